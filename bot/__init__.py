@@ -1,0 +1,1 @@
+"""The application: Telegram, HTTP, the command line and the test kit, around `runtime`."""

@@ -1,0 +1,27 @@
+"""The `lastword` command. Each command imports what it needs when it runs, so --help is quick."""
+
+import sys
+
+import typer
+
+from bot.cli import events, inspection, running, setup, trying
+from runtime.errors import LastwordError
+
+app = typer.Typer(
+    help="A Codex agent behind a Telegram bot. Every accepted message gets a last word.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for module in (setup, running, trying, events, inspection):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    try:
+        app()
+    except LastwordError as error:
+        from runtime.secrets import scrub
+
+        sys.exit(scrub(str(error)))

@@ -1,0 +1,175 @@
+"""Reads `config.toml` and the environment, and says plainly what is wrong with them."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import (
+    BaseSettings,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from runtime.errors import LastwordError
+from runtime.messages import Address
+from runtime.options import (
+    AgentOptions,
+    EventOptions,
+    Folder,
+    RelayOptions,
+    ScheduleOptions,
+    Secret,
+    Section,
+    SourceOptions,
+    Url,
+    VoiceOptions,
+)
+
+
+def _ids(value: Any) -> Any:
+    """One id, or "1001, 1002" as people type it in the environment, is a list too."""
+    if isinstance(value, str):
+        return [part.strip("'\"") for part in value.strip("[] ").replace(",", " ").split()]
+    return [value] if isinstance(value, int) else value
+
+
+Ids = Annotated[tuple[int, ...], NoDecode, BeforeValidator(_ids)]
+
+
+class TelegramOptions(Section):
+    token: Secret | None = None
+    api_url: Url = "https://api.telegram.org"
+    allow_users: Ids = ()
+    allow_groups: Ids = ()
+    hear_everything: bool = False
+    webhook_url: Url | None = None
+    webhook_secret: Secret | None = None
+
+
+class HttpOptions(Section):
+    port: int = Field(ge=1, le=65535)
+    host: str = "127.0.0.1"
+    token: Secret | None = None
+
+
+class StoreOptions(Section):
+    retention_days: float | None = Field(None, gt=0)
+
+
+class LogOptions(Section):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["text", "json"] = "text"
+
+
+class Settings(Section):
+    telegram: TelegramOptions = Field(default_factory=TelegramOptions)
+    agent: AgentOptions = Field(default_factory=AgentOptions)
+    projects: dict[str, Folder] = {}
+    voice: VoiceOptions | None = None
+    http: HttpOptions | None = None
+    events: EventOptions = Field(default_factory=EventOptions)
+    sources: dict[str, SourceOptions] = {}
+    schedules: dict[str, ScheduleOptions] = {}
+    relay: RelayOptions = Field(default_factory=RelayOptions)
+    store: StoreOptions = Field(default_factory=StoreOptions)
+    log: LogOptions = Field(default_factory=LogOptions)
+
+    @property
+    def owner(self) -> Address | None:
+        """Where events go that name no target: the first allowed user."""
+        users = self.telegram.allow_users
+        return Address("telegram", str(users[0])) if users else None
+
+
+class _WithEnvironment(BaseSettings, Settings):
+    model_config = SettingsConfigDict(
+        env_prefix="LASTWORD_", env_nested_delimiter="__", env_ignore_empty=True
+    )
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+def load(config: Path) -> Settings:
+    """The file, which may be absent, under the environment."""
+    values = _read(config)
+    if token := os.environ.get("TELEGRAM_BOT_TOKEN", "").strip():
+        section = values.setdefault("telegram", {})
+        if isinstance(section, dict):
+            section["token"] = token
+    _check_environment()
+    try:
+        return _WithEnvironment(**values)
+    except ValidationError as error:
+        errors = sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        problems = "\n".join(_explain(each) for each in errors[:2])
+        raise LastwordError(f"In {config} or the environment: {problems}") from None
+    except SettingsError as error:
+        raise LastwordError(f"In the environment: {error}. Write lists as JSON.") from None
+
+
+def _read(config: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(config.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except UnicodeDecodeError:
+        raise LastwordError(f"{config} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise LastwordError(
+            f"{config} is not valid TOML: {error}.\n"
+            'Fix that line. Text needs straight quotes, as in token = "123:abc".'
+        ) from None
+    except OSError as error:
+        raise LastwordError(f"Cannot read {config}: {error.strerror}.") from None
+
+
+def _check_environment() -> None:
+    """pydantic-settings passes over a variable whose section is misspelt."""
+    for name in os.environ:
+        section, nested, _ = name.removeprefix("LASTWORD_").lower().partition("__")
+        if name.startswith("LASTWORD_") and nested and section not in Settings.model_fields:
+            raise LastwordError(f"In the environment, {name}: {_unknown([section])}")
+
+
+def _explain(error: ErrorDetails) -> str:
+    """Never quotes the value, which may be a secret."""
+    path = [step for step in error["loc"] if isinstance(step, str)]
+    if error["type"] == "extra_forbidden":
+        return _unknown(path)
+    return f"{'.'.join(path)}: {error['msg'].removeprefix('Value error, ')}."
+
+
+def _unknown(path: Sequence[str]) -> str:
+    *parents, key = path
+    siblings = list(_section_at(parents).model_fields)
+    near = [".".join([*parents, name]) for name in difflib.get_close_matches(key, siblings, 1)]
+    elsewhere = [
+        f"{name}.{key}" for name in Settings.model_fields if key in _section_at([name]).model_fields
+    ]
+    guesses = near or elsewhere
+    hint = f"Did you mean {guesses[0]}?" if guesses else f"Known here: {', '.join(siblings)}."
+    return f"unknown key {'.'.join(path)}. {hint}"
+
+
+def _section_at(path: Sequence[str]) -> type[BaseModel]:
+    if not path:
+        return Settings
+    annotation = Settings.model_fields[path[0]].annotation
+    kinds = (annotation, *get_args(annotation))
+    return next((k for k in kinds if isinstance(k, type) and issubclass(k, Section)), Section)

@@ -1,0 +1,1 @@
+"""Alembic migrations. Installed as `runtime.migrations`."""

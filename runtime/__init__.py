@@ -1,0 +1,1 @@
+"""The engine. It knows no Telegram and imports nothing from `bot`."""

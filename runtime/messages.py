@@ -1,0 +1,152 @@
+"""The frozen values that pass between the parts."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Self
+
+_ADDRESS = re.compile(r"([a-z]+):(-?\w{1,32})(?:/(\d{1,18}))?", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """A conversation: `telegram:CHAT` or `telegram:CHAT/TOPIC`."""
+
+    channel: str
+    chat: str
+    topic: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not (match := _ADDRESS.fullmatch(text.strip())):
+            raise ValueError(f"{text[:80]!r} is not telegram:CHAT or telegram:CHAT/TOPIC")
+        return cls(*match.groups())
+
+    def __str__(self) -> str:
+        return f"{self.channel}:{self.chat}" + (f"/{self.topic}" if self.topic else "")
+
+
+# What comes in
+
+
+class Kind(StrEnum):
+    MESSAGE = "message"  # from a person, for the agent
+    EVENT = "event"  # from outside: untrusted, and never a command or an answer
+    COMMAND = "command"  # from a person, for the runtime. `text` is "name arguments"
+    PRESS = "press"  # from a person. `text` is the button's data
+
+
+class Media(StrEnum):
+    IMAGE = "image"  # shown to the model
+    VOICE = "voice"  # transcribed
+    FILE = "file"
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    media: Media
+    ref: str  # the channel's own handle
+    name: str  # as the sender gave it: not safe as a path
+    size: int | None = None
+    # Set once it has been fetched:
+    path: str | None = None
+    transcript: str | None = None
+    problem: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Inbound:
+    key: str  # a second input with the same key is a repeat, and is dropped
+    conversation: Address
+    source: str  # the channel's name, or the event's origin
+    kind: Kind
+    text: str
+    sender: str | None = None  # a name for people to read
+    message_id: str | None = None  # for a press, the message that holds the button
+    press_id: str | None = None  # what a `Toast` answers
+    addressed: bool = False  # a person spoke to the bot, so the model may not skip
+    quote: str | None = None  # the text that this replies to
+    attachments: tuple[Attachment, ...] = ()
+    gather_s: float = 0  # more of the same message may follow within this time
+    meta: Mapping[str, str] = field(default_factory=dict)  # for the model's envelope only
+
+
+# What goes out
+
+
+@dataclass(frozen=True, slots=True)
+class Button:
+    label: str
+    data: str  # at most 64 bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    text: str  # Markdown
+    files: tuple[str, ...] = ()  # absolute paths that Lastword owns
+    reply_to: str | None = None
+    buttons: tuple[Button, ...] = ()  # under the last part
+    silent: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    message_id: str
+    text: str | None  # None keeps the text and replaces only the buttons
+    buttons: tuple[Button, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class React:
+    message_id: str
+    emoji: str
+
+
+@dataclass(frozen=True, slots=True)
+class Delete:
+    message_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Typing:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Toast:
+    """A passing answer to a button press."""
+
+    press_id: str
+    text: str
+
+
+Outbound = Send | Edit | React | Delete | Typing | Toast
+
+
+class Intent(StrEnum):
+    """Why something is sent. It stays in the runtime: no channel sees it."""
+
+    PROGRESS = "progress"
+    FINAL = "final"
+    NOTICE = "notice"
+    CROSS_CHAT = "cross_chat"
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    SENDING = "sending"
+    CONFIRMED = "confirmed"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """How a delivery ended."""
+
+    state: State
+    message_ids: tuple[str, ...] = ()  # of the parts that arrived
+    parts: int = 1
+    error: str | None = None
+    hopeless: bool = False  # the outbox gave up, or the chat cannot be reached at all

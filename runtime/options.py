@@ -1,0 +1,103 @@
+"""The sections of the settings that belong to the engine."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    SecretStr,
+    model_validator,
+)
+
+from runtime import secrets
+from runtime.messages import Address
+
+
+def _folder(path: Path) -> Path:
+    return Path(str(path).strip()).expanduser().resolve()
+
+
+def _secret(value: Any) -> Any:
+    if isinstance(value, str | int):
+        value = str(value).strip()
+        secrets.hide(value)
+    return value
+
+
+def _url(text: str) -> str:
+    if not text.startswith(("http://", "https://")):
+        raise ValueError("must start with http:// or https://")
+    return text
+
+
+Folder = Annotated[Path, AfterValidator(_folder)]
+Secret = Annotated[SecretStr, BeforeValidator(_secret)]
+Url = Annotated[str, AfterValidator(_url)]
+Target = Annotated[Address, PlainValidator(lambda value: Address.parse(str(value)))]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, str_strip_whitespace=True, defer_build=True
+    )
+
+
+class Delivery(StrEnum):
+    MESSAGE_TOOL_ONLY = "message_tool_only"
+    AUTOMATIC = "automatic"
+
+
+class AgentOptions(Section):
+    workspace: Folder | None = None
+    delivery: Delivery = Delivery.MESSAGE_TOOL_ONLY
+    omitted_final: Literal["final", "progress"] = "final"
+    while_busy: Literal["steer", "queue"] = "steer"
+    sandbox: Literal["workspace", "read-only", "off"] = "workspace"
+    network: bool = False
+    stall_timeout_s: float = Field(600, gt=0)
+    approval_timeout_s: float = Field(3600, gt=0)
+    status_after_s: float = Field(5, gt=0)
+    prompts: Folder | None = None
+
+
+class EventOptions(Section):
+    turns_per_hour: int = Field(60, gt=0)
+
+
+class VoiceOptions(Section):
+    url: Url
+    model: str = "whisper-1"
+    api_key: Secret | None = None
+
+
+class SourceOptions(Section):
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, Secret] = {}
+    url: Url | None = None
+    headers: dict[str, Secret] = {}
+    target: Target | None = None
+    surface_notifications: bool = False
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("set either command or url")
+        return self
+
+
+class ScheduleOptions(Section):
+    cron: str
+    timezone: str = "UTC"
+    target: Target | None = None
+    prompt: str = Field(min_length=1)
+
+
+class RelayOptions(Section):
+    late_outputs: Literal["off", "attribute", "merge"] = "off"

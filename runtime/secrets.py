@@ -1,0 +1,33 @@
+"""Keeps known secrets out of logs, the database, the model and chats."""
+
+from typing import Any
+
+MASK = "[secret]"
+_SHORTEST = 8  # masking anything shorter would mangle ordinary words
+
+_known: list[str] = []
+
+
+def hide(secret: str | None) -> None:
+    """Mask this value from now on, in the whole process."""
+    if secret and len(secret) >= _SHORTEST and secret not in _known:
+        _known.append(secret)
+        _known.sort(key=len, reverse=True)
+
+
+def scrub(text: str) -> str:
+    """The text without secrets, and without lone surrogates, which nothing can store or send."""
+    for secret in _known:
+        text = text.replace(secret, MASK)
+    return text.encode(errors="replace").decode()
+
+
+def scrub_json(value: Any) -> Any:
+    match value:
+        case str():
+            return scrub(value)
+        case dict():
+            return {scrub(key): scrub_json(item) for key, item in value.items()}
+        case list() | tuple():
+            return [scrub_json(item) for item in value]
+    return value

@@ -1,0 +1,154 @@
+"""The tables. Their descriptions are the schema page of the docs.
+
+Times are UTC text, `YYYY-MM-DD HH:MM:SS.SSS`, and enumerations are lower-case text.
+"""
+
+from typing import Any
+
+from sqlalchemy import JSON, Index, text
+from sqlmodel import Field, SQLModel
+
+# Ids are never reused, so that pruning cannot make an old id mean something new.
+_FRESH_IDS = {"sqlite_autoincrement": True}
+
+
+def _column(description: str, **options: Any) -> Any:
+    return Field(description=description, **options)
+
+
+def _optional(description: str, **options: Any) -> Any:
+    return _column(description, default=None, **options)
+
+
+def _count(description: str) -> Any:
+    return _column(description, default=0, sa_column_kwargs={"server_default": "0"})
+
+
+def _open(table: str, column: str) -> Index:
+    """Finds what is still in flight at a restart, however long the history is."""
+    return Index(f"ix_{table}_open", "id", sqlite_where=text(f"{column} IS NULL"))
+
+
+class ConversationRow(SQLModel, table=True):
+    """A chat, or one topic of a chat."""
+
+    __tablename__ = "conversations"
+
+    id: str = _column("`telegram:CHAT` or `telegram:CHAT/TOPIC`", primary_key=True)
+    input_tokens: int = _count("All input tokens, late and foreign usage included")
+    output_tokens: int = _count("All output tokens, likewise")
+    thread: str | None = _optional("The agent's thread")
+    fingerprint: str | None = _optional("Of the prompt, tools and workspace of that thread")
+    first_turn: int = _count("Turns before this one were put away by /new")
+    project: str | None = _optional("Chosen with /project")
+    model: str | None = _optional("Chosen with /model")
+    effort: str | None = _optional("Chosen with /model")
+    note: str | None = _optional("What the model is to be told at its next turn")
+    grants: list[str] = _column(
+        "Digests of what was allowed for this conversation",
+        default_factory=list,
+        sa_type=JSON,
+        sa_column_kwargs={"server_default": "[]"},
+    )
+
+
+class TurnRow(SQLModel, table=True):
+    """From accepted input to last word."""
+
+    __tablename__ = "turns"
+    __table_args__ = (_open("turns", "ended_at"), _FRESH_IDS)
+
+    id: int = _column("Rises with time", primary_key=True)
+    conversation: str = _column("Where the input came from", index=True)
+    delivery: str = _column("`message_tool_only` or `automatic`")
+    started_at: str = _column("When the input was handed over", index=True)
+    ended_at: str | None = _optional("Null while open")
+    outcome: str | None = _optional(
+        "`answered`, `silent`, `stopped` or `failed`; null while open", index=True
+    )
+    released_by: str | None = _optional(
+        "`explicit_final`, `omitted_final`, `automatic`, `fallback` or null"
+    )
+    model: str | None = _optional("The model that ran")
+    model_requests: int = _count("The turn's own requests, failed ones included")
+    input_tokens: int = _count("Of those requests")
+    cached_input_tokens: int = _count("The part of the input tokens read from the cache")
+    output_tokens: int = _count("Of those requests")
+    error: str | None = _optional("Why it failed")
+    first_word_at: str | None = _optional("When the chat first showed progress or an answer")
+    final_at: str | None = _optional("When the final was confirmed")
+    omitted_finals: int = _count("Sends in which the model left `final` out")
+    reminders: int = _count("Times that the model was reminded to answer")
+    recoveries: int = _count("Times that it was taken up again after a crash")
+
+
+class InboxRow(SQLModel, table=True):
+    """Accepted input. It is committed before its sender is told that it arrived."""
+
+    __tablename__ = "inbox"
+    __table_args__ = (_open("inbox", "settled_at"), _FRESH_IDS)
+
+    id: int = _column("In order of arrival", primary_key=True)
+    key: str = _column("A second input with the same key is dropped", unique=True)
+    conversation: str = _column("Where it is answered")
+    source: str = _column("`telegram`, or the name of an event's origin")
+    kind: str = _column("`message`, `event`, `command` or `press`")
+    sender: str | None = _optional("The person's name")
+    text: str = _column("What was said")
+    addressed: bool = _column("A person spoke to the bot, so a skip is refused")
+    details: dict[str, Any] = _column("Attachments, quote and envelope fields", sa_type=JSON)
+    received_at: str = _column("When it was committed")
+    handed_at: str | None = _optional("When it was given to a turn", index=True)
+    settled_at: str | None = _optional("Null while it is still owed a last word")
+    turn_id: int | None = _optional("The turn that answered it, or is at work on it", index=True)
+    reply_id: int | None = _optional("The delivery that answered it, if no turn did")
+
+
+class DeliveryRow(SQLModel, table=True):
+    """The outbox. A row is committed before its first part is tried."""
+
+    __tablename__ = "deliveries"
+    __table_args__ = (_open("deliveries", "settled_at"), _FRESH_IDS)
+
+    id: int = _column("In order of sending", primary_key=True)
+    turn_id: int | None = _optional("Null for a reply to a command", index=True)
+    target: str = _column("The conversation that it goes to")
+    intent: str = _column("`progress`, `final`, `notice` or `cross_chat`")
+    action: str = _column("`send`, `edit` or `react`")
+    text: str = _column("The Markdown, or the emoji")
+    details: dict[str, Any] = _column("Files, buttons and the message referred to", sa_type=JSON)
+    parts: list[dict[str, Any]] = _column("The channel's calls: chunks and files", sa_type=JSON)
+    message_ids: list[str | None] = _column(
+        "One for each part that is done; null for a part left in doubt", sa_type=JSON
+    )
+    state: str = _column("`pending`, `sending`, `confirmed`, `failed` or `unknown`")
+    attempts: int = _count("Calls to the channel, over all parts")
+    lost: int = _count("Copies of the current part whose response was lost")
+    doubt_since: str | None = _optional("When the current part was first left in doubt")
+    answers: list[int] = _column("For a final: the inbox rows that it answers", sa_type=JSON)
+    releases: str | None = _optional("For a final: the turn's `released_by` once confirmed")
+    created_at: str = _column("When it was queued")
+    confirmed_at: str | None = _optional("When its last part was confirmed")
+    settled_at: str | None = _optional("Null while the outbox is still trying")
+    error: str | None = _optional("Why the last attempt failed")
+
+
+class TurnEventRow(SQLModel, table=True):
+    """A turn's timeline."""
+
+    __tablename__ = "turn_events"
+
+    id: int = _column("In order of occurrence", primary_key=True)
+    turn_id: int = _column("The turn", index=True)
+    at: str = _column("When it happened")
+    kind: str = _column("One of the kinds below")
+    data: dict[str, Any] = _column("JSON", sa_type=JSON)
+
+
+class MemoRow(SQLModel, table=True):
+    """Small facts that outlive a restart, such as flood waits and when a schedule last fired."""
+
+    __tablename__ = "memos"
+
+    key: str = _column("Starts with the part that owns it", primary_key=True)
+    value: str = _column("JSON")
