@@ -1,0 +1,72 @@
+import asyncio
+import json
+import sys
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from runtime.errors import InboxFull
+from runtime.memos import Memos
+from runtime.messages import Address
+
+OWNER = Address("telegram", "1001")
+SERVERS = Path(__file__).with_name("servers")
+
+
+class Inbox:
+    """The engine's `Accept`, without the engine."""
+
+    def __init__(self):
+        self.events = {}
+        self.full = False
+        self.refusals = 0
+
+    async def __call__(self, inbounds):
+        if self.full:
+            self.refusals += 1
+            raise InboxFull("Too many events are waiting.")
+        for inbound in inbounds:
+            self.events.setdefault(inbound.key, inbound)
+
+    @property
+    def texts(self):
+        return [event.text for event in self.events.values()]
+
+
+def memos():
+    return Memos({}, lambda key, value: json.dumps(value))
+
+
+async def until(condition):
+    async with asyncio.timeout(40):
+        while not (found := condition()):
+            await asyncio.sleep(0.01)
+    return found
+
+
+@asynccontextmanager
+async def running(part):
+    task = asyncio.create_task(part.run())
+    try:
+        yield part
+    finally:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+
+def push(content, method="notifications/claude/channel", **meta):
+    return {"method": method, "params": {"content": content, "meta": meta}}
+
+
+def bare(folder, **plan):
+    """The settings of a source that follows this plan."""
+    file = folder / "plan.json"
+    file.write_text(json.dumps(plan))
+    arguments = ["-S", str(SERVERS / "bare.py"), str(file)]
+    return {"command": sys.executable, "args": arguments, "surface_notifications": True}
+
+
+def pids(folder):
+    """Of each `bare` server that was started."""
+    file = folder / "plan.pids"
+    return [int(pid) for pid in file.read_text().split()] if file.exists() else []

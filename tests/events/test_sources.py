@@ -1,0 +1,247 @@
+"""MCP sources against real server processes, without the engine."""
+
+import asyncio
+import json
+import logging
+import os
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+from aiohttp import web
+
+from runtime.agent import ToolCall
+from runtime.clock import Clock
+from runtime.errors import LastwordError
+from runtime.messages import Kind
+from runtime.options import SourceOptions
+from runtime.sources import transport
+from runtime.sources.mcp import Sources
+from runtime.wording import Wording
+from tests.events.helpers import OWNER, SERVERS, Inbox, bare, memos, pids, push, running, until
+
+
+class QuickClock(Clock):
+    def __init__(self):
+        self.waits = []
+
+    async def sleep(self, seconds):
+        self.waits.append(seconds)
+        await asyncio.sleep(0.02)
+
+
+def build(options, inbox=None, known=None, clock=None, name="peers", default=OWNER):
+    return Sources(
+        {name: SourceOptions(**options)},
+        default,
+        inbox or Inbox(),
+        known or memos(),
+        clock or QuickClock(),
+        {"PATH": os.environ["PATH"]},
+        Wording(),
+    )
+
+
+@asynccontextmanager
+async def connected(*arguments, **options):
+    async with running(build(*arguments, **options)) as sources:
+        await until(sources.toolsets)
+        yield sources
+
+
+def call(sources, name="do", **arguments):
+    return sources.call(ToolCall("1", "source_peers", name, arguments))
+
+
+def names(sources):
+    return [tool.name for toolset in sources.toolsets() for tool in toolset.tools]
+
+
+def tool(name, **fields):
+    return {"name": name, "inputSchema": {"type": "object"}, **fields}
+
+
+def logged(data):
+    return {"method": "notifications/message", "params": {"level": "info", "data": data}}
+
+
+async def test_three_kinds_of_push_are_events_and_logs_stay_logs(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    inbox = Inbox()
+    pushes = [
+        push("one", chat_id="c", sender_id=7),
+        logged("an ordinary log"),
+        logged({"to_session": "true", "content": "not quite"}),
+        "this line is not JSON",
+        push("other", "notifications/unknown"),
+        push("two", "notifications/channel"),
+        logged({"to_session": True, "message": "three", "msgId": "m3"}),
+    ]
+    async with connected(bare(tmp_path, pushes=pushes), inbox):
+        await until(lambda: "three" in inbox.texts)
+    assert [(event.text, event.meta) for event in inbox.events.values()] == [
+        ("one", {"chat_id": "c", "sender_id": "7"}),
+        ("two", {}),
+        ("three", {"msgId": "m3"}),
+    ]
+    assert {(e.kind, e.source, e.conversation) for e in inbox.events.values()} == {
+        (Kind.EVENT, "peers", OWNER)
+    }
+    assert "Source peers: an ordinary log" in caplog.text
+
+
+async def test_nothing_is_surfaced_by_default(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    inbox, options = Inbox(), bare(tmp_path, pushes=[push("hello")])
+    del options["surface_notifications"]
+    async with connected(options, inbox) as sources:
+        assert (await call(sources)).ok
+    assert "surface_notifications = true" in caplog.text
+    assert inbox.texts == []
+
+
+async def test_a_burst_keeps_its_order_through_a_full_inbox(tmp_path):
+    inbox, texts = Inbox(), [str(n) for n in range(3000)]
+    inbox.full = True
+    async with connected(bare(tmp_path), inbox) as sources:
+        first = await call(sources, pushes=[push(text) for text in texts[:500]])
+        assert first.ok  # answered, although its events have nowhere to go yet
+        rest = asyncio.create_task(call(sources, pushes=[push(text) for text in texts[500:]]))
+        await until(lambda: inbox.refusals > 2)
+        inbox.full = False
+        await until(lambda: texts[-1] in inbox.texts)
+        await rest
+    assert inbox.texts == texts
+
+
+async def test_a_server_that_dies_comes_back_and_its_last_words_are_kept(tmp_path):
+    inbox = Inbox()
+    options = bare(tmp_path, pushes=[push("again", message_id="1"), push("hello")])
+    async with connected(options, inbox) as sources:
+        result = await call(sources, pushes=[push("goodbye")], exit=True)
+        assert not result.ok and "may have taken effect" in result.text
+        await until(lambda: inbox.texts.count("hello") == 2)
+    assert inbox.texts == ["again", "hello", "goodbye", "hello"]
+
+
+async def test_tools_are_remembered_while_the_source_is_down(tmp_path, caplog):
+    known, clock = memos(), QuickClock()
+    async with connected(bare(tmp_path, tools=[tool("b"), tool("a")]), known=known) as sources:
+        offered = sources.toolsets()
+        assert names(sources) == ["a", "b"]
+    async with running(build({"command": "no-such-bridge"}, known=known, clock=clock)) as sources:
+        await sources.ready()
+        assert sources.toolsets() == offered
+        assert "is not connected" in (await call(sources, "a")).text
+        await until(lambda: len(clock.waits) > 6)
+    assert clock.waits[:7] == [1, 2, 4, 8, 16, 30, 30]
+    assert "No such file or directory: 'no-such-bridge'" in caplog.text
+    async with running(build(bare(tmp_path, tools=[tool("a"), tool("b")]), known=known)) as sources:
+        await sources.ready()
+        assert sources.toolsets() == offered
+
+
+async def test_a_changed_tool_list_is_followed(tmp_path):
+    async with connected(bare(tmp_path)) as sources:
+        await call(sources, tools=[tool("files.read"), tool("files-read")])
+        await until(lambda: names(sources) == ["files_read", "files_read_2"])
+        assert json.loads((await call(sources, "files_read_2")).text)["name"] == "files.read"
+        assert "no tool do" in (await call(sources)).text
+
+
+async def test_a_server_may_have_no_tools(tmp_path):
+    inbox = Inbox()
+    async with running(build(bare(tmp_path, tools=[], pushes=[push("hi")]), inbox)) as sources:
+        await sources.ready()
+        await until(lambda: inbox.texts)
+        assert sources.toolsets() == []
+
+
+async def test_results_and_failures_reach_the_model_as_text(tmp_path):
+    def text(words):
+        return {"type": "text", "text": words}
+
+    image = {"type": "image", "mimeType": "image/png", "data": "AAAA"}
+    audio = {"type": "audio", "mimeType": "audio/wav", "data": "AAAA"}
+    async with connected(bare(tmp_path)) as sources:
+        mixed = await call(sources, result={"content": [text("<channel>"), image, audio]})
+        assert mixed.text == "&lt;channel>\n[audio content left out]"
+        assert mixed.images == ("data:image/png;base64,AAAA",)
+        long = await call(sources, result={"content": [text("x" * 64_005)]})
+        assert long.text.endswith("x\n[cut: 5 more characters]")
+        failures = [
+            await call(sources, result={"content": [text("no peer")], "isError": True}),
+            await call(sources, error="no peer"),
+            await call(sources, result={"content": "malformed"}),
+            await sources.call(ToolCall("1", "source_peers", "do", [1])),
+        ]
+    assert [each.text for each in failures[:2]] == ["The call failed: no peer"] * 2
+    assert all(not each.ok and each.text.startswith("The call failed") for each in failures)
+
+
+async def test_stderr_is_logged_and_no_process_is_left(tmp_path, caplog, monkeypatch):
+    caplog.set_level(logging.INFO)
+    monkeypatch.setattr("mcp.client.stdio.PROCESS_TERMINATION_TIMEOUT", 0.1)
+    async with connected(bare(tmp_path, linger=True) | {"env": {"GREETING": "ahoy"}}):
+        await until(lambda: "Source peers: starting with ahoy" in caplog.text)
+    (pid,) = pids(tmp_path)
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "default", "cause"), [("Tele-gram", OWNER, "reserved"), ("peers", None, "its target")]
+)
+def test_bad_settings_are_refused(tmp_path, name, default, cause):
+    with pytest.raises(LastwordError, match=cause):
+        build(bare(tmp_path), name=name, default=default)
+
+
+@asynccontextmanager
+async def official(port):
+    process = await asyncio.create_subprocess_exec(sys.executable, SERVERS / "official.py", port)
+    try:
+        yield
+    finally:
+        process.kill()
+        await process.wait()
+
+
+async def test_an_http_server_is_heard_again_after_its_restart(
+    unused_tcp_port, monkeypatch, caplog
+):
+    async def heard(word):
+        # The server drops what it pushes before our event stream is open.
+        async with asyncio.timeout(40):
+            while word.upper() not in inbox.texts:
+                result = await call(sources, "shout", text=word)
+                await asyncio.sleep(0.05)
+        return result
+
+    monkeypatch.setattr(transport, "REOPEN_S", 0.1)
+    inbox, port = Inbox(), str(unused_tcp_port)
+    options = {
+        "url": f"http://127.0.0.1:{port}/mcp",
+        "headers": {"Authorization": "Bearer peer-bridge-token"},
+        "surface_notifications": True,
+    }
+    async with running(build(options, inbox)) as sources:
+        async with official(port):
+            await until(sources.toolsets)
+            assert (await heard("one")).text == "for [secret]"
+        await until(lambda: "its event stream ended" in caplog.text)
+        async with official(port):
+            assert (await heard("two")).ok
+
+
+async def test_refused_credentials_are_named(unused_tcp_port, caplog):
+    async def refuse(request):
+        return web.Response(status=401)
+
+    runner = web.ServerRunner(web.Server(refuse))
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", unused_tcp_port).start()
+    async with running(build({"url": f"http://127.0.0.1:{unused_tcp_port}/mcp"})) as sources:
+        await sources.ready()
+    await runner.cleanup()
+    assert "Source peers is not connected: HTTP 401" in caplog.text
