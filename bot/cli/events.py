@@ -1,3 +1,94 @@
+"""`lastword notify`: an event from a shell, kept until the bot can take it."""
+
+import io
+import sys
+from typing import TYPE_CHECKING, Annotated, TextIO
+
 import typer
 
+from runtime.errors import LastwordError
+
+if TYPE_CHECKING:
+    from bot.settings import Settings
+    from runtime.messages import Address
+
 commands = typer.Typer()
+
+
+@commands.command()
+def notify(
+    text: Annotated[
+        str | None, typer.Argument(help="What happened. Without it, standard input is read.")
+    ] = None,
+    source: Annotated[str, typer.Option(help="Where it comes from, such as ci.")] = "shell",
+    target: Annotated[
+        str | None,
+        typer.Option(help="telegram:CHAT or telegram:CHAT/TOPIC. Default: the first allowed user."),
+    ] = None,
+    event_id: Annotated[
+        str | None, typer.Option("--id", help="A second event with this source and id is ignored.")
+    ] = None,
+) -> None:
+    """Tell the agent of an event, as in: make test 2>&1 | lastword notify --source ci"""
+    import time
+
+    from bot.settings import load
+    from runtime.home import Home
+    from runtime.sources import event
+    from runtime.store import inbox, schema
+
+    home = Home.from_environment()
+    # Mistakes are named now, and not after the command before the pipe has run for an hour.
+    address = _allowed(target, load(home.config))
+    name = event.source_name(source)
+    inbound = event.posted(name, address, _content(text), event_id or None)
+    home.create()
+    schema.migrate(home.database)
+    inbox.put_from_outside(home.database, inbound, time.time())
+    if not home.ring():
+        print("Stored. The bot is not running, and will take it when it starts.", file=sys.stderr)
+
+
+def _allowed(target: str | None, settings: "Settings") -> "Address":
+    from runtime.messages import Address
+
+    try:
+        address = settings.owner if target is None else Address.parse(target)
+    except ValueError as error:
+        raise LastwordError(f"--target: {error}.") from None
+    if address is None:
+        raise LastwordError(
+            "There is nobody to tell: telegram.allow_users is empty. "
+            "Run `lastword init`, or give --target."
+        )
+    chats = map(str, (*settings.telegram.allow_users, *settings.telegram.allow_groups))
+    if address.channel != "telegram" or address.chat not in chats:
+        raise LastwordError(
+            f"--target {address} is not allowed. Add it to telegram.allow_users or allow_groups."
+        )
+    return address
+
+
+def _content(text: str | None) -> str:
+    if text is None and not sys.stdin.isatty():
+        text = _end_of(io.TextIOWrapper(sys.stdin.buffer, "utf-8", errors="replace"))
+    if not (text and text.strip()):
+        raise LastwordError("There is nothing to tell. Give the text, or pipe some output in.")
+    return text
+
+
+def _end_of(output: TextIO) -> str:
+    """A log has its verdict at the end. It is read in constant memory."""
+    from runtime.limits import EVENT_CHARS
+    from runtime.secrets import scrub
+
+    dropped, end = 0, ""
+    while chunk := output.read(1 << 20):
+        end += chunk
+        dropped += max(0, len(end) - 2 * EVENT_CHARS)
+        end = end[-2 * EVENT_CHARS :]
+    end = scrub(end)  # before the cut, which could leave half a secret
+    if not dropped and len(end) <= EVENT_CHARS:
+        return end
+    kept = end[-(EVENT_CHARS - 100) :]
+    return f"[cut: the first {dropped + len(end) - len(kept):,} characters]\n{kept}"

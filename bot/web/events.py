@@ -1,0 +1,92 @@
+"""`POST /events`: an outside event, acknowledged only once it is committed."""
+
+import hmac
+import json
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from aiohttp import web
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from runtime import limits
+from runtime.channel import Accept
+from runtime.errors import InboxFull, LastwordError
+from runtime.messages import Address, Inbound
+from runtime.secrets import scrub
+from runtime.sources import event
+
+Resolve = Callable[[Address], Address | None]
+
+
+class _Body(BaseModel):
+    # A misspelt `target` must not send the event to the default one.
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    id: Annotated[str, Field(min_length=1)] | None = None
+    source: str
+    target: str | None = None
+    content: str
+
+
+def routes(
+    token: str, accept: Accept, resolve: Resolve, default_target: Address | None
+) -> list[web.RouteDef]:
+    async def post(request: web.Request) -> web.Response:
+        _authorize(request, token)
+        inbound = _event(await _body(request), resolve, default_target)
+        try:
+            await accept([inbound])
+        except InboxFull as error:
+            raise _refusal(web.HTTPTooManyRequests, error, headers={"Retry-After": "60"}) from None
+        return web.json_response({"accepted": True}, status=202)
+
+    return [web.post("/events", post)]
+
+
+def _authorize(request: web.Request, token: str) -> None:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    right = hmac.compare_digest(given.strip().encode(errors="replace"), token.encode())
+    if not (token and right and scheme.lower() == "bearer"):
+        raise _refusal(
+            web.HTTPUnauthorized,
+            "The token is missing or wrong. Send http.token as 'Authorization: Bearer TOKEN'.",
+            headers={"WWW-Authenticate": "Bearer"},
+        )
+
+
+async def _body(request: web.Request) -> _Body:
+    try:
+        return _Body.model_validate_json(await request.read())
+    except web.HTTPRequestEntityTooLarge:
+        cause = f"The body is over {limits.BODY_BYTES:,} bytes. Send less content."
+        raise _refusal(web.HTTPRequestEntityTooLarge, cause, max_size=limits.BODY_BYTES) from None
+    except ValidationError as error:
+        problems = " ".join(
+            f"{str(each['loc'][0])[:80] if each['loc'] else 'body'}: {each['msg']}."
+            for each in error.errors()[:4]
+        )
+        cause = f"{problems} Send a JSON object with id, source, target and content."
+        raise _refusal(web.HTTPBadRequest, cause) from None
+
+
+def _event(body: _Body, resolve: Resolve, default_target: Address | None) -> Inbound:
+    try:
+        named = default_target if body.target is None else Address.parse(body.target)
+    except ValueError as error:
+        raise _refusal(web.HTTPBadRequest, f"target: {error}.") from None
+    if named is None:
+        raise _refusal(web.HTTPBadRequest, "target: needed, since telegram.allow_users is empty.")
+    if (target := resolve(named)) is None:
+        cause = f"target: {named} is not allowed. See telegram.allow_users and allow_groups."
+        raise _refusal(web.HTTPForbidden, cause)
+    if not body.content.strip():
+        raise _refusal(web.HTTPBadRequest, "content: it is empty.")
+    try:
+        return event.posted(body.source, target, body.content, body.id)
+    except LastwordError as error:
+        raise _refusal(web.HTTPBadRequest, error) from None
+
+
+def _refusal(kind: type[web.HTTPError], cause: object, **options: Any) -> web.HTTPError:
+    text = json.dumps({"error": scrub(str(cause))})
+    return kind(text=text, content_type="application/json", **options)
