@@ -1,0 +1,40 @@
+"""What can go wrong with a call to Telegram. Give these to `FakeTelegram.fail`."""
+
+from dataclasses import dataclass
+
+from bot.testing.waiting import Gate
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    arrives: bool = False  # the call takes effect all the same
+    status: int | None = None  # None drops the connection
+    description: str = ""
+    retry_after: int = 0
+    gate: Gate | None = None  # the call waits here, and then succeeds
+
+
+def flood_wait(seconds: int = 30) -> Fault:
+    """A 429. Until the time is up, every call to that chat gets one too."""
+    return Fault("flood_wait", status=429, retry_after=seconds)
+
+
+def server_error(status: int = 502, *, arrives: bool = False) -> Fault:
+    """A 5xx. With `arrives`, the chat shows the message all the same."""
+    return Fault("server_error", arrives, status)
+
+
+def lost_request() -> Fault:
+    """The connection drops, and the chat shows nothing."""
+    return Fault("lost_request")
+
+
+def lost_response() -> Fault:
+    """The chat shows the message, and the connection drops before the bot is told."""
+    return Fault("lost_response", arrives=True)
+
+
+def refusal(description: str = "Bad Request: CHAT_RESTRICTED", status: int = 400) -> Fault:
+    """An error that no retry mends."""
+    return Fault("refusal", status=status, description=description)
