@@ -191,9 +191,10 @@ class RunListener(Protocol):
 
 
 class SessionListener(Protocol):
-    """What belongs to the conversation, and to none of its turns."""
+    """What belongs to the conversation rather than to one of its turns."""
 
-    def charge(self, usage: Usage) -> None: ...
+    def charge(self, usage: Usage) -> None:
+        """All usage: the turns' own, and that of sub-agents, compaction and ended turns."""
 
     def finished_late(self, command: Step) -> None:
         """A background command ended, and the model has not read its result."""
@@ -219,7 +220,8 @@ class Session(Protocol):
 
     def start(
         self, turn: int, setup: Setup, note: str, inputs: Sequence[Input], listener: RunListener
-    ) -> Run: ...
+    ) -> Run:
+        """The listener hears nothing before this returns."""
 
     async def compact(self, setup: Setup) -> None:
         """Raises `AgentError`."""

@@ -22,6 +22,10 @@ def scrub(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+def found_in(content: bytes) -> bool:
+    return any(secret.encode(errors="replace") in content for secret in _known)
+
+
 def scrub_json(value: Any) -> Any:
     match value:
         case str():

@@ -92,7 +92,9 @@ class InboxRow(SQLModel, table=True):
     key: str = _column("A second input with the same key is dropped", unique=True)
     conversation: str = _column("Where it is answered")
     source: str = _column("`telegram`, or the name of an event's origin")
-    kind: str = _column("`message`, `event`, `command` or `press`")
+    kind: str = _column(
+        "`message`, `event`, `command` or `press`; `pruned` if only the key is left"
+    )
     sender: str | None = _optional("The person's name")
     text: str = _column("What was said")
     addressed: bool = _column("A person spoke to the bot, so a skip is refused")

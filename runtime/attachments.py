@@ -1,0 +1,69 @@
+"""Fetches what people attach, saves it inside the workspace, and has voice notes transcribed."""
+
+import asyncio
+import os
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from runtime.channel import Channel, Unfetchable
+from runtime.messages import Attachment, Media
+from runtime.options import VoiceOptions
+from runtime.secrets import scrub
+from runtime.staging import open_folder
+from runtime.voice import NotTranscribed, transcribe
+from runtime.wording import Wording
+
+FOLDER = (".lastword", "attachments")
+
+
+class Attachments:
+    def __init__(self, channel: Channel, voice: VoiceOptions | None, wording: Wording) -> None:
+        self.voice = voice
+        self._channel = channel
+        self._wording = wording
+
+    async def fetch(self, attachment: Attachment, workspace: Path, item: int) -> Attachment:
+        """With its path, or with the problem that the model is told."""
+        try:
+            content = await self._channel.fetch(attachment)
+            path = await asyncio.to_thread(_save, workspace, item, attachment.name, content)
+        except Unfetchable as why:
+            return self._problem(attachment, "not_fetched", why)
+        except OSError as error:
+            return self._problem(attachment, "not_fetched", f"saving it failed ({error.strerror})")
+        attachment = replace(attachment, path=str(path))
+        if attachment.media is not Media.VOICE:
+            return attachment
+        try:
+            if not self.voice:
+                raise NotTranscribed(self._wording("notes.no_transcriber"))
+            transcript = await transcribe(self.voice, path.name, content)
+        except NotTranscribed as why:
+            return self._problem(attachment, "not_transcribed", why)
+        return replace(attachment, transcript=scrub(transcript))
+
+    def _problem(self, attachment: Attachment, note: str, reason: object) -> Attachment:
+        return replace(attachment, problem=scrub(self._wording(f"notes.{note}", reason=reason)))
+
+
+def _save(workspace: Path, item: int, name: str, content: bytes) -> Path:
+    name = re.sub(r"[^\w.-]+", "_", name)[-60:].lstrip(".-") or "file"
+    _write(workspace, FOLDER[:1], ".gitignore", b"*\n")
+    _write(workspace, (*FOLDER, str(item)), name, content)
+    return workspace.joinpath(*FOLDER, str(item), name)
+
+
+def _write(workspace: Path, steps: tuple[str, ...], name: str, content: bytes) -> None:
+    """Under a new name first: what stands there may be a link that leads elsewhere."""
+    folder, fresh = open_folder(workspace, steps, create=True), f".{os.urandom(8).hex()}"
+    try:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with os.fdopen(os.open(fresh, flags, 0o644, dir_fd=folder), "wb") as file:
+            file.write(content)
+        os.replace(fresh, name, src_dir_fd=folder, dst_dir_fd=folder)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(fresh, dir_fd=folder)
+        os.close(folder)

@@ -1,0 +1,198 @@
+"""One conversation's queue: decides when waiting input opens a turn, or is steered into one."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from runtime import limits, notices, signals
+from runtime.agent import Step, Usage
+from runtime.channel import Accept
+from runtime.errors import InboxFull
+from runtime.messages import Inbound, Intent, Kind, Media, Send
+from runtime.records import Conversation, Item, OpenTurn, Outgoing
+from runtime.runner import Runner
+from runtime.services import Services
+
+
+class Lane:
+    def __init__(self, services: Services, conversation: Conversation, accept: Accept) -> None:
+        self.conversation = conversation
+        self.session = services.agent.session(self)
+        self.runner: Runner | None = None
+        self.waiting: list[Item] = []
+        self._services = services
+        self._accept = accept
+        self._fetching = 0
+        self._gathering: asyncio.Task[None] | None = None
+        self._capped: set[str] = set()
+        self._refusal: Outgoing | None = None
+
+    def add(self, item: Item) -> None:
+        """Call `pump` after the last of a batch, so that the batch makes one turn."""
+        inbound, services = item.inbound, self._services
+        if inbound.kind is Kind.MESSAGE:
+            if self.runner and services.asks.typed(self.runner.id, inbound):
+                self.runner.give([item], as_answer=True)
+                return
+            if self._is_full() and not item.handed:
+                self._refuse(item)
+                return
+            media = {each.media for each in inbound.attachments}
+            if media == {Media.VOICE} and not inbound.text and not services.attachments.voice:
+                self.reply(item, Send(notices.NO_TRANSCRIBER, reply_to=inbound.message_id))
+                return
+            self._gather(inbound.gather_s)
+        self.waiting.append(item)
+        if any(not (each.path or each.problem) for each in inbound.attachments):
+            self._fetching += 1
+            services.tasks.spawn(self._fetch(item))
+
+    def pump(self) -> None:
+        if self.runner and self.runner.turn.closed:
+            self.waiting[:0] = self.runner.items.values()
+            self.runner = None
+        if not self.waiting or self._fetching or self._gathering or not self._has_room():
+            return
+        if items := self._take():
+            self.runner = self.runner or self._new_runner()
+            self.runner.give(items)
+
+    def resume(self, found: OpenTurn, items: Sequence[Item], *, crashed: bool) -> None:
+        self.runner = self._new_runner(found)
+        self.runner.resume(found, items, crashed=crashed)
+
+    def stop(self) -> bool:
+        """Whether there was a turn to stop."""
+        if stoppable := self.runner if self.runner and not self.runner.turn.released else None:
+            stoppable.feed(signals.Stop())
+        return stoppable is not None
+
+    def leave_thread(self) -> None:
+        """The turn under way ends where it began. The next one gets a new thread."""
+        if self.runner:
+            self.runner.sealed = True
+        self.conversation.thread = self.conversation.note = None
+        self.conversation.grants.clear()
+        self.save()
+
+    def save(self) -> None:
+        self._services.ledger.save_conversation(self.conversation)
+
+    def say(self, send: Send) -> Outgoing:
+        return self._services.outbox.put(self.conversation.address, send, Intent.NOTICE)
+
+    def reply(self, item: Item, send: Send) -> None:
+        """The last word for input that needs no turn."""
+        self._services.ledger.settle([item], reply=self.say(send).id)
+
+    # What the agent reports outside any turn
+
+    def charge(self, usage: Usage) -> None:
+        self.conversation.input_tokens += usage.input_tokens
+        self.conversation.output_tokens += usage.output_tokens
+        self.save()
+
+    def finished_late(self, command: Step) -> None:
+        text = self._services.wording(
+            "notes.background",
+            command=command.text,
+            exit_code=command.exit_code,
+            output=command.output,
+        )
+        key = f"background:{os.urandom(12).hex()}"
+        event = Inbound(key, self.conversation.address, "background", Kind.EVENT, text)
+        self._services.tasks.spawn(self._post(event))
+
+    async def _post(self, event: Inbound) -> None:
+        while True:
+            try:
+                return await self._accept([event])
+            except InboxFull:
+                await asyncio.sleep(5)
+
+    # When input is handed over
+
+    def _new_runner(self, found: OpenTurn | None = None) -> Runner:
+        return Runner(self._services, self.conversation, self.session, self.pump, found)
+
+    def _has_room(self) -> bool:
+        runner = self.runner
+        if not runner:
+            return True
+        if (
+            runner.sealed
+            or not runner.turn.takes_input
+            or self._services.options.while_busy == "queue"
+        ):
+            return False
+        # A burst of events waits for the model to take in the last steer, and then goes as one.
+        return not runner.turn.unseen or self.waiting[-1].inbound.kind is Kind.MESSAGE
+
+    def _take(self) -> list[Item]:
+        taken: list[Item] = []
+        kept: list[Item] = []
+        room = limits.HANDOVER_CHARS
+        for item in self.waiting:
+            if room <= 0 or (_is_new_event(item) and self._is_capped(item.inbound.source)):
+                kept.append(item)
+            else:
+                taken.append(item)
+                room -= len(item.inbound.text)
+        self.waiting = kept
+        for source in {item.inbound.source for item in taken if _is_new_event(item)}:
+            self._services.cap.count(source)
+        return taken
+
+    def _is_capped(self, source: str) -> bool:
+        cap = self._services.cap
+        if source not in self._capped and cap.wait_s(source):
+            self._capped.add(source)
+            self._services.tasks.spawn(self._uncap(source))
+            if cap.is_news(self.conversation.address, source):
+                self.say(Send(notices.capped(source, cap.per_hour)))
+        return source in self._capped
+
+    async def _uncap(self, source: str) -> None:
+        await self._services.cap.room(source)
+        self._capped.discard(source)
+        self.pump()
+
+    def _gather(self, seconds: float) -> None:
+        """Holds the queue while more of an album, or of a long paste, may come."""
+        if self._gathering:
+            self._gathering.cancel()
+        self._gathering = self._services.tasks.later(seconds, self._gathered) if seconds else None
+
+    def _gathered(self) -> None:
+        self._gathering = None
+        self.pump()
+
+    async def _fetch(self, item: Item) -> None:
+        services = self._services
+        workspace = services.workspace(self.conversation)
+        fetched = [
+            await services.attachments.fetch(each, workspace, item.id)
+            for each in item.inbound.attachments
+        ]
+        item.inbound = replace(item.inbound, attachments=tuple(fetched))
+        services.ledger.save_item(item)
+        self._fetching -= 1
+        self.pump()
+
+    def _is_full(self) -> bool:
+        unseen = self.runner.turn.unseen if self.runner else 0
+        waiting = sum(item.inbound.kind is Kind.MESSAGE for item in self.waiting)
+        if not (full := waiting + unseen >= limits.WAITING_MESSAGES):
+            self._refusal = None
+        return full
+
+    def _refuse(self, item: Item) -> None:
+        """One notice stands for a run of refusals: a flood must not be met with a flood."""
+        notice = Send(notices.TOO_MANY, reply_to=item.inbound.message_id)
+        self._refusal = self._refusal or self.say(notice)
+        self._services.ledger.settle([item], reply=self._refusal.id)
+
+
+def _is_new_event(item: Item) -> bool:
+    return item.inbound.kind is Kind.EVENT and not item.handed

@@ -1,0 +1,44 @@
+"""Background work that ends together, and whose first failure is not lost."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+
+class Tasks:
+    """Unlike a TaskGroup, it takes work at any time: once closed, it drops it."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+        self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._closed = False
+
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        if self._closed:
+            task.cancel()
+        return task
+
+    def later(self, seconds: float, action: Callable[[], None]) -> asyncio.Task[Any]:
+        async def wait() -> None:
+            await asyncio.sleep(seconds)
+            action()
+
+        return self.spawn(wait())
+
+    async def watch(self) -> None:
+        """Raises the first failure. The stored state is the way back from a bug: a restart."""
+        await asyncio.shield(self._failure)
+
+    async def close(self) -> None:
+        self._closed = True
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()) and not self._failure.done():
+            self._failure.set_exception(error)
