@@ -1,3 +1,232 @@
+"""Commands that read or tidy the database. All of them work while the bot runs."""
+
+import json
+import re
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
 commands = typer.Typer()
+turns = typer.Typer()
+commands.add_typer(turns, name="turns")
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+_FOLLOW_EVERY_S = 0.5
+
+
+class Outcome(StrEnum):
+    answered = "answered"
+    silent = "silent"
+    stopped = "stopped"
+    failed = "failed"
+    open = "open"
+
+
+def _moment(text: str) -> float:
+    if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip()):
+        return max(0, time.time() - float(age[1]) * _UNITS[age[2]])
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(text.strip())
+        if 1970 <= moment.year < 9999:
+            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    raise typer.BadParameter(
+        f"{text!r} is neither an age (30m, 12h, 7d) nor a UTC time (2026-03-01, 2026-03-01T14:30)"
+    )
+
+
+def _conversation(text: str) -> str:
+    from runtime.messages import Address
+
+    try:
+        return str(Address.parse(text if ":" in text else f"telegram:{text}"))
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def _database(given: Path | None) -> Path:
+    from runtime.home import Home
+
+    return given or Home.from_environment().database
+
+
+def _when(meaning: str, *names: str) -> object:
+    return typer.Option(*names, parser=_moment, metavar="WHEN", help=meaning)
+
+
+Database = Annotated[
+    Path | None, typer.Option(metavar="PATH", help="Another database, such as a backup.")
+]
+Since = Annotated[float | None, _when("From this age (30m, 12h, 7d) or UTC time (2026-03-01).")]
+Until = Annotated[float | None, _when("Before this age or UTC time.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+TurnId = Annotated[int, typer.Argument(metavar="ID", help="From `lastword turns`.")]
+
+
+@turns.callback(invoke_without_command=True)
+def list_turns(
+    context: typer.Context,
+    conversation: Annotated[
+        str | None,
+        typer.Option(parser=_conversation, metavar="CHAT", help="Such as telegram:1001."),
+    ] = None,
+    outcome: Annotated[Outcome | None, typer.Option(help="How the turn ended.")] = None,
+    since: Since = None,
+    until: Until = None,
+    search: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="In its input, its sends or its error.")
+    ] = None,
+    limit: Annotated[
+        int, typer.Option("--limit", "-n", min=0, max=1_000_000, help="How many of the latest.")
+    ] = 20,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on as turns open and end.")
+    ] = False,
+    database: Database = None,
+) -> None:
+    """List recent turns, explain one, or export one as a test."""
+    if context.invoked_subcommand:
+        context.obj = database
+        return
+    from bot.inspect.reports import TURNS_HEADING, turn_line
+    from runtime.secrets import scrub
+    from runtime.store.history import Filter, History
+
+    wanted = Filter(conversation, outcome, since, until, search and scrub(search))
+    steps = History(_database(database)).follow(wanted, limit=limit)
+    found = next(steps)
+    if not (found or follow):
+        typer.echo("No turns match." if wanted != Filter() else "No turns yet.", err=True)
+    elif not as_json:
+        typer.echo(TURNS_HEADING)
+    with suppress(KeyboardInterrupt):
+        while True:
+            for summary in found:
+                typer.echo(json.dumps(summary.as_json()) if as_json else turn_line(summary))
+            if not follow:
+                break
+            time.sleep(_FOLLOW_EVERY_S)
+            found = next(steps)
+
+
+@turns.command()
+def show(
+    context: typer.Context, turn: TurnId, as_json: AsJson = False, database: Database = None
+) -> None:
+    """Show a turn's timeline, and why it ended as it did."""
+    from bot.inspect.timeline import as_text
+    from runtime.store.history import History
+
+    story = History(_database(database or context.obj)).story(turn)
+    typer.echo(json.dumps(story.as_json(), indent=2) if as_json else as_text(story))
+
+
+@turns.command()
+def export(
+    context: typer.Context,
+    turn: TurnId,
+    run_commands: Annotated[
+        bool, typer.Option("--run-commands", help="Let the test run the recorded commands again.")
+    ] = False,
+    database: Database = None,
+) -> None:
+    """Print a pytest file that replays a turn."""
+    from bot.testing.export import as_test
+    from runtime.store.history import History
+
+    story = History(_database(database or context.obj)).story(turn)
+    # Python source is UTF-8, whatever the terminal's encoding.
+    typer.echo(as_test(story, run_commands=run_commands).encode(), nl=False)
+
+
+@commands.command()
+def stats(
+    since: Annotated[float | None, _when("From this age or UTC time. [default: 7d]")] = None,
+    until: Until = None,
+    as_json: AsJson = False,
+    database: Database = None,
+) -> None:
+    """Show outcomes, latency and tokens, by day, model and conversation."""
+    from bot.inspect.reports import stats_text
+    from runtime.store import stats as store
+
+    if since is None:
+        since = (time.time() if until is None else until) - _UNITS["w"]
+    figures = store.stats(_database(database), since, until)
+    typer.echo(json.dumps(asdict(figures), indent=2) if as_json else stats_text(figures, since))
+
+
+@commands.command()
+def audit(as_json: AsJson = False, database: Database = None) -> None:
+    """Check that every accepted message got a last word."""
+    from bot.inspect.reports import audit_text
+    from runtime.store import audit as store
+
+    report = store.audit(_database(database), time.time())
+    typer.echo(json.dumps(asdict(report), indent=2) if as_json else audit_text(report))
+    raise typer.Exit(1 if report.findings else 0)
+
+
+@commands.command()
+def inspect(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 0,
+    database: Database = None,
+) -> None:
+    """Browse turns and charts in a page served on loopback."""
+    import asyncio
+
+    from bot.inspect.server import serving
+
+    async def serve() -> None:
+        async with serving(_database(database), port) as link:
+            typer.echo(f"Open {link}\nAnyone with this link can read the chats. Ctrl-C stops.")
+            await asyncio.Event().wait()
+
+    with suppress(KeyboardInterrupt):
+        asyncio.run(serve())
+
+
+@commands.command()
+def backup(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A file that does not exist yet.")],
+    database: Database = None,
+) -> None:
+    """Copy the database to a new file."""
+    from runtime.store import upkeep
+
+    upkeep.backup(_database(database), path)
+    typer.echo(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB).")
+
+
+@commands.command()
+def prune(
+    older_than: Annotated[
+        float | None,
+        _when("An age (90d) or UTC time. [default: store.retention_days]", "--older-than"),
+    ] = None,
+    database: Database = None,
+) -> None:
+    """Remove old turns and their files, but nothing unanswered or unsent."""
+    from bot.inspect.words import count
+    from bot.settings import load
+    from runtime.errors import LastwordError
+    from runtime.home import Home
+    from runtime.store import upkeep
+
+    if older_than is None:
+        if not (days := load(Home.from_environment().config).store.retention_days):
+            raise LastwordError(
+                "Nothing was removed. Give an age (--older-than 90d), or set store.retention_days."
+            )
+        older_than = time.time() - days * _UNITS["d"]
+    gone = upkeep.prune(_database(database), older_than)
+    typer.echo(
+        f"Removed {count(gone.turns, 'turn')}, {count(gone.inputs, 'input')}, "
+        f"{count(gone.sends, 'send')} and {count(gone.files, 'file')}."
+    )

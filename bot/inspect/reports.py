@@ -1,0 +1,102 @@
+"""The list of turns, the figures and the audit, as plain text."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from bot.inspect.words import amount, count, duration, one_line, share
+from runtime.clock import stamp, unstamp
+from runtime.store.audit import Report
+from runtime.store.stats import Figures, Latency, Stats
+
+if TYPE_CHECKING:  # it brings SQLModel, which the figures and the audit do without
+    from runtime.store.history import Summary
+
+_GROUPS_SHOWN = 20
+# Fixed widths, so that the lines of --follow stay under their heading.
+_TURN = "{:>7}  {:19}  {:23}  {:8}  {:>11}  {}"
+TURNS_HEADING = _TURN.format("ID", "STARTED (UTC)", "CONVERSATION", "OUTCOME", "TOOK", "INPUT")
+
+
+def turn_line(summary: "Summary") -> str:
+    turn = summary.turn
+    took = duration(unstamp(turn.ended_at) - unstamp(turn.started_at)) if turn.ended_at else "-"
+    asked = one_line(f"{summary.sender}: {summary.asked}", 60) if summary.sender else "-"
+    where = one_line(turn.conversation)
+    return _TURN.format(turn.id, turn.started_at[:19], where, turn.outcome or "open", took, asked)
+
+
+def stats_text(stats: Stats, since: float) -> str:
+    total = stats.total
+    heading = f"{count(total.turns, 'turn')} since {stamp(since)[:16]} UTC"
+    if not total.turns:
+        return heading
+    cached = share(total.cached_input_tokens, total.input_tokens)
+    facts = {
+        "Outcomes": _shares(total.outcomes),
+        "Released by": _shares(total.released_by),
+        "Omitted final": _part(total.omitted_final, total.turns),
+        "Needed reminder": _part(total.reminded, total.turns),
+        "First word": _latency(total.first_word_s, "p50 {}, p95 {}"),
+        "Final": _latency(total.final_s, "p50 {}, p95 {}"),
+        "Model requests": f"{total.model_requests:,}",
+        "Tokens": f"{total.input_tokens:,} in ({cached} cached), {total.output_tokens:,} out",
+    }
+    return "\n\n".join(
+        [
+            heading,
+            "\n".join(f"{name:17}{value}" for name, value in facts.items()),
+            _table("DAY", stats.by_day, most=len(stats.by_day)),
+            _table("MODEL", stats.by_model),
+            _table("CONVERSATION", stats.by_conversation),
+        ]
+    )
+
+
+def audit_text(report: Report) -> str:
+    fates = ", ".join(f"{number:,} {fate}" for fate, number in report.inputs.items())
+    inputs = count(sum(report.inputs.values()), "input") + (f": {fates}." if fates else ".")
+    if not report.findings:
+        return f"{inputs}\nNo findings: the promise holds."
+    findings = [one_line(str(finding)) for finding in report.findings]
+    return "\n".join([*findings, "", inputs, f"{count(len(findings), 'finding')}."])
+
+
+def _part(part: int, whole: int) -> str:
+    return f"{part:,} ({share(part, whole)})"
+
+
+def _shares(counts: Mapping[str, int]) -> str:
+    whole = sum(counts.values())
+    return ", ".join(f"{name} {_part(part, whole)}" for name, part in counts.items()) or "-"
+
+
+def _latency(latency: Latency | None, form: str = "{} / {}") -> str:
+    return form.format(duration(latency.p50), duration(latency.p95)) if latency else "-"
+
+
+def _table(title: str, groups: Mapping[str, Figures], most: int = _GROUPS_SHOWN) -> str:
+    heading = [title, "TURNS", "ANSWERED", "FAILED", "OMITTED", "REMINDED"]
+    heading += ["FIRST P50/P95", "FINAL P50/P95", "IN", "CACHED", "OUT"]
+    rows = [heading, *(_row(name, each) for name, each in list(groups.items())[:most])]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        for name, *cells in rows
+    ]
+    if len(groups) > most:
+        lines.append(f"… {len(groups) - most:,} more in --json")
+    return "\n".join(lines)
+
+
+def _row(name: str, figures: Figures) -> Sequence[str]:
+    outcomes = [figures.outcomes.get(outcome, 0) for outcome in ("answered", "failed")]
+    counts = [figures.turns, *outcomes, figures.omitted_final, figures.reminded]
+    return [
+        one_line(name, 40),
+        *(f"{number:,}" for number in counts),
+        _latency(figures.first_word_s),
+        _latency(figures.final_s),
+        amount(figures.input_tokens),
+        share(figures.cached_input_tokens, figures.input_tokens),
+        amount(figures.output_tokens),
+    ]

@@ -1,0 +1,285 @@
+"""A turn's records as one list of entries, which the terminal and the page both show."""
+
+import json
+from dataclasses import dataclass, field
+from textwrap import fill
+from typing import Any
+
+from bot.inspect.verdict import verdict
+from bot.inspect.words import count, duration, one_line, tokens, visible
+from runtime.clock import unstamp
+from runtime.store.history import Story
+from runtime.store.tables import DeliveryRow, InboxRow
+from runtime.timeline import Moment
+
+_TEXT_LINES = 12
+_TEXT_CHARS = 1200
+
+_RUNS = {
+    "reminder": "Codex ended with no final, so the model was reminded",
+    "recovery": "The thread was resumed",
+}
+_MISHAPS: dict[str, str] = {
+    Moment.DIED: "Codex exited",
+    Moment.STALLED: "Codex showed no sign of life",
+    Moment.RESTARTED: "Lastword restarted and found the turn open",
+}
+_ATTEMPTS = {
+    "never_left": "never left",
+    "flood_wait": "flood wait",
+    "unreachable": "chat unreachable",
+    "lost": "response lost",
+    "server_error": "server error",
+    "crash": "cut off by a crash",
+}
+_IN_DOUBT = ("lost", "server_error", "crash")
+
+
+@dataclass(slots=True)
+class Entry:
+    lane: str  # input, model, tool, ask, send or turn
+    start: float
+    end: float | None  # None while it goes on
+    title: str
+    note: str = ""
+    text: str = ""  # people's, the model's or a command's own words
+    tone: str = "plain"  # or good, warn, bad
+    attempts: list["Entry"] = field(default_factory=list)
+
+
+def entries(story: Story) -> list[Entry]:
+    reader = _Reader(story)
+    for event in story.events:
+        reader.read(event.kind, unstamp(event.at), event.data)
+    return reader.finish()
+
+
+def as_text(story: Story) -> str:
+    turn = story.turn
+    began = unstamp(turn.started_at)
+    state = "open"
+    if turn.ended_at:
+        state = f"{turn.outcome} in {duration(unstamp(turn.ended_at) - began)}"
+    cost = tokens(turn.input_tokens, turn.cached_input_tokens, turn.output_tokens)
+    lines = [
+        one_line(f"Turn {turn.id} in {turn.conversation}: {state}"),
+        one_line(f"Started {turn.started_at} UTC, {turn.delivery}, {turn.model or 'no model yet'}"),
+        f"{count(turn.model_requests, 'model request')}, {cost}",
+        "",
+    ]
+    for entry in entries(story):
+        lines += _lines(entry, entry.lane, began)
+        for attempt in entry.attempts:
+            lines += _lines(attempt, "", began)
+    return "\n".join([*lines, "", fill(verdict(story), 100, break_long_words=False)])
+
+
+def _lines(entry: Entry, lane: str, began: float) -> list[str]:
+    took = "unfinished" if entry.end is None else duration(entry.end - entry.start)
+    facts = one_line(entry.title) + (f": {one_line(entry.note, 400)}" if entry.note else "")
+    head = f"{entry.start - began:9.3f}  {lane:5}  {'' if lane else '  '}{facts}"
+    shown = "\n".join(entry.text[:_TEXT_CHARS].split("\n")[:_TEXT_LINES])
+    # The bar keeps quoted text from passing for a line of the timeline.
+    quoted = [f"{'':18}│ {line}".rstrip() for line in visible(shown).split("\n") if shown]
+    if left := len(entry.text) - len(shown):
+        quoted.append(f"{'':18}… {count(left, 'more character')} in --json")
+    return [head if took == "0 ms" else f"{head} [{took}]", *quoted]
+
+
+class _Reader:
+    """Pairs each start with its end."""
+
+    def __init__(self, story: Story) -> None:
+        self._inputs = {row.id: row for row in story.inputs}
+        self._unqueued = list(story.deliveries)
+        self._sends = {row.id: (row, _send(row, story)) for row in story.deliveries}
+        self._entries: list[Entry] = []
+        self._open: dict[tuple[str, object], Entry] = {}
+        self._request: Entry | None = None
+        self._requests = 0
+
+    def read(self, kind: str, at: float, data: dict[str, Any]) -> None:
+        self._queue_sends(before=at)
+        match kind:
+            case Moment.INPUT:
+                if row := self._inputs.get(data["inbox_id"]):
+                    self._entries.append(_input(row, at, data["how"]))
+            case Moment.RUN:
+                if title := _RUNS.get(data["reason"]):
+                    self._entries.append(Entry("turn", at, at, title, tone="warn"))
+            case Moment.REQUEST | Moment.USAGE | Moment.PROSE | Moment.ERROR:
+                self._model(kind, at, data)
+            case Moment.CALL | Moment.RESULT:
+                self._call(kind, at, data)
+            case Moment.STEP_STARTED | Moment.STEP_FINISHED:
+                self._step(kind, at, data)
+            case Moment.ASKED | Moment.ANSWERED:
+                self._ask(kind, at, data)
+            case Moment.ATTEMPT:
+                if data["delivery"] in self._sends:
+                    delivery, send = self._sends[data["delivery"]]
+                    send.attempts.append(_attempt(delivery, len(send.attempts) + 1, at, data))
+            case Moment.DIED | Moment.STALLED | Moment.RESTARTED:
+                self._cut_off(at)
+                self._entries.append(Entry("turn", at, at, _MISHAPS[kind], tone="bad"))
+            case Moment.RELEASE:
+                self._entries.append(Entry("turn", at, at, "Released", data["released_by"]))
+            case Moment.ENDED:
+                self._cut_off(at)
+                tone = {"answered": "good", "failed": "bad"}.get(data["outcome"], "plain")
+                error = data.get("error") or ""
+                self._entries.append(Entry("turn", at, at, "Ended", data["outcome"], error, tone))
+            case _:
+                self._entries.append(Entry("turn", at, at, kind, text=_json(data)))
+
+    def finish(self) -> list[Entry]:
+        self._queue_sends(before=float("inf"))
+        return self._entries
+
+    def _queue_sends(self, before: float) -> None:
+        """A send has no event of its own. It follows the events of the instant that queued it."""
+        while self._unqueued and unstamp(self._unqueued[0].created_at) < before:
+            self._entries.append(self._sends[self._unqueued.pop(0).id][1])
+
+    def _model(self, kind: str, at: float, data: dict[str, Any]) -> None:
+        self._model_answered(at)
+        if kind == Moment.REQUEST:
+            self._requests += 1
+            self._request = Entry("model", at, None, f"Request {self._requests}")
+            self._entries.append(self._request)
+        elif kind == Moment.USAGE:
+            note = tokens(data["input_tokens"], data["cached_input_tokens"], data["output_tokens"])
+            if self._request and not self._request.note:
+                self._request.note = note
+            else:
+                self._entries.append(Entry("model", at, at, "Usage", note))
+        elif kind == Moment.PROSE:
+            title = "Closing prose" if data["closing"] else "Commentary"
+            self._entries.append(Entry("model", at, at, title, text=data["text"]))
+        else:
+            retry = data["will_retry"]
+            note = data["trouble"].replace("_", " ") + (", will retry" if retry else "")
+            tone = "warn" if retry else "bad"
+            self._entries.append(
+                Entry("model", at, at, "Provider error", note, data["detail"], tone)
+            )
+
+    def _model_answered(self, at: float) -> None:
+        """Usage comes only after the response's tools have run, and that is not model time."""
+        if self._request and self._request.end is None:
+            self._request.end = at
+
+    def _call(self, kind: str, at: float, data: dict[str, Any]) -> None:
+        if kind == Moment.CALL:
+            self._model_answered(at)
+            arguments = data["arguments"]
+            entry = Entry("tool", at, None, f"{data['namespace']}.{data['name']}")
+            if data["namespace"] == "chat" and isinstance(arguments, dict):
+                # Its text is shown with the send.
+                shown = [f"{k}={_json(v)}" for k, v in arguments.items() if k != "text"]
+                entry.note = " ".join(shown)
+            else:
+                entry.text = _json(arguments)
+            self._begin(data["call"], entry)
+        elif call := self._end("tool", data["call"], at):
+            if not data["ok"]:
+                call.tone, call.note = "bad", f"{call.note} failed".strip()
+            if call.text or not data["ok"]:
+                call.text = f"{call.text}\n{data['text']}".strip()
+
+    def _step(self, kind: str, at: float, data: dict[str, Any]) -> None:
+        self._model_answered(at)
+        key = ("step", data["id"])
+        if ("tool", key) not in self._open:
+            title = data["kind"].replace("_", " ").capitalize()
+            self._begin(key, Entry("tool", at, None, title, text=data["text"]))
+        if kind == Moment.STEP_FINISHED and (step := self._end("tool", key, at)):
+            code = data.get("exit_code")
+            step.note = f"exit {code}" if code is not None else "" if data["ok"] else "failed"
+            step.tone = "plain" if data["ok"] else "bad"
+            step.text = f"{data['text']}\n{data.get('output') or ''}".strip()
+
+    def _ask(self, kind: str, at: float, data: dict[str, Any]) -> None:
+        if kind == Moment.ASKED:
+            self._model_answered(at)
+            title = data["kind"].capitalize()
+            self._begin(data["id"], Entry("ask", at, None, title, text=data["text"]))
+        elif ask := self._end("ask", data["id"], at):
+            if data["answer"] is None:
+                ask.note, ask.tone = "nobody answered", "warn"
+            else:
+                ask.note = f"{data.get('by') or 'a person'} answered “{data['answer']}”"
+
+    def _begin(self, key: object, entry: Entry) -> None:
+        self._open[entry.lane, key] = entry
+        self._entries.append(entry)
+
+    def _end(self, lane: str, key: object, at: float) -> Entry | None:
+        if entry := self._open.pop((lane, key), None):
+            entry.end = at
+        return entry
+
+    def _cut_off(self, at: float) -> None:
+        self._model_answered(at)
+        for entry in self._open.values():
+            entry.end, entry.tone = at, "warn"
+            entry.note = f"{entry.note} (no result)".strip()
+        self._open.clear()
+
+
+def attachment_names(row: InboxRow) -> list[str]:
+    return [each["name"] for each in row.details.get("attachments", ())]
+
+
+def file_names(row: DeliveryRow) -> list[str]:
+    return [path.rpartition("/")[2] for path in row.details.get("files", ())]
+
+
+def _input(row: InboxRow, at: float, how: str) -> Entry:
+    notes = {"steer": ["steered in"], "answer": ["answers a question"]}.get(how, [])
+    if (waited := at - unstamp(row.received_at)) >= 1:
+        notes.append(f"waited {duration(waited)}")
+    notes += [f"with {name}" for name in attachment_names(row)]
+    title = f"{row.kind.capitalize()} from {row.sender or row.source}"
+    return Entry("input", at, at, title, ", ".join(notes), row.text)
+
+
+def _send(row: DeliveryRow, story: Story) -> Entry:
+    title = (row.intent if row.action == "send" else row.action).replace("_", "-").capitalize()
+    if row.target != story.turn.conversation:
+        title += f" to {row.target}"
+    note = f"{row.state} after {count(row.attempts, 'attempt')}"
+    if receipts := [each for each in row.message_ids if each]:
+        note += f", message {', '.join(receipts)}"
+    note += "".join(f", with {name}" for name in file_names(row))
+    if row.error and row.state != "confirmed":
+        note += f" ({row.error})"
+    tone = {"failed": "bad", "unknown": "warn"}.get(row.state, "plain")
+    end = unstamp(row.settled_at) if row.settled_at else None
+    return Entry("send", unstamp(row.created_at), end, title, note, row.text, tone)
+
+
+def _attempt(row: DeliveryRow, number: int, at: float, data: dict[str, Any]) -> Entry:
+    result = data["result"]
+    title = f"Attempt {number}"
+    if len(row.parts) > 1:
+        title += f", part {data['part'] + 1} of {len(row.parts)}"
+    note, end = _ATTEMPTS.get(result, result), at
+    if result == "flood_wait":
+        note += f" of {duration(data.get('wait_s', 0))}"
+        end += data.get("wait_s", 0)
+    elif data.get("reason"):
+        note += f" ({data['reason']})"
+    if data.get("message_id"):
+        note += f" as message {data['message_id']}"
+    if result in _IN_DOUBT:
+        note += ", so it may have arrived"
+    if data["repeat"]:
+        note += ", marked as a possible repeat"
+    tone = {"confirmed": "good", "refused": "bad", "unreachable": "bad"}.get(result, "warn")
+    start = max(at - data.get("ms", 0) / 1000, unstamp(row.created_at))
+    return Entry("send", start, end, title, note, tone=tone)
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

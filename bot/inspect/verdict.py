@@ -1,0 +1,115 @@
+"""Says in plain sentences what released or ended a turn, and what held it up."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from bot.inspect.words import count, duration, one_line
+from runtime.store.history import Story
+from runtime.timeline import Moment
+
+_RELEASES = {
+    "explicit_final": "The model sent its answer with final=true, and Telegram's receipt "
+    "released the turn.",
+    "omitted_final": "The model sent a message without saying whether it was final, so it counted "
+    "as the answer, and Telegram's receipt released the turn.",
+    "automatic": "Codex ended the turn, and the model's closing prose was delivered as the answer.",
+    "fallback": "The model sent no final, even after a reminder, so its closing prose was "
+    "delivered as the answer.",
+}
+_SEND_TROUBLES = {
+    "lost": ("lost response", "lost responses"),
+    "server_error": ("server error", "server errors"),
+    "never_left": ("request that never left", "requests that never left"),
+    "crash": ("send cut off by a crash", "sends cut off by a crash"),
+    "refused": ("refusal", "refusals"),
+}
+
+
+def verdict(story: Story) -> str:
+    return " ".join([_ending(story), *_detours(story), *_send_troubles(story)])
+
+
+def _ending(story: Story) -> str:
+    turn = story.turn
+    match turn.outcome:
+        case None:
+            return f"The turn is still open: {_waiting_for(story)}."
+        case "answered":
+            return _RELEASES.get(turn.released_by or "", "The turn was answered.")
+        case "silent":
+            return "Nobody had addressed the bot and the model had nothing to say, so it skipped."
+        case "stopped":
+            return f"A person stopped the turn. {_notice(story)}"
+    cause = one_line(turn.error or "no cause was recorded", 400).rstrip(".")
+    return f"The turn failed: {cause}. {_notice(story)}"
+
+
+def _notice(story: Story) -> str:
+    notices = [
+        each
+        for each in story.deliveries
+        if each.intent == "notice" and each.action == "send" and not each.details.get("buttons")
+    ]
+    if not notices:
+        return "No notice was sent."
+    notice = notices[-1]
+    if notice.state == "confirmed":
+        return "The chat got a notice."
+    if not notice.settled_at:
+        return "Its notice is still in the outbox."
+    fate = "may not have arrived" if notice.state == "unknown" else "could not be delivered"
+    return f"Its notice {fate}: {one_line(notice.error or 'no cause was recorded').rstrip('.')}."
+
+
+def _waiting_for(story: Story) -> str:
+    def unfinished(start: Moment, end: Moment) -> str | None:
+        started = {}
+        for event in story.events:
+            if event.kind == start:
+                started[event.data["id"]] = event.data["text"]
+            elif event.kind == end:
+                started.pop(event.data["id"], None)
+            elif event.kind in (Moment.DIED, Moment.RESTARTED):
+                started.clear()
+        return one_line(started.popitem()[1], 80) if started else None
+
+    for send in story.deliveries:
+        if not send.settled_at and (send.intent != "progress" or send.error):
+            cause = f" ({one_line(send.error)})" if send.error else ""
+            return f"its {send.intent.replace('cross_chat', 'send')} is in the outbox{cause}"
+    if question := unfinished(Moment.ASKED, Moment.ANSWERED):
+        return f"it waits for a person to answer “{question}”"
+    if step := unfinished(Moment.STEP_STARTED, Moment.STEP_FINISHED):
+        return f"it waits for “{step}”"
+    asked = any(event.kind == Moment.REQUEST for event in story.events)
+    return "it waits for the model" if asked else "it waits for Codex to start on it"
+
+
+def _detours(story: Story) -> Iterator[str]:
+    turn = story.turn
+    if turn.reminders and turn.released_by != "fallback":
+        yield "The model had to be reminded to answer."
+    if turn.recoveries:
+        times = {1: "once", 2: "twice"}.get(turn.recoveries, f"{turn.recoveries} times")
+        yield f"It was taken up again {times} after a crash."
+
+
+def _send_troubles(story: Story) -> Iterator[str]:
+    attempts = [event.data for event in story.events if event.kind == Moment.ATTEMPT]
+    waits = [each.get("wait_s", 0) for each in attempts if each["result"] == "flood_wait"]
+    troubles = []
+    if len(waits) == 1:
+        troubles.append(f"a flood wait of {duration(waits[0])}")
+    elif waits:
+        troubles.append(f"{len(waits)} flood waits of {duration(sum(waits))} in all")
+    results = Counter(each["result"] for each in attempts)
+    for result, (one, many) in _SEND_TROUBLES.items():
+        if number := results[result]:
+            troubles.append(f"a {one}" if number == 1 else f"{number} {many}")
+    if not troubles:
+        return
+    *others, last = troubles
+    met = f"{', '.join(others)} and {last}" if others else last
+    marked = sum(each["repeat"] and each["result"] == "confirmed" for each in attempts)
+    repeats = f", so {count(marked, 'message')} went out marked as a possible repeat"
+    yield f"Sending met {met}{repeats if marked else ''}."

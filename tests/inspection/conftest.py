@@ -1,0 +1,34 @@
+import shutil
+
+import pytest
+from typer.testing import CliRunner
+
+from bot.cli import app
+from runtime.store.schema import migrate
+from tests.inspection.records import Records
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    path = tmp_path_factory.mktemp("empty") / "lastword.db"
+    migrate(path)
+    return path
+
+
+@pytest.fixture
+def records(tmp_path, empty_database):
+    (tmp_path / "records").mkdir()
+    return Records(shutil.copy(empty_database, tmp_path / "records" / "lastword.db"))
+
+
+@pytest.fixture
+def lastword(records):
+    """Runs a command, in this process, on the home that holds the records."""
+
+    def run(*arguments, exit_code=0):
+        env = {"LASTWORD_HOME": str(records.path.parent)}
+        result = CliRunner().invoke(app, [*map(str, arguments)], env=env, catch_exceptions=False)
+        assert result.exit_code == exit_code, result.output
+        return result.output
+
+    return run

@@ -1,0 +1,114 @@
+import json
+
+import pytest
+
+from runtime.store.audit import audit
+from tests.inspection.records import DAY, HOUR
+
+
+def findings(records):
+    return [str(finding) for finding in audit(records.path, records.now).findings]
+
+
+def test_a_kept_promise_has_no_findings(records, lastword):
+    for outcome in ("answered", "silent", "stopped", "failed", "failed", None):
+        records.turn(outcome=outcome)
+    records.sql("UPDATE deliveries SET state = 'failed' WHERE turn_id = 5")
+    reply = records.send(intent="notice")
+    records.input("status", kind="command", reply_id=reply, settled_at=records.ago(1))
+    records.input("stop:3", kind="press", settled_at=records.ago(1))
+
+    assert "the promise holds" in lastword("audit")
+    assert json.loads(lastword("audit", "--json"))["inputs"] == {
+        "answered": 2,
+        "skipped": 1,
+        "ended in a notice": 2,
+        "could not be reached": 1,
+        "in flight": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("doctoring", "finding"),
+    [
+        ("DELETE FROM deliveries", "turn 1 counts as answered, but has no confirmed final"),
+        ("UPDATE deliveries SET intent = 'progress'", "turn 1 counts as answered, but"),
+        ("UPDATE deliveries SET state = 'unknown'", "turn 1 counts as answered, but"),
+        ("UPDATE deliveries SET turn_id = 1, intent = 'final'", "turn 1 has 2 confirmed finals"),
+        ("UPDATE deliveries SET state = 'sending'", "send 1 was closed while still sending"),
+        ("UPDATE inbox SET turn_id = NULL", "input 1 was closed with no turn and no reply"),
+        ("UPDATE inbox SET turn_id = NULL, reply_id = 9", "input 1 was answered by send 9, which"),
+        ("UPDATE inbox SET settled_at = NULL", "input 1 has waited since"),
+        ("DELETE FROM turns", "input 1 belongs to turn 1, which does not exist"),
+        ("UPDATE turns SET outcome = 'silent'", "input 1 was addressed to the bot, but turn 1"),
+        ("UPDATE turns SET outcome = 'failed'", "turn 1 counts as failed, although its final"),
+        ("UPDATE turns SET outcome = 'stopped'", "turn 1 ended as stopped with no notice"),
+        ("UPDATE turns SET outcome = NULL", "turn 1 ended with no known outcome"),
+        ("UPDATE turns SET outcome = NULL, ended_at = NULL", "turn 1 is open, but nothing has"),
+        ("""UPDATE deliveries SET details = '{"buttons": [{}]}'""", "turn 2 ended as failed with"),
+    ],
+)
+def test_a_doctored_database_is_caught(records, lastword, doctoring, finding):
+    records.turn(age=2 * DAY)
+    records.turn(age=2 * DAY, outcome="failed")
+    assert findings(records) == []
+    records.sql(doctoring)
+    assert finding in lastword("audit", exit_code=1)
+
+
+def test_progress_followed_by_silence_is_a_finding(records):
+    turn = records.turn(outcome="silent")
+    records.send("👍", turn_id=turn, intent="progress", action="react")
+    assert findings(records) == []
+    records.send("on it", turn_id=turn, intent="progress")
+    assert findings(records) == ["turn 1 sent progress and then fell silent"]
+
+
+def test_input_may_wait_behind_a_long_turn_and_just_after_it(records):
+    turn = records.turn(outcome=None, age=5 * HOUR)
+    records.input(age=4 * HOUR)
+    assert findings(records) == []
+    records.end(turn)
+    assert findings(records) == []
+    assert [f.id for f in audit(records.path, records.now + HOUR).findings] == [2]
+
+
+def test_an_event_may_wait_out_the_hourly_cap(records):
+    records.input(kind="event", age=0.9 * HOUR)
+    stranded = records.input(kind="event", age=2 * HOUR)
+    assert [f.id for f in audit(records.path, records.now).findings] == [stranded]
+
+
+def test_a_flood_wait_of_any_length_is_not_a_stuck_send(records):
+    topic = "telegram:-100/7"
+    turn = records.turn(outcome=None, age=3 * DAY, conversation=topic)
+    send = records.send(age=3 * DAY, turn_id=turn, target=topic, state="pending", attempts=1)
+    records.attempt(turn, send, "flood_wait", age=3 * DAY, wait_s=4 * DAY)
+    records.insert("memos", key="flood:telegram:-100", value=json.dumps(records.now + DAY))
+    assert findings(records) == []
+
+    records.sql("UPDATE memos SET value = ?", json.dumps(records.now - HOUR))
+    assert findings(records) == [
+        f"send 1 to {topic} has not been tried since {records.ago(HOUR)} UTC"
+    ]
+
+
+def test_a_send_that_is_being_retried_is_in_flight_for_a_day(records):
+    turn = records.turn(outcome=None, age=6 * HOUR)
+    send = records.send(age=6 * HOUR, turn_id=turn, state="pending", attempts=700)
+    records.send("waits behind it", age=5 * HOUR, intent="notice", state="pending")
+    records.attempt(turn, send, "never_left", age=20)
+    assert findings(records) == []
+
+    records.sql("UPDATE deliveries SET created_at = ?", records.ago(2 * DAY))
+    assert [text[:44] for text in findings(records)] == [
+        "send 1 to telegram:1001 has not got through "
+    ]
+
+
+def test_a_send_that_was_never_tried_is_stuck_unless_its_place_has_just_come(records):
+    records.send(age=2 * HOUR, intent="notice", settled_at=records.ago(1))
+    records.send(age=2 * HOUR, intent="notice", state="pending")
+    assert findings(records) == []
+    records.sql("DELETE FROM deliveries WHERE id = 1")
+    assert "send 2 to telegram:1001 has not been tried" in findings(records)[0]

@@ -1,0 +1,166 @@
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from runtime.errors import LastwordError
+from runtime.store.audit import audit
+from runtime.store.upkeep import Pruned, backup, prune
+from tests.inspection.records import DAY, HOUR
+
+OLD = 40 * DAY
+
+
+def prune_a_month(records):
+    return prune(records.path, records.now - 30 * DAY)
+
+
+def ids(records, table):
+    return [row_id for (row_id,) in records.sql(f"SELECT id FROM {table} ORDER BY id")]
+
+
+def attach(records, path, age=OLD):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("content")
+    records.turn(age=age, details={"attachments": [{"path": str(path)}, {"path": None}]})
+    return path
+
+
+def test_old_turns_go_with_all_their_rows(records, lastword, monkeypatch):
+    monkeypatch.setattr("runtime.store.upkeep._BATCH", 3)
+    for outcome in ("answered", "silent", "stopped", "failed"):
+        records.turn("a private matter", outcome=outcome, age=OLD)
+    reply = records.send(intent="notice", age=OLD)
+    records.input("status", kind="command", age=OLD, reply_id=reply, settled_at=records.ago(OLD))
+    records.input("stop:3", kind="press", age=OLD, settled_at=records.ago(OLD))
+    recent = records.turn()
+
+    said = lastword("prune", "--older-than", "30d")
+
+    assert said == "Removed 4 turns, 6 inputs, 4 sends and 0 files.\n"
+    assert ids(records, "turns") == [recent]
+    for table in ("inbox", "deliveries", "turn_events"):
+        assert records.sql(f"SELECT DISTINCT turn_id FROM {table}") == [(recent,)]
+    assert audit(records.path, records.now).findings == []
+    assert b"a private matter" not in records.path.read_bytes()
+
+
+def test_nothing_unanswered_or_unsent_goes(records):
+    records.turn(outcome=None, age=OLD)
+    records.input(age=OLD)
+    records.send(age=OLD, intent="notice", state="pending")
+    records.send(age=OLD, turn_id=records.turn(age=OLD), intent="cross_chat", state="pending")
+    records.input(age=OLD, turn_id=records.turn(age=OLD))
+    unread = records.turn(age=OLD, outcome="failed")
+    records.send("the answer that /last can fetch", age=OLD, turn_id=unread, state="unknown")
+    unreached = records.turn(age=OLD, outcome="failed")
+    records.sql("UPDATE deliveries SET state = 'failed' WHERE turn_id = ?", unreached)
+    reply = records.send(age=OLD, intent="notice", state="failed")
+    records.input(kind="command", age=OLD, reply_id=reply, settled_at=records.ago(OLD))
+    before = [ids(records, table) for table in ("turns", "inbox", "deliveries", "turn_events")]
+
+    assert prune_a_month(records) == Pruned()
+    assert [ids(records, t) for t in ("turns", "inbox", "deliveries", "turn_events")] == before
+
+
+def test_a_send_stays_while_a_kept_input_points_to_it(records):
+    records.turn(age=OLD, outcome="stopped")
+    records.input("stop", kind="command", reply_id=1, settled_at=records.ago(1))
+    assert prune_a_month(records) == Pruned()
+
+
+def test_a_pruned_input_still_drops_its_repeat_for_a_week(records):
+    records.turn(age=8 * DAY)
+    records.turn("a private matter", age=2 * HOUR)
+
+    assert prune(records.path, records.now - HOUR).turns == 2
+
+    assert records.sql("SELECT key, text, sender, details FROM inbox") == [
+        ("key-1", "", None, "{}")
+    ]
+    report = audit(records.path, records.now)
+    assert (report.inputs, report.findings) == ({}, [])
+
+
+def test_files_go_with_their_turn(records, tmp_path):
+    folder = tmp_path / "workspace/.lastword/attachments"
+    attach(records, folder / "1/old.png")
+    attach(records, folder / "2/gone.png").unlink()
+    recent = attach(records, folder / "3/new.png", age=HOUR)
+    sent, resent = (records.path.parent / f"outgoing/{name}/a.pdf" for name in "ab")
+    for path in (sent, resent):
+        path.parent.mkdir(parents=True)
+        path.touch()
+    files = {"files": [str(sent), str(resent), str(recent)]}
+    records.send(age=OLD, turn_id=1, intent="progress", details=files)
+    records.send(state="pending", details={"files": [str(resent)]})
+
+    assert prune_a_month(records).files == 2
+
+    assert not (folder / "1").exists() and not sent.parent.exists()
+    assert recent.exists() and resent.exists()
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3, 4])
+def test_no_link_is_followed_out_of_the_workspace(records, tmp_path, depth):
+    parts = (".lastword", "attachments", "1", "notes.txt")
+    precious = tmp_path.joinpath("elsewhere", *parts)
+    precious.parent.mkdir(parents=True)
+    precious.write_text("keep")
+    link = tmp_path.joinpath("workspace", *parts[:depth])
+    link.parent.mkdir(parents=True)
+    link.symlink_to(tmp_path.joinpath("elsewhere", *parts[:depth]))
+    path = tmp_path.joinpath("workspace", *parts)
+    records.turn(age=OLD, details={"attachments": [{"path": str(path)}]})
+
+    assert prune_a_month(records).turns == 1
+    assert precious.read_text() == "keep"
+
+
+def test_a_path_that_is_no_attachment_is_left(records, tmp_path):
+    other = attach(records, tmp_path / "a/b/c/notes.txt")
+    climbing = attach(records, tmp_path / "workspace/.lastword/attachments/../notes.txt")
+    assert prune_a_month(records).files == 0
+    assert other.exists() and climbing.exists()
+
+
+def test_prune_needs_an_age_or_the_setting(records, lastword):
+    records.turn(age=OLD)
+    with pytest.raises(LastwordError, match="Nothing was removed"):
+        lastword("prune")
+    (records.path.parent / "config.toml").write_text("[store]\nretention_days = 30\n")
+    assert "Removed 1 turn," in lastword("prune")
+
+
+def test_what_the_running_bot_imports_is_light():
+    code = "import sys, runtime.store.upkeep, bot.web.health; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"sqlalchemy", "sqlmodel", "alembic", "prometheus_client"} & set(loaded)
+
+
+def test_a_backup_holds_what_was_committed_while_a_write_is_under_way(records, lastword, tmp_path):
+    copy = tmp_path / "copy #1?.db"
+    with closing(sqlite3.connect(records.path)) as bot:
+        bot.execute("PRAGMA journal_mode = WAL")
+        bot.execute("SELECT count(*) FROM turns").fetchall()  # later commits stay in the WAL
+        records.turn("committed")
+        bot.execute("DELETE FROM inbox")
+        lastword("backup", copy)
+
+    assert copy.stat().st_mode & 0o777 == 0o600
+    assert sorted(path.name for path in tmp_path.glob("*") if path.is_file()) == [copy.name]
+    assert "Ada: committed" in lastword("turns", "--database", copy)
+
+
+def test_a_backup_overwrites_nothing_and_leaves_no_half_file(records, tmp_path):
+    with pytest.raises(LastwordError, match="already exists"):
+        backup(records.path, records.path)
+    with pytest.raises(LastwordError, match=r"Cannot write .*No such file"):
+        backup(records.path, tmp_path / "missing" / "copy.db")
+    records.path.write_text("not a database" * 100)
+    (tmp_path / "backups").mkdir()
+    with pytest.raises(LastwordError, match="not a database"):
+        backup(records.path, tmp_path / "backups" / "copy.db")
+    assert list((tmp_path / "backups").iterdir()) == []
