@@ -10,7 +10,7 @@ from markdown_it.token import Token
 
 # A bar inside code or after a backslash does not end a cell.
 _CELL_PIECE = re.compile(r"\\.|(?<!`)(`+)(?!`).+?(?<!`)\1(?!`)|`+|[^\\`|]+|.")
-_ESCAPED_OR_PATH = re.compile(r"\\\\|(\\[^\W_])")
+_ESCAPED_OR_PATH = re.compile(r"\\\\|(\\[^\W_]|[^\W\d]\\\.\w)")
 _NEARBY = 200  # how far to look for the ends of a word
 _DUNDER = re.compile(r"[a-z][a-z0-9_]*")
 _ENDS_OPERAND = re.compile(r"[A-Za-z0-9)\]]")
@@ -54,11 +54,13 @@ def _cells(line: str) -> list[str]:
 
 
 def _escape(state: StateInline, silent: bool) -> bool:
-    r"""Backslashes stay in a word that has one before a letter: `C:\me\.config`, `\(\pi\)`."""
+    r"""Backslashes stay in a path, a pattern or a formula: `me\.config`, `\d+\.`, `\(\pi\)`."""
     source, at = state.src, state.pos
     if source[at] != "\\":
         return False
     before = re.split(r"\s", source[max(0, at - _NEARBY) : at])[-1]
+    if len(before) == _NEARBY:
+        before = before.lstrip("\\")  # it may start in the middle of an escaped backslash
     after = re.split(r"\s", source[at : at + _NEARBY], maxsplit=1)[0]
     if any(_ESCAPED_OR_PATH.findall(before + after)):
         return False

@@ -244,6 +244,8 @@ def _essentials(raw: Mapping[str, Any]) -> dict[str, Any]:
     kind = "edited_message" if "edited_message" in raw else "message"
     message = raw[kind]
     kept = {key: message[key] for key in _ESSENTIALS if key in message}
+    if (replied := message.get("reply_to_message")) and "forum_topic_created" not in replied:
+        kept["reply_to_message"] = {key: replied[key] for key in _ESSENTIALS if key in replied}
     if "forward_origin" in message:
         kept["forward_origin"] = {"type": "hidden_user", "date": 0, "sender_user_name": "unknown"}
     words = message.get("text") or message.get("caption") or ""

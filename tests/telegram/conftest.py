@@ -1,0 +1,89 @@
+import asyncio
+from contextlib import asynccontextmanager, suppress
+
+import pytest
+
+from bot.settings import TelegramOptions
+from bot.telegram.channel import TelegramChannel
+from bot.telegram.intake import Intake
+from bot.testing import FakeTelegram, SkippingClock
+from runtime.memos import Memos
+from runtime.messages import Address
+
+MENU = {"stop": "Stop the turn", "model": "Choose a model"}
+
+
+class Rig:
+    """The channel and the intake, over HTTP, with a list in place of the engine."""
+
+    group = -500
+    forum = -1001234567890
+
+    def __init__(self, telegram):
+        self.telegram = telegram
+        self.clock = telegram.clock
+        self.ann = telegram.person()
+        self.stored = {}  # the memos
+        self.inbox = {}
+        self.full_disk = False
+
+    def options(self, **changes):
+        return TelegramOptions.model_validate(
+            {
+                "token": self.telegram.token,
+                "api_url": self.telegram.url,
+                "allow_users": [1001, 1002, 1087968824],
+                "allow_groups": [self.group, self.forum],
+                **changes,
+            }
+        )
+
+    def new_channel(self, **changes):
+        return TelegramChannel(self.options(**changes), Memos(self.stored, self.stored.__setitem__))
+
+    async def accept(self, inbounds):
+        if self.full_disk:
+            raise OSError("database or disk is full")
+        for inbound in inbounds:
+            self.inbox.setdefault(inbound.key, inbound)
+
+    @asynccontextmanager
+    async def listening(self, **changes):
+        async with self.new_channel(**changes) as channel:
+            intake = Intake(channel, self.options(**changes), self.accept, self.clock, MENU)
+            self.running = asyncio.create_task(intake.run())
+            try:
+                yield intake
+            finally:
+                self.running.cancel()
+                with suppress(asyncio.CancelledError):
+                    await self.running
+
+    async def heard(self):
+        """All input, once Telegram has been told that every update arrived."""
+        await self.telegram.until(lambda: not self.telegram.updates.pending)
+        return list(self.inbox.values())
+
+    async def hear(self, **changes):
+        async with self.listening(**changes):
+            return await self.heard()
+
+    async def send(self, outbound, to=None, *, repeat=False):
+        """The result of each part."""
+        address = to if isinstance(to, Address) else Address.parse((to or self.ann).address)
+        parts = self.channel.split(outbound)
+        return [await self.channel.send(address, part, repeat=repeat) for part in parts]
+
+    async def eventually(self, condition):
+        async with asyncio.timeout(30):
+            while not (value := condition()):
+                await asyncio.sleep(0.005)
+        return value
+
+
+@pytest.fixture
+async def rig():
+    async with FakeTelegram(SkippingClock()) as telegram:
+        rig = Rig(telegram)
+        async with rig.new_channel() as rig.channel:
+            yield rig

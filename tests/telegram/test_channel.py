@@ -1,0 +1,285 @@
+import subprocess
+import sys
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from bot.telegram import api
+from bot.telegram.channel import TokenRejected, Unreachable
+from bot.telegram.parts import REPEAT_MARK, TOPIC_MARK
+from bot.testing import flood_wait, lost_request, lost_response, picture, refusal, server_error
+from runtime.channel import Refused, Retry, Sent, Unfetchable, Unknown
+from runtime.errors import LastwordError
+from runtime.messages import (
+    Address,
+    Attachment,
+    Button,
+    Delete,
+    Edit,
+    Media,
+    React,
+    Send,
+    Toast,
+    Typing,
+)
+
+
+async def test_a_send_is_one_call_and_needs_no_identity(rig):
+    question = rig.ann.post("Well?")
+    send = Send("😀 **Yes**", reply_to=str(question.id), buttons=(Button("Ok", "ok"),), silent=True)
+    results = await rig.send(send)
+    [message] = rig.ann.messages
+    assert results == [Sent(str(message.id))]
+    assert (message.text, message.reply_to, message.silent) == ("😀 Yes", question.id, True)
+    assert message.entities == [{"type": "bold", "offset": 3, "length": 3}]
+    assert message.buttons == {"Ok": "ok"}
+    assert [call.method for call in rig.telegram.calls] == ["sendMessage"]
+
+
+async def test_a_repeat_is_marked(rig):
+    await rig.send(Send("x" * 5000), repeat=True)
+    assert [text.lstrip("x") for text in rig.ann.texts] == [f"\n\n{REPEAT_MARK}"] * 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "facts"),
+    [
+        (flood_wait(900), Retry, {"flood_wait_s": 900}),
+        (refusal("Unauthorized", 401), Retry, {"flood_wait_s": None}),
+        (refusal("Not Found", 404), Retry, {"flood_wait_s": None}),
+        (lost_request(), Unknown, {"server_error": False}),
+        (lost_response(), Unknown, {"server_error": False}),
+        (server_error(500), Unknown, {"server_error": True}),
+        (refusal(), Refused, {"unreachable": False}),
+        (refusal("Request Entity Too Large", 413), Refused, {"unreachable": False}),
+        (refusal("Bad Request: chat not found"), Refused, {"unreachable": True}),
+    ],
+)
+async def test_each_failure_is_sorted_and_not_tried_again(rig, fault, kind, facts):
+    rig.telegram.fail(fault)
+    [result] = await rig.send(Send("hi"))
+    assert type(result) is kind
+    assert {name: getattr(result, name) for name in facts} == facts
+    assert len(rig.telegram.calls) == 1
+
+
+async def test_a_refused_connection_never_left(rig):
+    async with rig.telegram.outage():
+        assert await rig.send(Send("hi")) == [
+            Retry("cannot connect to 127.0.0.1: Connection refused")
+        ]
+
+
+async def test_a_send_with_no_answer_is_unknown(rig, monkeypatch):
+    monkeypatch.setattr(api, "CALL_S", 0.1)
+    rig.telegram.hold()
+    assert await rig.send(Send("hi")) == [Unknown("no answer from Telegram within 0.1 s")]
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "kind"),
+    [(200, "<html>", Unknown), (200, "{}", Unknown), (403, "<html>", Retry), (404, "", Retry)],
+)
+async def test_a_gateway_s_own_answer_says_nothing_of_the_chat_or_token(rig, status, body, kind):
+    async def answer(_):
+        return web.Response(status=status, text=body)
+
+    async with (
+        RawTestServer(answer) as gateway,
+        rig.new_channel(api_url=str(gateway.make_url("/"))) as rig.channel,
+    ):
+        assert [type(result) for result in await rig.send(Send("hi"))] == [kind]
+        with pytest.raises(Unreachable):
+            await rig.channel.identify()
+
+
+async def test_the_proxy_of_the_environment_is_used(rig, monkeypatch):
+    async with RawTestServer(lambda _: None) as closed:
+        nowhere = str(closed.make_url("/"))
+    monkeypatch.setenv("http_proxy", rig.telegram.url)
+    monkeypatch.setenv("no_proxy", "")
+    async with rig.new_channel(api_url=nowhere) as rig.channel:
+        await rig.send(Send("hi"))
+    assert rig.ann.texts == ["hi"]
+
+
+@pytest.mark.parametrize("group", [None, -500])
+async def test_a_chat_that_threw_the_bot_out_is_unreachable(rig, group):
+    person = rig.telegram.person(group=group)
+    person.block()
+    assert await rig.send(Send("**hi**"), person) == [Refused(person.room.forbidden, True)]
+
+
+async def test_refused_formatting_is_sent_as_its_source(rig):
+    rig.telegram.fail(refusal("Bad Request: SOMETHING_NEW"))
+    assert await rig.send(Send("**See** [this](https://a.io)")) == [Sent("1")]
+    assert rig.ann.texts == ["**See** [this](https://a.io)"]
+    assert rig.ann.messages[0].entities == []
+
+
+async def test_a_refused_part_of_a_long_answer_keeps_its_links(rig):
+    rig.telegram.fail(None, refusal("Bad Request: ENTITIES_TOO_LONG"))
+    await rig.send(Send("word " * 1000 + "[this](https://a.io) too"))
+    assert rig.ann.texts[1].endswith("word this (https://a.io) too")
+
+
+async def test_a_reply_to_a_deleted_message_stays_in_its_topic(rig):
+    ann = rig.telegram.person(group=rig.forum, topic=7)
+    ann.delete(question := ann.post("Well?"))
+    await rig.send(Send("One", reply_to=str(question.id)), ann)
+    rig.telegram.fail(refusal("Bad Request: message to be replied not found"))
+    await rig.send(Send("Two", reply_to=str(question.id)), ann)
+    assert ann.texts == ["One", "Two"]
+
+
+@pytest.mark.parametrize("deleted", [True, False])
+async def test_a_topic_that_is_gone_sends_to_its_chat_and_says_so(rig, deleted):
+    ann = rig.telegram.person(group=rig.forum, topic=7)
+    if deleted:
+        rig.telegram.delete_topic(rig.forum, 7)
+    else:
+        ann.room.closed_topics.add(7)
+    await rig.send(Send("**Done**"), ann)
+    [message] = rig.telegram.person(group=rig.forum).messages
+    assert (message.text, len(message.entities)) == (f"Done\n\n{TOPIC_MARK}", 1)
+    assert [type(result) for result in await rig.send(Typing(), ann)] == [Refused]
+
+
+async def test_a_send_follows_a_group_that_became_a_supergroup(rig):
+    ann, address = rig.telegram.person(group=rig.group), Address("telegram", str(rig.group))
+    new = rig.telegram.upgrade(rig.group)
+    await rig.send(Send("One", reply_to="1"), address)
+    async with rig.new_channel() as rig.channel:
+        await rig.send(Send("Two"), address)
+        assert rig.channel.resolve(Address("telegram", str(new))) == address
+    assert [(m.text, m.reply_to) for m in ann.messages] == [("One", None), ("Two", None)]
+    assert [call.chat for call in rig.telegram.calls] == [rig.group, new, new]
+
+
+async def test_files_go_as_photos_or_documents_with_a_caption(rig, tmp_path):
+    files = {"chart.png": picture(), "tall.png": picture(1, 50), "отчёт 1.txt": b"x", "a\nb": b"y"}
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    ann = rig.telegram.person(group=rig.forum, topic=7)
+    results = await rig.send(Send("**Here**", tuple(str(tmp_path / name) for name in files)), ann)
+    assert results == [Sent(str(message.id)) for message in ann.messages]
+    assert [(m.text, m.file.kind, m.file.name) for m in ann.messages] == [
+        ("Here", "photo", "chart.png"),
+        ("", "document", "tall.png"),
+        ("", "document", "отчёт 1.txt"),
+        ("", "document", "a_b"),
+    ]
+    assert [message.file.data for message in ann.messages] == list(files.values())
+
+
+async def test_text_too_long_for_a_caption_goes_first(rig, tmp_path):
+    (tmp_path / "a.txt").write_text("x")
+    await rig.send(Send("y" * 1000, (str(tmp_path / "a.txt"),)), repeat=True)
+    assert rig.ann.texts == [f"{'y' * 1000}\n\n{REPEAT_MARK}", REPEAT_MARK]
+
+
+async def test_a_file_that_vanished_is_refused(rig, tmp_path):
+    (tmp_path / "a.txt").write_text("x")
+    [part] = rig.channel.split(Send("", (str(tmp_path / "a.txt"),)))
+    (tmp_path / "a.txt").unlink()
+    result = await rig.channel.send(Address.parse(rig.ann.address), part, repeat=False)
+    assert result == Refused("a.txt cannot be read: No such file or directory")
+
+
+async def test_a_long_answer_arrives_whole_as_a_file(rig):
+    await rig.send(Send(source := "слово " * 5000))
+    assert rig.ann.messages[1].file.data.decode() == source
+
+
+async def test_edits_and_deletes_can_be_repeated(rig):
+    await rig.send(Send("One", buttons=(Button("Ok", "ok"),)))
+    [message] = rig.ann.messages
+    for _ in range(2):
+        assert await rig.send(Edit("1", "*Two*", (Button("No", "no"),)), repeat=True) == [Sent()]
+    assert (message.text, message.buttons) == ("Two", {"No": "no"})
+    await rig.send(Edit("1", None))
+    assert (message.text, message.buttons) == ("Two", {})
+    assert await rig.send(Delete("1")) == await rig.send(Delete("1")) == [Sent()]
+    assert await rig.send(Edit("1", "Three")) == [Refused("Message to edit not found")]
+
+
+async def test_an_edit_of_a_file_changes_its_caption(rig, tmp_path):
+    (tmp_path / "a.txt").write_text("x")
+    await rig.send(Send("Draft", (str(tmp_path / "a.txt"),)))
+    await rig.send(Edit("1", "Final"))
+    assert rig.ann.texts == ["Final"]
+
+
+async def test_reactions_typing_and_toasts(rig):
+    ann = rig.telegram.person(group=rig.forum, topic=7)
+    message = ann.post("Thanks")
+    await rig.send(Send("Sure?", buttons=(Button("Ok", "ok"),)), ann)
+    press = ann.tap("Ok")
+    for outbound in (React(str(message.id), "❤\ufe0f"), Typing(), Toast(press.id, "x" * 300)):
+        assert await rig.send(outbound, ann) == [Sent()]
+    assert (message.reaction, press.toast) == ("❤", "x" * 200)
+    assert rig.telegram.called("sendChatAction")[0].params["message_thread_id"] == 7
+
+
+@pytest.mark.parametrize(
+    ("given", "resolved"),
+    [
+        ("telegram:01001", "telegram:1001"),
+        ("telegram:-1001234567890/1", "telegram:-1001234567890"),
+        ("telegram:-1001234567890/07", "telegram:-1001234567890/7"),
+        ("telegram:666", "None"),
+        ("telegram:-1001", "None"),
+        ("telegram:1_001", "None"),
+        ("terminal:1001", "None"),
+    ],
+)
+async def test_an_allowed_conversation_has_one_spelling(rig, given, resolved):
+    assert str(rig.channel.resolve(Address.parse(given))) == resolved
+
+
+async def test_topics_share_their_group_s_rates_and_chats_share_only_the_overall_one(rig):
+    private, one, two = (
+        set(rig.channel.rates(Address.parse(f"telegram:{to}"))) for to in ("1001", "-5/2", "-5/3")
+    )
+    assert one == two
+    assert [(rate.count, rate.seconds) for rate in private & one] == [(30, 1)]
+    assert {(rate.count, rate.seconds) for rate in one - private} == {(5, 5), (20, 60)}
+
+
+async def test_a_download_gives_the_bytes_or_the_reason(rig):
+    rig.ann.post(file=("a.txt", b"<data>"))
+    rig.ann.post(file=("big.bin", bytes(21 << 20)))
+    assert await rig.channel.fetch(Attachment(Media.FILE, "file1", "a.txt")) == b"<data>"
+    for size in (None, 21 << 20):
+        with pytest.raises(Unfetchable, match="over 20 MB"):
+            await rig.channel.fetch(Attachment(Media.FILE, "file2", "big.bin", size))
+    rig.telegram.fail(lost_request(), method="download", times=None)
+    with pytest.raises(Unfetchable, match="connection to Telegram broke"):
+        await rig.channel.fetch(Attachment(Media.FILE, "file1", "a.txt"))
+
+
+async def test_identify_tells_a_bad_token_from_an_outage(rig):
+    assert (await rig.channel.identify()).username == "lastword_bot"
+    async with rig.new_channel(token="1:wrong-token") as channel:
+        with pytest.raises(TokenRejected, match="@BotFather") as rejected:
+            await channel.identify()
+    assert "wrong-token" not in str(rejected.value)
+    async with rig.telegram.outage():
+        with pytest.raises(Unreachable, match="Connection refused"):
+            await rig.channel.identify()
+
+
+@pytest.mark.parametrize(
+    ("token", "cause"), [(None, "No bot token"), ("bot 1:x", "not of the form")]
+)
+async def test_a_missing_or_malformed_token_is_named(rig, token, cause):
+    with pytest.raises(LastwordError, match=cause):
+        rig.new_channel(token=token)
+
+
+def test_polling_starts_without_the_slow_imports():
+    script = "import sys, bot.telegram.intake; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "telegram" in loaded
+    assert not {"rich", "markdown_it", "aiohttp.web", "httpcore"} & set(loaded)

@@ -1,0 +1,223 @@
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestClient, TestServer
+
+from bot.telegram import intake as intake_module
+from bot.testing import flood_wait, lost_response, refusal, server_error
+from runtime.errors import LastwordError
+from runtime.messages import Send
+
+HOOK = "https://bot.example.com/telegram"
+
+
+async def texts(rig):
+    return [each.text for each in await rig.heard()]
+
+
+@asynccontextmanager
+async def hooked(rig, **changes):
+    async with rig.listening(webhook_url=HOOK, **changes) as intake:
+        app = web.Application()
+        app.add_routes(intake.routes())
+        async with TestClient(TestServer(app)) as client:
+            rig.telegram.updates.webhook_proxy = str(client.make_url("/telegram"))
+            await rig.eventually(lambda: rig.telegram.called("setWebhook"))
+            yield intake, client
+
+
+async def test_it_polls_and_registers_the_menu_on_the_side(rig):
+    gate = rig.telegram.hold(method="setMyCommands")
+    rig.telegram.updates.allowed = ["poll"]  # left by another program
+    async with rig.listening() as intake:
+        await rig.telegram.until(lambda: rig.telegram.updates.polling)
+        rig.ann.post("Hello")
+        assert await texts(rig) == ["Hello"]
+        assert (intake.problem(), intake.routes()) == (None, [])
+        gate.open()
+        assert list(await rig.telegram.until(lambda: rig.telegram.methods.commands)) == [
+            "stop",
+            "model",
+        ]
+    assert intake.problem()
+
+
+async def test_nothing_is_acknowledged_until_it_is_stored(rig):
+    rig.full_disk = True
+    rig.ann.post("One")
+    rig.ann.post("Two")
+    async with rig.listening() as intake:
+        await rig.telegram.until(lambda: len(rig.telegram.called("getUpdates")) > 3)
+        assert len(rig.telegram.updates.pending) == 2
+        assert "disk is full" in intake.problem()
+        rig.full_disk = False
+        assert await texts(rig) == ["One", "Two"]
+        assert intake.problem() is None
+
+
+async def test_update_ids_may_go_down_and_be_used_again(rig):
+    async with rig.listening():
+        for text, update_id in (("One", 5000), ("Two", 7), ("Three", 5000)):
+            rig.telegram.updates.next_id = update_id
+            rig.ann.post(text)
+            await rig.heard()
+        assert await texts(rig) == ["One", "Two", "Three"]
+
+
+async def test_an_offset_is_not_kept_past_its_use(rig):
+    rig.ann.post("One")
+    async with rig.listening():
+        await rig.heard()
+        rig.telegram.updates.end_poll()
+        await rig.telegram.until(lambda: len(rig.telegram.called("getUpdates")) == 3)
+    offsets = [call.params.get("offset") for call in rig.telegram.called("getUpdates")]
+    assert offsets == [None, 1001, None]
+
+
+async def test_a_repeated_update_has_the_same_key_and_another_bot_s_does_not(rig):
+    rig.ann.post("One")
+    [update] = rig.telegram.updates.pending
+    await rig.hear()
+    rig.telegram.updates.push(update)
+    assert len(await rig.hear()) == 1
+    rig.telegram.token = "8:another-token"
+    rig.telegram.updates.push(update)
+    assert len(await rig.hear()) == 2
+
+
+async def test_an_unparsable_update_holds_up_nothing(rig):
+    rig.ann.post("One")
+    rig.telegram.updates.push({"message": {"text": "From nobody"}})
+    rig.telegram.updates.push({"callback_query": 7})
+    rig.ann.post("Two", video={"file_id": "lacks the rest"})
+    ann = rig.telegram.person(group=rig.group)
+    await rig.send(Send("Hi"), ann)
+    ann.post("Three", reply_to=ann.messages[0], poll={"id": "1"})
+    async with rig.listening():
+        one, two, three = await texts(rig)
+    assert one == "One"
+    assert two == "Two\n[Part of this message is of a kind that cannot be read.]"
+    assert three.startswith("Three")
+
+
+async def test_a_poll_that_hangs_is_dropped(rig, monkeypatch):
+    monkeypatch.setattr(intake_module, "POLL_S", 0)
+    monkeypatch.setattr(intake_module, "POLL_GRACE_S", 0.3)
+    rig.telegram.hold(method="getUpdates")
+    rig.ann.post("One")
+    assert len(await rig.hear()) == 1
+
+
+async def test_an_intake_that_is_stuck_says_so(rig, monkeypatch):
+    rig.accept = lambda _: asyncio.Event().wait()
+    rig.ann.post("One")
+    async with rig.listening() as intake:
+        await rig.telegram.until(lambda: rig.telegram.called("getUpdates"))
+        assert intake.problem() is None
+        monkeypatch.setattr(intake_module, "POLL_S", 0)
+        monkeypatch.setattr(intake_module, "POLL_GRACE_S", 0)
+        assert "No exchange with Telegram has finished" in intake.problem()
+
+
+async def test_failed_polls_back_off(rig):
+    faults = (server_error(), lost_response(), server_error(), flood_wait(77))
+    rig.telegram.fail(*faults, method="getUpdates")
+    rig.ann.post("One")
+    assert len(await rig.hear()) == 1
+    assert rig.clock.slept == [1, 2, 4, 77]
+
+
+async def test_a_second_poller_is_named(rig):
+    rig.clock.pause()
+    async with rig.listening() as intake:
+        await rig.telegram.until(lambda: rig.telegram.updates.polling)
+        await rig.channel.bot.get_updates()
+        assert "Another program is reading" in await rig.eventually(intake.problem)
+        rig.clock.resume()
+        rig.ann.post("One")
+        assert await texts(rig) == ["One"]
+
+
+async def test_it_starts_during_an_outage(rig):
+    rig.ann.post("One")
+    async with rig.listening() as intake:
+        async with rig.telegram.outage():
+            await rig.eventually(lambda: "Connection refused" in (intake.problem() or ""))
+        assert await texts(rig) == ["One"]
+
+
+@pytest.mark.parametrize("method", ["getMe", "getUpdates"])
+async def test_a_rejected_token_ends_it(rig, method):
+    rig.telegram.fail(refusal("Unauthorized", 401), method=method)
+    with pytest.raises(LastwordError, match="rejected the bot token"):
+        async with rig.listening():
+            await rig.running
+
+
+async def test_switching_between_polling_and_a_webhook_drops_nothing(rig):
+    rig.ann.post("One")
+    await rig.hear()
+    rig.ann.post("Two")
+    async with hooked(rig):
+        await rig.heard()
+    assert rig.telegram.updates.webhook_statuses[-1] == 200
+    rig.ann.post("Three")
+    async with rig.listening():
+        assert await texts(rig) == ["One", "Two", "Three"]
+    assert rig.telegram.updates.webhook_url == ""
+
+
+async def test_the_webhook_answers_200_only_after_the_commit(rig, monkeypatch):
+    monkeypatch.setattr(intake_module, "WEBHOOK_CHECK_S", 0.05)
+    rig.full_disk = True
+    async with hooked(rig) as (intake, _):
+        rig.ann.post("One")
+        await rig.eventually(lambda: "webhook: 503" in (intake.problem() or ""))
+        assert 200 not in rig.telegram.updates.webhook_statuses
+        rig.full_disk = False
+        rig.telegram.updates.push({"message": "unparsable"}, 1001)
+        assert await texts(rig) == ["One"]
+        await rig.eventually(lambda: intake.problem() is None)
+
+
+async def test_a_webhook_that_was_removed_is_set_again(rig, monkeypatch):
+    monkeypatch.setattr(intake_module, "WEBHOOK_CHECK_S", 0.05)
+    async with hooked(rig):
+        await rig.channel.bot.delete_webhook()
+        rig.ann.post("One")
+        assert await texts(rig) == ["One"]
+
+
+@pytest.mark.parametrize("secret", [None, "chosen-secret"])
+async def test_the_webhook_needs_its_secret_and_an_update(rig, secret):
+    message = rig.ann.room.add(rig.ann.user, 1)
+    message.text = "Hello"
+    update = {"update_id": 1, "message": message.wire()}
+    async with hooked(rig, webhook_secret=secret) as (_, client):
+        right = await rig.eventually(lambda: rig.telegram.updates.webhook_secret)
+        assert right == secret or (secret is None and len(right) == 64)
+
+        async def post(given, **body):
+            headers = {"X-Telegram-Bot-Api-Secret-Token": given} if given else {}
+            return (await client.post("/telegram", headers=headers, **body)).status
+
+        assert [await post(given, json=update) for given in ("", "wrong", "é")] == [403] * 3
+        assert [await post(right, data=body) for body in (b"\xff{", b"[]")] == [400] * 2
+        assert rig.inbox == {}
+        assert await post(right, json=update) == 200
+        assert len(rig.inbox) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"webhook_url": "http://bot.example.com/telegram"}, "public HTTPS address"),
+        ({"webhook_url": HOOK, "webhook_secret": "with some spaces"}, "only letters, digits"),
+    ],
+)
+async def test_a_webhook_that_cannot_work_is_named(rig, options, cause):
+    with pytest.raises(LastwordError, match=cause):
+        async with rig.listening(**options):
+            await rig.running

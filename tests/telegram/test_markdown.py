@@ -1,0 +1,127 @@
+import pytest
+
+from bot.telegram.markdown import render
+from runtime.notices import block, literal
+
+
+def styled(source):
+    result = render(source)
+    return [(span.kind, result.text[span.start : span.end]) for span in result.spans]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "List<String> and replace <your-token> here",
+        "if a<b and c>d",
+        "<details>\n<summary>Why</summary>\nBecause\n</details>",
+        "<answer>42</answer> <!-- note --> <std::vector> <me@example.com>",
+        "[1]: https://example.com/a",
+        "PATH=$PATH:$HOME/bin costs $5 and $10",
+        "a || b || c",
+        "&amp; &lt; &#65;",
+        "__init__.py and if __name__ == '__main__'",
+        "2*3*4 and 2**3**4 and (a+b)*c*d",
+        "src/*.py and tests/*.py",
+        "src/**/a.py or lib/**/b.py",
+        "snake_case_name, f(*args, **kwargs)",
+        r"me\.config C:\Users\me\_cache \\server\share \(\alpha\)",
+        "handlers[name](event) and [x]()",
+        "3. three\n7. seven\n9. nine",
+        "+ added",
+        "#",
+    ],
+)
+def test_what_is_not_formatting_stays_as_written(text):
+    assert render(text).text == text
+    assert styled(text) == []
+
+
+def test_formatting_becomes_entities():
+    source = "# Plan\n\n**Bold _both_** ~~old~~ `x<y` __two words__\n\n> quoted\n> > twice"
+    assert render(source).text == "Plan\n\nBold both old x<y two words\n\nquoted\n\ntwice"
+    assert styled(source) == [
+        ("bold", "Plan"),
+        ("bold", "Bold both"),
+        ("italic", "both"),
+        ("strikethrough", "old"),
+        ("code", "x<y"),
+        ("bold", "two words"),
+        ("blockquote", "quoted\n\ntwice"),
+    ]
+
+
+def test_code_is_not_nested_in_emphasis_or_links():
+    assert styled("**run `ls` now** [`a.py`](https://a.io)") == [
+        ("bold", "run "),
+        ("code", "ls"),
+        ("bold", " now"),
+        ("text_link", "a.py"),
+    ]
+
+
+def test_lists_keep_their_shape():
+    source = "Steps:\n1. one\n   - a\n     more\n   - b\n2. two\n   ```\n   ls\n   ```\n\nDone"
+    assert render(source).text == (
+        "Steps:\n\n1. one\n   • a\n      more\n   • b\n2. two\nls\n\nDone"
+    )
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "rm -rf **/*.pyc && echo `date` \\(\\alpha\\) &amp; [a](b) <b>",
+        "  indented\n\n\tand a tab  \nend",
+        "```\nnested\n````\n~~~",
+    ],
+)
+def test_a_fenced_block_shows_its_content_exactly(code):
+    assert styled(f"Run:\n{block(code, 'sh')}\nOk?") == [("pre", code)]
+
+
+def test_code_cannot_hide_characters():
+    assert styled(block("rm x\r#\x1b[2K \u202eevil")) == [("pre", "rm x␍#␛[2K ⟨U+202E⟩evil")]
+
+
+def test_a_fence_keeps_its_language_or_shows_what_stands_there():
+    assert render("```python\nx\n```").spans[0].language == "python"
+    assert render("```ls -la\nx").text == "ls -la\nx"
+
+
+@pytest.mark.parametrize(
+    "text", [r"C:\Users\a_b\*.py", "**a** [b](c) `d` <e> a\\.b", "\\x" * 300 + "*"]
+)
+def test_escaped_text_comes_out_as_it_went_in(text):
+    assert render(literal(text)).text == text
+
+
+@pytest.mark.parametrize(
+    "target",
+    ["/srv/app.py:12", "src/a.py", "file:///a/b", "http://localhost:80", "https://a.io:99999"],
+)
+def test_a_link_that_telegram_refuses_is_shown_as_code(target):
+    assert render(f"[app]({target})").text == f"app ({target})"
+    assert styled(f"[app]({target})") == [("code", target)]
+
+
+def test_a_web_link_keeps_its_target_and_title():
+    result = render('[Tree](https://a.io/wiki/Tree_(graph) "Wiki") ![](https://a.io/b.png)')
+    assert result.text == "Tree (Wiki) https://a.io/b.png"
+    assert [s.url for s in result.spans] == ["https://a.io/wiki/Tree_(graph)", "https://a.io/b.png"]
+
+
+def test_a_narrow_table_is_a_grid_with_every_cell():
+    source = "| Op | 名前 |\n|---|---|\n| `a|b` | **or** | extra |\n| c\\|d | x |"
+    assert styled(source) == [("pre", "Op   名前\n───  ────  ─────\na|b  or    extra\nc|d  x")]
+
+
+def test_a_table_with_links_is_labelled_rows():
+    source = "| Name | Docs |\n|---|---|\n| a | [here](https://a.io) |\n| b | none | extra |"
+    result = render(source)
+    assert result.text == "Name: a\nDocs: here\n\nName: b\nDocs: none\nextra"
+    assert [span.url for span in result.spans if span.url] == ["https://a.io"]
+
+
+def test_nesting_too_deep_for_the_parser_is_sent_as_written():
+    source = "first\n\n" + "> " * 40 + "deep"
+    assert render(source).text == source

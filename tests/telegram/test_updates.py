@@ -1,0 +1,241 @@
+import pytest
+
+from bot.testing import picture
+from runtime.messages import Attachment, Button, Kind, Media, Send
+
+FILE = {"file_id": "f", "file_unique_id": "u"}
+SIZED = FILE | {"width": 9, "height": 9}
+FORWARDED = {"type": "hidden_user", "date": 1, "sender_user_name": "Eve"}
+
+
+def entity(kind, offset, length, **more):
+    return {"type": kind, "offset": offset, "length": length, **more}
+
+
+async def test_a_private_message(rig):
+    rig.ann.post("Hello")
+    [inbound] = await rig.hear()
+    assert inbound.key == "telegram:7000000001:1000:1001:1"
+    assert (str(inbound.conversation), inbound.kind) == ("telegram:1001", Kind.MESSAGE)
+    assert (inbound.text, inbound.sender, inbound.message_id) == ("Hello", "Ann", "1")
+    assert (inbound.addressed, inbound.gather_s, inbound.quote) == (True, 0, None)
+    assert inbound.meta == {"chat_id": "1001", "sender_id": "1001"}
+
+
+async def test_strangers_get_nothing_and_their_ids_are_logged(rig, caplog):
+    rig.telegram.person(666).post("Hello")
+    rig.telegram.person(667, group=rig.group).post("@lastword_bot hello")
+    rig.telegram.person(group=-9).post("@lastword_bot hello")
+    anonymous = rig.telegram.person(1087968824, group=rig.forum)
+    anonymous.post("/stop", sender_chat=anonymous.room.wire())
+    anonymous.post("/stop")
+    assert await rig.hear(hear_everything=True) == []
+    assert rig.telegram.messages == []
+    assert all(who in caplog.text for who in ("user 666", "user 667", "group -9", "anonymous"))
+
+
+async def test_formatting_and_link_targets_reach_the_model(rig):
+    entities = [
+        entity("bold", 3, 8),
+        entity("text_link", 7, 4, url="https://a.io"),
+        entity("code", 12, 3),
+        entity("pre", 16, 2, language="sh"),
+        entity("blockquote", 19, 7),
+    ]
+    rig.ann.post("😀 see this a`b ls\none\ntwo\nend", entities=entities)
+    [inbound] = await rig.hear()
+    assert inbound.text == (
+        "😀 **see [this](https://a.io)** `` a`b `` \n```sh\nls\n```\n> one\n> two\nend"
+    )
+
+
+async def test_a_rich_message_gives_the_words_of_every_block(rig):
+    link = {"type": "url", "text": "docs", "url": "https://a.io"}
+    blocks = [
+        {"type": "paragraph", "text": ["Read ", {"type": "bold", "text": "the "}, link]},
+        {"type": "not_invented_yet", "items": [{"blocks": [{"type": "pre", "text": "ls"}]}]},
+    ]
+    rig.ann.post(rich_message={"blocks": blocks})
+    assert [each.text for each in await rig.hear()] == ["Read the docs (https://a.io)\nls"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "text", "files"),
+    [
+        ({"photo": picture(), "text": "Look"}, "Look", [(Media.IMAGE, "photo.jpg")]),
+        ({"file": ("shot.png", b"x")}, "", [(Media.IMAGE, "shot.png")]),
+        ({"file": ("../a.pdf", b"x")}, "", [(Media.FILE, "../a.pdf")]),
+        ({"voice": b"x"}, "", [(Media.VOICE, "voice.ogg")]),
+        ({"video": SIZED | {"duration": 1}}, "", [(Media.FILE, "video.mp4")]),
+        ({"video_note": FILE | {"length": 9, "duration": 1}}, "", [(Media.FILE, "video.mp4")]),
+        ({"audio": FILE | {"duration": 1, "file_name": "a.mp3"}}, "", [(Media.FILE, "a.mp3")]),
+        (
+            {
+                "sticker": SIZED
+                | {"type": "regular", "emoji": "👍", "is_animated": False, "is_video": False}
+            },
+            "[sticker 👍]",
+            [(Media.IMAGE, "sticker.webp")],
+        ),
+        ({"location": {"latitude": 1.5, "longitude": 2.5}}, "[location: 1.5, 2.5]", []),
+        ({"contact": {"first_name": "Bo", "phone_number": "1"}}, "[contact: Bo, 1]", []),
+        ({"hologram": {}}, "[Part of this message is of a kind that cannot be read.]", []),
+    ],
+)
+async def test_each_kind_of_content(rig, fields, text, files):
+    rig.ann.post(**fields)
+    [inbound] = await rig.hear()
+    assert inbound.text == text
+    assert [(each.media, each.name) for each in inbound.attachments] == files
+
+
+async def test_a_photo_comes_in_its_largest_size(rig):
+    rig.ann.post().extra["photo"] = []
+    large = SIZED | {"file_id": "large", "width": 900, "file_size": 5}
+    rig.telegram.updates.pending[0]["message"]["photo"] = [SIZED, large, SIZED]
+    [inbound] = await rig.hear()
+    assert inbound.attachments == (Attachment(Media.IMAGE, "large", "photo.jpg", 5),)
+
+
+async def test_service_messages_are_not_input(rig):
+    rig.ann.post(pinned_message={"message_id": 9, "date": 0, "chat": rig.ann.room.wire()})
+    rig.telegram.person(group=rig.group).post(new_chat_title="New")
+    rig.ann.block()
+    assert await rig.hear(hear_everything=True) == []
+
+
+async def test_replies_quotes_and_forwards(rig):
+    await rig.send(Send("It is in main.py, line 3."))
+    rig.ann.post("Why?", reply_to=rig.ann.messages[0])
+    rig.ann.post("This", reply_to=rig.ann.messages[0], quote={"text": "line 3", "position": 18})
+    rig.ann.post("Pay me", forward_origin=FORWARDED)
+    reply, quote, forward = await rig.hear()
+    assert (reply.quote, reply.meta["reply_to"]) == ("It is in main.py, line 3.", "1")
+    assert quote.quote == "line 3"
+    assert forward.meta["forwarded_from"] == "Eve"
+
+
+@pytest.mark.parametrize(
+    ("text", "fields", "command"),
+    [
+        ("/stop", {}, "stop"),
+        ("/Model@Lastword_Bot  gpt high", {}, "model gpt high"),
+        ("/stop@other_bot", {}, None),
+        ("/stop", {"forward_origin": FORWARDED}, None),
+        ("/stop", {"entities": [entity("code", 0, 5)]}, None),
+        ("/stop", {"photo": picture()}, None),
+        ("/stop/here.py is broken", {}, None),
+        ("/etc is full", {}, None),
+    ],
+)
+async def test_only_a_typed_name_from_the_menu_is_a_command(rig, text, fields, command):
+    rig.ann.post(text, **fields)
+    [inbound] = await rig.hear()
+    assert inbound.kind == (Kind.COMMAND if command else Kind.MESSAGE)
+    assert inbound.text.strip("`") == (command or text)
+
+
+async def test_an_edit_is_input_only_if_the_content_changed(rig):
+    message = rig.ann.post("Fix a")
+    place = rig.ann.post(location={"latitude": 1, "longitude": 1, "live_period": 60})
+    await rig.hear()
+    rig.ann.edit(message, "Fix a")  # after a restart
+    rig.ann.edit(message, "Fix b")
+    rig.ann.edit(message, "Fix b")
+    place.extra["location"] = {"latitude": 2, "longitude": 2, "live_period": 60}
+    rig.ann.edit(place, "")
+    _, _, edit = await rig.hear()
+    assert (edit.text, edit.message_id, edit.meta["edited"]) == ("Fix b", "1", "true")
+
+
+async def test_an_edit_that_was_not_stored_is_still_new_the_next_time(rig):
+    message = rig.ann.post("Fix a")
+    async with rig.listening() as intake:
+        await rig.heard()
+        rig.full_disk = True
+        rig.ann.edit(message, "Fix b")
+        await rig.eventually(intake.problem)
+        rig.full_disk = False
+        assert [each.text for each in await rig.heard()] == ["Fix a", "Fix b"]
+
+
+async def test_only_albums_and_split_pastes_are_waited_for(rig):
+    rig.ann.post(photo=picture(), media_group_id="1")
+    rig.ann.post("x" * 4096)
+    rig.ann.post("x" * 2000)
+    rig.ann.post(photo=picture())
+    assert [each.gather_s for each in await rig.hear()] == [1.3, 1.3, 0, 0]
+
+
+@pytest.mark.parametrize("hear_everything", [False, True])
+async def test_in_a_group_the_bot_is_addressed_by_mention_command_or_reply(rig, hear_everything):
+    ann = rig.telegram.person(group=rig.forum)
+    await rig.send(Send("Hi"), ann)
+    other = rig.telegram.person(1002, "Bob", group=rig.forum).post("Lunch?")
+    ann.post("Yes", reply_to=other)
+    ann.post("@lastword_bot_two @not_lastword_bot /stop@other_bot")
+    ann.post("😀 @LastWord_bot look")
+    ann.post("/stop")
+    ann.post("/deploy@lastword_bot")
+    ann.post("Thanks", reply_to=ann.messages[0])
+    ann.post("You", entities=[entity("text_mention", 0, 3, user=rig.telegram.me)])
+    heard = await rig.hear(hear_everything=hear_everything)
+    assert [each.addressed for each in heard] == [False] * 3 * hear_everything + [True] * 5
+    assert {str(each.conversation) for each in heard} == {f"telegram:{rig.forum}"}
+
+
+async def test_a_topic_is_a_conversation_and_its_creation_is_no_reply(rig):
+    ann = rig.telegram.person(group=rig.forum, topic=7)
+    ann.room.topics[7].sender = rig.telegram.me
+    ann.post("Not for the bot")
+    ann.post("@lastword_bot hello")
+    rig.telegram.person(topic=3).post("Private")
+    inbound, private = await rig.hear()
+    assert (str(inbound.conversation), inbound.meta["topic_id"]) == (ann.address, "7")
+    assert inbound.quote is None
+    assert str(private.conversation) == "telegram:1001/3"
+
+
+async def test_one_mention_covers_a_whole_album_or_paste(rig):
+    ann = rig.telegram.person(group=rig.group)
+    for caption in ("", "@lastword_bot these", ""):
+        ann.post(caption, photo=picture(), media_group_id="1")
+    ann.post(photo=picture(), media_group_id="2")
+    for text in ("@lastword_bot " + "x" * 4000, "y" * 4096, "the end"):
+        ann.post(text, date=100)
+    ann.post("Lunch?", date=110)
+    heard = await rig.hear()
+    assert [each.message_id for each in heard] == ["1", "2", "3", "5", "6", "7"]
+    assert all(each.addressed for each in heard)
+
+
+async def test_a_reply_in_a_group_shows_the_bot_the_file(rig):
+    photo = rig.telegram.person(1002, "Bob", group=rig.group).post(photo=picture())
+    rig.telegram.person(group=rig.group).post("@lastword_bot what is it?", reply_to=photo)
+    [inbound] = await rig.hear()
+    assert (inbound.sender, inbound.meta["reply_to_sender"]) == ("Ann", "Bob")
+    assert await rig.channel.fetch(inbound.attachments[0]) == picture()
+
+
+async def test_a_supergroup_keeps_its_group_s_address_and_permission(rig):
+    ann = rig.telegram.person(group=rig.group)
+    new = rig.telegram.upgrade(rig.group)
+    ann.post("@lastword_bot one")
+    await rig.hear()
+    ann.post("@lastword_bot two")
+    await rig.hear()
+    ann.post("@lastword_bot three")
+    heard = await rig.hear(allow_groups=[new])
+    assert [str(each.conversation) for each in heard] == [f"telegram:{rig.group}"] * 3
+
+
+async def test_only_an_allowed_person_s_press_counts(rig):
+    ann = rig.telegram.person(group=rig.forum, topic=7)
+    await rig.send(Send("Run it?", buttons=(Button("Allow", "yes:1"),)), ann)
+    stranger = rig.telegram.person(666, group=rig.forum, topic=7).tap("Allow")
+    press = ann.tap("Allow")
+    async with rig.listening():
+        [inbound] = await rig.heard()
+        assert "Only the people" in await rig.telegram.until(lambda: stranger.toast)
+    assert (inbound.kind, inbound.text, inbound.press_id) == (Kind.PRESS, "yes:1", press.id)
+    assert (str(inbound.conversation), inbound.message_id) == (ann.address, "8")
