@@ -1,0 +1,35 @@
+"""A stand-in for an OpenAI-compatible transcription endpoint."""
+
+from aiohttp import web
+
+from bot.testing.loopback import LoopbackServer
+
+
+class FakeTranscriber(LoopbackServer):
+    """Hears a voice note's bytes as text, so `voice="hello"` is transcribed as "hello"."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.port}/v1"
+        self.status = 200  # set another to make it fail
+        self.heard: list[bytes] = []
+
+    async def _serve(self, request: web.Request) -> web.StreamResponse:
+        if request.path != "/v1/audio/transcriptions":
+            return _error(404, "Unknown URL.")
+        form = await request.post()
+        if not isinstance(upload := form.get("file"), web.FileField) or not form.get("model"):
+            return _error(400, "A file and a model are required.")
+        with upload.file as audio:
+            self.heard.append(audio.read())
+        self.changes.notify()
+        if self.status != 200:
+            return _error(self.status, "The transcription failed.")
+        text = self.heard[-1].decode(errors="replace")
+        if form.get("response_format") == "text":
+            return web.Response(text=text)
+        return web.json_response({"text": text})
+
+
+def _error(status: int, message: str) -> web.Response:
+    return web.json_response({"error": {"message": message}}, status=status)
