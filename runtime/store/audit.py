@@ -66,12 +66,14 @@ _RULES = (
     (
         "input",
         "belongs to turn {}, which does not exist",
-        "SELECT id, turn_id FROM inbox WHERE turn_id NOT IN (SELECT id FROM turns)",
+        """SELECT id, turn_id FROM inbox
+            WHERE turn_id IS NOT NULL AND turn_id NOT IN (SELECT id FROM turns)""",
     ),
     (
         "input",
         "was answered by send {}, which does not exist",
-        "SELECT id, reply_id FROM inbox WHERE reply_id NOT IN (SELECT id FROM deliveries)",
+        """SELECT id, reply_id FROM inbox
+            WHERE reply_id IS NOT NULL AND reply_id NOT IN (SELECT id FROM deliveries)""",
     ),
     (
         "input",
