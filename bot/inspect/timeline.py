@@ -227,27 +227,25 @@ class _Reader:
         self._open.clear()
 
 
-def attachment_names(row: InboxRow) -> list[str]:
-    return [each["name"] for each in row.details.get("attachments", ())]
-
-
 def file_names(row: DeliveryRow) -> list[str]:
     return [path.rpartition("/")[2] for path in row.details.get("files", ())]
+
+
+def send_title(row: DeliveryRow, story: Story) -> str:
+    title = (row.intent if row.action == "send" else row.action).replace("_", "-").capitalize()
+    return title if row.target == story.turn.conversation else f"{title} to {row.target}"
 
 
 def _input(row: InboxRow, at: float, how: str) -> Entry:
     notes = {"steer": ["steered in"], "answer": ["answers a question"]}.get(how, [])
     if (waited := at - unstamp(row.received_at)) >= 1:
         notes.append(f"waited {duration(waited)}")
-    notes += [f"with {name}" for name in attachment_names(row)]
+    notes += [f"with {each['name']}" for each in row.details.get("attachments", ())]
     title = f"{row.kind.capitalize()} from {row.sender or row.source}"
     return Entry("input", at, at, title, ", ".join(notes), row.text)
 
 
 def _send(row: DeliveryRow, story: Story) -> Entry:
-    title = (row.intent if row.action == "send" else row.action).replace("_", "-").capitalize()
-    if row.target != story.turn.conversation:
-        title += f" to {row.target}"
     note = f"{row.state} after {count(row.attempts, 'attempt')}"
     if receipts := [each for each in row.message_ids if each]:
         note += f", message {', '.join(receipts)}"
@@ -256,7 +254,7 @@ def _send(row: DeliveryRow, story: Story) -> Entry:
         note += f" ({row.error})"
     tone = {"failed": "bad", "unknown": "warn"}.get(row.state, "plain")
     end = unstamp(row.settled_at) if row.settled_at else None
-    return Entry("send", unstamp(row.created_at), end, title, note, row.text, tone)
+    return Entry("send", unstamp(row.created_at), end, send_title(row, story), note, row.text, tone)
 
 
 def _attempt(row: DeliveryRow, number: int, at: float, data: dict[str, Any]) -> Entry:

@@ -1,0 +1,91 @@
+"""The figures of each day, as stacked columns."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from bot.inspect.words import amount, duration
+from runtime.store.history import OUTCOMES
+from runtime.store.stats import Figures, Latency, Stats
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    series: str
+    top: float  # percent of the chart's height, from above
+    height: float
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    day: str
+    label: str
+    blocks: list[Block]
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    title: str
+    series: Sequence[str]
+    ticks: list[str]  # from the top down
+    columns: list[Column]
+
+
+def charts(stats: Stats, days: Sequence[str]) -> list[Chart]:
+    def chart(
+        title: str,
+        series: Sequence[str],
+        read: Callable[[Figures], Sequence[float]],
+        *,
+        seconds: bool = False,
+    ) -> Chart:
+        values = {day: read(stats.by_day[day]) if day in stats.by_day else () for day in days}
+        return _chart(title, series, values, seconds)
+
+    return [
+        chart("Outcomes", OUTCOMES, lambda f: [f.outcomes.get(each, 0) for each in OUTCOMES]),
+        chart("Tokens", ("cached", "uncached", "output"), _tokens),
+        chart("Time to first word", ("p50", "p95"), lambda f: _ranks(f.first_word_s), seconds=True),
+        chart("Time to the final", ("p50", "p95"), lambda f: _ranks(f.final_s), seconds=True),
+    ]
+
+
+def _tokens(figures: Figures) -> Sequence[float]:
+    cached = figures.cached_input_tokens
+    return cached, figures.input_tokens - cached, figures.output_tokens
+
+
+def _ranks(latency: Latency | None) -> Sequence[float]:
+    return (latency.p50, latency.p95) if latency else ()
+
+
+def _chart(
+    title: str, series: Sequence[str], values: dict[str, Sequence[float]], seconds: bool
+) -> Chart:
+    """Counts are stacked. Times are not: each block ends at its own value."""
+    say = duration if seconds else amount
+    reach = {
+        day: [each if seconds else sum(row[: n + 1]) for n, each in enumerate(row)]
+        for day, row in values.items()
+    }
+    highest = max((row[-1] for row in reach.values() if row), default=0)
+    unit = 1 if not seconds else 0.001 if highest < 1 else 1 if highest <= 120 else 60
+    top = 2 * unit * _round_up(highest / unit / 2)
+    columns = []
+    for day, row in values.items():
+        spans = zip(series, [0, *reach[day]], reach[day], strict=False)
+        blocks = [
+            Block(name, 100 - 100 * high / top, 100 * (high - low) / top)
+            for name, low, high in spans
+            if high > low
+        ]
+        facts = [f"{name} {say(each)}" for name, each in zip(series, row, strict=False) if each]
+        columns.append(Column(day, f"{day}: {', '.join(facts) or 'nothing'}", blocks))
+    return Chart(title, series, [say(top), say(top / 2), "0"], columns)
+
+
+def _round_up(value: float) -> int:
+    """To a whole number that reads well on an axis."""
+    size = 10 ** math.floor(math.log10(max(1, value)))
+    steps = (math.ceil(size * step) for step in (1, 1.5, 2, 3, 4, 5, 6, 8, 10))
+    return next(step for step in steps if step >= value)

@@ -1,0 +1,66 @@
+"""Serves the pages on loopback, and only to whoever has the link."""
+
+import hmac
+import os
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from bot.inspect.pages import Pages
+from runtime.errors import LastwordError
+
+# With any port, because a tunnel may change it.
+_HOSTS = ("127.0.0.1", "localhost")
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+@asynccontextmanager
+async def serving(database: Path, port: int = 0) -> AsyncIterator[str]:
+    """Yields the link."""
+    # The token is in the path: a cookie would also go to every other port of this host.
+    token = secrets.token_urlsafe(24)
+    pages = Pages(database, root=f"/{token}/")
+    app = web.Application(middlewares=[_guard(token), pages.explain_errors])
+    app.add_routes(pages.routes())
+    app.on_response_prepare.append(_add_headers)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, _HOSTS[0], port).start()
+        except OSError as error:
+            cause = os.strerror(error.errno or 0)
+            raise LastwordError(f"Cannot listen on port {port}: {cause}.") from None
+        yield f"http://{_HOSTS[0]}:{runner.addresses[0][1]}/{token}/"
+    finally:
+        await runner.cleanup()
+
+
+def _guard(token: str) -> Middleware:
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.headers.get("Host", "").partition(":")[0] not in _HOSTS:
+            raise web.HTTPForbidden(text="This page answers only as 127.0.0.1 or localhost.\n")
+        offered = request.path.removeprefix("/").partition("/")[0]
+        if not hmac.compare_digest(offered.encode(errors="replace"), token.encode()):
+            raise web.HTTPForbidden(text="Open the link that `lastword inspect` printed.\n")
+        if request.path == f"/{token}":
+            raise web.HTTPFound(f"/{token}/")
+        return await handler(request)
+
+    return guard
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)

@@ -1,0 +1,73 @@
+"""Lays a turn's entries out on one time axis, and adds up where the time went."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from bot.inspect.timeline import Entry, entries
+from runtime.clock import unstamp
+from runtime.store.history import Story
+
+# An instant counts for the first lane that is busy in it: a tool call also spans
+# the approval or the send that it waits for.
+_SPENT_ON = {"ask": "People", "model": "Model", "send": "Telegram", "tool": "Tools"}
+
+
+@dataclass(frozen=True, slots=True)
+class Bar:
+    entry: Entry
+    nested: bool
+    left: float  # percent of the axis
+    width: float
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    lane: str
+    name: str
+    left: float
+    width: float
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Waterfall:
+    seconds: float
+    bars: list[Bar]
+    shares: list[Share]
+
+
+def waterfall(story: Story, now: float) -> Waterfall:
+    listed = entries(story)
+    began = unstamp(story.turn.started_at)
+    ends = [now if each.end is None else each.end for each in listed]
+    ends += [each.start for each in listed]
+    ended = max([began + 0.001, *ends, *([] if story.turn.ended_at else [now])])
+    whole = ended - began
+
+    def bar(entry: Entry, nested: bool) -> Bar:
+        start = max(began, entry.start)
+        seconds = max(0, min(ended, ended if entry.end is None else entry.end) - start)
+        return Bar(entry, nested, 100 * (start - began) / whole, 100 * seconds / whole, seconds)
+
+    bars = [bar(each, each is not entry) for entry in listed for each in (entry, *entry.attempts)]
+    return Waterfall(whole, bars, _shares(bars, whole))
+
+
+def _shares(bars: list[Bar], whole: float) -> list[Share]:
+    edges = [(100.0, "turn", 0)]
+    for bar in bars:
+        edges += [(bar.left, bar.entry.lane, 1), (bar.left + bar.width, bar.entry.lane, -1)]
+    busy: Counter[str] = Counter()
+    widths = dict.fromkeys([*_SPENT_ON, "turn"], 0.0)
+    last = 0.0
+    for at, lane, change in sorted(edges):
+        widths[next((each for each in _SPENT_ON if busy[each]), "turn")] += at - last
+        busy[lane] += change
+        last = at
+    shares, left = [], 0.0
+    for lane, width in widths.items():
+        if (seconds := whole * width / 100) >= 0.0005:
+            shares.append(Share(lane, _SPENT_ON.get(lane, "Other"), left, width, seconds))
+            left += width
+    return shares
