@@ -8,20 +8,81 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bot.testing.clock import SkippingClock as SkippingClock
+    from bot.testing.chat import Chat, User
+    from bot.testing.clock import SkippingClock
+    from bot.testing.faults import flood_wait, lost_request, lost_response, refusal, server_error
+    from bot.testing.model import ScriptedModel
+    from bot.testing.model_request import Request
+    from bot.testing.people import Person, picture
+    from bot.testing.stage import GROUP, Stage
+    from bot.testing.steps import (
+        Step,
+        call,
+        code,
+        cut,
+        final,
+        hang,
+        message,
+        progress,
+        prose,
+        provider_error,
+        shell,
+        skip,
+        together,
+        tokens,
+    )
+    from bot.testing.telegram import Call, FakeTelegram
+    from bot.testing.telegram_rooms import Message
+    from bot.testing.voice import FakeTranscriber
+    from bot.testing.waiting import Gate
+    from runtime.store.watch import Turn
 
-_MODULES = {
-    "clock": "SkippingClock",
-    "faults": "flood_wait lost_request lost_response refusal server_error",
-    "people": "Person picture",
-    "telegram": "Call FakeTelegram",
-    "telegram_rooms": "Message",
-    "waiting": "Gate",
-}
-_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+__all__ = [
+    "GROUP",
+    "Call",
+    "Chat",
+    "FakeTelegram",
+    "FakeTranscriber",
+    "Gate",
+    "Message",
+    "Person",
+    "Request",
+    "ScriptedModel",
+    "SkippingClock",
+    "Stage",
+    "Step",
+    "Turn",
+    "User",
+    "call",
+    "code",
+    "cut",
+    "final",
+    "flood_wait",
+    "hang",
+    "lost_request",
+    "lost_response",
+    "message",
+    "picture",
+    "progress",
+    "prose",
+    "provider_error",
+    "refusal",
+    "server_error",
+    "shell",
+    "skip",
+    "together",
+    "tokens",
+]
+
+# The light modules come first, so that a step or a fault does not import the bot.
+_MODULES = (
+    *("waiting", "steps", "faults", "clock", "telegram_rooms", "people", "model_request"),
+    *("model", "telegram", "voice", "stage", "chat"),
+)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"bot.testing has no {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for module in _MODULES if name in __all__ else ():
+        if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+            return found
+    raise AttributeError(f"bot.testing has no {name!r}")

@@ -92,7 +92,9 @@ class ScriptedModel(LoopbackServer):
             (
                 script
                 for when, script in self._scripts.items()
-                if script and when and (when in request.text if isinstance(when, str) else when(request))
+                if script
+                and when
+                and (when in request.text if isinstance(when, str) else when(request))
             ),
             self._scripts.get(None, deque()),
         )

@@ -1,0 +1,99 @@
+"""The `chat` fixture. pytest loads this in every run, so the bot is imported only by the fixture."""
+
+import os
+import shutil
+from collections.abc import AsyncIterator, Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from bot.testing.chat import Chat
+
+_CHAT: "pytest.StashKey[Chat]" = pytest.StashKey()
+
+
+@pytest.fixture(scope="session")
+def lastword_database(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """An empty Lastword database, migrated once, for each chat to copy."""
+    from runtime.store.schema import migrate
+
+    path = tmp_path_factory.mktemp("lastword") / "template.db"
+    migrate(path)
+    return path
+
+
+try:
+    import pytest_asyncio
+except ImportError:
+
+    @pytest.fixture(name="chat")
+    def _no_chat() -> None:
+        pytest.fail("The chat fixture needs pytest-asyncio. Install it.", pytrace=False)
+
+else:
+
+    @pytest_asyncio.fixture(loop_scope="function")
+    async def chat(
+        request: pytest.FixtureRequest,
+        lastword_database: Path,
+        tmp_path_factory: pytest.TempPathFactory,
+        monkeypatch: pytest.MonkeyPatch,
+    ) -> AsyncIterator["Chat"]:
+        """The real bot and the real Codex, between a fake Telegram and a scripted model."""
+        from bot.testing.chat import Chat
+
+        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        monkeypatch.setenv("no_proxy", f"{direct},127.0.0.1" if direct else "127.0.0.1")
+        async with Chat(tmp_path_factory.mktemp("chat")) as chat:
+            shutil.copyfile(lastword_database, chat.home.database)
+            request.node.stash[_CHAT] = chat
+            yield chat
+            del request.node.stash[_CHAT]
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_pycollect_makeitem() -> Generator[None, Any, Any]:
+    """Marks the tests that use our fixture, before pytest-asyncio looks for its mark."""
+    from inspect import iscoroutinefunction
+
+    made = yield
+    for item in made if isinstance(made, list) else [made]:
+        if (
+            isinstance(item, pytest.Function)
+            and {"chat", "lastword_database"} <= set(item.fixturenames)
+            and iscoroutinefunction(item.obj)
+        ):
+            # A chat lives on its test's own loop, whatever the project's default.
+            item.add_marker(pytest.mark.asyncio(loop_scope="function"), append=False)
+    return made
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """Here, and not in the fixture's teardown, a script that did not fit fails the test itself."""
+    __tracebackhide__ = True
+    try:
+        yield
+        if chat := item.stash.get(_CHAT, None):
+            chat.verify()
+    except (Exception, pytest.fail.Exception):
+        if chat := item.stash.get(_CHAT, None):
+            _explain(item, chat)
+        raise
+
+
+def _explain(item: pytest.Item, chat: "Chat") -> None:
+    from bot.testing import report
+    from runtime.errors import LastwordError
+
+    item.add_report_section("call", "chat", report.transcript(chat.telegram))
+    if chat.model.problems:
+        item.add_report_section("call", "model", "\n".join(chat.model.problems))
+    try:
+        chat.loop.run_until_complete(chat.flush())
+        timelines = report.timelines(chat)
+    except LastwordError as error:  # the test may have broken the database on purpose
+        timelines = str(error)
+    item.add_report_section("call", "timeline", timelines)

@@ -1,0 +1,223 @@
+"""A simulated chat: the real bot, in this process, with the real Codex."""
+
+import asyncio
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from bot.app import App
+from bot.settings import Settings
+from bot.testing.clock import SkippingClock
+from bot.testing.people import Person
+from bot.testing.stage import GROUP, USERS, Stage
+from bot.testing.telegram_methods import Press
+from bot.testing.telegram_rooms import Message
+from runtime.messages import Address
+from runtime.sources.event import posted
+from runtime.store.watch import Turn
+
+_REAL_PATIENCE_S = 600
+
+
+class User(Person):
+    """A person who can wait for the bot."""
+
+    def __init__(self, chat: "Chat", person: Person) -> None:
+        super().__init__(person.telegram, person.user, person.room, person.topic)
+        self._chat = chat
+
+    def post(self, text: str = "", **content: Any) -> Message:
+        """Says something, and does not wait."""
+        self._chat.start_once()
+        return super().post(text, **content)
+
+    async def send(self, text: str = "", **content: Any) -> Turn | None:
+        """Says something, and waits for its last word. None if that took no turn."""
+        __tracebackhide__ = True
+        return await self._chat.turn_of(self.post(text, **content))
+
+    async def press(self, label: str, on: Message | None = None) -> Press:
+        """Waits for a button with this label, presses it, and waits for the bot's toast."""
+        __tracebackhide__ = True
+        holder = on or await self._chat.until(lambda: self.with_button(label), f"{label!r}")
+        press = self.tap(label, holder)
+        await self._chat.until(lambda: press.toast is not None, f"an answer to {label!r}")
+        return press
+
+    async def post_event(self, text: str, *, source: str = "ci", id: str | None = None) -> str:
+        """An outside event for this conversation. Returns its key once it is accepted."""
+        event = posted(source, Address.parse(self.address), text, id)
+        await self._chat.start()
+        await self._chat.app.accept([event])
+        return event.key
+
+    async def event(self, text: str, *, source: str = "ci", id: str | None = None) -> Turn | None:
+        """The same, and waits for its turn."""
+        __tracebackhide__ = True
+        return await self._chat.turn_of(await self.post_event(text, source=source, id=id))
+
+
+class Chat(Stage):
+    """It speaks as Ann, the owner, in her private chat. The bot starts when it is first needed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.clock = SkippingClock()
+        super().__init__(folder, self.clock)
+        self._ids: dict[str, int] = {}
+        self._app: App | None = None
+        self._running: asyncio.Task[None] | None = None
+        self.owner = owner = self.user("Ann")
+        self.send, self.post, self.receives = owner.send, owner.post, owner.receives
+        self.event, self.post_event = owner.event, owner.post_event
+        self.press, self.block, self.unblock = owner.press, owner.block, owner.unblock
+        self.fail = self.telegram.fail
+
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        self.loop = asyncio.get_running_loop()
+        self._cleanup.push_async_callback(self.crash)
+        return self
+
+    # People
+
+    @property
+    def texts(self) -> list[str]:
+        return self.owner.texts
+
+    @property
+    def messages(self) -> list[Message]:
+        return self.owner.messages
+
+    def user(self, name: str = "Ann", *, group: bool = False, topic: int | None = None) -> User:
+        """An allowed person, in their private chat or in the allowed group."""
+        if name not in self._ids:
+            if len(self._ids) == len(USERS):
+                raise ValueError(f"A chat has {len(USERS)} users. Use telegram.person for more.")
+            self._ids[name] = USERS[len(self._ids)]
+        return self._person(self._ids[name], name, group, topic)
+
+    def stranger(self, *, group: bool = False, topic: int | None = None) -> User:
+        return self._person(6001, "Stranger", group, topic)
+
+    def _person(self, id: int, name: str, group: bool, topic: int | None) -> User:
+        person = self.telegram.person(id, name, group=GROUP if group else None, topic=topic)
+        return User(self, person)
+
+    # Settings
+
+    def configure(self, **sections: dict[str, Any] | None) -> None:
+        self._require_down()
+        super().configure(**sections)
+
+    def use_real_model(self) -> None:
+        """Codex gets your own environment, and so your login, config and model. It costs tokens."""
+        self._require_down()
+        self.env = dict(os.environ)
+        self.patience_s = _REAL_PATIENCE_S
+
+    def _require_down(self) -> None:
+        if self._running:
+            raise RuntimeError("The bot is running. Do this first, or after `await chat.stop()`.")
+
+    # The bot's life
+
+    @property
+    def app(self) -> App:
+        if not self._app:
+            raise RuntimeError("The bot has not started. Use `await chat.start()`.")
+        return self._app
+
+    def start_once(self) -> None:
+        """A bot that the test has stopped stays down."""
+        if not self._app:
+            self._launch()
+
+    async def start(self) -> None:
+        """Raises what keeps the bot from starting."""
+        __tracebackhide__ = True
+        if not self._running:
+            self._launch()
+        await self.until(self.app.ready.is_set, "the bot to start")
+
+    async def stop(self) -> None:
+        """As SIGTERM does."""
+        running, self._running = self._running, None
+        if running:
+            self.app.stop()
+            await asyncio.wait_for(running, self.patience_s)
+
+    async def crash(self) -> None:
+        """The bot is cut off: what it had not committed is lost."""
+        running, self._running = self._running, None
+        if running:
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
+
+    async def restart(self, *, crash: bool = False) -> None:
+        await (self.crash() if crash else self.stop())
+        await self.start()
+
+    async def crash_codex(self) -> None:
+        """Kills it, and returns once the bot has noticed."""
+        await self.start()
+        agent = self.app.agent
+        pid = await self.until(lambda: agent.pid if agent.up else None, "Codex to start")
+        os.kill(pid, signal.SIGKILL)
+        await self.until(lambda: not agent.up or agent.pid != pid, "the bot to miss Codex")
+
+    def _launch(self) -> None:
+        settings = Settings.model_validate(self.settings)
+        self._app = App(settings, self.home, env=self.env, clock=self.clock)
+        self._running = asyncio.create_task(self._app.run())
+
+    def _check(self) -> None:
+        __tracebackhide__ = True
+        if (running := self._running) and running.done():
+            self._running = None
+            running.result()
+            raise AssertionError("The bot stopped by itself.")
+        super()._check()
+
+    # Waiting
+
+    async def turn_of(self, posted: Message | str) -> Turn | None:
+        """Waits until a message or event has its last word, and all of that turn's sends settle."""
+        __tracebackhide__ = True
+        await self.start()
+        if isinstance(posted, str):
+            key, what = posted, "the event"
+        else:
+            key, what = f"telegram:*:{posted.room.id}:{posted.id}", repr(posted.text[:80])
+
+        def over() -> bool:
+            # With no row, it was ignored once the bot has confirmed every update.
+            row = self._watch.input(key)
+            return bool(row.done) if row else not self.telegram.updates.pending
+
+        await self.until(over, f"the last word on {what}")
+        row = self._watch.input(key)
+        return self._watch.turns(row.turn_id)[0] if row and row.turn_id else None
+
+    async def settle(self) -> list[Turn]:
+        """Waits until nothing is in flight in any conversation, and returns all turns."""
+        __tracebackhide__ = True
+        await self.start()
+        await self.app.accept([])  # what another process has stored
+        await self.until(
+            lambda: not self.telegram.updates.pending and self.app.engine.idle, "the bot to be idle"
+        )
+        return self.turns
+
+    async def flush(self) -> None:
+        """Commits the bot's latest writes, which otherwise reach the database a moment later."""
+        if self._running and not self._running.done() and self.app.ready.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.app.accept([]), 2)
+
+    def verify(self) -> None:
+        """Fails if the bot fell over, or the model's script did not fit what happened."""
+        __tracebackhide__ = True
+        self._check()
+        self.model.verify()
