@@ -86,6 +86,6 @@ def _chart(
 
 def _round_up(value: float) -> int:
     """To a whole number that reads well on an axis."""
-    size = 10 ** math.floor(math.log10(max(1, value)))
+    size: int = 10 ** math.floor(math.log10(max(1, value)))
     steps = (math.ceil(size * step) for step in (1, 1.5, 2, 3, 4, 5, 6, 8, 10))
     return next(step for step in steps if step >= value)

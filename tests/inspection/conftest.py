@@ -4,6 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from bot.cli import app
+from bot.inspect.server import serving
 from runtime.store.schema import migrate
 from tests.inspection.records import Records
 
@@ -32,3 +33,9 @@ def lastword(records):
         return result.output
 
     return run
+
+
+@pytest.fixture
+async def link(records):
+    async with serving(records.path) as link:
+        yield link
