@@ -5,7 +5,6 @@ import itertools
 import json
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from aiohttp import web
 
@@ -83,9 +82,10 @@ class ScriptedModel(LoopbackServer):
         if self._keep:
             self.played.append(step)
         self.changes.notify()
-        with suppress(ConnectionError):
+        try:
             return await self._play(step, http)
-        drop(http)
+        except ConnectionError:
+            drop(http)
 
     async def _choose(self, request: Request) -> Step:
         script = next(

@@ -1,4 +1,4 @@
-"""The `chat` fixture. pytest loads this in every run, so the bot is imported only by the fixture."""
+"""The `chat` fixture. pytest loads this in every run, so only the fixture imports the bot."""
 
 import os
 import shutil

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Any, Self, TypeVar
 
 from bot.testing.codex_home import merged, toml, write_codex_home
@@ -96,11 +97,7 @@ class Stage:
     async def spawn(self, *arguments: str, **options: Any) -> asyncio.subprocess.Process:
         """`lastword ARGUMENTS`, with asyncio's subprocess options. It ends with the stage."""
         program = (sys.executable, "-c", "from bot.cli import main; main()")
-        options = {
-            "env": self.env,
-            "cwd": self.folder,
-            "stdin": asyncio.subprocess.DEVNULL,
-        } | options
+        options = {"env": self.env, "cwd": self.folder, "stdin": DEVNULL, **options}
         process = await asyncio.create_subprocess_exec(*program, *arguments, **options)
         self._cleanup.push_async_callback(_end, process)
         return process

@@ -82,6 +82,11 @@ def shell(command: str, *, ask: str | None = None, **arguments: Any) -> Step:
     return Step(_label("shell", command), parts)
 
 
+def recorded(command: str) -> Step:
+    """Stands for a command of a recorded turn. It runs `true` in its place."""
+    return Step(_label("recorded", command), shell("true").parts)
+
+
 def code(script: str) -> Step:
     """JavaScript for code mode's `exec` tool, which Codex's default model has."""
     item = {"type": "custom_tool_call", "name": "exec", "input": script}
