@@ -33,6 +33,11 @@ class Home:
         return self.path / "outgoing"
 
     @property
+    def released(self) -> Path:
+        """A flag file for each turn that must make no further model request."""
+        return self.path / "released"
+
+    @property
     def bell(self) -> Path:
         """A named pipe. A byte written to it makes the running bot look at its inbox."""
         return self.path / "bell"
@@ -59,6 +64,17 @@ class Home:
                     "Stop it first, or set LASTWORD_HOME to another folder."
                 ) from None
             yield
+
+    @contextmanager
+    def listening(self) -> Iterator[int]:
+        """The bell's descriptor. Opened for writing too, it never reports an end of file."""
+        with suppress(FileExistsError):
+            os.mkfifo(self.bell, 0o600)
+        pipe = os.open(self.bell, os.O_RDWR | os.O_NONBLOCK)
+        try:
+            yield pipe
+        finally:
+            os.close(pipe)
 
     def ring(self) -> bool:
         """Whether a running bot heard it."""

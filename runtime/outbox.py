@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from runtime.channel import Channel, Refused, Result, Retry, Sent, Unknown, Unsendable
 from runtime.clock import Clock, backoff
-from runtime.messages import Address, Intent, Outbound, Receipt, State, Toast, Typing
+from runtime.messages import Address, Intent, Outbound, Receipt, Send, State, Toast, Typing
 from runtime.pacer import Pacer
 from runtime.records import Outgoing, Speech
 from runtime.secrets import scrub
@@ -48,6 +48,10 @@ class Outbox:
 
     def waiting(self, target: Address) -> int:
         return len(self._queues.get(target, ()))
+
+    def unsent_files(self) -> set[str]:
+        unsent = (each.speech for queue in self._queues.values() for each in queue)
+        return {file for speech in unsent if isinstance(speech, Send) for file in speech.files}
 
     def problem(self) -> str | None:
         since = min(self._failing_since.values(), default=self._clock.now())

@@ -10,7 +10,7 @@ class Tasks:
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
-        self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._closed = False
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
@@ -28,10 +28,6 @@ class Tasks:
 
         return self.spawn(wait())
 
-    async def watch(self) -> None:
-        """Raises the first failure. The stored state is the way back from a bug: a restart."""
-        await asyncio.shield(self._failure)
-
     async def close(self) -> None:
         self._closed = True
         for task in self._running:
@@ -40,5 +36,5 @@ class Tasks:
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
-        if not task.cancelled() and (error := task.exception()) and not self._failure.done():
-            self._failure.set_exception(error)
+        if not task.cancelled() and (error := task.exception()) and not self.failure.done():
+            self.failure.set_exception(error)

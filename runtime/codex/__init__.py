@@ -1,0 +1,1 @@
+"""Codex's app-server behind the `Agent` protocol."""

@@ -1,6 +1,8 @@
 """Says whether a database is current, without the cost of importing Alembic."""
 
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
@@ -38,8 +40,10 @@ def check(path: Path) -> bool:
 
 
 def migrate(path: Path) -> None:
-    """Create the database, or bring it up to date."""
+    """Create the database, or bring it up to date. Apart, so that the bot never holds Alembic."""
     if not check(path):
-        from runtime.store.upgrade import upgrade
-
-        upgrade(path)
+        command = [sys.executable, "-P", "-m", "runtime.store.upgrade", str(path)]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode:
+            cause = result.stderr.strip().rpartition("\n")[2]
+            raise LastwordError(cause or f"Setting up {path} was cut off. Try again.")

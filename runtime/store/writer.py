@@ -45,7 +45,8 @@ class Writer:
         self._soon: asyncio.Handle | None = None
         self._linger: asyncio.Handle | None = None
         self._closed = threading.Event()
-        self._ended: asyncio.Future[None] = self._loop.create_future()
+        # It fails if the database does, in a way that waiting will not cure.
+        self.ended: asyncio.Future[None] = self._loop.create_future()
         threading.Thread(target=self._work, name="store", daemon=True).start()
 
     @property
@@ -66,15 +67,11 @@ class Writer:
     def hurry(self) -> None:
         self._soon = self._soon or self._loop.call_soon(self._hand_over)
 
-    async def watch(self) -> None:
-        """Raises if the database fails in a way that waiting will not cure."""
-        await asyncio.shield(self._ended)
-
     async def close(self) -> None:
         """What is not committed by now is dropped, as in a crash."""
         self._closed.set()
         self._batches.put([])
-        await asyncio.wait([self._ended])
+        await asyncio.wait([self.ended])
 
     def _add(self, job: Job) -> None:
         self._jobs.append(job)
@@ -105,9 +102,9 @@ class Writer:
                         jobs += self._batches.get()
                     self._commit(db, jobs)
         except Exception as error:
-            self._loop.call_soon_threadsafe(self._ended.set_exception, error)
+            self._loop.call_soon_threadsafe(self.ended.set_exception, error)
         else:
-            self._loop.call_soon_threadsafe(self._ended.set_result, None)
+            self._loop.call_soon_threadsafe(self.ended.set_result, None)
 
     def _commit(self, db: sqlite3.Connection, jobs: list[Job]) -> None:
         while jobs and not self._closed.is_set():

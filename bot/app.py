@@ -1,0 +1,225 @@
+"""The one place where the parts are built and joined."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from typing import TYPE_CHECKING
+
+from bot import vetting
+from bot.front import Front, Intake
+from bot.settings import Settings
+from runtime.agent import Toolbox
+from runtime.asks import Asks
+from runtime.attachments import Attachments
+from runtime.briefing import Briefing
+from runtime.cap import Cap
+from runtime.channel import Channel
+from runtime.clock import Clock
+from runtime.codex.agent import Codex
+from runtime.codex.gate import Gate
+from runtime.codex.sandbox import Sandbox
+from runtime.engine import Engine
+from runtime.home import Home
+from runtime.housekeeping import keep_house
+from runtime.messages import Inbound
+from runtime.outbox import Outbox
+from runtime.presence import Presence
+from runtime.services import Services
+from runtime.staging import Staging
+from runtime.store import restart, schema
+from runtime.store.ledger import Ledger
+from runtime.store.writer import Writer
+from runtime.tasks import Tasks
+from runtime.wording import Wording
+
+if TYPE_CHECKING:
+    from runtime.sources.mcp import Sources
+
+LAST_COMMIT_S = 3
+
+
+class App:
+    """`env` is what Codex and the sources inherit. `front` is where people chat."""
+
+    agent: Codex
+    engine: Engine
+
+    def __init__(
+        self,
+        settings: Settings,
+        home: Home,
+        *,
+        env: Mapping[str, str],
+        clock: Clock | None = None,
+        front: Front | None = None,
+    ) -> None:
+        if front is None:
+            from bot.telegram.front import Telegram
+
+            front = Telegram(settings.telegram)
+        self.ready = asyncio.Event()
+        self._settings = settings
+        self._home = home
+        self._env = env
+        self._clock = clock or Clock()
+        self._front = front
+        self._sandbox = Sandbox(settings.agent, home, env)
+        self._stopping = asyncio.Event()
+
+    async def accept(self, inbounds: Sequence[Inbound]) -> None:
+        await self.engine.accept(inbounds)
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def run(self) -> None:
+        """Until `stop`. Cancelling it is a crash: what is not committed is lost."""
+        vetting.check(self._settings, self._sandbox.private)
+        async with AsyncExitStack() as stack:
+            stack.enter_context(self._home.locked())
+            await asyncio.to_thread(schema.migrate, self._home.database)
+            writer = Writer(self._home.database)
+            stack.push_async_callback(writer.close)
+            # Three groups, since they stop in this order: input, the work on it, and Codex.
+            inlets, work, codex = Tasks(), Tasks(), Tasks()
+            await self._build(stack, writer, inlets, work, codex)
+            ends = [inlets.failure, work.failure, codex.failure, writer.ended]
+            stopping = asyncio.ensure_future(self._stopping.wait())
+            stack.callback(stopping.cancel)
+            done, _ = await asyncio.wait([stopping, *ends], return_when=asyncio.FIRST_COMPLETED)
+            await inlets.close()
+            if not work.failure.done():  # a bug counts as a crash, so that it cannot loop
+                await self.engine.drain()
+                await work.close()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(writer.call(lambda db: None), LAST_COMMIT_S)
+            for each in done:
+                each.result()
+
+    async def _build(
+        self, stack: AsyncExitStack, writer: Writer, inlets: Tasks, work: Tasks, codex: Tasks
+    ) -> None:
+        settings, clock, name = self._settings, self._clock, self._front.name
+        wording = Wording(settings.agent.prompts)
+        found = await writer.call(lambda db: restart.read(db, name, clock.now()))
+        ledger = Ledger(writer, name, found, clock)
+        channel, intake = await stack.enter_async_context(
+            self._front.open(ledger.memos, self.accept, clock)
+        )
+        self.agent = await self._codex(stack, wording, work)
+        for tasks in (codex, work, inlets):
+            stack.push_async_callback(tasks.close)
+        codex.spawn(self.agent.run())
+
+        sources = self._sources(ledger, wording, channel)
+        services = self._services(ledger, found, channel, sources, wording, work)
+        self.engine = Engine(services)
+        if sources:
+            inlets.spawn(sources.run())
+        self.engine.start(found)
+        await self._serve_http(stack, channel, intake, services)
+        inlets.spawn(intake.run())
+        inlets.spawn(self._answer_bell())
+        inlets.spawn(keep_house(self._home, settings.store.retention_days, services, clock))
+        if settings.schedules:
+            from runtime.sources.schedules import Schedules
+
+            schedules = vetting.resolved("schedules", settings.schedules, channel)
+            inlets.spawn(
+                Schedules(schedules, settings.owner, self.accept, ledger.memos, clock).run()
+            )
+        inlets.spawn(self._get_ready(sources))
+
+    async def _codex(self, stack: AsyncExitStack, wording: Wording, work: Tasks) -> Codex:
+        reroute = None
+        if (mode := self._settings.relay.late_outputs) != "off":
+            from runtime.relay.server import Relay
+
+            reroute = (await stack.enter_async_context(Relay(mode))).reroute
+        stack.callback(shutil.rmtree, self._sandbox.temp, ignore_errors=True)
+        return Codex(self._sandbox, Gate(self._home.released), wording, self._clock, work, reroute)
+
+    def _sources(self, ledger: Ledger, wording: Wording, channel: Channel) -> "Sources | None":
+        if not self._settings.sources:
+            return None
+        from runtime.sources.mcp import Sources
+
+        options, owner = (
+            vetting.resolved("sources", self._settings.sources, channel),
+            self._settings.owner,
+        )
+        return Sources(options, owner, self.accept, ledger.memos, self._clock, self._env, wording)
+
+    def _services(
+        self,
+        ledger: Ledger,
+        found: restart.Found,
+        channel: Channel,
+        toolbox: Toolbox | None,
+        wording: Wording,
+        tasks: Tasks,
+    ) -> Services:
+        settings, options, clock = self._settings, self._settings.agent, self._clock
+        outbox = Outbox(channel, ledger, clock, tasks)
+        assert options.workspace
+        return Services(
+            options=options,
+            default_workspace=options.workspace,
+            projects=settings.projects,
+            channel=channel,
+            agent=self.agent,
+            toolbox=toolbox,
+            ledger=ledger,
+            outbox=outbox,
+            presence=Presence(outbox, ledger.memos, options.status_after_s, tasks),
+            asks=Asks(outbox, ledger, options.approval_timeout_s, tasks),
+            attachments=Attachments(channel, settings.voice, wording),
+            staging=Staging(self._home.outgoing, self._sandbox.private),
+            cap=Cap(settings.events.turns_per_hour, found.handovers, ledger.memos, clock),
+            briefing=Briefing(options.delivery, wording, toolbox, ledger),
+            wording=wording,
+            tasks=tasks,
+        )
+
+    async def _serve_http(
+        self, stack: AsyncExitStack, channel: Channel, intake: Intake, services: Services
+    ) -> None:
+        if not (options := self._settings.http):
+            return
+        from bot.web import events, health, server
+
+        def problems() -> dict[str, str | None]:
+            return {
+                "intake": intake.problem(),
+                "codex": None if self.agent.up else "Codex is not running.",
+                "outbox": services.outbox.problem(),
+                "store": services.ledger.writer.problem,
+            }
+
+        token = options.token.get_secret_value() if options.token else ""
+        routes = [
+            *intake.routes(),
+            *events.routes(token, self.accept, channel.resolve, self._settings.owner),
+            *health.routes(token, problems, self._home.database),
+        ]
+        await stack.enter_async_context(server.serving(options, routes))
+
+    async def _answer_bell(self) -> None:
+        loop, rung = asyncio.get_running_loop(), asyncio.Event()
+        with self._home.listening() as bell:
+            loop.add_reader(bell, lambda: os.read(bell, 4096) and rung.set())
+            try:
+                while True:
+                    await self.accept([])
+                    await rung.wait()
+                    rung.clear()
+            finally:
+                loop.remove_reader(bell)
+
+    async def _get_ready(self, sources: "Sources | None") -> None:
+        await self.agent.connected()
+        if sources:
+            await sources.ready()
+        self.ready.set()

@@ -1,0 +1,29 @@
+"""Where people chat, as the application sees it: a channel out, and an intake in."""
+
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Protocol
+
+from runtime.channel import Accept, Channel
+from runtime.clock import Clock
+from runtime.memos import Memos
+
+if TYPE_CHECKING:
+    from aiohttp.web import RouteDef
+
+
+class Intake(Protocol):
+    async def run(self) -> None:
+        """Until cancelled."""
+
+    def routes(self) -> list["RouteDef"]: ...
+
+    def problem(self) -> str | None:
+        """Why messages may not be coming in."""
+
+
+class Front(Protocol):
+    name: str
+
+    def open(
+        self, memos: Memos, accept: Accept, clock: Clock
+    ) -> AbstractAsyncContextManager[tuple[Channel, Intake]]: ...

@@ -1,0 +1,49 @@
+"""One line per record, as text or JSON, with the turn that it is about and with no secret."""
+
+import json
+import logging
+
+from bot.settings import LogOptions
+from runtime.clock import stamp
+from runtime.secrets import scrub, scrub_json
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        message = record.getMessage()
+        turn, conversation = (getattr(record, key, None) for key in ("turn", "conversation"))
+        trace = f"\n{self.formatException(record.exc_info)}" if record.exc_info else ""
+        if self._as_json:
+            fields = {
+                "time": stamp(record.created),
+                "level": record.levelname.lower(),
+                "logger": record.name,
+                "message": message + trace,
+                "turn": turn,
+                "conversation": conversation and str(conversation),
+            }
+            return json.dumps(scrub_json(fields))
+        where = " ".join(
+            filter(None, [conversation and str(conversation), turn and f"turn={turn}"])
+        )
+        line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in scrub(message))
+        parts = [
+            stamp(record.created),
+            f"{record.levelname.lower():7}",
+            where and f"[{where}]",
+            line,
+        ]
+        return " ".join(filter(None, parts)) + scrub(trace)
+
+
+def configure(options: LogOptions) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(options.format == "json"))
+    # Libraries stay at warnings: their debug records hold URLs and whole messages.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    for package in ("bot", "runtime"):
+        logging.getLogger(package).setLevel(options.level.upper())

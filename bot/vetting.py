@@ -1,0 +1,49 @@
+"""Checks the settings against the machine and against each other, before anything starts."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from bot.settings import Settings
+from runtime.channel import Channel
+from runtime.errors import LastwordError
+from runtime.options import ScheduleOptions, SourceOptions
+
+Targeted = TypeVar("Targeted", SourceOptions, ScheduleOptions)
+
+
+def check(settings: Settings, private: Sequence[Path]) -> None:
+    if not settings.agent.workspace:
+        raise LastwordError("No workspace is set. Run `lastword init`, or set agent.workspace.")
+    check_workspace("agent.workspace", settings.agent.workspace, private)
+    for name, folder in settings.projects.items():
+        check_workspace(f"projects.{name}", folder, private)
+    if settings.telegram.webhook_url and not settings.http:
+        raise LastwordError("telegram.webhook_url needs a port to listen on. Set http.port.")
+
+
+def check_workspace(key: str, folder: Path, private: Sequence[Path]) -> None:
+    if not folder.is_dir():
+        raise LastwordError(f"The workspace {folder} is not a folder. Create it, or change {key}.")
+    for hidden in private:
+        if folder.is_relative_to(hidden):
+            raise LastwordError(
+                f"The workspace {folder} is in {hidden}, which is hidden from the agent. "
+                f"Change {key}."
+            )
+
+
+def resolved(
+    section: str, options: Mapping[str, Targeted], channel: Channel
+) -> dict[str, Targeted]:
+    """With each target in the channel's own spelling."""
+    result = dict(options)
+    for name, each in options.items():
+        if each.target:
+            if not (target := channel.resolve(each.target)):
+                raise LastwordError(
+                    f"{section}.{name}.target: {each.target} is not allowed. "
+                    "Add it to telegram.allow_users or allow_groups."
+                )
+            result[name] = each.model_copy(update={"target": target})
+    return result

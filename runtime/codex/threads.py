@@ -1,0 +1,75 @@
+"""Loads a conversation's thread: the one that it has, or a new one that is told what went before."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from runtime.agent import Setup
+from runtime.codex import items
+from runtime.codex.rpc import Json, Message, RpcError
+from runtime.codex.server import Server, Thread
+
+log = logging.getLogger(__name__)
+
+_RESUME_TRIES = 50  # a Codex that is exiting, or unloading it, holds a thread for a moment
+
+
+async def load(
+    server: Server, setup: Setup, oldest_input: int, hear: Callable[[Thread, Message], None]
+) -> Thread:
+    if setup.thread in server.threads:
+        return server.threads[setup.thread]
+    if setup.thread:
+        thread = server.threads[setup.thread] = Thread(setup.thread, hear)
+        try:
+            await _resume(server, thread, setup)
+            await _recall_inputs(server, thread, oldest_input)
+            return thread
+        except RpcError as error:
+            del server.threads[thread.id]
+            log.warning("Replacing a thread that Codex cannot resume: %s", error)
+    seed = await setup.seed()
+    own = {"dynamicTools": items.tools(setup.toolsets), "model": setup.model}
+    opened = await server.rpc.call("thread/start", _params(server, setup) | own)
+    thread = Thread(opened["thread"]["id"], hear, opened["model"], opened["reasoningEffort"])
+    server.threads[thread.id], thread.seed = thread, seed
+    return thread
+
+
+def _params(server: Server, setup: Setup) -> Json:
+    return {
+        "cwd": str(setup.workspace),
+        "developerInstructions": setup.instructions,
+        "approvalPolicy": "on-request",
+        "approvalsReviewer": "user",
+        "config": server.thread_config(),
+    }
+
+
+async def _resume(server: Server, thread: Thread, setup: Setup) -> None:
+    params = _params(server, setup) | {"threadId": thread.id, "excludeTurns": True}
+    for left in reversed(range(_RESUME_TRIES)):
+        try:
+            opened = await server.rpc.call("thread/resume", params)
+        except RpcError as error:
+            if not left or not any(word in str(error) for word in ("active writer", "closing")):
+                raise
+            await asyncio.sleep(0.1)
+        else:
+            thread.model, thread.effort = opened["model"], opened["reasoningEffort"]
+            return
+
+
+async def _recall_inputs(server: Server, thread: Thread, oldest: int) -> None:
+    """Reads the history backwards, as far as input that is still unanswered could lie."""
+    params: Json = {"threadId": thread.id, "limit": 20, "sortDirection": "desc"}
+    while oldest:
+        page = await server.rpc.call("thread/items/list", params)
+        for entry in page["data"]:
+            if held := items.inputs_in(entry["item"]):
+                if max(held) < oldest:
+                    return
+                thread.inputs = held | thread.inputs
+        if not page["nextCursor"]:
+            return
+        params["cursor"] = page["nextCursor"]

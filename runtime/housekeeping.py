@@ -1,0 +1,28 @@
+"""Once an hour: drops old copies of sent files, and old turns if a retention is set."""
+
+import asyncio
+import logging
+
+from runtime.clock import Clock
+from runtime.errors import LastwordError
+from runtime.home import Home
+from runtime.services import Services
+
+log = logging.getLogger(__name__)
+
+EVERY_S = 3600
+
+
+async def keep_house(
+    home: Home, retention_days: float | None, services: Services, clock: Clock
+) -> None:
+    while True:
+        try:
+            await asyncio.to_thread(services.staging.sweep, services.outbox.unsent_files())
+            if retention_days:
+                from runtime.store.upkeep import prune
+
+                await asyncio.to_thread(prune, home.database, clock.now() - retention_days * 86_400)
+        except (LastwordError, OSError) as error:
+            log.warning("Removing old data failed, and will be tried again: %s", error)
+        await asyncio.sleep(EVERY_S)
