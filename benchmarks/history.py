@@ -96,7 +96,7 @@ def bounded(path, turns, now):
         "list": listing,
         "list, one conversation": lambda: listing(conversation="telegram:1007"),
         "list, failed": lambda: listing(outcome="failed"),
-        "list, open": lambda: listing(outcome="open"),
+        "list, open in one chat": lambda: listing(conversation=BUSY, outcome="open"),
         "list, both filters and no match": lambda: listing(conversation=BUSY, outcome="stopped"),
         "list, a day last month": lambda: listing(since=now - 31 * DAY, until=now - 30 * DAY),
         "show one turn": lambda: as_text(History(path).story(turns // 2)),

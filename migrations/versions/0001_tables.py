@@ -114,6 +114,7 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("ix_turns_conversation", "turns", ["conversation"])
+    op.create_index("ix_turns_conversation_outcome", "turns", ["conversation", "outcome"])
     op.create_index("ix_turns_open", "turns", ["id"], sqlite_where=sa.text("ended_at IS NULL"))
     op.create_index("ix_turns_outcome", "turns", ["outcome"])
     op.create_index("ix_turns_started_at", "turns", ["started_at"])

@@ -155,7 +155,7 @@ def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
     if wanted.conversation:
         yield col(TurnRow.conversation) == wanted.conversation
     if wanted.outcome == "open":
-        yield col(TurnRow.ended_at).is_(None)
+        yield col(TurnRow.outcome).is_(None)
     elif wanted.outcome:
         yield col(TurnRow.outcome) == wanted.outcome
     # Times become ids, which rise with time, so that every filter is one range of one index.

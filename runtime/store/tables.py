@@ -56,7 +56,11 @@ class TurnRow(SQLModel, table=True):
     """From accepted input to last word."""
 
     __tablename__ = "turns"
-    __table_args__ = (_open("turns", "ended_at"), _FRESH_IDS)
+    __table_args__ = (
+        _open("turns", "ended_at"),
+        Index("ix_turns_conversation_outcome", "conversation", "outcome"),
+        _FRESH_IDS,
+    )
 
     id: int = _column("Rises with time", primary_key=True)
     conversation: str = _column("Where the input came from", index=True)
