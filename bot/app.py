@@ -1,11 +1,10 @@
 """The one place where the parts are built and joined."""
 
 import asyncio
-import os
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bot import vetting
 from bot.front import Front, Intake
@@ -13,6 +12,7 @@ from bot.settings import Settings
 from runtime.agent import Toolbox
 from runtime.asks import Asks
 from runtime.attachments import Attachments
+from runtime.bell import answer_bell
 from runtime.briefing import Briefing
 from runtime.cap import Cap
 from runtime.channel import Channel
@@ -85,10 +85,9 @@ class App:
             # Three groups, since they stop in this order: input, the work on it, and Codex.
             inlets, work, codex = Tasks(), Tasks(), Tasks()
             await self._build(stack, writer, inlets, work, codex)
-            ends = [inlets.failure, work.failure, codex.failure, writer.ended]
-            stopping = asyncio.ensure_future(self._stopping.wait())
-            stack.callback(stopping.cancel)
-            done, _ = await asyncio.wait([stopping, *ends], return_when=asyncio.FIRST_COMPLETED)
+            stopping: asyncio.Future[Any] = inlets.spawn(self._stopping.wait())
+            ends = [stopping, inlets.failure, work.failure, codex.failure, writer.ended]
+            done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             await inlets.close()
             if not work.failure.done():  # a bug counts as a crash, so that it cannot loop
                 await self.engine.drain()
@@ -116,12 +115,9 @@ class App:
         sources = self._sources(ledger, wording, channel)
         services = self._services(ledger, found, channel, sources, wording, work)
         self.engine = Engine(services)
-        if sources:
-            inlets.spawn(sources.run())
         self.engine.start(found)
         await self._serve_http(stack, channel, intake, services)
-        inlets.spawn(intake.run())
-        inlets.spawn(self._answer_bell())
+        inlets.spawn(self._take_in(inlets, intake, sources))
         inlets.spawn(keep_house(self._home, settings.store.retention_days, services, clock))
         if settings.schedules:
             from runtime.sources.schedules import Schedules
@@ -130,7 +126,6 @@ class App:
             inlets.spawn(
                 Schedules(schedules, settings.owner, self.accept, ledger.memos, clock).run()
             )
-        inlets.spawn(self._get_ready(sources))
 
     async def _codex(self, stack: AsyncExitStack, wording: Wording, work: Tasks) -> Codex:
         reroute = None
@@ -206,20 +201,11 @@ class App:
         ]
         await stack.enter_async_context(server.serving(options, routes))
 
-    async def _answer_bell(self) -> None:
-        loop, rung = asyncio.get_running_loop(), asyncio.Event()
-        with self._home.listening() as bell:
-            loop.add_reader(bell, lambda: os.read(bell, 4096) and rung.set())
-            try:
-                while True:
-                    await self.accept([])
-                    await rung.wait()
-                    rung.clear()
-            finally:
-                loop.remove_reader(bell)
-
-    async def _get_ready(self, sources: "Sources | None") -> None:
-        await self.agent.connected()
+    async def _take_in(self, inlets: Tasks, intake: Intake, sources: "Sources | None") -> None:
         if sources:
+            inlets.spawn(sources.run())
             await sources.ready()
+        inlets.spawn(intake.run())
+        inlets.spawn(answer_bell(self._home, self.accept))
+        await self.agent.connected()
         self.ready.set()

@@ -65,17 +65,6 @@ class Home:
                 ) from None
             yield
 
-    @contextmanager
-    def listening(self) -> Iterator[int]:
-        """The bell's descriptor. Opened for writing too, it never reports an end of file."""
-        with suppress(FileExistsError):
-            os.mkfifo(self.bell, 0o600)
-        pipe = os.open(self.bell, os.O_RDWR | os.O_NONBLOCK)
-        try:
-            yield pipe
-        finally:
-            os.close(pipe)
-
     def ring(self) -> bool:
         """Whether a running bot heard it."""
         try:

@@ -1,4 +1,4 @@
-"""How Codex is started. All that Lastword needs is an override: Codex's own config stays as it is."""
+"""How Codex is started. All that Lastword needs is an override: Codex's config stays as it is."""
 
 from codex_cli_bin import bundled_codex_path
 

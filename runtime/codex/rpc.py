@@ -76,7 +76,8 @@ class Rpc:
             raise Gone
         loop = asyncio.get_running_loop()
         number = self.tell(method, params)
-        answer = self._calls[number] = loop.create_future()
+        answer: asyncio.Future[Json] = loop.create_future()
+        self._calls[number] = answer
         overdue = loop.call_later(within_s or CALL_S, self.kill, f"it did not answer {method}")
         try:
             return await answer

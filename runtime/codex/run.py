@@ -233,7 +233,8 @@ class CodexRun:
                 self._calls[params["callId"]] = message
                 name, arguments = params["tool"], scrub_json(params["arguments"])
                 notify(agent.ToolCall(params["callId"], params["namespace"] or "", name, arguments))
-                return self._alive()
+                self._alive()
+                return
             case "item/started" | "item/completed":
                 self._item(params["item"], finished=message.method == "item/completed")
             case "turn/started":

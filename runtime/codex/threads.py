@@ -1,4 +1,4 @@
-"""Loads a conversation's thread: the one that it has, or a new one that is told what went before."""
+"""Loads a conversation's thread: the one that it has, or a new one told what went before."""
 
 import asyncio
 import logging
