@@ -95,4 +95,4 @@ def _named(tools: list[Json], prefix: str) -> Iterator[tuple[str, Json]]:
         if tool["type"] == "namespace":
             yield from _named(tool["tools"], f"{tool['name']}.")
         else:
-            yield prefix + tool.get("name", tool["type"]), tool
+            yield f"{prefix}{tool.get('name', tool['type'])}", tool

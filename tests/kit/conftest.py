@@ -1,0 +1,45 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def bare_pytest(tmp_path):
+    """Runs plain pytest on these files, in a project with no conftest and no config."""
+
+    def run(files, *options, **env):
+        project = tmp_path / "project"
+        project.mkdir(exist_ok=True)
+        for name, source in files.items():
+            (project / f"{name}.py").write_text(source, "utf-8")
+        ours = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
+        return subprocess.run(
+            [sys.executable, "-m", "pytest", f"--basetemp={tmp_path / 'runs'}", *options],
+            cwd=project,
+            env=ours | {"COLUMNS": "200"} | env,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=200,
+        )
+
+    return run
+
+
+@pytest.fixture
+def processes_in():
+    """The live processes whose working folder is under a path."""
+
+    def find(folder):
+        found = []
+        for process in Path("/proc").glob("[0-9]*"):
+            try:
+                if (process / "cwd").readlink().is_relative_to(folder):
+                    found.append((process / "cmdline").read_bytes())
+            except OSError:
+                continue
+        return found
+
+    return find
