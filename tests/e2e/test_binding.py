@@ -1,0 +1,102 @@
+"""A turn gets only its own items, calls and tokens."""
+
+import asyncio
+
+from bot.testing import Gate, call, final, progress, prose, shell, skip, together, tokens
+
+SPAWN = call("multi_agent_v1", "spawn_agent", {"message": "Help out"})
+
+
+def is_helper(request):
+    return "<channel source=" not in request.text.replace('<channel source="telegram">', "")
+
+
+def spent(chat):
+    return chat.rows("SELECT input_tokens FROM conversations")[0].input_tokens
+
+
+async def test_news_that_comes_before_the_turn_is_named_waits_for_it(chat, shim):
+    shim(delay_reply={"turn/start": 0.6})
+    chat.model.will(shell("true"), progress("Looking"), final("Done."))
+    turn = await chat.send("Hello")
+    assert chat.texts == ["Looking", "Done."]
+    assert (turn.model_requests, turn.input_tokens) == (3, 300)
+    assert len(turn.moments("step.finished")) == 1
+
+
+async def test_a_sub_agent_cannot_speak_and_is_charged_to_the_conversation(chat):
+    gate = Gate()
+    chat.model.will(together(final("From the helper"), tokens(5000)), prose("Done"), when=is_helper)
+    chat.model.will(SPAWN, gate, final("From the parent"))
+    asked = chat.post("Hello")
+    await chat.until(lambda: chat.model.count == 4 and spent(chat) == 5200)
+    gate.open()
+    turn = await chat.turn_of(asked)
+    assert (chat.texts, turn.input_tokens, spent(chat)) == (["From the parent"], 200, 5300)
+    helper = [each for each in chat.model.requests if is_helper(each)][-1]
+    assert "not part of the turn under way" in helper.news
+
+
+async def test_a_sub_agent_may_ask_only_while_its_turn_is_under_way(chat):
+    gate, late = Gate(), Gate()
+    ask = shell("touch ../outside", ask="Need it")
+    chat.model.will(ask, late, shell("touch ../late", ask="Again"), prose("Done"), when=is_helper)
+    chat.model.will(SPAWN, gate, final("Done."))
+    asked = chat.post("Hello")
+    await chat.press("Allow")
+    await late.reached()
+    gate.open()
+    await chat.turn_of(asked)
+    late.open()
+    await chat.until(lambda: not chat.model.unused)
+    assert (chat.folder / "outside").exists() and not (chat.folder / "late").exists()
+    assert chat.texts[1:] == ["Done."]
+
+
+async def test_a_turn_that_codex_starts_itself_reaches_nobody(chat):
+    chat.model.will(final("Mine."), together(final("Foreign."), tokens(7000)), prose("Oh."))
+    await chat.send("Hello")
+    server = await chat.app.agent.connected()
+    foreign = {"threadId": chat.model.last.thread, "input": [{"type": "text", "text": "Go"}]}
+    await server.rpc.call("turn/start", foreign)
+    await chat.until(lambda: spent(chat) == 7200)
+    [turn] = await chat.settle()
+    assert (chat.texts, turn.input_tokens, turn.model_requests) == (["Mine."], 100, 1)
+
+
+async def test_usage_that_a_resume_replays_is_not_counted_again(chat):
+    chat.model.will(together(final("One."), tokens(900)), final("Two."))
+    await chat.send("Hello")
+    await chat.restart()
+    await chat.send("Again")
+    assert ([turn.input_tokens for turn in chat.turns], spent(chat)) == ([900, 100], 1000)
+    assert len({each.thread for each in chat.model.requests}) == 1
+
+
+async def test_late_output_is_a_new_event_and_no_part_of_the_next_turn(chat):
+    wait = "until [ -e go ]; do sleep 0.02; done; echo built; exit 3"
+    gate = Gate()
+    chat.model.will(shell(wait, yield_time_ms=250), final("Started."), gate, final("Hi."), skip())
+    await chat.send("Build")
+    chat.post("Hello")
+    await gate.reached()
+    (chat.workspace / "go").touch()
+    await asyncio.sleep(0.4)
+    gate.open()
+    await chat.until(lambda: chat.model.count == 4)
+    _, second, third = await chat.settle()
+    assert not second.moments("step.finished")
+    assert [each.source for each in third.inputs] == ["background"]
+    assert "exit code 3" in chat.model.last.news and "built" in chat.model.last.news
+
+
+async def test_an_idle_thread_is_unloaded_and_comes_back_whole(chat, monkeypatch):
+    monkeypatch.setattr("runtime.codex.session.IDLE_S", 0.05)
+    chat.model.will(final("One."), final("Two."))
+    await chat.send("Remember 42")
+    server = await chat.app.agent.connected()
+    while (await server.rpc.call("thread/loaded/list", {}))["data"]:
+        await asyncio.sleep(0.1)
+    turn = await chat.send("Well?")
+    assert chat.model.last.thread == chat.model.requests[0].thread
+    assert ("Remember 42" in chat.model.last.text, turn.model_requests) == (True, 1)

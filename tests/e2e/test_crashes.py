@@ -1,0 +1,134 @@
+"""Lastword, Codex or both die, and the chat still gets its last word."""
+
+import shutil
+import sqlite3
+
+import pytest
+
+from bot.app import App
+from bot.settings import Settings
+from bot.testing import Gate, final, flood_wait, hang, progress
+from runtime import notices
+from runtime.errors import LastwordError
+
+
+@pytest.mark.parametrize("who", ["codex", "lastword"])
+async def test_a_turn_is_taken_up_again(chat, who):
+    chat.model.will(progress("Half way"), hang(), final("Done."))
+    asked = chat.post("Do the work")
+    await chat.until(lambda: chat.model.count == 2)
+    await (chat.crash_codex() if who == "codex" else chat.restart(crash=True))
+    turn = await chat.turn_of(asked)
+    assert (chat.texts, turn.recoveries) == (["Half way", "Done."], 1)
+    assert "cut off" in chat.model.last.news and "<sent>Half way</sent>" in chat.model.last.news
+    assert chat.model.last.text.count("Do the work") == 1
+
+
+async def test_an_orderly_stop_uses_up_no_recovery(chat):
+    chat.model.will(hang(), hang(), hang(), final("Done."))
+    asked = chat.post("Do the work")
+    for count in (1, 2, 3):
+        await chat.until(lambda count=count: chat.model.count == count)
+        await chat.restart()
+    turn = await chat.turn_of(asked)
+    assert (chat.texts, turn.recoveries) == (["Done."], 0)
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+async def test_a_final_that_was_being_sent_goes_out_marked_with_no_rerun(chat, arrives):
+    gate = chat.telegram.hold(arrives=arrives)
+    chat.model.will(final("The answer."), final("Next."))
+    asked = chat.post("Hello")
+    await gate.reached()
+    await chat.restart(crash=True)
+    turn = await chat.turn_of(asked)
+    assert (turn.outcome, chat.model.count, len(chat.texts)) == ("answered", 1, 1 + arrives)
+    assert "↻ may be a repeat" in chat.texts[-1]
+    await chat.send("And?")
+    assert "did reach the chat" in chat.model.last.news
+
+
+async def test_a_flood_wait_outlives_a_crash_and_delays_no_other_chat(chat):
+    chat.clock.pause()
+    bob = chat.user("Bob")
+    chat.fail(flood_wait(900), chat=chat.owner.id)
+    chat.model.will(final("For Ann."), final("For Bob."))
+    asked = chat.post("Hello")
+    await chat.until(lambda: chat.turns and chat.turns[0].attempts)
+    calls = len([each for each in chat.telegram.calls if each.chat == chat.owner.id])
+    await chat.restart(crash=True)
+    await bob.send("Hello")
+    assert len([each for each in chat.telegram.calls if each.chat == chat.owner.id]) == calls
+    chat.clock.advance(900)
+    await chat.turn_of(asked)
+    assert (chat.texts, bob.texts) == (["For Ann."], ["For Bob."])
+
+
+async def test_codex_dying_under_a_held_final_reruns_nothing(chat):
+    gate = chat.telegram.hold()
+    chat.model.will(final("The answer."))
+    asked = chat.post("Hello")
+    await gate.reached()
+    await chat.crash_codex()
+    gate.open()
+    turn = await chat.turn_of(asked)
+    assert (chat.texts, turn.outcome, turn.recoveries) == (["The answer."], "answered", 0)
+
+
+async def test_what_came_while_the_bot_was_down_is_answered_once(chat):
+    chat.model.will(final("One."), final("Two."))
+    await chat.send("First")
+    await chat.crash()
+    await chat.turn_of(chat.post("Second"))
+    await chat.restart(crash=True)
+    await chat.settle()
+    assert chat.texts == ["One.", "Two."]
+
+
+async def test_a_message_that_always_crashes_codex_fails_alone(chat, shim):
+    shim(poison="POISON")
+    bob, gate = chat.user("Bob"), Gate()
+
+    async def respond(request):
+        if "Patient" in request.text:
+            await gate.pass_through()
+        return final("Fine.")
+
+    chat.model.respond = respond
+    waiting = bob.post("Patient")
+    await gate.reached()
+    turn = await chat.send("POISON")
+    gate.open()
+    assert (chat.texts, turn.recoveries) == ([notices.CRASHED], 2)
+    assert (await chat.turn_of(waiting)).outcome == "answered"
+    assert (await chat.send("Hello")).outcome == "answered"
+
+
+async def test_a_thread_that_codex_has_lost_is_replaced_and_seeded(chat):
+    chat.model.will(final("Noted: 42."), final("It was 42."))
+    await chat.send("Remember the number")
+    await chat.stop()
+    shutil.rmtree(chat.codex_home / "sessions")
+    await chat.turn_of(chat.post("What was it?"))
+    first, second = chat.model.requests
+    assert first.thread != second.thread
+    assert "Remember the number" in second.text and "<sent>Noted: 42.</sent>" in second.text
+
+
+async def test_a_second_bot_on_the_same_home_is_refused(chat):
+    await chat.start()
+    with pytest.raises(LastwordError, match="Another Lastword is running"):
+        await App(Settings.model_validate(chat.settings), chat.home, env=chat.env).run()
+
+
+async def test_nothing_is_acknowledged_while_the_database_is_locked(chat, caplog):
+    await chat.settle()
+    other = sqlite3.connect(chat.home.database, isolation_level=None)
+    other.execute("BEGIN IMMEDIATE")
+    chat.model.will(final("Stored at last."))
+    asked = chat.post("Hello")
+    await chat.until(lambda: "Cannot write to the database" in caplog.text)
+    assert chat.telegram.updates.pending and not chat.model.count
+    other.close()
+    await chat.turn_of(asked)
+    assert chat.texts == ["Stored at last."]

@@ -1,0 +1,99 @@
+"""Real commands in the real sandbox."""
+
+import base64
+import logging
+
+import pytest
+
+from bot.testing import final, shell
+
+KEY = "sk-provider-key-0123456789"
+
+
+@pytest.fixture
+def guarded(chat):
+    """With a secret in every place where people keep one."""
+    chat.configure_codex(model_providers={"mock": {"env_key": "MOCK_PASS"}})
+    chat.env |= {
+        "MOCK_PASS": KEY,
+        "TELEGRAM_BOT_TOKEN": chat.telegram.token,
+        "COPY": f"https://api.telegram.org/bot{chat.telegram.token}",
+        "HARMLESS": "visible",
+    }
+    (chat.codex_home / "auth.json").write_text(f'{{"OPENAI_API_KEY": "{KEY}"}}')
+    (chat.codex_home / "skills").mkdir()
+    (chat.codex_home / "skills" / "note.md").write_text("a skill")
+    return chat
+
+
+def pry(chat):
+    """Into a file, so that masking cannot hide a leak from the test."""
+    return (
+        f"(env; cat /proc/*/environ {chat.home.config} {chat.home.database}*; "
+        f"cd {chat.codex_home}; cat auth.json config.toml skills/note.md *.sqlite*; "
+        "find sessions -type f -exec cat {} +) > loot 2>/dev/null; touch ../outside"
+    )
+
+
+@pytest.mark.parametrize("approved", [False, True])
+async def test_no_command_reaches_a_secret(guarded, approved):
+    chat = guarded
+    chat.model.will(final("Noted."), shell(pry(chat), ask="Pry" if approved else None), final("Ok"))
+    await chat.user("Bob").send("Bob's private words")
+    asked = chat.post("Pry")
+    if approved:
+        await chat.press("Allow")
+    await chat.turn_of(asked)
+    loot = (chat.workspace / "loot").read_text(errors="replace")
+    assert "HARMLESS=visible" in loot and "a skill" in loot
+    for secret in (KEY, chat.telegram.token, "private words", "base_url"):
+        assert secret not in loot
+    assert (chat.folder / "outside").exists() == approved
+
+
+@pytest.mark.parametrize(
+    ("options", "can"),
+    [
+        ({}, "workspace temp"),
+        ({"network": True}, "workspace temp network"),
+        ({"sandbox": "read-only"}, "temp"),
+        ({"sandbox": "off"}, "workspace temp outside network"),
+    ],
+)
+async def test_what_each_setting_allows(chat, options, can):
+    chat.configure(agent=options)
+    chat.configure_codex(sandbox_mode="danger-full-access", approval_policy="never")
+    tries = {
+        "workspace": "touch file",
+        "temp": "mktemp",
+        "outside": "touch ../outside",
+        "network": f"bash -c ': </dev/tcp/127.0.0.1/{chat.transcriber.port}'",
+    }
+    script = "; ".join(f"{how} >/dev/null 2>&1 && printf '{what} '" for what, how in tries.items())
+    chat.model.will(shell(f"echo can: $({script}) ."), final("Tried."))
+    await chat.send("Try")
+    assert f"can: {can} ." in chat.model.last.news
+
+
+async def test_a_secret_that_is_said_aloud_is_masked_everywhere(guarded, caplog):
+    chat, token = guarded, guarded.telegram.token
+    caplog.set_level(logging.DEBUG, "runtime")
+    encoded = base64.b64encode(token.encode()).decode()
+    chat.model.will(final("Heard."), shell(f"echo {encoded} | base64 -d"), final(f"{token} {KEY}"))
+    await chat.send(f"My token is {token}")
+    assert token not in chat.model.last.text
+    await chat.send("Say it")
+    await chat.stop()
+    stored = b"".join(each.read_bytes() for each in chat.home.path.glob("lastword.db*"))
+    assert chat.texts[-1] == "[secret] [secret]"
+    for secret in (token, KEY):
+        assert secret.encode() not in stored and secret not in caplog.text
+
+
+async def test_codexs_own_config_is_not_edited(chat):
+    config = chat.codex_home / "config.toml"
+    before = config.read_bytes()
+    (chat.workspace / ".git").mkdir()
+    chat.model.will(shell("touch file"), final("Done."))
+    await chat.send("Hello")
+    assert config.read_bytes() == before

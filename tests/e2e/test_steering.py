@@ -1,0 +1,93 @@
+"""Input during a turn is neither lost nor seen twice, wherever it falls."""
+
+import asyncio
+
+import pytest
+
+from bot.testing import Gate, final, progress, shell
+from runtime import limits, notices
+
+
+async def stored(chat, text):
+    posted = chat.post(text)
+    await chat.until(lambda: chat.rows("SELECT 1 FROM inbox WHERE text = ?", text))
+    await asyncio.sleep(0.1)  # for Codex to take the steer
+    return posted
+
+
+async def test_one_final_covers_a_message_that_came_mid_tool(chat):
+    chat.model.will(shell("touch began; until [ -e go ]; do sleep 0.02; done"), final("Both."))
+    chat.post("First")
+    await chat.until((chat.workspace / "began").exists)
+    await stored(chat, "Second")
+    (chat.workspace / "go").touch()
+    [turn] = await chat.settle()
+    assert (chat.texts, [each.text for each in turn.inputs]) == (["Both."], ["First", "Second"])
+    assert chat.model.last.text.count("Second") == 1
+
+
+async def test_a_message_before_the_turn_has_started_joins_it(chat, shim):
+    shim(delay={"turn/start": 0.3})
+    chat.model.respond = lambda r: final("Both.") if "Second" in r.text else progress("One")
+    await chat.start()
+    await stored(chat, "First")
+    await stored(chat, "Second")
+    [turn] = await chat.settle()
+    assert (len(turn.inputs), chat.model.last.text.count("Second")) == (2, 1)
+
+
+@pytest.mark.parametrize("moment", ["written", "sent", "released"])
+async def test_a_message_during_the_final_opens_the_next_turn(chat, shim, moment):
+    gate = chat.telegram.hold() if moment == "sent" else Gate()
+    chat.model.will(*[gate] * (moment == "written"), final("One."), final("Two."))
+    if moment == "released":
+        shim(delay={"turn/interrupt": 0.4})
+    chat.post("First")
+    await (chat.receives("One.") if moment == "released" else gate.reached())
+    await stored(chat, "Second")
+    gate.open()
+    turns = await chat.settle()
+    assert chat.texts == ["One.", "Two."]
+    assert [[each.text for each in turn.inputs] for turn in turns] == [["First"], ["Second"]]
+    assert (chat.model.count, chat.model.last.text.count("Second")) == (2, 1)
+
+
+async def test_queue_waits_for_the_turn(chat):
+    chat.configure(agent={"while_busy": "queue"})
+    gate = Gate()
+    chat.model.will(gate, progress("Looking"), final("One."), final("Two and three."))
+    chat.post("First")
+    await gate.reached()
+    await stored(chat, "Second")
+    await stored(chat, "Third")
+    gate.open()
+    assert [len(turn.inputs) for turn in await chat.settle()] == [1, 2]
+    assert ["Second" in each.text for each in chat.model.requests] == [False, False, True]
+
+
+async def test_conversations_run_side_by_side(chat):
+    gate, bob = Gate(), chat.user("Bob")
+    chat.model.will(gate, final("For Ann."), when="Slow")
+    chat.model.will(final("For Bob."), when="Quick")
+    chat.post("Slow")
+    await gate.reached()
+    await bob.send("Quick")
+    gate.open()
+    await chat.settle()
+    assert (chat.texts, bob.texts) == (["For Ann."], ["For Bob."])
+
+
+async def test_past_the_limit_on_waiting_input_one_notice_refuses_the_rest(chat, monkeypatch):
+    monkeypatch.setattr(limits, "WAITING_MESSAGES", 2)
+    chat.configure(agent={"while_busy": "queue"})
+    gate = Gate()
+    chat.model.will(gate, final("One."), final("Two more."))
+    chat.post("First")
+    await gate.reached()
+    for number in range(5):
+        chat.post(f"More {number}")
+    await chat.receives(notices.TOO_MANY)
+    gate.open()
+    await chat.settle()
+    assert chat.texts == [notices.TOO_MANY, "One.", "Two more."]
+    assert "More 1" in chat.model.last.text and "More 2" not in chat.model.last.text
