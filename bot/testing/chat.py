@@ -186,10 +186,7 @@ class Chat(Stage):
         """Waits until a message or event has its last word, and all of that turn's sends settle."""
         __tracebackhide__ = True
         await self.start()
-        if isinstance(posted, str):
-            key, what = posted, "the event"
-        else:
-            key, what = f"telegram:*:{posted.room.id}:{posted.id}", repr(posted.text[:80])
+        key, what = _identify(posted)
 
         def over() -> bool:
             # With no row, it was ignored once the bot has confirmed every update.
@@ -199,6 +196,17 @@ class Chat(Stage):
         await self.until(over, f"the last word on {what}")
         row = self._watch.input(key)
         return self._watch.turns(row.turn_id)[0] if row and row.turn_id else None
+
+    async def steered(self, posted: Message | str) -> None:
+        """Waits until Codex holds a message or event that was posted mid-turn."""
+        __tracebackhide__ = True
+        await self.start()
+        key, what = _identify(posted)
+        await self.until(lambda: self._watch.input(key), f"{what} to arrive")
+        await self.flush()
+        await self.until(lambda: (row := self._watch.input(key)) and row.turn_id, f"{what} to join")
+        server = await self.app.agent.connected()
+        await self.until(lambda: server.rpc.idle, f"Codex to take {what}")
 
     async def settle(self) -> list[Turn]:
         """Waits until nothing is in flight in any conversation, and returns all turns."""
@@ -221,3 +229,10 @@ class Chat(Stage):
         __tracebackhide__ = True
         self._check()
         self.model.verify()
+
+
+def _identify(posted: Message | str) -> tuple[str, str]:
+    """A glob for its inbox key, and a name for it."""
+    if isinstance(posted, str):
+        return posted, "the event"
+    return f"telegram:*:{posted.room.id}:{posted.id}", repr(posted.text[:80])

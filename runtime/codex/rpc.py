@@ -54,6 +54,11 @@ class Rpc:
         self._calls: dict[int, asyncio.Future[Json]] = {}
         self._stderr = asyncio.create_task(self._read_stderr())
 
+    @property
+    def idle(self) -> bool:
+        """Every call has its answer."""
+        return not self._calls
+
     @classmethod
     async def spawn(cls, command: Sequence[str], env: Mapping[str, str]) -> Self:
         pipe = asyncio.subprocess.PIPE

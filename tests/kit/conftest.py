@@ -30,13 +30,13 @@ def bare_pytest(tmp_path):
 
 @pytest.fixture
 def processes_in():
-    """The live processes whose working folder is under a path."""
+    """The live processes that have, or have inherited, a CODEX_HOME under a folder."""
 
     def find(folder):
         found = []
         for process in Path("/proc").glob("[0-9]*"):
             try:
-                if (process / "cwd").readlink().is_relative_to(folder):
+                if f"CODEX_HOME={folder}".encode() in (process / "environ").read_bytes():
                     found.append((process / "cmdline").read_bytes())
             except OSError:
                 continue
