@@ -1,5 +1,6 @@
 """A turn as its chat: what people said, and what the bot sent or tried to send."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from bot.inspect.timeline import file_names, send_title
@@ -15,7 +16,7 @@ _FATES = {
 }
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Bubble:
     ours: bool
     at: str
@@ -29,18 +30,20 @@ class Bubble:
 
 
 def bubbles(story: Story) -> list[Bubble]:
-    found = [_heard(row) for row in story.inputs]
-    by_message: dict[str | None, Bubble] = {}
-    for row in story.deliveries:
-        bubble = _said(row, story)
-        if row.action == "edit" and not row.text:  # only the buttons change
-            if row.state == "confirmed" and (old := by_message.get(row.details["message_id"])):
-                old.buttons = bubble.buttons
-            continue
-        found.append(bubble)
-        if row.action == "send" and row.target == story.turn.conversation:
-            by_message |= dict.fromkeys(row.message_ids, bubble)
+    said = (_said(row, story) for row in story.deliveries)
+    found = [*map(_heard, story.inputs), *said, *_presses(story)]
     return sorted(found, key=lambda bubble: bubble.at)
+
+
+def _presses(story: Story) -> Iterator[Bubble]:
+    """A typed answer is an input, and has its bubble already."""
+    handed = (event.data for event in story.events if event.kind == Moment.INPUT)
+    answers = {each["inbox_id"] for each in handed if each["how"] == "answer"}
+    typed = {row.text.strip() for row in story.inputs if row.id in answers}
+    for event in story.events:
+        answer = event.data["answer"] if event.kind == Moment.ANSWERED else None
+        if answer is not None and answer.strip() not in typed:
+            yield Bubble(False, event.at, event.data.get("by") or "A person", "", buttons=[answer])
 
 
 def _heard(row: InboxRow) -> Bubble:

@@ -16,6 +16,7 @@ _TEXT_LINES = 12
 _TEXT_CHARS = 1200
 
 _RUNS = {
+    "start": "Handed to Codex",
     "reminder": "Codex ended with no final, so the model was reminded",
     "recovery": "The thread was resumed",
 }
@@ -95,6 +96,7 @@ class _Reader:
         self._sends = {row.id: (row, _send(row, story)) for row in story.deliveries}
         self._entries: list[Entry] = []
         self._open: dict[tuple[str, object], Entry] = {}
+        self._run: Entry | None = None  # lasts until Codex first does something
         self._request: Entry | None = None
         self._requests = 0
 
@@ -105,8 +107,10 @@ class _Reader:
                 if row := self._inputs.get(data["inbox_id"]):
                     self._entries.append(_input(row, at, data["how"]))
             case Moment.RUN:
-                if title := _RUNS.get(data["reason"]):
-                    self._entries.append(Entry("turn", at, at, title, tone="warn"))
+                tone = "plain" if data["reason"] == "start" else "warn"
+                self._model_answered(at)
+                self._run = Entry("turn", at, None, _RUNS[data["reason"]], tone=tone)
+                self._entries.append(self._run)
             case Moment.REQUEST | Moment.USAGE | Moment.PROSE | Moment.ERROR:
                 self._model(kind, at, data)
             case Moment.CALL | Moment.RESULT:
@@ -166,8 +170,9 @@ class _Reader:
 
     def _model_answered(self, at: float) -> None:
         """Usage comes only after the response's tools have run, and that is not model time."""
-        if self._request and self._request.end is None:
-            self._request.end = at
+        for entry in (self._run, self._request):
+            if entry and entry.end is None:
+                entry.end = at
 
     def _call(self, kind: str, at: float, data: dict[str, Any]) -> None:
         if kind == Moment.CALL:
@@ -254,7 +259,9 @@ def _send(row: DeliveryRow, story: Story) -> Entry:
         note += f" ({row.error})"
     tone = {"failed": "bad", "unknown": "warn"}.get(row.state, "plain")
     end = unstamp(row.settled_at) if row.settled_at else None
-    return Entry("send", unstamp(row.created_at), end, send_title(row, story), note, row.text, tone)
+    asked = (event.data["text"] for event in story.events if event.kind == Moment.ASKED)
+    text = "" if row.intent == "notice" and row.text in asked else row.text  # shown with the ask
+    return Entry("send", unstamp(row.created_at), end, send_title(row, story), note, text, tone)
 
 
 def _attempt(row: DeliveryRow, number: int, at: float, data: dict[str, Any]) -> Entry:

@@ -50,7 +50,7 @@ async def test_markup_in_every_field_stays_text(page, records):
         "turns/1": [
             *("header li", ".verdict", ".who", ".text", "blockquote", ".theirs .file"),
             *(".buttons", ".remark", ".what b", ".note", ".input pre", ".model pre", ".tool pre"),
-            *(".ask pre", ".send pre", ".turn pre"),
+            *(".what code", ".ask pre", ".send pre", ".turn pre"),
         ],
     }
     for path, selectors in places.items():
