@@ -177,8 +177,9 @@ class CodexRun:
             self._server.rpc.tell(
                 "turn/interrupt", {"threadId": self._thread.id, "turnId": self._turn}
             )
-            self._interrupted_at = self._interrupted_at or time.monotonic()
-            self._wake.set()
+            if not again:  # a repeat comes from `_attend`, which would spin if it woke itself
+                self._interrupted_at = time.monotonic()
+                self._wake.set()
 
     async def _watch(self) -> None:
         self._heard_at = time.monotonic()
