@@ -24,7 +24,7 @@ T = TypeVar("T")
 USERS = range(1001, 1010)  # allowed; the first is the owner
 GROUP = -1001000000001  # an allowed supergroup
 
-_POLL_S = 0.004
+_POLL_S = 0.01
 _INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
