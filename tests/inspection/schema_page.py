@@ -1,0 +1,44 @@
+"""Writes the generated half of docs/tables.md.
+
+uv run python -m tests.inspection.schema_page
+"""
+
+import ast
+import inspect
+from itertools import pairwise
+from pathlib import Path
+
+from sqlalchemy.dialects import sqlite
+
+from runtime.store import tables
+from runtime.timeline import Moment
+
+PAGE = Path(__file__).parents[2] / "docs" / "tables.md"
+MARK = "<!-- Generated from here on: uv run python -m tests.inspection.schema_page -->\n"
+_TYPES = {"VARCHAR": "text", "INTEGER": "integer", "BOOLEAN": "0 or 1", "JSON": "JSON"}
+
+
+def generated():
+    lines = []
+    for model in (each for each in vars(tables).values() if hasattr(each, "__table__")):
+        table = model.__table__
+        lines += ["", f"## {table.name}", "", model.__doc__, ""]
+        lines += ["| Column | Type | Meaning |", "|---|---|---|"]
+        for column in table.columns:
+            kind = _TYPES[column.type.compile(sqlite.dialect())] + " or null" * column.nullable
+            meaning = model.model_fields[column.name].description
+            lines.append(f"| `{column.name}` | {kind} | {meaning} |")
+        if model is tables.TurnEventRow:
+            lines += ["", "| Kind | Meaning, and the keys of `data` |", "|---|---|", *_kinds()]
+    return "\n".join(lines) + "\n"
+
+
+def _kinds():
+    """A member's docstring exists only in the source."""
+    for member, text in pairwise(ast.parse(inspect.getsource(Moment)).body[0].body):
+        if isinstance(member, ast.Assign):
+            yield f"| `{member.value.value}` | {' '.join(text.value.value.split())} |"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(PAGE.read_text("utf-8").partition(MARK)[0] + MARK + generated(), "utf-8")
