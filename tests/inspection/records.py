@@ -117,6 +117,7 @@ class Records:
         ):
             self.event(turn, kind, age=59 - age, **{"arguments": {text: text}} | data)
         details = {"files": [f"/outgoing/1/{text}"], "buttons": [{"label": text, "data": "x"}]}
+        self.send(text, age=46, turn_id=turn, intent="progress")
         self.send(text, age=45, turn_id=turn, intent="notice", details=details)
         notice = self.send(text, age=44, turn_id=turn, intent="notice", state="failed", error=text)
         self.attempt(turn, notice, "refused", age=44, reason=text)
