@@ -65,7 +65,7 @@ async def test_send_waits_for_a_notice_that_is_retried(chat):
     assert (await chat.send("Again")).attempts == ["unreachable"]
 
 
-async def test_crashes_of_codex_and_of_the_bot(chat):
+async def test_crashes_of_codex_and_of_the_bot(chat, processes_in):
     one, two = Gate(), Gate()
     chat.model.will(one, hang(), two, hang(), shell("echo back"), final("Done."))
     asked = chat.post("Work")
@@ -77,6 +77,9 @@ async def test_crashes_of_codex_and_of_the_bot(chat):
     turn = await chat.turn_of(asked)
     assert (turn.recoveries, chat.texts) == (2, ["Done."])
     assert "back" in chat.model.last.results[-1]
+    assert processes_in(chat.codex_home)
+    await chat.crash()
+    assert processes_in(chat.codex_home) == []
 
 
 async def test_a_paused_clock_holds_a_back_off_until_it_is_advanced(chat):
