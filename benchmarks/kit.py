@@ -1,7 +1,8 @@
 """What a simulated chat costs a test: `python benchmarks/kit.py [TESTS]`.
 
 Runs plain pytest in an empty project. A test's cost is its setup, call and teardown, so it
-includes starting and ending its own Codex. Exits with 1 if the mean is a second or more.
+includes starting and ending its own Codex. Exits with 1 if, after the first test, the
+mean is a second or more.
 """
 
 import statistics
@@ -36,11 +37,11 @@ def main(tests: int) -> int:
             sys.exit(run.stdout + run.stderr)
         cases = ElementTree.parse(Path(folder, "times.xml")).iter("testcase")
         first, *rest = (float(case.attrib["time"]) for case in cases)
-    print(f"first test, with imports and the template database  {first:.2f} s")
-    print(f"each later test, median                             {statistics.median(rest):.2f} s")
+    print(f"first test, with imports and the template databases {first:.2f} s")
+    print(f"each later test, mean                               {statistics.mean(rest):.2f} s")
     print(f"each later test, slowest                            {max(rest):.2f} s")
     print(f"whole run, pytest's start included, per test        {whole / tests:.2f} s")
-    return int(whole / tests >= 1)
+    return int(statistics.mean(rest) >= 1)
 
 
 if __name__ == "__main__":

@@ -1,27 +1,24 @@
 """The `chat` fixture. pytest loads this in every run, so only the fixture imports the bot."""
 
 import os
-import shutil
 from collections.abc import AsyncIterator, Generator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
     from bot.testing.chat import Chat
+    from bot.testing.template import Template
 
 _CHAT: "pytest.StashKey[Chat]" = pytest.StashKey()
 
 
 @pytest.fixture(scope="session")
-def lastword_database(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """An empty Lastword database, migrated once, for each chat to copy."""
-    from runtime.store.schema import migrate
+def lastword_template(tmp_path_factory: pytest.TempPathFactory) -> "Template":
+    """What every chat starts from."""
+    from bot.testing.template import Template
 
-    path = tmp_path_factory.mktemp("lastword") / "template.db"
-    migrate(path)
-    return path
+    return Template(tmp_path_factory.mktemp("lastword"))
 
 
 try:
@@ -37,7 +34,7 @@ else:
     @pytest_asyncio.fixture(loop_scope="function")
     async def chat(
         request: pytest.FixtureRequest,
-        lastword_database: Path,
+        lastword_template: "Template",
         tmp_path_factory: pytest.TempPathFactory,
         monkeypatch: pytest.MonkeyPatch,
     ) -> AsyncIterator["Chat"]:
@@ -47,7 +44,7 @@ else:
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         monkeypatch.setenv("no_proxy", f"{direct},127.0.0.1" if direct else "127.0.0.1")
         async with Chat(tmp_path_factory.mktemp("chat")) as chat:
-            shutil.copyfile(lastword_database, chat.home.database)
+            lastword_template.copy_to(chat)
             request.node.stash[_CHAT] = chat
             yield chat
             del request.node.stash[_CHAT]
@@ -62,7 +59,7 @@ def pytest_pycollect_makeitem() -> Generator[None, Any, Any]:
     for item in made if isinstance(made, list) else [made]:
         if (
             isinstance(item, pytest.Function)
-            and {"chat", "lastword_database"} <= set(item.fixturenames)
+            and {"chat", "lastword_template"} <= set(item.fixturenames)
             and iscoroutinefunction(item.obj)
         ):
             # A chat lives on its test's own loop, whatever the project's default.

@@ -30,7 +30,7 @@ AWKWARD = "\"\"\" ''' \\ {x} \x1b[2J \u2028 😀\n# raise SystemExit"
 
 
 @pytest.fixture
-def replayed(chat, tmp_path):
+def replayed(chat, lastword_template, tmp_path):
     """Exports a turn, runs the test in a new chat, and returns that chat and the source."""
 
     async def replay(turn, **options):
@@ -38,12 +38,11 @@ def replayed(chat, tmp_path):
         print(source)
         exec(source, names := {})
         async with Chat(tmp_path / f"replay{len([*tmp_path.iterdir()])}") as again:
-            again.home.database.write_bytes(template)
+            lastword_template.copy_to(again)
             await names[f"test_turn_{turn.id}"](again)
             again.verify()
         return again, source
 
-    template = chat.home.database.read_bytes()
     return replay
 
 
