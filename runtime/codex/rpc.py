@@ -9,6 +9,7 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from runtime.secrets import scrub
@@ -129,7 +130,7 @@ class Rpc:
     def kill(self, why: str) -> None:
         if not self.gone:
             log.error("Ending Codex: %s.", why)
-            self._kill_group()
+            self._kill_session()
 
     async def close(self) -> None:
         """Codex ends its commands and servers when its input ends."""
@@ -138,14 +139,19 @@ class Rpc:
         try:
             await asyncio.wait([self._stderr], timeout=_EXIT_S)
         finally:
-            self._kill_group()
+            self._kill_session()
             self._stderr.cancel()
             with suppress(TimeoutError):  # 3.11 waits for the pipes too, which a child may hold
                 await asyncio.wait_for(self._process.wait(), _EXIT_S)
 
-    def _kill_group(self) -> None:
+    def _kill_session(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
+        # A sandbox that is cut off as it starts hangs for ever, in a group of its own.
+        for pid in (int(each.name) for each in Path("/proc").glob("[0-9]*")):
+            with suppress(ProcessLookupError, PermissionError):
+                if os.getsid(pid) == self.pid:
+                    os.kill(pid, signal.SIGKILL)
 
     async def _read_stderr(self) -> None:
         assert self._process.stderr

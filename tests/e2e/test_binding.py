@@ -4,11 +4,11 @@ import asyncio
 
 from bot.testing import Gate, call, final, progress, prose, shell, skip, together, tokens
 
-SPAWN = call("multi_agent_v1", "spawn_agent", {"message": "Help out"})
+SPAWN = call("multi_agent_v1", "spawn_agent", {"message": "Help out", "fork_context": True})
 
 
 def is_helper(request):
-    return "<channel source=" not in request.text.replace('<channel source="telegram">', "")
+    return "Help out" in request.texts
 
 
 def spent(chat):

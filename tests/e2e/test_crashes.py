@@ -97,8 +97,10 @@ async def test_a_message_that_always_crashes_codex_fails_alone(chat, shim):
     chat.model.respond = respond
     waiting = bob.post("Patient")
     await gate.reached()
-    turn = await chat.send("POISON")
+    poison = chat.post("POISON")
+    await chat.until(lambda: chat.turns[0].recoveries == 2)
     gate.open()
+    turn = await chat.turn_of(poison)
     assert (chat.texts, turn.recoveries) == ([notices.CRASHED], 2)
     assert (await chat.turn_of(waiting)).outcome == "answered"
     assert (await chat.send("Hello")).outcome == "answered"
