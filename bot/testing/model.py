@@ -143,8 +143,9 @@ class ScriptedModel(LoopbackServer):
                     usage = part.usage
                 case _:
                     events.append(self._event(part))
-        done = {"id": f"resp_{next(self._ids)}", "usage": usage}
-        events.append({"type": "response.completed", "response": done})
+        if not any(each["type"] == "response.failed" for each in events):
+            done = {"id": f"resp_{next(self._ids)}", "usage": usage}
+            events.append({"type": "response.completed", "response": done})
         await flush()
         await response.write_eof()
         return response

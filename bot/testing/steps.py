@@ -131,7 +131,7 @@ def provider_error(kind: int | str = 500, text: str = "The provider failed.", **
     if kind == "usage_limit_reached":
         return Step(label, (HttpError(429, {"type": kind, **error}),))
     failed = {"type": "response.failed", "response": {"error": {"code": kind, **error}}}
-    return Step(label, (failed, Cut()))
+    return Step(label, (failed,))
 
 
 def cut() -> Step:
