@@ -1,0 +1,303 @@
+"""The promise under faults: `python benchmarks/chaos.py [--seed N]`. It needs Linux.
+
+People write to a real `lastword run` with its real Codex, while both are killed at random and
+Telegram fails at random. The seed fixes the messages, the kills and the run of faults, but not
+how the processes interleave. Exits with 1 if the promise or the restart target is broken.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import random
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import PIPE
+
+from chaos_judge import PIECE, Verdict, judge
+from chaos_model import Model
+
+from bot.testing import ScriptedModel, Stage, flood_wait, lost_request, lost_response, server_error
+from bot.testing.people import Person
+from bot.testing.telegram_rooms import Message
+from runtime.clock import unstamp
+
+FAULTS = {  # each call to Telegram meets these, with these chances
+    flood_wait(1): 0.02,
+    flood_wait(4): 0.005,
+    server_error(502): 0.015,
+    server_error(500, arrives=True): 0.005,
+    lost_request(): 0.01,
+    lost_response(): 0.01,
+}
+RESTART_TARGET_S = 3
+PATIENCE_S = 90  # with nothing new in any chat for this long, what is unanswered is lost
+
+
+@dataclass
+class Restart:
+    killed_at: float
+    started_at: float
+
+
+class Chaos:
+    def __init__(self, stage: Stage, model: Model, options: argparse.Namespace) -> None:
+        self.stage = stage
+        self.model = model
+        self.options = options
+        self.asked: list[Message] = []
+        self.kills: Counter[str] = Counter()
+        self.restarts: list[Restart] = []
+        self.exits: list[int] = []  # those that nobody caused
+        self._seconds = options.messages / options.rate
+        self._people = [_person(stage, number) for number in range(options.conversations)]
+        stage.configure(
+            telegram={
+                "allow_users": [each.id for each in self._people],
+                "allow_groups": sorted({each.room.id for each in self._people if each.room.id < 0}),
+            }
+        )
+
+    async def run(self) -> None:
+        telegram = self.stage.telegram
+        telegram.rate_limits = True
+        await self._start()
+        await self.stage.until(lambda: telegram.called("getUpdates"), "Lastword to start")
+        telegram.fail_randomly(FAULTS, seed=self.options.seed, method="*")
+        began = time.monotonic()
+        await asyncio.gather(self._write(began), self._kill(began))
+        await self._settle()
+        self._bot.terminate()
+        if code := await self._bot.wait():
+            self.exits.append(code)
+
+    def verdict(self) -> Verdict:
+        return judge(self.asked, self.stage.telegram.messages)
+
+    async def _start(self) -> None:
+        with (self.stage.folder / "lastword.log").open("a") as log:
+            self._bot = await self.stage.spawn("run", stdout=log, stderr=log)
+
+    async def _revive(self) -> None:
+        if self._bot.returncode is not None:
+            self.exits.append(self._bot.returncode)
+            await self._start()
+
+    async def _write(self, began: float) -> None:
+        """A third of the messages follow hard on the one before, and so fall inside its turn."""
+        dice, plan = random.Random(f"{self.options.seed} messages"), []
+        for _ in range(self.options.messages):
+            if plan and dice.random() < 1 / 3:
+                plan.append((plan[-1][0] + dice.uniform(0, 0.8), plan[-1][1]))
+            else:
+                plan.append((dice.uniform(0, self._seconds), dice.choice(self._people)))
+        for number, (at, person) in enumerate(sorted(plan, key=lambda each: each[0]), 1):
+            await asyncio.sleep(began + at - time.monotonic())
+            mention = f"@{self.stage.telegram.username} " if person.room.id < 0 else ""
+            self.asked.append(person.post(f"{mention}Q{number}"))
+
+    async def _kill(self, began: float) -> None:
+        """Half the kills wait for an answer to leave the model: chance seldom hits that moment."""
+        dice = random.Random(f"{self.options.seed} kills")
+        for at in sorted(dice.uniform(0, self._seconds) for _ in range(self.options.kills)):
+            whom = dice.choice(("Lastword", "Codex", "both"))
+            aimed, delay = dice.random() < 0.5, dice.uniform(0, 0.06)
+            await asyncio.sleep(began + at - time.monotonic())
+            await self._revive()
+            if aimed:
+                self.model.answering.clear()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.model.answering.wait(), 3)
+                await asyncio.sleep(delay)
+            while whom != "Lastword" and not self._kill_codex():
+                await asyncio.sleep(0.05)
+                await self._revive()
+            if whom != "Codex":
+                await self._revive()
+                self._bot.kill()
+                await self._bot.wait()
+                killed_at = time.time()
+                await asyncio.sleep(0.1)  # as a service manager does
+                self.restarts.append(Restart(killed_at, time.time()))
+                await self._start()
+            self.kills[whom] += 1
+
+    def _kill_codex(self) -> bool:
+        for pid, parent, words in _processes(self.stage.folder):
+            if parent == self._bot.pid and "app-server" in words:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+                    return True
+        return False
+
+    async def _settle(self) -> None:
+        """Until all is answered and the bot has nothing left to send, which could be a repeat."""
+        owed = (
+            "SELECT 1 FROM inbox WHERE settled_at IS NULL"
+            " UNION SELECT 1 FROM deliveries WHERE settled_at IS NULL"
+        )
+        ended = time.perf_counter()
+        while self.verdict().lost or self.stage.rows(owed):
+            news = (each.shown_at for each in self.stage.telegram.messages if not each.is_status)
+            if time.perf_counter() - max([ended, *news]) > PATIENCE_S:
+                return
+            await self._revive()
+            await asyncio.sleep(0.25)
+
+    def restart_delays(self) -> list[float]:
+        """From each restart to Telegram's first sight of a final that the kill had left unsent.
+
+        Only the choice of finals comes from the database. One is left out if a flood wait held its
+        chat, a fault met a send ahead of it, or the next kill came within the target.
+        """
+        finals = self.stage.rows(
+            "SELECT target, text, created_at, settled_at FROM deliveries WHERE intent = 'final'"
+        )
+        calls, delays = self.stage.telegram.calls, []
+        ends = [*(each.killed_at for each in self.restarts[1:]), time.time()]
+        for restart, end in zip(self.restarts, ends, strict=False):
+            for row in finals:
+                settled = unstamp(row.settled_at) if row.settled_at else time.time()
+                if not unstamp(row.created_at) < restart.killed_at < settled:
+                    continue
+                chat, pieces = int(row.target.split(":")[1].split("/")[0]), PIECE.findall(row.text)
+                ours = [call for call in calls if call.chat == chat and call.at < end]
+                since = [call for call in ours if call.at > restart.started_at]
+                tries = (call.at for call in since if set(PIECE.findall(call.text)) & set(pieces))
+                tried = next(tries, end)
+                held = any(
+                    call.at < tried and call.at + _wait_s(call) > restart.started_at
+                    for call in ours
+                    if call.status != 200
+                )
+                if not held and (tried < end or end - restart.started_at > RESTART_TARGET_S):
+                    delays.append(tried - restart.started_at)
+        return delays
+
+
+def _wait_s(call) -> int:
+    return int(call.error.rpartition(" ")[2]) if call.status == 429 else 0
+
+
+def _person(stage: Stage, number: int) -> Person:
+    """Of every ten conversations, two are topics of one group and one is a plain group."""
+    tens, unit = divmod(number, 10)
+    group = {1: -(10**12) - 1 - tens, 2: -(10**12) - 1 - tens, 3: -1 - tens}.get(unit)
+    topic = 10 + unit if unit in (1, 2) else None
+    return stage.telegram.person(2000 + number, f"User {number}", group=group, topic=topic)
+
+
+def _processes(folder: Path) -> Iterator[tuple[int, int, list[str]]]:
+    """The id, parent and arguments of each process that has this run's home."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if os.fsencode(f"HOME={folder / 'home'}\0") in (process / "environ").read_bytes():
+                parent = (process / "stat").read_text().rpartition(")")[2].split()[1]
+                yield int(process.name), int(parent), (process / "cmdline").read_text().split("\0")
+
+
+async def _audit(stage: Stage) -> dict:
+    process = await stage.spawn("audit", "--json", stdout=PIPE)
+    output, _ = await process.communicate()
+    return json.loads(output) | {"exit": process.returncode}
+
+
+async def measure(folder: Path, options: argparse.Namespace) -> dict:
+    stage, model = Stage(folder), Model(options.seed)
+    await stage.model.close()
+    stage.model = ScriptedModel(model, keep_requests=False)
+    stage.configure_codex()
+    chaos, began = Chaos(stage, model, options), time.monotonic()
+    try:
+        async with stage:
+            await chaos.run()
+            audit = await _audit(stage)
+    finally:
+        for pid, _, _ in (orphans := [*_processes(stage.folder)]):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+    verdict, delays, telegram = chaos.verdict(), chaos.restart_delays(), stage.telegram
+    everything = sorted([*chaos.asked, *telegram.messages], key=lambda each: each.shown_at)
+    (folder / "chats.txt").write_text("".join(f"{_line(each)}\n" for each in everything), "utf-8")
+    fates = audit["inputs"]
+    ended = fates.get("answered", 0) + fates.get("ended in a notice", 0)
+    return {
+        "seconds": round(time.monotonic() - began),
+        "messages": len(chaos.asked),
+        "kills": dict(chaos.kills),
+        "faults": dict(Counter(call.fault.name for call in telegram.calls if call.fault)),
+        "model requests": stage.model.count,
+        "answered": len(verdict.answered),
+        "ended in a notice": len(verdict.noticed),
+        "notices": dict(Counter(each.text[:40] for each in verdict.notices)),
+        "marked repeats": len(verdict.marked),
+        "marked, but the only copy": len(verdict.marked_firsts),
+        "status messages left": sum(m.is_status and not m.deleted for m in telegram.messages),
+        "processes left": len(orphans),
+        "unsent final after a restart": {
+            "cases": len(delays),
+            "median s": round(statistics.median(delays or [0]), 2),
+            "slowest s": round(max(delays, default=0), 2),
+        },
+        "audit": fates,
+        "broken": {
+            "lost": [_line(chaos.asked[number - 1]) for number in sorted(verdict.lost)],
+            "unmarked repeats": [*map(_line, verdict.unmarked)],
+            "misrouted": [*map(_line, verdict.misrouted)],
+            "needless answers": [*map(_line, verdict.needless)],
+            "seen twice by the model": sorted(model.seen_twice),
+            "exits of its own": chaos.exits,
+            "faults of the model": stage.model.problems,
+            "audit findings": audit["findings"]
+            or ([fates] if audit["exit"] or ended != len(chaos.asked) else []),
+        },
+    }
+
+
+def _line(message: Message) -> str:
+    when = time.strftime("%H:%M:%S", time.gmtime(message.date)) + f"{message.date % 1:.3f}"[1:]
+    where = f"{message.room.id}/{message.topic}" if message.topic else message.room.id
+    return f"{when} {where} {' '.join(message.text.replace(' and so on', '').split())}"
+
+
+def _print(report: dict) -> None:
+    for name, value in report.items():
+        if isinstance(value, dict):
+            value = ", ".join(f"{key}: {each}" for key, each in value.items()) or "none"
+        if name != "broken":
+            print(f"{name:30}{value}")
+    for name, cases in report["broken"].items():
+        print(f"{name:30}{len(cases)}", *(f"\n    {each}" for each in cases[:10]))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--messages", type=int, default=1000)
+    parser.add_argument("--conversations", type=int, default=20)
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--rate", type=float, default=3, help="messages a second")
+    parser.add_argument("--keep", type=Path, help="a new folder for the database, log and chats")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    if options.keep and options.keep.exists():
+        parser.error(f"{options.keep} exists already")
+    with tempfile.TemporaryDirectory() as scratch:
+        report = asyncio.run(measure(options.keep or Path(scratch), options))
+    print(json.dumps(report, indent=2)) if options.json else _print(report)
+    slow = report["unsent final after a restart"]["slowest s"] > RESTART_TARGET_S
+    if slow:
+        print(f"An unsent final took over {RESTART_TARGET_S} s to go out.", file=sys.stderr)
+    return int(slow or any(report["broken"].values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

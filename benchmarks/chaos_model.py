@@ -1,0 +1,108 @@
+"""The model of a chaos run. Like a real one, it knows only what its request holds.
+
+It answers every message there that it has not answered yet. An answer counts as given when its
+result or a note from the runtime says that it arrived, so a wrong note shows as a loss or a repeat.
+"""
+
+import asyncio
+import json
+import random
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from chaos_judge import IDLE, PIECE, PROGRESS, QUESTION
+
+from bot.testing import final, message, progress, prose, shell
+from bot.testing.model_request import Request
+from bot.testing.steps import Step
+from runtime.wording import Wording
+
+_WORDING = Wording()
+_FILLER = " and so on" * 250  # two of these do not fit in one Telegram message
+
+
+@dataclass
+class Reading:
+    """What a thread's history says."""
+
+    asked: Counter[int] = field(default_factory=Counter)
+    answered: set[int] = field(default_factory=set)
+    unconfirmed: set[int] = field(default_factory=set)  # its last answer, with no word on it yet
+    announced: set[int] = field(default_factory=set)
+    ran: bool = False
+    prompted: bool = False  # by a reminder or a recovery
+
+    @property
+    def open(self) -> list[int]:
+        return [number for number in self.asked if number not in self.answered]
+
+    def read(self, request: Request) -> "Reading":
+        calls = {}
+        for item in request.items:
+            if item.get("type") == "function_call":
+                calls[item["call_id"]] = text = json.loads(item["arguments"]).get("text", "")
+                self.unconfirmed = _answers(text) or self.unconfirmed
+                self.announced |= set(map(int, PROGRESS.findall(text)))
+            elif "output" in item:
+                text, result = calls.get(item["call_id"], ""), str(item["output"])
+                self.ran |= "exited with code" in result
+                if _answers(text) and "Delivered" in result:
+                    self._close(_answers(text))
+            elif item.get("role") == "user":
+                for part in item["content"]:
+                    self._told(part.get("text", ""))
+        return self
+
+    def _told(self, text: str) -> None:
+        if text.startswith("<channel"):
+            self.asked.update(map(int, QUESTION.findall(text)))
+        for note in re.findall(r"^<lastword>(.*?)</lastword>", text, re.DOTALL | re.MULTILINE):
+            if _says(note, "arrived") or _says(note, "undelivered"):
+                self._close(self.unconfirmed)
+            elif _says(note, "recovery"):
+                self.announced = set(map(int, PROGRESS.findall(note)))
+                self.unconfirmed, self.prompted = set(), True
+            elif _says(note, "reminder_message_tool_only"):
+                self.prompted = True
+
+    def _close(self, numbers: set[int]) -> None:
+        self.answered |= numbers
+        self.unconfirmed, self.ran, self.prompted = set(), False, False
+
+
+class Model:
+    def __init__(self, seed: int) -> None:
+        self.seen_twice: set[int] = set()
+        self.answering = asyncio.Event()  # set as each answer leaves
+        self._seed = seed
+
+    async def __call__(self, request: Request) -> Step:
+        reading = Reading().read(request)
+        self.seen_twice |= {number for number, times in reading.asked.items() if times > 1}
+        if not (numbers := reading.open):
+            return final(IDLE)
+        dice = random.Random(f"{self._seed} {numbers[0]}")
+        announces, runs, forgets, omits = (dice.random() < p for p in (0.3, 0.25, 0.04, 0.1))
+        await asyncio.sleep(dice.uniform(0.02, 0.4))
+        if announces and numbers[0] not in reading.announced:
+            return progress(f"Working on P{numbers[0]}.")
+        if runs and not reading.ran:
+            return shell(f"sleep {dice.uniform(0, 0.5):.2f}", login=False)
+        if forgets and not reading.prompted:
+            return prose("Done, I think.")
+        self.answering.set()
+        return (message if omits else final)("\n\n".join(map(self._answer, numbers)))
+
+    def _answer(self, number: int) -> str:
+        if random.Random(f"{self._seed} long {number}").random() < 0.04:
+            return "\n\n".join(f"A{number}.{piece}/3{_FILLER}" for piece in (1, 2, 3))
+        return f"A{number}.1/1"
+
+
+def _answers(text: str) -> set[int]:
+    return {int(number) for number, _, _ in PIECE.findall(text)}
+
+
+def _says(note: str, key: str) -> bool:
+    return note.startswith(_WORDING(f"notes.{key}").partition("{")[0])
