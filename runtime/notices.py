@@ -29,7 +29,7 @@ _TROUBLES = {
     "Wait until the limit resets (/usage says when), then ask again.",
     Trouble.RATE_LIMIT: "The model provider is limiting requests. Wait a minute, then ask again.",
     Trouble.CONTEXT_FULL: "This conversation no longer fits in the model's context. "
-    "Use /compact, or /new to start afresh.",
+    "Ask again, and I will compact it first, or use /new to start afresh.",
     Trouble.UNKNOWN_MODEL: "The provider does not offer this model. Pick another with /model.",
     Trouble.UNREACHABLE: "The connection to the model provider failed. Please try again shortly.",
     Trouble.SERVER: "The model provider had a server error. Please try again shortly.",

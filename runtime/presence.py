@@ -26,7 +26,7 @@ class Presence:
         self._memos = memos
         self._status_after_s = status_after_s
         self._tasks = tasks
-        self._typed_at: dict[str, float] = {}  # by chat: its topics share one budget
+        self._typing_until: dict[str, float] = {}  # by chat: its topics share one budget
 
     def show(self, address: Address, turn: int, activity: Activity) -> Callable[[], None]:
         """Until the function that it returns is called."""
@@ -64,8 +64,8 @@ class Presence:
                     self._memos.set(_key(address, message_id), message_id)
                 elif isinstance(result, Refused) or not (message_id or isinstance(result, Retry)):
                     due = None  # a second one might stand beside the first
-            elif working and time.monotonic() - self._typed_at.get(address.chat, 0) >= TYPING_S:
-                self._typed_at[address.chat] = time.monotonic()
+            elif working and time.monotonic() >= self._typing_until.get(address.chat, 0):
+                self._typing_until[address.chat] = time.monotonic() + TYPING_S
                 await self._outbox.aside(address, Typing())
         if message_id:
             await self._remove(address, message_id)

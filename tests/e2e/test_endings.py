@@ -46,17 +46,17 @@ async def test_provider_failures_are_put_in_plain_words(chat):
         (provider_error(401), "lastword login"),
         (provider_error(429), "limiting requests"),
         (provider_error("usage_limit_reached"), "usage limit"),
-        (provider_error("context_length_exceeded"), "/new"),
         (provider_error(500), "server error"),
         (provider_error(503), "server error"),
         (provider_error(400, "No <b>such</b> *thing*"), "answer: No <b>such</b> *thing*."),
         (cut(), "connection"),
+        (provider_error("context_length_exceeded"), "/new"),
     ]:
         chat.model.will(step)
         turn = await chat.send("Hello")
         assert (turn.outcome, words in chat.texts[-1]) == ("failed", True), chat.texts[-1]
         assert "{" not in chat.texts[-1]
-    chat.model.will(final("Back."))
+    chat.model.will(prose("A summary"), final("Back."))  # Codex compacts a full context by itself
     assert (await chat.send("Hello")).outcome == "answered"
 
 

@@ -1,0 +1,128 @@
+"""The chat's commands, and what the chat shows while a turn is at work."""
+
+from bot.testing import Gate, final, hang, prose, shell
+from runtime.commands import MENU
+
+
+async def ask(chat, command):
+    shown = len(chat.texts)
+    assert await chat.send(command) is None
+    [answer] = chat.texts[shown:]
+    return answer
+
+
+async def test_every_command_is_in_the_menu_and_answers_during_a_turn(chat):
+    chat.model.will(gate := Gate(), final("Done."))
+    asked = chat.post("Work")
+    await gate.reached()
+    menu = await chat.until(lambda: chat.telegram.called("setMyCommands"))
+    assert [each["command"] for each in menu[0].params["commands"]] == [*MENU]
+    for command, words in {
+        "/start": "/stop: Stop",
+        "/help": str(chat.workspace),
+        "/status": "Thinking (turn 1)",
+        "/last": "no answer here yet",
+        "/model": "gpt-5.5",
+        "/project": "only one workspace",
+        "/usage": "0 tokens in",
+        "/new@lastword_bot": "will finish first",
+    }.items():
+        assert words in await ask(chat, command)
+    gate.open()
+    await chat.turn_of(asked)
+    assert await ask(chat, "/last") == "Done."
+    assert "100 tokens in, 10 out" in await ask(chat, "/usage")
+    assert await ask(chat, "/stop") == "Nothing is running."
+    assert (await ask(chat, "/status")).startswith("Idle.")
+
+    chat.model.will(final("Fresh."))
+    await chat.send("/etc/hosts is what?")
+    assert "/etc/hosts" in chat.model.last.news
+    assert "Work" not in chat.model.last.texts[-1] and "Done." not in chat.model.last.text
+
+
+async def test_a_chosen_model_outlives_a_restart_and_can_be_unchosen(chat):
+    chat.model.respond = lambda request: final("Yes.")
+    assert "no model" in await ask(chat, "/model gpt-0")
+    assert "efforts of" in await ask(chat, "/model gpt-5.5 frantic")
+    await chat.send("Hello")
+    await ask(chat, "/model GPT-5.5 high")
+    await chat.restart()
+    turn = await chat.send("Hello")
+    request = chat.model.last
+    assert (turn.model, request.model) == ("gpt-5.5", "gpt-5.5")
+    assert request.body["reasoning"]["effort"] == "high"
+    await ask(chat, "/model default")
+    await chat.send("Hello")
+    assert chat.model.last.model == "mock-model"
+
+
+async def test_a_project_is_one_conversations_workspace(chat):
+    (site := chat.folder / "site").mkdir()
+    chat.configure(projects={"site": site})
+    assert "/project site" in await ask(chat, "/project nope")
+    assert str(site) in await ask(chat, "/project site")
+    await chat.restart()
+    for person, name in ((chat, "ann"), (chat.user("Bob"), "bob")):
+        chat.model.will(shell(f"touch {name} {chat.workspace}/{name}-too"), final("Done."))
+        await person.send("Leave a mark")
+    assert [each.name for each in site.glob("[ab]*")] == ["ann"]
+    assert {each.name for each in chat.workspace.glob("[ab]*")} == {"bob", "bob-too"}
+
+
+async def test_compact_replaces_the_history_with_a_summary(chat):
+    assert "nothing to compact" in await ask(chat, "/compact")
+    chat.model.will(final("A long answer."), prose("A summary."), final("Next."))
+    await chat.send("Hello")
+    chat.post("/compact")
+    await chat.receives("Compacted.")
+    await chat.send("Go on")
+    assert "A summary." in chat.model.last.text
+    assert b"A long answer." not in chat.model.last.raw
+    assert "A summary." not in chat.texts
+
+
+async def test_a_slow_turn_shows_typing_and_one_status_message_with_stop(chat, running):
+    chat.configure(agent={"status_after_s": 0.2})
+    chat.model.will(shell("sleep 601", yield_time_ms=30_000))
+    asked = chat.post("Wait")
+    status = await chat.until(lambda: chat.owner.status)
+    await chat.until(lambda: status.earlier and status.text.startswith("Running sleep 601 · "))
+    await chat.until(lambda: chat.telegram.called("sendChatAction"))
+    stop = status.buttons["Stop"]
+    assert (await chat.press("Stop")).toast == "Stopping."
+    assert (await chat.turn_of(asked)).outcome == "stopped"
+    await chat.until(lambda: status.deleted and not running("601"))
+    assert status.silent
+    assert [each.text for each in chat.telegram.messages] == [status.text, "Stopped."]
+
+    chat.model.will(gate := Gate(), final("Done."))
+    asked = chat.post("Again")
+    await gate.reached()
+    late = chat.owner.tap("Stop", status, data=stop)
+    assert await chat.until(lambda: late.toast) == "That turn is over."
+    gate.open()
+    assert (await chat.turn_of(asked)).outcome == "answered"
+
+
+async def test_a_status_message_is_removed_after_a_crash(chat):
+    chat.configure(agent={"status_after_s": 0.2})
+    chat.model.will(hang(), final("Done."))
+    asked = chat.post("Wait")
+    status = await chat.until(lambda: chat.model.count and chat.owner.status)
+    await chat.until(lambda: chat.rows("SELECT 1 FROM memos WHERE key LIKE 'status:%'"))
+    await chat.restart(crash=True)
+    await chat.turn_of(asked)
+    await chat.until(lambda: status.deleted and not chat.owner.status)
+
+
+async def test_topics_share_one_typing_budget_and_a_quick_turn_has_no_status(chat, monkeypatch):
+    monkeypatch.setattr("runtime.presence.TYPING_S", 3600)
+    monkeypatch.setattr("runtime.presence.QUIET_S", 0)
+    chat.configure(agent={"status_after_s": 3600})
+    chat.model.respond = lambda request: final("Done.")
+    for topic in (7, 8, 9):
+        chat.user(group=True, topic=topic).post("@lastword_bot hello")
+    assert len(await chat.settle()) == 3
+    assert len(chat.telegram.called("sendChatAction")) == 1
+    assert [each.text for each in chat.telegram.messages] == ["Done."] * 3

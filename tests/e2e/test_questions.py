@@ -1,0 +1,59 @@
+"""Codex's questions, and those of its MCP servers."""
+
+import sys
+from pathlib import Path
+
+from bot.testing import call, final, together
+
+
+def question(**more):
+    options = [{"label": name, "description": f"Use {name}"} for name in ("SQLite", "Postgres")]
+    asked = {"id": "db", "header": "Store", "question": "Which store?", "options": options}
+    return call(None, "request_user_input", {"questions": [asked | more]})
+
+
+async def test_a_question_takes_a_press_or_a_typed_answer(chat):
+    chat.model.will(question(), final("Postgres it is."), question(), final("Files it is."))
+    asked = chat.post("Add a store")
+    assert "Use SQLite" in (await chat.receives("Which store?")).text
+    await chat.press("Postgres")
+    await chat.turn_of(asked)
+    assert "Postgres" in chat.model.last.results[-1]
+
+    chat.post("And another")
+    await chat.receives("Which store?")
+    turn = await chat.send("Plain files")
+    assert "Plain files" in chat.model.last.results[-1]
+    assert chat.model.last.text.count("Plain files") == 1
+    assert (len(turn.inputs), turn.outcome) == (2, "answered")
+
+
+async def test_the_answer_to_an_async_question_comes_as_new_input(chat):
+    chat.configure_codex(model=None)
+    asked = {"questions": [{"title": "Which store?", "options": ["SQLite", "Postgres"]}]}
+    chat.model.will(
+        together(call(None, "request_user_input_async", asked)),
+        final("Started with SQLite."),
+        final("Switched."),
+    )
+    await chat.send("Add a store")
+    assert chat.texts == ["Which store?", "Started with SQLite."]
+    await chat.press("Postgres")
+    await chat.receives("Switched.")
+    assert all(each in chat.model.last.news for each in ("Which store?", "Postgres"))
+
+
+async def test_an_mcp_tool_is_approved_and_its_form_is_filled_in(chat):
+    shop = {"command": sys.executable, "args": [Path(__file__).with_name("form_server.py")]}
+    chat.configure_codex(mcp_servers={"shop": shop | {"required": True}})
+    chat.model.will(call("mcp__shop", "order", {}), final("Ordered."))
+    asked = chat.post("Order some")
+    await chat.receives("The MCP server shop asks")
+    await chat.press("Allow")
+    assert "Your *order*" in (await chat.receives("How many")).text
+    chat.post("a few")
+    await chat.receives("must be a number")
+    chat.post("3")
+    await chat.press("large")
+    await chat.turn_of(asked)
+    assert '{"count": 3, "size": "large"}' in chat.model.last.results[-1].replace("\\", "")
