@@ -1,0 +1,104 @@
+"""Lastword against the floor, taking turns in one run: `uv run python benchmarks/speed.py`.
+
+A second floor shows the noise. Exits with 1 if a target is missed. Needs Linux.
+"""
+
+import asyncio
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from contextlib import AsyncExitStack
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from contenders import CHATS, LASTWORD, Contender
+
+LIVES = 6  # each contender is started this often, and goes through all the measures
+PACE_S = 1.05  # Telegram takes a message a second in a chat, and 30 a second overall
+
+MEASURES = {  # unit and target
+    "Message to final, warm": ("ms", 1.15),
+    "20 chats at once, warm": ("ms", 1.2),
+    "20 new chats at once": ("ms", 1.2),
+    "Memory after 16 turns": ("MB", 2.2),
+    "Start to first poll": ("ms", 3),
+    "A new chat's first message": ("ms", None),
+}
+
+
+async def life(contenders, chats, samples):
+    async def each(measure, action, times=1):
+        for _ in range(times):
+            began = time.monotonic()
+            for contender in contenders:
+                samples[measure][contender.name].append(await action(contender) * 1000)
+                await contender.quiet()
+            contenders.append(contenders.pop(0))  # nobody is always first
+            await asyncio.sleep(began + PACE_S - time.monotonic())
+
+    await each("Start to first poll", lambda bot: bot.start())
+    await each("A new chat's first message", lambda bot: bot.ask(chats[:1]))
+    await each("Message to final, warm", lambda bot: bot.ask(chats[:1]), 15)
+    for contender in contenders:
+        samples["Memory after 16 turns"][contender.name].append(sum(contender.memory_mb()))
+    await each("20 new chats at once", lambda bot: bot.ask(chats[1:21]))
+    await each("20 chats at once, warm", lambda bot: bot.ask(chats[1:21]), 2)
+    for contender in contenders:
+        await contender.stop()
+
+
+def calls(contender):
+    """In its last life, beside polling and what a start needs."""
+    aside = ("getUpdates", "getMe", "setMyCommands")
+    return sum(each.method not in aside for each in contender.telegram.calls)
+
+
+def help_ms():
+    began = time.perf_counter()
+    subprocess.run([LASTWORD, "--help"], check=True, stdout=subprocess.DEVNULL)
+    return (time.perf_counter() - began) * 1000
+
+
+async def main(lives):
+    samples, helps = defaultdict(lambda: defaultdict(list)), []
+    async with AsyncExitStack() as stack:
+        folder = stack.enter_context(TemporaryDirectory())
+        floor, _, ours = contenders = [
+            await stack.enter_async_context(Contender(name, folder))
+            for name in ("floor", "floor again", "lastword")
+        ]
+        for contender in contenders:  # the first start makes databases and unpacks skills
+            await contender.start()
+            await contender.ask(CHATS[-1:])
+            await contender.quiet()
+            await contender.stop()
+        for number in range(lives):
+            before = ours.turns_taken
+            await life(contenders, CHATS[number * 21 :], samples)
+            helps += [help_ms() for _ in range(3)]
+
+    missed = False
+    print("| Median | Floor | Lastword | Ratio | Noise | Target |\n|---|--:|--:|--:|--:|--:|")
+    for measure, (unit, target) in MEASURES.items():
+        low, again, high = (
+            median(samples[measure][n]) for n in ("floor", "floor again", ours.name)
+        )
+        missed |= bool(target and high / low > target)
+        print(
+            f"| {measure} | {low:.0f} {unit} | {high:.0f} {unit} | {high / low:.2f} "
+            f"| {again / low:.2f} | {target or ''} |"
+        )
+    share = median(helps) / median(samples["Start to first poll"][ours.name])
+    requests, api = ours.model.count / ours.turns_taken, calls(ours) / (ours.turns_taken - before)
+    print(f"\n`lastword --help`: {median(helps):.0f} ms, {share:.2f} of a start (target 0.25)")
+    print(
+        f"Model requests a turn, over {ours.turns_taken} turns: {requests:.3f} (target 1)", end=""
+    )
+    print(f"; the floor's: {floor.model.count / floor.turns_taken:.3f}")
+    print(f"Bot API calls a turn: {api:.2f} (target 2)")
+    return missed or share > 0.25 or requests > 1 or api > 2
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else LIVES)))
