@@ -62,7 +62,6 @@ class App:
         self.ready = asyncio.Event()
         self._settings = settings
         self._home = home
-        self._env = env
         self._clock = clock or Clock()
         self._front = front
         self._sandbox = Sandbox(settings.agent, home, env)
@@ -145,7 +144,8 @@ class App:
             vetting.resolved("sources", self._settings.sources, channel),
             self._settings.owner,
         )
-        return Sources(options, owner, self.accept, ledger.memos, self._clock, self._env, wording)
+        env = self._sandbox.env  # a source that saw the bot's token might poll with it
+        return Sources(options, owner, self.accept, ledger.memos, self._clock, env, wording)
 
     def _services(
         self,
