@@ -1,7 +1,7 @@
 """The limits that docs/limits.md states. Each is above real use."""
 
 WAITING_MESSAGES = 100  # per conversation
-WAITING_EVENTS = 1_000  # per conversation
+WAITING_EVENTS = 1_000  # per conversation and source
 EVENT_CHARS = 16_000  # the rest is cut, visibly
 BODY_BYTES = 1024 * 1024  # one HTTP request
 HANDOVER_CHARS = 200_000  # input given to the model at once; the rest follows

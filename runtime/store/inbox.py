@@ -17,7 +17,7 @@ from runtime.secrets import scrub_json
 from runtime.store.schema import migrate
 from runtime.store.writer import connect
 
-FULL = f"{limits.WAITING_EVENTS} events are waiting for this conversation. Try again later."
+FULL = f"{limits.WAITING_EVENTS} events of this source are waiting already. Try again later."
 
 
 def columns(inbound: Inbound) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def columns(inbound: Inbound) -> dict[str, Any]:
 
 
 def put(db: sqlite3.Connection, rows: Sequence[dict[str, Any]], now: float) -> bool:
-    """Drops repeats. False if an event found its conversation full."""
+    """Drops repeats. False if too many events of one source are waiting."""
     for row in rows:
         if db.execute("SELECT 1 FROM inbox WHERE key = :key", row).fetchone():
             continue
@@ -70,6 +70,7 @@ def _waiting_events(db: sqlite3.Connection, row: dict[str, Any]) -> int:
     query = (
         "SELECT count(*) FROM inbox"
         " WHERE settled_at IS NULL AND kind = 'event' AND conversation = :conversation"
+        " AND source = :source"
     )
     return int(db.execute(query, row).fetchone()[0])
 
