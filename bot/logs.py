@@ -40,10 +40,12 @@ class _Formatter(logging.Formatter):
         return " ".join(filter(None, parts)) + scrub(trace)
 
 
-def configure(options: LogOptions) -> None:
+def configure(options: LogOptions, *, quiet: bool = False) -> None:
+    """`quiet` is for a chat in the same terminal, which routine records would interrupt."""
+    level = "warning" if quiet and options.level == "info" else options.level
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(options.format == "json"))
     # Libraries stay at warnings: their debug records hold URLs and whole messages.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     for package in ("bot", "runtime"):
-        logging.getLogger(package).setLevel(options.level.upper())
+        logging.getLogger(package).setLevel(level.upper())

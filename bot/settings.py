@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,14 +41,24 @@ def _ids(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
-Ids = Annotated[tuple[int, ...], NoDecode, BeforeValidator(_ids)]
+def _id(value: Any, *, group: bool) -> int:
+    pattern, example = (r"-\d+", "-1001234567890") if group else (r"\d+", "123456789")
+    if not re.fullmatch(pattern, str(value).strip()):
+        raise ValueError(
+            f"each id is a number such as {example}. Write to the bot, and its log gives the id"
+        )
+    return int(value)
+
+
+UserId = Annotated[int, BeforeValidator(lambda value: _id(value, group=False))]
+GroupId = Annotated[int, BeforeValidator(lambda value: _id(value, group=True))]
 
 
 class TelegramOptions(Section):
     token: Secret | None = None
     api_url: Url = "https://api.telegram.org"
-    allow_users: Ids = ()
-    allow_groups: Ids = ()
+    allow_users: Annotated[tuple[UserId, ...], NoDecode, BeforeValidator(_ids)] = ()
+    allow_groups: Annotated[tuple[GroupId, ...], NoDecode, BeforeValidator(_ids)] = ()
     hear_everything: bool = False
     webhook_url: Url | None = None
     webhook_secret: Secret | None = None
@@ -71,12 +82,12 @@ class LogOptions(Section):
 class Settings(Section):
     telegram: TelegramOptions = Field(default_factory=TelegramOptions)
     agent: AgentOptions = Field(default_factory=AgentOptions)
-    projects: dict[str, Folder] = {}
+    projects: dict[str, Folder] = Field(default_factory=dict)
     voice: VoiceOptions | None = None
     http: HttpOptions | None = None
     events: EventOptions = Field(default_factory=EventOptions)
-    sources: dict[str, SourceOptions] = {}
-    schedules: dict[str, ScheduleOptions] = {}
+    sources: dict[str, SourceOptions] = Field(default_factory=dict)
+    schedules: dict[str, ScheduleOptions] = Field(default_factory=dict)
     relay: RelayOptions = Field(default_factory=RelayOptions)
     store: StoreOptions = Field(default_factory=StoreOptions)
     log: LogOptions = Field(default_factory=LogOptions)
@@ -107,7 +118,25 @@ class _WithEnvironment(BaseSettings, Settings):
 
 def load(config: Path) -> Settings:
     """The file, which may be absent, under the environment."""
-    values = _read(config)
+    return _under_environment(_read(config), f"In {config} or the environment")
+
+
+def from_environment() -> Settings:
+    return _under_environment({}, "In the environment")
+
+
+def parse(**values: Any) -> Settings:
+    """What a flag or an answer gives, by the same rules as the file."""
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        raise LastwordError(_problems(error)) from None
+
+
+def _under_environment(values: dict[str, Any], where: str) -> Settings:
+    for key in values:  # pydantic-settings would take `_env_file` for an option of its own
+        if key not in Settings.model_fields:
+            raise LastwordError(f"{where}: {_unknown([key])}")
     if token := os.environ.get("TELEGRAM_BOT_TOKEN", "").strip():
         section = values.setdefault("telegram", {})
         if isinstance(section, dict):
@@ -116,9 +145,7 @@ def load(config: Path) -> Settings:
     try:
         return _WithEnvironment(**values)
     except ValidationError as error:
-        errors = sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-        problems = "\n".join(_explain(each) for each in errors[:2])
-        raise LastwordError(f"In {config} or the environment: {problems}") from None
+        raise LastwordError(f"{where}: {_problems(error)}") from None
     except SettingsError as error:
         raise LastwordError(f"In the environment: {error}. Write lists as JSON.") from None
 
@@ -143,8 +170,18 @@ def _check_environment() -> None:
     """pydantic-settings passes over a variable whose section is misspelt."""
     for name in os.environ:
         section, nested, _ = name.removeprefix("LASTWORD_").lower().partition("__")
-        if name.startswith("LASTWORD_") and nested and section not in Settings.model_fields:
+        if not name.startswith("LASTWORD_") or section in Settings.model_fields:
+            continue
+        if section.partition("_")[0] in Settings.model_fields:
+            meant = "LASTWORD_" + name.removeprefix("LASTWORD_").replace("_", "__", 1)
+            raise LastwordError(f"In the environment, {name} is unknown. Did you mean {meant}?")
+        if nested:
             raise LastwordError(f"In the environment, {name}: {_unknown([section])}")
+
+
+def _problems(error: ValidationError) -> str:
+    errors = sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    return "\n".join(_explain(each) for each in errors[:2])
 
 
 def _explain(error: ErrorDetails) -> str:

@@ -13,23 +13,36 @@ Targeted = TypeVar("Targeted", SourceOptions, ScheduleOptions)
 
 
 def check(settings: Settings, private: Sequence[Path]) -> None:
-    if not settings.agent.workspace:
-        raise LastwordError("No workspace is set. Run `lastword init`, or set agent.workspace.")
-    check_workspace("agent.workspace", settings.agent.workspace, private)
-    for name, folder in settings.projects.items():
-        check_workspace(f"projects.{name}", folder, private)
+    check_workspaces(settings, private)
+    check_webhook(settings)
+
+
+def check_webhook(settings: Settings) -> None:
     if settings.telegram.webhook_url and not settings.http:
         raise LastwordError("telegram.webhook_url needs a port to listen on. Set http.port.")
 
 
-def check_workspace(key: str, folder: Path, private: Sequence[Path]) -> None:
-    if not folder.is_dir():
-        raise LastwordError(f"The workspace {folder} is not a folder. Create it, or change {key}.")
+def check_workspaces(settings: Settings, private: Sequence[Path]) -> None:
+    if not settings.agent.workspace:
+        raise LastwordError("No workspace is set. Run `lastword init`, or set agent.workspace.")
+    check_workspace(settings.agent.workspace, private, "change agent.workspace")
+    for name, folder in settings.projects.items():
+        check_workspace(folder, private, f"change projects.{name}")
+
+
+def check_workspace(folder: Path, private: Sequence[Path], fix: str) -> None:
+    try:
+        if not folder.is_dir():
+            raise LastwordError(f"The workspace {folder} is not a folder. Create it, or {fix}.")
+    except OSError as error:
+        raise LastwordError(
+            f"Cannot open {folder}: {error.strerror}. Fix that, or {fix}."
+        ) from None
     for hidden in private:
         if folder.is_relative_to(hidden):
             raise LastwordError(
                 f"The workspace {folder} is in {hidden}, which is hidden from the agent. "
-                f"Change {key}."
+                f"Move it, or {fix}."
             )
 
 

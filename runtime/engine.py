@@ -37,6 +37,13 @@ class Engine:
             and not any(lane.runner or lane.waiting for lane in self._lanes.values())
         )
 
+    @property
+    def asking(self) -> bool:
+        """A turn waits for a person's answer, and its question has gone out."""
+        runners = (lane.runner for lane in self._lanes.values() if lane.runner)
+        asks = self._services.asks
+        return self._services.outbox.idle and any(asks.waiting(each.id) for each in runners)
+
     def start(self, found: Found) -> None:
         """Takes up all that was in flight when Lastword last stopped."""
         services, memos = self._services, self._services.ledger.memos

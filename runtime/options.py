@@ -19,8 +19,13 @@ from runtime import secrets
 from runtime.messages import Address
 
 
-def _folder(path: Path) -> Path:
-    return Path(str(path).strip()).expanduser().resolve()
+def _folder(path: Any) -> Path:
+    if not (isinstance(path, str | Path) and str(path).strip()):
+        raise ValueError('must name a folder, such as "~/src/app"')
+    try:
+        return Path(str(path).strip()).expanduser().resolve()
+    except RuntimeError:
+        raise ValueError("starts with an unknown ~user, or leads round a loop of links") from None
 
 
 def _secret(value: Any) -> Any:
@@ -36,7 +41,7 @@ def _url(text: str) -> str:
     return text
 
 
-Folder = Annotated[Path, AfterValidator(_folder)]
+Folder = Annotated[Path, BeforeValidator(_folder)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
 Url = Annotated[str, AfterValidator(_url)]
 Target = Annotated[Address, PlainValidator(lambda value: Address.parse(str(value)))]

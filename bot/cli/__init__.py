@@ -22,6 +22,7 @@ def main() -> None:
     try:
         app()
     except LastwordError as error:
+        from bot.inspect.words import visible
         from runtime.secrets import scrub
 
-        sys.exit(scrub(str(error)))
+        sys.exit(visible(scrub(str(error))))

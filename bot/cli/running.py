@@ -1,6 +1,7 @@
-"""`lastword run`: the bot."""
+"""`lastword run` and `lastword chat`: the runtime, behind Telegram or in this terminal."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -24,13 +25,40 @@ def run() -> None:
     home = Home.from_environment()
     settings = load(home.config)
     logs.configure(settings.log)
-    asyncio.run(_until_signalled(App(settings, home, env=os.environ)))
+    app = App(settings, home, env=os.environ)
+    asyncio.run(_until_signalled(app, app.stop))
 
 
-async def _until_signalled(app: "App") -> None:
+@commands.command()
+def chat(
+    workspace: Annotated[
+        str | None,
+        typer.Option(metavar="FOLDER", help="Default: agent.workspace, or else this folder."),
+    ] = None,
+) -> None:
+    """Talk to the agent in this terminal. Needs no Telegram."""
+    import asyncio
+    import os
+
+    from bot import logs
+    from bot.settings import load, parse
+    from bot.terminal.front import Terminal
+    from runtime.home import Home
+
+    home = Home.from_environment()
+    settings = load(home.config)
+    given = parse(agent={"workspace": workspace or settings.agent.workspace or "."})
+    agent = settings.agent.model_copy(update={"workspace": given.agent.workspace})
+    logs.configure(settings.log, quiet=True)
+    terminal = Terminal(settings.model_copy(update={"agent": agent}), home, os.environ)
+    asyncio.run(_until_signalled(terminal.app, terminal.interrupt))
+
+
+async def _until_signalled(app: "App", interrupt: Callable[[], None]) -> None:
     import asyncio
     import signal
 
-    for each in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(each, app.stop)
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGINT, interrupt)
+    loop.add_signal_handler(signal.SIGTERM, app.stop)
     await app.run()

@@ -1,3 +1,66 @@
+"""`lastword init`, `login` and `doctor`."""
+
+from enum import StrEnum
+from typing import Annotated
+
 import typer
 
 commands = typer.Typer()
+
+
+class Method(StrEnum):
+    DEVICE_CODE = "device-code"
+    API_KEY = "api-key"
+
+
+@commands.command()
+def init(
+    token: Annotated[
+        str | None, typer.Option(help="From @BotFather. Or set TELEGRAM_BOT_TOKEN.")
+    ] = None,
+    workspace: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Where the agent works.")
+    ] = None,
+    owner: Annotated[
+        int | None, typer.Option(metavar="ID", min=1, help="Your user id, in place of pairing.")
+    ] = None,
+    login: Annotated[
+        Method | None, typer.Option(help="How to log Codex in, if it needs that.")
+    ] = None,
+    api_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="A Bot API server of your own.")
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace a config, or remove a webhook, unasked.")
+    ] = False,
+) -> None:
+    """Set up the bot: its token, workspace, owner and Codex's login."""
+    from bot.cli import wizard
+
+    wizard.run(token, workspace, owner, login, api_url, force=force)
+
+
+@commands.command()
+def login(
+    method: Annotated[
+        Method | None,
+        typer.Argument(help="A ChatGPT plan, or an API key, which is read from standard input."),
+    ] = None,
+) -> None:
+    """Log Codex in, with a device code or an API key."""
+    from bot.cli import account
+    from runtime.home import Home
+
+    account.log_in(Home.from_environment(), method, again=True)
+
+
+@commands.command()
+def doctor() -> None:
+    """Check the set-up, and say how to fix what is wrong."""
+    import asyncio
+
+    from bot.cli.doctor import examine
+    from runtime.home import Home
+
+    if not asyncio.run(examine(Home.from_environment())):
+        raise typer.Exit(1)

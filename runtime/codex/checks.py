@@ -28,6 +28,16 @@ async def login(server: Server, sandbox: Sandbox) -> Json:
     return {}
 
 
+def describe(account: Json) -> str:
+    if not account:
+        return "Codex has a login, but cannot check it just now."
+    if not account["requiresOpenaiAuth"]:
+        return "Codex's provider needs no OpenAI login."
+    kind = account["account"]["type"]
+    how = {"apiKey": "an API key", "chatgpt": "a ChatGPT plan"}.get(kind, kind)
+    return f"Codex is logged in with {how}."
+
+
 async def sandbox_starts(server: Server, sandbox: Sandbox) -> None:
     if sandbox.options.sandbox == "off":
         return

@@ -1,0 +1,67 @@
+"""Codex's login, as a dialogue."""
+
+import asyncio
+import os
+import re
+
+from bot.cli.asking import ask, say
+from bot.cli.setup import Method
+from runtime.codex import checks
+from runtime.codex.login import LoginServer
+from runtime.codex.sandbox import Sandbox
+from runtime.errors import LastwordError
+from runtime.home import Home
+from runtime.options import AgentOptions
+
+_CHOICES = {"": Method.DEVICE_CODE, "1": Method.DEVICE_CODE, "2": Method.API_KEY}
+
+
+def log_in(home: Home, method: Method | None, *, again: bool) -> None:
+    """If Codex needs a login. `again` replaces the one that it has."""
+    sandbox = Sandbox(AgentOptions(), home, os.environ)
+    if not asyncio.run(_is_due(sandbox, again)):
+        return
+    if not method:
+        say("Log Codex in with:\n  1. a ChatGPT plan, by device code\n  2. an OpenAI API key")
+        method = ask("Which? [1]", _method, instead="Run `lastword login device-code` or api-key.")
+    key = None
+    if method is Method.API_KEY:
+        instead = "Pipe the key into `lastword login api-key`."
+        key = ask("API key (not shown):", _key, instead=instead, secret=True)
+    asyncio.run(_log_in(sandbox, key))
+    say("Codex has the key. Your first message will try it." if key else "Codex is logged in.")
+    if home.ring():
+        say("Restart the running bot, so that it uses this login.")
+
+
+async def _is_due(sandbox: Sandbox, again: bool) -> bool:
+    async with LoginServer.start(sandbox) as server:
+        try:
+            account = await checks.login(server, sandbox)
+        except checks.NotLoggedIn:
+            return True
+    due = again and bool(account.get("requiresOpenaiAuth", True))
+    say(checks.describe(account) + (" A new login replaces that one." if due else ""))
+    return due
+
+
+async def _log_in(sandbox: Sandbox, key: str | None) -> None:
+    async with LoginServer.start(sandbox) as server:
+        if key:
+            await server.with_api_key(key)
+        else:
+            await server.with_device_code(
+                lambda page, code: say(f"Open {page} and enter the code {code}\nWaiting…")
+            )
+
+
+def _method(answer: str) -> Method:
+    if answer not in _CHOICES:
+        raise LastwordError("Answer 1 or 2.")
+    return _CHOICES[answer]
+
+
+def _key(answer: str) -> str:
+    if not re.fullmatch(r"[!-~]+", answer):
+        raise LastwordError("That is not an API key. Paste the key alone, such as sk-abc123.")
+    return answer

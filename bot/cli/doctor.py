@@ -1,0 +1,157 @@
+"""`lastword doctor`: a line for each check, with the fix. It is safe beside a running bot."""
+
+import os
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from bot import vetting
+from bot.cli.asking import say
+from bot.settings import Settings, TelegramOptions, load
+from bot.telegram import profile
+from bot.telegram.profile import Profile
+from runtime.codex import checks
+from runtime.codex.sandbox import Sandbox
+from runtime.codex.server import Server
+from runtime.errors import LastwordError
+from runtime.home import Home
+from runtime.store import schema
+from runtime.wording import Wording
+
+
+class _Doubt(LastwordError):
+    """The bot can run, but perhaps not as its owner expects."""
+
+
+class _Report:
+    def __init__(self) -> None:
+        self.passed = True
+        self._name = ""
+
+    @contextmanager
+    def check(self, name: str) -> Iterator[None]:
+        """An error inside is this check's finding."""
+        self._name = name
+        try:
+            yield
+        except LastwordError as error:
+            self._name = name
+            self.passed &= isinstance(error, _Doubt)
+            self.line("warn" if isinstance(error, _Doubt) else "FAIL", str(error))
+
+    def ok(self, text: str) -> None:
+        self.line("ok", text)
+
+    def skip(self, names: tuple[str, ...], until: str) -> None:
+        for self._name in names:
+            self.line("-", f"Not checked until {until}.")
+
+    def line(self, verdict: str, text: str) -> None:
+        say(f"{verdict:6}{self._name:11}{textwrap.indent(text, ' ' * 17).lstrip()}")
+
+
+async def examine(home: Home) -> bool:
+    """Whether nothing failed."""
+    report, settings = _Report(), None
+    with report.check("settings"):
+        settings = load(home.config)
+        Wording(settings.agent.prompts)
+        vetting.check_webhook(settings)
+        report.ok(str(home.config) if home.config.exists() else "From the environment alone.")
+    if not settings:
+        return False
+    sandbox = Sandbox(settings.agent, home, os.environ)
+    await _telegram(report, settings)
+    await _codex(report, sandbox)
+    with report.check("workspace"):
+        report.ok(_workspace(settings, sandbox))
+    with report.check("database"):
+        report.ok(_database(home))
+    return report.passed
+
+
+async def _telegram(report: _Report, settings: Settings) -> None:
+    bot = None
+    with report.check("token"):
+        bot = await profile.read(settings.telegram)
+        report.ok(f"@{bot.username}")
+    if not bot:
+        report.skip(("people", "webhook", "groups"), "the token works")
+        return
+    with report.check("people"):
+        report.ok(_people(settings))
+    with report.check("webhook"):
+        report.ok(_webhook(settings.telegram, bot))
+    with report.check("groups"):
+        report.ok(_groups(settings.telegram, bot))
+
+
+async def _codex(report: _Report, sandbox: Sandbox) -> None:
+    with report.check("codex"):
+        async with Server.start(sandbox) as server:
+            with report.check("login"):
+                report.ok(checks.describe(await checks.login(server, sandbox)))
+            with report.check("sandbox"):
+                await checks.sandbox_starts(server, sandbox)
+                if sandbox.options.sandbox == "off":
+                    raise _Doubt(
+                        "It is off, so commands can read the bot's token and Codex's login.\n"
+                        "Remove agent.sandbox to turn it on."
+                    )
+                report.ok("A command ran in it.")
+        return
+    report.skip(("login", "sandbox"), "Codex starts")
+
+
+def _people(settings: Settings) -> str:
+    if not (users := settings.telegram.allow_users):
+        raise LastwordError("Nobody is allowed. Run `lastword init`, or set telegram.allow_users.")
+    channel = profile.channel(settings.telegram)
+    vetting.resolved("sources", settings.sources, channel)
+    vetting.resolved("schedules", settings.schedules, channel)
+    return f"Allowed: {', '.join(map(str, users))}."
+
+
+def _webhook(options: TelegramOptions, bot: Profile) -> str:
+    if not bot.webhook_url:
+        return "It is set when the bot starts." if options.webhook_url else "None. The bot polls."
+    if bot.webhook_url != options.webhook_url:
+        raise LastwordError(
+            f"The bot's messages go to another webhook, at {bot.webhook_host}. `lastword run` "
+            "takes them over.\nIf another program needs them, give Lastword a bot of its own."
+        )
+    if bot.webhook_error:
+        raise LastwordError(
+            f"Telegram cannot deliver to it: {bot.webhook_error}.\n"
+            "Check that the bot runs, and that the proxy leads to /telegram on http.port."
+        )
+    return f"Set, at {bot.webhook_host}."
+
+
+def _groups(options: TelegramOptions, bot: Profile) -> str:
+    if not bot.privacy_mode:
+        return "Privacy mode is off, so mentions reach the bot."
+    if not options.allow_groups:
+        return "Privacy mode is on, which matters only once you allow a group."
+    raise _Doubt(
+        "Privacy mode is on, so a mention reaches the bot only where it is an admin.\n"
+        "Send /setprivacy to @BotFather, choose Disable, and add the bot to each group again."
+    )
+
+
+def _workspace(settings: Settings, sandbox: Sandbox) -> str:
+    vetting.check_workspaces(settings, sandbox.private)
+    folders = [str(each) for each in (settings.agent.workspace, *settings.projects.values())]
+    for folder in folders:
+        if settings.agent.sandbox != "read-only" and not os.access(folder, os.W_OK):
+            raise LastwordError(f"This user cannot write to {folder}. Change its owner or mode.")
+    return ", ".join(folders)
+
+
+def _database(home: Home) -> str:
+    for path in (home.path, home.database):
+        if path.exists() and not os.access(path, os.W_OK):
+            raise LastwordError(f"This user cannot write to {path}. Change its owner or mode.")
+    if schema.check(home.database):
+        return str(home.database)
+    return f"It is {'upgraded' if home.database.exists() else 'made'} when the bot starts."

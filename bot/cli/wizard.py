@@ -1,0 +1,143 @@
+"""`lastword init`: asks for what no flag or variable gives, and writes `config.toml`."""
+
+import asyncio
+import json
+import os
+import secrets
+import tempfile
+from itertools import count
+from pathlib import Path
+
+from bot import settings, vetting
+from bot.cli import account
+from bot.cli.asking import ask, confirm, say
+from bot.cli.setup import Method
+from bot.settings import TelegramOptions
+from bot.telegram import pairing, profile
+from bot.telegram.profile import Profile
+from runtime.codex.sandbox import Sandbox
+from runtime.errors import LastwordError
+from runtime.home import Home
+
+_CONFIG = """\
+[telegram]
+token = {token}
+{api_url}allow_users = {users}
+# To add a group, write to the bot there. The log then gives the group's id.
+allow_groups = []
+
+[agent]
+workspace = {workspace}
+
+# For voice notes, an OpenAI-compatible transcription endpoint:
+# [voice]
+# url = "https://api.openai.com/v1"
+# api_key = "sk-..."
+"""
+
+
+def run(
+    token: str | None,
+    workspace: str | None,
+    owner: int | None,
+    login: Method | None,
+    api_url: str | None,
+    *,
+    force: bool,
+) -> None:
+    home, given = Home.from_environment(), settings.from_environment()
+    private = Sandbox(given.agent, home, os.environ).private
+    with home.locked():  # a running bot would take the pairing code
+        if home.config.exists() and not force:
+            confirm(f"{home.config} exists. Replace it?", instead="Give --force to replace it.")
+        if not token and given.telegram.token:
+            token = given.telegram.token.get_secret_value()
+        telegram, bot = _bot(token, api_url or given.telegram.api_url)
+        say(f"The bot is @{bot.username}.")
+        folder = _workspace(workspace or str(given.agent.workspace or ""), private)
+        users = [owner] if owner else [*given.telegram.allow_users] or [_pair(telegram, bot, force)]
+        _write(home.config, _render(telegram, users, folder))
+    if given.telegram.token not in (None, telegram.token):
+        say("The environment holds another bot token, which overrides this one. Unset it.")
+    account.log_in(home, login, again=False)
+    say(f"Ready. Start the bot with `lastword run`, and write to https://t.me/{bot.username}")
+
+
+def _bot(token: str | None, api_url: str) -> tuple[TelegramOptions, Profile]:
+    def take(answer: str) -> tuple[TelegramOptions, Profile]:
+        if not answer:
+            raise LastwordError("The token is empty. Paste the one that @BotFather gave you.")
+        options = settings.parse(telegram={"token": answer, "api_url": api_url}).telegram
+        return options, asyncio.run(profile.read(options))
+
+    if token:
+        return take(token)
+    say("In Telegram, send /newbot to @BotFather. It answers with a token.")
+    return ask("Bot token (not shown):", take, instead="Give --token.", secret=True)
+
+
+def _workspace(given: str, private: tuple[Path, ...]) -> Path:
+    default = str(Path.cwd()) if Path(".git").exists() else ""
+
+    def take(answer: str) -> Path:
+        folder = settings.parse(agent={"workspace": answer or default}).agent.workspace
+        assert folder
+        vetting.check_workspace(folder, private, "name another")
+        return folder
+
+    if given:
+        return take(given)
+    question = "Which folder should the agent work in?" + (f" [{default}]" if default else "")
+    return ask(question, take, instead="Give --workspace.")
+
+
+def _pair(options: TelegramOptions, bot: Profile, force: bool) -> int:
+    if bot.webhook_url and not force:
+        confirm(
+            f"This bot's messages go to a webhook at {bot.webhook_host}. Remove that, to pair?",
+            instead="Give --force to remove it, or --owner.",
+        )
+    code = f"{secrets.randbelow(10**8):08}"
+
+    async def wait() -> tuple[int, str]:
+        async with profile.channel(options) as channel:
+            return await pairing.pair(
+                channel.bot, code, lambda name: say(f"{name} wrote, but not the code.")
+            )
+
+    say(
+        f"To become the owner, send the code {code} to @{bot.username}, or open\n"
+        f"  https://t.me/{bot.username}?start={code}\nWaiting…"
+    )
+    user, name = asyncio.run(wait())
+    say(f"Paired with {name} (id {user}).")
+    return user
+
+
+def _render(telegram: TelegramOptions, users: list[int], workspace: Path) -> str:
+    def text(value: object) -> str:
+        return json.dumps(str(value), ensure_ascii=False)  # a JSON string is a TOML one
+
+    assert telegram.token
+    own_server = telegram.api_url != TelegramOptions().api_url
+    return _CONFIG.format(
+        token=text(telegram.token.get_secret_value()),
+        api_url=f"api_url = {text(telegram.api_url)}\n" if own_server else "",
+        users=users,
+        workspace=text(workspace),
+    )
+
+
+def _write(config: Path, text: str) -> None:
+    """Whole or not at all, and with mode 0600 from its first byte on."""
+    try:
+        with tempfile.NamedTemporaryFile(dir=config.parent, delete=False) as draft:
+            draft.write(text.encode())
+        if config.exists():
+            names = (config.with_suffix(f".old{n}.toml") for n in count(1))
+            old = config.rename(next(name for name in names if not name.exists()))
+            say(f"The old config is now {old}.")
+        Path(draft.name).replace(config)
+    except OSError as error:
+        raise LastwordError(f"Cannot write {config}: {error.strerror}.") from None
+    say(f"Wrote {config}.")

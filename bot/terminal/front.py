@@ -1,0 +1,136 @@
+"""The terminal's intake: each line of standard input is a message, a command or an answer."""
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Self
+
+from bot.app import App
+from bot.settings import Settings
+from bot.terminal.channel import ADDRESS, NAME, TerminalChannel
+from runtime.channel import Accept
+from runtime.clock import Clock
+from runtime.commands import MENU
+from runtime.home import Home
+from runtime.memos import Memos
+from runtime.messages import Inbound, Kind
+from runtime.secrets import scrub
+
+if TYPE_CHECKING:
+    from aiohttp.web import RouteDef
+
+LOOK_S = 0.05
+PASTE_S = 0.05  # lines that come this close together make one turn
+
+
+class Terminal:
+    """A `Front`, with the app behind it. Nothing that belongs to Telegram's chats is started."""
+
+    name = NAME
+
+    def __init__(self, settings: Settings, home: Home, env: Mapping[str, str]) -> None:
+        off = {"telegram", "http", "sources", "schedules"}
+        kept = Settings.model_construct(**{key: value for key, value in settings if key not in off})
+        self.app = App(kept, home, env=env, front=self)
+        self._workspace = settings.agent.workspace
+        self._sender = env.get("USER") or "you"
+        self._typing = sys.stdin.isatty()
+        self._channel = TerminalChannel()
+        self._lines: asyncio.Queue[str | None] = asyncio.Queue()
+        self._interrupted = False
+
+    @asynccontextmanager
+    async def open(
+        self, memos: Memos, accept: Accept, clock: Clock
+    ) -> AsyncIterator[tuple[TerminalChannel, Self]]:
+        yield self._channel, self
+
+    def routes(self) -> list["RouteDef"]:
+        return []
+
+    def problem(self) -> str | None:
+        return None
+
+    def interrupt(self) -> None:
+        """Ctrl-C stops the work under way. With none, or a second time, it leaves."""
+        self._channel.show("")
+        if self.app.ready.is_set() and not (self.app.engine.idle or self._interrupted):
+            self._interrupted = True
+            self._lines.put_nowait("/stop")
+        else:
+            self.app.stop()
+
+    async def run(self) -> None:
+        await self.app.ready.wait()
+        if self._typing:
+            self._channel.show(
+                f"Working in {self._workspace}. /help lists the commands.\n"
+                "Ctrl-C stops the work under way, and Ctrl-D leaves."
+            )
+        loop = asyncio.get_running_loop()
+        threading.Thread(target=self._read, args=[loop], daemon=True).start()
+        while (line := await self._next_line()) is not None:
+            await self._take(line.strip())
+        await self._quiet()
+        if self.app.engine.asking:  # nobody is left to answer
+            await self._take("/stop")
+            while not self.app.engine.idle:
+                await asyncio.sleep(LOOK_S)
+        self.app.stop()
+
+    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
+        # Not `sys.stdin`: Python cannot exit while a thread holds that one's lock.
+        with suppress(RuntimeError):  # the loop has closed
+            with suppress(OSError), open(0, errors="replace", closefd=False) as lines:
+                for line in lines:
+                    loop.call_soon_threadsafe(self._lines.put_nowait, line)
+            loop.call_soon_threadsafe(self._lines.put_nowait, None)
+
+    async def _next_line(self) -> str | None:
+        """A person may type at any time. A pipe's next line waits until a person would reply."""
+        if not self._typing:
+            await self._quiet()
+            return await self._lines.get()
+        while self._lines.empty():
+            if self._is_quiet():
+                self._interrupted = False
+                self._channel.prompt()
+            await asyncio.sleep(LOOK_S)
+        if (line := self._lines.get_nowait()) is None:
+            self._channel.show("")
+        self._channel.answered()
+        return line
+
+    def _is_quiet(self) -> bool:
+        return self.app.engine.idle or self.app.engine.asking
+
+    async def _quiet(self) -> None:
+        while not self._is_quiet():
+            await asyncio.sleep(LOOK_S)
+
+    async def _take(self, line: str) -> None:
+        if not line:
+            return
+        kind, text, message_id = Kind.MESSAGE, scrub(line), next(self._channel.ids)
+        if choice := self._channel.choice(line):
+            kind, text, message_id = Kind.PRESS, choice.data, choice.message_id
+            self._channel.withdraw(message_id)
+        elif line.startswith("/") and line.split()[0][1:] in MENU:
+            kind, text = Kind.COMMAND, text[1:]
+        elif self.app.engine.idle:
+            self._channel.withdraw()  # the conversation has moved on from an earlier offer
+        inbound = Inbound(
+            f"{NAME}:{os.urandom(12).hex()}",
+            ADDRESS,
+            NAME,
+            kind,
+            text,
+            sender=self._sender,
+            message_id=message_id,
+            addressed=True,
+            gather_s=PASTE_S if self._typing and kind is Kind.MESSAGE else 0,
+        )
+        await self.app.accept([inbound])
