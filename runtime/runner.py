@@ -182,7 +182,9 @@ class Runner:
             arguments=call.arguments,
         )
         if (call.namespace, call.name) != (message_tool.NAMESPACE, message_tool.NAME):
-            services.tasks.spawn(self._call_toolbox(call, run))
+            # Judged now: a skip just behind it would have released the turn before its task runs.
+            over = self.turn.closed or self.turn.released
+            services.tasks.spawn(self._call_toolbox(call, run, over=over))
             return
         rules = self.turn.rules
         request: Request
@@ -214,8 +216,8 @@ class Runner:
         for event in held:
             self.notify(event)
 
-    async def _call_toolbox(self, call: ToolCall, run: Run) -> None:
-        toolbox, over = self._services.toolbox, self.turn.closed or self.turn.released
+    async def _call_toolbox(self, call: ToolCall, run: Run, *, over: bool) -> None:
+        toolbox = self._services.toolbox
         if toolbox and not over:
             result = await toolbox.call(call)
         else:
