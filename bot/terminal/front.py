@@ -56,6 +56,7 @@ class Terminal:
 
     def interrupt(self) -> None:
         """Ctrl-C stops the work under way. With none, or a second time, it leaves."""
+        self._channel.answered()
         self._channel.show("")
         if self.app.ready.is_set() and not (self.app.engine.idle or self._interrupted):
             self._interrupted = True
@@ -99,9 +100,9 @@ class Terminal:
                 self._interrupted = False
                 self._channel.prompt()
             await asyncio.sleep(LOOK_S)
+        self._channel.answered()
         if (line := self._lines.get_nowait()) is None:
             self._channel.show("")
-        self._channel.answered()
         return line
 
     def _is_quiet(self) -> bool:

@@ -49,7 +49,7 @@ async def sandbox_starts(server: Server, sandbox: Sandbox) -> None:
         cause = str(error)
     if cause:
         raise LastwordError(
-            f"Codex's sandbox cannot start here: {items.sentence(cause)}\n"
+            f"Codex's sandbox cannot start here: {items.sentence(cause).rstrip('.')}. "
             "Allow unprivileged user namespaces, or, on a machine that holds nothing else of "
             'value, set agent.sandbox = "off".'
         )

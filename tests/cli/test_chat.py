@@ -1,0 +1,64 @@
+"""`lastword chat`."""
+
+from bot.testing import call, final, progress, shell
+
+
+async def test_a_person_at_a_terminal(stage):
+    stage.configure(
+        agent={"status_after_s": 0.2},
+        telegram={"webhook_url": f"{stage.transcriber.url}/telegram"},
+        http={"port": stage.model.port},  # taken, so listening would fail
+        sources={"peer": {"command": "touch", "args": [str(stage.folder / "started")]}},
+        schedules={"broken": {"cron": "never", "prompt": "Hello"}},
+    )
+    stage.model.will(
+        progress("Looking"),
+        shell("touch ../allowed", ask="May I?"),
+        shell("touch ../denied", ask="And this?"),
+        final("List<String> \x1b[2J done"),
+        shell("sleep 600", yield_time_ms=30_000),
+    )
+    screen = await stage.terminal("chat")
+    await screen.answer("> ", "Touch two files")
+    await screen.answer(r"(?s)Looking.*touch \.\./allowed.*1\. Allow\n.*3\. Deny\n> ", "1")
+    await screen.answer(r"(?s)\[Allowed.*touch \.\./denied.*3\. Deny\n> ", "deny")
+    await screen.answer(r"List<String> \\x1b\[2J done\n> ", "/status")
+    assert (stage.folder / "allowed").exists() and not (stage.folder / "denied").exists()
+    assert '<channel source="terminal"' in stage.model.last.text
+
+    await screen.answer(r"(?s)Idle.*> ", "Wait")
+    await screen.shows("… Running `.*sleep 600")
+    screen.type("\x03")
+    await screen.shows("Stopped.\n> ")
+    await stage.until(lambda: not stage.sleeping())
+    screen.type("\x04")
+    assert await screen.exit_code() == 0
+    assert [(turn.conversation, turn.outcome) for turn in stage.turns] == [
+        ("terminal:local", "answered"),
+        ("terminal:local", "stopped"),
+    ]
+    assert not stage.telegram.calls and not (stage.folder / "started").exists()
+    await stage.until(lambda: not stage.processes(), "the processes to end")
+
+
+async def test_a_pipe_with_no_config(stage):
+    """Each line waits for its turn, and an approval that nobody can answer is not given."""
+    stage.as_new()
+    options = [{"label": name, "description": name} for name in ("Red", "Blue")]
+    question = {"id": "q", "header": "Colour", "question": "Which?", "options": options}
+    (stage.workspace / "note.txt").write_text("Hello")
+    stage.model.will(
+        call(None, "request_user_input", {"questions": [question]}),
+        final("Green it is.", files=["note.txt"]),
+        shell("touch ../outside", ask="May I?"),
+    )
+    result = await stage.lastword("chat", input="Paint it\nGreen\n\nGo on", cwd=stage.workspace)
+    assert result.code == 0
+    assert "2. Blue" in result.text and "Green it is.\nFile: " in result.text
+    assert "Green" in stage.model.requests[1].results[-1]
+    assert [turn.outcome for turn in stage.turns] == ["answered", "stopped"]
+    assert not (stage.folder / "outside").exists()
+
+
+async def test_a_workspace_that_does_not_exist(stage):
+    (await stage.lastword("chat", "--workspace", "nowhere")).refuses("nowhere is not a folder")
