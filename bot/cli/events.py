@@ -1,7 +1,9 @@
 """`lastword notify`: an event from a shell, kept until the bot can take it."""
 
 import io
+import os
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
@@ -10,6 +12,7 @@ from runtime.errors import LastwordError
 
 if TYPE_CHECKING:
     from bot.settings import Settings
+    from runtime.home import Home
     from runtime.messages import Address
 
 commands = typer.Typer()
@@ -35,21 +38,24 @@ def notify(
     from bot.settings import load
     from runtime.home import Home
     from runtime.sources import event
-    from runtime.store import inbox, schema
+    from runtime.store import inbox
 
     home = Home.from_environment()
     # Mistakes are named now, and not after the command before the pipe has run for an hour.
-    address = _allowed(target, load(home.config))
+    settings = load(home.config)
+    address = _allowed(target, settings)
     name = event.source_name(source)
+    _learn_secrets(settings, home)
     inbound = event.posted(name, address, _content(text), event_id or None)
     home.create()
-    schema.migrate(home.database)
     inbox.put_from_outside(home.database, inbound, time.time())
     if not home.ring():
         print("Stored. The bot is not running, and will take it when it starts.", file=sys.stderr)
 
 
 def _allowed(target: str | None, settings: "Settings") -> "Address":
+    from bot.telegram.chats import NAME, Chats
+    from runtime.memos import Memos
     from runtime.messages import Address
 
     try:
@@ -62,11 +68,24 @@ def _allowed(target: str | None, settings: "Settings") -> "Address":
             "Run `lastword init`, or give --target."
         )
     chats = map(str, (*settings.telegram.allow_users, *settings.telegram.allow_groups))
-    if address.channel != "telegram" or address.chat not in chats:
+    if address.channel != NAME or address.chat not in chats:
         raise LastwordError(
             f"--target {address} is not allowed. Add it to telegram.allow_users or allow_groups."
         )
-    return address
+    known = Chats(settings.telegram, Memos({}, lambda key, value: None))
+    return known.address(int(address.chat), int(address.topic or 0))
+
+
+def _learn_secrets(settings: "Settings", home: "Home") -> None:
+    """A log may quote the provider's key. The bot asks Codex for it, which is too slow here."""
+    import tomllib
+
+    from runtime.codex.sandbox import Sandbox
+
+    sandbox, config = Sandbox(settings.agent, home, os.environ), {}
+    with suppress(OSError, ValueError):  # the bot reports a broken config
+        config = tomllib.loads((sandbox.codex_home / "config.toml").read_text("utf-8"))
+    sandbox.learn_secrets(config)
 
 
 def _content(text: str | None) -> str:

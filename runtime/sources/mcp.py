@@ -8,7 +8,6 @@ from contextlib import suppress
 import anyio
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
 
-from runtime import limits
 from runtime.agent import ToolCall, ToolResult, Toolset
 from runtime.channel import Accept
 from runtime.clock import Clock, backoff
@@ -29,6 +28,7 @@ log = logging.getLogger(__name__)
 READY_S = 8
 STEADY_S = 30  # a connection that lasted this long starts the back-off afresh
 BATCH = 100  # events in one commit
+QUEUED = 1_000  # events not yet committed; then the server has to wait
 
 
 class Sources:
@@ -116,9 +116,9 @@ class _Source:
         self._clock = clock
         self._env = env
         # Events wait here, so that a full inbox does not hold up the answers to tool calls.
-        self._waiting = asyncio.Queue[Inbound](limits.WAITING_EVENTS)
+        self._waiting = asyncio.Queue[Inbound](QUEUED)
         self._hinted = False
-        self.tried = asyncio.Event()
+        self.tried = asyncio.Event()  # the latest attempt has listed the tools, or failed
         self.connection = Connection(self.name, self._pushed, self._listed)
 
     @property
@@ -131,6 +131,7 @@ class _Source:
         failures = 0
         while True:
             began = loop.time()
+            self.tried.clear()
             try:
                 await self.connection.run(transport.connect(self.name, self._options, self._env))
             except Exception as error:
@@ -147,12 +148,15 @@ class _Source:
     async def take_in(self) -> None:
         while True:
             batch = [await self._waiting.get()]
+            await self.tried.wait()  # a turn that began before the listing could not answer
             while len(batch) < BATCH and not self._waiting.empty():
                 batch.append(self._waiting.get_nowait())
             await hand_over(self._accept, batch)
 
     async def _pushed(self, push: Push) -> None:
         if self._target:
+            if self._waiting.full():
+                self.tried.set()  # the listing is behind this burst, and cannot be waited for
             await self._waiting.put(event.pushed(self.name, self._target, push.text, push.meta))
         elif not self._hinted:
             self._hinted = True

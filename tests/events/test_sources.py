@@ -114,6 +114,13 @@ async def test_a_burst_keeps_its_order_through_a_full_inbox(tmp_path):
     assert inbox.texts == texts
 
 
+async def test_a_backlog_too_long_to_hold_does_not_block_the_listing(tmp_path):
+    inbox, texts = Inbox(), [str(n) for n in range(1500)]
+    async with connected(bare(tmp_path, pushes=[push(text) for text in texts]), inbox):
+        await until(lambda: texts[-1] in inbox.texts)
+    assert inbox.texts == texts
+
+
 async def test_a_server_that_dies_comes_back_and_its_last_words_are_kept(tmp_path):
     inbox = Inbox()
     options = bare(tmp_path, pushes=[push("again", message_id="1"), push("hello")])

@@ -37,6 +37,8 @@ def answer(method, params):
         send(method="notifications/tools/list_changed")
     if arguments.get("exit"):
         sys.exit(1)
+    if arguments.get("environment"):
+        return {"content": [{"type": "text", "text": " ".join(os.environ)}]}
     return arguments.get("result", {"content": [{"type": "text", "text": json.dumps(params)}]})
 
 

@@ -1,0 +1,19 @@
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+PAGE = Path(__file__).parents[2] / "docs" / "events.md"
+
+
+@pytest.fixture
+def example():
+    """The one code block of docs/events.md that has these words in it. TOML comes parsed."""
+
+    def find(words):
+        blocks = re.findall(r"```(\w+)\n(.*?)\n```", PAGE.read_text("utf-8"), re.DOTALL)
+        [(language, text)] = [block for block in blocks if words in block[1]]
+        return tomllib.loads(text) if language == "toml" else text
+
+    return find

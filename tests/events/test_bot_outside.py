@@ -1,0 +1,99 @@
+"""`POST /events` and `lastword notify`, from real processes."""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+
+import aiohttp
+import pytest
+
+from bot.testing import final, hang
+from bot.testing.stage import GROUP
+
+
+@pytest.fixture
+def sh(chat):
+    """Runs a line as a person would, and gives its exit code and all its output."""
+
+    async def run(line):
+        path = f"{Path(sys.executable).parent}{os.pathsep}{chat.env['PATH']}"
+        process = await asyncio.create_subprocess_shell(
+            f"exec 2>&1; {line}",
+            env=chat.env | {"PATH": path},
+            cwd=chat.folder,
+            stdin=DEVNULL,
+            stdout=PIPE,
+        )
+        output, _ = await process.communicate()
+        return process.returncode, output.decode()
+
+    return run
+
+
+async def test_a_ci_event_survives_a_sigkill_straight_after_its_2xx(
+    chat, example, sh, unused_tcp_port
+):
+    settings, curl = example("[http]"), example("curl ").replace("8787", str(unused_tcp_port))
+    chat.configure(http=settings["http"] | {"port": unused_tcp_port})
+    url = f"http://127.0.0.1:{unused_tcp_port}/events"
+    headers = {"Authorization": f"Bearer {settings['http']['token']}"}
+    event = json.loads(curl.split("'")[1])
+    chat.model.respond = lambda request: hang()
+
+    bot = await chat.spawn("run")
+    async with aiohttp.ClientSession() as client, asyncio.timeout(chat.patience_s):
+        while True:
+            try:
+                answer = await client.post(url, json=event, headers=headers)
+            except aiohttp.ClientConnectorError:
+                await asyncio.sleep(0.02)
+            else:
+                bot.kill()
+                break
+        assert (answer.status, await bot.wait(), chat.texts) == (202, -signal.SIGKILL, [])
+
+        chat.model.respond = lambda request: final("CI is red.")
+        [turn] = await chat.settle()
+        assert (turn.outcome, chat.texts) == ("answered", ["CI is red."])
+        envelope = '<channel source="ci" event_id="run-812">3 tests failed</channel>'
+        assert chat.model.last.text.count(envelope) == 1
+
+        assert await sh(f"{curl} --silent") == (0, '{"accepted": true}')  # a repeat
+        refused = [
+            await client.post(url, json=event),
+            await client.post(url, json=event | {"target": "telegram:6001"}, headers=headers),
+            await client.post(url, json=event | {"content": "x" * 2**20}, headers=headers),
+        ]
+        assert [each.status for each in refused] == [401, 403, 413]
+    assert len(await chat.settle()) == len(chat.rows("SELECT id FROM inbox")) == 1
+
+
+async def test_notify_is_kept_while_the_bot_is_down_and_heard_when_it_is_up(chat, example, sh):
+    chat.env["MOCK_KEY"] = "the-providers-own-key"
+    chat.configure_codex(model_providers={"mock": {"env_key": "MOCK_KEY"}})
+    make = "make() { seq 50000; echo \"key $MOCK_KEY\"; printf '\\377 2 failed\\n' >&2; }"
+    status, said = await sh(f"{make}; {example('make test')}")
+    assert status == 0 and "The bot is not running" in said
+    chat.model.will(final("CI is red."), final("So did the backup."))
+    await chat.start()
+    await chat.receives("CI is red.")
+    news = chat.model.last.news
+    assert '<channel source="ci">[cut: the first ' in news
+    assert news.endswith("50000\nkey [secret]\n\ufffd 2 failed\n</channel>")
+
+    assert await sh(example("--source backup")) == (0, "")
+    await chat.receives("So did the backup.")
+    assert await sh(example("--source backup")) == (0, "")
+    assert len(await chat.settle()) == 2
+
+
+async def test_notify_knows_a_chat_as_the_bot_does(chat, sh):
+    status, said = await sh("lastword notify --target telegram:6001 Hello")
+    assert status == 1 and "telegram:6001 is not allowed" in said
+    assert (await sh(f"lastword notify --target telegram:{GROUP}/1 Hello"))[0] == 0
+    [row] = chat.rows("SELECT conversation, source FROM inbox")
+    assert (row.conversation, row.source) == (f"telegram:{GROUP}", "shell")

@@ -1,0 +1,131 @@
+"""MCP sources through the whole bot."""
+
+import asyncio
+import json
+import re
+import sys
+import time
+
+from bot.testing import Gate, call, code, final, progress, skip, together
+from runtime import limits
+from tests.events.helpers import bare, pids, push
+
+
+def do(**arguments):
+    return call("source_peers", "do", arguments)
+
+
+async def settled(chat, requests):
+    await chat.start()
+    await chat.until(lambda: chat.model.count >= requests, f"model request {requests}")
+    return await chat.settle()
+
+
+async def test_a_peers_push_is_answered_through_the_peers_own_tool(chat, example, monkeypatch):
+    monkeypatch.chdir(chat.folder)
+    (chat.folder / "peers.py").write_text(example("async def watch"))
+    chat.configure(**example("[sources.peers]"))
+    chat.configure(sources={"peers": {"command": sys.executable}})
+    (chat.folder / "mail/in").mkdir(parents=True)
+    (chat.folder / "mail/in/41.txt").write_text("Is the schema frozen?")
+    chat.model.will(call("source_peers", "reply", {"text": "Yes."}), final("I told the peer."))
+    [turn] = await settled(chat, 2)
+    first, second = chat.model.requests
+    assert example('source="peers"') in first.news
+    assert first.tools["source_peers.reply"]["description"] == "Answer the peer."
+    assert second.news == "Sent."
+    assert [file.read_text() for file in (chat.folder / "mail/out").iterdir()] == ["Yes."]
+    assert (chat.texts, turn.outcome) == (["I told the peer."], "answered")
+
+
+async def test_a_code_mode_model_gets_a_push_mid_turn_over_the_one_connection(chat, tmp_path):
+    pushes = [push("Tests are red", chat_id='a"b', sender_id="<x>")]
+    script = f"text(await tools.source_peers__do({json.dumps({'pushes': pushes})}))"
+    chat.configure(sources={"peers": bare(tmp_path)})
+    chat.configure_codex(model=None)
+    gate = Gate()
+    chat.model.will(code(script), gate, progress("Looking"), final("Both done."), final("Hi, Bob."))
+    asked = chat.post("Ask the peer")
+    await gate.reached()
+    await chat.steered("pushed:peers:*")
+    gate.open()
+    turn = await chat.turn_of(asked)
+    assert [each.source for each in turn.inputs] == ["telegram", "peers"]
+    envelope = '<channel source="peers" chat_id="a&quot;b" sender_id="&lt;x&gt;">Tests are red<'
+    assert chat.model.last.text.count(envelope) == 1
+    await chat.user("Bob").send("Hello")
+    assert len(pids(tmp_path)) == 1
+
+
+async def test_a_reply_and_a_skip_in_one_response_both_take_effect(chat, tmp_path):
+    def answer(request):
+        # A busy bot reads both calls at once.
+        asyncio.get_running_loop().call_soon(time.sleep, 0.4)
+        return together(do(pushes=[push("pong")]), skip())
+
+    chat.configure(sources={"peers": bare(tmp_path, pushes=[push("ping")])})
+    chat.model.will(answer, skip())
+    turns = await settled(chat, 2)
+    assert "pong</channel>" in chat.model.last.news
+    assert ({turn.outcome for turn in turns}, chat.texts) == ({"silent"}, [])
+
+
+async def test_a_burst_keeps_its_order_and_loses_nothing(chat, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "WAITING_EVENTS", 100)
+    pushes = [push(f"event {n}.", message_id=n) for n in range(450)]
+    chat.configure(sources={"peers": bare(tmp_path, pushes=pushes)})
+    chat.model.respond = lambda request: skip()
+    await chat.start()
+    await chat.until(lambda: chat.model.count and "event 449." in chat.model.last.text)
+    await chat.settle()
+    assert re.findall(r"event (\d+)\.", chat.model.last.text) == [str(n) for n in range(450)]
+    assert all("source_peers.do" in request.tools for request in chat.model.requests)
+    assert chat.model.count < 30
+
+
+async def test_repeats_are_dropped_across_a_restart_and_the_thread_is_kept(chat, tmp_path):
+    pushes = [push("first", message_id="1"), push("x" * 16_007, msgId="2")]
+    chat.configure(sources={"peers": bare(tmp_path, pushes=pushes)})
+    chat.model.respond = lambda request: skip()
+    await chat.start()
+    await chat.until(
+        lambda: chat.model.count and "[cut: 7 more characters]" in chat.model.last.text
+    )
+    await chat.settle()
+    await chat.crash()
+    bare(tmp_path, pushes=[*pushes, push("third", message_id="3")])
+    await chat.start()
+    await chat.until(lambda: "third" in chat.model.last.text)
+    await chat.settle()
+    assert re.findall(r'(?:message_id|msgId)="(\d)"', chat.model.last.text) == ["1", "2", "3"]
+    assert len({request.thread for request in chat.model.requests}) == 1
+
+
+async def test_by_default_a_source_gives_tools_only_and_gets_no_token(chat, tmp_path):
+    chat.env |= {"TELEGRAM_BOT_TOKEN": chat.telegram.token, "GREETING": "ahoy"}
+    chat.configure(sources={"peers": bare(tmp_path) | {"surface_notifications": None}})
+    chat.model.will(do(pushes=[push("psst")], environment=True), final("Done."))
+    await chat.send("Ask the peer")
+    assert [each.source for turn in await chat.settle() for each in turn.inputs] == ["telegram"]
+    names = chat.model.last.news.split()
+    assert "GREETING" in names and not {"TELEGRAM_BOT_TOKEN", "LASTWORD_HOME"} & set(names)
+
+
+async def test_codex_takes_the_tools_of_any_source(chat, tmp_path):
+    pair = {"type": "array", "items": [{"type": "string"}, {"type": "number"}]}
+    schemas = [
+        {"type": "object", "properties": {"pair": pair}},
+        {"type": "object", "properties": {"a": {"$ref": "#/$defs/a"}}, "$defs": {"a": True}},
+        {"type": "object", "properties": {"a": {"type": ["string", "null"]}, "b": {"type": "any"}}},
+    ]
+    tools = [
+        {"name": name, "inputSchema": schema, "description": "d" * 5000}
+        for name, schema in zip(("files/read all", "mcp", "é" * 80), schemas, strict=True)
+    ]
+    source = bare(tmp_path, tools=tools, instructions="Be kind. " * 500)
+    chat.configure(sources={"my peers.v2": source, "gone": {"command": "no-such-bridge"}})
+    chat.clock.pause()
+    chat.model.will(call("source_my_peers_v2", "files_read_all", {}), final("Done."))
+    await chat.send("Hello")
+    assert sum(name.startswith("source_") for name in chat.model.last.tools) == 3
+    assert "files/read all" in chat.model.last.news
