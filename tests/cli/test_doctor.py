@@ -1,0 +1,50 @@
+"""`lastword doctor`."""
+
+import re
+
+
+async def doctor(stage):
+    """The exit code, and each check's verdict and text."""
+    result = await stage.lastword("doctor")
+    print(result.text)
+    found = re.findall(r"^(\S+) +(\w+) +(.*(?:\n .*)*)", result.text, re.MULTILINE)
+    return result.code, {name: (verdict, text) for verdict, name, text in found}
+
+
+async def test_all_is_well_and_no_message_is_taken(stage):
+    stage.telegram.privacy_mode = True
+    code, checks = await doctor(stage)
+    verdict, fix = checks.pop("groups")
+    assert code == 0 and verdict == "warn" and "/setprivacy" in fix
+    names = ("settings", "token", "people", "webhook", "login", "sandbox", "workspace", "database")
+    assert {name: verdict for name, (verdict, _) in checks.items()} == dict.fromkeys(names, "ok")
+    assert {call.method for call in stage.telegram.calls} == {"getMe", "getWebhookInfo"}
+
+
+async def test_every_fault_is_listed_with_its_fix(stage):
+    await stage.telegram.updates.set_webhook({"url": f"{stage.transcriber.url}/their-secret"})
+    stage.configure(telegram={"allow_users": []})
+    stage.need_login()
+    stage.break_sandbox()
+    stage.workspace.rmdir()
+    stage.home.database.write_text("Not a database, but long enough to be read as one.")
+    code, checks = await doctor(stage)
+    fixes = {
+        "people": "allow_users",
+        "webhook": "a bot of its own",
+        "login": "lastword login",
+        "sandbox": "user namespaces",
+        "workspace": "agent.workspace",
+        "database": "backup",
+    }
+    assert code == 1 and checks["groups"][0] == "ok" and "their-secret" not in str(checks)
+    for name, fix in fixes.items():
+        assert checks[name][0] == "FAIL" and fix in checks[name][1]
+
+
+async def test_what_cannot_be_checked_is_not_called_ok(stage):
+    stage.configure(telegram={"token": stage.telegram.token + "x"})
+    (stage.codex_home / "config.toml").write_text("model = ")
+    code, checks = await doctor(stage)
+    assert code == 1 and "@BotFather" in checks["token"][1] and "config.toml" in checks["codex"][1]
+    assert {checks[name][0] for name in ("webhook", "groups", "login", "sandbox")} == {"-"}

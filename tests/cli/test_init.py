@@ -1,0 +1,89 @@
+"""`lastword init`. The way through with prompts is in test_new_user.py."""
+
+import tomllib
+
+import pytest
+
+from bot.settings import TelegramOptions
+from bot.telegram import pairing, profile
+from bot.testing import GROUP, server_error
+from runtime.errors import LastwordError
+
+
+async def test_flags_ask_nothing_and_a_config_is_replaced_only_when_told(stage):
+    before = stage.home.config.read_bytes()
+    stage.need_login()
+    folder = stage.folder / "home" / 'my "app" é'
+    folder.mkdir()
+    flags = [
+        *("init", "--token", f" {stage.telegram.token} ", "--api-url", stage.telegram.url),
+        *("--owner", "1005", "--workspace", f"~/{folder.name}", "--login", "api-key"),
+    ]
+    (await stage.lastword(*flags)).refuses("exists", "--force")
+    (await stage.lastword(*flags, input="\n")).refuses("Nothing was changed")
+    assert stage.home.config.read_bytes() == before
+
+    result = await stage.lastword(*flags, "--force", input="sk-test-key-0123456789\n")
+    print(result.text)
+    assert result.code == 0
+    assert tomllib.loads(stage.home.config.read_text("utf-8")) == {
+        "telegram": {
+            "token": stage.telegram.token,
+            "api_url": stage.telegram.url,
+            "allow_users": [1005],
+            "allow_groups": [],
+        },
+        "agent": {"workspace": str(folder)},
+    }
+    assert stage.home.config.stat().st_mode & 0o777 == 0o600
+    assert (stage.home.path / "config.old1.toml").read_bytes() == before
+    assert "sk-test-key" in (stage.codex_home / "auth.json").read_text()
+    assert not stage.telegram.called("getUpdates")
+
+
+async def test_bad_flags_write_nothing(stage):
+    stage.as_new()
+    (await stage.lastword("init", "--token", stage.telegram.token + "x")).refuses("rejected")
+    stage.env["TELEGRAM_BOT_TOKEN"] = stage.telegram.token
+    (await stage.lastword("init", "--workspace", "nowhere")).refuses("nowhere is not a folder")
+    assert not stage.home.config.exists()
+
+
+async def test_a_webhook_is_removed_only_when_told_and_ctrl_c_writes_nothing(stage):
+    stage.as_new()
+    await stage.telegram.updates.set_webhook({"url": f"{stage.transcriber.url}/their-secret"})
+    screen = await stage.terminal("init", "--token", stage.telegram.token, "--workspace", "home")
+    await screen.shows(r"webhook at 127\.0\.0\.1\. .*\[y/N\]")
+    assert stage.telegram.updates.webhook_url
+    screen.type("y\n")
+    await stage.until(lambda: stage.telegram.updates.polling)
+    screen.type("\x03")
+    assert await screen.exit_code() != 0
+    print(screen.text)
+    assert not stage.home.config.exists() and "their-secret" not in screen.text
+
+
+@pytest.fixture
+async def bot(stage):
+    options = TelegramOptions(token=stage.telegram.token, api_url=stage.telegram.url)
+    async with profile.channel(options) as channel:
+        yield channel.bot
+
+
+async def test_only_the_code_in_a_private_chat_pairs(stage, bot):
+    ann, others = stage.telegram.person(), []
+    stage.telegram.fail(server_error(502), method="getUpdates")
+    stage.telegram.person(666, "Eve").post("/start 00000000")
+    stage.telegram.person(666, "Eve", group=GROUP).post("12345678")
+    ann.post(voice="no text")
+    ann.post(" 1234 5678 ")
+    ann.post("My first task")
+    assert await pairing.pair(bot, "12345678", others.append) == (ann.id, "Ann")
+    assert others == ["Eve", "Ann"]
+    assert [each["message"]["text"] for each in stage.telegram.updates.pending] == ["My first task"]
+
+
+async def test_the_code_expires(bot, monkeypatch):
+    monkeypatch.setattr(pairing, "PAIRING_S", 0.05)
+    with pytest.raises(LastwordError, match="did not arrive"):
+        await pairing.pair(bot, "12345678", print)

@@ -1,0 +1,98 @@
+"""From no config to real work in a repository, as docs/getting-started.md has it."""
+
+import re
+import subprocess
+
+from bot.testing import GROUP, final, picture, progress, shell
+
+
+def git(stage, *arguments):
+    command = ["git", "-C", stage.workspace, *arguments]
+    return subprocess.check_output(command, env=stage.env, text=True)
+
+
+async def test_a_new_user(stage):
+    stage.as_new()
+    stage.need_login()
+    git(stage, "init", "--quiet", "--initial-branch=main")
+    git(stage, "config", "user.name", "Ann")
+    git(stage, "config", "user.email", "ann@example.com")
+    ann = stage.telegram.person(4242)
+
+    await init_and_pair(stage, ann)
+    with stage.home.config.open("a") as config:
+        config.write(f'[voice]\nurl = "{stage.transcriber.url}"\n')
+    bot = await stage.terminal("run")
+    await work(stage, ann, "first", "")
+
+    # The bot ignores a group until its id, which the log gives, is in the config.
+    in_topic = stage.telegram.person(ann.id, group=GROUP, topic=7)
+    in_topic.post("@lastword_bot hello")
+    group = (await bot.shows(r"group (-\d+)\. To allow it"))[1]
+    await stage.until(lambda: not stage.telegram.updates.pending)
+    bot.type("\x03")
+    assert await bot.exit_code() == 0
+    print(bot.text)
+    config = stage.home.config.read_text()
+    stage.home.config.write_text(config.replace("allow_groups = []", f"allow_groups = [{group}]"))
+    await stage.spawn("run")
+    await work(stage, in_topic, "second", "@lastword_bot ")
+
+    assert {each.topic for each in stage.telegram.messages if each.room.id == GROUP} == {7}
+    await stage.until(lambda: stage.turns[-1].outcome)
+    assert [(turn.conversation, turn.outcome) for turn in stage.turns] == [
+        (person.address, outcome)
+        for person in (ann, in_topic)
+        for outcome in (*["answered"] * 3, "stopped")
+    ]
+    stage.model.verify()
+
+
+async def init_and_pair(stage, ann):
+    key = "sk-test-key-0123456789"
+    screen = await stage.terminal("init", cwd=stage.workspace)
+    await screen.answer("Bot token.*: ", "7000000001:mistyped")
+    await screen.answer("rejected.*\nBot token.*: ", stage.telegram.token)
+    await screen.answer(rf"work in\? \[{re.escape(str(stage.workspace))}\] ", "")
+    code = (await screen.shows(r"t\.me/lastword_bot\?start=(\d+)\n"))[1]
+    stage.telegram.person(666, "Eve").post("/start")
+    ann.post(f"/start {code}")
+    await ann.receives("Paired")
+    await screen.answer(r"Which\? \[1\] ", "2")
+    await screen.answer("API key.*: ", key)
+    assert await screen.exit_code() == 0
+    print(screen.text)
+    assert "lastword run" in screen.text
+    assert key not in screen.text and stage.telegram.token not in screen.text
+
+
+async def work(stage, person, name, mention):
+    model = stage.model
+    model.will(progress("On it"), shell(f"echo {name} > {name}.txt"), final("Changed."))
+    person.post(f"{mention}Add a file like this", photo=picture())
+    changed = await person.receives("Changed.")
+    assert len(model.last.images) == 1
+    assert git(stage, "status", "--porcelain") == f"?? {name}.txt\n"
+
+    dot_git = {"file_system": {"write": [str(stage.workspace / ".git")]}}
+    commit = f"git add -A && git commit -m {name}"
+    model.will(shell(commit, ask="To commit", additional_permissions=dot_git), final("Committed."))
+    person.post(voice="Please commit that", reply_to=changed)
+    await person.receives(commit)
+    assert "Please commit that" in model.last.news
+    assert git(stage, "status", "--porcelain")
+    person.tap("Allow")
+    await person.receives("Committed.")
+    assert git(stage, "show", "--format=%s", "--name-only").split() == [name, f"{name}.txt"]
+
+    model.will(final("Here it is.", files=[f"{name}.txt"]))
+    person.post(f"{mention}Send me the file")
+    sent = await stage.until(lambda: next((m.file for m in person.messages if m.file), None))
+    assert (sent.name, sent.data) == (f"{name}.txt", f"{name}\n".encode())
+
+    model.will(shell("sleep 600", yield_time_ms=30_000))
+    person.post(f"{mention}Run the slow tests")
+    await stage.until(stage.sleeping)
+    person.post("/stop")
+    await person.receives("Stopped.")
+    await stage.until(lambda: not stage.sleeping(), "the command to end")
