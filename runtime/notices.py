@@ -47,10 +47,10 @@ def block(text: str, language: str = "") -> str:
 
 
 def failed(failure: Failure) -> str:
-    return _TROUBLES.get(failure.trouble) or (
-        f"The agent could not answer: {literal(failure.detail.rstrip('.'))}.\n"
-        "Try again, or use /new if it keeps happening."
-    )
+    cause = f"The agent could not answer: {literal(failure.detail.rstrip('.'))}."
+    # The relay's refusal names the next step itself, and trying again would not help.
+    advice = "" if "use /new" in cause else "\nTry again, or use /new if it keeps happening."
+    return _TROUBLES.get(failure.trouble) or cause + advice
 
 
 def undelivered(reason: str) -> str:
