@@ -1,13 +1,14 @@
 """Background commands, schedules, the hourly cap and untrusted content, through the whole bot."""
 
 import asyncio
+import json
 import re
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 
-from bot.testing import Gate, call, final, shell, skip
+from bot.testing import Gate, call, code, final, shell, skip
 from runtime import limits
 from runtime.errors import InboxFull
 from runtime.sources import schedules
@@ -36,6 +37,23 @@ async def test_a_finished_background_build_is_reported(chat, example):
     assert chat.model.last.news.endswith(example('source="background"'))
     assert sources(await chat.settle()) == [["telegram"], ["background"]]
     assert chat.texts == ["Started.", "The build failed."]
+
+
+@pytest.mark.parametrize("wait_ms", [250, 30_000], ids=["script ended", "script still waiting"])
+async def test_so_is_one_that_a_script_started(chat, wait_ms):
+    build = {"cmd": f"touch begun; {after('go')}; echo built-$((6*7))", "yield_time_ms": wait_ms}
+    script = f'// @exec: {{"yield_time_ms": 600}}\nawait tools.exec_command({json.dumps(build)})'
+
+    async def started(request):
+        await chat.until((chat.workspace / "begun").exists)
+        return final("Started.")
+
+    chat.configure_codex(model=None)
+    chat.model.will(code(script), started, final("Built."))
+    await chat.send("Start the build")
+    (chat.workspace / "go").touch()
+    await chat.receives("Built.")
+    assert "exit code 0" in chat.model.last.news and "built-42" in chat.model.last.news
 
 
 async def test_a_command_that_was_read_or_stopped_is_not_reported(chat):

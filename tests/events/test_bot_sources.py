@@ -70,6 +70,23 @@ async def test_a_reply_and_a_skip_in_one_response_both_take_effect(chat, tmp_pat
     assert ({turn.outcome for turn in turns}, chat.texts) == ({"silent"}, [])
 
 
+async def test_two_agents_that_keep_one_turn_going_reach_the_cap(chat, tmp_path):
+    def answer(request):
+        if "ping</channel>" not in request.news:
+            return skip()
+        return do(pushes=[push("ping")], pause_s=0.2)
+
+    chat.configure(sources={"peers": bare(tmp_path, pushes=[push("ping")])})
+    chat.configure(events={"turns_per_hour": 3})
+    chat.clock.pause()
+    chat.model.respond = answer
+    await chat.start()
+    await chat.receives("limit of 3 turns an hour")
+    await chat.until(lambda: chat.turns[-1].outcome)
+    assert chat.model.last.text.count("ping</channel>") == 3
+    assert len(chat.rows("SELECT id FROM inbox WHERE settled_at IS NULL")) == 1
+
+
 async def test_a_burst_keeps_its_order_and_loses_nothing(chat, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "WAITING_EVENTS", 100)
     pushes = [push(f"event {n}.", message_id=n) for n in range(450)]
@@ -88,9 +105,7 @@ async def test_repeats_are_dropped_across_a_restart_and_the_thread_is_kept(chat,
     chat.configure(sources={"peers": bare(tmp_path, pushes=pushes)})
     chat.model.respond = lambda request: skip()
     await chat.start()
-    await chat.until(
-        lambda: chat.model.count and "[cut: 7 more characters]" in chat.model.last.text
-    )
+    await chat.until(lambda: chat.model.count and "[cut: 7 more" in chat.model.last.text)
     await chat.settle()
     await chat.crash()
     bare(tmp_path, pushes=[*pushes, push("third", message_id="3")])

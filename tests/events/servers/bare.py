@@ -32,6 +32,7 @@ def answer(method, params):
     arguments = params["arguments"]
     for push in arguments.get("pushes", []):
         send(**push)
+    time.sleep(arguments.get("pause_s", 0))
     if "tools" in arguments:
         tools[:] = arguments["tools"]
         send(method="notifications/tools/list_changed")
