@@ -65,8 +65,7 @@ class Chat(Stage):
     def __init__(self, folder: Path) -> None:
         self.clock = SkippingClock()
         super().__init__(folder, self.clock)
-        # Searching for AGENTS.md and unpacking Codex's own skills would double a test's cost.
-        self.configure_codex(project_doc_max_bytes=0, skills={"bundled": {"enabled": False}})
+        self.configure_codex(skills={"bundled": {"enabled": False}})  # unpacking them is slow
         self._ids: dict[str, int] = {}
         self._app: App | None = None
         self._running: asyncio.Task[None] | None = None

@@ -1,5 +1,6 @@
 """What the agent's commands may read, write, reach and see."""
 
+import fnmatch
 import hashlib
 import json
 import os
@@ -19,7 +20,9 @@ from runtime.options import AgentOptions
 PROFILE = "lastword"
 
 # Codex cannot allow a folder inside a denied one, so its home is denied entry by entry.
+# It resolves every entry many times a turn, so one pattern stands for all its databases.
 _READABLE = {"skills", "plugins", "tmp", "AGENTS.md"}
+_DATABASES = "*.sqlite*"
 _MADE_LATER = {"auth.json", ".credentials.json", "sessions", "archived_sessions", "history.jsonl"}
 _CREDENTIAL = re.compile("auth|key|token|secret", re.IGNORECASE)
 
@@ -40,6 +43,12 @@ class Sandbox:
         self.temp = Path(env.get("TMPDIR") or tempfile.gettempdir()).resolve() / f"lastword-{name}"
 
     def prepare(self) -> None:
+        for folder in self.private if self.options.sandbox != "off" else ():
+            if re.search(r"[][*?]", str(folder)):  # Codex would take it for a pattern
+                raise LastwordError(
+                    f"The sandbox cannot hide {folder}, since its path has one of [ ] * ? in it. "
+                    "Move it, and set LASTWORD_HOME or CODEX_HOME."
+                )
         try:
             self.codex_home.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.temp.mkdir(mode=0o700, exist_ok=True)
@@ -70,7 +79,12 @@ class Sandbox:
         if self.options.sandbox == "off":
             return overrides | {"default_permissions": ":danger-full-access"}
         access = "write" if self.options.sandbox == "workspace" else "read"
-        files = {":root": "read", ":workspace_roots": {".": access}, str(self.temp): "write"}
+        files: Json = {
+            ":root": "read",
+            ":workspace_roots": {".": access},
+            str(self.temp): "write",
+            "glob_scan_max_depth": 1,
+        }
         profile = {
             "filesystem": files | dict.fromkeys(map(str, self._denied()), "deny"),
             "network": {"enabled": self.options.network},
@@ -79,8 +93,9 @@ class Sandbox:
 
     def _denied(self) -> list[Path]:
         names = {each.name for each in self.codex_home.iterdir()} | _MADE_LATER
-        entries = ((self.codex_home / name).resolve() for name in sorted(names - _READABLE))
-        return [self.private[0], *entries]
+        names -= {*_READABLE, *fnmatch.filter(names, _DATABASES)}
+        entries = ((self.codex_home / name).resolve() for name in sorted(names))
+        return [self.private[0], self.codex_home / _DATABASES, *entries]
 
     def _provider_secrets(self, config: Json) -> Iterator[str]:
         yield from (self.env.get(name, "") for name in _provider_variables(config))

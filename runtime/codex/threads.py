@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Callable
+from pathlib import Path
 
 from runtime.agent import Setup
 from runtime.codex import items
@@ -42,8 +44,16 @@ def _params(server: Server, setup: Setup) -> Json:
         "developerInstructions": setup.instructions,
         "approvalPolicy": "on-request",
         "approvalsReviewer": "user",
-        "config": server.thread_config(),
+        "config": server.thread_config() | _without_search(server.config, setup.workspace),
     }
+
+
+def _without_search(config: Json, workspace: Path) -> Json:
+    """Codex starts a sandbox for each place where it looks for AGENTS.md. Often there is none."""
+    others = config.get("project_doc_fallback_filenames") or ()
+    names = ["AGENTS.md", "AGENTS.override.md", *others]
+    places = (folder / name for folder in (workspace, *workspace.parents) for name in names)
+    return {} if any(map(os.path.lexists, places)) else {"project_doc_max_bytes": 0}
 
 
 async def _resume(server: Server, thread: Thread, setup: Setup) -> None:

@@ -6,6 +6,7 @@ import logging
 import pytest
 
 from bot.testing import final, shell
+from runtime.errors import LastwordError
 
 KEY = "sk-provider-key-0123456789"
 
@@ -97,3 +98,19 @@ async def test_codexs_own_config_is_not_edited(chat):
     chat.model.will(shell("touch file"), final("Done."))
     await chat.send("Hello")
     assert config.read_bytes() == before
+
+
+async def test_a_folder_that_codex_would_take_for_a_pattern_is_refused(chat):
+    chat.env["CODEX_HOME"] = str(chat.folder / "codex [old]")
+    with pytest.raises(LastwordError, match="cannot hide"):
+        await chat.start()
+
+
+@pytest.mark.parametrize("where", ["workspace/AGENTS.md", "TEAM.md"])
+async def test_the_projects_instructions_reach_the_model(chat, where):
+    (chat.folder / ".git").mkdir()
+    (chat.folder / where).write_text("Tabs, never spaces.")
+    chat.configure_codex(project_doc_fallback_filenames=["TEAM.md"])
+    chat.model.will(final("Noted."))
+    await chat.send("Hi")
+    assert "Tabs, never spaces." in chat.model.last.text

@@ -110,11 +110,3 @@ async def test_mistakes_are_named_at_once(chat):
     chat.patience_s = 0.01
     with pytest.raises(AssertionError, match="in vain for 'Allow'"):
         await chat.press("Allow")
-
-
-async def test_codex_reads_agents_md_on_request(chat):
-    (chat.workspace / "AGENTS.md").write_text("Tabs, never spaces.")
-    chat.configure_codex(project_doc_max_bytes=None)
-    chat.model.will(final("Noted."))
-    await chat.send("Hi")
-    assert "Tabs, never spaces." in chat.model.last.text
