@@ -1,13 +1,16 @@
 """Lastword, Codex or both die, and the chat still gets its last word."""
 
+import asyncio
+import resource
 import shutil
 import sqlite3
+import subprocess
 
 import pytest
 
 from bot.app import App
 from bot.settings import Settings
-from bot.testing import Gate, final, flood_wait, hang, progress
+from bot.testing import Gate, Stage, final, flood_wait, hang, progress
 from runtime import notices
 from runtime.errors import LastwordError
 
@@ -134,3 +137,19 @@ async def test_nothing_is_acknowledged_while_the_database_is_locked(chat, caplog
     other.close()
     await chat.turn_of(asked)
     assert chat.texts == ["Stored at last."]
+
+
+async def test_nothing_is_acknowledged_while_there_is_no_room(tmp_path):
+    async with Stage(tmp_path) as stage:
+        stage.model.will(final("Stored at last."))
+        bot = await stage.spawn("run", stderr=subprocess.PIPE)
+        ann = stage.telegram.person()
+        ann.post("/model")  # answered once Codex is up, which must not inherit the limit
+        await ann.receives()
+        await stage.until(lambda: stage.rows("SELECT 1 FROM deliveries WHERE state = 'confirmed'"))
+        room = resource.prlimit(bot.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+        ann.post("Hello")
+        await asyncio.wait_for(bot.stderr.readuntil(b"Cannot write to the database"), 30)
+        assert stage.telegram.updates.pending and not stage.model.count
+        resource.prlimit(bot.pid, resource.RLIMIT_FSIZE, room)
+        assert (await ann.receives()).text == "Stored at last."

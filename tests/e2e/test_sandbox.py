@@ -2,6 +2,7 @@
 
 import base64
 import logging
+import subprocess
 
 import pytest
 
@@ -108,7 +109,7 @@ async def test_a_folder_that_codex_would_take_for_a_pattern_is_refused(chat):
 
 @pytest.mark.parametrize("where", ["workspace/AGENTS.md", "TEAM.md"])
 async def test_the_projects_instructions_reach_the_model(chat, where):
-    (chat.folder / ".git").mkdir()
+    subprocess.run(["git", "init", "-q", chat.folder], check=True)
     (chat.folder / where).write_text("Tabs, never spaces.")
     chat.configure_codex(project_doc_fallback_filenames=["TEAM.md"])
     chat.model.will(final("Noted."))
