@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -152,18 +153,29 @@ def _under_environment(values: dict[str, Any], where: str) -> Settings:
 
 def _read(config: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(config.read_text(encoding="utf-8-sig"))
+        text = config.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         return {}
     except UnicodeDecodeError:
         raise LastwordError(f"{config} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise LastwordError(
-            f"{config} is not valid TOML: {error}.\n"
-            'Fix that line. Text needs straight quotes, as in token = "123:abc".'
-        ) from None
     except OSError as error:
         raise LastwordError(f"Cannot read {config}: {error.strerror}.") from None
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise LastwordError(f"{config} is not valid TOML: {error}.\n{_fix(text, error)}") from None
+
+
+def _fix(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Names what pasting leaves behind, which may not show. The line itself may hold a secret."""
+    if place := re.search(r"line (\d+), column (\d+)", str(error)):
+        rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
+        if rest.startswith("```"):
+            return "Remove the ``` lines, which came with a paste."
+        if not rest[:1].isascii():
+            name = unicodedata.name(rest[0], "character").lower()
+            return f"That is a {name}. Retype the line with plain spaces and straight quotes."
+    return 'Fix that line. Text needs straight quotes, as in token = "123:abc".'
 
 
 def _check_environment() -> None:
@@ -199,7 +211,7 @@ def _unknown(path: Sequence[str]) -> str:
     elsewhere = [
         f"{name}.{key}" for name in Settings.model_fields if key in _section_at([name]).model_fields
     ]
-    guesses = near or elsewhere
+    guesses = near + elsewhere if parents else elsewhere + near  # a heading may be missing
     hint = f"Did you mean {guesses[0]}?" if guesses else f"Known here: {', '.join(siblings)}."
     return f"unknown key {'.'.join(path)}. {hint}"
 

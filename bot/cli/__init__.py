@@ -1,5 +1,6 @@
 """The `lastword` command. Each command imports what it needs when it runs, so --help is quick."""
 
+import io
 import sys
 
 import typer
@@ -19,6 +20,8 @@ for module in (setup, running, trying, events, inspection):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has every character
     try:
         app()
     except LastwordError as error:

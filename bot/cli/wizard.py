@@ -14,6 +14,7 @@ from bot.cli.asking import ask, confirm, say
 from bot.cli.setup import Method
 from bot.settings import TelegramOptions
 from bot.telegram import pairing, profile
+from bot.telegram.channel import TokenRejected
 from bot.telegram.profile import Profile
 from runtime.codex.sandbox import Sandbox
 from runtime.errors import LastwordError
@@ -68,7 +69,10 @@ def _bot(token: str | None, api_url: str) -> tuple[TelegramOptions, Profile]:
         if not answer:
             raise LastwordError("The token is empty. Paste the one that @BotFather gave you.")
         options = settings.parse(telegram={"token": answer, "api_url": api_url}).telegram
-        return options, asyncio.run(profile.read(options))
+        try:
+            return options, asyncio.run(profile.read(options))
+        except TokenRejected:
+            raise LastwordError("Telegram rejected that token. Copy it from @BotFather.") from None
 
     if token:
         return take(token)

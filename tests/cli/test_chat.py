@@ -44,17 +44,18 @@ async def test_a_person_at_a_terminal(stage):
 async def test_a_pipe_with_no_config(stage):
     """Each line waits for its turn, and an approval that nobody can answer is not given."""
     stage.as_new()
+    stage.env["PYTHONIOENCODING"] = "ascii"
     options = [{"label": name, "description": name} for name in ("Red", "Blue")]
     question = {"id": "q", "header": "Colour", "question": "Which?", "options": options}
     (stage.workspace / "note.txt").write_text("Hello")
     stage.model.will(
         call(None, "request_user_input", {"questions": [question]}),
-        final("Green it is.", files=["note.txt"]),
+        final("Green it is. ✓", files=["note.txt"]),
         shell("touch ../outside", ask="May I?"),
     )
     result = await stage.lastword("chat", input="Paint it\nGreen\n\nGo on", cwd=stage.workspace)
     assert result.code == 0
-    assert "2. Blue" in result.text and "Green it is.\nFile: " in result.text
+    assert "2. Blue" in result.text and "Green it is. \\u2713\nFile: " in result.text
     assert "Green" in stage.model.requests[1].results[-1]
     assert [turn.outcome for turn in stage.turns] == ["answered", "stopped"]
     assert not (stage.folder / "outside").exists()

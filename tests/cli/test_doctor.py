@@ -6,7 +6,6 @@ import re
 async def doctor(stage):
     """The exit code, and each check's verdict and text."""
     result = await stage.lastword("doctor")
-    print(result.text)
     found = re.findall(r"^(\S+) +(\w+) +(.*(?:\n .*)*)", result.text, re.MULTILINE)
     return result.code, {name: (verdict, text) for verdict, name, text in found}
 

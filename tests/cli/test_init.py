@@ -24,7 +24,6 @@ async def test_flags_ask_nothing_and_a_config_is_replaced_only_when_told(stage):
     assert stage.home.config.read_bytes() == before
 
     result = await stage.lastword(*flags, "--force", input="sk-test-key-0123456789\n")
-    print(result.text)
     assert result.code == 0
     assert tomllib.loads(stage.home.config.read_text("utf-8")) == {
         "telegram": {
@@ -59,7 +58,6 @@ async def test_a_webhook_is_removed_only_when_told_and_ctrl_c_writes_nothing(sta
     await stage.until(lambda: stage.telegram.updates.polling)
     screen.type("\x03")
     assert await screen.exit_code() != 0
-    print(screen.text)
     assert not stage.home.config.exists() and "their-secret" not in screen.text
 
 

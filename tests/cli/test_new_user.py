@@ -32,7 +32,6 @@ async def test_a_new_user(stage):
     await stage.until(lambda: not stage.telegram.updates.pending)
     bot.type("\x03")
     assert await bot.exit_code() == 0
-    print(bot.text)
     config = stage.home.config.read_text()
     stage.home.config.write_text(config.replace("allow_groups = []", f"allow_groups = [{group}]"))
     await stage.spawn("run")
@@ -61,7 +60,6 @@ async def init_and_pair(stage, ann):
     await screen.answer(r"Which\? \[1\] ", "2")
     await screen.answer("API key.*: ", key)
     assert await screen.exit_code() == 0
-    print(screen.text)
     assert "lastword run" in screen.text
     assert key not in screen.text and stage.telegram.token not in screen.text
 
