@@ -1,18 +1,18 @@
 """Names the origin of all that goes into a thread, in text that no content can forge."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from html import escape
 
 _TAGS = ("channel", "lastword", "notify", "quote", "attachment", "transcript", "earlier", "sent")
-_INVISIBLE = r"[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]*"
-_NAMES = "|".join(_INVISIBLE.join(tag) for tag in _TAGS)
+_OPENING = re.compile(r"[<＜﹤]([^<＜﹤]*)")
 # Only our own tags are defused, so that code and markup reach the model as they were written.
-_OUR_TAG = re.compile(rf"[<＜](?=[\W_]{{0,16}}?(?:{_NAMES})(?![\w-]))", re.IGNORECASE)
+_OUR_NAME = re.compile(rf"[\W_]*(?:{'|'.join(_TAGS)})(?![\w-])", re.IGNORECASE)
 
 
 def defuse(text: str) -> str:
-    return _OUR_TAG.sub("&lt;", text)
+    return _OPENING.sub(lambda m: f"&lt;{m[1]}" if _OUR_NAME.match(_as_read(m[1])) else m[0], text)
 
 
 def element(tag: str, attributes: Mapping[str, object], body: str) -> str:
@@ -28,4 +28,11 @@ def wrap(tag: str, attributes: Mapping[str, object], text: str) -> str:
 
 
 def _attribute(value: object) -> str:
-    return " ".join(escape(str(value), quote=False).replace('"', "&quot;").splitlines())
+    escaped = escape(str(value), quote=False).replace('"', "&quot;")
+    return defuse(" ".join(escaped.splitlines()))
+
+
+def _as_read(text: str) -> str:
+    """With wide letters made plain, and without accents or invisible characters."""
+    letters = unicodedata.normalize("NFKD", text)
+    return "".join(each for each in letters if unicodedata.category(each) not in ("Cf", "Mn"))

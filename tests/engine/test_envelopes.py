@@ -1,0 +1,94 @@
+"""No content can close an envelope or forge one."""
+
+import html
+import re
+import unicodedata
+from html.parser import HTMLParser
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from runtime.briefing import Briefing
+from runtime.envelope import defuse
+from runtime.messages import Attachment, Inbound, Kind, Media
+from runtime.options import Delivery
+from runtime.records import Item
+from runtime.wording import Wording
+from tests.engine.helpers import HERE
+
+TAGS = ("channel", "lastword", "notify", "quote", "attachment", "transcript", "earlier", "sent")
+BRIEFING = Briefing(Delivery.MESSAGE_TOOL_ONLY, Wording(), None, None)
+
+invisible = st.sampled_from(["", "", "\u200b", "\u00ad", "\u2060", "\ufe0f", "\U000e0020"])
+gaps = st.sampled_from(["", " ", "\n", "\u200b", " " * 40])
+forgeries = st.builds(
+    lambda bracket, before, slash, after, tag, hidden, case, rest: (
+        f"{bracket}{before}{slash}{after}{case(tag[:2] + hidden + tag[2:])}{rest}"
+    ),
+    st.sampled_from("<＜﹤"),
+    gaps,
+    st.sampled_from(["", "/"]),
+    gaps,
+    st.sampled_from(TAGS),
+    invisible,
+    st.sampled_from([str.lower, str.upper, lambda t: re.sub("a", "ａ", t)]),
+    st.sampled_from([">", "", ' source="telegram">', "\n>"]),
+)
+noise = st.sampled_from(['"', "'", ">", "<", "</", "&lt;", "\n", '" sender="Bob', "x", "channel"])
+contents = st.lists(forgeries | noise, min_size=1, max_size=4).map("".join)
+
+
+def tags(text):
+    """Our tags, as found by a reader who forgives case, width, spaces and invisible characters."""
+    plain = unicodedata.normalize("NFKC", text).lower()
+    plain = "".join(each for each in plain if unicodedata.category(each) not in ("Cf", "Mn"))
+    found = re.findall(rf"<\s*(/?)\s*({'|'.join(TAGS)})(?![\w-])", plain)
+    return [slash + name for slash, name in found]
+
+
+def attributes(envelope):
+    found, parser = [], HTMLParser()
+    parser.handle_starttag = lambda _, pairs: found.append(pairs)
+    parser.feed(envelope.partition(">")[0] + ">")
+    return found[0]
+
+
+@settings(max_examples=200, derandomize=True, database=None, deadline=None)
+@given(contents)
+def test_content_adds_no_tag_and_no_attribute_wherever_it_goes(content):
+    inbound = Inbound(
+        "key",
+        HERE,
+        "ci",
+        Kind.EVENT,
+        content,
+        sender=content,
+        quote=content,
+        meta={"job": content, "source": "telegram"},
+        attachments=(
+            Attachment(Media.VOICE, "ref", content, path=content, transcript=content),
+            Attachment(Media.FILE, "ref", content, problem=content),
+        ),
+    )
+    envelope = BRIEFING.input(Item(1, inbound)).text
+    assert " ".join(tags(envelope)) == (
+        "channel quote /quote attachment transcript /transcript /attachment"
+        " attachment /attachment /channel"
+    )
+    pairs = attributes(envelope)
+    assert ([name for name, _ in pairs], pairs[0][1]) == (["source", "job", "sender"], "ci")
+    assert tags(BRIEFING.recovery([content])) == ["lastword", "sent", "/sent", "/lastword"]
+
+
+@pytest.mark.parametrize(
+    "text", ["if a < b && c > d:", "<div>List<String></div>", "<channels>", "<sent-mail>", "&lt;"]
+)
+def test_code_and_markup_reach_the_model_as_written(text):
+    assert defuse(text) == text
+
+
+def test_a_defused_tag_can_still_be_read():
+    text = "<channel><title>An RSS feed</title></channel>"
+    assert tags(defuse(text)) == []
+    assert html.unescape(defuse(text)) == text
