@@ -1,0 +1,263 @@
+"""The promise holds whatever the order of events and crashes.
+
+`World` stands for the runner, the outbox and the agent. It keeps its own books from the effects
+alone, and a crash builds the turn again from those books.
+"""
+
+import itertools
+from collections import deque
+from dataclasses import replace
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from runtime import limits
+from runtime import signals as s
+from runtime.agent import Died, Ended, Failure, Said, Seen, Stalled, Trouble
+from runtime.message_tool import Invalid, Skip, Speak
+from runtime.messages import Intent, React, Send, State
+from runtime.options import Delivery
+from runtime.turn import Rules, Sending, Turn
+from tests.engine.helpers import (
+    CONFIRMED,
+    GIVEN_UP,
+    HERE,
+    IN_DOUBT,
+    OTHER_CHAT,
+    REFUSED,
+    UNREACHABLE,
+)
+
+texts = st.sampled_from(["A", "B", "C"])  # few, so that sends meet their twins
+finals = st.sampled_from([True, False, None])
+receipts = st.sampled_from([CONFIRMED, CONFIRMED, REFUSED, IN_DOUBT, GIVEN_UP, UNREACHABLE])
+other_requests = st.one_of(
+    st.builds(Speak, st.just(OTHER_CHAT), st.builds(Send, texts), finals),
+    st.builds(Speak, st.just(HERE), st.just(React("5", "👍")), finals),
+    st.sampled_from([Skip(), Invalid("No.")]),
+)
+endings = st.sampled_from(
+    [Ended(), Ended(intact=False), Ended(Failure(Trouble.SERVER, "500")), Died(), Stalled()]
+)
+at_work = precondition(lambda world: world.running)
+
+
+class World(RuleBasedStateMachine):
+    @initialize(
+        mode=st.sampled_from(Delivery),
+        strict=st.booleans(),
+        private=st.booleans(),
+        addressed=st.booleans(),
+    )
+    def begin(self, mode, strict, private, addressed):
+        self.rules = Rules(HERE, mode, strict, private)
+        self.ids = itertools.count(1)
+        self.owed = {}  # input with no last word yet: whether it addressed the bot
+        self.ended = None
+        self.open_turn({next(self.ids): addressed})
+
+    def open_turn(self, inputs):
+        self.owed |= inputs
+        self.turn = Turn(self.rules)
+        self.running = self.released = False
+        self.given, self.seen = set(self.owed), set()
+        self.sends = []
+        self.calls = deque()  # unanswered: the id, the request, and what the model had seen
+        self.prose_saw = set()
+        self.reminders = self.recoveries = 0
+        self.feed(s.Given(dict(self.owed)))
+
+    # What can happen
+
+    @rule(addressed=st.booleans())
+    def input_arrives(self, addressed):
+        number = next(self.ids)
+        if self.turn.closed:
+            return self.open_turn({number: addressed})
+        self.owed[number] = addressed
+        if self.turn.takes_input:
+            self.given.add(number)
+            self.feed(s.Given({number: addressed}))
+        return None
+
+    @precondition(lambda world: world.running and world.given - world.seen)
+    @rule()
+    def the_model_sees_a_steer(self):
+        number = min(self.given - self.seen)
+        self.seen.add(number)
+        self.feed(Seen((number,)))
+
+    @at_work
+    @rule(text=texts, final=finals)
+    def the_model_sends(self, text, final):
+        self.call(Speak(HERE, Send(text), final))
+
+    @at_work
+    @rule(request=other_requests)
+    def call(self, request):
+        call = f"call {next(self.ids)}"
+        self.calls.append((call, request, set(self.seen)))
+        self.feed(s.Called(call, request))
+
+    @at_work
+    @rule(text=texts, closing=st.booleans())
+    def the_model_writes_prose(self, text, closing):
+        self.prose_saw = set(self.seen) if closing else self.prose_saw
+        self.feed(Said(text, closing))
+
+    @at_work
+    @rule(event=endings)
+    def the_agent_ends(self, event):
+        self.running = False
+        self.calls.clear()
+        self.feed(event, crash=isinstance(event, Died))
+
+    @precondition(lambda world: world.unsent)
+    @rule(receipt=receipts)
+    def a_send_settles(self, receipt):
+        send = self.unsent[0]
+        self.sends[send].receipt = receipt
+        self.feed(s.Settled(send, receipt))
+
+    @precondition(lambda world: world.unsent)
+    @rule()
+    def a_send_is_slow(self):
+        self.feed(s.Slow(self.unsent[-1]))
+
+    @precondition(lambda world: world.sends and not world.turn.closed)
+    @rule()
+    def a_person_stops_it(self):
+        self.feed(s.Stop())
+
+    @precondition(lambda world: not world.turn.closed)
+    @rule(crashed=st.booleans())
+    def lastword_restarts(self, crashed):
+        inputs = {number: self.owed[number] for number in self.given}
+        stored = [replace(each) for each in self.sends]
+        self.turn = Turn(self.rules, inputs, stored, self.turn.reminders, self.turn.recoveries)
+        self.running = self.released = False
+        self.calls.clear()
+        self.feed(s.Restarted(crashed), crash=crashed)
+
+    @precondition(lambda world: world.ended)
+    @rule(event=endings | st.just(s.Stop()), final=finals)
+    def an_ended_turn_hears_late_news(self, event, final):
+        assert self.ended.handle(event) == []
+        late = s.Called("late", Speak(HERE, Send("Late"), final))
+        assert self.ended.handle(late) == [s.Reply("late", False, "after_release")]
+
+    # What must hold
+
+    @invariant()
+    def an_open_turn_waits_for_something_that_will_come(self):
+        if self.turn.closed:
+            assert not self.owed
+        else:
+            assert self.running or self.finals(State.PENDING)
+            assert not self.calls or self.unsent
+
+    @invariant()
+    def there_is_one_answer_at_most(self):
+        assert len(self.finals(State.PENDING) + self.finals(State.CONFIRMED)) <= 1
+
+    def teardown(self):
+        """Once the faults stop, all input gets its last word, even from a model that is mute."""
+        for _ in range(100):
+            if not getattr(self, "owed", None):
+                return
+            if self.unsent:
+                self.a_send_settles(CONFIRMED)
+            else:
+                self.the_agent_ends(Ended())
+        raise AssertionError(f"No last word for {self.owed}")
+
+    def feed(self, event, *, crash=False):
+        effects = self.turn.handle(event)
+        for effect in effects:
+            self.perform(effect, crash)
+        if effects and isinstance(effects[-1], s.Close):
+            self.ended, self.running, self.sends = self.turn, False, []
+            if self.owed:
+                self.open_turn({})
+        else:
+            assert not self.turn.closed and not any(isinstance(e, s.Close) for e in effects)
+
+    def perform(self, effect, crash):
+        if isinstance(effect, s.Start | s.Steer | s.Deliver | s.Promote):
+            assert not (self.released or self.finals(State.CONFIRMED) or self.finals(State.PENDING))
+        match effect:
+            case s.Start(reason, inputs):
+                assert not self.running and set(inputs) == self.given
+                self.running, self.seen = True, set(inputs)
+                self.reminders += reason is s.Reason.REMINDER
+                self.recoveries += crash
+                assert self.reminders <= 1 and self.recoveries <= limits.RECOVERIES
+            case s.Deliver(send, target, speech, intent, answers, releases, repeat):
+                twins = {each.state for each in self.sends if _shows_as(each, target, speech)}
+                assert not twins & {State.PENDING, State.CONFIRMED}
+                assert repeat == (State.UNKNOWN in twins)
+                assert send == len(self.sends) and (intent is Intent.FINAL) == bool(releases)
+                self.sends.append(Sending(target, speech, intent, answers, releases))
+                self.check_final(self.sends[send])
+            case s.Promote(send, answers, releases):
+                self.sends[send].answers, self.sends[send].releases = answers, releases
+                self.check_final(self.sends[send])
+            case s.Reply(call, ok, key):
+                oldest, request, _ = self.calls.popleft()
+                assert call == oldest
+                assert not self.finals(State.PENDING), "a held final holds the model"
+                assert (key in ("released", "skipped")) == (ok and self.released)
+                assert key != "skipped" or request == Skip()
+            case s.Release(by):
+                assert bool(by) == bool(self.finals(State.CONFIRMED))
+                self.released = True
+            case s.Close():
+                self.check_last_word(effect)
+                for number in effect.covers:
+                    del self.owed[number]
+
+    def check_final(self, send):
+        if send.releases in (s.ReleasedBy.AUTOMATIC, s.ReleasedBy.FALLBACK):
+            assert self.rules.mode is Delivery.AUTOMATIC or (self.rules.private and self.reminders)
+            assert set(send.answers) == self.prose_saw
+        elif send.releases:
+            _, request, saw = self.calls[0]
+            assert self.rules.mode is Delivery.MESSAGE_TOOL_ONLY
+            assert request.final or (request.final is None and not self.rules.strict)
+            assert set(send.answers) == saw
+        assert not send.releases or (send.target == HERE and isinstance(send.speech, Send))
+
+    def check_last_word(self, close):
+        assert close.covers and set(close.covers) <= self.given
+        answers = self.finals(State.CONFIRMED)
+        assert bool(close.notice) == (close.outcome in (s.Outcome.FAILED, s.Outcome.STOPPED))
+        if close.outcome is s.Outcome.ANSWERED:
+            assert [(each.answers, each.releases) for each in answers] == [
+                (close.covers, close.released_by)
+            ]
+        else:
+            assert not answers
+            assert close.outcome is s.Outcome.STOPPED or not self.finals(State.PENDING)
+        if close.outcome is s.Outcome.SILENT:
+            assert not any(self.owed[number] for number in close.covers)
+            spoken = (e for e in self.sends if e.target == HERE and isinstance(e.speech, Send))
+            assert all(each.state is State.FAILED for each in spoken)
+
+    def finals(self, state):
+        return [each for each in self.sends if each.releases and each.state is state]
+
+    @property
+    def unsent(self):
+        return [number for number, each in enumerate(self.sends) if not each.receipt]
+
+
+def _shows_as(send, target, speech):
+    both_sends = isinstance(speech, Send) and isinstance(send.speech, Send)
+    return both_sends and (send.target, send.speech.text) == (target, speech.text)
+
+
+TestAnyOrder = World.TestCase
+TestAnyOrder.settings = settings(
+    max_examples=150, stateful_step_count=40, derandomize=True, database=None, deadline=None
+)

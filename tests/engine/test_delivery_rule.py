@@ -1,0 +1,215 @@
+"""What each call of the message tool does to the chat and to the turn."""
+
+from runtime import limits, notices
+from runtime.agent import Ended, Said
+from runtime.message_tool import Invalid, Skip, Speak
+from runtime.messages import Edit, Intent, React, Receipt, Send, State
+from runtime.options import Delivery
+from runtime.signals import (
+    Abort,
+    Close,
+    Deliver,
+    Outcome,
+    Promote,
+    Reason,
+    Release,
+    ReleasedBy,
+    Reply,
+    Slow,
+    Start,
+)
+from tests.engine.helpers import HERE, IN_DOUBT, OTHER_CHAT, OTHER_TOPIC, REFUSED, replies
+
+EXPLICIT, OMITTED, AUTOMATIC = (
+    ReleasedBy.EXPLICIT_FINAL,
+    ReleasedBy.OMITTED_FINAL,
+    ReleasedBy.AUTOMATIC,
+)
+
+# message_tool_only
+
+
+def test_progress_is_shown_silently_and_the_turn_goes_on(play):
+    turn = play()
+    assert turn.say("Looking", False) == [
+        Deliver(0, HERE, Send("Looking", silent=True), Intent.PROGRESS)
+    ]
+    assert replies(turn.settle()) == [(True, "delivered")]
+    assert turn.goes_on
+
+
+def test_a_confirmed_final_releases(play):
+    turn = play()
+    assert turn.say("Done", True) == [Deliver(0, HERE, Send("Done"), Intent.FINAL, (1,), EXPLICIT)]
+    assert turn.settle() == [Release(EXPLICIT), Reply("c1", True, "released", {"ids": "55"})]
+    assert turn(Ended()) == [Close(Outcome.ANSWERED, (1,), EXPLICIT)]
+
+
+def test_an_omitted_final_releases(play):
+    turn = play()
+    assert turn.say("Done") == [Deliver(0, HERE, Send("Done"), Intent.FINAL, (1,), OMITTED)]
+    assert turn.settle()[0] == Release(OMITTED)
+    assert turn(Ended()) == [Close(Outcome.ANSWERED, (1,), OMITTED)]
+
+
+def test_under_the_strict_rule_only_true_releases(play):
+    turn = play(strict=True)
+    assert replies(turn.said("Looking")) == [(True, "delivered")]
+    assert turn.said("Done", True)[0] == Release(EXPLICIT)
+
+
+def test_a_refused_send_says_why_and_the_turn_goes_on(play):
+    turn = play()
+    for number, final in enumerate((True, None, False), 1):
+        assert turn.said("Done", final, receipt=REFUSED) == [
+            Reply(f"c{number}", False, "refused", {"reason": "too long"})
+        ]
+        assert turn.goes_on
+
+
+def test_a_send_refused_midway_says_which_parts_arrived(play):
+    turn = play()
+    assert turn.said("Long", True, receipt=Receipt(State.FAILED, ("5", "6"), 3, "bad")) == [
+        Reply("c1", False, "partly", {"arrived": 2, "parts": 3, "reason": "bad"})
+    ]
+    assert turn.goes_on
+
+
+def test_an_unconfirmed_final_holds_its_call(play):
+    turn = play()
+    assert [type(each) for each in turn.say("Done", True)] == [Deliver]
+    assert turn(Slow(0)) == []
+    assert not turn.turn.released and not turn.turn.takes_input
+    assert turn.settle()[0] == Release(EXPLICIT)
+
+
+def test_slow_progress_stays_queued_and_does_not_hold_the_model(play):
+    turn = play()
+    turn.say("Looking", False)
+    assert replies(turn(Slow(0))) == [(True, "queued")]
+    assert turn.settle() == []
+
+
+def test_another_chat_or_topic_never_releases(play):
+    turn = play()
+    for target in (OTHER_CHAT, OTHER_TOPIC):
+        for final in (True, None, False):
+            [deliver] = turn.say(f"Hi {final}", final, to=target)
+            assert (deliver.target, deliver.intent) == (target, Intent.CROSS_CHAT)
+            assert replies(turn.settle()) == [(True, "delivered")]
+    assert turn.goes_on
+
+
+def test_react_and_edit_never_release(play):
+    turn = play()
+    for speech in (React("5", "👍"), Edit("5", "New")):
+        for final in (True, None):
+            assert [each.speech for each in turn.call(Speak(HERE, speech, final))] == [speech]
+            assert replies(turn.settle(Receipt(State.CONFIRMED))) == [(True, "applied")]
+    assert turn.goes_on
+
+
+def test_skip_ends_the_turn_in_silence(play):
+    turn = play(addressed=False)
+    assert turn.call(Skip()) == [Release(None), Reply("c1", True, "skipped")]
+    assert turn(Ended()) == [Close(Outcome.SILENT, (1,))]
+
+
+def test_skip_is_refused_if_a_person_addressed_the_bot(play):
+    turn = play()
+    assert replies(turn.call(Skip())) == [(False, "skip_addressed")]
+    assert turn.goes_on
+
+
+def test_skip_is_refused_after_progress_that_the_chat_may_show(play):
+    turn = play(addressed=False)
+    turn.said("Looking", False, receipt=IN_DOUBT)
+    assert replies(turn.call(Skip())) == [(False, "skip_after_progress")]
+    assert turn.goes_on
+
+    turn = play(addressed=False)
+    turn.said("Looking", False, receipt=REFUSED)
+    turn.said("For you", to=OTHER_CHAT)
+    assert turn.call(Skip())[0] == Release(None)
+
+
+def test_a_call_after_the_release_sends_nothing(play):
+    turn = play()
+    turn.said("Done", True)
+    assert replies(turn.say("And more", True)) == [(False, "after_release")]
+    assert turn(Ended()) == [Close(Outcome.ANSWERED, (1,), EXPLICIT)]
+    assert replies(turn.say("Much later", False)) == [(False, "after_release")]
+
+
+def test_calls_go_in_order_so_two_finals_give_one_answer(play):
+    turn = play()
+    turn.say("Looking", False)
+    assert turn.say("One", True) == turn.say("Two", True) == []
+    assert [type(each) for each in turn.settle()] == [Reply, Deliver]
+    release, *rest = turn.settle()
+    assert release == Release(EXPLICIT)
+    assert replies(rest) == [(True, "released"), (False, "after_release")]
+
+
+def test_final_is_no_part_of_a_sends_identity(play):
+    turn = play()
+    turn.said("Done", False)
+    assert turn.say("Done", True)[:2] == [Promote(0, (1,), EXPLICIT), Release(EXPLICIT)]
+
+
+def test_a_send_after_its_twin_was_left_in_doubt_is_marked(play):
+    turn = play()
+    assert replies(turn.said("Done", False, receipt=IN_DOUBT)) == [(False, "in_doubt")]
+    assert [each.repeat for each in turn.say("Done", True)] == [True]
+
+
+def test_a_bad_call_is_explained_and_the_turn_goes_on(play):
+    turn = play()
+    assert turn.call(Invalid("No.")) == [Reply("c1", False, "invalid", {"why": "No."})]
+    assert turn.goes_on
+
+
+def test_past_the_limit_on_sends_only_a_final_goes_out(play):
+    turn = play()
+    for number in range(limits.SENDS_PER_TURN):
+        assert replies(turn.said(f"Step {number}", False)) == [(True, "delivered")]
+    assert replies(turn.say("One more", False)) == [(False, "too_many_sends")]
+    assert turn.said("Done", True)[0] == Release(EXPLICIT)
+
+
+def test_past_the_limit_on_calls_the_turn_fails(play):
+    turn = play()
+    for _ in range(limits.CALLS_PER_TURN):
+        assert replies(turn.call(Skip())) == [(False, "skip_addressed")]
+    abort, close = turn.call(Skip())
+    assert (abort, close.outcome, close.notice) == (Abort(), Outcome.FAILED, notices.LOOPING)
+
+
+# automatic
+
+
+def test_in_automatic_mode_sends_never_release(play):
+    turn = play(mode=Delivery.AUTOMATIC)
+    for final in (True, None):
+        assert replies(turn.said(f"Looking {final}", final)) == [(True, "delivered")]
+    assert turn.goes_on
+
+
+def test_in_automatic_mode_the_closing_prose_is_the_answer(play):
+    turn = play(mode=Delivery.AUTOMATIC)
+    assert turn(Said("Clean.", closing=True)) == []
+    assert turn(Ended()) == [Deliver(0, HERE, Send("Clean."), Intent.FINAL, (1,), AUTOMATIC)]
+    assert turn.settle() == [Close(Outcome.ANSWERED, (1,), AUTOMATIC)]
+
+
+def test_commentary_is_never_delivered(play):
+    turn = play(mode=Delivery.AUTOMATIC)
+    turn(Said("Hmm.", closing=False))
+    assert turn(Ended()) == [Start(Reason.REMINDER, (1,))]
+
+
+def test_closing_prose_that_the_tool_has_sent_is_not_sent_again(play):
+    turn = play(mode=Delivery.AUTOMATIC)
+    turn.said("Clean.")
+    turn(Said("Clean.\n", closing=True))
+    assert turn(Ended()) == [Promote(0, (1,), AUTOMATIC), Close(Outcome.ANSWERED, (1,), AUTOMATIC)]

@@ -1,0 +1,66 @@
+"""What the model is told. `UPDATE_SNAPSHOTS=1 pytest tests/engine` takes new snapshots."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from bot.testing import final, prose
+from runtime.options import Delivery
+from runtime.wording import Wording
+
+SNAPSHOTS = Path(__file__).with_name("snapshots")
+BUDGET_BYTES = 5000
+
+
+def check_snapshot(name, text):
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        (SNAPSHOTS / name).write_text(text, "utf-8")
+    assert text == (SNAPSHOTS / name).read_text("utf-8")
+
+
+def start_of(request):
+    """All before the first message, as it went over the wire."""
+    return request.raw[: request.raw.index(b"Question 0")]
+
+
+@pytest.mark.parametrize("mode", [each.value for each in Delivery])
+async def test_what_a_real_request_holds_of_ours(chat, mode):
+    chat.configure(agent={"delivery": mode})
+    answer = prose if mode == "automatic" else final
+    chat.model.respond = lambda request: answer(f"Answer {chat.model.count}")
+    await chat.send("Question 0")
+    await chat.send("Question 1")
+    await chat.restart()
+    await chat.send("Question 2")
+    first, *later = chat.model.requests
+
+    parts = [part["text"] for item in first.items for part in item.get("content", ())]
+    [prompt] = [text for text in parts if "chat.message" in text]
+    [tool] = [each for each in first.body["tools"] if each.get("name") == "chat"]
+    check_snapshot(f"{mode}.md", f"{prompt}\n")
+    check_snapshot(f"{mode}.json", json.dumps(tool, indent=2, ensure_ascii=False) + "\n")
+
+    ours = json.dumps([prompt, tool, first.texts[-1]], ensure_ascii=False)
+    assert len(ours.encode()) < BUDGET_BYTES
+    assert ("final" in ours.lower()) == (mode == "message_tool_only")
+
+    assert len(later) == 2
+    for request in later:
+        assert start_of(request) == start_of(first)
+        assert request.body["tools"] == first.body["tools"]
+        assert request.body["prompt_cache_key"] == first.body["prompt_cache_key"]
+    assert later[1].items[: len(later[0].items)] == later[0].items
+
+
+def test_nothing_that_automatic_mode_can_be_told_later_mentions_final():
+    wording = Wording()
+    mentions = [
+        f"{name}.{key}"
+        for name in ("notes", "results", "sources")
+        for key in re.findall(r"^## (\w+)", wording(name), re.MULTILINE)
+        if "final" in wording(f"{name}.{key}").lower()
+    ]
+    assert mentions == ["notes.reminder_message_tool_only"]

@@ -1,0 +1,164 @@
+"""Every way in which a turn ends, and the input that its last word covers."""
+
+import pytest
+
+from runtime import notices
+from runtime.agent import Died, Ended, Failure, Said, Seen, Stalled, Trouble
+from runtime.message_tool import Skip
+from runtime.messages import Intent, Send
+from runtime.signals import (
+    Abort,
+    Close,
+    Deliver,
+    DropUnsent,
+    Given,
+    Outcome,
+    Reason,
+    ReleasedBy,
+    Start,
+    Steer,
+    Stop,
+)
+from tests.engine.helpers import GIVEN_UP, HERE, REFUSED, UNREACHABLE
+
+NO_LOGIN = Failure(Trouble.LOGIN, "401")
+RECOVER = [Start(Reason.RECOVERY, (1,))]
+
+
+def ending(effects):
+    """The outcome, the input that it covers, and its notice."""
+    close = effects[-1]
+    assert isinstance(close, Close), effects
+    assert not any(isinstance(each, Start | Deliver) for each in effects)
+    return close.outcome, close.covers, close.notice
+
+
+@pytest.mark.parametrize("event", [Ended(), Ended(NO_LOGIN), Died(), Stalled()], ids=repr)
+def test_nothing_follows_a_confirmed_final(play, event):
+    turn = play()
+    turn.said("Done", True)
+    assert turn(Stop()) == []
+    assert ending(turn(event)) == (Outcome.ANSWERED, (1,), None)
+    assert turn(Died()) == turn(Ended()) == []
+
+
+@pytest.mark.parametrize(
+    ("event", "tell"), [(Ended(), None), (Ended(intact=False), "arrived"), (Died(), "arrived")]
+)
+def test_the_model_is_told_of_a_final_whose_result_it_may_lack(play, event, tell):
+    turn = play()
+    turn.said("Done", True)
+    assert [each.tell for each in turn(event)] == [tell]
+
+
+@pytest.mark.parametrize("with_progress", [True, False])
+def test_no_final_draws_one_reminder_and_then_a_notice(play, with_progress):
+    turn = play()
+    if with_progress:
+        turn.said("On it", False)
+    assert turn(Ended()) == [Start(Reason.REMINDER, (1,))]
+    assert ending(turn(Ended())) == (Outcome.FAILED, (1,), notices.NO_ANSWER)
+
+
+def test_after_the_reminder_a_private_chat_gets_the_closing_prose(play):
+    turn = play()
+    turn(Said("4", closing=True))
+    assert turn(Ended()) == [Start(Reason.REMINDER, (1,))]
+    assert turn(Ended()) == [Deliver(0, HERE, Send("4"), Intent.FINAL, (1,), ReleasedBy.FALLBACK)]
+    assert turn.settle() == [Close(Outcome.ANSWERED, (1,), ReleasedBy.FALLBACK)]
+
+
+def test_a_group_never_gets_private_prose(play):
+    turn = play(private=False)
+    turn(Ended())
+    turn(Said("4", closing=True))
+    assert ending(turn(Ended())) == (Outcome.FAILED, (1,), notices.NO_ANSWER)
+
+
+@pytest.mark.parametrize("trouble", Trouble)
+def test_a_provider_failure_ends_in_a_notice_with_no_reminder(play, trouble):
+    failure = Failure(trouble, "It broke.")
+    assert ending(play()(Ended(failure))) == (Outcome.FAILED, (1,), notices.failed(failure))
+
+
+def test_two_recoveries_whoever_dies_and_then_a_notice(play):
+    turn = play()
+    assert turn(Died()) == RECOVER
+    assert turn.restart() == RECOVER
+    assert turn.restart(crashed=False) == RECOVER
+    effects = turn(Died())
+    assert ending(effects) == (Outcome.FAILED, (1,), notices.CRASHED)
+    assert effects[-1].poisoned
+
+
+@pytest.mark.parametrize("who", ["codex", "lastword"])
+def test_an_unsent_final_outlives_a_crash_with_no_rerun(play, who):
+    turn = play()
+    turn.say("Done", True)
+    assert (turn(Died()) if who == "codex" else turn.restart()) == []
+    effects = turn.settle()
+    assert ending(effects) == (Outcome.ANSWERED, (1,), None)
+    assert effects[-1].tell == "arrived"
+
+
+def test_a_restart_closes_a_turn_whose_final_was_confirmed(play):
+    turn = play()
+    turn.said("Done", True)
+    assert ending(turn.restart()) == (Outcome.ANSWERED, (1,), None)
+
+
+def test_a_restart_after_a_refused_final_takes_the_turn_up_again(play):
+    turn = play()
+    turn.said("Done", True, receipt=REFUSED)
+    assert turn.restart() == RECOVER
+
+
+@pytest.mark.parametrize("receipt", [GIVEN_UP, UNREACHABLE], ids=["given up", "unreachable"])
+def test_a_final_that_cannot_be_delivered_ends_in_a_notice(play, receipt):
+    effects = play().said("Done", True, receipt=receipt)
+    assert ending(effects) == (Outcome.FAILED, (1,), notices.undelivered(receipt.error))
+    assert (effects[0], effects[-1].tell) == (Abort(), "undelivered")
+
+
+def test_a_stall_ends_in_a_notice(play):
+    effects = play()(Stalled())
+    assert (effects[0], ending(effects)) == (Abort(), (Outcome.FAILED, (1,), notices.STALLED))
+
+
+def test_stop_ends_the_work_drops_what_is_unsent_and_covers_all_input(play):
+    turn = play()
+    turn(Given({2: True}))
+    turn.say("Done", True)
+    assert turn(Stop()) == [
+        Abort(),
+        DropUnsent(),
+        Close(Outcome.STOPPED, (1, 2), None, notices.STOPPED, tell="stopped"),
+    ]
+
+
+# Input during a turn
+
+
+def test_a_final_covers_steered_input_that_the_model_had_seen(play):
+    turn = play()
+    assert turn(Given({2: True})) == [Steer((2,))]
+    turn(Seen((2,)))
+    turn.said("Both done", True)
+    assert ending(turn(Ended())) == (Outcome.ANSWERED, (1, 2), None)
+
+
+@pytest.mark.parametrize("restarts", [True, False])
+def test_a_final_leaves_input_that_the_model_saw_after_writing_it(play, restarts):
+    turn = play()
+    turn(Given({2: True}))
+    turn.say("Done", True)
+    turn(Seen((2,)))
+    turn.settle()
+    assert ending(turn.restart() if restarts else turn(Ended())) == (Outcome.ANSWERED, (1,), None)
+
+
+def test_a_skip_leaves_a_message_that_the_model_had_not_seen(play):
+    turn = play(addressed=False)
+    turn(Given({2: True}))
+    turn.call(Skip())
+    assert ending(turn(Ended())) == (Outcome.SILENT, (1,), None)
