@@ -44,16 +44,21 @@ def _params(server: Server, setup: Setup) -> Json:
         "developerInstructions": setup.instructions,
         "approvalPolicy": "on-request",
         "approvalsReviewer": "user",
-        "config": server.thread_config() | _without_search(server.config, setup.workspace),
+        "config": server.thread_config() | _instruction_search(server.config, setup.workspace),
     }
 
 
-def _without_search(config: Json, workspace: Path) -> Json:
-    """Codex starts a sandbox for each place where it looks for AGENTS.md. Often there is none."""
+def _instruction_search(config: Json, workspace: Path) -> Json:
+    """Codex looks for AGENTS.md from inside the sandbox, which it starts anew for each place."""
     others = config.get("project_doc_fallback_filenames") or ()
     names = ["AGENTS.md", "AGENTS.override.md", *others]
     places = (folder / name for folder in (workspace, *workspace.parents) for name in names)
-    return {} if any(map(os.path.lexists, places)) else {"project_doc_max_bytes": 0}
+    if not any(map(os.path.lexists, places)):
+        return {"project_doc_max_bytes": 0}
+    if config.get("project_root_markers") in (None, [".git"]) and not (workspace / ".git").exists():
+        # The sandbox puts an empty .git in the workspace, which would hide the repository above.
+        return {"project_root_markers": [".git/HEAD"]}
+    return {}
 
 
 async def _resume(server: Server, thread: Thread, setup: Setup) -> None:
