@@ -40,7 +40,7 @@ class Terminal:
         self._typing = sys.stdin.isatty()
         self._channel = TerminalChannel()
         self._lines: asyncio.Queue[str | None] = asyncio.Queue()
-        self._interrupted = False
+        self._stopping: asyncio.Task[None] | None = None
 
     @asynccontextmanager
     async def open(
@@ -58,11 +58,14 @@ class Terminal:
         """Ctrl-C stops the work under way. With none, or a second time, it leaves."""
         self._channel.answered()
         self._channel.show("")
-        if self.app.ready.is_set() and not (self.app.engine.idle or self._interrupted):
-            self._interrupted = True
-            self._lines.put_nowait("/stop")
-        else:
+        if self._stopping or not self.app.ready.is_set() or self.app.engine.idle:
             self.app.stop()
+            return
+        self._stopping = asyncio.create_task(self._take("/stop"))
+        if not self._typing:  # the rest of a pipe must not start more work
+            while not self._lines.empty():
+                self._lines.get_nowait()
+            self._lines.put_nowait(None)
 
     async def run(self) -> None:
         await self.app.ready.wait()
@@ -76,10 +79,10 @@ class Terminal:
         while (line := await self._next_line()) is not None:
             await self._take(line.strip())
         await self._quiet()
-        if self.app.engine.asking:  # nobody is left to answer
+        if self.app.engine.asking and not self._stopping:  # nobody is left to answer
             await self._take("/stop")
-            while not self.app.engine.idle:
-                await asyncio.sleep(LOOK_S)
+        while not self.app.engine.idle:
+            await asyncio.sleep(LOOK_S)
         self.app.stop()
 
     def _read(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -97,7 +100,7 @@ class Terminal:
             return await self._lines.get()
         while self._lines.empty():
             if self._is_quiet():
-                self._interrupted = False
+                self._stopping = None
                 self._channel.prompt()
             await asyncio.sleep(LOOK_S)
         self._channel.answered()

@@ -1,5 +1,8 @@
 """`lastword chat`."""
 
+import signal
+from subprocess import PIPE
+
 from bot.testing import call, final, progress, shell
 
 
@@ -59,6 +62,16 @@ async def test_a_pipe_with_no_config(stage):
     assert "Green" in stage.model.requests[1].results[-1]
     assert [turn.outcome for turn in stage.turns] == ["answered", "stopped"]
     assert not (stage.folder / "outside").exists()
+
+
+async def test_ctrl_c_stops_the_turn_and_the_rest_of_a_pipe(stage):
+    stage.model.will(shell("sleep 600", yield_time_ms=30_000))
+    chat = await stage.spawn("chat", stdin=PIPE, stdout=PIPE)
+    chat.stdin.write(b"Wait\nThen do more\n")
+    await stage.until(stage.sleeping)
+    chat.send_signal(signal.SIGINT)
+    await stage.until(lambda: chat.returncode == 0, "the chat to leave")
+    assert [turn.outcome for turn in stage.turns] == ["stopped"]
 
 
 async def test_a_workspace_that_does_not_exist(stage):

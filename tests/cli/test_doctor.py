@@ -47,3 +47,13 @@ async def test_what_cannot_be_checked_is_not_called_ok(stage):
     code, checks = await doctor(stage)
     assert code == 1 and "@BotFather" in checks["token"][1] and "config.toml" in checks["codex"][1]
     assert {checks[name][0] for name in ("webhook", "groups", "login", "sandbox")} == {"-"}
+
+
+async def test_a_webhook_of_ours_that_telegram_cannot_deliver_to(stage):
+    url = f"{stage.transcriber.url}/telegram"  # answers 404
+    stage.configure(telegram={"webhook_url": url}, http={"port": 8787}, agent={"sandbox": "off"})
+    await stage.telegram.updates.set_webhook({"url": url})
+    stage.telegram.person().post("Hello")
+    await stage.until(lambda: stage.telegram.updates.webhook_statuses)
+    code, checks = await doctor(stage)
+    assert code == 1 and "404" in checks["webhook"][1] and checks["sandbox"][0] == "warn"
