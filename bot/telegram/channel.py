@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Self
 
 from telegram import User
@@ -9,9 +10,9 @@ from telegram.error import BadRequest, InvalidToken, TelegramError
 
 from bot.settings import TelegramOptions
 from bot.telegram import failures, parts, sending
-from bot.telegram.api import Api
+from bot.telegram.api import Api, Lost, ServerError
 from bot.telegram.chats import NAME, Chats
-from runtime.channel import Part, Rate, Result, Unfetchable
+from runtime.channel import Part, Rate, Result, Retry, Unfetchable
 from runtime.errors import LastwordError
 from runtime.memos import Memos
 from runtime.messages import Address, Attachment, Outbound
@@ -86,17 +87,31 @@ class TelegramChannel:
         return parts.split(outbound)
 
     async def send(self, address: Address, part: Part, *, repeat: bool) -> Result:
+        if repeat and not await self._answers():
+            return Retry("Telegram does not answer")
         return await sending.send(self.bot, self.chats, address, part, repeat)
 
     async def fetch(self, attachment: Attachment) -> bytes:
         if (attachment.size or 0) > _DOWNLOAD_BYTES:
             raise Unfetchable(_TOO_BIG)
         try:
-            file = await self.bot.get_file(attachment.ref)
-            if not file.file_path:
-                raise Unfetchable("Telegram does not offer it for download")
-            return await self.bot.request.retrieve(file.file_path)
-        except TelegramError as error:
+            with suppress(Lost, ServerError):  # worth a second try
+                return await self._download(attachment.ref)
+            return await self._download(attachment.ref)
+        except Exception as error:  # even an answer that cannot be parsed must end as a reason
             if isinstance(error, BadRequest) and failures.says(error, "too big"):
                 raise Unfetchable(_TOO_BIG) from None
             raise Unfetchable(f"the download failed: {failures.describe(error)}") from None
+
+    async def _download(self, ref: str) -> bytes:
+        if not (url := (await self.bot.get_file(ref)).file_path):
+            raise Unfetchable("Telegram does not offer the file")
+        return await self.bot.request.retrieve(url)
+
+    async def _answers(self) -> bool:
+        """A part has few copies, and an outage that drops connections must not use them up."""
+        try:
+            await self.bot.get_me()
+        except Exception as error:
+            return not isinstance(error, Lost)
+        return True
