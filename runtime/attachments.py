@@ -1,8 +1,10 @@
 """Fetches what people attach, saves it inside the workspace, and has voice notes transcribed."""
 
 import asyncio
+import logging
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +17,8 @@ from runtime.staging import open_folder
 from runtime.voice import NotTranscribed, transcribe
 from runtime.wording import Wording
 
+log = logging.getLogger(__name__)
+
 FOLDER = (".lastword", "attachments")
 
 
@@ -24,11 +28,20 @@ class Attachments:
         self._channel = channel
         self._wording = wording
 
-    async def fetch(self, attachment: Attachment, workspace: Path, item: int) -> Attachment:
-        """With its path, or with the problem that the model is told."""
+    async def fetch(
+        self, attachments: Sequence[Attachment], workspace: Path, item: int
+    ) -> tuple[Attachment, ...]:
+        """Each with its path, or with the problem that the model is told."""
+        fetched = []
+        for number, each in enumerate(attachments):  # a folder each: names can be the same
+            folder = f"{item}-{number}" if number else str(item)
+            fetched.append(await self._fetch(each, workspace, folder))
+        return tuple(fetched)
+
+    async def _fetch(self, attachment: Attachment, workspace: Path, folder: str) -> Attachment:
         try:
             content = await self._channel.fetch(attachment)
-            path = await asyncio.to_thread(_save, workspace, item, attachment.name, content)
+            path = await asyncio.to_thread(_save, workspace, folder, attachment.name, content)
         except Unfetchable as why:
             return self._problem(attachment, "not_fetched", why)
         except OSError as error:
@@ -45,14 +58,16 @@ class Attachments:
         return replace(attachment, transcript=scrub(transcript))
 
     def _problem(self, attachment: Attachment, note: str, reason: object) -> Attachment:
-        return replace(attachment, problem=scrub(self._wording(f"notes.{note}", reason=reason)))
+        problem = scrub(self._wording(f"notes.{note}", reason=reason))
+        log.warning("%s", problem)
+        return replace(attachment, problem=problem)
 
 
-def _save(workspace: Path, item: int, name: str, content: bytes) -> Path:
+def _save(workspace: Path, folder: str, name: str, content: bytes) -> Path:
     name = re.sub(r"[^\w.-]+", "_", name)[-60:].lstrip(".-") or "file"
     _write(workspace, FOLDER[:1], ".gitignore", b"*\n")
-    _write(workspace, (*FOLDER, str(item)), name, content)
-    return workspace.joinpath(*FOLDER, str(item), name)
+    _write(workspace, (*FOLDER, folder), name, content)
+    return workspace.joinpath(*FOLDER, folder, name)
 
 
 def _write(workspace: Path, steps: tuple[str, ...], name: str, content: bytes) -> None:

@@ -9,7 +9,7 @@ from runtime import presence
 from runtime.agent import AgentError, Allowance, Model
 from runtime.lane import Lane
 from runtime.messages import Kind, Send
-from runtime.notices import literal
+from runtime.notices import STOPPED, literal
 from runtime.records import Item
 from runtime.services import Services
 
@@ -58,10 +58,13 @@ class Commands:
         ledger.settle([item])
 
     def _stop(self, lane: Lane, item: Item) -> None:
-        runner = lane.runner
+        runner, ledger, held = lane.runner, self._services.ledger, lane.withdraw()
         if runner and lane.stop():
-            self._services.ledger.hand([item], runner.id)  # the turn's notice answers it
-            self._services.ledger.settle([item])
+            ledger.hand([*held, item], runner.id)  # the turn's notice answers them
+            ledger.settle([*held, item])
+        elif held:
+            lane.session.stop_background()
+            ledger.settle([*held, item], reply=lane.say(Send(STOPPED)).id)
         elif lane.session.stop_background():
             lane.reply(item, Send("Stopped what was running in the background."))
         else:

@@ -23,7 +23,7 @@ class Lane:
         self.waiting: list[Item] = []
         self._services = services
         self._accept = accept
-        self._fetching = 0
+        self._fetching: dict[int, asyncio.Task[None]] = {}
         self._gathering: asyncio.Task[None] | None = None
         self._capped: set[str] = set()
         self._refusal: Outgoing | None = None
@@ -39,14 +39,14 @@ class Lane:
                 self._refuse(item)
                 return
             media = {each.media for each in inbound.attachments}
-            if media == {Media.VOICE} and not inbound.text and not services.attachments.voice:
+            only_voice = media == {Media.VOICE} and not inbound.text
+            if only_voice and inbound.addressed and not services.attachments.voice:
                 self.reply(item, Send(notices.NO_TRANSCRIBER, reply_to=inbound.message_id))
                 return
             self._gather(inbound.gather_s)
         self.waiting.append(item)
         if any(not (each.path or each.problem) for each in inbound.attachments):
-            self._fetching += 1
-            services.tasks.spawn(self._fetch(item))
+            self._fetching[item.id] = services.tasks.spawn(self._fetch(item))
 
     def pump(self) -> None:
         if self.runner and self.runner.turn.closed:
@@ -67,6 +67,17 @@ class Lane:
         if stoppable := self.runner if self.runner and not self.runner.turn.released else None:
             stoppable.feed(signals.Stop())
         return stoppable is not None
+
+    def withdraw(self) -> list[Item]:
+        """Takes out the messages that only a download, or the rest of an album, holds up."""
+        if not ((self._fetching or self._gathering) and self.waiting and self._has_room()):
+            return []
+        while self._fetching:
+            self._fetching.popitem()[1].cancel()
+        self._gather(0)
+        held = [item for item in self.waiting if item.inbound.kind is Kind.MESSAGE]
+        self.waiting = [item for item in self.waiting if item.inbound.kind is not Kind.MESSAGE]
+        return held
 
     def leave_thread(self) -> None:
         """The turn under way ends where it began. The next one gets a new thread."""
@@ -171,13 +182,10 @@ class Lane:
     async def _fetch(self, item: Item) -> None:
         services = self._services
         workspace = services.workspace(self.conversation)
-        fetched = [
-            await services.attachments.fetch(each, workspace, item.id)
-            for each in item.inbound.attachments
-        ]
-        item.inbound = replace(item.inbound, attachments=tuple(fetched))
+        fetched = await services.attachments.fetch(item.inbound.attachments, workspace, item.id)
+        item.inbound = replace(item.inbound, attachments=fetched)
         services.ledger.save_item(item)
-        self._fetching -= 1
+        del self._fetching[item.id]
         self.pump()
 
     def _is_full(self) -> bool:

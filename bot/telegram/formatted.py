@@ -19,7 +19,7 @@ _JOINER = "\u200d"
 
 def units(text: str) -> int:
     """Telegram measures in UTF-16."""
-    return len(text.encode("utf-16-le")) // 2
+    return len(text.encode("utf-16-le", "replace")) // 2
 
 
 def is_blank(text: str) -> bool:

@@ -116,7 +116,7 @@ def _body(piece: Formatted, source: str | None = None, room: int = TEXT_ROOM) ->
 
 
 def _file(path: Path) -> dict[str, Any]:
-    name = re.sub(r"[\x00-\x1f\x7f]", "_", scrub(path.name))
+    name = re.sub(r'[\x00-\x1f\x7f"\\]', "_", scrub(path.name))  # it goes into a header
     try:
         size = path.stat().st_size
     except OSError as error:

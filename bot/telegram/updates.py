@@ -11,6 +11,7 @@ from telegram import CallbackQuery, Message, MessageEntity, Update, User
 
 from bot.telegram import content
 from bot.telegram.chats import NAME, Chats
+from bot.telegram.formatted import units
 from runtime.memos import Memos
 from runtime.messages import Address, Inbound, Kind
 
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 KINDS = ("message", "edited_message", "callback_query")
 GATHER_S = 1.3  # the items of an album come up to a second apart
 
-_SPLIT_CHARS = 3_500  # a client cuts a long paste at a line break shortly before 4,096
+_SPLIT_UNITS = 3_500  # a client cuts a long paste at a line break shortly before 4,096
 _PASTE_S = 3
 _SERIES_KEPT = 64
 _PRINTS_KEPT = 20  # per chat
@@ -35,7 +36,8 @@ _ESSENTIALS = (
 class _Series:
     """An album or a split paste in a group. Only one of its messages names the bot."""
 
-    addressed_until: float = 0
+    open_until: float = 0  # by Telegram's dates
+    addressed: bool = False
     passed_over: dict[str, Inbound] = field(default_factory=dict)
 
 
@@ -121,7 +123,7 @@ class Reader:
         if not (user := self._allowed_sender(message, log_refusal=addressed)):
             return []
         address = self._chats.address(message.chat.id, _topic(message))
-        more = message.media_group_id or len(message.text or "") >= _SPLIT_CHARS
+        more = message.media_group_id or units(message.text or "") >= _SPLIT_UNITS
         inbound = Inbound(
             self._key(update, message.chat.id, message.message_id),
             address,
@@ -137,8 +139,10 @@ class Reader:
         )
         inbound = self._with_reply(inbound, message)
         batch = self._in_series(inbound, message) if message.chat.id < 0 else [inbound]
-        if not (batch[-1].addressed or self._hear_everything):
-            return []
+        if not batch[-1].addressed:
+            if not self._hear_everything:
+                return []
+            batch = [replace(inbound, meta={**inbound.meta, "addressed": "false"})]
         return batch if self._is_new(update, message, text) else []
 
     def _key(self, update: Update, chat: int, message: int) -> str:
@@ -203,21 +207,24 @@ class Reader:
         return replace(inbound, quote=quote or None, meta=meta, attachments=files)
 
     def _in_series(self, inbound: Inbound, message: Message) -> list[Inbound]:
-        """The input, after the earlier items of its album if this is the one that names the bot."""
+        """The input, after the earlier items of its series if one of them names the bot."""
         album, sent_at = message.media_group_id, message.date.timestamp()
         key = (inbound.conversation, inbound.meta["sender_id"], album)
-        if inbound.gather_s and key not in self._series:
-            self._series[key] = _Series()
-            if len(self._series) > _SERIES_KEPT:
-                del self._series[next(iter(self._series))]
-        if message.edit_date or not (series := self._series.get(key)):
-            return [inbound]
-        if not inbound.addressed and sent_at > series.addressed_until:
-            if album and not self._hear_everything:
-                series.passed_over[inbound.key] = inbound
+        series = self._series.get(key)
+        if not series or sent_at > series.open_until:
+            series = _Series()
+        if message.edit_date or inbound.kind is Kind.COMMAND:
             return [inbound]
         if inbound.gather_s:
-            series.addressed_until = float("inf") if album else sent_at + _PASTE_S
+            series.open_until = float("inf") if album else sent_at + _PASTE_S
+            self._series[key] = series
+            if len(self._series) > _SERIES_KEPT:
+                del self._series[next(iter(self._series))]
+        series.addressed |= inbound.addressed
+        if not series.addressed:
+            if not self._hear_everything:
+                series.passed_over[inbound.key] = inbound
+            return [inbound]
         earlier = series.passed_over.values() if inbound.addressed else ()
         return [replace(each, addressed=True) for each in (*earlier, inbound)]
 

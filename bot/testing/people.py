@@ -101,6 +101,7 @@ class Person:
     def edit(self, message: Message, text: str) -> None:
         message.earlier.append(message.text)
         message.text, message.entities = text, _entities(text)
+        message.extra.pop("entities", None)
         message.extra["edit_date"] = int(self.telegram.clock.now())
         self._tell("edited_message", message)
 

@@ -126,8 +126,10 @@ class Ledger:
                 SELECT id FROM turns WHERE conversation = ?1 AND id >= ?2
                 AND outcome != 'failed' ORDER BY id DESC LIMIT ?3)
             SELECT source, sender, text FROM (
-                SELECT turn_id, 0 AS side, id, source, sender, text FROM inbox
-                WHERE turn_id IN recent
+                SELECT turn_id, 0 AS side, id, source, sender,
+                    text || coalesce(json_extract(details, '$.attachments[0].transcript'), '')
+                        AS text
+                FROM inbox WHERE turn_id IN recent
                 UNION ALL
                 SELECT turn_id, 1, id, NULL, NULL, text FROM deliveries
                 WHERE turn_id IN recent AND intent = 'final' AND state = 'confirmed')
