@@ -1,0 +1,95 @@
+"""Whether cost stays flat as Lastword grows: `uv run python benchmarks/scale.py [PART...]`.
+
+The parts are `conversations`, `history`, `soak` and `idle`. Exits with 1 if a target is missed.
+"""
+
+import asyncio
+import sys
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from contenders import CHATS, Contender
+from history import generate
+
+GROWTH = 1.1
+SAMPLES = 100
+
+
+@asynccontextmanager
+async def contenders(*names):
+    async with AsyncExitStack() as stack:
+        folder = stack.enter_context(TemporaryDirectory())
+        yield [await stack.enter_async_context(Contender(name, folder)) for name in names]
+
+
+async def turn_ms(bots, sizes):
+    """Each bot has that many conversations, all in use. The timed ones have equal histories."""
+    for bot, size in zip(bots, sizes, strict=True):
+        await bot.start()
+        for first in reversed(range(0, size, 20)):
+            await bot.ask(CHATS[first : first + 20])
+        await bot.quiet()
+    times = [[] for _ in bots]
+    for number in range(SAMPLES):
+        for bot, own in zip(bots, times, strict=True):
+            own.append(await bot.ask([CHATS[number % 20]]) * 1000)
+            await bot.quiet()
+    return [*map(median, times)]
+
+
+async def conversations():
+    async with contenders("lastword 20", "lastword 200", "floor 20", "floor 200") as bots:
+        few, many, floor_few, floor_many = await turn_ms(bots, (20, 200, 20, 200))
+    print(f"A turn at 20 and 200 conversations: {few:.0f} and {many:.0f} ms, {many / few:.2f}")
+    print(f"  the floor's: {floor_few:.0f} and {floor_many:.0f} ms, {floor_many / floor_few:.2f}")
+    return many / few <= GROWTH
+
+
+async def history():
+    async with contenders("lastword empty", "lastword full") as bots:
+        generate(bots[1].home.database, 100_000, 2000, time.time())
+        empty, full = await turn_ms(bots, (20, 20))
+    print(
+        f"A turn at 0 and 100,000 stored turns: {empty:.0f} and {full:.0f} ms, {full / empty:.2f}"
+    )
+    return full / empty <= GROWTH
+
+
+async def soak():
+    """5,000 turns, 10 at a time. After 10 turns a chat falls silent and a new one begins."""
+    print("| Turns | Lastword, MB | Codex, MB | File descriptors |\n|--:|--:|--:|--:|")
+    levels = []
+    async with contenders("lastword") as (bot,):
+        await bot.start()
+        for step in range(500):
+            await bot.ask(CHATS[step : step + 10])
+            bot.telegram.calls.clear()
+            if step % 50 == 49:
+                await bot.quiet()
+                (own, *codex), files = bot.memory_mb(), bot.descriptors()
+                levels.append((own + sum(codex), files))
+                print(
+                    f"| {bot.turns_taken:,} | {own:.0f} | {sum(codex):.0f} | {files} |", flush=True
+                )
+    print(f"Model requests a turn: {bot.model.count / bot.turns_taken:.4f}")
+    halfway, end = levels[4], levels[-1]
+    return all(last <= middle * GROWTH for middle, last in zip(halfway, end, strict=True))
+
+
+async def idle():
+    async with contenders("lastword") as (bot,):
+        await bot.start()
+        await bot.ask(CHATS[:1])
+        await asyncio.sleep(5)
+        before = bot.cpu_s()
+        await asyncio.sleep(60)
+        used = bot.cpu_s() - before
+    print(f"CPU in an idle minute, Codex included: {used * 1000:.0f} ms")
+    return used <= 0.06  # a thousandth of one core
+
+
+if __name__ == "__main__":
+    parts = {each.__name__: each for each in (conversations, history, soak, idle)}
+    sys.exit(not all([asyncio.run(parts[name]()) for name in sys.argv[1:] or parts]))
