@@ -51,9 +51,7 @@ async def history():
     async with contenders("lastword empty", "lastword full") as bots:
         generate(bots[1].home.database, 100_000, 2000, time.time())
         empty, full = await turn_ms(bots, (20, 20))
-    print(
-        f"A turn at 0 and 100,000 stored turns: {empty:.0f} and {full:.0f} ms, {full / empty:.2f}"
-    )
+    print(f"A turn at 0 and 100,000 stored: {empty:.0f} and {full:.0f} ms, {full / empty:.2f}")
     return full / empty <= GROWTH
 
 
@@ -92,4 +90,5 @@ async def idle():
 
 if __name__ == "__main__":
     parts = {each.__name__: each for each in (conversations, history, soak, idle)}
-    sys.exit(not all([asyncio.run(parts[name]()) for name in sys.argv[1:] or parts]))
+    held = [asyncio.run(parts[name]()) for name in sys.argv[1:] or parts]
+    sys.exit(not all(held))

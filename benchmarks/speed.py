@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 
 from contenders import CHATS, LASTWORD, Contender
 
+NAMES = ("floor", "floor again", "lastword")
 LIVES = 6  # each contender is started this often, and goes through all the measures
 PACE_S = 1.05  # Telegram takes a message a second in a chat, and 30 a second overall
 
@@ -65,8 +66,7 @@ async def main(lives):
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(TemporaryDirectory())
         floor, _, ours = contenders = [
-            await stack.enter_async_context(Contender(name, folder))
-            for name in ("floor", "floor again", "lastword")
+            await stack.enter_async_context(Contender(name, folder)) for name in NAMES
         ]
         for contender in contenders:  # the first start makes databases and unpacks skills
             await contender.start()
@@ -81,9 +81,7 @@ async def main(lives):
     missed = False
     print("| Median | Floor | Lastword | Ratio | Noise | Target |\n|---|--:|--:|--:|--:|--:|")
     for measure, (unit, target) in MEASURES.items():
-        low, again, high = (
-            median(samples[measure][n]) for n in ("floor", "floor again", ours.name)
-        )
+        low, again, high = (median(samples[measure][name]) for name in NAMES)
         missed |= bool(target and high / low > target)
         print(
             f"| {measure} | {low:.0f} {unit} | {high:.0f} {unit} | {high / low:.2f} "
@@ -92,10 +90,8 @@ async def main(lives):
     share = median(helps) / median(samples["Start to first poll"][ours.name])
     requests, api = ours.model.count / ours.turns_taken, calls(ours) / (ours.turns_taken - before)
     print(f"\n`lastword --help`: {median(helps):.0f} ms, {share:.2f} of a start (target 0.25)")
-    print(
-        f"Model requests a turn, over {ours.turns_taken} turns: {requests:.3f} (target 1)", end=""
-    )
-    print(f"; the floor's: {floor.model.count / floor.turns_taken:.3f}")
+    print(f"Model requests a turn, over {ours.turns_taken} turns: {requests:.3f} (target 1)")
+    print(f"  the floor's: {floor.model.count / floor.turns_taken:.3f}")
     print(f"Bot API calls a turn: {api:.2f} (target 2)")
     return missed or share > 0.25 or requests > 1 or api > 2
 
