@@ -66,7 +66,7 @@ class Codex:
             try:
                 await self._serve()
                 log.warning("Codex exited. Starting it again.")
-            except Gone:
+            except (Gone, servers.Killed):
                 log.warning("Codex exited as it started. Starting it again.")
             except LastwordError as error:
                 if not self._server:

@@ -60,6 +60,10 @@ class Rpc:
         """Every call has its answer."""
         return not self._calls
 
+    @property
+    def killed(self) -> bool:
+        return self._process.returncode == -signal.SIGKILL
+
     @classmethod
     async def spawn(cls, command: Sequence[str], env: Mapping[str, str]) -> Self:
         pipe = asyncio.subprocess.PIPE

@@ -17,6 +17,10 @@ PATIENCE_S = 10.0  # for what a healthy Codex does at once
 _TURNS_KEPT = 64
 
 
+class Killed(LastwordError):
+    """Unlike an exit, it says nothing about Codex's setup."""
+
+
 @dataclass(eq=False)
 class Thread:
     """A thread that is loaded in this Codex: a conversation's own, or a sub-agent's."""
@@ -87,6 +91,8 @@ class Server:
                 self.trust = gate.trust(await self.rpc.call("hooks/list", {"cwds": ["/"]}))
         except (Gone, RpcError) as error:
             await self.rpc.close()
+            if isinstance(error, Gone) and self.rpc.killed:
+                raise Killed("Codex was killed as it started. Is memory short?") from None
             cause = str(error) or self.rpc.complaint.rpartition("Error:")[2] or "it exited"
             raise LastwordError(
                 f"Codex did not start: {items.sentence(cause)}\n"
