@@ -240,6 +240,8 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
         "notices": dict(Counter(each.text[:40] for each in verdict.notices)),
         "marked repeats": len(verdict.marked),
         "marked, but the only copy": len(verdict.marked_firsts),
+        # Codex can be killed between storing a message and storing its id.
+        "twice in the model's history": len(model.seen_twice),
         "status messages left": sum(m.is_status and not m.deleted for m in telegram.messages),
         "processes left": len(orphans),
         "unsent final after a restart": {
@@ -253,7 +255,6 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
             "unmarked repeats": [*map(_line, verdict.unmarked)],
             "misrouted": [*map(_line, verdict.misrouted)],
             "needless answers": [*map(_line, verdict.needless)],
-            "seen twice by the model": sorted(model.seen_twice),
             "exits of its own": chaos.exits,
             "faults of the model": stage.model.problems,
             "audit findings": audit["findings"]

@@ -32,10 +32,6 @@ class Verdict:
     needless: list[Message] = field(default_factory=list)  # the model was run for nothing
     notices: list[Message] = field(default_factory=list)
 
-    @property
-    def kept(self) -> bool:
-        return not (self.lost or self.unmarked or self.misrouted or self.needless)
-
 
 def judge(asked: Sequence[Message], shown: Sequence[Message]) -> Verdict:
     """`asked` is what people posted, and `shown` is what the bot did. Both are oldest first."""
