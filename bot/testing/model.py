@@ -1,5 +1,6 @@
 """A Responses API server that plays a script."""
 
+import asyncio
 import inspect
 import itertools
 import json
@@ -15,6 +16,9 @@ from bot.testing.waiting import Gate
 
 Responder = Callable[[Request], Step | Awaitable[Step]]
 Condition = str | Callable[[Request], object]
+
+# A model takes time to write a call. Codex may swap two that reach it in the same instant.
+_WRITING_S = 0.02
 
 
 class ScriptedModel(LoopbackServer):
@@ -142,6 +146,9 @@ class ScriptedModel(LoopbackServer):
                 case Tokens():
                     usage = part.usage
                 case _:
+                    if events and events[-1].get("item", {}).get("call_id") and "name" in part:
+                        await flush()
+                        await asyncio.sleep(_WRITING_S)
                     events.append(self._event(part))
         if not any(each["type"] == "response.failed" for each in events):
             done = {"id": f"resp_{next(self._ids)}", "usage": usage}
