@@ -46,7 +46,10 @@ class Lane:
             self._gather(inbound.gather_s)
         self.waiting.append(item)
         if any(not (each.path or each.problem) for each in inbound.attachments):
-            self._fetching[item.id] = services.tasks.spawn(self._fetch(item))
+            fetch = self._fetching[item.id] = services.tasks.spawn(self._fetch(item))
+            if inbound.addressed:
+                typing = services.tasks.spawn(services.presence.keep_typing(inbound.conversation))
+                fetch.add_done_callback(lambda _: typing.cancel())
 
     def pump(self) -> None:
         if self.runner and self.runner.turn.closed:

@@ -34,6 +34,12 @@ class Presence:
         self._tasks.spawn(self._show(address, turn, activity, over))
         return over.set
 
+    async def keep_typing(self, address: Address) -> None:
+        """Until cancelled: for work that comes before a turn."""
+        while True:
+            await asyncio.sleep(QUIET_S)
+            await self._type(address)
+
     def clear_leftovers(self, channel: str) -> None:
         for key, message_id in self._memos.under("status:").items():
             address = Address.parse(key.partition(" ")[0])
@@ -64,11 +70,15 @@ class Presence:
                     self._memos.set(_key(address, message_id), message_id)
                 elif isinstance(result, Refused) or not (message_id or isinstance(result, Retry)):
                     due = None  # a second one might stand beside the first
-            elif working and time.monotonic() >= self._typing_until.get(address.chat, 0):
-                self._typing_until[address.chat] = time.monotonic() + TYPING_S
-                await self._outbox.aside(address, Typing())
+            elif working:
+                await self._type(address)
         if message_id:
             await self._remove(address, message_id)
+
+    async def _type(self, address: Address) -> None:
+        if time.monotonic() >= self._typing_until.get(address.chat, 0):
+            self._typing_until[address.chat] = time.monotonic() + TYPING_S
+            await self._outbox.aside(address, Typing())
 
     async def _remove(self, address: Address, message_id: str) -> None:
         await self._outbox.insist(address, Delete(message_id))

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from bot.testing import final, lost_request, picture, refusal
+from bot.telegram import updates
+from bot.testing import final, hang, lost_request, picture, refusal
 from runtime import notices
 from runtime.timeline import Moment
 
@@ -29,23 +30,25 @@ async def test_an_album_is_one_turn_with_its_photos_in_order(chat):
     chat.post("Compare these", photo=photos[0], media_group_id="1")
     await slow.reached()
     chat.post(photo=photos[1], media_group_id="1")
-    await asyncio.sleep(0.5)
-    chat.post(photo=photos[2], media_group_id="1")
+    await chat.until(lambda: len(chat.telegram.called("download")) == 2)
     slow.open()
+    await asyncio.sleep(0.3)  # all so far is fetched, and no field says that more will come
+    chat.post(photo=photos[2], media_group_id="1")
     [turn] = await chat.settle()
     assert (len(turn.inputs), turn.model_requests, chat.texts) == (3, 1, ["Seen."])
+    assert [event.kind for event in turn.events[:4]] == [Moment.INPUT] * 3 + [Moment.RUN]
     assert [path.read_bytes() for path in saved(chat)] == photos
     assert len(set(chat.model.last.images)) == 3 and "Compare these" in chat.model.last.news
 
 
-async def test_a_split_paste_is_one_turn(chat):
+async def test_a_split_paste_is_one_turn_that_starts_with_its_last_piece(chat, monkeypatch):
+    monkeypatch.setattr(updates, "GATHER_S", 600)
     pieces = ["a" * 4096, "😀" * 2048, "and the end"]
     for piece in pieces:
         chat.post(piece)
         await chat.until(lambda: not chat.telegram.updates.pending)
     [turn] = await chat.settle()
-    kinds = [event.kind for event in turn.events]
-    assert kinds[:4] == ["input", "input", "input", Moment.RUN]
+    assert [event.kind for event in turn.events[:4]] == [Moment.INPUT] * 3 + [Moment.RUN]
     assert re.search(".*".join(pieces), chat.model.last.news, re.DOTALL)
 
 
@@ -102,16 +105,29 @@ async def test_a_download_survives_a_hiccup_and_a_crash(chat):
     assert (chat.texts, len(chat.model.last.images)) == (["Seen."] * 2, 1)
 
 
-async def test_stop_reaches_a_message_that_is_still_being_fetched(chat):
+async def test_a_slow_download_shows_typing_and_can_be_stopped(chat):
     download = chat.telegram.hold(method="download")
     chat.post(voice="Delete everything")
     await download.reached()
+    await chat.until(lambda: chat.telegram.called("sendChatAction"), "typing")
     await chat.send("/stop")
     await chat.send("Never mind")
     download.open()
     await chat.settle()
     assert chat.texts == [notices.STOPPED, "Seen."]
-    assert chat.model.count == 1 and "<attachment" not in chat.model.last.news
+
+    chat.model.will(hang())
+    chat.post("Work")
+    await chat.until(lambda: chat.model.count == 2)
+    download = chat.telegram.hold(method="download")
+    steer = chat.post(voice="And delete everything")
+    await download.reached()
+    await chat.send("/stop")
+    download.open()
+    assert (await chat.turn_of(steer)).outcome == "stopped"
+    await chat.settle()
+    assert chat.texts[2:] == [notices.STOPPED]
+    assert not any("<attachment" in request.text for request in chat.model.requests)
 
 
 async def test_a_voice_note_is_transcribed_or_the_cause_is_named(chat):
