@@ -80,7 +80,8 @@ class TelegramChannel:
         """Per chat and not per topic, as Telegram counts."""
         rates = [Rate(f"{NAME}:{address.chat}", 5, 5), Rate(NAME, 30, 1)]
         if not self.is_private(address):
-            rates.append(Rate(f"{NAME}:{address.chat}:minute", 20, 60))
+            # Telegram counts a call when it arrives, so a minute to the dot would earn a 429.
+            rates.append(Rate(f"{NAME}:{address.chat}:minute", 20, 62))
         return rates
 
     def split(self, outbound: Outbound) -> Sequence[Part]:
