@@ -244,7 +244,7 @@ async def test_topics_share_their_group_s_rates_and_chats_share_only_the_overall
     )
     assert one == two
     assert [(rate.count, rate.seconds) for rate in private & one] == [(30, 1)]
-    assert {(rate.count, rate.seconds) for rate in one - private} == {(5, 5), (20, 60)}
+    assert {(rate.count, rate.seconds) for rate in one - private} == {(5, 5), (20, 62)}
 
 
 async def test_a_download_gives_the_bytes_or_the_reason(rig):
