@@ -243,7 +243,7 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
         # Codex can be killed between storing a message and storing its id.
         "twice in the model's history": len(model.seen_twice),
         "status messages left": sum(m.is_status and not m.deleted for m in telegram.messages),
-        "processes left": len(orphans),
+        "processes left": dict(Counter(Path(words[0]).name for _, _, words in orphans)),
         "unsent final after a restart": {
             "cases": len(delays),
             "median s": round(statistics.median(delays or [0]), 2),

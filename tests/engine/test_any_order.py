@@ -35,7 +35,7 @@ receipts = st.sampled_from([CONFIRMED, CONFIRMED, REFUSED, IN_DOUBT, GIVEN_UP, U
 other_requests = st.one_of(
     st.builds(Speak, st.just(OTHER_CHAT), st.builds(Send, texts), finals),
     st.builds(Speak, st.just(HERE), st.just(React("5", "👍")), finals),
-    st.sampled_from([Skip(), Invalid("No.")]),
+    st.just(Invalid("No.")),
 )
 endings = st.sampled_from(
     [Ended(), Ended(intact=False), Ended(Failure(Trouble.SERVER, "500")), Died(), Stalled()]
@@ -89,9 +89,16 @@ class World(RuleBasedStateMachine):
         self.feed(Seen((number,)))
 
     @at_work
-    @rule(text=texts, final=finals)
-    def the_model_sends(self, text, final):
+    @rule(text=texts, final=finals, at_once=st.booleans())
+    def the_model_sends(self, text, final, at_once):
         self.call(Speak(HERE, Send(text), final))
+        if at_once and self.unsent:
+            self.a_send_settles(CONFIRMED)
+
+    @at_work
+    @rule()
+    def the_model_skips(self):
+        self.call(Skip())
 
     @at_work
     @rule(request=other_requests)
@@ -259,5 +266,5 @@ def _shows_as(send, target, speech):
 
 TestAnyOrder = World.TestCase
 TestAnyOrder.settings = settings(
-    max_examples=150, stateful_step_count=40, derandomize=True, database=None, deadline=None
+    max_examples=400, stateful_step_count=40, derandomize=True, database=None, deadline=None
 )
