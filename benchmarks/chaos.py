@@ -228,7 +228,7 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
     everything = sorted([*chaos.asked, *telegram.messages], key=lambda each: each.shown_at)
     (folder / "chats.txt").write_text("".join(f"{_line(each)}\n" for each in everything), "utf-8")
     fates = audit["inputs"]
-    ended = fates.get("answered", 0) + fates.get("ended in a notice", 0)
+    ended = fates.get("answered", 0) + fates.get("notice", 0)
     return {
         "seconds": round(time.monotonic() - began),
         "messages": len(chaos.asked),

@@ -12,16 +12,18 @@ from bot.testing import Stage, final
 LASTWORD = Path(sys.executable).with_name("lastword")
 FLOOR = Path(__file__).with_name("floor.py")
 CHATS = range(2000, 8000)
+PACE_S = 1.05  # Telegram takes a message a second in a chat, and 30 a second overall
 
 
 class Contender(Stage):
     def __init__(self, name, folder):
         super().__init__(Path(folder, name))
         self.name = name
-        self.model = type(self.model)(lambda request: final("Done."), keep_requests=False)
+        self.model = type(self.model)(self._answer, keep_requests=False)
         self.configure_codex(model_providers={"mock": {"base_url": self.model.url}})
         self.configure(telegram={"allow_users": [*CHATS]})
         self.turns_taken = 0
+        self.requested_at = 0.0
         self._people = {}
         self._process = None
 
@@ -86,6 +88,10 @@ class Contender(Stage):
 
     def descriptors(self):
         return sum(len([*each.glob("fd/*")]) for each in self.tree())
+
+    def _answer(self, request):
+        self.requested_at = time.perf_counter()
+        return final("Done.")
 
     def _each(self, name, read):
         values = []

@@ -60,11 +60,12 @@ _ROWS = """
         ended, ended, ended FROM plan WHERE outcome != 'silent';
 
     WITH moment(kind, late, data) AS (VALUES
-        ('input', 0, '{"inbox_id": ID, "how": "start"}'),
+        ('turn.input', 0, '{"inbox_id": ID, "how": "start"}'),
         ('agent.run', 0, '{"reason": "start"}'),
         ('model.request', 0, '{}'),
         ('tool.call', 1, '{"call": "a", "namespace": "chat", "name": "message", "arguments": {}}'),
-        ('send.attempt', 1, '{"delivery": ID, "part": 0, "repeat": false, "result": "confirmed"}'),
+        ('send.attempt', 1,
+            '{"delivery_id": ID, "part": 0, "repeat": false, "took_s": 0, "result": "confirmed"}'),
         ('tool.result', 1, '{"call": "a", "ok": true, "text": "sent"}'),
         ('model.usage', 1, '{"input_tokens": 9, "cached_input_tokens": 7, "output_tokens": 2}'),
         ('turn.ended', 1, '{"outcome": "OUTCOME"}'))

@@ -12,11 +12,10 @@ from contextlib import AsyncExitStack
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from contenders import CHATS, LASTWORD, Contender
+from contenders import CHATS, LASTWORD, PACE_S, Contender
 
 NAMES = ("floor", "floor again", "lastword")
 LIVES = 6  # each contender is started this often, and goes through all the measures
-PACE_S = 1.05  # Telegram takes a message a second in a chat, and 30 a second overall
 
 MEASURES = {  # unit and target
     "Message to final, warm": ("ms", 1.15),

@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Any
 from bot import vetting
 from bot.front import Front, Intake
 from bot.settings import Settings
+from runtime import limits
 from runtime.agent import Toolbox
 from runtime.asks import Asks
 from runtime.attachments import Attachments
 from runtime.bell import answer_bell
 from runtime.briefing import Briefing
-from runtime.cap import Cap
 from runtime.channel import Channel
 from runtime.clock import Clock
 from runtime.codex.agent import Codex
 from runtime.codex.gate import Gate
 from runtime.codex.sandbox import Sandbox
 from runtime.engine import Engine
+from runtime.event_cap import Cap
 from runtime.home import Home
 from runtime.housekeeping import keep_house
 from runtime.messages import Inbound
@@ -50,15 +51,11 @@ class App:
         self,
         settings: Settings,
         home: Home,
+        front: Front,
         *,
         env: Mapping[str, str],
         clock: Clock | None = None,
-        front: Front | None = None,
     ) -> None:
-        if front is None:
-            from bot.telegram.front import Telegram
-
-            front = Telegram(settings.telegram)
         self.ready = asyncio.Event()
         self._settings = settings
         self._home = home
@@ -183,6 +180,8 @@ class App:
     ) -> None:
         if not (options := self._settings.http):
             return
+        from aiohttp import web
+
         from bot.web import events, health, server
 
         def problems() -> dict[str, str | None]:
@@ -194,12 +193,12 @@ class App:
             }
 
         token = options.token.get_secret_value() if options.token else ""
-        routes = [
-            *intake.routes(),
-            *events.routes(token, self.accept, channel.resolve, self._settings.owner),
-            *health.routes(token, problems, self._home.database),
-        ]
-        await stack.enter_async_context(server.serving(options, routes))
+        app = web.Application(client_max_size=limits.BODY_BYTES)
+        app.add_routes(intake.routes())
+        app.add_routes(events.routes(token, self.accept, channel.resolve, self._settings.owner))
+        app.add_routes(health.routes(token, problems, self._home.database))
+        fix = "Change http.port or http.host."
+        await stack.enter_async_context(server.listening(app, options.host, options.port, fix))
 
     async def _take_in(self, inlets: Tasks, intake: Intake, sources: "Sources | None") -> None:
         if sources:

@@ -62,7 +62,6 @@ class TelegramOptions(Section):
     allow_groups: Annotated[tuple[GroupId, ...], NoDecode, BeforeValidator(_ids)] = ()
     hear_everything: bool = False
     webhook_url: Url | None = None
-    webhook_secret: Secret | None = None
 
 
 class HttpOptions(Section):

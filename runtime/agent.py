@@ -231,6 +231,15 @@ class Session(Protocol):
 
 
 class Agent(Protocol):
+    @property
+    def up(self) -> bool: ...
+
+    async def run(self) -> None:
+        """Until cancelled. Raises `LastwordError` if it is not fit for work at its start."""
+
+    async def connected(self) -> object:
+        """Waits until it is up."""
+
     def session(self, listener: SessionListener) -> Session: ...
 
     async def models(self) -> Sequence[Model]:

@@ -10,16 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from runtime.channel import Channel, Unfetchable
+from runtime.folders import ATTACHMENTS, opened
 from runtime.messages import Attachment, Media
 from runtime.options import VoiceOptions
 from runtime.secrets import scrub
-from runtime.staging import open_folder
 from runtime.voice import NotTranscribed, transcribe
 from runtime.wording import Wording
 
 log = logging.getLogger(__name__)
-
-FOLDER = (".lastword", "attachments")
 
 
 class Attachments:
@@ -65,20 +63,19 @@ class Attachments:
 
 def _save(workspace: Path, folder: str, name: str, content: bytes) -> Path:
     name = re.sub(r"[^\w.-]+", "_", name)[-60:].lstrip(".-") or "file"
-    _write(workspace, FOLDER[:1], ".gitignore", b"*\n")
-    _write(workspace, (*FOLDER, folder), name, content)
-    return workspace.joinpath(*FOLDER, folder, name)
+    _write(workspace, ATTACHMENTS[:1], ".gitignore", b"*\n")
+    _write(workspace, (*ATTACHMENTS, folder), name, content)
+    return workspace.joinpath(*ATTACHMENTS, folder, name)
 
 
 def _write(workspace: Path, steps: tuple[str, ...], name: str, content: bytes) -> None:
     """Under a new name first: what stands there may be a link that leads elsewhere."""
-    folder, fresh = open_folder(workspace, steps, create=True), f".{os.urandom(8).hex()}"
-    try:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        with os.fdopen(os.open(fresh, flags, 0o644, dir_fd=folder), "wb") as file:
-            file.write(content)
-        os.replace(fresh, name, src_dir_fd=folder, dst_dir_fd=folder)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(fresh, dir_fd=folder)
-        os.close(folder)
+    fresh, flags = f".{os.urandom(8).hex()}", os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    with opened(workspace, steps, create=True) as folder:
+        try:
+            with os.fdopen(os.open(fresh, flags, 0o644, dir_fd=folder), "wb") as file:
+                file.write(content)
+            os.replace(fresh, name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(fresh, dir_fd=folder)

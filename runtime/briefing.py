@@ -9,7 +9,7 @@ from runtime import message_tool
 from runtime.agent import Input, Setup, Toolbox
 from runtime.envelope import defuse, element, wrap
 from runtime.messages import Attachment, Media
-from runtime.options import Delivery
+from runtime.options import DeliveryMode
 from runtime.records import Conversation, Item
 from runtime.store.ledger import Ledger
 from runtime.wording import Wording
@@ -21,7 +21,7 @@ EXCERPT_CHARS = 4_000
 
 class Briefing:
     def __init__(
-        self, mode: Delivery, wording: Wording, toolbox: Toolbox | None, ledger: Ledger
+        self, mode: DeliveryMode, wording: Wording, toolbox: Toolbox | None, ledger: Ledger
     ) -> None:
         self._mode = mode
         self._wording = wording

@@ -73,8 +73,7 @@ class Commands:
     def _answer(self, lane: Lane, name: str, words: Sequence[str]) -> str:
         match name:
             case "new":
-                lane.conversation.first_turn = self._services.ledger.last_turn + 1
-                lane.leave_thread()
+                lane.start_afresh()
                 return "Your next message starts a fresh conversation." + _meanwhile(lane)
             case "status":
                 return self._status(lane)
@@ -129,7 +128,7 @@ class Commands:
         if name := names.get(wanted.casefold()):
             if (project := name if name in projects else None) != lane.conversation.project:
                 lane.conversation.project = project
-                lane.leave_thread()
+                lane.start_afresh()
             return f"Now working in {self._workspace(lane)}." + _meanwhile(lane)
         choices = "\n".join(f"`/project {name}`" for name in names.values())
         opening = f"There is no project {literal(wanted)}." if wanted else ""

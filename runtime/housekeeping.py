@@ -22,7 +22,7 @@ async def keep_house(
             if retention_days:
                 from runtime.store.upkeep import prune
 
-                await asyncio.to_thread(prune, home.database, clock.now() - retention_days * 86_400)
+                await asyncio.to_thread(prune, home, clock.now() - retention_days * 86_400)
         except (LastwordError, OSError) as error:
             log.warning("Removing old data failed, and will be tried again: %s", error)
         await asyncio.sleep(EVERY_S)

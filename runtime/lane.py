@@ -5,14 +5,14 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from runtime import limits, notices, signals
+from runtime import limits, notices, turn_io
 from runtime.agent import Step, Usage
 from runtime.channel import Accept
-from runtime.errors import InboxFull
 from runtime.messages import Inbound, Intent, Kind, Media, Send
 from runtime.records import Conversation, Item, OpenTurn, Outgoing
 from runtime.runner import Runner
 from runtime.services import Services
+from runtime.sources.handover import hand_over
 
 
 class Lane:
@@ -68,7 +68,7 @@ class Lane:
     def stop(self) -> bool:
         """Whether there was a turn to stop."""
         if stoppable := self.runner if self.runner and not self.runner.turn.released else None:
-            stoppable.feed(signals.Stop())
+            stoppable.feed(turn_io.Stop())
         return stoppable is not None
 
     def withdraw(self) -> list[Item]:
@@ -82,11 +82,12 @@ class Lane:
         self.waiting = [item for item in self.waiting if item.inbound.kind is not Kind.MESSAGE]
         return held
 
-    def leave_thread(self) -> None:
+    def start_afresh(self) -> None:
         """The turn under way ends where it began. The next one gets a new thread."""
         if self.runner:
             self.runner.sealed = True
         self.conversation.thread = self.conversation.note = None
+        self.conversation.first_turn = self._services.ledger.last_turn + 1
         self.conversation.grants.clear()
         self.save()
 
@@ -116,14 +117,7 @@ class Lane:
         )
         key = f"background:{os.urandom(12).hex()}"
         event = Inbound(key, self.conversation.address, "background", Kind.EVENT, text)
-        self._services.tasks.spawn(self._post(event))
-
-    async def _post(self, event: Inbound) -> None:
-        while True:
-            try:
-                return await self._accept([event])
-            except InboxFull:
-                await asyncio.sleep(5)
+        self._services.tasks.spawn(hand_over(self._accept, [event]))
 
     # When input is handed over
 

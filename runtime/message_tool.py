@@ -7,7 +7,7 @@ from typing import Any
 from runtime import limits
 from runtime.agent import Tool, Toolset
 from runtime.messages import Address, Edit, React, Send
-from runtime.options import Delivery
+from runtime.options import DeliveryMode
 from runtime.records import Speech
 from runtime.wording import Wording
 
@@ -57,11 +57,13 @@ class BadCall(Exception):
         return Invalid(wording(f"results.{self.key}", **self.slots))
 
 
-def _arguments(mode: Delivery) -> list[str]:
-    return [name for name in _ARGUMENTS if name != "final" or mode is Delivery.MESSAGE_TOOL_ONLY]
+def _arguments(mode: DeliveryMode) -> list[str]:
+    return [
+        name for name in _ARGUMENTS if name != "final" or mode is DeliveryMode.MESSAGE_TOOL_ONLY
+    ]
 
 
-def toolset(mode: Delivery, wording: Wording) -> Toolset:
+def toolset(mode: DeliveryMode, wording: Wording) -> Toolset:
     properties = {
         name: _ARGUMENTS[name] | {"description": wording(f"tool.{name}")}
         for name in _arguments(mode)
@@ -73,7 +75,10 @@ def toolset(mode: Delivery, wording: Wording) -> Toolset:
 
 
 def parse(
-    arguments: Any, mode: Delivery, source: Address, resolve: Callable[[Address], Address | None]
+    arguments: Any,
+    mode: DeliveryMode,
+    source: Address,
+    resolve: Callable[[Address], Address | None],
 ) -> Speak | Skip:
     """Raises `BadCall`. The paths of files are still the model's own."""
     if not isinstance(arguments, dict):
@@ -81,7 +86,7 @@ def parse(
     given = {name: value for name, value in arguments.items() if value not in (None, "", [])}
     if unknown := sorted(given.keys() - _ARGUMENTS.keys()):
         raise BadCall("unknown_argument", name=unknown[0][:40], known=", ".join(_arguments(mode)))
-    final = given.get("final") if mode is Delivery.MESSAGE_TOOL_ONLY else None
+    final = given.get("final") if mode is DeliveryMode.MESSAGE_TOOL_ONLY else None
     if not isinstance(final, bool | None):
         raise BadCall("wrong_type", name="final", kind="true or false")
 

@@ -41,9 +41,9 @@ def literal(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>~|#&!])", r"\\\1", text)
 
 
-def block(text: str, language: str = "") -> str:
+def block(text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"
+    return f"{fence}\n{text}\n{fence}"
 
 
 def failed(failure: Failure) -> str:

@@ -53,14 +53,14 @@ class Section(BaseModel):
     )
 
 
-class Delivery(StrEnum):
+class DeliveryMode(StrEnum):
     MESSAGE_TOOL_ONLY = "message_tool_only"
     AUTOMATIC = "automatic"
 
 
 class AgentOptions(Section):
     workspace: Folder | None = None
-    delivery: Delivery = Delivery.MESSAGE_TOOL_ONLY
+    delivery: DeliveryMode = DeliveryMode.MESSAGE_TOOL_ONLY
     omitted_final: Literal["final", "progress"] = "final"
     while_busy: Literal["steer", "queue"] = "steer"
     sandbox: Literal["workspace", "read-only", "off"] = "workspace"

@@ -249,10 +249,10 @@ class Outbox:
             self._ledger.record(
                 delivery.turn,
                 Moment.ATTEMPT,
-                delivery=delivery.id,
+                delivery_id=delivery.id,
                 part=len(delivery.message_ids),
                 repeat=delivery.doubt_since is not None,
-                ms=round(seconds * 1000),
+                took_s=round(seconds, 3),
                 **facts,
             )
             if isinstance(result, Sent) and delivery.intent in (Intent.PROGRESS, Intent.FINAL):

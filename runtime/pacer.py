@@ -28,10 +28,12 @@ class Pacer:
         return room
 
     def flood(self, address: Address, seconds: float) -> None:
-        self._memos.set(_key(address), self._clock.now() + max(seconds, self.flood_left(address)))
+        self._memos.set(
+            flood_key(address), self._clock.now() + max(seconds, self.flood_left(address))
+        )
 
     def flood_left(self, address: Address) -> float:
-        until: float = self._memos.get(_key(address)) or 0
+        until: float = self._memos.get(flood_key(address)) or 0
         return max(0, until - self._clock.now())
 
     def _delay(self, address: Address, spare: int) -> float:
@@ -50,6 +52,6 @@ class Pacer:
             self._calls[rate].append(self._clock.now())
 
 
-def _key(address: Address) -> str:
+def flood_key(address: Address) -> str:
     """Telegram counts by chat, whatever the topic."""
     return f"flood:{address.channel}:{address.chat}"

@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 
-from runtime import agent, message_tool, presence, signals
+from runtime import agent, message_tool, presence, turn_io
 from runtime.agent import Approval, Question, Run, RunEvent, Session, ToolCall, ToolResult
 from runtime.message_tool import BadCall, Request, Speak
 from runtime.messages import Intent, Receipt, Send, State
-from runtime.options import Delivery
+from runtime.options import DeliveryMode
 from runtime.records import Conversation, Item, OpenTurn, Outgoing
 from runtime.secrets import scrub
 from runtime.services import Services
-from runtime.signals import Close, Outcome, Reason, ReleasedBy
 from runtime.timeline import Moment
 from runtime.turn import Rules, Sending, Turn
+from runtime.turn_io import Close, Outcome, Reason, ReleasedBy
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Runner:
         self._setup = services.briefing.setup(conversation, services.workspace(conversation))
         self._run: Run | None = None
         self._deliveries: list[Outgoing] = []
-        self._events: deque[signals.Event] = deque()
+        self._events: deque[turn_io.Event] = deque()
         self._held: deque[RunEvent] | None = None  # reports that wait while files are copied
         self._steps: dict[str, str] = {}
         self._timers: dict[int, asyncio.Task[None]] = {}
@@ -62,7 +62,7 @@ class Runner:
         for item in items:
             self.items[item.id], item.handed = item, True
             self._record(Moment.INPUT, inbox_id=item.id, how=how)
-        self.feed(signals.Given({item.id: item.inbound.addressed for item in items}, as_answer))
+        self.feed(turn_io.Given({item.id: item.inbound.addressed for item in items}, as_answer))
 
     def resume(self, found: OpenTurn, items: Sequence[Item], *, crashed: bool) -> None:
         self.items = {item.id: item for item in items}
@@ -81,9 +81,9 @@ class Runner:
             else:
                 self._watch(len(self._deliveries) - 1)
         self._record(Moment.RESTARTED)
-        self.feed(signals.Restarted(crashed))
+        self.feed(turn_io.Restarted(crashed))
 
-    def feed(self, event: signals.Event) -> None:
+    def feed(self, event: turn_io.Event) -> None:
         """An effect may cause an event at once. That one waits for the other effects."""
         self._events.append(event)
         if len(self._events) > 1:
@@ -195,13 +195,13 @@ class Runner:
         except BadCall as bad:
             request = bad.invalid(services.wording)
         if isinstance(request, Speak) and isinstance(request.speech, Send):
-            if request.final is None and rules.mode is Delivery.MESSAGE_TOOL_ONLY:
+            if request.final is None and rules.mode is DeliveryMode.MESSAGE_TOOL_ONLY:
                 self._ledger.count(self.id, omitted_finals=1)
             if request.speech.files:
                 self._held = deque()
                 services.tasks.spawn(self._stage(call.id, request, request.speech))
                 return
-        self.feed(signals.Called(call.id, request))
+        self.feed(turn_io.Called(call.id, request))
 
     async def _stage(self, call: str, speak: Speak, send: Send) -> None:
         stage = partial(self._services.staging.stage, self._setup.workspace)
@@ -212,7 +212,7 @@ class Runner:
         except BadCall as bad:
             request = bad.invalid(self._services.wording)
         held, self._held = self._held or (), None
-        self.feed(signals.Called(call, request))
+        self.feed(turn_io.Called(call, request))
         for event in held:
             self.notify(event)
 
@@ -227,29 +227,29 @@ class Runner:
 
     # What the machine asks for
 
-    def _perform(self, effect: signals.Effect) -> None:
+    def _perform(self, effect: turn_io.Effect) -> None:
         services, run = self._services, self._run
         match effect:
-            case signals.Start(reason, inputs):
+            case turn_io.Start(reason, inputs):
                 self._start(reason, inputs)
-            case signals.Steer(inputs) if run:
+            case turn_io.Steer(inputs) if run:
                 run.steer([services.briefing.input(self.items[each]) for each in inputs])
-            case signals.Deliver():
+            case turn_io.Deliver():
                 self._deliver(effect)
-            case signals.Promote(send, answers, releases):
+            case turn_io.Promote(send, answers, releases):
                 services.outbox.promote(self._deliveries[send], answers, releases)
-            case signals.Reply(call, ok, key, slots) if run:
+            case turn_io.Reply(call, ok, key, slots) if run:
                 self._reply(run, call, ToolResult(ok, services.wording(f"results.{key}", **slots)))
-            case signals.Release(by):
+            case turn_io.Release(by):
                 if run:
                     run.release()
                 self._wind_down()
                 if by:
                     self._ledger.mark(self.id, "final_at")
                     self._record(Moment.RELEASE, released_by=by)
-            case signals.Abort() if run:
+            case turn_io.Abort() if run:
                 run.abort()
-            case signals.DropUnsent():
+            case turn_io.DropUnsent():
                 services.outbox.drop_turn(self.id)
             case Close():
                 self._close(effect)
@@ -268,7 +268,7 @@ class Runner:
         self._ledger.writer.hurry()  # a crash must find the turn, and count against it
         self._run = self._session.start(self.id, self._setup, "\n".join(notes), given, self)
 
-    def _deliver(self, effect: signals.Deliver) -> None:
+    def _deliver(self, effect: turn_io.Deliver) -> None:
         delivery = self._services.outbox.put(
             effect.target,
             effect.speech,
@@ -280,7 +280,7 @@ class Runner:
         )
         self._deliveries.append(delivery)
         if not effect.releases:
-            slow = partial(self.feed, signals.Slow(effect.send))
+            slow = partial(self.feed, turn_io.Slow(effect.send))
             self._timers[effect.send] = self._services.tasks.later(GRACE_S, slow)
         self._watch(effect.send)
 
@@ -288,7 +288,7 @@ class Runner:
         def settled(receipt: Receipt) -> None:
             if timer := self._timers.pop(send, None):
                 timer.cancel()
-            self.feed(signals.Settled(send, receipt))
+            self.feed(turn_io.Settled(send, receipt))
 
         self._services.outbox.watch(self._deliveries[send], settled)
 

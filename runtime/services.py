@@ -8,8 +8,8 @@ from runtime.agent import Agent, Toolbox
 from runtime.asks import Asks
 from runtime.attachments import Attachments
 from runtime.briefing import Briefing
-from runtime.cap import Cap
 from runtime.channel import Channel
+from runtime.event_cap import Cap
 from runtime.options import AgentOptions
 from runtime.outbox import Outbox
 from runtime.presence import Presence

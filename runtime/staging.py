@@ -7,10 +7,10 @@ import stat
 import tempfile
 import time
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from runtime import limits, secrets
+from runtime.folders import opened
 from runtime.message_tool import BadCall
 
 KEEP_S = 7 * 24 * 3600  # for /last
@@ -56,28 +56,10 @@ class Staging:
         return Path(file.name).replace(folder / name)
 
 
-def open_folder(root: Path, steps: Sequence[str], *, create: bool = False) -> int:
-    """Follows no link, so a command that swaps one in meanwhile cannot lead us out of `root`."""
-    folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
-    for step in steps:
-        try:
-            if create:
-                with suppress(FileExistsError):
-                    os.mkdir(step, dir_fd=folder)
-            inner = os.open(step, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-        finally:
-            os.close(folder)
-        folder = inner
-    return folder
-
-
 def _read(root: Path, relative: Path) -> bytes:
-    folder = open_folder(root, relative.parts[:-1])
-    try:
+    with opened(root, relative.parts[:-1]) as folder:
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         descriptor = os.open(relative.name or ".", flags, dir_fd=folder)
-    finally:
-        os.close(folder)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise ValueError("it is not a regular file")

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class Moment(StrEnum):
-    INPUT = "input"
+    INPUT = "turn.input"
     """Input was handed over: `inbox_id`, `how` (`start`, `steer` or `answer`)."""
     RUN = "agent.run"
     """The agent was started: `reason` (`start`, `reminder` or `recovery`)."""
@@ -33,7 +33,7 @@ class Moment(StrEnum):
     ANSWERED = "ask.closed"
     """`id`, `answer` (the option or typed text; null if expired or withdrawn), `by`."""
     ATTEMPT = "send.attempt"
-    """One call to the channel ended: `delivery`, `part` (from 0), `repeat`, `ms`, `result`
+    """One call to the channel ended: `delivery_id`, `part` (from 0), `repeat`, `took_s`, `result`
     (`confirmed`, `never_left`, `flood_wait`, `refused`, `unreachable`, `lost`, `server_error`,
     `crash`), and `message_id`, `reason` or `wait_s` where they apply."""
     RESTARTED = "turn.restarted"

@@ -11,9 +11,9 @@ from runtime import limits, notices
 from runtime.agent import Died, Ended, Failure, Said, Seen, Stalled
 from runtime.message_tool import Invalid, Skip, Speak
 from runtime.messages import Address, Intent, Receipt, Send, State
-from runtime.options import Delivery
+from runtime.options import DeliveryMode
 from runtime.records import Speech
-from runtime.signals import (
+from runtime.turn_io import (
     Abort,
     Called,
     Close,
@@ -45,7 +45,7 @@ SPARE_FINALS = 3  # tries at a final that are left once the other sends are used
 @dataclass(frozen=True, slots=True)
 class Rules:
     source: Address
-    mode: Delivery = Delivery.MESSAGE_TOOL_ONLY
+    mode: DeliveryMode = DeliveryMode.MESSAGE_TOOL_ONLY
     strict: bool = False  # an omitted `final` is progress
     private: bool = True
 
@@ -53,7 +53,7 @@ class Rules:
         """What a call is, and what releases the turn once it is confirmed."""
         if call.target != self.source:
             return Intent.CROSS_CHAT, None
-        if not isinstance(call.speech, Send) or self.mode is Delivery.AUTOMATIC:
+        if not isinstance(call.speech, Send) or self.mode is DeliveryMode.AUTOMATIC:
             return Intent.PROGRESS, None
         if call.final is True:
             return Intent.FINAL, ReleasedBy.EXPLICIT_FINAL
@@ -258,7 +258,7 @@ class Turn:
             yield from self._no_final(event.failure)
 
     def _no_final(self, failure: Failure | None) -> Effects:
-        if self._prose and self.rules.mode is Delivery.AUTOMATIC:
+        if self._prose and self.rules.mode is DeliveryMode.AUTOMATIC:
             yield from self._send_prose(ReleasedBy.AUTOMATIC)
         elif self._prose and self.reminders and self.rules.private:
             yield from self._send_prose(ReleasedBy.FALLBACK)

@@ -38,7 +38,12 @@ class Wording:
             if file.stem not in self._texts:
                 known = ", ".join(sorted(f"{name}.md" for name in self._texts if "." not in name))
                 raise LastwordError(f"{file} replaces no prompt. The prompts are: {known}.")
+            known_keys = set(self._texts)
             try:
                 self._add(file.name, file.read_text(encoding="utf-8-sig"))
             except UnicodeDecodeError:
                 raise LastwordError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+            keyed = any(key.startswith(f"{file.stem}.") for key in known_keys)
+            if keyed and (unknown := self._texts.keys() - known_keys):
+                heading = min(unknown).partition(".")[2]
+                raise LastwordError(f"In {file}, '## {heading}' replaces no section. Rename it.")

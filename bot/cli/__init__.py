@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from bot.cli import events, inspection, running, setup, trying
+from bot.cli import inspection, notify, running, setup
 from runtime.errors import LastwordError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (setup, running, trying, events, inspection):
+for module in (setup, running, notify, inspection):
     app.add_typer(module.commands)
 
 
@@ -25,7 +25,7 @@ def main() -> None:
     try:
         app()
     except LastwordError as error:
-        from bot.inspect.words import visible
+        from bot.words import visible
         from runtime.secrets import scrub
 
         sys.exit(visible(scrub(str(error))))

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import TypeVar
 
-from bot.inspect.words import visible
+from bot.words import visible
 from runtime.errors import LastwordError
 from runtime.secrets import scrub
 

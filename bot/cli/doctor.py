@@ -2,6 +2,7 @@
 
 import os
 import textwrap
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,6 +16,8 @@ from runtime.codex.sandbox import Sandbox
 from runtime.codex.server import Server
 from runtime.errors import LastwordError
 from runtime.home import Home
+from runtime.sources import event
+from runtime.sources.schedules import Schedule
 from runtime.store import schema
 from runtime.wording import Wording
 
@@ -57,6 +60,7 @@ async def examine(home: Home) -> bool:
         settings = load(home.config)
         Wording(settings.agent.prompts)
         vetting.check_webhook(settings)
+        _events(settings)
         report.ok(str(home.config) if home.config.exists() else "From the environment alone.")
     if not settings:
         return False
@@ -68,6 +72,13 @@ async def examine(home: Home) -> bool:
     with report.check("database"):
         report.ok(_database(home))
     return report.passed
+
+
+def _events(settings: Settings) -> None:
+    for name in settings.sources:
+        event.source_name(name)
+    for name, options in settings.schedules.items():
+        Schedule(name, options, settings.owner, time.time())
 
 
 async def _telegram(report: _Report, settings: Settings) -> None:

@@ -210,22 +210,22 @@ def prune(
         float | None,
         _when("An age (90d) or UTC time. [default: store.retention_days]", "--older-than"),
     ] = None,
-    database: Database = None,
 ) -> None:
     """Remove old turns and their files, but nothing unanswered or unsent."""
-    from bot.inspect.words import count
     from bot.settings import load
+    from bot.words import count
     from runtime.errors import LastwordError
     from runtime.home import Home
     from runtime.store import upkeep
 
+    home = Home.from_environment()
     if older_than is None:
-        if not (days := load(Home.from_environment().config).store.retention_days):
+        if not (days := load(home.config).store.retention_days):
             raise LastwordError(
                 "Nothing was removed. Give an age (--older-than 90d), or set store.retention_days."
             )
         older_than = time.time() - days * _UNITS["d"]
-    gone = upkeep.prune(_database(database), older_than)
+    gone = upkeep.prune(home, older_than)
     typer.echo(
         f"Removed {count(gone.turns, 'turn')}, {count(gone.inputs, 'input')}, "
         f"{count(gone.sends, 'send')} and {count(gone.files, 'file')}."

@@ -1,4 +1,4 @@
-"""`lastword run` and `lastword chat`: the runtime, behind Telegram or in this terminal."""
+"""`run`, `chat` and `demo`: the runtime behind Telegram, this terminal, or stand-ins."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
@@ -20,12 +20,13 @@ def run() -> None:
     from bot import logs
     from bot.app import App
     from bot.settings import load
+    from bot.telegram.front import Telegram
     from runtime.home import Home
 
     home = Home.from_environment()
     settings = load(home.config)
     logs.configure(settings.log)
-    app = App(settings, home, env=os.environ)
+    app = App(settings, home, Telegram(settings.telegram), env=os.environ)
     asyncio.run(_until_signalled(app, app.stop))
 
 
@@ -52,6 +53,16 @@ def chat(
     logs.configure(settings.log, quiet=True)
     terminal = Terminal(settings.model_copy(update={"agent": agent}), home, os.environ)
     asyncio.run(_until_signalled(terminal.app, terminal.interrupt))
+
+
+@commands.command()
+def demo() -> None:
+    """Play a few short chats. Needs no token, login or network."""
+    import asyncio
+
+    from bot.testing.demo import play
+
+    asyncio.run(play(typer.echo))
 
 
 async def _until_signalled(app: "App", interrupt: Callable[[], None]) -> None:

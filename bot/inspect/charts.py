@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from bot.inspect.words import amount, duration
+from bot.words import amount, duration
 from runtime.store.history import OUTCOMES
 from runtime.store.stats import Figures, Latency, Stats
 

@@ -60,7 +60,7 @@ def _said(row: DeliveryRow, story: Story) -> Bubble:
     if remark and row.error:
         remark += f": {row.error}"
     attempts = (event.data for event in story.events if event.kind == Moment.ATTEMPT)
-    if not remark and any(each["delivery"] == row.id and each["repeat"] for each in attempts):
+    if not remark and any(each["delivery_id"] == row.id and each["repeat"] for each in attempts):
         remark = "Marked as a possible repeat"
     return Bubble(
         ours=True,

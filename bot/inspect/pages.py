@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from bot.inspect import words
+from bot import words
 from bot.inspect.charts import charts
 from bot.inspect.chat import bubbles
 from bot.inspect.verdict import verdict

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from bot.inspect.words import amount, count, duration, one_line, share
+from bot.words import amount, count, duration, one_line, share
 from runtime.clock import stamp, unstamp
 from runtime.store.audit import Report
 from runtime.store.stats import Figures, Latency, Stats
@@ -12,6 +12,11 @@ if TYPE_CHECKING:  # it brings SQLModel, which the figures and the audit do with
     from runtime.store.history import Summary
 
 _GROUPS_SHOWN = 20
+_FATES = {
+    "in_flight": "in flight",
+    "notice": "ended in a notice",
+    "unreachable": "could not be reached",
+}
 # Fixed widths, so that the lines of --follow stay under their heading.
 _TURN = "{:>7}  {:19}  {:23}  {:8}  {:>11}  {}"
 TURNS_HEADING = _TURN.format("ID", "STARTED (UTC)", "CONVERSATION", "OUTCOME", "TOOK", "INPUT")
@@ -20,7 +25,7 @@ TURNS_HEADING = _TURN.format("ID", "STARTED (UTC)", "CONVERSATION", "OUTCOME", "
 def turn_line(summary: "Summary") -> str:
     turn = summary.turn
     took = duration(unstamp(turn.ended_at) - unstamp(turn.started_at)) if turn.ended_at else "-"
-    asked = one_line(f"{summary.sender}: {summary.asked}", 60) if summary.sender else "-"
+    asked = one_line(f"{summary.sender}: {summary.input}", 60) if summary.sender else "-"
     where = one_line(turn.conversation)
     return _TURN.format(turn.id, turn.started_at[:19], where, turn.outcome or "open", took, asked)
 
@@ -34,8 +39,8 @@ def stats_text(stats: Stats, since: float) -> str:
     facts = {
         "Outcomes": _shares(total.outcomes),
         "Released by": _shares(total.released_by),
-        "Omitted final": _part(total.omitted_final, total.turns),
-        "Needed reminder": _part(total.reminded, total.turns),
+        "Omitted final": _part(total.turns_omitting_final, total.turns),
+        "Needed reminder": _part(total.turns_reminded, total.turns),
         "First word": _latency(total.first_word_s, "p50 {}, p95 {}"),
         "Final": _latency(total.final_s, "p50 {}, p95 {}"),
         "Model requests": f"{total.model_requests:,}",
@@ -53,7 +58,9 @@ def stats_text(stats: Stats, since: float) -> str:
 
 
 def audit_text(report: Report) -> str:
-    fates = ", ".join(f"{number:,} {fate}" for fate, number in report.inputs.items())
+    fates = ", ".join(
+        f"{number:,} {_FATES.get(fate, fate)}" for fate, number in report.inputs.items()
+    )
     inputs = count(sum(report.inputs.values()), "input") + (f": {fates}." if fates else ".")
     if not report.findings:
         return f"{inputs}\nNo findings: the promise holds."
@@ -90,7 +97,7 @@ def _table(title: str, groups: Mapping[str, Figures], most: int = _GROUPS_SHOWN)
 
 def _row(name: str, figures: Figures) -> Sequence[str]:
     outcomes = [figures.outcomes.get(outcome, 0) for outcome in ("answered", "failed")]
-    counts = [figures.turns, *outcomes, figures.omitted_final, figures.reminded]
+    counts = [figures.turns, *outcomes, figures.turns_omitting_final, figures.turns_reminded]
     return [
         one_line(name, 40),
         *(f"{number:,}" for number in counts),

@@ -1,7 +1,6 @@
 """Serves the pages on loopback, and only to whoever has the link."""
 
 import hmac
-import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,7 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from bot.inspect.pages import Pages
-from runtime.errors import LastwordError
+from bot.web.server import listening
 
 # With any port, because a tunnel may change it.
 _HOSTS = ("127.0.0.1", "localhost")
@@ -34,17 +33,8 @@ async def serving(database: Path, port: int = 0) -> AsyncIterator[str]:
     app = web.Application(middlewares=[_guard(token), pages.explain_errors])
     app.add_routes(pages.routes())
     app.on_response_prepare.append(_add_headers)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, _HOSTS[0], port).start()
-        except OSError as error:
-            cause = os.strerror(error.errno or 0)
-            raise LastwordError(f"Cannot listen on port {port}: {cause}.") from None
-        yield f"http://{_HOSTS[0]}:{runner.addresses[0][1]}/{token}/"
-    finally:
-        await runner.cleanup()
+    async with listening(app, _HOSTS[0], port, "Give another --port.") as taken:
+        yield f"http://{_HOSTS[0]}:{taken}/{token}/"
 
 
 def _guard(token: str) -> Middleware:

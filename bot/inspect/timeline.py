@@ -6,7 +6,7 @@ from textwrap import fill
 from typing import Any
 
 from bot.inspect.verdict import verdict
-from bot.inspect.words import count, duration, one_line, tokens, visible
+from bot.words import count, duration, one_line, tokens, visible
 from runtime.clock import unstamp
 from runtime.store.history import Story
 from runtime.store.tables import DeliveryRow, InboxRow
@@ -120,8 +120,8 @@ class _Reader:
             case Moment.ASKED | Moment.ANSWERED:
                 self._ask(kind, at, data)
             case Moment.ATTEMPT:
-                if data["delivery"] in self._sends:
-                    delivery, send = self._sends[data["delivery"]]
+                if data["delivery_id"] in self._sends:
+                    delivery, send = self._sends[data["delivery_id"]]
                     send.attempts.append(_attempt(delivery, len(send.attempts) + 1, at, data))
             case Moment.DIED | Moment.STALLED | Moment.RESTARTED:
                 self._cut_off(at)
@@ -282,7 +282,7 @@ def _attempt(row: DeliveryRow, number: int, at: float, data: dict[str, Any]) -> 
     if data["repeat"]:
         note += ", marked as a possible repeat"
     tone = {"confirmed": "good", "refused": "bad", "unreachable": "bad"}.get(result, "warn")
-    start = max(at - data.get("ms", 0) / 1000, unstamp(row.created_at))
+    start = max(at - data["took_s"], unstamp(row.created_at))
     return Entry("send", start, end, title, note, tone=tone)
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from bot.inspect.words import count, duration, one_line
+from bot.words import count, duration, one_line
 from runtime.store.history import Story
 from runtime.timeline import Moment
 

@@ -56,7 +56,7 @@ class Intake:
         if options.webhook_url:
             from bot.telegram.webhook import Webhook  # aiohttp.web is slow to import
 
-            self._webhook = Webhook(self._bot, options.webhook_url, options.webhook_secret)
+            self._webhook = Webhook(self._bot, options.webhook_url)
 
     def routes(self) -> list["RouteDef"]:
         return [self._webhook.route(self._take)] if self._webhook else []
@@ -182,6 +182,7 @@ class Intake:
 
     async def _settle_in(self) -> None:
         """What can wait until the first poll is on its way."""
+        await asyncio.to_thread(importlib.import_module, "bot.telegram.markdown")
         for tries in range(1, _MENU_TRIES + 1):
             try:
                 await self._bot.set_my_commands(list(self._menu.items()))
@@ -189,7 +190,6 @@ class Intake:
             except TelegramError as error:
                 log.warning("The command menu is not registered yet: %s.", failures.describe(error))
                 await self._clock.sleep(backoff(tries, first=5, most=60))
-        await asyncio.to_thread(importlib.import_module, "bot.telegram.markdown")
 
     async def _turn_away(self, press: str) -> None:
         with suppress(TelegramError):

@@ -3,13 +3,11 @@
 import hmac
 import json
 import logging
-import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from aiohttp import web
-from pydantic import SecretStr
 from telegram import Bot
 from telegram.error import BadRequest
 
@@ -25,18 +23,12 @@ _RECENT_S = 300  # Telegram retries at least every two minutes
 
 
 class Webhook:
-    def __init__(self, bot: Bot, url: str, secret: SecretStr | None) -> None:
+    def __init__(self, bot: Bot, url: str) -> None:
         self._bot = bot
         self._url = url
         self._registered = False
         # One made from the token is the same after a restart, and gives the token away to nobody.
-        derived = hmac.new(bot.token.encode(), b"webhook", "sha256").hexdigest()
-        self._secret = secret.get_secret_value() if secret else derived
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,256}", self._secret):
-            raise LastwordError(
-                "telegram.webhook_secret may hold only letters, digits, _ and -, 256 at most. "
-                "Change it, or remove it to have one made."
-            )
+        self._secret = hmac.new(bot.token.encode(), b"webhook", "sha256").hexdigest()
 
     def route(self, take: Callable[[Sequence[Mapping[str, Any]]], Awaitable[None]]) -> web.RouteDef:
         async def receive(request: web.Request) -> web.Response:

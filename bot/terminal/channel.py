@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from bot.inspect.words import visible
+from bot.words import visible
 from runtime import presence
 from runtime.channel import Part, Rate, Refused, Result, Sent, Unfetchable
 from runtime.messages import Address, Attachment, Outbound

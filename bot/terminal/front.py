@@ -34,7 +34,7 @@ class Terminal:
     def __init__(self, settings: Settings, home: Home, env: Mapping[str, str]) -> None:
         off = {"telegram", "http", "sources", "schedules"}
         kept = Settings.model_construct(**{key: value for key, value in settings if key not in off})
-        self.app = App(kept, home, env=env, front=self)
+        self.app = App(kept, home, self, env=env)
         self._workspace = settings.agent.workspace
         self._sender = env.get("USER") or "you"
         self._typing = sys.stdin.isatty()

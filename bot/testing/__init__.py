@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bot.testing.chat import Chat, User
-    from bot.testing.clock import SkippingClock
     from bot.testing.faults import flood_wait, lost_request, lost_response, refusal, server_error
     from bot.testing.model import ScriptedModel
     from bot.testing.model_request import Request
     from bot.testing.people import Person, picture
-    from bot.testing.stage import GROUP, Stage
+    from bot.testing.stage import Stage
     from bot.testing.steps import (
         Step,
         call,
@@ -32,24 +31,19 @@ if TYPE_CHECKING:
         together,
         tokens,
     )
-    from bot.testing.telegram import Call, FakeTelegram
+    from bot.testing.telegram import FakeTelegram
     from bot.testing.telegram_rooms import Message
-    from bot.testing.voice import FakeTranscriber
     from bot.testing.waiting import Gate
     from runtime.store.watch import Turn
 
 __all__ = [
-    "GROUP",
-    "Call",
     "Chat",
     "FakeTelegram",
-    "FakeTranscriber",
     "Gate",
     "Message",
     "Person",
     "Request",
     "ScriptedModel",
-    "SkippingClock",
     "Stage",
     "Step",
     "Turn",
@@ -78,8 +72,8 @@ __all__ = [
 
 # The light modules come first, so that a step or a fault does not import the bot.
 _MODULES = (
-    *("waiting", "steps", "faults", "clock", "telegram_rooms", "people", "model_request"),
-    *("model", "telegram", "voice", "stage", "chat"),
+    *("waiting", "steps", "faults", "telegram_rooms", "people", "model_request"),
+    *("model", "telegram", "stage", "chat"),
 )
 
 

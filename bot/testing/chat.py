@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from bot.app import App
 from bot.settings import Settings
+from bot.telegram.front import Telegram
 from bot.testing.clock import SkippingClock
 from bot.testing.people import Person
 from bot.testing.stage import GROUP, USERS, Stage
@@ -170,7 +171,8 @@ class Chat(Stage):
 
     def _launch(self) -> None:
         settings = Settings.model_validate(self.settings)
-        self._app = App(settings, self.home, env=self.env, clock=self.clock)
+        front = Telegram(settings.telegram)
+        self._app = App(settings, self.home, front, env=self.env, clock=self.clock)
         self._running = asyncio.create_task(self._app.run())
 
     def _check(self) -> None:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bot.inspect.words import one_line
 from bot.testing import report
 from bot.testing.chat import Chat
 from bot.testing.faults import refusal
@@ -18,6 +17,7 @@ from bot.testing.model import Responder
 from bot.testing.model_request import Request
 from bot.testing.steps import Step, final, message, progress, shell
 from bot.testing.waiting import Gate
+from bot.words import one_line
 from runtime.errors import LastwordError
 from runtime.store.watch import Turn
 

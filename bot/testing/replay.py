@@ -236,7 +236,7 @@ class Replay:
                 case Moment.ASKED:
                     self.left_out.add("approvals and questions")
                 case Moment.ATTEMPT:
-                    self._attempt(self._deliveries[data["delivery"]], data)
+                    self._attempt(self._deliveries[data["delivery_id"]], data)
         answered = any(event.kind == Moment.USAGE for event in stretch)
         stopped = then is None and self._turn.outcome == "stopped"
         goes_on = failed or stopped or then not in (None, Moment.RUN)

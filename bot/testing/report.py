@@ -1,9 +1,9 @@
 """A simulated chat as text, for a failing test and for the demo."""
 
-from bot.inspect.words import one_line
 from bot.testing.stage import Stage
 from bot.testing.telegram import FakeTelegram
 from bot.testing.telegram_rooms import Message
+from bot.words import one_line
 
 _TURNS = 5
 _MESSAGES = 60

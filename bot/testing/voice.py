@@ -25,10 +25,7 @@ class FakeTranscriber(LoopbackServer):
         self.changes.notify()
         if self.status != 200:
             return _error(self.status, "The transcription failed.")
-        text = self.heard[-1].decode(errors="replace")
-        if form.get("response_format") == "text":
-            return web.Response(text=text)
-        return web.json_response({"text": text})
+        return web.json_response({"text": self.heard[-1].decode(errors="replace")})
 
 
 def _error(status: int, message: str) -> web.Response:

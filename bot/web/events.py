@@ -1,6 +1,5 @@
 """`POST /events`: an outside event, acknowledged only once it is committed."""
 
-import hmac
 import json
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -8,6 +7,7 @@ from typing import Annotated, Any
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from bot.web.server import bears
 from runtime import limits
 from runtime.channel import Accept
 from runtime.errors import InboxFull, LastwordError
@@ -44,9 +44,7 @@ def routes(
 
 
 def _authorize(request: web.Request, token: str) -> None:
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    right = hmac.compare_digest(given.strip().encode(errors="replace"), token.encode())
-    if not (token and right and scheme.lower() == "bearer"):
+    if not bears(request, token):
         raise _refusal(
             web.HTTPUnauthorized,
             "The token is missing or wrong. Send http.token as 'Authorization: Bearer TOKEN'.",

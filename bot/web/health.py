@@ -1,7 +1,6 @@
 """`/healthz` and `/metrics`."""
 
 import asyncio
-import hmac
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from bot.web.server import bears
 from runtime.secrets import scrub
 from runtime.store.tally import Tally
 
@@ -24,8 +24,7 @@ def routes(
     one_at_a_time = asyncio.Lock()
 
     def trusted(request: web.Request) -> bool:
-        offered = request.headers.get("Authorization", "").encode(errors="replace")
-        return not token or hmac.compare_digest(offered, f"Bearer {token}".encode())
+        return not token or bears(request, token)
 
     @cache
     def meters() -> "Metrics":

@@ -9,11 +9,11 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 from runtime.clock import unstamp
 from runtime.errors import LastwordError
 from runtime.store.tally import News, Tally
+from runtime.turn_io import Outcome
 
 log = logging.getLogger(__name__)
 
 _SECONDS = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
-_TOKENS = ("input", "cached_input", "output")
 
 
 class Metrics:
@@ -36,16 +36,17 @@ class Metrics:
         self._reminders = counter("reminders", "Reminders to answer")
         self._requests = counter("model_requests", "Model requests of ended turns")
         self._tokens = counter("tokens", "Tokens of ended turns", "kind")
+        self._cached = counter("cached_input_tokens", "The input tokens read from the cache")
         self._first_word = histogram("first_word_seconds", "From a turn's start to its first word")
         self._final = histogram("final_seconds", "From a turn's start to its confirmed final")
         self._sends = counter("sends", "Sends that the outbox is done with", "intent", "state")
         self._attempts = counter("send_attempts", "Calls to the channel for those sends")
         self._open = gauge("open_turns", "Turns under way")
-        self._unsent = gauge("unsent", "Sends in the outbox")
-        self._unanswered = gauge("unanswered", "Inputs that are owed a last word")
+        self._unsent = gauge("unsent_sends", "Sends in the outbox")
+        self._unanswered = gauge("unanswered_inputs", "Inputs that are owed a last word")
         self._oldest = gauge("oldest_unanswered_seconds", "How long the oldest of them has waited")
         # increase() misses the first count of a series that did not start at 0.
-        for outcome in ("answered", "silent", "stopped", "failed"):
+        for outcome in Outcome:
             self._turns.labels(outcome)
 
     def scrape(self, problems: Mapping[str, str | None]) -> bytes:
@@ -63,7 +64,8 @@ class Metrics:
             self._turns.labels(turn["outcome"]).inc()
             self._reminders.inc(turn["reminders"])
             self._requests.inc(turn["model_requests"])
-            for kind in _TOKENS:
+            self._cached.inc(turn["cached_input_tokens"])
+            for kind in ("input", "output"):
                 self._tokens.labels(kind).inc(turn[f"{kind}_tokens"])
             if turn["released_by"]:
                 self._releases.labels(turn["released_by"]).inc()

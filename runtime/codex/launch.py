@@ -40,10 +40,6 @@ HELLO: Json = {
 }
 
 
-def binary() -> str:
-    return str(bundled_codex_path())
-
-
 def command(*more: str) -> list[str]:
     flags = (word for override in (*_OVERRIDES, *more) for word in ("-c", override))
-    return [binary(), "app-server", *flags]
+    return [str(bundled_codex_path()), "app-server", *flags]

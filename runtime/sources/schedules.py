@@ -33,7 +33,7 @@ class Schedules:
         self._memos = memos
         self._clock = clock
         self._schedules = [
-            _Schedule(name, each, default_target, clock.now()) for name, each in options.items()
+            Schedule(name, each, default_target, clock.now()) for name, each in options.items()
         ]
 
     async def run(self) -> None:
@@ -43,7 +43,7 @@ class Schedules:
                 tasks.create_task(self._follow(schedule))
             await asyncio.Future()
 
-    async def _follow(self, schedule: "_Schedule") -> None:
+    async def _follow(self, schedule: "Schedule") -> None:
         memo = self._memos.get(schedule.key)
         if memo and memo["rule"] == schedule.rule:
             since = memo["since"]
@@ -61,12 +61,12 @@ class Schedules:
                 await hand_over(self._accept, [fired])
             since = self._note(schedule, now)
 
-    def _note(self, schedule: "_Schedule", since: float) -> float:
+    def _note(self, schedule: "Schedule", since: float) -> float:
         self._memos.set(schedule.key, {"rule": schedule.rule, "since": since})
         return since
 
 
-class _Schedule:
+class Schedule:
     def __init__(
         self, name: str, options: ScheduleOptions, default_target: Address | None, now: float
     ) -> None:

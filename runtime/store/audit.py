@@ -7,7 +7,8 @@ from pathlib import Path
 
 from runtime.clock import stamp, unstamp
 from runtime.messages import Address
-from runtime.store.visit import require_current, visit
+from runtime.pacer import flood_key
+from runtime.store.connection import require_current, visit
 from runtime.timeline import Moment
 
 GRACE_S = 600  # far above any back-off
@@ -43,13 +44,13 @@ CONFIRMED_FINALS = """
 
 _FATES = f"""
     SELECT CASE
-        WHEN i.settled_at IS NULL OR t.id IS NOT NULL AND t.ended_at IS NULL THEN 'in flight'
+        WHEN i.settled_at IS NULL OR t.id IS NOT NULL AND t.ended_at IS NULL THEN 'in_flight'
         WHEN t.outcome = 'answered' OR r.state = 'confirmed' THEN 'answered'
         WHEN t.outcome = 'silent' THEN 'skipped'
-        WHEN EXISTS ({CLOSING_NOTICE} AND n.state = 'confirmed') THEN 'ended in a notice'
+        WHEN EXISTS ({CLOSING_NOTICE} AND n.state = 'confirmed') THEN 'notice'
         WHEN EXISTS ({CLOSING_NOTICE} AND n.settled_at IS NULL)
-            OR r.id IS NOT NULL AND r.settled_at IS NULL THEN 'in flight'
-        WHEN EXISTS ({CLOSING_NOTICE}) OR r.id IS NOT NULL THEN 'could not be reached'
+            OR r.id IS NOT NULL AND r.settled_at IS NULL THEN 'in_flight'
+        WHEN EXISTS ({CLOSING_NOTICE}) OR r.id IS NOT NULL THEN 'unreachable'
         ELSE 'lost' END AS fate, count(*)
     FROM inbox i LEFT JOIN turns t ON t.id = i.turn_id LEFT JOIN deliveries r ON r.id = i.reply_id
     WHERE i.kind NOT IN ('press', 'pruned') GROUP BY fate ORDER BY count(*) DESC
@@ -147,7 +148,7 @@ _QUEUE_HEADS = f"""
             WHERE target = d.target AND id < d.id ORDER BY id DESC LIMIT 1
         ), '')), (
             SELECT max(at) FROM turn_events WHERE turn_id = d.turn_id
-                AND kind = '{Moment.ATTEMPT}' AND json_extract(data, '$.delivery') = d.id
+                AND kind = '{Moment.ATTEMPT}' AND json_extract(data, '$.delivery_id') = d.id
         )
     FROM deliveries d
     WHERE d.id IN (SELECT min(id) FROM deliveries WHERE settled_at IS NULL GROUP BY target)
@@ -184,6 +185,5 @@ def _stuck_sends(db: sqlite3.Connection, now: float) -> Iterator[Finding]:
 
 
 def _flood_wait_end(db: sqlite3.Connection, address: Address) -> float:
-    key = f"flood:{address.channel}:{address.chat}"
-    row = db.execute("SELECT value FROM memos WHERE key = ?", (key,)).fetchone()
+    row = db.execute("SELECT value FROM memos WHERE key = ?", [flood_key(address)]).fetchone()
     return float(row[0]) if row else 0

@@ -12,8 +12,8 @@ from sqlmodel import Session, col, create_engine, select
 
 from runtime.clock import stamp
 from runtime.errors import LastwordError
+from runtime.store.connection import require_current, visit
 from runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow, TurnRow
-from runtime.store.visit import require_current, visit
 from runtime.timeline import Moment
 
 OUTCOMES = ("answered", "silent", "stopped", "failed", "open")
@@ -39,11 +39,11 @@ class Summary:
 
     turn: TurnRow
     sender: str | None
-    asked: str | None
+    input: str | None
     last_word: str | None
 
     def as_json(self) -> dict[str, Any]:
-        said = {"sender": self.sender, "asked": self.asked, "last_word": self.last_word}
+        said = {"sender": self.sender, "input": self.input, "last_word": self.last_word}
         return _fields(self.turn) | said
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runtime.clock import stamp
-from runtime.store.visit import require_current, visit
+from runtime.store.connection import require_current, visit
 
 TIMED_TURNS = """
     SELECT id, conversation, date(started_at) AS day, ended_at, released_by,
@@ -31,8 +31,8 @@ class Figures:
     turns: int
     outcomes: dict[str, int]
     released_by: dict[str, int]
-    omitted_final: int  # turns in which the model left `final` out
-    reminded: int  # turns that needed the reminder
+    turns_omitting_final: int
+    turns_reminded: int
     first_word_s: Latency | None
     final_s: Latency | None
     model_requests: int
@@ -79,8 +79,8 @@ def _figures(rows: Sequence[sqlite3.Row]) -> Figures:
         turns=len(rows),
         outcomes=tally("outcome"),
         released_by=tally("released_by"),
-        omitted_final=sum(row["omitted_finals"] > 0 for row in rows),
-        reminded=sum(row["reminders"] > 0 for row in rows),
+        turns_omitting_final=sum(row["omitted_finals"] > 0 for row in rows),
+        turns_reminded=sum(row["reminders"] > 0 for row in rows),
         first_word_s=_latency([row["first_word_s"] for row in rows]),
         final_s=_latency([row["final_s"] for row in rows]),
         model_requests=total("model_requests"),

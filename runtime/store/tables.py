@@ -37,15 +37,17 @@ class ConversationRow(SQLModel, table=True):
     id: str = _column("`telegram:CHAT` or `telegram:CHAT/TOPIC`", primary_key=True)
     input_tokens: int = _count("All input tokens, late and foreign usage included")
     output_tokens: int = _count("All output tokens, likewise")
-    thread: str | None = _optional("The agent's thread")
-    fingerprint: str | None = _optional("Of the prompt, tools and workspace of that thread")
-    first_turn: int = _count("Turns before this one were put away by /new")
+    thread: str | None = _optional("Internal. The agent's thread")
+    fingerprint: str | None = _optional(
+        "Internal. Of the prompt, tools and workspace of that thread"
+    )
+    first_turn: int = _count("Internal. Turns before this one are in no new transcript")
     project: str | None = _optional("Chosen with /project")
     model: str | None = _optional("Chosen with /model")
     effort: str | None = _optional("Chosen with /model")
-    note: str | None = _optional("What the model is to be told at its next turn")
+    note: str | None = _optional("Internal. What the model is to be told at its next turn")
     grants: list[str] = _column(
-        "Digests of what was allowed for this conversation",
+        "Internal. Digests of what was allowed for this conversation",
         default_factory=list,
         sa_type=JSON,
         sa_column_kwargs={"server_default": "[]"},
@@ -93,7 +95,7 @@ class InboxRow(SQLModel, table=True):
     __table_args__ = (_open("inbox", "settled_at"), _FRESH_IDS)
 
     id: int = _column("In order of arrival", primary_key=True)
-    key: str = _column("A second input with the same key is dropped", unique=True)
+    key: str = _column("Internal. A second input with the same key is dropped", unique=True)
     conversation: str = _column("Where it is answered")
     source: str = _column("`telegram`, or the name of an event's origin")
     kind: str = _column(
@@ -102,7 +104,9 @@ class InboxRow(SQLModel, table=True):
     sender: str | None = _optional("The person's name")
     text: str = _column("What was said")
     addressed: bool = _column("A person spoke to the bot, so a skip is refused")
-    details: dict[str, Any] = _column("Attachments, quote and envelope fields", sa_type=JSON)
+    details: dict[str, Any] = _column(
+        "Internal. Attachments, quote and envelope fields", sa_type=JSON
+    )
     received_at: str = _column("When it was committed")
     handed_at: str | None = _optional("When it was given to a turn", index=True)
     settled_at: str | None = _optional("Null while it is still owed a last word")
@@ -122,17 +126,23 @@ class DeliveryRow(SQLModel, table=True):
     intent: str = _column("`progress`, `final`, `notice` or `cross_chat`")
     action: str = _column("`send`, `edit` or `react`")
     text: str = _column("The Markdown, or the emoji")
-    details: dict[str, Any] = _column("Files, buttons and the message referred to", sa_type=JSON)
-    parts: list[dict[str, Any]] = _column("The channel's calls: chunks and files", sa_type=JSON)
+    details: dict[str, Any] = _column(
+        "Internal. Files, buttons and the message referred to", sa_type=JSON
+    )
+    parts: list[dict[str, Any]] = _column(
+        "Internal. The channel's calls: chunks and files", sa_type=JSON
+    )
     message_ids: list[str | None] = _column(
         "One for each part that is done; null for a part left in doubt", sa_type=JSON
     )
     state: str = _column("`pending`, `sending`, `confirmed`, `failed` or `unknown`")
     attempts: int = _count("Calls to the channel, over all parts")
-    lost: int = _count("Copies of the current part whose response was lost")
-    doubt_since: str | None = _optional("When the current part was first left in doubt")
-    answers: list[int] = _column("For a final: the inbox rows that it answers", sa_type=JSON)
-    releases: str | None = _optional("For a final: the turn's `released_by` once confirmed")
+    lost: int = _count("Internal. Copies of the current part whose response was lost")
+    doubt_since: str | None = _optional("Internal. When the current part was first left in doubt")
+    answers: list[int] = _column("Internal. The inbox rows that a final answers", sa_type=JSON)
+    releases: str | None = _optional(
+        "Internal. For a final: the turn's `released_by` once confirmed"
+    )
     created_at: str = _column("When it was queued")
     confirmed_at: str | None = _optional("When its last part was confirmed")
     settled_at: str | None = _optional("Null while the outbox is still trying")
@@ -152,7 +162,7 @@ class TurnEventRow(SQLModel, table=True):
 
 
 class MemoRow(SQLModel, table=True):
-    """Small facts that outlive a restart, such as flood waits and when a schedule last fired."""
+    """Internal. Small facts that outlive a restart, such as flood waits."""
 
     __tablename__ = "memos"
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runtime.store.connection import visit
 from runtime.store.stats import TIMED_TURNS
-from runtime.store.visit import visit
 
 Row = dict[str, Any]
 

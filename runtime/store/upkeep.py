@@ -6,16 +6,17 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from runtime.clock import stamp
 from runtime.errors import LastwordError
+from runtime.folders import ATTACHMENTS, opened
 from runtime.home import Home
 from runtime.store.audit import CLOSING_NOTICE, CONFIRMED_FINALS
-from runtime.store.visit import require_current, require_file, visit
+from runtime.store.connection import require_current, require_file, visit
 
 log = logging.getLogger(__name__)
 
@@ -75,11 +76,11 @@ def backup(database: Path, target: Path) -> None:
         raise LastwordError(f"Cannot write {target}: {error.strerror}.") from None
 
 
-def prune(database: Path, before: float) -> Pruned:
+def prune(home: Home, before: float) -> Pruned:
     """Remove what was over before that time, but nothing that is unanswered or unsent."""
-    require_current(database)
-    with visit(database, write=True) as db:
-        return _Pruner(db, Home(database.resolve().parent).outgoing, before).run()
+    require_current(home.database)
+    with visit(home.database, write=True) as db:
+        return _Pruner(db, home.outgoing, before).run()
 
 
 class _Pruner:
@@ -120,7 +121,7 @@ class _Pruner:
         for (details,) in self._run(f"SELECT details FROM inbox WHERE {column} {_THESE}"):
             for attachment in json.loads(details).get("attachments", ()):
                 path = Path(attachment.get("path") or "")
-                if path.parts[-4:-2] == (".lastword", "attachments"):
+                if path.parts[-4:-2] == ATTACHMENTS:
                     self._remove_file(path.parents[3], path)
         # The row stays a while longer, because its key is what drops a repeat.
         self._pruned.inputs += self._run(f"""
@@ -141,15 +142,14 @@ class _Pruner:
     def _remove_file(self, root: Path, path: Path) -> None:
         """With its folder, if that leaves it empty."""
         *folders, name = path.relative_to(root).parts
-        if ".." in folders:
+        if ".." in folders or not folders:
             return
         try:
-            with _opened(root, folders) as opened:
-                os.unlink(name, dir_fd=opened[-1])
-                self._pruned.files += 1
-                if folders:
-                    with suppress(OSError):
-                        os.rmdir(folders[-1], dir_fd=opened[-2])
+            with opened(root, folders) as folder:
+                os.unlink(name, dir_fd=folder)
+            self._pruned.files += 1
+            with suppress(OSError), opened(root, folders[:-1]) as parent:
+                os.rmdir(folders[-1], dir_fd=parent)
         except FileNotFoundError:
             pass
         except OSError as error:
@@ -157,16 +157,3 @@ class _Pruner:
 
     def _run(self, query: str) -> sqlite3.Cursor:
         return self._db.execute(query, self._values)
-
-
-@contextmanager
-def _opened(root: Path, folders: list[str]) -> Iterator[list[int]]:
-    """The agent can put a link in place of any folder under `root`, so none is followed."""
-    opened = [os.open(root, os.O_DIRECTORY)]
-    try:
-        for folder in folders:
-            opened.append(os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=opened[-1]))
-        yield opened
-    finally:
-        for descriptor in opened:
-            os.close(descriptor)

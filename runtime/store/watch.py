@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from runtime.store.visit import visit
+from runtime.store.connection import visit
 
 _JSON = {"data", "details", "parts", "message_ids", "answers", "grants"}
 

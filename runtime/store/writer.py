@@ -17,6 +17,7 @@ Job = tuple[Callable[[sqlite3.Connection], Any], "asyncio.Future[Any] | None"]
 
 LINGER_S = 0.25  # what nobody waits for rides with the next commit, or goes after this long
 RETRY_S = 0.2
+DURABILITY = "PRAGMA synchronous = FULL"  # acknowledged input outlives a power cut
 _PASSING = {  # the same commit may work later
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
@@ -109,7 +110,7 @@ class Writer:
     def _commit(self, db: sqlite3.Connection, jobs: list[Job]) -> None:
         while jobs and not self._closed.is_set():
             try:
-                db.execute("PRAGMA synchronous = FULL")  # acknowledged input outlives a power cut
+                db.execute(DURABILITY)
                 with db:
                     db.execute("BEGIN IMMEDIATE")
                     results = [work(db) for work, _ in jobs]

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 
 async def doctor(stage):
     """The exit code, and each check's verdict and text."""
@@ -57,3 +59,16 @@ async def test_a_webhook_of_ours_that_telegram_cannot_deliver_to(stage):
     await stage.until(lambda: stage.telegram.updates.webhook_statuses)
     code, checks = await doctor(stage)
     assert code == 1 and "404" in checks["webhook"][1] and checks["sandbox"][0] == "warn"
+
+
+@pytest.mark.parametrize(
+    ("section", "cause"),
+    [
+        ({"schedules": {"daily": {"cron": "at nine", "prompt": "Hi"}}}, "schedules.daily.cron"),
+        ({"sources": {"telegram": {"command": "true"}}}, "is reserved"),
+    ],
+)
+async def test_events_that_would_stop_the_bot_are_found(stage, section, cause):
+    stage.configure(**section)
+    code, checks = await doctor(stage)
+    assert code == 1 and cause in checks["settings"][1]

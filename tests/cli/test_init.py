@@ -6,7 +6,8 @@ import pytest
 
 from bot.settings import TelegramOptions
 from bot.telegram import pairing, profile
-from bot.testing import GROUP, server_error
+from bot.testing import server_error
+from bot.testing.stage import GROUP
 from runtime.errors import LastwordError
 
 

@@ -3,7 +3,8 @@
 import re
 import subprocess
 
-from bot.testing import GROUP, final, picture, progress, shell
+from bot.testing import final, picture, progress, shell
+from bot.testing.stage import GROUP
 
 
 def git(stage, *arguments):

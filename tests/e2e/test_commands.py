@@ -70,6 +70,16 @@ async def test_a_project_is_one_conversations_workspace(chat):
     assert {each.name for each in chat.workspace.glob("[ab]*")} == {"bob", "bob-too"}
 
 
+async def test_another_project_starts_without_this_ones_transcript(chat):
+    (site := chat.folder / "site").mkdir()
+    chat.configure(projects={"site": site})
+    chat.model.will(final("Noted."), final("Hello."))
+    await chat.send("Delete the old tables")
+    await ask(chat, "/project site")
+    await chat.send("Hi")
+    assert "old tables" not in chat.model.last.text
+
+
 async def test_compact_replaces_the_history_with_a_summary(chat):
     assert "nothing to compact" in await ask(chat, "/compact")
     chat.model.will(final("A long answer."), prose("A summary."), final("Next."))

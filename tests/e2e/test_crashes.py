@@ -10,6 +10,7 @@ import pytest
 
 from bot.app import App
 from bot.settings import Settings
+from bot.telegram.front import Telegram
 from bot.testing import Gate, Stage, final, flood_wait, hang, progress
 from runtime import notices
 from runtime.errors import LastwordError
@@ -123,7 +124,8 @@ async def test_a_thread_that_codex_has_lost_is_replaced_and_seeded(chat):
 async def test_a_second_bot_on_the_same_home_is_refused(chat):
     await chat.start()
     with pytest.raises(LastwordError, match="Another Lastword is running"):
-        await App(Settings.model_validate(chat.settings), chat.home, env=chat.env).run()
+        settings = Settings.model_validate(chat.settings)
+        await App(settings, chat.home, Telegram(settings.telegram), env=chat.env).run()
 
 
 async def test_nothing_is_acknowledged_while_the_database_is_locked(chat, caplog):

@@ -5,7 +5,7 @@ import itertools
 from runtime import turn
 from runtime.message_tool import Speak
 from runtime.messages import Address, Receipt, Send, State
-from runtime.signals import Called, Given, Reply, Restarted, Settled
+from runtime.turn_io import Called, Given, Reply, Restarted, Settled
 
 HERE = Address("telegram", "1001")
 OTHER_CHAT = Address("telegram", "1002")

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from runtime import limits
-from runtime import signals as s
+from runtime import turn_io as s
 from runtime.agent import Died, Ended, Failure, Said, Seen, Stalled, Trouble
 from runtime.message_tool import Invalid, Skip, Speak
 from runtime.messages import Intent, React, Send, State
-from runtime.options import Delivery
+from runtime.options import DeliveryMode
 from runtime.turn import Rules, Sending, Turn
 from tests.engine.helpers import (
     CONFIRMED,
@@ -45,7 +45,7 @@ at_work = precondition(lambda world: world.running)
 
 class World(RuleBasedStateMachine):
     @initialize(
-        mode=st.sampled_from(Delivery),
+        mode=st.sampled_from(DeliveryMode),
         strict=st.booleans(),
         private=st.booleans(),
         addressed=st.booleans(),
@@ -226,11 +226,13 @@ class World(RuleBasedStateMachine):
 
     def check_final(self, send):
         if send.releases in (s.ReleasedBy.AUTOMATIC, s.ReleasedBy.FALLBACK):
-            assert self.rules.mode is Delivery.AUTOMATIC or (self.rules.private and self.reminders)
+            assert self.rules.mode is DeliveryMode.AUTOMATIC or (
+                self.rules.private and self.reminders
+            )
             assert set(send.answers) == self.prose_saw
         elif send.releases:
             _, request, saw = self.calls[0]
-            assert self.rules.mode is Delivery.MESSAGE_TOOL_ONLY
+            assert self.rules.mode is DeliveryMode.MESSAGE_TOOL_ONLY
             assert request.final or (request.final is None and not self.rules.strict)
             assert set(send.answers) == saw
         assert not send.releases or (send.target == HERE and isinstance(send.speech, Send))

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from runtime import limits, message_tool
 from runtime.message_tool import BadCall, Skip, Speak
 from runtime.messages import Edit, React, Send
-from runtime.options import Delivery
+from runtime.options import DeliveryMode
 from runtime.wording import Wording
 from tests.engine.helpers import HERE, OTHER_CHAT, OTHER_TOPIC
 
 WORDING = Wording()
 
 
-def parse(arguments, mode=Delivery.MESSAGE_TOOL_ONLY):
+def parse(arguments, mode=DeliveryMode.MESSAGE_TOOL_ONLY):
     """A request, or the sentence that the model gets."""
     allowed = {each: each for each in (HERE, OTHER_CHAT, OTHER_TOPIC)}
     try:
@@ -31,8 +31,8 @@ def test_final_is_split_off_and_null_is_omitted(final):
 
 
 def test_automatic_mode_ignores_final_and_never_names_it():
-    assert parse({"text": "Hi", "final": "yes"}, Delivery.AUTOMATIC) == Speak(HERE, Send("Hi"))
-    assert "final" not in parse({"txt": "Hi"}, Delivery.AUTOMATIC)
+    assert parse({"text": "Hi", "final": "yes"}, DeliveryMode.AUTOMATIC) == Speak(HERE, Send("Hi"))
+    assert "final" not in parse({"txt": "Hi"}, DeliveryMode.AUTOMATIC)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ names = st.sampled_from(
 
 
 @settings(max_examples=200, derandomize=True, database=None, deadline=None)
-@given(values | st.dictionaries(names, values), st.sampled_from(Delivery))
+@given(values | st.dictionaries(names, values), st.sampled_from(DeliveryMode))
 def test_any_json_gives_a_request_or_a_whole_sentence(arguments, mode):
     result = parse(arguments, mode)
     assert isinstance(result, Speak | Skip) or (result.endswith(".") and "{" not in result)

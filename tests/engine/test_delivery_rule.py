@@ -4,8 +4,8 @@ from runtime import limits, notices
 from runtime.agent import Ended, Said
 from runtime.message_tool import Invalid, Skip, Speak
 from runtime.messages import Edit, Intent, React, Receipt, Send, State
-from runtime.options import Delivery
-from runtime.signals import (
+from runtime.options import DeliveryMode
+from runtime.turn_io import (
     Abort,
     Close,
     Deliver,
@@ -189,27 +189,27 @@ def test_past_the_limit_on_calls_the_turn_fails(play):
 
 
 def test_in_automatic_mode_sends_never_release(play):
-    turn = play(mode=Delivery.AUTOMATIC)
+    turn = play(mode=DeliveryMode.AUTOMATIC)
     for final in (True, None):
         assert replies(turn.said(f"Looking {final}", final)) == [(True, "delivered")]
     assert turn.goes_on
 
 
 def test_in_automatic_mode_the_closing_prose_is_the_answer(play):
-    turn = play(mode=Delivery.AUTOMATIC)
+    turn = play(mode=DeliveryMode.AUTOMATIC)
     assert turn(Said("Clean.", closing=True)) == []
     assert turn(Ended()) == [Deliver(0, HERE, Send("Clean."), Intent.FINAL, (1,), AUTOMATIC)]
     assert turn.settle() == [Close(Outcome.ANSWERED, (1,), AUTOMATIC)]
 
 
 def test_commentary_is_never_delivered(play):
-    turn = play(mode=Delivery.AUTOMATIC)
+    turn = play(mode=DeliveryMode.AUTOMATIC)
     turn(Said("Hmm.", closing=False))
     assert turn(Ended()) == [Start(Reason.REMINDER, (1,))]
 
 
 def test_closing_prose_that_the_tool_has_sent_is_not_sent_again(play):
-    turn = play(mode=Delivery.AUTOMATIC)
+    turn = play(mode=DeliveryMode.AUTOMATIC)
     turn.said("Clean.")
     turn(Said("Clean.\n", closing=True))
     assert turn(Ended()) == [Promote(0, (1,), AUTOMATIC), Close(Outcome.ANSWERED, (1,), AUTOMATIC)]

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from runtime.briefing import Briefing
 from runtime.envelope import defuse
 from runtime.messages import Attachment, Inbound, Kind, Media
-from runtime.options import Delivery
+from runtime.options import DeliveryMode
 from runtime.records import Item
 from runtime.wording import Wording
 from tests.engine.helpers import HERE
 
 TAGS = ("channel", "lastword", "notify", "quote", "attachment", "transcript", "earlier", "sent")
-BRIEFING = Briefing(Delivery.MESSAGE_TOOL_ONLY, Wording(), None, None)
+BRIEFING = Briefing(DeliveryMode.MESSAGE_TOOL_ONLY, Wording(), None, None)
 
 invisible = st.sampled_from(["", "", "\u200b", "\u00ad", "\u2060", "\ufe0f", "\U000e0020"])
 gaps = st.sampled_from(["", " ", "\n", "\u200b", " " * 40])

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from bot.testing import final, prose
-from runtime.options import Delivery
+from runtime.errors import LastwordError
+from runtime.options import DeliveryMode
 from runtime.wording import Wording
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
@@ -26,7 +27,7 @@ def start_of(request):
     return request.raw[: request.raw.index(b"Question 0")]
 
 
-@pytest.mark.parametrize("mode", [each.value for each in Delivery])
+@pytest.mark.parametrize("mode", [each.value for each in DeliveryMode])
 async def test_what_a_real_request_holds_of_ours(chat, mode):
     chat.configure(agent={"delivery": mode})
     answer = prose if mode == "automatic" else final
@@ -64,3 +65,11 @@ def test_nothing_that_automatic_mode_can_be_told_later_mentions_final():
         if "final" in wording(f"{name}.{key}").lower()
     ]
     assert mentions == ["notes.reminder_message_tool_only"]
+
+
+def test_a_misspelt_section_is_refused_but_a_prompts_own_headings_are_not(tmp_path):
+    (tmp_path / "chat.md").write_text("## Style\nBe brief.")
+    assert Wording(tmp_path)("chat") == "## Style\nBe brief."
+    (tmp_path / "notes.md").write_text("## stoped\nYou were stopped.")
+    with pytest.raises(LastwordError, match="'## stoped' replaces no section"):
+        Wording(tmp_path)

@@ -87,12 +87,12 @@ MUTANTS = {  # the test, the rule as the source has it, and what takes its place
     ),
     "automatic sends": (
         rule.test_in_automatic_mode_sends_never_release,
-        " or self.mode is Delivery.AUTOMATIC",
+        " or self.mode is DeliveryMode.AUTOMATIC",
         "",
     ),
     "automatic prose": (
         rule.test_in_automatic_mode_the_closing_prose_is_the_answer,
-        "self.rules.mode is Delivery.AUTOMATIC",
+        "self.rules.mode is DeliveryMode.AUTOMATIC",
         "False",
     ),
     "commentary": (rule.test_commentary_is_never_delivered, "text, closing=True", "text"),

@@ -6,7 +6,7 @@ from runtime import notices
 from runtime.agent import Died, Ended, Failure, Said, Seen, Stalled, Trouble
 from runtime.message_tool import Skip
 from runtime.messages import Intent, Send
-from runtime.signals import (
+from runtime.turn_io import (
     Abort,
     Close,
     Deliver,

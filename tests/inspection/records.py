@@ -53,7 +53,13 @@ class Records:
         self.insert("turn_events", turn_id=turn, at=self.ago(age), kind=kind, data=data)
 
     def attempt(self, turn, send, result, *, age=60, **data):
-        data = {"delivery": send, "part": 0, "repeat": False, "ms": 40, "result": result} | data
+        data = {
+            "delivery_id": send,
+            "part": 0,
+            "repeat": False,
+            "took_s": 0.04,
+            "result": result,
+        } | data
         self.event(turn, "send.attempt", age=age, **data)
 
     def turn(self, asked="hello", said="hi", *, outcome="answered", age=60, took=2, **row):
@@ -75,7 +81,7 @@ class Records:
             addressed=outcome != "silent",
             details=details,
         )
-        self.event(turn, "input", age=age, inbox_id=inbox, how="start")
+        self.event(turn, "turn.input", age=age, inbox_id=inbox, how="start")
         if outcome not in (None, "silent"):
             intent = "final" if outcome == "answered" else "notice"
             self.send(said, age=age - took, turn_id=turn, intent=intent, target=row["conversation"])

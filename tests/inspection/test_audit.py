@@ -22,9 +22,9 @@ def test_a_kept_promise_has_no_findings(records, lastword):
     assert json.loads(lastword("audit", "--json"))["inputs"] == {
         "answered": 2,
         "skipped": 1,
-        "ended in a notice": 2,
-        "could not be reached": 1,
-        "in flight": 1,
+        "notice": 2,
+        "unreachable": 1,
+        "in_flight": 1,
     }
 
 

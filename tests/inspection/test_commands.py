@@ -85,7 +85,7 @@ def test_follow_streams_into_a_pipe_and_ends_quietly(records, ending):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
-            assert json.loads(process.stdout.readline())["asked"] == "first"
+            assert json.loads(process.stdout.readline())["input"] == "first"
             if ending == "interrupt":
                 process.send_signal(signal.SIGINT)
             else:
@@ -178,8 +178,8 @@ def test_stats_add_up(records, lastword):
         "turns": 21,
         "outcomes": {"answered": 20, "failed": 1},
         "released_by": {"explicit_final": 17, "omitted_final": 3},
-        "omitted_final": 3,
-        "reminded": 1,
+        "turns_omitting_final": 3,
+        "turns_reminded": 1,
         "first_word_s": {"p50": 0.25, "p95": 0.25},
         "final_s": {"p50": 10, "p95": 19},
         "model_requests": 0,

@@ -4,6 +4,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from prometheus_client.parser import text_string_to_metric_families
 
 from bot.web.health import routes
+from runtime.home import Home
 from runtime.store.upkeep import prune
 
 BEARER = {"Authorization": "Bearer sesame"}
@@ -56,12 +57,12 @@ async def test_each_turn_is_counted_once_and_a_prune_lowers_nothing(client, reco
     first = await scrape(client)
     assert first["turns_total", "answered"] == 1
     assert first["final_seconds_sum",] == 3
-    assert first["open_turns",] == first["unanswered",] == 1
+    assert first["open_turns",] == first["unanswered_inputs",] == 1
     assert first["oldest_unanswered_seconds",] >= 60
 
     records.end(2)
     second = await scrape(client)
-    assert prune(records.path, records.now + 1).turns == 3
+    assert prune(Home(records.path.parent), records.now + 1).turns == 3
     records.turn(outcome="failed", input_tokens=11)
     third = await scrape(client)
 
@@ -69,7 +70,7 @@ async def test_each_turn_is_counted_once_and_a_prune_lowers_nothing(client, reco
     assert third["turns_total", "failed"] == 1
     assert third["tokens_total", "input"] == 111
     assert third["sends_total", "final", "confirmed"] == 2
-    assert third["open_turns",] == third["unanswered",] == 0
+    assert third["open_turns",] == third["unanswered_inputs",] == 0
 
 
 async def test_an_unreadable_database_shows_as_an_unhealthy_store(client, records):
@@ -79,3 +80,8 @@ async def test_an_unreadable_database_shows_as_an_unhealthy_store(client, record
     records.sql("ALTER TABLE away RENAME TO inbox")
     metrics = await scrape(client)
     assert (metrics["healthy", "store"], metrics["turns_total", "answered"]) == (1, 1)
+
+
+async def test_the_scheme_may_be_in_any_case(client):
+    offered = {"Authorization": BEARER["Authorization"].replace("Bearer", "bearer")}
+    assert (await client.get("/metrics", headers=offered)).status == 200

@@ -143,7 +143,7 @@ async def test_each_way_of_ending_has_its_sentence_and_passes_the_audit(chat):
     await chat.settle()
     report = audit(chat.home.database, chat.clock.now())
     assert report.findings == []
-    assert report.inputs == {"answered": 2, "skipped": 1, "ended in a notice": 3}
+    assert report.inputs == {"answered": 2, "skipped": 1, "notice": 3}
 
 
 async def test_a_backup_taken_mid_turn_restores_and_the_turn_is_answered(chat, tmp_path):

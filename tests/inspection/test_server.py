@@ -76,7 +76,7 @@ async def test_a_database_that_has_gone_is_explained(records, link, get):
 
 async def test_a_port_in_use_is_one_line(records, link):
     port = URL(link).port
-    with pytest.raises(LastwordError, match=rf"^Cannot listen on port {port}: Address already"):
+    with pytest.raises(LastwordError, match=rf"^Cannot listen on .*:{port}: address already"):
         async with serving(records.path, port):
             pass
 

@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from runtime.errors import LastwordError
+from runtime.home import Home
 from runtime.store.audit import audit
 from runtime.store.upkeep import Pruned, backup, prune
 from tests.inspection.records import DAY, HOUR
@@ -14,7 +15,7 @@ OLD = 40 * DAY
 
 
 def prune_a_month(records):
-    return prune(records.path, records.now - 30 * DAY)
+    return prune(Home(records.path.parent), records.now - 30 * DAY)
 
 
 def ids(records, table):
@@ -75,7 +76,7 @@ def test_a_pruned_input_still_drops_its_repeat_for_a_week(records):
     records.turn(age=8 * DAY)
     records.turn("a private matter", age=2 * HOUR)
 
-    assert prune(records.path, records.now - HOUR).turns == 2
+    assert prune(Home(records.path.parent), records.now - HOUR).turns == 2
 
     assert records.sql("SELECT key, text, sender, details FROM inbox") == [
         ("key-1", "", None, "{}")
@@ -164,3 +165,8 @@ def test_a_backup_overwrites_nothing_and_leaves_no_half_file(records, tmp_path):
     with pytest.raises(LastwordError, match="not a database"):
         backup(records.path, tmp_path / "backups" / "copy.db")
     assert list((tmp_path / "backups").iterdir()) == []
+
+
+def test_a_backup_cannot_be_pruned_since_its_files_are_the_live_ones(records, lastword):
+    said = lastword("prune", "--older-than", "1d", "--database", records.path, exit_code=2)
+    assert "No such option" in said

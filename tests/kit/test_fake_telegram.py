@@ -19,7 +19,6 @@ from telegram.request import HTTPXRequest
 
 from bot.testing import (
     FakeTelegram,
-    SkippingClock,
     flood_wait,
     lost_request,
     lost_response,
@@ -27,6 +26,7 @@ from bot.testing import (
     refusal,
     server_error,
 )
+from bot.testing.clock import SkippingClock
 
 FORUM = -1001234567890
 

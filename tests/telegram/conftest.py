@@ -6,7 +6,8 @@ import pytest
 from bot.settings import TelegramOptions
 from bot.telegram.channel import TelegramChannel
 from bot.telegram.intake import Intake
-from bot.testing import FakeTelegram, SkippingClock
+from bot.testing import FakeTelegram
+from bot.testing.clock import SkippingClock
 from runtime.memos import Memos
 from runtime.messages import Address
 

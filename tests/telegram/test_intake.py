@@ -190,14 +190,13 @@ async def test_a_webhook_that_was_removed_is_set_again(rig, monkeypatch):
         assert await texts(rig) == ["One"]
 
 
-@pytest.mark.parametrize("secret", [None, "chosen-secret"])
-async def test_the_webhook_needs_its_secret_and_an_update(rig, secret):
+async def test_the_webhook_needs_its_secret_and_an_update(rig):
     message = rig.ann.room.add(rig.ann.user, 1)
     message.text = "Hello"
     update = {"update_id": 1, "message": message.wire()}
-    async with hooked(rig, webhook_secret=secret) as (_, client):
+    async with hooked(rig) as (_, client):
         right = await rig.eventually(lambda: rig.telegram.updates.webhook_secret)
-        assert right == secret or (secret is None and len(right) == 64)
+        assert len(right) == 64
 
         async def post(given, **body):
             headers = {"X-Telegram-Bot-Api-Secret-Token": given} if given else {}
@@ -210,14 +209,7 @@ async def test_the_webhook_needs_its_secret_and_an_update(rig, secret):
         assert len(rig.inbox) == 1
 
 
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [
-        ({"webhook_url": "http://bot.example.com/telegram"}, "public HTTPS address"),
-        ({"webhook_url": HOOK, "webhook_secret": "with some spaces"}, "only letters, digits"),
-    ],
-)
-async def test_a_webhook_that_cannot_work_is_named(rig, options, cause):
-    with pytest.raises(LastwordError, match=cause):
-        async with rig.listening(**options):
+async def test_a_webhook_that_cannot_work_is_named(rig):
+    with pytest.raises(LastwordError, match="public HTTPS address"):
+        async with rig.listening(webhook_url="http://bot.example.com/telegram"):
             await rig.running

@@ -76,7 +76,7 @@ def test_lists_keep_their_shape():
     ],
 )
 def test_a_fenced_block_shows_its_content_exactly(code):
-    assert styled(f"Run:\n{block(code, 'sh')}\nOk?") == [("pre", code)]
+    assert styled(f"Run:\n{block(code)}\nOk?") == [("pre", code)]
 
 
 def test_code_cannot_hide_characters():

@@ -1,0 +1,69 @@
+"""Where a warm turn's time over the floor goes: `uv run python benchmarks/overhead.py [LIVES]`.
+
+Runs Lastword beside copies of itself that each lack a guarantee.
+"""
+
+import asyncio
+import sys
+import time
+from collections import defaultdict
+from contextlib import AsyncExitStack
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from contenders import CHATS, PACE_S, Contender
+
+LIVES = 6
+WITHOUT = {
+    "the release hook": "runtime.codex.gate.Gate.trust = lambda *_: {}",
+    "the sandbox": "os.environ['LASTWORD_AGENT__SANDBOX'] = 'off'",
+    "fsync": "runtime.store.writer.DURABILITY = 'PRAGMA synchronous = OFF'",
+}
+
+
+def lastword(*changes):
+    imports = "import os, bot.cli, runtime.codex.gate, runtime.store.writer"
+    return [sys.executable, "-c", "\n".join([imports, *changes, "bot.cli.main()"]), "run"]
+
+
+COMMANDS = {
+    "floor": None,
+    "Lastword": lastword(),
+    **{f"without {name}": lastword(change) for name, change in WITHOUT.items()},
+    "without all three": lastword(*WITHOUT.values()),
+}
+
+
+async def main(lives):
+    samples = defaultdict(list)
+    async with AsyncExitStack() as stack:
+        folder = stack.enter_context(TemporaryDirectory())
+        bots = [await stack.enter_async_context(Contender(name, folder)) for name in COMMANDS]
+        for life in range(lives):
+            chat = [CHATS[life]]
+            for bot in bots:
+                await bot.start(COMMANDS[bot.name])
+                await bot.ask(chat)
+                await bot.quiet()
+            for _ in range(15):
+                began = time.monotonic()
+                for bot in bots:
+                    cpu, posted = bot.cpu_s(), time.perf_counter()
+                    whole = await bot.ask(chat)
+                    await bot.quiet()
+                    there = bot.requested_at - posted
+                    samples[bot.name].append((there, whole - there, whole, bot.cpu_s() - cpu))
+                bots.append(bots.pop(0))  # nobody is always first
+                await asyncio.sleep(began + PACE_S - time.monotonic())
+            for bot in bots:
+                await bot.stop()
+
+    print("| Median, ms | To the model | Back to the chat | Whole | Ratio |\n|---|--:|--:|--:|--:|")
+    floor = median(whole for _, _, whole, _ in samples["floor"]) * 1000
+    for name in COMMANDS:
+        there, back, whole, cpu = (median(each) * 1000 for each in zip(*samples[name], strict=True))
+        print(f"| {name} | {there:.1f} | {back:.1f} | {whole:.1f} | {whole / floor:.2f} |", cpu)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else LIVES))
