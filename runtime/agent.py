@@ -110,6 +110,7 @@ class Trouble(StrEnum):
     RATE_LIMIT = "rate_limit"
     CONTEXT_FULL = "context_full"
     UNKNOWN_MODEL = "unknown_model"
+    NO_PROJECT = "no_project"
     UNREACHABLE = "unreachable"
     SERVER = "server"
     OTHER = "other"
@@ -224,7 +225,7 @@ class Session(Protocol):
         """The listener hears nothing before this returns."""
 
     async def compact(self, setup: Setup) -> None:
-        """Raises `AgentError`."""
+        """Raises `AgentError`. Cancelling it stops the agent too."""
 
     def stop_background(self) -> int:
         """End the commands and sub-agents that earlier turns left running. Says how many."""

@@ -32,6 +32,7 @@ class _Ask:
     delivery: Outgoing
     awaited: bool
     answer: asyncio.Future[str | None] = field(default_factory=asyncio.Future)
+    reminded: bool = False
     closed: bool = False
 
 
@@ -59,7 +60,7 @@ class Asks:
         return answer in (ALLOW, ALLOW_ALWAYS)
 
     async def ask(self, address: Address, turn: int, question: Question) -> str | None:
-        hint = "Press a button, or type your answer." if question.options else "Type your answer."
+        hint = f"{'Press a button, or reply' if question.options else 'Reply'} with your answer."
         text = f"{question.text}\n\n_{hint}_" if question.typed else question.text
         return await self._wait(self._open(address, turn, "question", text, question))
 
@@ -76,13 +77,22 @@ class Asks:
 
     def typed(self, turn: int, message: Inbound) -> bool:
         """Whether the message was taken as the answer to an open question."""
-        if not message.addressed or message.attachments or not message.text.strip():
+        plain = message.text.strip() and not (message.attachments or "edited" in message.meta)
+        if not (message.addressed and plain):
             return False
         for ask in self._awaited():
             if ask.turn == turn and ask.question.typed and ask.delivery.attempts:
                 self._close(ask, message.text, "Answered", message.sender)
                 return True
         return False
+
+    def remind(self, turn: int) -> None:
+        """The model reads nothing while it waits, so a person who writes instead is told, once."""
+        for ask in self._awaited():
+            if ask.turn == turn and ask.delivery.state is State.CONFIRMED and not ask.reminded:
+                ask.reminded = True
+                notice = Send(notices.ANSWER_FIRST, reply_to=ask.delivery.message_ids[-1])
+                self._outbox.put(ask.delivery.target, notice, Intent.NOTICE)
 
     def press(self, press: Inbound) -> tuple[str, str] | None:
         """(question, answer), if nobody is waiting for it and it must become new input."""
@@ -128,7 +138,7 @@ class Asks:
         ask = self._asks[token] = _Ask(token, turn, question, delivery, awaited)
 
         def settled(receipt: Receipt) -> None:
-            if receipt.state is State.FAILED:
+            if receipt.state is not State.CONFIRMED:
                 self._close(ask, None, "Not delivered")
 
         self._outbox.watch(delivery, settled)

@@ -12,6 +12,10 @@ class Clock:
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
+    async def tick(self, seconds: float) -> None:
+        """The pause between two looks at the time. No clock skips it."""
+        await asyncio.sleep(seconds)
+
 
 def backoff(failures: int, *, first: float = 1, most: float = 30) -> float:
     """The wait after that many failures in a row."""

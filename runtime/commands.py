@@ -9,7 +9,7 @@ from runtime import presence
 from runtime.agent import AgentError, Allowance, Model
 from runtime.lane import Lane
 from runtime.messages import Kind, Send
-from runtime.notices import STOPPED, literal
+from runtime.notices import STOPPED, dropped, literal
 from runtime.records import Item
 from runtime.services import Services
 
@@ -40,13 +40,17 @@ class Commands:
             self.under_way += 1
             self._services.tasks.spawn(self._look_up(lane, item, name, words))
         else:
-            lane.reply(item, Send(self._answer(lane, name, words)))
+            lane.reply(item, Send(self._answer(lane, item, name, words)))
 
     def press(self, lane: Lane, item: Item) -> None:
         asks, ledger, press = self._services.asks, self._services.ledger, item.inbound
         if press.text.startswith(presence.STOP):
             current = lane.runner and press.text == f"{presence.STOP}{lane.runner.id}"
-            asks.toast(press, "Stopping." if current and lane.stop() else "That turn is over.")
+            if current and lane.runner and not lane.runner.turn.released:
+                asks.toast(press, "Stopping.")
+                self._stop(lane, item)
+                return
+            asks.toast(press, "That turn is over.")
         elif late := asks.press(press):
             quote, answer = late
             item.inbound = replace(
@@ -59,26 +63,30 @@ class Commands:
 
     def _stop(self, lane: Lane, item: Item) -> None:
         runner, ledger, held = lane.runner, self._services.ledger, lane.withdraw()
+        compacting = lane.compacting and lane.compacting.cancel()
         if runner and lane.stop():
-            ledger.hand([*held, item], runner.id)  # the turn's notice answers them
-            ledger.settle([*held, item])
-        elif held:
+            ledger.hand([item], runner.id)  # the turn's notice answers it
+            ledger.settle([item])
+            if held:
+                ledger.settle(held, reply=lane.say(Send(dropped(len(held)))).id)
+        elif held or compacting:
             lane.session.stop_background()
             ledger.settle([*held, item], reply=lane.say(Send(STOPPED)).id)
         elif lane.session.stop_background():
             lane.reply(item, Send("Stopped what was running in the background."))
         else:
             lane.reply(item, Send("Nothing is running."))
+        lane.pump()
 
-    def _answer(self, lane: Lane, name: str, words: Sequence[str]) -> str:
+    def _answer(self, lane: Lane, item: Item, name: str, words: Sequence[str]) -> str:
         match name:
             case "new":
-                lane.start_afresh()
+                lane.start_afresh(item, lane.conversation.chosen_project)
                 return "Your next message starts a fresh conversation." + _meanwhile(lane)
             case "status":
                 return self._status(lane)
             case "project":
-                return self._project(lane, " ".join(words))
+                return self._project(lane, item, " ".join(words))
             case "compact":
                 return self._compact(lane)
         commands = "\n".join(f"/{each}: {what}" for each, what in MENU.items() if each != "start")
@@ -112,23 +120,23 @@ class Commands:
 
     def _status(self, lane: Lane) -> str:
         runner, conversation = lane.runner, lane.conversation
-        lines = [f"{runner.activity()[0]} (turn {runner.id})." if runner else "Idle."]
+        lines = [f"{runner.activity()[0]} (turn {runner.id})."] if runner else []
+        lines = [*lines, "Compacting."] if lane.compacting else lines or ["Idle."]
         if lane.waiting:
             lines.append(f"Waiting for their turn: {len(lane.waiting)}")
         lines += [f"Workspace: {self._workspace(lane)}", f"Model: {_chosen(lane)}"]
-        if conversation.grants:
+        if conversation.grants and not conversation.switches:
             lines.append(f"Allowed until /new: {len(conversation.grants)}")
         return "\n".join(lines)
 
-    def _project(self, lane: Lane, wanted: str) -> str:
-        projects = self._services.projects
+    def _project(self, lane: Lane, item: Item, wanted: str) -> str:
+        projects, chosen = self._services.projects, lane.conversation.chosen_project
         names = {name.casefold(): name for name in ("default", *projects)}
-        if not projects:
+        if not (projects or chosen):
             return "There is only one workspace. Name more under `[projects]` in config.toml."
         if name := names.get(wanted.casefold()):
-            if (project := name if name in projects else None) != lane.conversation.project:
-                lane.conversation.project = project
-                lane.start_afresh()
+            if (project := name if name in projects else None) != chosen:
+                lane.start_afresh(item, project)
             return f"Now working in {self._workspace(lane)}." + _meanwhile(lane)
         choices = "\n".join(f"`/project {name}`" for name in names.values())
         opening = f"There is no project {literal(wanted)}." if wanted else ""
@@ -151,9 +159,11 @@ class Commands:
 
     def _compact(self, lane: Lane) -> str:
         services, conversation = self._services, lane.conversation
-        setup = services.briefing.setup(conversation, services.workspace(conversation))
-        if not setup.thread:
+        setup = services.briefing.setup(conversation, services.workspace(conversation.project))
+        if not setup.thread or conversation.switches:
             return "There is nothing to compact yet."
+        if lane.compacting:
+            return "I am at it already."
 
         async def compact() -> None:
             try:
@@ -161,14 +171,16 @@ class Commands:
                 lane.say(Send("Compacted.", silent=True))
             except AgentError as error:
                 lane.say(Send(f"Compacting failed: {literal(str(error))}"))
-            self.under_way -= 1
 
-        self.under_way += 1
-        services.tasks.spawn(compact())
+        lane.compacting = services.tasks.spawn(compact())
+        lane.compacting.add_done_callback(lambda _: setattr(lane, "compacting", None))
         return "I will compact when this turn ends." if lane.runner else "Compacting."
 
     def _workspace(self, lane: Lane) -> str:
-        return f"`{self._services.workspace(lane.conversation)}`"
+        project = lane.conversation.chosen_project
+        if project and project not in self._services.projects:
+            return f"{literal(project)}, a project that is no longer in config.toml"
+        return f"`{self._services.workspace(project)}`"
 
 
 def _meanwhile(lane: Lane) -> str:

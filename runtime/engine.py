@@ -1,6 +1,7 @@
 """Where input enters: it is committed to the inbox, then handed to its conversation's lane."""
 
 import asyncio
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -12,6 +13,8 @@ from runtime.records import Conversation, Item
 from runtime.services import Services
 from runtime.store.inbox import FULL
 from runtime.store.restart import Found
+
+log = logging.getLogger(__name__)
 
 DRAIN_S = 3  # a shutdown waits this long for calls under way, so that none is left in doubt
 _CLEAN = "engine:stopped cleanly"
@@ -34,7 +37,7 @@ class Engine:
             and not self._commands.under_way
             and services.outbox.idle
             and services.ledger.writer.idle
-            and not any(lane.runner or lane.waiting for lane in self._lanes.values())
+            and not any(it.runner or it.waiting or it.compacting for it in self._lanes.values())
         )
 
     @property
@@ -58,7 +61,7 @@ class Engine:
             by_turn[item.turn].append(item)
         for turn in found.turns:
             self._lane(turn.conversation).resume(turn, by_turn[turn.id], crashed=crashed)
-        self._route(by_turn[None])
+        self._route([item for item in by_turn[None] if self._still_allowed(item)])
         self._newest = max((item.id for item in found.items), default=0)
 
     async def accept(self, inbounds: Sequence[Inbound]) -> None:
@@ -70,6 +73,13 @@ class Engine:
     async def drain(self) -> None:
         await self._services.outbox.pause(DRAIN_S)
         self._services.ledger.memos.set(_CLEAN, True)
+
+    def _still_allowed(self, item: Item) -> bool:
+        """Input waits in the inbox while the bot is down, and the allowlists may change then."""
+        if not (allowed := self._services.channel.resolve(item.inbound.conversation)):
+            log.warning("Dropped input for %s, which is not allowed.", item.inbound.conversation)
+            self._services.ledger.discard(item)
+        return allowed is not None
 
     async def _accept(self, inbounds: Sequence[Inbound]) -> bool:
         self._accepting += 1

@@ -21,6 +21,7 @@ class Lane:
         self.session = services.agent.session(self)
         self.runner: Runner | None = None
         self.waiting: list[Item] = []
+        self.compacting: asyncio.Task[None] | None = None
         self._services = services
         self._accept = accept
         self._fetching: dict[int, asyncio.Task[None]] = {}
@@ -43,6 +44,8 @@ class Lane:
             if only_voice and inbound.addressed and not services.attachments.voice:
                 self.reply(item, Send(notices.NO_TRANSCRIBER, reply_to=inbound.message_id))
                 return
+            if self.runner and inbound.addressed:
+                services.asks.remind(self.runner.id)
             self._gather(inbound.gather_s)
         self.waiting.append(item)
         if any(not (each.path or each.problem) for each in inbound.attachments):
@@ -55,9 +58,11 @@ class Lane:
         if self.runner and self.runner.turn.closed:
             self.waiting[:0] = self.runner.items.values()
             self.runner = None
-        if not self.waiting or self._fetching or self._gathering or not self._has_room():
+        if self._fetching or self._gathering or not self._has_room():
             return
-        if items := self._take():
+        while not (items := self._take()) and self.conversation.switches and not self.runner:
+            self._switch()
+        if items:
             self.runner = self.runner or self._new_runner()
             self.runner.give(items)
 
@@ -72,9 +77,7 @@ class Lane:
         return stoppable is not None
 
     def withdraw(self) -> list[Item]:
-        """Takes out the messages that only a download, or the rest of an album, holds up."""
-        if not ((self._fetching or self._gathering) and self.waiting and self._has_room()):
-            return []
+        """Takes out the messages that no turn has yet. Events stay."""
         while self._fetching:
             self._fetching.popitem()[1].cancel()
         self._gather(0)
@@ -82,14 +85,11 @@ class Lane:
         self.waiting = [item for item in self.waiting if item.inbound.kind is not Kind.MESSAGE]
         return held
 
-    def start_afresh(self) -> None:
-        """The turn under way ends where it began. The next one gets a new thread."""
-        if self.runner:
-            self.runner.sealed = True
-        self.conversation.thread = self.conversation.note = None
-        self.conversation.first_turn = self._services.ledger.last_turn + 1
-        self.conversation.grants.clear()
+    def start_afresh(self, command: Item, project: str | None) -> None:
+        """Input after the command gets a new thread. Input before it ends where it was sent."""
+        self.conversation.switches.append((command.id, project))
         self.save()
+        self.pump()
 
     def save(self) -> None:
         self._services.ledger.save_conversation(self.conversation)
@@ -124,15 +124,19 @@ class Lane:
     def _new_runner(self, found: OpenTurn | None = None) -> Runner:
         return Runner(self._services, self.conversation, self.session, self.pump, found)
 
+    def _switch(self) -> None:
+        conversation = self.conversation
+        _, conversation.project = conversation.switches.pop(0)
+        conversation.thread = conversation.note = None
+        conversation.first_turn = self._services.ledger.last_turn + 1
+        conversation.grants.clear()
+        self.save()
+
     def _has_room(self) -> bool:
         runner = self.runner
-        if not runner:
+        if not (runner and self.waiting):
             return True
-        if (
-            runner.sealed
-            or not runner.turn.takes_input
-            or self._services.options.while_busy == "queue"
-        ):
+        if not runner.turn.takes_input or self._services.options.while_busy == "queue":
             return False
         # A burst of events waits for the model to take in the last steer, and then goes as one.
         return not runner.turn.unseen or self.waiting[-1].inbound.kind is Kind.MESSAGE
@@ -140,9 +144,10 @@ class Lane:
     def _take(self) -> list[Item]:
         taken: list[Item] = []
         kept: list[Item] = []
-        room = limits.HANDOVER_CHARS
+        room, switches = limits.HANDOVER_CHARS, self.conversation.switches
         for item in self.waiting:
-            if room <= 0 or (_is_new_event(item) and self._is_capped(item.inbound.source)):
+            later = room <= 0 or (switches and item.id > switches[0][0])
+            if later or (_is_new_event(item) and self._is_capped(item.inbound.source)):
                 kept.append(item)
             else:
                 taken.append(item)
@@ -178,7 +183,7 @@ class Lane:
 
     async def _fetch(self, item: Item) -> None:
         services = self._services
-        workspace = services.workspace(self.conversation)
+        workspace = services.workspace(self.conversation.chosen_project)
         fetched = await services.attachments.fetch(item.inbound.attachments, workspace, item.id)
         item.inbound = replace(item.inbound, attachments=fetched)
         services.ledger.save_item(item)

@@ -1,6 +1,7 @@
 """What the runtime itself says in a chat: the cause, then the next step."""
 
 import re
+from collections.abc import Iterable
 
 from runtime import limits
 from runtime.agent import Failure, Trouble
@@ -17,6 +18,7 @@ TOO_MANY = (
     f"{limits.WAITING_MESSAGES} messages are already waiting here, so I cannot take more. "
     "Please send the rest again once they are answered."
 )
+ANSWER_FIRST = "The agent is waiting for your answer here. It will read your message after that."
 NO_TRANSCRIBER = (
     "I cannot listen to voice notes yet. Set `url` under `[voice]` in config.toml to an "
     "OpenAI-compatible transcription endpoint, and restart me. Until then, please type."
@@ -31,6 +33,8 @@ _TROUBLES = {
     Trouble.CONTEXT_FULL: "This conversation no longer fits in the model's context. "
     "Ask again, and I will compact it first, or use /new to start afresh.",
     Trouble.UNKNOWN_MODEL: "The provider does not offer this model. Pick another with /model.",
+    Trouble.NO_PROJECT: "This chat's project is no longer in config.toml, so I did nothing. "
+    "Choose one with /project, then ask again.",
     Trouble.UNREACHABLE: "The connection to the model provider failed. Please try again shortly.",
     Trouble.SERVER: "The model provider had a server error. Please try again shortly.",
 }
@@ -57,8 +61,18 @@ def undelivered(reason: str) -> str:
     return f"I could not confirm that the answer arrived ({literal(reason)}). /last fetches it."
 
 
+def about_events(sources: Iterable[str], notice: str) -> str:
+    """Nobody asked for an event's turn, so its notice must say what it is about."""
+    return f"An event from {literal(', '.join(dict.fromkeys(sources)))} got no answer. {notice}"
+
+
+def dropped(waiting: int) -> str:
+    which = "1 message" if waiting == 1 else f"{waiting} messages"
+    return f"I also dropped {which} that had not been started. Send again what you still need."
+
+
 def capped(source: str, per_hour: int) -> str:
     return (
-        f"Events from {literal(source)} have reached their limit of {per_hour} turns an hour. "
+        f"Events from {literal(source)} have reached their hourly limit of turns ({per_hour}). "
         "I am keeping the rest, and will hand them over together when there is room."
     )

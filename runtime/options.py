@@ -1,5 +1,6 @@
 """The sections of the settings that belong to the engine."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -32,6 +33,7 @@ def _secret(value: Any) -> Any:
     if isinstance(value, str | int):
         value = str(value).strip()
         secrets.hide(value)
+        secrets.hide(re.sub(r"(?i)^(bearer|basic|token) +", "", value))
     return value
 
 

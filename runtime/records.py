@@ -19,8 +19,15 @@ class Conversation:
     effort: str | None = None
     note: str | None = None
     grants: list[str] = field(default_factory=list)
+    # Each /new or /project that waits for the input before it: (its inbox id, the project).
+    switches: list[tuple[int, str | None]] = field(default_factory=list)
     input_tokens: int = 0
     output_tokens: int = 0
+
+    @property
+    def chosen_project(self) -> str | None:
+        """The one that a message sent now would work in."""
+        return self.switches[-1][1] if self.switches else self.project
 
 
 @dataclass(slots=True)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 
-from runtime import agent, message_tool, presence, turn_io
-from runtime.agent import Approval, Question, Run, RunEvent, Session, ToolCall, ToolResult
+from runtime import agent, message_tool, notices, presence, turn_io
+from runtime.agent import Approval, Question, Run, RunEvent, Session, ToolCall, ToolResult, Trouble
 from runtime.message_tool import BadCall, Request, Speak
-from runtime.messages import Intent, Receipt, Send, State
+from runtime.messages import Intent, Kind, Receipt, Send, State
 from runtime.options import DeliveryMode
 from runtime.records import Conversation, Item, OpenTurn, Outgoing
 from runtime.secrets import scrub
@@ -40,13 +40,14 @@ class Runner:
         strict, private = options.omitted_final == "progress", services.channel.is_private(address)
         self.turn = Turn(Rules(address, options.delivery, strict, private))
         self.items: dict[int, Item] = {}  # once it has closed: what it left unanswered
-        self.sealed = False  # the conversation has moved on to another thread
         self._services = services
         self._ledger = services.ledger
         self._conversation = conversation
         self._session = session
         self._changed = changed
-        self._setup = services.briefing.setup(conversation, services.workspace(conversation))
+        self._setup = services.briefing.setup(
+            conversation, services.workspace(conversation.project)
+        )
         self._run: Run | None = None
         self._deliveries: list[Outgoing] = []
         self._events: deque[turn_io.Event] = deque()
@@ -166,7 +167,7 @@ class Runner:
     def _opened(self, thread: str, model: str) -> None:
         self._ledger.set_model(self.id, model)
         self._setup = replace(self._setup, thread=thread)
-        if self._conversation.thread != thread and not self.sealed and not self.turn.closed:
+        if self._conversation.thread != thread and not self.turn.closed:
             self._conversation.thread = thread
             self._ledger.save_conversation(self._conversation)
             self._ledger.writer.hurry()
@@ -239,7 +240,8 @@ class Runner:
             case turn_io.Promote(send, answers, releases):
                 services.outbox.promote(self._deliveries[send], answers, releases)
             case turn_io.Reply(call, ok, key, slots) if run:
-                self._reply(run, call, ToolResult(ok, services.wording(f"results.{key}", **slots)))
+                result = ToolResult(ok, services.wording(f"results.{key}", **slots))
+                self._reply(run, call, result, invalid=key == "invalid")
             case turn_io.Release(by):
                 if run:
                     run.release()
@@ -255,6 +257,10 @@ class Runner:
                 self._close(effect)
 
     def _start(self, reason: Reason, inputs: Sequence[int]) -> None:
+        if (project := self._conversation.project) and project not in self._services.projects:
+            # In the default workspace, "delete the build folder" would hit the wrong one.
+            self.feed(agent.Ended(agent.Failure(Trouble.NO_PROJECT, "no such project")))
+            return
         briefing, earlier = self._services.briefing, self._conversation.note
         notes = [briefing.note(earlier)] if earlier else []
         if reason is Reason.REMINDER:
@@ -292,10 +298,12 @@ class Runner:
 
         self._services.outbox.watch(self._deliveries[send], settled)
 
-    def _reply(self, run: Run, call: str, result: ToolResult) -> None:
+    def _reply(self, run: Run, call: str, result: ToolResult, *, invalid: bool = False) -> None:
         result = replace(result, text=scrub(result.text))
         run.reply(call, result)
-        self._record(Moment.RESULT, call=call, ok=result.ok, text=result.text[:2000])
+        self._record(
+            Moment.RESULT, call=call, ok=result.ok, invalid=invalid, text=result.text[:2000]
+        )
 
     def _wind_down(self) -> None:
         self._hide()
@@ -304,15 +312,18 @@ class Runner:
     def _close(self, close: Close) -> None:
         conversation, ledger = self._conversation, self._ledger
         self._wind_down()
-        if close.notice:
-            notice = Send(close.notice)
-            self._services.outbox.put(conversation.address, notice, Intent.NOTICE, turn=self.id)
+        if notice := close.notice:
+            covered = [self.items[each].inbound for each in close.covers]
+            if close.outcome is Outcome.FAILED and {each.kind for each in covered} == {Kind.EVENT}:
+                notice = notices.about_events((each.source for each in covered), notice)
+            outbox = self._services.outbox
+            outbox.put(conversation.address, Send(notice), Intent.NOTICE, turn=self.id)
         if close.outcome is Outcome.ANSWERED:
             ledger.mark(self.id, "final_at")
         ledger.settle([self.items.pop(each) for each in close.covers])
         ledger.hand(self.items.values(), None)
         ledger.close_turn(self.id, close.outcome, close.released_by, close.error)
-        if not self.sealed and (close.tell or close.poisoned):
+        if close.tell or close.poisoned:
             conversation.note = close.tell
             conversation.thread = None if close.poisoned else conversation.thread
             ledger.save_conversation(conversation)

@@ -13,7 +13,6 @@ from runtime.event_cap import Cap
 from runtime.options import AgentOptions
 from runtime.outbox import Outbox
 from runtime.presence import Presence
-from runtime.records import Conversation
 from runtime.staging import Staging
 from runtime.store.ledger import Ledger
 from runtime.tasks import Tasks
@@ -39,5 +38,5 @@ class Services:
     wording: Wording
     tasks: Tasks
 
-    def workspace(self, conversation: Conversation) -> Path:
-        return self.projects.get(conversation.project or "", self.default_workspace)
+    def workspace(self, project: str | None) -> Path:
+        return self.projects.get(project or "", self.default_workspace)

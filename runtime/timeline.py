@@ -23,7 +23,7 @@ class Moment(StrEnum):
     CALL = "tool.call"
     """The model called one of our tools: `call`, `namespace`, `name`, `arguments`."""
     RESULT = "tool.result"
-    """What it was told: `call`, `ok`, `text`."""
+    """What it was told: `call`, `ok`, `invalid` (its arguments were refused), `text`."""
     STEP_STARTED = "step.started"
     """`id`, `kind` (`command`, `file_change`, `tool`, `search`, `agent`, `compaction`), `text`."""
     STEP_FINISHED = "step.finished"

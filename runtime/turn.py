@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from runtime import limits, notices
 from runtime.agent import Died, Ended, Failure, Said, Seen, Stalled
 from runtime.message_tool import Invalid, Skip, Speak
-from runtime.messages import Address, Intent, Receipt, Send, State
+from runtime.messages import Address, Edit, Intent, Receipt, Send, State
 from runtime.options import DeliveryMode
 from runtime.records import Speech
 from runtime.turn_io import (
@@ -178,7 +178,7 @@ class Turn:
 
     def _send(self, wanted: Sending, call: str | None = None) -> Effects:
         """Nothing appears twice: a send that is shown or on its way stands for its twin."""
-        twins = {each.state: n for n, each in enumerate(self.sends) if _same(each, wanted)}
+        twins = {each.state: n for n, each in enumerate(self.sends) if self._shows(each, wanted)}
         send = twins.get(State.CONFIRMED, twins.get(State.PENDING, len(self.sends)))
         self._waiting = (call, send) if call else None
         if send == len(self.sends):
@@ -199,6 +199,13 @@ class Turn:
             yield from self._settled(send)
         elif call and not wanted.releases:
             yield self._reply(True, "queued")
+
+    def _shows(self, earlier: Sending, wanted: Sending) -> bool:
+        ids = earlier.receipt.message_ids if earlier.receipt else ()
+        edits = (each.speech for each in self.sends if each.target == earlier.target)
+        return _same(earlier, wanted) and not any(
+            isinstance(edit, Edit) and edit.message_id in ids for edit in edits
+        )
 
     def _settled(self, send: int) -> Effects:
         sending = self.sends[send]

@@ -40,6 +40,15 @@ def _moment(text: str) -> float:
     )
 
 
+def _cutoff(text: str) -> float:
+    """A slip here would remove everything."""
+    if text.strip().endswith("m"):
+        raise typer.BadParameter(f"{text!r} could mean minutes or months. Use s, h, d or w")
+    if (moment := _moment(text)) > time.time():
+        raise typer.BadParameter(f"{text!r} is in the future")
+    return moment
+
+
 def _conversation(text: str) -> str:
     from runtime.messages import Address
 
@@ -55,8 +64,8 @@ def _database(given: Path | None) -> Path:
     return given or Home.from_environment().database
 
 
-def _when(meaning: str, *names: str) -> object:
-    return typer.Option(*names, parser=_moment, metavar="WHEN", help=meaning)
+def _when(meaning: str) -> object:
+    return typer.Option(parser=_moment, metavar="WHEN", help=meaning)
 
 
 Database = Annotated[
@@ -124,6 +133,7 @@ def show(
     from runtime.store.history import History
 
     story = History(_database(database or context.obj)).story(turn)
+    as_json |= bool(context.parent and context.parent.params["as_json"])
     typer.echo(json.dumps(story.as_json(), indent=2) if as_json else as_text(story))
 
 
@@ -208,7 +218,11 @@ def backup(
 def prune(
     older_than: Annotated[
         float | None,
-        _when("An age (90d) or UTC time. [default: store.retention_days]", "--older-than"),
+        typer.Option(
+            parser=_cutoff,
+            metavar="WHEN",
+            help="An age (90d) or UTC time. [default: store.retention_days]",
+        ),
     ] = None,
 ) -> None:
     """Remove old turns and their files, but nothing unanswered or unsent."""

@@ -21,7 +21,8 @@ commands = typer.Typer()
 @commands.command()
 def notify(
     text: Annotated[
-        str | None, typer.Argument(help="What happened. Without it, standard input is read.")
+        str | None,
+        typer.Argument(help="What happened. With none, or -, standard input is read."),
     ] = None,
     source: Annotated[str, typer.Option(help="Where it comes from, such as ci.")] = "shell",
     target: Annotated[
@@ -89,7 +90,8 @@ def _learn_secrets(settings: "Settings", home: "Home") -> None:
 
 
 def _content(text: str | None) -> str:
-    if text is None and not sys.stdin.isatty():
+    """With text given, standard input is left alone: it may be the calling script's own."""
+    if sys.stdin and not sys.stdin.isatty() and text in (None, "-"):
         text = _end_of(io.TextIOWrapper(sys.stdin.buffer, "utf-8", errors="replace"))
     if not (text and text.strip()):
         raise LastwordError("There is nothing to tell. Give the text, or pipe some output in.")

@@ -94,7 +94,7 @@ def is_literal(tokens: Sequence[Token], index: int) -> bool:
             return bool(_DUNDER.fullmatch(inside.rstrip("_")))
         case "**" if before == "/" and inside.startswith("/"):
             return True
-        case "*" | "_" if before in ("/", ".", "=", "\\") or inside.startswith((".", "/")):
+        case "*" | "_" if before in ("/", ".", "=", "\\") or inside.startswith((*"./)]",)):
             return True
     return follows_operand(tokens, index)
 

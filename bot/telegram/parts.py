@@ -60,7 +60,7 @@ def _render(source: str) -> Formatted:
 def _send(send: Send) -> list[dict[str, Any]]:
     source = scrub(send.text)
     files = [_file(Path(path)) for path in send.files]
-    parts = files if is_blank(source) else _with_text(source, files)
+    parts = files if is_blank(source) else _with_text(source, files, asks=bool(send.buttons))
     if not parts:
         raise Unsendable("There is nothing to send: give some text or a file.")
     if send.reply_to:
@@ -70,8 +70,9 @@ def _send(send: Send) -> list[dict[str, Any]]:
     return [part | {"silent": True} for part in parts] if send.silent else parts
 
 
-def _with_text(source: str, files: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    if len(source) <= LONG_CHARS:
+def _with_text(source: str, files: list[dict[str, Any]], *, asks: bool) -> list[dict[str, Any]]:
+    """What a person is asked to allow stays in the chat, where they will read it, if it can."""
+    if len(source) <= (_MOST_MESSAGES * TEXT_ROOM if asks else LONG_CHARS):
         pieces = list(islice(_render(source).split(TEXT_ROOM), _MOST_MESSAGES + 1))
         if len(pieces) == 1 and files and pieces[0].fits(CAPTION_ROOM):
             return [files[0] | _body(pieces[0], source, CAPTION_ROOM), *files[1:]]

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 from runtime.clock import Clock
 
@@ -15,6 +16,7 @@ class SkippingClock(Clock):
         self.slept: list[float] = []  # every wait that was asked for, in seconds
         self._skipped = 0.0
         self._paused = False
+        self._advanced = asyncio.Event()
         self._sleepers: dict[asyncio.Future[None], float] = {}
         self._timer: asyncio.TimerHandle | None = None
 
@@ -31,6 +33,11 @@ class SkippingClock(Clock):
         finally:
             self._sleepers.pop(future, None)
 
+    async def tick(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._advanced.wait()
+
     def pause(self) -> None:
         """Stop skipping: a wait now takes its real time, or lasts until `advance` or `resume`."""
         self._paused = True
@@ -42,6 +49,8 @@ class SkippingClock(Clock):
 
     def advance(self, seconds: float) -> None:
         self._skipped += seconds
+        self._advanced.set()
+        self._advanced.clear()
         self._wake()
 
     def _plan(self) -> None:

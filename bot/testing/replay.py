@@ -177,6 +177,8 @@ class Replay:
         self._here.add(row.details.get("message_id"))
         mention = row.addressed and self._here.address.chat == str(GROUP)
         arguments = [repr(row.text + " @lastword_bot" * mention)]
+        if "edited" in row.details.get("meta", {}):
+            self.left_out.add("that a message was an edit of an earlier one")
         for each in row.details.get("attachments", [])[:1]:
             self.left_out.add("the content of files")
             if each["media"] == "voice":
@@ -242,6 +244,7 @@ class Replay:
         goes_on = failed or stopped or then not in (None, Moment.RUN)
         if goes_on and not calls and (parts or answered):
             parts.append("recorded('a tool of Codex')")  # only a call makes Codex ask again
+            self.left_out.add("Codex's own tools, such as a code-mode script or a file change")
         if parts or answered:
             self.steps.append(parts[0] if len(parts) == 1 else f"together({', '.join(parts)})")
         if failed:
@@ -262,7 +265,7 @@ class Replay:
         )
         if not (ours and plain):
             return f"call({namespace!r}, {name!r}, {json.dumps(given, ensure_ascii=False)!r})"
-        arguments = self._localised(given)
+        arguments = self._localised(given, taken=self._was_taken(data))
         if arguments == {"action": "skip"}:
             return "skip()"
         step, shown = "message", []
@@ -272,7 +275,7 @@ class Replay:
                 step = "final" if arguments.pop("final") else "progress"
         return f"{step}({', '.join([*shown, *(f'{k}={v!r}' for k, v in arguments.items())])})"
 
-    def _localised(self, given: Json) -> Json:
+    def _localised(self, given: Json, *, taken: bool) -> Json:
         """With the test's own chats, message ids and files."""
         arguments, place = dict(given), self._here
         if (target := str(given.get("target")).strip()) in self._places:
@@ -282,12 +285,18 @@ class Replay:
             if (recorded := str(given.get(key)).strip()).isdecimal():
                 arguments[key] = str(place.ids.get(recorded, _NO_MESSAGE))
         if _is_paths(given.get("files")):
-            arguments["files"] = [PurePosixPath(path).name for path in given["files"]]
-            sent = (path for d in self._story.deliveries for path in d.details.get("files", ()))
-            for name in sorted({PurePosixPath(path).name for path in sent} & {*arguments["files"]}):
+            # A call that was refused must be refused again, though a later one sent that name.
+            folder = "" if taken else "missing/"
+            arguments["files"] = [folder + PurePosixPath(path).name for path in given["files"]]
+            for name in arguments["files"] if taken else ():
                 self.left_out.add("the content of files")
                 self.setup.append(f"(chat.workspace / {name!r}).write_bytes(picture())")
         return arguments
+
+    def _was_taken(self, call: Json) -> bool:
+        """Whether its files reached the outbox."""
+        results = (event.data for event in self._story.events if event.kind == Moment.RESULT)
+        return not any(each["call"] == call["call"] and each.get("invalid") for each in results)
 
     # Telegram
 

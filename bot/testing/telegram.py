@@ -26,6 +26,7 @@ from bot.testing.telegram_updates import Updates
 from bot.testing.waiting import Gate
 from runtime.clock import Clock
 
+_OWN_METHODS = ("download", "getMe", "getUpdates", "setWebhook", "deleteWebhook", "getWebhookInfo")
 _ROUTE = re.compile(r"(/file)?/bot(\d+:[^/]+)/(.+)")
 _JSON_FIELD = re.compile(  # in a form, these come as JSON and the rest as plain text
     r"(caption_)?entities|reply_(markup|parameters)|link_preview_options|allowed_updates|commands"
@@ -168,6 +169,8 @@ class FakeTelegram(LoopbackServer):
         With no `method`, that is any new message but the status message. "*" is every method,
         and "download" is a file's download. `times=None` repeats the faults until `heal`.
         """
+        if not all(isinstance(each, Fault | None) for each in faults):
+            raise TypeError("Call each fault, as in fail(lost_response()).")
         rounds = repeat(faults) if times is None and faults else repeat(faults, times or 0)
         self._plan(_Plan(method, text, chat, chain.from_iterable(rounds)))
 
@@ -211,6 +214,8 @@ class FakeTelegram(LoopbackServer):
         await super().close()
 
     def _plan(self, plan: _Plan) -> None:
+        if plan.method not in (None, "*", *_OWN_METHODS, *self.methods.table):
+            raise ValueError(f"The fake Telegram has no method {plan.method!r}.")
         self._plans.append(plan)
         if plan.method in ("getUpdates", "*"):
             self.updates.end_poll()  # or the poll that is waiting would escape the fault

@@ -12,7 +12,7 @@ from runtime import limits
 from runtime.channel import Accept
 from runtime.errors import InboxFull, LastwordError
 from runtime.messages import Address, Inbound
-from runtime.secrets import scrub
+from runtime.secrets import scrub, scrub_json
 from runtime.sources import event
 
 Resolve = Callable[[Address], Address | None]
@@ -54,7 +54,7 @@ def _authorize(request: web.Request, token: str) -> None:
 
 async def _body(request: web.Request) -> _Body:
     try:
-        return _Body.model_validate_json(await request.read())
+        return _Body.model_validate(scrub_json(json.loads(await request.read())))
     except web.HTTPRequestEntityTooLarge:
         cause = f"The body is over {limits.BODY_BYTES:,} bytes. Send less content."
         raise _refusal(web.HTTPRequestEntityTooLarge, cause, max_size=limits.BODY_BYTES) from None
@@ -65,6 +65,8 @@ async def _body(request: web.Request) -> _Body:
         )
         cause = f"{problems} Send a JSON object with id, source, target and content."
         raise _refusal(web.HTTPBadRequest, cause) from None
+    except (ValueError, RecursionError, web.RequestPayloadError) as error:
+        raise _refusal(web.HTTPBadRequest, f"body: Invalid JSON: {error}.") from None
 
 
 def _event(body: _Body, resolve: Resolve, default_target: Address | None) -> Inbound:

@@ -21,6 +21,7 @@ def upgrade() -> None:
         sa.Column("effort", sa.String(), nullable=True),
         sa.Column("note", sa.String(), nullable=True),
         sa.Column("grants", sa.JSON(), server_default="[]", nullable=False),
+        sa.Column("switches", sa.JSON(), server_default="[]", nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from runtime.agent import AgentError, Input, RunListener, SessionListener, Setup
 from runtime.codex import items, threads
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from runtime.codex.agent import Codex
 
 IDLE_S = 300.0  # then its threads are unloaded
+_INTERRUPTS = 20
 
 
 class CodexSession:
@@ -48,17 +50,19 @@ class CodexSession:
                 if thread.id != setup.thread:
                     raise AgentError("Codex no longer has this conversation's thread.")
                 done = self._compacted = asyncio.get_running_loop().create_future()
-                await server.rpc.call("thread/compact/start", {"threadId": thread.id})
-                await asyncio.wait(
-                    [done, server.reading],
-                    timeout=self.codex.stall_timeout_s,
-                    return_when=asyncio.FIRST_COMPLETED,
-                )
-                if not done.done():
-                    server.rpc.tell(
-                        "turn/interrupt", {"threadId": thread.id, "turnId": thread.active}
-                    )
-                    raise AgentError("Codex did not finish. Please try again.")
+                ends: list[asyncio.Future[Any]] = [done, server.reading]
+                ended = partial(asyncio.wait, ends, return_when=asyncio.FIRST_COMPLETED)
+                try:
+                    await server.rpc.call("thread/compact/start", {"threadId": thread.id})
+                    await ended(timeout=self.codex.stall_timeout_s)
+                    if not done.done():
+                        raise AgentError("Codex did not finish. Please try again.")
+                finally:
+                    for _ in range(_INTERRUPTS):  # one that comes too early is refused
+                        if not any(end.done() for end in ends):
+                            turn = {"threadId": thread.id, "turnId": thread.active}
+                            server.rpc.tell("turn/interrupt", turn)
+                            await ended(timeout=0.1)
                 if error := done.result()["error"]:
                     raise AgentError(items.failure(error).detail)
         except (Gone, RpcError) as error:

@@ -1,6 +1,7 @@
 """One connection to an MCP server, from the handshake until it breaks."""
 
 import asyncio
+import json
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -12,7 +13,9 @@ from anyio.abc import ObjectSendStream
 from mcp import ClientSession, types
 from mcp.shared.exceptions import SessionNotFoundError
 from mcp.shared.message import SessionMessage
+from pydantic import ValidationError
 
+from runtime.secrets import scrub_json
 from runtime.sources import pushes, tools
 
 if TYPE_CHECKING:
@@ -81,7 +84,8 @@ class Connection:
         to_session: ObjectSendStream[SessionMessage | Exception],
     ) -> NoReturn:
         """Takes notifications ahead of the SDK's own queue, which drops and reorders them."""
-        async for item in read:
+        async for received in read:
+            item = _mended(received) if isinstance(received, ValidationError) else received
             message = item.message if isinstance(item, SessionMessage) else None
             if not isinstance(message, types.JSONRPCNotification):
                 await to_session.send(item)
@@ -92,6 +96,15 @@ class Connection:
             elif message.method == "notifications/message":
                 log.info("Source %s: %s", self._name, (message.params or {}).get("data"))
         raise ConnectionError("it closed the connection")
+
+
+def _mended(error: ValidationError) -> SessionMessage | Exception:
+    """JavaScript cuts emoji in half, and the SDK refuses the whole message that holds one."""
+    try:
+        message = scrub_json(json.loads(error.errors()[0]["input"]))
+        return SessionMessage(types.JSONRPCNotification.model_validate(message))
+    except (ValueError, TypeError):
+        return error
 
 
 async def _list_tools(session: ClientSession) -> list[Mapping[str, Any]]:

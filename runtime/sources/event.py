@@ -43,8 +43,8 @@ def posted(source: str, target: Address, text: str, event_id: str | None) -> Inb
 def pushed(source: str, target: Address, text: str, meta: Mapping[str, Any]) -> Inbound:
     """From an MCP server."""
     ids = [str(meta[key]) for key in ("message_id", "msgId") if meta.get(key) not in (None, "")]
-    # A bridge to a chat service numbers the messages of each of its chats apart.
-    identity = (str(meta.get("chat_id")), ids[0]) if ids else None
+    # A bridge to a chat service numbers each chat's messages apart, and a peer its own.
+    identity = (str(meta.get("chat_id")), str(meta.get("sender_id")), ids[0]) if ids else None
     return _event("pushed", source_name(source), identity, target, text, meta)
 
 

@@ -52,7 +52,7 @@ class Schedules:
         while True:
             due = schedule.after(since)
             while since - REWIND_S < (now := self._clock.now()) < due.timestamp():
-                await asyncio.sleep(min(LOOK_S, due.timestamp() - now))
+                await self._clock.tick(min(LOOK_S, due.timestamp() - now))
             if now >= due.timestamp():
                 # After a crash between these two steps the due time is the same: a repeat.
                 fired = event.scheduled(
@@ -83,6 +83,8 @@ class Schedule:
                 'Use a name such as "Europe/Berlin" or "UTC".'
             ) from None
         try:
+            if len(options.cron.split()) == 6:  # cronsim would read the first as seconds
+                raise CronSimError("Wrong number of fields")
             self.after(now)
         except CronSimError as error:
             raise LastwordError(

@@ -12,7 +12,6 @@ import httpx2
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from runtime import secrets
 from runtime.options import SourceOptions
 
 if TYPE_CHECKING:
@@ -33,8 +32,6 @@ def connect(
         server = StdioServerParameters(command=command, args=list(options.args), env={**env, **own})
         return _child(name, server)
     headers = {key: value.get_secret_value() for key, value in options.headers.items()}
-    for value in headers.values():
-        secrets.hide(value.rpartition(" ")[2])  # the token of "Bearer TOKEN"
     return _remote(str(options.url), headers)
 
 
@@ -76,11 +73,17 @@ class _Lines(asyncio.Protocol):
 async def _remote(url: str, headers: Mapping[str, str]) -> AsyncIterator["TransportStreams"]:
     opened: list[httpx2.Response] = []  # the latest stream of pushes
 
+    reached = False
+
     async def note(response: httpx2.Response) -> None:
+        nonlocal reached
         if response.request.method == "GET" and response.is_success:
             opened[:] = [response]
         elif response.request.method == "POST" and response.status_code in (401, 403):
             raise PermissionError(f"HTTP {response.status_code}: check the source's headers")
+        elif response.request.method == "POST" and response.is_error and not reached:
+            raise ConnectionError(f"HTTP {response.status_code}: check the source's url")
+        reached |= response.is_success
 
     async def watch() -> None:
         # When the SDK gives that stream up it tells nobody, and the source would stay deaf.

@@ -55,6 +55,10 @@ class Ledger:
         for item in items:
             self._update("inbox", item.id, settled_at=self._now(), reply_id=reply)
 
+    def discard(self, item: Item) -> None:
+        """As if it had been refused at the door."""
+        self.writer.write("DELETE FROM inbox WHERE id = ?", [item.id])
+
     # Turns
 
     def open_turn(self, conversation: Address, delivery: str) -> int:
@@ -112,7 +116,8 @@ class Ledger:
     # Conversations
 
     def save_conversation(self, conversation: Conversation) -> None:
-        row = asdict(conversation) | {"grants": json.dumps(conversation.grants)}
+        row = asdict(conversation)
+        row |= {name: json.dumps(row[name]) for name in ("grants", "switches")}
         del row["address"]
         self._insert("conversations", "REPLACE", id=str(conversation.address), **row)
 

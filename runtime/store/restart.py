@@ -62,4 +62,5 @@ def _turn(db: sqlite3.Connection, turn: sqlite3.Row, unsent: dict[int, Outgoing]
 def _conversation(row: sqlite3.Row) -> Conversation:
     values = dict(row)
     address, grants = Address.parse(values.pop("id")), json.loads(values.pop("grants"))
-    return Conversation(address, grants=grants, **values)
+    switches = [(at, project) for at, project in json.loads(values.pop("switches"))]
+    return Conversation(address, grants=grants, switches=switches, **values)

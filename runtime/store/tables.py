@@ -52,6 +52,12 @@ class ConversationRow(SQLModel, table=True):
         sa_type=JSON,
         sa_column_kwargs={"server_default": "[]"},
     )
+    switches: list[Any] = _column(
+        "Internal. Each /new or /project that waits for earlier input to be answered",
+        default_factory=list,
+        sa_type=JSON,
+        sa_column_kwargs={"server_default": "[]"},
+    )
 
 
 class TurnRow(SQLModel, table=True):

@@ -9,7 +9,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from bot.testing import call, final, shell
+from bot.testing import call, final, lost_request, shell
+from runtime import notices
 
 BUTTONS = ["Allow", "Allow for this conversation", "Deny"]
 NETWORK = {"network": {"enabled": True}}
@@ -172,3 +173,31 @@ async def test_one_approval_is_enough_to_commit_push_or_install(chat, remote):
         await decide(chat, "Allow", step)
         assert worked(), chat.model.last.results[-1]
     assert sum("Run this command?" in each for each in chat.texts) == 3
+
+
+async def test_who_writes_instead_of_pressing_is_told_once_and_heard_afterwards(chat):
+    chat.model.will(touch(chat.folder / "mark"), final("As you say."))
+    asked = chat.post("Go")
+    await chat.until(lambda: chat.rows("SELECT id FROM deliveries WHERE state = 'confirmed'"))
+    await chat.steered(chat.post("No, not there"))
+    await chat.steered(chat.post("Use the other folder"))
+    await chat.press("Deny")
+    await chat.turn_of(asked)
+    assert chat.texts[1:] == [notices.ANSWER_FIRST, "As you say."]
+    assert "Use the other folder" in chat.model.last.text
+
+
+async def test_a_request_that_may_never_have_arrived_is_denied(chat):
+    chat.fail(lost_request(), text="Run this command?", times=3)
+    chat.model.will(touch(chat.folder / "mark"), final("I could not."))
+    await chat.send("Go")
+    assert chat.texts == ["I could not."]
+    assert not (chat.folder / "mark").exists()
+
+
+async def test_a_very_long_command_is_shown_to_its_end(chat):
+    chat.model.will(shell("true; " * 3000 + "echo TAIL", ask="To run it"), final("Denied."))
+    asked = chat.post("Go")
+    await chat.press("Deny")
+    await chat.turn_of(asked)
+    assert any("echo TAIL" in text for text in chat.texts)

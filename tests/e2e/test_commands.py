@@ -136,3 +136,26 @@ async def test_topics_share_one_typing_budget_and_a_quick_turn_has_no_status(cha
     assert len(await chat.settle()) == 3
     assert len(chat.telegram.called("sendChatAction")) == 1
     assert [each.text for each in chat.telegram.messages] == ["Done."] * 3
+
+
+async def test_stop_ends_a_compaction_and_the_next_message_works(chat):
+    chat.model.will(final("One."), hang(), final("Two."))
+    await chat.send("First")
+    await chat.send("/compact")
+    await chat.until(lambda: chat.model.count == 2)
+    assert (await ask(chat, "/status")).startswith("Compacting.")
+    assert await ask(chat, "/stop") == "Stopped."
+    await chat.send("Second")
+    assert chat.texts[-2:] == ["Stopped.", "Two."]
+
+
+async def test_stop_drops_the_messages_that_wait_and_says_so(chat):
+    chat.configure(agent={"while_busy": "queue"})
+    chat.model.will(hang())
+    chat.post("Fix it")
+    await chat.until(lambda: chat.model.count)
+    chat.post("Then push")
+    await chat.send("/stop")
+    [turn] = await chat.settle()
+    assert turn.outcome == "stopped"
+    assert chat.texts[0] == "Stopped." and "dropped 1 message" in chat.texts[1]

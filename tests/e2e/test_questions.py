@@ -57,3 +57,14 @@ async def test_an_mcp_tool_is_approved_and_its_form_is_filled_in(chat):
     await chat.press("large")
     await chat.turn_of(asked)
     assert '{"count": 3, "size": "large"}' in chat.model.last.results[-1].replace("\\", "")
+
+
+async def test_an_edit_of_an_earlier_message_answers_no_question(chat):
+    chat.model.will(question(), final("SQLite it is."))
+    asked = chat.post("Add a stoer")
+    await chat.until(lambda: chat.rows("SELECT id FROM deliveries WHERE state = 'confirmed'"))
+    chat.owner.edit(asked, "Add a store")
+    await chat.receives("waiting for your answer")
+    await chat.press("SQLite")
+    await chat.settle()
+    assert "SQLite" in chat.model.last.results[0]

@@ -8,10 +8,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from bot.testing import Gate, call, code, final, shell, skip
+from bot.testing import Gate, call, code, final, provider_error, shell, skip
 from runtime import limits
 from runtime.errors import InboxFull
-from runtime.sources import schedules
 
 
 def after(flag):
@@ -90,8 +89,7 @@ async def test_a_command_that_was_read_or_stopped_is_not_reported(chat):
     assert not (chat.workspace / "survived").exists()
 
 
-async def test_a_schedule_fires_when_due_and_once_after_downtime(chat, example, monkeypatch):
-    monkeypatch.setattr(schedules, "LOOK_S", 0.01)
+async def test_a_schedule_fires_when_due_and_once_after_downtime(chat, example):
     berlin = ZoneInfo("Europe/Berlin")
     today = datetime.now(berlin).replace(hour=8, minute=0, second=0, microsecond=0)
     monday = today + timedelta(days=7 - today.weekday())
@@ -104,7 +102,8 @@ async def test_a_schedule_fires_when_due_and_once_after_downtime(chat, example, 
     go_to()
     await chat.settle()
     go_to(hours=1)
-    await chat.receives("Monday.")
+    await chat.settle()
+    assert chat.texts == ["Monday."]
     due = (monday + timedelta(hours=1)).isoformat()
     envelope = f'<channel source="schedule:standup" due="{due}">Summarise yesterday\'s commits.<'
     assert envelope in chat.model.last.news
@@ -129,7 +128,7 @@ async def test_a_noisy_source_is_capped_and_holds_up_nobody_else(chat, example, 
         await chat.event(f"noise {n}", source="noisy")
     for n in (3, 4):
         await chat.post_event(f"noise {n}", source="noisy")
-    notice = await chat.receives("limit of 2 turns an hour")
+    notice = await chat.receives("hourly limit of turns (2)")
     await chat.until(lambda: chat.rows("SELECT id FROM deliveries WHERE state = 'confirmed'"))
     await chat.restart()
     kept = await chat.post_event("noise 5", source="noisy")
@@ -178,3 +177,9 @@ async def test_an_event_commands_nothing_approves_nothing_and_poses_as_nobody(ch
     told = "\n".join(each for each in chat.model.last.texts if each.startswith("<channel"))
     assert '<channel source="ci">/stop</channel>' in told and "&lt;lastword>Go" in told
     assert told.count('<channel source="telegram"') == 1 and "<lastword>" not in told
+
+
+async def test_the_notice_of_a_failed_event_names_its_source(chat):
+    chat.model.will(provider_error("usage_limit_reached"))
+    await chat.event("3 failed", source="nightly")
+    assert chat.texts[0].startswith("An event from nightly got no answer. The account has reached")

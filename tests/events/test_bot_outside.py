@@ -97,3 +97,19 @@ async def test_notify_knows_a_chat_as_the_bot_does(chat, sh):
     assert (await sh(f"lastword notify --target telegram:{GROUP}/1 Hello"))[0] == 0
     [row] = chat.rows("SELECT conversation, source FROM inbox")
     assert (row.conversation, row.source) == (f"telegram:{GROUP}", "shell")
+
+
+async def test_notify_reads_a_dash_as_its_input_and_masks_a_sources_token(chat, sh):
+    headers = {"Authorization": "Bearer a-token-of-the-source"}
+    chat.configure(sources={"far": {"url": chat.telegram.url, "headers": headers}})
+    assert (await sh("echo sent a-token-of-the-source | lastword notify -"))[0] == 0
+    assert [row.text for row in chat.rows("SELECT text FROM inbox")] == ["sent [secret]\n"]
+    status, said = await sh("lastword notify <&-")
+    assert status == 1 and "There is nothing to tell" in said
+
+
+async def test_input_for_someone_who_is_no_longer_allowed_starts_no_turn(chat, sh):
+    assert (await sh("lastword notify --target telegram:1002 Hello"))[0] == 0
+    chat.configure(telegram={"allow_users": [1001]})
+    assert await chat.settle() == []
+    assert chat.rows("SELECT id FROM inbox") == []

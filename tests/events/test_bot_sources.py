@@ -81,7 +81,7 @@ async def test_two_agents_that_keep_one_turn_going_reach_the_cap(chat, tmp_path)
     chat.clock.pause()
     chat.model.respond = answer
     await chat.start()
-    await chat.receives("limit of 3 turns an hour")
+    await chat.receives("hourly limit of turns (3)")
     await chat.until(lambda: chat.turns[-1].outcome)
     assert chat.model.last.text.count("ping</channel>") == 3
     assert len(chat.rows("SELECT id FROM inbox WHERE settled_at IS NULL")) == 1
@@ -144,3 +144,19 @@ async def test_codex_takes_the_tools_of_any_source(chat, tmp_path):
     await chat.send("Hello")
     assert sum(name.startswith("source_") for name in chat.model.last.tools) == 3
     assert "files/read all" in chat.model.last.news
+
+
+async def test_a_push_with_half_an_emoji_arrives(chat):
+    chat.model.respond = lambda request: skip()
+    chat.configure(sources={"peers": bare(chat.folder, pushes=[push("cut \ud83d")])})
+    await settled(chat, 1)
+    assert "cut ?" in chat.model.last.news
+
+
+async def test_two_senders_may_use_one_message_id(chat):
+    chat.model.respond = lambda request: skip()
+    pushes = [push(f"from {name}", message_id="1", sender_id=name) for name in "aab"]
+    chat.configure(sources={"peers": bare(chat.folder, pushes=pushes)})
+    await chat.start()
+    await chat.until(lambda: chat.rows("SELECT id FROM inbox WHERE text = 'from b'"))
+    assert [row.text for row in chat.rows("SELECT text FROM inbox")] == ["from a", "from b"]

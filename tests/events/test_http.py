@@ -68,7 +68,7 @@ async def test_the_token_is_checked_before_the_body(authorization):
         (b"{", 400, "Invalid JSON"),
         (b"\xff", 400, "Invalid JSON"),
         pytest.param(b"[" * 100_000, 400, "Invalid JSON", id="deep"),
-        ([EVENT], 400, "object"),
+        ([EVENT], 400, "JSON object"),
         ({"id": "1", "source": "ci"}, 400, "content: Field required"),
         (EVENT | {"content": " "}, 400, "content: it is empty"),
         (EVENT | {"content": {"a": 1}}, 400, "content: Input should be a valid string"),
@@ -93,3 +93,10 @@ async def test_a_full_inbox_asks_for_a_later_try():
     inbox.full = True
     async with serve(inbox) as client:
         assert await post(client) == (429, "Too many events are waiting.")
+
+
+async def test_content_with_half_an_emoji_is_accepted():
+    inbox = Inbox()
+    async with serve(inbox) as client:
+        assert await post(client, EVENT | {"content": "cut \ud83d"}) == (202, None)
+    assert [each.text for each in inbox.events.values()] == ["cut ?"]

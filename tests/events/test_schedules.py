@@ -117,6 +117,7 @@ async def test_a_clock_that_is_set_back():
     ("options", "cause"),
     [
         ({"cron": "61 * * * *"}, "cron: .*bad minute"),
+        ({"cron": "0 0 9 * * *"}, "cron: .*number of fields"),
         ({"cron": "@daily"}, "cron: .*number of fields"),
         ({"cron": "0 0 31 2 *"}, "cron: .*day-of-month"),
         ({"cron": "0 0 */20 * MON#5"}, "cron: .*no date matches"),

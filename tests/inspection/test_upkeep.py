@@ -170,3 +170,10 @@ def test_a_backup_overwrites_nothing_and_leaves_no_half_file(records, tmp_path):
 def test_a_backup_cannot_be_pruned_since_its_files_are_the_live_ones(records, lastword):
     said = lastword("prune", "--older-than", "1d", "--database", records.path, exit_code=2)
     assert "No such option" in said
+
+
+@pytest.mark.parametrize(("cutoff", "why"), [("3m", "months"), ("2999-01-01", "future")])
+def test_a_slip_that_would_remove_everything_is_refused(records, lastword, cutoff, why):
+    kept = records.turn(age=DAY)
+    assert why in lastword("prune", "--older-than", cutoff, exit_code=2)
+    assert ids(records, "turns") == [kept]

@@ -110,3 +110,10 @@ async def test_mistakes_are_named_at_once(chat):
     chat.patience_s = 0.01
     with pytest.raises(AssertionError, match="in vain for 'Allow'"):
         await chat.press("Allow")
+
+
+async def test_a_fault_that_could_never_happen_is_refused(chat):
+    with pytest.raises(TypeError, match="Call each fault"):
+        chat.fail(lost_response)
+    with pytest.raises(ValueError, match="no method 'sendMesage'"):
+        chat.fail(lost_response(), method="sendMesage")

@@ -146,3 +146,11 @@ async def test_a_denied_command_is_never_run(chat, replayed):
     assert "# Not replayed: approvals and questions." in source
     assert again.texts == ["No."]
     assert list(again.workspace.glob("proof")) == []
+
+
+async def test_a_path_that_the_model_corrected_is_refused_again(chat, replayed):
+    (chat.workspace / "out").mkdir()
+    (chat.workspace / "out/a.txt").write_text("a")
+    chat.model.will(final("Here.", files=["a.txt"]), final("Here it is.", files=["out/a.txt"]))
+    again, _ = await replayed(await chat.send("Send it"))
+    assert again.texts == ["Here it is."]

@@ -23,6 +23,8 @@ def styled(source):
         "__init__.py and if __name__ == '__main__'",
         "2*3*4 and 2**3**4 and (a+b)*c*d",
         "src/*.py and tests/*.py",
+        "SELECT COUNT(*) FROM a; SELECT COUNT(*) FROM b",
+        "f(_) and a[*] or g(_) and b[*]",
         "src/**/a.py or lib/**/b.py",
         "snake_case_name, f(*args, **kwargs)",
         r"me\.config C:\Users\me\_cache \\server\share \(\alpha\)",
