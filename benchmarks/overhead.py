@@ -48,21 +48,21 @@ async def main(lives):
             for _ in range(15):
                 began = time.monotonic()
                 for bot in bots:
-                    cpu, posted = bot.cpu_s(), time.perf_counter()
+                    posted = time.perf_counter()
                     whole = await bot.ask(chat)
                     await bot.quiet()
                     there = bot.requested_at - posted
-                    samples[bot.name].append((there, whole - there, whole, bot.cpu_s() - cpu))
+                    samples[bot.name].append((there, whole - there, whole))
                 bots.append(bots.pop(0))  # nobody is always first
                 await asyncio.sleep(began + PACE_S - time.monotonic())
             for bot in bots:
                 await bot.stop()
 
     print("| Median, ms | To the model | Back to the chat | Whole | Ratio |\n|---|--:|--:|--:|--:|")
-    floor = median(whole for _, _, whole, _ in samples["floor"]) * 1000
+    floor = median(whole for _, _, whole in samples["floor"]) * 1000
     for name in COMMANDS:
-        there, back, whole, cpu = (median(each) * 1000 for each in zip(*samples[name], strict=True))
-        print(f"| {name} | {there:.1f} | {back:.1f} | {whole:.1f} | {whole / floor:.2f} |", cpu)
+        there, back, whole = (median(each) * 1000 for each in zip(*samples[name], strict=True))
+        print(f"| {name} | {there:.1f} | {back:.1f} | {whole:.1f} | {whole / floor:.2f} |")
 
 
 if __name__ == "__main__":

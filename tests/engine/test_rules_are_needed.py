@@ -98,7 +98,7 @@ MUTANTS = {  # the test, the rule as the source has it, and what takes its place
     "commentary": (rule.test_commentary_is_never_delivered, "text, closing=True", "text"),
     "prose sent already": (
         rule.test_closing_prose_that_the_tool_has_sent_is_not_sent_again,
-        "if _same(each, wanted)",
+        "if self._shows(each, wanted)",
         "if False",
     ),
 }

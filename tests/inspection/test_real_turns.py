@@ -60,7 +60,8 @@ async def test_a_flood_wait_and_a_lost_response_are_explained_as_the_docs_show(
     assert "Sending met a flood wait of 8 s and a lost response" in timeless(shown)
     for example in shown.split("$ lastword ")[1:]:
         command, _, expected = example.partition("\n")
-        output = timeless(lastword(*shlex.split(command), "--database", chat.home.database))
+        where = [] if command.startswith("prune") else ["--database", chat.home.database]
+        output = timeless(lastword(*shlex.split(command), *where))
         if expected.endswith("...\n"):
             assert output.startswith(timeless(expected.removesuffix("...\n")))
         else:

@@ -8,6 +8,7 @@ from bot.testing import (
     final,
     hang,
     lost_request,
+    lost_response,
     message,
     progress,
     provider_error,
