@@ -22,6 +22,7 @@ PROFILE = "lastword"
 # Codex cannot allow a folder inside a denied one, so its home is denied entry by entry.
 # It resolves every entry many times a turn, so one pattern stands for all its databases.
 _READABLE = {"skills", "plugins", "tmp", "AGENTS.md"}
+_READABLE |= {"installation_id", ".sandbox_migration", "thread-writer-locks"}  # they hold no secret
 _DATABASES = "*.sqlite*"
 _MADE_LATER = {"auth.json", ".credentials.json", "sessions", "archived_sessions", "history.jsonl"}
 _CREDENTIAL = re.compile("auth|key|token|secret", re.IGNORECASE)
