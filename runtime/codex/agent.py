@@ -41,6 +41,7 @@ class Codex:
         self.gate = gate
         self.tasks = tasks
         self.stall_timeout_s = sandbox.options.stall_timeout_s
+        self.warm: dict[CodexSession, asyncio.TimerHandle] = {}  # the longest idle comes first
         self._sandbox = sandbox
         self._foreign = wording("results.foreign")
         self._clock = clock

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from runtime.codex.agent import Codex
 
 IDLE_S = 300.0  # then its threads are unloaded
+MOST_WARM = 200  # conversations. Each holds over a megabyte, and two file descriptors
 _INTERRUPTS = 20
 
 
@@ -33,7 +34,6 @@ class CodexSession:
         self._roots: set[str] = set()  # the Codex turns of that Lastword turn
         self._early: list[tuple[Thread, Message]] | None = None
         self._compacted: asyncio.Future[Json] | None = None
-        self._idle: asyncio.TimerHandle | None = None
 
     def start(
         self, turn: int, setup: Setup, note: str, inputs: Sequence[Input], listener: RunListener
@@ -170,14 +170,20 @@ class CodexSession:
         return [each for each in loaded if each.hear == self._hear]
 
     def _rest(self) -> None:
-        if self._idle:
-            self._idle.cancel()
-        self._idle = asyncio.get_running_loop().call_later(IDLE_S, self._unload)
+        self._warm()
+        if len(self.codex.warm) > MOST_WARM:
+            next(iter(self.codex.warm))._unload()
+
+    def _warm(self) -> None:
+        if timer := self.codex.warm.pop(self, None):
+            timer.cancel()
+        self.codex.warm[self] = asyncio.get_running_loop().call_later(IDLE_S, self._unload)
 
     def _unload(self) -> None:
+        self.codex.warm.pop(self).cancel()
         for thread in self._threads():
             if self.lock.locked() or thread.active or self._background.holds(thread):
-                self._rest()
+                self._warm()
             elif self._server:
                 del self._server.threads[thread.id]
                 self._server.rpc.tell("thread/unsubscribe", {"threadId": thread.id})

@@ -100,3 +100,12 @@ async def test_an_idle_thread_is_unloaded_and_comes_back_whole(chat, monkeypatch
     turn = await chat.send("Well?")
     assert chat.model.last.thread == chat.model.requests[0].thread
     assert ("Remember 42" in chat.model.last.text, turn.model_requests) == (True, 1)
+
+
+async def test_past_the_limit_the_longest_idle_thread_is_unloaded(chat, monkeypatch):
+    monkeypatch.setattr("runtime.codex.session.MOST_WARM", 2)
+    chat.model.respond = lambda request: final("Done.")
+    for name in ("Ann", "Bob", "Ann", "Cat"):
+        await chat.user(name).send("Hello")
+    ann, _, _, cat = (each.thread for each in chat.model.requests)
+    assert {*(await chat.app.agent.connected()).threads} == {ann, cat}
