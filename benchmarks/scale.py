@@ -77,15 +77,17 @@ async def soak():
 
 
 async def idle():
-    async with contenders("lastword") as (bot,):
-        await bot.start()
-        await bot.ask(CHATS[:1])
+    """Codex's own timers tick in an idle minute too, so the floor shows what is not ours."""
+    async with contenders("lastword", "floor") as bots:
+        for bot in bots:
+            await bot.start()
+            await bot.ask(CHATS[:1])
         await asyncio.sleep(5)
-        before = bot.cpu_s()
+        before = [bot.cpu_s() for bot in bots]
         await asyncio.sleep(60)
-        used = bot.cpu_s() - before
-    print(f"CPU in an idle minute, Codex included: {used * 1000:.0f} ms")
-    return used <= 0.06  # a thousandth of one core
+        ours, floor = (round((b.cpu_s() - s) * 1000) for b, s in zip(bots, before, strict=True))
+    print(f"CPU in an idle minute, Codex included: {ours} ms\n  the floor's: {floor} ms")
+    return ours - floor <= 30  # three of the kernel's ticks
 
 
 if __name__ == "__main__":
