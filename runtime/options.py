@@ -1,6 +1,5 @@
 """The sections of the settings that belong to the engine."""
 
-import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -33,7 +32,12 @@ def _secret(value: Any) -> Any:
     if isinstance(value, str | int):
         value = str(value).strip()
         secrets.hide(value)
-        secrets.hide(re.sub(r"(?i)^(bearer|basic|token) +", "", value))
+    return value
+
+
+def _header(value: SecretStr) -> SecretStr:
+    """A header's last word is its token, whatever the scheme is called."""
+    secrets.hide(value.get_secret_value().rpartition(" ")[2])
     return value
 
 
@@ -88,7 +92,7 @@ class SourceOptions(Section):
     args: tuple[str, ...] = ()
     env: dict[str, Secret] = {}
     url: Url | None = None
-    headers: dict[str, Secret] = {}
+    headers: dict[str, Annotated[Secret, AfterValidator(_header)]] = {}
     target: Target | None = None
     surface_notifications: bool = False
 

@@ -1,18 +1,21 @@
 """Keeps known secrets out of logs, the database, the model and chats."""
 
+import re
 from typing import Any
 
 MASK = "[secret]"
 _SHORTEST = 8  # masking anything shorter would mangle ordinary words
+_SCHEME = re.compile(r"^(bearer|basic|token) +", re.IGNORECASE)
 
 _known: list[str] = []
 
 
-def hide(secret: str | None) -> None:
-    """Mask this value from now on, in the whole process."""
-    if secret and len(secret) >= _SHORTEST and secret not in _known:
-        _known.append(secret)
-        _known.sort(key=len, reverse=True)
+def hide(secret: str) -> None:
+    """Mask this value from now on, in the whole process. Of "Bearer TOKEN", the token too."""
+    for each in (secret, _SCHEME.sub("", secret)):
+        if len(each) >= _SHORTEST and each not in _known:
+            _known.append(each)
+            _known.sort(key=len, reverse=True)
 
 
 def scrub(text: str) -> str:

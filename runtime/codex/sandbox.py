@@ -63,7 +63,6 @@ class Sandbox:
         """The provider's credentials are masked like our own."""
         for secret in self._provider_secrets(config):
             secrets.hide(secret)
-            secrets.hide(secret.removeprefix("Bearer "))
 
     def thread_config(self, config: Json) -> Json:
         own = config.get("shell_environment_policy") or {}

@@ -99,8 +99,9 @@ async def test_notify_knows_a_chat_as_the_bot_does(chat, sh):
     assert (row.conversation, row.source) == (f"telegram:{GROUP}", "shell")
 
 
-async def test_notify_reads_a_dash_as_its_input_and_masks_a_sources_token(chat, sh):
-    headers = {"Authorization": "Bearer a-token-of-the-source"}
+@pytest.mark.parametrize("scheme", ["Bearer", "ApiKey"])
+async def test_notify_reads_a_dash_as_its_input_and_masks_a_sources_token(chat, sh, scheme):
+    headers = {"Authorization": f"{scheme} a-token-of-the-source"}
     chat.configure(sources={"far": {"url": chat.telegram.url, "headers": headers}})
     assert (await sh("echo sent a-token-of-the-source | lastword notify -"))[0] == 0
     assert [row.text for row in chat.rows("SELECT text FROM inbox")] == ["sent [secret]\n"]
