@@ -10,7 +10,7 @@ from typing import Any
 
 from runtime.store.connection import visit
 
-_JSON = {"data", "details", "parts", "message_ids", "answers", "grants"}
+_JSON = {"data", "details", "parts", "message_ids", "answers", "grants", "switches"}
 
 
 class Row(SimpleNamespace):

@@ -66,6 +66,7 @@ async def test_what_is_allowed_after_new_belongs_to_the_old_conversation(chat):
 
 async def test_no_work_is_done_for_a_project_that_has_left_the_settings(chat, site):
     await chat.send("/project site")
+    assert [row.switches for row in chat.rows("SELECT switches FROM conversations")] == [[]]
     await chat.stop()
     chat.configure(projects=None)
     await chat.start()
