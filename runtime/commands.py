@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from runtime import presence
+from runtime import presence, turn_io
 from runtime.agent import AgentError, Allowance, Model
 from runtime.lane import Lane
 from runtime.messages import Kind, Send
@@ -45,8 +45,7 @@ class Commands:
     def press(self, lane: Lane, item: Item) -> None:
         asks, ledger, press = self._services.asks, self._services.ledger, item.inbound
         if press.text.startswith(presence.STOP):
-            current = lane.runner and press.text == f"{presence.STOP}{lane.runner.id}"
-            if current and lane.runner and not lane.runner.turn.released:
+            if lane.stoppable and press.text == f"{presence.STOP}{lane.stoppable.id}":
                 asks.toast(press, "Stopping.")
                 self._stop(lane, item)
                 return
@@ -62,9 +61,10 @@ class Commands:
         ledger.settle([item])
 
     def _stop(self, lane: Lane, item: Item) -> None:
-        runner, ledger, held = lane.runner, self._services.ledger, lane.withdraw()
+        runner, ledger, held = lane.stoppable, self._services.ledger, lane.withdraw()
         compacting = lane.compacting and lane.compacting.cancel()
-        if runner and lane.stop():
+        if runner:
+            runner.feed(turn_io.Stop())
             ledger.hand([item], runner.id)  # the turn's notice answers it
             ledger.settle([item])
             if held:
@@ -121,7 +121,10 @@ class Commands:
     def _status(self, lane: Lane) -> str:
         runner, conversation = lane.runner, lane.conversation
         lines = [f"{runner.activity()[0]} (turn {runner.id})."] if runner else []
-        lines = [*lines, "Compacting."] if lane.compacting else lines or ["Idle."]
+        if lane.compacting:
+            lines.append("Compacting.")
+        elif not runner:
+            lines.append("Idle.")
         if lane.waiting:
             lines.append(f"Waiting for their turn: {len(lane.waiting)}")
         lines += [f"Workspace: {self._workspace(lane)}", f"Model: {_chosen(lane)}"]

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from runtime import limits, notices, turn_io
+from runtime import limits, notices
 from runtime.agent import Step, Usage
 from runtime.channel import Accept
 from runtime.messages import Inbound, Intent, Kind, Media, Send
@@ -70,11 +70,9 @@ class Lane:
         self.runner = self._new_runner(found)
         self.runner.resume(found, items, crashed=crashed)
 
-    def stop(self) -> bool:
-        """Whether there was a turn to stop."""
-        if stoppable := self.runner if self.runner and not self.runner.turn.released else None:
-            stoppable.feed(turn_io.Stop())
-        return stoppable is not None
+    @property
+    def stoppable(self) -> Runner | None:
+        return self.runner if self.runner and not self.runner.turn.released else None
 
     def withdraw(self) -> list[Item]:
         """Takes out the messages that no turn has yet. Events stay."""
