@@ -4,8 +4,9 @@ import asyncio
 import os
 import sys
 import time
-from contextlib import suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from bot.testing import Stage, final
 
@@ -13,6 +14,24 @@ LASTWORD = Path(sys.executable).with_name("lastword")
 FLOOR = Path(__file__).with_name("floor.py")
 CHATS = range(2000, 8000)
 PACE_S = 1.05  # Telegram takes a message a second in a chat, and 30 a second overall
+
+
+@asynccontextmanager
+async def contenders(*names):
+    async with AsyncExitStack() as stack:
+        folder = stack.enter_context(TemporaryDirectory())
+        yield [await stack.enter_async_context(Contender(name, folder)) for name in names]
+
+
+async def taking_turns(bots, rounds):
+    """Each bot once a round, at Telegram's pace. The next waits until the last is quiet."""
+    for _ in range(rounds):
+        began = time.monotonic()
+        for bot in bots:
+            yield bot
+            await bot.quiet()
+        bots.append(bots.pop(0))  # nobody is always first
+        await asyncio.sleep(began + PACE_S - time.monotonic())
 
 
 class Contender(Stage):

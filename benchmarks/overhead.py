@@ -7,11 +7,9 @@ import asyncio
 import sys
 import time
 from collections import defaultdict
-from contextlib import AsyncExitStack
 from statistics import median
-from tempfile import TemporaryDirectory
 
-from contenders import CHATS, PACE_S, Contender
+from contenders import CHATS, contenders, taking_turns
 
 LIVES = 6
 WITHOUT = {
@@ -36,25 +34,18 @@ COMMANDS = {
 
 async def main(lives):
     samples = defaultdict(list)
-    async with AsyncExitStack() as stack:
-        folder = stack.enter_context(TemporaryDirectory())
-        bots = [await stack.enter_async_context(Contender(name, folder)) for name in COMMANDS]
+    async with contenders(*COMMANDS) as bots:
         for life in range(lives):
             chat = [CHATS[life]]
             for bot in bots:
                 await bot.start(COMMANDS[bot.name])
                 await bot.ask(chat)
                 await bot.quiet()
-            for _ in range(15):
-                began = time.monotonic()
-                for bot in bots:
-                    posted = time.perf_counter()
-                    whole = await bot.ask(chat)
-                    await bot.quiet()
-                    there = bot.requested_at - posted
-                    samples[bot.name].append((there, whole - there, whole))
-                bots.append(bots.pop(0))  # nobody is always first
-                await asyncio.sleep(began + PACE_S - time.monotonic())
+            async for bot in taking_turns(bots, 15):
+                posted = time.perf_counter()
+                whole = await bot.ask(chat)
+                there = bot.requested_at - posted
+                samples[bot.name].append((there, whole - there, whole))
             for bot in bots:
                 await bot.stop()
 

@@ -6,22 +6,13 @@ The parts are `conversations`, `history`, `soak` and `idle`. Exits with 1 if a t
 import asyncio
 import sys
 import time
-from contextlib import AsyncExitStack, asynccontextmanager
 from statistics import median
-from tempfile import TemporaryDirectory
 
-from contenders import CHATS, Contender
+from contenders import CHATS, contenders
 from history import generate
 
 GROWTH = 1.1
 SAMPLES = 100
-
-
-@asynccontextmanager
-async def contenders(*names):
-    async with AsyncExitStack() as stack:
-        folder = stack.enter_context(TemporaryDirectory())
-        yield [await stack.enter_async_context(Contender(name, folder)) for name in names]
 
 
 async def turn_ms(bots, sizes):

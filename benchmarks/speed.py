@@ -8,11 +8,9 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from contextlib import AsyncExitStack
 from statistics import median
-from tempfile import TemporaryDirectory
 
-from contenders import CHATS, LASTWORD, PACE_S, Contender
+from contenders import CHATS, LASTWORD, contenders, taking_turns
 
 NAMES = ("floor", "floor again", "lastword")
 LIVES = 6  # each contender is started this often, and goes through all the measures
@@ -27,24 +25,19 @@ MEASURES = {  # unit and target
 }
 
 
-async def life(contenders, chats, samples):
+async def life(bots, chats, samples):
     async def each(measure, action, times=1):
-        for _ in range(times):
-            began = time.monotonic()
-            for contender in contenders:
-                samples[measure][contender.name].append(await action(contender) * 1000)
-                await contender.quiet()
-            contenders.append(contenders.pop(0))  # nobody is always first
-            await asyncio.sleep(began + PACE_S - time.monotonic())
+        async for contender in taking_turns(bots, times):
+            samples[measure][contender.name].append(await action(contender) * 1000)
 
     await each("Start to first poll", lambda bot: bot.start())
     await each("A new chat's first message", lambda bot: bot.ask(chats[:1]))
     await each("Message to final, warm", lambda bot: bot.ask(chats[:1]), 15)
-    for contender in contenders:
+    for contender in bots:
         samples["Memory after 16 turns"][contender.name].append(sum(contender.memory_mb()))
     await each("20 new chats at once", lambda bot: bot.ask(chats[1:21]))
     await each("20 chats at once, warm", lambda bot: bot.ask(chats[1:21]), 2)
-    for contender in contenders:
+    for contender in bots:
         await contender.stop()
 
 
@@ -62,19 +55,16 @@ def help_ms():
 
 async def main(lives):
     samples, helps = defaultdict(lambda: defaultdict(list)), []
-    async with AsyncExitStack() as stack:
-        folder = stack.enter_context(TemporaryDirectory())
-        floor, _, ours = contenders = [
-            await stack.enter_async_context(Contender(name, folder)) for name in NAMES
-        ]
-        for contender in contenders:  # the first start makes databases and unpacks skills
+    async with contenders(*NAMES) as bots:
+        floor, _, ours = bots
+        for contender in bots:  # the first start makes databases and unpacks skills
             await contender.start()
             await contender.ask(CHATS[-1:])
             await contender.quiet()
             await contender.stop()
         for number in range(lives):
             before = ours.turns_taken
-            await life(contenders, CHATS[number * 21 :], samples)
+            await life(bots, CHATS[number * 21 :], samples)
             helps += [help_ms() for _ in range(3)]
 
     missed = False
