@@ -25,10 +25,17 @@ from subprocess import PIPE
 from chaos_judge import PIECE, Verdict, judge
 from chaos_model import Model
 
-from bot.testing import ScriptedModel, Stage, flood_wait, lost_request, lost_response, server_error
-from bot.testing.people import Person
-from bot.testing.telegram_rooms import Message
-from runtime.clock import unstamp
+from lastword.testing import (
+    ScriptedModel,
+    Stage,
+    flood_wait,
+    lost_request,
+    lost_response,
+    server_error,
+)
+from lastword.testing.people import Person
+from lastword.testing.telegram_rooms import Message
+from runtime.support.clock import unstamp
 
 FAULTS = {  # each call to Telegram meets these, with these chances
     flood_wait(1): 0.02,

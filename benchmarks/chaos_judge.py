@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from bot.testing.telegram_rooms import Message
+from lastword.testing.telegram_rooms import Message
 
 MARK = "↻ may be a repeat"
 IDLE = "I have answered everything already."

@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 
 from chaos_judge import IDLE, PIECE, PROGRESS, QUESTION
 
-from bot.testing import final, message, progress, prose, shell
-from bot.testing.model_request import Request
-from bot.testing.steps import Step
-from runtime.wording import Wording
+from lastword.testing import final, message, progress, prose, shell
+from lastword.testing.model_request import Request
+from lastword.testing.steps import Step
+from runtime.prompting.wording import Wording
 
 _WORDING = Wording()
 _FILLER = " and so on" * 250  # two of these do not fit in one Telegram message

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bot.testing import Stage, final
+from lastword.testing import Stage, final
 
 LASTWORD = Path(sys.executable).with_name("lastword")
 FLOOR = Path(__file__).with_name("floor.py")

@@ -15,12 +15,12 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from bot.inspect.reports import stats_text, turn_line
-from bot.inspect.timeline import as_text
-from runtime.store.audit import audit
-from runtime.store.history import Filter, History
+from lastword.inspect.reports import stats_text, turn_line
+from lastword.inspect.timeline import as_text
+from runtime.store.reports.audit import audit
+from runtime.store.reports.history import Filter, History
+from runtime.store.reports.stats import stats
 from runtime.store.schema import migrate
-from runtime.store.stats import stats
 
 DAY = 86_400
 BUSY = "telegram:1000"

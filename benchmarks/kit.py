@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 
 TEST = """
 import pytest
-from bot.testing import final, progress, shell
+from lastword.testing import final, progress, shell
 
 @pytest.mark.parametrize("number", range({tests}))
 async def test_progress_then_answer(chat, number):

@@ -13,15 +13,16 @@ from contenders import CHATS, contenders, taking_turns
 
 LIVES = 6
 WITHOUT = {
-    "the release hook": "runtime.codex.gate.Gate.trust = lambda *_: {}",
+    "the release hook": "release_hook.ReleaseHook.trust = lambda *_: {}",
     "the sandbox": "os.environ['LASTWORD_AGENT__SANDBOX'] = 'off'",
     "fsync": "runtime.store.writer.DURABILITY = 'PRAGMA synchronous = OFF'",
 }
 
 
 def lastword(*changes):
-    imports = "import os, bot.cli, runtime.codex.gate, runtime.store.writer"
-    return [sys.executable, "-c", "\n".join([imports, *changes, "bot.cli.main()"]), "run"]
+    imports = "import os, lastword.cli, runtime.store.writer\n"
+    imports += "from runtime.agents.codex import release_hook"
+    return [sys.executable, "-c", "\n".join([imports, *changes, "lastword.cli.main()"]), "run"]
 
 
 COMMANDS = {

@@ -43,8 +43,8 @@ async def life(bots, chats, samples):
 
 def calls(contender):
     """In its last life, beside polling and what a start needs."""
-    aside = ("getUpdates", "getMe", "setMyCommands")
-    return sum(each.method not in aside for each in contender.telegram.calls)
+    send_once = ("getUpdates", "getMe", "setMyCommands")
+    return sum(each.method not in send_once for each in contender.telegram.calls)
 
 
 def help_ms():

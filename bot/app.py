@@ -6,37 +6,38 @@ from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
-from bot import vetting
-from bot.front import Front, Intake
-from bot.settings import Settings
-from runtime import limits
-from runtime.agent import Toolbox
-from runtime.asks import Asks
-from runtime.attachments import Attachments
-from runtime.bell import answer_bell
-from runtime.briefing import Briefing
-from runtime.channel import Channel
-from runtime.clock import Clock
-from runtime.codex.agent import Codex
-from runtime.codex.gate import Gate
-from runtime.codex.sandbox import Sandbox
-from runtime.engine import Engine
-from runtime.event_cap import Cap
-from runtime.home import Home
+from runtime.agents.codex.agent import Codex
+from runtime.agents.codex.release_hook import ReleaseHook
+from runtime.agents.codex.sandbox import Sandbox
+from runtime.conversation.asks import Asks
+from runtime.conversation.engine import Engine
+from runtime.conversation.services import Services
+from runtime.events.bell import answer_bell
+from runtime.events.cap import Cap
 from runtime.housekeeping import keep_house
-from runtime.messages import Inbound
-from runtime.outbox import Outbox
-from runtime.presence import Presence
-from runtime.services import Services
-from runtime.staging import Staging
+from runtime.outbox.outbox import Outbox
+from runtime.outbox.presence import Presence
+from runtime.prompting.briefing import Briefing
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent import Toolbox
+from runtime.protocols.channel import Channel
+from runtime.protocols.messages import Inbound
 from runtime.store import restart, schema
-from runtime.store.ledger import Ledger
+from runtime.store.store import Store
 from runtime.store.writer import Writer
-from runtime.tasks import Tasks
-from runtime.wording import Wording
+from runtime.support import limits
+from runtime.support.clock import Clock
+from runtime.support.home import Home
+from runtime.support.tasks import Tasks
+from runtime.workspace.attachments import Attachments
+from runtime.workspace.staging import Staging
+
+from . import vetting
+from .front import Front, Intake
+from .settings import Settings
 
 if TYPE_CHECKING:
-    from runtime.sources.mcp import Sources
+    from runtime.events.mcp import Sources
 
 LAST_COMMIT_S = 3
 
@@ -99,54 +100,56 @@ class App:
         settings, clock, name = self._settings, self._clock, self._front.name
         wording = Wording(settings.agent.prompts)
         found = await writer.call(lambda db: restart.read(db, name, clock.now()))
-        ledger = Ledger(writer, name, found, clock)
+        store = Store(writer, name, found, clock)
         channel, intake = await stack.enter_async_context(
-            self._front.open(ledger.memos, self.accept, clock)
+            self._front.open(store.memos, self.accept, clock)
         )
         self.agent = await self._codex(stack, wording, work)
         for tasks in (codex, work, inlets):
             stack.push_async_callback(tasks.close)
         codex.spawn(self.agent.run())
 
-        sources = self._sources(ledger, wording, channel)
-        services = self._services(ledger, found, channel, sources, wording, work)
+        sources = self._sources(store, wording, channel)
+        services = self._services(store, found, channel, sources, wording, work)
         self.engine = Engine(services)
         self.engine.start(found)
         await self._serve_http(stack, channel, intake, services)
         inlets.spawn(self._take_in(inlets, intake, sources))
         inlets.spawn(keep_house(self._home, settings.store.retention_days, services, clock))
         if settings.schedules:
-            from runtime.sources.schedules import Schedules
+            from runtime.events.schedules import Schedules
 
             schedules = vetting.resolved("schedules", settings.schedules, channel)
             inlets.spawn(
-                Schedules(schedules, settings.owner, self.accept, ledger.memos, clock).run()
+                Schedules(schedules, settings.owner, self.accept, store.memos, clock).run()
             )
 
     async def _codex(self, stack: AsyncExitStack, wording: Wording, work: Tasks) -> Codex:
         reroute = None
         if (mode := self._settings.relay.late_outputs) != "off":
-            from runtime.relay.server import Relay
+            from runtime.agents.codex.relay.server import Relay
 
             reroute = (await stack.enter_async_context(Relay(mode))).reroute
         stack.callback(shutil.rmtree, self._sandbox.temp, ignore_errors=True)
-        return Codex(self._sandbox, Gate(self._home.released), wording, self._clock, work, reroute)
+        return Codex(
+            self._sandbox, ReleaseHook(self._home.released), wording, self._clock, work, reroute
+        )
 
-    def _sources(self, ledger: Ledger, wording: Wording, channel: Channel) -> "Sources | None":
+    def _sources(self, store: Store, wording: Wording, channel: Channel) -> "Sources | None":
         if not self._settings.sources:
             return None
-        from runtime.sources.mcp import Sources
+        from runtime.events.mcp import Sources
 
         options, owner = (
             vetting.resolved("sources", self._settings.sources, channel),
             self._settings.owner,
         )
         env = self._sandbox.env  # a source that saw the bot's token might poll with it
-        return Sources(options, owner, self.accept, ledger.memos, self._clock, env, wording)
+        return Sources(options, owner, self.accept, store.memos, self._clock, env, wording)
 
     def _services(
         self,
-        ledger: Ledger,
+        store: Store,
         found: restart.Found,
         channel: Channel,
         toolbox: Toolbox | None,
@@ -154,7 +157,7 @@ class App:
         tasks: Tasks,
     ) -> Services:
         settings, options, clock = self._settings, self._settings.agent, self._clock
-        outbox = Outbox(channel, ledger, clock, tasks)
+        outbox = Outbox(channel, store, clock, tasks)
         assert options.workspace
         return Services(
             options=options,
@@ -163,14 +166,14 @@ class App:
             channel=channel,
             agent=self.agent,
             toolbox=toolbox,
-            ledger=ledger,
+            store=store,
             outbox=outbox,
-            presence=Presence(outbox, ledger.memos, options.status_after_s, tasks),
-            asks=Asks(outbox, ledger, options.approval_timeout_s, tasks),
+            presence=Presence(outbox, store.memos, options.status_after_s, tasks),
+            asks=Asks(outbox, store, options.approval_timeout_s, tasks),
             attachments=Attachments(channel, settings.voice, wording),
             staging=Staging(self._home.outgoing, self._sandbox.private),
-            cap=Cap(settings.events.turns_per_hour, found.handovers, ledger.memos, clock),
-            briefing=Briefing(options.delivery, wording, toolbox, ledger),
+            cap=Cap(settings.events.turns_per_hour, found.handovers, store.memos, clock),
+            briefing=Briefing(options.delivery, wording, toolbox, store),
             wording=wording,
             tasks=tasks,
         )
@@ -182,14 +185,14 @@ class App:
             return
         from aiohttp import web
 
-        from bot.web import events, health, server
+        from .web import events, health, server
 
         def problems() -> dict[str, str | None]:
             return {
                 "intake": intake.problem(),
                 "codex": None if self.agent.up else "Codex is not running.",
                 "outbox": services.outbox.problem(),
-                "store": services.ledger.writer.problem,
+                "store": services.store.writer.problem,
             }
 
         token = options.token.get_secret_value() if options.token else ""

@@ -3,9 +3,9 @@
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Protocol
 
-from runtime.channel import Accept, Channel
-from runtime.clock import Clock
-from runtime.memos import Memos
+from runtime.protocols.channel import Accept, Channel
+from runtime.support.clock import Clock
+from runtime.support.memos import Memos
 
 if TYPE_CHECKING:
     from aiohttp.web import RouteDef

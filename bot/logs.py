@@ -3,9 +3,10 @@
 import json
 import logging
 
-from bot.settings import LogOptions
-from runtime.clock import stamp
-from runtime.secrets import scrub, scrub_json
+from runtime.support.clock import stamp
+from runtime.support.secrets import scrub, scrub_json
+
+from .settings import LogOptions
 
 
 class _Formatter(logging.Formatter):
@@ -47,5 +48,5 @@ def configure(options: LogOptions, *, quiet: bool = False) -> None:
     handler.setFormatter(_Formatter(options.format == "json"))
     # Libraries stay at warnings: their debug records hold URLs and whole messages.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    for package in ("bot", "runtime"):
+    for package in ("lastword", "runtime"):
         logging.getLogger(package).setLevel(level.upper())

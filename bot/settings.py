@@ -19,9 +19,9 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from runtime.errors import LastwordError
-from runtime.messages import Address
-from runtime.options import (
+from runtime.protocols.messages import Address
+from runtime.support.errors import LastwordError
+from runtime.support.options import (
     AgentOptions,
     EventOptions,
     Folder,

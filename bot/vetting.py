@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from bot.settings import Settings
-from runtime.channel import Channel
-from runtime.errors import LastwordError
-from runtime.options import ScheduleOptions, SourceOptions
+from runtime.protocols.channel import Channel
+from runtime.support.errors import LastwordError
+from runtime.support.options import ScheduleOptions, SourceOptions
+
+from .settings import Settings
 
 Targeted = TypeVar("Targeted", SourceOptions, ScheduleOptions)
 

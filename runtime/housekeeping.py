@@ -3,10 +3,10 @@
 import asyncio
 import logging
 
-from runtime.clock import Clock
-from runtime.errors import LastwordError
-from runtime.home import Home
-from runtime.services import Services
+from runtime.conversation.services import Services
+from runtime.support.clock import Clock
+from runtime.support.errors import LastwordError
+from runtime.support.home import Home
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,9 @@ import sys
 
 import typer
 
-from bot.cli import inspection, notify, running, setup
-from runtime.errors import LastwordError
+from runtime.support.errors import LastwordError
+
+from . import inspection, notify, running, setup
 
 app = typer.Typer(
     help="A Codex agent behind a Telegram bot. Every accepted message gets a last word.",
@@ -25,7 +26,8 @@ def main() -> None:
     try:
         app()
     except LastwordError as error:
-        from bot.words import visible
-        from runtime.secrets import scrub
+        from runtime.support.secrets import scrub
+
+        from ..words import visible
 
         sys.exit(visible(scrub(str(error))))

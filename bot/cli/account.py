@@ -4,14 +4,15 @@ import asyncio
 import os
 import re
 
-from bot.cli.asking import ask, say
-from bot.cli.setup import Method
-from runtime.codex import checks
-from runtime.codex.login import LoginServer
-from runtime.codex.sandbox import Sandbox
-from runtime.errors import LastwordError
-from runtime.home import Home
-from runtime.options import AgentOptions
+from runtime.agents.codex import checks
+from runtime.agents.codex.login import LoginServer
+from runtime.agents.codex.sandbox import Sandbox
+from runtime.support.errors import LastwordError
+from runtime.support.home import Home
+from runtime.support.options import AgentOptions
+
+from .asking import ask, say
+from .setup import Method
 
 _CHOICES = {"": Method.DEVICE_CODE, "1": Method.DEVICE_CODE, "2": Method.API_KEY}
 

@@ -5,9 +5,10 @@ import sys
 from collections.abc import Callable
 from typing import TypeVar
 
-from bot.words import visible
-from runtime.errors import LastwordError
-from runtime.secrets import scrub
+from runtime.support.errors import LastwordError
+from runtime.support.secrets import scrub
+
+from ..words import visible
 
 T = TypeVar("T")
 

@@ -6,20 +6,21 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bot import vetting
-from bot.cli.asking import say
-from bot.settings import Settings, TelegramOptions, load
-from bot.telegram import profile
-from bot.telegram.profile import Profile
-from runtime.codex import checks
-from runtime.codex.sandbox import Sandbox
-from runtime.codex.server import Server
-from runtime.errors import LastwordError
-from runtime.home import Home
-from runtime.sources import event
-from runtime.sources.schedules import Schedule
+from runtime.agents.codex import checks
+from runtime.agents.codex.sandbox import Sandbox
+from runtime.agents.codex.server import Server
+from runtime.events import event
+from runtime.events.schedules import Schedule
+from runtime.prompting.wording import Wording
 from runtime.store import schema
-from runtime.wording import Wording
+from runtime.support.errors import LastwordError
+from runtime.support.home import Home
+
+from .. import vetting
+from ..channels.telegram import profile
+from ..channels.telegram.profile import Profile
+from ..settings import Settings, TelegramOptions, load
+from .asking import say
 
 
 class _Doubt(LastwordError):

@@ -50,7 +50,7 @@ def _cutoff(text: str) -> float:
 
 
 def _conversation(text: str) -> str:
-    from runtime.messages import Address
+    from runtime.protocols.messages import Address
 
     try:
         return str(Address.parse(text if ":" in text else f"telegram:{text}"))
@@ -59,7 +59,7 @@ def _conversation(text: str) -> str:
 
 
 def _database(given: Path | None) -> Path:
-    from runtime.home import Home
+    from runtime.support.home import Home
 
     return given or Home.from_environment().database
 
@@ -103,9 +103,10 @@ def list_turns(
     if context.invoked_subcommand:
         context.obj = database
         return
-    from bot.inspect.reports import TURNS_HEADING, turn_line
-    from runtime.secrets import scrub
-    from runtime.store.history import Filter, History
+    from runtime.store.reports.history import Filter, History
+    from runtime.support.secrets import scrub
+
+    from ..inspect.reports import TURNS_HEADING, turn_line
 
     wanted = Filter(conversation, outcome, since, until, search and scrub(search))
     steps = History(_database(database)).follow(wanted, limit=limit)
@@ -129,8 +130,9 @@ def show(
     context: typer.Context, turn: TurnId, as_json: AsJson = False, database: Database = None
 ) -> None:
     """Show a turn's timeline, and why it ended as it did."""
-    from bot.inspect.timeline import as_text
-    from runtime.store.history import History
+    from runtime.store.reports.history import History
+
+    from ..inspect.timeline import as_text
 
     story = History(_database(database or context.obj)).story(turn)
     as_json |= bool(context.parent and context.parent.params["as_json"])
@@ -147,8 +149,9 @@ def export(
     database: Database = None,
 ) -> None:
     """Print a pytest file that replays a turn."""
-    from bot.testing.export import as_test
-    from runtime.store.history import History
+    from runtime.store.reports.history import History
+
+    from ..testing.export import as_test
 
     story = History(_database(database or context.obj)).story(turn)
     # Python source is UTF-8, whatever the terminal's encoding.
@@ -163,8 +166,9 @@ def stats(
     database: Database = None,
 ) -> None:
     """Show outcomes, latency and tokens, by day, model and conversation."""
-    from bot.inspect.reports import stats_text
-    from runtime.store import stats as store
+    from runtime.store.reports import stats as store
+
+    from ..inspect.reports import stats_text
 
     if since is None:
         since = (time.time() if until is None else until) - _UNITS["w"]
@@ -175,8 +179,9 @@ def stats(
 @commands.command()
 def audit(as_json: AsJson = False, database: Database = None) -> None:
     """Check that every accepted message got a last word."""
-    from bot.inspect.reports import audit_text
-    from runtime.store import audit as store
+    from runtime.store.reports import audit as store
+
+    from ..inspect.reports import audit_text
 
     report = store.audit(_database(database), time.time())
     typer.echo(json.dumps(asdict(report), indent=2) if as_json else audit_text(report))
@@ -191,7 +196,7 @@ def inspect(
     """Browse turns and charts in a page served on loopback."""
     import asyncio
 
-    from bot.inspect.server import serving
+    from ..inspect.server import serving
 
     async def serve() -> None:
         async with serving(_database(database), port) as link:
@@ -226,11 +231,12 @@ def prune(
     ] = None,
 ) -> None:
     """Remove old turns and their files, but nothing unanswered or unsent."""
-    from bot.settings import load
-    from bot.words import count
-    from runtime.errors import LastwordError
-    from runtime.home import Home
     from runtime.store import upkeep
+    from runtime.support.errors import LastwordError
+    from runtime.support.home import Home
+
+    from ..settings import load
+    from ..words import count
 
     home = Home.from_environment()
     if older_than is None:

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
-from runtime.errors import LastwordError
+from runtime.support.errors import LastwordError
 
 if TYPE_CHECKING:
-    from bot.settings import Settings
-    from runtime.home import Home
-    from runtime.messages import Address
+    from runtime.protocols.messages import Address
+    from runtime.support.home import Home
+
+    from ..settings import Settings
 
 commands = typer.Typer()
 
@@ -36,10 +37,11 @@ def notify(
     """Tell the agent of an event, as in: make test 2>&1 | lastword notify --source ci"""
     import time
 
-    from bot.settings import load
-    from runtime.home import Home
-    from runtime.sources import event
+    from runtime.events import event
     from runtime.store import inbox
+    from runtime.support.home import Home
+
+    from ..settings import load
 
     home = Home.from_environment()
     # Mistakes are named now, and not after the command before the pipe has run for an hour.
@@ -55,9 +57,10 @@ def notify(
 
 
 def _allowed(target: str | None, settings: "Settings") -> "Address":
-    from bot.telegram.chats import NAME, Chats
-    from runtime.memos import Memos
-    from runtime.messages import Address
+    from runtime.protocols.messages import Address
+    from runtime.support.memos import Memos
+
+    from ..channels.telegram.chats import NAME, Chats
 
     try:
         address = settings.owner if target is None else Address.parse(target)
@@ -81,7 +84,7 @@ def _learn_secrets(settings: "Settings", home: "Home") -> None:
     """A log may quote the provider's key. The bot asks Codex for it, which is too slow here."""
     import tomllib
 
-    from runtime.codex.sandbox import Sandbox
+    from runtime.agents.codex.sandbox import Sandbox
 
     sandbox, config = Sandbox(settings.agent, home, os.environ), {}
     with suppress(OSError, ValueError):  # the bot reports a broken config
@@ -100,8 +103,8 @@ def _content(text: str | None) -> str:
 
 def _end_of(output: TextIO) -> str:
     """A log has its verdict at the end. It is read in constant memory."""
-    from runtime.limits import EVENT_CHARS
-    from runtime.secrets import scrub
+    from runtime.support.limits import EVENT_CHARS
+    from runtime.support.secrets import scrub
 
     dropped, end = 0, ""
     while chunk := output.read(1 << 20):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from bot.app import App
+    from ..app import App
 
 commands = typer.Typer()
 
@@ -17,11 +17,12 @@ def run() -> None:
     import asyncio
     import os
 
-    from bot import logs
-    from bot.app import App
-    from bot.settings import load
-    from bot.telegram.front import Telegram
-    from runtime.home import Home
+    from runtime.support.home import Home
+
+    from .. import logs
+    from ..app import App
+    from ..channels.telegram.front import Telegram
+    from ..settings import load
 
     home = Home.from_environment()
     settings = load(home.config)
@@ -41,10 +42,11 @@ def chat(
     import asyncio
     import os
 
-    from bot import logs
-    from bot.settings import load, parse
-    from bot.terminal.front import Terminal
-    from runtime.home import Home
+    from runtime.support.home import Home
+
+    from .. import logs
+    from ..channels.terminal.front import Terminal
+    from ..settings import load, parse
 
     home = Home.from_environment()
     settings = load(home.config)
@@ -60,7 +62,7 @@ def demo() -> None:
     """Play a few short chats. Needs no token, login or network."""
     import asyncio
 
-    from bot.testing.demo import play
+    from ..testing.demo import play
 
     asyncio.run(play(typer.echo))
 

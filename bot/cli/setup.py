@@ -35,7 +35,7 @@ def init(
     ] = False,
 ) -> None:
     """Set up the bot: its token, workspace, owner and Codex's login."""
-    from bot.cli import wizard
+    from . import wizard
 
     wizard.run(token, workspace, owner, login, api_url, force=force)
 
@@ -48,8 +48,9 @@ def login(
     ] = None,
 ) -> None:
     """Log Codex in, with a device code or an API key."""
-    from bot.cli import account
-    from runtime.home import Home
+    from runtime.support.home import Home
+
+    from . import account
 
     account.log_in(Home.from_environment(), method, again=True)
 
@@ -59,8 +60,9 @@ def doctor() -> None:
     """Check the set-up, and say how to fix what is wrong."""
     import asyncio
 
-    from bot.cli.doctor import examine
-    from runtime.home import Home
+    from runtime.support.home import Home
+
+    from .doctor import examine
 
     if not asyncio.run(examine(Home.from_environment())):
         raise typer.Exit(1)

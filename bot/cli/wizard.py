@@ -8,17 +8,18 @@ import tempfile
 from itertools import count
 from pathlib import Path
 
-from bot import settings, vetting
-from bot.cli import account
-from bot.cli.asking import ask, confirm, say
-from bot.cli.setup import Method
-from bot.settings import TelegramOptions
-from bot.telegram import pairing, profile
-from bot.telegram.channel import TokenRejected
-from bot.telegram.profile import Profile
-from runtime.codex.sandbox import Sandbox
-from runtime.errors import LastwordError
-from runtime.home import Home
+from runtime.agents.codex.sandbox import Sandbox
+from runtime.support.errors import LastwordError
+from runtime.support.home import Home
+
+from .. import settings, vetting
+from ..channels.telegram import pairing, profile
+from ..channels.telegram.channel import TokenRejected
+from ..channels.telegram.profile import Profile
+from ..settings import TelegramOptions
+from . import account
+from .asking import ask, confirm, say
+from .setup import Method
 
 _CONFIG = """\
 [telegram]

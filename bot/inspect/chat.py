@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from bot.inspect.timeline import file_names, send_title
-from runtime.store.history import Story
+from runtime.store.reports.history import Story
 from runtime.store.tables import DeliveryRow, InboxRow
-from runtime.timeline import Moment
+from runtime.store.timeline import Moment
+
+from .timeline import file_names, send_title
 
 _FATES = {
     "pending": ("warn", "Waiting in the outbox"),

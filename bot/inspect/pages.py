@@ -12,15 +12,16 @@ from aiohttp.typedefs import Handler
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from bot import words
-from bot.inspect.charts import charts
-from bot.inspect.chat import bubbles
-from bot.inspect.verdict import verdict
-from bot.inspect.waterfall import waterfall
-from runtime.clock import unstamp
-from runtime.errors import LastwordError
-from runtime.store.history import OUTCOMES, Filter, History, UnknownTurn
-from runtime.store.stats import stats
+from runtime.store.reports.history import OUTCOMES, Filter, History, UnknownTurn
+from runtime.store.reports.stats import stats
+from runtime.support.clock import unstamp
+from runtime.support.errors import LastwordError
+
+from .. import words
+from .charts import charts
+from .chat import bubbles
+from .verdict import verdict
+from .waterfall import waterfall
 
 PAGE_TURNS = 50
 _DAY_S = 86_400
@@ -32,7 +33,7 @@ class Pages:
         self._history = History(database)
         self._root = root
         self._templates = Environment(
-            loader=PackageLoader("bot.inspect"),
+            loader=PackageLoader("lastword.inspect"),
             autoescape=True,
             finalize=lambda value: value if isinstance(value, Markup) else words.visible(value),
             undefined=StrictUndefined,

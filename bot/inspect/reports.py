@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from bot.words import amount, count, duration, one_line, share
-from runtime.clock import stamp, unstamp
-from runtime.store.audit import Report
-from runtime.store.stats import Figures, Latency, Stats
+from runtime.store.reports.audit import Report
+from runtime.store.reports.stats import Figures, Latency, Stats
+from runtime.support.clock import stamp, unstamp
+
+from ..words import amount, count, duration, one_line, share
 
 if TYPE_CHECKING:  # it brings SQLModel, which the figures and the audit do without
-    from runtime.store.history import Summary
+    from runtime.store.reports.history import Summary
 
 _GROUPS_SHOWN = 20
 _FATES = {

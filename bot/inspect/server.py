@@ -9,8 +9,8 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from bot.inspect.pages import Pages
-from bot.web.server import listening
+from ..web.server import listening
+from .pages import Pages
 
 # With any port, because a tunnel may change it.
 _HOSTS = ("127.0.0.1", "localhost")

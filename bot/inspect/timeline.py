@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from textwrap import fill
 from typing import Any
 
-from bot.inspect.verdict import verdict
-from bot.words import count, duration, one_line, tokens, visible
-from runtime.clock import unstamp
-from runtime.store.history import Story
+from runtime.store.reports.history import Story
 from runtime.store.tables import DeliveryRow, InboxRow
-from runtime.timeline import Moment
+from runtime.store.timeline import Moment
+from runtime.support.clock import unstamp
+
+from ..words import count, duration, one_line, tokens, visible
+from .verdict import verdict
 
 _TEXT_LINES = 12
 _TEXT_CHARS = 1200

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from bot.words import count, duration, one_line
-from runtime.store.history import Story
-from runtime.timeline import Moment
+from runtime.store.reports.history import Story
+from runtime.store.timeline import Moment
+
+from ..words import count, duration, one_line
 
 _RELEASES = {
     "explicit_final": "The model sent its answer with final=true, and Telegram's receipt "

@@ -3,9 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from bot.inspect.timeline import Entry, entries
-from runtime.clock import unstamp
-from runtime.store.history import Story
+from runtime.store.reports.history import Story
+from runtime.support.clock import unstamp
+
+from .timeline import Entry, entries
 
 # An instant counts for the first lane that is busy in it: a tool call also spans
 # the approval or the send that it waits for.

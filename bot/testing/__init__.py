@@ -8,13 +8,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bot.testing.chat import Chat, User
-    from bot.testing.faults import flood_wait, lost_request, lost_response, refusal, server_error
-    from bot.testing.model import ScriptedModel
-    from bot.testing.model_request import Request
-    from bot.testing.people import Person, picture
-    from bot.testing.stage import Stage
-    from bot.testing.steps import (
+    from runtime.store.reports.watch import Turn
+
+    from .chat import Chat, User
+    from .faults import flood_wait, lost_request, lost_response, refusal, server_error
+    from .model import ScriptedModel
+    from .model_request import Request
+    from .people import Person, picture
+    from .stage import Stage
+    from .steps import (
         Step,
         call,
         code,
@@ -31,10 +33,9 @@ if TYPE_CHECKING:
         together,
         tokens,
     )
-    from bot.testing.telegram import FakeTelegram
-    from bot.testing.telegram_rooms import Message
-    from bot.testing.waiting import Gate
-    from runtime.store.watch import Turn
+    from .telegram import FakeTelegram
+    from .telegram_rooms import Message
+    from .waiting import Gate
 
 __all__ = [
     "Chat",
@@ -79,6 +80,6 @@ _MODULES = (
 
 def __getattr__(name: str) -> Any:
     for module in _MODULES if name in __all__ else ():
-        if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+        if found := getattr(import_module(f"lastword.testing.{module}"), name, None):
             return found
-    raise AttributeError(f"bot.testing has no {name!r}")
+    raise AttributeError(f"lastword.testing has no {name!r}")

@@ -7,17 +7,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from bot.app import App
-from bot.settings import Settings
-from bot.telegram.front import Telegram
-from bot.testing.clock import SkippingClock
-from bot.testing.people import Person
-from bot.testing.stage import GROUP, USERS, Stage
-from bot.testing.telegram_methods import Press
-from bot.testing.telegram_rooms import Message
-from runtime.messages import Address
-from runtime.sources.event import posted
-from runtime.store.watch import Turn
+from runtime.events.event import posted
+from runtime.protocols.messages import Address
+from runtime.store.reports.watch import Turn
+
+from ..app import App
+from ..channels.telegram.front import Telegram
+from ..settings import Settings
+from .clock import SkippingClock
+from .people import Person
+from .stage import GROUP, USERS, Stage
+from .telegram_methods import Press
+from .telegram_rooms import Message
 
 _REAL_PATIENCE_S = 600
 

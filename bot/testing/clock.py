@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
-from runtime.clock import Clock
+from runtime.support.clock import Clock
 
 _BREATH_S = 0.002  # before each jump, so that a retry loop cannot starve everything else
 

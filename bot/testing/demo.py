@@ -10,16 +10,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bot.testing import report
-from bot.testing.chat import Chat
-from bot.testing.faults import refusal
-from bot.testing.model import Responder
-from bot.testing.model_request import Request
-from bot.testing.steps import Step, final, message, progress, shell
-from bot.testing.waiting import Gate
-from bot.words import one_line
-from runtime.errors import LastwordError
-from runtime.store.watch import Turn
+from runtime.store.reports.watch import Turn
+from runtime.support.errors import LastwordError
+
+from ..words import one_line
+from . import report
+from .chat import Chat
+from .faults import refusal
+from .model import Responder
+from .model_request import Request
+from .steps import Step, final, message, progress, shell
+from .waiting import Gate
 
 Say = Callable[[str], None]
 

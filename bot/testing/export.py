@@ -3,10 +3,11 @@
 import ast
 from itertools import groupby
 
-import bot.testing
-from bot.testing.replay import Replay
-from runtime.errors import LastwordError
-from runtime.store.history import Story
+from runtime.store.reports.history import Story
+from runtime.support.errors import LastwordError
+
+from . import __all__ as kit_names
+from .replay import Replay
 
 _WIDTH = 96
 
@@ -34,7 +35,7 @@ def as_test(story: Story, *, run_commands: bool = False) -> str:
     test = f"async def test_turn_{turn.id}(chat):\n{body}\n"
     used = {node.id for node in ast.walk(ast.parse(test)) if isinstance(node, ast.Name)}
     imports = ["from unittest.mock import ANY"] if "ANY" in used else []
-    imports.append(f"from bot.testing import {', '.join(sorted(used & {*bot.testing.__all__}))}")
+    imports.append(f"from lastword.testing import {', '.join(sorted(used & {*kit_names}))}")
     title = f'"""Replays turn {turn.id}. Written by `lastword turns export`."""'
     return "\n\n".join([title, *imports]) + f"\n\n\n{test}"
 

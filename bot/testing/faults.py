@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bot.testing.waiting import Gate
+from .waiting import Gate
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import NoReturn, Self, TypeVar
 
 from aiohttp import web
 
-from bot.testing.waiting import PATIENCE_S, Changes
+from .waiting import PATIENCE_S, Changes
 
 T = TypeVar("T")
 

@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from bot.testing.loopback import LoopbackServer, drop
-from bot.testing.model_request import Request
-from bot.testing.steps import Cut, HttpError, Json, Step, Tokens, provider_error, together, tokens
-from bot.testing.waiting import Gate
+from .loopback import LoopbackServer, drop
+from .model_request import Request
+from .steps import Cut, HttpError, Json, Step, Tokens, provider_error, together, tokens
+from .waiting import Gate
 
 Responder = Callable[[Request], Step | Awaitable[Step]]
 Condition = str | Callable[[Request], object]

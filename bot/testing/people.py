@@ -6,13 +6,13 @@ import zlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from bot.testing.telegram_methods import Press
-from bot.testing.telegram_rooms import File, Message, Room
-from bot.testing.telegram_rules import Json, units
-from bot.testing.waiting import PATIENCE_S
+from .telegram_methods import Press
+from .telegram_rooms import File, Message, Room
+from .telegram_rules import Json, units
+from .waiting import PATIENCE_S
 
 if TYPE_CHECKING:
-    from bot.testing.telegram import FakeTelegram
+    from .telegram import FakeTelegram
 
 _MARKED = re.compile(r"(?<![\w/@])(?:(?P<bot_command>/\w+(?:@\w+)?)(?![\w/])|(?P<mention>@\w{4,}))")
 

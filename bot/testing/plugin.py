@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from bot.testing.chat import Chat
-    from bot.testing.template import Template
+    from .chat import Chat
+    from .template import Template
 
 _CHAT: "pytest.StashKey[Chat]" = pytest.StashKey()
 
@@ -16,7 +16,7 @@ _CHAT: "pytest.StashKey[Chat]" = pytest.StashKey()
 @pytest.fixture(scope="session")
 def lastword_template(tmp_path_factory: pytest.TempPathFactory) -> "Template":
     """What every chat starts from."""
-    from bot.testing.template import Template
+    from .template import Template
 
     return Template(tmp_path_factory.mktemp("lastword"))
 
@@ -39,7 +39,7 @@ else:
         monkeypatch: pytest.MonkeyPatch,
     ) -> AsyncIterator["Chat"]:
         """The real bot and the real Codex, between a fake Telegram and a scripted model."""
-        from bot.testing.chat import Chat
+        from .chat import Chat
 
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         monkeypatch.setenv("no_proxy", f"{direct},127.0.0.1" if direct else "127.0.0.1")
@@ -82,8 +82,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 def _explain(item: pytest.Item, chat: "Chat") -> None:
-    from bot.testing import report
-    from runtime.errors import LastwordError
+    from runtime.support.errors import LastwordError
+
+    from . import report
 
     item.add_report_section("call", "chat", report.transcript(chat.telegram))
     if chat.model.problems:

@@ -7,17 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from bot.telegram.parts import REPEAT_MARK
-from bot.testing.stage import GROUP, USERS
-from runtime import limits, message_tool
-from runtime.agent import Trouble
-from runtime.asks import ALLOW, ALLOW_ALWAYS
-from runtime.errors import LastwordError
-from runtime.messages import Address
-from runtime.sources.event import source_name
-from runtime.store.history import Story
+from runtime.conversation.asks import ALLOW, ALLOW_ALWAYS
+from runtime.events.event import source_name
+from runtime.protocols.agent import Trouble
+from runtime.protocols.messages import Address
+from runtime.store.reports.history import Story
 from runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
-from runtime.timeline import Moment
+from runtime.store.timeline import Moment
+from runtime.support import limits
+from runtime.support.errors import LastwordError
+from runtime.turn import message_tool
+
+from ..channels.telegram.parts import REPEAT_MARK
+from .stage import GROUP, USERS
 
 Json = dict[str, Any]
 

@@ -1,9 +1,9 @@
 """A simulated chat as text, for a failing test and for the demo."""
 
-from bot.testing.stage import Stage
-from bot.testing.telegram import FakeTelegram
-from bot.testing.telegram_rooms import Message
-from bot.words import one_line
+from ..words import one_line
+from .stage import Stage
+from .telegram import FakeTelegram
+from .telegram_rooms import Message
 
 _TURNS = 5
 _MESSAGES = 60
@@ -32,8 +32,9 @@ def line(message: Message, *, place: bool = False) -> str:
 
 def timelines(stage: Stage) -> str:
     """Of the last few turns."""
-    from bot.inspect.timeline import as_text  # SQLModel is slow to import
-    from runtime.store.history import History
+    from runtime.store.reports.history import History
+
+    from ..inspect.timeline import as_text
 
     turns = stage.turns[-_TURNS:]
     stories = (History(stage.home.database).story(turn.id) for turn in turns)

@@ -10,14 +10,15 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any, Self, TypeVar
 
-from bot.testing.codex_home import merged, toml, write_codex_home
-from bot.testing.model import ScriptedModel
-from bot.testing.telegram import FakeTelegram
-from bot.testing.voice import FakeTranscriber
-from bot.testing.waiting import PATIENCE_S
-from runtime.clock import Clock
-from runtime.home import Home
-from runtime.store.watch import Row, Turn, Watch
+from runtime.store.reports.watch import Row, Turn, Watch
+from runtime.support.clock import Clock
+from runtime.support.home import Home
+
+from .codex_home import merged, toml, write_codex_home
+from .model import ScriptedModel
+from .telegram import FakeTelegram
+from .voice import FakeTranscriber
+from .waiting import PATIENCE_S
 
 T = TypeVar("T")
 
@@ -96,7 +97,7 @@ class Stage:
 
     async def spawn(self, *arguments: str, **options: Any) -> asyncio.subprocess.Process:
         """`lastword ARGUMENTS`, with asyncio's subprocess options. It ends with the stage."""
-        program = (sys.executable, "-c", "from bot.cli import main; main()")
+        program = (sys.executable, "-c", "from lastword.cli import main; main()")
         options = {"env": self.env, "cwd": self.folder, "stdin": DEVNULL, **options}
         process = await asyncio.create_subprocess_exec(*program, *arguments, **options)
         self._cleanup.push_async_callback(_end, process)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from bot.testing.waiting import Gate
+from .waiting import Gate
 
 Json = dict[str, Any]
 

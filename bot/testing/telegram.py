@@ -15,16 +15,17 @@ from typing import Any
 
 from aiohttp import web
 
-from bot.testing import telegram_rules as rules
-from bot.testing.faults import Fault
-from bot.testing.loopback import LoopbackServer, drop
-from bot.testing.people import Person
-from bot.testing.telegram_methods import SENDS, Methods
-from bot.testing.telegram_rooms import File, Message, Room, is_status
-from bot.testing.telegram_rules import ApiError, Json
-from bot.testing.telegram_updates import Updates
-from bot.testing.waiting import Gate
-from runtime.clock import Clock
+from runtime.support.clock import Clock
+
+from . import telegram_rules as rules
+from .faults import Fault
+from .loopback import LoopbackServer, drop
+from .people import Person
+from .telegram_methods import SENDS, Methods
+from .telegram_rooms import File, Message, Room, is_status
+from .telegram_rules import ApiError, Json
+from .telegram_updates import Updates
+from .waiting import Gate
 
 _OWN_METHODS = ("download", "getMe", "getUpdates", "setWebhook", "deleteWebhook", "getWebhookInfo")
 _ROUTE = re.compile(r"(/file)?/bot(\d+:[^/]+)/(.+)")

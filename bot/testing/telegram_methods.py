@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from bot.testing import telegram_rules as rules
-from bot.testing.telegram_rooms import File, Message, Room
-from bot.testing.telegram_rules import ApiError, Json, bad_request
-from runtime.clock import Clock
+from runtime.support.clock import Clock
+
+from . import telegram_rules as rules
+from .telegram_rooms import File, Message, Room
+from .telegram_rules import ApiError, Json, bad_request
 
 SENDS = ("sendMessage", "sendPhoto", "sendDocument", "sendMediaGroup")
 

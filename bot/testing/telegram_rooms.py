@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from bot.testing.telegram_rules import Json
+from .telegram_rules import Json
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from bot.testing.telegram_rules import ApiError, Json, bad_request
-from bot.testing.waiting import Changes
-from runtime.clock import Clock
+from runtime.support.clock import Clock
+
+from .telegram_rules import ApiError, Json, bad_request
+from .waiting import Changes
 
 _KEPT_S = 24 * 3600
 _OFF_BY_DEFAULT = ("message_reaction", "message_reaction_count", "chat_member")

@@ -4,11 +4,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from bot.testing.codex_home import write_codex_home
-from bot.testing.stage import Stage
-from bot.testing.waiting import PATIENCE_S
-from runtime.codex import launch
+from runtime.agents.codex import launch
 from runtime.store.schema import migrate
+
+from .codex_home import write_codex_home
+from .stage import Stage
+from .waiting import PATIENCE_S
 
 
 class Template:

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from bot.testing.loopback import LoopbackServer
+from .loopback import LoopbackServer
 
 
 class FakeTranscriber(LoopbackServer):

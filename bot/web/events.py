@@ -7,13 +7,14 @@ from typing import Annotated, Any
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from bot.web.server import bears
-from runtime import limits
-from runtime.channel import Accept
-from runtime.errors import InboxFull, LastwordError
-from runtime.messages import Address, Inbound
-from runtime.secrets import scrub, scrub_json
-from runtime.sources import event
+from runtime.events import event
+from runtime.protocols.channel import Accept
+from runtime.protocols.messages import Address, Inbound
+from runtime.support import limits
+from runtime.support.errors import InboxFull, LastwordError
+from runtime.support.secrets import scrub, scrub_json
+
+from .server import bears
 
 Resolve = Callable[[Address], Address | None]
 

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from bot.web.server import bears
-from runtime.secrets import scrub
-from runtime.store.tally import Tally
+from runtime.store.reports.tally import Tally
+from runtime.support.secrets import scrub
+
+from .server import bears
 
 if TYPE_CHECKING:
-    from bot.web.metrics import Metrics
+    from .metrics import Metrics
 
 
 def routes(
@@ -28,7 +29,7 @@ def routes(
 
     @cache
     def meters() -> "Metrics":
-        from bot.web.metrics import Metrics
+        from .metrics import Metrics
 
         return Metrics(tally)
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from runtime.errors import LastwordError
 from runtime.store import schema
+from runtime.support.errors import LastwordError
 
 _BUSY_S = 10
 

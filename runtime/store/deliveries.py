@@ -5,9 +5,9 @@ import sqlite3
 from dataclasses import asdict
 from typing import Any
 
-from runtime.clock import stamp, unstamp
-from runtime.messages import Address, Button, Edit, Intent, React, Send, State
-from runtime.records import Outgoing, Speech
+from runtime.protocols.messages import Address, Button, Edit, Intent, React, Send, State
+from runtime.store.records import Outgoing, Speech
+from runtime.support.clock import stamp, unstamp
 
 
 def fixed(delivery: Outgoing) -> dict[str, Any]:

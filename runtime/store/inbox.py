@@ -8,14 +8,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from runtime import limits
-from runtime.clock import stamp
-from runtime.errors import InboxFull, LastwordError
-from runtime.messages import Address, Attachment, Inbound, Kind, Media
-from runtime.records import Item
-from runtime.secrets import scrub_json
+from runtime.protocols.messages import Address, Attachment, Inbound, Kind, Media
+from runtime.store.records import Item
 from runtime.store.schema import migrate
 from runtime.store.writer import connect
+from runtime.support import limits
+from runtime.support.clock import stamp
+from runtime.support.errors import InboxFull, LastwordError
+from runtime.support.secrets import scrub_json
 
 FULL = f"{limits.WAITING_EVENTS} events of this source are waiting already. Try again later."
 

@@ -5,10 +5,10 @@ import sqlite3
 from dataclasses import dataclass
 from typing import Any
 
-from runtime.clock import stamp, unstamp
-from runtime.messages import Address
-from runtime.records import Conversation, Item, OpenTurn, Outgoing
+from runtime.protocols.messages import Address
 from runtime.store import deliveries, inbox
+from runtime.store.records import Conversation, Item, OpenTurn, Outgoing
+from runtime.support.clock import stamp, unstamp
 
 
 @dataclass(frozen=True)

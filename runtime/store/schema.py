@@ -7,7 +7,7 @@ from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
 
-from runtime.errors import LastwordError
+from runtime.support.errors import LastwordError
 
 
 def revisions() -> list[str]:

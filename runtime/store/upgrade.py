@@ -9,7 +9,7 @@ from alembic.config import Config
 from sqlalchemy import URL, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from runtime.errors import LastwordError
+from runtime.support.errors import LastwordError
 
 
 def upgrade(path: Path) -> None:

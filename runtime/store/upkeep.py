@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from runtime.clock import stamp
-from runtime.errors import LastwordError
-from runtime.folders import ATTACHMENTS, opened
-from runtime.home import Home
-from runtime.store.audit import CLOSING_NOTICE, CONFIRMED_FINALS
 from runtime.store.connection import require_current, require_file, visit
+from runtime.store.reports.audit import CLOSING_NOTICE, CONFIRMED_FINALS
+from runtime.support.clock import stamp
+from runtime.support.errors import LastwordError
+from runtime.support.home import Home
+from runtime.workspace.folders import ATTACHMENTS, opened
 
 log = logging.getLogger(__name__)
 

@@ -62,10 +62,10 @@ class Writer:
         """Its result, once it is committed with all before it. `work` may be run again."""
         future: asyncio.Future[T] = self._loop.create_future()
         self._add((work, future))
-        self.hurry()
+        self.flush_soon()
         return future
 
-    def hurry(self) -> None:
+    def flush_soon(self) -> None:
         self._soon = self._soon or self._loop.call_soon(self._hand_over)
 
     async def close(self) -> None:

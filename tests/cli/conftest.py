@@ -9,7 +9,7 @@ from subprocess import PIPE, STDOUT
 
 import pytest
 
-from bot.testing import Stage
+from lastword.testing import Stage
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import signal
 from subprocess import PIPE
 
-from bot.testing import call, final, progress, shell
+from lastword.testing import call, final, progress, shell
 
 
 async def test_a_person_at_a_terminal(stage):

@@ -4,11 +4,11 @@ import tomllib
 
 import pytest
 
-from bot.settings import TelegramOptions
-from bot.telegram import pairing, profile
-from bot.testing import server_error
-from bot.testing.stage import GROUP
-from runtime.errors import LastwordError
+from lastword.channels.telegram import pairing, profile
+from lastword.settings import TelegramOptions
+from lastword.testing import server_error
+from lastword.testing.stage import GROUP
+from runtime.support.errors import LastwordError
 
 
 async def test_flags_ask_nothing_and_a_config_is_replaced_only_when_told(stage):

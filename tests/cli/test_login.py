@@ -6,8 +6,8 @@ import json
 import pytest
 from aiohttp import web
 
-from bot.testing import final
-from bot.testing.loopback import LoopbackServer
+from lastword.testing import final
+from lastword.testing.loopback import LoopbackServer
 
 KEY = "sk-test-key-0123456789"
 

@@ -3,8 +3,8 @@
 import re
 import subprocess
 
-from bot.testing import final, picture, progress, shell
-from bot.testing.stage import GROUP
+from lastword.testing import final, picture, progress, shell
+from lastword.testing.stage import GROUP
 
 
 def git(stage, *arguments):

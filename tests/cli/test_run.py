@@ -8,7 +8,7 @@ from subprocess import PIPE
 
 import pytest
 
-from bot.testing import Gate, final, progress, shell
+from lastword.testing import Gate, final, progress, shell
 
 
 async def test_progress_a_command_and_the_final(stage):

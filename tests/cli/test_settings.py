@@ -9,9 +9,9 @@ from typing import get_args, get_origin
 
 import pytest
 
-from bot.settings import Settings, load, parse
-from runtime.errors import LastwordError
-from runtime.options import Section
+from lastword.settings import Settings, load, parse
+from runtime.support.errors import LastwordError
+from runtime.support.options import Section
 
 DOCS = Path(__file__).parents[2] / "docs"
 TOKEN = "7000000002:a-token-for-these-tests"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from runtime.codex import launch
+from runtime.agents.codex import launch
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bot.testing import Gate, final, hang, shell
+from lastword.testing import Gate, final, hang, shell
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from bot.testing import Gate, call, final, progress, prose, shell, skip, together, tokens
+from lastword.testing import Gate, call, final, progress, prose, shell, skip, together, tokens
 
 SPAWN = call("multi_agent_v1", "spawn_agent", {"message": "Help out", "fork_context": True})
 
@@ -91,7 +91,7 @@ async def test_late_output_is_a_new_event_and_no_part_of_the_next_turn(chat):
 
 
 async def test_an_idle_thread_is_unloaded_and_comes_back_whole(chat, monkeypatch):
-    monkeypatch.setattr("runtime.codex.session.IDLE_S", 0.05)
+    monkeypatch.setattr("runtime.agents.codex.session.IDLE_S", 0.05)
     chat.model.will(final("One."), final("Two."))
     await chat.send("Remember 42")
     server = await chat.app.agent.connected()
@@ -103,7 +103,7 @@ async def test_an_idle_thread_is_unloaded_and_comes_back_whole(chat, monkeypatch
 
 
 async def test_past_the_limit_the_longest_idle_thread_is_unloaded(chat, monkeypatch):
-    monkeypatch.setattr("runtime.codex.session.MOST_WARM", 2)
+    monkeypatch.setattr("runtime.agents.codex.session.MOST_WARM", 2)
     chat.model.respond = lambda request: final("Done.")
     for name in ("Ann", "Bob", "Ann", "Cat"):
         await chat.user(name).send("Hello")

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from benchmarks.chaos_judge import IDLE, MARK, judge
-from bot.testing import final
-from bot.testing.telegram_rooms import Room
-from runtime.codex import launch
+from lastword.testing import final
+from lastword.testing.telegram_rooms import Room
+from runtime.agents.codex import launch
 
 CHAOS = Path(__file__).parents[2] / "benchmarks" / "chaos.py"
 

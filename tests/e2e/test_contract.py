@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bot.testing import (
+from lastword.testing import (
     code,
     cut,
     final,
@@ -146,7 +146,7 @@ async def test_a_release_needs_no_usage_event(chat, after):
 
 
 async def test_a_slow_command_beside_the_final_does_not_hold_the_turn(chat, monkeypatch):
-    monkeypatch.setattr("runtime.codex.run.RELEASE_S", 0.2)
+    monkeypatch.setattr("runtime.agents.codex.run.RELEASE_S", 0.2)
     chat.model.will(together(final("Done."), shell("sleep 60", yield_time_ms=30000)), final("Hi."))
     await chat.send("Hello")
     await chat.send("Again")

@@ -8,12 +8,12 @@ import subprocess
 
 import pytest
 
-from bot.app import App
-from bot.settings import Settings
-from bot.telegram.front import Telegram
-from bot.testing import Gate, Stage, final, flood_wait, hang, progress
-from runtime import notices
-from runtime.errors import LastwordError
+from lastword.app import App
+from lastword.channels.telegram.front import Telegram
+from lastword.settings import Settings
+from lastword.testing import Gate, Stage, final, flood_wait, hang, progress
+from runtime.support.errors import LastwordError
+from runtime.turn import notices
 
 
 @pytest.mark.parametrize("who", ["codex", "lastword"])

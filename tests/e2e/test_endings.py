@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from bot.testing import (
+from lastword.testing import (
     Gate,
     call,
     cut,
@@ -19,7 +19,8 @@ from bot.testing import (
     shell,
     together,
 )
-from runtime import limits, notices
+from runtime.support import limits
+from runtime.turn import notices
 
 
 async def test_progress_is_no_answer_so_the_model_is_reminded(chat):
@@ -112,7 +113,7 @@ async def test_stop_drops_what_is_unsent(chat):
 
 async def test_stop_works_while_codex_is_frozen(chat, monkeypatch):
     await chat.start()
-    monkeypatch.setattr("runtime.codex.server.PATIENCE_S", 1)
+    monkeypatch.setattr("runtime.agents.codex.server.PATIENCE_S", 1)
     os.kill(chat.app.agent.pid, signal.SIGSTOP)
     chat.post("Hello")
     await chat.until(lambda: chat.turns)

@@ -2,7 +2,7 @@
 
 import os
 
-from bot.testing import final, lost_response, message, picture, progress, refusal
+from lastword.testing import final, lost_response, message, picture, progress, refusal
 
 
 def write(chat, files):

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from bot.testing import Gate, final, picture, progress, provider_error, skip
+from lastword.testing import Gate, final, picture, progress, provider_error, skip
 
 ANONYMOUS = {"id": 1087968824, "is_bot": True, "first_name": "Group"}
 

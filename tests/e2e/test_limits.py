@@ -2,8 +2,9 @@
 
 import os
 
-from bot.testing import Gate, final, progress, together
-from runtime import limits, notices
+from lastword.testing import Gate, final, progress, together
+from runtime.support import limits
+from runtime.turn import notices
 
 
 async def test_a_flood_of_messages_gets_one_refusal_and_the_rest_are_answered(chat):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from bot.telegram import updates
-from bot.testing import final, hang, lost_request, picture, refusal
-from runtime import notices
-from runtime.timeline import Moment
+from lastword.channels.telegram import updates
+from lastword.testing import final, hang, lost_request, picture, refusal
+from runtime.store.timeline import Moment
+from runtime.turn import notices
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from bot.testing import (
+from lastword.testing import (
     Gate,
     final,
     flood_wait,
@@ -14,8 +14,9 @@ from bot.testing import (
     server_error,
     together,
 )
-from runtime import outbox, presence, runner
-from runtime.store.audit import audit
+from runtime.conversation import runner
+from runtime.outbox import outbox, presence
+from runtime.store.reports.audit import audit
 
 MARK = "\n\n↻ may be a repeat"
 DAY = 24 * 3600

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from bot.testing import call, final, together
+from lastword.testing import call, final, together
 
 
 def question(**more):

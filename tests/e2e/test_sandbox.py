@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from bot.testing import final, shell
-from runtime.errors import LastwordError
+from lastword.testing import final, shell
+from runtime.support.errors import LastwordError
 
 KEY = "sk-provider-key-0123456789"
 

@@ -2,7 +2,7 @@ import asyncio
 import os
 import signal
 
-from bot.testing import Gate, final, hang
+from lastword.testing import Gate, final, hang
 
 
 async def test_a_codex_that_is_slow_to_end_a_turn_is_waited_for(chat):

@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from bot.testing import Gate, final, progress, shell
-from runtime import limits, notices
+from lastword.testing import Gate, final, progress, shell
+from runtime.support import limits
+from runtime.turn import notices
 
 
 async def stored(chat, text):

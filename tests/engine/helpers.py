@@ -2,10 +2,10 @@
 
 import itertools
 
-from runtime import turn
-from runtime.message_tool import Speak
-from runtime.messages import Address, Receipt, Send, State
-from runtime.turn_io import Called, Given, Reply, Restarted, Settled
+from runtime.protocols.messages import Address, Receipt, Send, State
+from runtime.turn import machine as turn
+from runtime.turn.message_tool import Speak
+from runtime.turn.turn_io import Called, Given, Reply, Restarted, Settled
 
 HERE = Address("telegram", "1001")
 OTHER_CHAT = Address("telegram", "1002")

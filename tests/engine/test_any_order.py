@@ -12,13 +12,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from runtime import limits
-from runtime import turn_io as s
-from runtime.agent import Died, Ended, Failure, Said, Seen, Stalled, Trouble
-from runtime.message_tool import Invalid, Skip, Speak
-from runtime.messages import Intent, React, Send, State
-from runtime.options import DeliveryMode
-from runtime.turn import Rules, Sending, Turn
+from runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Stalled, Trouble
+from runtime.protocols.messages import Intent, React, Send, State
+from runtime.support import limits
+from runtime.support.options import DeliveryMode
+from runtime.turn import turn_io as s
+from runtime.turn.machine import Rules, Sending, Turn
+from runtime.turn.message_tool import Invalid, Skip, Speak
 from tests.engine.helpers import (
     CONFIRMED,
     GIVEN_UP,

@@ -4,11 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runtime import limits, message_tool
-from runtime.message_tool import BadCall, Skip, Speak
-from runtime.messages import Edit, React, Send
-from runtime.options import DeliveryMode
-from runtime.wording import Wording
+from runtime.prompting.wording import Wording
+from runtime.protocols.messages import Edit, React, Send
+from runtime.support import limits
+from runtime.support.options import DeliveryMode
+from runtime.turn import message_tool
+from runtime.turn.message_tool import BadCall, Skip, Speak
 from tests.engine.helpers import HERE, OTHER_CHAT, OTHER_TOPIC
 
 WORDING = Wording()

@@ -1,11 +1,12 @@
 """What each call of the message tool does to the chat and to the turn."""
 
-from runtime import limits, notices
-from runtime.agent import Ended, Said
-from runtime.message_tool import Invalid, Skip, Speak
-from runtime.messages import Edit, Intent, React, Receipt, Send, State
-from runtime.options import DeliveryMode
-from runtime.turn_io import (
+from runtime.protocols.agent import Ended, Said
+from runtime.protocols.messages import Edit, Intent, React, Receipt, Send, State
+from runtime.support import limits
+from runtime.support.options import DeliveryMode
+from runtime.turn import notices
+from runtime.turn.message_tool import Invalid, Skip, Speak
+from runtime.turn.turn_io import (
     Abort,
     Close,
     Deliver,

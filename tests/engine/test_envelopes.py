@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runtime.briefing import Briefing
-from runtime.envelope import defuse
-from runtime.messages import Attachment, Inbound, Kind, Media
-from runtime.options import DeliveryMode
-from runtime.records import Item
-from runtime.wording import Wording
+from runtime.prompting.briefing import Briefing
+from runtime.prompting.envelope import defuse
+from runtime.prompting.wording import Wording
+from runtime.protocols.messages import Attachment, Inbound, Kind, Media
+from runtime.store.records import Item
+from runtime.support.options import DeliveryMode
 from tests.engine.helpers import HERE
 
 TAGS = ("channel", "lastword", "notify", "quote", "attachment", "transcript", "earlier", "sent")

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from bot.testing import final, prose
-from runtime.errors import LastwordError
-from runtime.options import DeliveryMode
-from runtime.wording import Wording
+from lastword.testing import final, prose
+from runtime.prompting.wording import Wording
+from runtime.support.errors import LastwordError
+from runtime.support.options import DeliveryMode
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
 BUDGET_BYTES = 5000

@@ -7,7 +7,7 @@ from types import ModuleType
 
 import pytest
 
-from runtime import turn
+from runtime.turn import machine as turn
 from tests.engine import test_delivery_rule as rule
 from tests.engine.helpers import Play
 

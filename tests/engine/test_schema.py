@@ -12,10 +12,10 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import NullPool, create_engine
 
-from bot.testing import Stage
-from runtime.errors import LastwordError
+from lastword.testing import Stage
 from runtime.store import schema, tables
 from runtime.store.upgrade import upgrade
+from runtime.support.errors import LastwordError
 
 
 @pytest.fixture(scope="module")

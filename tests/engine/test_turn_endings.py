@@ -2,11 +2,11 @@
 
 import pytest
 
-from runtime import notices
-from runtime.agent import Died, Ended, Failure, Said, Seen, Stalled, Trouble
-from runtime.message_tool import Skip
-from runtime.messages import Intent, Send
-from runtime.turn_io import (
+from runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Stalled, Trouble
+from runtime.protocols.messages import Intent, Send
+from runtime.turn import notices
+from runtime.turn.message_tool import Skip
+from runtime.turn.turn_io import (
     Abort,
     Close,
     Deliver,

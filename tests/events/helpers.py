@@ -4,9 +4,9 @@ import sys
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from runtime.errors import InboxFull
-from runtime.memos import Memos
-from runtime.messages import Address
+from runtime.protocols.messages import Address
+from runtime.support.errors import InboxFull
+from runtime.support.memos import Memos
 
 OWNER = Address("telegram", "1001")
 SERVERS = Path(__file__).with_name("servers")

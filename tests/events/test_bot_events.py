@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from bot.testing import Gate, call, code, final, provider_error, shell, skip
-from runtime import limits
-from runtime.errors import InboxFull
+from lastword.testing import Gate, call, code, final, provider_error, shell, skip
+from runtime.support import limits
+from runtime.support.errors import InboxFull
 
 
 def after(flag):

@@ -11,8 +11,8 @@ from subprocess import DEVNULL, PIPE
 import aiohttp
 import pytest
 
-from bot.testing import final, hang
-from bot.testing.stage import GROUP
+from lastword.testing import final, hang
+from lastword.testing.stage import GROUP
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import re
 import sys
 import time
 
-from bot.testing import Gate, call, code, final, progress, skip, together
-from runtime import limits
+from lastword.testing import Gate, call, code, final, progress, skip, together
+from runtime.support import limits
 from tests.events.helpers import bare, pids, push
 
 

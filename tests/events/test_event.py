@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runtime import secrets
-from runtime.errors import LastwordError
-from runtime.sources import event
+from runtime.events import event
+from runtime.support import secrets
+from runtime.support.errors import LastwordError
 from tests.events.helpers import OWNER
 
 

@@ -6,8 +6,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from bot.web.events import routes
-from runtime import limits
+from lastword.web.events import routes
+from runtime.support import limits
 from tests.events.helpers import OWNER, Inbox
 
 TOKEN = "the-events-token"

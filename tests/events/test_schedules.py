@@ -3,10 +3,10 @@ from datetime import datetime
 
 import pytest
 
-from runtime.clock import Clock
-from runtime.errors import LastwordError
-from runtime.options import ScheduleOptions
-from runtime.sources import schedules
+from runtime.events import schedules
+from runtime.support.clock import Clock
+from runtime.support.errors import LastwordError
+from runtime.support.options import ScheduleOptions
 from tests.events.helpers import OWNER, Inbox, memos, running
 
 

@@ -10,14 +10,14 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
-from runtime.agent import ToolCall
-from runtime.clock import Clock
-from runtime.errors import LastwordError
-from runtime.messages import Kind
-from runtime.options import SourceOptions
-from runtime.sources import transport
-from runtime.sources.mcp import Sources
-from runtime.wording import Wording
+from runtime.events import transport
+from runtime.events.mcp import Sources
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent import ToolCall
+from runtime.protocols.messages import Kind
+from runtime.support.clock import Clock
+from runtime.support.errors import LastwordError
+from runtime.support.options import SourceOptions
 from tests.events.helpers import OWNER, SERVERS, Inbox, bare, memos, pids, push, running, until
 
 

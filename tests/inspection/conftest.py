@@ -3,8 +3,8 @@ import shutil
 import pytest
 from typer.testing import CliRunner
 
-from bot.cli import app
-from bot.inspect.server import serving
+from lastword.cli import app
+from lastword.inspect.server import serving
 from runtime.store.schema import migrate
 from tests.inspection.records import Records
 

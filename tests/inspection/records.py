@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 from itertools import count
 
-from runtime.clock import stamp
+from runtime.support.clock import stamp
 
 CHAT = "telegram:1001"
 HOUR = 3600

@@ -11,7 +11,7 @@ from pathlib import Path
 from sqlalchemy.dialects import sqlite
 
 from runtime.store import tables
-from runtime.timeline import Moment
+from runtime.store.timeline import Moment
 
 PAGE = Path(__file__).parents[2] / "docs" / "tables.md"
 MARK = "<!-- Generated from here on: uv run python -m tests.inspection.schema_page -->\n"

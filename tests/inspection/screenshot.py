@@ -7,9 +7,18 @@ import asyncio
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bot.inspect.server import serving
-from bot.testing import Gate, final, flood_wait, lost_response, progress, shell, together, tokens
-from bot.testing.stage import Stage
+from lastword.inspect.server import serving
+from lastword.testing import (
+    Gate,
+    final,
+    flood_wait,
+    lost_response,
+    progress,
+    shell,
+    together,
+    tokens,
+)
+from lastword.testing.stage import Stage
 from tests.inspection.browser import DESKTOP, chromium
 
 ANSWER = "The disk is full: old build logs take 41 GB. Shall I remove those older than a month?"

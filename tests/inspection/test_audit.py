@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from runtime.store.audit import audit
+from runtime.store.reports.audit import audit
 from tests.inspection.records import DAY, HOUR
 
 

@@ -1,9 +1,9 @@
 import re
 import tomllib
 
-from bot.settings import Settings
-from bot.web.metrics import Metrics
-from runtime.store.tally import Tally
+from lastword.settings import Settings
+from lastword.web.metrics import Metrics
+from runtime.store.reports.tally import Tally
 from tests.inspection.examples import DOCS, examples
 from tests.inspection.schema_page import MARK, PAGE, generated
 

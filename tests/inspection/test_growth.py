@@ -2,7 +2,7 @@ import sqlite3
 import time
 
 from benchmarks.history import bounded, generate
-from runtime.store.audit import audit
+from runtime.store.reports.audit import audit
 
 
 def test_reading_takes_no_more_sqlite_steps_in_a_longer_history(tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
-from bot.inspect.server import serving
+from lastword.inspect.server import serving
 from tests.inspection.browser import DESKTOP, PHONE, chromium
 from tests.inspection.records import DAY
 
@@ -69,7 +69,7 @@ async def test_markup_in_every_field_stays_text(page, records):
 
 
 async def test_the_list_is_searched_filtered_and_paged(page, records, monkeypatch):
-    monkeypatch.setattr("bot.inspect.pages.PAGE_TURNS", 2)
+    monkeypatch.setattr("lastword.inspect.pages.PAGE_TURNS", 2)
     records.turn("deploy & tag", age=3 * DAY)
     records.turn("lunch")
     records.turn("Deploy & tag", outcome="failed", conversation="telegram:-100/7")

@@ -10,11 +10,11 @@ from unittest.mock import ANY
 import aiohttp
 from aiohttp.test_utils import unused_port
 
-from bot.inspect.chat import bubbles
-from bot.inspect.server import serving
-from bot.inspect.timeline import entries
-from bot.inspect.verdict import verdict
-from bot.testing import (
+from lastword.inspect.chat import bubbles
+from lastword.inspect.server import serving
+from lastword.inspect.timeline import entries
+from lastword.inspect.verdict import verdict
+from lastword.testing import (
     Gate,
     final,
     flood_wait,
@@ -25,8 +25,8 @@ from bot.testing import (
     shell,
     skip,
 )
-from runtime.store.audit import audit
-from runtime.store.history import History
+from runtime.store.reports.audit import audit
+from runtime.store.reports.history import History
 from runtime.store.upkeep import backup
 from tests.inspection.browser import chromium
 from tests.inspection.examples import examples

@@ -9,8 +9,8 @@ import aiohttp
 import pytest
 from yarl import URL
 
-from bot.inspect.server import serving
-from runtime.errors import LastwordError
+from lastword.inspect.server import serving
+from runtime.support.errors import LastwordError
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ from contextlib import closing
 
 import pytest
 
-from runtime.errors import LastwordError
-from runtime.home import Home
-from runtime.store.audit import audit
+from runtime.store.reports.audit import audit
 from runtime.store.upkeep import Pruned, backup, prune
+from runtime.support.errors import LastwordError
+from runtime.support.home import Home
 from tests.inspection.records import DAY, HOUR
 
 OLD = 40 * DAY

@@ -1,8 +1,8 @@
 import pytest
 from pydantic import ValidationError
 
-import bot.testing
-from bot.testing import (
+import lastword.testing
+from lastword.testing import (
     Gate,
     cut,
     final,
@@ -18,13 +18,13 @@ from bot.testing import (
     together,
     tokens,
 )
-from runtime.errors import LastwordError
+from runtime.support.errors import LastwordError
 
 
 def test_every_public_name_can_be_imported():
-    assert all(getattr(bot.testing, name) for name in bot.testing.__all__)
+    assert all(getattr(lastword.testing, name) for name in lastword.testing.__all__)
     with pytest.raises(ImportError):
-        from bot.testing import asyncio  # noqa: F401
+        pass
 
 
 async def test_people_files_voice_and_events(chat):
@@ -85,7 +85,7 @@ async def test_crashes_of_codex_and_of_the_bot(chat, processes_in):
 
 async def test_a_paused_clock_holds_a_back_off_until_it_is_advanced(chat):
     chat.model.will(final("Done."))
-    chat.fail(bot.testing.flood_wait(600))
+    chat.fail(lastword.testing.flood_wait(600))
     chat.clock.pause()
     asked = chat.post("Hi")
     await chat.until(lambda: any(wait > 590 for wait in chat.clock.slept))

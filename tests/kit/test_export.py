@@ -2,7 +2,7 @@ from subprocess import PIPE
 
 import pytest
 
-from bot.testing import (
+from lastword.testing import (
     Chat,
     Gate,
     call,
@@ -22,9 +22,9 @@ from bot.testing import (
     skip,
     together,
 )
-from bot.testing.export import as_test
-from runtime.errors import LastwordError
-from runtime.store.history import History
+from lastword.testing.export import as_test
+from runtime.store.reports.history import History
+from runtime.support.errors import LastwordError
 
 AWKWARD = "\"\"\" ''' \\ {x} \x1b[2J \u2028 😀\n# raise SystemExit"
 

@@ -17,7 +17,7 @@ from telegram.error import (
 )
 from telegram.request import HTTPXRequest
 
-from bot.testing import (
+from lastword.testing import (
     FakeTelegram,
     flood_wait,
     lost_request,
@@ -26,7 +26,7 @@ from bot.testing import (
     refusal,
     server_error,
 )
-from bot.testing.clock import SkippingClock
+from lastword.testing.clock import SkippingClock
 
 FORUM = -1001234567890
 

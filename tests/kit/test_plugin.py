@@ -1,8 +1,8 @@
 import re
 from pathlib import Path
 
-from bot.testing import ScriptedModel, final
-from bot.testing.codex_home import write_codex_home
+from lastword.testing import ScriptedModel, final
+from lastword.testing.codex_home import write_codex_home
 
 DOCS = Path(__file__).parents[2] / "docs" / "testing.md"
 
@@ -10,7 +10,7 @@ MISTAKES = """
 from pathlib import Path
 
 import pytest
-from bot.testing import Gate, final, progress, shell
+from lastword.testing import Gate, final, progress, shell
 
 async def test_unused(chat):
     chat.model.will(final("One."), final("Two."))
@@ -75,7 +75,7 @@ import pytest
 
 def test_nothing_is_imported():
     ours = {name for name in sys.modules if name.split(".")[0] in ("bot", "runtime", "aiohttp")}
-    assert ours == {"bot", "bot.testing", "bot.testing.plugin"}
+    assert ours == {"bot", "lastword.testing", "lastword.testing.plugin"}
 
 @pytest.fixture
 def chat():

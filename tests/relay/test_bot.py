@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import pytest
 
-from bot.testing import call, code, final, prose, provider_error
+from lastword.testing import call, code, final, prose, provider_error
 
 PRAGMA = '// @exec: {"yield_time_ms": 50}\n'
 

@@ -10,9 +10,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from runtime.errors import LastwordError
-from runtime.relay import upstream
-from runtime.relay.server import Relay
+from runtime.agents.codex.relay import upstream
+from runtime.agents.codex.relay.server import Relay
+from runtime.support.errors import LastwordError
 
 CREDENTIALS = {"Authorization": "Bearer sk-provider", "X-Api-Key": "sk-other"}
 

@@ -3,13 +3,13 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from bot.settings import TelegramOptions
-from bot.telegram.channel import TelegramChannel
-from bot.telegram.intake import Intake
-from bot.testing import FakeTelegram
-from bot.testing.clock import SkippingClock
-from runtime.memos import Memos
-from runtime.messages import Address
+from lastword.channels.telegram.channel import TelegramChannel
+from lastword.channels.telegram.intake import Intake
+from lastword.settings import TelegramOptions
+from lastword.testing import FakeTelegram
+from lastword.testing.clock import SkippingClock
+from runtime.protocols.messages import Address
+from runtime.support.memos import Memos
 
 MENU = {"stop": "Stop the turn", "model": "Choose a model"}
 

@@ -5,13 +5,12 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from bot.telegram import api
-from bot.telegram.channel import TokenRejected, Unreachable
-from bot.telegram.parts import REPEAT_MARK, TOPIC_MARK
-from bot.testing import flood_wait, lost_request, lost_response, picture, refusal, server_error
-from runtime.channel import Refused, Retry, Sent, Unfetchable, Unknown
-from runtime.errors import LastwordError
-from runtime.messages import (
+from lastword.channels.telegram import api
+from lastword.channels.telegram.channel import TokenRejected, Unreachable
+from lastword.channels.telegram.parts import REPEAT_MARK, TOPIC_MARK
+from lastword.testing import flood_wait, lost_request, lost_response, picture, refusal, server_error
+from runtime.protocols.channel import Refused, Retry, Sent, Unfetchable, Unknown
+from runtime.protocols.messages import (
     Address,
     Attachment,
     Button,
@@ -23,6 +22,7 @@ from runtime.messages import (
     Toast,
     Typing,
 )
+from runtime.support.errors import LastwordError
 
 
 async def test_a_send_is_one_call_and_needs_no_identity(rig):
@@ -279,7 +279,7 @@ async def test_a_missing_or_malformed_token_is_named(rig, token, cause):
 
 
 def test_polling_starts_without_the_slow_imports():
-    script = "import sys, bot.telegram.intake; print(*sys.modules)"
+    script = "import sys, lastword.channels.telegram.intake; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "telegram" in loaded
     assert not {"rich", "markdown_it", "aiohttp.web", "httpcore"} & set(loaded)

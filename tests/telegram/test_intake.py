@@ -5,10 +5,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from bot.telegram import intake as intake_module
-from bot.testing import flood_wait, lost_response, refusal, server_error
-from runtime.errors import LastwordError
-from runtime.messages import Send
+from lastword.channels.telegram import intake as intake_module
+from lastword.testing import flood_wait, lost_response, refusal, server_error
+from runtime.protocols.messages import Send
+from runtime.support.errors import LastwordError
 
 HOOK = "https://bot.example.com/telegram"
 

@@ -1,7 +1,7 @@
 import pytest
 
-from bot.telegram.markdown import render
-from runtime.notices import block, literal
+from lastword.channels.telegram.markdown import render
+from runtime.turn.notices import block, literal
 
 
 def styled(source):

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bot.telegram.formatted import Formatted
-from bot.telegram.markdown import render
-from bot.telegram.parts import REPEAT_MARK, TOPIC_MARK, split
-from bot.testing.telegram_rules import checked_text
-from runtime.channel import Unsendable
-from runtime.messages import Button, Edit, React, Send
+from lastword.channels.telegram.formatted import Formatted
+from lastword.channels.telegram.markdown import render
+from lastword.channels.telegram.parts import REPEAT_MARK, TOPIC_MARK, split
+from lastword.testing.telegram_rules import checked_text
+from runtime.protocols.channel import Unsendable
+from runtime.protocols.messages import Button, Edit, React, Send
 
 
 def covered(part, kind):

@@ -1,7 +1,7 @@
 import pytest
 
-from bot.testing import picture
-from runtime.messages import Attachment, Button, Kind, Media, Send
+from lastword.testing import picture
+from runtime.protocols.messages import Attachment, Button, Kind, Media, Send
 
 FILE = {"file_id": "f", "file_unique_id": "u"}
 SIZED = FILE | {"width": 9, "height": 9}

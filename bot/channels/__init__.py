@@ -1,0 +1,1 @@
+"""One folder for each channel, behind the `Channel` protocol."""

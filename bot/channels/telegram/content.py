@@ -1,0 +1,166 @@
+"""What a person's message says, as Markdown and attachments."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from telegram import (
+    Chat,
+    ExternalReplyInfo,
+    Message,
+    MessageEntity,
+    MessageOrigin,
+    MessageOriginChannel,
+    MessageOriginChat,
+    MessageOriginHiddenUser,
+    MessageOriginUser,
+    User,
+)
+
+from runtime.protocols.messages import Attachment, Media
+
+_MODEL_IMAGES = ("image/png", "image/jpeg", "image/webp")
+_MARKERS = {"bold": "**", "italic": "*", "strikethrough": "~~", "spoiler": "||"}
+# Keys of a rich message that hold layout or handles, not words.
+_NOT_WORDS = re.compile(r"type|v?align|language|.*_(id|type)")
+
+
+def text(message: Message) -> str:
+    """Empty for a service message, and for a file with no caption."""
+    written = markdown(
+        message.text or message.caption or "", message.entities or message.caption_entities
+    )
+    rich = _rich(message.api_kwargs.get("rich_message")).strip()
+    return "\n".join(filter(None, (_other(message), written, rich)))
+
+
+def markdown(plain: str, entities: Sequence[MessageEntity]) -> str:
+    if not entities:
+        return plain
+    wide = plain.encode("utf-16-le", "replace")
+
+    def between(start: int, end: int) -> str:
+        return wide[2 * start : 2 * end].decode("utf-16-le", "replace")
+
+    opens: dict[int, str] = defaultdict(str)
+    closes: dict[int, str] = defaultdict(str)
+    quotes: list[range] = []
+    for entity in sorted(entities, key=lambda each: (each.offset, -each.length)):
+        start, end = entity.offset, entity.offset + entity.length
+        before, after = _markers(entity, between(start, end))
+        if entity.type.endswith("blockquote"):
+            quotes.append(range(start, end))
+        elif entity.type == MessageEntity.PRE:  # a fence needs lines of its own
+            before = before if between(max(start - 1, 0), start) in ("", "\n") else f"\n{before}"
+            after = after if between(end, end + 1) in ("", "\n") else f"{after}\n"
+        opens[start] += before
+        closes[end] = after + closes[end]
+    cuts = sorted({0, len(wide) // 2, *opens, *closes})
+    pieces = []
+    for start, end in zip(cuts, [*cuts[1:], cuts[-1]], strict=True):
+        piece = opens[start] + between(start, end)
+        quoted = any(start in quote for quote in quotes)
+        pieces += [closes[start], piece.replace("\n", "\n> ") if quoted else piece]
+    return "".join(pieces)
+
+
+def _markers(entity: MessageEntity, inside: str) -> tuple[str, str]:
+    match entity.type:
+        case MessageEntity.TEXT_LINK:
+            return "[", f"]({entity.url})"
+        case MessageEntity.TEXT_MENTION if entity.user:
+            return "[", f"](tg://user?id={entity.user.id})"
+        case MessageEntity.BLOCKQUOTE | MessageEntity.EXPANDABLE_BLOCKQUOTE:
+            return "> ", ""
+        case MessageEntity.CODE:
+            ticks = _ticks(inside, 1)
+            return (ticks, ticks) if ticks == "`" else (f"{ticks} ", f" {ticks}")
+        case MessageEntity.PRE:
+            ticks = _ticks(inside, 3)
+            return f"{ticks}{entity.language or ''}\n", f"\n{ticks}"
+    marker = _MARKERS.get(entity.type, "")
+    return marker, marker
+
+
+def _ticks(inside: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", inside))])
+
+
+def _rich(node: Any, inline: bool = False) -> str:
+    """The words of every block, whether or not its type is known."""
+    if isinstance(node, str):
+        return node
+    if isinstance(node, list):
+        return ("" if inline else "\n").join(filter(None, (_rich(each, inline) for each in node)))
+    if not isinstance(node, Mapping):
+        return ""
+    words = (
+        f"({value})" if key == "url" else _rich(value, inline or key == "text")
+        for key, value in sorted(node.items(), key=lambda item: item[0] == "url")
+        if not _NOT_WORDS.fullmatch(key)
+    )
+    return (" " if inline or "url" in node else "\n").join(filter(None, words))
+
+
+def _other(message: Message) -> str:
+    """Content that is neither text nor a file, in words."""
+    if sticker := message.sticker:
+        return f"[sticker {sticker.emoji}]" if sticker.emoji else "[sticker]"
+    if venue := message.venue:
+        spot = venue.location
+        return f"[place: {venue.title}, {venue.address} ({spot.latitude}, {spot.longitude})]"
+    if location := message.location:
+        return f"[location: {location.latitude}, {location.longitude}]"
+    if contact := message.contact:
+        who = " ".join(filter(None, (contact.first_name, contact.last_name)))
+        return f"[contact: {who}, {contact.phone_number}]"
+    if poll := message.poll:
+        return "\n- ".join([f"[poll: {poll.question}]", *(each.text for each in poll.options)])
+    if checklist := message.checklist:
+        tasks = (each.text for each in checklist.tasks)
+        return "\n- ".join([f"[checklist: {checklist.title}]", *tasks])
+    if dice := message.dice:
+        return f"[dice {dice.emoji}: {dice.value}]"
+    for kind in ("story", "game", "invoice", "paid_media", "giveaway", "live_photo"):
+        if getattr(message, kind):
+            return f"[{kind.replace('_', ' ')}, which a bot cannot open]"
+    return ""
+
+
+def attachments(message: Message | ExternalReplyInfo) -> Iterator[Attachment]:
+    if message.photo:
+        photo = max(message.photo, key=lambda size: size.width * size.height)
+        yield Attachment(Media.IMAGE, photo.file_id, "photo.jpg", photo.file_size)
+    elif sticker := message.sticker:
+        still = sticker.thumbnail if sticker.is_animated or sticker.is_video else sticker
+        if still:
+            yield Attachment(Media.IMAGE, still.file_id, "sticker.webp", still.file_size)
+    elif voice := message.voice:
+        yield Attachment(Media.VOICE, voice.file_id, "voice.ogg", voice.file_size)
+    elif note := message.video_note:
+        yield Attachment(Media.FILE, note.file_id, "video.mp4", note.file_size)
+    elif video := message.video or message.animation:
+        yield Attachment(Media.FILE, video.file_id, video.file_name or "video.mp4", video.file_size)
+    elif audio := message.audio:
+        yield Attachment(Media.FILE, audio.file_id, audio.file_name or "audio", audio.file_size)
+    elif file := message.document:  # screenshots are often sent as files, to keep them sharp
+        media = Media.IMAGE if file.mime_type in _MODEL_IMAGES else Media.FILE
+        yield Attachment(media, file.file_id, file.file_name or "file", file.file_size)
+
+
+def name(who: User | Chat) -> str:
+    return who.full_name if isinstance(who, User) else who.effective_name or str(who.id)
+
+
+def origin(source: MessageOrigin) -> str:
+    match source:
+        case MessageOriginUser():
+            return name(source.sender_user)
+        case MessageOriginHiddenUser():
+            return source.sender_user_name
+        case MessageOriginChat():
+            return name(source.sender_chat)
+        case MessageOriginChannel():
+            return name(source.chat)
+    return "unknown"

@@ -1,0 +1,46 @@
+"""Sorts a failed call: it never arrived, it was refused, or nobody can tell."""
+
+from telegram.error import BadRequest, ChatMigrated, Forbidden, InvalidToken
+
+from runtime.protocols.channel import Refused, Retry, Unknown
+from runtime.support.secrets import scrub
+
+from .api import Flood, NotTaken, ServerError, TooLarge
+
+TOPIC_GONE = ("thread not found", "topic_deleted", "topic_closed", "topic_id_invalid")
+REPLY_GONE = ("to be replied not found", "replied message not found")
+CHAT_GONE = (
+    "chat not found",
+    "peer_id_invalid",
+    "channel_private",
+    "chat_write_forbidden",
+    "no rights to send a message",
+    "not enough rights to send text",
+)
+
+
+def says(error: Exception, *phrases: str) -> bool:
+    description = str(error).lower()
+    return any(phrase in description for phrase in phrases)
+
+
+def describe(error: Exception) -> str:
+    return scrub(str(error).removeprefix("Forbidden: ")) or type(error).__name__
+
+
+def sort(error: Exception) -> Retry | Refused | Unknown:
+    reason = describe(error)
+    match error:
+        case Flood():
+            return Retry(reason, flood_wait_s=error.seconds)
+        case NotTaken():
+            return Retry(reason)
+        case InvalidToken():  # it goes out once the token is put right
+            return Retry("Telegram rejected the bot's token")
+        case Forbidden():
+            return Refused(reason, unreachable=True)
+        case BadRequest():
+            return Refused(reason, unreachable=says(error, *CHAT_GONE, *TOPIC_GONE))
+        case TooLarge() | ChatMigrated():
+            return Refused(reason)
+    return Unknown(reason, server_error=isinstance(error, ServerError))

@@ -1,0 +1,65 @@
+"""Finds the owner: whoever first sends a one-time code to the bot, in a private chat."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from telegram.error import NetworkError, TelegramError
+
+from runtime.support.errors import LastwordError
+
+from . import failures
+from .api import Api, Flood
+from .intake import POLL_GRACE_S, POLL_S
+from .updates import KINDS
+
+PAIRING_S = 600
+_PAIRED = 'Paired: you are my owner. I will answer once "lastword run" is started on my machine.'
+
+
+async def pair(bot: Api, code: str, passed_over: Callable[[str], None]) -> tuple[int, str]:
+    """The owner's id and name. `passed_over` is given the sender of each other private message."""
+    try:
+        async with asyncio.timeout(PAIRING_S):
+            await bot.delete_webhook(drop_pending_updates=False)
+            update = await _wait_for(bot, code, passed_over)
+            # Confirmed, or the code would be the agent's first task. What follows it is kept.
+            await _poll(bot, update["update_id"] + 1, 0)
+    except TimeoutError:
+        raise LastwordError(
+            f"The code did not arrive within {PAIRING_S // 60} minutes. Run `lastword init` again."
+        ) from None
+    except TelegramError as error:
+        raise LastwordError(
+            f"Pairing failed: {failures.describe(error).rstrip('.')}.\n"
+            "Stop any other program that uses this bot, and run `lastword init` again."
+        ) from None
+    owner = update["message"]["from"]
+    with suppress(TelegramError):
+        await bot.send_message(owner["id"], _PAIRED)
+    return owner["id"], owner["first_name"]
+
+
+async def _wait_for(bot: Api, code: str, passed_over: Callable[[str], None]) -> dict[str, Any]:
+    offset = None
+    while True:
+        batch = await _poll(bot, offset, POLL_S)
+        offset = batch[-1]["update_id"] + 1 if batch else None
+        for update in batch:
+            message = update.get("message")
+            if message and message["chat"]["type"] == "private":
+                # The link sends "/start CODE".
+                if "".join(message.get("text", "").removeprefix("/start").split()) == code:
+                    return update
+                passed_over(message["from"]["first_name"])
+
+
+async def _poll(bot: Api, offset: int | None, wait_s: int) -> list[dict[str, Any]]:
+    while True:
+        try:
+            return await bot.raw_updates(
+                wait_s + POLL_GRACE_S, offset=offset, timeout=wait_s, allowed_updates=KINDS
+            )
+        except (NetworkError, Flood) as error:
+            await asyncio.sleep(error.seconds if isinstance(error, Flood) else 1)

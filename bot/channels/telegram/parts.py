@@ -1,0 +1,150 @@
+"""Plans what goes out as single Bot API calls, in JSON that the outbox can store."""
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from telegram.constants import FileSizeLimit, MessageLimit, ReactionEmoji
+
+from runtime.protocols.channel import Part, Unsendable
+from runtime.protocols.messages import Button, Delete, Edit, Outbound, React, Send, Toast, Typing
+from runtime.support.secrets import scrub
+
+from .formatted import Formatted, is_blank, units
+
+REPEAT_MARK = "↻ may be a repeat"
+TOPIC_MARK = "↪ This was meant for a topic that is closed or deleted."
+
+_MARKS = units(f"\n\n{TOPIC_MARK}\n\n{REPEAT_MARK}")
+TEXT_ROOM = MessageLimit.MAX_TEXT_LENGTH - _MARKS
+CAPTION_ROOM = MessageLimit.CAPTION_LENGTH - _MARKS
+
+LONG_CHARS = 16_000  # more than this reads better as a file
+_MOST_MESSAGES = 12  # and so does text whose tables or formatting need more than this
+_OPENING_CHARS = 3_000
+_TOAST_CHARS = 200
+_ROW_CHARS = 24  # buttons whose labels total more than this get a row each
+_PHOTOS = (".jpg", ".jpeg", ".png", ".webp")
+_VARIATION = "\ufe0f"
+_REACTIONS: dict[str, str] = {
+    emoji.value.replace(_VARIATION, ""): emoji.value for emoji in ReactionEmoji
+}
+
+
+def split(outbound: Outbound) -> Sequence[Part]:
+    match outbound:
+        case Send():
+            return _send(outbound)
+        case Edit(message_id, None, buttons):
+            return [{"do": "buttons", "id": _id(message_id), "buttons": _keyboard(buttons)}]
+        case Edit(message_id, text, buttons):
+            body = _edited(scrub(text or ""))
+            return [{"do": "edit", "id": _id(message_id), "buttons": _keyboard(buttons), **body}]
+        case React(message_id, emoji):
+            return [{"do": "react", "id": _id(message_id), "emoji": _reaction(emoji)}]
+        case Delete(message_id):
+            return [{"do": "delete", "id": _id(message_id)}]
+        case Typing():
+            return [{"do": "typing"}]
+        case Toast(press_id, text):
+            return [{"do": "toast", "press": press_id, "text": scrub(text)[:_TOAST_CHARS]}]
+
+
+def _render(source: str) -> Formatted:
+    from .markdown import render
+
+    return render(source)
+
+
+def _send(send: Send) -> list[dict[str, Any]]:
+    source = scrub(send.text)
+    files = [_file(Path(path)) for path in send.files]
+    parts = files if is_blank(source) else _with_text(source, files, asks=bool(send.buttons))
+    if not parts:
+        raise Unsendable("There is nothing to send: give some text or a file.")
+    if send.reply_to:
+        parts[0]["reply_to"] = _id(send.reply_to, "reply_to")
+    if send.buttons:
+        parts[-1]["buttons"] = _keyboard(send.buttons)
+    return [part | {"silent": True} for part in parts] if send.silent else parts
+
+
+def _with_text(source: str, files: list[dict[str, Any]], *, asks: bool) -> list[dict[str, Any]]:
+    """What a person is asked to allow stays in the chat, where they will read it, if it can."""
+    if len(source) <= (_MOST_MESSAGES * TEXT_ROOM if asks else LONG_CHARS):
+        pieces = list(islice(_render(source).split(TEXT_ROOM), _MOST_MESSAGES + 1))
+        if len(pieces) == 1 and files and pieces[0].fits(CAPTION_ROOM):
+            return [files[0] | _body(pieces[0], source, CAPTION_ROOM), *files[1:]]
+        if len(pieces) == 1:
+            return [{"do": "text", **_body(pieces[0], source)}, *files]
+        if len(pieces) <= _MOST_MESSAGES:
+            return [*({"do": "text", **_body(piece)} for piece in pieces), *files]
+    whole = {
+        "do": "document",
+        "name": "answer.md",
+        "content": source,
+        "text": f"That was the opening. This file has all {len(source):,} characters.",
+    }
+    opening = islice(_render(_opening(source)).split(TEXT_ROOM), 1)
+    return [*({"do": "text", **_body(piece)} for piece in opening), whole, *files]
+
+
+def _opening(source: str) -> str:
+    start = source.lstrip()[: _OPENING_CHARS * 2]
+    return next(Formatted(start).split(_OPENING_CHARS), Formatted("")).text
+
+
+def _edited(source: str) -> dict[str, Any]:
+    if is_blank(source):
+        raise Unsendable("An edit needs the new text.")
+    if len(source) <= LONG_CHARS:
+        pieces = list(islice(_render(source).split(TEXT_ROOM), 2))
+        if len(pieces) == 1:
+            return _body(pieces[0], source)
+    raise Unsendable(
+        "An edit must fit one message: about 4,000 characters, links included. "
+        "Shorten it, or send a new message."
+    )
+
+
+def _body(piece: Formatted, source: str | None = None, room: int = TEXT_ROOM) -> dict[str, Any]:
+    """`plain` is for when Telegram refuses the formatting: the source, where that fits."""
+    if not piece.spans:
+        return {"text": piece.text}
+    plain = source if source and units(source) <= room else piece.plain()
+    return {"text": piece.text, "entities": piece.entities(), "plain": plain}
+
+
+def _file(path: Path) -> dict[str, Any]:
+    name = re.sub(r'[\x00-\x1f\x7f"\\]', "_", scrub(path.name))  # it goes into a header
+    try:
+        size = path.stat().st_size
+    except OSError as error:
+        raise Unsendable(f"{name} cannot be read: {error.strerror}.") from None
+    if size == 0:
+        raise Unsendable(f"{name} is empty, and Telegram takes no empty files. Say so in words.")
+    if size > FileSizeLimit.FILESIZE_UPLOAD:
+        raise Unsendable(f"{name} is over Telegram's limit of 50 MB. Compress or split it.")
+    photo = path.suffix.lower() in _PHOTOS and size <= FileSizeLimit.PHOTOSIZE_UPLOAD
+    return {"do": "photo" if photo else "document", "name": name, "path": str(path)}
+
+
+def _keyboard(buttons: Sequence[Button]) -> list[list[list[str]]]:
+    keys = [[scrub(button.label).strip() or "…", button.data] for button in buttons]
+    if keys and sum(len(label) for label, _ in keys) <= _ROW_CHARS and len(keys) <= 4:
+        return [keys]
+    return [[key] for key in keys]
+
+
+def _id(text: str, argument: str = "message_id") -> int:
+    if not re.fullmatch(r"[0-9]{1,10}", text.strip()) or not 0 < int(text) < 2**31:
+        raise Unsendable(f"{argument} must be the number of a message in this chat, such as 42.")
+    return int(text)
+
+
+def _reaction(emoji: str) -> str:
+    if known := _REACTIONS.get(emoji.strip().replace(_VARIATION, "")):
+        return known
+    raise Unsendable(f"Telegram has no such reaction. Use one of: {' '.join(_REACTIONS.values())}")

@@ -1,0 +1,183 @@
+"""Makes the call for one part, and falls back where a refusal leaves another way."""
+
+import asyncio
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from telegram import (
+    Bot,
+    InlineKeyboardButton,
+    InlineKeyboardMarkup,
+    InputFile,
+    LinkPreviewOptions,
+    MessageEntity,
+    ReplyParameters,
+)
+from telegram.constants import ChatAction
+from telegram.error import BadRequest, ChatMigrated
+
+from runtime.protocols.channel import Part, Refused, Result, Sent
+from runtime.protocols.messages import Address
+
+from . import failures
+from .chats import Chats
+from .failures import says
+from .parts import REPEAT_MARK, TOPIC_MARK
+
+log = logging.getLogger(__name__)
+
+# A preview would have Telegram fetch any address that the model writes.
+_NO_PREVIEW = LinkPreviewOptions(is_disabled=True)
+_NEW_MESSAGE = ("text", "photo", "document")
+_ALREADY_SO = ("message is not modified", "message to delete not found")
+
+
+@dataclass(frozen=True, slots=True)
+class _Call:
+    """One way to deliver a part."""
+
+    part: Part
+    do: str
+    chat: int
+    topic: int | None
+    reply_to: int | None
+    marks: tuple[str, ...]
+    formatted: bool
+    upload: bytes = b""
+
+    @property
+    def text(self) -> str:
+        text = self.part.get("text", "")
+        return "\n\n".join(
+            filter(None, (text if self.formatted else self.part.get("plain", text), *self.marks))
+        )
+
+    @property
+    def entities(self) -> list[MessageEntity] | None:
+        return [MessageEntity(**each) for each in self.part["entities"]] if self.formatted else None
+
+    @property
+    def keyboard(self) -> InlineKeyboardMarkup | None:
+        rows = [
+            [InlineKeyboardButton(label, callback_data=data) for label, data in row]
+            for row in self.part.get("buttons", ())
+        ]
+        return InlineKeyboardMarkup(rows) if rows else None
+
+
+async def send(bot: Bot, chats: Chats, address: Address, part: Part, repeat: bool) -> Result:
+    try:
+        upload = await _upload(part)
+    except OSError as error:
+        return Refused(f"{part['name']} cannot be read: {error.strerror}")
+    call = _Call(
+        part,
+        do=part["do"],
+        chat=chats.current_id(address),
+        topic=int(address.topic) if address.topic else None,
+        reply_to=part.get("reply_to"),
+        marks=(REPEAT_MARK,) if repeat and part["do"] in _NEW_MESSAGE else (),
+        formatted="entities" in part,
+        upload=upload,
+    )
+    while True:  # each fallback gives something up for good, so this ends
+        try:
+            return await _perform(bot, call)
+        except ChatMigrated as error:
+            chats.moved(int(address.chat), error.new_chat_id)
+            # Message ids do not carry over: they would name other messages in the supergroup.
+            if "id" in part or call.chat == error.new_chat_id:
+                return failures.sort(error)
+            call = replace(call, chat=error.new_chat_id, reply_to=None)
+        except BadRequest as error:
+            if says(error, *_ALREADY_SO):
+                return Sent()
+            if not (fallback := _fallback(call, error)):
+                return failures.sort(error)
+            log.info("Telegram refused a part for %s (%s). Trying another way.", address, error)
+            call = fallback
+        except Exception as error:  # even an answer that cannot be parsed must end as a result
+            return failures.sort(error)
+
+
+async def _upload(part: Part) -> bytes:
+    if "path" in part:
+        return await asyncio.to_thread(Path(part["path"]).read_bytes)
+    return str(part.get("content", "")).encode()
+
+
+def _fallback(call: _Call, error: BadRequest) -> _Call | None:
+    if says(error, *failures.CHAT_GONE, "message to edit not found", "message can't be edited"):
+        return None
+    if says(error, *failures.TOPIC_GONE):
+        if call.topic and call.do in _NEW_MESSAGE:
+            return replace(call, topic=None, reply_to=None, marks=(TOPIC_MARK, *call.marks))
+        return None
+    if call.reply_to and says(error, *failures.REPLY_GONE):
+        return replace(call, reply_to=None)
+    if call.do == "edit" and says(error, "no text in the message"):
+        return replace(call, do="caption")
+    if call.do == "photo" and not (call.formatted and says(error, "entit")):
+        return replace(call, do="document")
+    # Refusals of formatting have many descriptions, so any other one is worth a plain try.
+    return replace(call, formatted=False) if call.formatted else None
+
+
+async def _perform(bot: Bot, call: _Call) -> Sent:
+    part, chat = call.part, call.chat
+    match call.do:
+        case "edit":
+            await bot.edit_message_text(
+                call.text,
+                chat,
+                part["id"],
+                entities=call.entities,
+                reply_markup=call.keyboard,
+                link_preview_options=_NO_PREVIEW,
+            )
+        case "caption":
+            await bot.edit_message_caption(
+                chat,
+                part["id"],
+                caption=call.text,
+                caption_entities=call.entities,
+                reply_markup=call.keyboard,
+            )
+        case "buttons":
+            await bot.edit_message_reply_markup(chat, part["id"], reply_markup=call.keyboard)
+        case "react":
+            await bot.set_message_reaction(chat, part["id"], part["emoji"])
+        case "delete":
+            await bot.delete_message(chat, part["id"])
+        case "typing":
+            await bot.send_chat_action(chat, ChatAction.TYPING, message_thread_id=call.topic)
+        case "toast":
+            await bot.answer_callback_query(part["press"], call.text or None)
+        case _:
+            return Sent(str(await _post(bot, call)))
+    return Sent()
+
+
+async def _post(bot: Bot, call: _Call) -> int:
+    common: dict[str, Any] = {
+        "chat_id": call.chat,
+        "message_thread_id": call.topic,
+        "disable_notification": call.part.get("silent"),
+        "reply_markup": call.keyboard,
+    }
+    if call.reply_to:
+        common["reply_parameters"] = ReplyParameters(
+            call.reply_to, allow_sending_without_reply=True
+        )
+    if call.do == "text":
+        message = await bot.send_message(
+            text=call.text, entities=call.entities, link_preview_options=_NO_PREVIEW, **common
+        )
+        return message.message_id
+    file = InputFile(call.upload, call.part["name"])
+    common |= {"caption": call.text or None, "caption_entities": call.entities}
+    if call.do == "photo":
+        return (await bot.send_photo(photo=file, **common)).message_id
+    return (await bot.send_document(document=file, **common)).message_id

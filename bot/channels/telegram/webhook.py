@@ -1,0 +1,77 @@
+"""Has Telegram post updates to Lastword, in place of polling."""
+
+import hmac
+import json
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from aiohttp import web
+from telegram import Bot
+from telegram.error import BadRequest
+
+from runtime.support.errors import LastwordError
+
+from . import failures
+from .updates import KINDS
+
+log = logging.getLogger(__name__)
+
+PATH = "/telegram"
+_HEADER = "X-Telegram-Bot-Api-Secret-Token"
+_RECENT_S = 300  # Telegram retries at least every two minutes
+
+
+class Webhook:
+    def __init__(self, bot: Bot, url: str) -> None:
+        self._bot = bot
+        self._url = url
+        self._registered = False
+        # One made from the token is the same after a restart, and gives the token away to nobody.
+        self._secret = hmac.new(bot.token.encode(), b"webhook", "sha256").hexdigest()
+
+    def route(self, take: Callable[[Sequence[Mapping[str, Any]]], Awaitable[None]]) -> web.RouteDef:
+        async def receive(request: web.Request) -> web.Response:
+            given = request.headers.get(_HEADER, "").encode(errors="replace")
+            if not hmac.compare_digest(given, self._secret.encode()):
+                return web.Response(status=403, text="The secret token is wrong.")
+            try:
+                update = json.loads(await request.read())
+            except ValueError:
+                update = None
+            if not isinstance(update, dict):
+                return web.Response(status=400, text="The body is not an update.")
+            try:
+                await take([update])
+            except Exception as error:  # Telegram posts it again
+                log.warning("An update is not stored yet: %s", failures.describe(error))
+                return web.Response(status=503, text="Not stored. Try again.")
+            return web.Response()
+
+        return web.post(PATH, receive)
+
+    async def ensure(self) -> str | None:
+        """Sets the webhook, at first and whenever it is gone. Says why it fails, if it does."""
+        if self._registered:
+            info = await self._bot.get_webhook_info()
+            if info.url == self._url:
+                failed_at = info.last_error_date.timestamp() if info.last_error_date else 0
+                if info.pending_update_count and time.time() - failed_at < _RECENT_S:
+                    return f"Telegram cannot deliver to the webhook: {info.last_error_message}."
+                return None
+            log.warning("Another program changed the bot's webhook. Setting it again.")
+        try:
+            await self._bot.set_webhook(
+                self._url,
+                allowed_updates=KINDS,
+                drop_pending_updates=False,
+                secret_token=self._secret,
+            )
+        except BadRequest as error:
+            raise LastwordError(
+                f"Telegram refused the webhook: {failures.describe(error)}.\n"
+                f"Set telegram.webhook_url to a public HTTPS address that leads to {PATH}."
+            ) from None
+        self._registered = True
+        return None

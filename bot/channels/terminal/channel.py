@@ -1,0 +1,106 @@
+"""Standard output behind the engine's `Channel` protocol. Buttons become numbered choices."""
+
+import itertools
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from runtime.outbox import presence
+from runtime.protocols.channel import Part, Rate, Refused, Result, Sent, Unfetchable
+from runtime.protocols.messages import Address, Attachment, Outbound
+
+from ...words import visible
+
+NAME = "terminal"
+ADDRESS = Address(NAME, "local")
+
+
+@dataclass(frozen=True)
+class Choice:
+    label: str
+    data: str
+    message_id: str
+
+
+class TerminalChannel:
+    name = NAME
+
+    def __init__(self) -> None:
+        self.ids = map(str, itertools.count(int(time.time())))  # above those of earlier runs
+        self._choices: dict[str, Choice] = {}  # by their number
+        self._step = ""
+        self._prompting = False
+
+    def resolve(self, address: Address) -> Address | None:
+        return address if address == ADDRESS else None
+
+    def is_private(self, address: Address) -> bool:
+        return True
+
+    def rates(self, address: Address) -> Sequence[Rate]:
+        return ()
+
+    def split(self, outbound: Outbound) -> Sequence[Part]:
+        return [{"kind": type(outbound).__name__, **asdict(outbound)}]
+
+    async def send(self, address: Address, part: Part, *, repeat: bool) -> Result:
+        try:
+            match part:
+                case {"buttons": [{"data": data}]} if data.startswith(presence.STOP):
+                    self._status(part["text"])
+                case {"kind": "Send"}:
+                    return Sent(self._message(part, repeat))
+                case {"kind": "Edit", "text": None, "buttons": buttons}:
+                    self.withdraw(part["message_id"])
+                    self.show(" ".join(f"[{button['label']}]" for button in buttons))
+                case {"kind": "Edit", "text": text}:
+                    self.show(f"(edited) {text}")
+                case {"kind": "React", "emoji": emoji}:
+                    self.show(emoji)
+        except OSError as error:
+            return Refused(f"the terminal is gone: {error.strerror}", unreachable=True)
+        return Sent(next(self.ids))
+
+    async def fetch(self, attachment: Attachment) -> bytes:
+        raise Unfetchable("the terminal takes no attachments")
+
+    def choice(self, answer: str) -> Choice | None:
+        """By its number, or by a label that only one choice has."""
+        named = [c for c in self._choices.values() if c.label.casefold() == answer.casefold()]
+        return self._choices.get(answer) or (named[0] if len(named) == 1 else None)
+
+    def withdraw(self, message_id: str | None = None) -> None:
+        """The choices of this message, or all."""
+        kept = ((n, c) for n, c in self._choices.items() if message_id not in (None, c.message_id))
+        self._choices = dict(kept)
+
+    def prompt(self) -> None:
+        if not self._prompting:
+            print("> ", end="", flush=True)
+        self._prompting = True
+
+    def answered(self) -> None:
+        """The person has pressed Enter, which ends the prompt's line."""
+        self._prompting = False
+
+    def show(self, text: str) -> None:
+        print("\n" * self._prompting + visible(text), flush=True)
+        self._prompting = False
+
+    def _status(self, text: str) -> None:
+        """Each step once, without its running time."""
+        step = text.rpartition(" · ")[0]
+        if step != self._step and not self._choices:
+            self.show(f"… {step}")
+        self._step = step
+
+    def _message(self, send: Part, repeat: bool) -> str:
+        message_id, self._step = next(self.ids), ""
+        lines = [send["text"], *(f"File: {path}" for path in send["files"])]
+        # Numbers run on while another question is open, so that each means one thing.
+        first = max(map(int, self._choices), default=0) + 1
+        for number, button in enumerate(send["buttons"], first):
+            self._choices[str(number)] = Choice(button["label"], button["data"], message_id)
+            lines.append(f"  {number}. {button['label']}")
+        self.show("\n".join(filter(None, [*lines, "↻ may be a repeat" * repeat])))
+        return message_id

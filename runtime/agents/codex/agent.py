@@ -1,0 +1,143 @@
+"""Keeps one Codex running for all conversations."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from runtime.agents.codex import checks
+from runtime.agents.codex import server as servers
+from runtime.agents.codex.release_hook import ReleaseHook
+from runtime.agents.codex.rpc import Gone, Json, RpcError
+from runtime.agents.codex.sandbox import Sandbox
+from runtime.agents.codex.server import Server
+from runtime.agents.codex.session import CodexSession
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent import AgentError, Allowance, Model, SessionListener
+from runtime.support import limits
+from runtime.support.clock import Clock, backoff
+from runtime.support.errors import LastwordError
+from runtime.support.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+STEADY_S = 3  # a Codex that lasted this long starts the back-off afresh
+QUARANTINE_S = 60
+
+
+class Codex:
+    """`reroute` takes Codex's config and account, and gives the thread config for the relay."""
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        hook: ReleaseHook,
+        wording: Wording,
+        clock: Clock,
+        tasks: Tasks,
+        reroute: Callable[[Json, Json], Json] | None = None,
+    ) -> None:
+        self.hook = hook
+        self.tasks = tasks
+        self.stall_timeout_s = sandbox.options.stall_timeout_s
+        self.warm: dict[CodexSession, asyncio.TimerHandle] = {}  # the longest idle comes first
+        self._sandbox = sandbox
+        self._foreign = wording("results.foreign")
+        self._clock = clock
+        self._reroute = reroute
+        self._server: Server | None = None
+        self._replaced = asyncio.Condition()
+        self._quarantine = asyncio.Lock()
+
+    @property
+    def up(self) -> bool:
+        return self._server is not None and not self._server.rpc.gone
+
+    @property
+    def pid(self) -> int | None:
+        return self._server.rpc.pid if self._server and self.up else None
+
+    async def run(self) -> None:
+        """Until cancelled. Raises `LastwordError` if the first Codex is not fit for work."""
+        self.hook.reset()
+        failures = 0
+        while True:
+            began = time.monotonic()
+            try:
+                await self._serve()
+                log.warning("Codex exited. Starting it again.")
+            except (Gone, servers.Killed):
+                log.warning("Codex exited as it started. Starting it again.")
+            except LastwordError as error:
+                if not self._server:
+                    raise
+                log.error("%s", error)
+            failures = 1 if time.monotonic() - began > STEADY_S else failures + 1
+            await self._clock.sleep(backoff(failures, first=0.05))
+
+    async def _serve(self) -> None:
+        async with Server.start(self._sandbox, self.hook, self._foreign) as server:
+            account = await checks.login(server, self._sandbox)
+            if not self._server:
+                await checks.sandbox_starts(server, self._sandbox)
+            if not server.trust:
+                log.warning("Codex runs no hook of ours, so a release may cost a model request.")
+            server.route = self._reroute(server.config, account) if self._reroute else {}
+            async with self._replaced:
+                self._server = server
+                self._replaced.notify_all()
+            await asyncio.shield(server.reading)
+
+    async def connected(self) -> Server:
+        async with self._replaced:
+            await self._replaced.wait_for(lambda: self.up)
+        assert self._server
+        return self._server
+
+    async def reachable(self) -> Server:
+        try:
+            return await asyncio.wait_for(self.connected(), servers.PATIENCE_S)
+        except TimeoutError:
+            raise AgentError("Codex is not running just now. Please try again shortly.") from None
+
+    @asynccontextmanager
+    async def quarantine(self, deaths: int) -> AsyncIterator[None]:
+        """Last tries go one by one, so that a message that crashes Codex fails alone."""
+        async with AsyncExitStack() as held:
+            if deaths >= limits.RECOVERIES:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(QUARANTINE_S):
+                        await held.enter_async_context(self._quarantine)
+            yield
+
+    # The `Agent` protocol
+
+    def session(self, listener: SessionListener) -> CodexSession:
+        return CodexSession(self, listener)
+
+    async def models(self) -> Sequence[Model]:
+        try:
+            listed = await (await self.reachable()).models()
+        except (Gone, RpcError) as error:
+            raise AgentError(f"Codex cannot list its models: {error or 'it exited'}.") from None
+        return [
+            Model(
+                each["id"],
+                tuple(effort["reasoningEffort"] for effort in each["supportedReasoningEfforts"]),
+                each["isDefault"],
+            )
+            for each in listed
+        ]
+
+    async def allowances(self) -> Sequence[Allowance]:
+        with suppress(Gone, RpcError, TimeoutError):
+            if self._server:
+                asked = self._server.rpc.call("account/rateLimits/read", {})
+                windows = (await asyncio.wait_for(asked, 3))["rateLimits"]
+                return [
+                    Allowance(each["usedPercent"], each["windowDurationMins"], each["resetsAt"])
+                    for each in (windows.get("primary"), windows.get("secondary"))
+                    if each
+                ]
+        return []

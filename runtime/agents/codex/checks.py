@@ -1,0 +1,55 @@
+"""What must hold before Codex can do any work. Each check raises `LastwordError` with the fix."""
+
+from contextlib import suppress
+
+from runtime.agents.codex import items
+from runtime.agents.codex.rpc import Json, RpcError
+from runtime.agents.codex.sandbox import Sandbox
+from runtime.agents.codex.server import Server
+from runtime.support.errors import LastwordError
+
+
+class NotLoggedIn(LastwordError):
+    def __init__(self) -> None:
+        super().__init__("Codex is not logged in. Run `lastword login`.")
+
+
+async def login(server: Server, sandbox: Sandbox) -> Json:
+    """The account, as far as it can be read."""
+    providers = server.config.get("model_providers") or {}
+    variable = (providers.get(server.config.get("model_provider")) or {}).get("env_key")
+    if variable and not sandbox.env.get(variable):
+        raise LastwordError(f"Codex's provider takes its key from {variable}. Set that variable.")
+    with suppress(RpcError):  # it asks the backend about a ChatGPT login, and that may be down
+        account = await server.rpc.call("account/read", {})
+        if account["requiresOpenaiAuth"] and not account["account"]:
+            raise NotLoggedIn
+        return account
+    return {}
+
+
+def describe(account: Json) -> str:
+    if not account:
+        return "Codex has a login, but cannot check it just now."
+    if not account["requiresOpenaiAuth"]:
+        return "Codex's provider needs no OpenAI login."
+    kind = account["account"]["type"]
+    how = {"apiKey": "an API key", "chatgpt": "a ChatGPT plan"}.get(kind, kind)
+    return f"Codex is logged in with {how}."
+
+
+async def sandbox_starts(server: Server, sandbox: Sandbox) -> None:
+    if sandbox.options.sandbox == "off":
+        return
+    trial = {"command": ["/bin/sh", "-c", ":"], "cwd": "/", "sandboxPolicy": {"type": "readOnly"}}
+    try:
+        result = await server.rpc.call("command/exec", trial)
+        cause = result["exitCode"] and (result["stderr"] or f"exit code {result['exitCode']}")
+    except RpcError as error:
+        cause = str(error)
+    if cause:
+        raise LastwordError(
+            f"Codex's sandbox cannot start here: {items.sentence(cause).rstrip('.')}. "
+            "Allow unprivileged user namespaces, or, on a machine that holds nothing else of "
+            'value, set agent.sandbox = "off".'
+        )

@@ -1,0 +1,122 @@
+"""Codex's wire shapes, to and from the engine's values."""
+
+import json
+import re
+import shlex
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+
+from runtime.agents.codex.rpc import Json
+from runtime.protocols.agent import Failure, Input, ToolResult, Toolset, Trouble, WorkStep
+from runtime.support.secrets import scrub
+
+OUTPUT_CHARS = 2_000
+
+_TROUBLES = {
+    "unauthorized": Trouble.LOGIN,
+    "usageLimitExceeded": Trouble.USAGE_LIMIT,
+    "rateLimitExceeded": Trouble.RATE_LIMIT,
+    "contextWindowExceeded": Trouble.CONTEXT_FULL,
+    "modelNotFound": Trouble.UNKNOWN_MODEL,
+    "internalServerError": Trouble.SERVER,
+    "serverOverloaded": Trouble.SERVER,
+}
+_STATUSES = {None: Trouble.UNREACHABLE, 401: Trouble.LOGIN, 429: Trouble.RATE_LIMIT}
+
+
+def tools(toolsets: Sequence[Toolset]) -> list[Json]:
+    return [
+        {
+            "type": "namespace",
+            "name": each.namespace,
+            "description": each.description,
+            "tools": [
+                {
+                    "type": "function",
+                    "name": tool.name,
+                    "description": tool.description,
+                    "inputSchema": tool.schema,
+                }
+                for tool in each.tools
+            ],
+        }
+        for each in toolsets
+    ]
+
+
+def tool_result(result: ToolResult) -> Json:
+    images = ({"type": "inputImage", "imageUrl": url} for url in result.images)
+    content = [{"type": "inputText", "text": result.text}, *images]
+    return {"success": result.ok, "contentItems": content}
+
+
+def user_message(notes: Sequence[str], inputs: Sequence[Input]) -> Json:
+    """Its client id names the inputs. Codex stores that id, so it outlives a crash."""
+    content: list[Json] = [{"type": "text", "text": note} for note in notes if note]
+    for each in inputs:
+        content.append({"type": "text", "text": each.text})
+        content += ({"type": "localImage", "path": path} for path in each.images)
+    client_id = ",".join(f"{each.id}.{mark(each)}" for each in inputs)
+    return {"input": content, "clientUserMessageId": client_id or None}
+
+
+def mark(given: Input) -> str:
+    """After a restore from a backup, an id alone may stand for other text."""
+    return f"{zlib.crc32(given.text.encode()):x}"
+
+
+def inputs_in(item: Json) -> dict[int, str]:
+    pairs = re.findall(r"(?:^|,)(\d+)\.(\w+)", item.get("clientId") or "")
+    return {int(number): each for number, each in pairs}
+
+
+def step(item: Json, *, finished: bool) -> WorkStep | None:
+    """None for an item that is no work of the agent's own."""
+    match item["type"]:
+        case "commandExecution":
+            kind, text = "command", command_line(item["command"])
+        case "fileChange":
+            kind, text = "file_change", ", ".join(each["path"] for each in item["changes"])
+        case "mcpToolCall":
+            kind, text = "tool", f"{item['server']}.{item['tool']}"
+        case "imageGeneration" | "sleep":
+            kind, text = "tool", item["type"]
+        case "webSearch":
+            kind, text = "search", item.get("query") or ""
+        case "collabAgentToolCall":
+            kind, text = "agent", item["tool"]
+        case "contextCompaction":
+            kind, text = "compaction", ""
+        case _:
+            return None
+    ok = item.get("status", "completed") == "completed" if finished else None
+    output = scrub(item.get("aggregatedOutput") or "")[-OUTPUT_CHARS:]
+    return WorkStep(item["id"], kind, scrub(text), ok, item.get("exitCode"), output)
+
+
+def command_line(command: str) -> str:
+    """As the model wrote it, without the system's shell around it."""
+    with suppress(ValueError):
+        match shlex.split(command):
+            case [shell, "-c" | "-lc", script] if re.fullmatch(r"(/usr)?/bin/(ba|z|da)?sh", shell):
+                return script
+    return command
+
+
+def failure(error: Json, *, will_retry: bool = False) -> Failure:
+    info, detail = error.get("codexErrorInfo"), error["message"]
+    with suppress(ValueError, KeyError, TypeError):  # a 400's body comes as it is
+        detail = str(json.loads(detail[detail.index("{") :])["error"]["message"])
+    if isinstance(info, dict):
+        status = next(iter(info.values())).get("httpStatusCode", 0)
+        trouble = _STATUSES.get(status) or (Trouble.SERVER if status >= 500 else Trouble.OTHER)
+    elif detail.startswith("stream disconnected"):
+        trouble = Trouble.UNREACHABLE
+    else:
+        trouble = _TROUBLES.get(info or "", Trouble.OTHER)
+    return Failure(trouble, sentence(detail), will_retry)
+
+
+def sentence(text: str) -> str:
+    return " ".join(scrub(text).split())[:400]

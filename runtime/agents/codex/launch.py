@@ -1,0 +1,45 @@
+"""How Codex is started. All that Lastword needs is an override: Codex's config stays as it is."""
+
+from codex_cli_bin import bundled_codex_path
+
+from runtime.agents.codex.rpc import Json
+from runtime.turn.message_tool import NAMESPACE
+
+_OVERRIDES = (
+    # A release is an interrupt, which must not tell the model that a person stopped it.
+    "agents.interrupt_message=false",
+    # Without this, a code-mode model has the message tool only inside `exec`.
+    f'features.code_mode.direct_only_tool_namespaces=["{NAMESPACE}"]',
+    "features.hooks=true",
+    "features.goals=false",  # a goal starts turns that nobody asked for
+    "features.instant_interrupt=false",  # a steer would drop the response that is being written
+    "features.unbounded_connection_retries=false",  # an outage must end in a notice
+    "features.exec_permission_approvals=true",  # one approval for the network and a path
+    "features.default_mode_request_user_input=true",
+    "features.shell_snapshot=false",  # it copies the environment, and slows a first turn
+    "thread_unload_delay_secs=1",
+)
+
+HELLO: Json = {
+    "clientInfo": {"name": "lastword", "title": "Lastword", "version": "1"},
+    "capabilities": {
+        "experimentalApi": True,
+        "optOutNotificationMethods": [
+            "account/rateLimits/updated",
+            "item/commandExecution/outputDelta",
+            "item/fileChange/outputDelta",
+            "mcpServer/startupStatus/updated",
+            "thread/readState/changed",
+            "thread/settings/updated",
+            "thread/started",
+            "thread/status/changed",
+            "turn/diff/updated",
+            "warning",
+        ],
+    },
+}
+
+
+def command(*more: str) -> list[str]:
+    flags = (word for override in (*_OVERRIDES, *more) for word in ("-c", override))
+    return [str(bundled_codex_path()), "app-server", *flags]

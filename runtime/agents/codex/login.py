@@ -1,0 +1,54 @@
+"""Logs Codex in. The login is Codex's own, and is kept where Codex keeps it."""
+
+import asyncio
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from runtime.agents.codex import items
+from runtime.agents.codex.rpc import Gone, Json, RpcError, RpcMessage
+from runtime.agents.codex.server import Server
+from runtime.support import secrets
+from runtime.support.errors import LastwordError
+
+
+class LoginServer(Server):
+    """A Codex that is started only to log in."""
+
+    async def with_api_key(self, key: str) -> None:
+        secrets.hide(key)
+        await self._begin({"type": "apiKey", "apiKey": key})
+
+    async def with_device_code(self, show: Callable[[str, str], None]) -> None:
+        """`show` is given the page to open and the code to type. Codex ends the wait itself."""
+        begun = await self._begin({"type": "chatgptDeviceCode"})
+        show(begun["verificationUrl"], begun["userCode"])
+        ends: list[asyncio.Future[Any]] = [self._outcome, self.reading]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        if not self._outcome.done():
+            raise _failed("Codex exited")
+        if not (outcome := self._outcome.result())["success"]:
+            raise _failed(outcome["error"] or "it was refused")
+
+    @cached_property
+    def _outcome(self) -> asyncio.Future[Json]:
+        return asyncio.Future()
+
+    async def _begin(self, method: Json) -> Json:
+        try:
+            return await self.rpc.call("account/login/start", method)
+        except (Gone, RpcError) as error:
+            raise _failed(str(error) or "Codex exited") from None
+
+    def _hear(self, message: RpcMessage) -> None:
+        if message.method == "account/login/completed" and not self._outcome.done():
+            self._outcome.set_result(message.params)
+        else:
+            super()._hear(message)
+
+
+def _failed(cause: str) -> LastwordError:
+    return LastwordError(
+        f"The login failed: {items.sentence(cause).rstrip('.')}.\n"
+        "Run `lastword login` to try again, with a device code or an API key."
+    )

@@ -1,0 +1,152 @@
+"""Rewrites the items of a model request so that each call has one output.
+
+A script's `notify()` adds outputs under the call id of its `exec`. These functions are pure, and
+what they make of an item depends on no later request, so the history's prefix stays cacheable.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from runtime.prompting.envelope import defuse, element
+
+Item = dict[str, Any]
+
+CALL = "custom_tool_call"
+OUTPUT = "custom_tool_call_output"
+
+_CELL = re.compile(r"Script running with cell ID (\S+)")
+_PRAGMA = re.compile(r"\A\s*// @exec:.*")
+_SCRIPT_CHARS = 120
+_ERRORS = (
+    ("status", "incomplete"),
+    ("status", "failed"),
+    ("status", "error"),
+    ("is_error", True),
+    ("success", False),
+)
+
+
+class Unmergeable(Exception):
+    """The message is fit for a chat."""
+
+
+@dataclass
+class _Call:
+    item: Item
+    number: int
+    outputs: list[int] = field(default_factory=list)  # positions in the request
+
+
+def attribute(items: Sequence[Item]) -> list[Item]:
+    """Each call keeps its own result. What it notified becomes user messages that name it."""
+    calls, orphans = _calls(items)
+    replaced = {at: [_notice({}, items[at])] for at in orphans if _notified(items[at])}
+    for call in calls:
+        own = next((at for at in call.outputs if not _notified(items[at])), None)
+        origin = _origin(call, None if own is None else items[own])
+        replaced |= {at: [_notice(origin, items[at])] for at in call.outputs if at != own}
+        if own is None and call.outputs:
+            # Codex repairs an interrupted call only if it has no output at all.
+            repair = {"type": OUTPUT, "call_id": call.item["call_id"], "output": "aborted"}
+            replaced[call.outputs[0]].insert(0, repair)
+    return _with(items, replaced)
+
+
+def merge(items: Sequence[Item]) -> list[Item]:
+    """A call's outputs become one. Raises `Unmergeable` unless they are directly adjacent."""
+    replaced: dict[int, list[Item]] = {}
+    for call in _calls(items)[0]:
+        if len(call.outputs) < 2:
+            continue
+        first, *rest = call.outputs
+        if rest[-1] - first != len(rest):
+            raise Unmergeable(
+                f"A script's late output (call {call.item['call_id']}) came after other messages, "
+                'so it cannot be merged. Switch relay.late_outputs to "attribute", or use /new.'
+            )
+        replaced |= {at: [] for at in rest}
+        replaced[first] = [_joined([items[at] for at in call.outputs])]
+    return _with(items, replaced)
+
+
+def _calls(items: Sequence[Item]) -> tuple[list[_Call], list[int]]:
+    """The calls with their outputs, and the outputs whose call is missing."""
+    calls: list[_Call] = []
+    orphans: list[int] = []
+    latest: dict[str, _Call] = {}  # some providers use an id again
+    for at, item in enumerate(items):
+        if not (call_id := item.get("call_id")):
+            continue
+        if item.get("type") == CALL:
+            latest[call_id] = _Call(item, len(calls) + 1)
+            calls.append(latest[call_id])
+        elif item.get("type") == OUTPUT:
+            (latest[call_id].outputs if call_id in latest else orphans).append(at)
+    return calls, orphans
+
+
+def _with(items: Sequence[Item], replaced: dict[int, list[Item]]) -> list[Item]:
+    return [new for at, item in enumerate(items) for new in replaced.get(at, [item])]
+
+
+def _notified(output: Item) -> bool:
+    """Codex names the tool in these outputs only."""
+    return bool(output.get("name"))
+
+
+def _origin(call: _Call, result: Item | None) -> dict[str, str]:
+    # Only the start of the result is Codex's own. The rest is what the script printed.
+    head = _parts(result)[:1] if result else []
+    if head and (cell := _CELL.match(head[0].get("text", ""))):
+        return {"cell_id": cell[1]}
+    script = " ".join(_PRAGMA.sub("", call.item.get("input", "")).split())
+    return {
+        "call": f"{call.item.get('name')} call number {call.number}",
+        "script_begins": script[:_SCRIPT_CHARS],
+    }
+
+
+def _notice(origin: dict[str, str], output: Item) -> Item:
+    end = "</notify>"
+    start = element("notify", origin or {"call": "no longer in view"}, "").removesuffix(end)
+    # Texts are joined before they are defused, so that no tag can be put together from two.
+    body = [
+        _text(defuse(part["text"])) if _is_text(part) else part for part in _fused(_parts(output))
+    ]
+    return {"type": "message", "role": "user", "content": _fused([_text(start), *body, _text(end)])}
+
+
+def _joined(outputs: Sequence[Item]) -> Item:
+    joined = dict(outputs[0])
+    if all(isinstance(each["output"], str) for each in outputs):
+        joined["output"] = "\n".join(each["output"] for each in outputs)
+    else:
+        joined["output"] = [part for each in outputs for part in _parts(each)]
+    for key, value in _ERRORS:
+        if any(each.get(key) == value for each in outputs):
+            joined[key] = value
+    return joined
+
+
+def _parts(output: Item) -> list[Item]:
+    body: str | list[Item] = output["output"]
+    return [_text(body)] if isinstance(body, str) else body
+
+
+def _fused(parts: Sequence[Item]) -> list[Item]:
+    fused: list[Item] = []
+    for is_text, run in groupby(parts, _is_text):
+        alike = list(run)
+        fused += [_text("".join(part["text"] for part in alike))] if is_text else alike
+    return fused
+
+
+def _text(text: str) -> Item:
+    return {"type": "input_text", "text": text}
+
+
+def _is_text(part: Item) -> bool:
+    return part.get("type") == "input_text"

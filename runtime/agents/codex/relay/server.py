@@ -1,0 +1,149 @@
+"""A loopback relay between Codex and its provider. It rewrites requests, and nothing else."""
+
+import json
+import logging
+import urllib.request
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from typing import Any, Literal, Self
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from runtime.agents.codex.relay import rewrites, upstream
+from runtime.support.errors import LastwordError
+
+log = logging.getLogger(__name__)
+
+HOST = "127.0.0.1"
+REQUEST_BYTES = 256 * 1024 * 1024  # a whole history, with its images
+
+_REWRITES = {"attribute": rewrites.attribute, "merge": rewrites.merge}
+_ONE_HOP = {
+    "connection",
+    "content-length",
+    "host",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+}
+
+
+class Relay:
+    _client: aiohttp.ClientSession
+    _port: int
+
+    def __init__(self, mode: Literal["attribute", "merge"]) -> None:
+        self._rewrite = _REWRITES[mode]
+        self._origin: URL | None = None
+        self._proxy: str | None = None
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        client = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(sock_connect=30),  # Codex times the rest itself
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        )
+        self._client = await self._stack.enter_async_context(client)
+        app = web.Application(client_max_size=REQUEST_BYTES)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        # When Codex hangs up, so does the relay, and the provider stops spending tokens.
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+        await runner.setup()
+        self._stack.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, HOST, 0).start()
+        self._port = runner.addresses[0][1]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    def reroute(self, config: Mapping[str, Any], account: Mapping[str, Any]) -> dict[str, Any]:
+        """Takes Codex's provider as the upstream, and gives the thread config that leads here."""
+        real = upstream.base_url(config, account)
+        here = real.with_scheme("http").with_host(HOST).with_port(self._port)
+        if _proxy_for(here):
+            raise LastwordError(
+                "Codex would send its credentials to the relay through your HTTP proxy. "
+                f'Add {HOST} to NO_PROXY, or set relay.late_outputs = "off".'
+            )
+        self._origin, self._proxy = real.origin(), _proxy_for(real)
+        return upstream.overrides(config, here)
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        if self._origin is None:
+            return _error(503, "The relay does not know Codex's provider yet.")
+        if "Upgrade" in request.headers:
+            return _error(426, "The relay speaks plain HTTP.")  # on 426, Codex does so at once
+        try:
+            body = self._rewritten(await request.read())
+        except rewrites.Unmergeable as error:
+            return _error(400, str(error))
+        try:
+            answer = await self._client.request(
+                request.method,
+                # Only the path and the query are the caller's: the host is always the upstream.
+                URL(f"{self._origin}{request.rel_url.raw_path_qs}", encoded=True),
+                headers=_end_to_end(request.headers, "content-encoding"),  # aiohttp has decoded it
+                data=body or None,
+                allow_redirects=False,
+                proxy=self._proxy,
+            )
+        except (aiohttp.ClientError, TimeoutError) as error:
+            # Only the type: the text of such an error can quote the URL and the headers.
+            log.warning("The relay cannot reach %s: %s.", self._origin.host, type(error).__name__)
+            return _error(502, f"The relay cannot reach {self._origin.host}.")
+        async with answer:
+            if 300 <= answer.status < 400 and "Location" in answer.headers:
+                return _error(400, "The provider redirects elsewhere. Correct its base URL.")
+            return await _stream(answer, request)
+
+    def _rewritten(self, body: bytes) -> bytes:
+        """The same bytes, unless there is something to change."""
+        if rewrites.OUTPUT.encode() not in body:
+            return body
+        try:
+            payload = json.loads(body)
+            items = self._rewrite(payload["input"])
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return body  # not a model request: the provider is the judge of it
+        if items == payload["input"]:
+            return body
+        return json.dumps({**payload, "input": items}, separators=(",", ":")).encode()
+
+
+async def _stream(answer: aiohttp.ClientResponse, request: web.Request) -> web.StreamResponse:
+    response = web.StreamResponse(status=answer.status, headers=_end_to_end(answer.headers))
+    try:
+        await response.prepare(request)
+        async for chunk in answer.content.iter_any():
+            await response.write(chunk)
+    except (aiohttp.ClientError, ConnectionError):
+        if request.transport:
+            request.transport.close()  # a stream that was cut must look cut
+    return response
+
+
+def _end_to_end(headers: Mapping[str, str], *without: str) -> list[tuple[str, str]]:
+    dropped = _ONE_HOP.union(without)
+    return [(name, value) for name, value in headers.items() if name.lower() not in dropped]
+
+
+def _proxy_for(url: URL) -> str | None:
+    """Not aiohttp's `trust_env`, which would also add credentials from ~/.netrc."""
+    if urllib.request.proxy_bypass(url.host or ""):
+        return None
+    proxies = urllib.request.getproxies()
+    return proxies.get(url.scheme) or proxies.get("all")
+
+
+def _error(status: int, message: str) -> web.Response:
+    return web.json_response({"error": {"type": "relay_error", "message": message}}, status=status)

@@ -1,0 +1,65 @@
+"""Finds Codex's provider in its config, and says how to send a thread's requests elsewhere."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from yarl import URL
+
+from runtime.support.errors import LastwordError
+
+_API = "https://api.openai.com/v1"
+_CHATGPT = "https://chatgpt.com"
+
+
+def base_url(config: Mapping[str, Any], account: Mapping[str, Any]) -> URL:
+    """Where Codex would send its model requests."""
+    name = _provider(config)
+    if name == "openai":
+        text = _openai(config, account)
+    else:
+        provider = (config.get("model_providers") or {}).get(name) or {}
+        if provider.get("aws"):
+            raise _cannot(f"requests to {name} are signed, and a rewrite breaks the signature")
+        if not (text := provider.get("base_url", "")):
+            raise _cannot(f"Codex's config has no model_providers.{name}.base_url")
+    try:
+        url = URL(text)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise _cannot(f"the base URL of the provider {name} is not an http or https address")
+    return url
+
+
+def overrides(config: Mapping[str, Any], url: URL) -> dict[str, Any]:
+    """The provider keeps its name and its credentials, so a thread can resume without the relay."""
+    name = _provider(config)
+    plain = {"features.enable_request_compression": False}
+    if name == "openai":
+        return {"openai_base_url": str(url), **plain}
+    # Nested, since a provider's name may hold a dot.
+    return {
+        "model_providers": {name: {"base_url": str(url), "supports_websockets": False}},
+        **plain,
+    }
+
+
+def _provider(config: Mapping[str, Any]) -> str:
+    return config.get("model_provider") or "openai"
+
+
+def _openai(config: Mapping[str, Any], account: Mapping[str, Any]) -> str:
+    if own := config.get("openai_base_url"):
+        return str(own)
+    if not account.get("account"):
+        raise _cannot("Codex is not logged in, so its provider is not known")
+    if account["account"]["type"] != "chatgpt":
+        return _API
+    routing = account.get("workspaceRouting") or {}
+    if routing.get("accountRoutingOverride", "NO_CONSTRAINT") != "NO_CONSTRAINT":
+        raise _cannot("this ChatGPT workspace keeps its requests in one region")
+    return f"{routing.get('backendOrigin', _CHATGPT).rstrip('/')}/backend-api/codex"
+
+
+def _cannot(reason: str) -> LastwordError:
+    return LastwordError(f'The relay cannot be used: {reason}. Set relay.late_outputs = "off".')

@@ -1,0 +1,58 @@
+"""Holds back the model request that would follow a release.
+
+Codex has no way to end a turn from a tool, and its next request leaves milliseconds after the
+result is stored. It does wait for a `PreModelRequest` hook, so ours sleeps while the turn has a
+flag file. The interrupt then always comes first, and kills the hook.
+"""
+
+import json
+import shlex
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from runtime.agents.codex.rpc import Json, RpcMessage
+
+_HOLD_S = 60
+
+
+class ReleaseHook:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        # Shell built-ins only, since it runs before every request.
+        self._command = (
+            'read -r l; t=${l#*\\"turn_id\\":\\"}; t=${t%%\\"*}; '
+            f'[ ! -e {shlex.quote(str(folder))}/"$t" ] || exec sleep {_HOLD_S}'
+        )
+
+    def reset(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        with suppress(OSError):
+            self._folder.mkdir()
+
+    def override(self) -> str:
+        command = json.dumps(self._command, ensure_ascii=False)
+        hook = f'{{type="command",command={command},timeout={_HOLD_S}}}'
+        return f"hooks.PreModelRequest=[{{hooks=[{hook}]}}]"
+
+    def trust(self, listing: Json) -> Json:
+        """Codex skips a hook unless the thread's config holds its hash."""
+        hooks = (hook for entry in listing["data"] for hook in entry["hooks"])
+        return {
+            hook["key"]: {"trusted_hash": hook["currentHash"]}
+            for hook in hooks
+            if hook.get("command") == self._command
+        }
+
+    def close(self, turn: str) -> None:
+        with suppress(OSError):  # on a full disk, the interrupt alone nearly always wins
+            (self._folder / turn).touch()
+
+    def open(self, turn: str) -> None:
+        with suppress(OSError):
+            (self._folder / turn).unlink()
+
+
+def is_ours(hook_event: RpcMessage) -> bool:
+    run = hook_event.params["run"]
+    return bool(run["eventName"] == "preModelRequest" and "<session-flags>" in run["id"])

@@ -1,0 +1,169 @@
+"""One `codex app-server` process, and JSON-RPC over its pipes."""
+
+import asyncio
+import itertools
+import json
+import logging
+import os
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from runtime.support.secrets import scrub
+
+log = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+
+CALL_S = 60.0  # a Codex that leaves a call unanswered for this long is replaced
+_EXIT_S = 2.0
+_LINE_BYTES = 1 << 30  # an item comes whole, on one line
+
+
+class RpcError(Exception):
+    """Codex refused a call."""
+
+
+class Gone(Exception):
+    """Codex has exited."""
+
+
+@dataclass(frozen=True, slots=True)
+class RpcMessage:
+    """A notification, or with an `id` a request."""
+
+    method: str
+    params: Json
+    id: int | str | None = None
+
+    @property
+    def turn(self) -> str | None:
+        turn: str | None = self.params.get("turnId") or self.params.get("turn", {}).get("id")
+        return turn
+
+
+class Rpc:
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self.pid = process.pid
+        self.gone = False
+        self.complaint = ""  # the end of its standard error
+        self._process = process
+        self._ids = itertools.count(1)
+        self._calls: dict[int, asyncio.Future[Json]] = {}
+        self._stderr = asyncio.create_task(self._read_stderr())
+
+    @property
+    def idle(self) -> bool:
+        """Every call has its answer."""
+        return not self._calls
+
+    @property
+    def killed(self) -> bool:
+        return self._process.returncode == -signal.SIGKILL
+
+    @classmethod
+    async def spawn(cls, command: Sequence[str], env: Mapping[str, str]) -> Self:
+        pipe = asyncio.subprocess.PIPE
+        # In a session of its own, Ctrl-C reaches only Lastword, which then stops it in order.
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            env=env,
+            cwd="/",
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            limit=_LINE_BYTES,
+            start_new_session=True,
+        )
+        return cls(process)
+
+    async def call(self, method: str, params: Json, within_s: float | None = None) -> Json:
+        """Raises `RpcError` or `Gone`."""
+        if self.gone:
+            raise Gone
+        loop = asyncio.get_running_loop()
+        number = self.tell(method, params)
+        answer: asyncio.Future[Json] = loop.create_future()
+        self._calls[number] = answer
+        overdue = loop.call_later(within_s or CALL_S, self.kill, f"it did not answer {method}")
+        try:
+            return await answer
+        finally:
+            overdue.cancel()
+            del self._calls[number]
+
+    def tell(self, method: str, params: Json) -> int:
+        """A call that leaves at once, and whose answer does not matter."""
+        number = next(self._ids)
+        self.write({"id": number, "method": method, "params": params})
+        return number
+
+    def answer(self, request: RpcMessage, result: Json) -> None:
+        self.write({"id": request.id, "result": result})
+
+    def refuse(self, request: RpcMessage, why: str) -> None:
+        self.write({"id": request.id, "error": {"code": -32600, "message": why}})
+
+    def write(self, message: Json) -> None:
+        assert self._process.stdin
+        if not self._process.stdin.is_closing():
+            self._process.stdin.write(json.dumps(message).encode() + b"\n")
+
+    async def read(self, hear: Callable[[RpcMessage], None]) -> None:
+        """Until Codex exits."""
+        assert self._process.stdout
+        try:
+            while (line := await self._process.stdout.readline()).endswith(b"\n"):
+                message = json.loads(line)
+                if "method" in message:
+                    hear(
+                        RpcMessage(
+                            message["method"], message.get("params") or {}, message.get("id")
+                        )
+                    )
+                elif (answer := self._calls.get(message["id"])) and not answer.done():
+                    if "error" in message:
+                        answer.set_exception(RpcError(scrub(message["error"]["message"])))
+                    else:
+                        answer.set_result(message["result"])
+        finally:
+            self.gone = True
+            for answer in self._calls.values():
+                if not answer.done():
+                    answer.set_exception(Gone())
+
+    def kill(self, why: str) -> None:
+        if not self.gone:
+            log.error("Ending Codex: %s.", why)
+            self._kill_session()
+
+    async def close(self) -> None:
+        """Codex ends its commands and servers when its input ends."""
+        assert self._process.stdin
+        self._process.stdin.close()
+        try:
+            await asyncio.wait([self._stderr], timeout=_EXIT_S)
+        finally:
+            self._kill_session()
+            self._stderr.cancel()
+            with suppress(TimeoutError):  # 3.11 waits for the pipes too, which a child may hold
+                await asyncio.wait_for(self._process.wait(), _EXIT_S)
+
+    def _kill_session(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        # A sandbox that is cut off as it starts hangs for ever, in a group of its own.
+        for pid in (int(each.name) for each in Path("/proc").glob("[0-9]*")):
+            with suppress(ProcessLookupError, PermissionError):
+                if os.getsid(pid) == self.pid:
+                    os.kill(pid, signal.SIGKILL)
+
+    async def _read_stderr(self) -> None:
+        assert self._process.stderr
+        while line := await self._process.stderr.readline():
+            text = scrub(line.decode(errors="replace"))
+            self.complaint = (self.complaint + text)[-2000:]
+            log.debug("Codex: %s", text.rstrip())

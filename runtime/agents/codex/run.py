@@ -1,0 +1,305 @@
+"""One Codex turn: starts it, steers it, reports on it, and ends it."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from runtime.agents.codex import items, release_hook, requests
+from runtime.agents.codex import server as servers
+from runtime.agents.codex.prose import Prose
+from runtime.agents.codex.rpc import Gone, Json, RpcError, RpcMessage
+from runtime.agents.codex.server import Server, Thread
+from runtime.protocols import agent
+from runtime.protocols.agent import Died, Ended, Failure, Input, RunListener, Setup, Stalled, Usage
+from runtime.support.secrets import scrub_json
+
+if TYPE_CHECKING:
+    from runtime.agents.codex.session import CodexSession
+
+RELEASE_S = 5.0  # the usage event can be late, or never come
+_AGAIN_S = 0.1  # an interrupt that comes before the turn has started is refused
+
+
+class CodexRun:
+    _thread: Thread
+
+    def __init__(
+        self,
+        session: "CodexSession",
+        roots: set[str],
+        setup: Setup,
+        note: str,
+        inputs: Sequence[Input],
+        listener: RunListener,
+    ) -> None:
+        self._session = session
+        self._codex = session.codex
+        self._roots = roots
+        self._listener = listener
+        self._server: Server | None = None
+        self._turn = ""
+        self._prose = Prose(listener.notify)
+        self._unsent = [*inputs]
+        self._unechoed: set[int] = set()
+        self._calls: dict[str, RpcMessage] = {}
+        self._asking: dict[int | str | None, asyncio.Task[None]] = {}
+        self._steps: dict[str, Json] = {}  # under way
+        self._heard_at = time.monotonic()
+        self._wake = asyncio.Event()
+        self._released_at: float | None = None
+        self._interrupted_at: float | None = None
+        self._intact = True
+        self._aborted = False
+        self._ending: Ended | None = None
+        self._reported = False
+        self._task = self._codex.tasks.spawn(self._live(setup, note))
+
+    # What the engine asks for
+
+    def steer(self, inputs: Sequence[Input]) -> None:
+        self._unsent += inputs
+        self._wake.set()
+
+    def reply(self, call: str, result: agent.ToolResult) -> None:
+        if self._server and (request := self._calls.pop(call, None)):
+            self._heard_at = time.monotonic()
+            self._server.rpc.answer(request, items.tool_result(result))
+
+    def release(self) -> None:
+        if self._turn and not self._ending and not self._reported:
+            self._codex.hook.close(self._turn)
+            self._released_at, self._intact = time.monotonic(), False
+            self._wake.set()
+
+    def abort(self) -> None:
+        if self._aborted:
+            return
+        self._aborted = True
+        self._session.end_work(self._roots)
+        if not self._server:
+            self._task.cancel()
+        elif not self._task.done():
+            self._codex.tasks.spawn(self._server.probe())
+            self._interrupt()
+
+    # Its life
+
+    async def _live(self, setup: Setup, note: str) -> None:
+        session = self._session
+        async with session.lock, self._codex.quarantine(session.deaths):
+            watchdog = self._codex.tasks.spawn(self._watch())
+            ending: Ended | Died
+            try:
+                ending = await self._work(setup, note)
+            except RpcError as error:
+                ending = Ended(Failure(agent.Trouble.OTHER, items.sentence(str(error))))
+            except Gone:
+                ending = Died()
+            finally:
+                for task in (watchdog, *self._asking.values()):
+                    task.cancel()
+                if self._turn:
+                    self._codex.hook.open(self._turn)
+            session.deaths = session.deaths + 1 if isinstance(ending, Died) else 0
+            if self._aborted:
+                session.end_work(self._roots)  # what began while the interrupt was on its way
+            self._report(ending)
+
+    async def _work(self, setup: Setup, note: str) -> Ended:
+        server = self._server = await self._codex.connected()
+        oldest = min((each.id for each in self._unsent), default=0)
+        thread = self._thread = await self._session.load(server, setup, oldest)
+        model, effort = await server.choose(setup.model, setup.effort)
+        if self._aborted:
+            return Ended()
+        self._listener.notify(agent.Opened(thread.id, model or thread.model))
+        thread.inputs = {key: mark for key, mark in thread.inputs.items() if key >= oldest}
+        params = {"threadId": thread.id} | self._next_message(thread.seed, note)
+        if model and (model, effort) != (thread.model, thread.effort):
+            params |= {"model": model, "effort": effort}
+        async with self._session.bind(self, server, params):
+            thread.model, thread.effort = model or thread.model, effort
+            server.reading.add_done_callback(self._on_exit)
+            try:
+                return await self._attend(server)
+            finally:
+                server.reading.remove_done_callback(self._on_exit)
+
+    def begin(self, turn: str) -> None:
+        self._turn = turn
+        self._roots.add(turn)
+        if self._aborted:
+            self._interrupt()
+
+    async def _attend(self, server: Server) -> Ended:
+        while not self._ending:
+            self._wake.clear()
+            now, wait = time.monotonic(), None
+            if server.rpc.gone:
+                raise Gone
+            if self._interrupted_at:
+                wait, late = _AGAIN_S, now - self._interrupted_at
+                if late > servers.PATIENCE_S:
+                    server.rpc.kill("it did not end a turn")
+                elif late >= _AGAIN_S:
+                    self._interrupt(again=True)
+            elif self._released_at:
+                if (wait := self._released_at + RELEASE_S - now) <= 0:
+                    self._interrupt()
+            elif self._unsent and self._thread.active == self._turn:
+                await self._steer(server)
+                continue
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wait):
+                    await self._wake.wait()
+        return self._ending
+
+    async def _steer(self, server: Server) -> None:
+        message = self._next_message()
+        if message["input"]:
+            where = {"threadId": self._thread.id, "expectedTurnId": self._turn}
+            with suppress(RpcError):  # the turn has just ended: the engine hands it over again
+                await server.rpc.call("turn/steer", where | message)
+
+    def _next_message(self, *notes: str) -> Json:
+        """Without the input that the history holds already."""
+        given, self._unsent = self._unsent, []
+        fresh = [each for each in given if self._thread.inputs.get(each.id) != items.mark(each)]
+        self._unechoed |= {each.id for each in fresh}
+        if held := tuple(each.id for each in given if each.id not in self._unechoed):
+            self._listener.notify(agent.Seen(held))
+        return items.user_message(notes, fresh)
+
+    def _interrupt(self, *, again: bool = False) -> None:
+        if self._server and self._turn and not self._ending and (again or not self._interrupted_at):
+            self._server.rpc.tell(
+                "turn/interrupt", {"threadId": self._thread.id, "turnId": self._turn}
+            )
+            if not again:  # a repeat comes from `_attend`, which would spin if it woke itself
+                self._interrupted_at = time.monotonic()
+                self._wake.set()
+
+    async def _watch(self) -> None:
+        self._heard_at = time.monotonic()
+        while True:
+            while (left := self._heard_at + self._codex.stall_timeout_s - time.monotonic()) > 0:
+                await asyncio.sleep(left)
+            if not (self._server and (self._calls or self._asking or self._steps)):
+                return self._report(Stalled())
+            await self._server.probe()
+            self._heard_at = time.monotonic()
+
+    def _on_exit(self, _: object) -> None:
+        self._wake.set()
+
+    def _report(self, ending: Ended | Died | Stalled) -> None:
+        if not self._reported:
+            self._reported = True
+            self._listener.notify(ending)
+
+    # What Codex says
+
+    def owns(self, thread: Thread, message: RpcMessage) -> bool:
+        return thread is self._thread and message.turn in (self._turn, None)
+
+    def hear(self, message: RpcMessage, usage: Usage | None) -> None:
+        assert self._server
+        params, notify = message.params, self._listener.notify
+        compacting = any(each["type"] == "contextCompaction" for each in self._steps.values())
+        match message.method:
+            case "thread/tokenUsage/updated" if not compacting:
+                if self._released_at:
+                    # The results are in the history. A steer goes in next, and then the gate holds.
+                    self._intact = not self._calls
+                    if not (self._unechoed and self._server.trust):
+                        self._interrupt()
+                if usage:
+                    self._count_ungated()
+                    notify(usage)
+            case "hook/started" if self._released_at and release_hook.is_ours(message):
+                self._intact = not self._calls
+                self._interrupt()
+            case "hook/completed" if release_hook.is_ours(message) and not compacting:
+                if params["run"]["status"] == "completed" or not self._interrupted_at:
+                    notify(agent.Requested())
+            case "error":
+                if self._released_at:
+                    self._interrupt()
+                self._count_ungated()
+                notify(items.failure(params["error"], will_retry=params["willRetry"]))
+            case "item/tool/call" if not self._aborted:
+                self._prose.more_follows()
+                self._calls[params["callId"]] = message
+                name, arguments = params["tool"], scrub_json(params["arguments"])
+                notify(agent.ToolCall(params["callId"], params["namespace"] or "", name, arguments))
+                self._alive()
+                return
+            case "item/started" | "item/completed":
+                self._item(params["item"], finished=message.method == "item/completed")
+            case "turn/started":
+                self._wake.set()
+            case "turn/completed":
+                error = params["turn"]["error"]
+                self._prose.ends(whole=params["turn"]["status"] == "completed")
+                self._ending = Ended(error and items.failure(error), self._intact)
+                self._wake.set()
+        self.hear_helper(message)
+
+    def hear_helper(self, message: RpcMessage) -> None:
+        """Of a sub-agent, only its signs of life and its requests to a person matter."""
+        assert self._server
+        self._alive()
+        item = message.params.get("item") or {}
+        if message.method == "item/started" and items.step(item, finished=False):
+            self._steps[item["id"]] = item
+        elif message.method == "item/completed":
+            self._steps.pop(item["id"], None)
+        elif message.method == "serverRequest/resolved":
+            if task := self._asking.pop(message.params["requestId"], None):
+                task.cancel()
+        elif message.method == "item/tool/call" or self._aborted or self._ending:
+            self._server.turn_away(message)
+        elif message.id is not None:
+            self._asking[message.id] = self._codex.tasks.spawn(self._ask(self._server, message))
+
+    def _item(self, item: Json, *, finished: bool) -> None:
+        if step := items.step(item, finished=finished):
+            if not finished:
+                self._prose.more_follows()
+            self._listener.notify(step)
+        elif finished and item["type"] == "userMessage":
+            seen = items.inputs_in(item)
+            self._unechoed -= seen.keys()
+            self._prose.ends(whole=True)
+            self._listener.notify(agent.Seen(tuple(seen)))
+        elif finished and item["type"] == "agentMessage":
+            for each in scrub_json(item.get("questions") or []):
+                self._listener.offer(agent.Question(each["title"], (*(each["options"] or ()),)))
+            if not item.get("questions"):
+                self._prose.add(item["text"], item.get("phase"))
+
+    async def _ask(self, server: Server, request: RpcMessage) -> None:
+        params = scrub_json(request.params)
+        changes = scrub_json(self._steps.get(params.get("itemId"), {}).get("changes", []))
+        try:
+            result = await requests.decide(request.method, params, changes, self._listener)
+        except asyncio.CancelledError:
+            server.turn_away(request)  # a sub-agent would wait for ever
+            raise
+        finally:
+            self._asking.pop(request.id, None)
+            self._alive()
+        if result is None:
+            server.turn_away(request)
+        else:
+            server.rpc.answer(request, result)
+
+    def _alive(self) -> None:
+        self._heard_at = time.monotonic()
+
+    def _count_ungated(self) -> None:
+        """With no hook to say that a request left, its end has to."""
+        if self._server and not self._server.trust:
+            self._listener.notify(agent.Requested())

@@ -1,0 +1,146 @@
+"""One running Codex: what it was asked at its start, and whose each of its threads is."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Self
+
+from runtime.agents.codex import items, launch
+from runtime.agents.codex.release_hook import ReleaseHook
+from runtime.agents.codex.rpc import Gone, Json, Rpc, RpcError, RpcMessage
+from runtime.agents.codex.sandbox import Sandbox
+from runtime.protocols.agent import ToolResult, Usage
+from runtime.support.errors import LastwordError
+
+PATIENCE_S = 10.0  # for what a healthy Codex does at once
+_TURNS_KEPT = 64
+
+
+class Killed(LastwordError):
+    """Unlike an exit, it says nothing about Codex's setup."""
+
+
+@dataclass(eq=False)
+class Thread:
+    """A thread that is loaded in this Codex: a conversation's own, or a sub-agent's."""
+
+    id: str
+    hear: Callable[["Thread", RpcMessage], None]
+    model: str = ""
+    effort: str | None = None
+    active: str | None = None  # the turn under way
+    roots: dict[str, str] = field(default_factory=dict)  # each recent turn's root turn
+    inputs: dict[int, str] = field(default_factory=dict)  # recent ones that its history holds
+    seed: str = ""  # until the history holds it
+    _tokens: int = 0
+
+    def started(self, turn: Json) -> None:
+        self.active = turn["id"]
+        self.roots[turn["id"]] = turn.get("rootTurnId") or turn["id"]
+        if len(self.roots) > _TURNS_KEPT:
+            del self.roots[next(iter(self.roots))]
+
+    def spent(self, update: RpcMessage) -> Usage | None:
+        """None if Codex repeats itself, as it does after a resume and after compaction."""
+        total, last = (update.params["tokenUsage"][key] for key in ("total", "last"))
+        before, self._tokens = self._tokens, total["inputTokens"] + total["outputTokens"]
+        if update.turn not in self.roots or self._tokens <= before:
+            return None
+        return Usage(last["inputTokens"], last["cachedInputTokens"], last["outputTokens"])
+
+
+class Server:
+    def __init__(self, rpc: Rpc, sandbox: Sandbox, foreign: str) -> None:
+        self.rpc = rpc
+        self.threads: dict[str, Thread] = {}
+        self.config: Json = {}  # holds credentials: never log it
+        self.trust: Json = {}  # empty if Codex is set up to run no hook of ours
+        self.route: Json = {}  # through the relay
+        self.reading = asyncio.create_task(rpc.read(self._hear))
+        self._sandbox = sandbox
+        self._foreign = foreign
+        self._models: list[Json] = []
+
+    @classmethod
+    @asynccontextmanager
+    async def start(
+        cls, sandbox: Sandbox, hook: ReleaseHook | None = None, foreign: str = ""
+    ) -> AsyncIterator[Self]:
+        """Raises `LastwordError`. `foreign` is the result of a call from no turn of ours."""
+        sandbox.prepare()
+        try:
+            rpc = await Rpc.spawn(launch.command(*[hook.override()] if hook else []), sandbox.env)
+        except OSError as error:
+            raise LastwordError(f"Codex cannot be started: {error}.") from None
+        server = cls(rpc, sandbox, foreign)
+        try:
+            await server._greet(hook)
+            yield server
+        finally:
+            await rpc.close()
+            server.reading.cancel()
+
+    async def _greet(self, hook: ReleaseHook | None) -> None:
+        try:
+            await self.rpc.call("initialize", launch.HELLO)
+            self.rpc.write({"method": "initialized"})
+            self.config = (await self.rpc.call("config/read", {}))["config"]
+            self._sandbox.learn_secrets(self.config)
+            if hook:
+                self.trust = hook.trust(await self.rpc.call("hooks/list", {"cwds": ["/"]}))
+        except (Gone, RpcError) as error:
+            await self.rpc.close()
+            if isinstance(error, Gone) and self.rpc.killed:
+                raise Killed("Codex was killed as it started. Is memory short?") from None
+            cause = str(error) or self.rpc.complaint.rpartition("Error:")[2] or "it exited"
+            raise LastwordError(
+                f"Codex did not start: {items.sentence(cause)}\n"
+                f"Check its config, {self._sandbox.codex_home / 'config.toml'}."
+            ) from None
+
+    def thread_config(self) -> Json:
+        return self._sandbox.thread_config(self.config) | {"hooks.state": self.trust} | self.route
+
+    async def models(self) -> list[Json]:
+        self._models = self._models or (await self.rpc.call("model/list", {"limit": 200}))["data"]
+        return self._models
+
+    async def choose(self, model: str | None, effort: str | None) -> tuple[str, str | None]:
+        """With Codex's defaults spelt out, since a thread would keep its last choice."""
+        if not model:
+            model, effort = self.config.get("model"), self.config.get("model_reasoning_effort")
+        if model and effort:
+            return model, effort
+        for each in await self.models():
+            if each["id"] == model or (each["isDefault"] and not model):
+                return each["id"], effort or each["defaultReasoningEffort"]
+        return model or "", effort
+
+    async def probe(self) -> None:
+        """A Codex that has frozen is ended, and so replaced."""
+        try:
+            await self.rpc.call("thread/loaded/list", {"limit": 1}, PATIENCE_S)
+        except (Gone, RpcError):
+            return
+
+    def turn_away(self, message: RpcMessage) -> None:
+        if message.method == "item/tool/call":
+            self.rpc.answer(message, items.tool_result(ToolResult(False, self._foreign)))
+        elif message.id is not None:
+            self.rpc.refuse(message, "This is not part of the turn under way.")
+
+    def _hear(self, message: RpcMessage) -> None:
+        thread = self.threads.get(message.params.get("threadId", ""))
+        if not thread and message.method == "turn/started":
+            thread = self._adopt(message)
+        if thread:
+            thread.hear(thread, message)
+        else:
+            self.turn_away(message)
+
+    def _adopt(self, started: RpcMessage) -> Thread | None:
+        """A sub-agent's thread belongs to the conversation of the turn at its root."""
+        root, name = started.params["turn"].get("rootTurnId"), started.params["threadId"]
+        parent = next((each for each in self.threads.values() if root in each.roots), None)
+        return self.threads.setdefault(name, Thread(name, parent.hear)) if parent else None

@@ -1,0 +1,189 @@
+"""One conversation's threads. It binds a run to its Codex turn, and keeps all else away from it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from runtime.agents.codex import items, threads
+from runtime.agents.codex.background import Background
+from runtime.agents.codex.rpc import Gone, Json, RpcError, RpcMessage
+from runtime.agents.codex.run import CodexRun
+from runtime.agents.codex.server import Server, Thread
+from runtime.protocols.agent import AgentError, Input, RunListener, SessionListener, Setup
+
+if TYPE_CHECKING:
+    from runtime.agents.codex.agent import Codex
+
+IDLE_S = 300.0  # then its threads are unloaded
+MOST_WARM = 200  # conversations. Each holds over a megabyte, and two file descriptors
+_INTERRUPTS = 20
+
+
+class CodexSession:
+    def __init__(self, codex: "Codex", listener: SessionListener) -> None:
+        self.codex = codex
+        self.lock = asyncio.Lock()  # held by whatever has the thread: a run, or work between runs
+        self.deaths = 0  # of Codex, under this conversation's last runs
+        self._listener = listener
+        self._server: Server | None = None
+        self._background = Background()
+        self._run: CodexRun | None = None
+        self._turn = 0
+        self._roots: set[str] = set()  # the Codex turns of that Lastword turn
+        self._early: list[tuple[Thread, RpcMessage]] | None = None
+        self._compacted: asyncio.Future[Json] | None = None
+
+    def start(
+        self, turn: int, setup: Setup, note: str, inputs: Sequence[Input], listener: RunListener
+    ) -> CodexRun:
+        if turn != self._turn:
+            self._turn, self._roots = turn, set()
+        return CodexRun(self, self._roots, setup, note, inputs, listener)
+
+    async def compact(self, setup: Setup) -> None:
+        try:
+            async with self.lock:
+                server = await self.codex.reachable()
+                thread = await self.load(server, setup, 0)
+                if thread.id != setup.thread:
+                    raise AgentError("Codex no longer has this conversation's thread.")
+                done = self._compacted = asyncio.get_running_loop().create_future()
+                ends: list[asyncio.Future[Any]] = [done, server.reading]
+                ended = partial(asyncio.wait, ends, return_when=asyncio.FIRST_COMPLETED)
+                try:
+                    await server.rpc.call("thread/compact/start", {"threadId": thread.id})
+                    await ended(timeout=self.codex.stall_timeout_s)
+                    if not done.done():
+                        raise AgentError("Codex did not finish. Please try again.")
+                finally:
+                    for _ in range(_INTERRUPTS):  # one that comes too early is refused
+                        if not any(end.done() for end in ends):
+                            turn = {"threadId": thread.id, "turnId": thread.active}
+                            server.rpc.tell("turn/interrupt", turn)
+                            await ended(timeout=0.1)
+                if error := done.result()["error"]:
+                    raise AgentError(items.failure(error).detail)
+        except (Gone, RpcError) as error:
+            raise AgentError(str(error) or "Codex exited. Please try again.") from None
+        finally:
+            self._compacted = None
+            self._rest()
+
+    def stop_background(self) -> int:
+        count = self._background.running + sum(bool(each.active) for each in self._threads())
+        self.end_work(None)
+        return count if self._server and not self._server.rpc.gone else 0
+
+    # For a run
+
+    async def load(self, server: Server, setup: Setup, oldest_input: int) -> Thread:
+        if server is not self._server:
+            self._server, self._background = server, Background()
+        return await threads.load(server, setup, oldest_input, self._hear)
+
+    @asynccontextmanager
+    async def bind(self, run: CodexRun, server: Server, params: Json) -> AsyncIterator[None]:
+        """The run's turn is the one that `turn/start` answers with. Until then, all news waits."""
+        self._early = []
+        try:
+            try:
+                run.begin((await server.rpc.call("turn/start", params))["turn"]["id"])
+                self._run = run
+            finally:
+                early, self._early = self._early, None
+                for thread, message in early:
+                    self._hear(thread, message)
+            yield
+        finally:
+            self._run = None
+            self._rest()
+
+    def end_work(self, roots: set[str] | None) -> None:
+        """The commands and sub-agents that go back to these turns. An interrupt ends neither."""
+        if not self._server:
+            return
+        rpc = self._server.rpc
+        for thread in self._threads():
+            root = thread.roots.get(thread.active or "")
+            if root and (roots is None or (root in roots and root != thread.active)):
+                rpc.tell("turn/interrupt", {"threadId": thread.id, "turnId": thread.active})
+                rpc.tell("thread/backgroundTerminals/clean", {"threadId": thread.id})
+        self._background.end(rpc, roots)
+
+    # What Codex says
+
+    def _hear(self, thread: Thread, message: RpcMessage) -> None:
+        if self._early is not None:
+            self._early.append((thread, message))
+            return
+        usage = thread.spent(message) if message.method == "thread/tokenUsage/updated" else None
+        run = self._run
+        self._note(thread, message)
+        if run and run.owns(thread, message):
+            run.hear(message, usage)
+        elif run and self._is_helper(thread, message):
+            run.hear_helper(message)
+        elif self._server:
+            self._server.turn_away(message)
+        if usage:
+            self._listener.charge(usage)
+
+    def _is_helper(self, thread: Thread, message: RpcMessage) -> bool:
+        turn = message.turn or thread.active or ""
+        root = thread.roots.get(turn)
+        return root != turn and root in self._roots
+
+    def _note(self, thread: Thread, message: RpcMessage) -> None:
+        item = message.params.get("item") or {}
+        match message.method, item.get("type"):
+            case "turn/started", _:
+                thread.started(message.params["turn"])
+            case "turn/completed", _ if message.turn == thread.active:
+                thread.active = None
+                self._background.detach(thread)
+                own = thread.roots.get(message.turn or "") == message.turn
+                if own and self._compacted and not self._compacted.done():
+                    self._compacted.set_result(message.params["turn"])
+            case "thread/tokenUsage/updated", _:
+                self._background.detach(thread)
+            case "item/completed", "userMessage":
+                thread.inputs |= items.inputs_in(item)
+                thread.seed = ""
+            case "item/started", "commandExecution":
+                self._background.started(thread, message.turn, item)
+            case "item/completed", "commandExecution" if self._background.finished(thread, item):
+                self.codex.tasks.spawn(self._report_late())
+
+    async def _report_late(self) -> None:
+        async with self.lock:
+            assert self._server
+            with suppress(Gone):
+                for command in await self._background.unread(self._server.rpc):
+                    self._listener.finished_late(command)
+
+    # Idle threads
+
+    def _threads(self) -> list[Thread]:
+        loaded = self._server.threads.values() if self._server else ()
+        return [each for each in loaded if each.hear == self._hear]
+
+    def _rest(self) -> None:
+        self._warm()
+        if len(self.codex.warm) > MOST_WARM:
+            next(iter(self.codex.warm))._unload()
+
+    def _warm(self) -> None:
+        if timer := self.codex.warm.pop(self, None):
+            timer.cancel()
+        self.codex.warm[self] = asyncio.get_running_loop().call_later(IDLE_S, self._unload)
+
+    def _unload(self) -> None:
+        self.codex.warm.pop(self).cancel()
+        for thread in self._threads():
+            if self.lock.locked() or thread.active or self._background.holds(thread):
+                self._warm()
+            elif self._server:
+                del self._server.threads[thread.id]
+                self._server.rpc.tell("thread/unsubscribe", {"threadId": thread.id})

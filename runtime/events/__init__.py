@@ -1,0 +1,1 @@
+"""Input that no person typed: MCP sources, schedules and posted events."""

@@ -1,0 +1,106 @@
+"""Sends each schedule's prompt once per due time, and once for all that downtime made it miss."""
+
+import asyncio
+from collections.abc import Mapping
+from datetime import datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+
+from runtime.events import event
+from runtime.events.handover import hand_over
+from runtime.protocols.channel import Accept
+from runtime.protocols.messages import Address
+from runtime.support.clock import Clock
+from runtime.support.errors import LastwordError
+from runtime.support.memos import Memos
+from runtime.support.options import ScheduleOptions
+
+LOOK_S = 1.0  # the wall clock can jump, or the machine sleep, under a longer wait
+REWIND_S = 86_400  # a clock set back by more than this was wrong before, and is right now
+
+
+class Schedules:
+    def __init__(
+        self,
+        options: Mapping[str, ScheduleOptions],
+        default_target: Address | None,
+        accept: Accept,
+        memos: Memos,
+        clock: Clock,
+    ) -> None:
+        self._accept = accept
+        self._memos = memos
+        self._clock = clock
+        self._schedules = [
+            Schedule(name, each, default_target, clock.now()) for name, each in options.items()
+        ]
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            for schedule in self._schedules:
+                tasks.create_task(self._follow(schedule))
+            await asyncio.Future()
+
+    async def _follow(self, schedule: "Schedule") -> None:
+        memo = self._memos.get(schedule.key)
+        if memo and memo["rule"] == schedule.rule:
+            since = memo["since"]
+        else:
+            since = self._note(schedule, self._clock.now())
+        while True:
+            due = schedule.after(since)
+            while since - REWIND_S < (now := self._clock.now()) < due.timestamp():
+                await self._clock.tick(min(LOOK_S, due.timestamp() - now))
+            if now >= due.timestamp():
+                # After a crash between these two steps the due time is the same: a repeat.
+                fired = event.scheduled(
+                    schedule.name, schedule.target, schedule.prompt, due.isoformat()
+                )
+                await hand_over(self._accept, [fired])
+            since = self._note(schedule, now)
+
+    def _note(self, schedule: "Schedule", since: float) -> float:
+        self._memos.set(schedule.key, {"rule": schedule.rule, "since": since})
+        return since
+
+
+class Schedule:
+    def __init__(
+        self, name: str, options: ScheduleOptions, default_target: Address | None, now: float
+    ) -> None:
+        self.name = name
+        self.key = f"schedule:{name}"
+        self.rule = f"{options.cron} {options.timezone}"
+        self.prompt = options.prompt
+        self._cron = options.cron
+        try:
+            self._zone = ZoneInfo(options.timezone)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise LastwordError(
+                f"schedules.{name}.timezone: {options.timezone!r} is not a known time zone. "
+                'Use a name such as "Europe/Berlin" or "UTC".'
+            ) from None
+        try:
+            if len(options.cron.split()) == 6:  # cronsim would read the first as seconds
+                raise CronSimError("Wrong number of fields")
+            self.after(now)
+        except CronSimError as error:
+            raise LastwordError(
+                f"schedules.{name}.cron: {options.cron!r}: {str(error).lower()}. "
+                'Give minute, hour, day, month and weekday, as in "0 9 * * MON-FRI".'
+            ) from None
+        if not (target := options.target or default_target):
+            raise LastwordError(
+                f"schedules.{name} has nowhere to send its prompt. "
+                "Set its target, or add a user to telegram.allow_users."
+            )
+        self.target = target
+
+    def after(self, since: float) -> datetime:
+        # In the hour that a clock change repeats, cronsim's first answer may lie in the past.
+        for due in CronSim(self._cron, datetime.fromtimestamp(since, self._zone)):
+            if due.timestamp() > since:
+                return due
+        raise CronSimError("No date matches")

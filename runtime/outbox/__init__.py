@@ -1,0 +1,1 @@
+"""Ordered, durable and paced delivery to the channels."""

@@ -1,0 +1,1 @@
+"""Readings of the database, whether or not the bot is running."""

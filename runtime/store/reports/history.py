@@ -1,0 +1,193 @@
+"""Reads past and open turns, whether or not the bot is running."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import ColumnElement, StaticPool, exists, func
+from sqlalchemy.exc import DBAPIError
+from sqlmodel import Session, col, create_engine, select
+
+from runtime.store.connection import require_current, visit
+from runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow, TurnRow
+from runtime.store.timeline import Moment
+from runtime.support.clock import stamp
+from runtime.support.errors import LastwordError
+
+OUTCOMES = ("answered", "silent", "stopped", "failed", "open")
+LAST_ID = 2**63 - 1
+_PREVIEW_CHARS = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    conversation: str | None = None
+    outcome: str | None = None  # one of OUTCOMES
+    since: float | None = None
+    until: float | None = None
+    search: str | None = None  # in what was said, sent or went wrong, whatever its case
+    below: int | None = None  # an id, for paging
+    above: int | None = None
+    among: frozenset[int] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """A turn, with the start of its first input and of its last word."""
+
+    turn: TurnRow
+    sender: str | None
+    input: str | None
+    last_word: str | None
+
+    def as_json(self) -> dict[str, Any]:
+        said = {"sender": self.sender, "input": self.input, "last_word": self.last_word}
+        return _fields(self.turn) | said
+
+
+@dataclass(frozen=True, slots=True)
+class Story:
+    """All that is known of one turn. `inputs` includes what it saw and left to a later turn."""
+
+    turn: TurnRow
+    inputs: tuple[InboxRow, ...]
+    deliveries: tuple[DeliveryRow, ...]
+    events: tuple[TurnEventRow, ...]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "turn": _fields(self.turn),
+            "inputs": [_fields(row) for row in self.inputs],
+            "deliveries": [_fields(row) for row in self.deliveries],
+            "events": [_fields(row) for row in self.events],
+        }
+
+
+class History:
+    """Holds nothing open between calls, so any thread may use it."""
+
+    def __init__(self, path: Path) -> None:
+        require_current(path)
+        self.path = path
+
+    def turns(self, wanted: Filter | None = None, *, limit: int | None = 20) -> list[Summary]:
+        """Newest first."""
+        asked = select(InboxRow).where(InboxRow.turn_id == TurnRow.id).order_by(col(InboxRow.id))
+        last_word = (
+            select(func.substr(DeliveryRow.text, 1, _PREVIEW_CHARS))
+            .where(DeliveryRow.turn_id == TurnRow.id, DeliveryRow.action == "send")
+            .where(col(DeliveryRow.intent).in_(["final", "notice"]))
+            .order_by(col(DeliveryRow.id).desc())
+        )
+        sender = asked.with_only_columns(func.coalesce(InboxRow.sender, InboxRow.source))
+        text = asked.with_only_columns(func.substr(InboxRow.text, 1, _PREVIEW_CHARS))
+        query = (
+            select(
+                TurnRow,
+                sender.limit(1).scalar_subquery(),
+                text.limit(1).scalar_subquery(),
+                last_word.limit(1).scalar_subquery(),
+            )
+            .where(*_conditions(wanted or Filter()))
+            .order_by(col(TurnRow.id).desc())
+            .limit(limit)
+        )
+        with self._session() as session:
+            return [Summary(*row) for row in session.exec(query)]
+
+    def follow(self, wanted: Filter, *, limit: int = 20) -> Iterator[list[Summary]]:
+        """The latest turns, oldest first. Each later step gives those that have opened or ended."""
+        newest = max(self._ids(Filter(), limit=1), default=0)
+        watched = self._ids(Filter(outcome="open"))
+        shown_open: frozenset[int] = frozenset()
+        found = self.turns(replace(wanted, below=newest + 1), limit=limit)
+        watched -= {each.turn.id for each in found if each.turn.ended_at}
+        while True:
+            yield [s for s in reversed(found) if s.turn.ended_at or s.turn.id not in shown_open]
+            shown_open = frozenset(each.turn.id for each in found if not each.turn.ended_at)
+            watched |= shown_open | self._ids(Filter(above=newest))
+            newest = max([newest, *watched])
+            still_open = self._ids(Filter(outcome="open"))
+            found = self.turns(replace(wanted, among=watched), limit=None)
+            watched = (watched & still_open) - {s.turn.id for s in found if s.turn.ended_at}
+
+    def story(self, turn_id: int) -> Story:
+        with self._session() as session:
+            turn = session.get(TurnRow, turn_id) if 0 <= turn_id <= LAST_ID else None
+            if not turn:
+                raise UnknownTurn(f"There is no turn {turn_id}. `lastword turns` lists them.")
+            events = session.exec(select(TurnEventRow).filter_by(turn_id=turn_id)).all()
+            deliveries = session.exec(select(DeliveryRow).filter_by(turn_id=turn_id)).all()
+            handed = [each.data["inbox_id"] for each in events if each.kind == Moment.INPUT]
+            its_own = col(InboxRow.turn_id) == turn_id
+            inputs = session.exec(select(InboxRow).where(its_own | col(InboxRow.id).in_(handed)))
+            return Story(turn, _in_order(inputs.all()), _in_order(deliveries), _in_order(events))
+
+    def _ids(self, wanted: Filter, limit: int | None = None) -> frozenset[int]:
+        query = select(TurnRow.id).where(*_conditions(wanted)).order_by(col(TurnRow.id).desc())
+        with self._session() as session:
+            return frozenset(session.exec(query.limit(limit)))
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        with visit(self.path) as db:
+            # SQLite's own lower() and LIKE know only ASCII.
+            db.create_function("fold", 1, lambda text: text and text.casefold())
+            engine = create_engine("sqlite://", creator=lambda: db, poolclass=StaticPool)
+            try:
+                with Session(engine) as session:
+                    session.connection()
+                    if not db.in_transaction:  # SQLAlchemy rolls back when it first connects
+                        db.execute("BEGIN")
+                    yield session
+            except DBAPIError as error:
+                raise LastwordError(f"Cannot read {self.path}: {error.orig}.") from None
+
+
+class UnknownTurn(LastwordError):
+    """It never was, or has been pruned."""
+
+
+def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
+    turn, started = col(TurnRow.id), col(TurnRow.started_at)
+    if wanted.conversation:
+        yield col(TurnRow.conversation) == wanted.conversation
+    if wanted.outcome == "open":
+        yield col(TurnRow.outcome).is_(None)
+    elif wanted.outcome:
+        yield col(TurnRow.outcome) == wanted.outcome
+    # Times become ids, which rise with time, so that every filter is one range of one index.
+    ids = select(turn).correlate(None).limit(1)
+    if wanted.since is not None:
+        first = ids.where(started >= stamp(wanted.since)).order_by(started, turn)
+        yield turn >= first.scalar_subquery()
+    if wanted.until is not None:
+        last = ids.where(started < stamp(wanted.until)).order_by(started.desc(), turn.desc())
+        yield turn <= last.scalar_subquery()
+    if wanted.below is not None:
+        yield turn < wanted.below
+    if wanted.above is not None:
+        yield turn > wanted.above
+    if wanted.among is not None:
+        yield turn.in_(wanted.among)
+    if search := wanted.search:
+        yield (
+            exists().where(col(InboxRow.turn_id) == turn, _holds(InboxRow.text, search))
+            | exists().where(col(DeliveryRow.turn_id) == turn, _holds(DeliveryRow.text, search))
+            | _holds(TurnRow.error, search)
+        )
+
+
+def _holds(column: object, words: str) -> ColumnElement[bool]:
+    return func.instr(func.fold(column), words.casefold()) > 0
+
+
+def _in_order(rows: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(sorted(rows, key=lambda row: row.id))
+
+
+def _fields(row: TurnRow | InboxRow | DeliveryRow | TurnEventRow) -> dict[str, Any]:
+    """In the table's order, which `model_dump` does not keep."""
+    return {name: getattr(row, name) for name in type(row).model_fields}

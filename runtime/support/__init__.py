@@ -1,0 +1,1 @@
+"""What every part needs: time, tasks, settings, secrets and errors."""

@@ -1,0 +1,114 @@
+"""The sections of the settings that belong to the engine."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    SecretStr,
+    model_validator,
+)
+
+from runtime.protocols.messages import Address
+from runtime.support import secrets
+
+
+def _folder(path: Any) -> Path:
+    if not (isinstance(path, str | Path) and str(path).strip()):
+        raise ValueError('must name a folder, such as "~/src/app"')
+    try:
+        return Path(str(path).strip()).expanduser().resolve()
+    except RuntimeError:
+        raise ValueError("starts with an unknown ~user, or leads round a loop of links") from None
+
+
+def _secret(value: Any) -> Any:
+    if isinstance(value, str | int):
+        value = str(value).strip()
+        secrets.hide(value)
+    return value
+
+
+def _header(value: SecretStr) -> SecretStr:
+    """A header's last word is its token, whatever the scheme is called."""
+    secrets.hide(value.get_secret_value().rpartition(" ")[2])
+    return value
+
+
+def _url(text: str) -> str:
+    if not text.startswith(("http://", "https://")):
+        raise ValueError("must start with http:// or https://")
+    return text
+
+
+Folder = Annotated[Path, BeforeValidator(_folder)]
+Secret = Annotated[SecretStr, BeforeValidator(_secret)]
+Url = Annotated[str, AfterValidator(_url)]
+Target = Annotated[Address, PlainValidator(lambda value: Address.parse(str(value)))]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, str_strip_whitespace=True, defer_build=True
+    )
+
+
+class DeliveryMode(StrEnum):
+    MESSAGE_TOOL_ONLY = "message_tool_only"
+    AUTOMATIC = "automatic"
+
+
+class AgentOptions(Section):
+    workspace: Folder | None = None
+    delivery: DeliveryMode = DeliveryMode.MESSAGE_TOOL_ONLY
+    omitted_final: Literal["final", "progress"] = "final"
+    while_busy: Literal["steer", "queue"] = "steer"
+    sandbox: Literal["workspace", "read-only", "off"] = "workspace"
+    network: bool = False
+    stall_timeout_s: float = Field(600, gt=0)
+    approval_timeout_s: float = Field(3600, gt=0)
+    status_after_s: float = Field(5, gt=0)
+    prompts: Folder | None = None
+
+
+class EventOptions(Section):
+    turns_per_hour: int = Field(60, gt=0)
+
+
+class VoiceOptions(Section):
+    url: Url
+    model: str = "whisper-1"
+    api_key: Secret | None = None
+
+
+class SourceOptions(Section):
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, Secret] = {}
+    url: Url | None = None
+    headers: dict[str, Annotated[Secret, AfterValidator(_header)]] = {}
+    target: Target | None = None
+    surface_notifications: bool = False
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("set either command or url")
+        return self
+
+
+class ScheduleOptions(Section):
+    cron: str
+    timezone: str = "UTC"
+    target: Target | None = None
+    prompt: str = Field(min_length=1)
+
+
+class RelayOptions(Section):
+    late_outputs: Literal["off", "attribute", "merge"] = "off"

@@ -1,0 +1,145 @@
+"""The `message` tool: its schema in each mode, and a call parsed into (what to send, `final`)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent import Tool, Toolset
+from runtime.protocols.messages import Address, Edit, React, Send
+from runtime.store.records import Speech
+from runtime.support import limits
+from runtime.support.options import DeliveryMode
+
+NAMESPACE = "chat"
+NAME = "message"
+
+_TEXT = {"type": "string"}
+_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "action": {"type": "string", "enum": ["send", "react", "edit", "skip"]},
+    "text": _TEXT,
+    "final": {"type": "boolean"},
+    "target": _TEXT,
+    "files": {"type": "array", "items": _TEXT},
+    "reply_to": _TEXT,
+    "message_id": _TEXT,
+    "emoji": _TEXT,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Speak:
+    target: Address
+    speech: Speech  # what a channel gets, and the send's identity
+    final: bool | None = None  # for the turn machine alone
+
+
+@dataclass(frozen=True, slots=True)
+class Skip:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Invalid:
+    why: str  # a sentence that the model can act on
+
+
+Request = Speak | Skip | Invalid
+
+
+class BadCall(Exception):
+    """Names a section of prompts/results.md, and fills its slots."""
+
+    def __init__(self, key: str, **slots: object) -> None:
+        self.key, self.slots = key, slots
+
+    def invalid(self, wording: Wording) -> Invalid:
+        return Invalid(wording(f"results.{self.key}", **self.slots))
+
+
+def _arguments(mode: DeliveryMode) -> list[str]:
+    return [
+        name for name in _ARGUMENTS if name != "final" or mode is DeliveryMode.MESSAGE_TOOL_ONLY
+    ]
+
+
+def toolset(mode: DeliveryMode, wording: Wording) -> Toolset:
+    properties = {
+        name: _ARGUMENTS[name] | {"description": wording(f"tool.{name}")}
+        for name in _arguments(mode)
+    }
+    schema = {"type": "object", "properties": properties, "additionalProperties": False}
+    return Toolset(
+        NAMESPACE, wording("tool.namespace"), (Tool(NAME, wording("tool.tool"), schema),)
+    )
+
+
+def parse(
+    arguments: Any,
+    mode: DeliveryMode,
+    source: Address,
+    resolve: Callable[[Address], Address | None],
+) -> Speak | Skip:
+    """Raises `BadCall`. The paths of files are still the model's own."""
+    if not isinstance(arguments, dict):
+        raise BadCall("not_an_object")
+    given = {name: value for name, value in arguments.items() if value not in (None, "", [])}
+    if unknown := sorted(given.keys() - _ARGUMENTS.keys()):
+        raise BadCall("unknown_argument", name=unknown[0][:40], known=", ".join(_arguments(mode)))
+    final = given.get("final") if mode is DeliveryMode.MESSAGE_TOOL_ONLY else None
+    if not isinstance(final, bool | None):
+        raise BadCall("wrong_type", name="final", kind="true or false")
+
+    speech: Speech
+    match given.get("action", "send"):
+        case "skip":
+            return Skip()
+        case "send":
+            reply_to = _id(given, "reply_to") if "reply_to" in given else None
+            files = _files(given)
+            speech = Send(
+                _text(given, "text") if "text" in given or not files else "", files, reply_to
+            )
+        case "edit":
+            speech = Edit(_id(given, "message_id"), _text(given, "text"))
+        case "react":
+            speech = React(_id(given, "message_id"), _text(given, "emoji"))
+        case _:
+            raise BadCall("wrong_type", name="action", kind="send, react, edit or skip")
+    return Speak(_target(given, resolve) if "target" in given else source, speech, final)
+
+
+def _text(given: dict[str, Any], name: str) -> str:
+    value = given.get(name, "")
+    if not isinstance(value, str):
+        raise BadCall("wrong_type", name=name, kind="a string")
+    if len(value) > limits.SEND_CHARS:
+        raise BadCall("too_long", limit=f"{limits.SEND_CHARS:,}")
+    if not value.strip():
+        raise BadCall("missing", name=name)
+    return value
+
+
+def _id(given: dict[str, Any], name: str) -> str:
+    return str(given[name]) if type(given.get(name)) is int else _text(given, name).strip()
+
+
+def _files(given: dict[str, Any]) -> tuple[str, ...]:
+    files = given.get("files", [])
+    if not isinstance(files, list) or not all(isinstance(each, str) for each in files):
+        raise BadCall("wrong_type", name="files", kind="a list of paths")
+    if len(files) > limits.SEND_FILES:
+        raise BadCall("too_many_files", limit=limits.SEND_FILES)
+    return tuple(files)
+
+
+def _target(given: dict[str, Any], resolve: Callable[[Address], Address | None]) -> Address:
+    try:
+        target = resolve(Address.parse(_text(given, "target")))
+    except ValueError:
+        raise BadCall(
+            "wrong_type", name="target", kind="telegram:CHAT or telegram:CHAT/TOPIC"
+        ) from None
+    if target is None:
+        raise BadCall("target_not_allowed")
+    return target

@@ -1,0 +1,78 @@
+"""What the runtime itself says in a chat: the cause, then the next step."""
+
+import re
+from collections.abc import Iterable
+
+from runtime.protocols.agent import Failure, Trouble
+from runtime.support import limits
+
+STOPPED = "Stopped."
+NO_ANSWER = "The agent finished without giving an answer. Please ask again."
+STALLED = "The agent stopped responding, so I ended this turn. Please send your message again."
+CRASHED = (
+    f"This was cut off by a crash {limits.RECOVERIES + 1} times, so I have given up on it. "
+    "Part of the work may be done. Your next message will start afresh."
+)
+LOOPING = "The agent kept sending without finishing, so I stopped it. Please ask again."
+TOO_MANY = (
+    f"{limits.WAITING_MESSAGES} messages are already waiting here, so I cannot take more. "
+    "Please send the rest again once they are answered."
+)
+ANSWER_FIRST = "The agent is waiting for your answer here. It will read your message after that."
+NO_TRANSCRIBER = (
+    "I cannot listen to voice notes yet. Set `url` under `[voice]` in config.toml to an "
+    "OpenAI-compatible transcription endpoint, and restart me. Until then, please type."
+)
+
+_TROUBLES = {
+    Trouble.LOGIN: "The model provider did not accept Codex's login. "
+    "Log in again with `lastword login` on the bot's machine, or check the provider's key.",
+    Trouble.USAGE_LIMIT: "The account has reached its usage limit. "
+    "Wait until the limit resets (/usage says when), then ask again.",
+    Trouble.RATE_LIMIT: "The model provider is limiting requests. Wait a minute, then ask again.",
+    Trouble.CONTEXT_FULL: "This conversation no longer fits in the model's context. "
+    "Ask again, and I will compact it first, or use /new to start afresh.",
+    Trouble.UNKNOWN_MODEL: "The provider does not offer this model. Pick another with /model.",
+    Trouble.NO_PROJECT: "This chat's project is no longer in config.toml, so I did nothing. "
+    "Choose one with /project, then ask again.",
+    Trouble.UNREACHABLE: "The connection to the model provider failed. Please try again shortly.",
+    Trouble.SERVER: "The model provider had a server error. Please try again shortly.",
+}
+
+
+def literal(text: str) -> str:
+    """Markdown that shows this text as it is."""
+    return re.sub(r"([\\`*_\[\]<>~|#&!])", r"\\\1", text)
+
+
+def block(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"
+
+
+def failed(failure: Failure) -> str:
+    cause = f"The agent could not answer: {literal(failure.detail.rstrip('.'))}."
+    # The relay's refusal names the next step itself, and trying again would not help.
+    advice = "" if "use /new" in cause else "\nTry again, or use /new if it keeps happening."
+    return _TROUBLES.get(failure.trouble) or cause + advice
+
+
+def undelivered(reason: str) -> str:
+    return f"I could not confirm that the answer arrived ({literal(reason)}). /last fetches it."
+
+
+def about_events(sources: Iterable[str], notice: str) -> str:
+    """Nobody asked for an event's turn, so its notice must say what it is about."""
+    return f"An event from {literal(', '.join(dict.fromkeys(sources)))} got no answer. {notice}"
+
+
+def dropped(waiting: int) -> str:
+    which = "1 message" if waiting == 1 else f"{waiting} messages"
+    return f"I also dropped {which} that had not been started. Send again what you still need."
+
+
+def capped(source: str, per_hour: int) -> str:
+    return (
+        f"Events from {literal(source)} have reached their hourly limit of turns ({per_hour}). "
+        "I am keeping the rest, and will hand them over together when there is room."
+    )

@@ -1,0 +1,1 @@
+"""What the agent may touch, and the files that go in and out."""

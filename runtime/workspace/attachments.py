@@ -1,0 +1,81 @@
+"""Fetches what people attach, saves it inside the workspace, and has voice notes transcribed."""
+
+import asyncio
+import logging
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from runtime.prompting.wording import Wording
+from runtime.protocols.channel import Channel, Unfetchable
+from runtime.protocols.messages import Attachment, Media
+from runtime.support.options import VoiceOptions
+from runtime.support.secrets import scrub
+from runtime.workspace.folders import ATTACHMENTS, opened
+from runtime.workspace.voice import NotTranscribed, transcribe
+
+log = logging.getLogger(__name__)
+
+
+class Attachments:
+    def __init__(self, channel: Channel, voice: VoiceOptions | None, wording: Wording) -> None:
+        self.voice = voice
+        self._channel = channel
+        self._wording = wording
+
+    async def fetch(
+        self, attachments: Sequence[Attachment], workspace: Path, item: int
+    ) -> tuple[Attachment, ...]:
+        """Each with its path, or with the problem that the model is told."""
+        fetched = []
+        for number, each in enumerate(attachments):  # a folder each: names can be the same
+            folder = f"{item}-{number}" if number else str(item)
+            fetched.append(await self._fetch(each, workspace, folder))
+        return tuple(fetched)
+
+    async def _fetch(self, attachment: Attachment, workspace: Path, folder: str) -> Attachment:
+        try:
+            content = await self._channel.fetch(attachment)
+            path = await asyncio.to_thread(_save, workspace, folder, attachment.name, content)
+        except Unfetchable as why:
+            return self._problem(attachment, "not_fetched", why)
+        except OSError as error:
+            return self._problem(attachment, "not_fetched", f"saving it failed ({error.strerror})")
+        attachment = replace(attachment, path=str(path))
+        if attachment.media is not Media.VOICE:
+            return attachment
+        try:
+            if not self.voice:
+                raise NotTranscribed(self._wording("notes.no_transcriber"))
+            transcript = await transcribe(self.voice, path.name, content)
+        except NotTranscribed as why:
+            return self._problem(attachment, "not_transcribed", why)
+        return replace(attachment, transcript=scrub(transcript))
+
+    def _problem(self, attachment: Attachment, note: str, reason: object) -> Attachment:
+        problem = scrub(self._wording(f"notes.{note}", reason=reason))
+        log.warning("%s", problem)
+        return replace(attachment, problem=problem)
+
+
+def _save(workspace: Path, folder: str, name: str, content: bytes) -> Path:
+    name = re.sub(r"[^\w.-]+", "_", name)[-60:].lstrip(".-") or "file"
+    _write(workspace, ATTACHMENTS[:1], ".gitignore", b"*\n")
+    _write(workspace, (*ATTACHMENTS, folder), name, content)
+    return workspace.joinpath(*ATTACHMENTS, folder, name)
+
+
+def _write(workspace: Path, steps: tuple[str, ...], name: str, content: bytes) -> None:
+    """Under a new name first: what stands there may be a link that leads elsewhere."""
+    fresh, flags = f".{os.urandom(8).hex()}", os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    with opened(workspace, steps, create=True) as folder:
+        try:
+            with os.fdopen(os.open(fresh, flags, 0o644, dir_fd=folder), "wb") as file:
+                file.write(content)
+            os.replace(fresh, name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(fresh, dir_fd=folder)

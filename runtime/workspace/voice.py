@@ -1,0 +1,35 @@
+"""Speech to text, through an OpenAI-compatible endpoint."""
+
+import aiohttp
+
+from runtime.support.options import VoiceOptions
+
+TIMEOUT_S = 120
+ROUTE = "/audio/transcriptions"
+
+
+class NotTranscribed(Exception):
+    """The model reads the reason."""
+
+
+async def transcribe(options: VoiceOptions, name: str, audio: bytes) -> str:
+    form = aiohttp.FormData({"model": options.model})
+    form.add_field("file", audio, filename=name)
+    key = options.api_key
+    try:
+        async with (
+            aiohttp.ClientSession(trust_env=True) as http,
+            http.post(
+                options.url.rstrip("/").removesuffix(ROUTE) + ROUTE,
+                data=form,
+                headers={"Authorization": f"Bearer {key.get_secret_value()}"} if key else {},
+                timeout=aiohttp.ClientTimeout(total=TIMEOUT_S),
+            ) as response,
+        ):
+            if not response.ok:
+                raise NotTranscribed(f"the endpoint answered with status {response.status}.")
+            return str((await response.json(content_type=None))["text"]).strip()
+    except (aiohttp.ClientError, TimeoutError):
+        raise NotTranscribed("the endpoint could not be reached.") from None
+    except (ValueError, KeyError, TypeError):
+        raise NotTranscribed("the endpoint's answer held no text.") from None
