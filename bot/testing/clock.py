@@ -2,19 +2,47 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
-from runtime.support.clock import Clock
+from runtime.support.clock import Clock, Timer
 
 _BREATH_S = 0.002  # before each jump, so that a retry loop cannot starve everything else
 
 
+class _Timer:
+    def __init__(self, action: Callable[[], object], running: set["_Timer"]) -> None:
+        self._action = action
+        self._running = running
+        self._handle: asyncio.TimerHandle | None = None
+
+    def set(self, when: float) -> None:
+        self.cancel()
+        self.when = when
+        self._handle = asyncio.get_running_loop().call_at(when, self._fire)
+        self._running.add(self)
+
+    def cancel(self) -> None:
+        self._running.discard(self)
+        if self._handle:
+            self._handle.cancel()
+
+    def _fire(self) -> None:
+        self._running.discard(self)
+        self._action()
+
+
 class SkippingClock(Clock):
-    """Runs at the real pace, and jumps ahead to the first sleeper's deadline."""
+    """Runs at the real pace, and jumps ahead to the first sleeper's deadline.
+
+    Timers watch real work, so no jump moves them. `elapse` does.
+    """
 
     def __init__(self) -> None:
         self.slept: list[float] = []  # every wait that was asked for, in seconds
         self._skipped = 0.0
+        self._elapsed = 0.0
+        self._timers: set[_Timer] = set()
         self._paused = False
         self._advanced = asyncio.Event()
         self._sleepers: dict[asyncio.Future[None], float] = {}
@@ -22,6 +50,14 @@ class SkippingClock(Clock):
 
     def now(self) -> float:
         return time.time() + self._skipped
+
+    def steady(self) -> float:
+        return time.monotonic() + self._elapsed
+
+    def later(self, seconds: float, action: Callable[[], object]) -> Timer:
+        timer = _Timer(action, self._timers)
+        timer.set(asyncio.get_running_loop().time() + seconds)
+        return timer
 
     async def sleep(self, seconds: float) -> None:
         self.slept.append(seconds)
@@ -48,10 +84,19 @@ class SkippingClock(Clock):
         self._plan()
 
     def advance(self, seconds: float) -> None:
+        """Moves the time of day. Set back, it makes no wait longer."""
         self._skipped += seconds
+        self._sleepers = {each: due + min(0, seconds) for each, due in self._sleepers.items()}
         self._advanced.set()
         self._advanced.clear()
         self._wake()
+
+    def elapse(self, seconds: float) -> None:
+        """As `advance`, and the timeouts that are running lose that time too."""
+        self._elapsed += seconds
+        for timer in list(self._timers):
+            timer.set(timer.when - seconds)
+        self.advance(seconds)
 
     def _plan(self) -> None:
         if self._timer:

@@ -1,14 +1,14 @@
 """Approvals and questions: a message with buttons, and the one press that counts."""
 
 import asyncio
-import hashlib
 import os
-import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from runtime.conversation.approval_text import approval_text
 from runtime.outbox.outbox import Outbox
-from runtime.protocols.agent import Approval, Question
+from runtime.protocols.agent import Question
+from runtime.protocols.approval import Approval, Verdict
 from runtime.protocols.messages import (
     Address,
     Button,
@@ -54,20 +54,20 @@ class Asks:
         self._tasks = tasks
         self._asks: dict[str, _Ask] = {}
 
-    async def approve(self, conversation: Conversation, turn: int, approval: Approval) -> bool:
-        grant = hashlib.sha256(approval.scope.encode()).hexdigest()[:32]
-        if grant in conversation.grants:
-            return True
-        details = (f"{label}\n{notices.block(_visible(text))}" for label, text in approval.details)
-        text = "\n\n".join([f"**{notices.literal(approval.title)}**", *details])
+    async def approve(self, conversation: Conversation, turn: int, approval: Approval) -> Verdict:
+        if any(each.key == approval.grant.key for each in conversation.grants):
+            return Verdict.GRANTED
+        text = approval_text(approval)
         question = Question(text, (ALLOW, ALLOW_ALWAYS, DENY), typed=False)
         answer = await self._wait(
             self._open(conversation.address, turn, "approval", text, question)
         )
         if answer == ALLOW_ALWAYS:
-            conversation.grants.append(grant)
+            conversation.grants.append(approval.grant)
             self._store.save_conversation(conversation)
-        return answer in (ALLOW, ALLOW_ALWAYS)
+        return {ALLOW: Verdict.ONCE, ALLOW_ALWAYS: Verdict.GRANTED}.get(
+            answer or "", Verdict.DENIED
+        )
 
     async def ask(self, address: Address, turn: int, question: Question) -> str | None:
         hint = f"{'Press a button, or reply' if question.options else 'Reply'} with your answer."
@@ -189,13 +189,3 @@ class Asks:
     def _label(self, address: Address, message_id: str, label: str) -> None:
         edit = Edit(message_id, None, (Button(label, _LABEL),))
         self._tasks.spawn(self._outbox.insist(address, edit))
-
-
-def _visible(text: str) -> str:
-    """No invisible character may hide or reorder a part of what is being approved."""
-    return "".join(
-        ascii(each)[1:-1]
-        if unicodedata.category(each) in ("Cc", "Cf") and each not in "\n\t"
-        else each
-        for each in text
-    )

@@ -130,7 +130,10 @@ class Commands:
             lines.append(f"Waiting for their turn: {len(lane.waiting)}")
         lines += [f"Workspace: {self._workspace(lane)}", f"Model: {_chosen(lane)}"]
         if conversation.grants and not conversation.switches:
-            lines.append(f"Allowed until /new: {len(conversation.grants)}")
+            lines += [
+                "Allowed until /new:",
+                *(f"- {literal(g.label)}" for g in conversation.grants),
+            ]
         return "\n".join(lines)
 
     def _project(self, lane: Lane, item: Item, wanted: str) -> str:

@@ -11,7 +11,6 @@ from runtime.conversation.services import Services
 from runtime.outbox import presence
 from runtime.protocols import agent
 from runtime.protocols.agent import (
-    Approval,
     Question,
     Run,
     RunEvent,
@@ -20,6 +19,7 @@ from runtime.protocols.agent import (
     ToolResult,
     Trouble,
 )
+from runtime.protocols.approval import Approval, Verdict
 from runtime.protocols.messages import Intent, Kind, Receipt, Send, State
 from runtime.store.records import Conversation, Item, OpenTurn, Outgoing
 from runtime.store.timeline import Moment
@@ -161,9 +161,9 @@ class Runner:
                     self._record(Moment.DIED if isinstance(event, agent.Died) else Moment.STALLED)
                 self.feed(event)
 
-    async def approve(self, approval: Approval) -> bool:
+    async def approve(self, approval: Approval) -> Verdict:
         if self.turn.closed or self.turn.released:
-            return False
+            return Verdict.DENIED
         return await self._services.asks.approve(self._conversation, self.id, approval)
 
     async def ask(self, question: Question) -> str | None:

@@ -44,6 +44,7 @@ class Briefing:
             toolsets,
             conversation.model,
             conversation.effort,
+            tuple(conversation.grants),
             partial(self._seed, conversation),
         )
 

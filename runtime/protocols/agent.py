@@ -6,6 +6,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Protocol
 
+from runtime.protocols.approval import Approval, Grant, Verdict
+
 # What the agent is given
 
 
@@ -47,6 +49,7 @@ class Setup:
     toolsets: tuple[Toolset, ...]
     model: str | None
     effort: str | None
+    grants: tuple[Grant, ...]
     seed: Callable[[], Awaitable[str]]  # what a new thread is told first
 
 
@@ -155,13 +158,6 @@ RunEvent = (
 
 
 @dataclass(frozen=True, slots=True)
-class Approval:
-    title: str
-    details: tuple[tuple[str, str], ...]  # (label, text to be shown whole and as it is)
-    scope: str  # approvals with the same scope are the same request
-
-
-@dataclass(frozen=True, slots=True)
 class Question:
     text: str
     options: tuple[str, ...] = ()
@@ -191,7 +187,7 @@ class AgentError(Exception):
 class RunListener(Protocol):
     def notify(self, event: RunEvent) -> None: ...
 
-    async def approve(self, approval: Approval) -> bool:
+    async def approve(self, approval: Approval) -> Verdict:
         """Cancelled if the agent stops waiting."""
 
     async def ask(self, question: Question) -> str | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from runtime.protocols.approval import Grant
 from runtime.protocols.channel import Part
 from runtime.protocols.messages import Address, Edit, Inbound, Intent, React, Receipt, Send, State
 
@@ -18,7 +19,7 @@ class Conversation:
     model: str | None = None
     effort: str | None = None
     note: str | None = None
-    grants: list[str] = field(default_factory=list)
+    grants: list[Grant] = field(default_factory=list)
     # Each /new or /project that waits for the input before it: (its inbox id, the project).
     switches: list[tuple[int, str | None]] = field(default_factory=list)
     input_tokens: int = 0

@@ -5,6 +5,9 @@ import sqlite3
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import TypeAdapter
+
+from runtime.protocols.approval import Grant
 from runtime.protocols.messages import Address
 from runtime.store import deliveries, inbox
 from runtime.store.records import Conversation, Item, OpenTurn, Outgoing
@@ -62,5 +65,7 @@ def _turn(db: sqlite3.Connection, turn: sqlite3.Row, unsent: dict[int, Outgoing]
 def _conversation(row: sqlite3.Row) -> Conversation:
     values = dict(row)
     address, grants = Address.parse(values.pop("id")), json.loads(values.pop("grants"))
+    grants = TypeAdapter(list[Grant]).validate_python(grants)
+    del values["agent"]
     switches = [(at, project) for at, project in json.loads(values.pop("switches"))]
     return Conversation(address, grants=grants, switches=switches, **values)

@@ -24,6 +24,10 @@ def _count(description: str) -> Any:
     return _column(description, default=0, sa_column_kwargs={"server_default": "0"})
 
 
+def _flag(description: str) -> Any:
+    return _column(description, default=False, sa_column_kwargs={"server_default": "0"})
+
+
 def _open(table: str, column: str) -> Index:
     """Finds what is still in flight at a restart, however long the history is."""
     return Index(f"ix_{table}_open", "id", sqlite_where=text(f"{column} IS NULL"))
@@ -46,8 +50,8 @@ class ConversationRow(SQLModel, table=True):
     model: str | None = _optional("Chosen with /model")
     effort: str | None = _optional("Chosen with /model")
     note: str | None = _optional("Internal. What the model is to be told at its next turn")
-    grants: list[str] = _column(
-        "Internal. Digests of what was allowed for this conversation",
+    grants: list[dict[str, Any]] = _column(
+        "Internal. What was allowed for this conversation",
         default_factory=list,
         sa_type=JSON,
         sa_column_kwargs={"server_default": "[]"},
@@ -58,6 +62,7 @@ class ConversationRow(SQLModel, table=True):
         sa_type=JSON,
         sa_column_kwargs={"server_default": "[]"},
     )
+    agent: str | None = _optional("Internal. The agent that holds the thread")
 
 
 class TurnRow(SQLModel, table=True):
@@ -92,6 +97,8 @@ class TurnRow(SQLModel, table=True):
     omitted_finals: int = _count("Sends in which the model left `final` out")
     reminders: int = _count("Times that the model was reminded to answer")
     recoveries: int = _count("Times that it was taken up again after a crash")
+    agent: str | None = _optional("The agent that ran it")
+    workspace: str | None = _optional("The folder that it worked in")
 
 
 class InboxRow(SQLModel, table=True):
@@ -118,6 +125,12 @@ class InboxRow(SQLModel, table=True):
     settled_at: str | None = _optional("Null while it is still owed a last word")
     turn_id: int | None = _optional("The turn that answered it, or is at work on it", index=True)
     reply_id: int | None = _optional("The delivery that answered it, if no turn did")
+    person: str | None = _optional("The sender's id, such as `telegram:1001`. Null for an event")
+    workspace: str | None = _optional("Internal. The folder that it was meant for")
+    dropped: str | None = _optional("Why it gets no last word, such as its sender's removal")
+    restored: bool = _flag(
+        "Internal. It was unanswered in a backup, and may have been answered since"
+    )
 
 
 class DeliveryRow(SQLModel, table=True):
@@ -153,6 +166,15 @@ class DeliveryRow(SQLModel, table=True):
     confirmed_at: str | None = _optional("When its last part was confirmed")
     settled_at: str | None = _optional("Null while the outbox is still trying")
     error: str | None = _optional("Why the last attempt failed")
+    digests: list[str] = _column(
+        "Internal. Of what each part shows",
+        default_factory=list,
+        sa_type=JSON,
+        sa_column_kwargs={"server_default": "[]"},
+    )
+    restored: bool = _flag(
+        "Internal. It may have been sent after a backup, so every part is marked"
+    )
 
 
 class TurnEventRow(SQLModel, table=True):

@@ -1,20 +1,56 @@
-"""Time for timestamps, back-offs and flood waits. Tests pass a clock that skips the waiting."""
+"""The one clock. Tests pass another, which skips back-offs and can make a timeout pass at once."""
 
 import asyncio
 import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
+from typing import Protocol
+
+
+class Timer(Protocol):
+    def cancel(self) -> object: ...
 
 
 class Clock:
     def now(self) -> float:
+        """The time of day, which can jump."""
         return time.time()
 
+    def steady(self) -> float:
+        """The seconds that timers count."""
+        return time.monotonic()
+
     async def sleep(self, seconds: float) -> None:
+        """A back-off or a flood wait: nothing is expected to happen meanwhile."""
         await asyncio.sleep(seconds)
 
     async def tick(self, seconds: float) -> None:
-        """The pause between two looks at the time. No clock skips it."""
+        """The pause between two looks at the time of day."""
         await asyncio.sleep(seconds)
+
+    def later(self, seconds: float, action: Callable[[], object]) -> Timer:
+        """A timer, which runs while real work goes on. All the waits below are built on it."""
+        return asyncio.get_running_loop().call_later(seconds, action)
+
+    @asynccontextmanager
+    async def timeout(self, seconds: float | None) -> AsyncIterator[None]:
+        """As `asyncio.timeout`."""
+        async with asyncio.timeout(None) as limit:
+            timer = None if seconds is None else self.later(seconds, lambda: limit.reschedule(0))
+            try:
+                yield
+            finally:
+                if timer:
+                    timer.cancel()
+
+    async def wait(self, seconds: float | None, event: asyncio.Event | None = None) -> bool:
+        """Until the time is up or the event is set. Says whether it was set."""
+        event = event or asyncio.Event()
+        with suppress(TimeoutError):
+            async with self.timeout(seconds):
+                await event.wait()
+        return event.is_set()
 
 
 def backoff(failures: int, *, first: float = 1, most: float = 30) -> float:

@@ -65,7 +65,9 @@ class DeliveryMode(StrEnum):
 
 
 class AgentOptions(Section):
+    name: str = "codex"
     workspace: Folder | None = None
+    instructions: str = ""
     delivery: DeliveryMode = DeliveryMode.MESSAGE_TOOL_ONLY
     omitted_final: Literal["final", "progress"] = "final"
     while_busy: Literal["steer", "queue"] = "steer"

@@ -32,7 +32,7 @@ class Staging:
                 raise BadCall("file_size", path=name, limit=limits.FILE_BYTES // 1_000_000)
             if secrets.found_in(content):
                 raise BadCall("file_secret", path=name)
-            return str(self._keep(content, Path(name).name))
+            return str(self.keep(content, Path(name).name))
         except (OSError, ValueError, RuntimeError) as error:
             reason = getattr(error, "strerror", None) or error
             raise BadCall("file_unreadable", path=name, reason=reason) from None
@@ -46,7 +46,7 @@ class Staging:
             if folder not in needed and folder.stat().st_mtime < time.time() - KEEP_S:
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def _keep(self, content: bytes, name: str) -> Path:
+    def keep(self, content: bytes, name: str) -> Path:
         folder = self._folder / hashlib.sha256(content).hexdigest()[:24]
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:

@@ -24,7 +24,7 @@ from runtime.support.errors import LastwordError
 def test_every_public_name_can_be_imported():
     assert all(getattr(lastword.testing, name) for name in lastword.testing.__all__)
     with pytest.raises(ImportError):
-        pass
+        from lastword.testing import Json  # noqa: F401
 
 
 async def test_people_files_voice_and_events(chat):

@@ -74,8 +74,8 @@ import sys
 import pytest
 
 def test_nothing_is_imported():
-    ours = {name for name in sys.modules if name.split(".")[0] in ("bot", "runtime", "aiohttp")}
-    assert ours == {"bot", "lastword.testing", "lastword.testing.plugin"}
+    ours = {name for name in sys.modules if name.split(".")[0] in ("lastword", "runtime", "aiohttp")}
+    assert ours == {"lastword", "lastword.testing", "lastword.testing.plugin"}
 
 @pytest.fixture
 def chat():

@@ -1,19 +1,29 @@
 """Puts Codex's approvals, questions and MCP elicitations to a person, and words the answer."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from runtime.agents.codex import items
 from runtime.agents.codex.rpc import Json
-from runtime.protocols.agent import Approval, Question, RunListener
+from runtime.agents.codex.server import Server
+from runtime.protocols.agent import Question, Setup
+from runtime.protocols.approval import Approval, Grant, Verdict
 from runtime.turn.notices import literal
 
 _SKIP = "Skip"
 
 
+class People(Protocol):
+    async def approve(self, approval: Approval) -> Verdict: ...
+
+    async def ask(self, question: Question) -> str | None:
+        """None if nobody answers."""
+
+
 async def decide(
-    method: str, params: Json, changes: Sequence[Json], person: RunListener
+    method: str, params: Json, changes: Sequence[Json], person: People, server: Server, setup: Setup
 ) -> Json | None:
     """None for a request that Lastword does not know. `changes` are those of the item asked about.
 
@@ -21,16 +31,16 @@ async def decide(
     """
     match method:
         case "item/commandExecution/requestApproval":
-            return {"decision": _word(await person.approve(_command(params)))}
+            return {"decision": _word(await _allowed(person, _command(params)))}
         case "item/fileChange/requestApproval":
-            allowed = bool(changes) and await person.approve(_file_change(params, changes))
+            allowed = bool(changes) and await _allowed(person, _file_change(params, changes))
             return {"decision": _word(allowed)}
         case "item/permissions/requestApproval":
             wanted = {key: value for key, value in params["permissions"].items() if value}
             details = [("Access", "\n".join(_access(wanted))), ("Reason", params.get("reason"))]
             approval = _approval("Allow this access for the turn?", details, wanted)
             return {
-                "permissions": wanted if await person.approve(approval) else {},
+                "permissions": wanted if await _allowed(person, approval) else {},
                 "scope": "turn",
             }
         case "item/tool/requestUserInput":
@@ -41,13 +51,18 @@ async def decide(
     return None
 
 
+async def _allowed(person: People, approval: Approval) -> bool:
+    return await person.approve(approval) is not Verdict.DENIED
+
+
 def _word(allowed: bool) -> str:
     return "accept" if allowed else "decline"
 
 
 def _approval(title: str, details: Sequence[tuple[str, str | None]], scope: object) -> Approval:
     shown = tuple((label, text) for label, text in details if text)
-    return Approval(title, shown, json.dumps([title, scope], sort_keys=True))
+    key = hashlib.sha256(json.dumps([title, scope], sort_keys=True).encode()).hexdigest()[:32]
+    return Approval(title, shown, Grant(key, items.sentence(shown[0][1] if shown else title)))
 
 
 def _command(params: Json) -> Approval:
@@ -87,7 +102,7 @@ def _access(permissions: Json) -> Iterator[str]:
     yield from dict.fromkeys(lines)
 
 
-async def _answers(questions: Sequence[Json], person: RunListener) -> Json:
+async def _answers(questions: Sequence[Json], person: People) -> Json:
     answers = {}
     for each in questions:
         if each.get("isSecret"):
@@ -103,7 +118,7 @@ async def _answers(questions: Sequence[Json], person: RunListener) -> Json:
     return answers
 
 
-async def _elicit(params: Json, person: RunListener) -> Json | None:
+async def _elicit(params: Json, person: People) -> Json | None:
     """The form's content, or None to decline."""
     server, schema = params["serverName"], params.get("requestedSchema") or {}
     if params["mode"] not in ("form", "url"):
@@ -116,7 +131,7 @@ async def _elicit(params: Json, person: RunListener) -> Json | None:
             ("Arguments", arguments and json.dumps(arguments, indent=1, ensure_ascii=False)),
         ]
         approval = _approval(f"The MCP server {server} asks", details, details)
-        return {} if await person.approve(approval) else None
+        return {} if await _allowed(person, approval) else None
     content = {}
     for name, field in fields.items():
         label = " ".join(filter(None, [field.get("title") or name, field.get("description")]))

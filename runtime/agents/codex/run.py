@@ -37,6 +37,7 @@ class CodexRun:
         self._session = session
         self._codex = session.codex
         self._roots = roots
+        self._setup = setup
         self._listener = listener
         self._server: Server | None = None
         self._turn = ""
@@ -284,7 +285,9 @@ class CodexRun:
         params = scrub_json(request.params)
         changes = scrub_json(self._steps.get(params.get("itemId"), {}).get("changes", []))
         try:
-            result = await requests.decide(request.method, params, changes, self._listener)
+            result = await requests.decide(
+                request.method, params, changes, self._listener, server, self._setup
+            )
         except asyncio.CancelledError:
             server.turn_away(request)  # a sub-agent would wait for ever
             raise

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from runtime.agents.codex import items
@@ -17,7 +17,11 @@ _RESUME_TRIES = 50  # a Codex that is exiting, or unloading it, holds a thread f
 
 
 async def load(
-    server: Server, setup: Setup, oldest_input: int, hear: Callable[[Thread, RpcMessage], None]
+    server: Server,
+    setup: Setup,
+    oldest_input: int,
+    hear: Callable[[Thread, RpcMessage], None],
+    transcript: Callable[[], Awaitable[str]],
 ) -> Thread:
     if setup.thread in server.threads:
         return server.threads[setup.thread]
@@ -30,7 +34,7 @@ async def load(
         except RpcError as error:
             del server.threads[thread.id]
             log.warning("Replacing a thread that Codex cannot resume: %s", error)
-    seed = await setup.seed()
+    seed = await transcript()
     own = {"dynamicTools": items.tools(setup.toolsets), "model": setup.model}
     opened = await server.rpc.call("thread/start", _params(server, setup) | own)
     thread = Thread(opened["thread"]["id"], hear, opened["model"], opened["reasoningEffort"])

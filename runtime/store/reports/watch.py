@@ -10,7 +10,7 @@ from typing import Any
 
 from runtime.store.connection import visit
 
-_JSON = {"data", "details", "parts", "message_ids", "answers", "grants", "switches"}
+_JSON = {"data", "details", "parts", "message_ids", "answers", "grants", "switches", "digests"}
 
 
 class Row(SimpleNamespace):
@@ -39,6 +39,8 @@ class Turn:
     first_word_at: str | None = field(repr=False)
     final_at: str | None = field(repr=False)
     ended_at: str | None = field(repr=False)
+    agent: str | None = field(repr=False)
+    workspace: str | None = field(repr=False)
     inputs: list[Row] = field(repr=False)
     deliveries: list[Row] = field(repr=False)
     events: list[Row] = field(repr=False)

@@ -1,0 +1,25 @@
+"""What a person is asked to allow, and what can be remembered of it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """What "Allow for this conversation" remembers, until /new."""
+
+    key: str  # a later approval whose grant has this key is given without asking
+    label: str  # one line that says what is granted
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    title: str
+    details: tuple[tuple[str, str], ...]  # (label, text to be shown whole and as it is)
+    grant: Grant
+
+
+class Verdict(StrEnum):
+    DENIED = "denied"
+    ONCE = "once"
+    GRANTED = "granted"  # for the conversation, just now or earlier
