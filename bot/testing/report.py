@@ -32,7 +32,7 @@ def line(message: Message, *, place: bool = False) -> str:
 
 def timelines(stage: Stage) -> str:
     """Of the last few turns."""
-    from runtime.store.reports.history import History
+    from runtime.store.reports.history import History  # SQLModel is slow to import
 
     from ..inspect.timeline import as_text
 

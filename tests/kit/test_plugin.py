@@ -74,7 +74,8 @@ import sys
 import pytest
 
 def test_nothing_is_imported():
-    ours = {name for name in sys.modules if name.split(".")[0] in ("lastword", "runtime", "aiohttp")}
+    heavy = ("lastword", "runtime", "aiohttp")
+    ours = {name for name in sys.modules if name.split(".")[0] in heavy}
     assert ours == {"lastword", "lastword.testing", "lastword.testing.plugin"}
 
 @pytest.fixture

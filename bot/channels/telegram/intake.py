@@ -55,7 +55,7 @@ class Intake:
         self._progress_at = time.monotonic()
         self._webhook = None
         if options.webhook_url:
-            from .webhook import Webhook
+            from .webhook import Webhook  # aiohttp.web is slow to import
 
             self._webhook = Webhook(self._bot, options.webhook_url)
 

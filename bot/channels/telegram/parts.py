@@ -53,7 +53,7 @@ def split(outbound: Outbound) -> Sequence[Part]:
 
 
 def _render(source: str) -> Formatted:
-    from .markdown import render
+    from .markdown import render  # not needed until the bot is already listening
 
     return render(source)
 
