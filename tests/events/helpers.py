@@ -62,11 +62,20 @@ def bare(folder, **plan):
     """The settings of a source that follows this plan."""
     file = folder / "plan.json"
     file.write_text(json.dumps(plan))
-    arguments = ["-S", str(SERVERS / "bare.py"), str(file)]
-    return {"command": sys.executable, "args": arguments, "surface_notifications": True}
+    args = ["-S", str(SERVERS / "bare.py"), str(file)]
+    return {"command": sys.executable, "args": args, "surface_notifications": True}
 
 
 def pids(folder):
     """Of each `bare` server that was started."""
     file = folder / "plan.pids"
     return [int(pid) for pid in file.read_text().split()] if file.exists() else []
+
+
+def arguments(**properties):
+    return {"type": "object", "properties": properties}
+
+
+def nested(depth):
+    """The schema of that many objects, one inside the other."""
+    return arguments(a=nested(depth - 1)) if depth else {"type": "string"}
