@@ -85,7 +85,7 @@ class EventOptions(Section):
 
 class VoiceOptions(Section):
     url: Url
-    model: str = "whisper-1"
+    model: str | None = None
     api_key: Secret | None = None
 
 

@@ -1,5 +1,7 @@
 """Speech to text, through an OpenAI-compatible endpoint."""
 
+from urllib.parse import urlsplit
+
 import aiohttp
 
 from runtime.support.options import VoiceOptions
@@ -12,8 +14,15 @@ class NotTranscribed(Exception):
     """The model reads the reason."""
 
 
+def model(options: VoiceOptions) -> str:
+    """OpenAI ends whisper-1 on 2027-02-26. Other servers go on knowing that name."""
+    host = urlsplit(options.url).hostname or ""
+    openai = f".{host}".endswith(".api.openai.com")  # with its regions, such as eu.api.openai.com
+    return options.model or ("gpt-transcribe" if openai else "whisper-1")
+
+
 async def transcribe(options: VoiceOptions, name: str, audio: bytes) -> str:
-    form = aiohttp.FormData({"model": options.model})
+    form = aiohttp.FormData({"model": model(options)})
     form.add_field("file", audio, filename=name)
     key = options.api_key
     try:
