@@ -24,6 +24,8 @@ _ENTITY_TYPE = re.compile(
     "mention|hashtag|cashtag|bot_command|url|email|phone_number|bold|italic|underline|spoiler"
     "|strikethrough|(expandable_)?blockquote|code|pre|text_link|text_mention|custom_emoji|date_time"
 )
+_BECOMES_SPACE = re.compile(r"[\x00-\x09\x0b\x0c\x0e-\x1f]")  # the tab among them, even in code
+_REMOVED = re.compile(r"[\r\u2028-\u202e\u030a\u0333\u033f]")
 _BLANK = re.compile(r"[\s\u200b-\u200f\u202e\u2800\ufeff]*")
 
 
@@ -49,7 +51,7 @@ def units(text: str) -> int:
 
 
 def checked_text(params: Json, key: str = "text") -> tuple[str, list[Json]]:
-    """A message's text or caption, and the entities that Telegram keeps."""
+    """A message's text or caption, and its entities, as Telegram keeps them."""
     text: str = params.get(key, "")
     caption = key == "caption"
     if params.get("parse_mode"):
@@ -58,7 +60,7 @@ def checked_text(params: Json, key: str = "text") -> tuple[str, list[Json]]:
         raise bad_request("strings must be encoded in UTF-8")
     if len(text.encode()) > TEXT_BYTES:
         raise bad_request("text is too long")
-    if not caption and _BLANK.fullmatch(text):
+    if not caption and _BLANK.fullmatch(_cleaned(text)):
         raise bad_request("text must be non-empty")
     # Telegram may count code points. UTF-16 units are the stricter reading.
     if units(text) > (CAPTION_UNITS if caption else TEXT_UNITS):
@@ -66,11 +68,26 @@ def checked_text(params: Json, key: str = "text") -> tuple[str, list[Json]]:
     entities: list[Json] = params.get("caption_entities" if caption else "entities") or []
     for entity in entities:
         _check_entity(entity, text.encode("utf-16-le"))
+    if _REMOVED.search(text):
+        entities = [_moved(entity, text.encode("utf-16-le")) for entity in entities]
     kept = [entity for entity in entities if entity["length"]][:ENTITIES]
     size = sum(12 + len((e.get("url") or e.get("language") or "").encode()) for e in kept)
     if size > ENTITY_BYTES:
         raise bad_request("ENTITIES_TOO_LONG")
-    return text, kept
+    return _cleaned(text), kept
+
+
+def _cleaned(text: str) -> str:
+    return _REMOVED.sub("", _BECOMES_SPACE.sub(" ", text))
+
+
+def _moved(entity: Json, utf16: bytes) -> Json:
+    """Over the same words, once the text is cleaned."""
+    start, end = (
+        units(_cleaned(utf16[: 2 * position].decode("utf-16-le")))
+        for position in (entity["offset"], entity["offset"] + entity["length"])
+    )
+    return entity | {"offset": start, "length": end - start}
 
 
 def _check_entity(entity: Json, utf16: bytes) -> None:

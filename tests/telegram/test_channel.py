@@ -4,6 +4,7 @@ import sys
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
+from telegram import MessageEntity
 
 from lastword.channels.telegram import api
 from lastword.channels.telegram.channel import TokenRejected, Unreachable
@@ -283,3 +284,43 @@ def test_polling_starts_without_the_slow_imports():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "telegram" in loaded
     assert not {"rich", "markdown_it", "aiohttp.web", "httpcore"} & set(loaded)
+
+
+MAKEFILE = "all:\n\tcc -o app app.c\n"
+
+
+async def test_code_that_needs_its_tabs_keeps_its_indentation_and_comes_as_a_file(rig):
+    await rig.send(Send(f"Use:\n```makefile\n{MAKEFILE}```\n```go\nif a {{\n\t\tb()\n}}\n```"))
+    text, file = rig.ann.messages
+    assert text.text == "Use:\n\nall:\n    cc -o app app.c\n\nif a {\n        b()\n}"
+    assert (file.file.name, file.file.data.decode()) == ("Makefile", MAKEFILE)
+
+
+@pytest.mark.parametrize(
+    ("send", "names"),
+    [
+        (Send(f"```\n{MAKEFILE}```\n" * 2), ["code.txt"]),
+        (Send("```tsv\na\tb\n```\n```python\nsep = '\t'\n```"), ["data.tsv", "code.txt"]),
+        (Send("".join(f"```\n{n}\tb\n```\n" for n in range(6))), ["answer.md"]),
+        (Send("Prose\twith a tab"), []),
+        (Send("```diff\n+\tb\n```", buttons=(Button("Allow", "yes"),)), []),
+    ],
+)
+async def test_which_code_comes_as_a_file(rig, send, names):
+    await rig.send(send)
+    assert [message.file.name for message in rig.ann.messages[1:]] == names
+
+
+async def test_what_telegram_would_drop_is_sent_in_a_form_that_it_keeps(rig):
+    rig.telegram.fail(None, refusal("Bad Request: SOMETHING_NEW"))
+    await rig.send(Send("Pa\u030a\u2028land"))
+    await rig.send(Send("```go\n\tb()\n```"))
+    assert rig.ann.texts == ["På\nland", "```go\n    b()\n```"]
+
+
+async def test_the_fake_cleans_text_as_telegram_does(rig):
+    code = MessageEntity("pre", offset=4, length=5)
+    await rig.channel.bot.send_message(rig.ann.id, "😀\r\n\t\ta\u202eb", entities=[code])
+    [message] = rig.ann.messages
+    assert message.text == "😀\n  ab"
+    assert message.entities == [{"type": "pre", "offset": 3, "length": 4}]

@@ -32,6 +32,17 @@ def styled(source):
         "3. three\n7. seven\n9. nine",
         "+ added",
         "#",
+        "profit\n=\nsales\n-\ncosts\n*\nrate\n>\nzero\n#\nend",
+        "a\n\n-\n\nb\n\n*\n\nc",
+        "<<<<<<< HEAD\nours\n=======\ntheirs\n>>>>>>> main",
+        ">>> 1 + 1\n>= 5 is fine\n> 5 GB is not",
+        "# of users: 5",
+        "- old line\n+ new line",
+        "curl -s \\\n    --fail | find . -exec rm {} \\;",
+        r"Let $a^* + b^* = \{c\}_i + \{d\}_{j}$ and \( x *y* \) and \[ p \, *q* \]",
+        "长*宽*高 и ширина*высота*глубина, α**2 + β**2",
+        "f(**a)+g(**b) 和 f（**a）+g（**b）",
+        "def f():\n    return 1",
     ],
 )
 def test_what_is_not_formatting_stays_as_written(text):
@@ -73,7 +84,7 @@ def test_lists_keep_their_shape():
     "code",
     [
         "rm -rf **/*.pyc && echo `date` \\(\\alpha\\) &amp; [a](b) <b>",
-        "  indented\n\n\tand a tab  \nend",
+        "  indented\n\n    and more  \nend",
         "```\nnested\n````\n~~~",
     ],
 )
@@ -127,3 +138,58 @@ def test_a_table_with_links_is_labelled_rows():
 def test_nesting_too_deep_for_the_parser_is_sent_as_written():
     source = "first\n\n" + "> " * 40 + "deep"
     assert render(source).text == source
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "\\[\nprofit\n=\nsales\n-\ncosts\n\\]",
+        "$$\na\n- b \\\\\n\n> c_{*} *d*\n$$",
+        "\\begin{align*}\nx &= 1 \\\\\n* y\n\\end{align*}",
+    ],
+)
+def test_a_formula_is_shown_as_written(formula):
+    assert styled(f"So:\n{formula}\n**Done**") == [("pre", formula), ("bold", "Done")]
+
+
+def test_a_sum_keeps_its_minus_and_a_list_its_comparisons():
+    assert render("100\n- 30\n= 70").text == "100\n- 30\n   = 70"
+    assert render("- < 5: fast\n- > 5: slow\n- # of runs").text == (
+        "• < 5: fast\n• > 5: slow\n• # of runs"
+    )
+
+
+def test_dollars_that_are_no_formula_leave_markdown_alone():
+    assert styled("$5 for *one*, $9 for **two** (in US$), or `$x`") == [
+        ("italic", "one"),
+        ("bold", "two"),
+        ("code", "$x"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("before", "inside", "after"),
+    [
+        ("", "注意：", "请先备份。"),
+        ("请", "“先备份”", "再继续"),
+        ("使用Python", "非常", "方便"),
+        ("これは", "「重要」", "です"),
+        ("", "백업(backup)", "을 하세요"),
+        ("", "หมายเหตุ:", "สำรองข้อมูล"),
+        ("و", "«مهم»", "جدا"),
+        ("", "Note:", "back up first"),
+    ],
+)
+def test_bold_needs_no_space_around_it(before, inside, after):
+    source = f"{before}**{inside}**{after}"
+    assert render(source).text == before + inside + after
+    assert styled(f"{source}，{source}") == [("bold", inside)] * 2
+
+
+def test_other_emphasis_needs_none_either():
+    assert styled("*注意：*请~~（旧）~~先**甲（*乙*）**备份") == [
+        ("italic", "注意："),
+        ("strikethrough", "（旧）"),
+        ("bold", "甲（乙）"),
+        ("italic", "乙"),
+    ]

@@ -1,5 +1,6 @@
 import json
 import re
+from collections import Counter
 
 import pytest
 from hypothesis import given, settings
@@ -83,6 +84,36 @@ def test_no_word_is_lost_and_every_part_is_valid(shapes, times):
         for entity in (entity for part in parts for entity in part.get("entities", [])):
             shown += [entity.get("language", ""), entity.get("url", "") if key == "text" else ""]
         assert words <= set(re.findall(r"w\d+z", " ".join(shown)))
+
+
+# Each has Markdown, and the signs in it that are no markup.
+SIGNED = {
+    **{f"W\n{sign}\nW": sign for sign in ("=", "-", "+", "*", ">", "<", "#", "==", "--", "===")},
+    **{f"W {sign} W": sign for sign in "=-+*></|^~&%_\\"},
+    "\\[\nW\n=\nW\n- W\n\\]": "\\[=-\\]",
+    "$$\nW \\\\\n> W\n$$": "$$\\\\>$$",
+    "$W^* + (W)^*$": "$^*+()^*$",
+    "\\(W *W* \\)": "\\(**\\)",
+    "- W\n+ W": "-+",
+    "- > 5 W": ">",
+    ">= W": ">=",
+    "W \\\nW": "\\",
+    "W*W*W": "**",
+    "**W：**请 -W": "：-",
+    "```\nW\n\t-W *W*\n```": "-**",
+    "| W | W |\n|-|-|\n| -1 | >W |": "->",
+    "## W = W": "=",
+    "> W < W": "<",
+    "1. W - W": ".-",
+}
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.tuples(st.sampled_from(list(SIGNED)), st.sampled_from(["\n", "\n\n"]))))
+def test_no_sign_is_lost(pieces):
+    source = "Start\n\n" + "".join(shape + gap for shape, gap in pieces)
+    shown = "".join(checked_text(part)[0] for part in split(Send(source)) if part["do"] == "text")
+    assert not Counter("".join(SIGNED[shape] for shape, _ in pieces)) - Counter(shown)
 
 
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)

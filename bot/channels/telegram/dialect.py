@@ -1,19 +1,29 @@
 """Markdown as a coding agent writes it: CommonMark, less the rules that swallow characters."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
+from itertools import groupby
 
 from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock, table
-from markdown_it.rules_inline import StateInline, escape
+from markdown_it.rules_block import StateBlock, blockquote, heading, list_block, table
+from markdown_it.rules_inline import StateInline, emphasis, escape, newline, strikethrough
 from markdown_it.token import Token
+
+from . import formulas
+from .emphasis import in_any_script
+
+_BlockRule = Callable[[StateBlock, int, int, bool], bool]
 
 # A bar inside code or after a backslash does not end a cell.
 _CELL_PIECE = re.compile(r"\\.|(?<!`)(`+)(?!`).+?(?<!`)\1(?!`)|`+|[^\\`|]+|.")
 _ESCAPED_OR_PATH = re.compile(r"\\\\|(\\[^\W_]|[^\W\d]\\\.\w)")
 _NEARBY = 200  # how far to look for the ends of a word
-_DUNDER = re.compile(r"[a-z][a-z0-9_]*")
-_ENDS_OPERAND = re.compile(r"[A-Za-z0-9)\]]")
+_NEVER_MARKUP = frozenset("\n;,%{}^@/?'\":")  # so a backslash before one is meant to be seen
+# Lines that only look like a quote, a heading or a list: ">= 5", "> 5 GB", "# of users", "-".
+_COMPARISON = re.compile(r">(?:\S|\s*$|\s+[-$€£]?\d++(?![.)] ))")
+_NUMBER_SIGN = re.compile(r"#+\s*$|#\s+[a-z]|#\s.*\s#\s*$")
+_LONE_SIGN = re.compile(r"[-*]\s*$")
+_SUM_OR_DIFF = re.compile(r"[\s>]*(?:[+=×÷]|@@)")
 
 
 class _Parser(MarkdownIt):
@@ -35,8 +45,7 @@ def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
         del state.tokens[first:]
         lines = (start, *range(start + 2, state.line))
         state.push("table", "table", 0).meta["rows"] = [
-            _cells(state.src[state.bMarks[line] + state.tShift[line] : state.eMarks[line]])
-            for line in lines
+            _cells(formulas.line(state, line)) for line in lines
         ]
     return True
 
@@ -56,7 +65,7 @@ def _cells(line: str) -> list[str]:
 def _escape(state: StateInline, silent: bool) -> bool:
     r"""Backslashes stay in a path, a pattern or a formula: `me\.config`, `\d+\.`, `\(\pi\)`."""
     source, at = state.src, state.pos
-    if source[at] != "\\":
+    if source[at] != "\\" or source[at + 1 : at + 2] in _NEVER_MARKUP:
         return False
     before = re.split(r"\s", source[max(0, at - _NEARBY) : at])[-1]
     if len(before) == _NEARBY:
@@ -67,37 +76,56 @@ def _escape(state: StateInline, silent: bool) -> bool:
     return escape(state, silent)
 
 
+def _newline(state: StateInline, silent: bool) -> bool:
+    """The stock rule drops the next line's indentation."""
+    start = state.pos
+    if not newline(state, silent):
+        return False
+    state.pos = start + 1
+    return True
+
+
+def _unless(lookalike: re.Pattern[str], stock: _BlockRule) -> _BlockRule:
+    def rule(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+        return not lookalike.match(formulas.line(state, start)) and stock(state, start, end, silent)
+
+    return rule
+
+
 _PARSER = _Parser("commonmark", {"html": False}).enable(["table", "strikethrough"])
-_PARSER.disable(["html_block", "html_inline", "autolink", "entity", "reference"])
+_PARSER.disable(["html_block", "html_inline", "autolink", "entity", "reference", "lheading"])
+_ENDS = ["paragraph", "blockquote"]  # the blocks that a rule may interrupt
+_PARSER.block.ruler.before("table", "formula", formulas.block, {"alt": _ENDS})
+_PARSER.block.ruler.at("blockquote", _unless(_COMPARISON, blockquote), {"alt": [*_ENDS, "list"]})
+_PARSER.block.ruler.at("heading", _unless(_NUMBER_SIGN, heading), {"alt": _ENDS})
+_PARSER.block.ruler.at("list", _unless(_LONE_SIGN, list_block), {"alt": _ENDS})
 _PARSER.block.ruler.at("table", _table, {"alt": ["paragraph"]})
 _PARSER.inline.ruler.at("escape", _escape)
+_PARSER.inline.ruler.before("escape", "formula", formulas.inline)
+_PARSER.inline.ruler.at("newline", _newline)
+_PARSER.inline.ruler.at("emphasis", in_any_script(emphasis.tokenize))
+_PARSER.inline.ruler.at("strikethrough", in_any_script(strikethrough.tokenize))
 
 
 def blocks(source: str) -> list[Token]:
-    return _PARSER.parse(source)
+    """A list item's `meta["marker"]` is what to show for it.
+
+    A list with `meta["joined"]` goes on from the line above it, as the lines of a sum do.
+    """
+    tokens, lines = _PARSER.parse(source), re.split(r"\r\n?|\n", source)
+    has_signs: list[bool] = []  # for each line: whether it stands in a sum or a diff
+    for _, group in groupby(lines, key=lambda line: not line.strip()):
+        run = list(group)
+        has_signs += [any(map(_SUM_OR_DIFF.match, run))] * len(run)
+    for token in tokens:
+        if token.type == "list_item_open" and token.map:
+            alone = _LONE_SIGN.match(lines[token.map[0]].lstrip())
+            is_bullet = token.markup in "-*" and not has_signs[token.map[0]] and not alone
+            token.meta["marker"] = "•" if is_bullet else token.info + token.markup
+        elif token.type == "bullet_list_open" and token.map and (first := token.map[0]):
+            token.meta["joined"] = has_signs[first - 1]
+    return tokens
 
 
 def inline(source: str) -> list[Token]:
     return _PARSER.parseInline(source)[0].children or []
-
-
-def follows_operand(tokens: Sequence[Token], index: int) -> bool:
-    """As in `2*3*4` and `handlers[name](event)`."""
-    return bool(_ENDS_OPERAND.match(_text(tokens, index - 1)[-1:]))
-
-
-def is_literal(tokens: Sequence[Token], index: int) -> bool:
-    """Whether the emphasis that opens here is really arithmetic, a glob or a Python name."""
-    before, inside = _text(tokens, index - 1)[-1:], _text(tokens, index + 1)
-    match tokens[index].markup:
-        case "__":
-            return bool(_DUNDER.fullmatch(inside.rstrip("_")))
-        case "**" if before == "/" and inside.startswith("/"):
-            return True
-        case "*" | "_" if before in ("/", ".", "=", "\\") or inside.startswith((*"./)]",)):
-            return True
-    return follows_operand(tokens, index)
-
-
-def _text(tokens: Sequence[Token], index: int) -> str:
-    return tokens[index].content if index >= 0 and tokens[index].type == "text" else ""

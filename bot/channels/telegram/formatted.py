@@ -22,6 +22,11 @@ def units(text: str) -> int:
     return len(text.encode("utf-16-le", "replace")) // 2
 
 
+def spaced(text: str) -> str:
+    """Telegram would turn each tab into one space."""
+    return text.expandtabs(4)
+
+
 def is_blank(text: str) -> bool:
     return not _INK.search(text)
 

@@ -12,10 +12,12 @@ from urllib.parse import quote
 from markdown_it.token import Token
 
 from . import dialect
-from .formatted import MAX_URL, Formatted, Span, is_blank
+from .emphasis import follows_operand, is_literal
+from .formatted import MAX_URL, Formatted, Span, is_blank, spaced
 
 _GRID_COLUMNS = 44  # a wider code block wraps on a phone
 _LABEL_CHARS = 60  # a longer column heading is not repeated on every row
+_WHOLE_BLOCKS = ("fence", "code_block", "formula", "table", "hr")
 _EMPHASIS = {"strong": "bold", "em": "italic", "s": "strikethrough"}
 
 # Telegram refuses the whole message for a link whose host has no dot.
@@ -23,26 +25,28 @@ _WEB = re.compile(
     r"https?://(?:[^\W_][\w-]*\.)+[^\W_][\w-]*(?::[1-9]\d{0,3}|:[1-5]\d{4})?(?:[/?#].*)?", re.I
 )
 _LANGUAGE = re.compile(r"[\w+#.-]{1,24}", re.ASCII)
-_NOT_WORD = re.compile(r"[\W_]+")
+_MAY_BE_MARKUP = re.compile(r"""[\s*_~`#<>|:!"'()\[\]\\-]+""")
 # Telegram drops control characters, and the others can make code read as something else.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f]")
 _HIDDEN = re.compile(r"[\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]")
+_RINGED = re.compile(".\u030a")  # Telegram drops the ring of an å that is written in two pieces
 
 
 def render(source: str) -> Formatted:
     source = _CONTROL.sub(lambda char: chr(0x2400 + ord(char[0])), source.replace("\r\n", "\n"))
+    source = _RINGED.sub(lambda letter: unicodedata.normalize("NFC", letter[0]), source)
     page = _Page()
     _blocks(page, dialect.blocks(source))
     result = page.finish()
     # The parser gives up silently on a few inputs, such as very deep nesting.
     kept = "".join([result.text, *page.unseen])
-    if is_blank(result.text) or _letters(source) - _letters(kept):
-        return Formatted(source.strip())
+    if is_blank(result.text) or _content(source) - _content(kept):
+        return Formatted(spaced(source).strip())
     return result
 
 
-def _letters(text: str) -> Counter[str]:
-    return Counter(_NOT_WORD.sub("", text))
+def _content(text: str) -> Counter[str]:
+    return Counter(_MAY_BE_MARKUP.sub("", text))
 
 
 @dataclass(eq=False, slots=True)
@@ -86,7 +90,7 @@ class _Page:
             self._append(self.indent)
         self._newlines = 0
         start = self._length
-        self._append(text)
+        self._append(spaced(text).replace("\u2028", "\n").replace("\u2029", "\n"))
         for style in styles:
             if style.mark and style.mark[1] == joins_at:
                 style.mark[1] = self._length
@@ -95,6 +99,7 @@ class _Page:
                 self._marks.append((style, style.mark))
 
     def code(self, text: str, kind: str = "code", language: str = "") -> None:
+        self.unseen += _HIDDEN.findall(text)
         with self.styled(kind, language=language):
             self.write(_HIDDEN.sub(lambda char: f"⟨U+{ord(char[0]):04X}⟩", text))
 
@@ -120,8 +125,8 @@ class _Page:
 def _blocks(page: _Page, tokens: Sequence[Token]) -> None:
     after_marker = False
     for token in tokens:
-        starts_block = token.nesting == 1 or token.type in ("fence", "code_block", "table", "hr")
-        if token.type == "list_item_open":
+        starts_block = token.nesting == 1 or token.type in _WHOLE_BLOCKS
+        if token.type == "list_item_open" or token.meta.get("joined"):
             page.gap(1)
         elif starts_block and not (
             after_marker and token.type in ("paragraph_open", "heading_open")
@@ -137,13 +142,15 @@ def _blocks(page: _Page, tokens: Sequence[Token]) -> None:
                 page.styles.append(_Style("blockquote"))
             case "heading_close" | "blockquote_close":
                 page.styles.pop()
-            case "list_item_open":  # numbers are kept as written, and so is the plus of a diff
-                page.write("• " if token.markup in "-*" else f"{token.info}{token.markup} ")
+            case "list_item_open":
+                page.write(f"{token.meta['marker']} ")
                 page.indent += "   "
             case "list_item_close":
                 page.indent = page.indent[:-3]
             case "fence" | "code_block":
                 _code_block(page, token)
+            case "formula":
+                page.code(token.content, "pre")
             case "table":
                 _table(page, token.meta["rows"])
             case "hr":
@@ -172,15 +179,13 @@ def _inline(page: _Page, tokens: Sequence[Token]) -> None:
             case "code_inline":
                 page.code(token.content)
             case "image":
-                _link(page, token, token.children or [], dialect.follows_operand(tokens, index))
+                _link(page, token, token.children or [], follows_operand(tokens, index))
             case "link_open":
                 close = next(n for n in range(index, len(tokens)) if tokens[n].type == "link_close")
-                _link(
-                    page, token, tokens[index + 1 : close], dialect.follows_operand(tokens, index)
-                )
+                _link(page, token, tokens[index + 1 : close], follows_operand(tokens, index))
                 index = close
             case "strong_open" | "em_open" | "s_open":
-                literal.append(dialect.is_literal(tokens, index))
+                literal.append(is_literal(tokens, index))
                 if literal[-1]:
                     page.write(token.markup)
                 else:

@@ -12,7 +12,7 @@ from runtime.protocols.channel import Part, Unsendable
 from runtime.protocols.messages import Button, Delete, Edit, Outbound, React, Send, Toast, Typing
 from runtime.support.secrets import scrub
 
-from .formatted import Formatted, is_blank, units
+from .formatted import Formatted, is_blank, spaced, units
 
 REPEAT_MARK = "↻ may be a repeat"
 TOPIC_MARK = "↪ This was meant for a topic that is closed or deleted."
@@ -23,10 +23,12 @@ CAPTION_ROOM = MessageLimit.CAPTION_LENGTH - _MARKS
 
 LONG_CHARS = 16_000  # more than this reads better as a file
 _MOST_MESSAGES = 12  # and so does text whose tables or formatting need more than this
+_MOST_CODE_FILES = 5
 _OPENING_CHARS = 3_000
 _TOAST_CHARS = 200
 _ROW_CHARS = 24  # buttons whose labels total more than this get a row each
 _PHOTOS = (".jpg", ".jpeg", ".png", ".webp")
+_WITH_TABS = "The same with its tabs, which Telegram cannot show."
 _VARIATION = "\ufe0f"
 _REACTIONS: dict[str, str] = {
     emoji.value.replace(_VARIATION, ""): emoji.value for emoji in ReactionEmoji
@@ -75,12 +77,13 @@ def _with_text(source: str, files: list[dict[str, Any]], *, asks: bool) -> list[
     """What a person is asked to allow stays in the chat, where they will read it, if it can."""
     if len(source) <= (_MOST_MESSAGES * TEXT_ROOM if asks else LONG_CHARS):
         pieces = list(islice(_render(source).split(TEXT_ROOM), _MOST_MESSAGES + 1))
-        if len(pieces) == 1 and files and pieces[0].fits(CAPTION_ROOM):
+        code = [] if asks else _code_with_tabs(source)
+        if len(pieces) == 1 and files and not code and pieces[0].fits(CAPTION_ROOM):
             return [files[0] | _body(pieces[0], source, CAPTION_ROOM), *files[1:]]
         if len(pieces) == 1:
-            return [{"do": "text", **_body(pieces[0], source)}, *files]
+            return [{"do": "text", **_body(pieces[0], source)}, *code, *files]
         if len(pieces) <= _MOST_MESSAGES:
-            return [*({"do": "text", **_body(piece)} for piece in pieces), *files]
+            return [*({"do": "text", **_body(piece)} for piece in pieces), *code, *files]
     whole = {
         "do": "document",
         "name": "answer.md",
@@ -89,6 +92,18 @@ def _with_text(source: str, files: list[dict[str, Any]], *, asks: bool) -> list[
     }
     opening = islice(_render(_opening(source)).split(TEXT_ROOM), 1)
     return [*({"do": "text", **_body(piece)} for piece in opening), whole, *files]
+
+
+def _code_with_tabs(source: str) -> list[dict[str, Any]]:
+    if "\t" not in source:
+        return []
+    from . import tabs  # it loads the Markdown parser, as `_render` does
+
+    found = tabs.files(source)
+    return [
+        {"do": "document", "name": name, "content": content, "text": _WITH_TABS}
+        for name, content in (found if len(found) <= _MOST_CODE_FILES else [("answer.md", source)])
+    ]
 
 
 def _opening(source: str) -> str:
@@ -113,6 +128,7 @@ def _body(piece: Formatted, source: str | None = None, room: int = TEXT_ROOM) ->
     """`plain` is for when Telegram refuses the formatting: the source, where that fits."""
     if not piece.spans:
         return {"text": piece.text}
+    source = spaced(source or "")
     plain = source if source and units(source) <= room else piece.plain()
     return {"text": piece.text, "entities": piece.entities(), "plain": plain}
 
