@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import (
     BaseSettings,
@@ -20,6 +20,7 @@ from pydantic_settings import (
 )
 
 from runtime.protocols.messages import Address
+from runtime.support import proxy
 from runtime.support.errors import LastwordError
 from runtime.support.options import (
     AgentOptions,
@@ -55,9 +56,16 @@ UserId = Annotated[int, BeforeValidator(lambda value: _id(value, group=False))]
 GroupId = Annotated[int, BeforeValidator(lambda value: _id(value, group=True))]
 
 
+def _proxy(address: SecretStr) -> SecretStr:
+    """Not a `Secret`: only its password is masked, so that an error can name the proxy."""
+    proxy.parse(address.get_secret_value())
+    return address
+
+
 class TelegramOptions(Section):
     token: Secret | None = None
     api_url: Url = "https://api.telegram.org"
+    proxy: Annotated[SecretStr, AfterValidator(_proxy)] | None = None
     allow_users: Annotated[tuple[UserId, ...], NoDecode, BeforeValidator(_ids)] = ()
     allow_groups: Annotated[tuple[GroupId, ...], NoDecode, BeforeValidator(_ids)] = ()
     hear_everything: bool = False

@@ -8,6 +8,8 @@ import tempfile
 from itertools import count
 from pathlib import Path
 
+from pydantic import SecretStr
+
 from runtime.agents.codex.sandbox import Sandbox
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
@@ -24,7 +26,7 @@ from .setup import Method
 _CONFIG = """\
 [telegram]
 token = {token}
-{api_url}allow_users = {users}
+{api_url}{proxy}allow_users = {users}
 # To add a group, write to the bot there. The log then gives the group's id.
 allow_groups = []
 
@@ -54,7 +56,7 @@ def run(
             confirm(f"{home.config} exists. Replace it?", instead="Give --force to replace it.")
         if not token and given.telegram.token:
             token = given.telegram.token.get_secret_value()
-        telegram, bot = _bot(token, api_url or given.telegram.api_url)
+        telegram, bot = _bot(token, api_url or given.telegram.api_url, given.telegram.proxy)
         say(f"The bot is @{bot.username}.")
         folder = _workspace(workspace or str(given.agent.workspace or ""), private)
         users = [owner] if owner else [*given.telegram.allow_users] or [_pair(telegram, bot, force)]
@@ -65,11 +67,15 @@ def run(
     say(f"Ready. Start the bot with `lastword run`, and write to https://t.me/{bot.username}")
 
 
-def _bot(token: str | None, api_url: str) -> tuple[TelegramOptions, Profile]:
+def _bot(
+    token: str | None, api_url: str, proxy: SecretStr | None
+) -> tuple[TelegramOptions, Profile]:
     def take(answer: str) -> tuple[TelegramOptions, Profile]:
         if not answer:
             raise LastwordError("The token is empty. Paste the one that @BotFather gave you.")
-        options = settings.parse(telegram={"token": answer, "api_url": api_url}).telegram
+        options = settings.parse(
+            telegram={"token": answer, "api_url": api_url, "proxy": proxy}
+        ).telegram
         try:
             return options, asyncio.run(profile.read(options))
         except TokenRejected:
@@ -128,6 +134,7 @@ def _render(telegram: TelegramOptions, users: list[int], workspace: Path) -> str
     return _CONFIG.format(
         token=text(telegram.token.get_secret_value()),
         api_url=f"api_url = {text(telegram.api_url)}\n" if own_server else "",
+        proxy=f"proxy = {text(telegram.proxy.get_secret_value())}\n" if telegram.proxy else "",
         users=users,
         workspace=text(workspace),
     )

@@ -4,6 +4,8 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from runtime.support import http_client, proxy
+from runtime.support.errors import LastwordError
 from runtime.support.options import VoiceOptions
 
 TIMEOUT_S = 120
@@ -27,7 +29,7 @@ async def transcribe(options: VoiceOptions, name: str, audio: bytes) -> str:
     key = options.api_key
     try:
         async with (
-            aiohttp.ClientSession(trust_env=True) as http,
+            http_client.session(proxy.from_environment(options.url)) as http,
             http.post(
                 options.url.rstrip("/").removesuffix(ROUTE) + ROUTE,
                 data=form,
@@ -38,6 +40,8 @@ async def transcribe(options: VoiceOptions, name: str, audio: bytes) -> str:
             if not response.ok:
                 raise NotTranscribed(f"the endpoint answered with status {response.status}.")
             return str((await response.json(content_type=None))["text"]).strip()
+    except (http_client.ProxyFailed, LastwordError) as error:
+        raise NotTranscribed(f"{str(error).rstrip('.')}.") from None
     except (aiohttp.ClientError, TimeoutError):
         raise NotTranscribed("the endpoint could not be reached.") from None
     except (ValueError, KeyError, TypeError):

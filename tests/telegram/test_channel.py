@@ -55,6 +55,7 @@ async def test_a_repeat_is_marked(rig):
         (refusal(), Refused, {"unreachable": False}),
         (refusal("Request Entity Too Large", 413), Refused, {"unreachable": False}),
         (refusal("Bad Request: chat not found"), Refused, {"unreachable": True}),
+        (refusal("Bad Request: have no write access to the chat"), Refused, {"unreachable": True}),
     ],
 )
 async def test_each_failure_is_sorted_and_not_tried_again(rig, fault, kind, facts):

@@ -2,14 +2,17 @@
 
 import io
 import json
-import os
 from typing import Any
-from urllib.request import getproxies
 
 import aiohttp
 from telegram import Bot
 from telegram.error import NetworkError, TelegramError
 from telegram.request import BaseRequest, RequestData
+
+from runtime.support import http_client, proxy
+from runtime.support.proxy import Proxy
+
+from ...settings import TelegramOptions
 
 CONNECT_S = 10.0
 CALL_S = 40.0  # generous, because a send that outlasts it is left in doubt
@@ -41,9 +44,9 @@ class Flood(TelegramError):
 class Api(Bot):
     __slots__ = ()
 
-    def __init__(self, token: str, url: str) -> None:
-        url = url.rstrip("/")
-        request = _Request()
+    def __init__(self, token: str, options: TelegramOptions) -> None:
+        url = options.api_url.rstrip("/")
+        request = _Request(_proxy(options))
         super().__init__(token, f"{url}/bot", f"{url}/file/bot", request, request)
 
     async def raw_updates(self, deadline_s: float, **parameters: Any) -> list[dict[str, Any]]:
@@ -51,18 +54,25 @@ class Api(Bot):
         return list(await self._post("getUpdates", parameters, read_timeout=deadline_s))
 
 
+def _proxy(options: TelegramOptions) -> Proxy | None:
+    if options.proxy:
+        return Proxy(proxy.parse(options.proxy.get_secret_value()), "telegram.proxy")
+    return proxy.from_environment(options.api_url)
+
+
 class _Request(BaseRequest):
     _session: aiohttp.ClientSession
+
+    def __init__(self, through: Proxy | None) -> None:
+        self._proxy = through
+        self._route = f", through {through}" if through else ""
 
     @property
     def read_timeout(self) -> float:
         return CALL_S
 
     async def initialize(self) -> None:
-        # trust_env costs a thread hop on every request, so it is on only where it has work to do.
-        self._session = aiohttp.ClientSession(
-            trust_env=bool(getproxies().keys() - {"no"}), cookie_jar=aiohttp.DummyCookieJar()
-        )
+        self._session = http_client.session(self._proxy, cookie_jar=aiohttp.DummyCookieJar())
 
     async def shutdown(self) -> None:
         await self._session.close()
@@ -92,20 +102,20 @@ class _Request(BaseRequest):
                 allow_redirects=download,
             ) as response:
                 status, body = response.status, await response.read()
+        except http_client.ProxyFailed as error:
+            raise NotTaken(str(error)) from None
         except aiohttp.ClientConnectorError as error:
-            raise NotTaken(f"cannot connect to {error.host}: {_cause(error)}") from None
+            raise NotTaken(f"cannot connect to {error.host}: {http_client.cause(error)}") from None
         except aiohttp.ConnectionTimeoutError:
             raise NotTaken(f"no connection to Telegram within {CONNECT_S:g} s") from None
-        except aiohttp.ClientHttpProxyError as error:
-            raise NotTaken(f"the proxy answered HTTP {error.status}") from None
         except aiohttp.InvalidURL:
-            raise NotTaken("telegram.api_url or the proxy is not a valid address") from None
+            raise NotTaken("telegram.api_url is not a valid address") from None
         except TimeoutError:
-            raise Lost(f"no answer from Telegram within {deadline:g} s") from None
+            raise Lost(f"no answer from Telegram within {deadline:g} s{self._route}") from None
         except (aiohttp.ClientError, OSError):
-            raise Lost("the connection to Telegram broke") from None
+            raise Lost(f"the connection to Telegram broke{self._route}") from None
         if not (download and status == 200):
-            _check(status, body)
+            _check(status, body, self._route)
         return status, body
 
 
@@ -117,23 +127,15 @@ def _form(data: RequestData) -> aiohttp.FormData:
     return form
 
 
-def _cause(error: aiohttp.ClientConnectorError) -> str:
-    if isinstance(error, aiohttp.ClientSSLError):
-        return "TLS failed"
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return "the name does not resolve"
-    return os.strerror(error.errno) if error.errno else "no address answers"
-
-
-def _check(status: int, body: bytes) -> None:
+def _check(status: int, body: bytes, route: str) -> None:
     """Raises for the answers that python-telegram-bot would lump together."""
     if status >= 500:
-        raise ServerError(f"Telegram answered HTTP {status}")
+        raise ServerError(f"Telegram answered HTTP {status}{route}")
     if status == 413:
         raise TooLarge("the upload is too large")
     if not body.lstrip().startswith(b"{"):
         # A proxy's own 403 or 404 says nothing about the chat or the token.
         kind = Lost if status < 300 else NotTaken
-        raise kind(f"the answer (HTTP {status}) did not come from the Bot API")
+        raise kind(f"the answer (HTTP {status}{route}) did not come from the Bot API")
     if status == 429:
         raise Flood(float(json.loads(body).get("parameters", {}).get("retry_after", 1)))

@@ -43,7 +43,7 @@ class TelegramChannel:
             )
         if not re.fullmatch(r"\d+:[\w-]+", token, re.ASCII):
             raise LastwordError(f"The bot token is not of the form 123456:ABC-def. {_FIX_TOKEN}")
-        self.bot = Api(token, options.api_url)
+        self.bot = Api(token, options)
         self.chats = Chats(options, memos)
         self.memos = memos
 

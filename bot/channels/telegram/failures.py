@@ -14,6 +14,7 @@ CHAT_GONE = (
     "peer_id_invalid",
     "channel_private",
     "chat_write_forbidden",
+    "have no write access to the chat",
     "no rights to send a message",
     "not enough rights to send text",
 )

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import urllib.request
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from typing import Any, Literal, Self
@@ -12,6 +11,7 @@ from aiohttp import web
 from yarl import URL
 
 from runtime.agents.codex.relay import rewrites, upstream
+from runtime.support import http_client, proxy
 from runtime.support.errors import LastwordError
 
 log = logging.getLogger(__name__)
@@ -41,18 +41,11 @@ class Relay:
     def __init__(self, mode: Literal["attribute", "merge"]) -> None:
         self._rewrite = _REWRITES[mode]
         self._origin: URL | None = None
-        self._proxy: str | None = None
         self._stack = AsyncExitStack()
+        self._clients = AsyncExitStack()  # closed last, once no request is under way
+        self._stack.push_async_exit(self._clients)
 
     async def __aenter__(self) -> Self:
-        client = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(sock_connect=30),  # Codex times the rest itself
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-        )
-        self._client = await self._stack.enter_async_context(client)
         app = web.Application(client_max_size=REQUEST_BYTES)
         app.router.add_route("*", "/{path:.*}", self._handle)
         # When Codex hangs up, so does the relay, and the provider stops spending tokens.
@@ -66,16 +59,29 @@ class Relay:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
+    def _connect(self, upstream_url: URL) -> None:
+        self._client = http_client.session(
+            proxy.from_environment(upstream_url),
+            connections=0,
+            timeout=aiohttp.ClientTimeout(sock_connect=30),  # Codex times the rest itself
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        )
+        self._clients.push_async_callback(self._client.close)
+        self._origin = upstream_url.origin()
+
     def reroute(self, config: Mapping[str, Any], account: Mapping[str, Any]) -> dict[str, Any]:
         """Takes Codex's provider as the upstream, and gives the thread config that leads here."""
         real = upstream.base_url(config, account)
         here = real.with_scheme("http").with_host(HOST).with_port(self._port)
-        if _proxy_for(here):
+        if proxy.from_environment(here):
             raise LastwordError(
                 "Codex would send its credentials to the relay through your HTTP proxy. "
                 f'Add {HOST} to NO_PROXY, or set relay.late_outputs = "off".'
             )
-        self._origin, self._proxy = real.origin(), _proxy_for(real)
+        if real.origin() != self._origin:
+            self._connect(real)
         return upstream.overrides(config, here)
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
@@ -95,8 +101,10 @@ class Relay:
                 headers=_end_to_end(request.headers, "content-encoding"),  # aiohttp has decoded it
                 data=body or None,
                 allow_redirects=False,
-                proxy=self._proxy,
             )
+        except http_client.ProxyFailed as error:
+            log.warning("The relay %s.", error)
+            return _error(502, f"The relay {error}.")
         except (aiohttp.ClientError, TimeoutError) as error:
             # Only the type: the text of such an error can quote the URL and the headers.
             log.warning("The relay cannot reach %s: %s.", self._origin.host, type(error).__name__)
@@ -135,14 +143,6 @@ async def _stream(answer: aiohttp.ClientResponse, request: web.Request) -> web.S
 def _end_to_end(headers: Mapping[str, str], *without: str) -> list[tuple[str, str]]:
     dropped = _ONE_HOP.union(without)
     return [(name, value) for name, value in headers.items() if name.lower() not in dropped]
-
-
-def _proxy_for(url: URL) -> str | None:
-    """Not aiohttp's `trust_env`, which would also add credentials from ~/.netrc."""
-    if urllib.request.proxy_bypass(url.host or ""):
-        return None
-    proxies = urllib.request.getproxies()
-    return proxies.get(url.scheme) or proxies.get("all")
 
 
 def _error(status: int, message: str) -> web.Response:

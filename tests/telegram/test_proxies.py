@@ -1,0 +1,129 @@
+"""The hosts here end in .invalid, so only the test's own proxy can reach them."""
+
+import os
+import tomllib
+
+import aiohttp
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from lastword.channels.telegram.channel import Unreachable
+from lastword.settings import parse
+from lastword.testing import Stage
+from runtime.agents.codex.relay.server import Relay
+from runtime.protocols.channel import Retry
+from runtime.protocols.messages import Send
+from runtime.support.errors import LastwordError
+from runtime.support.options import VoiceOptions
+from runtime.workspace.voice import NotTranscribed, transcribe
+from tests.telegram.proxies import LOGIN, proxy_to
+
+BLOCKED = "http://telegram.invalid"
+
+
+@pytest.fixture(autouse=True)
+def no_proxies(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "socks5h", "http"])
+@pytest.mark.parametrize("way", ["ALL_PROXY", "http_proxy", "setting"])
+async def test_polls_and_sends_go_through_the_proxy(rig, monkeypatch, scheme, way):
+    async with proxy_to(rig.telegram.port) as proxy:
+        url, options = f"{scheme}://{LOGIN}@{proxy.address}", {"api_url": BLOCKED}
+        if way == "setting":
+            options["proxy"] = url
+            monkeypatch.setenv("NO_PROXY", "*")  # the setting outranks the environment
+        else:
+            monkeypatch.setenv(way, url)
+        async with rig.new_channel(**options) as rig.channel:
+            await rig.send(Send("hi"))
+            assert rig.ann.texts == ["hi"]
+            rig.ann.post(file=("a.txt", b"data"))
+            [inbound] = await rig.hear(**options)
+            assert await rig.channel.fetch(inbound.attachments[0]) == b"data"
+    assert set(proxy.hosts) == {"telegram.invalid"}
+
+
+async def test_no_proxy_exempts_a_host(rig, monkeypatch):
+    async with proxy_to(rig.telegram.port) as proxy:
+        monkeypatch.setenv("ALL_PROXY", f"socks5://{LOGIN}@{proxy.address}")
+        monkeypatch.setenv("NO_PROXY", "example.invalid,127.0.0.1")
+        async with rig.new_channel() as rig.channel:
+            await rig.send(Send("hi"))
+    assert (rig.ann.texts, proxy.writers) == (["hi"], [])
+
+
+@pytest.mark.parametrize(
+    ("scheme", "login", "api_url", "cause"),
+    [
+        ("socks5", "ann:wrong", BLOCKED, "authentication failure"),
+        ("http", "ann:wrong", BLOCKED, "HTTP 407"),
+        ("http", "ann:wrong", "https://telegram.invalid", "user and password"),
+        # The tunnel opens, and the fake at its end speaks no TLS.
+        ("socks5", LOGIN, "https://telegram.invalid", "TLS failed"),
+        ("http", LOGIN, "https://telegram.invalid", "TLS failed"),
+    ],
+)
+async def test_a_proxy_that_fails_is_named_and_the_send_never_left(
+    rig, monkeypatch, scheme, login, api_url, cause
+):
+    async with proxy_to(rig.telegram.port) as proxy:
+        monkeypatch.setenv("ALL_PROXY", f"{scheme}://{login}@{proxy.address}")
+        async with rig.new_channel(api_url=api_url) as rig.channel:
+            [result] = await rig.send(Send("hi"))
+    assert type(result) is Retry
+    assert f"the proxy {scheme}://{proxy.address} (from ALL_PROXY)" in result.reason
+    assert cause in result.reason
+    assert "ann:" not in result.reason
+
+
+@pytest.mark.parametrize("scheme", ["socks4", "socks5", "http"])
+async def test_a_proxy_that_is_down_is_named(rig, scheme):
+    url = f"{scheme}://127.0.0.1:{rig.telegram.port}"
+    async with rig.new_channel(proxy=url) as channel, rig.telegram.outage():
+        with pytest.raises(Unreachable, match=r"\(from telegram.proxy\): Connection refused"):
+            await channel.identify()
+
+
+@pytest.mark.parametrize("url", ["ftp://a:hunter2@b", "socks5://a:hunter2/x@b:1", "socks5://"])
+async def test_an_address_that_is_no_proxy_s_is_refused_and_not_quoted(rig, monkeypatch, url):
+    with pytest.raises(LastwordError, match=r"telegram\.proxy: must be an HTTP or SOCKS") as first:
+        parse(telegram={"proxy": url})
+    monkeypatch.setenv("ALL_PROXY", url)
+    with pytest.raises(LastwordError, match="ALL_PROXY must be an HTTP or SOCKS") as second:
+        rig.new_channel()
+    assert "hunter2" not in f"{first.value} {second.value}"
+
+
+async def test_voice_notes_and_the_relay_go_through_it_too(monkeypatch):
+    async def answer(request):
+        await request.read()
+        return web.json_response({"text": "heard"})
+
+    voice = VoiceOptions(url="http://voice.invalid/v1")
+    config = {"openai_base_url": "http://model.invalid/v1"}
+    async with RawTestServer(answer) as server, proxy_to(server.port) as proxy:
+        monkeypatch.setenv("ALL_PROXY", f"socks5://{LOGIN}@{proxy.address}")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        assert await transcribe(voice, "voice.ogg", b"x") == "heard"
+        async with Relay("merge") as relay, aiohttp.ClientSession() as codex:
+            here = relay.reroute(config, {})["openai_base_url"]
+            assert (await codex.post(f"{here}/responses", json={})).status == 200
+        assert proxy.hosts == ["voice.invalid", "model.invalid"]
+        monkeypatch.setenv("ALL_PROXY", f"socks5://ann:wrong@{proxy.address}")
+        with pytest.raises(NotTranscribed, match="from ALL_PROXY"):
+            await transcribe(voice, "voice.ogg", b"x")
+
+
+async def test_init_uses_the_setting_and_keeps_it(tmp_path):
+    async with Stage(tmp_path) as stage, proxy_to(stage.telegram.port) as proxy:
+        url = stage.env["LASTWORD_TELEGRAM__PROXY"] = f"socks5://{LOGIN}@{proxy.address}"
+        init = await stage.spawn(
+            *("init", "--force", "--token", stage.telegram.token, "--api-url", BLOCKED),
+            *("--owner", "1001", "--workspace", str(stage.workspace)),
+        )
+        assert await init.wait() == 0
+        assert tomllib.loads(stage.home.config.read_text("utf-8"))["telegram"]["proxy"] == url
