@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import os
-import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 from runtime.prompting.wording import Wording
@@ -62,10 +63,24 @@ class Attachments:
 
 
 def _save(workspace: Path, folder: str, name: str, content: bytes) -> Path:
-    name = re.sub(r"[^\w.-]+", "_", name)[-60:].lstrip(".-") or "file"
+    name = _safe(name)
     _write(workspace, ATTACHMENTS[:1], ".gitignore", b"*\n")
     _write(workspace, (*ATTACHMENTS, folder), name, content)
     return workspace.joinpath(*ATTACHMENTS, folder, name)
+
+
+def _safe(name: str) -> str:
+    """With nothing that a shell or a path reads specially, and within 255 bytes."""
+    runs = groupby(name, key=_is_plain)
+    return (
+        "".join("".join(run) if plain else "_" for plain, run in runs)[-60:].lstrip(".-") or "file"
+    )
+
+
+def _is_plain(char: str) -> bool:
+    """Many scripts write their vowels as marks, and some spell with invisible joiners."""
+    kind = unicodedata.category(char)
+    return kind[0] in "LMN" or kind == "So" or char in "_.-\u200c\u200d\u0f0b"
 
 
 def _write(workspace: Path, steps: tuple[str, ...], name: str, content: bytes) -> None:

@@ -1,6 +1,5 @@
-"""The hosts here end in .invalid, so only the test's own proxy can reach them."""
-
 import os
+import socket
 import tomllib
 
 import aiohttp
@@ -19,7 +18,13 @@ from runtime.support.options import VoiceOptions
 from runtime.workspace.voice import NotTranscribed, transcribe
 from tests.telegram.proxies import LOGIN, proxy_to
 
-BLOCKED = "http://telegram.invalid"
+
+@pytest.fixture
+def blocked():
+    """An address that refuses connections, so that only the proxy leads anywhere."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield f"http://localhost:{closed.getsockname()[1]}"
 
 
 @pytest.fixture(autouse=True)
@@ -30,9 +35,9 @@ def no_proxies(monkeypatch):
 
 @pytest.mark.parametrize("scheme", ["socks5", "socks5h", "http"])
 @pytest.mark.parametrize("way", ["ALL_PROXY", "http_proxy", "setting"])
-async def test_polls_and_sends_go_through_the_proxy(rig, monkeypatch, scheme, way):
+async def test_polls_and_sends_go_through_the_proxy(rig, monkeypatch, blocked, scheme, way):
     async with proxy_to(rig.telegram.port) as proxy:
-        url, options = f"{scheme}://{LOGIN}@{proxy.address}", {"api_url": BLOCKED}
+        url, options = f"{scheme}://{LOGIN}@{proxy.address}", {"api_url": blocked}
         if way == "setting":
             options["proxy"] = url
             monkeypatch.setenv("NO_PROXY", "*")  # the setting outranks the environment
@@ -44,35 +49,35 @@ async def test_polls_and_sends_go_through_the_proxy(rig, monkeypatch, scheme, wa
             rig.ann.post(file=("a.txt", b"data"))
             [inbound] = await rig.hear(**options)
             assert await rig.channel.fetch(inbound.attachments[0]) == b"data"
-    assert set(proxy.hosts) == {"telegram.invalid"}
+    assert set(proxy.hosts) == {"localhost"}
 
 
 async def test_no_proxy_exempts_a_host(rig, monkeypatch):
     async with proxy_to(rig.telegram.port) as proxy:
         monkeypatch.setenv("ALL_PROXY", f"socks5://{LOGIN}@{proxy.address}")
-        monkeypatch.setenv("NO_PROXY", "example.invalid,127.0.0.1")
+        monkeypatch.setenv("NO_PROXY", "localhost,127.0.0.1")
         async with rig.new_channel() as rig.channel:
             await rig.send(Send("hi"))
     assert (rig.ann.texts, proxy.writers) == (["hi"], [])
 
 
 @pytest.mark.parametrize(
-    ("scheme", "login", "api_url", "cause"),
+    ("scheme", "login", "api_scheme", "cause"),
     [
-        ("socks5", "ann:wrong", BLOCKED, "authentication failure"),
-        ("http", "ann:wrong", BLOCKED, "HTTP 407"),
-        ("http", "ann:wrong", "https://telegram.invalid", "user and password"),
+        ("socks5", "ann:wrong", "http", "authentication failure"),
+        ("http", "ann:wrong", "http", "HTTP 407"),
+        ("http", "ann:wrong", "https", "user and password"),
         # The tunnel opens, and the fake at its end speaks no TLS.
-        ("socks5", LOGIN, "https://telegram.invalid", "TLS failed"),
-        ("http", LOGIN, "https://telegram.invalid", "TLS failed"),
+        ("socks5", LOGIN, "https", "TLS failed"),
+        ("http", LOGIN, "https", "TLS failed"),
     ],
 )
 async def test_a_proxy_that_fails_is_named_and_the_send_never_left(
-    rig, monkeypatch, scheme, login, api_url, cause
+    rig, monkeypatch, blocked, scheme, login, api_scheme, cause
 ):
     async with proxy_to(rig.telegram.port) as proxy:
         monkeypatch.setenv("ALL_PROXY", f"{scheme}://{login}@{proxy.address}")
-        async with rig.new_channel(api_url=api_url) as rig.channel:
+        async with rig.new_channel(api_url=blocked.replace("http", api_scheme)) as rig.channel:
             [result] = await rig.send(Send("hi"))
     assert type(result) is Retry
     assert f"the proxy {scheme}://{proxy.address} (from ALL_PROXY)" in result.reason
@@ -98,13 +103,13 @@ async def test_an_address_that_is_no_proxy_s_is_refused_and_not_quoted(rig, monk
     assert "hunter2" not in f"{first.value} {second.value}"
 
 
-async def test_voice_notes_and_the_relay_go_through_it_too(monkeypatch):
+async def test_voice_notes_and_the_relay_go_through_it_too(monkeypatch, blocked):
     async def answer(request):
         await request.read()
         return web.json_response({"text": "heard"})
 
-    voice = VoiceOptions(url="http://voice.invalid/v1")
-    config = {"openai_base_url": "http://model.invalid/v1"}
+    voice = VoiceOptions(url=f"{blocked}/v1")
+    config = {"openai_base_url": f"{blocked}/v1"}
     async with RawTestServer(answer) as server, proxy_to(server.port) as proxy:
         monkeypatch.setenv("ALL_PROXY", f"socks5://{LOGIN}@{proxy.address}")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -112,17 +117,17 @@ async def test_voice_notes_and_the_relay_go_through_it_too(monkeypatch):
         async with Relay("merge") as relay, aiohttp.ClientSession() as codex:
             here = relay.reroute(config, {})["openai_base_url"]
             assert (await codex.post(f"{here}/responses", json={})).status == 200
-        assert proxy.hosts == ["voice.invalid", "model.invalid"]
+        assert proxy.hosts == ["localhost"] * 2
         monkeypatch.setenv("ALL_PROXY", f"socks5://ann:wrong@{proxy.address}")
         with pytest.raises(NotTranscribed, match="from ALL_PROXY"):
             await transcribe(voice, "voice.ogg", b"x")
 
 
-async def test_init_uses_the_setting_and_keeps_it(tmp_path):
+async def test_init_uses_the_setting_and_keeps_it(tmp_path, blocked):
     async with Stage(tmp_path) as stage, proxy_to(stage.telegram.port) as proxy:
         url = stage.env["LASTWORD_TELEGRAM__PROXY"] = f"socks5://{LOGIN}@{proxy.address}"
         init = await stage.spawn(
-            *("init", "--force", "--token", stage.telegram.token, "--api-url", BLOCKED),
+            *("init", "--force", "--token", stage.telegram.token, "--api-url", blocked),
             *("--owner", "1001", "--workspace", str(stage.workspace)),
         )
         assert await init.wait() == 0

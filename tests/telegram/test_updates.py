@@ -59,6 +59,27 @@ async def test_a_rich_message_gives_the_words_of_every_block(rig):
     assert [each.text for each in await rig.hear()] == ["Read the docs (https://a.io)\nls"]
 
 
+async def test_a_rich_message_gives_its_files_at_any_depth(rig):
+    sizes = [SIZED, SIZED | {"file_id": "large", "width": 900}]
+    collage = [
+        {"type": "photo", "photo": sizes, "caption": {"text": "The roof"}},
+        {"type": "video", "video": FILE | {"thumbnail": SIZED, "cover": sizes}},
+    ]
+    blocks = [
+        {"type": "details", "blocks": [{"type": "collage", "blocks": collage}]},
+        {"type": "voice_note", "voice_note": FILE},
+        {"type": "map", "location": {"latitude": 1.5, "longitude": 2.5}},
+    ]
+    rig.ann.post(rich_message={"blocks": blocks})
+    [inbound] = await rig.hear()
+    assert inbound.text == "The roof\n[location: 1.5, 2.5]"
+    assert [(each.media, each.ref, each.name) for each in inbound.attachments] == [
+        (Media.IMAGE, "large", "photo.jpg"),
+        (Media.FILE, "f", "video.mp4"),
+        (Media.VOICE, "f", "voice.ogg"),
+    ]
+
+
 @pytest.mark.parametrize(
     ("fields", "text", "files"),
     [

@@ -2,8 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from telegram import (
     Chat,
@@ -20,10 +19,9 @@ from telegram import (
 
 from runtime.protocols.messages import Attachment, Media
 
-_MODEL_IMAGES = ("image/png", "image/jpeg", "image/webp")
+from . import rich
+
 _MARKERS = {"bold": "**", "italic": "*", "strikethrough": "~~", "spoiler": "||"}
-# Keys of a rich message that hold layout or handles, not words.
-_NOT_WORDS = re.compile(r"type|v?align|language|.*_(id|type)")
 
 
 def text(message: Message) -> str:
@@ -31,8 +29,8 @@ def text(message: Message) -> str:
     written = markdown(
         message.text or message.caption or "", message.entities or message.caption_entities
     )
-    rich = _rich(message.api_kwargs.get("rich_message")).strip()
-    return "\n".join(filter(None, (_other(message), written, rich)))
+    blocks = rich.words(message.api_kwargs.get("rich_message")).strip()
+    return "\n".join(filter(None, (_other(message), written, blocks)))
 
 
 def markdown(plain: str, entities: Sequence[MessageEntity]) -> str:
@@ -87,22 +85,6 @@ def _ticks(inside: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", inside))])
 
 
-def _rich(node: Any, inline: bool = False) -> str:
-    """The words of every block, whether or not its type is known."""
-    if isinstance(node, str):
-        return node
-    if isinstance(node, list):
-        return ("" if inline else "\n").join(filter(None, (_rich(each, inline) for each in node)))
-    if not isinstance(node, Mapping):
-        return ""
-    words = (
-        f"({value})" if key == "url" else _rich(value, inline or key == "text")
-        for key, value in sorted(node.items(), key=lambda item: item[0] == "url")
-        if not _NOT_WORDS.fullmatch(key)
-    )
-    return (" " if inline or "url" in node else "\n").join(filter(None, words))
-
-
 def _other(message: Message) -> str:
     """Content that is neither text nor a file, in words."""
     if sticker := message.sticker:
@@ -129,6 +111,7 @@ def _other(message: Message) -> str:
 
 
 def attachments(message: Message | ExternalReplyInfo) -> Iterator[Attachment]:
+    yield from rich.attachments(message.api_kwargs.get("rich_message"))
     if message.photo:
         photo = max(message.photo, key=lambda size: size.width * size.height)
         yield Attachment(Media.IMAGE, photo.file_id, "photo.jpg", photo.file_size)
@@ -145,7 +128,7 @@ def attachments(message: Message | ExternalReplyInfo) -> Iterator[Attachment]:
     elif audio := message.audio:
         yield Attachment(Media.FILE, audio.file_id, audio.file_name or "audio", audio.file_size)
     elif file := message.document:  # screenshots are often sent as files, to keep them sharp
-        media = Media.IMAGE if file.mime_type in _MODEL_IMAGES else Media.FILE
+        media = Media.IMAGE if file.mime_type in rich.MODEL_IMAGES else Media.FILE
         yield Attachment(media, file.file_id, file.file_name or "file", file.file_size)
 
 
