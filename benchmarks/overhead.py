@@ -15,12 +15,12 @@ LIVES = 6
 WITHOUT = {
     "the release hook": "release_hook.ReleaseHook.trust = lambda *_: {}",
     "the sandbox": "os.environ['LASTWORD_AGENT__SANDBOX'] = 'off'",
-    "fsync": "runtime.store.writer.DURABILITY = 'PRAGMA synchronous = OFF'",
+    "fsync": "runtime.store.connection.DURABILITY = 'PRAGMA synchronous = OFF'",
 }
 
 
 def lastword(*changes):
-    imports = "import os, lastword.cli, runtime.store.writer\n"
+    imports = "import os, lastword.cli, runtime.store.connection\n"
     imports += "from runtime.agents.codex import release_hook"
     return [sys.executable, "-c", "\n".join([imports, *changes, "lastword.cli.main()"]), "run"]
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from runtime.conversation.services import Services
+from runtime.store.upkeep import prune
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
@@ -20,8 +21,6 @@ async def keep_house(
         try:
             await asyncio.to_thread(services.staging.sweep, services.outbox.unsent_files())
             if retention_days:
-                from runtime.store.upkeep import prune
-
                 await asyncio.to_thread(prune, home, clock.now() - retention_days * 86_400)
         except (LastwordError, OSError) as error:
             log.warning("Removing old data failed, and will be tried again: %s", error)

@@ -1,16 +1,13 @@
 """The list of turns, the figures and the audit, as plain text."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from runtime.store.reports.audit import Report
+from runtime.store.reports.history import Summary
 from runtime.store.reports.stats import Figures, Latency, Stats
 from runtime.support.clock import stamp, unstamp
 
 from ..words import amount, count, duration, one_line, share
-
-if TYPE_CHECKING:  # it brings SQLModel, which the figures and the audit do without
-    from runtime.store.reports.history import Summary
 
 _GROUPS_SHOWN = 20
 _FATES = {
@@ -23,7 +20,7 @@ _TURN = "{:>7}  {:19}  {:23}  {:8}  {:>11}  {}"
 TURNS_HEADING = _TURN.format("ID", "STARTED (UTC)", "CONVERSATION", "OUTCOME", "TOOK", "INPUT")
 
 
-def turn_line(summary: "Summary") -> str:
+def turn_line(summary: Summary) -> str:
     turn = summary.turn
     took = duration(unstamp(turn.ended_at) - unstamp(turn.started_at)) if turn.ended_at else "-"
     asked = one_line(f"{summary.sender}: {summary.input}", 60) if summary.sender else "-"
@@ -63,6 +60,8 @@ def audit_text(report: Report) -> str:
         f"{number:,} {_FATES.get(fate, fate)}" for fate, number in report.inputs.items()
     )
     inputs = count(sum(report.inputs.values()), "input") + (f": {fates}." if fates else ".")
+    for reason, number in report.dropped.items():
+        inputs += f"\nDropped {count(number, 'input')}: {one_line(reason)}"
     if not report.findings:
         return f"{inputs}\nNo findings: the promise holds."
     findings = [one_line(str(finding)) for finding in report.findings]

@@ -1,5 +1,8 @@
 """A simulated chat as text, for a failing test and for the demo."""
 
+from runtime.store.reports.history import History
+
+from ..inspect.timeline import as_text
 from ..words import one_line
 from .stage import Stage
 from .telegram import FakeTelegram
@@ -32,10 +35,6 @@ def line(message: Message, *, place: bool = False) -> str:
 
 def timelines(stage: Stage) -> str:
     """Of the last few turns."""
-    from runtime.store.reports.history import History  # SQLModel is slow to import
-
-    from ..inspect.timeline import as_text
-
     turns = stage.turns[-_TURNS:]
     stories = (History(stage.home.database).story(turn.id) for turn in turns)
     return "\n\n".join(map(as_text, stories)) or "No turn was opened."

@@ -27,10 +27,11 @@ def upgrade() -> None:
     op.execute("""
         UPDATE inbox SET person = source || ':' || coalesce(
             json_extract(details, '$.meta.sender_id'), 'local')
-        WHERE kind IN ('message', 'command', 'press')
+        WHERE kind IN ('message', 'command', 'press') AND json_valid(details)
     """)
     op.execute("""
         UPDATE conversations SET grants = (
             SELECT json_group_array(json_object('key', value, 'label', 'a request allowed earlier'))
             FROM json_each(grants))
+        WHERE json_valid(grants)
     """)

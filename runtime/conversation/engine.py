@@ -78,7 +78,7 @@ class Engine:
         """Input waits in the inbox while the bot is down, and the allowlists may change then."""
         if not (allowed := self._services.channel.resolve(item.inbound.conversation)):
             log.warning("Dropped input for %s, which is not allowed.", item.inbound.conversation)
-            self._services.store.discard(item)
+            self._services.store.drop([item], "its conversation is no longer allowed")
         return allowed is not None
 
     async def _accept(self, inbounds: Sequence[Inbound]) -> bool:

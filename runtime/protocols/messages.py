@@ -70,6 +70,9 @@ class Inbound:
     attachments: tuple[Attachment, ...] = ()
     gather_s: float = 0  # more of the same message may follow within this time
     meta: Mapping[str, str] = field(default_factory=dict)  # for the model's envelope only
+    person: str | None = None  # the sender's id, as `CHANNEL:ID`. None for an event
+    workspace: str | None = None  # the folder that it is meant for
+    edited: bool = False  # a new version of an earlier message
 
 
 # What goes out

@@ -1,37 +1,108 @@
-"""A short visit to a database that a running bot may be writing to."""
+"""Opens the database, and says what is wrong when that fails."""
 
+import json
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any, Literal, cast
 
-from runtime.store import schema
+from sqlalchemy import Engine, NullPool
+from sqlalchemy.exc import DBAPIError
+from sqlmodel import Session, create_engine
+
 from runtime.support.errors import LastwordError
 
+Mode = Literal["ro", "rw", "rwc"]  # SQLite's names: read, write too, create too
+
+# Acknowledged input outlives a power cut. On macOS a plain fsync leaves it in the drive's cache.
+DURABILITY = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
+ERRORS = (sqlite3.Error, DBAPIError)  # from the driver, bare or as SQLAlchemy wraps them
 _BUSY_S = 10
 
 
-def require_file(path: Path) -> None:
-    if not path.is_file():
-        raise LastwordError(
-            f"There is no database at {path}. Check LASTWORD_HOME, or start `lastword run` once."
+class Damaged(LastwordError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(
+            f"Cannot read {path}: it is damaged ({cause}). Put a backup in its place with "
+            "`lastword restore BACKUP`, or move it away to start afresh."
         )
-
-
-def require_current(path: Path) -> None:
-    require_file(path)
-    if not schema.check(path):
-        raise LastwordError(f"{path} is empty or out of date. Start `lastword run` to upgrade it.")
+        self.cause = cause
 
 
 @contextmanager
-def visit(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-    """A reader sees one snapshot throughout. A writer begins its own transactions."""
-    uri = f"{path.absolute().as_uri()}?mode={'rw' if write else 'ro'}"
-    try:
-        with closing(sqlite3.connect(uri, uri=True, timeout=_BUSY_S, isolation_level=None)) as db:
-            if not write:
-                db.execute("BEGIN")
+def connect(path: Path, mode: Mode, *, busy_s: float = _BUSY_S) -> Iterator[Session]:
+    """Outside any transaction. `busy_s` is how long a statement waits for another's lock."""
+    with _engine(path.absolute(), mode, busy_s).connect() as connection:
+        info = {"driver": connection.connection.driver_connection}
+        with Session(connection, info=info) as db:
             yield db
-    except sqlite3.Error as error:
-        raise LastwordError(f"Cannot {'change' if write else 'read'} {path}: {error}.") from None
+
+
+@contextmanager
+def visit(path: Path, *, write: bool = False) -> Iterator[Session]:
+    """Beside a running bot. A reader sees one snapshot throughout; a writer uses `transaction`."""
+    try:
+        with connect(path, "rw" if write else "ro") as db:
+            if not write:
+                driver(db).execute("BEGIN")
+            yield db
+    except ERRORS as error:
+        raise explained(error, path, "change" if write else "read") from None
+
+
+@contextmanager
+def transaction(db: Session) -> Iterator[sqlite3.Connection]:
+    """Takes the write lock at once: one that is taken after a read cannot be waited for."""
+    with driver(db) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        yield connection
+
+
+def driver(db: Session) -> sqlite3.Connection:
+    return cast("sqlite3.Connection", db.info["driver"])
+
+
+def cause(error: BaseException) -> BaseException:
+    return error.orig if isinstance(error, DBAPIError) and error.orig else error
+
+
+def code(error: BaseException) -> int:
+    """SQLite's primary result code, or 0 for an error that is not SQLite's."""
+    return getattr(cause(error), "sqlite_errorcode", 0) & 0xFF
+
+
+def explained(error: BaseException, path: Path, verb: str) -> LastwordError:
+    if code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return Damaged(path, cause(error))
+    return LastwordError(f"Cannot {verb} {path}: {cause(error)}.")
+
+
+@lru_cache(maxsize=16)  # an engine holds no connection, but remembers its compiled statements
+def _engine(path: Path, mode: Mode, busy_s: float) -> Engine:
+    def open_file() -> sqlite3.Connection:
+        uri = f"{path.as_uri()}?mode={mode}"
+        db = sqlite3.connect(uri, uri=True, timeout=busy_s, isolation_level=None)
+        db.text_factory = partial(str, encoding="utf-8", errors="replace")
+        # SQLite's own lower() and LIKE know only ASCII.
+        db.create_function("fold", 1, lambda text: text and text.casefold())
+        if mode != "ro":
+            db.executescript(DURABILITY)
+        return db
+
+    return create_engine(
+        "sqlite://",
+        creator=open_file,
+        poolclass=NullPool,
+        json_deserializer=from_json,
+        hide_parameters=True,  # they hold what people said, and errors go to the log
+    )
+
+
+def from_json(text: str) -> Any:
+    """One broken value must not fail a query for the other rows."""
+    try:
+        return json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        return {}

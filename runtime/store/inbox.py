@@ -1,93 +1,109 @@
 """The inbox table: what the bot and `lastword notify` both write."""
 
-import json
-import sqlite3
+import logging
 from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from runtime.protocols.messages import Address, Attachment, Inbound, Kind, Media
+from pydantic import TypeAdapter
+from sqlalchemy import bindparam, func
+from sqlalchemy.dialects.sqlite import insert
+from sqlmodel import Session, col, select, update
+
+from runtime.protocols.messages import Address, Inbound, Kind
+from runtime.store.connection import driver, transaction, visit
+from runtime.store.prepared import fetch, prepare
 from runtime.store.records import Item
 from runtime.store.schema import migrate
-from runtime.store.writer import connect
+from runtime.store.tables import InboxRow
 from runtime.support import limits
 from runtime.support.clock import stamp
-from runtime.support.errors import InboxFull, LastwordError
+from runtime.support.errors import InboxFull
 from runtime.support.secrets import scrub_json
 
+log = logging.getLogger(__name__)
+
 FULL = f"{limits.WAITING_EVENTS} events of this source are waiting already. Try again later."
+UNREADABLE = "its row could not be read"
+
+_INBOUND = TypeAdapter(Inbound)
+# The fields of `Inbound` that have a column. Its address has too; the rest are in `details`.
+_FIELDS = ("key", "source", "kind", "sender", "text", "addressed", "person", "workspace")
+_OWED = col(InboxRow.settled_at).is_(None)
+_ADD = insert(InboxRow).on_conflict_do_nothing(index_elements=[col(InboxRow.key)])
+_KNOWN = select(InboxRow.id).where(InboxRow.key == bindparam("key"))
+_WAITING_EVENTS = select(func.count().label("events")).where(
+    _OWED,
+    InboxRow.kind == Kind.EVENT,
+    InboxRow.conversation == bindparam("conversation"),
+    InboxRow.source == bindparam("source"),
+)
+_UNSETTLED = (
+    select(InboxRow)
+    .where(_OWED, InboxRow.id > bindparam("after"))
+    .where(col(InboxRow.conversation).startswith(bindparam("prefix")))
+    .order_by(col(InboxRow.id))
+)
 
 
 def columns(inbound: Inbound) -> dict[str, Any]:
     """Secrets are masked before an event is cut, so that a cut cannot leave half of one."""
-    details = scrub_json(asdict(replace(inbound, meta=dict(inbound.meta))))
-    names = ("key", "source", "kind", "sender", "text", "addressed")
-    row = {name: details.pop(name) for name in names}
-    del details["conversation"]
+    details = _INBOUND.dump_python(inbound, exclude={"conversation", "meta"}, warnings=False)
+    details = scrub_json(details | {"meta": dict(inbound.meta)})
+    row = {name: details.pop(name) for name in _FIELDS}
     if inbound.kind is Kind.EVENT and (extra := len(row["text"]) - limits.EVENT_CHARS) > 0:
         row["text"] = f"{row['text'][: limits.EVENT_CHARS]}\n[cut: {extra:,} more characters]"
-    return row | {"conversation": str(inbound.conversation), "details": json.dumps(details)}
+    return row | {"conversation": str(inbound.conversation), "details": details}
 
 
-def put(db: sqlite3.Connection, rows: Sequence[dict[str, Any]], now: float) -> bool:
+def put(db: Session, rows: Sequence[dict[str, Any]], now: str) -> bool:
     """Drops repeats. False if too many events of one source are waiting."""
     for row in rows:
-        if db.execute("SELECT 1 FROM inbox WHERE key = :key", row).fetchone():
-            continue
-        if row["kind"] == Kind.EVENT and _waiting_events(db, row) >= limits.WAITING_EVENTS:
+        if row["kind"] == Kind.EVENT and not _has_room(db, row):
             return False
-        db.execute(
-            f"INSERT INTO inbox ({', '.join(row)}, received_at) VALUES ({'?, ' * len(row)}?)",
-            [*row.values(), stamp(now)],
-        )
+        driver(db).execute(*prepare(_ADD, row | {"received_at": now}))
     return True
 
 
-def unsettled(db: sqlite3.Connection, channel: str, after: int) -> list[Item]:
-    rows = db.execute(
-        "SELECT * FROM inbox WHERE settled_at IS NULL AND id > ? AND conversation LIKE ?"
-        " ORDER BY id",
-        (after, f"{channel}:%"),
-    )
-    return [Item(row["id"], _inbound(row), row["turn_id"], bool(row["handed_at"])) for row in rows]
+def unsettled(db: Session, channel: str, after: int, now: str) -> list[Item]:
+    """Input that cannot be read is dropped, so that it holds up no other."""
+    items = []
+    for row in fetch(db, _UNSETTLED, after=after, prefix=f"{channel}:"):
+        try:
+            inbound = _inbound(row)
+        except ValueError:
+            log.error("Dropped input %d for %r: %s.", row["id"], row["conversation"], UNREADABLE)
+            db.exec(
+                update(InboxRow).filter_by(id=row["id"]).values(settled_at=now, dropped=UNREADABLE)
+            )
+        else:
+            handed, restored = bool(row["handed_at"]), bool(row["restored"])
+            items.append(Item(row["id"], inbound, row["turn_id"], handed=handed, restored=restored))
+    return items
 
 
 def put_from_outside(path: Path, inbound: Inbound, now: float) -> None:
     """For another process, whether the bot is up or not. `Home.ring` then tells the bot."""
     migrate(path)
+    with visit(path, write=True) as db, transaction(db):
+        if not put(db, [columns(inbound)], stamp(now)):
+            raise InboxFull(FULL)
+
+
+def _has_room(db: Session, event: dict[str, Any]) -> bool:
+    """A repeat needs none."""
+    [waiting] = fetch(db, _WAITING_EVENTS, **event)
+    return waiting["events"] < limits.WAITING_EVENTS or any(fetch(db, _KNOWN, **event))
+
+
+def _inbound(row: dict[str, Any]) -> Inbound:
+    fields = {name: row[name] for name in _FIELDS}
+    fields["conversation"] = Address.parse(row["conversation"])
     try:
-        with closing(connect(path, timeout=10)) as db, db:
-            db.execute("BEGIN IMMEDIATE")
-            if not put(db, [columns(inbound)], now):
-                raise InboxFull(FULL)
-    except sqlite3.Error as error:
-        raise LastwordError(f"Cannot write to {path}: {error}. Nothing was stored.") from None
-
-
-def _waiting_events(db: sqlite3.Connection, row: dict[str, Any]) -> int:
-    query = (
-        "SELECT count(*) FROM inbox"
-        " WHERE settled_at IS NULL AND kind = 'event' AND conversation = :conversation"
-        " AND source = :source"
-    )
-    return int(db.execute(query, row).fetchone()[0])
-
-
-def _inbound(row: sqlite3.Row) -> Inbound:
-    details = json.loads(row["details"])
-    details["attachments"] = tuple(
-        Attachment(**each | {"media": Media(each["media"])})
-        for each in details.get("attachments", ())
-    )
-    return Inbound(
-        key=row["key"],
-        conversation=Address.parse(row["conversation"]),
-        source=row["source"],
-        kind=Kind(row["kind"]),
-        text=row["text"],
-        sender=row["sender"],
-        addressed=bool(row["addressed"]),
-        **details,
-    )
+        edited = "edited" in row["details"]["meta"]  # where release 0.1.0 noted it
+        return _INBOUND.validate_python({"edited": edited} | row["details"] | fields)
+    except (ValueError, TypeError, KeyError):
+        if row["kind"] == Kind.PRESS:
+            raise ValueError("a press is nothing without its details") from None
+        log.warning("The details of input %d cannot be read. Only its text is taken.", row["id"])
+        return _INBOUND.validate_python(fields)

@@ -1,6 +1,7 @@
 """What the engine keeps in memory about work in flight. The store holds a copy of each."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from runtime.protocols.approval import Grant
 from runtime.protocols.channel import Part
@@ -24,6 +25,7 @@ class Conversation:
     switches: list[tuple[int, str | None]] = field(default_factory=list)
     input_tokens: int = 0
     output_tokens: int = 0
+    agent: str | None = None  # the one that holds the thread
 
     @property
     def chosen_project(self) -> str | None:
@@ -39,6 +41,7 @@ class Item:
     inbound: Inbound
     turn: int | None = None
     handed: bool = False
+    restored: bool = False  # from a backup, so it may have been answered since
 
 
 @dataclass(slots=True)
@@ -60,6 +63,8 @@ class Outgoing:
     doubt_since: float | None = None
     error: str | None = None
     settled: bool = False
+    digests: tuple[str, ...] = ()  # of what each part shows
+    restored: bool = False  # from a backup, so it may have been sent since
 
     def receipt(self, *, hopeless: bool = False) -> Receipt:
         arrived = tuple(each for each in self.message_ids if each is not None)
@@ -75,3 +80,5 @@ class OpenTurn:
     reminders: int
     recoveries: int
     deliveries: list[Outgoing]
+    agent: str | None = None
+    workspace: Path | None = None  # release 0.1.0 did not record it

@@ -1,17 +1,36 @@
-"""Reads what was in flight when Lastword last stopped. Its cost does not grow with the history."""
+"""Reads what was in flight when Lastword last stopped. Its cost does not grow with the history.
+
+A row that makes no sense is logged and closed or passed over. It never stops the start.
+"""
 
 import json
-import sqlite3
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
+from sqlmodel import Session, col, select, update
 
-from runtime.protocols.approval import Grant
-from runtime.protocols.messages import Address
+from runtime.protocols.messages import Address, Kind, State
 from runtime.store import deliveries, inbox
+from runtime.store.inbox import UNREADABLE
 from runtime.store.records import Conversation, Item, OpenTurn, Outgoing
+from runtime.store.tables import (
+    LAST_IDS,
+    ConversationRow,
+    DeliveryRow,
+    InboxRow,
+    MemoRow,
+    TurnRow,
+)
 from runtime.support.clock import stamp, unstamp
+
+log = logging.getLogger(__name__)
+
+_CONVERSATION = TypeAdapter(Conversation)
 
 
 @dataclass(frozen=True)
@@ -25,47 +44,90 @@ class Found:
     last_ids: dict[str, int]
 
 
-def read(db: sqlite3.Connection, channel: str, now: float) -> Found:
-    """Only this channel's: the terminal and Telegram take turns on one database."""
-    ours = [f"{channel}:%"]
-    query = "SELECT * FROM deliveries WHERE settled_at IS NULL AND target LIKE ? ORDER BY id"
-    unsent = {row["id"]: deliveries.read(row) for row in db.execute(query, ours)}
-    query = "SELECT * FROM turns WHERE ended_at IS NULL AND conversation LIKE ? ORDER BY id"
-    turns = [_turn(db, row, unsent) for row in db.execute(query, ours)]
-    handovers = db.execute(
-        "SELECT DISTINCT source, handed_at FROM inbox WHERE handed_at > ? AND kind = 'event'"
-        " ORDER BY handed_at",
-        [stamp(now - 3600)],
-    )
+def read(db: Session, channel: str, now: float) -> Found:
+    """Only this channel's work. That of others waits for a bot that serves them."""
+    prefix = f"{channel}:"
+    unsent = {each.id: each for each in _unsent(db, prefix, stamp(now))}
     return Found(
-        conversations=[
-            _conversation(row)
-            for row in db.execute("SELECT * FROM conversations WHERE id LIKE ?", ours)
-        ],
-        items=inbox.unsettled(db, channel, 0),
-        turns=turns,
+        conversations=list(_conversations(db, prefix)),
+        items=inbox.unsettled(db, channel, 0, stamp(now)),
+        turns=list(_open_turns(db, prefix, unsent, stamp(now))),
         unsent=list(unsent.values()),
-        handovers=[(source, unstamp(at)) for source, at in handovers],
-        memos={key: json.loads(value) for key, value in db.execute("SELECT key, value FROM memos")},
-        last_ids=dict(db.execute("SELECT name, seq FROM sqlite_sequence").fetchall()),
+        handovers=list(_handovers(db, stamp(now - 3600))),
+        memos=dict(_memos(db)),
+        last_ids=dict(db.exec(select(LAST_IDS.c.name, LAST_IDS.c.seq)).all()),
     )
 
 
-def _turn(db: sqlite3.Connection, turn: sqlite3.Row, unsent: dict[int, Outgoing]) -> OpenTurn:
-    rows = db.execute("SELECT * FROM deliveries WHERE turn_id = ? ORDER BY id", [turn["id"]])
-    return OpenTurn(
-        turn["id"],
-        Address.parse(turn["conversation"]),
-        turn["reminders"],
-        turn["recoveries"],
-        [unsent.get(row["id"]) or deliveries.read(row) for row in rows],
+def _unsent(db: Session, prefix: str, now: str) -> Iterator[Outgoing]:
+    query = select(DeliveryRow).where(
+        col(DeliveryRow.settled_at).is_(None), col(DeliveryRow.target).startswith(prefix)
     )
+    for row in db.exec(query.order_by(col(DeliveryRow.id))).all():
+        if delivery := deliveries.read(row):
+            yield delivery
+        else:
+            log.error("Gave up send %d to %r: %s.", row.id, row.target, UNREADABLE)
+            fail = update(DeliveryRow).values(state=State.FAILED, error=UNREADABLE, settled_at=now)
+            db.exec(fail.where(col(DeliveryRow.id) == row.id))
 
 
-def _conversation(row: sqlite3.Row) -> Conversation:
-    values = dict(row)
-    address, grants = Address.parse(values.pop("id")), json.loads(values.pop("grants"))
-    grants = TypeAdapter(list[Grant]).validate_python(grants)
-    del values["agent"]
-    switches = [(at, project) for at, project in json.loads(values.pop("switches"))]
-    return Conversation(address, grants=grants, switches=switches, **values)
+def _open_turns(
+    db: Session, prefix: str, unsent: dict[int, Outgoing], now: str
+) -> Iterator[OpenTurn]:
+    query = select(TurnRow).where(
+        col(TurnRow.ended_at).is_(None), col(TurnRow.conversation).startswith(prefix)
+    )
+    for turn in db.exec(query.order_by(col(TurnRow.id))).all():
+        try:
+            address = Address.parse(turn.conversation)
+        except ValueError:
+            log.error("Gave up turn %d in %r: %s.", turn.id, turn.conversation, UNREADABLE)
+            fail = update(TurnRow).values(outcome="failed", error=UNREADABLE, ended_at=now)
+            db.exec(fail.where(col(TurnRow.id) == turn.id))
+            continue
+        rows = db.exec(select(DeliveryRow).filter_by(turn_id=turn.id).order_by(col(DeliveryRow.id)))
+        sends = (unsent.get(row.id) or deliveries.read(row) for row in rows)
+        yield OpenTurn(
+            id=turn.id,
+            conversation=address,
+            reminders=turn.reminders,
+            recoveries=turn.recoveries,
+            deliveries=[each for each in sends if each],
+            agent=turn.agent,
+            workspace=Path(turn.workspace) if turn.workspace else None,
+        )
+
+
+def _conversations(db: Session, prefix: str) -> Iterator[Conversation]:
+    for row in db.exec(select(ConversationRow).where(col(ConversationRow.id).startswith(prefix))):
+        with _passing_over(f"conversation {row.id!r}"):
+            fields = {name: getattr(row, name) for name in ConversationRow.model_fields}
+            fields["address"] = Address.parse(row.id)
+            try:
+                yield _CONVERSATION.validate_python(fields)
+            except ValueError:
+                log.warning("The grants and waiting switches of %s cannot be read.", row.id)
+                yield _CONVERSATION.validate_python(fields | {"grants": [], "switches": []})
+
+
+def _handovers(db: Session, since: str) -> Iterator[tuple[str, float]]:
+    query = select(InboxRow.source, InboxRow.handed_at).distinct()
+    query = query.where(col(InboxRow.handed_at) > since, InboxRow.kind == Kind.EVENT)
+    for source, at in db.exec(query.order_by(col(InboxRow.handed_at))):
+        with _passing_over(f"the time of an event from {source!r}"):
+            yield source, unstamp(str(at))
+
+
+def _memos(db: Session) -> Iterator[tuple[str, Any]]:
+    for memo in db.exec(select(MemoRow)):
+        with _passing_over(f"memo {memo.key!r}"):
+            yield memo.key, json.loads(memo.value)
+
+
+@contextmanager
+def _passing_over(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError):
+        log.error("Passed over %s: %s.", what, UNREADABLE)

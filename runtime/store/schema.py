@@ -1,13 +1,15 @@
-"""Says whether a database is current, without the cost of importing Alembic."""
+"""Says whether a database is current, and brings it up to date."""
 
-import sqlite3
-import subprocess
-import sys
-from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
 
+from sqlalchemy import String, column, func, inspect, table
+from sqlmodel import select
+
+from runtime.store.connection import visit
 from runtime.support.errors import LastwordError
+
+_VERSION = table("alembic_version", column("version_num", String))
 
 
 def revisions() -> list[str]:
@@ -20,18 +22,12 @@ def check(path: Path) -> bool:
     """Whether it is current. One that this release cannot use is an error, and is not touched."""
     if not path.exists():
         return False
-    try:
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as db:
-            tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
-            if not tables:
-                return False
-            if "alembic_version" not in tables:
-                raise LastwordError(f"{path} is not a Lastword database. Move it away.")
-            (revision,) = db.execute("SELECT max(version_num) FROM alembic_version").fetchone()
-    except sqlite3.Error as error:
-        raise LastwordError(
-            f"Cannot read {path}: {error}. Restore it from a backup, or move it away."
-        ) from None
+    with visit(path) as db:
+        if not (tables := inspect(db.connection()).get_table_names()):
+            return False
+        if _VERSION.name not in tables:
+            raise LastwordError(f"{path} is not a Lastword database. Move it away.")
+        revision = db.exec(select(func.max(_VERSION.c.version_num))).one()
     if revision not in revisions():
         raise LastwordError(
             f"{path} was written by a newer Lastword (schema {revision}). Upgrade Lastword."
@@ -40,10 +36,21 @@ def check(path: Path) -> bool:
 
 
 def migrate(path: Path) -> None:
-    """Create the database, or bring it up to date. Apart, so that the bot never holds Alembic."""
+    """Creates the database, or brings it up to date."""
     if not check(path):
-        command = [sys.executable, "-P", "-m", "runtime.store.upgrade", str(path)]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        if result.returncode:
-            cause = result.stderr.strip().rpartition("\n")[2]
-            raise LastwordError(cause or f"Setting up {path} was cut off. Try again.")
+        from runtime.store.upgrade import upgrade  # Alembic is large, and seldom needed
+
+        upgrade(path)
+
+
+def require_file(path: Path) -> None:
+    if not path.is_file():
+        raise LastwordError(
+            f"There is no database at {path}. Check LASTWORD_HOME, or start `lastword run` once."
+        )
+
+
+def require_current(path: Path) -> None:
+    require_file(path)
+    if not check(path):
+        raise LastwordError(f"{path} is empty or out of date. Start `lastword run` to upgrade it.")

@@ -2,20 +2,66 @@
 
 import asyncio
 import json
-import sqlite3
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from functools import cache
 from itertools import count
+from pathlib import Path
 from typing import Any
 
-from runtime.protocols.messages import Address, Inbound
+from pydantic import TypeAdapter
+from sqlalchemy import Insert, Update, bindparam, func
+from sqlalchemy.dialects.sqlite import insert
+from sqlmodel import Session, col, delete, select, update
+
+from runtime.protocols.messages import Address, Inbound, Intent, State
 from runtime.store import deliveries, inbox, restart
+from runtime.store.clauses import json_at
+from runtime.store.prepared import fetch
 from runtime.store.records import Conversation, Item, Outgoing
+from runtime.store.tables import (
+    Base,
+    ConversationRow,
+    DeliveryRow,
+    InboxRow,
+    MemoRow,
+    TurnEventRow,
+    TurnRow,
+)
 from runtime.store.timeline import Moment
 from runtime.store.writer import Writer
 from runtime.support.clock import Clock, stamp
 from runtime.support.memos import Memos
-from runtime.support.secrets import scrub_json
+from runtime.support.secrets import scrub, scrub_json
+
+Line = tuple[str | None, str | None, str]  # source, sender, text
+
+
+def _put(model: type[Base], key: str) -> Insert:
+    """Adds the row, or overwrites the one with that key."""
+    add = insert(model)
+    others = {name: value for name, value in add.excluded.items() if name != key}
+    return add.on_conflict_do_update(index_elements=[key], set_=others)
+
+
+# Each is compiled once for each set of columns that it is given. `row` is the id to change.
+_ADD_TURN = insert(TurnRow)
+_ADD_EVENT = insert(TurnEventRow)
+_ADD_DELIVERY = insert(DeliveryRow)
+_SET_INPUT = update(InboxRow).where(col(InboxRow.id) == bindparam("row"))
+_SET_TURN = update(TurnRow).where(col(TurnRow.id) == bindparam("row"))
+_SET_DELIVERY = update(DeliveryRow).where(col(DeliveryRow.id) == bindparam("row"))
+_PUT_CONVERSATION = _put(ConversationRow, "id")
+_PUT_MEMO = _put(MemoRow, "key")
+_DELETE_MEMO = delete(MemoRow).where(col(MemoRow.key) == bindparam("key"))
+_RECENT_TURNS = (
+    select(TurnRow.id)
+    .where(TurnRow.conversation == bindparam("address"), TurnRow.id >= bindparam("first"))
+    .where(TurnRow.outcome != "failed")
+    .order_by(col(TurnRow.id).desc())
+    .limit(bindparam("most"))
+)
+
+_CONVERSATION = TypeAdapter(Conversation)
 
 
 class Store:
@@ -24,6 +70,7 @@ class Store:
         self.memos = Memos(found.memos, self._save_memo)
         self.last_turn = found.last_ids.get("turns", 0)
         self.delivery_ids = count(found.last_ids.get("deliveries", 0) + 1)
+        self._write = writer.write
         self._channel = channel
         self._clock = clock
 
@@ -37,125 +84,150 @@ class Store:
         self, inbounds: Sequence[Inbound], after: int
     ) -> asyncio.Future[tuple[bool, list[Item]]]:
         """Whether there was room, and all input newer than `after`, other processes' included."""
-        rows, now = [inbox.columns(each) for each in inbounds], self._clock.now()
+        rows, now = [inbox.columns(each) for each in inbounds], self._now()
         return self.writer.call(
-            lambda db: (inbox.put(db, rows, now), inbox.unsettled(db, self._channel, after))
+            lambda db: (inbox.put(db, rows, now), inbox.unsettled(db, self._channel, after, now))
         )
 
     def save_item(self, item: Item) -> None:
-        self._update("inbox", item.id, **inbox.columns(item.inbound))
+        self._write(_SET_INPUT, row=item.id, **inbox.columns(item.inbound))
 
     def hand(self, items: Iterable[Item], turn: int | None) -> None:
         """To a turn, or back to the queue."""
         when = {"handed_at": self._now()} if turn else {}
         for item in items:
-            self._update("inbox", item.id, turn_id=turn, **when)
+            self._write(_SET_INPUT, row=item.id, turn_id=turn, **when)
 
     def settle(self, items: Iterable[Item], *, reply: int | None = None) -> None:
         for item in items:
-            self._update("inbox", item.id, settled_at=self._now(), reply_id=reply)
+            self._write(_SET_INPUT, row=item.id, settled_at=self._now(), reply_id=reply)
 
-    def discard(self, item: Item) -> None:
-        """As if it had been refused at the door."""
-        self.writer.write("DELETE FROM inbox WHERE id = ?", [item.id])
+    def drop(self, items: Iterable[Item], reason: str) -> None:
+        """Settles input that is to get no last word. `lastword audit` shows the reason."""
+        for item in items:
+            self._write(_SET_INPUT, row=item.id, settled_at=self._now(), dropped=scrub(reason))
 
     # Turns
 
-    def open_turn(self, conversation: Address, delivery: str) -> int:
+    def open_turn(
+        self,
+        address: Address,
+        mode: str,
+        *,
+        agent: str | None = None,
+        workspace: Path | None = None,
+    ) -> int:
         self.last_turn += 1
-        self._insert(
-            "turns",
+        self._write(
+            _ADD_TURN,
             id=self.last_turn,
-            conversation=str(conversation),
-            delivery=delivery,
+            conversation=str(address),
+            delivery=mode,
             started_at=self._now(),
+            agent=agent,
+            workspace=str(workspace) if workspace else None,
         )
         return self.last_turn
 
     def set_model(self, turn: int, model: str) -> None:
-        self._update("turns", turn, model=model)
+        self._write(_SET_TURN, row=turn, model=model)
 
     def count(self, turn: int, **amounts: int) -> None:
-        sums = ", ".join(f"{name} = {name} + ?" for name in amounts)
-        self.writer.write(f"UPDATE turns SET {sums} WHERE id = ?", [*amounts.values(), turn])
+        more = {f"more_{name}": amount for name, amount in amounts.items()}
+        self._write(_adding(*amounts), row=turn, **more)
 
     def mark(self, turn: int, column: str) -> None:
         """Note the first time that something happened."""
-        sql = f"UPDATE turns SET {column} = coalesce({column}, ?) WHERE id = ?"
-        self.writer.write(sql, [self._now(), turn])
+        self._write(_marking(column), row=turn, now=self._now())
 
     def close_turn(
         self, turn: int, outcome: str, released_by: str | None, error: str | None
     ) -> None:
         ending = {"outcome": outcome, "released_by": released_by, "error": error}
-        self._update("turns", turn, ended_at=self._now(), **ending)
+        self._write(_SET_TURN, row=turn, ended_at=self._now(), **ending)
         self.record(turn, Moment.ENDED, **ending)
 
     def record(self, turn: int, moment: Moment, /, **data: Any) -> None:
-        text = json.dumps(scrub_json(data), ensure_ascii=False)
-        self._insert("turn_events", turn_id=turn, at=self._now(), kind=moment, data=text)
+        self._write(_ADD_EVENT, turn_id=turn, at=self._now(), kind=moment, data=scrub_json(data))
 
     # The outbox
 
     def add_delivery(self, delivery: Outgoing) -> None:
-        row = deliveries.fixed(delivery) | deliveries.changing(delivery, self._clock.now())
-        self._insert("deliveries", created_at=self._now(), **row)
+        now = self._now()
+        row = deliveries.fixed(delivery) | deliveries.changing(delivery, now)
+        self._write(_ADD_DELIVERY, created_at=now, **row)
 
     def save_delivery(self, delivery: Outgoing) -> None:
-        self._update("deliveries", delivery.id, **deliveries.changing(delivery, self._clock.now()))
+        self._write(_SET_DELIVERY, row=delivery.id, **deliveries.changing(delivery, self._now()))
 
     async def last_final(self, conversation: Address) -> Outgoing | None:
         query = (
-            "SELECT d.* FROM turns t JOIN deliveries d ON d.turn_id = t.id"
-            " WHERE t.conversation = ? AND d.intent = 'final' AND d.parts != '[]'"
-            " ORDER BY t.id DESC, d.id DESC LIMIT 1"
+            select(DeliveryRow)
+            .join(TurnRow, col(TurnRow.id) == DeliveryRow.turn_id)
+            .where(TurnRow.conversation == str(conversation), DeliveryRow.intent == Intent.FINAL)
+            .where(col(DeliveryRow.parts) != [])
+            .order_by(col(TurnRow.id).desc(), col(DeliveryRow.id).desc())
+            .limit(1)
         )
-        row = await self.writer.call(lambda db: db.execute(query, [str(conversation)]).fetchone())
+        row = await self.writer.call(lambda db: db.exec(query).first())
         return deliveries.read(row) if row else None
 
     # Conversations
 
     def save_conversation(self, conversation: Conversation) -> None:
-        row = asdict(conversation)
-        row |= {name: json.dumps(row[name]) for name in ("grants", "switches")}
-        del row["address"]
-        self._insert("conversations", "REPLACE", id=str(conversation.address), **row)
+        row = _CONVERSATION.dump_python(conversation, exclude={"address"}, warnings=False)
+        self._write(_PUT_CONVERSATION, id=str(conversation.address), **row)
 
-    async def transcript(self, conversation: Conversation, turns: int) -> list[sqlite3.Row]:
+    async def transcript(self, conversation: Conversation, turns: int) -> list[Line]:
         """`source, sender, text` of the last turns, oldest first. Our own side has no source.
 
         Failed turns are left out: their input may be what made them fail.
         """
-        query = """
-            WITH recent AS (
-                SELECT id FROM turns WHERE conversation = ?1 AND id >= ?2
-                AND outcome != 'failed' ORDER BY id DESC LIMIT ?3)
-            SELECT source, sender, text FROM (
-                SELECT turn_id, 0 AS side, id, source, sender,
-                    text || coalesce(json_extract(details, '$.attachments[0].transcript'), '')
-                        AS text
-                FROM inbox WHERE turn_id IN recent
-                UNION ALL
-                SELECT turn_id, 1, id, NULL, NULL, text FROM deliveries
-                WHERE turn_id IN recent AND intent = 'final' AND state = 'confirmed')
-            ORDER BY turn_id, side, id"""
-        values = (str(conversation.address), conversation.first_turn, turns)
-        return await self.writer.call(lambda db: db.execute(query, values).fetchall())
+        where = {"address": str(conversation.address), "first": conversation.first_turn}
+
+        def read(db: Session) -> list[Line]:
+            recent = fetch(db, _RECENT_TURNS, most=turns, **where)
+            return _lines(db, sorted(turn["id"] for turn in recent))
+
+        return await self.writer.call(read)
 
     def _save_memo(self, key: str, value: Any) -> None:
         if value is None:
-            self.writer.write("DELETE FROM memos WHERE key = ?", [key])
+            self._write(_DELETE_MEMO, key=key)
         else:
-            self._insert("memos", "REPLACE", key=key, value=json.dumps(value))
+            self._write(_PUT_MEMO, key=key, value=json.dumps(value))
         self.writer.flush_soon()
-
-    def _insert(self, table: str, verb: str = "INSERT", /, **row: Any) -> None:
-        sql = f"{verb} INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
-        self.writer.write(sql, list(row.values()))
-
-    def _update(self, table: str, row_id: int, /, **changes: Any) -> None:
-        sql = f"UPDATE {table} SET {', '.join(f'{name} = ?' for name in changes)} WHERE id = ?"
-        self.writer.write(sql, [*changes.values(), row_id])
 
     def _now(self) -> str:
         return stamp(self._clock.now())
+
+
+@cache
+def _adding(*columns: str) -> Update:
+    return _SET_TURN.values(
+        {name: getattr(TurnRow, name) + bindparam(f"more_{name}") for name in columns}
+    )
+
+
+@cache
+def _marking(column: str) -> Update:
+    return _SET_TURN.values({column: func.coalesce(getattr(TurnRow, column), bindparam("now"))})
+
+
+def _lines(db: Session, turns: Sequence[int]) -> list[Line]:
+    if not turns:  # as for each new conversation
+        return []
+    lines: dict[int | None, list[Line]] = {turn: [] for turn in turns}
+    spoken = func.coalesce(json_at(InboxRow.details, "$.attachments[0].transcript"), "")
+    inputs = select(InboxRow.turn_id, InboxRow.source, InboxRow.sender, col(InboxRow.text) + spoken)
+    inputs = inputs.where(col(InboxRow.turn_id).in_(turns)).order_by(col(InboxRow.id))
+    for turn, source, sender, text in db.exec(inputs):
+        lines[turn].append((source, sender, text))
+    finals = select(DeliveryRow.turn_id, DeliveryRow.text).where(
+        col(DeliveryRow.turn_id).in_(turns),
+        DeliveryRow.intent == Intent.FINAL,
+        DeliveryRow.state == State.CONFIRMED,
+    )
+    for turn, text in db.exec(finals.order_by(col(DeliveryRow.id))):
+        lines[turn].append((None, None, text))
+    return [line for each in lines.values() for line in each]

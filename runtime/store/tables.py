@@ -5,11 +5,17 @@ Times are UTC text, `YYYY-MM-DD HH:MM:SS.SSS`, and enumerations are lower-case t
 
 from typing import Any
 
-from sqlalchemy import JSON, Index, text
+from sqlalchemy import JSON, Index, Integer, String, column, table
+from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
+PRUNED = "pruned"  # the kind of an input of which only the key is left
 # Ids are never reused, so that pruning cannot make an old id mean something new.
 _FRESH_IDS = {"sqlite_autoincrement": True}
+
+
+class Base(SQLModel, registry=registry()):
+    """Keeps these tables apart from those of an application that uses SQLModel too."""
 
 
 def _column(description: str, **options: Any) -> Any:
@@ -20,25 +26,36 @@ def _optional(description: str, **options: Any) -> Any:
     return _column(description, default=None, **options)
 
 
+def _filled_with(value: str) -> dict[str, Any]:
+    """By SQLite, and not by SQLAlchemy, which a prepared write goes around."""
+    return {"server_default": value, "default": None}
+
+
 def _count(description: str) -> Any:
-    return _column(description, default=0, sa_column_kwargs={"server_default": "0"})
+    return _column(description, default=0, sa_column_kwargs=_filled_with("0"))
 
 
 def _flag(description: str) -> Any:
-    return _column(description, default=False, sa_column_kwargs={"server_default": "0"})
+    return _column(description, default=False, sa_column_kwargs=_filled_with("0"))
 
 
-def _open(table: str, column: str) -> Index:
+def _list(description: str) -> Any:
+    return _column(
+        description, default_factory=list, sa_type=JSON, sa_column_kwargs=_filled_with("[]")
+    )
+
+
+def _open(name: str, closed_at: str) -> Index:
     """Finds what is still in flight at a restart, however long the history is."""
-    return Index(f"ix_{table}_open", "id", sqlite_where=text(f"{column} IS NULL"))
+    return Index(f"ix_{name}_open", "id", sqlite_where=column(closed_at).is_(None))
 
 
-class ConversationRow(SQLModel, table=True):
+class ConversationRow(Base, table=True):
     """A chat, or one topic of a chat."""
 
     __tablename__ = "conversations"
 
-    id: str = _column("`telegram:CHAT` or `telegram:CHAT/TOPIC`", primary_key=True)
+    id: str = _column("`CHANNEL:CHAT` or `CHANNEL:CHAT/TOPIC`", primary_key=True)
     input_tokens: int = _count("All input tokens, late and foreign usage included")
     output_tokens: int = _count("All output tokens, likewise")
     thread: str | None = _optional("Internal. The agent's thread")
@@ -50,22 +67,14 @@ class ConversationRow(SQLModel, table=True):
     model: str | None = _optional("Chosen with /model")
     effort: str | None = _optional("Chosen with /model")
     note: str | None = _optional("Internal. What the model is to be told at its next turn")
-    grants: list[dict[str, Any]] = _column(
-        "Internal. What was allowed for this conversation",
-        default_factory=list,
-        sa_type=JSON,
-        sa_column_kwargs={"server_default": "[]"},
-    )
-    switches: list[Any] = _column(
-        "Internal. Each /new or /project that waits for earlier input to be answered",
-        default_factory=list,
-        sa_type=JSON,
-        sa_column_kwargs={"server_default": "[]"},
+    grants: list[dict[str, Any]] = _list("Internal. What was allowed for this conversation")
+    switches: list[Any] = _list(
+        "Internal. Each /new or /project that waits for earlier input to be answered"
     )
     agent: str | None = _optional("Internal. The agent that holds the thread")
 
 
-class TurnRow(SQLModel, table=True):
+class TurnRow(Base, table=True):
     """From accepted input to last word."""
 
     __tablename__ = "turns"
@@ -101,7 +110,7 @@ class TurnRow(SQLModel, table=True):
     workspace: str | None = _optional("The folder that it worked in")
 
 
-class InboxRow(SQLModel, table=True):
+class InboxRow(Base, table=True):
     """Accepted input. It is committed before its sender is told that it arrived."""
 
     __tablename__ = "inbox"
@@ -110,7 +119,7 @@ class InboxRow(SQLModel, table=True):
     id: int = _column("In order of arrival", primary_key=True)
     key: str = _column("Internal. A second input with the same key is dropped", unique=True)
     conversation: str = _column("Where it is answered")
-    source: str = _column("`telegram`, or the name of an event's origin")
+    source: str = _column("The channel's name, or that of an event's origin")
     kind: str = _column(
         "`message`, `event`, `command` or `press`; `pruned` if only the key is left"
     )
@@ -125,7 +134,7 @@ class InboxRow(SQLModel, table=True):
     settled_at: str | None = _optional("Null while it is still owed a last word")
     turn_id: int | None = _optional("The turn that answered it, or is at work on it", index=True)
     reply_id: int | None = _optional("The delivery that answered it, if no turn did")
-    person: str | None = _optional("The sender's id, such as `telegram:1001`. Null for an event")
+    person: str | None = _optional("The sender, as `CHANNEL:ID`. Null for an event")
     workspace: str | None = _optional("Internal. The folder that it was meant for")
     dropped: str | None = _optional("Why it gets no last word, such as its sender's removal")
     restored: bool = _flag(
@@ -133,7 +142,7 @@ class InboxRow(SQLModel, table=True):
     )
 
 
-class DeliveryRow(SQLModel, table=True):
+class DeliveryRow(Base, table=True):
     """The outbox. A row is committed before its first part is tried."""
 
     __tablename__ = "deliveries"
@@ -166,18 +175,13 @@ class DeliveryRow(SQLModel, table=True):
     confirmed_at: str | None = _optional("When its last part was confirmed")
     settled_at: str | None = _optional("Null while the outbox is still trying")
     error: str | None = _optional("Why the last attempt failed")
-    digests: list[str] = _column(
-        "Internal. Of what each part shows",
-        default_factory=list,
-        sa_type=JSON,
-        sa_column_kwargs={"server_default": "[]"},
-    )
+    digests: list[str] = _list("Internal. Of what each part shows")
     restored: bool = _flag(
         "Internal. It may have been sent after a backup, so every part is marked"
     )
 
 
-class TurnEventRow(SQLModel, table=True):
+class TurnEventRow(Base, table=True):
     """A turn's timeline."""
 
     __tablename__ = "turn_events"
@@ -189,10 +193,14 @@ class TurnEventRow(SQLModel, table=True):
     data: dict[str, Any] = _column("JSON", sa_type=JSON)
 
 
-class MemoRow(SQLModel, table=True):
+class MemoRow(Base, table=True):
     """Internal. Small facts that outlive a restart, such as flood waits."""
 
     __tablename__ = "memos"
 
     key: str = _column("Starts with the part that owns it", primary_key=True)
     value: str = _column("JSON")
+
+
+# SQLite's own table of the highest id that each of ours has ever held.
+LAST_IDS = table("sqlite_sequence", column("name", String), column("seq", Integer))

@@ -9,7 +9,7 @@ class Moment(StrEnum):
     RUN = "agent.run"
     """The agent was started: `reason` (`start`, `reminder` or `recovery`)."""
     DIED = "agent.died"
-    """Codex exited."""
+    """The agent's process exited."""
     STALLED = "agent.stalled"
     """The agent showed no sign of life."""
     REQUEST = "model.request"
@@ -33,9 +33,9 @@ class Moment(StrEnum):
     ANSWERED = "ask.closed"
     """`id`, `answer` (the option or typed text; null if expired or withdrawn), `by`."""
     ATTEMPT = "send.attempt"
-    """One call to the channel ended: `delivery_id`, `part` (from 0), `repeat`, `took_s`, `result`
-    (`confirmed`, `never_left`, `flood_wait`, `refused`, `unreachable`, `lost`, `server_error`,
-    `crash`), and `message_id`, `reason` or `wait_s` where they apply."""
+    """One call to the channel ended: `delivery_id`, `part` (from 0), its `digest`, `repeat`,
+    `took_s`, `result` (`confirmed`, `never_left`, `flood_wait`, `refused`, `unreachable`, `lost`,
+    `server_error`, `crash`), and `message_id`, `reason` or `wait_s` where they apply."""
     RESTARTED = "turn.restarted"
     """Lastword started and found the turn open."""
     RELEASE = "turn.dynamic_tool_terminal_release"

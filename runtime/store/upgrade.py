@@ -1,35 +1,25 @@
-"""Runs the Alembic migrations. `python -m` runs them apart, so the bot never holds Alembic."""
+"""Runs the Alembic migrations."""
 
-import sys
+import threading
 from importlib.resources import files
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
-from sqlalchemy import URL, NullPool, create_engine
-from sqlalchemy.exc import DBAPIError
 
-from runtime.support.errors import LastwordError
+from runtime.store.connection import ERRORS, connect, driver, explained, transaction
+
+_ONE_AT_A_TIME = threading.Lock()  # Alembic keeps the running migration in module globals
 
 
 def upgrade(path: Path) -> None:
     config = Config()
     config.set_main_option("script_location", str(files("runtime.migrations")).replace("%", "%%"))
-    url = URL.create("sqlite", database=str(path))
     try:
-        with create_engine(url, poolclass=NullPool, isolation_level="AUTOCOMMIT").connect() as db:
-            db.exec_driver_sql("PRAGMA journal_mode = WAL")
-            # One explicit transaction, so that a crash cannot leave half a schema.
-            db.exec_driver_sql("BEGIN IMMEDIATE")
-            config.attributes["connection"] = db
-            command.upgrade(config, "head")
-            db.exec_driver_sql("COMMIT")
-    except DBAPIError as error:
-        raise LastwordError(f"Cannot set up {path}: {error.orig}.") from None
-
-
-if __name__ == "__main__":
-    try:
-        upgrade(Path(sys.argv[1]))
-    except LastwordError as error:
-        sys.exit(str(error))
+        with _ONE_AT_A_TIME, connect(path, "rwc") as db:
+            driver(db).execute("PRAGMA journal_mode = WAL")
+            with transaction(db):  # one for all, so that a crash cannot leave half a schema
+                config.attributes["connection"] = db.connection()
+                command.upgrade(config, "head")
+    except ERRORS as error:
+        raise explained(error, path, "set up") from None

@@ -1,18 +1,30 @@
 """Backs up and prunes the database while the bot runs."""
 
-import json
 import logging
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from runtime.store.connection import require_current, require_file, visit
-from runtime.store.reports.audit import CLOSING_NOTICE, CONFIRMED_FINALS
+from sqlalchemy import ColumnElement, case
+from sqlmodel import Session, col, delete, select, update
+from sqlmodel.sql.expression import SelectOfScalar
+
+from runtime.protocols.messages import Intent, Kind
+from runtime.store.clauses import (
+    CONFIRMED,
+    TURNS_CONFIRMED_FINALS,
+    UNSENT,
+    turn_has_notice,
+    turn_has_send,
+)
+from runtime.store.connection import driver, transaction, visit
+from runtime.store.schema import require_current, require_file
+from runtime.store.tables import PRUNED, DeliveryRow, InboxRow, TurnEventRow, TurnRow
 from runtime.support.clock import stamp
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
@@ -20,33 +32,13 @@ from runtime.workspace.folders import ATTACHMENTS, opened
 
 log = logging.getLogger(__name__)
 
-KEYS_KEPT_S = 7 * 86_400  # Telegram offers an update again for a day at most
+KEYS_KEPT_S = 7 * 86_400  # far longer than a channel goes on offering the same input
 _BATCH = 200
 
-_THESE = "IN (SELECT value FROM json_each(:ids))"
-_OLD_LOOSE_INPUTS = """
-    SELECT i.id FROM inbox i LEFT JOIN deliveries r ON r.id = i.reply_id
-    WHERE i.turn_id IS NULL AND i.settled_at < :before AND (
-        i.kind = 'press' AND i.reply_id IS NULL OR r.state = 'confirmed' AND r.settled_at < :before)
-"""
-_NEEDED_REPLIES = "SELECT reply_id FROM inbox WHERE turn_id IS NULL AND reply_id IS NOT NULL"
-# A failed turn's unconfirmed final is an answer that nobody has read, and /last can still fetch it.
-_OLD_TURNS = f"""
-    SELECT id FROM turns t WHERE started_at < :before AND ended_at < :before
-        AND CASE outcome
-            WHEN 'answered' THEN ({CONFIRMED_FINALS}) > 0
-            WHEN 'silent' THEN true
-            ELSE EXISTS ({CLOSING_NOTICE} AND n.state = 'confirmed') END
-        AND NOT EXISTS (SELECT 1 FROM inbox WHERE turn_id = t.id AND settled_at IS NULL)
-        AND NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.turn_id = t.id AND (
-            d.settled_at IS NULL OR d.settled_at >= :before OR d.id IN ({_NEEDED_REPLIES})
-            OR t.outcome = 'failed' AND d.intent = 'final'))
-"""
-_OLD_LOOSE_SENDS = f"""
-    SELECT id FROM deliveries WHERE turn_id IS NULL AND state = 'confirmed'
-        AND settled_at < :before AND id NOT IN ({_NEEDED_REPLIES})
-"""
-_OLD_KEYS = "SELECT id FROM inbox WHERE turn_id IS NULL AND kind = 'pruned' AND received_at < :keys"
+_IN_NO_TURN = col(InboxRow.turn_id).is_(None)
+_NEEDED_AS_REPLY = col(DeliveryRow.id).in_(
+    select(InboxRow.reply_id).where(_IN_NO_TURN, col(InboxRow.reply_id).is_not(None))
+)
 
 
 @dataclass(slots=True)
@@ -68,7 +60,7 @@ def backup(database: Path, target: Path) -> None:
             stack.callback(Path(draft.name).unlink, missing_ok=True)
             with visit(database) as db, closing(sqlite3.connect(draft.name)) as copy:
                 try:
-                    db.backup(copy)
+                    driver(db).backup(copy)
                 except sqlite3.Error as error:
                     raise LastwordError(f"Cannot copy {database} to {target}: {error}.") from None
             Path(draft.name).rename(target)
@@ -80,64 +72,120 @@ def prune(home: Home, before: float) -> Pruned:
     """Remove what was over before that time, but nothing that is unanswered or unsent."""
     require_current(home.database)
     with visit(home.database, write=True) as db:
-        return _Pruner(db, home.outgoing, before).run()
+        return _Pruner(db, home.outgoing).run(stamp(max(0, before)))
+
+
+def _old_loose_inputs(before: str) -> SelectOfScalar[int]:
+    needs_no_reply = (col(InboxRow.kind) == Kind.PRESS) | col(InboxRow.dropped).is_not(None)
+    return (
+        select(InboxRow.id)
+        .outerjoin(DeliveryRow, col(DeliveryRow.id) == InboxRow.reply_id)
+        .where(_IN_NO_TURN, col(InboxRow.settled_at) < before)
+        .where(
+            needs_no_reply & col(InboxRow.reply_id).is_(None)
+            | CONFIRMED & (col(DeliveryRow.settled_at) < before)
+        )
+    )
+
+
+def _old_turns(before: str) -> SelectOfScalar[int]:
+    outcome = col(TurnRow.outcome)
+    had_last_word = case(
+        (outcome == "answered", TURNS_CONFIRMED_FINALS > 0),
+        (outcome == "silent", True),
+        else_=turn_has_notice(CONFIRMED),
+    )
+    owed = select(InboxRow.id).where(
+        InboxRow.turn_id == TurnRow.id, col(InboxRow.settled_at).is_(None)
+    )
+    # A failed turn's final is an answer that nobody has read, and /last can still fetch it.
+    unread = (outcome == "failed") & (col(DeliveryRow.intent) == Intent.FINAL)
+    recent = col(DeliveryRow.settled_at) >= before
+    return select(TurnRow.id).where(
+        TurnRow.started_at < before,
+        col(TurnRow.ended_at) < before,
+        had_last_word,
+        ~owed.exists(),
+        ~turn_has_send(UNSENT | recent | _NEEDED_AS_REPLY | unread),
+    )
+
+
+def _old_loose_sends(before: str) -> SelectOfScalar[int]:
+    return select(DeliveryRow.id).where(
+        col(DeliveryRow.turn_id).is_(None),
+        CONFIRMED,
+        col(DeliveryRow.settled_at) < before,
+        ~_NEEDED_AS_REPLY,
+    )
+
+
+def _old_keys() -> SelectOfScalar[int]:
+    expired = InboxRow.received_at < stamp(time.time() - KEYS_KEPT_S)
+    return select(InboxRow.id).where(_IN_NO_TURN, InboxRow.kind == PRUNED, expired)
 
 
 class _Pruner:
-    def __init__(self, db: sqlite3.Connection, outgoing: Path, before: float) -> None:
+    def __init__(self, db: Session, outgoing: Path) -> None:
         self._db = db
         self._outgoing = outgoing
-        self._values = {"before": stamp(max(0, before)), "keys": stamp(time.time() - KEYS_KEPT_S)}
         self._pruned = Pruned()
 
-    def run(self) -> Pruned:
-        self._run("PRAGMA secure_delete = ON")
+    def run(self, before: str) -> Pruned:
+        driver(self._db).execute("PRAGMA secure_delete = ON")
         # Inputs go before the replies that they point to, so the audit holds at every commit.
-        for _ in self._batches(_OLD_LOOSE_INPUTS):
-            self._remove_inputs("id")
-        for _ in self._batches(_OLD_TURNS):
-            self._remove_inputs("turn_id")
-            self._remove_sends("turn_id")
-            self._run(f"DELETE FROM turn_events WHERE turn_id {_THESE}")
-            self._pruned.turns += self._run(f"DELETE FROM turns WHERE id {_THESE}").rowcount
-        for _ in self._batches(_OLD_LOOSE_SENDS):
-            self._remove_sends("id")
-        for _ in self._batches(_OLD_KEYS):
-            self._run(f"DELETE FROM inbox WHERE id {_THESE}")
+        self._in_batches(_old_loose_inputs(before), self._remove_loose_inputs)
+        self._in_batches(_old_turns(before), self._remove_turns)
+        self._in_batches(_old_loose_sends(before), self._remove_loose_sends)
+        self._in_batches(_old_keys(), self._remove_keys)
         return self._pruned
 
-    def _batches(self, query: str) -> Iterator[None]:
-        """One short transaction for each batch of `:ids`. The search itself takes no lock."""
-        ids = [row[0] for row in self._run(query)]
+    def _in_batches(
+        self, query: SelectOfScalar[int], remove: Callable[[Sequence[int]], None]
+    ) -> None:
+        """One short transaction for each batch. The search itself takes no lock."""
+        ids = self._db.exec(query).all()
         for start in range(0, len(ids), _BATCH):
-            self._values["ids"] = json.dumps(ids[start : start + _BATCH])
-            self._run("BEGIN IMMEDIATE")
-            began = time.monotonic()
-            yield
-            self._run("COMMIT")
+            with transaction(self._db):
+                began = time.monotonic()
+                remove(ids[start : start + _BATCH])
             time.sleep(time.monotonic() - began)  # SQLite's lock is not fair: let the bot have it
 
-    def _remove_inputs(self, column: str) -> None:
-        for (details,) in self._run(f"SELECT details FROM inbox WHERE {column} {_THESE}"):
-            for attachment in json.loads(details).get("attachments", ()):
+    def _remove_loose_inputs(self, ids: Sequence[int]) -> None:
+        self._remove_inputs(col(InboxRow.id).in_(ids))
+
+    def _remove_loose_sends(self, ids: Sequence[int]) -> None:
+        self._remove_sends(col(DeliveryRow.id).in_(ids))
+
+    def _remove_keys(self, ids: Sequence[int]) -> None:
+        self._db.exec(delete(InboxRow).where(col(InboxRow.id).in_(ids)))
+
+    def _remove_turns(self, ids: Sequence[int]) -> None:
+        self._remove_inputs(col(InboxRow.turn_id).in_(ids))
+        self._remove_sends(col(DeliveryRow.turn_id).in_(ids))
+        self._db.exec(delete(TurnEventRow).where(col(TurnEventRow.turn_id).in_(ids)))
+        removed = self._db.exec(delete(TurnRow).where(col(TurnRow.id).in_(ids)))
+        self._pruned.turns += removed.rowcount
+
+    def _remove_inputs(self, these: ColumnElement[bool]) -> None:
+        for details in self._db.exec(select(InboxRow.details).where(these)):
+            for attachment in details.get("attachments", ()):
                 path = Path(attachment.get("path") or "")
                 if path.parts[-4:-2] == ATTACHMENTS:
                     self._remove_file(path.parents[3], path)
         # The row stays a while longer, because its key is what drops a repeat.
-        self._pruned.inputs += self._run(f"""
-            UPDATE inbox SET kind = 'pruned', text = '', sender = NULL, details = '{{}}',
-                turn_id = NULL, reply_id = NULL
-            WHERE {column} {_THESE}
-        """).rowcount
+        emptied = dict.fromkeys(("sender", "person", "workspace", "dropped", "turn_id", "reply_id"))
+        blank = update(InboxRow).values(kind=PRUNED, text="", details={}, **emptied)
+        self._pruned.inputs += self._db.exec(blank.where(these)).rowcount
 
-    def _remove_sends(self, column: str) -> None:
-        files = "SELECT value FROM deliveries, json_each(details, '$.files') WHERE"
-        for (file,) in self._run(
-            f"{files} deliveries.{column} {_THESE} EXCEPT {files} settled_at IS NULL"
-        ):
+    def _remove_sends(self, these: ColumnElement[bool]) -> None:
+        for file in self._files(these) - self._files(UNSENT):
             if (path := Path(file)).is_relative_to(self._outgoing):
                 self._remove_file(self._outgoing, path)
-        self._pruned.sends += self._run(f"DELETE FROM deliveries WHERE {column} {_THESE}").rowcount
+        self._pruned.sends += self._db.exec(delete(DeliveryRow).where(these)).rowcount
+
+    def _files(self, sends: ColumnElement[bool]) -> set[str]:
+        found = self._db.exec(select(DeliveryRow.details).where(sends))
+        return {file for details in found for file in details.get("files", ())}
 
     def _remove_file(self, root: Path, path: Path) -> None:
         """With its folder, if that leaves it empty."""
@@ -154,6 +202,3 @@ class _Pruner:
             pass
         except OSError as error:
             log.warning("Left %r in place: %s", str(path), error.strerror)
-
-    def _run(self, query: str) -> sqlite3.Cursor:
-        return self._db.execute(query, self._values)

@@ -5,19 +5,23 @@ import logging
 import queue
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+from sqlalchemy import UpdateBase
+from sqlmodel import Session
+
+from runtime.store.connection import cause, code, connect, explained, transaction
+from runtime.store.prepared import Write, prepare
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Job = tuple[Callable[[sqlite3.Connection], Any], "asyncio.Future[Any] | None"]
 
 LINGER_S = 0.25  # what nobody waits for rides with the next commit, or goes after this long
 RETRY_S = 0.2
-DURABILITY = "PRAGMA synchronous = FULL"  # acknowledged input outlives a power cut
 _PASSING = {  # the same commit may work later
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
@@ -25,16 +29,28 @@ _PASSING = {  # the same commit may work later
     sqlite3.SQLITE_IOERR,
     sqlite3.SQLITE_CANTOPEN,
 }
+_LASTING = {  # no commit will
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_NOTADB,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_PERM,
+}
+_OF_THE_DATABASE = _PASSING | _LASTING  # any other error is the fault of the job that met it
 
 
-def connect(path: Path, *, timeout: float) -> sqlite3.Connection:
-    db = sqlite3.connect(path, timeout=timeout, isolation_level=None)
-    db.row_factory = sqlite3.Row
-    return db
+class Call(NamedTuple):
+    work: Callable[[Session], Any]
+    future: asyncio.Future[Any]
+
+
+Job = Write | Call
 
 
 class Writer:
-    """All that is written in one step of the event loop is committed together or not at all."""
+    """All that is written in one step of the event loop is committed together or not at all.
+
+    The exception is a job with a bug in it: it is logged and left out, and the others go on.
+    """
 
     def __init__(self, path: Path) -> None:
         self.problem: str | None = None
@@ -46,22 +62,25 @@ class Writer:
         self._soon: asyncio.Handle | None = None
         self._linger: asyncio.Handle | None = None
         self._closed = threading.Event()
-        # It fails if the database does, in a way that waiting will not cure.
+        self._db: Session | None = None
+        # It fails if the database does, in a way that waiting will not cure. So do all calls.
         self.ended: asyncio.Future[None] = self._loop.create_future()
+        self._stopped: asyncio.Future[None] = self._loop.create_future()
         threading.Thread(target=self._work, name="store", daemon=True).start()
 
     @property
     def idle(self) -> bool:
         return not self._uncommitted
 
-    def write(self, sql: str, values: Sequence[Any]) -> None:
-        self._add((lambda db: db.execute(sql, values), None))
+    def write(self, statement: UpdateBase, /, **values: Any) -> None:
+        """The values are taken as they are now, so the caller may go on changing them."""
+        self._add(prepare(statement, values))
         self._linger = self._linger or self._loop.call_later(LINGER_S, self._hand_over)
 
-    def call(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
+    def call(self, work: Callable[[Session], T]) -> asyncio.Future[T]:
         """Its result, once it is committed with all before it. `work` may be run again."""
         future: asyncio.Future[T] = self._loop.create_future()
-        self._add((work, future))
+        self._add(Call(work, future))
         self.flush_soon()
         return future
 
@@ -72,7 +91,10 @@ class Writer:
         """What is not committed by now is dropped, as in a crash."""
         self._closed.set()
         self._batches.put([])
-        await asyncio.wait([self.ended])
+        await asyncio.wait([self._stopped])
+        if not self.ended.done():
+            self.ended.set_result(None)
+        self.ended.exception()  # seen: whoever waited for a call has been told
 
     def _add(self, job: Job) -> None:
         self._jobs.append(job)
@@ -88,38 +110,56 @@ class Writer:
 
     def _committed(self, jobs: list[Job], results: list[Any]) -> None:
         self._uncommitted -= len(jobs)
-        for (_, future), result in zip(jobs, results, strict=True):
-            if future and not future.done():
-                future.set_result(result)
+        for job, result in zip(jobs, results, strict=True):
+            if isinstance(job, Call) and not job.future.done():
+                job.future.set_result(result)
+
+    def _failed(self, jobs: list[Job], error: Exception) -> None:
+        self._uncommitted -= len(jobs)
+        for job in jobs:
+            if isinstance(job, Call) and not job.future.done():
+                job.future.set_exception(error)
+
+    def _broke(self, error: Exception) -> None:
+        self.problem = str(error)
+        if not self.ended.done():
+            self.ended.set_exception(error)
 
     # In the thread
 
     def _work(self) -> None:
+        broken: Exception | None = None
         try:
-            with closing(connect(self._path, timeout=RETRY_S)) as db:
+            with ExitStack() as self._cleanup:
                 while not self._closed.is_set():
                     jobs = self._batches.get()
                     while not self._batches.empty():
                         jobs += self._batches.get()
-                    self._commit(db, jobs)
-        except Exception as error:
-            self._loop.call_soon_threadsafe(self.ended.set_exception, error)
-        else:
-            self._loop.call_soon_threadsafe(self.ended.set_result, None)
+                    try:
+                        if not broken:
+                            self._commit(jobs)
+                    except Exception as error:
+                        broken = explained(error, self._path, "write to") if code(error) else error
+                        self._loop.call_soon_threadsafe(self._broke, broken)
+                    if broken:
+                        self._loop.call_soon_threadsafe(self._failed, jobs, broken)
+        finally:
+            self._loop.call_soon_threadsafe(self._stopped.set_result, None)
 
-    def _commit(self, db: sqlite3.Connection, jobs: list[Job]) -> None:
+    def _commit(self, jobs: list[Job]) -> None:
         while jobs and not self._closed.is_set():
             try:
-                db.execute(DURABILITY)
-                with db:
-                    db.execute("BEGIN IMMEDIATE")
-                    results = [work(db) for work, _ in jobs]
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF not in _PASSING:
+                results = self._try(jobs)
+            except _LeftOut:
+                continue
+            except Exception as error:
+                if code(error) not in _PASSING:
                     raise
                 if not self.problem:
-                    log.error("Cannot write to the database: %s. Waiting until I can.", error)
-                self.problem = str(error)
+                    log.error(
+                        "Cannot write to the database: %s. Waiting until I can.", cause(error)
+                    )
+                self.problem = str(cause(error))
                 self._closed.wait(RETRY_S)
             else:
                 if self.problem:
@@ -127,3 +167,30 @@ class Writer:
                 self.problem = None
                 self._loop.call_soon_threadsafe(self._committed, jobs, results)
                 return
+
+    def _try(self, jobs: list[Job]) -> list[Any]:
+        # Opened here, so that a database that is locked or full at the start is waited for too.
+        db = self._db = self._db or self._cleanup.enter_context(
+            connect(self._path, "rw", busy_s=RETRY_S)
+        )
+        results: list[Any] = []
+        with transaction(db) as connection:
+            for job in jobs:
+                try:
+                    if isinstance(job, Write):
+                        connection.execute(job.sql, job.values)
+                        results.append(None)
+                    else:
+                        results.append(job.work(db))
+                        db.expunge_all()  # or a later read would be given these rows again
+                except Exception as error:
+                    if code(error) in _OF_THE_DATABASE:
+                        raise
+                    log.exception("A database job failed, and is left out.")
+                    self._loop.call_soon_threadsafe(self._failed, [jobs.pop(len(results))], error)
+                    raise _LeftOut from error
+        return results
+
+
+class _LeftOut(Exception):
+    """Rolls back what a failed job had done. The other jobs are then run again."""

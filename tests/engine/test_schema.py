@@ -43,8 +43,8 @@ def unseen_by_alembic(path):
 def test_models_and_migrations_agree(migrated, tmp_path):
     with engine(migrated).connect() as db:
         context = MigrationContext.configure(db, opts={"compare_server_default": True})
-        assert compare_metadata(context, tables.SQLModel.metadata) == []
-    tables.SQLModel.metadata.create_all(engine(tmp_path / "models.db"))
+        assert compare_metadata(context, tables.Base.metadata) == []
+    tables.Base.metadata.create_all(engine(tmp_path / "models.db"))
     assert unseen_by_alembic(migrated) == unseen_by_alembic(tmp_path / "models.db")
 
 

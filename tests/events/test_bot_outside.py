@@ -113,4 +113,4 @@ async def test_input_for_someone_who_is_no_longer_allowed_starts_no_turn(chat, s
     assert (await sh("lastword notify --target telegram:1002 Hello"))[0] == 0
     chat.configure(telegram={"allow_users": [1001]})
     assert await chat.settle() == []
-    assert chat.rows("SELECT id FROM inbox") == []
+    assert chat.rows("SELECT id FROM inbox WHERE dropped IS NULL") == []

@@ -1,6 +1,4 @@
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
 import pytest
@@ -133,12 +131,6 @@ def test_prune_needs_an_age_or_the_setting(records, lastword):
         lastword("prune")
     (records.path.parent / "config.toml").write_text("[store]\nretention_days = 30\n")
     assert "Removed 1 turn," in lastword("prune")
-
-
-def test_what_the_running_bot_imports_is_light():
-    code = "import sys, runtime.store.upkeep, bot.web.health; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"sqlalchemy", "sqlmodel", "alembic", "prometheus_client"} & set(loaded)
 
 
 def test_a_backup_holds_what_was_committed_while_a_write_is_under_way(records, lastword, tmp_path):

@@ -1,19 +1,44 @@
 """Checks the promise against the database: every accepted message gets a last word."""
 
-import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, case, func
+from sqlalchemy.orm import aliased
+from sqlmodel import Session, col, select
 
 from runtime.outbox.pacer import flood_key
-from runtime.protocols.messages import Address
-from runtime.store.connection import require_current, visit
+from runtime.protocols.messages import Address, Intent, Kind, State
+from runtime.store.clauses import (
+    CONFIRMED,
+    TURNS_CONFIRMED_FINALS,
+    UNSENT,
+    json_at,
+    turn_has_notice,
+    turn_has_send,
+)
+from runtime.store.connection import visit
+from runtime.store.reports.repeats import unmarked_repeats
+from runtime.store.schema import require_current
+from runtime.store.tables import PRUNED, DeliveryRow, InboxRow, MemoRow, TurnEventRow, TurnRow
 from runtime.store.timeline import Moment
 from runtime.support.clock import stamp, unstamp
 
 GRACE_S = 600  # far above any back-off
 EVENT_GRACE_S = 3600 + GRACE_S  # a source's hourly cap may hold its events
 PATIENCE_S = 86_400 + GRACE_S  # how long the outbox repeats a send after server errors
+
+_OWED_A_WORD = col(InboxRow.kind).not_in([Kind.PRESS, PRUNED])
+_SETTLED = col(InboxRow.settled_at).is_not(None)
+_DROPPED = col(InboxRow.dropped).is_not(None)
+_ITS_TURN = col(TurnRow.id) == InboxRow.turn_id
+_OUTCOME = col(TurnRow.outcome)
+
+# A sentence, and a query for the id of each row that it is true of, and then for its blanks.
+Rule = tuple[str, Select[Any] | Select[Any, Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,160 +55,175 @@ class Finding:
 class Report:
     inputs: dict[str, int]  # how many met each fate
     findings: list[Finding]
-
-
-# A notice with buttons is a question, and an edit only closes one: neither is a last word.
-CLOSING_NOTICE = """
-    SELECT 1 FROM deliveries n WHERE n.turn_id = t.id AND n.intent = 'notice' AND n.action = 'send'
-        AND coalesce(json_array_length(n.details, '$.buttons'), 0) = 0
-"""
-CONFIRMED_FINALS = """
-    SELECT count(*) FROM deliveries f
-    WHERE f.turn_id = t.id AND f.intent = 'final' AND f.state = 'confirmed'
-"""
-
-_FATES = f"""
-    SELECT CASE
-        WHEN i.settled_at IS NULL OR t.id IS NOT NULL AND t.ended_at IS NULL THEN 'in_flight'
-        WHEN t.outcome = 'answered' OR r.state = 'confirmed' THEN 'answered'
-        WHEN t.outcome = 'silent' THEN 'skipped'
-        WHEN EXISTS ({CLOSING_NOTICE} AND n.state = 'confirmed') THEN 'notice'
-        WHEN EXISTS ({CLOSING_NOTICE} AND n.settled_at IS NULL)
-            OR r.id IS NOT NULL AND r.settled_at IS NULL THEN 'in_flight'
-        WHEN EXISTS ({CLOSING_NOTICE}) OR r.id IS NOT NULL THEN 'unreachable'
-        ELSE 'lost' END AS fate, count(*)
-    FROM inbox i LEFT JOIN turns t ON t.id = i.turn_id LEFT JOIN deliveries r ON r.id = i.reply_id
-    WHERE i.kind NOT IN ('press', 'pruned') GROUP BY fate ORDER BY count(*) DESC
-"""
-
-# Each query gives the id of what is wrong, then what its sentence needs.
-_RULES = (
-    (
-        "input",
-        "was closed with no turn and no reply",
-        """SELECT id FROM inbox WHERE settled_at IS NOT NULL AND turn_id IS NULL
-            AND reply_id IS NULL AND kind NOT IN ('press', 'pruned')""",
-    ),
-    (
-        "input",
-        "belongs to turn {}, which does not exist",
-        """SELECT id, turn_id FROM inbox
-            WHERE turn_id IS NOT NULL AND turn_id NOT IN (SELECT id FROM turns)""",
-    ),
-    (
-        "input",
-        "was answered by send {}, which does not exist",
-        """SELECT id, reply_id FROM inbox
-            WHERE reply_id IS NOT NULL AND reply_id NOT IN (SELECT id FROM deliveries)""",
-    ),
-    (
-        "input",
-        "was addressed to the bot, but turn {} skipped it",
-        """SELECT i.id, t.id FROM turns t JOIN inbox i ON i.turn_id = t.id
-            WHERE t.outcome = 'silent' AND i.addressed AND i.settled_at IS NOT NULL""",
-    ),
-    (
-        "input",
-        "has waited since {} UTC with no turn at work on it",
-        """SELECT id, received_at FROM inbox i WHERE settled_at IS NULL
-            AND max(received_at, coalesce((
-                SELECT coalesce(ended_at, :now) FROM turns
-                WHERE conversation = i.conversation ORDER BY id DESC LIMIT 1
-            ), '')) < iif(kind = 'event', :event_grace, :grace)""",
-    ),
-    (
-        "turn",
-        "has {} confirmed finals",
-        f"SELECT id, ({CONFIRMED_FINALS}) AS finals FROM turns t WHERE finals > 1",
-    ),
-    (
-        "turn",
-        "counts as answered, but has no confirmed final",
-        f"SELECT id FROM turns t WHERE outcome = 'answered' AND ({CONFIRMED_FINALS}) = 0",
-    ),
-    (
-        "turn",
-        "counts as failed, although its final was confirmed",
-        f"SELECT id FROM turns t WHERE outcome = 'failed' AND ({CONFIRMED_FINALS}) > 0",
-    ),
-    (
-        "turn",
-        "ended as {} with no notice",
-        f"""SELECT id, outcome FROM turns t
-            WHERE outcome IN ('failed', 'stopped') AND NOT EXISTS ({CLOSING_NOTICE})""",
-    ),
-    (
-        "turn",
-        "sent progress and then fell silent",
-        """SELECT id FROM turns t WHERE outcome = 'silent' AND EXISTS (
-            SELECT 1 FROM deliveries WHERE turn_id = t.id
-                AND intent = 'progress' AND action = 'send' AND state = 'confirmed')""",
-    ),
-    (
-        "turn",
-        "ended with no known outcome",
-        """SELECT id FROM turns WHERE ended_at IS NOT NULL
-            AND coalesce(outcome, '') NOT IN ('answered', 'silent', 'stopped', 'failed')""",
-    ),
-    (
-        "turn",
-        "is open, but nothing has happened in it since {} UTC",
-        """SELECT id, coalesce((SELECT max(at) FROM turn_events WHERE turn_id = t.id), started_at)
-                AS last_sign
-            FROM turns t WHERE ended_at IS NULL AND last_sign < :patience AND NOT EXISTS (
-                SELECT 1 FROM deliveries WHERE turn_id = t.id AND settled_at IS NULL)""",
-    ),
-    (
-        "send",
-        "was closed while still {}",
-        """SELECT id, state FROM deliveries
-            WHERE settled_at IS NOT NULL AND state IN ('pending', 'sending')""",
-    ),
-)
-
-# Only the first unsent delivery of a conversation can be stuck: the others wait behind it.
-_QUEUE_HEADS = f"""
-    SELECT d.id, d.target, d.attempts, max(d.created_at, coalesce((
-            SELECT settled_at FROM deliveries
-            WHERE target = d.target AND id < d.id ORDER BY id DESC LIMIT 1
-        ), '')), (
-            SELECT max(at) FROM turn_events WHERE turn_id = d.turn_id
-                AND kind = '{Moment.ATTEMPT}' AND json_extract(data, '$.delivery_id') = d.id
-        )
-    FROM deliveries d
-    WHERE d.id IN (SELECT min(id) FROM deliveries WHERE settled_at IS NULL GROUP BY target)
-"""
+    dropped: dict[str, int]  # how many inputs were dropped for each reason
 
 
 def audit(database: Path, now: float) -> Report:
     require_current(database)
-    times = {
-        "now": stamp(now),
-        "grace": stamp(now - GRACE_S),
-        "event_grace": stamp(now - EVENT_GRACE_S),
-        "patience": stamp(now - PATIENCE_S),
-    }
+    rules = {"input": _input_rules(now), "turn": _turn_rules(now), "send": _send_rules()}
     with visit(database) as db:
         findings = [
             Finding(subject, row_id, problem.format(*facts))
-            for subject, problem, query in _RULES
-            for row_id, *facts in db.execute(query, times)
+            for subject in rules
+            for problem, query in rules[subject]
+            for row_id, *facts in db.connection().execute(query)
         ]
-        return Report(dict(db.execute(_FATES)), [*findings, *_stuck_sends(db, now)])
+        sends = chain(_stuck_sends(db, now), unmarked_repeats(db))
+        findings += [Finding("send", send, problem) for send, problem in sends]
+        return Report(_fates(db), findings, _reasons_for_dropping(db))
 
 
-def _stuck_sends(db: sqlite3.Connection, now: float) -> Iterator[Finding]:
-    for send, target, attempts, queued, tried in db.execute(_QUEUE_HEADS):
-        due = max(unstamp(queued), _flood_wait_end(db, Address.parse(target)))
+def _fates(db: Session) -> dict[str, int]:
+    reply = aliased(DeliveryRow)
+    replied, has_reply = col(reply.state) == State.CONFIRMED, col(reply.id).is_not(None)
+    # A reply is what a command asks for. To a message, it says why there will be no answer.
+    obeyed = replied & (col(InboxRow.kind) == Kind.COMMAND)
+    fate = case(
+        (_DROPPED, "dropped"),
+        (~_SETTLED | col(TurnRow.id).is_not(None) & col(TurnRow.ended_at).is_(None), "in_flight"),
+        (obeyed, "answered"),
+        (replied, "notice"),
+        (_OUTCOME == "answered", "answered"),
+        (_OUTCOME == "silent", "skipped"),
+        (turn_has_notice(CONFIRMED), "notice"),
+        (turn_has_notice(UNSENT) | has_reply & col(reply.settled_at).is_(None), "in_flight"),
+        (turn_has_notice() | has_reply, "unreachable"),
+        else_="lost",
+    ).label("fate")
+    query = (
+        select(fate, func.count())
+        .select_from(InboxRow)
+        .outerjoin(TurnRow, _ITS_TURN)
+        .outerjoin(reply, col(reply.id) == InboxRow.reply_id)
+        .where(_OWED_A_WORD)
+    )
+    return dict(db.exec(query.group_by("fate").order_by(func.count().desc())).all())
+
+
+def _reasons_for_dropping(db: Session) -> dict[str, int]:
+    query = select(InboxRow.dropped, func.count()).where(_OWED_A_WORD, _DROPPED)
+    counts = db.exec(query.group_by(col(InboxRow.dropped)).order_by(func.count().desc()))
+    return {str(reason): number for reason, number in counts}
+
+
+def _input_rules(now: float) -> Iterator[Rule]:
+    turn, reply = col(InboxRow.turn_id), col(InboxRow.reply_id)
+    yield (
+        "was closed with no turn and no reply",
+        select(InboxRow.id).where(
+            _SETTLED, turn.is_(None), reply.is_(None), _OWED_A_WORD, ~_DROPPED
+        ),
+    )
+    yield (
+        "belongs to turn {}, which does not exist",
+        select(InboxRow.id, turn).where(turn.is_not(None), turn.not_in(select(TurnRow.id))),
+    )
+    yield (
+        "was answered by send {}, which does not exist",
+        select(InboxRow.id, reply).where(reply.is_not(None), reply.not_in(select(DeliveryRow.id))),
+    )
+    yield (
+        "was addressed to the bot, but turn {} skipped it",
+        select(InboxRow.id, TurnRow.id).where(
+            _ITS_TURN, _OUTCOME == "silent", col(InboxRow.addressed), _SETTLED, ~_DROPPED
+        ),
+    )
+    last_busy = (
+        select(func.coalesce(TurnRow.ended_at, stamp(now)))
+        .where(TurnRow.conversation == InboxRow.conversation)
+        .order_by(col(TurnRow.id).desc())
+        .limit(1)
+        .scalar_subquery()
+    )
+    is_event = col(InboxRow.kind) == Kind.EVENT
+    overdue = case((is_event, stamp(now - EVENT_GRACE_S)), else_=stamp(now - GRACE_S))
+    yield (
+        "has waited since {} UTC with no turn at work on it",
+        select(InboxRow.id, InboxRow.received_at).where(
+            ~_SETTLED, _later(InboxRow.received_at, last_busy) < overdue
+        ),
+    )
+
+
+def _turn_rules(now: float) -> Iterator[Rule]:
+    turns, finals = select(TurnRow.id), TURNS_CONFIRMED_FINALS
+    yield "has {} confirmed finals", select(TurnRow.id, finals).where(finals > 1)
+    yield (
+        "counts as answered, but has no confirmed final",
+        turns.where(_OUTCOME == "answered", finals == 0),
+    )
+    yield (
+        "counts as failed, although its final was confirmed",
+        turns.where(_OUTCOME == "failed", finals > 0),
+    )
+    yield (
+        "ended as {} with no notice",
+        select(TurnRow.id, _OUTCOME).where(_OUTCOME.in_(["failed", "stopped"]), ~turn_has_notice()),
+    )
+    progress = (col(DeliveryRow.intent) == Intent.PROGRESS) & (col(DeliveryRow.action) == "send")
+    yield (
+        "sent progress and then fell silent",
+        turns.where(_OUTCOME == "silent", turn_has_send(progress, CONFIRMED)),
+    )
+    known = func.coalesce(_OUTCOME, "").in_(["answered", "silent", "stopped", "failed"])
+    yield "ended with no known outcome", turns.where(col(TurnRow.ended_at).is_not(None), ~known)
+    last_event = select(func.max(TurnEventRow.at)).where(TurnEventRow.turn_id == TurnRow.id)
+    last_sign = func.coalesce(last_event.scalar_subquery(), TurnRow.started_at)
+    yield (
+        "is open, but nothing has happened in it since {} UTC",
+        select(TurnRow.id, last_sign).where(
+            col(TurnRow.ended_at).is_(None),
+            last_sign < stamp(now - PATIENCE_S),
+            ~turn_has_send(UNSENT),
+        ),
+    )
+
+
+def _send_rules() -> Iterator[Rule]:
+    unfinished = col(DeliveryRow.state).in_([State.PENDING, State.SENDING])
+    yield (
+        "was closed while still {}",
+        select(DeliveryRow.id, DeliveryRow.state).where(~UNSENT, unfinished),
+    )
+
+
+def _stuck_sends(db: Session, now: float) -> Iterator[tuple[int, str]]:
+    """Only the first unsent delivery of a conversation can be stuck: the others wait behind it."""
+    earlier = aliased(DeliveryRow)
+    way_clear = (
+        select(earlier.settled_at)
+        .where(earlier.target == DeliveryRow.target, earlier.id < DeliveryRow.id)
+        .order_by(col(earlier.id).desc())
+        .limit(1)
+    )
+    last_attempt = select(func.max(TurnEventRow.at)).where(
+        TurnEventRow.turn_id == DeliveryRow.turn_id,
+        TurnEventRow.kind == Moment.ATTEMPT,
+        json_at(TurnEventRow.data, "$.delivery_id") == DeliveryRow.id,
+    )
+    firsts = select(func.min(DeliveryRow.id)).where(UNSENT).group_by(DeliveryRow.target)
+    query = select(
+        DeliveryRow,
+        _later(DeliveryRow.created_at, way_clear.scalar_subquery()),
+        last_attempt.scalar_subquery(),
+    ).where(col(DeliveryRow.id).in_(firsts.correlate(None)))
+    for send, queued, tried in db.exec(query):
+        due = max(unstamp(queued), _flood_wait_end(db, send.target))
         last_sign = max(due, unstamp(tried)) if tried else due
-        if attempts and now - due > PATIENCE_S:
-            yield Finding("send", send, f"to {target} has not got through since {stamp(due)} UTC")
+        if send.attempts and now - due > PATIENCE_S:
+            yield send.id, f"to {send.target} has not got through since {stamp(due)} UTC"
         # A reply to a command has no timeline, so the time of its last attempt is not known.
-        elif (tried or not attempts) and now - last_sign > GRACE_S:
-            problem = f"to {target} has not been tried since {stamp(last_sign)} UTC"
-            yield Finding("send", send, problem)
+        elif (tried or not send.attempts) and now - last_sign > GRACE_S:
+            yield send.id, f"to {send.target} has not been tried since {stamp(last_sign)} UTC"
 
 
-def _flood_wait_end(db: sqlite3.Connection, address: Address) -> float:
-    row = db.execute("SELECT value FROM memos WHERE key = ?", [flood_key(address)]).fetchone()
-    return float(row[0]) if row else 0
+def _flood_wait_end(db: Session, target: str) -> float:
+    try:
+        memo = db.get(MemoRow, flood_key(Address.parse(target)))
+        return float(memo.value) if memo else 0
+    except ValueError:
+        return 0
+
+
+def _later(time: object, maybe: object) -> ColumnElement[Any]:
+    return func.max(time, func.coalesce(maybe, ""))

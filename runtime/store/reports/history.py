@@ -1,16 +1,15 @@
 """Reads past and open turns, whether or not the bot is running."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, StaticPool, exists, func
-from sqlalchemy.exc import DBAPIError
-from sqlmodel import Session, col, create_engine, select
+from sqlalchemy import ColumnElement, exists, func
+from sqlmodel import col, select
 
-from runtime.store.connection import require_current, visit
+from runtime.store.connection import visit
+from runtime.store.schema import require_current
 from runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow, TurnRow
 from runtime.store.timeline import Moment
 from runtime.support.clock import stamp
@@ -94,8 +93,8 @@ class History:
             .order_by(col(TurnRow.id).desc())
             .limit(limit)
         )
-        with self._session() as session:
-            return [Summary(*row) for row in session.exec(query)]
+        with visit(self.path) as db:
+            return [Summary(*row) for row in db.exec(query)]
 
     def follow(self, wanted: Filter, *, limit: int = 20) -> Iterator[list[Summary]]:
         """The latest turns, oldest first. Each later step gives those that have opened or ended."""
@@ -114,36 +113,21 @@ class History:
             watched = (watched & still_open) - {s.turn.id for s in found if s.turn.ended_at}
 
     def story(self, turn_id: int) -> Story:
-        with self._session() as session:
-            turn = session.get(TurnRow, turn_id) if 0 <= turn_id <= LAST_ID else None
+        with visit(self.path) as db:
+            turn = db.get(TurnRow, turn_id) if 0 <= turn_id <= LAST_ID else None
             if not turn:
                 raise UnknownTurn(f"There is no turn {turn_id}. `lastword turns` lists them.")
-            events = session.exec(select(TurnEventRow).filter_by(turn_id=turn_id)).all()
-            deliveries = session.exec(select(DeliveryRow).filter_by(turn_id=turn_id)).all()
-            handed = [each.data["inbox_id"] for each in events if each.kind == Moment.INPUT]
+            events = db.exec(select(TurnEventRow).filter_by(turn_id=turn_id)).all()
+            deliveries = db.exec(select(DeliveryRow).filter_by(turn_id=turn_id)).all()
+            handed = [each.data.get("inbox_id") for each in events if each.kind == Moment.INPUT]
             its_own = col(InboxRow.turn_id) == turn_id
-            inputs = session.exec(select(InboxRow).where(its_own | col(InboxRow.id).in_(handed)))
+            inputs = db.exec(select(InboxRow).where(its_own | col(InboxRow.id).in_(handed)))
             return Story(turn, _in_order(inputs.all()), _in_order(deliveries), _in_order(events))
 
     def _ids(self, wanted: Filter, limit: int | None = None) -> frozenset[int]:
         query = select(TurnRow.id).where(*_conditions(wanted)).order_by(col(TurnRow.id).desc())
-        with self._session() as session:
-            return frozenset(session.exec(query.limit(limit)))
-
-    @contextmanager
-    def _session(self) -> Iterator[Session]:
         with visit(self.path) as db:
-            # SQLite's own lower() and LIKE know only ASCII.
-            db.create_function("fold", 1, lambda text: text and text.casefold())
-            engine = create_engine("sqlite://", creator=lambda: db, poolclass=StaticPool)
-            try:
-                with Session(engine) as session:
-                    session.connection()
-                    if not db.in_transaction:  # SQLAlchemy rolls back when it first connects
-                        db.execute("BEGIN")
-                    yield session
-            except DBAPIError as error:
-                raise LastwordError(f"Cannot read {self.path}: {error.orig}.") from None
+            return frozenset(db.exec(query.limit(limit)))
 
 
 class UnknownTurn(LastwordError):

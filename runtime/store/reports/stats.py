@@ -1,23 +1,41 @@
 """Figures for the turns that started in a stretch of time."""
 
 import math
-import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtime.store.connection import require_current, visit
+from sqlalchemy import ColumnElement, RowMapping, func, select
+from sqlmodel import col
+
+from runtime.store.connection import visit
+from runtime.store.schema import require_current
+from runtime.store.tables import TurnRow
 from runtime.support.clock import stamp
 
-TIMED_TURNS = """
-    SELECT id, conversation, date(started_at) AS day, ended_at, released_by,
-        coalesce(outcome, 'open') AS outcome, coalesce(model, 'unknown') AS model,
-        model_requests, input_tokens, cached_input_tokens, output_tokens, omitted_finals, reminders,
-        round((julianday(first_word_at) - julianday(started_at)) * 86400, 3) AS first_word_s,
-        round((julianday(final_at) - julianday(started_at)) * 86400, 3) AS final_s
-    FROM turns
-"""
+
+def _seconds_until(moment: object) -> ColumnElement[float]:
+    return func.round((func.julianday(moment) - func.julianday(TurnRow.started_at)) * 86_400, 3)
+
+
+TIMED_TURNS = select(
+    col(TurnRow.id),
+    col(TurnRow.conversation),
+    col(TurnRow.ended_at),
+    col(TurnRow.released_by),
+    col(TurnRow.model_requests),
+    col(TurnRow.input_tokens),
+    col(TurnRow.cached_input_tokens),
+    col(TurnRow.output_tokens),
+    col(TurnRow.omitted_finals),
+    col(TurnRow.reminders),
+    func.date(TurnRow.started_at).label("day"),
+    func.coalesce(TurnRow.outcome, "open").label("outcome"),
+    func.coalesce(TurnRow.model, "unknown").label("model"),
+    _seconds_until(TurnRow.first_word_at).label("first_word_s"),
+    _seconds_until(TurnRow.final_at).label("final_s"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,24 +69,23 @@ class Stats:
 
 def stats(database: Path, since: float, until: float | None = None) -> Stats:
     require_current(database)
-    window = (stamp(since), "9999" if until is None else stamp(until))
+    query = TIMED_TURNS.where(col(TurnRow.started_at) >= stamp(since))
+    if until is not None:
+        query = query.where(col(TurnRow.started_at) < stamp(until))
     with visit(database) as db:
-        db.row_factory = sqlite3.Row
-        rows = db.execute(
-            f"{TIMED_TURNS} WHERE started_at >= ? AND started_at < ?", window
-        ).fetchall()
+        rows = db.connection().execute(query).mappings().all()
     by_day = dict(sorted(_by("day", rows).items()))
     return Stats(_figures(rows), by_day, _by("model", rows), _by("conversation", rows))
 
 
-def _by(column: str, rows: Sequence[sqlite3.Row]) -> dict[str, Figures]:
+def _by(column: str, rows: Sequence[RowMapping]) -> dict[str, Figures]:
     groups = defaultdict(list)
     for row in rows:
         groups[row[column]].append(row)
     return {key: _figures(groups[key]) for key in sorted(groups, key=lambda k: -len(groups[k]))}
 
 
-def _figures(rows: Sequence[sqlite3.Row]) -> Figures:
+def _figures(rows: Sequence[RowMapping]) -> Figures:
     def tally(column: str) -> dict[str, int]:
         return dict(Counter(row[column] for row in rows if row[column]).most_common())
 

@@ -1,15 +1,25 @@
 """What has finished since the last look, at a cost that does not grow with the history."""
 
-import json
-import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy import Select, func
+from sqlmodel import Session, col, select
+
+from runtime.store.clauses import among
 from runtime.store.connection import visit
 from runtime.store.reports.stats import TIMED_TURNS
+from runtime.store.tables import DeliveryRow, InboxRow
 
 Row = dict[str, Any]
+
+_SENDS = select(DeliveryRow.id, DeliveryRow.intent, DeliveryRow.state).add_columns(
+    col(DeliveryRow.attempts), col(DeliveryRow.settled_at)
+)
+_UNANSWERED = select(func.count(), func.min(InboxRow.received_at)).where(
+    col(InboxRow.settled_at).is_(None)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,15 +35,16 @@ class News:
 class _Bookmark:
     """The newest row seen in a table, and the older rows that had not finished by then."""
 
-    def __init__(self, db: sqlite3.Connection, table: str, select: str, finished: str) -> None:
-        self._select, self._finished = select, finished
-        self._newest = db.execute(f"SELECT coalesce(max(id), 0) FROM {table}").fetchone()[0]
-        self.open = [r[0] for r in db.execute(f"SELECT id FROM {table} WHERE {finished} IS NULL")]
+    def __init__(self, db: Session, query: "Select[*tuple[Any, ...]]", finished: str) -> None:
+        self._query, self._finished = query, finished
+        self._id = query.selected_columns.id
+        self._newest: int = db.exec(select(func.max(self._id))).one() or 0
+        self.open = [*db.exec(select(self._id).where(query.selected_columns[finished].is_(None)))]
 
-    def read(self, db: sqlite3.Connection) -> list[Row]:
-        query = f"""{self._select} WHERE id > ?
-            UNION ALL {self._select} WHERE id IN (SELECT value FROM json_each(?))"""
-        return [dict(row) for row in db.execute(query, (self._newest, json.dumps(self.open)))]
+    def read(self, db: Session) -> list[Row]:
+        new = self._query.where(self._id > self._newest)
+        query = new.union_all(self._query.where(among(self._id, self.open)))
+        return [dict(row) for row in db.connection().execute(query).mappings()]
 
     def move_past(self, rows: list[Row]) -> list[Row]:
         """Returns those that have finished."""
@@ -47,18 +58,14 @@ class Tally:
 
     def __init__(self, database: Path) -> None:
         self._database = database
-        sends = "SELECT id, intent, state, attempts, settled_at FROM deliveries"
         with visit(database) as db:
-            self._turns = _Bookmark(db, "turns", TIMED_TURNS, "ended_at")
-            self._sends = _Bookmark(db, "deliveries", sends, "settled_at")
+            self._turns = _Bookmark(db, TIMED_TURNS, "ended_at")
+            self._sends = _Bookmark(db, _SENDS, "settled_at")
 
     def news(self) -> News:
         with visit(self._database) as db:
-            db.row_factory = sqlite3.Row
             turns, sends = self._turns.read(db), self._sends.read(db)
-            unanswered, oldest = db.execute(
-                "SELECT count(*), min(received_at) FROM inbox WHERE settled_at IS NULL"
-            ).fetchone()
+            unanswered, oldest = db.exec(_UNANSWERED).one()
         # Only now, so that a read that fails loses nothing.
         turns, sends = self._turns.move_past(turns), self._sends.move_past(sends)
         return News(turns, sends, len(self._turns.open), len(self._sends.open), unanswered, oldest)

@@ -1,16 +1,37 @@
 """Reads rows as plain values, cheaply enough that a test can wait on them."""
 
 import json
-import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from runtime.store.connection import visit
+from sqlalchemy import JSON, Result, bindparam, exists, or_
+from sqlmodel import Session, col, select
 
-_JSON = {"data", "details", "parts", "message_ids", "answers", "grants", "switches", "digests"}
+from runtime.protocols.messages import Kind
+from runtime.store.clauses import UNSENT
+from runtime.store.connection import visit
+from runtime.store.tables import Base, DeliveryRow, InboxRow, TurnEventRow, TurnRow
+
+_COLUMNS = (column for table in Base.metadata.tables.values() for column in table.columns)
+_JSON = {column.name for column in _COLUMNS if isinstance(column.type, JSON)}
+
+_ITS_SEND = or_(
+    col(DeliveryRow.turn_id) == InboxRow.turn_id, col(DeliveryRow.id) == InboxRow.reply_id
+)
+_DONE = (
+    col(InboxRow.settled_at).is_not(None)
+    & ~exists().where(col(TurnRow.id) == InboxRow.turn_id, col(TurnRow.ended_at).is_(None))
+    & ~exists().where(_ITS_SEND, UNSENT)
+)
+_NEWEST_INPUT = (
+    select(InboxRow.turn_id, _DONE.label("done"))
+    .where(col(InboxRow.key).op("GLOB")(bindparam("key")), InboxRow.kind != Kind.PRESS)
+    .order_by(col(InboxRow.id).desc())
+    .limit(1)
+)
 
 
 class Row(SimpleNamespace):
@@ -60,40 +81,45 @@ class Watch:
         self._path = path
 
     def rows(self, query: str, values: Sequence[Any] = ()) -> list[Row]:
+        """For a test's own SQL."""
         with visit(self._path) as db:
-            return _rows(db, query, values)
+            rows = db.connection().exec_driver_sql(query, tuple(values)).mappings().all()
+        return [
+            Row(**{k: json.loads(v) if k in _JSON and v else v for k, v in row.items()})
+            for row in rows
+        ]
 
     def turns(self, only: int | None = None) -> list[Turn]:
+        query = select(TurnRow) if only is None else select(TurnRow).filter_by(id=only)
         with visit(self._path) as db:
-
-            def of(table: str, turn: int) -> list[Row]:
-                return _rows(db, f"SELECT * FROM {table} WHERE turn_id = ? ORDER BY id", [turn])
-
+            inputs, deliveries, events = (
+                _by_turn(db, model, only) for model in (InboxRow, DeliveryRow, TurnEventRow)
+            )
             return [
                 Turn(
                     **vars(row),
-                    inputs=of("inbox", row.id),
-                    deliveries=of("deliveries", row.id),
-                    events=of("turn_events", row.id),
+                    inputs=inputs.get(row.id, []),
+                    deliveries=deliveries.get(row.id, []),
+                    events=events.get(row.id, []),
                 )
-                for row in _rows(db, "SELECT * FROM turns WHERE id = coalesce(?, id)", [only])
+                for row in _plain(db.connection().execute(query))
             ]
 
     def input(self, key: str) -> Row | None:
         """The newest input whose key matches this glob. `done` says that it has its last word."""
-        query = """
-            SELECT turn_id, settled_at IS NOT NULL
-                AND NOT EXISTS (SELECT 1 FROM turns WHERE id = i.turn_id AND ended_at IS NULL)
-                AND NOT EXISTS (
-                    SELECT 1 FROM deliveries d
-                    WHERE d.settled_at IS NULL AND (d.turn_id = i.turn_id OR d.id = i.reply_id)
-                ) AS done
-            FROM inbox i WHERE key GLOB ? AND kind != 'press' ORDER BY id DESC LIMIT 1"""
-        return next(iter(self.rows(query, [key])), None)
+        with visit(self._path) as db:
+            return next(iter(_plain(db.connection().execute(_NEWEST_INPUT, {"key": key}))), None)
 
 
-def _rows(db: sqlite3.Connection, query: str, values: Sequence[Any]) -> list[Row]:
-    cursor = db.execute(query, values)
-    names = [column[0] for column in cursor.description]
-    pairs = (zip(names, row, strict=True) for row in cursor)
-    return [Row(**{k: json.loads(v) if k in _JSON and v else v for k, v in row}) for row in pairs]
+def _by_turn(
+    db: Session, model: type[InboxRow | DeliveryRow | TurnEventRow], only: int | None
+) -> dict[int, list[Row]]:
+    query = select(model) if only is None else select(model).filter_by(turn_id=only)
+    found: dict[int, list[Row]] = {}
+    for row in _plain(db.connection().execute(query.order_by(col(model.id)))):
+        found.setdefault(row.turn_id, []).append(row)
+    return found
+
+
+def _plain(result: "Result[*tuple[Any, ...]]") -> list[Row]:
+    return [Row(**row) for row in result.mappings()]

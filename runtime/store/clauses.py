@@ -1,0 +1,46 @@
+"""Pieces that several queries share. "Turn" in a name means that of the enclosing query."""
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import ColumnElement, case, exists, func
+from sqlmodel import col, select
+
+from runtime.protocols.messages import Intent, State
+from runtime.store.tables import DeliveryRow, TurnRow
+
+
+def json_at(column: object, path: str) -> ColumnElement[Any]:
+    """Null if it is not there, or if the column holds no JSON at all."""
+    return case((func.json_valid(column), func.json_extract(column, path)))
+
+
+def among(column: Any, ids: Collection[int]) -> ColumnElement[bool]:
+    """As `in_`, for more ids than a statement may have parameters."""
+    each = func.json_each(json.dumps([*ids])).table_valued("value")
+    return col(column).in_(select(each.c.value))
+
+
+def turn_has_send(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    return exists().where(col(DeliveryRow.turn_id) == TurnRow.id, *conditions).correlate(TurnRow)
+
+
+def turn_has_notice(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    """A notice with buttons is a question, and an edit only closes one: neither is a last word."""
+    return turn_has_send(
+        col(DeliveryRow.intent) == Intent.NOTICE,
+        col(DeliveryRow.action) == "send",
+        json_at(DeliveryRow.details, "$.buttons[0]").is_(None),
+        *conditions,
+    )
+
+
+CONFIRMED = col(DeliveryRow.state) == State.CONFIRMED
+UNSENT = col(DeliveryRow.settled_at).is_(None)
+TURNS_CONFIRMED_FINALS = (
+    select(func.count())
+    .where(DeliveryRow.turn_id == TurnRow.id, DeliveryRow.intent == Intent.FINAL, CONFIRMED)
+    .correlate(TurnRow)
+    .scalar_subquery()
+)

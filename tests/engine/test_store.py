@@ -1,0 +1,196 @@
+"""The store on a real database: what it keeps, and what it survives."""
+
+import asyncio
+import sqlite3
+import subprocess
+import sys
+from contextlib import asynccontextmanager, closing
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from runtime.protocols.approval import Grant
+from runtime.protocols.messages import (
+    Address,
+    Attachment,
+    Button,
+    Edit,
+    Inbound,
+    Intent,
+    Kind,
+    Media,
+    React,
+    Send,
+    State,
+)
+from runtime.store import restart, schema
+from runtime.store.connection import driver
+from runtime.store.records import Conversation, Outgoing
+from runtime.store.store import Store
+from runtime.store.writer import Writer
+from runtime.support.clock import Clock
+from runtime.support.errors import LastwordError
+
+ANN = Address("chat", "1")
+
+
+@pytest.fixture
+def path(tmp_path):
+    schema.migrate(tmp_path / "lastword.db")
+    return tmp_path / "lastword.db"
+
+
+@asynccontextmanager
+async def opened(path):
+    writer = Writer(path)
+    try:
+        found = await writer.call(lambda db: restart.read(db, "chat", 0))
+        yield Store(writer, "chat", found, Clock()), found
+    finally:
+        await writer.close()
+
+
+def sql(path, query):
+    with closing(sqlite3.connect(path)) as db, db:
+        return db.execute(query).fetchall()
+
+
+def message(key="a", **fields):
+    return Inbound(key, ANN, "chat", Kind.MESSAGE, "Hello", **fields)
+
+
+async def leave_work(path):
+    async with opened(path) as (store, _):
+        store.save_conversation(Conversation(ANN, thread="t"))
+        _, items = await store.accept([message("a"), message("b")], 0)
+        for _ in range(2):
+            turn = store.open_turn(ANN, "automatic")
+            number = next(store.delivery_ids)
+            store.add_delivery(Outgoing(number, turn, ANN, Intent.FINAL, Send("Hi"), [{}]))
+        store.hand(items[:1], 1)
+        store.memos.set("memo", 1)
+        await store.commit()
+
+
+async def test_a_restart_finds_all_as_it_was_left(path):
+    photo = Attachment(Media.IMAGE, "ref", "किराया.png", size=3)
+    inbound = message(person="chat:1", edited=True, attachments=(photo,), meta={"a": "b"})
+    conversation = Conversation(ANN, grants=[Grant("k", "l")], switches=[(1, None)], agent="one")
+    speeches = [Send("Hi", ("/f",), buttons=(Button("a", "b"),)), Edit("7", None), React("7", "👍")]
+    async with opened(path) as (store, _):
+        _, [item, other] = await store.accept([inbound, inbound, message("b")], 0)
+        item.inbound = replace(item.inbound, workspace="/site")
+        store.save_item(item)
+        store.drop([other], "its sender was removed")
+        store.save_conversation(Conversation(ANN))
+        store.save_conversation(conversation)
+        turn = store.open_turn(ANN, "automatic", agent="one", workspace=Path("/site"))
+        store.count(turn, reminders=1)
+        store.count(turn, reminders=1, recoveries=3)
+        sends = [
+            Outgoing(number, turn, ANN, Intent.PROGRESS, speech, [{"a": 1}], digests=("d",))
+            for number, speech in enumerate(speeches, 1)
+        ]
+        for send in sends:
+            store.add_delivery(send)
+        sends[0].state, sends[0].settled, sends[0].message_ids = State.CONFIRMED, True, ["7"]
+        store.save_delivery(sends[0])
+        await store.commit()
+
+    async with opened(path) as (_, found):
+        [turn] = found.turns
+        assert (turn.agent, turn.workspace) == ("one", Path("/site"))
+        assert (turn.reminders, turn.recoveries, turn.deliveries) == (2, 3, sends)
+        assert (found.unsent, found.conversations) == (sends[1:], [conversation])
+        assert [each.inbound for each in found.items] == [replace(inbound, workspace="/site")]
+    assert sql(path, "SELECT dropped FROM inbox") == [(None,), ("its sender was removed",)]
+
+
+@pytest.mark.parametrize(
+    ("table", "change", "left"),
+    [
+        ("inbox", "conversation = 'chat:'", (1, 2, 2, 1)),
+        ("inbox", "kind = 'unheard of'", (1, 2, 2, 1)),
+        ("inbox", "details = '{'", (2, 2, 2, 1)),
+        ("inbox", """details = '{"meta": {}, "attachments": [1]}'""", (2, 2, 2, 1)),
+        ("inbox", "details = 5, text = CAST(x'ff' AS TEXT)", (2, 2, 2, 1)),
+        ("turns", "conversation = 'chat:'", (2, 1, 2, 1)),
+        ("deliveries", "target = 'chat:'", (2, 2, 1, 1)),
+        ("deliveries", "parts = '['", (2, 2, 1, 1)),
+        ("deliveries", "parts = '[]'", (2, 2, 1, 1)),
+        ("deliveries", "details = '[]'", (2, 2, 1, 1)),
+        ("deliveries", "action = 'shout'", (2, 2, 1, 1)),
+        ("conversations", "id = 'chat:'", (2, 2, 2, 0)),
+        ("conversations", "grants = 'x'", (2, 2, 2, 1)),
+        ("memos", "value = '{'", (2, 2, 2, 1)),
+    ],
+)
+async def test_a_row_that_makes_no_sense_holds_up_no_other(path, caplog, table, change, left):
+    await leave_work(path)
+    sql(path, f"UPDATE {table} SET {change} WHERE rowid = 1")
+    async with opened(path) as (store, found):
+        assert (
+            tuple(map(len, (found.items, found.turns, found.unsent, found.conversations))) == left
+        )
+        assert "be read" in caplog.text
+        _, [item] = await store.accept([message("c")], 2)
+        assert item.inbound.key == "c"
+
+
+async def test_a_job_with_a_bug_is_logged_and_the_others_are_committed(path, caplog):
+    def half_done(db):
+        driver(db).execute("DELETE FROM memos")
+        raise ZeroDivisionError
+
+    async with opened(path) as (store, _):
+        store.memos.set("before", 1)
+        failing = store.writer.call(half_done)
+        store.open_turn(ANN, None)  # a column that may not be null
+        store.memos.set("after", 2)
+        await store.commit()
+        with pytest.raises(ZeroDivisionError):
+            await failing
+        assert store.writer.idle and not store.writer.ended.done()
+    assert sql(path, "SELECT key FROM memos ORDER BY value") == [("before",), ("after",)]
+    assert "in half_done" in caplog.text and "NOT NULL" in caplog.text
+
+
+async def test_nobody_waits_for_ever_on_a_database_that_is_beyond_repair(path):
+    async with opened(path) as (store, _):
+        await store.writer.call(lambda db: driver(db).execute("PRAGMA query_only = ON"))
+        for waiting in (store.accept([message()], 0), store.commit(), store.writer.ended):
+            with pytest.raises(LastwordError, match=r"Cannot write to .*readonly"):
+                await waiting
+
+
+async def test_commits_reach_the_disk_itself(path):
+    def pragmas(db):
+        return [driver(db).execute(f"PRAGMA {n}").fetchone() for n in ("synchronous", "fullfsync")]
+
+    async with opened(path) as (store, _):
+        assert await store.writer.call(pragmas) == [(2,), (1,)]
+
+
+async def test_several_databases_are_set_up_at_once_in_one_process(tmp_path):
+    paths = [tmp_path / f"{number}.db" for number in range(4)]
+    await asyncio.gather(*(asyncio.to_thread(schema.migrate, path) for path in paths))
+    assert all(map(schema.check, paths))
+
+
+def test_an_application_keeps_its_own_tables_and_pays_only_for_what_it_uses(path):
+    code = f"""
+import pathlib, sys, lastword, lastword.cli
+assert "sqlalchemy" not in sys.modules
+from sqlmodel import Field, SQLModel
+class TurnRow(SQLModel, table=True):
+    __tablename__ = "turns"
+    id: int = Field(primary_key=True)
+from runtime.store import schema, store
+class Inbox(SQLModel, table=True):
+    id: int = Field(primary_key=True)
+assert list(SQLModel.metadata.tables) == ["turns", "inbox"]
+schema.migrate(pathlib.Path({str(path)!r}))
+assert "alembic" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-W", "error", "-c", code], check=True)
