@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +11,17 @@ from runtime.protocols.agent import Failure, Input, ToolResult, Toolset, Trouble
 from runtime.support.secrets import scrub
 
 OUTPUT_CHARS = 2_000
+
+_SHELL = re.compile(r"(/usr)?/bin/(ba|z|da)?sh -l?c ")
+_WORD_PIECE = re.compile(
+    r"""
+      '(?P<single>[^']*)'
+    | "(?P<double>[^"\\]*(?:\\.[^"\\]*)*)"
+    | \\(?P<escaped>.)
+    | (?P<bare>[^ \t\r\n'"\\]+)
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 _TROUBLES = {
     "unauthorized": Trouble.LOGIN,
@@ -97,11 +107,13 @@ def step(item: Json, *, finished: bool) -> WorkStep | None:
 
 def command_line(command: str) -> str:
     """As the model wrote it, without the system's shell around it."""
-    with suppress(ValueError):
-        match shlex.split(command):
-            case [shell, "-c" | "-lc", script] if re.fullmatch(r"(/usr)?/bin/(ba|z|da)?sh", shell):
-                return script
-    return command
+    if not (shell := _SHELL.match(command)):
+        return command
+    script, at = [], shell.end()
+    while piece := _WORD_PIECE.match(command, at):  # shlex takes quadratic time over a long word
+        text, at = piece[piece.lastgroup or 0], piece.end()
+        script.append(re.sub(r'\\(["\\])', r"\1", text) if piece["double"] else text)
+    return "".join(script) if script and at == len(command) else command
 
 
 def failure(error: Json, *, will_retry: bool = False) -> Failure:

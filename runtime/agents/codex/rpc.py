@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from runtime.support import foreign_json
 from runtime.support.secrets import scrub
 
 log = logging.getLogger(__name__)
@@ -117,7 +118,7 @@ class Rpc:
         assert self._process.stdout
         try:
             while (line := await self._process.stdout.readline()).endswith(b"\n"):
-                message = json.loads(line)
+                message = foreign_json.loads(line)
                 if "method" in message:
                     hear(
                         RpcMessage(
