@@ -33,6 +33,7 @@ from runtime.workspace.attachments import Attachments
 from runtime.workspace.staging import Staging
 
 from . import vetting
+from .channels import BUILT_IN
 from .front import Front, Intake
 from .settings import Settings
 
@@ -145,7 +146,9 @@ class App:
             self._settings.owner,
         )
         env = self._sandbox.env  # a source that saw the bot's token might poll with it
-        return Sources(options, owner, self.accept, store.memos, self._clock, env, wording)
+        return Sources(
+            options, owner, self.accept, store.memos, self._clock, env, wording, channels=BUILT_IN
+        )
 
     def _services(
         self,
@@ -160,6 +163,7 @@ class App:
         outbox = Outbox(channel, store, clock, tasks)
         assert options.workspace
         return Services(
+            clock=clock,
             options=options,
             default_workspace=options.workspace,
             projects=settings.projects,

@@ -1,1 +1,3 @@
 """One folder for each channel, behind the `Channel` protocol."""
+
+BUILT_IN = ("telegram", "terminal")

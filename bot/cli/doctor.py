@@ -17,6 +17,7 @@ from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 
 from .. import vetting
+from ..channels import BUILT_IN
 from ..channels.telegram import profile
 from ..channels.telegram.profile import Profile
 from ..settings import Settings, TelegramOptions, load
@@ -77,7 +78,7 @@ async def examine(home: Home) -> bool:
 
 def _events(settings: Settings) -> None:
     for name in settings.sources:
-        event.source_name(name)
+        event.source_name(name, BUILT_IN)
     for name, options in settings.schedules.items():
         Schedule(name, options, settings.owner, time.time())
 

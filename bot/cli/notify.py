@@ -10,6 +10,8 @@ import typer
 
 from runtime.support.errors import LastwordError
 
+from ..channels import BUILT_IN
+
 if TYPE_CHECKING:
     from runtime.protocols.messages import Address
     from runtime.support.home import Home
@@ -47,7 +49,7 @@ def notify(
     # Mistakes are named now, and not after the command before the pipe has run for an hour.
     settings = load(home.config)
     address = _allowed(target, settings)
-    name = event.source_name(source)
+    name = event.source_name(source, BUILT_IN)
     _learn_secrets(settings, home)
     inbound = event.posted(name, address, _content(text), event_id or None)
     home.create()

@@ -18,6 +18,7 @@ from runtime.support import limits
 from runtime.support.errors import LastwordError
 from runtime.turn import message_tool
 
+from ..channels import BUILT_IN
 from ..channels.telegram.parts import REPEAT_MARK
 from .stage import GROUP, USERS
 
@@ -361,7 +362,7 @@ def _faults(attempt: Json, part: Json) -> list[str]:
 
 def _event(text: str, source: str) -> str:
     try:
-        source_name(source)
+        source_name(source, BUILT_IN)
     except LastwordError:  # a schedule, or one of Lastword's own
         source = "recorded"
     return f"await ann.post_event({text!r}, source={source!r})"

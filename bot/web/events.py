@@ -14,6 +14,7 @@ from runtime.support import limits
 from runtime.support.errors import InboxFull, LastwordError
 from runtime.support.secrets import scrub, scrub_json
 
+from ..channels import BUILT_IN
 from .server import bears
 
 Resolve = Callable[[Address], Address | None]
@@ -83,7 +84,7 @@ def _event(body: _Body, resolve: Resolve, default_target: Address | None) -> Inb
     if not body.content.strip():
         raise _refusal(web.HTTPBadRequest, "content: it is empty.")
     try:
-        return event.posted(body.source, target, body.content, body.id)
+        return event.posted(event.source_name(body.source, BUILT_IN), target, body.content, body.id)
     except LastwordError as error:
         raise _refusal(web.HTTPBadRequest, error) from None
 

@@ -116,7 +116,7 @@ class Lane:
         )
         key = f"background:{os.urandom(12).hex()}"
         event = Inbound(key, self.conversation.address, "background", Kind.EVENT, text)
-        self._services.tasks.spawn(hand_over(self._accept, [event]))
+        self._services.tasks.spawn(hand_over(self._accept, [event], self._services.clock))
 
     # When input is handed over
 

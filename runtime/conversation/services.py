@@ -13,6 +13,7 @@ from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Agent, Toolbox
 from runtime.protocols.channel import Channel
 from runtime.store.store import Store
+from runtime.support.clock import Clock
 from runtime.support.options import AgentOptions
 from runtime.support.tasks import Tasks
 from runtime.workspace.attachments import Attachments
@@ -21,6 +22,7 @@ from runtime.workspace.staging import Staging
 
 @dataclass(frozen=True)
 class Services:
+    clock: Clock
     options: AgentOptions
     default_workspace: Path
     projects: Mapping[str, Path]

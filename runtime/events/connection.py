@@ -1,7 +1,6 @@
 """One connection to an MCP server, from the handshake until it breaks."""
 
 import asyncio
-import json
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -12,11 +11,14 @@ import anyio
 from anyio.abc import ObjectSendStream
 from mcp import ClientSession, types
 from mcp.shared.exceptions import SessionNotFoundError
+from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
 from runtime.events import pushes, tools
-from runtime.support.secrets import scrub_json
+from runtime.support import foreign_json
+from runtime.support.clock import Clock
+from runtime.support.secrets import scrub, scrub_json
 
 if TYPE_CHECKING:
     from mcp.client._transport import ReadStream, TransportStreams
@@ -25,6 +27,7 @@ log = logging.getLogger(__name__)
 
 ANSWER_S = 60  # for the handshake, which may wait for `npx` to fetch the server
 CALL_S = 240
+LOG_CHARS = 8192
 
 
 class Connection:
@@ -33,7 +36,9 @@ class Connection:
         name: str,
         on_push: Callable[[pushes.Push], Awaitable[None]],
         on_listing: Callable[[tools.Listing], None],
+        clock: Clock,
     ) -> None:
+        self._clock = clock
         self._name = name
         self._on_push = on_push
         self._on_listing = on_listing
@@ -51,32 +56,55 @@ class Connection:
         with to_session, rest:
             async with transport as (read, write), anyio.create_task_group() as tasks:
                 tasks.start_soon(self._sort, read, to_session)
+                requests: JSONRPCDispatcher[Any] = JSONRPCDispatcher(rest, write)
                 async with ClientSession(
-                    rest, write, ANSWER_S, client_info=us, validate_tool_results=False
+                    dispatcher=requests, client_info=us, validate_tool_results=False
                 ) as session:
-                    await self._serve(session)
+                    await self._serve(session, requests)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> Mapping[str, Any]:
-        """Only while `up`. Raises what the SDK raises."""
+        """Only while `up`. Raises `TimeoutError`, or what the SDK raises."""
         assert self._session
         try:
-            return _json(await self._session.call_tool(tool, arguments, CALL_S))
+            async with self._clock.timeout(CALL_S):
+                reply = await self._session.call_tool(tool, arguments)
+            return reply.model_dump(mode="json", by_alias=True, exclude_none=True)
         except SessionNotFoundError:
             self._stale.set()  # the listing fails likewise, which ends this connection
             raise
 
-    async def _serve(self, session: ClientSession) -> NoReturn:
+    async def _serve(self, session: ClientSession, requests: JSONRPCDispatcher[Any]) -> NoReturn:
         # Not the 2026 protocol's `server/discover`: without a session a server cannot push.
-        server = await session.initialize()
+        async with self._clock.timeout(ANSWER_S):
+            server = await session.initialize()
         try:
             while True:
                 self._stale.clear()
-                listed = await _list_tools(session) if server.capabilities.tools else []
+                listed = await self._list_tools(requests) if server.capabilities.tools else []
                 self._session = session
-                self._on_listing(tools.listing(server.instructions, listed))
+                self._on_listing(tools.listing(self._name, server.instructions, listed))
                 await self._stale.wait()
         finally:
             self._session = None
+
+    async def _list_tools(self, requests: JSONRPCDispatcher[Any]) -> list[tools.Entry]:
+        """Not the SDK's `list_tools`, to which one bad tool spoils the whole list."""
+        listed: list[tools.Entry] = []
+        room, params = tools.COUNT, None
+        async with self._clock.timeout(ANSWER_S):
+            while room > 0:  # a cursor may lead in a circle
+                page = await requests.send_raw_request("tools/list", params)
+                if not isinstance(found := page.get("tools"), list):
+                    raise ConnectionError("its answer to tools/list holds no list of tools")
+                listed += tools.entries(self._name, found[:room])
+                room -= len(found) or 1
+                if room >= 0 and not page.get("nextCursor"):
+                    return listed
+                params = {"cursor": page.get("nextCursor")}
+        log.warning(
+            "Source %s: all after its first %d tools are left out.", self._name, tools.COUNT
+        )
+        return listed
 
     async def _sort(
         self,
@@ -87,37 +115,25 @@ class Connection:
         async for received in read:
             item = _mended(received) if isinstance(received, ValidationError) else received
             message = item.message if isinstance(item, SessionMessage) else None
-            if not isinstance(message, types.JSONRPCNotification):
+            if isinstance(item, ValidationError):
+                log.warning("Source %s sent something that is no MCP message.", self._name)
+            elif not isinstance(message, types.JSONRPCNotification):
                 await to_session.send(item)
             elif push := pushes.read(message.method, message.params or {}):
                 await self._on_push(push)
             elif message.method == "notifications/tools/list_changed":
                 self._stale.set()
             elif message.method == "notifications/message":
-                log.info("Source %s: %s", self._name, (message.params or {}).get("data"))
+                text = scrub(str((message.params or {}).get("data")))
+                log.info("Source %s: %s", self._name, text[:LOG_CHARS])
         raise ConnectionError("it closed the connection")
 
 
 def _mended(error: ValidationError) -> SessionMessage | Exception:
     """JavaScript cuts emoji in half, and the SDK refuses the whole message that holds one."""
     try:
-        message = scrub_json(json.loads(error.errors()[0]["input"]))
-        return SessionMessage(types.JSONRPCNotification.model_validate(message))
-    except (ValueError, TypeError):
+        text = error.errors()[0]["input"]
+        message = scrub_json(foreign_json.loads(text.encode())) if isinstance(text, str) else None
+        return SessionMessage(types.jsonrpc_message_adapter.validate_python(message, by_name=False))
+    except ValueError:
         return error
-
-
-async def _list_tools(session: ClientSession) -> list[Mapping[str, Any]]:
-    listed: list[Mapping[str, Any]] = []
-    params = None
-    with anyio.fail_after(ANSWER_S):  # a cursor may lead in a circle
-        while True:
-            page = await session.list_tools(params=params)
-            listed += map(_json, page.tools)
-            if not page.next_cursor:
-                return listed
-            params = types.PaginatedRequestParams(cursor=page.next_cursor)
-
-
-def _json(value: types.Tool | types.CallToolResult) -> Mapping[str, Any]:
-    return value.model_dump(mode="json", by_alias=True, exclude_none=True)

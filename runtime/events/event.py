@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import islice
 from typing import Any
 
@@ -12,7 +12,7 @@ from runtime.protocols.messages import Address, Inbound, Kind
 from runtime.support.errors import LastwordError
 from runtime.support.secrets import scrub
 
-RESERVED = ("telegram", "terminal", "lastword", "background")
+RESERVED = ("lastword", "background")
 META_FIELDS = 32
 META_CHARS = 500
 
@@ -21,31 +21,31 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9 ._/-]{0,63}")
 _LOOK_ALIKE = str.maketrans("01i", "oll", " ._/-")
 
 
-def source_name(name: str) -> str:
-    """The name, if something outside may go by it."""
+def source_name(name: str, channels: Collection[str]) -> str:
+    """The name, if something outside may go by it. Only people go by a channel's name."""
     name = name.strip()
     if not _NAME.fullmatch(name):
         raise LastwordError(
             f"{name[:80]!a} cannot name a source. Use up to 64 ASCII letters, digits, spaces "
             "and . _ / -, starting with a letter or a digit."
         )
-    if _skeleton(name) in map(_skeleton, RESERVED):
+    if _skeleton(name) in map(_skeleton, (*RESERVED, *channels)):
         raise LastwordError(f"The source name {name!r} is reserved. Choose another.")
     return name
 
 
 def posted(source: str, target: Address, text: str, event_id: str | None) -> Inbound:
-    """From `POST /events` or `lastword notify`."""
+    """From `POST /events` or `lastword notify`. `source` has passed `source_name`."""
     meta = {} if event_id is None else {"event_id": event_id}
-    return _event("posted", source_name(source), event_id, target, text, meta)
+    return _event("posted", source, event_id, target, text, meta)
 
 
 def pushed(source: str, target: Address, text: str, meta: Mapping[str, Any]) -> Inbound:
-    """From an MCP server."""
+    """From an MCP server. `source` has passed `source_name`."""
     ids = [str(meta[key]) for key in ("message_id", "msgId") if meta.get(key) not in (None, "")]
     # A bridge to a chat service numbers each chat's messages apart, and a peer its own.
     identity = (str(meta.get("chat_id")), str(meta.get("sender_id")), ids[0]) if ids else None
-    return _event("pushed", source_name(source), identity, target, text, meta)
+    return _event("pushed", source, identity, target, text, meta)
 
 
 def scheduled(name: str, target: Address, prompt: str, due: str) -> Inbound:

@@ -1,19 +1,18 @@
 """Gives events to the engine on behalf of a sender that cannot be told to try again."""
 
-import asyncio
 import logging
 from collections.abc import Sequence
 from itertools import count
 
 from runtime.protocols.channel import Accept
 from runtime.protocols.messages import Inbound
-from runtime.support.clock import backoff
+from runtime.support.clock import Clock, backoff
 from runtime.support.errors import InboxFull
 
 log = logging.getLogger(__name__)
 
 
-async def hand_over(accept: Accept, events: Sequence[Inbound]) -> None:
+async def hand_over(accept: Accept, events: Sequence[Inbound], clock: Clock) -> None:
     """Returns once they are committed, however long the inbox stays full."""
     for failures in count(1):
         try:
@@ -22,5 +21,5 @@ async def hand_over(accept: Accept, events: Sequence[Inbound]) -> None:
         except InboxFull:
             if failures == 1:
                 log.warning("The inbox is full. Events of %s wait for room.", events[0].source)
-            # Real time: room is made by real turns, which a test's clock cannot skip.
-            await asyncio.sleep(backoff(failures, first=0.05, most=5))
+            # A timer and no sleep: room is made by real turns, which a test's clock cannot skip.
+            await clock.wait(backoff(failures, first=0.05, most=5))

@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 import anyio
-from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
+import httpx2
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from runtime.events import event, tools, transport
 from runtime.events.connection import Connection
@@ -29,6 +30,10 @@ READY_S = 8
 STEADY_S = 30  # a connection that lasted this long starts the back-off afresh
 BATCH = 100  # events in one commit
 QUEUED = 1_000  # events not yet committed; then the server has to wait
+QUEUED_CHARS = 16_000_000  # likewise
+
+# What a server or the network can cause. Anything else is logged with its traceback.
+_OUTAGES = (OSError, MCPError, httpx2.HTTPError, anyio.BrokenResourceError)
 
 
 class Sources:
@@ -41,10 +46,21 @@ class Sources:
         clock: Clock,
         env: Mapping[str, str],
         wording: Wording,
+        *,
+        channels: Collection[str],
     ) -> None:
         self._wording = wording
+        self._clock = clock
         self._sources = {
-            namespace: _Source(name, options[name], default_target, accept, memos, clock, env)
+            namespace: _Source(
+                event.source_name(name, channels),
+                options[name],
+                default_target,
+                accept,
+                memos,
+                clock,
+                env,
+            )
             for namespace, name in tools.safe_names(sorted(options), "source_").items()
         }
 
@@ -60,7 +76,7 @@ class Sources:
     async def ready(self) -> None:
         """Waits a little, so that the first turn starts with the tools that it will keep."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(READY_S):
+            async with self._clock.timeout(READY_S):
                 for source in self._sources.values():
                     await source.tried.wait()
 
@@ -68,7 +84,7 @@ class Sources:
         return [
             tools.toolset(namespace, source.name, source.listing, self._wording)
             for namespace, source in self._sources.items()
-            if source.listing["tools"]  # Codex refuses an empty namespace
+            if source.listing["tools"]  # an agent may refuse an empty namespace
         ]
 
     async def call(self, call: ToolCall) -> ToolResult:
@@ -82,11 +98,13 @@ class Sources:
             return self._failure("down", source=source.name)
         try:
             reply = await source.connection.call(tool, call.arguments or {})
-        except (ConnectionClosedError, RequestTimeoutError):
+            return tools.result(reply, self._wording)
+        except (ConnectionClosedError, TimeoutError):
             return self._failure("unanswered", source=source.name)
-        except (MCPError, ValueError, RuntimeError) as error:  # refused, or a malformed reply
+        except Exception as error:
+            if not isinstance(error, MCPError | ValueError):  # refused, or a malformed reply
+                log.exception("Source %s: the call of %s failed.", source.name, call.name)
             return self._failure("failed", reason=defuse(_reason(error)))
-        return tools.result(reply, self._wording)
 
     def _failure(self, key: str, **slots: str) -> ToolResult:
         return ToolResult(False, self._wording(f"sources.{key}", **slots))
@@ -103,12 +121,12 @@ class _Source:
         clock: Clock,
         env: Mapping[str, str],
     ) -> None:
-        self.name = event.source_name(name)
+        self.name = name
         self._target = (options.target or default_target) if options.surface_notifications else None
         if options.surface_notifications and not self._target:
             raise LastwordError(
                 f"sources.{name} has nowhere to send its events. "
-                "Set its target, or add a user to telegram.allow_users."
+                "Set its target, or allow a person to chat with the bot."
             )
         self._options = options
         self._accept = accept
@@ -117,30 +135,29 @@ class _Source:
         self._env = env
         # Events wait here, so that a full inbox does not hold up the answers to tool calls.
         self._waiting = asyncio.Queue[Inbound](QUEUED)
+        self._waiting_chars = 0
         self._hinted = False
         self.tried = asyncio.Event()  # the latest attempt has listed the tools, or failed
-        self.connection = Connection(self.name, self._pushed, self._listed)
-
-    @property
-    def listing(self) -> tools.Listing:
-        """It outlasts an outage and a restart, since a change of tools starts a new thread."""
-        return self._memos.get(f"source:{self.name}") or tools.listing(None, [])
+        self.connection = Connection(name, self._pushed, self._listed, clock)
+        # It outlasts an outage and a restart, so that the model's tools do not come and go.
+        self.listing = tools.remembered(name, memos.get(f"source:{name}"))
 
     async def stay_connected(self) -> None:
-        loop = asyncio.get_running_loop()
         failures = 0
         while True:
-            began = loop.time()
+            began = self._clock.steady()
             self.tried.clear()
             try:
-                await self.connection.run(transport.connect(self.name, self._options, self._env))
+                link = transport.connect(self.name, self._options, self._env, self._clock)
+                await self.connection.run(link)
             except Exception as error:
-                failures = 1 if loop.time() - began > STEADY_S else failures + 1
+                failures = 1 if self._clock.steady() - began > STEADY_S else failures + 1
                 log.warning(
                     "Source %s is not connected: %s. Trying again in %.0f s.",
                     self.name,
                     _reason(error).rstrip("."),
                     backoff(failures),
+                    exc_info=not _is_outage(error),
                 )
             self.tried.set()
             await self._clock.sleep(backoff(failures))
@@ -151,13 +168,30 @@ class _Source:
             await self.tried.wait()  # a turn that began before the listing could not answer
             while len(batch) < BATCH and not self._waiting.empty():
                 batch.append(self._waiting.get_nowait())
-            await hand_over(self._accept, batch)
+            await self._hand_over(batch)
+            for each in batch:
+                self._waiting_chars -= len(each.text)
+                self._waiting.task_done()
+
+    async def _hand_over(self, batch: Sequence[Inbound]) -> None:
+        try:
+            await hand_over(self._accept, batch, self._clock)
+        except Exception:
+            if len(batch) == 1:
+                log.exception("Source %s: an event could not be taken in.", self.name)
+                return
+            for each in batch:  # so that only the one at fault is lost
+                await self._hand_over([each])
 
     async def _pushed(self, push: Push) -> None:
         if self._target:
-            if self._waiting.full():
+            crowded = self._waiting_chars > QUEUED_CHARS
+            if crowded or self._waiting.full():
                 self.tried.set()  # the listing is behind this burst, and cannot be waited for
+            if crowded:
+                await self._waiting.join()
             await self._waiting.put(event.pushed(self.name, self._target, push.text, push.meta))
+            self._waiting_chars += len(push.text)
         elif not self._hinted:
             self._hinted = True
             log.info(
@@ -169,10 +203,19 @@ class _Source:
         log.info("Source %s is connected. Its tools: %d.", self.name, len(listing["tools"]))
         if listing != self.listing:
             self._memos.set(f"source:{self.name}", listing)
+            self.listing = listing
         self.tried.set()
+
+
+def _is_outage(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_outage, error.exceptions))
+    return isinstance(error, _OUTAGES)
 
 
 def _reason(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if isinstance(error, TimeoutError):
+        return "it did not answer in time"
     return " ".join(scrub(str(error)).split())[:1000] or type(error).__name__

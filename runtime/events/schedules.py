@@ -1,6 +1,7 @@
 """Sends each schedule's prompt once per due time, and once for all that downtime made it miss."""
 
 import asyncio
+import logging
 from collections.abc import Mapping
 from datetime import datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -16,6 +17,9 @@ from runtime.support.errors import LastwordError
 from runtime.support.memos import Memos
 from runtime.support.options import ScheduleOptions
 
+log = logging.getLogger(__name__)
+
+RETRY_S = 60
 LOOK_S = 1.0  # the wall clock can jump, or the machine sleep, under a longer wait
 REWIND_S = 86_400  # a clock set back by more than this was wrong before, and is right now
 
@@ -40,8 +44,16 @@ class Schedules:
         """Until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             for schedule in self._schedules:
-                tasks.create_task(self._follow(schedule))
+                tasks.create_task(self._keep_following(schedule))
             await asyncio.Future()
+
+    async def _keep_following(self, schedule: "Schedule") -> None:
+        while True:
+            try:
+                await self._follow(schedule)
+            except Exception:
+                log.exception("Schedule %s failed. Trying again in %d s.", schedule.name, RETRY_S)
+            await self._clock.wait(RETRY_S)
 
     async def _follow(self, schedule: "Schedule") -> None:
         memo = self._memos.get(schedule.key)
@@ -58,7 +70,7 @@ class Schedules:
                 fired = event.scheduled(
                     schedule.name, schedule.target, schedule.prompt, due.isoformat()
                 )
-                await hand_over(self._accept, [fired])
+                await hand_over(self._accept, [fired], self._clock)
             since = self._note(schedule, now)
 
     def _note(self, schedule: "Schedule", since: float) -> float:
@@ -94,7 +106,7 @@ class Schedule:
         if not (target := options.target or default_target):
             raise LastwordError(
                 f"schedules.{name} has nowhere to send its prompt. "
-                "Set its target, or add a user to telegram.allow_users."
+                "Set its target, or allow a person to chat with the bot."
             )
         self.target = target
 

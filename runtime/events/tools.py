@@ -1,32 +1,77 @@
-"""Offers a server's tools in a form that Codex accepts. One that it refused would stop every
-thread from starting, in all conversations."""
+"""Offers a server's tools in a form that the agent and its provider accept. One that they refused
+would fail every turn, in all conversations."""
 
 import json
+import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from runtime.prompting.envelope import defuse
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Tool, ToolResult, Toolset
+from runtime.protocols.schemas import Unsupported, usable_schema
 from runtime.support.secrets import scrub, scrub_json
 
+log = logging.getLogger(__name__)
+
+COUNT = 256  # of one source's tools
+LISTING_CHARS = 1_000_000  # all of them together
+ABOUT_CHARS = 16_000  # a tool's description, or a server's instructions
 RESULT_CHARS = 64_000
 _NAME_CHARS = 60  # with room for a number, within the 64 that providers allow
 _DESCRIPTION_CHARS = 1024  # of a namespace
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # providers refuse the rest
+
+Entry = Mapping[str, Any]
+"""A tool's `name`, `description` and `schema`."""
 
 Listing = Mapping[str, Any]
 """What a server says of itself, as JSON: its `instructions`, and its `tools` sorted by name."""
 
 
-def listing(instructions: str | None, tools: Iterable[Mapping[str, Any]]) -> Listing:
-    by_name = {
-        tool["name"]: {"description": tool.get("description", ""), "schema": tool["inputSchema"]}
-        for tool in tools
-    }
-    ordered = [{"name": name, **by_name[name]} for name in sorted(by_name)]
-    clean: Listing = scrub_json({"instructions": instructions or "", "tools": ordered})
-    return clean
+def entries(source: str, listed: Iterable[object]) -> Iterator[Entry]:
+    """Those tools of a `tools/list` result that can be offered."""
+    for tool in scrub_json(list(listed)):
+        name = tool.get("name") if isinstance(tool, dict) else None
+        if not isinstance(name, str):
+            log.warning("Source %s: a tool is left out, since it has no name.", source)
+            continue
+        schema = tool.get("inputSchema") or {"type": "object"}
+        try:
+            usable_schema(schema)
+        except Unsupported as reason:
+            log.info("Source %s: %.80r has its schema given as text: %s.", source, name, reason)
+        except ValueError as reason:
+            _leave_out(source, name, reason)
+            continue
+        yield {"name": name, "description": _cut(tool.get("description")), "schema": schema}
+
+
+def listing(source: str, instructions: str | None, tools: Iterable[Entry]) -> Listing:
+    kept, room = {}, LISTING_CHARS
+    for name, tool in {tool["name"]: tool for tool in tools}.items():
+        if (size := len(json.dumps(tool, ensure_ascii=False))) > room:
+            _leave_out(source, name, f"the source's tools pass {LISTING_CHARS:,} characters")
+        else:
+            kept[name], room = tool, room - size
+    return {"instructions": _cut(instructions), "tools": [kept[name] for name in sorted(kept)]}
+
+
+def remembered(source: str, stored: Listing | None) -> Listing:
+    """Vetted again, since a release with other limits may have stored it."""
+    stored = stored or listing(source, None, [])
+    tools = ({**tool, "inputSchema": tool["schema"]} for tool in stored["tools"][:COUNT])
+    return listing(source, stored["instructions"], entries(source, tools))
+
+
+def _leave_out(source: str, name: str, reason: object) -> None:
+    log.warning("Source %s: the tool %.80r is left out, since %s.", source, name, reason)
+
+
+def _cut(about: object) -> str:
+    text = scrub(about) if isinstance(about, str) else ""
+    return text if len(text) <= ABOUT_CHARS else text[: ABOUT_CHARS - 1] + "…"
 
 
 def safe_names(names: Iterable[str], prefix: str = "") -> dict[str, str]:
@@ -34,6 +79,7 @@ def safe_names(names: Iterable[str], prefix: str = "") -> dict[str, str]:
     safe: dict[str, str] = {}
     for name in names:
         stem = prefix + re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
+        stem = f"tool_{stem}" if stem[:1].isdigit() else stem
         stem = {"": "tool", "mcp": "mcp_tool"}.get(stem, stem)[:_NAME_CHARS]
         candidate, number = stem, 1
         while candidate in safe:
@@ -59,41 +105,14 @@ def toolset(namespace: str, source: str, listed: Listing, wording: Wording) -> T
     tools = []
     for name, tool in zip(tool_names(listed), listed["tools"], strict=True):
         description, schema = preface + defuse(tool["description"]), tool["schema"]
-        if not _readable(schema):
+        try:
+            schema = usable_schema(schema)
+        except Unsupported:
             description += "\n" + wording("sources.schema", schema=defuse(json.dumps(schema)))
             schema = {"type": "object", "additionalProperties": True}
         tools.append(Tool(name, description, schema))
         preface = ""
     return Toolset(namespace, about[:_DESCRIPTION_CHARS], tuple(tools))
-
-
-def _readable(schema: Any) -> bool:
-    """Codex reads a part of JSON Schema: no tuples, for one, which zod writes as `items: []`."""
-    if not isinstance(schema, dict):
-        return isinstance(schema, bool)
-    for key, value in schema.items():
-        match key:
-            case "properties" | "$defs" | "definitions":
-                fits = isinstance(value, dict) and all(map(_readable, value.values()))
-            case "anyOf" | "oneOf" | "allOf":
-                fits = isinstance(value, list) and all(map(_readable, value))
-            case "items" | "additionalProperties":
-                fits = _readable(value)
-            case "required":
-                fits = isinstance(value, list) and all(isinstance(name, str) for name in value)
-            case "enum":
-                fits = isinstance(value, list)
-            case "description" | "$ref":
-                fits = isinstance(value, str)
-            case "minItems":
-                fits = type(value) is int and value >= 0
-            case "encrypted":
-                fits = isinstance(value, bool)
-            case _:
-                fits = True
-        if not fits:
-            return False
-    return True
 
 
 def result(reply: Mapping[str, Any], wording: Wording) -> ToolResult:
@@ -103,7 +122,7 @@ def result(reply: Mapping[str, Any], wording: Wording) -> ToolResult:
         match block:
             case {"type": "text", "text": text} | {"resource": {"text": text}}:
                 texts.append(text)
-            case {"type": "image", "mimeType": kind, "data": data}:
+            case {"type": "image", "mimeType": kind, "data": data} if kind in _IMAGES:
                 images.append(f"data:{kind};base64,{data}")
             case {"type": "resource_link", "uri": uri}:
                 texts.append(uri)

@@ -1,12 +1,18 @@
 import asyncio
 import json
+import os
 import sys
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from lastword.testing.clock import SkippingClock
+from runtime.events.mcp import Sources
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent import ToolCall
 from runtime.protocols.messages import Address
 from runtime.support.errors import InboxFull
 from runtime.support.memos import Memos
+from runtime.support.options import SourceOptions
 
 OWNER = Address("telegram", "1001")
 SERVERS = Path(__file__).with_name("servers")
@@ -19,11 +25,14 @@ class Inbox:
         self.events = {}
         self.full = False
         self.refusals = 0
+        self.poison = None  # an event with this text meets a programming error
 
     async def __call__(self, inbounds):
         if self.full:
             self.refusals += 1
             raise InboxFull("Too many events are waiting.")
+        if any(inbound.text == self.poison for inbound in inbounds):
+            raise ZeroDivisionError
         for inbound in inbounds:
             self.events.setdefault(inbound.key, inbound)
 
@@ -79,3 +88,35 @@ def arguments(**properties):
 def nested(depth):
     """The schema of that many objects, one inside the other."""
     return arguments(a=nested(depth - 1)) if depth else {"type": "string"}
+
+
+def build(options, inbox=None, known=None, clock=None, name="peers", default=OWNER):
+    return Sources(
+        {name: SourceOptions(**options)},
+        default,
+        inbox or Inbox(),
+        known or memos(),
+        clock or SkippingClock(),
+        {"PATH": os.environ["PATH"]},
+        Wording(),
+        channels=["telegram"],
+    )
+
+
+@asynccontextmanager
+async def connected(*args, **options):
+    async with running(build(*args, **options)) as sources:
+        await until(sources.toolsets)
+        yield sources
+
+
+def call(sources, name="do", **steps):
+    return sources.call(ToolCall("1", "source_peers", name, steps))
+
+
+def names(sources):
+    return [tool.name for toolset in sources.toolsets() for tool in toolset.tools]
+
+
+def tool(name, **fields):
+    return {"name": name, "inputSchema": {"type": "object"}, **fields}

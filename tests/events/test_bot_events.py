@@ -1,6 +1,5 @@
 """Background commands, schedules, the hourly cap and untrusted content, through the whole bot."""
 
-import asyncio
 import json
 import re
 from datetime import datetime, timedelta
@@ -9,8 +8,10 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from lastword.testing import Gate, call, code, final, provider_error, shell, skip
+from runtime.events import event
 from runtime.support import limits
 from runtime.support.errors import InboxFull
+from tests.events.helpers import OWNER
 
 
 def after(flag):
@@ -114,12 +115,10 @@ async def test_a_schedule_fires_when_due_and_once_after_downtime(chat, example):
     await chat.receives("Since then.")
     await chat.settle()
     await chat.restart()
-    await asyncio.sleep(0.05)
     assert sources(await chat.settle()) == [["schedule:standup"]] * 2
 
 
-async def test_a_noisy_source_is_capped_and_holds_up_nobody_else(chat, example, monkeypatch):
-    monkeypatch.setattr(limits, "WAITING_EVENTS", 3)
+async def test_a_noisy_source_is_capped_and_holds_up_nobody_else(chat, example):
     chat.configure(**example("turns_per_hour"))
     chat.configure(events={"turns_per_hour": 2})
     chat.clock.pause()
@@ -132,6 +131,8 @@ async def test_a_noisy_source_is_capped_and_holds_up_nobody_else(chat, example, 
     await chat.until(lambda: chat.rows("SELECT id FROM deliveries WHERE state = 'confirmed'"))
     await chat.restart()
     kept = await chat.post_event("noise 5", source="noisy")
+    more = [event.posted("noisy", OWNER, "more", None) for _ in range(limits.WAITING_EVENTS - 3)]
+    await chat.app.accept(more)
     with pytest.raises(InboxFull):
         await chat.post_event("noise 6", source="noisy")
 
@@ -143,7 +144,7 @@ async def test_a_noisy_source_is_capped_and_holds_up_nobody_else(chat, example, 
     chat.clock.advance(3600)
     turn = await chat.turn_of(kept)
     assert re.findall(r"noise \d", chat.model.last.news) == ["noise 3", "noise 4", "noise 5"]
-    assert len(turn.inputs) == 3
+    assert len(turn.inputs) == limits.WAITING_EVENTS
     await chat.event("noise 7", source="noisy")
     await chat.post_event("noise 8", source="noisy")
     chat.clock.advance(3600)

@@ -8,11 +8,11 @@ import time
 
 from lastword.testing import Gate, call, code, final, progress, skip, together
 from runtime.support import limits
-from tests.events.helpers import bare, pids, push
+from tests.events.helpers import arguments, bare, nested, pids, push, tool
 
 
-def do(**arguments):
-    return call("source_peers", "do", arguments)
+def do(**steps):
+    return call("source_peers", "do", steps)
 
 
 async def settled(chat, requests):
@@ -87,15 +87,16 @@ async def test_two_agents_that_keep_one_turn_going_reach_the_cap(chat, tmp_path)
     assert len(chat.rows("SELECT id FROM inbox WHERE settled_at IS NULL")) == 1
 
 
-async def test_a_burst_keeps_its_order_and_loses_nothing(chat, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "WAITING_EVENTS", 100)
-    pushes = [push(f"event {n}.", message_id=n) for n in range(450)]
-    chat.configure(sources={"peers": bare(tmp_path, pushes=pushes)})
+async def test_a_burst_keeps_its_order_and_loses_nothing(chat, tmp_path):
+    backlog, count = 450, 450 + limits.WAITING_EVENTS + 100
+    pushes = [push(f"event {n}.", message_id=n) for n in range(count)]
+    chat.configure(sources={"peers": bare(tmp_path, pushes=pushes[:backlog])})
+    chat.model.will(do(pushes=pushes[backlog:], result={"content": []}))
     chat.model.respond = lambda request: skip()
     await chat.start()
-    await chat.until(lambda: chat.model.count and "event 449." in chat.model.last.text)
+    await chat.until(lambda: chat.model.count and f"event {count - 1}." in chat.model.last.text)
     await chat.settle()
-    assert re.findall(r"event (\d+)\.", chat.model.last.text) == [str(n) for n in range(450)]
+    assert re.findall(r">event (\d+)\.", chat.model.last.text) == [str(n) for n in range(count)]
     assert all("source_peers.do" in request.tools for request in chat.model.requests)
     assert chat.model.count < 30
 
@@ -144,6 +145,29 @@ async def test_codex_takes_the_tools_of_any_source(chat, tmp_path):
     await chat.send("Hello")
     assert sum(name.startswith("source_") for name in chat.model.last.tools) == 3
     assert "files/read all" in chat.model.last.news
+
+
+async def test_no_schema_and_no_argument_ends_a_conversation(chat, tmp_path):
+    add, drop = arguments(text={"type": "string"}), arguments(id={"type": "integer"})
+    tools = [
+        tool("deep", inputSchema=nested(70)),
+        tool("deepest_allowed", inputSchema=nested(31)),
+        tool("choice", inputSchema={"type": "object", "oneOf": [add, drop]}),
+        tool("wide", inputSchema=arguments(n={"maximum": 10**30, "minimum": float("-inf")})),
+    ]
+    chat.configure(sources={"peers": bare(tmp_path, tools=tools)})
+    long_number = call("source_peers", "wide", '{"n": 1' + "0" * 5000 + "}")
+    chat.model.will(long_number, final("Done."), final("Still here."))
+    await chat.send("Hello")
+    assert "0" * 5000 in chat.model.last.news
+    offered = {name: each for name, each in chat.model.last.tools.items() if "source_" in name}
+    assert len(offered) == 3 and "source_peers.deep" not in offered
+    choice = offered["source_peers.choice"]["parameters"]
+    assert "oneOf" not in choice and set(choice["properties"]) == {"text", "id"}
+    await chat.restart()
+    await chat.send("And now?")
+    assert chat.texts == ["Done.", "Still here."]
+    assert len({request.thread for request in chat.model.requests}) == 1
 
 
 async def test_a_push_with_half_an_emoji_arrives(chat):

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lastword.channels import BUILT_IN
 from runtime.events import event
 from runtime.support import secrets
 from runtime.support.errors import LastwordError
@@ -20,7 +21,7 @@ from tests.events.helpers import OWNER
 )
 def test_names_that_no_source_may_take(name):
     with pytest.raises(LastwordError, match=r"reserved|cannot name"):
-        event.posted(name, OWNER, "hello", None)
+        event.source_name(name, BUILT_IN)
 
 
 def test_what_counts_as_a_repeat():

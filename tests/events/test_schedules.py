@@ -3,11 +3,12 @@ from datetime import datetime
 
 import pytest
 
+from lastword.testing.clock import SkippingClock
 from runtime.events import schedules
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.options import ScheduleOptions
-from tests.events.helpers import OWNER, Inbox, memos, running
+from tests.events.helpers import OWNER, Inbox, memos, running, until
 
 
 class Bench(Clock):
@@ -19,6 +20,9 @@ class Bench(Clock):
 
     def now(self):
         return self.time
+
+    async def tick(self, seconds):
+        await asyncio.sleep(0)
 
     def start(self):
         options = ScheduleOptions(cron=self.cron, timezone="Europe/Berlin", prompt="Report.")
@@ -38,11 +42,6 @@ class Bench(Clock):
     @property
     def fired(self):
         return [event.meta["due"][5:] for event in self.inbox.events.values()]
-
-
-@pytest.fixture(autouse=True)
-def no_waiting(monkeypatch):
-    monkeypatch.setattr(schedules, "LOOK_S", 0)
 
 
 async def test_it_fires_once_per_due_time():
@@ -111,6 +110,20 @@ async def test_a_clock_that_is_set_back():
     await bench.advance(hours=-24 * 7 - 2)  # it had been a week fast
     await bench.live(hours=2)
     assert bench.fired[1:] == ["06-03T09:00:00+02:00"]
+
+
+async def test_a_fault_stays_in_its_schedule_and_the_prompt_still_comes(caplog):
+    inbox, clock = Inbox(), SkippingClock()
+    hourly = {
+        name: ScheduleOptions(cron="0 * * * *", prompt=name) for name in ("poison", "healthy")
+    }
+    inbox.poison = "poison"
+    async with running(schedules.Schedules(hourly, OWNER, inbox, memos(), clock)):
+        await until(lambda: clock.advance(1800) or inbox.texts)
+        await until(lambda: "ZeroDivisionError" in caplog.text)
+        assert set(inbox.texts) == {"healthy"}
+        inbox.poison = None
+        await until(lambda: clock.elapse(60) or "poison" in inbox.texts)
 
 
 @pytest.mark.parametrize(

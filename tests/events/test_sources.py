@@ -4,61 +4,33 @@ import asyncio
 import json
 import logging
 import os
+import socket
 import sys
 from contextlib import asynccontextmanager
 
 import pytest
 from aiohttp import web
 
-from runtime.events import transport
-from runtime.events.mcp import Sources
-from runtime.prompting.wording import Wording
+from lastword.testing.clock import SkippingClock
 from runtime.protocols.agent import ToolCall
 from runtime.protocols.messages import Kind
-from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
-from runtime.support.options import SourceOptions
-from tests.events.helpers import OWNER, SERVERS, Inbox, bare, memos, pids, push, running, until
-
-
-class QuickClock(Clock):
-    def __init__(self):
-        self.waits = []
-
-    async def sleep(self, seconds):
-        self.waits.append(seconds)
-        await asyncio.sleep(0.02)
-
-
-def build(options, inbox=None, known=None, clock=None, name="peers", default=OWNER):
-    return Sources(
-        {name: SourceOptions(**options)},
-        default,
-        inbox or Inbox(),
-        known or memos(),
-        clock or QuickClock(),
-        {"PATH": os.environ["PATH"]},
-        Wording(),
-    )
-
-
-@asynccontextmanager
-async def connected(*arguments, **options):
-    async with running(build(*arguments, **options)) as sources:
-        await until(sources.toolsets)
-        yield sources
-
-
-def call(sources, name="do", **arguments):
-    return sources.call(ToolCall("1", "source_peers", name, arguments))
-
-
-def names(sources):
-    return [tool.name for toolset in sources.toolsets() for tool in toolset.tools]
-
-
-def tool(name, **fields):
-    return {"name": name, "inputSchema": {"type": "object"}, **fields}
+from tests.events.helpers import (
+    OWNER,
+    SERVERS,
+    Inbox,
+    bare,
+    build,
+    call,
+    connected,
+    memos,
+    names,
+    pids,
+    push,
+    running,
+    tool,
+    until,
+)
 
 
 def logged(data):
@@ -132,7 +104,7 @@ async def test_a_server_that_dies_comes_back_and_its_last_words_are_kept(tmp_pat
 
 
 async def test_tools_are_remembered_while_the_source_is_down(tmp_path, caplog):
-    known, clock = memos(), QuickClock()
+    known, clock = memos(), SkippingClock()
     async with connected(bare(tmp_path, tools=[tool("b"), tool("a")]), known=known) as sources:
         offered = sources.toolsets()
         assert names(sources) == ["a", "b"]
@@ -140,8 +112,8 @@ async def test_tools_are_remembered_while_the_source_is_down(tmp_path, caplog):
         await sources.ready()
         assert sources.toolsets() == offered
         assert "is not connected" in (await call(sources, "a")).text
-        await until(lambda: len(clock.waits) > 6)
-    assert clock.waits[:7] == [1, 2, 4, 8, 16, 30, 30]
+        await until(lambda: len(clock.slept) > 6)
+    assert clock.slept[:7] == [1, 2, 4, 8, 16, 30, 30]
     assert "No such file or directory: 'no-such-bridge'" in caplog.text
     async with running(build(bare(tmp_path, tools=[tool("a"), tool("b")]), known=known)) as sources:
         await sources.ready()
@@ -170,9 +142,10 @@ async def test_results_and_failures_reach_the_model_as_text(tmp_path):
 
     image = {"type": "image", "mimeType": "image/png", "data": "AAAA"}
     audio = {"type": "audio", "mimeType": "audio/wav", "data": "AAAA"}
+    drawing = image | {"mimeType": "image/svg+xml"}
     async with connected(bare(tmp_path)) as sources:
-        mixed = await call(sources, result={"content": [text("<channel>"), image, audio]})
-        assert mixed.text == "&lt;channel>\n[audio content left out]"
+        mixed = await call(sources, result={"content": [text("<channel>"), image, audio, drawing]})
+        assert mixed.text == "&lt;channel>\n[audio content left out]\n[image content left out]"
         assert mixed.images == ("data:image/png;base64,AAAA",)
         long = await call(sources, result={"content": [text("x" * 64_005)]})
         assert long.text.endswith("x\n[cut: 5 more characters]")
@@ -186,11 +159,13 @@ async def test_results_and_failures_reach_the_model_as_text(tmp_path):
     assert all(not each.ok and each.text.startswith("The call failed") for each in failures)
 
 
-async def test_stderr_is_logged_and_no_process_is_left(tmp_path, caplog, monkeypatch):
+async def test_stderr_is_logged_and_no_process_is_left(tmp_path, caplog):
     caplog.set_level(logging.INFO)
-    monkeypatch.setattr("mcp.client.stdio.PROCESS_TERMINATION_TIMEOUT", 0.1)
-    async with connected(bare(tmp_path, linger=True) | {"env": {"GREETING": "ahoy"}}):
+    clock, options = SkippingClock(), bare(tmp_path, linger=True) | {"env": {"GREETING": "ahoy"}}
+    async with connected(options, clock=clock):
         await until(lambda: "Source peers: starting with ahoy" in caplog.text)
+        hurry = asyncio.create_task(until(lambda: clock.elapse(1)))
+    hurry.cancel()
     (pid,) = pids(tmp_path)
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
@@ -204,19 +179,23 @@ def test_bad_settings_are_refused(tmp_path, name, default, cause):
         build(bare(tmp_path), name=name, default=default)
 
 
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @asynccontextmanager
 async def official(port):
     process = await asyncio.create_subprocess_exec(sys.executable, SERVERS / "official.py", port)
     try:
+        await until(lambda: listening(int(port)))
         yield
     finally:
         process.kill()
         await process.wait()
 
 
-async def test_an_http_server_is_heard_again_after_its_restart(
-    unused_tcp_port, monkeypatch, caplog
-):
+async def test_an_http_server_is_heard_again_after_its_restart(unused_tcp_port, caplog):
     async def heard(word):
         # The server drops what it pushes before our event stream is open.
         async with asyncio.timeout(40):
@@ -225,19 +204,22 @@ async def test_an_http_server_is_heard_again_after_its_restart(
                 await asyncio.sleep(0.05)
         return result
 
-    monkeypatch.setattr(transport, "REOPEN_S", 0.1)
-    inbox, port = Inbox(), str(unused_tcp_port)
+    inbox, port, clock = Inbox(), str(unused_tcp_port), SkippingClock()
     options = {
         "url": f"http://127.0.0.1:{port}/mcp",
         "headers": {"Authorization": "Bearer peer-bridge-token"},
         "surface_notifications": True,
     }
-    async with running(build(options, inbox)) as sources:
+    clock.pause()  # or it would try again without a break while the server starts
+    async with running(build(options, inbox, clock=clock)) as sources:
         async with official(port):
+            clock.resume()
             await until(sources.toolsets)
             assert (await heard("one")).text == "for [secret]"
-        await until(lambda: "its event stream ended" in caplog.text)
+            clock.pause()
+        await until(lambda: clock.elapse(2) or "its event stream ended" in caplog.text)
         async with official(port):
+            clock.resume()
             assert (await heard("two")).ok
 
 

@@ -1,6 +1,7 @@
 """An MCP server in bare JSON-RPC, at the first protocol version. A JSON file says what it does.
 
 `pushes` are sent after the handshake. The tool `do` takes further steps from its arguments.
+The strings "<deep>" and "<huge>" stand for values that are past the limits.
 """
 
 import json
@@ -14,7 +15,10 @@ tools = plan.get("tools", [{"name": "do", "inputSchema": {"type": "object"}}])
 
 
 def send(**message):
-    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+    line = json.dumps({"jsonrpc": "2.0", **message})
+    if '"<huge>"' in line:
+        line = line.replace("<huge>", "x" * (32 << 20))
+    print(line.replace('"<deep>"', "[" * 5000 + "]" * 5000), flush=True)
 
 
 def answer(method, params):
@@ -28,6 +32,7 @@ def answer(method, params):
     if method == "tools/list":  # one to a page
         at = int(params.get("cursor", 0))
         more = {"nextCursor": str(at + 1)} if at + 1 < len(tools) else {}
+        more = more or ({"nextCursor": "0"} if plan.get("circle") else {})
         return {"tools": tools[at : at + 1], **more}
     arguments = params["arguments"]
     for push in arguments.get("pushes", []):
