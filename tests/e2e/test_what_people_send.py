@@ -1,4 +1,4 @@
-from lastword.testing import final, picture
+from lastword.testing import Gate, final, picture
 from lastword.testing.telegram_rooms import File
 
 
@@ -17,3 +17,12 @@ async def test_file_names_in_any_script_survive_and_a_rich_message_shows_its_pho
     assert saved == {*names, "𠮷" * 56 + ".txt", "photo.jpg"}
     assert all(name in chat.model.last.text for name in names)
     assert len(chat.model.last.images) == 1
+
+
+async def test_a_stop_after_the_bot_s_name_stops_the_work_in_a_group(chat):
+    ann, gate = chat.user(group=True), Gate()
+    chat.model.will(gate, final("Too late."))
+    question = ann.post("@lastword_bot count the files")
+    await gate.reached()
+    ann.post("@lastword_bot /stop")
+    assert (await chat.turn_of(question)).outcome == "stopped"

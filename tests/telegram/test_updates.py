@@ -1,3 +1,5 @@
+import zlib
+
 import pytest
 
 from lastword.testing import picture
@@ -260,3 +262,49 @@ async def test_only_an_allowed_person_s_press_counts(rig):
         assert "Only the people" in await rig.telegram.until(lambda: stranger.toast)
     assert (inbound.kind, inbound.text, inbound.press_id) == (Kind.PRESS, "yes:1", press.id)
     assert (str(inbound.conversation), inbound.message_id) == (ann.address, "8")
+
+
+async def test_an_edit_that_changes_nothing_does_nothing_at_any_age(rig):
+    command, question = rig.ann.post("/stop"), rig.ann.post("Fix a")
+    unreadable = rig.ann.post("This", video={"file_id": "lacks the rest"})
+    for number in range(120):
+        rig.ann.post(f"Message {number}")
+    before = len(await rig.hear())
+    for message in (command, question, unreadable):
+        rig.ann.edit(message, message.text)
+    rig.ann.edit(question, "Fix b")
+    assert [each.text for each in (await rig.hear())[before:]] == ["Fix b"]
+
+
+async def test_edits_of_messages_that_the_first_release_took(rig):
+    forgotten, remembered = rig.ann.post("/stop"), rig.ann.post("Fix a")
+    await rig.hear()
+    rig.inbox, rig.stored = {}, {"telegram:seen:1001": {"2": [zlib.crc32(b"Fix a\0"), 1001]}}
+    rig.ann.edit(forgotten, "/stop")
+    rig.ann.edit(remembered, "Fix a")
+    rig.ann.edit(forgotten, "Go on")
+    assert [each.text for each in await rig.hear()] == ["Go on"]
+
+
+async def test_another_photo_in_a_rich_message_is_a_change(rig):
+    def rich(name):
+        return {"blocks": [{"type": "photo", "photo": [SIZED | {"file_unique_id": name}]}]}
+
+    message = rig.ann.post(rich_message=rich("old"))
+    rig.ann.edit(message, "")
+    message.extra["rich_message"] = rich("new")
+    rig.ann.edit(message, "")
+    assert len(await rig.hear()) == 2
+
+
+async def test_in_a_group_a_command_may_have_the_bot_s_name_before_or_after_it(rig):
+    ann = rig.telegram.person(group=rig.group)
+    commands = ["@lastword_bot /stop", "@LastWord_bot,\n/stop", "/stop @lastword_bot"]
+    others = ["@lastword_bot what does /stop do?", "@lastword_bot /etc is full"]
+    for text in (*commands, "@lastword_bot: /model gpt", *others, "@lastword_bot_two /stop"):
+        ann.post(text)
+    assert [(each.kind, each.text) for each in await rig.hear()] == [
+        *[(Kind.COMMAND, "stop")] * 3,
+        (Kind.COMMAND, "model gpt"),
+        *[(Kind.MESSAGE, text) for text in others],
+    ]

@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 from typing import Any
 
 import aiohttp
@@ -13,6 +14,8 @@ from runtime.support import http_client, proxy
 from runtime.support.proxy import Proxy
 
 from ...settings import TelegramOptions
+
+log = logging.getLogger(__name__)
 
 CONNECT_S = 10.0
 CALL_S = 40.0  # generous, because a send that outlasts it is left in doubt
@@ -35,6 +38,13 @@ class TooLarge(TelegramError):
     pass
 
 
+class Bug(TelegramError):
+    """A fault in Lastword kept the request from leaving, and would do so again."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(f"Lastword raised {type(error).__name__}, and its log has the details")
+
+
 class Flood(TelegramError):
     def __init__(self, seconds: float) -> None:
         super().__init__(f"Telegram asks for a wait of {seconds:g} s")
@@ -49,9 +59,13 @@ class Api(Bot):
         request = _Request(_proxy(options))
         super().__init__(token, f"{url}/bot", f"{url}/file/bot", request, request)
 
+    async def call(self, method: str, deadline_s: float | None = None, /, **parameters: Any) -> Any:
+        """The result as JSON. A field that cannot be parsed must not undo a call that worked."""
+        return await self._post(method, parameters, read_timeout=deadline_s)
+
     async def raw_updates(self, deadline_s: float, **parameters: Any) -> list[dict[str, Any]]:
         """`get_updates` parses a batch as a unit, so one bad update would block the rest."""
-        return list(await self._post("getUpdates", parameters, read_timeout=deadline_s))
+        return list(await self.call("getUpdates", deadline_s, **parameters))
 
 
 def _proxy(options: TelegramOptions) -> Proxy | None:
@@ -92,16 +106,22 @@ class _Request(BaseRequest):
             deadline = read_timeout
         else:
             deadline = TRANSFER_S if not request_data or request_data.contains_files else CALL_S
+        # python-telegram-bot would report any other error as the network's, with no traceback.
+        try:
+            body = _form(request_data)() if request_data else None
+        except Exception as error:
+            log.exception("A request to Telegram could not be encoded.")
+            raise Bug(error) from None
         # aiohttp's messages can hold the URL, and so the token: none is passed on.
         try:
             async with self._session.request(
                 method,
                 url,
-                data=_form(request_data) if request_data else None,
+                data=body,
                 timeout=aiohttp.ClientTimeout(total=deadline, connect=CONNECT_S),
                 allow_redirects=download,
             ) as response:
-                status, body = response.status, await response.read()
+                status, answer = response.status, await response.read()
         except http_client.ProxyFailed as error:
             raise NotTaken(str(error)) from None
         except aiohttp.ClientConnectorError as error:
@@ -114,9 +134,12 @@ class _Request(BaseRequest):
             raise Lost(f"no answer from Telegram within {deadline:g} s{self._route}") from None
         except (aiohttp.ClientError, OSError):
             raise Lost(f"the connection to Telegram broke{self._route}") from None
+        except Exception as error:
+            log.exception("A request to Telegram raised, and may have left.")
+            raise Lost(f"the request raised {type(error).__name__}") from None
         if not (download and status == 200):
-            _check(status, body, self._route)
-        return status, body
+            _check(status, answer, self._route)
+        return status, answer
 
 
 def _form(data: RequestData) -> aiohttp.FormData:
@@ -133,9 +156,13 @@ def _check(status: int, body: bytes, route: str) -> None:
         raise ServerError(f"Telegram answered HTTP {status}{route}")
     if status == 413:
         raise TooLarge("the upload is too large")
-    if not body.lstrip().startswith(b"{"):
+    try:
+        answer = json.loads(body.decode(errors="replace"))
+    except ValueError:
+        answer = None
+    if not isinstance(answer, dict) or ("result" if status < 300 else "ok") not in answer:
         # A proxy's own 403 or 404 says nothing about the chat or the token.
         kind = Lost if status < 300 else NotTaken
         raise kind(f"the answer (HTTP {status}{route}) did not come from the Bot API")
     if status == 429:
-        raise Flood(float(json.loads(body).get("parameters", {}).get("retry_after", 1)))
+        raise Flood(float(answer.get("parameters", {}).get("retry_after", 1)))

@@ -1,5 +1,6 @@
 """Telegram behind the engine's `Channel` protocol."""
 
+import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,8 +16,10 @@ from runtime.support.memos import Memos
 
 from ...settings import TelegramOptions
 from . import failures, parts, sending
-from .api import Api, Lost, ServerError
+from .api import Api, Bug, Lost, ServerError
 from .chats import NAME, Chats
+
+log = logging.getLogger(__name__)
 
 _DOWNLOAD_BYTES = 20 * 1024 * 1024
 _TOO_BIG = "it is over 20 MB, the most that Telegram lets a bot download"
@@ -100,10 +103,15 @@ class TelegramChannel:
             with suppress(Lost, ServerError):  # worth a second try
                 return await self._download(attachment.ref)
             return await self._download(attachment.ref)
-        except Exception as error:  # even an answer that cannot be parsed must end as a reason
+        except TelegramError as error:
             if isinstance(error, BadRequest) and failures.says(error, "too big"):
                 raise Unfetchable(_TOO_BIG) from None
             raise Unfetchable(f"the download failed: {failures.describe(error)}") from None
+        except Unfetchable:
+            raise
+        except Exception as error:
+            log.exception("A download from Telegram raised.")
+            raise Unfetchable(str(Bug(error))) from None
 
     async def _download(self, ref: str) -> bytes:
         if not (url := (await self.bot.get_file(ref)).file_path):
@@ -113,7 +121,7 @@ class TelegramChannel:
     async def _answers(self) -> bool:
         """A part has few copies, and an outage that drops connections must not use them up."""
         try:
-            await self.bot.get_me()
-        except Exception as error:
+            await self.bot.call("getMe")
+        except TelegramError as error:
             return not isinstance(error, Lost)
         return True

@@ -1,11 +1,12 @@
 """Sorts a failed call: it never arrived, it was refused, or nobody can tell."""
 
-from telegram.error import BadRequest, ChatMigrated, Forbidden, InvalidToken
+from telegram.error import BadRequest, ChatMigrated, Forbidden, InvalidToken, TelegramError
 
 from runtime.protocols.channel import Refused, Retry, Unknown
+from runtime.support.errors import LastwordError
 from runtime.support.secrets import scrub
 
-from .api import Flood, NotTaken, ServerError, TooLarge
+from .api import Bug, Flood, NotTaken, ServerError, TooLarge
 
 TOPIC_GONE = ("thread not found", "topic_deleted", "topic_closed", "topic_id_invalid")
 REPLY_GONE = ("to be replied not found", "replied message not found")
@@ -29,7 +30,12 @@ def describe(error: Exception) -> str:
     return scrub(str(error).removeprefix("Forbidden: ")) or type(error).__name__
 
 
-def sort(error: Exception) -> Retry | Refused | Unknown:
+def unforeseen(error: Exception | None) -> Exception | None:
+    """The error, if the log should have its traceback."""
+    return None if isinstance(error, TelegramError | LastwordError) else error
+
+
+def sort(error: TelegramError) -> Retry | Refused | Unknown:
     reason = describe(error)
     match error:
         case Flood():
@@ -42,6 +48,6 @@ def sort(error: Exception) -> Retry | Refused | Unknown:
             return Refused(reason, unreachable=True)
         case BadRequest():
             return Refused(reason, unreachable=says(error, *CHAT_GONE, *TOPIC_GONE))
-        case TooLarge() | ChatMigrated():
+        case TooLarge() | ChatMigrated() | Bug():
             return Refused(reason)
     return Unknown(reason, server_error=isinstance(error, ServerError))

@@ -170,7 +170,7 @@ class Intake:
 
     async def _failed(self, problem: str, error: Exception | None = None) -> None:
         if problem != self._problem:
-            log.warning("%s Trying again.", problem)
+            log.warning("%s Trying again.", problem, exc_info=failures.unforeseen(error))
         self._failures += 1
         self._problem = problem
         wait_s = error.seconds if isinstance(error, Flood) else backoff(self._failures, most=15)
@@ -179,7 +179,12 @@ class Intake:
     def _start(self, errand: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(errand)
         self._errands.add(task)
-        task.add_done_callback(self._errands.discard)
+        task.add_done_callback(self._errand_ended)
+
+    def _errand_ended(self, task: asyncio.Task[None]) -> None:
+        self._errands.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("A side task of Telegram's intake raised.", exc_info=error)
 
     async def _settle_in(self) -> None:
         """What can wait until the first poll is on its way."""

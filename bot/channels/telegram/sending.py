@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from telegram import (
-    Bot,
     InlineKeyboardButton,
     InlineKeyboardMarkup,
     InputFile,
@@ -16,12 +15,13 @@ from telegram import (
     ReplyParameters,
 )
 from telegram.constants import ChatAction
-from telegram.error import BadRequest, ChatMigrated
+from telegram.error import BadRequest, ChatMigrated, TelegramError
 
 from runtime.protocols.channel import Part, Refused, Result, Sent
 from runtime.protocols.messages import Address
 
 from . import failures
+from .api import Api, Bug, Lost
 from .chats import Chats
 from .failures import says
 from .parts import REPEAT_MARK, TOPIC_MARK
@@ -59,6 +59,14 @@ class _Call:
         return [MessageEntity(**each) for each in self.part["entities"]] if self.formatted else None
 
     @property
+    def as_text(self) -> dict[str, Any]:
+        return {"text": self.text, "entities": self.entities, "link_preview_options": _NO_PREVIEW}
+
+    @property
+    def as_caption(self) -> dict[str, Any]:
+        return {"caption": self.text or None, "caption_entities": self.entities}
+
+    @property
     def keyboard(self) -> InlineKeyboardMarkup | None:
         rows = [
             [InlineKeyboardButton(label, callback_data=data) for label, data in row]
@@ -67,7 +75,16 @@ class _Call:
         return InlineKeyboardMarkup(rows) if rows else None
 
 
-async def send(bot: Bot, chats: Chats, address: Address, part: Part, repeat: bool) -> Result:
+async def send(bot: Api, chats: Chats, address: Address, part: Part, repeat: bool) -> Result:
+    try:
+        return await _send(bot, chats, address, part, repeat)
+    except Exception as error:
+        # No doubt: once a request may have been taken, only a `TelegramError` can follow.
+        log.exception("A part for %s could not be sent.", address)
+        return failures.sort(Bug(error))
+
+
+async def _send(bot: Api, chats: Chats, address: Address, part: Part, repeat: bool) -> Result:
     try:
         upload = await _upload(part)
     except OSError as error:
@@ -98,7 +115,7 @@ async def send(bot: Bot, chats: Chats, address: Address, part: Part, repeat: boo
                 return failures.sort(error)
             log.info("Telegram refused a part for %s (%s). Trying another way.", address, error)
             call = fallback
-        except Exception as error:  # even an answer that cannot be parsed must end as a result
+        except TelegramError as error:
             return failures.sort(error)
 
 
@@ -125,28 +142,15 @@ def _fallback(call: _Call, error: BadRequest) -> _Call | None:
     return replace(call, formatted=False) if call.formatted else None
 
 
-async def _perform(bot: Bot, call: _Call) -> Sent:
+async def _perform(bot: Api, call: _Call) -> Sent:
     part, chat = call.part, call.chat
     match call.do:
         case "edit":
-            await bot.edit_message_text(
-                call.text,
-                chat,
-                part["id"],
-                entities=call.entities,
-                reply_markup=call.keyboard,
-                link_preview_options=_NO_PREVIEW,
-            )
+            await _edit(bot, call, "editMessageText", **call.as_text)
         case "caption":
-            await bot.edit_message_caption(
-                chat,
-                part["id"],
-                caption=call.text,
-                caption_entities=call.entities,
-                reply_markup=call.keyboard,
-            )
+            await _edit(bot, call, "editMessageCaption", **call.as_caption)
         case "buttons":
-            await bot.edit_message_reply_markup(chat, part["id"], reply_markup=call.keyboard)
+            await _edit(bot, call, "editMessageReplyMarkup")
         case "react":
             await bot.set_message_reaction(chat, part["id"], part["emoji"])
         case "delete":
@@ -160,7 +164,13 @@ async def _perform(bot: Bot, call: _Call) -> Sent:
     return Sent()
 
 
-async def _post(bot: Bot, call: _Call) -> int:
+async def _edit(bot: Api, call: _Call, method: str, **content: Any) -> None:
+    await bot.call(
+        method, chat_id=call.chat, message_id=call.part["id"], reply_markup=call.keyboard, **content
+    )
+
+
+async def _post(bot: Api, call: _Call) -> int:
     common: dict[str, Any] = {
         "chat_id": call.chat,
         "message_thread_id": call.topic,
@@ -172,12 +182,11 @@ async def _post(bot: Bot, call: _Call) -> int:
             call.reply_to, allow_sending_without_reply=True
         )
     if call.do == "text":
-        message = await bot.send_message(
-            text=call.text, entities=call.entities, link_preview_options=_NO_PREVIEW, **common
-        )
-        return message.message_id
-    file = InputFile(call.upload, call.part["name"])
-    common |= {"caption": call.text or None, "caption_entities": call.entities}
-    if call.do == "photo":
-        return (await bot.send_photo(photo=file, **common)).message_id
-    return (await bot.send_document(document=file, **common)).message_id
+        method, content = "sendMessage", call.as_text
+    else:
+        method = "sendPhoto" if call.do == "photo" else "sendDocument"
+        content = {call.do: InputFile(call.upload, call.part["name"]), **call.as_caption}
+    match await bot.call(method, **common, **content):
+        case {"message_id": int(number)}:
+            return number
+    raise Lost("Telegram's answer names no message")

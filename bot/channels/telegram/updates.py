@@ -1,9 +1,10 @@
 """Decides which updates are input, from whom, and for which conversation."""
 
+import json
 import logging
 import re
-import zlib
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +15,9 @@ from runtime.support.memos import Memos
 
 from . import content
 from .chats import NAME, Chats
+from .edits import Versions
 from .formatted import units
+from .salvage import UNREADABLE, salvage
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +27,8 @@ GATHER_S = 1.3  # the items of an album come up to a second apart
 _SPLIT_UNITS = 3_500  # a client cuts a long paste at a line break shortly before 4,096
 _PASTE_S = 3
 _SERIES_KEPT = 64
-_PRINTS_KEPT = 20  # per chat
 _COMMAND = re.compile(r"/(\w+)(?:@(\w+))?(?:\s+(.*))?", re.DOTALL)
-_UNREADABLE = "[Part of this message is of a kind that cannot be read.]"
-_ESSENTIALS = (
-    *("message_id", "date", "chat", "from", "sender_chat", "media_group_id"),
-    *("message_thread_id", "is_topic_message"),
-)
+_FILE_ID = re.compile(r'"file_unique_id": "([^"]*)"')
 
 
 @dataclass(slots=True)
@@ -58,7 +56,7 @@ class Reader:
         self._me = me
         self._username = (me.username or "").lower()
         self._chats = chats
-        self._memos = memos
+        self._versions = Versions(memos)
         self._commands = commands
         self._hear_everything = hear_everything
         self._turn_away = turn_away
@@ -66,12 +64,32 @@ class Reader:
 
     def read(self, raw: Mapping[str, Any]) -> list[Inbound]:
         """Never raises: an update that cannot be read must not hold up those behind it."""
-        for prepare in (dict, _essentials):
-            try:
-                return self._update(Update.de_json(prepare(raw)))
-            except Exception as error:
-                log.warning("Update %s cannot be read in full: %r", raw.get("update_id"), error)
-        return []
+        try:
+            return self._update(Update.de_json(dict(raw)))
+        except Exception:
+            log.exception("Update %s cannot be read in full.", raw.get("update_id"))
+        try:
+            return self._salvage(raw)
+        except Exception:
+            log.exception("Update %s is dropped: it does not say who wrote.", raw.get("update_id"))
+            return []
+
+    def _salvage(self, raw: Mapping[str, Any]) -> list[Inbound]:
+        inbound = salvage(raw, self._chats, bot_id=self._me.id, username=self._username)
+        if not inbound or not (inbound.addressed or self._hear_everything):
+            return []
+        if message := raw.get("message") or raw.get("edited_message"):
+            with suppress(Exception):  # if the fault lies here, the log has it already
+                chat, number, update = (
+                    message["chat"]["id"],
+                    message["message_id"],
+                    raw["update_id"],
+                )
+                if not self._versions.is_new(
+                    chat, number, inbound.text, update=update, edit=inbound.edited
+                ):
+                    return []
+        return [inbound]
 
     def _update(self, update: Update) -> list[Inbound]:
         if update.callback_query:
@@ -118,7 +136,7 @@ class Reader:
         if not text and not files:
             if message.chat.id < 0 or not message.api_kwargs:
                 return []  # a service message
-            text = _UNREADABLE  # content that is newer than python-telegram-bot
+            text = UNREADABLE  # content that is newer than python-telegram-bot
         command = self._command(message, text)
         addressed = message.chat.id > 0 or command is not None or self._names_me(message)
         if not (user := self._allowed_sender(message, log_refusal=addressed)):
@@ -144,7 +162,7 @@ class Reader:
             if not self._hear_everything:
                 return []
             batch = [replace(inbound, meta={**inbound.meta, "addressed": "false"})]
-        return batch if self._is_new(update, message, text) else []
+        return batch if self._is_new(update, message, text, inbound.kind) else []
 
     def _key(self, update: Update, chat: int, message: int) -> str:
         """Update ids start again at random after a quiet week, so they are not enough."""
@@ -166,6 +184,9 @@ class Reader:
 
     def _command(self, message: Message, text: str) -> str | None:
         typed = message.text and not message.forward_origin and not message.via_bot
+        # People name the bot before a command or after it, as they do with any other message.
+        me = f"@{re.escape(self._username)}"
+        text = re.sub(rf"\A{me}\b[\s,:]*|\s{me}\Z", "", text, flags=re.IGNORECASE)
         if not (typed and (match := _COMMAND.fullmatch(text))):
             return None
         name, bot, arguments = match[1].lower(), match[2], match[3] or ""
@@ -182,8 +203,7 @@ class Reader:
             tagged = entity.type in (MessageEntity.MENTION, MessageEntity.BOT_COMMAND)
             if tagged and words.lower().endswith(f"@{self._username}"):
                 return True
-        # These have no entities to go by.
-        unparsed = "rich_message" in message.api_kwargs or _UNREADABLE in (message.caption or "")
+        unparsed = "rich_message" in message.api_kwargs  # it has no entities to go by
         mention = rf"(?<!\w)@{re.escape(self._username)}\b"
         return unparsed and bool(re.search(mention, content.text(message), re.IGNORECASE))
 
@@ -229,36 +249,17 @@ class Reader:
         earlier = series.passed_over.values() if inbound.addressed else ()
         return [replace(each, addressed=True) for each in (*earlier, inbound)]
 
-    def _is_new(self, update: Update, message: Message, text: str) -> bool:
-        """Telegram also reports an edit when only a preview or a live location has changed."""
-        if update.edited_message and message.location:
-            return False
+    def _is_new(self, update: Update, message: Message, text: str, kind: Kind) -> bool:
+        chat, number, edit = message.chat.id, message.message_id, bool(update.edited_message)
+        if edit and message.location:
+            return False  # a live one moved
+        if edit and kind is Kind.COMMAND and self._versions.predates(chat, number):
+            return False  # in doubt, an old /new must not run again
         file = message.effective_attachment
-        file = file[-1] if isinstance(file, tuple) else file
-        identity = f"{text}\0{getattr(file, 'file_unique_id', '')}"
-        checksum = zlib.crc32(identity.encode(errors="replace"))
-        memo, number = f"{NAME}:seen:{message.chat.id}", str(message.message_id)
-        seen: dict[str, list[int]] = self._memos.get(memo) or {}
-        known, known_from = seen.get(number, (None, None))
-        if update.edited_message and known == checksum:
-            return known_from == update.update_id
-        recent = [(n, entry) for n, entry in seen.items() if n != number][1 - _PRINTS_KEPT :]
-        self._memos.set(memo, dict([*recent, (number, [checksum, update.update_id])]))
-        return True
-
-
-def _essentials(raw: Mapping[str, Any]) -> dict[str, Any]:
-    """Who wrote what where, so that one odd field does not leave a person with no answer."""
-    kind = "edited_message" if "edited_message" in raw else "message"
-    message = raw[kind]
-    kept = {key: message[key] for key in _ESSENTIALS if key in message}
-    if (replied := message.get("reply_to_message")) and "forum_topic_created" not in replied:
-        kept["reply_to_message"] = {key: replied[key] for key in _ESSENTIALS if key in replied}
-    if "forward_origin" in message:
-        kept["forward_origin"] = {"type": "hidden_user", "date": 0, "sender_user_name": "unknown"}
-    words = message.get("text") or message.get("caption") or ""
-    kept["caption"] = f"{words}\n{_UNREADABLE}".strip()
-    return {"update_id": raw["update_id"], kind: kept}
+        file = file[-1] if isinstance(file, tuple) and file else file
+        in_blocks = _FILE_ID.findall(json.dumps(message.api_kwargs.get("rich_message")))
+        content = "\0".join([text, getattr(file, "file_unique_id", ""), *in_blocks])
+        return self._versions.is_new(chat, number, content, update=update.update_id, edit=edit)
 
 
 def _topic(message: Message) -> int | None:

@@ -45,7 +45,8 @@ class Webhook:
             try:
                 await take([update])
             except Exception as error:  # Telegram posts it again
-                log.warning("An update is not stored yet: %s", failures.describe(error))
+                cause, trace = failures.describe(error), failures.unforeseen(error)
+                log.warning("An update is not stored yet: %s", cause, exc_info=trace)
                 return web.Response(status=503, text="Not stored. Try again.")
             return web.Response()
 

@@ -1,0 +1,38 @@
+"""Tells a real edit from the ones that Telegram reports for a reaction or a link's preview."""
+
+import zlib
+
+from runtime.support.memos import Memos
+
+from .chats import NAME
+
+_PAGE = 50  # message numbers in one memo, so that a write stays small however long the chat is
+
+
+class Versions:
+    """The last content of every message that was input, as `NUMBER:CHECKSUM:UPDATE` in memos."""
+
+    def __init__(self, memos: Memos) -> None:
+        self._memos = memos
+
+    def is_new(self, chat: int, number: int, content: str, *, update: int, edit: bool) -> bool:
+        """Notes this version. Asked again about the same update, it gives the same answer."""
+        checksum = zlib.crc32(content.encode(errors="replace"))
+        memo = f"{NAME}:seen:{chat}:{number // _PAGE}"
+        entries = (map(int, each.split(":")) for each in (self._memos.get(memo) or "").split())
+        page = {n: (crc, source) for n, crc, source in entries}
+        known = page.get(number) or self._from_0_1(chat).get(number)
+        if edit and known and known[0] == checksum:
+            return known[1] == update
+        page[number] = (checksum, update)
+        self._memos.set(memo, " ".join(f"{n}:{crc}:{source}" for n, (crc, source) in page.items()))
+        return True
+
+    def predates(self, chat: int, number: int) -> bool:
+        """Whether the message is older than all that is known, so that nobody can tell."""
+        return number < min(self._from_0_1(chat), default=0)
+
+    def _from_0_1(self, chat: int) -> dict[int, tuple[int, int]]:
+        """Release 0.1.0 kept each chat's last 20 messages."""
+        kept = self._memos.get(f"{NAME}:seen:{chat}") or {}
+        return {int(number): (crc, source) for number, (crc, source) in kept.items()}

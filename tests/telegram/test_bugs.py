@@ -1,0 +1,73 @@
+"""A programming error leaves a traceback, and is not taken for the network's fault."""
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from lastword.channels.telegram import content
+from runtime.protocols.channel import Refused, Sent, Unfetchable
+from runtime.protocols.messages import Address, Attachment, Button, Edit, Kind, Media, Send
+
+
+def traced(caplog):
+    return [record.exc_info[0] for record in caplog.records if record.exc_info]
+
+
+def broken(*_):
+    raise ZeroDivisionError
+
+
+@pytest.mark.parametrize(
+    ("part", "error"),
+    [
+        ({"do": "text", "text": "a", "entities": [{"kind": "bold"}]}, TypeError),
+        ({"do": "text", "text": "\ud83d"}, UnicodeEncodeError),
+        ({"do": "edit", "text": "a"}, KeyError),
+    ],
+)
+async def test_a_send_that_cannot_be_made_is_refused_and_not_in_doubt(rig, caplog, part, error):
+    result = await rig.channel.send(Address.parse(rig.ann.address), part, repeat=False)
+    assert result == Refused(f"Lastword raised {error.__name__}, and its log has the details")
+    assert (traced(caplog), rig.telegram.calls) == ([error], [])
+
+
+async def test_an_odd_field_in_the_answer_does_not_put_a_send_in_doubt(rig):
+    async def answer(_):
+        return web.json_response({"ok": True, "result": {"message_id": 7, "chat": "odd"}})
+
+    async with (
+        RawTestServer(answer) as server,
+        rig.new_channel(api_url=str(server.make_url("/"))) as rig.channel,
+    ):
+        assert await rig.send(Send("hi")) + await rig.send(Edit("7", "ho")) == [Sent("7"), Sent()]
+
+
+async def test_a_fault_in_a_download_is_logged(rig, caplog):
+    with pytest.raises(Unfetchable, match="raised TypeError"):
+        await rig.channel.fetch(Attachment(Media.FILE, object(), "a.txt"))
+    assert traced(caplog) == [TypeError]
+
+
+async def test_a_fault_in_reading_drops_nothing_and_admits_no_stranger(rig, caplog, monkeypatch):
+    await rig.send(Send("Sure?", buttons=(Button("Ok", "ok"),)))
+    monkeypatch.setattr(content, "name", broken)
+    monkeypatch.setattr(content, "text", broken)
+    ann = rig.telegram.person(group=rig.forum, topic=7)
+    rig.ann.tap("Ok")
+    ann.post("Lunch?")
+    ann.post("@lastword_bot hello")
+    rig.telegram.person(666).post("Hello")
+    rig.telegram.person(group=-9).post("@lastword_bot hello")
+    press, message = await rig.hear()
+    assert (press.kind, press.text) == (Kind.PRESS, "ok")
+    assert (str(message.conversation), message.addressed) == (ann.address, True)
+    assert message.text.startswith("@lastword_bot hello\n[Part of this message")
+    assert traced(caplog) == [ZeroDivisionError] * 5
+
+
+async def test_a_fault_in_storing_is_logged_once_and_the_update_waits(rig, caplog):
+    rig.accept = broken
+    rig.ann.post("One")
+    async with rig.listening():
+        await rig.telegram.until(lambda: len(rig.telegram.called("getUpdates")) > 3)
+    assert (traced(caplog), len(rig.telegram.updates.pending)) == ([ZeroDivisionError], 1)
