@@ -165,6 +165,6 @@ def _database(home: Home) -> str:
     for path in (home.path, home.database):
         if path.exists() and not os.access(path, os.W_OK):
             raise LastwordError(f"This user cannot write to {path}. Change its owner or mode.")
-    if schema.check(home.database):
+    if schema.examine(home.database):
         return str(home.database)
     return f"It is {'upgraded' if home.database.exists() else 'made'} when the bot starts."

@@ -1,4 +1,4 @@
-"""Commands that read or tidy the database. All of them work while the bot runs."""
+"""Commands that read or tidy the database. All but `restore` work while the bot runs."""
 
 import json
 import re
@@ -210,13 +210,51 @@ def inspect(
 @commands.command()
 def backup(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A file that does not exist yet.")],
+    full: Annotated[
+        bool,
+        typer.Option("--full", help="A zip file with the config and the agent's threads as well."),
+    ] = False,
     database: Database = None,
 ) -> None:
     """Copy the database to a new file."""
-    from runtime.store import upkeep
+    from runtime.support.home import Home
 
-    upkeep.backup(_database(database), path)
+    from . import backups
+
+    homes = (Home.from_environment(), _codex_home()) if full else None
+    backups.write(_database(database), path, full=homes)
     typer.echo(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB).")
+    if full:
+        typer.echo(
+            "It holds the secrets in your config, so only you can read it. "
+            "The agent runs as you: keep it in LASTWORD_HOME, or off this machine."
+        )
+
+
+@commands.command()
+def restore(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="From `lastword backup`.")],
+) -> None:
+    """Put a backup in place, while the bot is stopped."""
+    from runtime.support.home import Home
+
+    from ..words import count
+    from . import backups
+
+    done = backups.restore(path, Home.from_environment(), _codex_home())
+    what = ["the database"] + ["the config"] * done.config
+    what += [count(done.threads, "thread")] * bool(done.threads)
+    typer.echo(f"Restored from {path}: {', '.join(what)}.")
+    if done.config:
+        typer.echo("The token and the allowlists are those of the backup: check them.")
+    if done.replaced:
+        typer.echo(f"What was there before is in {done.replaced}.")
+
+
+def _codex_home() -> Path:
+    import os
+
+    return Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser()
 
 
 @commands.command()

@@ -62,6 +62,8 @@ def audit_text(report: Report) -> str:
     inputs = count(sum(report.inputs.values()), "input") + (f": {fates}." if fates else ".")
     for reason, number in report.dropped.items():
         inputs += f"\nDropped {count(number, 'input')}: {one_line(reason)}"
+    for reason, number in report.unreachable.items():
+        inputs += f"\nCould not reply to {count(number, 'input')}: {one_line(reason)}"
     if not report.findings:
         return f"{inputs}\nNo findings: the promise holds."
     findings = [one_line(str(finding)) for finding in report.findings]

@@ -39,6 +39,8 @@ def _ending(story: Story) -> str:
             return _RELEASES.get(turn.released_by or "", "The turn was answered.")
         case "silent":
             return "Nobody had addressed the bot and the model had nothing to say, so it skipped."
+        case "stopped" if why := next(filter(None, (it.dropped for it in story.inputs)), None):
+            return f"The turn was ended with no notice: {one_line(why)}."
         case "stopped":
             return f"A person stopped the turn. {_notice(story)}"
     cause = one_line(turn.error or "no cause was recorded", 400).rstrip(".")

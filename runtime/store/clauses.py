@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, case, exists, func
 from sqlmodel import col, select
 
 from runtime.protocols.messages import Intent, State
-from runtime.store.tables import DeliveryRow, TurnRow
+from runtime.store.tables import DeliveryRow, InboxRow, TurnRow
 
 
 def json_at(column: object, path: str) -> ColumnElement[Any]:
@@ -38,6 +38,12 @@ def turn_has_notice(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
 
 CONFIRMED = col(DeliveryRow.state) == State.CONFIRMED
 UNSENT = col(DeliveryRow.settled_at).is_(None)
+# It was ended with no word to anyone, as when its sender is no longer allowed.
+TURN_WAS_DROPPED = (
+    exists()
+    .where(col(InboxRow.turn_id) == TurnRow.id, col(InboxRow.dropped).is_not(None))
+    .correlate(TurnRow)
+)
 TURNS_CONFIRMED_FINALS = (
     select(func.count())
     .where(DeliveryRow.turn_id == TurnRow.id, DeliveryRow.intent == Intent.FINAL, CONFIRMED)

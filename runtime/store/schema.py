@@ -1,4 +1,4 @@
-"""Says whether a database is current, and brings it up to date."""
+"""Says whether a database is whole and current, and brings it up to date."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -6,9 +6,11 @@ from pathlib import Path
 from sqlalchemy import String, column, func, inspect, table
 from sqlmodel import select
 
-from runtime.store.connection import visit
+from runtime.store.connection import Damaged, driver, visit
+from runtime.store.tables import Base
 from runtime.support.errors import LastwordError
 
+CHECKED_AT_START = 32_000_000  # bytes. A start must not get slower as the history grows
 _VERSION = table("alembic_version", column("version_num", String))
 
 
@@ -28,6 +30,8 @@ def check(path: Path) -> bool:
         if _VERSION.name not in tables:
             raise LastwordError(f"{path} is not a Lastword database. Move it away.")
         revision = db.exec(select(func.max(_VERSION.c.version_num))).one()
+    if not (isinstance(revision, str) and revision.isdigit()):
+        raise Damaged(path, "it names no schema")
     if revision not in revisions():
         raise LastwordError(
             f"{path} was written by a newer Lastword (schema {revision}). Upgrade Lastword."
@@ -35,12 +39,47 @@ def check(path: Path) -> bool:
     return bool(revision == revisions()[-1])
 
 
+def verify(path: Path, *, name: Path | None = None) -> None:
+    """Reads every page. `name` is what to call the file, if it is a copy of another."""
+    try:
+        with visit(path) as db:
+            (verdict,) = driver(db).execute("PRAGMA integrity_check(1)").fetchone()
+    except Damaged as error:
+        verdict = str(error.cause)
+    if verdict != "ok":
+        raise Damaged(name or path, verdict.splitlines()[-1])
+
+
+def _require_tables(path: Path) -> None:
+    """Of a current database."""
+    with visit(path) as db:
+        found = inspect(db.connection())
+        tables = found.get_table_names()
+        for name, wanted in Base.metadata.tables.items():
+            columns = found.get_columns(name) if name in tables else []
+            if not {each["name"] for each in columns}.issuperset(wanted.columns.keys()):
+                raise Damaged(path, f"all or part of the table {name} is missing")
+
+
+def examine(path: Path) -> bool:
+    """As `check`, after a search of the whole file for damage."""
+    if current := check(path):
+        _require_tables(path)
+    if path.exists():
+        verify(path)
+    return current
+
+
 def migrate(path: Path) -> None:
-    """Creates the database, or brings it up to date."""
-    if not check(path):
+    """Creates the database, or brings it up to date. A damaged one is an error."""
+    current = check(path)
+    if path.exists() and path.stat().st_size <= CHECKED_AT_START:
+        verify(path)
+    if not current:
         from runtime.store.upgrade import upgrade  # Alembic is large, and seldom needed
 
         upgrade(path)
+    _require_tables(path)
 
 
 def require_file(path: Path) -> None:
@@ -54,3 +93,4 @@ def require_current(path: Path) -> None:
     require_file(path)
     if not check(path):
         raise LastwordError(f"{path} is empty or out of date. Start `lastword run` to upgrade it.")
+    _require_tables(path)

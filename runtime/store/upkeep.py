@@ -1,14 +1,12 @@
-"""Backs up and prunes the database while the bot runs."""
+"""Prunes the database while the bot runs."""
 
 import logging
 import os
-import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from sqlalchemy import ColumnElement, case
 from sqlmodel import Session, col, delete, select, update
@@ -17,16 +15,16 @@ from sqlmodel.sql.expression import SelectOfScalar
 from runtime.protocols.messages import Intent, Kind
 from runtime.store.clauses import (
     CONFIRMED,
+    TURN_WAS_DROPPED,
     TURNS_CONFIRMED_FINALS,
     UNSENT,
     turn_has_notice,
     turn_has_send,
 )
 from runtime.store.connection import driver, transaction, visit
-from runtime.store.schema import require_current, require_file
+from runtime.store.schema import require_current
 from runtime.store.tables import PRUNED, DeliveryRow, InboxRow, TurnEventRow, TurnRow
 from runtime.support.clock import stamp
-from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 from runtime.workspace.folders import ATTACHMENTS, opened
 
@@ -47,25 +45,6 @@ class Pruned:
     inputs: int = 0
     sends: int = 0
     files: int = 0
-
-
-def backup(database: Path, target: Path) -> None:
-    """One snapshot, which only its owner can read. It appears whole or not at all."""
-    require_file(database)
-    if os.path.lexists(target):
-        raise LastwordError(f"{target} already exists. Name a new file for the backup.")
-    try:
-        with ExitStack() as stack:
-            draft = stack.enter_context(NamedTemporaryFile(dir=target.parent, delete=False))
-            stack.callback(Path(draft.name).unlink, missing_ok=True)
-            with visit(database) as db, closing(sqlite3.connect(draft.name)) as copy:
-                try:
-                    driver(db).backup(copy)
-                except sqlite3.Error as error:
-                    raise LastwordError(f"Cannot copy {database} to {target}: {error}.") from None
-            Path(draft.name).rename(target)
-    except OSError as error:
-        raise LastwordError(f"Cannot write {target}: {error.strerror}.") from None
 
 
 def prune(home: Home, before: float) -> Pruned:
@@ -93,7 +72,7 @@ def _old_turns(before: str) -> SelectOfScalar[int]:
     had_last_word = case(
         (outcome == "answered", TURNS_CONFIRMED_FINALS > 0),
         (outcome == "silent", True),
-        else_=turn_has_notice(CONFIRMED),
+        else_=turn_has_notice(CONFIRMED) | TURN_WAS_DROPPED,
     )
     owed = select(InboxRow.id).where(
         InboxRow.turn_id == TurnRow.id, col(InboxRow.settled_at).is_(None)

@@ -23,11 +23,11 @@ def records(tmp_path, empty_database):
 
 
 @pytest.fixture
-def lastword(records):
+def lastword(records, tmp_path):
     """Runs a command, in this process, on the home that holds the records."""
 
     def run(*arguments, exit_code=0):
-        env = {"LASTWORD_HOME": str(records.path.parent)}
+        env = {"LASTWORD_HOME": str(records.path.parent), "CODEX_HOME": str(tmp_path / "codex")}
         result = CliRunner().invoke(app, [*map(str, arguments)], env=env, catch_exceptions=False)
         assert result.exit_code == exit_code, result.output
         return result.output

@@ -56,6 +56,53 @@ def test_a_doctored_database_is_caught(records, lastword, doctoring, finding):
     assert finding in lastword("audit", exit_code=1)
 
 
+def test_messages_refused_at_the_limit_count_as_notices(records, lastword):
+    records.turn()
+    refusal = records.send("Too many are waiting.", intent="notice")
+    for _ in range(3):
+        records.input(reply_id=refusal, settled_at=records.ago(1))
+    assert lastword("audit").startswith("4 inputs: 3 ended in a notice, 1 answered.")
+
+
+def test_it_says_why_input_got_no_last_word(records, lastword):
+    turn = records.turn(outcome="stopped", age=2 * DAY)
+    records.sql("DELETE FROM deliveries")
+    records.input(settled_at=records.ago(2 * DAY))
+    records.sql("UPDATE inbox SET dropped = 'its sender is no longer allowed'")
+    reply = records.send(intent="notice", state="failed", error="the chat is no longer allowed")
+    records.input("status", kind="command", reply_id=reply, settled_at=records.ago(1))
+    records.turn(outcome="failed")
+    records.sql("UPDATE deliveries SET state = 'failed', error = 'blocked' WHERE turn_id = 2")
+
+    assert set(lastword("audit").splitlines()[1:]) == {
+        "Dropped 2 inputs: its sender is no longer allowed",
+        "Could not reply to 1 input: the chat is no longer allowed",
+        "Could not reply to 1 input: blocked",
+        "No findings: the promise holds.",
+    }
+    assert "no notice: its sender is no longer allowed" in lastword("turns", "show", turn)
+    assert "Removed 1 turn, 2 inputs" in lastword("prune", "--older-than", "1d")
+
+
+@pytest.mark.parametrize(
+    ("first", "again", "found"),
+    [
+        ("lost", {}, True),
+        ("confirmed", {}, True),
+        ("lost", {"repeat": True}, False),
+        ("lost", {"digest": "other"}, False),
+        ("never_left", {}, False),
+    ],
+)
+def test_a_part_that_may_have_shown_needs_its_mark(records, first, again, found):
+    turn = records.turn()
+    progress, final = records.send(turn_id=turn, intent="progress"), 1
+    records.attempt(turn, progress, first, part=1, digest="same")
+    records.attempt(turn, final, "confirmed", **{"part": 1, "digest": "same"} | again)
+    finding = "send 1 repeated part 2 with no mark, after send 2 had it"
+    assert findings(records) == [finding] * found
+
+
 def test_progress_followed_by_silence_is_a_finding(records):
     turn = records.turn(outcome="silent")
     records.send("👍", turn_id=turn, intent="progress", action="react")

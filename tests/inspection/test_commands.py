@@ -139,6 +139,9 @@ def test_an_unknown_id_is_one_line(lastword, turn):
         (lambda records: records.path.write_bytes(b""), "empty or out of date"),
         (lambda records: records.path.write_bytes(b"junk" * 999), "not a database"),
         (lambda records: records.sql("UPDATE alembic_version SET version_num = '9'"), "newer"),
+        (lambda records: records.sql("DROP TABLE turns"), "table turns is missing.*restore"),
+        (lambda records: records.sql("DELETE FROM alembic_version"), "no schema.*restore"),
+        (lambda records: os.truncate(records.path, 10_000), "malformed.*restore"),
     ],
 )
 def test_an_unusable_database_is_one_line(records, lastword, damage, cause):
@@ -149,13 +152,6 @@ def test_an_unusable_database_is_one_line(records, lastword, damage, cause):
             lastword(*command)
         assert "\n" not in str(raised.value)
     assert records.path.exists() == existed
-
-
-def test_a_missing_table_is_one_line(records, lastword):
-    records.sql("DROP TABLE turns")
-    for command in READERS[:-1]:
-        with pytest.raises(LastwordError, match=r"^Cannot read .*: no such table: turns\.$"):
-            lastword(*command)
 
 
 def test_stats_add_up(records, lastword):

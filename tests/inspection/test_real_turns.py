@@ -3,8 +3,6 @@
 import asyncio
 import re
 import shlex
-import shutil
-from pathlib import Path
 from unittest.mock import ANY
 
 import aiohttp
@@ -27,7 +25,6 @@ from lastword.testing import (
 )
 from runtime.store.reports.audit import audit
 from runtime.store.reports.history import History
-from runtime.store.upkeep import backup
 from tests.inspection.browser import chromium
 from tests.inspection.examples import examples
 
@@ -56,7 +53,7 @@ async def test_a_flood_wait_and_a_lost_response_are_explained_as_the_docs_show(
     await troubled_turn(chat)
     monkeypatch.chdir(tmp_path)
 
-    shown = "".join(examples("inspecting.md", "console"))
+    shown = "".join(examples("inspecting.md", "console") + examples("backups.md", "console"))
     assert "Sending met a flood wait of 8 s and a lost response" in timeless(shown)
     for example in shown.split("$ lastword ")[1:]:
         command, _, expected = example.partition("\n")
@@ -145,26 +142,6 @@ async def test_each_way_of_ending_has_its_sentence_and_passes_the_audit(chat):
     report = audit(chat.home.database, chat.clock.now())
     assert report.findings == []
     assert report.inputs == {"answered": 2, "skipped": 1, "notice": 3}
-
-
-async def test_a_backup_taken_mid_turn_restores_and_the_turn_is_answered(chat, tmp_path):
-    chat.model.will(gate := Gate(), final("Lost."))
-    asked = chat.post("Hello")
-    await gate.reached()
-    await chat.flush()
-    backup(chat.home.database, tmp_path / "copy.db")
-    await chat.crash()
-    for ending in ("", "-wal", "-shm"):
-        Path(f"{chat.home.database}{ending}").unlink(missing_ok=True)
-    shutil.copy(tmp_path / "copy.db", chat.home.database)
-    chat.model.forget()
-    chat.model.will(final("Back."))
-
-    turn = await chat.turn_of(asked)
-
-    assert chat.texts[-1] == "Back."
-    story = History(chat.home.database).story(turn.id)
-    assert verdict(story).endswith("It was taken up again once after a crash.")
 
 
 async def test_the_running_bot_serves_its_health_and_its_metrics(chat):

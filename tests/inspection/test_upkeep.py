@@ -1,10 +1,7 @@
-import sqlite3
-from contextlib import closing
-
 import pytest
 
 from runtime.store.reports.audit import audit
-from runtime.store.upkeep import Pruned, backup, prune
+from runtime.store.upkeep import Pruned, prune
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 from tests.inspection.records import DAY, HOUR
@@ -131,32 +128,6 @@ def test_prune_needs_an_age_or_the_setting(records, lastword):
         lastword("prune")
     (records.path.parent / "config.toml").write_text("[store]\nretention_days = 30\n")
     assert "Removed 1 turn," in lastword("prune")
-
-
-def test_a_backup_holds_what_was_committed_while_a_write_is_under_way(records, lastword, tmp_path):
-    copy = tmp_path / "copy #1?.db"
-    with closing(sqlite3.connect(records.path)) as bot:
-        bot.execute("PRAGMA journal_mode = WAL")
-        bot.execute("SELECT count(*) FROM turns").fetchall()  # later commits stay in the WAL
-        records.turn("committed")
-        bot.execute("DELETE FROM inbox")
-        lastword("backup", copy)
-
-    assert copy.stat().st_mode & 0o777 == 0o600
-    assert sorted(path.name for path in tmp_path.glob("*") if path.is_file()) == [copy.name]
-    assert "Ada: committed" in lastword("turns", "--database", copy)
-
-
-def test_a_backup_overwrites_nothing_and_leaves_no_half_file(records, tmp_path):
-    with pytest.raises(LastwordError, match="already exists"):
-        backup(records.path, records.path)
-    with pytest.raises(LastwordError, match=r"Cannot write .*No such file"):
-        backup(records.path, tmp_path / "missing" / "copy.db")
-    records.path.write_text("not a database" * 100)
-    (tmp_path / "backups").mkdir()
-    with pytest.raises(LastwordError, match="not a database"):
-        backup(records.path, tmp_path / "backups" / "copy.db")
-    assert list((tmp_path / "backups").iterdir()) == []
 
 
 def test_a_backup_cannot_be_pruned_since_its_files_are_the_live_ones(records, lastword):

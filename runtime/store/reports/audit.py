@@ -1,19 +1,20 @@
 """Checks the promise against the database: every accepted message gets a last word."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, case, func
+from sqlalchemy import ColumnElement, Float, Select, case, cast, func
 from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
-from runtime.outbox.pacer import flood_key
-from runtime.protocols.messages import Address, Intent, Kind, State
+from runtime.protocols.messages import Intent, Kind, State
 from runtime.store.clauses import (
     CONFIRMED,
+    TURN_WAS_DROPPED,
     TURNS_CONFIRMED_FINALS,
     UNSENT,
     json_at,
@@ -22,7 +23,7 @@ from runtime.store.clauses import (
 )
 from runtime.store.connection import visit
 from runtime.store.reports.repeats import unmarked_repeats
-from runtime.store.schema import require_current
+from runtime.store.schema import require_current, verify
 from runtime.store.tables import PRUNED, DeliveryRow, InboxRow, MemoRow, TurnEventRow, TurnRow
 from runtime.store.timeline import Moment
 from runtime.support.clock import stamp, unstamp
@@ -56,10 +57,12 @@ class Report:
     inputs: dict[str, int]  # how many met each fate
     findings: list[Finding]
     dropped: dict[str, int]  # how many inputs were dropped for each reason
+    unreachable: dict[str, int]  # and how many could not be reached
 
 
 def audit(database: Path, now: float) -> Report:
     require_current(database)
+    verify(database)
     rules = {"input": _input_rules(now), "turn": _turn_rules(now), "send": _send_rules()}
     with visit(database) as db:
         findings = [
@@ -70,10 +73,17 @@ def audit(database: Path, now: float) -> Report:
         ]
         sends = chain(_stuck_sends(db, now), unmarked_repeats(db))
         findings += [Finding("send", send, problem) for send, problem in sends]
-        return Report(_fates(db), findings, _reasons_for_dropping(db))
+        fates: Counter[str] = Counter()
+        reasons: dict[str, dict[str, int]] = {"dropped": {}, "unreachable": {}}
+        for fate, reason, number in _fates(db):
+            fates[fate] += number
+            if fate in reasons:
+                reasons[fate][reason or "no cause was recorded"] = number
+        return Report(dict(fates.most_common()), findings, **reasons)
 
 
-def _fates(db: Session) -> dict[str, int]:
+def _fates(db: Session) -> Sequence[tuple[str, str | None, int]]:
+    """How many inputs met each fate for each reason, the commonest first."""
     reply = aliased(DeliveryRow)
     replied, has_reply = col(reply.state) == State.CONFIRMED, col(reply.id).is_not(None)
     # A reply is what a command asks for. To a message, it says why there will be no answer.
@@ -90,20 +100,22 @@ def _fates(db: Session) -> dict[str, int]:
         (turn_has_notice() | has_reply, "unreachable"),
         else_="lost",
     ).label("fate")
+    last_error = (
+        select(DeliveryRow.error)
+        .where(DeliveryRow.turn_id == TurnRow.id, col(DeliveryRow.error).is_not(None))
+        .order_by(col(DeliveryRow.id).desc())
+        .limit(1)
+        .scalar_subquery()
+    )
+    reason = func.coalesce(InboxRow.dropped, reply.error, last_error).label("reason")
     query = (
-        select(fate, func.count())
+        select(fate, reason, func.count())
         .select_from(InboxRow)
         .outerjoin(TurnRow, _ITS_TURN)
         .outerjoin(reply, col(reply.id) == InboxRow.reply_id)
         .where(_OWED_A_WORD)
     )
-    return dict(db.exec(query.group_by("fate").order_by(func.count().desc())).all())
-
-
-def _reasons_for_dropping(db: Session) -> dict[str, int]:
-    query = select(InboxRow.dropped, func.count()).where(_OWED_A_WORD, _DROPPED)
-    counts = db.exec(query.group_by(col(InboxRow.dropped)).order_by(func.count().desc()))
-    return {str(reason): number for reason, number in counts}
+    return db.exec(query.group_by("fate", "reason").order_by(func.count().desc())).all()
 
 
 def _input_rules(now: float) -> Iterator[Rule]:
@@ -158,7 +170,9 @@ def _turn_rules(now: float) -> Iterator[Rule]:
     )
     yield (
         "ended as {} with no notice",
-        select(TurnRow.id, _OUTCOME).where(_OUTCOME.in_(["failed", "stopped"]), ~turn_has_notice()),
+        select(TurnRow.id, _OUTCOME).where(
+            _OUTCOME.in_(["failed", "stopped"]), ~turn_has_notice(), ~TURN_WAS_DROPPED
+        ),
     )
     progress = (col(DeliveryRow.intent) == Intent.PROGRESS) & (col(DeliveryRow.action) == "send")
     yield (
@@ -218,11 +232,10 @@ def _stuck_sends(db: Session, now: float) -> Iterator[tuple[int, str]]:
 
 
 def _flood_wait_end(db: Session, target: str) -> float:
-    try:
-        memo = db.get(MemoRow, flood_key(Address.parse(target)))
-        return float(memo.value) if memo else 0
-    except ValueError:
-        return 0
+    """A flood wait may hold a topic, its whole chat, or its whole channel."""
+    held = [target, target.rpartition("/")[0], target.partition(":")[0]]
+    its_own = col(MemoRow.key).in_([f"flood:{each}" for each in held])
+    return db.exec(select(func.max(cast(MemoRow.value, Float))).where(its_own)).one() or 0
 
 
 def _later(time: object, maybe: object) -> ColumnElement[Any]:

@@ -1,0 +1,76 @@
+"""A full backup: a zip file of the database, the config, unsent files and the agent's threads."""
+
+import shutil
+import stat
+import zlib
+from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
+
+from runtime.agents.codex.thread_files import is_thread_file, thread_files
+from runtime.store import backup
+from runtime.support.errors import LastwordError
+from runtime.support.home import Home
+
+# It is laid out as a home is, with one more folder for what belongs in Codex's home.
+CODEX = "codex"
+_LAYOUT = Home(Path())
+
+
+def is_archive(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
+
+
+def pack(target: Path, database: Path, home: Home, codex_home: Path) -> None:
+    """`database` is a snapshot."""
+    files = {_LAYOUT.database: database, _LAYOUT.config: home.config}
+    for path in backup.unsent_files(database):
+        if path.is_relative_to(home.outgoing):
+            files[path.relative_to(home.path)] = path
+    for name in thread_files(codex_home, set(backup.threads(database))):
+        files[Path(CODEX, name)] = codex_home / name
+    with ZipFile(target, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for place, path in files.items():
+            if path.exists():
+                archive.write(path, place)
+
+
+def unpack(source: Path, folder: Path) -> None:
+    """Only what `pack` could have written, and only as plain files inside the folder."""
+    try:
+        with ZipFile(source) as archive:
+            members = archive.infolist()
+            _vet(members, room=shutil.disk_usage(folder).free)
+            for member in members:
+                path = folder / member.filename
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with archive.open(member) as content, path.open("xb") as file:
+                    path.chmod(0o600)
+                    shutil.copyfileobj(content, file)
+    except (BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise LastwordError(f"It is damaged ({str(error)[:200] or 'cut short'}).") from None
+
+
+def _vet(members: list[ZipInfo], room: int) -> None:
+    for member in members:
+        plain = stat.S_IFMT(member.external_attr >> 16) in (0, stat.S_IFREG)
+        packed_as_ours = member.compress_type in (ZIP_STORED, ZIP_DEFLATED)
+        if not (plain and packed_as_ours and _belongs(member.filename)):
+            raise LastwordError(f"It holds {member.filename[:200]!r}, which no backup would.")
+    names = {member.filename for member in members}
+    if len(names) < len(members):
+        raise LastwordError("It holds two files of one name, which no backup would.")
+    if _LAYOUT.database.name not in names:
+        raise LastwordError("It holds no database.")
+    # Twice, since the database is copied once more to be checked.
+    if (needed := 2 * sum(member.file_size for member in members)) > room:
+        raise LastwordError(f"It needs {needed / 1e6:,.0f} MB, and {room / 1e6:,.0f} MB are free.")
+
+
+def _belongs(name: str) -> bool:
+    top, *rest = name.split("/")
+    if top == CODEX:
+        return is_thread_file("/".join(rest))
+    if top == _LAYOUT.outgoing.name:
+        return len(rest) == 2 and not {"", ".", ".."} & set(rest)
+    return name in (_LAYOUT.database.name, _LAYOUT.config.name)

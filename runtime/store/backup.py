@@ -1,0 +1,93 @@
+"""Copies of the database that a bot can later carry on from."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy import func
+from sqlmodel import Session, col, delete, insert, select, update
+
+from runtime.store import schema
+from runtime.store.clauses import UNSENT
+from runtime.store.connection import driver, transaction, visit
+from runtime.store.tables import LAST_IDS, ConversationRow, DeliveryRow, InboxRow, TurnRow
+from runtime.support.errors import LastwordError
+
+# The bot goes on after a backup, and the ids that it then uses live on in the agent's threads,
+# in buttons, in folder names and in the keys by which a channel drops repeats. A copy continues
+# this far ahead, so that none is used twice.
+ID_GAP = 1_000_000
+_NUMBERED = [str(model.__tablename__) for model in (InboxRow, TurnRow, DeliveryRow)]
+
+
+def snapshot(database: Path, copy: Path) -> None:
+    """Of a database that may be in use. The copy is fit to be put in its place by hand."""
+    schema.require_file(database)
+    current = schema.check(database)
+    with visit(database) as source, visit(copy, write=True) as target:
+        try:
+            driver(source).backup(driver(target))
+        except sqlite3.OperationalError as error:
+            raise LastwordError(f"Cannot copy {database}: {error}. Nothing was kept.") from None
+    schema.verify(copy, name=database)
+    # An older schema has no place for the marks, and is left so that its release can open it.
+    if current:
+        _mark_restored(copy, {})
+
+
+def revive(backup: Path, copy: Path, *, replacing: Path) -> None:
+    """Makes an up-to-date database of a backup, which is only read."""
+    shutil.copyfile(backup, copy)
+    with suppress(FileNotFoundError):  # a database that was moved aside has its last commits here
+        shutil.copyfile(f"{backup}-wal", f"{copy}-wal")
+    if not copy.stat().st_size:
+        raise LastwordError(f"{copy} is empty.")
+    schema.verify(copy)
+    schema.migrate(copy)
+    used: dict[str, int] = {}
+    with suppress(LastwordError), visit(replacing) as db:  # it may well be damaged, or gone
+        used = _last_ids(db)
+    _mark_restored(copy, used)
+
+
+def threads(database: Path) -> list[str]:
+    with visit(database) as db:
+        return [thread for thread in db.exec(select(ConversationRow.thread)) if thread]
+
+
+def unsent_files(database: Path) -> set[Path]:
+    with visit(database) as db:
+        sends = db.exec(select(DeliveryRow.details).where(UNSENT))
+        return {Path(file) for details in sends for file in details.get("files", ())}
+
+
+def move_unsent_files(database: Path, outgoing: Path) -> None:
+    """Sends name their files in full, and the home may have been elsewhere."""
+    files = unsent_files(database)
+    with visit(database, write=True) as db, transaction(db):
+        for file in files:
+            old, new = (json.dumps(str(it)) for it in (file, outgoing.joinpath(*file.parts[-2:])))
+            columns = (col(DeliveryRow.details), col(DeliveryRow.parts))
+            moved = {each: func.replace(each, old, new) for each in columns}
+            db.exec(update(DeliveryRow).where(UNSENT).values(moved))
+
+
+def _mark_restored(database: Path, used: dict[str, int]) -> None:
+    with visit(database, write=True) as db:
+        driver(db).execute("PRAGMA journal_mode = WAL")
+        with transaction(db):
+            owed = col(InboxRow.settled_at).is_(None)
+            db.exec(update(InboxRow).where(owed).values(restored=True))
+            db.exec(update(DeliveryRow).where(UNSENT).values(restored=True))
+            own = _last_ids(db)
+            for name in _NUMBERED:
+                last = max(own.get(name, 0) + ID_GAP, used.get(name, 0))
+                db.exec(delete(LAST_IDS).where(LAST_IDS.c.name == name))
+                db.exec(insert(LAST_IDS).values(name=name, seq=last))
+
+
+def _last_ids(db: Session) -> dict[str, int]:
+    rows = db.exec(select(LAST_IDS.c.name, LAST_IDS.c.seq))
+    return {name: last for name, last in rows if isinstance(last, int)}
