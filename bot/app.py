@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from runtime.agents.codex.agent import Codex
 from runtime.agents.codex.release_hook import ReleaseHook
-from runtime.agents.codex.sandbox import Sandbox
 from runtime.conversation.asks import Asks
 from runtime.conversation.engine import Engine
 from runtime.conversation.services import Services
@@ -32,7 +31,7 @@ from runtime.support.tasks import Tasks
 from runtime.workspace.attachments import Attachments
 from runtime.workspace.staging import Staging
 
-from . import vetting
+from . import sandboxing, vetting
 from .channels import BUILT_IN
 from .front import Front, Intake
 from .settings import Settings
@@ -63,7 +62,8 @@ class App:
         self._home = home
         self._clock = clock or Clock()
         self._front = front
-        self._sandbox = Sandbox(settings.agent, home, env)
+        self._sandbox = sandboxing.build(settings, home, env)
+        self._env = env
         self._stopping = asyncio.Event()
 
     async def accept(self, inbounds: Sequence[Inbound]) -> None:
@@ -74,7 +74,7 @@ class App:
 
     async def run(self) -> None:
         """Until `stop`. Cancelling it is a crash: what is not committed is lost."""
-        vetting.check(self._settings, self._sandbox.private)
+        vetting.check(self._settings, self._sandbox.policy, self._home, self._env)
         async with AsyncExitStack() as stack:
             stack.enter_context(self._home.locked())
             await asyncio.to_thread(schema.migrate, self._home.database)
@@ -131,10 +131,9 @@ class App:
             from runtime.agents.codex.relay.server import Relay
 
             reroute = (await stack.enter_async_context(Relay(mode))).reroute
-        stack.callback(shutil.rmtree, self._sandbox.temp, ignore_errors=True)
-        return Codex(
-            self._sandbox, ReleaseHook(self._home.released), wording, self._clock, work, reroute
-        )
+        stack.callback(shutil.rmtree, self._sandbox.policy.temp, ignore_errors=True)
+        hook, stall_s = ReleaseHook(self._home.released), self._settings.agent.stall_timeout_s
+        return Codex(self._sandbox, hook, wording, self._clock, work, stall_s, reroute)
 
     def _sources(self, store: Store, wording: Wording, channel: Channel) -> "Sources | None":
         if not self._settings.sources:
@@ -175,7 +174,7 @@ class App:
             presence=Presence(outbox, store.memos, options.status_after_s, tasks),
             asks=Asks(outbox, store, options.approval_timeout_s, tasks),
             attachments=Attachments(channel, settings.voice, wording),
-            staging=Staging(self._home.outgoing, self._sandbox.private),
+            staging=Staging(self._home.outgoing, self._sandbox.policy),
             cap=Cap(settings.events.turns_per_hour, found.handovers, store.memos, clock),
             briefing=Briefing(options.delivery, wording, toolbox, store),
             wording=wording,

@@ -19,6 +19,7 @@ from pydantic_settings import (
     SettingsError,
 )
 
+from runtime.agents.codex.options import CodexOptions
 from runtime.protocols.messages import Address
 from runtime.support import proxy
 from runtime.support.errors import LastwordError
@@ -90,6 +91,7 @@ class LogOptions(Section):
 class Settings(Section):
     telegram: TelegramOptions = Field(default_factory=TelegramOptions)
     agent: AgentOptions = Field(default_factory=AgentOptions)
+    codex: CodexOptions = Field(default_factory=CodexOptions)
     projects: dict[str, Folder] = Field(default_factory=dict)
     voice: VoiceOptions | None = None
     http: HttpOptions | None = None

@@ -1,21 +1,30 @@
 """Checks the settings against the machine and against each other, before anything starts."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from runtime.protocols.channel import Channel
 from runtime.support.errors import LastwordError
+from runtime.support.home import Home
 from runtime.support.options import ScheduleOptions, SourceOptions
+from runtime.workspace.folders import inside
+from runtime.workspace.policy import Policy
 
+from . import sandboxing
 from .settings import Settings
+
+log = logging.getLogger(__name__)
 
 Targeted = TypeVar("Targeted", SourceOptions, ScheduleOptions)
 
 
-def check(settings: Settings, private: Sequence[Path]) -> None:
-    check_workspaces(settings, private)
+def check(settings: Settings, policy: Policy, home: Home, env: Mapping[str, str]) -> None:
+    doubts = check_folders(settings, policy, home, env)
     check_webhook(settings)
+    for each in doubts:
+        log.warning("%s", each)
 
 
 def check_webhook(settings: Settings) -> None:
@@ -23,26 +32,44 @@ def check_webhook(settings: Settings) -> None:
         raise LastwordError("telegram.webhook_url needs a port to listen on. Set http.port.")
 
 
-def check_workspaces(settings: Settings, private: Sequence[Path]) -> None:
+def check_folders(
+    settings: Settings, policy: Policy, home: Home, env: Mapping[str, str]
+) -> list[str]:
+    """Gives the warnings: what is wrong, but need not stop the bot."""
     if not settings.agent.workspace:
         raise LastwordError("No workspace is set. Run `lastword init`, or set agent.workspace.")
-    check_workspace(settings.agent.workspace, private, "change agent.workspace")
-    for name, folder in settings.projects.items():
-        check_workspace(folder, private, f"change projects.{name}")
+    check_workspace(settings.agent.workspace, policy.hidden, "change agent.workspace")
+    sandboxing.check(policy, home, env)
+    doubts = [*sandboxing.doubts(settings, policy, env)]
+    others = [("workspace", f"projects.{name}", each) for name, each in settings.projects.items()]
+    others += [("path", "agent.writable", each) for each in settings.agent.writable]
+    for noun, setting, folder in others:
+        _refuse_hidden(noun, folder, policy.hidden, f"change {setting}")
+        if problem := _unusable(noun, folder, f"change {setting}"):
+            doubts.append(problem)
+    return doubts
 
 
-def check_workspace(folder: Path, private: Sequence[Path], fix: str) -> None:
+def check_workspace(folder: Path, hidden: Sequence[Path], fix: str) -> None:
+    if problem := _unusable("workspace", folder, fix):
+        raise LastwordError(problem)
+    _refuse_hidden("workspace", folder, hidden, fix)
+
+
+def _unusable(noun: str, folder: Path, fix: str) -> str | None:
     try:
         if not folder.is_dir():
-            raise LastwordError(f"The workspace {folder} is not a folder. Create it, or {fix}.")
+            return f"The {noun} {folder} is not a folder. Create it, or {fix}."
     except OSError as error:
-        raise LastwordError(
-            f"Cannot open {folder}: {error.strerror}. Fix that, or {fix}."
-        ) from None
-    for hidden in private:
-        if folder.is_relative_to(hidden):
+        return f"Cannot open {folder}: {error.strerror}. Fix that, or {fix}."
+    return None
+
+
+def _refuse_hidden(noun: str, folder: Path, hidden: Sequence[Path], fix: str) -> None:
+    for each in hidden:
+        if inside(folder, each):
             raise LastwordError(
-                f"The workspace {folder} is in {hidden}, which is hidden from the agent. "
+                f"The {noun} {folder} is in {each}, which is hidden from the agent. "
                 f"Move it, or {fix}."
             )
 

@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from runtime.support import machine
 from runtime.support.errors import LastwordError
 
 from . import inspection, notify, running, setup
@@ -23,6 +24,7 @@ for module in (setup, running, notify, inspection):
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has every character
+    machine.adapt()
     try:
         app()
     except LastwordError as error:

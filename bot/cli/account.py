@@ -3,14 +3,16 @@
 import asyncio
 import os
 import re
+from contextlib import suppress
 
 from runtime.agents.codex import checks
 from runtime.agents.codex.login import LoginServer
 from runtime.agents.codex.sandbox import Sandbox
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
-from runtime.support.options import AgentOptions
 
+from .. import sandboxing
+from ..settings import Settings, load
 from .asking import ask, say
 from .setup import Method
 
@@ -19,7 +21,10 @@ _CHOICES = {"": Method.DEVICE_CODE, "1": Method.DEVICE_CODE, "2": Method.API_KEY
 
 def log_in(home: Home, method: Method | None, *, again: bool) -> None:
     """If Codex needs a login. `again` replaces the one that it has."""
-    sandbox = Sandbox(AgentOptions(), home, os.environ)
+    settings = Settings()
+    with suppress(LastwordError):  # a mistake in them need not hold up the login
+        settings = load(home.config)
+    sandbox = sandboxing.build(settings, home, os.environ)
     if not asyncio.run(_is_due(sandbox, again)):
         return
     if not method:

@@ -6,17 +6,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from runtime.agents.codex import checks
-from runtime.agents.codex.sandbox import Sandbox
-from runtime.agents.codex.server import Server
+from runtime.agents.codex import doctor as codex
 from runtime.events import event
 from runtime.events.schedules import Schedule
 from runtime.prompting.wording import Wording
+from runtime.protocols.finding import Finding
 from runtime.store import schema
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
+from runtime.workspace.policy import Policy
 
-from .. import vetting
+from .. import sandboxing, vetting
 from ..channels import BUILT_IN
 from ..channels.telegram import profile
 from ..channels.telegram.profile import Profile
@@ -47,6 +47,12 @@ class _Report:
     def ok(self, text: str) -> None:
         self.line("ok", text)
 
+    def add(self, finding: Finding) -> None:
+        self._name = finding.check
+        self.passed &= finding.verdict != "fail"
+        shown = {"fail": "FAIL", "skipped": "-"}.get(finding.verdict, finding.verdict)
+        self.line(shown, finding.text)
+
     def skip(self, names: tuple[str, ...], until: str) -> None:
         for self._name in names:
             self.line("-", f"Not checked until {until}.")
@@ -66,11 +72,12 @@ async def examine(home: Home) -> bool:
         report.ok(str(home.config) if home.config.exists() else "From the environment alone.")
     if not settings:
         return False
-    sandbox = Sandbox(settings.agent, home, os.environ)
+    sandbox = sandboxing.build(settings, home, os.environ)
     await _telegram(report, settings)
-    await _codex(report, sandbox)
+    async for finding in codex.examine(sandbox):
+        report.add(finding)
     with report.check("workspace"):
-        report.ok(_workspace(settings, sandbox))
+        report.ok(_workspace(settings, sandbox.policy, home))
     with report.check("database"):
         report.ok(_database(home))
     return report.passed
@@ -97,23 +104,6 @@ async def _telegram(report: _Report, settings: Settings) -> None:
         report.ok(_webhook(settings.telegram, bot))
     with report.check("groups"):
         report.ok(_groups(settings.telegram, bot))
-
-
-async def _codex(report: _Report, sandbox: Sandbox) -> None:
-    with report.check("codex"):
-        async with Server.start(sandbox) as server:
-            with report.check("login"):
-                report.ok(checks.describe(await checks.login(server, sandbox)))
-            with report.check("sandbox"):
-                await checks.sandbox_starts(server, sandbox)
-                if sandbox.options.sandbox == "off":
-                    raise _Doubt(
-                        "It is off, so commands can read the bot's token and Codex's login.\n"
-                        "Remove agent.sandbox to turn it on."
-                    )
-                report.ok("A command ran in it.")
-        return
-    report.skip(("login", "sandbox"), "Codex starts")
 
 
 def _people(settings: Settings) -> str:
@@ -152,12 +142,14 @@ def _groups(options: TelegramOptions, bot: Profile) -> str:
     )
 
 
-def _workspace(settings: Settings, sandbox: Sandbox) -> str:
-    vetting.check_workspaces(settings, sandbox.private)
-    folders = [str(each) for each in (settings.agent.workspace, *settings.projects.values())]
+def _workspace(settings: Settings, policy: Policy, home: Home) -> str:
+    doubts = vetting.check_folders(settings, policy, home, os.environ)
+    folders = [str(each) for each in policy.workspaces if os.path.isdir(each)]  # noqa: PTH112
     for folder in folders:
         if settings.agent.sandbox != "read-only" and not os.access(folder, os.W_OK):
             raise LastwordError(f"This user cannot write to {folder}. Change its owner or mode.")
+    if doubts:
+        raise _Doubt("\n".join(doubts))
     return ", ".join(folders)
 
 

@@ -86,9 +86,9 @@ def _learn_secrets(settings: "Settings", home: "Home") -> None:
     """A log may quote the provider's key. The bot asks Codex for it, which is too slow here."""
     import tomllib
 
-    from runtime.agents.codex.sandbox import Sandbox
+    from .. import sandboxing
 
-    sandbox, config = Sandbox(settings.agent, home, os.environ), {}
+    sandbox, config = sandboxing.build(settings, home, os.environ), {}
     with suppress(OSError, ValueError):  # the bot reports a broken config
         config = tomllib.loads((sandbox.codex_home / "config.toml").read_text("utf-8"))
     sandbox.learn_secrets(config)

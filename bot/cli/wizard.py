@@ -10,11 +10,10 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from runtime.agents.codex.sandbox import Sandbox
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 
-from .. import settings, vetting
+from .. import sandboxing, settings, vetting
 from ..channels.telegram import pairing, profile
 from ..channels.telegram.channel import TokenRejected
 from ..channels.telegram.profile import Profile
@@ -50,7 +49,7 @@ def run(
     force: bool,
 ) -> None:
     home, given = Home.from_environment(), settings.from_environment()
-    private = Sandbox(given.agent, home, os.environ).private
+    private = sandboxing.build(given, home, os.environ).policy.hidden
     with home.locked():  # a running bot would take the pairing code
         if home.config.exists() and not force:
             confirm(f"{home.config} exists. Replace it?", instead="Give --force to replace it.")

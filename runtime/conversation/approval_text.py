@@ -5,17 +5,26 @@ import unicodedata
 from runtime.protocols.approval import Approval
 from runtime.turn import notices
 
+_LINE_CHARS = 200
+
 
 def approval_text(approval: Approval) -> str:
-    details = (f"{label}\n{notices.block(_visible(text))}" for label, text in approval.details)
-    return "\n\n".join([f"**{notices.literal(approval.title)}**", *details])
+    details = (_detail(label, _visible(text)) for label, text in approval.details)
+    return "\n".join([f"**{notices.literal(approval.title)}**", *details])
+
+
+def _detail(label: str, text: str) -> str:
+    """As code either way, so that nothing in it becomes a link or passes for another line."""
+    if len(text) <= _LINE_CHARS and text == text.strip() and not {*text} & {*"`\n\t"}:
+        return f"{label}: `{text}`"
+    return f"{label}:\n{notices.block(text)}"
 
 
 def _visible(text: str) -> str:
     """No invisible character may hide or reorder a part of what is being approved."""
     return "".join(
         ascii(each)[1:-1]
-        if unicodedata.category(each) in ("Cc", "Cf") and each not in "\n\t"
+        if unicodedata.category(each) in ("Cc", "Cf", "Zl", "Zp") and each not in "\n\t"
         else each
         for each in text
     )

@@ -27,12 +27,14 @@ EXIT_S = 2.0  # after its input has ended, and again after SIGTERM
 
 @asynccontextmanager
 async def connect(
-    name: str, command: Sequence[str], env: Mapping[str, str], clock: Clock
+    name: str, command: Sequence[str], env: Mapping[str, str], folder: str | None, clock: Clock
 ) -> AsyncIterator["TransportStreams"]:
     heard, read = anyio.create_memory_object_stream[SessionMessage | Exception]()
     write, to_say = anyio.create_memory_object_stream[SessionMessage]()
     async with heard, read, write, to_say, _log_pipe(name) as stderr:
-        process = await anyio.open_process(command, env=env, stderr=stderr, start_new_session=True)
+        process = await anyio.open_process(
+            command, env=env, cwd=folder, stderr=stderr, start_new_session=True
+        )
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(_listen, process, heard)

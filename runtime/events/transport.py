@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from runtime.events import child, remote
 from runtime.support.clock import Clock
 from runtime.support.options import SourceOptions
+from runtime.workspace import programs
+from runtime.workspace.folders import here
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams
@@ -19,6 +21,9 @@ def connect(
     if options.command:
         own = {key: value.get_secret_value() for key, value in options.env.items()}
         command = os.path.expanduser(options.command)  # noqa: PTH111 (Path would drop a "./")
-        return child.connect(name, [command, *options.args], {**env, **own}, clock)
+        words, folder = [command, *options.args], None
+        if env.get("PWD") == "/":  # Lastword runs in a workspace, where `python -m x` is not safe
+            words, folder = programs.anchored(words, here()), "/"
+        return child.connect(name, words, {**env, **own}, folder, clock)
     headers = {key: value.get_secret_value() for key, value in options.headers.items()}
     return remote.connect(str(options.url), headers, clock)

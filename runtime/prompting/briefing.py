@@ -27,7 +27,7 @@ class Briefing:
         self._wording = wording
         self._toolbox = toolbox
         self._store = store
-        self._instructions = f"{wording('chat')}\n\n{wording(mode)}"
+        self._instructions = "\n\n".join(map(wording, ("chat", "codex", mode)))
         self._chat_tools = message_tool.toolset(mode, wording)
 
     def setup(self, conversation: Conversation, workspace: Path) -> Setup:

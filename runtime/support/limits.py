@@ -13,3 +13,5 @@ SEND_FILES = 10
 FILE_BYTES = 50_000_000
 
 RECOVERIES = 2
+
+REPOSITORIES = 100  # in one workspace. Each slows the start of every command

@@ -1,5 +1,6 @@
 """The sections of the settings that belong to the engine."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -35,10 +36,35 @@ def _secret(value: Any) -> Any:
     return value
 
 
-def _header(value: SecretStr) -> SecretStr:
+def _variables(values: Any) -> Any:
+    if isinstance(values, dict):
+        values = {
+            name: str(value).strip() if isinstance(value, str | int) else value
+            for name, value in values.items()
+        }
+        for name, value in values.items():
+            secrets.hide_setting(str(name), str(value))
+    return values
+
+
+def _headers(values: dict[str, SecretStr]) -> dict[str, SecretStr]:
     """A header's last word is its token, whatever the scheme is called."""
-    secrets.hide(value.get_secret_value().rpartition(" ")[2])
-    return value
+    for name, value in values.items():
+        secrets.hide_setting(name, value.get_secret_value().rpartition(" ")[2])
+    return values
+
+
+def is_own_variable(name: str) -> bool:
+    """No other program sees these."""
+    return name.upper().startswith("LASTWORD_") or name == "TELEGRAM_BOT_TOKEN"
+
+
+def _passed(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise ValueError('must list names of variables, such as "GH_TOKEN"')
+    if is_own_variable(name):
+        raise ValueError(f"{name} is the bot's own, and no command may see it")
+    return name
 
 
 def _url(text: str) -> str:
@@ -49,6 +75,7 @@ def _url(text: str) -> str:
 
 Folder = Annotated[Path, BeforeValidator(_folder)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
+Variables = Annotated[dict[str, SecretStr], BeforeValidator(_variables)]
 Url = Annotated[str, AfterValidator(_url)]
 Target = Annotated[Address, PlainValidator(lambda value: Address.parse(str(value)))]
 
@@ -73,6 +100,8 @@ class AgentOptions(Section):
     while_busy: Literal["steer", "queue"] = "steer"
     sandbox: Literal["workspace", "read-only", "off"] = "workspace"
     network: bool = False
+    writable: tuple[Folder, ...] = ()
+    pass_env: tuple[Annotated[str, AfterValidator(_passed)], ...] = ()
     stall_timeout_s: float = Field(600, gt=0)
     approval_timeout_s: float = Field(3600, gt=0)
     status_after_s: float = Field(5, gt=0)
@@ -92,9 +121,9 @@ class VoiceOptions(Section):
 class SourceOptions(Section):
     command: str | None = None
     args: tuple[str, ...] = ()
-    env: dict[str, Secret] = {}
+    env: Variables = {}
     url: Url | None = None
-    headers: dict[str, Annotated[Secret, AfterValidator(_header)]] = {}
+    headers: Annotated[Variables, AfterValidator(_headers)] = {}
     target: Target | None = None
     surface_notifications: bool = False
 

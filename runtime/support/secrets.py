@@ -1,32 +1,73 @@
 """Keeps known secrets out of logs, the database, the model and chats."""
 
 import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 MASK = "[secret]"
 _SHORTEST = 8  # masking anything shorter would mangle ordinary words
 _SCHEME = re.compile(r"^(bearer|basic|token) +", re.IGNORECASE)
+_CREDENTIAL = re.compile(
+    "key|token|secret|pass|pw|auth|cred|pin|dsn|cookie|session|private|salt|sign|code|otp|seed",
+    re.IGNORECASE,
+)
+_WORD = r"([A-Z]?[a-z]{1,15}|[A-Z]{1,15}|\d{1,15})"
+_PLAIN = re.compile(rf"/?{_WORD}([-_./]{_WORD}){{0,3}}")  # production, us-east-1, Europe/Berlin
+
+
+@dataclass
+class _Followed:
+    path: Path
+    read: Callable[[bytes], Iterable[str]]
+    version: tuple[int, int] | None = None
+
 
 _known: list[str] = []
+_followed: dict[str, _Followed] = {}
 
 
 def hide(secret: str) -> None:
     """Mask this value from now on, in the whole process. Of "Bearer TOKEN", the token too."""
     for each in (secret, _SCHEME.sub("", secret)):
         if len(each) >= _SHORTEST and each not in _known:
-            _known.append(each)
-            _known.sort(key=len, reverse=True)
+            _known[:] = sorted([*_known, each], key=len, reverse=True)  # other threads read it
+
+
+def hide_setting(name: str, value: str) -> None:
+    """The same, but for plain words and numbers under a name that suggests no credential."""
+    if _CREDENTIAL.search(name) or not _PLAIN.fullmatch(value):
+        hide(value)
+
+
+def follow(name: str, path: Path, read: Callable[[bytes], Iterable[str]]) -> None:
+    """Mask what `read` finds in this file, whenever another program rewrites it."""
+    _followed[name] = _Followed(path, read)
+    _current()
+
+
+def _current() -> list[str]:
+    for file in [*_followed.values()]:
+        with suppress(OSError, ValueError):  # missing, or half written
+            found = file.path.stat()
+            if (version := (found.st_mtime_ns, found.st_size)) != file.version:
+                for secret in file.read(file.path.read_bytes()):
+                    hide(secret)
+                file.version = version
+    return [*_known]
 
 
 def scrub(text: str) -> str:
     """The text without secrets, and without lone surrogates, which nothing can store or send."""
-    for secret in _known:
+    for secret in _current():
         text = text.replace(secret, MASK)
     return text.encode(errors="replace").decode()
 
 
 def found_in(content: bytes) -> bool:
-    return any(secret.encode(errors="replace") in content for secret in _known)
+    return any(secret.encode(errors="replace") in content for secret in _current())
 
 
 def scrub_json(value: Any) -> Any:

@@ -20,3 +20,33 @@ def opened(root: Path, steps: Sequence[str], *, create: bool = False) -> Iterato
             folder = os.open(step, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
             stack.callback(os.close, folder)
         yield folder
+
+
+def inside(path: Path, folder: Path) -> bool:
+    """However either is spelt: macOS takes `.LASTWORD` for `.lastword`."""
+    path = Path(os.path.realpath(path))
+    for each in (path, *path.parents):
+        with suppress(OSError):
+            if each == folder or each.samefile(folder):
+                return True
+    return False
+
+
+def links_to(path: Path) -> list[Path]:
+    """Where each link lies that is followed on the way to this path."""
+    links: list[Path] = []
+    ways = [path]
+    for way in ways:
+        for step in filter(os.path.islink, (way, *way.parents)):
+            if (link := Path(os.path.realpath(step.parent)) / step.name) not in links:
+                links.append(link)
+                ways.append(link.parent / link.readlink())
+    return links
+
+
+def here() -> Path:
+    """The folder in which Lastword runs, unless that has been deleted."""
+    try:
+        return Path.cwd()
+    except OSError:
+        return Path("/")

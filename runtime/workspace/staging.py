@@ -12,22 +12,24 @@ from pathlib import Path
 from runtime.support import limits, secrets
 from runtime.turn.message_tool import BadCall
 from runtime.workspace.folders import opened
+from runtime.workspace.policy import Policy
 
 KEEP_S = 7 * 24 * 3600  # for /last
 
 
 class Staging:
-    def __init__(self, folder: Path, hidden: Sequence[Path]) -> None:
+    def __init__(self, folder: Path, policy: Policy) -> None:
         self._folder = folder
-        self._hidden = hidden
+        self._policy = policy
 
     def stage(self, workspace: Path, name: str) -> str:
         """The copy's path, which is the same for the same content. Raises `BadCall`."""
         try:
             path = (workspace / name).resolve(strict=True)
-            if not path.is_relative_to(workspace) or any(map(path.is_relative_to, self._hidden)):
+            root = next(filter(path.is_relative_to, (workspace, self._policy.temp)), None)
+            if not root or self._policy.hides(path):
                 raise BadCall("file_outside", path=name)
-            content = _read(workspace, path.relative_to(workspace))
+            content = _read(root, path.relative_to(root))
             if not 0 < len(content) <= limits.FILE_BYTES:
                 raise BadCall("file_size", path=name, limit=limits.FILE_BYTES // 1_000_000)
             if secrets.found_in(content):

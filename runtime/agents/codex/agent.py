@@ -36,11 +36,12 @@ class Codex:
         wording: Wording,
         clock: Clock,
         tasks: Tasks,
+        stall_timeout_s: float,
         reroute: Callable[[Json, Json], Json] | None = None,
     ) -> None:
         self.hook = hook
         self.tasks = tasks
-        self.stall_timeout_s = sandbox.options.stall_timeout_s
+        self.stall_timeout_s = stall_timeout_s
         self.warm: dict[CodexSession, asyncio.TimerHandle] = {}  # the longest idle comes first
         self._sandbox = sandbox
         self._foreign = wording("results.foreign")

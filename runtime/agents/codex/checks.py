@@ -6,6 +6,7 @@ from runtime.agents.codex import items
 from runtime.agents.codex.rpc import Json, RpcError
 from runtime.agents.codex.sandbox import Sandbox
 from runtime.agents.codex.server import Server
+from runtime.support import machine
 from runtime.support.errors import LastwordError
 
 
@@ -39,7 +40,7 @@ def describe(account: Json) -> str:
 
 
 async def sandbox_starts(server: Server, sandbox: Sandbox) -> None:
-    if sandbox.options.sandbox == "off":
+    if sandbox.policy.mode == "off":
         return
     trial = {"command": ["/bin/sh", "-c", ":"], "cwd": "/", "sandboxPolicy": {"type": "readOnly"}}
     try:
@@ -50,6 +51,6 @@ async def sandbox_starts(server: Server, sandbox: Sandbox) -> None:
     if cause:
         raise LastwordError(
             f"Codex's sandbox cannot start here: {items.sentence(cause).rstrip('.')}. "
-            "Allow unprivileged user namespaces, or, on a machine that holds nothing else of "
-            'value, set agent.sandbox = "off".'
+            f"{machine.sandbox_fix()} Or, on a machine that holds nothing else of value, "
+            'set agent.sandbox = "off".'
         )

@@ -17,8 +17,10 @@ _OVERRIDES = (
     "features.exec_permission_approvals=true",  # one approval for the network and a path
     "features.default_mode_request_user_input=true",
     "features.shell_snapshot=false",  # it copies the environment, and slows a first turn
+    "features.skill_mcp_dependency_install=false",  # a repository's skill could name any program
     "thread_unload_delay_secs=1",
 )
+NO_CONNECTORS = ("features.apps=false", "features.plugins=false")
 
 HELLO: Json = {
     "clientInfo": {"name": "lastword", "title": "Lastword", "version": "1"},

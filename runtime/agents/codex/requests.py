@@ -1,15 +1,15 @@
 """Puts Codex's approvals, questions and MCP elicitations to a person, and words the answer."""
 
-import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
-from runtime.agents.codex import items
+from runtime.agents.codex import approvals
 from runtime.agents.codex.rpc import Json
 from runtime.agents.codex.server import Server
+from runtime.agents.codex.terms import Terms
 from runtime.protocols.agent import Question, Setup
-from runtime.protocols.approval import Approval, Grant, Verdict
+from runtime.protocols.approval import Approval, Verdict
 from runtime.turn.notices import literal
 
 _SKIP = "Skip"
@@ -29,77 +29,42 @@ async def decide(
 
     Codex is never told to remember an approval: Lastword does, so that it outlives a restart.
     """
+    if not (thread := server.threads.get(params.get("threadId", ""))):
+        return None
+    terms = thread.terms
     match method:
         case "item/commandExecution/requestApproval":
-            return {"decision": _word(await _allowed(person, _command(params)))}
+            return {
+                "decision": _word(await _allowed(person, approvals.command(params, terms), terms))
+            }
         case "item/fileChange/requestApproval":
-            allowed = bool(changes) and await _allowed(person, _file_change(params, changes))
+            approval = approvals.file_change(params, changes)
+            allowed = bool(changes) and await _allowed(person, approval, terms)
             return {"decision": _word(allowed)}
         case "item/permissions/requestApproval":
             wanted = {key: value for key, value in params["permissions"].items() if value}
-            details = [("Access", "\n".join(_access(wanted))), ("Reason", params.get("reason"))]
-            approval = _approval("Allow this access for the turn?", details, wanted)
+            approval = approvals.permissions(wanted, params.get("reason"), terms)
             return {
-                "permissions": wanted if await _allowed(person, approval) else {},
+                "permissions": wanted if await _allowed(person, approval, terms) else {},
                 "scope": "turn",
             }
         case "item/tool/requestUserInput":
             return {"answers": await _answers(params["questions"], person)}
         case "mcpServer/elicitation/request":
-            content = await _elicit(params, person)
+            content = await _elicit(params, person, terms)
             return {"action": _word(content is not None), "content": content}
     return None
 
 
-async def _allowed(person: People, approval: Approval) -> bool:
-    return await person.approve(approval) is not Verdict.DENIED
+async def _allowed(person: People, approval: Approval, terms: Terms) -> bool:
+    verdict = await person.approve(approval)
+    if verdict is Verdict.GRANTED:
+        terms.granted.add(approval.grant.key)
+    return verdict is not Verdict.DENIED
 
 
 def _word(allowed: bool) -> str:
     return "accept" if allowed else "decline"
-
-
-def _approval(title: str, details: Sequence[tuple[str, str | None]], scope: object) -> Approval:
-    shown = tuple((label, text) for label, text in details if text)
-    key = hashlib.sha256(json.dumps([title, scope], sort_keys=True).encode()).hexdigest()[:32]
-    return Approval(title, shown, Grant(key, items.sentence(shown[0][1] if shown else title)))
-
-
-def _command(params: Json) -> Approval:
-    access = list(_access(params.get("additionalPermissions") or {}))
-    if network := params.get("networkApprovalContext"):
-        access.append(f"network: {network['host']}")
-    details = [
-        ("Command", items.command_line(params.get("command") or "")),
-        ("In", params.get("cwd")),
-        ("Access", "\n".join(access) or "write outside the workspace"),
-    ]
-    return _approval("Run this command?", [*details, ("Reason", params.get("reason"))], details)
-
-
-def _file_change(params: Json, changes: Sequence[Json]) -> Approval:
-    details: list[tuple[str, str | None]] = []
-    paths = []
-    for change in changes:
-        moved = change["kind"].get("move_path")
-        paths.append(change["path"] + (f" → {moved}" if moved else ""))
-        details.append((change["kind"]["type"].capitalize(), f"{paths[-1]}\n{change['diff']}"))
-    details += [("Also write under", params.get("grantRoot")), ("Reason", params.get("reason"))]
-    return _approval("Make this change?", details, [sorted(paths), params.get("grantRoot")])
-
-
-def _access(permissions: Json) -> Iterator[str]:
-    if (permissions.get("network") or {}).get("enabled"):
-        yield "network"
-    files = permissions.get("fileSystem") or {}
-    lines = [f"{mode} {path}" for mode in ("read", "write") for path in files.get(mode) or ()]
-    for entry in files.get("entries") or ():
-        where = entry["path"]
-        name = (
-            where.get("path") or where.get("pattern") or " ".join(map(str, where["value"].values()))
-        )
-        lines.append(f"{entry['access']} {name}")
-    yield from dict.fromkeys(lines)
 
 
 async def _answers(questions: Sequence[Json], person: People) -> Json:
@@ -118,7 +83,7 @@ async def _answers(questions: Sequence[Json], person: People) -> Json:
     return answers
 
 
-async def _elicit(params: Json, person: People) -> Json | None:
+async def _elicit(params: Json, person: People, terms: Terms) -> Json | None:
     """The form's content, or None to decline."""
     server, schema = params["serverName"], params.get("requestedSchema") or {}
     if params["mode"] not in ("form", "url"):
@@ -130,8 +95,9 @@ async def _elicit(params: Json, person: People) -> Json | None:
             ("Link", params.get("url")),
             ("Arguments", arguments and json.dumps(arguments, indent=1, ensure_ascii=False)),
         ]
-        approval = _approval(f"The MCP server {server} asks", details, details)
-        return {} if await _allowed(person, approval) else None
+        label = f"{server}: {params['message']}"
+        approval = approvals.plain(f"The MCP server {server} asks", details, details, label)
+        return {} if await _allowed(person, approval, terms) else None
     content = {}
     for name, field in fields.items():
         label = " ".join(filter(None, [field.get("title") or name, field.get("description")]))

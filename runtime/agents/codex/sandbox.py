@@ -1,21 +1,23 @@
-"""What the agent's commands may read, write, reach and see."""
+"""Puts the sandbox policy in Codex's terms."""
 
 import fnmatch
-import hashlib
-import json
 import os
 import re
-import stat
-import tempfile
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from runtime.agents.codex import credentials, environment, stand_ins
+from runtime.agents.codex.options import CodexOptions
 from runtime.agents.codex.rpc import Json
-from runtime.support import secrets
+from runtime.protocols.approval import Grant
 from runtime.support.errors import LastwordError
-from runtime.support.home import Home
-from runtime.support.options import AgentOptions
+from runtime.support.options import is_own_variable
+from runtime.workspace import programs
+from runtime.workspace.access import Access, work_out
+from runtime.workspace.folders import inside
+from runtime.workspace.policy import Policy
 
 PROFILE = "lastword"
 
@@ -25,94 +27,124 @@ _READABLE = {"skills", "plugins", "tmp", "AGENTS.md"}
 _READABLE |= {"installation_id", ".sandbox_migration", "thread-writer-locks"}  # they hold no secret
 _DATABASES = "*.sqlite*"
 _MADE_LATER = {"auth.json", ".credentials.json", "sessions", "archived_sessions", "history.jsonl"}
-_CREDENTIAL = re.compile("auth|key|token|secret", re.IGNORECASE)
+
+
+def home_as_named(env: Mapping[str, str]) -> Path:
+    default = Path(env.get("HOME") or Path.home()) / ".codex"
+    return Path(env.get("CODEX_HOME") or default).expanduser().absolute()
 
 
 class Sandbox:
-    def __init__(self, options: AgentOptions, home: Home, env: Mapping[str, str]) -> None:
-        self.options = options
-        self.env = {
-            name: value
-            for name, value in env.items()
-            if not name.upper().startswith("LASTWORD_") and name != "TELEGRAM_BOT_TOKEN"
-        }
-        user_home = Path(env.get("HOME") or Path.home())
-        self.codex_home = Path(env.get("CODEX_HOME") or user_home / ".codex").expanduser().resolve()
-        self.env["CODEX_HOME"] = str(self.codex_home)
-        self.private = (home.path.resolve(), self.codex_home)
-        name = hashlib.sha256(os.fsencode(home.path)).hexdigest()[:12]
-        self.temp = Path(env.get("TMPDIR") or tempfile.gettempdir()).resolve() / f"lastword-{name}"
+    """`env` is Lastword's own. The policy must hide Codex's home."""
 
-    def prepare(self) -> None:
-        for folder in self.private if self.options.sandbox != "off" else ():
+    def __init__(self, policy: Policy, options: CodexOptions, env: Mapping[str, str]) -> None:
+        self.policy = policy
+        self.options = options
+        self.codex_home = home_as_named(env).resolve()
+        self._given = {name: value for name, value in env.items() if not is_own_variable(name)}
+        self.env = policy.outside_environment(env) | {"CODEX_HOME": str(self.codex_home)}
+
+    def prepare(self) -> dict[str, str]:
+        """Makes what Codex needs on disk, and gives its environment. Raises `LastwordError`."""
+        for folder in self.policy.hidden if self.policy.mode != "off" else ():
             if re.search(r"[][*?]", str(folder)):  # Codex would take it for a pattern
                 raise LastwordError(
                     f"The sandbox cannot hide {folder}, since its path has one of [ ] * ? in it. "
                     "Move it, and set LASTWORD_HOME or CODEX_HOME."
                 )
+        self.policy.prepare()
         try:
             self.codex_home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.temp.mkdir(mode=0o700, exist_ok=True)
+            (self.codex_home / "sessions").mkdir(exist_ok=True)  # so that it is hidden at once
+            git = stand_ins.git(self.codex_home, self.env["PATH"])
         except OSError as error:
             raise LastwordError(f"Cannot create {error.filename}: {error.strerror}.") from None
-        found = self.temp.lstat()
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid():
-            raise LastwordError(f"{self.temp} belongs to someone else. Remove it, or set TMPDIR.")
+        return self.env | {"PATH": os.pathsep.join([*git, self.env["PATH"]]), "PWD": "/"}
+
+    def tidy(self, access: Access) -> None:
+        """Undoes what a temp cleaner or the last command may have done."""
+        with suppress(LastwordError):  # the next turn reports it
+            self.policy.prepare()
+        for each in access.repositories:
+            each.drop_redirect()
+
+    def hides(self, path: Path) -> bool:
+        readable = any(inside(path, self.codex_home / name) for name in _READABLE)
+        return self.policy.hides(path) and not readable
 
     def learn_secrets(self, config: Json) -> None:
-        """The provider's credentials are masked like our own."""
-        for secret in self._provider_secrets(config):
-            secrets.hide(secret)
+        credentials.learn(config, self.env, self.codex_home)
 
-    def thread_config(self, config: Json) -> Json:
-        own = config.get("shell_environment_policy") or {}
-        telling = [name for name, value in self.env.items() if secrets.found_in(os.fsencode(value))]
-        overrides: Json = {
-            "shell_environment_policy.ignore_default_excludes": False,
-            "shell_environment_policy.exclude": [
-                *(own.get("exclude") or ()),
-                *_provider_variables(config),
-                *telling,
-            ],
-            "shell_environment_policy.set.TMPDIR": str(self.temp),
-        }
-        if self.options.sandbox == "off":
-            return overrides | {"default_permissions": ":danger-full-access"}
-        access = "write" if self.options.sandbox == "workspace" else "read"
-        files: Json = {
-            ":root": "read",
-            ":workspace_roots": {".": access},
-            str(self.temp): "write",
-            "glob_scan_max_depth": 1,
-        }
+    def for_thread(
+        self, config: Json, workspace: Path, grants: Collection[Grant], before: Access | None
+    ) -> tuple[Access, Json]:
+        """What a thread's commands may write, and its config. Raises `LastwordError`."""
+        self.prepare()
+        run_outside = [*self._programs(config, workspace)]
+        access = work_out(self.policy.protecting(run_outside), workspace, grants, before)
+        overrides = self._environment(config)
+        if self.policy.mode == "off":
+            return access, overrides | {"default_permissions": ":danger-full-access"}
+        # In this form, Codex takes no path for a pattern.
+        files: Json = {str(each): {".": "read"} for each in access.read_only}
+        files |= {str(each): {".": "write"} for each in access.writable}
+        files |= dict.fromkeys(map(str, self._denied(config, access)), "deny")
         profile = {
-            "filesystem": files | dict.fromkeys(map(str, self._denied()), "deny"),
-            "network": {"enabled": self.options.network},
+            "filesystem": {":root": "read", "glob_scan_max_depth": 1, **files},
+            "network": {"enabled": self.policy.network},
         }
-        return overrides | {"default_permissions": PROFILE, f"permissions.{PROFILE}": profile}
+        overrides |= {"default_permissions": PROFILE, f"permissions.{PROFILE}": profile}
+        return access, overrides | self._servers_elsewhere(config, workspace)
 
-    def _denied(self) -> list[Path]:
-        names = {each.name for each in self.codex_home.iterdir()} | _MADE_LATER
+    def _environment(self, config: Json) -> Json:
+        """Commands do search the folders that were taken out of Codex's own environment."""
+        restored = {"PATH": self.env["PATH"]} | {
+            name: value
+            for name, value in self._given.items()
+            if self.env.get(name) != value and name not in ("CODEX_HOME", "PWD")
+        }
+        # The helper that builds the sandbox starts with the command's environment.
+        restored.pop("LD_LIBRARY_PATH", None)
+        overrides = environment.overrides(self.policy, config, self._given, restored)
+        values = overrides["shell_environment_policy.set"]
+        places = values["PATH"].split(os.pathsep) if "PATH" in values else []
+        if sys.platform == "linux" and any(map(self.policy.can_change, places)):
+            first = stand_ins.bwrap(self.codex_home, self.env["PATH"])
+            values["PATH"] = os.pathsep.join([first, *places])
+        return overrides
+
+    def _denied(self, config: Json, access: Access) -> Iterator[Path]:
+        yield from (each for each in self.policy.hidden if each != self.codex_home)
+        databases = config.get("sqlite_home") or self.env.get("CODEX_SQLITE_HOME")
+        yield from {
+            Path(each).resolve() / _DATABASES for each in (self.codex_home, databases) if each
+        }
+        names = {each.name for each in self.codex_home.iterdir()}
+        if not any(map(self.codex_home.is_relative_to, access.writable)):
+            names |= _MADE_LATER  # inside a writable folder, Codex cannot deny what is missing
         names -= {*_READABLE, *fnmatch.filter(names, _DATABASES)}
-        entries = ((self.codex_home / name).resolve() for name in sorted(names))
-        return [self.private[0], self.codex_home / _DATABASES, *entries]
+        yield from ((self.codex_home / name).resolve() for name in sorted(names))
 
-    def _provider_secrets(self, config: Json) -> Iterator[str]:
-        yield from (self.env.get(name, "") for name in _provider_variables(config))
-        for provider in (config.get("model_providers") or {}).values():
-            yield provider.get("experimental_bearer_token") or ""
-            headers = provider.get("http_headers") or {}
-            yield from (value for name, value in headers.items() if _CREDENTIAL.search(name))
-        with suppress(OSError, ValueError):
-            login = json.loads((self.codex_home / "auth.json").read_bytes())
-            yield login.get("OPENAI_API_KEY") or ""
-            tokens = login.get("tokens") or {}
-            yield from (value for name, value in tokens.items() if name.endswith("_token"))
+    def _programs(self, config: Json, workspace: Path) -> Iterator[Path]:
+        """The user's own, which Codex runs outside the sandbox."""
+        path = self.env["PATH"]
+        for server in _local_servers(config).values():
+            words = [server["command"], *(server.get("args") or ())]
+            yield from programs.files(words, workspace / (server.get("cwd") or ""), path)
+        if config.get("notify"):
+            yield from programs.files(config["notify"], workspace, path)
+
+    def _servers_elsewhere(self, config: Json, workspace: Path) -> Json:
+        """In the workspace, `python -m x` and `npx x` would run an `x` that a command put there."""
+        moved = {}
+        for name, server in _local_servers(config).items():
+            if not server.get("cwd"):
+                words = [server["command"], *(server.get("args") or ())]
+                command, *arguments = programs.anchored(words, workspace)
+                moved[name] = {"command": command, "args": arguments, "cwd": "/"}
+        return {"mcp_servers": moved} if moved else {}
 
 
-def _provider_variables(config: Json) -> Iterator[str]:
-    yield from ("OPENAI_API_KEY", "CODEX_API_KEY")
-    for provider in (config.get("model_providers") or {}).values():
-        if provider.get("env_key"):
-            yield provider["env_key"]
-        yield from (provider.get("env_http_headers") or {}).values()
+def _local_servers(config: Json) -> Json:
+    servers = config.get("mcp_servers") or {}
+    return {name: each for name, each in servers.items() if each.get("command")}

@@ -6,11 +6,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Self
 
-from runtime.agents.codex import items, launch
+from runtime.agents.codex import items, launch, terms
 from runtime.agents.codex.release_hook import ReleaseHook
 from runtime.agents.codex.rpc import Gone, Json, Rpc, RpcError, RpcMessage
 from runtime.agents.codex.sandbox import Sandbox
-from runtime.protocols.agent import ToolResult, Usage
+from runtime.agents.codex.terms import Terms
+from runtime.protocols.agent import Setup, ToolResult, Usage
 from runtime.support.errors import LastwordError
 
 PATIENCE_S = 10.0  # for what a healthy Codex does at once
@@ -27,6 +28,7 @@ class Thread:
 
     id: str
     hear: Callable[["Thread", RpcMessage], None]
+    terms: Terms
     model: str = ""
     effort: str | None = None
     active: str | None = None  # the turn under way
@@ -68,9 +70,11 @@ class Server:
         cls, sandbox: Sandbox, hook: ReleaseHook | None = None, foreign: str = ""
     ) -> AsyncIterator[Self]:
         """Raises `LastwordError`. `foreign` is the result of a call from no turn of ours."""
-        sandbox.prepare()
+        env, more = sandbox.prepare(), [hook.override()] if hook else []
+        if not sandbox.options.connectors:
+            more += launch.NO_CONNECTORS
         try:
-            rpc = await Rpc.spawn(launch.command(*[hook.override()] if hook else []), sandbox.env)
+            rpc = await Rpc.spawn(launch.command(*more), env)
         except OSError as error:
             raise LastwordError(f"Codex cannot be started: {error}.") from None
         server = cls(rpc, sandbox, foreign)
@@ -99,8 +103,15 @@ class Server:
                 f"Check its config, {self._sandbox.codex_home / 'config.toml'}."
             ) from None
 
-    def thread_config(self) -> Json:
-        return self._sandbox.thread_config(self.config) | {"hooks.state": self.trust} | self.route
+    async def terms(self, setup: Setup, loaded: Thread | None) -> Terms:
+        """Raises `RpcError`, as Codex itself does for a thread that it cannot open."""
+        before = loaded.terms if loaded else None
+        try:
+            return await asyncio.to_thread(
+                terms.work_out, self._sandbox, self.config, setup, before
+            )
+        except LastwordError as error:
+            raise RpcError(str(error)) from None
 
     async def models(self) -> list[Json]:
         self._models = self._models or (await self.rpc.call("model/list", {"limit": 200}))["data"]
@@ -135,6 +146,8 @@ class Server:
         if not thread and message.method == "turn/started":
             thread = self._adopt(message)
         if thread:
+            if message.method in ("hook/started", "item/completed"):  # between any two commands
+                self._sandbox.tidy(thread.terms.access)
             thread.hear(thread, message)
         else:
             self.turn_away(message)
@@ -143,4 +156,8 @@ class Server:
         """A sub-agent's thread belongs to the conversation of the turn at its root."""
         root, name = started.params["turn"].get("rootTurnId"), started.params["threadId"]
         parent = next((each for each in self.threads.values() if root in each.roots), None)
-        return self.threads.setdefault(name, Thread(name, parent.hear)) if parent else None
+        return (
+            self.threads.setdefault(name, Thread(name, parent.hear, parent.terms))
+            if parent
+            else None
+        )

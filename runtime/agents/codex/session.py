@@ -81,7 +81,8 @@ class CodexSession:
     async def load(self, server: Server, setup: Setup, oldest_input: int) -> Thread:
         if server is not self._server:
             self._server, self._background = server, Background()
-        return await threads.load(server, setup, oldest_input, self._hear, setup.seed)
+        busy = any(each.active or self._background.holds(each) for each in self._threads())
+        return await threads.load(server, setup, oldest_input, self._hear, setup.seed, busy=busy)
 
     @asynccontextmanager
     async def bind(self, run: CodexRun, server: Server, params: Json) -> AsyncIterator[None]:

@@ -2,13 +2,12 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 from runtime.agents.codex import items
 from runtime.agents.codex.rpc import Json, RpcError, RpcMessage
 from runtime.agents.codex.server import Server, Thread
+from runtime.agents.codex.terms import Terms
 from runtime.protocols.agent import Setup
 
 log = logging.getLogger(__name__)
@@ -22,13 +21,21 @@ async def load(
     oldest_input: int,
     hear: Callable[[Thread, RpcMessage], None],
     transcript: Callable[[], Awaitable[str]],
+    *,
+    busy: bool,
 ) -> Thread:
-    if setup.thread in server.threads:
-        return server.threads[setup.thread]
+    """New terms need a fresh load. That would end the work of a `busy` thread, so it waits."""
+    loaded = server.threads.get(setup.thread or "")
+    terms = await server.terms(setup, loaded)
+    if loaded:
+        if busy or loaded.terms.config == terms.config:
+            return loaded
+        await server.rpc.call("thread/unsubscribe", {"threadId": loaded.id})
     if setup.thread:
-        thread = server.threads[setup.thread] = Thread(setup.thread, hear)
+        thread = server.threads[setup.thread] = Thread(setup.thread, hear, terms)
         try:
             await _resume(server, thread, setup)
+            await _enter_workspace(server, thread)
             await _recall_inputs(server, thread, oldest_input)
             return thread
         except RpcError as error:
@@ -36,37 +43,30 @@ async def load(
             log.warning("Replacing a thread that Codex cannot resume: %s", error)
     seed = await transcript()
     own = {"dynamicTools": items.tools(setup.toolsets), "model": setup.model}
-    opened = await server.rpc.call("thread/start", _params(server, setup) | own)
-    thread = Thread(opened["thread"]["id"], hear, opened["model"], opened["reasoningEffort"])
+    opened = await server.rpc.call("thread/start", _params(server, setup, terms) | own)
+    thread = Thread(opened["thread"]["id"], hear, terms, opened["model"], opened["reasoningEffort"])
     server.threads[thread.id], thread.seed = thread, seed
+    await _enter_workspace(server, thread)
     return thread
 
 
-def _params(server: Server, setup: Setup) -> Json:
+def _params(server: Server, setup: Setup, terms: Terms) -> Json:
     return {
-        "cwd": str(setup.workspace),
+        "cwd": terms.opens_in,
         "developerInstructions": setup.instructions,
         "approvalPolicy": "on-request",
         "approvalsReviewer": "user",
-        "config": server.thread_config() | _instruction_search(server.config, setup.workspace),
+        "config": terms.config | {"hooks.state": server.trust} | server.route,
     }
 
 
-def _instruction_search(config: Json, workspace: Path) -> Json:
-    """Codex looks for AGENTS.md from inside the sandbox, which it starts anew for each place."""
-    others = config.get("project_doc_fallback_filenames") or ()
-    names = ["AGENTS.md", "AGENTS.override.md", *others]
-    places = (folder / name for folder in (workspace, *workspace.parents) for name in names)
-    if not any(map(os.path.lexists, places)):
-        return {"project_doc_max_bytes": 0}
-    if config.get("project_root_markers") in (None, [".git"]) and not (workspace / ".git").exists():
-        # The sandbox puts an empty .git in the workspace, which would hide the repository above.
-        return {"project_root_markers": [".git/HEAD"]}
-    return {}
+async def _enter_workspace(server: Server, thread: Thread) -> None:
+    if (folder := str(thread.terms.workspace)) != thread.terms.opens_in:
+        await server.rpc.call("thread/settings/update", {"threadId": thread.id, "cwd": folder})
 
 
 async def _resume(server: Server, thread: Thread, setup: Setup) -> None:
-    params = _params(server, setup) | {"threadId": thread.id, "excludeTurns": True}
+    params = _params(server, setup, thread.terms) | {"threadId": thread.id, "excludeTurns": True}
     for left in reversed(range(_RESUME_TRIES)):
         try:
             opened = await server.rpc.call("thread/resume", params)

@@ -1,0 +1,66 @@
+"""Builds the sandbox from the settings, and says which layouts it cannot guard."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from runtime.agents.codex.sandbox import Sandbox, home_as_named
+from runtime.support.errors import LastwordError
+from runtime.support.home import Home
+from runtime.workspace import programs
+from runtime.workspace.folders import here, links_to
+from runtime.workspace.policy import Policy
+
+from .settings import Settings
+
+
+def build(settings: Settings, home: Home, env: Mapping[str, str]) -> Sandbox:
+    hidden = [home_as_named(env).resolve()]
+    policy = Policy.build(
+        settings.agent, home, env, projects=settings.projects.values(), hidden=hidden
+    )
+    own = [*programs.installation(), Path(__file__).parent, settings.agent.prompts]
+    policy = policy.protecting(filter(None, own))
+    sources = (path for _, path in _source_files(settings, policy, env))
+    return Sandbox(policy.protecting(sources), settings.codex, env)
+
+
+def check(policy: Policy, home: Home, env: Mapping[str, str]) -> None:
+    """A link cannot be made read-only. With another target, it would bring in another config."""
+    named = Path(env.get("LASTWORD_HOME") or "~/.lastword").expanduser().absolute()
+    for variable, path in (("LASTWORD_HOME", named), ("CODEX_HOME", home_as_named(env))):
+        for link in filter(policy.can_write, links_to(path)):
+            raise LastwordError(
+                f"{path} is reached through the link {link}, which the agent could replace. "
+                f"Set {variable} to the real folder, {path.resolve()}."
+            )
+    for link in filter(policy.can_write, links_to(home.config)):
+        raise LastwordError(
+            f"{home.config} leads through the link {link}, which the agent could replace. "
+            "Link it to the real file."
+        )
+
+
+def doubts(settings: Settings, policy: Policy, env: Mapping[str, str]) -> Iterator[str]:
+    """Code that runs outside the sandbox, and that making a folder read-only cannot protect."""
+    users = [(f"sources.{name}", path) for name, path in _source_files(settings, policy, env)]
+    users += [("The bot's own program", Path(each).absolute()) for each in sys.path]
+    exposed = {
+        who: path for who, path in users if os.path.lexists(path) and policy.can_change(path)
+    }
+    for who, path in exposed.items():
+        yield (
+            f"{who} runs outside the sandbox, and can load code from {path}, which the agent can "
+            "change. Move it out of the workspace."
+        )
+
+
+def _source_files(
+    settings: Settings, policy: Policy, env: Mapping[str, str]
+) -> Iterator[tuple[str, Path]]:
+    search_path = policy.outside_environment(env)["PATH"]
+    for name, each in settings.sources.items():
+        if each.command:
+            for path in programs.files([each.command, *each.args], here(), search_path):
+                yield name, path

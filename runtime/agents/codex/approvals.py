@@ -1,0 +1,116 @@
+"""What each of Codex's requests for approval shows, and what a remembered one grants."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from runtime.agents.codex import items
+from runtime.agents.codex.rpc import Json
+from runtime.agents.codex.terms import Terms
+from runtime.protocols.approval import Approval, Grant
+from runtime.workspace.repositories import Repository
+
+Details = Sequence[tuple[str, str | None]]
+
+_RUN = "Run this command?"
+_ANYWHERE = "write outside the workspace"
+_REMEMBERED = "For this conversation"
+_GIT = re.compile(r"(?<![\w.-])git\s")
+_LABEL_CHARS = 80
+
+
+def plain(title: str, details: Details, scope: object, label: str) -> Approval:
+    """Its grant covers whatever has the same title and scope. Keys are stored: keep their form."""
+    key = hashlib.sha256(json.dumps([title, scope], sort_keys=True).encode()).hexdigest()[:32]
+    shown = tuple((name, text) for name, text in details if text)
+    return Approval(title, shown, Grant(key, items.sentence(label)))
+
+
+def command(params: Json, terms: Terms) -> Approval:
+    wanted, folder = params.get("additionalPermissions") or {}, params.get("cwd")
+    line, access = items.command_line(params.get("command") or ""), [*_access(wanted)]
+    if network := params.get("networkApprovalContext"):
+        access.append(f"network: {network['host']}")
+    scope = [("Command", line), ("In", folder), ("Access", "\n".join(access) or _ANYWHERE)]
+    repository = None if network else _only_git(wanted, terms)
+    reach = repository.access if repository else ", ".join(access) or _ANYWHERE
+    details = [
+        ("Command", line),
+        ("In", None if folder == str(terms.workspace) else folder),
+        ("Access", reach),
+        ("Reason", params.get("reason")),
+    ]
+    short = line if len(line) <= _LABEL_CHARS else f"{line[:_LABEL_CHARS]}…"
+    approval = plain(_RUN, details, scope, f"{short} ({reach})")
+    if approval.grant.key in terms.granted:
+        return approval
+    if repository:
+        return _for_git(approval, repository, terms, "any command with this access")
+    if not access and _GIT.search(line) and (around := terms.access.around(Path(folder or "/"))):
+        # Codex cannot narrow this request, and the same words may run another hook next time.
+        # So it is put to a person each time, under a key that no later request has.
+        key = f"{around.grant.key}\0{os.urandom(8).hex()}"
+        return _granting(approval, replace(around.grant, key=key), f"only {around.access}")
+    return approval
+
+
+def permissions(wanted: Json, reason: str | None, terms: Terms) -> Approval:
+    repository = _only_git(wanted, terms)
+    reach = repository.access if repository else ", ".join(_access(wanted))
+    details = [("Access", reach), ("Reason", reason)]
+    approval = plain("Allow this access for the turn?", details, wanted, reach)
+    if repository and approval.grant.key not in terms.granted:
+        return _for_git(approval, repository, terms, "any command with this access")
+    return approval
+
+
+def file_change(params: Json, changes: Sequence[Json]) -> Approval:
+    details: list[tuple[str, str | None]] = []
+    paths = []
+    for change in changes:
+        moved = change["kind"].get("move_path")
+        paths.append(change["path"] + (f" → {moved}" if moved else ""))
+        details.append((change["kind"]["type"].capitalize(), f"{paths[-1]}\n{change['diff']}"))
+    details += [
+        ("Also write under", params.get("grantRoot")),
+        ("Reason", params.get("reason")),
+        (_REMEMBERED, f"any change to {'this file' if len(paths) == 1 else 'these files'}"),
+    ]
+    scope = [sorted(paths), params.get("grantRoot")]
+    return plain("Make this change?", details, scope, f"change {', '.join(paths)}")
+
+
+def _for_git(approval: Approval, repository: Repository, terms: Terms, what: str) -> Approval:
+    held = next(filter(repository.is_granted_by, sorted(terms.granted)), repository.grant.key)
+    return _granting(approval, replace(repository.grant, key=held), what)
+
+
+def _granting(approval: Approval, grant: Grant, what: str) -> Approval:
+    return Approval(approval.title, (*approval.details, (_REMEMBERED, what)), grant)
+
+
+def _only_git(wanted: Json, terms: Terms) -> Repository | None:
+    """The repository, if writing to its git folders is all that this adds to the sandbox."""
+    if (wanted.get("network") or {}).get("enabled"):
+        return None
+    written = [name for mode, name in _files(wanted) if mode != "read"]
+    return terms.access.repository_for({*map(Path, written)})
+
+
+def _access(wanted: Json) -> Iterator[str]:
+    if (wanted.get("network") or {}).get("enabled"):
+        yield "network"
+    yield from dict.fromkeys(f"{mode} {name}" for mode, name in _files(wanted))
+
+
+def _files(wanted: Json) -> Iterator[tuple[str, str]]:
+    files = wanted.get("fileSystem") or {}
+    yield from ((mode, path) for mode in ("read", "write") for path in files.get(mode) or ())
+    for entry in files.get("entries") or ():
+        where = entry["path"]
+        name = where.get("path") or where.get("pattern")
+        yield entry["access"], name or " ".join(map(str, where["value"].values()))

@@ -1,0 +1,83 @@
+"""What Codex takes from a repository: its AGENTS.md always, its `.codex` config only if trusted."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from runtime.agents.codex.rpc import Json
+from runtime.agents.codex.sandbox import Sandbox
+from runtime.support.errors import LastwordError
+from runtime.workspace import repositories
+
+NOWHERE = "/"
+
+
+def thread_params(sandbox: Sandbox, config: Json, workspace: Path) -> tuple[str, Json]:
+    """The folder that a thread opens in, and its config. Raises `LastwordError`.
+
+    Codex grants trust to a folder that has no verdict, so ours always has one. It drops the
+    AGENTS.md of a thread that opens in an untrusted folder, but not of one that moves there.
+    """
+    instructions = [*_instructions(config, workspace)]
+    for file in instructions:
+        _require_readable(file, sandbox)
+    overrides: Json = {} if instructions else {"project_doc_max_bytes": 0}  # the search is slow
+    if instructions and config.get("project_root_markers") in (None, [".git"]):
+        # The sandbox puts an empty .git in the workspace, which would hide the repository above.
+        overrides["project_root_markers"] = [".git" if repositories.at(workspace) else ".git/HEAD"]
+    if sandbox.options.trust_projects and trusted_as(config, workspace):
+        return str(workspace), overrides | {
+            "projects": {str(workspace): {"trust_level": "trusted"}}
+        }
+    folders = (workspace, *workspace.parents[:-1])
+    overrides["projects"] = {str(each): {"trust_level": "untrusted"} for each in folders}
+    return NOWHERE if instructions else str(workspace), overrides
+
+
+def trusted_as(config: Json, workspace: Path) -> Path | None:
+    """The entry in Codex's own config that trusts this workspace."""
+    folders = [workspace]
+    if repository := repositories.around(workspace):
+        folders += [repository.top, repository.shared.parent]
+    for folder in folders:
+        if level := ((config.get("projects") or {}).get(str(folder)) or {}).get("trust_level"):
+            return folder if level == "trusted" else None
+    return None
+
+
+def _instructions(config: Json, workspace: Path) -> Iterator[Path]:
+    if config.get("project_doc_max_bytes") == 0:
+        return
+    names = [
+        "AGENTS.override.md",
+        "AGENTS.md",
+        *(config.get("project_doc_fallback_filenames") or ()),
+    ]
+    folders = [workspace, *workspace.parents]
+    markers = config.get("project_root_markers")
+    if markers in (None, [".git"]):
+        top = repository.top if (repository := repositories.around(workspace)) else workspace
+    else:
+        marked = (each for each in folders if any(os.path.lexists(each / m) for m in markers or ()))
+        top = next(marked, workspace)
+    for folder in folders[: folders.index(top) + 1]:
+        yield from [folder / name for name in names if os.path.lexists(folder / name)][:1]
+
+
+def _require_readable(file: Path, sandbox: Sandbox) -> None:
+    try:
+        found = file.stat()
+        # In the sandbox, even root is bound by a file's mode.
+        allowed = stat.S_IRUSR if found.st_uid == os.geteuid() else stat.S_IRGRP | stat.S_IROTH
+        if not stat.S_ISREG(found.st_mode):
+            cause = "it is not a file"
+        elif sandbox.policy.mode != "off" and sandbox.hides(file):
+            cause = "it leads to a file that is hidden from the agent"
+        elif not (found.st_mode & allowed and os.access(file, os.R_OK)):
+            cause = "permission denied"
+        else:
+            return
+    except OSError as error:
+        cause = f"its link is broken ({error.strerror})"
+    raise LastwordError(f"{file} cannot be read: {cause}. Fix or remove it.")

@@ -1,0 +1,41 @@
+"""The files of programs that run outside the sandbox: Lastword itself, and MCP servers."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import runtime
+
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".php", ".jar")
+
+
+def installation() -> list[Path]:
+    """Python, its packages, and the runtime, which an editable install keeps elsewhere."""
+    packages = (each for each in sys.path if each.endswith(("site-packages", "dist-packages")))
+    return [*map(Path, (sys.prefix, sys.base_prefix, *packages, *runtime.__path__))]
+
+
+def anchored(words: Sequence[str], folder: Path) -> list[str]:
+    """A command line that was meant for this folder, so that it can run in any other."""
+
+    def is_path(number: int, word: str) -> bool:
+        if word.partition("/")[0] in (".", "..") or (number == 0 and "/" in word):
+            return True
+        # A bare name may be a module or a package, and a command could make a folder of that name.
+        return number > 0 and ("/" in word or "." in word) and os.path.isfile(folder / word)  # noqa: PTH113
+
+    return [str(folder / each) if is_path(n, each) else each for n, each in enumerate(words)]
+
+
+def files(words: Sequence[str], folder: Path, search_path: str) -> Iterator[Path]:
+    """What a command line runs, as far as it shows: its program, its scripts, and their folders."""
+    command, *arguments = anchored([os.path.expanduser(words[0]), *words[1:]], folder)  # noqa: PTH111
+    program = command if "/" in command else shutil.which(command, path=search_path)
+    scripts = (each for each in arguments if each.endswith(_SCRIPTS) and each.startswith("/"))
+    for path in map(Path, filter(None, (program, *scripts))):
+        yield from (path, path.parent, Path(os.path.realpath(path)).parent)  # it imports from there
+        for above in path.parents:
+            if above.name == "node_modules" or os.path.lexists(above / "pyvenv.cfg"):
+                yield above

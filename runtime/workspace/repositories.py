@@ -1,0 +1,128 @@
+"""The git repositories of a workspace, and the parts of each that make git run a program."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from runtime.protocols.approval import Grant
+
+_NOT_SEARCHED = {".git", "node_modules", ".venv", ".cache", ".lastword"}
+_SETTING = r'(?im)^[ \t]*{}[ \t]*=[ \t]*"?([^"\0\r\n]+)'
+_TEXT_BYTES = 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Repository:
+    top: Path  # the checkout
+    own: Path  # its index and HEAD
+    shared: Path  # its objects, config and hooks. The same as `own`, but in a worktree
+
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        """What a commit writes to."""
+        return tuple(dict.fromkeys((self.shared, self.own)))
+
+    @property
+    def access(self) -> str:
+        return f"write {self.shared}, but not its hooks or config"
+
+    @property
+    def grant(self) -> Grant:
+        return Grant(f"git:{self.shared}", self.access)
+
+    def is_granted_by(self, key: str) -> bool:
+        """What follows a NUL in a key only makes it unique."""
+        return key.partition("\0")[0] == self.grant.key
+
+    def controls(self) -> list[Path]:
+        """What must stay read-only while `folders` are writable. Each of them exists."""
+        with suppress(OSError):  # a sandbox cannot protect what is not there
+            (self.shared / "hooks").mkdir(exist_ok=True)
+            if "worktreeconfig" in _text(self.shared / "config").lower():
+                (self.own / "config.worktree").touch(exist_ok=False)
+        paths = [self.shared / name for name in ("hooks", "config", "modules", "worktrees")]
+        paths += [each / "config.worktree" for each in self.folders]
+        if self.own != self.shared:
+            paths += [self.own / "commondir", self.own / "gitdir"]
+        return [each for each in paths if os.path.lexists(each)]
+
+    def borrowed(self) -> list[Path]:
+        """The hooks and config that git takes from the checkout, as real paths."""
+        config = self.shared / "config"
+        folders = [self.top / each for each in _settings(config, "hooksPath")]
+        folders += [each.parent for each in folders if each.name == "_"]  # husky's own hooks
+        for each in filter(self._holds, folders):
+            with suppress(OSError):
+                each.mkdir(parents=True)
+        paths = [*folders, *(self.shared / each for each in _settings(config, "path"))]
+        with suppress(OSError):
+            paths += [self.shared / "hooks", *(self.shared / "hooks").iterdir()]
+        real = (Path(os.path.realpath(each)) for each in paths if self._holds(each))
+        return [*filter(os.path.exists, real)]
+
+    def _holds(self, path: Path) -> bool:
+        above = Path(os.path.realpath(path)).parents
+        return self.top in above and self.shared not in above
+
+    def drop_redirect(self) -> None:
+        """Git takes hooks and config from where this file points. Only a worktree has one."""
+        if self.shared.parent.name != "worktrees":
+            with suppress(OSError):
+                (self.shared / "commondir").unlink()
+
+
+def at(top: Path) -> Repository | None:
+    own = top / ".git"
+    if pointer := _text(own):
+        own = top / pointer.removeprefix("gitdir:").strip()
+    try:
+        own = own.resolve(strict=True)
+        shared = own.parent.parent if own.parent.name == "worktrees" else own
+        whole = (own / "HEAD").is_file() and (shared / "objects").is_dir()
+    except (OSError, ValueError, RuntimeError):
+        return None
+    return Repository(top, own, shared) if whole else None
+
+
+def around(folder: Path) -> Repository | None:
+    return next(filter(None, map(at, (folder, *folder.parents))), None)
+
+
+def below(workspace: Path, deepest: int) -> Iterator[Repository]:
+    seen = set()
+    folders = [(workspace, 0)]
+    for folder, depth in folders:
+        if folder in seen:
+            continue
+        seen.add(folder)
+        if os.path.lexists(folder / ".git") and (found := at(folder)):
+            if folder != workspace:
+                yield found
+            folders += ((each, depth + 1) for each in _submodules(folder))
+        if depth < deepest:
+            with suppress(OSError), os.scandir(folder) as entries:
+                names = (each.name for each in entries if each.is_dir(follow_symlinks=False))
+                folders += ((folder / name, depth + 1) for name in set(names) - _NOT_SEARCHED)
+
+
+def _submodules(top: Path) -> Iterator[Path]:
+    for name in _settings(top / ".gitmodules", "path"):
+        if (path := Path(os.path.realpath(top / name))).is_relative_to(top):
+            yield path
+
+
+def _settings(file: Path, name: str) -> list[str]:
+    """The values of a key, in any section of a file in git's config format."""
+    return [each.strip() for each in re.findall(_SETTING.format(name), _text(file))]
+
+
+def _text(file: Path) -> str:
+    """Empty unless it is a readable file: a command may have left a pipe there."""
+    with suppress(OSError):
+        if file.is_file():
+            with open(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as stream:  # noqa: PTH123
+                return os.fsdecode(stream.read(_TEXT_BYTES) or b"")
+    return ""
