@@ -1,0 +1,105 @@
+"""What release 0.1.0 stored, and what its users wrote for it."""
+
+import re
+import shutil
+import sqlite3
+import tomllib
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from pydantic import SecretStr
+
+from lastword.cli.backups import restore
+from lastword.inspect.timeline import as_text
+from lastword.settings import load
+from lastword.testing import final, prose
+from runtime.store import schema
+from runtime.store.reports.audit import audit
+from runtime.store.reports.history import History
+from runtime.support.clock import unstamp
+
+RELEASE = Path(__file__).with_name("release-0.1.0")
+
+
+@pytest.fixture
+def old(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "old.db")) as db:
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = OFF")
+        db.executescript((RELEASE / "lastword.sql").read_text("utf-8"))
+    return path
+
+
+def rows(path, table):
+    with closing(sqlite3.connect(path)) as db:
+        db.row_factory = sqlite3.Row
+        return [dict(row) for row in db.execute(f"SELECT * FROM {table}")]
+
+
+def test_every_value_outlives_the_migration(old):
+    tables = [each["name"] for each in rows(old, "sqlite_master") if each["type"] == "table"]
+    before = {table: rows(old, table) for table in tables if table != "alembic_version"}
+    schema.migrate(old)
+    assert schema.examine(old)
+    for table, had in before.items():
+        assert [{name: row[name] for name in had[0]} for row in rows(old, table)] == had
+    assert "echo 4242" in as_text(History(old).story(1))
+
+
+@pytest.mark.parametrize("restored", [False, True])
+async def test_the_open_turn_is_answered_and_the_unsent_final_delivered(chat, old, restored):
+    if restored:
+        restore(old, chat.home, chat.codex_home)
+    else:
+        shutil.copy(old, chat.home.database)
+    chat.clock.advance(unstamp(rows(old, "turn_events")[-1]["at"]) - chat.clock.now())
+    bob = chat.user("Bob")
+    chat.model.will(final("Done."))
+
+    turns = await chat.settle()
+
+    assert [turn.outcome for turn in turns] == ["answered"] * 4
+    assert [text.splitlines()[0] for text in chat.texts + bob.texts] == [
+        "Done.",
+        "The answer for Bob.",
+    ]
+    # The threads are not part of the dump, so the history comes from the database.
+    for said in ("What is the number?", "It is 4242.", "Do the work", "<sent>Half way</sent>"):
+        assert said in chat.model.last.text
+    assert await chat.event("The build failed.", id="7") == turns[1]
+    report = audit(chat.home.database, chat.clock.now())
+    assert (report.inputs, report.findings, chat.model.count) == ({"answered": 5}, [], 1)
+
+
+def test_every_setting_keeps_its_value():
+    def compare(written, read):
+        if isinstance(written, dict):
+            for key, value in written.items():
+                compare(value, read[key] if isinstance(read, dict) else getattr(read, key))
+        elif isinstance(written, str):
+            assert (
+                read.get_secret_value() if isinstance(read, SecretStr) else str(read)
+            ) == written
+        else:
+            assert (list(read) if isinstance(written, list) else read) == written
+
+    config = RELEASE / "config.toml"
+    compare(tomllib.loads(config.read_text("utf-8")), load(config))
+
+
+async def test_an_edited_copy_of_its_prompts_applies(chat):
+    texts = {file.stem: file.read_text("utf-8") for file in RELEASE.glob("prompts/*.md")}
+    texts["chat"] += "\nAnswer like a ship's captain."
+    texts["notes"] = texts["notes"].replace("You ended without", "Ahoy, you ended without")
+    texts["tool"] = texts["tool"].replace("Markdown.", "Salty Markdown.")
+    chat.prompts(**texts)
+    chat.model.will(prose("Thinking."), final("Aye."))
+
+    await chat.send("Hello")
+
+    request = chat.model.last
+    assert chat.texts == ["Aye."] and "like a ship's captain" in request.text
+    assert "Ahoy, you ended" in request.news and "Salty Markdown." in str(request.tools)
+    slots = set(re.findall(r"\{\w+\}", "".join(texts.values())))
+    assert slots and [slot for slot in slots if slot in request.text] == []
