@@ -77,7 +77,7 @@ class _Plan:
 class FakeTelegram(LoopbackServer):
     """Point `telegram.api_url` at `url`, and `telegram.token` at `token`."""
 
-    max_body_bytes = rules.UPLOAD_BYTES
+    max_body_bytes = rules.LOCAL_UPLOAD_BYTES
 
     def __init__(self, clock: Clock | None = None, *, rate_limits: bool = False) -> None:
         super().__init__()
@@ -291,7 +291,8 @@ class FakeTelegram(LoopbackServer):
         method: Callable[[Json], Any] | None = self.methods.table.get(call.method)
         match call.method:
             case "download":
-                if not (file := self.methods.files.get(PurePosixPath(call.params["path"]).stem)):
+                file = self.methods.files.get(PurePosixPath(call.params["path"]).stem)
+                if not file or self.methods.local_folder:
                     raise ApiError(404, "Not Found")
                 return web.Response(body=file.data)
             case "getMe":

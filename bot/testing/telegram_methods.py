@@ -4,7 +4,7 @@ import mimetypes
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from runtime.support.clock import Clock
@@ -28,6 +28,7 @@ class Methods:
         self.files: dict[str, File] = {}
         self.presses: dict[str, Press] = {}
         self.commands: dict[str, str] = {}
+        self.local_folder: Path | None = None  # set it, and the server acts as with `--local`
         self._clock = clock
         self._me = me
         self.table: dict[str, Callable[[Json], Any]] = {
@@ -114,6 +115,8 @@ class Methods:
             raise bad_request(f"there is no {kind} in the request")
         if not value.data:
             raise bad_request("file must be non-empty")
+        if len(value.data) > rules.UPLOAD_BYTES and not self.local_folder:
+            raise ApiError(413, "Request Entity Too Large")
         if kind == "photo":
             rules.check_photo(value.data)
         return File(kind, value.name, value.data)
@@ -216,14 +219,21 @@ class Methods:
         file_id = params.get("file_id", "")
         if not (file := self.files.get(file_id)):
             raise bad_request("invalid file_id")
-        if len(file.data) > rules.DOWNLOAD_BYTES:
+        if len(file.data) > rules.DOWNLOAD_BYTES and not self.local_folder:
             raise bad_request("file is too big")
         suffix = PurePosixPath(file.name).suffix  # the sender's name for it is not kept
+        path = f"{file.kind}s/{file_id}{suffix if suffix[1:].isalnum() else ''}"
+        if self.local_folder:
+            saved = self.local_folder / path
+            saved.parent.mkdir(parents=True, exist_ok=True)
+            if not saved.exists():
+                saved.write_bytes(file.data)
+            path = str(saved)
         return {
             "file_id": file_id,
             "file_unique_id": file_id,
             "file_size": len(file.data),
-            "file_path": f"{file.kind}s/{file_id}{suffix if suffix[1:].isalnum() else ''}",
+            "file_path": path,
         }
 
     def _set_commands(self, params: Json) -> bool:

@@ -15,7 +15,8 @@ TEXT_BYTES = 32_768
 ENTITIES = 100
 ENTITY_BYTES = 9_500
 DOWNLOAD_BYTES = 20 << 20
-UPLOAD_BYTES = 50 << 20
+UPLOAD_BYTES = 50_000_000
+LOCAL_UPLOAD_BYTES = 2000 << 20
 PHOTO_BYTES = 10 << 20
 
 # Joined emoji pass with or without U+FE0F. The others, such as the heart, pass only without.

@@ -308,3 +308,16 @@ async def test_in_a_group_a_command_may_have_the_bot_s_name_before_or_after_it(r
         (Kind.COMMAND, "model gpt"),
         *[(Kind.MESSAGE, text) for text in others],
     ]
+
+
+async def test_in_a_group_a_comment_that_names_the_bot_covers_its_forwards(rig):
+    ann, bob = (rig.telegram.person(id, group=rig.group) for id in (1001, 1002))
+    ann.post("@lastword_bot summarise this", date=100)
+    bob.post("Someone else's", forward_origin=FORWARDED, date=100)
+    ann.post("One", forward_origin=FORWARDED, date=101)
+    ann.post("Two", forward_origin=FORWARDED, date=103)
+    ann.post("Lunch?", date=103)
+    ann.post("Later", forward_origin=FORWARDED, date=110)
+    heard = await rig.hear()
+    assert [each.text for each in heard] == ["@lastword_bot summarise this", "One", "Two"]
+    assert all(each.addressed and not each.gather_s for each in heard)

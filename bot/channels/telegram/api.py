@@ -1,12 +1,14 @@
 """python-telegram-bot over aiohttp, with errors that say whether a request can have arrived."""
 
-import io
 import json
 import logging
+from ipaddress import ip_address
 from typing import Any
+from urllib.parse import urlsplit
 
 import aiohttp
 from telegram import Bot
+from telegram.constants import FileSizeLimit
 from telegram.error import NetworkError, TelegramError
 from telegram.request import BaseRequest, RequestData
 
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 CONNECT_S = 10.0
 CALL_S = 40.0  # generous, because a send that outlasts it is left in doubt
 TRANSFER_S = 300.0
+LOOPBACK_TRANSFER_S = 3600.0  # for files of 2 GB
 
 
 class NotTaken(NetworkError):
@@ -58,6 +61,25 @@ class Api(Bot):
         url = options.api_url.rstrip("/")
         request = _Request(_proxy(options))
         super().__init__(token, f"{url}/bot", f"{url}/file/bot", request, request)
+
+    @property
+    def on_loopback(self) -> bool:
+        """Such a server may run with `--local`. No method tells, so it applies its own limits."""
+        host = urlsplit(self.base_url).hostname or ""
+        try:
+            return ip_address(host).is_loopback
+        except ValueError:
+            return host == "localhost"
+
+    @property
+    def upload_bytes(self) -> int:
+        if self.on_loopback:
+            return int(FileSizeLimit.FILESIZE_UPLOAD_LOCAL_MODE)
+        return int(FileSizeLimit.FILESIZE_UPLOAD)
+
+    @property
+    def transfer_s(self) -> float:
+        return LOOPBACK_TRANSFER_S if self.on_loopback else TRANSFER_S
 
     async def call(self, method: str, deadline_s: float | None = None, /, **parameters: Any) -> Any:
         """The result as JSON. A field that cannot be parsed must not undo a call that worked."""
@@ -105,7 +127,7 @@ class _Request(BaseRequest):
         if isinstance(read_timeout, int | float):
             deadline = read_timeout
         else:
-            deadline = TRANSFER_S if not request_data or request_data.contains_files else CALL_S
+            deadline = TRANSFER_S if download else CALL_S
         # python-telegram-bot would report any other error as the network's, with no traceback.
         try:
             body = _form(request_data)() if request_data else None
@@ -145,8 +167,7 @@ class _Request(BaseRequest):
 def _form(data: RequestData) -> aiohttp.FormData:
     form = aiohttp.FormData(data.json_parameters, quote_fields=False)
     for field, (name, content, mime) in data.multipart_data.items():
-        stream = io.BytesIO(content) if isinstance(content, bytes) else content
-        form.add_field(field, stream, filename=name, content_type=mime)
+        form.add_field(field, content, filename=name, content_type=mime)
     return form
 
 
@@ -155,7 +176,7 @@ def _check(status: int, body: bytes, route: str) -> None:
     if status >= 500:
         raise ServerError(f"Telegram answered HTTP {status}{route}")
     if status == 413:
-        raise TooLarge("the upload is too large")
+        raise TooLarge("the upload is too large; Telegram's own server takes no file over 50 MB")
     try:
         answer = json.loads(body.decode(errors="replace"))
     except ValueError:

@@ -1,13 +1,12 @@
 """Telegram behind the engine's `Channel` protocol."""
 
-import logging
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 from telegram import User
-from telegram.error import BadRequest, InvalidToken, TelegramError
+from telegram.error import InvalidToken, TelegramError
 
 from runtime.protocols.channel import Part, Rate, Result, Retry, Unfetchable
 from runtime.protocols.messages import Address, Attachment, Outbound
@@ -15,14 +14,10 @@ from runtime.support.errors import LastwordError
 from runtime.support.memos import Memos
 
 from ...settings import TelegramOptions
-from . import failures, parts, sending
-from .api import Api, Bug, Lost, ServerError
+from . import files, parts, sending
+from .api import Api, Lost
 from .chats import NAME, Chats
 
-log = logging.getLogger(__name__)
-
-_DOWNLOAD_BYTES = 20 * 1024 * 1024
-_TOO_BIG = "it is over 20 MB, the most that Telegram lets a bot download"
 _FIX_TOKEN = "Copy it from @BotFather into telegram.token or TELEGRAM_BOT_TOKEN."
 
 
@@ -89,7 +84,7 @@ class TelegramChannel:
         return rates
 
     def split(self, outbound: Outbound) -> Sequence[Part]:
-        return parts.split(outbound)
+        return parts.split(outbound, self.bot.upload_bytes)
 
     async def send(self, address: Address, part: Part, *, repeat: bool) -> Result:
         if repeat and not await self._answers():
@@ -97,26 +92,9 @@ class TelegramChannel:
         return await sending.send(self.bot, self.chats, address, part, repeat)
 
     async def fetch(self, attachment: Attachment) -> bytes:
-        if (attachment.size or 0) > _DOWNLOAD_BYTES:
-            raise Unfetchable(_TOO_BIG)
-        try:
-            with suppress(Lost, ServerError):  # worth a second try
-                return await self._download(attachment.ref)
-            return await self._download(attachment.ref)
-        except TelegramError as error:
-            if isinstance(error, BadRequest) and failures.says(error, "too big"):
-                raise Unfetchable(_TOO_BIG) from None
-            raise Unfetchable(f"the download failed: {failures.describe(error)}") from None
-        except Unfetchable:
-            raise
-        except Exception as error:
-            log.exception("A download from Telegram raised.")
-            raise Unfetchable(str(Bug(error))) from None
-
-    async def _download(self, ref: str) -> bytes:
-        if not (url := (await self.bot.get_file(ref)).file_path):
-            raise Unfetchable("Telegram does not offer the file")
-        return await self.bot.request.retrieve(url)
+        if isinstance(content := await files.fetch(self.bot, attachment), Path):
+            raise Unfetchable("the Bot API server keeps it on its disk")
+        return content
 
     async def _answers(self) -> bool:
         """A part has few copies, and an outage that drops connections must not use them up."""

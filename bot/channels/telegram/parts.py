@@ -35,10 +35,10 @@ _REACTIONS: dict[str, str] = {
 }
 
 
-def split(outbound: Outbound) -> Sequence[Part]:
+def split(outbound: Outbound, upload_bytes: int = FileSizeLimit.FILESIZE_UPLOAD) -> Sequence[Part]:
     match outbound:
         case Send():
-            return _send(outbound)
+            return _send(outbound, upload_bytes)
         case Edit(message_id, None, buttons):
             return [{"do": "buttons", "id": _id(message_id), "buttons": _keyboard(buttons)}]
         case Edit(message_id, text, buttons):
@@ -60,9 +60,9 @@ def _render(source: str) -> Formatted:
     return render(source)
 
 
-def _send(send: Send) -> list[dict[str, Any]]:
+def _send(send: Send, upload_bytes: int) -> list[dict[str, Any]]:
     source = scrub(send.text)
-    files = [_file(Path(path)) for path in send.files]
+    files = [_file(Path(path), upload_bytes) for path in send.files]
     parts = files if is_blank(source) else _with_text(source, files, asks=bool(send.buttons))
     if not parts:
         raise Unsendable("There is nothing to send: give some text or a file.")
@@ -133,7 +133,7 @@ def _body(piece: Formatted, source: str | None = None, room: int = TEXT_ROOM) ->
     return {"text": piece.text, "entities": piece.entities(), "plain": plain}
 
 
-def _file(path: Path) -> dict[str, Any]:
+def _file(path: Path, upload_bytes: int) -> dict[str, Any]:
     name = re.sub(r'[\x00-\x1f\x7f"\\]', "_", scrub(path.name))  # it goes into a header
     try:
         size = path.stat().st_size
@@ -141,8 +141,9 @@ def _file(path: Path) -> dict[str, Any]:
         raise Unsendable(f"{name} cannot be read: {error.strerror}.") from None
     if size == 0:
         raise Unsendable(f"{name} is empty, and Telegram takes no empty files. Say so in words.")
-    if size > FileSizeLimit.FILESIZE_UPLOAD:
-        raise Unsendable(f"{name} is over Telegram's limit of 50 MB. Compress or split it.")
+    if size > upload_bytes:
+        limit = f"{upload_bytes // 1_000_000:,} MB"
+        raise Unsendable(f"{name} is over Telegram's limit of {limit}. Compress or split it.")
     photo = path.suffix.lower() in _PHOTOS and size <= FileSizeLimit.PHOTOSIZE_UPLOAD
     return {"do": "photo" if photo else "document", "name": name, "path": str(path)}
 

@@ -1,10 +1,10 @@
 """Makes the call for one part, and falls back where a refusal leaves another way."""
 
-import asyncio
+import io
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from telegram import (
     InlineKeyboardButton,
@@ -45,7 +45,6 @@ class _Call:
     reply_to: int | None
     marks: tuple[str, ...]
     formatted: bool
-    upload: bytes = b""
 
     @property
     def text(self) -> str:
@@ -85,10 +84,6 @@ async def send(bot: Api, chats: Chats, address: Address, part: Part, repeat: boo
 
 
 async def _send(bot: Api, chats: Chats, address: Address, part: Part, repeat: bool) -> Result:
-    try:
-        upload = await _upload(part)
-    except OSError as error:
-        return Refused(f"{part['name']} cannot be read: {error.strerror}")
     call = _Call(
         part,
         do=part["do"],
@@ -97,7 +92,6 @@ async def _send(bot: Api, chats: Chats, address: Address, part: Part, repeat: bo
         reply_to=part.get("reply_to"),
         marks=(REPEAT_MARK,) if repeat and part["do"] in _NEW_MESSAGE else (),
         formatted="entities" in part,
-        upload=upload,
     )
     while True:  # each fallback gives something up for good, so this ends
         try:
@@ -117,12 +111,15 @@ async def _send(bot: Api, chats: Chats, address: Address, part: Part, repeat: bo
             call = fallback
         except TelegramError as error:
             return failures.sort(error)
+        except OSError as error:
+            return Refused(f"{part['name']} cannot be read: {error.strerror}")
 
 
-async def _upload(part: Part) -> bytes:
+def _open(part: Part) -> IO[bytes]:
+    """A file is streamed, since it may be larger than the memory."""
     if "path" in part:
-        return await asyncio.to_thread(Path(part["path"]).read_bytes)
-    return str(part.get("content", "")).encode()
+        return Path(part["path"]).open("rb")
+    return io.BytesIO(part["content"].encode())
 
 
 def _fallback(call: _Call, error: BadRequest) -> _Call | None:
@@ -182,11 +179,13 @@ async def _post(bot: Api, call: _Call) -> int:
             call.reply_to, allow_sending_without_reply=True
         )
     if call.do == "text":
-        method, content = "sendMessage", call.as_text
+        answer = await bot.call("sendMessage", **common, **call.as_text)
     else:
         method = "sendPhoto" if call.do == "photo" else "sendDocument"
-        content = {call.do: InputFile(call.upload, call.part["name"]), **call.as_caption}
-    match await bot.call(method, **common, **content):
+        with _open(call.part) as stream:
+            file = {call.do: InputFile(stream, call.part["name"], read_file_handle=False)}
+            answer = await bot.call(method, bot.transfer_s, **common, **file, **call.as_caption)
+    match answer:
         case {"message_id": int(number)}:
             return number
     raise Lost("Telegram's answer names no message")

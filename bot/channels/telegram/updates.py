@@ -17,6 +17,7 @@ from . import content
 from .chats import NAME, Chats
 from .edits import Versions
 from .formatted import units
+from .forwards import Forwards
 from .salvage import UNREADABLE, salvage
 
 log = logging.getLogger(__name__)
@@ -57,6 +58,7 @@ class Reader:
         self._username = (me.username or "").lower()
         self._chats = chats
         self._versions = Versions(memos)
+        self._forwards = Forwards()
         self._commands = commands
         self._hear_everything = hear_everything
         self._turn_away = turn_away
@@ -156,6 +158,8 @@ class Reader:
             gather_s=GATHER_S if more and update.message and command is None else 0,
             meta=_whereabouts(address, user) | _circumstances(update, message),
         )
+        if self._forwards.continues(inbound, message, user.id):
+            inbound = replace(inbound, addressed=True)
         inbound = self._with_reply(inbound, message)
         batch = self._in_series(inbound, message) if message.chat.id < 0 else [inbound]
         if not batch[-1].addressed:

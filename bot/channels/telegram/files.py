@@ -1,0 +1,49 @@
+"""Downloads, from Telegram or from a Bot API server that runs with `--local` on this machine."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from telegram.error import BadRequest, TelegramError
+
+from runtime.protocols.channel import Unfetchable
+from runtime.protocols.messages import Attachment
+
+from . import failures
+from .api import Api, Bug, Lost, ServerError
+
+log = logging.getLogger(__name__)
+
+_DOWNLOAD_BYTES = 20 * 1024 * 1024
+_TOO_BIG = "it is over 20 MB, the most that Telegram lets a bot download"
+
+
+async def fetch(bot: Api, attachment: Attachment) -> bytes | Path:
+    """A path is the server's word: whoever reads it must check that it may be read."""
+    if (attachment.size or 0) > _DOWNLOAD_BYTES and not bot.on_loopback:
+        raise Unfetchable(_TOO_BIG)
+    try:
+        with suppress(Lost, ServerError):  # worth a second try
+            return await _download(bot, attachment.ref)
+        return await _download(bot, attachment.ref)
+    except TelegramError as error:
+        if isinstance(error, BadRequest) and failures.says(error, "too big"):
+            raise Unfetchable(_TOO_BIG) from None
+        raise Unfetchable(f"the download failed: {failures.describe(error)}") from None
+    except Unfetchable:
+        raise
+    except Exception as error:
+        log.exception("A download from Telegram raised.")
+        raise Unfetchable(str(Bug(error))) from None
+
+
+async def _download(bot: Api, ref: str) -> bytes | Path:
+    # A server of one's own answers only once it has the whole file.
+    deadline_s = bot.transfer_s if bot.on_loopback else None
+    if not (place := (await bot.call("getFile", deadline_s, file_id=ref)).get("file_path")):
+        raise Unfetchable("the download failed: Telegram does not offer the file")
+    if bot.on_loopback and Path(place).is_absolute():
+        return Path(place)
+    # A server elsewhere has no say over this machine's disk, so its paths stay URLs.
+    return await bot.request.retrieve(f"{bot.base_file_url}/{quote(place)}")
