@@ -1,9 +1,11 @@
 """Commands that read or tidy the database. All but `restore` work while the bot runs."""
 
 import json
+import os
 import re
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -64,6 +66,18 @@ def _database(given: Path | None) -> Path:
     return given or Home.from_environment().database
 
 
+@contextmanager
+def _reading(given: Path | None) -> Iterator[Path]:
+    """SQLite keeps no checksums, so rubbish inside a value shows only when that value is used."""
+    from runtime.store.connection import Damaged
+
+    database = _database(given)
+    try:
+        yield database
+    except (KeyError, TypeError, ValueError) as error:
+        raise Damaged(database, f"a row makes no sense: {error!r}") from error
+
+
 def _when(meaning: str) -> object:
     return typer.Option(parser=_moment, metavar="WHEN", help=meaning)
 
@@ -109,13 +123,13 @@ def list_turns(
     from ..inspect.reports import TURNS_HEADING, turn_line
 
     wanted = Filter(conversation, outcome, since, until, search and scrub(search))
-    steps = History(_database(database)).follow(wanted, limit=limit)
-    found = next(steps)
-    if not (found or follow):
-        typer.echo("No turns match." if wanted != Filter() else "No turns yet.", err=True)
-    elif not as_json:
-        typer.echo(TURNS_HEADING)
-    with suppress(KeyboardInterrupt):
+    with _reading(database) as path, suppress(KeyboardInterrupt):
+        steps = History(path).follow(wanted, limit=limit)
+        found = next(steps)
+        if not (found or follow):
+            typer.echo("No turns match." if wanted != Filter() else "No turns yet.", err=True)
+        elif not as_json:
+            typer.echo(TURNS_HEADING)
         while True:
             for summary in found:
                 typer.echo(json.dumps(summary.as_json()) if as_json else turn_line(summary))
@@ -134,9 +148,11 @@ def show(
 
     from ..inspect.timeline import as_text
 
-    story = History(_database(database or context.obj)).story(turn)
     as_json |= bool(context.parent and context.parent.params["as_json"])
-    typer.echo(json.dumps(story.as_json(), indent=2) if as_json else as_text(story))
+    with _reading(database or context.obj) as path:
+        story = History(path).story(turn)
+        text = json.dumps(story.as_json(), indent=2) if as_json else as_text(story)
+    typer.echo(text)
 
 
 @turns.command()
@@ -153,9 +169,10 @@ def export(
 
     from ..testing.export import as_test
 
-    story = History(_database(database or context.obj)).story(turn)
+    with _reading(database or context.obj) as path:
+        source = as_test(History(path).story(turn), run_commands=run_commands)
     # Python source is UTF-8, whatever the terminal's encoding.
-    typer.echo(as_test(story, run_commands=run_commands).encode(), nl=False)
+    typer.echo(source.encode(), nl=False)
 
 
 @commands.command()
@@ -172,7 +189,8 @@ def stats(
 
     if since is None:
         since = (time.time() if until is None else until) - _UNITS["w"]
-    figures = store.stats(_database(database), since, until)
+    with _reading(database) as path:
+        figures = store.stats(path, since, until)
     typer.echo(json.dumps(asdict(figures), indent=2) if as_json else stats_text(figures, since))
 
 
@@ -183,7 +201,8 @@ def audit(as_json: AsJson = False, database: Database = None) -> None:
 
     from ..inspect.reports import audit_text
 
-    report = store.audit(_database(database), time.time())
+    with _reading(database) as path:
+        report = store.audit(path, time.time())
     typer.echo(json.dumps(asdict(report), indent=2) if as_json else audit_text(report))
     raise typer.Exit(1 if report.findings else 0)
 
@@ -252,9 +271,9 @@ def restore(
 
 
 def _codex_home() -> Path:
-    import os
+    from runtime.agents.codex.sandbox import home_as_named
 
-    return Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser()
+    return home_as_named(os.environ)
 
 
 @commands.command()

@@ -50,6 +50,8 @@ def visit(path: Path, *, write: bool = False) -> Iterator[Session]:
             yield db
     except ERRORS as error:
         raise explained(error, path, "change" if write else "read") from None
+    except UnicodeDecodeError:  # SQLite's own message, which quotes the rubbish that it found
+        raise Damaged(path, "malformed database schema") from None
 
 
 @contextmanager
@@ -74,7 +76,8 @@ def code(error: BaseException) -> int:
 
 
 def explained(error: BaseException, path: Path, verb: str) -> LastwordError:
-    if code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+    bad_header = str(cause(error)) == "unsupported file format"  # it has no code of its own
+    if bad_header or code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
         return Damaged(path, cause(error))
     return LastwordError(f"Cannot {verb} {path}: {cause(error)}.")
 

@@ -18,6 +18,10 @@ LASTWORD = Path(sys.executable).with_name("lastword")
 READERS = [["turns"], ["turns", "show", 1], ["stats"], ["audit"], ["inspect"]]
 
 
+def overwrite(records, old, new):
+    records.path.write_bytes(records.path.read_bytes().replace(old, new.ljust(len(old))))
+
+
 def listed(lastword, *options):
     lines = lastword("turns", "--json", *options).splitlines()
     return [json.loads(line)["id"] for line in lines if line.startswith("{")]
@@ -142,6 +146,7 @@ def test_an_unknown_id_is_one_line(lastword, turn):
         (lambda records: records.sql("DROP TABLE turns"), "table turns is missing.*restore"),
         (lambda records: records.sql("DELETE FROM alembic_version"), "no schema.*restore"),
         (lambda records: os.truncate(records.path, 10_000), "malformed.*restore"),
+        (lambda records: overwrite(records, b"CREATE TABLE", b"CREATE \xff"), "malformed.*restore"),
     ],
 )
 def test_an_unusable_database_is_one_line(records, lastword, damage, cause):
@@ -152,6 +157,14 @@ def test_an_unusable_database_is_one_line(records, lastword, damage, cause):
             lastword(*command)
         assert "\n" not in str(raised.value)
     assert records.path.exists() == existed
+
+
+def test_rubbish_inside_a_value_is_named_as_damage(records, lastword):
+    records.turn()
+    records.sql("UPDATE turns SET started_at = 'rubbish'")
+    for command in (["turns"], ["turns", "show", 1]):
+        with pytest.raises(LastwordError, match=r"damaged .*rubbish.*lastword restore"):
+            lastword(*command)
 
 
 def test_stats_add_up(records, lastword):
