@@ -1,1 +1,34 @@
-"""The application: Telegram, HTTP, the command line and the test kit, around `runtime`."""
+"""Lastword: a chat bot runtime in which every accepted message gets a last word.
+
+The names here, in `lastword.channels`, in `lastword.agents` and in `lastword.testing` are the
+public API. Each is imported on first use, since pytest loads this package in every run.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from runtime.protocols.extensions import Context, Sender
+    from runtime.protocols.messages import Role
+    from runtime.support.errors import LastwordError
+
+    from .builder import Bot
+    from .settings import Settings
+
+__all__ = ["Bot", "Context", "LastwordError", "Role", "Sender", "Settings"]
+
+_HOMES = {
+    "Bot": "lastword.builder",
+    "Context": "runtime.protocols.extensions",
+    "LastwordError": "runtime.support.errors",
+    "Role": "runtime.protocols.messages",
+    "Sender": "runtime.protocols.extensions",
+    "Settings": "lastword.settings",
+}
+
+if not TYPE_CHECKING:  # a type checker would take every misspelt name for a real one
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"lastword has no {name!r}")
+        return getattr(import_module(_HOMES[name]), name)

@@ -1,58 +1,66 @@
-"""The one place where the parts are built and joined."""
+"""The one place where a bot's parts are built, started and stopped."""
 
 import asyncio
-import shutil
-from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+import logging
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from runtime.agents.codex.agent import Codex
 from runtime.agents.codex.release_hook import ReleaseHook
-from runtime.conversation.asks import Asks
-from runtime.conversation.engine import Engine
-from runtime.conversation.services import Services
+from runtime.agents.codex.supervisor import Supervisor
+from runtime.engine import Blueprint, Engine
 from runtime.events.bell import answer_bell
-from runtime.events.cap import Cap
 from runtime.housekeeping import keep_house
-from runtime.outbox.outbox import Outbox
-from runtime.outbox.presence import Presence
-from runtime.prompting.briefing import Briefing
+from runtime.outbox.channels import Channels
 from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Toolbox
-from runtime.protocols.channel import Channel
+from runtime.protocols.channel import Channel, Host
+from runtime.protocols.extensions import menu
 from runtime.protocols.messages import Inbound
 from runtime.store import restart, schema
 from runtime.store.store import Store
 from runtime.store.writer import Writer
 from runtime.support import limits
 from runtime.support.clock import Clock
+from runtime.support.errors import LastwordError, Stopped
 from runtime.support.home import Home
 from runtime.support.tasks import Tasks
-from runtime.workspace.attachments import Attachments
+from runtime.workspace.projects import Projects
 from runtime.workspace.staging import Staging
 
-from . import sandboxing, vetting
-from .channels import BUILT_IN
-from .front import Front, Intake
+from . import sandboxing, targets, vetting
+from .additions import Additions
 from .settings import Settings
 
 if TYPE_CHECKING:
     from runtime.events.mcp import Sources
 
+log = logging.getLogger(__name__)
+
 LAST_COMMIT_S = 3
 
 
-class App:
-    """`env` is what Codex and the sources inherit. `front` is where people chat."""
+def served_channels(settings: Settings, additions: Additions) -> list[Channel]:
+    own = list(additions.channels.values())
+    if not additions.serves_telegram(settings):
+        return own
+    from .channels.telegram.front import Telegram
 
-    agent: Codex
+    return [Telegram(settings.telegram), *own]
+
+
+class App:
+    """One life of a bot. `env` is what Codex and the sources inherit."""
+
     engine: Engine
+    _store: Store
 
     def __init__(
         self,
         settings: Settings,
         home: Home,
-        front: Front,
+        channels: Sequence[Channel],
+        additions: Additions,
         *,
         env: Mapping[str, str],
         clock: Clock | None = None,
@@ -60,157 +68,191 @@ class App:
         self.ready = asyncio.Event()
         self._settings = settings
         self._home = home
-        self._clock = clock or Clock()
-        self._front = front
+        self._clock = clock = clock or Clock()
+        self._channels = Channels(channels, clock)
+        self._additions = additions
         self._sandbox = sandboxing.build(settings, home, env)
         self._env = env
+        self._built = asyncio.Event()
         self._stopping = asyncio.Event()
+        self._closed = False
+
+    @property
+    def agent(self) -> Supervisor:
+        """Codex's process, for the test kit."""
+        assert self._codex.supervisor
+        return self._codex.supervisor
 
     async def accept(self, inbounds: Sequence[Inbound]) -> None:
-        await self.engine.accept(inbounds)
+        await self._built.wait()
+        if self._closed:
+            raise Stopped
+        await self.engine.inbox.accept(inbounds)
+
+    async def notify(self, text: str, source: str, target: str | None, id: str | None) -> None:
+        await self._built.wait()
+        await self.accept([targets.event(text, source, target, id, self._channels)])
 
     def stop(self) -> None:
         self._stopping.set()
 
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Beside other work. What ends it early is logged at once, and raised on the way out."""
+        life, ready = asyncio.create_task(self.run()), asyncio.create_task(self.ready.wait())
+        try:
+            await asyncio.wait([life, ready], return_when=asyncio.FIRST_COMPLETED)
+            if life.done():
+                life.result()
+            life.add_done_callback(_log_early_end)
+            yield
+        finally:
+            ready.cancel()
+            self.stop()
+            await life
+
     async def run(self) -> None:
         """Until `stop`. Cancelling it is a crash: what is not committed is lost."""
-        vetting.check(self._settings, self._sandbox.policy, self._home, self._env)
         async with AsyncExitStack() as stack:
+            stack.callback(self._close)
+            vetting.check(self._settings, self._sandbox.policy, self._home, self._env)
+            vetting.configure_agents(self._settings, self._additions)
             stack.enter_context(self._home.locked())
             await asyncio.to_thread(schema.migrate, self._home.database)
             writer = Writer(self._home.database)
             stack.push_async_callback(writer.close)
-            # Three groups, since they stop in this order: input, the work on it, and Codex.
-            inlets, work, codex = Tasks(), Tasks(), Tasks()
-            await self._build(stack, writer, inlets, work, codex)
+            stack.push_async_callback(self._channels.close)
+            # Two groups, since input stops before the work on it does.
+            inlets, work = Tasks(self._clock), Tasks(self._clock)
+            stack.push_async_callback(work.close)
+            stack.push_async_callback(inlets.close)
+            await self._start(stack, writer, inlets, work)
             stopping: asyncio.Future[Any] = inlets.spawn(self._stopping.wait())
-            ends = [stopping, inlets.failure, work.failure, codex.failure, writer.ended]
+            ends = [stopping, inlets.failure, work.failure, writer.ended]
             done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             await inlets.close()
+            self._close()
             if not work.failure.done():  # a bug counts as a crash, so that it cannot loop
                 await self.engine.drain()
                 await work.close()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(writer.call(lambda db: None), LAST_COMMIT_S)
+                    await asyncio.wait_for(self._store.commit(), LAST_COMMIT_S)
             for each in done:
                 each.result()
 
-    async def _build(
-        self, stack: AsyncExitStack, writer: Writer, inlets: Tasks, work: Tasks, codex: Tasks
-    ) -> None:
-        settings, clock, name = self._settings, self._clock, self._front.name
-        wording = Wording(settings.agent.prompts)
-        found = await writer.call(lambda db: restart.read(db, name, clock.now()))
-        store = Store(writer, name, found, clock)
-        channel, intake = await stack.enter_async_context(
-            self._front.open(store.memos, self.accept, clock)
-        )
-        self.agent = await self._codex(stack, wording, work)
-        for tasks in (codex, work, inlets):
-            stack.push_async_callback(tasks.close)
-        codex.spawn(self.agent.run())
+    def _close(self) -> None:
+        self._closed = True
+        self._built.set()  # so that nobody waits for it in vain
 
-        sources = self._sources(store, wording, channel)
-        services = self._services(store, found, channel, sources, wording, work)
-        self.engine = Engine(services)
-        self.engine.start(found)
-        await self._serve_http(stack, channel, intake, services)
-        inlets.spawn(self._take_in(inlets, intake, sources))
-        inlets.spawn(keep_house(self._home, settings.store.retention_days, services, clock))
+    async def _start(
+        self, stack: AsyncExitStack, writer: Writer, inlets: Tasks, work: Tasks
+    ) -> None:
+        settings, clock, channels = self._settings, self._clock, self._channels
+        wording = Wording(settings.agent.prompts)
+        found = await writer.call(lambda db: restart.read(db, clock.now()))
+        store = self._store = Store(writer, found, clock)
+        commands = menu(self._additions.commands.values())
+        channels.attach(Host(self.accept, commands, store.memos, clock))
+        sources = self._sources(wording)
+        bot = self._blueprint(wording, sources)
+        engine = self.engine = Engine(bot, store, found, clock, work)
+        for name, link in engine.agents.items():
+            work.spawn(link.run(essential=name == settings.agent.name))
+        for channel in channels:
+            work.spawn(channels.open(channel))
+        engine.start(found)
+        self._built.set()
+        await self._serve_http(stack)
+        inlets.spawn(self._take_in(inlets, sources))
+        retention_days = settings.store.retention_days
+        inlets.spawn(keep_house(self._home, retention_days, bot.staging, engine.outbox, clock))
         if settings.schedules:
             from runtime.events.schedules import Schedules
 
-            schedules = vetting.resolved("schedules", settings.schedules, channel)
-            inlets.spawn(
-                Schedules(schedules, settings.owner, self.accept, store.memos, clock).run()
-            )
+            schedules = targets.resolved("schedules", settings.schedules, channels)
+            target = channels.default_target
+            inlets.spawn(Schedules(schedules, target, self.accept, store.memos, clock).run())
 
-    async def _codex(self, stack: AsyncExitStack, wording: Wording, work: Tasks) -> Codex:
-        reroute = None
-        if (mode := self._settings.relay.late_outputs) != "off":
-            from runtime.agents.codex.relay.server import Relay
+    def _blueprint(self, wording: Wording, sources: "Sources | None") -> Blueprint:
+        settings, own = self._settings, self._additions
+        hook, stall_s = ReleaseHook(self._home.released), settings.agent.stall_timeout_s
+        self._codex = Codex(self._sandbox, hook, settings.relay, wording, self._clock, stall_s)
+        assert settings.agent.workspace
+        return Blueprint(
+            options=settings.agent,
+            events=settings.events,
+            voice=settings.voice,
+            projects=Projects(settings.agent.workspace, settings.projects),
+            wording=wording,
+            staging=Staging(self._home.outgoing, self._sandbox.policy),
+            channels=self._channels,
+            agents=[self._codex, *own.agents.values()],
+            tools=list(own.tools.values()),
+            commands=list(own.commands.values()),
+            sources=sources,
+        )
 
-            reroute = (await stack.enter_async_context(Relay(mode))).reroute
-        stack.callback(shutil.rmtree, self._sandbox.policy.temp, ignore_errors=True)
-        hook, stall_s = ReleaseHook(self._home.released), self._settings.agent.stall_timeout_s
-        return Codex(self._sandbox, hook, wording, self._clock, work, stall_s, reroute)
-
-    def _sources(self, store: Store, wording: Wording, channel: Channel) -> "Sources | None":
+    def _sources(self, wording: Wording) -> "Sources | None":
         if not self._settings.sources:
             return None
         from runtime.events.mcp import Sources
 
-        options, owner = (
-            vetting.resolved("sources", self._settings.sources, channel),
-            self._settings.owner,
-        )
-        env = self._sandbox.env  # a source that saw the bot's token might poll with it
         return Sources(
-            options, owner, self.accept, store.memos, self._clock, env, wording, channels=BUILT_IN
+            targets.resolved("sources", self._settings.sources, self._channels),
+            self._channels.default_target,
+            self.accept,
+            self._store.memos,
+            self._clock,
+            self._sandbox.env,  # a source that saw the bot's token might poll with it
+            wording,
+            channels=targets.channel_names(self._channels),
         )
 
-    def _services(
-        self,
-        store: Store,
-        found: restart.Found,
-        channel: Channel,
-        toolbox: Toolbox | None,
-        wording: Wording,
-        tasks: Tasks,
-    ) -> Services:
-        settings, options, clock = self._settings, self._settings.agent, self._clock
-        outbox = Outbox(channel, store, clock, tasks)
-        assert options.workspace
-        return Services(
-            clock=clock,
-            options=options,
-            default_workspace=options.workspace,
-            projects=settings.projects,
-            channel=channel,
-            agent=self.agent,
-            toolbox=toolbox,
-            store=store,
-            outbox=outbox,
-            presence=Presence(outbox, store.memos, options.status_after_s, tasks),
-            asks=Asks(outbox, store, options.approval_timeout_s, tasks),
-            attachments=Attachments(channel, settings.voice, wording),
-            staging=Staging(self._home.outgoing, self._sandbox.policy),
-            cap=Cap(settings.events.turns_per_hour, found.handovers, store.memos, clock),
-            briefing=Briefing(options.delivery, wording, toolbox, store),
-            wording=wording,
-            tasks=tasks,
-        )
-
-    async def _serve_http(
-        self, stack: AsyncExitStack, channel: Channel, intake: Intake, services: Services
-    ) -> None:
+    async def _serve_http(self, stack: AsyncExitStack) -> None:
         if not (options := self._settings.http):
             return
         from aiohttp import web
 
         from .web import events, health, server
 
-        def problems() -> dict[str, str | None]:
-            return {
-                "intake": intake.problem(),
-                "codex": None if self.agent.up else "Codex is not running.",
-                "outbox": services.outbox.problem(),
-                "store": services.store.writer.problem,
-            }
-
         token = options.token.get_secret_value() if options.token else ""
         app = web.Application(client_max_size=limits.BODY_BYTES)
-        app.add_routes(intake.routes())
-        app.add_routes(events.routes(token, self.accept, channel.resolve, self._settings.owner))
-        app.add_routes(health.routes(token, problems, self._home.database))
+        for channel in self._channels:
+            app.add_routes(channel.routes())
+        app.add_routes(events.routes(token, self.notify))
+        app.add_routes(health.routes(token, self._problems, self._home.database))
         fix = "Change http.port or http.host."
         await stack.enter_async_context(server.listening(app, options.host, options.port, fix))
 
-    async def _take_in(self, inlets: Tasks, intake: Intake, sources: "Sources | None") -> None:
+    def _problems(self) -> dict[str, str | None]:
+        agents = {
+            name: None if link.up else f"{link.agent.title} is not running."
+            for name, link in self.engine.agents.items()
+            if link.started
+        }
+        return {
+            "intake": self._channels.problem(),
+            **agents,
+            "outbox": self.engine.outbox.problem(),
+            "store": self._store.writer.problem,
+        }
+
+    async def _take_in(self, inlets: Tasks, sources: "Sources | None") -> None:
         if sources:
             inlets.spawn(sources.run())
             await sources.ready()
-        inlets.spawn(intake.run())
+        for channel in self._channels:
+            # With no other way in, a bot whose token is rejected had better say so and end.
+            inlets.spawn(self._channels.keep_running(channel, essential=self._is_only(channel)))
         inlets.spawn(answer_bell(self._home, self.accept))
-        await self.agent.connected()
+        await self.engine.agents[self._settings.agent.name].was_ready.wait()
         self.ready.set()
+
+    def _is_only(self, channel: Channel) -> bool:
+        return all(each is channel for each in self._channels)
+
+
+def _log_early_end(life: asyncio.Task[None]) -> None:
+    if not life.cancelled() and (error := life.exception()):
+        is_bug = not isinstance(error, LastwordError)
+        log.error("The bot has stopped: %s", error, exc_info=error if is_bug else None)

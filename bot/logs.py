@@ -2,6 +2,8 @@
 
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from runtime.support.clock import stamp
 from runtime.support.secrets import scrub, scrub_json
@@ -50,3 +52,30 @@ def configure(options: LogOptions, *, quiet: bool = False) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     for package in ("lastword", "runtime"):
         logging.getLogger(package).setLevel(level.upper())
+
+
+class _Mask(logging.Handler):
+    """Changes each record on its way up to the handlers of the program that runs the bot."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        record.msg, record.args = scrub(record.getMessage()), ()
+        if record.exc_info:
+            trace = logging.Formatter().formatException(record.exc_info)
+            if (clean := scrub(trace)) != trace:
+                record.msg, record.exc_info = f"{record.msg}\n{clean}", None
+        last = logging.lastResort  # Python would use it, but for this handler
+        if last and not logging.getLogger().handlers and record.levelno >= last.level:
+            last.handle(record)
+
+
+@contextmanager
+def masked() -> Iterator[None]:
+    """Keeps secrets out of a log that someone else has set up."""
+    mask, loggers = _Mask(), [*map(logging.getLogger, ("lastword", "runtime", "telegram"))]
+    for each in loggers:
+        each.handlers.insert(0, mask)
+    try:
+        yield
+    finally:
+        for each in loggers:
+            each.removeHandler(mask)

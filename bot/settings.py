@@ -92,6 +92,7 @@ class Settings(Section):
     telegram: TelegramOptions = Field(default_factory=TelegramOptions)
     agent: AgentOptions = Field(default_factory=AgentOptions)
     codex: CodexOptions = Field(default_factory=CodexOptions)
+    agents: dict[str, dict[str, Any]] = Field(default_factory=dict)
     projects: dict[str, Folder] = Field(default_factory=dict)
     voice: VoiceOptions | None = None
     http: HttpOptions | None = None

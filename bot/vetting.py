@@ -3,21 +3,17 @@
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
-from runtime.protocols.channel import Channel
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
-from runtime.support.options import ScheduleOptions, SourceOptions
 from runtime.workspace.folders import inside
 from runtime.workspace.policy import Policy
 
 from . import sandboxing
+from .additions import Additions
 from .settings import Settings
 
 log = logging.getLogger(__name__)
-
-Targeted = TypeVar("Targeted", SourceOptions, ScheduleOptions)
 
 
 def check(settings: Settings, policy: Policy, home: Home, env: Mapping[str, str]) -> None:
@@ -25,6 +21,21 @@ def check(settings: Settings, policy: Policy, home: Home, env: Mapping[str, str]
     check_webhook(settings)
     for each in doubts:
         log.warning("%s", each)
+
+
+def configure_agents(settings: Settings, additions: Additions) -> None:
+    known = ["codex", *additions.agents]
+    if (name := settings.agent.name) not in known:
+        raise LastwordError(
+            f"agent.name: there is no agent {name}. Choose {' or '.join(known)}, "
+            "or run a bot that adds it, with --app."
+        )
+    for name in settings.agents.keys() - additions.agents.keys():
+        raise LastwordError(
+            f"agents.{name}: this bot adds no such agent. Remove that section, or give --app."
+        )
+    for name, agent in additions.agents.items():
+        agent.configure(settings.agents.get(name, {}))
 
 
 def check_webhook(settings: Settings) -> None:
@@ -72,19 +83,3 @@ def _refuse_hidden(noun: str, folder: Path, hidden: Sequence[Path], fix: str) ->
                 f"The {noun} {folder} is in {each}, which is hidden from the agent. "
                 f"Move it, or {fix}."
             )
-
-
-def resolved(
-    section: str, options: Mapping[str, Targeted], channel: Channel
-) -> dict[str, Targeted]:
-    """With each target in the channel's own spelling."""
-    result = dict(options)
-    for name, each in options.items():
-        if each.target:
-            if not (target := channel.resolve(each.target)):
-                raise LastwordError(
-                    f"{section}.{name}.target: {each.target} is not allowed. "
-                    "Add it to telegram.allow_users or allow_groups."
-                )
-            result[name] = each.model_copy(update={"target": target})
-    return result

@@ -2,6 +2,8 @@
 
 import re
 
+from runtime.support.secrets import scrub
+
 # What moves the cursor, breaks a line or reorders text. Joiners stay: emoji and scripts need them.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -50,3 +52,7 @@ def count(number: int, noun: str) -> str:
 
 def tokens(read: int, cached: int, written: int) -> str:
     return f"{read:,} tokens in ({cached:,} cached), {written:,} out"
+
+
+def for_terminal(error: Exception) -> str:
+    return visible(scrub(str(error)))

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 
-from runtime.conversation.services import Services
+from runtime.outbox.outbox import Outbox
 from runtime.store.upkeep import prune
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
+from runtime.workspace.staging import Staging
 
 log = logging.getLogger(__name__)
 
@@ -15,13 +16,13 @@ EVERY_S = 3600
 
 
 async def keep_house(
-    home: Home, retention_days: float | None, services: Services, clock: Clock
+    home: Home, retention_days: float | None, staging: Staging, outbox: Outbox, clock: Clock
 ) -> None:
     while True:
         try:
-            await asyncio.to_thread(services.staging.sweep, services.outbox.unsent_files())
+            await asyncio.to_thread(staging.sweep, outbox.unsent_files())
             if retention_days:
                 await asyncio.to_thread(prune, home, clock.now() - retention_days * 86_400)
         except (LastwordError, OSError) as error:
             log.warning("Removing old data failed, and will be tried again: %s", error)
-        await asyncio.sleep(EVERY_S)
+        await clock.wait(EVERY_S)

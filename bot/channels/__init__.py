@@ -1,3 +1,67 @@
-"""One folder for each channel, behind the `Channel` protocol."""
+"""What a channel is made of. The folders here are the channels that come with Lastword."""
+
+from runtime.protocols.channel import (
+    REPEAT_MARK,
+    Channel,
+    ChannelAbilities,
+    Host,
+    Part,
+    Rate,
+    Refused,
+    Result,
+    Retry,
+    Sent,
+    Unfetchable,
+    Unknown,
+    Unsendable,
+)
+from runtime.protocols.messages import (
+    Address,
+    Attachment,
+    Button,
+    Delete,
+    Edit,
+    Inbound,
+    Kind,
+    Media,
+    Outbound,
+    React,
+    Send,
+    Status,
+    Toast,
+    Typing,
+)
+from runtime.protocols.text_channel import TextChannel
+
+__all__ = [
+    "REPEAT_MARK",
+    "Address",
+    "Attachment",
+    "Button",
+    "Channel",
+    "ChannelAbilities",
+    "Delete",
+    "Edit",
+    "Host",
+    "Inbound",
+    "Kind",
+    "Media",
+    "Outbound",
+    "Part",
+    "Rate",
+    "React",
+    "Refused",
+    "Result",
+    "Retry",
+    "Send",
+    "Sent",
+    "Status",
+    "TextChannel",
+    "Toast",
+    "Typing",
+    "Unfetchable",
+    "Unknown",
+    "Unsendable",
+]
 
 BUILT_IN = ("telegram", "terminal")

@@ -22,14 +22,15 @@ for module in (setup, running, notify, inspection):
 
 
 def main() -> None:
+    # python-telegram-bot imports httpx, which loads Rich and Pygments for a command line of its
+    # own unless that import fails. They would be a fifth of the time to start.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has every character
     machine.adapt()
     try:
         app()
     except LastwordError as error:
-        from runtime.support.secrets import scrub
+        from ..words import for_terminal
 
-        from ..words import visible
-
-        sys.exit(visible(scrub(str(error))))
+        sys.exit(for_terminal(error))

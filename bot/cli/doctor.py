@@ -9,18 +9,22 @@ from contextlib import contextmanager
 from runtime.agents.codex import doctor as codex
 from runtime.events import event
 from runtime.events.schedules import Schedule
+from runtime.outbox.channels import Channels
 from runtime.prompting.wording import Wording
 from runtime.protocols.finding import Finding
 from runtime.store import schema
+from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 from runtime.workspace.policy import Policy
 
-from .. import sandboxing, vetting
+from .. import sandboxing, targets, vetting
+from ..additions import Additions
+from ..builder import Bot
 from ..channels import BUILT_IN
 from ..channels.telegram import profile
 from ..channels.telegram.profile import Profile
-from ..settings import Settings, TelegramOptions, load
+from ..settings import Settings, TelegramOptions
 from .asking import say
 
 
@@ -61,21 +65,32 @@ class _Report:
         say(f"{verdict:6}{self._name:11}{textwrap.indent(text, ' ' * 17).lstrip()}")
 
 
-async def examine(home: Home) -> bool:
+async def examine(bot: Bot) -> bool:
     """Whether nothing failed."""
-    report, settings = _Report(), None
+    report, home, own = _Report(), bot.home, bot.additions
+    settings = None
     with report.check("settings"):
-        settings = load(home.config)
+        settings = bot.read_settings()
         Wording(settings.agent.prompts)
         vetting.check_webhook(settings)
-        _events(settings)
-        report.ok(str(home.config) if home.config.exists() else "From the environment alone.")
+        vetting.configure_agents(settings, own)
+        _events(settings, own)
+        found = str(home.config) if home.config.exists() else "From the environment alone."
+        report.ok("As the bot gives them." if bot.given_settings else found)
     if not settings:
         return False
     sandbox = sandboxing.build(settings, home, os.environ)
-    await _telegram(report, settings)
-    async for finding in codex.examine(sandbox):
-        report.add(finding)
+    if added := _added(own):
+        report.add(Finding("bot", "ok", added))
+    if own.serves_telegram(settings):
+        await _telegram(report, settings, own)
+    if settings.agent.name == "codex":
+        async for finding in codex.examine(sandbox):
+            report.add(finding)
+    for agent in own.agents.values():
+        with report.check(agent.name):
+            for finding in await agent.check():
+                report.add(finding)
     with report.check("workspace"):
         report.ok(_workspace(settings, sandbox.policy, home))
     with report.check("database"):
@@ -83,14 +98,25 @@ async def examine(home: Home) -> bool:
     return report.passed
 
 
-def _events(settings: Settings) -> None:
+def _events(settings: Settings, own: Additions) -> None:
     for name in settings.sources:
-        event.source_name(name, BUILT_IN)
+        event.source_name(name, (*BUILT_IN, *own.channels))
+    target = settings.owner or Channels(own.channels.values(), Clock()).default_target
     for name, options in settings.schedules.items():
-        Schedule(name, options, settings.owner, time.time())
+        Schedule(name, options, target, time.time())
 
 
-async def _telegram(report: _Report, settings: Settings) -> None:
+def _added(own: Additions) -> str:
+    kinds = {
+        "Tools": [*own.tools],
+        "Commands": [f"/{name}" for name in own.commands],
+        "Channels": [*own.channels],
+        "Agents": [*own.agents],
+    }
+    return " ".join(f"{kind}: {', '.join(names)}." for kind, names in kinds.items() if names)
+
+
+async def _telegram(report: _Report, settings: Settings, own: Additions) -> None:
     bot = None
     with report.check("token"):
         bot = await profile.read(settings.telegram)
@@ -99,19 +125,19 @@ async def _telegram(report: _Report, settings: Settings) -> None:
         report.skip(("people", "webhook", "groups"), "the token works")
         return
     with report.check("people"):
-        report.ok(_people(settings))
+        report.ok(_people(settings, own))
     with report.check("webhook"):
         report.ok(_webhook(settings.telegram, bot))
     with report.check("groups"):
         report.ok(_groups(settings.telegram, bot))
 
 
-def _people(settings: Settings) -> str:
+def _people(settings: Settings, own: Additions) -> str:
     if not (users := settings.telegram.allow_users):
         raise LastwordError("Nobody is allowed. Run `lastword init`, or set telegram.allow_users.")
-    channel = profile.channel(settings.telegram)
-    vetting.resolved("sources", settings.sources, channel)
-    vetting.resolved("schedules", settings.schedules, channel)
+    channels = Channels([profile.channel(settings.telegram), *own.channels.values()], Clock())
+    targets.resolved("sources", settings.sources, channels)
+    targets.resolved("schedules", settings.schedules, channels)
     return f"Allowed: {', '.join(map(str, users))}."
 
 

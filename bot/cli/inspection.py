@@ -51,11 +51,14 @@ def _cutoff(text: str) -> float:
     return moment
 
 
+_FORM = "a conversation, such as telegram:CHAT or telegram:CHAT/TOPIC"
+
+
 def _conversation(text: str) -> str:
     from runtime.protocols.messages import Address
 
     try:
-        return str(Address.parse(text if ":" in text else f"telegram:{text}"))
+        return str(Address.parse(text if ":" in text else f"telegram:{text}", _FORM))
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
 

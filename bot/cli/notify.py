@@ -10,8 +10,6 @@ import typer
 
 from runtime.support.errors import LastwordError
 
-from ..channels import BUILT_IN
-
 if TYPE_CHECKING:
     from runtime.protocols.messages import Address
     from runtime.support.home import Home
@@ -43,6 +41,7 @@ def notify(
     from runtime.store import inbox
     from runtime.support.home import Home
 
+    from ..channels import BUILT_IN
     from ..settings import load
 
     home = Home.from_environment()
@@ -62,10 +61,10 @@ def _allowed(target: str | None, settings: "Settings") -> "Address":
     from runtime.protocols.messages import Address
     from runtime.support.memos import Memos
 
-    from ..channels.telegram.chats import NAME, Chats
+    from ..channels.telegram.chats import ADDRESS_FORM, NAME, Chats
 
     try:
-        address = settings.owner if target is None else Address.parse(target)
+        address = settings.owner if target is None else Address.parse(target, ADDRESS_FORM)
     except ValueError as error:
         raise LastwordError(f"--target: {error}.") from None
     if address is None:
@@ -74,6 +73,8 @@ def _allowed(target: str | None, settings: "Settings") -> "Address":
             "Run `lastword init`, or give --target."
         )
     chats = map(str, (*settings.telegram.allow_users, *settings.telegram.allow_groups))
+    if address.topic and not address.topic.isdecimal():
+        raise LastwordError(f"--target: {target!r} is not {ADDRESS_FORM}.")
     if address.channel != NAME or address.chat not in chats:
         raise LastwordError(
             f"--target {address} is not allowed. Add it to telegram.allow_users or allow_groups."

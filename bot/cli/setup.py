@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from .own_bot import AppOption, find_bot
+
 commands = typer.Typer()
 
 
@@ -56,13 +58,11 @@ def login(
 
 
 @commands.command()
-def doctor() -> None:
+def doctor(app: AppOption = None) -> None:
     """Check the set-up, and say how to fix what is wrong."""
     import asyncio
 
-    from runtime.support.home import Home
-
     from .doctor import examine
 
-    if not asyncio.run(examine(Home.from_environment())):
+    if not asyncio.run(examine(find_bot(app))):
         raise typer.Exit(1)

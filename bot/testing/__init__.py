@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         skip,
         together,
         tokens,
+        tool,
     )
     from .telegram import FakeTelegram
     from .telegram_rooms import Message
@@ -69,6 +70,7 @@ __all__ = [
     "skip",
     "together",
     "tokens",
+    "tool",
 ]
 
 # The light modules come first, so that a step or a fault does not import the bot.

@@ -10,9 +10,10 @@ from typing import Any, Self
 from runtime.events.event import posted
 from runtime.protocols.messages import Address
 from runtime.store.reports.watch import Turn
+from runtime.support.errors import Stopped
 
-from ..app import App
-from ..channels.telegram.front import Telegram
+from ..app import App, served_channels
+from ..builder import Bot
 from ..settings import Settings
 from .clock import SkippingClock
 from .people import Person
@@ -69,6 +70,7 @@ class Chat(Stage):
         super().__init__(folder, self.clock)
         self.configure_codex(skills={"bundled": {"enabled": False}})  # unpacking them is slow
         self._ids: dict[str, int] = {}
+        self._bot = Bot()
         self._app: App | None = None
         self._running: asyncio.Task[None] | None = None
         self.owner = owner = self.user("Ann")
@@ -113,6 +115,15 @@ class Chat(Stage):
     def configure(self, **sections: dict[str, Any] | None) -> None:
         self._require_down()
         super().configure(**sections)
+
+    def use(self, bot: Bot) -> None:
+        """Its tools, commands, channels and agents, with the agents' settings that it was given."""
+        self._require_down()
+        self._bot = bot
+        if given := bot.given_settings:
+            own = given.model_dump(include={"agent", "agents"}, exclude_unset=True, mode="json")
+            own.get("agent", {}).pop("workspace", None)
+            self.configure(**own)
 
     def use_real_model(self) -> None:
         """Codex gets your own environment, and so your login, config and model. It costs tokens."""
@@ -172,9 +183,12 @@ class Chat(Stage):
 
     def _launch(self) -> None:
         settings = Settings.model_validate(self.settings)
-        front = Telegram(settings.telegram)
-        self._app = App(settings, self.home, front, env=self.env, clock=self.clock)
-        self._running = asyncio.create_task(self._app.run())
+        bot = self._bot
+        channels = served_channels(settings, bot.additions)
+        app = App(settings, self.home, channels, bot.additions, env=self.env, clock=self.clock)
+        bot.running_as(app)
+        self._app, self._running = app, asyncio.create_task(app.run())
+        self._running.add_done_callback(lambda _: bot.running_as(None))
 
     def _check(self) -> None:
         __tracebackhide__ = True
@@ -209,8 +223,11 @@ class Chat(Stage):
         await self.until(lambda: self._watch.input(key), f"{what} to arrive")
         await self.flush()
         await self.until(lambda: (row := self._watch.input(key)) and row.turn_id, f"{what} to join")
-        server = await self.app.agent.connected()
-        await self.until(lambda: server.rpc.idle, f"Codex to take {what}")
+        links = self.app.engine.agents
+        await self.until(lambda: all(each.idle for each in links.values()), f"{what} to leave")
+        if links["codex"].started:
+            server = await self.app.agent.connected()
+            await self.until(lambda: server.rpc.idle, f"Codex to take {what}")
 
     async def settle(self) -> list[Turn]:
         """Waits until nothing is in flight in any conversation, and returns all turns."""
@@ -225,7 +242,7 @@ class Chat(Stage):
     async def flush(self) -> None:
         """Commits the bot's latest writes, which otherwise reach the database a moment later."""
         if self._running and not self._running.done() and self.app.ready.is_set():
-            with suppress(TimeoutError):
+            with suppress(TimeoutError, Stopped):
                 await asyncio.wait_for(self.app.accept([]), 2)
 
     def verify(self) -> None:

@@ -18,8 +18,7 @@ from runtime.support import limits
 from runtime.support.errors import LastwordError
 from runtime.turn import message_tool
 
-from ..channels import BUILT_IN
-from ..channels.telegram.parts import REPEAT_MARK
+from ..channels import BUILT_IN, REPEAT_MARK
 from .stage import GROUP, USERS
 
 Json = dict[str, Any]

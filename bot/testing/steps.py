@@ -48,6 +48,11 @@ def call(namespace: str | None, name: str, arguments: Any) -> Step:
     return Step(_label("call", namespace, name, arguments), (item | where,))
 
 
+def tool(name: str, /, **arguments: Any) -> Step:
+    """A call of one of the bot's own tools."""
+    return Step(_label("tool", name, **arguments), call("chat", name, arguments).parts)
+
+
 def _say(label: str, arguments: Mapping[str, Any]) -> Step:
     return Step(label, call("chat", "message", arguments).parts)
 

@@ -1,23 +1,20 @@
 """`POST /events`: an outside event, acknowledged only once it is committed."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from runtime.events import event
-from runtime.protocols.channel import Accept
-from runtime.protocols.messages import Address, Inbound
 from runtime.support import limits
-from runtime.support.errors import InboxFull, LastwordError
+from runtime.support.errors import InboxFull, LastwordError, Stopped
 from runtime.support.secrets import scrub, scrub_json
 
-from ..channels import BUILT_IN
+from ..targets import NotAllowed
 from .server import bears
 
-Resolve = Callable[[Address], Address | None]
+Notify = Callable[[str, str, str | None, str | None], Awaitable[None]]  # text, source, target, id
 
 
 class _Body(BaseModel):
@@ -30,16 +27,20 @@ class _Body(BaseModel):
     content: str
 
 
-def routes(
-    token: str, accept: Accept, resolve: Resolve, default_target: Address | None
-) -> list[web.RouteDef]:
+def routes(token: str, notify: Notify) -> list[web.RouteDef]:
     async def post(request: web.Request) -> web.Response:
         _authorize(request, token)
-        inbound = _event(await _body(request), resolve, default_target)
+        body = await _body(request)
         try:
-            await accept([inbound])
+            await notify(body.content, body.source, body.target, body.id)
+        except NotAllowed as error:
+            raise _refusal(web.HTTPForbidden, error) from None
+        except Stopped as error:
+            raise _refusal(web.HTTPServiceUnavailable, error) from None
         except InboxFull as error:
             raise _refusal(web.HTTPTooManyRequests, error, headers={"Retry-After": "60"}) from None
+        except LastwordError as error:
+            raise _refusal(web.HTTPBadRequest, error) from None
         return web.json_response({"accepted": True}, status=202)
 
     return [web.post("/events", post)]
@@ -69,24 +70,6 @@ async def _body(request: web.Request) -> _Body:
         raise _refusal(web.HTTPBadRequest, cause) from None
     except (ValueError, RecursionError, web.RequestPayloadError) as error:
         raise _refusal(web.HTTPBadRequest, f"body: Invalid JSON: {error}.") from None
-
-
-def _event(body: _Body, resolve: Resolve, default_target: Address | None) -> Inbound:
-    try:
-        named = default_target if body.target is None else Address.parse(body.target)
-    except ValueError as error:
-        raise _refusal(web.HTTPBadRequest, f"target: {error}.") from None
-    if named is None:
-        raise _refusal(web.HTTPBadRequest, "target: needed, since telegram.allow_users is empty.")
-    if (target := resolve(named)) is None:
-        cause = f"target: {named} is not allowed. See telegram.allow_users and allow_groups."
-        raise _refusal(web.HTTPForbidden, cause)
-    if not body.content.strip():
-        raise _refusal(web.HTTPBadRequest, "content: it is empty.")
-    try:
-        return event.posted(event.source_name(body.source, BUILT_IN), target, body.content, body.id)
-    except LastwordError as error:
-        raise _refusal(web.HTTPBadRequest, error) from None
 
 
 def _refusal(kind: type[web.HTTPError], cause: object, **options: Any) -> web.HTTPError:

@@ -14,9 +14,6 @@ def upgrade() -> None:
     op.add_column("inbox", sa.Column("person", sa.String()))
     op.add_column("inbox", sa.Column("workspace", sa.String()))
     op.add_column("inbox", sa.Column("dropped", sa.String()))
-    op.add_column(
-        "deliveries", sa.Column("digests", sa.JSON(), server_default="[]", nullable=False)
-    )
     for table in ("inbox", "deliveries"):
         op.add_column(
             table, sa.Column("restored", sa.Boolean(), server_default="0", nullable=False)

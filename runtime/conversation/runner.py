@@ -3,345 +3,358 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
 
-from runtime.conversation.services import Services
-from runtime.outbox import presence
+from runtime.agents.link import AgentLink
+from runtime.conversation.asks import Asks
+from runtime.conversation.calls import Calls, is_message
+from runtime.conversation.run import Run
+from runtime.conversation.telemetry import Telemetry
+from runtime.outbox.outbox import Outbox
+from runtime.outbox.presence import Activity, Presence
+from runtime.prompting.briefing import Briefing
 from runtime.protocols import agent
-from runtime.protocols.agent import (
-    Question,
-    Run,
-    RunEvent,
-    Session,
-    ToolCall,
-    ToolResult,
-    Trouble,
-)
-from runtime.protocols.approval import Approval, Verdict
-from runtime.protocols.messages import Intent, Kind, Receipt, Send, State
-from runtime.store.records import Conversation, Item, OpenTurn, Outgoing
+from runtime.protocols.agent import Input, News, Reply, Setup, ToolCall, ToolResult, Usage
+from runtime.protocols.approval import Approval, Grant, Verdict
+from runtime.protocols.extensions import Context
+from runtime.protocols.messages import Delivery, Intent, Receipt, Send, State
+from runtime.store.records import ConversationState, Item, OutboxEntry
 from runtime.store.timeline import Moment
+from runtime.support.clock import Clock
 from runtime.support.options import DeliveryMode
 from runtime.support.secrets import scrub
-from runtime.turn import message_tool, notices, turn_io
-from runtime.turn.machine import Rules, Sending, Turn
-from runtime.turn.message_tool import BadCall, Request, Speak
-from runtime.turn.turn_io import Close, Outcome, Reason, ReleasedBy
+from runtime.support.tasks import Tasks
+from runtime.turn import notices, turn_io
+from runtime.turn.machine import Phase, Rules, TurnMachine
+from runtime.turn.markers import without_markers
+from runtime.turn.message_tool import Speak
+from runtime.turn.turn_io import EndTurn, Reason
 
 log = logging.getLogger(__name__)
 
 GRACE_S = 3  # progress holds the model for no longer
 
 
-class Runner:
-    """`changed` is called when the turn may take input again, and when it has closed."""
+@dataclass(frozen=True)
+class TurnPlan:
+    """What is fixed when a turn opens."""
 
+    id: int
+    rules: Rules
+    agent: AgentLink
+    setup: Setup
+    fingerprint: str  # of the setup
+
+
+class Owner(Protocol):
+    """The turn's conversation. A runner reads its state, and tells it what has happened."""
+
+    @property
+    def state(self) -> ConversationState: ...
+    def obstacle(self, workspace: Path) -> turn_io.Broken | None: ...
+    def context(self, items: Sequence[Item], workspace: Path) -> Context: ...
+    async def transcript(self) -> str: ...
+    def thread_opened(self, thread: str, plan: TurnPlan) -> None: ...
+    def note_read(self) -> None: ...
+    def grant(self, grant: Grant) -> None: ...
+    def charge(self, usage: Usage) -> None: ...
+    def turn_ended(self, turn: int, ending: EndTurn, items: Sequence[Item]) -> None: ...
+    def pump(self) -> None: ...
+
+
+class Runner:
     def __init__(
         self,
-        services: Services,
-        conversation: Conversation,
-        session: Session,
-        changed: Callable[[], None],
-        found: OpenTurn | None = None,
+        plan: TurnPlan,
+        machine: TurnMachine,
+        owner: Owner,
+        telemetry: Telemetry,
+        *,
+        outbox: Outbox,
+        presence: Presence,
+        asks: Asks,
+        calls: Calls,
+        briefing: Briefing,
+        stall_timeout_s: float,
+        clock: Clock,
+        tasks: Tasks,
     ) -> None:
-        address, options = conversation.address, services.options
-        self.id = found.id if found else services.store.open_turn(address, options.delivery)
-        strict, private = options.omitted_final == "progress", services.channel.is_private(address)
-        self.turn = Turn(Rules(address, options.delivery, strict, private))
-        self.items: dict[int, Item] = {}  # once it has closed: what it left unanswered
-        self._services = services
-        self._store = services.store
-        self._conversation = conversation
-        self._session = session
-        self._changed = changed
-        self._setup = services.briefing.setup(
-            conversation, services.workspace(conversation.project)
-        )
+        self.id = plan.id
+        self.plan = plan
+        self.machine = machine
+        self.chars = 0  # of the input that it was given
+        self._owner = owner
+        self._telemetry = telemetry
+        self._outbox = outbox
+        self._asks = asks
+        self._calls = calls
+        self._briefing = briefing
+        self._stall_timeout_s = stall_timeout_s
+        self._clock = clock
+        self._tasks = tasks
+        self._address = plan.rules.source
+        self._setup = plan.setup
         self._run: Run | None = None
-        self._deliveries: list[Outgoing] = []
+        self._items: dict[int, Item] = {}
+        self._inputs: dict[int, Input] = {}
+        self._entries: dict[int, OutboxEntry] = {}
         self._events: deque[turn_io.Event] = deque()
-        self._held: deque[RunEvent] | None = None  # reports that wait while files are copied
-        self._steps: dict[str, str] = {}
-        self._timers: dict[int, asyncio.Task[None]] = {}
-        self._hide = services.presence.show(address, self.id, self.activity)
-        self._where = {"turn": self.id, "conversation": address}
+        self._held: deque[Callable[[], None]] | None = None  # news that waits for files' copies
+        self._hide = presence.show(self._address, self.id, self.activity)
 
     def give(self, items: Sequence[Item], *, as_answer: bool = False) -> None:
-        how = "answer" if as_answer else "steer" if self.items else "start"
-        self._store.hand(items, self.id)
+        how = "answer" if as_answer else "steer" if self._items else "start"
         for item in items:
-            self.items[item.id], item.handed = item, True
-            self._record(Moment.INPUT, inbox_id=item.id, how=how)
+            self._telemetry.record(Moment.INPUT, inbox_id=item.id, how=how)
+        self._keep(items)
         self.feed(turn_io.Given({item.id: item.inbound.addressed for item in items}, as_answer))
 
-    def resume(self, found: OpenTurn, items: Sequence[Item], *, crashed: bool) -> None:
-        self.items = {item.id: item for item in items}
-        self.turn.inputs = {item.id: item.inbound.addressed for item in items}
-        self.turn.reminders, self.turn.recoveries = found.reminders, found.recoveries
-        for each in found.deliveries:
-            if each.intent is Intent.NOTICE:
-                self._services.outbox.drop(each)  # nobody waits for its answer any more
-                continue
-            releases = ReleasedBy(each.releases) if each.releases else None
-            sending = Sending(each.target, each.speech, each.intent, (*each.answers,), releases)
-            self.turn.sends.append(sending)
-            self._deliveries.append(each)
-            if each.settled:
-                sending.receipt = each.receipt()
+    def resume(self, items: Sequence[Item], entries: Sequence[OutboxEntry]) -> None:
+        """With what its rebuilt machine knows already."""
+        self._keep(items)
+        for entry in entries:
+            if entry.settled:
+                self._entries[entry.delivery.id] = entry
             else:
-                self._watch(len(self._deliveries) - 1)
-        self._record(Moment.RESTARTED)
-        self.feed(turn_io.Restarted(crashed))
+                self._watch(entry)
+        self._telemetry.record(Moment.RESTARTED)
 
     def feed(self, event: turn_io.Event) -> None:
         """An effect may cause an event at once. That one waits for the other effects."""
         self._events.append(event)
         if len(self._events) > 1:
             return
-        was_closed, took_input = self.turn.closed, self.turn.takes_input
+        machine = self.machine
+        phase, took_input = machine.phase, machine.takes_input
         while self._events:
-            counts = (self.turn.reminders, self.turn.recoveries)
-            effects = self.turn.handle(self._events[0])
-            if counts != (self.turn.reminders, self.turn.recoveries):
-                self._store.count(
-                    self.id,
-                    reminders=self.turn.reminders - counts[0],
-                    recoveries=self.turn.recoveries - counts[1],
-                )
+            reminders, recoveries = machine.reminders, machine.recoveries
+            effects = machine.handle(self._events[0])
+            self._telemetry.count(
+                reminders=machine.reminders - reminders, recoveries=machine.recoveries - recoveries
+            )
             for effect in effects:
-                self._perform(effect)
+                if isinstance(effect, EndTurn):
+                    self._end(effect)
+                else:
+                    with self._contained():
+                        self._perform(effect)
             self._events.popleft()
-        reopened = self.turn.takes_input and (not took_input or isinstance(event, agent.Seen))
-        if reopened or self.turn.closed != was_closed:
-            self._changed()
+        has_room = machine.takes_input and (not took_input or isinstance(event, agent.Seen))
+        if has_room or (machine.phase is Phase.CLOSED and phase is not Phase.CLOSED):
+            self._owner.pump()
 
-    def activity(self) -> tuple[str, bool]:
-        if self._services.asks.waiting(self.id):
-            return "Waiting for your answer", False
-        return next(reversed(self._steps.values()), "Thinking"), not self.turn.released
+    def activity(self) -> Activity:
+        if self._asks.waiting(self.id):
+            return Activity("Waiting for your answer", working=False)
+        step = self._run.step if self._run else None
+        return Activity(step or "Thinking", working=not self.machine.over)
+
+    def _keep(self, items: Sequence[Item]) -> None:
+        for item in items:
+            self._items[item.id], self._inputs[item.id] = item, self._briefing.input(item)
+            self.chars += len(self._inputs[item.id].text)
+
+    @contextmanager
+    def _contained(self) -> Iterator[None]:
+        """A fault here ends this turn, and no other."""
+        try:
+            yield
+        except Exception as error:
+            log.exception("The turn met a fault.", extra=self._telemetry.where)
+            self.feed(turn_io.Broken(notices.BUG, f"a fault in the bot: {type(error).__name__}"))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        async def contained() -> None:
+            with self._contained():
+                await work
+
+        task = self._tasks.spawn(contained())
+        task.add_done_callback(lambda _: work.close())  # it may be cancelled before it starts
+        return task
 
     # What the agent reports
 
-    def notify(self, event: RunEvent) -> None:
+    def _hear(self, run: Run, news: News) -> None:
         if self._held is not None:
-            self._held.append(event)
+            self._held.append(partial(self._hear, run, news))
             return
-        match event:
-            case agent.Opened(thread, model):
-                self._opened(thread, model)
-            case agent.Requested():
-                self._store.count(self.id, model_requests=1)
-                self._record(Moment.REQUEST)
-            case agent.Usage():
-                self._store.count(self.id, **asdict(event))
-                self._record(Moment.USAGE, **asdict(event))
-            case agent.WorkStep(id, kind, text, ok=None):
-                self._steps[id] = presence.describe(kind, text)
-                self._record(Moment.STEP_STARTED, id=id, kind=kind, text=text)
-            case agent.WorkStep(id):
-                self._steps.pop(id, None)
-                self._record(Moment.STEP_FINISHED, **asdict(event))
-            case agent.Failure():
-                self._record(Moment.ERROR, **asdict(event))
-            case ToolCall():
-                self._called(event)
-            case agent.Said():
-                self._record(Moment.PROSE, **asdict(event))
-                self.feed(event)
+        with self._contained():
+            run.note(news)
+            self._telemetry.news(news)
+            if isinstance(news, Usage):
+                self._owner.charge(news)
+            elif not run.aborted:
+                self._act_on(run, news)
+
+    def _act_on(self, run: Run, news: News) -> None:
+        match news:
+            case agent.Opened(thread):
+                self._setup = replace(self._setup, thread=thread, outdated=False)
+                self._owner.thread_opened(thread, self.plan)
             case agent.Seen():
-                if self._conversation.note and not self.turn.closed:
-                    self._conversation.note = None
-                    self._store.save_conversation(self._conversation)
-                self.feed(event)
-            case agent.Ended() | agent.Died() | agent.Stalled():
-                self._steps.clear()
-                if not isinstance(event, agent.Ended):
-                    self._record(Moment.DIED if isinstance(event, agent.Died) else Moment.STALLED)
-                self.feed(event)
+                self._owner.note_read()
+                self.feed(news)
+            case agent.Said(text):
+                self.feed(replace(news, text=without_markers(text)))
+            case agent.Ended() | agent.Died():
+                self._asks.withdraw(self.id)
+                self.feed(news)
+            case ToolCall() if is_message(news):
+                self._message(news)
+            case ToolCall(id) if self.machine.over:
+                self._answer(run, id, self._calls.result(False, "after_release"))
+            case ToolCall(id):
+                run.find_reply(id, self._make_call(run, news))
+            case agent.ApprovalWanted(id) | agent.QuestionAsked(id) | agent.TranscriptWanted(id):
+                run.find_reply(id, self._find_out(run, news))
+            case agent.Offered(question) if self.machine.takes_input:
+                self._asks.offer(self._address, self.id, question)
+            case agent.Picture():
+                self._hold_news_for(self._shown(news))
 
-    async def approve(self, approval: Approval) -> Verdict:
-        if self.turn.closed or self.turn.released:
-            return Verdict.DENIED
-        return await self._services.asks.approve(self._conversation, self.id, approval)
-
-    async def ask(self, question: Question) -> str | None:
-        if self.turn.closed or self.turn.released:
-            return None
-        return await self._services.asks.ask(self._conversation.address, self.id, question)
-
-    def offer(self, question: Question) -> None:
-        if self.turn.takes_input:
-            self._services.asks.offer(self._conversation.address, self.id, question)
-
-    def _opened(self, thread: str, model: str) -> None:
-        self._store.set_model(self.id, model)
-        self._setup = replace(self._setup, thread=thread)
-        if self._conversation.thread != thread and not self.turn.closed:
-            self._conversation.thread = thread
-            self._store.save_conversation(self._conversation)
-            self._store.writer.flush_soon()
-
-    def _called(self, call: ToolCall) -> None:
-        services, run = self._services, self._run
-        assert run
-        self._record(
-            Moment.CALL,
-            call=call.id,
-            namespace=call.namespace,
-            name=call.name,
-            arguments=call.arguments,
-        )
-        if (call.namespace, call.name) != (message_tool.NAMESPACE, message_tool.NAME):
-            # Judged now: a skip just behind it would have released the turn before its task runs.
-            over = self.turn.closed or self.turn.released
-            services.tasks.spawn(self._call_toolbox(call, run, over=over))
-            return
-        rules = self.turn.rules
-        request: Request
-        try:
-            request = message_tool.parse(
-                call.arguments, rules.mode, rules.source, services.channel.resolve
-            )
-        except BadCall as bad:
-            request = bad.invalid(services.wording)
+    def _message(self, call: ToolCall) -> None:
+        rules = self.plan.rules
+        request = self._calls.read(call, rules)
         if isinstance(request, Speak) and isinstance(request.speech, Send):
             if request.final is None and rules.mode is DeliveryMode.MESSAGE_TOOL_ONLY:
-                self._store.count(self.id, omitted_finals=1)
+                self._telemetry.count(omitted_finals=1)
             if request.speech.files:
-                self._held = deque()
-                services.tasks.spawn(self._stage(call.id, request, request.speech))
+                self._hold_news_for(self._called_with_files(call.id, request, request.speech))
                 return
         self.feed(turn_io.Called(call.id, request))
 
-    async def _stage(self, call: str, speak: Speak, send: Send) -> None:
-        stage = partial(self._services.staging.stage, self._setup.workspace)
-        request: Request
-        try:
-            files = tuple([await asyncio.to_thread(stage, name) for name in send.files])
-            request = replace(speak, speech=replace(send, files=files))
-        except BadCall as bad:
-            request = bad.invalid(self._services.wording)
-        held, self._held = self._held or (), None
-        self.feed(turn_io.Called(call, request))
-        for event in held:
-            self.notify(event)
+    async def _called_with_files(self, call: str, speak: Speak, send: Send) -> turn_io.Called:
+        request = await self._calls.with_copied_files(speak, send, self._setup.workspace)
+        return turn_io.Called(call, request)
 
-    async def _call_toolbox(self, call: ToolCall, run: Run, *, over: bool) -> None:
-        toolbox = self._services.toolbox
-        if toolbox and not over:
-            result = await toolbox.call(call)
-        else:
-            key = "results.after_release" if over else "results.unknown_tool"
-            result = ToolResult(False, self._services.wording(key))
-        self._reply(run, call.id, result)
+    async def _shown(self, picture: agent.Picture) -> turn_io.Shown:
+        return turn_io.Shown(await self._calls.as_send(picture))
+
+    def _hold_news_for(self, event: Coroutine[Any, Any, turn_io.Event]) -> None:
+        """Keeps the machine's events in the agent's order, although this one takes a while."""
+        held = self._held = deque()
+
+        async def wait() -> None:
+            with self._contained():
+                self.feed(await event)
+            self._held = None
+            for hear in held:
+                hear()
+
+        self._spawn(wait()).add_done_callback(lambda _: event.close())
+
+    async def _make_call(self, run: Run, call: ToolCall) -> None:
+        context = self._owner.context([*self._items.values()], self._setup.workspace)
+        self._answer(run, call.id, await self._calls.make(call, context, self._approve))
+
+    async def _find_out(
+        self, run: Run, request: agent.ApprovalWanted | agent.QuestionAsked | agent.TranscriptWanted
+    ) -> None:
+        reply = Reply(run.id, request.id, ok=False)
+        match request:
+            case agent.ApprovalWanted(approval=approval):
+                verdict = await self._approve(approval)
+                allowed, granted = verdict is not Verdict.DENIED, verdict is Verdict.GRANTED
+                reply = replace(reply, ok=allowed, granted=granted)
+            case agent.QuestionAsked(question=question) if not self.machine.over:
+                answer = await self._asks.ask(self._address, self.id, question)
+                reply = replace(reply, ok=answer is not None, text=answer or "")
+            case agent.TranscriptWanted():
+                reply = replace(reply, ok=True, text=await self._owner.transcript())
+        run.reply(reply)
+
+    async def _approve(self, approval: Approval) -> Verdict:
+        if self.machine.over:
+            return Verdict.DENIED
+        if any(each.key == approval.grant.key for each in self._owner.state.grants):
+            return Verdict.GRANTED
+        verdict = await self._asks.approve(self._address, self.id, approval)
+        if verdict is Verdict.GRANTED:
+            self._owner.grant(approval.grant)
+        return verdict
+
+    def _answer(self, run: Run, call: str, result: ToolResult, *, invalid: bool = False) -> None:
+        result = replace(result, text=scrub(result.text))
+        releases = self.machine.phase is Phase.RELEASED
+        run.reply(Reply(run.id, call, result.ok, result.text, result.images, releases=releases))
+        self._telemetry.result(call, result, invalid=invalid)
 
     # What the machine asks for
 
     def _perform(self, effect: turn_io.Effect) -> None:
-        services, run = self._services, self._run
+        run = self._run
         match effect:
-            case turn_io.Start(reason, inputs):
+            case turn_io.StartRun(reason, inputs):
                 self._start(reason, inputs)
-            case turn_io.Steer(inputs) if run:
-                run.steer([services.briefing.input(self.items[each]) for each in inputs])
-            case turn_io.Deliver():
-                self._deliver(effect)
-            case turn_io.Promote(send, answers, releases):
-                services.outbox.promote(self._deliveries[send], answers, releases)
-            case turn_io.Reply(call, ok, key, slots) if run:
-                result = ToolResult(ok, services.wording(f"results.{key}", **slots))
-                self._reply(run, call, result, invalid=key == "invalid")
+            case turn_io.SteerRun(inputs) if run:
+                run.steer(tuple(self._inputs[each] for each in inputs))
+            case turn_io.Deliver(delivery):
+                self._deliver(delivery)
+            case turn_io.Promote(final):
+                self._outbox.promote(self._entries[final.id], final)
+            case turn_io.AnswerCall(call, ok, key, slots) if run:
+                result = self._calls.result(ok, key, **slots)
+                self._answer(run, call, result, invalid=key == "invalid")
             case turn_io.Release(by):
-                if run:
-                    run.release()
                 self._wind_down()
                 if by:
-                    self._store.mark(self.id, "final_at")
-                    self._record(Moment.RELEASE, released_by=by)
-            case turn_io.Abort() if run:
+                    self._telemetry.released(by)
+            case turn_io.AbortRun() if run:
                 run.abort()
             case turn_io.DropUnsent():
-                services.outbox.drop_turn(self.id)
-            case Close():
-                self._close(effect)
+                self._outbox.drop_turn(self.id)
 
     def _start(self, reason: Reason, inputs: Sequence[int]) -> None:
-        if (project := self._conversation.project) and project not in self._services.projects:
-            # In the default workspace, "delete the build folder" would hit the wrong one.
-            self.feed(agent.Ended(agent.Failure(Trouble.NO_PROJECT, "no such project")))
+        if obstacle := self._owner.obstacle(self._setup.workspace):
+            self.feed(obstacle)
             return
-        briefing, earlier = self._services.briefing, self._conversation.note
-        notes = [briefing.note(earlier)] if earlier else []
+        state = self._owner.state
+        notes = [self._briefing.note(state.note)] if state.note else []
         if reason is Reason.REMINDER:
-            notes.append(briefing.reminder())
+            notes.append(self._briefing.reminder())
         elif reason is Reason.RECOVERY:
-            sent = (each for each in self._deliveries if each.state is not State.FAILED)
-            texts = [each.speech.text for each in sent if isinstance(each.speech, Send)]
-            notes.append(briefing.recovery(texts))
-        given = [briefing.input(self.items[each]) for each in inputs]
-        self._record(Moment.RUN, reason=reason)
-        self._store.writer.flush_soon()  # a crash must find the turn, and count against it
-        self._run = self._session.start(self.id, self._setup, "\n".join(notes), given, self)
+            sent = (e.delivery.speech for e in self._entries.values() if e.state != State.FAILED)
+            notes.append(self._briefing.recovery([e.text for e in sent if isinstance(e, Send)]))
+        self._telemetry.run_started(reason)
+        run = self._run = Run(self.plan.agent, self._spawn, self._clock)
+        setup = replace(self._setup, grants=state.grants)
+        given = tuple(self._inputs[each] for each in inputs)
+        start = agent.Start(run.id, str(self._address), self.id, setup, given, "\n".join(notes))
+        self.plan.agent.begin(start, partial(self._hear, run))
+        self._spawn(self._watch_for_stall(run))
 
-    def _deliver(self, effect: turn_io.Deliver) -> None:
-        delivery = self._services.outbox.put(
-            effect.target,
-            effect.speech,
-            effect.intent,
-            turn=self.id,
-            answers=effect.answers,
-            releases=effect.releases,
-            repeat=effect.repeat,
-        )
-        self._deliveries.append(delivery)
-        if not effect.releases:
-            slow = partial(self.feed, turn_io.Slow(effect.send))
-            self._timers[effect.send] = self._services.tasks.later(GRACE_S, slow)
-        self._watch(effect.send)
+    async def _watch_for_stall(self, run: Run) -> None:
+        if await run.stalls(self._stall_timeout_s):
+            self._telemetry.record(Moment.STALLED)
+            self.feed(turn_io.Stalled())
 
-    def _watch(self, send: int) -> None:
+    def _deliver(self, delivery: Delivery) -> None:
+        restored = any(item.restored for item in self._items.values())
+        entry = self._outbox.put(delivery, self.id, restored=restored)
+        slow = partial(self.feed, turn_io.Slow(delivery.id))
+        is_final = delivery.intent is Intent.FINAL
+        self._watch(entry, None if is_final else self._tasks.later(GRACE_S, slow))
+
+    def _watch(self, entry: OutboxEntry, timer: asyncio.Task[None] | None = None) -> None:
         def settled(receipt: Receipt) -> None:
-            if timer := self._timers.pop(send, None):
+            if timer:
                 timer.cancel()
-            self.feed(turn_io.Settled(send, receipt))
+            self.feed(turn_io.Settled(entry.delivery.id, receipt))
 
-        self._services.outbox.watch(self._deliveries[send], settled)
-
-    def _reply(self, run: Run, call: str, result: ToolResult, *, invalid: bool = False) -> None:
-        result = replace(result, text=scrub(result.text))
-        run.reply(call, result)
-        self._record(
-            Moment.RESULT, call=call, ok=result.ok, invalid=invalid, text=result.text[:2000]
-        )
+        earlier = list(self._entries.values())
+        self._entries[entry.delivery.id] = entry
+        self._outbox.watch(entry, settled, earlier)
 
     def _wind_down(self) -> None:
         self._hide()
-        self._services.asks.withdraw(self.id)
+        self._asks.withdraw(self.id)
 
-    def _close(self, close: Close) -> None:
-        conversation, store = self._conversation, self._store
+    def _end(self, ending: EndTurn) -> None:
         self._wind_down()
-        if notice := close.notice:
-            covered = [self.items[each].inbound for each in close.covers]
-            if close.outcome is Outcome.FAILED and {each.kind for each in covered} == {Kind.EVENT}:
-                notice = notices.about_events((each.source for each in covered), notice)
-            outbox = self._services.outbox
-            outbox.put(conversation.address, Send(notice), Intent.NOTICE, turn=self.id)
-        if close.outcome is Outcome.ANSWERED:
-            store.mark(self.id, "final_at")
-        store.settle([self.items.pop(each) for each in close.covers])
-        store.hand(self.items.values(), None)
-        store.close_turn(self.id, close.outcome, close.released_by, close.error)
-        if close.tell or close.poisoned:
-            conversation.note = close.tell
-            conversation.thread = None if close.poisoned else conversation.thread
-            store.save_conversation(conversation)
-        store.writer.flush_soon()
-        log.info(
-            "Turn %s: %s", close.outcome, close.released_by or close.error or "-", extra=self._where
-        )
-
-    def _record(self, moment: Moment, /, **data: object) -> None:
-        self._store.record(self.id, moment, **data)
+        self._owner.turn_ended(self.id, ending, list(self._items.values()))
+        self._telemetry.ended(ending)

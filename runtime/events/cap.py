@@ -32,7 +32,11 @@ class Cap:
         handovers = self._handovers[source]
         if len(handovers) < self.per_hour:
             return 0
-        return max(0, handovers[0] + HOUR_S - self._clock.now())
+        now = self._clock.now()
+        if handovers[-1] > now:  # the clock was set back, which must not make the wait longer
+            back = handovers[-1] - now
+            handovers.extend([when - back for when in handovers])
+        return max(0, handovers[0] + HOUR_S - now)
 
     async def room(self, source: str) -> None:
         while wait := self.wait_s(source):

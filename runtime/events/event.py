@@ -29,9 +29,13 @@ def source_name(name: str, channels: Collection[str]) -> str:
             f"{name[:80]!a} cannot name a source. Use up to 64 ASCII letters, digits, spaces "
             "and . _ / -, starting with a letter or a digit."
         )
-    if _skeleton(name) in map(_skeleton, (*RESERVED, *channels)):
+    if any(looks_like(name, taken) for taken in (*RESERVED, *channels)):
         raise LastwordError(f"The source name {name!r} is reserved. Choose another.")
     return name
+
+
+def looks_like(name: str, other: str) -> bool:
+    return _skeleton(name) == _skeleton(other)
 
 
 def posted(source: str, target: Address, text: str, event_id: str | None) -> Inbound:

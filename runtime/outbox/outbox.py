@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
-import time
+import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from runtime.outbox import attempts, calls, repeats
+from runtime.outbox.channels import Channels
 from runtime.outbox.pacer import Pacer
-from runtime.protocols.channel import Channel, Refused, Result, Retry, Sent, Unknown, Unsendable
+from runtime.protocols.channel import Refused, Result, Retry, Sent, Unknown, Unsendable
 from runtime.protocols.messages import (
     Address,
+    Delivery,
     Intent,
     Outbound,
     Receipt,
@@ -19,9 +22,8 @@ from runtime.protocols.messages import (
     Toast,
     Typing,
 )
-from runtime.store.records import Outgoing, Speech
+from runtime.store.records import OutboxEntry
 from runtime.store.store import Store
-from runtime.store.timeline import Moment
 from runtime.support.clock import Clock, backoff
 from runtime.support.secrets import scrub
 from runtime.support.tasks import Tasks
@@ -33,23 +35,29 @@ SERVER_ERRORS_S = 24 * 3600
 SERVER_BACKOFF_S = 300
 AILING_S = 300  # failing for this long makes the health check fail
 
-_CRASH = Unknown("Lastword stopped while this was being sent")
+NOT_ALLOWED = "the chat is no longer allowed"
+_SALT = "outbox:salt"  # a memo that keeps this database's keys apart from another's
 
 
 class Outbox:
-    def __init__(self, channel: Channel, store: Store, clock: Clock, tasks: Tasks) -> None:
-        self.pacer = Pacer(channel, store.memos, clock)
-        self._channel = channel
+    """Each conversation has its own queue and worker, so that none waits for another."""
+
+    def __init__(self, channels: Channels, store: Store, clock: Clock, tasks: Tasks) -> None:
+        self._channels = channels
         self._store = store
         self._clock = clock
         self._tasks = tasks
-        self._queues: dict[Address, deque[Outgoing]] = {}
+        self._pacer = Pacer(channels, store.memos, clock, tasks)
+        self._queues: dict[Address, deque[OutboxEntry]] = {}
         self._workers: dict[Address, asyncio.Task[None]] = {}
         self._watchers: dict[int, Callable[[Receipt], None]] = {}
+        self._earlier: dict[int, Sequence[OutboxEntry]] = {}
         self._dropped: set[int] = set()  # while a call for it is under way
         self._failing_since: dict[Address, float] = {}
         self._open = asyncio.Event()
         self._open.set()
+        if not store.memos.get(_SALT):
+            store.memos.set(_SALT, os.urandom(6).hex())
 
     @property
     def idle(self) -> bool:
@@ -59,7 +67,7 @@ class Outbox:
         return len(self._queues.get(target, ()))
 
     def unsent_files(self) -> set[str]:
-        unsent = (each.speech for queue in self._queues.values() for each in queue)
+        unsent = (each.delivery.speech for queue in self._queues.values() for each in queue)
         return {file for speech in unsent if isinstance(speech, Send) for file in speech.files}
 
     def problem(self) -> str | None:
@@ -67,113 +75,133 @@ class Outbox:
         minutes = (self._clock.now() - since) / 60
         return f"a send has failed for {minutes:.0f} minutes" if minutes * 60 > AILING_S else None
 
-    def put(
-        self,
-        target: Address,
-        speech: Speech,
-        intent: Intent,
-        *,
-        turn: int | None = None,
-        answers: Sequence[int] = (),
-        releases: str | None = None,
-        repeat: bool = False,
-    ) -> Outgoing:
-        delivery = Outgoing(
-            next(self._store.delivery_ids), turn, target, intent, speech, [], [*answers], releases
-        )
-        delivery.doubt_since = self._clock.now() if repeat else None
+    # Deliveries
+
+    def put(self, delivery: Delivery, turn: int | None, *, restored: bool = False) -> OutboxEntry:
+        """It is `restored` if it answers input from a backup, which may have its answer already."""
+        entry = OutboxEntry(delivery, turn, restored=restored)
         try:
-            delivery.parts = list(self._channel.split(speech))
+            entry.parts = calls.split(self._channels[delivery.target], delivery.speech)
         except Unsendable as why:
-            delivery.state, delivery.error, delivery.settled = State.FAILED, str(why), True
-        self._store.add_delivery(delivery)
-        if not delivery.settled:
-            self._queue(delivery)
-        return delivery
+            entry.state, entry.error, entry.settled = State.FAILED, str(why), True
+        self._store.add_delivery(entry)
+        if not entry.settled:
+            self._queue(entry)
+        return entry
 
-    def restore(self, unsent: Sequence[Outgoing]) -> None:
-        for delivery in unsent:
-            self._queue(delivery)
+    def notify(self, target: Address, send: Send, turn: int | None = None) -> OutboxEntry:
+        """The runtime's own words."""
+        return self.put(Delivery(next(self._store.delivery_ids), target, send, Intent.NOTICE), turn)
 
-    def watch(self, delivery: Outgoing, settled: Callable[[Receipt], None]) -> None:
-        """Called in the step that settles it, so that what follows is committed with it."""
-        if delivery.settled:
-            settled(delivery.receipt())
-        else:
-            self._watchers[delivery.id] = settled
+    def restore(self, unsent: Sequence[OutboxEntry]) -> None:
+        for entry in unsent:
+            if self._channels.serves(entry.delivery.target):
+                self._queue(entry)
 
-    def promote(self, delivery: Outgoing, answers: Sequence[int], releases: str) -> None:
-        delivery.intent, delivery.answers, delivery.releases = Intent.FINAL, [*answers], releases
-        self._store.save_delivery(delivery)
+    def watch(
+        self,
+        entry: OutboxEntry,
+        settled: Callable[[Receipt], None],
+        earlier: Sequence[OutboxEntry] = (),
+    ) -> None:
+        """`settled` is called in the step that settles it, so what follows is committed with it.
 
-    def drop(self, delivery: Outgoing) -> None:
+        A part that one of the `earlier` deliveries may have shown goes out marked.
+        """
+        if entry.settled:
+            settled(entry.receipt())
+            return
+        number, target = entry.delivery.id, entry.delivery.target
+        self._watchers[number] = settled
+        self._earlier[number] = [each for each in earlier if each.delivery.target == target]
+
+    def promote(self, entry: OutboxEntry, final: Delivery) -> None:
+        entry.delivery = final
+        self._store.save_delivery(entry)
+
+    def drop(self, entry: OutboxEntry) -> None:
         """Its unsent parts. A call that is under way cannot be taken back."""
-        if delivery.settled:
+        target = entry.delivery.target
+        if entry.settled or not self._channels.serves(target):
             return
-        if delivery.state is State.SENDING:
-            self._dropped.add(delivery.id)
+        if entry.state is State.SENDING:
+            self._dropped.add(entry.delivery.id)
             return
-        first = self._queues[delivery.target][0] is delivery
-        self._settle(delivery, State.FAILED, "dropped")
-        worker = self._workers[delivery.target]
+        first = self._queues[target][0] is entry
+        self._settle(entry, State.FAILED, "dropped")
+        worker = self._workers[target]
         if first and worker is not asyncio.current_task():  # it may be deep in a back-off
             worker.cancel()
-            self._workers[delivery.target] = self._tasks.spawn(self._work(delivery.target))
+            self._workers[target] = self._tasks.spawn(self._work(target))
 
     def drop_turn(self, turn: int) -> None:
-        for delivery in [each for queue in self._queues.values() for each in queue]:
-            if delivery.turn == turn:
-                self.drop(delivery)
-
-    async def send_once(self, address: Address, outbound: Outbound) -> Result:
-        """One try at something that can be done without. It is not stored."""
-        if not isinstance(outbound, Toast):
-            if self.pacer.flood_left(address):
-                return Retry("a flood wait holds")
-            if not isinstance(outbound, Typing) and not self.pacer.take_spare(address):
-                return Retry("the chat is busy")
-        result = await self._channel.send(address, self._channel.split(outbound)[0], repeat=False)
-        if isinstance(result, Retry) and result.flood_wait_s is not None:
-            self.pacer.flood(address, result.flood_wait_s)
-        return result
-
-    async def insist(self, address: Address, outbound: Outbound) -> None:
-        """An send_once that is safe to repeat, until it is done or refused."""
-        failures = 0
-        while not isinstance(await self.send_once(address, outbound), Sent | Refused):
-            failures += 1
-            pause = backoff(failures, most=SERVER_BACKOFF_S)
-            await self._clock.sleep(max(pause, self.pacer.flood_left(address)))
+        for entry in [each for queue in self._queues.values() for each in queue]:
+            if entry.turn == turn:
+                self.drop(entry)
 
     async def pause(self, patience_s: float) -> None:
         """Starts no further call, and waits for those under way."""
         self._open.clear()
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience_s):
+            async with self._clock.timeout(patience_s):
                 while any(q and q[0].state is State.SENDING for q in self._queues.values()):
-                    await asyncio.sleep(0.01)
+                    await self._clock.wait(0.01)
 
-    def _queue(self, delivery: Outgoing) -> None:
-        if delivery.target not in self._queues:
-            self._queues[delivery.target] = deque()
-            self._workers[delivery.target] = self._tasks.spawn(self._work(delivery.target))
-        self._queues[delivery.target].append(delivery)
+    # What can be done without, and is not stored
+
+    async def send_once(self, address: Address, outbound: Outbound) -> Result:
+        try:
+            channel = self._channels[address]
+            if not channel.resolve(address):
+                return Refused(NOT_ALLOWED, unreachable=True)
+            if not self._channels.is_open(address):
+                return Retry("the channel is not open yet")
+            if not isinstance(outbound, Toast):
+                if self._pacer.flood_left(address):
+                    return Retry("a flood wait holds")
+                if not isinstance(outbound, Typing) and not self._pacer.take_spare(address):
+                    return Retry("the chat is busy")
+            part, key = calls.split(channel, outbound)[0], os.urandom(12).hex()
+        except Unsendable as why:
+            return Refused(str(why))
+        except Exception:
+            log.exception("The channel of %s raised.", address)
+            return Refused("the channel raised")
+        result = await calls.send(channel, address, part, self._clock, repeat=False, key=key)
+        if isinstance(result, Retry) and result.flood_wait_s is not None:
+            self._pacer.flood(address, result.flood_wait_s)
+        return result
+
+    async def insist(self, address: Address, outbound: Outbound) -> None:
+        """For what is safe to repeat: until it is done or refused."""
+        failures = 0
+        while not isinstance(await self.send_once(address, outbound), Sent | Refused):
+            failures += 1
+            pause = backoff(failures, most=SERVER_BACKOFF_S)
+            await self._clock.sleep(max(pause, self._pacer.flood_left(address)))
+
+    # The workers
+
+    def _queue(self, entry: OutboxEntry) -> None:
+        target = entry.delivery.target
+        if target not in self._queues:
+            self._queues[target] = deque()
+            self._workers[target] = self._tasks.spawn(self._work(target))
+        self._queues[target].append(entry)
 
     async def _work(self, target: Address) -> None:
         queue, failures = self._queues[target], 0
         while queue:
-            delivery = queue[0]
-            if delivery.state is State.SENDING:
-                self._apply(delivery, _CRASH, 0)
+            entry = queue[0]
+            if entry.state is State.SENDING:
+                self._apply(entry, attempts.CRASH, repeat=self._is_repeat(entry), took_s=0)
                 continue
-            await self.pacer.wait(target)
-            await self._open.wait()
-            result = await self._attempt(delivery)
-            if delivery.settled or isinstance(result, Sent):
+            result = await self._attempt(entry)
+            if entry.settled or isinstance(result, Sent):
                 failures = 0
                 self._failing_since.pop(target, None)
             elif isinstance(result, Retry) and result.flood_wait_s is not None:
-                self.pacer.flood(target, result.flood_wait_s)
+                self._pacer.flood(target, result.flood_wait_s)
             else:
                 failures += 1
                 self._failing_since.setdefault(target, self._clock.now())
@@ -182,92 +210,101 @@ class Outbox:
         del self._queues[target], self._workers[target]
         self._failing_since.pop(target, None)
 
-    async def _attempt(self, delivery: Outgoing) -> Result:
-        delivery.state = State.SENDING
-        delivery.attempts += 1
-        self._store.save_delivery(delivery)
+    async def _attempt(self, entry: OutboxEntry) -> Result:
+        target = entry.delivery.target
+        channel = self._channels[target]
+        try:
+            await self._channels.until_open(target)
+            await self._pacer.wait(target)
+            await self._open.wait()
+            allowed, repeat = channel.resolve(target), self._is_repeat(entry)
+        except Exception:
+            log.exception("The channel of %s raised.", target)
+            return Retry("the channel raised")
+        if not allowed:
+            self._settle(entry, State.FAILED, NOT_ALLOWED, hopeless=True)
+            return Refused(NOT_ALLOWED)
+        doubt_before = entry.doubt_since
+        if channel.abilities.dedup_s:  # after a crash, only this says how long ago the try was
+            entry.doubt_since = doubt_before or self._clock.now()
+        entry.state = State.SENDING
+        entry.attempts += 1
+        self._store.save_delivery(entry)
         await self._store.commit()
-        began, part = time.monotonic(), delivery.parts[len(delivery.message_ids)]
-        repeat = delivery.doubt_since is not None
-        result = await self._channel.send(delivery.target, part, repeat=repeat)
-        self._apply(delivery, result, time.monotonic() - began)
+        key = f"{self._store.memos.get(_SALT)}-{entry.delivery.id}-{len(entry.message_ids)}"
+        began = self._clock.steady()
+        result = await calls.send(
+            channel, target, entry.next_part, self._clock, repeat=repeat, key=key
+        )
+        if not isinstance(result, Unknown):
+            entry.doubt_since = doubt_before
+        self._apply(entry, result, repeat=repeat, took_s=self._clock.steady() - began)
         return result
 
-    def _apply(self, delivery: Outgoing, result: Result, seconds: float) -> None:
-        self._record(delivery, result, seconds)
+    def _is_repeat(self, entry: OutboxEntry) -> bool:
+        """Whether the chat may show the next part already, so that it needs the mark."""
+        if entry.restored or (entry.doubt_since is not None and not self._retry_is_safe(entry)):
+            return True
+        earlier = self._earlier.get(entry.delivery.id)
+        channel = self._channels[entry.delivery.target]
+        return bool(earlier and repeats.may_be_shown(entry.next_part, earlier, channel))
+
+    def _retry_is_safe(self, entry: OutboxEntry) -> bool:
+        """The channel still knows the key, and would show nothing twice."""
+        dedup_s = self._channels[entry.delivery.target].abilities.dedup_s
+        since = entry.doubt_since
+        return since is not None and 0 <= self._clock.now() - since < dedup_s
+
+    def _apply(self, entry: OutboxEntry, result: Result, *, repeat: bool, took_s: float) -> None:
+        digest = repeats.digest(entry.next_part, self._channels[entry.delivery.target])
+        attempts.record(
+            self._store, entry, result, repeat=repeat, took_s=round(took_s, 3), digest=digest
+        )
         now, hopeless = self._clock.now(), False
-        delivery.state = State.PENDING
+        entry.state = State.PENDING
         if not isinstance(result, Sent):
-            delivery.error = scrub(result.reason)
+            entry.error = scrub(result.reason)
         match result:
             case Sent(message_id):
-                _next_part(delivery, message_id)
+                _next_part(entry, str(message_id))
             case Refused(unreachable=hopeless):
-                delivery.state = State.FAILED
-            case Unknown() if delivery.intent in (Intent.PROGRESS, Intent.CROSS_CHAT):
-                _next_part(delivery, None)
+                entry.state = State.FAILED
+            case Unknown() if self._retry_is_safe(entry):
+                pass
+            case Unknown() if entry.delivery.intent in (Intent.PROGRESS, Intent.CROSS_CHAT):
+                _next_part(entry, None)
             case Unknown(server_error=server_error):
-                delivery.state, delivery.doubt_since = State.UNKNOWN, delivery.doubt_since or now
-                delivery.lost += not server_error
-                hopeless = delivery.lost >= COPIES or now - delivery.doubt_since > SERVER_ERRORS_S
+                entry.state, entry.doubt_since = State.UNKNOWN, entry.doubt_since or now
+                entry.lost += not server_error
+                hopeless = entry.lost >= COPIES or now - entry.doubt_since > SERVER_ERRORS_S
 
-        if len(delivery.message_ids) == len(delivery.parts):
-            if None in delivery.message_ids:
-                self._settle(delivery, State.UNKNOWN, delivery.error)
+        if len(entry.message_ids) == len(entry.parts):
+            if None in entry.message_ids:
+                self._settle(entry, State.UNKNOWN, entry.error)
             else:
-                self._settle(delivery, State.CONFIRMED, None)
-        elif hopeless or delivery.state is State.FAILED:
-            self._settle(delivery, delivery.state, delivery.error, hopeless=hopeless)
-        elif delivery.id in self._dropped:
-            self._settle(delivery, State.FAILED, "dropped")
+                self._settle(entry, State.CONFIRMED, None)
+        elif hopeless or entry.state is State.FAILED:
+            self._settle(entry, entry.state, entry.error, hopeless=hopeless)
+        elif entry.delivery.id in self._dropped:
+            self._settle(entry, State.FAILED, "dropped")
         else:
-            self._store.save_delivery(delivery)
+            self._store.save_delivery(entry)
             self._store.writer.flush_soon()
 
     def _settle(
-        self, delivery: Outgoing, state: State, error: str | None, *, hopeless: bool = False
+        self, entry: OutboxEntry, state: State, error: str | None, *, hopeless: bool = False
     ) -> None:
-        delivery.state, delivery.error, delivery.settled = state, error, True
-        self._queues[delivery.target].remove(delivery)
-        self._dropped.discard(delivery.id)
-        self._store.save_delivery(delivery)
+        number = entry.delivery.id
+        entry.state, entry.error, entry.settled = state, error, True
+        self._queues[entry.delivery.target].remove(entry)
+        self._dropped.discard(number)
+        self._earlier.pop(number, None)
+        self._store.save_delivery(entry)
         self._store.writer.flush_soon()  # until this is committed, a crash means a marked repeat
-        if watcher := self._watchers.pop(delivery.id, None):
-            watcher(delivery.receipt(hopeless=hopeless))
-
-    def _record(self, delivery: Outgoing, result: Result, seconds: float) -> None:
-        facts: dict[str, object]
-        match result:
-            case Sent(message_id):
-                facts = {"result": "confirmed", "message_id": message_id}
-            case Retry(reason, None):
-                facts = {"result": "never_left", "reason": reason}
-            case Retry(reason, wait):
-                facts = {"result": "flood_wait", "reason": reason, "wait_s": wait}
-            case Refused(reason, unreachable):
-                facts = {"result": "unreachable" if unreachable else "refused", "reason": reason}
-            case Unknown(reason, server_error):
-                kind = "crash" if result is _CRASH else "server_error" if server_error else "lost"
-                facts = {"result": kind, "reason": reason}
-        if not isinstance(result, Sent):
-            where = {"turn": delivery.turn, "conversation": delivery.target}
-            log.warning(
-                "Send %d: %s (%s)", delivery.id, facts["result"], result.reason, extra=where
-            )
-        if delivery.turn:
-            self._store.record(
-                delivery.turn,
-                Moment.ATTEMPT,
-                delivery_id=delivery.id,
-                part=len(delivery.message_ids),
-                repeat=delivery.doubt_since is not None,
-                took_s=round(seconds, 3),
-                **facts,
-            )
-            if isinstance(result, Sent) and delivery.intent in (Intent.PROGRESS, Intent.FINAL):
-                self._store.mark(delivery.turn, "first_word_at")
+        if watcher := self._watchers.pop(number, None):
+            watcher(entry.receipt(hopeless=hopeless))
 
 
-def _next_part(delivery: Outgoing, message_id: str | None) -> None:
-    delivery.message_ids.append(message_id)
-    delivery.lost, delivery.doubt_since = 0, None
+def _next_part(entry: OutboxEntry, message_id: str | None) -> None:
+    entry.message_ids.append(message_id)
+    entry.lost, entry.doubt_since = 0, None

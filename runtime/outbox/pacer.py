@@ -1,19 +1,29 @@
 """Keeps calls within a channel's rates, and holds a chat for as long as its flood wait lasts."""
 
 from collections import defaultdict, deque
+from functools import partial
 
-from runtime.protocols.channel import Channel, Rate
+from runtime.outbox.channels import Channels
+from runtime.protocols.channel import Rate
 from runtime.protocols.messages import Address
 from runtime.support.clock import Clock
 from runtime.support.memos import Memos
+from runtime.support.tasks import Tasks
+
+_UNTIL = "flood:"  # memos: when each flood wait ends, and how long it was asked to be
+_LENGTH = "flood length:"
+_UNKNOWN_LENGTH_S = 60
 
 
 class Pacer:
-    def __init__(self, channel: Channel, memos: Memos, clock: Clock) -> None:
-        self._channel = channel
+    def __init__(self, channels: Channels, memos: Memos, clock: Clock, tasks: Tasks) -> None:
+        self._channels = channels
         self._memos = memos
         self._clock = clock
+        self._tasks = tasks
         self._calls: defaultdict[Rate, deque[float]] = defaultdict(deque)
+        for key, until in memos.under(_UNTIL).items():
+            self._hold(key, min(until - clock.now(), memos.get(_LENGTH + key) or _UNKNOWN_LENGTH_S))
 
     async def wait(self, address: Address) -> None:
         """Until a message may go to this address. It then counts as sent."""
@@ -28,17 +38,33 @@ class Pacer:
         return room
 
     def flood(self, address: Address, seconds: float) -> None:
-        self._memos.set(
-            flood_key(address), self._clock.now() + max(seconds, self.flood_left(address))
-        )
+        key = self._channels[address].flood_key(address)
+        self._hold(key, max(seconds, self.flood_left(address)))
 
     def flood_left(self, address: Address) -> float:
-        until: float = self._memos.get(flood_key(address)) or 0
-        return max(0, until - self._clock.now())
+        key = self._channels[address].flood_key(address)
+        if (until := self._memos.get(_UNTIL + key)) is None:
+            return 0
+        left: float = min(until - self._clock.now(), self._memos.get(_LENGTH + key))
+        if left <= 0:
+            self._lift(key, until)
+        return max(0, left)
+
+    def _hold(self, key: str, seconds: float) -> None:
+        """The time of day can be set back, so a timer ends the wait too."""
+        until = self._clock.now() + seconds
+        self._memos.set(_UNTIL + key, until)
+        self._memos.set(_LENGTH + key, seconds)
+        self._tasks.later(max(0, seconds), partial(self._lift, key, until))
+
+    def _lift(self, key: str, until: float) -> None:
+        if self._memos.get(_UNTIL + key) == until:
+            self._memos.set(_UNTIL + key, None)
+            self._memos.set(_LENGTH + key, None)
 
     def _delay(self, address: Address, spare: int) -> float:
         now, delay = self._clock.now(), self.flood_left(address)
-        for rate in self._channel.rates(address):
+        for rate in self._channels[address].rates(address):
             calls = self._calls[rate]
             # The upper bound forgets calls from before the clock was set back.
             while calls and not now - rate.seconds < calls[0] <= now:
@@ -48,10 +74,5 @@ class Pacer:
         return delay
 
     def _spend(self, address: Address) -> None:
-        for rate in self._channel.rates(address):
+        for rate in self._channels[address].rates(address):
             self._calls[rate].append(self._clock.now())
-
-
-def flood_key(address: Address) -> str:
-    """Telegram counts by chat, whatever the topic."""
-    return f"flood:{address.channel}:{address.chat}"

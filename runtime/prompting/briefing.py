@@ -2,56 +2,65 @@
 
 import hashlib
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
+from runtime.events.event import looks_like
 from runtime.prompting.envelope import defuse, element, wrap
 from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Input, Setup, Toolbox
-from runtime.protocols.messages import Attachment, Media
-from runtime.store.records import Conversation, Item
-from runtime.store.store import Store
-from runtime.support.options import DeliveryMode
+from runtime.protocols.agent import Input, Setup, Tool, Toolbox, Toolset
+from runtime.protocols.agent_base import Agent
+from runtime.protocols.channel import Channel
+from runtime.protocols.messages import Attachment, Kind, Media
+from runtime.store.records import ConversationState, Item
+from runtime.support.options import AgentOptions
 from runtime.turn import message_tool
 
-SEED_TURNS = 20
 SEED_CHARS = 24_000
 EXCERPT_CHARS = 4_000
 
 
 class Briefing:
     def __init__(
-        self, mode: DeliveryMode, wording: Wording, toolbox: Toolbox | None, store: Store
+        self, options: AgentOptions, wording: Wording, own: Sequence[Tool], sources: Toolbox | None
     ) -> None:
-        self._mode = mode
+        self._mode = options.delivery
+        self._added = options.instructions
         self._wording = wording
-        self._toolbox = toolbox
-        self._store = store
-        self._instructions = "\n\n".join(map(wording, ("chat", "codex", mode)))
-        self._chat_tools = message_tool.toolset(mode, wording)
+        self._own = own
+        self._sources = sources
 
-    def setup(self, conversation: Conversation, workspace: Path) -> Setup:
-        """A thread's tools and instructions are fixed, so a change of either needs a new one."""
-        toolsets = (self._chat_tools, *(self._toolbox.toolsets() if self._toolbox else ()))
-        fixed = repr((self._instructions, toolsets, str(workspace)))
+    def setup(
+        self, state: ConversationState, agent: Agent, channel: Channel, workspace: Path
+    ) -> tuple[Setup, str]:
+        """With its fingerprint, which covers all that is fixed when a thread opens."""
+        wording = self._wording
+        paragraphs = (wording("chat", channel=channel.name), agent.prompt, wording(self._mode))
+        instructions = "\n\n".join(filter(None, [*paragraphs, self._added]))
+        message = message_tool.tool(self._mode, wording, channel.address_form)
+        ours = Toolset(message_tool.NAMESPACE, wording("tool.namespace"), (message, *self._own))
+        toolsets = (ours, *(self._sources.toolsets() if self._sources else ()))
+        fixed = repr((instructions, toolsets, str(workspace)))
         fingerprint = hashlib.sha256(fixed.encode()).hexdigest()[:16]
-        if conversation.fingerprint != fingerprint:
-            conversation.thread, conversation.fingerprint = None, fingerprint
-        return Setup(
-            conversation.thread,
+        thread = state.thread if state.agent == agent.name else None
+        setup = Setup(
+            thread,
             workspace,
-            self._instructions,
+            instructions,
             toolsets,
-            conversation.model,
-            conversation.effort,
-            tuple(conversation.grants),
-            partial(self._seed, conversation),
+            model=state.model,
+            effort=state.effort,
+            grants=state.grants,
+            outdated=thread is not None and state.fingerprint != fingerprint,
         )
+        return setup, fingerprint
 
     def input(self, item: Item) -> Input:
         inbound = item.inbound
         own = {"sender": inbound.sender, "message_id": inbound.message_id}
-        attributes: dict[str, object] = {"source": inbound.source}
+        source = inbound.source
+        if inbound.kind is Kind.EVENT and looks_like(source, inbound.conversation.channel):
+            source = f"event:{source}"  # only what a channel says may pass for a person's word
+        attributes: dict[str, object] = {"source": source}
         attributes |= {name: value for name, value in inbound.meta.items() if name != "source"}
         attributes |= {name: value for name, value in own.items() if value is not None}
         body = [
@@ -83,12 +92,11 @@ class Briefing:
             return element("attachment", attributes, wrap("transcript", {}, attachment.transcript))
         return wrap("attachment", attributes, attachment.problem or "")
 
-    async def _seed(self, conversation: Conversation) -> str:
+    def transcript(self, said: Sequence[tuple[str | None, str | None, str]]) -> str:
+        """From each message's source, sender and text, oldest first. Ours have no source."""
         lines: list[str] = []
         room = SEED_CHARS
-        for source, sender, text in reversed(
-            await self._store.transcript(conversation, SEED_TURNS)
-        ):
+        for source, sender, text in reversed(said):
             excerpt = _excerpt(text, EXCERPT_CHARS)
             if (room := room - len(excerpt)) < 0:
                 break

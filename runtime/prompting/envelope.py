@@ -34,5 +34,8 @@ def _attribute(value: object) -> str:
 
 def _as_read(text: str) -> str:
     """With wide letters made plain, and without accents or invisible characters."""
-    letters = unicodedata.normalize("NFKD", text)
+    if text.isascii():
+        return text
+    # One by one, since sorting a long run of accents takes quadratic time.
+    letters = "".join(unicodedata.normalize("NFKD", each) for each in text)
     return "".join(each for each in letters if unicodedata.category(each) not in ("Cf", "Mn"))

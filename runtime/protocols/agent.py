@@ -1,12 +1,15 @@
-"""What the engine needs from an agent. Nothing here is particular to Codex."""
+"""What the engine needs from an agent: it takes orders, and gives one numbered stream of reports.
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+Both are plain data, so that they can cross a pipe (`runtime.protocols.wire`).
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Protocol
 
-from runtime.protocols.approval import Approval, Grant, Verdict
+from runtime.protocols.approval import Approval, Grant
 
 # What the agent is given
 
@@ -47,17 +50,96 @@ class Setup:
     workspace: Path
     instructions: str
     toolsets: tuple[Toolset, ...]
-    model: str | None
-    effort: str | None
-    grants: tuple[Grant, ...]
-    seed: Callable[[], Awaitable[str]]  # what a new thread is told first
+    model: str | None = None
+    effort: str | None = None
+    grants: tuple[Grant, ...] = ()
+    outdated: bool = False  # the thread was opened with another workspace, instructions or tools
 
 
-# What it reports about a run
+# Orders. Each that has an `id` begins an exchange, and the reports about it carry that id.
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """Begins a run: one stretch of work. It ends in one `Ended` or `Died`, aborted or not."""
+
+    id: str
+    conversation: str
+    turn: int  # a reminder or a recovery is a further run of the same turn
+    setup: Setup
+    inputs: tuple[Input, ...]
+    note: str = ""  # the runtime's own words, which go before the input
+
+
+@dataclass(frozen=True, slots=True)
+class Steer:
+    """Input that is not reported as `Seen` did not reach the model, and is given again later."""
+
+    run: str
+    inputs: tuple[Input, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """To a `ToolCall`, an `ApprovalWanted`, a `QuestionAsked` or a `TranscriptWanted`."""
+
+    run: str
+    to: str
+    ok: bool
+    text: str = ""
+    images: tuple[str, ...] = ()  # data URLs
+    releases: bool = False  # keep the result, and end the run with no further model request
+    granted: bool = False  # an approval holds for the whole conversation
+
+
+@dataclass(frozen=True, slots=True)
+class Abort:
+    """End a run or a compaction now, with its commands and sub-agents."""
+
+    run: str
+
+
+@dataclass(frozen=True, slots=True)
+class Compact:
+    """Shorten the thread. It comes between turns, and ends in `Ended`."""
+
+    id: str
+    conversation: str
+    setup: Setup
+
+
+@dataclass(frozen=True, slots=True)
+class Close:
+    """End what the conversation's earlier turns left running. It ends in `Closed`."""
+
+    id: str
+    conversation: str
+
+
+@dataclass(frozen=True, slots=True)
+class ListModels:
+    """It ends in `Models`, or in `Ended` with a failure."""
+
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReadLimits:
+    """It ends in `Limits`."""
+
+    id: str
+
+
+Order = Start | Steer | Reply | Abort | Compact | Close | ListModels | ReadLimits
+
+
+# News of a run
 
 
 @dataclass(frozen=True, slots=True)
 class Opened:
+    """The thread that the run works in. The conversation's next `Setup` names it."""
+
     thread: str
     model: str
 
@@ -113,7 +195,6 @@ class Trouble(StrEnum):
     RATE_LIMIT = "rate_limit"
     CONTEXT_FULL = "context_full"
     UNKNOWN_MODEL = "unknown_model"
-    NO_PROJECT = "no_project"
     UNREACHABLE = "unreachable"
     SERVER = "server"
     OTHER = "other"
@@ -124,6 +205,7 @@ class Failure:
     trouble: Trouble
     detail: str  # one plain sentence
     will_retry: bool = False
+    notice: str | None = None  # Markdown for the chat, where the agent knows the next step best
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,27 +216,20 @@ class Ended:
 
 @dataclass(frozen=True, slots=True)
 class Died:
-    pass
+    """The run was cut off, and may be taken up again."""
 
 
 @dataclass(frozen=True, slots=True)
-class Stalled:
-    """No sign of life, with no command running and no call or question waiting."""
+class Alive:
+    """A sign of life with nothing to tell. Any other report is one too."""
 
 
-RunEvent = (
-    Opened
-    | Seen
-    | Requested
-    | Usage
-    | ToolCall
-    | Said
-    | WorkStep
-    | Failure
-    | Ended
-    | Died
-    | Stalled
-)
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """One that the agent made for the person to see. It is sent as progress."""
+
+    name: str
+    content: bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +237,44 @@ class Question:
     text: str
     options: tuple[str, ...] = ()
     typed: bool = True  # a typed answer will do
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalWanted:
+    id: str
+    approval: Approval
+
+
+@dataclass(frozen=True, slots=True)
+class QuestionAsked:
+    """The reply's text is the answer. It is not `ok` if nobody answers."""
+
+    id: str
+    question: Question
+
+
+@dataclass(frozen=True, slots=True)
+class Offered:
+    """A question that the agent does not wait for. Its answer comes as new input."""
+
+    question: Question
+
+
+@dataclass(frozen=True, slots=True)
+class Withdrawn:
+    """The agent no longer waits for this approval or question."""
+
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class TranscriptWanted:
+    """For a new thread. The reply's text is the recent conversation, ready for the model."""
+
+    id: str
+
+
+# News of the other exchanges
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,84 +293,92 @@ class Allowance:
     resets_at: float | None
 
 
+@dataclass(frozen=True, slots=True)
+class Models:
+    models: tuple[Model, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    allowances: tuple[Allowance, ...]  # empty if the account has none, or they cannot be read
+
+
+@dataclass(frozen=True, slots=True)
+class Closed:
+    count: int  # of the commands and sub-agents that were ended
+
+
+# News that belongs to no exchange
+
+
+@dataclass(frozen=True, slots=True)
+class Ready:
+    """The agent can work. The bot counts as started once its default agent has said so."""
+
+
+@dataclass(frozen=True, slots=True)
+class Down:
+    """The agent cannot work just now, and will say `Ready` when it can. Orders still come."""
+
+
+@dataclass(frozen=True, slots=True)
+class Charged:
+    """Usage that is no run's own: that of sub-agents, compaction and turns that have ended."""
+
+    conversation: str
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class FinishedLate:
+    """A background command ended, and the model has not read its result."""
+
+    conversation: str
+    command: WorkStep
+
+
+News = (
+    Opened
+    | Seen
+    | Requested
+    | Usage
+    | ToolCall
+    | Said
+    | WorkStep
+    | Picture
+    | Failure
+    | Alive
+    | ApprovalWanted
+    | QuestionAsked
+    | Offered
+    | Withdrawn
+    | TranscriptWanted
+    | Ended
+    | Died
+    | Models
+    | Limits
+    | Closed
+    | Ready
+    | Down
+    | Charged
+    | FinishedLate
+)
+LastNews = Ended | Died | Models | Limits | Closed  # of an exchange
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    number: int  # counts up from 1. One that is not above the last is a repeat, and is ignored
+    news: News
+    about: str | None = None  # the id of the order that began the exchange
+
+
 class AgentError(Exception):
     """The agent could not do what was asked. The message is fit for a chat."""
 
 
-class RunListener(Protocol):
-    def notify(self, event: RunEvent) -> None: ...
-
-    async def approve(self, approval: Approval) -> Verdict:
-        """Cancelled if the agent stops waiting."""
-
-    async def ask(self, question: Question) -> str | None:
-        """None if nobody answers. Cancelled if the agent stops waiting."""
-
-    def offer(self, question: Question) -> None:
-        """A question that the agent does not wait for. Its answer comes as new input."""
-
-
-class SessionListener(Protocol):
-    """What belongs to the conversation rather than to one of its turns."""
-
-    def charge(self, usage: Usage) -> None:
-        """All usage: the turns' own, and that of sub-agents, compaction and ended turns."""
-
-    def finished_late(self, command: WorkStep) -> None:
-        """A background command ended, and the model has not read its result."""
-
-
-class Run(Protocol):
-    """One stretch of the agent's work. No method waits, and none fails."""
-
-    def steer(self, inputs: Sequence[Input]) -> None:
-        """Input that is not reported as `Seen` did not reach the model."""
-
-    def reply(self, call: str, result: ToolResult) -> None: ...
-
-    def release(self) -> None:
-        """End once the replies are in the history, with no further model request."""
-
-    def abort(self) -> None:
-        """End now, with the turn's commands and sub-agents."""
-
-
-class Session(Protocol):
-    """The agent's side of one conversation. Its runs take place one after another."""
-
-    def start(
-        self, turn: int, setup: Setup, note: str, inputs: Sequence[Input], listener: RunListener
-    ) -> Run:
-        """The listener hears nothing before this returns."""
-
-    async def compact(self, setup: Setup) -> None:
-        """Raises `AgentError`. Cancelling it stops the agent too."""
-
-    def stop_background(self) -> int:
-        """End the commands and sub-agents that earlier turns left running. Says how many."""
-
-
-class Agent(Protocol):
-    @property
-    def up(self) -> bool: ...
-
-    async def run(self) -> None:
-        """Until cancelled. Raises `LastwordError` if it is not fit for work at its start."""
-
-    async def connected(self) -> object:
-        """Waits until it is up."""
-
-    def session(self, listener: SessionListener) -> Session: ...
-
-    async def models(self) -> Sequence[Model]:
-        """Raises `AgentError`."""
-
-    async def allowances(self) -> Sequence[Allowance]:
-        """Empty if the account has no such limits, or they cannot be read."""
-
-
 class Toolbox(Protocol):
-    """Tools beside `message`: those of the MCP sources."""
+    """The tools of the MCP sources."""
 
     def toolsets(self) -> Sequence[Toolset]: ...
 

@@ -1,13 +1,21 @@
 """What the engine needs from a place where people chat."""
 
+import asyncio
+import os
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
-from runtime.protocols.messages import Address, Attachment, Inbound, Outbound
+from runtime.protocols.messages import Address, Attachment, Inbound, Kind, Outbound, Role
+from runtime.support.clock import Clock
+from runtime.support.errors import Stopped
+from runtime.support.memos import Memos
+
+REPEAT_MARK = "↻ may be a repeat"
 
 Part = Mapping[str, Any]
-"""One call to the channel, as JSON. The outbox stores it and never looks inside."""
+"""One call to the channel, as JSON. The outbox stores it, and only the channel reads it."""
 
 Accept = Callable[[Sequence[Inbound]], Awaitable[None]]
 """Hands input to the engine. It returns once the input is committed."""
@@ -62,22 +70,149 @@ class Unfetchable(Exception):
     """An attachment cannot be had. The model reads the reason."""
 
 
-class Channel(Protocol):
+@dataclass(frozen=True, slots=True)
+class ChannelAbilities:
+    """What a channel can do beyond text. The engine asks for nothing else."""
+
+    buttons: bool = False  # without them, choices are numbered and people type the number
+    edits: bool = False
+    reactions: bool = False
+    files: bool = False
+    status: bool = False  # it takes `Status` and `Delete`
+    typing_s: float = 0  # how long `Typing` shows
+    dedup_s: float = 0  # for this long, a second send with the same key shows nothing new
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """What a running bot lends its channels."""
+
+    accept: Accept
+    commands: Mapping[str, str]  # each name, with what it does
+    memos: Memos
+    clock: Clock
+
+
+class Channel(ABC):
+    """A place where people chat. Only `name`, `split` and `send` have no default."""
+
     name: str
+    abilities = ChannelAbilities()
+    timeout_s: float | None = 60  # for one `send` or `fetch`
+    host: Host | None = None  # set while the bot runs
+
+    # Its life
+
+    def attach(self, host: Host) -> None:
+        """The first call, when the bot starts."""
+        self.host = host
+
+    async def open(self) -> None:  # noqa: B027
+        """Nothing is sent until this has returned. If it raises, it is called again."""
+
+    async def run(self) -> None:
+        """Takes input in, until cancelled. If it raises or returns, it is started again."""
+        await asyncio.Event().wait()
+
+    async def close(self) -> None:  # noqa: B027
+        """After the last send."""
+
+    def routes(self) -> Sequence[Any]:
+        """aiohttp routes, for the bot's own [http] port."""
+        return ()
+
+    def problem(self) -> str | None:
+        """Why messages may not be coming in. /healthz reports it."""
+        return None
+
+    # Who may chat, and where
+
+    @property
+    def address_form(self) -> str:
+        """What its addresses look like, for the model and for errors."""
+        return f"{self.name}:CHAT"
+
+    @property
+    def default_target(self) -> Address | None:
+        """Where events go that name no target."""
+        return None
 
     def resolve(self, address: Address) -> Address | None:
         """The one spelling of this conversation, or None if it is not allowed."""
+        return address
 
-    def is_private(self, address: Address) -> bool: ...
+    def role(self, person: str) -> Role | None:
+        """`person` is the channel's own id for them. None if they are not allowed."""
+        return Role.MEMBER
 
-    def rates(self, address: Address) -> Sequence[Rate]:
-        """The limits that a message to this address counts against."""
+    def is_private(self, address: Address) -> bool:
+        return True
 
-    def split(self, outbound: Outbound) -> Sequence[Part]:
-        """At least one part, each with room left for the repeat mark. Raises `Unsendable`."""
+    # In
 
-    async def send(self, address: Address, part: Part, *, repeat: bool) -> Result:
-        """Try one part once, visibly marked if `repeat`. A failure is a result, not an error."""
+    async def receive(
+        self,
+        chat: str,
+        text: str,
+        *,
+        person: str,
+        name: str | None = None,
+        message_id: str | None = None,
+        topic: str | None = None,
+        attachments: Sequence[Attachment] = (),
+    ) -> bool:
+        """Hands in what a person said. False if they or the chat are not allowed.
+
+        Once it returns True, the message is committed and will get a last word. A second message
+        with the same `message_id` in that chat is ignored, so it is safe to try again.
+        """
+        if not self.host:
+            raise Stopped
+        address = self.resolve(Address(self.name, chat, topic))
+        if not (address and self.role(person)):
+            return False
+        word, *arguments = text.split(maxsplit=1) or [""]
+        is_command = word.startswith("/") and word[1:].lower() in self.host.commands
+        inbound = Inbound(
+            key=f"{address} {message_id or os.urandom(12).hex()}",
+            conversation=address,
+            source=self.name,
+            kind=Kind.COMMAND if is_command else Kind.MESSAGE,
+            text=" ".join([word[1:].lower(), *arguments]) if is_command else text,
+            sender=name or person,
+            person=f"{self.name}:{person}",
+            message_id=message_id,
+            addressed=True,
+            attachments=tuple(attachments),
+        )
+        await self.host.accept([inbound])
+        return True
 
     async def fetch(self, attachment: Attachment) -> bytes:
         """Raises `Unfetchable`."""
+        raise Unfetchable(f"{self.name} takes no attachments")
+
+    # Out
+
+    @abstractmethod
+    def split(self, outbound: Outbound) -> Sequence[Part]:
+        """At least one part, each with room left for the repeat mark. Raises `Unsendable`."""
+
+    @abstractmethod
+    async def send(self, address: Address, part: Part, *, repeat: bool, key: str) -> Result:
+        """Try one part once, visibly marked if `repeat`. A failure is a result, not an error.
+
+        `key` is the same at each try of this part, across restarts too.
+        """
+
+    def appearance(self, part: Part) -> object:
+        """What a reader sees of it, as JSON. Two parts that look the same are a repeat."""
+        return {name: value for name, value in part.items() if name not in ("silent", "reply_to")}
+
+    def rates(self, address: Address) -> Sequence[Rate]:
+        """The limits that a message to this address counts against."""
+        return ()
+
+    def flood_key(self, address: Address) -> str:
+        """A flood wait holds all addresses with the same key."""
+        return f"{self.name}:{address.chat}"

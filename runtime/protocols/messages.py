@@ -6,25 +6,46 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
 
-_ADDRESS = re.compile(r"([a-z]+):(-?\w{1,32})(?:/(\d{1,18}))?", re.ASCII)
+CHANNEL_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
+_CHAT = re.compile(r"[^\s/]{1,255}")
+_TOPIC = re.compile(r"\S{1,255}")
 
 
 @dataclass(frozen=True, slots=True)
 class Address:
-    """A conversation: `telegram:CHAT` or `telegram:CHAT/TOPIC`."""
+    """A conversation: `CHANNEL:CHAT` or `CHANNEL:CHAT/TOPIC`. Its channel knows what they mean."""
 
     channel: str
     chat: str
     topic: str | None = None
 
+    def __post_init__(self) -> None:
+        """Whatever can be made can be stored, and read back."""
+        topic_fits = self.topic is None or _TOPIC.fullmatch(self.topic)
+        fits = CHANNEL_NAME.fullmatch(self.channel) and _CHAT.fullmatch(self.chat) and topic_fits
+        if not (fits and str(self).isprintable()):
+            raise ValueError(
+                f"{str(self)[:80]!r} is no address. A chat and a topic each have 1 to 255 "
+                "printable characters and no space, and a chat has no slash"
+            )
+
     @classmethod
-    def parse(cls, text: str) -> Self:
-        if not (match := _ADDRESS.fullmatch(text.strip())):
-            raise ValueError(f"{text[:80]!r} is not telegram:CHAT or telegram:CHAT/TOPIC")
-        return cls(*match.groups())
+    def parse(cls, text: str, form: str = "CHANNEL:CHAT or CHANNEL:CHAT/TOPIC") -> Self:
+        """`form` is what the error says that an address looks like."""
+        channel, _, rest = text.strip().partition(":")
+        chat, slash, topic = rest.partition("/")
+        try:
+            return cls(channel, chat, topic if slash else None)
+        except ValueError:
+            raise ValueError(f"{text[:80]!r} is not {form}") from None
 
     def __str__(self) -> str:
         return f"{self.channel}:{self.chat}" + (f"/{self.topic}" if self.topic else "")
+
+
+class Role(StrEnum):
+    OWNER = "owner"
+    MEMBER = "member"
 
 
 # What comes in
@@ -124,7 +145,24 @@ class Toast:
     text: str
 
 
-Outbound = Send | Edit | React | Delete | Typing | Toast
+@dataclass(frozen=True, slots=True)
+class Status:
+    """What a long turn is doing. It is one message, which is rewritten and at last deleted."""
+
+    step: str  # Markdown
+    elapsed: str  # such as "1 min 5 s"
+    stop: Button
+    message_id: str | None = None  # None the first time
+
+    def as_message(self) -> Send | Edit:
+        text = f"{self.step} · {self.elapsed}"
+        if self.message_id:
+            return Edit(self.message_id, text, buttons=(self.stop,))
+        return Send(text, buttons=(self.stop,), silent=True)
+
+
+Speech = Send | Edit | React
+Outbound = Speech | Delete | Typing | Toast | Status
 
 
 class Intent(StrEnum):
@@ -134,6 +172,25 @@ class Intent(StrEnum):
     FINAL = "final"
     NOTICE = "notice"
     CROSS_CHAT = "cross_chat"
+
+
+class ReleasedBy(StrEnum):
+    EXPLICIT_FINAL = "explicit_final"
+    OMITTED_FINAL = "omitted_final"
+    AUTOMATIC = "automatic"
+    FALLBACK = "fallback"
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """One thing to be said in a chat. The turn machine, the outbox and the store share it."""
+
+    id: int
+    target: Address
+    speech: Speech
+    intent: Intent
+    answers: tuple[int, ...] = ()  # for a final, the input that the model had seen
+    releases: ReleasedBy | None = None
 
 
 class State(StrEnum):

@@ -4,12 +4,13 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from runtime.protocols.messages import Address, Edit, React, Send, State
-from runtime.store.records import Outgoing
+from runtime.protocols.messages import Address, Delivery, Edit, React, Send, State
+from runtime.store.records import OutboxEntry
 from runtime.store.tables import DeliveryRow
 from runtime.support.clock import stamp, unstamp
 
-_DELIVERY = TypeAdapter(Outgoing)
+_DELIVERY = TypeAdapter(Delivery)
+_ENTRY = TypeAdapter(OutboxEntry)
 _ACTIONS: dict[str, TypeAdapter[Any]] = {
     "send": TypeAdapter(Send),
     "edit": TypeAdapter(Edit),
@@ -17,58 +18,61 @@ _ACTIONS: dict[str, TypeAdapter[Any]] = {
 }
 
 
-def fixed(delivery: Outgoing) -> dict[str, Any]:
+def fixed(entry: OutboxEntry) -> dict[str, Any]:
     """The columns that are written once."""
+    delivery = entry.delivery
     action = type(delivery.speech).__name__.lower()
     details = _ACTIONS[action].dump_python(delivery.speech, warnings=False)
     return {
         "id": delivery.id,
-        "turn_id": delivery.turn,
+        "turn_id": entry.turn,
         "target": str(delivery.target),
         "action": action,
         "text": details.pop(_text_field(action)) or "",
         "details": details,
-        "parts": delivery.parts,
-        "digests": delivery.digests,
-        "restored": delivery.restored,
+        "parts": entry.parts,
+        "restored": entry.restored,
     }
 
 
-def changing(delivery: Outgoing, now: str) -> dict[str, Any]:
+def changing(entry: OutboxEntry, now: str) -> dict[str, Any]:
+    delivery = entry.delivery
     return {
         "intent": delivery.intent,
         "answers": delivery.answers,
         "releases": delivery.releases,
-        "message_ids": delivery.message_ids,
-        "state": delivery.state,
-        "attempts": delivery.attempts,
-        "lost": delivery.lost,
-        "doubt_since": stamp(delivery.doubt_since) if delivery.doubt_since else None,
-        "error": delivery.error,
-        "confirmed_at": now if delivery.state is State.CONFIRMED else None,
-        "settled_at": now if delivery.settled else None,
+        "message_ids": entry.message_ids,
+        "state": entry.state,
+        "attempts": entry.attempts,
+        "lost": entry.lost,
+        "doubt_since": stamp(entry.doubt_since) if entry.doubt_since else None,
+        "error": entry.error,
+        "confirmed_at": now if entry.state is State.CONFIRMED else None,
+        "settled_at": now if entry.settled else None,
     }
 
 
-def read(row: DeliveryRow) -> Outgoing | None:
+def read(row: DeliveryRow) -> OutboxEntry | None:
     """None if the row makes no sense."""
     try:
         text = None if row.action == "edit" and not row.text else row.text
         speech = _ACTIONS[row.action].validate_python(row.details | {_text_field(row.action): text})
         columns = {name: getattr(row, name) for name in DeliveryRow.model_fields}
-        delivery = _DELIVERY.validate_python(
+        target = Address.parse(row.target)
+        entry = _ENTRY.validate_python(
             columns
             | {
+                "delivery": _DELIVERY.validate_python(
+                    columns | {"target": target, "speech": speech}
+                ),
                 "turn": row.turn_id,
-                "target": Address.parse(row.target),
-                "speech": speech,
                 "doubt_since": unstamp(row.doubt_since) if row.doubt_since else None,
                 "settled": bool(row.settled_at),
             }
         )
     except (ValueError, TypeError, KeyError):
         return None
-    return delivery if delivery.settled or len(delivery.message_ids) < len(delivery.parts) else None
+    return entry if entry.settled or len(entry.message_ids) < len(entry.parts) else None
 
 
 def _text_field(action: str) -> str:

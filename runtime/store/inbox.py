@@ -39,10 +39,7 @@ _WAITING_EVENTS = select(func.count().label("events")).where(
     InboxRow.source == bindparam("source"),
 )
 _UNSETTLED = (
-    select(InboxRow)
-    .where(_OWED, InboxRow.id > bindparam("after"))
-    .where(col(InboxRow.conversation).startswith(bindparam("prefix")))
-    .order_by(col(InboxRow.id))
+    select(InboxRow).where(_OWED, InboxRow.id > bindparam("after")).order_by(col(InboxRow.id))
 )
 
 
@@ -65,10 +62,10 @@ def put(db: Session, rows: Sequence[dict[str, Any]], now: str) -> bool:
     return True
 
 
-def unsettled(db: Session, channel: str, after: int, now: str) -> list[Item]:
+def unsettled(db: Session, after: int, now: str) -> list[Item]:
     """Input that cannot be read is dropped, so that it holds up no other."""
     items = []
-    for row in fetch(db, _UNSETTLED, after=after, prefix=f"{channel}:"):
+    for row in fetch(db, _UNSETTLED, after=after):
         try:
             inbound = _inbound(row)
         except ValueError:

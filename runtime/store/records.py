@@ -5,13 +5,11 @@ from pathlib import Path
 
 from runtime.protocols.approval import Grant
 from runtime.protocols.channel import Part
-from runtime.protocols.messages import Address, Edit, Inbound, Intent, React, Receipt, Send, State
-
-Speech = Send | Edit | React
+from runtime.protocols.messages import Address, Delivery, Inbound, Receipt, State
 
 
-@dataclass(slots=True)
-class Conversation:
+@dataclass(frozen=True, slots=True)
+class ConversationState:
     address: Address
     thread: str | None = None
     fingerprint: str | None = None
@@ -20,9 +18,9 @@ class Conversation:
     model: str | None = None
     effort: str | None = None
     note: str | None = None
-    grants: list[Grant] = field(default_factory=list)
+    grants: tuple[Grant, ...] = ()
     # Each /new or /project that waits for the input before it: (its inbox id, the project).
-    switches: list[tuple[int, str | None]] = field(default_factory=list)
+    switches: tuple[tuple[int, str | None], ...] = ()
     input_tokens: int = 0
     output_tokens: int = 0
     agent: str | None = None  # the one that holds the thread
@@ -45,17 +43,12 @@ class Item:
 
 
 @dataclass(slots=True)
-class Outgoing:
-    """A delivery. Its parts go out in order, so the next is `parts[len(message_ids)]`."""
+class OutboxEntry:
+    """A delivery, and how far it has got. Its parts go out in order."""
 
-    id: int
+    delivery: Delivery
     turn: int | None
-    target: Address
-    intent: Intent
-    speech: Speech
-    parts: list[Part]
-    answers: list[int] = field(default_factory=list)
-    releases: str | None = None
+    parts: list[Part] = field(default_factory=list)
     message_ids: list[str | None] = field(default_factory=list)
     state: State = State.PENDING
     attempts: int = 0
@@ -63,8 +56,11 @@ class Outgoing:
     doubt_since: float | None = None
     error: str | None = None
     settled: bool = False
-    digests: tuple[str, ...] = ()  # of what each part shows
     restored: bool = False  # from a backup, so it may have been sent since
+
+    @property
+    def next_part(self) -> Part:
+        return self.parts[len(self.message_ids)]
 
     def receipt(self, *, hopeless: bool = False) -> Receipt:
         arrived = tuple(each for each in self.message_ids if each is not None)
@@ -79,6 +75,6 @@ class OpenTurn:
     conversation: Address
     reminders: int
     recoveries: int
-    deliveries: list[Outgoing]
+    deliveries: list[OutboxEntry]
     agent: str | None = None
     workspace: Path | None = None  # release 0.1.0 did not record it

@@ -17,7 +17,7 @@ from sqlmodel import Session, col, select, update
 from runtime.protocols.messages import Address, Kind, State
 from runtime.store import deliveries, inbox
 from runtime.store.inbox import UNREADABLE
-from runtime.store.records import Conversation, Item, OpenTurn, Outgoing
+from runtime.store.records import ConversationState, Item, OpenTurn, OutboxEntry
 from runtime.store.tables import (
     LAST_IDS,
     ConversationRow,
@@ -30,28 +30,26 @@ from runtime.support.clock import stamp, unstamp
 
 log = logging.getLogger(__name__)
 
-_CONVERSATION = TypeAdapter(Conversation)
+_CONVERSATION = TypeAdapter(ConversationState)
 
 
 @dataclass(frozen=True)
 class Found:
-    conversations: list[Conversation]
+    conversations: list[ConversationState]
     items: list[Item]
     turns: list[OpenTurn]
-    unsent: list[Outgoing]
+    unsent: list[OutboxEntry]
     handovers: list[tuple[str, float]]  # of the last hour's events: (source, when)
     memos: dict[str, Any]
     last_ids: dict[str, int]
 
 
-def read(db: Session, channel: str, now: float) -> Found:
-    """Only this channel's work. That of others waits for a bot that serves them."""
-    prefix = f"{channel}:"
-    unsent = {each.id: each for each in _unsent(db, prefix, stamp(now))}
+def read(db: Session, now: float) -> Found:
+    unsent = {each.delivery.id: each for each in _unsent(db, stamp(now))}
     return Found(
-        conversations=list(_conversations(db, prefix)),
-        items=inbox.unsettled(db, channel, 0, stamp(now)),
-        turns=list(_open_turns(db, prefix, unsent, stamp(now))),
+        conversations=list(_conversations(db)),
+        items=inbox.unsettled(db, 0, stamp(now)),
+        turns=list(_open_turns(db, unsent, stamp(now))),
         unsent=list(unsent.values()),
         handovers=list(_handovers(db, stamp(now - 3600))),
         memos=dict(_memos(db)),
@@ -59,25 +57,19 @@ def read(db: Session, channel: str, now: float) -> Found:
     )
 
 
-def _unsent(db: Session, prefix: str, now: str) -> Iterator[Outgoing]:
-    query = select(DeliveryRow).where(
-        col(DeliveryRow.settled_at).is_(None), col(DeliveryRow.target).startswith(prefix)
-    )
+def _unsent(db: Session, now: str) -> Iterator[OutboxEntry]:
+    query = select(DeliveryRow).where(col(DeliveryRow.settled_at).is_(None))
     for row in db.exec(query.order_by(col(DeliveryRow.id))).all():
-        if delivery := deliveries.read(row):
-            yield delivery
+        if entry := deliveries.read(row):
+            yield entry
         else:
             log.error("Gave up send %d to %r: %s.", row.id, row.target, UNREADABLE)
             fail = update(DeliveryRow).values(state=State.FAILED, error=UNREADABLE, settled_at=now)
             db.exec(fail.where(col(DeliveryRow.id) == row.id))
 
 
-def _open_turns(
-    db: Session, prefix: str, unsent: dict[int, Outgoing], now: str
-) -> Iterator[OpenTurn]:
-    query = select(TurnRow).where(
-        col(TurnRow.ended_at).is_(None), col(TurnRow.conversation).startswith(prefix)
-    )
+def _open_turns(db: Session, unsent: dict[int, OutboxEntry], now: str) -> Iterator[OpenTurn]:
+    query = select(TurnRow).where(col(TurnRow.ended_at).is_(None))
     for turn in db.exec(query.order_by(col(TurnRow.id))).all():
         try:
             address = Address.parse(turn.conversation)
@@ -99,8 +91,8 @@ def _open_turns(
         )
 
 
-def _conversations(db: Session, prefix: str) -> Iterator[Conversation]:
-    for row in db.exec(select(ConversationRow).where(col(ConversationRow.id).startswith(prefix))):
+def _conversations(db: Session) -> Iterator[ConversationState]:
+    for row in db.exec(select(ConversationRow)):
         with _passing_over(f"conversation {row.id!r}"):
             fields = {name: getattr(row, name) for name in ConversationRow.model_fields}
             fields["address"] = Address.parse(row.id)

@@ -17,7 +17,7 @@ from runtime.protocols.messages import Address, Inbound, Intent, State
 from runtime.store import deliveries, inbox, restart
 from runtime.store.clauses import json_at
 from runtime.store.prepared import fetch
-from runtime.store.records import Conversation, Item, Outgoing
+from runtime.store.records import ConversationState, Item, OutboxEntry
 from runtime.store.tables import (
     Base,
     ConversationRow,
@@ -61,17 +61,16 @@ _RECENT_TURNS = (
     .limit(bindparam("most"))
 )
 
-_CONVERSATION = TypeAdapter(Conversation)
+_CONVERSATION = TypeAdapter(ConversationState)
 
 
 class Store:
-    def __init__(self, writer: Writer, channel: str, found: restart.Found, clock: Clock) -> None:
+    def __init__(self, writer: Writer, found: restart.Found, clock: Clock) -> None:
         self.writer = writer
         self.memos = Memos(found.memos, self._save_memo)
         self.last_turn = found.last_ids.get("turns", 0)
         self.delivery_ids = count(found.last_ids.get("deliveries", 0) + 1)
         self._write = writer.write
-        self._channel = channel
         self._clock = clock
 
     async def commit(self) -> None:
@@ -86,7 +85,7 @@ class Store:
         """Whether there was room, and all input newer than `after`, other processes' included."""
         rows, now = [inbox.columns(each) for each in inbounds], self._now()
         return self.writer.call(
-            lambda db: (inbox.put(db, rows, now), inbox.unsettled(db, self._channel, after, now))
+            lambda db: (inbox.put(db, rows, now), inbox.unsettled(db, after, now))
         )
 
     def save_item(self, item: Item) -> None:
@@ -97,6 +96,10 @@ class Store:
         when = {"handed_at": self._now()} if turn else {}
         for item in items:
             self._write(_SET_INPUT, row=item.id, turn_id=turn, **when)
+
+    def begin(self, command: Item) -> None:
+        """Notes that it was taken up, for what must not be done twice."""
+        self._write(_SET_INPUT, row=command.id, handed_at=self._now())
 
     def settle(self, items: Iterable[Item], *, reply: int | None = None) -> None:
         for item in items:
@@ -109,14 +112,7 @@ class Store:
 
     # Turns
 
-    def open_turn(
-        self,
-        address: Address,
-        mode: str,
-        *,
-        agent: str | None = None,
-        workspace: Path | None = None,
-    ) -> int:
+    def open_turn(self, address: Address, mode: str, *, agent: str, workspace: Path) -> int:
         self.last_turn += 1
         self._write(
             _ADD_TURN,
@@ -125,7 +121,7 @@ class Store:
             delivery=mode,
             started_at=self._now(),
             agent=agent,
-            workspace=str(workspace) if workspace else None,
+            workspace=str(workspace),
         )
         return self.last_turn
 
@@ -152,15 +148,15 @@ class Store:
 
     # The outbox
 
-    def add_delivery(self, delivery: Outgoing) -> None:
+    def add_delivery(self, entry: OutboxEntry) -> None:
         now = self._now()
-        row = deliveries.fixed(delivery) | deliveries.changing(delivery, now)
+        row = deliveries.fixed(entry) | deliveries.changing(entry, now)
         self._write(_ADD_DELIVERY, created_at=now, **row)
 
-    def save_delivery(self, delivery: Outgoing) -> None:
-        self._write(_SET_DELIVERY, row=delivery.id, **deliveries.changing(delivery, self._now()))
+    def save_delivery(self, entry: OutboxEntry) -> None:
+        self._write(_SET_DELIVERY, row=entry.delivery.id, **deliveries.changing(entry, self._now()))
 
-    async def last_final(self, conversation: Address) -> Outgoing | None:
+    async def last_final(self, conversation: Address) -> OutboxEntry | None:
         query = (
             select(DeliveryRow)
             .join(TurnRow, col(TurnRow.id) == DeliveryRow.turn_id)
@@ -174,11 +170,11 @@ class Store:
 
     # Conversations
 
-    def save_conversation(self, conversation: Conversation) -> None:
+    def save_conversation(self, conversation: ConversationState) -> None:
         row = _CONVERSATION.dump_python(conversation, exclude={"address"}, warnings=False)
         self._write(_PUT_CONVERSATION, id=str(conversation.address), **row)
 
-    async def transcript(self, conversation: Conversation, turns: int) -> list[Line]:
+    async def transcript(self, conversation: ConversationState, turns: int) -> list[Line]:
         """`source, sender, text` of the last turns, oldest first. Our own side has no source.
 
         Failed turns are left out: their input may be what made them fail.

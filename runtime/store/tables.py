@@ -175,7 +175,6 @@ class DeliveryRow(Base, table=True):
     confirmed_at: str | None = _optional("When its last part was confirmed")
     settled_at: str | None = _optional("Null while the outbox is still trying")
     error: str | None = _optional("Why the last attempt failed")
-    digests: list[str] = _list("Internal. Of what each part shows")
     restored: bool = _flag(
         "Internal. It may have been sent after a backup, so every part is marked"
     )

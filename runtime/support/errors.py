@@ -7,3 +7,10 @@ class LastwordError(Exception):
 
 class InboxFull(LastwordError):
     """The conversation has too many events waiting. Nothing was stored: try again later."""
+
+
+class Stopped(LastwordError):
+    """Nothing was stored."""
+
+    def __init__(self) -> None:
+        super().__init__("The bot is not running, so it takes no input. Try again later.")

@@ -4,12 +4,16 @@ WAITING_MESSAGES = 100  # per conversation
 WAITING_EVENTS = 1_000  # per conversation and source
 EVENT_CHARS = 16_000  # the rest is cut, visibly
 BODY_BYTES = 1024 * 1024  # one HTTP request
-HANDOVER_CHARS = 200_000  # input given to the model at once; the rest follows
+# These three count all that the model is given: the text, its quote and its envelope.
+MESSAGE_CHARS = 400_000  # a longer message is refused
+HANDOVER_CHARS = 200_000  # at once; the rest follows
+TURN_CHARS = 500_000  # in one turn, which a recovery gives again at once
 
 SENDS_PER_TURN = 60  # a final may still follow
 CALLS_PER_TURN = 120  # then the turn is ended
 SEND_CHARS = 200_000
 SEND_FILES = 10
+TOOL_RESULT_CHARS = 100_000  # of the bot's own tools; the rest is cut, visibly
 FILE_BYTES = 50_000_000
 
 RECOVERIES = 2

@@ -4,11 +4,14 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from runtime.support.clock import Clock
+
 
 class Tasks:
     """Unlike a TaskGroup, it takes work at any time: once closed, it drops it."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock | None = None) -> None:
+        self._clock = clock or Clock()
         self._running: set[asyncio.Task[Any]] = set()
         self.failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._closed = False
@@ -23,7 +26,7 @@ class Tasks:
 
     def later(self, seconds: float, action: Callable[[], None]) -> asyncio.Task[Any]:
         async def wait() -> None:
-            await asyncio.sleep(seconds)
+            await self._clock.wait(seconds)
             action()
 
         return self.spawn(wait())

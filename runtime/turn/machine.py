@@ -1,46 +1,74 @@
 """The delivery rule, and how a turn ends: a state machine with no clock and no I/O.
 
-An event goes in and effects come out. docs/delivery.md has the same rules as tables.
+An event goes in and effects come out. All that changes the state is in this file.
+docs/delivery.md has the same rules as tables.
+
+    WAITING ──input, a reminder or a recovery──▶ WORKING ──a confirmed final, or a skip──▶ RELEASED
+       ▲  │                                       │   │                                      │
+       └──│───────────── the run ends ────────────┘   │ a failure, or /stop     the run ends │
+          └── the held final is confirmed, or a failure ──▶ CLOSED ◀─────────────────────────┘
 """
 
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Self
 
-from runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Stalled
-from runtime.protocols.messages import Address, Edit, Intent, Receipt, Send, State
-from runtime.store.records import Speech
+from runtime.protocols.agent import Died, Ended, Failure, Said, Seen
+from runtime.protocols.messages import (
+    Address,
+    Delivery,
+    Edit,
+    Intent,
+    Receipt,
+    ReleasedBy,
+    Send,
+    Speech,
+    State,
+)
 from runtime.support import limits
 from runtime.support.options import DeliveryMode
 from runtime.turn import notices
 from runtime.turn.message_tool import Invalid, Skip, Speak
 from runtime.turn.turn_io import (
-    Abort,
+    AbortRun,
+    AnswerCall,
+    Broken,
     Called,
-    Close,
     Deliver,
     DropUnsent,
     Effect,
+    EndTurn,
     Event,
     Given,
     Outcome,
     Promote,
     Reason,
     Release,
-    ReleasedBy,
-    Reply,
     Restarted,
+    Revoked,
     Settled,
+    Shown,
     Slow,
-    Start,
-    Steer,
+    Stalled,
+    StartRun,
+    SteerRun,
     Stop,
 )
 
 Effects = Iterator[Effect]
 Inputs = tuple[int, ...]
 
+RESTATED = 20  # pieces of prose that a later one may restate, and so replace
 SPARE_FINALS = 3  # tries at a final that are left once the other sends are used up
+
+
+class Phase(Enum):
+    WAITING = auto()  # the agent is not at work: it has yet to start, or the outbox has the answer
+    WORKING = auto()
+    RELEASED = auto()  # the last word is said, and the agent is winding down
+    CLOSED = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,199 +91,237 @@ class Rules:
         return Intent.PROGRESS, None
 
 
-@dataclass(slots=True)
-class Sending:
-    target: Address
-    speech: Speech
-    intent: Intent
-    answers: Inputs = ()
-    releases: ReleasedBy | None = None
-    receipt: Receipt | None = None  # None while the outbox is trying
-
-    @property
-    def state(self) -> State:
-        return self.receipt.state if self.receipt else State.PENDING
-
-
-@dataclass
-class Turn:
-    """After a restart it is built again from its stored fields, and told `Restarted`."""
-
-    rules: Rules
-    inputs: dict[int, bool] = field(default_factory=dict)
-    sends: list[Sending] = field(default_factory=list)
-    reminders: int = 0
-    recoveries: int = 0
-
-    def __post_init__(self) -> None:
-        self.closed = False
-        self._running = False  # the agent is at work
+class TurnMachine:
+    def __init__(self, rules: Rules, delivery_ids: Iterator[int]) -> None:
+        self._rules = rules
+        self._delivery_ids = delivery_ids
+        self._phase = Phase.WAITING
+        self._inputs: dict[int, bool] = {}  # whether a person addressed the bot in it
         self._seen: set[int] = set()
+        self._deliveries: dict[int, Delivery] = {}
+        self._receipts: dict[int, Receipt] = {}  # none while the outbox is trying
         self._calls: deque[tuple[Called, Inputs]] = deque()  # each with what the model had seen
         self._call_count = 0
-        self._waiting: tuple[str, int] | None = None  # a call, and the send that it waits for
+        self._awaited: tuple[str, int] | None = None  # a call, and the delivery that it waits for
         self._prose: list[str] = []
         self._prose_answers: Inputs = ()
-        self._released: Close | None = None  # it closes when the agent has wound down
+        self._ending: EndTurn | None = None  # once it is released
+        self._reminders = 0
+        self._recoveries = 0
+
+    @classmethod
+    def rebuilt(
+        cls,
+        rules: Rules,
+        delivery_ids: Iterator[int],
+        *,
+        inputs: Mapping[int, bool],
+        deliveries: Iterable[tuple[Delivery, Receipt | None]],
+        reminders: int,
+        recoveries: int,
+    ) -> Self:
+        """From what was stored before a restart. Its first event is `Restarted` or `Revoked`."""
+        machine = cls(rules, delivery_ids)
+        machine._inputs = dict(inputs)
+        machine._reminders, machine._recoveries = reminders, recoveries
+        for delivery, receipt in deliveries:
+            machine._deliveries[delivery.id] = delivery
+            if receipt:
+                machine._receipts[delivery.id] = receipt
+        return machine
+
+    @property
+    def phase(self) -> Phase:
+        return self._phase
+
+    @property
+    def over(self) -> bool:
+        """It has had its last word."""
+        return self._phase in (Phase.RELEASED, Phase.CLOSED)
 
     @property
     def takes_input(self) -> bool:
-        return self._running and not self._released and not self._final_held
-
-    @property
-    def released(self) -> bool:
-        return self._released is not None
+        return self._phase is Phase.WORKING and not self._final_held
 
     @property
     def unseen(self) -> int:
-        return len(self.inputs) - len(self._seen)
+        return len(self._inputs) - len(self._seen)
+
+    @property
+    def reminders(self) -> int:
+        return self._reminders
+
+    @property
+    def recoveries(self) -> int:
+        return self._recoveries
 
     def handle(self, event: Event) -> list[Effect]:
-        if self.closed:
-            return [Reply(event.call, False, "after_release")] if isinstance(event, Called) else []
-        return [*self._on(event), *self._next_calls()]
+        if self._phase is not Phase.CLOSED:
+            return [*self._on(event), *self._next_calls()]
+        return [AnswerCall(event.call, False, "after_release")] if isinstance(event, Called) else []
 
     def _on(self, event: Event) -> Effects:
         match event:
             case Given(inputs, as_answer):
-                self.inputs |= inputs
+                self._inputs |= inputs
                 if as_answer:
                     self._seen |= inputs.keys()
+                elif self._phase is Phase.WAITING:
+                    yield self._start(Reason.START)
                 else:
-                    yield Steer(tuple(inputs)) if self._running else self._start(Reason.START)
+                    yield SteerRun(tuple(inputs))
             case Seen(inputs):
-                self._seen |= self.inputs.keys() & inputs
+                self._seen |= self._inputs.keys() & inputs
             case Said(text, closing=True) if text.strip():
-                self._prose = [each for each in self._prose if each not in text] + [text]
+                recent = self._prose[-RESTATED:]
+                self._prose[-RESTATED:] = [*(each for each in recent if each not in text), text]
                 self._prose_answers = self._in_view()
             case Called():
                 self._calls.append((event, self._in_view()))
-            case Settled(send, receipt):
-                self.sends[send].receipt = receipt
-                yield from self._settled(send)
-            case Slow(send) if self._waiting and self._waiting[1] == send and not self._final_held:
-                yield self._reply(True, "queued")
+            case Shown(send) if self.takes_input and len(self._deliveries) < limits.SENDS_PER_TURN:
+                yield from self._send(self._rules.source, send, Intent.PROGRESS)
+            case Settled(delivery, receipt):
+                self._receipts[delivery] = receipt
+                yield from self._settled(delivery)
+            case Slow(delivery) if self._awaits(delivery) and not self._final_held:
+                yield self._answer(True, "queued")
             case Ended() | Died() | Stalled():
-                yield from self._agent_ended(event)
+                yield from self._run_ended(event)
             case Restarted(crashed):
                 yield from self._restarted(crashed)
-            case Stop() if not self._released:
-                yield from (Abort(), DropUnsent())
-                yield self._close(
-                    Close(
-                        Outcome.STOPPED, tuple(self.inputs), None, notices.STOPPED, tell="stopped"
-                    )
+            case Stop() if not self.over:
+                yield from self._stop(
+                    EndTurn(Outcome.STOPPED, (*self._inputs,), notice=notices.STOPPED)
                 )
+            case Revoked() if self._final(State.CONFIRMED) is not None:
+                yield from self._restarted(crashed=False)  # it is answered already
+            case Revoked(inputs, reason):
+                yield from self._stop(
+                    EndTurn(Outcome.STOPPED, inputs, error=reason, dropped=reason)
+                )
+            case Broken() if self._ending or self._final_held:
+                yield from self._run_ended(Stalled())
+            case Broken(notice, error):
+                yield from self._fail(notice, error)
 
     # Calls, one at a time and in order
 
     def _next_calls(self) -> Effects:
-        while self._calls and not self._waiting and not self.closed:
+        while self._calls and not self._awaited and self._phase is not Phase.CLOSED:
             called, in_view = self._calls.popleft()
             call = called.call
             self._call_count += 1
             match called.request:
-                case _ if self._released:
-                    yield Reply(call, False, "after_release")
+                case _ if self.over:
+                    yield AnswerCall(call, False, "after_release")
                 case _ if self._call_count > limits.CALLS_PER_TURN:
                     yield from self._fail(notices.LOOPING, "too many calls")
                 case Invalid(why):
-                    yield Reply(call, False, "invalid", {"why": why})
-                case Skip() if any(self.inputs[each] for each in in_view):
-                    yield Reply(call, False, "skip_addressed")
+                    yield AnswerCall(call, False, "invalid", {"why": why})
+                case Skip() if any(self._inputs[each] for each in in_view):
+                    yield AnswerCall(call, False, "skip_addressed")
                 case Skip() if self._has_spoken:
-                    yield Reply(call, False, "skip_after_progress")
+                    yield AnswerCall(call, False, "skip_after_progress")
                 case Skip():
-                    self._released = Close(Outcome.SILENT, in_view)
-                    yield from (Release(None), Reply(call, True, "skipped"))
+                    self._phase, self._ending = Phase.RELEASED, EndTurn(Outcome.SILENT, in_view)
+                    yield from (Release(None), AnswerCall(call, True, "skipped"))
                 case Speak() as speak:
-                    intent, releases = self.rules.judge(speak)
-                    if len(self.sends) >= limits.SENDS_PER_TURN + (SPARE_FINALS if releases else 0):
-                        yield Reply(call, False, "too_many_sends")
-                    else:
-                        answers = in_view if releases else ()
-                        wanted = Sending(speak.target, speak.speech, intent, answers, releases)
-                        yield from self._send(wanted, call)
+                    yield from self._speak(call, speak, in_view)
 
-    def _send(self, wanted: Sending, call: str | None = None) -> Effects:
-        """Nothing appears twice: a send that is shown or on its way stands for its twin."""
-        twins = {each.state: n for n, each in enumerate(self.sends) if self._shows(each, wanted)}
-        send = twins.get(State.CONFIRMED, twins.get(State.PENDING, len(self.sends)))
-        self._waiting = (call, send) if call else None
-        if send == len(self.sends):
-            self.sends.append(wanted)
-            speech = wanted.speech
-            if isinstance(speech, Send) and wanted.intent is Intent.PROGRESS:
+    def _speak(self, call: str, speak: Speak, in_view: Inputs) -> Effects:
+        intent, releases = self._rules.judge(speak)
+        if len(self._deliveries) >= limits.SENDS_PER_TURN + (SPARE_FINALS if releases else 0):
+            yield AnswerCall(call, False, "too_many_sends")
+        else:
+            answers = in_view if releases else ()
+            yield from self._send(speak.target, speak.speech, intent, answers, releases, call)
+
+    def _send(
+        self,
+        target: Address,
+        speech: Speech,
+        intent: Intent,
+        answers: Inputs = (),
+        releases: ReleasedBy | None = None,
+        call: str | None = None,
+    ) -> Effects:
+        """Nothing appears twice: a delivery that is shown or on its way stands for its twin."""
+        twin = self._twin(target, speech)
+        number = twin.id if twin else next(self._delivery_ids)
+        if call:
+            self._awaited = (call, number)
+        if not twin:
+            if isinstance(speech, Send) and intent is Intent.PROGRESS:
                 speech = replace(speech, silent=True)
-            repeat = State.UNKNOWN in twins
-            yield Deliver(
-                send, wanted.target, speech, wanted.intent, wanted.answers, wanted.releases, repeat
-            )
+            self._deliveries[number] = Delivery(number, target, speech, intent, answers, releases)
+            yield Deliver(self._deliveries[number])
             return
-        receipt = self.sends[send].receipt
-        if wanted.releases:
-            self.sends[send] = replace(wanted, receipt=receipt)
-            yield Promote(send, wanted.answers, wanted.releases)
-        if receipt:
-            yield from self._settled(send)
-        elif call and not wanted.releases:
-            yield self._reply(True, "queued")
+        if releases:
+            promoted = replace(twin, intent=intent, answers=answers, releases=releases)
+            self._deliveries[number] = promoted
+            yield Promote(promoted)
+        if number in self._receipts and (call or releases):
+            yield from self._settled(number)
+        elif call and not releases:
+            yield self._answer(True, "queued")
 
-    def _shows(self, earlier: Sending, wanted: Sending) -> bool:
-        ids = earlier.receipt.message_ids if earlier.receipt else ()
-        edits = (each.speech for each in self.sends if each.target == earlier.target)
-        return _same(earlier, wanted) and not any(
-            isinstance(edit, Edit) and edit.message_id in ids for edit in edits
-        )
+    def _twin(self, target: Address, speech: Speech) -> Delivery | None:
+        here = [each for each in self._deliveries.values() if each.target == target]
+        edited = {each.speech.message_id for each in here if isinstance(each.speech, Edit)}
+        twins = {
+            self._state(each): each
+            for each in here
+            if _same(each.speech, speech) and edited.isdisjoint(self._message_ids(each))
+        }
+        return twins.get(State.CONFIRMED) or twins.get(State.PENDING)
 
-    def _settled(self, send: int) -> Effects:
-        sending = self.sends[send]
-        receipt = sending.receipt
-        assert receipt
-        awaited = self._waiting is not None and self._waiting[1] == send
-        if not sending.releases:
+    def _settled(self, number: int) -> Effects:
+        delivery, receipt = self._deliveries[number], self._receipts[number]
+        awaited = self._awaits(number)
+        if not delivery.releases:
             if awaited:
                 yield self._report(receipt, "delivered")
         elif receipt.state is State.CONFIRMED:
-            self._released = Close(Outcome.ANSWERED, sending.answers, sending.releases)
-            by_tool = sending.releases in (ReleasedBy.EXPLICIT_FINAL, ReleasedBy.OMITTED_FINAL)
+            ending = EndTurn(Outcome.ANSWERED, delivery.answers, delivery.releases)
+            by_tool = delivery.releases in (ReleasedBy.EXPLICIT_FINAL, ReleasedBy.OMITTED_FINAL)
             if by_tool:
-                yield Release(sending.releases)  # before the reply, which lets the agent go on
+                yield Release(delivery.releases)
             if awaited:
+                self._phase, self._ending = Phase.RELEASED, ending
                 yield self._report(receipt, "released")
             else:
-                yield self._close(replace(self._released, tell="arrived" if by_tool else None))
+                yield self._close(replace(ending, tell="arrived" if by_tool else None))
         elif awaited and not receipt.hopeless:
             yield self._report(receipt, "delivered")
         else:
             reason = receipt.error or "no reason given"
             yield from self._fail(notices.undelivered(reason), reason, tell="undelivered")
 
-    def _report(self, receipt: Receipt, success: str) -> Reply:
+    def _report(self, receipt: Receipt, success: str) -> AnswerCall:
         ids, reason = ", ".join(filter(None, receipt.message_ids)), receipt.error
         if receipt.state is State.CONFIRMED:
-            return self._reply(True, success if ids else "applied", ids=ids)
+            return self._answer(True, success if ids or self.over else "applied", ids=ids)
         if receipt.state is State.UNKNOWN:
-            return self._reply(False, "in_doubt", reason=reason)
-        if arrived := len(receipt.message_ids):
-            return self._reply(False, "partly", arrived=arrived, parts=receipt.parts, reason=reason)
-        return self._reply(False, "refused", reason=reason)
+            return self._answer(False, "in_doubt", reason=reason)
+        if count := len(receipt.message_ids):
+            return self._answer(False, "partly", arrived=count, parts=receipt.parts, reason=reason)
+        return self._answer(False, "refused", reason=reason)
 
-    def _reply(self, ok: bool, key: str, **slots: object) -> Reply:
-        assert self._waiting
-        (call, _), self._waiting = self._waiting, None
-        return Reply(call, ok, key, slots)
+    def _answer(self, ok: bool, key: str, **slots: object) -> AnswerCall:
+        assert self._awaited
+        (call, _), self._awaited = self._awaited, None
+        return AnswerCall(call, ok, key, slots)
 
     # Endings
 
-    def _agent_ended(self, event: Ended | Died | Stalled) -> Effects:
-        self._running, self._waiting = False, None
+    def _run_ended(self, event: Ended | Died | Stalled) -> Effects:
+        self._phase, self._awaited = Phase.WAITING, None
         self._calls.clear()
         if isinstance(event, Stalled):
-            yield Abort()
-        if self._released:
-            knows = (isinstance(event, Ended) and event.intact) or not self._released.released_by
-            yield self._close(replace(self._released, tell=None if knows else "arrived"))
+            yield AbortRun()
+        if self._ending:
+            knows = (isinstance(event, Ended) and event.intact) or not self._ending.released_by
+            yield self._close(replace(self._ending, tell=None if knows else "arrived"))
         elif self._final_held:
             pass  # the outbox has the answer: the model is not needed again
         elif isinstance(event, Died):
@@ -266,75 +332,95 @@ class Turn:
             yield from self._no_final(event.failure)
 
     def _no_final(self, failure: Failure | None) -> Effects:
-        if self._prose and self.rules.mode is DeliveryMode.AUTOMATIC:
+        if self._prose and self._rules.mode is DeliveryMode.AUTOMATIC:
             yield from self._send_prose(ReleasedBy.AUTOMATIC)
-        elif self._prose and self.reminders and self.rules.private:
+        elif self._prose and self._reminders and self._rules.private:
             yield from self._send_prose(ReleasedBy.FALLBACK)
         elif failure:
             yield from self._fail(notices.failed(failure), failure.detail)
-        elif self.reminders:
+        elif self._reminders:
             yield from self._fail(notices.NO_ANSWER, "no answer, even after a reminder")
         else:
-            self.reminders += 1
+            self._reminders += 1
             yield self._start(Reason.REMINDER)
 
     def _send_prose(self, releases: ReleasedBy) -> Effects:
         speech = Send("\n\n".join(self._prose))
-        return self._send(
-            Sending(self.rules.source, speech, Intent.FINAL, self._prose_answers, releases)
-        )
+        return self._send(self._rules.source, speech, Intent.FINAL, self._prose_answers, releases)
 
     def _restarted(self, crashed: bool) -> Effects:
-        finals = {each.state: n for n, each in enumerate(self.sends) if each.releases}
-        if State.CONFIRMED in finals:
-            yield from self._settled(finals[State.CONFIRMED])
-        elif State.PENDING not in finals:
+        if (confirmed := self._final(State.CONFIRMED)) is not None:
+            yield from self._settled(confirmed)
+        elif not self._final_held:
             yield from self._recover(counts=crashed)
 
     def _recover(self, *, counts: bool) -> Effects:
-        if counts and self.recoveries >= limits.RECOVERIES:
+        if counts and self._recoveries >= limits.RECOVERIES:
             yield from self._fail(notices.CRASHED, "cut off by too many crashes", poisoned=True)
         else:
-            self.recoveries += counts
+            self._recoveries += counts
             yield self._start(Reason.RECOVERY)
 
-    def _start(self, reason: Reason) -> Start:
-        self._running, self._seen = True, set(self.inputs)
-        return Start(reason, tuple(self.inputs))
+    def _start(self, reason: Reason) -> StartRun:
+        self._phase, self._seen = Phase.WORKING, set(self._inputs)
+        return StartRun(reason, tuple(self._inputs))
+
+    def _stop(self, ending: EndTurn) -> Effects:
+        yield from (AbortRun(), DropUnsent(), self._close(replace(ending, tell="stopped")))
 
     def _fail(
         self, notice: str, error: str, *, tell: str | None = None, poisoned: bool = False
     ) -> Effects:
-        if self._running:
-            yield Abort()
-        covers = self._in_view() or tuple(self.inputs)
-        yield self._close(Close(Outcome.FAILED, covers, None, notice, error, tell, poisoned))
+        if self._phase is not Phase.WAITING:
+            yield AbortRun()
+        covers = self._in_view() or tuple(self._inputs)
+        yield self._close(
+            EndTurn(
+                Outcome.FAILED, covers, notice=notice, error=error, tell=tell, poisoned=poisoned
+            )
+        )
 
-    def _close(self, close: Close) -> Close:
-        self.closed, self._running = True, False
-        return close
+    def _close(self, ending: EndTurn) -> EndTurn:
+        self._phase = Phase.CLOSED
+        return ending
+
+    # What it knows
 
     def _in_view(self) -> Inputs:
         return tuple(sorted(self._seen))
 
+    def _awaits(self, delivery: int) -> bool:
+        return self._awaited is not None and self._awaited[1] == delivery
+
+    def _state(self, delivery: Delivery) -> State:
+        receipt = self._receipts.get(delivery.id)
+        return receipt.state if receipt else State.PENDING
+
+    def _message_ids(self, delivery: Delivery) -> tuple[str, ...]:
+        receipt = self._receipts.get(delivery.id)
+        return receipt.message_ids if receipt else ()
+
+    def _final(self, state: State) -> int | None:
+        finals = (each for each in self._deliveries.values() if each.releases)
+        return next((each.id for each in finals if self._state(each) is state), None)
+
     @property
     def _final_held(self) -> bool:
-        return any(each.releases and not each.receipt for each in self.sends)
+        return self._final(State.PENDING) is not None
 
     @property
     def _has_spoken(self) -> bool:
         return any(
             isinstance(each.speech, Send)
-            and each.target == self.rules.source
-            and (not each.receipt or each.state is not State.FAILED or each.receipt.message_ids)
-            for each in self.sends
+            and each.target == self._rules.source
+            and (self._state(each) is not State.FAILED or self._message_ids(each))
+            for each in self._deliveries.values()
         )
 
 
-def _same(one: Sending, other: Sending) -> bool:
-    a, b = one.speech, other.speech
+def _same(one: Speech, other: Speech) -> bool:
     return (
-        isinstance(a, Send)
-        and isinstance(b, Send)
-        and (one.target, a.text.strip(), a.files) == (other.target, b.text.strip(), b.files)
+        isinstance(one, Send)
+        and isinstance(other, Send)
+        and (one.text.strip(), one.files) == (other.text.strip(), other.files)
     )

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Tool, Toolset
-from runtime.protocols.messages import Address, Edit, React, Send
-from runtime.store.records import Speech
+from runtime.protocols.agent import Tool
+from runtime.protocols.messages import Address, Edit, React, Send, Speech
 from runtime.support import limits
 from runtime.support.options import DeliveryMode
+from runtime.turn.markers import without_markers
 
 NAMESPACE = "chat"
 NAME = "message"
@@ -63,15 +63,13 @@ def _arguments(mode: DeliveryMode) -> list[str]:
     ]
 
 
-def toolset(mode: DeliveryMode, wording: Wording) -> Toolset:
+def tool(mode: DeliveryMode, wording: Wording, address_form: str) -> Tool:
     properties = {
-        name: _ARGUMENTS[name] | {"description": wording(f"tool.{name}")}
+        name: _ARGUMENTS[name] | {"description": wording(f"tool.{name}", address=address_form)}
         for name in _arguments(mode)
     }
     schema = {"type": "object", "properties": properties, "additionalProperties": False}
-    return Toolset(
-        NAMESPACE, wording("tool.namespace"), (Tool(NAME, wording("tool.tool"), schema),)
-    )
+    return Tool(NAME, wording("tool.tool"), schema)
 
 
 def parse(
@@ -79,6 +77,7 @@ def parse(
     mode: DeliveryMode,
     source: Address,
     resolve: Callable[[Address], Address | None],
+    address_form: str,
 ) -> Speak | Skip:
     """Raises `BadCall`. The paths of files are still the model's own."""
     if not isinstance(arguments, dict):
@@ -106,7 +105,8 @@ def parse(
             speech = React(_id(given, "message_id"), _text(given, "emoji"))
         case _:
             raise BadCall("wrong_type", name="action", kind="send, react, edit or skip")
-    return Speak(_target(given, resolve) if "target" in given else source, speech, final)
+    target = _target(given, resolve, address_form) if "target" in given else source
+    return Speak(target, speech, final)
 
 
 def _text(given: dict[str, Any], name: str) -> str:
@@ -115,7 +115,7 @@ def _text(given: dict[str, Any], name: str) -> str:
         raise BadCall("wrong_type", name=name, kind="a string")
     if len(value) > limits.SEND_CHARS:
         raise BadCall("too_long", limit=f"{limits.SEND_CHARS:,}")
-    if not value.strip():
+    if not (value := without_markers(value)).strip():
         raise BadCall("missing", name=name)
     return value
 
@@ -133,13 +133,13 @@ def _files(given: dict[str, Any]) -> tuple[str, ...]:
     return tuple(files)
 
 
-def _target(given: dict[str, Any], resolve: Callable[[Address], Address | None]) -> Address:
+def _target(
+    given: dict[str, Any], resolve: Callable[[Address], Address | None], address_form: str
+) -> Address:
     try:
         target = resolve(Address.parse(_text(given, "target")))
     except ValueError:
-        raise BadCall(
-            "wrong_type", name="target", kind="telegram:CHAT or telegram:CHAT/TOPIC"
-        ) from None
+        raise BadCall("wrong_type", name="target", kind=address_form) from None
     if target is None:
         raise BadCall("target_not_allowed")
     return target

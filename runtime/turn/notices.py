@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from runtime.protocols.agent import Failure, Trouble
 from runtime.support import limits
@@ -18,6 +19,17 @@ TOO_MANY = (
     f"{limits.WAITING_MESSAGES} messages are already waiting here, so I cannot take more. "
     "Please send the rest again once they are answered."
 )
+TOO_LONG = (
+    f"This message is over {limits.MESSAGE_CHARS:,} characters, so I cannot take it. "
+    "Please send it as a file."
+)
+BUG = (
+    "Something went wrong inside the bot, so I ended this. Its log has the cause. Please try again."
+)
+NO_PROJECT = (
+    "This chat's project is no longer in config.toml, so I did nothing. "
+    "Choose one with /project, then ask again."
+)
 ANSWER_FIRST = "The agent is waiting for your answer here. It will read your message after that."
 NO_TRANSCRIBER = (
     "I cannot listen to voice notes yet. Set `url` under `[voice]` in config.toml to an "
@@ -25,16 +37,14 @@ NO_TRANSCRIBER = (
 )
 
 _TROUBLES = {
-    Trouble.LOGIN: "The model provider did not accept Codex's login. "
-    "Log in again with `lastword login` on the bot's machine, or check the provider's key.",
+    Trouble.LOGIN: "The model provider did not accept the agent's login or key. "
+    "Renew it on the bot's machine, then ask again.",
     Trouble.USAGE_LIMIT: "The account has reached its usage limit. "
     "Wait until the limit resets (/usage says when), then ask again.",
     Trouble.RATE_LIMIT: "The model provider is limiting requests. Wait a minute, then ask again.",
     Trouble.CONTEXT_FULL: "This conversation no longer fits in the model's context. "
     "Ask again, and I will compact it first, or use /new to start afresh.",
     Trouble.UNKNOWN_MODEL: "The provider does not offer this model. Pick another with /model.",
-    Trouble.NO_PROJECT: "This chat's project is no longer in config.toml, so I did nothing. "
-    "Choose one with /project, then ask again.",
     Trouble.UNREACHABLE: "The connection to the model provider failed. Please try again shortly.",
     Trouble.SERVER: "The model provider had a server error. Please try again shortly.",
 }
@@ -52,9 +62,15 @@ def block(text: str) -> str:
 
 def failed(failure: Failure) -> str:
     cause = f"The agent could not answer: {literal(failure.detail.rstrip('.'))}."
-    # The relay's refusal names the next step itself, and trying again would not help.
-    advice = "" if "use /new" in cause else "\nTry again, or use /new if it keeps happening."
-    return _TROUBLES.get(failure.trouble) or cause + advice
+    general = f"{cause}\nTry again, or use /new if it keeps happening."
+    return failure.notice or _TROUBLES.get(failure.trouble) or general
+
+
+def no_folder(folder: Path) -> str:
+    return (
+        f"The folder {literal(str(folder))} is missing, so I did nothing. "
+        "Bring it back, or choose another with /project, then ask again."
+    )
 
 
 def undelivered(reason: str) -> str:

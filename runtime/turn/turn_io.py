@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from runtime.protocols.agent import Died, Ended, Said, Seen, Stalled
-from runtime.protocols.messages import Address, Intent, Receipt
-from runtime.store.records import Speech
+from runtime.protocols.agent import Died, Ended, Said, Seen
+from runtime.protocols.messages import Delivery, Receipt, ReleasedBy, Send
 from runtime.turn.message_tool import Request
 
 
@@ -17,20 +16,13 @@ class Outcome(StrEnum):
     FAILED = "failed"
 
 
-class ReleasedBy(StrEnum):
-    EXPLICIT_FINAL = "explicit_final"
-    OMITTED_FINAL = "omitted_final"
-    AUTOMATIC = "automatic"
-    FALLBACK = "fallback"
-
-
 class Reason(StrEnum):
     START = "start"
     REMINDER = "reminder"
     RECOVERY = "recovery"
 
 
-# Events. Inputs are named by their inbox ids, and sends by their place in `Turn.sends`.
+# Events. Inputs are named by their inbox ids, and deliveries by their own.
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,15 +39,27 @@ class Called:
 
 @dataclass(frozen=True, slots=True)
 class Settled:
-    send: int
+    delivery: int
     receipt: Receipt
 
 
 @dataclass(frozen=True, slots=True)
 class Slow:
-    """A send has not gone out within a few seconds."""
+    """A delivery has not gone out within a few seconds."""
 
-    send: int
+    delivery: int
+
+
+@dataclass(frozen=True, slots=True)
+class Shown:
+    """The agent has something for the chat that is no call, such as a picture that it made."""
+
+    send: Send
+
+
+@dataclass(frozen=True, slots=True)
+class Stalled:
+    """No sign of life, with no command running and no call or question waiting."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,49 +68,72 @@ class Stop:
 
 
 @dataclass(frozen=True, slots=True)
+class Broken:
+    """The runtime cannot go on with this turn."""
+
+    notice: str
+    error: str
+
+
+@dataclass(frozen=True, slots=True)
+class Revoked:
+    """Someone whose input it has is no longer allowed. It ends with no word to anyone."""
+
+    inputs: tuple[int, ...]  # theirs
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class Restarted:
     crashed: bool  # an orderly shutdown uses up no recovery
 
 
-Event = Given | Called | Settled | Slow | Stop | Restarted | Seen | Said | Ended | Died | Stalled
+Event = (
+    Given
+    | Called
+    | Shown
+    | Settled
+    | Slow
+    | Stop
+    | Broken
+    | Revoked
+    | Restarted
+    | Seen
+    | Said
+    | Ended
+    | Died
+    | Stalled
+)
 
 
 # Effects
 
 
 @dataclass(frozen=True, slots=True)
-class Start:
+class StartRun:
     reason: Reason
     inputs: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Steer:
+class SteerRun:
     inputs: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Deliver:
-    send: int
-    target: Address
-    speech: Speech
-    intent: Intent
-    answers: tuple[int, ...] = ()
-    releases: ReleasedBy | None = None
-    repeat: bool = False  # an earlier copy is in doubt
+    delivery: Delivery
 
 
 @dataclass(frozen=True, slots=True)
 class Promote:
     """Progress that is shown, or on its way, turns out to be the answer."""
 
-    send: int
-    answers: tuple[int, ...]
-    releases: ReleasedBy
+    delivery: Delivery  # as it is now
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class AnswerCall:
     call: str
     ok: bool
     key: str  # a section of prompts/results.md
@@ -119,7 +146,7 @@ class Release:
 
 
 @dataclass(frozen=True, slots=True)
-class Abort:
+class AbortRun:
     pass
 
 
@@ -129,7 +156,7 @@ class DropUnsent:
 
 
 @dataclass(frozen=True, slots=True)
-class Close:
+class EndTurn:
     """The turn's last effect. Input that it does not cover opens the next turn."""
 
     outcome: Outcome
@@ -139,6 +166,9 @@ class Close:
     error: str | None = None
     tell: str | None = None  # a section of prompts/notes.md, for the model's next turn
     poisoned: bool = False  # the thread may hold what caused the crashes
+    dropped: str | None = None  # why the input that it covers gets no last word
 
 
-Effect = Start | Steer | Deliver | Promote | Reply | Release | Abort | DropUnsent | Close
+Effect = (
+    StartRun | SteerRun | Deliver | Promote | AnswerCall | Release | AbortRun | DropUnsent | EndTurn
+)

@@ -4,15 +4,17 @@ import asyncio
 import logging
 import os
 import unicodedata
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
+from runtime.outbox.channels import Channels
 from runtime.prompting.wording import Wording
 from runtime.protocols.channel import Channel, Unfetchable
-from runtime.protocols.messages import Attachment, Media
+from runtime.protocols.messages import Attachment, Inbound, Media
+from runtime.support.clock import Clock
+from runtime.support.guard import Fault, guarded
 from runtime.support.options import VoiceOptions
 from runtime.support.secrets import scrub
 from runtime.workspace.folders import ATTACHMENTS, opened
@@ -22,27 +24,38 @@ log = logging.getLogger(__name__)
 
 
 class Attachments:
-    def __init__(self, channel: Channel, voice: VoiceOptions | None, wording: Wording) -> None:
+    def __init__(
+        self, channels: Channels, voice: VoiceOptions | None, wording: Wording, clock: Clock
+    ) -> None:
         self.voice = voice
-        self._channel = channel
+        self._channels = channels
         self._wording = wording
+        self._clock = clock
 
-    async def fetch(
-        self, attachments: Sequence[Attachment], workspace: Path, item: int
-    ) -> tuple[Attachment, ...]:
+    async def fetch(self, inbound: Inbound, workspace: Path, item: int) -> tuple[Attachment, ...]:
         """Each with its path, or with the problem that the model is told."""
-        fetched = []
-        for number, each in enumerate(attachments):  # a folder each: names can be the same
+        channel, fetched = self._channels[inbound.conversation], []
+        for number, each in enumerate(inbound.attachments):  # a folder each: names can be the same
             folder = f"{item}-{number}" if number else str(item)
-            fetched.append(await self._fetch(each, workspace, folder))
+            fetched.append(await self._fetch(channel, each, workspace, folder))
         return tuple(fetched)
 
-    async def _fetch(self, attachment: Attachment, workspace: Path, folder: str) -> Attachment:
+    async def _fetch(
+        self, channel: Channel, attachment: Attachment, workspace: Path, folder: str
+    ) -> Attachment:
+        async def download() -> bytes:
+            return bytes(await channel.fetch(attachment))
+
+        what = f"A download from {channel.name}"
         try:
-            content = await self._channel.fetch(attachment)
+            content = await guarded(
+                what, download, channel.timeout_s, self._clock, expected=(Unfetchable,)
+            )
             path = await asyncio.to_thread(_save, workspace, folder, attachment.name, content)
         except Unfetchable as why:
             return self._problem(attachment, "not_fetched", why)
+        except Fault as fault:
+            return self._problem(attachment, "not_fetched", f"the channel {fault}")
         except OSError as error:
             return self._problem(attachment, "not_fetched", f"saving it failed ({error.strerror})")
         attachment = replace(attachment, path=str(path))

@@ -1,7 +1,7 @@
 """The chat's commands, and what the chat shows while a turn is at work."""
 
 from lastword.testing import Gate, final, hang, prose, shell
-from runtime.conversation.commands import MENU
+from runtime.protocols.extensions import MENU
 
 
 async def ask(chat, command):
@@ -127,7 +127,6 @@ async def test_a_status_message_is_removed_after_a_crash(chat):
 
 
 async def test_topics_share_one_typing_budget_and_a_quick_turn_has_no_status(chat, monkeypatch):
-    monkeypatch.setattr("runtime.outbox.presence.TYPING_S", 3600)
     monkeypatch.setattr("runtime.outbox.presence.QUIET_S", 0)
     chat.configure(agent={"status_after_s": 3600})
     chat.model.respond = lambda request: final("Done.")

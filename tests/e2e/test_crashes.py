@@ -8,9 +8,7 @@ import subprocess
 
 import pytest
 
-from lastword.app import App
-from lastword.channels.telegram.front import Telegram
-from lastword.settings import Settings
+from lastword import Bot
 from lastword.testing import Gate, Stage, final, flood_wait, hang, progress
 from runtime.support.errors import LastwordError
 from runtime.turn import notices
@@ -124,8 +122,8 @@ async def test_a_thread_that_codex_has_lost_is_replaced_and_seeded(chat):
 async def test_a_second_bot_on_the_same_home_is_refused(chat):
     await chat.start()
     with pytest.raises(LastwordError, match="Another Lastword is running"):
-        settings = Settings.model_validate(chat.settings)
-        await App(settings, chat.home, Telegram(settings.telegram), env=chat.env).run()
+        async with Bot(chat.settings, home=chat.home.path):
+            pass
 
 
 async def test_nothing_is_acknowledged_while_the_database_is_locked(chat, caplog):

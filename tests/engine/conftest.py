@@ -5,5 +5,5 @@ from tests.engine.helpers import Play
 
 @pytest.fixture
 def play():
-    """A fixture, so that test_rules_are_needed.py can pass a mutant's in its place."""
+    """A fixture, so that test_rules_are_needed.py can pass a bent machine's in its place."""
     return Play

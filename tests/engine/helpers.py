@@ -2,10 +2,10 @@
 
 import itertools
 
-from runtime.protocols.messages import Address, Receipt, Send, State
-from runtime.turn import machine as turn
+from runtime.protocols.messages import Address, Delivery, Receipt, Send, State
+from runtime.turn.machine import Rules, TurnMachine
 from runtime.turn.message_tool import Speak
-from runtime.turn.turn_io import Called, Given, Reply, Restarted, Settled
+from runtime.turn.turn_io import AnswerCall, Called, Deliver, Given, Promote, Restarted, Settled
 
 HERE = Address("telegram", "1001")
 OTHER_CHAT = Address("telegram", "1002")
@@ -21,13 +21,23 @@ UNREACHABLE = Receipt(State.FAILED, error="blocked", hopeless=True)
 class Play:
     """A turn that has been given input 1. Each method returns the effects."""
 
-    def __init__(self, machine=turn, *, addressed=True, **rules):
-        self.turn = machine.Turn(machine.Rules(HERE, **rules))
+    def __init__(self, machine=TurnMachine, *, addressed=True, **rules):
+        self._rules, self._ids = Rules(HERE, **rules), itertools.count()
+        self.turn = machine(self._rules, self._ids)
         self._calls = itertools.count(1)
+        self._inputs, self._deliveries, self._receipts = {}, {}, {}  # what the store would hold
         self(Given({1: addressed}))
 
     def __call__(self, event):
-        return self.turn.handle(event)
+        if isinstance(event, Given):
+            self._inputs |= event.inputs
+        elif isinstance(event, Settled):
+            self._receipts[event.delivery] = event.receipt
+        effects = self.turn.handle(event)
+        for each in effects:
+            if isinstance(each, Deliver | Promote):
+                self._deliveries[each.delivery.id] = each.delivery
+        return effects
 
     def call(self, request):
         return self(Called(f"c{next(self._calls)}", request))
@@ -37,23 +47,33 @@ class Play:
 
     def settle(self, receipt=CONFIRMED):
         """The newest send."""
-        return self(Settled(len(self.turn.sends) - 1, receipt))
+        return self(Settled(max(self._deliveries), receipt))
 
     def said(self, text, final=None, to=HERE, receipt=CONFIRMED):
         self.say(text, final, to)
         return self.settle(receipt)
 
     def restart(self, *, crashed=True):
-        old = self.turn
-        self.turn = type(old)(old.rules, old.inputs, old.sends, old.reminders, old.recoveries)
+        self.turn = TurnMachine.rebuilt(
+            self._rules,
+            self._ids,
+            inputs=self._inputs,
+            deliveries=[(each, self._receipts.get(n)) for n, each in self._deliveries.items()],
+            reminders=self.turn.reminders,
+            recoveries=self.turn.recoveries,
+        )
         return self(Restarted(crashed))
 
     @property
     def goes_on(self):
-        return self.turn.takes_input and not self.turn.closed
+        return self.turn.takes_input
 
 
 def replies(effects):
     """Each effect, which must be a reply, as (ok, key)."""
-    assert all(isinstance(each, Reply) for each in effects), effects
+    assert all(isinstance(each, AnswerCall) for each in effects), effects
     return [(each.ok, each.key) for each in effects]
+
+
+def deliver(*fields):
+    return Deliver(Delivery(*fields))

@@ -6,18 +6,18 @@ alone, and a crash builds the turn again from those books.
 
 import itertools
 from collections import deque
-from dataclasses import replace
+from dataclasses import dataclass
 
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Stalled, Trouble
-from runtime.protocols.messages import Intent, React, Send, State
+from runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Trouble
+from runtime.protocols.messages import Intent, React, ReleasedBy, Send, State
 from runtime.support import limits
 from runtime.support.options import DeliveryMode
 from runtime.turn import turn_io as s
-from runtime.turn.machine import Rules, Sending, Turn
+from runtime.turn.machine import Phase, Rules, TurnMachine
 from runtime.turn.message_tool import Invalid, Skip, Speak
 from tests.engine.helpers import (
     CONFIRMED,
@@ -38,9 +38,24 @@ other_requests = st.one_of(
     st.just(Invalid("No.")),
 )
 endings = st.sampled_from(
-    [Ended(), Ended(intact=False), Ended(Failure(Trouble.SERVER, "500")), Died(), Stalled()]
+    [Ended(), Ended(intact=False), Ended(Failure(Trouble.SERVER, "500")), Died(), s.Stalled()]
 )
 at_work = precondition(lambda world: world.running)
+
+
+@dataclass
+class Booked:
+    """A delivery, with what became of it."""
+
+    delivery: object
+    receipt: object = None
+
+    def __getattr__(self, name):
+        return getattr(self.delivery, name)
+
+    @property
+    def state(self):
+        return self.receipt.state if self.receipt else State.PENDING
 
 
 class World(RuleBasedStateMachine):
@@ -59,7 +74,8 @@ class World(RuleBasedStateMachine):
 
     def open_turn(self, inputs):
         self.owed |= inputs
-        self.turn = Turn(self.rules)
+        self.delivery_ids = itertools.count()
+        self.turn = TurnMachine(self.rules, self.delivery_ids)
         self.running = self.released = False
         self.given, self.seen = set(self.owed), set()
         self.sends = []
@@ -73,7 +89,7 @@ class World(RuleBasedStateMachine):
     @rule(addressed=st.booleans())
     def input_arrives(self, addressed):
         number = next(self.ids)
-        if self.turn.closed:
+        if self.closed:
             return self.open_turn({number: addressed})
         self.owed[number] = addressed
         if self.turn.takes_input:
@@ -132,17 +148,23 @@ class World(RuleBasedStateMachine):
     def a_send_is_slow(self):
         self.feed(s.Slow(self.unsent[-1]))
 
-    @precondition(lambda world: world.sends and not world.turn.closed)
+    @precondition(lambda world: world.sends and not world.closed)
     @rule()
     def a_person_stops_it(self):
         self.feed(s.Stop())
 
-    @precondition(lambda world: not world.turn.closed)
+    @precondition(lambda world: not world.closed)
     @rule(crashed=st.booleans())
     def lastword_restarts(self, crashed):
         inputs = {number: self.owed[number] for number in self.given}
-        stored = [replace(each) for each in self.sends]
-        self.turn = Turn(self.rules, inputs, stored, self.turn.reminders, self.turn.recoveries)
+        self.turn = TurnMachine.rebuilt(
+            self.rules,
+            self.delivery_ids,
+            inputs=inputs,
+            deliveries=[(each.delivery, each.receipt) for each in self.sends],
+            reminders=self.turn.reminders,
+            recoveries=self.turn.recoveries,
+        )
         self.running = self.released = False
         self.calls.clear()
         self.feed(s.Restarted(crashed), crash=crashed)
@@ -152,13 +174,13 @@ class World(RuleBasedStateMachine):
     def an_ended_turn_hears_late_news(self, event, final):
         assert self.ended.handle(event) == []
         late = s.Called("late", Speak(HERE, Send("Late"), final))
-        assert self.ended.handle(late) == [s.Reply("late", False, "after_release")]
+        assert self.ended.handle(late) == [s.AnswerCall("late", False, "after_release")]
 
     # What must hold
 
     @invariant()
     def an_open_turn_waits_for_something_that_will_come(self):
-        if self.turn.closed:
+        if self.closed:
             assert not self.owed
         else:
             assert self.running or self.finals(State.PENDING)
@@ -183,34 +205,34 @@ class World(RuleBasedStateMachine):
         effects = self.turn.handle(event)
         for effect in effects:
             self.perform(effect, crash)
-        if effects and isinstance(effects[-1], s.Close):
+        if effects and isinstance(effects[-1], s.EndTurn):
             self.ended, self.running, self.sends = self.turn, False, []
             if self.owed:
                 self.open_turn({})
         else:
-            assert not self.turn.closed and not any(isinstance(e, s.Close) for e in effects)
+            assert not self.closed and not any(isinstance(e, s.EndTurn) for e in effects)
 
     def perform(self, effect, crash):
-        if isinstance(effect, s.Start | s.Steer | s.Deliver | s.Promote):
+        if isinstance(effect, s.StartRun | s.SteerRun | s.Deliver | s.Promote):
             assert not (self.released or self.finals(State.CONFIRMED) or self.finals(State.PENDING))
         match effect:
-            case s.Start(reason, inputs):
+            case s.StartRun(reason, inputs):
                 assert not self.running and set(inputs) == self.given
                 self.running, self.seen = True, set(inputs)
                 self.reminders += reason is s.Reason.REMINDER
                 self.recoveries += crash
                 assert self.reminders <= 1 and self.recoveries <= limits.RECOVERIES
-            case s.Deliver(send, target, speech, intent, answers, releases, repeat):
-                twins = {each.state for each in self.sends if _shows_as(each, target, speech)}
+            case s.Deliver(new):
+                twins = {e.state for e in self.sends if _shows_as(e, new.target, new.speech)}
                 assert not twins & {State.PENDING, State.CONFIRMED}
-                assert repeat == (State.UNKNOWN in twins)
-                assert send == len(self.sends) and (intent is Intent.FINAL) == bool(releases)
-                self.sends.append(Sending(target, speech, intent, answers, releases))
-                self.check_final(self.sends[send])
-            case s.Promote(send, answers, releases):
-                self.sends[send].answers, self.sends[send].releases = answers, releases
-                self.check_final(self.sends[send])
-            case s.Reply(call, ok, key):
+                assert new.id == len(self.sends)
+                assert (new.intent is Intent.FINAL) == bool(new.releases)
+                self.sends.append(Booked(new))
+                self.check_final(new)
+            case s.Promote(final):
+                self.sends[final.id].delivery = final
+                self.check_final(final)
+            case s.AnswerCall(call, ok, key):
                 oldest, request, _ = self.calls.popleft()
                 assert call == oldest
                 assert not self.finals(State.PENDING), "a held final holds the model"
@@ -219,13 +241,13 @@ class World(RuleBasedStateMachine):
             case s.Release(by):
                 assert bool(by) == bool(self.finals(State.CONFIRMED))
                 self.released = True
-            case s.Close():
+            case s.EndTurn():
                 self.check_last_word(effect)
                 for number in effect.covers:
                     del self.owed[number]
 
     def check_final(self, send):
-        if send.releases in (s.ReleasedBy.AUTOMATIC, s.ReleasedBy.FALLBACK):
+        if send.releases in (ReleasedBy.AUTOMATIC, ReleasedBy.FALLBACK):
             assert self.rules.mode is DeliveryMode.AUTOMATIC or (
                 self.rules.private and self.reminders
             )
@@ -252,6 +274,10 @@ class World(RuleBasedStateMachine):
             assert not any(self.owed[number] for number in close.covers)
             spoken = (e for e in self.sends if e.target == HERE and isinstance(e.speech, Send))
             assert all(each.state is State.FAILED for each in spoken)
+
+    @property
+    def closed(self):
+        return self.turn.phase is Phase.CLOSED
 
     def finals(self, state):
         return [each for each in self.sends if each.releases and each.state is state]

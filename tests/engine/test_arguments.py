@@ -19,7 +19,9 @@ def parse(arguments, mode=DeliveryMode.MESSAGE_TOOL_ONLY):
     """A request, or the sentence that the model gets."""
     allowed = {each: each for each in (HERE, OTHER_CHAT, OTHER_TOPIC)}
     try:
-        return message_tool.parse(arguments, mode, HERE, allowed.get)
+        return message_tool.parse(
+            arguments, mode, HERE, allowed.get, "telegram:CHAT or telegram:CHAT/TOPIC"
+        )
     except BadCall as bad:
         return bad.invalid(WORDING).why
 

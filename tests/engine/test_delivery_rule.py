@@ -1,25 +1,33 @@
 """What each call of the message tool does to the chat and to the turn."""
 
 from runtime.protocols.agent import Ended, Said
-from runtime.protocols.messages import Edit, Intent, React, Receipt, Send, State
+from runtime.protocols.messages import (
+    Delivery,
+    Edit,
+    Intent,
+    React,
+    Receipt,
+    ReleasedBy,
+    Send,
+    State,
+)
 from runtime.support import limits
 from runtime.support.options import DeliveryMode
 from runtime.turn import notices
 from runtime.turn.message_tool import Invalid, Skip, Speak
 from runtime.turn.turn_io import (
-    Abort,
-    Close,
+    AbortRun,
+    AnswerCall,
     Deliver,
+    EndTurn,
     Outcome,
     Promote,
     Reason,
     Release,
-    ReleasedBy,
-    Reply,
     Slow,
-    Start,
+    StartRun,
 )
-from tests.engine.helpers import HERE, IN_DOUBT, OTHER_CHAT, OTHER_TOPIC, REFUSED, replies
+from tests.engine.helpers import HERE, IN_DOUBT, OTHER_CHAT, OTHER_TOPIC, REFUSED, deliver, replies
 
 EXPLICIT, OMITTED, AUTOMATIC = (
     ReleasedBy.EXPLICIT_FINAL,
@@ -27,13 +35,18 @@ EXPLICIT, OMITTED, AUTOMATIC = (
     ReleasedBy.AUTOMATIC,
 )
 
+
+def promoted(text, by):
+    return Promote(Delivery(0, HERE, Send(text, silent=True), Intent.FINAL, (1,), by))
+
+
 # message_tool_only
 
 
 def test_progress_is_shown_silently_and_the_turn_goes_on(play):
     turn = play()
     assert turn.say("Looking", False) == [
-        Deliver(0, HERE, Send("Looking", silent=True), Intent.PROGRESS)
+        deliver(0, HERE, Send("Looking", silent=True), Intent.PROGRESS)
     ]
     assert replies(turn.settle()) == [(True, "delivered")]
     assert turn.goes_on
@@ -41,16 +54,16 @@ def test_progress_is_shown_silently_and_the_turn_goes_on(play):
 
 def test_a_confirmed_final_releases(play):
     turn = play()
-    assert turn.say("Done", True) == [Deliver(0, HERE, Send("Done"), Intent.FINAL, (1,), EXPLICIT)]
-    assert turn.settle() == [Release(EXPLICIT), Reply("c1", True, "released", {"ids": "55"})]
-    assert turn(Ended()) == [Close(Outcome.ANSWERED, (1,), EXPLICIT)]
+    assert turn.say("Done", True) == [deliver(0, HERE, Send("Done"), Intent.FINAL, (1,), EXPLICIT)]
+    assert turn.settle() == [Release(EXPLICIT), AnswerCall("c1", True, "released", {"ids": "55"})]
+    assert turn(Ended()) == [EndTurn(Outcome.ANSWERED, (1,), EXPLICIT)]
 
 
 def test_an_omitted_final_releases(play):
     turn = play()
-    assert turn.say("Done") == [Deliver(0, HERE, Send("Done"), Intent.FINAL, (1,), OMITTED)]
+    assert turn.say("Done") == [deliver(0, HERE, Send("Done"), Intent.FINAL, (1,), OMITTED)]
     assert turn.settle()[0] == Release(OMITTED)
-    assert turn(Ended()) == [Close(Outcome.ANSWERED, (1,), OMITTED)]
+    assert turn(Ended()) == [EndTurn(Outcome.ANSWERED, (1,), OMITTED)]
 
 
 def test_under_the_strict_rule_only_true_releases(play):
@@ -63,7 +76,7 @@ def test_a_refused_send_says_why_and_the_turn_goes_on(play):
     turn = play()
     for number, final in enumerate((True, None, False), 1):
         assert turn.said("Done", final, receipt=REFUSED) == [
-            Reply(f"c{number}", False, "refused", {"reason": "too long"})
+            AnswerCall(f"c{number}", False, "refused", {"reason": "too long"})
         ]
         assert turn.goes_on
 
@@ -71,7 +84,7 @@ def test_a_refused_send_says_why_and_the_turn_goes_on(play):
 def test_a_send_refused_midway_says_which_parts_arrived(play):
     turn = play()
     assert turn.said("Long", True, receipt=Receipt(State.FAILED, ("5", "6"), 3, "bad")) == [
-        Reply("c1", False, "partly", {"arrived": 2, "parts": 3, "reason": "bad"})
+        AnswerCall("c1", False, "partly", {"arrived": 2, "parts": 3, "reason": "bad"})
     ]
     assert turn.goes_on
 
@@ -80,7 +93,7 @@ def test_an_unconfirmed_final_holds_its_call(play):
     turn = play()
     assert [type(each) for each in turn.say("Done", True)] == [Deliver]
     assert turn(Slow(0)) == []
-    assert not turn.turn.released and not turn.turn.takes_input
+    assert not turn.turn.over and not turn.turn.takes_input
     assert turn.settle()[0] == Release(EXPLICIT)
 
 
@@ -95,8 +108,8 @@ def test_another_chat_or_topic_never_releases(play):
     turn = play()
     for target in (OTHER_CHAT, OTHER_TOPIC):
         for final in (True, None, False):
-            [deliver] = turn.say(f"Hi {final}", final, to=target)
-            assert (deliver.target, deliver.intent) == (target, Intent.CROSS_CHAT)
+            [effect] = turn.say(f"Hi {final}", final, to=target)
+            assert (effect.delivery.target, effect.delivery.intent) == (target, Intent.CROSS_CHAT)
             assert replies(turn.settle()) == [(True, "delivered")]
     assert turn.goes_on
 
@@ -105,15 +118,15 @@ def test_react_and_edit_never_release(play):
     turn = play()
     for speech in (React("5", "👍"), Edit("5", "New")):
         for final in (True, None):
-            assert [each.speech for each in turn.call(Speak(HERE, speech, final))] == [speech]
+            assert [e.delivery.speech for e in turn.call(Speak(HERE, speech, final))] == [speech]
             assert replies(turn.settle(Receipt(State.CONFIRMED))) == [(True, "applied")]
     assert turn.goes_on
 
 
 def test_skip_ends_the_turn_in_silence(play):
     turn = play(addressed=False)
-    assert turn.call(Skip()) == [Release(None), Reply("c1", True, "skipped")]
-    assert turn(Ended()) == [Close(Outcome.SILENT, (1,))]
+    assert turn.call(Skip()) == [Release(None), AnswerCall("c1", True, "skipped")]
+    assert turn(Ended()) == [EndTurn(Outcome.SILENT, (1,))]
 
 
 def test_skip_is_refused_if_a_person_addressed_the_bot(play):
@@ -138,7 +151,7 @@ def test_a_call_after_the_release_sends_nothing(play):
     turn = play()
     turn.said("Done", True)
     assert replies(turn.say("And more", True)) == [(False, "after_release")]
-    assert turn(Ended()) == [Close(Outcome.ANSWERED, (1,), EXPLICIT)]
+    assert turn(Ended()) == [EndTurn(Outcome.ANSWERED, (1,), EXPLICIT)]
     assert replies(turn.say("Much later", False)) == [(False, "after_release")]
 
 
@@ -146,7 +159,7 @@ def test_calls_go_in_order_so_two_finals_give_one_answer(play):
     turn = play()
     turn.say("Looking", False)
     assert turn.say("One", True) == turn.say("Two", True) == []
-    assert [type(each) for each in turn.settle()] == [Reply, Deliver]
+    assert [type(each) for each in turn.settle()] == [AnswerCall, Deliver]
     release, *rest = turn.settle()
     assert release == Release(EXPLICIT)
     assert replies(rest) == [(True, "released"), (False, "after_release")]
@@ -155,18 +168,18 @@ def test_calls_go_in_order_so_two_finals_give_one_answer(play):
 def test_final_is_no_part_of_a_sends_identity(play):
     turn = play()
     turn.said("Done", False)
-    assert turn.say("Done", True)[:2] == [Promote(0, (1,), EXPLICIT), Release(EXPLICIT)]
+    assert turn.say("Done", True)[:2] == [promoted("Done", EXPLICIT), Release(EXPLICIT)]
 
 
-def test_a_send_after_its_twin_was_left_in_doubt_is_marked(play):
+def test_a_send_after_its_twin_was_left_in_doubt_goes_out(play):
     turn = play()
     assert replies(turn.said("Done", False, receipt=IN_DOUBT)) == [(False, "in_doubt")]
-    assert [each.repeat for each in turn.say("Done", True)] == [True]
+    assert turn.say("Done", True) == [deliver(1, HERE, Send("Done"), Intent.FINAL, (1,), EXPLICIT)]
 
 
 def test_a_bad_call_is_explained_and_the_turn_goes_on(play):
     turn = play()
-    assert turn.call(Invalid("No.")) == [Reply("c1", False, "invalid", {"why": "No."})]
+    assert turn.call(Invalid("No.")) == [AnswerCall("c1", False, "invalid", {"why": "No."})]
     assert turn.goes_on
 
 
@@ -183,7 +196,7 @@ def test_past_the_limit_on_calls_the_turn_fails(play):
     for _ in range(limits.CALLS_PER_TURN):
         assert replies(turn.call(Skip())) == [(False, "skip_addressed")]
     abort, close = turn.call(Skip())
-    assert (abort, close.outcome, close.notice) == (Abort(), Outcome.FAILED, notices.LOOPING)
+    assert (abort, close.outcome, close.notice) == (AbortRun(), Outcome.FAILED, notices.LOOPING)
 
 
 # automatic
@@ -199,18 +212,21 @@ def test_in_automatic_mode_sends_never_release(play):
 def test_in_automatic_mode_the_closing_prose_is_the_answer(play):
     turn = play(mode=DeliveryMode.AUTOMATIC)
     assert turn(Said("Clean.", closing=True)) == []
-    assert turn(Ended()) == [Deliver(0, HERE, Send("Clean."), Intent.FINAL, (1,), AUTOMATIC)]
-    assert turn.settle() == [Close(Outcome.ANSWERED, (1,), AUTOMATIC)]
+    assert turn(Ended()) == [deliver(0, HERE, Send("Clean."), Intent.FINAL, (1,), AUTOMATIC)]
+    assert turn.settle() == [EndTurn(Outcome.ANSWERED, (1,), AUTOMATIC)]
 
 
 def test_commentary_is_never_delivered(play):
     turn = play(mode=DeliveryMode.AUTOMATIC)
     turn(Said("Hmm.", closing=False))
-    assert turn(Ended()) == [Start(Reason.REMINDER, (1,))]
+    assert turn(Ended()) == [StartRun(Reason.REMINDER, (1,))]
 
 
 def test_closing_prose_that_the_tool_has_sent_is_not_sent_again(play):
     turn = play(mode=DeliveryMode.AUTOMATIC)
     turn.said("Clean.")
     turn(Said("Clean.\n", closing=True))
-    assert turn(Ended()) == [Promote(0, (1,), AUTOMATIC), Close(Outcome.ANSWERED, (1,), AUTOMATIC)]
+    assert turn(Ended()) == [
+        promoted("Clean.", AUTOMATIC),
+        EndTurn(Outcome.ANSWERED, (1,), AUTOMATIC),
+    ]

@@ -14,11 +14,11 @@ from runtime.prompting.envelope import defuse
 from runtime.prompting.wording import Wording
 from runtime.protocols.messages import Attachment, Inbound, Kind, Media
 from runtime.store.records import Item
-from runtime.support.options import DeliveryMode
+from runtime.support.options import AgentOptions
 from tests.engine.helpers import HERE
 
 TAGS = ("channel", "lastword", "notify", "quote", "attachment", "transcript", "earlier", "sent")
-BRIEFING = Briefing(DeliveryMode.MESSAGE_TOOL_ONLY, Wording(), None, None)
+BRIEFING = Briefing(AgentOptions(), Wording(), (), None)
 
 invisible = st.sampled_from(["", "", "\u200b", "\u00ad", "\u2060", "\ufe0f", "\U000e0020"])
 gaps = st.sampled_from(["", " ", "\n", "\u200b", " " * 40])

@@ -39,7 +39,7 @@ async def test_what_a_real_request_holds_of_ours(chat, mode):
     first, *later = chat.model.requests
 
     parts = [part["text"] for item in first.items for part in item.get("content", ())]
-    [prompt] = [text for text in parts if "chat.message" in text]
+    [prompt] = [text for text in parts if "reached through a chat" in text]
     [tool] = [each for each in first.body["tools"] if each.get("name") == "chat"]
     check_snapshot(f"{mode}.md", f"{prompt}\n")
     check_snapshot(f"{mode}.json", json.dumps(tool, indent=2, ensure_ascii=False) + "\n")

@@ -1,122 +1,145 @@
-"""Takes each rule out of a copy of the turn machine, and expects that rule's test to fail."""
+"""Each rule's test must fail on a machine that lacks the rule.
 
-import inspect
-import sys
+Such a machine is the real one with what goes in or comes out bent, so no source text is involved.
+"""
+
+from dataclasses import replace
 from functools import partial
-from types import ModuleType
 
 import pytest
 
-from runtime.turn import machine as turn
+from runtime.protocols.agent import Said
+from runtime.protocols.messages import Edit, React, Send, State
+from runtime.support.options import DeliveryMode
+from runtime.turn.machine import TurnMachine
+from runtime.turn.message_tool import Invalid, Skip, Speak
+from runtime.turn.turn_io import AnswerCall, Called, Deliver, Given, Settled, Slow
 from tests.engine import test_delivery_rule as rule
-from tests.engine.helpers import Play
+from tests.engine.helpers import CONFIRMED, HERE, REFUSED, Play
 
-MUTANTS = {  # the test, the rule as the source has it, and what takes its place
+
+def bent(*, rules=None, hears=lambda event: event, does=lambda effect: effect):
+    class Bent(TurnMachine):
+        def __init__(self, real_rules, ids):
+            super().__init__(replace(real_rules, **rules or {}), ids)
+
+        def handle(self, event):
+            return [does(each) for each in super().handle(hears(event))]
+
+    return Bent
+
+
+def hearing(kind, change):
+    return bent(hears=lambda event: change(event) if isinstance(event, kind) else event)
+
+
+def doing(kind, change):
+    return bent(does=lambda effect: change(effect) if isinstance(effect, kind) else effect)
+
+
+def reading(applies, **changes):
+    """It takes some calls of the message tool for others."""
+
+    def change(called):
+        fits = isinstance(called.request, Speak) and applies(called.request)
+        return replace(called, request=replace(called.request, **changes)) if fits else called
+
+    return hearing(Called, change)
+
+
+def aloud(deliver):
+    speech = replace(deliver.delivery.speech, silent=False)
+    return Deliver(replace(deliver.delivery, speech=speech))
+
+
+def a_success(*keys):
+    return doing(AnswerCall, lambda e: replace(e, ok=True, key="delivered") if e.key in keys else e)
+
+
+WITHOUT = {
     "progress goes on": (
         rule.test_progress_is_shown_silently_and_the_turn_goes_on,
-        "call.final is None and not",
-        "not call.final and not",
+        reading(lambda call: call.final is False, final=None),
     ),
     "progress is silent": (
         rule.test_progress_is_shown_silently_and_the_turn_goes_on,
-        "silent=True",
-        "silent=False",
+        doing(Deliver, aloud),
     ),
-    "true releases": (rule.test_a_confirmed_final_releases, "call.final is True", "False"),
-    "omitted releases": (rule.test_an_omitted_final_releases, "call.final is None", "False"),
-    "strict": (rule.test_under_the_strict_rule_only_true_releases, " and not self.strict", ""),
+    "true releases": (
+        rule.test_a_confirmed_final_releases,
+        reading(lambda call: call.final, final=False),
+    ),
+    "omitted releases": (rule.test_an_omitted_final_releases, bent(rules={"strict": True})),
+    "strict": (rule.test_under_the_strict_rule_only_true_releases, bent(rules={"strict": False})),
     "refused goes on": (
         rule.test_a_refused_send_says_why_and_the_turn_goes_on,
-        "elif receipt.state is State.CONFIRMED:",
-        "elif True:",
+        hearing(Settled, lambda event: replace(event, receipt=CONFIRMED)),
     ),
     "refused says so": (
         rule.test_a_refused_send_says_why_and_the_turn_goes_on,
-        'False, "refused", reason=reason',
-        'True, "delivered"',
+        a_success("refused"),
     ),
     "unconfirmed is held": (
         rule.test_an_unconfirmed_final_holds_its_call,
-        "== send and not self._final_held",
-        "== send",
+        hearing(Slow, lambda event: Settled(event.delivery, CONFIRMED)),
     ),
     "another chat": (
         rule.test_another_chat_or_topic_never_releases,
-        "call.target != self.source",
-        "False",
+        reading(lambda call: call.target.chat != HERE.chat, target=HERE),
     ),
     "another topic": (
         rule.test_another_chat_or_topic_never_releases,
-        "call.target != self.source",
-        "call.target.chat != self.source.chat",
+        reading(lambda call: call.target.chat == HERE.chat, target=HERE),
     ),
     "react and edit": (
         rule.test_react_and_edit_never_release,
-        "not isinstance(call.speech, Send) or ",
-        "",
+        reading(lambda call: isinstance(call.speech, React | Edit), speech=Send("As a send")),
     ),
     "skip is silent": (
         rule.test_skip_ends_the_turn_in_silence,
-        "self._released = Close(Outcome.SILENT, in_view)",
-        "pass",
+        hearing(Called, lambda e: replace(e, request=Invalid("No.")) if e.request == Skip() else e),
     ),
     "skip when addressed": (
         rule.test_skip_is_refused_if_a_person_addressed_the_bot,
-        "any(self.inputs[each] for each in in_view)",
-        "False",
+        hearing(Given, lambda event: Given(dict.fromkeys(event.inputs, False))),
     ),
     "skip after progress": (
         rule.test_skip_is_refused_after_progress_that_the_chat_may_show,
-        "if self._has_spoken",
-        "if False",
+        hearing(
+            Settled,
+            lambda e: replace(e, receipt=REFUSED) if e.receipt.state is State.UNKNOWN else e,
+        ),
     ),
     "after the release": (
         rule.test_a_call_after_the_release_sends_nothing,
-        "case _ if self._released:",
-        "case _ if False:",
-    ),
-    "after the close": (
-        rule.test_a_call_after_the_release_sends_nothing,
-        "if self.closed:",
-        "if False:",
+        a_success("after_release"),
     ),
     "calls in order": (
         rule.test_calls_go_in_order_so_two_finals_give_one_answer,
-        "self._calls and not self._waiting",
-        "self._calls",
+        a_success("after_release"),
     ),
     "automatic sends": (
         rule.test_in_automatic_mode_sends_never_release,
-        " or self.mode is DeliveryMode.AUTOMATIC",
-        "",
+        bent(rules={"mode": DeliveryMode.MESSAGE_TOOL_ONLY}),
     ),
     "automatic prose": (
         rule.test_in_automatic_mode_the_closing_prose_is_the_answer,
-        "self.rules.mode is DeliveryMode.AUTOMATIC",
-        "False",
+        hearing(Said, lambda event: replace(event, closing=False)),
     ),
-    "commentary": (rule.test_commentary_is_never_delivered, "text, closing=True", "text"),
+    "commentary": (
+        rule.test_commentary_is_never_delivered,
+        hearing(Said, lambda event: replace(event, closing=True)),
+    ),
     "prose sent already": (
         rule.test_closing_prose_that_the_tool_has_sent_is_not_sent_again,
-        "if self._shows(each, wanted)",
-        "if False",
+        hearing(Said, lambda event: replace(event, text=f"\u2060{event.text}")),
     ),
 }
 
 
-@pytest.mark.parametrize("name", MUTANTS)
-def test_without_its_rule_the_test_fails(name, monkeypatch):
-    test, present, absent = MUTANTS[name]
-    source = inspect.getsource(turn)
-    assert source.count(present) == 1, "The rule has been reworded: bring MUTANTS up to date."
-
-    def play(source):
-        copy = ModuleType("copy_of_turn")
-        monkeypatch.setitem(sys.modules, copy.__name__, copy)
-        exec(source, vars(copy))
-        return partial(Play, copy)
-
-    test(play(source))
-    mutant = play(source.replace(present, absent))
+@pytest.mark.parametrize("name", WITHOUT)
+def test_without_its_rule_the_test_fails(name):
+    test, machine = WITHOUT[name]
+    test(partial(Play, bent()))
     with pytest.raises(AssertionError):
-        test(mutant)
+        test(partial(Play, machine))

@@ -15,6 +15,7 @@ from runtime.protocols.messages import (
     Address,
     Attachment,
     Button,
+    Delivery,
     Edit,
     Inbound,
     Intent,
@@ -26,7 +27,7 @@ from runtime.protocols.messages import (
 )
 from runtime.store import restart, schema
 from runtime.store.connection import driver
-from runtime.store.records import Conversation, Outgoing
+from runtime.store.records import ConversationState, OutboxEntry
 from runtime.store.store import Store
 from runtime.store.writer import Writer
 from runtime.support.clock import Clock
@@ -45,8 +46,8 @@ def path(tmp_path):
 async def opened(path):
     writer = Writer(path)
     try:
-        found = await writer.call(lambda db: restart.read(db, "chat", 0))
-        yield Store(writer, "chat", found, Clock()), found
+        found = await writer.call(lambda db: restart.read(db, 0))
+        yield Store(writer, found, Clock()), found
     finally:
         await writer.close()
 
@@ -62,12 +63,14 @@ def message(key="a", **fields):
 
 async def leave_work(path):
     async with opened(path) as (store, _):
-        store.save_conversation(Conversation(ANN, thread="t"))
+        store.save_conversation(ConversationState(ANN, thread="t"))
         _, items = await store.accept([message("a"), message("b")], 0)
         for _ in range(2):
-            turn = store.open_turn(ANN, "automatic")
+            turn = store.open_turn(ANN, "automatic", agent="one", workspace=Path("/"))
             number = next(store.delivery_ids)
-            store.add_delivery(Outgoing(number, turn, ANN, Intent.FINAL, Send("Hi"), [{}]))
+            store.add_delivery(
+                OutboxEntry(Delivery(number, ANN, Send("Hi"), Intent.FINAL), turn, [{}])
+            )
         store.hand(items[:1], 1)
         store.memos.set("memo", 1)
         await store.commit()
@@ -76,20 +79,22 @@ async def leave_work(path):
 async def test_a_restart_finds_all_as_it_was_left(path):
     photo = Attachment(Media.IMAGE, "ref", "किराया.png", size=3)
     inbound = message(person="chat:1", edited=True, attachments=(photo,), meta={"a": "b"})
-    conversation = Conversation(ANN, grants=[Grant("k", "l")], switches=[(1, None)], agent="one")
+    conversation = ConversationState(
+        ANN, grants=(Grant("k", "l"),), switches=((1, None),), agent="one"
+    )
     speeches = [Send("Hi", ("/f",), buttons=(Button("a", "b"),)), Edit("7", None), React("7", "👍")]
     async with opened(path) as (store, _):
         _, [item, other] = await store.accept([inbound, inbound, message("b")], 0)
         item.inbound = replace(item.inbound, workspace="/site")
         store.save_item(item)
         store.drop([other], "its sender was removed")
-        store.save_conversation(Conversation(ANN))
+        store.save_conversation(ConversationState(ANN))
         store.save_conversation(conversation)
         turn = store.open_turn(ANN, "automatic", agent="one", workspace=Path("/site"))
         store.count(turn, reminders=1)
         store.count(turn, reminders=1, recoveries=3)
         sends = [
-            Outgoing(number, turn, ANN, Intent.PROGRESS, speech, [{"a": 1}], digests=("d",))
+            OutboxEntry(Delivery(number, ANN, speech, Intent.PROGRESS), turn, [{"a": 1}])
             for number, speech in enumerate(speeches, 1)
         ]
         for send in sends:
@@ -146,7 +151,9 @@ async def test_a_job_with_a_bug_is_logged_and_the_others_are_committed(path, cap
     async with opened(path) as (store, _):
         store.memos.set("before", 1)
         failing = store.writer.call(half_done)
-        store.open_turn(ANN, None)  # a column that may not be null
+        store.open_turn(
+            ANN, None, agent="one", workspace=Path("/")
+        )  # a column that may not be null
         store.memos.set("after", 2)
         await store.commit()
         with pytest.raises(ZeroDivisionError):

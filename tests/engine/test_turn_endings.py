@@ -2,34 +2,36 @@
 
 import pytest
 
-from runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Stalled, Trouble
-from runtime.protocols.messages import Intent, Send
+from runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Trouble
+from runtime.protocols.messages import Intent, ReleasedBy, Send
 from runtime.turn import notices
 from runtime.turn.message_tool import Skip
 from runtime.turn.turn_io import (
-    Abort,
-    Close,
+    AbortRun,
+    Broken,
     Deliver,
     DropUnsent,
+    EndTurn,
     Given,
     Outcome,
     Reason,
-    ReleasedBy,
-    Start,
-    Steer,
+    Revoked,
+    Stalled,
+    StartRun,
+    SteerRun,
     Stop,
 )
-from tests.engine.helpers import GIVEN_UP, HERE, REFUSED, UNREACHABLE
+from tests.engine.helpers import GIVEN_UP, HERE, REFUSED, UNREACHABLE, deliver
 
 NO_LOGIN = Failure(Trouble.LOGIN, "401")
-RECOVER = [Start(Reason.RECOVERY, (1,))]
+RECOVER = [StartRun(Reason.RECOVERY, (1,))]
 
 
 def ending(effects):
     """The outcome, the input that it covers, and its notice."""
     close = effects[-1]
-    assert isinstance(close, Close), effects
-    assert not any(isinstance(each, Start | Deliver) for each in effects)
+    assert isinstance(close, EndTurn), effects
+    assert not any(isinstance(each, StartRun | Deliver) for each in effects)
     return close.outcome, close.covers, close.notice
 
 
@@ -56,16 +58,16 @@ def test_no_final_draws_one_reminder_and_then_a_notice(play, with_progress):
     turn = play()
     if with_progress:
         turn.said("On it", False)
-    assert turn(Ended()) == [Start(Reason.REMINDER, (1,))]
+    assert turn(Ended()) == [StartRun(Reason.REMINDER, (1,))]
     assert ending(turn(Ended())) == (Outcome.FAILED, (1,), notices.NO_ANSWER)
 
 
 def test_after_the_reminder_a_private_chat_gets_the_closing_prose(play):
     turn = play()
     turn(Said("4", closing=True))
-    assert turn(Ended()) == [Start(Reason.REMINDER, (1,))]
-    assert turn(Ended()) == [Deliver(0, HERE, Send("4"), Intent.FINAL, (1,), ReleasedBy.FALLBACK)]
-    assert turn.settle() == [Close(Outcome.ANSWERED, (1,), ReleasedBy.FALLBACK)]
+    assert turn(Ended()) == [StartRun(Reason.REMINDER, (1,))]
+    assert turn(Ended()) == [deliver(0, HERE, Send("4"), Intent.FINAL, (1,), ReleasedBy.FALLBACK)]
+    assert turn.settle() == [EndTurn(Outcome.ANSWERED, (1,), ReleasedBy.FALLBACK)]
 
 
 def test_a_group_never_gets_private_prose(play):
@@ -117,12 +119,12 @@ def test_a_restart_after_a_refused_final_takes_the_turn_up_again(play):
 def test_a_final_that_cannot_be_delivered_ends_in_a_notice(play, receipt):
     effects = play().said("Done", True, receipt=receipt)
     assert ending(effects) == (Outcome.FAILED, (1,), notices.undelivered(receipt.error))
-    assert (effects[0], effects[-1].tell) == (Abort(), "undelivered")
+    assert (effects[0], effects[-1].tell) == (AbortRun(), "undelivered")
 
 
 def test_a_stall_ends_in_a_notice(play):
     effects = play()(Stalled())
-    assert (effects[0], ending(effects)) == (Abort(), (Outcome.FAILED, (1,), notices.STALLED))
+    assert (effects[0], ending(effects)) == (AbortRun(), (Outcome.FAILED, (1,), notices.STALLED))
 
 
 def test_stop_ends_the_work_drops_what_is_unsent_and_covers_all_input(play):
@@ -130,10 +132,26 @@ def test_stop_ends_the_work_drops_what_is_unsent_and_covers_all_input(play):
     turn(Given({2: True}))
     turn.say("Done", True)
     assert turn(Stop()) == [
-        Abort(),
+        AbortRun(),
         DropUnsent(),
-        Close(Outcome.STOPPED, (1, 2), None, notices.STOPPED, tell="stopped"),
+        EndTurn(Outcome.STOPPED, (1, 2), None, notices.STOPPED, tell="stopped"),
     ]
+
+
+def test_a_fault_of_the_runtime_ends_in_a_notice_unless_the_answer_is_on_its_way(play):
+    assert ending(play()(Broken("Sorry.", "a bug"))) == (Outcome.FAILED, (1,), "Sorry.")
+    turn = play()
+    turn.say("Done", True)
+    assert turn(Broken("Sorry.", "a bug")) == [AbortRun()]
+    assert ending(turn.settle()) == (Outcome.ANSWERED, (1,), None)
+
+
+def test_a_removed_persons_turn_ends_with_no_word_and_leaves_the_input_of_others(play):
+    turn = play()
+    turn(Given({2: True}))
+    effects = turn(Revoked((1,), "removed"))
+    assert (effects[:2], effects[-1].dropped) == ([AbortRun(), DropUnsent()], "removed")
+    assert ending(effects) == (Outcome.STOPPED, (1,), None)
 
 
 # Input during a turn
@@ -141,7 +159,7 @@ def test_stop_ends_the_work_drops_what_is_unsent_and_covers_all_input(play):
 
 def test_a_final_covers_steered_input_that_the_model_had_seen(play):
     turn = play()
-    assert turn(Given({2: True})) == [Steer((2,))]
+    assert turn(Given({2: True})) == [SteerRun((2,))]
     turn(Seen((2,)))
     turn.said("Both done", True)
     assert ending(turn(Ended())) == (Outcome.ANSWERED, (1, 2), None)

@@ -6,7 +6,11 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
+from lastword import targets
+from lastword.channels.telegram.profile import channel
+from lastword.settings import TelegramOptions
 from lastword.web.events import routes
+from runtime.outbox.channels import Channels
 from runtime.support import limits
 from tests.events.helpers import OWNER, Inbox
 
@@ -15,8 +19,13 @@ EVENT = {"id": "run-1", "source": "ci", "target": "telegram:1001", "content": "3
 
 
 def serve(accept):
+    channels = Channels([channel(TelegramOptions(token="1:not-a-token", allow_users=[1001]))], None)
+
+    async def notify(*posted):
+        await accept([targets.event(*posted, channels)])
+
     app = web.Application(client_max_size=limits.BODY_BYTES)
-    app.add_routes(routes(TOKEN, accept, {OWNER: OWNER}.get, OWNER))
+    app.add_routes(routes(TOKEN, notify))
     return TestClient(TestServer(app))
 
 

@@ -126,6 +126,7 @@ async def test_each_way_of_ending_has_its_sentence_and_passes_the_audit(chat):
     chat.model.will(shell("echo hi", ask="To greet"), gate := Gate(), final("Unsaid."))
     asked = chat.post("Four")
     await chat.receives("To greet")
+    await chat.until(lambda: chat.app.engine.asking)
     await chat.flush()
     assert "it waits for a person to answer" in verdict(story(chat.turns[-1]))
     await chat.press("Allow")

@@ -73,7 +73,7 @@ class Rig:
         """The result of each part."""
         address = to if isinstance(to, Address) else Address.parse((to or self.ann).address)
         parts = self.channel.split(outbound)
-        return [await self.channel.send(address, part, repeat=repeat) for part in parts]
+        return [await self.channel.send(address, part, repeat=repeat, key="") for part in parts]
 
     async def eventually(self, condition):
         async with asyncio.timeout(30):

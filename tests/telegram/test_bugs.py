@@ -26,7 +26,7 @@ def broken(*_):
     ],
 )
 async def test_a_send_that_cannot_be_made_is_refused_and_not_in_doubt(rig, caplog, part, error):
-    result = await rig.channel.send(Address.parse(rig.ann.address), part, repeat=False)
+    result = await rig.channel.send(Address.parse(rig.ann.address), part, repeat=False, key="")
     assert result == Refused(f"Lastword raised {error.__name__}, and its log has the details")
     assert (traced(caplog), rig.telegram.calls) == ([error], [])
 

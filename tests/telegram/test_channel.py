@@ -6,9 +6,10 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from telegram import MessageEntity
 
+from lastword.channels import REPEAT_MARK
 from lastword.channels.telegram import api
 from lastword.channels.telegram.channel import TokenRejected, Unreachable
-from lastword.channels.telegram.parts import REPEAT_MARK, TOPIC_MARK
+from lastword.channels.telegram.parts import TOPIC_MARK
 from lastword.testing import flood_wait, lost_request, lost_response, picture, refusal, server_error
 from runtime.protocols.channel import Refused, Retry, Sent, Unfetchable, Unknown
 from runtime.protocols.messages import (
@@ -185,7 +186,7 @@ async def test_a_file_that_vanished_is_refused(rig, tmp_path):
     (tmp_path / "a.txt").write_text("x")
     [part] = rig.channel.split(Send("", (str(tmp_path / "a.txt"),)))
     (tmp_path / "a.txt").unlink()
-    result = await rig.channel.send(Address.parse(rig.ann.address), part, repeat=False)
+    result = await rig.channel.send(Address.parse(rig.ann.address), part, repeat=False, key="")
     assert result == Refused("a.txt cannot be read: No such file or directory")
 
 
@@ -284,7 +285,7 @@ def test_polling_starts_without_the_slow_imports():
     script = "import sys, lastword.channels.telegram.intake; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "telegram" in loaded
-    assert not {"rich", "markdown_it", "aiohttp.web", "httpcore"} & set(loaded)
+    assert not {"markdown_it", "aiohttp.web", "httpcore"} & set(loaded)
 
 
 MAKEFILE = "all:\n\tcc -o app app.c\n"

@@ -8,15 +8,23 @@ from typing import Self
 from telegram import User
 from telegram.error import InvalidToken, TelegramError
 
-from runtime.protocols.channel import Part, Rate, Result, Retry, Unfetchable
-from runtime.protocols.messages import Address, Attachment, Outbound
+from runtime.protocols.channel import (
+    Channel,
+    ChannelAbilities,
+    Part,
+    Rate,
+    Result,
+    Retry,
+    Unfetchable,
+)
+from runtime.protocols.messages import Address, Attachment, Outbound, Role, Status
 from runtime.support.errors import LastwordError
 from runtime.support.memos import Memos
 
 from ...settings import TelegramOptions
 from . import files, parts, sending
 from .api import Api, Lost
-from .chats import NAME, Chats
+from .chats import ADDRESS_FORM, NAME, Chats
 
 _FIX_TOKEN = "Copy it from @BotFather into telegram.token or TELEGRAM_BOT_TOKEN."
 
@@ -30,8 +38,12 @@ class Unreachable(LastwordError):
     """Telegram did not answer. It may later."""
 
 
-class TelegramChannel:
+class TelegramChannel(Channel):
     name = NAME
+    abilities = ChannelAbilities(
+        buttons=True, edits=True, reactions=True, files=True, status=True, typing_s=5
+    )
+    timeout_s = None  # each call has its own
 
     def __init__(self, options: TelegramOptions, memos: Memos) -> None:
         token = options.token.get_secret_value() if options.token else ""
@@ -44,13 +56,20 @@ class TelegramChannel:
         self.bot = Api(token, options)
         self.chats = Chats(options, memos)
         self.memos = memos
+        self._owner = next(map(str, options.allow_users), None)
+
+    async def open(self) -> None:
+        await self.bot.request.initialize()  # `Bot.initialize` would call Telegram
+
+    async def close(self) -> None:
+        await self.bot.request.shutdown()
 
     async def __aenter__(self) -> Self:
-        await self.bot.request.initialize()  # `Bot.initialize` would call Telegram
+        await self.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.bot.request.shutdown()
+        await self.close()
 
     async def identify(self) -> User:
         """Raises `TokenRejected` or `Unreachable`."""
@@ -64,8 +83,21 @@ class TelegramChannel:
                 f"Telegram cannot be reached: {cause}. Check the network and telegram.api_url."
             ) from None
 
+    @property
+    def address_form(self) -> str:
+        return ADDRESS_FORM
+
+    @property
+    def default_target(self) -> Address | None:
+        return Address(NAME, self._owner) if self._owner else None
+
+    def role(self, person: str) -> Role | None:
+        if not (person.isdecimal() and self.chats.allows_user(int(person))):
+            return None
+        return Role.OWNER if person == self._owner else Role.MEMBER
+
     def resolve(self, address: Address) -> Address | None:
-        if address.channel != NAME or not re.fullmatch(r"-?[0-9]+", address.chat):
+        if not re.fullmatch(rf"{NAME}:-?[0-9]+(/[0-9]+)?", str(address)):
             return None
         chat = int(address.chat)
         if not self.chats.allows_chat(chat):
@@ -84,9 +116,10 @@ class TelegramChannel:
         return rates
 
     def split(self, outbound: Outbound) -> Sequence[Part]:
-        return parts.split(outbound, self.bot.upload_bytes)
+        message = outbound.as_message() if isinstance(outbound, Status) else outbound
+        return parts.split(message, self.bot.upload_bytes)
 
-    async def send(self, address: Address, part: Part, *, repeat: bool) -> Result:
+    async def send(self, address: Address, part: Part, *, repeat: bool, key: str) -> Result:
         if repeat and not await self._answers():
             return Retry("Telegram does not answer")
         return await sending.send(self.bot, self.chats, address, part, repeat)

@@ -10,6 +10,7 @@ from ...settings import TelegramOptions
 log = logging.getLogger(__name__)
 
 NAME = "telegram"
+ADDRESS_FORM = "telegram:CHAT or telegram:CHAT/TOPIC"
 _MOVED = "telegram:moved:"
 _GENERAL = 1  # a forum's first topic, which is written to as the chat itself
 # Telegram puts these in `from` for every anonymous admin, every channel and its own service.

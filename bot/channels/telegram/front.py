@@ -1,28 +1,34 @@
-"""Telegram's channel and intake, opened together."""
+"""Telegram in a running bot: the channel, with its intake."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
+from typing import Any
 
-from runtime.conversation.commands import MENU
-from runtime.protocols.channel import Accept
-from runtime.support.clock import Clock
+from runtime.protocols.channel import Host
 from runtime.support.memos import Memos
 
 from ...settings import TelegramOptions
 from .channel import TelegramChannel
-from .chats import NAME
+from .chats import Chats
 from .intake import Intake
 
 
-class Telegram:
-    name = NAME
+class Telegram(TelegramChannel):
+    _intake: Intake
 
     def __init__(self, options: TelegramOptions) -> None:
+        super().__init__(options, Memos({}, lambda key, value: None))
         self._options = options
 
-    @asynccontextmanager
-    async def open(
-        self, memos: Memos, accept: Accept, clock: Clock
-    ) -> AsyncIterator[tuple[TelegramChannel, Intake]]:
-        async with TelegramChannel(self._options, memos) as channel:
-            yield channel, Intake(channel, self._options, accept, clock, MENU)
+    def attach(self, host: Host) -> None:
+        super().attach(host)
+        self.memos, self.chats = host.memos, Chats(self._options, host.memos)
+        self._intake = Intake(self, self._options, host.accept, host.clock, host.commands)
+
+    async def run(self) -> None:
+        await self._intake.run()
+
+    def routes(self) -> Sequence[Any]:
+        return self._intake.routes()
+
+    def problem(self) -> str | None:
+        return self._intake.problem()

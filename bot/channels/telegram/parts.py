@@ -8,13 +8,12 @@ from typing import Any
 
 from telegram.constants import FileSizeLimit, MessageLimit, ReactionEmoji
 
-from runtime.protocols.channel import Part, Unsendable
-from runtime.protocols.messages import Button, Delete, Edit, Outbound, React, Send, Toast, Typing
+from runtime.protocols.channel import REPEAT_MARK, Part, Unsendable
+from runtime.protocols.messages import Button, Delete, Edit, React, Send, Speech, Toast, Typing
 from runtime.support.secrets import scrub
 
 from .formatted import Formatted, is_blank, spaced, units
 
-REPEAT_MARK = "↻ may be a repeat"
 TOPIC_MARK = "↪ This was meant for a topic that is closed or deleted."
 
 _MARKS = units(f"\n\n{TOPIC_MARK}\n\n{REPEAT_MARK}")
@@ -35,7 +34,9 @@ _REACTIONS: dict[str, str] = {
 }
 
 
-def split(outbound: Outbound, upload_bytes: int = FileSizeLimit.FILESIZE_UPLOAD) -> Sequence[Part]:
+def split(
+    outbound: Speech | Delete | Typing | Toast, upload_bytes: int = FileSizeLimit.FILESIZE_UPLOAD
+) -> Sequence[Part]:
     match outbound:
         case Send():
             return _send(outbound, upload_bytes)

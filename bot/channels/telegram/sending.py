@@ -17,14 +17,14 @@ from telegram import (
 from telegram.constants import ChatAction
 from telegram.error import BadRequest, ChatMigrated, TelegramError
 
-from runtime.protocols.channel import Part, Refused, Result, Sent
+from runtime.protocols.channel import REPEAT_MARK, Part, Refused, Result, Sent
 from runtime.protocols.messages import Address
 
 from . import failures
 from .api import Api, Bug, Lost
 from .chats import Chats
 from .failures import says
-from .parts import REPEAT_MARK, TOPIC_MARK
+from .parts import TOPIC_MARK
 
 log = logging.getLogger(__name__)
 

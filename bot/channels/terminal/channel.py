@@ -5,9 +5,16 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from runtime.outbox import presence
-from runtime.protocols.channel import Part, Rate, Refused, Result, Sent, Unfetchable
-from runtime.protocols.messages import Address, Attachment, Outbound
+from runtime.protocols.channel import (
+    REPEAT_MARK,
+    Channel,
+    ChannelAbilities,
+    Part,
+    Refused,
+    Result,
+    Sent,
+)
+from runtime.protocols.messages import Address, Outbound, Role
 
 from ...words import visible
 
@@ -22,8 +29,9 @@ class Choice:
     message_id: str
 
 
-class TerminalChannel:
+class TerminalChannel(Channel):
     name = NAME
+    abilities = ChannelAbilities(buttons=True, edits=True, reactions=True, files=True, status=True)
 
     def __init__(self) -> None:
         self.ids = map(str, itertools.count(int(time.time())))  # above those of earlier runs
@@ -34,20 +42,21 @@ class TerminalChannel:
     def resolve(self, address: Address) -> Address | None:
         return address if address == ADDRESS else None
 
-    def is_private(self, address: Address) -> bool:
-        return True
+    def role(self, person: str) -> Role:
+        return Role.OWNER
 
-    def rates(self, address: Address) -> Sequence[Rate]:
-        return ()
+    @property
+    def default_target(self) -> Address:
+        return ADDRESS
 
     def split(self, outbound: Outbound) -> Sequence[Part]:
         return [{"kind": type(outbound).__name__, **asdict(outbound)}]
 
-    async def send(self, address: Address, part: Part, *, repeat: bool) -> Result:
+    async def send(self, address: Address, part: Part, *, repeat: bool, key: str) -> Result:
         try:
             match part:
-                case {"buttons": [{"data": data}]} if data.startswith(presence.STOP):
-                    self._status(part["text"])
+                case {"kind": "Status", "step": step}:
+                    self._status(step)
                 case {"kind": "Send"}:
                     return Sent(self._message(part, repeat))
                 case {"kind": "Edit", "text": None, "buttons": buttons}:
@@ -60,9 +69,6 @@ class TerminalChannel:
         except OSError as error:
             return Refused(f"the terminal is gone: {error.strerror}", unreachable=True)
         return Sent(next(self.ids))
-
-    async def fetch(self, attachment: Attachment) -> bytes:
-        raise Unfetchable("the terminal takes no attachments")
 
     def choice(self, answer: str) -> Choice | None:
         """By its number, or by a label that only one choice has."""
@@ -87,9 +93,8 @@ class TerminalChannel:
         print("\n" * self._prompting + visible(text), flush=True)
         self._prompting = False
 
-    def _status(self, text: str) -> None:
-        """Each step once, without its running time."""
-        step = text.rpartition(" · ")[0]
+    def _status(self, step: str) -> None:
+        """Each step once."""
         if step != self._step and not self._choices:
             self.show(f"… {step}")
         self._step = step
@@ -102,5 +107,5 @@ class TerminalChannel:
         for number, button in enumerate(send["buttons"], first):
             self._choices[str(number)] = Choice(button["label"], button["data"], message_id)
             lines.append(f"  {number}. {button['label']}")
-        self.show("\n".join(filter(None, [*lines, "↻ may be a repeat" * repeat])))
+        self.show("\n".join(filter(None, [*lines, REPEAT_MARK * repeat])))
         return message_id

@@ -4,61 +4,42 @@ import asyncio
 import os
 import sys
 import threading
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Self
+from collections.abc import Mapping
+from contextlib import suppress
 
-from runtime.conversation.commands import MENU
-from runtime.protocols.channel import Accept
 from runtime.protocols.messages import Inbound, Kind
-from runtime.support.clock import Clock
 from runtime.support.home import Home
-from runtime.support.memos import Memos
 from runtime.support.secrets import scrub
 
+from ...additions import Additions
 from ...app import App
 from ...settings import Settings
 from .channel import ADDRESS, NAME, TerminalChannel
-
-if TYPE_CHECKING:
-    from aiohttp.web import RouteDef
 
 LOOK_S = 0.05
 PASTE_S = 0.05  # lines that come this close together make one turn
 
 
-class Terminal:
-    """A `Front`, with the app behind it. Nothing that belongs to Telegram's chats is started."""
+class Terminal(TerminalChannel):
+    """With the app behind it. Nothing that belongs to the other channels is started."""
 
-    name = NAME
-
-    def __init__(self, settings: Settings, home: Home, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, settings: Settings, home: Home, additions: Additions, env: Mapping[str, str]
+    ) -> None:
+        super().__init__()
         off = {"telegram", "http", "sources", "schedules"}
         kept = Settings.model_construct(**{key: value for key, value in settings if key not in off})
-        self.app = App(kept, home, self, env=env)
+        self.app = App(kept, home, [self], additions, env=env)
         self._workspace = settings.agent.workspace
         self._sender = env.get("USER") or "you"
         self._typing = sys.stdin.isatty()
-        self._channel = TerminalChannel()
         self._lines: asyncio.Queue[str | None] = asyncio.Queue()
         self._stopping: asyncio.Task[None] | None = None
 
-    @asynccontextmanager
-    async def open(
-        self, memos: Memos, accept: Accept, clock: Clock
-    ) -> AsyncIterator[tuple[TerminalChannel, Self]]:
-        yield self._channel, self
-
-    def routes(self) -> list["RouteDef"]:
-        return []
-
-    def problem(self) -> str | None:
-        return None
-
     def interrupt(self) -> None:
         """Ctrl-C stops the work under way. With none, or a second time, it leaves."""
-        self._channel.answered()
-        self._channel.show("")
+        self.answered()
+        self.show("")
         if self._stopping or not self.app.ready.is_set() or self.app.engine.idle:
             self.app.stop()
             return
@@ -71,7 +52,7 @@ class Terminal:
     async def run(self) -> None:
         await self.app.ready.wait()
         if self._typing:
-            self._channel.show(
+            self.show(
                 f"Working in {self._workspace}. /help lists the commands.\n"
                 "Ctrl-C stops the work under way, and Ctrl-D leaves."
             )
@@ -85,6 +66,7 @@ class Terminal:
         while not self.app.engine.idle:
             await asyncio.sleep(LOOK_S)
         self.app.stop()
+        await super().run()
 
     def _read(self, loop: asyncio.AbstractEventLoop) -> None:
         # Not `sys.stdin`: Python cannot exit while a thread holds that one's lock.
@@ -102,11 +84,11 @@ class Terminal:
         while self._lines.empty():
             if self._is_quiet():
                 self._stopping = None
-                self._channel.prompt()
+                self.prompt()
             await asyncio.sleep(LOOK_S)
-        self._channel.answered()
+        self.answered()
         if (line := self._lines.get_nowait()) is None:
-            self._channel.show("")
+            self.show("")
         return line
 
     def _is_quiet(self) -> bool:
@@ -119,14 +101,14 @@ class Terminal:
     async def _take(self, line: str) -> None:
         if not line:
             return
-        kind, text, message_id = Kind.MESSAGE, scrub(line), next(self._channel.ids)
-        if choice := self._channel.choice(line):
+        kind, text, message_id = Kind.MESSAGE, scrub(line), next(self.ids)
+        if choice := self.choice(line):
             kind, text, message_id = Kind.PRESS, choice.data, choice.message_id
-            self._channel.withdraw(message_id)
-        elif line.startswith("/") and line.split()[0][1:] in MENU:
+            self.withdraw(message_id)
+        elif line.startswith("/") and self.host and line.split()[0][1:] in self.host.commands:
             kind, text = Kind.COMMAND, text[1:]
         elif self.app.engine.idle:
-            self._channel.withdraw()  # the conversation has moved on from an earlier offer
+            self.withdraw()  # the conversation has moved on from an earlier offer
         inbound = Inbound(
             f"{NAME}:{os.urandom(12).hex()}",
             ADDRESS,
@@ -134,6 +116,8 @@ class Terminal:
             kind,
             text,
             sender=self._sender,
+            person=str(ADDRESS),
+            workspace=str(self._workspace),
             message_id=message_id,
             addressed=True,
             gather_s=PASTE_S if self._typing and kind is Kind.MESSAGE else 0,

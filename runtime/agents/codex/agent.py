@@ -1,144 +1,142 @@
-"""Keeps one Codex running for all conversations."""
+"""Codex behind the `Agent` boundary: hands each order to the session or the run that it is for."""
 
 import asyncio
-import logging
-import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+import shutil
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any
 
-from runtime.agents.codex import checks
-from runtime.agents.codex import server as servers
 from runtime.agents.codex.release_hook import ReleaseHook
-from runtime.agents.codex.rpc import Gone, Json, RpcError
+from runtime.agents.codex.rpc import Json
+from runtime.agents.codex.run import CodexRun
 from runtime.agents.codex.sandbox import Sandbox
-from runtime.agents.codex.server import Server
 from runtime.agents.codex.session import CodexSession
+from runtime.agents.codex.supervisor import Supervisor
+from runtime.agents.line import Line
 from runtime.prompting.wording import Wording
-from runtime.protocols.agent import AgentError, Allowance, Model, SessionListener
-from runtime.support import limits
-from runtime.support.clock import Clock, backoff
-from runtime.support.errors import LastwordError
+from runtime.protocols import agent
+from runtime.protocols.agent import AgentError, Ended, Failure, LastNews, Order, Trouble
+from runtime.protocols.agent_base import Agent, AgentAbilities, Reports
+from runtime.support.clock import Clock, Timer
+from runtime.support.options import RelayOptions
 from runtime.support.tasks import Tasks
 
-log = logging.getLogger(__name__)
 
-STEADY_S = 3  # a Codex that lasted this long starts the back-off afresh
-QUARANTINE_S = 60
-
-
-class Codex:
-    """`reroute` takes Codex's config and account, and gives the thread config for the relay."""
+class Codex(Agent):
+    name = "codex"
+    abilities = AgentAbilities(steer=True, compact=True, background=True, models=True, limits=True)
 
     def __init__(
         self,
         sandbox: Sandbox,
         hook: ReleaseHook,
+        relay: RelayOptions,
         wording: Wording,
         clock: Clock,
-        tasks: Tasks,
         stall_timeout_s: float,
-        reroute: Callable[[Json, Json], Json] | None = None,
     ) -> None:
-        self.hook = hook
-        self.tasks = tasks
-        self.stall_timeout_s = stall_timeout_s
-        self.warm: dict[CodexSession, asyncio.TimerHandle] = {}  # the longest idle comes first
+        self.prompt = wording("codex")
+        self.supervisor: Supervisor | None = None  # while it runs
         self._sandbox = sandbox
-        self._foreign = wording("results.foreign")
+        self._relay = relay
         self._clock = clock
-        self._reroute = reroute
-        self._server: Server | None = None
-        self._replaced = asyncio.Condition()
-        self._quarantine = asyncio.Lock()
+        self._new_supervisor = partial(Supervisor, sandbox, hook, wording, clock, stall_timeout_s)
 
-    @property
-    def up(self) -> bool:
-        return self._server is not None and not self._server.rpc.gone
+    async def run(self, orders: AsyncIterator[Order], reports: Reports) -> None:
+        async with AsyncExitStack() as stack:
+            stack.callback(shutil.rmtree, self._sandbox.policy.temp, ignore_errors=True)
+            reroute = await self._start_relay(stack)
+            tasks = Tasks(self._clock)
+            stack.push_async_callback(tasks.close)
+            self.supervisor = self._new_supervisor(tasks, reroute)
+            tasks.spawn(self.supervisor.run(reports))
+            tasks.spawn(_Dispatcher(self.supervisor, reports).serve(orders))
+            await tasks.failure
 
-    @property
-    def pid(self) -> int | None:
-        return self._server.rpc.pid if self._server and self.up else None
+    async def _start_relay(self, stack: AsyncExitStack) -> Callable[[Json, Json], Json] | None:
+        if (mode := self._relay.late_outputs) == "off":
+            return None
+        from runtime.agents.codex.relay.server import Relay  # aiohttp.web is slow to import
 
-    async def run(self) -> None:
-        """Until cancelled. Raises `LastwordError` if the first Codex is not fit for work."""
-        self.hook.reset()
-        failures = 0
-        while True:
-            began = time.monotonic()
-            try:
-                await self._serve()
-                log.warning("Codex exited. Starting it again.")
-            except (Gone, servers.Killed):
-                log.warning("Codex exited as it started. Starting it again.")
-            except LastwordError as error:
-                if not self._server:
-                    raise
-                log.error("%s", error)
-            failures = 1 if time.monotonic() - began > STEADY_S else failures + 1
-            await self._clock.sleep(backoff(failures, first=0.05))
+        return (await stack.enter_async_context(Relay(mode))).reroute
 
-    async def _serve(self) -> None:
-        async with Server.start(self._sandbox, self.hook, self._foreign) as server:
-            account = await checks.login(server, self._sandbox)
-            if not self._server:
-                await checks.sandbox_starts(server, self._sandbox)
-            if not server.trust:
-                log.warning("Codex runs no hook of ours, so a release may cost a model request.")
-            server.route = self._reroute(server.config, account) if self._reroute else {}
-            async with self._replaced:
-                self._server = server
-                self._replaced.notify_all()
-            await asyncio.shield(server.reading)
 
-    async def connected(self) -> Server:
-        async with self._replaced:
-            await self._replaced.wait_for(lambda: self.up)
-        assert self._server
-        return self._server
+class _Dispatcher:
+    def __init__(self, codex: Supervisor, reports: Reports) -> None:
+        self._codex = codex
+        self._reports = reports
+        self._sessions: dict[str, CodexSession] = {}
+        self._warm: dict[CodexSession, Timer] = {}
+        self._runs: dict[str, CodexRun] = {}
+        self._requests: dict[str, asyncio.Task[LastNews]] = {}
 
-    async def reachable(self) -> Server:
+    async def serve(self, orders: AsyncIterator[Order]) -> None:
         try:
-            return await asyncio.wait_for(self.connected(), servers.PATIENCE_S)
-        except TimeoutError:
-            raise AgentError("Codex is not running just now. Please try again shortly.") from None
+            async for order in orders:
+                self._take(order)
+        finally:
+            for timer in self._warm.values():
+                timer.cancel()
 
-    @asynccontextmanager
-    async def quarantine(self, deaths: int) -> AsyncIterator[None]:
-        """Last tries go one by one, so that a message that crashes Codex fails alone."""
-        async with AsyncExitStack() as held:
-            if deaths >= limits.RECOVERIES:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(QUARANTINE_S):
-                        await held.enter_async_context(self._quarantine)
-            yield
+    def _take(self, order: Order) -> None:
+        match order:
+            case agent.Start(id, conversation):
+                line = Line(self._reports, id)
+                run = self._runs[id] = CodexRun(self._session(conversation), order, line)
+                run.task.add_done_callback(partial(self._finished, id))
+            case agent.Steer(id, inputs) if id in self._runs:
+                self._runs[id].steer(inputs)
+            case agent.Reply(id) if id in self._runs:
+                self._runs[id].reply(order)
+            case agent.Abort(id) if id in self._runs:
+                self._runs[id].abort()
+            case agent.Abort(id) if id in self._requests:
+                self._requests[id].cancel()
+            case agent.Abort(id):  # the run has ended, but what it started may not have
+                for session in self._sessions.values():
+                    session.abort_ended(id)
+            case agent.Close(id, conversation):
+                self._reports.send(agent.Closed(self._session(conversation).stop_background()), id)
+            case agent.Compact(id):
+                self._request(id, self._compact(order))
+            case agent.ListModels(id):
+                self._request(id, self._models())
+            case agent.ReadLimits(id):
+                self._request(id, self._limits())
 
-    # The `Agent` protocol
+    def _session(self, conversation: str) -> CodexSession:
+        if conversation not in self._sessions:
+            session = CodexSession(conversation, self._codex, self._warm, self._reports)
+            self._sessions[conversation] = session
+        return self._sessions[conversation]
 
-    def session(self, listener: SessionListener) -> CodexSession:
-        return CodexSession(self, listener)
+    def _request(self, id: str, work: Coroutine[Any, Any, LastNews]) -> None:
+        task = self._requests[id] = self._codex.tasks.spawn(_or_failure(work))
+        task.add_done_callback(partial(self._finished, id))
+        task.add_done_callback(lambda _: work.close())  # it may be cancelled before it starts
 
-    async def models(self) -> Sequence[Model]:
-        try:
-            listed = await (await self.reachable()).models()
-        except (Gone, RpcError) as error:
-            raise AgentError(f"Codex cannot list its models: {error or 'it exited'}.") from None
-        return [
-            Model(
-                each["id"],
-                tuple(effort["reasoningEffort"] for effort in each["supportedReasoningEfforts"]),
-                each["isDefault"],
-            )
-            for each in listed
-        ]
+    def _finished(self, id: str, task: asyncio.Task[Any]) -> None:
+        self._runs.pop(id, None)
+        self._requests.pop(id, None)
+        if task.cancelled():
+            self._reports.send(Ended(), id)
+        elif not task.exception():  # a fault ends the agent's `run`
+            self._reports.send(task.result(), id)
 
-    async def allowances(self) -> Sequence[Allowance]:
-        with suppress(Gone, RpcError, TimeoutError):
-            if self._server:
-                asked = self._server.rpc.call("account/rateLimits/read", {})
-                windows = (await asyncio.wait_for(asked, 3))["rateLimits"]
-                return [
-                    Allowance(each["usedPercent"], each["windowDurationMins"], each["resetsAt"])
-                    for each in (windows.get("primary"), windows.get("secondary"))
-                    if each
-                ]
-        return []
+    async def _compact(self, order: agent.Compact) -> LastNews:
+        await self._session(order.conversation).compact(order.setup)
+        return Ended()
+
+    async def _models(self) -> LastNews:
+        return agent.Models(tuple(await self._codex.models()))
+
+    async def _limits(self) -> LastNews:
+        return agent.Limits(tuple(await self._codex.allowances()))
+
+
+async def _or_failure(work: Awaitable[LastNews]) -> LastNews:
+    try:
+        return await work
+    except AgentError as error:
+        return Ended(Failure(Trouble.OTHER, str(error)))

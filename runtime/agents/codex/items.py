@@ -6,9 +6,11 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 
+from runtime.agents.codex.relay.rewrites import UNMERGEABLE
 from runtime.agents.codex.rpc import Json
 from runtime.protocols.agent import Failure, Input, ToolResult, Toolset, Trouble, WorkStep
 from runtime.support.secrets import scrub
+from runtime.turn.notices import literal
 
 OUTPUT_CHARS = 2_000
 
@@ -32,6 +34,10 @@ _TROUBLES = {
     "internalServerError": Trouble.SERVER,
     "serverOverloaded": Trouble.SERVER,
 }
+_LOG_IN = (
+    "The model provider did not accept Codex's login. "
+    "Log in again with `lastword login` on the bot's machine, or check the provider's key."
+)
 _STATUSES = {None: Trouble.UNREACHABLE, 401: Trouble.LOGIN, 429: Trouble.RATE_LIMIT}
 
 
@@ -118,7 +124,7 @@ def command_line(command: str) -> str:
 
 def failure(error: Json, *, will_retry: bool = False) -> Failure:
     info, detail = error.get("codexErrorInfo"), error["message"]
-    with suppress(ValueError, KeyError, TypeError):  # a 400's body comes as it is
+    with suppress(ValueError, KeyError, TypeError, RecursionError):  # a 400's body is raw
         detail = str(json.loads(detail[detail.index("{") :])["error"]["message"])
     if isinstance(info, dict):
         status = next(iter(info.values())).get("httpStatusCode", 0)
@@ -127,7 +133,17 @@ def failure(error: Json, *, will_retry: bool = False) -> Failure:
         trouble = Trouble.UNREACHABLE
     else:
         trouble = _TROUBLES.get(info or "", Trouble.OTHER)
-    return Failure(trouble, sentence(detail), will_retry)
+    return Failure(trouble, sentence(detail), will_retry, _notice(trouble, error["message"]))
+
+
+def _notice(trouble: Trouble, body: str) -> str | None:
+    if trouble is Trouble.LOGIN:
+        return _LOG_IN
+    with suppress(ValueError, KeyError, TypeError, RecursionError):
+        error = json.loads(body[body.index("{") :])["error"]
+        if error["code"] == UNMERGEABLE:  # the relay's own words, which name the next step
+            return f"The agent could not answer: {literal(sentence(error['message']))}"
+    return None
 
 
 def sentence(text: str) -> str:

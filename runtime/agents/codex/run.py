@@ -1,22 +1,22 @@
 """One Codex turn: starts it, steers it, reports on it, and ends it."""
 
 import asyncio
-import time
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from runtime.agents.codex import items, release_hook, requests
 from runtime.agents.codex import server as servers
 from runtime.agents.codex.prose import Prose
 from runtime.agents.codex.rpc import Gone, Json, RpcError, RpcMessage
 from runtime.agents.codex.server import Server, Thread
+from runtime.agents.codex.session import CodexSession
+from runtime.agents.line import Line
 from runtime.protocols import agent
-from runtime.protocols.agent import Died, Ended, Failure, Input, RunListener, Setup, Stalled, Usage
+from runtime.protocols.agent import Died, Ended, Failure, Input, Reply, Setup, Start, Usage
 from runtime.support.secrets import scrub_json
 
-if TYPE_CHECKING:
-    from runtime.agents.codex.session import CodexSession
+log = logging.getLogger(__name__)
 
 RELEASE_S = 5.0  # the usage event can be late, or never come
 _AGAIN_S = 0.1  # an interrupt that comes before the turn has started is refused
@@ -25,37 +25,29 @@ _AGAIN_S = 0.1  # an interrupt that comes before the turn has started is refused
 class CodexRun:
     _thread: Thread
 
-    def __init__(
-        self,
-        session: "CodexSession",
-        roots: set[str],
-        setup: Setup,
-        note: str,
-        inputs: Sequence[Input],
-        listener: RunListener,
-    ) -> None:
+    def __init__(self, session: CodexSession, start: Start, line: Line) -> None:
         self._session = session
         self._codex = session.codex
-        self._roots = roots
-        self._setup = setup
-        self._listener = listener
+        self._clock = session.codex.clock
+        self._roots = session.roots_of(start)
+        self._setup = start.setup
+        self._line = line
         self._server: Server | None = None
         self._turn = ""
-        self._prose = Prose(listener.notify)
-        self._unsent = [*inputs]
+        self._prose = Prose(line.tell)
+        self._unsent = [*start.inputs]
         self._unechoed: set[int] = set()
         self._calls: dict[str, RpcMessage] = {}
         self._asking: dict[int | str | None, asyncio.Task[None]] = {}
         self._steps: dict[str, Json] = {}  # under way
-        self._heard_at = time.monotonic()
+        self._alive_at = self._clock.steady()
         self._wake = asyncio.Event()
         self._released_at: float | None = None
         self._interrupted_at: float | None = None
         self._intact = True
         self._aborted = False
         self._ending: Ended | None = None
-        self._reported = False
-        self._task = self._codex.tasks.spawn(self._live(setup, note))
+        self.task = self._codex.tasks.spawn(self._live(start.setup, start.note))
 
     # What the engine asks for
 
@@ -63,31 +55,32 @@ class CodexRun:
         self._unsent += inputs
         self._wake.set()
 
-    def reply(self, call: str, result: agent.ToolResult) -> None:
-        if self._server and (request := self._calls.pop(call, None)):
-            self._heard_at = time.monotonic()
-            self._server.rpc.answer(request, items.tool_result(result))
-
-    def release(self) -> None:
-        if self._turn and not self._ending and not self._reported:
+    def reply(self, reply: Reply) -> None:
+        if self._line.take(reply):
+            return
+        if reply.releases and self._turn and not (self._released_at or self._ending):
             self._codex.hook.close(self._turn)
-            self._released_at, self._intact = time.monotonic(), False
+            self._released_at, self._intact = self._clock.steady(), False
             self._wake.set()
+        if self._server and (request := self._calls.pop(reply.to, None)):
+            result = agent.ToolResult(reply.ok, reply.text, reply.images)
+            self._server.rpc.answer(request, items.tool_result(result))
 
     def abort(self) -> None:
         if self._aborted:
             return
         self._aborted = True
+        self._line.abort()
         self._session.end_work(self._roots)
         if not self._server:
-            self._task.cancel()
-        elif not self._task.done():
+            self.task.cancel()
+        elif not self.task.done():
             self._codex.tasks.spawn(self._server.probe())
             self._interrupt()
 
     # Its life
 
-    async def _live(self, setup: Setup, note: str) -> None:
+    async def _live(self, setup: Setup, note: str) -> Ended | Died:
         session = self._session
         async with session.lock, self._codex.quarantine(session.deaths):
             watchdog = self._codex.tasks.spawn(self._watch())
@@ -98,6 +91,11 @@ class CodexRun:
                 ending = Ended(Failure(agent.Trouble.OTHER, items.sentence(str(error))))
             except Gone:
                 ending = Died()
+            except Exception as error:
+                log.exception("A run of Codex met a fault.")
+                self._interrupt()
+                cause = f"the bot met a {type(error).__name__}, and its log has the cause"
+                ending = Ended(Failure(agent.Trouble.OTHER, cause))
             finally:
                 for task in (watchdog, *self._asking.values()):
                     task.cancel()
@@ -106,16 +104,16 @@ class CodexRun:
             session.deaths = session.deaths + 1 if isinstance(ending, Died) else 0
             if self._aborted:
                 session.end_work(self._roots)  # what began while the interrupt was on its way
-            self._report(ending)
+            return ending
 
     async def _work(self, setup: Setup, note: str) -> Ended:
         server = self._server = await self._codex.connected()
         oldest = min((each.id for each in self._unsent), default=0)
-        thread = self._thread = await self._session.load(server, setup, oldest)
+        thread = self._thread = await self._session.load(server, setup, oldest, self._line)
         model, effort = await server.choose(setup.model, setup.effort)
         if self._aborted:
             return Ended()
-        self._listener.notify(agent.Opened(thread.id, model or thread.model))
+        self._line.tell(agent.Opened(thread.id, model or thread.model))
         thread.inputs = {key: mark for key, mark in thread.inputs.items() if key >= oldest}
         params = {"threadId": thread.id} | self._next_message(thread.seed, note)
         if model and (model, effort) != (thread.model, thread.effort):
@@ -137,7 +135,7 @@ class CodexRun:
     async def _attend(self, server: Server) -> Ended:
         while not self._ending:
             self._wake.clear()
-            now, wait = time.monotonic(), None
+            now, wait = self._clock.steady(), None
             if server.rpc.gone:
                 raise Gone
             if self._interrupted_at:
@@ -152,9 +150,7 @@ class CodexRun:
             elif self._unsent and self._thread.active == self._turn:
                 await self._steer(server)
                 continue
-            with suppress(TimeoutError):
-                async with asyncio.timeout(wait):
-                    await self._wake.wait()
+            await self._clock.wait(wait, self._wake)
         return self._ending
 
     async def _steer(self, server: Server) -> None:
@@ -170,7 +166,7 @@ class CodexRun:
         fresh = [each for each in given if self._thread.inputs.get(each.id) != items.mark(each)]
         self._unechoed |= {each.id for each in fresh}
         if held := tuple(each.id for each in given if each.id not in self._unechoed):
-            self._listener.notify(agent.Seen(held))
+            self._line.tell(agent.Seen(held))
         return items.user_message(notes, fresh)
 
     def _interrupt(self, *, again: bool = False) -> None:
@@ -179,36 +175,33 @@ class CodexRun:
                 "turn/interrupt", {"threadId": self._thread.id, "turnId": self._turn}
             )
             if not again:  # a repeat comes from `_attend`, which would spin if it woke itself
-                self._interrupted_at = time.monotonic()
+                self._interrupted_at = self._clock.steady()
                 self._wake.set()
 
     async def _watch(self) -> None:
-        self._heard_at = time.monotonic()
+        """Work that makes no sound is no stall, as long as Codex itself still answers."""
         while True:
-            while (left := self._heard_at + self._codex.stall_timeout_s - time.monotonic()) > 0:
-                await asyncio.sleep(left)
-            if not (self._server and (self._calls or self._asking or self._steps)):
-                return self._report(Stalled())
-            await self._server.probe()
-            self._heard_at = time.monotonic()
+            await self._clock.wait(self._codex.stall_timeout_s / 2)
+            if self._server and (self._calls or self._asking or self._steps):
+                self._alive()
+                await self._server.probe()
 
     def _on_exit(self, _: object) -> None:
         self._wake.set()
 
-    def _report(self, ending: Ended | Died | Stalled) -> None:
-        if not self._reported:
-            self._reported = True
-            self._listener.notify(ending)
-
     # What Codex says
+
+    @property
+    def compacting(self) -> bool:
+        return any(each["type"] == "contextCompaction" for each in self._steps.values())
 
     def owns(self, thread: Thread, message: RpcMessage) -> bool:
         return thread is self._thread and message.turn in (self._turn, None)
 
     def hear(self, message: RpcMessage, usage: Usage | None) -> None:
         assert self._server
-        params, notify = message.params, self._listener.notify
-        compacting = any(each["type"] == "contextCompaction" for each in self._steps.values())
+        params, notify = message.params, self._line.tell
+        compacting = self.compacting
         match message.method:
             case "thread/tokenUsage/updated" if not compacting:
                 if self._released_at:
@@ -269,15 +262,16 @@ class CodexRun:
         if step := items.step(item, finished=finished):
             if not finished:
                 self._prose.more_follows()
-            self._listener.notify(step)
+            self._line.tell(step)
         elif finished and item["type"] == "userMessage":
             seen = items.inputs_in(item)
             self._unechoed -= seen.keys()
             self._prose.ends(whole=True)
-            self._listener.notify(agent.Seen(tuple(seen)))
+            self._line.tell(agent.Seen(tuple(seen)))
         elif finished and item["type"] == "agentMessage":
             for each in scrub_json(item.get("questions") or []):
-                self._listener.offer(agent.Question(each["title"], (*(each["options"] or ()),)))
+                question = agent.Question(each["title"], (*(each["options"] or ()),))
+                self._line.tell(agent.Offered(question))
             if not item.get("questions"):
                 self._prose.add(item["text"], item.get("phase"))
 
@@ -286,7 +280,7 @@ class CodexRun:
         changes = scrub_json(self._steps.get(params.get("itemId"), {}).get("changes", []))
         try:
             result = await requests.decide(
-                request.method, params, changes, self._listener, server, self._setup
+                request.method, params, changes, self._line, server, self._setup
             )
         except asyncio.CancelledError:
             server.turn_away(request)  # a sub-agent would wait for ever
@@ -300,9 +294,12 @@ class CodexRun:
             server.rpc.answer(request, result)
 
     def _alive(self) -> None:
-        self._heard_at = time.monotonic()
+        """Not for each word that streams in."""
+        if (now := self._clock.steady()) - self._alive_at > self._codex.stall_timeout_s / 20:
+            self._alive_at = now
+            self._line.tell(agent.Alive())
 
     def _count_ungated(self) -> None:
         """With no hook to say that a request left, its end has to."""
         if self._server and not self._server.trust:
-            self._listener.notify(agent.Requested())
+            self._line.tell(agent.Requested())

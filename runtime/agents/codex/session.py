@@ -1,52 +1,80 @@
 """One conversation's threads. It binds a run to its Codex turn, and keeps all else away from it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from runtime.agents.codex import items, threads
 from runtime.agents.codex.background import Background
 from runtime.agents.codex.rpc import Gone, Json, RpcError, RpcMessage
-from runtime.agents.codex.run import CodexRun
 from runtime.agents.codex.server import Server, Thread
-from runtime.protocols.agent import AgentError, Input, RunListener, SessionListener, Setup
-
-if TYPE_CHECKING:
-    from runtime.agents.codex.agent import Codex
+from runtime.agents.codex.supervisor import Supervisor
+from runtime.agents.line import Line
+from runtime.protocols.agent import AgentError, Charged, FinishedLate, Setup, Start, Usage
+from runtime.protocols.agent_base import Reports
+from runtime.support.clock import Timer
 
 IDLE_S = 300.0  # then its threads are unloaded
 MOST_WARM = 200  # conversations. Each holds over a megabyte, and two file descriptors
 _INTERRUPTS = 20
 
 
+class Bound(Protocol):
+    """The run that has the thread."""
+
+    @property
+    def compacting(self) -> bool: ...
+    def begin(self, turn: str) -> None: ...
+    def owns(self, thread: Thread, message: RpcMessage) -> bool: ...
+    def hear(self, message: RpcMessage, usage: Usage | None) -> None: ...
+    def hear_helper(self, message: RpcMessage) -> None: ...
+
+
 class CodexSession:
-    def __init__(self, codex: "Codex", listener: SessionListener) -> None:
+    """`warm` is shared: it has the sessions with loaded threads, the longest idle first."""
+
+    def __init__(
+        self,
+        conversation: str,
+        codex: Supervisor,
+        warm: dict["CodexSession", Timer],
+        reports: Reports,
+    ) -> None:
         self.codex = codex
         self.lock = asyncio.Lock()  # held by whatever has the thread: a run, or work between runs
         self.deaths = 0  # of Codex, under this conversation's last runs
-        self._listener = listener
+        self._conversation = conversation
+        self._warm = warm
+        self._reports = reports
         self._server: Server | None = None
         self._background = Background()
-        self._run: CodexRun | None = None
+        self._run: Bound | None = None
+        self._last_run = ""
         self._turn = 0
         self._roots: set[str] = set()  # the Codex turns of that Lastword turn
         self._early: list[tuple[Thread, RpcMessage]] | None = None
         self._compacted: asyncio.Future[Json] | None = None
 
-    def start(
-        self, turn: int, setup: Setup, note: str, inputs: Sequence[Input], listener: RunListener
-    ) -> CodexRun:
-        if turn != self._turn:
-            self._turn, self._roots = turn, set()
-        return CodexRun(self, self._roots, setup, note, inputs, listener)
+    def roots_of(self, start: Start) -> set[str]:
+        """For a new run, which shares them with the earlier runs of its turn."""
+        self._last_run = start.id
+        if start.turn != self._turn:
+            self._turn, self._roots = start.turn, set()
+        return self._roots
+
+    def abort_ended(self, run: str) -> None:
+        if run == self._last_run:
+            self.end_work(self._roots)
 
     async def compact(self, setup: Setup) -> None:
+        """Raises `AgentError`."""
         try:
             async with self.lock:
                 server = await self.codex.reachable()
-                thread = await self.load(server, setup, 0)
+                thread = await self.load(server, replace(setup, outdated=False), 0, None)
                 if thread.id != setup.thread:
                     raise AgentError("Codex no longer has this conversation's thread.")
                 done = self._compacted = asyncio.get_running_loop().create_future()
@@ -54,7 +82,7 @@ class CodexSession:
                 ended = partial(asyncio.wait, ends, return_when=asyncio.FIRST_COMPLETED)
                 try:
                     await server.rpc.call("thread/compact/start", {"threadId": thread.id})
-                    await ended(timeout=self.codex.stall_timeout_s)
+                    await ended()
                     if not done.done():
                         raise AgentError("Codex did not finish. Please try again.")
                 finally:
@@ -78,14 +106,16 @@ class CodexSession:
 
     # For a run
 
-    async def load(self, server: Server, setup: Setup, oldest_input: int) -> Thread:
+    async def load(
+        self, server: Server, setup: Setup, oldest_input: int, line: Line | None
+    ) -> Thread:
         if server is not self._server:
             self._server, self._background = server, Background()
         busy = any(each.active or self._background.holds(each) for each in self._threads())
-        return await threads.load(server, setup, oldest_input, self._hear, setup.seed, busy=busy)
+        return await threads.load(server, setup, oldest_input, self._hear, line, busy=busy)
 
     @asynccontextmanager
-    async def bind(self, run: CodexRun, server: Server, params: Json) -> AsyncIterator[None]:
+    async def bind(self, run: Bound, server: Server, params: Json) -> AsyncIterator[None]:
         """The run's turn is the one that `turn/start` answers with. Until then, all news waits."""
         self._early = []
         try:
@@ -120,16 +150,18 @@ class CodexSession:
             self._early.append((thread, message))
             return
         usage = thread.spent(message) if message.method == "thread/tokenUsage/updated" else None
-        run = self._run
+        run, own = self._run, None
         self._note(thread, message)
         if run and run.owns(thread, message):
-            run.hear(message, usage)
+            if not run.compacting:
+                own, usage = usage, None
+            run.hear(message, own)
         elif run and self._is_helper(thread, message):
             run.hear_helper(message)
         elif self._server:
             self._server.turn_away(message)
         if usage:
-            self._listener.charge(usage)
+            self._reports.send(Charged(self._conversation, usage))
 
     def _is_helper(self, thread: Thread, message: RpcMessage) -> bool:
         turn = message.turn or thread.active or ""
@@ -162,7 +194,7 @@ class CodexSession:
             assert self._server
             with suppress(Gone):
                 for command in await self._background.unread(self._server.rpc):
-                    self._listener.finished_late(command)
+                    self._reports.send(FinishedLate(self._conversation, command))
 
     # Idle threads
 
@@ -171,20 +203,20 @@ class CodexSession:
         return [each for each in loaded if each.hear == self._hear]
 
     def _rest(self) -> None:
-        self._warm()
-        if len(self.codex.warm) > MOST_WARM:
-            next(iter(self.codex.warm))._unload()
+        self._keep_warm()
+        if len(self._warm) > MOST_WARM:
+            next(iter(self._warm))._unload()
 
-    def _warm(self) -> None:
-        if timer := self.codex.warm.pop(self, None):
+    def _keep_warm(self) -> None:
+        if timer := self._warm.pop(self, None):
             timer.cancel()
-        self.codex.warm[self] = asyncio.get_running_loop().call_later(IDLE_S, self._unload)
+        self._warm[self] = self.codex.clock.later(IDLE_S, self._unload)
 
     def _unload(self) -> None:
-        self.codex.warm.pop(self).cancel()
+        self._warm.pop(self).cancel()
         for thread in self._threads():
             if self.lock.locked() or thread.active or self._background.holds(thread):
-                self._warm()
+                self._keep_warm()
             elif self._server:
                 del self._server.threads[thread.id]
                 self._server.rpc.tell("thread/unsubscribe", {"threadId": thread.id})

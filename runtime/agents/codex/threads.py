@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from dataclasses import replace
 
 from runtime.agents.codex import items
 from runtime.agents.codex.rpc import Json, RpcError, RpcMessage
 from runtime.agents.codex.server import Server, Thread
 from runtime.agents.codex.terms import Terms
+from runtime.agents.line import Line
 from runtime.protocols.agent import Setup
 
 log = logging.getLogger(__name__)
@@ -20,11 +22,13 @@ async def load(
     setup: Setup,
     oldest_input: int,
     hear: Callable[[Thread, RpcMessage], None],
-    transcript: Callable[[], Awaitable[str]],
+    line: Line | None,
     *,
     busy: bool,
 ) -> Thread:
     """New terms need a fresh load. That would end the work of a `busy` thread, so it waits."""
+    if setup.outdated:
+        setup = replace(setup, thread=None)
     loaded = server.threads.get(setup.thread or "")
     terms = await server.terms(setup, loaded)
     if loaded:
@@ -41,7 +45,7 @@ async def load(
         except RpcError as error:
             del server.threads[thread.id]
             log.warning("Replacing a thread that Codex cannot resume: %s", error)
-    seed = await transcript()
+    seed = await line.transcript() if line else ""
     own = {"dynamicTools": items.tools(setup.toolsets), "model": setup.model}
     opened = await server.rpc.call("thread/start", _params(server, setup, terms) | own)
     thread = Thread(opened["thread"]["id"], hear, terms, opened["model"], opened["reasoningEffort"])

@@ -27,6 +27,7 @@ _ERRORS = (
     ("is_error", True),
     ("success", False),
 )
+UNMERGEABLE = "relay_unmergeable"  # the code of the error that Codex is given
 
 
 class Unmergeable(Exception):

@@ -92,7 +92,7 @@ class Relay:
         try:
             body = self._rewritten(await request.read())
         except rewrites.Unmergeable as error:
-            return _error(400, str(error))
+            return _error(400, str(error), rewrites.UNMERGEABLE)
         try:
             answer = await self._client.request(
                 request.method,
@@ -145,5 +145,6 @@ def _end_to_end(headers: Mapping[str, str], *without: str) -> list[tuple[str, st
     return [(name, value) for name, value in headers.items() if name.lower() not in dropped]
 
 
-def _error(status: int, message: str) -> web.Response:
-    return web.json_response({"error": {"type": "relay_error", "message": message}}, status=status)
+def _error(status: int, message: str, code: str | None = None) -> web.Response:
+    error = {"type": "relay_error", "code": code, "message": message}
+    return web.json_response({"error": error}, status=status)

@@ -1,0 +1,141 @@
+"""Makes a tool or a command of a Python function. A mistake is named where it is defined."""
+
+import asyncio
+import contextvars
+import inspect
+import re
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_json
+
+from runtime.protocols.agent import Tool
+from runtime.protocols.extensions import BotCommand, BotTool, Context
+from runtime.protocols.schemas import usable_schema
+from runtime.support.errors import LastwordError
+
+Function = Callable[..., Any]
+
+_TOOL_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
+_COMMAND_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
+_MENU_CHARS = 256
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+def as_tool(function: Function, name: str, *, approval: bool, timeout_s: float) -> BotTool:
+    what = f"The tool {name}"
+    if not _TOOL_NAME.fullmatch(name):
+        raise LastwordError(f"{what} needs a name of up to 64 ASCII letters, digits, _ and -.")
+    description = _docstring(function, what)
+    context_name, parameters = _parameters(function, what)
+    # Under aliases, since a model cannot have a field called `json` or `copy`.
+    fields: dict[str, Any] = {
+        f"field_{each.name}": (
+            Annotated[each.annotation, Field(alias=each.name)],
+            ... if each.default is each.empty else each.default,
+        )
+        for each in parameters
+    }
+    try:
+        model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+        schema = model.model_json_schema(schema_generator=_WithoutTitles)
+        del schema["title"]
+        tool = Tool(name, description, usable_schema(schema))
+    except (PydanticUserError, ValueError) as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0]
+        raise LastwordError(f"{what} has arguments that a model cannot give: {cause}.") from None
+
+    def check(arguments: Any) -> dict[str, Any]:
+        try:
+            checked = model.model_validate(arguments)
+        except ValidationError as error:
+            raise ValueError(_problems(error)) from None
+        return {name.removeprefix("field_"): value for name, value in checked}
+
+    return BotTool(tool, check, partial(_call, function, context_name), approval, timeout_s)
+
+
+def as_command(function: Function, name: str, *, timeout_s: float) -> BotCommand:
+    what = f"The command /{name}"
+    if not _COMMAND_NAME.fullmatch(name):
+        raise LastwordError(f"{what} needs a name of up to 32 small ASCII letters, digits and _.")
+    description = _docstring(function, what).partition("\n")[0].removesuffix(".")[:_MENU_CHARS]
+    context_name, parameters = _parameters(function, what)
+    if needed := [each.name for each in parameters if each.default is each.empty]:
+        raise LastwordError(
+            f"{what} cannot be given {needed[0]}. What follows its name is in context.arguments."
+        )
+    call = partial(_call, function, context_name, arguments={})
+    return BotCommand(name, description, call, timeout_s)
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    """A title only repeats the argument's name, in every request to the model."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _docstring(function: Function, what: str) -> str:
+    if not (text := inspect.getdoc(function)):
+        raise LastwordError(f"{what} needs a docstring, which says what it is for.")
+    return text
+
+
+def _parameters(function: Function, what: str) -> tuple[str | None, list[inspect.Parameter]]:
+    """The name of the one that takes the context, and the others."""
+    try:
+        hints = get_type_hints(function, localns={"Context": Context}, include_extras=True)
+    except (NameError, TypeError) as error:
+        raise LastwordError(f"{what} has annotations that cannot be read: {error}.") from None
+    context_name, others = None, []
+    for name, each in inspect.signature(function).parameters.items():
+        hint = hints.get(name, Context if name == "context" else Any)
+        if each.kind not in _NAMED:
+            raise LastwordError(f"{what} must take its arguments by name, and {name} is not one.")
+        if hint in (Context, Context | None):
+            context_name = name
+        else:
+            others.append(each.replace(annotation=hint))
+    return context_name, others
+
+
+def _problems(error: ValidationError) -> str:
+    return " ".join(
+        f"{'.'.join(map(str, each['loc']))[:80] or 'arguments'}: {each['msg']}."
+        for each in error.errors()[:8]
+    )
+
+
+async def _call(
+    function: Function, context_name: str | None, context: Context, arguments: Mapping[str, Any]
+) -> str:
+    call = partial(function, **arguments, **({context_name: context} if context_name else {}))
+    result = call() if inspect.iscoroutinefunction(function) else await _in_thread(call)
+    if inspect.isawaitable(result):
+        result = await result
+    if result is None or isinstance(result, str):
+        return result or ""
+    return to_json(result, fallback=str).decode()
+
+
+async def _in_thread(call: Callable[[], Any]) -> Any:
+    """Not in asyncio's pool: a few calls that hang would use it up, and hold up the exit."""
+    result: Future[Any] = Future()
+    result.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            result.set_result(call())
+        except StopIteration as error:  # which asyncio cannot pass on
+            result.set_exception(RuntimeError(repr(error)).with_traceback(error.__traceback__))
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    return await asyncio.wrap_future(result)

@@ -1,0 +1,142 @@
+"""Keeps one Codex running for all conversations."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from runtime.agents.codex import checks
+from runtime.agents.codex import server as servers
+from runtime.agents.codex.release_hook import ReleaseHook
+from runtime.agents.codex.rpc import Gone, Json, RpcError
+from runtime.agents.codex.sandbox import Sandbox
+from runtime.agents.codex.server import Server
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent import AgentError, Allowance, Down, Model, Ready
+from runtime.protocols.agent_base import Reports
+from runtime.support import limits
+from runtime.support.clock import Clock, backoff
+from runtime.support.errors import LastwordError
+from runtime.support.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+STEADY_S = 3  # a Codex that lasted this long starts the back-off afresh
+QUARANTINE_S = 60
+
+
+class Supervisor:
+    """`reroute` takes Codex's config and account, and gives the thread config for the relay."""
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        hook: ReleaseHook,
+        wording: Wording,
+        clock: Clock,
+        stall_timeout_s: float,
+        tasks: Tasks,
+        reroute: Callable[[Json, Json], Json] | None = None,
+    ) -> None:
+        self.hook = hook
+        self.tasks = tasks
+        self.stall_timeout_s = stall_timeout_s
+        self._sandbox = sandbox
+        self._foreign = wording("results.foreign")
+        self.clock = clock
+        self._reroute = reroute
+        self._server: Server | None = None
+        self._replaced = asyncio.Condition()
+        self._quarantine = asyncio.Lock()
+
+    @property
+    def up(self) -> bool:
+        return self._server is not None and not self._server.rpc.gone
+
+    @property
+    def pid(self) -> int | None:
+        return self._server.rpc.pid if self._server and self.up else None
+
+    async def run(self, reports: Reports) -> None:
+        """Until cancelled. Raises `LastwordError` if the first Codex is not fit for work."""
+        self.hook.reset()
+        failures = 0
+        while True:
+            began = self.clock.steady()
+            try:
+                await self._serve(reports)
+                log.warning("Codex exited. Starting it again.")
+            except (Gone, servers.Killed):
+                log.warning("Codex exited as it started. Starting it again.")
+            except LastwordError as error:
+                if not self._server:
+                    raise
+                log.error("%s", error)
+            failures = 1 if self.clock.steady() - began > STEADY_S else failures + 1
+            await self.clock.sleep(backoff(failures, first=0.05))
+
+    async def _serve(self, reports: Reports) -> None:
+        async with Server.start(self._sandbox, self.hook, self._foreign) as server:
+            account = await checks.login(server, self._sandbox)
+            if not self._server:
+                await checks.sandbox_starts(server, self._sandbox)
+            if not server.trust:
+                log.warning("Codex runs no hook of ours, so a release may cost a model request.")
+            server.route = self._reroute(server.config, account) if self._reroute else {}
+            async with self._replaced:
+                self._server = server
+                self._replaced.notify_all()
+            reports.send(Ready())
+            try:
+                await asyncio.shield(server.reading)
+            finally:
+                reports.send(Down())
+
+    async def connected(self) -> Server:
+        async with self._replaced:
+            await self._replaced.wait_for(lambda: self.up)
+        assert self._server
+        return self._server
+
+    async def reachable(self) -> Server:
+        try:
+            async with self.clock.timeout(servers.PATIENCE_S):
+                return await self.connected()
+        except TimeoutError:
+            raise AgentError("Codex is not running just now. Please try again shortly.") from None
+
+    @asynccontextmanager
+    async def quarantine(self, deaths: int) -> AsyncIterator[None]:
+        """Last tries go one by one, so that a message that crashes Codex fails alone."""
+        async with AsyncExitStack() as held:
+            if deaths >= limits.RECOVERIES:
+                with suppress(TimeoutError):
+                    async with self.clock.timeout(QUARANTINE_S):
+                        await held.enter_async_context(self._quarantine)
+            yield
+
+    async def models(self) -> Sequence[Model]:
+        try:
+            listed = await (await self.reachable()).models()
+        except (Gone, RpcError) as error:
+            raise AgentError(f"Codex cannot list its models: {error or 'it exited'}.") from None
+        return [
+            Model(
+                each["id"],
+                tuple(effort["reasoningEffort"] for effort in each["supportedReasoningEfforts"]),
+                each["isDefault"],
+            )
+            for each in listed
+        ]
+
+    async def allowances(self) -> Sequence[Allowance]:
+        with suppress(Gone, RpcError, TimeoutError):
+            if self._server:
+                asked = self._server.rpc.call("account/rateLimits/read", {})
+                windows = (await asyncio.wait_for(asked, 3))["rateLimits"]
+                return [
+                    Allowance(each["usedPercent"], each["windowDurationMins"], each["resetsAt"])
+                    for each in (windows.get("primary"), windows.get("secondary"))
+                    if each
+                ]
+        return []

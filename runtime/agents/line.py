@@ -1,0 +1,64 @@
+"""An agent's end of one run: it reports, and waits for the replies to what it asks."""
+
+import asyncio
+import itertools
+
+from runtime.protocols.agent import (
+    ApprovalWanted,
+    News,
+    Question,
+    QuestionAsked,
+    Reply,
+    TranscriptWanted,
+    Withdrawn,
+)
+from runtime.protocols.agent_base import Reports
+from runtime.protocols.approval import Approval, Verdict
+
+
+class Line:
+    def __init__(self, reports: Reports, run: str) -> None:
+        self._reports = reports
+        self._run = run
+        self._ids = (f"request {number}" for number in itertools.count(1))
+        self._waiting: dict[str, asyncio.Future[Reply]] = {}
+        self._aborted = False
+
+    def tell(self, news: News) -> None:
+        self._reports.send(news, self._run)
+
+    def take(self, reply: Reply) -> bool:
+        """Whether it answers something that was asked here."""
+        waiting = self._waiting.pop(reply.to, None)
+        if waiting and not waiting.done():
+            waiting.set_result(reply)
+        return waiting is not None
+
+    def abort(self) -> None:
+        """No reply will come any more, so all that is asked counts as refused."""
+        self._aborted = True
+        for request in list(self._waiting):
+            self.take(Reply(self._run, request, ok=False))
+
+    async def approve(self, approval: Approval) -> Verdict:
+        reply = await self._request(ApprovalWanted(next(self._ids), approval))
+        return Verdict.GRANTED if reply.granted else Verdict.ONCE if reply.ok else Verdict.DENIED
+
+    async def ask(self, question: Question) -> str | None:
+        """None if nobody answers."""
+        reply = await self._request(QuestionAsked(next(self._ids), question))
+        return reply.text if reply.ok else None
+
+    async def transcript(self) -> str:
+        return (await self._request(TranscriptWanted(next(self._ids)))).text
+
+    async def _request(self, news: ApprovalWanted | QuestionAsked | TranscriptWanted) -> Reply:
+        if self._aborted:
+            return Reply(self._run, news.id, ok=False)
+        reply = self._waiting[news.id] = asyncio.Future[Reply]()
+        self.tell(news)
+        try:
+            return await reply
+        finally:
+            if self._waiting.pop(news.id, None):
+                self.tell(Withdrawn(news.id))

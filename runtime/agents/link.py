@@ -1,0 +1,184 @@
+"""The engine's end of one agent: keeps it running, carries orders to it and hands out its news."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from itertools import count
+from typing import TypeVar
+
+from runtime.protocols.agent import (
+    Abort,
+    AgentError,
+    Charged,
+    Close,
+    Compact,
+    Died,
+    Down,
+    Ended,
+    Failure,
+    FinishedLate,
+    LastNews,
+    ListModels,
+    News,
+    Order,
+    ReadLimits,
+    Ready,
+    Reply,
+    Report,
+    Start,
+    Steer,
+    Trouble,
+)
+from runtime.protocols.agent_base import Agent, Reports
+from runtime.support.clock import Clock, backoff
+from runtime.support.errors import LastwordError
+from runtime.support.guard import Fault, guarded
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Request = Compact | Close | ListModels | ReadLimits
+
+STEADY_S = 10  # an agent that lasted this long starts the back-off afresh
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
+class AgentLink:
+    """`hear` takes the news that belongs to a conversation, and to none of its runs."""
+
+    def __init__(
+        self, agent: Agent, hear: Callable[[Charged | FinishedLate], None], clock: Clock
+    ) -> None:
+        self.agent = agent
+        self.up = False
+        self.was_ready = asyncio.Event()
+        self._hear = hear
+        self._clock = clock
+        self._orders: asyncio.Queue[Order] = asyncio.Queue()
+        self._needed = asyncio.Event()
+        self._listeners: dict[str, Callable[[News], None]] = {}  # of the exchanges under way
+        self._last_report = 0
+
+    @property
+    def started(self) -> bool:
+        return self._needed.is_set()
+
+    @property
+    def idle(self) -> bool:
+        """The agent has taken every order."""
+        return self._orders.empty()
+
+    def begin(self, order: Start | Request, listener: Callable[[News], None]) -> None:
+        """The listener hears nothing before this returns, and nothing after the last news."""
+        self._listeners[order.id] = listener
+        self._orders.put_nowait(order)
+        self._needed.set()
+
+    def tell(self, order: Steer | Reply | Abort) -> None:
+        if order.run in self._listeners or isinstance(order, Abort):
+            self._orders.put_nowait(order)
+
+    async def ask(self, order: Request, answer: type[T], timeout_s: float) -> T:
+        """Raises `AgentError`."""
+        heard: asyncio.Queue[News] = asyncio.Queue()
+        self.begin(order, heard.put_nowait)
+        try:
+            async with self._clock.timeout(timeout_s):
+                while not isinstance(news := await heard.get(), LastNews):
+                    pass
+        except TimeoutError:
+            raise AgentError(f"{self.agent.title} did not answer. Please try again.") from None
+        finally:
+            if self._listeners.pop(order.id, None) and isinstance(order, Compact):
+                self.tell(Abort(order.id))
+        if isinstance(news, Ended) and news.failure:
+            raise AgentError(news.failure.detail)
+        if not isinstance(news, answer):
+            raise AgentError(f"{self.agent.title} stopped. Please try again.")
+        return news
+
+    async def run(self, *, essential: bool) -> None:
+        """Until cancelled. Only an essential agent starts before it is needed.
+
+        Raises `LastwordError` if an essential one is not fit for work at its start.
+        """
+        if essential:
+            self._needed.set()
+        failures, title = count(1), self.agent.title
+        while await self._needed.wait():
+            began = self._clock.steady()
+            ending: Ended | Died = Died()
+            try:
+                await self._serve()
+                cause = f"The agent {title} stopped by itself."
+            except Fault as fault:
+                cause = f"The agent {title} {fault}. The log has the traceback."
+            except LastwordError as error:
+                cause = str(error)
+                ending = Ended(Failure(Trouble.OTHER, " ".join(cause.split())))
+            if essential and not self.was_ready.is_set():
+                raise LastwordError(cause)
+            log.error("%s", cause)
+            self._end_all(ending, essential=essential)
+            if self._clock.steady() - began > STEADY_S:
+                failures = count(1)
+            await self._clock.sleep(backoff(next(failures), first=0.05))
+
+    async def _serve(self) -> None:
+        reports, self._last_report = Reports(), 0
+        what, orders = f"The agent {self.agent.title}", _each_of(self._orders)
+        work = partial(self.agent.run, orders, reports)
+        try:
+            # Both end together: what the agent says as it is shut down is no news.
+            async with asyncio.TaskGroup() as group:
+                reading = group.create_task(self._read(reports))
+                running = group.create_task(
+                    guarded(what, work, None, self._clock, expected=(LastwordError,))
+                )
+                running.add_done_callback(lambda _: reading.cancel())
+        except ExceptionGroup as errors:
+            self._take_rest(reports)
+            raise errors.exceptions[0] from None
+        self._take_rest(reports)
+
+    async def _read(self, reports: Reports) -> None:
+        while True:
+            self._take(await reports.next())
+
+    def _take_rest(self, reports: Reports) -> None:
+        for report in reports.rest():
+            self._take(report)
+
+    def _take(self, report: Report) -> None:
+        if report.number <= self._last_report:
+            return
+        self._last_report, news = report.number, report.news
+        if isinstance(news, Ready | Down):
+            self.up = isinstance(news, Ready)
+            if self.up:
+                self.was_ready.set()
+        elif isinstance(news, Charged | FinishedLate):
+            self._hear(news)
+        elif report.about and (listener := self._listeners.get(report.about)):
+            if isinstance(news, LastNews):
+                del self._listeners[report.about]
+            listener(news)
+
+    def _end_all(self, ending: Ended | Died, *, essential: bool) -> None:
+        """With the orders that it had not taken. New ones go to its next life."""
+        self.up, self._orders = False, asyncio.Queue()
+        if not essential:
+            self._needed.clear()
+        listeners, self._listeners = self._listeners, {}
+        for listener in listeners.values():
+            listener(ending)
+
+
+async def _each_of(orders: asyncio.Queue[Order]) -> AsyncIterator[Order]:
+    while True:
+        yield await orders.get()

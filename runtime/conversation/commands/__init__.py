@@ -1,0 +1,77 @@
+"""The chat's commands and buttons. Each is answered at once, during a turn too."""
+
+import logging
+from collections.abc import Awaitable, Mapping
+from dataclasses import replace
+
+from runtime.conversation.asks import Asks
+from runtime.conversation.commands.command import Answer, Handler
+from runtime.conversation.conversation import Conversation
+from runtime.outbox import presence
+from runtime.protocols.agent import AgentError
+from runtime.protocols.messages import Kind, Send
+from runtime.store.records import Item
+from runtime.store.store import Store
+from runtime.support.tasks import Tasks
+from runtime.turn import notices
+
+log = logging.getLogger(__name__)
+
+
+class Commands:
+    def __init__(
+        self, handlers: Mapping[str, Handler], asks: Asks, store: Store, tasks: Tasks
+    ) -> None:
+        self.under_way = 0
+        self._handlers = handlers
+        self._asks = asks
+        self._store = store
+        self._tasks = tasks
+
+    def run(self, conversation: Conversation, item: Item) -> None:
+        name, arguments, *_ = *item.inbound.text.split(maxsplit=1), "", ""
+        handler = self._handlers.get(name) or self._handlers["help"]
+        answer = handler(conversation, item, arguments)
+        if isinstance(answer, Awaitable):
+            self.under_way += 1
+            self._tasks.spawn(self._finish(conversation, item, answer))
+        else:
+            _reply(conversation, item, answer)
+
+    def press(self, conversation: Conversation, item: Item) -> None:
+        press = item.inbound
+        if press.text.startswith(presence.STOP):
+            turn = conversation.turn
+            if turn and conversation.working and press.text == f"{presence.STOP}{turn.id}":
+                self._asks.toast(press, "Stopping.")
+                conversation.stop(item)
+                return
+            self._asks.toast(press, "That turn is over.")
+        elif late := self._asks.press(press):
+            quote, answer = late
+            item.inbound = replace(
+                press, kind=Kind.MESSAGE, text=answer, quote=quote, addressed=True
+            )
+            self._store.save_item(item)
+            conversation.add(item)
+            return
+        self._store.settle([item])
+
+    async def _finish(
+        self, conversation: Conversation, item: Item, pending: Awaitable[Answer]
+    ) -> None:
+        answer: Answer
+        try:
+            answer = await pending
+        except AgentError as error:
+            answer = notices.literal(str(error))
+        except Exception:
+            log.exception("A command failed.", extra={"conversation": conversation.address})
+            answer = notices.BUG
+        _reply(conversation, item, answer)
+        self.under_way -= 1
+
+
+def _reply(conversation: Conversation, item: Item, answer: Answer) -> None:
+    if answer is not None:
+        conversation.reply([item], Send(answer) if isinstance(answer, str) else answer)

@@ -1,0 +1,38 @@
+"""/stop, /new and /compact."""
+
+from collections.abc import Awaitable
+
+from runtime.conversation.commands.command import Answer
+from runtime.conversation.conversation import Conversation
+from runtime.store.records import Item
+
+
+def stop(conversation: Conversation, item: Item, _: str) -> Awaitable[Answer] | None:
+    return None if conversation.stop(item) else _stop_background(conversation)
+
+
+async def _stop_background(conversation: Conversation) -> str:
+    if await conversation.stop_background():
+        return "Stopped what was running in the background."
+    return "Nothing is running."
+
+
+def new(conversation: Conversation, item: Item, _: str) -> str:
+    conversation.start_afresh(item, conversation.state.chosen_project)
+    return "Your next message starts a fresh conversation." + meanwhile(conversation)
+
+
+def compact(conversation: Conversation, item: Item, _: str, *, timeout_s: float) -> str:
+    agent, state = conversation.agent.agent, conversation.state
+    if not agent.abilities.compact:
+        return f"{agent.title} cannot compact a conversation. /new starts a fresh one."
+    if not state.thread or state.switches:
+        return "There is nothing to compact yet."
+    if conversation.compacting:
+        return "I am at it already."
+    conversation.compact(item, timeout_s)
+    return "I will compact when this turn ends." if conversation.turn else "Compacting."
+
+
+def meanwhile(conversation: Conversation) -> str:
+    return " The work under way will finish first; /stop ends it." if conversation.working else ""

@@ -1,0 +1,53 @@
+"""/help, /status and /last."""
+
+import asyncio
+from collections.abc import Mapping
+
+from runtime.conversation.commands.model import chosen
+from runtime.conversation.commands.project import place
+from runtime.conversation.conversation import Conversation
+from runtime.protocols.messages import Send
+from runtime.store.records import Item
+from runtime.store.store import Store
+from runtime.turn.notices import literal
+from runtime.workspace.projects import Projects
+from runtime.workspace.staging import Staging
+
+
+def introduce(
+    conversation: Conversation, item: Item, _: str, *, menu: Mapping[str, str], projects: Projects
+) -> str:
+    lines = (literal(f"/{name}: {what}") for name, what in menu.items() if name != "start")
+    title, where = conversation.agent.agent.title, place(conversation, item, projects)
+    return (
+        f"I am a {title} agent, at work in {where}. "
+        "Send me a task, a screenshot, a file or a voice note.\n\n" + "\n".join(lines)
+    )
+
+
+def status(conversation: Conversation, item: Item, _: str, *, projects: Projects) -> str:
+    turn, state = conversation.turn, conversation.state
+    lines = [f"{turn.activity().step} (turn {turn.id})."] if turn else []
+    if conversation.compacting:
+        lines.append("Compacting.")
+    elif not turn:
+        lines.append("Idle.")
+    if conversation.waiting:
+        lines.append(f"Waiting for their turn: {conversation.waiting}")
+    lines += [f"Workspace: {place(conversation, item, projects)}", f"Model: {chosen(conversation)}"]
+    if state.grants and not state.switches:
+        lines += ["Allowed until /new:", *(f"- {literal(each.label)}" for each in state.grants)]
+    return "\n".join(lines)
+
+
+async def last(
+    conversation: Conversation, item: Item, _: str, *, store: Store, staging: Staging
+) -> str | Send:
+    entry = await store.last_final(conversation.address)
+    if not entry or not isinstance(send := entry.delivery.speech, Send):
+        return "There is no answer here yet."
+    if not entry.settled:
+        return "That is the last answer, just above."  # this queues behind it
+    files = await asyncio.to_thread(staging.still_kept, send.files)
+    gone = "\n\nIts files are no longer kept." if files != send.files else ""
+    return Send(send.text + gone, files)

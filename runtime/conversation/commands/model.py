@@ -1,0 +1,55 @@
+"""/model and /usage."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from runtime.agents.link import new_id
+from runtime.conversation.conversation import ASK_S, Conversation
+from runtime.protocols.agent import AgentError, Allowance, Limits, ListModels, Models, ReadLimits
+from runtime.store.records import Item
+from runtime.turn.notices import literal
+
+
+async def model(conversation: Conversation, item: Item, arguments: str) -> str:
+    link = conversation.agent
+    if not link.agent.abilities.models:
+        return f"{link.agent.title} has no choice of models."
+    models = (await link.ask(ListModels(new_id()), Models, ASK_S)).models
+    name, effort, *_ = *arguments.casefold().split(), "", ""
+    found = next((each for each in models if each.id.casefold() == name), None)
+    if name == "default" or (found and effort in ("", *found.efforts)):
+        conversation.choose_model(found.id if found else None, effort if found and effort else None)
+        return f"Model: {chosen(conversation)}, from the next turn on."
+    if found:
+        return f"The efforts of `{found.id}` are: {', '.join(found.efforts)}."
+    choices = "\n".join(f"`{each.id}`: {', '.join(each.efforts)}" for each in models)
+    unknown = f"{link.agent.title} has no model {literal(name)}."
+    opening = unknown if name else f"Model: {chosen(conversation)}."
+    return f"{opening}\nChoose with `/model NAME EFFORT`, or `/model default`.\n\n{choices}"
+
+
+def chosen(conversation: Conversation) -> str:
+    state, default = conversation.state, f"{conversation.agent.agent.title}'s default"
+    effort = f", {state.effort} effort" if state.effort else ""
+    return (f"`{state.model}`" if state.model else default) + effort
+
+
+async def usage(conversation: Conversation, item: Item, _: str) -> str:
+    link = conversation.agent
+    allowances: Sequence[Allowance] = ()
+    if link.agent.abilities.limits:
+        with suppress(AgentError):
+            allowances = (await link.ask(ReadLimits(new_id()), Limits, ASK_S)).allowances
+    spent = conversation.state
+    total = f"This conversation: {spent.input_tokens:,} tokens in, {spent.output_tokens:,} out."
+    return "\n".join([total, *map(_line, allowances)])
+
+
+def _line(allowance: Allowance) -> str:
+    minutes, resets_at = allowance.window_minutes, allowance.resets_at
+    window = f"{minutes / 60:g}-hour limit" if minutes else "Limit"
+    line = f"{window}: {allowance.used_percent:.0f}% used"
+    if resets_at:
+        line += f", resets {datetime.fromtimestamp(resets_at, UTC):%a %d %b, %H:%M} UTC"
+    return f"{line}."

@@ -1,0 +1,30 @@
+"""/project."""
+
+from runtime.conversation.commands.control import meanwhile
+from runtime.conversation.conversation import Conversation
+from runtime.store.records import Item
+from runtime.turn.notices import literal
+from runtime.workspace.projects import Projects
+
+
+def project(conversation: Conversation, item: Item, arguments: str, *, projects: Projects) -> str:
+    wanted, chosen = " ".join(arguments.split()), conversation.state.chosen_project
+    names = {name.casefold(): name for name in ("default", *projects.named)}
+    if not (projects.named or chosen):
+        return "There is only one workspace. Name more under `[projects]` in config.toml."
+    if name := names.get(wanted.casefold()):
+        if (choice := name if name in projects.named else None) != chosen:
+            conversation.start_afresh(item, choice)
+        return f"Now working in {place(conversation, item, projects)}." + meanwhile(conversation)
+    choices = "\n".join(f"`/project {name}`" for name in names.values())
+    opening = f"There is no project {literal(wanted)}. " if wanted else ""
+    return f"{opening}Working in {place(conversation, item, projects)}. Choose with:\n{choices}"
+
+
+def place(conversation: Conversation, command: Item, projects: Projects) -> str:
+    """Where a message sent now would be worked on."""
+    chosen = conversation.state.chosen_project
+    if chosen and projects.is_gone(chosen):
+        return f"{literal(chosen)}, a project that is no longer in config.toml"
+    folder = projects.folder(chosen, command.inbound.workspace)
+    return f"`{folder}`" if folder.is_dir() else f"`{folder}`, which is missing"

@@ -1,0 +1,344 @@
+"""One conversation, and the only owner of its state.
+
+It decides when waiting input opens a turn or is steered into one. Commands and its turn's runner
+read its state and tell it things, and never change it themselves.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from runtime.agents.link import AgentLink, new_id
+from runtime.conversation.asks import Asks
+from runtime.conversation.runner import Runner, TurnPlan
+from runtime.conversation.turns import Turns
+from runtime.conversation.waiting import Waiting
+from runtime.outbox.channels import Channels
+from runtime.outbox.outbox import Outbox
+from runtime.protocols.agent import AgentError, Close, Closed, Compact, Ended, Usage
+from runtime.protocols.approval import Grant
+from runtime.protocols.extensions import Context, Sender
+from runtime.protocols.messages import Address, Intent, Kind, Send
+from runtime.store.records import ConversationState, Item, OpenTurn, OutboxEntry
+from runtime.store.store import Store
+from runtime.support import limits
+from runtime.support.tasks import Tasks
+from runtime.turn import notices, turn_io
+from runtime.turn.machine import Phase
+from runtime.turn.turn_io import EndTurn, Outcome
+from runtime.workspace.projects import Projects
+
+log = logging.getLogger(__name__)
+
+ASK_S = 15  # for what an agent answers at once
+REMOVED = "its sender is no longer allowed"
+
+
+class Conversation:
+    def __init__(
+        self,
+        state: ConversationState,
+        *,
+        new_waiting: Callable[[Address, Callable[[], None]], Waiting],
+        turns: Turns,
+        projects: Projects,
+        channels: Channels,
+        asks: Asks,
+        outbox: Outbox,
+        store: Store,
+        tasks: Tasks,
+    ) -> None:
+        self.address = state.address
+        self._state = state
+        self._waiting = new_waiting(state.address, self.pump)
+        self._turns = turns
+        self._projects = projects
+        self._channels = channels
+        self._asks = asks
+        self._outbox = outbox
+        self._store = store
+        self._tasks = tasks
+        self._runner: Runner | None = None
+        self._sent_from: str | None = None  # the workspace of the last message that named one
+        self._compaction: asyncio.Task[None] | None = None
+        self._turn_over = asyncio.Event()
+        self._refusal: OutboxEntry | None = None
+
+    # What others may know
+
+    @property
+    def state(self) -> ConversationState:
+        return self._state
+
+    @property
+    def agent(self) -> AgentLink:
+        return self._turns.agent(None if self._state.switches else self._state.agent)
+
+    @property
+    def turn(self) -> Runner | None:
+        return self._runner
+
+    @property
+    def working(self) -> bool:
+        """Its turn has not had its last word."""
+        return self._runner is not None and not self._runner.machine.over
+
+    @property
+    def compacting(self) -> bool:
+        return self._compaction is not None
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def idle(self) -> bool:
+        return not (self._runner or self._waiting or self._compaction)
+
+    def workspace(self, item: Item) -> Path:
+        """Where this input belongs: the project that was chosen when it was sent."""
+        earlier = [project for at, project in self._state.switches if at < item.id]
+        project = earlier[-1] if earlier else self._state.project
+        return self._projects.folder(project, item.inbound.workspace or self._sent_from)
+
+    def context(self, items: Sequence[Item], workspace: Path) -> Context:
+        person, *others = {item.inbound.person for item in items}
+        role = self._channels.role(person) if person and not others else None
+        sender = Sender(person, items[-1].inbound.sender or "", role) if person and role else None
+        return Context(str(self.address), sender, workspace)
+
+    def obstacle(self, workspace: Path) -> turn_io.Broken | None:
+        """In any other folder, "delete the build folder" would hit the wrong one."""
+        if self._projects.is_gone(self._state.project):
+            return turn_io.Broken(notices.NO_PROJECT, "no such project")
+        if not workspace.is_dir():
+            return turn_io.Broken(notices.no_folder(workspace), "the workspace is missing")
+        return None
+
+    async def transcript(self) -> str:
+        return await self._turns.transcript(self._state)
+
+    # Input
+
+    def add(self, item: Item) -> None:
+        """Call `pump` after the last of a batch, so that the batch makes one turn."""
+        inbound, runner = item.inbound, self._runner
+        self._sent_from = inbound.workspace or self._sent_from
+        if inbound.kind is Kind.MESSAGE:
+            if runner and self._asks.typed(runner.id, inbound):
+                self._give(runner, [item], as_answer=True)
+                return
+            if self._is_full() and not item.handed:
+                # One notice stands for a run of refusals: a flood must not be met with a flood.
+                notice = Send(notices.TOO_MANY, reply_to=inbound.message_id)
+                self._refusal = self._refusal or self.say(notice)
+                self._store.settle([item], reply=self._refusal.delivery.id)
+                return
+            if refusal := self._waiting.refusal(item):
+                self.reply([item], Send(refusal, reply_to=inbound.message_id))
+                return
+            if runner and inbound.addressed:
+                self._asks.remind(runner.id)
+        self._waiting.add(item, self.workspace(item))
+
+    def pump(self) -> None:
+        """Hands over what can go now."""
+        if self._runner and self._runner.machine.phase is Phase.CLOSED:
+            self._runner = None
+            self._turn_over.set()
+        if self._waiting.held:
+            return
+        if self._runner:
+            self._steer(self._runner)
+        elif not self._compaction:
+            self._open_turn()
+
+    def resume(
+        self, found: OpenTurn, items: Sequence[Item], removed: Sequence[Item], *, crashed: bool
+    ) -> None:
+        """Takes up the turn that a restart cut off, unless some of its input is `removed`."""
+        for entry in found.deliveries:
+            if entry.delivery.intent is Intent.NOTICE:
+                self._outbox.drop(entry)  # nobody waits for its answer any more
+        workspace = found.workspace or self._projects.folder(self._state.project)
+        self._sent_from = next(filter(None, (item.inbound.workspace for item in items)), None)
+        runner = self._runner = self._turns.reopen(self, found, items, workspace)
+        if removed:
+            runner.feed(turn_io.Revoked(tuple(item.id for item in removed), REMOVED))
+        else:
+            runner.feed(turn_io.Restarted(crashed))
+
+    def say(self, send: Send, turn: int | None = None) -> OutboxEntry:
+        return self._outbox.notify(self.address, send, turn)
+
+    def reply(self, items: Sequence[Item], send: Send) -> None:
+        """The last word for input that needs no turn."""
+        self._store.settle(items, reply=self.say(send).delivery.id)
+
+    # What commands ask for
+
+    def stop(self, command: Item) -> bool:
+        """Ends its turn, its compaction and its waiting messages. False if there were none."""
+        held = self._waiting.withdraw_messages()
+        compaction, self._compaction = self._compaction, None
+        if compaction:
+            compaction.cancel()
+        if self._runner and self.working:
+            self._store.hand([command], self._runner.id)  # the turn's notice answers it
+            self._store.settle([command])
+            self._runner.feed(turn_io.Stop())
+            if held:
+                self.reply(held, Send(notices.dropped(len(held))))
+        elif held or compaction:
+            if order := self._close_order():
+                self.agent.begin(order, lambda news: None)
+            self.reply([*held, command], Send(notices.STOPPED))
+        else:
+            return False
+        self.pump()
+        return True
+
+    async def stop_background(self) -> int:
+        """How many commands and sub-agents it ended. Raises `AgentError`."""
+        order = self._close_order()
+        return (await self.agent.ask(order, Closed, ASK_S)).count if order else 0
+
+    def start_afresh(self, command: Item, project: str | None) -> None:
+        """Input after the command gets a new thread. Input before it ends where it was sent."""
+        self._change(switches=(*self._state.switches, (command.id, project)))
+        self.pump()
+
+    def choose_model(self, model: str | None, effort: str | None) -> None:
+        self._change(model=model, effort=effort)
+
+    def compact(self, command: Item, timeout_s: float) -> None:
+        """After the turn under way. Input waits meanwhile."""
+        self._compaction = self._tasks.spawn(self._compact(self.workspace(command), timeout_s))
+
+    # What its turn tells it
+
+    def thread_opened(self, thread: str, plan: TurnPlan) -> None:
+        name = plan.agent.agent.name
+        if self._change(thread=thread, fingerprint=plan.fingerprint, agent=name):
+            self._store.writer.flush_soon()
+
+    def note_read(self) -> None:
+        self._change(note=None)
+
+    def grant(self, grant: Grant) -> None:
+        self._change(grants=(*self._state.grants, grant))
+
+    def charge(self, usage: Usage) -> None:
+        self._change(
+            input_tokens=self._state.input_tokens + usage.input_tokens,
+            output_tokens=self._state.output_tokens + usage.output_tokens,
+        )
+
+    def turn_ended(self, turn: int, ending: EndTurn, items: Sequence[Item]) -> None:
+        covers = set(ending.covers)
+        covered = [item for item in items if item.id in covers]
+        if notice := ending.notice:
+            inbounds = [item.inbound for item in covered]
+            if ending.outcome is Outcome.FAILED and {e.kind for e in inbounds} == {Kind.EVENT}:
+                notice = notices.about_events((each.source for each in inbounds), notice)
+            self.say(Send(notice), turn)
+        if ending.dropped:
+            self._store.drop(covered, ending.dropped)
+        else:
+            self._store.settle(covered)
+        left = [item for item in items if item.id not in covers]
+        self._store.hand(left, None)
+        self._waiting.put_back(left)
+        if ending.tell or ending.poisoned:
+            self._change(note=ending.tell, thread=None if ending.poisoned else self._state.thread)
+
+    # Inside
+
+    def _change(self, **changes: Any) -> bool:
+        before, self._state = self._state, replace(self._state, **changes)
+        if self._state != before:
+            self._store.save_conversation(self._state)
+        return self._state != before
+
+    def _open_turn(self) -> None:
+        while self._state.switches and not self._waiting.any_before(self._state.switches[0][0]):
+            self._switch()
+        folders: list[Path] = []
+
+        def fits(item: Item) -> bool:
+            folders.append(self.workspace(item))
+            return self._before_switch(item) and folders[-1] == folders[0]
+
+        if not (items := self._waiting.take(limits.HANDOVER_CHARS, fits)):
+            return
+        try:
+            self._runner = self._turns.open(self, folders[0])
+        except Exception:
+            log.exception("A turn could not be opened.", extra={"conversation": self.address})
+            self.reply(items, Send(notices.BUG))
+            self.pump()
+        else:
+            self._give(self._runner, items)
+
+    def _steer(self, runner: Runner) -> None:
+        if not (runner.machine.takes_input and self._turns.steers(runner)):
+            return
+        # A burst of events waits for the model to take in the last steer, and then goes as one.
+        if runner.machine.unseen and not self._waiting.ends_in_a_message:
+            return
+
+        def fits(item: Item) -> bool:
+            return self._before_switch(item) and self.workspace(item) == runner.plan.setup.workspace
+
+        room = min(limits.HANDOVER_CHARS, limits.TURN_CHARS - runner.chars)
+        if items := self._waiting.take(room, fits):
+            self._give(runner, items)
+
+    def _give(self, runner: Runner, items: Sequence[Item], *, as_answer: bool = False) -> None:
+        self._store.hand(items, runner.id)
+        for item in items:
+            item.handed = True
+        runner.give(items, as_answer=as_answer)
+
+    def _before_switch(self, item: Item) -> bool:
+        return not self._state.switches or item.id < self._state.switches[0][0]
+
+    def _switch(self) -> None:
+        (_, project), *later = self._state.switches
+        self._change(
+            switches=tuple(later),
+            project=project,
+            agent=None,
+            thread=None,
+            note=None,
+            grants=(),
+            first_turn=self._store.last_turn + 1,
+        )
+
+    def _is_full(self) -> bool:
+        unseen = self._runner.machine.unseen if self._runner else 0
+        if not (full := self._waiting.messages + unseen >= limits.WAITING_MESSAGES):
+            self._refusal = None
+        return full
+
+    def _close_order(self) -> Close | None:
+        link = self.agent
+        could_have_any = link.up and link.agent.abilities.background
+        return Close(new_id(), str(self.address)) if could_have_any else None
+
+    async def _compact(self, workspace: Path, timeout_s: float) -> None:
+        while self._runner:
+            self._turn_over.clear()
+            await self._turn_over.wait()
+        link = self._turns.agent(self._state.agent)
+        setup, _ = self._turns.setup(self._state, link, workspace)
+        try:
+            await link.ask(Compact(new_id(), str(self.address), setup), Ended, timeout_s)
+            self.say(Send("Compacted.", silent=True))
+        except AgentError as error:
+            self.say(Send(f"Compacting failed: {notices.literal(str(error))}"))
+        self._compaction = None
+        self.pump()

@@ -1,0 +1,154 @@
+"""Where input enters: it is committed, and then handed to its conversation."""
+
+import asyncio
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from runtime.conversation.commands import Commands
+from runtime.conversation.conversation import REMOVED, Conversation
+from runtime.events.handover import hand_over
+from runtime.outbox.channels import Channels
+from runtime.outbox.outbox import NOT_ALLOWED
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent import Charged, FinishedLate
+from runtime.protocols.messages import Address, Inbound, Kind, Send
+from runtime.store.inbox import FULL
+from runtime.store.records import ConversationState, Item
+from runtime.store.restart import Found
+from runtime.store.store import Store
+from runtime.support.clock import Clock
+from runtime.support.errors import InboxFull
+from runtime.support.tasks import Tasks
+from runtime.turn import notices
+
+log = logging.getLogger(__name__)
+
+
+class Inbox:
+    def __init__(
+        self,
+        new_conversation: Callable[[ConversationState], Conversation],
+        commands: Commands,
+        channels: Channels,
+        store: Store,
+        wording: Wording,
+        clock: Clock,
+        tasks: Tasks,
+    ) -> None:
+        self.conversations: dict[Address, Conversation] = {}
+        self._new_conversation = new_conversation
+        self._commands = commands
+        self._channels = channels
+        self._store = store
+        self._wording = wording
+        self._clock = clock
+        self._tasks = tasks
+        self._newest = 0  # inbox id
+        self._accepting = 0
+
+    @property
+    def idle(self) -> bool:
+        busy = self._accepting or self._commands.under_way
+        return not busy and all(each.idle for each in self.conversations.values())
+
+    def start(self, found: Found, *, crashed: bool) -> None:
+        """Takes up all that was in flight when Lastword last stopped."""
+        for state in found.conversations:
+            if self._channels.serves(state.address):
+                self.conversations[state.address] = self._new_conversation(state)
+        by_turn: defaultdict[int | None, list[Item]] = defaultdict(list)
+        for item in found.items:
+            by_turn[item.turn].append(item)
+        for turn in found.turns:
+            if self._channels.serves(turn.conversation):
+                items = by_turn[turn.id]
+                with self._contained(turn.conversation):
+                    removed = [item for item in items if self._why_not_allowed(item)]
+                    conversation = self._conversation(turn.conversation)
+                    conversation.resume(turn, items, removed, crashed=crashed)
+        self._route(by_turn[None])
+        self._newest = max((item.id for item in found.items), default=0)
+
+    async def accept(self, inbounds: Sequence[Inbound]) -> None:
+        """Returns once they are committed. With none, it takes what another process stored."""
+        # Shielded: what was committed must be routed, even if the caller has gone.
+        if not await asyncio.shield(self._tasks.spawn(self._accept(inbounds))):
+            raise InboxFull(FULL)
+
+    def hear(self, news: Charged | FinishedLate) -> None:
+        """What an agent says about a conversation, outside any turn."""
+        if not (conversation := self.conversations.get(Address.parse(news.conversation))):
+            return
+        if isinstance(news, Charged):
+            conversation.charge(news.usage)
+            return
+        command = news.command
+        text = self._wording(
+            "notes.background",
+            command=command.text,
+            exit_code=command.exit_code,
+            output=command.output,
+        )
+        key = f"background:{os.urandom(12).hex()}"
+        event = Inbound(key, conversation.address, "background", Kind.EVENT, text)
+        self._tasks.spawn(hand_over(self.accept, [event], self._clock))
+
+    async def _accept(self, inbounds: Sequence[Inbound]) -> bool:
+        self._accepting += 1
+        had_room, items = await self._store.accept(inbounds, self._newest)
+        self._accepting -= 1
+        if items := [item for item in items if item.id > self._newest]:
+            self._newest = items[-1].id
+            self._route(items)
+        return had_room
+
+    def _route(self, items: Sequence[Item]) -> None:
+        touched: dict[Address, Conversation] = {}
+        for item in items:
+            if self._channels.serves(address := item.inbound.conversation):
+                with self._contained(address, item):
+                    if reason := self._why_not_allowed(item):
+                        log.warning("Dropped input for %s: %s.", address, reason)
+                        self._store.drop([item], reason)
+                        continue
+                    touched[address] = self._conversation(address)
+                    self._hand(touched[address], item)
+        for conversation in touched.values():
+            conversation.pump()
+
+    def _hand(self, conversation: Conversation, item: Item) -> None:
+        match item.inbound.kind:
+            case Kind.COMMAND:
+                conversation.pump()  # what came before a /stop or a /new is taken before it
+                self._commands.run(conversation, item)
+            case Kind.PRESS:
+                self._commands.press(conversation, item)
+            case Kind.MESSAGE | Kind.EVENT:
+                conversation.add(item)
+
+    def _why_not_allowed(self, item: Item) -> str | None:
+        """Input waits in the inbox while the bot is down, and the allowlists may change then."""
+        inbound = item.inbound
+        if not self._channels.resolve(inbound.conversation):
+            return NOT_ALLOWED
+        return REMOVED if inbound.person and not self._channels.role(inbound.person) else None
+
+    @contextmanager
+    def _contained(self, address: Address, item: Item | None = None) -> Iterator[None]:
+        """A fault with one input must not stop the bot, or meet it again at every start."""
+        try:
+            yield
+        except Exception:
+            log.exception("Input could not be taken up.", extra={"conversation": address})
+            if item:
+                self._conversation(address).reply([item], Send(notices.BUG))
+
+    def _conversation(self, address: Address) -> Conversation:
+        if address not in self.conversations:
+            state = ConversationState(address)
+            self._store.save_conversation(state)
+            self.conversations[address] = self._new_conversation(state)
+        return self.conversations[address]

@@ -1,0 +1,91 @@
+"""Opens turns, new ones and those that a restart cut off."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from runtime.agents.link import AgentLink
+from runtime.conversation.runner import Owner, Runner, TurnPlan
+from runtime.conversation.telemetry import Telemetry
+from runtime.outbox.channels import Channels
+from runtime.prompting.briefing import Briefing
+from runtime.protocols.agent import Setup
+from runtime.protocols.messages import Intent
+from runtime.store.records import ConversationState, Item, OpenTurn
+from runtime.store.store import Store
+from runtime.support.options import AgentOptions
+from runtime.turn.machine import Rules, TurnMachine
+
+SEED_TURNS = 20
+
+NewRunner = Callable[[TurnPlan, TurnMachine, Owner, Telemetry], Runner]
+
+
+class Turns:
+    def __init__(
+        self,
+        options: AgentOptions,
+        agents: Mapping[str, AgentLink],
+        channels: Channels,
+        briefing: Briefing,
+        store: Store,
+        new_runner: NewRunner,
+    ) -> None:
+        self._options = options
+        self._agents = agents
+        self._channels = channels
+        self._briefing = briefing
+        self._store = store
+        self._new_runner = new_runner
+
+    def agent(self, name: str | None) -> AgentLink:
+        """The default, for a conversation that has none or whose own is gone."""
+        return self._agents.get(name or "") or self._agents[self._options.name]
+
+    def steers(self, runner: Runner) -> bool:
+        return self._options.while_busy == "steer" and runner.plan.agent.agent.abilities.steer
+
+    def setup(self, state: ConversationState, link: AgentLink, folder: Path) -> tuple[Setup, str]:
+        return self._briefing.setup(state, link.agent, self._channels[state.address], folder)
+
+    async def transcript(self, state: ConversationState) -> str:
+        return self._briefing.transcript(await self._store.transcript(state, SEED_TURNS))
+
+    def open(self, owner: Owner, workspace: Path) -> Runner:
+        state, link = owner.state, self.agent(owner.state.agent)
+        rules, setup = self._rules(state), self.setup(state, link, workspace)
+        turn = self._store.open_turn(
+            state.address, rules.mode, agent=link.agent.name, workspace=workspace
+        )
+        machine = TurnMachine(rules, self._store.delivery_ids)
+        return self._runner(TurnPlan(turn, rules, link, *setup), machine, owner)
+
+    def reopen(
+        self, owner: Owner, found: OpenTurn, items: Sequence[Item], workspace: Path
+    ) -> Runner:
+        """Its machine waits to be told of the restart."""
+        state, link = owner.state, self.agent(found.agent or owner.state.agent)
+        own = [each for each in found.deliveries if each.delivery.intent is not Intent.NOTICE]
+        plan = TurnPlan(found.id, self._rules(state), link, *self.setup(state, link, workspace))
+        machine = TurnMachine.rebuilt(
+            plan.rules,
+            self._store.delivery_ids,
+            inputs={item.id: item.inbound.addressed for item in items},
+            deliveries=[(e.delivery, e.receipt() if e.settled else None) for e in own],
+            reminders=found.reminders,
+            recoveries=found.recoveries,
+        )
+        runner = self._runner(plan, machine, owner)
+        runner.resume(items, own)
+        return runner
+
+    def _runner(self, plan: TurnPlan, machine: TurnMachine, owner: Owner) -> Runner:
+        telemetry = Telemetry(self._store, plan.id, plan.rules.source)
+        return self._new_runner(plan, machine, owner, telemetry)
+
+    def _rules(self, state: ConversationState) -> Rules:
+        return Rules(
+            state.address,
+            self._options.delivery,
+            strict=self._options.omitted_final == "progress",
+            private=self._channels[state.address].is_private(state.address),
+        )

@@ -1,0 +1,160 @@
+"""One conversation's input that no turn has yet, and what holds it back."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from runtime.events.cap import Cap
+from runtime.outbox.outbox import Outbox
+from runtime.outbox.presence import Presence
+from runtime.prompting.briefing import Briefing
+from runtime.protocols.messages import Address, Kind, Media, Send
+from runtime.store.records import Item
+from runtime.store.store import Store
+from runtime.support import limits
+from runtime.support.tasks import Tasks
+from runtime.turn import notices
+from runtime.workspace.attachments import Attachments
+
+
+class Waiting:
+    """`ready` is called when something that held input back has passed."""
+
+    def __init__(
+        self,
+        address: Address,
+        ready: Callable[[], None],
+        *,
+        attachments: Attachments,
+        briefing: Briefing,
+        cap: Cap,
+        outbox: Outbox,
+        presence: Presence,
+        store: Store,
+        tasks: Tasks,
+    ) -> None:
+        self._address = address
+        self._ready = ready
+        self._attachments = attachments
+        self._briefing = briefing
+        self._cap = cap
+        self._outbox = outbox
+        self._presence = presence
+        self._store = store
+        self._tasks = tasks
+        self._items: list[Item] = []
+        self._fetching: dict[int, asyncio.Task[None]] = {}
+        self._gathering: asyncio.Task[None] | None = None
+        self._capped: set[str] = set()
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @property
+    def held(self) -> bool:
+        """Attachments are being fetched, or more of an album or a long paste may come."""
+        return bool(self._fetching or self._gathering)
+
+    @property
+    def messages(self) -> int:
+        return sum(item.inbound.kind is Kind.MESSAGE for item in self._items)
+
+    @property
+    def ends_in_a_message(self) -> bool:
+        return bool(self._items) and self._items[-1].inbound.kind is Kind.MESSAGE
+
+    def any_before(self, inbox_id: int) -> bool:
+        """Whether older input could go now."""
+        return any(item.id < inbox_id and not self._is_capped(item) for item in self._items)
+
+    def refusal(self, message: Item) -> str | None:
+        """The notice for a message that no turn could take."""
+        inbound = message.inbound
+        only_voice = not inbound.text and {e.media for e in inbound.attachments} == {Media.VOICE}
+        if only_voice and inbound.addressed and not self._attachments.voice:
+            return notices.NO_TRANSCRIBER
+        too_long = len(inbound.text) > limits.MESSAGE_CHARS
+        return notices.TOO_LONG if too_long or self._chars(message) > limits.MESSAGE_CHARS else None
+
+    def add(self, item: Item, workspace: Path) -> None:
+        """`workspace` is where its attachments go."""
+        inbound = item.inbound
+        self._items.append(item)
+        if inbound.kind is Kind.MESSAGE:
+            self._gather(inbound.gather_s)
+        if any(not (each.path or each.problem) for each in inbound.attachments):
+            fetch = self._fetching[item.id] = self._tasks.spawn(self._fetch(item, workspace))
+            if inbound.addressed:
+                typing = self._tasks.spawn(self._presence.keep_typing(self._address))
+                fetch.add_done_callback(lambda _: typing.cancel())
+
+    def put_back(self, items: Iterable[Item]) -> None:
+        self._items[:0] = items
+
+    def take(self, room: int, fits: Callable[[Item], bool]) -> list[Item]:
+        """The oldest, until they fill that many characters or one does not fit."""
+        taken: list[Item] = []
+        kept: list[Item] = []
+        for item in self._items:
+            if room > 0 and self._is_capped(item):
+                kept.append(item)
+            elif room > 0 and fits(item):
+                taken.append(item)
+                room -= self._chars(item)
+            else:
+                kept.append(item)
+                room = 0
+        self._items = kept
+        for source in {item.inbound.source for item in taken if _is_new_event(item)}:
+            self._cap.count(source)
+        return taken
+
+    def withdraw_messages(self) -> list[Item]:
+        """Events stay."""
+        while self._fetching:
+            self._fetching.popitem()[1].cancel()
+        self._gather(0)
+        messages = [item for item in self._items if item.inbound.kind is Kind.MESSAGE]
+        self._items = [item for item in self._items if item.inbound.kind is not Kind.MESSAGE]
+        return messages
+
+    def _chars(self, item: Item) -> int:
+        """Of all that the model would be given for it."""
+        return len(self._briefing.input(item).text)
+
+    def _is_capped(self, item: Item) -> bool:
+        if not _is_new_event(item):
+            return False
+        source = item.inbound.source
+        if source not in self._capped and self._cap.wait_s(source):
+            self._capped.add(source)
+            self._tasks.spawn(self._uncap(source))
+            if self._cap.is_news(self._address, source):
+                self._outbox.notify(self._address, Send(notices.capped(source, self._cap.per_hour)))
+        return source in self._capped
+
+    async def _uncap(self, source: str) -> None:
+        await self._cap.room(source)
+        self._capped.discard(source)
+        self._ready()
+
+    def _gather(self, seconds: float) -> None:
+        if self._gathering:
+            self._gathering.cancel()
+        self._gathering = self._tasks.later(seconds, self._gathered) if seconds else None
+
+    def _gathered(self) -> None:
+        self._gathering = None
+        self._ready()
+
+    async def _fetch(self, item: Item, workspace: Path) -> None:
+        fetched = await self._attachments.fetch(item.inbound, workspace, item.id)
+        item.inbound = replace(item.inbound, attachments=fetched)
+        self._store.save_item(item)
+        del self._fetching[item.id]
+        self._ready()
+
+
+def _is_new_event(item: Item) -> bool:
+    return item.inbound.kind is Kind.EVENT and not item.handed

@@ -1,0 +1,147 @@
+"""Builds the engine's parts and joins them. Each is given just what it needs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from runtime.agents.link import AgentLink
+from runtime.conversation.asks import Asks
+from runtime.conversation.calls import Calls
+from runtime.conversation.commands import Commands, control, info, model, own, project
+from runtime.conversation.commands.command import Handler
+from runtime.conversation.conversation import Conversation
+from runtime.conversation.inbox import Inbox
+from runtime.conversation.runner import Runner
+from runtime.conversation.turns import Turns
+from runtime.conversation.waiting import Waiting
+from runtime.events.cap import Cap
+from runtime.outbox.channels import Channels
+from runtime.outbox.outbox import Outbox
+from runtime.outbox.presence import Presence
+from runtime.prompting.briefing import Briefing
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent import Toolbox
+from runtime.protocols.agent_base import Agent
+from runtime.protocols.extensions import BotCommand, BotTool, menu
+from runtime.store.restart import Found
+from runtime.store.store import Store
+from runtime.support.clock import Clock
+from runtime.support.options import AgentOptions, EventOptions, VoiceOptions
+from runtime.support.tasks import Tasks
+from runtime.workspace.attachments import Attachments
+from runtime.workspace.projects import Projects
+from runtime.workspace.staging import Staging
+
+DRAIN_S = 3  # a shutdown waits this long for calls under way, so that none is left in doubt
+_CLEAN = "engine:stopped cleanly"
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What one bot is made of."""
+
+    options: AgentOptions
+    events: EventOptions
+    voice: VoiceOptions | None
+    projects: Projects
+    wording: Wording
+    staging: Staging
+    channels: Channels
+    agents: Sequence[Agent]
+    tools: Sequence[BotTool]
+    commands: Sequence[BotCommand]
+    sources: Toolbox | None
+
+
+class Engine:
+    def __init__(
+        self, bot: Blueprint, store: Store, found: Found, clock: Clock, tasks: Tasks
+    ) -> None:
+        options, channels, wording = bot.options, bot.channels, bot.wording
+        self.agents = {
+            each.name: AgentLink(each, lambda news: self.inbox.hear(news), clock)
+            for each in bot.agents
+        }
+        self.outbox = outbox = Outbox(channels, store, clock, tasks)
+        presence = Presence(channels, outbox, store.memos, options.status_after_s, clock, tasks)
+        asks = Asks(channels, outbox, store, options.approval_timeout_s, clock, tasks)
+        briefing = Briefing(options, wording, [each.tool for each in bot.tools], bot.sources)
+        new_runner = partial(
+            Runner,
+            outbox=outbox,
+            presence=presence,
+            asks=asks,
+            calls=Calls(bot.tools, bot.sources, channels, bot.staging, wording, clock),
+            briefing=briefing,
+            stall_timeout_s=options.stall_timeout_s,
+            clock=clock,
+            tasks=tasks,
+        )
+        new_waiting = partial(
+            Waiting,
+            attachments=Attachments(channels, bot.voice, wording, clock),
+            briefing=briefing,
+            cap=Cap(bot.events.turns_per_hour, found.handovers, store.memos, clock),
+            outbox=outbox,
+            presence=presence,
+            store=store,
+            tasks=tasks,
+        )
+        new_conversation = partial(
+            Conversation,
+            new_waiting=new_waiting,
+            turns=Turns(options, self.agents, channels, briefing, store, new_runner),
+            projects=bot.projects,
+            channels=channels,
+            asks=asks,
+            outbox=outbox,
+            store=store,
+            tasks=tasks,
+        )
+        commands = Commands(_handlers(bot, store, clock), asks, store, tasks)
+        self.inbox = Inbox(new_conversation, commands, channels, store, wording, clock, tasks)
+        self._asks = asks
+        self._presence = presence
+        self._store = store
+
+    @property
+    def idle(self) -> bool:
+        """No input waits, no turn is open, no delivery is unsettled, and all is committed."""
+        return self.inbox.idle and self.outbox.idle and self._store.writer.idle
+
+    @property
+    def asking(self) -> bool:
+        """A turn waits for a person's answer, and its question has gone out."""
+        turns = (each.turn for each in self.inbox.conversations.values())
+        return self.outbox.idle and any(turn and self._asks.waiting(turn.id) for turn in turns)
+
+    def start(self, found: Found) -> None:
+        """Takes up all that was in flight when Lastword last stopped."""
+        crashed = not self._store.memos.get(_CLEAN)
+        self._store.memos.set(_CLEAN, None)
+        self.outbox.restore(found.unsent)
+        self._presence.clear_leftovers()
+        self.inbox.start(found, crashed=crashed)
+
+    async def drain(self) -> None:
+        await self.outbox.pause(DRAIN_S)
+        self._store.memos.set(_CLEAN, True)
+
+
+def _handlers(bot: Blueprint, store: Store, clock: Clock) -> Mapping[str, Handler]:
+    introduce = partial(info.introduce, menu=menu(bot.commands), projects=bot.projects)
+    built_in: dict[str, Handler] = {
+        "start": introduce,
+        "help": introduce,
+        "new": control.new,
+        "stop": control.stop,
+        "status": partial(info.status, projects=bot.projects),
+        "last": partial(info.last, store=store, staging=bot.staging),
+        "model": model.model,
+        "project": partial(project.project, projects=bot.projects),
+        "compact": partial(control.compact, timeout_s=bot.options.stall_timeout_s),
+        "usage": model.usage,
+    }
+    return built_in | {
+        each.name: partial(own.run, command=each, store=store, clock=clock) for each in bot.commands
+    }

@@ -1,0 +1,42 @@
+"""What the log and the timeline say of each try at a part."""
+
+import logging
+
+from runtime.protocols.channel import Refused, Result, Retry, Sent, Unknown
+from runtime.protocols.messages import Intent
+from runtime.store.records import OutboxEntry
+from runtime.store.store import Store
+from runtime.store.timeline import Moment
+
+log = logging.getLogger(__name__)
+
+CRASH = Unknown("Lastword stopped while this was being sent")
+
+
+def record(store: Store, entry: OutboxEntry, result: Result, **attempt: object) -> None:
+    delivery, facts = entry.delivery, _facts(result)
+    if not isinstance(result, Sent):
+        where = {"turn": entry.turn, "conversation": delivery.target}
+        log.warning("Send %d: %s (%s)", delivery.id, facts["result"], result.reason, extra=where)
+    if entry.turn:
+        part = len(entry.message_ids)
+        store.record(
+            entry.turn, Moment.ATTEMPT, delivery_id=delivery.id, part=part, **attempt, **facts
+        )
+        if isinstance(result, Sent) and delivery.intent in (Intent.PROGRESS, Intent.FINAL):
+            store.mark(entry.turn, "first_word_at")
+
+
+def _facts(result: Result) -> dict[str, object]:
+    match result:
+        case Sent(message_id):
+            return {"result": "confirmed", "message_id": message_id}
+        case Retry(reason, wait):
+            if wait is None:
+                return {"result": "never_left", "reason": reason}
+            return {"result": "flood_wait", "reason": reason, "wait_s": wait}
+        case Refused(reason, unreachable):
+            return {"result": "unreachable" if unreachable else "refused", "reason": reason}
+        case Unknown(reason, server_error):
+            kind = "crash" if result is CRASH else "server_error" if server_error else "lost"
+            return {"result": kind, "reason": reason}

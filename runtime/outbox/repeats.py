@@ -1,0 +1,34 @@
+"""Says whether a part may be in the chat already, as a part of an earlier delivery of its turn."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+
+from runtime.protocols.channel import Channel, Part
+from runtime.protocols.messages import Edit, Send
+from runtime.store.records import OutboxEntry
+
+
+def may_be_shown(part: Part, earlier: Sequence[OutboxEntry], channel: Channel) -> bool:
+    """`earlier` are the turn's deliveries to the same chat, oldest first."""
+    speeches = (each.delivery.speech for each in earlier if each.message_ids)
+    edited = {each.message_id for each in speeches if isinstance(each, Edit)}
+    looks = channel.appearance(part)
+    return any(
+        message_id not in edited and channel.appearance(shown) == looks
+        for entry in earlier
+        if isinstance(entry.delivery.speech, Send)
+        for shown, message_id in _perhaps_shown(entry)
+    )
+
+
+def digest(part: Part, channel: Channel) -> str:
+    """Lets `audit` see that two attempts would show the same."""
+    looks = json.dumps(channel.appearance(part), sort_keys=True)
+    return hashlib.sha256(looks.encode()).hexdigest()[:16]
+
+
+def _perhaps_shown(entry: OutboxEntry) -> Iterator[tuple[Part, str | None]]:
+    yield from zip(entry.parts, entry.message_ids, strict=False)
+    if entry.doubt_since is not None:
+        yield entry.next_part, None

@@ -1,0 +1,74 @@
+"""Runs code that may raise or hang, such as a bot's own tool, so that the fault stays there."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Awaitable, Callable, Iterator
+from types import FrameType
+from typing import Any, TypeVar
+
+from runtime.support.clock import Clock
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+TIDY_S = 6  # when its caller is cancelled, the code has this long to clean up
+
+
+class Fault(Exception):
+    """Says what the code did, such as "raised KeyError". The rest may be secret: the log has it."""
+
+
+class Hang(Exception):
+    def __init__(self, stack: str) -> None:
+        super().__init__(f"it was waiting here:\n{stack.rstrip()}")
+
+
+async def guarded(
+    what: str,
+    work: Callable[[], Awaitable[T]],
+    timeout_s: float | None,
+    clock: Clock,
+    *,
+    expected: tuple[type[Exception], ...] = (),
+) -> T:
+    """Its result, or else a `Fault` or one of the `expected` errors. `what` is for the log."""
+
+    async def attempt() -> tuple[T] | BaseException:
+        try:
+            return (await work(),)
+        except (Exception, SystemExit) as error:
+            return error
+
+    # In a task of its own, so that even code that swallows its cancellation is left behind.
+    task, finished = asyncio.create_task(attempt()), asyncio.Event()
+    task.add_done_callback(lambda _: finished.set())
+    try:
+        async with clock.timeout(timeout_s):
+            await finished.wait()
+    except TimeoutError:
+        stack = "".join(traceback.StackSummary.extract(_frames(task.get_coro())).format())
+        log.error("%s did not finish within %g s.", what, timeout_s, exc_info=Hang(stack))
+        task.cancel()
+        raise Fault(f"did not finish within {timeout_s:g} s") from None
+    except asyncio.CancelledError:
+        task.cancel()
+        await clock.wait(TIDY_S, finished)
+        raise
+    if task.cancelled():
+        log.error("%s was cancelled from within.", what)
+        raise Fault("was cancelled")
+    if isinstance(outcome := task.result(), tuple):
+        return outcome[0]
+    if isinstance(outcome, expected):
+        raise outcome
+    log.error("%s raised.", what, exc_info=outcome)
+    raise Fault(f"raised {type(outcome).__name__}")
+
+
+def _frames(coroutine: Any) -> Iterator[tuple[FrameType, int]]:
+    """Where it waits, from the outermost call in."""
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield frame, frame.f_lineno
+        coroutine = coroutine.cr_await

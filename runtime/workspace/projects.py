@@ -1,0 +1,18 @@
+"""Which folder a conversation works in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Projects:
+    default: Path
+    named: Mapping[str, Path]
+
+    def folder(self, project: str | None, sent_from: str | None = None) -> Path:
+        """`sent_from` is a message's own workspace, which stands in for the default."""
+        return self.named.get(project or "") or Path(sent_from or self.default)
+
+    def is_gone(self, project: str | None) -> bool:
+        return bool(project) and project not in self.named
