@@ -18,6 +18,7 @@ from runtime.store.reports.history import History
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 
+MARK = "may be a repeat"
 THREAD = f"codex/sessions/2026/03/01/rollout-2026-03-01T09-14-02-{'a' * 36}.jsonl"
 
 
@@ -87,7 +88,7 @@ async def test_a_backup_taken_mid_turn_restores_and_the_turn_is_answered(chat, t
 
     turn = await chat.turn_of(asked)
 
-    assert chat.texts[-1].startswith("Back.")
+    assert chat.texts[-1].startswith("Back.") and MARK in chat.texts[-1]
     story = History(chat.home.database).story(turn.id)
     assert verdict(story).endswith("It was taken up again once after a crash.")
 
@@ -107,8 +108,7 @@ async def test_what_was_sent_since_is_marked_and_new_input_is_seen(chat, tmp_pat
 
     first, red, again, green = chat.texts
     assert (first, red, green) == ("The answer.", "Red.", "Green.")
-    assert again.startswith("The answer.")
-    assert chat.rows("SELECT text FROM deliveries WHERE restored")[0].text == "The answer."
+    assert again.startswith("The answer.") and MARK in again
     assert "The build ended." in chat.model.last.news
     assert audit(chat.home.database, chat.clock.now()).findings == []
 

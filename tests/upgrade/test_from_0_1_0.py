@@ -64,6 +64,7 @@ async def test_the_open_turn_is_answered_and_the_unsent_final_delivered(chat, ol
         "Done.",
         "The answer for Bob.",
     ]
+    assert ["may be a repeat" in text for text in chat.texts + bob.texts] == [restored] * 2
     # The threads are not part of the dump, so the history comes from the database.
     for said in ("What is the number?", "It is 4242.", "Do the work", "<sent>Half way</sent>"):
         assert said in chat.model.last.text
