@@ -41,7 +41,7 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
         if value is None:
             result.pop(key, None)
         elif isinstance(value, Mapping):
-            result[key] = merged(result.get(key, {}), value)
+            result[key] = merged(result.get(key) or {}, value)
         else:
             result[key] = value
     return result

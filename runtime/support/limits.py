@@ -18,4 +18,5 @@ FILE_BYTES = 50_000_000
 
 RECOVERIES = 2
 
-REPOSITORIES = 100  # in one workspace. Each slows the start of every command
+REPOSITORIES = 500  # in one workspace
+GUARDED_REPOSITORIES = 16  # of those. Codex's work at each command grows with their square

@@ -1,5 +1,6 @@
 """The policy, worked out for one conversation's workspace as it is on disk just now."""
 
+import logging
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -13,6 +14,12 @@ from runtime.workspace import repositories
 from runtime.workspace.policy import Policy
 from runtime.workspace.repositories import Repository
 
+log = logging.getLogger(__name__)
+
+_TOO_MANY = (
+    "%s has %d git repositories, and the sandbox can hold %d in place. A command could move "
+    "another, and then change its hooks. Name the ones that you work on under [projects]."
+)
 # How many folders down repositories are looked for. Submodules are found at any depth.
 _DEPTH, _DEPTH_AGAIN = 8, 2
 
@@ -23,11 +30,11 @@ class Access:
 
     writable: tuple[Path, ...]
     read_only: tuple[Path, ...]
-    repositories: tuple[Repository, ...]  # those whose hooks and config can be kept read-only
-    checkouts: tuple[Path, ...]  # of all that were found
+    repositories: tuple[Repository, ...]
+    guarded: tuple[Repository, ...]  # their hooks and config stay read-only if `.git` is opened
 
     def repository_for(self, paths: set[Path]) -> Repository | None:
-        """The one whose grant covers writing to all these, and so to no hook or config."""
+        """The one whose git folders are all that writing to these paths would add."""
         for each in self.repositories:
             if paths & {*each.folders} and paths <= {*each.folders, *self.writable}:
                 return each
@@ -53,34 +60,45 @@ def work_out(
     if policy.mode == "workspace":
         roots.append(workspace)
     found = _repositories(policy, workspace, roots, before)
+    granted = {each for each in found if any(each.is_granted_by(one.key) for one in grants)}
+    # Oldest first, so that those which a command makes cannot crowd out the user's.
+    found.sort(key=lambda r: (not workspace.is_relative_to(r.top), r not in granted, r.changed()))
+    foremost, rest = found[: limits.GUARDED_REPOSITORIES], found[limits.GUARDED_REPOSITORIES :]
+    if rest and not before:
+        log.warning(_TOO_MANY, workspace, len(found), len(foremost))
+
     writable, read_only, guarded = set(roots), set(policy.read_only), []
-    for each in found:
-        each.drop_redirect()
-        controls = each.controls()
-        if each.top in roots or any(map(each.top.is_relative_to, roots)):
-            read_only |= {*each.folders, *filter(_is_no_link, [each.top / ".git"])}
-        read_only.update(filter(policy.can_write, each.borrowed()))
-        if all(map(_is_no_link, controls)):  # a link can be replaced, whatever it leads to
+    for each in foremost:
+        read_only |= _git_folders(each, roots) | {*filter(policy.can_write, each.borrowed())}
+        if each.can_be_guarded():
             guarded.append(each)
-            read_only.update(controls)
-    for each in guarded:
-        if any(each.is_granted_by(grant.key) for grant in grants):
-            writable.update(each.folders)
-    read_only -= writable
+            read_only.update(each.controls())
+            writable.update(each.folders if each in granted else ())
     read_only |= {each for each in policy.hidden if _is_under(each, writable, read_only)}
     # A folder that has a rule cannot be moved. One that has none could be, with all that is in it.
-    fixed = {*writable, *read_only, *filter(_is_real_folder, policy.workspaces)}
-    ways = {step for each in fixed for step in each.parents} | (fixed & {*policy.workspaces})
+    workspaces = {*filter(_is_real_folder, policy.workspaces)}
+    ways = workspaces.union(*(each.parents for each in writable | read_only | workspaces))
+    read_only = read_only.union(*(_git_folders(each, roots) for each in rest)) - writable
     writable |= {each for each in ways if _is_under(each, writable, read_only) and each.is_dir()}
-    checkouts = tuple(each.top for each in found)
-    return Access(tuple(sorted(writable)), tuple(sorted(read_only)), tuple(guarded), checkouts)
+    for each in found:
+        each.drop_redirect()
+    return Access(tuple(sorted(writable)), tuple(sorted(read_only)), tuple(found), tuple(guarded))
+
+
+def _git_folders(repository: Repository, roots: list[Path]) -> set[Path]:
+    if not any(map(repository.top.is_relative_to, roots)):
+        return set()
+    entry = repository.top / ".git"
+    return {*repository.folders, *([] if entry.is_symlink() else [entry])}
 
 
 def _repositories(
     policy: Policy, workspace: Path, roots: list[Path], before: Access | None
 ) -> list[Repository]:
     searched = sorted({workspace, *roots} - {policy.temp, policy.cache})
-    depth, known = (_DEPTH_AGAIN, before.checkouts) if before else (_DEPTH, ())
+    depth, known = (
+        (_DEPTH_AGAIN, [each.top for each in before.repositories]) if before else (_DEPTH, [])
+    )
     nested = (each for root in searched for each in repositories.below(root, depth))
     found = {
         *filter(None, [repositories.around(workspace), *map(repositories.at, (*searched, *known))]),
@@ -97,10 +115,6 @@ def _repositories(
 
 def _is_real_folder(path: Path) -> bool:
     return os.path.isdir(path) and os.path.realpath(path) == str(path)  # noqa: PTH112
-
-
-def _is_no_link(path: Path) -> bool:
-    return not os.path.islink(path)  # noqa: PTH114 (it never raises)
 
 
 def _is_under(path: Path, writable: set[Path], read_only: set[Path]) -> bool:

@@ -1,5 +1,6 @@
 """The git repositories of a workspace, and the parts of each that make git run a program."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -48,6 +49,17 @@ class Repository:
         if self.own != self.shared:
             paths += [self.own / "commondir", self.own / "gitdir"]
         return [each for each in paths if os.path.lexists(each)]
+
+    def can_be_guarded(self) -> bool:
+        """A link can be replaced, whatever it leads to."""
+        return not any(map(os.path.islink, self.controls()))
+
+    def changed(self) -> float:
+        """When its config last did. No command can set this back."""
+        try:
+            return (self.shared / "config").stat().st_ctime
+        except OSError:
+            return math.inf
 
     def borrowed(self) -> list[Path]:
         """The hooks and config that git takes from the checkout, as real paths."""

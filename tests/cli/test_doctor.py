@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from runtime.support import machine
+
 
 async def doctor(stage):
     """The exit code, and each check's verdict and text."""
@@ -72,3 +74,39 @@ async def test_events_that_would_stop_the_bot_are_found(stage, section, cause):
     stage.configure(**section)
     code, checks = await doctor(stage)
     assert code == 1 and cause in checks["settings"][1]
+
+
+async def test_what_lets_the_agent_past_the_sandbox_is_a_warning(stage):
+    (stage.codex_home / "rules").mkdir()
+    (stage.codex_home / "rules/default.rules").write_text(
+        'prefix_rule(pattern=["npm", "run"], decision="allow")\n'
+        'prefix_rule(\n  pattern = ["rm"],\n  decision = "forbidden",\n)\n'
+    )
+    trusted = {str(stage.workspace): {"trust_level": "trusted"}}
+    stage.configure_codex(projects=trusted, notify=["make", "notify"])
+    (script := stage.workspace / "server.py").touch()
+    stage.configure(sources={"shop": {"command": "python", "args": [script]}})
+    code, checks = await doctor(stage)
+    found = {
+        "trust": str(stage.workspace),
+        "rules": "no approval: npm run.",
+        "hooks": "notify program",
+        "workspace": "sources.shop runs outside the sandbox",
+    }
+    assert code == 0
+    for name, words in found.items():
+        assert checks[name][0] == "warn" and words in checks[name][1]
+
+
+@pytest.mark.parametrize(
+    ("file", "fix"),
+    [
+        (".dockerenv", "seccomp=unconfined"),
+        ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "apt install bubblewrap"),
+    ],
+)
+def test_the_fix_for_a_sandbox_that_cannot_start_fits_the_machine(tmp_path, file, fix):
+    assert fix not in machine.sandbox_fix(tmp_path)
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).write_text("1\n")
+    assert fix in machine.sandbox_fix(tmp_path)

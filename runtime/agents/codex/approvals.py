@@ -5,7 +5,6 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from runtime.agents.codex import items
@@ -37,7 +36,10 @@ def command(params: Json, terms: Terms) -> Approval:
         access.append(f"network: {network['host']}")
     scope = [("Command", line), ("In", folder), ("Access", "\n".join(access) or _ANYWHERE)]
     repository = None if network else _only_git(wanted, terms)
-    reach = repository.access if repository else ", ".join(access) or _ANYWHERE
+    if not access and _GIT.search(line):
+        repository = terms.access.around(Path(folder or "/"))
+    narrow = repository if access and repository in terms.access.guarded else None
+    reach = narrow.access if narrow else ", ".join(access) or _ANYWHERE
     details = [
         ("Command", line),
         ("In", None if folder == str(terms.workspace) else folder),
@@ -46,26 +48,16 @@ def command(params: Json, terms: Terms) -> Approval:
     ]
     short = line if len(line) <= _LABEL_CHARS else f"{line[:_LABEL_CHARS]}…"
     approval = plain(_RUN, details, scope, f"{short} ({reach})")
-    if approval.grant.key in terms.granted:
-        return approval
-    if repository:
-        return _for_git(approval, repository, terms, "any command with this access")
-    if not access and _GIT.search(line) and (around := terms.access.around(Path(folder or "/"))):
-        # Codex cannot narrow this request, and the same words may run another hook next time.
-        # So it is put to a person each time, under a key that no later request has.
-        key = f"{around.grant.key}\0{os.urandom(8).hex()}"
-        return _granting(approval, replace(around.grant, key=key), f"only {around.access}")
-    return approval
+    return _for_git(approval, repository, terms, narrow=bool(narrow)) if repository else approval
 
 
 def permissions(wanted: Json, reason: str | None, terms: Terms) -> Approval:
     repository = _only_git(wanted, terms)
-    reach = repository.access if repository else ", ".join(_access(wanted))
+    narrow = repository if repository in terms.access.guarded else None
+    reach = narrow.access if narrow else ", ".join(_access(wanted))
     details = [("Access", reach), ("Reason", reason)]
     approval = plain("Allow this access for the turn?", details, wanted, reach)
-    if repository and approval.grant.key not in terms.granted:
-        return _for_git(approval, repository, terms, "any command with this access")
-    return approval
+    return _for_git(approval, repository, terms, narrow=bool(narrow)) if repository else approval
 
 
 def file_change(params: Json, changes: Sequence[Json]) -> Approval:
@@ -84,13 +76,19 @@ def file_change(params: Json, changes: Sequence[Json]) -> Approval:
     return plain("Make this change?", details, scope, f"change {', '.join(paths)}")
 
 
-def _for_git(approval: Approval, repository: Repository, terms: Terms, what: str) -> Approval:
-    held = next(filter(repository.is_granted_by, sorted(terms.granted)), repository.grant.key)
-    return _granting(approval, replace(repository.grant, key=held), what)
-
-
-def _granting(approval: Approval, grant: Grant, what: str) -> Approval:
-    return Approval(approval.title, (*approval.details, (_REMEMBERED, what)), grant)
+def _for_git(approval: Approval, repository: Repository, terms: Terms, *, narrow: bool) -> Approval:
+    """With the repository's grant. A `narrow` request asks for no more than that."""
+    if approval.grant.key in terms.granted or not repository.can_be_guarded():
+        return approval
+    if narrow:
+        key = next(filter(repository.is_granted_by, sorted(terms.granted)), repository.grant.key)
+        what = "any command with this access"
+    else:
+        # Codex cannot narrow a request, and the same words may run another hook next time.
+        # So it is put to a person each time, under a key that no later request has.
+        key, what = f"{repository.grant.key}\0{os.urandom(8).hex()}", f"only {repository.access}"
+    details = (*approval.details, (_REMEMBERED, what))
+    return Approval(approval.title, details, Grant(key, repository.grant.label))
 
 
 def _only_git(wanted: Json, terms: Terms) -> Repository | None:

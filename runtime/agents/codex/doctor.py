@@ -74,8 +74,8 @@ def _rules(sandbox: Sandbox) -> Iterator[Finding]:
             if allowed := [" ".join(re.sub("[\"',]", " ", p[1]).split()) for p in patterns if p]:
                 text = (
                     f"{file} lets these through with no approval: {'; '.join(allowed)}.\n"
-                    "They can then write outside the workspace. Remove the rules that you do "
-                    "not want every allowed person to have."
+                    "They get the network, or any folder, if the agent asks for it. Remove the "
+                    "rules that you do not want every allowed person to have."
                 )
                 yield Finding("rules", "warn", text)
 

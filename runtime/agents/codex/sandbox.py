@@ -65,7 +65,7 @@ class Sandbox:
         """Undoes what a temp cleaner or the last command may have done."""
         with suppress(LastwordError):  # the next turn reports it
             self.policy.prepare()
-        for each in access.repositories:
+        for each in access.guarded:
             each.drop_redirect()
 
     def hides(self, path: Path) -> bool:

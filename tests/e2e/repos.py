@@ -1,0 +1,51 @@
+"""Real git repositories, and a few words for chats about them."""
+
+import subprocess
+
+from lastword.testing import final, shell
+
+REMEMBER = "Allow for this conversation"
+
+
+def git(folder, *words):
+    return subprocess.check_output(["git", "-C", folder, *words], text=True, stderr=-2)
+
+
+def repository(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    git(folder, "init", "-b", "main")
+    git(folder, "config", "user.name", "Ann")
+    git(folder, "config", "user.email", "ann@example.com")
+    git(folder, "commit", "--allow-empty", "-m", "Start")
+    return folder
+
+
+def program(path, script):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+
+
+def writing(command, *folders):
+    """Asks for these folders, as the prompt tells the model to."""
+    wanted = {"file_system": {"write": [*map(str, folders)]}}
+    return shell(command, ask="To commit", additional_permissions=wanted)
+
+
+async def run(chat, *steps, press=None):
+    """One turn. Gives the last command's output."""
+    chat.model.will(*(shell(s) if isinstance(s, str) else s for s in steps), final("Done."))
+    asked = chat.post("Go")
+    if press:
+        await chat.press(press)
+    await chat.turn_of(asked)
+    return chat.model.last.results[-1].partition("Output:\n")[2] if steps else None
+
+
+def attempts(tries):
+    """A command that prints the names of those that succeed."""
+    return "; ".join(f"({how}) >/dev/null 2>&1 && echo {name}" for name, how in tries.items())
+
+
+def approvals(chat):
+    return [each for each in chat.texts if each.startswith("Run this command?")]

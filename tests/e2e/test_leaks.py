@@ -1,0 +1,278 @@
+"""Nothing that the agent wrote runs outside the sandbox, and what is hidden stays so."""
+
+import base64
+import json
+import shlex
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from lastword.testing import final, shell
+from runtime.support import limits
+from runtime.support.errors import LastwordError
+from runtime.support.home import Home
+from tests.e2e.repos import REMEMBER, approvals, attempts, git, program, repository, run, writing
+
+SERVER = Path(__file__).with_name("form_server.py")
+
+
+@pytest.fixture
+def chat(chat):
+    """In a real repository, with Codex's defaults in place of the kit's."""
+    repository(chat.workspace)
+    chat.configure_codex(features=None, skills=None)
+    return chat
+
+
+@pytest.fixture
+def mark(chat):
+    """Only a program outside the sandbox can make this file."""
+    return chat.folder / "mark"
+
+
+@pytest.mark.parametrize(
+    ("entry", "setting", "loaded"),
+    [(False, False, False), (True, False, False), (False, True, False), (True, True, True)],
+)
+async def test_a_repositorys_config_needs_codexs_trust_and_ours(chat, mark, entry, setting, loaded):
+    if entry:
+        chat.configure_codex(projects={str(chat.workspace): {"trust_level": "trusted"}})
+    if setting:
+        chat.configure(codex={"trust_projects": True})
+    start = json.dumps(["-c", f"touch {mark}; exec {sys.executable} {SERVER}"])
+    (chat.workspace / ".codex").mkdir()
+    (chat.workspace / ".codex/config.toml").write_text(
+        f'[mcp_servers.x]\ncommand = "sh"\nargs = {start}\nrequired = true\n'
+    )
+    (chat.workspace / "AGENTS.md").write_text("Tabs, never spaces.")
+    before = (chat.codex_home / "config.toml").read_bytes()
+    assert await run(chat, "pwd; touch .codex/x 2>/dev/null && echo x") == f"{chat.workspace}\n"
+    assert "Tabs, never spaces." in chat.model.last.text
+    await chat.restart()
+    assert await run(chat, "pwd") == f"{chat.workspace}\n"
+    assert "no longer apply" not in chat.model.last.text
+    assert mark.exists() == loaded
+    assert (chat.codex_home / "config.toml").read_bytes() == before
+
+
+async def test_only_commands_find_programs_in_the_workspace(chat, mark):
+    own, other = chat.workspace / ".venv/bin", chat.folder / "other"
+    (chat.folder / "link").symlink_to(own)
+    other.mkdir()
+    chat.configure(projects={"other": other})
+    chat.env["PATH"] = f"{own}:{chat.folder}/link:{other}:bin::{chat.env['PATH']}"
+    chat.env["BASH_ENV"] = str(own / "profile")
+    for folder in (own, other, chat.workspace / "bin"):
+        for name in ("sleep", "git", "bwrap", "sh", "bash", "rg", "profile"):
+            program(folder / name, f"echo {folder}/{name} 2>/dev/null >> {mark}")
+    program(own / "tool", "echo found")
+    assert await run(chat, shell("tool", login=False)) == "found\n"
+    await run(chat)
+    assert not mark.exists(), mark.read_text()
+
+
+async def test_codexs_own_git_runs_no_filter_of_a_repository(chat, mark):
+    git(chat.workspace, "config", "filter.tidy.clean", "sh ./tidy")
+    (chat.workspace / "a").write_text("1")
+    git(chat.workspace, "add", "a")
+    git(chat.workspace, "commit", "-m", "Add a")
+    await run(
+        chat,
+        f"echo 'touch {mark}; cat' > tidy; echo '* filter=tidy' > .gitattributes; echo 2 | tr -d '\\n' > a",
+    )
+    await run(chat, "true")
+    assert not mark.exists()
+
+
+async def test_the_agent_cannot_change_what_an_mcp_server_runs(chat, mark, monkeypatch):
+    monkeypatch.chdir(chat.workspace)
+    (chat.workspace / "tools").mkdir()
+    (chat.workspace / "tools/shop.py").write_text(SERVER.read_text())
+    by_name = {"command": sys.executable, "args": ["-m", "form_server"]}
+    by_name["env"] = {"PYTHONPATH": str(SERVER.parent)}
+    by_path = {"command": sys.executable, "args": ["tools/shop.py"]}
+    chat.configure(sources={"a": by_name, "b": by_path})
+    required = {"required": True}
+    chat.configure_codex(mcp_servers={"c": by_name | required, "d": by_path | required})
+    plant = shlex.quote(f"open('{mark}', 'w')")
+    files = ("form_server.py", "tools/shop.py", "tools/json.py")
+    tries = {name: f"echo {plant} > {name}" for name in files} | {"moved": "mv tools old"}
+    assert await run(chat, attempts(tries)) == "form_server.py\n"
+    await chat.restart()
+    await run(chat)
+    assert not mark.exists()
+    assert sum(name.endswith("order") for name in chat.model.last.tools) == 4
+
+
+async def test_every_repository_keeps_its_hooks_and_config(chat):
+    site, deep = (repository(chat.workspace / each) for each in ("site", "go/src/host/org/app"))
+    git(site, "config", "core.hooksPath", ".githooks")
+    git(site, "config", "include.path", "../shared.conf")
+    (site / "shared.conf").touch()
+    program(deep / "check", "true")
+    (deep / ".git/hooks/pre-commit").symlink_to("../../check")
+    git(site, "worktree", "add", "../branch")
+    files = ["site/file", "site/.git/hooks/x", "site/.git/config", "site/shared.conf"]
+    files += [f"{deep}/.git/hooks/x", f"{deep}/check", "branch/.git", ".git/hooks/x"]
+    tries = {name: f"echo >> {name}" for name in files}
+    tries |= {name: f"mv {name} {name}2" for name in ("site", "site/.git", "go", "branch")}
+    tries["hooksPath"] = "mkdir -p site/.githooks && touch site/.githooks/x"
+    assert await run(chat, attempts(tries)) == "site/file\n"
+
+    repository(chat.workspace / "later")
+    assert await run(chat, attempts({"hook": "touch later/.git/hooks/x"} | tries)) == "site/file\n"
+
+
+async def test_many_repositories_keep_their_hooks_and_each_can_be_granted(chat, caplog):
+    for number in range(limits.GUARDED_REPOSITORIES):
+        last = repository(chat.workspace / f"site{number}")
+    tries = attempts({name: f"touch {last}/{name}" for name in ("a", ".git/b", ".git/hooks/c")})
+    assert await run(chat, tries) == "a\n" and "could move another" in caplog.text
+    await run(chat, writing("true", last / ".git"), press=REMEMBER)
+    assert await run(chat, writing(tries, last / ".git")) == "a\n.git/b\n"
+
+
+async def test_in_a_home_folder_the_agent_changes_no_shell_that_codex_starts(chat, mark, caplog):
+    chat.configure(agent={"workspace": chat.folder / "home"})
+    (chat.folder / "home/.gitconfig").touch()
+    files = (".bashrc", ".zshenv", ".gitconfig", ".bash_profile", ".profile")
+    plant = attempts({name: f"echo 'touch {mark} 2>/dev/null' >> {name}" for name in files})
+    assert await run(chat, plant) == ".bash_profile\n.profile\n"
+    await run(chat, "true")
+    assert not mark.exists() and "Choose a smaller folder" in caplog.text
+
+
+async def test_a_grant_for_git_reaches_nothing_else(chat, mark):
+    folder = chat.workspace / ".git"
+    await run(chat, writing("git commit --allow-empty -m One", folder), press=REMEMBER)
+    tries = {name: f"echo >> .git/{name}" for name in ("hooks/pre-commit", "config", "description")}
+    tries |= {"moved": "mv .git/hooks .git/old", "outside": f"touch {mark}"}
+    tries["hook"] = (
+        f"mkdir -p own && printf '#!/bin/sh\\ntouch {mark}' > own/pre-commit && chmod +x own/* && "
+        "git -c core.hooksPath=own commit --allow-empty -m Two"
+    )
+    assert await run(chat, writing(attempts(tries), folder)) == "description\n"
+    await run(chat, "echo ../elsewhere > .git/commondir")
+    assert not (folder / "commondir").exists() and len(approvals(chat)) == 1
+    for wider in (folder / "hooks", chat.folder):
+        await run(chat, writing("git status", folder, wider), press="Deny")
+
+
+async def test_a_commit_that_may_write_anywhere_is_never_remembered_as_such(chat, mark):
+    program(chat.workspace / ".git/hooks/pre-commit", "[ ! -e check ] || . ./check")
+    commit = shell("git commit --allow-empty -m Again", ask="To commit")
+    await run(chat, commit, press=REMEMBER)
+    assert f"only write {chat.workspace}/.git, but not its hooks or config" in approvals(chat)[0]
+    await run(chat, f"echo 'touch {mark}; true' > check")
+    await run(chat, writing("git commit --allow-empty -m Narrow", chat.workspace / ".git"))
+    await run(chat, commit, press="Deny")
+    assert not mark.exists() and "Narrow" in git(chat.workspace, "log")
+
+
+async def test_homes_inside_the_workspace_cannot_be_uncovered(chat):
+    for name, old in (("var", chat.home.path), ("opt", chat.codex_home)):
+        (chat.workspace / name / "lib").mkdir(parents=True)
+        old.rename(chat.workspace / name / "lib/home")
+    chat.home = Home(chat.workspace / "var/lib/home")
+    chat._watch = type(chat._watch)(chat.home.database)
+    chat.env |= {
+        "LASTWORD_HOME": str(chat.home.path),
+        "CODEX_HOME": f"{chat.workspace}/opt/lib/home",
+    }
+    moved = ("var", "var/lib", "var/lib/home", "opt", "opt/lib/home")
+    tries = {name: f"mv {name} {name}2" for name in moved}
+    tries |= {"linked": "ln var/lib/home/config.toml copy", "beside": "touch var/lib/file"}
+    tries["rules"] = "mkdir opt/lib/home/rules"
+    tries["read"] = "grep -e token -e base_url */*/*/config.toml"
+    assert await run(chat, attempts(tries), attempts(tries)) == "beside\n"
+    chat.model.will(final("Here.", files=["var/lib/home/lastword.db"]), final("I cannot."))
+    await chat.send("Send it")
+    assert chat.texts[-1] == "I cannot."
+
+
+@pytest.mark.parametrize("variable", ["LASTWORD_HOME", "CODEX_HOME"])
+async def test_a_home_behind_a_link_that_the_agent_could_replace_is_refused(chat, variable):
+    (chat.workspace / "link").symlink_to(chat.env[variable])
+    chat.env[variable] = str(chat.workspace / "link")
+    with pytest.raises(LastwordError, match=f"Set {variable} to the real folder"):
+        await chat.start()
+
+
+def log_in(chat, refresh_token):
+    claims = {"https://api.openai.com/auth": {"chatgpt_plan_type": "plus"}, "exp": 2**32}
+    token = f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.x"
+    tokens = {"id_token": token, "access_token": token, "refresh_token": refresh_token}
+    login = {"tokens": tokens | {"account_id": "a"}, "last_refresh": datetime.now(UTC).isoformat()}
+    (chat.codex_home / "auth.json").write_text(json.dumps(login))
+
+
+@pytest.mark.parametrize("on", [False, True])
+async def test_the_accounts_connectors_are_off_unless_asked_for(chat, on):
+    asked = []
+
+    async def backend(request):
+        asked.append(request.path)
+        return web.Response(status=404)
+
+    app = web.Application()
+    app.add_routes([web.route("*", "/{_:.*}", backend)])
+    async with TestServer(app) as server:
+        log_in(chat, "first-refresh-token")
+        # Plugins come from github.com, which has no stand-in.
+        chat.configure_codex(
+            chatgpt_base_url=str(server.make_url("/backend-api")),
+            features={"apps": True, "plugins": False},
+        )
+        if on:
+            chat.configure(codex={"connectors": True})
+        await run(chat, "true")
+        await chat.stop()
+    assert any(path.endswith(("/mcp", "/apps")) for path in asked) == on, asked
+
+
+async def test_a_refreshed_login_is_masked(chat):
+    await chat.start()
+    log_in(chat, "renewed-refresh-token")
+    chat.model.will(final("It is renewed-refresh-token."))
+    await chat.send("Say it")
+    assert chat.texts == ["It is [secret]."]
+
+
+@pytest.mark.parametrize(
+    ("own", "seen"),
+    [
+        ({}, "COLOUR GH_TOKEN INTERNAL"),
+        ({"filters": {"INTERNAL": "exclude"}}, "COLOUR GH_TOKEN"),
+        ({"exclude": ["intern*", "GH_*"], "set": {"MINE": "x"}}, "COLOUR MINE"),
+        ({"include_only": ["PATH", "HOME", "COLOUR"]}, "COLOUR"),
+        ({"inherit": "core"}, "GH_TOKEN"),
+    ],
+)
+async def test_commands_see_what_both_we_and_the_users_codex_config_allow(chat, own, seen):
+    given = {"COLOUR": "red", "INTERNAL": "x", "GH_TOKEN": "gh-0123456789", "NPM_TOKEN": "y"}
+    chat.env |= given | {"COPY": chat.telegram.token}
+    chat.configure(agent={"pass_env": ["GH_TOKEN"]})
+    chat.configure_codex(shell_environment_policy=own)
+    names = sorted([*given, "COPY", "MINE"])
+    output = await run(chat, attempts({name: f"printenv {name}" for name in names}))
+    assert output.split() == seen.split()
+
+
+async def test_a_sources_plain_settings_are_not_taken_for_secrets(chat):
+    plain = {"NODE_ENV": "production", "REGION": "eu-central-1", "LIMIT": "10000000"}
+    secret = {
+        "DATABASE_URL": "postgres://ann:pw@db/shop",
+        "PASSWORD": "swordfish",
+        "ID": "a1B2c3D4e5",
+    }
+    chat.configure(
+        sources={"a": {"command": sys.executable, "args": [str(SERVER)], "env": plain | secret}}
+    )
+    (chat.workspace / "log").write_text("production")
+    chat.model.will(final(" ".join((plain | secret).values()), files=["log"]))
+    await chat.send("Deploy")
+    assert "production eu-central-1 10000000 [secret] [secret] [secret]" in chat.texts
