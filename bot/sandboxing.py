@@ -46,8 +46,8 @@ def doubts(settings: Settings, policy: Policy, env: Mapping[str, str]) -> Iterat
     """Code that runs outside the sandbox, and that making a folder read-only cannot protect."""
     if policy.can_write(user_home := Path(env.get("HOME") or Path.home()).resolve()):
         yield (
-            f"The agent can write in {user_home}. Its dotfiles are read-only, but a command can add "
-            "one, which your own programs would obey. Choose a smaller folder."
+            f"The agent can write in {user_home}. Its dotfiles are read-only, but a command can "
+            "add one, which your own programs would obey. Choose a smaller folder."
         )
     users = [(f"sources.{name}", path) for name, path in _source_files(settings, policy, env)]
     users += [("The bot's own program", Path(each).absolute()) for each in sys.path]

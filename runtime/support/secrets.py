@@ -1,5 +1,6 @@
 """Keeps known secrets out of logs, the database, the model and chats."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -37,8 +38,9 @@ def hide(secret: str) -> None:
 
 
 def hide_setting(name: str, value: str) -> None:
-    """The same, but for plain words and numbers under a name that suggests no credential."""
-    if _CREDENTIAL.search(name) or not _PLAIN.fullmatch(value):
+    """The same, but for plain words, numbers and paths whose name suggests no credential."""
+    is_path = value.startswith("/") and any(map(os.path.exists, value.split(os.pathsep)))
+    if _CREDENTIAL.search(name) or not (is_path or _PLAIN.fullmatch(value)):
         hide(value)
 
 

@@ -41,7 +41,7 @@ class Access:
         return None
 
     def around(self, folder: Path) -> Repository | None:
-        found = repositories.around(folder)
+        found = repositories.around(Path(os.path.realpath(folder)))
         return found if found in self.repositories else None
 
 

@@ -93,10 +93,11 @@ def at(top: Path) -> Repository | None:
     try:
         own = own.resolve(strict=True)
         shared = own.parent.parent if own.parent.name == "worktrees" else own
-        whole = (own / "HEAD").is_file() and (shared / "objects").is_dir()
     except (OSError, ValueError, RuntimeError):
         return None
-    return Repository(top, own, shared) if whole else None
+    # Known by its config, since a command with a grant could take all else away for a while.
+    known = "repositoryformatversion" in _text(shared / "config").lower()
+    return Repository(top, own, shared) if known or os.path.lexists(own / "HEAD") else None
 
 
 def around(folder: Path) -> Repository | None:

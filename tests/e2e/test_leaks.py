@@ -80,10 +80,7 @@ async def test_codexs_own_git_runs_no_filter_of_a_repository(chat, mark):
     (chat.workspace / "a").write_text("1")
     git(chat.workspace, "add", "a")
     git(chat.workspace, "commit", "-m", "Add a")
-    await run(
-        chat,
-        f"echo 'touch {mark}; cat' > tidy; echo '* filter=tidy' > .gitattributes; echo 2 | tr -d '\\n' > a",
-    )
+    await run(chat, f"echo 'touch {mark}' > tidy; echo a filter=tidy > .gitattributes; printf 2 >a")
     await run(chat, "true")
     assert not mark.exists()
 
@@ -117,12 +114,14 @@ async def test_every_repository_keeps_its_hooks_and_config(chat):
     (deep / ".git/hooks/pre-commit").symlink_to("../../check")
     git(site, "worktree", "add", "../branch")
     files = ["site/file", "site/.git/hooks/x", "site/.git/config", "site/shared.conf"]
-    files += [f"{deep}/.git/hooks/x", f"{deep}/check", "branch/.git", ".git/hooks/x"]
+    files += [f"{deep}/.git/hooks/x", f"{deep}/check", "branch/.git", ".git/hooks/x", ".agents/x"]
+    (chat.workspace / ".agents").mkdir()
     tries = {name: f"echo >> {name}" for name in files}
     tries |= {name: f"mv {name} {name}2" for name in ("site", "site/.git", "go", "branch")}
     tries["hooksPath"] = "mkdir -p site/.githooks && touch site/.githooks/x"
     assert await run(chat, attempts(tries)) == "site/file\n"
 
+    await run(chat, writing("mv site/.git/HEAD site/HEAD", site / ".git"), press=REMEMBER)
     repository(chat.workspace / "later")
     assert await run(chat, attempts({"hook": "touch later/.git/hooks/x"} | tries)) == "site/file\n"
 
@@ -170,6 +169,8 @@ async def test_a_commit_that_may_write_anywhere_is_never_remembered_as_such(chat
     await run(chat, f"echo 'touch {mark}; true' > check")
     await run(chat, writing("git commit --allow-empty -m Narrow", chat.workspace / ".git"))
     await run(chat, commit, press="Deny")
+    await run(chat, shell("git status", ask="To look", workdir=str(chat.folder)), press=REMEMBER)
+    await run(chat, shell("git status", ask="To look", workdir=str(chat.folder)), press="Deny")
     assert not mark.exists() and "Narrow" in git(chat.workspace, "log")
 
 
@@ -264,6 +265,7 @@ async def test_commands_see_what_both_we_and_the_users_codex_config_allow(chat, 
 
 async def test_a_sources_plain_settings_are_not_taken_for_secrets(chat):
     plain = {"NODE_ENV": "production", "REGION": "eu-central-1", "LIMIT": "10000000"}
+    plain["DATA"] = str(chat.workspace)
     secret = {
         "DATABASE_URL": "postgres://ann:pw@db/shop",
         "PASSWORD": "swordfish",
@@ -275,4 +277,4 @@ async def test_a_sources_plain_settings_are_not_taken_for_secrets(chat):
     (chat.workspace / "log").write_text("production")
     chat.model.will(final(" ".join((plain | secret).values()), files=["log"]))
     await chat.send("Deploy")
-    assert "production eu-central-1 10000000 [secret] [secret] [secret]" in chat.texts
+    assert " ".join([*plain.values(), *["[secret]"] * 3]) in chat.texts

@@ -19,6 +19,7 @@ _RUN = "Run this command?"
 _ANYWHERE = "write outside the workspace"
 _REMEMBERED = "For this conversation"
 _GIT = re.compile(r"(?<![\w.-])git\s")
+_ELSEWHERE = re.compile(r"""(?:\bcd|\bgit -C) ["']?([^\s"';&|\0]+)""")
 _LABEL_CHARS = 80
 
 
@@ -36,8 +37,9 @@ def command(params: Json, terms: Terms) -> Approval:
         access.append(f"network: {network['host']}")
     scope = [("Command", line), ("In", folder), ("Access", "\n".join(access) or _ANYWHERE)]
     repository = None if network else _only_git(wanted, terms)
-    if not access and _GIT.search(line):
-        repository = terms.access.around(Path(folder or "/"))
+    if unbounded_git := bool(not access and _GIT.search(line)):
+        elsewhere = _ELSEWHERE.search(line)  # a guess will do, since the grant is shown
+        repository = terms.access.around(Path(folder or "/", elsewhere[1] if elsewhere else ""))
     narrow = repository if access and repository in terms.access.guarded else None
     reach = narrow.access if narrow else ", ".join(access) or _ANYWHERE
     details = [
@@ -48,7 +50,13 @@ def command(params: Json, terms: Terms) -> Approval:
     ]
     short = line if len(line) <= _LABEL_CHARS else f"{line[:_LABEL_CHARS]}…"
     approval = plain(_RUN, details, scope, f"{short} ({reach})")
-    return _for_git(approval, repository, terms, narrow=bool(narrow)) if repository else approval
+    if approval.grant.key in terms.granted:
+        return approval
+    if repository and repository.can_be_guarded():
+        return _for_git(approval, repository, terms, narrow=bool(narrow))
+    if unbounded_git:
+        return _granting(approval, Grant(_unique("once"), f"{short} (once)"), "nothing more")
+    return approval
 
 
 def permissions(wanted: Json, reason: str | None, terms: Terms) -> Approval:
@@ -57,7 +65,9 @@ def permissions(wanted: Json, reason: str | None, terms: Terms) -> Approval:
     reach = narrow.access if narrow else ", ".join(_access(wanted))
     details = [("Access", reach), ("Reason", reason)]
     approval = plain("Allow this access for the turn?", details, wanted, reach)
-    return _for_git(approval, repository, terms, narrow=bool(narrow)) if repository else approval
+    if approval.grant.key not in terms.granted and repository and repository.can_be_guarded():
+        return _for_git(approval, repository, terms, narrow=bool(narrow))
+    return approval
 
 
 def file_change(params: Json, changes: Sequence[Json]) -> Approval:
@@ -78,17 +88,23 @@ def file_change(params: Json, changes: Sequence[Json]) -> Approval:
 
 def _for_git(approval: Approval, repository: Repository, terms: Terms, *, narrow: bool) -> Approval:
     """With the repository's grant. A `narrow` request asks for no more than that."""
-    if approval.grant.key in terms.granted or not repository.can_be_guarded():
-        return approval
-    if narrow:
-        key = next(filter(repository.is_granted_by, sorted(terms.granted)), repository.grant.key)
-        what = "any command with this access"
-    else:
-        # Codex cannot narrow a request, and the same words may run another hook next time.
-        # So it is put to a person each time, under a key that no later request has.
-        key, what = f"{repository.grant.key}\0{os.urandom(8).hex()}", f"only {repository.access}"
-    details = (*approval.details, (_REMEMBERED, what))
-    return Approval(approval.title, details, Grant(key, repository.grant.label))
+    key, label = repository.grant.key, repository.grant.label
+    if not narrow:
+        return _granting(approval, Grant(_unique(key), label), f"only {label}")
+    held = next(filter(repository.is_granted_by, sorted(terms.granted)), key)
+    return _granting(approval, Grant(held, label), "any command with this access")
+
+
+def _unique(key: str) -> str:
+    """No later request has this key, so each is put to a person.
+
+    Codex cannot narrow a request, and the same git command may run another hook next time.
+    """
+    return f"{key}\0{os.urandom(8).hex()}"
+
+
+def _granting(approval: Approval, grant: Grant, what: str) -> Approval:
+    return Approval(approval.title, (*approval.details, (_REMEMBERED, what)), grant)
 
 
 def _only_git(wanted: Json, terms: Terms) -> Repository | None:
