@@ -1,6 +1,7 @@
 """What an agent is made of: the orders that it takes, and the news that it reports."""
 
 from runtime.agents.line import Line
+from runtime.agents.simple import SimpleAgent
 from runtime.protocols.agent import (
     Abort,
     Alive,
@@ -92,6 +93,7 @@ __all__ = [
     "Said",
     "Seen",
     "Setup",
+    "SimpleAgent",
     "Start",
     "Steer",
     "Tool",

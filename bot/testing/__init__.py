@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from runtime.store.reports.watch import Turn
 
     from .chat import Chat, User
+    from .fake_agent import FakeAgent
     from .faults import flood_wait, lost_request, lost_response, refusal, server_error
     from .model import ScriptedModel
     from .model_request import Request
@@ -36,16 +37,19 @@ if TYPE_CHECKING:
     )
     from .telegram import FakeTelegram
     from .telegram_rooms import Message
+    from .thread import ScriptedThread
     from .waiting import Gate
 
 __all__ = [
     "Chat",
+    "FakeAgent",
     "FakeTelegram",
     "Gate",
     "Message",
     "Person",
     "Request",
     "ScriptedModel",
+    "ScriptedThread",
     "Stage",
     "Step",
     "Turn",
@@ -76,7 +80,7 @@ __all__ = [
 # The light modules come first, so that a step or a fault does not import the bot.
 _MODULES = (
     *("waiting", "steps", "faults", "telegram_rooms", "people", "model_request"),
-    *("model", "telegram", "stage", "chat"),
+    *("thread", "model", "fake_agent", "telegram", "stage", "chat"),
 )
 
 

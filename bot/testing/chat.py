@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,10 +13,12 @@ from runtime.protocols.messages import Address
 from runtime.store.reports.watch import Turn
 from runtime.support.errors import Stopped
 
+from ..agents import Agent
 from ..app import App, served_channels
 from ..builder import Bot
 from ..settings import Settings
 from .clock import SkippingClock
+from .fake_agent import FakeAgent
 from .people import Person
 from .stage import GROUP, USERS, Stage
 from .telegram_methods import Press
@@ -71,6 +74,7 @@ class Chat(Stage):
         self.configure_codex(skills={"bundled": {"enabled": False}})  # unpacking them is slow
         self._ids: dict[str, int] = {}
         self._bot = Bot()
+        self._agents: dict[str, Agent] = {}
         self._app: App | None = None
         self._running: asyncio.Task[None] | None = None
         self.owner = owner = self.user("Ann")
@@ -124,6 +128,12 @@ class Chat(Stage):
             own = given.model_dump(include={"agent", "agents"}, exclude_unset=True, mode="json")
             own.get("agent", {}).pop("workspace", None)
             self.configure(**own)
+
+    def use_fake_agent(self) -> FakeAgent:
+        """It answers in place of Codex, from the same script, in a fraction of the time."""
+        self.configure(agent={"name": FakeAgent.name})
+        agent = self._agents[FakeAgent.name] = FakeAgent(self.model)
+        return agent
 
     def use_real_model(self) -> None:
         """Codex gets your own environment, and so your login, config and model. It costs tokens."""
@@ -184,8 +194,9 @@ class Chat(Stage):
     def _launch(self) -> None:
         settings = Settings.model_validate(self.settings)
         bot = self._bot
-        channels = served_channels(settings, bot.additions)
-        app = App(settings, self.home, channels, bot.additions, env=self.env, clock=self.clock)
+        additions = replace(bot.additions, agents=bot.additions.agents | self._agents)
+        channels = served_channels(settings, additions)
+        app = App(settings, self.home, channels, additions, env=self.env, clock=self.clock)
         bot.running_as(app)
         self._app, self._running = app, asyncio.create_task(app.run())
         self._running.add_done_callback(lambda _: bot.running_as(None))

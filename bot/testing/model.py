@@ -12,6 +12,7 @@ from aiohttp import web
 from .loopback import LoopbackServer, drop
 from .model_request import Request
 from .steps import Cut, HttpError, Json, Step, Tokens, provider_error, together, tokens
+from .thread import ScriptedThread
 from .waiting import Gate
 
 Responder = Callable[[Request], Step | Awaitable[Step]]
@@ -57,6 +58,10 @@ class ScriptedModel(LoopbackServer):
     def unused(self) -> list[Step | Responder | Gate]:
         return [step for script in self._scripts.values() for step in script]
 
+    def thread(self) -> ScriptedThread:
+        """For an agent to ask in its own process, in place of its model's API."""
+        return ScriptedThread(self._next_step)
+
     def forget(self) -> None:
         """Drops the steps that are left."""
         self._scripts.clear()
@@ -75,7 +80,13 @@ class ScriptedModel(LoopbackServer):
     async def _serve(self, http: web.Request) -> web.StreamResponse:
         if http.method != "POST" or not http.path.endswith("/responses"):
             return web.json_response({}, status=404)
-        request = Request(await http.read(), http.headers)
+        step = await self._next_step(Request(await http.read(), http.headers))
+        try:
+            return await self._play(step, http)
+        except ConnectionError:
+            drop(http)
+
+    async def _next_step(self, request: Request) -> Step:
         self.count += 1
         if self._keep:
             self.requests.append(request)
@@ -86,10 +97,7 @@ class ScriptedModel(LoopbackServer):
         if self._keep:
             self.played.append(step)
         self.changes.notify()
-        try:
-            return await self._play(step, http)
-        except ConnectionError:
-            drop(http)
+        return step
 
     async def _choose(self, request: Request) -> Step:
         script = next(

@@ -2,13 +2,16 @@
 
 import asyncio
 import itertools
+from collections.abc import Sequence
 
 from runtime.protocols.agent import (
     ApprovalWanted,
+    Input,
     News,
     Question,
     QuestionAsked,
     Reply,
+    ToolCall,
     TranscriptWanted,
     Withdrawn,
 )
@@ -22,7 +25,8 @@ class Line:
         self._run = run
         self._ids = (f"request {number}" for number in itertools.count(1))
         self._waiting: dict[str, asyncio.Future[Reply]] = {}
-        self._aborted = False
+        self._steered: list[Input] = []
+        self.aborted = False
 
     def tell(self, news: News) -> None:
         self._reports.send(news, self._run)
@@ -36,9 +40,21 @@ class Line:
 
     def abort(self) -> None:
         """No reply will come any more, so all that is asked counts as refused."""
-        self._aborted = True
+        self.aborted = True
         for request in list(self._waiting):
             self.take(Reply(self._run, request, ok=False))
+
+    def steer(self, inputs: Sequence[Input]) -> None:
+        self._steered += inputs
+
+    def new_inputs(self) -> list[Input]:
+        """What was steered in since the last call. Report as `Seen` what the model is given."""
+        inputs, self._steered = self._steered, []
+        return inputs
+
+    async def call(self, call: ToolCall) -> Reply:
+        """The model is owed the reply's text. If it `releases`, make no further model request."""
+        return await self._request(call)
 
     async def approve(self, approval: Approval) -> Verdict:
         reply = await self._request(ApprovalWanted(next(self._ids), approval))
@@ -52,8 +68,10 @@ class Line:
     async def transcript(self) -> str:
         return (await self._request(TranscriptWanted(next(self._ids)))).text
 
-    async def _request(self, news: ApprovalWanted | QuestionAsked | TranscriptWanted) -> Reply:
-        if self._aborted:
+    async def _request(
+        self, news: ToolCall | ApprovalWanted | QuestionAsked | TranscriptWanted
+    ) -> Reply:
+        if self.aborted:
             return Reply(self._run, news.id, ok=False)
         reply = self._waiting[news.id] = asyncio.Future[Reply]()
         self.tell(news)
