@@ -218,7 +218,8 @@ async def _audit(stage: Stage) -> dict:
 
 
 async def measure(folder: Path, options: argparse.Namespace) -> dict:
-    stage, model = Stage(folder), Model(options.seed)
+    stage = Stage(folder)
+    model = Model(options.seed, stage.workspace)
     await stage.model.close()
     stage.model = ScriptedModel(model, keep_requests=False)
     stage.configure_codex()
@@ -245,6 +246,7 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
         "answered": len(verdict.answered),
         "ended in a notice": len(verdict.noticed),
         "notices": dict(Counter(each.text[:40] for each in verdict.notices)),
+        "files": sum(bool(each.file) for each in telegram.messages),
         "marked repeats": len(verdict.marked),
         "marked, but the only copy": len(verdict.marked_firsts),
         # Codex can be killed between storing a message and storing its id.
@@ -273,7 +275,8 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
 def _line(message: Message) -> str:
     when = time.strftime("%H:%M:%S", time.gmtime(message.date)) + f"{message.date % 1:.3f}"[1:]
     where = f"{message.room.id}/{message.topic}" if message.topic else message.room.id
-    return f"{when} {where} {' '.join(message.text.replace(' and so on', '').split())}"
+    words = message.text.replace(" and so on", "").split()
+    return f"{when} {where} {' '.join(words)}" + (f" [{message.file.name}]" if message.file else "")
 
 
 def _print(report: dict) -> None:

@@ -1,6 +1,7 @@
 """Judges a chaos run by what the chats showed. It knows nothing of Lastword's tables.
 
-Message 7 reads "Q7". Its answer is the pieces "A7.1/2" and "A7.2/2", and progress on it is "P7".
+Message 7 reads "Q7". Its answer is the pieces "A7.1/2" and "A7.2/2", in messages or in files,
+and progress on it is "P7". No piece may show twice unless the part that holds it is marked.
 Whatever else the bot shows is a notice, but for the model's `IDLE`.
 """
 
@@ -59,6 +60,7 @@ def _conversation(questions: dict[int, Message], replies: list[Message], verdict
     last_notice, room_for_notices = None, 0
     for reply in replies:
         text = reply.text.removesuffix(MARK).strip()
+        text += f" {reply.file.data.decode()}" if reply.file else ""
         pieces = [tuple(map(int, each)) for each in PIECE.findall(text)]
         about = {number for number, _, _ in pieces} | set(map(int, PROGRESS.findall(text)))
         if about - questions.keys():

@@ -10,9 +10,11 @@ import random
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from chaos_judge import IDLE, PIECE, PROGRESS, QUESTION
 
+from lastword.channels.telegram.parts import TEXT_ROOM
 from lastword.testing import final, message, progress, prose, shell
 from lastword.testing.model_request import Request
 from lastword.testing.steps import Step
@@ -30,6 +32,7 @@ class Reading:
     answered: set[int] = field(default_factory=set)
     unconfirmed: set[int] = field(default_factory=set)  # its last answer, with no word on it yet
     announced: set[int] = field(default_factory=set)
+    rehearsed: set[int] = field(default_factory=set)  # answers that it has sent as progress
     ran: bool = False
     prompted: bool = False  # by a reminder or a recovery
 
@@ -41,9 +44,14 @@ class Reading:
         calls = {}
         for item in request.items:
             if item.get("type") == "function_call":
-                calls[item["call_id"]] = text = json.loads(item["arguments"]).get("text", "")
-                self.unconfirmed = _answers(text) or self.unconfirmed
+                arguments = json.loads(item["arguments"])
+                text = arguments.get("text", "")
                 self.announced |= set(map(int, PROGRESS.findall(text)))
+                if arguments.get("final") is False:
+                    self.rehearsed |= _answers(text)
+                else:
+                    calls[item["call_id"]] = text
+                    self.unconfirmed = _answers(text) or self.unconfirmed
             elif "output" in item:
                 text, result = calls.get(item["call_id"], ""), str(item["output"])
                 self.ran |= "exited with code" in result
@@ -72,7 +80,8 @@ class Reading:
 
 
 class Model:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, workspace: Path) -> None:
+        self._workspace = workspace
         self.seen_twice: set[int] = set()
         self.answering = asyncio.Event()  # set as each answer leaves
         self._seed = seed
@@ -91,13 +100,32 @@ class Model:
             return shell(f"sleep {dice.uniform(0, 0.5):.2f}", login=False)
         if forgets and not reading.prompted:
             return prose("Done, I think.")
+        first = numbers[0]
+        if self._kind(first) == "rehearsed" and first not in reading.rehearsed:
+            return progress(self._answer(first))
         self.answering.set()
-        return (message if omits else final)("\n\n".join(map(self._answer, numbers)))
+        files = [self._file(each) for each in numbers if self._kind(each) == "file"]
+        text = "\n\n".join(map(self._answer, numbers))
+        return (message if omits else final)(text, files=files)
+
+    def _kind(self, number: int) -> str:
+        kinds = {"short": 84, "long": 6, "rehearsed": 4, "file": 6}
+        return random.Random(f"{self._seed} kind {number}").choices([*kinds], [*kinds.values()])[0]
 
     def _answer(self, number: int) -> str:
-        if random.Random(f"{self._seed} long {number}").random() < 0.04:
-            return "\n\n".join(f"A{number}.{piece}/3{_FILLER}" for piece in (1, 2, 3))
+        match self._kind(number):
+            case "long":
+                return "\n\n".join(f"A{number}.{piece}/3{_FILLER}" for piece in (1, 2, 3))
+            case "rehearsed":  # each piece fills a message, so it is the same part in any company
+                pieces = (f"A{number}.{piece}/2{_FILLER * 2}"[: TEXT_ROOM - 1] for piece in (1, 2))
+                return "\n\n".join(f"{each}." for each in pieces)
+            case "file":
+                return f"A{number}.1/2"
         return f"A{number}.1/1"
+
+    def _file(self, number: int) -> str:
+        (path := self._workspace / f"answer-{number}.txt").write_text(f"A{number}.2/2")
+        return path.name
 
 
 def _answers(text: str) -> set[int]:

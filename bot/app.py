@@ -12,7 +12,7 @@ from runtime.agents.codex.supervisor import Supervisor
 from runtime.engine import Blueprint, Engine
 from runtime.events.bell import answer_bell
 from runtime.housekeeping import keep_house
-from runtime.outbox.channels import Channels
+from runtime.channels import Channels
 from runtime.prompting.wording import Wording
 from runtime.protocols.channel import Channel, Host
 from runtime.protocols.extensions import menu

@@ -12,10 +12,11 @@ from runtime.workspace import programs
 from runtime.workspace.folders import here, links_to
 from runtime.workspace.policy import Policy
 
-from .settings import Settings
+from .settings import Settings, is_own_variable
 
 
 def build(settings: Settings, home: Home, env: Mapping[str, str]) -> Sandbox:
+    env = {name: value for name, value in env.items() if not is_own_variable(name)}
     hidden = [home_as_named(env).resolve()]
     policy = Policy.build(
         settings.agent, home, env, projects=settings.projects.values(), hidden=hidden

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 from pydantic_settings import (
     BaseSettings,
@@ -23,7 +23,7 @@ from runtime.agents.codex.options import CodexOptions
 from runtime.protocols.messages import Address
 from runtime.support import proxy
 from runtime.support.errors import LastwordError
-from runtime.support.options import (
+from runtime.protocols.options import (
     AgentOptions,
     EventOptions,
     Folder,
@@ -63,6 +63,22 @@ def _proxy(address: SecretStr) -> SecretStr:
     return address
 
 
+def is_own_variable(name: str) -> bool:
+    """No other program sees these."""
+    return name.upper().startswith("LASTWORD_") or name == "TELEGRAM_BOT_TOKEN"
+
+
+class AgentSettings(AgentOptions):
+    name: str = "codex"
+
+    @field_validator("pass_env")
+    @classmethod
+    def _none_of_ours(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in filter(is_own_variable, names):
+            raise ValueError(f"{name} is the bot's own, and no command may see it")
+        return names
+
+
 class TelegramOptions(Section):
     token: Secret | None = None
     api_url: Url = "https://api.telegram.org"
@@ -90,7 +106,7 @@ class LogOptions(Section):
 
 class Settings(Section):
     telegram: TelegramOptions = Field(default_factory=TelegramOptions)
-    agent: AgentOptions = Field(default_factory=AgentOptions)
+    agent: AgentSettings = Field(default_factory=AgentSettings)
     codex: CodexOptions = Field(default_factory=CodexOptions)
     agents: dict[str, dict[str, Any]] = Field(default_factory=dict)
     projects: dict[str, Folder] = Field(default_factory=dict)

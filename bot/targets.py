@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from runtime.events.event import posted, source_name
-from runtime.outbox.channels import Channels
+from runtime.channels import Channels
 from runtime.protocols.messages import Address, Inbound
 from runtime.support.errors import LastwordError
-from runtime.support.options import ScheduleOptions, SourceOptions
+from runtime.protocols.options import ScheduleOptions, SourceOptions
 
 from .channels import BUILT_IN
 

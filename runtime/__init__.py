@@ -1,1 +1,1 @@
-"""The engine. It knows no Telegram and imports nothing from `bot`."""
+"""The engine. Outside `agents/`, it names no channel and no agent."""

@@ -15,10 +15,10 @@ from runtime.conversation.runner import Runner
 from runtime.conversation.turns import Turns
 from runtime.conversation.waiting import Waiting
 from runtime.events.cap import Cap
-from runtime.outbox.channels import Channels
+from runtime.channels import Channels
 from runtime.outbox.outbox import Outbox
 from runtime.outbox.presence import Presence
-from runtime.prompting.briefing import Briefing
+from runtime.conversation.briefing import Briefing
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Toolbox
 from runtime.protocols.agent_base import Agent
@@ -26,7 +26,7 @@ from runtime.protocols.extensions import BotCommand, BotTool, menu
 from runtime.store.restart import Found
 from runtime.store.store import Store
 from runtime.support.clock import Clock
-from runtime.support.options import AgentOptions, EventOptions, VoiceOptions
+from runtime.protocols.options import AgentOptions, EventOptions, VoiceOptions
 from runtime.support.tasks import Tasks
 from runtime.workspace.attachments import Attachments
 from runtime.workspace.projects import Projects

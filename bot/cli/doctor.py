@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from runtime.agents.codex import doctor as codex
 from runtime.events import event
 from runtime.events.schedules import Schedule
-from runtime.outbox.channels import Channels
+from runtime.channels import Channels
 from runtime.prompting.wording import Wording
 from runtime.protocols.finding import Finding
 from runtime.store import schema

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from runtime.conversation.approval_text import approval_text
-from runtime.outbox.channels import Channels
+from runtime.channels import Channels
 from runtime.outbox.outbox import Outbox
 from runtime.protocols.agent import Question
 from runtime.protocols.approval import Approval, Verdict

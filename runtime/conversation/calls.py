@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from runtime.outbox.channels import Channels
+from runtime.channels import Channels
 from runtime.prompting.envelope import defuse
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Picture, Toolbox, ToolCall, ToolResult

@@ -16,7 +16,7 @@ from runtime.conversation.asks import Asks
 from runtime.conversation.runner import Runner, TurnPlan
 from runtime.conversation.turns import Turns
 from runtime.conversation.waiting import Waiting
-from runtime.outbox.channels import Channels
+from runtime.channels import Channels
 from runtime.outbox.outbox import Outbox
 from runtime.protocols.agent import AgentError, Close, Closed, Compact, Ended, Usage
 from runtime.protocols.approval import Grant

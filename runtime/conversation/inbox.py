@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from runtime.conversation.commands import Commands
 from runtime.conversation.conversation import REMOVED, Conversation
 from runtime.events.handover import hand_over
-from runtime.outbox.channels import Channels
+from runtime.channels import Channels
 from runtime.outbox.outbox import NOT_ALLOWED
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Charged, FinishedLate

@@ -17,7 +17,7 @@ from runtime.conversation.run import Run
 from runtime.conversation.telemetry import Telemetry
 from runtime.outbox.outbox import Outbox
 from runtime.outbox.presence import Activity, Presence
-from runtime.prompting.briefing import Briefing
+from runtime.conversation.briefing import Briefing
 from runtime.protocols import agent
 from runtime.protocols.agent import Input, News, Reply, Setup, ToolCall, ToolResult, Usage
 from runtime.protocols.approval import Approval, Grant, Verdict
@@ -26,7 +26,7 @@ from runtime.protocols.messages import Delivery, Intent, Receipt, Send, State
 from runtime.store.records import ConversationState, Item, OutboxEntry
 from runtime.store.timeline import Moment
 from runtime.support.clock import Clock
-from runtime.support.options import DeliveryMode
+from runtime.protocols.options import DeliveryMode
 from runtime.support.secrets import scrub
 from runtime.support.tasks import Tasks
 from runtime.turn import notices, turn_io

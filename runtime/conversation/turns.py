@@ -6,13 +6,13 @@ from pathlib import Path
 from runtime.agents.link import AgentLink
 from runtime.conversation.runner import Owner, Runner, TurnPlan
 from runtime.conversation.telemetry import Telemetry
-from runtime.outbox.channels import Channels
-from runtime.prompting.briefing import Briefing
+from runtime.channels import Channels
+from runtime.conversation.briefing import Briefing
 from runtime.protocols.agent import Setup
 from runtime.protocols.messages import Intent
 from runtime.store.records import ConversationState, Item, OpenTurn
 from runtime.store.store import Store
-from runtime.support.options import AgentOptions
+from runtime.protocols.options import AgentOptions
 from runtime.turn.machine import Rules, TurnMachine
 
 SEED_TURNS = 20

@@ -8,7 +8,7 @@ from pathlib import Path
 from runtime.events.cap import Cap
 from runtime.outbox.outbox import Outbox
 from runtime.outbox.presence import Presence
-from runtime.prompting.briefing import Briefing
+from runtime.conversation.briefing import Briefing
 from runtime.protocols.messages import Address, Kind, Media, Send
 from runtime.store.records import Item
 from runtime.store.store import Store

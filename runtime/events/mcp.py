@@ -21,7 +21,7 @@ from runtime.protocols.messages import Address, Inbound
 from runtime.support.clock import Clock, backoff
 from runtime.support.errors import LastwordError
 from runtime.support.memos import Memos
-from runtime.support.options import SourceOptions
+from runtime.protocols.options import SourceOptions
 from runtime.support.secrets import scrub
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from runtime.protocols.messages import Address
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.memos import Memos
-from runtime.support.options import ScheduleOptions
+from runtime.protocols.options import ScheduleOptions
 
 log = logging.getLogger(__name__)
 

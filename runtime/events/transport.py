@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from runtime.events import child, remote
 from runtime.support.clock import Clock
-from runtime.support.options import SourceOptions
+from runtime.protocols.options import SourceOptions
 from runtime.workspace import programs
 from runtime.workspace.folders import here
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from runtime.outbox import attempts, calls, repeats
-from runtime.outbox.channels import Channels
+from runtime.channels import Channels
 from runtime.outbox.pacer import Pacer
 from runtime.protocols.channel import Refused, Result, Retry, Sent, Unknown, Unsendable
 from runtime.protocols.messages import (

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from functools import partial
 
-from runtime.outbox.channels import Channels
+from runtime.channels import Channels
 from runtime.protocols.channel import Rate
 from runtime.protocols.messages import Address
 from runtime.support.clock import Clock

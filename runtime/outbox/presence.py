@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
-from runtime.outbox.channels import Channels
+from runtime.channels import Channels
 from runtime.outbox.outbox import Outbox
 from runtime.protocols.channel import Refused, Retry, Sent
 from runtime.protocols.messages import Address, Button, Delete, Status, Typing

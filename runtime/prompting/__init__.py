@@ -1,1 +1,1 @@
-"""All that the model is told."""
+"""The words that the model is told, and the envelopes that they come in."""

@@ -28,7 +28,7 @@ from runtime.protocols.messages import (
     State,
 )
 from runtime.support import limits
-from runtime.support.options import DeliveryMode
+from runtime.protocols.options import DeliveryMode
 from runtime.turn import notices
 from runtime.turn.message_tool import Invalid, Skip, Speak
 from runtime.turn.turn_io import (

@@ -12,7 +12,7 @@ from typing import Literal, Self
 from runtime.support import secrets
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
-from runtime.support.options import AgentOptions, is_own_variable
+from runtime.protocols.options import AgentOptions, is_own_variable
 from runtime.workspace import caches
 from runtime.workspace.folders import here, inside, links_to
 
@@ -104,7 +104,7 @@ class Policy:
 
     def outside_environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """For what runs outside the sandbox: it finds no code where a command could put some."""
-        result = {name: value for name, value in env.items() if not is_own_variable(name)}
+        result = dict(env)
         for name in _SEARCH_PATHS & result.keys():
             places = result.pop(name).split(os.pathsep)
             if safe := [each for each in places if not self.can_change(each)]:

@@ -6,7 +6,7 @@ import aiohttp
 
 from runtime.support import http_client, proxy
 from runtime.support.errors import LastwordError
-from runtime.support.options import VoiceOptions
+from runtime.protocols.options import VoiceOptions
 
 TIMEOUT_S = 120
 ROUTE = "/audio/transcriptions"

@@ -11,7 +11,7 @@ import pytest
 
 from lastword.settings import Settings, load, parse
 from runtime.support.errors import LastwordError
-from runtime.support.options import Section
+from runtime.protocols.options import Section
 
 DOCS = Path(__file__).parents[2] / "docs"
 TOKEN = "7000000002:a-token-for-these-tests"

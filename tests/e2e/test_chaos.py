@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -39,6 +40,9 @@ def test_a_small_chaos_run_keeps_the_promise(tmp_path):
         ("Q1, A1.1/1, Q2, A1.1/1 A2.1/1", {"answered": 2, "unmarked": 1}),
         ("Q1, P1, P1, A1.1/1", {"answered": 1, "unmarked": 1}),
         ("Q1, A1.1/1, A1.1/1 ↻", {"answered": 1, "marked": 1}),
+        ("Q1, A1.1/2, file: A1.2/2", {"answered": 1}),
+        ("Q1, A1.1/2, file: A1.2/2, file: A1.2/2", {"answered": 1, "unmarked": 1}),
+        ("Q1, A1.1/2, A1.2/2, A1.1/2 ↻, A1.2/2", {"answered": 1, "marked": 1, "unmarked": 1}),
         ("Q1, chat: A1.1/1", {"lost": 1, "misrouted": 1}),
         ("Q1, topic: A1.1/1", {"lost": 1, "misrouted": 1}),
         (f"Q1, A1.1/1, {IDLE}", {"answered": 1, "needless": 1}),
@@ -56,6 +60,8 @@ def test_the_judge_sees_each_breach(chat, found):
         where, _, text = line.rpartition(": ")
         message = (there if where == "chat" else here).add({}, 0)
         message.text, message.topic = text.replace("↻", MARK), 7 if where == "topic" else None
+        if where == "file":
+            message.text, message.file = "", SimpleNamespace(data=text.encode())
         (asked if text.startswith("Q") else shown).append(message)
     verdict = judge(asked, shown)
     assert {name: len(cases) for name, cases in vars(verdict).items() if cases} == found

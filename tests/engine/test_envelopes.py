@@ -9,16 +9,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runtime.prompting.briefing import Briefing
+from runtime.conversation.briefing import Briefing
 from runtime.prompting.envelope import defuse
 from runtime.prompting.wording import Wording
 from runtime.protocols.messages import Attachment, Inbound, Kind, Media
 from runtime.store.records import Item
-from runtime.support.options import AgentOptions
+from runtime.protocols.options import AgentOptions
 from tests.engine.helpers import HERE
 
 TAGS = ("channel", "lastword", "notify", "quote", "attachment", "transcript", "earlier", "sent")
-BRIEFING = Briefing(AgentOptions(), Wording(), (), None)
+BRIEFING = Briefing(AgentOptions(name="any"), Wording(), (), None)
 
 invisible = st.sampled_from(["", "", "\u200b", "\u00ad", "\u2060", "\ufe0f", "\U000e0020"])
 gaps = st.sampled_from(["", " ", "\n", "\u200b", " " * 40])

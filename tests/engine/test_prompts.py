@@ -10,7 +10,7 @@ import pytest
 from lastword.testing import final, prose
 from runtime.prompting.wording import Wording
 from runtime.support.errors import LastwordError
-from runtime.support.options import DeliveryMode
+from runtime.protocols.options import DeliveryMode
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
 BUDGET_BYTES = 5000

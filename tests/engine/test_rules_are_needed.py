@@ -10,7 +10,7 @@ import pytest
 
 from runtime.protocols.agent import Said
 from runtime.protocols.messages import Edit, React, Send, State
-from runtime.support.options import DeliveryMode
+from runtime.protocols.options import DeliveryMode
 from runtime.turn.machine import TurnMachine
 from runtime.turn.message_tool import Invalid, Skip, Speak
 from runtime.turn.turn_io import AnswerCall, Called, Deliver, Given, Settled, Slow

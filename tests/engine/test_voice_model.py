@@ -1,6 +1,6 @@
 import pytest
 
-from runtime.support.options import VoiceOptions
+from runtime.protocols.options import VoiceOptions
 from runtime.workspace import voice
 
 

@@ -12,7 +12,7 @@ from runtime.protocols.agent import ToolCall
 from runtime.protocols.messages import Address
 from runtime.support.errors import InboxFull
 from runtime.support.memos import Memos
-from runtime.support.options import SourceOptions
+from runtime.protocols.options import SourceOptions
 
 OWNER = Address("telegram", "1001")
 SERVERS = Path(__file__).with_name("servers")

@@ -10,7 +10,7 @@ from lastword import targets
 from lastword.channels.telegram.profile import channel
 from lastword.settings import TelegramOptions
 from lastword.web.events import routes
-from runtime.outbox.channels import Channels
+from runtime.channels import Channels
 from runtime.support import limits
 from tests.events.helpers import OWNER, Inbox
 

@@ -7,7 +7,7 @@ from lastword.testing.clock import SkippingClock
 from runtime.events import schedules
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
-from runtime.support.options import ScheduleOptions
+from runtime.protocols.options import ScheduleOptions
 from tests.events.helpers import OWNER, Inbox, memos, running, until
 
 

@@ -19,7 +19,7 @@ from runtime.protocols import agent
 from runtime.protocols.agent import AgentError, Ended, Failure, LastNews, Order, Trouble
 from runtime.protocols.agent_base import Agent, AgentAbilities, Reports
 from runtime.support.clock import Clock, Timer
-from runtime.support.options import RelayOptions
+from runtime.protocols.options import RelayOptions
 from runtime.support.tasks import Tasks
 
 

@@ -1,6 +1,6 @@
 """The `[codex]` section of the settings."""
 
-from runtime.support.options import Section
+from runtime.protocols.options import Section
 
 
 class CodexOptions(Section):

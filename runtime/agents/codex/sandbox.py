@@ -13,7 +13,7 @@ from runtime.agents.codex.options import CodexOptions
 from runtime.agents.codex.rpc import Json
 from runtime.protocols.approval import Grant
 from runtime.support.errors import LastwordError
-from runtime.support.options import is_own_variable
+from runtime.protocols.options import is_own_variable
 from runtime.workspace import programs
 from runtime.workspace.access import Access, work_out
 from runtime.workspace.folders import inside
@@ -41,7 +41,7 @@ class Sandbox:
         self.policy = policy
         self.options = options
         self.codex_home = home_as_named(env).resolve()
-        self._given = {name: value for name, value in env.items() if not is_own_variable(name)}
+        self._given = dict(env)
         self.env = policy.outside_environment(env) | {"CODEX_HOME": str(self.codex_home)}
 
     def prepare(self) -> dict[str, str]:

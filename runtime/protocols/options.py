@@ -54,16 +54,9 @@ def _headers(values: dict[str, SecretStr]) -> dict[str, SecretStr]:
     return values
 
 
-def is_own_variable(name: str) -> bool:
-    """No other program sees these."""
-    return name.upper().startswith("LASTWORD_") or name == "TELEGRAM_BOT_TOKEN"
-
-
 def _passed(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", name):
         raise ValueError('must list names of variables, such as "GH_TOKEN"')
-    if is_own_variable(name):
-        raise ValueError(f"{name} is the bot's own, and no command may see it")
     return name
 
 
@@ -92,7 +85,7 @@ class DeliveryMode(StrEnum):
 
 
 class AgentOptions(Section):
-    name: str = "codex"
+    name: str
     workspace: Folder | None = None
     instructions: str = ""
     delivery: DeliveryMode = DeliveryMode.MESSAGE_TOOL_ONLY

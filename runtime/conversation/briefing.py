@@ -12,7 +12,7 @@ from runtime.protocols.agent_base import Agent
 from runtime.protocols.channel import Channel
 from runtime.protocols.messages import Attachment, Kind, Media
 from runtime.store.records import ConversationState, Item
-from runtime.support.options import AgentOptions
+from runtime.protocols.options import AgentOptions
 from runtime.turn import message_tool
 
 SEED_CHARS = 24_000
