@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from runtime.agents.codex.agent import Codex
 from runtime.agents.codex.release_hook import ReleaseHook
 from runtime.agents.codex.supervisor import Supervisor
+from runtime.channels import Channels
 from runtime.engine import Blueprint, Engine
 from runtime.events.bell import answer_bell
 from runtime.housekeeping import keep_house
-from runtime.channels import Channels
 from runtime.prompting.wording import Wording
 from runtime.protocols.channel import Channel, Host
 from runtime.protocols.extensions import menu

@@ -9,7 +9,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+)
 from pydantic_core import ErrorDetails
 from pydantic_settings import (
     BaseSettings,
@@ -21,8 +29,6 @@ from pydantic_settings import (
 
 from runtime.agents.codex.options import CodexOptions
 from runtime.protocols.messages import Address
-from runtime.support import proxy
-from runtime.support.errors import LastwordError
 from runtime.protocols.options import (
     AgentOptions,
     EventOptions,
@@ -35,6 +41,8 @@ from runtime.protocols.options import (
     Url,
     VoiceOptions,
 )
+from runtime.support import proxy
+from runtime.support.errors import LastwordError
 
 
 def _ids(value: Any) -> Any:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from runtime.events.event import posted, source_name
 from runtime.channels import Channels
+from runtime.events.event import posted, source_name
 from runtime.protocols.messages import Address, Inbound
-from runtime.support.errors import LastwordError
 from runtime.protocols.options import ScheduleOptions, SourceOptions
+from runtime.support.errors import LastwordError
 
 from .channels import BUILT_IN
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from runtime.agents.link import AgentLink
+from runtime.channels import Channels
 from runtime.conversation.asks import Asks
+from runtime.conversation.briefing import Briefing
 from runtime.conversation.calls import Calls
 from runtime.conversation.commands import Commands, control, info, model, own, project
 from runtime.conversation.commands.command import Handler
@@ -15,18 +17,16 @@ from runtime.conversation.runner import Runner
 from runtime.conversation.turns import Turns
 from runtime.conversation.waiting import Waiting
 from runtime.events.cap import Cap
-from runtime.channels import Channels
 from runtime.outbox.outbox import Outbox
 from runtime.outbox.presence import Presence
-from runtime.conversation.briefing import Briefing
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Toolbox
 from runtime.protocols.agent_base import Agent
 from runtime.protocols.extensions import BotCommand, BotTool, menu
+from runtime.protocols.options import AgentOptions, EventOptions, VoiceOptions
 from runtime.store.restart import Found
 from runtime.store.store import Store
 from runtime.support.clock import Clock
-from runtime.protocols.options import AgentOptions, EventOptions, VoiceOptions
 from runtime.support.tasks import Tasks
 from runtime.workspace.attachments import Attachments
 from runtime.workspace.projects import Projects

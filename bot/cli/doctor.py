@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from runtime.agents.codex import doctor as codex
+from runtime.channels import Channels
 from runtime.events import event
 from runtime.events.schedules import Schedule
-from runtime.channels import Channels
 from runtime.prompting.wording import Wording
 from runtime.protocols.finding import Finding
 from runtime.store import schema

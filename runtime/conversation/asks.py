@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from runtime.conversation.approval_text import approval_text
 from runtime.channels import Channels
+from runtime.conversation.approval_text import approval_text
 from runtime.outbox.outbox import Outbox
 from runtime.protocols.agent import Question
 from runtime.protocols.approval import Approval, Verdict

@@ -11,8 +11,8 @@ from runtime.protocols.agent import Input, Setup, Tool, Toolbox, Toolset
 from runtime.protocols.agent_base import Agent
 from runtime.protocols.channel import Channel
 from runtime.protocols.messages import Attachment, Kind, Media
-from runtime.store.records import ConversationState, Item
 from runtime.protocols.options import AgentOptions
+from runtime.store.records import ConversationState, Item
 from runtime.turn import message_tool
 
 SEED_CHARS = 24_000

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from runtime.agents.link import AgentLink, new_id
+from runtime.channels import Channels
 from runtime.conversation.asks import Asks
 from runtime.conversation.runner import Runner, TurnPlan
 from runtime.conversation.turns import Turns
 from runtime.conversation.waiting import Waiting
-from runtime.channels import Channels
 from runtime.outbox.outbox import Outbox
 from runtime.protocols.agent import AgentError, Close, Closed, Compact, Ended, Usage
 from runtime.protocols.approval import Grant
@@ -114,6 +114,8 @@ class Conversation:
         """In any other folder, "delete the build folder" would hit the wrong one."""
         if self._projects.is_gone(self._state.project):
             return turn_io.Broken(notices.NO_PROJECT, "no such project")
+        if not self._projects.has(workspace):
+            return turn_io.Broken(notices.not_ours(workspace), "the workspace was given up")
         if not workspace.is_dir():
             return turn_io.Broken(notices.no_folder(workspace), "the workspace is missing")
         return None

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from runtime.channels import Channels
 from runtime.conversation.commands import Commands
 from runtime.conversation.conversation import REMOVED, Conversation
 from runtime.events.handover import hand_over
-from runtime.channels import Channels
 from runtime.outbox.outbox import NOT_ALLOWED
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Charged, FinishedLate

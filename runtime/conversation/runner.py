@@ -12,21 +12,21 @@ from typing import Any, Protocol
 
 from runtime.agents.link import AgentLink
 from runtime.conversation.asks import Asks
+from runtime.conversation.briefing import Briefing
 from runtime.conversation.calls import Calls, is_message
 from runtime.conversation.run import Run
 from runtime.conversation.telemetry import Telemetry
 from runtime.outbox.outbox import Outbox
 from runtime.outbox.presence import Activity, Presence
-from runtime.conversation.briefing import Briefing
 from runtime.protocols import agent
 from runtime.protocols.agent import Input, News, Reply, Setup, ToolCall, ToolResult, Usage
 from runtime.protocols.approval import Approval, Grant, Verdict
 from runtime.protocols.extensions import Context
 from runtime.protocols.messages import Delivery, Intent, Receipt, Send, State
+from runtime.protocols.options import DeliveryMode
 from runtime.store.records import ConversationState, Item, OutboxEntry
 from runtime.store.timeline import Moment
 from runtime.support.clock import Clock
-from runtime.protocols.options import DeliveryMode
 from runtime.support.secrets import scrub
 from runtime.support.tasks import Tasks
 from runtime.turn import notices, turn_io

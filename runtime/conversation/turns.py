@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from runtime.agents.link import AgentLink
-from runtime.conversation.runner import Owner, Runner, TurnPlan
-from runtime.conversation.telemetry import Telemetry
 from runtime.channels import Channels
 from runtime.conversation.briefing import Briefing
+from runtime.conversation.runner import Owner, Runner, TurnPlan
+from runtime.conversation.telemetry import Telemetry
 from runtime.protocols.agent import Setup
 from runtime.protocols.messages import Intent
+from runtime.protocols.options import AgentOptions
 from runtime.store.records import ConversationState, Item, OpenTurn
 from runtime.store.store import Store
-from runtime.protocols.options import AgentOptions
 from runtime.turn.machine import Rules, TurnMachine
 
 SEED_TURNS = 20

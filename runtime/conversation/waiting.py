@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from runtime.conversation.briefing import Briefing
 from runtime.events.cap import Cap
 from runtime.outbox.outbox import Outbox
 from runtime.outbox.presence import Presence
-from runtime.conversation.briefing import Briefing
 from runtime.protocols.messages import Address, Kind, Media, Send
 from runtime.store.records import Item
 from runtime.store.store import Store

@@ -18,10 +18,10 @@ from runtime.prompting.wording import Wording
 from runtime.protocols.agent import ToolCall, ToolResult, Toolset
 from runtime.protocols.channel import Accept
 from runtime.protocols.messages import Address, Inbound
+from runtime.protocols.options import SourceOptions
 from runtime.support.clock import Clock, backoff
 from runtime.support.errors import LastwordError
 from runtime.support.memos import Memos
-from runtime.protocols.options import SourceOptions
 from runtime.support.secrets import scrub
 
 log = logging.getLogger(__name__)

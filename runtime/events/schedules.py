@@ -12,10 +12,10 @@ from runtime.events import event
 from runtime.events.handover import hand_over
 from runtime.protocols.channel import Accept
 from runtime.protocols.messages import Address
+from runtime.protocols.options import ScheduleOptions
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.memos import Memos
-from runtime.protocols.options import ScheduleOptions
 
 log = logging.getLogger(__name__)
 

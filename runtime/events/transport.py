@@ -6,8 +6,8 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
 from runtime.events import child, remote
-from runtime.support.clock import Clock
 from runtime.protocols.options import SourceOptions
+from runtime.support.clock import Clock
 from runtime.workspace import programs
 from runtime.workspace.folders import here
 

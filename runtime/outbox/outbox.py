@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from runtime.outbox import attempts, calls, repeats
 from runtime.channels import Channels
+from runtime.outbox import attempts, calls, repeats
 from runtime.outbox.pacer import Pacer
 from runtime.protocols.channel import Refused, Result, Retry, Sent, Unknown, Unsendable
 from runtime.protocols.messages import (

@@ -42,7 +42,7 @@ def sandbox_fix(root: Path = Path("/")) -> str:
                 "`sudo systemctl reload apparmor`."
             )
     if sys.platform == "darwin":
-        return "macOS allows no sandbox inside another, so start Lastword from a plain terminal."
+        return "macOS allows no sandbox inside another, so start Lastword from a plain shell."
     return (
         "Allow unprivileged user namespaces: the sysctl user.max_user_namespaces must be above 0, "
         "and a systemd unit must not set RestrictNamespaces."

@@ -27,8 +27,8 @@ from runtime.protocols.messages import (
     Speech,
     State,
 )
-from runtime.support import limits
 from runtime.protocols.options import DeliveryMode
+from runtime.support import limits
 from runtime.turn import notices
 from runtime.turn.message_tool import Invalid, Skip, Speak
 from runtime.turn.turn_io import (

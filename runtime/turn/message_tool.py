@@ -7,8 +7,8 @@ from typing import Any
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Tool
 from runtime.protocols.messages import Address, Edit, React, Send, Speech
-from runtime.support import limits
 from runtime.protocols.options import DeliveryMode
+from runtime.support import limits
 from runtime.turn.markers import without_markers
 
 NAMESPACE = "chat"

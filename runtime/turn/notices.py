@@ -73,6 +73,13 @@ def no_folder(folder: Path) -> str:
     )
 
 
+def not_ours(folder: Path) -> str:
+    return (
+        f"This was meant for {literal(str(folder))}, which is no longer one of this bot's "
+        "folders, so I went no further. Part of the work may be done there."
+    )
+
+
 def undelivered(reason: str) -> str:
     return f"I could not confirm that the answer arrived ({literal(reason)}). /last fetches it."
 

@@ -13,9 +13,9 @@ from runtime.channels import Channels
 from runtime.prompting.wording import Wording
 from runtime.protocols.channel import Channel, Unfetchable
 from runtime.protocols.messages import Attachment, Inbound, Media
+from runtime.protocols.options import VoiceOptions
 from runtime.support.clock import Clock
 from runtime.support.guard import Fault, guarded
-from runtime.protocols.options import VoiceOptions
 from runtime.support.secrets import scrub
 from runtime.workspace.folders import ATTACHMENTS, opened
 from runtime.workspace.voice import NotTranscribed, transcribe

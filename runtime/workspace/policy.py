@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
+from runtime.protocols.options import AgentOptions
 from runtime.support import secrets
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
-from runtime.protocols.options import AgentOptions, is_own_variable
 from runtime.workspace import caches
 from runtime.workspace.folders import here, inside, links_to
 

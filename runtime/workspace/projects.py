@@ -16,3 +16,7 @@ class Projects:
 
     def is_gone(self, project: str | None) -> bool:
         return bool(project) and project not in self.named
+
+    def has(self, folder: Path) -> bool:
+        """Whether the sandbox was set up with this folder in mind."""
+        return any(map(folder.is_relative_to, (self.default, *self.named.values())))

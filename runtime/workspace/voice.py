@@ -4,9 +4,9 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from runtime.protocols.options import VoiceOptions
 from runtime.support import http_client, proxy
 from runtime.support.errors import LastwordError
-from runtime.protocols.options import VoiceOptions
 
 TIMEOUT_S = 120
 ROUTE = "/audio/transcriptions"

@@ -10,8 +10,8 @@ from typing import get_args, get_origin
 import pytest
 
 from lastword.settings import Settings, load, parse
-from runtime.support.errors import LastwordError
 from runtime.protocols.options import Section
+from runtime.support.errors import LastwordError
 
 DOCS = Path(__file__).parents[2] / "docs"
 TOKEN = "7000000002:a-token-for-these-tests"

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from runtime.agents.codex.session import IDLE_S
 from lastword.testing import Gate, call, final, progress, prose, shell, skip, together, tokens
 
 SPAWN = call("multi_agent_v1", "spawn_agent", {"message": "Help out", "fork_context": True})
@@ -90,10 +91,10 @@ async def test_late_output_is_a_new_event_and_no_part_of_the_next_turn(chat):
     assert "exit code 3" in chat.model.last.news and "built" in chat.model.last.news
 
 
-async def test_an_idle_thread_is_unloaded_and_comes_back_whole(chat, monkeypatch):
-    monkeypatch.setattr("runtime.agents.codex.session.IDLE_S", 0.05)
+async def test_an_idle_thread_is_unloaded_and_comes_back_whole(chat):
     chat.model.will(final("One."), final("Two."))
     await chat.send("Remember 42")
+    chat.clock.elapse(IDLE_S)
     server = await chat.app.agent.connected()
     while (await server.rpc.call("thread/loaded/list", {}))["data"]:
         await asyncio.sleep(0.1)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from runtime.agents.codex.run import RELEASE_S
 from lastword.testing import (
     code,
     cut,
@@ -145,10 +146,12 @@ async def test_a_release_needs_no_usage_event(chat, after):
     assert (chat.texts, turn.outcome, chat.model.count) == (["Done."], "answered", 1)
 
 
-async def test_a_slow_command_beside_the_final_does_not_hold_the_turn(chat, monkeypatch):
-    monkeypatch.setattr("runtime.agents.codex.run.RELEASE_S", 0.2)
+async def test_a_slow_command_beside_the_final_does_not_hold_the_turn(chat):
     chat.model.will(together(final("Done."), shell("sleep 60", yield_time_ms=30000)), final("Hi."))
-    await chat.send("Hello")
+    asked = chat.post("Hello")
+    await chat.until(lambda: chat.turns and chat.turns[0].final_at)
+    chat.clock.elapse(RELEASE_S)
+    await chat.turn_of(asked)
     await chat.send("Again")
     assert chat.texts == ["Done.", "Hi."]
 

@@ -26,9 +26,8 @@ def findings(chat):
     return audit(chat.home.database, chat.clock.now()).findings
 
 
-async def test_a_flood_wait_holds_every_call_to_its_chat_and_no_other(chat, monkeypatch):
-    monkeypatch.setattr(presence, "QUIET_S", 0.01)
-    chat.configure(agent={"status_after_s": 0.1})
+async def test_a_flood_wait_holds_every_call_to_its_chat_and_no_other(chat):
+    chat.configure(agent={"status_after_s": 0.05})
     chat.clock.pause()
     seven, eight = chat.user(group=True, topic=7), chat.user(group=True, topic=8)
     group, work = seven.room.id, Gate()
@@ -98,15 +97,14 @@ async def test_a_restart_does_not_renew_the_three_copies(chat):
     assert chat.texts[:-1] == ["The answer.", "The answer." + MARK, "The answer." + MARK]
 
 
-async def test_after_a_day_of_server_errors_last_fetches_the_answer_and_its_file(chat, monkeypatch):
-    monkeypatch.setattr(outbox, "SERVER_BACKOFF_S", 3600)  # fewer tries, to save time
+async def test_after_a_day_of_server_errors_last_fetches_the_answer_and_its_file(chat):
     (chat.workspace / "report.txt").write_text("as it was")
     chat.fail(server_error(), method="sendDocument", times=None)
     chat.model.will(final("The report.", files=["report.txt"]), final("Next."))
     turn = await chat.send("Report")
     tries = [call.at for call in chat.telegram.called("sendDocument")]
     assert chat.clock.slept[:4] == [1, 2, 4, 8]
-    assert DAY < tries[-1] - tries[0] < DAY + 3700
+    assert DAY < tries[-1] - tries[0] < DAY + 400
     assert (turn.outcome, turn.model_requests) == ("failed", 1)
     [notice] = chat.texts
     assert "HTTP 502" in notice and "/last" in notice
@@ -120,8 +118,7 @@ async def test_after_a_day_of_server_errors_last_fetches_the_answer_and_its_file
     assert findings(chat) == []
 
 
-async def test_an_outage_of_hours_loses_nothing_and_reruns_nothing(chat, monkeypatch):
-    monkeypatch.setattr(runner, "GRACE_S", 0.05)
+async def test_an_outage_of_hours_loses_nothing_and_reruns_nothing(chat):
     work = Gate()
     chat.model.will(work, progress("Half way"), final("Done."))
     asked = chat.post("Go")
@@ -132,6 +129,7 @@ async def test_an_outage_of_hours_loses_nothing_and_reruns_nothing(chat, monkeyp
         for tries in range(1, 6):
             await chat.until(lambda tries=tries: len(chat.turns[0].attempts) >= tries)
             chat.clock.advance(6 * 3600)
+        chat.clock.elapse(runner.GRACE_S)
         await chat.until(lambda: len(chat.turns[0].deliveries) == 2)
         await chat.restart()
     chat.clock.resume()

@@ -78,17 +78,16 @@ async def test_conversations_run_side_by_side(chat):
     assert (chat.texts, bob.texts) == (["For Ann."], ["For Bob."])
 
 
-async def test_past_the_limit_on_waiting_input_one_notice_refuses_the_rest(chat, monkeypatch):
-    monkeypatch.setattr(limits, "WAITING_MESSAGES", 2)
+async def test_past_the_limit_on_waiting_input_one_notice_refuses_the_rest(chat):
     chat.configure(agent={"while_busy": "queue"})
     gate = Gate()
-    chat.model.will(gate, final("One."), final("Two more."))
+    chat.model.will(gate, final("One."), final("The rest."))
     chat.post("First")
     await gate.reached()
-    for number in range(5):
-        chat.post(f"More {number}")
+    for number in range(limits.WAITING_MESSAGES + 3):
+        chat.post(f"More {number}.")
     await chat.receives(notices.TOO_MANY)
     gate.open()
     await chat.settle()
-    assert chat.texts == [notices.TOO_MANY, "One.", "Two more."]
-    assert "More 1" in chat.model.last.text and "More 2" not in chat.model.last.text
+    assert chat.texts == [notices.TOO_MANY, "One.", "The rest."]
+    assert "More 99." in chat.model.last.text and "More 100." not in chat.model.last.text

@@ -14,8 +14,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Trouble
 from runtime.protocols.messages import Intent, React, ReleasedBy, Send, State
-from runtime.support import limits
 from runtime.protocols.options import DeliveryMode
+from runtime.support import limits
 from runtime.turn import turn_io as s
 from runtime.turn.machine import Phase, Rules, TurnMachine
 from runtime.turn.message_tool import Invalid, Skip, Speak

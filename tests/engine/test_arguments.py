@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from runtime.prompting.wording import Wording
 from runtime.protocols.messages import Edit, React, Send
-from runtime.support import limits
 from runtime.protocols.options import DeliveryMode
+from runtime.support import limits
 from runtime.turn import message_tool
 from runtime.turn.message_tool import BadCall, Skip, Speak
 from tests.engine.helpers import HERE, OTHER_CHAT, OTHER_TOPIC

@@ -13,8 +13,8 @@ from runtime.conversation.briefing import Briefing
 from runtime.prompting.envelope import defuse
 from runtime.prompting.wording import Wording
 from runtime.protocols.messages import Attachment, Inbound, Kind, Media
-from runtime.store.records import Item
 from runtime.protocols.options import AgentOptions
+from runtime.store.records import Item
 from tests.engine.helpers import HERE
 
 TAGS = ("channel", "lastword", "notify", "quote", "attachment", "transcript", "earlier", "sent")

@@ -9,8 +9,8 @@ import pytest
 
 from lastword.testing import final, prose
 from runtime.prompting.wording import Wording
-from runtime.support.errors import LastwordError
 from runtime.protocols.options import DeliveryMode
+from runtime.support.errors import LastwordError
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
 BUDGET_BYTES = 5000

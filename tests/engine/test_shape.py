@@ -1,10 +1,7 @@
 """What import-linter cannot hold."""
 
 import re
-from graphlib import TopologicalSorter
 from pathlib import Path
-
-import grimp
 
 ROOT = Path(__file__).parents[2]
 AGENTS = [each.name for each in (ROOT / "runtime/agents").glob("[a-z]*/")]
@@ -13,7 +10,8 @@ CHANNELS = [each.name for each in (ROOT / "bot/channels").glob("[a-z]*/")]
 
 def test_the_engine_and_the_shared_prompts_name_no_channel_and_no_agent():
     assert "codex" in AGENTS and "telegram" in CHANNELS
-    names = re.compile("|".join([*AGENTS, *CHANNELS]), re.IGNORECASE)
+    # The timeline's "terminal_release" is about the end of a turn.
+    names = re.compile(f"(?:{'|'.join([*AGENTS, *CHANNELS])})(?!_release)", re.IGNORECASE)
     shared = [
         path
         for path in (*ROOT.glob("runtime/**/*.py"), *ROOT.glob("prompts/*.md"))

@@ -10,9 +10,9 @@ from runtime.events.mcp import Sources
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import ToolCall
 from runtime.protocols.messages import Address
+from runtime.protocols.options import SourceOptions
 from runtime.support.errors import InboxFull
 from runtime.support.memos import Memos
-from runtime.protocols.options import SourceOptions
 
 OWNER = Address("telegram", "1001")
 SERVERS = Path(__file__).with_name("servers")

@@ -5,9 +5,9 @@ import pytest
 
 from lastword.testing.clock import SkippingClock
 from runtime.events import schedules
+from runtime.protocols.options import ScheduleOptions
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
-from runtime.protocols.options import ScheduleOptions
 from tests.events.helpers import OWNER, Inbox, memos, running, until
 
 

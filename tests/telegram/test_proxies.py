@@ -13,8 +13,8 @@ from lastword.testing import Stage
 from runtime.agents.codex.relay.server import Relay
 from runtime.protocols.channel import Retry
 from runtime.protocols.messages import Send
-from runtime.support.errors import LastwordError
 from runtime.protocols.options import VoiceOptions
+from runtime.support.errors import LastwordError
 from runtime.workspace.voice import NotTranscribed, transcribe
 from tests.telegram.proxies import LOGIN, proxy_to
 

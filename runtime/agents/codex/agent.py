@@ -18,8 +18,8 @@ from runtime.prompting.wording import Wording
 from runtime.protocols import agent
 from runtime.protocols.agent import AgentError, Ended, Failure, LastNews, Order, Trouble
 from runtime.protocols.agent_base import Agent, AgentAbilities, Reports
-from runtime.support.clock import Clock, Timer
 from runtime.protocols.options import RelayOptions
+from runtime.support.clock import Clock, Timer
 from runtime.support.tasks import Tasks
 
 

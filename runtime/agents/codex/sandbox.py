@@ -13,7 +13,6 @@ from runtime.agents.codex.options import CodexOptions
 from runtime.agents.codex.rpc import Json
 from runtime.protocols.approval import Grant
 from runtime.support.errors import LastwordError
-from runtime.protocols.options import is_own_variable
 from runtime.workspace import programs
 from runtime.workspace.access import Access, work_out
 from runtime.workspace.folders import inside
