@@ -272,7 +272,9 @@ class FakeTelegram(LoopbackServer):
 
     def _check_pace(self, call: Call) -> None:
         now = self.clock.now()
-        if (wait := self._flood_until.get(call.chat, 0) - now) > 0.01:
+        if (wait := self._flood_until.get(call.chat, 0) - now) <= 0.01:
+            self._flood_until.pop(call.chat, None)  # for good, even if the clock is set back
+        else:
             raise rules.too_many_requests(math.ceil(wait))
         if not (self.rate_limits and call.chat and call.method in (*SENDS, "editMessageText")):
             return

@@ -19,4 +19,4 @@ FILE_BYTES = 50_000_000
 RECOVERIES = 2
 
 REPOSITORIES = 500  # in one workspace
-GUARDED_REPOSITORIES = 16  # of those. Codex's work at each command grows with their square
+GUARDED_REPOSITORIES = 16  # of those. the agent's work at each command grows with their square

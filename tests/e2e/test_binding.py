@@ -2,8 +2,8 @@
 
 import asyncio
 
-from runtime.agents.codex.session import IDLE_S
 from lastword.testing import Gate, call, final, progress, prose, shell, skip, together, tokens
+from runtime.agents.codex.session import IDLE_S
 
 SPAWN = call("multi_agent_v1", "spawn_agent", {"message": "Help out", "fork_context": True})
 

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from runtime.agents.codex.run import RELEASE_S
 from lastword.testing import (
     code,
     cut,
@@ -19,6 +18,7 @@ from lastword.testing import (
     together,
     tokens,
 )
+from runtime.agents.codex.run import RELEASE_S
 
 
 async def test_progress_goes_on_and_a_final_releases(chat):

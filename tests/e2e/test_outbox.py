@@ -15,7 +15,6 @@ from lastword.testing import (
     together,
 )
 from runtime.conversation import runner
-from runtime.outbox import outbox, presence
 from runtime.store.reports.audit import audit
 
 MARK = "\n\n↻ may be a repeat"

@@ -47,7 +47,6 @@ async def test_setting_the_clock_back_brings_no_flood_wait_back(chat, restarts):
     chat.model.will(final("One."), final("Two."))
     await chat.send("First")
     chat.clock.advance(60)
-    chat.telegram.heal()
     chat.clock.advance(-7200)
     if restarts:
         await chat.restart()

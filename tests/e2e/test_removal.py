@@ -4,12 +4,12 @@ import shutil
 
 import pytest
 
-from lastword.testing import Gate, final, hang, picture, server_error, shell
+from lastword.testing import final, hang, picture, server_error, shell
 from runtime.store.reports.audit import audit
 
 
 def dropped(chat):
-    return [tuple(row) for row in chat.rows("SELECT text, dropped FROM inbox WHERE dropped != ''")]
+    return [row.dropped for row in chat.rows("SELECT dropped FROM inbox WHERE dropped != ''")]
 
 
 @pytest.mark.parametrize("where", ["private chat", "group that stays", "removed group"])
@@ -27,7 +27,7 @@ async def test_removal_ends_the_open_turn_and_the_waiting_input(chat, where):
     chat.configure(telegram={"allow_groups": []} if "removed" in where else {"allow_users": [1001]})
     [turn] = await chat.settle()
     assert (turn.outcome, bob.texts, chat.model.count) == ("stopped", [], 1)
-    assert ["no longer allowed" in reason for _, reason in dropped(chat)] == [True, True]
+    assert ["no longer allowed" in reason for reason in dropped(chat)] == [True, True]
     assert audit(chat.home.database, chat.clock.now()).findings == []
     assert (await chat.send("Hello")).outcome == "answered"
 
