@@ -184,6 +184,7 @@ class App:
             voice=settings.voice,
             projects=Projects(settings.agent.workspace, settings.projects),
             wording=wording,
+            policy=self._sandbox.policy,
             staging=Staging(self._home.outgoing, self._sandbox.policy),
             channels=self._channels,
             agents=[self._codex, *own.agents.values()],

@@ -29,6 +29,7 @@ from runtime.store.store import Store
 from runtime.support.clock import Clock
 from runtime.support.tasks import Tasks
 from runtime.workspace.attachments import Attachments
+from runtime.workspace.policy import Policy
 from runtime.workspace.projects import Projects
 from runtime.workspace.staging import Staging
 
@@ -45,6 +46,7 @@ class Blueprint:
     voice: VoiceOptions | None
     projects: Projects
     wording: Wording
+    policy: Policy
     staging: Staging
     channels: Channels
     agents: Sequence[Agent]
@@ -79,7 +81,7 @@ class Engine:
         )
         new_waiting = partial(
             Waiting,
-            attachments=Attachments(channels, bot.voice, wording, clock),
+            attachments=Attachments(channels, bot.policy, bot.voice, wording, clock),
             briefing=briefing,
             cap=Cap(bot.events.turns_per_hour, found.handovers, store.memos, clock),
             outbox=outbox,

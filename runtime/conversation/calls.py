@@ -62,7 +62,8 @@ class Calls:
             return bad.invalid(self._wording)
 
     async def with_copied_files(self, speak: Speak, send: Send, workspace: Path) -> Request:
-        stage = partial(self._staging.stage, workspace)
+        limit = self._channels[speak.target].abilities.file_bytes
+        stage = partial(self._staging.stage, workspace, limit=limit)
         try:
             files = tuple([await asyncio.to_thread(stage, name) for name in send.files])
         except BadCall as bad:

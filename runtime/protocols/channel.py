@@ -5,9 +5,11 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from runtime.protocols.messages import Address, Attachment, Inbound, Kind, Outbound, Role
+from runtime.support import limits
 from runtime.support.clock import Clock
 from runtime.support.errors import Stopped
 from runtime.support.memos import Memos
@@ -78,6 +80,7 @@ class ChannelAbilities:
     edits: bool = False
     reactions: bool = False
     files: bool = False
+    file_bytes: int = limits.FILE_BYTES  # the largest file that it sends
     status: bool = False  # it takes `Status` and `Delete`
     typing_s: float = 0  # how long `Typing` shows
     dedup_s: float = 0  # for this long, a second send with the same key shows nothing new
@@ -188,8 +191,8 @@ class Channel(ABC):
         await self.host.accept([inbound])
         return True
 
-    async def fetch(self, attachment: Attachment) -> bytes:
-        """Raises `Unfetchable`."""
+    async def fetch(self, attachment: Attachment) -> bytes | Path:
+        """The content, or a file on this machine to copy. Raises `Unfetchable`."""
         raise Unfetchable(f"{self.name} takes no attachments")
 
     # Out

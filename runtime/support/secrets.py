@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from mmap import mmap
 from pathlib import Path
 from typing import Any
 
@@ -68,8 +69,8 @@ def scrub(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def found_in(content: bytes) -> bool:
-    return any(secret.encode(errors="replace") in content for secret in _current())
+def found_in(content: bytes | mmap) -> bool:
+    return any(content.find(secret.encode(errors="replace")) >= 0 for secret in _current())
 
 
 def scrub_json(value: Any) -> Any:

@@ -1,13 +1,16 @@
 """Fetches what people attach, saves it inside the workspace, and has voice notes transcribed."""
 
 import asyncio
+import io
 import logging
 import os
+import shutil
 import unicodedata
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
+from typing import IO
 
 from runtime.channels import Channels
 from runtime.prompting.wording import Wording
@@ -17,7 +20,8 @@ from runtime.protocols.options import VoiceOptions
 from runtime.support.clock import Clock
 from runtime.support.guard import Fault, guarded
 from runtime.support.secrets import scrub
-from runtime.workspace.folders import ATTACHMENTS, opened
+from runtime.workspace.folders import ATTACHMENTS, opened, regular_file
+from runtime.workspace.policy import Policy
 from runtime.workspace.voice import NotTranscribed, transcribe
 
 log = logging.getLogger(__name__)
@@ -25,10 +29,16 @@ log = logging.getLogger(__name__)
 
 class Attachments:
     def __init__(
-        self, channels: Channels, voice: VoiceOptions | None, wording: Wording, clock: Clock
+        self,
+        channels: Channels,
+        policy: Policy,
+        voice: VoiceOptions | None,
+        wording: Wording,
+        clock: Clock,
     ) -> None:
         self.voice = voice
         self._channels = channels
+        self._policy = policy
         self._wording = wording
         self._clock = clock
 
@@ -43,15 +53,16 @@ class Attachments:
     async def _fetch(
         self, channel: Channel, attachment: Attachment, workspace: Path, folder: str
     ) -> Attachment:
-        async def download() -> bytes:
-            return bytes(await channel.fetch(attachment))
+        async def download() -> bytes | Path:
+            content = await channel.fetch(attachment)
+            return content if isinstance(content, Path) else bytes(content)
 
         what = f"A download from {channel.name}"
         try:
             content = await guarded(
                 what, download, channel.timeout_s, self._clock, expected=(Unfetchable,)
             )
-            path = await asyncio.to_thread(_save, workspace, folder, attachment.name, content)
+            path = await asyncio.to_thread(self._save, workspace, folder, attachment.name, content)
         except Unfetchable as why:
             return self._problem(attachment, "not_fetched", why)
         except Fault as fault:
@@ -64,22 +75,44 @@ class Attachments:
         try:
             if not self.voice:
                 raise NotTranscribed(self._wording("notes.no_transcriber"))
-            transcript = await transcribe(self.voice, path.name, content)
-        except NotTranscribed as why:
+            audio = await asyncio.to_thread(self._read, content)
+            transcript = await transcribe(self.voice, path.name, audio)
+        except (NotTranscribed, Unfetchable) as why:
             return self._problem(attachment, "not_transcribed", why)
         return replace(attachment, transcript=scrub(transcript))
+
+    def _save(self, workspace: Path, folder: str, name: str, content: bytes | Path) -> Path:
+        name = _safe(name)
+        with self._open(content) as source:
+            _write(workspace, ATTACHMENTS[:1], ".gitignore", io.BytesIO(b"*\n"))
+            _write(workspace, (*ATTACHMENTS, folder), name, source)
+        return workspace.joinpath(*ATTACHMENTS, folder, name)
+
+    def _read(self, content: bytes | Path) -> bytes:
+        with self._open(content) as source:
+            return source.read()
+
+    def _open(self, content: bytes | Path) -> IO[bytes]:
+        """A path comes from a server, which must not get the agent a file that is hidden."""
+        if isinstance(content, bytes):
+            return io.BytesIO(content)
+        try:
+            path = content.resolve(strict=True)
+            if self._policy.hides(path):
+                raise Unfetchable("the server named a file that is hidden from the agent")
+            if not path.stat().st_size:  # as all of /proc is, which holds the bot's environment
+                raise Unfetchable("the server named a file that is empty")
+            return regular_file(path.parent, Path(path.name))
+        except (OSError, ValueError, RuntimeError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise Unfetchable(
+                f"the server's file cannot be read on this machine ({reason})"
+            ) from None
 
     def _problem(self, attachment: Attachment, note: str, reason: object) -> Attachment:
         problem = scrub(self._wording(f"notes.{note}", reason=reason))
         log.warning("%s", problem)
         return replace(attachment, problem=problem)
-
-
-def _save(workspace: Path, folder: str, name: str, content: bytes) -> Path:
-    name = _safe(name)
-    _write(workspace, ATTACHMENTS[:1], ".gitignore", b"*\n")
-    _write(workspace, (*ATTACHMENTS, folder), name, content)
-    return workspace.joinpath(*ATTACHMENTS, folder, name)
 
 
 def _safe(name: str) -> str:
@@ -96,13 +129,13 @@ def _is_plain(char: str) -> bool:
     return kind[0] in "LMN" or kind == "So" or char in "_.-\u200c\u200d\u0f0b"
 
 
-def _write(workspace: Path, steps: tuple[str, ...], name: str, content: bytes) -> None:
+def _write(workspace: Path, steps: tuple[str, ...], name: str, source: IO[bytes]) -> None:
     """Under a new name first: what stands there may be a link that leads elsewhere."""
     fresh, flags = f".{os.urandom(8).hex()}", os.O_WRONLY | os.O_CREAT | os.O_EXCL
     with opened(workspace, steps, create=True) as folder:
         try:
             with os.fdopen(os.open(fresh, flags, 0o644, dir_fd=folder), "wb") as file:
-                file.write(content)
+                shutil.copyfileobj(source, file)
             os.replace(fresh, name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
             with suppress(FileNotFoundError):

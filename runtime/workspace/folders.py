@@ -1,9 +1,11 @@
 """Reaches into a workspace, where the agent can swap any folder for a link at any moment."""
 
 import os
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 ATTACHMENTS = (".lastword", "attachments")
 
@@ -20,6 +22,23 @@ def opened(root: Path, steps: Sequence[str], *, create: bool = False) -> Iterato
             folder = os.open(step, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
             stack.callback(os.close, folder)
         yield folder
+
+
+def regular_file(root: Path, relative: Path) -> IO[bytes]:
+    """Open for reading, with no link followed. A pipe or a device would never end."""
+    with opened(root, relative.parts[:-1]) as folder:
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        descriptor = os.open(relative.name or ".", flags, dir_fd=folder)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise ValueError("it is not a regular file")
+    return os.fdopen(descriptor, "rb")
+
+
+def copy(source: IO[bytes], target: IO[bytes], size: int) -> None:
+    """No more than `size` bytes, however the source grows, and a little at a time."""
+    while chunk := source.read(min(size, 1 << 20)):
+        size -= target.write(chunk)
 
 
 def inside(path: Path, folder: Path) -> bool:

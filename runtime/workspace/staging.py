@@ -1,17 +1,20 @@
 """Copies the files that the agent sends, so that a retry sends what the agent meant."""
 
 import hashlib
+import io
+import mmap
 import os
 import shutil
-import stat
 import tempfile
 import time
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
-from runtime.support import limits, secrets
+from runtime.support import secrets
 from runtime.turn.message_tool import BadCall
-from runtime.workspace.folders import opened
+from runtime.workspace.folders import copy, regular_file
 from runtime.workspace.policy import Policy
 
 KEEP_S = 7 * 24 * 3600  # for /last
@@ -22,19 +25,17 @@ class Staging:
         self._folder = folder
         self._policy = policy
 
-    def stage(self, workspace: Path, name: str) -> str:
+    def stage(self, workspace: Path, name: str, limit: int) -> str:
         """The copy's path, which is the same for the same content. Raises `BadCall`."""
         try:
             path = (workspace / name).resolve(strict=True)
             root = next(filter(path.is_relative_to, (workspace, self._policy.temp)), None)
             if not root or self._policy.hides(path):
                 raise BadCall("file_outside", path=name)
-            content = _read(root, path.relative_to(root))
-            if not 0 < len(content) <= limits.FILE_BYTES:
-                raise BadCall("file_size", path=name, limit=limits.FILE_BYTES // 1_000_000)
-            if secrets.found_in(content):
-                raise BadCall("file_secret", path=name)
-            return str(self.keep(content, Path(name).name))
+            with regular_file(root, path.relative_to(root)) as file:
+                if not 0 < (size := os.fstat(file.fileno()).st_size) <= limit:
+                    raise BadCall("file_size", path=name, limit=limit // 1_000_000)
+                return str(self._keep(file, size, name, vet=True))
         except (OSError, ValueError, RuntimeError) as error:
             reason = getattr(error, "strerror", None) or error
             raise BadCall("file_unreadable", path=name, reason=reason) from None
@@ -45,25 +46,26 @@ class Staging:
     def sweep(self, unsent: Collection[str]) -> None:
         needed = {Path(each).parent for each in unsent}
         for folder in self._folder.glob("*"):
-            if folder not in needed and folder.stat().st_mtime < time.time() - KEEP_S:
-                shutil.rmtree(folder, ignore_errors=True)
+            with suppress(FileNotFoundError):  # the scratch folder of a copy that just ended
+                if folder not in needed and folder.stat().st_mtime < time.time() - KEEP_S:
+                    shutil.rmtree(folder, ignore_errors=True)
 
     def keep(self, content: bytes, name: str) -> Path:
-        folder = self._folder / hashlib.sha256(content).hexdigest()[:24]
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        return Path(file.name).replace(folder / name)
+        return self._keep(io.BytesIO(content), len(content), name, vet=False)
 
-
-def _read(root: Path, relative: Path) -> bytes:
-    with opened(root, relative.parts[:-1]) as folder:
-        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-        descriptor = os.open(relative.name or ".", flags, dir_fd=folder)
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-        os.close(descriptor)
-        raise ValueError("it is not a regular file")
-    with os.fdopen(descriptor, "rb") as file:
-        return file.read(limits.FILE_BYTES + 1)
+    def _keep(self, source: IO[bytes], size: int, name: str, *, vet: bool) -> Path:
+        """It is the copy that is vetted, since the agent can still change the source."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+            with (fresh := Path(scratch, "copy")).open("w+b") as file:
+                copy(source, file, size)
+                file.flush()
+                os.fsync(file.fileno())
+                if vet:
+                    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                        if secrets.found_in(content):
+                            raise BadCall("file_secret", path=name)
+                file.seek(0)
+                folder = self._folder / hashlib.file_digest(file, "sha256").hexdigest()[:24]
+            folder.mkdir(exist_ok=True)
+            return fresh.replace(folder / Path(name).name)

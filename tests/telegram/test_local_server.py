@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-from lastword.channels.telegram import files
 from runtime.protocols.channel import Refused, Sent, Unfetchable, Unsendable
 from runtime.protocols.messages import Attachment, Media, Send
 
@@ -21,7 +20,7 @@ def video(tmp_path):
 async def test_it_gives_a_file_of_any_size_as_a_path(rig, tmp_path):
     rig.telegram.methods.local_folder = tmp_path
     rig.ann.post(file=(BIG.name, bytes(BIG.size)))
-    assert await files.fetch(rig.channel.bot, BIG) == tmp_path / "documents/file1.bin"
+    assert await rig.channel.fetch(BIG) == tmp_path / "documents/file1.bin"
 
 
 async def test_the_server_decides_whether_it_takes_a_large_file(rig, tmp_path, video):

@@ -2,21 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from telegram import User
 from telegram.error import InvalidToken, TelegramError
 
-from runtime.protocols.channel import (
-    Channel,
-    ChannelAbilities,
-    Part,
-    Rate,
-    Result,
-    Retry,
-    Unfetchable,
-)
+from runtime.protocols.channel import Channel, ChannelAbilities, Part, Rate, Result, Retry
 from runtime.protocols.messages import Address, Attachment, Outbound, Role, Status
 from runtime.support.errors import LastwordError
 from runtime.support.memos import Memos
@@ -54,6 +47,7 @@ class TelegramChannel(Channel):
         if not re.fullmatch(r"\d+:[\w-]+", token, re.ASCII):
             raise LastwordError(f"The bot token is not of the form 123456:ABC-def. {_FIX_TOKEN}")
         self.bot = Api(token, options)
+        self.abilities = replace(self.abilities, file_bytes=self.bot.upload_bytes)
         self.chats = Chats(options, memos)
         self.memos = memos
         self._owner = next(map(str, options.allow_users), None)
@@ -124,10 +118,8 @@ class TelegramChannel(Channel):
             return Retry("Telegram does not answer")
         return await sending.send(self.bot, self.chats, address, part, repeat)
 
-    async def fetch(self, attachment: Attachment) -> bytes:
-        if isinstance(content := await files.fetch(self.bot, attachment), Path):
-            raise Unfetchable("the Bot API server keeps it on its disk")
-        return content
+    async def fetch(self, attachment: Attachment) -> bytes | Path:
+        return await files.fetch(self.bot, attachment)
 
     async def _answers(self) -> bool:
         """A part has few copies, and an outage that drops connections must not use them up."""

@@ -1,0 +1,29 @@
+"""Files through a Bot API server that runs with `--local` on this machine."""
+
+import os
+
+from lastword.testing import final
+
+
+def saved(chat):
+    return [*chat.workspace.glob(".lastword/attachments/*/*")]
+
+
+async def test_a_file_past_both_limits_comes_in_and_goes_out(chat):
+    chat.telegram.methods.local_folder = chat.folder / "server"
+    data = os.urandom(1000) * 53_000
+    chat.model.respond = lambda _: final("Here.", files=[str(each) for each in saved(chat)])
+    await chat.send("Send it back", file=("video.bin", data))
+    assert [message.file.data == data for message in chat.messages] == [True]
+
+
+async def test_a_hidden_file_is_never_read(chat):
+    chat.model.respond = lambda _: final("Seen.")
+    await chat.start()
+    (link := chat.folder / "link").symlink_to(chat.home.database)
+    os.mkfifo(pipe := chat.folder / "pipe")
+    reasons = {chat.home.database: "hidden", link: "hidden", pipe: "empty", pipe / "a": "cannot be"}
+    for path, reason in reasons.items():
+        chat.telegram.methods.table["getFile"] = lambda _, path=path: {"file_path": str(path)}
+        await chat.send("Look", file=("a.txt", b"a"))
+        assert reason in chat.model.last.news and not saved(chat)
