@@ -139,6 +139,8 @@ class Bot:
 
     def run(self) -> None:
         """Until Ctrl-C or SIGTERM. If it cannot start, the program exits with the reason."""
+        from runtime.support import machine
+
         from . import logs
         from .running import until_signalled
         from .words import for_terminal
@@ -151,6 +153,7 @@ class Bot:
             async with self._stack:
                 await until_signalled(self._build(settings))
 
+        machine.adapt()
         try:
             asyncio.run(serve())
         except LastwordError as error:

@@ -1,8 +1,10 @@
 """A new user's first task, on `lastword run` with default settings."""
 
+import resource
 import shutil
 import sys
 import zipfile
+from functools import partial
 
 import pytest
 
@@ -38,7 +40,9 @@ async def test_a_virtual_environment_its_tests_and_two_commits_take_one_approval
         writing("git add test_app.py && git commit -m 'Add a test'", folder),
         final("The tests pass, and both commits are in."),
     )
-    await stage.spawn("run")
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    as_on_macos = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (256, most))
+    bot = await stage.spawn("run", preexec_fn=as_on_macos)
     ann = stage.telegram.person()
     ann.post("Set it up, test it and commit")
     ann.tap(REMEMBER, await stage.until(lambda: ann.with_button(REMEMBER)))
@@ -49,3 +53,4 @@ async def test_a_virtual_environment_its_tests_and_two_commits_take_one_approval
     assert PROJECT["AGENTS.md"] in stage.model.last.text
     assert git(stage.workspace, "log", "--format=%s") == "Add a test\nAdd the project\nStart\n"
     assert sum("Run this command?" in each for each in ann.texts) == 1
+    assert resource.prlimit(bot.pid, resource.RLIMIT_NOFILE)[0] > 256
