@@ -100,7 +100,7 @@ class Engine:
             store=store,
             tasks=tasks,
         )
-        commands = Commands(_handlers(bot, store, clock), asks, store, tasks)
+        commands = Commands(_handlers(bot, store, clock), channels, asks, store, tasks)
         self.inbox = Inbox(new_conversation, commands, channels, store, wording, clock, tasks)
         self._asks = asks
         self._presence = presence

@@ -158,3 +158,21 @@ async def test_stop_drops_the_messages_that_wait_and_says_so(chat):
     [turn] = await chat.settle()
     assert turn.outcome == "stopped"
     assert chat.texts[0] == "Stopped." and "dropped 1 message" in chat.texts[1]
+
+
+async def test_a_button_of_a_menu_runs_its_command_even_after_a_restart(chat):
+    (site := chat.folder / "site").mkdir()
+    chat.configure(projects={"site": site, "x" * 70: site})
+    await chat.send("/project")
+    menu = chat.messages[-1]
+    assert [*menu.buttons] == ["workspace", "site"]
+    await chat.restart()
+    await chat.press("site", menu)
+    await chat.receives(f"Now working in {site}")
+    assert str(chat.workspace) in await ask(chat, "/project Workspace")
+
+    await chat.send("/model")
+    model = next(iter(chat.messages[-1].buttons))
+    await chat.press(model)
+    await chat.press("low effort")
+    await chat.receives(f"{model}, low effort")

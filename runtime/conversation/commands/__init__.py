@@ -4,8 +4,10 @@ import logging
 from collections.abc import Awaitable, Mapping
 from dataclasses import replace
 
+from runtime.channels import Channels
 from runtime.conversation.asks import Asks
 from runtime.conversation.commands.command import Answer, Handler
+from runtime.conversation.commands.menu import RUN, Menu
 from runtime.conversation.conversation import Conversation
 from runtime.outbox import presence
 from runtime.protocols.agent import AgentError
@@ -20,10 +22,16 @@ log = logging.getLogger(__name__)
 
 class Commands:
     def __init__(
-        self, handlers: Mapping[str, Handler], asks: Asks, store: Store, tasks: Tasks
+        self,
+        handlers: Mapping[str, Handler],
+        channels: Channels,
+        asks: Asks,
+        store: Store,
+        tasks: Tasks,
     ) -> None:
         self.under_way = 0
         self._handlers = handlers
+        self._channels = channels
         self._asks = asks
         self._store = store
         self._tasks = tasks
@@ -36,10 +44,17 @@ class Commands:
             self.under_way += 1
             self._tasks.spawn(self._finish(conversation, item, answer))
         else:
-            _reply(conversation, item, answer)
+            self._reply(conversation, item, answer)
 
     def press(self, conversation: Conversation, item: Item) -> None:
         press = item.inbound
+        if press.text.startswith(RUN):
+            self._asks.toast(press, "")
+            item.inbound = replace(press, kind=Kind.COMMAND, text=press.text.removeprefix(RUN))
+            self._store.save_item(item)
+            conversation.pump()
+            self.run(conversation, item)
+            return
         if press.text.startswith(presence.STOP):
             turn = conversation.turn
             if turn and conversation.working and press.text == f"{presence.STOP}{turn.id}":
@@ -68,10 +83,11 @@ class Commands:
         except Exception:
             log.exception("A command failed.", extra={"conversation": conversation.address})
             answer = notices.BUG
-        _reply(conversation, item, answer)
+        self._reply(conversation, item, answer)
         self.under_way -= 1
 
-
-def _reply(conversation: Conversation, item: Item, answer: Answer) -> None:
-    if answer is not None:
-        conversation.reply([item], Send(answer) if isinstance(answer, str) else answer)
+    def _reply(self, conversation: Conversation, item: Item, answer: Answer) -> None:
+        if isinstance(answer, Menu):
+            answer = answer.as_send(buttons=self._channels[conversation.address].abilities.buttons)
+        if answer is not None:
+            conversation.reply([item], Send(answer) if isinstance(answer, str) else answer)

@@ -5,13 +5,22 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from runtime.agents.link import new_id
+from runtime.conversation.commands.menu import Choice, Menu
 from runtime.conversation.conversation import ASK_S, Conversation
-from runtime.protocols.agent import AgentError, Allowance, Limits, ListModels, Models, ReadLimits
+from runtime.protocols.agent import (
+    AgentError,
+    Allowance,
+    Limits,
+    ListModels,
+    Model,
+    Models,
+    ReadLimits,
+)
 from runtime.store.records import Item
 from runtime.turn.notices import literal
 
 
-async def model(conversation: Conversation, item: Item, arguments: str) -> str:
+async def model(conversation: Conversation, item: Item, arguments: str) -> str | Menu:
     link = conversation.agent
     if not link.agent.abilities.models:
         return f"{link.agent.title} has no choice of models."
@@ -20,13 +29,26 @@ async def model(conversation: Conversation, item: Item, arguments: str) -> str:
     found = next((each for each in models if each.id.casefold() == name), None)
     if name == "default" or (found and effort in ("", *found.efforts)):
         conversation.choose_model(found.id if found else None, effort if found and effort else None)
-        return f"Model: {chosen(conversation)}, from the next turn on."
+        text = f"Model: {chosen(conversation)}, from the next turn on."
+        return Menu(text, _efforts(found) if found and not effort else ())
     if found:
-        return f"The efforts of `{found.id}` are: {', '.join(found.efforts)}."
+        return Menu(
+            f"The efforts of `{found.id}` are: {', '.join(found.efforts)}.", _efforts(found)
+        )
     choices = "\n".join(f"`{each.id}`: {', '.join(each.efforts)}" for each in models)
     unknown = f"{link.agent.title} has no model {literal(name)}."
     opening = unknown if name else f"Model: {chosen(conversation)}."
-    return f"{opening}\nChoose with `/model NAME EFFORT`, or `/model default`.\n\n{choices}"
+    return Menu(
+        f"{opening}\nChoose with `/model NAME EFFORT`, or `/model default`.\n\n{choices}",
+        [
+            *(Choice(each.id, f"model {each.id}") for each in models),
+            Choice("Default", "model default"),
+        ],
+    )
+
+
+def _efforts(model: Model) -> list[Choice]:
+    return [Choice(f"{each} effort", f"model {model.id} {each}") for each in model.efforts]
 
 
 def chosen(conversation: Conversation) -> str:

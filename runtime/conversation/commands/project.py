@@ -1,24 +1,34 @@
 """/project."""
 
 from runtime.conversation.commands.control import meanwhile
+from runtime.conversation.commands.menu import Choice, Menu
 from runtime.conversation.conversation import Conversation
 from runtime.store.records import Item
 from runtime.turn.notices import literal
 from runtime.workspace.projects import Projects
 
 
-def project(conversation: Conversation, item: Item, arguments: str, *, projects: Projects) -> str:
+def project(
+    conversation: Conversation, item: Item, arguments: str, *, projects: Projects
+) -> str | Menu:
     wanted, chosen = " ".join(arguments.split()), conversation.state.chosen_project
     names = {name.casefold(): name for name in ("default", *projects.named)}
     if not (projects.named or chosen):
         return "There is only one workspace. Name more under `[projects]` in config.toml."
-    if name := names.get(wanted.casefold()):
+    first = projects.default.name
+    if name := names.get(wanted.casefold()) or (wanted.casefold() == first.casefold() and first):
         if (choice := name if name in projects.named else None) != chosen:
             conversation.start_afresh(item, choice)
         return f"Now working in {place(conversation, item, projects)}." + meanwhile(conversation)
     choices = "\n".join(f"`/project {name}`" for name in names.values())
     opening = f"There is no project {literal(wanted)}. " if wanted else ""
-    return f"{opening}Working in {place(conversation, item, projects)}. Choose with:\n{choices}"
+    return Menu(
+        f"{opening}Working in {place(conversation, item, projects)}. Choose with:\n{choices}",
+        [
+            Choice(name if name in projects.named else first, f"project {name}")
+            for name in names.values()
+        ],
+    )
 
 
 def place(conversation: Conversation, command: Item, projects: Projects) -> str:

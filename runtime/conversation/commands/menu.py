@@ -1,0 +1,35 @@
+"""An answer that offers choices. Each stands for a command, so no button holds state or expires."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runtime.protocols.messages import Button, Send
+from runtime.turn.notices import literal
+
+RUN = "run:"  # a button's data: this, and then the command without its slash
+MOST_BUTTONS = 20
+_DATA_BYTES = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    label: str
+    command: str  # such as "project site"
+
+
+@dataclass(frozen=True, slots=True)
+class Menu:
+    text: str  # Markdown
+    choices: Sequence[Choice]
+
+    def as_send(self, *, buttons: bool) -> Send:
+        """A choice that can be no button is a line with the command to type."""
+        keys: list[Button] = []
+        lines = []
+        for each in self.choices:
+            data = RUN + each.command
+            if buttons and len(keys) < MOST_BUTTONS and len(data.encode()) <= _DATA_BYTES:
+                keys.append(Button(each.label, data))
+            else:
+                lines.append(f"- {literal(each.label)}: {literal(f'/{each.command}')}")
+        return Send("\n\n".join(filter(None, [self.text, "\n".join(lines)])), buttons=tuple(keys))
