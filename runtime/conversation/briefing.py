@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from runtime.events.event import looks_like
@@ -71,6 +72,9 @@ class Briefing:
         images = (each.path for each in inbound.attachments if each.media is Media.IMAGE)
         text = element("channel", attributes, "\n".join(filter(None, body)))
         return Input(item.id, text, tuple(filter(None, images)))
+
+    def as_rest(self, given: Input) -> Input:
+        return replace(given, text=f"{given.text}\n{self.note('rest')}")
 
     def note(self, key: str) -> str:
         return element("lastword", {}, self._wording(f"notes.{key}"))

@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -151,12 +152,15 @@ class Conversation:
         if self._runner and self._runner.machine.phase is Phase.CLOSED:
             self._runner = None
             self._turn_over.set()
-        if self._waiting.held:
-            return
-        if self._runner:
-            self._steer(self._runner)
-        elif not self._compaction:
-            self._open_turn()
+        if not (runner := self._runner):
+            if not (self._waiting.held or self._compaction):
+                self._open_turn()
+        elif self._waiting.held:
+            rest = self._waiting.rest
+            runner.expect(rest is not None and self._joins(runner, rest))
+        else:
+            self._steer(runner)
+            runner.expect(False)
 
     def resume(
         self, found: OpenTurn, items: Sequence[Item], removed: Sequence[Item], *, crashed: bool
@@ -286,18 +290,18 @@ class Conversation:
             self._give(self._runner, items)
 
     def _steer(self, runner: Runner) -> None:
-        if not (runner.machine.takes_input and self._turns.steers(runner)):
+        if not runner.machine.takes_input:
             return
         # A burst of events waits for the model to take in the last steer, and then goes as one.
         if runner.machine.unseen and not self._waiting.ends_in_a_message:
             return
-
-        def fits(item: Item) -> bool:
-            return self._before_switch(item) and self.workspace(item) == runner.plan.setup.workspace
-
         room = min(limits.HANDOVER_CHARS, limits.TURN_CHARS - runner.chars)
-        if items := self._waiting.take(room, fits):
+        if items := self._waiting.take(room, partial(self._joins, runner)):
             self._give(runner, items)
+
+    def _joins(self, runner: Runner, item: Item) -> bool:
+        here = self._before_switch(item) and self.workspace(item) == runner.plan.setup.workspace
+        return here and self._turns.steers(runner, item)
 
     def _give(self, runner: Runner, items: Sequence[Item], *, as_answer: bool = False) -> None:
         self._store.hand(items, runner.id)

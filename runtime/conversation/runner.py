@@ -112,7 +112,15 @@ class Runner:
         for item in items:
             self._telemetry.record(Moment.INPUT, inbox_id=item.id, how=how)
         self._keep(items)
-        self.feed(turn_io.Given({item.id: item.inbound.addressed for item in items}, as_answer))
+        rest = frozenset(item.id for item in items if item.inbound.continues and how == "steer")
+        for each in rest:
+            self._inputs[each] = self._briefing.as_rest(self._inputs[each])
+        inputs = {item.id: item.inbound.addressed for item in items}
+        self.feed(turn_io.Given(inputs, as_answer, rest))
+
+    def expect(self, rest: bool) -> None:
+        if rest != self.machine.expecting:
+            self.feed(turn_io.Expecting(rest))
 
     def resume(self, items: Sequence[Item], entries: Sequence[OutboxEntry]) -> None:
         """With what its rebuilt machine knows already."""

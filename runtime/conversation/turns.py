@@ -41,8 +41,10 @@ class Turns:
         """The default, for a conversation that has none or whose own is gone."""
         return self._agents.get(name or "") or self._agents[self._options.name]
 
-    def steers(self, runner: Runner) -> bool:
-        return self._options.while_busy == "steer" and runner.plan.agent.agent.abilities.steer
+    def steers(self, runner: Runner, item: Item) -> bool:
+        """The rest of a message never waits for a turn of its own, if the agent can take it."""
+        wanted = self._options.while_busy == "steer" or item.inbound.continues
+        return wanted and runner.plan.agent.agent.abilities.steer
 
     def setup(self, state: ConversationState, link: AgentLink, folder: Path) -> tuple[Setup, str]:
         return self._briefing.setup(state, link.agent, self._channels[state.address], folder)

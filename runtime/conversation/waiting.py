@@ -64,6 +64,12 @@ class Waiting:
     def ends_in_a_message(self) -> bool:
         return bool(self._items) and self._items[-1].inbound.kind is Kind.MESSAGE
 
+    @property
+    def rest(self) -> Item | None:
+        """The oldest message, if it was sent in one go with one that no longer waits."""
+        oldest = next((item for item in self._items if item.inbound.kind is Kind.MESSAGE), None)
+        return oldest if oldest and oldest.inbound.continues else None
+
     def any_before(self, inbox_id: int) -> bool:
         """Whether older input could go now."""
         return any(item.id < inbox_id and not self._is_capped(item) for item in self._items)

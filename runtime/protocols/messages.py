@@ -94,6 +94,7 @@ class Inbound:
     person: str | None = None  # the sender's id, as `CHANNEL:ID`. None for an event
     workspace: str | None = None  # the folder that it is meant for
     edited: bool = False  # a new version of an earlier message
+    continues: bool = False  # sent in one go with the message before, so they get one answer
 
 
 # What goes out

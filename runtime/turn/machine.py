@@ -41,6 +41,7 @@ from runtime.turn.turn_io import (
     Effect,
     EndTurn,
     Event,
+    Expecting,
     Given,
     Outcome,
     Promote,
@@ -65,7 +66,7 @@ SPARE_FINALS = 3  # tries at a final that are left once the other sends are used
 
 
 class Phase(Enum):
-    WAITING = auto()  # the agent is not at work: it has yet to start, or the outbox has the answer
+    WAITING = auto()  # the agent is not at work: it waits for input, or the outbox has the answer
     WORKING = auto()
     RELEASED = auto()  # the last word is said, and the agent is winding down
     CLOSED = auto()
@@ -98,6 +99,8 @@ class TurnMachine:
         self._phase = Phase.WAITING
         self._inputs: dict[int, bool] = {}  # whether a person addressed the bot in it
         self._seen: set[int] = set()
+        self._rest: set[int] = set()  # sent in one go with earlier input: one answer covers both
+        self._expecting = False  # more of that is on its way
         self._deliveries: dict[int, Delivery] = {}
         self._receipts: dict[int, Receipt] = {}  # none while the outbox is trying
         self._calls: deque[tuple[Called, Inputs]] = deque()  # each with what the model had seen
@@ -141,7 +144,11 @@ class TurnMachine:
 
     @property
     def takes_input(self) -> bool:
-        return self._phase is Phase.WORKING and not self._final_held
+        return (self._phase is Phase.WORKING and not self._final_held) or self._paused
+
+    @property
+    def expecting(self) -> bool:
+        return self._expecting
 
     @property
     def unseen(self) -> int:
@@ -162,17 +169,24 @@ class TurnMachine:
 
     def _on(self, event: Event) -> Effects:
         match event:
-            case Given(inputs, as_answer):
+            case Given(inputs, as_answer, rest):
                 self._inputs |= inputs
+                self._rest |= rest
                 if as_answer:
                     self._seen |= inputs.keys()
                 elif self._phase is Phase.WAITING:
                     yield self._start(Reason.START)
                 else:
                     yield SteerRun(tuple(inputs))
+            case Expecting(rest):
+                paused, self._expecting = self._paused, rest
+                if paused:
+                    yield from self._no_final(None)
             case Seen(inputs):
                 self._seen |= self._inputs.keys() & inputs
             case Said(text, closing=True) if text.strip():
+                if self._rest & self._seen.difference(self._prose_answers):
+                    self._prose.clear()  # it answered half a message
                 recent = self._prose[-RESTATED:]
                 self._prose[-RESTATED:] = [*(each for each in recent if each not in text), text]
                 self._prose_answers = self._in_view()
@@ -208,6 +222,8 @@ class TurnMachine:
 
     def _next_calls(self) -> Effects:
         while self._calls and not self._awaited and self._phase is not Phase.CLOSED:
+            if self._expecting and self._is_final(self._calls[0][0]) and not self.over:
+                return
             called, in_view = self._calls.popleft()
             call = called.call
             self._call_count += 1
@@ -232,6 +248,9 @@ class TurnMachine:
         intent, releases = self._rules.judge(speak)
         if len(self._deliveries) >= limits.SENDS_PER_TURN + (SPARE_FINALS if releases else 0):
             yield AnswerCall(call, False, "too_many_sends")
+        elif releases and self._rest.difference(in_view):
+            self._rest.clear()  # once, so that a lost steer cannot hold the answer for good
+            yield AnswerCall(call, False, "half_read")
         else:
             answers = in_view if releases else ()
             yield from self._send(speak.target, speak.speech, intent, answers, releases, call)
@@ -332,7 +351,11 @@ class TurnMachine:
             yield from self._no_final(event.failure)
 
     def _no_final(self, failure: Failure | None) -> Effects:
-        if self._prose and self._rules.mode is DeliveryMode.AUTOMATIC:
+        if self._expecting and not failure:
+            pass  # it starts again with the rest
+        elif self._rest - self._seen and not failure:
+            yield self._start(Reason.START)
+        elif self._prose and self._rules.mode is DeliveryMode.AUTOMATIC:
             yield from self._send_prose(ReleasedBy.AUTOMATIC)
         elif self._prose and self._reminders and self._rules.private:
             yield from self._send_prose(ReleasedBy.FALLBACK)
@@ -389,6 +412,9 @@ class TurnMachine:
     def _in_view(self) -> Inputs:
         return tuple(sorted(self._seen))
 
+    def _is_final(self, called: Called) -> bool:
+        return isinstance(called.request, Speak) and bool(self._rules.judge(called.request)[1])
+
     def _awaits(self, delivery: int) -> bool:
         return self._awaited is not None and self._awaited[1] == delivery
 
@@ -407,6 +433,11 @@ class TurnMachine:
     @property
     def _final_held(self) -> bool:
         return self._final(State.PENDING) is not None
+
+    @property
+    def _paused(self) -> bool:
+        """The run has ended, and the rest of its input has yet to be given."""
+        return self._phase is Phase.WAITING and self._expecting and not self._final_held
 
     @property
     def _has_spoken(self) -> bool:

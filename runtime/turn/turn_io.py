@@ -29,6 +29,14 @@ class Reason(StrEnum):
 class Given:
     inputs: Mapping[int, bool]  # whether a person addressed the bot in it
     as_answer: bool = False  # it reaches the model as the answer to its question
+    rest: frozenset[int] = frozenset()  # those that were sent in one go with its earlier input
+
+
+@dataclass(frozen=True, slots=True)
+class Expecting:
+    """Whether the rest of its input has arrived, but cannot be given yet."""
+
+    rest: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +98,7 @@ class Restarted:
 
 Event = (
     Given
+    | Expecting
     | Called
     | Shown
     | Settled

@@ -4,13 +4,15 @@ import asyncio
 
 import pytest
 
-from lastword.testing import Gate, final, progress, shell
+from lastword.testing import Gate, final, progress, prose, shell
 from runtime.support import limits
 from runtime.turn import notices
 
+EVE = {"type": "hidden_user", "date": 1, "sender_user_name": "Eve"}
 
-async def stored(chat, text):
-    posted = chat.post(text)
+
+async def stored(chat, text, **fields):
+    posted = chat.post(text, **fields)
     await chat.until(lambda: chat.rows("SELECT 1 FROM inbox WHERE text = ?", text))
     await asyncio.sleep(0.1)  # for Codex to take the steer
     return posted
@@ -51,6 +53,55 @@ async def test_a_message_during_the_final_opens_the_next_turn(chat, shim, moment
     assert chat.texts == ["One.", "Two."]
     assert [[each.text for each in turn.inputs] for turn in turns] == [["First"], ["Second"]]
     assert (chat.model.count, chat.model.last.text.count("Second")) == (2, 1)
+
+
+@pytest.mark.parametrize("while_busy", ["steer", "queue"])
+async def test_a_comment_and_its_forward_get_one_answer(chat, while_busy):
+    chat.configure(agent={"while_busy": while_busy})
+    gate = Gate()
+    chat.model.will(gate, final("Summarise what?"), final("A summary."))
+    chat.post("Summarise this", date=100)
+    await gate.reached()  # so the first did not wait for the second
+    await stored(chat, "The article", forward_origin=EVE, date=100)
+    gate.open()
+    [turn] = await chat.settle()
+    assert (chat.texts, len(turn.inputs)) == (["A summary."], 2)
+    assert chat.model.last.text.count("The article") == 1
+
+
+@pytest.mark.parametrize("delivery", ["message_tool_only", "automatic"])
+@pytest.mark.parametrize("held", [False, True])
+async def test_the_answer_waits_for_a_forward_that_is_still_downloading(chat, delivery, held):
+    chat.configure(agent={"delivery": delivery})
+    says, gate = prose if delivery == "automatic" else final, Gate()
+    chat.model.will(gate, says("Summarise what?"), says("A summary."))
+    chat.post("Summarise this", date=100)
+    await gate.reached()
+    download = chat.telegram.hold(method="getFile")
+    forward = chat.post("The report", file=("a.txt", b"a"), forward_origin=EVE, date=100)
+    await download.reached()
+    if held:
+        gate.open()
+        await chat.until(lambda: "Summarise what?" in str(chat.rows("SELECT * FROM turn_events")))
+    download.open()
+    await chat.steered(forward)
+    gate.open()
+    [turn] = await chat.settle()
+    assert (chat.texts, len(turn.inputs)) == (["A summary."], 2)
+    assert [chat.model.last.text.count(each) for each in ("Summarise this", "The report")] == [1, 1]
+
+
+async def test_a_comment_and_a_forwarded_album_get_one_answer(chat):
+    gate = Gate()
+    chat.model.will(gate, final("Summarise what?"), final("A summary."))
+    chat.post("Summarise this", date=100)
+    await gate.reached()
+    for name in ("One", "Two"):
+        chat.post(name, file=("a.txt", b"a"), media_group_id="7", forward_origin=EVE, date=100)
+    await chat.until(lambda: chat.rows("SELECT 1 FROM inbox WHERE text = 'Two'"))
+    gate.open()
+    [turn] = await chat.settle()
+    assert (chat.texts, len(turn.inputs)) == (["A summary."], 3)
 
 
 async def test_queue_waits_for_the_turn(chat):

@@ -81,6 +81,7 @@ class World(RuleBasedStateMachine):
         self.sends = []
         self.calls = deque()  # unanswered: the id, the request, and what the model had seen
         self.prose_saw = set()
+        self.rest, self.expecting = set(), False  # `rest` has not yet cost the model a final
         self.reminders = self.recoveries = 0
         self.feed(s.Given(dict(self.owed)))
 
@@ -96,6 +97,23 @@ class World(RuleBasedStateMachine):
             self.given.add(number)
             self.feed(s.Given({number: addressed}))
         return None
+
+    @precondition(lambda world: not world.closed)
+    @rule()
+    def the_rest_of_a_message_is_held_up(self):
+        self.expecting = True
+        self.feed(s.Expecting(True))
+
+    @precondition(lambda world: not world.closed)
+    @rule(fits=st.booleans())
+    def the_rest_is_ready(self, fits):
+        self.owed[number := next(self.ids)] = True
+        if fits and self.turn.takes_input:
+            self.given.add(number)
+            self.rest.add(number)
+            self.feed(s.Given({number: True}, rest=frozenset([number])))
+        self.expecting = False
+        self.feed(s.Expecting(False))
 
     @precondition(lambda world: world.running and world.given - world.seen)
     @rule()
@@ -165,8 +183,9 @@ class World(RuleBasedStateMachine):
             reminders=self.turn.reminders,
             recoveries=self.turn.recoveries,
         )
-        self.running = self.released = False
+        self.running = self.released = self.expecting = False
         self.calls.clear()
+        self.rest.clear()
         self.feed(s.Restarted(crashed), crash=crashed)
 
     @precondition(lambda world: world.ended)
@@ -183,8 +202,8 @@ class World(RuleBasedStateMachine):
         if self.closed:
             assert not self.owed
         else:
-            assert self.running or self.finals(State.PENDING)
-            assert not self.calls or self.unsent
+            assert self.running or self.finals(State.PENDING) or self.expecting
+            assert not self.calls or self.unsent or self.expecting
 
     @invariant()
     def there_is_one_answer_at_most(self):
@@ -195,7 +214,9 @@ class World(RuleBasedStateMachine):
         for _ in range(100):
             if not getattr(self, "owed", None):
                 return
-            if self.unsent:
+            if self.expecting:
+                self.the_rest_is_ready(fits=False)
+            elif self.unsent:
                 self.a_send_settles(CONFIRMED)
             else:
                 self.the_agent_ends(Ended())
@@ -203,6 +224,7 @@ class World(RuleBasedStateMachine):
 
     def feed(self, event, *, crash=False):
         effects = self.turn.handle(event)
+        self.failing = isinstance(event, Ended) and event.failure
         for effect in effects:
             self.perform(effect, crash)
         if effects and isinstance(effects[-1], s.EndTurn):
@@ -233,11 +255,14 @@ class World(RuleBasedStateMachine):
                 self.sends[final.id].delivery = final
                 self.check_final(final)
             case s.AnswerCall(call, ok, key):
-                oldest, request, _ = self.calls.popleft()
+                oldest, request, saw = self.calls.popleft()
                 assert call == oldest
                 assert not self.finals(State.PENDING), "a held final holds the model"
                 assert (key in ("released", "skipped")) == (ok and self.released)
                 assert key != "skipped" or request == Skip()
+                if key == "half_read":
+                    assert self.rest - saw
+                    self.rest.clear()
             case s.Release(by):
                 assert bool(by) == bool(self.finals(State.CONFIRMED))
                 self.released = True
@@ -247,6 +272,8 @@ class World(RuleBasedStateMachine):
                     del self.owed[number]
 
     def check_final(self, send):
+        if send.releases and not self.failing:  # then, half an answer is better than none
+            assert not self.expecting and self.rest <= self.seen
         if send.releases in (ReleasedBy.AUTOMATIC, ReleasedBy.FALLBACK):
             assert self.rules.mode is DeliveryMode.AUTOMATIC or (
                 self.rules.private and self.reminders
@@ -256,7 +283,7 @@ class World(RuleBasedStateMachine):
             _, request, saw = self.calls[0]
             assert self.rules.mode is DeliveryMode.MESSAGE_TOOL_ONLY
             assert request.final or (request.final is None and not self.rules.strict)
-            assert set(send.answers) == saw
+            assert set(send.answers) == saw >= self.rest
         assert not send.releases or (send.target == HERE and isinstance(send.speech, Send))
 
     def check_last_word(self, close):

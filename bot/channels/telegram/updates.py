@@ -162,7 +162,7 @@ class Reader:
             meta=_whereabouts(address, user) | _circumstances(update, message),
         )
         if self._forwards.continues(inbound, message, user.id):
-            inbound = replace(inbound, addressed=True)
+            inbound = replace(inbound, addressed=True, continues=True)
         inbound = self._with_reply(inbound, message)
         batch = self._in_series(inbound, message) if message.chat.id < 0 else [inbound]
         if not batch[-1].addressed:

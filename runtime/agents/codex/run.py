@@ -36,6 +36,8 @@ class CodexRun:
         self._turn = ""
         self._prose = Prose(line.tell)
         self._unsent = [*start.inputs]
+        self._steering = False
+        self._replies: list[Reply] = []  # that wait for a steer
         self._unechoed: set[int] = set()
         self._calls: dict[str, RpcMessage] = {}
         self._asking: dict[int | str | None, asyncio.Task[None]] = {}
@@ -62,9 +64,17 @@ class CodexRun:
             self._codex.hook.close(self._turn)
             self._released_at, self._intact = self._clock.steady(), False
             self._wake.set()
-        if self._server and (request := self._calls.pop(reply.to, None)):
-            result = agent.ToolResult(reply.ok, reply.text, reply.images)
-            self._server.rpc.answer(request, items.tool_result(result))
+        self._replies.append(reply)
+        # A reply starts the model's next request, so input that was given before it goes first.
+        if self._released_at or not (self._unsent or self._steering):
+            self._answer_calls()
+
+    def _answer_calls(self) -> None:
+        replies, self._replies = self._replies, []
+        for reply in replies:
+            if self._server and (request := self._calls.pop(reply.to, None)):
+                result = agent.ToolResult(reply.ok, reply.text, reply.images)
+                self._server.rpc.answer(request, items.tool_result(result))
 
     def abort(self) -> None:
         if self._aborted:
@@ -148,7 +158,10 @@ class CodexRun:
                 if (wait := self._released_at + RELEASE_S - now) <= 0:
                     self._interrupt()
             elif self._unsent and self._thread.active == self._turn:
+                self._steering = True
                 await self._steer(server)
+                self._steering = False
+                self._answer_calls()
                 continue
             await self._clock.wait(wait, self._wake)
         return self._ending
