@@ -8,7 +8,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Collection, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
@@ -52,6 +52,8 @@ class Bot:
         self._home = Home(Path(home).expanduser().resolve()) if home else None
         self._app: App | None = None
         self._stack = AsyncExitStack()
+        # Internal: the test kit's own way to run it, so that a test never starts the real bot.
+        self.staged: Callable[[], AbstractAsyncContextManager[None]] | None = None
 
     @property
     def home(self) -> Home:
@@ -163,8 +165,8 @@ class Bot:
         """Returns once it is at work. Raises `LastwordError` if it cannot start."""
         self._require_stopped()
         try:
-            app = self._build(self.read_settings())
-            await self._stack.enter_async_context(app.running())
+            life = self.staged() if self.staged else self._build(self.read_settings()).running()
+            await self._stack.enter_async_context(life)
         except BaseException:
             await self._stack.aclose()
             raise

@@ -14,7 +14,7 @@ from runtime.support.home import Home
 from .. import sandboxing
 from ..settings import Settings, load
 from .asking import ask, say
-from .setup import Method
+from .login_method import Method
 
 _CHOICES = {"": Method.DEVICE_CODE, "1": Method.DEVICE_CODE, "2": Method.API_KEY}
 

@@ -1,18 +1,13 @@
 """`lastword init`, `login` and `doctor`."""
 
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from .login_method import Method
 from .own_bot import AppOption, find_bot
 
 commands = typer.Typer()
-
-
-class Method(StrEnum):
-    DEVICE_CODE = "device-code"
-    API_KEY = "api-key"
 
 
 @commands.command()

@@ -20,7 +20,7 @@ from ..channels.telegram.profile import Profile
 from ..settings import TelegramOptions
 from . import account
 from .asking import ask, confirm, say
-from .setup import Method
+from .login_method import Method
 
 _CONFIG = """\
 [telegram]

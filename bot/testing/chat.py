@@ -3,7 +3,8 @@
 import asyncio
 import os
 import signal
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -121,9 +122,13 @@ class Chat(Stage):
         super().configure(**sections)
 
     def use(self, bot: Bot) -> None:
-        """Its tools, commands, channels and agents, with the agents' settings that it was given."""
+        """Its tools, commands, channels and agents, with the agents' settings that it was given.
+
+        Until the test ends, `async with bot` starts this chat, and never the real thing.
+        """
         self._require_down()
-        self._bot = bot
+        self._bot, bot.staged = bot, self._life
+        self._cleanup.callback(setattr, bot, "staged", None)
         if given := bot.given_settings:
             own = given.model_dump(include={"agent", "agents"}, exclude_unset=True, mode="json")
             own.get("agent", {}).pop("workspace", None)
@@ -190,6 +195,14 @@ class Chat(Stage):
         pid = await self.until(lambda: agent.pid if agent.up else None, "Codex to start")
         os.kill(pid, signal.SIGKILL)
         await self.until(lambda: not agent.up or agent.pid != pid, "the bot to miss Codex")
+
+    @asynccontextmanager
+    async def _life(self) -> AsyncIterator[None]:
+        await self.start()
+        try:
+            yield
+        finally:
+            await self.stop()
 
     def _launch(self) -> None:
         settings = Settings.model_validate(self.settings)

@@ -3,25 +3,42 @@
 import re
 import struct
 import zlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, TypeVar
 
-from .telegram_methods import Press
+from runtime.support.clock import Clock
+
+from .telegram_methods import Methods, Press
+from .telegram_updates import Updates
 from .telegram_rooms import File, Message, Room
 from .telegram_rules import Json, units
 from .waiting import PATIENCE_S
 
-if TYPE_CHECKING:
-    from .telegram import FakeTelegram
+T = TypeVar("T")
 
 _MARKED = re.compile(r"(?<![\w/@])(?:(?P<bot_command>/\w+(?:@\w+)?)(?![\w/])|(?P<mention>@\w{4,}))")
+
+
+class Server(Protocol):
+    """What a person uses of the fake Telegram."""
+
+    clock: Clock
+    rooms: dict[int, Room]
+    methods: Methods
+    updates: Updates
+    username: str
+    privacy_mode: bool
+
+    @property
+    def me(self) -> Json: ...
+    async def until(self, condition: Callable[[], T | None], timeout: float | None) -> T: ...
 
 
 class Person:
     """One user in one conversation: their private chat, a group, or a topic."""
 
     def __init__(
-        self, telegram: "FakeTelegram", user: Json, room: Room, topic: int | None = None
+        self, telegram: Server, user: Json, room: Room, topic: int | None = None
     ) -> None:
         self.telegram = telegram
         self.user = user

@@ -1,0 +1,10 @@
+"""pytest suites that hold an agent or a channel of your own to what Lastword expects of it."""
+
+import pytest
+
+pytest.register_assert_rewrite(f"{__name__}.agent", f"{__name__}.channel")
+
+from .agent import AgentContract  # noqa: E402
+from .channel import ChannelContract  # noqa: E402
+
+__all__ = ["AgentContract", "ChannelContract"]

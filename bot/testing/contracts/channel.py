@@ -1,0 +1,195 @@
+"""What the engine relies on in a channel."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+import pytest_asyncio
+
+from runtime.protocols.extensions import Context
+
+from ...builder import Bot
+from ...channels import (
+    BUILT_IN,
+    REPEAT_MARK,
+    Address,
+    Button,
+    Channel,
+    Delete,
+    Edit,
+    Outbound,
+    React,
+    Result,
+    Retry,
+    Send,
+    Sent,
+    Status,
+    Typing,
+    Unknown,
+)
+from ..chat import Chat
+from ..steps import final, progress
+
+_POLL_S = 0.01
+
+
+class ChannelContract:
+    """Subclass it as `Test…`, with a fixture `channel` and the far end: `say` and `shown`.
+
+    The channel is served by a real bot with the fake agent.
+    """
+
+    async def say(self, text: str) -> None:
+        """An allowed person says this to the bot, always in the same conversation."""
+        raise NotImplementedError("A channel's contract needs `say`.")
+
+    async def shown(self) -> Sequence[str]:
+        """The bot's messages that this person sees there, oldest first."""
+        raise NotImplementedError("A channel's contract needs `shown`.")
+
+    async def say_as_stranger(self, text: str) -> None:
+        """Optional: someone who is not allowed says this to the bot."""
+        pytest.skip("It needs `say_as_stranger`.")
+
+    def outage(self) -> AbstractAsyncContextManager[object]:
+        """Optional: while this lasts, the channel cannot reach its server."""
+        pytest.skip("It needs `outage`.")
+
+    @pytest_asyncio.fixture(loop_scope="function")
+    async def context(self, channel: Channel, chat: Chat) -> AsyncIterator[Context]:
+        """Starts the bot, and finds out with a command where the person is."""
+        bot, found = Bot(), []
+
+        @bot.command
+        async def where(context: Context) -> str:
+            """Note the context."""
+            found.append(context)
+            return "Noted."
+
+        if channel.name in BUILT_IN:
+            bot.additions.channels[channel.name] = channel
+        else:
+            bot.add_channel(channel)
+        chat.use(bot)
+        chat.use_fake_agent()
+        chat.configure(telegram=None)
+        await chat.start()
+        await self.say("/where am I")
+        await self._until_shown("Noted.", chat)
+        yield found[0]
+        await chat.crash()  # before the far end goes
+
+    async def _until_shown(self, words: str, chat: Chat) -> Sequence[str]:
+        __tracebackhide__ = True
+        deadline = asyncio.get_running_loop().time() + chat.patience_s
+        while not any(words in each for each in await self.shown()):
+            await chat.until(lambda: True)  # raises what has gone wrong meanwhile
+            if asyncio.get_running_loop().time() > deadline:
+                raise AssertionError(f"{words!r} never came. It shows {await self.shown()}.")
+            await asyncio.sleep(_POLL_S)
+        await chat.settle()
+        return (await self.shown())[1:]  # after the command's answer
+
+    async def test_a_person_is_known_and_answered_once(
+        self, channel: Channel, context: Context, chat: Chat
+    ) -> None:
+        address = Address.parse(context.conversation)
+        assert channel.resolve(address) == address, "Input must come under the one spelling."
+        assert context.arguments == "am I"
+        assert context.person and context.person.id.startswith(f"{channel.name}:")
+        chat.model.will(progress("Looking"), final("1 < 2 & 3 > 2, Grüße 👋"), final("Again."))
+        await self.say("Is a < b & c? 🙂")
+        await self._until_shown("Grüße", chat)
+        assert f'<channel source="{channel.name}"' in chat.model.last.text
+        assert "Is a < b & c? 🙂" in chat.model.last.text
+        assert chat.turns[0].attempts == ["confirmed"] * 2, "A send that is shown gives Sent."
+        await chat.restart()
+        await self.say("Is a < b & c? 🙂")  # the same words are a new message
+        shown = await self._until_shown("Again.", chat)
+        assert list(shown) == ["Looking", "1 < 2 & 3 > 2, Grüße 👋", "Again."]
+
+    async def test_a_long_answer_arrives_whole_and_in_order(
+        self, context: Context, chat: Chat
+    ) -> None:
+        words = [f"word{number}" for number in range(1_200)]
+        chat.model.will(final(" ".join(words)))
+        await self.say("Tell me all")
+        shown = await self._until_shown(words[-1], chat)
+        assert " ".join(shown).split() == words
+
+    async def test_a_repeat_is_marked_on_every_part(
+        self, channel: Channel, context: Context, chat: Chat
+    ) -> None:
+        results = await _send(channel, context, Send("x" * 9_000), repeat=True)
+        assert all(isinstance(each, Sent) for each in results), f"No room for the mark? {results}"
+        shown = (await self.shown())[1:]
+        assert [REPEAT_MARK in each for each in shown] == [True] * len(results), "No repeat mark."
+
+    async def test_it_does_what_its_abilities_say(
+        self, channel: Channel, context: Context, tmp_path: Path
+    ) -> None:
+        async def sent(outbound: Outbound, key: str | None = None) -> str:
+            *_, last = results = await _send(channel, context, outbound, key=key)
+            assert isinstance(last, Sent), f"{outbound} gave {results}."
+            return last.message_id
+
+        can, stop = channel.abilities, Button("Stop", "stop:1")
+        first = await sent(Send("First"), "a key")
+        if can.dedup_s:
+            await sent(Send("First"), "a key")
+        assert list(await self.shown())[1:] == ["First"], "With dedup_s, a key shows only once."
+        if can.edits:
+            await sent(Edit(first, "Edited"))
+            assert list(await self.shown())[1:] == ["Edited"]
+        if can.reactions:
+            await sent(React(first, "👍"))
+        if can.typing_s:
+            await sent(Typing())
+        if can.status:
+            before = await self.shown()
+            status = await sent(Status("Thinking", "5 s", stop))
+            await sent(Status("Thinking", "10 s", stop, status))
+            await sent(Delete(status))
+            assert await self.shown() == before, "A deleted status must be gone."
+        if can.buttons:
+            assert await sent(Send("Choose", buttons=(stop,))), "A press needs the message's id."
+        if can.files:
+            (file := tmp_path / "notes.txt").write_text("Notes")
+            await sent(Send("A file", (str(file),)))
+
+    async def test_a_stranger_is_not_heard(self, context: Context, chat: Chat) -> None:
+        chat.model.respond = lambda _: final("Hello.")
+        await self.say_as_stranger("Let me in")
+        await self.say("It is me")
+        await self._until_shown("Hello.", chat)
+        heard = [each.text for each in chat.model.requests]
+        assert not any("Let me in" in each for each in heard), "A stranger reached the model."
+
+    async def test_an_outage_is_a_result_and_passes(
+        self, channel: Channel, context: Context, chat: Chat
+    ) -> None:
+        async with self.outage():
+            (result,) = await _send(channel, context, Send("Lost"))
+        assert isinstance(result, Retry | Unknown), "An outage gives Retry or Unknown."
+        chat.model.will(final("Back."))
+        await self.say("Are you there?")
+        await self._until_shown("Back.", chat)
+
+
+async def _send(
+    channel: Channel,
+    context: Context,
+    outbound: Outbound,
+    *,
+    repeat: bool = False,
+    key: str | None = None,
+) -> list[Result]:
+    """Each part goes through JSON, as it does in the outbox."""
+    parts = json.loads(json.dumps([dict(each) for each in channel.split(outbound)]))
+    assert parts, "`split` gives at least one part."
+    address = Address.parse(context.conversation)
+    return [await channel.send(address, p, repeat=repeat, key=key or uuid4().hex) for p in parts]
