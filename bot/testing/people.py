@@ -9,9 +9,9 @@ from typing import Any, Protocol, TypeVar
 from runtime.support.clock import Clock
 
 from .telegram_methods import Methods, Press
-from .telegram_updates import Updates
 from .telegram_rooms import File, Message, Room
 from .telegram_rules import Json, units
+from .telegram_updates import Updates
 from .waiting import PATIENCE_S
 
 T = TypeVar("T")
@@ -37,9 +37,7 @@ class Server(Protocol):
 class Person:
     """One user in one conversation: their private chat, a group, or a topic."""
 
-    def __init__(
-        self, telegram: Server, user: Json, room: Room, topic: int | None = None
-    ) -> None:
+    def __init__(self, telegram: Server, user: Json, room: Room, topic: int | None = None) -> None:
         self.telegram = telegram
         self.user = user
         self.topic = topic
