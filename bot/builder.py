@@ -70,7 +70,13 @@ class Bot:
     def tool(self, function: F, /) -> F: ...
     @overload
     def tool(
-        self, /, *, name: str | None = None, approval: bool = False, timeout_s: float = TIMEOUT_S
+        self,
+        /,
+        *,
+        name: str | None = None,
+        approval: bool = False,
+        timeout_s: float = TIMEOUT_S,
+        role: str = "member",
     ) -> Callable[[F], F]: ...
     def tool(
         self,
@@ -80,13 +86,16 @@ class Bot:
         name: str | None = None,
         approval: bool = False,
         timeout_s: float = TIMEOUT_S,
+        role: str = "member",
     ) -> F | Callable[[F], F]:
         """Offers a function to the model. With `approval`, a person is asked before each call."""
         from .functions import as_tool
 
         def add(function: F) -> F:
             called = self._free("tool", name or function.__name__, {"message", *tools})
-            tools[called] = as_tool(function, called, approval=approval, timeout_s=timeout_s)
+            tools[called] = as_tool(
+                function, called, approval=approval, timeout_s=timeout_s, role=role
+            )
             return function
 
         tools = self.additions.tools
@@ -96,7 +105,7 @@ class Bot:
     def command(self, function: F, /) -> F: ...
     @overload
     def command(
-        self, /, *, name: str | None = None, timeout_s: float = TIMEOUT_S
+        self, /, *, name: str | None = None, timeout_s: float = TIMEOUT_S, role: str = "member"
     ) -> Callable[[F], F]: ...
     def command(
         self,
@@ -105,6 +114,7 @@ class Bot:
         *,
         name: str | None = None,
         timeout_s: float = TIMEOUT_S,
+        role: str = "member",
     ) -> F | Callable[[F], F]:
         """Answers `/NAME` with what the function returns, and without the model."""
         from .functions import as_command
@@ -112,7 +122,7 @@ class Bot:
         def add(function: F) -> F:
             taken = {*commands, *(each for each in MENU if each not in REPLACEABLE)}
             called = self._free("command", name or function.__name__, taken)
-            commands[called] = as_command(function, called, timeout_s=timeout_s)
+            commands[called] = as_command(function, called, timeout_s=timeout_s, role=role)
             return function
 
         commands = self.additions.commands

@@ -16,6 +16,7 @@ from pydantic_core import to_json
 
 from runtime.protocols.agent import Tool
 from runtime.protocols.extensions import BotCommand, BotTool, Context
+from runtime.protocols.messages import Role
 from runtime.protocols.schemas import usable_schema
 from runtime.support.errors import LastwordError
 
@@ -27,7 +28,9 @@ _MENU_CHARS = 256
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
-def as_tool(function: Function, name: str, *, approval: bool, timeout_s: float) -> BotTool:
+def as_tool(
+    function: Function, name: str, *, approval: bool, timeout_s: float, role: str
+) -> BotTool:
     what = f"The tool {name}"
     if not _TOOL_NAME.fullmatch(name):
         raise LastwordError(f"{what} needs a name of up to 64 ASCII letters, digits, _ and -.")
@@ -57,10 +60,11 @@ def as_tool(function: Function, name: str, *, approval: bool, timeout_s: float) 
             raise ValueError(_problems(error)) from None
         return {name.removeprefix("field_"): value for name, value in checked}
 
-    return BotTool(tool, check, partial(_call, function, context_name), approval, timeout_s)
+    call = partial(_call, function, context_name)
+    return BotTool(tool, check, call, approval, timeout_s, _role(role, what))
 
 
-def as_command(function: Function, name: str, *, timeout_s: float) -> BotCommand:
+def as_command(function: Function, name: str, *, timeout_s: float, role: str) -> BotCommand:
     what = f"The command /{name}"
     if not _COMMAND_NAME.fullmatch(name):
         raise LastwordError(f"{what} needs a name of up to 32 small ASCII letters, digits and _.")
@@ -71,7 +75,7 @@ def as_command(function: Function, name: str, *, timeout_s: float) -> BotCommand
             f"{what} cannot be given {needed[0]}. What follows its name is in context.arguments."
         )
     call = partial(_call, function, context_name, arguments={})
-    return BotCommand(name, description, call, timeout_s)
+    return BotCommand(name, description, call, timeout_s, _role(role, what))
 
 
 class _WithoutTitles(GenerateJsonSchema):
@@ -79,6 +83,13 @@ class _WithoutTitles(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+
+def _role(role: str, what: str) -> Role:
+    try:
+        return Role(role)
+    except ValueError:
+        raise LastwordError(f"{what} has the role {role!r}. Choose: {', '.join(Role)}.") from None
 
 
 def _docstring(function: Function, what: str) -> str:

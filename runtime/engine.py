@@ -22,7 +22,7 @@ from runtime.outbox.presence import Presence
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Toolbox
 from runtime.protocols.agent_base import Agent
-from runtime.protocols.extensions import BotCommand, BotTool, menu
+from runtime.protocols.extensions import BotCommand, BotTool, entries, menu
 from runtime.protocols.options import AgentOptions, EventOptions, VoiceOptions
 from runtime.store.restart import Found
 from runtime.store.store import Store
@@ -100,7 +100,9 @@ class Engine:
             store=store,
             tasks=tasks,
         )
-        commands = Commands(_handlers(bot, store, clock), channels, asks, store, tasks)
+        commands = Commands(
+            _handlers(bot, store, clock), entries(bot.commands), channels, asks, store, tasks
+        )
         self.inbox = Inbox(new_conversation, commands, channels, store, wording, clock, tasks)
         self._asks = asks
         self._presence = presence

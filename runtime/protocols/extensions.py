@@ -33,6 +33,7 @@ class BotTool:
     call: Callable[[Context, dict[str, Any]], Awaitable[str]]  # with what `check` gave
     approval: bool
     timeout_s: float
+    role: Role  # the least that a turn must have
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,22 +42,37 @@ class BotCommand:
     description: str
     call: Callable[[Context], Awaitable[str]]  # gives Markdown
     timeout_s: float
+    role: Role
 
 
+@dataclass(frozen=True, slots=True)
+class MenuEntry:
+    """A command, and the least role that may type it or press a button that stands for it."""
+
+    description: str
+    private: Role  # in a conversation that is one person's
+    shared: Role  # in any other
+
+
+_OWNER, _MEMBER, _GUEST = Role.OWNER, Role.MEMBER, Role.GUEST
 MENU = {  # the commands that every bot has
-    "start": "What this bot is",
-    "help": "List the commands",
-    "new": "Start a fresh conversation",
-    "stop": "Stop the work under way",
-    "status": "What is going on",
-    "last": "Send the last answer again",
-    "model": "Show or choose the model and effort",
-    "project": "Show or choose the project",
-    "compact": "Shorten the model's memory of this conversation",
-    "usage": "Tokens used, and the account's limits",
+    "start": MenuEntry("What this bot is", _GUEST, _GUEST),
+    "help": MenuEntry("List the commands", _GUEST, _GUEST),
+    "new": MenuEntry("Start a fresh conversation", _GUEST, _MEMBER),
+    "stop": MenuEntry("Stop the work under way", _GUEST, _GUEST),
+    "status": MenuEntry("What is going on", _GUEST, _GUEST),
+    "last": MenuEntry("Send the last answer again", _GUEST, _GUEST),
+    "model": MenuEntry("Show or choose the model and effort", _GUEST, _MEMBER),
+    "project": MenuEntry("Show or choose the project", _GUEST, _MEMBER),
+    "compact": MenuEntry("Shorten the model's memory of this conversation", _GUEST, _MEMBER),
+    "usage": MenuEntry("Tokens used, and the account's limits", _GUEST, _GUEST),
 }
 REPLACEABLE = ("start", "help")  # a bot may introduce itself in its own words
 
 
+def entries(own: Iterable[BotCommand]) -> dict[str, MenuEntry]:
+    return MENU | {each.name: MenuEntry(each.description, each.role, each.role) for each in own}
+
+
 def menu(own: Iterable[BotCommand]) -> dict[str, str]:
-    return MENU | {each.name: each.description for each in own}
+    return {name: each.description for name, each in entries(own).items()}

@@ -44,8 +44,14 @@ class Address:
 
 
 class Role(StrEnum):
+    """Each may do all that those below it may."""
+
     OWNER = "owner"
     MEMBER = "member"
+    GUEST = "guest"
+
+    def covers(self, needed: "Role") -> bool:
+        return [*Role].index(self) <= [*Role].index(needed)
 
 
 # What comes in

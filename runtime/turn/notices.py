@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from runtime.protocols.agent import Failure, Trouble
+from runtime.protocols.messages import Role
 from runtime.support import limits
 
 STOPPED = "Stopped."
@@ -99,3 +100,8 @@ def capped(source: str, per_hour: int) -> str:
         f"Events from {literal(source)} have reached their hourly limit of turns ({per_hour}). "
         "I am keeping the rest, and will hand them over together when there is room."
     )
+
+
+def needs_role(what: str, role: Role) -> str:
+    who = "an owner" if role is Role.OWNER else "a member or an owner"
+    return f"Only {who} can use {literal(what)} here."

@@ -11,7 +11,8 @@ from runtime.conversation.commands.menu import RUN, Menu
 from runtime.conversation.conversation import Conversation
 from runtime.outbox import presence
 from runtime.protocols.agent import AgentError
-from runtime.protocols.messages import Kind, Send
+from runtime.protocols.extensions import MenuEntry
+from runtime.protocols.messages import Kind, Role, Send
 from runtime.store.records import Item
 from runtime.store.store import Store
 from runtime.support.tasks import Tasks
@@ -24,6 +25,7 @@ class Commands:
     def __init__(
         self,
         handlers: Mapping[str, Handler],
+        entries: Mapping[str, MenuEntry],
         channels: Channels,
         asks: Asks,
         store: Store,
@@ -31,6 +33,7 @@ class Commands:
     ) -> None:
         self.under_way = 0
         self._handlers = handlers
+        self._entries = entries
         self._channels = channels
         self._asks = asks
         self._store = store
@@ -38,8 +41,8 @@ class Commands:
 
     def run(self, conversation: Conversation, item: Item) -> None:
         name, arguments, *_ = *item.inbound.text.split(maxsplit=1), "", ""
-        handler = self._handlers.get(name) or self._handlers["help"]
-        answer = handler(conversation, item, arguments)
+        name = name if name in self._entries else "help"
+        answer = self._refusal(name, item) or self._handlers[name](conversation, item, arguments)
         if isinstance(answer, Awaitable):
             self.under_way += 1
             self._tasks.spawn(self._finish(conversation, item, answer))
@@ -71,6 +74,12 @@ class Commands:
             conversation.add(item)
             return
         self._store.settle([item])
+
+    def _refusal(self, name: str, item: Item) -> str | None:
+        entry, address = self._entries[name], item.inbound.conversation
+        needed = entry.private if self._channels[address].is_private(address) else entry.shared
+        role = self._channels.role(item.inbound.person) if item.inbound.person else Role.MEMBER
+        return None if role and role.covers(needed) else notices.needs_role(f"/{name}", needed)
 
     async def _finish(
         self, conversation: Conversation, item: Item, pending: Awaitable[Answer]
