@@ -143,6 +143,8 @@ class Chat(Stage):
     def use_real_model(self) -> None:
         """Codex gets your own environment, and so your login, config and model. It costs tokens."""
         self._require_down()
+        if self.settings.get("codex", {}).get("tools") == "namespaced":
+            self.configure(codex={"tools": None})
         self.env = dict(os.environ)
         self.patience_s = _REAL_PATIENCE_S
 

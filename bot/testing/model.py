@@ -80,7 +80,8 @@ class ScriptedModel(LoopbackServer):
     async def _serve(self, http: web.Request) -> web.StreamResponse:
         if http.method != "POST" or not http.path.endswith("/responses"):
             return web.json_response({}, status=404)
-        step = await self._next_step(Request(await http.read(), http.headers))
+        request = Request(await http.read(), http.headers)
+        step = _as_offered(await self._next_step(request), request)
         try:
             return await self._play(step, http)
         except ConnectionError:
@@ -171,3 +172,19 @@ class ScriptedModel(LoopbackServer):
         key, prefix = ("id", "msg") if part["type"] == "message" else ("call_id", "call")
         item = {key: f"{prefix}_{next(self._ids)}", **part}
         return {"type": "response.output_item.done", "item": item}
+
+
+def _as_offered(step: Step, request: Request) -> Step:
+    """With `codex.tools = "plain"`, a model calls the chat's tools without their namespace."""
+    offered = {name.removeprefix("functions.") for name in request.tools}
+    if "message" not in offered:
+        return step
+    parts: list[Json | Gate | Cut | HttpError | Tokens] = []
+    for part in step.parts:
+        if isinstance(part, dict) and part.get("namespace") == "chat":
+            prefixed = f"chat_{part['name']}"  # where Codex has a tool of that name
+            name = prefixed if prefixed in offered else part["name"]
+            parts.append(part | {"namespace": None, "name": name})
+        else:
+            parts.append(part)
+    return Step(step.label, tuple(parts))

@@ -49,6 +49,7 @@ class Stage:
                 "allow_groups": [GROUP],
             },
             "agent": {"workspace": self.workspace},
+            "codex": {"tools": "namespaced"},  # as for Codex's own models, which the script plays
             "voice": {"url": self.transcriber.url},
         }
         self.env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {

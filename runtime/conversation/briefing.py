@@ -71,7 +71,7 @@ class Briefing:
         ]
         images = (each.path for each in inbound.attachments if each.media is Media.IMAGE)
         text = element("channel", attributes, "\n".join(filter(None, body)))
-        return Input(item.id, text, tuple(filter(None, images)))
+        return Input(item.id, text, tuple(filter(None, images)), inbound.key)
 
     def as_rest(self, given: Input) -> Input:
         return replace(given, text=f"{given.text}\n{self.note('rest')}")

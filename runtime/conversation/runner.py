@@ -332,7 +332,8 @@ class Runner:
         run = self._run = Run(self.plan.agent, self._spawn, self._clock)
         setup = replace(self._setup, grants=state.grants)
         given = tuple(self._inputs[each] for each in inputs)
-        start = agent.Start(run.id, str(self._address), self.id, setup, given, "\n".join(notes))
+        note, recovers = "\n".join(notes), reason is Reason.RECOVERY
+        start = agent.Start(run.id, str(self._address), self.id, setup, given, note, recovers)
         self.plan.agent.begin(start, partial(self._hear, run))
         self._spawn(self._watch_for_stall(run))
 

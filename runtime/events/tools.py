@@ -20,6 +20,7 @@ LISTING_CHARS = 1_000_000  # all of them together
 ABOUT_CHARS = 16_000  # a tool's description, or a server's instructions
 RESULT_CHARS = 64_000
 _NAME_CHARS = 60  # with room for a number, within the 64 that providers allow
+_PREFIX_CHARS = 24  # of a source's name, so that its tools' own names still show
 _DESCRIPTION_CHARS = 1024  # of a namespace
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # providers refuse the rest
 
@@ -112,7 +113,8 @@ def toolset(namespace: str, source: str, listed: Listing, wording: Wording) -> T
             schema = {"type": "object", "additionalProperties": True}
         tools.append(Tool(name, description, schema))
         preface = ""
-    return Toolset(namespace, about[:_DESCRIPTION_CHARS], tuple(tools))
+    [name] = safe_names([source])
+    return Toolset(namespace, about[:_DESCRIPTION_CHARS], tuple(tools), f"{name[:_PREFIX_CHARS]}_")
 
 
 def result(reply: Mapping[str, Any], wording: Wording) -> ToolResult:

@@ -26,6 +26,7 @@ class Toolset:
     namespace: str
     description: str
     tools: tuple[Tool, ...]
+    prefix: str = ""  # for its tools' names, where there are no namespaces
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,7 @@ class Input:
     id: int
     text: str
     images: tuple[str, ...] = ()  # paths
+    key: str = ""  # tells it from other input, where a restored backup gives out its id again
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +71,7 @@ class Start:
     setup: Setup
     inputs: tuple[Input, ...]
     note: str = ""  # the runtime's own words, which go before the input
+    recovers: bool = False  # an earlier run of this turn was cut off
 
 
 @dataclass(frozen=True, slots=True)

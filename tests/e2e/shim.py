@@ -30,6 +30,9 @@ def inwards():
         method = message.get("method")
         if method:
             asked[message.get("id")] = method
+        if method and plan.get("log"):
+            with open(plan["log"], "a") as log:  # noqa: PTH123
+                print(method, file=log)
         if plan.get("poison") and plan["poison"].encode() in line:
             codex.kill()
         elif method in plan.get("delay", {}):

@@ -170,7 +170,7 @@ async def test_in_automatic_mode_the_closing_prose_is_the_answer(chat):
     assert (chat.texts[2:], turn.released_by) == (["Still clean."], "automatic")
 
 
-async def test_a_change_of_mode_starts_a_seeded_thread(chat):
+async def test_a_change_of_mode_moves_the_history(chat):
     chat.model.will(final("It is 42."), prose("As I said."))
     await chat.send("What is the number?")
     await chat.stop()
@@ -179,7 +179,7 @@ async def test_a_change_of_mode_starts_a_seeded_thread(chat):
     await chat.send("Again?")
     first, second = chat.model.requests
     assert first.thread != second.thread
-    assert "What is the number?" in second.text and "It is 42." in second.text
+    assert "What is the number?" in second.text and b"It is 42." in second.raw
 
 
 async def test_a_code_cell_cannot_speak_around_the_direct_tool(chat):

@@ -13,7 +13,7 @@ from pydantic import SecretStr
 from lastword.cli.backups import restore
 from lastword.inspect.timeline import as_text
 from lastword.settings import load
-from lastword.testing import final, prose
+from lastword.testing import final, prose, together
 from runtime.store import schema
 from runtime.store.reports.audit import audit
 from runtime.store.reports.history import History
@@ -71,6 +71,25 @@ async def test_the_open_turn_is_answered_and_the_unsent_final_delivered(chat, ol
     assert await chat.event("The build failed.", id="7") == turns[1]
     report = audit(chat.home.database, chat.clock.now())
     assert (report.inputs, report.findings, chat.model.count) == ({"answered": 5}, [], 1)
+
+
+async def test_its_thread_moves_whole_and_holds_the_open_turns_input_once(chat, old):
+    """thread.jsonl is Ann's thread, with other paths and without Codex's own prompts."""
+    shutil.copy(old, chat.home.database)
+    thread = rows(old, "conversations")[0]["thread"]
+    (folder := chat.codex_home / "sessions/2026/12/26").mkdir(parents=True)
+    shutil.copy(RELEASE / "thread.jsonl", folder / f"rollout-2026-12-26T12-18-27-{thread}.jsonl")
+    chat.clock.advance(unstamp(rows(old, "turn_events")[-1]["at"]) - chat.clock.now())
+    chat.model.will(together(), final("Done."))
+
+    await chat.settle()
+
+    request = chat.model.last  # after a reminder, which gives the input once more
+    assert chat.texts == ["Done."] and request.thread != thread
+    assert "Output:\n4242" in request.results[0] and b"echo 4242" in request.raw
+    for said in ("What is the number?", "The build failed.", "Do the work", "reached through a"):
+        assert request.text.count(said) == 1, said
+    assert "/srv/bot" not in request.text
 
 
 def test_every_setting_keeps_its_value():

@@ -2,13 +2,13 @@
 
 import json
 import re
-import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 
+from runtime.agents.codex import marks
 from runtime.agents.codex.relay.rewrites import UNMERGEABLE
 from runtime.agents.codex.rpc import Json
-from runtime.protocols.agent import Failure, Input, ToolResult, Toolset, Trouble, WorkStep
+from runtime.protocols.agent import Failure, Input, ToolResult, Trouble, WorkStep
 from runtime.support.secrets import scrub
 from runtime.turn.notices import literal
 
@@ -41,50 +41,20 @@ _LOG_IN = (
 _STATUSES = {None: Trouble.UNREACHABLE, 401: Trouble.LOGIN, 429: Trouble.RATE_LIMIT}
 
 
-def tools(toolsets: Sequence[Toolset]) -> list[Json]:
-    return [
-        {
-            "type": "namespace",
-            "name": each.namespace,
-            "description": each.description,
-            "tools": [
-                {
-                    "type": "function",
-                    "name": tool.name,
-                    "description": tool.description,
-                    "inputSchema": tool.schema,
-                }
-                for tool in each.tools
-            ],
-        }
-        for each in toolsets
-    ]
-
-
 def tool_result(result: ToolResult) -> Json:
     images = ({"type": "inputImage", "imageUrl": url} for url in result.images)
     content = [{"type": "inputText", "text": result.text}, *images]
     return {"success": result.ok, "contentItems": content}
 
 
-def user_message(notes: Sequence[str], inputs: Sequence[Input]) -> Json:
-    """Its client id names the inputs. Codex stores that id, so it outlives a crash."""
+def user_message(notes: Sequence[str], inputs: Sequence[Input], held: Sequence[Input]) -> Json:
+    """It names the inputs that the history has `held` too, since a moved one has lost its marks."""
     content: list[Json] = [{"type": "text", "text": note} for note in notes if note]
     for each in inputs:
         content.append({"type": "text", "text": each.text})
         content += ({"type": "localImage", "path": path} for path in each.images)
-    client_id = ",".join(f"{each.id}.{mark(each)}" for each in inputs)
-    return {"input": content, "clientUserMessageId": client_id or None}
-
-
-def mark(given: Input) -> str:
-    """After a restore from a backup, an id alone may stand for other text."""
-    return f"{zlib.crc32(given.text.encode()):x}"
-
-
-def inputs_in(item: Json) -> dict[int, str]:
-    pairs = re.findall(r"(?:^|,)(\d+)\.(\w+)", item.get("clientId") or "")
-    return {int(number): each for number, each in pairs}
+    client_id = marks.client_id([*held, *inputs]) if content else None
+    return {"input": content, "clientUserMessageId": client_id}
 
 
 def step(item: Json, *, finished: bool) -> WorkStep | None:

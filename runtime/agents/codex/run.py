@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 
-from runtime.agents.codex import items, release_hook, requests
+from runtime.agents.codex import items, marks, release_hook, requests, tools
 from runtime.agents.codex import server as servers
 from runtime.agents.codex.prose import Prose
 from runtime.agents.codex.rpc import Gone, Json, RpcError, RpcMessage
@@ -31,6 +31,8 @@ class CodexRun:
         self._clock = session.codex.clock
         self._roots = session.roots_of(start)
         self._setup = start.setup
+        self._recovers = start.recovers
+        self._opened: agent.Opened | None = None  # until the engine may know
         self._line = line
         self._server: Server | None = None
         self._turn = ""
@@ -119,11 +121,17 @@ class CodexRun:
     async def _work(self, setup: Setup, note: str) -> Ended:
         server = self._server = await self._codex.connected()
         oldest = min((each.id for each in self._unsent), default=0)
-        thread = self._thread = await self._session.load(server, setup, oldest, self._line)
+        threads = self._session.threads(server)
+        thread = self._thread = await threads.load(
+            setup, oldest, self._line, busy=self._session.busy
+        )
         model, effort = await server.choose(setup.model, setup.effort)
         if self._aborted:
             return Ended()
-        self._line.tell(agent.Opened(thread.id, model or thread.model))
+        self._opened = agent.Opened(thread.id, model or thread.model)
+        # A moved history has no marks until its first message. A crash before then moves it again.
+        if not (thread.inherited and thread.seed):
+            self._announce()
         thread.inputs = {key: mark for key, mark in thread.inputs.items() if key >= oldest}
         params = {"threadId": thread.id} | self._next_message(thread.seed, note)
         if model and (model, effort) != (thread.model, thread.effort):
@@ -176,11 +184,20 @@ class CodexRun:
     def _next_message(self, *notes: str) -> Json:
         """Without the input that the history holds already."""
         given, self._unsent = self._unsent, []
-        fresh = [each for each in given if self._thread.inputs.get(each.id) != items.mark(each)]
+        fresh = [each for each in given if not self._in_history(each)]
         self._unechoed |= {each.id for each in fresh}
-        if held := tuple(each.id for each in given if each.id not in self._unechoed):
-            self._line.tell(agent.Seen(held))
-        return items.user_message(notes, fresh)
+        if held := [each for each in given if each.id not in self._unechoed]:
+            self._line.tell(agent.Seen(tuple(each.id for each in held)))
+        return items.user_message(notes, fresh, held)
+
+    def _in_history(self, given: Input) -> bool:
+        found = self._thread.inputs.get(given.id)
+        return found == marks.mark(given) or (self._recovers and found == marks.as_in_0_1_0(given))
+
+    def _announce(self) -> None:
+        if opened := self._opened:
+            self._opened = None
+            self._line.tell(opened)
 
     def _interrupt(self, *, again: bool = False) -> None:
         if self._server and self._turn and not self._ending and (again or not self._interrupted_at):
@@ -239,8 +256,10 @@ class CodexRun:
             case "item/tool/call" if not self._aborted:
                 self._prose.more_follows()
                 self._calls[params["callId"]] = message
-                name, arguments = params["tool"], scrub_json(params["arguments"])
-                notify(agent.ToolCall(params["callId"], params["namespace"] or "", name, arguments))
+                called = (params["namespace"] or "", params["tool"])
+                if self._thread.plain:
+                    called = tools.plain_names(self._setup.toolsets).get(params["tool"], called)
+                notify(agent.ToolCall(params["callId"], *called, scrub_json(params["arguments"])))
                 self._alive()
                 return
             case "item/started" | "item/completed":
@@ -277,7 +296,8 @@ class CodexRun:
                 self._prose.more_follows()
             self._line.tell(step)
         elif finished and item["type"] == "userMessage":
-            seen = items.inputs_in(item)
+            self._announce()
+            seen = marks.named_in(item.get("clientId"))
             self._unechoed -= seen.keys()
             self._prose.ends(whole=True)
             self._line.tell(agent.Seen(tuple(seen)))

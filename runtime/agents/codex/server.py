@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self
 
 from runtime.agents.codex import items, launch, terms
@@ -35,7 +36,14 @@ class Thread:
     roots: dict[str, str] = field(default_factory=dict)  # each recent turn's root turn
     inputs: dict[int, str] = field(default_factory=dict)  # recent ones that its history holds
     seed: str = ""  # until the history holds it
+    plain: bool = False  # its tools have no namespaces
+    inherited: bool = False  # it began with another thread's history
+    file: Path = Path()
     _tokens: int = 0
+
+    def opened_as(self, opened: Json) -> None:
+        self.model, self.effort = opened["model"], opened["reasoningEffort"]
+        self.file = Path(opened["thread"]["path"])
 
     def started(self, turn: Json) -> None:
         self.active = turn["id"]
@@ -60,6 +68,7 @@ class Server:
         self.trust: Json = {}  # empty if Codex is set up to run no hook of ours
         self.route: Json = {}  # through the relay
         self.reading = asyncio.create_task(rpc.read(self._hear))
+        self.codex_home = sandbox.codex_home
         self._sandbox = sandbox
         self._foreign = foreign
         self._models: list[Json] = []
@@ -105,7 +114,7 @@ class Server:
 
     async def terms(self, setup: Setup, loaded: Thread | None) -> Terms:
         """Raises `RpcError`, as Codex itself does for a thread that it cannot open."""
-        before = loaded.terms if loaded else None
+        before = loaded.terms if loaded and loaded.terms.workspace == setup.workspace else None
         try:
             return await asyncio.to_thread(
                 terms.work_out, self._sandbox, self.config, setup, before
@@ -114,8 +123,19 @@ class Server:
             raise RpcError(str(error)) from None
 
     async def models(self) -> list[Json]:
-        self._models = self._models or (await self.rpc.call("model/list", {"limit": 200}))["data"]
+        """The hidden ones too."""
+        if not self._models:
+            listing = await self.rpc.call("model/list", {"limit": 200, "includeHidden": True})
+            self._models = listing["data"]
         return self._models
+
+    async def wants_plain_tools(self, model: str | None) -> bool:
+        """The servers of models that Codex does not list tend to drop or refuse namespaces."""
+        if (choice := self._sandbox.options.tools) != "auto":
+            return choice == "plain"
+        if not (model := model or self.config.get("model")):
+            return False
+        return all(each["id"] != model for each in await self.models())
 
     async def choose(self, model: str | None, effort: str | None) -> tuple[str, str | None]:
         """With Codex's defaults spelt out, since a thread would keep its last choice."""

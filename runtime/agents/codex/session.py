@@ -3,16 +3,15 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
-from runtime.agents.codex import items, threads
+from runtime.agents.codex import items, marks
 from runtime.agents.codex.background import Background
 from runtime.agents.codex.rpc import Gone, Json, RpcError, RpcMessage
 from runtime.agents.codex.server import Server, Thread
 from runtime.agents.codex.supervisor import Supervisor
-from runtime.agents.line import Line
+from runtime.agents.codex.threads import Threads
 from runtime.protocols.agent import AgentError, Charged, FinishedLate, Setup, Start, Usage
 from runtime.protocols.agent_base import Reports
 from runtime.support.clock import Timer
@@ -74,8 +73,8 @@ class CodexSession:
         try:
             async with self.lock:
                 server = await self.codex.reachable()
-                thread = await self.load(server, replace(setup, outdated=False), 0, None)
-                if thread.id != setup.thread:
+                # An outdated thread is compacted as it is, so that less is left to move.
+                if not (thread := await self.threads(server).resume(setup, 0, busy=self.busy)):
                     raise AgentError("Codex no longer has this conversation's thread.")
                 done = self._compacted = asyncio.get_running_loop().create_future()
                 ends: list[asyncio.Future[Any]] = [done, server.reading]
@@ -106,13 +105,14 @@ class CodexSession:
 
     # For a run
 
-    async def load(
-        self, server: Server, setup: Setup, oldest_input: int, line: Line | None
-    ) -> Thread:
+    def threads(self, server: Server) -> Threads:
         if server is not self._server:
             self._server, self._background = server, Background()
-        busy = any(each.active or self._background.holds(each) for each in self._threads())
-        return await threads.load(server, setup, oldest_input, self._hear, line, busy=busy)
+        return Threads(server, self._hear, self.codex.wording, self.codex.clock)
+
+    @property
+    def busy(self) -> bool:
+        return any(each.active or self._background.holds(each) for each in self._threads())
 
     @asynccontextmanager
     async def bind(self, run: Bound, server: Server, params: Json) -> AsyncIterator[None]:
@@ -182,7 +182,7 @@ class CodexSession:
             case "thread/tokenUsage/updated", _:
                 self._background.detach(thread)
             case "item/completed", "userMessage":
-                thread.inputs |= items.inputs_in(item)
+                thread.inputs |= marks.named_in(item.get("clientId"))
                 thread.seed = ""
             case "item/started", "commandExecution":
                 self._background.started(thread, message.turn, item)

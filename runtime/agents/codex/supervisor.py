@@ -40,6 +40,7 @@ class Supervisor:
     ) -> None:
         self.hook = hook
         self.tasks = tasks
+        self.wording = wording
         self.stall_timeout_s = stall_timeout_s
         self._sandbox = sandbox
         self._foreign = wording("results.foreign")
@@ -127,6 +128,7 @@ class Supervisor:
                 each["isDefault"],
             )
             for each in listed
+            if not each["hidden"]
         ]
 
     async def allowances(self) -> Sequence[Allowance]:

@@ -1,98 +1,160 @@
-"""Loads a conversation's thread: the one that it has, or a new one told what went before."""
+"""Loads a conversation's thread.
+
+Codex fixes a thread's tools and instructions when it opens. So when they change, the history moves
+to a new thread. Only a history that is gone is replaced by the conversation's short transcript.
+"""
 
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import replace
+from pathlib import Path
 
-from runtime.agents.codex import items
+from runtime.agents.codex import history, marks, tools
+from runtime.agents.codex.history import History
 from runtime.agents.codex.rpc import Json, RpcError, RpcMessage
 from runtime.agents.codex.server import Server, Thread
 from runtime.agents.codex.terms import Terms
+from runtime.agents.codex.thread_files import thread_files
 from runtime.agents.line import Line
+from runtime.prompting.envelope import element
+from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Setup
+from runtime.support.clock import Clock
 
 log = logging.getLogger(__name__)
 
 _RESUME_TRIES = 50  # a Codex that is exiting, or unloading it, holds a thread for a moment
 
 
-async def load(
-    server: Server,
-    setup: Setup,
-    oldest_input: int,
-    hear: Callable[[Thread, RpcMessage], None],
-    line: Line | None,
-    *,
-    busy: bool,
-) -> Thread:
-    """New terms need a fresh load. That would end the work of a `busy` thread, so it waits."""
-    if setup.outdated:
-        setup = replace(setup, thread=None)
-    loaded = server.threads.get(setup.thread or "")
-    terms = await server.terms(setup, loaded)
-    if loaded:
-        if busy or loaded.terms.config == terms.config:
-            return loaded
-        await server.rpc.call("thread/unsubscribe", {"threadId": loaded.id})
-    if setup.thread:
-        thread = server.threads[setup.thread] = Thread(setup.thread, hear, terms)
-        try:
-            await _resume(server, thread, setup)
-            await _enter_workspace(server, thread)
-            await _recall_inputs(server, thread, oldest_input)
+class Threads:
+    """Each method raises `RpcError` or `Gone`."""
+
+    def __init__(
+        self,
+        server: Server,
+        hear: Callable[[Thread, RpcMessage], None],
+        wording: Wording,
+        clock: Clock,
+    ) -> None:
+        self.server = server
+        self.wording = wording
+        self._hear = hear
+        self._clock = clock
+
+    async def load(self, setup: Setup, oldest_input: int, line: Line, *, busy: bool) -> Thread:
+        plain = await self.server.wants_plain_tools(setup.model)
+        thread = await self.resume(setup, oldest_input, busy=busy)
+        if thread and not setup.outdated and thread.plain == plain:
             return thread
-        except RpcError as error:
+        past = await (self.history(thread) if thread else self._salvage(setup.thread))
+        seed = self.note("moved") if past.items else await line.transcript()
+        return await self.open(setup, past, seed)
+
+    async def resume(self, setup: Setup, oldest_input: int, *, busy: bool) -> Thread | None:
+        """The thread as it is. New terms need a fresh load, which waits while it is `busy`."""
+        if not setup.thread:
+            return None
+        server, loaded = self.server, self.server.threads.get(setup.thread)
+        if loaded and setup.outdated:
+            return loaded
+        terms = await server.terms(setup, loaded)
+        if loaded:
+            if busy or loaded.terms.config == terms.config:
+                return loaded
+            await server.rpc.call("thread/unsubscribe", {"threadId": loaded.id})
+        thread = server.threads[setup.thread] = Thread(setup.thread, self._hear, terms)
+        try:
+            await self._resume(thread, setup)
+            await self._enter_workspace(thread)
+            await self._recall_inputs(thread, oldest_input)
+        except (RpcError, OSError) as error:
             del server.threads[thread.id]
             log.warning("Replacing a thread that Codex cannot resume: %s", error)
-    seed = await line.transcript() if line else ""
-    own = {"dynamicTools": items.tools(setup.toolsets), "model": setup.model}
-    opened = await server.rpc.call("thread/start", _params(server, setup, terms) | own)
-    thread = Thread(opened["thread"]["id"], hear, terms, opened["model"], opened["reasoningEffort"])
-    server.threads[thread.id], thread.seed = thread, seed
-    await _enter_workspace(server, thread)
-    return thread
+            return None
+        return thread
+
+    async def open(self, setup: Setup, past: History, seed: str) -> Thread:
+        """A new thread that goes on from this history. The `seed` opens its first message."""
+        server, toolsets = self.server, setup.toolsets
+        plain = await server.wants_plain_tools(setup.model)
+        terms = await server.terms(setup, server.threads.get(setup.thread or ""))
+        offered = [*tools.plain(toolsets, self.wording)] if plain else tools.namespaced(toolsets)
+        own = {"dynamicTools": offered, "model": setup.model}
+        opened = await server.rpc.call("thread/start", self._params(setup, terms, plain) | own)
+        thread = Thread(opened["thread"]["id"], self._hear, terms, plain=plain, seed=seed)
+        server.threads[thread.id] = thread
+        thread.opened_as(opened)
+        await self._enter_workspace(thread)
+        if past.items:
+            thread.inherited, thread.inputs = True, dict(past.inputs)
+            items = [*tools.renamed(past.items, toolsets, plain=plain)]
+            await server.rpc.call("thread/inject_items", {"threadId": thread.id, "items": items})
+        return thread
+
+    def discard(self, thread: Thread) -> None:
+        """For one that no conversation has taken up."""
+        self.server.threads.pop(thread.id, None)
+        self.server.rpc.tell("thread/delete", {"threadId": thread.id})
+
+    async def history(self, thread: Thread) -> History:
+        return await _read(thread.file)
+
+    def note(self, key: str) -> str:
+        return element("lastword", {}, self.wording(f"notes.{key}"))
+
+    async def _salvage(self, thread: str | None) -> History:
+        """Its file may be there all the same: another Codex may have it open, for one."""
+        home = self.server.codex_home
+        names = await asyncio.to_thread(thread_files, home, [thread]) if thread else ()
+        return await _read(home / names[-1]) if names else History()
+
+    def _params(self, setup: Setup, terms: Terms, plain: bool) -> Json:
+        config = terms.config | {"hooks.state": self.server.trust} | self.server.route
+        return {
+            "cwd": terms.opens_in,
+            "developerInstructions": setup.instructions,
+            "approvalPolicy": "on-request",
+            "approvalsReviewer": "user",
+            "config": config | (tools.PLAIN_CONFIG if plain else {}),
+        }
+
+    async def _enter_workspace(self, thread: Thread) -> None:
+        if (folder := str(thread.terms.workspace)) != thread.terms.opens_in:
+            move = {"threadId": thread.id, "cwd": folder}
+            await self.server.rpc.call("thread/settings/update", move)
+
+    async def _resume(self, thread: Thread, setup: Setup) -> None:
+        params = self._params(setup, thread.terms, await self.server.wants_plain_tools(setup.model))
+        params |= {"threadId": thread.id, "excludeTurns": True}
+        for left in reversed(range(_RESUME_TRIES)):
+            try:
+                thread.opened_as(await self.server.rpc.call("thread/resume", params))
+                break
+            except RpcError as error:
+                if not left or not any(word in str(error) for word in ("active writer", "closing")):
+                    raise
+                await self._clock.wait(0.1)
+        thread.plain = await asyncio.to_thread(history.has_plain_tools, thread.file)
+
+    async def _recall_inputs(self, thread: Thread, oldest: int) -> None:
+        """Reads the history backwards, as far as input that is still unanswered could lie."""
+        params: Json = {"threadId": thread.id, "limit": 20, "sortDirection": "desc"}
+        while oldest:
+            page = await self.server.rpc.call("thread/items/list", params)
+            for entry in page["data"]:
+                if held := marks.named_in(entry["item"].get("clientId")):
+                    if max(held) < oldest:
+                        return
+                    thread.inputs = held | thread.inputs
+            if not page["nextCursor"]:
+                return
+            params["cursor"] = page["nextCursor"]
 
 
-def _params(server: Server, setup: Setup, terms: Terms) -> Json:
-    return {
-        "cwd": terms.opens_in,
-        "developerInstructions": setup.instructions,
-        "approvalPolicy": "on-request",
-        "approvalsReviewer": "user",
-        "config": terms.config | {"hooks.state": server.trust} | server.route,
-    }
-
-
-async def _enter_workspace(server: Server, thread: Thread) -> None:
-    if (folder := str(thread.terms.workspace)) != thread.terms.opens_in:
-        await server.rpc.call("thread/settings/update", {"threadId": thread.id, "cwd": folder})
-
-
-async def _resume(server: Server, thread: Thread, setup: Setup) -> None:
-    params = _params(server, setup, thread.terms) | {"threadId": thread.id, "excludeTurns": True}
-    for left in reversed(range(_RESUME_TRIES)):
-        try:
-            opened = await server.rpc.call("thread/resume", params)
-        except RpcError as error:
-            if not left or not any(word in str(error) for word in ("active writer", "closing")):
-                raise
-            await asyncio.sleep(0.1)
-        else:
-            thread.model, thread.effort = opened["model"], opened["reasoningEffort"]
-            return
-
-
-async def _recall_inputs(server: Server, thread: Thread, oldest: int) -> None:
-    """Reads the history backwards, as far as input that is still unanswered could lie."""
-    params: Json = {"threadId": thread.id, "limit": 20, "sortDirection": "desc"}
-    while oldest:
-        page = await server.rpc.call("thread/items/list", params)
-        for entry in page["data"]:
-            if held := items.inputs_in(entry["item"]):
-                if max(held) < oldest:
-                    return
-                thread.inputs = held | thread.inputs
-        if not page["nextCursor"]:
-            return
-        params["cursor"] = page["nextCursor"]
+async def _read(file: Path) -> History:
+    try:
+        return await asyncio.to_thread(history.read, file)
+    except FileNotFoundError:
+        return History()
+    except OSError as error:
+        raise RpcError(f"{file} cannot be read: {error.strerror}.") from None

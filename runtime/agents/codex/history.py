@@ -1,0 +1,58 @@
+"""Reads a thread's history from Codex's file, so that another thread can go on from it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runtime.agents.codex import marks
+from runtime.agents.codex.rpc import Json
+from runtime.support import foreign_json
+
+_CONTEXT = ("agents_md.", "environments.")
+
+
+@dataclass(frozen=True)
+class History:
+    items: list[Json] = field(default_factory=list)  # as the model is sent them
+    inputs: dict[int, str] = field(default_factory=dict)  # the marks of those that it holds
+
+
+def read(path: Path) -> History:
+    """Without the instructions and the context, which a new thread gets anew. Raises `OSError`."""
+    items: list[Json] = []
+    inputs: dict[int, str] = {}
+    for record in _records(path):
+        match record:
+            case {"type": "response_item", "payload": dict(item)}:
+                items.append(item)
+            case {"type": "compacted", "payload": {"replacement_history": list(summary)}}:
+                items = summary
+            case {"type": "event_msg", "payload": {"item": {"client_id": str(client_id)}}}:
+                inputs |= marks.named_in(client_id)
+    return History([item for item in items if not _is_context(item)], inputs)
+
+
+def has_plain_tools(path: Path) -> bool:
+    """Raises `OSError`."""
+    match next(_records(path), None):
+        case {"payload": {"dynamic_tools": [{"type": "function"}, *_]}}:
+            return True
+    return False
+
+
+def _records(path: Path) -> Iterator[object]:
+    with path.open("rb") as file:
+        for line in file:
+            with suppress(ValueError):  # a crash can leave half a line
+                yield foreign_json.loads(line)
+
+
+def _is_context(item: Json) -> bool:
+    about = item.get("internal_chat_message_metadata_passthrough") or {}
+    kinds = about.get("content_item_kinds") or ()
+    return (
+        item.get("role") in ("developer", "system")
+        or item.get("type") == "configuration_update"
+        or any(kind.startswith(_CONTEXT) for kind in kinds)
+    )

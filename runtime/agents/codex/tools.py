@@ -1,0 +1,93 @@
+"""Offers the toolsets to the model: each in its namespace, or all as plain functions."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, count
+
+from runtime.agents.codex.rpc import Json
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent import Tool, Toolset
+
+NAME_CHARS = 64  # what providers allow
+
+PLAIN_CONFIG: Json = {
+    # Codex's sub-agents come in a namespace, which some providers refuse.
+    "features.multi_agent": False,
+    "agents.enabled": False,
+    # Else a code-mode model would have plain functions only inside `exec`.
+    "features.code_mode.direct_only_tool_namespaces": ["functions"],
+}
+
+CODEX_OWN = frozenset(
+    """
+    apply_patch exec exec_command image_generation imagegen list_mcp_resource_templates
+    list_mcp_resources local_shell mcp read_mcp_resource request_permissions request_user_input
+    request_user_input_async shell shell_command tool_search update_plan view_image wait
+    web_search write_stdin
+    """.split()  # noqa: SIM905
+)
+
+Origin = tuple[str, str]  # a tool's namespace and name
+
+
+def plain_names(toolsets: Sequence[Toolset]) -> dict[str, Origin]:
+    """The first toolset has the first pick. A name that Codex uses gets the namespace in front."""
+    names: dict[str, Origin] = {}
+    for each in toolsets:
+        for tool in each.tools:
+            stem = each.prefix + tool.name
+            if stem in CODEX_OWN or stem.startswith("mcp__"):
+                stem = f"{each.namespace}_{tool.name}"
+            endings = chain([""], (f"_{number}" for number in count(2)))
+            choices = (stem[: NAME_CHARS - len(ending)] + ending for ending in endings)
+            names[next(name for name in choices if name not in names)] = (each.namespace, tool.name)
+    return names
+
+
+def namespaced(toolsets: Sequence[Toolset]) -> list[Json]:
+    return [
+        {
+            "type": "namespace",
+            "name": each.namespace,
+            "description": each.description,
+            "tools": [_function(tool, tool.name) for tool in each.tools],
+        }
+        for each in toolsets
+    ]
+
+
+def plain(toolsets: Sequence[Toolset], wording: Wording) -> Iterator[Json]:
+    """What a namespace would say of its tools, the first of them says."""
+    names = {origin: name for name, origin in plain_names(toolsets).items()}
+    for each in toolsets:
+        preface = ""
+        if each.prefix:
+            preface = wording("sources.plain", prefix=each.prefix, about=each.description) + "\n\n"
+        for tool in each.tools:
+            yield _function(tool, names[each.namespace, tool.name], preface)
+            preface = ""
+
+
+def renamed(items: Sequence[Json], toolsets: Sequence[Toolset], *, plain: bool) -> Iterator[Json]:
+    """A history whose calls go by the names that are on offer, since a model imitates them."""
+    origins = plain_names(toolsets)
+    names = {origin: name for name, origin in origins.items()}
+    for item in items:
+        called = (item.get("namespace") or "", item.get("name") or "")
+        if item.get("type") != "function_call":
+            yield item
+        elif plain and called[0]:
+            yield item | {"namespace": None, "name": names.get(called, called[1])}
+        elif not plain and not called[0] and (origin := origins.get(called[1])):
+            yield item | {"namespace": origin[0], "name": origin[1]}
+        else:
+            yield item
+
+
+def _function(tool: Tool, name: str, preface: str = "") -> Json:
+    description = preface + tool.description
+    return {
+        "type": "function",
+        "name": name,
+        "description": description,
+        "inputSchema": tool.schema,
+    }

@@ -1,0 +1,97 @@
+"""A conversation keeps its whole history when its instructions or tools change."""
+
+import shutil
+
+import pytest
+
+from lastword.testing import Step, final, hang, picture, prose, shell, together
+from runtime.agents.codex.server import Server
+
+REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "SEALED"}
+
+
+async def change(chat, words):
+    await chat.stop()
+    chat.prompts(chat=words)
+    await chat.start()
+
+
+async def test_commands_reasoning_and_pictures_move_and_the_old_context_does_not(chat):
+    (chat.workspace / "AGENTS.md").write_text("OLD RULES")
+    chat.prompts(chat="OLD WORDS")
+    chat.model.will(
+        together(Step("think", (REASONING,)), shell("echo $((6 * 707))")), final("One.")
+    )
+    await chat.send("Look", photo=picture())
+    before = chat.model.last
+    assert "OLD RULES" in before.text
+    (chat.workspace / "AGENTS.md").unlink()
+    for words in ("NEW", "NEWER"):  # the second time, from a thread that was moved itself
+        await change(chat, f"{words} WORDS")
+        chat.model.will(final("Here."))
+        assert (await chat.send("Well?")).model_requests == 1
+
+    after = chat.model.last
+    assert (after.results[0], after.images) == (before.results[0], before.images)
+    assert "4242" in after.results[0] and len(after.images) == 1
+    assert b"SEALED" in after.raw and b"One." in after.raw
+    order = ["NEWER WORDS", ">Look", "4242"]
+    assert sorted(order, key=after.text.index) == order
+    assert (after.text.count(" WORDS"), after.text.count("OLD")) == (1, 0)
+
+
+async def test_an_outdated_thread_is_compacted_and_its_summary_moves(chat):
+    chat.model.will(shell("echo $((6 * 707))"), final("One."), prose("THE SUMMARY"), final("Two."))
+    await chat.send("Work it out")
+    await change(chat, "NEW WORDS")
+    await chat.send("/compact")
+    await chat.receives("Compacted.")
+    assert "4242" in chat.model.last.text
+    await chat.send("Well?")
+    text = chat.model.last.text
+    assert (text.count("THE SUMMARY"), text.count("NEW WORDS"), text.count("4242")) == (1, 1, 0)
+
+
+@pytest.mark.parametrize("cut_at", ["thread/inject_items", "turn/start", "the model"])
+async def test_a_crash_in_mid_move_loses_and_repeats_nothing(chat, shim, cut_at):
+    chat.model.will(shell("echo $((6 * 707))"), hang())
+    asked = chat.post("THE TASK")
+    await chat.until(lambda: chat.model.count == 2)
+    await chat.stop()
+    chat.prompts(chat="NEW WORDS")
+    shim(drop=[cut_at], log=str(log := chat.folder / "methods"))
+    if cut_at == "the model":
+        chat.model.will(hang())
+    await chat.start()
+    await chat.until(lambda: cut_at in log.read_text() or chat.model.count == 3)
+    await chat.flush()
+    shim()
+    chat.model.will(final("Done."))
+    await chat.restart(crash=True)
+    await chat.turn_of(asked)
+    text = chat.model.last.text
+    assert (text.count("THE TASK"), text.count("NEW WORDS"), text.count("\n4242")) == (1, 1, 1)
+
+
+async def test_a_thread_that_another_codex_holds_is_not_gone(chat):
+    chat.model.will(shell("echo $((6 * 707))"), final("One."), final("Two."))
+    await chat.send("Work it out")
+    await chat.restart()
+    async with Server.start(chat.app._sandbox) as other:
+        await other.rpc.call("thread/resume", {"threadId": chat.model.last.thread})
+        asked = chat.post("Well?")
+        await chat.until(lambda: chat.clock.elapse(0.1) or chat.model.count == 3)
+        await chat.turn_of(asked)
+    assert "4242" in chat.model.last.text
+
+
+async def test_an_event_that_reuses_an_id_and_a_text_after_a_restore_is_seen(chat, tmp_path):
+    chat.model.will(final("Hello."), final("Red."), final("Red again."))
+    await chat.send("Hello")
+    await chat.stop()
+    shutil.copy(chat.home.database, copy := tmp_path / "copy.db")
+    await chat.event("The build failed.")
+    await chat.stop()
+    shutil.copy(copy, chat.home.database)
+    await chat.event("The build failed.")
+    assert chat.model.last.text.count("The build failed.") == 2

@@ -1,0 +1,83 @@
+"""A model that Codex does not list gets plain functions, since its server may drop namespaces."""
+
+import re
+
+import pytest
+
+from lastword import Bot
+from lastword.testing import call, final, progress, tool
+from runtime.agents.codex import tools
+from runtime.protocols.agent import Tool, Toolset
+from tests.events.helpers import bare
+
+
+async def test_every_kind_of_tool_is_a_plain_function_that_works(chat, tmp_path):
+    bot = Bot()
+
+    @bot.tool
+    def look_up() -> str:
+        """Looks it up."""
+        return "FOUND"
+
+    @bot.tool
+    def view_image() -> str:
+        """Has the name of one of Codex's."""
+        return "OURS"
+
+    chat.use(bot)
+    chat.configure(codex=None, sources={"peers": bare(tmp_path)})
+    steps = tool("look_up"), tool("view_image"), call(None, "peers_do", {}), progress("Soon")
+    chat.model.will(*steps, final("Done."))
+    turn = await chat.send("Go")
+
+    request = chat.model.last
+    assert (chat.texts, turn.model_requests) == (["Soon", "Done."], 5)
+    assert request.results[:2] == ["FOUND", "OURS"] and "failed" not in request.results[2]
+    assert "namespace" not in {each["type"] for each in request.body["tools"]}
+    assert "`peers_`: Tools of the outside source" in request.tools["peers_do"]["description"]
+    assert "chat.message" not in request.text
+    ours = {"message", "look_up", "chat_view_image"}
+    codex_own = {name for name in request.tools.keys() - ours if not name.startswith("peers_")}
+    assert ours < request.tools.keys() and codex_own <= tools.CODEX_OWN
+
+
+async def test_the_form_follows_the_model_and_so_does_the_history(chat):
+    chat.configure(codex=None)
+    chat.configure_codex(model="local")
+    chat.model.respond = lambda request: final("Here.")
+    await chat.send("One")
+    await chat.restart()
+    for command in ("Two", "/model gpt-5.5", "Three", "/model default", "Four"):
+        await chat.send(command)
+    one, two, three, four = chat.model.requests
+    assert one.thread == two.thread
+    for request, name, count in (
+        (two, "message", 1),
+        (three, "chat.message", 2),
+        (four, "message", 3),
+    ):
+        calls = [each for each in request.items if each["type"] == "function_call"]
+        names = [".".join(filter(None, [each.get("namespace"), each["name"]])) for each in calls]
+        assert name in request.tools and names == [name] * count
+
+
+async def test_a_code_mode_model_can_be_given_plain_tools(chat):
+    chat.configure(codex={"tools": "plain"})
+    chat.configure_codex(model=None)
+    chat.model.will(final("Here."))
+    assert (await chat.send("Hello")).outcome == "answered"
+    assert {"message", "functions.message"} & chat.model.last.tools.keys()
+
+
+@pytest.mark.parametrize(
+    ("prefix", "name"), [("exec_", "command"), ("mcp_", "_x"), ("a" * 25, "b" * 60), ("a_", "b")]
+)
+def test_names_stay_apart_and_within_what_providers_allow(prefix, name):
+    def toolset(namespace, prefix, *names):
+        return Toolset(namespace, "", tuple(Tool(each, "", {}) for each in names), prefix)
+
+    sources = [toolset(f"source_{n}", prefix, name, f"{name}2") for n in range(11)]
+    names = tools.plain_names([toolset("chat", "", "message", "a_b"), *sources])
+    assert len(names) == 24 and names["a_b"] == ("chat", "a_b")
+    assert all(re.fullmatch(r"(?!mcp__)\w{1,64}", each) for each in names)
+    assert "exec_command" not in names
