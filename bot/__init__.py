@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from runtime.protocols.messages import Role
     from runtime.support.errors import LastwordError
 
-    from .builder import Bot
+    from .builder import Bot, hide_secret
     from .settings import Settings
 
-__all__ = ["Bot", "Context", "LastwordError", "Role", "Sender", "Settings"]
+__all__ = ["Bot", "Context", "LastwordError", "Role", "Sender", "Settings", "hide_secret"]
 
 _HOMES = {
     "Bot": "lastword.builder",
@@ -24,6 +24,7 @@ _HOMES = {
     "Role": "runtime.protocols.messages",
     "Sender": "runtime.protocols.extensions",
     "Settings": "lastword.settings",
+    "hide_secret": "lastword.builder",
 }
 
 if not TYPE_CHECKING:  # a type checker would take every misspelt name for a real one

@@ -16,6 +16,7 @@ from runtime.protocols.agent_base import Agent
 from runtime.protocols.channel import Channel
 from runtime.protocols.extensions import MENU, REPLACEABLE
 from runtime.protocols.messages import CHANNEL_NAME
+from runtime.support import secrets
 from runtime.support.errors import LastwordError, Stopped
 from runtime.support.home import Home
 
@@ -43,10 +44,15 @@ class Bot:
         *,
         home: str | os.PathLike[str] | None = None,
     ) -> None:
-        if isinstance(settings, Mapping):
-            from .settings import parse
+        if settings is not None:
+            from .settings import Settings, parse
 
-            settings = parse(**settings)
+            settings = parse(**settings) if isinstance(settings, Mapping) else settings
+            if not isinstance(settings, Settings):
+                raise LastwordError(
+                    "A bot's settings are a dict or a Settings. For the folder that holds a "
+                    "config.toml, give `home`."
+                )
         self.additions = Additions()
         self.given_settings = settings
         self._home = Home(Path(home).expanduser().resolve()) if home else None
@@ -89,10 +95,10 @@ class Bot:
         role: str = "member",
     ) -> F | Callable[[F], F]:
         """Offers a function to the model. With `approval`, a person is asked before each call."""
-        from .functions import as_tool
+        from .functions import as_tool, name_of
 
         def add(function: F) -> F:
-            called = self._free("tool", name or function.__name__, {"message", *tools})
+            called = self._free("tool", name_of(function, name, "tool"), {"message", *tools})
             tools[called] = as_tool(
                 function, called, approval=approval, timeout_s=timeout_s, role=role
             )
@@ -117,11 +123,11 @@ class Bot:
         role: str = "member",
     ) -> F | Callable[[F], F]:
         """Answers `/NAME` with what the function returns, and without the model."""
-        from .functions import as_command
+        from .functions import as_command, name_of
 
         def add(function: F) -> F:
             taken = {*commands, *(each for each in MENU if each not in REPLACEABLE)}
-            called = self._free("command", name or function.__name__, taken)
+            called = self._free("command", name_of(function, name, "command"), taken)
             commands[called] = as_command(function, called, timeout_s=timeout_s, role=role)
             return function
 
@@ -192,6 +198,10 @@ class Bot:
 
         `target` is a conversation. A second event with the same source and `id` is ignored.
         """
+        given = {"text": text, "source": source, "target": target or "", "id": id or ""}
+        for name, value in given.items():
+            if not isinstance(value, str):
+                raise LastwordError(f"{name} must be a str, and is a {type(value).__name__}.")
         if not self._app:
             raise Stopped
         await self._app.notify(text, source, target, id)
@@ -214,6 +224,13 @@ class Bot:
     def _require_stopped(self) -> None:
         if self._app:
             raise LastwordError("This bot is running already.")
+
+
+def hide_secret(value: str) -> None:
+    """Masks a credential of your own in chats, the log, the database and the model's input."""
+    if not (isinstance(value, str) and len(value.strip()) >= secrets.SHORTEST):
+        raise LastwordError(f"A secret is a str of {secrets.SHORTEST} characters or more.")
+    secrets.hide(value.strip())
 
 
 def _name_of(part: object, kind: type) -> str:

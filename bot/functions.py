@@ -28,6 +28,14 @@ _MENU_CHARS = 256
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
+def name_of(function: Function, given: str | None, kind: str) -> str:
+    if not callable(function) or not (name := given or getattr(function, "__name__", None)):
+        raise LastwordError(
+            f"{function!r} is no function with a name. Use @bot.{kind}, or @bot.{kind}(name=…)."
+        )
+    return name
+
+
 def as_tool(
     function: Function, name: str, *, approval: bool, timeout_s: float, role: str
 ) -> BotTool:
@@ -35,6 +43,7 @@ def as_tool(
     if not _TOOL_NAME.fullmatch(name):
         raise LastwordError(f"{what} needs a name of up to 64 ASCII letters, digits, _ and -.")
     description = _docstring(function, what)
+    _check_call(function, timeout_s, what)
     context_name, parameters = _parameters(function, what)
     # Under aliases, since a model cannot have a field called `json` or `copy`.
     fields: dict[str, Any] = {
@@ -69,6 +78,7 @@ def as_command(function: Function, name: str, *, timeout_s: float, role: str) ->
     if not _COMMAND_NAME.fullmatch(name):
         raise LastwordError(f"{what} needs a name of up to 32 small ASCII letters, digits and _.")
     description = _docstring(function, what).partition("\n")[0].removesuffix(".")[:_MENU_CHARS]
+    _check_call(function, timeout_s, what)
     context_name, parameters = _parameters(function, what)
     if needed := [each.name for each in parameters if each.default is each.empty]:
         raise LastwordError(
@@ -96,6 +106,13 @@ def _docstring(function: Function, what: str) -> str:
     if not (text := inspect.getdoc(function)):
         raise LastwordError(f"{what} needs a docstring, which says what it is for.")
     return text
+
+
+def _check_call(function: Function, timeout_s: float, what: str) -> None:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise LastwordError(f"{what} must return its result, and not yield it.")
+    if not (isinstance(timeout_s, int | float) and timeout_s > 0):
+        raise LastwordError(f"{what} needs a timeout_s that is a number above 0.")
 
 
 def _parameters(function: Function, what: str) -> tuple[str | None, list[inspect.Parameter]]:

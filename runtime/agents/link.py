@@ -121,6 +121,9 @@ class AgentLink:
             except LastwordError as error:
                 cause = str(error)
                 ending = Ended(Failure(Trouble.OTHER, " ".join(cause.split())))
+            except Exception:
+                log.exception("A report of the agent %s could not be taken.", title)
+                cause = f"The agent {title} gave a faulty report. The log has the traceback."
             if essential and not self.was_ready.is_set():
                 raise LastwordError(cause)
             log.error("%s", cause)

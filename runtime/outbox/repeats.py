@@ -2,20 +2,23 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterator, Sequence
 
 from runtime.protocols.channel import Channel, Part
 from runtime.protocols.messages import Edit, Send
 from runtime.store.records import OutboxEntry
 
+log = logging.getLogger(__name__)
+
 
 def may_be_shown(part: Part, earlier: Sequence[OutboxEntry], channel: Channel) -> bool:
     """`earlier` are the turn's deliveries to the same chat, oldest first."""
     speeches = (each.delivery.speech for each in earlier if each.message_ids)
     edited = {each.message_id for each in speeches if isinstance(each, Edit)}
-    looks = channel.appearance(part)
+    looks = _looks(part, channel)
     return any(
-        message_id not in edited and channel.appearance(shown) == looks
+        message_id not in edited and _looks(shown, channel) == looks
         for entry in earlier
         if isinstance(entry.delivery.speech, Send)
         for shown, message_id in _perhaps_shown(entry)
@@ -24,8 +27,15 @@ def may_be_shown(part: Part, earlier: Sequence[OutboxEntry], channel: Channel) -
 
 def digest(part: Part, channel: Channel) -> str:
     """Lets `audit` see that two attempts would show the same."""
-    looks = json.dumps(channel.appearance(part), sort_keys=True)
-    return hashlib.sha256(looks.encode()).hexdigest()[:16]
+    return hashlib.sha256(_looks(part, channel).encode()).hexdigest()[:16]
+
+
+def _looks(part: Part, channel: Channel) -> str:
+    try:
+        return json.dumps(channel.appearance(part), sort_keys=True)
+    except Exception:
+        log.exception("The channel %s could not say how a part looks.", channel.name)
+        return json.dumps(part, sort_keys=True)
 
 
 def _perhaps_shown(entry: OutboxEntry) -> Iterator[tuple[Part, str | None]]:

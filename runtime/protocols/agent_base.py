@@ -24,6 +24,8 @@ class Reports:
 
     def forward(self, report: Report) -> None:
         """For a report that was numbered elsewhere, such as at the far end of a pipe."""
+        if not (isinstance(report, Report) and isinstance(report.news, News)):
+            raise TypeError(f"An agent reports news, such as Said or Ended, and not {report!r}.")
         self._queue.put_nowait(report)
 
     async def next(self) -> Report:

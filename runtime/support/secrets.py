@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 MASK = "[secret]"
-_SHORTEST = 8  # masking anything shorter would mangle ordinary words
+SHORTEST = 8  # masking anything shorter would mangle ordinary words
 _SCHEME = re.compile(r"^(bearer|basic|token) +", re.IGNORECASE)
 _CREDENTIAL = re.compile(
     "key|token|secret|pass|pw|auth|cred|pin|dsn|cookie|session|private|salt|sign|code|otp|seed",
@@ -34,7 +34,7 @@ _followed: dict[str, _Followed] = {}
 def hide(secret: str) -> None:
     """Mask this value from now on, in the whole process. Of "Bearer TOKEN", the token too."""
     for each in (secret, _SCHEME.sub("", secret)):
-        if len(each) >= _SHORTEST and each not in _known:
+        if len(each) >= SHORTEST and each not in _known:
             _known[:] = sorted([*_known, each], key=len, reverse=True)  # other threads read it
 
 

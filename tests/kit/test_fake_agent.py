@@ -27,8 +27,8 @@ async def test_it_asks_before_a_command_and_runs_none(chat):
     chat.use_fake_agent()
     chat.model.will(*[shell("touch made", ask="To make it")] * 2, final("Done."))
     asked = chat.post("Make it")
-    await chat.press("Deny")
-    await chat.press("Allow")
+    for label in ("Deny", "Allow"):
+        await chat.press(label, on=await chat.receives("touch made"))
     await chat.turn_of(asked)
     assert chat.model.last.results == ["The command was denied.", "The fake agent runs no command."]
     assert not (chat.workspace / "made").exists()
