@@ -27,14 +27,16 @@ def build(settings: Settings, home: Home, env: Mapping[str, str]) -> Sandbox:
     return Sandbox(policy.protecting(sources), settings.codex, env)
 
 
-def check(policy: Policy, home: Home, env: Mapping[str, str]) -> None:
-    """A link cannot be made read-only. With another target, it would bring in another config."""
+def check(settings: Settings, policy: Policy, home: Home, env: Mapping[str, str]) -> None:
+    """A link cannot be made read-only, so a command could have chosen where it leads."""
     named = Path(env.get("LASTWORD_HOME") or "~/.lastword").expanduser().absolute()
-    for variable, path in (("LASTWORD_HOME", named), ("CODEX_HOME", home_as_named(env))):
+    homes = (("LASTWORD_HOME", named), ("CODEX_HOME", home_as_named(env)))
+    for setting, path in (*homes, *settings.folders_as_written):
         for link in filter(policy.can_write, links_to(path)):
             raise LastwordError(
                 f"{path} is reached through the link {link}, which the agent could replace. "
-                f"Set {variable} to the real folder, {path.resolve()}."
+                f"Set {setting} to the real folder. The link leads to {path.resolve()}: "
+                "check that you meant that one."
             )
     for link in filter(policy.can_write, links_to(home.config)):
         raise LastwordError(

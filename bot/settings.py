@@ -7,16 +7,18 @@ import tomllib
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     Field,
+    ModelWrapValidatorHandler,
     SecretStr,
     ValidationError,
     field_validator,
+    model_validator,
 )
 from pydantic_core import ErrorDetails
 from pydantic_settings import (
@@ -126,6 +128,28 @@ class Settings(Section):
     relay: RelayOptions = Field(default_factory=RelayOptions)
     store: StoreOptions = Field(default_factory=StoreOptions)
     log: LogOptions = Field(default_factory=LogOptions)
+    _written: tuple[tuple[str, Path], ...] = ()
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_written(cls, values: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        settings = validate(values)
+        if isinstance(values, dict):
+            agent = dict(values.get("agent", {}))
+            paths = [(f"agent.{key}", agent.get(key)) for key in ("workspace", "prompts")]
+            paths += [("agent.writable", each) for each in agent.get("writable", ())]
+            paths += [(f"projects.{key}", each) for key, each in values.get("projects", {}).items()]
+            settings._written = tuple(
+                (key, Path(str(each).strip()).expanduser().absolute())
+                for key, each in paths
+                if each
+            )
+        return settings
+
+    @property
+    def folders_as_written(self) -> tuple[tuple[str, Path], ...]:
+        """Each with its setting's name. In the settings themselves, links have been followed."""
+        return self._written
 
     @property
     def owner(self) -> Address | None:

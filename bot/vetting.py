@@ -50,7 +50,7 @@ def check_folders(
     if not settings.agent.workspace:
         raise LastwordError("No workspace is set. Run `lastword init`, or set agent.workspace.")
     check_workspace(settings.agent.workspace, policy.hidden, "change agent.workspace")
-    sandboxing.check(policy, home, env)
+    sandboxing.check(settings, policy, home, env)
     doubts = [*sandboxing.doubts(settings, policy, env)]
     others = [("workspace", f"projects.{name}", each) for name, each in settings.projects.items()]
     others += [("path", "agent.writable", each) for each in settings.agent.writable]

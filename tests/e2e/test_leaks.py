@@ -203,6 +203,23 @@ async def test_a_home_behind_a_link_that_the_agent_could_replace_is_refused(chat
         await chat.start()
 
 
+@pytest.mark.parametrize("setting", ["projects.site", "agent.writable", "agent.prompts"])
+async def test_a_folder_that_a_command_could_point_elsewhere_is_refused(chat, setting):
+    (chat.folder / "home/site").mkdir()
+    (chat.workspace / "apps").symlink_to(chat.folder / "home")
+    (chat.folder / "own").symlink_to(chat.folder / "home")
+    section, key = setting.split(".")
+
+    def name(folder):
+        chat.configure(**{section: {key: [folder] if key == "writable" else folder}})
+
+    name(chat.workspace / "apps/site")
+    with pytest.raises(LastwordError, match=f"Set {setting} to the real folder"):
+        await chat.start()
+    name(chat.folder / "own/site")
+    await chat.start()
+
+
 def log_in(chat, refresh_token):
     claims = {"https://api.openai.com/auth": {"chatgpt_plan_type": "plus"}, "exp": 2**32}
     token = f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.x"
