@@ -53,6 +53,15 @@ def doubts(settings: Settings, policy: Policy, env: Mapping[str, str]) -> Iterat
             "add one, which your own programs would obey. Choose a smaller folder."
         )
     users = [(f"sources.{name}", path) for name, path in _source_files(settings, policy, env)]
+    for name, source in settings.sources.items():
+        if source.command and source.cwd:
+            users.append((f"sources.{name}", source.cwd))
+        elif source.command and policy.can_write(here()):
+            yield (
+                f"sources.{name} starts in /, since the agent can write in {here()}, where the bot "
+                "runs. It will not find a module or a file by a relative name. "
+                f'Set sources.{name}.cwd to the folder that it needs, or to "/" if it needs none.'
+            )
     users += [("The bot's own program", Path(each).absolute()) for each in sys.path]
     exposed = {
         who: path for who, path in users if os.path.lexists(path) and policy.can_change(path)
@@ -70,5 +79,5 @@ def _source_files(
     search_path = policy.outside_environment(env)["PATH"]
     for name, each in settings.sources.items():
         if each.command:
-            for path in programs.files([each.command, *each.args], here(), search_path):
+            for path in programs.files([each.command, *each.args], each.cwd or here(), search_path):
                 yield name, path

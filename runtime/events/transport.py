@@ -22,7 +22,9 @@ def connect(
         own = {key: value.get_secret_value() for key, value in options.env.items()}
         command = os.path.expanduser(options.command)  # noqa: PTH111 (Path would drop a "./")
         words, folder = [command, *options.args], None
-        if env.get("PWD") == "/":  # Lastword runs in a workspace, where `python -m x` is not safe
+        if options.cwd:
+            folder = str(options.cwd)
+        elif env.get("PWD") == "/":  # Lastword runs in a workspace, where `python -m x` is not safe
             words, folder = programs.anchored(words, here()), "/"
         return child.connect(name, words, {**env, **own}, folder, clock)
     headers = {key: value.get_secret_value() for key, value in options.headers.items()}

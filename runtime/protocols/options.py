@@ -115,6 +115,7 @@ class SourceOptions(Section):
     command: str | None = None
     args: tuple[str, ...] = ()
     env: Variables = {}
+    cwd: Folder | None = None
     url: Url | None = None
     headers: Annotated[Variables, AfterValidator(_headers)] = {}
     target: Target | None = None

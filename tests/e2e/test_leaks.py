@@ -105,6 +105,21 @@ async def test_the_agent_cannot_change_what_an_mcp_server_runs(chat, mark, monke
     assert sum(name.endswith("order") for name in chat.model.last.tools) == 4
 
 
+async def test_a_source_that_needs_the_bots_folder_is_told_how_to_get_it(chat, monkeypatch, caplog):
+    monkeypatch.chdir(chat.workspace)
+    (chat.workspace / "shop.py").write_text(SERVER.read_text())
+    chat.configure(sources={"a": {"command": sys.executable, "args": ["-m", "shop"]}})
+    await chat.start()
+    assert "sources.a starts in /" in caplog.text and "Set sources.a.cwd" in caplog.text
+    await chat.stop()
+    caplog.clear()
+    chat.configure(sources={"a": {"cwd": chat.workspace}})
+    await run(chat)
+    assert any(name.endswith("order") for name in chat.model.last.tools)
+    assert "starts in /" not in caplog.text
+    assert f"can load code from {chat.workspace}" in caplog.text
+
+
 async def test_every_repository_keeps_its_hooks_and_config(chat):
     site, deep = (repository(chat.workspace / each) for each in ("site", "go/src/host/org/app"))
     git(site, "config", "core.hooksPath", ".githooks")
