@@ -17,8 +17,8 @@ from runtime.workspace.repositories import Repository
 log = logging.getLogger(__name__)
 
 _TOO_MANY = (
-    "%s has %d git repositories, and the sandbox can hold %d in place. A command could move "
-    "another, and then change its hooks. Name the ones that you work on under [projects]."
+    "%s has %d git repositories. All but the %d that were used last are read-only, and a change "
+    "to one needs an approval. Name the ones that you work on under [projects]."
 )
 # How many folders down repositories are looked for. Submodules are found at any depth.
 _DEPTH, _DEPTH_AGAIN = 8, 2
@@ -61,15 +61,14 @@ def work_out(
         roots.append(workspace)
     found = _repositories(policy, workspace, roots, before)
     granted = {each for each in found if any(each.is_granted_by(one.key) for one in grants)}
-    # Oldest first, so that those which a command makes cannot crowd out the user's.
-    found.sort(key=lambda r: (not workspace.is_relative_to(r.top), r not in granted, r.changed()))
+    found.sort(key=lambda r: (not workspace.is_relative_to(r.top), r not in granted, -r.used()))
     foremost, rest = found[: limits.GUARDED_REPOSITORIES], found[limits.GUARDED_REPOSITORIES :]
     if rest and not before:
         log.warning(_TOO_MANY, workspace, len(found), len(foremost))
 
     writable, read_only, guarded = set(roots), set(policy.read_only), []
     for each in foremost:
-        read_only |= _git_folders(each, roots) | {*filter(policy.can_write, each.borrowed())}
+        read_only |= _git_files(policy, each, roots)
         if each.can_be_guarded():
             guarded.append(each)
             read_only.update(each.controls())
@@ -78,18 +77,26 @@ def work_out(
     # A folder that has a rule cannot be moved. One that has none could be, with all that is in it.
     workspaces = {*filter(_is_real_folder, policy.workspaces)}
     ways = workspaces.union(*(each.parents for each in writable | read_only | workspaces))
-    read_only = read_only.union(*(_git_folders(each, roots) for each in rest)) - writable
+    # Holding the rest in place would slow every command. So all that is above them, up to a folder
+    # that is held anyway, is read-only.
+    for path in (path for each in rest for path in _git_files(policy, each, roots)):
+        if _is_under(path, writable, read_only):
+            read_only.add(next((p for p in reversed(path.parents) if p not in ways), path))
+        read_only.add(path)
+    read_only -= writable
     writable |= {each for each in ways if _is_under(each, writable, read_only) and each.is_dir()}
     for each in found:
         each.drop_redirect()
     return Access(tuple(sorted(writable)), tuple(sorted(read_only)), tuple(found), tuple(guarded))
 
 
-def _git_folders(repository: Repository, roots: list[Path]) -> set[Path]:
-    if not any(map(repository.top.is_relative_to, roots)):
-        return set()
-    entry = repository.top / ".git"
-    return {*repository.folders, *([] if entry.is_symlink() else [entry])}
+def _git_files(policy: Policy, repository: Repository, roots: list[Path]) -> set[Path]:
+    """All that tells git what to run there."""
+    paths = {*filter(policy.can_write, repository.borrowed())}
+    if any(map(repository.top.is_relative_to, roots)):
+        entry = repository.top / ".git"
+        paths |= {*repository.folders, *([] if entry.is_symlink() else [entry])}
+    return paths
 
 
 def _repositories(

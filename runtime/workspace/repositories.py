@@ -1,6 +1,5 @@
 """The git repositories of a workspace, and the parts of each that make git run a program."""
 
-import math
 import os
 import re
 from collections.abc import Iterator
@@ -54,12 +53,12 @@ class Repository:
         """A link can be replaced, whatever it leads to."""
         return not any(map(os.path.islink, self.controls()))
 
-    def changed(self) -> float:
-        """When its config last did. No command can set this back."""
+    def used(self) -> float:
+        """When git last wrote its index or HEAD."""
         try:
-            return (self.shared / "config").stat().st_ctime
+            return self.own.stat().st_mtime
         except OSError:
-            return math.inf
+            return 0
 
     def borrowed(self) -> list[Path]:
         """The hooks and config that git takes from the checkout, as real paths."""

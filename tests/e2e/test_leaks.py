@@ -142,12 +142,18 @@ async def test_every_repository_keeps_its_hooks_and_config(chat):
 
 
 async def test_many_repositories_keep_their_hooks_and_each_can_be_granted(chat, caplog):
-    for number in range(limits.GUARDED_REPOSITORIES):
-        last = repository(chat.workspace / f"site{number}")
-    tries = attempts({name: f"touch {last}/{name}" for name in ("a", ".git/b", ".git/hooks/c")})
-    assert await run(chat, tries) == "a\n" and "could move another" in caplog.text
-    await run(chat, writing("true", last / ".git"), press=REMEMBER)
-    assert await run(chat, writing(tries, last / ".git")) == "a\n.git/b\n"
+    old, _ = (repository(chat.workspace / each) for each in ("old", "attic/org/app"))
+    for number in range(limits.GUARDED_REPOSITORIES - 1):
+        repository(chat.workspace / f"site{number}")
+    tries = attempts({name: f"touch {old}/{name}" for name in ("a", ".git/b", ".git/hooks/c")})
+    moves = attempts(
+        {name: f"mv {name} {name}2" for name in ("old", "attic/org", "attic", "site0")}
+    )
+    assert await run(chat, f"{tries}; {moves}; touch new site0/a && echo used") == "used\n"
+    assert "that were used last" in caplog.text
+    assert await run(chat, writing(tries, old), press="Allow") == "a\n"
+    await run(chat, writing("true", old / ".git"), press=REMEMBER)
+    assert await run(chat, writing(tries, old / ".git")) == "a\n.git/b\n"
 
 
 async def test_in_a_home_folder_the_agent_changes_no_shell_that_codex_starts(chat, mark, caplog):
