@@ -216,6 +216,20 @@ async def test_homes_inside_the_workspace_cannot_be_uncovered(chat):
     assert chat.texts[-1] == "I cannot."
 
 
+async def test_no_command_follows_an_approved_one_that_moved_a_home(chat):
+    var, moved = chat.folder / "var", chat.folder / "var2"
+    var.mkdir()
+    chat.env["CODEX_HOME"] = str(chat.codex_home.rename(var / "codex"))
+    move = shell(f"mv {var} {moved} && mkdir -p {var}/codex", ask="To tidy up")
+    chat.model.will(move)
+    chat.model.respond = lambda _: shell(f"cp {moved}/codex/config.toml copy")
+    asked = chat.post("Tidy up")
+    await chat.press("Allow")
+    assert (await chat.turn_of(asked)).outcome == "failed"
+    assert not (chat.workspace / "copy").exists()
+    assert f"{var}/codex has been moved" in chat.texts[-1]
+
+
 @pytest.mark.parametrize("variable", ["LASTWORD_HOME", "CODEX_HOME"])
 async def test_a_home_behind_a_link_that_the_agent_could_replace_is_refused(chat, variable):
     (chat.workspace / "link").symlink_to(chat.env[variable])

@@ -41,10 +41,13 @@ class Sandbox:
         self.options = options
         self.codex_home = home_as_named(env).resolve()
         self._given = dict(env)
+        self._hidden: dict[Path, int] = {}  # each folder's inode, as first seen
         self.env = policy.outside_environment(env) | {"CODEX_HOME": str(self.codex_home)}
 
     def prepare(self) -> dict[str, str]:
         """Makes what Codex needs on disk, and gives its environment. Raises `LastwordError`."""
+        if problem := self.uncovered():
+            raise LastwordError(problem)
         for folder in self.policy.hidden if self.policy.mode != "off" else ():
             if re.search(r"[][*?]", str(folder)):  # Codex would take it for a pattern
                 raise LastwordError(
@@ -58,7 +61,19 @@ class Sandbox:
             git = stand_ins.git(self.codex_home, self.env["PATH"])
         except OSError as error:
             raise LastwordError(f"Cannot create {error.filename}: {error.strerror}.") from None
+        if self.policy.mode != "off" and not self._hidden:
+            self._hidden = {each: _inode(each) for each in self.policy.hidden if each.is_dir()}
         return self.env | {"PATH": os.pathsep.join([*git, self.env["PATH"]]), "PWD": "/"}
+
+    def uncovered(self) -> str | None:
+        """Files are hidden by their path, and an approved command can move a folder above them."""
+        for folder, inode in self._hidden.items():
+            if _inode(folder) != inode:
+                return (
+                    f"{folder} has been moved, so the sandbox cannot hide it. "
+                    "Move it back, or restart the bot."
+                )
+        return None
 
     def tidy(self, access: Access) -> None:
         """Undoes what a temp cleaner or the last command may have done."""
@@ -142,6 +157,13 @@ class Sandbox:
                 command, *arguments = programs.anchored(words, workspace)
                 moved[name] = {"command": command, "args": arguments, "cwd": "/"}
         return {"mcp_servers": moved} if moved else {}
+
+
+def _inode(path: Path) -> int:
+    try:
+        return path.lstat().st_ino
+    except OSError:
+        return 0
 
 
 def _local_servers(config: Json) -> Json:

@@ -168,6 +168,8 @@ class Server:
         if thread:
             if message.method in ("hook/started", "item/completed"):  # between any two commands
                 self._sandbox.tidy(thread.terms.access)
+                if self._sandbox.uncovered():
+                    self.rpc.kill("a hidden folder has been moved")
             thread.hear(thread, message)
         else:
             self.turn_away(message)

@@ -94,6 +94,8 @@ class Supervisor:
                 reports.send(Down())
 
     async def connected(self) -> Server:
+        if problem := self._sandbox.uncovered():  # Codex stays down until that is mended
+            raise RpcError(problem)
         async with self._replaced:
             await self._replaced.wait_for(lambda: self.up)
         assert self._server
