@@ -41,6 +41,13 @@ async def test_one_grant_covers_every_commit_until_new(chat, where):
     assert "Read-only file system" in await run(chat, commit("e"))
 
 
+async def test_commands_still_run_after_the_last_worktree_is_removed(chat):
+    git(repository(chat.workspace), "worktree", "add", "../branch")
+    remove = shell("git worktree remove ../branch", ask="It is merged")
+    assert await run(chat, remove, "echo alive", press="Allow") == "alive\n"
+    assert not (chat.folder / "branch").exists()
+
+
 async def test_a_grant_that_the_first_release_stored_still_holds(chat):
     await run(chat)
     await chat.stop()

@@ -81,6 +81,10 @@ class Sandbox:
             self.policy.prepare()
         for each in access.guarded:
             each.drop_redirect()
+            # Git removes it with the last worktree. No command starts if a rule's path is missing.
+            if (worktrees := each.shared / "worktrees") in access.read_only:
+                with suppress(OSError):
+                    worktrees.mkdir()
 
     def hides(self, path: Path) -> bool:
         readable = any(inside(path, self.codex_home / name) for name in _READABLE)
