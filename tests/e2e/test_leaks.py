@@ -182,6 +182,18 @@ async def test_a_grant_for_git_reaches_nothing_else(chat, mark):
         await run(chat, writing("git status", folder, wider), press="Deny")
 
 
+async def test_a_background_commands_redirect_does_not_outlast_the_bot(chat):
+    folder = chat.workspace / ".git"
+    wanted = {"file_system": {"write": [str(folder)]}}
+    later = "until [ -e go ]; do sleep 0.05; done; echo ../own > .git/commondir; sleep 600"
+    step = shell(later, ask="To commit", additional_permissions=wanted, yield_time_ms=250)
+    await run(chat, step, press=REMEMBER)
+    (chat.workspace / "go").touch()
+    await chat.until((folder / "commondir").exists)
+    await chat.stop()
+    assert not (folder / "commondir").exists()
+
+
 async def test_a_commit_that_may_write_anywhere_is_never_remembered_as_such(chat, mark):
     program(chat.workspace / ".git/hooks/pre-commit", "[ ! -e check ] || . ./check")
     commit = shell("git commit --allow-empty -m Again", ask="To commit")

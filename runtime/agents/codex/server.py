@@ -93,6 +93,8 @@ class Server:
         finally:
             await rpc.close()
             server.reading.cancel()
+            for thread in server.threads.values():  # its background commands have ended too
+                sandbox.tidy(thread.terms.access)
 
     async def _greet(self, hook: ReleaseHook | None) -> None:
         try:
