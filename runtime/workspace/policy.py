@@ -103,7 +103,10 @@ class Policy:
         return any(map(self.can_write, [Path(os.path.realpath(path)), *links_to(Path(path))]))
 
     def outside_environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        """For what runs outside the sandbox: it finds no code where a command could put some."""
+        """For what runs outside the sandbox: it finds no code where a command could put some.
+
+        `PWD` is where such a program should start: `/`, if a command can write in our own folder.
+        """
         result = dict(env)
         for name in _SEARCH_PATHS & result.keys():
             places = result.pop(name).split(os.pathsep)
