@@ -245,6 +245,7 @@ class App:
         for channel in self._channels:
             # With no other way in, a bot whose token is rejected had better say so and end.
             inlets.spawn(self._channels.keep_running(channel, essential=self._is_only(channel)))
+        inlets.spawn(self.engine.firing.run())
         inlets.spawn(answer_bell(self._home, self.accept))
         await self.engine.agents[self._settings.agent.name].was_ready.wait()
         self.ready.set()

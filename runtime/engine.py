@@ -6,17 +6,22 @@ from functools import partial
 
 from runtime.agents.link import AgentLink
 from runtime.channels import Channels
+from runtime.conversation import schedule_tool
 from runtime.conversation.asks import Asks
+from runtime.conversation.background import Background
 from runtime.conversation.briefing import Briefing
 from runtime.conversation.calls import Calls
 from runtime.conversation.commands import Commands, control, info, model, own, project
+from runtime.conversation.commands import jobs as jobs_command
 from runtime.conversation.commands.command import Handler
 from runtime.conversation.conversation import Conversation
+from runtime.conversation.firing import Firing
 from runtime.conversation.inbox import Inbox
 from runtime.conversation.runner import Runner
 from runtime.conversation.turns import Turns
 from runtime.conversation.waiting import Waiting
 from runtime.events.cap import Cap
+from runtime.events.jobs import Jobs
 from runtime.outbox.outbox import Outbox
 from runtime.outbox.presence import Presence
 from runtime.prompting.wording import Wording
@@ -24,6 +29,7 @@ from runtime.protocols.agent import Toolbox
 from runtime.protocols.agent_base import Agent
 from runtime.protocols.extensions import BotCommand, BotTool, entries, menu
 from runtime.protocols.options import AgentOptions, EventOptions, VoiceOptions
+from runtime.store.jobs import Job
 from runtime.store.restart import Found
 from runtime.store.store import Store
 from runtime.support.clock import Clock
@@ -60,20 +66,23 @@ class Engine:
         self, bot: Blueprint, store: Store, found: Found, clock: Clock, tasks: Tasks
     ) -> None:
         options, channels, wording = bot.options, bot.channels, bot.wording
-        self.agents = {
-            each.name: AgentLink(each, lambda news: self.inbox.hear(news), clock)
-            for each in bot.agents
-        }
+        self.agents = {each.name: self._link(each, clock) for each in bot.agents}
         self.outbox = outbox = Outbox(channels, store, clock, tasks)
         presence = Presence(channels, outbox, store.memos, options.status_after_s, clock, tasks)
         asks = Asks(channels, outbox, store, options.approval_timeout_s, clock, tasks)
-        briefing = Briefing(options, wording, [each.tool for each in bot.tools], bot.sources)
+        jobs = Jobs(found.jobs, store.job_ids, store.jobs, options.zone, clock, self._cancelled)
+        background = Background(found.background, store.background_ids, store.jobs, wording, clock)
+        tools = [each.tool for each in bot.tools]
+        is_free = all(each.name != schedule_tool.NAME for each in tools)
+        schedule = schedule_tool.ScheduleTool(jobs, store, wording, clock, offered=is_free)
+        briefing = Briefing(options, wording, [*schedule.tools, *tools], bot.sources, clock)
         new_runner = partial(
             Runner,
             outbox=outbox,
             presence=presence,
             asks=asks,
             calls=Calls(bot.tools, bot.sources, channels, bot.staging, wording, clock),
+            schedule=schedule,
             briefing=briefing,
             stall_timeout_s=options.stall_timeout_s,
             clock=clock,
@@ -101,9 +110,18 @@ class Engine:
             tasks=tasks,
         )
         commands = Commands(
-            _handlers(bot, store, clock), entries(bot.commands), channels, asks, store, tasks
+            _handlers(bot, jobs, background, store, clock),
+            entries(bot.commands),
+            channels,
+            asks,
+            store,
+            tasks,
         )
-        self.inbox = Inbox(new_conversation, commands, channels, store, wording, clock, tasks)
+        self.inbox = Inbox(
+            new_conversation, commands, channels, store, background, briefing.dated, tasks
+        )
+        self.firing = Firing(jobs, self.inbox, channels, wording, clock)
+        self._background = background
         self._asks = asks
         self._presence = presence
         self._store = store
@@ -129,22 +147,38 @@ class Engine:
 
     async def drain(self) -> None:
         await self.outbox.pause(DRAIN_S)
+        self._background.lost()  # the reports wait in the inbox for the next start
         self._store.memos.set(_CLEAN, True)
 
+    def _link(self, agent: Agent, clock: Clock) -> AgentLink:
+        return AgentLink(
+            agent,
+            lambda news: self.inbox.hear(agent.name, news),
+            lambda: self.inbox.commands_lost(agent.name),
+            clock,
+        )
 
-def _handlers(bot: Blueprint, store: Store, clock: Clock) -> Mapping[str, Handler]:
+    def _cancelled(self, job: Job) -> None:
+        self.inbox.conversations[job.conversation].job_cancelled(job.id)
+
+
+def _handlers(
+    bot: Blueprint, jobs: Jobs, background: Background, store: Store, clock: Clock
+) -> Mapping[str, Handler]:
     introduce = partial(info.introduce, menu=menu(bot.commands), projects=bot.projects)
+    later = partial(jobs_command.status_lines, jobs=jobs, background=background)
     built_in: dict[str, Handler] = {
         "start": introduce,
         "help": introduce,
         "new": control.new,
         "stop": control.stop,
-        "status": partial(info.status, projects=bot.projects),
+        "status": partial(info.status, projects=bot.projects, later=later),
+        "jobs": partial(jobs_command.jobs, jobs=jobs, background=background, channels=bot.channels),
         "last": partial(info.last, store=store, staging=bot.staging),
         "model": model.model,
         "project": partial(project.project, projects=bot.projects),
         "compact": partial(control.compact, timeout_s=bot.options.stall_timeout_s),
-        "usage": model.usage,
+        "usage": partial(model.usage, zone=jobs.zone),
     }
     return built_in | {
         each.name: partial(own.run, command=each, store=store, clock=clock) for each in bot.commands

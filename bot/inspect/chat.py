@@ -52,7 +52,8 @@ def _heard(row: InboxRow) -> Bubble:
         ": ".join(filter(None, (each["name"], each.get("transcript"), each.get("problem"))))
         for each in row.details.get("attachments", ())
     ]
-    who = row.sender or f"{row.kind.capitalize()} from {row.source}"
+    typed = row.kind not in ("event", "job")
+    who = (typed and row.sender) or f"{row.kind.capitalize()} from {row.source}"
     return Bubble(False, row.received_at, who, row.text, row.details.get("quote"), files)
 
 

@@ -64,6 +64,10 @@ def audit_text(report: Report) -> str:
         inputs += f"\nDropped {count(number, 'input')}: {one_line(reason)}"
     for reason, number in report.unreachable.items():
         inputs += f"\nCould not reply to {count(number, 'input')}: {one_line(reason)}"
+    for noun, outcomes in (("job", report.jobs), ("background command", report.background)):
+        if outcomes:
+            each = ", ".join(f"{number:,} {one_line(name)}" for name, number in outcomes.items())
+            inputs += f"\n{count(sum(outcomes.values()), noun)}: {each}."
     if not report.findings:
         return f"{inputs}\nNo findings: the promise holds."
     findings = [one_line(str(finding)) for finding in report.findings]

@@ -247,7 +247,8 @@ def _input(row: InboxRow, at: float, how: str) -> Entry:
     if (waited := at - unstamp(row.received_at)) >= 1:
         notes.append(f"waited {duration(waited)}")
     notes += [f"with {each['name']}" for each in row.details.get("attachments", ())]
-    title = f"{row.kind.capitalize()} from {row.sender or row.source}"
+    origin = row.source if row.kind == "event" else row.sender or row.source
+    title = f"{row.kind.capitalize()} from {origin}"
     return Entry("input", at, at, title, ", ".join(notes), row.text)
 
 

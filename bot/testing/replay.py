@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
+from runtime.conversation import schedule_tool
 from runtime.conversation.asks import ALLOW, ALLOW_ALWAYS
 from runtime.events.event import source_name
 from runtime.protocols.agent import Trouble
@@ -72,6 +73,8 @@ class Replay:
         self._places = {story.turn.conversation: self._here}
         for delivery in story.deliveries:
             self._place(delivery.target)
+        if any(row.kind != "message" and _as_message(row) for row in story.inputs):
+            self.left_out.add("that a job or a lost command was no message")
         self._settings()
         self._play(_stretches(story.events))
 
@@ -167,7 +170,7 @@ class Replay:
         """Only what arrives in one batch is sure to be in the model's first request."""
         if not rows:
             raise LastwordError(f"Turn {self._turn.id} has no input left to replay.")
-        if messages := [row for row in rows if row.kind != "event"]:
+        if messages := [row for row in rows if _as_message(row)]:
             if len(messages) < len(rows):
                 self.left_out.add("events that came with the first message")
             self.actions += [f"ann.post({self._message(row)})" for row in messages]
@@ -201,7 +204,7 @@ class Replay:
         self.steps.append(gate)
         self.actions.append(f"await {gate}.reached()")
         for row in steers:
-            is_event = row.kind == "event"
+            is_event = not _as_message(row)
             post = _event(row.text, row.source) if is_event else f"ann.post({self._message(row)})"
             self.actions.append(f"await chat.steered({post})")
         return gate
@@ -261,6 +264,9 @@ class Replay:
     def _call(self, data: Json) -> str:
         namespace, name, given = data["namespace"], data["name"], data["arguments"]
         ours = (namespace, name) == (message_tool.NAMESPACE, message_tool.NAME)
+        if (namespace, name) == (message_tool.NAMESPACE, schedule_tool.NAME):
+            self.left_out.add("the schedule tool, whose jobs and approvals depend on the time")
+            return "recorded('the schedule tool')"
         plain = isinstance(given, dict) and all(
             key in _OPTIONS and (isinstance(value, str | int | None) or _is_paths(value))
             for key, value in given.items()
@@ -319,12 +325,16 @@ class Replay:
         elif delivery.action == "send":
             shown = repr("\n\n".join(filter(None, (text, REPEAT_MARK * attempt["repeat"]))))
             # Such a notice quotes the provider or the network, and a stand-in words it otherwise.
-            quotes = delivery.intent == "notice" and self._failed_outside()
+            quotes = delivery.intent == "notice" and (self._failed_outside() or self._names_input())
             place.texts[place.add(attempt.get("message_id"))] = "ANY" if quotes else shown
             place.files += [repr(part["name"])] if "name" in part else []
 
     def _is_last_word(self, notice: DeliveryRow) -> bool:
         return self._turn.outcome in ("failed", "stopped") and notice is self._story.deliveries[-1]
+
+    def _names_input(self) -> bool:
+        """Its notice names a job or a source that the test has a stand-in for."""
+        return any(row.job or row.source == "background" for row in self._inputs.values())
 
     def _failed_outside(self) -> bool:
         causes = (e.data.get("detail") or e.data.get("reason") for e in self._story.events)
@@ -357,6 +367,11 @@ def _faults(attempt: Json, part: Json) -> list[str]:
             tries = 1 + ("entities" in part) + (part["do"] == "photo")
             return [f"refusal({attempt['reason']!r})"] * tries
     return ["None"]
+
+
+def _as_message(row: InboxRow) -> bool:
+    """What may not be skipped is replayed as a message, whatever it was."""
+    return row.addressed or row.kind not in ("event", "job")
 
 
 def _event(text: str, source: str) -> str:

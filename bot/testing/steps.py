@@ -53,6 +53,12 @@ def tool(name: str, /, **arguments: Any) -> Step:
     return Step(_label("tool", name, **arguments), call("chat", name, arguments).parts)
 
 
+def schedule(prompt: str | None = None, **arguments: Any) -> Step:
+    """A call of the `schedule` tool. With a prompt, its action is `add`."""
+    arguments = arguments if prompt is None else {"action": "add", "prompt": prompt, **arguments}
+    return Step(_label("schedule", **arguments), call("chat", "schedule", arguments).parts)
+
+
 def _say(label: str, arguments: Mapping[str, Any]) -> Step:
     return Step(label, call("chat", "message", arguments).parts)
 

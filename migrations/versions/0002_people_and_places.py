@@ -8,6 +8,7 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    _add_jobs()
     op.add_column("conversations", sa.Column("agent", sa.String()))
     op.add_column("turns", sa.Column("agent", sa.String()))
     op.add_column("turns", sa.Column("workspace", sa.String()))
@@ -32,3 +33,47 @@ def upgrade() -> None:
             FROM json_each(grants))
         WHERE json_valid(grants)
     """)
+
+
+def _add_jobs() -> None:
+    op.add_column("inbox", sa.Column("job", sa.Integer()))
+    op.create_table(
+        "jobs",
+        sa.Column("id", sa.Integer(), primary_key=True),
+        sa.Column("conversation", sa.String(), nullable=False),
+        sa.Column("turn_id", sa.Integer(), nullable=False),
+        sa.Column("person", sa.String()),
+        sa.Column("sender", sa.String()),
+        sa.Column("workspace", sa.String(), nullable=False),
+        sa.Column("prompt", sa.String(), nullable=False),
+        sa.Column("rule", sa.String(), nullable=False),
+        sa.Column("cron", sa.String()),
+        sa.Column("chain", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.String(), nullable=False),
+        sa.Column("due_at", sa.String(), nullable=False),
+        sa.Column("counted_at", sa.String(), nullable=False),
+        sa.Column("fired", sa.Integer(), server_default="0", nullable=False),
+        sa.Column("ended_at", sa.String()),
+        sa.Column("outcome", sa.String()),
+        sa.Column("restored", sa.Boolean(), server_default="0", nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_jobs_turn_id", "jobs", ["turn_id"])
+    op.create_table(
+        "background_commands",
+        sa.Column("id", sa.Integer(), primary_key=True),
+        sa.Column("conversation", sa.String(), nullable=False),
+        sa.Column("turn_id", sa.Integer()),
+        sa.Column("person", sa.String()),
+        sa.Column("sender", sa.String()),
+        sa.Column("agent", sa.String(), nullable=False),
+        sa.Column("step", sa.String(), nullable=False),
+        sa.Column("command", sa.String(), nullable=False),
+        sa.Column("created_at", sa.String(), nullable=False),
+        sa.Column("ended_at", sa.String()),
+        sa.Column("outcome", sa.String()),
+        sa.Column("restored", sa.Boolean(), server_default="0", nullable=False),
+        sqlite_autoincrement=True,
+    )
+    for table in ("jobs", "background_commands"):
+        op.create_index(f"ix_{table}_open", table, ["id"], sqlite_where=sa.text("ended_at IS NULL"))

@@ -11,14 +11,13 @@ from typing import TypeVar
 from runtime.protocols.agent import (
     Abort,
     AgentError,
-    Charged,
     Close,
     Compact,
+    ConversationNews,
     Died,
     Down,
     Ended,
     Failure,
-    FinishedLate,
     LastNews,
     ListModels,
     News,
@@ -49,15 +48,23 @@ def new_id() -> str:
 
 
 class AgentLink:
-    """`hear` takes the news that belongs to a conversation, and to none of its runs."""
+    """`hear` takes the news that belongs to a conversation, and to none of its runs.
+
+    `went_down` is called whenever the agent has stopped working.
+    """
 
     def __init__(
-        self, agent: Agent, hear: Callable[[Charged | FinishedLate], None], clock: Clock
+        self,
+        agent: Agent,
+        hear: Callable[[ConversationNews], None],
+        went_down: Callable[[], None],
+        clock: Clock,
     ) -> None:
         self.agent = agent
         self.up = False
         self.was_ready = asyncio.Event()
         self._hear = hear
+        self._went_down = went_down
         self._clock = clock
         self._orders: asyncio.Queue[Order] = asyncio.Queue()
         self._needed = asyncio.Event()
@@ -165,7 +172,9 @@ class AgentLink:
             self.up = isinstance(news, Ready)
             if self.up:
                 self.was_ready.set()
-        elif isinstance(news, Charged | FinishedLate):
+            else:
+                self._went_down()
+        elif isinstance(news, ConversationNews):
             self._hear(news)
         elif report.about and (listener := self._listeners.get(report.about)):
             if isinstance(news, LastNews):
@@ -180,6 +189,7 @@ class AgentLink:
         listeners, self._listeners = self._listeners, {}
         for listener in listeners.values():
             listener(ending)
+        self._went_down()
 
 
 async def _each_of(orders: asyncio.Queue[Order]) -> AsyncIterator[Order]:

@@ -1,6 +1,7 @@
 """An approval as the chat shows it."""
 
 import unicodedata
+from collections.abc import Iterable
 
 from runtime.protocols.approval import Approval
 from runtime.turn import notices
@@ -9,8 +10,12 @@ _LINE_CHARS = 200
 
 
 def approval_text(approval: Approval) -> str:
-    details = (_detail(label, _visible(text)) for label, text in approval.details)
-    return "\n".join([f"**{notices.literal(approval.title)}**", *details])
+    return request_text(approval.title, approval.details)
+
+
+def request_text(title: str, details: Iterable[tuple[str, str]]) -> str:
+    lines = (_detail(label, _visible(text)) for label, text in details)
+    return "\n".join([f"**{notices.literal(title)}**", *lines])
 
 
 def _detail(label: str, text: str) -> str:

@@ -47,6 +47,7 @@ class _Ask:
     answer: asyncio.Future[str | None] = field(default_factory=asyncio.Future)
     reminded: bool = False
     closed: bool = False
+    answered_in: Inbound | None = None
 
 
 class Asks:
@@ -74,6 +75,13 @@ class Asks:
         verdicts = {ALLOW: Verdict.ONCE, ALLOW_ALWAYS: Verdict.GRANTED}
         return verdicts.get(answer or "", Verdict.DENIED)
 
+    async def confirm(self, address: Address, turn: int, text: str) -> Inbound | None:
+        """An approval that is never remembered. Gives the input that allowed it."""
+        ask = self._open(
+            address, turn, "approval", text, Question(text, (ALLOW, DENY), typed=False)
+        )
+        return ask.answered_in if await self._wait(ask) == ALLOW else None
+
     async def ask(self, address: Address, turn: int, question: Question) -> str | None:
         has_buttons = question.options and self._channels[address].abilities.buttons
         hint = f"{'Press a button, or reply' if has_buttons else 'Reply'} with your answer."
@@ -100,6 +108,7 @@ class Asks:
             if ask.turn == turn and ask.sent.attempts:
                 chosen = _chosen(ask.question, message.text) if ask.numbered else None
                 if chosen or ask.question.typed:
+                    ask.answered_in = message
                     self._close(ask, chosen or message.text, "Answered", message.sender)
                     return True
         return False
@@ -128,6 +137,7 @@ class Asks:
             return None
         verdict = _VERDICTS.get(answer, f"✓ {answer}")
         self.toast(press, verdict)
+        ask.answered_in = press
         self._close(ask, answer, verdict, press.sender, press.message_id)
         return None if ask.awaited else (ask.question.text, answer)
 

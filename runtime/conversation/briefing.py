@@ -1,7 +1,7 @@
 """Builds all that the model is given: its instructions and tools, input, notes and a seed."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,24 +11,34 @@ from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Input, Setup, Tool, Toolbox, Toolset
 from runtime.protocols.agent_base import Agent
 from runtime.protocols.channel import Channel
-from runtime.protocols.messages import Attachment, Kind, Media
+from runtime.protocols.messages import Attachment, Inbound, Kind, Media
 from runtime.protocols.options import AgentOptions
 from runtime.store.records import ConversationState, Item
+from runtime.support.clock import Clock
+from runtime.support.times import in_words
 from runtime.turn import message_tool
 
 SEED_CHARS = 24_000
 EXCERPT_CHARS = 4_000
+FRESH_S = 60
 
 
 class Briefing:
     def __init__(
-        self, options: AgentOptions, wording: Wording, own: Sequence[Tool], sources: Toolbox | None
+        self,
+        options: AgentOptions,
+        wording: Wording,
+        own: Sequence[Tool],
+        sources: Toolbox | None,
+        clock: Clock,
     ) -> None:
         self._mode = options.delivery
         self._added = options.instructions
         self._wording = wording
         self._own = own
         self._sources = sources
+        self._zone = options.zone
+        self._clock = clock
 
     def setup(
         self, state: ConversationState, agent: Agent, channel: Channel, workspace: Path
@@ -55,9 +65,17 @@ class Briefing:
         )
         return setup, fingerprint
 
+    def dated(self, inbound: Inbound) -> Inbound:
+        """Before it is stored, since a thread knows input that it holds by its exact text."""
+        if inbound.kind is not Kind.MESSAGE:
+            return inbound
+        return replace(inbound, received=in_words(self._clock.now(), self._zone))
+
     def input(self, item: Item) -> Input:
         inbound = item.inbound
         own = {"sender": inbound.sender, "message_id": inbound.message_id}
+        if inbound.kind is Kind.EVENT and inbound.person:
+            del own["sender"]  # a command's output is not the word of the person whose it was
         source = inbound.source
         if inbound.kind is Kind.EVENT and looks_like(source, inbound.conversation.channel):
             source = f"event:{source}"  # only what a channel says may pass for a person's word
@@ -71,10 +89,20 @@ class Briefing:
         ]
         images = (each.path for each in inbound.attachments if each.media is Media.IMAGE)
         text = element("channel", attributes, "\n".join(filter(None, body)))
+        if inbound.received:
+            text += "\n" + wrap("received", {}, inbound.received)
         return Input(item.id, text, tuple(filter(None, images)), inbound.key)
 
     def as_rest(self, given: Input) -> Input:
         return replace(given, text=f"{given.text}\n{self.note('rest')}")
+
+    def time_of_day(self, items: Iterable[Item]) -> str:
+        """Empty if a message says it already. In the instructions, it would defeat the cache."""
+        now = self._clock.now()
+        dated = (item for item in items if item.inbound.received)
+        if any(abs(now - (each.received_at or 0)) < FRESH_S for each in dated):
+            return ""
+        return element("lastword", {}, self._wording("notes.now", time=in_words(now, self._zone)))
 
     def note(self, key: str) -> str:
         return element("lastword", {}, self._wording(f"notes.{key}"))
@@ -82,11 +110,12 @@ class Briefing:
     def reminder(self) -> str:
         return self.note(f"reminder_{self._mode}")
 
-    def recovery(self, sent: Sequence[str]) -> str:
+    def recovery(self, sent: Sequence[str], jobs: str = "") -> str:
         lines = [
             self._wording("notes.recovery"),
             self._wording("notes.recovery_sent" if sent else "notes.recovery_unsent"),
             *(wrap("sent", {}, _excerpt(text, 500)) for text in sent),
+            *filter(None, [jobs]),
         ]
         return element("lastword", {}, "\n".join(lines))
 

@@ -99,6 +99,11 @@ class Conversation:
     def idle(self) -> bool:
         return not (self._runner or self._waiting or self._compaction)
 
+    def owes(self, job: int) -> bool:
+        """That job has fired, and has not had its last word."""
+        at_work = self._runner.items if self._runner and self.working else ()
+        return self._waiting.holds(job) or any(item.inbound.job == job for item in at_work)
+
     def workspace(self, item: Item) -> Path:
         """Where this input belongs: the project that was chosen when it was sent."""
         earlier = [project for at, project in self._state.switches if at < item.id]
@@ -212,6 +217,14 @@ class Conversation:
         order = self._close_order()
         return (await self.agent.ask(order, Closed, ASK_S)).count if order else 0
 
+    async def stop_command(self, agent: str, step: str) -> bool:
+        """One background command. False if it had ended. Raises `AgentError`."""
+        order = Close(new_id(), str(self.address), step)
+        return bool((await self._turns.agent(agent).ask(order, Closed, ASK_S)).count)
+
+    def job_cancelled(self, job: int) -> None:
+        self._store.drop(self._waiting.withdraw_job(job), "its job was cancelled")
+
     def start_afresh(self, command: Item, project: str | None) -> None:
         """Input after the command gets a new thread. Input before it ends where it was sent."""
         self._change(switches=(*self._state.switches, (command.id, project)))
@@ -250,7 +263,9 @@ class Conversation:
             inbounds = [item.inbound for item in covered]
             if ending.outcome is Outcome.FAILED and {e.kind for e in inbounds} == {Kind.EVENT}:
                 notice = notices.about_events((each.source for each in inbounds), notice)
-            self.say(Send(notice), turn)
+            notice = notices.about_jobs((each for each in inbounds if each.job), notice)
+            restored = any(item.restored and item.inbound.job for item in covered)
+            self._outbox.notify(self.address, Send(notice), turn, restored=restored)
         if ending.dropped:
             self._store.drop(covered, ending.dropped)
         else:
@@ -296,7 +311,7 @@ class Conversation:
         if runner.machine.unseen and not self._waiting.ends_in_a_message:
             return
         room = min(limits.HANDOVER_CHARS, limits.TURN_CHARS - runner.chars)
-        if items := self._waiting.take(room, partial(self._joins, runner)):
+        if items := self._waiting.take(room, partial(self._joins, runner), runner.items):
             self._give(runner, items)
 
     def _joins(self, runner: Runner, item: Item) -> bool:

@@ -2,24 +2,21 @@
 
 import asyncio
 import logging
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from runtime.channels import Channels
+from runtime.conversation.background import Background
 from runtime.conversation.commands import Commands
 from runtime.conversation.conversation import REMOVED, Conversation
-from runtime.events.handover import hand_over
 from runtime.outbox.outbox import NOT_ALLOWED
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Charged, FinishedLate
+from runtime.protocols.agent import Charged, ConversationNews, Dismissed, FinishedLate, LeftRunning
 from runtime.protocols.messages import Address, Inbound, Kind, Send
 from runtime.store.inbox import FULL
 from runtime.store.records import ConversationState, Item
 from runtime.store.restart import Found
 from runtime.store.store import Store
-from runtime.support.clock import Clock
 from runtime.support.errors import InboxFull
 from runtime.support.tasks import Tasks
 from runtime.turn import notices
@@ -34,8 +31,8 @@ class Inbox:
         commands: Commands,
         channels: Channels,
         store: Store,
-        wording: Wording,
-        clock: Clock,
+        background: Background,
+        dated: Callable[[Inbound], Inbound],
         tasks: Tasks,
     ) -> None:
         self.conversations: dict[Address, Conversation] = {}
@@ -43,8 +40,8 @@ class Inbox:
         self._commands = commands
         self._channels = channels
         self._store = store
-        self._wording = wording
-        self._clock = clock
+        self._background = background
+        self._dated = dated
         self._tasks = tasks
         self._newest = 0  # inbox id
         self._accepting = 0
@@ -71,6 +68,7 @@ class Inbox:
                     conversation.resume(turn, items, removed, crashed=crashed)
         self._route(by_turn[None])
         self._newest = max((item.id for item in found.items), default=0)
+        self.commands_lost()
 
     async def accept(self, inbounds: Sequence[Inbound]) -> None:
         """Returns once they are committed. With none, it takes what another process stored."""
@@ -78,27 +76,34 @@ class Inbox:
         if not await asyncio.shield(self._tasks.spawn(self._accept(inbounds))):
             raise InboxFull(FULL)
 
-    def hear(self, news: Charged | FinishedLate) -> None:
+    def hear(self, agent: str, news: ConversationNews) -> None:
         """What an agent says about a conversation, outside any turn."""
         if not (conversation := self.conversations.get(Address.parse(news.conversation))):
             return
-        if isinstance(news, Charged):
-            conversation.charge(news.usage)
-            return
-        command = news.command
-        text = self._wording(
-            "notes.background",
-            command=command.text,
-            exit_code=command.exit_code,
-            output=command.output,
-        )
-        key = f"background:{os.urandom(12).hex()}"
-        event = Inbound(key, conversation.address, "background", Kind.EVENT, text)
-        self._tasks.spawn(hand_over(self.accept, [event], self._clock))
+        address, turn = conversation.address, conversation.turn
+        match news:
+            case Charged(usage=usage):
+                conversation.charge(usage)
+            case LeftRunning(command=step) if turn:
+                turn.left_running(step.id)
+                person = conversation.context(turn.items, turn.plan.setup.workspace).person
+                self._background.left(agent, address, step, turn.id, person)
+            case LeftRunning(command=step):
+                self._background.left(agent, address, step)
+            case Dismissed(command=step_id):
+                self._background.closed(agent, address, step_id)
+            case FinishedLate(command=step):
+                self._background.finished(agent, address, step)
+                self._tasks.spawn(self._accept([]))
+
+    def commands_lost(self, agent: str | None = None) -> None:
+        """The background commands of an agent that went down, or of all."""
+        if self._background.lost(agent):
+            self._tasks.spawn(self._accept([]))
 
     async def _accept(self, inbounds: Sequence[Inbound]) -> bool:
         self._accepting += 1
-        had_room, items = await self._store.accept(inbounds, self._newest)
+        had_room, items = await self._store.accept([*map(self._dated, inbounds)], self._newest)
         self._accepting -= 1
         if items := [item for item in items if item.id > self._newest]:
             self._newest = items[-1].id
@@ -126,7 +131,7 @@ class Inbox:
                 self._commands.run(conversation, item)
             case Kind.PRESS:
                 self._commands.press(conversation, item)
-            case Kind.MESSAGE | Kind.EVENT:
+            case Kind.MESSAGE | Kind.EVENT | Kind.JOB:
                 conversation.add(item)
 
     def _why_not_allowed(self, item: Item) -> str | None:

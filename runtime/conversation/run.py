@@ -21,6 +21,7 @@ class Run:
         self._spawn = spawn
         self._clock = clock
         self._steps: dict[str, str] = {}
+        self._background: set[str] = set()  # the steps that the model went on without
         self._unanswered: set[str] = set()
         self._errands: dict[str, asyncio.Task[None]] = {}  # each finds the reply to a request
         self._released = False
@@ -48,6 +49,9 @@ class Run:
             case _ if isinstance(news, LastNews):
                 self._steps.clear()
                 self._over.set()
+
+    def left_running(self, step: str) -> None:
+        self._background.add(step)
 
     def steer(self, inputs: tuple[Input, ...]) -> None:
         self._link.tell(Steer(self.id, inputs))
@@ -77,7 +81,9 @@ class Run:
             self._heard_at + timeout_s - self._clock.steady(), self._over
         ):
             if self._clock.steady() - self._heard_at >= timeout_s:
-                if self._released or not (self._steps or self._unanswered):
+                if self._released or not (
+                    self._steps.keys() - self._background or self._unanswered
+                ):
                     return True
                 self._heard_at = self._clock.steady()
         return False

@@ -15,6 +15,7 @@ from runtime.conversation.asks import Asks
 from runtime.conversation.briefing import Briefing
 from runtime.conversation.calls import Calls, is_message
 from runtime.conversation.run import Run
+from runtime.conversation.schedule_tool import Caller, ScheduleTool
 from runtime.conversation.telemetry import Telemetry
 from runtime.outbox.outbox import Outbox
 from runtime.outbox.presence import Activity, Presence
@@ -79,6 +80,7 @@ class Runner:
         presence: Presence,
         asks: Asks,
         calls: Calls,
+        schedule: ScheduleTool,
         briefing: Briefing,
         stall_timeout_s: float,
         clock: Clock,
@@ -93,6 +95,7 @@ class Runner:
         self._outbox = outbox
         self._asks = asks
         self._calls = calls
+        self._schedule = schedule
         self._briefing = briefing
         self._stall_timeout_s = stall_timeout_s
         self._clock = clock
@@ -156,6 +159,14 @@ class Runner:
         if has_room or (machine.phase is Phase.CLOSED and phase is not Phase.CLOSED):
             self._owner.pump()
 
+    @property
+    def items(self) -> list[Item]:
+        return [*self._items.values()]
+
+    def left_running(self, step: str) -> None:
+        if self._run:
+            self._run.left_running(step)
+
     def activity(self) -> Activity:
         if self._asks.waiting(self.id):
             return Activity("Waiting for your answer", working=False)
@@ -216,6 +227,8 @@ class Runner:
                 self._message(news)
             case ToolCall(id) if self.machine.over:
                 self._answer(run, id, self._calls.result(False, "after_release"))
+            case ToolCall(id) if self._schedule.takes(news):
+                run.find_reply(id, self._schedule_call(run, news))
             case ToolCall(id):
                 run.find_reply(id, self._make_call(run, news))
             case agent.ApprovalWanted(id) | agent.QuestionAsked(id) | agent.TranscriptWanted(id):
@@ -259,6 +272,12 @@ class Runner:
     async def _make_call(self, run: Run, call: ToolCall) -> None:
         context = self._owner.context([*self._items.values()], self._setup.workspace)
         self._answer(run, call.id, await self._calls.make(call, context, self._approve))
+
+    async def _schedule_call(self, run: Run, call: ToolCall) -> None:
+        inputs = [item.inbound for item in self.items]
+        confirm = partial(self._asks.confirm, self._address, self.id)
+        caller = Caller(self._address, self.id, self._setup.workspace, inputs, confirm)
+        self._answer(run, call.id, await self._schedule.call(call.arguments, caller))
 
     async def _find_out(
         self, run: Run, request: agent.ApprovalWanted | agent.QuestionAsked | agent.TranscriptWanted
@@ -327,7 +346,11 @@ class Runner:
             notes.append(self._briefing.reminder())
         elif reason is Reason.RECOVERY:
             sent = (e.delivery.speech for e in self._entries.values() if e.state != State.FAILED)
-            notes.append(self._briefing.recovery([e.text for e in sent if isinstance(e, Send)]))
+            texts = [each.text for each in sent if isinstance(each, Send)]
+            jobs = self._schedule.added_by(self._address, self.id)
+            notes.append(self._briefing.recovery(texts, jobs))
+        if now := self._briefing.time_of_day(self.items):
+            notes.append(now)
         self._telemetry.run_started(reason)
         run = self._run = Run(self.plan.agent, self._spawn, self._clock)
         setup = replace(self._setup, grants=state.grants)

@@ -1,7 +1,7 @@
 """One conversation's input that no turn has yet, and what holds it back."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from runtime.events.cap import Cap
 from runtime.outbox.outbox import Outbox
 from runtime.outbox.presence import Presence
 from runtime.protocols.messages import Address, Kind, Media, Send
+from runtime.store.inbox import capped_as
 from runtime.store.records import Item
 from runtime.store.store import Store
 from runtime.support import limits
@@ -98,12 +99,17 @@ class Waiting:
     def put_back(self, items: Iterable[Item]) -> None:
         self._items[:0] = items
 
-    def take(self, room: int, fits: Callable[[Item], bool]) -> list[Item]:
-        """The oldest, until they fill that many characters or one does not fit."""
+    def take(
+        self, room: int, fits: Callable[[Item], bool], beside: Sequence[Item] = ()
+    ) -> list[Item]:
+        """The oldest, until they fill that many characters or one does not fit.
+
+        `beside` is the input of the turn that they would join.
+        """
         taken: list[Item] = []
         kept: list[Item] = []
         for item in self._items:
-            if room > 0 and self._is_capped(item):
+            if room > 0 and (self._is_capped(item) or not _may_join(item, beside, taken)):
                 kept.append(item)
             elif room > 0 and fits(item):
                 taken.append(item)
@@ -112,7 +118,7 @@ class Waiting:
                 kept.append(item)
                 room = 0
         self._items = kept
-        for source in {item.inbound.source for item in taken if _is_new_event(item)}:
+        for source in filter(None, {_counted_as(item) for item in taken}):
             self._cap.count(source)
         return taken
 
@@ -125,19 +131,30 @@ class Waiting:
         self._items = [item for item in self._items if item.inbound.kind is not Kind.MESSAGE]
         return messages
 
+    def holds(self, job: int) -> bool:
+        return any(item.inbound.job == job for item in self._items)
+
+    def withdraw_job(self, job: int) -> list[Item]:
+        its = [item for item in self._items if item.inbound.job == job]
+        self._items = [item for item in self._items if item.inbound.job != job]
+        return its
+
     def _chars(self, item: Item) -> int:
         """Of all that the model would be given for it."""
         return len(self._briefing.input(item).text)
 
     def _is_capped(self, item: Item) -> bool:
-        if not _is_new_event(item):
+        if not (source := _counted_as(item)):
             return False
-        source = item.inbound.source
         if source not in self._capped and self._cap.wait_s(source):
             self._capped.add(source)
             self._tasks.spawn(self._uncap(source))
             if self._cap.is_news(self._address, source):
-                self._outbox.notify(self._address, Send(notices.capped(source, self._cap.per_hour)))
+                most = self._cap.per_hour
+                notice = (
+                    notices.jobs_capped(most) if item.inbound.job else notices.capped(source, most)
+                )
+                self._outbox.notify(self._address, Send(notice))
         return source in self._capped
 
     async def _uncap(self, source: str) -> None:
@@ -162,5 +179,15 @@ class Waiting:
         self._ready()
 
 
-def _is_new_event(item: Item) -> bool:
-    return item.inbound.kind is Kind.EVENT and not item.handed
+def _counted_as(item: Item) -> str | None:
+    return None if item.handed else capped_as(item.inbound)
+
+
+def _may_join(item: Item, running: Sequence[Item], taken: Sequence[Item]) -> bool:
+    """A job has a turn to itself. But a reminder does not wait for its own person's long turn."""
+    inbound = item.inbound
+    if inbound.kind is Kind.JOB and running:
+        others = (each.inbound for each in (*running, *taken))
+        return inbound.addressed and all(each.person == inbound.person for each in others)
+    opens = not running and taken
+    return not (opens and Kind.JOB in (inbound.kind, taken[0].inbound.kind))

@@ -3,8 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping
-from datetime import datetime
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from datetime import datetime, tzinfo
 
 from cronsim import CronSim, CronSimError
 
@@ -16,6 +15,7 @@ from runtime.protocols.options import ScheduleOptions
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.memos import Memos
+from runtime.support.times import named_zone
 
 log = logging.getLogger(__name__)
 
@@ -88,15 +88,10 @@ class Schedule:
         self.prompt = options.prompt
         self._cron = options.cron
         try:
-            self._zone = ZoneInfo(options.timezone)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise LastwordError(
-                f"schedules.{name}.timezone: {options.timezone!r} is not a known time zone. "
-                'Use a name such as "Europe/Berlin" or "UTC".'
-            ) from None
+            self._zone = named_zone(options.timezone)
+        except ValueError as error:
+            raise LastwordError(f"schedules.{name}.timezone: {error}.") from None
         try:
-            if len(options.cron.split()) == 6:  # cronsim would read the first as seconds
-                raise CronSimError("Wrong number of fields")
             self.after(now)
         except CronSimError as error:
             raise LastwordError(
@@ -111,8 +106,19 @@ class Schedule:
         self.target = target
 
     def after(self, since: float) -> datetime:
-        # In the hour that a clock change repeats, cronsim's first answer may lie in the past.
-        for due in CronSim(self._cron, datetime.fromtimestamp(since, self._zone)):
-            if due.timestamp() > since:
-                return due
-        raise CronSimError("No date matches")
+        return next_due(self._cron, self._zone, since)
+
+
+def next_due(cron: str, zone: tzinfo, since: float) -> datetime:
+    """Raises `CronSimError`."""
+    if len(cron.split()) == 6:  # cronsim would read the first as seconds
+        raise CronSimError("Wrong number of fields")
+    try:
+        times = CronSim(cron, datetime.fromtimestamp(since, zone))
+    except ValueError:  # from `int`, for such as "²"
+        raise CronSimError("Bad number") from None
+    # In the hour that a clock change repeats, cronsim's first answer may lie in the past.
+    for due in times:
+        if due.timestamp() > since:
+            return due
+    raise CronSimError("No date matches")

@@ -89,9 +89,12 @@ class Outbox:
             self._queue(entry)
         return entry
 
-    def notify(self, target: Address, send: Send, turn: int | None = None) -> OutboxEntry:
+    def notify(
+        self, target: Address, send: Send, turn: int | None = None, *, restored: bool = False
+    ) -> OutboxEntry:
         """The runtime's own words."""
-        return self.put(Delivery(next(self._store.delivery_ids), target, send, Intent.NOTICE), turn)
+        notice = Delivery(next(self._store.delivery_ids), target, send, Intent.NOTICE)
+        return self.put(notice, turn, restored=restored)
 
     def restore(self, unsent: Sequence[OutboxEntry]) -> None:
         for entry in unsent:

@@ -5,7 +5,10 @@ import unicodedata
 from collections.abc import Mapping
 from html import escape
 
-_TAGS = ("channel", "lastword", "notify", "quote", "attachment", "transcript", "earlier", "sent")
+_TAGS = (
+    *("channel", "lastword", "notify", "received"),
+    *("quote", "attachment", "transcript", "earlier", "sent"),
+)
 _OPENING = re.compile(r"[<＜﹤]([^<＜﹤]*)")
 # Only our own tags are defused, so that code and markup reach the model as they were written.
 _OUR_NAME = re.compile(rf"[\W_]*(?:{'|'.join(_TAGS)})(?![\w-])", re.IGNORECASE)

@@ -117,6 +117,7 @@ class Close:
 
     id: str
     conversation: str
+    command: str | None = None  # only this one, of those that the agent reported as `LeftRunning`
 
 
 @dataclass(frozen=True, slots=True)
@@ -321,7 +322,10 @@ class Ready:
 
 @dataclass(frozen=True, slots=True)
 class Down:
-    """The agent cannot work just now, and will say `Ready` when it can. Orders still come."""
+    """The agent cannot work just now, and will say `Ready` when it can. Orders still come.
+
+    The commands that it had left running count as lost.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -330,6 +334,22 @@ class Charged:
 
     conversation: str
     usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class LeftRunning:
+    """The model went on without this command. A `FinishedLate` or a `Dismissed` follows."""
+
+    conversation: str
+    command: WorkStep
+
+
+@dataclass(frozen=True, slots=True)
+class Dismissed:
+    """A background command needs no report: the model has read its result, or it was stopped."""
+
+    conversation: str
+    command: str  # its id
 
 
 @dataclass(frozen=True, slots=True)
@@ -364,8 +384,11 @@ News = (
     | Ready
     | Down
     | Charged
+    | LeftRunning
+    | Dismissed
     | FinishedLate
 )
+ConversationNews = Charged | LeftRunning | Dismissed | FinishedLate
 LastNews = Ended | Died | Models | Limits | Closed  # of an exchange
 
 

@@ -61,13 +61,15 @@ MENU = {  # the commands that every bot has
     "new": MenuEntry("Start a fresh conversation", _GUEST, _MEMBER),
     "stop": MenuEntry("Stop the work under way", _GUEST, _GUEST),
     "status": MenuEntry("What is going on", _GUEST, _GUEST),
+    "jobs": MenuEntry("List or cancel jobs and background commands", _GUEST, _GUEST),
     "last": MenuEntry("Send the last answer again", _GUEST, _GUEST),
     "model": MenuEntry("Show or choose the model and effort", _GUEST, _MEMBER),
     "project": MenuEntry("Show or choose the project", _GUEST, _MEMBER),
     "compact": MenuEntry("Shorten the model's memory of this conversation", _GUEST, _MEMBER),
     "usage": MenuEntry("Tokens used, and the account's limits", _GUEST, _GUEST),
 }
-REPLACEABLE = ("start", "help")  # a bot may introduce itself in its own words
+# A bot may introduce itself in its own words, and may have had a command before Lastword did.
+REPLACEABLE = ("start", "help", "jobs")
 
 
 def entries(own: Iterable[BotCommand]) -> dict[str, MenuEntry]:

@@ -60,6 +60,7 @@ class Role(StrEnum):
 class Kind(StrEnum):
     MESSAGE = "message"  # from a person, for the agent
     EVENT = "event"  # from outside: untrusted, and never a command or an answer
+    JOB = "job"  # what a person asked for earlier, now that it is due
     COMMAND = "command"  # from a person, for the runtime. `text` is "name arguments"
     PRESS = "press"  # from a person. `text` is the button's data
 
@@ -97,9 +98,11 @@ class Inbound:
     attachments: tuple[Attachment, ...] = ()
     gather_s: float = 0  # more of the same message may follow within this time
     meta: Mapping[str, str] = field(default_factory=dict)  # for the model's envelope only
-    person: str | None = None  # the sender's id, as `CHANNEL:ID`. None for an event
+    person: str | None = None  # the sender's id, as `CHANNEL:ID`. None for an outside event
     workspace: str | None = None  # the folder that it is meant for
     edited: bool = False  # a new version of an earlier message
+    job: int | None = None  # the one that fired
+    received: str | None = None  # the time of a message, in words. The inbox sets it
     continues: bool = False  # sent in one go with the message before, so they get one answer
 
 

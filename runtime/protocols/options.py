@@ -1,6 +1,7 @@
 """The sections of the settings that belong to the engine."""
 
 import re
+from datetime import tzinfo
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -17,7 +18,7 @@ from pydantic import (
 )
 
 from runtime.protocols.messages import Address
-from runtime.support import secrets
+from runtime.support import secrets, times
 
 
 def _folder(path: Any) -> Path:
@@ -60,6 +61,10 @@ def _passed(name: str) -> str:
     return name
 
 
+def _zone(name: str) -> str:
+    return times.named_zone(name).key
+
+
 def _url(text: str) -> str:
     if not text.startswith(("http://", "https://")):
         raise ValueError("must start with http:// or https://")
@@ -99,6 +104,11 @@ class AgentOptions(Section):
     approval_timeout_s: float = Field(3600, gt=0)
     status_after_s: float = Field(5, gt=0)
     prompts: Folder | None = None
+    timezone: Annotated[str, AfterValidator(_zone)] | None = None
+
+    @property
+    def zone(self) -> tzinfo:
+        return times.named_zone(self.timezone) if self.timezone else times.machine_zone()
 
 
 class EventOptions(Section):

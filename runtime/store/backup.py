@@ -12,14 +12,24 @@ from sqlmodel import Session, col, delete, insert, select, update
 from runtime.store import schema
 from runtime.store.clauses import UNSENT
 from runtime.store.connection import driver, transaction, visit
-from runtime.store.tables import LAST_IDS, ConversationRow, DeliveryRow, InboxRow, TurnRow
+from runtime.store.tables import (
+    LAST_IDS,
+    BackgroundRow,
+    ConversationRow,
+    DeliveryRow,
+    InboxRow,
+    JobRow,
+    TurnRow,
+)
 from runtime.support.errors import LastwordError
 
 # The bot goes on after a backup, and the ids that it then uses live on in the agent's threads,
 # in buttons, in folder names and in the keys by which a channel drops repeats. A copy continues
 # this far ahead, so that none is used twice.
 ID_GAP = 1_000_000
-_NUMBERED = [str(model.__tablename__) for model in (InboxRow, TurnRow, DeliveryRow)]
+_NUMBERED = [
+    str(model.__tablename__) for model in (InboxRow, TurnRow, DeliveryRow, JobRow, BackgroundRow)
+]
 
 
 def snapshot(database: Path, copy: Path) -> None:
@@ -81,6 +91,8 @@ def _mark_restored(database: Path, used: dict[str, int]) -> None:
             owed = col(InboxRow.settled_at).is_(None)
             db.exec(update(InboxRow).where(owed).values(restored=True))
             db.exec(update(DeliveryRow).where(UNSENT).values(restored=True))
+            for table in (JobRow, BackgroundRow):
+                db.exec(update(table).where(col(table.ended_at).is_(None)).values(restored=True))
             own = _last_ids(db)
             for name in _NUMBERED:
                 last = max(own.get(name, 0) + ID_GAP, used.get(name, 0))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from runtime.store.records import Item
 from runtime.store.schema import migrate
 from runtime.store.tables import InboxRow
 from runtime.support import limits
-from runtime.support.clock import stamp
+from runtime.support.clock import stamp, unstamp
 from runtime.support.errors import InboxFull
 from runtime.support.secrets import scrub_json
 
@@ -28,9 +29,9 @@ UNREADABLE = "its row could not be read"
 
 _INBOUND = TypeAdapter(Inbound)
 # The fields of `Inbound` that have a column. Its address has too; the rest are in `details`.
-_FIELDS = ("key", "source", "kind", "sender", "text", "addressed", "person", "workspace")
+_FIELDS = ("key", "source", "kind", "sender", "text", "addressed", "person", "workspace", "job")
 _OWED = col(InboxRow.settled_at).is_(None)
-_ADD = insert(InboxRow).on_conflict_do_nothing(index_elements=[col(InboxRow.key)])
+ADD = insert(InboxRow).on_conflict_do_nothing(index_elements=[col(InboxRow.key)])
 _KNOWN = select(InboxRow.id).where(InboxRow.key == bindparam("key"))
 _WAITING_EVENTS = select(func.count().label("events")).where(
     _OWED,
@@ -58,7 +59,7 @@ def put(db: Session, rows: Sequence[dict[str, Any]], now: str) -> bool:
     for row in rows:
         if row["kind"] == Kind.EVENT and not _has_room(db, row):
             return False
-        driver(db).execute(*prepare(_ADD, row | {"received_at": now}))
+        driver(db).execute(*prepare(ADD, row | {"received_at": now}))
     return True
 
 
@@ -76,7 +77,16 @@ def unsettled(db: Session, after: int, now: str) -> list[Item]:
         else:
             handed, restored = bool(row["handed_at"]), bool(row["restored"])
             items.append(Item(row["id"], inbound, row["turn_id"], handed=handed, restored=restored))
+            with suppress(ValueError, TypeError):
+                items[-1].received_at = unstamp(row["received_at"])
     return items
+
+
+def capped_as(given: Inbound | InboxRow) -> str | None:
+    """What the hourly cap counts it under. One person's repeating jobs are like one source."""
+    if given.kind == Kind.JOB and not given.addressed:
+        return f"jobs:{given.person}"
+    return given.source if given.kind == Kind.EVENT else None
 
 
 def put_from_outside(path: Path, inbound: Inbound, now: float) -> None:

@@ -40,6 +40,7 @@ class Item:
     turn: int | None = None
     handed: bool = False
     restored: bool = False  # from a backup, so it may have been answered since
+    received_at: float | None = None
 
 
 @dataclass(slots=True)

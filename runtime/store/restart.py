@@ -16,7 +16,8 @@ from sqlmodel import Session, col, select, update
 
 from runtime.protocols.messages import Address, Kind, State
 from runtime.store import deliveries, inbox
-from runtime.store.inbox import UNREADABLE
+from runtime.store.inbox import UNREADABLE, capped_as
+from runtime.store.jobs import BackgroundCommand, Job, unended
 from runtime.store.records import ConversationState, Item, OpenTurn, OutboxEntry
 from runtime.store.tables import (
     LAST_IDS,
@@ -42,6 +43,8 @@ class Found:
     handovers: list[tuple[str, float]]  # of the last hour's events: (source, when)
     memos: dict[str, Any]
     last_ids: dict[str, int]
+    jobs: list[Job]
+    background: list[BackgroundCommand]
 
 
 def read(db: Session, now: float) -> Found:
@@ -54,6 +57,8 @@ def read(db: Session, now: float) -> Found:
         handovers=list(_handovers(db, stamp(now - 3600))),
         memos=dict(_memos(db)),
         last_ids=dict(db.exec(select(LAST_IDS.c.name, LAST_IDS.c.seq)).all()),
+        jobs=list(unended(db, Job, stamp(now))),
+        background=list(unended(db, BackgroundCommand, stamp(now))),
     )
 
 
@@ -104,11 +109,13 @@ def _conversations(db: Session) -> Iterator[ConversationState]:
 
 
 def _handovers(db: Session, since: str) -> Iterator[tuple[str, float]]:
-    query = select(InboxRow.source, InboxRow.handed_at).distinct()
-    query = query.where(col(InboxRow.handed_at) > since, InboxRow.kind == Kind.EVENT)
-    for source, at in db.exec(query.order_by(col(InboxRow.handed_at))):
-        with _passing_over(f"the time of an event from {source!r}"):
-            yield source, unstamp(str(at))
+    query = select(InboxRow).where(col(InboxRow.handed_at) > since)
+    query = query.where(col(InboxRow.kind).in_([Kind.EVENT, Kind.JOB]))
+    query = query.group_by(InboxRow.source, col(InboxRow.person), col(InboxRow.handed_at))
+    for row in db.exec(query.order_by(col(InboxRow.handed_at))):
+        if source := capped_as(row):
+            with _passing_over(f"the time of an event from {source!r}"):
+                yield source, unstamp(str(row.handed_at))
 
 
 def _memos(db: Session) -> Iterator[tuple[str, Any]]:

@@ -16,6 +16,7 @@ from sqlmodel import Session, col, delete, select, update
 from runtime.protocols.messages import Address, Inbound, Intent, State
 from runtime.store import deliveries, inbox, restart
 from runtime.store.clauses import json_at
+from runtime.store.jobs import JobStore
 from runtime.store.prepared import fetch
 from runtime.store.records import ConversationState, Item, OutboxEntry
 from runtime.store.tables import (
@@ -70,6 +71,9 @@ class Store:
         self.memos = Memos(found.memos, self._save_memo)
         self.last_turn = found.last_ids.get("turns", 0)
         self.delivery_ids = count(found.last_ids.get("deliveries", 0) + 1)
+        self.job_ids = count(found.last_ids.get("jobs", 0) + 1)
+        self.background_ids = count(found.last_ids.get("background_commands", 0) + 1)
+        self.jobs = JobStore(writer, clock)
         self._write = writer.write
         self._clock = clock
 

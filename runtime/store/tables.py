@@ -121,11 +121,11 @@ class InboxRow(Base, table=True):
     conversation: str = _column("Where it is answered")
     source: str = _column("The channel's name, or that of an event's origin")
     kind: str = _column(
-        "`message`, `event`, `command` or `press`; `pruned` if only the key is left"
+        "`message`, `event`, `job`, `command` or `press`; `pruned` if only the key is left"
     )
     sender: str | None = _optional("The person's name")
     text: str = _column("What was said")
-    addressed: bool = _column("A person spoke to the bot, so a skip is refused")
+    addressed: bool = _column("A person spoke to the bot or waits for this, so a skip is refused")
     details: dict[str, Any] = _column(
         "Internal. Attachments, quote and envelope fields", sa_type=JSON
     )
@@ -134,12 +134,13 @@ class InboxRow(Base, table=True):
     settled_at: str | None = _optional("Null while it is still owed a last word")
     turn_id: int | None = _optional("The turn that answered it, or is at work on it", index=True)
     reply_id: int | None = _optional("The delivery that answered it, if no turn did")
-    person: str | None = _optional("The sender, as `CHANNEL:ID`. Null for an event")
+    person: str | None = _optional("Whose it is, as `CHANNEL:ID`. Null for an outside event")
     workspace: str | None = _optional("Internal. The folder that it was meant for")
     dropped: str | None = _optional("Why it gets no last word, such as its sender's removal")
     restored: bool = _flag(
         "Internal. It was unanswered in a backup, and may have been answered since"
     )
+    job: int | None = _optional("The job that fired")
 
 
 class DeliveryRow(Base, table=True):
@@ -190,6 +191,56 @@ class TurnEventRow(Base, table=True):
     at: str = _column("When it happened")
     kind: str = _column("One of the kinds below")
     data: dict[str, Any] = _column("JSON", sa_type=JSON)
+
+
+class JobRow(Base, table=True):
+    """What the model has scheduled. A row is committed before the tool answers."""
+
+    __tablename__ = "jobs"
+    __table_args__ = (_open("jobs", "ended_at"), _FRESH_IDS)
+
+    id: int = _column("As /jobs shows it", primary_key=True)
+    conversation: str = _column("Where it fires")
+    turn_id: int = _column("The turn that added it, which may have been pruned", index=True)
+    person: str | None = _optional("Who asked for it or approved it, as `CHANNEL:ID`")
+    sender: str | None = _optional("That person's name")
+    workspace: str = _column("The folder that the turn worked in")
+    prompt: str = _column("What the model is given")
+    rule: str = _column("As the model gave it: `in_s`, `at` or `cron`, a space, and the value")
+    cron: str | None = _optional("Null if it fires once")
+    chain: int = _column("How many jobs' turns lie between it and a person's word")
+    created_at: str = _column("When it was asked for")
+    due_at: str = _column("When it fires next, or was last due")
+    counted_at: str = _column("Internal. The time from which that was worked out")
+    fired: int = _count("How often it has fired")
+    ended_at: str | None = _optional("Null while it is still to fire")
+    outcome: str | None = _optional(
+        "`fired`, `cancelled`, `dropped` if its person or chat was removed, or `unreadable`"
+    )
+    restored: bool = _flag("Internal. It is from a backup, and may have fired since")
+
+
+class BackgroundRow(Base, table=True):
+    """A command that the model went on without."""
+
+    __tablename__ = "background_commands"
+    __table_args__ = (_open("background_commands", "ended_at"), _FRESH_IDS)
+
+    id: int = _column("As /jobs shows it", primary_key=True)
+    conversation: str = _column("Where its end is reported")
+    turn_id: int | None = _optional("The turn that started it, which may have been pruned")
+    person: str | None = _optional("Whose turn that was, if it was one person's")
+    sender: str | None = _optional("That person's name")
+    agent: str = _column("The agent that runs it")
+    step: str = _column("Internal. The agent's id for it")
+    command: str = _column("The command line")
+    created_at: str = _column("When it was left running")
+    ended_at: str | None = _optional("Null while it runs")
+    outcome: str | None = _optional(
+        "`finished`, or `lost` to a restart, which are both reported; "
+        "`closed` if it was stopped or the model read its result; or `unreadable`"
+    )
+    restored: bool = _flag("Internal. It is from a backup, and may have been reported since")
 
 
 class MemoRow(Base, table=True):

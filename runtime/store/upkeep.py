@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import ColumnElement, case
@@ -23,7 +24,15 @@ from runtime.store.clauses import (
 )
 from runtime.store.connection import driver, transaction, visit
 from runtime.store.schema import require_current
-from runtime.store.tables import PRUNED, DeliveryRow, InboxRow, TurnEventRow, TurnRow
+from runtime.store.tables import (
+    PRUNED,
+    BackgroundRow,
+    DeliveryRow,
+    InboxRow,
+    JobRow,
+    TurnEventRow,
+    TurnRow,
+)
 from runtime.support.clock import stamp
 from runtime.support.home import Home
 from runtime.workspace.folders import ATTACHMENTS, opened
@@ -112,10 +121,13 @@ class _Pruner:
     def run(self, before: str) -> Pruned:
         driver(self._db).execute("PRAGMA secure_delete = ON")
         # Inputs go before the replies that they point to, so the audit holds at every commit.
+        for table in (JobRow, BackgroundRow):  # and likewise these before their inputs
+            ended = select(table.id).where(col(table.ended_at) < before)
+            self._in_batches(ended, partial(self._remove_rows, table))
         self._in_batches(_old_loose_inputs(before), self._remove_loose_inputs)
         self._in_batches(_old_turns(before), self._remove_turns)
         self._in_batches(_old_loose_sends(before), self._remove_loose_sends)
-        self._in_batches(_old_keys(), self._remove_keys)
+        self._in_batches(_old_keys(), partial(self._remove_rows, InboxRow))
         return self._pruned
 
     def _in_batches(
@@ -135,8 +147,10 @@ class _Pruner:
     def _remove_loose_sends(self, ids: Sequence[int]) -> None:
         self._remove_sends(col(DeliveryRow.id).in_(ids))
 
-    def _remove_keys(self, ids: Sequence[int]) -> None:
-        self._db.exec(delete(InboxRow).where(col(InboxRow.id).in_(ids)))
+    def _remove_rows(
+        self, table: type[InboxRow | JobRow | BackgroundRow], ids: Sequence[int]
+    ) -> None:
+        self._db.exec(delete(table).where(col(table.id).in_(ids)))
 
     def _remove_turns(self, ids: Sequence[int]) -> None:
         self._remove_inputs(col(InboxRow.turn_id).in_(ids))
@@ -152,7 +166,9 @@ class _Pruner:
                 if path.parts[-4:-2] == ATTACHMENTS:
                     self._remove_file(path.parents[3], path)
         # The row stays a while longer, because its key is what drops a repeat.
-        emptied = dict.fromkeys(("sender", "person", "workspace", "dropped", "turn_id", "reply_id"))
+        emptied = dict.fromkeys(
+            ("sender", "person", "workspace", "dropped", "turn_id", "reply_id", "job")
+        )
         blank = update(InboxRow).values(kind=PRUNED, text="", details={}, **emptied)
         self._pruned.inputs += self._db.exec(blank.where(these)).rowcount
 

@@ -18,5 +18,10 @@ FILE_BYTES = 50_000_000
 
 RECOVERIES = 2
 
+JOBS = 20  # per conversation
+JOB_CHARS = 4_000
+JOB_YEARS = 5
+JOB_CHAIN = 5  # jobs in a row that were each added by the turn of the one before
+
 REPOSITORIES = 500  # in one workspace
 GUARDED_REPOSITORIES = 16  # of those. the agent's work at each command grows with their square

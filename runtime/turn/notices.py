@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from runtime.protocols.agent import Failure, Trouble
-from runtime.protocols.messages import Role
+from runtime.protocols.messages import Inbound, Role
 from runtime.support import limits
 
 STOPPED = "Stopped."
@@ -56,6 +56,12 @@ def literal(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>~|#&!])", r"\\\1", text)
 
 
+def excerpt(text: str, most: int) -> str:
+    """As `literal`, on one line, and cut to that many characters."""
+    line = " ".join(text.split())
+    return literal(line if len(line) <= most else f"{line[: most - 1]}…")
+
+
 def block(text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{text}\n{fence}"
@@ -90,9 +96,22 @@ def about_events(sources: Iterable[str], notice: str) -> str:
     return f"An event from {literal(', '.join(dict.fromkeys(sources)))} got no answer. {notice}"
 
 
+def about_jobs(jobs: Iterable[Inbound], notice: str) -> str:
+    """With each job's own words, so that a reminder reminds even when the model cannot."""
+    lines = (f"Job {each.job} got no answer: {excerpt(each.text, 500)}" for each in jobs)
+    return "\n\n".join([*lines, notice])
+
+
 def dropped(waiting: int) -> str:
     which = "1 message" if waiting == 1 else f"{waiting} messages"
     return f"I also dropped {which} that had not been started. Send again what you still need."
+
+
+def jobs_capped(per_hour: int) -> str:
+    return (
+        f"One person's repeating jobs have reached their hourly limit of turns ({per_hour}), "
+        "so some will run late or less often. /jobs lists those of this chat."
+    )
 
 
 def capped(source: str, per_hour: int) -> str:

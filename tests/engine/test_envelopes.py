@@ -15,10 +15,12 @@ from runtime.prompting.wording import Wording
 from runtime.protocols.messages import Attachment, Inbound, Kind, Media
 from runtime.protocols.options import AgentOptions
 from runtime.store.records import Item
+from runtime.support.clock import Clock
 from tests.engine.helpers import HERE
 
 TAGS = ("channel", "lastword", "notify", "quote", "attachment", "transcript", "earlier", "sent")
-BRIEFING = Briefing(AgentOptions(name="any"), Wording(), (), None)
+TAGS += ("received",)
+BRIEFING = Briefing(AgentOptions(name="any"), Wording(), (), None, Clock())
 
 invisible = st.sampled_from(["", "", "\u200b", "\u00ad", "\u2060", "\ufe0f", "\U000e0020"])
 gaps = st.sampled_from(["", " ", "\n", "\u200b", " " * 40])

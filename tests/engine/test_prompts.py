@@ -13,7 +13,7 @@ from runtime.protocols.options import DeliveryMode
 from runtime.support.errors import LastwordError
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
-BUDGET_BYTES = 5000
+BUDGET_BYTES = 6000
 
 
 def check_snapshot(name, text):

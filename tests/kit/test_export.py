@@ -17,6 +17,7 @@ from lastword.testing import (
     provider_error,
     recorded,
     refusal,
+    schedule,
     server_error,
     shell,
     skip,
@@ -154,3 +155,13 @@ async def test_a_path_that_the_model_corrected_is_refused_again(chat, replayed):
     chat.model.will(final("Here.", files=["a.txt"]), final("Here it is.", files=["out/a.txt"]))
     again, _ = await replayed(await chat.send("Send it"))
     assert again.texts == ["Here it is."]
+
+
+async def test_a_turn_that_adds_a_job_and_the_jobs_own_turn_replay(chat, replayed):
+    chat.model.will(schedule("Tea", in_s=600), final("Will do."), skip(), provider_error(400))
+    await chat.send("Remind me")
+    chat.clock.advance(600)
+    for turn in await chat.settle():
+        again, source = await replayed(turn)
+        assert "# Not replayed: " in source and again.rows("SELECT * FROM jobs") == []
+    assert turn.outcome == "failed"

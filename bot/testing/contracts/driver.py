@@ -87,7 +87,7 @@ class Exchange:
 
 class Driver:
     def __init__(self, agent: Agent, chat: Chat) -> None:
-        self.link = AgentLink(agent, lambda news: None, chat.clock)
+        self.link = AgentLink(agent, lambda news: None, lambda: None, chat.clock)
         self.setup = Setup(None, chat.workspace, INSTRUCTIONS, (TOOLS,))
         self._chat = chat
         self._turns = count(1)

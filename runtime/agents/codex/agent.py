@@ -96,8 +96,9 @@ class _Dispatcher:
             case agent.Abort(id):  # the run has ended, but what it started may not have
                 for session in self._sessions.values():
                     session.abort_ended(id)
-            case agent.Close(id, conversation):
-                self._reports.send(agent.Closed(self._session(conversation).stop_background()), id)
+            case agent.Close(id, conversation, command):
+                count = self._session(conversation).stop_background(command)
+                self._reports.send(agent.Closed(count), id)
             case agent.Compact(id):
                 self._request(id, self._compact(order))
             case agent.ListModels(id):

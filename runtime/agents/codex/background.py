@@ -1,12 +1,12 @@
 """The commands that a conversation has running, which outlive both their turn and an interrupt."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from runtime.agents.codex import items
-from runtime.agents.codex.rpc import Json, Rpc, RpcError
+from runtime.agents.codex.rpc import Gone, Json, Rpc, RpcError
 from runtime.agents.codex.server import Thread
-from runtime.protocols.agent import WorkStep
+from runtime.protocols.agent import Dismissed, FinishedLate, LeftRunning, WorkStep
+from runtime.protocols.agent_base import Reports
 
 
 @dataclass
@@ -14,6 +14,7 @@ class _Command:
     thread: Thread
     root: str | None  # the Codex turn that it goes back to
     process: str
+    step: WorkStep
     report: bool  # a sub-agent's are its own affair
     detached: bool = False  # the model went on without it
     result: WorkStep | None = None
@@ -24,25 +25,36 @@ class _Command:
 
 
 class Background:
-    def __init__(self) -> None:
+    def __init__(self, conversation: str, reports: Reports) -> None:
+        self._conversation = conversation
+        self._reports = reports
         self._commands: dict[tuple[str, str], _Command] = {}
 
     @property
     def running(self) -> int:
         return sum(not each.result for each in self._commands.values())
 
+    @property
+    def has_results(self) -> bool:
+        return any(each.result for each in self._commands.values())
+
     def holds(self, thread: Thread) -> bool:
         return any(each.thread is thread for each in self._commands.values())
 
     def started(self, thread: Thread, turn: str | None, item: Json) -> None:
-        if item.get("processId"):
+        if item.get("processId") and (step := items.step(item, finished=False)):
             root = thread.roots.get(turn or "")
-            command = _Command(thread, root, item["processId"], report=root == turn)
+            command = _Command(thread, root, item["processId"], step, report=root == turn)
             self._commands[thread.id, item["id"]] = command
 
-    def detach(self, thread: Thread) -> None:
-        for each in self._commands.values():
-            each.detached |= each.thread is thread
+    def detach(self, thread: Thread) -> list[str]:
+        """Gives the items that the model has just gone on without."""
+        left = [e for e in self._commands.values() if e.thread is thread and not e.detached]
+        for each in left:
+            each.detached = True
+            if each.report:
+                self._reports.send(LeftRunning(self._conversation, each.step))
+        return [each.step.id for each in left]
 
     def finished(self, thread: Thread, item: Json) -> bool:
         """Whether its result may be news to the model."""
@@ -53,20 +65,37 @@ class Background:
         self._commands.pop((thread.id, item["id"]), None)
         return False
 
-    async def unread(self, rpc: Rpc) -> list[WorkStep]:
-        """Call it between runs: asking takes the result away from the model."""
-        results = []
+    async def report(self, rpc: Rpc, root: str | None) -> None:
+        """Those that have ended, of one turn or of all. Asking takes the result from the model."""
         for key, each in list(self._commands.items()):
-            if each.result and self._commands.pop(key, None):
-                with suppress(RpcError):
+            if each.result and root in (None, each.root) and self._commands.pop(key, None):
+                try:
                     # Codex keeps an exited process until the model has read its result.
                     reply = await rpc.call("thread/backgroundTerminals/terminate", each.handle)
-                    results += [each.result] if reply["terminated"] else []
-        return results
+                    unread = reply["terminated"]
+                except Gone:
+                    return  # it is reported as lost, with the others
+                except RpcError:
+                    unread = True  # a report too many does the least harm
+                if unread:
+                    self._reports.send(FinishedLate(self._conversation, each.result))
+                else:
+                    self._reports.send(Dismissed(self._conversation, each.step.id))
 
     def end(self, rpc: Rpc, roots: set[str] | None) -> None:
-        """Those that go back to these turns, or with None all. Nobody hears of them again."""
+        """Those that go back to these turns, or with None all. The model is not told."""
         for key, each in list(self._commands.items()):
             if roots is None or each.root in roots:
-                del self._commands[key]
-                rpc.tell("thread/backgroundTerminals/terminate", each.handle)
+                self._end(rpc, key)
+
+    def end_one(self, rpc: Rpc, item: str) -> int:
+        keys = [key for key, each in self._commands.items() if key[1] == item and not each.result]
+        for key in keys:
+            self._end(rpc, key)
+        return len(keys)
+
+    def _end(self, rpc: Rpc, key: tuple[str, str]) -> None:
+        command = self._commands.pop(key)
+        rpc.tell("thread/backgroundTerminals/terminate", command.handle)
+        if command.detached and command.report:
+            self._reports.send(Dismissed(self._conversation, command.step.id))

@@ -225,6 +225,9 @@ class CodexRun:
     def compacting(self) -> bool:
         return any(each["type"] == "contextCompaction" for each in self._steps.values())
 
+    def let_go(self, item: str) -> None:
+        self._steps.pop(item, None)
+
     def owns(self, thread: Thread, message: RpcMessage) -> bool:
         return thread is self._thread and message.turn in (self._turn, None)
 

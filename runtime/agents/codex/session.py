@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Protocol
 
@@ -12,12 +12,13 @@ from runtime.agents.codex.rpc import Gone, Json, RpcError, RpcMessage
 from runtime.agents.codex.server import Server, Thread
 from runtime.agents.codex.supervisor import Supervisor
 from runtime.agents.codex.threads import Threads
-from runtime.protocols.agent import AgentError, Charged, FinishedLate, Setup, Start, Usage
+from runtime.protocols.agent import AgentError, Charged, Setup, Start, Usage
 from runtime.protocols.agent_base import Reports
 from runtime.support.clock import Timer
 
 IDLE_S = 300.0  # then its threads are unloaded
 MOST_WARM = 200  # conversations. Each holds over a megabyte, and two file descriptors
+READ_S = 1.0  # a model that waits for a command has its result well within this time
 _INTERRUPTS = 20
 
 
@@ -27,6 +28,7 @@ class Bound(Protocol):
     @property
     def compacting(self) -> bool: ...
     def begin(self, turn: str) -> None: ...
+    def let_go(self, item: str) -> None: ...
     def owns(self, thread: Thread, message: RpcMessage) -> bool: ...
     def hear(self, message: RpcMessage, usage: Usage | None) -> None: ...
     def hear_helper(self, message: RpcMessage) -> None: ...
@@ -49,7 +51,7 @@ class CodexSession:
         self._warm = warm
         self._reports = reports
         self._server: Server | None = None
-        self._background = Background()
+        self._background = Background(conversation, reports)
         self._run: Bound | None = None
         self._last_run = ""
         self._turn = 0
@@ -98,7 +100,9 @@ class CodexSession:
             self._compacted = None
             self._rest()
 
-    def stop_background(self) -> int:
+    def stop_background(self, command: str | None) -> int:
+        if command:
+            return self._background.end_one(self._server.rpc, command) if self._server else 0
         count = self._background.running + sum(bool(each.active) for each in self._threads())
         self.end_work(None)
         return count if self._server and not self._server.rpc.gone else 0
@@ -107,7 +111,7 @@ class CodexSession:
 
     def threads(self, server: Server) -> Threads:
         if server is not self._server:
-            self._server, self._background = server, Background()
+            self._server, self._background = server, Background(self._conversation, self._reports)
         return Threads(server, self._hear, self.codex.wording, self.codex.clock)
 
     @property
@@ -129,6 +133,7 @@ class CodexSession:
             yield
         finally:
             self._run = None
+            self._report_late()
             self._rest()
 
     def end_work(self, roots: set[str] | None) -> None:
@@ -175,26 +180,37 @@ class CodexSession:
                 thread.started(message.params["turn"])
             case "turn/completed", _ if message.turn == thread.active:
                 thread.active = None
-                self._background.detach(thread)
+                self._between_steps(thread)
                 own = thread.roots.get(message.turn or "") == message.turn
                 if own and self._compacted and not self._compacted.done():
                     self._compacted.set_result(message.params["turn"])
             case "thread/tokenUsage/updated", _:
-                self._background.detach(thread)
+                self._between_steps(thread)
             case "item/completed", "userMessage":
                 thread.inputs |= marks.named_in(item.get("clientId"))
                 thread.seed = ""
             case "item/started", "commandExecution":
                 self._background.started(thread, message.turn, item)
             case "item/completed", "commandExecution" if self._background.finished(thread, item):
-                self.codex.tasks.spawn(self._report_late())
+                self._ended_late(message.turn)
 
-    async def _report_late(self) -> None:
-        async with self.lock:
-            assert self._server
-            with suppress(Gone):
-                for command in await self._background.unread(self._server.rpc):
-                    self._reports.send(FinishedLate(self._conversation, command))
+    def _between_steps(self, thread: Thread) -> None:
+        """The model waits for no command just now, so what it has not read can be taken from it."""
+        for item in self._background.detach(thread):
+            if self._run:
+                self._run.let_go(item)
+        self._report_late()
+
+    def _ended_late(self, turn: str | None) -> None:
+        """The model may be reading it at this moment, above all if its own turn started it."""
+        if not self._run:
+            self._report_late()
+        elif turn not in self._roots:
+            self.codex.tasks.later(READ_S, partial(self._report_late, turn))
+
+    def _report_late(self, root: str | None = None) -> None:
+        if self._server and self._background.has_results:
+            self.codex.tasks.spawn(self._background.report(self._server.rpc, root))
 
     # Idle threads
 

@@ -1,7 +1,7 @@
 """/help, /status and /last."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from runtime.conversation.commands.model import chosen
 from runtime.conversation.commands.project import place
@@ -25,7 +25,14 @@ def introduce(
     )
 
 
-def status(conversation: Conversation, item: Item, _: str, *, projects: Projects) -> str:
+def status(
+    conversation: Conversation,
+    item: Item,
+    _: str,
+    *,
+    projects: Projects,
+    later: Callable[[Conversation], list[str]],
+) -> str:
     turn, state = conversation.turn, conversation.state
     lines = [f"{turn.activity().step} (turn {turn.id})."] if turn else []
     if conversation.compacting:
@@ -34,6 +41,7 @@ def status(conversation: Conversation, item: Item, _: str, *, projects: Projects
         lines.append("Idle.")
     if conversation.waiting:
         lines.append(f"Waiting for their turn: {conversation.waiting}")
+    lines += later(conversation)
     lines += [f"Workspace: {place(conversation, item, projects)}", f"Model: {chosen(conversation)}"]
     if state.grants and not state.switches:
         lines += ["Allowed until /new:", *(f"- {literal(each.label)}" for each in state.grants)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime, tzinfo
 
 from runtime.agents.link import new_id
 from runtime.conversation.commands.menu import Choice, Menu
@@ -57,7 +57,7 @@ def chosen(conversation: Conversation) -> str:
     return (f"`{state.model}`" if state.model else default) + effort
 
 
-async def usage(conversation: Conversation, item: Item, _: str) -> str:
+async def usage(conversation: Conversation, item: Item, _: str, *, zone: tzinfo) -> str:
     link = conversation.agent
     allowances: Sequence[Allowance] = ()
     if link.agent.abilities.limits:
@@ -65,13 +65,13 @@ async def usage(conversation: Conversation, item: Item, _: str) -> str:
             allowances = (await link.ask(ReadLimits(new_id()), Limits, ASK_S)).allowances
     spent = conversation.state
     total = f"This conversation: {spent.input_tokens:,} tokens in, {spent.output_tokens:,} out."
-    return "\n".join([total, *map(_line, allowances)])
+    return "\n".join([total, *(_line(each, zone) for each in allowances)])
 
 
-def _line(allowance: Allowance) -> str:
+def _line(allowance: Allowance, zone: tzinfo) -> str:
     minutes, resets_at = allowance.window_minutes, allowance.resets_at
     window = f"{minutes / 60:g}-hour limit" if minutes else "Limit"
     line = f"{window}: {allowance.used_percent:.0f}% used"
     if resets_at:
-        line += f", resets {datetime.fromtimestamp(resets_at, UTC):%a %d %b, %H:%M} UTC"
+        line += f", resets {datetime.fromtimestamp(resets_at, zone):%a %d %b, %H:%M %Z}"
     return f"{line}."

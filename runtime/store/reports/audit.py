@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, Float, Select, case, cast, func
+from sqlalchemy import ColumnElement, Float, Select, String, case, cast, func
 from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
@@ -22,9 +22,19 @@ from runtime.store.clauses import (
     turn_has_send,
 )
 from runtime.store.connection import visit
+from runtime.store.jobs import Ending
 from runtime.store.reports.repeats import unmarked_repeats
 from runtime.store.schema import require_current, verify
-from runtime.store.tables import PRUNED, DeliveryRow, InboxRow, MemoRow, TurnEventRow, TurnRow
+from runtime.store.tables import (
+    PRUNED,
+    BackgroundRow,
+    DeliveryRow,
+    InboxRow,
+    JobRow,
+    MemoRow,
+    TurnEventRow,
+    TurnRow,
+)
 from runtime.store.timeline import Moment
 from runtime.support.clock import stamp, unstamp
 
@@ -44,7 +54,7 @@ Rule = tuple[str, Select[Any] | Select[Any, Any]]
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    subject: str  # "input", "turn" or "send"
+    subject: str  # "input", "turn", "send", "job" or "command"
     id: int
     problem: str
 
@@ -58,12 +68,15 @@ class Report:
     findings: list[Finding]
     dropped: dict[str, int]  # how many inputs were dropped for each reason
     unreachable: dict[str, int]  # and how many could not be reached
+    jobs: dict[str, int]  # how many are pending, and how many had each outcome
+    background: dict[str, int]  # likewise, of background commands
 
 
 def audit(database: Path, now: float) -> Report:
     require_current(database)
     verify(database)
     rules = {"input": _input_rules(now), "turn": _turn_rules(now), "send": _send_rules()}
+    rules |= {"job": _job_rules(now), "command": _background_rules()}
     with visit(database) as db:
         findings = [
             Finding(subject, row_id, problem.format(*facts))
@@ -79,7 +92,14 @@ def audit(database: Path, now: float) -> Report:
             fates[fate] += number
             if fate in reasons:
                 reasons[fate][reason or "no cause was recorded"] = number
+        reasons["jobs"] = _outcomes(db, JobRow, "pending")
+        reasons["background"] = _outcomes(db, BackgroundRow, "running")
         return Report(dict(fates.most_common()), findings, **reasons)
+
+
+def _outcomes(db: Session, table: type[JobRow | BackgroundRow], unended: str) -> dict[str, int]:
+    outcome = func.coalesce(table.outcome, unended)
+    return dict(db.exec(select(outcome, func.count()).group_by(outcome)).all())
 
 
 def _fates(db: Session) -> Sequence[tuple[str, str | None, int]]:
@@ -147,7 +167,7 @@ def _input_rules(now: float) -> Iterator[Rule]:
         .limit(1)
         .scalar_subquery()
     )
-    is_event = col(InboxRow.kind) == Kind.EVENT
+    is_event = col(InboxRow.kind).in_([Kind.EVENT, Kind.JOB])
     overdue = case((is_event, stamp(now - EVENT_GRACE_S)), else_=stamp(now - GRACE_S))
     yield (
         "has waited since {} UTC with no turn at work on it",
@@ -199,6 +219,34 @@ def _send_rules() -> Iterator[Rule]:
         "was closed while still {}",
         select(DeliveryRow.id, DeliveryRow.state).where(~UNSENT, unfinished),
     )
+
+
+def _job_rules(now: float) -> Iterator[Rule]:
+    jobs, outcome = select(JobRow.id), col(JobRow.outcome)
+    yield (
+        "was due at {} UTC, and has not fired",
+        select(JobRow.id, JobRow.due_at).where(
+            col(JobRow.ended_at).is_(None), JobRow.due_at < stamp(now - GRACE_S)
+        ),
+    )
+    has_input = _has_key("job:" + cast(JobRow.id, String) + ":1")
+    yield "counts as fired, but has no input", jobs.where(outcome == Ending.FIRED, ~has_input)
+    yield "was given up, since its row could not be read", jobs.where(outcome == Ending.UNREADABLE)
+
+
+def _background_rules() -> Iterator[Rule]:
+    has_report = _has_key("background:" + cast(BackgroundRow.id, String))
+    owed_one = col(BackgroundRow.outcome).is_distinct_from(Ending.CLOSED)
+    yield (
+        "has ended, and was never reported",
+        select(BackgroundRow.id).where(
+            col(BackgroundRow.ended_at).is_not(None), owed_one, ~has_report
+        ),
+    )
+
+
+def _has_key(key: ColumnElement[str]) -> ColumnElement[bool]:
+    return select(InboxRow.id).where(InboxRow.key == key).exists()
 
 
 def _stuck_sends(db: Session, now: float) -> Iterator[tuple[int, str]]:

@@ -1,0 +1,89 @@
+"""The commands that agents have left running. However one ends, its conversation hears of it."""
+
+from collections.abc import Iterable, Iterator
+
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent import WorkStep
+from runtime.protocols.extensions import Sender
+from runtime.protocols.messages import Address, Inbound, Kind
+from runtime.store.jobs import BackgroundCommand, Ending, JobStore
+from runtime.support.clock import Clock
+from runtime.support.secrets import scrub
+
+SOURCE = "background"
+
+
+class Background:
+    """A report is committed with the command's end. The inbox takes it up at its next `accept`."""
+
+    def __init__(
+        self,
+        found: Iterable[BackgroundCommand],
+        ids: Iterator[int],
+        store: JobStore,
+        wording: Wording,
+        clock: Clock,
+    ) -> None:
+        self._running = {(each.agent, each.conversation, each.step): each for each in found}
+        self._ids = ids
+        self._store = store
+        self._wording = wording
+        self._clock = clock
+
+    def of(self, conversation: Address) -> list[BackgroundCommand]:
+        return [each for each in self._running.values() if each.conversation == conversation]
+
+    def left(
+        self,
+        agent: str,
+        conversation: Address,
+        step: WorkStep,
+        turn: int | None = None,
+        person: Sender | None = None,
+    ) -> None:
+        if (key := (agent, conversation, step.id)) not in self._running:
+            self._running[key] = BackgroundCommand(
+                id=next(self._ids),
+                conversation=conversation,
+                turn_id=turn,
+                person=person.id if person else None,
+                sender=person.name if person else None,
+                agent=agent,
+                step=step.id,
+                command=scrub(step.text),
+                created_at=self._clock.now(),
+            )
+            self._store.add(self._running[key])
+
+    def closed(self, agent: str, conversation: Address, step: str) -> None:
+        if command := self._running.pop((agent, conversation, step), None):
+            self._store.save(command, Ending.CLOSED)
+
+    def finished(self, agent: str, conversation: Address, step: WorkStep) -> None:
+        self.left(agent, conversation, step)  # an agent need not have said so
+        text = self._wording(
+            "notes.background", command=step.text, exit_code=step.exit_code, output=step.output
+        )
+        self._report(self._running.pop((agent, conversation, step.id)), Ending.FINISHED, text)
+
+    def lost(self, agent: str | None = None) -> bool:
+        """Those of one agent, or of all. False if there were none."""
+        gone = [self._running.pop(key) for key in [*self._running] if agent in (None, key[0])]
+        for command in gone:
+            text = self._wording("notes.background_lost", command=command.command)
+            self._report(command, Ending.LOST, text)
+        return bool(gone)
+
+    def _report(self, command: BackgroundCommand, ending: Ending, text: str) -> None:
+        inbound = Inbound(
+            f"{SOURCE}:{command.id}",
+            command.conversation,
+            SOURCE,
+            Kind.EVENT,
+            text,
+            sender=command.sender,
+            person=command.person,
+            addressed=ending is Ending.LOST,  # somebody may be waiting for it, so it is no skip
+        )
+        self._store.add_input(inbound, restored=command.restored)
+        self._store.save(command, ending)

@@ -1,0 +1,88 @@
+"""Turns each job into input for its conversation, when it is due."""
+
+import logging
+import sys
+from dataclasses import replace
+
+from runtime.channels import Channels
+from runtime.conversation.inbox import Inbox
+from runtime.events.jobs import Jobs
+from runtime.events.schedules import LOOK_S, RETRY_S
+from runtime.prompting.wording import Wording
+from runtime.protocols.messages import Inbound, Kind
+from runtime.store.jobs import Ending, Job
+from runtime.store.records import Item
+from runtime.support.clock import Clock
+from runtime.support.times import in_words, span
+
+log = logging.getLogger(__name__)
+
+SOURCE = "schedule:job"
+LATE_S = 60
+
+
+class Firing:
+    def __init__(
+        self, jobs: Jobs, inbox: Inbox, channels: Channels, wording: Wording, clock: Clock
+    ) -> None:
+        self._jobs = jobs
+        self._inbox = inbox
+        self._channels = channels
+        self._wording = wording
+        self._clock = clock
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        for job in self._served():
+            self._jobs.take_up(job)
+        while True:
+            self._jobs.added.clear()
+            try:
+                if any([self._look_at(job) for job in self._served()]):  # noqa: C419 (at all)
+                    await self._inbox.accept([])
+            except Exception:
+                log.exception("Firing the jobs failed. Trying again in %d s.", RETRY_S)
+                await self._clock.wait(RETRY_S)
+            await (self._clock.tick(LOOK_S) if self._served() else self._jobs.added.wait())
+
+    def _served(self) -> list[Job]:
+        return [job for job in self._jobs if self._channels.serves(job.conversation)]
+
+    def _look_at(self, job: Job) -> bool:
+        """Whether it fired."""
+        now, conversation = self._clock.now(), self._inbox.conversations.get(job.conversation)
+        removed = job.person and not self._channels.role(job.person)
+        if removed or not self._channels.resolve(job.conversation):
+            log.warning("Dropped job %d: its person or its chat is no longer allowed.", job.id)
+            self._jobs.end(job, Ending.DROPPED)
+        elif job.due_at > now:
+            self._jobs.mend(job)
+        elif job.cron and conversation and conversation.owes(job.id):
+            self._jobs.move_on(job, now)  # a slow check must not pile up behind itself
+        else:
+            self._jobs.fire(job, self._input(job, now))
+            return True
+        return False
+
+    def _input(self, job: Job, now: float) -> Inbound:
+        meta = {"job": str(job.id), "due": in_words(job.due_at, self._jobs.zone)}
+        inbound = Inbound(
+            f"job:{job.id}:{job.fired + 1}",
+            job.conversation,
+            SOURCE,
+            Kind.JOB,
+            job.prompt,
+            sender=job.sender,
+            person=job.person,
+            addressed=not job.cron,
+            job=job.id,
+        )
+        if job.cron:
+            meta["cron"] = job.cron
+        if now - job.due_at > LATE_S:
+            meta["late"] = self._wording("notes.job_late", by=span(now - job.due_at))
+        conversation = self._inbox.conversations.get(job.conversation)
+        newest = Item(sys.maxsize, inbound)
+        if conversation and str(conversation.workspace(newest)) != job.workspace:
+            meta["moved"] = self._wording("notes.job_moved", folder=job.workspace)
+        return replace(inbound, meta=meta)

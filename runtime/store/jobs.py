@@ -1,0 +1,128 @@
+"""The tables of work that comes back later: jobs, and background commands."""
+
+import logging
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+from sqlalchemy import bindparam
+from sqlalchemy.dialects.sqlite import insert
+from sqlmodel import Session, col, select, update
+
+from runtime.protocols.messages import Address, Inbound
+from runtime.store import inbox
+from runtime.store.clauses import among
+from runtime.store.tables import BackgroundRow, JobRow
+from runtime.store.writer import Writer
+from runtime.support.clock import Clock, stamp, unstamp
+
+log = logging.getLogger(__name__)
+
+
+class Ending(StrEnum):
+    FIRED = "fired"
+    CANCELLED = "cancelled"
+    DROPPED = "dropped"
+    UNREADABLE = "unreadable"
+    # Of background commands:
+    FINISHED = "finished"
+    LOST = "lost"
+    CLOSED = "closed"
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: int
+    conversation: Address
+    turn_id: int
+    person: str | None
+    sender: str | None
+    workspace: str
+    prompt: str
+    rule: str
+    cron: str | None
+    chain: int
+    created_at: float
+    due_at: float
+    counted_at: float
+    fired: int = 0
+    restored: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class BackgroundCommand:
+    id: int
+    conversation: Address
+    turn_id: int | None
+    person: str | None
+    sender: str | None
+    agent: str
+    step: str
+    command: str
+    created_at: float
+    restored: bool = False
+
+
+T = TypeVar("T", Job, BackgroundCommand)
+
+_ROWS: dict[type, Any] = {Job: JobRow, BackgroundCommand: BackgroundRow}
+_ADD = {kind: insert(row) for kind, row in _ROWS.items()}
+_SET = {kind: update(row).where(row.id == bindparam("row")) for kind, row in _ROWS.items()}
+
+
+class JobStore:
+    """What is written in one step is committed together, so a job fires and moves on as one."""
+
+    def __init__(self, writer: Writer, clock: Clock) -> None:
+        self._writer = writer
+        self._clock = clock
+
+    def add(self, record: T) -> None:
+        self._writer.write(_ADD[type(record)], **_columns(record))
+        self._writer.flush_soon()
+
+    def save(self, record: T, ending: Ending | None = None) -> None:
+        end = {"outcome": ending, "ended_at": stamp(self._clock.now())} if ending else {}
+        self._writer.write(_SET[type(record)], row=record.id, **_columns(record), **end)
+        self._writer.flush_soon()
+
+    def add_input(self, inbound: Inbound, *, restored: bool) -> None:
+        """The inbox takes it up at its next `accept`."""
+        more = {"received_at": stamp(self._clock.now()), "restored": restored}
+        self._writer.write(inbox.ADD, **inbox.columns(inbound), **more)
+
+    async def history(self, turn: int, ids: Collection[int]) -> list[Job]:
+        """The jobs with these ids, and those that this turn added and nobody cancelled."""
+        added = (col(JobRow.turn_id) == turn) & col(JobRow.outcome).is_distinct_from("cancelled")
+        query = select(JobRow).where(added | among(JobRow.id, ids))
+        rows = await self._writer.call(lambda db: db.exec(query).all())
+        return [job for row in rows if (job := _read(Job, row))]
+
+
+def unended(db: Session, kind: type[T], now: str) -> Iterator[T]:
+    table = _ROWS[kind]
+    for row in db.exec(select(table).where(table.ended_at.is_(None)).order_by(table.id)).all():
+        if record := _read(kind, row):
+            yield record
+        else:
+            log.error("Gave up row %d of %s: %s.", row.id, table.__tablename__, inbox.UNREADABLE)
+            end = update(table).values(outcome=Ending.UNREADABLE, ended_at=now)
+            db.exec(end.where(table.id == row.id))
+
+
+def _columns(record: T) -> dict[str, Any]:
+    row = asdict(record)
+    row["conversation"] = str(record.conversation)
+    return {name: stamp(value) if name.endswith("_at") else value for name, value in row.items()}
+
+
+def _read(kind: type[T], row: Any) -> T | None:
+    values = {name: getattr(row, name) for name in kind.__dataclass_fields__}
+    try:
+        values |= {name: unstamp(value) for name, value in values.items() if name.endswith("_at")}
+        values["conversation"] = Address.parse(row.conversation)
+        return TypeAdapter(kind).validate_python(values)
+    except (ValueError, TypeError):
+        return None

@@ -1,0 +1,44 @@
+"""Time zones, and times as people read them."""
+
+import os
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+
+def named_zone(name: str) -> ZoneInfo:
+    """Raises ValueError."""
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(
+            f'{name!r} is not a known time zone. Use a name such as "Europe/Berlin" or "UTC"'
+        ) from None
+
+
+def machine_zone() -> tzinfo:
+    """With its rules for daylight saving, where the machine has them in a file."""
+    name = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
+    with suppress(ValueError, OSError):
+        if not name.startswith("/"):
+            return named_zone(name)
+        with Path(name).open("rb") as file:
+            return ZoneInfo.from_file(file)
+    return datetime.now(UTC).astimezone().tzinfo or UTC
+
+
+def in_words(seconds: float, zone: tzinfo) -> str:
+    """Such as "Mon 5 May 2031, 09:00 CEST"."""
+    moment = datetime.fromtimestamp(seconds, zone)
+    return f"{moment:%a} {moment.day} {moment:%b %Y, %H:%M %Z}"
+
+
+def span(seconds: float) -> str:
+    """Such as "2 h 5 min"."""
+    if (seconds := max(0, round(seconds))) < 60:
+        return f"{seconds} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    days, hours = divmod(hours, 24)
+    parts = ((days, "d"), (hours, "h"), (0 if days else minutes, "min"))
+    return " ".join(f"{number} {unit}" for number, unit in parts if number)

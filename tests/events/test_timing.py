@@ -1,0 +1,64 @@
+"""When a job is due, around clock changes too, and how that is put in words."""
+
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from runtime.events.timing import Timing
+from runtime.protocols.options import AgentOptions
+from runtime.support.times import in_words
+from runtime.turn.message_tool import BadCall
+
+BERLIN = ZoneInfo("Europe/Berlin")  # in 2031, 02:00 to 03:00 is skipped on 30 March, and
+SPRING, AUTUMN = "2031-03-30T00:00+01:00", "2031-10-26T00:00+02:00"  # repeated on 26 October
+
+
+def due(now, **given):
+    first = Timing.of(given).first_due(datetime.fromisoformat(now).timestamp(), BERLIN)
+    return in_words(first, BERLIN)
+
+
+@pytest.mark.parametrize(
+    ("now", "given", "words"),
+    [
+        (SPRING, {"at": "2031-03-30 02:30"}, "Sun 30 Mar 2031, 03:30 CEST"),
+        (SPRING, {"cron": "30 2 * * *"}, "Sun 30 Mar 2031, 03:00 CEST"),
+        (SPRING, {"in_s": 3 * 3600}, "Sun 30 Mar 2031, 04:00 CEST"),
+        (SPRING, {"at": "2031-04-01T09:00Z"}, "Tue 1 Apr 2031, 11:00 CEST"),
+        (AUTUMN, {"at": "2031-10-26T02:30"}, "Sun 26 Oct 2031, 02:30 CEST"),
+        ("2031-10-26T02:45+02:00", {"at": "2031-10-26T02:30"}, "Sun 26 Oct 2031, 02:30 CET"),
+        ("2031-10-26T02:45+02:00", {"cron": "30 2 * * *"}, "Mon 27 Oct 2031, 02:30 CET"),
+    ],
+)
+def test_a_clock_change_neither_loses_nor_doubles_a_time(now, given, words):
+    assert due(now, **given) == words
+
+
+@pytest.mark.parametrize(
+    ("given", "refusal"),
+    [
+        ({}, "job_when"),
+        ({"in_s": 5, "cron": "* * * * *"}, "job_when"),
+        *(({"in_s": each}, "wrong_type") for each in (0, -5, True, "soon", float("nan"))),
+        *(({"in_s": each}, "job_far") for each in (1e12, 10**400, float("inf"))),
+        *(({"at": each}, "wrong_type") for each in ("09:00", "2031-05-05", "2031-02-30T09:00", 7)),
+        ({"at": "2031-03-29T23:59"}, "job_past"),
+        ({"at": "9999-12-31T23:59"}, "job_far"),
+        *(({"cron": each}, "job_cron") for each in ("daily", "* * * * * *", "0 0 30 2 *", 5)),
+        *(({"cron": each}, "job_cron") for each in ("² * * * *", "9" * 5000 + " * * * *")),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_time_that_is_none_is_refused(given, refusal):
+    with pytest.raises(BadCall) as bad:
+        due(SPRING, **given)
+    assert bad.value.key == refusal
+
+
+def test_the_zone_is_the_machines_unless_it_is_set(monkeypatch):
+    monkeypatch.setenv("TZ", ":Asia/Tokyo")
+    assert in_words(0, AgentOptions(name="any").zone) == "Thu 1 Jan 1970, 09:00 JST"
+    assert AgentOptions(name="any", timezone="Europe/Berlin").zone == BERLIN
+    with pytest.raises(ValueError, match="'Berlin' is not a known time zone"):
+        AgentOptions(name="any", timezone="Berlin")
