@@ -9,6 +9,7 @@ from datetime import datetime
 import pytest
 
 from lastword import Bot, Context
+from lastword.agents import Agent, AgentAbilities, Allowance, Limits, Ready
 from lastword.testing import Gate, final, hang, progress, provider_error, schedule, skip, tool
 from runtime.store import backup
 from runtime.store.reports.audit import audit
@@ -332,3 +333,20 @@ async def test_a_damaged_row_holds_up_no_other_job_and_the_audit_finds_it(chat):
         "job 1 was given up, since its row could not be read",
         "command 1 has ended, and was never reported",
     ]
+
+
+async def test_usage_gives_its_times_in_the_zone(chat):
+    class Limited(Agent):
+        name, abilities = "limited", AgentAbilities(limits=True)
+
+        async def run(self, orders, reports):
+            reports.send(Ready())
+            async for order in orders:
+                reports.send(Limits((Allowance(40, 300, MONDAY),)), order.id)
+
+    bot = Bot()
+    bot.add_agent(Limited())
+    chat.use(bot)
+    chat.configure(agent={"name": "limited"})
+    await chat.send("/usage")
+    assert chat.texts[-1].endswith("resets Mon 05 May, 08:00 CEST.")
