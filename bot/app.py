@@ -25,6 +25,7 @@ from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError, Stopped
 from runtime.support.home import Home
 from runtime.support.tasks import Tasks
+from runtime.workspace.git import Git
 from runtime.workspace.projects import Projects
 from runtime.workspace.staging import Staging
 
@@ -182,10 +183,13 @@ class App:
             options=settings.agent,
             events=settings.events,
             voice=settings.voice,
-            projects=Projects(settings.agent.workspace, settings.projects),
+            projects=Projects(
+                settings.agent.workspace, settings.projects, self._sandbox.policy.branches
+            ),
             wording=wording,
             policy=self._sandbox.policy,
             staging=Staging(self._home.outgoing, self._sandbox.policy),
+            git=Git(self._sandbox.policy, self._home.git, self._env),
             channels=self._channels,
             agents=[self._codex, *own.agents.values()],
             tools=list(own.tools.values()),

@@ -1,6 +1,6 @@
 """Builds the engine's parts and joins them. Each is given just what it needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,9 +11,12 @@ from runtime.conversation.asks import Asks
 from runtime.conversation.background import Background
 from runtime.conversation.briefing import Briefing
 from runtime.conversation.calls import Calls
+from runtime.conversation.checkouts import Checkouts
 from runtime.conversation.commands import Commands, control, info, model, own, project
 from runtime.conversation.commands import jobs as jobs_command
+from runtime.conversation.commands.branch import Branches
 from runtime.conversation.commands.command import Handler
+from runtime.conversation.commands.diff import diff
 from runtime.conversation.conversation import Conversation
 from runtime.conversation.firing import Firing
 from runtime.conversation.inbox import Inbox
@@ -35,6 +38,7 @@ from runtime.store.store import Store
 from runtime.support.clock import Clock
 from runtime.support.tasks import Tasks
 from runtime.workspace.attachments import Attachments
+from runtime.workspace.git import Git
 from runtime.workspace.policy import Policy
 from runtime.workspace.projects import Projects
 from runtime.workspace.staging import Staging
@@ -54,6 +58,7 @@ class Blueprint:
     wording: Wording
     policy: Policy
     staging: Staging
+    git: Git
     channels: Channels
     agents: Sequence[Agent]
     tools: Sequence[BotTool]
@@ -76,6 +81,7 @@ class Engine:
         is_free = all(each.name != schedule_tool.NAME for each in tools)
         schedule = schedule_tool.ScheduleTool(jobs, store, wording, clock, offered=is_free)
         briefing = Briefing(options, wording, [*schedule.tools, *tools], bot.sources, clock)
+        self._checkouts = Checkouts(bot.git, outbox, store.memos, tasks)
         new_runner = partial(
             Runner,
             outbox=outbox,
@@ -84,6 +90,7 @@ class Engine:
             calls=Calls(bot.tools, bot.sources, channels, bot.staging, wording, clock),
             schedule=schedule,
             briefing=briefing,
+            checkouts=self._checkouts,
             stall_timeout_s=options.stall_timeout_s,
             clock=clock,
             tasks=tasks,
@@ -110,12 +117,15 @@ class Engine:
             tasks=tasks,
         )
         commands = Commands(
-            _handlers(bot, jobs, background, store, clock),
+            _handlers(
+                bot, jobs, background, store, clock, lambda: self.inbox.conversations.values()
+            ),
             entries(bot.commands),
             channels,
             asks,
             store,
             tasks,
+            lambda items: self.inbox.route(items),
         )
         self.inbox = Inbox(
             new_conversation, commands, channels, store, background, briefing.dated, tasks
@@ -129,7 +139,8 @@ class Engine:
     @property
     def idle(self) -> bool:
         """No input waits, no turn is open, no delivery is unsettled, and all is committed."""
-        return self.inbox.idle and self.outbox.idle and self._store.writer.idle
+        at_rest = self.inbox.idle and not self._checkouts.looking
+        return at_rest and self.outbox.idle and self._store.writer.idle
 
     @property
     def asking(self) -> bool:
@@ -163,7 +174,12 @@ class Engine:
 
 
 def _handlers(
-    bot: Blueprint, jobs: Jobs, background: Background, store: Store, clock: Clock
+    bot: Blueprint,
+    jobs: Jobs,
+    background: Background,
+    store: Store,
+    clock: Clock,
+    everyone: Callable[[], Iterable[Conversation]],
 ) -> Mapping[str, Handler]:
     introduce = partial(info.introduce, menu=menu(bot.commands), projects=bot.projects)
     later = partial(jobs_command.status_lines, jobs=jobs, background=background)
@@ -172,11 +188,15 @@ def _handlers(
         "help": introduce,
         "new": control.new,
         "stop": control.stop,
-        "status": partial(info.status, projects=bot.projects, later=later),
+        "status": partial(info.status, projects=bot.projects, later=later, git=bot.git),
         "jobs": partial(jobs_command.jobs, jobs=jobs, background=background, channels=bot.channels),
         "last": partial(info.last, store=store, staging=bot.staging),
         "model": model.model,
         "project": partial(project.project, projects=bot.projects),
+        "branch": Branches(bot.git, bot.projects, everyone),
+        "diff": partial(
+            diff, git=bot.git, projects=bot.projects, channels=bot.channels, staging=bot.staging
+        ),
         "compact": partial(control.compact, timeout_s=bot.options.stall_timeout_s),
         "usage": partial(model.usage, zone=jobs.zone),
     }

@@ -10,6 +10,9 @@ down_revision = "0001"
 def upgrade() -> None:
     _add_jobs()
     op.add_column("conversations", sa.Column("agent", sa.String()))
+    op.add_column(
+        "conversations", sa.Column("moves", sa.JSON(), server_default="[]", nullable=False)
+    )
     op.add_column("turns", sa.Column("agent", sa.String()))
     op.add_column("turns", sa.Column("workspace", sa.String()))
     op.add_column("inbox", sa.Column("person", sa.String()))

@@ -14,7 +14,7 @@ def approval_text(approval: Approval) -> str:
 
 
 def request_text(title: str, details: Iterable[tuple[str, str]]) -> str:
-    lines = (_detail(label, _visible(text)) for label, text in details)
+    lines = (_detail(label, visible(text)) for label, text in details)
     return "\n".join([f"**{notices.literal(title)}**", *lines])
 
 
@@ -25,7 +25,7 @@ def _detail(label: str, text: str) -> str:
     return f"{label}:\n{notices.block(text)}"
 
 
-def _visible(text: str) -> str:
+def visible(text: str) -> str:
     """No invisible character may hide or reorder a part of what is being approved."""
     return "".join(
         ascii(each)[1:-1]

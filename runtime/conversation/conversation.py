@@ -23,7 +23,7 @@ from runtime.protocols.agent import AgentError, Close, Closed, Compact, Ended, U
 from runtime.protocols.approval import Grant
 from runtime.protocols.extensions import Context, Sender
 from runtime.protocols.messages import Address, Intent, Kind, Send
-from runtime.store.records import ConversationState, Item, OpenTurn, OutboxEntry
+from runtime.store.records import ConversationState, Item, Move, OpenTurn, OutboxEntry
 from runtime.store.store import Store
 from runtime.support import limits
 from runtime.support.tasks import Tasks
@@ -104,8 +104,23 @@ class Conversation:
         at_work = self._runner.items if self._runner and self.working else ()
         return self._waiting.holds(job) or any(item.inbound.job == job for item in at_work)
 
+    @property
+    def busy_folders(self) -> set[Path]:
+        """Where its turn works, and where its waiting input will."""
+        turn = [self._runner.plan.setup.workspace] if self._runner else []
+        return {*turn, *map(self.workspace, self._waiting)}
+
+    @property
+    def folders(self) -> set[Path]:
+        """Those, and the worktree that it has chosen."""
+        chosen = (Path(each.worktree) for each in self._state.moves[-1:] if each.worktree)
+        return {*self.busy_folders, *chosen}
+
     def workspace(self, item: Item) -> Path:
-        """Where this input belongs: the project that was chosen when it was sent."""
+        """Where this input belongs: the project and branch that were chosen when it was sent."""
+        return self._state.moved(self.project_folder(item), item.id)
+
+    def project_folder(self, item: Item) -> Path:
         earlier = [project for at, project in self._state.switches if at < item.id]
         project = earlier[-1] if earlier else self._state.project
         return self._projects.folder(project, item.inbound.workspace or self._sent_from)
@@ -123,7 +138,9 @@ class Conversation:
         if not self._projects.has(workspace):
             return turn_io.Broken(notices.not_ours(workspace), "the workspace was given up")
         if not workspace.is_dir():
-            return turn_io.Broken(notices.no_folder(workspace), "the workspace is missing")
+            is_worktree = workspace.is_relative_to(self._projects.branches)
+            notice = notices.no_worktree if is_worktree else notices.no_folder
+            return turn_io.Broken(notice(workspace), "the workspace is missing")
         return None
 
     async def transcript(self) -> str:
@@ -227,8 +244,16 @@ class Conversation:
 
     def start_afresh(self, command: Item, project: str | None) -> None:
         """Input after the command gets a new thread. Input before it ends where it was sent."""
+        if self._state.moves and project != self._state.chosen_project:
+            self.move(command, None)
         self._change(switches=(*self._state.switches, (command.id, project)))
         self.pump()
+
+    def move(self, command: Item, worktree: Path | None) -> None:
+        """Input after the command works there, with the same history. None is the main checkout."""
+        folder = str(self.project_folder(command))
+        move = Move(command.id, folder, str(worktree) if worktree else None)
+        self._change(moves=(move,) if self.idle else (*self._state.moves, move))
 
     def choose_model(self, model: str | None, effort: str | None) -> None:
         self._change(model=model, effort=effort)

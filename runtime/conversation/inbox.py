@@ -66,7 +66,7 @@ class Inbox:
                     removed = [item for item in items if self._why_not_allowed(item)]
                     conversation = self._conversation(turn.conversation)
                     conversation.resume(turn, items, removed, crashed=crashed)
-        self._route(by_turn[None])
+        self.route(by_turn[None])
         self._newest = max((item.id for item in found.items), default=0)
         self.commands_lost()
 
@@ -107,10 +107,10 @@ class Inbox:
         self._accepting -= 1
         if items := [item for item in items if item.id > self._newest]:
             self._newest = items[-1].id
-            self._route(items)
+            self.route(items)
         return had_room
 
-    def _route(self, items: Sequence[Item]) -> None:
+    def route(self, items: Sequence[Item]) -> None:
         touched: dict[Address, Conversation] = {}
         for item in items:
             if self._channels.serves(address := item.inbound.conversation):
@@ -118,6 +118,8 @@ class Inbox:
                     if reason := self._why_not_allowed(item):
                         log.warning("Dropped input for %s: %s.", address, reason)
                         self._store.drop([item], reason)
+                        continue
+                    if self._commands.holds(item):
                         continue
                     touched[address] = self._conversation(address)
                     self._hand(touched[address], item)

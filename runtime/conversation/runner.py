@@ -14,6 +14,7 @@ from runtime.agents.link import AgentLink
 from runtime.conversation.asks import Asks
 from runtime.conversation.briefing import Briefing
 from runtime.conversation.calls import Calls, is_message
+from runtime.conversation.checkouts import Checkouts
 from runtime.conversation.run import Run
 from runtime.conversation.schedule_tool import Caller, ScheduleTool
 from runtime.conversation.telemetry import Telemetry
@@ -82,6 +83,7 @@ class Runner:
         calls: Calls,
         schedule: ScheduleTool,
         briefing: Briefing,
+        checkouts: Checkouts,
         stall_timeout_s: float,
         clock: Clock,
         tasks: Tasks,
@@ -97,6 +99,7 @@ class Runner:
         self._calls = calls
         self._schedule = schedule
         self._briefing = briefing
+        self._checkouts = checkouts
         self._stall_timeout_s = stall_timeout_s
         self._clock = clock
         self._tasks = tasks
@@ -109,6 +112,7 @@ class Runner:
         self._events: deque[turn_io.Event] = deque()
         self._held: deque[Callable[[], None]] | None = None  # news that waits for files' copies
         self._hide = presence.show(self._address, self.id, self.activity)
+        checkouts.began(self.id, self._address, plan.setup.workspace)
 
     def give(self, items: Sequence[Item], *, as_answer: bool = False) -> None:
         how = "answer" if as_answer else "steer" if self._items else "start"
@@ -235,6 +239,8 @@ class Runner:
                 run.find_reply(id, self._find_out(run, news))
             case agent.Offered(question) if self.machine.takes_input:
                 self._asks.offer(self._address, self.id, question)
+            case agent.WorkStep():
+                self._checkouts.step(self.id, news)
             case agent.Picture():
                 self._hold_news_for(self._shown(news))
 
@@ -300,6 +306,8 @@ class Runner:
             return Verdict.DENIED
         if any(each.key == approval.grant.key for each in self._owner.state.grants):
             return Verdict.GRANTED
+        if approval.commits_in:  # the turn may end, or get the grant, while git looks
+            return await self._approve(await self._checkouts.with_changes(approval))
         verdict = await self._asks.approve(self._address, self.id, approval)
         if verdict is Verdict.GRANTED:
             self._owner.grant(approval.grant)
@@ -388,5 +396,6 @@ class Runner:
 
     def _end(self, ending: EndTurn) -> None:
         self._wind_down()
+        self._checkouts.ended(self.id)
         self._owner.turn_ended(self.id, ending, list(self._items.values()))
         self._telemetry.ended(ending)

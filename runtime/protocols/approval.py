@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +18,7 @@ class Approval:
     title: str
     details: tuple[tuple[str, str], ...]  # (label, text to be shown whole and as it is)
     grant: Grant
+    commits_in: Path | None = None  # for a git commit: the chat adds what is uncommitted there
 
 
 class Verdict(StrEnum):

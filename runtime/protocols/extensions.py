@@ -65,11 +65,13 @@ MENU = {  # the commands that every bot has
     "last": MenuEntry("Send the last answer again", _GUEST, _GUEST),
     "model": MenuEntry("Show or choose the model and effort", _GUEST, _MEMBER),
     "project": MenuEntry("Show or choose the project", _GUEST, _MEMBER),
+    "branch": MenuEntry("Work on a git branch, in a folder of its own", _MEMBER, _MEMBER),
+    "diff": MenuEntry("Show what is not committed", _MEMBER, _MEMBER),
     "compact": MenuEntry("Shorten the model's memory of this conversation", _GUEST, _MEMBER),
     "usage": MenuEntry("Tokens used, and the account's limits", _GUEST, _GUEST),
 }
 # A bot may introduce itself in its own words, and may have had a command before Lastword did.
-REPLACEABLE = ("start", "help", "jobs")
+REPLACEABLE = ("start", "help", "jobs", "branch", "diff")
 
 
 def entries(own: Iterable[BotCommand]) -> dict[str, MenuEntry]:

@@ -9,6 +9,15 @@ from runtime.protocols.messages import Address, Delivery, Inbound, Receipt, Stat
 
 
 @dataclass(frozen=True, slots=True)
+class Move:
+    """A /branch. Later input that is meant for the project's folder goes to the worktree."""
+
+    at: int  # the command's inbox id
+    project_folder: str
+    worktree: str | None  # None moves back
+
+
+@dataclass(frozen=True, slots=True)
 class ConversationState:
     address: Address
     thread: str | None = None
@@ -24,6 +33,13 @@ class ConversationState:
     input_tokens: int = 0
     output_tokens: int = 0
     agent: str | None = None  # the one that holds the thread
+    moves: tuple[Move, ...] = ()  # the last, and those that earlier input may still need
+
+    def moved(self, folder: Path, at: int) -> Path:
+        """Where input with this inbox id works, if it is meant for that project's folder."""
+        last = next((each for each in reversed(self.moves) if each.at < at), None)
+        applies = last and last.project_folder == str(folder)
+        return Path(last.worktree) if last and applies and last.worktree else folder
 
     @property
     def chosen_project(self) -> str | None:

@@ -105,7 +105,9 @@ def _conversations(db: Session) -> Iterator[ConversationState]:
                 yield _CONVERSATION.validate_python(fields)
             except ValueError:
                 log.warning("The grants and waiting switches of %s cannot be read.", row.id)
-                yield _CONVERSATION.validate_python(fields | {"grants": [], "switches": []})
+                yield _CONVERSATION.validate_python(
+                    fields | {"grants": [], "switches": [], "moves": []}
+                )
 
 
 def _handovers(db: Session, since: str) -> Iterator[tuple[str, float]]:

@@ -72,6 +72,7 @@ class ConversationRow(Base, table=True):
         "Internal. Each /new or /project that waits for earlier input to be answered"
     )
     agent: str | None = _optional("Internal. The agent that holds the thread")
+    moves: list[Any] = _list("Internal. The worktree chosen with /branch, and from which input on")
 
 
 class TurnRow(Base, table=True):

@@ -38,6 +38,11 @@ class Home:
         return self.path / "released"
 
     @property
+    def git(self) -> Path:
+        """Scratch folders for the git that Lastword runs."""
+        return self.path / "git"
+
+    @property
     def bell(self) -> Path:
         """A named pipe. A byte written to it makes the running bot look at its inbox."""
         return self.path / "bell"

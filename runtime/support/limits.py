@@ -23,5 +23,9 @@ JOB_CHARS = 4_000
 JOB_YEARS = 5
 JOB_CHAIN = 5  # jobs in a row that were each added by the turn of the one before
 
+DIFF_FILES = 300  # the rest are only counted
+DIFF_FILE_BYTES = 1_000_000  # a larger file is only named
+DIFF_BYTES = 4_000_000  # of all the files that are compared
+
 REPOSITORIES = 500  # in one workspace
 GUARDED_REPOSITORIES = 16  # of those. the agent's work at each command grows with their square

@@ -69,6 +69,12 @@ def scrub(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+def scrub_bytes(content: bytes) -> bytes:
+    for secret in _current():
+        content = content.replace(secret.encode(errors="replace"), MASK.encode())
+    return content
+
+
 def found_in(content: bytes | mmap) -> bool:
     return any(content.find(secret.encode(errors="replace")) >= 0 for secret in _current())
 

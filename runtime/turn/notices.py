@@ -62,9 +62,9 @@ def excerpt(text: str, most: int) -> str:
     return literal(line if len(line) <= most else f"{line[: most - 1]}…")
 
 
-def block(text: str) -> str:
+def block(text: str, language: str = "") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def failed(failure: Failure) -> str:
@@ -77,6 +77,20 @@ def no_folder(folder: Path) -> str:
     return (
         f"The folder {literal(str(folder))} is missing, so I did nothing. "
         "Bring it back, or choose another with /project, then ask again."
+    )
+
+
+def no_worktree(folder: Path) -> str:
+    return (
+        f"This conversation's worktree, {literal(str(folder))}, has been deleted, so I did "
+        "nothing. Use /branch to make it again or to leave it, then ask again."
+    )
+
+
+def shared_checkout(top: Path) -> str:
+    return (
+        f"Another conversation is changing files in {literal(str(top))} too, so a commit in one "
+        "may take the other's unfinished work. `/branch NAME` gives a conversation its own copy."
     )
 
 

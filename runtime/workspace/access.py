@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -73,6 +74,10 @@ def work_out(
             guarded.append(each)
             read_only.update(each.controls())
             writable.update(each.folders if each in granted else ())
+    if _is_under(policy.branches, writable, read_only):  # other conversations work there
+        with suppress(OSError):
+            policy.branches.mkdir(mode=0o700, parents=True, exist_ok=True)
+        read_only.add(policy.branches)
     read_only |= {each for each in policy.hidden if _is_under(each, writable, read_only)}
     # A folder that has a rule cannot be moved. One that has none could be, with all that is in it.
     workspaces = {*filter(_is_real_folder, policy.workspaces)}
@@ -117,7 +122,17 @@ def _repositories(
             "the sandbox can protect. Choose a smaller folder as the workspace."
         )
     visible = (each for each in found if not any(map(policy.hides, each.folders)))
-    return sorted(visible, key=lambda each: each.top)
+    own = (each for each in visible if not _is_anothers(each, policy, workspace))
+    return sorted(own, key=lambda each: each.top)
+
+
+def _is_anothers(repository: Repository, policy: Policy, workspace: Path) -> bool:
+    """A grant must not open the index of another conversation's worktree."""
+    top = repository.top
+    is_own = workspace.is_relative_to(top) or (
+        workspace.is_relative_to(policy.branches) and top.is_relative_to(workspace)
+    )
+    return top.is_relative_to(policy.branches) and not is_own
 
 
 def _is_real_folder(path: Path) -> bool:

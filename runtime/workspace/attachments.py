@@ -5,10 +5,8 @@ import io
 import logging
 import os
 import shutil
-import unicodedata
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 from typing import IO
 
@@ -20,7 +18,7 @@ from runtime.protocols.options import VoiceOptions
 from runtime.support.clock import Clock
 from runtime.support.guard import Fault, guarded
 from runtime.support.secrets import scrub
-from runtime.workspace.folders import ATTACHMENTS, opened, regular_file
+from runtime.workspace.folders import ATTACHMENTS, opened, regular_file, safe_name
 from runtime.workspace.policy import Policy
 from runtime.workspace.voice import NotTranscribed, transcribe
 
@@ -82,7 +80,7 @@ class Attachments:
         return replace(attachment, transcript=scrub(transcript))
 
     def _save(self, workspace: Path, folder: str, name: str, content: bytes | Path) -> Path:
-        name = _safe(name)
+        name = safe_name(name)
         with self._open(content) as source:
             _write(workspace, ATTACHMENTS[:1], ".gitignore", io.BytesIO(b"*\n"))
             _write(workspace, (*ATTACHMENTS, folder), name, source)
@@ -113,20 +111,6 @@ class Attachments:
         problem = scrub(self._wording(f"notes.{note}", reason=reason))
         log.warning("%s", problem)
         return replace(attachment, problem=problem)
-
-
-def _safe(name: str) -> str:
-    """With nothing that a shell or a path reads specially, and within 255 bytes."""
-    runs = groupby(name, key=_is_plain)
-    return (
-        "".join("".join(run) if plain else "_" for plain, run in runs)[-60:].lstrip(".-") or "file"
-    )
-
-
-def _is_plain(char: str) -> bool:
-    """Many scripts write their vowels as marks, and some spell with invisible joiners."""
-    kind = unicodedata.category(char)
-    return kind[0] in "LMN" or kind == "So" or char in "_.-\u200c\u200d\u0f0b"
 
 
 def _write(workspace: Path, steps: tuple[str, ...], name: str, source: IO[bytes]) -> None:

@@ -2,8 +2,10 @@
 
 import os
 import stat
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 from typing import IO
 
@@ -39,6 +41,20 @@ def copy(source: IO[bytes], target: IO[bytes], size: int) -> None:
     """No more than `size` bytes, however the source grows, and a little at a time."""
     while chunk := source.read(min(size, 1 << 20)):
         size -= target.write(chunk)
+
+
+def safe_name(name: str) -> str:
+    """With nothing that a shell or a path reads specially, and within 255 bytes."""
+    runs = groupby(name, key=_is_plain)
+    return (
+        "".join("".join(run) if plain else "_" for plain, run in runs)[-60:].lstrip(".-") or "file"
+    )
+
+
+def _is_plain(char: str) -> bool:
+    """Many scripts write their vowels as marks, and some spell with invisible joiners."""
+    kind = unicodedata.category(char)
+    return kind[0] in "LMN" or kind == "So" or char in "_.-\u200c\u200d\u0f0b"
 
 
 def inside(path: Path, folder: Path) -> bool:

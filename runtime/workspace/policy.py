@@ -32,6 +32,7 @@ class Policy:
     workspaces: tuple[Path, ...]  # a command writes only in that of its own conversation
     writable: tuple[Path, ...]  # from any workspace. With `temp` and `cache`
     read_only: tuple[Path, ...]  # these run outside the sandbox, though they lie in the above
+    branches: Path  # the worktrees of /branch. Each is a workspace too
     temp: Path
     cache: Path
     variables: dict[str, str]  # set for every command
@@ -51,6 +52,8 @@ class Policy:
         name = "lastword-" + hashlib.sha256(os.fsencode(home.path)).hexdigest()[:12]
         temp = Path(env.get("TMPDIR") or tempfile.gettempdir()).resolve() / name
         cache = (caches.of_user(env) or temp).resolve() / name
+        user_home = Path(env.get("HOME") or Path.home()).resolve()
+        data = Path(env.get("XDG_DATA_HOME") or user_home / ".local" / "share").resolve()
         linked = (each.resolve() for each in (home.config, home.database) if each.is_symlink())
         variables = {} if options.sandbox == "off" else caches.variables(cache, env)
         for each in options.pass_env:
@@ -62,19 +65,27 @@ class Policy:
             workspaces=tuple(filter(None, (options.workspace, *projects))),
             writable=(*options.writable, temp, cache),
             read_only=(),
+            branches=data / name,
             temp=temp,
             cache=cache,
             variables=variables | {"TMPDIR": str(temp)},
             pass_env=options.pass_env,
         )
-        return policy.protecting(policy._dotfiles(Path(env.get("HOME") or Path.home()).resolve()))
+        return policy.protecting(policy._dotfiles(user_home))
 
     @property
     def roots(self) -> tuple[Path, ...]:
         """Where the commands of some conversation write without an approval."""
         if self.mode == "off":
             return ()  # there is no outside to guard
-        return (*(self.workspaces if self.mode == "workspace" else ()), *self.writable)
+        workspaces = (*self.workspaces, self.branches) if self.mode == "workspace" else ()
+        return (*workspaces, *self.writable)
+
+    def working_in(self, workspace: Path) -> Self:
+        """With a worktree among the workspaces, which the settings do not name."""
+        if not workspace.is_relative_to(self.branches):
+            return self
+        return replace(self, workspaces=(*self.workspaces, workspace))
 
     def protecting(self, paths: Iterable[Path]) -> Self:
         """With these read-only. A whole workspace stays as it is."""

@@ -9,6 +9,7 @@ from pathlib import Path
 class Projects:
     default: Path
     named: Mapping[str, Path]
+    branches: Path  # their worktrees are under it
 
     def folder(self, project: str | None, sent_from: str | None = None) -> Path:
         """`sent_from` is a message's own workspace, which stands in for the default."""
@@ -19,4 +20,4 @@ class Projects:
 
     def has(self, folder: Path) -> bool:
         """Whether the sandbox was set up with this folder in mind."""
-        return any(map(folder.is_relative_to, (self.default, *self.named.values())))
+        return any(map(folder.is_relative_to, (self.default, self.branches, *self.named.values())))

@@ -41,7 +41,8 @@ class Repository:
         """What must stay read-only while `folders` are writable. Each of them exists."""
         with suppress(OSError):  # a sandbox cannot protect what is not there
             (self.shared / "hooks").mkdir(exist_ok=True)
-            if "worktreeconfig" in _text(self.shared / "config").lower():
+            (self.shared / "worktrees").mkdir(exist_ok=True)  # /branch may add one at any time
+            if "worktreeconfig" in text_of(self.shared / "config").lower():
                 (self.own / "config.worktree").touch(exist_ok=False)
         paths = [self.shared / name for name in ("hooks", "config", "modules", "worktrees")]
         paths += [each / "config.worktree" for each in self.folders]
@@ -87,7 +88,7 @@ class Repository:
 
 def at(top: Path) -> Repository | None:
     own = top / ".git"
-    if pointer := _text(own):
+    if pointer := text_of(own):
         own = top / pointer.removeprefix("gitdir:").strip()
     try:
         own = own.resolve(strict=True)
@@ -95,7 +96,7 @@ def at(top: Path) -> Repository | None:
     except (OSError, ValueError, RuntimeError):
         return None
     # Known by its config, since a command with a grant could take all else away for a while.
-    known = "repositoryformatversion" in _text(shared / "config").lower()
+    known = "repositoryformatversion" in text_of(shared / "config").lower()
     return Repository(top, own, shared) if known or os.path.lexists(own / "HEAD") else None
 
 
@@ -128,10 +129,10 @@ def _submodules(top: Path) -> Iterator[Path]:
 
 def _settings(file: Path, name: str) -> list[str]:
     """The values of a key, in any section of a file in git's config format."""
-    return [each.strip() for each in re.findall(_SETTING.format(name), _text(file))]
+    return [each.strip() for each in re.findall(_SETTING.format(name), text_of(file))]
 
 
-def _text(file: Path) -> str:
+def text_of(file: Path) -> str:
     """Empty unless it is a readable file: a command may have left a pipe there."""
     with suppress(OSError):
         if file.is_file():

@@ -20,6 +20,16 @@ def repository(folder):
     return folder
 
 
+def commit(folder, files):
+    """Writes these files, and commits all that is there."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(text.encode())
+    git(folder, "add", "-A")
+    git(folder, "commit", "-m", "More")
+    return folder
+
+
 def program(path, script):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"#!/bin/sh\n{script}\n")

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from runtime.agents.codex import items
@@ -19,6 +20,7 @@ _RUN = "Run this command?"
 _ANYWHERE = "write outside the workspace"
 _REMEMBERED = "For this conversation"
 _GIT = re.compile(r"(?<![\w.-])git\s")
+_COMMIT = re.compile(r"(?<![\w.-])git\s[^;&|\n]{0,300}?(?<!\S)commit(?![\w-])")
 _ELSEWHERE = re.compile(r"""(?:\bcd|\bgit -C) ["']?([^\s"';&|\0]+)""")
 _LABEL_CHARS = 80
 
@@ -31,6 +33,18 @@ def plain(title: str, details: Details, scope: object, label: str) -> Approval:
 
 
 def command(params: Json, terms: Terms) -> Approval:
+    approval, line = _command(params, terms), items.command_line(params.get("command") or "")
+    if not (commit := _COMMIT.search(line)):
+        return approval
+    elsewhere = _ELSEWHERE.findall(line[: commit.end()])
+    folder = Path(os.path.realpath(Path(params.get("cwd") or terms.workspace, *elsewhere)))
+    if not (repository := terms.access.around(folder)):
+        return approval
+    is_own = repository == terms.access.around(terms.workspace)
+    return replace(approval, commits_in=terms.workspace if is_own else repository.top)
+
+
+def _command(params: Json, terms: Terms) -> Approval:
     wanted, folder = params.get("additionalPermissions") or {}, params.get("cwd")
     line, access = items.command_line(params.get("command") or ""), [*_access(wanted)]
     if network := params.get("networkApprovalContext"):

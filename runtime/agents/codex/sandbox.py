@@ -99,7 +99,8 @@ class Sandbox:
         """What a thread's commands may write, and its config. Raises `LastwordError`."""
         self.prepare()
         run_outside = [*self._programs(config, workspace)]
-        access = work_out(self.policy.protecting(run_outside), workspace, grants, before)
+        policy = self.policy.working_in(workspace).protecting(run_outside)
+        access = work_out(policy, workspace, grants, before)
         overrides = self._environment(config)
         if self.policy.mode == "off":
             return access, overrides | {"default_permissions": ":danger-full-access"}

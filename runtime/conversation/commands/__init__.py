@@ -1,18 +1,18 @@
 """The chat's commands and buttons. Each is answered at once, during a turn too."""
 
 import logging
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
 from runtime.channels import Channels
 from runtime.conversation.asks import Asks
-from runtime.conversation.commands.command import Answer, Handler
+from runtime.conversation.commands.command import Answer, Handler, Holding
 from runtime.conversation.commands.menu import RUN, Menu
 from runtime.conversation.conversation import Conversation
 from runtime.outbox import presence
 from runtime.protocols.agent import AgentError
 from runtime.protocols.extensions import MenuEntry
-from runtime.protocols.messages import Kind, Role, Send
+from runtime.protocols.messages import Address, Kind, Role, Send
 from runtime.store.records import Item
 from runtime.store.store import Store
 from runtime.support.tasks import Tasks
@@ -30,6 +30,7 @@ class Commands:
         asks: Asks,
         store: Store,
         tasks: Tasks,
+        route: Callable[[Sequence[Item]], None],
     ) -> None:
         self.under_way = 0
         self._handlers = handlers
@@ -38,12 +39,27 @@ class Commands:
         self._asks = asks
         self._store = store
         self._tasks = tasks
+        self._route = route
+        self._held: dict[Address, list[Item]] = {}
+
+    def holds(self, item: Item) -> bool:
+        """Whether the input must wait for a command. If so, it is routed again after that."""
+        inbound = item.inbound
+        is_for_the_turn = inbound.kind is Kind.PRESS and not inbound.text.startswith(RUN)
+        if is_for_the_turn or inbound.conversation not in self._held:
+            return False
+        self._held[inbound.conversation].append(item)
+        return True
 
     def run(self, conversation: Conversation, item: Item) -> None:
         name, arguments, *_ = *item.inbound.text.split(maxsplit=1), "", ""
         name = name if name in self._entries else "help"
         answer = self._refusal(name, item) or self._handlers[name](conversation, item, arguments)
-        if isinstance(answer, Awaitable):
+        if isinstance(answer, Holding):
+            self.under_way += 1
+            self._held[conversation.address] = []
+            self._tasks.spawn(self._finish_holding(conversation, item, answer.answer))
+        elif isinstance(answer, Awaitable):
             self.under_way += 1
             self._tasks.spawn(self._finish(conversation, item, answer))
         else:
@@ -80,6 +96,12 @@ class Commands:
         needed = entry.private if self._channels[address].is_private(address) else entry.shared
         role = self._channels.role(item.inbound.person) if item.inbound.person else Role.MEMBER
         return None if role and role.covers(needed) else notices.needs_role(f"/{name}", needed)
+
+    async def _finish_holding(
+        self, conversation: Conversation, item: Item, pending: Awaitable[Answer]
+    ) -> None:
+        await self._finish(conversation, item, pending)
+        self._route(self._held.pop(conversation.address))
 
     async def _finish(
         self, conversation: Conversation, item: Item, pending: Awaitable[Answer]

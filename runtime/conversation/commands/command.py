@@ -1,6 +1,7 @@
 """What a command is to the engine."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from runtime.conversation.commands.menu import Menu
 from runtime.conversation.conversation import Conversation
@@ -8,5 +9,14 @@ from runtime.protocols.messages import Send
 from runtime.store.records import Item
 
 Answer = str | Send | Menu | None  # None if the command has seen to its own last word
-Handler = Callable[[Conversation, Item, str], Answer | Awaitable[Answer]]
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """An answer that decides where later input goes. That input waits for it."""
+
+    answer: Awaitable[Answer]
+
+
+Handler = Callable[[Conversation, Item, str], Answer | Awaitable[Answer] | Holding]
 """Takes what follows the command's name. What it does before it waits is done in input order."""

@@ -1,7 +1,9 @@
 """/help, /status and /last."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 
 from runtime.conversation.commands.model import chosen
 from runtime.conversation.commands.project import place
@@ -9,7 +11,10 @@ from runtime.conversation.conversation import Conversation
 from runtime.protocols.messages import Send
 from runtime.store.records import Item
 from runtime.store.store import Store
+from runtime.support.secrets import scrub
 from runtime.turn.notices import literal
+from runtime.workspace.git import Git
+from runtime.workspace.git.values import GitError
 from runtime.workspace.projects import Projects
 from runtime.workspace.staging import Staging
 
@@ -32,7 +37,8 @@ def status(
     *,
     projects: Projects,
     later: Callable[[Conversation], list[str]],
-) -> str:
+    git: Git,
+) -> Awaitable[str]:
     turn, state = conversation.turn, conversation.state
     lines = [f"{turn.activity().step} (turn {turn.id})."] if turn else []
     if conversation.compacting:
@@ -42,9 +48,20 @@ def status(
     if conversation.waiting:
         lines.append(f"Waiting for their turn: {conversation.waiting}")
     lines += later(conversation)
-    lines += [f"Workspace: {place(conversation, item, projects)}", f"Model: {chosen(conversation)}"]
+    lines.append(f"Workspace: {place(conversation, item, projects)}")
+    branch_at = len(lines)
+    lines.append(f"Model: {chosen(conversation)}")
     if state.grants and not state.switches:
         lines += ["Allowed until /new:", *(f"- {literal(each.label)}" for each in state.grants)]
+    is_gone = projects.is_gone(state.chosen_project)
+    return _with_branch(lines, branch_at, git, None if is_gone else conversation.workspace(item))
+
+
+async def _with_branch(lines: list[str], at: int, git: Git, workspace: Path | None) -> str:
+    if workspace:
+        with suppress(GitError):
+            branch = (await git.checkout(workspace)).branch or "none, since HEAD is detached"
+            lines.insert(at, f"Branch: {literal(scrub(branch))}")
     return "\n".join(lines)
 
 

@@ -37,4 +37,5 @@ def place(conversation: Conversation, command: Item, projects: Projects) -> str:
     if chosen and projects.is_gone(chosen):
         return f"{literal(chosen)}, a project that is no longer in config.toml"
     folder = projects.folder(chosen, command.inbound.workspace)
+    folder = conversation.state.moved(folder, command.id + 1)
     return f"`{folder}`" if folder.is_dir() else f"`{folder}`, which is missing"

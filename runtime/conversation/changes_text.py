@@ -1,0 +1,59 @@
+"""Uncommitted changes as the chat shows them."""
+
+from runtime.conversation.approval_text import visible
+from runtime.turn.notices import block
+from runtime.workspace.git.values import ChangedFile, Changes
+
+_LISTED, _LISTED_BRIEFLY = 30, 4
+_NAME_CHARS = 80
+
+
+def in_full(changes: Changes) -> str:
+    """Markdown."""
+    parts = ["Nothing has changed here since the last commit."]
+    if changes.files:
+        parts = [f"**{_total(changes)}**", block("\n".join(_lines(changes, _LISTED)))]
+    if changes.more:
+        parts.append(f"Only the first {_files(len(changes.files))} were compared.")
+    if changes.elsewhere:
+        parts.append(f"{_files(changes.elsewhere)} changed outside this workspace.")
+    return "\n\n".join(parts)
+
+
+def briefly(changes: Changes) -> str:
+    """One plain line, which is empty if nothing has changed."""
+    parts = []
+    if changes.files:
+        parts.append(f"{_total(changes)}: {', '.join(_lines(changes, _LISTED_BRIEFLY))}")
+    if changes.elsewhere:
+        parts.append(f"{_files(changes.elsewhere)} outside this workspace")
+    return "; ".join(parts)
+
+
+def _total(changes: Changes) -> str:
+    files = changes.files
+    counts = _counts(sum(each.added for each in files), sum(each.removed for each in files))
+    return ", ".join(filter(None, [_files(len(files) + changes.more), counts]))
+
+
+def _lines(changes: Changes, most: int) -> list[str]:
+    rest = len(changes.files[most:]) + changes.more
+    return [*map(_line, changes.files[:most]), *([f"and {rest:,} more"] if rest else [])]
+
+
+def _line(file: ChangedFile) -> str:
+    notes = f"({', '.join(map(_short, file.notes))})" if file.notes else ""
+    return " ".join(filter(None, [_short(file.path), _counts(file.added, file.removed), notes]))
+
+
+def _short(name: str) -> str:
+    name = visible(name).replace("\n", "\\n").replace("\t", "\\t")
+    return name if len(name) <= _NAME_CHARS else f"…{name[-_NAME_CHARS:]}"
+
+
+def _counts(added: int, removed: int) -> str:
+    return " ".join(f"{sign}{n:,}" for sign, n in (("+", added), ("-", removed)) if n)
+
+
+def _files(number: int) -> str:
+    return "1 file" if number == 1 else f"{number:,} files"

@@ -1,0 +1,131 @@
+"""/branch: a git worktree for each conversation that wants one."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from runtime.conversation.commands.command import Holding
+from runtime.conversation.commands.control import meanwhile
+from runtime.conversation.commands.menu import Choice, Menu
+from runtime.conversation.conversation import Conversation
+from runtime.store.records import Item
+from runtime.support.secrets import scrub
+from runtime.turn.notices import NO_PROJECT, literal
+from runtime.workspace.git import Git
+from runtime.workspace.git.values import GitError, Worktree
+from runtime.workspace.projects import Projects
+
+BACK = "-"  # no branch can have this name
+_USAGE = (
+    "`/branch NAME` moves this conversation to a branch in a folder of its own. "
+    f"`/branch {BACK}` moves it back, and `/branch remove NAME` removes such a folder."
+)
+
+
+class Branches:
+    def __init__(
+        self, git: Git, projects: Projects, everyone: Callable[[], Iterable[Conversation]]
+    ) -> None:
+        self._git = git
+        self._projects = projects
+        self._everyone = everyone
+        self._lock = asyncio.Lock()  # or two conversations could both find a worktree free
+
+    def __call__(self, conversation: Conversation, item: Item, arguments: str) -> str | Holding:
+        if self._projects.is_gone(conversation.state.chosen_project):
+            return NO_PROJECT
+        return Holding(self._answer(conversation, item, arguments.split()))
+
+    async def _answer(self, conversation: Conversation, item: Item, words: list[str]) -> str | Menu:
+        main = conversation.project_folder(item)
+        if words == [BACK]:
+            return _move_back(conversation, item, main)
+        try:
+            async with self._lock:
+                match words:
+                    case []:
+                        return await self._list(conversation, item, main)
+                    case ["remove", name]:
+                        return await self._remove(conversation, item, main, name)
+                    case [name] if name != "remove":
+                        return await self._enter(conversation, item, main, name)
+        except GitError as error:
+            return literal(str(error))
+        return f"A branch's name is one word. {_USAGE}"
+
+    async def _list(self, conversation: Conversation, item: Item, main: Path) -> Menu:
+        here, branch = conversation.workspace(item), (await self._git.checkout(main)).branch
+        lines = [_line(f"Main checkout, on {branch or 'no branch'}", ["here"] * (here == main))]
+        choices = [Choice("Main checkout", f"branch {BACK}")] * (here != main)
+        for each in await self._git.worktrees(main):
+            is_here, other = here.is_relative_to(each.top), self._other_in(each, conversation)
+            facts = ["here"] * is_here + ["its folder was deleted"] * each.missing
+            lines.append(
+                _line(each.name, facts + ([f"in use by {other.address}"] if other else []))
+            )
+            name = scrub(each.name)
+            if not other and (each.missing or not is_here):
+                choices.append(Choice(name, f"branch {name}"))
+            if not other:
+                choices.append(Choice(f"Remove {name}", f"branch remove {name}"))
+        return Menu("\n".join([*lines, "", _USAGE]), choices)
+
+    async def _enter(self, conversation: Conversation, item: Item, main: Path, name: str) -> str:
+        if name == (await self._git.checkout(main)).branch:
+            return _move_back(conversation, item, main)
+        if other := self._other_in(await self._find(main, name), conversation):
+            return _in_use(name, other)
+        others = (each for each in self._everyone() if each is not conversation)
+        entered = await self._git.enter(main, name, [f for each in others for f in each.folders])
+        conversation.move(item, entered.worktree.workspace)
+        text = f"Now on {literal(name)}, in `{entered.worktree.workspace}`."
+        if entered.made_from:
+            text += f" It is a new branch, from the last commit of {literal(entered.made_from)}."
+        return scrub(text) + meanwhile(conversation)
+
+    async def _remove(self, conversation: Conversation, item: Item, main: Path, name: str) -> str:
+        if not (worktree := await self._find(main, name)):
+            return f"{literal(name)} has no folder of its own. /branch lists those that do."
+        if other := self._other_in(worktree, conversation):
+            return _in_use(name, other)
+        kept = f"I kept {literal(name)}."
+        if _any_in(conversation.busy_folders, worktree):
+            return f"{kept} Work is under way there. Wait for it, or use /stop."
+        try:
+            await self._git.remove(main, name)
+        except GitError as error:
+            return f"{kept} {literal(str(error))}"
+        text = f"Removed the folder of {literal(name)}. The branch is still in git."
+        if _any_in(conversation.folders, worktree):
+            text += f" {_move_back(conversation, item, main)}"
+        return text
+
+    async def _find(self, main: Path, name: str) -> Worktree | None:
+        return next((each for each in await self._git.worktrees(main) if each.name == name), None)
+
+    def _other_in(self, worktree: Worktree | None, asking: Conversation) -> Conversation | None:
+        """One that was deleted holds nobody: that frees the branch of a chat that is gone."""
+        if not worktree or worktree.missing:
+            return None
+        others = (each for each in self._everyone() if each is not asking)
+        return next((each for each in others if _any_in(each.folders, worktree)), None)
+
+
+def _any_in(folders: Iterable[Path], worktree: Worktree) -> bool:
+    return any(each.is_relative_to(worktree.top) for each in folders)
+
+
+def _move_back(conversation: Conversation, item: Item, main: Path) -> str:
+    conversation.move(item, None)
+    return f"Now in the main checkout, `{main}`." + meanwhile(conversation)
+
+
+def _in_use(name: str, other: Conversation) -> str:
+    return (
+        f"{literal(name)} is in use by another conversation, {literal(str(other.address))}. "
+        f"Send `/branch {BACK}` there first."
+    )
+
+
+def _line(name: str, facts: list[str]) -> str:
+    return "- " + literal(scrub(name) + (f" ({', '.join(facts)})" if facts else ""))

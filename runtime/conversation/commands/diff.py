@@ -1,0 +1,54 @@
+"""/diff."""
+
+import asyncio
+from collections.abc import Awaitable
+from pathlib import Path
+
+from runtime.channels import Channels
+from runtime.conversation import changes_text
+from runtime.conversation.conversation import Conversation
+from runtime.protocols.channel import ChannelAbilities
+from runtime.protocols.messages import Send
+from runtime.store.records import Item
+from runtime.turn.notices import NO_PROJECT, block, literal
+from runtime.workspace.git import Git
+from runtime.workspace.git.values import GitError
+from runtime.workspace.projects import Projects
+from runtime.workspace.staging import Staging
+
+SHOWN_CHARS = 2_500  # a longer diff comes as a file
+
+
+def diff(
+    conversation: Conversation,
+    item: Item,
+    _: str,
+    *,
+    git: Git,
+    projects: Projects,
+    channels: Channels,
+    staging: Staging,
+) -> str | Awaitable[str | Send]:
+    if projects.is_gone(conversation.state.chosen_project):
+        return NO_PROJECT
+    abilities = channels[conversation.address].abilities
+    return _answer(git, conversation.workspace(item), abilities, staging)
+
+
+async def _answer(
+    git: Git, workspace: Path, abilities: ChannelAbilities, staging: Staging
+) -> str | Send:
+    try:
+        changes = await git.changes(workspace)
+    except GitError as error:
+        return literal(str(error))
+    summary, patch = changes_text.in_full(changes), changes.patch
+    if not patch:
+        return summary
+    if len(patch) <= SHOWN_CHARS:
+        return f"{summary}\n\n{block(patch[:-1], 'diff')}"
+    if abilities.files and len(content := patch.encode()) <= abilities.file_bytes:
+        file = await asyncio.to_thread(staging.keep, content, "changes.diff")
+        return Send(summary, (str(file),))
+    opening = block(patch[:SHOWN_CHARS].rpartition("\n")[0], "diff")
+    return f"{summary}\n\n{opening}\n\nThe rest is too long to show here."

@@ -1,0 +1,162 @@
+"""What has changed in a checkout since its last commit.
+
+Git only lists the files. We copy both sides of each into the shadow, following no link and masking
+secrets, and compare the copies. So the cost has a bound, and the repository is only read.
+"""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+from runtime.support import limits, secrets
+from runtime.workspace.folders import opened, regular_file
+from runtime.workspace.git.shadow import Shadow
+from runtime.workspace.git.values import ChangedFile, Changes
+from runtime.workspace.policy import Policy
+from runtime.workspace.repositories import Repository
+
+SUBMODULE = "160000"
+_ABSENT = "000000"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    path: str
+    mode: str = _ABSENT  # in the last commit
+    blob: str = ""
+    is_folder: bool = False  # a submodule, or another repository
+    ignored: bool = False
+
+
+def status(shadow: Shadow, *options: str | Path, of: Repository | None = None) -> list[Entry]:
+    words = ("status", "--porcelain=v2", "-z", "--no-renames", "--ignore-submodules=dirty")
+    entries: dict[str, Entry] = {}
+    for line in shadow.git(*words, *options, of=of).split("\0"):
+        if line.startswith("1 "):
+            _, _, kind, mode, _, _, blob, _, path = line.split(" ", 8)
+            entries[path] = Entry(path, mode, blob, kind.startswith("S"))
+        elif line.startswith("u "):  # in conflict: our side stands for the last commit
+            _, _, kind, _, mode, _, _, _, blob, _, path = line.split(" ", 10)
+            entries[path] = Entry(path, mode, blob, kind.startswith("S"))
+        elif line.startswith(("? ", "! ")):
+            entry = Entry(line[2:], is_folder=line.endswith("/"), ignored=line.startswith("!"))
+            entries.setdefault(entry.path, entry)
+    return [*entries.values()]
+
+
+def times(shadow: Shadow) -> list[float]:
+    """When each changed file was last written."""
+    found = []
+    for entry in status(shadow, "-uall")[: limits.DIFF_FILES]:
+        with suppress(OSError):
+            found.append((shadow.repository.top / entry.path).lstat().st_ctime)
+    return found
+
+
+def read(shadow: Shadow, workspace: Path, policy: Policy) -> Changes:
+    top = shadow.repository.top
+    entries = status(shadow, "-uall", "--", workspace.relative_to(top))
+    tracked = status(shadow, "-uno") if workspace != top else []
+    elsewhere = sum(not (top / each.path).is_relative_to(workspace) for each in tracked)
+    hidden = tuple(f"{each}/" for each in policy.hidden)  # a quick look, so that none is counted
+    entries = [each for each in entries if not f"{top}/{each.path}/".startswith(hidden)]
+    visible = (each for each in entries if _may_show(top, each.path, policy))
+    chosen = [*islice(visible, limits.DIFF_FILES)]
+    more = len(entries) - entries.index(chosen[-1]) - 1 if len(chosen) == limits.DIFF_FILES else 0
+    notes = _copy_sides(shadow, chosen)
+    compare = ("diff", "--no-index", "--no-prefix", "--find-renames")
+    counts = shadow.outside(*compare, "--numstat", "-z", "a", "b", ok=(0, 1))
+    patch = shadow.outside(*compare, "a", "b", ok=(0, 1))
+    files = {each.path: ChangedFile(each.path, notes=notes.get(each.path, ())) for each in chosen}
+    for old, file in _counted(counts):
+        files.pop(old, None)
+        files[file.path] = file
+    shown = (_masked(each) for _, each in sorted(files.items()))
+    return Changes(tuple(shown), secrets.scrub(patch), more, elsewhere)
+
+
+def _may_show(top: Path, path: str, policy: Policy) -> bool:
+    """The agent can write an index that names any path."""
+    if path.startswith("/") or ".." in path.split("/"):
+        return False
+    file = top / path  # of a link, only the target's name is shown
+    return not policy.hides(file.parent if os.path.islink(file) else file)  # noqa: PTH114
+
+
+def _copy_sides(shadow: Shadow, entries: list[Entry]) -> dict[str, tuple[str, ...]]:
+    """The old into `a`, and the new into `b`. Gives the reason for each that is left out."""
+    old, new = shadow.folder / "a", shadow.folder / "b"
+    old.mkdir()
+    new.mkdir()
+    blobs = [each.blob for each in entries if each.mode not in (_ABSENT, SUBMODULE)]
+    asked = "".join(f"{each}\n" for each in blobs).encode()
+    found = shadow.git("cat-file", "--batch-check=%(objectsize)", given=asked).splitlines()
+    sizes = {blob: int(size) for blob, size in zip(blobs, found, strict=True) if size.isdigit()}
+    room, index = limits.DIFF_BYTES, ""
+    notes: dict[str, tuple[str, ...]] = {}
+    for each in entries:
+        is_new = ("new",) if each.mode == _ABSENT else ()
+        if each.is_folder or each.mode == SUBMODULE:
+            notes[each.path] = (*is_new, "repository")
+            continue
+        most = min(room, limits.DIFF_FILE_BYTES)
+        try:
+            content, mode = _current(shadow.repository.top, Path(each.path), most + 1)
+            size = 0 if is_new else sizes[each.blob]
+        except (OSError, ValueError, KeyError):
+            notes[each.path] = (*is_new, "cannot be read")
+            continue
+        if max(size, len(content or b"")) > most:
+            notes[each.path] = (*is_new, "too large to compare")
+            continue
+        room -= max(size, len(content or b""))
+        index += "" if is_new else f"{each.mode} {each.blob}\t{each.path}\0"
+        if content is not None:
+            (new / each.path).parent.mkdir(parents=True, exist_ok=True)
+            (new / each.path).write_bytes(content)
+            (new / each.path).chmod(mode)
+    scratch = shadow.folder / "index"
+    shadow.git("update-index", "-z", "--index-info", given=os.fsencode(index), index=scratch)
+    links_as_text = ("-c", "core.symlinks=false")
+    shadow.git(*links_as_text, "checkout-index", "--all", f"--prefix={old}/", index=scratch)
+    for copy in filter(Path.is_file, (*old.rglob("*"), *new.rglob("*"))):
+        copy.write_bytes(secrets.scrub_bytes(copy.read_bytes()))
+    return notes
+
+
+def _current(top: Path, path: Path, most: int) -> tuple[bytes | None, int]:
+    """Its content, which is None if it is gone, and its mode. A link's content is its target."""
+    with suppress(FileNotFoundError, NotADirectoryError), opened(top, path.parts[:-1]) as folder:
+        mode = os.lstat(path.name, dir_fd=folder).st_mode
+        if stat.S_ISLNK(mode):
+            return os.fsencode(os.readlink(path.name, dir_fd=folder)), 0o644
+        if not stat.S_ISDIR(mode):
+            with regular_file(top, path) as file:
+                return file.read(most), 0o755 if mode & stat.S_IXUSR else 0o644
+    return None, 0
+
+
+def _counted(numstat: str) -> Iterator[tuple[str, ChangedFile]]:
+    """Each with its old path."""
+    fields = numstat.split("\0")[:-1]
+    for counts, old, new in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+        notes: tuple[str, ...] = ()
+        if old == os.devnull:
+            old, notes = new, ("new",)
+        elif new == os.devnull:
+            new, notes = old, ("deleted",)
+        elif old[2:] != new[2:]:
+            notes = (f"was {old[2:]}",)
+        added, removed = counts.split()
+        if added == "-":
+            yield old[2:], ChangedFile(new[2:], notes=(*notes, "binary"))
+        else:
+            yield old[2:], ChangedFile(new[2:], int(added), int(removed), notes)
+
+
+def _masked(file: ChangedFile) -> ChangedFile:
+    return replace(file, path=secrets.scrub(file.path), notes=(*map(secrets.scrub, file.notes),))

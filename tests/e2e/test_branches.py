@@ -1,0 +1,153 @@
+"""/branch and /diff in the chat, and two conversations in one repository."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from lastword.testing import Gate, final, shell
+from tests.e2e.repos import REMEMBER, approvals, attempts, commit, git, repository, run, writing
+
+
+@pytest.fixture(autouse=True)
+def site(chat):
+    return commit(repository(chat.workspace), {"a.txt": "one\n"})
+
+
+async def say(person, command):
+    await person.send(command)
+    return person.texts[-1]
+
+
+def worktree(site, name):
+    return Path(git(site, "for-each-ref", "--format=%(worktreepath)", f"refs/heads/{name}").strip())
+
+
+async def test_input_belongs_to_the_folder_that_was_chosen_when_it_was_sent(chat, site):
+    chat.use_fake_agent()
+    chat.model.will(gate := Gate(), final("First."), final("Second."))
+    chat.post("Before")
+    await gate.reached()
+    chat.post("/branch fix")
+    after = chat.post("After", file=("notes.txt", b"notes"))
+    assert "new branch, from the last commit of main" in (await chat.receives("Now on fix")).text
+    gate.open()
+    await chat.turn_of(after)
+    folder = worktree(site, "fix")
+    assert [each.workspace for each in chat.turns] == [str(site), str(folder)]
+    assert [each.read_bytes() for each in folder.rglob("notes.txt")] == [b"notes"]
+    assert "Before" in chat.model.last.text
+
+    await chat.restart(crash=True)
+    await chat.send("/new")
+    assert f"Workspace: {folder}\nBranch: fix\n" in await say(chat, "/status")
+    await chat.send("/branch")
+    await chat.press("Main checkout")
+    await chat.receives("Now in the main checkout")
+    assert f"Workspace: {site}\nBranch: main\n" in await say(chat, "/status")
+    await chat.send("/branch")
+    await chat.press("Remove fix")
+    await chat.receives("Removed the folder of fix")
+    assert not folder.exists()
+
+
+async def test_a_worktree_in_use_is_neither_shared_nor_removed(chat, site):
+    chat.use_fake_agent()
+    chat.configure(projects={"other": repository(chat.folder / "other")})
+    bob = chat.user("Bob")
+    await chat.send("/branch fix")
+    for command in ("/branch fix", "/branch remove fix"):
+        assert f"in use by another conversation, {chat.user().address}" in await say(bob, command)
+    assert "fix (in use by" in await say(bob, "/branch") and not bob.messages[-1].buttons
+
+    chat.model.will(gate := Gate(), final("Done."))
+    asked = chat.post("Work")
+    await gate.reached()
+    assert "Work is under way" in await say(chat, "/branch remove fix")
+    await chat.send("/project other")
+    assert "in use" in await say(bob, "/branch fix")
+    gate.open()
+    await chat.turn_of(asked)
+    assert "Now on fix" in await say(bob, "/branch fix")
+    assert "Now in the main checkout" in await say(bob, "/branch remove fix")
+    assert f"Now working in {site}." in await say(chat, "/project default")
+
+
+async def test_a_worktree_that_was_deleted_by_hand(chat, site):
+    chat.use_fake_agent()
+    await chat.send("/branch fix")
+    shutil.rmtree(folder := commit(worktree(site, "fix"), {"b.txt": "kept\n"}))
+    assert "has been deleted, so I did nothing" in await say(chat, "Go on")
+    assert "fix (here, its folder was deleted)" in await say(chat, "/branch")
+    await chat.press("fix")
+    await chat.settle()
+    assert (folder / "b.txt").read_text() == "kept\n"
+    assert "I kept fix. It has 1 commit" in await say(chat, "/branch remove fix")
+    assert "one word" in await say(chat, "/branch my fix")
+    assert "does not take -x" in await say(chat, "/branch -x")
+    assert "Now in the main checkout" in await say(chat, "/branch main")
+
+
+async def test_diff_needs_no_model(chat, site):
+    chat.use_fake_agent()
+    assert await say(chat, "/diff") == "Nothing has changed here since the last commit."
+    (site / "a.txt").write_text("```\n*two*\n")
+    (site / "env").write_text(f"{chat.telegram.token}\n")
+    answer = await say(chat, "/diff")
+    assert answer.startswith("2 files, +3 -1\n\na.txt +2 -1\nenv +1 (new)\n")
+    assert "-one\n+```\n+*two*\n" in answer and "+[secret]" in answer
+    (site / "long").write_text("line\n" * 2000)
+    await chat.send("/diff")
+    (file,) = (each.file for each in chat.messages if each.file)
+    assert file.name == "changes.diff" and file.data.count(b"+line\n") == 2000
+    shutil.rmtree(site / ".git")
+    assert "not in a git repository" in await say(chat, "/diff")
+    assert "Branch" not in await say(chat, "/status") and not chat.model.requests
+
+
+@pytest.mark.parametrize("kept", ["apart", "in a writable folder"])
+async def test_two_branches_commit_side_by_side_and_cannot_touch_each_other(chat, site, kept):
+    if kept != "apart":
+        (data := chat.folder / "data").mkdir()
+        chat.env["XDG_DATA_HOME"] = str(data)
+        chat.configure(agent={"writable": [data]})
+    chat.model.will(final("Noted."))
+    await chat.send("The word is quince")
+    await chat.user("Bob").send("/branch bob")
+    await chat.send("/branch ann")
+    ann, bob, shared = worktree(site, "ann"), worktree(site, "bob"), site / ".git"
+    (bob / "a.txt").write_text("unfinished\n")
+
+    committing = writing("git add -A && git commit -m Ann", shared, shared / "worktrees/ann")
+    await run(chat, "echo two >> a.txt; echo b > b.txt", committing, press=REMEMBER)
+    (request,) = approvals(chat)
+    assert "Uncommitted: 2 files, +2: a.txt +1, b.txt +1 (new)" in request
+    assert "quince" in chat.model.last.text
+    assert git(site, "diff", "--name-only", "main", "ann").split() == ["a.txt", "b.txt"]
+
+    places = {"own": ann / "x", "main": site / "x", "bob": bob / "x", "beside": ann.parent / "x"}
+    places |= {"pointer": ann / ".git", "hook": shared / "hooks/x", "config": shared / "config"}
+    places |= {"index": shared / "worktrees/bob/index"}
+    tries = {name: f"touch {path}" for name, path in places.items()}
+    tries |= {"move": f"mv {ann.parent.parent} {ann.parent.parent}2"}
+    tries |= {"commit": "git add x && git commit -m Again"}
+    assert (await run(chat, attempts(tries))).split() == ["own", "commit"]
+
+
+async def test_two_turns_that_change_one_checkout_are_told_once(chat):
+    bob = chat.user("Bob")
+
+    async def side_by_side(anns, bobs):
+        chat.model.will(shell(anns), gate := Gate(), final("Done."), when="Ann's task")
+        chat.model.will(shell(bobs), final("Done."), when="Bob's task")
+        asked = chat.post("Ann's task")
+        await gate.reached()
+        await bob.send("Bob's task")
+        gate.open()
+        await chat.turn_of(asked)
+        await chat.settle()
+        return [sum("Another conversation" in text for text in e.texts) for e in (chat, bob)]
+
+    assert await side_by_side("echo 1 > ann", "cat ann") == [0, 0]
+    assert await side_by_side("echo 2 > ann", "echo 2 > bob") == [1, 1]
+    assert await side_by_side("echo 3 > ann", "echo 3 > bob") == [1, 1]
