@@ -193,7 +193,7 @@ def _handlers(
         "last": partial(info.last, store=store, staging=bot.staging),
         "model": model.model,
         "project": partial(project.project, projects=bot.projects),
-        "branch": Branches(bot.git, bot.projects, everyone),
+        "branch": Branches(bot.git, bot.projects, background, everyone),
         "diff": partial(
             diff, git=bot.git, projects=bot.projects, channels=bot.channels, staging=bot.staging
         ),

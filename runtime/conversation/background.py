@@ -1,6 +1,7 @@
 """The commands that agents have left running. However one ends, its conversation hears of it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import WorkStep
@@ -25,6 +26,7 @@ class Background:
         clock: Clock,
     ) -> None:
         self._running = {(each.agent, each.conversation, each.step): each for each in found}
+        self._folders: dict[int, Collection[Path]] = {}  # not stored: a restart ends them all
         self._ids = ids
         self._store = store
         self._wording = wording
@@ -33,6 +35,10 @@ class Background:
     def of(self, conversation: Address) -> list[BackgroundCommand]:
         return [each for each in self._running.values() if each.conversation == conversation]
 
+    def folders(self, conversation: Address) -> set[Path]:
+        """The workspaces that its commands can still write in."""
+        return {f for each in self.of(conversation) for f in self._folders.get(each.id, ())}
+
     def left(
         self,
         agent: str,
@@ -40,6 +46,7 @@ class Background:
         step: WorkStep,
         turn: int | None = None,
         person: Sender | None = None,
+        folders: Collection[Path] = (),
     ) -> None:
         if (key := (agent, conversation, step.id)) not in self._running:
             self._running[key] = BackgroundCommand(
@@ -54,6 +61,8 @@ class Background:
                 created_at=self._clock.now(),
             )
             self._store.add(self._running[key])
+            kept = {each.id: self._folders.get(each.id, ()) for each in self._running.values()}
+            self._folders = kept | {self._running[key].id: folders}
 
     def closed(self, agent: str, conversation: Address, step: str) -> None:
         if command := self._running.pop((agent, conversation, step), None):

@@ -86,10 +86,11 @@ class Inbox:
                 conversation.charge(usage)
             case LeftRunning(command=step) if turn:
                 turn.left_running(step.id)
-                person = conversation.context(turn.items, turn.plan.setup.workspace).person
-                self._background.left(agent, address, step, turn.id, person)
+                workspace = turn.plan.setup.workspace
+                person = conversation.context(turn.items, workspace).person
+                self._background.left(agent, address, step, turn.id, person, [workspace])
             case LeftRunning(command=step):
-                self._background.left(agent, address, step)
+                self._background.left(agent, address, step, folders=conversation.folders)
             case Dismissed(command=step_id):
                 self._background.closed(agent, address, step_id)
             case FinishedLate(command=step):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from lastword import Bot, Context
 from lastword.testing import Gate, final, shell
 from tests.e2e.repos import REMEMBER, approvals, attempts, commit, git, repository, run, writing
 
@@ -132,6 +133,40 @@ async def test_two_branches_commit_side_by_side_and_cannot_touch_each_other(chat
     tries |= {"move": f"mv {ann.parent.parent} {ann.parent.parent}2"}
     tries |= {"commit": "git add x && git commit -m Again"}
     assert (await run(chat, attempts(tries))).split() == ["own", "commit"]
+
+
+async def test_a_command_that_was_left_running_holds_its_worktree(chat, site):
+    bob = chat.user("Bob")
+    await chat.send("/branch fix")
+    await run(chat, shell("sleep 600", yield_time_ms=250))
+    await chat.send("/branch -")
+    assert "Work is under way" in await say(chat, "/branch remove fix")
+    assert "in use" in await say(bob, "/branch fix")
+    await chat.send("/stop")
+    assert "Now on fix" in await say(bob, "/branch fix")
+
+
+async def test_a_subfolder_of_a_worktree_is_guarded_like_any_workspace(chat, site):
+    commit(site, {"app/notify.sh": "true\n"})
+    chat.configure(agent={"workspace": site / "app"})
+    chat.configure_codex(notify=["sh", "./notify.sh"])
+    await chat.send("/branch fix")
+    tries = {"own": "touch x", "above": "touch ../x", "script": "touch notify.sh"}
+    assert (await run(chat, attempts(tries))).split() == ["own"]
+    assert (worktree(site, "fix") / "app/x").exists()
+
+
+async def test_a_bots_own_branch_and_diff_come_first(chat):
+    chat.use(bot := Bot())
+    chat.use_fake_agent()
+
+    async def own(context: Context) -> str:
+        """The bot's own."""
+        return "Mine."
+
+    for name in ("branch", "diff"):
+        bot.command(name=name)(own)
+    assert [await say(chat, "/branch x"), await say(chat, "/diff")] == ["Mine.", "Mine."]
 
 
 async def test_two_turns_that_change_one_checkout_are_told_once(chat):

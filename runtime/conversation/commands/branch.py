@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from runtime.conversation.background import Background
 from runtime.conversation.commands.command import Holding
 from runtime.conversation.commands.control import meanwhile
 from runtime.conversation.commands.menu import Choice, Menu
@@ -24,10 +25,15 @@ _USAGE = (
 
 class Branches:
     def __init__(
-        self, git: Git, projects: Projects, everyone: Callable[[], Iterable[Conversation]]
+        self,
+        git: Git,
+        projects: Projects,
+        background: Background,
+        everyone: Callable[[], Iterable[Conversation]],
     ) -> None:
         self._git = git
         self._projects = projects
+        self._background = background
         self._everyone = everyone
         self._lock = asyncio.Lock()  # or two conversations could both find a worktree free
 
@@ -76,7 +82,9 @@ class Branches:
         if other := self._other_in(await self._find(main, name), conversation):
             return _in_use(name, other)
         others = (each for each in self._everyone() if each is not conversation)
-        entered = await self._git.enter(main, name, [f for each in others for f in each.folders])
+        entered = await self._git.enter(
+            main, name, [f for each in others for f in self._held_by(each)]
+        )
         conversation.move(item, entered.worktree.workspace)
         text = f"Now on {literal(name)}, in `{entered.worktree.workspace}`."
         if entered.made_from:
@@ -89,7 +97,8 @@ class Branches:
         if other := self._other_in(worktree, conversation):
             return _in_use(name, other)
         kept = f"I kept {literal(name)}."
-        if _any_in(conversation.busy_folders, worktree):
+        left_running = self._background.folders(conversation.address)
+        if _any_in(conversation.busy_folders | left_running, worktree):
             return f"{kept} Work is under way there. Wait for it, or use /stop."
         try:
             await self._git.remove(main, name)
@@ -108,7 +117,10 @@ class Branches:
         if not worktree or worktree.missing:
             return None
         others = (each for each in self._everyone() if each is not asking)
-        return next((each for each in others if _any_in(each.folders, worktree)), None)
+        return next((each for each in others if _any_in(self._held_by(each), worktree)), None)
+
+    def _held_by(self, conversation: Conversation) -> set[Path]:
+        return conversation.folders | self._background.folders(conversation.address)
 
 
 def _any_in(folders: Iterable[Path], worktree: Worktree) -> bool:
@@ -123,7 +135,7 @@ def _move_back(conversation: Conversation, item: Item, main: Path) -> str:
 def _in_use(name: str, other: Conversation) -> str:
     return (
         f"{literal(name)} is in use by another conversation, {literal(str(other.address))}. "
-        f"Send `/branch {BACK}` there first."
+        f"It is free once that has left with `/branch {BACK}`, and its work there has ended."
     )
 
 
