@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runtime.agents.codex.agent import Codex
@@ -16,7 +17,7 @@ from runtime.housekeeping import keep_house
 from runtime.prompting.wording import Wording
 from runtime.protocols.channel import Channel, Host
 from runtime.protocols.extensions import menu
-from runtime.protocols.messages import Inbound
+from runtime.protocols.messages import Address, Inbound
 from runtime.store import restart, schema
 from runtime.store.store import Store
 from runtime.store.writer import Writer
@@ -31,6 +32,7 @@ from runtime.workspace.staging import Staging
 
 from . import sandboxing, targets, vetting
 from .additions import Additions
+from .channels.terminal.server import Terminal
 from .settings import Settings
 
 if TYPE_CHECKING:
@@ -51,10 +53,14 @@ def served_channels(settings: Settings, additions: Additions) -> list[Channel]:
 
 
 class App:
-    """One life of a bot. `env` is what Codex and the sources inherit."""
+    """One life of a bot. It serves the terminal beside `channels`.
+
+    `env` is what Codex and the sources inherit. `workspace` stands in for the configured one.
+    """
 
     engine: Engine
     _store: Store
+    _projects: Projects
 
     def __init__(
         self,
@@ -65,12 +71,18 @@ class App:
         *,
         env: Mapping[str, str],
         clock: Clock | None = None,
+        workspace: Path | None = None,
     ) -> None:
+        self._configured = workspace in (None, settings.agent.workspace)
+        if workspace:
+            agent = settings.agent.model_copy(update={"workspace": workspace})
+            settings = settings.model_copy(update={"agent": agent})
         self.ready = asyncio.Event()
         self._settings = settings
         self._home = home
         self._clock = clock = clock or Clock()
-        self._channels = Channels(channels, clock)
+        self.terminal = Terminal(home.socket, self, alone=not channels)
+        self._channels = Channels([*channels, self.terminal], clock)
         self._additions = additions
         self._sandbox = sandboxing.build(settings, home, env)
         self._env = env
@@ -93,6 +105,22 @@ class App:
     async def notify(self, text: str, source: str, target: str | None, id: str | None) -> None:
         await self._built.wait()
         await self.accept([targets.event(text, source, target, id, self._channels)])
+
+    def is_idle(self, conversation: Address) -> bool:
+        return self.engine.is_idle(conversation)
+
+    def is_asking(self, conversation: Address) -> bool:
+        return self.engine.is_asking(conversation)
+
+    def admit(self, folder: Path | None) -> tuple[Path, list[str]]:
+        """The workspace for a terminal, with any warnings about it. Raises `LastwordError`."""
+        folder, policy = folder or self._projects.default, self._sandbox.policy
+        vetting.check_workspace(folder, policy.hidden, "give another --workspace")
+        if folder in policy.workspaces:
+            return folder, []
+        warnings = sandboxing.widen(self._sandbox, folder, self._settings, self._home, self._env)
+        self._projects.admitted.add(folder)
+        return folder, warnings
 
     def stop(self) -> None:
         self._stopping.set()
@@ -179,13 +207,17 @@ class App:
         hook, stall_s = ReleaseHook(self._home.released), settings.agent.stall_timeout_s
         self._codex = Codex(self._sandbox, hook, settings.relay, wording, self._clock, stall_s)
         assert settings.agent.workspace
+        self._projects = Projects(
+            settings.agent.workspace,
+            settings.projects,
+            self._sandbox.policy.branches,
+            self._configured,
+        )
         return Blueprint(
             options=settings.agent,
             events=settings.events,
             voice=settings.voice,
-            projects=Projects(
-                settings.agent.workspace, settings.projects, self._sandbox.policy.branches
-            ),
+            projects=self._projects,
             wording=wording,
             policy=self._sandbox.policy,
             staging=Staging(self._home.outgoing, self._sandbox.policy),
@@ -255,7 +287,7 @@ class App:
         self.ready.set()
 
     def _is_only(self, channel: Channel) -> bool:
-        return all(each is channel for each in self._channels)
+        return all(each in (channel, self.terminal) for each in self._channels)
 
 
 def _log_early_end(life: asyncio.Task[None]) -> None:

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from runtime.agents.codex.sandbox import Sandbox, home_as_named
@@ -15,11 +16,14 @@ from runtime.workspace.policy import Policy
 from .settings import Settings, is_own_variable
 
 
-def build(settings: Settings, home: Home, env: Mapping[str, str]) -> Sandbox:
+def build(
+    settings: Settings, home: Home, env: Mapping[str, str], also: Iterable[Path] = ()
+) -> Sandbox:
+    """`also` are workspaces that the settings do not name."""
     env = {name: value for name, value in env.items() if not is_own_variable(name)}
     hidden = [home_as_named(env).resolve()]
     policy = Policy.build(
-        settings.agent, home, env, projects=settings.projects.values(), hidden=hidden
+        settings.agent, home, env, projects=[*settings.projects.values(), *also], hidden=hidden
     )
     own = [*programs.installation(), Path(__file__).parent, settings.agent.prompts]
     policy = policy.protecting(filter(None, own))
@@ -43,6 +47,34 @@ def check(settings: Settings, policy: Policy, home: Home, env: Mapping[str, str]
             f"{home.config} leads through the link {link}, which the agent could replace. "
             "Link it to the real file."
         )
+
+
+def widen(
+    sandbox: Sandbox, folder: Path, settings: Settings, home: Home, env: Mapping[str, str]
+) -> list[str]:
+    """Adds a workspace while the bot runs, and gives the warnings. Raises `LastwordError`.
+
+    What is running already cannot be told of it, so a folder that would need that is refused.
+    """
+    before, fix = sandbox.policy, "Name it under [projects], and restart the bot."
+    if before.can_write(folder.parent):
+        raise LastwordError(
+            f"{folder} is inside a folder where the running bot's commands write, so they could "
+            f"swap it for a link. {fix}"
+        )
+    wider = build(settings, home, env, [*before.workspaces, folder])
+    check(settings, wider.policy, home, env)
+    exposed = {name for name, value in sandbox.env.items() if wider.env.get(name) != value}
+    if not any(each.command and not each.cwd for each in settings.sources.values()):
+        exposed.discard("PWD")  # only they run in the bot's own folder
+    if exposed:
+        raise LastwordError(
+            f"The running bot's {' and '.join(sorted(exposed))} leads into {folder}, so what the "
+            f"agent writes there could run outside the sandbox. {fix}"
+        )
+    sandbox.policy = replace(wider.policy, workspaces=(*before.workspaces, folder))
+    known = {*doubts(settings, before, env)}
+    return [each for each in doubts(settings, wider.policy, env) if each not in known]
 
 
 def doubts(settings: Settings, policy: Policy, env: Mapping[str, str]) -> Iterator[str]:

@@ -31,6 +31,7 @@ from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Toolbox
 from runtime.protocols.agent_base import Agent
 from runtime.protocols.extensions import BotCommand, BotTool, entries, menu
+from runtime.protocols.messages import Address
 from runtime.protocols.options import AgentOptions, EventOptions, VoiceOptions
 from runtime.store.jobs import Job
 from runtime.store.restart import Found
@@ -144,9 +145,17 @@ class Engine:
 
     @property
     def asking(self) -> bool:
-        """A turn waits for a person's answer, and its question has gone out."""
-        turns = (each.turn for each in self.inbox.conversations.values())
-        return self.outbox.idle and any(turn and self._asks.waiting(turn.id) for turn in turns)
+        return any(map(self.is_asking, self.inbox.conversations))
+
+    def is_idle(self, address: Address) -> bool:
+        """All that this conversation was given has its last word, and that has gone out."""
+        return self.inbox.is_idle(address) and not self.outbox.waiting(address)
+
+    def is_asking(self, address: Address) -> bool:
+        """Its turn waits for a person's answer, and the question has gone out."""
+        conversation = self.inbox.conversations.get(address)
+        turn = conversation.turn if conversation else None
+        return bool(turn and self._asks.waiting(turn.id)) and not self.outbox.waiting(address)
 
     def start(self, found: Found) -> None:
         """Takes up all that was in flight when Lastword last stopped."""

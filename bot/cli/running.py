@@ -23,25 +23,12 @@ def chat(
     ] = None,
     app: AppOption = None,
 ) -> None:
-    """Talk to the agent in this terminal. Needs no Telegram."""
+    """Talk to the agent in this terminal. Joins a running bot, and needs no Telegram."""
     import asyncio
-    import os
 
-    from .. import logs
-    from ..channels.terminal.front import Terminal
-    from ..running import until_signalled
-    from ..settings import parse
+    from .. import chatting
 
-    bot = find_bot(app)
-    settings = bot.read_settings()
-    given = parse(agent={"workspace": workspace or settings.agent.workspace or "."})
-    agent = settings.agent.model_copy(update={"workspace": given.agent.workspace})
-    logs.configure(settings.log, quiet=True)
-    terminal = Terminal(
-        settings.model_copy(update={"agent": agent}), bot.home, bot.additions, os.environ
-    )
-    bot.running_as(terminal.app)
-    asyncio.run(until_signalled(terminal.app, terminal.interrupt))
+    asyncio.run(chatting.chat(find_bot(app), workspace))
 
 
 @commands.command()

@@ -153,6 +153,9 @@ class Conversation:
         inbound, runner = item.inbound, self._runner
         self._sent_from = inbound.workspace or self._sent_from
         if inbound.kind is Kind.MESSAGE:
+            if not inbound.workspace and self._projects.is_guess(self._state.chosen_project):
+                self.reply([item], Send(notices.UNKNOWN_FOLDER))
+                return
             if runner and self._asks.typed(runner.id, inbound):
                 self._give(runner, [item], as_answer=True)
                 return
@@ -196,6 +199,8 @@ class Conversation:
         runner = self._runner = self._turns.reopen(self, found, items, workspace)
         if removed:
             runner.feed(turn_io.Revoked(tuple(item.id for item in removed), REMOVED))
+        elif not found.workspace and self._projects.is_guess(self._state.project):
+            runner.feed(turn_io.Broken(notices.UNKNOWN_FOLDER, "its workspace was not recorded"))
         else:
             runner.feed(turn_io.Restarted(crashed))
 

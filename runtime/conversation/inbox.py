@@ -51,6 +51,10 @@ class Inbox:
         busy = self._accepting or self._commands.under_way
         return not busy and all(each.idle for each in self.conversations.values())
 
+    def is_idle(self, address: Address) -> bool:
+        conversation = self.conversations.get(address)
+        return not (conversation and (self._commands.under_way[address] or not conversation.idle))
+
     def start(self, found: Found, *, crashed: bool) -> None:
         """Takes up all that was in flight when Lastword last stopped."""
         for state in found.conversations:

@@ -24,6 +24,7 @@ from runtime.protocols.messages import (
 )
 from runtime.store.records import OutboxEntry
 from runtime.store.store import Store
+from runtime.store.tables import ABSENT
 from runtime.support.clock import Clock, backoff
 from runtime.support.secrets import scrub
 from runtime.support.tasks import Tasks
@@ -71,7 +72,9 @@ class Outbox:
         return {file for speech in unsent if isinstance(speech, Send) for file in speech.files}
 
     def problem(self) -> str | None:
-        since = min(self._failing_since.values(), default=self._clock.now())
+        absent = self._store.memos.under(ABSENT)
+        failing = (at for target, at in self._failing_since.items() if str(target) not in absent)
+        since = min(failing, default=self._clock.now())
         minutes = (self._clock.now() - since) / 60
         return f"a send has failed for {minutes:.0f} minutes" if minutes * 60 > AILING_S else None
 
@@ -218,6 +221,7 @@ class Outbox:
         channel = self._channels[target]
         try:
             await self._channels.until_open(target)
+            await self._until_present(target)
             await self._pacer.wait(target)
             await self._open.wait()
             allowed, repeat = channel.resolve(target), self._is_repeat(entry)
@@ -243,6 +247,17 @@ class Outbox:
             entry.doubt_since = doubt_before
         self._apply(entry, result, repeat=repeat, took_s=self._clock.steady() - began)
         return result
+
+    async def _until_present(self, target: Address) -> None:
+        """If it has to wait, a memo tells the health check and the audit that nothing is stuck."""
+        memos, key = self._store.memos, f"{ABSENT}{target}"
+        noting = self._clock.later(0, lambda: memos.set(key, True))
+        try:
+            await self._channels[target].until_present(target)
+        finally:
+            noting.cancel()
+        if memos.get(key):
+            memos.set(key, None)
 
     def _is_repeat(self, entry: OutboxEntry) -> bool:
         """Whether the chat may show the next part already, so that it needs the mark."""

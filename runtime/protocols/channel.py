@@ -197,6 +197,9 @@ class Channel(ABC):
 
     # Out
 
+    async def until_present(self, address: Address) -> None:  # noqa: B027
+        """For a place that is not always there, such as a window. Sends wait, and do not fail."""
+
     @abstractmethod
     def split(self, outbound: Outbound) -> Sequence[Part]:
         """At least one part, each with room left for the repeat mark. Raises `Unsendable`."""

@@ -10,6 +10,7 @@ from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 PRUNED = "pruned"  # the kind of an input of which only the key is left
+ABSENT = "absent:"  # memos: each conversation whose sends wait for somebody to be there
 # Ids are never reused, so that pruning cannot make an old id mean something new.
 _FRESH_IDS = {"sqlite_autoincrement": True}
 

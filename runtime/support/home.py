@@ -47,6 +47,11 @@ class Home:
         """A named pipe. A byte written to it makes the running bot look at its inbox."""
         return self.path / "bell"
 
+    @property
+    def socket(self) -> Path:
+        """Where a running bot listens for `lastword chat`."""
+        return self.path / "chat.sock"
+
     def create(self) -> None:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

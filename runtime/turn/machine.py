@@ -123,7 +123,7 @@ class TurnMachine:
         reminders: int,
         recoveries: int,
     ) -> Self:
-        """From what was stored before a restart. Its first event is `Restarted` or `Revoked`."""
+        """From what was stored before a restart. Its first event is `Restarted`, or ends it."""
         machine = cls(rules, delivery_ids)
         machine._inputs = dict(inputs)
         machine._reminders, machine._recoveries = reminders, recoveries
@@ -207,14 +207,14 @@ class TurnMachine:
                 yield from self._stop(
                     EndTurn(Outcome.STOPPED, (*self._inputs,), notice=notices.STOPPED)
                 )
-            case Revoked() if self._final(State.CONFIRMED) is not None:
+            case Broken() if self._ending or self._final_held:
+                yield from self._run_ended(Stalled())
+            case Revoked() | Broken() if self._final(State.CONFIRMED) is not None:
                 yield from self._restarted(crashed=False)  # it is answered already
             case Revoked(inputs, reason):
                 yield from self._stop(
                     EndTurn(Outcome.STOPPED, inputs, error=reason, dropped=reason)
                 )
-            case Broken() if self._ending or self._final_held:
-                yield from self._run_ended(Stalled())
             case Broken(notice, error):
                 yield from self._fail(notice, error)
 

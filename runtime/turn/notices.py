@@ -31,6 +31,10 @@ NO_PROJECT = (
     "This chat's project is no longer in config.toml, so I did nothing. "
     "Choose one with /project, then ask again."
 )
+UNKNOWN_FOLDER = (
+    "An earlier request was cut off, and its folder was not recorded, so I went no further. "
+    "Part of the work may be done. Ask again for what you still need."
+)
 ANSWER_FIRST = "The agent is waiting for your answer here. It will read your message after that."
 NO_TRANSCRIBER = (
     "I cannot listen to voice notes yet. Set `url` under `[voice]` in config.toml to an "

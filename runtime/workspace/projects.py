@@ -1,7 +1,7 @@
 """Which folder a conversation works in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -10,6 +10,8 @@ class Projects:
     default: Path
     named: Mapping[str, Path]
     branches: Path  # their worktrees are under it
+    configured: bool = True  # False if the default was chosen for this run alone
+    admitted: set[Path] = field(default_factory=set)  # vetted since the start
 
     def folder(self, project: str | None, sent_from: str | None = None) -> Path:
         """`sent_from` is a message's own workspace, which stands in for the default."""
@@ -18,6 +20,11 @@ class Projects:
     def is_gone(self, project: str | None) -> bool:
         return bool(project) and project not in self.named
 
+    def is_guess(self, project: str | None) -> bool:
+        """For input that names no folder: whether it may have been meant for another one."""
+        return not (project or self.configured)
+
     def has(self, folder: Path) -> bool:
         """Whether the sandbox was set up with this folder in mind."""
-        return any(map(folder.is_relative_to, (self.default, self.branches, *self.named.values())))
+        roots = (self.default, self.branches, *self.named.values(), *self.admitted)
+        return any(map(folder.is_relative_to, roots))

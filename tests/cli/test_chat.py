@@ -1,9 +1,13 @@
 """`lastword chat`."""
 
 import signal
+import sqlite3
+from contextlib import closing
 from subprocess import PIPE
 
-from lastword.testing import call, final, progress, shell
+import pytest
+
+from lastword.testing import call, final, hang, progress, shell
 
 
 async def test_a_person_at_a_terminal(stage):
@@ -76,3 +80,35 @@ async def test_ctrl_c_stops_the_turn_and_the_rest_of_a_pipe(stage):
 
 async def test_a_workspace_that_does_not_exist(stage):
     (await stage.lastword("chat", "--workspace", "nowhere")).refuses("nowhere is not a folder")
+
+
+@pytest.mark.parametrize(
+    ("second", "recorded", "configured", "says"),
+    [
+        ("a", True, False, "Deleted."),
+        ("b", True, False, "no longer one of this bot's folders"),
+        ("b", False, False, "its folder was not recorded"),
+        ("b", False, True, "Deleted."),
+    ],
+)
+async def test_a_turn_that_was_cut_off_stays_in_its_folder(
+    stage, second, recorded, configured, says
+):
+    a, b = stage.folder / "a", stage.folder / "b"
+    for folder in (a, b):
+        (folder / "build").mkdir(parents=True)
+    stage.configure(agent={"workspace": a if configured else None})
+    stage.model.will(hang(), shell("rmdir build"), final("Deleted."))
+    chat = await stage.spawn("chat", stdin=PIPE, cwd=a)
+    chat.stdin.write(b"Delete the build folder\n")
+    await stage.until(lambda: stage.model.count)
+    chat.terminate()
+    await chat.wait()
+    if not recorded:  # as release 0.1.0 left it
+        with closing(sqlite3.connect(stage.home.database)) as db, db:
+            db.execute("UPDATE turns SET workspace = NULL")
+            db.execute("UPDATE inbox SET workspace = NULL")
+
+    result = await stage.lastword("chat", cwd=stage.folder / second)
+    assert says in result.text and result.code == 0
+    assert [(a / "build").exists(), (b / "build").exists()] == [says != "Deleted.", True]

@@ -1,1 +1,1 @@
-"""The terminal as a channel, for `lastword chat`."""
+"""The terminal as a channel. The bot serves it on a socket, and `lastword chat` is the client."""

@@ -1,43 +1,57 @@
-"""Standard output behind the engine's `Channel` protocol. Buttons become numbered choices."""
+"""The terminal behind the engine's `Channel` protocol: what is shown, and what a line means."""
 
+import asyncio
 import itertools
+import os
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+from pathlib import Path
 
 from runtime.protocols.channel import (
     REPEAT_MARK,
     Channel,
     ChannelAbilities,
     Part,
-    Refused,
     Result,
+    Retry,
     Sent,
+    Unknown,
 )
-from runtime.protocols.messages import Address, Outbound, Role
+from runtime.protocols.messages import Address, Button, Inbound, Kind, Outbound, Role
+from runtime.support.errors import Stopped
+from runtime.support.secrets import scrub
 
-from ...words import visible
+from .choices import Choices, Offer
+from .session import ADDRESS, NAME, RunningBot, Session
 
-NAME = "terminal"
-ADDRESS = Address(NAME, "local")
-
-
-@dataclass(frozen=True)
-class Choice:
-    label: str
-    data: str
-    message_id: str
+PASTE_S = 0.05  # lines that come this close together make one turn
 
 
 class TerminalChannel(Channel):
+    """It is `alone` in a bot that `lastword chat` runs for itself."""
+
     name = NAME
     abilities = ChannelAbilities(buttons=True, edits=True, reactions=True, files=True, status=True)
+    timeout_s = None  # a client that is suspended, or piped into a pager, will print it later
 
-    def __init__(self) -> None:
-        self.ids = map(str, itertools.count(int(time.time())))  # above those of earlier runs
-        self._choices: dict[str, Choice] = {}  # by their number
+    def __init__(self, bot: RunningBot, *, alone: bool) -> None:
+        self._bot = bot
+        self._alone = alone
+        self._ids = map(str, itertools.count(int(time.time())))  # above those of earlier runs
+        self._choices = Choices()
+        self._latest: Offer | None = None
         self._step = ""
-        self._prompting = False
+        self._reader: Session | None = None
+        self._has_reader = asyncio.Event()
+
+    @property
+    def address_form(self) -> str:
+        return str(ADDRESS)
+
+    @property
+    def default_target(self) -> Address | None:
+        return ADDRESS if self._alone else None
 
     def resolve(self, address: Address) -> Address | None:
         return address if address == ADDRESS else None
@@ -45,67 +59,100 @@ class TerminalChannel(Channel):
     def role(self, person: str) -> Role:
         return Role.OWNER
 
-    @property
-    def default_target(self) -> Address:
-        return ADDRESS
+    # In
+
+    async def attend(self, session: Session) -> None:
+        """Until its input has ended and has its last word. Raises `LastwordError`."""
+        await self._bot.ready.wait()
+        hello = session.hello
+        workspace, warnings = self._bot.admit(Path(hello.workspace) if hello.workspace else None)
+        greeting = (
+            f"Working in {workspace}. /help lists the commands.\n"
+            "Ctrl-C stops the work under way, and Ctrl-D leaves."
+        )
+        for text in (*warnings, *[greeting] * hello.typing, *self._left_open()):
+            await session.show(text)
+        self._reader, self._step = session, ""
+        self._has_reader.set()
+        try:
+            await session.take_lines(lambda line: self._take(line, session, workspace))
+        finally:
+            self._reader = None
+            self._has_reader.clear()
+
+    def _left_open(self) -> list[str]:
+        """The question that the last client did not answer, so that none is answered unseen."""
+        if self._bot.is_idle(ADDRESS):
+            self._choices.withdraw()
+        asked = [self._latest] if self._latest and self._bot.is_asking(ADDRESS) else []
+        return [*map(str, self._choices.open or asked)]
+
+    async def _take(self, line: str, session: Session, workspace: Path) -> None:
+        if not self.host:
+            raise Stopped
+        if not line:
+            return
+        kind, text, message_id = Kind.MESSAGE, scrub(line), next(self._ids)
+        if choice := self._choices.find(line):
+            message_id, button = choice
+            kind, text = Kind.PRESS, button.data
+            self._choices.withdraw(message_id)
+        elif line.startswith("/") and line.split()[0][1:] in self.host.commands:
+            kind, text = Kind.COMMAND, text[1:]
+        elif self._bot.is_idle(ADDRESS):
+            self._choices.withdraw()  # the conversation has moved on from an earlier offer
+        inbound = Inbound(
+            f"{NAME}:{os.urandom(12).hex()}",
+            ADDRESS,
+            NAME,
+            kind,
+            text,
+            sender=session.hello.sender,
+            person=str(ADDRESS),
+            workspace=str(workspace),
+            message_id=message_id,
+            addressed=True,
+            gather_s=PASTE_S if session.hello.typing and kind is Kind.MESSAGE else 0,
+        )
+        await self.host.accept([inbound])
+
+    # Out
+
+    async def until_present(self, address: Address) -> None:
+        await self._has_reader.wait()
 
     def split(self, outbound: Outbound) -> Sequence[Part]:
         return [{"kind": type(outbound).__name__, **asdict(outbound)}]
 
     async def send(self, address: Address, part: Part, *, repeat: bool, key: str) -> Result:
-        try:
-            match part:
-                case {"kind": "Status", "step": step}:
-                    self._status(step)
-                case {"kind": "Send"}:
-                    return Sent(self._message(part, repeat))
-                case {"kind": "Edit", "text": None, "buttons": buttons}:
-                    self.withdraw(part["message_id"])
-                    self.show(" ".join(f"[{button['label']}]" for button in buttons))
-                case {"kind": "Edit", "text": text}:
-                    self.show(f"(edited) {text}")
-                case {"kind": "React", "emoji": emoji}:
-                    self.show(emoji)
-        except OSError as error:
-            return Refused(f"the terminal is gone: {error.strerror}", unreachable=True)
-        return Sent(next(self.ids))
+        message_id = next(self._ids)
+        match part:
+            case {"kind": "Send"}:
+                return await self._message(message_id, part, repeat)
+            case {"kind": "Edit", "text": None, "buttons": buttons}:
+                self._choices.withdraw(part["message_id"])
+                await self._show(" ".join(f"[{button['label']}]" for button in buttons), message_id)
+            case {"kind": "Edit", "text": text}:
+                return await self._show(f"(edited) {text}", message_id)
+            case {"kind": "React", "emoji": emoji}:
+                return await self._show(emoji, message_id)
+            case {"kind": "Status", "step": step} if step != self._step and not self._choices.open:
+                self._step = step
+                await self._show(f"… {step}", message_id)
+        return Sent(message_id)  # a label or a status is not kept for a later client
 
-    def choice(self, answer: str) -> Choice | None:
-        """By its number, or by a label that only one choice has."""
-        named = [c for c in self._choices.values() if c.label.casefold() == answer.casefold()]
-        return self._choices.get(answer) or (named[0] if len(named) == 1 else None)
+    async def _message(self, message_id: str, send: Part, repeat: bool) -> Result:
+        lines = [send["text"], *(f"File: {path}" for path in send["files"]), REPEAT_MARK * repeat]
+        buttons = self._choices.numbered([Button(**each) for each in send["buttons"]])
+        offer = Offer(message_id, "\n".join(filter(None, lines)), buttons)
+        if isinstance(result := await self._show(str(offer), message_id), Sent):
+            self._latest, self._step = offer, ""
+            if buttons:
+                self._choices.open.append(offer)
+        return result
 
-    def withdraw(self, message_id: str | None = None) -> None:
-        """The choices of this message, or all."""
-        kept = ((n, c) for n, c in self._choices.items() if message_id not in (None, c.message_id))
-        self._choices = dict(kept)
-
-    def prompt(self) -> None:
-        if not self._prompting:
-            print("> ", end="", flush=True)
-        self._prompting = True
-
-    def answered(self) -> None:
-        """The person has pressed Enter, which ends the prompt's line."""
-        self._prompting = False
-
-    def show(self, text: str) -> None:
-        print("\n" * self._prompting + visible(text), flush=True)
-        self._prompting = False
-
-    def _status(self, step: str) -> None:
-        """Each step once."""
-        if step != self._step and not self._choices:
-            self.show(f"… {step}")
-        self._step = step
-
-    def _message(self, send: Part, repeat: bool) -> str:
-        message_id, self._step = next(self.ids), ""
-        lines = [send["text"], *(f"File: {path}" for path in send["files"])]
-        # Numbers run on while another question is open, so that each means one thing.
-        first = max(map(int, self._choices), default=0) + 1
-        for number, button in enumerate(send["buttons"], first):
-            self._choices[str(number)] = Choice(button["label"], button["data"], message_id)
-            lines.append(f"  {number}. {button['label']}")
-        self.show("\n".join(filter(None, [*lines, REPEAT_MARK * repeat])))
-        return message_id
+    async def _show(self, text: str, message_id: str) -> Result:
+        if not self._reader:
+            return Retry("no `lastword chat` is open")
+        shown = await self._reader.show(text)
+        return Sent(message_id) if shown else Unknown("`lastword chat` was closed meanwhile")

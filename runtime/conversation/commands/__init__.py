@@ -1,6 +1,7 @@
 """The chat's commands and buttons. Each is answered at once, during a turn too."""
 
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -32,7 +33,7 @@ class Commands:
         tasks: Tasks,
         route: Callable[[Sequence[Item]], None],
     ) -> None:
-        self.under_way = 0
+        self.under_way: Counter[Address] = Counter()
         self._handlers = handlers
         self._entries = entries
         self._channels = channels
@@ -56,11 +57,11 @@ class Commands:
         name = name if name in self._entries else "help"
         answer = self._refusal(name, item) or self._handlers[name](conversation, item, arguments)
         if isinstance(answer, Holding):
-            self.under_way += 1
+            self.under_way[conversation.address] += 1
             self._held[conversation.address] = []
             self._tasks.spawn(self._finish_holding(conversation, item, answer.answer))
         elif isinstance(answer, Awaitable):
-            self.under_way += 1
+            self.under_way[conversation.address] += 1
             self._tasks.spawn(self._finish(conversation, item, answer))
         else:
             self._reply(conversation, item, answer)
@@ -115,7 +116,7 @@ class Commands:
             log.exception("A command failed.", extra={"conversation": conversation.address})
             answer = notices.BUG
         self._reply(conversation, item, answer)
-        self.under_way -= 1
+        self.under_way -= Counter([conversation.address])
 
     def _reply(self, conversation: Conversation, item: Item, answer: Answer) -> None:
         if isinstance(answer, Menu):

@@ -26,6 +26,7 @@ from runtime.store.jobs import Ending
 from runtime.store.reports.repeats import unmarked_repeats
 from runtime.store.schema import require_current, verify
 from runtime.store.tables import (
+    ABSENT,
     PRUNED,
     BackgroundRow,
     DeliveryRow,
@@ -270,6 +271,8 @@ def _stuck_sends(db: Session, now: float) -> Iterator[tuple[int, str]]:
         last_attempt.scalar_subquery(),
     ).where(col(DeliveryRow.id).in_(firsts.correlate(None)))
     for send, queued, tried in db.exec(query):
+        if db.get(MemoRow, f"{ABSENT}{send.target}"):
+            continue
         due = max(unstamp(queued), _flood_wait_end(db, send.target))
         last_sign = max(due, unstamp(tried)) if tried else due
         if send.attempts and now - due > PATIENCE_S:

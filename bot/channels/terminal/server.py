@@ -1,0 +1,93 @@
+"""The terminal in a running bot: the channel, with the socket that `lastword chat` connects to."""
+
+import asyncio
+import logging
+import socket
+import sys
+from collections.abc import AsyncIterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from runtime.support.errors import LastwordError
+from runtime.support.tasks import Tasks
+from runtime.turn import notices
+
+from .channel import TerminalChannel
+from .session import RunningBot, Session
+from .wire import Bye, Hello, Note, Wire, short_name
+
+log = logging.getLogger(__name__)
+
+
+class Terminal(TerminalChannel):
+    """Whoever connects is the owner, so `path` must be in the home, which the agent cannot see."""
+
+    def __init__(self, path: Path, bot: RunningBot, *, alone: bool) -> None:
+        super().__init__(bot, alone=alone)
+        self._path = path
+        self._session: Session | None = None
+        self._clients = Tasks()
+        self._cleanup = ExitStack()
+
+    async def open(self) -> None:
+        """The bot holds the home's lock by now, so a socket that is there is a dead bot's."""
+        try:
+            with ExitStack() as stack:
+                self._path.unlink(missing_ok=True)
+                listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+                listener.bind(stack.enter_context(short_name(self._path)))
+                stack.callback(self._path.unlink, missing_ok=True)
+                self._path.chmod(0o600)
+                server = await asyncio.start_unix_server(
+                    lambda *ends: self.serve(Wire(*ends)), sock=listener, limit=sys.maxsize
+                )
+                stack.callback(server.close)
+                self._cleanup = stack.pop_all()
+        except OSError as error:
+            raise LastwordError(
+                f"Cannot listen on {self._path} for `lastword chat`: {error.strerror or error}."
+            ) from None
+
+    async def close(self) -> None:
+        self._cleanup.close()
+        await self._clients.close()
+
+    def serve(self, wire: Wire) -> None:
+        self._clients.spawn(self._serve(wire)).add_done_callback(lambda _: wire.close())
+
+    async def _serve(self, wire: Wire) -> None:
+        notes = wire.notes()
+        try:
+            if isinstance(hello := await anext(notes, None), Hello):
+                await self._hold(Session(wire, hello, self._bot), notes)
+            wire.send(Bye())
+        except LastwordError as error:
+            wire.send(Bye(str(error)))
+        except Exception:
+            log.exception("A chat in a terminal met a fault.")
+            wire.send(Bye(notices.BUG))
+
+    async def _hold(self, session: Session, notes: AsyncIterator[Note]) -> None:
+        """One at a time: two would share a conversation, and each take the other's answers."""
+        if self._session:
+            raise LastwordError(
+                f"Another `lastword chat` is open, as process {self._session.hello.pid}. "
+                "Leave that one first."
+            )
+
+        async def listen() -> None:
+            async for note in notes:
+                if not session.hear(note):
+                    return
+
+        self._session = session
+        halves = [asyncio.create_task(listen()), asyncio.create_task(self.attend(session))]
+        try:
+            done, _ = await asyncio.wait(halves, return_when=asyncio.FIRST_COMPLETED)
+            for each in done:
+                each.result()
+        finally:
+            for each in halves:
+                each.cancel()
+            session.end()
+            self._session = None
