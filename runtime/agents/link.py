@@ -11,7 +11,6 @@ from typing import TypeVar
 from runtime.protocols.agent import (
     Abort,
     AgentError,
-    Close,
     Compact,
     ConversationNews,
     Died,
@@ -19,13 +18,12 @@ from runtime.protocols.agent import (
     Ended,
     Failure,
     LastNews,
-    ListModels,
     News,
     Order,
-    ReadLimits,
     Ready,
     Reply,
     Report,
+    Request,
     Start,
     Steer,
     Trouble,
@@ -38,7 +36,6 @@ from runtime.support.guard import Fault, guarded
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Request = Compact | Close | ListModels | ReadLimits
 
 STEADY_S = 10  # an agent that lasted this long starts the back-off afresh
 

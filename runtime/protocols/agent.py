@@ -44,6 +44,7 @@ class Input:
     text: str
     images: tuple[str, ...] = ()  # paths
     key: str = ""  # tells it from other input, where a restored backup gives out its id again
+    skill: str | None = None  # one from `Skills`, which the person asked for by name
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,7 @@ class Setup:
     effort: str | None = None
     grants: tuple[Grant, ...] = ()
     outdated: bool = False  # the thread was opened with another workspace, instructions or tools
+    title: str = ""  # the conversation's first words, to name a new thread by
 
 
 # Orders. Each that has an `id` begins an exchange, and the reports about it carry that id.
@@ -72,6 +74,9 @@ class Start:
     inputs: tuple[Input, ...]
     note: str = ""  # the runtime's own words, which go before the input
     recovers: bool = False  # an earlier run of this turn was cut off
+    # The run is the agent's own review: of what this says, or if it is empty, of all that is not
+    # committed. It is never steered, and its closing `Said` is sent as the final.
+    review: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +139,54 @@ class ReadLimits:
     id: str
 
 
-Order = Start | Steer | Reply | Abort | Compact | Close | ListModels | ReadLimits
+@dataclass(frozen=True, slots=True)
+class ListSkills:
+    """It ends in `Skills`."""
+
+    id: str
+    workspace: Path
+
+
+@dataclass(frozen=True, slots=True)
+class ListCliThreads:
+    """What was begun in the agent's own CLI in this folder. It ends in `CliThreads`.
+
+    A thread that holds a conversation of any bot is never among them.
+    """
+
+    id: str
+    workspace: Path
+
+
+@dataclass(frozen=True, slots=True)
+class CopyIn:
+    """Make a thread that goes on from one of `CliThreads`, which stays as it is.
+
+    It ends in `CopiedIn`.
+    """
+
+    id: str
+    conversation: str
+    setup: Setup  # of the new thread
+    thread: str
+
+
+@dataclass(frozen=True, slots=True)
+class HandOff:
+    """Copy the setup's thread for the agent's own CLI. It ends in `HandedOff`.
+
+    In the copy, answers read as answers, and no tool of the bot's is on offer. A run may be at work
+    in the thread meanwhile.
+    """
+
+    id: str
+    conversation: str
+    setup: Setup
+
+
+# Each of these may also end in `Ended` with a failure, whose detail the chat is told.
+Request = Compact | Close | ListModels | ReadLimits | ListSkills | ListCliThreads | CopyIn | HandOff
+Order = Start | Steer | Reply | Abort | Request
 
 
 # News of a run
@@ -165,6 +217,14 @@ class Usage:
     input_tokens: int
     cached_input_tokens: int
     output_tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class ContextUsed:
+    """How full the model's context is after a request, for /status."""
+
+    tokens: int
+    window: int | None = None  # the most that it holds
 
 
 @dataclass(frozen=True, slots=True)
@@ -312,6 +372,42 @@ class Closed:
     count: int  # of the commands and sub-agents that were ended
 
 
+@dataclass(frozen=True, slots=True)
+class Skill:
+    name: str
+    description: str
+
+
+@dataclass(frozen=True, slots=True)
+class Skills:
+    skills: tuple[Skill, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class CliThread:
+    id: str  # at most 40 bytes, so that it fits in a button
+    title: str  # its name, or its first words
+    used_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class CliThreads:
+    threads: tuple[CliThread, ...]  # the newest first
+
+
+@dataclass(frozen=True, slots=True)
+class CopiedIn:
+    thread: str
+
+
+@dataclass(frozen=True, slots=True)
+class HandedOff:
+    """What opens the copy, when it is run in the workspace. The runtime quotes it for a shell."""
+
+    command: tuple[str, ...]  # the program by its full path, and its arguments
+    environment: tuple[tuple[str, str], ...] = ()  # it goes to the chat, so it holds no secret
+
+
 # News that belongs to no exchange
 
 
@@ -365,6 +461,7 @@ News = (
     | Seen
     | Requested
     | Usage
+    | ContextUsed
     | ToolCall
     | Said
     | WorkStep
@@ -381,6 +478,10 @@ News = (
     | Models
     | Limits
     | Closed
+    | Skills
+    | CliThreads
+    | CopiedIn
+    | HandedOff
     | Ready
     | Down
     | Charged
@@ -389,7 +490,8 @@ News = (
     | FinishedLate
 )
 ConversationNews = Charged | LeftRunning | Dismissed | FinishedLate
-LastNews = Ended | Died | Models | Limits | Closed  # of an exchange
+# What ends an exchange
+LastNews = Ended | Died | Models | Limits | Closed | Skills | CliThreads | CopiedIn | HandedOff
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,6 +45,10 @@ class AgentAbilities:
     background: bool = False  # `Close`
     models: bool = False  # `ListModels`
     limits: bool = False  # `ReadLimits`
+    skills: bool = False  # `ListSkills`, and `Input.skill`
+    review: bool = False  # `Start.review`
+    cli_threads: bool = False  # `ListCliThreads` and `CopyIn`
+    handoff: bool = False  # `HandOff`
 
 
 class Agent(ABC):

@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, TypeVar
 
-from runtime.agents.link import AgentLink, Request, new_id
-from runtime.protocols.agent import LastNews
+from runtime.agents.link import AgentLink, new_id
+from runtime.protocols.agent import LastNews, Request
 
 from ...agents import (
     Agent,
