@@ -15,12 +15,15 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from lastword.inspect.reports import stats_text, turn_line
+from lastword.inspect.listing import turn_line
+from lastword.inspect.reports import stats_text
 from lastword.inspect.timeline import as_text
 from runtime.store.reports.audit import audit
 from runtime.store.reports.history import Filter, History
+from runtime.store.reports.loose import loose_inputs
 from runtime.store.reports.stats import stats
 from runtime.store.schema import migrate
+from runtime.store.search import take_in
 
 DAY = 86_400
 BUSY = "telegram:1000"
@@ -84,6 +87,8 @@ def generate(path, turns, daily, now):
             db.execute(statement, {"turns": turns, "daily": daily, "now": now})
         db.commit()
         db.execute("PRAGMA journal_mode = WAL")
+    while take_in(path, batch=10_000):
+        pass
 
 
 def bounded(path, turns, now):
@@ -93,7 +98,14 @@ def bounded(path, turns, now):
         steps = History(path).follow(Filter(**wanted))
         return [turn_line(summary) for summary in next(steps)]
 
+    def search(text):
+        return listing(search=text), loose_inputs(path, Filter(search=text), limit=20)
+
     return {
+        "search with no match": lambda: search("no such words"),
+        "search with no match, but for one word": lambda: search("build kubernetes"),
+        "search with no match, two characters": lambda: search("磁盘"),
+        "search that every turn matches": lambda: search("why fail"),
         "list": listing,
         "list, one conversation": lambda: listing(conversation="telegram:1007"),
         "list, failed": lambda: listing(outcome="failed"),
@@ -113,13 +125,18 @@ def commands(path, turns, now):
     return {
         "`lastword turns`": process("turns"),
         "`lastword turns show`": process("turns", "show", str(turns // 2)),
+        "`lastword search`, no match": process("search", "no such words"),
         "`lastword stats`": process("stats"),
     }
 
 
 def unbounded(path, turns, now):
     return {
-        "search with no match": lambda: History(path).turns(Filter(search="no such words")),
+        "search for one build's number": lambda: History(path).turns(Filter(search="d 54321")),
+        "search with no match, whose pieces are common": lambda: History(path).turns(
+            Filter(search="telegram:10001")
+        ),
+        "audit of the last day": lambda: audit(path, now, now - DAY),
         "audit": lambda: audit(path, now),
     }
 

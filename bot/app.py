@@ -13,7 +13,7 @@ from runtime.agents.codex.supervisor import Supervisor
 from runtime.channels import Channels
 from runtime.engine import Blueprint, Engine
 from runtime.events.bell import answer_bell
-from runtime.housekeeping import keep_house
+from runtime.housekeeping import keep_house, keep_index
 from runtime.prompting.wording import Wording
 from runtime.protocols.channel import Channel, Host
 from runtime.protocols.extensions import menu
@@ -283,6 +283,7 @@ class App:
             inlets.spawn(self._channels.keep_running(channel, essential=self._is_only(channel)))
         inlets.spawn(self.engine.firing.run())
         inlets.spawn(answer_bell(self._home, self.accept))
+        inlets.spawn(keep_index(self._home, self._clock))
         await self.engine.agents[self._settings.agent.name].was_ready.wait()
         self.ready.set()
 

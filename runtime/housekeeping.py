@@ -1,9 +1,10 @@
-"""Once an hour: drops old copies of sent files, and old turns if a retention is set."""
+"""Work beside the turns: drops old files and turns, and keeps the search index up to date."""
 
 import asyncio
 import logging
 
 from runtime.outbox.outbox import Outbox
+from runtime.store import search
 from runtime.store.upkeep import prune
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
@@ -13,6 +14,8 @@ from runtime.workspace.staging import Staging
 log = logging.getLogger(__name__)
 
 EVERY_S = 3600
+INDEX_EVERY_S = 60
+_PAUSE_S = 0.05  # between two batches, in which the bot has the database to itself
 
 
 async def keep_house(
@@ -26,3 +29,14 @@ async def keep_house(
         except (LastwordError, OSError) as error:
             log.warning("Removing old data failed, and will be tried again: %s", error)
         await clock.wait(EVERY_S)
+
+
+async def keep_index(home: Home, clock: Clock) -> None:
+    """No search waits for this: it reads what is not yet in the index from the tables."""
+    while True:
+        await clock.wait(INDEX_EVERY_S)
+        try:
+            while await asyncio.to_thread(search.take_in, home.database):
+                await clock.sleep(_PAUSE_S)
+        except LastwordError as error:
+            log.warning("Indexing for search failed, and will be tried again: %s", error)

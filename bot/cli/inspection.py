@@ -91,6 +91,10 @@ Database = Annotated[
 Since = Annotated[float | None, _when("From this age (30m, 12h, 7d) or UTC time (2026-03-01).")]
 Until = Annotated[float | None, _when("Before this age or UTC time.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+JsonLines = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+Limit = Annotated[
+    int, typer.Option("--limit", "-n", min=0, max=1_000_000, help="How many of the latest.")
+]
 TurnId = Annotated[int, typer.Argument(metavar="ID", help="From `lastword turns`.")]
 
 
@@ -105,12 +109,10 @@ def list_turns(
     since: Since = None,
     until: Until = None,
     search: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="In its input, its sends or its error.")
+        str | None, typer.Option(metavar="TEXT", help="As for `lastword search`.")
     ] = None,
-    limit: Annotated[
-        int, typer.Option("--limit", "-n", min=0, max=1_000_000, help="How many of the latest.")
-    ] = 20,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
+    limit: Limit = 20,
+    as_json: JsonLines = False,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Go on as turns open and end.")
     ] = False,
@@ -123,7 +125,7 @@ def list_turns(
     from runtime.store.reports.history import Filter, History
     from runtime.support.secrets import scrub
 
-    from ..inspect.reports import TURNS_HEADING, turn_line
+    from ..inspect.listing import TURNS_HEADING, turn_line
 
     wanted = Filter(conversation, outcome, since, until, search and scrub(search))
     with _reading(database) as path, suppress(KeyboardInterrupt):
@@ -179,6 +181,34 @@ def export(
 
 
 @commands.command()
+def search(
+    text: Annotated[list[str], typer.Argument(metavar="TEXT", help="Words, or parts of words.")],
+    limit: Limit = 20,
+    as_json: JsonLines = False,
+    database: Database = None,
+) -> None:
+    """Find turns, and messages that got no turn, by anything that was said or went wrong."""
+    from runtime.store.reports.history import Filter, History
+    from runtime.store.reports.loose import loose_inputs, newest_first
+    from runtime.support.secrets import scrub
+
+    from ..inspect.listing import TURNS_HEADING, found_json, found_line
+
+    wanted = Filter(search=scrub(" ".join(text)).strip())
+    if not wanted.search:
+        raise typer.BadParameter("give a word to look for", param_hint="TEXT")
+    with _reading(database) as path:
+        turns = History(path).turns(wanted, limit=limit)
+        found = newest_first(turns, loose_inputs(path, wanted, limit=limit))[:limit]
+        if not found:
+            typer.echo("Nothing matches.", err=True)
+        elif not as_json:
+            typer.echo(TURNS_HEADING)
+        for each in reversed(found):
+            typer.echo(json.dumps(found_json(each)) if as_json else found_line(each))
+
+
+@commands.command()
 def stats(
     since: Annotated[float | None, _when("From this age or UTC time. [default: 7d]")] = None,
     until: Until = None,
@@ -198,14 +228,14 @@ def stats(
 
 
 @commands.command()
-def audit(as_json: AsJson = False, database: Database = None) -> None:
+def audit(since: Since = None, as_json: AsJson = False, database: Database = None) -> None:
     """Check that every accepted message got a last word."""
     from runtime.store.reports import audit as store
 
     from ..inspect.reports import audit_text
 
     with _reading(database) as path:
-        report = store.audit(path, time.time())
+        report = store.audit(path, time.time(), since)
     typer.echo(json.dumps(asdict(report), indent=2) if as_json else audit_text(report))
     raise typer.Exit(1 if report.findings else 0)
 

@@ -1,11 +1,10 @@
-"""The list of turns, the figures and the audit, as plain text."""
+"""The figures and the audit, as plain text."""
 
 from collections.abc import Mapping, Sequence
 
 from runtime.store.reports.audit import Report
-from runtime.store.reports.history import Summary
 from runtime.store.reports.stats import Figures, Latency, Stats
-from runtime.support.clock import stamp, unstamp
+from runtime.support.clock import stamp
 
 from ..words import amount, count, duration, one_line, share
 
@@ -15,17 +14,6 @@ _FATES = {
     "notice": "ended in a notice",
     "unreachable": "could not be reached",
 }
-# Fixed widths, so that the lines of --follow stay under their heading.
-_TURN = "{:>7}  {:19}  {:23}  {:8}  {:>11}  {}"
-TURNS_HEADING = _TURN.format("ID", "STARTED (UTC)", "CONVERSATION", "OUTCOME", "TOOK", "INPUT")
-
-
-def turn_line(summary: Summary) -> str:
-    turn = summary.turn
-    took = duration(unstamp(turn.ended_at) - unstamp(turn.started_at)) if turn.ended_at else "-"
-    asked = one_line(f"{summary.sender}: {summary.input}", 60) if summary.sender else "-"
-    where = one_line(turn.conversation)
-    return _TURN.format(turn.id, turn.started_at[:19], where, turn.outcome or "open", took, asked)
 
 
 def stats_text(stats: Stats, since: float) -> str:

@@ -36,6 +36,7 @@ def upgrade() -> None:
             FROM json_each(grants))
         WHERE json_valid(grants)
     """)
+    _add_search()
 
 
 def _add_jobs() -> None:
@@ -80,3 +81,35 @@ def _add_jobs() -> None:
     )
     for table in ("jobs", "background_commands"):
         op.create_index(f"ix_{table}_open", table, ["id"], sqlite_where=sa.text("ended_at IS NULL"))
+
+
+def _add_search() -> None:
+    """What is there already is only queued, so that a long history does not delay the start."""
+    op.execute("""
+        CREATE VIRTUAL TABLE search_index
+        USING fts5(text, tokenize = 'trigram case_sensitive 1', detail = none, columnsize = 0)
+    """)
+    op.execute("CREATE VIRTUAL TABLE search_terms USING fts5vocab(search_index, instance)")
+    op.create_table("search_queue", sa.Column("entry", sa.Integer(), primary_key=True))
+    op.execute("""
+        INSERT INTO search_queue
+        SELECT id FROM turns UNION ALL SELECT -id FROM inbox WHERE turn_id IS NULL
+    """)
+    was, becomes = "coalesce(old.turn_id, -old.id)", "coalesce(new.turn_id, -new.id)"
+    for table, change, entries in (
+        ("turns", "INSERT", ["new.id"]),
+        ("turns", "UPDATE OF error", ["new.id"]),
+        ("turns", "DELETE", ["old.id"]),
+        ("inbox", "INSERT", [becomes]),
+        ("inbox", "UPDATE OF text, details, turn_id, reply_id, dropped", [was, becomes]),
+        ("inbox", "DELETE", [was]),
+        ("deliveries", "INSERT", ["new.turn_id"]),
+        ("deliveries", "UPDATE OF text, error", ["new.turn_id"]),
+        ("deliveries", "DELETE", ["old.turn_id"]),
+    ):
+        queue = "".join(
+            f"INSERT INTO search_queue SELECT {each} WHERE {each} NOT NULL ON CONFLICT DO NOTHING; "
+            for each in entries
+        )
+        name = f"search_{table}_{change.split()[0].lower()}"
+        op.execute(f"CREATE TRIGGER {name} AFTER {change} ON {table} BEGIN {queue}END")

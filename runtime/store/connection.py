@@ -88,8 +88,8 @@ def _engine(path: Path, mode: Mode, busy_s: float) -> Engine:
         uri = f"{path.as_uri()}?mode={mode}"
         db = sqlite3.connect(uri, uri=True, timeout=busy_s, isolation_level=None)
         db.text_factory = partial(str, encoding="utf-8", errors="replace")
-        # SQLite's own lower() and LIKE know only ASCII.
-        db.create_function("fold", 1, lambda text: text and text.casefold())
+        db.create_function("fold", 1, _fold)
+        db.create_function("holds", 2, _holds)
         if mode != "ro":
             db.executescript(DURABILITY)
         return db
@@ -101,6 +101,20 @@ def _engine(path: Path, mode: Mode, busy_s: float) -> Engine:
         json_deserializer=from_json,
         hide_parameters=True,  # they hold what people said, and errors go to the log
     )
+
+
+def fold(text: str) -> str:
+    """As a search compares it. SQLite's own lower() knows only ASCII, and FTS5 stops at a NUL."""
+    return text.casefold().replace("\0", " ")
+
+
+def _fold(raw: bytes | None) -> str | None:
+    """It takes bytes, since the driver fails a query whose text argument is damaged."""
+    return None if raw is None else fold(raw.decode(errors="replace"))
+
+
+def _holds(text: str, words: str) -> bool:
+    return all(word in text for word in words.split())
 
 
 def from_json(text: str) -> Any:

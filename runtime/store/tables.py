@@ -254,5 +254,13 @@ class MemoRow(Base, table=True):
     value: str = _column("JSON")
 
 
+class SearchQueueRow(Base, table=True):
+    """Internal. What the FTS5 table `search_index` has yet to take in. Triggers fill it."""
+
+    __tablename__ = "search_queue"
+
+    entry: int = _column("A turn's id, or minus that of an input with no turn", primary_key=True)
+
+
 # SQLite's own table of the highest id that each of ours has ever held.
 LAST_IDS = table("sqlite_sequence", column("name", String), column("seq", Integer))

@@ -14,6 +14,7 @@ from sqlmodel import Session, col, delete, select, update
 from sqlmodel.sql.expression import SelectOfScalar
 
 from runtime.protocols.messages import Intent, Kind
+from runtime.store import search
 from runtime.store.clauses import (
     CONFIRMED,
     TURN_WAS_DROPPED,
@@ -41,6 +42,7 @@ log = logging.getLogger(__name__)
 
 KEYS_KEPT_S = 7 * 86_400  # far longer than a channel goes on offering the same input
 _BATCH = 200
+_PAUSE_S = 0.02
 
 _IN_NO_TURN = col(InboxRow.turn_id).is_(None)
 _NEEDED_AS_REPLY = col(DeliveryRow.id).in_(
@@ -128,6 +130,9 @@ class _Pruner:
         self._in_batches(_old_turns(before), self._remove_turns)
         self._in_batches(_old_loose_sends(before), self._remove_loose_sends)
         self._in_batches(_old_keys(), partial(self._remove_rows, InboxRow))
+        if self._pruned != Pruned():
+            while search.purge(self._db):
+                time.sleep(_PAUSE_S)
         return self._pruned
 
     def _in_batches(
@@ -143,6 +148,7 @@ class _Pruner:
 
     def _remove_loose_inputs(self, ids: Sequence[int]) -> None:
         self._remove_inputs(col(InboxRow.id).in_(ids))
+        search.forget(self._db, (-each for each in ids))
 
     def _remove_loose_sends(self, ids: Sequence[int]) -> None:
         self._remove_sends(col(DeliveryRow.id).in_(ids))
@@ -158,6 +164,7 @@ class _Pruner:
         self._db.exec(delete(TurnEventRow).where(col(TurnEventRow.turn_id).in_(ids)))
         removed = self._db.exec(delete(TurnRow).where(col(TurnRow.id).in_(ids)))
         self._pruned.turns += removed.rowcount
+        search.forget(self._db, ids)
 
     def _remove_inputs(self, these: ColumnElement[bool]) -> None:
         for details in self._db.exec(select(InboxRow.details).where(these)):

@@ -29,6 +29,11 @@ def engine(path):
     return create_engine(f"sqlite:///{path}", poolclass=NullPool)
 
 
+def has_a_model(name, *_):
+    """No model can describe an FTS5 table or a trigger. The tests of search try those."""
+    return not (name or "").startswith("search_") or name == "search_queue"
+
+
 def unseen_by_alembic(path):
     """Its comparison passes over AUTOINCREMENT and the conditions of partial indexes."""
     with closing(sqlite3.connect(path)) as db:
@@ -36,13 +41,15 @@ def unseen_by_alembic(path):
         return {
             name: sql if kind == "index" else "AUTOINCREMENT" in sql
             for name, kind, sql in rows
-            if name != "alembic_version"
+            if name != "alembic_version" and has_a_model(name)
         }
 
 
 def test_models_and_migrations_agree(migrated, tmp_path):
     with engine(migrated).connect() as db:
-        context = MigrationContext.configure(db, opts={"compare_server_default": True})
+        context = MigrationContext.configure(
+            db, opts={"compare_server_default": True, "include_name": has_a_model}
+        )
         assert compare_metadata(context, tables.Base.metadata) == []
     tables.Base.metadata.create_all(engine(tmp_path / "models.db"))
     assert unseen_by_alembic(migrated) == unseen_by_alembic(tmp_path / "models.db")

@@ -159,3 +159,13 @@ def test_a_send_that_was_never_tried_is_stuck_unless_its_place_has_just_come(rec
     assert findings(records) == []
     records.sql("DELETE FROM deliveries WHERE id = 1")
     assert "send 2 to telegram:1001 has not been tried" in findings(records)[0]
+
+
+def test_since_leaves_out_what_was_over_but_not_what_is_still_owed(records, lastword):
+    records.input(age=9 * DAY, settled_at=records.ago(9 * DAY))
+    records.turn(age=8 * DAY)
+    records.turn()
+    assert "closed with no turn" in lastword("audit", exit_code=1)
+    assert lastword("audit", "--since", "7d").startswith("1 input: 1 answered.\nNo findings")
+    records.input(age=9 * DAY, conversation="telegram:5")
+    assert "input 4 has waited since" in lastword("audit", "--since", "7d", exit_code=1)

@@ -16,7 +16,8 @@ from lastword.settings import load
 from lastword.testing import final, prose, together
 from runtime.store import schema
 from runtime.store.reports.audit import audit
-from runtime.store.reports.history import History
+from runtime.store.reports.history import Filter, History
+from runtime.store.search import take_in
 from runtime.support.clock import unstamp
 
 RELEASE = Path(__file__).with_name("release-0.1.0")
@@ -45,6 +46,12 @@ def test_every_value_outlives_the_migration(old):
     for table, had in before.items():
         assert [{name: row[name] for name in had[0]} for row in rows(old, table)] == had
     assert "echo 4242" in as_text(History(old).story(1))
+    in_the_tables = History(old).turns(Filter(search="telegram"))
+    take_in(old)
+    assert (
+        rows(old, "search_index")
+        and History(old).turns(Filter(search="telegram")) == in_the_tables != []
+    )
 
 
 @pytest.mark.parametrize("restored", [False, True])

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, Float, Select, String, case, cast, func
+from sqlalchemy import ColumnElement, Float, Select, String, case, cast, func, true
 from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
@@ -48,6 +48,13 @@ _SETTLED = col(InboxRow.settled_at).is_not(None)
 _DROPPED = col(InboxRow.dropped).is_not(None)
 _ITS_TURN = col(TurnRow.id) == InboxRow.turn_id
 _OUTCOME = col(TurnRow.outcome)
+_ENDED_AT = {
+    "input": InboxRow.settled_at,
+    "turn": TurnRow.ended_at,
+    "send": DeliveryRow.settled_at,
+    "job": JobRow.ended_at,
+    "command": BackgroundRow.ended_at,
+}
 
 # A sentence, and a query for the id of each row that it is true of, and then for its blanks.
 Rule = tuple[str, Select[Any] | Select[Any, Any]]
@@ -73,9 +80,12 @@ class Report:
     background: dict[str, int]  # likewise, of background commands
 
 
-def audit(database: Path, now: float) -> Report:
+def audit(database: Path, now: float, since: float | None = None) -> Report:
+    """With `since`, it leaves out what was over before then, and the search for damage."""
     require_current(database)
-    verify(database)
+    if since is None:
+        verify(database)
+    scope = {subject: _not_over(ended, since) for subject, ended in _ENDED_AT.items()}
     rules = {"input": _input_rules(now), "turn": _turn_rules(now), "send": _send_rules()}
     rules |= {"job": _job_rules(now), "command": _background_rules()}
     with visit(database) as db:
@@ -83,27 +93,33 @@ def audit(database: Path, now: float) -> Report:
             Finding(subject, row_id, problem.format(*facts))
             for subject in rules
             for problem, query in rules[subject]
-            for row_id, *facts in db.connection().execute(query)
+            for row_id, *facts in db.connection().execute(query.where(scope[subject]))
         ]
-        sends = chain(_stuck_sends(db, now), unmarked_repeats(db))
+        sends = chain(_stuck_sends(db, now), unmarked_repeats(db, scope["send"]))
         findings += [Finding("send", send, problem) for send, problem in sends]
         fates: Counter[str] = Counter()
         reasons: dict[str, dict[str, int]] = {"dropped": {}, "unreachable": {}}
-        for fate, reason, number in _fates(db):
+        for fate, reason, number in _fates(db, scope["input"]):
             fates[fate] += number
             if fate in reasons:
                 reasons[fate][reason or "no cause was recorded"] = number
-        reasons["jobs"] = _outcomes(db, JobRow, "pending")
-        reasons["background"] = _outcomes(db, BackgroundRow, "running")
+        reasons["jobs"] = _outcomes(db, JobRow, "pending", scope["job"])
+        reasons["background"] = _outcomes(db, BackgroundRow, "running", scope["command"])
         return Report(dict(fates.most_common()), findings, **reasons)
 
 
-def _outcomes(db: Session, table: type[JobRow | BackgroundRow], unended: str) -> dict[str, int]:
+def _not_over(ended_at: Any, since: float | None) -> ColumnElement[bool]:
+    return true() if since is None else col(ended_at).is_(None) | (col(ended_at) >= stamp(since))
+
+
+def _outcomes(
+    db: Session, table: type[JobRow | BackgroundRow], unended: str, scope: ColumnElement[bool]
+) -> dict[str, int]:
     outcome = func.coalesce(table.outcome, unended)
-    return dict(db.exec(select(outcome, func.count()).group_by(outcome)).all())
+    return dict(db.exec(select(outcome, func.count()).where(scope).group_by(outcome)).all())
 
 
-def _fates(db: Session) -> Sequence[tuple[str, str | None, int]]:
+def _fates(db: Session, scope: ColumnElement[bool]) -> Sequence[tuple[str, str | None, int]]:
     """How many inputs met each fate for each reason, the commonest first."""
     reply = aliased(DeliveryRow)
     replied, has_reply = col(reply.state) == State.CONFIRMED, col(reply.id).is_not(None)
@@ -134,7 +150,7 @@ def _fates(db: Session) -> Sequence[tuple[str, str | None, int]]:
         .select_from(InboxRow)
         .outerjoin(TurnRow, _ITS_TURN)
         .outerjoin(reply, col(reply.id) == InboxRow.reply_id)
-        .where(_OWED_A_WORD)
+        .where(_OWED_A_WORD, scope)
     )
     return db.exec(query.group_by("fate", "reason").order_by(func.count().desc())).all()
 

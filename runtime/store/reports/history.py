@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, exists, func
-from sqlmodel import col, select
+from sqlalchemy import ColumnElement, case, exists, func
+from sqlmodel import Session, col, select
+from sqlmodel.sql.expression import Select
 
+from runtime.store import search
+from runtime.store.clauses import among, json_at
 from runtime.store.connection import visit
 from runtime.store.schema import require_current
 from runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow, TurnRow
@@ -18,6 +21,16 @@ from runtime.support.errors import LastwordError
 OUTCOMES = ("answered", "silent", "stopped", "failed", "open")
 LAST_ID = 2**63 - 1
 _PREVIEW_CHARS = 300
+GIST = func.substr(
+    func.coalesce(
+        case((col(InboxRow.kind) == "command", "/"), else_="") + func.nullif(InboxRow.text, ""),
+        json_at(InboxRow.details, "$.attachments[0].transcript"),
+        json_at(InboxRow.details, "$.attachments[0].name"),
+        "",
+    ),
+    1,
+    _PREVIEW_CHARS,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,10 +39,14 @@ class Filter:
     outcome: str | None = None  # one of OUTCOMES
     since: float | None = None
     until: float | None = None
-    search: str | None = None  # in what was said, sent or went wrong, whatever its case
+    search: str | None = None  # words, or parts of words, in any order and any case
     below: int | None = None  # an id, for paging
     above: int | None = None
     among: frozenset[int] | None = None
+    place: str | None = None  # part of a conversation's address
+    channel: str | None = None
+    agent: str | None = None
+    person: str | None = None  # who had input in it, as `CHANNEL:ID`
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +57,11 @@ class Summary:
     sender: str | None
     input: str | None
     last_word: str | None
+    gist: str | None  # the input as a person would know it: a voice note's words, or a file's name
 
     def as_json(self) -> dict[str, Any]:
         said = {"sender": self.sender, "input": self.input, "last_word": self.last_word}
-        return _fields(self.turn) | said
+        return fields(self.turn) | said
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,10 +75,10 @@ class Story:
 
     def as_json(self) -> dict[str, Any]:
         return {
-            "turn": _fields(self.turn),
-            "inputs": [_fields(row) for row in self.inputs],
-            "deliveries": [_fields(row) for row in self.deliveries],
-            "events": [_fields(row) for row in self.events],
+            "turn": fields(self.turn),
+            "inputs": [fields(row) for row in self.inputs],
+            "deliveries": [fields(row) for row in self.deliveries],
+            "events": [fields(row) for row in self.events],
         }
 
 
@@ -82,19 +100,20 @@ class History:
         )
         sender = asked.with_only_columns(func.coalesce(InboxRow.sender, InboxRow.source))
         text = asked.with_only_columns(func.substr(InboxRow.text, 1, _PREVIEW_CHARS))
-        query = (
-            select(
-                TurnRow,
-                sender.limit(1).scalar_subquery(),
-                text.limit(1).scalar_subquery(),
-                last_word.limit(1).scalar_subquery(),
-            )
-            .where(*_conditions(wanted or Filter()))
-            .order_by(col(TurnRow.id).desc())
-            .limit(limit)
+        previews = (sender, text, last_word, asked.with_only_columns(GIST))
+        query: Select[*tuple[Any, ...]] = Select(
+            TurnRow, *(each.limit(1).scalar_subquery() for each in previews)
         )
         with visit(self.path) as db:
-            return [Summary(*row) for row in db.exec(query)]
+            these = _chosen(db, wanted or Filter(), limit)
+            found = db.exec(query.where(*these).order_by(col(TurnRow.id).desc()).limit(limit))
+            return [Summary(*row) for row in found]
+
+    def count(self, wanted: Filter, *, searched: int) -> int:
+        """A search stops counting at `searched`."""
+        with visit(self.path) as db:
+            these = _chosen(db, wanted, searched)
+            return db.exec(select(func.count()).select_from(TurnRow).where(*these)).one()
 
     def follow(self, wanted: Filter, *, limit: int = 20) -> Iterator[list[Summary]]:
         """The latest turns, oldest first. Each later step gives those that have opened or ended."""
@@ -134,10 +153,35 @@ class UnknownTurn(LastwordError):
     """It never was, or has been pruned."""
 
 
-def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
-    turn, started = col(TurnRow.id), col(TurnRow.started_at)
+def _chosen(db: Session, wanted: Filter, limit: int | None) -> list[ColumnElement[bool]]:
+    if not wanted.search:
+        return [*_conditions(wanted)]
+    if wanted.among is not None:
+        return [*_conditions(wanted), search.turn_holds(wanted.search)]
+
+    def fits(entry: search.Entry) -> list[ColumnElement[bool]]:
+        return [select(TurnRow.id).where(TurnRow.id == entry, *_conditions(wanted)).exists()]
+
+    return [among(TurnRow.id, search.find(db, wanted.search, turns=True, fits=fits, limit=limit))]
+
+
+def in_place(conversation: Any, wanted: Filter) -> Iterator[ColumnElement[bool]]:
     if wanted.conversation:
-        yield col(TurnRow.conversation) == wanted.conversation
+        yield conversation == wanted.conversation
+    if wanted.place:
+        yield func.instr(func.lower(conversation), func.lower(wanted.place)) > 0
+    if wanted.channel:
+        yield func.instr(conversation, f"{wanted.channel}:") == 1
+
+
+def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
+    """All but the search."""
+    turn, started = col(TurnRow.id), col(TurnRow.started_at)
+    yield from in_place(TurnRow.conversation, wanted)
+    if wanted.agent:
+        yield func.coalesce(TurnRow.agent, "unknown") == wanted.agent
+    if wanted.person:
+        yield exists().where(col(InboxRow.turn_id) == turn, col(InboxRow.person) == wanted.person)
     if wanted.outcome == "open":
         yield col(TurnRow.outcome).is_(None)
     elif wanted.outcome:
@@ -156,22 +200,12 @@ def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
         yield turn > wanted.above
     if wanted.among is not None:
         yield turn.in_(wanted.among)
-    if search := wanted.search:
-        yield (
-            exists().where(col(InboxRow.turn_id) == turn, _holds(InboxRow.text, search))
-            | exists().where(col(DeliveryRow.turn_id) == turn, _holds(DeliveryRow.text, search))
-            | _holds(TurnRow.error, search)
-        )
-
-
-def _holds(column: object, words: str) -> ColumnElement[bool]:
-    return func.instr(func.fold(column), words.casefold()) > 0
 
 
 def _in_order(rows: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(sorted(rows, key=lambda row: row.id))
 
 
-def _fields(row: TurnRow | InboxRow | DeliveryRow | TurnEventRow) -> dict[str, Any]:
+def fields(row: TurnRow | InboxRow | DeliveryRow | TurnEventRow) -> dict[str, Any]:
     """In the table's order, which `model_dump` does not keep."""
     return {name: getattr(row, name) for name in type(row).model_fields}

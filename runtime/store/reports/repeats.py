@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, select
 
 from runtime.protocols.messages import Intent
@@ -24,14 +25,14 @@ class _Attempt(NamedTuple):
     edits: str | None  # the id of a message
 
 
-def unmarked_repeats(db: Session) -> Iterator[tuple[int, str]]:
+def unmarked_repeats(db: Session, sends: ColumnElement[bool]) -> Iterator[tuple[int, str]]:
     """Each as the send's id, and what is wrong with it."""
     query = (
         select(TurnEventRow.turn_id, TurnEventRow.data, DeliveryRow.id, DeliveryRow.target)
         .add_columns(col(DeliveryRow.intent), col(DeliveryRow.action))
         .add_columns(json_at(DeliveryRow.details, "$.message_id"))
         .join(DeliveryRow, col(DeliveryRow.id) == json_at(TurnEventRow.data, "$.delivery_id"))
-        .where(col(TurnEventRow.kind) == Moment.ATTEMPT)
+        .where(col(TurnEventRow.kind) == Moment.ATTEMPT, sends)
         .where(json_at(TurnEventRow.data, "$.result").in_(_MAY_HAVE_SHOWN))
         .order_by(col(TurnEventRow.turn_id), col(TurnEventRow.id))
     )

@@ -1,0 +1,53 @@
+"""Turns, and input that got none, as lines of plain text."""
+
+from typing import Any
+
+from runtime.store.reports.history import Summary
+from runtime.store.reports.loose import Loose
+from runtime.support.clock import unstamp
+
+from ..words import duration, one_line
+
+# Fixed widths, so that the lines of --follow stay under their heading.
+_LINE = "{:>7}  {:19}  {:23}  {:8}  {:>11}  {}"
+TURNS_HEADING = _LINE.format("ID", "STARTED (UTC)", "CONVERSATION", "OUTCOME", "TOOK", "INPUT")
+
+
+def turn_line(summary: Summary) -> str:
+    turn = summary.turn
+    took = duration(unstamp(turn.ended_at) - unstamp(turn.started_at)) if turn.ended_at else "-"
+    asked = one_line(f"{summary.sender}: {summary.gist}", 60) if summary.sender else "-"
+    where = one_line(turn.conversation)
+    return _LINE.format(turn.id, turn.started_at[:19], where, turn.outcome or "open", took, asked)
+
+
+def found_line(found: Summary | Loose) -> str:
+    """Input with no turn has no page of `turns show`, so a second line says what became of it."""
+    if isinstance(found, Summary):
+        return turn_line(found)
+    row = found.input
+    asked = one_line(f"{row.sender or row.source}: {found.gist}", 60)
+    line = _LINE.format(
+        "-", row.received_at[:19], one_line(row.conversation), "no turn", "-", asked
+    )
+    return f"{line}\n{'':9}{fate(found)}"
+
+
+def found_json(found: Summary | Loose) -> dict[str, Any]:
+    return {"found": "turn" if isinstance(found, Summary) else "input"} | found.as_json()
+
+
+def fate(loose: Loose) -> str:
+    row, reply = loose.input, loose.reply
+    if row.dropped:
+        return f"It was dropped with no reply: {one_line(row.dropped).rstrip('.')}."
+    if not row.settled_at:
+        return "It is still waiting."
+    if not reply:
+        return "It was closed with no reply."
+    said = f"“{one_line(reply.text)}”"
+    if reply.state == "confirmed":
+        return f"The bot replied {said}"
+    state = "has not got through" if reply.settled_at else "is still in the outbox"
+    cause = f" ({one_line(reply.error)})" if reply.error else ""
+    return f"The bot's reply {state}{cause}: {said}"
