@@ -30,7 +30,7 @@ from .thread import ScriptedThread
 @dataclass
 class _History:
     thread: ScriptedThread
-    inputs: set[int] = field(default_factory=set)
+    inputs: set[tuple[int, str]] = field(default_factory=set)
 
 
 class FakeAgent(SimpleAgent):
@@ -98,8 +98,8 @@ class FakeAgent(SimpleAgent):
 
 def _add(history: _History, inputs: Sequence[Input], line: Line) -> None:
     for each in inputs:
-        if each.id not in history.inputs:
-            history.inputs.add(each.id)
+        if (each.id, each.key) not in history.inputs:
+            history.inputs.add((each.id, each.key))
             history.thread.add_input(each.text)
     if inputs:
         line.tell(Seen(tuple(each.id for each in inputs)))

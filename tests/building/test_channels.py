@@ -1,10 +1,24 @@
 import asyncio
+from dataclasses import asdict
 
 import pytest
+from aiohttp import ClientSession, web
+from aiohttp.test_utils import unused_port
 
 from lastword import Bot, LastwordError, Role
-from lastword.channels import REPEAT_MARK, Address, Attachment, Media, Retry
-from lastword.testing import Gate, final, progress, skip
+from lastword.channels import (
+    REPEAT_MARK,
+    Address,
+    Attachment,
+    Channel,
+    ChannelAbilities,
+    Inbound,
+    Kind,
+    Media,
+    Retry,
+    Sent,
+)
+from lastword.testing import Gate, final, progress, skip, tool
 from runtime.events.event import posted
 from tests.building.helpers import Hang, Rooms, tracebacks
 
@@ -76,6 +90,60 @@ async def test_it_decides_who_may_chat_and_where(chat, bot, rooms):
     await chat.stop()
     with pytest.raises(LastwordError, match="not running"):
         await rooms.say("Hi")
+
+
+class Panel(Channel):
+    """With buttons, a webhook and a cursor."""
+
+    name = "panel"
+    abilities = ChannelAbilities(buttons=True, edits=True)
+    default_target = Address("panel", "main")
+
+    def __init__(self):
+        self.parts = []
+
+    def split(self, outbound):
+        return [{"kind": type(outbound).__name__, **asdict(outbound)}]
+
+    async def send(self, address, part, *, repeat, key):
+        self.parts.append(part)
+        return Sent(str(len(self.parts)))
+
+    def routes(self):
+        return [web.post("/panel", self.pressed)]
+
+    async def pressed(self, request):
+        self.host.memos.set("panel:presses", 1)
+        data, ids = await request.text(), {"message_id": "1", "press_id": "p"}
+        where = ("panel:p", self.default_target, "panel")
+        await self.host.accept([Inbound(*where, Kind.PRESS, data, person="panel:bob", **ids)])
+        return web.Response()
+
+    def problem(self):
+        return "The panel is dusty."
+
+
+async def test_a_channel_alone_with_buttons_routes_and_memos(chat, bot):
+    @bot.tool(approval=True)
+    async def refund():
+        """Refund the order."""
+        return "Refunded."
+
+    bot.add_channel(panel := Panel())
+    chat.configure(telegram=None, http={"port": (port := unused_port())})
+    chat.model.will(tool("refund"), final("Done."))
+    await chat.start()
+    await bot.notify("A parcel is lost")
+    allow, *_ = (await chat.until(lambda: panel.parts))[0]["buttons"]
+    async with ClientSession(f"http://127.0.0.1:{port}") as http:
+        await http.post("/panel", data=allow["data"], raise_for_status=True)
+        health = await (await http.get("/healthz")).json()
+    await chat.settle()
+    assert health["reasons"] == {"intake": "The panel is dusty."}
+    assert chat.model.last.results == ["Refunded."]
+    assert sorted(each["kind"] for each in panel.parts) == ["Edit", "Send", "Send", "Toast"]
+    await chat.restart()
+    assert (panel.host.memos.get("panel:presses"), chat.telegram.called("getMe")) == (1, [])
 
 
 async def test_an_outage_of_telegram_does_not_delay_it(chat, rooms):

@@ -1,6 +1,7 @@
 import ast
 import importlib
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,28 @@ async def test_the_helpdesk_lives_and_ends_with_its_app_beside_telegram(chat, bo
         await bot.notify("Anyone there?")
 
 
+async def test_the_bot_in_the_readme(chat):
+    (source,) = [each for each in blocks("../README.md") if "bot.run()" in each]
+    exec(source.replace("bot.run()", ""), names := {})
+    chat.use(names["bot"])
+    chat.use_fake_agent()
+    chat.model.will(tool("deploy", branch="main"), final("Done."))
+    asked = chat.post("Deploy main")
+    await chat.press("Allow")
+    await chat.turn_of(asked)
+    assert chat.model.last.results == ["main is live."]
+
+
+def test_the_files_on_the_page_pass_in_a_bare_project(bare_pytest):
+    files = defaultdict(str)
+    for block in blocks("building.md"):
+        files[re.match(r"# (\w+)\.py\n", block)[1]] += block
+    result = bare_pytest(files, "-v")
+    assert result.returncode == 0 and "SKIPPED" not in result.stdout, result.stdout
+    passed = re.findall(r"^(test_\w+)\.py::.* PASSED", result.stdout, re.MULTILINE)
+    assert {*passed} == {"test_shop", "test_folder", "test_loop"}
+
+
 def internal_imports(source):
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import | ast.ImportFrom):
@@ -65,5 +88,5 @@ def test_examples_and_docs_import_public_names_only():
     assert [*internal_imports(wrong)] == ["runtime.engine", "app", "App"]
     examples = [each.read_text("utf-8") for each in (ROOT / "examples").glob("*.py")]
     assert len(examples) >= 2
-    for source in (*examples, *blocks("testing.md")):
+    for source in (*examples, *blocks("testing.md"), *blocks("building.md")):
         assert [*internal_imports(source)] == []

@@ -28,10 +28,6 @@ class TestCodex(AgentContract):
     def agent(self, chat):
         return codex(chat)
 
-    @pytest.mark.xfail(reason="Codex starts an outdated thread afresh")
-    async def test_a_thread_keeps_its_history_when_its_setup_changes(self, driver, chat):
-        await super().test_a_thread_keeps_its_history_when_its_setup_changes(driver, chat)
-
 
 def codex(chat):
     settings = Settings.model_validate(chat.settings)
