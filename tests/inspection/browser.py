@@ -5,6 +5,8 @@ from contextlib import asynccontextmanager
 
 from playwright.async_api import async_playwright
 
+from tests.programs import require
+
 PHONE = {"width": 360, "height": 740}
 DESKTOP = {"width": 1200, "height": 760}
 
@@ -12,7 +14,7 @@ DESKTOP = {"width": 1200, "height": 760}
 @asynccontextmanager
 async def chromium():
     program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "These tests need `chromium` on the PATH. .ci/run installs it."
+    require(program, "Chromium", "sudo apt install chromium")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program)
         try:
