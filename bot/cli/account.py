@@ -5,7 +5,7 @@ import os
 import re
 from contextlib import suppress
 
-from runtime.agents.codex import checks
+from runtime.agents.codex import checks, login_stamp
 from runtime.agents.codex.login import LoginServer
 from runtime.agents.codex.sandbox import Sandbox
 from runtime.support.errors import LastwordError
@@ -16,6 +16,10 @@ from ..settings import Settings, load
 from .asking import ask, say
 from .login_method import Method
 
+_ENABLE_FIRST = (
+    "Device-code login must first be enabled in ChatGPT's settings, under Security. "
+    "In a workspace, its admin does that."
+)
 _CHOICES = {"": Method.DEVICE_CODE, "1": Method.DEVICE_CODE, "2": Method.API_KEY}
 
 
@@ -29,15 +33,23 @@ def log_in(home: Home, method: Method | None, *, again: bool) -> None:
         return
     if not method:
         say("Log Codex in with:\n  1. a ChatGPT plan, by device code\n  2. an OpenAI API key")
+        say(f"For 1: {_ENABLE_FIRST}")
         method = ask("Which? [1]", _method, instead="Run `lastword login device-code` or api-key.")
+    elif method is Method.DEVICE_CODE:
+        say(_ENABLE_FIRST)
     key = None
     if method is Method.API_KEY:
         instead = "Pipe the key into `lastword login api-key`."
         key = ask("API key (not shown):", _key, instead=instead, secret=True)
     asyncio.run(_log_in(sandbox, key))
     say("Codex has the key. Your first message will try it." if key else "Codex is logged in.")
+    try:
+        login_stamp.renew(sandbox.codex_home)
+        advice = "The running bot takes this login up as soon as no turn is under way."
+    except OSError:
+        advice = "Restart the running bot, so that it uses this login."
     if home.ring():
-        say("Restart the running bot, so that it uses this login.")
+        say(advice)
 
 
 async def _is_due(sandbox: Sandbox, again: bool) -> bool:

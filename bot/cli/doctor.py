@@ -26,6 +26,7 @@ from ..channels.telegram import profile
 from ..channels.telegram.profile import Profile
 from ..settings import Settings, TelegramOptions
 from .asking import say
+from .model_trial import try_model
 
 
 class _Doubt(LastwordError):
@@ -65,7 +66,7 @@ class _Report:
         say(f"{verdict:6}{self._name:11}{textwrap.indent(text, ' ' * 17).lstrip()}")
 
 
-async def examine(bot: Bot) -> bool:
+async def examine(bot: Bot, *, model: bool = False) -> bool:
     """Whether nothing failed."""
     report, home, own = _Report(), bot.home, bot.additions
     settings = None
@@ -95,6 +96,9 @@ async def examine(bot: Bot) -> bool:
         report.ok(_workspace(settings, sandbox.policy, home))
     with report.check("database"):
         report.ok(_database(home))
+    if model:
+        with report.check("model"):
+            report.add(await try_model(settings, home, own))
     return report.passed
 
 

@@ -53,11 +53,16 @@ def login(
 
 
 @commands.command()
-def doctor(app: AppOption = None) -> None:
+def doctor(
+    app: AppOption = None,
+    model: Annotated[
+        bool, typer.Option("--model", help="Also run one real turn, which costs tokens.")
+    ] = False,
+) -> None:
     """Check the set-up, and say how to fix what is wrong."""
     import asyncio
 
     from .doctor import examine
 
-    if not asyncio.run(examine(find_bot(app))):
+    if not asyncio.run(examine(find_bot(app), model=model)):
         raise typer.Exit(1)

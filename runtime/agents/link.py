@@ -87,14 +87,20 @@ class AgentLink:
         if order.run in self._listeners or isinstance(order, Abort):
             self._orders.put_nowait(order)
 
-    async def ask(self, order: Request, answer: type[T], timeout_s: float) -> T:
+    async def ask(
+        self,
+        order: Request,
+        answer: type[T],
+        timeout_s: float,
+        meanwhile: Callable[[News], None] = lambda news: None,
+    ) -> T:
         """Raises `AgentError`."""
         heard: asyncio.Queue[News] = asyncio.Queue()
         self.begin(order, heard.put_nowait)
         try:
             async with self._clock.timeout(timeout_s):
                 while not isinstance(news := await heard.get(), LastNews):
-                    pass
+                    meanwhile(news)
         except TimeoutError:
             raise AgentError(f"{self.agent.title} did not answer. Please try again.") from None
         finally:

@@ -19,7 +19,7 @@ from runtime.conversation.runner import Runner, TurnPlan
 from runtime.conversation.turns import Turns
 from runtime.conversation.waiting import Waiting
 from runtime.outbox.outbox import Outbox
-from runtime.protocols.agent import AgentError, Close, Closed, Compact, Ended, Usage
+from runtime.protocols.agent import AgentError, Close, Closed, Compact, Ended, News, Opened, Usage
 from runtime.protocols.approval import Grant
 from runtime.protocols.extensions import Context, Sender
 from runtime.protocols.messages import Address, Intent, Kind, Send
@@ -385,9 +385,14 @@ class Conversation:
             self._turn_over.clear()
             await self._turn_over.wait()
         link = self._turns.agent(self._state.agent)
-        setup, _ = self._turns.setup(self._state, link, workspace)
+        setup, fingerprint = self._turns.setup(self._state, link, workspace)
+
+        def hear(news: News) -> None:
+            if isinstance(news, Opened):
+                self._change(thread=news.thread, fingerprint=fingerprint)
+
         try:
-            await link.ask(Compact(new_id(), str(self.address), setup), Ended, timeout_s)
+            await link.ask(Compact(new_id(), str(self.address), setup), Ended, timeout_s, hear)
             self.say(Send("Compacted.", silent=True))
         except AgentError as error:
             self.say(Send(f"Compacting failed: {notices.literal(str(error))}"))

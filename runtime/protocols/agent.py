@@ -109,7 +109,10 @@ class Abort:
 
 @dataclass(frozen=True, slots=True)
 class Compact:
-    """Shorten the thread. It comes between turns, and ends in `Ended`."""
+    """Shorten the thread. It comes between turns, and ends in `Ended`.
+
+    Before that, `Opened` names the thread that takes its place, if there is one.
+    """
 
     id: str
     conversation: str
@@ -256,6 +259,7 @@ class WorkStep:
 class Trouble(StrEnum):
     LOGIN = "login"
     USAGE_LIMIT = "usage_limit"
+    NO_CREDIT = "no_credit"
     RATE_LIMIT = "rate_limit"
     CONTEXT_FULL = "context_full"
     UNKNOWN_MODEL = "unknown_model"

@@ -46,6 +46,8 @@ _TROUBLES = {
     "Renew it on the bot's machine, then ask again.",
     Trouble.USAGE_LIMIT: "The account has reached its usage limit. "
     "Wait until the limit resets (/usage says when), then ask again.",
+    Trouble.NO_CREDIT: "The account has no credit left, or its plan does not cover this. "
+    "Waiting will not help: add credit or change the plan with the provider, then ask again.",
     Trouble.RATE_LIMIT: "The model provider is limiting requests. Wait a minute, then ask again.",
     Trouble.CONTEXT_FULL: "This conversation no longer fits in the model's context. "
     "Ask again, and I will compact it first, or use /new to start afresh.",

@@ -55,11 +55,12 @@ async def test_a_device_code(stage, issuer):
     issuer.verdict = 400
     refused = await stage.lastword("login", "device-code")
     assert refused.code == 1 and "The login failed" in refused.text
+    assert "must first be enabled" in refused.text
     assert not (stage.codex_home / "auth.json").exists()
 
     issuer.verdict = 200
     screen = await stage.terminal("login")
-    await screen.answer(r"Which\? \[1\]", "3")
+    await screen.answer(r"must first be enabled.*\nWhich\? \[1\]", "3")
     await screen.answer(r"Answer 1 or 2.\nWhich\?", "")
     await screen.shows(f"Open {issuer.url}.* AB-12")
     assert await screen.exit_code() == 0, screen.text
@@ -79,3 +80,19 @@ async def test_a_piped_api_key_reaches_the_provider(stage):
 async def test_a_provider_that_needs_no_login(stage):
     result = await stage.lastword("login")
     assert (result.code, result.text) == (0, "Codex's provider needs no OpenAI login.\n")
+
+
+async def test_a_running_bot_uses_a_new_login(stage):
+    stage.need_login()
+    await stage.lastword("login", "api-key", input="sk-the-old-key-0123456789")
+    stage.model.will(final("One."), final("Two."))
+    ann = stage.telegram.person(1001, "Ann")
+    await stage.spawn("run")
+    ann.post("Hello")
+    await stage.until(lambda: stage.turns and stage.turns[0].outcome)
+    result = await stage.lastword("login", "api-key", input=KEY)
+    ann.post("Again")
+    await stage.until(lambda: len(ann.texts) == 2)
+    first, second = stage.model.requests
+    assert (second.headers["Authorization"], second.thread) == (f"Bearer {KEY}", first.thread)
+    assert "The running bot takes this login up" in result.text

@@ -1,4 +1,4 @@
-"""Stands between Lastword and the real Codex, and delays, drops or refuses chosen lines."""
+"""Stands between Lastword and the real Codex, and delays, drops or garbles chosen lines."""
 
 import json
 import os
@@ -46,6 +46,11 @@ threading.Thread(target=inwards, daemon=True).start()
 for line in os.fdopen(codex.stdout.fileno(), "rb"):
     message = json.loads(line)
     method = "method" not in message and asked.get(message["id"])
+    if plan.get("garble") and plan["garble"].encode() in line:
+        write(sys.stdout.buffer, b'Not JSON\n[]\n{"id": []}\n')
+        if message.get("method") == plan["method"]:
+            kept = {key: message["params"].get(key) for key in ("threadId", "turnId")}
+            line = json.dumps(message | {"params": kept}).encode() + b"\n"
     if method in plan.get("delay_reply", {}):
         later(plan["delay_reply"][method], sys.stdout.buffer, line)
     else:

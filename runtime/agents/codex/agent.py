@@ -1,6 +1,7 @@
 """Codex behind the `Agent` boundary: hands each order to the session or the run that it is for."""
 
 import asyncio
+import logging
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
@@ -9,7 +10,7 @@ from typing import Any
 
 from runtime.agents.codex.release_hook import ReleaseHook
 from runtime.agents.codex.rpc import Json
-from runtime.agents.codex.run import CodexRun
+from runtime.agents.codex.run import FAULT, CodexRun
 from runtime.agents.codex.sandbox import Sandbox
 from runtime.agents.codex.session import CodexSession
 from runtime.agents.codex.supervisor import Supervisor
@@ -21,6 +22,8 @@ from runtime.protocols.agent_base import Agent, AgentAbilities, Reports
 from runtime.protocols.options import RelayOptions
 from runtime.support.clock import Clock, Timer
 from runtime.support.tasks import Tasks
+
+log = logging.getLogger(__name__)
 
 
 class Codex(Agent):
@@ -126,7 +129,7 @@ class _Dispatcher:
             self._reports.send(task.result(), id)
 
     async def _compact(self, order: agent.Compact) -> LastNews:
-        await self._session(order.conversation).compact(order.setup)
+        await self._session(order.conversation).compact(order.setup, Line(self._reports, order.id))
         return Ended()
 
     async def _models(self) -> LastNews:
@@ -141,3 +144,6 @@ async def _or_failure(work: Awaitable[LastNews]) -> LastNews:
         return await work
     except AgentError as error:
         return Ended(Failure(Trouble.OTHER, str(error)))
+    except Exception:
+        log.exception("A request to Codex met a fault.")
+        return Ended(FAULT)

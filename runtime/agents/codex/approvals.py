@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.agents.codex import items
+from runtime.agents.codex import failures, items
 from runtime.agents.codex.rpc import Json
 from runtime.agents.codex.terms import Terms
 from runtime.protocols.approval import Approval, Grant
@@ -29,7 +29,7 @@ def plain(title: str, details: Details, scope: object, label: str) -> Approval:
     """Its grant covers whatever has the same title and scope. Keys are stored: keep their form."""
     key = hashlib.sha256(json.dumps([title, scope], sort_keys=True).encode()).hexdigest()[:32]
     shown = tuple((name, text) for name, text in details if text)
-    return Approval(title, shown, Grant(key, items.sentence(label)))
+    return Approval(title, shown, Grant(key, failures.sentence(label)))
 
 
 def command(params: Json, terms: Terms) -> Approval:

@@ -72,7 +72,7 @@ class Background:
                 try:
                     # Codex keeps an exited process until the model has read its result.
                     reply = await rpc.call("thread/backgroundTerminals/terminate", each.handle)
-                    unread = reply["terminated"]
+                    unread = reply.get("terminated", True)
                 except Gone:
                     return  # it is reported as lost, with the others
                 except RpcError:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from runtime.agents.codex import items
+from runtime.agents.codex import failures
 from runtime.agents.codex.rpc import Json, RpcError
 from runtime.agents.codex.sandbox import Sandbox
 from runtime.agents.codex.server import Server
@@ -50,7 +50,7 @@ async def sandbox_starts(server: Server, sandbox: Sandbox) -> None:
         cause = str(error)
     if cause:
         raise LastwordError(
-            f"Codex's sandbox cannot start here: {items.sentence(cause).rstrip('.')}. "
+            f"Codex's sandbox cannot start here: {failures.sentence(cause).rstrip('.')}. "
             f"{machine.sandbox_fix()} Or, on a machine that holds nothing else of value, "
             'set agent.sandbox = "off".'
         )

@@ -1,16 +1,14 @@
 """Codex's wire shapes, to and from the engine's values."""
 
-import json
+import base64
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from pathlib import Path
 
 from runtime.agents.codex import marks
-from runtime.agents.codex.relay.rewrites import UNMERGEABLE
 from runtime.agents.codex.rpc import Json
-from runtime.protocols.agent import Failure, Input, ToolResult, Trouble, WorkStep
+from runtime.protocols.agent import Input, Picture, ToolResult, WorkStep
 from runtime.support.secrets import scrub
-from runtime.turn.notices import literal
 
 OUTPUT_CHARS = 2_000
 
@@ -24,21 +22,6 @@ _WORD_PIECE = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-
-_TROUBLES = {
-    "unauthorized": Trouble.LOGIN,
-    "usageLimitExceeded": Trouble.USAGE_LIMIT,
-    "rateLimitExceeded": Trouble.RATE_LIMIT,
-    "contextWindowExceeded": Trouble.CONTEXT_FULL,
-    "modelNotFound": Trouble.UNKNOWN_MODEL,
-    "internalServerError": Trouble.SERVER,
-    "serverOverloaded": Trouble.SERVER,
-}
-_LOG_IN = (
-    "The model provider did not accept Codex's login. "
-    "Log in again with `lastword login` on the bot's machine, or check the provider's key."
-)
-_STATUSES = {None: Trouble.UNREACHABLE, 401: Trouble.LOGIN, 429: Trouble.RATE_LIMIT}
 
 
 def tool_result(result: ToolResult) -> Json:
@@ -92,29 +75,11 @@ def command_line(command: str) -> str:
     return "".join(script) if script and at == len(command) else command
 
 
-def failure(error: Json, *, will_retry: bool = False) -> Failure:
-    info, detail = error.get("codexErrorInfo"), error["message"]
-    with suppress(ValueError, KeyError, TypeError, RecursionError):  # a 400's body is raw
-        detail = str(json.loads(detail[detail.index("{") :])["error"]["message"])
-    if isinstance(info, dict):
-        status = next(iter(info.values())).get("httpStatusCode", 0)
-        trouble = _STATUSES.get(status) or (Trouble.SERVER if status >= 500 else Trouble.OTHER)
-    elif detail.startswith("stream disconnected"):
-        trouble = Trouble.UNREACHABLE
-    else:
-        trouble = _TROUBLES.get(info or "", Trouble.OTHER)
-    return Failure(trouble, sentence(detail), will_retry, _notice(trouble, error["message"]))
-
-
-def _notice(trouble: Trouble, body: str) -> str | None:
-    if trouble is Trouble.LOGIN:
-        return _LOG_IN
-    with suppress(ValueError, KeyError, TypeError, RecursionError):
-        error = json.loads(body[body.index("{") :])["error"]
-        if error["code"] == UNMERGEABLE:  # the relay's own words, which name the next step
-            return f"The agent could not answer: {literal(sentence(error['message']))}"
-    return None
-
-
-def sentence(text: str) -> str:
-    return " ".join(scrub(text).split())[:400]
+def picture(item: Json) -> Picture | None:
+    """One that the model has generated. Codex tells it that the person sees it already."""
+    if item["type"] != "imageGeneration" or item["status"] != "completed":
+        return None
+    if encoded := item.get("result"):
+        return Picture("picture.png", base64.b64decode(encoded))
+    saved = item.get("savedPath")
+    return Picture("picture.png", Path(saved).read_bytes()) if saved else None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from runtime.agents.codex import items
+from runtime.agents.codex import failures
 from runtime.agents.codex.rpc import Gone, Json, RpcError, RpcMessage
 from runtime.agents.codex.server import Server
 from runtime.support import secrets
@@ -49,6 +49,6 @@ class LoginServer(Server):
 
 def _failed(cause: str) -> LastwordError:
     return LastwordError(
-        f"The login failed: {items.sentence(cause).rstrip('.')}.\n"
+        f"The login failed: {failures.sentence(cause).rstrip('.')}.\n"
         "Run `lastword login` to try again, with a device code or an API key."
     )

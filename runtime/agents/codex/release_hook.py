@@ -2,7 +2,8 @@
 
 Codex has no way to end a turn from a tool, and its next request leaves milliseconds after the
 result is stored. It does wait for a `PreModelRequest` hook, so ours sleeps while the turn has a
-flag file. The interrupt then always comes first, and kills the hook.
+flag file. The interrupt then always comes first, and kills the hook. A compaction that has fallen
+due sends its request past that hook, so the same command runs as a `PreCompact` hook too.
 """
 
 import json
@@ -30,10 +31,10 @@ class ReleaseHook:
         with suppress(OSError):
             self._folder.mkdir()
 
-    def override(self) -> str:
+    def overrides(self) -> list[str]:
         command = json.dumps(self._command, ensure_ascii=False)
         hook = f'{{type="command",command={command},timeout={_HOLD_S}}}'
-        return f"hooks.PreModelRequest=[{{hooks=[{hook}]}}]"
+        return [f"hooks.{each}=[{{hooks=[{hook}]}}]" for each in ("PreModelRequest", "PreCompact")]
 
     def trust(self, listing: Json) -> Json:
         """Codex skips a hook unless the thread's config holds its hash."""
@@ -55,4 +56,8 @@ class ReleaseHook:
 
 def is_ours(hook_event: RpcMessage) -> bool:
     run = hook_event.params["run"]
-    return bool(run["eventName"] == "preModelRequest" and "<session-flags>" in run["id"])
+    return "<session-flags>" in run["id"]
+
+
+def is_before_a_request(hook_event: RpcMessage) -> bool:
+    return is_ours(hook_event) and hook_event.params["run"]["eventName"] == "preModelRequest"

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import signal
+from asyncio import Future
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -53,7 +54,7 @@ class Rpc:
         self.complaint = ""  # the end of its standard error
         self._process = process
         self._ids = itertools.count(1)
-        self._calls: dict[int, asyncio.Future[Json]] = {}
+        self._calls: dict[int, Future[Json]] = {}
         self._stderr = asyncio.create_task(self._read_stderr())
 
     @property
@@ -81,20 +82,23 @@ class Rpc:
         )
         return cls(process)
 
-    async def call(self, method: str, params: Json, within_s: float | None = None) -> Json:
-        """Raises `RpcError` or `Gone`."""
-        if self.gone:
-            raise Gone
+    def call(self, method: str, params: Json, within_s: float | None = None) -> Future[Json]:
+        """It leaves at once. Awaiting it raises `RpcError` or `Gone`."""
         loop = asyncio.get_running_loop()
+        answer: Future[Json] = loop.create_future()
+        if self.gone:
+            answer.set_exception(Gone())
+            return answer
         number = self.tell(method, params)
-        answer: asyncio.Future[Json] = loop.create_future()
         self._calls[number] = answer
         overdue = loop.call_later(within_s or CALL_S, self.kill, f"it did not answer {method}")
-        try:
-            return await answer
-        finally:
+
+        def forget(_: object) -> None:
             overdue.cancel()
             del self._calls[number]
+
+        answer.add_done_callback(forget)
+        return answer
 
     def tell(self, method: str, params: Json) -> int:
         """A call that leaves at once, and whose answer does not matter."""
@@ -118,23 +122,27 @@ class Rpc:
         assert self._process.stdout
         try:
             while (line := await self._process.stdout.readline()).endswith(b"\n"):
-                message = foreign_json.loads(line)
-                if "method" in message:
-                    hear(
-                        RpcMessage(
-                            message["method"], message.get("params") or {}, message.get("id")
-                        )
-                    )
-                elif (answer := self._calls.get(message["id"])) and not answer.done():
-                    if "error" in message:
-                        answer.set_exception(RpcError(scrub(message["error"]["message"])))
-                    else:
-                        answer.set_result(message["result"])
+                try:
+                    self._take(foreign_json.loads(line), hear)
+                except Exception:  # all conversations depend on this loop
+                    log.exception("A line from Codex was skipped.")
         finally:
             self.gone = True
             for answer in self._calls.values():
                 if not answer.done():
                     answer.set_exception(Gone())
+
+    def _take(self, message: Json, hear: Callable[[RpcMessage], None]) -> None:
+        if "method" in message:
+            hear(RpcMessage(message["method"], message.get("params") or {}, message.get("id")))
+        elif (answer := self._calls.get(message["id"])) and not answer.done():
+            match message:
+                case {"result": result}:
+                    answer.set_result(result)
+                case {"error": {"message": str(why)}}:
+                    answer.set_exception(RpcError(scrub(why)))
+                case _:
+                    answer.set_exception(RpcError("Codex's answer made no sense"))
 
     def kill(self, why: str) -> None:
         if not self.gone:

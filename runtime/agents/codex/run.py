@@ -3,9 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 
-from runtime.agents.codex import items, marks, release_hook, requests, tools
+from runtime.agents.codex import failures, items, marks, mending, release_hook, requests, tools
 from runtime.agents.codex import server as servers
 from runtime.agents.codex.prose import Prose
 from runtime.agents.codex.rpc import Gone, Json, RpcError, RpcMessage
@@ -15,10 +14,12 @@ from runtime.agents.line import Line
 from runtime.protocols import agent
 from runtime.protocols.agent import Died, Ended, Failure, Input, Reply, Setup, Start, Usage
 from runtime.support.secrets import scrub_json
+from runtime.turn.notices import BUG
 
 log = logging.getLogger(__name__)
 
 RELEASE_S = 5.0  # the usage event can be late, or never come
+FAULT = Failure(agent.Trouble.OTHER, "the bot met a fault, and its log has the cause", notice=BUG)
 _AGAIN_S = 0.1  # an interrupt that comes before the turn has started is refused
 
 
@@ -31,14 +32,16 @@ class CodexRun:
         self._clock = session.codex.clock
         self._roots = session.roots_of(start)
         self._setup = start.setup
+        self._on_trial = False  # the thread is a mended copy, which the provider has yet to accept
         self._recovers = start.recovers
         self._opened: agent.Opened | None = None  # until the engine may know
         self._line = line
         self._server: Server | None = None
         self._turn = ""
         self._prose = Prose(line.tell)
+        self._given = [*start.inputs]
         self._unsent = [*start.inputs]
-        self._steering = False
+        self._steering: asyncio.Future[Json] | None = None
         self._replies: list[Reply] = []  # that wait for a steer
         self._unechoed: set[int] = set()
         self._calls: dict[str, RpcMessage] = {}
@@ -50,12 +53,17 @@ class CodexRun:
         self._interrupted_at: float | None = None
         self._intact = True
         self._aborted = False
+        self._faulty = False
+        self._worked = False  # the model has answered a request
+        self._reasoning: set[str] = set()  # threads
+        self._error: Json | None = None
         self._ending: Ended | None = None
         self.task = self._codex.tasks.spawn(self._live(start.setup, start.note))
 
     # What the engine asks for
 
     def steer(self, inputs: Sequence[Input]) -> None:
+        self._given += inputs
         self._unsent += inputs
         self._wake.set()
 
@@ -100,14 +108,13 @@ class CodexRun:
             try:
                 ending = await self._work(setup, note)
             except RpcError as error:
-                ending = Ended(Failure(agent.Trouble.OTHER, items.sentence(str(error))))
+                ending = Ended(Failure(agent.Trouble.OTHER, failures.sentence(str(error))))
             except Gone:
                 ending = Died()
-            except Exception as error:
+            except Exception:
                 log.exception("A run of Codex met a fault.")
                 self._interrupt()
-                cause = f"the bot met a {type(error).__name__}, and its log has the cause"
-                ending = Ended(Failure(agent.Trouble.OTHER, cause))
+                ending = Ended(FAULT)
             finally:
                 for task in (watchdog, *self._asking.values()):
                     task.cancel()
@@ -120,19 +127,38 @@ class CodexRun:
 
     async def _work(self, setup: Setup, note: str) -> Ended:
         server = self._server = await self._codex.connected()
-        oldest = min((each.id for each in self._unsent), default=0)
         threads = self._session.threads(server)
-        thread = self._thread = await threads.load(
-            setup, oldest, self._line, busy=self._session.busy
+        oldest = min((each.id for each in self._given), default=0)
+        thread = await threads.load(setup, oldest, self._line, busy=self._session.busy)
+        thread.inputs = {key: mark for key, mark in thread.inputs.items() if key >= oldest}
+        ending = await self._take_turn(server, thread, note)
+        if not self._error or self._aborted or self._released_at:
+            return ending
+        trials = mending.trials(
+            threads, thread, setup, self._error, self._line, worked=self._worked
         )
-        model, effort = await server.choose(setup.model, setup.effort)
+        async for trial in trials:
+            self._on_trial, self._worked = True, False
+            second_ending = await self._take_turn(server, trial, note)
+            if self._worked or not (second_ending.failure or self._aborted):
+                log.warning("The provider refused a thread's history, so a part is left out.")
+                self._announce()
+                return second_ending
+            threads.discard(trial)
+            if self._aborted:
+                break
+        return ending
+
+    async def _take_turn(self, server: Server, thread: Thread, note: str) -> Ended:
+        model, effort = await server.choose(self._setup.model, self._setup.effort)
         if self._aborted:
             return Ended()
+        self._thread, self._turn, self._ending = thread, "", None
+        self._unsent, self._unechoed = [*self._given], set()
         self._opened = agent.Opened(thread.id, model or thread.model)
         # A moved history has no marks until its first message. A crash before then moves it again.
-        if not (thread.inherited and thread.seed):
+        if not (self._on_trial or (thread.inherited and thread.seed)):
             self._announce()
-        thread.inputs = {key: mark for key, mark in thread.inputs.items() if key >= oldest}
         params = {"threadId": thread.id} | self._next_message(thread.seed, note)
         if model and (model, effort) != (thread.model, thread.effort):
             params |= {"model": model, "effort": effort}
@@ -143,6 +169,8 @@ class CodexRun:
                 return await self._attend(server)
             finally:
                 server.reading.remove_done_callback(self._on_exit)
+                if self._steering:
+                    self._steering.cancel()
 
     def begin(self, turn: str) -> None:
         self._turn = turn
@@ -165,21 +193,27 @@ class CodexRun:
             elif self._released_at:
                 if (wait := self._released_at + RELEASE_S - now) <= 0:
                     self._interrupt()
-            elif self._unsent and self._thread.active == self._turn:
-                self._steering = True
-                await self._steer(server)
-                self._steering = False
-                self._answer_calls()
-                continue
+            elif self._unsent and not self._steering and self._thread.active == self._turn:
+                self._steer(server)
             await self._clock.wait(wait, self._wake)
         return self._ending
 
-    async def _steer(self, server: Server) -> None:
+    def _steer(self, server: Server) -> None:
+        """Without waiting for Codex's answer, which must not hold up the turn's end."""
         message = self._next_message()
-        if message["input"]:
-            where = {"threadId": self._thread.id, "expectedTurnId": self._turn}
-            with suppress(RpcError):  # the turn has just ended: the engine hands it over again
-                await server.rpc.call("turn/steer", where | message)
+        if not message["input"]:
+            self._answer_calls()
+            return
+        where = {"threadId": self._thread.id, "expectedTurnId": self._turn}
+        self._steering = server.rpc.call("turn/steer", where | message)
+        self._steering.add_done_callback(self._steered)
+
+    def _steered(self, call: asyncio.Future[Json]) -> None:
+        if not call.cancelled():
+            call.exception()  # the turn has just ended: the engine hands the input over again
+        self._steering = None
+        self._answer_calls()
+        self._wake.set()
 
     def _next_message(self, *notes: str) -> Json:
         """Without the input that the history holds already."""
@@ -193,6 +227,10 @@ class CodexRun:
     def _in_history(self, given: Input) -> bool:
         found = self._thread.inputs.get(given.id)
         return found == marks.mark(given) or (self._recovers and found == marks.as_in_0_1_0(given))
+
+    def _responded(self) -> None:
+        self._worked = True
+        self._announce()
 
     def _announce(self) -> None:
         if opened := self._opened:
@@ -212,7 +250,7 @@ class CodexRun:
         """Work that makes no sound is no stall, as long as Codex itself still answers."""
         while True:
             await self._clock.wait(self._codex.stall_timeout_s / 2)
-            if self._server and (self._calls or self._asking or self._steps):
+            if self._server and (self._calls or self._asking or self._steps or self._reasoning):
                 self._alive()
                 await self._server.probe()
 
@@ -243,20 +281,22 @@ class CodexRun:
                     if not (self._unechoed and self._server.trust):
                         self._interrupt()
                 if usage:
+                    self._responded()
                     self._count_ungated()
                     notify(usage)
             case "hook/started" if self._released_at and release_hook.is_ours(message):
                 self._intact = not self._calls
                 self._interrupt()
-            case "hook/completed" if release_hook.is_ours(message) and not compacting:
+            case "hook/completed" if release_hook.is_before_a_request(message) and not compacting:
                 if params["run"]["status"] == "completed" or not self._interrupted_at:
                     notify(agent.Requested())
             case "error":
                 if self._released_at:
                     self._interrupt()
                 self._count_ungated()
-                notify(items.failure(params["error"], will_retry=params["willRetry"]))
+                notify(failures.failure(params["error"], will_retry=params["willRetry"]))
             case "item/tool/call" if not self._aborted:
+                self._responded()
                 self._prose.more_follows()
                 self._calls[params["callId"]] = message
                 called = (params["namespace"] or "", params["tool"])
@@ -270,21 +310,28 @@ class CodexRun:
             case "turn/started":
                 self._wake.set()
             case "turn/completed":
-                error = params["turn"]["error"]
+                error = self._error = params["turn"]["error"]
                 self._prose.ends(whole=params["turn"]["status"] == "completed")
-                self._ending = Ended(error and items.failure(error), self._intact)
+                failure = FAULT if self._faulty else error and failures.failure(error)
+                self._ending = Ended(failure, self._intact)
                 self._wake.set()
         self.hear_helper(message)
 
     def hear_helper(self, message: RpcMessage) -> None:
-        """Of a sub-agent, only its signs of life and its requests to a person matter."""
+        """Of a sub-agent, only its signs of life, its pictures and its requests matter."""
         assert self._server
         self._alive()
         item = message.params.get("item") or {}
-        if message.method == "item/started" and items.step(item, finished=False):
+        if message.method in ("error", "turn/completed", "item/started", "item/completed"):
+            self._reasoning.discard(message.params["threadId"])
+        if message.method == "item/started" and item["type"] == "reasoning":
+            self._reasoning.add(message.params["threadId"])  # Codex ends a stream that has died
+        elif message.method == "item/started" and items.step(item, finished=False):
             self._steps[item["id"]] = item
         elif message.method == "item/completed":
             self._steps.pop(item["id"], None)
+            if picture := items.picture(item):
+                self._line.tell(picture)
         elif message.method == "serverRequest/resolved":
             if task := self._asking.pop(message.params["requestId"], None):
                 task.cancel()
@@ -293,13 +340,24 @@ class CodexRun:
         elif message.id is not None:
             self._asking[message.id] = self._codex.tasks.spawn(self._ask(self._server, message))
 
+    def fail(self, *, ended: bool) -> None:
+        """Something that Codex said could not be taken in."""
+        self._faulty = True
+        self._interrupt()
+        if ended:
+            self._ending = self._ending or Ended(FAULT, self._intact)
+            self._wake.set()
+
     def _item(self, item: Json, *, finished: bool) -> None:
+        if item["type"] not in ("userMessage", "hookPrompt", "contextCompaction"):
+            self._responded()
         if step := items.step(item, finished=finished):
             if not finished:
                 self._prose.more_follows()
             self._line.tell(step)
         elif finished and item["type"] == "userMessage":
-            self._announce()
+            if not self._on_trial:
+                self._announce()
             seen = marks.named_in(item.get("clientId"))
             self._unechoed -= seen.keys()
             self._prose.ends(whole=True)
@@ -312,15 +370,18 @@ class CodexRun:
                 self._prose.add(item["text"], item.get("phase"))
 
     async def _ask(self, server: Server, request: RpcMessage) -> None:
-        params = scrub_json(request.params)
-        changes = scrub_json(self._steps.get(params.get("itemId"), {}).get("changes", []))
         try:
+            params = scrub_json(request.params)
+            changes = scrub_json(self._steps.get(params.get("itemId"), {}).get("changes", []))
             result = await requests.decide(
                 request.method, params, changes, self._line, server, self._setup
             )
         except asyncio.CancelledError:
             server.turn_away(request)  # a sub-agent would wait for ever
             raise
+        except Exception:
+            log.exception("Codex's %s met a fault, and is refused.", request.method)
+            result = None
         finally:
             self._asking.pop(request.id, None)
             self._alive()

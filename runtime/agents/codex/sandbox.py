@@ -61,18 +61,18 @@ class Sandbox:
             git = stand_ins.git(self.codex_home, self.env["PATH"])
         except OSError as error:
             raise LastwordError(f"Cannot create {error.filename}: {error.strerror}.") from None
-        if self.policy.mode != "off" and not self._hidden:
-            self._hidden = {each: _inode(each) for each in self.policy.hidden if each.is_dir()}
+        if not self._hidden:
+            watched = [self.codex_home] if self.policy.mode == "off" else self.policy.hidden
+            self._hidden = {each: _inode(each) for each in watched if each.is_dir()}
         return self.env | {"PATH": os.pathsep.join([*git, self.env["PATH"]]), "PWD": "/"}
 
     def uncovered(self) -> str | None:
         """Files are hidden by their path, and an approved command can move a folder above them."""
         for folder, inode in self._hidden.items():
             if _inode(folder) != inode:
-                return (
-                    f"{folder} has been moved, so the sandbox cannot hide it. "
-                    "Move it back, or restart the bot."
-                )
+                is_off = self.policy.mode == "off"
+                effect = "Codex has no config or login" if is_off else "the sandbox cannot hide it"
+                return f"{folder} has been moved, so {effect}. Move it back, or restart the bot."
         return None
 
     def tidy(self, access: Access) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from runtime.agents.codex import items, launch, terms
+from runtime.agents.codex import failures, items, launch, login_stamp, terms
 from runtime.agents.codex.release_hook import ReleaseHook
 from runtime.agents.codex.rpc import Gone, Json, Rpc, RpcError, RpcMessage
 from runtime.agents.codex.sandbox import Sandbox
@@ -17,6 +17,7 @@ from runtime.support.errors import LastwordError
 
 PATIENCE_S = 10.0  # for what a healthy Codex does at once
 _TURNS_KEPT = 64
+_MOST_TOKENS = 10**9  # in one request. Sums of whatever a provider claims could overflow
 
 
 class Killed(LastwordError):
@@ -39,6 +40,7 @@ class Thread:
     plain: bool = False  # its tools have no namespaces
     inherited: bool = False  # it began with another thread's history
     file: Path = Path()
+    next_ending: asyncio.Future[Json] | None = None  # of a turn that no run attends
     _tokens: int = 0
 
     def opened_as(self, opened: Json) -> None:
@@ -51,13 +53,19 @@ class Thread:
         if len(self.roots) > _TURNS_KEPT:
             del self.roots[next(iter(self.roots))]
 
+    def ended(self, turn: Json) -> None:
+        self.active = None
+        if self.next_ending and not self.next_ending.done():
+            self.next_ending.set_result(turn)
+
     def spent(self, update: RpcMessage) -> Usage | None:
         """None if Codex repeats itself, as it does after a resume and after compaction."""
         total, last = (update.params["tokenUsage"][key] for key in ("total", "last"))
         before, self._tokens = self._tokens, total["inputTokens"] + total["outputTokens"]
         if update.turn not in self.roots or self._tokens <= before:
             return None
-        return Usage(last["inputTokens"], last["cachedInputTokens"], last["outputTokens"])
+        counts = (last["inputTokens"], last["cachedInputTokens"], last["outputTokens"])
+        return Usage(*(min(max(each, 0), _MOST_TOKENS) for each in counts))
 
 
 class Server:
@@ -67,6 +75,7 @@ class Server:
         self.config: Json = {}  # holds credentials: never log it
         self.trust: Json = {}  # empty if Codex is set up to run no hook of ours
         self.route: Json = {}  # through the relay
+        self._login = login_stamp.read(sandbox.codex_home)
         self.reading = asyncio.create_task(rpc.read(self._hear))
         self.codex_home = sandbox.codex_home
         self._sandbox = sandbox
@@ -79,7 +88,7 @@ class Server:
         cls, sandbox: Sandbox, hook: ReleaseHook | None = None, foreign: str = ""
     ) -> AsyncIterator[Self]:
         """Raises `LastwordError`. `foreign` is the result of a call from no turn of ours."""
-        env, more = sandbox.prepare(), [hook.override()] if hook else []
+        env, more = sandbox.prepare(), hook.overrides() if hook else []
         if not sandbox.options.connectors:
             more += launch.NO_CONNECTORS
         try:
@@ -110,9 +119,17 @@ class Server:
                 raise Killed("Codex was killed as it started. Is memory short?") from None
             cause = str(error) or self.rpc.complaint.rpartition("Error:")[2] or "it exited"
             raise LastwordError(
-                f"Codex did not start: {items.sentence(cause)}\n"
+                f"Codex did not start: {failures.sentence(cause)}\n"
                 f"Check its config, {self._sandbox.codex_home / 'config.toml'}."
             ) from None
+
+    @property
+    def has_old_login(self) -> bool:
+        return login_stamp.read(self.codex_home) not in (None, self._login)
+
+    @property
+    def idle(self) -> bool:
+        return self.rpc.idle and not any(each.active for each in self.threads.values())
 
     async def terms(self, setup: Setup, loaded: Thread | None) -> Terms:
         """Raises `RpcError`, as Codex itself does for a thread that it cannot open."""

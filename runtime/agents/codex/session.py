@@ -1,25 +1,28 @@
 """One conversation's threads. It binds a run to its Codex turn, and keeps all else away from it."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
-from runtime.agents.codex import items, marks
+from runtime.agents.codex import compaction, marks
 from runtime.agents.codex.background import Background
 from runtime.agents.codex.rpc import Gone, Json, RpcError, RpcMessage
 from runtime.agents.codex.server import Server, Thread
 from runtime.agents.codex.supervisor import Supervisor
 from runtime.agents.codex.threads import Threads
-from runtime.protocols.agent import AgentError, Charged, Setup, Start, Usage
+from runtime.agents.line import Line
+from runtime.protocols.agent import AgentError, Charged, Opened, Setup, Start, Usage
 from runtime.protocols.agent_base import Reports
 from runtime.support.clock import Timer
+
+log = logging.getLogger(__name__)
 
 IDLE_S = 300.0  # then its threads are unloaded
 MOST_WARM = 200  # conversations. Each holds over a megabyte, and two file descriptors
 READ_S = 1.0  # a model that waits for a command has its result well within this time
-_INTERRUPTS = 20
 
 
 class Bound(Protocol):
@@ -32,6 +35,7 @@ class Bound(Protocol):
     def owns(self, thread: Thread, message: RpcMessage) -> bool: ...
     def hear(self, message: RpcMessage, usage: Usage | None) -> None: ...
     def hear_helper(self, message: RpcMessage) -> None: ...
+    def fail(self, *, ended: bool) -> None: ...
 
 
 class CodexSession:
@@ -57,7 +61,6 @@ class CodexSession:
         self._turn = 0
         self._roots: set[str] = set()  # the Codex turns of that Lastword turn
         self._early: list[tuple[Thread, RpcMessage]] | None = None
-        self._compacted: asyncio.Future[Json] | None = None
 
     def roots_of(self, start: Start) -> set[str]:
         """For a new run, which shares them with the earlier runs of its turn."""
@@ -70,34 +73,18 @@ class CodexSession:
         if run == self._last_run:
             self.end_work(self._roots)
 
-    async def compact(self, setup: Setup) -> None:
-        """Raises `AgentError`."""
+    async def compact(self, setup: Setup, line: Line) -> None:
+        """Raises `AgentError`. An outdated thread is compacted as it is, and moves afterwards."""
         try:
             async with self.lock:
-                server = await self.codex.reachable()
-                # An outdated thread is compacted as it is, so that less is left to move.
-                if not (thread := await self.threads(server).resume(setup, 0, busy=self.busy)):
+                threads = self.threads(await self.codex.reachable())
+                if not (thread := await threads.resume(setup, 0, busy=self.busy)):
                     raise AgentError("Codex no longer has this conversation's thread.")
-                done = self._compacted = asyncio.get_running_loop().create_future()
-                ends: list[asyncio.Future[Any]] = [done, server.reading]
-                ended = partial(asyncio.wait, ends, return_when=asyncio.FIRST_COMPLETED)
-                try:
-                    await server.rpc.call("thread/compact/start", {"threadId": thread.id})
-                    await ended()
-                    if not done.done():
-                        raise AgentError("Codex did not finish. Please try again.")
-                finally:
-                    for _ in range(_INTERRUPTS):  # one that comes too early is refused
-                        if not any(end.done() for end in ends):
-                            turn = {"threadId": thread.id, "turnId": thread.active}
-                            server.rpc.tell("turn/interrupt", turn)
-                            await ended(timeout=0.1)
-                if error := done.result()["error"]:
-                    raise AgentError(items.failure(error).detail)
+                if (mended := await compaction.compact(threads, thread, setup)) is not thread:
+                    line.tell(Opened(mended.id, mended.model))
         except (Gone, RpcError) as error:
             raise AgentError(str(error) or "Codex exited. Please try again.") from None
         finally:
-            self._compacted = None
             self._rest()
 
     def stop_background(self, command: str | None) -> int:
@@ -154,6 +141,16 @@ class CodexSession:
         if self._early is not None:
             self._early.append((thread, message))
             return
+        try:
+            self._route(thread, message)
+        except Exception:
+            log.exception("Codex's %s met a fault.", message.method)
+            if self._server:
+                self._server.turn_away(message)
+            if self._run:
+                self._run.fail(ended=message.method == "turn/completed")
+
+    def _route(self, thread: Thread, message: RpcMessage) -> None:
         usage = thread.spent(message) if message.method == "thread/tokenUsage/updated" else None
         run, own = self._run, None
         self._note(thread, message)
@@ -179,11 +176,8 @@ class CodexSession:
             case "turn/started", _:
                 thread.started(message.params["turn"])
             case "turn/completed", _ if message.turn == thread.active:
-                thread.active = None
+                thread.ended(message.params["turn"])
                 self._between_steps(thread)
-                own = thread.roots.get(message.turn or "") == message.turn
-                if own and self._compacted and not self._compacted.done():
-                    self._compacted.set_result(message.params["turn"])
             case "thread/tokenUsage/updated", _:
                 self._between_steps(thread)
             case "item/completed", "userMessage":

@@ -96,6 +96,10 @@ class Supervisor:
     async def connected(self) -> Server:
         if problem := self._sandbox.uncovered():  # Codex stays down until that is mended
             raise RpcError(problem)
+        if self.up and (server := self._server) and server.has_old_login and server.idle:
+            log.info("Codex has a new login, so it is restarted.")
+            server.rpc.gone = True
+            self.tasks.spawn(server.rpc.close())
         async with self._replaced:
             await self._replaced.wait_for(lambda: self.up)
         assert self._server
@@ -105,6 +109,8 @@ class Supervisor:
         try:
             async with self.clock.timeout(servers.PATIENCE_S):
                 return await self.connected()
+        except RpcError as error:
+            raise AgentError(str(error)) from None
         except TimeoutError:
             raise AgentError("Codex is not running just now. Please try again shortly.") from None
 
@@ -134,9 +140,9 @@ class Supervisor:
         ]
 
     async def allowances(self) -> Sequence[Allowance]:
-        with suppress(Gone, RpcError, TimeoutError):
-            if self._server:
-                asked = self._server.rpc.call("account/rateLimits/read", {})
+        with suppress(AgentError, Gone, RpcError, TimeoutError):
+            if self.up:
+                asked = (await self.reachable()).rpc.call("account/rateLimits/read", {})
                 windows = (await asyncio.wait_for(asked, 3))["rateLimits"]
                 return [
                     Allowance(each["usedPercent"], each["windowDurationMins"], each["resetsAt"])

@@ -1,0 +1,120 @@
+"""`lastword doctor --model`: one real turn, to see whether the model can speak to a chat."""
+
+import asyncio
+import os
+import tempfile
+from pathlib import Path
+
+from runtime.agents.codex.agent import Codex
+from runtime.agents.codex.release_hook import ReleaseHook
+from runtime.agents.link import AgentLink, new_id
+from runtime.conversation.briefing import Briefing
+from runtime.conversation.calls import is_message
+from runtime.prompting.wording import Wording
+from runtime.protocols import agent
+from runtime.protocols.agent import News, Reply, Start
+from runtime.protocols.channel import Result
+from runtime.protocols.finding import Finding
+from runtime.protocols.messages import Address, Inbound, Kind, Send
+from runtime.protocols.options import DeliveryMode
+from runtime.protocols.text_channel import TextChannel
+from runtime.store.records import ConversationState, Item
+from runtime.support.clock import Clock
+from runtime.support.errors import LastwordError
+from runtime.support.home import Home
+
+from .. import sandboxing
+from ..additions import Additions
+from ..settings import Settings
+
+CALLS = 10  # then the model is cut off
+
+_AUTOMATIC = 'Choose another model, or set agent.delivery = "automatic".'
+
+
+class _Nowhere(TextChannel):
+    """The model is told of it. Nothing is sent."""
+
+    name = "terminal"
+
+    async def show(self, address: Address, message: Send, key: str) -> Result:
+        raise NotImplementedError
+
+
+async def try_model(settings: Settings, home: Home, own: Additions) -> Finding:
+    """It shares no folder with a running bot, and runs none of the bot's own tools."""
+    clock, wording, options = Clock(), Wording(settings.agent.prompts), settings.agent
+    with tempfile.TemporaryDirectory(prefix="lastword-trial-") as name:
+        folder = Path(name).resolve()
+        (workspace := folder / "workspace").mkdir()
+        sandbox = sandboxing.build(settings, home, {**os.environ, "TMPDIR": str(folder)})
+        hook, stall_s = ReleaseHook(folder / "released"), options.stall_timeout_s
+        chosen = own.agents.get(options.name) or Codex(
+            sandbox, hook, settings.relay, wording, clock, stall_s
+        )
+        tools = [each.tool for each in own.tools.values()]
+        briefing = Briefing(options, wording, tools, None, clock)
+        address = Address.parse(f"{_Nowhere.name}:doctor")
+        setup, _ = briefing.setup(ConversationState(address), chosen, _Nowhere(), workspace)
+        hello = Inbound("doctor", address, _Nowhere.name, Kind.MESSAGE, "Please say hello.")
+        start = Start(new_id(), str(address), 1, setup, (briefing.input(Item(1, hello)),))
+        link = AgentLink(chosen, lambda news: None, lambda: None, clock)
+        running = asyncio.create_task(link.run(essential=True))
+        turn = asyncio.create_task(_play(link, start, wording, options.delivery))
+        try:
+            ends = [running, turn]
+            await asyncio.wait(ends, timeout=stall_s, return_when=asyncio.FIRST_COMPLETED)
+            if running.done():
+                running.result()
+            if not turn.done():
+                raise LastwordError(f"The model gave no answer in {stall_s:g} s.")
+            return _judge(turn.result(), options.delivery)
+        finally:
+            running.cancel()
+            turn.cancel()
+            await asyncio.gather(running, turn, return_exceptions=True)
+
+
+async def _play(link: AgentLink, start: Start, wording: Wording, mode: DeliveryMode) -> list[News]:
+    """Stands in for the engine: each send is confirmed, and all else is refused."""
+    queue: asyncio.Queue[News] = asyncio.Queue()
+    link.begin(start, queue.put_nowait)
+    heard: list[News] = []
+    while sum(isinstance(each, agent.ToolCall | agent.WorkStep) for each in heard) < CALLS:
+        heard.append(news := await queue.get())
+        match news:
+            case agent.ToolCall(id) if is_message(news):
+                ends = mode is DeliveryMode.MESSAGE_TOOL_ONLY and _final(news) is not False
+                text = wording("results.released" if ends else "results.delivered", ids=len(heard))
+                link.tell(Reply(start.id, id, True, text, releases=ends))
+            case agent.ToolCall(id):
+                link.tell(Reply(start.id, id, False, wording("results.tool_denied")))
+            case agent.ApprovalWanted(id) | agent.QuestionAsked(id) | agent.TranscriptWanted(id):
+                link.tell(Reply(start.id, id, False))
+            case agent.Ended() | agent.Died():
+                break
+    return heard
+
+
+def _final(call: agent.ToolCall) -> object:
+    return call.arguments.get("final") if isinstance(call.arguments, dict) else None
+
+
+def _judge(heard: list[News], mode: DeliveryMode) -> Finding:
+    model = next((each.model for each in heard if isinstance(each, agent.Opened)), "The model")
+    finals = [_final(e) for e in heard if isinstance(e, agent.ToolCall) and is_message(e)]
+    if any(each is True for each in finals):
+        return Finding("model", "ok", f"{model} used the message tool, and set final.")
+    match heard[-1]:
+        case agent.Ended(agent.Failure(detail=detail)):
+            return Finding("model", "fail", f"{model} could not answer: {detail}")
+        case agent.Died():
+            return Finding("model", "fail", "The agent stopped in mid-turn. Try again.")
+    if mode is DeliveryMode.AUTOMATIC:
+        if any(isinstance(each, agent.Said) and each.closing for each in heard):
+            return Finding("model", "ok", f"{model} wrote a closing message, which is its answer.")
+        return Finding("model", "fail", f"{model} wrote no closing message. Choose another model.")
+    if finals:
+        text = f"{model} used the message tool, but did not set final to true.\n{_AUTOMATIC}"
+        return Finding("model", "warn", text)
+    return Finding("model", "fail", f"{model} did not use the message tool.\n{_AUTOMATIC}")

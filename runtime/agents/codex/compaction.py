@@ -1,0 +1,44 @@
+"""Has Codex replace a thread's history with a summary."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from runtime.agents.codex import failures, mending
+from runtime.agents.codex.rpc import Gone, Json
+from runtime.agents.codex.server import Server, Thread
+from runtime.agents.codex.threads import Threads
+from runtime.protocols.agent import AgentError, Setup
+
+_INTERRUPTS = 20
+
+
+async def compact(threads: Threads, thread: Thread, setup: Setup) -> Thread:
+    """The thread that was compacted: this one, or a mended copy. Raises `AgentError`."""
+    if not (error := await _compact(threads.server, thread)):
+        return thread
+    async for trial in mending.trials(threads, thread, setup, error, None, worked=False):
+        if not await _compact(threads.server, trial):
+            trial.seed = ""
+            return trial
+        threads.discard(trial)
+    raise AgentError(failures.failure(error).detail)
+
+
+async def _compact(server: Server, thread: Thread) -> Json | None:
+    """The error, if it fails."""
+    done = thread.next_ending = asyncio.get_running_loop().create_future()
+    ends: list[asyncio.Future[Any]] = [done, server.reading]
+    ended = partial(asyncio.wait, ends, return_when=asyncio.FIRST_COMPLETED)
+    try:
+        await server.rpc.call("thread/compact/start", {"threadId": thread.id})
+        await ended()
+    finally:
+        for _ in range(_INTERRUPTS):  # one that comes too early is refused
+            if not any(end.done() for end in ends):
+                server.rpc.tell("turn/interrupt", {"threadId": thread.id, "turnId": thread.active})
+                await ended(timeout=0.1)
+    if not done.done():
+        raise Gone
+    error: Json | None = done.result()["error"]
+    return error

@@ -1,0 +1,31 @@
+"""`lastword doctor --model`."""
+
+import os
+
+from lastword.additions import Additions
+from lastword.cli.model_trial import try_model
+from lastword.settings import load
+from lastword.testing import final, message, progress, prose, provider_error
+
+
+async def test_it_runs_one_turn_and_leaves_a_running_bots_files_alone(stage):
+    stage.configure(codex=None)
+    stage.home.released.mkdir()
+    (flag := stage.home.released / "turn").touch()
+    stage.model.will(progress("Soon"), final("Hello."))
+    result = await stage.lastword("doctor", "--model")
+    assert result.code == 0 and "mock-model used the message tool, and set final." in result.text
+    assert "message" in stage.model.last.tools and stage.model.count == 2
+    assert flag.exists() and not stage.telegram.called("sendMessage")
+
+
+async def test_it_says_what_the_model_did_instead(stage, monkeypatch):
+    monkeypatch.setattr(os, "environ", stage.env)
+    for step, verdict, words in [
+        (message("Hello."), "warn", "did not set final"),
+        (prose("Hello."), "fail", "did not use the message tool"),
+        (provider_error(400, "No such thing."), "fail", "No such thing."),
+    ]:
+        stage.model.will(step)
+        finding = await try_model(load(stage.home.config), stage.home, Additions())
+        assert finding.verdict == verdict and words in finding.text

@@ -1,0 +1,52 @@
+"""Whatever Codex or a provider does to one turn, the others go on."""
+
+import pytest
+
+from lastword.testing import Gate, final, hang, progress, prose, together, tokens
+from runtime.turn import notices
+
+
+@pytest.mark.parametrize("sandbox", ["workspace", "off"])
+async def test_codexs_home_is_renamed_and_brought_back(chat, sandbox):
+    chat.configure(agent={"sandbox": sandbox})
+    chat.model.will(final("One."), final("Two."))
+    await chat.send("Remember 42")
+    away = chat.codex_home.rename(chat.folder / "away")
+    for person in (chat.owner, chat.user("Bob")):
+        await person.send("Hello")
+        assert f"{chat.codex_home} has been moved" in person.texts[-1]
+    await chat.crash_codex()
+    await chat.send("Hello")
+    assert "has been moved" in chat.texts[-1] and not chat.codex_home.exists()
+    away.rename(chat.codex_home)
+    await chat.send("Well?")
+    assert (chat.texts[-1], chat.model.last.thread) == ("Two.", chat.model.requests[0].thread)
+
+
+@pytest.mark.parametrize(
+    ("method", "step"),
+    [
+        ("item/completed", together(prose("ODD"), hang())),
+        ("item/tool/call", together(progress("ODD"), hang())),
+        ("turn/completed", prose("ODD")),
+    ],
+)
+async def test_a_message_that_makes_no_sense_fails_only_its_turn(chat, shim, method, step):
+    shim(garble="ODD", method=method)
+    chat.model.will(gate := Gate(), final("Bob's."), step, final("Back."))
+    asked = chat.user("Bob").post("Hello")
+    await gate.reached()
+    await chat.send("Hello")
+    gate.open()
+    turn = await chat.turn_of(asked)
+    assert (turn.outcome, turn.recoveries) == ("answered", 0)
+    await chat.send("Again")
+    assert chat.texts == [notices.BUG, "Back."]
+
+
+async def test_token_counts_that_overflow_the_database(chat):
+    for person in ("Ann", "Bob", "Ann"):
+        chat.model.will(together(final("Here."), tokens(2**62, 10)))
+        await chat.user(person).send("Hello")
+        await chat.user(person).send("/new")
+    assert [turn.outcome for turn in await chat.settle()] == ["answered"] * 3
