@@ -12,12 +12,14 @@ from runtime.agents.codex.release_hook import ReleaseHook
 from runtime.agents.codex.supervisor import Supervisor
 from runtime.channels import Channels
 from runtime.engine import Blueprint, Engine
+from runtime.entrance import Entrance
 from runtime.events.bell import answer_bell
 from runtime.housekeeping import keep_house, keep_index
 from runtime.prompting.wording import Wording
 from runtime.protocols.channel import Channel, Host
 from runtime.protocols.extensions import menu
 from runtime.protocols.messages import Address, Inbound
+from runtime.roster import Roster
 from runtime.store import restart, schema
 from runtime.store.store import Store
 from runtime.store.writer import Writer
@@ -27,6 +29,7 @@ from runtime.support.errors import LastwordError, Stopped
 from runtime.support.home import Home
 from runtime.support.tasks import Tasks
 from runtime.workspace.git import Git
+from runtime.workspace.policy import Policy
 from runtime.workspace.projects import Projects
 from runtime.workspace.staging import Staging
 
@@ -95,6 +98,10 @@ class App:
         """Codex's process, for the test kit."""
         assert self._codex.supervisor
         return self._codex.supervisor
+
+    @property
+    def policy(self) -> Policy:
+        return self._sandbox.policy
 
     async def accept(self, inbounds: Sequence[Inbound]) -> None:
         await self._built.wait()
@@ -181,9 +188,13 @@ class App:
         found = await writer.call(lambda db: restart.read(db, clock.now()))
         store = self._store = Store(writer, found, clock)
         commands = menu(self._additions.commands.values())
-        channels.attach(Host(self.accept, commands, store.memos, clock))
+        roster = self._roster = Roster(channels, settings.access, store.memos, clock)
+        door = Entrance(roster, store.memos, clock, allows="allow" not in self._additions.commands)
+        channels.attach(Host(self.accept, commands, store.memos, clock, door))
+        for warning in roster.take_settings():
+            log.warning("%s", warning)
         sources = self._sources(wording)
-        bot = self._blueprint(wording, sources)
+        bot = self._blueprint(wording, door, sources)
         engine = self.engine = Engine(bot, store, found, clock, work)
         for name, link in engine.agents.items():
             work.spawn(link.run(essential=name == settings.agent.name))
@@ -202,7 +213,7 @@ class App:
             target = channels.default_target
             inlets.spawn(Schedules(schedules, target, self.accept, store.memos, clock).run())
 
-    def _blueprint(self, wording: Wording, sources: "Sources | None") -> Blueprint:
+    def _blueprint(self, wording: Wording, door: Entrance, sources: "Sources | None") -> Blueprint:
         settings, own = self._settings, self._additions
         hook, stall_s = ReleaseHook(self._home.released), settings.agent.stall_timeout_s
         self._codex = Codex(self._sandbox, hook, settings.relay, wording, self._clock, stall_s)
@@ -223,6 +234,8 @@ class App:
             staging=Staging(self._home.outgoing, self._sandbox.policy),
             git=Git(self._sandbox.policy, self._home.git, self._env),
             channels=self._channels,
+            roster=self._roster,
+            door=door,
             agents=[self._codex, *own.agents.values()],
             tools=list(own.tools.values()),
             commands=list(own.commands.values()),

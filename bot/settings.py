@@ -32,6 +32,7 @@ from pydantic_settings import (
 from runtime.agents.codex.options import CodexOptions
 from runtime.protocols.messages import Address
 from runtime.protocols.options import (
+    AccessOptions,
     AgentOptions,
     EventOptions,
     Folder,
@@ -117,6 +118,7 @@ class LogOptions(Section):
 class Settings(Section):
     telegram: TelegramOptions = Field(default_factory=TelegramOptions)
     agent: AgentSettings = Field(default_factory=AgentSettings)
+    access: AccessOptions = Field(default_factory=AccessOptions)
     codex: CodexOptions = Field(default_factory=CodexOptions)
     agents: dict[str, dict[str, Any]] = Field(default_factory=dict)
     projects: dict[str, Folder] = Field(default_factory=dict)

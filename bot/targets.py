@@ -59,7 +59,8 @@ def resolved(
     """With each target in its channel's own spelling."""
     result = dict(options)
     for name, each in options.items():
-        if each.target:
+        # A removal from the chat must not keep the bot from starting. Its events are dropped.
+        if each.target and not channels.was_removed(each.target):
             if not (target := channels.resolve(each.target)):
                 raise NotAllowed(f"{section}.{name}.target", each.target, channels)
             result[name] = each.model_copy(update={"target": target})

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import count
 
-from runtime.protocols.channel import Channel, Host
-from runtime.protocols.messages import Address, Role
+from runtime.protocols.channel import Channel, Door, Host
+from runtime.protocols.messages import Address
 from runtime.support.clock import Clock, backoff
 from runtime.support.errors import LastwordError
 from runtime.support.guard import Fault, guarded
@@ -24,6 +24,7 @@ class Channels:
         self._clock = clock
         self._opened = {name: asyncio.Event() for name in self._by_name}
         self._down: dict[str, str] = {}
+        self._door: Door | None = None
 
     def __iter__(self) -> Iterator[Channel]:
         return iter(self._by_name.values())
@@ -36,11 +37,12 @@ class Channels:
         return address.channel in self._by_name
 
     def resolve(self, address: Address) -> Address | None:
-        return self[address].resolve(address) if self.serves(address) else None
+        found = self[address].resolve(address) if self.serves(address) else None
+        return None if found and self.was_removed(found) else found
 
-    def role(self, person: str) -> Role | None:
-        name, _, own_id = person.partition(":")
-        return self._by_name[name].role(own_id) if name in self._by_name else None
+    def was_removed(self, address: Address) -> bool:
+        """By an owner, from the chat."""
+        return self._door is not None and self._door.chat(address) is False
 
     @property
     def default_target(self) -> Address | None:
@@ -63,6 +65,7 @@ class Channels:
     # Their lives
 
     def attach(self, host: Host) -> None:
+        self._door = host.door
         for channel in self:
             channel.attach(host)
 

@@ -10,9 +10,10 @@ from runtime.conversation import schedule_tool
 from runtime.conversation.asks import Asks
 from runtime.conversation.background import Background
 from runtime.conversation.briefing import Briefing
+from runtime.conversation.budget import Budget
 from runtime.conversation.calls import Calls
 from runtime.conversation.checkouts import Checkouts
-from runtime.conversation.commands import Commands, control, info, model, own, project
+from runtime.conversation.commands import Commands, control, info, model, own, people, project
 from runtime.conversation.commands import jobs as jobs_command
 from runtime.conversation.commands.branch import Branches
 from runtime.conversation.commands.command import Handler
@@ -23,6 +24,7 @@ from runtime.conversation.inbox import Inbox
 from runtime.conversation.runner import Runner
 from runtime.conversation.turns import Turns
 from runtime.conversation.waiting import Waiting
+from runtime.entrance import Entrance
 from runtime.events.cap import Cap
 from runtime.events.jobs import Jobs
 from runtime.outbox.outbox import Outbox
@@ -30,9 +32,10 @@ from runtime.outbox.presence import Presence
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Toolbox
 from runtime.protocols.agent_base import Agent
-from runtime.protocols.extensions import BotCommand, BotTool, entries, menu
+from runtime.protocols.extensions import BotCommand, BotTool, entries
 from runtime.protocols.messages import Address
 from runtime.protocols.options import AgentOptions, EventOptions, VoiceOptions
+from runtime.roster import Roster
 from runtime.store.jobs import Job
 from runtime.store.restart import Found
 from runtime.store.store import Store
@@ -61,6 +64,8 @@ class Blueprint:
     staging: Staging
     git: Git
     channels: Channels
+    roster: Roster
+    door: Entrance
     agents: Sequence[Agent]
     tools: Sequence[BotTool]
     commands: Sequence[BotCommand]
@@ -75,7 +80,8 @@ class Engine:
         self.agents = {each.name: self._link(each, clock) for each in bot.agents}
         self.outbox = outbox = Outbox(channels, store, clock, tasks)
         presence = Presence(channels, outbox, store.memos, options.status_after_s, clock, tasks)
-        asks = Asks(channels, outbox, store, options.approval_timeout_s, clock, tasks)
+        budget = Budget(found.spent, bot.roster, store, options.zone, clock)
+        asks = Asks(channels, bot.roster, outbox, store, options.approval_timeout_s, clock, tasks)
         jobs = Jobs(found.jobs, store.job_ids, store.jobs, options.zone, clock, self._cancelled)
         background = Background(found.background, store.background_ids, store.jobs, wording, clock)
         tools = [each.tool for each in bot.tools]
@@ -111,7 +117,8 @@ class Engine:
             new_waiting=new_waiting,
             turns=Turns(options, self.agents, channels, briefing, store, new_runner),
             projects=bot.projects,
-            channels=channels,
+            roster=bot.roster,
+            budget=budget,
             asks=asks,
             outbox=outbox,
             store=store,
@@ -119,7 +126,14 @@ class Engine:
         )
         commands = Commands(
             _handlers(
-                bot, jobs, background, store, clock, lambda: self.inbox.conversations.values()
+                bot,
+                jobs,
+                background,
+                budget,
+                outbox,
+                store,
+                clock,
+                lambda: self.inbox.conversations.values(),
             ),
             entries(bot.commands),
             channels,
@@ -129,9 +143,18 @@ class Engine:
             lambda items: self.inbox.route(items),
         )
         self.inbox = Inbox(
-            new_conversation, commands, channels, store, background, briefing.dated, tasks
+            new_conversation,
+            commands,
+            channels,
+            bot.roster,
+            store,
+            background,
+            briefing.dated,
+            tasks,
         )
-        self.firing = Firing(jobs, self.inbox, channels, wording, clock)
+        bot.roster.changed = self.inbox.recheck
+        bot.door.joined = partial(people.welcome, outbox=outbox)
+        self.firing = Firing(jobs, self.inbox, channels, bot.roster, wording, clock)
         self._background = background
         self._asks = asks
         self._presence = presence
@@ -186,11 +209,13 @@ def _handlers(
     bot: Blueprint,
     jobs: Jobs,
     background: Background,
+    budget: Budget,
+    outbox: Outbox,
     store: Store,
     clock: Clock,
     everyone: Callable[[], Iterable[Conversation]],
 ) -> Mapping[str, Handler]:
-    introduce = partial(info.introduce, menu=menu(bot.commands), projects=bot.projects)
+    introduce = partial(info.introduce, menu=entries(bot.commands), projects=bot.projects)
     later = partial(jobs_command.status_lines, jobs=jobs, background=background)
     built_in: dict[str, Handler] = {
         "start": introduce,
@@ -198,7 +223,7 @@ def _handlers(
         "new": control.new,
         "stop": control.stop,
         "status": partial(info.status, projects=bot.projects, later=later, git=bot.git),
-        "jobs": partial(jobs_command.jobs, jobs=jobs, background=background, channels=bot.channels),
+        "jobs": partial(jobs_command.jobs, jobs=jobs, background=background),
         "last": partial(info.last, store=store, staging=bot.staging),
         "model": model.model,
         "project": partial(project.project, projects=bot.projects),
@@ -206,8 +231,11 @@ def _handlers(
         "diff": partial(
             diff, git=bot.git, projects=bot.projects, channels=bot.channels, staging=bot.staging
         ),
-        "compact": partial(control.compact, timeout_s=bot.options.stall_timeout_s),
-        "usage": partial(model.usage, zone=jobs.zone),
+        "compact": partial(control.compact, budget=budget, timeout_s=bot.options.stall_timeout_s),
+        "usage": partial(model.usage, store=store, budget=budget, zone=jobs.zone),
+        "invite": partial(people.invite, door=bot.door, channels=bot.channels, outbox=outbox),
+        "people": partial(people.people, roster=bot.roster),
+        "allow": partial(people.allow, channels=bot.channels, roster=bot.roster),
     }
     return built_in | {
         each.name: partial(own.run, command=each, store=store, clock=clock) for each in bot.commands

@@ -40,7 +40,7 @@ class FakeAgent(SimpleAgent):
     """
 
     name = "fake"
-    abilities = AgentAbilities(steer=True)
+    abilities = AgentAbilities(steer=True, guests=True)
 
     def __init__(self, model: ScriptedModel) -> None:
         self._model = model

@@ -23,12 +23,42 @@ def upgrade() -> None:
             table, sa.Column("restored", sa.Boolean(), server_default="0", nullable=False)
         )
 
+    op.create_table(
+        "approvals",
+        sa.Column("id", sa.Integer(), primary_key=True),
+        sa.Column("token", sa.String(), nullable=False, unique=True),
+        sa.Column("turn_id", sa.Integer(), nullable=False, index=True),
+        *(sa.Column(n, sa.String(), nullable=False) for n in ("conversation", "what", "asked_at")),
+        *(
+            sa.Column(name, sa.String())
+            for name in ("asked_by", "asker", "verdict", "decided_at", "decided_by", "decider")
+        ),
+    )
+    op.create_table(
+        "spending",
+        sa.Column("day", sa.String(), primary_key=True),
+        sa.Column("person", sa.String(), primary_key=True),
+        sa.Column("name", sa.String()),
+        *(
+            sa.Column(name, sa.Integer(), server_default="0", nullable=False)
+            for name in ("input_tokens", "cached_input_tokens", "output_tokens")
+        ),
+    )
+
     op.execute("UPDATE conversations SET agent = 'codex' WHERE thread IS NOT NULL")
     op.execute("UPDATE turns SET agent = 'codex'")
     op.execute("""
         UPDATE inbox SET person = source || ':' || coalesce(
             json_extract(details, '$.meta.sender_id'), 'local')
         WHERE kind IN ('message', 'command', 'press') AND json_valid(details)
+    """)
+    op.execute("""
+        INSERT INTO spending
+        SELECT substr(started_at, 1, 10), person, max(sender),
+            sum(input_tokens), sum(cached_input_tokens), sum(output_tokens)
+        FROM turns JOIN inbox ON inbox.id = (
+            SELECT min(id) FROM inbox WHERE turn_id = turns.id AND person IS NOT NULL)
+        GROUP BY 1, 2
     """)
     op.execute("""
         UPDATE conversations SET grants = (

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class SimpleAgent(Agent):
-    """Each run is a task, which an abort cancels. Its abilities may have `steer`, and no other."""
+    """Each run is a task, which an abort cancels. Its abilities may be `steer` and `guests`."""
 
     @abstractmethod
     async def work(self, start: Start, line: Line) -> Ended | Died | None:

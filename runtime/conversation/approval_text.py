@@ -1,21 +1,22 @@
 """An approval as the chat shows it."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from runtime.protocols.approval import Approval
 from runtime.turn import notices
+
+Details = Sequence[tuple[str, str]]  # each with its label
 
 _LINE_CHARS = 200
 
 
-def approval_text(approval: Approval) -> str:
-    return request_text(approval.title, approval.details)
-
-
-def request_text(title: str, details: Iterable[tuple[str, str]]) -> str:
+def request_text(title: str, details: Details) -> str:
     lines = (_detail(label, visible(text)) for label, text in details)
     return "\n".join([f"**{notices.literal(title)}**", *lines])
+
+
+def plain_text(title: str, details: Details) -> str:
+    return "\n".join([title, *(f"{label}: {text}" for label, text in details)])
 
 
 def _detail(label: str, text: str) -> str:

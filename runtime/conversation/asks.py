@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from runtime.channels import Channels
-from runtime.conversation.approval_text import approval_text
+from runtime.conversation.approval_text import Details, plain_text, request_text
 from runtime.outbox.outbox import Outbox
 from runtime.protocols.agent import Question
-from runtime.protocols.approval import Approval, Verdict
+from runtime.protocols.approval import REMEMBERED, Approval, Verdict
 from runtime.protocols.messages import (
     Address,
     Button,
@@ -21,6 +21,7 @@ from runtime.protocols.messages import (
     State,
     Toast,
 )
+from runtime.roster import Roster
 from runtime.store.records import OutboxEntry
 from runtime.store.store import Store
 from runtime.store.timeline import Moment
@@ -29,31 +30,55 @@ from runtime.support.tasks import Tasks
 from runtime.turn import notices
 
 ALLOW, ALLOW_ALWAYS, DENY = "Allow", "Allow for this conversation", "Deny"
-REMEMBERED = 500  # closed requests, and questions that nobody is waiting on
+KEPT = 500  # closed requests, and questions that nobody is waiting on
 MOST_OPTIONS = 20
 
 _VERDICTS = {ALLOW: "Allowed", ALLOW_ALWAYS: "Allowed for this conversation", DENY: "Denied"}
 _LABEL = "done"  # the data of a button that only shows the verdict
+_UNDELIVERED, _EXPIRED = "Not delivered", "Expired"
+_STORED = {ALLOW: "once", ALLOW_ALWAYS: "granted", DENY: "denied"}
+_STORED |= {_UNDELIVERED: "undelivered", _EXPIRED: "expired"}
+
+
+@dataclass(frozen=True, slots=True)
+class Asker:
+    """The turn that asks."""
+
+    address: Address
+    turn: int
+    guest: str | None  # whose turn it is, if it is a guest's
+    latest: Inbound | None  # of its input that a person sent
 
 
 @dataclass
 class _Ask:
     token: str  # random, so that no button from before a restart can match
-    turn: int
+    asker: Asker
+    is_approval: bool
     question: Question
     sent: OutboxEntry
     awaited: bool
     numbered: bool  # its channel has no buttons, so people type an option's number
     answer: asyncio.Future[str | None] = field(default_factory=asyncio.Future)
     reminded: bool = False
-    closed: bool = False
+    closed: str | None = None  # the verdict
     answered_in: Inbound | None = None
+
+    @property
+    def turn(self) -> int:
+        return self.asker.turn
+
+    @property
+    def elsewhere(self) -> bool:
+        """It went to an owner."""
+        return self.sent.delivery.target != self.asker.address
 
 
 class Asks:
     def __init__(
         self,
         channels: Channels,
+        roster: Roster,
         outbox: Outbox,
         store: Store,
         timeout_s: float,
@@ -61,6 +86,7 @@ class Asks:
         tasks: Tasks,
     ) -> None:
         self._channels = channels
+        self._roster = roster
         self._clock = clock
         self._outbox = outbox
         self._store = store
@@ -68,28 +94,47 @@ class Asks:
         self._tasks = tasks
         self._asks: dict[str, _Ask] = {}
 
-    async def approve(self, address: Address, turn: int, approval: Approval) -> Verdict:
-        text = approval_text(approval)
+    async def approve(self, asker: Asker, approval: Approval) -> Verdict:
+        title, details = approval.title, approval.details
+        if asker.guest:
+            now = [each for each in details if each[0] != REMEMBERED]
+            return Verdict.ONCE if await self.confirm(asker, title, now) else Verdict.DENIED
+        text = request_text(title, details)
         question = Question(text, (ALLOW, ALLOW_ALWAYS, DENY), typed=False)
-        answer = await self._wait(self._open(address, turn, "approval", text, question))
+        answer = await self._wait(self._open(asker, text, question, plain_text(title, details)))
         verdicts = {ALLOW: Verdict.ONCE, ALLOW_ALWAYS: Verdict.GRANTED}
         return verdicts.get(answer or "", Verdict.DENIED)
 
-    async def confirm(self, address: Address, turn: int, text: str) -> Inbound | None:
-        """An approval that is never remembered. Gives the input that allowed it."""
-        ask = self._open(
-            address, turn, "approval", text, Question(text, (ALLOW, DENY), typed=False)
-        )
-        return ask.answered_in if await self._wait(ask) == ALLOW else None
+    async def confirm(self, asker: Asker, title: str, details: Details) -> Inbound | None:
+        """An approval that is never remembered. Gives the input that allowed it.
 
-    async def ask(self, address: Address, turn: int, question: Question) -> str | None:
-        has_buttons = question.options and self._channels[address].abilities.buttons
+        From a guest's private chat, it goes to the first owner that it reaches.
+        """
+        text, here, roster = request_text(title, details), asker.address, self._roster
+        elsewhere = bool(asker.guest) and self._channels[here].is_private(here)
+        if asker.guest:
+            text = f"{notices.guest_asks(self._who(asker.guest), private=elsewhere)}\n\n{text}"
+        question = Question(text, (ALLOW, DENY), typed=False)
+        owners = [(each, chat) for each in roster.owners() if (chat := roster.private_chat(each))]
+        for owner, chat in owners if elsewhere else [("", here)]:
+            ask = self._open(asker, text, question, plain_text(title, details), chat)
+            if elsewhere:
+                self._outbox.notify(here, Send(notices.waits_for(self._who(owner)), silent=True))
+            answer = await self._wait(ask)
+            if ask.closed != _UNDELIVERED:
+                return ask.answered_in if answer == ALLOW else None
+        if elsewhere:
+            self._outbox.notify(here, Send(notices.NO_APPROVER))
+        return None
+
+    async def ask(self, asker: Asker, question: Question) -> str | None:
+        has_buttons = question.options and self._channels[asker.address].abilities.buttons
         hint = f"{'Press a button, or reply' if has_buttons else 'Reply'} with your answer."
         text = f"{question.text}\n\n_{hint}_" if question.typed else question.text
-        return await self._wait(self._open(address, turn, "question", text, question))
+        return await self._wait(self._open(asker, text, question))
 
-    def offer(self, address: Address, turn: int, question: Question) -> None:
-        self._open(address, turn, "question", question.text, question, awaited=False)
+    def offer(self, asker: Asker, question: Question) -> None:
+        self._open(asker, question.text, question, awaited=False)
 
     def waiting(self, turn: int) -> bool:
         return any(ask.turn == turn for ask in self._awaited())
@@ -99,27 +144,41 @@ class Asks:
             if ask.turn == turn:
                 self._close(ask, None, "No longer needed")
 
-    def typed(self, turn: int, message: Inbound) -> bool:
-        """Whether the message was taken as the answer to an open question."""
+    def waits_for_approver(self, turn: int) -> bool:
+        return any(
+            ask.turn == turn and ask.is_approval and ask.asker.guest for ask in self._awaited()
+        )
+
+    def typed(self, message: Inbound) -> int | None:
+        """The turn whose question it answered, if any. That may be another conversation's."""
         plain = message.text.strip() and not (message.attachments or message.edited)
         if not (message.addressed and plain):
-            return False
-        for ask in self._awaited():
-            if ask.turn == turn and ask.sent.attempts:
-                chosen = _chosen(ask.question, message.text) if ask.numbered else None
-                if chosen or ask.question.typed:
-                    ask.answered_in = message
-                    self._close(ask, chosen or message.text, "Answered", message.sender)
-                    return True
-        return False
+            return None
+        asks = [ask for ask in self._answerable(message) if ask.sent.attempts]
+        # Among those of several turns, a number is meant for the one that was shown last.
+        for ask in reversed(asks) if any(each.elsewhere for each in asks) else asks:
+            chosen = _chosen(ask.question, message.text) if ask.numbered else None
+            if chosen or ask.question.typed:
+                self._close(ask, chosen or message.text, "Answered", message)
+                return ask.turn
+        return None
 
-    def remind(self, turn: int) -> None:
+    def remind(self, message: Inbound) -> None:
         """The model reads nothing while it waits, so a person who writes instead is told, once."""
-        for ask in self._awaited():
-            if ask.turn == turn and ask.sent.state is State.CONFIRMED and not ask.reminded:
+        for ask in self._answerable(message):
+            if ask.sent.state is State.CONFIRMED and not (ask.reminded or ask.elsewhere):
                 ask.reminded = True
                 notice = Send(notices.ANSWER_FIRST, reply_to=ask.sent.message_ids[-1])
                 self._outbox.notify(ask.sent.delivery.target, notice)
+
+    def _answerable(self, by: Inbound) -> list[_Ask]:
+        here = (ask for ask in self._awaited() if ask.sent.delivery.target == by.conversation)
+        return [ask for ask in here if self._may_answer(ask, by)]
+
+    def _may_answer(self, ask: _Ask, by: Inbound) -> bool:
+        """A guest answers the questions of their own turn, and nothing else."""
+        guest = self._roster.guest(by)
+        return not guest or (guest == ask.asker.guest and not ask.is_approval)
 
     def press(self, press: Inbound) -> tuple[str, str] | None:
         """(question, answer), if nobody is waiting for it and it must become new input."""
@@ -133,12 +192,14 @@ class Asks:
         if not ask or answer is None or ask.sent.delivery.target != press.conversation:
             self.toast(press, "This button has expired. Nothing was done.")
             if press.message_id and not ask:
-                self._label(press.conversation, press.message_id, "Expired")
+                self._label(press.conversation, press.message_id, _EXPIRED)
+            return None
+        if not self._may_answer(ask, press):
+            self.toast(press, "Only a member or an owner can answer this.")
             return None
         verdict = _VERDICTS.get(answer, f"✓ {answer}")
         self.toast(press, verdict)
-        ask.answered_in = press
-        self._close(ask, answer, verdict, press.sender, press.message_id)
+        self._close(ask, answer, verdict, press, press.message_id)
         return None if ask.awaited else (ask.question.text, answer)
 
     def toast(self, press: Inbound, text: str) -> None:
@@ -146,35 +207,44 @@ class Asks:
             toast = Toast(press.press_id, text[:200])
             self._tasks.spawn(self._outbox.send_once(press.conversation, toast))
 
+    def _who(self, person: str) -> str:
+        return notices.who(person, self._roster.name(person))
+
     def _awaited(self) -> list[_Ask]:
         return [ask for ask in self._asks.values() if ask.awaited and not ask.closed]
 
     def _open(
         self,
-        address: Address,
-        turn: int,
-        kind: str,
+        asker: Asker,
         text: str,
         question: Question,
+        request: str | None = None,
+        address: Address | None = None,
         *,
         awaited: bool = True,
     ) -> _Ask:
-        token = os.urandom(9).hex()
+        """An approval has a `request`, which is how it is recorded."""
+        token, turn, address = os.urandom(9).hex(), asker.turn, address or asker.address
+        kind = "approval" if request else "question"
+        if request:
+            self._store.open_approval(token, turn, asker.address, request, asker.latest)
         options = question.options[:MOST_OPTIONS]
         buttons = tuple(Button(option, f"{token}:{n}") for n, option in enumerate(options))
         self._store.record(turn, Moment.ASKED, id=token, kind=kind, text=text, options=options)
         numbered = bool(options) and not self._channels[address].abilities.buttons
         send = Send(_with_numbers(text, options)) if numbered else Send(text, buttons=buttons)
         sent = self._outbox.notify(address, send, turn)
-        ask = self._asks[token] = _Ask(token, turn, question, sent, awaited, numbered)
+        ask = self._asks[token] = _Ask(
+            token, asker, bool(request), question, sent, awaited, numbered
+        )
 
         def settled(receipt: Receipt) -> None:
             if receipt.state is not State.CONFIRMED:
-                self._close(ask, None, "Not delivered")
+                self._close(ask, None, _UNDELIVERED)
 
         self._outbox.watch(sent, settled)
         spare = [key for key, each in self._asks.items() if each.closed or not each.awaited]
-        for key in spare[:-REMEMBERED]:
+        for key in spare[:-KEPT]:
             del self._asks[key]
         return ask
 
@@ -183,7 +253,7 @@ class Asks:
             with suppress(TimeoutError):
                 async with self._clock.timeout(self._timeout_s):
                     return await ask.answer
-            self._close(ask, None, "Expired")
+            self._close(ask, None, _EXPIRED)
             return None
         finally:
             self._close(ask, None, "No longer needed")
@@ -193,21 +263,26 @@ class Asks:
         ask: _Ask,
         answer: str | None,
         verdict: str,
-        by: str | None = None,
+        by: Inbound | None = None,
         message_id: str | None = None,
     ) -> None:
         if ask.closed:
             return
-        ask.closed = True
+        ask.closed, ask.answered_in = verdict, by
         if not ask.answer.done():
             ask.answer.set_result(answer)
-        self._store.record(ask.turn, Moment.ANSWERED, id=ask.token, answer=answer, by=by)
+        name, person = (by.sender, by.person) if by else (None, None)
+        self._store.record(
+            ask.turn, Moment.ANSWERED, id=ask.token, answer=answer, by=name, person=person
+        )
+        if ask.is_approval:
+            self._store.close_approval(ask.token, _STORED.get(answer or verdict, "withdrawn"), by)
         if ask.sent.state is State.CONFIRMED:
             message_id = message_id or ask.sent.message_ids[-1]
         self._outbox.drop(ask.sent)
         if message_id and ask.question.options and not ask.numbered:
             self._label(
-                ask.sent.delivery.target, message_id, f"{verdict} · {by}" if by else verdict
+                ask.sent.delivery.target, message_id, f"{verdict} · {name}" if name else verdict
             )
 
     def _label(self, address: Address, message_id: str, label: str) -> None:

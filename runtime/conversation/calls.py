@@ -13,7 +13,7 @@ from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Picture, Toolbox, ToolCall, ToolResult
 from runtime.protocols.approval import Approval, Grant, Verdict
 from runtime.protocols.extensions import BotTool, Context
-from runtime.protocols.messages import Send
+from runtime.protocols.messages import Address, Role, Send
 from runtime.support import limits
 from runtime.support.clock import Clock
 from runtime.support.guard import Fault, guarded
@@ -52,12 +52,15 @@ class Calls:
 
     # The message tool
 
-    def read(self, call: ToolCall, rules: Rules) -> Request:
+    def read(self, call: ToolCall, rules: Rules, *, for_guest: bool) -> Request:
         form = self._channels[rules.source].address_form
+
+        def resolve(address: Address) -> Address | None:
+            found = self._channels.resolve(address)
+            return None if for_guest and found != rules.source else found
+
         try:
-            return message_tool.parse(
-                call.arguments, rules.mode, rules.source, self._channels.resolve, form
-            )
+            return message_tool.parse(call.arguments, rules.mode, rules.source, resolve, form)
         except BadCall as bad:
             return bad.invalid(self._wording)
 
@@ -76,9 +79,14 @@ class Calls:
 
     # The other tools
 
-    async def make(self, call: ToolCall, context: Context, approve: Approve) -> ToolResult:
+    async def make(
+        self, call: ToolCall, context: Context, role: Role, approve: Approve
+    ) -> ToolResult:
+        own = self._own.get((call.namespace, call.name))
+        if not role.covers(needed := own.role if own else Role.MEMBER):
+            return self.result(False, "tool_role", role=needed)
         try:
-            if own := self._own.get((call.namespace, call.name)):
+            if own:
                 return await self._make_own(own, call, context, approve)
             if self._sources and call.namespace != message_tool.NAMESPACE:
                 work = partial(self._sources.call, call)  # it has a time limit of its own

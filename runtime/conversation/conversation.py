@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from runtime.agents.link import AgentLink, new_id
-from runtime.channels import Channels
 from runtime.conversation.asks import Asks
+from runtime.conversation.budget import Budget
 from runtime.conversation.runner import Runner, TurnPlan
 from runtime.conversation.turns import Turns
 from runtime.conversation.waiting import Waiting
@@ -22,7 +22,8 @@ from runtime.outbox.outbox import Outbox
 from runtime.protocols.agent import AgentError, Close, Closed, Compact, Ended, News, Opened, Usage
 from runtime.protocols.approval import Grant
 from runtime.protocols.extensions import Context, Sender
-from runtime.protocols.messages import Address, Intent, Kind, Send
+from runtime.protocols.messages import Address, Inbound, Intent, Kind, Role, Send
+from runtime.roster import Roster
 from runtime.store.records import ConversationState, Item, Move, OpenTurn, OutboxEntry
 from runtime.store.store import Store
 from runtime.support import limits
@@ -46,7 +47,8 @@ class Conversation:
         new_waiting: Callable[[Address, Callable[[], None]], Waiting],
         turns: Turns,
         projects: Projects,
-        channels: Channels,
+        roster: Roster,
+        budget: Budget,
         asks: Asks,
         outbox: Outbox,
         store: Store,
@@ -57,13 +59,17 @@ class Conversation:
         self._waiting = new_waiting(state.address, self.pump)
         self._turns = turns
         self._projects = projects
-        self._channels = channels
+        self._roster = roster
+        self._budget = budget
         self._asks = asks
         self._outbox = outbox
         self._store = store
         self._tasks = tasks
         self._runner: Runner | None = None
         self._sent_from: str | None = None  # the workspace of the last message that named one
+        self._payer: Inbound | None = None  # from the person that the agent last worked for
+        self._guest: str | None = None  # whose the last turn was, if it was a guest's
+        self._refused_jobs: set[int | None] = set()  # one notice stands for all their firings
         self._compaction: asyncio.Task[None] | None = None
         self._turn_over = asyncio.Event()
         self._refusal: OutboxEntry | None = None
@@ -127,9 +133,23 @@ class Conversation:
 
     def context(self, items: Sequence[Item], workspace: Path) -> Context:
         person, *others = {item.inbound.person for item in items}
-        role = self._channels.role(person) if person and not others else None
+        role = self._roster.role(person) if person and not others else None
         sender = Sender(person, items[-1].inbound.sender or "", role) if person and role else None
         return Context(str(self.address), sender, workspace)
+
+    def role(self, items: Sequence[Item]) -> Role:
+        """The least among them, so that nobody gains a right by joining a turn."""
+        return max((self._roster.role_of(item.inbound) for item in items), key=[*Role].index)
+
+    def guest(self, *items: Item) -> str | None:
+        """The guest with whose rights they act, if there is one among them."""
+        return next(filter(None, (self._roster.guest(item.inbound) for item in items)), None)
+
+    @property
+    def guest_at_work(self) -> Sender | None:
+        """Whose its turn is, or between turns its last one, if that is a guest's."""
+        guest = self._runner.plan.guest if self._runner else self._guest
+        return Sender(guest, self._roster.name(guest) or guest, Role.GUEST) if guest else None
 
     def obstacle(self, workspace: Path) -> turn_io.Broken | None:
         """In any other folder, "delete the build folder" would hit the wrong one."""
@@ -156,8 +176,11 @@ class Conversation:
             if not inbound.workspace and self._projects.is_guess(self._state.chosen_project):
                 self.reply([item], Send(notices.UNKNOWN_FOLDER))
                 return
-            if runner and self._asks.typed(runner.id, inbound):
-                self._give(runner, [item], as_answer=True)
+            if answered := self._asks.typed(inbound):
+                if runner and runner.id == answered:
+                    self._give(runner, [item], as_answer=True)
+                else:
+                    self.reply([item], Send("Passed on.", silent=True))
                 return
             if self._is_full() and not item.handed:
                 # One notice stands for a run of refusals: a flood must not be met with a flood.
@@ -169,8 +192,9 @@ class Conversation:
                 self.reply([item], Send(refusal, reply_to=inbound.message_id))
                 return
             if runner and inbound.addressed:
-                self._asks.remind(runner.id)
-        self._waiting.add(item, self.workspace(item))
+                self._asks.remind(inbound)
+        if not self._turn_away(item):
+            self._waiting.add(item, self.workspace(item))
 
     def pump(self) -> None:
         """Hands over what can go now."""
@@ -196,13 +220,26 @@ class Conversation:
                 self._outbox.drop(entry)  # nobody waits for its answer any more
         workspace = found.workspace or self._projects.folder(self._state.project)
         self._sent_from = next(filter(None, (item.inbound.workspace for item in items)), None)
-        runner = self._runner = self._turns.reopen(self, found, items, workspace)
+        runner = self._runner = self._turns.reopen(
+            self, found, items, workspace, self.guest(*items)
+        )
         if removed:
             runner.feed(turn_io.Revoked(tuple(item.id for item in removed), REMOVED))
         elif not found.workspace and self._projects.is_guess(self._state.project):
             runner.feed(turn_io.Broken(notices.UNKNOWN_FOLDER, "its workspace was not recorded"))
         else:
             runner.feed(turn_io.Restarted(crashed))
+
+    def recheck(self, why_not_allowed: Callable[[Inbound], str | None]) -> None:
+        """Someone may have been removed just now, or made a guest."""
+        for item in self._waiting.withdraw(lambda item: bool(why_not_allowed(item.inbound))):
+            self._store.drop([item], why_not_allowed(item.inbound) or REMOVED)
+        if (runner := self._runner) and self.working:
+            if removed := [item.id for item in runner.items if why_not_allowed(item.inbound)]:
+                runner.feed(turn_io.Revoked(tuple(removed), REMOVED))
+            elif self.guest(*runner.items) and not runner.plan.guest:
+                runner.feed(turn_io.Broken(notices.DEMOTED, "its sender became a guest"))
+        self.pump()
 
     def say(self, send: Send, turn: int | None = None) -> OutboxEntry:
         return self._outbox.notify(self.address, send, turn)
@@ -214,25 +251,39 @@ class Conversation:
     # What commands ask for
 
     def stop(self, command: Item) -> bool:
-        """Ends its turn, its compaction and its waiting messages. False if there were none."""
-        held = self._waiting.withdraw_messages()
-        compaction, self._compaction = self._compaction, None
+        """Ends its turn, its compaction and its waiting messages. False if there were none.
+
+        A guest ends only what is their own.
+        """
+        guest = self.guest(command)
+        held = self._waiting.withdraw(
+            lambda item: item.inbound.kind is Kind.MESSAGE and guest in (None, self.guest(item))
+        )
+        compaction = self._compaction if self.may_stop_all(command) else None
         if compaction:
+            self._compaction = None
             compaction.cancel()
-        if self._runner and self.working:
+        if self._runner and self.working and self.may_stop_turn(command):
             self._store.hand([command], self._runner.id)  # the turn's notice answers it
             self._store.settle([command])
             self._runner.feed(turn_io.Stop())
             if held:
                 self.reply(held, Send(notices.dropped(len(held))))
         elif held or compaction:
-            if order := self._close_order():
-                self.agent.begin(order, lambda news: None)
+            if self.may_stop_all(command) and not self.working:
+                self._end_background()
             self.reply([*held, command], Send(notices.STOPPED))
         else:
             return False
         self.pump()
         return True
+
+    def may_stop_turn(self, command: Item) -> bool:
+        return self._runner is not None and self.guest(command) in (None, self._runner.plan.guest)
+
+    def may_stop_all(self, command: Item) -> bool:
+        """Nothing says whose a background command or a compaction is."""
+        return not self.guest(command) or self._turns.is_private(self.address)
 
     async def stop_background(self) -> int:
         """How many commands and sub-agents it ended. Raises `AgentError`."""
@@ -244,8 +295,14 @@ class Conversation:
         order = Close(new_id(), str(self.address), step)
         return bool((await self._turns.agent(agent).ask(order, Closed, ASK_S)).count)
 
+    def end_command(self, agent: str, step: str) -> None:
+        """The same, with nobody waiting for it."""
+        self._turns.agent(agent).begin(Close(new_id(), str(self.address), step), lambda news: None)
+
     def job_cancelled(self, job: int) -> None:
-        self._store.drop(self._waiting.withdraw_job(job), "its job was cancelled")
+        self._store.drop(
+            self._waiting.withdraw(lambda item: item.inbound.job == job), "its job was cancelled"
+        )
 
     def start_afresh(self, command: Item, project: str | None) -> None:
         """Input after the command gets a new thread. Input before it ends where it was sent."""
@@ -265,7 +322,7 @@ class Conversation:
 
     def compact(self, command: Item, timeout_s: float) -> None:
         """After the turn under way. Input waits meanwhile."""
-        self._compaction = self._tasks.spawn(self._compact(self.workspace(command), timeout_s))
+        self._compaction = self._tasks.spawn(self._compact(command, timeout_s))
 
     # What its turn tells it
 
@@ -285,8 +342,18 @@ class Conversation:
             input_tokens=self._state.input_tokens + usage.input_tokens,
             output_tokens=self._state.output_tokens + usage.output_tokens,
         )
+        runner = self._runner
+        if (payer := runner.latest if runner else self._payer) and payer.person:
+            self._budget.charge(
+                payer.person, self._roster.name(payer.person) or payer.sender, usage
+            )
+            notice = self._budget.refusal(payer.person, under_way=True)
+            if notice and runner and self.working:
+                runner.feed(turn_io.Broken(notice, "past twice the daily limit of tokens"))
 
     def turn_ended(self, turn: int, ending: EndTurn, items: Sequence[Item]) -> None:
+        self._payer = self._runner.latest if self._runner else None
+        self._guest = self._runner.plan.guest if self._runner else None
         covers = set(ending.covers)
         covered = [item for item in items if item.id in covers]
         if notice := ending.notice:
@@ -314,19 +381,35 @@ class Conversation:
             self._store.save_conversation(self._state)
         return self._state != before
 
+    def _turn_away(self, item: Item) -> bool:
+        """Whether its sender is past the day's tokens. It has had its last word then."""
+        inbound = item.inbound
+        if not (notice := self._budget.refusal(inbound.person)):
+            self._refused_jobs.discard(inbound.job)
+            return False
+        overheard = inbound.kind is Kind.MESSAGE and not inbound.addressed
+        if overheard or (inbound.job and inbound.job in self._refused_jobs):
+            self._store.drop([item], "its sender was past the daily limit of tokens")
+        else:
+            self._refused_jobs.add(inbound.job)
+            notice = notices.about_jobs([inbound] if inbound.job else [], notice)
+            self.reply([item], Send(notice, reply_to=inbound.message_id))
+        return True
+
     def _open_turn(self) -> None:
+        self._waiting.withdraw(self._turn_away)  # the limit may have been reached while they waited
         while self._state.switches and not self._waiting.any_before(self._state.switches[0][0]):
             self._switch()
-        folders: list[Path] = []
+        terms: list[tuple[Path, str | None]] = []
 
         def fits(item: Item) -> bool:
-            folders.append(self.workspace(item))
-            return self._before_switch(item) and folders[-1] == folders[0]
+            terms.append((self.workspace(item), self.guest(item)))
+            return self._before_switch(item) and terms[-1] == terms[0]
 
         if not (items := self._waiting.take(limits.HANDOVER_CHARS, fits)):
             return
         try:
-            self._runner = self._turns.open(self, folders[0])
+            self._runner = self._turns.open(self, *terms[0])
         except Exception:
             log.exception("A turn could not be opened.", extra={"conversation": self.address})
             self.reply(items, Send(notices.BUG))
@@ -346,7 +429,7 @@ class Conversation:
 
     def _joins(self, runner: Runner, item: Item) -> bool:
         here = self._before_switch(item) and self.workspace(item) == runner.plan.setup.workspace
-        return here and self._turns.steers(runner, item)
+        return here and self.guest(item) == runner.plan.guest and self._turns.steers(runner, item)
 
     def _give(self, runner: Runner, items: Sequence[Item], *, as_answer: bool = False) -> None:
         self._store.hand(items, runner.id)
@@ -375,15 +458,21 @@ class Conversation:
             self._refusal = None
         return full
 
+    def _end_background(self) -> None:
+        if order := self._close_order():
+            self.agent.begin(order, lambda news: None)
+
     def _close_order(self) -> Close | None:
         link = self.agent
         could_have_any = link.up and link.agent.abilities.background
         return Close(new_id(), str(self.address)) if could_have_any else None
 
-    async def _compact(self, workspace: Path, timeout_s: float) -> None:
+    async def _compact(self, command: Item, timeout_s: float) -> None:
+        workspace = self.workspace(command)
         while self._runner:
             self._turn_over.clear()
             await self._turn_over.wait()
+        self._payer = command.inbound
         link = self._turns.agent(self._state.agent)
         setup, fingerprint = self._turns.setup(self._state, link, workspace)
 

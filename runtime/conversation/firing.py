@@ -10,6 +10,7 @@ from runtime.events.jobs import Jobs
 from runtime.events.schedules import LOOK_S, RETRY_S
 from runtime.prompting.wording import Wording
 from runtime.protocols.messages import Inbound, Kind
+from runtime.roster import Roster
 from runtime.store.jobs import Ending, Job
 from runtime.store.records import Item
 from runtime.support.clock import Clock
@@ -23,11 +24,18 @@ LATE_S = 60
 
 class Firing:
     def __init__(
-        self, jobs: Jobs, inbox: Inbox, channels: Channels, wording: Wording, clock: Clock
+        self,
+        jobs: Jobs,
+        inbox: Inbox,
+        channels: Channels,
+        roster: Roster,
+        wording: Wording,
+        clock: Clock,
     ) -> None:
         self._jobs = jobs
         self._inbox = inbox
         self._channels = channels
+        self._roster = roster
         self._wording = wording
         self._clock = clock
 
@@ -51,7 +59,7 @@ class Firing:
     def _look_at(self, job: Job) -> bool:
         """Whether it fired."""
         now, conversation = self._clock.now(), self._inbox.conversations.get(job.conversation)
-        removed = job.person and not self._channels.role(job.person)
+        removed = job.person and not self._roster.role(job.person)
         if removed or not self._channels.resolve(job.conversation):
             log.warning("Dropped job %d: its person or its chat is no longer allowed.", job.id)
             self._jobs.end(job, Ending.DROPPED)

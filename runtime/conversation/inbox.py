@@ -13,6 +13,7 @@ from runtime.conversation.conversation import REMOVED, Conversation
 from runtime.outbox.outbox import NOT_ALLOWED
 from runtime.protocols.agent import Charged, ConversationNews, Dismissed, FinishedLate, LeftRunning
 from runtime.protocols.messages import Address, Inbound, Kind, Send
+from runtime.roster import Roster
 from runtime.store.inbox import FULL
 from runtime.store.records import ConversationState, Item
 from runtime.store.restart import Found
@@ -30,6 +31,7 @@ class Inbox:
         new_conversation: Callable[[ConversationState], Conversation],
         commands: Commands,
         channels: Channels,
+        roster: Roster,
         store: Store,
         background: Background,
         dated: Callable[[Inbound], Inbound],
@@ -39,6 +41,7 @@ class Inbox:
         self._new_conversation = new_conversation
         self._commands = commands
         self._channels = channels
+        self._roster = roster
         self._store = store
         self._background = background
         self._dated = dated
@@ -67,7 +70,7 @@ class Inbox:
             if self._channels.serves(turn.conversation):
                 items = by_turn[turn.id]
                 with self._contained(turn.conversation):
-                    removed = [item for item in items if self._why_not_allowed(item)]
+                    removed = [item for item in items if self._why_not_allowed(item.inbound)]
                     conversation = self._conversation(turn.conversation)
                     conversation.resume(turn, items, removed, crashed=crashed)
         self.route(by_turn[None])
@@ -80,6 +83,15 @@ class Inbox:
         if not await asyncio.shield(self._tasks.spawn(self._accept(inbounds))):
             raise InboxFull(FULL)
 
+    def recheck(self) -> None:
+        """Ends the work of those who are no longer allowed, or no longer members."""
+        for address, conversation in list(self.conversations.items()):
+            with self._contained(address):
+                conversation.recheck(self._why_not_allowed)
+                for each in self._background.of(address):
+                    if self._why_not(address, each.person):
+                        conversation.end_command(each.agent, each.step)
+
     def hear(self, agent: str, news: ConversationNews) -> None:
         """What an agent says about a conversation, outside any turn."""
         if not (conversation := self.conversations.get(Address.parse(news.conversation))):
@@ -91,10 +103,14 @@ class Inbox:
             case LeftRunning(command=step) if turn:
                 turn.left_running(step.id)
                 workspace = turn.plan.setup.workspace
-                person = conversation.context(turn.items, workspace).person
+                person = (
+                    conversation.guest_at_work or conversation.context(turn.items, workspace).person
+                )
                 self._background.left(agent, address, step, turn.id, person, [workspace])
             case LeftRunning(command=step):
-                self._background.left(agent, address, step, folders=conversation.folders)
+                self._background.left(
+                    agent, address, step, None, conversation.guest_at_work, conversation.folders
+                )
             case Dismissed(command=step_id):
                 self._background.closed(agent, address, step_id)
             case FinishedLate(command=step):
@@ -120,10 +136,11 @@ class Inbox:
         for item in items:
             if self._channels.serves(address := item.inbound.conversation):
                 with self._contained(address, item):
-                    if reason := self._why_not_allowed(item):
+                    if reason := self._why_not_allowed(item.inbound):
                         log.warning("Dropped input for %s: %s.", address, reason)
                         self._store.drop([item], reason)
                         continue
+                    self._roster.note(item.inbound)
                     if self._commands.holds(item):
                         continue
                     touched[address] = self._conversation(address)
@@ -141,12 +158,14 @@ class Inbox:
             case Kind.MESSAGE | Kind.EVENT | Kind.JOB:
                 conversation.add(item)
 
-    def _why_not_allowed(self, item: Item) -> str | None:
-        """Input waits in the inbox while the bot is down, and the allowlists may change then."""
-        inbound = item.inbound
-        if not self._channels.resolve(inbound.conversation):
+    def _why_not_allowed(self, inbound: Inbound) -> str | None:
+        """Who is allowed may change while input waits, also while the bot is down."""
+        return self._why_not(inbound.conversation, inbound.person)
+
+    def _why_not(self, address: Address, person: str | None) -> str | None:
+        if not self._channels.resolve(address):
             return NOT_ALLOWED
-        return REMOVED if inbound.person and not self._channels.role(inbound.person) else None
+        return REMOVED if person and not self._roster.role(person) else None
 
     @contextmanager
     def _contained(self, address: Address, item: Item | None = None) -> Iterator[None]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from runtime.agents.link import AgentLink
-from runtime.conversation.asks import Asks
+from runtime.conversation.asks import Asker, Asks
 from runtime.conversation.briefing import Briefing
 from runtime.conversation.calls import Calls, is_message
 from runtime.conversation.checkouts import Checkouts
@@ -23,8 +23,8 @@ from runtime.outbox.presence import Activity, Presence
 from runtime.protocols import agent
 from runtime.protocols.agent import Input, News, Reply, Setup, ToolCall, ToolResult, Usage
 from runtime.protocols.approval import Approval, Grant, Verdict
-from runtime.protocols.extensions import Context
-from runtime.protocols.messages import Delivery, Intent, Receipt, Send, State
+from runtime.protocols.extensions import Context, Sender
+from runtime.protocols.messages import Delivery, Inbound, Intent, Receipt, Role, Send, State
 from runtime.protocols.options import DeliveryMode
 from runtime.store.records import ConversationState, Item, OutboxEntry
 from runtime.store.timeline import Moment
@@ -51,6 +51,7 @@ class TurnPlan:
     agent: AgentLink
     setup: Setup
     fingerprint: str  # of the setup
+    guest: str | None  # whose turn it is, if it is a guest's
 
 
 class Owner(Protocol):
@@ -58,8 +59,11 @@ class Owner(Protocol):
 
     @property
     def state(self) -> ConversationState: ...
+    @property
+    def guest_at_work(self) -> Sender | None: ...
     def obstacle(self, workspace: Path) -> turn_io.Broken | None: ...
     def context(self, items: Sequence[Item], workspace: Path) -> Context: ...
+    def role(self, items: Sequence[Item]) -> Role: ...
     async def transcript(self) -> str: ...
     def thread_opened(self, thread: str, plan: TurnPlan) -> None: ...
     def note_read(self) -> None: ...
@@ -171,7 +175,19 @@ class Runner:
         if self._run:
             self._run.left_running(step)
 
+    @property
+    def latest(self) -> Inbound | None:
+        """The input of the person that it works for just now."""
+        guest, newest = self.plan.guest, (item.inbound for item in reversed(self.items))
+        return next((each for each in newest if each.person and guest in (None, each.person)), None)
+
+    @property
+    def _asker(self) -> Asker:
+        return Asker(self._address, self.id, self.plan.guest, self.latest)
+
     def activity(self) -> Activity:
+        if self._asks.waits_for_approver(self.id):
+            return Activity("Waiting for an approval", working=False)
         if self._asks.waiting(self.id):
             return Activity("Waiting for your answer", working=False)
         step = self._run.step if self._run else None
@@ -238,7 +254,7 @@ class Runner:
             case agent.ApprovalWanted(id) | agent.QuestionAsked(id) | agent.TranscriptWanted(id):
                 run.find_reply(id, self._find_out(run, news))
             case agent.Offered(question) if self.machine.takes_input:
-                self._asks.offer(self._address, self.id, question)
+                self._asks.offer(self._asker, question)
             case agent.WorkStep():
                 self._checkouts.step(self.id, news)
             case agent.Picture():
@@ -246,7 +262,7 @@ class Runner:
 
     def _message(self, call: ToolCall) -> None:
         rules = self.plan.rules
-        request = self._calls.read(call, rules)
+        request = self._calls.read(call, rules, for_guest=bool(self.plan.guest))
         if isinstance(request, Speak) and isinstance(request.speech, Send):
             if request.final is None and rules.mode is DeliveryMode.MESSAGE_TOOL_ONLY:
                 self._telemetry.count(omitted_finals=1)
@@ -276,13 +292,15 @@ class Runner:
         self._spawn(wait()).add_done_callback(lambda _: event.close())
 
     async def _make_call(self, run: Run, call: ToolCall) -> None:
-        context = self._owner.context([*self._items.values()], self._setup.workspace)
-        self._answer(run, call.id, await self._calls.make(call, context, self._approve))
+        context = self._owner.context(self.items, self._setup.workspace)
+        role = Role.GUEST if self.plan.guest else self._owner.role(self.items)
+        self._answer(run, call.id, await self._calls.make(call, context, role, self._approve))
 
     async def _schedule_call(self, run: Run, call: ToolCall) -> None:
         inputs = [item.inbound for item in self.items]
-        confirm = partial(self._asks.confirm, self._address, self.id)
-        caller = Caller(self._address, self.id, self._setup.workspace, inputs, confirm)
+        confirm = partial(self._asks.confirm, self._asker)
+        guest = self._owner.guest_at_work
+        caller = Caller(self._address, self.id, self._setup.workspace, inputs, confirm, guest)
         self._answer(run, call.id, await self._schedule.call(call.arguments, caller))
 
     async def _find_out(
@@ -295,7 +313,7 @@ class Runner:
                 allowed, granted = verdict is not Verdict.DENIED, verdict is Verdict.GRANTED
                 reply = replace(reply, ok=allowed, granted=granted)
             case agent.QuestionAsked(question=question) if not self.machine.over:
-                answer = await self._asks.ask(self._address, self.id, question)
+                answer = await self._asks.ask(self._asker, question)
                 reply = replace(reply, ok=answer is not None, text=answer or "")
             case agent.TranscriptWanted():
                 reply = replace(reply, ok=True, text=await self._owner.transcript())
@@ -304,14 +322,17 @@ class Runner:
     async def _approve(self, approval: Approval) -> Verdict:
         if self.machine.over:
             return Verdict.DENIED
-        if any(each.key == approval.grant.key for each in self._owner.state.grants):
+        if any(each.key == approval.grant.key for each in self._grants()):
             return Verdict.GRANTED
         if approval.commits_in:  # the turn may end, or get the grant, while git looks
             return await self._approve(await self._checkouts.with_changes(approval))
-        verdict = await self._asks.approve(self._address, self.id, approval)
+        verdict = await self._asks.approve(self._asker, approval)
         if verdict is Verdict.GRANTED:
             self._owner.grant(approval.grant)
         return verdict
+
+    def _grants(self) -> tuple[Grant, ...]:
+        return () if self.plan.guest else self._owner.state.grants
 
     def _answer(self, run: Run, call: str, result: ToolResult, *, invalid: bool = False) -> None:
         result = replace(result, text=scrub(result.text))
@@ -348,8 +369,14 @@ class Runner:
         if obstacle := self._owner.obstacle(self._setup.workspace):
             self.feed(obstacle)
             return
+        if self.plan.guest and not self.plan.agent.agent.abilities.guests:
+            notice = notices.no_guests(self.plan.agent.agent.title)
+            self.feed(turn_io.Broken(notice, "the agent takes no guests"))
+            return
         state = self._owner.state
         notes = [self._briefing.note(state.note)] if state.note else []
+        if self.plan.guest:
+            notes.append(self._briefing.note("guest"))
         if reason is Reason.REMINDER:
             notes.append(self._briefing.reminder())
         elif reason is Reason.RECOVERY:
@@ -361,7 +388,7 @@ class Runner:
             notes.append(now)
         self._telemetry.run_started(reason)
         run = self._run = Run(self.plan.agent, self._spawn, self._clock)
-        setup = replace(self._setup, grants=state.grants)
+        setup = replace(self._setup, grants=self._grants())
         given = tuple(self._inputs[each] for each in inputs)
         note, recovers = "\n".join(notes), reason is Reason.RECOVERY
         start = agent.Start(run.id, str(self._address), self.id, setup, given, note, recovers)
@@ -397,5 +424,5 @@ class Runner:
     def _end(self, ending: EndTurn) -> None:
         self._wind_down()
         self._checkouts.ended(self.id)
-        self._owner.turn_ended(self.id, ending, list(self._items.values()))
+        self._owner.turn_ended(self.id, ending, self.items)
         self._telemetry.ended(ending)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runtime.conversation.approval_text import request_text
+from runtime.conversation.approval_text import Details
 from runtime.events.jobs import Jobs
 from runtime.events.timing import Timing
 from runtime.prompting.envelope import defuse
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Tool, ToolCall, ToolResult
+from runtime.protocols.extensions import Sender
 from runtime.protocols.messages import Address, Inbound, Kind
 from runtime.store.jobs import Job
 from runtime.store.store import Store
@@ -40,7 +41,8 @@ class Caller:
     turn: int
     workspace: Path
     inputs: Sequence[Inbound]
-    confirm: Callable[[str], Awaitable[Inbound | None]]
+    confirm: Callable[[str, Details], Awaitable[Inbound | None]]
+    guest: Sender | None  # whose turn it is, if it is a guest's
 
     @property
     def has_event(self) -> bool:
@@ -123,12 +125,13 @@ class ScheduleTool:
             details += [("Repeats by the rule", timing.cron)] if timing.cron else []
             asker, chain = await self._approver("Schedule this job?", details, caller), 0
             self._require_room(caller)
+        guest = caller.guest  # whoever allowed it, a guest's job must not gain their rights
         job = Job(
             id=next(self._jobs.ids),
             conversation=caller.conversation,
             turn_id=caller.turn,
-            person=asker.person,
-            sender=asker.sender,
+            person=guest.id if guest else asker.person,
+            sender=guest.name if guest else asker.sender,
             workspace=str(caller.workspace),
             prompt=prompt,
             rule=str(timing),
@@ -165,10 +168,8 @@ class ScheduleTool:
         self._jobs.cancel(job)
         return self._wording("jobs.cancelled", id=job.id)
 
-    async def _approver(
-        self, title: str, details: Sequence[tuple[str, str]], caller: Caller
-    ) -> Inbound:
-        if not (approver := await caller.confirm(request_text(title, details))):
+    async def _approver(self, title: str, details: Details, caller: Caller) -> Inbound:
+        if not (approver := await caller.confirm(title, details)):
             raise BadCall("job_denied")
         return approver
 
@@ -183,7 +184,8 @@ class ScheduleTool:
 def _asker(caller: Caller) -> Inbound | None:
     """The input that a job goes back to. None unless it is clearly one person's wish."""
     asking = [each for each in caller.inputs if each.addressed] or caller.inputs
-    if caller.has_event or len({each.person for each in asking}) != 1:
+    people = {each.person for each in asking} | ({caller.guest.id} if caller.guest else set())
+    if caller.has_event or len(people) != 1:
         return None
     return next((each for each in asking if each.kind is Kind.MESSAGE), asking[0])
 

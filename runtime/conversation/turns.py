@@ -1,6 +1,7 @@
 """Opens turns, new ones and those that a restart cut off."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from runtime.agents.link import AgentLink
@@ -9,7 +10,7 @@ from runtime.conversation.briefing import Briefing
 from runtime.conversation.runner import Owner, Runner, TurnPlan
 from runtime.conversation.telemetry import Telemetry
 from runtime.protocols.agent import Setup
-from runtime.protocols.messages import Intent
+from runtime.protocols.messages import Address, Intent
 from runtime.protocols.options import AgentOptions
 from runtime.store.records import ConversationState, Item, OpenTurn
 from runtime.store.store import Store
@@ -41,33 +42,46 @@ class Turns:
         """The default, for a conversation that has none or whose own is gone."""
         return self._agents.get(name or "") or self._agents[self._options.name]
 
+    def is_private(self, address: Address) -> bool:
+        return self._channels[address].is_private(address)
+
     def steers(self, runner: Runner, item: Item) -> bool:
         """The rest of a message never waits for a turn of its own, if the agent can take it."""
         wanted = self._options.while_busy == "steer" or item.inbound.continues
         return wanted and runner.plan.agent.agent.abilities.steer
 
-    def setup(self, state: ConversationState, link: AgentLink, folder: Path) -> tuple[Setup, str]:
-        return self._briefing.setup(state, link.agent, self._channels[state.address], folder)
+    def setup(
+        self, state: ConversationState, link: AgentLink, folder: Path, guest: str | None = None
+    ) -> tuple[Setup, str]:
+        channel = self._channels[state.address]
+        setup, fingerprint = self._briefing.setup(state, link.agent, channel, folder)
+        return replace(setup, read_only=True, grants=()) if guest else setup, fingerprint
 
     async def transcript(self, state: ConversationState) -> str:
         return self._briefing.transcript(await self._store.transcript(state, SEED_TURNS))
 
-    def open(self, owner: Owner, workspace: Path) -> Runner:
+    def open(self, owner: Owner, workspace: Path, guest: str | None) -> Runner:
         state, link = owner.state, self.agent(owner.state.agent)
-        rules, setup = self._rules(state), self.setup(state, link, workspace)
+        rules, setup = self._rules(state), self.setup(state, link, workspace, guest)
         turn = self._store.open_turn(
             state.address, rules.mode, agent=link.agent.name, workspace=workspace
         )
         machine = TurnMachine(rules, self._store.delivery_ids)
-        return self._runner(TurnPlan(turn, rules, link, *setup), machine, owner)
+        return self._runner(TurnPlan(turn, rules, link, *setup, guest), machine, owner)
 
     def reopen(
-        self, owner: Owner, found: OpenTurn, items: Sequence[Item], workspace: Path
+        self,
+        owner: Owner,
+        found: OpenTurn,
+        items: Sequence[Item],
+        workspace: Path,
+        guest: str | None,
     ) -> Runner:
         """Its machine waits to be told of the restart."""
         state, link = owner.state, self.agent(found.agent or owner.state.agent)
         own = [each for each in found.deliveries if each.delivery.intent is not Intent.NOTICE]
-        plan = TurnPlan(found.id, self._rules(state), link, *self.setup(state, link, workspace))
+        setup = self.setup(state, link, workspace, guest)
+        plan = TurnPlan(found.id, self._rules(state), link, *setup, guest)
         machine = TurnMachine.rebuilt(
             plan.rules,
             self._store.delivery_ids,
@@ -89,5 +103,5 @@ class Turns:
             state.address,
             self._options.delivery,
             strict=self._options.omitted_final == "progress",
-            private=self._channels[state.address].is_private(state.address),
+            private=self.is_private(state.address),
         )

@@ -125,22 +125,18 @@ class Waiting:
             self._cap.count(source)
         return taken
 
-    def withdraw_messages(self) -> list[Item]:
-        """Events stay."""
-        while self._fetching:
-            self._fetching.popitem()[1].cancel()
-        self._gather(0)
-        messages = [item for item in self._items if item.inbound.kind is Kind.MESSAGE]
-        self._items = [item for item in self._items if item.inbound.kind is not Kind.MESSAGE]
-        return messages
+    def withdraw(self, which: Callable[[Item], bool]) -> list[Item]:
+        gone = [item for item in self._items if which(item)]
+        self._items = [item for item in self._items if item not in gone]
+        for item in gone:
+            if fetch := self._fetching.pop(item.id, None):
+                fetch.cancel()
+        if not self.messages:
+            self._gather(0)
+        return gone
 
     def holds(self, job: int) -> bool:
         return any(item.inbound.job == job for item in self._items)
-
-    def withdraw_job(self, job: int) -> list[Item]:
-        its = [item for item in self._items if item.inbound.job == job]
-        self._items = [item for item in self._items if item.inbound.job != job]
-        return its
 
     def _chars(self, item: Item) -> int:
         """Of all that the model would be given for it."""

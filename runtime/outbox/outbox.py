@@ -158,7 +158,7 @@ class Outbox:
     async def send_once(self, address: Address, outbound: Outbound) -> Result:
         try:
             channel = self._channels[address]
-            if not channel.resolve(address):
+            if not self._channels.resolve(address):
                 return Refused(NOT_ALLOWED, unreachable=True)
             if not self._channels.is_open(address):
                 return Retry("the channel is not open yet")
@@ -224,7 +224,7 @@ class Outbox:
             await self._until_present(target)
             await self._pacer.wait(target)
             await self._open.wait()
-            allowed, repeat = channel.resolve(target), self._is_repeat(entry)
+            allowed, repeat = self._channels.resolve(target), self._is_repeat(entry)
         except Exception:
             log.exception("The channel of %s raised.", target)
             return Retry("the channel raised")

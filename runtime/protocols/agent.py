@@ -58,6 +58,9 @@ class Setup:
     grants: tuple[Grant, ...] = ()
     outdated: bool = False  # the thread was opened with another workspace, instructions or tools
     title: str = ""  # the conversation's first words, to name a new thread by
+    # A guest's run. Unless it is approved, it changes nothing and uses none of the user's
+    # credentials or servers. It cannot reach what other runs of the thread have left running.
+    read_only: bool = False
 
 
 # Orders. Each that has an `id` begins an exchange, and the reports about it carry that id.

@@ -49,6 +49,7 @@ class AgentAbilities:
     review: bool = False  # `Start.review`
     cli_threads: bool = False  # `ListCliThreads` and `CopyIn`
     handoff: bool = False  # `HandOff`
+    guests: bool = False  # it obeys `Setup.read_only`
 
 
 class Agent(ABC):

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+REMEMBERED = "For this conversation"  # the label of a detail that says what the grant would be
+
 
 @dataclass(frozen=True, slots=True)
 class Grant:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from runtime.protocols.messages import Address, Attachment, Inbound, Kind, Outbound, Role
 from runtime.support import limits
@@ -86,6 +86,25 @@ class ChannelAbilities:
     dedup_s: float = 0  # for this long, a second send with the same key shows nothing new
 
 
+class Door(Protocol):
+    """Who is let in, with all that `[access]` and the owners have added to a channel's settings."""
+
+    def role(self, person: str) -> Role | None:
+        """`person` is `CHANNEL:ID`. None if they are not allowed."""
+
+    def chat(self, address: Address) -> bool | None:
+        """Whether owners have opened or closed it. None leaves it to the channel's settings."""
+
+    def knock(
+        self, command: str, address: Address, person: str, name: str, *, private: bool
+    ) -> str:
+        """Show it each command, a stranger's too, before asking who is allowed.
+
+        `start CODE` redeems an invitation, and an owner's `allow` opens a group. It gives the
+        command to hand in, which is without the code.
+        """
+
+
 @dataclass(frozen=True, slots=True)
 class Host:
     """What a running bot lends its channels."""
@@ -94,6 +113,7 @@ class Host:
     commands: Mapping[str, str]  # each name, with what it does
     memos: Memos
     clock: Clock
+    door: Door
 
 
 class Channel(ABC):
@@ -141,12 +161,31 @@ class Channel(ABC):
         return None
 
     def resolve(self, address: Address) -> Address | None:
-        """The one spelling of this conversation, or None if it is not allowed."""
+        """The one spelling of this conversation, or None if it is not allowed.
+
+        A channel that lists its chats also allows those that `host.door.chat` says are open.
+        """
         return address
 
     def role(self, person: str) -> Role | None:
-        """`person` is the channel's own id for them. None if they are not allowed."""
+        """What its own settings say of this id of its own. None if they do not allow it."""
         return Role.MEMBER
+
+    def people(self) -> Sequence[str]:
+        """The ids that its settings list, for /people."""
+        return ()
+
+    def groups(self) -> Sequence[Address]:
+        """The shared chats that its settings list."""
+        return ()
+
+    def private_chat(self, person: str) -> Address | None:
+        """With None, it is the private chat that they last wrote in."""
+        return None
+
+    def invitation(self, code: str) -> str | None:
+        """A link that has whoever opens it send `/start CODE`. None if it has no such links."""
+        return None
 
     def is_private(self, address: Address) -> bool:
         return True
@@ -171,19 +210,23 @@ class Channel(ABC):
         """
         if not self.host:
             raise Stopped
-        address = self.resolve(Address(self.name, chat, topic))
-        if not (address and self.role(person)):
-            return False
+        door, name, person = self.host.door, name or person, f"{self.name}:{person}"
+        where = Address(self.name, chat, topic)
         word, *arguments = text.split(maxsplit=1) or [""]
-        is_command = word.startswith("/") and word[1:].lower() in self.host.commands
+        if is_command := word.startswith("/") and word[1:].lower() in self.host.commands:
+            command = " ".join([word[1:].lower(), *arguments])
+            text = door.knock(command, where, person, name, private=self.is_private(where))
+        address = self.resolve(where)
+        if not (address and door.role(person)) or door.chat(address) is False:
+            return False
         inbound = Inbound(
             key=f"{address} {message_id or os.urandom(12).hex()}",
             conversation=address,
             source=self.name,
             kind=Kind.COMMAND if is_command else Kind.MESSAGE,
-            text=" ".join([word[1:].lower(), *arguments]) if is_command else text,
-            sender=name or person,
-            person=f"{self.name}:{person}",
+            text=text,
+            sender=name,
+            person=person,
             message_id=message_id,
             addressed=True,
             attachments=tuple(attachments),

@@ -69,9 +69,13 @@ MENU = {  # the commands that every bot has
     "diff": MenuEntry("Show what is not committed", _MEMBER, _MEMBER),
     "compact": MenuEntry("Shorten the model's memory of this conversation", _GUEST, _MEMBER),
     "usage": MenuEntry("Tokens used, and the account's limits", _GUEST, _GUEST),
+    "invite": MenuEntry("Make a link that lets one more person in", _OWNER, _OWNER),
+    "people": MenuEntry("List people and groups, and change or remove them", _OWNER, _OWNER),
+    "allow": MenuEntry("Let me work in this group", _OWNER, _OWNER),
 }
 # A bot may introduce itself in its own words, and may have had a command before Lastword did.
-REPLACEABLE = ("start", "help", "jobs", "branch", "diff")
+REPLACEABLE: tuple[str, ...] = ("start", "help", "jobs", "branch", "diff")
+REPLACEABLE += ("invite", "people", "allow", "reload")
 
 
 def entries(own: Iterable[BotCommand]) -> dict[str, MenuEntry]:

@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from runtime.protocols.messages import Address
+from runtime.protocols.messages import CHANNEL_NAME, Address
 from runtime.support import secrets, times
 
 
@@ -65,6 +65,12 @@ def _zone(name: str) -> str:
     return times.named_zone(name).key
 
 
+def _person(value: Any) -> str:
+    if not re.fullmatch(rf"{CHANNEL_NAME.pattern}:\S+", person := str(value).strip()):
+        raise ValueError('must list people as "CHANNEL:ID". /people shows their ids')
+    return person
+
+
 def _url(text: str) -> str:
     if not text.startswith(("http://", "https://")):
         raise ValueError("must start with http:// or https://")
@@ -75,6 +81,7 @@ Folder = Annotated[Path, BeforeValidator(_folder)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
 Variables = Annotated[dict[str, SecretStr], BeforeValidator(_variables)]
 Url = Annotated[str, AfterValidator(_url)]
+PersonId = Annotated[str, BeforeValidator(_person)]
 Target = Annotated[Address, PlainValidator(lambda value: Address.parse(str(value)))]
 
 
@@ -109,6 +116,18 @@ class AgentOptions(Section):
     @property
     def zone(self) -> tzinfo:
         return times.named_zone(self.timezone) if self.timezone else times.machine_zone()
+
+
+class AccessOptions(Section):
+    owners: tuple[PersonId, ...] = ()
+    guests: tuple[PersonId, ...] = ()
+    tokens_per_day: int | None = Field(None, gt=0)
+
+    @model_validator(mode="after")
+    def _one_role_each(self) -> Self:
+        for person in {*self.owners} & {*self.guests}:
+            raise ValueError(f"{person} is among both the owners and the guests")
+        return self
 
 
 class EventOptions(Section):

@@ -16,6 +16,7 @@ from sqlmodel import Session, col, select, update
 
 from runtime.protocols.messages import Address, Kind, State
 from runtime.store import deliveries, inbox
+from runtime.store.connection import visit
 from runtime.store.inbox import UNREADABLE, capped_as
 from runtime.store.jobs import BackgroundCommand, Job, unended
 from runtime.store.records import ConversationState, Item, OpenTurn, OutboxEntry
@@ -25,6 +26,7 @@ from runtime.store.tables import (
     DeliveryRow,
     InboxRow,
     MemoRow,
+    SpendingRow,
     TurnRow,
 )
 from runtime.support.clock import stamp, unstamp
@@ -41,6 +43,7 @@ class Found:
     turns: list[OpenTurn]
     unsent: list[OutboxEntry]
     handovers: list[tuple[str, float]]  # of the last hour's events: (source, when)
+    spent: dict[tuple[str, str], int]  # today's tokens, by day and person
     memos: dict[str, Any]
     last_ids: dict[str, int]
     jobs: list[Job]
@@ -55,11 +58,23 @@ def read(db: Session, now: float) -> Found:
         turns=list(_open_turns(db, unsent, stamp(now))),
         unsent=list(unsent.values()),
         handovers=list(_handovers(db, stamp(now - 3600))),
+        spent={
+            (row.day, row.person): row.input_tokens + row.output_tokens
+            for row in db.exec(select(SpendingRow).where(SpendingRow.day >= stamp(now)[:10]))
+        },
         memos=dict(_memos(db)),
         last_ids=dict(db.exec(select(LAST_IDS.c.name, LAST_IDS.c.seq)).all()),
         jobs=list(unended(db, Job, stamp(now))),
         background=list(unended(db, BackgroundCommand, stamp(now))),
     )
+
+
+def memos(database: Path) -> dict[str, Any]:
+    """For another process. There are none before the first start."""
+    if not database.exists():
+        return {}
+    with visit(database) as db:
+        return dict(_memos(db))
 
 
 def _unsent(db: Session, now: str) -> Iterator[OutboxEntry]:

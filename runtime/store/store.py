@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -13,18 +14,22 @@ from sqlalchemy import Insert, Update, bindparam, func
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, delete, select, update
 
+from runtime.protocols.agent import Usage
 from runtime.protocols.messages import Address, Inbound, Intent, State
 from runtime.store import deliveries, inbox, restart
 from runtime.store.clauses import json_at
 from runtime.store.jobs import JobStore
 from runtime.store.prepared import fetch
 from runtime.store.records import ConversationState, Item, OutboxEntry
+from runtime.store.reports import people
 from runtime.store.tables import (
+    ApprovalRow,
     Base,
     ConversationRow,
     DeliveryRow,
     InboxRow,
     MemoRow,
+    SpendingRow,
     TurnEventRow,
     TurnRow,
 )
@@ -44,10 +49,22 @@ def _put(model: type[Base], key: str) -> Insert:
     return add.on_conflict_do_update(index_elements=[key], set_=others)
 
 
+def _spend() -> Insert:
+    add = insert(SpendingRow)
+    sums = {
+        name: getattr(SpendingRow, name) + add.excluded[name] for name in asdict(Usage(0, 0, 0))
+    }
+    name = func.coalesce(add.excluded.name, SpendingRow.name)
+    return add.on_conflict_do_update(index_elements=["day", "person"], set_=sums | {"name": name})
+
+
 # Each is compiled once for each set of columns that it is given. `row` is the id to change.
 _ADD_TURN = insert(TurnRow)
 _ADD_EVENT = insert(TurnEventRow)
 _ADD_DELIVERY = insert(DeliveryRow)
+_ADD_APPROVAL = insert(ApprovalRow)
+_SET_APPROVAL = update(ApprovalRow).where(col(ApprovalRow.token) == bindparam("row"))
+_SPEND = _spend()
 _SET_INPUT = update(InboxRow).where(col(InboxRow.id) == bindparam("row"))
 _SET_TURN = update(TurnRow).where(col(TurnRow.id) == bindparam("row"))
 _SET_DELIVERY = update(DeliveryRow).where(col(DeliveryRow.id) == bindparam("row"))
@@ -149,6 +166,32 @@ class Store:
 
     def record(self, turn: int, moment: Moment, /, **data: Any) -> None:
         self._write(_ADD_EVENT, turn_id=turn, at=self._now(), kind=moment, data=scrub_json(data))
+
+    # Who allowed what, and who spent what
+
+    def open_approval(
+        self, token: str, turn: int, conversation: Address, what: str, asker: Inbound | None
+    ) -> None:
+        self._write(
+            _ADD_APPROVAL,
+            token=token,
+            turn_id=turn,
+            conversation=str(conversation),
+            what=scrub(what),
+            asked_at=self._now(),
+            asked_by=asker and asker.person,
+            asker=asker and asker.sender,
+        )
+
+    def close_approval(self, token: str, verdict: str, by: Inbound | None) -> None:
+        who = {"decided_by": by and by.person, "decider": by and by.sender}
+        self._write(_SET_APPROVAL, row=token, verdict=verdict, decided_at=self._now(), **who)
+
+    def spend(self, day: str, person: str, name: str | None, usage: Usage) -> None:
+        self._write(_SPEND, day=day, person=person, name=name, **asdict(usage))
+
+    async def spending(self) -> dict[str, people.Spending]:
+        return await self.writer.call(lambda db: people.spending(db, self._clock.now()))
 
     # The outbox
 

@@ -245,6 +245,41 @@ class BackgroundRow(Base, table=True):
     restored: bool = _flag("Internal. It is from a backup, and may have been reported since")
 
 
+class ApprovalRow(Base, table=True):
+    """A request that was put to a person. One that a grant covers has no row."""
+
+    __tablename__ = "approvals"
+
+    id: int = _column("In order of asking", primary_key=True)
+    token: str = _column("The `id` of its `ask.opened` event", unique=True)
+    turn_id: int = _column("The turn that needed it", index=True)
+    conversation: str = _column("That turn's. A guest's request may be decided in another")
+    what: str = _column("The request, as plain text")
+    asked_at: str = _column("When it was queued")
+    asked_by: str | None = _optional("Whose input the turn had last, as `CHANNEL:ID`, if anyone's")
+    asker: str | None = _optional("Their name")
+    verdict: str | None = _optional(
+        "`once`, `granted` (for the conversation), `denied`, `expired`, `withdrawn` or "
+        "`undelivered`. Null while it waits, and if a crash cut it off"
+    )
+    decided_at: str | None = _optional("When it got its verdict")
+    decided_by: str | None = _optional("Who gave it, as `CHANNEL:ID`")
+    decider: str | None = _optional("Their name")
+
+
+class SpendingRow(Base, table=True):
+    """One person's tokens on one day, with those of their jobs, sub-agents and compactions."""
+
+    __tablename__ = "spending"
+
+    day: str = _column("`YYYY-MM-DD`, in UTC", primary_key=True)
+    person: str = _column("`CHANNEL:ID`", primary_key=True)
+    name: str | None = _optional("Their name")
+    input_tokens: int = _count("Of all requests")
+    cached_input_tokens: int = _count("The part of the input tokens read from the cache")
+    output_tokens: int = _count("Of all requests")
+
+
 class MemoRow(Base, table=True):
     """Internal. Small facts that outlive a restart, such as flood waits."""
 

@@ -24,13 +24,16 @@ from runtime.store.clauses import (
     turn_has_send,
 )
 from runtime.store.connection import driver, transaction, visit
+from runtime.store.reports.people import first_day
 from runtime.store.schema import require_current
 from runtime.store.tables import (
     PRUNED,
+    ApprovalRow,
     BackgroundRow,
     DeliveryRow,
     InboxRow,
     JobRow,
+    SpendingRow,
     TurnEventRow,
     TurnRow,
 )
@@ -133,6 +136,9 @@ class _Pruner:
         if self._pruned != Pruned():
             while search.purge(self._db):
                 time.sleep(_PAUSE_S)
+        with transaction(self._db):  # the days that the reports show stay
+            oldest = min(before[:10], first_day(time.time()))
+            self._db.exec(delete(SpendingRow).where(col(SpendingRow.day) < oldest))
         return self._pruned
 
     def _in_batches(
@@ -162,6 +168,7 @@ class _Pruner:
         self._remove_inputs(col(InboxRow.turn_id).in_(ids))
         self._remove_sends(col(DeliveryRow.turn_id).in_(ids))
         self._db.exec(delete(TurnEventRow).where(col(TurnEventRow.turn_id).in_(ids)))
+        self._db.exec(delete(ApprovalRow).where(col(ApprovalRow.turn_id).in_(ids)))
         removed = self._db.exec(delete(TurnRow).where(col(TurnRow.id).in_(ids)))
         self._pruned.turns += removed.rowcount
         search.forget(self._db, ids)

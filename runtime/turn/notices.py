@@ -35,6 +35,9 @@ UNKNOWN_FOLDER = (
     "An earlier request was cut off, and its folder was not recorded, so I went no further. "
     "Part of the work may be done. Ask again for what you still need."
 )
+DEMOTED = "This turn's sender is a guest from now on, so I ended it. Part of the work may be done."
+NO_APPROVER = "This needs an owner's approval, and I cannot reach any owner. It is denied."
+NOT_YOURS = "Nothing of yours is running. A guest can stop only their own work."
 ANSWER_FIRST = "The agent is waiting for your answer here. It will read your message after that."
 NO_TRANSCRIBER = (
     "I cannot listen to voice notes yet. Set `url` under `[voice]` in config.toml to an "
@@ -144,3 +147,30 @@ def capped(source: str, per_hour: int) -> str:
 def needs_role(what: str, role: Role) -> str:
     who = "an owner" if role is Role.OWNER else "a member or an owner"
     return f"Only {who} can use {literal(what)} here."
+
+
+def who(person: str, name: str | None) -> str:
+    """With the id, since anyone can take any name."""
+    return f"{literal(' '.join(name.split()))} ({literal(person)})" if name else literal(person)
+
+
+def over_limit(name: str, limit: int, resets: str, *, under_way: bool) -> str:
+    used = f"{'twice ' * under_way}the {limit:,} tokens that each person has for a day"
+    if under_way:
+        what = "I ended this turn. Part of the work may be done"
+    else:
+        what = "I did not start this"
+    return f"{name} has used {used}, so {what}. The count resets on {resets}."
+
+
+def no_guests(agent: str) -> str:
+    return f"{agent} cannot be held to a guest's rights, so I did nothing. Ask an owner."
+
+
+def guest_asks(name: str, *, private: bool) -> str:
+    where = " in their private chat." if private else ". A member or an owner decides."
+    return f"The guest {name} needs an approval{where}"
+
+
+def waits_for(owner: str) -> str:
+    return f"This needs an approval. I have asked {owner}."

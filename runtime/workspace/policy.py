@@ -37,6 +37,7 @@ class Policy:
     cache: Path
     variables: dict[str, str]  # set for every command
     pass_env: tuple[str, ...]  # commands see these, although they may hold credentials
+    withheld: tuple[str, ...] = ()  # and never these
 
     @classmethod
     def build(
@@ -86,6 +87,21 @@ class Policy:
         if not workspace.is_relative_to(self.branches):
             return self
         return replace(self, workspaces=(*self.workspaces, workspace))
+
+    def for_guests(self) -> Self:
+        """Whatever the mode. The caches and the temp folder hold code that others' commands run."""
+        temp = self.temp / "guests"
+        return replace(
+            self,
+            mode="read-only",
+            network=False,
+            writable=(temp,),
+            temp=temp,
+            cache=temp,
+            variables=caches.variables(temp, {}) | {"TMPDIR": str(temp)},
+            pass_env=(),
+            withheld=self.pass_env,
+        )
 
     def protecting(self, paths: Iterable[Path]) -> Self:
         """With these read-only. A whole workspace stays as it is."""

@@ -50,7 +50,7 @@ class TelegramChannel(Channel):
         self.abilities = replace(self.abilities, file_bytes=self.bot.upload_bytes)
         self.chats = Chats(options, memos)
         self.memos = memos
-        self._owner = next(map(str, options.allow_users), None)
+        self._username: str | None = None
 
     async def open(self) -> None:
         await self.bot.request.initialize()  # `Bot.initialize` would call Telegram
@@ -68,7 +68,7 @@ class TelegramChannel(Channel):
     async def identify(self) -> User:
         """Raises `TokenRejected` or `Unreachable`."""
         try:
-            return await self.bot.get_me()
+            me = await self.bot.get_me()
         except InvalidToken:
             raise TokenRejected from None
         except (TelegramError, KeyError, TypeError) as error:
@@ -76,6 +76,8 @@ class TelegramChannel(Channel):
             raise Unreachable(
                 f"Telegram cannot be reached: {cause}. Check the network and telegram.api_url."
             ) from None
+        self._username = me.username
+        return me
 
     @property
     def address_form(self) -> str:
@@ -83,12 +85,25 @@ class TelegramChannel(Channel):
 
     @property
     def default_target(self) -> Address | None:
-        return Address(NAME, self._owner) if self._owner else None
+        allowed = (each for each in self.chats.users if self.chats.allows_user(int(each)))
+        return next(map(self.private_chat, allowed), None)
 
     def role(self, person: str) -> Role | None:
-        if not (person.isdecimal() and self.chats.allows_user(int(person))):
+        if person not in self.chats.users:
             return None
-        return Role.OWNER if person == self._owner else Role.MEMBER
+        return Role.OWNER if person == self.chats.users[0] else Role.MEMBER
+
+    def people(self) -> Sequence[str]:
+        return self.chats.users
+
+    def groups(self) -> Sequence[Address]:
+        return [self.chats.address(each, None) for each in self.chats.groups]
+
+    def private_chat(self, person: str) -> Address | None:
+        return Address(NAME, person) if person.isdecimal() else None
+
+    def invitation(self, code: str) -> str | None:
+        return self._username and f"https://t.me/{self._username}?start={code}"
 
     def resolve(self, address: Address) -> Address | None:
         if not re.fullmatch(rf"{NAME}:-?[0-9]+(/[0-9]+)?", str(address)):

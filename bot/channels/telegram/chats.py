@@ -2,6 +2,7 @@
 
 import logging
 
+from runtime.protocols.channel import Door
 from runtime.protocols.messages import Address
 from runtime.support.memos import Memos
 
@@ -20,20 +21,33 @@ _SHARED_IDS = frozenset({1087968824, 136817688, 777000})
 class Chats:
     """A group keeps its first id as its address, and so keeps its thread and its permission."""
 
-    def __init__(self, options: TelegramOptions, memos: Memos) -> None:
-        self._users = frozenset(options.allow_users) - _SHARED_IDS
-        self._groups = frozenset(options.allow_groups)
+    def __init__(self, options: TelegramOptions, memos: Memos, door: Door | None = None) -> None:
+        """With no `door`, only the settings count."""
+        self.take_lists(options)
+        self._door = door
         self._memos = memos
         self._new: dict[int, int] = {int(old): new for old, new in memos.under(_MOVED).items()}
         self._old = {new: old for old, new in self._new.items()}
 
+    def take_lists(self, options: TelegramOptions) -> None:
+        self.users = tuple(str(each) for each in options.allow_users if each not in _SHARED_IDS)
+        self.groups = options.allow_groups
+
     def allows_user(self, user: int) -> bool:
-        return user in self._users
+        return bool(self._door.role(f"{NAME}:{user}")) if self._door else str(user) in self.users
 
     def allows_chat(self, chat: int) -> bool:
         if chat > 0:
-            return chat in self._users
-        return not self._groups.isdisjoint((chat, self._old.get(chat), self._new.get(chat)))
+            return self.allows_user(chat)
+        if self._door and (decided := self._door.chat(self.address(chat, None))) is not None:
+            return decided
+        return not {chat, self._old.get(chat), self._new.get(chat)}.isdisjoint(self.groups)
+
+    def knock(self, command: str, chat: int, user: int, name: str) -> str:
+        if not self._door or user in _SHARED_IDS:
+            return command
+        address = self.address(chat, None)
+        return self._door.knock(command, address, f"{NAME}:{user}", name, private=chat > 0)
 
     def address(self, chat: int, topic: int | None) -> Address:
         if chat < 0 and topic == _GENERAL:

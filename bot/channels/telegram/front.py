@@ -21,8 +21,11 @@ class Telegram(TelegramChannel):
 
     def attach(self, host: Host) -> None:
         super().attach(host)
-        self.memos, self.chats = host.memos, Chats(self._options, host.memos)
+        self.memos, self.chats = host.memos, Chats(self._options, host.memos, host.door)
         self._intake = Intake(self, self._options, host.accept, host.clock, host.commands)
+
+    def take_lists(self, options: TelegramOptions) -> None:
+        self.chats.take_lists(options)
 
     async def run(self) -> None:
         await self._intake.run()

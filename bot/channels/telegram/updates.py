@@ -141,6 +141,8 @@ class Reader:
                 return []  # a service message
             text = UNREADABLE  # content that is newer than python-telegram-bot
         command = self._command(message, text)
+        if command is not None and (sender := message.from_user) and not message.sender_chat:
+            command = self._chats.knock(command, message.chat.id, sender.id, content.name(sender))
         addressed = message.chat.id > 0 or command is not None or self._names_me(message)
         if not (user := self._allowed_sender(message, log_refusal=addressed)):
             return []

@@ -28,7 +28,9 @@ log = logging.getLogger(__name__)
 
 class Codex(Agent):
     name = "codex"
-    abilities = AgentAbilities(steer=True, compact=True, background=True, models=True, limits=True)
+    abilities = AgentAbilities(
+        steer=True, compact=True, background=True, models=True, limits=True, guests=True
+    )
 
     def __init__(
         self,

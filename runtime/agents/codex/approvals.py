@@ -11,14 +11,13 @@ from pathlib import Path
 from runtime.agents.codex import failures, items
 from runtime.agents.codex.rpc import Json
 from runtime.agents.codex.terms import Terms
-from runtime.protocols.approval import Approval, Grant
+from runtime.protocols.approval import REMEMBERED, Approval, Grant
 from runtime.workspace.repositories import Repository
 
 Details = Sequence[tuple[str, str | None]]
 
 _RUN = "Run this command?"
 _ANYWHERE = "write outside the workspace"
-_REMEMBERED = "For this conversation"
 _GIT = re.compile(r"(?<![\w.-])git\s")
 _COMMIT = re.compile(r"(?<![\w.-])git\s[^;&|\n]{0,300}?(?<!\S)commit(?![\w-])")
 _ELSEWHERE = re.compile(r"""(?:\bcd|\bgit -C) ["']?([^\s"';&|\0]+)""")
@@ -94,7 +93,7 @@ def file_change(params: Json, changes: Sequence[Json]) -> Approval:
     details += [
         ("Also write under", params.get("grantRoot")),
         ("Reason", params.get("reason")),
-        (_REMEMBERED, f"any change to {'this file' if len(paths) == 1 else 'these files'}"),
+        (REMEMBERED, f"any change to {'this file' if len(paths) == 1 else 'these files'}"),
     ]
     scope = [sorted(paths), params.get("grantRoot")]
     return plain("Make this change?", details, scope, f"change {', '.join(paths)}")
@@ -118,7 +117,7 @@ def _unique(key: str) -> str:
 
 
 def _granting(approval: Approval, grant: Grant, what: str) -> Approval:
-    return Approval(approval.title, (*approval.details, (_REMEMBERED, what)), grant)
+    return Approval(approval.title, (*approval.details, (REMEMBERED, what)), grant)
 
 
 def _only_git(wanted: Json, terms: Terms) -> Repository | None:

@@ -18,7 +18,7 @@ def overrides(policy: Policy, config: Json, env: Mapping[str, str], restored: Js
     filters = own.get("filters") or {}
     excluded = [*(own.get("exclude") or ()), *(k for k, v in filters.items() if v == "exclude")]
     telling = (name for name, value in env.items() if secrets.found_in(os.fsencode(value)))
-    withheld = [*credentials.variables(config), *telling]
+    withheld = [*credentials.variables(config), *telling, *policy.withheld]
 
     # Codex applies `set` after the exclusions, so ours must respect the user's itself.
     inherited = {"all": [*restored], "core": ["PATH"], "none": []}[own.get("inherit") or "all"]

@@ -129,7 +129,9 @@ class CodexRun:
         server = self._server = await self._codex.connected()
         threads = self._session.threads(server)
         oldest = min((each.id for each in self._given), default=0)
-        thread = await threads.load(setup, oldest, self._line, busy=self._session.busy)
+        thread = await threads.load(
+            setup, oldest, self._line, busy=self._session.busy(setup.thread)
+        )
         thread.inputs = {key: mark for key, mark in thread.inputs.items() if key >= oldest}
         ending = await self._take_turn(server, thread, note)
         if not self._error or self._aborted or self._released_at:

@@ -1,5 +1,6 @@
 """Puts the sandbox policy in Codex's terms."""
 
+import copy
 import fnmatch
 import os
 import re
@@ -43,6 +44,14 @@ class Sandbox:
         self._given = dict(env)
         self._hidden: dict[Path, int] = {}  # each folder's inode, as first seen
         self.env = policy.outside_environment(env) | {"CODEX_HOME": str(self.codex_home)}
+
+    def for_guests(self) -> "Sandbox":
+        """Codex's own environment stays as it is. Raises `LastwordError`."""
+        self.policy.prepare()  # their folder is inside its temp folder
+        limited = copy.copy(self)
+        limited.policy = self.policy.for_guests()
+        limited.options = self.options.model_copy(update={"trust_projects": False})
+        return limited
 
     def prepare(self) -> dict[str, str]:
         """Makes what Codex needs on disk, and gives its environment. Raises `LastwordError`."""

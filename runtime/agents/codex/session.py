@@ -78,7 +78,7 @@ class CodexSession:
         try:
             async with self.lock:
                 threads = self.threads(await self.codex.reachable())
-                if not (thread := await threads.resume(setup, 0, busy=self.busy)):
+                if not (thread := await threads.resume(setup, 0, busy=self.busy(setup.thread))):
                     raise AgentError("Codex no longer has this conversation's thread.")
                 if (mended := await compaction.compact(threads, thread, setup)) is not thread:
                     line.tell(Opened(mended.id, mended.model))
@@ -101,9 +101,11 @@ class CodexSession:
             self._server, self._background = server, Background(self._conversation, self._reports)
         return Threads(server, self._hear, self.codex.wording, self.codex.clock)
 
-    @property
-    def busy(self) -> bool:
-        return any(each.active or self._background.holds(each) for each in self._threads())
+    def busy(self, thread: str | None) -> bool:
+        """Whether it has work under way, or one of its sub-agents has. They share its terms."""
+        own = self._server.threads.get(thread or "") if self._server else None
+        family = (each for each in self._threads() if own and each.terms is own.terms)
+        return any(each.active or self._background.holds(each) for each in family)
 
     @asynccontextmanager
     async def bind(self, run: Bound, server: Server, params: Json) -> AsyncIterator[None]:

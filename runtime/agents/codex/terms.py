@@ -9,6 +9,14 @@ from runtime.agents.codex.sandbox import Sandbox
 from runtime.protocols.agent import Setup
 from runtime.workspace.access import Access
 
+_NOT_FOR_GUESTS = {
+    "features.apps": False,
+    "features.plugins": False,
+    # A sub-agent that an earlier turn started has that turn's sandbox.
+    "features.multi_agent": False,
+    "agents.enabled": False,
+}
+
 
 @dataclass(frozen=True)
 class Terms:
@@ -17,11 +25,22 @@ class Terms:
     config: Json
     access: Access
     granted: set[str]  # the keys of the conversation's grants. It grows during a turn
+    read_only: bool
+
+    def hold_in(self, sandbox: Json) -> bool:
+        """Whether what Codex says of a thread's sandbox is no wider than these."""
+        roots = {*map(Path, sandbox.get("writableRoots") or ())}
+        return sandbox["type"] != "dangerFullAccess" and roots <= {*self.access.writable}
 
 
 def work_out(sandbox: Sandbox, config: Json, setup: Setup, before: Terms | None) -> Terms:
     """`config` is Codex's own. It reads the disk, and raises `LastwordError`."""
     workspace, known = setup.workspace, before.access if before else None
+    sandbox = sandbox.for_guests() if setup.read_only else sandbox
     access, allowed = sandbox.for_thread(config, workspace, setup.grants, known)
     opens_in, trusted = projects.thread_params(sandbox, config, workspace)
-    return Terms(workspace, opens_in, allowed | trusted, access, {g.key for g in setup.grants})
+    if setup.read_only:
+        servers = {name: {"enabled": False} for name in config.get("mcp_servers") or {}}
+        allowed |= _NOT_FOR_GUESTS | {"mcp_servers": servers}
+    granted = {each.key for each in setup.grants}
+    return Terms(workspace, opens_in, allowed | trusted, access, granted, setup.read_only)

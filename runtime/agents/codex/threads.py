@@ -44,7 +44,9 @@ class Threads:
     async def load(self, setup: Setup, oldest_input: int, line: Line, *, busy: bool) -> Thread:
         plain = await self.server.wants_plain_tools(setup.model)
         thread = await self.resume(setup, oldest_input, busy=busy)
-        if thread and not setup.outdated and thread.plain == plain:
+        # A guest must not type into a command that still runs, so it stays in the old thread.
+        apart = busy and thread and (setup.read_only or thread.terms.read_only)
+        if thread and not (setup.outdated or apart) and thread.plain == plain:
             return thread
         past = await (self.history(thread) if thread else self._salvage(setup.thread))
         seed = self.note("moved") if past.items else await line.transcript()
@@ -128,12 +130,15 @@ class Threads:
         params |= {"threadId": thread.id, "excludeTurns": True}
         for left in reversed(range(_RESUME_TRIES)):
             try:
-                thread.opened_as(await self.server.rpc.call("thread/resume", params))
+                thread.opened_as(opened := await self.server.rpc.call("thread/resume", params))
                 break
             except RpcError as error:
                 if not left or not any(word in str(error) for word in ("active writer", "closing")):
                     raise
                 await self._clock.wait(0.1)
+        # Codex passes over the config of a thread that it still has loaded.
+        if setup.read_only and not thread.terms.hold_in(opened["sandbox"]):
+            raise RpcError("it kept a wider sandbox than a guest's")
         thread.plain = await asyncio.to_thread(history.has_plain_tools, thread.file)
 
     async def _recall_inputs(self, thread: Thread, oldest: int) -> None:

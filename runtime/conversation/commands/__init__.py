@@ -13,7 +13,7 @@ from runtime.conversation.conversation import Conversation
 from runtime.outbox import presence
 from runtime.protocols.agent import AgentError
 from runtime.protocols.extensions import MenuEntry
-from runtime.protocols.messages import Address, Kind, Role, Send
+from runtime.protocols.messages import Address, Kind, Send
 from runtime.store.records import Item
 from runtime.store.store import Store
 from runtime.support.tasks import Tasks
@@ -55,7 +55,8 @@ class Commands:
     def run(self, conversation: Conversation, item: Item) -> None:
         name, arguments, *_ = *item.inbound.text.split(maxsplit=1), "", ""
         name = name if name in self._entries else "help"
-        answer = self._refusal(name, item) or self._handlers[name](conversation, item, arguments)
+        refusal = self._refusal(name, conversation, item)
+        answer = refusal or self._handlers[name](conversation, item, arguments)
         if isinstance(answer, Holding):
             self.under_way[conversation.address] += 1
             self._held[conversation.address] = []
@@ -77,11 +78,14 @@ class Commands:
             return
         if press.text.startswith(presence.STOP):
             turn = conversation.turn
-            if turn and conversation.working and press.text == f"{presence.STOP}{turn.id}":
+            if not (turn and conversation.working and press.text == f"{presence.STOP}{turn.id}"):
+                self._asks.toast(press, "That turn is over.")
+            elif not conversation.may_stop_turn(item):
+                self._asks.toast(press, "A guest can stop only their own turn.")
+            else:
                 self._asks.toast(press, "Stopping.")
                 conversation.stop(item)
                 return
-            self._asks.toast(press, "That turn is over.")
         elif late := self._asks.press(press):
             quote, answer = late
             item.inbound = replace(
@@ -92,11 +96,11 @@ class Commands:
             return
         self._store.settle([item])
 
-    def _refusal(self, name: str, item: Item) -> str | None:
+    def _refusal(self, name: str, conversation: Conversation, item: Item) -> str | None:
         entry, address = self._entries[name], item.inbound.conversation
         needed = entry.private if self._channels[address].is_private(address) else entry.shared
-        role = self._channels.role(item.inbound.person) if item.inbound.person else Role.MEMBER
-        return None if role and role.covers(needed) else notices.needs_role(f"/{name}", needed)
+        allowed = conversation.role([item]).covers(needed)
+        return None if allowed else notices.needs_role(f"/{name}", needed)
 
     async def _finish_holding(
         self, conversation: Conversation, item: Item, pending: Awaitable[Answer]

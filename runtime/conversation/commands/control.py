@@ -2,13 +2,19 @@
 
 from collections.abc import Awaitable
 
+from runtime.conversation.budget import Budget
 from runtime.conversation.commands.command import Answer
 from runtime.conversation.conversation import Conversation
 from runtime.store.records import Item
+from runtime.turn.notices import NOT_YOURS
 
 
-def stop(conversation: Conversation, item: Item, _: str) -> Awaitable[Answer] | None:
-    return None if conversation.stop(item) else _stop_background(conversation)
+def stop(conversation: Conversation, item: Item, _: str) -> Awaitable[Answer] | Answer:
+    if conversation.stop(item):
+        return None
+    if conversation.working or not conversation.may_stop_all(item):
+        return NOT_YOURS
+    return _stop_background(conversation)
 
 
 async def _stop_background(conversation: Conversation) -> str:
@@ -22,12 +28,16 @@ def new(conversation: Conversation, item: Item, _: str) -> str:
     return "Your next message starts a fresh conversation." + meanwhile(conversation)
 
 
-def compact(conversation: Conversation, item: Item, _: str, *, timeout_s: float) -> str:
+def compact(
+    conversation: Conversation, item: Item, _: str, *, budget: Budget, timeout_s: float
+) -> str:
     agent, state = conversation.agent.agent, conversation.state
     if not agent.abilities.compact:
         return f"{agent.title} cannot compact a conversation. /new starts a fresh one."
     if not state.thread or state.switches:
         return "There is nothing to compact yet."
+    if refusal := budget.refusal(item.inbound.person):
+        return refusal
     if conversation.compacting:
         return "I am at it already."
     conversation.compact(item, timeout_s)

@@ -8,6 +8,7 @@ from pathlib import Path
 from runtime.conversation.commands.model import chosen
 from runtime.conversation.commands.project import place
 from runtime.conversation.conversation import Conversation
+from runtime.protocols.extensions import MenuEntry
 from runtime.protocols.messages import Send
 from runtime.store.records import Item
 from runtime.store.store import Store
@@ -20,9 +21,16 @@ from runtime.workspace.staging import Staging
 
 
 def introduce(
-    conversation: Conversation, item: Item, _: str, *, menu: Mapping[str, str], projects: Projects
+    conversation: Conversation,
+    item: Item,
+    _: str,
+    *,
+    menu: Mapping[str, MenuEntry],
+    projects: Projects,
 ) -> str:
-    lines = (literal(f"/{name}: {what}") for name, what in menu.items() if name != "start")
+    role = conversation.role([item])
+    theirs = (name for name in menu if name != "start" and role.covers(menu[name].private))
+    lines = (literal(f"/{name}: {menu[name].description}") for name in theirs)
     title, where = conversation.agent.agent.title, place(conversation, item, projects)
     return (
         f"I am a {title} agent, at work in {where}. "

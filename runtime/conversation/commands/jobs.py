@@ -2,13 +2,11 @@
 
 from collections.abc import Awaitable
 
-from runtime.channels import Channels
 from runtime.conversation.background import Background
 from runtime.conversation.commands.command import Answer
 from runtime.conversation.commands.menu import Choice, Menu
 from runtime.conversation.conversation import Conversation
 from runtime.events.jobs import Jobs
-from runtime.protocols.messages import Role
 from runtime.store.jobs import BackgroundCommand
 from runtime.store.records import Item
 from runtime.support.times import in_words
@@ -25,10 +23,9 @@ def jobs(
     *,
     jobs: Jobs,
     background: Background,
-    channels: Channels,
 ) -> Answer | Awaitable[Answer]:
     address, person = conversation.address, item.inbound.person
-    is_guest = person and channels.role(person) is Role.GUEST
+    is_guest = conversation.guest(item)
     opening = ""
     match arguments.casefold().split():
         case ["cancel", number]:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime, tzinfo
 
 from runtime.agents.link import new_id
+from runtime.conversation.budget import Budget
 from runtime.conversation.commands.menu import Choice, Menu
 from runtime.conversation.conversation import ASK_S, Conversation
 from runtime.protocols.agent import (
@@ -16,8 +17,11 @@ from runtime.protocols.agent import (
     Models,
     ReadLimits,
 )
+from runtime.protocols.messages import Role
 from runtime.store.records import Item
-from runtime.turn.notices import literal
+from runtime.store.reports.people import Spending, Tokens
+from runtime.store.store import Store
+from runtime.turn.notices import literal, who
 
 
 async def model(conversation: Conversation, item: Item, arguments: str) -> str | Menu:
@@ -57,7 +61,9 @@ def chosen(conversation: Conversation) -> str:
     return (f"`{state.model}`" if state.model else default) + effort
 
 
-async def usage(conversation: Conversation, item: Item, _: str, *, zone: tzinfo) -> str:
+async def usage(
+    conversation: Conversation, item: Item, _: str, *, store: Store, budget: Budget, zone: tzinfo
+) -> str:
     link = conversation.agent
     allowances: Sequence[Allowance] = ()
     if link.agent.abilities.limits:
@@ -65,7 +71,24 @@ async def usage(conversation: Conversation, item: Item, _: str, *, zone: tzinfo)
             allowances = (await link.ask(ReadLimits(new_id()), Limits, ASK_S)).allowances
     spent = conversation.state
     total = f"This conversation: {spent.input_tokens:,} tokens in, {spent.output_tokens:,} out."
-    return "\n".join([total, *(_line(each, zone) for each in allowances)])
+    sees_all, people = conversation.role([item]) is Role.OWNER, await store.spending()
+    shown = [each for each in people if sees_all or each == item.inbound.person]
+    by_person = (_spending(each, people[each], budget.limit(each)) for each in shown)
+    account = "\n".join([total, *(_line(each, zone) for each in allowances)])
+    return "\n\n".join([account, *by_person])
+
+
+def _spending(person: str, spent: Spending, limit: int | None) -> str:
+    return (
+        f"{who(person, spent.name)}\nToday: {_tokens(spent.today, limit)}\n"
+        f"Last 30 days: {_tokens(spent.last_30_days)}"
+    )
+
+
+def _tokens(spent: Tokens, limit: int | None = None) -> str:
+    cached = spent.cached_input_tokens / (spent.input_tokens or 1)
+    most = f" of {limit:,}" if limit else ""
+    return f"{spent.total:,}{most} tokens, {cached:.0%} of the input cached"
 
 
 def _line(allowance: Allowance, zone: tzinfo) -> str:

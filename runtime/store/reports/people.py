@@ -1,0 +1,78 @@
+"""Who spent what, and who allowed what."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlmodel import Session, col, select
+
+from runtime.store.connection import visit
+from runtime.store.schema import require_current
+from runtime.store.tables import ApprovalRow, SpendingRow
+from runtime.support.clock import stamp
+
+DAYS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    input_tokens: int
+    cached_input_tokens: int
+    output_tokens: int
+
+    @property
+    def total(self) -> int:
+        """What counts towards `access.tokens_per_day`."""
+        return self.input_tokens + self.output_tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Spending:
+    name: str | None  # the latest
+    today: Tokens  # the UTC day
+    last_30_days: Tokens  # today included
+
+
+def by_person(database: Path, now: float) -> dict[str, Spending]:
+    """By their ids, the dearest first."""
+    require_current(database)
+    with visit(database) as db:
+        return spending(db, now)
+
+
+def spending(db: Session, now: float) -> dict[str, Spending]:
+    today, first = stamp(now)[:10], first_day(now)
+    query = select(SpendingRow).where(col(SpendingRow.day).between(first, today))
+    days: dict[str, list[SpendingRow]] = {}
+    for row in db.exec(query.order_by(col(SpendingRow.day))):
+        days.setdefault(row.person, []).append(row)
+    found = {
+        person: Spending(rows[-1].name, _sum([r for r in rows if r.day == today]), _sum(rows))
+        for person, rows in days.items()
+    }
+    return dict(sorted(found.items(), key=lambda each: -each[1].last_30_days.total))
+
+
+def first_day(now: float) -> str:
+    return stamp(max(0, now - (DAYS - 1) * 86_400))[:10]
+
+
+def approvals(
+    database: Path, *, since: float | None = None, person: str | None = None, limit: int
+) -> list[ApprovalRow]:
+    """The latest, oldest first. `person` asked for them, or decided them."""
+    require_current(database)
+    query = select(ApprovalRow).where(ApprovalRow.asked_at >= stamp(since or 0))
+    if person:
+        query = query.where(
+            (col(ApprovalRow.asked_by) == person) | (col(ApprovalRow.decided_by) == person)
+        )
+    with visit(database) as db:
+        return [*reversed(db.exec(query.order_by(col(ApprovalRow.id).desc()).limit(limit)).all())]
+
+
+def _sum(rows: list[SpendingRow]) -> Tokens:
+    return Tokens(
+        sum(row.input_tokens for row in rows),
+        sum(row.cached_input_tokens for row in rows),
+        sum(row.output_tokens for row in rows),
+    )
