@@ -1,5 +1,6 @@
 """/branch and /diff in the chat, and two conversations in one repository."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -186,3 +187,16 @@ async def test_two_turns_that_change_one_checkout_are_told_once(chat):
     assert await side_by_side("echo 1 > ann", "cat ann") == [0, 0]
     assert await side_by_side("echo 2 > ann", "echo 2 > bob") == [1, 1]
     assert await side_by_side("echo 3 > ann", "echo 3 > bob") == [1, 1]
+
+
+async def test_the_whole_history_moves_there_and_back(chat, site):
+    chat.model.will(shell("echo $((6 * 707))"), final("One."))
+    await chat.send("Work it out")
+    await chat.send("/branch fix")
+    chat.model.will(shell("echo $((7 * 707)) in $PWD"), final("Two."), final("Three."))
+    await chat.send("And here?")
+    await chat.send("/branch -")
+    await chat.send("Well?")
+    first, _, second, _ = chat.model.last.results
+    assert "4242" in first and f"4949 in {worktree(site, 'fix')}" in second
+    assert re.findall("<cwd>(.*)</cwd>", chat.model.last.text) == [str(site)]
