@@ -58,7 +58,7 @@ async def _is_due(sandbox: Sandbox, again: bool) -> bool:
             account = await checks.login(server, sandbox)
         except checks.NotLoggedIn:
             return True
-    due = again and bool(account.get("requiresOpenaiAuth", True))
+    due = again and (not account or account["requiresOpenaiAuth"])
     say(checks.describe(account) + (" A new login replaces that one." if due else ""))
     return due
 

@@ -3,17 +3,16 @@
 import asyncio
 import logging
 import shutil
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Coroutine
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
 from runtime.agents.codex.release_hook import ReleaseHook
-from runtime.agents.codex.rpc import Json
 from runtime.agents.codex.run import FAULT, CodexRun
 from runtime.agents.codex.sandbox import Sandbox
 from runtime.agents.codex.session import CodexSession
-from runtime.agents.codex.supervisor import Supervisor
+from runtime.agents.codex.supervisor import Reroute, Supervisor
 from runtime.agents.line import Line
 from runtime.prompting.wording import Wording
 from runtime.protocols import agent
@@ -59,7 +58,7 @@ class Codex(Agent):
             tasks.spawn(_Dispatcher(self.supervisor, reports).serve(orders))
             await tasks.failure
 
-    async def _start_relay(self, stack: AsyncExitStack) -> Callable[[Json, Json], Json] | None:
+    async def _start_relay(self, stack: AsyncExitStack) -> Reroute | None:
         if (mode := self._relay.late_outputs) == "off":
             return None
         from runtime.agents.codex.relay.server import Relay  # aiohttp.web is slow to import

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.agents.codex import failures, items
-from runtime.agents.codex.rpc import Json
+from runtime.agents.codex import failures, items, shapes
 from runtime.agents.codex.terms import Terms
 from runtime.protocols.approval import REMEMBERED, Approval, Grant
 from runtime.workspace.repositories import Repository
@@ -31,7 +30,7 @@ def plain(title: str, details: Details, scope: object, label: str) -> Approval:
     return Approval(title, shown, Grant(key, failures.sentence(label)))
 
 
-def command(params: Json, terms: Terms) -> Approval:
+def command(params: shapes.CommandApprovalParams, terms: Terms) -> Approval:
     approval, line = _command(params, terms), items.command_line(params.get("command") or "")
     if not (commit := _COMMIT.search(line)):
         return approval
@@ -43,7 +42,7 @@ def command(params: Json, terms: Terms) -> Approval:
     return replace(approval, commits_in=terms.workspace if is_own else repository.top)
 
 
-def _command(params: Json, terms: Terms) -> Approval:
+def _command(params: shapes.CommandApprovalParams, terms: Terms) -> Approval:
     wanted, folder = params.get("additionalPermissions") or {}, params.get("cwd")
     line, access = items.command_line(params.get("command") or ""), [*_access(wanted)]
     if network := params.get("networkApprovalContext"):
@@ -72,7 +71,7 @@ def _command(params: Json, terms: Terms) -> Approval:
     return approval
 
 
-def permissions(wanted: Json, reason: str | None, terms: Terms) -> Approval:
+def permissions(wanted: shapes.PermissionProfile, reason: str | None, terms: Terms) -> Approval:
     repository = _only_git(wanted, terms)
     narrow = repository if repository in terms.access.guarded else None
     reach = narrow.access if narrow else ", ".join(_access(wanted))
@@ -83,7 +82,9 @@ def permissions(wanted: Json, reason: str | None, terms: Terms) -> Approval:
     return approval
 
 
-def file_change(params: Json, changes: Sequence[Json]) -> Approval:
+def file_change(
+    params: shapes.FileChangeApprovalParams, changes: Sequence[shapes.FileUpdateChange]
+) -> Approval:
     details: list[tuple[str, str | None]] = []
     paths = []
     for change in changes:
@@ -120,7 +121,7 @@ def _granting(approval: Approval, grant: Grant, what: str) -> Approval:
     return Approval(approval.title, (*approval.details, (REMEMBERED, what)), grant)
 
 
-def _only_git(wanted: Json, terms: Terms) -> Repository | None:
+def _only_git(wanted: shapes.PermissionProfile, terms: Terms) -> Repository | None:
     """The repository, if writing to its git folders is all that this adds to the sandbox."""
     if (wanted.get("network") or {}).get("enabled"):
         return None
@@ -128,15 +129,16 @@ def _only_git(wanted: Json, terms: Terms) -> Repository | None:
     return terms.access.repository_for({*map(Path, written)})
 
 
-def _access(wanted: Json) -> Iterator[str]:
+def _access(wanted: shapes.PermissionProfile) -> Iterator[str]:
     if (wanted.get("network") or {}).get("enabled"):
         yield "network"
     yield from dict.fromkeys(f"{mode} {name}" for mode, name in _files(wanted))
 
 
-def _files(wanted: Json) -> Iterator[tuple[str, str]]:
+def _files(wanted: shapes.PermissionProfile) -> Iterator[tuple[str, str]]:
     files = wanted.get("fileSystem") or {}
-    yield from ((mode, path) for mode in ("read", "write") for path in files.get(mode) or ())
+    yield from (("read", path) for path in files.get("read") or ())
+    yield from (("write", path) for path in files.get("write") or ())
     for entry in files.get("entries") or ():
         where = entry["path"]
         name = where.get("path") or where.get("pattern")

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from runtime.agents.codex import items
-from runtime.agents.codex.rpc import Gone, Json, Rpc, RpcError
+from runtime.agents.codex import items, shapes, wire
+from runtime.agents.codex.rpc import Gone, Rpc, RpcError
 from runtime.agents.codex.server import Thread
+from runtime.agents.codex.shapes import Json
 from runtime.protocols.agent import Dismissed, FinishedLate, LeftRunning, WorkStep
 from runtime.protocols.agent_base import Reports
 
@@ -41,10 +42,10 @@ class Background:
     def holds(self, thread: Thread) -> bool:
         return any(each.thread is thread for each in self._commands.values())
 
-    def started(self, thread: Thread, turn: str | None, item: Json) -> None:
-        if item.get("processId") and (step := items.step(item, finished=False)):
+    def started(self, thread: Thread, turn: str | None, item: shapes.CommandExecution) -> None:
+        if (process := item["processId"]) and (step := items.step(item, finished=False)):
             root = thread.roots.get(turn or "")
-            command = _Command(thread, root, item["processId"], step, report=root == turn)
+            command = _Command(thread, root, process, step, report=root == turn)
             self._commands[thread.id, item["id"]] = command
 
     def detach(self, thread: Thread) -> list[str]:
@@ -56,7 +57,7 @@ class Background:
                 self._reports.send(LeftRunning(self._conversation, each.step))
         return [each.step.id for each in left]
 
-    def finished(self, thread: Thread, item: Json) -> bool:
+    def finished(self, thread: Thread, item: shapes.CommandExecution) -> bool:
         """Whether its result may be news to the model."""
         command = self._commands.get((thread.id, item["id"]))
         if command and command.detached and command.report:
@@ -71,8 +72,8 @@ class Background:
             if each.result and root in (None, each.root) and self._commands.pop(key, None):
                 try:
                     # Codex keeps an exited process until the model has read its result.
-                    reply = await rpc.call("thread/backgroundTerminals/terminate", each.handle)
-                    unread = reply.get("terminated", True)
+                    reply = await rpc.call(wire.TERMINATE, each.handle)
+                    unread = reply["terminated"]
                 except Gone:
                     return  # it is reported as lost, with the others
                 except RpcError:

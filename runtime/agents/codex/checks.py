@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from runtime.agents.codex import failures
-from runtime.agents.codex.rpc import Json, RpcError
+from runtime.agents.codex import failures, shapes, wire
+from runtime.agents.codex.rpc import RpcError
 from runtime.agents.codex.sandbox import Sandbox
 from runtime.agents.codex.server import Server
 from runtime.support import machine
@@ -15,24 +15,24 @@ class NotLoggedIn(LastwordError):
         super().__init__("Codex is not logged in. Run `lastword login`.")
 
 
-async def login(server: Server, sandbox: Sandbox) -> Json:
-    """The account, as far as it can be read."""
+async def login(server: Server, sandbox: Sandbox) -> shapes.GetAccountResponse | None:
+    """The account, if it can be read."""
     providers = server.config.get("model_providers") or {}
     variable = (providers.get(server.config.get("model_provider")) or {}).get("env_key")
     if variable and not sandbox.env.get(variable):
         raise LastwordError(f"Codex's provider takes its key from {variable}. Set that variable.")
     with suppress(RpcError):  # it asks the backend about a ChatGPT login, and that may be down
-        account = await server.rpc.call("account/read", {})
+        account = await server.rpc.call(wire.ACCOUNT_READ, {})
         if account["requiresOpenaiAuth"] and not account["account"]:
             raise NotLoggedIn
         return account
-    return {}
+    return None
 
 
-def describe(account: Json) -> str:
+def describe(account: shapes.GetAccountResponse | None) -> str:
     if not account:
         return "Codex has a login, but cannot check it just now."
-    if not account["requiresOpenaiAuth"]:
+    if not (account["requiresOpenaiAuth"] and account["account"]):
         return "Codex's provider needs no OpenAI login."
     kind = account["account"]["type"]
     how = {"apiKey": "an API key", "chatgpt": "a ChatGPT plan"}.get(kind, kind)
@@ -44,7 +44,7 @@ async def sandbox_starts(server: Server, sandbox: Sandbox) -> None:
         return
     trial = {"command": ["/bin/sh", "-c", ":"], "cwd": "/", "sandboxPolicy": {"type": "readOnly"}}
     try:
-        result = await server.rpc.call("command/exec", trial)
+        result = await server.rpc.call(wire.COMMAND_EXEC, trial)
         cause = result["exitCode"] and (result["stderr"] or f"exit code {result['exitCode']}")
     except RpcError as error:
         cause = str(error)

@@ -4,8 +4,8 @@ import asyncio
 from functools import partial
 from typing import Any
 
-from runtime.agents.codex import failures, mending
-from runtime.agents.codex.rpc import Gone, Json
+from runtime.agents.codex import failures, mending, shapes
+from runtime.agents.codex.rpc import Gone
 from runtime.agents.codex.server import Server, Thread
 from runtime.agents.codex.threads import Threads
 from runtime.protocols.agent import AgentError, Setup
@@ -25,9 +25,9 @@ async def compact(threads: Threads, thread: Thread, setup: Setup) -> Thread:
     raise AgentError(failures.failure(error).detail)
 
 
-async def _compact(server: Server, thread: Thread) -> Json | None:
+async def _compact(server: Server, thread: Thread) -> shapes.TurnError | None:
     """The error, if it fails."""
-    done = thread.next_ending = asyncio.get_running_loop().create_future()
+    done = thread.next_ending = asyncio.Future[shapes.Turn]()
     ends: list[asyncio.Future[Any]] = [done, server.reading]
     ended = partial(asyncio.wait, ends, return_when=asyncio.FIRST_COMPLETED)
     try:
@@ -40,5 +40,4 @@ async def _compact(server: Server, thread: Thread) -> Json | None:
                 await ended(timeout=0.1)
     if not done.done():
         raise Gone
-    error: Json | None = done.result()["error"]
-    return error
+    return done.result()["error"]

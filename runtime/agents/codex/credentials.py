@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from runtime.agents.codex.rpc import Json
+from runtime.agents.codex.shapes import Json
 from runtime.support import secrets
 
 _CREDENTIAL = re.compile("auth|key|token|secret", re.IGNORECASE)

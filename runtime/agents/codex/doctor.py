@@ -4,10 +4,10 @@ import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 
-from runtime.agents.codex import checks, projects
-from runtime.agents.codex.rpc import Json
+from runtime.agents.codex import checks, projects, shapes, wire
 from runtime.agents.codex.sandbox import Sandbox
 from runtime.agents.codex.server import Server
+from runtime.agents.codex.shapes import Json
 from runtime.protocols.finding import Finding
 from runtime.support.errors import LastwordError
 
@@ -22,7 +22,9 @@ async def examine(sandbox: Sandbox) -> AsyncIterator[Finding]:
             findings = [await _login(server, sandbox), await _sandbox(server, sandbox)]
             findings += _trust(server.config, sandbox)
             findings += _rules(sandbox)
-            findings += _hooks(await server.rpc.call("hooks/list", {"cwds": ["/"]}), server.config)
+            findings += _hooks(
+                await server.rpc.call(wire.HOOKS_LIST, {"cwds": ["/"]}), server.config
+            )
     except LastwordError as error:
         findings = [Finding("codex", "fail", str(error))]
         for name in ("login", "sandbox"):
@@ -80,7 +82,7 @@ def _rules(sandbox: Sandbox) -> Iterator[Finding]:
                 yield Finding("rules", "warn", text)
 
 
-def _hooks(listing: Json, config: Json) -> Iterator[Finding]:
+def _hooks(listing: shapes.HooksListResponse, config: Json) -> Iterator[Finding]:
     if config.get("notify") or any(entry["hooks"] for entry in listing["data"]):
         text = (
             "Codex has hooks or a notify program of yours, and runs them outside the sandbox.\n"

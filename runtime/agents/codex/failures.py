@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 from enum import Enum, auto
 
+from runtime.agents.codex import shapes
 from runtime.agents.codex.relay.rewrites import UNMERGEABLE
-from runtime.agents.codex.rpc import Json
 from runtime.protocols.agent import Failure, Trouble
 from runtime.support.secrets import scrub
 from runtime.turn.notices import literal
@@ -50,7 +50,7 @@ class Blame(Enum):
     PARTS = auto()  # it names pictures or reasoning
 
 
-def failure(error: Json, *, will_retry: bool = False) -> Failure:
+def failure(error: shapes.TurnError, *, will_retry: bool = False) -> Failure:
     code, detail = _opened(error)
     trouble, notice = _trouble(error, code, detail), None
     if UNMERGEABLE in code:  # the relay's own words, which name the next step
@@ -60,7 +60,7 @@ def failure(error: Json, *, will_retry: bool = False) -> Failure:
     return Failure(trouble, sentence(detail), will_retry, notice)
 
 
-def blame(error: Json) -> Blame:
+def blame(error: shapes.TurnError) -> Blame:
     code, detail = _opened(error)
     trouble, info = _trouble(error, code, detail), error.get("codexErrorInfo")
     if trouble in (Trouble.SERVER, Trouble.UNREACHABLE):
@@ -78,7 +78,7 @@ def sentence(text: str) -> str:
     return " ".join(scrub(text).split())[:400]
 
 
-def _opened(error: Json) -> tuple[str, str]:
+def _opened(error: shapes.TurnError) -> tuple[str, str]:
     """The provider's code and words. Codex passes on the body of a 400 as it came."""
     text, body = str(error.get("message") or "no cause was given"), None
     with suppress(ValueError, RecursionError):
@@ -95,7 +95,7 @@ def _opened(error: Json) -> tuple[str, str]:
     )
 
 
-def _trouble(error: Json, code: str, detail: str) -> Trouble:
+def _trouble(error: shapes.TurnError, code: str, detail: str) -> Trouble:
     info = error.get("codexErrorInfo")
     worded = _by_words(code) or _by_words(detail)
     if info == "usageLimitExceeded" and not re.search("usage limit", detail, re.I):

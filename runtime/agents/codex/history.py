@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runtime.agents.codex import marks
-from runtime.agents.codex.rpc import Json
+from runtime.agents.codex.shapes import Json
 from runtime.support import foreign_json
 
 _CONTEXT = ("agents_md.", "environments.")

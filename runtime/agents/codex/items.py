@@ -1,12 +1,12 @@
-"""Codex's wire shapes, to and from the engine's values."""
+"""Codex's items, to and from the engine's values."""
 
 import base64
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from runtime.agents.codex import marks
-from runtime.agents.codex.rpc import Json
+from runtime.agents.codex import marks, shapes
+from runtime.agents.codex.shapes import Json
 from runtime.protocols.agent import Input, Picture, ToolResult, WorkStep
 from runtime.support.secrets import scrub
 
@@ -40,11 +40,13 @@ def user_message(notes: Sequence[str], inputs: Sequence[Input], held: Sequence[I
     return {"input": content, "clientUserMessageId": client_id}
 
 
-def step(item: Json, *, finished: bool) -> WorkStep | None:
+def step(item: shapes.ThreadItem, *, finished: bool) -> WorkStep | None:
     """None for an item that is no work of the agent's own."""
+    exit_code, output = None, ""
     match item["type"]:
         case "commandExecution":
             kind, text = "command", command_line(item["command"])
+            exit_code, output = item["exitCode"], scrub(item["aggregatedOutput"] or "")
         case "fileChange":
             kind, text = "file_change", ", ".join(each["path"] for each in item["changes"])
         case "mcpToolCall":
@@ -60,8 +62,7 @@ def step(item: Json, *, finished: bool) -> WorkStep | None:
         case _:
             return None
     ok = item.get("status", "completed") == "completed" if finished else None
-    output = scrub(item.get("aggregatedOutput") or "")[-OUTPUT_CHARS:]
-    return WorkStep(item["id"], kind, scrub(text), ok, item.get("exitCode"), output)
+    return WorkStep(item["id"], kind, scrub(text), ok, exit_code, output[-OUTPUT_CHARS:])
 
 
 def command_line(command: str) -> str:
@@ -75,7 +76,7 @@ def command_line(command: str) -> str:
     return "".join(script) if script and at == len(command) else command
 
 
-def picture(item: Json) -> Picture | None:
+def picture(item: shapes.ThreadItem) -> Picture | None:
     """One that the model has generated. Codex tells it that the person sees it already."""
     if item["type"] != "imageGeneration" or item["status"] != "completed":
         return None

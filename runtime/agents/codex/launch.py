@@ -2,7 +2,7 @@
 
 from codex_cli_bin import bundled_codex_path
 
-from runtime.agents.codex.rpc import Json
+from runtime.agents.codex.shapes import Json
 from runtime.turn.message_tool import NAMESPACE
 
 _OVERRIDES = (

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from runtime.agents.codex import failures
-from runtime.agents.codex.rpc import Gone, Json, RpcError, RpcMessage
+from runtime.agents.codex import failures, shapes, wire
+from runtime.agents.codex.rpc import Gone, RpcError
 from runtime.agents.codex.server import Server
+from runtime.agents.codex.shapes import Json
 from runtime.support import secrets
 from runtime.support.errors import LastwordError
 
@@ -31,17 +32,17 @@ class LoginServer(Server):
             raise _failed(outcome["error"] or "it was refused")
 
     @cached_property
-    def _outcome(self) -> asyncio.Future[Json]:
+    def _outcome(self) -> asyncio.Future[shapes.LoginCompletedNotification]:
         return asyncio.Future()
 
-    async def _begin(self, method: Json) -> Json:
+    async def _begin(self, method: Json) -> shapes.LoginAccountResponse:
         try:
-            return await self.rpc.call("account/login/start", method)
+            return await self.rpc.call(wire.LOGIN_START, method)
         except (Gone, RpcError) as error:
             raise _failed(str(error) or "Codex exited") from None
 
-    def _hear(self, message: RpcMessage) -> None:
-        if message.method == "account/login/completed" and not self._outcome.done():
+    def _hear(self, message: wire.Message) -> None:
+        if isinstance(message, wire.LoginCompleted) and not self._outcome.done():
             self._outcome.set_result(message.params)
         else:
             super()._hear(message)

@@ -7,17 +7,24 @@ refusal with another cause costs the conversation nothing.
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 
+from runtime.agents.codex import shapes, wire
 from runtime.agents.codex.failures import Blame, blame
 from runtime.agents.codex.history import History
-from runtime.agents.codex.rpc import Json
 from runtime.agents.codex.server import Thread
+from runtime.agents.codex.shapes import Json
 from runtime.agents.codex.threads import Threads
 from runtime.agents.line import Line
 from runtime.protocols.agent import Setup
 
 
 async def trials(
-    threads: Threads, thread: Thread, setup: Setup, error: Json, line: Line | None, *, worked: bool
+    threads: Threads,
+    thread: Thread,
+    setup: Setup,
+    error: shapes.TurnError,
+    line: Line | None,
+    *,
+    worked: bool,
 ) -> AsyncIterator[Thread]:
     """Each replaces the one before. `worked` says that the model had answered in the failed turn.
 
@@ -46,7 +53,7 @@ async def trials(
 async def _blame_before(threads: Threads, thread: Thread) -> Blame:
     """Of the turn before the last. Codex keeps each turn's error, through a restart too."""
     params = {"threadId": thread.id, "limit": 2, "sortDirection": "desc", "itemsView": "notLoaded"}
-    turns = (await threads.server.rpc.call("thread/turns/list", params))["data"]
+    turns = (await threads.server.rpc.call(wire.TURNS_LIST, params))["data"]
     return blame(error) if turns[1:] and (error := turns[1]["error"]) else Blame.NOT
 
 

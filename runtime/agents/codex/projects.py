@@ -5,8 +5,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from runtime.agents.codex.rpc import Json
 from runtime.agents.codex.sandbox import Sandbox
+from runtime.agents.codex.shapes import Json
 from runtime.support.errors import LastwordError
 from runtime.workspace import repositories
 

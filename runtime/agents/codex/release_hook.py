@@ -12,7 +12,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from runtime.agents.codex.rpc import Json, RpcMessage
+from runtime.agents.codex import shapes, wire
+from runtime.agents.codex.shapes import Json
 
 _HOLD_S = 60
 
@@ -36,7 +37,7 @@ class ReleaseHook:
         hook = f'{{type="command",command={command},timeout={_HOLD_S}}}'
         return [f"hooks.{each}=[{{hooks=[{hook}]}}]" for each in ("PreModelRequest", "PreCompact")]
 
-    def trust(self, listing: Json) -> Json:
+    def trust(self, listing: shapes.HooksListResponse) -> Json:
         """Codex skips a hook unless the thread's config holds its hash."""
         hooks = (hook for entry in listing["data"] for hook in entry["hooks"])
         return {
@@ -54,10 +55,10 @@ class ReleaseHook:
             (self._folder / turn).unlink()
 
 
-def is_ours(hook_event: RpcMessage) -> bool:
+def is_ours(hook_event: wire.HookStarted | wire.HookCompleted) -> bool:
     run = hook_event.params["run"]
     return "<session-flags>" in run["id"]
 
 
-def is_before_a_request(hook_event: RpcMessage) -> bool:
+def is_before_a_request(hook_event: wire.HookCompleted) -> bool:
     return is_ours(hook_event) and hook_event.params["run"]["eventName"] == "preModelRequest"

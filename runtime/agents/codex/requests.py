@@ -1,15 +1,17 @@
 """Puts Codex's approvals, questions and MCP elicitations to a person, and words the answer."""
 
 import json
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Protocol, cast
 
-from runtime.agents.codex import approvals
-from runtime.agents.codex.rpc import Json
+from runtime.agents.codex import approvals, shapes, wire
 from runtime.agents.codex.server import Server
+from runtime.agents.codex.shapes import Json
 from runtime.agents.codex.terms import Terms
-from runtime.protocols.agent import Question, Setup
+from runtime.protocols.agent import Question
 from runtime.protocols.approval import Approval, Verdict
+from runtime.support.secrets import scrub_json
 from runtime.turn.notices import literal
 
 _SKIP = "Skip"
@@ -23,35 +25,40 @@ class People(Protocol):
 
 
 async def decide(
-    method: str, params: Json, changes: Sequence[Json], person: People, server: Server, setup: Setup
+    request: wire.Message,
+    under_way: Mapping[str, shapes.ThreadItem],
+    person: People,
+    server: Server,
 ) -> Json | None:
-    """None for a request that Lastword does not know. `changes` are those of the item asked about.
+    """None for a request that Lastword does not know.
 
     Codex is never told to remember an approval: Lastword does, so that it outlives a restart.
     """
-    if not (thread := server.threads.get(params.get("threadId", ""))):
+    if not (thread := server.threads.get(request.thread)):
         return None
-    terms = thread.terms
-    match method:
-        case "item/commandExecution/requestApproval":
-            return {
-                "decision": _word(await _allowed(person, approvals.command(params, terms), terms))
-            }
-        case "item/fileChange/requestApproval":
-            approval = approvals.file_change(params, changes)
+    terms, request = thread.terms, replace(request, params=scrub_json(request.params))
+    match request:
+        case wire.CommandApproval():
+            approval = approvals.command(request.params, terms)
+            return {"decision": _word(await _allowed(person, approval, terms))}
+        case wire.FileChangeApproval():
+            item = under_way.get(request.params["itemId"])
+            changes = scrub_json(item["changes"]) if item and item["type"] == "fileChange" else []
+            approval = approvals.file_change(request.params, changes)
             allowed = bool(changes) and await _allowed(person, approval, terms)
             return {"decision": _word(allowed)}
-        case "item/permissions/requestApproval":
-            wanted = {key: value for key, value in params["permissions"].items() if value}
-            approval = approvals.permissions(wanted, params.get("reason"), terms)
+        case wire.PermissionsApproval():
+            asked = request.params["permissions"].items()
+            wanted = cast(shapes.PermissionProfile, {key: value for key, value in asked if value})
+            approval = approvals.permissions(wanted, request.params.get("reason"), terms)
             return {
                 "permissions": wanted if await _allowed(person, approval, terms) else {},
                 "scope": "turn",
             }
-        case "item/tool/requestUserInput":
-            return {"answers": await _answers(params["questions"], person)}
-        case "mcpServer/elicitation/request":
-            content = await _elicit(params, person, terms)
+        case wire.UserInput():
+            return {"answers": await _answers(request.params["questions"], person)}
+        case wire.Elicitation():
+            content = await _elicit(request.params, person, terms)
             return {"action": _word(content is not None), "content": content}
     return None
 
@@ -67,7 +74,7 @@ def _word(allowed: bool) -> str:
     return "accept" if allowed else "decline"
 
 
-async def _answers(questions: Sequence[Json], person: People) -> Json:
+async def _answers(questions: Sequence[shapes.UserInputQuestion], person: People) -> Json:
     answers = {}
     for each in questions:
         if each.get("isSecret"):
@@ -83,7 +90,7 @@ async def _answers(questions: Sequence[Json], person: People) -> Json:
     return answers
 
 
-async def _elicit(params: Json, person: People, terms: Terms) -> Json | None:
+async def _elicit(params: shapes.ElicitationParams, person: People, terms: Terms) -> Json | None:
     """The form's content, or None to decline."""
     server, schema = params["serverName"], params.get("requestedSchema") or {}
     if params["mode"] not in ("form", "url"):

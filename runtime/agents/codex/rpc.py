@@ -7,18 +7,20 @@ import logging
 import os
 import signal
 from asyncio import Future
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar, overload
 
+from runtime.agents.codex import wire
+from runtime.agents.codex.shapes import Json
 from runtime.support import foreign_json
 from runtime.support.secrets import scrub
 
 log = logging.getLogger(__name__)
 
-Json = dict[str, Any]
+R = TypeVar("R")
+Params = Mapping[str, object]
 
 CALL_S = 60.0  # a Codex that leaves a call unanswered for this long is replaced
 _EXIT_S = 2.0
@@ -33,20 +35,6 @@ class Gone(Exception):
     """Codex has exited."""
 
 
-@dataclass(frozen=True, slots=True)
-class RpcMessage:
-    """A notification, or with an `id` a request."""
-
-    method: str
-    params: Json
-    id: int | str | None = None
-
-    @property
-    def turn(self) -> str | None:
-        turn: str | None = self.params.get("turnId") or self.params.get("turn", {}).get("id")
-        return turn
-
-
 class Rpc:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self.pid = process.pid
@@ -54,7 +42,7 @@ class Rpc:
         self.complaint = ""  # the end of its standard error
         self._process = process
         self._ids = itertools.count(1)
-        self._calls: dict[int, Future[Json]] = {}
+        self._calls: dict[int, Future[object]] = {}
         self._stderr = asyncio.create_task(self._read_stderr())
 
     @property
@@ -82,10 +70,14 @@ class Rpc:
         )
         return cls(process)
 
-    def call(self, method: str, params: Json, within_s: float | None = None) -> Future[Json]:
+    @overload
+    def call(self, method: wire.Call[R], params: Params, within_s: float = 0) -> Future[R]: ...
+    @overload
+    def call(self, method: str, params: Params, within_s: float = 0) -> Awaitable[object]: ...
+    def call(self, method: str, params: Params, within_s: float = 0) -> Future[Any]:
         """It leaves at once. Awaiting it raises `RpcError` or `Gone`."""
         loop = asyncio.get_running_loop()
-        answer: Future[Json] = loop.create_future()
+        answer: Future[object] = loop.create_future()
         if self.gone:
             answer.set_exception(Gone())
             return answer
@@ -100,24 +92,24 @@ class Rpc:
         answer.add_done_callback(forget)
         return answer
 
-    def tell(self, method: str, params: Json) -> int:
+    def tell(self, method: str, params: Params) -> int:
         """A call that leaves at once, and whose answer does not matter."""
         number = next(self._ids)
         self.write({"id": number, "method": method, "params": params})
         return number
 
-    def answer(self, request: RpcMessage, result: Json) -> None:
+    def answer(self, request: wire.Message, result: Params) -> None:
         self.write({"id": request.id, "result": result})
 
-    def refuse(self, request: RpcMessage, why: str) -> None:
+    def refuse(self, request: wire.Message, why: str) -> None:
         self.write({"id": request.id, "error": {"code": -32600, "message": why}})
 
-    def write(self, message: Json) -> None:
+    def write(self, message: Params) -> None:
         assert self._process.stdin
         if not self._process.stdin.is_closing():
             self._process.stdin.write(json.dumps(message).encode() + b"\n")
 
-    async def read(self, hear: Callable[[RpcMessage], None]) -> None:
+    async def read(self, hear: Callable[[wire.Message], None]) -> None:
         """Until Codex exits."""
         assert self._process.stdout
         try:
@@ -132,9 +124,10 @@ class Rpc:
                 if not answer.done():
                     answer.set_exception(Gone())
 
-    def _take(self, message: Json, hear: Callable[[RpcMessage], None]) -> None:
+    def _take(self, message: Json, hear: Callable[[wire.Message], None]) -> None:
         if "method" in message:
-            hear(RpcMessage(message["method"], message.get("params") or {}, message.get("id")))
+            kind = wire.MESSAGES.get(method := message["method"], wire.Message)
+            hear(kind(method, message.get("params") or {}, message.get("id")))
         elif (answer := self._calls.get(message["id"])) and not answer.done():
             match message:
                 case {"result": result}:

@@ -4,12 +4,23 @@ import asyncio
 import logging
 from collections.abc import Sequence
 
-from runtime.agents.codex import failures, items, marks, mending, release_hook, requests, tools
+from runtime.agents.codex import (
+    failures,
+    items,
+    marks,
+    mending,
+    release_hook,
+    requests,
+    shapes,
+    tools,
+    wire,
+)
 from runtime.agents.codex import server as servers
 from runtime.agents.codex.prose import Prose
-from runtime.agents.codex.rpc import Gone, Json, RpcError, RpcMessage
+from runtime.agents.codex.rpc import Gone, RpcError
 from runtime.agents.codex.server import Server, Thread
 from runtime.agents.codex.session import CodexSession
+from runtime.agents.codex.shapes import Json
 from runtime.agents.line import Line
 from runtime.protocols import agent
 from runtime.protocols.agent import Died, Ended, Failure, Input, Reply, Setup, Start, Usage
@@ -41,12 +52,12 @@ class CodexRun:
         self._prose = Prose(line.tell)
         self._given = [*start.inputs]
         self._unsent = [*start.inputs]
-        self._steering: asyncio.Future[Json] | None = None
+        self._steering: asyncio.Future[object] | None = None
         self._replies: list[Reply] = []  # that wait for a steer
         self._unechoed: set[int] = set()
-        self._calls: dict[str, RpcMessage] = {}
+        self._calls: dict[str, wire.Message] = {}
         self._asking: dict[int | str | None, asyncio.Task[None]] = {}
-        self._steps: dict[str, Json] = {}  # under way
+        self._steps: dict[str, shapes.ThreadItem] = {}  # under way
         self._alive_at = self._clock.steady()
         self._wake = asyncio.Event()
         self._released_at: float | None = None
@@ -56,7 +67,7 @@ class CodexRun:
         self._faulty = False
         self._worked = False  # the model has answered a request
         self._reasoning: set[str] = set()  # threads
-        self._error: Json | None = None
+        self._error: shapes.TurnError | None = None
         self._ending: Ended | None = None
         self.task = self._codex.tasks.spawn(self._live(start.setup, start.note))
 
@@ -207,10 +218,10 @@ class CodexRun:
             self._answer_calls()
             return
         where = {"threadId": self._thread.id, "expectedTurnId": self._turn}
-        self._steering = server.rpc.call("turn/steer", where | message)
+        self._steering = asyncio.ensure_future(server.rpc.call("turn/steer", where | message))
         self._steering.add_done_callback(self._steered)
 
-    def _steered(self, call: asyncio.Future[Json]) -> None:
+    def _steered(self, call: asyncio.Future[object]) -> None:
         if not call.cancelled():
             call.exception()  # the turn has just ended: the engine hands the input over again
         self._steering = None
@@ -268,15 +279,14 @@ class CodexRun:
     def let_go(self, item: str) -> None:
         self._steps.pop(item, None)
 
-    def owns(self, thread: Thread, message: RpcMessage) -> bool:
+    def owns(self, thread: Thread, message: wire.Message) -> bool:
         return thread is self._thread and message.turn in (self._turn, None)
 
-    def hear(self, message: RpcMessage, usage: Usage | None) -> None:
+    def hear(self, message: wire.Message, usage: Usage | None) -> None:
         assert self._server
-        params, notify = message.params, self._line.tell
-        compacting = self.compacting
-        match message.method:
-            case "thread/tokenUsage/updated" if not compacting:
+        notify, compacting = self._line.tell, self.compacting
+        match message:
+            case wire.TokensUsed() if not compacting:
                 if self._released_at:
                     # The results are in the history. A steer goes in next, and then the gate holds.
                     self._intact = not self._calls
@@ -286,18 +296,20 @@ class CodexRun:
                     self._responded()
                     self._count_ungated()
                     notify(usage)
-            case "hook/started" if self._released_at and release_hook.is_ours(message):
+            case wire.HookStarted() if self._released_at and release_hook.is_ours(message):
                 self._intact = not self._calls
                 self._interrupt()
-            case "hook/completed" if release_hook.is_before_a_request(message) and not compacting:
-                if params["run"]["status"] == "completed" or not self._interrupted_at:
+            case wire.HookCompleted() if (
+                release_hook.is_before_a_request(message) and not compacting
+            ):
+                if message.params["run"]["status"] == "completed" or not self._interrupted_at:
                     notify(agent.Requested())
-            case "error":
+            case wire.Error(params=report):
                 if self._released_at:
                     self._interrupt()
                 self._count_ungated()
-                notify(failures.failure(params["error"], will_retry=params["willRetry"]))
-            case "item/tool/call" if not self._aborted:
+                notify(failures.failure(report["error"], will_retry=report["willRetry"]))
+            case wire.ToolCall(params=params) if not self._aborted:
                 self._responded()
                 self._prose.more_follows()
                 self._calls[params["callId"]] = message
@@ -307,40 +319,45 @@ class CodexRun:
                 notify(agent.ToolCall(params["callId"], *called, scrub_json(params["arguments"])))
                 self._alive()
                 return
-            case "item/started" | "item/completed":
-                self._item(params["item"], finished=message.method == "item/completed")
-            case "turn/started":
+            case wire.ItemStarted() | wire.ItemCompleted():
+                self._item(message.params["item"], finished=isinstance(message, wire.ItemCompleted))
+            case wire.TurnStarted():
                 self._wake.set()
-            case "turn/completed":
-                error = self._error = params["turn"]["error"]
-                self._prose.ends(whole=params["turn"]["status"] == "completed")
-                failure = FAULT if self._faulty else error and failures.failure(error)
+            case wire.TurnCompleted():
+                error = self._error = message.params["turn"]["error"]
+                self._prose.ends(whole=message.params["turn"]["status"] == "completed")
+                failure = FAULT if self._faulty else failures.failure(error) if error else None
                 self._ending = Ended(failure, self._intact)
                 self._wake.set()
         self.hear_helper(message)
 
-    def hear_helper(self, message: RpcMessage) -> None:
+    def hear_helper(self, message: wire.Message) -> None:
         """Of a sub-agent, only its signs of life, its pictures and its requests matter."""
         assert self._server
         self._alive()
-        item = message.params.get("item") or {}
-        if message.method in ("error", "turn/completed", "item/started", "item/completed"):
-            self._reasoning.discard(message.params["threadId"])
-        if message.method == "item/started" and item["type"] == "reasoning":
-            self._reasoning.add(message.params["threadId"])  # Codex ends a stream that has died
-        elif message.method == "item/started" and items.step(item, finished=False):
-            self._steps[item["id"]] = item
-        elif message.method == "item/completed":
-            self._steps.pop(item["id"], None)
-            if picture := items.picture(item):
-                self._line.tell(picture)
-        elif message.method == "serverRequest/resolved":
-            if task := self._asking.pop(message.params["requestId"], None):
-                task.cancel()
-        elif message.method == "item/tool/call" or self._aborted or self._ending:
-            self._server.turn_away(message)
-        elif message.id is not None:
-            self._asking[message.id] = self._codex.tasks.spawn(self._ask(self._server, message))
+        match message:
+            case wire.Error() | wire.TurnCompleted():
+                self._reasoning.discard(message.thread)
+            case wire.ItemStarted():
+                self._reasoning.discard(message.thread)
+                item = message.params["item"]
+                if item["type"] == "reasoning":
+                    self._reasoning.add(message.thread)  # Codex ends a stream that has died
+                elif items.step(item, finished=False):
+                    self._steps[item["id"]] = item
+            case wire.ItemCompleted():
+                self._reasoning.discard(message.thread)
+                self._steps.pop(message.params["item"]["id"], None)
+                if picture := items.picture(message.params["item"]):
+                    self._line.tell(picture)
+            case wire.RequestResolved():
+                if task := self._asking.pop(message.params["requestId"], None):
+                    task.cancel()
+            case _ if isinstance(message, wire.ToolCall) or self._aborted or self._ending:
+                self._server.turn_away(message)
+            case _ if message.id is not None:
+                asking = self._ask(self._server, message)
+                self._asking[message.id] = self._codex.tasks.spawn(asking)
 
     def fail(self, *, ended: bool) -> None:
         """Something that Codex said could not be taken in."""
@@ -350,7 +367,7 @@ class CodexRun:
             self._ending = self._ending or Ended(FAULT, self._intact)
             self._wake.set()
 
-    def _item(self, item: Json, *, finished: bool) -> None:
+    def _item(self, item: shapes.ThreadItem, *, finished: bool) -> None:
         if item["type"] not in ("userMessage", "hookPrompt", "contextCompaction"):
             self._responded()
         if step := items.step(item, finished=finished):
@@ -371,13 +388,9 @@ class CodexRun:
             if not item.get("questions"):
                 self._prose.add(item["text"], item.get("phase"))
 
-    async def _ask(self, server: Server, request: RpcMessage) -> None:
+    async def _ask(self, server: Server, request: wire.Message) -> None:
         try:
-            params = scrub_json(request.params)
-            changes = scrub_json(self._steps.get(params.get("itemId"), {}).get("changes", []))
-            result = await requests.decide(
-                request.method, params, changes, self._line, server, self._setup
-            )
+            result = await requests.decide(request, self._steps, self._line, server)
         except asyncio.CancelledError:
             server.turn_away(request)  # a sub-agent would wait for ever
             raise

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from runtime.agents.codex import credentials, environment, stand_ins
 from runtime.agents.codex.options import CodexOptions
-from runtime.agents.codex.rpc import Json
+from runtime.agents.codex.shapes import Json
 from runtime.protocols.approval import Grant
 from runtime.support.errors import LastwordError
 from runtime.workspace import programs

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from runtime.agents.codex import failures, items, launch, login_stamp, terms
+from runtime.agents.codex import failures, items, launch, login_stamp, shapes, terms, wire
 from runtime.agents.codex.release_hook import ReleaseHook
-from runtime.agents.codex.rpc import Gone, Json, Rpc, RpcError, RpcMessage
+from runtime.agents.codex.rpc import Gone, Rpc, RpcError
 from runtime.agents.codex.sandbox import Sandbox
+from runtime.agents.codex.shapes import Json
 from runtime.agents.codex.terms import Terms
 from runtime.protocols.agent import Setup, ToolResult, Usage
 from runtime.support.errors import LastwordError
@@ -29,7 +30,7 @@ class Thread:
     """A thread that is loaded in this Codex: a conversation's own, or a sub-agent's."""
 
     id: str
-    hear: Callable[["Thread", RpcMessage], None]
+    hear: Callable[["Thread", wire.Message], None]
     terms: Terms
     model: str = ""
     effort: str | None = None
@@ -40,27 +41,27 @@ class Thread:
     plain: bool = False  # its tools have no namespaces
     inherited: bool = False  # it began with another thread's history
     file: Path = Path()
-    next_ending: asyncio.Future[Json] | None = None  # of a turn that no run attends
+    next_ending: asyncio.Future[shapes.Turn] | None = None  # of a turn that no run attends
     _tokens: int = 0
 
-    def opened_as(self, opened: Json) -> None:
+    def opened_as(self, opened: shapes.ThreadStartResponse) -> None:
         self.model, self.effort = opened["model"], opened["reasoningEffort"]
         self.file = Path(opened["thread"]["path"])
 
-    def started(self, turn: Json) -> None:
+    def started(self, turn: shapes.Turn) -> None:
         self.active = turn["id"]
         self.roots[turn["id"]] = turn.get("rootTurnId") or turn["id"]
         if len(self.roots) > _TURNS_KEPT:
             del self.roots[next(iter(self.roots))]
 
-    def ended(self, turn: Json) -> None:
+    def ended(self, turn: shapes.Turn) -> None:
         self.active = None
         if self.next_ending and not self.next_ending.done():
             self.next_ending.set_result(turn)
 
-    def spent(self, update: RpcMessage) -> Usage | None:
+    def spent(self, update: wire.TokensUsed) -> Usage | None:
         """None if Codex repeats itself, as it does after a resume and after compaction."""
-        total, last = (update.params["tokenUsage"][key] for key in ("total", "last"))
+        total, last = update.params["tokenUsage"]["total"], update.params["tokenUsage"]["last"]
         before, self._tokens = self._tokens, total["inputTokens"] + total["outputTokens"]
         if update.turn not in self.roots or self._tokens <= before:
             return None
@@ -80,7 +81,7 @@ class Server:
         self.codex_home = sandbox.codex_home
         self._sandbox = sandbox
         self._foreign = foreign
-        self._models: list[Json] = []
+        self._models: list[shapes.Model] = []
 
     @classmethod
     @asynccontextmanager
@@ -109,10 +110,10 @@ class Server:
         try:
             await self.rpc.call("initialize", launch.HELLO)
             self.rpc.write({"method": "initialized"})
-            self.config = (await self.rpc.call("config/read", {}))["config"]
+            self.config = (await self.rpc.call(wire.CONFIG_READ, {}))["config"]
             self._sandbox.learn_secrets(self.config)
             if hook:
-                self.trust = hook.trust(await self.rpc.call("hooks/list", {"cwds": ["/"]}))
+                self.trust = hook.trust(await self.rpc.call(wire.HOOKS_LIST, {"cwds": ["/"]}))
         except (Gone, RpcError) as error:
             await self.rpc.close()
             if isinstance(error, Gone) and self.rpc.killed:
@@ -141,10 +142,10 @@ class Server:
         except LastwordError as error:
             raise RpcError(str(error)) from None
 
-    async def models(self) -> list[Json]:
+    async def models(self) -> list[shapes.Model]:
         """The hidden ones too."""
         if not self._models:
-            listing = await self.rpc.call("model/list", {"limit": 200, "includeHidden": True})
+            listing = await self.rpc.call(wire.MODEL_LIST, {"limit": 200, "includeHidden": True})
             self._models = listing["data"]
         return self._models
 
@@ -174,18 +175,18 @@ class Server:
         except (Gone, RpcError):
             return
 
-    def turn_away(self, message: RpcMessage) -> None:
-        if message.method == "item/tool/call":
+    def turn_away(self, message: wire.Message) -> None:
+        if isinstance(message, wire.ToolCall):
             self.rpc.answer(message, items.tool_result(ToolResult(False, self._foreign)))
         elif message.id is not None:
             self.rpc.refuse(message, "This is not part of the turn under way.")
 
-    def _hear(self, message: RpcMessage) -> None:
-        thread = self.threads.get(message.params.get("threadId", ""))
-        if not thread and message.method == "turn/started":
+    def _hear(self, message: wire.Message) -> None:
+        thread = self.threads.get(message.thread)
+        if not thread and isinstance(message, wire.TurnStarted):
             thread = self._adopt(message)
         if thread:
-            if message.method in ("hook/started", "item/completed"):  # between any two commands
+            if isinstance(message, wire.HookStarted | wire.ItemCompleted):  # between commands
                 self._sandbox.tidy(thread.terms.access)
                 if self._sandbox.uncovered():
                     self.rpc.kill("a hidden folder has been moved")
@@ -193,9 +194,9 @@ class Server:
         else:
             self.turn_away(message)
 
-    def _adopt(self, started: RpcMessage) -> Thread | None:
+    def _adopt(self, started: wire.TurnStarted) -> Thread | None:
         """A sub-agent's thread belongs to the conversation of the turn at its root."""
-        root, name = started.params["turn"].get("rootTurnId"), started.params["threadId"]
+        root, name = started.params["turn"].get("rootTurnId"), started.thread
         parent = next((each for each in self.threads.values() if root in each.roots), None)
         return (
             self.threads.setdefault(name, Thread(name, parent.hear, parent.terms))

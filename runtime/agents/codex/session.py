@@ -7,10 +7,11 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Protocol
 
-from runtime.agents.codex import compaction, marks
+from runtime.agents.codex import compaction, marks, wire
 from runtime.agents.codex.background import Background
-from runtime.agents.codex.rpc import Gone, Json, RpcError, RpcMessage
+from runtime.agents.codex.rpc import Gone, RpcError
 from runtime.agents.codex.server import Server, Thread
+from runtime.agents.codex.shapes import Json
 from runtime.agents.codex.supervisor import Supervisor
 from runtime.agents.codex.threads import Threads
 from runtime.agents.line import Line
@@ -32,9 +33,9 @@ class Bound(Protocol):
     def compacting(self) -> bool: ...
     def begin(self, turn: str) -> None: ...
     def let_go(self, item: str) -> None: ...
-    def owns(self, thread: Thread, message: RpcMessage) -> bool: ...
-    def hear(self, message: RpcMessage, usage: Usage | None) -> None: ...
-    def hear_helper(self, message: RpcMessage) -> None: ...
+    def owns(self, thread: Thread, message: wire.Message) -> bool: ...
+    def hear(self, message: wire.Message, usage: Usage | None) -> None: ...
+    def hear_helper(self, message: wire.Message) -> None: ...
     def fail(self, *, ended: bool) -> None: ...
 
 
@@ -60,7 +61,7 @@ class CodexSession:
         self._last_run = ""
         self._turn = 0
         self._roots: set[str] = set()  # the Codex turns of that Lastword turn
-        self._early: list[tuple[Thread, RpcMessage]] | None = None
+        self._early: list[tuple[Thread, wire.Message]] | None = None
 
     def roots_of(self, start: Start) -> set[str]:
         """For a new run, which shares them with the earlier runs of its turn."""
@@ -113,7 +114,7 @@ class CodexSession:
         self._early = []
         try:
             try:
-                run.begin((await server.rpc.call("turn/start", params))["turn"]["id"])
+                run.begin((await server.rpc.call(wire.TURN_START, params))["turn"]["id"])
                 self._run = run
             finally:
                 early, self._early = self._early, None
@@ -139,7 +140,7 @@ class CodexSession:
 
     # What Codex says
 
-    def _hear(self, thread: Thread, message: RpcMessage) -> None:
+    def _hear(self, thread: Thread, message: wire.Message) -> None:
         if self._early is not None:
             self._early.append((thread, message))
             return
@@ -150,10 +151,10 @@ class CodexSession:
             if self._server:
                 self._server.turn_away(message)
             if self._run:
-                self._run.fail(ended=message.method == "turn/completed")
+                self._run.fail(ended=isinstance(message, wire.TurnCompleted))
 
-    def _route(self, thread: Thread, message: RpcMessage) -> None:
-        usage = thread.spent(message) if message.method == "thread/tokenUsage/updated" else None
+    def _route(self, thread: Thread, message: wire.Message) -> None:
+        usage = thread.spent(message) if isinstance(message, wire.TokensUsed) else None
         run, own = self._run, None
         self._note(thread, message)
         if run and run.owns(thread, message):
@@ -167,28 +168,31 @@ class CodexSession:
         if usage:
             self._reports.send(Charged(self._conversation, usage))
 
-    def _is_helper(self, thread: Thread, message: RpcMessage) -> bool:
+    def _is_helper(self, thread: Thread, message: wire.Message) -> bool:
         turn = message.turn or thread.active or ""
         root = thread.roots.get(turn)
         return root != turn and root in self._roots
 
-    def _note(self, thread: Thread, message: RpcMessage) -> None:
-        item = message.params.get("item") or {}
-        match message.method, item.get("type"):
-            case "turn/started", _:
+    def _note(self, thread: Thread, message: wire.Message) -> None:
+        match message:
+            case wire.TurnStarted():
                 thread.started(message.params["turn"])
-            case "turn/completed", _ if message.turn == thread.active:
+            case wire.TurnCompleted() if message.turn == thread.active:
                 thread.ended(message.params["turn"])
                 self._between_steps(thread)
-            case "thread/tokenUsage/updated", _:
+            case wire.TokensUsed():
                 self._between_steps(thread)
-            case "item/completed", "userMessage":
-                thread.inputs |= marks.named_in(item.get("clientId"))
-                thread.seed = ""
-            case "item/started", "commandExecution":
-                self._background.started(thread, message.turn, item)
-            case "item/completed", "commandExecution" if self._background.finished(thread, item):
-                self._ended_late(message.turn)
+            case wire.ItemStarted():
+                item = message.params["item"]
+                if item["type"] == "commandExecution":
+                    self._background.started(thread, message.turn, item)
+            case wire.ItemCompleted():
+                item = message.params["item"]
+                if item["type"] == "userMessage":
+                    thread.inputs |= marks.named_in(item["clientId"])
+                    thread.seed = ""
+                elif item["type"] == "commandExecution" and self._background.finished(thread, item):
+                    self._ended_late(message.turn)
 
     def _between_steps(self, thread: Thread) -> None:
         """The model waits for no command just now, so what it has not read can be taken from it."""

@@ -5,12 +5,13 @@ import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from runtime.agents.codex import checks
+from runtime.agents.codex import checks, shapes, wire
 from runtime.agents.codex import server as servers
 from runtime.agents.codex.release_hook import ReleaseHook
-from runtime.agents.codex.rpc import Gone, Json, RpcError
+from runtime.agents.codex.rpc import Gone, RpcError
 from runtime.agents.codex.sandbox import Sandbox
 from runtime.agents.codex.server import Server
+from runtime.agents.codex.shapes import Json
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import AgentError, Allowance, Down, Model, Ready
 from runtime.protocols.agent_base import Reports
@@ -25,6 +26,9 @@ STEADY_S = 3  # a Codex that lasted this long starts the back-off afresh
 QUARANTINE_S = 60
 
 
+Reroute = Callable[[Json, shapes.GetAccountResponse | None], Json]
+
+
 class Supervisor:
     """`reroute` takes Codex's config and account, and gives the thread config for the relay."""
 
@@ -36,7 +40,7 @@ class Supervisor:
         clock: Clock,
         stall_timeout_s: float,
         tasks: Tasks,
-        reroute: Callable[[Json, Json], Json] | None = None,
+        reroute: Reroute | None = None,
     ) -> None:
         self.hook = hook
         self.tasks = tasks
@@ -142,7 +146,7 @@ class Supervisor:
     async def allowances(self) -> Sequence[Allowance]:
         with suppress(AgentError, Gone, RpcError, TimeoutError):
             if self.up:
-                asked = (await self.reachable()).rpc.call("account/rateLimits/read", {})
+                asked = (await self.reachable()).rpc.call(wire.RATE_LIMITS_READ, {})
                 windows = (await asyncio.wait_for(asked, 3))["rateLimits"]
                 return [
                     Allowance(each["usedPercent"], each["windowDurationMins"], each["resetsAt"])

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtime.agents.codex import projects
-from runtime.agents.codex.rpc import Json
+from runtime.agents.codex import projects, shapes
 from runtime.agents.codex.sandbox import Sandbox
+from runtime.agents.codex.shapes import Json
 from runtime.protocols.agent import Setup
 from runtime.workspace.access import Access
 
@@ -27,7 +27,7 @@ class Terms:
     granted: set[str]  # the keys of the conversation's grants. It grows during a turn
     read_only: bool
 
-    def hold_in(self, sandbox: Json) -> bool:
+    def hold_in(self, sandbox: shapes.SandboxPolicy) -> bool:
         """Whether what Codex says of a thread's sandbox is no wider than these."""
         roots = {*map(Path, sandbox.get("writableRoots") or ())}
         return sandbox["type"] != "dangerFullAccess" and roots <= {*self.access.writable}

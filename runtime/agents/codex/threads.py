@@ -9,10 +9,11 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from runtime.agents.codex import history, marks, tools
+from runtime.agents.codex import history, marks, tools, wire
 from runtime.agents.codex.history import History
-from runtime.agents.codex.rpc import Json, RpcError, RpcMessage
+from runtime.agents.codex.rpc import RpcError
 from runtime.agents.codex.server import Server, Thread
+from runtime.agents.codex.shapes import Json
 from runtime.agents.codex.terms import Terms
 from runtime.agents.codex.thread_files import thread_files
 from runtime.agents.line import Line
@@ -32,7 +33,7 @@ class Threads:
     def __init__(
         self,
         server: Server,
-        hear: Callable[[Thread, RpcMessage], None],
+        hear: Callable[[Thread, wire.Message], None],
         wording: Wording,
         clock: Clock,
     ) -> None:
@@ -82,7 +83,7 @@ class Threads:
         terms = await server.terms(setup, server.threads.get(setup.thread or ""))
         offered = [*tools.plain(toolsets, self.wording)] if plain else tools.namespaced(toolsets)
         own = {"dynamicTools": offered, "model": setup.model}
-        opened = await server.rpc.call("thread/start", self._params(setup, terms, plain) | own)
+        opened = await server.rpc.call(wire.THREAD_START, self._params(setup, terms, plain) | own)
         thread = Thread(opened["thread"]["id"], self._hear, terms, plain=plain, seed=seed)
         server.threads[thread.id] = thread
         thread.opened_as(opened)
@@ -130,7 +131,7 @@ class Threads:
         params |= {"threadId": thread.id, "excludeTurns": True}
         for left in reversed(range(_RESUME_TRIES)):
             try:
-                thread.opened_as(opened := await self.server.rpc.call("thread/resume", params))
+                thread.opened_as(opened := await self.server.rpc.call(wire.THREAD_RESUME, params))
                 break
             except RpcError as error:
                 if not left or not any(word in str(error) for word in ("active writer", "closing")):
@@ -145,9 +146,10 @@ class Threads:
         """Reads the history backwards, as far as input that is still unanswered could lie."""
         params: Json = {"threadId": thread.id, "limit": 20, "sortDirection": "desc"}
         while oldest:
-            page = await self.server.rpc.call("thread/items/list", params)
+            page = await self.server.rpc.call(wire.ITEMS_LIST, params)
             for entry in page["data"]:
-                if held := marks.named_in(entry["item"].get("clientId")):
+                item = entry["item"]
+                if item["type"] == "userMessage" and (held := marks.named_in(item["clientId"])):
                     if max(held) < oldest:
                         return
                     thread.inputs = held | thread.inputs

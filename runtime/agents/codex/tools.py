@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain, count
 
-from runtime.agents.codex.rpc import Json
+from runtime.agents.codex.shapes import Json
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Tool, Toolset
 

@@ -10,6 +10,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
+from runtime.agents.codex import shapes
 from runtime.agents.codex.relay import rewrites, upstream
 from runtime.support import http_client, proxy
 from runtime.support.errors import LastwordError
@@ -71,7 +72,9 @@ class Relay:
         self._clients.push_async_callback(self._client.close)
         self._origin = upstream_url.origin()
 
-    def reroute(self, config: Mapping[str, Any], account: Mapping[str, Any]) -> dict[str, Any]:
+    def reroute(
+        self, config: Mapping[str, Any], account: shapes.GetAccountResponse | None
+    ) -> dict[str, Any]:
         """Takes Codex's provider as the upstream, and gives the thread config that leads here."""
         real = upstream.base_url(config, account)
         here = real.with_scheme("http").with_host(HOST).with_port(self._port)

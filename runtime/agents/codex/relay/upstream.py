@@ -5,13 +5,14 @@ from typing import Any
 
 from yarl import URL
 
+from runtime.agents.codex import shapes
 from runtime.support.errors import LastwordError
 
 _API = "https://api.openai.com/v1"
 _CHATGPT = "https://chatgpt.com"
 
 
-def base_url(config: Mapping[str, Any], account: Mapping[str, Any]) -> URL:
+def base_url(config: Mapping[str, Any], account: shapes.GetAccountResponse | None) -> URL:
     """Where Codex would send its model requests."""
     name = _provider(config)
     if name == "openai":
@@ -48,10 +49,10 @@ def _provider(config: Mapping[str, Any]) -> str:
     return config.get("model_provider") or "openai"
 
 
-def _openai(config: Mapping[str, Any], account: Mapping[str, Any]) -> str:
+def _openai(config: Mapping[str, Any], account: shapes.GetAccountResponse | None) -> str:
     if own := config.get("openai_base_url"):
         return str(own)
-    if not account.get("account"):
+    if not (account and account["account"]):
         raise _cannot("Codex is not logged in, so its provider is not known")
     if account["account"]["type"] != "chatgpt":
         return _API
