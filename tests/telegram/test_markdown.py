@@ -1,6 +1,6 @@
 import pytest
 
-from lastword.channels.telegram.markdown import render
+from lastword.channels.markdown.rendering import render
 from runtime.turn.notices import block, literal
 
 

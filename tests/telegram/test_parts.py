@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lastword.channels import REPEAT_MARK
-from lastword.channels.telegram.formatted import Formatted
-from lastword.channels.telegram.markdown import render
+from lastword.channels.markdown.formatted import Formatted
+from lastword.channels.markdown.rendering import render
 from lastword.channels.telegram.parts import TOPIC_MARK, split
 from lastword.testing.telegram_rules import checked_text
 from runtime.protocols.channel import Unsendable

@@ -188,7 +188,7 @@ class Intake:
 
     async def _settle_in(self) -> None:
         """What can wait until the first poll is on its way."""
-        await asyncio.to_thread(importlib.import_module, "lastword.channels.telegram.markdown")
+        await asyncio.to_thread(importlib.import_module, "lastword.channels.markdown.rendering")
         for tries in range(1, _MENU_TRIES + 1):
             try:
                 await self._bot.set_my_commands(list(self._menu.items()))

@@ -12,7 +12,7 @@ from runtime.protocols.channel import REPEAT_MARK, Part, Unsendable
 from runtime.protocols.messages import Button, Delete, Edit, React, Send, Speech, Toast, Typing
 from runtime.support.secrets import scrub
 
-from .formatted import Formatted, is_blank, spaced, units
+from ..markdown.formatted import Formatted, is_blank, spaced, units
 
 TOPIC_MARK = "↪ This was meant for a topic that is closed or deleted."
 
@@ -56,7 +56,7 @@ def split(
 
 
 def _render(source: str) -> Formatted:
-    from .markdown import render  # not needed until the bot is already listening
+    from ..markdown.rendering import render  # not needed until the bot is already listening
 
     return render(source)
 

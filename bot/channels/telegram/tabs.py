@@ -2,7 +2,7 @@
 
 import re
 
-from . import dialect
+from ..markdown import dialect
 
 # In these, spaces indent as well as tabs do. Any other language may be one where they do not.
 _INDENTS_FREELY = re.compile(

@@ -13,10 +13,10 @@ from telegram import CallbackQuery, Message, MessageEntity, Update, User
 from runtime.protocols.messages import Address, Inbound, Kind
 from runtime.support.memos import Memos
 
+from ..markdown.formatted import units
 from . import content
 from .chats import NAME, Chats
 from .edits import Versions
-from .formatted import units
 from .forwards import Forwards
 from .salvage import UNREADABLE, salvage
 

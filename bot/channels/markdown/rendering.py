@@ -1,4 +1,7 @@
-"""Turns Markdown into text with Telegram's formatting, and loses none of its content."""
+"""Turns Markdown into text with spans of formatting, and loses none of its content.
+
+It keeps to what the strictest channel, Telegram, can show.
+"""
 
 import re
 import unicodedata
@@ -32,16 +35,17 @@ _HIDDEN = re.compile(r"[\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\uf
 _RINGED = re.compile(".\u030a")  # Telegram drops the ring of an å that is written in two pieces
 
 
-def render(source: str) -> Formatted:
+def render(source: str, *, tabs: bool = False) -> Formatted:
+    """Without `tabs`, each becomes spaces."""
     source = _CONTROL.sub(lambda char: chr(0x2400 + ord(char[0])), source.replace("\r\n", "\n"))
     source = _RINGED.sub(lambda letter: unicodedata.normalize("NFC", letter[0]), source)
-    page = _Page()
+    page = _Page(tabs)
     _blocks(page, dialect.blocks(source))
     result = page.finish()
     # The parser gives up silently on a few inputs, such as very deep nesting.
     kept = "".join([result.text, *page.unseen])
     if is_blank(result.text) or _content(source) - _content(kept):
-        return Formatted(spaced(source).strip())
+        return Formatted((source if tabs else spaced(source)).strip())
     return result
 
 
@@ -60,7 +64,8 @@ class _Style:
 class _Page:
     """Collects text under the open styles, nested only in ways that Telegram allows."""
 
-    def __init__(self) -> None:
+    def __init__(self, tabs: bool = False) -> None:
+        self._tabs = tabs
         self.styles: list[_Style] = []
         self.unseen: list[str] = []  # content that went into an entity
         self.indent = ""
@@ -90,7 +95,8 @@ class _Page:
             self._append(self.indent)
         self._newlines = 0
         start = self._length
-        self._append(spaced(text).replace("\u2028", "\n").replace("\u2029", "\n"))
+        text = text if self._tabs else spaced(text)
+        self._append(text.replace("\u2028", "\n").replace("\u2029", "\n"))
         for style in styles:
             if style.mark and style.mark[1] == joins_at:
                 style.mark[1] = self._length

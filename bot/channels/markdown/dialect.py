@@ -27,7 +27,7 @@ _SUM_OR_DIFF = re.compile(r"[\s>]*(?:[+=×÷]|@@)")
 
 
 class _Parser(MarkdownIt):
-    """Keeps every link as it was written. The renderer decides which ones Telegram takes."""
+    """Keeps every link as it was written. The renderer decides which ones stay links."""
 
     def validateLink(self, url: str) -> bool:
         return True

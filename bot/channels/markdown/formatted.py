@@ -1,4 +1,4 @@
-"""Text with formatting, and how it is cut into messages that Telegram accepts."""
+"""Text with formatting, and how it is cut into messages."""
 
 import re
 import unicodedata

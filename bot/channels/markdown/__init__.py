@@ -1,0 +1,1 @@
+"""Parsing Markdown, and cutting it into messages. Each channel puts the result in its own form."""
