@@ -269,9 +269,10 @@ class Outbox:
 
     def _retry_is_safe(self, entry: OutboxEntry) -> bool:
         """The channel still knows the key, and would show nothing twice."""
-        dedup_s = self._channels[entry.delivery.target].abilities.dedup_s
-        since = entry.doubt_since
-        return since is not None and 0 <= self._clock.now() - since < dedup_s
+        channel, since = self._channels[entry.delivery.target], entry.doubt_since
+        if since is None or since < channel.dedup_since:
+            return False
+        return 0 <= self._clock.now() - since < channel.abilities.dedup_s
 
     def _apply(self, entry: OutboxEntry, result: Result, *, repeat: bool, took_s: float) -> None:
         digest = repeats.digest(entry.next_part, self._channels[entry.delivery.target])

@@ -122,6 +122,7 @@ class Channel(ABC):
     name: str
     abilities = ChannelAbilities()
     timeout_s: float | None = 60  # for one `send` or `fetch`
+    dedup_since: float = 0  # the time before which it knows no key, as after a new login
     host: Host | None = None  # set while the bot runs
 
     # Its life

@@ -19,9 +19,11 @@ from runtime.store.tables import (
     DeliveryRow,
     InboxRow,
     JobRow,
+    MemoRow,
     TurnRow,
 )
 from runtime.support.errors import LastwordError
+from runtime.support.memos import POSITION
 
 # The bot goes on after a backup, and the ids that it then uses live on in the agent's threads,
 # in buttons, in folder names and in the keys by which a channel drops repeats. A copy continues
@@ -93,6 +95,7 @@ def _mark_restored(database: Path, used: dict[str, int]) -> None:
             db.exec(update(DeliveryRow).where(UNSENT).values(restored=True))
             for table in (JobRow, BackgroundRow):
                 db.exec(update(table).where(col(table.ended_at).is_(None)).values(restored=True))
+            db.exec(delete(MemoRow).where(col(MemoRow.key).startswith(POSITION)))
             own = _last_ids(db)
             for name in _NUMBERED:
                 last = max(own.get(name, 0) + ID_GAP, used.get(name, 0))

@@ -42,6 +42,10 @@ class Home:
         """Scratch folders for the git that Lastword runs."""
         return self.path / "git"
 
+    def channel(self, name: str) -> Path:
+        """A channel's own files, such as its keys."""
+        return self.path / "channels" / name
+
     @property
     def bell(self) -> Path:
         """A named pipe. A byte written to it makes the running bot look at its inbox."""

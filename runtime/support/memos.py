@@ -3,6 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+# A key that starts with this holds a place in a stream that the far end can replay. A backup
+# leaves it out, since all that came after it would be acted on a second time.
+POSITION = "position:"
+
 
 class Memos:
     """Reads come from memory. A change is committed in order with all else that is stored."""
