@@ -15,6 +15,7 @@ def upgrade() -> None:
     )
     op.add_column("turns", sa.Column("agent", sa.String()))
     op.add_column("turns", sa.Column("workspace", sa.String()))
+    op.add_column("turns", sa.Column("worker", sa.String()))
     op.add_column("inbox", sa.Column("person", sa.String()))
     op.add_column("inbox", sa.Column("workspace", sa.String()))
     op.add_column("inbox", sa.Column("dropped", sa.String()))

@@ -110,6 +110,7 @@ class TurnRow(Base, table=True):
     recoveries: int = _count("Times that it was taken up again after a crash")
     agent: str | None = _optional("The agent that ran it")
     workspace: str | None = _optional("The folder that it worked in")
+    worker: str | None = _optional("The worker that ran it last. Null on the bot's own machine")
 
 
 class InboxRow(Base, table=True):

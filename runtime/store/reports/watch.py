@@ -62,6 +62,7 @@ class Turn:
     ended_at: str | None = field(repr=False)
     agent: str | None = field(repr=False)
     workspace: str | None = field(repr=False)
+    worker: str | None = field(repr=False)
     inputs: list[Row] = field(repr=False)
     deliveries: list[Row] = field(repr=False)
     events: list[Row] = field(repr=False)
