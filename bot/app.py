@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +37,7 @@ from runtime.workspace.staging import Staging
 from . import sandboxing, targets, vetting
 from .additions import Additions
 from .channels.terminal.server import Terminal
+from .reloading import Reloader
 from .settings import Settings
 
 if TYPE_CHECKING:
@@ -59,6 +61,7 @@ class App:
     """One life of a bot. It serves the terminal beside `channels`.
 
     `env` is what Codex and the sources inherit. `workspace` stands in for the configured one.
+    `read` gives the settings as they are now, for a reload.
     """
 
     engine: Engine
@@ -73,13 +76,14 @@ class App:
         additions: Additions,
         *,
         env: Mapping[str, str],
+        read: Callable[[], Settings],
         clock: Clock | None = None,
         workspace: Path | None = None,
     ) -> None:
         self._configured = workspace in (None, settings.agent.workspace)
-        if workspace:
-            agent = settings.agent.model_copy(update={"workspace": workspace})
-            settings = settings.model_copy(update={"agent": agent})
+        settings = _working_in(workspace, settings)
+        self._read = lambda: _working_in(workspace, read())
+        self._schedules: asyncio.Task[None] | None = None
         self.ready = asyncio.Event()
         self._settings = settings
         self._home = home
@@ -128,6 +132,12 @@ class App:
         warnings = sandboxing.widen(self._sandbox, folder, self._settings, self._home, self._env)
         self._projects.admitted.add(folder)
         return folder, warnings
+
+    async def reload(self) -> None:
+        """The log says what came of it."""
+        await self._built.wait()
+        if not self._closed:
+            self._reloader()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -200,18 +210,45 @@ class App:
             work.spawn(link.run(essential=name == settings.agent.name))
         for channel in channels:
             work.spawn(channels.open(channel))
+        self._reloader = Reloader(
+            settings=settings,
+            read=self._read,
+            prepare=partial(self._prepare, inlets),
+            home=self._home,
+            env=self._env,
+            sandbox=self._sandbox,
+            channels=channels,
+            roster=roster,
+            projects=self._projects,
+            wording=wording,
+        )
+        stack.callback(self._home.running.unlink, missing_ok=True)
         engine.start(found)
         self._built.set()
         await self._serve_http(stack)
         inlets.spawn(self._take_in(inlets, sources))
         retention_days = settings.store.retention_days
         inlets.spawn(keep_house(self._home, retention_days, bot.staging, engine.outbox, clock))
+        self._prepare(inlets, self._settings)()
+
+    def _prepare(self, inlets: Tasks, settings: Settings) -> Callable[[], None]:
+        """Gives the step that puts them in force. Raises `LastwordError` for a wrong schedule."""
+        schedules = None
         if settings.schedules:
             from runtime.events.schedules import Schedules
 
-            schedules = targets.resolved("schedules", settings.schedules, channels)
-            target = channels.default_target
-            inlets.spawn(Schedules(schedules, target, self.accept, store.memos, clock).run())
+            options = targets.resolved("schedules", settings.schedules, self._channels)
+            target = self._channels.default_target
+            schedules = Schedules(options, target, self.accept, self._store.memos, self._clock)
+
+        def hand_over() -> None:
+            self._settings = settings
+            self.engine.briefing.added = settings.agent.instructions
+            if self._schedules:
+                self._schedules.cancel()
+            self._schedules = inlets.spawn(schedules.run()) if schedules else None
+
+        return hand_over
 
     def _blueprint(self, wording: Wording, door: Entrance, sources: "Sources | None") -> Blueprint:
         settings, own = self._settings, self._additions
@@ -240,6 +277,7 @@ class App:
             tools=list(own.tools.values()),
             commands=list(own.commands.values()),
             sources=sources,
+            reload=lambda: self._reloader(),
         )
 
     def _sources(self, wording: Wording) -> "Sources | None":
@@ -302,6 +340,11 @@ class App:
 
     def _is_only(self, channel: Channel) -> bool:
         return all(each in (channel, self.terminal) for each in self._channels)
+
+
+def _working_in(workspace: Path | None, settings: Settings) -> Settings:
+    agent = settings.agent.model_copy(update={"workspace": workspace})
+    return settings.model_copy(update={"agent": agent}) if workspace else settings
 
 
 def _log_early_end(life: asyncio.Task[None]) -> None:

@@ -156,7 +156,7 @@ class Bot:
     # Running
 
     def run(self) -> None:
-        """Until Ctrl-C or SIGTERM. If it cannot start, the program exits with the reason."""
+        """Until Ctrl-C or SIGTERM. SIGHUP reloads. If it cannot start, the program says why."""
         from runtime.support import machine
 
         from . import logs
@@ -216,7 +216,9 @@ class Bot:
 
         self._stack.enter_context(logs.masked())
         channels = served_channels(settings, self.additions)
-        app = App(settings, self.home, channels, self.additions, env=os.environ)
+        app = App(
+            settings, self.home, channels, self.additions, env=os.environ, read=self.read_settings
+        )
         self.running_as(app)
         self._stack.callback(self.running_as, None)
         return app

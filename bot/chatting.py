@@ -27,9 +27,16 @@ async def _chat_alone(bot: Bot, settings: Settings, folder: Path) -> None:
     """Nothing that belongs to the other channels is started."""
     from .app import App
 
-    off, defaults = {"telegram", "http", "sources", "schedules"}, Settings.model_construct()
-    kept = settings.model_copy(update={key: value for key, value in defaults if key in off})
-    app = App(kept, bot.home, [], bot.additions, env=os.environ, workspace=folder)
+    def kept(settings: Settings) -> Settings:
+        off, defaults = {"telegram", "http", "sources", "schedules"}, Settings.model_construct()
+        return settings.model_copy(update={key: value for key, value in defaults if key in off})
+
+    def read() -> Settings:
+        return kept(bot.read_settings())
+
+    app = App(
+        kept(settings), bot.home, [], bot.additions, env=os.environ, read=read, workspace=folder
+    )
     bot.running_as(app)
     near, far = socket.socketpair()
     app.terminal.serve(await Wire.over(far))

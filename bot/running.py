@@ -3,6 +3,8 @@
 import asyncio
 import signal
 
+from runtime.support.tasks import Tasks
+
 from .app import App
 
 
@@ -10,4 +12,9 @@ async def until_signalled(app: App) -> None:
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGINT, app.stop)
     loop.add_signal_handler(signal.SIGTERM, app.stop)
-    await app.run()
+    reloads = Tasks()
+    loop.add_signal_handler(signal.SIGHUP, lambda: reloads.spawn(app.reload()))
+    try:
+        await app.run()
+    finally:
+        await reloads.close()

@@ -155,9 +155,9 @@ class Settings(Section):
 
     @property
     def owner(self) -> Address | None:
-        """Where events go that name no target: the first allowed user."""
-        users = self.telegram.allow_users
-        return Address("telegram", str(users[0])) if users else None
+        """Where events go that name no target: the first allowed user who is an owner."""
+        users = [Address("telegram", str(each)) for each in self.telegram.allow_users]
+        return min(users, key=lambda each: str(each) not in self.access.owners, default=None)
 
 
 class _WithEnvironment(BaseSettings, Settings):

@@ -18,6 +18,11 @@ def one_line(text: str, width: int = 200) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def person(id: str, name: str | None) -> str:
+    """With the id, since anyone can take any name."""
+    return f"{one_line(name, 30)} ({one_line(id)})" if name else one_line(id)
+
+
 def duration(seconds: float) -> str:
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms"

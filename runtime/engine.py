@@ -70,6 +70,7 @@ class Blueprint:
     tools: Sequence[BotTool]
     commands: Sequence[BotCommand]
     sources: Toolbox | None
+    reload: Callable[[], str]  # gives what came of it, as plain text
 
 
 class Engine:
@@ -155,6 +156,7 @@ class Engine:
         bot.roster.changed = self.inbox.recheck
         bot.door.joined = partial(people.welcome, outbox=outbox)
         self.firing = Firing(jobs, self.inbox, channels, bot.roster, wording, clock)
+        self.briefing = briefing
         self._background = background
         self._asks = asks
         self._presence = presence
@@ -236,6 +238,7 @@ def _handlers(
         "invite": partial(people.invite, door=bot.door, channels=bot.channels, outbox=outbox),
         "people": partial(people.people, roster=bot.roster),
         "allow": partial(people.allow, channels=bot.channels, roster=bot.roster),
+        "reload": partial(control.reload, read_again=bot.reload),
     }
     return built_in | {
         each.name: partial(own.run, command=each, store=store, clock=clock) for each in bot.commands

@@ -12,13 +12,15 @@ from runtime.events import event
 from runtime.events.schedules import Schedule
 from runtime.prompting.wording import Wording
 from runtime.protocols.finding import Finding
+from runtime.roster import Roster
 from runtime.store import schema
+from runtime.store.reports.people import stored_memos
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 from runtime.workspace.policy import Policy
 
-from .. import sandboxing, targets, vetting
+from .. import differences, sandboxing, targets, vetting
 from ..additions import Additions
 from ..builder import Bot
 from ..channels import BUILT_IN
@@ -80,11 +82,14 @@ async def examine(bot: Bot, *, model: bool = False) -> bool:
         report.ok("As the bot gives them." if bot.given_settings else found)
     if not settings:
         return False
+    if report.passed and (running := differences.published(home)):
+        with report.check("running"):
+            report.ok(_running(settings, running))
     sandbox = sandboxing.build(settings, home, os.environ)
     if added := _added(own):
         report.add(Finding("bot", "ok", added))
     if own.serves_telegram(settings):
-        await _telegram(report, settings, own)
+        await _telegram(report, settings, own, home)
     if settings.agent.name == "codex":
         async for finding in codex.examine(sandbox):
             report.add(finding)
@@ -100,6 +105,15 @@ async def examine(bot: Bot, *, model: bool = False) -> bool:
         with report.check("model"):
             report.add(await try_model(settings, home, own))
     return report.passed
+
+
+def _running(settings: Settings, running: differences.Digests) -> str:
+    if names := differences.between(running, differences.digests(settings)):
+        raise _Doubt(
+            f"The running bot differs from these settings in: {', '.join(names)}.\n"
+            "Send it /reload or SIGHUP, and it says whether any of them needs a restart."
+        )
+    return "The running bot has these settings."
 
 
 def _events(settings: Settings, own: Additions) -> None:
@@ -120,7 +134,7 @@ def _added(own: Additions) -> str:
     return " ".join(f"{kind}: {', '.join(names)}." for kind, names in kinds.items() if names)
 
 
-async def _telegram(report: _Report, settings: Settings, own: Additions) -> None:
+async def _telegram(report: _Report, settings: Settings, own: Additions, home: Home) -> None:
     bot = None
     with report.check("token"):
         bot = await profile.read(settings.telegram)
@@ -129,20 +143,25 @@ async def _telegram(report: _Report, settings: Settings, own: Additions) -> None
         report.skip(("people", "webhook", "groups"), "the token works")
         return
     with report.check("people"):
-        report.ok(_people(settings, own))
+        report.ok(_people(settings, own, home))
     with report.check("webhook"):
         report.ok(_webhook(settings.telegram, bot))
     with report.check("groups"):
         report.ok(_groups(settings.telegram, bot))
 
 
-def _people(settings: Settings, own: Additions) -> str:
-    if not (users := settings.telegram.allow_users):
+def _people(settings: Settings, own: Additions, home: Home) -> str:
+    if not settings.telegram.allow_users:
         raise LastwordError("Nobody is allowed. Run `lastword init`, or set telegram.allow_users.")
     channels = Channels([profile.channel(settings.telegram), *own.channels.values()], Clock())
-    targets.resolved("sources", settings.sources, channels)
-    targets.resolved("schedules", settings.schedules, channels)
-    return f"Allowed: {', '.join(map(str, users))}."
+    roster = Roster(channels, settings.access, stored_memos(home.database), Clock())
+    for section in ("sources", "schedules"):
+        for name, each in getattr(settings, section).items():
+            if each.target and roster.chat(each.target) is None:
+                targets.resolved(section, {name: each}, channels)
+    if warnings := roster.take_settings():
+        raise _Doubt("\n".join(warnings))
+    return f"Allowed: {', '.join(f'{who} ({role})' for who, role in roster.people().items())}."
 
 
 def _webhook(options: TelegramOptions, bot: Profile) -> str:

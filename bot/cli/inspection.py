@@ -215,16 +215,47 @@ def stats(
     as_json: AsJson = False,
     database: Database = None,
 ) -> None:
-    """Show outcomes, latency and tokens, by day, model and conversation."""
+    """Show outcomes, latency and tokens, by day, model, conversation and person."""
+    from runtime.store.reports import people
     from runtime.store.reports import stats as store
 
-    from ..inspect.reports import stats_text
+    from ..inspect.reports import spending_text, stats_text
 
     if since is None:
         since = (time.time() if until is None else until) - _UNITS["w"]
     with _reading(database) as path:
         figures = store.stats(path, since, until)
-    typer.echo(json.dumps(asdict(figures), indent=2) if as_json else stats_text(figures, since))
+        spent = people.by_person(path, time.time())
+    if as_json:
+        by_person = {person: asdict(each) for person, each in spent.items()}
+        typer.echo(json.dumps(asdict(figures) | {"by_person": by_person}, indent=2))
+    else:
+        typer.echo("\n\n".join(filter(None, [stats_text(figures, since), spending_text(spent)])))
+
+
+@commands.command()
+def approvals(
+    person: Annotated[
+        str | None, typer.Option(metavar="ID", help="Who asked or decided, such as telegram:1001.")
+    ] = None,
+    since: Since = None,
+    limit: Limit = 20,
+    as_json: JsonLines = False,
+    database: Database = None,
+) -> None:
+    """List who asked for what, who decided, and when."""
+    from runtime.store.reports import people
+
+    from ..inspect.listing import approval_text
+
+    if person and ":" not in person:
+        raise typer.BadParameter("give CHANNEL:ID, such as telegram:1001", param_hint="--person")
+    with _reading(database) as path:
+        found = people.approvals(path, since=since, person=person, limit=limit)
+        if not found:
+            typer.echo("No approvals match." if person or since else "No approvals yet.", err=True)
+        for row in found:
+            typer.echo(json.dumps(row.model_dump()) if as_json else approval_text(row))
 
 
 @commands.command()

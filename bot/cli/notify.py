@@ -28,7 +28,7 @@ def notify(
     source: Annotated[str, typer.Option(help="Where it comes from, such as ci.")] = "shell",
     target: Annotated[
         str | None,
-        typer.Option(help="telegram:CHAT or telegram:CHAT/TOPIC. Default: the first allowed user."),
+        typer.Option(help="telegram:CHAT or telegram:CHAT/TOPIC. Default: the first owner."),
     ] = None,
     event_id: Annotated[
         str | None, typer.Option("--id", help="A second event with this source and id is ignored.")
@@ -47,7 +47,7 @@ def notify(
     home = Home.from_environment()
     # Mistakes are named now, and not after the command before the pipe has run for an hour.
     settings = load(home.config)
-    address = _allowed(target, settings)
+    address = _allowed(target, settings, home)
     name = event.source_name(source, BUILT_IN)
     _learn_secrets(settings, home)
     inbound = event.posted(name, address, _content(text), event_id or None)
@@ -57,8 +57,11 @@ def notify(
         print("Stored. The bot is not running, and will take it when it starts.", file=sys.stderr)
 
 
-def _allowed(target: str | None, settings: "Settings") -> "Address":
+def _allowed(target: str | None, settings: "Settings", home: "Home") -> "Address":
     from runtime.protocols.messages import Address
+    from runtime.roster import Roster
+    from runtime.store.reports.people import stored_memos
+    from runtime.support.clock import Clock
     from runtime.support.memos import Memos
 
     from ..channels.telegram.chats import ADDRESS_FORM, NAME, Chats
@@ -75,7 +78,10 @@ def _allowed(target: str | None, settings: "Settings") -> "Address":
     chats = map(str, (*settings.telegram.allow_users, *settings.telegram.allow_groups))
     if address.topic and not address.topic.isdecimal():
         raise LastwordError(f"--target: {target!r} is not {ADDRESS_FORM}.")
-    if address.channel != NAME or address.chat not in chats:
+    decided = Roster([], settings.access, stored_memos(home.database), Clock()).chat(address)
+    if decided is False:
+        raise LastwordError(f"{address} was removed with /people. Give another --target.")
+    if address.channel != NAME or not (decided or address.chat in chats):
         raise LastwordError(
             f"--target {address} is not allowed. Add it to telegram.allow_users or allow_groups."
         )

@@ -11,7 +11,7 @@ commands = typer.Typer()
 
 @commands.command()
 def run(app: AppOption = None) -> None:
-    """Run the bot, until Ctrl-C or SIGTERM."""
+    """Run the bot, until Ctrl-C or SIGTERM. SIGHUP reads config.toml again."""
     find_bot(app).run()
 
 

@@ -1,16 +1,26 @@
-"""Turns, and input that got none, as lines of plain text."""
+"""Turns, input that got none, and approvals, as lines of plain text."""
 
 from typing import Any
 
 from runtime.store.reports.history import Summary
 from runtime.store.reports.loose import Loose
+from runtime.store.tables import ApprovalRow
 from runtime.support.clock import unstamp
 
-from ..words import duration, one_line
+from ..words import duration, one_line, person
 
 # Fixed widths, so that the lines of --follow stay under their heading.
 _LINE = "{:>7}  {:19}  {:23}  {:8}  {:>11}  {}"
 TURNS_HEADING = _LINE.format("ID", "STARTED (UTC)", "CONVERSATION", "OUTCOME", "TOOK", "INPUT")
+_VERDICTS = {
+    "once": "Allowed once",
+    "granted": "Allowed for the conversation",
+    "denied": "Denied",
+    "expired": "Expired",
+    "withdrawn": "No longer needed",
+    "undelivered": "Not delivered",
+    None: "Not decided",
+}
 
 
 def turn_line(summary: Summary) -> str:
@@ -35,6 +45,20 @@ def found_line(found: Summary | Loose) -> str:
 
 def found_json(found: Summary | Loose) -> dict[str, Any]:
     return {"found": "turn" if isinstance(found, Summary) else "input"} | found.as_json()
+
+
+def approval_text(row: ApprovalRow) -> str:
+    asker = person(row.asked_by, row.asker) if row.asked_by else "an event"
+    decider = f" by {person(row.decided_by, row.decider)}" if row.decided_by else ""
+    where = f"{one_line(row.conversation)}, turn {row.turn_id}"
+    verdict = one_line(_VERDICTS.get(row.verdict, row.verdict or "") + decider)
+    return "\n".join(
+        [
+            f"{row.asked_at[:19]}  Asked by {asker} in {where}",
+            f"{'':21}{one_line(row.what)}",
+            f"{(row.decided_at or '')[:19]:21}{verdict}\n",
+        ]
+    )
 
 
 def fate(loose: Loose) -> str:

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from runtime.store.reports.audit import Report
+from runtime.store.reports.people import Spending
 from runtime.store.reports.stats import Figures, Latency, Stats
 from runtime.support.clock import stamp
 
-from ..words import amount, count, duration, one_line, share
+from ..words import amount, count, duration, one_line, person, share
 
 _GROUPS_SHOWN = 20
 _FATES = {
@@ -41,6 +42,15 @@ def stats_text(stats: Stats, since: float) -> str:
             _table("CONVERSATION", stats.by_conversation),
         ]
     )
+
+
+def spending_text(people: Mapping[str, Spending]) -> str:
+    rows = [["TOKENS BY PERSON", "TODAY", "CACHED", "LAST 30 DAYS", "CACHED"]]
+    for id, spent in people.items():
+        rows.append([person(id, spent.name)])
+        for each in (spent.today, spent.last_30_days):
+            rows[-1] += [f"{each.total:,}", share(each.cached_input_tokens, each.input_tokens)]
+    return "\n".join(_aligned(rows)) if people else ""
 
 
 def audit_text(report: Report) -> str:
@@ -79,14 +89,18 @@ def _table(title: str, groups: Mapping[str, Figures], most: int = _GROUPS_SHOWN)
     heading = [title, "TURNS", "ANSWERED", "FAILED", "OMITTED", "REMINDED"]
     heading += ["FIRST P50/P95", "FINAL P50/P95", "IN", "CACHED", "OUT"]
     rows = [heading, *(_row(name, each) for name, each in list(groups.items())[:most])]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        for name, *cells in rows
-    ]
+    lines = _aligned(rows)
     if len(groups) > most:
         lines.append(f"… {len(groups) - most:,} more in --json")
     return "\n".join(lines)
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        for name, *cells in rows
+    ]
 
 
 def _row(name: str, figures: Figures) -> Sequence[str]:

@@ -17,7 +17,7 @@ from runtime.support.errors import Stopped
 from ..agents import Agent
 from ..app import App, served_channels
 from ..builder import Bot
-from ..settings import Settings
+from ..settings import Settings, parse
 from .clock import SkippingClock
 from .fake_agent import FakeAgent
 from .people import Person
@@ -207,11 +207,13 @@ class Chat(Stage):
             await self.stop()
 
     def _launch(self) -> None:
-        settings = Settings.model_validate(self.settings)
+        settings, read = Settings.model_validate(self.settings), lambda: parse(**self.settings)
         bot = self._bot
         additions = replace(bot.additions, agents=bot.additions.agents | self._agents)
         channels = served_channels(settings, additions)
-        app = App(settings, self.home, channels, additions, env=self.env, clock=self.clock)
+        app = App(
+            settings, self.home, channels, additions, env=self.env, read=read, clock=self.clock
+        )
         bot.running_as(app)
         self._app, self._running = app, asyncio.create_task(app.run())
         self._running.add_done_callback(lambda _: bot.running_as(None))

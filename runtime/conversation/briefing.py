@@ -33,7 +33,7 @@ class Briefing:
         clock: Clock,
     ) -> None:
         self._mode = options.delivery
-        self._added = options.instructions
+        self.added = options.instructions  # a reload changes it
         self._wording = wording
         self._own = own
         self._sources = sources
@@ -46,7 +46,7 @@ class Briefing:
         """With its fingerprint, which covers all that is fixed when a thread opens."""
         wording = self._wording
         paragraphs = (wording("chat", channel=channel.name), agent.prompt, wording(self._mode))
-        instructions = "\n\n".join(filter(None, [*paragraphs, self._added]))
+        instructions = "\n\n".join(filter(None, [*paragraphs, self.added]))
         message = message_tool.tool(self._mode, wording, channel.address_form)
         ours = Toolset(message_tool.NAMESPACE, wording("tool.namespace"), (message, *self._own))
         toolsets = (ours, *(self._sources.toolsets() if self._sources else ()))

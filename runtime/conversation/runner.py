@@ -366,7 +366,9 @@ class Runner:
                 self._outbox.drop_turn(self.id)
 
     def _start(self, reason: Reason, inputs: Sequence[int]) -> None:
-        if obstacle := self._owner.obstacle(self._setup.workspace):
+        # A reload may have taken its project away, which must not cut the turn off.
+        goes_on = self._run is not None and self._setup.workspace.is_dir()
+        if not goes_on and (obstacle := self._owner.obstacle(self._setup.workspace)):
             self.feed(obstacle)
             return
         if self.plan.guest and not self.plan.agent.agent.abilities.guests:

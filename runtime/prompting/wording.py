@@ -24,6 +24,9 @@ class Wording:
     def __call__(self, name: str, /, **slots: object) -> str:
         return _SLOT.sub(lambda slot: str(slots.get(slot[1], slot[0])), self._texts[name])
 
+    def become(self, other: "Wording") -> None:
+        self._texts = other._texts
+
     def _add(self, file_name: str, text: str) -> None:
         name = file_name.removesuffix(".md")
         self._texts[name] = text.strip()
@@ -41,6 +44,8 @@ class Wording:
             known_keys = set(self._texts)
             try:
                 self._add(file.name, file.read_text(encoding="utf-8-sig"))
+            except OSError as error:
+                raise LastwordError(f"Cannot read {file}: {error.strerror}.") from None
             except UnicodeDecodeError:
                 raise LastwordError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
             keyed = any(key.startswith(f"{file.stem}.") for key in known_keys)

@@ -72,6 +72,7 @@ MENU = {  # the commands that every bot has
     "invite": MenuEntry("Make a link that lets one more person in", _OWNER, _OWNER),
     "people": MenuEntry("List people and groups, and change or remove them", _OWNER, _OWNER),
     "allow": MenuEntry("Let me work in this group", _OWNER, _OWNER),
+    "reload": MenuEntry("Read config.toml again", _OWNER, _OWNER),
 }
 # A bot may introduce itself in its own words, and may have had a command before Lastword did.
 REPLACEABLE: tuple[str, ...] = ("start", "help", "jobs", "branch", "diff")

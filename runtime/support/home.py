@@ -56,6 +56,11 @@ class Home:
         """Where a running bot listens for `lastword chat`."""
         return self.path / "chat.sock"
 
+    @property
+    def running(self) -> Path:
+        """A digest of each setting that the running bot has."""
+        return self.path / "running.json"
+
     def create(self) -> None:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -5,13 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 
-@dataclass(frozen=True)
+@dataclass
 class Projects:
     default: Path
     named: Mapping[str, Path]
     branches: Path  # their worktrees are under it
     configured: bool = True  # False if the default was chosen for this run alone
     admitted: set[Path] = field(default_factory=set)  # vetted since the start
+
+    def name(self, projects: Mapping[str, Path]) -> None:
+        """In place of those before. Work under way in one of these may finish."""
+        self.admitted.update(self.named.values())
+        self.named = projects
 
     def folder(self, project: str | None, sent_from: str | None = None) -> Path:
         """`sent_from` is a message's own workspace, which stands in for the default."""

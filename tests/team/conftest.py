@@ -1,5 +1,8 @@
 import pytest
 
+from lastword import Bot
+from tests.cli.conftest import stage  # noqa: F401
+
 
 @pytest.fixture
 def team(chat):
@@ -7,3 +10,11 @@ def team(chat):
     _, _, *guests = map(chat.user, ("Ann", "Bob", "Gus", "Gil"))
     chat.configure(access={"guests": [f"telegram:{each.id}" for each in guests]})
     return chat
+
+
+@pytest.fixture
+def bot(chat):
+    """An empty bot, which the chat runs on the fake agent."""
+    chat.use(bot := Bot())
+    chat.use_fake_agent()
+    return bot

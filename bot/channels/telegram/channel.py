@@ -85,8 +85,8 @@ class TelegramChannel(Channel):
 
     @property
     def default_target(self) -> Address | None:
-        allowed = (each for each in self.chats.users if self.chats.allows_user(int(each)))
-        return next(map(self.private_chat, allowed), None)
+        user = self.chats.first_owner()
+        return self.private_chat(user) if user else None
 
     def role(self, person: str) -> Role | None:
         if person not in self.chats.users:

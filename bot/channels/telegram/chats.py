@@ -3,7 +3,7 @@
 import logging
 
 from runtime.protocols.channel import Door
-from runtime.protocols.messages import Address
+from runtime.protocols.messages import Address, Role
 from runtime.support.memos import Memos
 
 from ...settings import TelegramOptions
@@ -35,6 +35,13 @@ class Chats:
 
     def allows_user(self, user: int) -> bool:
         return bool(self._door.role(f"{NAME}:{user}")) if self._door else str(user) in self.users
+
+    def first_owner(self) -> str | None:
+        """Of those that the settings list. Failing that, the first who is still allowed."""
+        allowed = [each for each in self.users if self.allows_user(int(each))]
+        door = self._door
+        owners = [each for each in allowed if door and door.role(f"{NAME}:{each}") is Role.OWNER]
+        return next(iter(owners or allowed), None)
 
     def allows_chat(self, chat: int) -> bool:
         if chat > 0:

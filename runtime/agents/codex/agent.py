@@ -40,12 +40,16 @@ class Codex(Agent):
         clock: Clock,
         stall_timeout_s: float,
     ) -> None:
-        self.prompt = wording("codex")
         self.supervisor: Supervisor | None = None  # while it runs
         self._sandbox = sandbox
         self._relay = relay
+        self._wording = wording
         self._clock = clock
         self._new_supervisor = partial(Supervisor, sandbox, hook, wording, clock, stall_timeout_s)
+
+    @property
+    def prompt(self) -> str:  # type: ignore[override]
+        return self._wording("codex")  # a reload may have changed it
 
     async def run(self, orders: AsyncIterator[Order], reports: Reports) -> None:
         async with AsyncExitStack() as stack:

@@ -1,12 +1,12 @@
-"""/stop, /new and /compact."""
+"""/stop, /new, /compact and /reload."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from runtime.conversation.budget import Budget
 from runtime.conversation.commands.command import Answer
 from runtime.conversation.conversation import Conversation
 from runtime.store.records import Item
-from runtime.turn.notices import NOT_YOURS
+from runtime.turn.notices import NOT_YOURS, literal
 
 
 def stop(conversation: Conversation, item: Item, _: str) -> Awaitable[Answer] | Answer:
@@ -42,6 +42,10 @@ def compact(
         return "I am at it already."
     conversation.compact(item, timeout_s)
     return "I will compact when this turn ends." if conversation.turn else "Compacting."
+
+
+def reload(conversation: Conversation, item: Item, _: str, *, read_again: Callable[[], str]) -> str:
+    return literal(read_again())
 
 
 def meanwhile(conversation: Conversation) -> str:

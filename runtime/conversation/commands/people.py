@@ -32,7 +32,7 @@ async def invite(
     if not (link := channel.invitation(code)):
         return f"I cannot make a link on {channel.name}. Allow them in config.toml, then /reload."
     door.invite(code, Role(role), item.inbound.person or "", address)
-    await outbox.insist(address, Send(f"<{link}>"))  # a delivery would store the code
+    await outbox.insist(address, Send(literal(link)))  # a delivery would store the code
     secrets.hide(code)  # a reply might quote it
     return f"Whoever opens that link first becomes a {role}. It works once, for a day."
 

@@ -1,0 +1,105 @@
+"""A guest's approvals, and what keeps their turn apart from the others'."""
+
+import pytest
+
+from lastword.testing import Gate, final, hang, message, progress, schedule, shell
+from tests.building.helpers import Rooms
+
+pytestmark = pytest.mark.usefixtures("bot")
+
+
+async def test_from_a_private_chat_the_owner_is_asked_each_time(team):
+    gus = team.user("Gus")
+    team.model.will(shell("make", ask="Build"), shell("make", ask="Build"), final("Done."))
+    asked = gus.post("Build it")
+    for label in ("Allow", "Deny"):
+        request = await team.receives("The guest Gus (telegram:1003) needs an approval")
+        assert "make" in request.text and [*request.buttons] == ["Allow", "Deny"]
+        await gus.receives("I have asked")
+        await team.owner.press(label, request)
+    await team.turn_of(asked)
+    assert "telegram:1001" in gus.texts[0] and not any(each.buttons for each in gus.messages)
+    rows = team.rows("SELECT * FROM approvals")
+    assert [each.verdict for each in rows] == ["once", "denied"]
+    people = {(each.conversation, each.asked_by, each.decided_by) for each in rows}
+    assert people == {("telegram:1003", "telegram:1003", "telegram:1001")}
+
+
+async def test_in_a_group_a_member_decides_and_their_grant_is_not_the_guests(team):
+    bob, gus = team.user("Bob", group=True), team.user("Gus", group=True)
+    team.model.will(*[shell("make", ask="Build"), final("Done.")] * 2)
+    asked = bob.post("@lastword_bot build")
+    await bob.press("Allow for this conversation")
+    await team.turn_of(asked)
+    asked = gus.post("@lastword_bot build")
+    await gus.receives("A member or an owner decides")
+    assert "Only a member" in (await gus.press("Allow")).toast
+    await bob.press("Allow")
+    assert ((await team.turn_of(asked)).outcome, team.texts) == ("answered", [])
+
+
+async def test_an_owner_who_cannot_be_reached_is_passed_over(team):
+    bob, gus = team.user("Bob"), team.user("Gus")
+    team.configure(access={"owners": ["telegram:1001", "telegram:1002"]})
+    team.block()
+    team.model.will(*[shell("make", ask="Build"), final("Done.")] * 2)
+    asked = gus.post("Build it")
+    await bob.press("Allow")
+    await team.turn_of(asked)
+    bob.block()
+    await gus.send("Again")
+    assert "cannot reach any owner" in gus.texts[-2] and "denied" in team.model.last.results[-1]
+
+
+async def test_a_guest_on_a_channel_without_buttons_cannot_type_their_own_approval(team, bot):
+    bot.add_channel(rooms := Rooms())
+    team.configure(access={"guests": ["rooms:bob"]})
+    team.model.will(shell("make", ask="Build"), final("Done."))
+    await team.start()
+    await rooms.say("Build it")
+    await team.receives("needs an approval")
+    await rooms.say("1")
+    await team.press("Deny")
+    await team.settle()
+    assert [each.verdict for each in team.rows("SELECT verdict FROM approvals")] == ["denied"]
+
+
+async def test_a_guests_job_is_confirmed_by_the_owner_and_stays_the_guests(team):
+    gus = team.user("Gus")
+    team.model.will(schedule("Tea", in_s=600), final("Noted."))
+    event = await gus.post_event("Remind him")
+    assert "Schedule this job?" in (await team.receives("The guest")).text
+    await team.press("Allow")
+    await team.turn_of(event)
+    team.model.will(final("Tea time."))
+    team.clock.advance(600)
+    await gus.receives("Tea time.")
+    assert "This turn is a guest's" in team.model.last.news
+
+
+@pytest.mark.parametrize(("first", "second"), [("Bob", "Gus"), ("Gus", "Bob"), ("Gus", "Gil")])
+async def test_a_guests_turn_is_shared_with_nobody(team, first, second):
+    gate = Gate()
+    team.model.will(gate, progress("Looking"), final("First."), final("Second."))
+    team.user(first, group=True).post("@lastword_bot one")
+    await gate.reached()
+    (late := team.user(second, group=True)).post("@lastword_bot two")
+    await late.send("/status@lastword_bot")
+    gate.open()
+    assert [len(each.inputs) for each in await team.settle()] == [1, 1]
+
+
+async def test_a_guest_cannot_write_to_another_chat(team):
+    team.model.will(message("Psst", target="telegram:1001", final=False), final("No."))
+    await team.user("Gus").send("Tell Ann")
+    assert team.texts == [] and team.user("Gus").texts == ["No."]
+
+
+async def test_a_member_who_is_made_a_guest_loses_the_turn_under_way(team):
+    bob, gate = team.user("Bob"), Gate()
+    team.model.will(gate, hang())
+    asked = bob.post("Work")
+    await gate.reached()
+    await team.send("/people telegram:1002 guest")
+    gate.open()
+    assert (await team.turn_of(asked)).outcome == "failed" and "guest from now on" in bob.texts[0]

@@ -1,0 +1,123 @@
+"""/invite, /people and /allow."""
+
+import pytest
+
+from lastword.testing import Gate, final, hang, schedule
+from runtime import entrance
+from tests.team.helpers import answers, code_in, invite, outsider
+
+pytestmark = pytest.mark.usefixtures("bot")
+
+OTHER_GROUP = -1001000000002
+
+
+@pytest.mark.parametrize(("word", "role"), [("", "member"), ("guest", "guest")])
+async def test_a_link_lets_one_person_in_for_good(chat, word, role, caplog):
+    nia, late = outsider(chat), outsider(chat, 7002, "Lee")
+    code = await invite(chat, word)
+    await chat.restart()
+    await nia.send(f"/start {code}")
+    assert "Send me a task" in nia.texts[0]
+    await chat.receives(f"Nia (telegram:7001) opened your invitation, and is now a {role}")
+    await late.send(f"/start {code}")
+    await chat.restart(crash=True)
+    assert await answers(chat, nia) and not await answers(chat, late) and late.texts == []
+    stored = b"".join(each.read_bytes() for each in chat.home.path.glob("lastword.db*"))
+    assert code.encode() not in stored and code not in caplog.text
+
+
+async def test_a_link_lasts_a_day(chat):
+    first, second = await invite(chat), await invite(chat)
+    nia, lee = outsider(chat), outsider(chat, 7002, "Lee")
+    chat.clock.advance(86_000)
+    await nia.send(f"/start {first}")
+    chat.clock.advance(500)
+    await lee.send(f"/start {second}")
+    assert (len(nia.texts), lee.texts) == (1, [])
+
+
+async def test_guessing_gets_silence_and_then_an_hour_in_which_no_code_works(chat):
+    code, nia = await invite(chat), outsider(chat)
+    for guess in (*range(entrance.GUESSES), code):
+        await nia.send(f"/start {guess}")
+    assert nia.texts == []
+    chat.clock.advance(3601)
+    await nia.send(f"/start {code}")
+    assert await answers(chat, nia)
+
+
+async def test_no_link_is_made_in_a_group_or_for_an_owner(chat):
+    ann = chat.user(group=True)
+    await ann.send("/invite@lastword_bot")
+    await chat.send("/invite owner")
+    assert "private chat" in ann.texts[0] and "t.me" not in str([ann.texts, chat.texts])
+
+
+async def test_two_people_with_one_name_are_told_apart_and_changed_by_buttons(chat):
+    twins = outsider(chat, 1002, "Sam"), outsider(chat, 1003, "Sam")
+    for each in twins:
+        await each.send("/status")
+    await chat.send("/people")
+    await chat.press("Sam (telegram:1003)")
+    await chat.press("Make guest")
+    await chat.settle()
+    await chat.restart()
+    await chat.send("/people")
+    assert "Sam (telegram:1002): member" in chat.texts[-1]
+    assert "Sam (telegram:1003): guest" in chat.texts[-1]
+
+
+async def test_removal_ends_the_turn_and_the_jobs_at_once_and_outlasts_a_restart(chat):
+    bob, gate = chat.user("Bob"), Gate()
+    code = await invite(chat)
+    chat.model.will(schedule("Tea", in_s=600), gate, hang())
+    bob.post("Work")
+    await gate.reached()
+    await chat.send("/people telegram:1002")
+    await chat.press("Remove")
+    gate.open()
+    (turn,) = await chat.settle()
+    assert turn.ended_at and turn.inputs[0].dropped
+    chat.clock.advance(600)
+    await chat.restart()
+    await bob.send(f"/start {code}")  # a link from before the removal
+    assert not await answers(chat, bob) and not await answers(chat, chat.user("Bob", group=True))
+    assert (bob.texts, len(chat.turns)) == ([], 1)
+    await bob.send(f"/start {await invite(chat)}")
+    assert await answers(chat, bob)
+
+
+async def test_the_last_owner_stays(chat):
+    for action in ("remove", "member"):
+        await chat.send(f"/people telegram:1001 {action}")
+        assert "last owner" in chat.texts[-1]
+
+
+async def test_only_an_owners_allow_admits_a_group_and_people_removes_it(chat):
+    ann = outsider(chat, 1001, "Ann", group=OTHER_GROUP)
+    bob = outsider(chat, 1002, "Bob", group=OTHER_GROUP)
+    await bob.send("/allow@lastword_bot")
+    assert bob.texts == []
+    await ann.send("/allow@lastword_bot")
+    await chat.restart()
+    assert await answers(chat, bob)
+    assert not await answers(chat, outsider(chat, group=OTHER_GROUP))
+    await chat.send("/people")
+    await chat.press(f"Team (telegram:{OTHER_GROUP})")
+    await chat.press("Remove")
+    await chat.settle()
+    assert not await answers(chat, bob)
+
+
+async def test_events_go_to_an_owner_and_notify_knows_who_was_invited(chat):
+    bob, nia = chat.user("Bob"), outsider(chat)
+    chat.configure(access={"owners": ["telegram:1002"], "guests": ["telegram:1001"]})
+    await bob.send("/invite")
+    await nia.send(f"/start {code_in(bob.texts)}")
+    chat.model.will(final("One."), final("Two."), final("Three."))
+    await chat.app.notify("Built", "ci", None, None)
+    await bob.receives("One.")
+    assert await (await chat.spawn("notify", "Built")).wait() == 0
+    await bob.receives("Two.")
+    assert await (await chat.spawn("notify", "Built", "--target", "telegram:7001")).wait() == 0
+    await nia.receives("Three.")

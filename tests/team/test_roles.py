@@ -1,0 +1,154 @@
+"""Every command and every button, in every role."""
+
+import pytest
+
+from lastword import Context
+from lastword.testing import Gate, final, hang, schedule, shell, tool
+from runtime.protocols.extensions import MENU
+
+pytestmark = pytest.mark.usefixtures("bot")
+
+ROLES = {"guest": "Gus", "member": "Bob", "owner": "Ann"}  # the least first
+# The least role in one's own chat, and in a group. A new command needs a row.
+COMMANDS = {
+    "start": ("guest", "guest"),
+    "help": ("guest", "guest"),
+    "stop": ("guest", "guest"),
+    "status": ("guest", "guest"),
+    "jobs": ("guest", "guest"),
+    "last": ("guest", "guest"),
+    "usage": ("guest", "guest"),
+    "new": ("guest", "member"),
+    "model": ("guest", "member"),
+    "project": ("guest", "member"),
+    "compact": ("guest", "member"),
+    "branch": ("member", "member"),
+    "diff": ("member", "member"),
+    "invite": ("owner", "owner"),
+    "people": ("owner", "owner"),
+    "allow": ("owner", "owner"),
+    "reload": ("owner", "owner"),
+}
+
+
+def covers(role, least):
+    return [*ROLES].index(role) >= [*ROLES].index(least)
+
+
+def is_refusal(text):
+    return text.startswith("Only ") and text.endswith(" here.")
+
+
+def test_every_built_in_command_has_a_row():
+    assert COMMANDS.keys() == MENU.keys()
+
+
+@pytest.mark.parametrize("group", [False, True], ids=["private", "group"])
+@pytest.mark.parametrize("role", ROLES)
+async def test_every_command_typed_and_as_a_menus_button(team, role, group):
+    person = team.user(ROLES[role], group=group)
+    await person.send("/help@lastword_bot")
+    (holder,) = person.messages
+    typed, pressed = {}, {}
+    for name in COMMANDS:
+        await person.send(f"/{name}@lastword_bot")
+        typed[name], shown = not is_refusal(person.texts[-1]), len(person.texts)
+        person.tap("any", holder, data=f"run:{name}")
+        await team.settle()
+        pressed[name] = not is_refusal(person.texts[shown:][-1])
+    assert typed == pressed == {name: covers(role, each[group]) for name, each in COMMANDS.items()}
+    listed = {name for name in COMMANDS if f"/{name}:" in holder.text}
+    assert listed == {name for name, each in COMMANDS.items() if covers(role, each[0])} - {"start"}
+
+
+@pytest.mark.parametrize("label", ["Allow", "Allow for this conversation", "Deny"])
+@pytest.mark.parametrize("role", ROLES)
+async def test_an_approvals_buttons(team, role, label):
+    person, asker = team.user(ROLES[role], group=True), team.user("Cy", group=True)
+    team.model.will(shell("make", ask="Build"), final("Done."))
+    asked = asker.post("@lastword_bot build")
+    toast = (await person.press(label)).toast
+    if role == "guest":
+        assert "Only a member or an owner" in toast
+        await asker.press("Deny")
+    await team.turn_of(asked)
+    (row,) = team.rows("SELECT * FROM approvals")
+    assert row.decided_by == f"telegram:{(asker if role == 'guest' else person).id}"
+    assert ("denied" in team.model.last.results[-1]) == (role == "guest" or label == "Deny")
+
+
+@pytest.mark.parametrize("how", ["command", "button"])
+@pytest.mark.parametrize(
+    ("whose", "by", "stops"),
+    [
+        ("Gus", "Gus", True),
+        ("Gil", "Gus", False),
+        ("Bob", "Gus", False),
+        ("Gus", "Bob", True),
+        ("Bob", "Ann", True),
+    ],
+)
+async def test_stopping_a_turn(team, whose, by, stops, how):
+    asker, person, gate = team.user(whose, group=True), team.user(by, group=True), Gate()
+    team.model.will(gate, hang() if stops else final("Done."))
+    asked = asker.post("@lastword_bot work")
+    await gate.reached()
+    if how == "command":
+        await person.send("/stop@lastword_bot")
+    else:
+        team.clock.elapse(5)
+        await person.press("Stop")
+    gate.open()
+    assert (await team.turn_of(asked)).outcome == ("stopped" if stops else "answered")
+
+
+@pytest.mark.parametrize(
+    ("whose", "by", "cancels"),
+    [("Gus", "Gus", True), ("Bob", "Gus", False), ("Gus", "Bob", True), ("Bob", "Ann", True)],
+)
+async def test_a_jobs_cancel_button(team, whose, by, cancels):
+    person = team.user(by, group=True)
+    team.model.will(schedule("Tea", in_s=600), final("Noted."))
+    await team.user(whose, group=True).send("@lastword_bot remind me")
+    await person.send("/jobs@lastword_bot")
+    await person.press("Cancel job 1")
+    await team.settle()
+    await person.send("/jobs@lastword_bot")
+    assert ("Tea" not in person.texts[-1]) == cancels
+
+
+@pytest.mark.parametrize("role", ROLES)
+async def test_a_bots_own_tools_and_commands(team, bot, role):
+    ran = []
+
+    def note(context: Context, what: str = "") -> str:
+        """Note it."""
+        ran.append((what or context.arguments, context.person.role))
+        return "Noted."
+
+    def command(context: Context) -> str:
+        """Note it."""
+        return note(context)
+
+    least = {"unset": "member", "guest": "guest", "member": "member", "owner": "owner"}
+    for name in least:
+        options = {} if name == "unset" else {"role": name}
+        bot.tool(name=name, **options)(note)
+        bot.command(name=name, **options)(command)
+    person = team.user(ROLES[role])
+    team.model.will(*(tool(name, what=name) for name in least), final("Done."))
+    await person.send("Try them")
+    for name in least:
+        await person.send(f"/{name} {name}")
+    assert ran == [(name, role) for name in least if covers(role, least[name])] * 2
+
+
+async def test_with_no_access_section_a_second_user_does_all_that_they_could(chat):
+    bob = chat.user("Bob", group=True)
+    chat.model.will(shell("make", ask="Build"), final("Done."))
+    asked = bob.post("@lastword_bot build")
+    await bob.press("Allow for this conversation")
+    assert (await chat.turn_of(asked)).outcome == "answered"
+    for name in COMMANDS.keys() - {"invite", "people", "allow", "reload"}:
+        await bob.send(f"/{name}@lastword_bot")
+        assert not is_refusal(bob.texts[-1])
