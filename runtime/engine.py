@@ -18,6 +18,8 @@ from runtime.conversation.commands import jobs as jobs_command
 from runtime.conversation.commands.branch import Branches
 from runtime.conversation.commands.command import Handler
 from runtime.conversation.commands.diff import diff
+from runtime.conversation.commands.handoff import handoff
+from runtime.conversation.commands.resume import Resume
 from runtime.conversation.conversation import Conversation
 from runtime.conversation.firing import Firing
 from runtime.conversation.inbox import Inbox
@@ -219,6 +221,8 @@ def _handlers(
 ) -> Mapping[str, Handler]:
     introduce = partial(info.introduce, menu=entries(bot.commands), projects=bot.projects)
     later = partial(jobs_command.status_lines, jobs=jobs, background=background)
+    branches = Branches(bot.git, bot.projects, background, everyone)
+    resume = Resume(store, bot.projects, branches, clock)
     built_in: dict[str, Handler] = {
         "start": introduce,
         "help": introduce,
@@ -228,8 +232,10 @@ def _handlers(
         "jobs": partial(jobs_command.jobs, jobs=jobs, background=background),
         "last": partial(info.last, store=store, staging=bot.staging),
         "model": model.model,
-        "project": partial(project.project, projects=bot.projects),
-        "branch": Branches(bot.git, bot.projects, background, everyone),
+        "project": partial(project.project, projects=bot.projects, resume=resume),
+        "branch": branches,
+        "resume": resume,
+        "handoff": handoff,
         "diff": partial(
             diff, git=bot.git, projects=bot.projects, channels=bot.channels, staging=bot.staging
         ),

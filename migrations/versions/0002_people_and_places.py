@@ -67,6 +67,7 @@ def upgrade() -> None:
             FROM json_each(grants))
         WHERE json_valid(grants)
     """)
+    _add_earlier_conversations()
     _add_search()
 
 
@@ -112,6 +113,22 @@ def _add_jobs() -> None:
     )
     for table in ("jobs", "background_commands"):
         op.create_index(f"ix_{table}_open", table, ["id"], sqlite_where=sa.text("ended_at IS NULL"))
+
+
+def _add_earlier_conversations() -> None:
+    op.create_table(
+        "earlier_conversations",
+        sa.Column("conversation", sa.String(), primary_key=True),
+        sa.Column("first_turn", sa.Integer(), primary_key=True),
+        *(sa.Column(n, sa.String()) for n in ("project", "agent", "thread", "fingerprint", "note")),
+    )
+    op.add_column("turns", sa.Column("first_turn", sa.Integer()))
+    op.execute("""
+        UPDATE turns SET first_turn = (
+            SELECT first_turn FROM conversations
+            WHERE conversations.id = turns.conversation AND first_turn <= turns.id)
+    """)
+    op.create_index("ix_turns_first_turn", "turns", ["first_turn", "conversation"])
 
 
 def _add_search() -> None:

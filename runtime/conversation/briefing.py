@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from runtime.events.event import looks_like
@@ -15,12 +16,15 @@ from runtime.protocols.messages import Attachment, Inbound, Kind, Media
 from runtime.protocols.options import AgentOptions
 from runtime.store.records import ConversationState, Item
 from runtime.support.clock import Clock
+from runtime.support.secrets import scrub
 from runtime.support.times import in_words
 from runtime.turn import message_tool
+from runtime.turn.notices import shortened
 
 SEED_CHARS = 24_000
 EXCERPT_CHARS = 4_000
 FRESH_S = 60
+TITLE_CHARS = 60
 
 
 class Briefing:
@@ -138,6 +142,12 @@ class Briefing:
         if not lines:
             return ""
         return element("lastword", {}, "\n".join([self._wording("notes.seed"), *reversed(lines)]))
+
+
+def title(items: Iterable[Item]) -> str:
+    inbounds = (item.inbound for item in items)
+    texts = ([each.text, *(a.transcript or a.name for a in each.attachments)] for each in inbounds)
+    return shortened(scrub(" ".join(chain(*texts))), TITLE_CHARS)
 
 
 def _excerpt(text: str, most: int) -> str:

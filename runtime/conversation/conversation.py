@@ -19,12 +19,30 @@ from runtime.conversation.runner import Runner, TurnPlan
 from runtime.conversation.turns import Turns
 from runtime.conversation.waiting import Waiting
 from runtime.outbox.outbox import Outbox
-from runtime.protocols.agent import AgentError, Close, Closed, Compact, Ended, News, Opened, Usage
+from runtime.protocols.agent import (
+    AgentError,
+    Close,
+    Closed,
+    Compact,
+    Ended,
+    News,
+    Opened,
+    Setup,
+    Usage,
+)
 from runtime.protocols.approval import Grant
 from runtime.protocols.extensions import Context, Sender
 from runtime.protocols.messages import Address, Inbound, Intent, Kind, Role, Send
 from runtime.roster import Roster
-from runtime.store.records import ConversationState, Item, Move, OpenTurn, OutboxEntry
+from runtime.store.records import (
+    ConversationState,
+    Earlier,
+    Item,
+    Move,
+    OpenTurn,
+    OutboxEntry,
+    Switch,
+)
 from runtime.store.store import Store
 from runtime.support import limits
 from runtime.support.tasks import Tasks
@@ -36,6 +54,7 @@ from runtime.workspace.projects import Projects
 log = logging.getLogger(__name__)
 
 ASK_S = 15  # for what an agent answers at once
+COPY_S = 60  # for a copy of a whole history
 REMOVED = "its sender is no longer allowed"
 
 
@@ -82,7 +101,7 @@ class Conversation:
 
     @property
     def agent(self) -> AgentLink:
-        return self._turns.agent(None if self._state.switches else self._state.agent)
+        return self._turns.agent(self._state.chosen.agent)
 
     @property
     def turn(self) -> Runner | None:
@@ -127,9 +146,22 @@ class Conversation:
         return self._state.moved(self.project_folder(item), item.id)
 
     def project_folder(self, item: Item) -> Path:
-        earlier = [project for at, project in self._state.switches if at < item.id]
+        earlier = [each.project for each in self._state.switches if each.at < item.id]
         project = earlier[-1] if earlier else self._state.project
         return self._projects.folder(project, item.inbound.workspace or self._sent_from)
+
+    def setup(self, command: Item, *, afresh: bool = False) -> tuple[Setup, str]:
+        """For a message sent now, with its fingerprint."""
+        chosen = self._state.chosen
+        thread = None if afresh else chosen.thread
+        state = replace(
+            self._state,
+            agent=chosen.agent,
+            thread=thread,
+            fingerprint=chosen.fingerprint,
+            grants=(),
+        )
+        return self._turns.setup(state, self.agent, self.workspace(command))
 
     def context(self, items: Sequence[Item], workspace: Path) -> Context:
         person, *others = {item.inbound.person for item in items}
@@ -158,7 +190,7 @@ class Conversation:
         if not self._projects.has(workspace):
             return turn_io.Broken(notices.not_ours(workspace), "the workspace was given up")
         if not workspace.is_dir():
-            is_worktree = workspace.is_relative_to(self._projects.branches)
+            is_worktree = self._projects.is_worktree(workspace)
             notice = notices.no_worktree if is_worktree else notices.no_folder
             return turn_io.Broken(notice(workspace), "the workspace is missing")
         return None
@@ -308,12 +340,16 @@ class Conversation:
         """Input after the command gets a new thread. Input before it ends where it was sent."""
         if self._state.moves and project != self._state.chosen_project:
             self.move(command, None)
-        self._change(switches=(*self._state.switches, (command.id, project)))
-        self.pump()
+        self._leave(Switch(command.id, project))
+
+    def go_back(self, command: Item, to: Earlier) -> None:
+        """The same, but input after the command goes on with that conversation."""
+        self._leave(Switch(command.id, to.project, to))
 
     def move(self, command: Item, worktree: Path | None) -> None:
         """Input after the command works there, with the same history. None is the main checkout."""
-        folder = str(self.project_folder(command))
+        sent_from = command.inbound.workspace or self._sent_from
+        folder = str(self._projects.folder(self._state.chosen_project, sent_from))
         move = Move(command.id, folder, str(worktree) if worktree else None)
         self._change(moves=(move,) if self.idle else (*self._state.moves, move))
 
@@ -398,7 +434,7 @@ class Conversation:
 
     def _open_turn(self) -> None:
         self._waiting.withdraw(self._turn_away)  # the limit may have been reached while they waited
-        while self._state.switches and not self._waiting.any_before(self._state.switches[0][0]):
+        while self._state.switches and not self._waiting.any_before(self._state.switches[0].at):
             self._switch()
         terms: list[tuple[Path, str | None]] = []
 
@@ -438,18 +474,30 @@ class Conversation:
         runner.give(items, as_answer=as_answer)
 
     def _before_switch(self, item: Item) -> bool:
-        return not self._state.switches or item.id < self._state.switches[0][0]
+        return not self._state.switches or item.id < self._state.switches[0].at
+
+    def _leave(self, switch: Switch) -> None:
+        self._store.save_as_earlier(self._state)  # /resume lists it while its last turn goes on
+        self._change(switches=(*self._state.switches, switch))
+        self.pump()
 
     def _switch(self) -> None:
-        (_, project), *later = self._state.switches
+        self._store.save_as_earlier(self._state)
+        left = self._state.as_earlier  # it may have got a new thread since a /resume chose it
+        switch, *later = (
+            each._replace(to=left) if each.to and each.to.first_turn == left.first_turn else each
+            for each in self._state.switches
+        )
+        to = switch.to or Earlier(None, switch.project)
         self._change(
             switches=tuple(later),
-            project=project,
-            agent=None,
-            thread=None,
-            note=None,
+            project=to.project,
+            agent=to.agent,
+            thread=to.thread,
+            fingerprint=to.fingerprint,
+            note=to.note,
             grants=(),
-            first_turn=self._store.last_turn + 1,
+            first_turn=self._store.last_turn + 1 if to.first_turn is None else to.first_turn,
         )
 
     def _is_full(self) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from runtime.agents.link import AgentLink
 from runtime.conversation.asks import Asker, Asks
-from runtime.conversation.briefing import Briefing
+from runtime.conversation.briefing import Briefing, title
 from runtime.conversation.calls import Calls, is_message
 from runtime.conversation.checkouts import Checkouts
 from runtime.conversation.run import Run
@@ -235,6 +235,9 @@ class Runner:
             case agent.Opened(thread):
                 self._setup = replace(self._setup, thread=thread, outdated=False)
                 self._owner.thread_opened(thread, self.plan)
+                if news.was_held:
+                    notice = notices.held_elsewhere(self.plan.agent.agent.title)
+                    self._outbox.notify(self._address, Send(notice))
             case agent.Seen():
                 self._owner.note_read()
                 self.feed(news)
@@ -390,7 +393,7 @@ class Runner:
             notes.append(now)
         self._telemetry.run_started(reason)
         run = self._run = Run(self.plan.agent, self._spawn, self._clock)
-        setup = replace(self._setup, grants=self._grants())
+        setup = replace(self._setup, grants=self._grants(), title=title(self.items))
         given = tuple(self._inputs[each] for each in inputs)
         note, recovers = "\n".join(notes), reason is Reason.RECOVERY
         start = agent.Start(run.id, str(self._address), self.id, setup, given, note, recovers)

@@ -64,7 +64,11 @@ class Turns:
         state, link = owner.state, self.agent(owner.state.agent)
         rules, setup = self._rules(state), self.setup(state, link, workspace, guest)
         turn = self._store.open_turn(
-            state.address, rules.mode, agent=link.agent.name, workspace=workspace
+            state.address,
+            rules.mode,
+            agent=link.agent.name,
+            workspace=workspace,
+            first_turn=state.first_turn,
         )
         machine = TurnMachine(rules, self._store.delivery_ids)
         return self._runner(TurnPlan(turn, rules, link, *setup, guest), machine, owner)

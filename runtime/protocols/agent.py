@@ -57,7 +57,7 @@ class Setup:
     effort: str | None = None
     grants: tuple[Grant, ...] = ()
     outdated: bool = False  # the thread was opened with another workspace, instructions or tools
-    title: str = ""  # the conversation's first words, to name a new thread by
+    title: str = ""  # the turn's first words, for a thread that has no name yet
     # A guest's run. Unless it is approved, it changes nothing and uses none of the user's
     # credentials or servers. It cannot reach what other runs of the thread have left running.
     read_only: bool = False
@@ -204,6 +204,7 @@ class Opened:
 
     thread: str
     model: str
+    was_held: bool = False  # another program had the setup's thread open, so this is a copy
 
 
 @dataclass(frozen=True, slots=True)

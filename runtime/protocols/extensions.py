@@ -59,6 +59,7 @@ MENU = {  # the commands that every bot has
     "start": MenuEntry("What this bot is", _GUEST, _GUEST),
     "help": MenuEntry("List the commands", _GUEST, _GUEST),
     "new": MenuEntry("Start a fresh conversation", _GUEST, _MEMBER),
+    "resume": MenuEntry("Go on with an earlier conversation", _GUEST, _MEMBER),
     "stop": MenuEntry("Stop the work under way", _GUEST, _GUEST),
     "status": MenuEntry("What is going on", _GUEST, _GUEST),
     "jobs": MenuEntry("List or cancel jobs and background commands", _GUEST, _GUEST),
@@ -67,6 +68,7 @@ MENU = {  # the commands that every bot has
     "project": MenuEntry("Show or choose the project", _GUEST, _MEMBER),
     "branch": MenuEntry("Work on a git branch, in a folder of its own", _MEMBER, _MEMBER),
     "diff": MenuEntry("Show what is not committed", _MEMBER, _MEMBER),
+    "handoff": MenuEntry("Go on in the agent's own CLI", _OWNER, _OWNER),
     "compact": MenuEntry("Shorten the model's memory of this conversation", _GUEST, _MEMBER),
     "usage": MenuEntry("Tokens used, and the account's limits", _GUEST, _GUEST),
     "invite": MenuEntry("Make a link that lets one more person in", _OWNER, _OWNER),
@@ -77,6 +79,7 @@ MENU = {  # the commands that every bot has
 # A bot may introduce itself in its own words, and may have had a command before Lastword did.
 REPLACEABLE: tuple[str, ...] = ("start", "help", "jobs", "branch", "diff")
 REPLACEABLE += ("invite", "people", "allow", "reload")
+REPLACEABLE += ("resume", "handoff")
 
 
 def entries(own: Iterable[BotCommand]) -> dict[str, MenuEntry]:

@@ -17,6 +17,7 @@ from runtime.store.tables import (
     BackgroundRow,
     ConversationRow,
     DeliveryRow,
+    EarlierRow,
     InboxRow,
     JobRow,
     MemoRow,
@@ -65,8 +66,12 @@ def revive(backup: Path, copy: Path, *, replacing: Path) -> None:
 
 
 def threads(database: Path) -> list[str]:
+    is_current = schema.check(database)
     with visit(database) as db:
-        return [thread for thread in db.exec(select(ConversationRow.thread)) if thread]
+        found = [*db.exec(select(ConversationRow.thread))]
+        if is_current:
+            found += db.exec(select(EarlierRow.thread))
+        return [*filter(None, found)]
 
 
 def unsent_files(database: Path) -> set[Path]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from runtime.protocols.approval import Grant
 from runtime.protocols.channel import Part
@@ -18,18 +19,37 @@ class Move:
 
 
 @dataclass(frozen=True, slots=True)
+class Earlier:
+    """What it takes to go on with a conversation that the chat is not in."""
+
+    first_turn: int | None  # None if it has had no turn here
+    project: str | None
+    agent: str | None = None
+    thread: str | None = None
+    fingerprint: str | None = None
+    note: str | None = None
+
+
+class Switch(NamedTuple):
+    """A /new, /project or /resume that waits for the input before it."""
+
+    at: int  # the command's inbox id
+    project: str | None
+    to: Earlier | None = None  # None starts afresh
+
+
+@dataclass(frozen=True, slots=True)
 class ConversationState:
     address: Address
     thread: str | None = None
     fingerprint: str | None = None
-    first_turn: int = 0
+    first_turn: int = 0  # tells it from the chat's earlier conversations
     project: str | None = None
     model: str | None = None
     effort: str | None = None
     note: str | None = None
     grants: tuple[Grant, ...] = ()
-    # Each /new or /project that waits for the input before it: (its inbox id, the project).
-    switches: tuple[tuple[int, str | None], ...] = ()
+    switches: tuple[Switch, ...] = ()
     input_tokens: int = 0
     output_tokens: int = 0
     agent: str | None = None  # the one that holds the thread
@@ -44,7 +64,23 @@ class ConversationState:
     @property
     def chosen_project(self) -> str | None:
         """The one that a message sent now would work in."""
-        return self.switches[-1][1] if self.switches else self.project
+        return self.switches[-1].project if self.switches else self.project
+
+    @property
+    def as_earlier(self) -> Earlier:
+        return Earlier(
+            self.first_turn, self.project, self.agent, self.thread, self.fingerprint, self.note
+        )
+
+    @property
+    def chosen(self) -> Earlier:
+        """The conversation that a message sent now would be part of."""
+        if not self.switches:
+            return self.as_earlier
+        return self.switches[-1].to or Earlier(None, self.chosen_project)
+
+    def is_in(self, earlier: Earlier) -> bool:
+        return self.chosen.first_turn == earlier.first_turn
 
 
 @dataclass(slots=True)

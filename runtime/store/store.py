@@ -16,7 +16,7 @@ from sqlmodel import Session, col, delete, select, update
 
 from runtime.protocols.agent import Usage
 from runtime.protocols.messages import Address, Inbound, Intent, State
-from runtime.store import deliveries, inbox, restart
+from runtime.store import deliveries, earlier, inbox, restart
 from runtime.store.clauses import json_at
 from runtime.store.jobs import JobStore
 from runtime.store.prepared import fetch
@@ -27,6 +27,7 @@ from runtime.store.tables import (
     Base,
     ConversationRow,
     DeliveryRow,
+    EarlierRow,
     InboxRow,
     MemoRow,
     SpendingRow,
@@ -42,11 +43,11 @@ from runtime.support.secrets import scrub, scrub_json
 Line = tuple[str | None, str | None, str]  # source, sender, text
 
 
-def _put(model: type[Base], key: str) -> Insert:
+def _put(model: type[Base], *key: str) -> Insert:
     """Adds the row, or overwrites the one with that key."""
     add = insert(model)
-    others = {name: value for name, value in add.excluded.items() if name != key}
-    return add.on_conflict_do_update(index_elements=[key], set_=others)
+    others = {name: value for name, value in add.excluded.items() if name not in key}
+    return add.on_conflict_do_update(index_elements=key, set_=others)
 
 
 def _spend() -> Insert:
@@ -69,11 +70,12 @@ _SET_INPUT = update(InboxRow).where(col(InboxRow.id) == bindparam("row"))
 _SET_TURN = update(TurnRow).where(col(TurnRow.id) == bindparam("row"))
 _SET_DELIVERY = update(DeliveryRow).where(col(DeliveryRow.id) == bindparam("row"))
 _PUT_CONVERSATION = _put(ConversationRow, "id")
+_PUT_EARLIER = _put(EarlierRow, "conversation", "first_turn")
 _PUT_MEMO = _put(MemoRow, "key")
 _DELETE_MEMO = delete(MemoRow).where(col(MemoRow.key) == bindparam("key"))
 _RECENT_TURNS = (
     select(TurnRow.id)
-    .where(TurnRow.conversation == bindparam("address"), TurnRow.id >= bindparam("first"))
+    .where(TurnRow.conversation == bindparam("address"), TurnRow.first_turn == bindparam("first"))
     .where(TurnRow.outcome != "failed")
     .order_by(col(TurnRow.id).desc())
     .limit(bindparam("most"))
@@ -133,7 +135,9 @@ class Store:
 
     # Turns
 
-    def open_turn(self, address: Address, mode: str, *, agent: str, workspace: Path) -> int:
+    def open_turn(
+        self, address: Address, mode: str, *, agent: str, workspace: Path, first_turn: int = 0
+    ) -> int:
         self.last_turn += 1
         self._write(
             _ADD_TURN,
@@ -143,6 +147,7 @@ class Store:
             started_at=self._now(),
             agent=agent,
             workspace=str(workspace),
+            first_turn=first_turn,
         )
         return self.last_turn
 
@@ -220,6 +225,12 @@ class Store:
     def save_conversation(self, conversation: ConversationState) -> None:
         row = _CONVERSATION.dump_python(conversation, exclude={"address"}, warnings=False)
         self._write(_PUT_CONVERSATION, id=str(conversation.address), **row)
+
+    def save_as_earlier(self, state: ConversationState) -> None:
+        self._write(_PUT_EARLIER, conversation=str(state.address), **asdict(state.as_earlier))
+
+    async def earlier(self, address: Address, most: int, **which: object) -> list[earlier.Listed]:
+        return await self.writer.call(lambda db: earlier.find(db, address, most, **which))
 
     async def transcript(self, conversation: ConversationState, turns: int) -> list[Line]:
         """`source, sender, text` of the last turns, oldest first. Our own side has no source.

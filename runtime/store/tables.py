@@ -63,17 +63,33 @@ class ConversationRow(Base, table=True):
     fingerprint: str | None = _optional(
         "Internal. Of the prompt, tools and workspace of that thread"
     )
-    first_turn: int = _count("Internal. Turns before this one are in no new transcript")
+    first_turn: int = _count(
+        "Internal. The id for the first turn since /new, which its turns carry"
+    )
     project: str | None = _optional("Chosen with /project")
     model: str | None = _optional("Chosen with /model")
     effort: str | None = _optional("Chosen with /model")
     note: str | None = _optional("Internal. What the model is to be told at its next turn")
     grants: list[dict[str, Any]] = _list("Internal. What was allowed for this conversation")
     switches: list[Any] = _list(
-        "Internal. Each /new or /project that waits for earlier input to be answered"
+        "Internal. Each /new, /project or /resume that waits for earlier input to be answered"
     )
     agent: str | None = _optional("Internal. The agent that holds the thread")
     moves: list[Any] = _list("Internal. The worktree chosen with /branch, and from which input on")
+
+
+class EarlierRow(Base, table=True):
+    """Internal. A conversation that its chat has left, and that /resume can go on with."""
+
+    __tablename__ = "earlier_conversations"
+
+    conversation: str = _column("The chat", primary_key=True)
+    first_turn: int = _column("As its turns carry it", primary_key=True)
+    project: str | None = _optional("Chosen with /project")
+    agent: str | None = _optional("The agent that holds the thread")
+    thread: str | None = _optional("The agent's thread")
+    fingerprint: str | None = _optional("Of the prompt, tools and workspace of that thread")
+    note: str | None = _optional("What the model is to be told at its next turn")
 
 
 class TurnRow(Base, table=True):
@@ -83,6 +99,7 @@ class TurnRow(Base, table=True):
     __table_args__ = (
         _open("turns", "ended_at"),
         Index("ix_turns_conversation_outcome", "conversation", "outcome"),
+        Index("ix_turns_first_turn", "first_turn", "conversation"),
         _FRESH_IDS,
     )
 
@@ -111,6 +128,7 @@ class TurnRow(Base, table=True):
     agent: str | None = _optional("The agent that ran it")
     workspace: str | None = _optional("The folder that it worked in")
     worker: str | None = _optional("The worker that ran it last. Null on the bot's own machine")
+    first_turn: int | None = _optional("Internal. The same for all turns from one /new on")
 
 
 class InboxRow(Base, table=True):

@@ -24,6 +24,7 @@ from runtime.store.clauses import (
     turn_has_send,
 )
 from runtime.store.connection import driver, transaction, visit
+from runtime.store.earlier import ITS_TURNS
 from runtime.store.reports.people import first_day
 from runtime.store.schema import require_current
 from runtime.store.tables import (
@@ -31,6 +32,7 @@ from runtime.store.tables import (
     ApprovalRow,
     BackgroundRow,
     DeliveryRow,
+    EarlierRow,
     InboxRow,
     JobRow,
     SpendingRow,
@@ -139,6 +141,7 @@ class _Pruner:
         with transaction(self._db):  # the days that the reports show stay
             oldest = min(before[:10], first_day(time.time()))
             self._db.exec(delete(SpendingRow).where(col(SpendingRow.day) < oldest))
+            self._db.exec(delete(EarlierRow).where(ITS_TURNS.scalar_subquery().is_(None)))
         return self._pruned
 
     def _in_batches(

@@ -42,3 +42,8 @@ def span(seconds: float) -> str:
     days, hours = divmod(hours, 24)
     parts = ((days, "d"), (hours, "h"), (0 if days else minutes, "min"))
     return " ".join(f"{number} {unit}" for number, unit in parts if number)
+
+
+def ago(seconds: float) -> str:
+    """In its largest unit, such as "2 h ago"."""
+    return "just now" if seconds < 60 else " ".join([*span(seconds).split()[:2], "ago"])

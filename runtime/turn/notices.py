@@ -67,8 +67,19 @@ def literal(text: str) -> str:
 
 def excerpt(text: str, most: int) -> str:
     """As `literal`, on one line, and cut to that many characters."""
+    return literal(shortened(text, most))
+
+
+def shortened(text: str, most: int) -> str:
     line = " ".join(text.split())
-    return literal(line if len(line) <= most else f"{line[: most - 1]}…")
+    return line if len(line) <= most else f"{line[: most - 1]}…"
+
+
+def held_elsewhere(agent: str) -> str:
+    return (
+        f"Another {agent} has this conversation open, so I go on from a copy. What is said there "
+        "from now on does not reach this chat. /handoff makes a copy that is meant for the CLI."
+    )
 
 
 def block(text: str, language: str = "") -> str:

@@ -33,3 +33,6 @@ class Projects:
         """Whether the sandbox was set up with this folder in mind."""
         roots = (self.default, self.branches, *self.named.values(), *self.admitted)
         return any(map(folder.is_relative_to, roots))
+
+    def is_worktree(self, folder: Path) -> bool:
+        return folder.is_relative_to(self.branches)

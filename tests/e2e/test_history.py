@@ -83,6 +83,8 @@ async def test_a_thread_that_another_codex_holds_is_not_gone(chat):
         await chat.until(lambda: chat.clock.elapse(0.1) or chat.model.count == 3)
         await chat.turn_of(asked)
     assert "4242" in chat.model.last.text
+    assert chat.texts[1].startswith("Another Codex has this conversation open")
+    assert chat.texts[2:] == ["Two."]
 
 
 async def test_an_event_that_reuses_an_id_and_a_text_after_a_restore_is_seen(chat, tmp_path):

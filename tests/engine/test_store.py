@@ -27,7 +27,7 @@ from runtime.protocols.messages import (
 )
 from runtime.store import restart, schema
 from runtime.store.connection import driver
-from runtime.store.records import ConversationState, OutboxEntry
+from runtime.store.records import ConversationState, OutboxEntry, Switch
 from runtime.store.store import Store
 from runtime.store.writer import Writer
 from runtime.support.clock import Clock
@@ -80,7 +80,7 @@ async def test_a_restart_finds_all_as_it_was_left(path):
     photo = Attachment(Media.IMAGE, "ref", "किराया.png", size=3)
     inbound = message(person="chat:1", edited=True, attachments=(photo,), meta={"a": "b"})
     conversation = ConversationState(
-        ANN, grants=(Grant("k", "l"),), switches=((1, None),), agent="one"
+        ANN, grants=(Grant("k", "l"),), switches=(Switch(1, None),), agent="one"
     )
     speeches = [Send("Hi", ("/f",), buttons=(Button("a", "b"),)), Edit("7", None), React("7", "👍")]
     async with opened(path) as (store, _):

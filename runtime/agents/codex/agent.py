@@ -8,7 +8,9 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
+from runtime.agents.codex import cli_threads, failures
 from runtime.agents.codex.release_hook import ReleaseHook
+from runtime.agents.codex.rpc import Gone, RpcError
 from runtime.agents.codex.run import FAULT, CodexRun
 from runtime.agents.codex.sandbox import Sandbox
 from runtime.agents.codex.session import CodexSession
@@ -28,7 +30,14 @@ log = logging.getLogger(__name__)
 class Codex(Agent):
     name = "codex"
     abilities = AgentAbilities(
-        steer=True, compact=True, background=True, models=True, limits=True, guests=True
+        steer=True,
+        compact=True,
+        background=True,
+        models=True,
+        limits=True,
+        cli_threads=True,
+        handoff=True,
+        guests=True,
     )
 
     def __init__(
@@ -113,6 +122,12 @@ class _Dispatcher:
                 self._request(id, self._models())
             case agent.ReadLimits(id):
                 self._request(id, self._limits())
+            case agent.ListCliThreads(id):
+                self._request(id, self._cli_threads(order))
+            case agent.CopyIn(id, conversation, setup, thread):
+                self._request(id, self._session(conversation).copy_in(setup, thread))
+            case agent.HandOff(id):
+                self._request(id, self._hand_off(order))
 
     def _session(self, conversation: str) -> CodexSession:
         if conversation not in self._sessions:
@@ -140,6 +155,13 @@ class _Dispatcher:
     async def _models(self) -> LastNews:
         return agent.Models(tuple(await self._codex.models()))
 
+    async def _cli_threads(self, order: agent.ListCliThreads) -> LastNews:
+        return await cli_threads.begun_in(await self._codex.reachable(), order.workspace)
+
+    async def _hand_off(self, order: agent.HandOff) -> LastNews:
+        threads = self._session(order.conversation).threads(await self._codex.reachable())
+        return await cli_threads.hand_off(threads, order.setup)
+
     async def _limits(self) -> LastNews:
         return agent.Limits(tuple(await self._codex.allowances()))
 
@@ -147,6 +169,9 @@ class _Dispatcher:
 async def _or_failure(work: Awaitable[LastNews]) -> LastNews:
     try:
         return await work
+    except (Gone, RpcError) as error:
+        cause = failures.sentence(str(error)) or "Codex exited. Please try again."
+        return Ended(Failure(Trouble.OTHER, cause))
     except AgentError as error:
         return Ended(Failure(Trouble.OTHER, str(error)))
     except Exception:

@@ -1,12 +1,15 @@
 """Reads a thread's history from Codex's file, so that another thread can go on from it."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 
 from runtime.agents.codex import marks
 from runtime.agents.codex.shapes import Json
+from runtime.agents.codex.thread_files import thread_files
 from runtime.support import foreign_json
 
 _CONTEXT = ("agents_md.", "environments.")
@@ -22,7 +25,7 @@ def read(path: Path) -> History:
     """Without the instructions and the context, which a new thread gets anew. Raises `OSError`."""
     items: list[Json] = []
     inputs: dict[int, str] = {}
-    for record in _records(path):
+    for record in _whole(path):
         match record:
             case {"type": "response_item", "payload": dict(item)}:
                 items.append(item)
@@ -41,9 +44,23 @@ def has_plain_tools(path: Path) -> bool:
     return False
 
 
-def _records(path: Path) -> Iterator[object]:
+def _whole(path: Path, end: float = inf) -> Iterator[object]:
+    """A fork's file names the thread that it goes on from, and holds only the rest."""
+    for record in _records(path, end):
+        match record:
+            case {
+                "payload": {"history_base": {"thread_id": str(base), "end_byte_offset": int(at)}}
+            }:
+                home = path.parents[4]
+                if not (names := thread_files(home, [base])):
+                    raise OSError(errno.ENODATA, "the thread that it was forked from is gone")
+                yield from _whole(home / names[0], at)
+        yield record
+
+
+def _records(path: Path, end: float = inf) -> Iterator[object]:
     with path.open("rb") as file:
-        for line in file:
+        while file.tell() < end and (line := file.readline()):
             with suppress(ValueError):  # a crash can leave half a line
                 yield foreign_json.loads(line)
 

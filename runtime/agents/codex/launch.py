@@ -22,8 +22,9 @@ _OVERRIDES = (
 )
 NO_CONNECTORS = ("features.apps=false", "features.plugins=false")
 
+CLIENT = "lastword"  # Codex keeps it with each thread that we open
 HELLO: Json = {
-    "clientInfo": {"name": "lastword", "title": "Lastword", "version": "1"},
+    "clientInfo": {"name": CLIENT, "title": "Lastword", "version": "1"},
     "capabilities": {
         "experimentalApi": True,
         "optOutNotificationMethods": [

@@ -43,6 +43,7 @@ class CodexRun:
         self._clock = session.codex.clock
         self._roots = session.roots_of(start)
         self._setup = start.setup
+        self._was_held = False
         self._on_trial = False  # the thread is a mended copy, which the provider has yet to accept
         self._recovers = start.recovers
         self._opened: agent.Opened | None = None  # until the engine may know
@@ -143,6 +144,7 @@ class CodexRun:
         thread = await threads.load(
             setup, oldest, self._line, busy=self._session.busy(setup.thread)
         )
+        self._was_held = threads.found_held
         thread.inputs = {key: mark for key, mark in thread.inputs.items() if key >= oldest}
         ending = await self._take_turn(server, thread, note)
         if not self._error or self._aborted or self._released_at:
@@ -168,7 +170,7 @@ class CodexRun:
             return Ended()
         self._thread, self._turn, self._ending = thread, "", None
         self._unsent, self._unechoed = [*self._given], set()
-        self._opened = agent.Opened(thread.id, model or thread.model)
+        self._opened = agent.Opened(thread.id, model or thread.model, self._was_held)
         # A moved history has no marks until its first message. A crash before then moves it again.
         if not (self._on_trial or (thread.inherited and thread.seed)):
             self._announce()

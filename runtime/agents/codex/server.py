@@ -41,12 +41,14 @@ class Thread:
     plain: bool = False  # its tools have no namespaces
     inherited: bool = False  # it began with another thread's history
     file: Path = Path()
+    title: str = ""
     next_ending: asyncio.Future[shapes.Turn] | None = None  # of a turn that no run attends
     _tokens: int = 0
 
     def opened_as(self, opened: shapes.ThreadStartResponse) -> None:
         self.model, self.effort = opened["model"], opened["reasoningEffort"]
         self.file = Path(opened["thread"]["path"])
+        self.title = opened["thread"]["name"] or ""
 
     def started(self, turn: shapes.Turn) -> None:
         self.active = turn["id"]

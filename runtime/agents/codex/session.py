@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Protocol
 
-from runtime.agents.codex import compaction, marks, wire
+from runtime.agents.codex import cli_threads, compaction, marks, wire
 from runtime.agents.codex.background import Background
 from runtime.agents.codex.rpc import Gone, RpcError
 from runtime.agents.codex.server import Server, Thread
@@ -15,7 +15,7 @@ from runtime.agents.codex.shapes import Json
 from runtime.agents.codex.supervisor import Supervisor
 from runtime.agents.codex.threads import Threads
 from runtime.agents.line import Line
-from runtime.protocols.agent import AgentError, Charged, Opened, Setup, Start, Usage
+from runtime.protocols.agent import AgentError, Charged, CopiedIn, Opened, Setup, Start, Usage
 from runtime.protocols.agent_base import Reports
 from runtime.support.clock import Timer
 
@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 IDLE_S = 300.0  # then its threads are unloaded
 MOST_WARM = 200  # conversations. Each holds over a megabyte, and two file descriptors
 READ_S = 1.0  # a model that waits for a command has its result well within this time
+_HELD = "Another Codex has this conversation open. Close it there, and try again."
+_LOST = "Codex no longer has this conversation's thread."
 
 
 class Bound(Protocol):
@@ -80,11 +82,19 @@ class CodexSession:
             async with self.lock:
                 threads = self.threads(await self.codex.reachable())
                 if not (thread := await threads.resume(setup, 0, busy=self.busy(setup.thread))):
-                    raise AgentError("Codex no longer has this conversation's thread.")
+                    raise AgentError(_HELD if threads.found_held else _LOST)
                 if (mended := await compaction.compact(threads, thread, setup)) is not thread:
                     line.tell(Opened(mended.id, mended.model))
         except (Gone, RpcError) as error:
             raise AgentError(str(error) or "Codex exited. Please try again.") from None
+        finally:
+            self._rest()
+
+    async def copy_in(self, setup: Setup, thread: str) -> CopiedIn:
+        """A run may be at work meanwhile, in another thread."""
+        try:
+            threads = self.threads(await self.codex.reachable())
+            return await cli_threads.copy_in(threads, setup, thread)
         finally:
             self._rest()
 

@@ -348,6 +348,21 @@ class CommandExecResponse(TypedDict):
 class ThreadSummary(TypedDict):
     id: str
     path: str
+    name: str | None
+    preview: str  # its first message
+    originator: str | None  # the client that opened it
+    parentThreadId: str | None
+    modelProvider: str
+    cliVersion: str
+    updatedAt: int
+
+
+class ThreadListResponse(TypedDict):
+    data: list[ThreadSummary]
+
+
+class ThreadReadResponse(TypedDict):
+    thread: ThreadSummary
 
 
 class SandboxPolicy(TypedDict):

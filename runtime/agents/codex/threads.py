@@ -24,6 +24,7 @@ from runtime.support.clock import Clock
 
 log = logging.getLogger(__name__)
 
+_HELD = "active writer"
 _RESUME_TRIES = 50  # a Codex that is exiting, or unloading it, holds a thread for a moment
 
 
@@ -39,6 +40,7 @@ class Threads:
     ) -> None:
         self.server = server
         self.wording = wording
+        self.found_held = False  # another Codex has the thread that it was to resume
         self._hear = hear
         self._clock = clock
 
@@ -48,6 +50,7 @@ class Threads:
         # A guest must not type into a command that still runs, so it stays in the old thread.
         apart = busy and thread and (setup.read_only or thread.terms.read_only)
         if thread and not (setup.outdated or apart) and thread.plain == plain:
+            self._name(thread, setup.title)
             return thread
         past = await (self.history(thread) if thread else self._salvage(setup.thread))
         seed = self.note("moved") if past.items else await line.transcript()
@@ -72,6 +75,7 @@ class Threads:
             await self._recall_inputs(thread, oldest_input)
         except (RpcError, OSError) as error:
             del server.threads[thread.id]
+            self.found_held = _HELD in str(error)
             log.warning("Replacing a thread that Codex cannot resume: %s", error)
             return None
         return thread
@@ -88,6 +92,8 @@ class Threads:
         server.threads[thread.id] = thread
         thread.opened_as(opened)
         await self._enter_workspace(thread)
+        before = server.threads.get(setup.thread or "")
+        self._name(thread, (before and before.title) or setup.title)
         if past.items:
             thread.inherited, thread.inputs = True, dict(past.inputs)
             items = [*tools.renamed(past.items, toolsets, plain=plain)]
@@ -100,7 +106,7 @@ class Threads:
         self.server.rpc.tell("thread/delete", {"threadId": thread.id})
 
     async def history(self, thread: Thread) -> History:
-        return await _read(thread.file)
+        return await read_history(thread.file)
 
     def note(self, key: str) -> str:
         return element("lastword", {}, self.wording(f"notes.{key}"))
@@ -109,7 +115,13 @@ class Threads:
         """Its file may be there all the same: another Codex may have it open, for one."""
         home = self.server.codex_home
         names = await asyncio.to_thread(thread_files, home, [thread]) if thread else ()
-        return await _read(home / names[-1]) if names else History()
+        return await read_history(home / names[-1]) if names else History()
+
+    def _name(self, thread: Thread, title: str) -> None:
+        """Else Codex's lists show the envelope of its first message."""
+        if title and not thread.title:
+            thread.title = title
+            self.server.rpc.tell("thread/name/set", {"threadId": thread.id, "name": title})
 
     def _params(self, setup: Setup, terms: Terms, plain: bool) -> Json:
         config = terms.config | {"hooks.state": self.server.trust} | self.server.route
@@ -134,7 +146,7 @@ class Threads:
                 thread.opened_as(opened := await self.server.rpc.call(wire.THREAD_RESUME, params))
                 break
             except RpcError as error:
-                if not left or not any(word in str(error) for word in ("active writer", "closing")):
+                if not left or not any(word in str(error) for word in (_HELD, "closing")):
                     raise
                 await self._clock.wait(0.1)
         # Codex passes over the config of a thread that it still has loaded.
@@ -158,7 +170,7 @@ class Threads:
             params["cursor"] = page["nextCursor"]
 
 
-async def _read(file: Path) -> History:
+async def read_history(file: Path) -> History:
     try:
         return await asyncio.to_thread(history.read, file)
     except FileNotFoundError:

@@ -1,7 +1,8 @@
 """/branch: a git worktree for each conversation that wants one."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from runtime.conversation.background import Background
@@ -41,6 +42,18 @@ class Branches:
         if self._projects.is_gone(conversation.state.chosen_project):
             return NO_PROJECT
         return Holding(self._answer(conversation, item, arguments.split()))
+
+    @asynccontextmanager
+    async def if_free(
+        self, conversation: Conversation, main: Path, folder: Path | None
+    ) -> AsyncIterator[Path | None]:
+        """That worktree, if it is there and no other conversation's. None takes it meanwhile."""
+        async with self._lock:
+            worktrees: Iterable[Worktree] = ()
+            with suppress(GitError):
+                worktrees = await self._git.worktrees(main) if folder else ()
+            there = (each for each in worktrees if each.workspace == folder and not each.missing)
+            yield folder if any(not self._other_in(e, conversation) for e in there) else None
 
     async def _answer(self, conversation: Conversation, item: Item, words: list[str]) -> str | Menu:
         main = conversation.project_folder(item)

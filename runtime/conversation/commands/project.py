@@ -1,7 +1,10 @@
 """/project."""
 
+from collections.abc import Awaitable
+
 from runtime.conversation.commands.control import meanwhile
 from runtime.conversation.commands.menu import Choice, Menu
+from runtime.conversation.commands.resume import Resume
 from runtime.conversation.conversation import Conversation
 from runtime.store.records import Item
 from runtime.turn.notices import literal
@@ -9,17 +12,20 @@ from runtime.workspace.projects import Projects
 
 
 def project(
-    conversation: Conversation, item: Item, arguments: str, *, projects: Projects
-) -> str | Menu:
+    conversation: Conversation, item: Item, arguments: str, *, projects: Projects, resume: Resume
+) -> str | Menu | Awaitable[Menu]:
     wanted, chosen = " ".join(arguments.split()), conversation.state.chosen_project
     names = {name.casefold(): name for name in ("default", *projects.named)}
     if not (projects.named or chosen):
         return "There is only one workspace. Name more under `[projects]` in config.toml."
     first = projects.default.name
     if name := names.get(wanted.casefold()) or (wanted.casefold() == first.casefold() and first):
-        if (choice := name if name in projects.named else None) != chosen:
-            conversation.start_afresh(item, choice)
-        return f"Now working in {place(conversation, item, projects)}." + meanwhile(conversation)
+        if (choice := name if name in projects.named else None) == chosen:
+            return f"Already working in {place(conversation, item, projects)}."
+        conversation.start_afresh(item, choice)
+        where = place(conversation, item, projects)
+        text = f"Now working in {where}. Your next message starts a fresh conversation."
+        return _with_offer(text + meanwhile(conversation), conversation, choice, resume)
     choices = "\n".join(f"`/project {name}`" for name in names.values())
     opening = f"There is no project {literal(wanted)}. " if wanted else ""
     return Menu(
@@ -29,6 +35,12 @@ def project(
             for name in names.values()
         ],
     )
+
+
+async def _with_offer(
+    text: str, conversation: Conversation, project: str | None, resume: Resume
+) -> Menu:
+    return Menu(text, await resume.last_in(conversation, project))
 
 
 def place(conversation: Conversation, command: Item, projects: Projects) -> str:

@@ -63,6 +63,7 @@ class Turn:
     agent: str | None = field(repr=False)
     workspace: str | None = field(repr=False)
     worker: str | None = field(repr=False)
+    first_turn: int | None = field(repr=False)
     inputs: list[Row] = field(repr=False)
     deliveries: list[Row] = field(repr=False)
     events: list[Row] = field(repr=False)

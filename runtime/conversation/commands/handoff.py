@@ -1,0 +1,33 @@
+"""/handoff: the command that goes on with this conversation in the agent's own CLI."""
+
+import shlex
+from collections.abc import Awaitable
+
+from runtime.agents.link import AgentLink, new_id
+from runtime.conversation.conversation import COPY_S, Conversation
+from runtime.protocols.agent import HandedOff, HandOff
+from runtime.store.records import Item
+from runtime.support.secrets import scrub
+from runtime.turn.notices import block
+
+
+def handoff(conversation: Conversation, item: Item, _: str) -> str | Awaitable[str]:
+    link, setup = conversation.agent, conversation.setup(item)[0]
+    if not link.agent.abilities.handoff:
+        return f"{link.agent.title} has no CLI to hand this conversation to."
+    if not setup.thread:
+        return "There is nothing to hand off yet."
+    order = HandOff(new_id(), str(conversation.address), setup)
+    return _copy(link, order, working=conversation.working)
+
+
+async def _copy(link: AgentLink, order: HandOff, *, working: bool) -> str:
+    copy = await link.ask(order, HandedOff, COPY_S)
+    variables = (f"{name}={shlex.quote(value)}" for name, value in copy.environment)
+    change_folder = shlex.join(["cd", str(order.setup.workspace)])
+    command = " ".join([change_folder, "&&", *variables, shlex.join(copy.command)])
+    rest = " The work under way goes on here, and the copy lacks its end." if working else ""
+    return (
+        f"Run this on the bot's machine:\n{block(scrub(command), 'sh')}\n"
+        f"It opens a copy, so this chat's conversation stays as it is.{rest}"
+    )
