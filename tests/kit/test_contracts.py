@@ -8,6 +8,7 @@ from aiohttp.test_utils import TestServer as Server
 
 from examples.helpdesk import Helpdesk, shop
 from lastword import Bot, Settings, sandboxing
+from lastword.channels import ChannelAbilities, Sent, TextChannel
 from lastword.channels.telegram.front import Telegram
 from lastword.testing import FakeAgent, final, progress, tool
 from lastword.testing.contracts import AgentContract, ChannelContract
@@ -86,6 +87,37 @@ class TestHelpdesk(ChannelContract):
 
     async def shown(self):
         return await (await self.client.get("/chat")).json()
+
+
+class Distant(TextChannel):
+    """Its server has taken a message before the person sees it."""
+
+    name = "distant"
+    abilities = ChannelAbilities(dedup_s=60)
+
+    def __init__(self):
+        self.taken = {}
+
+    async def show(self, address, message, key):
+        self.taken.setdefault(key, message.text)
+        return Sent(key)
+
+
+class TestDistant(ChannelContract):
+    test_a_stranger_is_not_heard = test_an_outage_is_a_result_and_passes = None
+
+    @pytest.fixture
+    def channel(self):
+        self.it, self.seen = Distant(), []
+        return self.it
+
+    async def say(self, text):
+        await self.it.receive("room", text, person="ann")
+
+    async def shown(self):
+        """One more message arrives after each look."""
+        seen, self.seen = self.seen, [*self.it.taken.values()][: len(self.seen) + 1]
+        return seen
 
 
 BROKEN = """

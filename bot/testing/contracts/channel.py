@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from uuid import uuid4
@@ -48,7 +48,7 @@ class ChannelContract:
         raise NotImplementedError("A channel's contract needs `say`.")
 
     async def shown(self) -> Sequence[str]:
-        """The bot's messages that this person sees there, oldest first."""
+        """The bot's messages that this person sees there, oldest first. It may lag behind."""
         raise NotImplementedError("A channel's contract needs `shown`.")
 
     async def say_as_stranger(self, text: str) -> None:
@@ -83,16 +83,25 @@ class ChannelContract:
         yield found[0]
         await chat.crash()  # before the far end goes
 
-    async def _until_shown(self, words: str, chat: Chat) -> Sequence[str]:
+    async def _shown_when(
+        self, ready: Callable[[list[str]], bool], chat: Chat, complaint: str
+    ) -> list[str]:
+        """A message that is `Sent` may still be on its way to the person."""
         __tracebackhide__ = True
         deadline = asyncio.get_running_loop().time() + chat.patience_s
-        while not any(words in each for each in await self.shown()):
+        while not ready(shown := list(await self.shown())):
             await chat.until(lambda: True)  # raises what has gone wrong meanwhile
             if asyncio.get_running_loop().time() > deadline:
-                raise AssertionError(f"{words!r} never came. It shows {await self.shown()}.")
+                raise AssertionError(f"{complaint} It shows {shown}.")
             await asyncio.sleep(_POLL_S)
+        return shown[1:]  # after the command's answer
+
+    async def _until_shown(self, words: str, chat: Chat) -> list[str]:
+        __tracebackhide__ = True
+        complaint = f"{words!r} never came."
+        await self._shown_when(lambda shown: any(words in each for each in shown), chat, complaint)
         await chat.settle()
-        return (await self.shown())[1:]  # after the command's answer
+        return list(await self.shown())[1:]
 
     async def test_a_person_is_known_and_answered_once(
         self, channel: Channel, context: Context, chat: Chat
@@ -126,11 +135,11 @@ class ChannelContract:
     ) -> None:
         results = await _send(channel, context, Send("x" * 9_000), repeat=True)
         assert all(isinstance(each, Sent) for each in results), f"No room for the mark? {results}"
-        shown = (await self.shown())[1:]
+        shown = await self._shown_when(lambda s: len(s) > len(results), chat, "A part is missing.")
         assert [REPEAT_MARK in each for each in shown] == [True] * len(results), "No repeat mark."
 
     async def test_it_does_what_its_abilities_say(
-        self, channel: Channel, context: Context, tmp_path: Path
+        self, channel: Channel, context: Context, chat: Chat, tmp_path: Path
     ) -> None:
         async def sent(outbound: Outbound, key: str | None = None) -> str:
             *_, last = results = await _send(channel, context, outbound, key=key)
@@ -141,20 +150,24 @@ class ChannelContract:
         first = await sent(Send("First"), "a key")
         if can.dedup_s:
             await sent(Send("First"), "a key")
-        assert list(await self.shown())[1:] == ["First"], "With dedup_s, a key shows only once."
+        await sent(Send("Second"))
+        shown = await self._until_shown("Second", chat)
+        assert shown == ["First", "Second"], "With dedup_s, a key shows only once."
         if can.edits:
             await sent(Edit(first, "Edited"))
-            assert list(await self.shown())[1:] == ["Edited"]
+            shown = await self._until_shown("Edited", chat)
+            assert shown == ["Edited", "Second"], "An edit replaces its message."
         if can.reactions:
             await sent(React(first, "👍"))
         if can.typing_s:
             await sent(Typing())
         if can.status:
-            before = await self.shown()
             status = await sent(Status("Thinking", "5 s", stop))
             await sent(Status("Thinking", "10 s", stop, status))
             await sent(Delete(status))
-            assert await self.shown() == before, "A deleted status must be gone."
+            await sent(Send("Third"))
+            left = [*shown, "Third"]
+            await self._shown_when(lambda s: s[1:] == left, chat, "A deleted status must be gone.")
         if can.buttons:
             assert await sent(Send("Choose", buttons=(stop,))), "A press needs the message's id."
         if can.files:
