@@ -91,6 +91,7 @@ class ScriptedModel(LoopbackServer):
         self.count += 1
         if self._keep:
             self.requests.append(request)
+            request.opening = next(each for each in self.requests if each.thread == request.thread)
         try:
             step = await self._choose(request)
         except Exception as error:  # from the test's own function, so the test has to hear of it

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,7 @@ class Request:
         self.raw = raw
         self.headers = headers
         self.at = time.perf_counter()
+        self.opening: Request | None = None  # the first request of its thread
 
     @cached_property
     def body(self) -> Json:
@@ -45,8 +47,8 @@ class Request:
 
     @property
     def text(self) -> str:
-        """All the messages and tool results, joined."""
-        return _joined(self.items)
+        """All the messages and tool results, joined, with the answers from an earlier thread."""
+        return _joined(self.items, self.opening.items if self.opening else [])
 
     @property
     def news(self) -> str:
@@ -55,7 +57,7 @@ class Request:
         start = len(items)
         while start and (_is_told(items[start - 1]) or "output" in items[start - 1]):
             start -= 1
-        return _joined(items[start:])
+        return _joined(items[start:], [])
 
     @property
     def images(self) -> list[str]:
@@ -85,9 +87,24 @@ def _text(content: str | list[Json]) -> str:
     return "\n".join(part["text"] for part in content if "text" in part)
 
 
-def _joined(items: list[Json]) -> str:
-    told = (item for item in items if _is_told(item) or "output" in item)
-    return "\n".join(_text(item["output" if "output" in item else "content"]) for item in told)
+def _joined(items: list[Json], carried_over: list[Json]) -> str:
+    texts = []
+    for item in items:
+        if _is_told(item) or "output" in item:
+            texts.append(_text(item["output" if "output" in item else "content"]))
+        elif item in carried_over and (answer := _answer(item)):
+            texts.append(answer)
+    return "\n".join(texts)
+
+
+def _answer(item: Json) -> str | None:
+    """What the model said with this item, in prose or through the `message` tool."""
+    if item.get("role") == "assistant":
+        return _text(item["content"])
+    if item.get("name") == "message":
+        with suppress(ValueError, KeyError, TypeError):  # a script may call it with anything
+            return str(json.loads(item["arguments"])["text"])
+    return None
 
 
 def _named(tools: list[Json], prefix: str) -> Iterator[tuple[str, Json]]:

@@ -179,7 +179,7 @@ async def test_a_change_of_mode_moves_the_history(chat):
     await chat.send("Again?")
     first, second = chat.model.requests
     assert first.thread != second.thread
-    assert "What is the number?" in second.text and b"It is 42." in second.raw
+    assert "What is the number?" in second.text and "It is 42." in second.text
 
 
 async def test_a_code_cell_cannot_speak_around_the_direct_tool(chat):
