@@ -16,7 +16,10 @@ def transcript(telegram: FakeTelegram) -> str:
     everything = (message for room in telegram.rooms.values() for message in room.messages.values())
     messages = sorted(everything, key=lambda message: message.shown_at)[-_MESSAGES:]
     several = len({(message.room.id, message.topic) for message in messages}) > 1
-    return "\n".join(line(message, place=several) for message in messages) or "Nothing was said."
+    return (
+        "\n".join(line(message, place=several) for message in messages)
+        or "Nothing was said on Telegram."
+    )
 
 
 def line(message: Message, *, place: bool = False) -> str:

@@ -98,7 +98,8 @@ class Stage:
 
     async def spawn(self, *arguments: str, **options: Any) -> asyncio.subprocess.Process:
         """`lastword ARGUMENTS`, with asyncio's subprocess options. It ends with the stage."""
-        program = (sys.executable, "-c", "from lastword.cli import main; main()")
+        # -P, or the home, a folder called lastword, could be imported in the package's place.
+        program = (sys.executable, "-P", "-c", "from lastword.cli import main; main()")
         options = {"env": self.env, "cwd": self.folder, "stdin": DEVNULL, **options}
         process = await asyncio.create_subprocess_exec(*program, *arguments, **options)
         self._cleanup.push_async_callback(_end, process)

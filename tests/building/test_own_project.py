@@ -77,8 +77,9 @@ def project(stage):  # noqa: F811
 @pytest.mark.parametrize("how", ["--app", "python"])
 async def test_it_runs_until_a_signal(project, how):
     project.model.will(tool("who"), final("You."))
-    if how == "--app":
-        process = await project.spawn("run", "--app", "bot:bot")
+    if how == "--app":  # in the stage's own folder, which holds a folder called lastword
+        project.env["PYTHONPATH"] = str(project.options["cwd"])
+        process = await project.spawn("run", "--app", "bot:bot", cwd=project.folder)
     else:
         process = await asyncio.create_subprocess_exec(sys.executable, "bot.py", **project.options)
     try:
