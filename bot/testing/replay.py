@@ -15,9 +15,9 @@ from runtime.protocols.messages import Address
 from runtime.store.reports.history import Story
 from runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
 from runtime.store.timeline import Moment
-from runtime.support import limits
 from runtime.support.errors import LastwordError
 from runtime.turn import message_tool
+from runtime.turn.machine import TOO_MANY_CRASHES
 
 from ..channels import BUILT_IN, REPEAT_MARK
 from .stage import GROUP, USERS
@@ -135,7 +135,7 @@ class Replay:
         kinds = [stretch[0].kind for stretch in stretches]
         first = kinds.index(Moment.REQUEST) if Moment.REQUEST in kinds else len(kinds)
         self._begin(self._given([event for each in stretches[:first] for event in each]))
-        gave_up = self._turn.outcome == "failed" and self._turn.recoveries >= limits.RECOVERIES
+        gave_up = self._turn.error == TOO_MANY_CRASHES
         crashes = self._turn.recoveries + gave_up - kinds.count(Moment.DIED)
         for number, (kind, stretch) in enumerate(zip(kinds, stretches, strict=True)):
             later = kinds[number + 1 :]

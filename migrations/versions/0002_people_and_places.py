@@ -16,6 +16,7 @@ def upgrade() -> None:
     op.add_column("turns", sa.Column("agent", sa.String()))
     op.add_column("turns", sa.Column("workspace", sa.String()))
     op.add_column("turns", sa.Column("worker", sa.String()))
+    op.add_column("turns", sa.Column("tries", sa.Integer(), server_default="0", nullable=False))
     op.add_column("inbox", sa.Column("person", sa.String()))
     op.add_column("inbox", sa.Column("workspace", sa.String()))
     op.add_column("inbox", sa.Column("dropped", sa.String()))

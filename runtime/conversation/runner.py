@@ -151,11 +151,9 @@ class Runner:
         machine = self.machine
         phase, took_input = machine.phase, machine.takes_input
         while self._events:
-            reminders, recoveries = machine.reminders, machine.recoveries
+            before = machine.counts
             effects = machine.handle(self._events[0])
-            self._telemetry.count(
-                reminders=machine.reminders - reminders, recoveries=machine.recoveries - recoveries
-            )
+            self._telemetry.count(**{name: n - before[name] for name, n in machine.counts.items()})
             for effect in effects:
                 if isinstance(effect, EndTurn):
                     self._end(effect)
@@ -238,6 +236,7 @@ class Runner:
                 if news.was_held:
                     notice = notices.held_elsewhere(self.plan.agent.agent.title)
                     self._outbox.notify(self._address, Send(notice))
+                self.feed(turn_io.Began())
             case agent.Seen():
                 self._owner.note_read()
                 self.feed(news)
@@ -260,6 +259,8 @@ class Runner:
                 self._asks.offer(self._asker, question)
             case agent.WorkStep():
                 self._checkouts.step(self.id, news)
+                if news.ok is not None:
+                    self.feed(turn_io.Stepped())
             case agent.Picture():
                 self._hold_news_for(self._shown(news))
 

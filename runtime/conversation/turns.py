@@ -93,6 +93,7 @@ class Turns:
             deliveries=[(e.delivery, e.receipt() if e.settled else None) for e in own],
             reminders=found.reminders,
             recoveries=found.recoveries,
+            tries=found.tries,
         )
         runner = self._runner(plan, machine, owner)
         runner.resume(items, own)

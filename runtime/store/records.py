@@ -128,6 +128,7 @@ class OpenTurn:
     conversation: Address
     reminders: int
     recoveries: int
+    tries: int
     deliveries: list[OutboxEntry]
     agent: str | None = None
     workspace: Path | None = None  # release 0.1.0 did not record it

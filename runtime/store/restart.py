@@ -105,6 +105,7 @@ def _open_turns(db: Session, unsent: dict[int, OutboxEntry], now: str) -> Iterat
             conversation=address,
             reminders=turn.reminders,
             recoveries=turn.recoveries,
+            tries=turn.tries,
             deliveries=[each for each in sends if each],
             agent=turn.agent,
             workspace=Path(turn.workspace) if turn.workspace else None,

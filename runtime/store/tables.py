@@ -129,6 +129,7 @@ class TurnRow(Base, table=True):
     workspace: str | None = _optional("The folder that it worked in")
     worker: str | None = _optional("The worker that ran it last. Null on the bot's own machine")
     first_turn: int | None = _optional("Internal. The same for all turns from one /new on")
+    tries: int = _count("Internal. Runs that the agent began since the turn last got any further")
 
 
 class InboxRow(Base, table=True):

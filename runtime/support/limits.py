@@ -16,7 +16,8 @@ SEND_FILES = 10
 TOOL_RESULT_CHARS = 100_000  # of the bot's own tools; the rest is cut, visibly
 FILE_BYTES = 50_000_000
 
-RECOVERIES = 2
+RECOVERIES = 2  # in a row that reach the agent and get no further
+RECOVERIES_IN_ALL = 8
 
 JOBS = 20  # per conversation
 JOB_CHARS = 4_000

@@ -34,6 +34,7 @@ from runtime.turn.message_tool import Invalid, Skip, Speak
 from runtime.turn.turn_io import (
     AbortRun,
     AnswerCall,
+    Began,
     Broken,
     Called,
     Deliver,
@@ -55,6 +56,7 @@ from runtime.turn.turn_io import (
     Stalled,
     StartRun,
     SteerRun,
+    Stepped,
     Stop,
 )
 
@@ -63,6 +65,7 @@ Inputs = tuple[int, ...]
 
 RESTATED = 20  # pieces of prose that a later one may restate, and so replace
 SPARE_FINALS = 3  # tries at a final that are left once the other sends are used up
+TOO_MANY_CRASHES = "cut off by too many crashes"
 
 
 class Phase(Enum):
@@ -111,6 +114,8 @@ class TurnMachine:
         self._ending: EndTurn | None = None  # once it is released
         self._reminders = 0
         self._recoveries = 0
+        self._tries = 0  # runs that the agent has begun since the turn last got any further
+        self._began = False  # the present run is one of them
 
     @classmethod
     def rebuilt(
@@ -122,11 +127,12 @@ class TurnMachine:
         deliveries: Iterable[tuple[Delivery, Receipt | None]],
         reminders: int,
         recoveries: int,
+        tries: int,
     ) -> Self:
         """From what was stored before a restart. Its first event is `Restarted`, or ends it."""
         machine = cls(rules, delivery_ids)
         machine._inputs = dict(inputs)
-        machine._reminders, machine._recoveries = reminders, recoveries
+        machine._reminders, machine._recoveries, machine._tries = reminders, recoveries, tries
         for delivery, receipt in deliveries:
             machine._deliveries[delivery.id] = delivery
             if receipt:
@@ -155,12 +161,9 @@ class TurnMachine:
         return len(self._inputs) - len(self._seen)
 
     @property
-    def reminders(self) -> int:
-        return self._reminders
-
-    @property
-    def recoveries(self) -> int:
-        return self._recoveries
+    def counts(self) -> dict[str, int]:
+        """What `rebuilt` needs to be given again."""
+        return {"reminders": self._reminders, "recoveries": self._recoveries, "tries": self._tries}
 
     def handle(self, event: Event) -> list[Effect]:
         if self._phase is not Phase.CLOSED:
@@ -194,7 +197,13 @@ class TurnMachine:
                 self._calls.append((event, self._in_view()))
             case Shown(send) if self.takes_input and len(self._deliveries) < limits.SENDS_PER_TURN:
                 yield from self._send(self._rules.source, send, Intent.PROGRESS)
+            case Began():
+                self._count_try()
+            case Stepped():
+                self._got_further()
             case Settled(delivery, receipt):
+                if self._awaits(delivery):
+                    self._got_further()
                 self._receipts[delivery] = receipt
                 yield from self._settled(delivery)
             case Slow(delivery) if self._awaits(delivery) and not self._final_held:
@@ -344,10 +353,12 @@ class TurnMachine:
         elif self._final_held:
             pass  # the outbox has the answer: the model is not needed again
         elif isinstance(event, Died):
+            self._count_try()  # loading its history may be what the agent died of
             yield from self._recover(counts=True)
         elif isinstance(event, Stalled):
             yield from self._fail(notices.STALLED, "the agent stalled")
         else:
+            self._tries = 0
             yield from self._no_final(event.failure)
 
     def _no_final(self, failure: Failure | None) -> Effects:
@@ -378,14 +389,24 @@ class TurnMachine:
             yield from self._recover(counts=crashed)
 
     def _recover(self, *, counts: bool) -> Effects:
-        if counts and self._recoveries >= limits.RECOVERIES:
-            yield from self._fail(notices.CRASHED, "cut off by too many crashes", poisoned=True)
+        """A crash that the turn causes comes again at the same point. Others are forgiven."""
+        spent = self._tries > limits.RECOVERIES or self._recoveries >= limits.RECOVERIES_IN_ALL
+        if counts and spent:
+            yield from self._fail(notices.CRASHED, TOO_MANY_CRASHES, poisoned=True)
         else:
             self._recoveries += counts
+            self._tries = self._tries if counts else 0
             yield self._start(Reason.RECOVERY)
 
+    def _count_try(self) -> None:
+        self._tries += not self._began
+        self._began = True
+
+    def _got_further(self) -> None:
+        self._tries = int(self._began)
+
     def _start(self, reason: Reason) -> StartRun:
-        self._phase, self._seen = Phase.WORKING, set(self._inputs)
+        self._phase, self._seen, self._began = Phase.WORKING, set(self._inputs), False
         return StartRun(reason, tuple(self._inputs))
 
     def _stop(self, ending: EndTurn) -> Effects:

@@ -12,7 +12,7 @@ STOPPED = "Stopped."
 NO_ANSWER = "The agent finished without giving an answer. Please ask again."
 STALLED = "The agent stopped responding, so I ended this turn. Please send your message again."
 CRASHED = (
-    f"This was cut off by a crash {limits.RECOVERIES + 1} times, so I have given up on it. "
+    "This was cut off by one crash after another, so I have given up on it. "
     "Part of the work may be done. Your next message will start afresh."
 )
 LOOPING = "The agent kept sending without finishing, so I stopped it. Please ask again."

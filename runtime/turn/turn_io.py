@@ -66,6 +66,16 @@ class Shown:
 
 
 @dataclass(frozen=True, slots=True)
+class Began:
+    """The agent has taken up the run. A crash before this is not the turn's doing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stepped:
+    """The agent has finished a step of its work, such as a command."""
+
+
+@dataclass(frozen=True, slots=True)
 class Stalled:
     """No sign of life, with no command running and no call or question waiting."""
 
@@ -103,6 +113,8 @@ Event = (
     | Shown
     | Settled
     | Slow
+    | Began
+    | Stepped
     | Stop
     | Broken
     | Revoked

@@ -59,8 +59,7 @@ class Play:
             self._ids,
             inputs=self._inputs,
             deliveries=[(each, self._receipts.get(n)) for n, each in self._deliveries.items()],
-            reminders=self.turn.reminders,
-            recoveries=self.turn.recoveries,
+            **self.turn.counts,
         )
         return self(Restarted(crashed))
 

@@ -180,8 +180,7 @@ class World(RuleBasedStateMachine):
             self.delivery_ids,
             inputs=inputs,
             deliveries=[(each.delivery, each.receipt) for each in self.sends],
-            reminders=self.turn.reminders,
-            recoveries=self.turn.recoveries,
+            **self.turn.counts,
         )
         self.running = self.released = self.expecting = False
         self.calls.clear()
@@ -243,7 +242,7 @@ class World(RuleBasedStateMachine):
                 self.running, self.seen = True, set(inputs)
                 self.reminders += reason is s.Reason.REMINDER
                 self.recoveries += crash
-                assert self.reminders <= 1 and self.recoveries <= limits.RECOVERIES
+                assert self.reminders <= 1 and self.recoveries <= limits.RECOVERIES_IN_ALL
             case s.Deliver(new):
                 twins = {e.state for e in self.sends if _shows_as(e, new.target, new.speech)}
                 assert not twins & {State.PENDING, State.CONFIRMED}

@@ -4,10 +4,12 @@ import pytest
 
 from runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Trouble
 from runtime.protocols.messages import Intent, ReleasedBy, Send
+from runtime.support import limits
 from runtime.turn import notices
 from runtime.turn.message_tool import Skip
 from runtime.turn.turn_io import (
     AbortRun,
+    Began,
     Broken,
     Deliver,
     DropUnsent,
@@ -19,6 +21,7 @@ from runtime.turn.turn_io import (
     Stalled,
     StartRun,
     SteerRun,
+    Stepped,
     Stop,
 )
 from tests.engine.helpers import GIVEN_UP, HERE, REFUSED, UNREACHABLE, deliver
@@ -83,14 +86,42 @@ def test_a_provider_failure_ends_in_a_notice_with_no_reminder(play, trouble):
     assert ending(play()(Ended(failure))) == (Outcome.FAILED, (1,), notices.failed(failure))
 
 
-def test_two_recoveries_whoever_dies_and_then_a_notice(play):
+def test_three_crashes_at_the_same_point_end_in_a_notice_whoever_dies(play):
     turn = play()
     assert turn(Died()) == RECOVER
+    turn(Began())
     assert turn.restart() == RECOVER
-    assert turn.restart(crashed=False) == RECOVER
+    turn(Began())
     effects = turn(Died())
     assert ending(effects) == (Outcome.FAILED, (1,), notices.CRASHED)
     assert effects[-1].poisoned
+
+
+def ran_a_command(turn):
+    turn(Began())
+    turn(Stepped())
+
+
+def sent_progress(turn):
+    turn(Began())
+    turn.said(f"Step {turn.turn.counts['recoveries']}", False)
+
+
+@pytest.mark.parametrize("between", [ran_a_command, sent_progress, lambda turn: None])
+def test_a_crash_is_forgiven_if_the_turn_got_further_or_had_not_begun_up_to_a_limit(play, between):
+    turn = play()
+    for _ in range(limits.RECOVERIES_IN_ALL):
+        between(turn)
+        assert turn.restart() == RECOVER
+    assert ending(turn.restart()) == (Outcome.FAILED, (1,), notices.CRASHED)
+
+
+def test_an_orderly_stop_uses_up_no_recovery(play):
+    turn = play()
+    for _ in range(20):
+        turn(Began())
+        assert turn.restart(crashed=False) == RECOVER
+    assert turn(Died()) == RECOVER
 
 
 @pytest.mark.parametrize("who", ["codex", "lastword"])

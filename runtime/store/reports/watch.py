@@ -50,6 +50,7 @@ class Turn:
     model_requests: int
     reminders: int
     recoveries: int
+    tries: int = field(repr=False)
     omitted_finals: int
     delivery: str = field(repr=False)
     model: str | None = field(repr=False)
