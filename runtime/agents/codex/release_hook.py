@@ -21,10 +21,12 @@ _HOLD_S = 60
 class ReleaseHook:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        # Shell built-ins only, since it runs before every request.
+        # Shell built-ins only until it has to wait, since it runs before every request.
+        # It looks for Codex each second: one that is killed cannot end its hooks.
         self._command = (
             'read -r l; t=${l#*\\"turn_id\\":\\"}; t=${t%%\\"*}; '
-            f'[ ! -e {shlex.quote(str(folder))}/"$t" ] || exec sleep {_HOLD_S}'
+            f'[ ! -e {shlex.quote(str(folder))}/"$t" ] || '
+            "while kill -0 $PPID 2>/dev/null; do sleep 1; done"
         )
 
     def reset(self) -> None:

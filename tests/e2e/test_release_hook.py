@@ -1,0 +1,24 @@
+"""The hook that holds a request back, run as Codex runs it."""
+
+import asyncio
+import json
+import tomllib
+from subprocess import PIPE
+
+from runtime.agents.codex.release_hook import ReleaseHook
+
+
+async def test_it_ends_by_itself_when_its_codex_is_killed(tmp_path):
+    hook = ReleaseHook(tmp_path / "released")
+    hook.reset()
+    hook.close("turn-1")
+    command = tomllib.loads(hook.overrides()[0])["hooks"]["PreModelRequest"][0]["hooks"][0]
+    event = json.dumps({"turn_id": "turn-1"}, separators=(",", ":"))
+    # The outer shell stands for Codex. With xtrace, the hook says when it waits.
+    parent = await asyncio.create_subprocess_exec(
+        *("sh", "-c", 'echo "$1" | sh -xc "$0"; exit', command["command"], event), stderr=PIPE
+    )
+    await asyncio.wait_for(parent.stderr.readuntil(b"+ sleep"), 30)
+    parent.kill()
+    await asyncio.wait_for(parent.stderr.read(), 30)  # until the last holder of the pipe has gone
+    assert parent.stderr.at_eof()
