@@ -19,7 +19,9 @@ from runtime.conversation.commands.branch import Branches
 from runtime.conversation.commands.command import Handler
 from runtime.conversation.commands.diff import diff
 from runtime.conversation.commands.handoff import handoff
+from runtime.conversation.commands.introduction import Introduction
 from runtime.conversation.commands.resume import Resume
+from runtime.conversation.commands.review import review
 from runtime.conversation.conversation import Conversation
 from runtime.conversation.firing import Firing
 from runtime.conversation.inbox import Inbox
@@ -219,13 +221,15 @@ def _handlers(
     clock: Clock,
     everyone: Callable[[], Iterable[Conversation]],
 ) -> Mapping[str, Handler]:
-    introduce = partial(info.introduce, menu=entries(bot.commands), projects=bot.projects)
+    introduction = Introduction(
+        entries(bot.commands), bot.channels, bot.projects, bot.git, voice=bot.voice is not None
+    )
     later = partial(jobs_command.status_lines, jobs=jobs, background=background)
     branches = Branches(bot.git, bot.projects, background, everyone)
     resume = Resume(store, bot.projects, branches, clock)
     built_in: dict[str, Handler] = {
-        "start": introduce,
-        "help": introduce,
+        "start": introduction.start,
+        "help": introduction.help,
         "new": control.new,
         "stop": control.stop,
         "status": partial(info.status, projects=bot.projects, later=later, git=bot.git),
@@ -235,6 +239,7 @@ def _handlers(
         "project": partial(project.project, projects=bot.projects, resume=resume),
         "branch": branches,
         "resume": resume,
+        "review": partial(review, store=store),
         "handoff": handoff,
         "diff": partial(
             diff, git=bot.git, projects=bot.projects, channels=bot.channels, staging=bot.staging

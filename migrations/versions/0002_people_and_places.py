@@ -13,6 +13,8 @@ def upgrade() -> None:
     op.add_column(
         "conversations", sa.Column("moves", sa.JSON(), server_default="[]", nullable=False)
     )
+    op.add_column("conversations", sa.Column("default_model", sa.String()))
+    op.add_column("conversations", sa.Column("context", sa.JSON()))
     op.add_column("turns", sa.Column("agent", sa.String()))
     op.add_column("turns", sa.Column("workspace", sa.String()))
     op.add_column("turns", sa.Column("worker", sa.String()))

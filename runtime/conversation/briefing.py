@@ -95,7 +95,7 @@ class Briefing:
         text = element("channel", attributes, "\n".join(filter(None, body)))
         if inbound.received:
             text += "\n" + wrap("received", {}, inbound.received)
-        return Input(item.id, text, tuple(filter(None, images)), inbound.key)
+        return Input(item.id, text, tuple(filter(None, images)), inbound.key, inbound.skill)
 
     def as_rest(self, given: Input) -> Input:
         return replace(given, text=f"{given.text}\n{self.note('rest')}")

@@ -24,6 +24,7 @@ from runtime.protocols.agent import (
     Close,
     Closed,
     Compact,
+    ContextUsed,
     Ended,
     News,
     Opened,
@@ -54,6 +55,7 @@ from runtime.workspace.projects import Projects
 log = logging.getLogger(__name__)
 
 ASK_S = 15  # for what an agent answers at once
+GLANCE_S = 3  # for what a command can also do without
 COPY_S = 60  # for a copy of a whole history
 REMOVED = "its sender is no longer allowed"
 
@@ -208,7 +210,7 @@ class Conversation:
             if not inbound.workspace and self._projects.is_guess(self._state.chosen_project):
                 self.reply([item], Send(notices.UNKNOWN_FOLDER))
                 return
-            if answered := self._asks.typed(inbound):
+            if not _needs_new_turn(item) and (answered := self._asks.typed(inbound)):
                 if runner and runner.id == answered:
                     self._give(runner, [item], as_answer=True)
                 else:
@@ -362,10 +364,14 @@ class Conversation:
 
     # What its turn tells it
 
-    def thread_opened(self, thread: str, plan: TurnPlan) -> None:
+    def thread_opened(self, opened: Opened, plan: TurnPlan) -> None:
         name = plan.agent.agent.name
-        if self._change(thread=thread, fingerprint=plan.fingerprint, agent=name):
+        if self._change(thread=opened.thread, fingerprint=plan.fingerprint, agent=name):
             self._store.writer.flush_soon()
+        self._change(default_model=None if plan.setup.model else opened.model)
+
+    def context_used(self, context: ContextUsed) -> None:
+        self._change(context=context)
 
     def note_read(self) -> None:
         self._change(note=None)
@@ -436,16 +442,17 @@ class Conversation:
         self._waiting.withdraw(self._turn_away)  # the limit may have been reached while they waited
         while self._state.switches and not self._waiting.any_before(self._state.switches[0].at):
             self._switch()
-        terms: list[tuple[Path, str | None]] = []
+        terms: list[tuple[Path, str | None, int | None]] = []
 
         def fits(item: Item) -> bool:
-            terms.append((self.workspace(item), self.guest(item)))
+            alone = None if item.inbound.review is None else item.id
+            terms.append((self.workspace(item), self.guest(item), alone))
             return self._before_switch(item) and terms[-1] == terms[0]
 
         if not (items := self._waiting.take(limits.HANDOVER_CHARS, fits)):
             return
         try:
-            self._runner = self._turns.open(self, *terms[0])
+            self._runner = self._turns.open(self, items, *terms[0][:2])
         except Exception:
             log.exception("A turn could not be opened.", extra={"conversation": self.address})
             self.reply(items, Send(notices.BUG))
@@ -464,6 +471,8 @@ class Conversation:
             self._give(runner, items)
 
     def _joins(self, runner: Runner, item: Item) -> bool:
+        if _needs_new_turn(item) or runner.plan.review is not None:
+            return False
         here = self._before_switch(item) and self.workspace(item) == runner.plan.setup.workspace
         return here and self.guest(item) == runner.plan.guest and self._turns.steers(runner, item)
 
@@ -496,6 +505,7 @@ class Conversation:
             thread=to.thread,
             fingerprint=to.fingerprint,
             note=to.note,
+            context=None,
             grants=(),
             first_turn=self._store.last_turn + 1 if to.first_turn is None else to.first_turn,
         )
@@ -530,8 +540,14 @@ class Conversation:
 
         try:
             await link.ask(Compact(new_id(), str(self.address), setup), Ended, timeout_s, hear)
+            self._change(context=None)
             self.say(Send("Compacted.", silent=True))
         except AgentError as error:
             self.say(Send(f"Compacting failed: {notices.literal(str(error))}"))
         self._compaction = None
         self.pump()
+
+
+def _needs_new_turn(item: Item) -> bool:
+    """An agent takes up a skill or a review only as a run begins."""
+    return bool(item.inbound.skill) or item.inbound.review is not None

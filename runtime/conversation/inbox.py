@@ -150,7 +150,7 @@ class Inbox:
 
     def _hand(self, conversation: Conversation, item: Item) -> None:
         match item.inbound.kind:
-            case Kind.COMMAND:
+            case kind if kind is Kind.COMMAND or item.inbound.unknown_command:
                 conversation.pump()  # what came before a /stop or a /new is taken before it
                 self._commands.run(conversation, item)
             case Kind.PRESS:

@@ -52,6 +52,7 @@ class TurnPlan:
     setup: Setup
     fingerprint: str  # of the setup
     guest: str | None  # whose turn it is, if it is a guest's
+    review: str | None  # as in `Start`
 
 
 class Owner(Protocol):
@@ -65,7 +66,8 @@ class Owner(Protocol):
     def context(self, items: Sequence[Item], workspace: Path) -> Context: ...
     def role(self, items: Sequence[Item]) -> Role: ...
     async def transcript(self) -> str: ...
-    def thread_opened(self, thread: str, plan: TurnPlan) -> None: ...
+    def thread_opened(self, opened: agent.Opened, plan: TurnPlan) -> None: ...
+    def context_used(self, context: agent.ContextUsed) -> None: ...
     def note_read(self) -> None: ...
     def grant(self, grant: Grant) -> None: ...
     def charge(self, usage: Usage) -> None: ...
@@ -232,11 +234,13 @@ class Runner:
         match news:
             case agent.Opened(thread):
                 self._setup = replace(self._setup, thread=thread, outdated=False)
-                self._owner.thread_opened(thread, self.plan)
+                self._owner.thread_opened(news, self.plan)
                 if news.was_held:
                     notice = notices.held_elsewhere(self.plan.agent.agent.title)
                     self._outbox.notify(self._address, Send(notice))
                 self.feed(turn_io.Began())
+            case agent.ContextUsed():
+                self._owner.context_used(news)
             case agent.Seen():
                 self._owner.note_read()
                 self.feed(news)
@@ -397,7 +401,9 @@ class Runner:
         setup = replace(self._setup, grants=self._grants(), title=title(self.items))
         given = tuple(self._inputs[each] for each in inputs)
         note, recovers = "\n".join(notes), reason is Reason.RECOVERY
-        start = agent.Start(run.id, str(self._address), self.id, setup, given, note, recovers)
+        start = agent.Start(
+            run.id, str(self._address), self.id, setup, given, note, recovers, self.plan.review
+        )
         self.plan.agent.begin(start, partial(self._hear, run))
         self._spawn(self._watch_for_stall(run))
 

@@ -11,7 +11,7 @@ from runtime.conversation.runner import Owner, Runner, TurnPlan
 from runtime.conversation.telemetry import Telemetry
 from runtime.protocols.agent import Setup
 from runtime.protocols.messages import Address, Intent
-from runtime.protocols.options import AgentOptions
+from runtime.protocols.options import AgentOptions, DeliveryMode
 from runtime.store.records import ConversationState, Item, OpenTurn
 from runtime.store.store import Store
 from runtime.turn.machine import Rules, TurnMachine
@@ -60,9 +60,12 @@ class Turns:
     async def transcript(self, state: ConversationState) -> str:
         return self._briefing.transcript(await self._store.transcript(state, SEED_TURNS))
 
-    def open(self, owner: Owner, workspace: Path, guest: str | None) -> Runner:
+    def open(
+        self, owner: Owner, items: Sequence[Item], workspace: Path, guest: str | None
+    ) -> Runner:
         state, link = owner.state, self.agent(owner.state.agent)
-        rules, setup = self._rules(state), self.setup(state, link, workspace, guest)
+        review = _review(items, link)
+        rules, setup = self._rules(state, review), self.setup(state, link, workspace, guest)
         turn = self._store.open_turn(
             state.address,
             rules.mode,
@@ -71,7 +74,7 @@ class Turns:
             first_turn=state.first_turn,
         )
         machine = TurnMachine(rules, self._store.delivery_ids)
-        return self._runner(TurnPlan(turn, rules, link, *setup, guest), machine, owner)
+        return self._runner(TurnPlan(turn, rules, link, *setup, guest, review), machine, owner)
 
     def reopen(
         self,
@@ -85,7 +88,8 @@ class Turns:
         state, link = owner.state, self.agent(found.agent or owner.state.agent)
         own = [each for each in found.deliveries if each.delivery.intent is not Intent.NOTICE]
         setup = self.setup(state, link, workspace, guest)
-        plan = TurnPlan(found.id, self._rules(state), link, *setup, guest)
+        review = _review(items, link)
+        plan = TurnPlan(found.id, self._rules(state, review), link, *setup, guest, review)
         machine = TurnMachine.rebuilt(
             plan.rules,
             self._store.delivery_ids,
@@ -103,10 +107,15 @@ class Turns:
         telemetry = Telemetry(self._store, plan.id, plan.rules.source)
         return self._new_runner(plan, machine, owner, telemetry)
 
-    def _rules(self, state: ConversationState) -> Rules:
+    def _rules(self, state: ConversationState, review: str | None) -> Rules:
+        """A reviewer has no `message` tool, so its closing words are the answer."""
         return Rules(
             state.address,
-            self._options.delivery,
+            self._options.delivery if review is None else DeliveryMode.AUTOMATIC,
             strict=self._options.omitted_final == "progress",
             private=self.is_private(state.address),
         )
+
+
+def _review(items: Sequence[Item], link: AgentLink) -> str | None:
+    return items[0].inbound.review if items and link.agent.abilities.review else None

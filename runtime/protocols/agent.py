@@ -368,6 +368,7 @@ class Allowance:
 @dataclass(frozen=True, slots=True)
 class Models:
     models: tuple[Model, ...]
+    default: str | None = None  # what runs if none is chosen. The settings may name an unlisted one
 
 
 @dataclass(frozen=True, slots=True)

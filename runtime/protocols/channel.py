@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from runtime.protocols.messages import Address, Attachment, Inbound, Kind, Outbound, Role
+from runtime.protocols.messages import (
+    Address,
+    Attachment,
+    Inbound,
+    Kind,
+    Outbound,
+    Role,
+    unknown_command,
+)
 from runtime.support import limits
 from runtime.support.clock import Clock
 from runtime.support.errors import Stopped
@@ -231,6 +239,7 @@ class Channel(ABC):
             message_id=message_id,
             addressed=True,
             attachments=tuple(attachments),
+            unknown_command=unknown_command(text, self.host.commands),
         )
         await self.host.accept([inbound])
         return True

@@ -57,7 +57,7 @@ class MenuEntry:
 _OWNER, _MEMBER, _GUEST = Role.OWNER, Role.MEMBER, Role.GUEST
 MENU = {  # the commands that every bot has
     "start": MenuEntry("What this bot is", _GUEST, _GUEST),
-    "help": MenuEntry("List the commands", _GUEST, _GUEST),
+    "help": MenuEntry("List the commands and skills", _GUEST, _GUEST),
     "new": MenuEntry("Start a fresh conversation", _GUEST, _MEMBER),
     "resume": MenuEntry("Go on with an earlier conversation", _GUEST, _MEMBER),
     "stop": MenuEntry("Stop the work under way", _GUEST, _GUEST),
@@ -68,6 +68,7 @@ MENU = {  # the commands that every bot has
     "project": MenuEntry("Show or choose the project", _GUEST, _MEMBER),
     "branch": MenuEntry("Work on a git branch, in a folder of its own", _MEMBER, _MEMBER),
     "diff": MenuEntry("Show what is not committed", _MEMBER, _MEMBER),
+    "review": MenuEntry("Review what is not committed, or what you name", _MEMBER, _MEMBER),
     "handoff": MenuEntry("Go on in the agent's own CLI", _OWNER, _OWNER),
     "compact": MenuEntry("Shorten the model's memory of this conversation", _GUEST, _MEMBER),
     "usage": MenuEntry("Tokens used, and the account's limits", _GUEST, _GUEST),
@@ -79,7 +80,7 @@ MENU = {  # the commands that every bot has
 # A bot may introduce itself in its own words, and may have had a command before Lastword did.
 REPLACEABLE: tuple[str, ...] = ("start", "help", "jobs", "branch", "diff")
 REPLACEABLE += ("invite", "people", "allow", "reload")
-REPLACEABLE += ("resume", "handoff")
+REPLACEABLE += ("resume", "review", "handoff")
 
 
 def entries(own: Iterable[BotCommand]) -> dict[str, MenuEntry]:

@@ -1,13 +1,14 @@
 """The frozen values that pass between the parts."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
 
 CHANNEL_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
 _CHAT = re.compile(r"[^\s/]{1,255}")
+_SLASHED = re.compile(r"/(\w[\w:.-]{0,127})(?:\s|\Z)")
 _TOPIC = re.compile(r"\S{1,255}")
 
 
@@ -104,6 +105,15 @@ class Inbound:
     job: int | None = None  # the one that fired
     received: str | None = None  # the time of a message, in words. The inbox sets it
     continues: bool = False  # sent in one go with the message before, so they get one answer
+    unknown_command: str | None = None  # see `unknown_command`. It may be a skill, or a slip
+    skill: str | None = None  # the one that it names. The engine sets it
+    review: str | None = None  # what follows /review. The engine sets it
+
+
+def unknown_command(typed: str, commands: Collection[str]) -> str | None:
+    """ "name arguments", if what a person typed looks like a command and is none of these."""
+    match = _SLASHED.match(typed)
+    return typed[1:].strip() if match and match[1].lower() not in commands else None
 
 
 # What goes out

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from runtime.protocols.agent import ContextUsed
 from runtime.protocols.approval import Grant
 from runtime.protocols.channel import Part
 from runtime.protocols.messages import Address, Delivery, Inbound, Receipt, State
@@ -54,6 +55,8 @@ class ConversationState:
     output_tokens: int = 0
     agent: str | None = None  # the one that holds the thread
     moves: tuple[Move, ...] = ()  # the last, and those that earlier input may still need
+    default_model: str | None = None  # that of the last turn, if none was chosen
+    context: ContextUsed | None = None  # after the last request
 
     def moved(self, folder: Path, at: int) -> Path:
         """Where input with this inbox id works, if it is meant for that project's folder."""

@@ -122,7 +122,7 @@ def _conversations(db: Session) -> Iterator[ConversationState]:
             except ValueError:
                 log.warning("The grants and waiting switches of %s cannot be read.", row.id)
                 yield _CONVERSATION.validate_python(
-                    fields | {"grants": [], "switches": [], "moves": []}
+                    fields | {"grants": [], "switches": [], "moves": [], "context": None}
                 )
 
 

@@ -76,6 +76,10 @@ class ConversationRow(Base, table=True):
     )
     agent: str | None = _optional("Internal. The agent that holds the thread")
     moves: list[Any] = _list("Internal. The worktree chosen with /branch, and from which input on")
+    default_model: str | None = _optional("Internal. The last turn's model, if none was chosen")
+    context: dict[str, Any] | None = _optional(
+        "Internal. How full the model's context was after the last request", sa_type=JSON
+    )
 
 
 class EarlierRow(Base, table=True):

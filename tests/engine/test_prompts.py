@@ -27,6 +27,15 @@ def start_of(request):
     return request.raw[: request.raw.index(b"Question 0")]
 
 
+def ours_in(request):
+    """The prompt, the tools and the last envelope, as JSON."""
+    parts = [part["text"] for item in request.items for part in item.get("content", ())]
+    [prompt] = [text for text in parts if "reached through a chat" in text]
+    [tool] = [each for each in request.body["tools"] if each.get("name") == "chat"]
+    envelope = [text for text in parts if "<received>" in text][-1]
+    return json.dumps([prompt, tool, envelope], ensure_ascii=False)
+
+
 @pytest.mark.parametrize("mode", [each.value for each in DeliveryMode])
 async def test_what_a_real_request_holds_of_ours(chat, mode):
     chat.configure(agent={"delivery": mode})
@@ -38,13 +47,11 @@ async def test_what_a_real_request_holds_of_ours(chat, mode):
     await chat.send("Question 2")
     first, *later = chat.model.requests
 
-    parts = [part["text"] for item in first.items for part in item.get("content", ())]
-    [prompt] = [text for text in parts if "reached through a chat" in text]
-    [tool] = [each for each in first.body["tools"] if each.get("name") == "chat"]
+    ours = ours_in(first)
+    prompt, tool, _ = json.loads(ours)
     check_snapshot(f"{mode}.md", f"{prompt}\n")
     check_snapshot(f"{mode}.json", json.dumps(tool, indent=2, ensure_ascii=False) + "\n")
 
-    ours = json.dumps([prompt, tool, first.texts[-1]], ensure_ascii=False)
     assert len(ours.encode()) < BUDGET_BYTES
     assert ("final" in ours.lower()) == (mode == "message_tool_only")
 

@@ -24,11 +24,14 @@ COMMANDS = {
     "compact": ("guest", "member"),
     "branch": ("member", "member"),
     "diff": ("member", "member"),
+    "review": ("member", "member"),
     "invite": ("owner", "owner"),
     "people": ("owner", "owner"),
     "allow": ("owner", "owner"),
     "reload": ("owner", "owner"),
 }
+# /help leaves out what the fake agent cannot do, and what needs git or a second project.
+NOT_OFFERED = {"start", "model", "compact", "review", "handoff", "branch", "diff", "project"}
 
 
 def covers(role, least):
@@ -58,7 +61,7 @@ async def test_every_command_typed_and_as_a_menus_button(team, role, group):
         pressed[name] = not is_refusal(person.texts[shown:][-1])
     assert typed == pressed == {name: covers(role, each[group]) for name, each in COMMANDS.items()}
     listed = {name for name in COMMANDS if f"/{name}:" in holder.text}
-    assert listed == {name for name, each in COMMANDS.items() if covers(role, each[0])} - {"start"}
+    assert listed == {name for name in COMMANDS if typed[name]} - NOT_OFFERED
 
 
 @pytest.mark.parametrize("label", ["Allow", "Allow for this conversation", "Deny"])

@@ -10,7 +10,7 @@ from typing import Any
 
 from telegram import CallbackQuery, Message, MessageEntity, Update, User
 
-from runtime.protocols.messages import Address, Inbound, Kind
+from runtime.protocols.messages import Address, Inbound, Kind, unknown_command
 from runtime.support.memos import Memos
 
 from ..markdown.formatted import units
@@ -159,6 +159,7 @@ class Reader:
             message_id=str(message.message_id),
             addressed=addressed,
             edited=bool(update.edited_message),
+            unknown_command=self._unknown_command(message, text),
             attachments=files,
             gather_s=GATHER_S if more and update.message and command is None else 0,
             meta=_whereabouts(address, user) | _circumstances(update, message),
@@ -168,9 +169,12 @@ class Reader:
         inbound = self._with_reply(inbound, message)
         batch = self._in_series(inbound, message) if message.chat.id < 0 else [inbound]
         if not batch[-1].addressed:
-            if not self._hear_everything:
+            if self._hear_everything:
+                batch = [replace(inbound, meta={**inbound.meta, "addressed": "false"})]
+            elif inbound.unknown_command:  # it counts only if it names a skill
+                batch = [replace(inbound, kind=Kind.COMMAND, text=inbound.unknown_command)]
+            else:
                 return []
-            batch = [replace(inbound, meta={**inbound.meta, "addressed": "false"})]
         return batch if self._is_new(update, message, text, inbound.kind) else []
 
     def _key(self, update: Update, chat: int, message: int) -> str:
@@ -193,15 +197,24 @@ class Reader:
 
     def _command(self, message: Message, text: str) -> str | None:
         typed = message.text and not message.forward_origin and not message.via_bot
-        # People name the bot before a command or after it, as they do with any other message.
-        me = f"@{re.escape(self._username)}"
-        text = re.sub(rf"\A{me}\b[\s,:]*|\s{me}\Z", "", text, flags=re.IGNORECASE)
-        if not (typed and (match := _COMMAND.fullmatch(text))):
+        if not (typed and (match := _COMMAND.fullmatch(self._without_mention(text)))):
             return None
         name, bot, arguments = match[1].lower(), match[2], match[3] or ""
         if name not in self._commands or (bot and bot.lower() != self._username):
             return None
         return f"{name} {arguments}".strip()
+
+    def _unknown_command(self, message: Message, text: str) -> str | None:
+        if message.forward_origin or message.via_bot:
+            return None
+        for_me = rf"\A(/[^\s@]+)@{re.escape(self._username)}\b"
+        text = re.sub(for_me, r"\1", self._without_mention(text), flags=re.IGNORECASE)
+        return unknown_command(text, self._commands)
+
+    def _without_mention(self, text: str) -> str:
+        """People name the bot before a command or after it, as they do with any other message."""
+        me = f"@{re.escape(self._username)}"
+        return re.sub(rf"\A{me}\b[\s,:]*|\s{me}\Z", "", text, flags=re.IGNORECASE)
 
     def _names_me(self, message: Message) -> bool:
         if (replied := _replied(message)) and self._is_mine(replied):

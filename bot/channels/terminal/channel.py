@@ -18,7 +18,15 @@ from runtime.protocols.channel import (
     Sent,
     Unknown,
 )
-from runtime.protocols.messages import Address, Button, Inbound, Kind, Outbound, Role
+from runtime.protocols.messages import (
+    Address,
+    Button,
+    Inbound,
+    Kind,
+    Outbound,
+    Role,
+    unknown_command,
+)
 from runtime.support.errors import Stopped
 from runtime.support.secrets import scrub
 
@@ -110,6 +118,9 @@ class TerminalChannel(Channel):
             sender=session.hello.sender,
             person=str(ADDRESS),
             workspace=str(workspace),
+            unknown_command=unknown_command(text, self.host.commands)
+            if kind is Kind.MESSAGE
+            else None,
             message_id=message_id,
             addressed=True,
             gather_s=PASTE_S if session.hello.typing and kind is Kind.MESSAGE else 0,

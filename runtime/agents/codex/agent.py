@@ -10,6 +10,7 @@ from typing import Any
 
 from runtime.agents.codex import cli_threads, failures
 from runtime.agents.codex.release_hook import ReleaseHook
+from runtime.agents.codex.review import ReviewRun
 from runtime.agents.codex.rpc import Gone, RpcError
 from runtime.agents.codex.run import FAULT, CodexRun
 from runtime.agents.codex.sandbox import Sandbox
@@ -35,6 +36,8 @@ class Codex(Agent):
         background=True,
         models=True,
         limits=True,
+        skills=True,
+        review=True,
         cli_threads=True,
         handoff=True,
         guests=True,
@@ -100,7 +103,8 @@ class _Dispatcher:
         match order:
             case agent.Start(id, conversation):
                 line = Line(self._reports, id)
-                run = self._runs[id] = CodexRun(self._session(conversation), order, line)
+                kind = CodexRun if order.review is None else ReviewRun
+                run = self._runs[id] = kind(self._session(conversation), order, line)
                 run.task.add_done_callback(partial(self._finished, id))
             case agent.Steer(id, inputs) if id in self._runs:
                 self._runs[id].steer(inputs)
@@ -122,6 +126,8 @@ class _Dispatcher:
                 self._request(id, self._models())
             case agent.ReadLimits(id):
                 self._request(id, self._limits())
+            case agent.ListSkills(id):
+                self._request(id, self._skills(order))
             case agent.ListCliThreads(id):
                 self._request(id, self._cli_threads(order))
             case agent.CopyIn(id, conversation, setup, thread):
@@ -153,7 +159,13 @@ class _Dispatcher:
         return Ended()
 
     async def _models(self) -> LastNews:
-        return agent.Models(tuple(await self._codex.models()))
+        listed = await self._codex.models()
+        default, _ = await (await self._codex.reachable()).choose(None, None)
+        return agent.Models(tuple(listed), default)
+
+    async def _skills(self, order: agent.ListSkills) -> LastNews:
+        found = await (await self._codex.reachable()).skills(order.workspace)
+        return agent.Skills(tuple(agent.Skill(e["name"], e["description"]) for e in found))
 
     async def _cli_threads(self, order: agent.ListCliThreads) -> LastNews:
         return await cli_threads.begun_in(await self._codex.reachable(), order.workspace)

@@ -3,13 +3,15 @@
 import errno
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from math import inf
 from pathlib import Path
 
 from runtime.agents.codex import marks
+from runtime.agents.codex.server import bounded
 from runtime.agents.codex.shapes import Json
 from runtime.agents.codex.thread_files import thread_files
+from runtime.protocols.agent import Usage
 from runtime.support import foreign_json
 
 _CONTEXT = ("agents_md.", "environments.")
@@ -34,6 +36,17 @@ def read(path: Path) -> History:
             case {"type": "event_msg", "payload": {"item": {"client_id": str(client_id)}}}:
                 inputs |= marks.named_in(client_id)
     return History([item for item in items if not _is_context(item)], inputs)
+
+
+def spent(path: Path, root_turn: str) -> list[Usage]:
+    """By each request that goes back to that turn. Raises `OSError`."""
+    found = []
+    for record in _records(path):
+        match record:
+            case {"type": "token_usage_record", "payload": {"root_turn_id": root, "usage": usage}}:
+                if root == root_turn:
+                    found.append(bounded(*(usage[each.name] for each in fields(Usage))))
+    return found
 
 
 def has_plain_tools(path: Path) -> bool:

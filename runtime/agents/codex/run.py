@@ -33,6 +33,8 @@ RELEASE_S = 5.0  # the usage event can be late, or never come
 FAULT = Failure(agent.Trouble.OTHER, "the bot met a fault, and its log has the cause", notice=BUG)
 _AGAIN_S = 0.1  # an interrupt that comes before the turn has started is refused
 
+Opening = tuple[wire.Call[shapes.TurnStartResponse], Json]
+
 
 class CodexRun:
     _thread: Thread
@@ -42,10 +44,10 @@ class CodexRun:
         self._codex = session.codex
         self._clock = session.codex.clock
         self._roots = session.roots_of(start)
+        self._start = start
         self._setup = start.setup
         self._was_held = False
         self._on_trial = False  # the thread is a mended copy, which the provider has yet to accept
-        self._recovers = start.recovers
         self._opened: agent.Opened | None = None  # until the engine may know
         self._line = line
         self._server: Server | None = None
@@ -174,10 +176,11 @@ class CodexRun:
         # A moved history has no marks until its first message. A crash before then moves it again.
         if not (self._on_trial or (thread.inherited and thread.seed)):
             self._announce()
-        params = {"threadId": thread.id} | self._next_message(thread.seed, note)
-        if model and (model, effort) != (thread.model, thread.effort):
-            params |= {"model": model, "effort": effort}
-        async with self._session.bind(self, server, params):
+        is_new = model and (model, effort) != (thread.model, thread.effort)
+        opening = await self._opening(
+            server, note, {"model": model, "effort": effort} if is_new else {}
+        )
+        async with self._session.bind(self, server, *opening):
             thread.model, thread.effort = model or thread.model, effort
             server.reading.add_done_callback(self._on_exit)
             try:
@@ -186,6 +189,19 @@ class CodexRun:
                 server.reading.remove_done_callback(self._on_exit)
                 if self._steering:
                     self._steering.cancel()
+
+    async def _opening(self, server: Server, note: str, choice: Json) -> Opening:
+        """The call that starts the turn. `choice` is of a model, if that has changed."""
+        wanted = {each.skill for each in self._unsent if each.skill}
+        skills = await server.skills(self._setup.workspace) if wanted else ()
+        paths = {each["name"]: each["path"] for each in reversed(skills) if each["name"] in wanted}
+        message = self._next_message(self._thread.seed, note)
+        message["input"] += ({"type": "skill", "name": n, "path": p} for n, p in paths.items())
+        return wire.TURN_START, {"threadId": self._thread.id} | message | choice
+
+    @property
+    def _turn_to_interrupt(self) -> str:
+        return self._turn
 
     def begin(self, turn: str) -> None:
         self._turn = turn
@@ -241,7 +257,9 @@ class CodexRun:
 
     def _in_history(self, given: Input) -> bool:
         found = self._thread.inputs.get(given.id)
-        return found == marks.mark(given) or (self._recovers and found == marks.as_in_0_1_0(given))
+        return found == marks.mark(given) or (
+            self._start.recovers and found == marks.as_in_0_1_0(given)
+        )
 
     def _responded(self) -> None:
         self._worked = True
@@ -255,7 +273,7 @@ class CodexRun:
     def _interrupt(self, *, again: bool = False) -> None:
         if self._server and self._turn and not self._ending and (again or not self._interrupted_at):
             self._server.rpc.tell(
-                "turn/interrupt", {"threadId": self._thread.id, "turnId": self._turn}
+                "turn/interrupt", {"threadId": self._thread.id, "turnId": self._turn_to_interrupt}
             )
             if not again:  # a repeat comes from `_attend`, which would spin if it woke itself
                 self._interrupted_at = self._clock.steady()
@@ -298,6 +316,8 @@ class CodexRun:
                     self._responded()
                     self._count_ungated()
                     notify(usage)
+                    window = message.params["tokenUsage"]["modelContextWindow"]
+                    notify(agent.ContextUsed(usage.input_tokens + usage.output_tokens, window))
             case wire.HookStarted() if self._released_at and release_hook.is_ours(message):
                 self._intact = not self._calls
                 self._interrupt()

@@ -56,6 +56,10 @@ class Thread:
         if len(self.roots) > _TURNS_KEPT:
             del self.roots[next(iter(self.roots))]
 
+    def ends_with(self, turn: str | None) -> bool:
+        """A review starts as the reviewer's turn, and ends as the turn at its root."""
+        return self.active is not None and turn in (self.active, self.roots[self.active])
+
     def ended(self, turn: shapes.Turn) -> None:
         self.active = None
         if self.next_ending and not self.next_ending.done():
@@ -67,8 +71,11 @@ class Thread:
         before, self._tokens = self._tokens, total["inputTokens"] + total["outputTokens"]
         if update.turn not in self.roots or self._tokens <= before:
             return None
-        counts = (last["inputTokens"], last["cachedInputTokens"], last["outputTokens"])
-        return Usage(*(min(max(each, 0), _MOST_TOKENS) for each in counts))
+        return bounded(last["inputTokens"], last["cachedInputTokens"], last["outputTokens"])
+
+
+def bounded(*counts: int) -> Usage:
+    return Usage(*(min(max(each, 0), _MOST_TOKENS) for each in counts))
 
 
 class Server:
@@ -150,6 +157,14 @@ class Server:
             listing = await self.rpc.call(wire.MODEL_LIST, {"limit": 200, "includeHidden": True})
             self._models = listing["data"]
         return self._models
+
+    async def skills(self, workspace: Path) -> list[shapes.SkillMetadata]:
+        """Codex reads them outside the sandbox, so one that links to a hidden file is left out."""
+        listing = await self.rpc.call(
+            wire.SKILLS_LIST, {"cwds": [str(workspace)], "forceReload": True}
+        )
+        found = (skill for each in listing["data"] for skill in each["skills"] if skill["enabled"])
+        return [each for each in found if not self._sandbox.hides(Path(each["path"]).resolve())]
 
     async def wants_plain_tools(self, model: str | None) -> bool:
         """The servers of models that Codex does not list tend to drop or refuse namespaces."""

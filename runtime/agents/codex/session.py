@@ -11,7 +11,7 @@ from runtime.agents.codex import cli_threads, compaction, marks, wire
 from runtime.agents.codex.background import Background
 from runtime.agents.codex.rpc import Gone, RpcError
 from runtime.agents.codex.server import Server, Thread
-from runtime.agents.codex.shapes import Json
+from runtime.agents.codex.shapes import Json, TurnStartResponse
 from runtime.agents.codex.supervisor import Supervisor
 from runtime.agents.codex.threads import Threads
 from runtime.agents.line import Line
@@ -119,12 +119,14 @@ class CodexSession:
         return any(each.active or self._background.holds(each) for each in family)
 
     @asynccontextmanager
-    async def bind(self, run: Bound, server: Server, params: Json) -> AsyncIterator[None]:
-        """The run's turn is the one that `turn/start` answers with. Until then, all news waits."""
+    async def bind(
+        self, run: Bound, server: Server, method: wire.Call[TurnStartResponse], params: Json
+    ) -> AsyncIterator[None]:
+        """The run's turn is the one that this call answers with. Until then, all news waits."""
         self._early = []
         try:
             try:
-                run.begin((await server.rpc.call(wire.TURN_START, params))["turn"]["id"])
+                run.begin((await server.rpc.call(method, params))["turn"]["id"])
                 self._run = run
             finally:
                 early, self._early = self._early, None
@@ -187,7 +189,7 @@ class CodexSession:
         match message:
             case wire.TurnStarted():
                 thread.started(message.params["turn"])
-            case wire.TurnCompleted() if message.turn == thread.active:
+            case wire.TurnCompleted() if thread.ends_with(message.turn):
                 thread.ended(message.params["turn"])
                 self._between_steps(thread)
             case wire.TokensUsed():

@@ -87,12 +87,17 @@ class ImageGeneration(TypedDict):
     savedPath: NotRequired[str | None]
 
 
+class ExitedReviewMode(TypedDict):
+    type: Literal["exitedReviewMode"]
+    id: str
+    review: str
+
+
 class OtherItem(TypedDict):
     type: Literal[
         "contextCompaction",
         "dynamicToolCall",
         "enteredReviewMode",
-        "exitedReviewMode",
         "functionCallOutput",
         "hookPrompt",
         "imageView",
@@ -113,6 +118,7 @@ ThreadItem = (
     | CollabAgentToolCall
     | WebSearch
     | ImageGeneration
+    | ExitedReviewMode
     | OtherItem
 )
 
@@ -154,6 +160,7 @@ class TokenUsageBreakdown(TypedDict):
 class ThreadTokenUsage(TypedDict):
     total: TokenUsageBreakdown  # of the thread
     last: TokenUsageBreakdown  # of one request
+    modelContextWindow: int | None
 
 
 class TokenUsageNotification(TypedDict):
@@ -392,7 +399,24 @@ class ThreadTurnsListResponse(TypedDict):
     data: list[Turn]
 
 
+class SkillMetadata(TypedDict):
+    name: str
+    description: str
+    path: str
+    enabled: bool
+
+
+class SkillsListEntry(TypedDict):
+    skills: list[SkillMetadata]
+
+
+class SkillsListResponse(TypedDict):
+    data: list[SkillsListEntry]
+
+
 class TurnStartResponse(TypedDict):
+    """A review's start has the same answer."""
+
     turn: Turn
 
 

@@ -131,6 +131,8 @@ THREAD_READ = Call[shapes.ThreadReadResponse]("thread/read")
 ITEMS_LIST = Call[shapes.ThreadItemsListResponse]("thread/items/list")
 TURNS_LIST = Call[shapes.ThreadTurnsListResponse]("thread/turns/list")
 TURN_START = Call[shapes.TurnStartResponse]("turn/start")
+REVIEW_START = Call[shapes.TurnStartResponse]("review/start")
+SKILLS_LIST = Call[shapes.SkillsListResponse]("skills/list")
 TERMINATE = Call[shapes.ThreadBackgroundTerminalsTerminateResponse](
     "thread/backgroundTerminals/terminate"
 )

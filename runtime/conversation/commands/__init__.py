@@ -9,11 +9,12 @@ from runtime.channels import Channels
 from runtime.conversation.asks import Asks
 from runtime.conversation.commands.command import Answer, Handler, Holding
 from runtime.conversation.commands.menu import RUN, Menu
+from runtime.conversation.commands.skills import UnknownCommands
 from runtime.conversation.conversation import Conversation
 from runtime.outbox import presence
 from runtime.protocols.agent import AgentError
 from runtime.protocols.extensions import MenuEntry
-from runtime.protocols.messages import Address, Kind, Send
+from runtime.protocols.messages import Address, Kind, Send, unknown_command
 from runtime.store.records import Item
 from runtime.store.store import Store
 from runtime.support.tasks import Tasks
@@ -41,6 +42,7 @@ class Commands:
         self._store = store
         self._tasks = tasks
         self._route = route
+        self._unknown = UnknownCommands(entries, store, self._route_first)
         self._held: dict[Address, list[Item]] = {}
 
     def holds(self, item: Item) -> bool:
@@ -53,10 +55,7 @@ class Commands:
         return True
 
     def run(self, conversation: Conversation, item: Item) -> None:
-        name, arguments, *_ = *item.inbound.text.split(maxsplit=1), "", ""
-        name = name if name in self._entries else "help"
-        refusal = self._refusal(name, conversation, item)
-        answer = refusal or self._handlers[name](conversation, item, arguments)
+        answer = self._answer(conversation, item)
         if isinstance(answer, Holding):
             self.under_way[conversation.address] += 1
             self._held[conversation.address] = []
@@ -71,7 +70,11 @@ class Commands:
         press = item.inbound
         if press.text.startswith(RUN):
             self._asks.toast(press, "")
-            item.inbound = replace(press, kind=Kind.COMMAND, text=press.text.removeprefix(RUN))
+            text = press.text.removeprefix(RUN)
+            unknown = unknown_command(f"/{text}", self._entries)
+            item.inbound = replace(
+                press, kind=Kind.COMMAND, text=text, addressed=True, unknown_command=unknown
+            )
             self._store.save_item(item)
             conversation.pump()
             self.run(conversation, item)
@@ -95,6 +98,20 @@ class Commands:
             conversation.add(item)
             return
         self._store.settle([item])
+
+    def _answer(
+        self, conversation: Conversation, item: Item
+    ) -> Answer | Awaitable[Answer] | Holding:
+        if item.inbound.unknown_command:
+            return Holding(self._unknown.take(conversation, item))
+        name, arguments, *_ = *item.inbound.text.split(maxsplit=1), "", ""
+        name = name if name in self._entries else "help"
+        refusal = self._refusal(name, conversation, item)
+        return refusal or self._handlers[name](conversation, item, arguments)
+
+    def _route_first(self, item: Item) -> None:
+        """For input that has held up the rest, and has turned out to be a message."""
+        self._held[item.inbound.conversation].insert(0, item)
 
     def _refusal(self, name: str, conversation: Conversation, item: Item) -> str | None:
         entry, address = self._entries[name], item.inbound.conversation

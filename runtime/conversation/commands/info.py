@@ -1,14 +1,14 @@
-"""/help, /status and /last."""
+"""/status and /last."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
-from runtime.conversation.commands.model import chosen
+from runtime.conversation.commands.model import in_use
 from runtime.conversation.commands.project import place
 from runtime.conversation.conversation import Conversation
-from runtime.protocols.extensions import MenuEntry
+from runtime.protocols.agent import ContextUsed
 from runtime.protocols.messages import Send
 from runtime.store.records import Item
 from runtime.store.store import Store
@@ -18,24 +18,6 @@ from runtime.workspace.git import Git
 from runtime.workspace.git.values import GitError
 from runtime.workspace.projects import Projects
 from runtime.workspace.staging import Staging
-
-
-def introduce(
-    conversation: Conversation,
-    item: Item,
-    _: str,
-    *,
-    menu: Mapping[str, MenuEntry],
-    projects: Projects,
-) -> str:
-    role = conversation.role([item])
-    theirs = (name for name in menu if name != "start" and role.covers(menu[name].private))
-    lines = (literal(f"/{name}: {menu[name].description}") for name in theirs)
-    title, where = conversation.agent.agent.title, place(conversation, item, projects)
-    return (
-        f"I am a {title} agent, at work in {where}. "
-        "Send me a task, a screenshot, a file or a voice note.\n\n" + "\n".join(lines)
-    )
 
 
 def status(
@@ -57,20 +39,37 @@ def status(
         lines.append(f"Waiting for their turn: {conversation.waiting}")
     lines += later(conversation)
     lines.append(f"Workspace: {place(conversation, item, projects)}")
-    branch_at = len(lines)
-    lines.append(f"Model: {chosen(conversation)}")
-    if state.grants and not state.switches:
-        lines += ["Allowed until /new:", *(f"- {literal(each.label)}" for each in state.grants)]
-    is_gone = projects.is_gone(state.chosen_project)
-    return _with_branch(lines, branch_at, git, None if is_gone else conversation.workspace(item))
+    return _with_the_rest(
+        lines,
+        conversation,
+        git,
+        None if projects.is_gone(state.chosen_project) else conversation.workspace(item),
+    )
 
 
-async def _with_branch(lines: list[str], at: int, git: Git, workspace: Path | None) -> str:
+async def _with_the_rest(
+    lines: list[str], conversation: Conversation, git: Git, workspace: Path | None
+) -> str:
+    state = conversation.state
     if workspace:
         with suppress(GitError):
             branch = (await git.checkout(workspace)).branch or "none, since HEAD is detached"
-            lines.insert(at, f"Branch: {literal(scrub(branch))}")
+            lines.append(f"Branch: {literal(scrub(branch))}")
+    lines.append(f"Model: {await in_use(conversation)}")
+    if state.context and not state.switches:
+        lines.append(f"Context: {_fullness(state.context)}")
+    if state.grants and not state.switches:
+        lines += ["Allowed until /new:", *(f"- {literal(each.label)}" for each in state.grants)]
     return "\n".join(lines)
+
+
+def _fullness(context: ContextUsed) -> str:
+    tokens, window = context.tokens, context.window
+    return (
+        f"{tokens / window:.0%} full, {tokens:,} of {window:,} tokens"
+        if window
+        else f"{tokens:,} tokens"
+    )
 
 
 async def last(

@@ -16,6 +16,10 @@ class Choice:
     label: str
     command: str  # such as "project site"
 
+    @property
+    def fits_a_button(self) -> bool:
+        return len((RUN + self.command).encode()) <= _DATA_BYTES
+
 
 @dataclass(frozen=True, slots=True)
 class Menu:
@@ -27,9 +31,8 @@ class Menu:
         keys: list[Button] = []
         lines = []
         for each in self.choices:
-            data = RUN + each.command
-            if buttons and len(keys) < MOST_BUTTONS and len(data.encode()) <= _DATA_BYTES:
-                keys.append(Button(each.label, data))
+            if buttons and len(keys) < MOST_BUTTONS and each.fits_a_button:
+                keys.append(Button(each.label, RUN + each.command))
             else:
                 lines.append(f"- {literal(each.label)}: {literal(f'/{each.command}')}")
         return Send("\n\n".join(filter(None, [self.text, "\n".join(lines)])), buttons=tuple(keys))

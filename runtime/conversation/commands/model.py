@@ -7,7 +7,7 @@ from datetime import datetime, tzinfo
 from runtime.agents.link import new_id
 from runtime.conversation.budget import Budget
 from runtime.conversation.commands.menu import Choice, Menu
-from runtime.conversation.conversation import ASK_S, Conversation
+from runtime.conversation.conversation import ASK_S, GLANCE_S, Conversation
 from runtime.protocols.agent import (
     AgentError,
     Allowance,
@@ -59,6 +59,18 @@ def chosen(conversation: Conversation) -> str:
     state, default = conversation.state, f"{conversation.agent.agent.title}'s default"
     effort = f", {state.effort} effort" if state.effort else ""
     return (f"`{state.model}`" if state.model else default) + effort
+
+
+async def in_use(conversation: Conversation) -> str:
+    """As `chosen`, with the name of the model that the default stands for."""
+    link, name = conversation.agent, conversation.state.default_model
+    if conversation.state.model:
+        return chosen(conversation)
+    if link.up and link.agent.abilities.models:
+        with suppress(AgentError):
+            listed = await link.ask(ListModels(new_id()), Models, GLANCE_S)
+            name = listed.default or name or next((e.id for e in listed.models if e.default), None)
+    return f"{literal(name)}, {chosen(conversation)}" if name else chosen(conversation)
 
 
 async def usage(

@@ -1,0 +1,75 @@
+"""A run that is Codex's own review. A reviewer works in a thread of its own, and asks for nothing.
+
+Codex passes on the reviewer's steps, and puts its findings into the conversation's history.
+"""
+
+import asyncio
+import logging
+from pathlib import Path
+
+from runtime.agents.codex import history, items, wire
+from runtime.agents.codex.rpc import RpcError
+from runtime.agents.codex.run import CodexRun, Opening
+from runtime.agents.codex.server import Server, Thread
+from runtime.agents.codex.shapes import Json, ThreadItem
+from runtime.protocols.agent import Ended, Requested, Said, Usage
+from runtime.support.secrets import scrub
+
+log = logging.getLogger(__name__)
+
+
+class ReviewRun(CodexRun):
+    _findings = ""
+
+    async def _take_turn(self, server: Server, thread: Thread, note: str) -> Ended:
+        ending = await super()._take_turn(server, thread, note)
+        self._error = None  # the reviewer was not sent the history, so there is nothing to mend
+        if self._turn:
+            self._session.end_work(self._roots)
+            await self._count(server)
+        if self._findings and not (ending.failure or self._interrupted_at):
+            self._line.tell(Said(scrub(self._findings), closing=True))
+        return ending
+
+    async def _opening(self, server: Server, note: str, choice: Json) -> Opening:
+        thread, where = self._thread, {"threadId": self._thread.id}
+        self._unsent = []
+        if choice:
+            await server.rpc.call("thread/settings/update", where | choice)
+        if thread.seed:  # a review has no message for it to open
+            content = [{"type": "input_text", "text": thread.seed}]
+            seed = {"type": "message", "role": "user", "content": content}
+            await server.rpc.call("thread/inject_items", where | {"items": [seed]})
+        self._announce()
+        target = {"type": "uncommittedChanges"}
+        if self._start.review:
+            target = {"type": "custom", "instructions": self._start.review}
+        return wire.REVIEW_START, where | {"target": target}
+
+    def begin(self, turn: str) -> None:
+        self._thread.roots[turn] = turn  # only the reviewer's turn is reported as started
+        super().begin(turn)
+
+    @property
+    def _turn_to_interrupt(self) -> str:
+        return self._thread.active or self._turn
+
+    def _item(self, item: ThreadItem, *, finished: bool) -> None:
+        if step := items.step(item, finished=finished):
+            self._line.tell(step)
+        elif item["type"] == "exitedReviewMode":
+            self._findings = item["review"]
+
+    async def _count(self, server: Server) -> None:
+        """Codex reports none of the reviewer's tokens. They are in one of the latest such files."""
+        which = {"sourceKinds": ["subAgentReview"], "modelProviders": [], "sortKey": "updated_at"}
+        spent: list[Usage] = []
+        try:
+            for each in (await server.rpc.call(wire.THREAD_LIST, which | {"limit": 10}))["data"]:
+                if spent := await asyncio.to_thread(history.spent, Path(each["path"]), self._turn):
+                    break
+        except (RpcError, OSError) as error:
+            log.warning("A review's tokens are not counted: %s", error)
+        for usage in spent:
+            self._line.tell(Requested())
+            self._line.tell(usage)

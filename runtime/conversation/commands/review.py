@@ -1,0 +1,24 @@
+"""/review: a turn that is the agent's own review."""
+
+from dataclasses import replace
+
+from runtime.conversation.commands.command import Answer
+from runtime.conversation.conversation import Conversation
+from runtime.protocols.messages import Kind
+from runtime.store.records import Item
+from runtime.store.store import Store
+
+
+def review(conversation: Conversation, item: Item, arguments: str, *, store: Store) -> Answer:
+    """It becomes a message, so that it waits, recovers and is stopped as any other."""
+    agent = conversation.agent.agent
+    if not agent.abilities.review:
+        return f"{agent.title} has no review of its own. Ask for one in a message."
+    text = f"/review {arguments}".strip()
+    item.inbound = replace(
+        item.inbound, kind=Kind.MESSAGE, text=text, addressed=True, review=arguments
+    )
+    store.save_item(item)
+    conversation.add(item)
+    conversation.pump()
+    return None
