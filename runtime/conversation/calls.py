@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,8 @@ from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Picture, Toolbox, ToolCall, ToolResult
 from runtime.protocols.approval import Approval, Grant, Verdict
 from runtime.protocols.extensions import BotTool, Context
-from runtime.protocols.messages import Address, Role, Send
+from runtime.protocols.messages import Address, Edit, Role, Send
+from runtime.store.records import OutboxEntry
 from runtime.support import limits
 from runtime.support.clock import Clock
 from runtime.support.guard import Fault, guarded
@@ -52,17 +53,25 @@ class Calls:
 
     # The message tool
 
-    def read(self, call: ToolCall, rules: Rules, *, for_guest: bool) -> Request:
+    def read(
+        self, call: ToolCall, rules: Rules, sent: Iterable[OutboxEntry], guest: str | None
+    ) -> Request:
+        """`sent` is what the turn has said. In a group, a guest's turn can edit nothing else."""
         form = self._channels[rules.source].address_form
 
         def resolve(address: Address) -> Address | None:
             found = self._channels.resolve(address)
-            return None if for_guest and found != rules.source else found
+            return None if guest and found != rules.source else found
 
         try:
-            return message_tool.parse(call.arguments, rules.mode, rules.source, resolve, form)
+            request = message_tool.parse(call.arguments, rules.mode, rules.source, resolve, form)
         except BadCall as bad:
             return bad.invalid(self._wording)
+        match request:
+            case Speak(speech=Edit(message_id)) if guest and not rules.private:
+                if not any(message_id in each.message_ids for each in sent):
+                    return BadCall("guest_edit").invalid(self._wording)
+        return request
 
     async def with_copied_files(self, speak: Speak, send: Send, workspace: Path) -> Request:
         limit = self._channels[speak.target].abilities.file_bytes

@@ -270,7 +270,7 @@ class Runner:
 
     def _message(self, call: ToolCall) -> None:
         rules = self.plan.rules
-        request = self._calls.read(call, rules, for_guest=bool(self.plan.guest))
+        request = self._calls.read(call, rules, self._entries.values(), self.plan.guest)
         if isinstance(request, Speak) and isinstance(request.speech, Send):
             if request.final is None and rules.mode is DeliveryMode.MESSAGE_TOOL_ONLY:
                 self._telemetry.count(omitted_finals=1)

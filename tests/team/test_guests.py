@@ -95,6 +95,19 @@ async def test_a_guest_cannot_write_to_another_chat(team):
     assert team.texts == [] and team.user("Gus").texts == ["No."]
 
 
+async def test_a_guests_turn_cannot_rewrite_what_others_were_told(team):
+    bob, gus = team.user("Bob", group=True), team.user("Gus", group=True)
+
+    def edit(index):
+        return lambda _: message("Changed", action="edit", message_id=str(bob.messages[index].id))
+
+    team.model.will(final("Do not ship."), progress("Looking"), edit(0), edit(1), final("Done."))
+    await bob.send("@lastword_bot ship?")
+    await gus.send("@lastword_bot change that")
+    assert bob.texts == ["Do not ship.", "Changed", "Done."]
+    assert "only the messages that it sent" in team.model.last.results[-2]
+
+
 async def test_a_member_who_is_made_a_guest_loses_the_turn_under_way(team):
     bob, gate = team.user("Bob"), Gate()
     team.model.will(gate, hang())
