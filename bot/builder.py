@@ -4,6 +4,7 @@ The heavy parts are imported when the bot starts, so that defining one stays qui
 """
 
 import asyncio
+import inspect
 import logging
 import os
 import sys
@@ -244,4 +245,9 @@ def _name_of(part: object, kind: type) -> str:
         raise LastwordError(
             f"{type(part).__name__} needs a `name` of up to 32 small ASCII letters, digits and _."
         )
+    for method, _ in inspect.getmembers(kind, inspect.isfunction):
+        if not callable(getattr(part, method)):
+            raise LastwordError(
+                f"{type(part).__name__}.{method} hides a method of {word}. Give it another name."
+            )
     return name

@@ -289,6 +289,7 @@ async def test_a_send_that_gives_no_result_is_a_doubt_and_is_named(chat, rooms, 
         (type("Loud", (Rooms,), {"name": "My chat"})(), "Loud needs a `name`"),
         (type("Twin", (Rooms,), {"name": "telegram"})(), "is taken"),
         (Rooms(), "is taken"),
+        (type("Club", (Rooms,), {"people": {"ann"}})(), "Club.people hides a method"),
     ],
 )
 def test_a_mistake_is_named_where_the_channel_is_added(channel, words):
