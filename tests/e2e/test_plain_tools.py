@@ -36,7 +36,7 @@ async def test_every_kind_of_tool_is_a_plain_function_that_works(chat, tmp_path)
     assert "namespace" not in {each["type"] for each in request.body["tools"]}
     assert "`peers_`: Tools of the outside source" in request.tools["peers_do"]["description"]
     assert "chat.message" not in request.text
-    ours = {"message", "look_up", "chat_view_image"}
+    ours = {"message", "schedule", "look_up", "chat_view_image"}
     codex_own = {name for name in request.tools.keys() - ours if not name.startswith("peers_")}
     assert ours < request.tools.keys() and codex_own <= tools.CODEX_OWN
 

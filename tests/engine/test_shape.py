@@ -5,7 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 AGENTS = [each.name for each in (ROOT / "runtime/agents").glob("[a-z]*/")]
-CHANNELS = [each.name for each in (ROOT / "bot/channels").glob("[a-z]*/")]
+CHANNELS = [each.parent.name for each in (ROOT / "bot/channels").glob("*/channel.py")]
 
 
 def test_the_engine_and_the_shared_prompts_name_no_channel_and_no_agent():
