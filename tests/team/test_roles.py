@@ -19,12 +19,14 @@ COMMANDS = {
     "last": ("guest", "guest"),
     "usage": ("guest", "guest"),
     "new": ("guest", "member"),
+    "resume": ("guest", "member"),
     "model": ("guest", "member"),
     "project": ("guest", "member"),
     "compact": ("guest", "member"),
     "branch": ("member", "member"),
     "diff": ("member", "member"),
     "review": ("member", "member"),
+    "handoff": ("owner", "owner"),
     "invite": ("owner", "owner"),
     "people": ("owner", "owner"),
     "allow": ("owner", "owner"),
@@ -152,6 +154,6 @@ async def test_with_no_access_section_a_second_user_does_all_that_they_could(cha
     asked = bob.post("@lastword_bot build")
     await bob.press("Allow for this conversation")
     assert (await chat.turn_of(asked)).outcome == "answered"
-    for name in COMMANDS.keys() - {"invite", "people", "allow", "reload"}:
+    for name in COMMANDS.keys() - {"handoff", "invite", "people", "allow", "reload"}:
         await bob.send(f"/{name}@lastword_bot")
         assert not is_refusal(bob.texts[-1])
