@@ -58,6 +58,28 @@ async def test_a_guest_only_reads_and_the_next_member_has_all_rights_back(team, 
     assert ((await team.turn_of(asked)).recoveries, reach(team)) == (1, (1, False))
 
 
+@pytest.mark.parametrize("sandbox", ["workspace", "off"])
+async def test_a_rule_that_codex_has_saved_allows_a_guest_nothing(team, sandbox):
+    team.configure(agent={"sandbox": sandbox})
+    (team.codex_home / "rules").mkdir()
+    (team.codex_home / "rules/default.rules").write_text('prefix_rule(pattern=["touch"])')
+    wider = {"file_system": {"write": [str(team.workspace)]}}
+    bob, gus = team.user("Bob", group=True), team.user("Gus", group=True)
+    team.model.will(final("Hello."))
+    await bob.send("@lastword_bot hello")
+    team.model.will(
+        shell("touch 1.txt"),
+        shell("touch 2.txt", ask="Save", additional_permissions=wider),
+        shell("touch 3.txt", ask="Save"),
+        shell("mkdir 4.txt", ask="Save"),
+        final("Tried."),
+    )
+    asked = gus.post("@lastword_bot try")
+    await bob.press("Allow")
+    await team.turn_of(asked)
+    assert [each.name for each in team.workspace.glob("*.txt")] == ["4.txt"]
+
+
 async def test_a_guest_can_neither_type_into_a_members_command_nor_end_it(team):
     bob, gus = team.user("Bob", group=True), team.user("Gus", group=True)
     team.model.will(shell("read line; touch $line", tty=True, yield_time_ms=250), final("Waiting."))

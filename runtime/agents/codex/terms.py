@@ -9,6 +9,7 @@ from runtime.agents.codex.shapes import Json
 from runtime.protocols.agent import Setup
 from runtime.workspace.access import Access
 
+_SYSTEM = Path("/etc/codex")
 _NOT_FOR_GUESTS = {
     "features.apps": False,
     "features.plugins": False,
@@ -42,5 +43,8 @@ def work_out(sandbox: Sandbox, config: Json, setup: Setup, before: Terms | None)
     if setup.read_only:
         servers = {name: {"enabled": False} for name in config.get("mcp_servers") or {}}
         allowed |= _NOT_FOR_GUESTS | {"mcp_servers": servers}
+        # A saved rule would give a command the access that it names, and nobody would be asked.
+        if any(any(each.glob("rules/*.rules")) for each in (sandbox.codex_home, _SYSTEM)):
+            allowed["features.exec_permission_approvals"] = False
     granted = {each.key for each in setup.grants}
     return Terms(workspace, opens_in, allowed | trusted, access, granted, setup.read_only)
