@@ -121,3 +121,12 @@ async def test_events_go_to_an_owner_and_notify_knows_who_was_invited(chat):
     await bob.receives("Two.")
     assert await (await chat.spawn("notify", "Built", "--target", "telegram:7001")).wait() == 0
     await nia.receives("Three.")
+
+
+async def test_events_pass_over_a_guest_when_the_only_owner_was_invited(chat):
+    await outsider(chat).send(f"/start {await invite(chat)}")
+    await chat.send("/people telegram:7001 owner")
+    await chat.send("/people telegram:1001 guest")
+    chat.model.will(final("Built."))
+    await chat.app.notify("Built", "ci", None, None)
+    await chat.user("Bob").receives("Built.")

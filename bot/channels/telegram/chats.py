@@ -37,11 +37,14 @@ class Chats:
         return bool(self._door.role(f"{NAME}:{user}")) if self._door else str(user) in self.users
 
     def first_owner(self) -> str | None:
-        """Of those that the settings list. Failing that, the first who is still allowed."""
-        allowed = [each for each in self.users if self.allows_user(int(each))]
-        door = self._door
-        owners = [each for each in allowed if door and door.role(f"{NAME}:{each}") is Role.OWNER]
-        return next(iter(owners or allowed), None)
+        """Of those that the settings list. Failing that, the first member, and never a guest."""
+        if not self._door:
+            return next(iter(self.users), None)
+        roles = [(self._door.role(f"{NAME}:{each}"), each) for each in self.users]
+        ranked = (
+            user for best in (Role.OWNER, Role.MEMBER) for role, user in roles if role is best
+        )
+        return next(ranked, None)
 
     def allows_chat(self, chat: int) -> bool:
         if chat > 0:
