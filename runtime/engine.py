@@ -240,7 +240,7 @@ def _handlers(
         "branch": branches,
         "resume": resume,
         "review": partial(review, store=store),
-        "handoff": handoff,
+        "handoff": partial(handoff, projects=bot.projects),
         "diff": partial(
             diff, git=bot.git, projects=bot.projects, channels=bot.channels, staging=bot.staging
         ),

@@ -91,10 +91,12 @@ async def test_what_cannot_be_resumed_is_refused_with_the_cause(chat, fake):
     for wrong in (command, "/resume 99", "/resume " + "9" * 30, "/resume that one"):
         assert "no such conversation" in await say(chat.user("Bob"), wrong)
     assert "has no CLI" in await say(chat, "/handoff")
+    await say(chat, "/project site")
     await chat.stop()
     chat.configure(projects=None)
     await chat.start()
     assert "site, is no longer in config.toml" in await say(chat, command)
+    assert "no longer in config.toml" in await say(chat, "/handoff")
 
 
 async def test_a_conversation_goes_back_to_its_branch_if_that_is_free(chat, fake):

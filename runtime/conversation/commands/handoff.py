@@ -8,10 +8,15 @@ from runtime.conversation.conversation import COPY_S, Conversation
 from runtime.protocols.agent import HandedOff, HandOff
 from runtime.store.records import Item
 from runtime.support.secrets import scrub
-from runtime.turn.notices import block
+from runtime.turn.notices import NO_PROJECT, block
+from runtime.workspace.projects import Projects
 
 
-def handoff(conversation: Conversation, item: Item, _: str) -> str | Awaitable[str]:
+def handoff(
+    conversation: Conversation, item: Item, _: str, *, projects: Projects
+) -> str | Awaitable[str]:
+    if projects.is_gone(conversation.state.chosen_project):
+        return NO_PROJECT
     link, setup = conversation.agent, conversation.setup(item)[0]
     if not link.agent.abilities.handoff:
         return f"{link.agent.title} has no CLI to hand this conversation to."
