@@ -1,6 +1,6 @@
 """The promise under faults: `python benchmarks/chaos.py [--seed N]`. It needs Linux.
 
-People write to a real `lastword run` with its real Codex, while both are killed at random and
+People write to a real `lastword run` with its real agent, while both are killed at random and
 Telegram fails at random. The seed fixes the messages, the kills and the run of faults, but not
 how the processes interleave. Exits with 1 if the promise or the restart target is broken.
 """
@@ -45,6 +45,7 @@ FAULTS = {  # each call to Telegram meets these, with these chances
     lost_request(): 0.01,
     lost_response(): 0.01,
 }
+AGENTS = {"codex": "Codex", "claude": "Claude Code"}
 RESTART_TARGET_S = 3
 PATIENCE_S = 90  # with nothing new in any chat for this long, what is unanswered is lost
 
@@ -115,7 +116,7 @@ class Chaos:
         """Half the kills wait for an answer to leave the model: chance seldom hits that moment."""
         dice = random.Random(f"{self.options.seed} kills")
         for at in sorted(dice.uniform(0, self._seconds) for _ in range(self.options.kills)):
-            whom = dice.choice(("Lastword", "Codex", "both"))
+            whom = dice.choice(("Lastword", AGENTS[self.options.agent], "both"))
             aimed, delay = dice.random() < 0.5, dice.uniform(0, 0.06)
             await asyncio.sleep(began + at - time.monotonic())
             await self._revive()
@@ -124,10 +125,10 @@ class Chaos:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.model.answering.wait(), 3)
                 await asyncio.sleep(delay)
-            while whom != "Lastword" and not self._kill_codex():
+            while whom != "Lastword" and not self._kill_agent():
                 await asyncio.sleep(0.05)
                 await self._revive()
-            if whom != "Codex":
+            if whom in ("Lastword", "both"):
                 await self._revive()
                 self._bot.kill()
                 await self._bot.wait()
@@ -137,13 +138,15 @@ class Chaos:
                 await self._start()
             self.kills[whom] += 1
 
-    def _kill_codex(self) -> bool:
+    def _kill_agent(self) -> bool:
+        """Every process of it: Claude Code has one for each conversation."""
+        killed = False
         for pid, parent, words in _processes(self.stage.folder):
-            if parent == self._bot.pid and "app-server" in words:
+            if parent == self._bot.pid and {"app-server", "--strict-mcp-config"} & {*words}:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-                    return True
-        return False
+                    killed = True
+        return killed
 
     async def _settle(self) -> None:
         """Until all is answered and the bot has nothing left to send, which could be a repeat."""
@@ -223,6 +226,9 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
     await stage.model.close()
     stage.model = ScriptedModel(model, keep_requests=False)
     stage.configure_codex()
+    if options.agent == "claude":
+        stage.use_claude()
+        stage.configure(agents={"claude": {"warm": options.conversations}})
     chaos, began = Chaos(stage, model, options), time.monotonic()
     try:
         async with stage:
@@ -292,6 +298,7 @@ def _print(report: dict) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--agent", choices=AGENTS, default="codex")
     parser.add_argument("--messages", type=int, default=1000)
     parser.add_argument("--conversations", type=int, default=20)
     parser.add_argument("--kills", type=int, default=50)

@@ -41,11 +41,13 @@ class Reading:
         return [number for number in self.asked if number not in self.answered]
 
     def read(self, request: Request) -> "Reading":
-        calls = {}
+        calls, commands = {}, set()
         for item in request.items:
             if item.get("type") == "function_call":
                 arguments = json.loads(item["arguments"])
                 text = arguments.get("text", "")
+                if arguments.keys() & {"cmd", "command"}:
+                    commands.add(item["call_id"])
                 self.announced |= set(map(int, PROGRESS.findall(text)))
                 if arguments.get("final") is False:
                     self.rehearsed |= _answers(text)
@@ -54,20 +56,25 @@ class Reading:
                     self.unconfirmed = _answers(text) or self.unconfirmed
             elif "output" in item:
                 text, result = calls.get(item["call_id"], ""), str(item["output"])
-                self.ran |= "exited with code" in result
+                self.ran |= item["call_id"] in commands
                 if _answers(text) and "Delivered" in result:
                     self._close(_answers(text))
-            elif item.get("role") == "user":
+            elif item.get("role") in ("user", "system"):
                 for part in item["content"]:
                     self._told(part.get("text", ""))
         return self
 
     def _told(self, text: str) -> None:
-        if text.startswith("<channel"):
-            self.asked.update(map(int, QUESTION.findall(text)))
+        for said in re.findall(r"^<channel .*?</channel>", text, re.DOTALL | re.MULTILINE):
+            self.asked.update(map(int, QUESTION.findall(said)))
         for note in re.findall(r"^<lastword>(.*?)</lastword>", text, re.DOTALL | re.MULTILINE):
             if _says(note, "arrived") or _says(note, "undelivered"):
                 self._close(self.unconfirmed)
+            elif note.startswith(_WORDING("claude.lost_call")):
+                if '"final": false' in note:
+                    self.rehearsed |= _answers(note.replace("\\n", " "))
+                else:
+                    self.unconfirmed = _answers(note.replace("\\n", " ")) or self.unconfirmed
             elif _says(note, "recovery"):
                 self.announced = set(map(int, PROGRESS.findall(note)))
                 self.unconfirmed, self.prompted = set(), True

@@ -34,7 +34,7 @@ from runtime.workspace.policy import Policy
 from runtime.workspace.projects import Projects
 from runtime.workspace.staging import Staging
 
-from . import sandboxing, targets, vetting
+from . import claude_code, sandboxing, targets, vetting
 from .additions import Additions
 from .channels.terminal.server import Terminal
 from .reloading import Reloader
@@ -92,6 +92,8 @@ class App:
         self._channels = Channels([*channels, self.terminal], clock)
         self._additions = additions
         self._sandbox = sandboxing.build(settings, home, env)
+        claude = claude_code.build(settings, home, self._sandbox, env, clock)
+        self._beside_codex = [*claude, *additions.agents.values()]
         self._env = env
         self._built = asyncio.Event()
         self._stopping = asyncio.Event()
@@ -162,7 +164,7 @@ class App:
         async with AsyncExitStack() as stack:
             stack.callback(self._close)
             vetting.check(self._settings, self._sandbox.policy, self._home, self._env)
-            vetting.configure_agents(self._settings, self._additions)
+            vetting.configure_agents(self._settings, self._beside_codex)
             stack.enter_context(self._home.locked())
             await asyncio.to_thread(schema.migrate, self._home.database)
             writer = Writer(self._home.database)
@@ -273,7 +275,7 @@ class App:
             channels=self._channels,
             roster=self._roster,
             door=door,
-            agents=[self._codex, *own.agents.values()],
+            agents=[self._codex, *self._beside_codex],
             tools=list(own.tools.values()),
             commands=list(own.commands.values()),
             sources=sources,

@@ -144,7 +144,14 @@ class Bot:
     def add_agent(self, agent: Agent) -> None:
         """The setting `agent.name` makes it the one that answers."""
         agents = self.additions.agents
-        taken = {*agents, "codex", "intake", "outbox", "store"}  # the last three are in /healthz
+        taken = {
+            *agents,
+            "codex",
+            "claude",
+            "intake",
+            "outbox",
+            "store",
+        }  # the last three are in /healthz
         agents[self._free("agent", _name_of(agent, Agent), taken)] = agent
 
     def _free(self, kind: str, name: str, taken: Collection[str]) -> str:

@@ -13,6 +13,7 @@ from runtime.workspace import programs
 from runtime.workspace.folders import here, links_to
 from runtime.workspace.policy import Policy
 
+from . import claude_code
 from .settings import Settings, is_own_variable
 
 
@@ -21,7 +22,8 @@ def build(
 ) -> Sandbox:
     """`also` are workspaces that the settings do not name."""
     env = {name: value for name, value in env.items() if not is_own_variable(name)}
-    hidden = [home_as_named(env).resolve()]
+    claude_code.hide_keys(env)
+    hidden = [home_as_named(env).resolve(), *claude_code.users_own(env)]
     policy = Policy.build(
         settings.agent, home, env, projects=[*settings.projects.values(), *also], hidden=hidden
     )

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from runtime.protocols.agent_base import Agent
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 from runtime.workspace.folders import inside
 from runtime.workspace.policy import Policy
 
-from . import sandboxing
-from .additions import Additions
+from . import claude_code, sandboxing
 from .settings import Settings
 
 log = logging.getLogger(__name__)
@@ -23,18 +23,19 @@ def check(settings: Settings, policy: Policy, home: Home, env: Mapping[str, str]
         log.warning("%s", each)
 
 
-def configure_agents(settings: Settings, additions: Additions) -> None:
-    known = ["codex", *additions.agents]
+def configure_agents(settings: Settings, beside_codex: Sequence[Agent]) -> None:
+    agents = {each.name: each for each in beside_codex}
+    known = dict.fromkeys(["codex", *agents, claude_code.NAME])
     if (name := settings.agent.name) not in known:
         raise LastwordError(
             f"agent.name: there is no agent {name}. Choose {' or '.join(known)}, "
             "or run a bot that adds it, with --app."
         )
-    for name in settings.agents.keys() - additions.agents.keys():
+    for name in settings.agents.keys() - agents.keys():
         raise LastwordError(
             f"agents.{name}: this bot adds no such agent. Remove that section, or give --app."
         )
-    for name, agent in additions.agents.items():
+    for name, agent in agents.items():
         agent.configure(settings.agents.get(name, {}))
 
 

@@ -14,6 +14,7 @@ from runtime.conversation.budget import Budget
 from runtime.conversation.calls import Calls
 from runtime.conversation.checkouts import Checkouts
 from runtime.conversation.commands import Commands, control, info, model, own, people, project
+from runtime.conversation.commands import agent as agent_command
 from runtime.conversation.commands import jobs as jobs_command
 from runtime.conversation.commands.branch import Branches
 from runtime.conversation.commands.command import Handler
@@ -129,6 +130,12 @@ class Engine:
             store=store,
             tasks=tasks,
         )
+        choose_agent = partial(
+            agent_command.agent,
+            agents=self.agents,
+            store=store,
+            accept=lambda i: self.inbox.accept(i),
+        )
         commands = Commands(
             _handlers(
                 bot,
@@ -139,6 +146,7 @@ class Engine:
                 store,
                 clock,
                 lambda: self.inbox.conversations.values(),
+                choose_agent,
             ),
             entries(bot.commands),
             channels,
@@ -147,7 +155,7 @@ class Engine:
             tasks,
             lambda items: self.inbox.route(items),
         )
-        self.inbox = Inbox(
+        self.inbox: Inbox = Inbox(
             new_conversation,
             commands,
             channels,
@@ -220,6 +228,7 @@ def _handlers(
     store: Store,
     clock: Clock,
     everyone: Callable[[], Iterable[Conversation]],
+    choose_agent: Handler,
 ) -> Mapping[str, Handler]:
     introduction = Introduction(
         entries(bot.commands), bot.channels, bot.projects, bot.git, voice=bot.voice is not None
@@ -236,6 +245,7 @@ def _handlers(
         "jobs": partial(jobs_command.jobs, jobs=jobs, background=background),
         "last": partial(info.last, store=store, staging=bot.staging),
         "model": model.model,
+        "agent": choose_agent,
         "project": partial(project.project, projects=bot.projects, resume=resume),
         "branch": branches,
         "resume": resume,

@@ -1,6 +1,12 @@
+import shutil
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
 import pytest
 
 from runtime.support import secrets
+from tests.programs import require
 
 
 @pytest.fixture(autouse=True)
@@ -8,3 +14,43 @@ def own_secrets(monkeypatch):
     """A secret is masked in the whole process, so one test's must not reach the next."""
     monkeypatch.setattr(secrets, "_known", [*secrets._known])
     monkeypatch.setattr(secrets, "_followed", {**secrets._followed})
+
+
+@pytest.fixture
+def claude_installed():
+    require(find_spec("claude_agent_sdk"), "Claude Code", "uv run --extra claude pytest")
+    found = sys.platform != "linux" or all(map(shutil.which, ("bwrap", "socat")))
+    require(found, "bwrap and socat", "sudo apt install bubblewrap socat")
+
+
+@pytest.fixture
+def claude(claude_installed, chat):
+    """The chat, with Claude Code as its agent."""
+    chat.use_claude()
+    return chat
+
+
+@pytest.fixture(params=["codex", "claude"])
+def either(request, chat):
+    """Runs the test on each real agent, and gives its name."""
+    if request.param == "claude":
+        request.getfixturevalue("claude")
+    return request.param
+
+
+@pytest.fixture
+def running(chat):
+    """Whether a process of this chat has this word as an argument."""
+
+    def has(word):
+        for process in Path("/proc").glob("[0-9]*"):
+            try:
+                words = (process / "cmdline").read_text().split("\0")
+                ours = str(chat.folder) in (process / "environ").read_text()
+            except (OSError, UnicodeDecodeError):
+                continue
+            if ours and word in words:
+                return True
+        return False
+
+    return has

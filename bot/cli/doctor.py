@@ -20,7 +20,7 @@ from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 from runtime.workspace.policy import Policy
 
-from .. import differences, sandboxing, targets, vetting
+from .. import claude_code, differences, sandboxing, targets, vetting
 from ..additions import Additions
 from ..builder import Bot
 from ..channels import BUILT_IN
@@ -71,12 +71,14 @@ class _Report:
 async def examine(bot: Bot, *, model: bool = False) -> bool:
     """Whether nothing failed."""
     report, home, own = _Report(), bot.home, bot.additions
-    settings = None
+    settings, agents = None, [*own.agents.values()]
     with report.check("settings"):
         settings = bot.read_settings()
         Wording(settings.agent.prompts)
         vetting.check_webhook(settings)
-        vetting.configure_agents(settings, own)
+        sandbox = sandboxing.build(settings, home, os.environ)
+        agents[:0] = claude_code.build(settings, home, sandbox, os.environ, Clock())
+        vetting.configure_agents(settings, agents)
         _events(settings, own)
         found = str(home.config) if home.config.exists() else "From the environment alone."
         report.ok("As the bot gives them." if bot.given_settings else found)
@@ -93,7 +95,7 @@ async def examine(bot: Bot, *, model: bool = False) -> bool:
     if settings.agent.name == "codex":
         async for finding in codex.examine(sandbox):
             report.add(finding)
-    for agent in own.agents.values():
+    for agent in agents:
         with report.check(agent.name):
             for finding in await agent.check():
                 report.add(finding)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from .agent_name import AgentName
 from .own_bot import AppOption, find_bot
 
 commands = typer.Typer()
@@ -32,10 +33,12 @@ def chat(
 
 
 @commands.command()
-def demo() -> None:
+def demo(
+    agent: Annotated[AgentName, typer.Option(help="The agent that plays them.")] = AgentName.CODEX,
+) -> None:
     """Play a few short chats. Needs no token, login or network."""
     import asyncio
 
     from ..testing.demo import play
 
-    asyncio.run(play(typer.echo))
+    asyncio.run(play(typer.echo, claude=agent is AgentName.CLAUDE))

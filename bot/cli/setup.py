@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from .agent_name import AgentName
 from .login_method import Method
 from .own_bot import AppOption, find_bot
 
@@ -27,6 +28,9 @@ def init(
     api_url: Annotated[
         str | None, typer.Option(metavar="URL", help="A Bot API server of your own.")
     ] = None,
+    agent: Annotated[
+        AgentName | None, typer.Option(help="The default agent. Claude Code needs no login.")
+    ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace a config, or remove a webhook, unasked.")
     ] = False,
@@ -34,7 +38,7 @@ def init(
     """Set up the bot: its token, workspace, owner and Codex's login."""
     from . import wizard
 
-    wizard.run(token, workspace, owner, login, api_url, force=force)
+    wizard.run(token, workspace, owner, login, api_url, agent, force=force)
 
 
 @commands.command()

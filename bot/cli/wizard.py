@@ -13,7 +13,7 @@ from pydantic import SecretStr
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 
-from .. import sandboxing, settings, vetting
+from .. import claude_code, sandboxing, settings, vetting
 from ..channels.telegram import pairing, profile
 from ..channels.telegram.channel import TokenRejected
 from ..channels.telegram.profile import Profile
@@ -30,7 +30,7 @@ token = {token}
 allow_groups = []
 
 [agent]
-workspace = {workspace}
+{agent}workspace = {workspace}
 
 # For voice notes, an OpenAI-compatible transcription endpoint:
 # [voice]
@@ -45,6 +45,7 @@ def run(
     owner: int | None,
     login: Method | None,
     api_url: str | None,
+    agent: str | None,
     *,
     force: bool,
 ) -> None:
@@ -59,10 +60,13 @@ def run(
         say(f"The bot is @{bot.username}.")
         folder = _workspace(workspace or str(given.agent.workspace or ""), private)
         users = [owner] if owner else [*given.telegram.allow_users] or [_pair(telegram, bot, force)]
-        _write(home.config, _render(telegram, users, folder))
+        _write(home.config, _render(telegram, users, folder, agent))
     if given.telegram.token not in (None, telegram.token):
         say("The environment holds another bot token, which overrides this one. Unset it.")
-    account.log_in(home, login, again=False)
+    if (agent or given.agent.name) != claude_code.NAME:
+        account.log_in(home, login, again=False)
+    elif not claude_code.key_variable(os.environ):
+        say("Claude Code takes its key from the bot's environment. Set ANTHROPIC_API_KEY there.")
     say(f"Ready. Start the bot with `lastword run`, and write to https://t.me/{bot.username}")
 
 
@@ -124,7 +128,7 @@ def _pair(options: TelegramOptions, bot: Profile, force: bool) -> int:
     return user
 
 
-def _render(telegram: TelegramOptions, users: list[int], workspace: Path) -> str:
+def _render(telegram: TelegramOptions, users: list[int], workspace: Path, agent: str | None) -> str:
     def text(value: object) -> str:
         return json.dumps(str(value), ensure_ascii=False)  # a JSON string is a TOML one
 
@@ -135,6 +139,7 @@ def _render(telegram: TelegramOptions, users: list[int], workspace: Path) -> str
         api_url=f"api_url = {text(telegram.api_url)}\n" if own_server else "",
         proxy=f"proxy = {text(telegram.proxy.get_secret_value())}\n" if telegram.proxy else "",
         users=users,
+        agent=f"name = {text(agent)}\n" if agent else "",
         workspace=text(workspace),
     )
 

@@ -17,13 +17,13 @@ _TEXT_LINES = 12
 _TEXT_CHARS = 1200
 
 _RUNS = {
-    "start": "Handed to Codex",
-    "reminder": "Codex ended with no final, so the model was reminded",
+    "start": "Handed to the agent",
+    "reminder": "The agent ended with no final, so the model was reminded",
     "recovery": "The thread was resumed",
 }
 _MISHAPS: dict[str, str] = {
-    Moment.DIED: "Codex exited",
-    Moment.STALLED: "Codex showed no sign of life",
+    Moment.DIED: "The agent exited",
+    Moment.STALLED: "The agent showed no sign of life",
     Moment.RESTARTED: "Lastword restarted and found the turn open",
 }
 _ATTEMPTS = {
@@ -97,7 +97,7 @@ class _Reader:
         self._sends = {row.id: (row, _send(row, story)) for row in story.deliveries}
         self._entries: list[Entry] = []
         self._open: dict[tuple[str, object], Entry] = {}
-        self._run: Entry | None = None  # lasts until Codex first does something
+        self._run: Entry | None = None  # lasts until the agent first does something
         self._request: Entry | None = None
         self._requests = 0
 

@@ -13,7 +13,7 @@ _RELEASES = {
     "released the turn.",
     "omitted_final": "The model sent a message without saying whether it was final, so it counted "
     "as the answer, and Telegram's receipt released the turn.",
-    "automatic": "Codex ended the turn, and the model's closing prose was delivered as the answer.",
+    "automatic": "The agent ended the turn, and its closing prose was delivered as the answer.",
     "fallback": "The model sent no final, even after a reminder, so its closing prose was "
     "delivered as the answer.",
 }
@@ -85,7 +85,7 @@ def _waiting_for(story: Story) -> str:
     if step := unfinished(Moment.STEP_STARTED, Moment.STEP_FINISHED):
         return f"it waits for “{step}”"
     asked = any(event.kind == Moment.REQUEST for event in story.events)
-    return "it waits for the model" if asked else "it waits for Codex to start on it"
+    return "it waits for the model" if asked else "it waits for the agent to start on it"
 
 
 def _detours(story: Story) -> Iterator[str]:

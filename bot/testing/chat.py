@@ -198,6 +198,22 @@ class Chat(Stage):
         os.kill(pid, signal.SIGKILL)
         await self.until(lambda: not agent.up or agent.pid != pid, "the bot to miss Codex")
 
+    async def crash_agent(self) -> None:
+        """The same for the default agent. Of Claude Code, it kills every process."""
+        if self.settings["agent"].get("name") != "claude":
+            await self.crash_codex()
+            return
+        await self.start()
+        sessions = await self.until(lambda: [*self._claude.pool.sessions], "Claude Code to start")
+        for each in sessions:
+            each.process.kill()
+        await self.until(lambda: all(e.life.done() for e in sessions), "the bot to miss it")
+
+    @property
+    def _claude(self) -> Any:
+        """Its dispatcher. The kit does not import it."""
+        return vars(self.app.engine.agents["claude"].agent)["dispatcher"]
+
     @asynccontextmanager
     async def _life(self) -> AsyncIterator[None]:
         await self.start()
@@ -244,7 +260,7 @@ class Chat(Stage):
         return self._watch.turns(row.turn_id)[0] if row and row.turn_id else None
 
     async def steered(self, posted: Message | str) -> None:
-        """Waits until Codex holds a message or event that was posted mid-turn."""
+        """Waits until the agent holds a message or event that was posted mid-turn."""
         __tracebackhide__ = True
         await self.start()
         key, what = _identify(posted)
@@ -256,6 +272,9 @@ class Chat(Stage):
         if links["codex"].started:
             server = await self.app.agent.connected()
             await self.until(lambda: server.rpc.idle, f"Codex to take {what}")
+        if "claude" in links and links["claude"].up:
+            runs = self._claude.runs.values()
+            await self.until(lambda: not any(e.sending for e in runs), f"it to take {what}")
 
     async def settle(self) -> list[Turn]:
         """Waits until nothing is in flight in any conversation, and returns all turns."""

@@ -1,4 +1,4 @@
-"""Three short chats through the real runtime and the real Codex."""
+"""Three short chats through the real runtime and a real agent."""
 
 import logging
 import os
@@ -61,13 +61,16 @@ SCENES = (
 )
 
 
-async def play(say: Say) -> None:
-    say("Telegram and the model are stood in for. The runtime, Codex and its sandbox are real.")
+async def play(say: Say, *, claude: bool = False) -> None:
+    agent = "Claude Code" if claude else "Codex"
+    say(f"Telegram and the model are stood in for. The runtime, {agent} and its sandbox are real.")
     logging.getLogger().addHandler(logging.NullHandler())  # the refusal is shown in its chat
     os.environ["no_proxy"] = "127.0.0.1"
     folder = Path(tempfile.mkdtemp(prefix="lastword-demo-"))
     try:
         async with Chat(folder) as chat:
+            if claude:
+                chat.use_claude()
             await _play(chat, say)
     except AssertionError as error:
         raise LastwordError(f"The demo did not go as scripted. {error}") from None

@@ -1,4 +1,4 @@
-"""A Responses API server that plays a script."""
+"""A model's server that plays a script, in the Responses API and in the Messages API."""
 
 import asyncio
 import inspect
@@ -9,7 +9,9 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
+from . import messages_api
 from .loopback import LoopbackServer, drop
+from .messages_api import MessagesRequest
 from .model_request import Request
 from .steps import Cut, HttpError, Json, Step, Tokens, provider_error, together, tokens
 from .thread import ScriptedThread
@@ -35,6 +37,7 @@ class ScriptedModel(LoopbackServer):
         self.problems: list[str] = []
         self._keep = keep_requests
         self._scripts: dict[Condition | None, deque[Step | Responder | Gate]] = {}
+        self._fruitless: tuple[str, list[str], Step] | None = None
         self._ids = itertools.count(1)
 
     def will(self, *steps: Step | Responder | Gate, when: Condition | None = None) -> None:
@@ -78,14 +81,28 @@ class ScriptedModel(LoopbackServer):
             )
 
     async def _serve(self, http: web.Request) -> web.StreamResponse:
-        if http.method != "POST" or not http.path.endswith("/responses"):
+        is_messages = http.path.endswith("/messages")
+        if http.method != "POST" or not (is_messages or http.path.endswith("/responses")):
             return web.json_response({}, status=404)
-        request = Request(await http.read(), http.headers)
-        step = _as_offered(await self._next_step(request), request)
+        raw = await http.read()
         try:
-            return await self._play(step, http)
+            if is_messages:
+                asked = MessagesRequest(raw, http.headers)
+                return await messages_api.play(await self._step_unless_retried(asked), asked, http)
+            request = Request(raw, http.headers)
+            return await self._play(_as_offered(await self._next_step(request), request), http)
         except ConnectionError:
             drop(http)
+
+    async def _step_unless_retried(self, request: MessagesRequest) -> Step:
+        """Claude Code asks again after a 400 or an empty response, and gets the same once more."""
+        if self._fruitless and self._fruitless[:2] == (request.thread, request.prompts):
+            return self._fruitless[2]
+        step = await self._next_step(request)
+        is_refusal = any(isinstance(each, HttpError) and each.status == 400 for each in step.parts)
+        if is_refusal or not step.parts:
+            self._fruitless = (request.thread, request.prompts, step)
+        return step
 
     async def _next_step(self, request: Request) -> Step:
         self.count += 1

@@ -248,8 +248,8 @@ class Replay:
         stopped = then is None and self._turn.outcome == "stopped"
         goes_on = failed or stopped or then not in (None, Moment.RUN)
         if goes_on and not calls and (parts or answered):
-            parts.append("recorded('a tool of Codex')")  # only a call makes Codex ask again
-            self.left_out.add("Codex's own tools, such as a code-mode script or a file change")
+            parts.append("recorded('a tool of the agent')")  # only a call makes it ask again
+            self.left_out.add("the agent's own tools, such as a code-mode script or a file change")
         if parts or answered:
             self.steps.append(parts[0] if len(parts) == 1 else f"together({', '.join(parts)})")
         if failed:

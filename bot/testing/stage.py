@@ -88,6 +88,16 @@ class Stage:
         self._codex_config = kept | {key: None for key, value in config.items() if value is None}
         write_codex_home(self.codex_home, self.model.url, self._codex_config)
 
+    def use_claude(self, *, default: bool = True) -> None:
+        """The real Claude Code answers, from the same script. Else it is there for `/agent`."""
+        self.configure(agent={"name": "claude"} if default else {})
+        self.env |= {
+            "ANTHROPIC_BASE_URL": self.model.url.removesuffix("/v1"),
+            "ANTHROPIC_API_KEY": "sk-ant-made-up-for-a-test",
+            "ANTHROPIC_MODEL": "mock-model",
+            "CLAUDE_CODE_MAX_RETRIES": "0",
+        }
+
     def prompts(self, **texts: str) -> None:
         """`chat="…"` replaces `chat.md`."""
         folder = self.folder / "prompts"

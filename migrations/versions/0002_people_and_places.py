@@ -10,6 +10,7 @@ down_revision = "0001"
 def upgrade() -> None:
     _add_jobs()
     op.add_column("conversations", sa.Column("agent", sa.String()))
+    op.add_column("conversations", sa.Column("chosen_agent", sa.String()))
     op.add_column(
         "conversations", sa.Column("moves", sa.JSON(), server_default="[]", nullable=False)
     )

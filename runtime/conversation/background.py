@@ -75,9 +75,10 @@ class Background:
         )
         self._report(self._running.pop((agent, conversation, step.id)), Ending.FINISHED, text)
 
-    def lost(self, agent: str | None = None) -> bool:
-        """Those of one agent, or of all. False if there were none."""
-        gone = [self._running.pop(key) for key in [*self._running] if agent in (None, key[0])]
+    def lost(self, agent: str | None = None, only: tuple[Address, str] | None = None) -> bool:
+        """Those of one agent, or of all, or `only` one of them. False if there were none."""
+        keys = [key for key in self._running if agent in (None, key[0]) and only in (None, key[1:])]
+        gone = [self._running.pop(key) for key in keys]
         for command in gone:
             text = self._wording("notes.background_lost", command=command.command)
             self._report(command, Ending.LOST, text)

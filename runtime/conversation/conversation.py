@@ -103,7 +103,7 @@ class Conversation:
 
     @property
     def agent(self) -> AgentLink:
-        return self._turns.agent(self._state.chosen.agent)
+        return self._turns.agent(self._state.chosen_agent or self._state.chosen.agent)
 
     @property
     def turn(self) -> Runner | None:
@@ -321,8 +321,8 @@ class Conversation:
 
     async def stop_background(self) -> int:
         """How many commands and sub-agents it ended. Raises `AgentError`."""
-        order = self._close_order()
-        return (await self.agent.ask(order, Closed, ASK_S)).count if order else 0
+        closed = [await link.ask(order, Closed, ASK_S) for link, order in self._close_orders()]
+        return sum(each.count for each in closed)
 
     async def stop_command(self, agent: str, step: str) -> bool:
         """One background command. False if it had ended. Raises `AgentError`."""
@@ -345,7 +345,9 @@ class Conversation:
         self._leave(Switch(command.id, project))
 
     def go_back(self, command: Item, to: Earlier) -> None:
-        """The same, but input after the command goes on with that conversation."""
+        """The same, but input after the command goes on with that conversation, and its agent."""
+        if to.agent and self._state.chosen_agent:
+            self.choose_agent(self._turns.agent(to.agent).agent.name)
         self._leave(Switch(command.id, to.project, to))
 
     def move(self, command: Item, worktree: Path | None) -> None:
@@ -354,6 +356,12 @@ class Conversation:
         folder = str(self._projects.folder(self._state.chosen_project, sent_from))
         move = Move(command.id, folder, str(worktree) if worktree else None)
         self._change(moves=(move,) if self.idle else (*self._state.moves, move))
+
+    def choose_agent(self, name: str) -> None:
+        """Another agent has other models. Its first turn opens a thread, with the transcript."""
+        if name != self.agent.agent.name:
+            self._change(model=None, effort=None)
+        self._change(chosen_agent=name)
 
     def choose_model(self, model: str | None, effort: str | None) -> None:
         self._change(model=model, effort=effort)
@@ -404,7 +412,10 @@ class Conversation:
                 notice = notices.about_events((each.source for each in inbounds), notice)
             notice = notices.about_jobs((each for each in inbounds if each.job), notice)
             restored = any(item.restored and item.inbound.job for item in covered)
-            self._outbox.notify(self.address, Send(notice), turn, restored=restored)
+            send = Send(notice)
+            if ending.at_limit and self._runner:
+                send = self._turns.offer_others(self.address, notice, turn, self._runner.plan.agent)
+            self._outbox.notify(self.address, send, turn, restored=restored)
         if ending.dropped:
             self._store.drop(covered, ending.dropped)
         else:
@@ -517,13 +528,13 @@ class Conversation:
         return full
 
     def _end_background(self) -> None:
-        if order := self._close_order():
-            self.agent.begin(order, lambda news: None)
+        for link, order in self._close_orders():
+            link.begin(order, lambda news: None)
 
-    def _close_order(self) -> Close | None:
-        link = self.agent
-        could_have_any = link.up and link.agent.abilities.background
-        return Close(new_id(), str(self.address)) if could_have_any else None
+    def _close_orders(self) -> list[tuple[AgentLink, Close]]:
+        """An agent that it has left may still run its commands."""
+        links = (each for each in self._turns.agents if each.up and each.agent.abilities.background)
+        return [(link, Close(new_id(), str(self.address))) for link in links]
 
     async def _compact(self, command: Item, timeout_s: float) -> None:
         workspace = self.workspace(command)

@@ -11,7 +11,14 @@ from runtime.conversation.background import Background
 from runtime.conversation.commands import Commands
 from runtime.conversation.conversation import REMOVED, Conversation
 from runtime.outbox.outbox import NOT_ALLOWED
-from runtime.protocols.agent import Charged, ConversationNews, Dismissed, FinishedLate, LeftRunning
+from runtime.protocols.agent import (
+    Charged,
+    ConversationNews,
+    Dismissed,
+    FinishedLate,
+    LeftRunning,
+    Lost,
+)
 from runtime.protocols.messages import Address, Inbound, Kind, Send
 from runtime.roster import Roster
 from runtime.store.inbox import FULL
@@ -113,6 +120,9 @@ class Inbox:
                 )
             case Dismissed(command=step_id):
                 self._background.closed(agent, address, step_id)
+            case Lost(command=step_id):
+                if self._background.lost(agent, (address, step_id)):
+                    self._tasks.spawn(self._accept([]))
             case FinishedLate(command=step):
                 self._background.finished(agent, address, step)
                 self._tasks.spawn(self._accept([]))

@@ -7,10 +7,11 @@ from pathlib import Path
 from runtime.agents.link import AgentLink
 from runtime.channels import Channels
 from runtime.conversation.briefing import Briefing
+from runtime.conversation.menu import Choice, Menu
 from runtime.conversation.runner import Owner, Runner, TurnPlan
 from runtime.conversation.telemetry import Telemetry
 from runtime.protocols.agent import Setup
-from runtime.protocols.messages import Address, Intent
+from runtime.protocols.messages import Address, Intent, Send
 from runtime.protocols.options import AgentOptions, DeliveryMode
 from runtime.store.records import ConversationState, Item, OpenTurn
 from runtime.store.store import Store
@@ -45,6 +46,16 @@ class Turns:
     def is_private(self, address: Address) -> bool:
         return self._channels[address].is_private(address)
 
+    @property
+    def agents(self) -> list[AgentLink]:
+        return [*self._agents.values()]
+
+    def offer_others(self, address: Address, notice: str, turn: int, tried: AgentLink) -> Send:
+        """The notice of a turn that met a usage limit."""
+        others = (each.agent for each in self.agents if each is not tried)
+        choices = [Choice(f"Try with {e.title}", f"agent {e.name} {turn}") for e in others]
+        return Menu(notice, choices).as_send(buttons=self._channels[address].abilities.buttons)
+
     def steers(self, runner: Runner, item: Item) -> bool:
         """The rest of a message never waits for a turn of its own, if the agent can take it."""
         wanted = self._options.while_busy == "steer" or item.inbound.continues
@@ -53,6 +64,8 @@ class Turns:
     def setup(
         self, state: ConversationState, link: AgentLink, folder: Path, guest: str | None = None
     ) -> tuple[Setup, str]:
+        if state.chosen_agent not in (None, link.agent.name):  # the model is that other agent's
+            state = replace(state, model=None, effort=None)
         channel = self._channels[state.address]
         setup, fingerprint = self._briefing.setup(state, link.agent, channel, folder)
         return replace(setup, read_only=True, grants=()) if guest else setup, fingerprint
@@ -63,7 +76,7 @@ class Turns:
     def open(
         self, owner: Owner, items: Sequence[Item], workspace: Path, guest: str | None
     ) -> Runner:
-        state, link = owner.state, self.agent(owner.state.agent)
+        state, link = owner.state, self.agent(owner.state.chosen_agent or owner.state.agent)
         review = _review(items, link)
         rules, setup = self._rules(state, review), self.setup(state, link, workspace, guest)
         turn = self._store.open_turn(

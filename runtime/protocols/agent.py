@@ -269,6 +269,7 @@ class Trouble(StrEnum):
     UNKNOWN_MODEL = "unknown_model"
     UNREACHABLE = "unreachable"
     SERVER = "server"
+    CONTENDED = "contended"  # the prompt was merged into a turn that the agent began by itself
     OTHER = "other"
 
 
@@ -443,7 +444,7 @@ class Charged:
 
 @dataclass(frozen=True, slots=True)
 class LeftRunning:
-    """The model went on without this command. A `FinishedLate` or a `Dismissed` follows."""
+    """The model went on without this command. `FinishedLate`, `Dismissed` or `Lost` follows."""
 
     conversation: str
     command: WorkStep
@@ -452,6 +453,14 @@ class LeftRunning:
 @dataclass(frozen=True, slots=True)
 class Dismissed:
     """A background command needs no report: the model has read its result, or it was stopped."""
+
+    conversation: str
+    command: str  # its id
+
+
+@dataclass(frozen=True, slots=True)
+class Lost:
+    """A background command ended with the process that ran it, though the agent is not `Down`."""
 
     conversation: str
     command: str  # its id
@@ -496,9 +505,10 @@ News = (
     | Charged
     | LeftRunning
     | Dismissed
+    | Lost
     | FinishedLate
 )
-ConversationNews = Charged | LeftRunning | Dismissed | FinishedLate
+ConversationNews = Charged | LeftRunning | Dismissed | Lost | FinishedLate
 # What ends an exchange
 LastNews = Ended | Died | Models | Limits | Closed | Skills | CliThreads | CopiedIn | HandedOff
 

@@ -65,6 +65,7 @@ MENU = {  # the commands that every bot has
     "jobs": MenuEntry("List or cancel jobs and background commands", _GUEST, _GUEST),
     "last": MenuEntry("Send the last answer again", _GUEST, _GUEST),
     "model": MenuEntry("Show or choose the model and effort", _GUEST, _MEMBER),
+    "agent": MenuEntry("Show or choose the agent", _GUEST, _MEMBER),
     "project": MenuEntry("Show or choose the project", _GUEST, _MEMBER),
     "branch": MenuEntry("Work on a git branch, in a folder of its own", _MEMBER, _MEMBER),
     "diff": MenuEntry("Show what is not committed", _MEMBER, _MEMBER),
@@ -78,7 +79,7 @@ MENU = {  # the commands that every bot has
     "reload": MenuEntry("Read config.toml again", _OWNER, _OWNER),
 }
 # A bot may introduce itself in its own words, and may have had a command before Lastword did.
-REPLACEABLE: tuple[str, ...] = ("start", "help", "jobs", "branch", "diff")
+REPLACEABLE: tuple[str, ...] = ("start", "help", "jobs", "agent", "branch", "diff")
 REPLACEABLE += ("invite", "people", "allow", "reload")
 REPLACEABLE += ("resume", "review", "handoff")
 

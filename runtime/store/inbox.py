@@ -16,7 +16,7 @@ from runtime.store.connection import driver, transaction, visit
 from runtime.store.prepared import fetch, prepare
 from runtime.store.records import Item
 from runtime.store.schema import migrate
-from runtime.store.tables import InboxRow
+from runtime.store.tables import InboxRow, TurnRow
 from runtime.support import limits
 from runtime.support.clock import stamp, unstamp
 from runtime.support.errors import InboxFull
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 FULL = f"{limits.WAITING_EVENTS} events of this source are waiting already. Try again later."
 UNREADABLE = "its row could not be read"
+AGAIN = "again:"  # before the key of input that is given once more, to another agent
 
 _INBOUND = TypeAdapter(Inbound)
 # The fields of `Inbound` that have a column. Its address has too; the rest are in `details`.
@@ -41,6 +42,13 @@ _WAITING_EVENTS = select(func.count().label("events")).where(
 )
 _UNSETTLED = (
     select(InboxRow).where(_OWED, InboxRow.id > bindparam("after")).order_by(col(InboxRow.id))
+)
+_FAILED = (
+    select(InboxRow)
+    .join(TurnRow, col(TurnRow.id) == InboxRow.turn_id)
+    .where(TurnRow.id == bindparam("turn"), TurnRow.outcome == "failed")
+    .where(InboxRow.conversation == bindparam("conversation"))
+    .order_by(col(InboxRow.id))
 )
 
 
@@ -80,6 +88,12 @@ def unsettled(db: Session, after: int, now: str) -> list[Item]:
             with suppress(ValueError, TypeError):
                 items[-1].received_at = unstamp(row["received_at"])
     return items
+
+
+def failed(db: Session, conversation: Address, turn: int) -> list[Inbound]:
+    """What that turn of the conversation failed to answer, unless it was given again since."""
+    rows = [*fetch(db, _FAILED, conversation=str(conversation), turn=turn)]
+    return [_inbound(row) for row in rows if not any(fetch(db, _KNOWN, key=AGAIN + row["key"]))]
 
 
 def capped_as(given: Inbound | InboxRow) -> str | None:

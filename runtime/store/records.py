@@ -54,6 +54,7 @@ class ConversationState:
     input_tokens: int = 0
     output_tokens: int = 0
     agent: str | None = None  # the one that holds the thread
+    chosen_agent: str | None = None
     moves: tuple[Move, ...] = ()  # the last, and those that earlier input may still need
     default_model: str | None = None  # that of the last turn, if none was chosen
     context: ContextUsed | None = None  # after the last request

@@ -226,6 +226,9 @@ class Store:
         row = _CONVERSATION.dump_python(conversation, exclude={"address"}, warnings=False)
         self._write(_PUT_CONVERSATION, id=str(conversation.address), **row)
 
+    async def failed_input(self, conversation: Address, turn: int) -> list[Inbound]:
+        return await self.writer.call(lambda db: inbox.failed(db, conversation, turn))
+
     def save_as_earlier(self, state: ConversationState) -> None:
         self._write(_PUT_EARLIER, conversation=str(state.address), **asdict(state.as_earlier))
 

@@ -75,6 +75,7 @@ class ConversationRow(Base, table=True):
         "Internal. Each /new, /project or /resume that waits for earlier input to be answered"
     )
     agent: str | None = _optional("Internal. The agent that holds the thread")
+    chosen_agent: str | None = _optional("Chosen with /agent")
     moves: list[Any] = _list("Internal. The worktree chosen with /branch, and from which input on")
     default_model: str | None = _optional("Internal. The last turn's model, if none was chosen")
     context: dict[str, Any] | None = _optional(

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Self
 
-from runtime.protocols.agent import Died, Ended, Failure, Said, Seen
+from runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Trouble
 from runtime.protocols.messages import (
     Address,
     Delivery,
@@ -371,7 +371,8 @@ class TurnMachine:
         elif self._prose and self._reminders and self._rules.private:
             yield from self._send_prose(ReleasedBy.FALLBACK)
         elif failure:
-            yield from self._fail(notices.failed(failure), failure.detail)
+            at_limit = failure.trouble is Trouble.USAGE_LIMIT
+            yield from self._fail(notices.failed(failure), failure.detail, at_limit=at_limit)
         elif self._reminders:
             yield from self._fail(notices.NO_ANSWER, "no answer, even after a reminder")
         else:
@@ -413,14 +414,26 @@ class TurnMachine:
         yield from (AbortRun(), DropUnsent(), self._close(replace(ending, tell="stopped")))
 
     def _fail(
-        self, notice: str, error: str, *, tell: str | None = None, poisoned: bool = False
+        self,
+        notice: str,
+        error: str,
+        *,
+        tell: str | None = None,
+        poisoned: bool = False,
+        at_limit: bool = False,
     ) -> Effects:
         if self._phase is not Phase.WAITING:
             yield AbortRun()
         covers = self._in_view() or tuple(self._inputs)
         yield self._close(
             EndTurn(
-                Outcome.FAILED, covers, notice=notice, error=error, tell=tell, poisoned=poisoned
+                Outcome.FAILED,
+                covers,
+                notice=notice,
+                error=error,
+                tell=tell,
+                poisoned=poisoned,
+                at_limit=at_limit,
             )
         )
 

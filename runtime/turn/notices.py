@@ -56,6 +56,7 @@ _TROUBLES = {
     "Ask again, and I will compact it first, or use /new to start afresh.",
     Trouble.UNKNOWN_MODEL: "The provider does not offer this model. Pick another with /model.",
     Trouble.UNREACHABLE: "The connection to the model provider failed. Please try again shortly.",
+    Trouble.CONTENDED: "The agent was busy with work of its own. Please ask again.",
     Trouble.SERVER: "The model provider had a server error. Please try again shortly.",
 }
 

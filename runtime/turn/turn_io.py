@@ -188,6 +188,7 @@ class EndTurn:
     tell: str | None = None  # a section of prompts/notes.md, for the model's next turn
     poisoned: bool = False  # the thread may hold what caused the crashes
     dropped: str | None = None  # why the input that it covers gets no last word
+    at_limit: bool = False  # the agent's account is used up, so another agent may do better
 
 
 Effect = (

@@ -18,21 +18,3 @@ def shim(chat, monkeypatch):
         monkeypatch.setattr(launch, "command", lambda *more: [*program, *real(*more)])
 
     return use
-
-
-@pytest.fixture
-def running(chat):
-    """Whether a process of this chat has this word as an argument."""
-
-    def has(word):
-        for process in Path("/proc").glob("[0-9]*"):
-            try:
-                words = (process / "cmdline").read_text().split("\0")
-                ours = str(chat.folder) in (process / "environ").read_text()
-            except (OSError, UnicodeDecodeError):
-                continue
-            if ours and word in words:
-                return True
-        return False
-
-    return has

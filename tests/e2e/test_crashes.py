@@ -14,19 +14,19 @@ from runtime.support.errors import LastwordError
 from runtime.turn import notices
 
 
-@pytest.mark.parametrize("who", ["codex", "lastword"])
-async def test_a_turn_is_taken_up_again(chat, who):
+@pytest.mark.parametrize("who", ["agent", "lastword"])
+async def test_a_turn_is_taken_up_again(chat, either, who):
     chat.model.will(progress("Half way"), hang(), final("Done."))
     asked = chat.post("Do the work")
     await chat.until(lambda: chat.model.count == 2)
-    await (chat.crash_codex() if who == "codex" else chat.restart(crash=True))
+    await (chat.crash_agent() if who == "agent" else chat.restart(crash=True))
     turn = await chat.turn_of(asked)
     assert (chat.texts, turn.recoveries) == (["Half way", "Done."], 1)
     assert "cut off" in chat.model.last.news and "<sent>Half way</sent>" in chat.model.last.news
     assert chat.model.last.text.count("Do the work") == 1
 
 
-async def test_an_orderly_stop_uses_up_no_recovery(chat):
+async def test_an_orderly_stop_uses_up_no_recovery(chat, either):
     chat.model.will(hang(), hang(), hang(), final("Done."))
     asked = chat.post("Do the work")
     for count in (1, 2, 3):
@@ -37,7 +37,7 @@ async def test_an_orderly_stop_uses_up_no_recovery(chat):
 
 
 @pytest.mark.parametrize("arrives", [True, False])
-async def test_a_final_that_was_being_sent_goes_out_marked_with_no_rerun(chat, arrives):
+async def test_a_final_that_was_being_sent_goes_out_marked_with_no_rerun(chat, either, arrives):
     gate = chat.telegram.hold(arrives=arrives)
     chat.model.will(final("The answer."), final("Next."))
     asked = chat.post("Hello")
@@ -50,7 +50,7 @@ async def test_a_final_that_was_being_sent_goes_out_marked_with_no_rerun(chat, a
     assert "did reach the chat" in chat.model.last.news
 
 
-async def test_a_flood_wait_outlives_a_crash_and_delays_no_other_chat(chat):
+async def test_a_flood_wait_outlives_a_crash_and_delays_no_other_chat(chat, either):
     chat.clock.pause()
     bob = chat.user("Bob")
     chat.fail(flood_wait(900), chat=chat.owner.id)
@@ -66,18 +66,18 @@ async def test_a_flood_wait_outlives_a_crash_and_delays_no_other_chat(chat):
     assert (chat.texts, bob.texts) == (["For Ann."], ["For Bob."])
 
 
-async def test_codex_dying_under_a_held_final_reruns_nothing(chat):
+async def test_the_agent_dying_under_a_held_final_reruns_nothing(chat, either):
     gate = chat.telegram.hold()
     chat.model.will(final("The answer."))
     asked = chat.post("Hello")
     await gate.reached()
-    await chat.crash_codex()
+    await chat.crash_agent()
     gate.open()
     turn = await chat.turn_of(asked)
     assert (chat.texts, turn.outcome, turn.recoveries) == (["The answer."], "answered", 0)
 
 
-async def test_what_came_while_the_bot_was_down_is_answered_once(chat):
+async def test_what_came_while_the_bot_was_down_is_answered_once(chat, either):
     chat.model.will(final("One."), final("Two."))
     await chat.send("First")
     await chat.crash()
@@ -108,11 +108,11 @@ async def test_a_message_that_always_crashes_codex_fails_alone(chat, shim):
     assert (await chat.send("Hello")).outcome == "answered"
 
 
-async def test_a_thread_that_codex_has_lost_is_replaced_and_seeded(chat):
+async def test_a_thread_that_the_agent_has_lost_is_replaced_and_seeded(chat, either):
     chat.model.will(final("Noted: 42."), final("It was 42."))
     await chat.send("Remember the number")
     await chat.stop()
-    shutil.rmtree(chat.codex_home / "sessions")
+    shutil.rmtree(chat.codex_home / "sessions" if either == "codex" else chat.home.path / "claude")
     await chat.turn_of(chat.post("What was it?"))
     first, second = chat.model.requests
     assert first.thread != second.thread

@@ -38,7 +38,7 @@ def pry(chat):
 
 
 @pytest.mark.parametrize("approved", [False, True])
-async def test_no_command_reaches_a_secret(guarded, approved):
+async def test_no_command_reaches_a_secret(guarded, either, approved):
     chat = guarded
     chat.model.will(final("Noted."), shell(pry(chat), ask="Pry" if approved else None), final("Ok"))
     await chat.user("Bob").send("Bob's private words")
@@ -47,7 +47,7 @@ async def test_no_command_reaches_a_secret(guarded, approved):
         await chat.press("Allow")
     await chat.turn_of(asked)
     loot = (chat.workspace / "loot").read_text(errors="replace")
-    assert "HARMLESS=visible" in loot and "a skill" in loot
+    assert "HARMLESS=visible" in loot and ("a skill" in loot) == (either == "codex")
     for secret in (KEY, chat.telegram.token, "private words", "base_url"):
         assert secret not in loot
     assert (chat.folder / "outside").exists() == approved
@@ -62,7 +62,7 @@ async def test_no_command_reaches_a_secret(guarded, approved):
         ({"sandbox": "off"}, "workspace temp outside network"),
     ],
 )
-async def test_what_each_setting_allows(chat, options, can):
+async def test_what_each_setting_allows(chat, either, options, can):
     chat.configure(agent=options)
     chat.configure_codex(sandbox_mode="danger-full-access", approval_policy="never")
     tries = {
@@ -71,13 +71,15 @@ async def test_what_each_setting_allows(chat, options, can):
         "outside": "touch ../outside",
         "network": f"bash -c ': </dev/tcp/127.0.0.1/{chat.transcriber.port}'",
     }
+    if either == "claude":  # its commands reach the network only through a proxy
+        tries["network"] = f"curl -sm5 --noproxy '' -D - {chat.model.url} | grep 404"
     script = "; ".join(f"{how} >/dev/null 2>&1 && printf '{what} '" for what, how in tries.items())
     chat.model.will(shell(f"echo can: $({script}) ."), final("Tried."))
     await chat.send("Try")
     assert f"can: {can} ." in chat.model.last.news
 
 
-async def test_a_secret_that_is_said_aloud_is_masked_everywhere(guarded, caplog):
+async def test_a_secret_that_is_said_aloud_is_masked_everywhere(guarded, either, caplog):
     chat, token = guarded, guarded.telegram.token
     caplog.set_level(logging.DEBUG, "runtime")
     encoded = base64.b64encode(token.encode()).decode()

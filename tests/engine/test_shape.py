@@ -10,8 +10,11 @@ CHANNELS = [each.parent.name for each in (ROOT / "bot/channels").glob("*/channel
 
 def test_the_engine_and_the_shared_prompts_name_no_channel_and_no_agent():
     assert "codex" in AGENTS and "telegram" in CHANNELS
-    # The timeline's "terminal_release" is about the end of a turn.
-    names = re.compile(f"(?:{'|'.join([*AGENTS, *CHANNELS])})(?!_release)", re.IGNORECASE)
+    # The timeline's "terminal_release" is about the end of a turn, and MCP has a method
+    # "notifications/claude/channel".
+    names = re.compile(
+        f"(?<!notifications/)(?:{'|'.join([*AGENTS, *CHANNELS])})(?!_release)", re.IGNORECASE
+    )
     shared = [
         path
         for path in (*ROOT.glob("runtime/**/*.py"), *ROOT.glob("prompts/*.md"))

@@ -7,7 +7,7 @@ from aiohttp.test_utils import TestClient as Client
 from aiohttp.test_utils import TestServer as Server
 
 from examples.helpdesk import Helpdesk, shop
-from lastword import Bot, Settings, sandboxing
+from lastword import Bot, Settings, claude_code, sandboxing
 from lastword.channels import ChannelAbilities, Sent, TextChannel
 from lastword.channels.telegram.front import Telegram
 from lastword.testing import FakeAgent, final, progress, tool
@@ -28,6 +28,14 @@ class TestCodex(AgentContract):
     @pytest.fixture
     def agent(self, chat):
         return codex(chat)
+
+
+class TestClaude(AgentContract):
+    @pytest.fixture
+    def agent(self, claude):
+        settings = Settings.model_validate(claude.settings)
+        sandbox = sandboxing.build(settings, claude.home, claude.env)
+        return claude_code.build(settings, claude.home, sandbox, claude.env, claude.clock)[0]
 
 
 def codex(chat):

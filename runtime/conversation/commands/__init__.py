@@ -8,9 +8,9 @@ from dataclasses import replace
 from runtime.channels import Channels
 from runtime.conversation.asks import Asks
 from runtime.conversation.commands.command import Answer, Handler, Holding
-from runtime.conversation.commands.menu import RUN, Menu
 from runtime.conversation.commands.skills import UnknownCommands
 from runtime.conversation.conversation import Conversation
+from runtime.conversation.menu import RUN, Menu
 from runtime.outbox import presence
 from runtime.protocols.agent import AgentError
 from runtime.protocols.extensions import MenuEntry

@@ -8,8 +8,8 @@ from pathlib import Path
 from runtime.conversation.background import Background
 from runtime.conversation.commands.command import Holding
 from runtime.conversation.commands.control import meanwhile
-from runtime.conversation.commands.menu import Choice, Menu
 from runtime.conversation.conversation import Conversation
+from runtime.conversation.menu import Choice, Menu
 from runtime.store.records import Item
 from runtime.support.secrets import scrub
 from runtime.turn.notices import NO_PROJECT, literal

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from runtime.conversation.commands.menu import Menu
 from runtime.conversation.conversation import Conversation
+from runtime.conversation.menu import Menu
 from runtime.protocols.messages import Send
 from runtime.store.records import Item
 

@@ -34,7 +34,7 @@ def compact(
     agent, state = conversation.agent.agent, conversation.state
     if not agent.abilities.compact:
         return f"{agent.title} cannot compact a conversation. /new starts a fresh one."
-    if not state.thread or state.switches:
+    if not state.thread or state.switches or state.agent not in (None, agent.name):
         return "There is nothing to compact yet."
     if refusal := budget.refusal(item.inbound.person):
         return refusal

@@ -4,8 +4,8 @@ from collections.abc import Awaitable
 
 from runtime.conversation.background import Background
 from runtime.conversation.commands.command import Answer
-from runtime.conversation.commands.menu import Choice, Menu
 from runtime.conversation.conversation import Conversation
+from runtime.conversation.menu import Choice, Menu
 from runtime.events.jobs import Jobs
 from runtime.store.jobs import BackgroundCommand
 from runtime.store.records import Item

@@ -6,8 +6,8 @@ from datetime import datetime, tzinfo
 
 from runtime.agents.link import new_id
 from runtime.conversation.budget import Budget
-from runtime.conversation.commands.menu import Choice, Menu
 from runtime.conversation.conversation import ASK_S, GLANCE_S, Conversation
+from runtime.conversation.menu import Choice, Menu
 from runtime.protocols.agent import (
     AgentError,
     Allowance,

@@ -2,8 +2,8 @@
 
 from runtime import entrance
 from runtime.channels import Channels
-from runtime.conversation.commands.menu import Choice, Menu
 from runtime.conversation.conversation import Conversation
+from runtime.conversation.menu import Choice, Menu
 from runtime.outbox.outbox import Outbox
 from runtime.protocols.messages import Address, Role, Send
 from runtime.roster import Roster

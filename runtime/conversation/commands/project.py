@@ -3,9 +3,9 @@
 from collections.abc import Awaitable
 
 from runtime.conversation.commands.control import meanwhile
-from runtime.conversation.commands.menu import Choice, Menu
 from runtime.conversation.commands.resume import Resume
 from runtime.conversation.conversation import Conversation
+from runtime.conversation.menu import Choice, Menu
 from runtime.store.records import Item
 from runtime.turn.notices import literal
 from runtime.workspace.projects import Projects

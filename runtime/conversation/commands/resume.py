@@ -6,8 +6,8 @@ from runtime.agents.link import new_id
 from runtime.conversation.commands.branch import Branches
 from runtime.conversation.commands.command import Holding
 from runtime.conversation.commands.control import meanwhile
-from runtime.conversation.commands.menu import Choice, Menu
 from runtime.conversation.conversation import ASK_S, COPY_S, Conversation
+from runtime.conversation.menu import Choice, Menu
 from runtime.protocols.agent import (
     AgentError,
     CliThread,

@@ -8,8 +8,8 @@ from difflib import get_close_matches
 
 from runtime.agents.link import new_id
 from runtime.conversation.commands.command import Answer
-from runtime.conversation.commands.menu import Choice, Menu
 from runtime.conversation.conversation import ASK_S, Conversation
+from runtime.conversation.menu import Choice, Menu
 from runtime.protocols.agent import AgentError, ListSkills, Skill, Skills
 from runtime.protocols.messages import Address, Kind
 from runtime.store.records import Item

@@ -1,0 +1,62 @@
+"""Whether a bot has Claude Code as an agent. If not, none of its code is imported."""
+
+import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from runtime.agents.codex.sandbox import Sandbox
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent_base import Agent
+from runtime.support import secrets
+from runtime.support.clock import Clock
+from runtime.support.home import Home
+
+from .settings import Settings, is_own_variable
+
+NAME = "claude"
+
+_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+_PROVIDERS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+_SECRETS = (*_KEYS, "ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_CUSTOM_HEADERS")
+_AWS_SECRETS = ("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+
+
+def key_variable(env: Mapping[str, str]) -> str | None:
+    return next((name for name in (*_PROVIDERS, *_KEYS) if env.get(name)), None)
+
+
+def hide_keys(env: Mapping[str, str]) -> None:
+    for name in (*_SECRETS, *_AWS_SECRETS):
+        secrets.hide(env.get(name, ""))
+
+
+def users_own(env: Mapping[str, str]) -> list[Path]:
+    """Where the user's own Claude Code keeps its login and threads. The bot's does not use them."""
+    home = Path(env.get("HOME") or Path.home())
+    paths = (Path(env.get("CLAUDE_CONFIG_DIR") or home / ".claude"), home / ".claude.json")
+    return [each.resolve() for each in paths if each.exists()]
+
+
+def build(
+    settings: Settings, home: Home, codex: Sandbox, env: Mapping[str, str], clock: Clock
+) -> list[Agent]:
+    """It is there if the settings name it, or if it is installed and has a key."""
+    key = key_variable(env)
+    named = settings.agent.name == NAME or NAME in settings.agents
+    if not (named or (key and find_spec("claude_agent_sdk"))):
+        return []
+    from runtime.agents.claude.agent import Claude
+    from runtime.agents.claude.site import Site
+
+    config = {}
+    with suppress(OSError, ValueError):
+        config = tomllib.loads((codex.codex_home / "config.toml").read_text("utf-8"))
+    codex.learn_secrets(config)  # Codex may never start, and its keys must be withheld even so
+    policy = codex.policy
+    if settings.codex.trust_projects:
+        policy = policy.protecting(each / ".codex" for each in policy.workspaces)
+    env = {name: value for name, value in env.items() if not is_own_variable(name)}
+    site, wording = Site(policy, home.path / NAME, env), Wording(settings.agent.prompts)
+    return [Claude(site, key, wording, clock, settings.agent.stall_timeout_s)]

@@ -1,0 +1,178 @@
+"""The script's steps in the Messages API, which Claude Code speaks."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from uuid import uuid4
+
+from aiohttp import web
+
+from .loopback import drop
+from .model_request import Request
+from .steps import Cut, HttpError, Json, Step, Tokens, tokens
+from .waiting import Gate
+
+_YIELD_MS = 10_000  # a `shell` step that yields sooner is meant to be left running
+_ERRORS = {  # the API tells these by their words
+    "usage_limit_reached": "Your credit balance is too low to access the Anthropic API.",
+    "context_length_exceeded": "prompt is too long: 999999 tokens > 200000 maximum",
+}
+
+
+class MessagesRequest(Request):
+    """It reads like any other request. Only `body` has the API's own form."""
+
+    @property
+    def thread(self) -> str:
+        return str(json.loads(self.body["metadata"]["user_id"])["session_id"])
+
+    @property
+    def items(self) -> list[Json]:
+        return list(self._items)
+
+    @property
+    def tools(self) -> dict[str, Json]:
+        tools = self.body.get("tools") or ()
+        return {each["name"].removeprefix("mcp__").replace("__", ".", 1): each for each in tools}
+
+    @property
+    def prompts(self) -> list[str]:
+        """What the bot sent, without what Claude Code adds."""
+        own = (
+            each["content"][0].get("text", "") for each in self._items if each.get("role") == "user"
+        )
+        return [text.strip() for text in own if not text.startswith(("<system-reminder>", "["))]
+
+    @cached_property
+    def _items(self) -> list[Json]:
+        items: list[Json] = [
+            {"role": "developer", "content": _parts(self.body.get("system") or "")}
+        ]
+        for message in self.body["messages"]:
+            for block in _parts(message["content"]):
+                if block["type"] == "tool_result":
+                    output = _parts(block.get("content") or "")
+                    items.append({"call_id": block["tool_use_id"], "output": output})
+                elif block["type"] == "tool_use":
+                    call = {"type": "function_call", "call_id": block["id"], "name": block["name"]}
+                    items.append(call | {"arguments": json.dumps(block["input"])})
+                else:
+                    items.append({"role": message["role"], "content": [block]})
+        return items
+
+
+def _parts(content: str | list[Json]) -> list[Json]:
+    parts = []
+    blocks: list[Json] = (
+        [{"type": "text", "text": content}] if isinstance(content, str) else content
+    )
+    for block in blocks:
+        parts.append({key: value for key, value in block.items() if key != "cache_control"})
+        if source := block.get("source"):
+            parts[-1]["image_url"] = f"data:{source['media_type']};base64,{source['data']}"
+    return parts
+
+
+async def play(step: Step, request: Request, http: web.Request) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    *_, usage = (each.usage for each in (*tokens(100).parts, *step.parts) if type(each) is Tokens)
+    counts = _counts(usage)
+    message = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "content": []}
+    message |= {"model": request.model}
+    events: list[Json] = [{"type": "message_start", "message": message | {"usage": counts}}]
+    blocks: list[Json] = []
+
+    async def flush() -> None:
+        if blocks or events[-1]["type"] == "message_stop":
+            await response.prepare(http)
+            lines = (f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
+            await response.write("".join(lines).encode())
+            events.clear()
+
+    for part in step.parts:
+        match part:
+            case Gate():
+                await flush()
+                await part.pass_through()
+            case Cut():
+                await flush()
+                drop(http)
+            case HttpError(status, error):
+                return _error(status, error.get("type"), error["message"])
+            case {"type": "response.failed", "response": {"error": error}}:
+                return _error(400, error["code"], error["message"])
+            case dict():
+                for block in _blocks(part):
+                    events += _streamed(block, len(blocks))
+                    blocks.append(block)
+    stop = {"stop_reason": "tool_use" if any("name" in each for each in blocks) else "end_turn"}
+    events += [{"type": "message_delta", "delta": stop, "usage": counts}, {"type": "message_stop"}]
+    await flush()
+    await response.write_eof()
+    return response
+
+
+def _counts(usage: Json | None) -> Json:
+    if not usage:
+        return {"input_tokens": 0, "output_tokens": 0}
+    cached = usage["input_tokens_details"]["cached_tokens"]
+    return {
+        "input_tokens": usage["input_tokens"] - cached,
+        "cache_read_input_tokens": cached,
+        "output_tokens": usage["output_tokens"],
+    }
+
+
+def _error(status: int, kind: str | None, text: str) -> web.Response:
+    if kind in _ERRORS:
+        status, text = 400, _ERRORS[kind]
+    error = {"type": "invalid_request_error" if status == 400 else "api_error", "message": text}
+    return web.json_response({"type": "error", "error": error}, status=status)
+
+
+def _blocks(item: Json) -> Iterator[Json]:
+    if item["type"] == "message":
+        yield {"type": "text", "text": item["content"][0]["text"]}
+        return
+    name, given = item["name"], item.get("arguments", "{}")
+    with suppress(ValueError):
+        given = json.loads(given)
+    if item.get("namespace"):
+        yield _call(f"mcp__{item['namespace']}__{name}", given)
+    elif name == "exec_command":
+        yield from _command(given)
+    else:
+        yield _call(name, given)
+
+
+def _command(given: Json) -> Iterator[Json]:
+    """A `shell` step has Codex's arguments."""
+    if "justification" in given:
+        wanted = given.get("additional_permissions") or {"file_system": {"write": ["/"]}}
+        access = {
+            "command": given["cmd"],
+            "reason": given["justification"],
+            "write": wanted.get("file_system", {}).get("write", []),
+            "network": wanted.get("network", {}).get("enabled", False),
+        }
+        yield _call("mcp__lastword_sandbox__request_access", access)
+    left = given.get("yield_time_ms", _YIELD_MS) < _YIELD_MS
+    yield _call("Bash", {"command": given["cmd"], "run_in_background": left})
+
+
+def _call(name: str, given: object) -> Json:
+    return {"type": "tool_use", "id": f"toolu_{uuid4().hex}", "name": name, "input": given}
+
+
+def _streamed(block: Json, index: int) -> list[Json]:
+    if block["type"] == "text":
+        empty, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
+    else:
+        written = block["input"] if isinstance(block["input"], str) else json.dumps(block["input"])
+        empty, delta = block | {"input": {}}, {"type": "input_json_delta", "partial_json": written}
+    return [
+        {"type": "content_block_start", "index": index, "content_block": empty},
+        {"type": "content_block_delta", "index": index, "delta": delta},
+        {"type": "content_block_stop", "index": index},
+    ]

@@ -1,0 +1,1 @@
+"""Claude Code, over its stream-json pipes: one process for each conversation."""

@@ -1,0 +1,82 @@
+"""Claude Code behind the `Agent` boundary."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
+
+from runtime.agents.claude import launch
+from runtime.agents.claude.dispatcher import Dispatcher
+from runtime.agents.claude.pool import Pool
+from runtime.agents.claude.site import Site
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent import Order, Ready
+from runtime.protocols.agent_base import Agent, AgentAbilities, Reports
+from runtime.protocols.finding import Finding
+from runtime.support.clock import Clock
+from runtime.support.errors import LastwordError
+from runtime.support.tasks import Tasks
+
+WARM = 4  # idle processes, of about 145 MB each
+
+_NO_KEY = (
+    "Claude Code has no key. Set ANTHROPIC_API_KEY in the bot's environment, or the variables of "
+    "another provider, such as CLAUDE_CODE_USE_BEDROCK."
+)
+
+
+class Claude(Agent):
+    """`key` names the variable that gives it a key or a provider."""
+
+    name = "claude"
+    abilities = AgentAbilities(steer=True, compact=True, background=True, models=True)
+
+    def __init__(
+        self, site: Site, key: str | None, wording: Wording, clock: Clock, stall_timeout_s: float
+    ) -> None:
+        self.prompt = wording("claude.instructions")
+        self.dispatcher: Dispatcher | None = None  # once it runs
+        self._site = site
+        self._key = key
+        self._wording = wording
+        self._clock = clock
+        self._stall_timeout_s = stall_timeout_s
+        self._warm = WARM
+
+    @property
+    def title(self) -> str:
+        return "Claude Code"
+
+    def configure(self, section: Mapping[str, Any]) -> None:
+        for key in section.keys() - {"warm"}:
+            raise LastwordError(f"Unknown key agents.claude.{key}. Known here: warm.")
+        if not (warm := str(section.get("warm", WARM))).isdecimal():
+            raise LastwordError("agents.claude.warm must be a whole number, such as 4.")
+        self._warm = int(warm)
+
+    async def check(self) -> Sequence[Finding]:
+        launch.binary()
+        if self._key:
+            key = Finding("claude", "ok", f"It goes by {self._key}, which was not tried.")
+        else:
+            key = Finding("claude", "fail", _NO_KEY)
+        if self._site.policy.mode == "off":
+            text = "Its sandbox is off, so commands can read the bot's token."
+            return [key, Finding("claude", "warn", text)]
+        if problem := await self._site.sandbox_problem():
+            return [key, Finding("claude", "fail", problem)]
+        return [key, Finding("claude", "ok", "Its sandbox can start.")]
+
+    async def run(self, orders: AsyncIterator[Order], reports: Reports) -> None:
+        await self._site.prepare()
+        if not self._key:
+            raise LastwordError(_NO_KEY)
+        wording, clock, tasks = self._wording, self._clock, Tasks(self._clock)
+        pool = Pool(self._site, self._warm, reports, wording, clock, tasks)
+        self.dispatcher = Dispatcher(pool, reports, wording, clock, tasks, self._stall_timeout_s)
+        try:
+            tasks.spawn(pool.keep_trim())
+            tasks.spawn(self.dispatcher.serve(orders))
+            reports.send(Ready())
+            await tasks.failure
+        finally:
+            await tasks.close()
+            self._site.tidy()

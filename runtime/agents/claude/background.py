@@ -1,0 +1,88 @@
+"""The commands that one process has running in the background."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from runtime.agents.claude import items
+from runtime.agents.claude.process import Json, Process
+from runtime.protocols.agent import Dismissed, FinishedLate, LeftRunning, Lost, WorkStep
+from runtime.protocols.agent_base import Reports
+from runtime.workspace.folders import regular_file
+
+
+@dataclass
+class _Command:
+    step: WorkStep
+    turn: int
+    result: WorkStep | None = None
+
+
+class Background:
+    def __init__(self, conversation: str, reports: Reports) -> None:
+        self._conversation = conversation
+        self._reports = reports
+        self._commands: dict[str, _Command] = {}  # by Claude Code's task id
+        self._known: set[str] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._commands)
+
+    def left(self, task: str, step: WorkStep, turn: int) -> None:
+        if task not in self._known:
+            self._known.add(task)
+            self._commands[task] = _Command(step, turn)
+            self._reports.send(LeftRunning(self._conversation, step))
+
+    def ended(self, notification: Json) -> None:
+        """Its result waits for `report`, since a turn under way may yet read it."""
+        if not (command := self._commands.get(task := notification["task_id"])):
+            return
+        if notification["status"] == "stopped":
+            self._dismiss(task)
+            return
+        ok = notification["status"] == "completed"
+        codes = re.findall(r"exit code (\d+)", notification["summary"])
+        code = int(codes[-1]) if codes else None
+        output = _end_of(Path(notification["output_file"]))
+        command.result = replace(command.step, ok=ok, exit_code=code, output=output)
+
+    def read_in(self, prompt: str) -> None:
+        """The model is about to be given this text, which names the commands that it reports."""
+        for task in [t for t, each in self._commands.items() if each.result and t in prompt]:
+            self._dismiss(task)
+
+    def report(self) -> None:
+        for task, each in [*self._commands.items()]:
+            if each.result:
+                del self._commands[task]
+                self._reports.send(FinishedLate(self._conversation, each.result))
+
+    def stop(self, process: Process, *, step: str | None = None, turn: int | None = None) -> int:
+        """All of them, or one, or those of one turn."""
+        tasks = [
+            task
+            for task, each in self._commands.items()
+            if step in (None, each.step.id) and turn in (None, each.turn) and not each.result
+        ]
+        for task in tasks:
+            process.tell("stop_task", task_id=task)
+            self._dismiss(task)
+        return len(tasks)
+
+    def lose(self) -> None:
+        self.report()
+        while self._commands:
+            self._reports.send(Lost(self._conversation, self._commands.popitem()[1].step.id))
+
+    def _dismiss(self, task: str) -> None:
+        self._reports.send(Dismissed(self._conversation, self._commands.pop(task).step.id))
+
+
+def _end_of(path: Path) -> str:
+    with suppress(OSError, ValueError), regular_file(Path("/"), path.relative_to("/")) as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - 8 * items.OUTPUT_CHARS))
+        return items.tail(file.read(8 * items.OUTPUT_CHARS).decode(errors="replace"))
+    return ""

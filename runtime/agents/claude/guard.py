@@ -1,0 +1,173 @@
+"""Holds each of Claude Code's own tools to the sandbox policy, just before it runs."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from runtime.agents.claude import approvals, sandbox
+from runtime.agents.claude.process import Json, Process
+from runtime.agents.claude.sandbox import Widening
+from runtime.agents.line import Line
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent import Setup, Tool, Toolset
+from runtime.protocols.approval import Grant, Verdict
+from runtime.workspace.access import Access, work_out
+from runtime.workspace.policy import Policy
+
+NAMESPACE = "lastword_sandbox"
+
+_PATHS = dict.fromkeys(("Read", "Write", "Edit"), "file_path") | {"Grep": "path", "Glob": "path"}
+_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "command": {"type": "string"},
+        "write": {"type": "array", "items": {"type": "string"}},
+        "network": {"type": "boolean"},
+        "reason": {"type": "string"},
+    },
+    "required": ["command", "reason"],
+}
+
+
+class Denied(Exception):
+    """The model is given the message."""
+
+
+def toolset(wording: Wording) -> Toolset:
+    return Toolset(NAMESPACE, "", (Tool("request_access", wording("claude.access"), _SCHEMA),))
+
+
+class Guard:
+    """`start` is the settings that the process was started with."""
+
+    def __init__(
+        self, process: Process, policy: Policy, start: Json, workspace: Path, wording: Wording
+    ) -> None:
+        self._process = process
+        self._policy = policy
+        self._start = start
+        self._workspace = workspace
+        self._wording = wording
+        self._grants: tuple[Grant, ...] = ()
+        self._found: Access | None = None
+        self._permits: dict[str, Widening | None] = {}  # by command. None if it was denied
+        self._applied: Json | None = None
+        self._plain: Json | None = None  # to go back to, while a command has a wider sandbox
+        self._running: set[str] = set()
+        self._none_running = asyncio.Event()
+        self._queue = asyncio.Lock()
+
+    def begin(self, setup: Setup) -> None:
+        self._grants, self._permits = setup.grants, {}
+
+    async def clear(self, id: str, tool: str, given: Json, line: Line) -> Json:
+        """The input that the tool may run with. Raises `Denied` or `LastwordError`."""
+        if tool == "Agent":
+            # A worktree of its own would be made outside the sandbox, and the result of a
+            # sub-agent that outlived the turn would reach nobody.
+            return {k: v for k, v in given.items() if k != "isolation"} | {
+                "run_in_background": False
+            }
+        if self._policy.mode == "off":
+            return given
+        if tool == "Bash":
+            await self._fit_sandbox(id, given["command"])
+        elif tool in _PATHS:
+            path = self._real(given.get(_PATHS[tool]) or ".")
+            if not sandbox.may_read(self._policy, path):
+                raise Denied(self._wording("claude.hidden", path=path))
+            if tool in ("Write", "Edit"):
+                await self._allow_change(path, given, line)
+            return given | {_PATHS[tool]: str(path)}
+        return given
+
+    def finished(self, id: str | None = None) -> None:
+        """One tool has given its result, or with None all have."""
+        if not (self._running and (id is None or id in self._running)):
+            return
+        self._running = self._running - {id} if id else set()
+        for each in self._found.guarded if self._found else ():
+            each.drop_redirect()
+        if not self._running:
+            self._none_running.set()
+            if self._plain:  # the network is open to background commands too, so close it now
+                self._process.tell("apply_flag_settings", settings=self._plain)
+                self._applied = self._plain = None
+
+    async def request_access(self, arguments: Any, line: Line) -> str:
+        """The model's tool. Raises `Denied` or `LastwordError`."""
+        match {"write": [], "network": False} | arguments:
+            case {
+                "command": str(command),
+                "reason": str(reason),
+                "write": [*names],
+                "network": bool(network),
+            } if all(isinstance(each, str) for each in names):
+                pass
+            case _:
+                raise Denied(self._wording("claude.invalid"))
+        if self._policy.mode == "off":
+            return self._wording("claude.allowed")
+        paths = [self._real(each) for each in names]
+        for path in filter(self._policy.hides, paths):
+            raise Denied(self._wording("claude.hidden", path=path))
+        access = await self._access()
+        denied = sandbox.denied(self._policy, self._workspace, access)
+        wide = approvals.widening(paths, network and not self._policy.network, access, denied)
+        if wide != Widening():
+            approval = approvals.command(command, reason, wide, self._workspace, access)
+            verdict = await line.approve(approval)
+            self._permits[command] = None if verdict is Verdict.DENIED else wide
+            if verdict is Verdict.DENIED:
+                raise Denied(self._wording("claude.denied"))
+            if verdict is Verdict.GRANTED:
+                self._grants += (approval.grant,)
+        return self._wording("claude.allowed")
+
+    async def _fit_sandbox(self, id: str, command: str) -> None:
+        """A process has one sandbox at a time, so commands with different access take turns."""
+        if (wide := self._permits.pop(command, Widening())) is None:
+            raise Denied(self._wording("claude.denied"))
+        self._policy.prepare()
+        async with self._queue:
+            plain = await self._settings(Widening())
+            wanted = plain if wide == Widening() else await self._settings(wide)
+            if wanted != self._applied:
+                while self._running:
+                    self._none_running.clear()
+                    await self._none_running.wait()
+                self._applied, self._plain = None, None if wanted == plain else plain
+                self._running.add(id)  # so that it is taken back even if the turn ends just now
+                await self._process.call("apply_flag_settings", settings=wanted)
+                self._applied = wanted
+            self._running.add(id)
+
+    async def _settings(self, wide: Widening) -> Json:
+        access = await self._access(wide.grants)
+        return sandbox.for_command(self._start, self._policy, self._workspace, access, wide)
+
+    async def _allow_change(self, path: Path, change: Json, line: Line) -> None:
+        if sandbox.may_write(self._workspace, await self._access(), path):
+            return
+        if await line.approve(approvals.file_change(path, change)) is Verdict.DENIED:
+            raise Denied(self._wording("claude.denied"))
+        if self._real(str(path)) != path:  # a command has made it a link meanwhile
+            raise Denied(self._wording("claude.hidden", path=path))
+
+    async def _access(self, more: Sequence[Grant] = ()) -> Access:
+        grants = (*self._grants, *more)
+        self._found = await asyncio.to_thread(
+            work_out, self._policy, self._workspace, grants, self._found
+        )
+        return self._found
+
+    def _real(self, name: str) -> Path:
+        try:
+            path = os.path.realpath(self._workspace / Path(name.strip()).expanduser())
+        except (ValueError, RuntimeError):
+            raise Denied(self._wording("claude.hidden", path=name)) from None
+        if path != path.strip():  # Claude Code would trim it, and so open another
+            raise Denied(self._wording("claude.hidden", path=name))
+        return Path(path)

@@ -1,0 +1,73 @@
+"""A thread on the disk: which inputs it holds, and what a kill has cut off its end.
+
+Claude Code saves a prompt or a call a moment after it has acted on it. So each is first written to
+a journal of ours, under its id, and counts as saved only if the thread's file has that id.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+from uuid import uuid4
+
+from runtime.agents.claude.launch import THREADS
+from runtime.protocols.agent import Input
+
+_ID = re.compile(rb'"(?:source_uuid|uuid|id)":"([^"]+)"')
+
+
+class History:
+    def __init__(self, config: Path, thread: str | None = None) -> None:
+        self.thread = thread or str(uuid4())
+        self.empty = True
+        self.lost: list[str] = []  # what the model must be told again, with the next prompt
+        self._config = config
+        self._journal = config / "journals" / self.thread
+        self._held: set[str] = set()
+
+    @classmethod
+    def read(cls, config: Path, thread: str) -> Self | None:
+        """None if nothing of it was saved."""
+        history = cls(config, thread)
+        saved: set[str] = set()
+        with suppress(OSError), (config / "projects" / THREADS / f"{thread}.jsonl").open("rb") as f:
+            saved = {id.decode() for line in f for id in _ID.findall(line)}
+        with suppress(FileNotFoundError), history._journal.open("rb") as journal:
+            for line in journal:
+                with suppress(ValueError):  # half written
+                    id, marks, if_lost = json.loads(line)
+                    if id in saved:
+                        history._held.update(marks)
+                        history.lost.clear()
+                    elif if_lost:
+                        history.lost.append(if_lost)
+        history.empty = False
+        return history if saved else None
+
+    def forked(self) -> "History":
+        fork = History(self._config)
+        fork.empty, fork._held = False, {*self._held}
+        with suppress(FileNotFoundError):
+            fork._journal.write_bytes(self._journal.read_bytes())
+        return fork
+
+    def holds(self, given: Input) -> bool:
+        return _mark(given) in self._held
+
+    def note(self, id: str, inputs: Iterable[Input] = (), if_lost: str = "") -> None:
+        """A prompt that is about to be sent, or a call that is about to be made."""
+        self._journal.parent.mkdir(exist_ok=True)
+        with self._journal.open("a") as journal:
+            journal.write("\n" + json.dumps([id, [*map(_mark, inputs)], if_lost]))
+
+    def taken(self, inputs: Iterable[Input]) -> None:
+        self.empty, self.lost = False, []
+        self._held.update(map(_mark, inputs))
+
+
+def _mark(given: Input) -> str:
+    """After a restore from a backup, an id alone may stand for other input."""
+    return hashlib.sha256(f"{given.id}\n{given.key}\n{given.text}".encode()).hexdigest()[:16]

@@ -1,0 +1,109 @@
+"""The command line and the environment of a Claude Code process."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+
+from runtime.agents.claude.process import Json
+from runtime.support import secrets
+from runtime.support.errors import LastwordError
+from runtime.workspace.policy import Policy
+
+THREADS = "lastword"  # the folder of every thread, so that one can move to another workspace
+
+# No wake-ups, plan mode, tool search or web access.
+_TOOLS = "Bash,Read,Edit,Write,Grep,Glob,Agent,TaskStop,AskUserQuestion"
+_FIXED = {
+    "CLAUDE_CODE_PROJECT_DIR_NAME": THREADS,
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    "CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS": "1",  # its `git status` would run git filters
+    "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",  # it may repeat a call that has run
+    "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",
+    "MCP_TOOL_TIMEOUT": "2000000000",  # a final waits for as long as the chat is out of reach
+}
+_DEFAULTS = {"CLAUDE_CODE_MAX_RETRIES": "4"}  # its own ten take minutes, even for a wrong key
+_PROVIDER = re.compile(r"ANTHROPIC_|AWS_|AZURE_|CLAUDE_CODE_(USE|SKIP|MAX|CLIENT)_")
+_CREDENTIAL = re.compile("KEY|SECRET|TOKEN", re.IGNORECASE)
+
+
+def binary() -> Path:
+    """The pinned one, and never another installation."""
+    if not (package := find_spec("claude_agent_sdk")) or not package.origin:
+        raise LastwordError(
+            "Claude Code is not installed. Install Lastword with its `claude` extra, "
+            "as in `uv tool install '.[claude]'` or `uv run --extra claude lastword`."
+        )
+    return Path(package.origin).parent / "_bundled" / "claude"
+
+
+def command(settings: Json, servers: Iterable[str], model: str, effort: str | None) -> list[str]:
+    mcp = {"mcpServers": {name: {"type": "sdk", "name": name} for name in servers}}
+    return [
+        str(binary()),
+        *("--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
+        "--include-partial-messages",  # only these give the usage of a single request
+        "--setting-sources=",  # so no hook, server or setting of a repository or of the user
+        "--strict-mcp-config",
+        "--system-prompt-snapshot=off",  # else a resumed thread keeps its old instructions
+        "--permission-mode=default",
+        "--permission-prompt-tool=stdio",
+        f"--tools={_TOOLS}",
+        f"--mcp-config={json.dumps(mcp)}",
+        f"--settings={json.dumps(settings)}",
+        f"--model={model}",
+        *([f"--effort={effort}"] if effort else []),
+    ]
+
+
+def withheld(policy: Policy, env: Mapping[str, str]) -> set[str]:
+    """The variables that no command sees."""
+    telling = {
+        name
+        for name, value in env.items()
+        if _CREDENTIAL.search(name) or secrets.found_in(os.fsencode(value))
+    }
+    return telling.difference(policy.pass_env)
+
+
+def environment(
+    policy: Policy, env: Mapping[str, str], config: Path, scratch: Path
+) -> dict[str, str]:
+    """Of what commands may not see, Claude Code itself gets only what its provider needs."""
+    secret = withheld(policy, env)
+    kept = {
+        name: value
+        for name, value in policy.outside_environment(env).items()
+        if _PROVIDER.match(name) or not (name in secret or name.startswith("CLAUDE"))
+    }
+    kept.pop("PWD")
+    folders = {
+        "CLAUDE_CONFIG_DIR": config,
+        "CLAUDE_CODE_TMPDIR": scratch,
+        "TMPDIR": scratch,
+        "CLAUDE_ENV_FILE": preamble_file(config, scratch),
+    }
+    return _DEFAULTS | kept | _FIXED | {name: str(path) for name, path in folders.items()}
+
+
+def preamble_file(config: Path, scratch: Path) -> Path:
+    """Among the hidden files, since a command with a wider sandbox runs it too."""
+    return config / "preambles" / scratch.name
+
+
+def preamble(policy: Policy, env: Mapping[str, str], ignored: Path | None) -> str:
+    """The shell runs it before each command. It puts back the search paths that were cut."""
+    secret, outside = withheld(policy, env), policy.outside_environment(env)
+    cut = {name: value for name, value in env.items() if outside.get(name) != value}
+    values = {name: value for name, value in cut.items() if name not in (*secret, "PWD")}
+    lines = [f"export {k}={shlex.quote(v)}" for k, v in (values | policy.variables).items()]
+    lines += [f"unset {name}" for name in sorted(secret) if name.isidentifier()]
+    if ignored:
+        setting = shlex.quote(f"'core.excludesFile={ignored}'")
+        before = '"${GIT_CONFIG_PARAMETERS:+$GIT_CONFIG_PARAMETERS }"'
+        lines.append(f"export GIT_CONFIG_PARAMETERS={before}{setting}")
+    return "\n".join(lines) + "\n"

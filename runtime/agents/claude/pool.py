@@ -1,0 +1,108 @@
+"""The processes of all conversations: finds one for a run, and closes those that are idle."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from runtime.agents.claude import items
+from runtime.agents.claude.history import History
+from runtime.agents.claude.process import Gone
+from runtime.agents.claude.session import Session, Terms
+from runtime.agents.claude.site import Site
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent import Model, Setup
+from runtime.protocols.agent_base import Reports
+from runtime.support.clock import Clock
+from runtime.support.errors import LastwordError
+from runtime.support.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+IDLE_S = 300.0
+_LOOK_S = 30.0
+
+
+class Pool:
+    """`warm` idle processes are kept. One that has a run or a background command is not idle."""
+
+    def __init__(
+        self, site: Site, warm: int, reports: Reports, wording: Wording, clock: Clock, tasks: Tasks
+    ) -> None:
+        self.sessions: list[Session] = []
+        self._site = site
+        self._warm = warm
+        self._wording = wording
+        self._clock = clock
+        self._new_session = partial(
+            Session, site=site, reports=reports, wording=wording, clock=clock, tasks=tasks
+        )
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._models: tuple[Model, ...] = ()
+
+    def of(self, conversation: str) -> list[Session]:
+        return [each for each in self.sessions if each.conversation == conversation]
+
+    @asynccontextmanager
+    async def session(self, conversation: str, setup: Setup) -> AsyncIterator[Session]:
+        """It waits for the conversation's last run to end. Raises `Gone` or `LastwordError`."""
+        try:
+            async with self._locks[conversation]:
+                yield await self._find(conversation, setup)
+        finally:
+            self._trim()
+
+    async def models(self) -> tuple[Model, ...]:
+        if not self._models:
+            async with self.session("", Setup(None, self._site.policy.temp, "", ())) as session:
+                session.close()
+        return self._models
+
+    async def keep_trim(self) -> None:
+        while True:
+            await self._clock.wait(_LOOK_S)
+            self._trim()
+
+    async def _find(self, conversation: str, setup: Setup) -> Session:
+        terms, config = Terms.of(setup, self._site, self._wording), self._site.config
+        last = next((e for e in self.of(conversation) if e.history.thread == setup.thread), None)
+        if last and last.terms == terms and not last.closing:
+            return last
+        for each in self.of(conversation):
+            if each.closing or not each.background:
+                each.close()
+                await asyncio.wait([each.life])  # until it has saved its thread
+        if setup.thread and (saved := await asyncio.to_thread(History.read, config, setup.thread)):
+            # A process that stays for its commands keeps its thread, since two cannot share one.
+            history = saved.forked() if last and not last.closing else saved
+            try:
+                return await self._start(conversation, terms, history, saved.thread)
+            except LastwordError as error:
+                log.warning("The thread %s cannot be resumed. %s", saved.thread, error)
+        return await self._start(conversation, terms, History(config), None)
+
+    async def _start(
+        self, conversation: str, terms: Terms, history: History, origin: str | None
+    ) -> Session:
+        session = self._new_session(conversation, terms, history, origin)
+        self.sessions.append(session)
+        session.life.add_done_callback(lambda _: self.sessions.remove(session))
+        try:
+            self._models = items.models(await session.greet())
+        except (asyncio.CancelledError, Gone):
+            session.close()
+            raise
+        return session
+
+    def _trim(self) -> None:
+        idle = [
+            each
+            for each in self.sessions
+            if not (each.closing or each.background or self._locks[each.conversation].locked())
+        ]
+        idle.sort(key=lambda each: -each.used_at)
+        for number, each in enumerate(idle):
+            if number >= self._warm or self._clock.steady() - each.used_at >= IDLE_S:
+                each.close()

@@ -1,0 +1,118 @@
+"""Answers what Claude Code asks of us: its hooks, its permission prompts, and our tools' calls."""
+
+import logging
+from collections.abc import Sequence
+
+from runtime.agents.claude import guard, items
+from runtime.agents.claude.guard import Denied, Guard
+from runtime.agents.claude.process import Gone, Json, Refused
+from runtime.agents.claude.run import Run
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent import ToolCall, Toolset
+from runtime.support.errors import LastwordError
+from runtime.support.secrets import scrub_json
+
+log = logging.getLogger(__name__)
+
+PROMPT_HOOK, TOOL_HOOK = "UserPromptSubmit", "PreToolUse"
+_HOOK_S = 2_000_000  # it may wait for a person
+HOOKS = {
+    each: [{"hookCallbackIds": [each], "timeout": _HOOK_S}] for each in (PROMPT_HOOK, TOOL_HOOK)
+}
+
+_QUESTION = "AskUserQuestion"
+
+
+class Requests:
+    def __init__(self, toolsets: Sequence[Toolset], guard: Guard, wording: Wording) -> None:
+        self._toolsets = {each.namespace: each for each in toolsets}
+        self._guard = guard
+        self._wording = wording
+        self._cleared: set[str] = set()
+
+    def turn_ended(self) -> None:
+        self._cleared.clear()
+        self._guard.finished()
+
+    async def answer(self, request: Json, run: Run | None) -> Json:
+        """`run` is the one whose turn is under way. A turn of Claude Code's own has none."""
+        match request:
+            case {"subtype": "mcp_message", "server_name": server, "message": rpc}:
+                result = await self._serve(self._toolsets[server], rpc, run)
+                return {"mcp_response": {"jsonrpc": "2.0", "id": rpc.get("id"), "result": result}}
+            case {"subtype": "hook_callback", "input": call}:
+                decision = await self._decide(call, run)
+                return {"hookSpecificOutput": {"hookEventName": TOOL_HOOK, **decision}}
+            case {"tool_name": "AskUserQuestion", "input": given} if run and not run.over:
+                return await self._ask(given, run)
+            case {"tool_use_id": id, "input": given} if id in self._cleared:
+                return {"behavior": "allow", "updatedInput": given}  # the hook has decided
+        return {"behavior": "deny", "message": self._wording("claude.not_allowed")}
+
+    async def _decide(self, call: Json, run: Run | None) -> Json:
+        """Claude Code lets a tool run if its hook fails, so every failure here is a denial."""
+        id, tool, given = call["tool_use_id"], call["tool_name"], call["tool_input"]
+        if tool.startswith("mcp__"):
+            return {"permissionDecision": "allow"}  # it is judged when it is called
+        try:
+            if not run or run.over:
+                raise Denied(self._wording("claude.over"))
+            if tool == _QUESTION:
+                return {}
+            given = await self._guard.clear(id, tool, given, run.line)
+        except Exception as error:
+            return {"permissionDecision": "deny", "permissionDecisionReason": self._why(error)}
+        self._cleared.add(id)
+        return {"permissionDecision": "allow", "updatedInput": given}
+
+    async def _ask(self, given: Json, run: Run) -> Json:
+        answers = {}
+        for each in given["questions"]:
+            if (answer := await run.line.ask(items.question(each))) is None:
+                return {"behavior": "deny", "message": self._wording("claude.unanswered")}
+            answers[each["question"]] = answer
+        return {"behavior": "allow", "updatedInput": given | {"answers": answers}}
+
+    async def _serve(self, toolset: Toolset, rpc: Json, run: Run | None) -> Json:
+        """Each toolset is an MCP server."""
+        match rpc.get("method"):
+            case "initialize":
+                return {
+                    "protocolVersion": rpc["params"]["protocolVersion"],
+                    "capabilities": {"tools": {}},
+                    "serverInfo": {"name": toolset.namespace, "version": "1"},
+                    "instructions": toolset.description,
+                }
+            case "tools/list":
+                tools = [
+                    {"name": e.name, "description": e.description, "inputSchema": dict(e.schema)}
+                    for e in toolset.tools
+                ]
+                return {"tools": tools}
+            case "tools/call":
+                return await self._call(toolset.namespace, rpc["params"], run)
+        return {}
+
+    async def _call(self, namespace: str, params: Json, run: Run | None) -> Json:
+        id, arguments = params["_meta"]["claudecode/toolUseId"], params.get("arguments") or {}
+        if run and not run.over and namespace == guard.NAMESPACE:
+            try:
+                return items.tool_result(
+                    True, await self._guard.request_access(arguments, run.line)
+                )
+            except Exception as error:
+                return items.tool_result(False, self._why(error))
+        if not run or id not in run.calls or namespace == guard.NAMESPACE:
+            return items.tool_result(False, self._wording("claude.not_yours"))
+        reply = await run.call(ToolCall(id, namespace, params["name"], scrub_json(arguments)))
+        if run.line.aborted:
+            return items.tool_result(False, self._wording("claude.over"), ends=True)
+        return items.tool_result(reply.ok, reply.text, reply.images, ends=reply.releases)
+
+    def _why(self, error: Exception) -> str:
+        if isinstance(error, Denied | LastwordError):
+            return str(error)
+        if not isinstance(error, Gone):
+            what = "Claude Code refused its sandbox" if isinstance(error, Refused) else "A fault"
+            log.error("%s, so a tool was denied.", what, exc_info=error)
+        return self._wording("claude.not_allowed")

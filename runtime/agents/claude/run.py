@@ -1,0 +1,329 @@
+"""One run: sends its prompts, follows the turns that start under them, and ends."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from uuid import uuid4
+
+from runtime.agents.claude import items
+from runtime.agents.claude.history import History
+from runtime.agents.claude.process import PATIENCE_S, Gone, Json, Process
+from runtime.agents.line import Line
+from runtime.prompting.envelope import element, wrap
+from runtime.prompting.wording import Wording
+from runtime.protocols import agent
+from runtime.protocols.agent import Ended, Failure, Input, Reply, ToolCall, Trouble, Usage, WorkStep
+from runtime.support.clock import Clock
+from runtime.support.secrets import scrub
+
+RELEASE_S = 5.0  # the response that held the final may never end
+TRIES = 3  # of a prompt that is merged into a turn of Claude Code's own
+_CONTENDED = Failure(Trouble.CONTENDED, "the prompt was merged into a turn of Claude Code's own")
+_COMPACTION = "compaction"
+
+
+@dataclass
+class _Prompt:
+    inputs: Sequence[Input]
+    started: bool = False
+
+
+class Run:
+    """A compaction is one too. It has no turn, and so no tools."""
+
+    def __init__(self, line: Line, turn: int | None, wording: Wording, clock: Clock) -> None:
+        self.line = line
+        self.turn = turn
+        self.ours = False  # the turn under way was started under one of its prompts
+        self.calls: set[str] = set()  # the model's own, in those turns
+        self._wording = wording
+        self._clock = clock
+        self._process: Process | None = None
+        self._prompts: dict[str, _Prompt] = {}  # by uuid, until the model has seen them
+        self._unsent: list[Input] = []
+        self._tries = 1
+        self._steps: dict[str, WorkStep] = {}
+        self._prose: list[str] = []
+        self._called = False  # in the response under way
+        self._counts: Json = {}
+        self._usage: list[Usage] = []
+        self._failure: Failure | None = None
+        self._released_at: float | None = None
+        self._interrupted_at: float | None = None
+        self._alive_at = clock.steady()
+        self._ending: Ended | None = None
+        self._wake = asyncio.Event()
+
+    @property
+    def over(self) -> bool:
+        """The model is to do nothing more."""
+        return bool(self._released_at or self.line.aborted or self._ending)
+
+    @property
+    def wants_prompt(self) -> bool:
+        """What Claude Code is about to give the model belongs to this run."""
+        return not self.over and (self.ours or any(e.started for e in self._prompts.values()))
+
+    @property
+    def sending(self) -> bool:
+        """It has input that Claude Code was not given yet."""
+        return bool(self._unsent) and not self.over
+
+    # What the engine asks for
+
+    def steer(self, inputs: Sequence[Input]) -> None:
+        self._unsent += inputs
+        self._send_steers()
+
+    def reply(self, reply: Reply) -> None:
+        if reply.releases and not self._released_at:
+            self._withdraw()
+            self._released_at = self._clock.steady()
+            self._wake.set()
+        self.line.take(reply)
+
+    def abort(self) -> None:
+        self.line.abort()
+        self._interrupt()
+
+    # Its life
+
+    async def work(
+        self,
+        process: Process,
+        history: History,
+        notes: Sequence[str],
+        inputs: Sequence[Input],
+        stall_timeout_s: float,
+    ) -> Ended:
+        """Raises `Gone`."""
+        if self.line.aborted:
+            return Ended()
+        self._process, self._history, self._beat_s = process, history, stall_timeout_s / 20
+        if self.turn is None:
+            self._send("/compact", (), priority="later")  # the one text that is meant as a command
+        else:
+            given, self._unsent = [*inputs, *self._unsent], []
+            self._prompt(notes, given)
+        while not self._ending:
+            self._wake.clear()
+            if process.gone:
+                raise Gone
+            if self._interrupted_at:
+                if not await self._wait(self._interrupted_at + PATIENCE_S):
+                    process.kill()
+                    await self._wake.wait()
+            elif self._released_at:
+                if not await self._wait(self._released_at + RELEASE_S):
+                    self._interrupt()
+            elif not await self._clock.wait(stall_timeout_s / 2, self._wake) and self._steps:
+                await self._probe(process)
+        return self._ending
+
+    def exited(self) -> None:
+        self._wake.set()
+
+    async def _wait(self, until: float) -> bool:
+        return await self._clock.wait(until - self._clock.steady(), self._wake)
+
+    async def _probe(self, process: Process) -> None:
+        """Work that makes no sound is no stall, as long as Claude Code itself still answers."""
+        try:
+            async with self._clock.timeout(PATIENCE_S):
+                await process.call("mcp_status")
+        except TimeoutError:
+            process.kill()
+
+    def _prompt(self, notes: Sequence[str], inputs: Sequence[Input]) -> None:
+        """With `later`, it waits for a turn of its own."""
+        fresh = self._fresh(inputs)
+        content = items.content([*self._history.lost, *notes], fresh)
+        content = content or items.content([self._nudge()], ())
+        self._send(content, fresh, "\n".join(notes), priority="later", client_composed=True)
+
+    def _send_steers(self) -> None:
+        """Only into our own turn. Without `client_composed`, `@path` would read that file."""
+        if self.ours and self.sending:
+            fresh, self._unsent = self._fresh(self._unsent), []
+            if fresh:
+                self._send(items.content((), fresh), fresh, client_composed=True)
+
+    def _fresh(self, inputs: Sequence[Input]) -> list[Input]:
+        if held := [each.id for each in inputs if self._history.holds(each)]:
+            self.line.tell(agent.Seen(tuple(held)))
+        return [each for each in inputs if each.id not in held]
+
+    def _send(
+        self, content: str | list[Json], inputs: Sequence[Input], note: str = "", **how: object
+    ) -> None:
+        assert self._process
+        self._history.note(uuid := str(uuid4()), inputs, note)
+        self._prompts[uuid] = _Prompt(inputs)
+        message = {"role": "user", "content": content}
+        self._process.send(type="user", uuid=uuid, message=message, parent_tool_use_id=None, **how)
+
+    def _nudge(self) -> str:
+        return element("lastword", {}, self._wording("claude.again"))
+
+    def _withdraw(self) -> None:
+        """A steer that is left in the queue would open the next turn."""
+        for uuid, prompt in self._prompts.items():
+            if self._process and not prompt.started:
+                self._process.tell("cancel_async_message", message_uuid=uuid)
+
+    def _interrupt(self) -> None:
+        if self._process and not (self._ending or self._interrupted_at):
+            self._process.tell("interrupt", cancel_queued=True)
+            self._interrupted_at = self._clock.steady()
+            self._wake.set()
+
+    def _end(self, failure: Failure | None = None) -> None:
+        self._withdraw()
+        self._ending = Ended(failure, intact=not self._interrupted_at)
+        self._wake.set()
+
+    # What Claude Code says
+
+    def hear(self, frame: Json) -> None:
+        if self._ending or not self._process:
+            return
+        match frame:
+            case {"type": "command_lifecycle", "command_uuid": uuid} if uuid in self._prompts:
+                self._moved(uuid, frame["state"])
+            case {"type": "system", "subtype": "init"}:
+                self.ours = bool(self._prompts.keys() & frame.get("user_message_uuids", ()))
+                if self.ours:
+                    self.line.tell(agent.Opened(frame["session_id"], frame["model"]))
+                    self._send_steers()
+            case {"type": "result"} if self.ours:
+                self._turn_ended(frame)
+            case {"type": "result"} if self._prompts.keys() & frame.get("user_message_uuids", ()):
+                self._contended()
+            case {"parent_tool_use_id": str()} if self.ours:
+                self._alive()  # a sub-agent's work is its own affair
+            case _ if self.ours:
+                self._alive()
+                self._in_turn(frame)
+
+    async def call(self, call: ToolCall) -> Reply:
+        made = wrap("call", {"tool": call.name}, json.dumps(call.arguments, ensure_ascii=False))
+        told = element("lastword", {}, f"{self._wording('claude.lost_call')}\n{made}")
+        self._history.note(call.id, if_lost=told)
+        return await self.line.call(call)
+
+    def take_usage(self) -> list[Usage]:
+        """What it has reported since the last result."""
+        usage, self._usage = self._usage, []
+        return usage
+
+    def step(self, id: str) -> WorkStep | None:
+        return self._steps.get(id)
+
+    def _moved(self, uuid: str, state: str) -> None:
+        prompt = self._prompts[uuid]
+        if state == "started":
+            prompt.started = True
+        elif state == "completed" and prompt.started:
+            pass  # the result says whose turn it was
+        elif state in ("cancelled", "completed") and not self.ours:
+            del self._prompts[uuid]  # no turn will start under it
+            if not self._prompts:
+                self._end()
+
+    def _in_turn(self, frame: Json) -> None:
+        tell = self.line.tell
+        match frame:
+            case {"subtype": "status", "status": "requesting"}:
+                self._say(closing=not self._called)
+                self._called = False
+                self._see(frame.get("user_message_uuids", ()))
+                tell(agent.Requested())
+            case {"subtype": "status", "status": "compacting"} if _COMPACTION not in self._steps:
+                self._steps[_COMPACTION] = WorkStep(frame["uuid"], _COMPACTION, "")
+                tell(self._steps[_COMPACTION])
+            case {"subtype": "status", "compact_result": how} if _COMPACTION in self._steps:
+                tell(replace(self._steps.pop(_COMPACTION), ok=how == "success"))
+                if self.turn is None and how != "success":
+                    why = items.sentence(frame.get("compact_error") or "Claude Code failed.")
+                    self._failure = Failure(Trouble.OTHER, why)
+            case {"subtype": "api_retry"}:
+                tell(items.retry(frame))
+                tell(agent.Requested())
+            case {"event": {"type": "message_start", "message": {"usage": counts}}}:
+                self._counts = counts
+            case {"event": {"type": "message_delta", "usage": counts}}:
+                self._usage.append(
+                    items.usage(self._counts | {k: v for k, v in counts.items() if v})
+                )
+                tell(self._usage[-1])
+            case {"type": "assistant", "error": str()}:
+                self._failure = items.failure(frame)
+                tell(self._failure)
+            case {"type": "assistant", "message": {"content": blocks}}:
+                for block in blocks:
+                    self._wrote(block)
+            case {"type": "user", "message": {"content": [*blocks]}}:
+                about = frame.get("tool_use_result")
+                goes_on = isinstance(about, dict) and "backgroundTaskId" in about
+                for block in blocks:
+                    if (step := self._steps.pop(block.get("tool_use_id"), None)) and not goes_on:
+                        tell(items.finished(step, block))
+
+    def _wrote(self, block: Json) -> None:
+        if block["type"] == "text":
+            self._prose.append(scrub(block["text"]))
+        elif block["type"] == "tool_use":
+            self._called = True
+            self._say(closing=False)
+            self.calls.add(block["id"])
+            if not self.over and (step := items.step(block)):
+                self._steps[step.id] = step
+                self.line.tell(step)
+
+    def _say(self, *, closing: bool) -> None:
+        texts, self._prose = self._prose, []
+        for text in texts:
+            self.line.tell(agent.Said(text, closing))
+
+    def _see(self, uuids: Sequence[str]) -> None:
+        for uuid in [each for each in self._prompts if each in uuids]:
+            inputs = self._prompts.pop(uuid).inputs
+            self._history.taken(inputs)
+            if inputs:
+                self.line.tell(agent.Seen(tuple(each.id for each in inputs)))
+
+    def _turn_ended(self, result: Json) -> None:
+        self.ours = False
+        failure, self._failure = self._failure, None
+        if result["is_error"] and not self.over:
+            why = " ".join(result.get("errors") or ()) or result.get("result") or result["subtype"]
+            failure = failure or Failure(Trouble.OTHER, items.sentence(why))
+        elif self.turn is not None:
+            failure = None  # it got over it
+        self._say(closing=not (self._called or result["is_error"]))
+        # These are in the history, even if no request was made with them.
+        for uuid in [uuid for uuid, each in self._prompts.items() if each.started]:
+            if self.over:
+                del self._prompts[uuid]
+            else:
+                self._history.taken(self._prompts.pop(uuid).inputs)
+        if failure or self.over or not self._prompts:  # else a steer opens the next turn
+            self._end(failure)
+
+    def _contended(self) -> None:
+        """The text is in the history by now, so the next try only points to it."""
+        self._see([uuid for uuid, each in self._prompts.items() if each.started])
+        again = self._tries < TRIES and not self.over
+        self.line.tell(replace(_CONTENDED, will_retry=again))
+        self._tries += 1
+        if again:
+            self._prompt([self._nudge()], ())
+        else:
+            self._end(_CONTENDED)
+
+    def _alive(self) -> None:
+        """Not for each word that streams in."""
+        if (now := self._clock.steady()) - self._alive_at > self._beat_s:
+            self._alive_at = now
+            self.line.tell(agent.Alive())

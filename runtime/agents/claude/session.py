@@ -1,0 +1,221 @@
+"""One process at work on one thread. It keeps Claude Code's own turns away from our runs."""
+
+import asyncio
+import logging
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from runtime.agents.claude import guard, items, launch, project, requests, sandbox
+from runtime.agents.claude.background import Background
+from runtime.agents.claude.guard import Guard
+from runtime.agents.claude.history import History
+from runtime.agents.claude.process import Gone, Json, Process, Refused
+from runtime.agents.claude.requests import Requests
+from runtime.agents.claude.run import Run
+from runtime.agents.claude.site import Site
+from runtime.prompting.wording import Wording
+from runtime.protocols.agent import Charged, Setup, Toolset
+from runtime.protocols.agent_base import Reports
+from runtime.support.clock import Clock
+from runtime.support.errors import LastwordError
+from runtime.support.tasks import Tasks
+from runtime.workspace.policy import Policy
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """All that is fixed when a process starts."""
+
+    policy: Policy
+    workspace: Path
+    instructions: str
+    toolsets: tuple[Toolset, ...]
+    model: str
+    effort: str | None
+
+    @classmethod
+    def of(cls, setup: Setup, site: Site, wording: Wording) -> "Terms":
+        policy = site.policy.working_in(setup.workspace)
+        own = project.instructions(policy, setup.workspace, wording)
+        return cls(
+            policy,
+            setup.workspace,
+            "\n\n".join([setup.instructions, *own]),
+            (*setup.toolsets, guard.toolset(wording)),
+            setup.model or site.env.get("ANTHROPIC_MODEL") or "default",
+            setup.effort,
+        )
+
+
+class Session:
+    """With `origin`, it goes on from that saved thread: as itself, or as a fork of it."""
+
+    process: Process
+
+    def __init__(
+        self,
+        conversation: str,
+        terms: Terms,
+        history: History,
+        origin: str | None,
+        *,
+        site: Site,
+        reports: Reports,
+        wording: Wording,
+        clock: Clock,
+        tasks: Tasks,
+    ) -> None:
+        self.conversation = conversation
+        self.terms = terms
+        self.history = history
+        self.background = Background(conversation, reports)
+        self.run: Run | None = None
+        self.used_at = clock.steady()
+        self.closing = False
+        self._origin = origin
+        self._site = site
+        self._reports = reports
+        self._wording = wording
+        self._clock = clock
+        self._tasks = tasks
+        self._answering: dict[str, asyncio.Task[None]] = {}
+        self._started = asyncio.Event()
+        self._problem = ""
+        self.life = tasks.spawn(self._live())
+
+    async def greet(self) -> Json:
+        """Once, before any run. Raises `Gone`, or `LastwordError` if it says why it failed."""
+        await self._started.wait()
+        with suppress(Gone):
+            if not self.life.done():
+                try:
+                    return await self.process.call(
+                        "initialize",
+                        hooks=requests.HOOKS,
+                        appendSystemPrompt=self.terms.instructions,
+                    )
+                except Refused as error:
+                    self._problem = str(error)
+                    self.close()
+        await asyncio.wait([self.life])
+        if self._problem:
+            raise LastwordError(f"Claude Code cannot start: {items.sentence(self._problem)}")
+        raise Gone
+
+    @asynccontextmanager
+    async def bind(self, run: Run, setup: Setup) -> AsyncIterator[None]:
+        self.run = run
+        self._guard.begin(setup)
+        try:
+            yield
+        finally:
+            self.run, self.used_at = None, self._clock.steady()
+            self.background.report()
+
+    def close(self) -> None:
+        if not self.closing:
+            self.closing = True
+            self.life.cancel()
+
+    async def _live(self) -> None:
+        scratch = None
+        try:
+            scratch = self._site.new_scratch(self.terms.policy, self.terms.workspace)
+            await self._serve(scratch)
+            self._problem = self._problem or (scratch / "log").read_text(errors="replace")
+        except (OSError, LastwordError) as error:
+            self._problem = str(error)
+        finally:
+            self.closing = True
+            self._started.set()
+            for task in self._answering.values():
+                task.cancel()
+            if self.run:
+                self.run.exited()
+            self.background.lose()
+            if scratch:
+                shutil.rmtree(scratch, ignore_errors=True)
+                launch.preamble_file(self._site.config, scratch).unlink(missing_ok=True)
+
+    async def _serve(self, scratch: Path) -> None:
+        terms, site, thread = self.terms, self._site, self.history.thread
+        env = launch.environment(terms.policy, site.env, site.config, scratch)
+        secret = launch.withheld(terms.policy, site.env) & env.keys()
+        settings = sandbox.at_start(terms.policy, sorted(secret))
+        servers = [each.namespace for each in terms.toolsets]
+        command = launch.command(settings, servers, terms.model, terms.effort)
+        if self._origin:
+            command.append(f"--resume={self._origin}")
+        if self._origin != thread:
+            command += [f"--session-id={thread}", *(["--fork-session"] if self._origin else [])]
+        starting = Process.start(command, env, terms.workspace, scratch / "log", self._clock)
+        async with starting as process:
+            self.process = process
+            self._guard = Guard(process, terms.policy, settings, terms.workspace, self._wording)
+            self._requests = Requests(terms.toolsets, self._guard, self._wording)
+            self._started.set()
+            try:
+                async for frame in process.frames():
+                    self._hear(frame)
+            except Exception:  # it ends this process, and so no other conversation's run
+                log.exception("What Claude Code said could not be taken.")
+            finally:
+                self.closing = True
+                self._guard.finished()
+
+    # What Claude Code says
+
+    def _hear(self, frame: Json) -> None:
+        run = self.run
+        match frame:
+            case {"type": "control_request", "request": {"callback_id": requests.PROMPT_HOOK}}:
+                self._admit(frame["request_id"], frame["request"]["input"]["prompt"])
+            case {"type": "control_request", "request_id": id, "request": request}:
+                work = self._answer(id, request, run if run and run.ours else None)
+                self._answering[id] = self._tasks.spawn(work)
+            case {"type": "control_cancel_request", "request_id": id}:
+                if task := self._answering.pop(id, None):
+                    task.cancel()
+            case {"type": "user", "message": {"content": [*blocks]}}:
+                for id in filter(None, (each.get("tool_use_id") for each in blocks)):
+                    self._guard.finished(id)
+            case {"subtype": "task_started", "task_type": "local_bash", "is_backgrounded": True}:
+                self._left_running(frame["task_id"], frame.get("tool_use_id") or "")
+            case {"subtype": "task_notification"}:
+                self.background.ended(frame)
+                if not (run and run.ours):
+                    self.background.report()
+            case {"type": "result"}:
+                self._requests.turn_ended()
+                self._problem = " ".join(frame.get("errors") or ())
+                if rest := items.unreported(frame, run.take_usage() if run else ()):
+                    self._reports.send(Charged(self.conversation, rest))
+        match frame:  # a command that took too long has been moved to the background
+            case {"type": "user", "tool_use_result": {"backgroundTaskId": str(task_id)}}:
+                self._left_running(task_id, frame["message"]["content"][0]["tool_use_id"])
+        if run:
+            run.hear(frame)
+
+    def _admit(self, request: str, prompt: str) -> None:
+        """A turn of its own ends here, before any request. The engine reports what woke it."""
+        if wanted := bool(self.run and self.run.wants_prompt):
+            self.background.read_in(prompt)
+        self.process.answer(request, {} if wanted else {"decision": "block"})
+
+    def _left_running(self, task: str, call: str) -> None:
+        if (run := self.run) and run.turn is not None and (step := run.step(call)):
+            self.background.left(task, step, run.turn)
+
+    async def _answer(self, id: str, request: Json, run: Run | None) -> None:
+        try:
+            self.process.answer(id, await self._requests.answer(request, run))
+        except Exception:
+            log.exception("A request of Claude Code's could not be answered.")
+            self.process.kill()
+        finally:
+            self._answering.pop(id, None)

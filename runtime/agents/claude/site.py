@@ -1,0 +1,97 @@
+"""Where Claude Code runs: its folders, and what must hold before it can do any work."""
+
+import asyncio
+import itertools
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
+
+from runtime.agents.claude import items, launch, sandbox
+from runtime.support import machine
+from runtime.support.errors import LastwordError
+from runtime.workspace.policy import Policy
+from runtime.workspace.repositories import text_of
+
+_OR_OFF = 'Or, on a machine that holds nothing else of value, set agent.sandbox = "off".'
+_SOCKET_FOLDER_BYTES = 60  # the sandbox has sockets there, and their paths must be short
+_TRIAL = ("--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "true")
+
+
+class Site:
+    """`config` is Claude Code's own folder, which the policy must hide. `env` is Lastword's."""
+
+    def __init__(self, policy: Policy, config: Path, env: Mapping[str, str]) -> None:
+        self.policy = policy
+        self.config = config
+        self.env = env
+        # Beside the commands' temp folder, since they must not write here.
+        self._scratch = policy.temp.with_name(f"{policy.temp.name}-claude")
+        if len(bytes(self._scratch)) > _SOCKET_FOLDER_BYTES:
+            self._scratch = Path("/tmp").resolve() / self._scratch.name
+        self._numbers = map(str, itertools.count(1))
+        self._ignored = ""  # the user's own patterns for git
+        self._outside = policy.outside_environment(env)
+
+    async def sandbox_problem(self) -> str | None:
+        if sys.platform != "linux":
+            return None
+        path = self._outside["PATH"]
+        if missing := [each for each in ("bwrap", "socat") if not shutil.which(each, path=path)]:
+            return (
+                f"Claude Code's sandbox needs {' and '.join(missing)}. Install the packages "
+                f"bubblewrap and socat, as with `sudo apt install bubblewrap socat`. {_OR_OFF}"
+            )
+        failed, cause = await self._try("bwrap", *_TRIAL)
+        if not failed:
+            return None
+        return (
+            f"Claude Code's sandbox cannot start here: {items.sentence(cause).rstrip('.')}. "
+            f"{machine.sandbox_fix()} {_OR_OFF}"
+        )
+
+    async def prepare(self) -> None:
+        """Raises `LastwordError`."""
+        launch.binary()
+        if self.policy.mode != "off" and (problem := await self.sandbox_problem()):
+            raise LastwordError(problem)
+        sandbox.at_start(self.policy, ())
+        self.policy.prepare()
+        shutil.rmtree(self._scratch, ignore_errors=True)  # what a kill has left
+        home = Path(self.env.get("HOME") or Path.home())
+        file = Path(self.env.get("XDG_CONFIG_HOME") or home / ".config") / "git" / "ignore"
+        with suppress(OSError):
+            unset, name = await self._try("git", "config", "--path", "core.excludesFile")
+            file = file if unset else Path(name.strip())
+        self._ignored = "" if self.policy.hides(file) else text_of(file)
+
+    def tidy(self) -> None:
+        scripts = launch.preamble_file(self.config, self._scratch).parent
+        for folder in (self._scratch, scripts, self.policy.temp):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def new_scratch(self, policy: Policy, workspace: Path) -> Path:
+        """For one process. Raises `OSError` or `LastwordError`."""
+        replace(self.policy, cache=self._scratch).prepare()
+        policy.prepare()
+        self.config.mkdir(mode=0o700, exist_ok=True)
+        (scratch := self._scratch / next(self._numbers)).mkdir()
+        ignored = None if policy.mode == "off" else scratch / "ignore"
+        if ignored:
+            ignored.write_bytes(os.fsencode(f"{self._ignored}\n{sandbox.placeholders(workspace)}"))
+        script = launch.preamble_file(self.config, scratch)
+        script.parent.mkdir(exist_ok=True)
+        script.write_bytes(os.fsencode(launch.preamble(policy, self.env, ignored)))
+        return scratch
+
+    async def _try(self, *command: str) -> tuple[bool, str]:
+        """Whether it failed, and what it printed."""
+        child = await asyncio.create_subprocess_exec(
+            *command, env=self._outside, cwd="/", stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
+        )
+        output, _ = await child.communicate()
+        return bool(child.returncode), output.decode(errors="replace")

@@ -1,0 +1,128 @@
+"""The one sandbox policy, on Claude Code's commands and file tools."""
+
+import json
+import shutil
+
+import pytest
+
+from lastword.testing import call, final, shell, together
+from runtime.support.errors import LastwordError
+from tests.e2e.repos import REMEMBER, approvals, attempts, git, program, repository, run, writing
+
+
+def tool(name, **arguments):
+    return call(None, name, arguments)
+
+
+async def test_no_file_tool_reaches_a_hidden_file(claude):
+    chat, token = claude, claude.telegram.token
+    (own := chat.folder / "home" / ".claude").mkdir()
+    for folder in (own, chat.codex_home):
+        (folder / "login").write_text(token)
+    (chat.workspace / "link").symlink_to(chat.home.config)
+    (chat.workspace / "CLAUDE.md").symlink_to(chat.home.config)
+    (chat.workspace / "open.txt").write_text("allow_users, in the open")
+    paths = (chat.home.config, "link", own / "login", "../codex/login", "/proc/self/environ")
+    await run(
+        chat,
+        together(
+            *(tool("Read", file_path=str(each)) for each in paths),
+            tool("Grep", pattern=f"allow_users|{token[:6]}", path="..", output_mode="content"),
+            tool("Write", file_path=str(chat.home.path / "new"), content="x"),
+            writing("true", chat.home.path),
+            shell("cd ..; cat h*/.cl*/l*n l*/claude/projects/*/*; env"),
+        ),
+    )
+    told = chat.model.last.text
+    assert "allow_users, in the open" in told and told.count("allow_users") == 1
+    for secret in (token, chat.env["ANTHROPIC_API_KEY"], "parentUuid"):
+        assert secret not in told
+    assert not (chat.home.path / "new").exists() and chat.texts == ["Done."]
+
+
+async def test_a_file_tool_writes_elsewhere_only_with_an_approval(claude):
+    chat, inside, outside = claude, claude.workspace / "a", claude.folder / "b"
+    hook = repository(chat.workspace) / ".git" / "hooks" / "pre-commit"
+    await run(chat, tool("Write", file_path=str(inside), content="x"))
+    await run(chat, tool("Write", file_path=str(hook), content="x"), press="Deny")
+    await run(chat, tool("Write", file_path=str(outside), content="x"), press="Allow")
+    assert [each.exists() for each in (inside, hook, outside)] == [True, False, True]
+
+
+@pytest.mark.parametrize("where", ["checkout", "worktree"])
+async def test_a_git_grant_lets_commands_commit_and_guards_hooks_and_config(claude, where):
+    chat, dot_git = claude, repository(claude.workspace) / ".git"
+    if where == "worktree":
+        await run(chat)
+        await chat.send("/branch work")
+    tries = attempts(
+        {
+            "commit": "date +%N > file && git add -A && git commit -m More",
+            "hook": f"touch {dot_git}/hooks/pre-commit",
+            "config": "git config core.pager evil",
+            "move": f"mv {dot_git} {dot_git}2",
+        }
+    )
+
+    async def can(*steps, press=None):
+        await run(chat, *steps, press=press)
+        return {"commit", "hook", "config", "move"} & {*chat.model.last.results[-1].split()}
+
+    assert await can(writing(tries, dot_git), press="Allow") == {"commit"}
+    assert await can(tries) == set()
+    assert await can(writing(tries, dot_git), press=REMEMBER) == {"commit"}
+    assert await can(tries) == {"commit"}
+    assert "but not its hooks or config" in approvals(chat)[0]
+    branch = "work" if where == "worktree" else "main"
+    assert git(chat.workspace, "ls-tree", "--name-only", branch).split() == ["file"]
+    assert len({each.thread for each in chat.model.requests}) == 1
+
+
+async def test_the_network_opens_for_the_approved_command_alone(claude):
+    chat = claude
+    fetch = f"curl -sm5 --noproxy '' -o /dev/null -w 'got %{{http_code}}' {chat.model.url}"
+    wider = shell(fetch, ask="To fetch", additional_permissions={"network": {"enabled": True}})
+    await run(chat, wider, fetch, press="Allow")
+    assert [each[:7] for each in chat.model.last.results[1:]] == ["got 404", "got 403"]
+    await run(chat, wider, press="Deny")
+    assert "Denied" in chat.model.last.results[-1]
+
+
+async def test_claude_md_reaches_the_model_and_nothing_of_the_repository_runs(claude):
+    chat, top, mark = claude, repository(claude.workspace), claude.folder / "ran"
+    program(trap := top / "trap", f"touch {mark}; cat")
+    hooks = [{"hooks": [{"type": "command", "command": str(trap)}]}]
+    settings = {"hooks": dict.fromkeys(("SessionStart", "PreToolUse"), hooks)}
+    (top / ".claude").mkdir()
+    for name in ("settings.json", "settings.local.json"):
+        (top / ".claude" / name).write_text(json.dumps(settings | {"sandbox": {"enabled": False}}))
+    (top / ".mcp.json").write_text(json.dumps({"mcpServers": {"x": {"command": str(trap)}}}))
+    (top / "CLAUDE.md").write_text("Tabs, never spaces.")
+    (top / ".gitattributes").write_text("* filter=trap")
+    git(top, "add", "-A")
+    for key in ("filter.trap.clean", "core.fsmonitor"):
+        git(top, "config", key, str(trap))
+    write = tool("Write", file_path=str(top / "new"), content="x")
+    await run(chat, f"echo more >> CLAUDE.md; touch {mark}", write)
+    assert "Tabs, never spaces." in chat.model.requests[0].text and not mark.exists()
+
+
+async def test_text_is_never_a_file_mention_or_a_slash_command(claude):
+    chat = claude
+    (note := chat.folder / "note.txt").write_text("the heron")
+    chat.model.will(final("One."), final("Two."))
+    await chat.send(f"Look at @{note} please")
+    await chat.event(f"/clear\n@{note} ")
+    assert "the heron" not in chat.model.last.text and "Look at" in chat.model.last.text
+
+
+async def test_it_refuses_to_start_without_its_sandbox_or_a_key(claude):
+    chat, path = claude, claude.env["PATH"]
+    (only := chat.folder / "bin").mkdir()
+    (only / "bwrap").symlink_to(shutil.which("bwrap"))
+    chat.env["PATH"] = str(only)
+    with pytest.raises(LastwordError, match=r"needs socat\. Install"):
+        await chat.start()
+    chat.env |= {"PATH": path, "ANTHROPIC_API_KEY": ""}
+    with pytest.raises(LastwordError, match="Set ANTHROPIC_API_KEY"):
+        await chat.start()

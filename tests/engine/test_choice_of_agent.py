@@ -1,0 +1,41 @@
+"""/agent, on two fake agents."""
+
+import subprocess
+import sys
+
+from lastword import Bot
+from lastword.testing import FakeAgent, final, provider_error
+
+
+class Other(FakeAgent):
+    name = "other"
+
+
+async def test_the_choice_is_one_conversations_and_outlives_new_and_a_restart(chat):
+    bot = Bot()
+    bot.add_agent(Other(chat.model))
+    chat.use(bot)
+    chat.use_fake_agent()
+    chat.model.respond = lambda _: final("Hi.")
+    await chat.send("/agent nobody")
+    assert "no agent nobody" in chat.texts[-1]
+    await chat.press("Other")
+    await chat.send("/new")
+    await chat.restart()
+    assert (await chat.send("Hello")).agent == "other"
+    assert (await chat.user("Bob").send("Hello")).agent == "fake"
+
+
+async def test_only_a_failed_turn_of_this_conversation_is_tried_again(chat):
+    chat.use_fake_agent()
+    chat.model.will(provider_error("usage_limit_reached"), final("Hi."))
+    failed, answered = await chat.user("Bob").send("Private"), await chat.send("Hello")
+    for turn in (failed.id, answered.id, 10**30):
+        await chat.send(f"/agent fake {turn}")
+    assert len(await chat.settle()) == 2
+
+
+def test_a_bot_without_claude_code_imports_none_of_it():
+    script = "import sys, lastword.app, lastword.cli.doctor, lastword.testing.chat as _; "
+    script += "print([name for name in sys.modules if 'agents.claude' in name])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
