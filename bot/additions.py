@@ -21,5 +21,5 @@ class Additions:
     agents: dict[str, Agent] = field(default_factory=dict)
 
     def serves_telegram(self, settings: "Settings") -> bool:
-        """Always, unless the bot has channels of its own and the settings leave Telegram out."""
-        return not self.channels or bool(settings.telegram.model_fields_set)
+        """Always, unless the bot has other channels and the settings leave Telegram out."""
+        return not (self.channels or settings.matrix) or bool(settings.telegram.model_fields_set)

@@ -48,8 +48,17 @@ log = logging.getLogger(__name__)
 LAST_COMMIT_S = 3
 
 
-def served_channels(settings: Settings, additions: Additions) -> list[Channel]:
+def served_channels(settings: Settings, additions: Additions, home: Home) -> list[Channel]:
     own = list(additions.channels.values())
+    if settings.matrix:
+        from .channels import matrix
+
+        if "matrix" in additions.channels:
+            raise LastwordError("This bot adds a channel named matrix. Remove [matrix].")
+        matrix.require_extra()
+        from .channels.matrix.channel import Matrix
+
+        own.insert(0, Matrix(settings.matrix, home.channel("matrix")))
     if not additions.serves_telegram(settings):
         return own
     from .channels.telegram.front import Telegram

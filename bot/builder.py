@@ -223,7 +223,7 @@ class Bot:
         from .app import App, served_channels
 
         self._stack.enter_context(logs.masked())
-        channels = served_channels(settings, self.additions)
+        channels = served_channels(settings, self.additions, self.home)
         app = App(
             settings, self.home, channels, self.additions, env=os.environ, read=self.read_settings
         )

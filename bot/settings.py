@@ -100,6 +100,32 @@ class TelegramOptions(Section):
     webhook_url: Url | None = None
 
 
+def _matrix_id(text: str, *, room: bool = False) -> str:
+    if room and not re.fullmatch(r"![!-.0-~]{1,254}", text.strip()):
+        raise ValueError("each is a room's id, which starts with !. Invite the bot, and its log has it")
+    if not room and not re.fullmatch(r"@[!-.0-9;-~]{1,200}:[\w.:\[\]-]{1,54}", text.strip()):
+        raise ValueError("a Matrix id has the form @name:example.org")
+    return text.strip()
+
+
+MatrixUser = Annotated[str, AfterValidator(_matrix_id)]
+MatrixRoom = Annotated[str, AfterValidator(lambda text: _matrix_id(text, room=True))]
+
+
+class MatrixOptions(Section):
+    homeserver: Url
+    user: MatrixUser
+    password: Secret | None = None
+    allow_users: Annotated[tuple[MatrixUser, ...], NoDecode, BeforeValidator(_ids)] = ()
+    allow_rooms: Annotated[tuple[MatrixRoom, ...], NoDecode, BeforeValidator(_ids)] = ()
+
+    @model_validator(mode="after")
+    def _has_its_own_account(self) -> Self:
+        if self.user in self.allow_users:
+            raise ValueError("user is in allow_users. The bot needs an account of its own")
+        return self
+
+
 class HttpOptions(Section):
     port: int = Field(ge=1, le=65535)
     host: str = "127.0.0.1"
@@ -117,6 +143,7 @@ class LogOptions(Section):
 
 class Settings(Section):
     telegram: TelegramOptions = Field(default_factory=TelegramOptions)
+    matrix: MatrixOptions | None = None
     agent: AgentSettings = Field(default_factory=AgentSettings)
     access: AccessOptions = Field(default_factory=AccessOptions)
     codex: CodexOptions = Field(default_factory=CodexOptions)
@@ -157,6 +184,7 @@ class Settings(Section):
     def owner(self) -> Address | None:
         """Where events go that name no target: the first allowed user who is an owner."""
         users = [Address("telegram", str(each)) for each in self.telegram.allow_users]
+        users += [Address("matrix", each) for each in self.matrix.allow_users] if self.matrix else []
         return min(users, key=lambda each: str(each) not in self.access.owners, default=None)
 
 

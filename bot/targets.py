@@ -20,6 +20,8 @@ class NotAllowed(LastwordError):
             fix = f"It must be {channels.address_form}."
         elif address.channel == "telegram":
             fix = "Add it to telegram.allow_users or allow_groups."
+        elif address.channel == "matrix":
+            fix = "Add it to matrix.allow_users or allow_rooms."
         else:
             fix = f"The channel {address.channel} refuses it."
         super().__init__(f"{setting}: {address} is not allowed. {fix}")

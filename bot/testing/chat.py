@@ -226,7 +226,7 @@ class Chat(Stage):
         settings, read = Settings.model_validate(self.settings), lambda: parse(**self.settings)
         bot = self._bot
         additions = replace(bot.additions, agents=bot.additions.agents | self._agents)
-        channels = served_channels(settings, additions)
+        channels = served_channels(settings, additions, self.home)
         app = App(
             settings, self.home, channels, additions, env=self.env, read=read, clock=self.clock
         )

@@ -1,0 +1,143 @@
+"""Matrix behind the engine's `Channel` protocol."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from runtime.protocols.channel import (
+    Channel,
+    ChannelAbilities,
+    Host,
+    Part,
+    Result,
+    Retry,
+    Unfetchable,
+)
+from runtime.protocols.messages import Address, Attachment, Outbound, Role
+from runtime.support.clock import backoff
+
+from ...settings import MatrixOptions
+from . import media, parts
+from .allowance import Allowance
+from .api import Api, Flooded, LoggedOut, Unreachable
+from .intake import Intake
+from .rooms import ADDRESS_FORM, NAME, Rooms
+from .sending import TYPING_S, Sender
+from .session import Session, connect
+
+log = logging.getLogger(__name__)
+
+DEDUP_S = 23 * 3600  # Synapse keeps a transaction id for a day
+_FETCH_TRIES = 6
+_TOLERATED = 3  # failures in a row that /healthz passes over
+
+
+class Matrix(Channel):
+    name = NAME
+    abilities = ChannelAbilities(
+        buttons=True,  # as numbers, to type or to react with
+        edits=True,
+        reactions=True,
+        files=True,
+        status=True,
+        typing_s=TYPING_S,
+        dedup_s=DEDUP_S,
+    )
+    timeout_s = None  # each call has its own
+
+    def __init__(self, options: MatrixOptions, folder: Path) -> None:
+        """`folder` holds the device and its keys."""
+        self._rooms = Rooms(options)
+        self._folder = folder
+        self._session: Session | None = None
+        self._sender: Sender | None = None
+        self._problem: str | None = None
+
+    def attach(self, host: Host) -> None:
+        super().attach(host)
+        self._host = host
+        self._rooms = Rooms(self._rooms.options, host.memos)
+        self._allowance = Allowance(host.clock)
+
+    async def open(self) -> None:
+        self._api = Api(self._rooms.options.homeserver)
+
+    async def close(self) -> None:
+        self._disconnect()
+        await self._api.aclose()
+
+    async def run(self) -> None:
+        intake, failures = None, 0
+        while True:
+            try:
+                intake = intake or await self._connect()
+                await intake.step()
+                if not self._sender and self._session:  # it now knows who is in which room
+                    self._sender = Sender(self._session, self._rooms, self._allowance)
+                self._problem, failures = None, 0
+            except Unreachable as error:
+                if isinstance(error, LoggedOut):
+                    intake = None
+                if (failures := failures + 1) > _TOLERATED:
+                    self._problem = str(error)
+                log.warning("%s", error)
+                pause_s = backoff(failures, first=0.1, most=10)
+                await self._host.clock.wait(error.wait_s if isinstance(error, Flooded) else pause_s)
+
+    async def _connect(self) -> Intake:
+        self._disconnect()
+        options, now = self._rooms.options, self._host.clock.now()
+        self._session = await connect(self._api, options, self._folder, now)
+        self.dedup_since = self._session.device.created
+        log.info("On Matrix as %s.", options.user)
+        return Intake(self._session, self._rooms, self._host)
+
+    def _disconnect(self) -> None:
+        if self._session:
+            self._session.keys.close()
+        self._session = self._sender = None
+
+    def problem(self) -> str | None:
+        return self._problem
+
+    @property
+    def address_form(self) -> str:
+        return ADDRESS_FORM
+
+    @property
+    def default_target(self) -> Address | None:
+        allowed = filter(self._rooms.allows_person, self._rooms.options.allow_users)
+        return next((Address(NAME, each) for each in allowed), None)
+
+    def resolve(self, address: Address) -> Address | None:
+        return self._rooms.resolve(address)
+
+    def role(self, person: str) -> Role | None:
+        if person not in (users := self._rooms.options.allow_users):
+            return None
+        return Role.OWNER if person == users[0] else Role.MEMBER
+
+    def is_private(self, address: Address) -> bool:
+        return bool(self._rooms.person(address.chat))
+
+    def flood_key(self, address: Address) -> str:
+        return NAME  # the server counts by account
+
+    def split(self, outbound: Outbound) -> Sequence[Part]:
+        return parts.split(outbound)
+
+    async def send(self, address: Address, part: Part, *, repeat: bool, key: str) -> Result:
+        if not self._sender:
+            return Retry("Matrix is not connected yet")
+        return await self._sender.send(address, part, repeat, key)
+
+    async def fetch(self, attachment: Attachment) -> bytes:
+        cause = "Matrix is not connected"
+        for failures in range(1, _FETCH_TRIES + 1):
+            try:
+                if self._session:
+                    return await media.download(self._session, attachment)
+            except Unreachable as error:
+                cause = error.cause
+            await self._host.clock.wait(backoff(failures, first=0.25))
+        raise Unfetchable(f"the download failed: {cause}")

@@ -1,0 +1,51 @@
+"""What `init` and `doctor` ask of the server."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from pathlib import Path
+
+from runtime.protocols.finding import Finding
+from runtime.support.errors import LastwordError
+
+from ...settings import MatrixOptions
+from . import device as devices
+from . import signing
+from .api import Api, LoggedOut, path
+from .session import connect
+
+
+async def set_up(options: MatrixOptions, folder: Path) -> None:
+    """Logs in, and makes and signs the device's keys."""
+    async with aclosing(Api(options.homeserver)) as api:
+        (await connect(api, options, folder, time.time())).keys.close()
+
+
+async def examine(options: MatrixOptions, folder: Path) -> AsyncIterator[Finding]:
+    """It leaves the device alone, since a running bot may be using it. Raises `LastwordError`."""
+    device = devices.load(folder, options.user)
+    async with aclosing(Api(options.homeserver)) as api:
+        if device and device.token:
+            api.token = device.token
+            with suppress(LoggedOut):
+                joined = (await api.call("GET", path("joined_rooms")))["joined_rooms"]
+                yield Finding("matrix", "ok", f"{options.user}, as the device {device.id}.")
+                yield _keys(await signing.is_signed(api, device), folder)
+                for room in (each for each in options.allow_rooms if each not in joined):
+                    yield Finding("rooms", "warn", f"The bot is not in {room}. Invite it.")
+                return
+        await devices.log_in(api, options, "LASTWORD_DOCTOR")
+        with suppress(LastwordError):
+            await api.call("POST", path("logout"), {})
+        yield Finding("matrix", "ok", f"{options.user}. Its device is made when the bot starts.")
+
+
+def _keys(signed: bool, folder: Path) -> Finding:
+    if signed:
+        return Finding("keys", "ok", f"Cross-signed, and kept in {folder}.")
+    return Finding(
+        "keys",
+        "warn",
+        "The device is not cross-signed, so strict clients will not talk to it.\n"
+        f"Stop the bot, delete {folder}, set matrix.password, and start it.",
+    )

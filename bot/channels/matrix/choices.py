@@ -1,0 +1,38 @@
+"""Matrix has no buttons, so a message numbers its choices, and carries their data unseen."""
+
+from collections.abc import Sequence
+
+from runtime.protocols.messages import Button
+from runtime.support.secrets import scrub
+
+from . import html
+from .api import Json
+
+CHOICES = "lastword.choices"  # in a message's content: each choice's data
+PASSING = "lastword.passing"  # a status or a toast, which leaves the choices before it open
+KEYCAPS = [f"{digit}\ufe0f\u20e3" for digit in range(1, 10)]
+_LABEL_CHARS = 100
+
+
+def offered(content: Json, buttons: Sequence[Button]) -> Json:
+    if not buttons:
+        return content
+    lines = [f"{number}. {label(each)}" for number, each in enumerate(buttons, 1)]
+    text = "\n".join([*lines, "", "Send a number, or react with it."])
+    return html.with_lines(content, text) | {CHOICES: [each.data for each in buttons]}
+
+
+def label(button: Button) -> str:
+    """On one line, so that it cannot pass for another choice."""
+    return " ".join(scrub(button.label).split())[:_LABEL_CHARS]
+
+
+def number(text: str) -> int | None:
+    """From "2", "2." or the keycap."""
+    digits = text.strip().rstrip(".\ufe0f\u20e3").replace("🔟", "10")
+    return int(digits) if digits.isdecimal() and len(digits) <= 2 else None
+
+
+def chosen(message: Json, number: int) -> str | None:
+    data = message["content"].get(CHOICES, ())
+    return str(data[number - 1]) if 0 < number <= len(data) else None

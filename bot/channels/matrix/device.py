@@ -1,0 +1,96 @@
+"""The bot's one device: its login and its signing keys, kept in the hidden home."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from runtime.support import secrets
+from runtime.support.errors import LastwordError
+
+from ...settings import MatrixOptions
+from .api import Api, Json, Rejected, path
+
+DEVICE_FILE, KEYS_FILE = "device.json", "keys.db"
+
+
+class KeysLost(LastwordError):
+    def __init__(self, file: Path) -> None:
+        super().__init__(
+            f"The Matrix key store {file} is missing or damaged. Delete {file.parent}, and then "
+            "restore a full backup, or set matrix.password to start as a new device."
+        )
+
+
+def _seed() -> str:
+    return os.urandom(32).hex()
+
+
+@dataclass
+class Device:
+    user: str
+    created: float
+    id: str = field(default_factory=lambda: f"LASTWORD{os.urandom(5).hex().upper()}")
+    token: str = field(default="", repr=False)
+    master_seed: str = field(default_factory=_seed, repr=False)
+    signing_seed: str = field(default_factory=_seed, repr=False)
+    published: bool = False  # others know its keys, so it cannot go on with new ones
+    signed: bool = False
+
+    def save(self, folder: Path) -> None:
+        """Whole or not at all."""
+        self.hide()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with NamedTemporaryFile("w", dir=folder, delete=False) as draft:
+            json.dump(asdict(self), draft)
+            draft.flush()
+            os.fsync(draft.fileno())
+        Path(draft.name).replace(folder / DEVICE_FILE)
+
+    def hide(self) -> None:
+        for secret in (self.token, self.master_seed, self.signing_seed):
+            secrets.hide(secret)
+
+
+def load(folder: Path, user: str) -> Device | None:
+    try:
+        device = Device(**json.loads((folder / DEVICE_FILE).read_bytes()))
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, TypeError):
+        raise KeysLost(folder / DEVICE_FILE) from None
+    device.hide()
+    if device.user != user:
+        return None
+    if device.published and not (folder / KEYS_FILE).exists():
+        raise KeysLost(folder / KEYS_FILE)
+    return device
+
+
+def credentials(options: MatrixOptions) -> Json:
+    if not options.password:
+        raise LastwordError(f"{options.user} is not logged in to Matrix. Set matrix.password.")
+    return {
+        "type": "m.login.password",
+        "identifier": {"type": "m.id.user", "user": options.user},
+        "password": options.password.get_secret_value(),
+    }
+
+
+async def log_in(api: Api, options: MatrixOptions, device_id: str) -> str:
+    """Gives the token."""
+    device = {"device_id": device_id, "initial_device_display_name": "Lastword"}
+    api.token = ""
+    try:
+        answer = await api.call("POST", path("login"), credentials(options) | device)
+    except Rejected as error:
+        raise LastwordError(
+            f"The Matrix server rejected the login of {options.user}: {error.reason}. "
+            "Correct matrix.user or matrix.password."
+        ) from None
+    api.token = str(answer["access_token"])
+    secrets.hide(api.token)
+    if answer["user_id"] != options.user:
+        raise LastwordError(f"matrix.user: the server spells it {answer['user_id']}. Write that.")
+    return api.token

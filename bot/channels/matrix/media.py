@@ -1,0 +1,65 @@
+"""Files in and out. In an encrypted room, the server holds only their ciphertext."""
+
+import asyncio
+import mimetypes
+
+from nio.crypto import decrypt_attachment, encrypt_attachment
+from nio.exceptions import EncryptionError
+
+from runtime.protocols.channel import Unfetchable
+from runtime.protocols.messages import Attachment, Media
+
+from .api import Json, Rejected
+from .session import Session
+
+_FILES = ("m.image", "m.audio", "m.video", "m.file")
+_PICTURES = ("image/png", "image/jpeg", "image/webp", "image/gif")
+_BYTES = "application/octet-stream"
+
+
+def attachments(room: str, event: Json) -> tuple[Attachment, ...]:
+    """Its handle names the event, so that the file's key stays out of the database."""
+    content = event["content"]
+    if content.get("msgtype") not in _FILES and event["type"] != "m.sticker":
+        return ()
+    info = content["info"] if isinstance(content.get("info"), dict) else {}
+    media = Media.FILE
+    if "org.matrix.msc3245.voice" in content:
+        media = Media.VOICE
+    elif content.get("msgtype", "m.image") == "m.image":
+        media = Media.IMAGE if info.get("mimetype", "image/png") in _PICTURES else Media.FILE
+    name, size = content.get("filename") or content.get("body") or "file", info.get("size")
+    size = size if isinstance(size, int) else None
+    return (Attachment(media, f"{room} {event['event_id']}", str(name), size),)
+
+
+async def download(session: Session, attachment: Attachment) -> bytes:
+    """Raises `Unfetchable` or `Unreachable`."""
+    if not (event := await session.event(*attachment.ref.split())):
+        raise Unfetchable("its message is gone")
+    try:
+        if not (file := event["content"].get("file")):
+            return await session.api.download(event["content"]["url"])
+        sealed = await session.api.download(file["url"])
+        secrets = file["key"]["k"], file["hashes"]["sha256"], file["iv"]
+        return bytes(await asyncio.to_thread(decrypt_attachment, sealed, *secrets))
+    except Rejected as error:
+        raise Unfetchable(f"the server does not give it: {error.reason}") from None
+    except (EncryptionError, KeyError, TypeError, ValueError, AttributeError):
+        raise Unfetchable("it was deleted, or is damaged") from None
+
+
+async def upload(session: Session, room: str, name: str, data: bytes) -> Json:
+    """Gives the content of the message that shows it."""
+    kind = mimetypes.guess_type(name)[0] or _BYTES
+    playable = {"audio": "m.audio", "video": "m.video"}.get(kind.partition("/")[0], "m.file")
+    content = {
+        "msgtype": "m.image" if kind in _PICTURES else playable,
+        "body": name,
+        "filename": name,
+        "info": {"mimetype": kind, "size": len(data)},
+    }
+    if not (await session.room(room)).encrypted:
+        return content | {"url": await session.api.upload(data, kind)}
+    sealed, key = await asyncio.to_thread(encrypt_attachment, data)
+    return content | {"file": key | {"url": await session.api.upload(sealed, _BYTES)}}
