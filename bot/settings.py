@@ -102,7 +102,9 @@ class TelegramOptions(Section):
 
 def _matrix_id(text: str, *, room: bool = False) -> str:
     if room and not re.fullmatch(r"![!-.0-~]{1,254}", text.strip()):
-        raise ValueError("each is a room's id, which starts with !. Invite the bot, and its log has it")
+        raise ValueError(
+            "each is a room's id, which starts with !. Invite the bot, and its log has it"
+        )
     if not room and not re.fullmatch(r"@[!-.0-9;-~]{1,200}:[\w.:\[\]-]{1,54}", text.strip()):
         raise ValueError("a Matrix id has the form @name:example.org")
     return text.strip()
@@ -184,7 +186,9 @@ class Settings(Section):
     def owner(self) -> Address | None:
         """Where events go that name no target: the first allowed user who is an owner."""
         users = [Address("telegram", str(each)) for each in self.telegram.allow_users]
-        users += [Address("matrix", each) for each in self.matrix.allow_users] if self.matrix else []
+        users += (
+            [Address("matrix", each) for each in self.matrix.allow_users] if self.matrix else []
+        )
         return min(users, key=lambda each: str(each) not in self.access.owners, default=None)
 
 

@@ -92,6 +92,7 @@ class ChannelAbilities:
     status: bool = False  # it takes `Status` and `Delete`
     typing_s: float = 0  # how long `Typing` shows
     dedup_s: float = 0  # for this long, a second send with the same key shows nothing new
+    command_mark: str = "/"  # what /help puts before each name
 
 
 class Door(Protocol):

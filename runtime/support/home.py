@@ -10,6 +10,8 @@ from typing import Self
 
 from runtime.support.errors import LastwordError
 
+RESTORED = "restored"  # a file that says that a channel's folder came from a backup
+
 
 @dataclass(frozen=True)
 class Home:

@@ -1,6 +1,7 @@
 """Calls to the homeserver. Each is tried once, and its error says whether it may have arrived."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
@@ -15,6 +16,7 @@ Json = dict[str, Any]
 
 CALL_S = 30
 FILE_S = 300
+_FILE = re.compile(r"mxc://([\w\[][\w.:\]-]*)/([\w-]+)", re.ASCII)
 _FLOOD_WAIT_S = 5  # if the server names none
 
 
@@ -68,11 +70,12 @@ class Api:
     async def aclose(self) -> None:
         await self._http.close()
 
-    async def call(
-        self, method: str, where: str, body: Json | None = None, *, wait_s: float = 0, **query: str
-    ) -> Json:
+    async def call(self, method: str, where: str, body: Json | None = None) -> Json:
+        return _object(await self._request(method, where, {}, CALL_S, json=body))
+
+    async def get(self, where: str, query: Mapping[str, str], wait_s: float = 0) -> Json:
         """`wait_s` is how long the server may hold the call on purpose."""
-        return _object(await self._request(method, where, query, CALL_S + wait_s, json=body))
+        return _object(await self._request("GET", where, query, CALL_S + wait_s))
 
     async def listing(self, where: str) -> list[Json]:
         """For the few calls whose answer is a list."""
@@ -84,8 +87,10 @@ class Api:
         return str(_object(answer)["content_uri"])
 
     async def download(self, uri: str) -> bytes:
-        server, _, name = uri.removeprefix("mxc://").partition("/")
-        where = f"client/v1/media/download/{quote(server, safe=':')}/{quote(name, safe='')}"
+        """Raises `ValueError` for what is no file's address."""
+        if not (found := _FILE.fullmatch(uri)):
+            raise ValueError(uri)
+        where = f"client/v1/media/download/{quote(found[1], safe=':')}/{found[2]}"
         return await self._request("GET", where, {}, FILE_S, most=limits.FILE_BYTES)
 
     async def _request(

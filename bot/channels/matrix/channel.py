@@ -15,11 +15,12 @@ from runtime.protocols.channel import (
 )
 from runtime.protocols.messages import Address, Attachment, Outbound, Role
 from runtime.support.clock import backoff
+from runtime.support.memos import Memos
 
 from ...settings import MatrixOptions
 from . import media, parts
 from .allowance import Allowance
-from .api import Api, Flooded, LoggedOut, Unreachable
+from .api import Api, Flooded, LoggedOut, Rejected, Unreachable
 from .intake import Intake
 from .rooms import ADDRESS_FORM, NAME, Rooms
 from .sending import TYPING_S, Sender
@@ -42,12 +43,13 @@ class Matrix(Channel):
         status=True,
         typing_s=TYPING_S,
         dedup_s=DEDUP_S,
+        command_mark="!",  # clients take "/" for their own commands
     )
     timeout_s = None  # each call has its own
 
     def __init__(self, options: MatrixOptions, folder: Path) -> None:
         """`folder` holds the device and its keys."""
-        self._rooms = Rooms(options)
+        self._rooms = Rooms(options, Memos({}, lambda key, value: None))
         self._folder = folder
         self._session: Session | None = None
         self._sender: Sender | None = None
@@ -56,8 +58,12 @@ class Matrix(Channel):
     def attach(self, host: Host) -> None:
         super().attach(host)
         self._host = host
-        self._rooms = Rooms(self._rooms.options, host.memos)
+        self._rooms = Rooms(self._rooms.options, host.memos, host.door)
         self._allowance = Allowance(host.clock)
+        self._started = host.clock.steady()
+
+    def take_lists(self, options: MatrixOptions) -> None:
+        self._rooms.options = options
 
     async def open(self) -> None:
         self._api = Api(self._rooms.options.homeserver)
@@ -75,7 +81,7 @@ class Matrix(Channel):
                 if not self._sender and self._session:  # it now knows who is in which room
                     self._sender = Sender(self._session, self._rooms, self._allowance)
                 self._problem, failures = None, 0
-            except Unreachable as error:
+            except (Unreachable, Rejected) as error:
                 if isinstance(error, LoggedOut):
                     intake = None
                 if (failures := failures + 1) > _TOLERATED:
@@ -90,7 +96,7 @@ class Matrix(Channel):
         self._session = await connect(self._api, options, self._folder, now)
         self.dedup_since = self._session.device.created
         log.info("On Matrix as %s.", options.user)
-        return Intake(self._session, self._rooms, self._host)
+        return Intake(self._session, self._rooms, self._host, self._started)
 
     def _disconnect(self) -> None:
         if self._session:
@@ -116,6 +122,15 @@ class Matrix(Channel):
         if person not in (users := self._rooms.options.allow_users):
             return None
         return Role.OWNER if person == users[0] else Role.MEMBER
+
+    def people(self) -> Sequence[str]:
+        return self._rooms.options.allow_users
+
+    def groups(self) -> Sequence[Address]:
+        return [Address(NAME, each) for each in self._rooms.options.allow_rooms]
+
+    def private_chat(self, person: str) -> Address | None:
+        return Address(NAME, person)
 
     def is_private(self, address: Address) -> bool:
         return bool(self._rooms.person(address.chat))

@@ -6,7 +6,6 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 
 from runtime.protocols.finding import Finding
-from runtime.support.errors import LastwordError
 
 from ...settings import MatrixOptions
 from . import device as devices
@@ -34,10 +33,19 @@ async def examine(options: MatrixOptions, folder: Path) -> AsyncIterator[Finding
                 for room in (each for each in options.allow_rooms if each not in joined):
                     yield Finding("rooms", "warn", f"The bot is not in {room}. Invite it.")
                 return
-        await devices.log_in(api, options, "LASTWORD_DOCTOR")
-        with suppress(LastwordError):
+        await devices.log_in(api, devices.credentials(options), "LASTWORD_DOCTOR")
+        try:
+            was_known = not device and await signing.has_identity(api, options.user)
+        finally:
             await api.call("POST", path("logout"), {})
         yield Finding("matrix", "ok", f"{options.user}. Its device is made when the bot starts.")
+        if was_known:
+            yield Finding(
+                "keys",
+                "warn",
+                f"The account has keys, but {folder} does not hold them. Restore a full backup.\n"
+                "Or else start the bot: it makes new ones, and people's clients warn of that once.",
+            )
 
 
 def _keys(signed: bool, folder: Path) -> Finding:

@@ -38,6 +38,10 @@ class Device:
     published: bool = False  # others know its keys, so it cannot go on with new ones
     signed: bool = False
 
+    def successor(self, now: float) -> "Device":
+        """A new device, which people's clients know to be the same bot."""
+        return Device(self.user, now, master_seed=self.master_seed, signing_seed=self.signing_seed)
+
     def save(self, folder: Path) -> None:
         """Whole or not at all."""
         self.hide()
@@ -78,19 +82,20 @@ def credentials(options: MatrixOptions) -> Json:
     }
 
 
-async def log_in(api: Api, options: MatrixOptions, device_id: str) -> str:
+async def log_in(api: Api, proof: Json, device_id: str) -> str:
     """Gives the token."""
+    user = proof["identifier"]["user"]
     device = {"device_id": device_id, "initial_device_display_name": "Lastword"}
     api.token = ""
     try:
-        answer = await api.call("POST", path("login"), credentials(options) | device)
+        answer = await api.call("POST", path("login"), proof | device)
     except Rejected as error:
         raise LastwordError(
-            f"The Matrix server rejected the login of {options.user}: {error.reason}. "
+            f"The Matrix server rejected the login of {user}: {error.reason}. "
             "Correct matrix.user or matrix.password."
         ) from None
     api.token = str(answer["access_token"])
     secrets.hide(api.token)
-    if answer["user_id"] != options.user:
+    if answer["user_id"] != user:
         raise LastwordError(f"matrix.user: the server spells it {answer['user_id']}. Write that.")
     return api.token

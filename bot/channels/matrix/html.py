@@ -15,7 +15,11 @@ _COLLAPSING = re.compile(" {2,}")
 def bodies(piece: Formatted) -> Json:
     if not piece.spans:
         return {"body": piece.text}
-    return {"body": piece.plain(), "format": "org.matrix.custom.html", "formatted_body": _html(piece)}
+    return {
+        "body": piece.plain(),
+        "format": "org.matrix.custom.html",
+        "formatted_body": _html(piece),
+    }
 
 
 def with_lines(content: Json, lines: str) -> Json:

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import AsyncIterator
+from math import inf
 
 from runtime.protocols.channel import Host
 from runtime.protocols.messages import Inbound
@@ -11,27 +12,30 @@ from runtime.support.memos import POSITION
 from .api import Json, Rejected, Unreachable, path
 from .keys import ENCRYPTED
 from .reading import Reader
-from .rooms import Rooms
+from .rooms import Room, Rooms
 from .session import Session
 
 log = logging.getLogger(__name__)
 
 POLL_S = 30
 KEY_WAIT_S = 20  # for a key that comes after its message
+_TIMELINE = 50  # events of one room in a sync. The rest are a gap, which is then read
 _INVITATIONS = 100  # that wait for their sender to be allowed
 _INVITED = "matrix:invited"  # memos: who invited the bot to each room that it has not joined
 _LOCKED = "matrix:locked:"  # and each message that waits for its key
 _SAID = ("m.room.message", "m.sticker", "m.reaction", ENCRYPTED)
 
 
-def _filter(events: int) -> str:
+def _filter() -> str:
     none = {"not_types": ["*"]}
-    room = {"timeline": {"limit": events}, "ephemeral": none, "account_data": none}
+    room = {"timeline": {"limit": _TIMELINE}, "ephemeral": none, "account_data": none}
     return json.dumps({"room": room, "presence": none, "account_data": none})
 
 
 class Intake:
-    def __init__(self, session: Session, rooms: Rooms, host: Host) -> None:
+    def __init__(self, session: Session, rooms: Rooms, host: Host, started: float) -> None:
+        """`started` is when the bot did, in steady seconds."""
+        self._started = started
         self._session = session
         self._api = session.api
         self._rooms = rooms
@@ -46,40 +50,44 @@ class Intake:
         since, keys = self._memos.get(self._position), self._session.keys
         wait_s = 0 if not self._caught_up else 1 if self._memos.under(_LOCKED) else POLL_S
         self._caught_up = False
-        query = {"since": since, "filter": _filter(50)} if since else {"filter": _filter(0)}
-        batch = await self._api.call(
-            "GET", path("sync"), None, wait_s=POLL_S, timeout=str(wait_s * 1000), **query
+        query = {"filter": _filter(), "timeout": str(wait_s * 1000)}
+        batch = await self._api.get(
+            path("sync"), query | ({"since": since} if since else {}), wait_s
         )
+        running_s = self._host.clock.steady() - self._started
+        self._reader.rewind()
         keys.take(batch)
         rooms = batch.get("rooms", {})
         for room in rooms.get("leave", {}):
             self._session.room_changed(room)
-            self._rooms.note(room, ())
+            self._rooms.note(room, Room({}))
         await self._unlock()
         for room, news in rooms.get("join", {}).items():
-            await self._room(room, news, since)
+            await self._room(room, news, since, running_s)
         self._note_invitations(rooms)
         if batch["next_batch"] != since:
+            self._reader.keep()
             self._memos.set(self._position, batch["next_batch"])
         await self._join()
         await keys.publish()
         await keys.mend()
         self._caught_up = True
 
-    async def _room(self, room: str, news: Json, since: str | None) -> None:
+    async def _room(self, room: str, news: Json, since: str | None, running_s: float) -> None:
         timeline = news.get("timeline", {})
         events = timeline.get("events", [])
         try:
             if news.get("state", {}).get("events") or any("state_key" in each for each in events):
                 self._session.room_changed(room)
-                self._rooms.note(room, (await self._session.room(room)).members)
-            if not since:
-                return  # a first start answers no history
-            if timeline.get("limited"):
+                self._rooms.note(room, await self._session.room(room))
+            if since and timeline.get("limited"):
                 events = [each async for each in self._gap(room, since, timeline)] + events
         except Rejected as error:
             log.warning("Cannot read all of %s. %s", room, error)
-        found = [await self._event(room, each) for each in self._since_invited(events)]
+        said = self._since_invited(events)
+        if not since:  # a first start answers no history. An age needs no clocks to agree
+            said = [e for e in said if e.get("unsigned", {}).get("age", inf) < running_s * 1000]
+        found = [await self._event(room, each) for each in said]
         if inbounds := [each for each in found if each]:
             await self._host.accept(inbounds)
 
@@ -87,7 +95,7 @@ class Intake:
         start: str | None = since
         while start:
             span = {"from": start, "to": timeline["prev_batch"], "dir": "f", "limit": "100"}
-            page = await self._api.call("GET", path("rooms", room, "messages"), None, wait_s=0, **span)
+            page = await self._api.get(path("rooms", room, "messages"), span)
             for event in page["chunk"]:
                 yield event
             start = page.get("end") if page.get("end") != start else None
@@ -108,7 +116,7 @@ class Intake:
             event = self._session.keys.decrypt(room, raw)
             sender, key = raw["sender"], _LOCKED + raw["event_id"]
             if event or not (patient and raw["content"] and self._rooms.allows_person(sender)):
-                return await self._reader.read(room, event or raw)
+                return await self._reader.read(room, event or raw, late=not patient)
             if not self._memos.get(key):
                 self._memos.set(key, {"room": room, "event": raw, "at": self._host.clock.now()})
         except Unreachable:
@@ -131,16 +139,22 @@ class Intake:
         known = self._memos.get(_INVITED) or {}
         invited = {room: by for room, by in known.items() if room not in rooms.get("leave", {})}
         for room, news in rooms.get("invite", {}).items():
-            for event in news["invite_state"]["events"]:
-                if event["type"] == "m.room.member" and event["state_key"] == self._session.user:
-                    invited[room] = by = event["sender"]
-                    if not self._rooms.allows_person(by):
-                        log.warning("%s invited the bot, and is not in matrix.allow_users.", by)
+            if by := self._inviter(news):
+                invited[room] = by
+                if not self._rooms.allows_person(by):
+                    log.warning("%s invited the bot, and is not in matrix.allow_users.", by)
         strangers = [room for room, by in invited.items() if not self._rooms.allows_person(by)]
         for room in strangers[:-_INVITATIONS]:
             del invited[room]
         if invited != known:
             self._memos.set(_INVITED, invited)
+
+    def _inviter(self, news: Json) -> str | None:
+        """The server puts the invitation last. What comes before is only the other side's word."""
+        for event in reversed(news.get("invite_state", {}).get("events", [])):
+            if (event.get("type"), event.get("state_key")) == ("m.room.member", self._session.user):
+                return str(event.get("sender"))
+        return None
 
     async def _join(self) -> None:
         invited = self._memos.get(_INVITED) or {}

@@ -9,14 +9,14 @@ from uuid import uuid4
 
 import nio
 from nio.crypto import Olm
-from nio.store import SqliteStore
+from nio.store import Accounts, MegolmInboundSessions, SqliteStore
 from peewee import DatabaseError
 
 from .api import Api, Json, path
 from .device import KEYS_FILE, Device, KeysLost
 
 log = logging.getLogger(__name__)
-logging.getLogger("nio").setLevel(logging.ERROR)  # it warns of routine, and quotes whole events
+logging.getLogger("nio").setLevel(logging.CRITICAL)  # it warns of routine, and quotes whole events
 
 ENCRYPTED = "m.room.encrypted"
 
@@ -29,12 +29,21 @@ class Keys:
             if device.published and not self._store.load_account():
                 raise KeysLost(folder / KEYS_FILE)
             self._olm = Olm(device.user, device.id, self._store)
+            if not device.published:
+                self._inherit(device)
         except DatabaseError:
             raise KeysLost(folder / KEYS_FILE) from None
         self._changes: defaultdict[str, int] = defaultdict(int)  # of each person's devices
         self._known: dict[str, int] = {}  # how many of those changes have been read
         self._readers: dict[str, set[tuple[str, str]]] = {}  # of each room's current key
         self._sharing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def _inherit(self, device: Device) -> None:
+        """The room keys of former devices, so that earlier messages and files can be read."""
+        with self._store.database.bind_ctx(self._store.models):
+            account = Accounts.get(Accounts.device_id == device.id)
+            MegolmInboundSessions.update(account=account).execute()
+        self._olm.load()
 
     def close(self) -> None:
         self._store.database.close()
@@ -65,7 +74,7 @@ class Keys:
             keys = olm.share_keys()
             olm.mark_keys_as_published()  # first, so that no crash or retry offers one twice
             olm.save_account()
-            counts = (await self._api.call("POST", path("keys", "upload"), keys))
+            counts = await self._api.call("POST", path("keys", "upload"), keys)
             count = counts["one_time_key_counts"].get("signed_curve25519", 0)
             olm.handle_response(nio.KeysUploadResponse(0, count))
 
@@ -76,9 +85,10 @@ class Keys:
             wedged[device.user_id].append(device.id)
         await self._claim(wedged)
         olm.wedged_devices.clear()
-        while olm.outgoing_to_device_messages:
-            message = olm.outgoing_to_device_messages.pop(0)
-            await self._to_devices(message.type, message.as_dict())
+        queued, olm.outgoing_to_device_messages = olm.outgoing_to_device_messages, []
+        for message in queued:
+            if message.type == ENCRYPTED:  # and no request for a key, whose answer nio would refuse
+                await self._to_devices(message.type, message.as_dict())
 
     def decrypt(self, room: str, event: Json) -> Json | None:
         """None if its key has not come."""
@@ -105,7 +115,9 @@ class Keys:
 
     async def _learn_devices(self, users: Collection[str]) -> None:
         changes = self._changes
-        if stale := {user: changes[user] for user in users if self._known.get(user) != changes[user]}:
+        if stale := {
+            user: changes[user] for user in users if self._known.get(user) != changes[user]
+        }:
             wanted = {"device_keys": {user: [] for user in stale}}
             answer = await self._api.call("POST", path("keys", "query"), wanted)
             found = answer.get("device_keys", {})
@@ -125,7 +137,9 @@ class Keys:
 
     async def _claim(self, devices: Mapping[str, list[str]]) -> None:
         if devices:
-            wanted = {user: dict.fromkeys(ids, "signed_curve25519") for user, ids in devices.items()}
+            wanted = {
+                user: dict.fromkeys(ids, "signed_curve25519") for user, ids in devices.items()
+            }
             answer = await self._api.call("POST", path("keys", "claim"), {"one_time_keys": wanted})
             self._olm.handle_response(nio.KeysClaimResponse(answer["one_time_keys"], {}))
 

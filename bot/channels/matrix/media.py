@@ -30,6 +30,8 @@ def attachments(room: str, event: Json) -> tuple[Attachment, ...]:
         media = Media.IMAGE if info.get("mimetype", "image/png") in _PICTURES else Media.FILE
     name, size = content.get("filename") or content.get("body") or "file", info.get("size")
     size = size if isinstance(size, int) else None
+    if media is Media.VOICE and "." not in str(name):  # a transcriber goes by the ending
+        name = f"{name}.ogg"
     return (Attachment(media, f"{room} {event['event_id']}", str(name), size),)
 
 

@@ -27,9 +27,8 @@ def split(outbound: Outbound) -> list[Json]:
         case Edit(message_id, None, buttons):
             verdict = " · ".join(map(choices.label, buttons))
             return [{"do": "close", "id": _id(message_id), "verdict": verdict, "spare": True}]
-        case Edit(message_id, text, buttons):
-            content = choices.offered(_one(text or ""), buttons)
-            return [{"do": "edit", "id": _id(message_id), "content": content}]
+        case Edit(message_id, text):
+            return [{"do": "edit", "id": _id(message_id), "content": _one(text or "")}]
         case React(message_id, emoji):
             if not 0 < len(emoji := scrub(emoji).strip()) <= _EMOJI_CHARS:
                 raise Unsendable("A reaction is one emoji.")

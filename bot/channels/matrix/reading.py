@@ -20,7 +20,7 @@ UNDECRYPTABLE = (
     "again. If that fails too, /discardsession in Element makes a new key.]"
 )
 GATHER_S = 1.0  # clients send each file of a batch as a message of its own
-_OPEN = "matrix:open:"  # memos: the message whose choices a bare number answers
+_OPEN = "matrix:open"  # a memo: in each place, the message whose choices a bare number answers
 _COMMAND = re.compile(r"[!/](\w+)(?:\s+(.*))?", re.DOTALL)
 _QUOTED = re.compile(r"\A> (?:\* )?<@.*\n(?:>.*\n)*\n")  # what older clients put before a reply
 
@@ -31,13 +31,25 @@ class Reader:
         self._rooms = rooms
         self._host = host
         self._me = session.user
+        self._open: dict[str, str] = {}
 
-    async def read(self, room: str, event: Json) -> Inbound | None:
-        """`event` is decrypted, unless its key never came."""
+    def rewind(self) -> None:
+        """To the sync token. A number that is read again must not answer a later question."""
+        self._open = dict(self._host.memos.get(_OPEN) or {})
+
+    def keep(self) -> None:
+        """With the new token."""
+        if self._open != (self._host.memos.get(_OPEN) or {}):
+            self._host.memos.set(_OPEN, dict(self._open))
+
+    async def read(self, room: str, event: Json, *, late: bool) -> Inbound | None:
+        """`event` is decrypted, unless its key never came. If `late`, it is out of its order."""
         content, sender = event["content"], event["sender"]
         relation = _object(content, "m.relates_to")
         if sender == self._me:
             self._note_own(room, event)
+            return None
+        if not self._rooms.allows_person(sender):
             return None
         if relation.get("rel_type") == "m.annotation":
             return await self._reaction(room, event)
@@ -49,28 +61,30 @@ class Reader:
             if not found or found["sender"] != sender:
                 return None
             original, content = found, _object(content, "m.new_content")
+        files = () if edited else media.attachments(room, event)
+        text = _text(content)
+        words, named = await self._without_my_name(room, text, content)
+        if command := None if files or edited else self._command(words):
+            command = await self._knock(room, sender, command)
         if not (inbound := await self._envelope(room, event, original)):
             return None
+        if command:
+            return replace(inbound, kind=Kind.COMMAND, text=command)
         if event["type"] == ENCRYPTED:
             return replace(inbound, text=UNDECRYPTABLE)
-        files = () if edited else media.attachments(room, event)
-        text = _QUOTED.sub("", str(content.get("body", "")))
-        if files and text == files[0].name:
-            text = ""
-        if "geo_uri" in content:
-            text += f"\n{content['geo_uri']}"
-        words, named = await self._without_my_name(room, text, content)
         replied = await self._replied(room, original)
         to_me = named or bool(replied and replied["sender"] == self._me)
-        if not files and (command := self._command(words)):
-            return None if edited else replace(inbound, kind=Kind.COMMAND, text=command)
-        if not (files or edited) and (press := await self._typed(room, inbound, words, replied)):
-            return press
+        if number := None if files or edited else choices.number(words):
+            asked = replied or (None if late else await self._open_in(room, event))
+            if asked and (press := await self._press(room, event, asked, number)):
+                return press
+        if edited and self._command(words):
+            return None
         if not (to_me or self._rooms.person(room) or await self._in_my_thread(room, inbound)):
             return None
         if replied:
             quoted = media.attachments(room, replied) if replied["sender"] != self._me else ()
-            quote = _QUOTED.sub("", str(replied["content"].get("body", "")))
+            quote = _text(replied["content"])
             meta = {**inbound.meta, "reply_to": replied["event_id"]}
             inbound = replace(inbound, quote=quote or None, meta=meta, attachments=quoted)
         return replace(
@@ -83,13 +97,11 @@ class Reader:
         )
 
     async def _envelope(self, room: str, event: Json, about: Json) -> Inbound | None:
-        """None unless the sender and the room are allowed. `about` says in which thread it is."""
+        """None unless the room is allowed. `about` says in which thread it is."""
         sender, state = event["sender"], await self._session.room(room)
-        if not self._rooms.allows_person(sender):
-            return None
-        self._rooms.note(room, state.members)
+        self._rooms.note(room, state)
         if not (address := self._rooms.resolve(_address(room, about))):
-            log.info("Ignored a message in %s. To allow it, add it to matrix.allow_rooms.", room)
+            log.info("Ignored a message in %s. Send !allow there, or list it in allow_rooms.", room)
             return None
         return Inbound(
             key=f"{NAME} {event['event_id']}",
@@ -110,6 +122,13 @@ class Reader:
             return None
         return f"{found[1].lower()} {found[2] or ''}".strip()
 
+    async def _knock(self, room: str, sender: str, command: str) -> str:
+        state = await self._session.room(room)
+        self._rooms.note(room, state)
+        where, name = Address(NAME, room), state.members.get(sender, sender)
+        private = bool(self._rooms.person(room))
+        return self._host.door.knock(command, where, f"{NAME}:{sender}", name, private=private)
+
     async def _without_my_name(self, room: str, text: str, content: Json) -> tuple[str, bool]:
         """Also says whether the bot is mentioned."""
         mentioned = _object(content, "m.mentions").get("user_ids")
@@ -122,9 +141,10 @@ class Reader:
         return text, named
 
     async def _replied(self, room: str, event: Json) -> Json | None:
+        """The first message of a thread counts as a reply to its root."""
         relation = _object(event["content"], "m.relates_to")
         target = _object(relation, "m.in_reply_to").get("event_id")
-        if not target or relation.get("is_falling_back"):
+        if not target or (relation.get("is_falling_back") and target != relation.get("event_id")):
             return None
         return await self._session.event(room, str(target))
 
@@ -138,44 +158,42 @@ class Reader:
 
     def _note_own(self, room: str, event: Json) -> None:
         """The bot's own messages come back in the order in which people see them."""
-        content, memos = event["content"], self._host.memos
+        content, place = event["content"], str(_address(room, event))
         relation = _object(content, "m.relates_to")
         if relation.get("rel_type") == "m.replace":
-            for place, message in memos.under(_OPEN).items():
-                if message == relation["event_id"]:
-                    memos.set(_OPEN + place, None)
+            self._open = {at: id for at, id in self._open.items() if id != relation["event_id"]}
+        elif choices.CHOICES in content:
+            self._open[place] = event["event_id"]
         elif "body" in content and choices.PASSING not in content:
+            self._open.pop(place, None)
             # A reminder to answer is a reply to the question, and so keeps that open.
-            replied = None if relation.get("is_falling_back") else relation.get("m.in_reply_to")
-            opened = event if choices.CHOICES in content else replied
-            key, message = f"{_OPEN}{_address(room, event)}", opened and opened["event_id"]
-            if memos.get(key) != message:
-                memos.set(key, message)
+            if "m.in_reply_to" in relation and not relation.get("is_falling_back"):
+                self._open[place] = relation["m.in_reply_to"]["event_id"]
 
-    async def _typed(
-        self, room: str, inbound: Inbound, words: str, replied: Json | None
-    ) -> Inbound | None:
-        if not (number := choices.number(words)):
-            return None
-        opened = self._host.memos.get(_OPEN + str(Address(NAME, room, inbound.conversation.topic)))
-        message = replied or (opened and await self._session.event(room, opened))
-        return self._press(inbound, inbound.message_id, message, number) if message else None
+    async def _open_in(self, room: str, event: Json) -> Json | None:
+        opened = self._open.get(str(_address(room, event)))
+        return await self._session.event(room, opened) if opened else None
 
     async def _reaction(self, room: str, event: Json) -> Inbound | None:
         relation = event["content"]["m.relates_to"]
-        number = choices.number(str(relation.get("key")))
-        message = number and await self._session.event(room, str(relation.get("event_id")))
-        if not (number and message and (inbound := await self._envelope(room, event, message))):
+        if not (number := choices.number(str(relation.get("key")))):
             return None
-        return self._press(inbound, message["event_id"], message, number)
+        asked = await self._session.event(room, str(relation.get("event_id")))
+        return await self._press(room, event, asked, number) if asked else None
 
-    def _press(
-        self, inbound: Inbound, press_id: str | None, message: Json, number: int
-    ) -> Inbound | None:
-        if message["sender"] != self._me or not (data := choices.chosen(message, number)):
+    async def _press(self, room: str, event: Json, asked: Json, number: int) -> Inbound | None:
+        data = choices.chosen(asked, number) if asked["sender"] == self._me else None
+        if not (data and (inbound := await self._envelope(room, event, asked))):
             return None
-        holder = message["event_id"]
-        return replace(inbound, kind=Kind.PRESS, text=data, message_id=holder, press_id=press_id)
+        return replace(inbound, kind=Kind.PRESS, text=data, press_id=asked["event_id"])
+
+
+def _text(content: Json) -> str:
+    """A file's body is its caption only if the file's name is given apart, and differs."""
+    body = _QUOTED.sub("", str(content.get("body", "")))
+    if ("url" in content or "file" in content) and content.get("filename", body) == body:
+        return ""
+    return f"{body}\n{content['geo_uri']}" if "geo_uri" in content else body
 
 
 def _address(room: str, event: Json) -> Address:

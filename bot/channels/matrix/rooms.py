@@ -5,8 +5,9 @@ its room. Every other room goes by its own id. A thread is a topic, named by its
 """
 
 import re
-from collections.abc import Collection
+from dataclasses import dataclass
 
+from runtime.protocols.channel import Door
 from runtime.protocols.messages import Address
 from runtime.support.memos import Memos
 
@@ -20,16 +21,29 @@ _DIRECT = "matrix:direct:"  # memos: a room's one other member
 _FIRST = "matrix:first:"  # and a person's first direct chat
 
 
+@dataclass(frozen=True, slots=True)
+class Room:
+    members: dict[str, str]  # joined or invited, each with a name
+    encrypted: bool = True
+    name: str | None = None
+    replaced: bool = False  # by an upgrade
+
+
 class Rooms:
-    def __init__(self, options: MatrixOptions, memos: Memos | None = None) -> None:
+    def __init__(self, options: MatrixOptions, memos: Memos, door: Door | None = None) -> None:
+        """With no `door`, only the settings count."""
         self.options = options
-        self._memos = memos or Memos({}, lambda key, value: None)
+        self._memos = memos
+        self._door = door
 
     def allows_person(self, user: str) -> bool:
+        if self._door:
+            return bool(self._door.role(f"{NAME}:{user}"))
         return user in self.options.allow_users
 
     def _is_group(self, room: str) -> bool:
-        return room in self.options.allow_rooms
+        decided = self._door.chat(Address(NAME, room)) if self._door else None
+        return room in self.options.allow_rooms if decided is None else decided
 
     def resolve(self, address: Address) -> Address | None:
         if address.channel != NAME or (address.topic and not EVENT_ID.fullmatch(address.topic)):
@@ -52,15 +66,16 @@ class Rooms:
         room: str | None = self._memos.get(_FIRST + chat) if chat.startswith("@") else chat
         return room
 
-    def note(self, room: str, members: Collection[str]) -> None:
+    def note(self, room: str, state: Room) -> None:
         """A room is a direct chat only while it holds the bot and one allowed person."""
-        others = [each for each in members if each != self.options.user]
-        is_direct = len(others) == 1 < len(members) and not self._is_group(room)
-        person = others[0] if is_direct and self.allows_person(others[0]) else None
+        others = [each for each in state.members if each != self.options.user]
+        is_direct = len(others) == 1 < len(state.members) and not state.replaced
+        is_direct = is_direct and self.allows_person(others[0]) and not self._is_group(room)
+        person = others[0] if is_direct else None
         if person == (before := self._memos.get(_DIRECT + room)):
             return
         self._memos.set(_DIRECT + room, person)
         if before and self._memos.get(_FIRST + before) == room:
             self._memos.set(_FIRST + before, None)
-        if person and "/" not in person and not self._memos.get(_FIRST + person):
+        if person and not self._memos.get(_FIRST + person):
             self._memos.set(_FIRST + person, room)

@@ -1,6 +1,8 @@
 """Tries one part once. The outbox's key is the transaction id, so a second try shows nothing."""
 
 import asyncio
+import hashlib
+import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,10 +12,12 @@ from runtime.protocols.messages import Address
 from . import choices, html, media
 from .allowance import Allowance
 from .api import Flooded, Json, Rejected, ServerError, Unreachable, path
-from .rooms import Rooms
+from .rooms import Room, Rooms
 from .session import Session
 
 TYPING_S = 15
+_TAG = "lastword.tag"  # outside the encryption, so that any device of the bot's can read it back
+_READ_BACK = 200  # of the bot's latest events in a room
 _SEEDED = 3  # up to this many choices get a reaction each, to tap
 
 
@@ -54,13 +58,14 @@ class Sender:
         """What is meant for one person goes to no room that holds another."""
         rooms, person = self._rooms, self._rooms.person(address.chat)
         if person and (room := rooms.room(address)):
-            rooms.note(room, (await self._session.room(room)).members)
+            rooms.note(room, await self._session.room(room))
         if address.chat != person:
             return address.chat if rooms.person(address.chat) == person else None
         if not rooms.room(address):
             async with self._creating:
                 if not rooms.room(address):
-                    rooms.note(await self._create(person), (person, self._session.user))
+                    both = Room({each: each for each in (person, self._session.user)})
+                    rooms.note(await self._create(person), both)
         return rooms.room(address)
 
     async def _create(self, person: str) -> str:
@@ -74,6 +79,8 @@ class Sender:
         return str((await self._api.call("POST", path("createRoom"), wanted))["room_id"])
 
     async def _do(self, room: str, address: Address, part: Part, repeat: bool, key: str) -> Result:
+        if repeat and part["do"] in ("text", "file") and (shown := await self._find(room, key)):
+            return Sent(shown)
         match part["do"]:
             case "typing":
                 await self._type(room, True)
@@ -99,10 +106,19 @@ class Sender:
         await self._after(room, event_id, len(content.get(choices.CHOICES, ())), key)
         return Sent(event_id)
 
+    async def _find(self, room: str, key: str) -> str | None:
+        """Reads the room back, for when the server may have forgotten the transaction id."""
+        own = json.dumps({"senders": [self._session.user]})
+        query = {"dir": "b", "limit": str(_READ_BACK), "filter": own}
+        events = (await self._api.get(path("rooms", room, "messages"), query))["chunk"]
+        return next((e["event_id"] for e in events if e["content"].get(_TAG) == _tag(key)), None)
+
     async def _edit(self, room: str, part: Part, key: str) -> Result:
         old = await self._session.event(room, part["id"])
         if not old or old["sender"] != self._session.user or "body" not in old["content"]:
             return Refused("there is no such message of the bot's in this chat")
+        if part["do"] == "edit" and choices.CHOICES in old["content"]:
+            return Refused("a message that offers choices cannot be edited")
         new = part.get("content") or html.with_lines(old["content"], f"→ {part['verdict']}")
         new = {name: value for name, value in new.items() if name != "m.relates_to"}
         content = {
@@ -131,7 +147,9 @@ class Sender:
     async def _react(self, room: str, event_id: str, emoji: str, key: str) -> None:
         relation = {"rel_type": "m.annotation", "event_id": event_id, "key": emoji}
         try:
-            await self._put(path("rooms", room, "send", "m.reaction", key), {"m.relates_to": relation})
+            await self._put(
+                path("rooms", room, "send", "m.reaction", key), {"m.relates_to": relation}
+            )
         except Rejected as error:
             if error.code != "M_DUPLICATE_ANNOTATION":
                 raise
@@ -139,7 +157,7 @@ class Sender:
     async def _message(self, room: str, content: Json, key: str) -> str:
         # With no m.mentions, the server would take an "@room" in the text for a ping.
         kind, content = await self._session.sealed(room, content | {"m.mentions": {}})
-        return await self._put(path("rooms", room, "send", kind, key), content)
+        return await self._put(path("rooms", room, "send", kind, key), content | {_TAG: _tag(key)})
 
     async def _put(self, where: str, content: Json) -> str:
         self._allowance.spend()
@@ -149,6 +167,10 @@ class Sender:
             if error.may_have_arrived:
                 raise _InDoubt(error.cause) from error
             raise
+
+
+def _tag(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()[:20]
 
 
 async def _read(part: Part) -> bytes:

@@ -2,8 +2,10 @@
 
 import logging
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
+
+from runtime.support.home import RESTORED
 
 from ...settings import MatrixOptions
 from . import device as devices
@@ -11,15 +13,9 @@ from . import signing
 from .api import Api, Json, LoggedOut, Rejected, path
 from .device import Device
 from .keys import ENCRYPTED, Keys
+from .rooms import Room
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class Room:
-    members: dict[str, str]  # joined or invited, each with a name
-    encrypted: bool
-    name: str | None
 
 
 class Session:
@@ -60,43 +56,49 @@ class Session:
 
 async def connect(api: Api, options: MatrixOptions, folder: Path, now: float) -> Session:
     """Logs in if need be. Each step can be cut off, and is taken up at the next call."""
-    device = devices.load(folder, options.user)
-    if device and device.token:
-        api.token = device.token
-        try:
-            await api.call("GET", path("account", "whoami"))
-        except LoggedOut as error:
-            devices.credentials(options)
-            log.warning("The Matrix server has logged the bot out. Logging in again.")
-            device.token = ""
-            if not error.keeps_device:
-                device = Device(options.user, now, **_identity(device))
-    if not device:
-        devices.credentials(options)
-        device = Device(options.user, now)
-    if not device.token:
-        device.save(folder)  # so that a lost answer leaves no second device behind
-        device.token = await devices.log_in(api, options, device.id)
-        device.save(folder)
+    device = await _logged_in(api, options, folder, now)
     keys = Keys(api, device, folder)
     try:
         await keys.publish()
-        if not (device.published and device.signed):
+        if not device.signed:
             device.published = True
             device.save(folder)
-            await signing.cross_sign(api, options, device)
-            device.signed = True
-            device.save(folder)
-    except BaseException as error:
-        if not (isinstance(error, Rejected) and device.published):
-            keys.close()
-            raise
-        log.warning("The Matrix device is not cross-signed. %s", error)
+            await _sign(api, options, device, folder)
+    except BaseException:
+        keys.close()
+        raise
     return Session(api, device, keys)
 
 
-def _identity(device: Device) -> Json:
-    return {"master_seed": device.master_seed, "signing_seed": device.signing_seed}
+async def _logged_in(api: Api, options: MatrixOptions, folder: Path, now: float) -> Device:
+    device = devices.load(folder, options.user) or Device(options.user, now)
+    api.token = device.token
+    if device.token:
+        try:
+            # Keys from a backup are behind those of the other side, who could not read the bot.
+            if (folder / RESTORED).exists() and options.password:
+                await api.call("POST", path("logout"), {})
+            await api.call("GET", path("account", "whoami"))
+        except LoggedOut as error:
+            log.warning("The Matrix device %s is logged out. Logging in again.", device.id)
+            device = replace(device, token="") if error.keeps_device else device.successor(now)
+    if not device.token:
+        proof = devices.credentials(options)
+        device.save(folder)  # so that a lost answer leaves no second device behind
+        device.token = await devices.log_in(api, proof, device.id)
+        device.save(folder)
+    (folder / RESTORED).unlink(missing_ok=True)
+    return device
+
+
+async def _sign(api: Api, options: MatrixOptions, device: Device, folder: Path) -> None:
+    try:
+        await signing.cross_sign(api, options, device)
+    except Rejected as error:  # most clients still talk to it
+        log.warning("The Matrix device is not cross-signed. %s", error)
+    else:
+        device.signed = True
+        device.save(folder)
 
 
 def _room(events: list[Json]) -> Room:
@@ -108,4 +110,5 @@ def _room(events: list[Json]) -> Room:
         and each["content"].get("membership") in ("join", "invite")
     }
     name = state.get("m.room.name", {}).get("name")
-    return Room(members, "m.room.encryption" in state, str(name) if name else None)
+    replaced = "m.room.tombstone" in state
+    return Room(members, "m.room.encryption" in state, str(name) if name else None, replaced)

@@ -1,6 +1,7 @@
 """Cross-signs the device. Strict clients exchange no keys with one that is not signed."""
 
 import json
+import logging
 from base64 import b64encode
 
 from Crypto.Signature import eddsa
@@ -8,6 +9,8 @@ from Crypto.Signature import eddsa
 from ...settings import MatrixOptions
 from .api import Api, Json, Rejected, path
 from .device import Device, credentials
+
+log = logging.getLogger(__name__)
 
 
 class _Key:
@@ -41,6 +44,7 @@ async def cross_sign(api: Api, options: MatrixOptions, device: Device) -> None:
     except Rejected as error:
         if error.status != 401 or not options.password:
             raise
+        log.warning("%s had other keys, which are not here. Replacing them.", user)
         proof = credentials(options) | {"session": error.answer.get("session")}
         await api.call("POST", upload, identity | {"auth": proof})
     own = (await _published(api, user))["device_keys"][user][device.id]
@@ -56,6 +60,10 @@ async def is_signed(api: Api, device: Device) -> bool:
     signers = keys.get("self_signing_keys", {}).get(user, {}).get("keys", {})
     own = keys.get("device_keys", {}).get(user, {}).get(device.id, {})
     return any(name in own.get("signatures", {}).get(user, {}) for name in signers)
+
+
+async def has_identity(api: Api, user: str) -> bool:
+    return user in (await _published(api, user)).get("master_keys", {})
 
 
 async def _published(api: Api, user: str) -> Json:

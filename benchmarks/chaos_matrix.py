@@ -1,0 +1,275 @@
+"""Exactly once, on a real Synapse: `python benchmarks/chaos_matrix.py [--seed N]`. It needs Linux.
+
+People write in encrypted rooms to a real `lastword run` with its real Codex. The bot reaches the
+server through a proxy that fails at random, and the bot and the server are killed. The verdict
+rests on what the people's own clients then read and decrypt. Exits with 1 if anything was lost,
+misrouted, repeated or marked.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import matrix_server as faults
+from chaos import _audit, _line, _print, _processes
+from chaos_judge import judge
+from chaos_model import Model
+from matrix_people import Person
+from matrix_server import Proxy, Synapse, password
+
+from lastword.testing import ScriptedModel, Stage
+from lastword.testing.telegram_rooms import File, Message, Room
+
+FAULTS = {  # each of the bot's calls meets these, with these chances
+    faults.LOST_REQUEST: 0.03,
+    faults.LOST_RESPONSE: 0.03,
+    faults.SERVER_ERROR: 0.01,
+    faults.LATE_ERROR: 0.01,
+}
+PATIENCE_S = 180  # with nothing new for this long, what is unanswered is lost
+SEND = "PUT .*/send/"
+
+
+class NeverRepeats(Model):
+    """It does not say an answer as progress and then again, so any repeat is Lastword's."""
+
+    def _kind(self, number: int) -> str:
+        return super()._kind(number).replace("rehearsed", "short")
+
+    def _answer(self, number: int) -> str:
+        if self._kind(number) != "long":
+            return super()._answer(number)
+        # Two pieces do not fit in one message, because each of these takes six bytes there.
+        return "\n\n".join(f"A{number}.{piece}/2{' усы' * 1000}" for piece in (1, 2))
+
+
+@dataclass
+class Conversation:
+    person: Person
+    room: str
+    thread: str | None = None
+    mention: str | None = None
+    in_order: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def ask(self, number: int) -> None:
+        async with self.in_order:
+            await self.person.say(self.room, f"Q{number}", to=self.mention, thread=self.thread)
+
+
+class Chaos:
+    def __init__(self, stage: Stage, synapse: Synapse, proxy: Proxy, options: argparse.Namespace):
+        self.stage, self.synapse, self.proxy, self.options = stage, synapse, proxy, options
+        self.kills: Counter[str] = Counter()
+        self.exits: list[int] = []  # those that nobody caused
+        self._conversations: list[Conversation] = []
+        self._bot_id = synapse.register("bot")["user_id"]
+
+    async def prepare(self, stack: AsyncExitStack) -> None:
+        """Each person has two direct chats, a shared room, and a thread in that."""
+        people, shared = [], []
+        for _ in range(-(-self.options.conversations // 4)):
+            person = Person(self.synapse.url, self.synapse.register("user"))
+            people.append(await stack.enter_async_context(person))
+        bot, bystander = self._bot_id, self.synapse.register("bystander")["user_id"]
+        for person in people:
+            shared.append(room := await person.create(bot, bystander))
+            thread = await person.say(room, "A topic")
+            self._conversations += [
+                Conversation(person, await person.create(bot, is_direct=True)),
+                Conversation(person, room, mention=bot),
+                Conversation(person, room, thread, mention=bot),
+                Conversation(person, await person.create(bot, is_direct=True)),
+            ]
+        matrix = {"homeserver": self.proxy.url, "user": bot, "password": password(bot)}
+        allowed = {"allow_users": [each.id for each in people], "allow_rooms": shared}
+        self.stage.configure(telegram=None, matrix=matrix | allowed)
+
+    async def run(self) -> None:
+        await self._start()
+        for each in self._conversations:
+            while self._bot_id not in await each.person.members(each.room):
+                assert self._bot.returncode is None, "Lastword did not start. See lastword.log."
+                await asyncio.sleep(0.2)
+        self.proxy.fail_randomly(FAULTS, self.options.seed)
+        await self._write_and_kill()
+        await self._settle()
+        self._bot.terminate()
+        if code := await self._bot.wait():
+            self.exits.append(code)
+
+    async def _start(self) -> None:
+        with (self.stage.folder / "lastword.log").open("a") as log:
+            self._bot = await self.stage.spawn("run", stdout=log, stderr=log)
+
+    async def _revive(self) -> None:
+        if self._bot.returncode is not None:
+            self.exits.append(self._bot.returncode)
+            await self._start()
+
+    async def _write_and_kill(self) -> None:
+        """Writing waits for the kill before last, so that on a slow machine too they mingle."""
+        options, dice = self.options, random.Random(self.options.seed)
+        victims = [
+            ("Lastword", "Synapse", "Lastword", "both", "Lastword")[n % 5]
+            for n in range(options.kills)
+        ]
+        kills = dict(
+            zip(
+                sorted(dice.sample(range(1, options.messages), options.kills)), victims, strict=True
+            )
+        )
+        conversation, killing = self._conversations[0], None
+        async with asyncio.TaskGroup() as group:
+            for number in range(1, options.messages + 1):
+                if dice.random() > 1 / 3:  # the rest follow hard on the one before
+                    conversation = dice.choice(self._conversations[: options.conversations])
+                    await asyncio.sleep(dice.expovariate(options.rate * 2 / 3))
+                group.create_task(conversation.ask(number))
+                if number in kills:
+                    if killing:
+                        await killing
+                    killing = group.create_task(self._kill(kills[number], dice.uniform(0, 0.05)))
+
+    async def _kill(self, whom: str, delay_s: float) -> None:
+        """Just after a send has left, which is when a kill leaves it in doubt."""
+        await self._revive()
+        calls, deadline = self.proxy.calls, time.monotonic() + 60
+        before = len(calls)
+        while time.monotonic() < deadline and not any("/send/" in c.line for c in calls[before:]):
+            await asyncio.sleep(0.005)
+        await asyncio.sleep(delay_s)
+        await self._revive()
+        if whom != "Lastword":
+            self.synapse.kill()
+        if whom != "Synapse":
+            self._bot.kill()
+            await self._bot.wait()
+            await self._start()
+        if whom != "Lastword":
+            await asyncio.to_thread(self.synapse.start)
+        self.kills[whom] += 1
+
+    async def _settle(self) -> None:
+        """Until the bot has all the messages and nothing left to send, which could be a repeat."""
+        count = (
+            "SELECT (SELECT count(*) FROM inbox) AS taken,"
+            " (SELECT count(*) FROM inbox WHERE settled_at IS NULL)"
+            " + (SELECT count(*) FROM deliveries WHERE settled_at IS NULL) AS owed"
+        )
+        before, changed = None, time.monotonic()
+        while time.monotonic() - changed < PATIENCE_S:
+            (row,) = self.stage.rows(count)
+            if row.taken >= self.options.messages and not row.owed:
+                return
+            if (row.taken, row.owed) != before:
+                before, changed = (row.taken, row.owed), time.monotonic()
+            await self._revive()
+            await asyncio.sleep(0.25)
+
+    async def read(self) -> tuple[list[Message], list[Message], list[Message]]:
+        """What people asked, what the bot showed, and what of that was not encrypted for them."""
+        asked, shown, unreadable = [], [], []
+        readers = {each.room: each.person for each in self._conversations}
+        for number, (room_id, person) in enumerate(readers.items()):
+            room, threads = Room(number, room_id), {None: None}
+            for each in await person.read(room_id):
+                if each.text.endswith("ends it"):  # a status message that was left
+                    continue
+                message = room.add({}, each.at)
+                message.text, message.topic = (
+                    each.text,
+                    threads.setdefault(each.thread, len(threads)),
+                )
+                if "file" in each.content:
+                    message.file = File(each.text, await person.download(each))
+                if each.sender == self._bot_id:
+                    (shown if each.encrypted else unreadable).append(message)
+                elif each.text.startswith("Q"):
+                    asked.append(message)
+        return asked, shown, unreadable
+
+
+async def measure(folder: Path, options: argparse.Namespace) -> dict:
+    stage, synapse, began = Stage(folder), Synapse(folder / "synapse"), time.monotonic()
+    await stage.model.close()
+    stage.model = ScriptedModel(NeverRepeats(options.seed, stage.workspace), keep_requests=False)
+    stage.configure_codex()
+    async with AsyncExitStack() as stack:
+        stack.callback(_end_orphans, stage)
+        synapse.start()
+        stack.callback(synapse.kill)
+        proxy = await stack.enter_async_context(Proxy(synapse.url))
+        chaos = Chaos(await stack.enter_async_context(stage), synapse, proxy, options)
+        await chaos.prepare(stack)
+        await chaos.run()
+        asked, shown, unreadable = await chaos.read()
+        audit = await _audit(stage)
+    verdict, sends = judge(asked, shown), Counter(each.line for each in proxy.called(SEND))
+    arrived = Counter(each.line for each in proxy.called(SEND) if each.status == 200)
+    everything = sorted([*asked, *shown, *unreadable], key=lambda each: each.date)
+    (folder / "chats.txt").write_text("".join(f"{_line(e)[:200]}\n" for e in everything), "utf-8")
+    return {
+        "seconds": round(time.monotonic() - began),
+        "messages": len(asked),
+        "kills": dict(chaos.kills),
+        "faults": dict(proxy.faults),
+        "answered": len(verdict.answered),
+        "ended in a notice": len(verdict.noticed),
+        "notices": dict(Counter(each.text[:40] for each in verdict.notices)),
+        "the bot's messages": len(shown),
+        "files": sum(bool(each.file) for each in shown),
+        "sends tried again": sum(tries > 1 for tries in sends.values()),
+        "sends that arrived twice": sum(times > 1 for times in arrived.values()),
+        "audit": audit["inputs"],
+        "broken": {
+            "lost": [f"Q{number}" for number in sorted(verdict.lost)],
+            "repeats": [*map(_line, verdict.unmarked + verdict.marked)],
+            "marks": [*map(_line, verdict.marked + verdict.marked_firsts)],
+            "misrouted": [*map(_line, verdict.misrouted)],
+            "unreadable or in the clear": [*map(_line, unreadable)],
+            "needless answers": [*map(_line, verdict.needless)],
+            "exits of its own": chaos.exits,
+            "faults of the model": stage.model.problems,
+            "audit findings": audit["findings"],
+        },
+    }
+
+
+def _end_orphans(stage: Stage) -> None:
+    for pid, _, _ in _processes(stage.folder):
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--messages", type=int, default=1000)
+    parser.add_argument("--conversations", type=int, default=20)
+    parser.add_argument("--kills", type=int, default=30)
+    parser.add_argument("--rate", type=float, default=2, help="messages a second")
+    parser.add_argument("--keep", type=Path, help="a new folder for the databases, logs and chats")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    if options.keep and options.keep.exists():
+        parser.error(f"{options.keep} exists already")
+    if not faults.PYTHON.exists():
+        parser.error(f"it needs Synapse: {faults.INSTALL}")
+    with tempfile.TemporaryDirectory() as scratch:
+        report = asyncio.run(measure(options.keep or Path(scratch), options))
+    print(json.dumps(report, indent=2)) if options.json else _print(report)
+    return int(any(report["broken"].values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

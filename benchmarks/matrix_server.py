@@ -1,0 +1,199 @@
+"""A real Synapse on loopback with federation off, and a proxy that fails in front of it."""
+
+import asyncio
+import hmac
+import json
+import random
+import re
+import socket
+import subprocess
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from http.client import HTTPException
+from pathlib import Path
+from typing import Self
+from urllib.request import ProxyHandler, Request, build_opener
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from lastword.testing.loopback import LoopbackServer, drop
+
+PYTHON = Path(__file__).parents[1] / ".synapse" / "bin" / "python"
+INSTALL = "uv venv .synapse && uv pip install --python .synapse matrix-synapse"
+LOST_REQUEST, LOST_RESPONSE = "lost request", "lost response"
+SERVER_ERROR, LATE_ERROR = "502", "502 after it arrived"
+
+_SECRET = "test"
+_FAST = {"per_second": 1000, "burst_count": 1000}
+_START_S = 180
+
+
+def password(user: str) -> str:
+    return f"open-sesame-{user[1:].partition(':')[0][::-1]}"
+
+
+class Synapse:
+    """Its rates are lifted. `limit` sets one for an account."""
+
+    def __init__(self, folder: Path) -> None:
+        """It takes up the server that the folder holds, if any."""
+        self.folder, self._config = folder, folder / "synapse.yaml"
+        if not self._config.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            self._config.write_text(json.dumps(_config()))
+        port = json.loads(self._config.read_text())["listeners"][0]["port"]
+        self.url = f"http://127.0.0.1:{port}"
+
+    def start(self) -> None:
+        command = [PYTHON, "-m", "synapse.app.homeserver", "-c", self._config]
+        began, log = time.monotonic(), self.folder / "synapse.log"
+        with log.open("a") as out:
+            self._process = subprocess.Popen(command, cwd=self.folder, stdout=out, stderr=out)
+        while not self.is_up():
+            if self._process.poll() is not None or time.monotonic() - began > _START_S:
+                self.kill()
+                raise RuntimeError(f"Synapse did not start:\n{log.read_text()[-2000:]}")
+            time.sleep(0.1)
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def is_up(self) -> bool:
+        with suppress(OSError, HTTPException):
+            return bool(self.call("GET", "_matrix/client/versions"))
+        return False
+
+    def call(self, method: str, where: str, body: object = None, token: str = "") -> dict:
+        data = None if body is None else json.dumps(body).encode()
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        request = Request(f"{self.url}/{where}", data, headers, method=method)
+        with build_opener(ProxyHandler({})).open(request, timeout=60) as response:
+            return json.load(response)
+
+    def register(self, name: str, *, admin: bool = False) -> dict:
+        """A new account, whose name starts with this. Gives its id, a device and a token."""
+        where, name = "_synapse/admin/v1/register", f"{name}{random.randbytes(3).hex()}"
+        nonce, secret = self.call("GET", where)["nonce"], password(f"@{name}")
+        signed = "\0".join([nonce, name, secret, "admin" if admin else "notadmin"])
+        mac = hmac.new(_SECRET.encode(), signed.encode(), "sha1").hexdigest()
+        wanted = {"nonce": nonce, "username": name, "password": secret, "admin": admin}
+        return self.call("POST", where, wanted | {"mac": mac, "displayname": name[:-6].title()})
+
+    def administer(self, method: str, where: str, body: object = None) -> dict:
+        token = self.register("admin", admin=True)["access_token"]
+        return self.call(method, f"_synapse/admin/{where}", body, token)
+
+    def limit(self, user: str, *, per_second: int, burst: int) -> None:
+        rate = {"messages_per_second": per_second, "burst_count": burst}
+        self.administer("POST", f"v1/users/{user}/override_ratelimit", rate)
+
+
+def _config() -> dict:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        listener = {"port": free.getsockname()[1], "bind_addresses": ["127.0.0.1"], "type": "http"}
+    return {
+        "server_name": "test",
+        "report_stats": False,
+        "listeners": [listener | {"resources": [{"names": ["client", "media"]}]}],
+        "database": {"name": "sqlite3", "args": {"database": "synapse.db"}},
+        "signing_key": "ed25519 a_test " + "A" * 43,
+        "macaroon_secret_key": _SECRET,
+        "registration_shared_secret": _SECRET,
+        "federation_domain_whitelist": [],
+        "trusted_key_servers": [],
+        "bcrypt_rounds": 4,
+        "presence": {"enabled": False},
+        # Or a first sync would be given the answer to another, from up to two minutes before.
+        "caches": {"sync_response_cache_duration": 0},
+        **dict.fromkeys(["rc_message", "rc_room_creation"], _FAST),
+        "rc_login": dict.fromkeys(["address", "account", "failed_attempts"], _FAST),
+        "rc_joins": {"local": _FAST},
+        "rc_invites": dict.fromkeys(["per_room", "per_user", "per_issuer"], _FAST),
+    }
+
+
+@dataclass
+class Call:
+    line: str  # such as "PUT /_matrix/client/v3/rooms/…"
+    fault: str | None
+    status: int | None = None  # the server's
+
+
+class Proxy(LoopbackServer):
+    def __init__(self, upstream: str) -> None:
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.calls: list[Call] = []
+        self.rule: Callable[[str], str | None] = lambda line: None  # gives a call's fault
+        self._upstream = upstream
+
+    async def __aenter__(self) -> Self:
+        self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        return await self.start()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+        await self._http.close()
+
+    @property
+    def faults(self) -> Counter[str]:
+        return Counter(each.fault for each in self.calls if each.fault)
+
+    def called(self, pattern: str) -> list[Call]:
+        return [each for each in self.calls if re.search(pattern, each.line)]
+
+    def fail(self, pattern: str, *faults: str) -> None:
+        """The next calls that match meet these, in turn."""
+        left = [*faults]
+        self.rule = lambda line: left.pop(0) if left and re.search(pattern, line) else None
+
+    def fail_randomly(self, chances: dict[str, float], seed: int) -> None:
+        dice, weights = random.Random(seed), [*chances.values(), 1 - sum(chances.values())]
+        self.rule = lambda _: dice.choices([*chances, None], weights)[0]
+
+    @asynccontextmanager
+    async def offline(self) -> AsyncIterator[None]:
+        await self._stop_listening()
+        try:
+            yield
+        finally:
+            await self.start()
+
+    async def _serve(self, request: web.Request) -> web.StreamResponse:
+        line = f"{request.method} {request.raw_path}"
+        self.calls.append(call := Call(line, self.rule(line)))
+        if call.fault == LOST_REQUEST:
+            drop(request)
+        body, response = await request.read(), web.Response(status=502)
+        if call.fault != SERVER_ERROR:
+            with suppress(aiohttp.ClientError):
+                forwarding = self._forward(request, body, call)
+                # What has left a client reaches the server, even if the client then dies.
+                answer = await (forwarding if request.method == "GET" else _whole(forwarding))
+                response = response if call.fault == LATE_ERROR else answer
+        if call.fault == LOST_RESPONSE:
+            drop(request)
+        return response
+
+    async def _forward(self, request: web.Request, body: bytes, call: Call) -> web.Response:
+        url = URL(self._upstream + request.raw_path, encoded=True)
+        headers = {k: v for k, v in request.headers.items() if k in _PASSED}
+        async with self._http.request(request.method, url, data=body, headers=headers) as answer:
+            content, call.status = await answer.read(), answer.status
+        headers = {k: v for k, v in answer.headers.items() if k in _PASSED}
+        return web.Response(status=answer.status, body=content, headers=headers)
+
+
+_PASSED = ("Authorization", "Content-Type", "Retry-After")
+
+
+async def _whole(work):
+    task = asyncio.ensure_future(work)
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    return await asyncio.shield(task)

@@ -1,0 +1,49 @@
+"""One real Synapse for all these tests. Each has accounts of its own there."""
+
+import fcntl
+from contextlib import AsyncExitStack
+from importlib.util import find_spec
+
+import pytest
+
+from benchmarks.matrix_server import INSTALL, PYTHON, Synapse
+from tests.programs import require
+
+
+@pytest.fixture(scope="session")
+def synapse(tmp_path_factory, worker_id):
+    """The first worker that needs it starts it, and ends it when no other is using it."""
+    require(find_spec("nio"), "the matrix extra", "uv sync --extra matrix")
+    require(PYTHON.exists(), "Synapse", INSTALL)
+    base = tmp_path_factory.getbasetemp()
+    shared = base if worker_id == "master" else base.parent
+    with (shared / "using").open("a") as using:
+        fcntl.flock(using, fcntl.LOCK_SH)
+        with (shared / "starting").open("a") as starting:
+            fcntl.flock(starting, fcntl.LOCK_EX)
+            server = Synapse(shared / "synapse")
+            if is_ours := not server.is_up():
+                server.start()
+        yield server
+        if is_ours:
+            fcntl.flock(using, fcntl.LOCK_EX)
+            server.kill()
+
+
+@pytest.fixture
+async def world(synapse, chat):
+    """A bot on Matrix alone, with the fake agent, and Ann, its owner. It has not started."""
+    from tests.matrix.world import World
+
+    async with AsyncExitStack() as stack:
+        chat.use_fake_agent()
+        world = await World(synapse, chat, stack).prepare()
+        stack.push_async_callback(chat.crash)
+        yield world
+
+
+@pytest.fixture
+async def direct(world):
+    """Ann's encrypted direct chat with the running bot."""
+    await world.chat.start()
+    return await world.room()
