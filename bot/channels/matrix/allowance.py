@@ -4,6 +4,7 @@ from runtime.support.clock import Clock
 
 BURST, EVERY_S = 10, 5  # Synapse's default, which counts all of an account's rooms together
 KEPT = 2  # for answers
+_OVERDRAWN = 4  # further than a wrong estimate would go
 
 
 class Allowance:
@@ -13,14 +14,18 @@ class Allowance:
         self._clock = clock
         self._left, self._at = float(BURST), clock.now()
 
-    def can_spare(self, events: int = 1) -> bool:
-        return self._refilled() >= KEPT + events
+    def has(self, events: int) -> bool:
+        return self._refilled() >= events
 
     def spend(self) -> None:
-        self._left = max(0, self._refilled() - 1)
+        """For an event that the server has taken. One that allows more is believed."""
+        self._left = self._refilled() - 1
+        if self._left < -_OVERDRAWN:
+            self._left = BURST
 
     def exhaust(self, wait_s: float) -> None:
-        self._left, self._at = -wait_s / EVERY_S, self._clock.now()
+        """The event that is due when the wait ends belongs to the answer that met it."""
+        self._left, self._at = -min(BURST, wait_s / EVERY_S), self._clock.now()
 
     def _refilled(self) -> float:
         now = self._clock.now()

@@ -118,7 +118,7 @@ class Keys:
         if stale := {
             user: changes[user] for user in users if self._known.get(user) != changes[user]
         }:
-            wanted = {"device_keys": {user: [] for user in stale}}
+            wanted: Json = {"device_keys": {user: [] for user in stale}}
             answer = await self._api.call("POST", path("keys", "query"), wanted)
             found = answer.get("device_keys", {})
             self._olm.handle_response(nio.KeysQueryResponse(found, {}))

@@ -10,6 +10,7 @@ from runtime.support.secrets import scrub
 from ..markdown.formatted import is_blank
 from ..markdown.rendering import render
 from . import choices, html
+from .allowance import KEPT
 from .api import Json
 from .rooms import EVENT_ID
 
@@ -21,12 +22,13 @@ _EMOJI_CHARS = 32
 
 
 def split(outbound: Outbound) -> list[Json]:
+    """A part that can wait says how much of the server's rate it `needs` to be left."""
     match outbound:
         case Send():
             return _send(outbound)
         case Edit(message_id, None, buttons):
             verdict = " · ".join(map(choices.label, buttons))
-            return [{"do": "close", "id": _id(message_id), "verdict": verdict, "spare": True}]
+            return [{"do": "close", "id": _id(message_id), "verdict": verdict, "needs": 1}]
         case Edit(message_id, text):
             return [{"do": "edit", "id": _id(message_id), "content": _one(text or "")}]
         case React(message_id, emoji):
@@ -34,7 +36,7 @@ def split(outbound: Outbound) -> list[Json]:
                 raise Unsendable("A reaction is one emoji.")
             return [{"do": "react", "id": _id(message_id), "emoji": emoji}]
         case Delete(message_id):
-            return [{"do": "delete", "id": _id(message_id), "spare": True}]
+            return [{"do": "delete", "id": _id(message_id), "needs": 1}]
         case Typing():
             return [{"do": "typing"}]
         case Toast(press_id, text):
@@ -46,7 +48,7 @@ def split(outbound: Outbound) -> list[Json]:
             content = _one(f"{step} · {elapsed} · `!stop` ends it")
             content |= {"msgtype": "m.notice", choices.PASSING: True}
             how = {"do": "edit", "id": message_id} if message_id else {"do": "text"}
-            return [{**how, "content": content, "spare": True}]
+            return [{**how, "content": content, "needs": KEPT + 1}]
 
 
 def _send(send: Send) -> list[Json]:

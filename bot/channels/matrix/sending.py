@@ -10,7 +10,7 @@ from runtime.protocols.channel import REPEAT_MARK, Part, Refused, Result, Retry,
 from runtime.protocols.messages import Address
 
 from . import choices, html, media
-from .allowance import Allowance
+from .allowance import KEPT, Allowance
 from .api import Flooded, Json, Rejected, ServerError, Unreachable, path
 from .rooms import Room, Rooms
 from .session import Session
@@ -37,7 +37,7 @@ class Sender:
     async def send(self, address: Address, part: Part, repeat: bool, key: str) -> Result:
         if part["do"] == "nothing":
             return Sent()
-        if part.get("spare") and not self._allowance.can_spare():
+        if "needs" in part and not self._allowance.has(part["needs"]):
             return Retry("the server's rate is kept for answers")
         try:
             if not (room := await self._room(address)):
@@ -135,7 +135,7 @@ class Sender:
         with suppress(Unreachable, Rejected, _InDoubt):
             if room in self._typing:
                 await self._type(room, False)
-            if options <= _SEEDED and self._allowance.can_spare(options):
+            if options <= _SEEDED and self._allowance.has(KEPT + options):
                 for number, keycap in enumerate(choices.KEYCAPS[:options]):
                     await self._react(room, event_id, keycap, f"{key}-{number}")
 
@@ -160,13 +160,14 @@ class Sender:
         return await self._put(path("rooms", room, "send", kind, key), content | {_TAG: _tag(key)})
 
     async def _put(self, where: str, content: Json) -> str:
-        self._allowance.spend()
         try:
-            return str((await self._api.call("PUT", where, content))["event_id"])
+            answer = await self._api.call("PUT", where, content)
         except Unreachable as error:
             if error.may_have_arrived:
                 raise _InDoubt(error.cause) from error
             raise
+        self._allowance.spend()
+        return str(answer["event_id"])
 
 
 def _tag(key: str) -> str:

@@ -45,7 +45,7 @@ class Introduction:
             )
         off, is_private = await self._switched_off(conversation, item), channel.is_private(address)
         lines = (
-            literal(f"/{name}: {entry.description}")
+            literal(f"{channel.abilities.command_mark}{name}: {entry.description}")
             for name, entry in self._menu.items()
             if role.covers(entry.private if is_private else entry.shared)
             and name != "start"
