@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
+from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 
@@ -116,7 +117,7 @@ def _pair(options: TelegramOptions, bot: Profile, force: bool) -> int:
     async def wait() -> tuple[int, str]:
         async with profile.channel(options) as channel:
             return await pairing.pair(
-                channel.bot, code, lambda name: say(f"{name} wrote, but not the code.")
+                channel.bot, code, lambda name: say(f"{name} wrote, but not the code."), Clock()
             )
 
     say(

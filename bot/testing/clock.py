@@ -16,10 +16,11 @@ class _Timer:
         self._running = running
         self._handle: asyncio.TimerHandle | None = None
 
-    def set(self, when: float) -> None:
+    def set(self, when: float, frozen_at: float | None) -> None:
         self.cancel()
         self.when = when
-        self._handle = asyncio.get_running_loop().call_at(when, self._fire)
+        due = frozen_at is None or when <= frozen_at
+        self._handle = asyncio.get_running_loop().call_at(when, self._fire) if due else None
         self._running.add(self)
 
     def cancel(self) -> None:
@@ -43,6 +44,7 @@ class SkippingClock(Clock):
         self._skipped = 0.0
         self._elapsed = 0.0
         self._timers: set[_Timer] = set()
+        self._frozen_at: float | None = None
         self._paused = False
         self._advanced = asyncio.Event()
         self._sleepers: dict[asyncio.Future[None], float] = {}
@@ -52,11 +54,12 @@ class SkippingClock(Clock):
         return time.time() + self._skipped
 
     def steady(self) -> float:
-        return time.monotonic() + self._elapsed
+        return (self._frozen_at or time.monotonic()) + self._elapsed
 
     def later(self, seconds: float, action: Callable[[], object]) -> Timer:
         timer = _Timer(action, self._timers)
-        timer.set(asyncio.get_running_loop().time() + seconds)
+        now = self._frozen_at or asyncio.get_running_loop().time()
+        timer.set(now + seconds, self._frozen_at)
         return timer
 
     async def sleep(self, seconds: float) -> None:
@@ -95,8 +98,13 @@ class SkippingClock(Clock):
         """As `advance`, and the timeouts that are running lose that time too."""
         self._elapsed += seconds
         for timer in list(self._timers):
-            timer.set(timer.when - seconds)
+            timer.set(timer.when - seconds, self._frozen_at)
         self.advance(seconds)
+
+    def freeze(self) -> None:
+        """From now on only `elapse` runs a timer down, however slow the machine is."""
+        self._frozen_at = self._frozen_at or time.monotonic()
+        self.elapse(0)
 
     def _plan(self) -> None:
         if self._timer:

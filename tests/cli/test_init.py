@@ -1,5 +1,6 @@
 """`lastword init`. The way through with prompts is in test_new_user.py."""
 
+import asyncio
 import tomllib
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from lastword.channels.telegram import pairing, profile
 from lastword.settings import TelegramOptions
 from lastword.testing import server_error
+from lastword.testing.clock import SkippingClock
 from lastword.testing.stage import GROUP
 from runtime.support.errors import LastwordError
 
@@ -77,12 +79,15 @@ async def test_only_the_code_in_a_private_chat_pairs(stage, bot):
     ann.post(voice="no text")
     ann.post(" 1234 5678 ")
     ann.post("My first task")
-    assert await pairing.pair(bot, "12345678", others.append) == (ann.id, "Ann")
+    assert await pairing.pair(bot, "12345678", others.append, SkippingClock()) == (ann.id, "Ann")
     assert others == ["Eve", "Ann"]
     assert [each["message"]["text"] for each in stage.telegram.updates.pending] == ["My first task"]
 
 
-async def test_the_code_expires(bot, monkeypatch):
-    monkeypatch.setattr(pairing, "PAIRING_S", 0.05)
+async def test_the_code_expires(stage, bot):
+    clock = SkippingClock()
+    waiting = asyncio.create_task(pairing.pair(bot, "12345678", print, clock))
+    await stage.until(lambda: stage.telegram.updates.polling)
+    clock.elapse(pairing.PAIRING_S)
     with pytest.raises(LastwordError, match="did not arrive"):
-        await pairing.pair(bot, "12345678", print)
+        await waiting

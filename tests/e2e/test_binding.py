@@ -82,7 +82,7 @@ async def test_late_output_is_a_new_event_and_no_part_of_the_next_turn(chat):
     chat.post("Hello")
     await gate.reached()
     (chat.workspace / "go").touch()
-    await asyncio.sleep(0.4)
+    await chat.until(lambda: chat.rows("SELECT 1 FROM inbox WHERE source = 'background'"))
     gate.open()
     await chat.until(lambda: chat.model.count == 4)
     _, second, third = await chat.settle()

@@ -1,6 +1,7 @@
 """The chat's commands, and what the chat shows while a turn is at work."""
 
 from lastword.testing import Gate, final, hang, prose, shell
+from runtime.outbox.presence import QUIET_S
 from runtime.protocols.extensions import MENU
 
 
@@ -126,12 +127,17 @@ async def test_a_status_message_is_removed_after_a_crash(chat):
     await chat.until(lambda: status.deleted and not chat.owner.status)
 
 
-async def test_topics_share_one_typing_budget_and_a_quick_turn_has_no_status(chat, monkeypatch):
-    monkeypatch.setattr("runtime.outbox.presence.QUIET_S", 0)
-    chat.configure(agent={"status_after_s": 3600})
-    chat.model.respond = lambda request: final("Done.")
+async def test_topics_share_one_typing_budget_and_a_quick_turn_has_no_status(chat):
+    await chat.start()
+    chat.clock.freeze()
+    work = Gate()
     for topic in (7, 8, 9):
+        chat.model.will(work, final("Done."))
         chat.user(group=True, topic=topic).post("@lastword_bot hello")
+    await chat.until(lambda: chat.model.count == 3)
+    chat.clock.elapse(2 * QUIET_S)
+    await chat.until(lambda: chat.telegram.called("sendChatAction"))
+    work.open()
     assert len(await chat.settle()) == 3
     assert len(chat.telegram.called("sendChatAction")) == 1
     assert [each.text for each in chat.telegram.messages] == ["Done."] * 3

@@ -147,10 +147,11 @@ async def test_when_the_outbox_gives_up_last_fetches_the_answer(chat, either):
 
 
 @pytest.mark.parametrize("finishes", [True, False])
-async def test_a_looping_model_cannot_flood_the_chat(chat, either, monkeypatch, finishes):
-    monkeypatch.setattr(limits, "SENDS_PER_TURN", 3)
-    monkeypatch.setattr(limits, "CALLS_PER_TURN", 6)
-    loop = [progress(f"Step {n}") for n in range(5 if finishes else 9)]
+async def test_a_looping_model_cannot_flood_the_chat(chat, finishes):
+    chat.use_fake_agent()
+    chat.configure(agent={"status_after_s": 3600})
+    steps = [f"Step {n}" for n in range(limits.CALLS_PER_TURN + (-1 if finishes else 1))]
+    loop = map(progress, steps)
     chat.model.will(together(*loop, final("Done.")))
     await chat.send("Go")
-    assert chat.texts == ["Step 0", "Step 1", "Step 2", "Done." if finishes else notices.LOOPING]
+    assert chat.texts == [*steps[: limits.SENDS_PER_TURN], "Done." if finishes else notices.LOOPING]

@@ -1,6 +1,5 @@
 """All that people send, as the model gets it."""
 
-import asyncio
 import re
 import subprocess
 from pathlib import Path
@@ -23,8 +22,13 @@ def saved(chat):
     return [Path(path) for path in re.findall('<attachment .*?path="(.*?)"', chat.model.last.news)]
 
 
+def fetched(chat):
+    return len(chat.rows("SELECT 1 FROM inbox WHERE details ->> '$.attachments[0].path' NOT NULL"))
+
+
 async def test_an_album_is_one_turn_with_its_photos_in_order(chat):
     await chat.start()
+    chat.clock.freeze()
     photos = [picture(8, height) for height in (8, 9, 10)]
     slow = chat.telegram.hold(method="download")
     chat.post("Compare these", photo=photos[0], media_group_id="1")
@@ -32,8 +36,11 @@ async def test_an_album_is_one_turn_with_its_photos_in_order(chat):
     chat.post(photo=photos[1], media_group_id="1")
     await chat.until(lambda: len(chat.telegram.called("download")) == 2)
     slow.open()
-    await asyncio.sleep(0.3)  # all so far is fetched, and no field says that more will come
+    await chat.until(lambda: fetched(chat) == 2)  # and no field says that more will come
+    chat.clock.elapse(updates.GATHER_S - 0.1)
     chat.post(photo=photos[2], media_group_id="1")
+    await chat.until(lambda: fetched(chat) == 3)
+    chat.clock.elapse(updates.GATHER_S + 0.1)
     [turn] = await chat.settle()
     assert (len(turn.inputs), turn.model_requests, chat.texts) == (3, 1, ["Seen."])
     assert [event.kind for event in turn.events[:4]] == [Moment.INPUT] * 3 + [Moment.RUN]
@@ -41,8 +48,9 @@ async def test_an_album_is_one_turn_with_its_photos_in_order(chat):
     assert len(set(chat.model.last.images)) == 3 and "Compare these" in chat.model.last.news
 
 
-async def test_a_split_paste_is_one_turn_that_starts_with_its_last_piece(chat, monkeypatch):
-    monkeypatch.setattr(updates, "GATHER_S", 600)
+async def test_a_split_paste_is_one_turn_that_starts_with_its_last_piece(chat):
+    await chat.start()
+    chat.clock.freeze()
     pieces = ["a" * 4096, "😀" * 2048, "and the end"]
     for piece in pieces:
         chat.post(piece)

@@ -1,7 +1,5 @@
 """Whatever Telegram does to a send, the chat gets the answer, and a repeat is marked."""
 
-import asyncio
-
 import pytest
 
 from lastword.testing import (
@@ -41,8 +39,8 @@ async def test_a_flood_wait_holds_every_call_to_its_chat_and_no_other(chat):
     before = len(chat.telegram.calls)
     eight.post("@lastword_bot in eight")
     await work.reached()
+    chat.clock.elapse(1)  # typing and the status message fall due
     await chat.send("in private")
-    await asyncio.sleep(0.3)  # typing and the status message fall due
     assert chat.texts == ["Private."]
     assert [call for call in chat.telegram.calls[before:] if call.chat == group] == []
 

@@ -24,9 +24,8 @@ def attach(records, path, age=OLD):
     return path
 
 
-def test_old_turns_go_with_all_their_rows(records, lastword, monkeypatch):
-    monkeypatch.setattr("runtime.store.upkeep._BATCH", 3)
-    for outcome in ("answered", "silent", "stopped", "failed"):
+def test_old_turns_go_with_all_their_rows(records, lastword):
+    for outcome in ("answered", "silent", "stopped", "failed") * 51:  # more than one batch
         records.turn("a private matter", outcome=outcome, age=OLD)
     reply = records.send(intent="notice", age=OLD)
     records.input("status", kind="command", age=OLD, reply_id=reply, settled_at=records.ago(OLD))
@@ -35,7 +34,7 @@ def test_old_turns_go_with_all_their_rows(records, lastword, monkeypatch):
 
     said = lastword("prune", "--older-than", "30d")
 
-    assert said == "Removed 4 turns, 6 inputs, 4 sends and 0 files.\n"
+    assert said == "Removed 204 turns, 206 inputs, 154 sends and 0 files.\n"
     assert ids(records, "turns") == [recent]
     for table in ("inbox", "deliveries", "turn_events"):
         assert records.sql(f"SELECT DISTINCT turn_id FROM {table}") == [(recent,)]

@@ -40,7 +40,9 @@ class Rig:
         )
 
     def new_channel(self, **changes):
-        return TelegramChannel(self.options(**changes), Memos(self.stored, self.stored.__setitem__))
+        return TelegramChannel(
+            self.options(**changes), Memos(self.stored, self.stored.__setitem__), self.clock
+        )
 
     async def accept(self, inbounds):
         if self.full_disk:

@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 import sys
 
@@ -74,10 +75,11 @@ async def test_a_refused_connection_never_left(rig):
         ]
 
 
-async def test_a_send_with_no_answer_is_unknown(rig, monkeypatch):
-    monkeypatch.setattr(api, "CALL_S", 0.1)
-    rig.telegram.hold()
-    assert await rig.send(Send("hi")) == [Unknown("no answer from Telegram within 0.1 s")]
+async def test_a_send_with_no_answer_is_unknown(rig):
+    held, sending = rig.telegram.hold(), asyncio.create_task(rig.send(Send("hi")))
+    await held.reached()
+    rig.clock.elapse(api.CALL_S)
+    assert await sending == [Unknown("no answer from Telegram within 40 s")]
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,11 @@
-import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from lastword.channels.telegram import intake as intake_module
-from lastword.testing import flood_wait, lost_response, refusal, server_error
+from lastword.channels.telegram.intake import POLL_GRACE_S, POLL_S, WEBHOOK_CHECK_S
+from lastword.testing import Gate, flood_wait, lost_response, refusal, server_error
 from runtime.protocols.messages import Send
 from runtime.support.errors import LastwordError
 
@@ -25,6 +24,7 @@ async def hooked(rig, **changes):
         async with TestClient(TestServer(app)) as client:
             rig.telegram.updates.webhook_proxy = str(client.make_url("/telegram"))
             await rig.eventually(lambda: rig.telegram.called("setWebhook"))
+            await rig.eventually(lambda: intake.problem() is None)
             yield intake, client
 
 
@@ -102,22 +102,23 @@ async def test_an_unparsable_update_holds_up_nothing(rig):
     assert three.startswith("Three")
 
 
-async def test_a_poll_that_hangs_is_dropped(rig, monkeypatch):
-    monkeypatch.setattr(intake_module, "POLL_S", 0)
-    monkeypatch.setattr(intake_module, "POLL_GRACE_S", 0.3)
-    rig.telegram.hold(method="getUpdates")
+async def test_a_poll_that_hangs_is_dropped(rig):
+    held = rig.telegram.hold(method="getUpdates")
     rig.ann.post("One")
-    assert len(await rig.hear()) == 1
+    async with rig.listening():
+        await held.reached()
+        rig.clock.elapse(POLL_S + POLL_GRACE_S)
+        assert await texts(rig) == ["One"]
 
 
-async def test_an_intake_that_is_stuck_says_so(rig, monkeypatch):
-    rig.accept = lambda _: asyncio.Event().wait()
+async def test_an_intake_that_is_stuck_says_so(rig):
+    stuck = Gate()
+    rig.accept = lambda _: stuck.pass_through()
     rig.ann.post("One")
     async with rig.listening() as intake:
-        await rig.telegram.until(lambda: rig.telegram.called("getUpdates"))
+        await stuck.reached()
         assert intake.problem() is None
-        monkeypatch.setattr(intake_module, "POLL_S", 0)
-        monkeypatch.setattr(intake_module, "POLL_GRACE_S", 0)
+        rig.clock.elapse(2 * (POLL_S + POLL_GRACE_S))
         assert "No exchange with Telegram has finished" in intake.problem()
 
 
@@ -169,23 +170,25 @@ async def test_switching_between_polling_and_a_webhook_drops_nothing(rig):
     assert rig.telegram.updates.webhook_url == ""
 
 
-async def test_the_webhook_answers_200_only_after_the_commit(rig, monkeypatch):
-    monkeypatch.setattr(intake_module, "WEBHOOK_CHECK_S", 0.05)
+async def test_the_webhook_answers_200_only_after_the_commit(rig):
     rig.full_disk = True
     async with hooked(rig) as (intake, _):
         rig.ann.post("One")
-        await rig.eventually(lambda: "webhook: 503" in (intake.problem() or ""))
+        await rig.eventually(lambda: 503 in rig.telegram.updates.webhook_statuses)
+        rig.clock.elapse(WEBHOOK_CHECK_S)
+        assert "webhook: 503" in await rig.eventually(intake.problem)
         assert 200 not in rig.telegram.updates.webhook_statuses
         rig.full_disk = False
         rig.telegram.updates.push({"message": "unparsable"}, 1001)
         assert await texts(rig) == ["One"]
+        rig.clock.elapse(WEBHOOK_CHECK_S)
         await rig.eventually(lambda: intake.problem() is None)
 
 
-async def test_a_webhook_that_was_removed_is_set_again(rig, monkeypatch):
-    monkeypatch.setattr(intake_module, "WEBHOOK_CHECK_S", 0.05)
+async def test_a_webhook_that_was_removed_is_set_again(rig):
     async with hooked(rig):
         await rig.channel.bot.delete_webhook()
+        rig.clock.elapse(WEBHOOK_CHECK_S)
         rig.ann.post("One")
         assert await texts(rig) == ["One"]
 

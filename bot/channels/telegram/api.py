@@ -13,6 +13,7 @@ from telegram.error import NetworkError, TelegramError
 from telegram.request import BaseRequest, RequestData
 
 from runtime.support import http_client, proxy
+from runtime.support.clock import Clock
 from runtime.support.proxy import Proxy
 
 from ...settings import TelegramOptions
@@ -57,9 +58,9 @@ class Flood(TelegramError):
 class Api(Bot):
     __slots__ = ()
 
-    def __init__(self, token: str, options: TelegramOptions) -> None:
+    def __init__(self, token: str, options: TelegramOptions, clock: Clock) -> None:
         url = options.api_url.rstrip("/")
-        request = _Request(_proxy(options))
+        request = _Request(_proxy(options), clock)
         super().__init__(token, f"{url}/bot", f"{url}/file/bot", request, request)
 
     @property
@@ -99,7 +100,8 @@ def _proxy(options: TelegramOptions) -> Proxy | None:
 class _Request(BaseRequest):
     _session: aiohttp.ClientSession
 
-    def __init__(self, through: Proxy | None) -> None:
+    def __init__(self, through: Proxy | None, clock: Clock) -> None:
+        self._clock = clock
         self._proxy = through
         self._route = f", through {through}" if through else ""
 
@@ -136,13 +138,16 @@ class _Request(BaseRequest):
             raise Bug(error) from None
         # aiohttp's messages can hold the URL, and so the token: none is passed on.
         try:
-            async with self._session.request(
-                method,
-                url,
-                data=body,
-                timeout=aiohttp.ClientTimeout(total=deadline, connect=CONNECT_S),
-                allow_redirects=download,
-            ) as response:
+            async with (
+                self._clock.timeout(deadline),
+                self._session.request(
+                    method,
+                    url,
+                    data=body,
+                    timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_S),
+                    allow_redirects=download,
+                ) as response,
+            ):
                 status, answer = response.status, await response.read()
         except http_client.ProxyFailed as error:
             raise NotTaken(str(error)) from None

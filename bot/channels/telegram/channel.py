@@ -11,6 +11,7 @@ from telegram.error import InvalidToken, TelegramError
 
 from runtime.protocols.channel import Channel, ChannelAbilities, Part, Rate, Result, Retry
 from runtime.protocols.messages import Address, Attachment, Outbound, Role, Status
+from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.memos import Memos
 
@@ -38,7 +39,7 @@ class TelegramChannel(Channel):
     )
     timeout_s = None  # each call has its own
 
-    def __init__(self, options: TelegramOptions, memos: Memos) -> None:
+    def __init__(self, options: TelegramOptions, memos: Memos, clock: Clock | None = None) -> None:
         token = options.token.get_secret_value() if options.token else ""
         if not token:
             raise LastwordError(
@@ -46,7 +47,8 @@ class TelegramChannel(Channel):
             )
         if not re.fullmatch(r"\d+:[\w-]+", token, re.ASCII):
             raise LastwordError(f"The bot token is not of the form 123456:ABC-def. {_FIX_TOKEN}")
-        self.bot = Api(token, options)
+        # A bot's own clock is not passed: time that a test skips must leave no send in doubt.
+        self.bot = Api(token, options, clock or Clock())
         self.abilities = replace(self.abilities, file_bytes=self.bot.upload_bytes)
         self.chats = Chats(options, memos)
         self.memos = memos

@@ -3,7 +3,6 @@
 import asyncio
 import importlib
 import logging
-import time
 from collections.abc import Coroutine, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -52,7 +51,7 @@ class Intake:
         self._errands: set[asyncio.Task[None]] = set()
         self._failures = 0
         self._problem: str | None = "Telegram has not been reached yet."
-        self._progress_at = time.monotonic()
+        self._progress_at = clock.steady()
         self._webhook = None
         if options.webhook_url:
             from .webhook import Webhook  # aiohttp.web is slow to import
@@ -64,7 +63,7 @@ class Intake:
 
     def problem(self) -> str | None:
         """Why messages may not be coming in."""
-        quiet_s = time.monotonic() - self._progress_at
+        quiet_s = self._clock.steady() - self._progress_at
         usual_s = WEBHOOK_CHECK_S if self._webhook else POLL_S + POLL_GRACE_S
         if not self._problem and quiet_s > 2 * usual_s:
             return f"No exchange with Telegram has finished for {quiet_s:.0f} s."
@@ -153,7 +152,7 @@ class Intake:
                 await self._failed(_explain(error), error)
             else:
                 self._succeeded(problem)
-                await asyncio.sleep(WEBHOOK_CHECK_S)
+                await self._clock.wait(WEBHOOK_CHECK_S)
 
     async def _take(self, batch: Sequence[Mapping[str, Any]]) -> None:
         if not self._reader:
@@ -166,7 +165,7 @@ class Intake:
             log.warning("%s", problem)
         elif self._failures:
             log.info("Messages are coming in again.")
-        self._failures, self._problem, self._progress_at = 0, problem, time.monotonic()
+        self._failures, self._problem, self._progress_at = 0, problem, self._clock.steady()
 
     async def _failed(self, problem: str, error: Exception | None = None) -> None:
         if problem != self._problem:

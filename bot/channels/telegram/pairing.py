@@ -1,12 +1,12 @@
 """Finds the owner: whoever first sends a one-time code to the bot, in a private chat."""
 
-import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from telegram.error import NetworkError, TelegramError
 
+from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 
 from . import failures
@@ -18,14 +18,16 @@ PAIRING_S = 600
 _PAIRED = 'Paired: you are my owner. I will answer once "lastword run" is started on my machine.'
 
 
-async def pair(bot: Api, code: str, passed_over: Callable[[str], None]) -> tuple[int, str]:
+async def pair(
+    bot: Api, code: str, passed_over: Callable[[str], None], clock: Clock
+) -> tuple[int, str]:
     """The owner's id and name. `passed_over` is given the sender of each other private message."""
     try:
-        async with asyncio.timeout(PAIRING_S):
+        async with clock.timeout(PAIRING_S):
             await bot.delete_webhook(drop_pending_updates=False)
-            update = await _wait_for(bot, code, passed_over)
+            update = await _wait_for(bot, code, passed_over, clock)
             # Confirmed, or the code would be the agent's first task. What follows it is kept.
-            await _poll(bot, update["update_id"] + 1, 0)
+            await _poll(bot, update["update_id"] + 1, 0, clock)
     except TimeoutError:
         raise LastwordError(
             f"The code did not arrive within {PAIRING_S // 60} minutes. Run `lastword init` again."
@@ -41,10 +43,12 @@ async def pair(bot: Api, code: str, passed_over: Callable[[str], None]) -> tuple
     return owner["id"], owner["first_name"]
 
 
-async def _wait_for(bot: Api, code: str, passed_over: Callable[[str], None]) -> dict[str, Any]:
+async def _wait_for(
+    bot: Api, code: str, passed_over: Callable[[str], None], clock: Clock
+) -> dict[str, Any]:
     offset = None
     while True:
-        batch = await _poll(bot, offset, POLL_S)
+        batch = await _poll(bot, offset, POLL_S, clock)
         offset = batch[-1]["update_id"] + 1 if batch else None
         for update in batch:
             message = update.get("message")
@@ -55,11 +59,11 @@ async def _wait_for(bot: Api, code: str, passed_over: Callable[[str], None]) -> 
                 passed_over(message["from"]["first_name"])
 
 
-async def _poll(bot: Api, offset: int | None, wait_s: int) -> list[dict[str, Any]]:
+async def _poll(bot: Api, offset: int | None, wait_s: int, clock: Clock) -> list[dict[str, Any]]:
     while True:
         try:
             return await bot.raw_updates(
                 wait_s + POLL_GRACE_S, offset=offset, timeout=wait_s, allowed_updates=KINDS
             )
         except (NetworkError, Flood) as error:
-            await asyncio.sleep(error.seconds if isinstance(error, Flood) else 1)
+            await clock.sleep(error.seconds if isinstance(error, Flood) else 1)
