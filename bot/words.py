@@ -6,11 +6,27 @@ from runtime.support.secrets import scrub
 
 # What moves the cursor, breaks a line or reorders text. Joiners stay: emoji and scripts need them.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_DIRECTION = re.compile(r"([\u202a-\u202e\u2066-\u2069]+)")
 
 
 def visible(text: object) -> str:
     """Control characters, but for newline and tab, written as their escapes."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def prose(text: str) -> str:
+    """As `visible`, but with its direction marks. They need a block of their own to stay in."""
+    pieces = _DIRECTION.split(text)
+    return "".join(each if n % 2 else visible(each) for n, each in enumerate(pieces))
+
+
+def excerpt(text: str, width: int = 200) -> str:
+    """Prose on a line that it shares, where its direction marks could reorder the rest."""
+    return one_line(_DIRECTION.sub("", text), width)
+
+
+def channel_name(address: str) -> str:
+    return address.partition(":")[0].capitalize()
 
 
 def one_line(text: str, width: int = 200) -> str:

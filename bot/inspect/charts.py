@@ -20,8 +20,12 @@ class Block:
 @dataclass(frozen=True, slots=True)
 class Column:
     day: str
-    label: str
+    figures: dict[str, str]  # by series
     blocks: list[Block]
+
+    @property
+    def label(self) -> str:
+        return f"{self.day}: " + ", ".join(map(" ".join, self.figures.items()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +34,10 @@ class Chart:
     series: Sequence[str]
     ticks: list[str]  # from the top down
     columns: list[Column]
+
+    @property
+    def of_outcomes(self) -> bool:
+        return self.series == OUTCOMES
 
 
 def charts(stats: Stats, days: Sequence[str]) -> list[Chart]:
@@ -80,8 +88,9 @@ def _chart(
             for name, low, high in spans
             if high > low
         ]
-        facts = [f"{name} {say(each)}" for name, each in zip(series, row, strict=False) if each]
-        columns.append(Column(day, f"{day}: {', '.join(facts) or 'nothing'}", blocks))
+        exact = duration if seconds else "{:,}".format
+        figures = {name: exact(each) for name, each in zip(series, row, strict=False) if each}
+        columns.append(Column(day, figures, blocks))
     return Chart(title, series, [say(top), say(top / 2), "0"], columns)
 
 

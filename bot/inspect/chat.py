@@ -1,13 +1,21 @@
 """A turn as its chat: what people said, and what the bot sent or tried to send."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from runtime.store.reports.history import Story
+from markupsafe import Markup
+
+from runtime.store.reports.history import History, Story
+from runtime.store.reports.loose import Loose
 from runtime.store.tables import DeliveryRow, InboxRow
 from runtime.store.timeline import Moment
 
-from .timeline import file_names, send_title
+from ..channels.telegram import parts
+from ..words import prose
+from . import asks
+from .markup import as_html
+from .photos import is_photo
+from .timeline import file_names, send_title, typed
 
 _FATES = {
     "pending": ("warn", "Waiting in the outbox"),
@@ -18,58 +26,139 @@ _FATES = {
 
 
 @dataclass(frozen=True, slots=True)
+class File:
+    name: str
+    caption: str = ""
+    photo: str | None = None  # its path on the page's server
+    content: str = ""  # if the channel made it out of the message
+
+
+@dataclass(slots=True)
 class Bubble:
+    key: str
     ours: bool
     at: str
     title: str
-    text: str
+    body: Markup
+    message_ids: Sequence[str | None]
     quote: str | None = None
-    files: list[str] = field(default_factory=list)
+    files: list[File] = field(default_factory=list)
     buttons: list[str] = field(default_factory=list)
+    result: str | None = None  # of an approval or a question
+    edited: bool = False
+    earlier_versions: list[Markup] = field(default_factory=list)
+    reaction: str = ""
     remark: str = ""
     tone: str = "plain"
+    job: int | None = None
+    earlier_turn: int | None = None  # whose message it is, if this turn only changed it
 
 
-def bubbles(story: Story) -> list[Bubble]:
-    said = (_said(row, story) for row in story.deliveries)
-    found = [*map(_heard, story.inputs), *said, *_presses(story)]
-    return sorted(found, key=lambda bubble: bubble.at)
+def bubbles(story: Story, history: History) -> list[Bubble]:
+    changes = [row for row in story.deliveries if row.action != "send"]
+    changed = {row.details["message_id"] for row in changes if _can_sit(row, story)}
+    shown: list[Bubble] = []
+    for row in story.inputs:
+        new = _heard(row)
+        if new.edited and (old := _holder(shown, row.details.get("message_id"))):
+            _edit(old, new.body)
+        else:
+            shown.append(new)
+    shown += _sends(story)
+    changed -= {each for bubble in shown for each in bubble.message_ids}
+    for earlier in history.earlier_messages(story.turn, changed):
+        shown.append(_heard(earlier) if isinstance(earlier, InboxRow) else _said(earlier, "Sent"))
+        shown[-1].earlier_turn = earlier.turn_id
+    for change in changes:
+        old = _holder(shown, change.details["message_id"]) if _can_sit(change, story) else None
+        if old and change.action == "react":
+            old.reaction = change.text
+        elif old and len(old.message_ids) == 1:
+            _edit(old, as_html(change.text))
+        else:
+            title = f"{send_title(change, story)}, message {change.details['message_id']}"
+            shown.append(_said(change, title))
+    return sorted(shown, key=lambda bubble: bubble.at)
 
 
-def _presses(story: Story) -> Iterator[Bubble]:
-    """A typed answer is an input, and has its bubble already."""
-    handed = (event.data for event in story.events if event.kind == Moment.INPUT)
-    answers = {each["inbox_id"] for each in handed if each["how"] == "answer"}
-    typed = {row.text.strip() for row in story.inputs if row.id in answers}
-    for event in story.events:
-        answer = event.data["answer"] if event.kind == Moment.ANSWERED else None
-        if answer is not None and answer.strip() not in typed:
-            yield Bubble(False, event.at, event.data.get("by") or "A person", "", buttons=[answer])
+def loose_bubbles(loose: Loose) -> list[Bubble]:
+    return [_heard(loose.input), *([_said(loose.reply, "Reply")] if loose.reply else [])]
+
+
+def _can_sit(change: DeliveryRow, story: Story) -> bool:
+    """Whether this edit or reaction changed a message of the turn's own chat."""
+    return change.state == "confirmed" and change.target == story.turn.conversation
+
+
+def _holder(shown: Sequence[Bubble], message_id: str | None) -> Bubble | None:
+    return next((each for each in shown[::-1] if message_id and message_id in each.message_ids), None)
+
+
+def _edit(bubble: Bubble, body: Markup) -> None:
+    bubble.earlier_versions.append(bubble.body)
+    bubble.body, bubble.edited = body, True
+
+
+def _sends(story: Story) -> Iterator[Bubble]:
+    asked = asks.by_delivery(story)
+    attempts = [event.data for event in story.events if event.kind == Moment.ATTEMPT]
+    repeated = {each["delivery_id"] for each in attempts if each["repeat"]}
+    for row in (each for each in story.deliveries if each.action == "send"):
+        bubble = _said(row, send_title(row, story))
+        if row.target != story.turn.conversation:
+            bubble.message_ids = ()  # another chat has its own numbers
+        if row.id in repeated:
+            bubble.remark = bubble.remark or "Marked as a possible repeat"
+        if ask := asked.get(row.id):
+            bubble.title = bubble.title.replace("Notice", ask.kind.capitalize(), 1)
+            if ask.result:
+                bubble.result, bubble.buttons = ask.result, []
+        yield bubble
 
 
 def _heard(row: InboxRow) -> Bubble:
+    details = row.details
     files = [
-        ": ".join(filter(None, (each["name"], each.get("transcript"), each.get("problem"))))
-        for each in row.details.get("attachments", ())
+        File(
+            each["name"],
+            each.get("transcript") or each.get("problem") or "",
+            f"inputs/{row.id}/photos/{number}" if is_photo(row, number) else None,
+        )
+        for number, each in enumerate(details.get("attachments", ()))
     ]
-    typed = row.kind not in ("event", "job")
-    who = (typed and row.sender) or f"{row.kind.capitalize()} from {row.source}"
-    return Bubble(False, row.received_at, who, row.text, row.details.get("quote"), files)
+    spoken = row.kind not in ("event", "job")
+    return Bubble(
+        key=f"input-{row.id}",
+        ours=False,
+        at=row.received_at,
+        title=(spoken and row.sender) or f"{row.kind.capitalize()} from {row.sender or row.source}",
+        body=Markup("<p>{}</p>").format(prose(typed(row))) if row.text else Markup(),
+        message_ids=[details.get("message_id")],
+        quote=details.get("quote"),
+        files=files,
+        edited=bool(details.get("edited") or "edited" in details.get("meta", ())),
+        job=row.job,
+    )
 
 
-def _said(row: DeliveryRow, story: Story) -> Bubble:
+def _said(row: DeliveryRow, title: str) -> Bubble:
     tone, remark = _FATES.get(row.state, ("plain", ""))
     if remark and row.error:
         remark += f": {row.error}"
-    attempts = (event.data for event in story.events if event.kind == Moment.ATTEMPT)
-    if not remark and any(each["delivery_id"] == row.id and each["repeat"] for each in attempts):
-        remark = "Marked as a possible repeat"
+    text, made = parts.as_shown(row.text, row.parts)
+    files = [File(each["name"], each["text"], content=each["content"]) for each in made]
+    files += [
+        File(name, photo=f"sends/{row.id}/photos/{number}" if is_photo(row, number) else None)
+        for number, name in enumerate(file_names(row))
+    ]
     return Bubble(
+        key=f"said-{row.id}",
         ours=True,
         at=row.confirmed_at or row.created_at,
-        title=send_title(row, story),
-        text=row.text,
-        files=file_names(row),
+        title=title,
+        body=as_html(text) if text else Markup(),
+        message_ids=row.message_ids,
+        files=files,
         buttons=[each["label"] for each in row.details.get("buttons", ())],
         remark=remark,
         tone=tone,

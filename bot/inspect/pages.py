@@ -1,31 +1,35 @@
-"""The three pages: the list of turns, one turn, and the charts."""
+"""The pages: the list, one turn, one input that got no turn, the jobs, and the charts."""
 
 import asyncio
-import re
-import time
 from collections.abc import Awaitable, Callable
-from datetime import UTC, date, datetime
+from datetime import datetime, timedelta
 from pathlib import Path
+from urllib.parse import urlencode
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
+from runtime.store.reports import jobs
 from runtime.store.reports.history import OUTCOMES, Filter, History, UnknownTurn
+from runtime.store.reports.loose import loose_inputs
 from runtime.store.reports.stats import stats
+from runtime.store.tables import BackgroundRow, JobRow
 from runtime.support.clock import unstamp
 from runtime.support.errors import LastwordError
 
 from .. import words
+from . import query, rows
 from .charts import charts
-from .chat import bubbles
+from .chat import bubbles, loose_bubbles
+from .listing import fate
+from .photos import photo
 from .verdict import verdict
 from .waterfall import waterfall
 
-PAGE_TURNS = 50
-_DAY_S = 86_400
 _PERIODS = (7, 30, 90)
+_ID = "{id:[0-9]{1,30}}"
 
 
 class Pages:
@@ -40,13 +44,20 @@ class Pages:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self._templates.globals |= {"root": root, "words": words, "unstamp": unstamp}
+        self._templates.globals |= {"root": root, "words": words, "listed": self._listed}
+        self._templates.filters["prose"] = lambda text: escape(words.prose(text))
 
     def routes(self) -> list[web.AbstractRouteDef]:
+        pages = {
+            "": self._turns,
+            f"turns/{_ID}": self._turn,
+            f"inputs/{_ID}": self._input,
+            f"{{table:inputs|sends}}/{_ID}/photos/{{number:[0-9]{{1,4}}}}": self._photo,
+            "jobs": self._jobs,
+            "stats": self._stats,
+        }
         return [
-            web.get(self._root, _in_thread(self._turns)),
-            web.get(self._root + r"turns/{id:[0-9]{1,30}}", _in_thread(self._turn)),
-            web.get(self._root + "stats", _in_thread(self._stats)),
+            *(web.get(self._root + path, _in_thread(page)) for path, page in pages.items()),
             web.static(self._root + "static", Path(__file__).with_name("static")),
         ]
 
@@ -55,63 +66,114 @@ class Pages:
         try:
             return await handler(request)
         except web.HTTPBadRequest as error:
-            return self._page("error", 400, problem=error.text)
+            return self._page(request, "error", 400, problem=error.text)
         except web.HTTPNotFound:
-            return self._page("error", 404, problem="There is no such page.")
+            return self._page(request, "error", 404, problem="There is no such page.")
         except LastwordError as error:
             status = 404 if isinstance(error, UnknownTurn) else 503
-            return self._page("error", status, problem=str(error))
+            return self._page(request, "error", status, problem=str(error))
 
     def _turns(self, request: web.Request) -> web.Response:
-        names = ("search", "outcome", "conversation", "day")
-        form = {name: request.query.get(name, "").strip() for name in names}
-        if form["outcome"] not in ("", *OUTCOMES):
-            raise web.HTTPBadRequest(text=f"An outcome is one of {', '.join(OUTCOMES)}.")
-        since = _midnight(form["day"]) if form["day"] else None
-        below = _number(request, "below", most=10**18)
-        wanted = Filter(
-            conversation=form["conversation"],
-            outcome=form["outcome"],
-            since=since,
-            until=None if since is None else since + _DAY_S,
-            search=form["search"],
-            below=below,
-        )
-        found = self._history.turns(wanted, limit=PAGE_TURNS + 1)
-        shown = found[:PAGE_TURNS]
+        wanted, place = query.filter_of(request, self._history), query.place_of(request)
         return self._page(
+            request,
             "turns",
-            form=form,
+            form=query.form_of(request),
+            linked=query.LINKED,
             outcomes=OUTCOMES,
-            summaries=shown,
-            paged=below is not None,
-            older=shown[-1].turn.id if len(found) > PAGE_TURNS else None,
-            # A search may read every turn, which is too much to repeat for nothing.
-            live=not form["search"] or any(not each.turn.ended_at for each in shown),
+            periods=sorted({*_PERIODS, query.days_of(request) or _PERIODS[0]}),
+            found=rows.page_of(self._history, wanted, *place),
+            paged=any(place),
+            bot_runs=self._history.bot_runs(),
+            live=True,
         )
 
     def _turn(self, request: web.Request) -> web.Response:
         story = self._history.story(int(request.match_info["id"]))
+        before, after = self._history.neighbours(story.turn)
         return self._page(
+            request,
             "turn",
             turn=story.turn,
+            people={row.person: row.sender for row in story.inputs if row.person},
+            before=before,
+            after=after,
             verdict=verdict(story),
-            bubbles=bubbles(story),
-            waterfall=waterfall(story, time.time()),
+            bubbles=bubbles(story, self._history),
+            waterfall=waterfall(story),
+            bot_runs=story.bot_runs,
             live=not story.turn.ended_at or any(not each.settled_at for each in story.deliveries),
         )
 
-    def _stats(self, request: web.Request) -> web.Response:
-        period = _number(request, "days", most=366) or _PERIODS[0]
-        today = datetime.now(UTC).toordinal()
-        days = [str(date.fromordinal(today - ago)) for ago in reversed(range(period))]
-        figures = stats(self._history.path, _midnight(days[0]))
+    def _input(self, request: web.Request) -> web.Response:
+        if not (row := self._history.input(int(request.match_info["id"]))):
+            raise web.HTTPNotFound
+        found = loose_inputs(self._history.path, Filter(among=frozenset([row.id])), limit=1)
+        if not found:
+            row = self._history.input(row.id) or row  # it may have got its turn just now
+            if not row.turn_id:
+                raise web.HTTPNotFound
+            raise web.HTTPFound(f"{self._root}turns/{row.turn_id}")
+        [loose] = found
         return self._page(
-            "stats", stats=figures, charts=charts(figures, days), period=period, periods=_PERIODS
+            request,
+            "input",
+            input=row,
+            fate=fate(loose),
+            bubbles=loose_bubbles(loose),
+            bot_runs=self._history.bot_runs(),
+            live=not row.settled_at or bool(loose.reply and not loose.reply.settled_at),
         )
 
-    def _page(self, name: str, status: int = 200, **values: object) -> web.Response:
-        html = self._templates.get_template(f"{name}.html").render(page=name, **values)
+    def _photo(self, request: web.Request) -> web.Response:
+        asked, history = request.match_info, self._history
+        row = (history.input if asked["table"] == "inputs" else history.delivery)(int(asked["id"]))
+        if not (found := row and photo(row, int(asked["number"]))):
+            raise web.HTTPNotFound
+        return web.Response(content_type=found[0], body=found[1])
+
+    def _jobs(self, request: web.Request) -> web.Response:
+        path = self._history.path
+        return self._page(
+            request,
+            "jobs",
+            jobs=jobs.latest(path, JobRow, ended=rows.PAGE_ROWS),
+            commands=jobs.latest(path, BackgroundRow, ended=rows.PAGE_ROWS),
+            bot_runs=self._history.bot_runs(),
+            live=True,
+        )
+
+    def _stats(self, request: web.Request) -> web.Response:
+        period, zone = query.days_of(request) or _PERIODS[0], query.zone_of(request)
+        since = query.start_of(period)
+        first, today = datetime.fromtimestamp(since, zone).date(), datetime.now(zone).date()
+        days = [str(first + timedelta(later)) for later in range((today - first).days + 1)]
+        figures = stats(self._history.path, since, zone=zone)
+        return self._page(
+            request,
+            "stats",
+            stats=figures,
+            charts=charts(figures, days),
+            period=period,
+            periods=_PERIODS,
+        )
+
+    def _listed(self, **filters: object) -> str:
+        """The link to the list with these filters."""
+        given = {name: value for name, value in filters.items() if value}
+        return f"{self._root}?{urlencode(given, errors='replace')}".removesuffix("?")
+
+    def _page(
+        self, request: web.Request, name: str, status: int = 200, **values: object
+    ) -> web.Response:
+        zone = query.zone_of(request)
+
+        def local(stamp: str, form: str = "%Y-%m-%d %H:%M") -> str:
+            return datetime.fromtimestamp(unstamp(stamp), zone).strftime(form)
+
+        zone_name = getattr(zone, "key", None) or datetime.now(zone).tzname()
+        template = self._templates.get_template(f"{name}.html")
+        html = template.render(page=name, local=local, zone=zone_name, **values)
         return web.Response(text=html, status=status, content_type="text/html")
 
 
@@ -122,21 +184,3 @@ def _in_thread(
         return await asyncio.to_thread(page, request)
 
     return handler
-
-
-def _number(request: web.Request, name: str, most: int) -> int | None:
-    if not (text := request.query.get(name)):
-        return None
-    if not (re.fullmatch(r"[0-9]{1,19}", text) and 1 <= int(text) <= most):
-        raise web.HTTPBadRequest(text=f"“{name}” is a whole number from 1 to {most:,}.")
-    return int(text)
-
-
-def _midnight(day: str) -> float:
-    try:
-        midnight = datetime.strptime(day, "%Y-%m-%d").replace(tzinfo=UTC)
-    except ValueError:
-        midnight = None
-    if not (midnight and 1970 <= midnight.year < 9999):
-        raise web.HTTPBadRequest(text="A day is written like 2026-03-01, and is after 1969.")
-    return midnight.timestamp()

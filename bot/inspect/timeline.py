@@ -1,16 +1,18 @@
 """A turn's records as one list of entries, which the terminal and the page both show."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass, field
 from textwrap import fill
 from typing import Any
 
 from runtime.store.reports.history import Story
-from runtime.store.tables import DeliveryRow, InboxRow
+from runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
 from runtime.store.timeline import Moment
 from runtime.support.clock import unstamp
 
 from ..words import count, duration, one_line, tokens, visible
+from .asks import was_allowed
 from .verdict import verdict
 
 _TEXT_LINES = 12
@@ -47,12 +49,14 @@ class Entry:
     text: str = ""  # people's, the model's or a command's own words
     tone: str = "plain"  # or good, warn, bad
     attempts: list["Entry"] = field(default_factory=list)
+    key: str = ""  # the same at every reading of an open turn
+    is_prose: bool = False  # and so its direction marks may take effect
 
 
 def entries(story: Story) -> list[Entry]:
     reader = _Reader(story)
     for event in story.events:
-        reader.read(event.kind, unstamp(event.at), event.data)
+        reader.read(event)
     return reader.finish()
 
 
@@ -100,9 +104,19 @@ class _Reader:
         self._run: Entry | None = None  # lasts until the agent first does something
         self._request: Entry | None = None
         self._requests = 0
+        self._tries: Counter[tuple[int, int]] = Counter()  # by delivery and part
+        self._approvals: dict[object, Entry | None] = {}  # each with the work that waits for it
+        self._not_allowed: dict[str, str] = {}  # by that work's key
 
-    def read(self, kind: str, at: float, data: dict[str, Any]) -> None:
+    def read(self, event: TurnEventRow) -> None:
+        at = unstamp(event.at)
         self._queue_sends(before=at)
+        known = len(self._entries)
+        self._read(event.kind, at, event.data)
+        for entry in self._entries[known:]:
+            entry.key = f"event-{event.id}"
+
+    def _read(self, kind: str, at: float, data: dict[str, Any]) -> None:
         match kind:
             case Moment.INPUT:
                 if row := self._inputs.get(data["inbox_id"]):
@@ -123,7 +137,8 @@ class _Reader:
             case Moment.ATTEMPT:
                 if data["delivery_id"] in self._sends:
                     delivery, send = self._sends[data["delivery_id"]]
-                    send.attempts.append(_attempt(delivery, len(send.attempts) + 1, at, data))
+                    self._tries[part := (delivery.id, data["part"])] += 1
+                    send.attempts.append(_attempt(delivery, self._tries[part], at, data))
             case Moment.DIED | Moment.STALLED | Moment.RESTARTED:
                 self._cut_off(at)
                 self._entries.append(Entry("turn", at, at, _MISHAPS[kind], tone="bad"))
@@ -160,7 +175,7 @@ class _Reader:
                 self._entries.append(Entry("model", at, at, "Usage", note))
         elif kind == Moment.PROSE:
             title = "Closing prose" if data["closing"] else "Commentary"
-            self._entries.append(Entry("model", at, at, title, text=data["text"]))
+            self._entries.append(Entry("model", at, at, title, text=data["text"], is_prose=True))
         else:
             retry = data["will_retry"]
             note = data["trouble"].replace("_", " ") + (", will retry" if retry else "")
@@ -189,7 +204,9 @@ class _Reader:
             self._begin(data["call"], entry)
         elif call := self._end("tool", data["call"], at):
             if not data["ok"]:
-                call.tone, call.note = "bad", f"{call.note} failed".strip()
+                refusal = self._not_allowed.get(call.key)
+                call.tone = "warn" if refusal else "bad"
+                call.note = f"{call.note} {refusal or 'failed'}".strip()
             if call.text or not data["ok"]:
                 call.text = f"{call.text}\n{data['text']}".strip()
 
@@ -203,18 +220,29 @@ class _Reader:
             code = data.get("exit_code")
             step.note = f"exit {code}" if code is not None else "" if data["ok"] else "failed"
             step.tone = "plain" if data["ok"] else "bad"
+            if not data["ok"] and step.key in self._not_allowed:
+                step.note, step.tone = self._not_allowed[step.key], "warn"
             step.text = f"{data['text']}\n{data.get('output') or ''}".strip()
 
     def _ask(self, kind: str, at: float, data: dict[str, Any]) -> None:
         if kind == Moment.ASKED:
             self._model_answered(at)
             title = data["kind"].capitalize()
+            if data["kind"] == "approval":
+                self._approvals[data["id"]] = self._work_asked_about(data["text"])
             self._begin(data["id"], Entry("ask", at, None, title, text=data["text"]))
         elif ask := self._end("ask", data["id"], at):
             if data["answer"] is None:
                 ask.note, ask.tone = "nobody answered", "warn"
             else:
                 ask.note = f"{data.get('by') or 'a person'} answered “{data['answer']}”"
+            if (work := self._approvals.pop(data["id"], None)) and not was_allowed(data):
+                self._not_allowed[work.key] = "denied" if data["answer"] else "not approved"
+
+    def _work_asked_about(self, request: str) -> Entry | None:
+        """Of the work under way, the latest that the request quotes, or else the latest."""
+        work = [each for each in reversed(self._open.values()) if each.lane == "tool"]
+        return next((each for each in work if each.text in request), work[0] if work else None)
 
     def _begin(self, key: object, entry: Entry) -> None:
         self._open[entry.lane, key] = entry
@@ -237,6 +265,10 @@ def file_names(row: DeliveryRow) -> list[str]:
     return [path.rpartition("/")[2] for path in row.details.get("files", ())]
 
 
+def typed(row: InboxRow) -> str:
+    return f"/{row.text}" if row.kind == "command" else row.text
+
+
 def send_title(row: DeliveryRow, story: Story) -> str:
     title = (row.intent if row.action == "send" else row.action).replace("_", "-").capitalize()
     return title if row.target == story.turn.conversation else f"{title} to {row.target}"
@@ -249,11 +281,13 @@ def _input(row: InboxRow, at: float, how: str) -> Entry:
     notes += [f"with {each['name']}" for each in row.details.get("attachments", ())]
     origin = row.source if row.kind == "event" else row.sender or row.source
     title = f"{row.kind.capitalize()} from {origin}"
-    return Entry("input", at, at, title, ", ".join(notes), row.text)
+    return Entry("input", at, at, title, ", ".join(notes), typed(row), is_prose=True)
 
 
 def _send(row: DeliveryRow, story: Story) -> Entry:
-    note = f"{row.state} after {count(row.attempts, 'attempt')}"
+    note = row.state + (f" in {len(row.parts)} parts" if len(row.parts) > 1 else "")
+    if row.attempts > len(row.message_ids) + (row.state in ("failed", "sending")):
+        note += f" after {count(row.attempts, 'attempt')}"
     if receipts := [each for each in row.message_ids if each]:
         note += f", message {', '.join(receipts)}"
     note += "".join(f", with {name}" for name in file_names(row))
@@ -263,14 +297,16 @@ def _send(row: DeliveryRow, story: Story) -> Entry:
     end = unstamp(row.settled_at) if row.settled_at else None
     asked = (event.data["text"] for event in story.events if event.kind == Moment.ASKED)
     text = "" if row.intent == "notice" and row.text in asked else row.text  # shown with the ask
-    return Entry("send", unstamp(row.created_at), end, send_title(row, story), note, text, tone)
+    start, title = unstamp(row.created_at), send_title(row, story)
+    return Entry("send", start, end, title, note, text, tone, key=f"send-{row.id}", is_prose=True)
 
 
 def _attempt(row: DeliveryRow, number: int, at: float, data: dict[str, Any]) -> Entry:
     result = data["result"]
     title = f"Attempt {number}"
     if len(row.parts) > 1:
-        title += f", part {data['part'] + 1} of {len(row.parts)}"
+        again = f", attempt {number}" if number > 1 else ""
+        title = f"Part {data['part'] + 1} of {len(row.parts)}{again}"
     note, end = _ATTEMPTS.get(result, result), at
     if result == "flood_wait":
         note += f" of {duration(data.get('wait_s', 0))}"
@@ -285,7 +321,7 @@ def _attempt(row: DeliveryRow, number: int, at: float, data: dict[str, Any]) -> 
         note += ", marked as a possible repeat"
     tone = {"confirmed": "good", "refused": "bad", "unreachable": "bad"}.get(result, "warn")
     start = max(at - data["took_s"], unstamp(row.created_at))
-    return Entry("send", start, end, title, note, tone=tone)
+    return Entry("send", start, end, title, note, tone=tone, key=f"send-{row.id}-{data['part']}-{number}")
 
 
 def _json(value: object) -> str:

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from runtime.store.reports.history import Story
 from runtime.store.timeline import Moment
 
-from ..words import count, duration, one_line
+from ..words import channel_name, count, duration, one_line
+from .waiting import waits_for
 
 _RELEASES = {
-    "explicit_final": "The model sent its answer with final=true, and Telegram's receipt "
+    "explicit_final": "The model sent its answer with final=true, and {channel}'s receipt "
     "released the turn.",
     "omitted_final": "The model sent a message without saying whether it was final, so it counted "
-    "as the answer, and Telegram's receipt released the turn.",
+    "as the answer, and {channel}'s receipt released the turn.",
     "automatic": "The agent ended the turn, and its closing prose was delivered as the answer.",
     "fallback": "The model sent no final, even after a reminder, so its closing prose was "
     "delivered as the answer.",
@@ -27,16 +28,17 @@ _SEND_TROUBLES = {
 
 
 def verdict(story: Story) -> str:
-    return " ".join([_ending(story), *_detours(story), *_send_troubles(story)])
+    return " ".join([*_refused_final(story), _ending(story), *_detours(story), *_send_troubles(story)])
 
 
 def _ending(story: Story) -> str:
     turn = story.turn
     match turn.outcome:
         case None:
-            return f"The turn is still open: {_waiting_for(story)}."
+            return _still_open(story)
         case "answered":
-            return _RELEASES.get(turn.released_by or "", "The turn was answered.")
+            release = _RELEASES.get(turn.released_by or "", "The turn was answered.")
+            return release.format(channel=channel_name(turn.conversation))
         case "silent":
             return "Nobody had addressed the bot and the model had nothing to say, so it skipped."
         case "stopped" if why := next(filter(None, (it.dropped for it in story.inputs)), None):
@@ -64,28 +66,28 @@ def _notice(story: Story) -> str:
     return f"Its notice {fate}: {one_line(notice.error or 'no cause was recorded').rstrip('.')}."
 
 
-def _waiting_for(story: Story) -> str:
-    def unfinished(start: Moment, end: Moment) -> str | None:
-        started = {}
-        for event in story.events:
-            if event.kind == start:
-                started[event.data["id"]] = event.data["text"]
-            elif event.kind == end:
-                started.pop(event.data["id"], None)
-            elif event.kind in (Moment.DIED, Moment.RESTARTED):
-                started.clear()
-        return one_line(started.popitem()[1], 80) if started else None
+def _still_open(story: Story) -> str:
+    wait = waits_for(story)
+    if not story.bot_runs:
+        return (
+            f"The bot is not running. The turn was waiting for {wait.what}. "
+            "It is taken up again when you start `lastword run`."
+        )
+    sentence = f"The turn is still open: it waits for {wait.what}, {duration(wait.seconds)} so far."
+    return " ".join([sentence, *(f"{each} runs in the background." for each in wait.background)])
 
-    for send in story.deliveries:
-        if not send.settled_at and (send.intent != "progress" or send.error):
-            cause = f" ({one_line(send.error)})" if send.error else ""
-            return f"its {send.intent.replace('cross_chat', 'send')} is in the outbox{cause}"
-    if question := unfinished(Moment.ASKED, Moment.ANSWERED):
-        return f"it waits for a person to answer “{question}”"
-    if step := unfinished(Moment.STEP_STARTED, Moment.STEP_FINISHED):
-        return f"it waits for “{step}”"
-    asked = any(event.kind == Moment.REQUEST for event in story.events)
-    return "it waits for the model" if asked else "it waits for the agent to start on it"
+
+def _refused_final(story: Story) -> Iterator[str]:
+    finals = [each for each in story.deliveries if each.intent == "final"]
+    if len(finals) > 1 and finals[0].id in _refused(story):
+        cause = one_line(finals[0].error or "no cause was recorded").rstrip(".")
+        channel = channel_name(finals[0].target)
+        yield f"{channel} refused the first final ({cause}), and the model answered again."
+
+
+def _refused(story: Story) -> list[int]:
+    attempts = (event.data for event in story.events if event.kind == Moment.ATTEMPT)
+    return [each["delivery_id"] for each in attempts if each["result"] == "refused"]
 
 
 def _detours(story: Story) -> Iterator[str]:
@@ -106,6 +108,7 @@ def _send_troubles(story: Story) -> Iterator[str]:
     elif waits:
         troubles.append(f"{len(waits)} flood waits of {duration(sum(waits))} in all")
     results = Counter(each["result"] for each in attempts)
+    results["refused"] -= any(_refused_final(story))  # it has its own sentence
     for result, (one, many) in _SEND_TROUBLES.items():
         if number := results[result]:
             troubles.append(f"a {one}" if number == 1 else f"{number} {many}")

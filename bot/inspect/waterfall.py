@@ -10,7 +10,7 @@ from .timeline import Entry, entries
 
 # An instant counts for the first lane that is busy in it: a tool call also spans
 # the approval or the send that it waits for.
-_SPENT_ON = {"ask": "People", "model": "Model", "send": "Telegram", "tool": "Tools"}
+_SPENT_ON = {"ask": "People", "model": "Model", "send": "Sending", "tool": "Tools"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +38,8 @@ class Waterfall:
     shares: list[Share]
 
 
-def waterfall(story: Story, now: float) -> Waterfall:
-    listed = entries(story)
+def waterfall(story: Story) -> Waterfall:
+    listed, now = entries(story), story.until
     began = unstamp(story.turn.started_at)
     ends = [now if each.end is None else each.end for each in listed]
     ends += [each.start for each in listed]

@@ -86,13 +86,17 @@ class Home:
                 ) from None
             yield
 
-    def ring(self) -> bool:
+    def has_bot(self) -> bool:
+        """By the bell, since a try at the lock could turn away a bot that is just starting."""
+        return self.ring(b"")
+
+    def ring(self, sound: bytes = b".") -> bool:
         """Whether a running bot heard it."""
         try:
             pipe = os.open(self.bell, os.O_WRONLY | os.O_NONBLOCK)
         except OSError:
             return False
         with suppress(BlockingIOError):  # full of rings already
-            os.write(pipe, b".")
+            os.write(pipe, sound)
         os.close(pipe)
         return True

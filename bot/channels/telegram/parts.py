@@ -55,6 +55,13 @@ def split(
             return [{"do": "toast", "press": press_id, "text": scrub(text)[:_TOAST_CHARS]}]
 
 
+def as_shown(source: str, sent: Sequence[Part]) -> tuple[str, list[Part]]:
+    """Reads parts back: the Markdown that the chat showed, and the files that were made of it."""
+    made = [part for part in sent if "content" in part]
+    is_cut = any(part["text"] != _WITH_TABS for part in made)
+    return _opening(source) if is_cut else source, made
+
+
 def _render(source: str) -> Formatted:
     from ..markdown.rendering import render  # not needed until the bot is already listening
 

@@ -1,36 +1,47 @@
-// Keeps the page current for as long as the server marks it as live.
+// Keeps the page current for as long as the server marks it as live, and says when it cannot.
+
+import { update } from "./patch.js";
 
 const EVERY_MS = 1000;
+const SLOW_MS = 3000;
+const GIVE_UP_MS = 30000;
+const AGAIN = "Run “lastword inspect” again, and open the link that it prints.";
 const content = document.getElementById("content");
 const offline = document.getElementById("offline");
 
-// Changes only what differs, so that opened details, focus and selected text stay.
-function patch(old, fresh) {
-  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.data !== fresh.data) old.data = fresh.data;
-    return;
+function warn(cause) {
+  const text = cause ? `This page is not updating. ${cause}` : "";
+  if (offline.textContent !== text) offline.textContent = text;
+}
+
+async function refresh() {
+  const hangs = `Its server does not answer. If that lasts, stop it. ${AGAIN}`;
+  const slow = setTimeout(warn, SLOW_MS, hangs);
+  try {
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(GIVE_UP_MS) });
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    const fresh = page.getElementById("content");
+    if (response.ok) update(content, fresh);
+    warn(response.ok ? "" : (fresh?.querySelector(".empty").textContent ?? `Its link is no longer good. ${AGAIN}`));
+  } catch (error) {
+    warn(error.name === "TimeoutError" ? hangs : `Its server has stopped. ${AGAIN}`);
+  } finally {
+    clearTimeout(slow);
   }
-  for (const name of old.getAttributeNames()) {
-    if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
-  }
-  for (const { name, value } of fresh.attributes) {
-    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  }
-  const olds = [...old.childNodes];
-  const freshes = [...fresh.childNodes];
-  freshes.forEach((child, n) => (olds[n] ? patch(olds[n], child) : old.append(child)));
-  olds.slice(freshes.length).forEach((child) => child.remove());
+}
+
+// After Back, a browser puts back what was typed, although the list is not filtered by it.
+addEventListener("pageshow", () => document.querySelector("form")?.reset());
+
+// The server cuts days and writes times in this zone.
+const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+const cookie = `zone=${encodeURIComponent(`${zone} ${-new Date().getTimezoneOffset()}`)}`;
+if (!document.cookie.split("; ").includes(cookie)) {
+  document.cookie = `${cookie}; path=${document.querySelector(".brand").pathname}; SameSite=Strict`;
+  if (content.dataset.zone && content.dataset.zone !== zone) await refresh();
 }
 
 while (content.hasAttribute("data-live")) {
   await new Promise((resolve) => setTimeout(resolve, EVERY_MS));
-  if (document.hidden) continue;
-  const html = await fetch(location.href)
-    .then((response) => (response.ok ? response.text() : null))
-    .catch(() => null);
-  offline.hidden = html !== null;
-  if (html !== null) {
-    patch(content, new DOMParser().parseFromString(html, "text/html").getElementById("content"));
-  }
+  if (!document.hidden) await refresh();
 }

@@ -1,6 +1,7 @@
 """Reads past and open turns, whether or not the bot is running."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,14 @@ from runtime.store.connection import visit
 from runtime.store.schema import require_current
 from runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow, TurnRow
 from runtime.store.timeline import Moment
-from runtime.support.clock import stamp
+from runtime.support.clock import stamp, unstamp
 from runtime.support.errors import LastwordError
+from runtime.support.home import Home
 
 OUTCOMES = ("answered", "silent", "stopped", "failed", "open")
 LAST_ID = 2**63 - 1
 _PREVIEW_CHARS = 300
+_TURNS_BACK = 200  # how far to look for the message that an edit or a reaction is on
 GIST = func.substr(
     func.coalesce(
         case((col(InboxRow.kind) == "command", "/"), else_="") + func.nullif(InboxRow.text, ""),
@@ -47,6 +50,12 @@ class Filter:
     channel: str | None = None
     agent: str | None = None
     person: str | None = None  # who had input in it, as `CHANNEL:ID`
+    job: int | None = None  # that fired
+
+    @property
+    def needs_turn(self) -> bool:
+        """Whether it asks for something that only a turn has."""
+        return bool(self.outcome or self.agent)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +81,14 @@ class Story:
     inputs: tuple[InboxRow, ...]
     deliveries: tuple[DeliveryRow, ...]
     events: tuple[TurnEventRow, ...]
+    bot_runs: bool
+    read_at: float
+
+    @property
+    def until(self) -> float:
+        """How far what is unfinished has come. With no bot, that is its last record."""
+        last = unstamp(self.events[-1].at if self.events else self.turn.started_at)
+        return max(last, self.read_at) if self.bot_runs else last
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -89,6 +106,11 @@ class History:
         require_current(path)
         self.path = path
 
+    def bot_runs(self) -> bool:
+        """On this very database, and not on one of which this is a copy."""
+        home = Home(self.path.resolve().parent)
+        return home.database == self.path.resolve() and home.has_bot()
+
     def turns(self, wanted: Filter | None = None, *, limit: int | None = 20) -> list[Summary]:
         """Newest first."""
         asked = select(InboxRow).where(InboxRow.turn_id == TurnRow.id).order_by(col(InboxRow.id))
@@ -96,6 +118,7 @@ class History:
             select(func.substr(DeliveryRow.text, 1, _PREVIEW_CHARS))
             .where(DeliveryRow.turn_id == TurnRow.id, DeliveryRow.action == "send")
             .where(col(DeliveryRow.intent).in_(["final", "notice"]))
+            .where(json_at(DeliveryRow.details, "$.buttons[0]").is_(None))  # that is a question
             .order_by(col(DeliveryRow.id).desc())
         )
         sender = asked.with_only_columns(func.coalesce(InboxRow.sender, InboxRow.source))
@@ -141,7 +164,47 @@ class History:
             handed = [each.data.get("inbox_id") for each in events if each.kind == Moment.INPUT]
             its_own = col(InboxRow.turn_id) == turn_id
             inputs = db.exec(select(InboxRow).where(its_own | col(InboxRow.id).in_(handed)))
-            return Story(turn, _in_order(inputs.all()), _in_order(deliveries), _in_order(events))
+            rows = _in_order(inputs.all()), _in_order(deliveries), _in_order(events)
+        return Story(turn, *rows, self.bot_runs(), time.time())
+
+    def neighbours(self, turn: TurnRow) -> tuple[int | None, int | None]:
+        """The turns before and after it in its conversation."""
+        after = select(func.min(TurnRow.id)).where(
+            TurnRow.conversation == turn.conversation, TurnRow.id > turn.id
+        )
+        before = self._ids(Filter(turn.conversation, below=turn.id), limit=1)
+        with visit(self.path) as db:
+            return max(before, default=None), db.exec(after).one()
+
+    def earlier_messages(
+        self, turn: TurnRow, message_ids: Collection[str]
+    ) -> list[InboxRow | DeliveryRow]:
+        """Those that the latest turns before this one heard or sent in its conversation."""
+        if not message_ids:
+            return []
+        turns = self._ids(Filter(turn.conversation, below=turn.id), limit=_TURNS_BACK)
+        heard = select(InboxRow).where(
+            among(InboxRow.turn_id, turns), json_at(InboxRow.details, "$.message_id").in_(message_ids)
+        )
+        sent = select(DeliveryRow).where(
+            among(DeliveryRow.turn_id, turns),
+            DeliveryRow.target == turn.conversation,
+            DeliveryRow.action == "send",
+        )
+        with visit(self.path) as db:
+            ours = [row for row in db.exec(sent) if set(message_ids) & set(row.message_ids)]
+            return [*_in_order(db.exec(heard).all()), *ours]
+
+    def has_conversation(self, address: str) -> bool:
+        return bool(self._ids(Filter(address), limit=1))
+
+    def input(self, number: int) -> InboxRow | None:
+        with visit(self.path) as db:
+            return db.get(InboxRow, number) if number <= LAST_ID else None
+
+    def delivery(self, number: int) -> DeliveryRow | None:
+        with visit(self.path) as db:
+            return db.get(DeliveryRow, number) if number <= LAST_ID else None
 
     def _ids(self, wanted: Filter, limit: int | None = None) -> frozenset[int]:
         query = select(TurnRow.id).where(*_conditions(wanted)).order_by(col(TurnRow.id).desc())
@@ -182,6 +245,8 @@ def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
         yield func.coalesce(TurnRow.agent, "unknown") == wanted.agent
     if wanted.person:
         yield exists().where(col(InboxRow.turn_id) == turn, col(InboxRow.person) == wanted.person)
+    if wanted.job:
+        yield exists().where(col(InboxRow.turn_id) == turn, col(InboxRow.job) == wanted.job)
     if wanted.outcome == "open":
         yield col(TurnRow.outcome).is_(None)
     elif wanted.outcome:

@@ -63,6 +63,8 @@ def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
     yield from in_place(InboxRow.conversation, wanted)
     if wanted.person:
         yield col(InboxRow.person) == wanted.person
+    if wanted.job:
+        yield col(InboxRow.job) == wanted.job
     if wanted.since is not None:
         yield col(InboxRow.received_at) >= stamp(wanted.since)
     if wanted.until is not None:

@@ -2,8 +2,10 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from operator import itemgetter
 from pathlib import Path
 
 from sqlalchemy import ColumnElement, RowMapping, func, select
@@ -12,7 +14,7 @@ from sqlmodel import col
 from runtime.store.connection import visit
 from runtime.store.schema import require_current
 from runtime.store.tables import TurnRow
-from runtime.support.clock import stamp
+from runtime.support.clock import stamp, unstamp
 
 
 def _seconds_until(moment: object) -> ColumnElement[float]:
@@ -30,7 +32,8 @@ TIMED_TURNS = select(
     col(TurnRow.output_tokens),
     col(TurnRow.omitted_finals),
     col(TurnRow.reminders),
-    func.date(TurnRow.started_at).label("day"),
+    col(TurnRow.started_at),
+    func.coalesce(TurnRow.agent, "unknown").label("agent"),
     func.coalesce(TurnRow.outcome, "open").label("outcome"),
     func.coalesce(TurnRow.model, "unknown").label("model"),
     _seconds_until(TurnRow.first_word_at).label("first_word_s"),
@@ -62,26 +65,39 @@ class Figures:
 @dataclass(frozen=True, slots=True)
 class Stats:
     total: Figures
-    by_day: dict[str, Figures]  # UTC days, oldest first
-    by_model: dict[str, Figures]  # busiest first
-    by_conversation: dict[str, Figures]  # likewise
+    by_day: dict[str, Figures]  # oldest first
+    by_model: dict[str, Figures]  # busiest first, as are those below
+    by_conversation: dict[str, Figures]
+    by_channel: dict[str, Figures]
+    by_agent: dict[str, Figures]
 
 
-def stats(database: Path, since: float, until: float | None = None) -> Stats:
+def stats(database: Path, since: float, until: float | None = None, *, zone: tzinfo = UTC) -> Stats:
+    """The zone says where a day ends."""
     require_current(database)
     query = TIMED_TURNS.where(col(TurnRow.started_at) >= stamp(since))
     if until is not None:
         query = query.where(col(TurnRow.started_at) < stamp(until))
     with visit(database) as db:
         rows = db.connection().execute(query).mappings().all()
-    by_day = dict(sorted(_by("day", rows).items()))
-    return Stats(_figures(rows), by_day, _by("model", rows), _by("conversation", rows))
+
+    def day(row: RowMapping) -> str:
+        return str(datetime.fromtimestamp(unstamp(row["started_at"]), zone).date())
+
+    return Stats(
+        total=_figures(rows),
+        by_day=dict(sorted(_by(day, rows).items())),
+        by_model=_by(itemgetter("model"), rows),
+        by_conversation=_by(itemgetter("conversation"), rows),
+        by_channel=_by(lambda row: row["conversation"].partition(":")[0], rows),
+        by_agent=_by(itemgetter("agent"), rows),
+    )
 
 
-def _by(column: str, rows: Sequence[RowMapping]) -> dict[str, Figures]:
+def _by(group_of: Callable[[RowMapping], str], rows: Sequence[RowMapping]) -> dict[str, Figures]:
     groups = defaultdict(list)
     for row in rows:
-        groups[row[column]].append(row)
+        groups[group_of(row)].append(row)
     return {key: _figures(groups[key]) for key in sorted(groups, key=lambda k: -len(groups[k]))}
 
 

@@ -1,0 +1,89 @@
+"""What a request asks for: the list's filters, a period, and the reader's time zone."""
+
+import re
+import time
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date, datetime, timedelta, timezone, tzinfo
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from runtime.store.reports.history import OUTCOMES, Filter, History
+from runtime.support.times import machine_zone, named_zone
+
+DAY_S = 86_400
+TYPED = ("search", "conversation", "outcome", "days", "day")  # the form has a field for each
+LINKED = ("channel", "agent", "person", "job")  # these come from links
+_LAST_ID = 10**18
+
+
+def zone_of(request: web.Request) -> tzinfo:
+    """The page's script puts it in a cookie, with its offset for a name that is unknown here."""
+    name, _, minutes = unquote(request.cookies.get("zone", "")).partition(" ")
+    with suppress(ValueError):
+        return named_zone(name)
+    with suppress(ValueError, OverflowError):
+        return timezone(timedelta(minutes=int(minutes)))
+    return machine_zone()
+
+
+def form_of(request: web.Request) -> dict[str, str]:
+    return {name: request.query.get(name, "").strip() for name in (*TYPED, *LINKED)}
+
+
+def days_of(request: web.Request) -> int | None:
+    return _number(request, "days", most=366)
+
+
+def start_of(days: int) -> float:
+    """As `lastword stats --since` counts them: back from this moment."""
+    return time.time() - days * DAY_S
+
+
+def filter_of(request: web.Request, history: History) -> Filter:
+    form = form_of(request)
+    if form["outcome"] not in ("", *OUTCOMES):
+        raise web.HTTPBadRequest(text=f"An outcome is one of {', '.join(OUTCOMES)}.")
+    days, where = days_of(request), form["conversation"]
+    is_whole = bool(where) and history.has_conversation(where)
+    wanted = Filter(
+        conversation=where if is_whole else None,
+        place=None if is_whole else where,
+        outcome=form["outcome"],
+        since=start_of(days) if days else None,
+        search=form["search"],
+        channel=form["channel"],
+        agent=form["agent"],
+        person=form["person"],
+        job=_number(request, "job", most=_LAST_ID),
+    )
+    if not form["day"]:
+        return wanted
+    day, zone = _day(form["day"]), zone_of(request)
+    since, until = (_midnight(each, zone) for each in (day, day + timedelta(1)))
+    return replace(wanted, since=max(since, wanted.since or 0), until=until)
+
+
+def place_of(request: web.Request) -> tuple[int | None, int | None]:
+    """The turn, and the input with no turn, below which an older page starts."""
+    return _number(request, "below", _LAST_ID), _number(request, "below_input", _LAST_ID)
+
+
+def _number(request: web.Request, name: str, most: int) -> int | None:
+    if not (text := request.query.get(name)):
+        return None
+    if not (re.fullmatch(r"[0-9]{1,19}", text) and 1 <= int(text) <= most):
+        raise web.HTTPBadRequest(text=f"“{name}” is a whole number from 1 to {most:,}.")
+    return int(text)
+
+
+def _day(text: str) -> date:
+    with suppress(ValueError):
+        if 1970 <= (day := date.fromisoformat(text)).year < 9999:
+            return day
+    raise web.HTTPBadRequest(text="A day is written like 2026-03-01, and is after 1969.")
+
+
+def _midnight(day: date, zone: tzinfo) -> float:
+    return datetime(day.year, day.month, day.day, tzinfo=zone).timestamp()

@@ -1,0 +1,17 @@
+"""The jobs and the background commands: all that are still to end, then the latest of the rest."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from sqlmodel import col, select
+
+from runtime.store.connection import visit
+from runtime.store.tables import BackgroundRow, JobRow
+
+Row = TypeVar("Row", JobRow, BackgroundRow)
+
+
+def latest(database: Path, table: type[Row], *, ended: int) -> list[Row]:
+    rows, is_open = select(table).order_by(col(table.id).desc()), col(table.ended_at).is_(None)
+    with visit(database) as db:
+        return [*db.exec(rows.where(is_open)), *db.exec(rows.where(~is_open).limit(ended))]
