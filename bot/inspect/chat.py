@@ -91,7 +91,9 @@ def _can_sit(change: DeliveryRow, story: Story) -> bool:
 
 
 def _holder(shown: Sequence[Bubble], message_id: str | None) -> Bubble | None:
-    return next((each for each in shown[::-1] if message_id and message_id in each.message_ids), None)
+    return next(
+        (each for each in shown[::-1] if message_id and message_id in each.message_ids), None
+    )
 
 
 def _edit(bubble: Bubble, body: Markup) -> None:

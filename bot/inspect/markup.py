@@ -7,6 +7,7 @@ from markdown_it.token import Token
 from markupsafe import Markup, escape
 
 from ..channels.markdown import dialect, rendering
+from ..channels.markdown.formatted import Span
 from ..words import prose
 
 _STYLES = {"bold": "b", "italic": "i", "strikethrough": "s", "code": "code"}
@@ -52,7 +53,9 @@ def _inline(tokens: Sequence[Token]) -> Markup:
     """Only a web address becomes a link. A picture is one too, so that nothing is fetched."""
     line = rendering.render_inline(tokens)
     starts = {0, len(line.text), *(at for span in line.spans for at in (span.start, span.end))}
-    waiting, open_spans, pieces = [*reversed(line.spans)], [], []
+    waiting = [*reversed(line.spans)]
+    open_spans: list[Span] = []
+    pieces = []
     for start, end in pairwise(sorted(starts)):
         while waiting and waiting[-1].start <= start:
             open_spans.append(waiting.pop())

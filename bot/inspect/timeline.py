@@ -321,7 +321,9 @@ def _attempt(row: DeliveryRow, number: int, at: float, data: dict[str, Any]) -> 
         note += ", marked as a possible repeat"
     tone = {"confirmed": "good", "refused": "bad", "unreachable": "bad"}.get(result, "warn")
     start = max(at - data["took_s"], unstamp(row.created_at))
-    return Entry("send", start, end, title, note, tone=tone, key=f"send-{row.id}-{data['part']}-{number}")
+    return Entry(
+        "send", start, end, title, note, tone=tone, key=f"send-{row.id}-{data['part']}-{number}"
+    )
 
 
 def _json(value: object) -> str:

@@ -28,7 +28,9 @@ _SEND_TROUBLES = {
 
 
 def verdict(story: Story) -> str:
-    return " ".join([*_refused_final(story), _ending(story), *_detours(story), *_send_troubles(story)])
+    return " ".join(
+        [*_refused_final(story), _ending(story), *_detours(story), *_send_troubles(story)]
+    )
 
 
 def _ending(story: Story) -> str:

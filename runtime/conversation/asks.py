@@ -272,9 +272,8 @@ class Asks:
         if not ask.answer.done():
             ask.answer.set_result(answer)
         name, person = (by.sender, by.person) if by else (None, None)
-        self._store.record(
-            ask.turn, Moment.ANSWERED, id=ask.token, answer=answer, by=name, person=person
-        )
+        closed = {"answer": answer, "verdict": verdict, "by": name, "person": person}
+        self._store.record(ask.turn, Moment.ANSWERED, id=ask.token, **closed)
         if ask.is_approval:
             self._store.close_approval(ask.token, _STORED.get(answer or verdict, "withdrawn"), by)
         if ask.sent.state is State.CONFIRMED:

@@ -31,8 +31,8 @@ class Moment(StrEnum):
     ASKED = "ask.opened"
     """A person was asked: `id`, `kind` (`approval` or `question`), `text`, `options`."""
     ANSWERED = "ask.closed"
-    """`id`, `answer` (the option or typed text; null if expired or withdrawn), and who gave it:
-    `by` (their name) and `person`."""
+    """`id`, `answer` (the option or typed text; null if expired or withdrawn), the `verdict` that
+    the chat showed, and who gave it: `by` (their name) and `person`."""
     ATTEMPT = "send.attempt"
     """One call to the channel ended: `delivery_id`, `part` (from 0), its `digest`, `repeat`,
     `took_s`, `result` (`confirmed`, `never_left`, `flood_wait`, `refused`, `unreachable`, `lost`,

@@ -19,22 +19,27 @@ async def test_a_person_at_a_terminal(stage):
         schedules={"broken": {"cron": "never", "prompt": "Hello"}},
     )
     stage.model.will(
-        progress("Looking"),
+        progress("**Looking** at [docs](https://example.org/a):\n- `a*b`\n\n|x|y|\n|-|-|\n|10|2|"),
         shell("touch ../allowed", ask="May I?"),
         shell("touch ../denied", ask="And this?"),
         final("List<String> \x1b[2J done"),
         shell("sleep 600", yield_time_ms=30_000),
     )
+    stage.env |= {"TERM": "xterm", "NO_COLOR": ""}
     screen = await stage.terminal("chat")
     await screen.answer("> ", "Touch two files")
-    await screen.answer(r"(?s)Looking.*touch \.\./allowed.*1\. Allow\n.*3\. Deny\n> ", "1")
+    await screen.shows(
+        r"\x1b\[1mLooking\x1b\[0m at .*docs.* \(https://example.org/a\):\n\n• \S+a\*b"
+    )
+    await screen.shows(r"x   y.*\n.*──  ─.*\n.*10  2")
+    await screen.answer(r"(?s)touch \.\./allowed.*1\. Allow\n.*3\. Deny\n> ", "1")
     await screen.answer(r"(?s)\[Allowed.*touch \.\./denied.*3\. Deny\n> ", "deny")
     await screen.answer(r"List<String> \\x1b\[2J done\n> ", "/status")
     assert (stage.folder / "allowed").exists() and not (stage.folder / "denied").exists()
     assert '<channel source="terminal"' in stage.model.last.text
 
     await screen.answer(r"(?s)Idle.*> ", "Wait")
-    await screen.shows("… Running `.*sleep 600")
+    await screen.shows("… Running .*sleep 600")
     screen.type("\x03")
     await screen.shows("Stopped.\n> ")
     await stage.until(lambda: not stage.sleeping())

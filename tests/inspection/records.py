@@ -1,12 +1,14 @@
 """Writes rows as the bot would, for cases that a real chat cannot produce on demand."""
 
 import json
+import os
 import sqlite3
 import time
 from contextlib import closing
 from itertools import count
 
 from runtime.support.clock import stamp
+from runtime.support.home import Home
 
 CHAT = "telegram:1001"
 HOUR = 3600
@@ -29,6 +31,11 @@ class Records:
         marks = ", ".join("?" * len(row))
         query = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks}) RETURNING rowid"
         return self.sql(query, *values)[0][0]
+
+    def bot(self):
+        """Holds the bell, as a running bot does, until the result is closed."""
+        os.mkfifo(bell := Home(self.path.parent).bell)
+        return os.fdopen(os.open(bell, os.O_RDWR), "rb")
 
     def ago(self, seconds):
         return stamp(self.now - seconds)
@@ -124,7 +131,8 @@ class Records:
             self.event(turn, kind, age=59 - age, **{"arguments": {text: text}} | data)
         details = {"files": [f"/outgoing/1/{text}"], "buttons": [{"label": text, "data": "x"}]}
         self.send(text, age=46, turn_id=turn, intent="progress")
-        self.send(text, age=45, turn_id=turn, intent="notice", details=details)
+        for _ in ("answered", "open"):
+            self.send(text, age=45, turn_id=turn, intent="notice", details=details)
         notice = self.send(text, age=44, turn_id=turn, intent="notice", state="failed", error=text)
         self.attempt(turn, notice, "refused", age=44, reason=text)
         self.event(turn, "turn.ended", age=43, outcome="failed", error=text)

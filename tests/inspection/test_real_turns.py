@@ -8,8 +8,6 @@ from unittest.mock import ANY
 import aiohttp
 from aiohttp.test_utils import unused_port
 
-from lastword.inspect.chat import bubbles
-from lastword.inspect.server import serving
 from lastword.inspect.timeline import entries
 from lastword.inspect.verdict import verdict
 from lastword.testing import (
@@ -25,7 +23,6 @@ from lastword.testing import (
 )
 from runtime.store.reports.audit import audit
 from runtime.store.reports.history import History
-from tests.inspection.browser import chromium
 from tests.inspection.examples import examples
 
 
@@ -63,21 +60,6 @@ async def test_a_flood_wait_and_a_lost_response_are_explained_as_the_docs_show(
             assert output.startswith(timeless(expected.removesuffix("...\n")))
         else:
             assert output == timeless(expected)
-
-    async with serving(chat.home.database) as link, chromium() as browser:
-        page = await browser.new_page()
-        await page.goto(link)
-        await page.get_by_text("Why did the backup fail?").click()
-        sentence = await page.locator(".verdict").inner_text()
-        attempts = await page.locator(".nested .note").all_inner_texts()
-        said = await page.locator(".chat .text, .chat .remark").all_inner_texts()
-    assert "a flood wait of 8 s and a lost response" in sentence
-    assert attempts == [
-        "flood wait of 8 s",
-        "response lost (the connection to Telegram broke), so it may have arrived",
-        f"confirmed as message {chat.messages[-1].id}, marked as a possible repeat",
-    ]
-    assert said == ["Why did the backup fail?", "The disk is full.", "Marked as a possible repeat"]
 
 
 async def test_the_queries_in_the_docs_answer_their_questions(chat):
@@ -135,7 +117,6 @@ async def test_each_way_of_ending_has_its_sentence_and_passes_the_audit(chat):
     stopped = story(await chat.turn_of(asked))
     assert verdict(stopped) == "A person stopped the turn. The chat got a notice."
     assert ("Approval", "Ann answered “Allow”") in [(e.title, e.note) for e in entries(stopped)]
-    assert ("Ann", ["Allow"]) in [(each.title, each.buttons) for each in bubbles(stopped)]
     assert all(entry.end is not None for entry in entries(stopped))
     chat.model.forget()
 

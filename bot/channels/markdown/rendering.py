@@ -37,16 +37,37 @@ _RINGED = re.compile(".\u030a")  # Telegram drops the ring of an å that is writ
 
 def render(source: str, *, tabs: bool = False) -> Formatted:
     """Without `tabs`, each becomes spaces."""
+    source = _printable(source)
+    whole = _whole(source, dialect.blocks(source), tabs)
+    return whole or Formatted((source if tabs else spaced(source)).strip())
+
+
+def parse(source: str) -> list[Token] | None:
+    """For another layout of the blocks. None where `render` would show the source as it is."""
+    tokens = dialect.blocks(source := _printable(source))
+    return tokens if _whole(source, tokens, tabs=True) else None
+
+
+def render_inline(tokens: Sequence[Token]) -> Formatted:
+    _inline(page := _Page(), tokens)
+    return page.finish()
+
+
+def with_marks_shown(code: str) -> str:
+    return _HIDDEN.sub(lambda char: f"⟨U+{ord(char[0]):04X}⟩", code)
+
+
+def _printable(source: str) -> str:
     source = _CONTROL.sub(lambda char: chr(0x2400 + ord(char[0])), source.replace("\r\n", "\n"))
-    source = _RINGED.sub(lambda letter: unicodedata.normalize("NFC", letter[0]), source)
-    page = _Page(tabs)
-    _blocks(page, dialect.blocks(source))
+    return _RINGED.sub(lambda letter: unicodedata.normalize("NFC", letter[0]), source)
+
+
+def _whole(source: str, tokens: Sequence[Token], tabs: bool) -> Formatted | None:
+    """The parser gives up silently on a few inputs, such as very deep nesting."""
+    _blocks(page := _Page(tabs), tokens)
     result = page.finish()
-    # The parser gives up silently on a few inputs, such as very deep nesting.
     kept = "".join([result.text, *page.unseen])
-    if is_blank(result.text) or _content(source) - _content(kept):
-        return Formatted((source if tabs else spaced(source)).strip())
-    return result
+    return None if is_blank(result.text) or _content(source) - _content(kept) else result
 
 
 def _content(text: str) -> Counter[str]:
@@ -107,7 +128,7 @@ class _Page:
     def code(self, text: str, kind: str = "code", language: str = "") -> None:
         self.unseen += _HIDDEN.findall(text)
         with self.styled(kind, language=language):
-            self.write(_HIDDEN.sub(lambda char: f"⟨U+{ord(char[0]):04X}⟩", text))
+            self.write(with_marks_shown(text))
 
     def finish(self) -> Formatted:
         spans = [Span(s.kind, start, end, s.url, s.language) for s, (start, end) in self._marks]

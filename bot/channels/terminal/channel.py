@@ -78,8 +78,10 @@ class TerminalChannel(Channel):
             f"Working in {workspace}. /help lists the commands.\n"
             "Ctrl-C stops the work under way, and Ctrl-D leaves."
         )
-        for text in (*warnings, *[greeting] * hello.typing, *self._left_open()):
-            await session.show(text)
+        for text in (*warnings, *[greeting] * hello.typing):
+            await session.show(plain=text)
+        for offer in self._left_open():
+            await session.show(markdown=offer.markdown, plain=offer.plain)
         self._reader, self._step = session, ""
         self._has_reader.set()
         try:
@@ -88,12 +90,12 @@ class TerminalChannel(Channel):
             self._reader = None
             self._has_reader.clear()
 
-    def _left_open(self) -> list[str]:
+    def _left_open(self) -> list[Offer]:
         """The question that the last client did not answer, so that none is answered unseen."""
         if self._bot.is_idle(ADDRESS):
             self._choices.withdraw()
         asked = [self._latest] if self._latest and self._bot.is_asking(ADDRESS) else []
-        return [*map(str, self._choices.open or asked)]
+        return [*(self._choices.open or asked)]
 
     async def _take(self, line: str, session: Session, workspace: Path) -> None:
         if not self.host:
@@ -142,28 +144,30 @@ class TerminalChannel(Channel):
                 return await self._message(message_id, part, repeat)
             case {"kind": "Edit", "text": None, "buttons": buttons}:
                 self._choices.withdraw(part["message_id"])
-                await self._show(" ".join(f"[{button['label']}]" for button in buttons), message_id)
+                labels = " ".join(f"[{button['label']}]" for button in buttons)
+                await self._show(message_id, plain=labels)
             case {"kind": "Edit", "text": text}:
-                return await self._show(f"(edited) {text}", message_id)
+                return await self._show(message_id, markdown=f"(edited) {text}")
             case {"kind": "React", "emoji": emoji}:
-                return await self._show(emoji, message_id)
+                return await self._show(message_id, plain=emoji)
             case {"kind": "Status", "step": step} if step != self._step and not self._choices.open:
                 self._step = step
-                await self._show(f"… {step}", message_id)
+                await self._show(message_id, markdown=f"… {step}")
         return Sent(message_id)  # a label or a status is not kept for a later client
 
     async def _message(self, message_id: str, send: Part, repeat: bool) -> Result:
-        lines = [send["text"], *(f"File: {path}" for path in send["files"]), REPEAT_MARK * repeat]
+        notes = [*(f"File: {path}" for path in send["files"]), REPEAT_MARK * repeat]
         buttons = self._choices.numbered([Button(**each) for each in send["buttons"]])
-        offer = Offer(message_id, "\n".join(filter(None, lines)), buttons)
-        if isinstance(result := await self._show(str(offer), message_id), Sent):
+        offer = Offer(message_id, send["text"], notes, buttons)
+        result = await self._show(message_id, markdown=offer.markdown, plain=offer.plain)
+        if isinstance(result, Sent):
             self._latest, self._step = offer, ""
             if buttons:
                 self._choices.open.append(offer)
         return result
 
-    async def _show(self, text: str, message_id: str) -> Result:
+    async def _show(self, message_id: str, *, markdown: str = "", plain: str = "") -> Result:
         if not self._reader:
             return Retry("no `lastword chat` is open")
-        shown = await self._reader.show(text)
+        shown = await self._reader.show(markdown=markdown, plain=plain)
         return Sent(message_id) if shown else Unknown("`lastword chat` was closed meanwhile")

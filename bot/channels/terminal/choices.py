@@ -11,12 +11,14 @@ class Offer:
     """A message that was shown, with its buttons by their numbers."""
 
     message_id: str
-    text: str
+    markdown: str
+    notes: list[str]
     buttons: dict[str, Button]
 
-    def __str__(self) -> str:
+    @property
+    def plain(self) -> str:
         choices = (f"  {number}. {button.label}" for number, button in self.buttons.items())
-        return "\n".join(filter(None, [self.text, *choices]))
+        return "\n".join(filter(None, [*self.notes, *choices]))
 
 
 class Choices:

@@ -43,8 +43,9 @@ class Client:
                 case Welcome():
                     loop = asyncio.get_running_loop()
                     threading.Thread(target=self._read, args=[loop], daemon=True).start()
-                case Show(text):
-                    self._print("\n" * self._prompting + visible(text) + "\n")
+                case Show(markdown, plain):
+                    text = "\n".join(filter(None, [_for_reader(markdown), visible(plain)]))
+                    self._print("\n" * self._prompting + text + "\n")
                     self._prompting = False
                     self._wire.send(Shown())
                 case Prompt():
@@ -77,3 +78,12 @@ class Client:
         if line is None and self._typing:
             self._print("\n")
         self._wire.send(Line(line))
+
+
+def _for_reader(markdown: str) -> str:
+    """A pipe gets the source."""
+    if not (markdown and sys.stdout.isatty()):
+        return visible(markdown)
+    from .styling import styled  # slow to load, and not needed until the first answer
+
+    return styled(visible(markdown))

@@ -51,12 +51,12 @@ class Session:
                 self._stop_wanted = True
         return True
 
-    async def show(self, text: str) -> bool:
+    async def show(self, *, markdown: str = "", plain: str = "") -> bool:
         """Whether the client said that it has printed it."""
         if self._over:
             return False
         self._receipts.append(receipt := asyncio.Future[bool]())
-        self._wire.send(Show(text))
+        self._wire.send(Show(markdown, plain))
         self._prompted = False
         return await receipt
 

@@ -53,7 +53,8 @@ class Welcome:
 
 @dataclass(frozen=True)
 class Show:
-    text: str
+    markdown: str
+    plain: str  # on the lines below
 
 
 @dataclass(frozen=True)

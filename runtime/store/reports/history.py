@@ -184,7 +184,8 @@ class History:
             return []
         turns = self._ids(Filter(turn.conversation, below=turn.id), limit=_TURNS_BACK)
         heard = select(InboxRow).where(
-            among(InboxRow.turn_id, turns), json_at(InboxRow.details, "$.message_id").in_(message_ids)
+            among(InboxRow.turn_id, turns),
+            json_at(InboxRow.details, "$.message_id").in_(message_ids),
         )
         sent = select(DeliveryRow).where(
             among(DeliveryRow.turn_id, turns),
