@@ -31,6 +31,7 @@ def by_delivery(story: Story) -> dict[int, Ask]:
     found: dict[int, Ask] = {}
     for event in (each for each in story.events if each.kind == Moment.ASKED):
         asked, is_approval = event.data, event.data["kind"] == "approval"
+        result: str | None
         if asked["id"] in closed:
             result = _result(closed[asked["id"]], is_approval)
         else:  # a crash ends an approval with no record

@@ -8,10 +8,11 @@ from sqlmodel import col, select
 from runtime.store.connection import visit
 from runtime.store.tables import BackgroundRow, JobRow
 
-Row = TypeVar("Row", JobRow, BackgroundRow)
+Row = TypeVar("Row", bound=JobRow | BackgroundRow)
 
 
 def latest(database: Path, table: type[Row], *, ended: int) -> list[Row]:
-    rows, is_open = select(table).order_by(col(table.id).desc()), col(table.ended_at).is_(None)
+    rows = select(table).order_by(col(table.id).desc())
+    is_open = col(table.ended_at).is_(None)
     with visit(database) as db:
         return [*db.exec(rows.where(is_open)), *db.exec(rows.where(~is_open).limit(ended))]
