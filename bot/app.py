@@ -30,6 +30,7 @@ from runtime.support.errors import LastwordError, Stopped
 from runtime.support.home import Home
 from runtime.support.tasks import Tasks
 from runtime.workspace.git import Git
+from runtime.workspace.machines import Machines
 from runtime.workspace.policy import Policy
 from runtime.workspace.projects import Projects
 from runtime.workspace.staging import Staging
@@ -42,6 +43,7 @@ from .settings import Settings
 
 if TYPE_CHECKING:
     from runtime.events.mcp import Sources
+    from runtime.workers.bot_end.hub import Hub
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +76,7 @@ class App:
     """
 
     engine: Engine
+    hub: "Hub | None" = None
     _store: Store
     _projects: Projects
 
@@ -173,6 +176,7 @@ class App:
         async with AsyncExitStack() as stack:
             stack.callback(self._close)
             vetting.check(self._settings, self._sandbox.policy, self._home, self._env)
+            vetting.check_workers(self._settings)
             vetting.configure_agents(self._settings, self._beside_codex)
             stack.enter_context(self._home.locked())
             await asyncio.to_thread(schema.migrate, self._home.database)
@@ -215,10 +219,10 @@ class App:
         for warning in roster.take_settings():
             log.warning("%s", warning)
         sources = self._sources(wording)
-        bot = self._blueprint(wording, door, sources)
+        bot = self._blueprint(wording, door, self._machines(work), sources)
         engine = self.engine = Engine(bot, store, found, clock, work)
         for name, link in engine.agents.items():
-            work.spawn(link.run(essential=name == settings.agent.name))
+            work.spawn(link.run(essential=name == self._essential))
         for channel in channels:
             work.spawn(channels.open(channel))
         self._reloader = Reloader(
@@ -239,7 +243,9 @@ class App:
         await self._serve_http(stack)
         inlets.spawn(self._take_in(inlets, sources))
         retention_days = settings.store.retention_days
-        inlets.spawn(keep_house(self._home, retention_days, bot.staging, engine.outbox, clock))
+        inlets.spawn(
+            keep_house(self._home, retention_days, bot.machines.staging, engine.outbox, clock)
+        )
         self._prepare(inlets, self._settings)()
 
     def _prepare(self, inlets: Tasks, settings: Settings) -> Callable[[], None]:
@@ -261,7 +267,9 @@ class App:
 
         return hand_over
 
-    def _blueprint(self, wording: Wording, door: Entrance, sources: "Sources | None") -> Blueprint:
+    def _blueprint(
+        self, wording: Wording, door: Entrance, machines: Machines, sources: "Sources | None"
+    ) -> Blueprint:
         settings, own = self._settings, self._additions
         hook, stall_s = ReleaseHook(self._home.released), settings.agent.stall_timeout_s
         self._codex = Codex(self._sandbox, hook, settings.relay, wording, self._clock, stall_s)
@@ -271,6 +279,7 @@ class App:
             settings.projects,
             self._sandbox.policy.branches,
             self._configured,
+            on_workers=settings.workers.projects if settings.workers else (),
         )
         return Blueprint(
             options=settings.agent,
@@ -279,8 +288,7 @@ class App:
             projects=self._projects,
             wording=wording,
             policy=self._sandbox.policy,
-            staging=Staging(self._home.outgoing, self._sandbox.policy),
-            git=Git(self._sandbox.policy, self._home.git, self._env),
+            machines=machines,
             channels=self._channels,
             roster=self._roster,
             door=door,
@@ -290,6 +298,16 @@ class App:
             sources=sources,
             reload=lambda: self._reloader(),
         )
+
+    def _machines(self, work: Tasks) -> Machines:
+        home, policy = self._home, self._sandbox.policy
+        staging = Staging(home.outgoing, policy)
+        if options := self._settings.workers:
+            from runtime.workers.bot_end.hub import Hub
+
+            self.hub = Hub(options, home.incoming, staging, self._store.memos, self._clock, work)
+            work.spawn(self.hub.placer.run())
+        return Machines(Git(policy, home.git, self._env), staging, self.hub)
 
     def _sources(self, wording: Wording) -> "Sources | None":
         if not self._settings.sources:
@@ -320,6 +338,12 @@ class App:
             app.add_routes(channel.routes())
         app.add_routes(events.routes(token, self.notify))
         app.add_routes(health.routes(token, self._problems, self._home.database))
+        if self.hub and self._settings.workers:
+            from .web import workers
+
+            app.add_routes(
+                workers.routes(self._settings.workers.token.get_secret_value(), self.hub)
+            )
         fix = "Change http.port or http.host."
         await stack.enter_async_context(server.listening(app, options.host, options.port, fix))
 
@@ -332,6 +356,7 @@ class App:
         return {
             "intake": self._channels.problem(),
             **agents,
+            **({"temporal": self.hub.placer.problem} if self.hub else {}),
             "outbox": self.engine.outbox.problem(),
             "store": self._store.writer.problem,
         }
@@ -346,8 +371,14 @@ class App:
         inlets.spawn(self.engine.firing.run())
         inlets.spawn(answer_bell(self._home, self.accept))
         inlets.spawn(keep_index(self._home, self._clock))
-        await self.engine.agents[self._settings.agent.name].was_ready.wait()
+        if self._essential:
+            await self.engine.agents[self._essential].was_ready.wait()
         self.ready.set()
+
+    @property
+    def _essential(self) -> str | None:
+        """The agent that it cannot start without. A bot with workers may well have no login."""
+        return None if self._settings.workers else self._settings.agent.name
 
     def _is_only(self, channel: Channel) -> bool:
         return all(each in (channel, self.terminal) for each in self._channels)

@@ -66,6 +66,7 @@ class Reloader:
         wording = Wording(wanted.agent.prompts)
         vetting.check_folders(wanted, sandboxing.build(wanted, home, env).policy, home, env)
         vetting.check_webhook(wanted)
+        vetting.check_workers(wanted)
         digests = differences.digests(wanted)
         changed = differences.between(self._digests, digests)
         sandbox, warnings = self._widened(wanted)

@@ -46,6 +46,7 @@ from runtime.protocols.options import (
 )
 from runtime.support import proxy
 from runtime.support.errors import LastwordError
+from runtime.workers.options import WorkerOptions
 
 
 def _ids(value: Any) -> Any:
@@ -153,6 +154,7 @@ class Settings(Section):
     projects: dict[str, Folder] = Field(default_factory=dict)
     voice: VoiceOptions | None = None
     http: HttpOptions | None = None
+    workers: WorkerOptions | None = None
     events: EventOptions = Field(default_factory=EventOptions)
     sources: dict[str, SourceOptions] = Field(default_factory=dict)
     schedules: dict[str, ScheduleOptions] = Field(default_factory=dict)

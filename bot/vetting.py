@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from runtime.protocols.agent_base import Agent
@@ -42,6 +43,27 @@ def configure_agents(settings: Settings, beside_codex: Sequence[Agent]) -> None:
 def check_webhook(settings: Settings) -> None:
     if settings.telegram.webhook_url and not settings.http:
         raise LastwordError("telegram.webhook_url needs a port to listen on. Set http.port.")
+
+
+def check_workers(settings: Settings) -> None:
+    """On the bot's end."""
+    if not (options := settings.workers):
+        return
+    require_workers_extra()
+    if not settings.http:
+        raise LastwordError("[workers] needs a port that workers can reach. Set http.port.")
+    if not options.projects:
+        raise LastwordError('Name what workers serve, as in workers.projects = ["site"].')
+    own = {name.casefold() for name in ("default", *settings.projects)}
+    for name in (each for each in options.projects if each.casefold() in own):
+        raise LastwordError(
+            f"workers.projects: the bot has a project {name} of its own. Rename one of the two."
+        )
+
+
+def require_workers_extra() -> None:
+    if not find_spec("temporalio"):
+        raise LastwordError("[workers] needs the extra: pip install 'lastword[workers]'.")
 
 
 def check_folders(

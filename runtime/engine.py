@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from runtime.agents.link import AgentLink
+from runtime.agents.links import Links
 from runtime.channels import Channels
 from runtime.conversation import schedule_tool
 from runtime.conversation.asks import Asks
@@ -47,10 +48,9 @@ from runtime.store.store import Store
 from runtime.support.clock import Clock
 from runtime.support.tasks import Tasks
 from runtime.workspace.attachments import Attachments
-from runtime.workspace.git import Git
+from runtime.workspace.machines import Machines
 from runtime.workspace.policy import Policy
 from runtime.workspace.projects import Projects
-from runtime.workspace.staging import Staging
 
 DRAIN_S = 3  # a shutdown waits this long for calls under way, so that none is left in doubt
 _CLEAN = "engine:stopped cleanly"
@@ -66,8 +66,7 @@ class Blueprint:
     projects: Projects
     wording: Wording
     policy: Policy
-    staging: Staging
-    git: Git
+    machines: Machines
     channels: Channels
     roster: Roster
     door: Entrance
@@ -83,7 +82,9 @@ class Engine:
         self, bot: Blueprint, store: Store, found: Found, clock: Clock, tasks: Tasks
     ) -> None:
         options, channels, wording = bot.options, bot.channels, bot.wording
-        self.agents = {each.name: self._link(each, clock) for each in bot.agents}
+        machines, new_link = bot.machines, partial(self._link, clock=clock)
+        self.links = Links(bot.agents, options.name, machines.workers, new_link, tasks)
+        self.agents = self.links.own
         self.outbox = outbox = Outbox(channels, store, clock, tasks)
         presence = Presence(channels, outbox, store.memos, options.status_after_s, clock, tasks)
         budget = Budget(found.spent, bot.roster, store, options.zone, clock)
@@ -94,13 +95,13 @@ class Engine:
         is_free = all(each.name != schedule_tool.NAME for each in tools)
         schedule = schedule_tool.ScheduleTool(jobs, store, wording, clock, offered=is_free)
         briefing = Briefing(options, wording, [*schedule.tools, *tools], bot.sources, clock)
-        self._checkouts = Checkouts(bot.git, outbox, store.memos, tasks)
+        self._checkouts = Checkouts(machines, outbox, store.memos, tasks)
         new_runner = partial(
             Runner,
             outbox=outbox,
             presence=presence,
             asks=asks,
-            calls=Calls(bot.tools, bot.sources, channels, bot.staging, wording, clock),
+            calls=Calls(bot.tools, bot.sources, channels, machines, wording, clock),
             schedule=schedule,
             briefing=briefing,
             checkouts=self._checkouts,
@@ -110,7 +111,9 @@ class Engine:
         )
         new_waiting = partial(
             Waiting,
-            attachments=Attachments(channels, bot.policy, bot.voice, wording, clock),
+            attachments=Attachments(
+                channels, bot.policy, machines.attachments_in, bot.voice, wording, clock
+            ),
             briefing=briefing,
             cap=Cap(bot.events.turns_per_hour, found.handovers, store.memos, clock),
             outbox=outbox,
@@ -121,7 +124,7 @@ class Engine:
         new_conversation = partial(
             Conversation,
             new_waiting=new_waiting,
-            turns=Turns(options, self.agents, channels, briefing, store, new_runner),
+            turns=Turns(options, self.links, channels, briefing, store, new_runner),
             projects=bot.projects,
             roster=bot.roster,
             budget=budget,
@@ -132,7 +135,7 @@ class Engine:
         )
         choose_agent = partial(
             agent_command.agent,
-            agents=self.agents,
+            links=self.links,
             store=store,
             accept=lambda i: self.inbox.accept(i),
         )
@@ -207,11 +210,11 @@ class Engine:
         self._background.lost()  # the reports wait in the inbox for the next start
         self._store.memos.set(_CLEAN, True)
 
-    def _link(self, agent: Agent, clock: Clock) -> AgentLink:
+    def _link(self, key: str, agent: Agent, clock: Clock) -> AgentLink:
         return AgentLink(
             agent,
-            lambda news: self.inbox.hear(agent.name, news),
-            lambda: self.inbox.commands_lost(agent.name),
+            lambda news: self.inbox.hear(key, news),
+            lambda: self.inbox.commands_lost(key),
             clock,
         )
 
@@ -231,19 +234,19 @@ def _handlers(
     choose_agent: Handler,
 ) -> Mapping[str, Handler]:
     introduction = Introduction(
-        entries(bot.commands), bot.channels, bot.projects, bot.git, voice=bot.voice is not None
+        entries(bot.commands), bot.channels, bot.projects, bot.machines, voice=bot.voice is not None
     )
     later = partial(jobs_command.status_lines, jobs=jobs, background=background)
-    branches = Branches(bot.git, bot.projects, background, everyone)
+    branches = Branches(bot.machines, bot.projects, background, everyone)
     resume = Resume(store, bot.projects, branches, clock)
     built_in: dict[str, Handler] = {
         "start": introduction.start,
         "help": introduction.help,
         "new": control.new,
         "stop": control.stop,
-        "status": partial(info.status, projects=bot.projects, later=later, git=bot.git),
+        "status": partial(info.status, projects=bot.projects, later=later, machines=bot.machines),
         "jobs": partial(jobs_command.jobs, jobs=jobs, background=background),
-        "last": partial(info.last, store=store, staging=bot.staging),
+        "last": partial(info.last, store=store, staging=bot.machines.staging),
         "model": model.model,
         "agent": choose_agent,
         "project": partial(project.project, projects=bot.projects, resume=resume),
@@ -251,9 +254,7 @@ def _handlers(
         "resume": resume,
         "review": partial(review, store=store),
         "handoff": partial(handoff, projects=bot.projects),
-        "diff": partial(
-            diff, git=bot.git, projects=bot.projects, channels=bot.channels, staging=bot.staging
-        ),
+        "diff": partial(diff, machines=bot.machines, projects=bot.projects, channels=bot.channels),
         "compact": partial(control.compact, budget=budget, timeout_s=bot.options.stall_timeout_s),
         "usage": partial(model.usage, store=store, budget=budget, zone=jobs.zone),
         "invite": partial(people.invite, door=bot.door, channels=bot.channels, outbox=outbox),

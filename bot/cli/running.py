@@ -1,4 +1,4 @@
-"""`run`, `chat` and `demo`: the runtime behind Telegram, this terminal, or stand-ins."""
+"""`run`, `chat`, `worker` and `demo`: the ways to run Lastword."""
 
 from typing import Annotated
 
@@ -30,6 +30,16 @@ def chat(
     from .. import chatting
 
     asyncio.run(chatting.chat(find_bot(app), workspace))
+
+
+@commands.command()
+def worker(app: AppOption = None) -> None:
+    """Work on this machine's projects for a bot elsewhere. SIGTERM lets its turns finish."""
+    import asyncio
+
+    from .. import working
+
+    asyncio.run(working.work(find_bot(app)))
 
 
 @commands.command()

@@ -142,6 +142,13 @@ class _Reader:
             case Moment.DIED | Moment.STALLED | Moment.RESTARTED:
                 self._cut_off(at)
                 self._entries.append(Entry("turn", at, at, _MISHAPS[kind], tone="bad"))
+            case Moment.QUEUED:
+                title = "Waited for a worker"
+                self._entries.append(Entry("turn", at, at, title, text=data["notice"], tone="warn"))
+            case Moment.PLACED:
+                note = f"moved from {data['moved_from']}" if data["moved_from"] else ""
+                title, tone = f"On the worker {data['worker']}", "warn" if note else "plain"
+                self._entries.append(Entry("turn", at, at, title, note, tone=tone))
             case Moment.RELEASE:
                 self._entries.append(Entry("turn", at, at, "Released", data["released_by"]))
             case Moment.ENDED:

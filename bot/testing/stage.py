@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from subprocess import DEVNULL
@@ -106,12 +106,14 @@ class Stage:
         for name, text in texts.items():
             (folder / f"{name}.md").write_text(text, "utf-8")
 
-    async def spawn(self, *arguments: str, **options: Any) -> asyncio.subprocess.Process:
+    async def spawn(
+        self, *arguments: str, inside: Sequence[str] = (), **options: Any
+    ) -> asyncio.subprocess.Process:
         """`lastword ARGUMENTS`, with asyncio's subprocess options. It ends with the stage."""
         # -P, or the home, a folder called lastword, could be imported in the package's place.
         program = (sys.executable, "-P", "-c", "from lastword.cli import main; main()")
         options = {"env": self.env, "cwd": self.folder, "stdin": DEVNULL, **options}
-        process = await asyncio.create_subprocess_exec(*program, *arguments, **options)
+        process = await asyncio.create_subprocess_exec(*inside, *program, *arguments, **options)
         self._cleanup.push_async_callback(_end, process)
         return process
 

@@ -25,5 +25,8 @@ class Template:
 
     def copy_to(self, stage: Stage) -> None:
         shutil.copyfile(self._database, stage.home.database)
+        self.copy_codex_to(stage.codex_home)
+
+    def copy_codex_to(self, codex_home: Path) -> None:
         for file in self._codex.glob("*.sqlite*"):
-            shutil.copy(file, stage.codex_home)
+            shutil.copy(file, codex_home)

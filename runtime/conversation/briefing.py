@@ -95,7 +95,8 @@ class Briefing:
         text = element("channel", attributes, "\n".join(filter(None, body)))
         if inbound.received:
             text += "\n" + wrap("received", {}, inbound.received)
-        return Input(item.id, text, tuple(filter(None, images)), inbound.key, inbound.skill)
+        files = tuple(each.path for each in inbound.attachments if each.path)
+        return Input(item.id, text, tuple(filter(None, images)), inbound.key, inbound.skill, files)
 
     def as_rest(self, given: Input) -> Input:
         return replace(given, text=f"{given.text}\n{self.note('rest')}")

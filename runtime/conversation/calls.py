@@ -22,7 +22,7 @@ from runtime.support.secrets import scrub
 from runtime.turn import message_tool
 from runtime.turn.machine import Rules
 from runtime.turn.message_tool import BadCall, Request, Speak
-from runtime.workspace.staging import Staging
+from runtime.workspace.machines import Machines
 
 Approve = Callable[[Approval], Awaitable[Verdict]]
 
@@ -37,14 +37,14 @@ class Calls:
         own: Sequence[BotTool],
         sources: Toolbox | None,
         channels: Channels,
-        staging: Staging,
+        machines: Machines,
         wording: Wording,
         clock: Clock,
     ) -> None:
         self._own = {(message_tool.NAMESPACE, each.tool.name): each for each in own}
         self._sources = sources
         self._channels = channels
-        self._staging = staging
+        self._machines = machines
         self._wording = wording
         self._clock = clock
 
@@ -73,18 +73,22 @@ class Calls:
                     return BadCall("guest_edit").invalid(self._wording)
         return request
 
-    async def with_copied_files(self, speak: Speak, send: Send, workspace: Path) -> Request:
+    async def with_copied_files(
+        self, speak: Speak, send: Send, source: Address, workspace: Path
+    ) -> Request:
         limit = self._channels[speak.target].abilities.file_bytes
-        stage = partial(self._staging.stage, workspace, limit=limit)
+        stage = partial(self._machines.stage, source, workspace, limit=limit)
         try:
-            files = tuple([await asyncio.to_thread(stage, name) for name in send.files])
+            files = tuple([await stage(name) for name in send.files])
         except BadCall as bad:
             return bad.invalid(self._wording)
         return replace(speak, speech=replace(send, files=files))
 
     async def as_send(self, picture: Picture) -> Send:
         name = Path(picture.name).name
-        return Send("", (str(await asyncio.to_thread(self._staging.keep, picture.content, name)),))
+        return Send(
+            "", (str(await asyncio.to_thread(self._machines.staging.keep, picture.content, name)),)
+        )
 
     # The other tools
 

@@ -20,8 +20,8 @@ from runtime.protocols.messages import Address, Send
 from runtime.support.memos import Memos
 from runtime.support.tasks import Tasks
 from runtime.turn import notices
-from runtime.workspace.git import Git
 from runtime.workspace.git.values import GitError
+from runtime.workspace.machines import Machines
 
 _EDIT, _COMMAND = "file_change", "command"
 _LATE_S = 5  # the news of a step's start may come this long after its first write
@@ -46,20 +46,21 @@ class _Turn:
 
 
 class Checkouts:
-    def __init__(self, git: Git, outbox: Outbox, memos: Memos, tasks: Tasks) -> None:
+    def __init__(self, machines: Machines, outbox: Outbox, memos: Memos, tasks: Tasks) -> None:
         self.looking = False
-        self._git = git
+        self._machines = machines
         self._outbox = outbox
         self._memos = memos
         self._tasks = tasks
         self._turns: dict[int, _Turn] = {}
         self._due: set[_Turn] = set()  # they stay here, should they end before the next look
 
-    async def with_changes(self, approval: Approval) -> Approval:
+    async def with_changes(self, approval: Approval, address: Address) -> Approval:
         """A commit's approval, with the summary that /diff gives."""
         folder, approval = approval.commits_in, replace(approval, commits_in=None)
         with suppress(GitError):
-            if folder and (summary := changes_text.briefly(await self._git.changes(folder))):
+            changes = folder and await self._machines.git(address, folder).changes(folder)
+            if changes and (summary := changes_text.briefly(changes)):
                 return replace(approval, details=(*approval.details, ("Uncommitted", summary)))
         return approval
 
@@ -89,10 +90,13 @@ class Checkouts:
     async def _look(self) -> None:
         while self._due:
             due, self._due = self._due, set()
-            tops = {each: await self._git.top(each) for each in {turn.workspace for turn in due}}
+            tops: dict[tuple[str | None, Path], Path | None] = {}
             sharing = defaultdict(list)
             for turn in due:
-                sharing[tops[turn.workspace]].append(turn)
+                address, folder = turn.address, turn.workspace
+                if (place := (self._machines.worker(address, folder), folder)) not in tops:
+                    tops[place] = await self._machines.git(address, folder).top(folder)
+                sharing[tops[place]].append(turn)
             for top, turns in sharing.items():
                 if top and len(turns) > 1 and not all(self._was_told(e, top) for e in turns):
                     with suppress(GitError):
@@ -100,7 +104,7 @@ class Checkouts:
         self.looking = False
 
     async def _look_at(self, top: Path, turns: Sequence[_Turn]) -> None:
-        for written in await self._git.change_times(top):
+        for written in await self._machines.git(turns[0].address, top).change_times(top):
             if author := _author(written, turns):
                 author.has_changed = True
         authors = [each for each in turns if each.has_changed]

@@ -50,7 +50,7 @@ from runtime.support.tasks import Tasks
 from runtime.turn import notices, turn_io
 from runtime.turn.machine import Phase
 from runtime.turn.turn_io import EndTurn, Outcome
-from runtime.workspace.projects import Projects
+from runtime.workspace.projects import Projects, is_missing
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +103,8 @@ class Conversation:
 
     @property
     def agent(self) -> AgentLink:
-        return self._turns.agent(self._state.chosen_agent or self._state.chosen.agent)
+        folder = self._projects.folder(self._state.chosen_project)
+        return self._turns.links.pick(self._state.chosen_agent or self._state.chosen.agent, folder)
 
     @property
     def turn(self) -> Runner | None:
@@ -191,7 +192,7 @@ class Conversation:
             return turn_io.Broken(notices.NO_PROJECT, "no such project")
         if not self._projects.has(workspace):
             return turn_io.Broken(notices.not_ours(workspace), "the workspace was given up")
-        if not workspace.is_dir():
+        if is_missing(workspace):
             is_worktree = self._projects.is_worktree(workspace)
             notice = notices.no_worktree if is_worktree else notices.no_folder
             return turn_io.Broken(notice(workspace), "the workspace is missing")
@@ -327,11 +328,13 @@ class Conversation:
     async def stop_command(self, agent: str, step: str) -> bool:
         """One background command. False if it had ended. Raises `AgentError`."""
         order = Close(new_id(), str(self.address), step)
-        return bool((await self._turns.agent(agent).ask(order, Closed, ASK_S)).count)
+        return bool((await self._turns.links.with_key(agent).ask(order, Closed, ASK_S)).count)
 
     def end_command(self, agent: str, step: str) -> None:
         """The same, with nobody waiting for it."""
-        self._turns.agent(agent).begin(Close(new_id(), str(self.address), step), lambda news: None)
+        self._turns.links.with_key(agent).begin(
+            Close(new_id(), str(self.address), step), lambda news: None
+        )
 
     def job_cancelled(self, job: int) -> None:
         self._store.drop(
@@ -347,7 +350,8 @@ class Conversation:
     def go_back(self, command: Item, to: Earlier) -> None:
         """The same, but input after the command goes on with that conversation, and its agent."""
         if to.agent and self._state.chosen_agent:
-            self.choose_agent(self._turns.agent(to.agent).agent.name)
+            link = self._turns.links.pick(to.agent, self._projects.folder(to.project))
+            self.choose_agent(link.agent.name)
         self._leave(Switch(command.id, to.project, to))
 
     def move(self, command: Item, worktree: Path | None) -> None:
@@ -414,7 +418,7 @@ class Conversation:
             restored = any(item.restored and item.inbound.job for item in covered)
             send = Send(notice)
             if ending.at_limit and self._runner:
-                send = self._turns.offer_others(self.address, notice, turn, self._runner.plan.agent)
+                send = self._turns.offer_others(self.address, notice, turn, self._runner.plan)
             self._outbox.notify(self.address, send, turn, restored=restored)
         if ending.dropped:
             self._store.drop(covered, ending.dropped)
@@ -533,7 +537,7 @@ class Conversation:
 
     def _close_orders(self) -> list[tuple[AgentLink, Close]]:
         """An agent that it has left may still run its commands."""
-        links = (each for each in self._turns.agents if each.up and each.agent.abilities.background)
+        links = (each for each in self._turns.links if each.up and each.agent.abilities.background)
         return [(link, Close(new_id(), str(self.address))) for link in links]
 
     async def _compact(self, command: Item, timeout_s: float) -> None:
@@ -542,7 +546,7 @@ class Conversation:
             self._turn_over.clear()
             await self._turn_over.wait()
         self._payer = command.inbound
-        link = self._turns.agent(self._state.agent)
+        link = self._turns.links.pick(self._state.agent, workspace)
         setup, fingerprint = self._turns.setup(self._state, link, workspace)
 
         def hear(news: News) -> None:

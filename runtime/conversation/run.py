@@ -17,6 +17,7 @@ class Run:
     def __init__(self, link: AgentLink, spawn: Spawn, clock: Clock) -> None:
         self.id = new_id()
         self.aborted = False
+        self.queued = False
         self._link = link
         self._spawn = spawn
         self._clock = clock
@@ -35,6 +36,7 @@ class Run:
 
     def note(self, news: News) -> None:
         self._heard_at = self._clock.steady()
+        self.queued = isinstance(news, agent.Queued)
         match news:
             case agent.WorkStep(id, kind, text, ok=None):
                 self._steps[id] = presence.describe(kind, text)
@@ -76,13 +78,13 @@ class Run:
             self._errands.popitem()[1].cancel()
 
     async def stalls(self, timeout_s: float) -> bool:
-        """Waits until it has, or is over. Waiting for a step, a tool or a person is no stall."""
+        """Waits until it has, or is over. Waiting for someone or something is no stall."""
         while not await self._clock.wait(
             self._heard_at + timeout_s - self._clock.steady(), self._over
         ):
             if self._clock.steady() - self._heard_at >= timeout_s:
                 if self._released or not (
-                    self._steps.keys() - self._background or self._unanswered
+                    self._steps.keys() - self._background or self._unanswered or self.queued
                 ):
                     return True
                 self._heard_at = self._clock.steady()

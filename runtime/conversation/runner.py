@@ -36,6 +36,7 @@ from runtime.turn.machine import Phase, Rules, TurnMachine
 from runtime.turn.markers import without_markers
 from runtime.turn.message_tool import Speak
 from runtime.turn.turn_io import EndTurn, Reason
+from runtime.workspace.projects import is_missing
 
 log = logging.getLogger(__name__)
 
@@ -190,6 +191,8 @@ class Runner:
             return Activity("Waiting for an approval", working=False)
         if self._asks.waiting(self.id):
             return Activity("Waiting for your answer", working=False)
+        if self._run and self._run.queued:
+            return Activity("Waiting for a worker", working=False)
         step = self._run.step if self._run else None
         return Activity(step or "Thinking", working=not self.machine.over)
 
@@ -232,6 +235,10 @@ class Runner:
 
     def _act_on(self, run: Run, news: News) -> None:
         match news:
+            case agent.Queued(notice) if notice:
+                self._outbox.notify(self._address, Send(notice))
+            case agent.Placed(worker, moved_from=left) if left:
+                self._outbox.notify(self._address, Send(notices.moved(left, worker)))
             case agent.Opened(thread):
                 self._setup = replace(self._setup, thread=thread, outdated=False)
                 self._owner.thread_opened(news, self.plan)
@@ -280,7 +287,9 @@ class Runner:
         self.feed(turn_io.Called(call.id, request))
 
     async def _called_with_files(self, call: str, speak: Speak, send: Send) -> turn_io.Called:
-        request = await self._calls.with_copied_files(speak, send, self._setup.workspace)
+        request = await self._calls.with_copied_files(
+            speak, send, self._address, self._setup.workspace
+        )
         return turn_io.Called(call, request)
 
     async def _shown(self, picture: agent.Picture) -> turn_io.Shown:
@@ -333,7 +342,7 @@ class Runner:
         if any(each.key == approval.grant.key for each in self._grants()):
             return Verdict.GRANTED
         if approval.commits_in:  # the turn may end, or get the grant, while git looks
-            return await self._approve(await self._checkouts.with_changes(approval))
+            return await self._approve(await self._checkouts.with_changes(approval, self._address))
         verdict = await self._asks.approve(self._asker, approval)
         if verdict is Verdict.GRANTED:
             self._owner.grant(approval.grant)
@@ -375,7 +384,7 @@ class Runner:
 
     def _start(self, reason: Reason, inputs: Sequence[int]) -> None:
         # A reload may have taken its project away, which must not cut the turn off.
-        goes_on = self._run is not None and self._setup.workspace.is_dir()
+        goes_on = self._run is not None and not is_missing(self._setup.workspace)
         if not goes_on and (obstacle := self._owner.obstacle(self._setup.workspace)):
             self.feed(obstacle)
             return

@@ -23,6 +23,11 @@ class Telemetry:
 
     def news(self, news: News) -> None:
         match news:
+            case agent.Queued(notice) if notice:
+                self.record(Moment.QUEUED, notice=notice)
+            case agent.Placed(worker, name, moved_from):
+                self._store.set_worker(self._turn, worker, name)
+                self.record(Moment.PLACED, worker=worker, moved_from=moved_from)
             case agent.Opened(model=model):
                 self._store.set_model(self._turn, model)
             case agent.Requested():

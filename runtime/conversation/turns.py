@@ -1,10 +1,11 @@
 """Opens turns, new ones and those that a restart cut off."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from runtime.agents.link import AgentLink
+from runtime.agents.links import Links
 from runtime.channels import Channels
 from runtime.conversation.briefing import Briefing
 from runtime.conversation.menu import Choice, Menu
@@ -26,33 +27,26 @@ class Turns:
     def __init__(
         self,
         options: AgentOptions,
-        agents: Mapping[str, AgentLink],
+        links: Links,
         channels: Channels,
         briefing: Briefing,
         store: Store,
         new_runner: NewRunner,
     ) -> None:
+        self.links = links
         self._options = options
-        self._agents = agents
         self._channels = channels
         self._briefing = briefing
         self._store = store
         self._new_runner = new_runner
 
-    def agent(self, name: str | None) -> AgentLink:
-        """The default, for a conversation that has none or whose own is gone."""
-        return self._agents.get(name or "") or self._agents[self._options.name]
-
     def is_private(self, address: Address) -> bool:
         return self._channels[address].is_private(address)
 
-    @property
-    def agents(self) -> list[AgentLink]:
-        return [*self._agents.values()]
-
-    def offer_others(self, address: Address, notice: str, turn: int, tried: AgentLink) -> Send:
+    def offer_others(self, address: Address, notice: str, turn: int, tried: TurnPlan) -> Send:
         """The notice of a turn that met a usage limit."""
-        others = (each.agent for each in self.agents if each is not tried)
+        links = self.links.at(tried.setup.workspace)
+        others = (each.agent for each in links.values() if each is not tried.agent)
         choices = [Choice(f"Try with {e.title}", f"agent {e.name} {turn}") for e in others]
         return Menu(notice, choices).as_send(buttons=self._channels[address].abilities.buttons)
 
@@ -76,7 +70,10 @@ class Turns:
     def open(
         self, owner: Owner, items: Sequence[Item], workspace: Path, guest: str | None
     ) -> Runner:
-        state, link = owner.state, self.agent(owner.state.chosen_agent or owner.state.agent)
+        state, link = (
+            owner.state,
+            self.links.pick(owner.state.chosen_agent or owner.state.agent, workspace),
+        )
         review = _review(items, link)
         rules, setup = self._rules(state, review), self.setup(state, link, workspace, guest)
         turn = self._store.open_turn(
@@ -98,7 +95,7 @@ class Turns:
         guest: str | None,
     ) -> Runner:
         """Its machine waits to be told of the restart."""
-        state, link = owner.state, self.agent(found.agent or owner.state.agent)
+        state, link = owner.state, self.links.pick(found.agent or owner.state.agent, workspace)
         own = [each for each in found.deliveries if each.delivery.intent is not Intent.NOTICE]
         setup = self.setup(state, link, workspace, guest)
         review = _review(items, link)

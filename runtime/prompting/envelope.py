@@ -21,7 +21,7 @@ def defuse(text: str) -> str:
 def element(tag: str, attributes: Mapping[str, object], body: str) -> str:
     """`body` must be defused already, or be made of other elements."""
     pairs = "".join(
-        f' {name}="{_attribute(value)}"' for name, value in attributes.items() if value is not None
+        f' {name}="{attribute(value)}"' for name, value in attributes.items() if value is not None
     )
     return f"<{tag}{pairs}>{body}</{tag}>"
 
@@ -30,7 +30,7 @@ def wrap(tag: str, attributes: Mapping[str, object], text: str) -> str:
     return element(tag, attributes, defuse(text))
 
 
-def _attribute(value: object) -> str:
+def attribute(value: object) -> str:
     escaped = escape(str(value), quote=False).replace('"', "&quot;")
     return defuse(" ".join(escaped.splitlines()))
 

@@ -45,6 +45,7 @@ class Input:
     images: tuple[str, ...] = ()  # paths
     key: str = ""  # tells it from other input, where a restored backup gives out its id again
     skill: str | None = None  # one from `Skills`, which the person asked for by name
+    files: tuple[str, ...] = ()  # the paths of all its attachments, which its text names too
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,6 +197,20 @@ Order = Start | Steer | Reply | Abort | Request
 
 
 # News of a run
+
+
+@dataclass(frozen=True, slots=True)
+class Queued:
+    """The run waits for a worker, until it is `Placed`. That is no stall."""
+
+    notice: str | None = None  # Markdown for the chat
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    worker: str
+    agent: str
+    moved_from: str | None = None  # the worker that had the conversation until now
 
 
 @dataclass(frozen=True, slots=True)
@@ -416,6 +431,7 @@ class HandedOff:
 
     command: tuple[str, ...]  # the program by its full path, and its arguments
     environment: tuple[tuple[str, str], ...] = ()  # it goes to the chat, so it holds no secret
+    workspace: Path | None = None  # a worker adds this, since the bot does not know its folders
 
 
 # News that belongs to no exchange
@@ -475,7 +491,9 @@ class FinishedLate:
 
 
 News = (
-    Opened
+    Queued
+    | Placed
+    | Opened
     | Seen
     | Requested
     | Usage

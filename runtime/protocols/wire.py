@@ -1,6 +1,7 @@
 """Orders and reports as lines of JSON, for an agent at the far end of a pipe."""
 
 import json
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, get_args
 
@@ -8,38 +9,45 @@ from pydantic import ConfigDict, TypeAdapter
 
 from runtime.protocols.agent import News, Order, Report
 
-_KINDS = {kind.__name__: kind for kind in (*get_args(Order), *get_args(News))}
+
+class Codec:
+    """Dataclasses of these kinds, as JSON values that name their kind."""
+
+    def __init__(self, kinds: Iterable[type]) -> None:
+        self._kinds = {kind.__name__: kind for kind in kinds}
+
+    def dump(self, value: object) -> dict[str, Any]:
+        name = type(value).__name__
+        data = _adapter(self._kinds[name]).dump_python((value,), mode="json")[0]
+        return {"type": name, "data": data}
+
+    def load(self, message: dict[str, Any]) -> Any:
+        return _adapter(self._kinds[message["type"]]).validate_python([message["data"]])[0]
+
+
+_CODEC = Codec((*get_args(Order), *get_args(News)))
 
 
 def encode_order(order: Order) -> str:
-    return json.dumps(_tagged(order))
+    return json.dumps(_CODEC.dump(order))
 
 
 def decode_order(line: str | bytes) -> Order:
-    order: Order = _untagged(json.loads(line))
+    order: Order = _CODEC.load(json.loads(line))
     return order
 
 
 def encode_report(report: Report) -> str:
-    return json.dumps({"number": report.number, "about": report.about, **_tagged(report.news)})
+    return json.dumps({"number": report.number, "about": report.about, **_CODEC.dump(report.news)})
 
 
 def decode_report(line: str | bytes) -> Report:
     message = json.loads(line)
-    return Report(message["number"], _untagged(message), message["about"])
-
-
-def _tagged(value: Order | News) -> dict[str, Any]:
-    name = type(value).__name__
-    return {"type": name, "data": _adapter(name).dump_python((value,), mode="json")[0]}
-
-
-def _untagged(message: dict[str, Any]) -> Any:
-    return _adapter(message["type"]).validate_python([message["data"]])[0]
+    return Report(message["number"], _CODEC.load(message), message["about"])
 
 
 @cache
-def _adapter(name: str) -> TypeAdapter[Any]:
+def _adapter(kind: type) -> TypeAdapter[Any]:
     """Of a tuple, since pydantic takes no config for a bare dataclass."""
     config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-    return TypeAdapter(tuple[_KINDS[name]], config=config)  # type: ignore[valid-type]
+    return TypeAdapter(tuple[kind], config=config)  # type: ignore[valid-type]

@@ -154,6 +154,9 @@ class Store:
     def set_model(self, turn: int, model: str) -> None:
         self._write(_SET_TURN, row=turn, model=model)
 
+    def set_worker(self, turn: int, worker: str, agent: str) -> None:
+        self._write(_SET_TURN, row=turn, worker=worker, agent=agent)
+
     def count(self, turn: int, **amounts: int) -> None:
         more = {f"more_{name}": amount for name, amount in amounts.items()}
         self._write(_adding(*amounts), row=turn, **more)

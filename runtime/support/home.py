@@ -35,6 +35,11 @@ class Home:
         return self.path / "outgoing"
 
     @property
+    def incoming(self) -> Path:
+        """Attachments, for workers to fetch."""
+        return self.path / "incoming"
+
+    @property
     def released(self) -> Path:
         """A flag file for each turn that must make no further model request."""
         return self.path / "released"

@@ -39,6 +39,10 @@ DEMOTED = "This turn's sender is a guest from now on, so I ended it. Part of the
 NO_APPROVER = "This needs an owner's approval, and I cannot reach any owner. It is denied."
 NOT_YOURS = "Nothing of yours is running. A guest can stop only their own work."
 ANSWER_FIRST = "The agent is waiting for your answer here. It will read your message after that."
+NO_TEMPORAL = (
+    "Temporal, which hands work to the workers, does not answer. "
+    "This waits until it is back, or until /stop."
+)
 NO_TRANSCRIBER = (
     "I cannot listen to voice notes yet. Set `url` under `[voice]` in config.toml to an "
     "OpenAI-compatible transcription endpoint, and restart me. Until then, please type."
@@ -186,3 +190,26 @@ def guest_asks(name: str, *, private: bool) -> str:
 
 def waits_for(owner: str) -> str:
     return f"This needs an approval. I have asked {owner}."
+
+
+def no_worker(project: str) -> str:
+    return f"No worker for {literal(project)} is on. This waits until one comes, or until /stop."
+
+
+def worker_off(worker: str) -> str:
+    return (
+        f"The worker {literal(worker)}, which has this branch's folder, is off. "
+        "This waits until it is back, or until /stop."
+    )
+
+
+def moved(left: str, worker: str) -> str:
+    return (
+        f"This conversation has moved from the worker {literal(left)} to {literal(worker)}. "
+        f"Work that was not committed and pushed stayed on {literal(left)}."
+    )
+
+
+def on_worker(text: str, worker: str) -> str:
+    """Words that send the reader to the bot's machine, for what happened on a worker's."""
+    return text.replace("the bot's machine", f"the worker {literal(worker)}")

@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +31,7 @@ class Attachments:
         self,
         channels: Channels,
         policy: Policy,
+        folder_for: Callable[[Path], Path],
         voice: VoiceOptions | None,
         wording: Wording,
         clock: Clock,
@@ -37,6 +39,7 @@ class Attachments:
         self.voice = voice
         self._channels = channels
         self._policy = policy
+        self._folder_for = folder_for  # a worker's workspace has a stand-in on this machine
         self._wording = wording
         self._clock = clock
 
@@ -80,11 +83,8 @@ class Attachments:
         return replace(attachment, transcript=scrub(transcript))
 
     def _save(self, workspace: Path, folder: str, name: str, content: bytes | Path) -> Path:
-        name = safe_name(name)
         with self._open(content) as source:
-            _write(workspace, ATTACHMENTS[:1], ".gitignore", io.BytesIO(b"*\n"))
-            _write(workspace, (*ATTACHMENTS, folder), name, source)
-        return workspace.joinpath(*ATTACHMENTS, folder, name)
+            return save(self._folder_for(workspace), folder, name, source)
 
     def _read(self, content: bytes | Path) -> bytes:
         with self._open(content) as source:
@@ -111,6 +111,13 @@ class Attachments:
         problem = scrub(self._wording(f"notes.{note}", reason=reason))
         log.warning("%s", problem)
         return replace(attachment, problem=problem)
+
+
+def save(workspace: Path, folder: str, name: str, source: IO[bytes]) -> Path:
+    name = safe_name(name)
+    _write(workspace, ATTACHMENTS[:1], ".gitignore", io.BytesIO(b"*\n"))
+    _write(workspace, (*ATTACHMENTS, folder), name, source)
+    return workspace.joinpath(*ATTACHMENTS, folder, name)
 
 
 def _write(workspace: Path, steps: tuple[str, ...], name: str, source: IO[bytes]) -> None:

@@ -1,8 +1,10 @@
 """Which folder a conversation works in."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from runtime.workspace import remote
 
 
 @dataclass
@@ -12,11 +14,15 @@ class Projects:
     branches: Path  # their worktrees are under it
     configured: bool = True  # False if the default was chosen for this run alone
     admitted: set[Path] = field(default_factory=set)  # vetted since the start
+    on_workers: Sequence[str] = ()  # `named` gets these too
+
+    def __post_init__(self) -> None:
+        self.name(self.named)
 
     def name(self, projects: Mapping[str, Path]) -> None:
         """In place of those before. Work under way in one of these may finish."""
         self.admitted.update(self.named.values())
-        self.named = projects
+        self.named = {**projects, **{each: remote.main(each) for each in self.on_workers}}
 
     def folder(self, project: str | None, sent_from: str | None = None) -> Path:
         """`sent_from` is a message's own workspace, which stands in for the default."""
@@ -31,8 +37,15 @@ class Projects:
 
     def has(self, folder: Path) -> bool:
         """Whether the sandbox was set up with this folder in mind."""
+        if project := remote.project(folder):
+            return project in self.on_workers
         roots = (self.default, self.branches, *self.named.values(), *self.admitted)
         return any(map(folder.is_relative_to, roots))
 
     def is_worktree(self, folder: Path) -> bool:
-        return folder.is_relative_to(self.branches)
+        return folder.is_relative_to(self.branches) or bool(remote.worker(folder))
+
+
+def is_missing(folder: Path) -> bool:
+    """A worker looks for its own."""
+    return not (remote.project(folder) or folder.is_dir())

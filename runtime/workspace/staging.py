@@ -50,6 +50,10 @@ class Staging:
                 if folder not in needed and folder.stat().st_mtime < time.time() - KEEP_S:
                     shutil.rmtree(folder, ignore_errors=True)
 
+    def take(self, source: IO[bytes], size: int, name: str) -> Path:
+        """A file that a worker has staged. Raises `BadCall`."""
+        return self._keep(source, size, name, vet=True)
+
     def keep(self, content: bytes, name: str) -> Path:
         return self._keep(io.BytesIO(content), len(content), name, vet=False)
 

@@ -1,9 +1,9 @@
 """/agent, and the offer to try another agent that follows a usage limit."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from runtime.agents.link import AgentLink
+from runtime.agents.links import Links
 from runtime.conversation.commands.command import Answer
 from runtime.conversation.commands.control import meanwhile
 from runtime.conversation.conversation import Conversation
@@ -22,12 +22,13 @@ def agent(
     item: Item,
     arguments: str,
     *,
-    agents: Mapping[str, AgentLink],
+    links: Links,
     store: Store,
     accept: Accept,
 ) -> Answer | Awaitable[Answer]:
     """`/agent NAME TURN` also gives it the input of that failed turn."""
     name, turn, *_ = *arguments.casefold().split(), "", ""
+    agents = links.at(conversation.workspace(item))
     if name not in agents:
         unknown = f"There is no agent {literal(name)} here. " if name else ""
         text = f"{unknown}The agent is {conversation.agent.agent.title}."

@@ -13,8 +13,8 @@ from runtime.conversation.menu import Choice, Menu
 from runtime.store.records import Item
 from runtime.support.secrets import scrub
 from runtime.turn.notices import NO_PROJECT, literal
-from runtime.workspace.git import Git
 from runtime.workspace.git.values import GitError, Worktree
+from runtime.workspace.machines import AnyGit, Machines
 from runtime.workspace.projects import Projects
 
 BACK = "-"  # no branch can have this name
@@ -27,12 +27,12 @@ _USAGE = (
 class Branches:
     def __init__(
         self,
-        git: Git,
+        machines: Machines,
         projects: Projects,
         background: Background,
         everyone: Callable[[], Iterable[Conversation]],
     ) -> None:
-        self._git = git
+        self._machines = machines
         self._projects = projects
         self._background = background
         self._everyone = everyone
@@ -51,7 +51,8 @@ class Branches:
         async with self._lock:
             worktrees: Iterable[Worktree] = ()
             with suppress(GitError):
-                worktrees = await self._git.worktrees(main) if folder else ()
+                git = self._machines.git(conversation.address, main)
+                worktrees = await git.worktrees(main) if folder else ()
             there = (each for each in worktrees if each.workspace == folder and not each.missing)
             yield folder if any(not self._other_in(e, conversation) for e in there) else None
 
@@ -73,10 +74,11 @@ class Branches:
         return f"A branch's name is one word. {_USAGE}"
 
     async def _list(self, conversation: Conversation, item: Item, main: Path) -> Menu:
-        here, branch = conversation.workspace(item), (await self._git.checkout(main)).branch
+        git = self._git(conversation, item)
+        here, branch = conversation.workspace(item), (await git.checkout(main)).branch
         lines = [_line(f"Main checkout, on {branch or 'no branch'}", ["here"] * (here == main))]
         choices = [Choice("Main checkout", f"branch {BACK}")] * (here != main)
-        for each in await self._git.worktrees(main):
+        for each in await git.worktrees(main):
             is_here, other = here.is_relative_to(each.top), self._other_in(each, conversation)
             facts = ["here"] * is_here + ["its folder was deleted"] * each.missing
             lines.append(
@@ -90,14 +92,13 @@ class Branches:
         return Menu("\n".join([*lines, "", _USAGE]), choices)
 
     async def _enter(self, conversation: Conversation, item: Item, main: Path, name: str) -> str:
-        if name == (await self._git.checkout(main)).branch:
+        git = self._git(conversation, item)
+        if name == (await git.checkout(main)).branch:
             return _move_back(conversation, item, main)
-        if other := self._other_in(await self._find(main, name), conversation):
+        if other := self._other_in(await _find(git, main, name), conversation):
             return _in_use(name, other)
         others = (each for each in self._everyone() if each is not conversation)
-        entered = await self._git.enter(
-            main, name, [f for each in others for f in self._held_by(each)]
-        )
+        entered = await git.enter(main, name, [f for each in others for f in self._held_by(each)])
         conversation.move(item, entered.worktree.workspace)
         text = f"Now on {literal(name)}, in `{entered.worktree.workspace}`."
         if entered.made_from:
@@ -105,7 +106,8 @@ class Branches:
         return scrub(text) + meanwhile(conversation)
 
     async def _remove(self, conversation: Conversation, item: Item, main: Path, name: str) -> str:
-        if not (worktree := await self._find(main, name)):
+        git = self._git(conversation, item)
+        if not (worktree := await _find(git, main, name)):
             return f"{literal(name)} has no folder of its own. /branch lists those that do."
         if other := self._other_in(worktree, conversation):
             return _in_use(name, other)
@@ -114,7 +116,7 @@ class Branches:
         if _any_in(conversation.busy_folders | left_running, worktree):
             return f"{kept} Work is under way there. Wait for it, or use /stop."
         try:
-            await self._git.remove(main, name)
+            await git.remove(main, name)
         except GitError as error:
             return f"{kept} {literal(str(error))}"
         text = f"Removed the folder of {literal(name)}. The branch is still in git."
@@ -122,8 +124,8 @@ class Branches:
             text += f" {_move_back(conversation, item, main)}"
         return text
 
-    async def _find(self, main: Path, name: str) -> Worktree | None:
-        return next((each for each in await self._git.worktrees(main) if each.name == name), None)
+    def _git(self, conversation: Conversation, item: Item) -> AnyGit:
+        return self._machines.git(conversation.address, conversation.project_folder(item))
 
     def _other_in(self, worktree: Worktree | None, asking: Conversation) -> Conversation | None:
         """One that was deleted holds nobody: that frees the branch of a chat that is gone."""
@@ -134,6 +136,10 @@ class Branches:
 
     def _held_by(self, conversation: Conversation) -> set[Path]:
         return conversation.folders | self._background.folders(conversation.address)
+
+
+async def _find(git: AnyGit, main: Path, name: str) -> Worktree | None:
+    return next((each for each in await git.worktrees(main) if each.name == name), None)
 
 
 def _any_in(folders: Iterable[Path], worktree: Worktree) -> bool:

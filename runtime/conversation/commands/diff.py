@@ -11,8 +11,8 @@ from runtime.protocols.channel import ChannelAbilities
 from runtime.protocols.messages import Send
 from runtime.store.records import Item
 from runtime.turn.notices import NO_PROJECT, block, literal
-from runtime.workspace.git import Git
 from runtime.workspace.git.values import GitError
+from runtime.workspace.machines import AnyGit, Machines
 from runtime.workspace.projects import Projects
 from runtime.workspace.staging import Staging
 
@@ -24,19 +24,20 @@ def diff(
     item: Item,
     _: str,
     *,
-    git: Git,
+    machines: Machines,
     projects: Projects,
     channels: Channels,
-    staging: Staging,
 ) -> str | Awaitable[str | Send]:
     if projects.is_gone(conversation.state.chosen_project):
         return NO_PROJECT
     abilities = channels[conversation.address].abilities
-    return _answer(git, conversation.workspace(item), abilities, staging)
+    workspace = conversation.workspace(item)
+    git = machines.git(conversation.address, workspace)
+    return _answer(git, workspace, abilities, machines.staging)
 
 
 async def _answer(
-    git: Git, workspace: Path, abilities: ChannelAbilities, staging: Staging
+    git: AnyGit, workspace: Path, abilities: ChannelAbilities, staging: Staging
 ) -> str | Send:
     try:
         changes = await git.changes(workspace)

@@ -8,7 +8,8 @@ from runtime.conversation.conversation import COPY_S, Conversation
 from runtime.protocols.agent import HandedOff, HandOff
 from runtime.store.records import Item
 from runtime.support.secrets import scrub
-from runtime.turn.notices import NO_PROJECT, block
+from runtime.turn.notices import NO_PROJECT, block, literal
+from runtime.workspace import remote
 from runtime.workspace.projects import Projects
 
 
@@ -29,10 +30,13 @@ def handoff(
 async def _copy(link: AgentLink, order: HandOff, *, working: bool) -> str:
     copy = await link.ask(order, HandedOff, COPY_S)
     variables = (f"{name}={shlex.quote(value)}" for name, value in copy.environment)
-    change_folder = shlex.join(["cd", str(order.setup.workspace)])
+    folder, machine = order.setup.workspace, "the bot's machine"
+    if copy.workspace and (worker := remote.worker(copy.workspace)):
+        folder, machine = remote.there(copy.workspace), f"the worker {literal(worker)}"
+    change_folder = shlex.join(["cd", str(folder)])
     command = " ".join([change_folder, "&&", *variables, shlex.join(copy.command)])
     rest = " The work under way goes on here, and the copy lacks its end." if working else ""
     return (
-        f"Run this on the bot's machine:\n{block(scrub(command), 'sh')}\n"
+        f"Run this on {machine}:\n{block(scrub(command), 'sh')}\n"
         f"It opens a copy, so this chat's conversation stays as it is.{rest}"
     )

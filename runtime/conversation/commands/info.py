@@ -14,8 +14,8 @@ from runtime.store.records import Item
 from runtime.store.store import Store
 from runtime.support.secrets import scrub
 from runtime.turn.notices import literal
-from runtime.workspace.git import Git
 from runtime.workspace.git.values import GitError
+from runtime.workspace.machines import Machines
 from runtime.workspace.projects import Projects
 from runtime.workspace.staging import Staging
 
@@ -27,7 +27,7 @@ def status(
     *,
     projects: Projects,
     later: Callable[[Conversation], list[str]],
-    git: Git,
+    machines: Machines,
 ) -> Awaitable[str]:
     turn, state = conversation.turn, conversation.state
     lines = [f"{turn.activity().step} (turn {turn.id})."] if turn else []
@@ -42,17 +42,20 @@ def status(
     return _with_the_rest(
         lines,
         conversation,
-        git,
+        machines,
         None if projects.is_gone(state.chosen_project) else conversation.workspace(item),
     )
 
 
 async def _with_the_rest(
-    lines: list[str], conversation: Conversation, git: Git, workspace: Path | None
+    lines: list[str], conversation: Conversation, machines: Machines, workspace: Path | None
 ) -> str:
     state = conversation.state
     if workspace:
+        if worker := machines.worker(conversation.address, workspace):
+            lines.append(f"Worker: {literal(worker)}")
         with suppress(GitError):
+            git = machines.git(conversation.address, workspace)
             branch = (await git.checkout(workspace)).branch or "none, since HEAD is detached"
             lines.append(f"Branch: {literal(scrub(branch))}")
     lines.append(f"Model: {await in_use(conversation)}")

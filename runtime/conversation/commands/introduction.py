@@ -11,7 +11,7 @@ from runtime.protocols.extensions import MENU, MenuEntry
 from runtime.store.records import Item
 from runtime.support.secrets import scrub
 from runtime.turn.notices import excerpt, literal
-from runtime.workspace.git import Git
+from runtime.workspace.machines import Machines
 from runtime.workspace.projects import Projects
 
 MOST_SKILLS = 30
@@ -24,14 +24,14 @@ class Introduction:
         menu: Mapping[str, MenuEntry],
         channels: Channels,
         projects: Projects,
-        git: Git,
+        machines: Machines,
         *,
         voice: bool,
     ) -> None:
         self._menu = menu
         self._channels = channels
         self._projects = projects
-        self._git = git
+        self._machines = machines
         self._voice = voice
 
     async def start(self, conversation: Conversation, item: Item, _: str) -> str:
@@ -66,7 +66,8 @@ class Introduction:
 
     async def _switched_off(self, conversation: Conversation, item: Item) -> set[str]:
         abilities = conversation.agent.agent.abilities
-        has_git = bool(await self._git.top(conversation.project_folder(item)))
+        folder = conversation.project_folder(item)
+        has_git = bool(await self._machines.git(conversation.address, folder).top(folder))
         is_on = {
             "model": abilities.models,
             "compact": abilities.compact,

@@ -8,7 +8,7 @@ from runtime.conversation.conversation import Conversation
 from runtime.conversation.menu import Choice, Menu
 from runtime.store.records import Item
 from runtime.turn.notices import literal
-from runtime.workspace.projects import Projects
+from runtime.workspace.projects import Projects, is_missing
 
 
 def project(
@@ -50,4 +50,4 @@ def place(conversation: Conversation, command: Item, projects: Projects) -> str:
         return f"{literal(chosen)}, a project that is no longer in config.toml"
     folder = projects.folder(chosen, command.inbound.workspace)
     folder = conversation.state.moved(folder, command.id + 1)
-    return f"`{folder}`" if folder.is_dir() else f"`{folder}`, which is missing"
+    return f"`{folder}`, which is missing" if is_missing(folder) else f"`{folder}`"

@@ -1,0 +1,31 @@
+"""`/workers`: where workers connect, and fetch and hand in files."""
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from runtime.workers.bot_end.hub import Hub
+from runtime.workers.messages import VERSION, VERSION_HEADER
+
+from .server import bears
+
+
+def routes(token: str, hub: Hub) -> list[web.RouteDef]:
+    def guarded(handler: Handler) -> Handler:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            if not bears(request, token):
+                raise web.HTTPUnauthorized
+            if request.headers.get(VERSION_HEADER) != VERSION:
+                raise web.HTTPConflict(headers={VERSION_HEADER: VERSION})
+            return await handler(request)
+
+        return handle
+
+    async def listing(request: web.Request) -> web.StreamResponse:
+        return web.json_response(hub.listing(), headers={VERSION_HEADER: VERSION})
+
+    return [
+        web.get("/workers", guarded(listing)),
+        web.get("/workers/socket", guarded(hub.connect)),
+        web.get("/workers/runs/{run}/file", guarded(hub.attachment)),
+        web.put("/workers/files/{id}", guarded(hub.upload)),
+    ]

@@ -1,0 +1,61 @@
+"""Builds a worker from the settings, and runs it until a signal."""
+
+import asyncio
+import os
+import signal
+
+from runtime.agents.codex.agent import Codex
+from runtime.agents.codex.release_hook import ReleaseHook
+from runtime.prompting.wording import Wording
+from runtime.support.clock import Clock
+from runtime.support.errors import LastwordError
+from runtime.workers.options import NAME, NAMING
+from runtime.workspace.git import Git
+from runtime.workspace.staging import Staging
+
+from . import claude_code, logs, sandboxing, vetting
+from .builder import Bot
+from .settings import Settings
+
+
+def as_worker(settings: Settings) -> Settings:
+    """It needs no `agent.workspace`, and serves none. Raises `LastwordError`."""
+    if not settings.workers:
+        raise LastwordError("A worker needs [workers], with the bot's url and token.")
+    vetting.require_workers_extra()
+    if not settings.projects:
+        raise LastwordError('A worker needs [projects] to serve, such as site = "~/src/site".')
+    if not all(map(NAME.fullmatch, settings.projects)):
+        raise LastwordError(f"projects: on a worker, {NAMING}.")
+    agent = settings.agent.model_copy(update={"workspace": next(iter(settings.projects.values()))})
+    return settings.model_copy(update={"agent": agent})
+
+
+async def work(bot: Bot) -> None:
+    """Of the `bot`, it uses the settings and the agents."""
+    settings, home, env, clock = as_worker(bot.read_settings()), bot.home, os.environ, Clock()
+    from runtime.workers.worker_end.folders import Folders
+    from runtime.workers.worker_end.worker import Worker
+
+    assert settings.workers
+    logs.configure(settings.log)
+    sandbox = sandboxing.build(settings, home, env)
+    policy, wording = sandbox.policy, Wording(settings.agent.prompts)
+    vetting.check(settings, policy, home, env)
+    beside_codex = claude_code.build(settings, home, sandbox, env, clock)
+    beside_codex += bot.additions.agents.values()
+    vetting.configure_agents(settings, beside_codex)
+    hook, stall_s = ReleaseHook(home.released), settings.agent.stall_timeout_s
+    agents = [Codex(sandbox, hook, settings.relay, wording, clock, stall_s), *beside_codex]
+    with home.locked():
+        worker = Worker(
+            settings.workers,
+            sorted(agents, key=lambda each: each.name != settings.agent.name),
+            Folders(settings.workers.own_name, settings.projects, policy.branches),
+            Git(policy, home.git, env),
+            Staging(home.outgoing, policy),
+            clock,
+        )
+        for each in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(each, worker.stop)
+        await worker.run()

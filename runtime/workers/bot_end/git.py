@@ -1,0 +1,64 @@
+"""Git on the worker that a conversation belongs with."""
+
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from runtime.workers.bot_end.connection import Gone
+from runtime.workers.bot_end.fleet import Fleet
+from runtime.workers.messages import Done, Refused, RunGit
+from runtime.workspace.git.values import Changes, Checkout, Entered, GitError, Worktree
+
+T = TypeVar("T")
+
+
+class RemoteGit:
+    """As `Git`."""
+
+    def __init__(self, fleet: Fleet, conversation: str) -> None:
+        self._fleet = fleet
+        self._conversation = conversation
+
+    async def top(self, workspace: Path) -> Path | None:
+        with suppress(GitError):
+            return await self._run(RunGit("top", workspace), Path)
+        return None
+
+    async def checkout(self, workspace: Path) -> Checkout:
+        return await self._run(RunGit("checkout", workspace), Checkout)
+
+    async def changes(self, workspace: Path) -> Changes:
+        return await self._run(RunGit("changes", workspace), Changes)
+
+    async def change_times(self, workspace: Path) -> list[float]:
+        """They travel as ages, since two machines' clocks differ."""
+        ages = await self._run(RunGit("change_times", workspace), list[float])
+        return [time.time() - each for each in ages]
+
+    async def worktrees(self, workspace: Path) -> list[Worktree]:
+        return await self._run(RunGit("worktrees", workspace), list[Worktree])
+
+    async def enter(self, workspace: Path, branch: str, taken: Collection[Path]) -> Entered:
+        return await self._run(RunGit("enter", workspace, branch, tuple(taken)), Entered)
+
+    async def remove(self, workspace: Path, name: str) -> None:
+        await self._ask(RunGit("remove", workspace, name))
+
+    async def _run(self, call: RunGit, kind: type[T]) -> T:
+        try:
+            return TypeAdapter(kind).validate_python(await self._ask(call))
+        except ValidationError:
+            raise GitError("The worker's answer was not understood.") from None
+
+    async def _ask(self, call: RunGit) -> Any:
+        try:
+            answer = await self._fleet.reach(self._conversation, call.workspace).call(call)
+        except Gone as why:
+            raise GitError(str(why)) from None
+        if isinstance(answer, Refused):
+            raise GitError(answer.why)
+        return answer.value if isinstance(answer, Done) else None

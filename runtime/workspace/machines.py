@@ -1,0 +1,70 @@
+"""Reaches a workspace on whichever machine has it: this one, or a worker."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from runtime.protocols.agent_base import Agent
+from runtime.protocols.messages import Address
+from runtime.workspace import remote
+from runtime.workspace.git import Git
+from runtime.workspace.git.values import Changes, Checkout, Entered, Worktree
+from runtime.workspace.staging import Staging
+
+
+class AnyGit(Protocol):
+    """`Git`, here or on a worker."""
+
+    async def top(self, workspace: Path) -> Path | None: ...
+    async def checkout(self, workspace: Path) -> Checkout: ...
+    async def changes(self, workspace: Path) -> Changes: ...
+    async def change_times(self, workspace: Path) -> list[float]: ...
+    async def worktrees(self, workspace: Path) -> list[Worktree]: ...
+    async def enter(self, workspace: Path, branch: str, taken: Collection[Path]) -> Entered: ...
+    async def remove(self, workspace: Path, name: str) -> None: ...
+
+
+class Workers(Protocol):
+    """A project may have several. A conversation belongs with the one that ran its last turn."""
+
+    incoming: Path  # where attachments wait for them
+
+    def agents(self, project: str) -> Sequence[Agent]:
+        """The default first. Each is the same object at every call."""
+
+    def git(self, conversation: Address) -> AnyGit: ...
+
+    def worker(self, conversation: Address, workspace: Path) -> str:
+        """Which one it belongs with, in words."""
+
+    async def stage(self, conversation: Address, workspace: Path, name: str, limit: int) -> str: ...
+
+
+@dataclass(frozen=True)
+class Machines:
+    local_git: Git
+    staging: Staging
+    workers: Workers | None
+
+    def git(self, conversation: Address, workspace: Path) -> AnyGit:
+        workers = self._of(workspace)
+        return workers.git(conversation) if workers else self.local_git
+
+    async def stage(self, conversation: Address, workspace: Path, name: str, limit: int) -> str:
+        """As `Staging.stage`."""
+        if workers := self._of(workspace):
+            return await workers.stage(conversation, workspace, name, limit)
+        return await asyncio.to_thread(self.staging.stage, workspace, name, limit)
+
+    def attachments_in(self, workspace: Path) -> Path:
+        workers = self._of(workspace)
+        return workers.incoming if workers else workspace
+
+    def worker(self, conversation: Address, workspace: Path) -> str | None:
+        workers = self._of(workspace)
+        return workers.worker(conversation, workspace) if workers else None
+
+    def _of(self, workspace: Path) -> Workers | None:
+        return self.workers if remote.project(workspace) else None

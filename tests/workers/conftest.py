@@ -1,0 +1,37 @@
+import shutil
+from importlib.util import find_spec
+
+import pytest
+
+from lastword.testing.workers import Machine, Temporal, give_workers
+from tests.programs import require
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    require(find_spec("temporalio"), "the workers extra", "uv run --extra workers pytest")
+    require(shutil.which("temporal"), "Temporal's CLI", "see docs/workers.md")
+    server = Temporal()
+    server.start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def bot(chat, temporal):
+    """The chat, with a project `site` that workers serve."""
+    give_workers(chat, temporal)
+    chat.patience_s *= 2
+    return chat
+
+
+@pytest.fixture
+def machine(bot, tmp_path_factory, lastword_template):
+    """Makes one, whose worker has yet to be started."""
+
+    def make(name, **sections):
+        made = Machine(bot, tmp_path_factory.mktemp(name), name, **sections)
+        lastword_template.copy_codex_to(made.codex_home)
+        return made
+
+    return make

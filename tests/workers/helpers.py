@@ -1,0 +1,31 @@
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from tests.programs import require
+
+
+async def on_site(bot, *machines, inside=()):
+    """Starts the bot and the workers, and chooses their project."""
+    for each in machines:
+        await each.start(inside=inside)
+    await bot.send("/project site")
+    for each in machines:
+        await each.ready()
+
+
+def without(folder):
+    """A command that runs a program to which that folder is empty."""
+    require(shutil.which("bwrap"), "bwrap", "sudo apt install bubblewrap")
+    return ["bwrap", "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", str(folder)]
+
+
+def processes(machine, word):
+    """The ids of that machine's processes that have this word as an argument."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, UnicodeDecodeError):
+            ours = f"HOME={machine.folder}/home\0" in (process / "environ").read_text()
+            if ours and word in (process / "cmdline").read_text().split("\0"):
+                found.append(int(process.name))
+    return found

@@ -1,0 +1,20 @@
+"""Codex on a worker, through Temporal, is held to what every agent is."""
+
+from dataclasses import replace
+
+import pytest
+
+from lastword.testing.contracts import AgentContract
+from lastword.testing.contracts.driver import Driver
+from runtime.workspace import remote
+from tests.workers.helpers import on_site, without
+
+
+class TestCodexOnAWorker(AgentContract):
+    @pytest.fixture
+    async def driver(self, bot, machine):
+        await on_site(bot, machine("laptop"), inside=without(bot.folder))
+        [codex] = bot.app.hub.agents("site")
+        async with Driver(codex, bot) as driver:
+            driver.setup = replace(driver.setup, workspace=remote.main("site"))
+            yield driver

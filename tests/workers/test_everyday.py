@@ -1,0 +1,164 @@
+"""All that works on the bot's own machine works on a worker, with no folder in common."""
+
+import json
+import re
+import subprocess
+from asyncio.subprocess import PIPE
+from base64 import b64decode
+
+from lastword import Bot, Context
+from lastword.testing import Gate, final, progress, schedule, shell, tool
+from lastword.testing.people import picture
+from lastword.testing.workers import TOKEN
+from tests.e2e.repos import commit, git, repository, run, writing
+from tests.events.test_bot_events import after, leave_running
+from tests.workers.helpers import on_site, processes, without
+
+KEY = "a-key-that-only-the-worker-has"
+
+
+async def test_a_turn_with_all_that_a_turn_can_have(bot, machine, temporal):
+    own = Bot()
+
+    @own.tool
+    def where(context: Context) -> str:
+        """Says where the turn works."""
+        return str(context.workspace)
+
+    bot.use(own)
+    bot.configure_codex(model_provider="none of these")  # the bot needs no agent of its own
+    laptop = machine("laptop", agent={"pass_env": ["SITE_KEY"]})
+    laptop.env["SITE_KEY"] = KEY
+    await on_site(bot, laptop, inside=without(bot.folder))
+
+    def read_both(request):
+        paths = re.findall(r'path="(\S+\.txt)"', request.text)
+        return shell(f"cat {' '.join(paths)} > both.txt; echo $SITE_KEY | tee key.txt; env")
+
+    def until_both_are_in(request):
+        """An agent takes a moment to pass a steer on."""
+        is_in = "b.txt" in request.text
+        if not is_in:
+            bot.model.will(until_both_are_in, when="Whose")
+        return tool("where") if is_in else shell("true")
+
+    bot.model.will(gate := Gate(), until_both_are_in, when="Whose")
+    bot.model.will(read_both)
+    bot.model.will(shell(f"touch {laptop.folder}/mark", ask="To leave a mark"))
+    bot.model.will(progress("No", files=["key.txt"]), progress("No", files=["../log"]))
+    bot.model.will(final(f"A heron, and {KEY}", files=["both.txt"]))
+    asked = bot.post(f"Whose is {bot.telegram.token}?", photo=picture())
+    await gate.reached()
+    assert len(bot.model.last.images) == 1
+    for name, content in (("a.txt", b"one "), ("b.txt", bytes(range(256)) * 4000)):
+        steer = bot.post("And this", file=(name, content))
+    await bot.steered(steer)
+    await bot.until(lambda: len([*laptop.workspace.glob(".lastword/attachments/*/*")]) == 3)
+    gate.open()
+    await bot.press("Allow")
+    turn = await bot.turn_of(asked)
+
+    results = bot.model.last.results
+    assert "workers:/site" in results
+    assert "secret" in results[-2] and "not inside" in results[-1]
+    assert (laptop.folder / "mark").exists()
+    assert bot.messages[-1].file.data == b"one " + bytes(range(256)) * 4000
+    assert "A heron, and [secret]" in bot.texts[-2] + bot.texts[-1]
+    assert (turn.worker, turn.agent, turn.outcome) == ("laptop", "codex", "answered")
+    assert turn.input_tokens and "To leave a mark" in str(turn.events)
+    assert bot.telegram.token not in bot.model.last.text and TOKEN not in bot.model.last.text
+    assert KEY not in str(bot.rows("SELECT * FROM turn_events"))
+    shown = await bot.spawn("turns", "show", str(turn.id), stdout=PIPE)
+    assert b"On the worker laptop" in (await shown.communicate())[0]
+
+    def temporal_says(*words):
+        flags = ("--address", temporal.address, "--output", "json")
+        return json.loads(subprocess.check_output(["temporal", "workflow", *words, *flags]))
+
+    newest = temporal_says("list", "--limit", "1")[0]["execution"]["workflowId"]
+    history = json.dumps(temporal_says("show", "--workflow-id", newest))
+    given = {json.loads(b64decode(each)) for each in re.findall(r'"data": "(.*?)"', history)}
+    [ticket] = given - {"lastword/project/site", "ended"}
+    assert re.fullmatch("[0-9a-f]{16}", ticket)
+
+    for command, words in {
+        "/status": "Worker: laptop",
+        "/model": "Choose with",
+        "/usage": "tokens in",
+        "/handoff": f"on the worker laptop:\ncd {laptop.workspace} &&",
+    }.items():
+        await bot.send(command)
+        assert words in bot.texts[-1].replace("\n\n", "\n")
+
+
+async def test_commands_in_the_background_jobs_and_stop(bot, machine):
+    await on_site(bot, laptop := machine("laptop"))
+    bot.model.will(leave_running(f"{after('go')}; echo built-$((6*7))"))
+    bot.model.will(schedule("Look again", in_s=3600), final("Started."))
+    await bot.send("Build")
+    await bot.send("/status")
+    assert "background" in bot.texts[-1]
+    bot.model.will(final("Built."))
+    (laptop.workspace / "go").touch()
+    await bot.receives("Built.")
+    assert "built-42" in bot.model.last.news
+    await bot.settle()
+
+    bot.model.will(final("I looked."))
+    bot.clock.advance(3600)
+    await bot.receives("I looked.")
+    await bot.settle()
+
+    bot.model.will(leave_running("sleep 301"), final("Started."), shell("sleep 302"))
+    await bot.send("One")
+    asked = bot.post("Two")
+    await bot.until(lambda: processes(laptop, "302"))
+    await bot.send("/stop")
+    assert (await bot.turn_of(asked)).outcome == "stopped"
+    await bot.until(lambda: not processes(laptop, "302"))
+    await bot.send("/stop")
+    await bot.until(lambda: not processes(laptop, "301"))
+    assert {each.worker for each in await bot.settle()} == {"laptop"}
+
+
+async def test_diff_and_branch(bot, machine):
+    laptop = machine("laptop")
+    commit(repository(laptop.workspace), {"a.txt": "old\n"})
+    await on_site(bot, laptop, inside=without(bot.folder))
+    await run(bot, "echo new > a.txt")
+    await bot.send("/diff")
+    assert "-old\n+new" in bot.texts[-1]
+
+    await bot.send("/branch fix")
+    assert "Now on fix" in bot.texts[-1]
+    folder = (await run(bot, "echo fixed > a.txt; pwd")).strip()
+    assert folder.startswith(str(laptop.folder / "home")) and folder.endswith("fix")
+    await bot.send("/status")
+    assert "Branch: fix" in bot.texts[-1]
+    await bot.send("/branch remove fix")
+    assert "I kept fix" in bot.texts[-1]
+    shared = laptop.workspace / ".git"
+    await run(bot, writing("git commit -am Fix", shared, shared / "worktrees/fix"), press="Allow")
+    assert any("Uncommitted" in each and "a.txt" in each for each in bot.texts)
+    git(laptop.workspace, "checkout", "a.txt")
+    git(laptop.workspace, "merge", "fix")
+    await bot.send("/branch remove fix")
+    assert "Now in the main checkout" in bot.texts[-1]
+    assert await run(bot, "pwd; cat a.txt") == f"{laptop.workspace}\nfixed\n"
+
+
+async def test_a_worker_serves_the_agents_of_its_own_config(bot, machine, claude_installed):
+    bot.use_claude()
+    laptop = machine("laptop", agent={"name": "claude"})
+    bot.configure(agent={"name": "codex"})
+    bot.env = {name: value for name, value in bot.env.items() if "ANTHROPIC" not in name}
+    await bot.send("/project site")
+    bot.model.will(final("One."), final("Two."), final("Three."))
+    asked = bot.post("Before any worker has been on")
+    await laptop.start()
+    first = await bot.turn_of(asked)
+    second = await bot.send("And now")
+    assert bot.model.requests[0].thread == bot.model.requests[1].thread
+    await bot.send("/agent codex")
+    third = await bot.send("And with the other")
+    assert [each.agent for each in (first, second, third)] == ["claude", "claude", "codex"]
