@@ -185,6 +185,11 @@ class Settings(Section):
         return self._written
 
     @property
+    def further_channels(self) -> tuple[str, ...]:
+        """Those that only a section turns on. No source of events may then go by their name."""
+        return ("matrix",) if self.matrix else ()
+
+    @property
     def owner(self) -> Address | None:
         """Where events go that name no target: the first allowed user who is an owner."""
         users = [Address("telegram", str(each)) for each in self.telegram.allow_users]
@@ -213,11 +218,11 @@ class _WithEnvironment(BaseSettings, Settings):
 
 def load(config: Path) -> Settings:
     """The file, which may be absent, under the environment."""
-    return _under_environment(_read(config), f"In {config} or the environment")
+    return _under_environment(read(config), f"In {config} or the environment")
 
 
-def from_environment() -> Settings:
-    return _under_environment({}, "In the environment")
+def from_environment(**values: Any) -> Settings:
+    return _under_environment(values, "In the environment")
 
 
 def parse(**values: Any) -> Settings:
@@ -245,7 +250,7 @@ def _under_environment(values: dict[str, Any], where: str) -> Settings:
         raise LastwordError(f"In the environment: {error}. Write lists as JSON.") from None
 
 
-def _read(config: Path) -> dict[str, Any]:
+def read(config: Path) -> dict[str, Any]:
     try:
         text = config.read_text(encoding="utf-8-sig")
     except FileNotFoundError:

@@ -1,5 +1,6 @@
-"""A full backup: a zip file of the database, the config, unsent files and the agent's threads."""
+"""A full backup: a zip file of the database, the config, keys, unsent files and threads."""
 
+import re
 import shutil
 import stat
 import zlib
@@ -22,11 +23,17 @@ def is_archive(path: Path) -> bool:
 
 
 def pack(target: Path, database: Path, home: Home, codex_home: Path) -> None:
-    """`database` is a snapshot."""
+    """`database` is a snapshot, in a folder that can take more of them."""
     files = {_LAYOUT.database: database, _LAYOUT.config: home.config}
     for path in backup.unsent_files(database):
         if path.is_relative_to(home.outgoing):
             files[path.relative_to(home.path)] = path
+    for path in home.channels.glob("*/*"):
+        if _belongs(str(place := path.relative_to(home.path))):
+            files[place] = path
+            if path.suffix == ".db":
+                files[place] = database.with_name(f"{len(files)}.db")
+                backup.copy_other(path, files[place])
     for name in thread_files(codex_home, set(backup.threads(database))):
         files[Path(CODEX, name)] = codex_home / name
     with ZipFile(target, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
@@ -73,4 +80,6 @@ def _belongs(name: str) -> bool:
         return is_thread_file("/".join(rest))
     if top == _LAYOUT.outgoing.name:
         return len(rest) == 2 and not {"", ".", ".."} & set(rest)
+    if top == _LAYOUT.channels.name:
+        return bool(re.fullmatch(r"[\w-]+/[\w-]+\.(json|db)", "/".join(rest), re.ASCII))
     return name in (_LAYOUT.database.name, _LAYOUT.config.name)

@@ -13,7 +13,7 @@ from runtime.agents.codex.thread_files import has_thread_file
 from runtime.store import backup
 from runtime.store.connection import Damaged
 from runtime.support.errors import LastwordError
-from runtime.support.home import Home
+from runtime.support.home import RESTORED, Home
 
 from . import archive
 
@@ -22,6 +22,7 @@ from . import archive
 class Restored:
     config: bool
     threads: int
+    keys: list[str]  # the channels that got theirs back
     replaced: Path | None  # the folder that now holds what was there before
 
 
@@ -55,8 +56,8 @@ def restore(source: Path, home: Home, codex_home: Path) -> Restored:
             _prepare(source, new, home)
             threads = _add_missing(new.path / archive.CODEX, codex_home, has_thread_file)
             _add_missing(new.outgoing, home.outgoing, os.path.lexists)
-            config = new.config.exists()
-            return Restored(config=config, threads=threads, replaced=_swap(new, home))
+            config, keys = new.config.exists(), _add_keys(new, home)
+            return Restored(config=config, threads=threads, keys=keys, replaced=_swap(new, home))
     except OSError as error:
         raise LastwordError(f"Cannot restore {source}: {_reason(error)}.") from None
 
@@ -96,6 +97,19 @@ def _add_missing(source: Path, target: Path, is_there: Callable[[Path], bool]) -
                 draft.rename(place)
             added += 1
     return added
+
+
+def _add_keys(new: Home, home: Home) -> list[str]:
+    """Keys that are there already have gone further, and old ones must not be mixed in."""
+    missing = [e for e in new.channels.glob("*") if not any(home.channel(e.name).glob("*"))]
+    for folder in missing:
+        (folder / RESTORED).touch(0o600)
+        for path in (*folder.iterdir(), folder):
+            _flush(path)
+        folder.chmod(0o700)
+        home.channels.mkdir(mode=0o700, exist_ok=True)
+        folder.rename(home.channel(folder.name))
+    return [each.name for each in missing]
 
 
 def _swap(new: Home, home: Home) -> Path | None:

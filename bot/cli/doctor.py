@@ -23,7 +23,7 @@ from runtime.workspace.policy import Policy
 from .. import claude_code, differences, sandboxing, targets, vetting
 from ..additions import Additions
 from ..builder import Bot
-from ..channels import BUILT_IN
+from ..channels import BUILT_IN, Channel, matrix
 from ..channels.telegram import profile
 from ..channels.telegram.profile import Profile
 from ..settings import Settings, TelegramOptions
@@ -90,8 +90,12 @@ async def examine(bot: Bot, *, model: bool = False) -> bool:
     sandbox = sandboxing.build(settings, home, os.environ)
     if added := _added(own):
         report.add(Finding("bot", "ok", added))
+    others = [*await _matrix(report, settings, home), *own.channels.values()]
     if own.serves_telegram(settings):
-        await _telegram(report, settings, own, home)
+        await _telegram(report, settings, others, home)
+    elif settings.matrix and report.passed:
+        with report.check("people"):
+            report.ok(_people(settings, others, home))
     if settings.agent.name == "codex":
         async for finding in codex.examine(sandbox):
             report.add(finding)
@@ -120,7 +124,7 @@ def _running(settings: Settings, running: differences.Digests) -> str:
 
 def _events(settings: Settings, own: Additions) -> None:
     for name in settings.sources:
-        event.source_name(name, (*BUILT_IN, *own.channels))
+        event.source_name(name, (*BUILT_IN, *settings.further_channels, *own.channels))
     target = settings.owner or Channels(own.channels.values(), Clock()).default_target
     for name, options in settings.schedules.items():
         Schedule(name, options, target, time.time())
@@ -136,7 +140,24 @@ def _added(own: Additions) -> str:
     return " ".join(f"{kind}: {', '.join(names)}." for kind, names in kinds.items() if names)
 
 
-async def _telegram(report: _Report, settings: Settings, own: Additions, home: Home) -> None:
+async def _matrix(report: _Report, settings: Settings, home: Home) -> list[Channel]:
+    """Gives the channel, if the bot would serve it."""
+    served: list[Channel] = []
+    if options := settings.matrix:
+        with report.check("matrix"):
+            matrix.require_extra()
+            from ..channels.matrix import channel, checks
+
+            folder = home.channel("matrix")
+            served.append(channel.Matrix(options, folder, stored_memos(home.database, "matrix:")))
+            async for finding in checks.examine(options, folder):
+                report.add(finding)
+            if not options.allow_users:
+                raise LastwordError("Nobody is allowed. Set matrix.allow_users.")
+    return served
+
+
+async def _telegram(report: _Report, settings: Settings, others: list[Channel], home: Home) -> None:
     bot = None
     with report.check("token"):
         bot = await profile.read(settings.telegram)
@@ -145,17 +166,19 @@ async def _telegram(report: _Report, settings: Settings, own: Additions, home: H
         report.skip(("people", "webhook", "groups"), "the token works")
         return
     with report.check("people"):
-        report.ok(_people(settings, own, home))
+        if not settings.telegram.allow_users:
+            raise LastwordError(
+                "Nobody is allowed. Run `lastword init`, or set telegram.allow_users."
+            )
+        report.ok(_people(settings, [profile.channel(settings.telegram), *others], home))
     with report.check("webhook"):
         report.ok(_webhook(settings.telegram, bot))
     with report.check("groups"):
         report.ok(_groups(settings.telegram, bot))
 
 
-def _people(settings: Settings, own: Additions, home: Home) -> str:
-    if not settings.telegram.allow_users:
-        raise LastwordError("Nobody is allowed. Run `lastword init`, or set telegram.allow_users.")
-    channels = Channels([profile.channel(settings.telegram), *own.channels.values()], Clock())
+def _people(settings: Settings, served: list[Channel], home: Home) -> str:
+    channels = Channels(served, Clock())
     roster = Roster(channels, settings.access, stored_memos(home.database), Clock())
     for section in ("sources", "schedules"):
         for name, each in getattr(settings, section).items():

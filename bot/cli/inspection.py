@@ -327,6 +327,7 @@ def restore(
     done = backups.restore(path, Home.from_environment(), _codex_home())
     what = ["the database"] + ["the config"] * done.config
     what += [count(done.threads, "thread")] * bool(done.threads)
+    what += [f"the keys of {name}" for name in done.keys]
     typer.echo(f"Restored from {path}: {', '.join(what)}.")
     if done.config:
         typer.echo("The token and the allowlists are those of the backup: check them.")

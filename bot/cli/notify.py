@@ -28,7 +28,9 @@ def notify(
     source: Annotated[str, typer.Option(help="Where it comes from, such as ci.")] = "shell",
     target: Annotated[
         str | None,
-        typer.Option(help="telegram:CHAT or telegram:CHAT/TOPIC. Default: the first owner."),
+        typer.Option(
+            help="Such as telegram:CHAT/TOPIC or matrix:@USER:SERVER. Default: the first owner."
+        ),
     ] = None,
     event_id: Annotated[
         str | None, typer.Option("--id", help="A second event with this source and id is ignored.")
@@ -48,7 +50,7 @@ def notify(
     # Mistakes are named now, and not after the command before the pipe has run for an hour.
     settings = load(home.config)
     address = _allowed(target, settings, home)
-    name = event.source_name(source, BUILT_IN)
+    name = event.source_name(source, (*BUILT_IN, *settings.further_channels))
     _learn_secrets(settings, home)
     inbound = event.posted(name, address, _content(text), event_id or None)
     home.create()
@@ -64,6 +66,7 @@ def _allowed(target: str | None, settings: "Settings", home: "Home") -> "Address
     from runtime.support.clock import Clock
     from runtime.support.memos import Memos
 
+    from ..channels.matrix.rooms import Rooms
     from ..channels.telegram.chats import ADDRESS_FORM, NAME, Chats
 
     try:
@@ -76,11 +79,20 @@ def _allowed(target: str | None, settings: "Settings", home: "Home") -> "Address
             "Run `lastword init`, or give --target."
         )
     chats = map(str, (*settings.telegram.allow_users, *settings.telegram.allow_groups))
-    if address.topic and not address.topic.isdecimal():
+    on_matrix = settings.matrix if address.channel == "matrix" else None
+    if address.topic and not (on_matrix or address.topic.isdecimal()):
         raise LastwordError(f"--target: {target!r} is not {ADDRESS_FORM}.")
     decided = Roster([], settings.access, stored_memos(home.database), Clock()).chat(address)
     if decided is False:
         raise LastwordError(f"{address} was removed with /people. Give another --target.")
+    if on_matrix:
+        if decided:  # an owner's !allow counts as an entry
+            on_matrix = on_matrix.model_copy(update={"allow_rooms": (address.chat,)})
+        if found := Rooms(on_matrix, stored_memos(home.database, "matrix:")).resolve(address):
+            return found
+        raise LastwordError(
+            f"--target {address} is not allowed. Add it to matrix.allow_users or allow_rooms."
+        )
     if address.channel != NAME or not (decided or address.chat in chats):
         raise LastwordError(
             f"--target {address} is not allowed. Add it to telegram.allow_users or allow_groups."

@@ -1,8 +1,11 @@
 """`lastword init`, `login` and `doctor`."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import typer
+
+from runtime.support.errors import LastwordError
 
 from .agent_name import AgentName
 from .login_method import Method
@@ -11,8 +14,16 @@ from .own_bot import AppOption, find_bot
 commands = typer.Typer()
 
 
+class ChannelName(StrEnum):
+    TELEGRAM = "telegram"
+    MATRIX = "matrix"
+
+
 @commands.command()
 def init(
+    channel: Annotated[
+        ChannelName, typer.Option(help="Where people chat with the bot.")
+    ] = ChannelName.TELEGRAM,
     token: Annotated[
         str | None, typer.Option(help="From @BotFather. Or set TELEGRAM_BOT_TOKEN.")
     ] = None,
@@ -20,13 +31,19 @@ def init(
         str | None, typer.Option(metavar="FOLDER", help="Where the agent works.")
     ] = None,
     owner: Annotated[
-        int | None, typer.Option(metavar="ID", min=1, help="Your user id, in place of pairing.")
+        str | None, typer.Option(metavar="ID", help="Your user id, in place of pairing.")
     ] = None,
     login: Annotated[
         Method | None, typer.Option(help="How to log Codex in, if it needs that.")
     ] = None,
     api_url: Annotated[
         str | None, typer.Option(metavar="URL", help="A Bot API server of your own.")
+    ] = None,
+    homeserver: Annotated[
+        str | None, typer.Option(metavar="URL", help="For Matrix: the server.")
+    ] = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="ID", help="For Matrix: the bot's own account.")
     ] = None,
     agent: Annotated[
         AgentName | None, typer.Option(help="The default agent. Claude Code needs no login.")
@@ -36,9 +53,16 @@ def init(
     ] = False,
 ) -> None:
     """Set up the bot: its token, workspace, owner and Codex's login."""
-    from . import wizard
+    from . import wizard, wizard_matrix
 
-    wizard.run(token, workspace, owner, login, api_url, agent, force=force)
+    if channel is ChannelName.MATRIX:
+        if token or api_url:
+            raise LastwordError("--token and --api-url are for Telegram. Leave them out.")
+        wizard_matrix.run(homeserver, user, workspace, owner, login, agent, force=force)
+    elif homeserver or user:
+        raise LastwordError("--homeserver and --user are for Matrix. Add --channel matrix.")
+    else:
+        wizard.run(token, workspace, owner, login, api_url, agent, force=force)
 
 
 @commands.command()

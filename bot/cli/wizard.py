@@ -18,18 +18,19 @@ from .. import claude_code, sandboxing, settings, vetting
 from ..channels.telegram import pairing, profile
 from ..channels.telegram.channel import TokenRejected
 from ..channels.telegram.profile import Profile
-from ..settings import TelegramOptions
+from ..settings import Settings, TelegramOptions
 from . import account
 from .asking import ask, confirm, say
 from .login_method import Method
 
-_CONFIG = """\
+_TELEGRAM = """\
 [telegram]
 token = {token}
 {api_url}{proxy}allow_users = {users}
 # To add a group, write to the bot there. The log then gives the group's id.
 allow_groups = []
-
+"""
+_AGENT = """
 [agent]
 {agent}workspace = {workspace}
 
@@ -43,7 +44,7 @@ allow_groups = []
 def run(
     token: str | None,
     workspace: str | None,
-    owner: int | None,
+    owner: str | None,
     login: Method | None,
     api_url: str | None,
     agent: str | None,
@@ -51,24 +52,39 @@ def run(
     force: bool,
 ) -> None:
     home, given = Home.from_environment(), settings.from_environment()
-    private = sandboxing.build(given, home, os.environ).policy.hidden
+    users = (
+        settings.parse(telegram={"allow_users": [owner]}) if owner else given
+    ).telegram.allow_users
     with home.locked():  # a running bot would take the pairing code
-        if home.config.exists() and not force:
-            confirm(f"{home.config} exists. Replace it?", instead="Give --force to replace it.")
+        confirm_replacing(home, force)
         if not token and given.telegram.token:
             token = given.telegram.token.get_secret_value()
         telegram, bot = _bot(token, api_url or given.telegram.api_url, given.telegram.proxy)
         say(f"The bot is @{bot.username}.")
-        folder = _workspace(workspace or str(given.agent.workspace or ""), private)
-        users = [owner] if owner else [*given.telegram.allow_users] or [_pair(telegram, bot, force)]
-        _write(home.config, _render(telegram, users, folder, agent))
+        rest = agent_section(workspace, agent, given, home)
+        write(home.config, _render(telegram, [*users] or [_pair(telegram, bot, force)]) + rest)
     if given.telegram.token not in (None, telegram.token):
         say("The environment holds another bot token, which overrides this one. Unset it.")
-    if (agent or given.agent.name) != claude_code.NAME:
+    log_agent_in(agent or given.agent.name, home, login)
+    say(f"Ready. Start the bot with `lastword run`, and write to https://t.me/{bot.username}")
+
+
+def confirm_replacing(home: Home, force: bool) -> None:
+    if home.config.exists() and not force:
+        confirm(f"{home.config} exists. Replace it?", instead="Give --force to replace it.")
+
+
+def agent_section(workspace: str | None, agent: str | None, given: Settings, home: Home) -> str:
+    private = sandboxing.build(given, home, os.environ).policy.hidden
+    folder = _workspace(workspace or str(given.agent.workspace or ""), private)
+    return _AGENT.format(agent=f"name = {text(agent)}\n" if agent else "", workspace=text(folder))
+
+
+def log_agent_in(agent: str, home: Home, login: Method | None) -> None:
+    if agent != claude_code.NAME:
         account.log_in(home, login, again=False)
     elif not claude_code.key_variable(os.environ):
         say("Claude Code takes its key from the bot's environment. Set ANTHROPIC_API_KEY there.")
-    say(f"Ready. Start the bot with `lastword run`, and write to https://t.me/{bot.username}")
 
 
 def _bot(
@@ -129,27 +145,26 @@ def _pair(options: TelegramOptions, bot: Profile, force: bool) -> int:
     return user
 
 
-def _render(telegram: TelegramOptions, users: list[int], workspace: Path, agent: str | None) -> str:
-    def text(value: object) -> str:
-        return json.dumps(str(value), ensure_ascii=False)  # a JSON string is a TOML one
+def text(value: object) -> str:
+    return json.dumps(str(value), ensure_ascii=False)  # a JSON string is a TOML one
 
+
+def _render(telegram: TelegramOptions, users: list[int]) -> str:
     assert telegram.token
     own_server = telegram.api_url != TelegramOptions().api_url
-    return _CONFIG.format(
+    return _TELEGRAM.format(
         token=text(telegram.token.get_secret_value()),
         api_url=f"api_url = {text(telegram.api_url)}\n" if own_server else "",
         proxy=f"proxy = {text(telegram.proxy.get_secret_value())}\n" if telegram.proxy else "",
         users=users,
-        agent=f"name = {text(agent)}\n" if agent else "",
-        workspace=text(workspace),
     )
 
 
-def _write(config: Path, text: str) -> None:
+def write(config: Path, content: str) -> None:
     """Whole or not at all, and with mode 0600 from its first byte on."""
     try:
         with tempfile.NamedTemporaryFile(dir=config.parent, delete=False) as draft:
-            draft.write(text.encode())
+            draft.write(content.encode())
         if config.exists():
             names = (config.with_suffix(f".old{n}.toml") for n in count(1))
             old = config.rename(next(name for name in names if not name.exists()))

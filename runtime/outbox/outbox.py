@@ -6,6 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from runtime.channels import Channels
 from runtime.outbox import attempts, calls, repeats
@@ -173,7 +174,12 @@ class Outbox:
         except Exception:
             log.exception("The channel of %s raised.", address)
             return Refused("the channel raised")
-        result = await calls.send(channel, address, part, self._clock, repeat=False, key=key)
+        send = partial(calls.send, channel, address, part, self._clock, repeat=False, key=key)
+        result = await send()
+        for _ in range(COPIES if channel.abilities.dedup_s else 0):
+            # Or a status message whose id was lost would stay for ever.
+            if isinstance(result, Unknown) and isinstance(again := await send(), Sent):
+                result = again
         if isinstance(result, Retry) and result.flood_wait_s is not None:
             self._pacer.flood(address, result.flood_wait_s)
         return result

@@ -3,7 +3,7 @@
 import json
 import shutil
 import sqlite3
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from sqlalchemy import func
@@ -48,6 +48,15 @@ def snapshot(database: Path, copy: Path) -> None:
     # An older schema has no place for the marks, and is left so that its release can open it.
     if current:
         _mark_restored(copy, {})
+
+
+def copy_other(database: Path, copy: Path) -> None:
+    """Of any SQLite file that may be in use, such as a channel's keys."""
+    try:
+        with closing(sqlite3.connect(database)) as source, closing(sqlite3.connect(copy)) as target:
+            source.backup(target)
+    except sqlite3.Error as error:
+        raise LastwordError(f"Cannot copy {database}: {error}. Nothing was kept.") from None
 
 
 def revive(backup: Path, copy: Path, *, replacing: Path) -> None:

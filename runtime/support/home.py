@@ -49,9 +49,13 @@ class Home:
         """Scratch folders for the git that Lastword runs."""
         return self.path / "git"
 
+    @property
+    def channels(self) -> Path:
+        return self.path / "channels"
+
     def channel(self, name: str) -> Path:
-        """A channel's own files, such as its keys."""
-        return self.path / "channels" / name
+        """A channel's own files, such as its keys. A full backup takes the `.json` and `.db`."""
+        return self.channels / name
 
     @property
     def bell(self) -> Path:

@@ -47,9 +47,9 @@ class Matrix(Channel):
     )
     timeout_s = None  # each call has its own
 
-    def __init__(self, options: MatrixOptions, folder: Path) -> None:
-        """`folder` holds the device and its keys."""
-        self._rooms = Rooms(options, Memos({}, lambda key, value: None))
+    def __init__(self, options: MatrixOptions, folder: Path, memos: Memos | None = None) -> None:
+        """`folder` holds the device and its keys. `memos` are for use outside a running bot."""
+        self._rooms = Rooms(options, memos or Memos({}, lambda key, value: None))
         self._folder = folder
         self._session: Session | None = None
         self._sender: Sender | None = None
@@ -112,8 +112,10 @@ class Matrix(Channel):
 
     @property
     def default_target(self) -> Address | None:
-        allowed = filter(self._rooms.allows_person, self._rooms.options.allow_users)
-        return next((Address(NAME, each) for each in allowed), None)
+        users = filter(self._rooms.allows_person, self._rooms.options.allow_users)
+        allowed = [Address(NAME, each) for each in users]
+        owners = (e for e in allowed if self.host and self.host.door.role(str(e)) is Role.OWNER)
+        return next(owners, None) or next(iter(allowed), None)
 
     def resolve(self, address: Address) -> Address | None:
         return self._rooms.resolve(address)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 
 from runtime.protocols.finding import Finding
@@ -17,6 +17,9 @@ from .session import connect
 async def set_up(options: MatrixOptions, folder: Path) -> None:
     """Logs in, and makes and signs the device's keys."""
     async with aclosing(Api(options.homeserver)) as api:
+        if devices.load(folder, options.user):  # its token would say nothing about the password
+            async with _visiting(api, options):
+                pass
         (await connect(api, options, folder, time.time())).keys.close()
 
 
@@ -33,11 +36,8 @@ async def examine(options: MatrixOptions, folder: Path) -> AsyncIterator[Finding
                 for room in (each for each in options.allow_rooms if each not in joined):
                     yield Finding("rooms", "warn", f"The bot is not in {room}. Invite it.")
                 return
-        await devices.log_in(api, devices.credentials(options), "LASTWORD_DOCTOR")
-        try:
+        async with _visiting(api, options):
             was_known = not device and await signing.has_identity(api, options.user)
-        finally:
-            await api.call("POST", path("logout"), {})
         yield Finding("matrix", "ok", f"{options.user}. Its device is made when the bot starts.")
         if was_known:
             yield Finding(
@@ -46,6 +46,16 @@ async def examine(options: MatrixOptions, folder: Path) -> AsyncIterator[Finding
                 f"The account has keys, but {folder} does not hold them. Restore a full backup.\n"
                 "Or else start the bot: it makes new ones, and people's clients warn of that once.",
             )
+
+
+@asynccontextmanager
+async def _visiting(api: Api, options: MatrixOptions) -> AsyncIterator[None]:
+    """Logged in as a device that has no keys, and is gone afterwards."""
+    await devices.log_in(api, devices.credentials(options), "LASTWORD_CHECK")
+    try:
+        yield
+    finally:
+        await api.call("POST", path("logout"), {})
 
 
 def _keys(signed: bool, folder: Path) -> Finding:

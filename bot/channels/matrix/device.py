@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -67,9 +68,15 @@ def load(folder: Path, user: str) -> Device | None:
     device.hide()
     if device.user != user:
         return None
-    if device.published and not (folder / KEYS_FILE).exists():
+    if device.published and not _is_database(folder / KEYS_FILE):
         raise KeysLost(folder / KEYS_FILE)
     return device
+
+
+def _is_database(file: Path) -> bool:
+    with suppress(OSError), file.open("rb") as content:
+        return content.read(6) == b"SQLite"
+    return False
 
 
 def credentials(options: MatrixOptions) -> Json:

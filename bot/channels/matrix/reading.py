@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from runtime.protocols.channel import Host
-from runtime.protocols.messages import Address, Inbound, Kind
+from runtime.protocols.messages import Address, Inbound, Kind, unknown_command
 
 from . import choices, media
 from .api import Json
@@ -91,6 +91,7 @@ class Reader:
             inbound,
             text=words or text,
             edited=edited,
+            unknown_command=unknown_command(re.sub(r"\A!", "/", words), self._host.commands),
             attachments=files + inbound.attachments,
             gather_s=GATHER_S if files else 0,
             meta={**inbound.meta, **({"edited": "true"} if edited else {})},

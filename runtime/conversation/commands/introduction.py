@@ -55,9 +55,10 @@ class Introduction:
 
     async def help(self, conversation: Conversation, item: Item, arguments: str) -> str:
         text = await self.start(conversation, item, arguments)
+        mark = self._channels[conversation.address].abilities.command_mark
         found = await skills.listed(conversation, item, GLANCE_S)
         lines = [
-            f"{literal(f'/{name}')}: {excerpt(scrub(found[name].description), _DESCRIPTION_CHARS)}"
+            f"{literal(mark + name)}: {excerpt(scrub(found[name].description), _DESCRIPTION_CHARS)}"
             for name in sorted(found.keys() - self._menu.keys())
         ]
         if (more := len(lines) - MOST_SKILLS) > 0:

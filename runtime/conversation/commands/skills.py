@@ -56,7 +56,10 @@ class UnknownCommands:
         elif meant and inbound.addressed and not (is_repeat or inbound.attachments):
             self._asked_about[conversation.address] = typed
             return _ask(name, meant, arguments)
-        item.inbound = replace(inbound, kind=Kind.MESSAGE, text=f"/{typed}")
+        as_written = not skill and inbound.text[1:].strip() == typed  # it may have another mark
+        item.inbound = replace(
+            inbound, kind=Kind.MESSAGE, text=inbound.text if as_written else f"/{typed}"
+        )
         self._store.save_item(item)
         self._pass_on(item)
         return None

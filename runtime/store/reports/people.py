@@ -74,11 +74,11 @@ def approvals(
         return [*reversed(db.exec(query.order_by(col(ApprovalRow.id).desc()).limit(limit)).all())]
 
 
-def stored_memos(database: Path) -> Memos:
-    """For a `Roster` outside the bot: nothing is saved. Empty if there is nothing to read."""
+def stored_memos(database: Path, prefix: str = "access:") -> Memos:
+    """For use outside the bot: nothing is saved. Empty if there is nothing to read."""
     known = {}
     with suppress(LastwordError, ValueError), visit(database) as db:
-        query = select(MemoRow).where(col(MemoRow.key).startswith("access:"))
+        query = select(MemoRow).where(col(MemoRow.key).startswith(prefix))
         known = {row.key: json.loads(row.value) for row in db.exec(query)}
     return Memos(known, lambda key, value: None)
 
