@@ -52,7 +52,7 @@ def init(
         bool, typer.Option("--force", help="Replace a config, or remove a webhook, unasked.")
     ] = False,
 ) -> None:
-    """Set up the bot: its token, workspace, owner and Codex's login."""
+    """Set up the bot: its account, workspace, owner and Codex's login."""
     from . import wizard, wizard_matrix
 
     if channel is ChannelName.MATRIX:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from runtime.protocols.channel import ChannelAbilities
 from runtime.protocols.messages import Button, Send
 from runtime.turn.notices import literal
 
@@ -26,13 +27,13 @@ class Menu:
     text: str  # Markdown
     choices: Sequence[Choice]
 
-    def as_send(self, *, buttons: bool) -> Send:
+    def as_send(self, can: ChannelAbilities) -> Send:
         """A choice that can be no button is a line with the command to type."""
         keys: list[Button] = []
         lines = []
         for each in self.choices:
-            if buttons and len(keys) < MOST_BUTTONS and each.fits_a_button:
+            if can.buttons and len(keys) < MOST_BUTTONS and each.fits_a_button:
                 keys.append(Button(each.label, RUN + each.command))
             else:
-                lines.append(f"- {literal(each.label)}: {literal(f'/{each.command}')}")
+                lines.append(f"- {literal(each.label)}: {literal(can.command_mark + each.command)}")
         return Send("\n\n".join(filter(None, [self.text, "\n".join(lines)])), buttons=tuple(keys))

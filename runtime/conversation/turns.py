@@ -48,7 +48,7 @@ class Turns:
         links = self.links.at(tried.setup.workspace)
         others = (each.agent for each in links.values() if each is not tried.agent)
         choices = [Choice(f"Try with {e.title}", f"agent {e.name} {turn}") for e in others]
-        return Menu(notice, choices).as_send(buttons=self._channels[address].abilities.buttons)
+        return Menu(notice, choices).as_send(self._channels[address].abilities)
 
     def steers(self, runner: Runner, item: Item) -> bool:
         """The rest of a message never waits for a turn of its own, if the agent can take it."""

@@ -301,7 +301,8 @@ class Outbox:
             case Unknown(server_error=server_error):
                 entry.state, entry.doubt_since = State.UNKNOWN, entry.doubt_since or now
                 entry.lost += not server_error
-                hopeless = entry.lost >= COPIES or now - entry.doubt_since > SERVER_ERRORS_S
+                ails_too_long = server_error and now - entry.doubt_since > SERVER_ERRORS_S
+                hopeless = entry.lost >= COPIES or ails_too_long
 
         if len(entry.message_ids) == len(entry.parts):
             if None in entry.message_ids:

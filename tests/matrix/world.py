@@ -26,6 +26,9 @@ class World:
     def allow(self, *people):
         self.chat.configure(matrix={"allow_users": [each.id for each in (self.ann, *people)]})
 
+    def seen_by(self, person, room_id):
+        return Room(self, person, room_id)
+
     async def room(self, *others, by=None, **options):
         """Once the bot and the others have joined it."""
         by = by or self.ann

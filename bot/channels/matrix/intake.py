@@ -10,8 +10,7 @@ from runtime.protocols.messages import Inbound
 from runtime.support.memos import POSITION
 
 from .api import Json, Rejected, Unreachable, path
-from .keys import ENCRYPTED
-from .reading import Reader
+from .reading import MESSAGES, Reader
 from .rooms import Room, Rooms
 from .session import Session
 
@@ -23,7 +22,7 @@ _TIMELINE = 50  # events of one room in a sync. The rest are a gap, which is the
 _INVITATIONS = 100  # that wait for their sender to be allowed
 _INVITED = "matrix:invited"  # memos: who invited the bot to each room that it has not joined
 _LOCKED = "matrix:locked:"  # and each message that waits for its key
-_SAID = ("m.room.message", "m.sticker", "m.reaction", ENCRYPTED)
+_SAID = (*MESSAGES, "m.reaction")
 
 
 def _filter() -> str:

@@ -19,6 +19,7 @@ UNDECRYPTABLE = (
     "[This message could not be decrypted: its key never reached the bot. Say so, and ask for it "
     "again. If that fails too, /discardsession in Element makes a new key.]"
 )
+MESSAGES = ("m.room.message", "m.sticker", ENCRYPTED)
 GATHER_S = 1.0  # clients send each file of a batch as a message of its own
 _OPEN = "matrix:open"  # a memo: in each place, the message whose choices a bare number answers
 _COMMAND = re.compile(r"[!/](\w+)(?:\s+(.*))?", re.DOTALL)
@@ -53,8 +54,8 @@ class Reader:
             return None
         if relation.get("rel_type") == "m.annotation":
             return await self._reaction(room, event)
-        if event["type"] == "m.reaction" or not content or content.get("msgtype") == "m.notice":
-            return None  # deleted, or another bot's
+        if event["type"] not in MESSAGES or not content or content.get("msgtype") == "m.notice":
+            return None  # a call or the like, which is encrypted too; deleted; or another bot's
         original = event
         if edited := relation.get("rel_type") == "m.replace":
             found = await self._session.event(room, str(relation.get("event_id")))
@@ -114,7 +115,7 @@ class Reader:
             person=f"{NAME}:{sender}",
             message_id=about["event_id"],
             addressed=True,
-            meta={"room": state.name} if state.name else {},
+            meta={"sender_id": sender, **({"chat_title": state.name} if state.name else {})},
         )
 
     def _command(self, words: str) -> str | None:

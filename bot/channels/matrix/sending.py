@@ -76,7 +76,9 @@ class Sender:
             "invite": [person],
             "initial_state": [encryption],
         }
-        return str((await self._api.call("POST", path("createRoom"), wanted))["room_id"])
+        room = str((await self._api.call("POST", path("createRoom"), wanted))["room_id"])
+        self._session.room_changed(room)  # a sync may have seen it half made, with nobody invited
+        return room
 
     async def _do(self, room: str, address: Address, part: Part, repeat: bool, key: str) -> Result:
         if repeat and part["do"] in ("text", "file") and (shown := await self._find(room, key)):

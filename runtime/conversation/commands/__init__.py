@@ -141,6 +141,6 @@ class Commands:
 
     def _reply(self, conversation: Conversation, item: Item, answer: Answer) -> None:
         if isinstance(answer, Menu):
-            answer = answer.as_send(buttons=self._channels[conversation.address].abilities.buttons)
+            answer = answer.as_send(self._channels[conversation.address].abilities)
         if answer is not None:
             conversation.reply([item], Send(answer) if isinstance(answer, str) else answer)
