@@ -57,8 +57,9 @@ class NeverRepeats(Model):
 class Conversation:
     person: Person
     room: str
-    thread: str | None = None
     mention: str | None = None
+    in_thread: bool = False
+    thread: str | None = None  # its root, which is written once the bot can decrypt it
     in_order: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def ask(self, number: int) -> None:
@@ -83,11 +84,10 @@ class Chaos:
         bot, bystander = self._bot_id, self.synapse.register("bystander")["user_id"]
         for person in people:
             shared.append(room := await person.create(bot, bystander))
-            thread = await person.say(room, "A topic")
             self._conversations += [
                 Conversation(person, await person.create(bot, is_direct=True)),
                 Conversation(person, room, mention=bot),
-                Conversation(person, room, thread, mention=bot),
+                Conversation(person, room, mention=bot, in_thread=True),
                 Conversation(person, await person.create(bot, is_direct=True)),
             ]
         matrix = {"homeserver": self.proxy.url, "user": bot, "password": password(bot)}
@@ -100,6 +100,8 @@ class Chaos:
             while self._bot_id not in await each.person.members(each.room):
                 assert self._bot.returncode is None, "Lastword did not start. See lastword.log."
                 await asyncio.sleep(0.2)
+            if each.in_thread:
+                each.thread = await each.person.say(each.room, "A topic")
         self.proxy.fail_randomly(FAULTS, self.options.seed)
         await self._write_and_kill()
         await self._settle()
@@ -191,7 +193,7 @@ class Chaos:
                     threads.setdefault(each.thread, len(threads)),
                 )
                 if "file" in each.content:
-                    message.file = File(each.text, await person.download(each))
+                    message.file = File("document", each.text, await person.download(each))
                 if each.sender == self._bot_id:
                     (shown if each.encrypted else unreadable).append(message)
                 elif each.text.startswith("Q"):
