@@ -17,11 +17,12 @@ LIVES = 6  # each contender is started this often, and goes through all the meas
 
 MEASURES = {  # unit and target
     "Message to final, warm": ("ms", 1.15),
-    "20 chats at once, warm": ("ms", 1.2),
+    "20 chats at once, warm": ("ms", 1.1),
     "20 new chats at once": ("ms", 1.2),
-    "Memory after 16 turns": ("MB", 2.2),
+    "Memory after 16 turns": ("MB", 2.05),
     "Start to first poll": ("ms", 3),
-    "A new chat's first message": ("ms", None),
+    "Start to first poll, on a new home": ("ms", 3),
+    "A new chat's first message": ("ms", 1.15),
 }
 
 
@@ -39,6 +40,13 @@ async def life(bots, chats, samples):
     await each("20 chats at once, warm", lambda bot: bot.ask(chats[1:21]), 2)
     for contender in bots:
         await contender.stop()
+
+
+async def first_start(samples):
+    async with contenders(*NAMES) as bots:
+        async for contender in taking_turns(bots, 1):
+            took = await contender.start() * 1000
+            samples["Start to first poll, on a new home"][contender.name].append(took)
 
 
 def calls(contender):
@@ -65,16 +73,17 @@ async def main(lives):
         for number in range(lives):
             before = ours.turns_taken
             await life(bots, CHATS[number * 21 :], samples)
+            await first_start(samples)
             helps += [help_ms() for _ in range(3)]
 
     missed = False
     print("| Median | Floor | Lastword | Ratio | Noise | Target |\n|---|--:|--:|--:|--:|--:|")
     for measure, (unit, target) in MEASURES.items():
         low, again, high = (median(samples[measure][name]) for name in NAMES)
-        missed |= bool(target and high / low > target)
+        missed |= high / low > target
         print(
             f"| {measure} | {low:.0f} {unit} | {high:.0f} {unit} | {high / low:.2f} "
-            f"| {again / low:.2f} | {target or ''} |"
+            f"| {again / low:.2f} | {target} |"
         )
     share = median(helps) / median(samples["Start to first poll"][ours.name])
     requests, api = ours.model.count / ours.turns_taken, calls(ours) / (ours.turns_taken - before)

@@ -1,5 +1,7 @@
 """The `lastword` command. Each command imports what it needs when it runs, so --help is quick."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -44,6 +46,10 @@ def main() -> None:
     # python-telegram-bot imports httpx, which loads Rich and Pygments for a command line of its
     # own unless that import fails. They would be a fifth of the time to start.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    # Imports make many objects that last. Looking for garbage among them, as they are made and
+    # again at the exit, would be a quarter of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has every character
     machine.adapt()

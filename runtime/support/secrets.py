@@ -64,7 +64,11 @@ def _current() -> list[str]:
 
 def scrub(text: str) -> str:
     """The text without secrets, and without lone surrogates, which nothing can store or send."""
-    for secret in _current():
+    return _scrub(text, _current())
+
+
+def _scrub(text: str, known: list[str]) -> str:
+    for secret in known:
         text = text.replace(secret, MASK)
     return text.encode(errors="replace").decode()
 
@@ -80,11 +84,15 @@ def found_in(content: bytes | mmap) -> bool:
 
 
 def scrub_json(value: Any) -> Any:
+    return _scrub_json(value, _current())
+
+
+def _scrub_json(value: Any, known: list[str]) -> Any:
     match value:
         case str():
-            return scrub(value)
+            return _scrub(value, known)
         case dict():
-            return {scrub(key): scrub_json(item) for key, item in value.items()}
+            return {_scrub(key, known): _scrub_json(item, known) for key, item in value.items()}
         case list() | tuple():
-            return [scrub_json(item) for item in value]
+            return [_scrub_json(item, known) for item in value]
     return value

@@ -43,6 +43,7 @@ class Sandbox:
         self.codex_home = home_as_named(env).resolve()
         self._given = dict(env)
         self._hidden: dict[Path, int] = {}  # each folder's inode, as first seen
+        self._verdicts: dict[object, bool] = {}
         self.env = policy.outside_environment(env) | {"CODEX_HOME": str(self.codex_home)}
 
     def for_guests(self) -> "Sandbox":
@@ -135,11 +136,17 @@ class Sandbox:
         restored.pop("LD_LIBRARY_PATH", None)
         overrides = environment.overrides(self.policy, config, self._given, restored)
         values = overrides["shell_environment_policy.set"]
-        places = values["PATH"].split(os.pathsep) if "PATH" in values else []
-        if sys.platform == "linux" and any(map(self.policy.can_change, places)):
+        if sys.platform == "linux" and "PATH" in values and self._can_change(values["PATH"]):
             first = stand_ins.bwrap(self.codex_home, self.env["PATH"])
-            values["PATH"] = os.pathsep.join([first, *places])
+            values["PATH"] = os.pathsep.join([first, values["PATH"]])
         return overrides
+
+    def _can_change(self, path: str) -> bool:
+        """Whether a command can put a program on this `PATH`. It is slow, so it is asked once."""
+        asked = (path, self.policy.roots, self.policy.read_only)  # a reload can change them
+        if asked not in self._verdicts:
+            self._verdicts[asked] = any(map(self.policy.can_change, path.split(os.pathsep)))
+        return self._verdicts[asked]
 
     def _denied(self, config: Json, access: Access) -> Iterator[Path]:
         yield from (each for each in self.policy.hidden if each != self.codex_home)
@@ -151,7 +158,8 @@ class Sandbox:
         if not any(map(self.codex_home.is_relative_to, access.writable)):
             names |= _MADE_LATER  # inside a writable folder, Codex cannot deny what is missing
         names -= {*_READABLE, *fnmatch.filter(names, _DATABASES)}
-        yield from ((self.codex_home / name).resolve() for name in sorted(names))
+        for path in map(self.codex_home.joinpath, sorted(names)):
+            yield path.resolve() if path.is_symlink() else path
 
     def _programs(self, config: Json, workspace: Path) -> Iterator[Path]:
         """The user's own, which Codex runs outside the sandbox."""
