@@ -14,6 +14,7 @@ from lastword.testing.telegram_rooms import Message
 
 MARK = "↻ may be a repeat"
 IDLE = "I have answered everything already."
+WHOLE = "That was the opening."
 QUESTION = re.compile(r"\bQ(\d+)\b")
 PIECE = re.compile(r"\bA(\d+)\.(\d+)/(\d+)\b")
 PROGRESS = re.compile(r"\bP(\d+)\b")
@@ -68,8 +69,10 @@ def _conversation(questions: dict[int, Message], replies: list[Message], verdict
             continue
         if about:
             contents = {piece[:2] for piece in pieces} or {text}
-            is_repeat, last_notice = bool(contents & said), None
-            said |= contents
+            # The file that holds the whole of a long answer has its opening too, by design.
+            itself = {text} if text.startswith(WHOLE) else contents
+            is_repeat, last_notice = bool(itself & said), None
+            said |= contents | itself
             for number, piece, of in pieces:
                 missing.setdefault(number, set(range(1, of + 1))).discard(piece)
                 passed |= {each for each in questions if each < number and each not in missing}

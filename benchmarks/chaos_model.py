@@ -14,7 +14,7 @@ from pathlib import Path
 
 from chaos_judge import IDLE, PIECE, PROGRESS, QUESTION
 
-from lastword.channels.telegram.parts import TEXT_ROOM
+from lastword.channels.telegram.parts import LONG_CHARS, TEXT_ROOM
 from lastword.testing import final, message, progress, prose, shell
 from lastword.testing.model_request import Request
 from lastword.testing.steps import Step
@@ -112,7 +112,14 @@ class Model:
             return progress(self._answer(first))
         self.answering.set()
         files = [self._file(each) for each in numbers if self._kind(each) == "file"]
-        text = "\n\n".join(map(self._answer, numbers))
+        answers = [*map(self._answer, numbers)]
+        if len("\n\n".join(answers)) > LONG_CHARS and reading.rehearsed.intersection(numbers):
+            # It would go as a file, and so say again in another form what it has sent as progress.
+            answers = [
+                text if number in reading.rehearsed else " ".join(_pieces(text))
+                for number, text in zip(numbers, answers, strict=True)
+            ]
+        text = "\n\n".join(answers)
         return (message if omits else final)(text, files=files)
 
     def _kind(self, number: int) -> str:
@@ -124,7 +131,7 @@ class Model:
             case "long":
                 return "\n\n".join(f"A{number}.{piece}/3{_FILLER}" for piece in (1, 2, 3))
             case "rehearsed":  # each piece fills a message, so it is the same part in any company
-                pieces = (f"A{number}.{piece}/2{_FILLER * 2}"[: TEXT_ROOM - 1] for piece in (1, 2))
+                pieces = (f"A{number}.{piece}/2{_FILLER * 2}"[: TEXT_ROOM - 3] for piece in (1, 2))
                 return "\n\n".join(f"{each}." for each in pieces)
             case "file":
                 return f"A{number}.1/2"
@@ -137,6 +144,10 @@ class Model:
 
 def _answers(text: str) -> set[int]:
     return {int(number) for number, _, _ in PIECE.findall(text)}
+
+
+def _pieces(text: str) -> list[str]:
+    return [each[0] for each in PIECE.finditer(text)]
 
 
 def _says(note: str, key: str) -> bool:

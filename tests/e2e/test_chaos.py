@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.chaos_judge import IDLE, MARK, judge
+from benchmarks.chaos_judge import IDLE, MARK, WHOLE, judge
 from lastword.testing import final
 from lastword.testing.telegram_rooms import Room
 from runtime.agents.codex import launch
@@ -43,6 +43,8 @@ def test_a_small_chaos_run_keeps_the_promise(tmp_path):
         ("Q1, A1.1/2, file: A1.2/2", {"answered": 1}),
         ("Q1, A1.1/2, file: A1.2/2, file: A1.2/2", {"answered": 1, "unmarked": 1}),
         ("Q1, A1.1/2, A1.2/2, A1.1/2 ↻, A1.2/2", {"answered": 1, "marked": 1, "unmarked": 1}),
+        (f"Q1, A1.1/2, {WHOLE} A1.1/2 A1.2/2", {"answered": 1}),
+        (f"Q1, {WHOLE} A1.1/1, {WHOLE} A1.1/1, A1.1/1", {"answered": 1, "unmarked": 2}),
         ("Q1, chat: A1.1/1", {"lost": 1, "misrouted": 1}),
         ("Q1, topic: A1.1/1", {"lost": 1, "misrouted": 1}),
         (f"Q1, A1.1/1, {IDLE}", {"answered": 1, "needless": 1}),
