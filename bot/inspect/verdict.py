@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from runtime.protocols.messages import RUN
 from runtime.store.reports.history import Story
 from runtime.store.timeline import Moment
 
@@ -55,7 +56,8 @@ def _notice(story: Story) -> str:
     notices = [
         each
         for each in story.deliveries
-        if each.intent == "notice" and each.action == "send" and not each.details.get("buttons")
+        if each.intent == "notice" and each.action == "send"
+        if all(key["data"].startswith(RUN) for key in each.details.get("buttons", ()))
     ]
     if not notices:
         return "No notice was sent."

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runtime.protocols.channel import ChannelAbilities
-from runtime.protocols.messages import Button, Send
+from runtime.protocols.messages import RUN, Button, Send
 from runtime.turn.notices import literal
 
-RUN = "run:"  # a button's data: this, and then the command without its slash
 MOST_BUTTONS = 20
 _DATA_BYTES = 64
 

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Self
 
 CHANNEL_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
+RUN = "run:"  # the data of a button that stands for a command: this, then it without its slash
 _CHAT = re.compile(r"[^\s/]{1,255}")
 _SLASHED = re.compile(r"/(\w[\w:.-]{0,127})(?:\s|\Z)")
 _TOPIC = re.compile(r"\S{1,255}")

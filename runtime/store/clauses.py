@@ -4,10 +4,10 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import ColumnElement, case, exists, func
+from sqlalchemy import ColumnElement, case, exists, func, or_
 from sqlmodel import col, select
 
-from runtime.protocols.messages import Intent, State
+from runtime.protocols.messages import RUN, Intent, State
 from runtime.store.tables import DeliveryRow, InboxRow, TurnRow
 
 
@@ -27,15 +27,20 @@ def turn_has_send(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
 
 
 def turn_has_notice(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
-    """A notice with buttons is a question, and an edit only closes one: neither is a last word."""
+    """A question is no last word, and neither is the edit that closes one."""
     return turn_has_send(
         col(DeliveryRow.intent) == Intent.NOTICE,
         col(DeliveryRow.action) == "send",
-        json_at(DeliveryRow.details, "$.buttons[0]").is_(None),
+        NO_QUESTION,
         *conditions,
     )
 
 
+# A question has buttons for its answers. A notice's own only offer a command.
+NO_QUESTION = or_(
+    json_at(DeliveryRow.details, "$.buttons[0]").is_(None),
+    json_at(DeliveryRow.details, "$.buttons[0].data").startswith(RUN),
+)
 CONFIRMED = col(DeliveryRow.state) == State.CONFIRMED
 UNSENT = col(DeliveryRow.settled_at).is_(None)
 # It was ended with no word to anyone, as when its sender is no longer allowed.

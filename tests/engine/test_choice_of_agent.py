@@ -4,7 +4,10 @@ import subprocess
 import sys
 
 from lastword import Bot
+from lastword.inspect.verdict import verdict
 from lastword.testing import FakeAgent, final, provider_error
+from runtime.store.reports.audit import audit
+from runtime.store.reports.history import History
 
 
 class Other(FakeAgent):
@@ -24,6 +27,21 @@ async def test_the_choice_is_one_conversations_and_outlives_new_and_a_restart(ch
     await chat.restart()
     assert (await chat.send("Hello")).agent == "other"
     assert (await chat.user("Bob").send("Hello")).agent == "fake"
+
+
+async def test_a_notice_that_offers_the_other_agent_is_a_last_word(chat):
+    bot = Bot()
+    bot.add_agent(Other(chat.model))
+    chat.use(bot)
+    chat.use_fake_agent()
+    chat.model.will(provider_error("usage_limit_reached"))
+    await chat.send("Hello")
+    await chat.flush()
+    assert "Try with Other" in chat.messages[-1].buttons
+    history = History(chat.home.database)
+    assert "usage limit" in history.turns()[0].last_word
+    assert "The chat got a notice" in verdict(history.story(1))
+    assert not audit(chat.home.database, chat.clock.now()).findings
 
 
 async def test_only_a_failed_turn_of_this_conversation_is_tried_again(chat):

@@ -10,11 +10,11 @@ from runtime.conversation.asks import Asks
 from runtime.conversation.commands.command import Answer, Handler, Holding
 from runtime.conversation.commands.skills import UnknownCommands
 from runtime.conversation.conversation import Conversation
-from runtime.conversation.menu import RUN, Menu
+from runtime.conversation.menu import Menu
 from runtime.outbox import presence
 from runtime.protocols.agent import AgentError
 from runtime.protocols.extensions import MenuEntry
-from runtime.protocols.messages import Address, Kind, Send, unknown_command
+from runtime.protocols.messages import RUN, Address, Kind, Send, unknown_command
 from runtime.store.records import Item
 from runtime.store.store import Store
 from runtime.support.tasks import Tasks

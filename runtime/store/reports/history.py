@@ -11,7 +11,7 @@ from sqlmodel import Session, col, select
 from sqlmodel.sql.expression import Select
 
 from runtime.store import search
-from runtime.store.clauses import among, json_at
+from runtime.store.clauses import NO_QUESTION, among, json_at
 from runtime.store.connection import visit
 from runtime.store.schema import require_current
 from runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow, TurnRow
@@ -118,7 +118,7 @@ class History:
             select(func.substr(DeliveryRow.text, 1, _PREVIEW_CHARS))
             .where(DeliveryRow.turn_id == TurnRow.id, DeliveryRow.action == "send")
             .where(col(DeliveryRow.intent).in_(["final", "notice"]))
-            .where(json_at(DeliveryRow.details, "$.buttons[0]").is_(None))  # that is a question
+            .where(NO_QUESTION)
             .order_by(col(DeliveryRow.id).desc())
         )
         sender = asked.with_only_columns(func.coalesce(InboxRow.sender, InboxRow.source))
