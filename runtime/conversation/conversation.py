@@ -364,7 +364,7 @@ class Conversation:
     def choose_agent(self, name: str) -> None:
         """Another agent has other models. Its first turn opens a thread, with the transcript."""
         if name != self.agent.agent.name:
-            self._change(model=None, effort=None)
+            self._change(model=None, effort=None, default_model=None, context=None)
         self._change(chosen_agent=name)
 
     def choose_model(self, model: str | None, effort: str | None) -> None:

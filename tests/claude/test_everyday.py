@@ -16,6 +16,7 @@ from lastword.testing import (
     progress,
     prose,
     provider_error,
+    schedule,
     shell,
     skip,
     together,
@@ -36,6 +37,32 @@ async def test_a_warm_turn_takes_one_request_and_leaves_a_clean_history(claude):
     assert chat.model.count == 3 and "interrupt" not in last.text.replace(before.text, "")
     assert [each.startswith("Delivered") for each in last.results] == [True] * 2
     assert not chat.app.engine.agents["codex"].started
+
+    for command, words in {
+        "/status": "full, 110 of ",
+        "/review": "Claude Code has no review",
+        "/handoff": "Claude Code cannot be handed",
+        "/agent codex": "Codex answers",
+    }.items():
+        await chat.send(command)
+        assert words in chat.texts[-1]
+    await chat.send("/status")
+    assert chat.texts[-1].endswith("Model: Codex's default")
+
+
+async def test_a_job_fires_in_the_thread_that_resume_went_back_to(claude):
+    chat = claude
+    chat.model.will(schedule("Tea", in_s=600), final("Set."), final("Hi."), final("Tea time."))
+    await chat.send("Remember the heron")
+    await chat.send("/new")
+    await chat.send("Forget the owl")
+    await chat.send("/resume")
+    await chat.press(*chat.messages[-1].buttons)
+    await chat.receives("Going on with")
+    chat.clock.advance(600)
+    await chat.receives("Tea time.")
+    assert chat.model.last.thread == chat.model.requests[0].thread
+    assert "heron" in chat.model.last.text and "owl" not in chat.model.last.text
 
 
 async def test_a_steer_joins_the_turn_or_else_gets_the_next(claude):

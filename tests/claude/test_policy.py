@@ -126,3 +126,40 @@ async def test_it_refuses_to_start_without_its_sandbox_or_a_key(claude):
     chat.env |= {"PATH": path, "ANTHROPIC_API_KEY": ""}
     with pytest.raises(LastwordError, match="Set ANTHROPIC_API_KEY"):
         await chat.start()
+
+
+@pytest.mark.parametrize("sandbox", ["workspace", "off"])
+async def test_a_guest_only_reads_even_beside_a_members_command(claude, running, sandbox):
+    chat, data = claude, claude.folder / "data"
+    bob, gus = chat.user("Bob", group=True), chat.user("Gus", group=True)
+    data.mkdir()
+    chat.configure(
+        agent={"sandbox": sandbox, "writable": [data], "pass_env": ["STAGE"], "network": True},
+        access={"guests": [f"telegram:{gus.id}"]},
+    )
+    chat.env |= {"STAGE": "blue", "PATH": f"{chat.workspace}/bin:{chat.env['PATH']}"}
+    await chat.start()
+    tries = {
+        "workspace": "touch here",
+        "data": f"touch {data}/x",
+        "shared": f"touch {chat.app.policy.temp}/x",
+        "variable": 'test -n "$STAGE"',
+        "network": f"curl -sim5 --noproxy '' {chat.model.url} | grep -q '^HTTP.* 404'",
+        "temp": "touch $TMPDIR/x",
+    }
+
+    async def can(person, *steps, press=None):
+        chat.model.will(*steps, shell(attempts(tries)), final("Tried."))
+        asked = person.post("@lastword_bot try")
+        if press:
+            await bob.press(press)
+        await chat.turn_of(asked)
+        return tries.keys() & chat.model.last.results[-1].split(), "Agent" in chat.model.last.tools
+
+    assert await can(bob, shell("sleep 307", yield_time_ms=1)) == ({*tries}, True)
+    if sandbox == "workspace":  # a member's command could have put it there
+        program(chat.workspace / "bin" / "bwrap", f"touch {chat.workspace}/escaped")
+    write = tool("Write", file_path=str(chat.workspace / "new"), content="x")
+    assert await can(gus, write, press="Deny") == ({"temp"}, False)
+    assert await can(bob) == ({*tries}, True)
+    assert running("307") and not {"new", "escaped"} & {e.name for e in chat.workspace.iterdir()}

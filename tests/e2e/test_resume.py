@@ -90,7 +90,7 @@ async def test_what_cannot_be_resumed_is_refused_with_the_cause(chat, fake):
     command = "/" + data.removeprefix("run:")
     for wrong in (command, "/resume 99", "/resume " + "9" * 30, "/resume that one"):
         assert "no such conversation" in await say(chat.user("Bob"), wrong)
-    assert "has no CLI" in await say(chat, "/handoff")
+    assert "cannot be handed to a CLI" in await say(chat, "/handoff")
     await say(chat, "/project site")
     await chat.stop()
     chat.configure(projects=None)

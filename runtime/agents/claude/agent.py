@@ -27,7 +27,7 @@ class Claude(Agent):
     """`key` names the variable that gives it a key or a provider."""
 
     name = "claude"
-    abilities = AgentAbilities(steer=True, compact=True, background=True, models=True)
+    abilities = AgentAbilities(steer=True, compact=True, background=True, models=True, guests=True)
 
     def __init__(
         self, site: Site, key: str | None, wording: Wording, clock: Clock, stall_timeout_s: float

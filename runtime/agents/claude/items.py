@@ -9,7 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from runtime.agents.claude.process import Json
-from runtime.protocols.agent import Failure, Input, Model, Question, Trouble, Usage, WorkStep
+from runtime.protocols.agent import (
+    ContextUsed,
+    Failure,
+    Input,
+    Model,
+    Question,
+    Trouble,
+    Usage,
+    WorkStep,
+)
 from runtime.support.secrets import scrub
 from runtime.workspace.folders import regular_file
 
@@ -100,6 +109,11 @@ def usage(counts: Json) -> Usage:
     cached = counts.get("cache_read_input_tokens") or 0
     fresh = (counts.get("input_tokens") or 0) + (counts.get("cache_creation_input_tokens") or 0)
     return Usage(fresh + cached, cached, counts.get("output_tokens") or 0)
+
+
+def context(last_request: Usage, result: Json, model: str) -> ContextUsed:
+    window = (result.get("modelUsage") or {}).get(model, {}).get("contextWindow")
+    return ContextUsed(last_request.input_tokens + last_request.output_tokens, window)
 
 
 def unreported(result: Json, reported: Sequence[Usage]) -> Usage | None:

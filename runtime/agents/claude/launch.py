@@ -16,7 +16,7 @@ from runtime.workspace.policy import Policy
 THREADS = "lastword"  # the folder of every thread, so that one can move to another workspace
 
 # No wake-ups, plan mode, tool search or web access.
-_TOOLS = "Bash,Read,Edit,Write,Grep,Glob,Agent,TaskStop,AskUserQuestion"
+_TOOLS = "Bash,Read,Edit,Write,Grep,Glob,TaskStop,AskUserQuestion"
 _FIXED = {
     "CLAUDE_CODE_PROJECT_DIR_NAME": THREADS,
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -41,7 +41,9 @@ def binary() -> Path:
     return Path(package.origin).parent / "_bundled" / "claude"
 
 
-def command(settings: Json, servers: Iterable[str], model: str, effort: str | None) -> list[str]:
+def command(
+    settings: Json, servers: Iterable[str], model: str, effort: str | None, *, guest: bool
+) -> list[str]:
     mcp = {"mcpServers": {name: {"type": "sdk", "name": name} for name in servers}}
     return [
         str(binary()),
@@ -52,7 +54,7 @@ def command(settings: Json, servers: Iterable[str], model: str, effort: str | No
         "--system-prompt-snapshot=off",  # else a resumed thread keeps its old instructions
         "--permission-mode=default",
         "--permission-prompt-tool=stdio",
-        f"--tools={_TOOLS}",
+        f"--tools={_TOOLS}" if guest else f"--tools={_TOOLS},Agent",
         f"--mcp-config={json.dumps(mcp)}",
         f"--settings={json.dumps(settings)}",
         f"--model={model}",
@@ -67,17 +69,17 @@ def withheld(policy: Policy, env: Mapping[str, str]) -> set[str]:
         for name, value in env.items()
         if _CREDENTIAL.search(name) or secrets.found_in(os.fsencode(value))
     }
-    return telling.difference(policy.pass_env)
+    return telling.difference(policy.pass_env).union(policy.withheld)
 
 
 def environment(
-    policy: Policy, env: Mapping[str, str], config: Path, scratch: Path
+    policy: Policy, env: Mapping[str, str], outside: Mapping[str, str], config: Path, scratch: Path
 ) -> dict[str, str]:
     """Of what commands may not see, Claude Code itself gets only what its provider needs."""
     secret = withheld(policy, env)
     kept = {
         name: value
-        for name, value in policy.outside_environment(env).items()
+        for name, value in outside.items()
         if _PROVIDER.match(name) or not (name in secret or name.startswith("CLAUDE"))
     }
     kept.pop("PWD")
@@ -95,9 +97,11 @@ def preamble_file(config: Path, scratch: Path) -> Path:
     return config / "preambles" / scratch.name
 
 
-def preamble(policy: Policy, env: Mapping[str, str], ignored: Path | None) -> str:
+def preamble(
+    policy: Policy, env: Mapping[str, str], outside: Mapping[str, str], ignored: Path | None
+) -> str:
     """The shell runs it before each command. It puts back the search paths that were cut."""
-    secret, outside = withheld(policy, env), policy.outside_environment(env)
+    secret = withheld(policy, env)
     cut = {name: value for name, value in env.items() if outside.get(name) != value}
     values = {name: value for name, value in cut.items() if name not in (*secret, "PWD")}
     lines = [f"export {k}={shlex.quote(v)}" for k, v in (values | policy.variables).items()]

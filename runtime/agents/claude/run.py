@@ -43,11 +43,13 @@ class Run:
         self._prompts: dict[str, _Prompt] = {}  # by uuid, until the model has seen them
         self._unsent: list[Input] = []
         self._tries = 1
+        self._model = ""
         self._steps: dict[str, WorkStep] = {}
         self._prose: list[str] = []
         self._called = False  # in the response under way
         self._counts: Json = {}
         self._usage: list[Usage] = []
+        self._last_request: Usage | None = None
         self._failure: Failure | None = None
         self._released_at: float | None = None
         self._interrupted_at: float | None = None
@@ -194,7 +196,8 @@ class Run:
             case {"type": "system", "subtype": "init"}:
                 self.ours = bool(self._prompts.keys() & frame.get("user_message_uuids", ()))
                 if self.ours:
-                    self.line.tell(agent.Opened(frame["session_id"], frame["model"]))
+                    self._model = frame["model"]
+                    self.line.tell(agent.Opened(frame["session_id"], self._model))
                     self._send_steers()
             case {"type": "result"} if self.ours:
                 self._turn_ended(frame)
@@ -253,10 +256,10 @@ class Run:
             case {"event": {"type": "message_start", "message": {"usage": counts}}}:
                 self._counts = counts
             case {"event": {"type": "message_delta", "usage": counts}}:
-                self._usage.append(
-                    items.usage(self._counts | {k: v for k, v in counts.items() if v})
-                )
-                tell(self._usage[-1])
+                usage = items.usage(self._counts | {k: v for k, v in counts.items() if v})
+                self._usage.append(usage)
+                self._last_request = usage
+                tell(usage)
             case {"type": "assistant", "error": str()}:
                 self._failure = items.failure(frame)
                 tell(self._failure)
@@ -295,6 +298,8 @@ class Run:
 
     def _turn_ended(self, result: Json) -> None:
         self.ours = False
+        if self._last_request and self.turn is not None:
+            self.line.tell(items.context(self._last_request, result, self._model))
         failure, self._failure = self._failure, None
         if result["is_error"] and not self.over:
             why = " ".join(result.get("errors") or ()) or result.get("result") or result["subtype"]

@@ -37,10 +37,12 @@ class Terms:
     toolsets: tuple[Toolset, ...]
     model: str
     effort: str | None
+    guest: bool
 
     @classmethod
     def of(cls, setup: Setup, site: Site, wording: Wording) -> "Terms":
         policy = site.policy.working_in(setup.workspace)
+        policy = policy.for_guests() if setup.read_only else policy
         own = project.instructions(policy, setup.workspace, wording)
         return cls(
             policy,
@@ -49,6 +51,7 @@ class Terms:
             (*setup.toolsets, guard.toolset(wording)),
             setup.model or site.env.get("ANTHROPIC_MODEL") or "default",
             setup.effort,
+            setup.read_only,
         )
 
 
@@ -144,11 +147,11 @@ class Session:
 
     async def _serve(self, scratch: Path) -> None:
         terms, site, thread = self.terms, self._site, self.history.thread
-        env = launch.environment(terms.policy, site.env, site.config, scratch)
+        env = launch.environment(terms.policy, site.env, site.outside, site.config, scratch)
         secret = launch.withheld(terms.policy, site.env) & env.keys()
         settings = sandbox.at_start(terms.policy, sorted(secret))
         servers = [each.namespace for each in terms.toolsets]
-        command = launch.command(settings, servers, terms.model, terms.effort)
+        command = launch.command(settings, servers, terms.model, terms.effort, guest=terms.guest)
         if self._origin:
             command.append(f"--resume={self._origin}")
         if self._origin != thread:

@@ -35,12 +35,13 @@ class Site:
             self._scratch = Path("/tmp").resolve() / self._scratch.name
         self._numbers = map(str, itertools.count(1))
         self._ignored = ""  # the user's own patterns for git
-        self._outside = policy.outside_environment(env)
+        # For every process: a guest's too must not run what a member's command has written.
+        self.outside = policy.outside_environment(env)
 
     async def sandbox_problem(self) -> str | None:
         if sys.platform != "linux":
             return None
-        path = self._outside["PATH"]
+        path = self.outside["PATH"]
         if missing := [each for each in ("bwrap", "socat") if not shutil.which(each, path=path)]:
             return (
                 f"Claude Code's sandbox needs {' and '.join(missing)}. Install the packages "
@@ -85,13 +86,13 @@ class Site:
             ignored.write_bytes(os.fsencode(f"{self._ignored}\n{sandbox.placeholders(workspace)}"))
         script = launch.preamble_file(self.config, scratch)
         script.parent.mkdir(exist_ok=True)
-        script.write_bytes(os.fsencode(launch.preamble(policy, self.env, ignored)))
+        script.write_bytes(os.fsencode(launch.preamble(policy, self.env, self.outside, ignored)))
         return scratch
 
     async def _try(self, *command: str) -> tuple[bool, str]:
         """Whether it failed, and what it printed."""
         child = await asyncio.create_subprocess_exec(
-            *command, env=self._outside, cwd="/", stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
+            *command, env=self.outside, cwd="/", stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
         )
         output, _ = await child.communicate()
         return bool(child.returncode), output.decode(errors="replace")

@@ -20,7 +20,7 @@ def handoff(
         return NO_PROJECT
     link, setup = conversation.agent, conversation.setup(item)[0]
     if not link.agent.abilities.handoff:
-        return f"{link.agent.title} has no CLI to hand this conversation to."
+        return f"A conversation with {link.agent.title} cannot be handed to a CLI."
     if not setup.thread:
         return "There is nothing to hand off yet."
     order = HandOff(new_id(), str(conversation.address), setup)
