@@ -3,6 +3,7 @@
 People write to a real `lastword run` with its real agent, while both are killed at random and
 Telegram fails at random. The seed fixes the messages, the kills and the run of faults, but not
 how the processes interleave. Exits with 1 if the promise or the restart target is broken.
+With `--workers N`, the agents are on workers. Those and Temporal are then among the victims.
 """
 
 import argparse
@@ -24,6 +25,7 @@ from subprocess import PIPE
 
 from chaos_judge import PIECE, Verdict, judge
 from chaos_model import Model
+from chaos_workers import VICTIMS, Crew, aside
 
 from lastword.testing import (
     ScriptedModel,
@@ -73,22 +75,30 @@ class Chaos:
                 "allow_groups": sorted({each.room.id for each in self._people if each.room.id < 0}),
             }
         )
+        self.crew = None
+        if options.workers:
+            self.crew = Crew(stage, options.workers, options.conversations, options.seed)
+            model.workspaces = [each.workspace for each in self.crew.machines]
 
     async def run(self) -> None:
         telegram = self.stage.telegram
         telegram.rate_limits = True
         await self._start()
         await self.stage.until(lambda: telegram.called("getUpdates"), "Lastword to start")
+        if self.crew:
+            await self.crew.start(self._people)
         telegram.fail_randomly(FAULTS, seed=self.options.seed, method="*")
         began = time.monotonic()
         await asyncio.gather(self._write(began), self._kill(began))
         await self._settle()
+        if self.crew:
+            self.exits += await self.crew.stop()
         self._bot.terminate()
         if code := await self._bot.wait():
             self.exits.append(code)
 
     def verdict(self) -> Verdict:
-        return judge(self.asked, self.stage.telegram.messages)
+        return judge(self.asked, [each for each in self.stage.telegram.messages if not aside(each)])
 
     async def _start(self) -> None:
         with (self.stage.folder / "lastword.log").open("a") as log:
@@ -115,8 +125,9 @@ class Chaos:
     async def _kill(self, began: float) -> None:
         """Half the kills wait for an answer to leave the model: chance seldom hits that moment."""
         dice = random.Random(f"{self.options.seed} kills")
+        others = VICTIMS if self.crew else (AGENTS[self.options.agent], "both")
         for at in sorted(dice.uniform(0, self._seconds) for _ in range(self.options.kills)):
-            whom = dice.choice(("Lastword", AGENTS[self.options.agent], "both"))
+            whom = dice.choice(("Lastword", *others))
             aimed, delay = dice.random() < 0.5, dice.uniform(0, 0.06)
             await asyncio.sleep(began + at - time.monotonic())
             await self._revive()
@@ -125,7 +136,9 @@ class Chaos:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.model.answering.wait(), 3)
                 await asyncio.sleep(delay)
-            while whom != "Lastword" and not self._kill_agent():
+            if whom in VICTIMS:
+                await self.crew.strike(whom)
+            while not self.crew and whom != "Lastword" and not self._kill_agent():
                 await asyncio.sleep(0.05)
                 await self._revive()
             if whom in ("Lastword", "both"):
@@ -206,10 +219,10 @@ def _person(stage: Stage, number: int) -> Person:
 
 
 def _processes(folder: Path) -> Iterator[tuple[int, int, list[str]]]:
-    """The id, parent and arguments of each process that has this run's home."""
+    """The id, parent and arguments of each process that has one of this run's homes."""
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if os.fsencode(f"HOME={folder / 'home'}\0") in (process / "environ").read_bytes():
+            if os.fsencode(f"\0HOME={folder}/") in (process / "environ").read_bytes():
                 parent = (process / "stat").read_text().rpartition(")")[2].split()[1]
                 yield int(process.name), int(parent), (process / "cmdline").read_text().split("\0")
 
@@ -235,6 +248,8 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
             await chaos.run()
             audit = await _audit(stage)
     finally:
+        if chaos.crew:
+            chaos.crew.temporal.kill()
         for pid, _, _ in (orphans := [*_processes(stage.folder)]):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
@@ -252,6 +267,7 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
         "answered": len(verdict.answered),
         "ended in a notice": len(verdict.noticed),
         "notices": dict(Counter(each.text[:40] for each in verdict.notices)),
+        "asides": dict(Counter(filter(None, map(aside, telegram.messages)))),
         "files": sum(bool(each.file) for each in telegram.messages),
         "marked repeats": len(verdict.marked),
         "marked, but the only copy": len(verdict.marked_firsts),
@@ -299,6 +315,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--agent", choices=AGENTS, default="codex")
+    parser.add_argument("--workers", type=int, default=0, help="needs `temporal` on the PATH")
     parser.add_argument("--messages", type=int, default=1000)
     parser.add_argument("--conversations", type=int, default=20)
     parser.add_argument("--kills", type=int, default=50)

@@ -88,7 +88,7 @@ class Reading:
 
 class Model:
     def __init__(self, seed: int, workspace: Path) -> None:
-        self._workspace = workspace
+        self.workspaces = [workspace]  # a file that it sends is put in each
         self.seen_twice: set[int] = set()
         self.answering = asyncio.Event()  # set as each answer leaves
         self._seed = seed
@@ -138,8 +138,10 @@ class Model:
         return f"A{number}.1/1"
 
     def _file(self, number: int) -> str:
-        (path := self._workspace / f"answer-{number}.txt").write_text(f"A{number}.2/2")
-        return path.name
+        name = f"answer-{number}.txt"
+        for workspace in self.workspaces:
+            (workspace / name).write_text(f"A{number}.2/2")
+        return name
 
 
 def _answers(text: str) -> set[int]:

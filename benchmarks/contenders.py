@@ -69,9 +69,12 @@ class Contender(Stage):
             self._process.terminate()
             await self._process.wait()
 
+    def person(self, chat):
+        return self._people.setdefault(chat, self.telegram.person(chat))
+
     async def ask(self, chats):
         """Seconds from one message in each of these chats until the last answer shows."""
-        people = [self._people.setdefault(n, self.telegram.person(n)) for n in chats]
+        people = [*map(self.person, chats)]
         began = time.perf_counter()
         for person in people:
             person.post("Hello")

@@ -64,6 +64,7 @@ class Machine:
             "LASTWORD_HOME": str(folder / "lastword"),
         }
         self._stage = stage
+        self._earlier = 0  # the length of the log when its worker last started
         for each in (PROJECT, "home", "tmp", "lastword"):
             (folder / each).mkdir(parents=True, exist_ok=True)
         settings = {
@@ -78,14 +79,20 @@ class Machine:
 
     @property
     def log(self) -> str:
-        return (self.folder / "log").read_text("utf-8")
+        """Since its worker last started."""
+        return (self.folder / "log").read_bytes()[self._earlier :].decode()
 
     async def start(self, *arguments: str, inside: Sequence[str] = ()) -> None:
         """`inside` is a command that runs it. The stage ends it."""
         with (self.folder / "log").open("a") as log:
+            self._earlier = log.tell()
             self.process = await self._stage.spawn(
                 "worker", *arguments, inside=inside, env=self.env, cwd=self.folder, stderr=log
             )
+
+    async def kill(self) -> None:
+        self.process.kill()
+        await self.process.wait()
 
     async def ready(self) -> None:
         def is_on() -> bool:

@@ -1,0 +1,56 @@
+"""A bot with nothing slow at either end, so that only the routing of turns is left to measure.
+
+Its chats all work in the project that `CROWD_PROJECT` names. It prints each answer as a line.
+"""
+
+import asyncio
+import os
+from collections import defaultdict
+
+from lastword import Bot
+from lastword.agents import Opened, Seen, SimpleAgent, ToolCall
+from lastword.channels import Role, Sent, TextChannel
+
+CHATS = 32
+
+
+class Instant(SimpleAgent):
+    name = "instant"
+
+    async def work(self, start, line):
+        line.tell(Opened(start.conversation, "none"))
+        line.tell(Seen(tuple(each.id for each in start.inputs)))
+        await line.call(ToolCall("1", "chat", "message", {"text": "Done.", "final": True}))
+
+
+class Crowd(TextChannel):
+    """Each chat writes again as soon as it has been answered. There are no rate limits."""
+
+    name = "crowd"
+
+    def __init__(self):
+        self._shown = defaultdict(asyncio.Queue)
+
+    def role(self, person):
+        return Role.OWNER
+
+    async def run(self):
+        await asyncio.gather(*(self._chat(str(number)) for number in range(CHATS)))
+
+    async def show(self, address, message, key):
+        self._shown[address.chat].put_nowait(message.text)
+        return Sent(key)
+
+    async def _chat(self, chat):
+        await self.receive(chat, f"/project {os.environ['CROWD_PROJECT']}", person="ann")
+        await self._shown[chat].get()
+        while True:
+            await self.receive(chat, "Hello", person="ann")
+            while (text := await self._shown[chat].get()).startswith("No worker"):
+                pass
+            print(text, flush=True)
+
+
+bot = Bot()
+bot.add_agent(Instant())
+bot.add_channel(Crowd())
