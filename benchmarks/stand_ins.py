@@ -7,9 +7,9 @@ import asyncio
 import os
 from collections import defaultdict
 
-from lastword import Bot
+from lastword import Bot, Role
 from lastword.agents import Opened, Seen, SimpleAgent, ToolCall
-from lastword.channels import Role, Sent, TextChannel
+from lastword.channels import Sent, TextChannel
 
 CHATS = 32
 

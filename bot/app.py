@@ -305,8 +305,10 @@ class App:
         if options := self._settings.workers:
             from runtime.workers.bot_end.hub import Hub
 
-            self.hub = Hub(options, home.incoming, staging, self._store.memos, self._clock, work)
+            memos = self._store.memos
+            self.hub = Hub(options, self._env, home.incoming, staging, memos, self._clock, work)
             work.spawn(self.hub.placer.run())
+            work.spawn(self.hub.keep_tidy())
         return Machines(Git(policy, home.git, self._env), staging, self.hub)
 
     def _sources(self, wording: Wording) -> "Sources | None":

@@ -151,7 +151,8 @@ class Bot:
             "intake",
             "outbox",
             "store",
-        }  # the last three are in /healthz
+            "temporal",
+        }  # the last four are in /healthz
         agents[self._free("agent", _name_of(agent, Agent), taken)] = agent
 
     def _free(self, kind: str, name: str, taken: Collection[str]) -> str:

@@ -29,6 +29,8 @@ async def _chat_alone(bot: Bot, settings: Settings, folder: Path) -> None:
 
     def kept(settings: Settings) -> Settings:
         off, defaults = {"telegram", "http", "sources", "schedules"}, Settings.model_construct()
+        if settings.workers:  # they come in at the port
+            off = off - {"http"} if settings.http else off | {"workers"}
         return settings.model_copy(update={key: value for key, value in defaults if key in off})
 
     def read() -> Settings:

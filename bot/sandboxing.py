@@ -9,6 +9,7 @@ from pathlib import Path
 from runtime.agents.codex.sandbox import Sandbox, home_as_named
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
+from runtime.workers import temporal_keys
 from runtime.workspace import programs
 from runtime.workspace.folders import here, links_to
 from runtime.workspace.policy import Policy
@@ -24,6 +25,7 @@ def build(
     env = {name: value for name, value in env.items() if not is_own_variable(name)}
     claude_code.hide_keys(env)
     hidden = [home_as_named(env).resolve(), *claude_code.users_own(env)]
+    hidden += temporal_keys.hide(env) if settings.workers else ()
     policy = Policy.build(
         settings.agent, home, env, projects=[*settings.projects.values(), *also], hidden=hidden
     )

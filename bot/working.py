@@ -14,8 +14,15 @@ from runtime.workspace.git import Git
 from runtime.workspace.staging import Staging
 
 from . import claude_code, logs, sandboxing, vetting
+from .additions import Additions
 from .builder import Bot
 from .settings import Settings
+
+
+def is_worker(settings: Settings, own: Additions) -> bool:
+    """Both ends have `[workers]`, but only the bot has a port or a channel."""
+    has_channel = own.channels or settings.matrix or settings.telegram.model_fields_set
+    return bool(settings.workers and not (settings.http or has_channel))
 
 
 def as_worker(settings: Settings) -> Settings:
@@ -58,4 +65,4 @@ async def work(bot: Bot) -> None:
         )
         for each in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(each, worker.stop)
-        await worker.run()
+        await worker.run(env)

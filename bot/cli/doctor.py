@@ -5,6 +5,7 @@ import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 from runtime.agents.codex import doctor as codex
 from runtime.channels import Channels
@@ -20,7 +21,7 @@ from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 from runtime.workspace.policy import Policy
 
-from .. import claude_code, differences, sandboxing, targets, vetting
+from .. import claude_code, differences, sandboxing, targets, vetting, working
 from ..additions import Additions
 from ..builder import Bot
 from ..channels import BUILT_IN, Channel, matrix
@@ -38,6 +39,7 @@ class _Doubt(LastwordError):
 class _Report:
     def __init__(self) -> None:
         self.passed = True
+        self.optional = False  # a finding that fails is only a warning
         self._name = ""
 
     @contextmanager
@@ -55,6 +57,9 @@ class _Report:
         self.line("ok", text)
 
     def add(self, finding: Finding) -> None:
+        if self.optional and finding.verdict == "fail":
+            text = f"{finding.text}\nThe workers' projects do not need this."
+            finding = Finding(finding.check, "warn", text)
         self._name = finding.check
         self.passed &= finding.verdict != "fail"
         shown = {"fail": "FAIL", "skipped": "-"}.get(finding.verdict, finding.verdict)
@@ -74,6 +79,10 @@ async def examine(bot: Bot, *, model: bool = False) -> bool:
     settings, agents = None, [*own.agents.values()]
     with report.check("settings"):
         settings = bot.read_settings()
+        if working.is_worker(settings, own):
+            settings = working.as_worker(settings)
+        else:
+            vetting.check_workers(settings)
         Wording(settings.agent.prompts)
         vetting.check_webhook(settings)
         sandbox = sandboxing.build(settings, home, os.environ)
@@ -90,12 +99,15 @@ async def examine(bot: Bot, *, model: bool = False) -> bool:
     sandbox = sandboxing.build(settings, home, os.environ)
     if added := _added(own):
         report.add(Finding("bot", "ok", added))
+    is_worker = working.is_worker(settings, own)
     others = [*await _matrix(report, settings, home), *own.channels.values()]
-    if own.serves_telegram(settings):
+    if own.serves_telegram(settings) and not is_worker:
         await _telegram(report, settings, others, home)
     elif settings.matrix and report.passed:
         with report.check("people"):
             report.ok(_people(settings, others, home))
+    await _workers(report, settings, home, is_worker=is_worker)
+    report.optional = bool(settings.workers and not is_worker)  # it may never run an agent itself
     if settings.agent.name == "codex":
         async for finding in codex.examine(sandbox):
             report.add(finding)
@@ -103,14 +115,31 @@ async def examine(bot: Bot, *, model: bool = False) -> bool:
         with report.check(agent.name):
             for finding in await agent.check():
                 report.add(finding)
+    report.optional = False
     with report.check("workspace"):
         report.ok(_workspace(settings, sandbox.policy, home))
-    with report.check("database"):
-        report.ok(_database(home))
+    if not is_worker:
+        with report.check("database"):
+            report.ok(_database(home))
     if model:
         with report.check("model"):
             report.add(await try_model(settings, home, own))
     return report.passed
+
+
+async def _workers(report: _Report, settings: Settings, home: Home, *, is_worker: bool) -> None:
+    if not (settings.workers and find_spec("temporalio")):  # the settings' check has said so
+        return
+    from runtime.workers.doctor import examine
+
+    serves = [*settings.projects] if is_worker else []
+    if serves:
+        report.add(
+            Finding("worker", "ok", f"{settings.workers.own_name}, for {', '.join(serves)}.")
+        )
+    is_off = not (is_worker or differences.published(home))
+    async for finding in examine(settings.workers, os.environ, serves, bot_is_off=is_off):
+        report.add(finding)
 
 
 def _running(settings: Settings, running: differences.Digests) -> str:

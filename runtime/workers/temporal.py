@@ -4,18 +4,30 @@ All that Temporal is given is a queue's name and a random ticket, which only the
 """
 
 import asyncio
+import logging
+import re
+from collections.abc import Mapping
 from datetime import timedelta
+from functools import cache
 
 from temporalio import workflow
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.common import RetryPolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import ActivityError
+from temporalio.runtime import (
+    LogForwardingConfig,
+    LoggingConfig,
+    Runtime,
+    TelemetryConfig,
+    TelemetryFilter,
+)
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from runtime.support import secrets
 from runtime.support.errors import LastwordError
+from runtime.workers import temporal_keys
 from runtime.workers.options import WorkerOptions
 
 ACTIVITY = "lastword.run"
@@ -41,23 +53,46 @@ def worker_queue(worker: str) -> str:
 class Server:
     """The address may be in the settings. All else comes from the SDK's own configuration."""
 
-    def __init__(self, options: WorkerOptions) -> None:
+    def __init__(self, options: WorkerOptions, env: Mapping[str, str]) -> None:
+        file = temporal_keys.config_file(env)
         try:
-            self._config = ClientConfig.load_client_connect_config()
-        except RuntimeError as error:
+            self._config = ClientConfig.load_client_connect_config(
+                config_file=str(file), override_env_vars=dict(env)
+            )
+        except (RuntimeError, OSError) as error:
             raise LastwordError(f"Temporal's configuration cannot be read: {error}") from None
-        secrets.hide(self._config.get("api_key") or "")
         self.address = options.temporal or self._config.get("target_host") or _DEFAULT
         self._config["target_host"] = self.address
 
     async def connect(self, identity: str) -> Client:
         """Raises one of `FAILURES`, or `LastwordError` for what no waiting mends."""
         try:
-            return await Client.connect(**self._config, identity=identity)
+            return await Client.connect(**self._config, identity=identity, runtime=_runtime())
         except ValueError as error:
             raise LastwordError(
-                f"workers.temporal: {self.address} is not a host and a port ({error})."
+                f"Temporal's address, {self.address}, or its TLS settings are wrong: {error}."
             ) from None
+
+    def problem(self, error: BaseException) -> str:
+        """The SDK's own words are a dump of nested errors, whose last quote is the cause."""
+        quotes = re.findall(r'message: "([^"]+)"', str(error))
+        cause = quotes[-1] if quotes else str(error) or "no answer in time"
+        return f"Temporal at {self.address} cannot be used: {cause.rstrip('.')}."
+
+
+async def probe(client: Client) -> None:
+    """Raises one of `FAILURES`, unless the server lets it into its namespace."""
+    await client.workflow_service.describe_namespace(
+        DescribeNamespaceRequest(namespace=client.namespace)
+    )
+
+
+@cache
+def _runtime() -> Runtime:
+    """Left alone, the SDK prints each of its retries, past the log and its masks."""
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio"))
+    config = LoggingConfig(TelemetryFilter("ERROR", "ERROR"), forwarding)
+    return Runtime(telemetry=TelemetryConfig(logging=config), worker_heartbeat_interval=None)
 
 
 @workflow.defn(name="lastword.run", sandboxed=False)

@@ -4,7 +4,9 @@
 `workers:/site@laptop/home/ann/x` is the folder `/home/ann/x` on one worker, such as a worktree.
 """
 
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
+from typing import Any
 
 _ROOT = "workers:"
 
@@ -15,6 +17,18 @@ def main(project: str) -> Path:
 
 def on(worker: str, project: str, folder: Path) -> Path:
     return Path(_ROOT, f"{project}@{worker}", *folder.parts[1:])
+
+
+def all_on(worker: str, project: str, said: Any) -> Any:
+    """What a worker has said, with each path in it taken as its own. So none is ever the bot's."""
+    if isinstance(said, Path):
+        return on(worker, project, said)
+    if isinstance(said, list):
+        return [all_on(worker, project, each) for each in said]
+    if is_dataclass(said) and not isinstance(said, type):
+        parts = {each.name: getattr(said, each.name) for each in fields(said)}
+        return replace(said, **{name: all_on(worker, project, v) for name, v in parts.items()})
+    return said
 
 
 def project(folder: Path) -> str | None:

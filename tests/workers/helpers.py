@@ -1,4 +1,6 @@
+import re
 import shutil
+from asyncio.subprocess import PIPE
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +14,14 @@ async def on_site(bot, *machines, inside=()):
     await bot.send("/project site")
     for each in machines:
         await each.ready()
+
+
+async def doctor(bot, env):
+    """On the machine with that environment: the exit code, and each check's verdict and text."""
+    process = await bot.spawn("doctor", env=env, stdout=PIPE)
+    text = (await process.communicate())[0].decode()
+    found = re.findall(r"^(\S+) +(\w+) +(.*(?:\n .*)*)", text, re.MULTILINE)
+    return process.returncode, {name: (verdict, text) for verdict, name, text in found}
 
 
 def without(folder):

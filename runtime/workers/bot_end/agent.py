@@ -162,6 +162,8 @@ class RemoteAgent(Agent):
     def _hear(self, exchange: str, worker: str, news: News) -> None:
         if isinstance(news, agent.Ready | agent.Queued | agent.Placed):
             return  # only the bot says these
+        if isinstance(news, agent.ApprovalWanted | agent.HandedOff):
+            news = remote.all_on(worker, self._project, news)
         if isinstance(news, LastNews):
             self._given.pop(exchange, None)
         if isinstance(news, Ended) and news.failure:

@@ -4,13 +4,14 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from runtime.workers.bot_end.connection import Gone
 from runtime.workers.bot_end.fleet import Fleet
-from runtime.workers.messages import Done, Refused, RunGit
+from runtime.workers.messages import Refused, RunGit
+from runtime.workspace import remote
 from runtime.workspace.git.values import Changes, Checkout, Entered, GitError, Worktree
 
 T = TypeVar("T")
@@ -46,19 +47,18 @@ class RemoteGit:
         return await self._run(RunGit("enter", workspace, branch, tuple(taken)), Entered)
 
     async def remove(self, workspace: Path, name: str) -> None:
-        await self._ask(RunGit("remove", workspace, name))
+        await self._run(RunGit("remove", workspace, name), type(None))
 
     async def _run(self, call: RunGit, kind: type[T]) -> T:
         try:
-            return TypeAdapter(kind).validate_python(await self._ask(call))
-        except ValidationError:
-            raise GitError("The worker's answer was not understood.") from None
-
-    async def _ask(self, call: RunGit) -> Any:
-        try:
-            answer = await self._fleet.reach(self._conversation, call.workspace).call(call)
+            worker = self._fleet.reach(self._conversation, call.workspace)
+            answer = await worker.call(call)
+            if isinstance(answer, Refused):
+                raise GitError(answer.why)
+            value = TypeAdapter(kind).validate_python(getattr(answer, "value", None))
         except Gone as why:
             raise GitError(str(why)) from None
-        if isinstance(answer, Refused):
-            raise GitError(answer.why)
-        return answer.value if isinstance(answer, Done) else None
+        except ValidationError:
+            raise GitError("The worker's answer was not understood.") from None
+        named: T = remote.all_on(worker.name, remote.project(call.workspace) or "", value)
+        return named

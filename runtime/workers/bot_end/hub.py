@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,11 +38,13 @@ from runtime.workers.messages import (
 from runtime.workers.options import NAME, WorkerOptions
 from runtime.workers.pipe import SILENT_S, Pipe
 from runtime.workspace import remote
-from runtime.workspace.staging import Staging
+from runtime.workspace.folders import ATTACHMENTS
+from runtime.workspace.staging import KEEP_S, Staging
 
 log = logging.getLogger(__name__)
 
 FILE_S = 600
+_TIDY_S = 3600
 _LULL_S = 0.5  # a turn's next run comes sooner than this
 _FILE_FAULTS = ("file_outside", "file_size", "file_secret", "file_unreadable")
 
@@ -58,6 +61,7 @@ class Hub:
     def __init__(
         self,
         options: WorkerOptions,
+        env: Mapping[str, str],
         incoming: Path,
         staging: Staging,
         memos: Memos,
@@ -66,7 +70,7 @@ class Hub:
     ) -> None:
         self.incoming = incoming
         self.fleet = Fleet(memos, clock)
-        self.placer = Placer(temporal.Server(options), self.fleet, clock, tasks)
+        self.placer = Placer(temporal.Server(options, env), self.fleet, clock, tasks)
         self._projects = options.projects
         self._staging = staging
         self._clock = clock
@@ -74,6 +78,19 @@ class Hub:
         self._agents: dict[tuple[str, str | None], RemoteAgent] = {}
         self._uploads: dict[str, _Upload] = {}
         incoming.mkdir(exist_ok=True)
+
+    async def keep_tidy(self) -> None:
+        """Drops its copies of old attachments, but none while a message waits for a worker."""
+        while True:
+            await self._clock.wait(_TIDY_S)
+            if not self.placer.is_waiting:
+                await asyncio.to_thread(self._drop_attachments, self._clock.now() - KEEP_S)
+
+    def _drop_attachments(self, before: float) -> None:
+        for folder in self.incoming.joinpath(*ATTACHMENTS).glob("*"):
+            with suppress(OSError):
+                if folder.stat().st_mtime < before:
+                    shutil.rmtree(folder)
 
     # For the engine
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from itertools import count
 
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.worker import Worker
@@ -26,6 +25,7 @@ log = logging.getLogger(__name__)
 
 CALL_S = 4
 RETRY_S = 1
+_WATCH_S = 30
 _USUAL_S = 0.25  # most runs are claimed by then, and so need no watching
 
 
@@ -53,17 +53,22 @@ class Placer:
 
     async def run(self) -> None:
         """Until cancelled. The bot runs the workflows, and the workers their activities."""
+        self._tasks.spawn(self._watch())
         while True:
             try:
                 client = await self._server.connect("lastword bot")
                 worker = Worker(client, task_queue=temporal.BOT_QUEUE, workflows=[temporal.Run])
-                self._client, self.problem = client, None
+                self._client = client
                 self._connected.set()
                 await temporal.keep_polling(worker)
             except (*temporal.FAILURES, LastwordError) as error:
                 self._failed(error)
             self._connected.clear()
             await self._clock.wait(RETRY_S)
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._waiting)
 
     def place(self, placement: Placement) -> None:
         self._waiting[placement.ticket] = placement
@@ -86,6 +91,18 @@ class Placer:
 
     def has_work_for(self, worker: Connection) -> bool:
         return any(worker in self._choice(each).workers for each in self._waiting.values())
+
+    async def _watch(self) -> None:
+        """Keeps `problem` true while no run shows whether the server is there."""
+        while await self._connected.wait():
+            assert self._client
+            try:
+                async with self._clock.timeout(CALL_S):
+                    await temporal.probe(self._client)
+                self.problem = None
+            except temporal.FAILURES as error:
+                self._failed(error)
+            await self._clock.wait(RETRY_S if self.problem else _WATCH_S)
 
     def _choice(self, placement: Placement) -> Choice:
         return self._fleet.choose(placement.order, placement.agent)
@@ -114,13 +131,17 @@ class Placer:
 
     async def _queue(self, placement: Placement, queue: str) -> None:
         """A workflow may end unclaimed: its worker was full or frozen, or the server forgot it."""
-        for tries in count():
+        failures = 0
+        while True:
             id = f"lastword-{placement.order.turn}-{new_id()}"
             try:
                 await self._try(id, queue, placement.ticket)
+                failures = 0
             except temporal.FAILURES as error:
                 self._failed(error)
-                if tries:  # one call may have met a restart, or a busy moment
+                if (
+                    failures := failures + 1
+                ) > 1:  # one call may have met a restart, or a busy moment
                     placement.waits(notices.NO_TEMPORAL)
                 await self._clock.wait(RETRY_S)
             finally:
@@ -139,7 +160,6 @@ class Placer:
                 task_timeout=timedelta(seconds=CALL_S),
                 request_eager_start=True,
             )
-        self.problem = None
         await self._clock.wait(_USUAL_S)
         with suppress(WorkflowFailureError):
             await handle.result()
@@ -153,8 +173,8 @@ class Placer:
 
     def _failed(self, error: Exception) -> None:
         if not self.problem:
-            log.warning("Temporal at %s failed: %s", self._server.address, error or "no answer")
-        self.problem = f"Temporal at {self._server.address} does not answer."
+            self.problem = self._server.problem(error)
+            log.warning("%s", self.problem)
 
 
 def _queue(choice: Choice, project: str) -> str | None:

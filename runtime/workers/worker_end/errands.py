@@ -42,7 +42,7 @@ class Errands:
 
     async def run_git(self, call: RunGit) -> Done | Refused:
         try:
-            value = self._folders.for_the_bot(await self._git_says(call), call.workspace)
+            value = await self._git_says(call)
         except (GitError, LastwordError) as error:
             return Refused(notices.on_worker(str(error), self._options.own_name))
         return Done(to_jsonable_python(value))

@@ -1,9 +1,8 @@
-"""A worker's own folders, from and to the names that the bot has for them."""
+"""A worker's own folders, from the names that the bot has for them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from runtime.support.errors import LastwordError
 from runtime.workspace import remote
@@ -38,14 +37,3 @@ class Folders:
 
     def own(self, named: tuple[Path, ...]) -> list[Path]:
         return [remote.there(each) for each in named if remote.worker(each) == self.worker]
-
-    def for_the_bot(self, value: Any, beside: Path) -> Any:
-        """With each path in it as the bot names it, in the project of that workspace."""
-        if isinstance(value, Path):
-            return remote.on(self.worker, remote.project(beside) or "", value)
-        if isinstance(value, list):
-            return [self.for_the_bot(each, beside) for each in value]
-        if is_dataclass(value) and not isinstance(value, type):
-            parts = {each.name: getattr(value, each.name) for each in fields(value)}
-            return replace(value, **{k: self.for_the_bot(v, beside) for k, v in parts.items()})
-        return value

@@ -41,6 +41,7 @@ async def poll(
     while True:
         try:
             client = await server.connect(name)
+            await temporal.probe(client)
             log.info("Taking runs from Temporal at %s.", server.address)
             warned = False
             async with asyncio.TaskGroup() as group:
@@ -48,7 +49,7 @@ async def poll(
                     group.create_task(temporal.keep_polling(_worker(client, queue, taker, own)))
         except* temporal.FAILURES as errors:
             if not warned:
-                log.warning("Waiting for Temporal at %s: %s", server.address, errors.exceptions[0])
+                log.warning("%s Waiting for it.", server.problem(errors.exceptions[0]))
             warned = True
         await clock.wait(RETRY_S)
 

@@ -166,13 +166,8 @@ class Shift:
 
     def _hear(self, id: str, news: News) -> None:
         exchange = self._exchanges[id]
-        if exchange.named and isinstance(news, agent.ApprovalWanted):
-            news = self._folders.for_the_bot(news, exchange.named)
-        elif exchange.named and isinstance(news, agent.HandedOff):
-            folder = self._folders.for_the_bot(
-                self._folders.checkout(exchange.named), exchange.named
-            )
-            news = replace(news, workspace=folder)
+        if exchange.named and isinstance(news, agent.HandedOff):
+            news = replace(news, workspace=self._folders.checkout(exchange.named))
         self._send(news, id)
         if isinstance(news, LastNews):
             del self._exchanges[id]

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -52,10 +52,10 @@ class Worker:
         self._change = asyncio.Event()
         self._stopping = asyncio.Event()
 
-    async def run(self) -> None:
+    async def run(self, env: Mapping[str, str]) -> None:
         """Until `stop`. Raises `LastwordError` for what no waiting mends."""
         options, tasks = self._options, Tasks(self._clock)
-        server = temporal.Server(options)
+        server = temporal.Server(options, env)
         async with contact.session(options) as http:
             try:
                 projects = self._folders.projects

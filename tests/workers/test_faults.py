@@ -1,0 +1,143 @@
+"""What the chat gets when a worker, the bot or Temporal is away."""
+
+import signal
+
+import pytest
+
+from lastword.testing import Gate, final, hang, shell, together
+from runtime.workers.bot_end import fleet
+from runtime.workspace.staging import KEEP_S
+from tests.events.test_bot_events import leave_running
+from tests.workers.helpers import doctor, on_site, processes
+
+NO_WORKER = "No worker for site is on. This waits until one comes, or until /stop."
+RETURN_S = 100
+
+
+@pytest.fixture(autouse=True)
+def only_the_clock_ends_the_wait_for_a_worker(monkeypatch):
+    monkeypatch.setattr(fleet, "RETURN_S", RETURN_S)
+
+
+async def passing(bot, seconds, condition):
+    """Lets that much time pass at a stroke, until the condition holds."""
+    await bot.until(lambda: condition() or bot.clock.elapse(seconds))
+
+
+async def test_with_no_worker_a_message_waits_through_restarts_until_one_comes(bot, machine):
+    bob, kept = bot.user("Bob"), bot.home.incoming
+    for each in (bot.owner, bob):
+        await each.send("/project site")
+    asked, stopped = bot.post("Read this", file=("a.txt", b"quince")), bob.post("Mine")
+    await bot.until(lambda: len(bot.turns) == 2)
+    await passing(bot, RETURN_S, lambda: NO_WORKER in bot.texts and NO_WORKER in bob.texts)
+    await bob.send("/stop")
+    assert (await bot.turn_of(stopped)).outcome == "stopped"
+    for crash in (False, True):
+        await bot.restart(crash=crash)
+        bot.clock.elapse(2 * KEEP_S)  # far more than a stall
+        await bot.send("/status")
+        assert "Worker: none is on" in bot.texts[-1]
+    more = bot.post("And this")
+    await bot.steered(more)
+
+    gate = Gate()
+    bot.model.will(
+        gate, shell("cat .lastword/attachments/*/a.txt"), final("Read."), final("Bob's.")
+    )
+    await (laptop := machine("laptop", workers={"runs": 1})).start()
+    await gate.reached(bot.patience_s)
+    again = bob.post("Mine, again")
+    await bot.until(lambda: len(bot.turns) == 3)
+    _, checks = await doctor(bot, laptop.env)
+    assert checks["workers"] == ("ok", "site: laptop (1 of 1 runs)")
+    assert {verdict for verdict, _ in checks.values()} == {"ok"}
+    assert " ".join(checks) == "settings worker temporal url workers login sandbox workspace"
+    assert bot.model.count == 1, "Bob's run must wait for the one slot."
+    gate.open()
+    turn = await bot.turn_of(asked)
+    assert turn == await bot.turn_of(more) and turn.outcome == "answered"
+    assert (await bot.turn_of(again)).outcome == "answered"
+    assert "quince" in bot.model.requests[1].results[0]
+    assert bot.texts.count(NO_WORKER) == 1 and bot.texts[-1] == "Read."
+    await passing(bot, 3600, lambda: not [*kept.rglob("a.txt")])
+
+
+async def test_workers_that_die_freeze_and_leave_and_a_bot_that_is_killed(bot, machine):
+    await on_site(bot, laptop := machine("laptop"))
+    await (desk := machine("desk")).start()
+
+    async def under_way(text, *steps):
+        bot.model.will(*steps[:-1], together(gate := Gate(), steps[-1]))
+        asked = bot.post(text)
+        await gate.reached(bot.patience_s)
+        return asked, gate
+
+    # It is back in time, so it goes on with its own thread, although another is free.
+    asked, _ = await under_way("The word is quince", hang())
+    await desk.ready()
+    await laptop.kill()
+    bot.model.will(final("One."))
+    await laptop.start()
+    turn = await bot.turn_of(asked)
+    assert (turn.worker, turn.recoveries) == ("laptop", 1)
+
+    asked, _ = await under_way("Two", hang())
+    bot.model.will(final("Two."))
+    await bot.restart(crash=True)
+    assert (await bot.turn_of(asked)).worker == "laptop"
+    assert len({each.thread for each in bot.model.requests}) == 1
+
+    # Only the worker is frozen. Its Codex goes on, and has an answer for it when it wakes.
+    asked, gate = await under_way("Three", leave_running("sleep 303"), final("Stale."))
+    laptop.process.send_signal(signal.SIGSTOP)
+    bot.model.respond = lambda _: final("Three." if "Three." not in bot.texts else "It was lost.")
+    gate.open()
+    await bot.until(lambda: [*bot.app.hub.fleet.connections] == ["desk"])
+    bot.clock.elapse(RETURN_S)
+    assert (await bot.turn_of(asked)).worker == "desk"
+    assert "quince" in bot.model.last.text and processes(laptop, "303")
+    laptop.process.send_signal(signal.SIGCONT)
+    await bot.until(lambda: not processes(laptop, "303"))
+    await bot.until(lambda: "laptop" in bot.app.hub.fleet.connections)
+    await bot.settle()
+
+    asked, gate = await under_way("Four", final("Four."))
+    desk.process.terminate()
+    await bot.until(lambda: bot.app.hub.fleet.connections["desk"].leaving)
+    bot.model.will(final("Bob's."))
+    await bot.user("Bob").send("/project site")
+    assert (await bot.user("Bob").send("Mine")).worker == "laptop"
+    gate.open()
+    turn = await bot.turn_of(asked)
+    assert (turn.worker, turn.recoveries, await desk.process.wait()) == ("desk", 0, 0)
+    moved = (
+        "This conversation has moved from the worker laptop to desk. "
+        "Work that was not committed and pushed stayed on laptop."
+    )
+    said = [each for each in bot.texts[1:] if each != "It was lost."]
+    assert said == ["One.", "Two.", moved, "Three.", "Four."]
+
+
+async def test_while_temporal_is_down_runs_go_on_and_new_ones_wait(bot, machine, temporal):
+    await on_site(bot, machine("laptop"))
+    bob, cy = bot.user("Bob"), bot.user("Cy")
+    await bob.send("/project site")
+    bot.model.will(gate := Gate(), final("Under way."), final("Local."), final("New."))
+    asked = bot.post("One")
+    await gate.reached(bot.patience_s)
+    temporal.kill()
+    try:
+        waiting = bob.post("Two")
+        await passing(bot, 0.05, lambda: "Temporal" in bob.texts[-1])
+        assert temporal.address in bot.app.hub.placer.problem
+        gate.open()
+        assert (await bot.turn_of(asked)).recoveries == 0
+        assert (await cy.send("Three")).worker is None
+        code, checks = await doctor(bot, bot.env)
+        assert (code, checks["temporal"][0], checks["workers"][0]) == (1, "FAIL", "ok")
+    finally:
+        temporal.start()  # it has forgotten all
+    assert (await bot.turn_of(waiting)).worker == "laptop"
+    assert (bot.texts[1:], cy.texts, bob.texts[2:]) == (["Under way."], ["Local."], ["New."])
+    await passing(bot, 0.05, lambda: not bot.app.hub.placer.problem)

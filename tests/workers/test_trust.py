@@ -1,0 +1,145 @@
+"""Who is let in, what a worker may act on, and what stays on each machine."""
+
+import asyncio
+import ssl
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from lastword import Bot, LastwordError
+from lastword.testing import Gate, final, shell
+from lastword.testing.workers import TOKEN
+from runtime.protocols.agent import Ended, FinishedLate, ToolCall, WorkStep
+from runtime.protocols.agent_base import AgentAbilities
+from runtime.workers import contact
+from runtime.workers.messages import Claim, Done, Hello, Offer, Refused, RunGit, Welcome
+from runtime.workers.options import WorkerOptions
+from runtime.workers.pipe import Pipe
+from tests.workers.helpers import doctor, on_site
+
+API_KEY = "a-made-up-key-for-temporal"
+
+
+def test_plain_http_is_for_loopback_and_private_networks():
+    def read(url, **more):
+        return Bot({"workers": {"url": url, "token": TOKEN, **more}})
+
+    for url in ("http://bot.example.org", "http://192.0.2.1:8787", "http://localhost.example.org"):
+        with pytest.raises(LastwordError, match="private_network"):
+            read(url)
+        read(url, private_network=True)
+    for url in ("https://bot.example.org/lastword/", "http://localhost:1", "http://[::1]:8787"):
+        read(url)
+
+
+async def test_a_bot_without_workers_imports_nothing_of_temporal(chat):
+    env = chat.env | {"PYTHONPROFILEIMPORTTIME": "1"}
+    with (log := chat.folder / "imports").open("w") as file:
+        await chat.spawn("run", env=env, stderr=file)
+    chat.model.will(final("Hello."))
+    chat.telegram.person().post("Hi")
+    await chat.receives("Hello.")
+    assert "runtime.engine" in log.read_text() and "temporalio" not in log.read_text()
+
+
+async def test_a_wrong_token_or_version_ends_the_worker_with_the_reason(bot, machine):
+    bot.configure_codex(model_providers={"mock": {"requires_openai_auth": True}})
+    await bot.start()
+    wrong = machine("wrong", workers={"token": "another-token-of-the-workers"})
+    old = machine("old")
+    (installed := old.folder / "lib" / "lastword-0.0.1.dist-info").mkdir(parents=True)
+    (installed / "METADATA").write_text("Metadata-Version: 2.1\nName: lastword\nVersion: 0.0.1\n")
+    old.env["PYTHONPATH"] = str(installed.parent)
+    for each, reason in ((wrong, "refused workers.token"), (old, "and this is 0.0.1")):
+        await each.start()
+        assert await each.process.wait() == 1
+        assert reason in each.log and "Traceback" not in each.log
+    assert bot.texts == []
+
+    code, checks = await doctor(bot, bot.env)  # the bot needs no login of its own
+    assert (code, checks["url"][0], checks["login"][0]) == (0, "ok", "warn")
+    assert checks["workers"][0] == "warn" and "site: none is on" in checks["workers"][1]
+
+
+async def test_a_worker_can_act_only_on_the_runs_that_it_was_given(bot, machine):
+    await on_site(bot, machine("laptop"))
+    bot.model.will(gate := Gate(), final("From the laptop."))
+    asked = bot.post("Hello", file=("a.txt", b"quince"))
+    await gate.reached(bot.patience_s)
+    [run] = bot.app.hub.fleet.connections["laptop"].exchanges
+
+    options = WorkerOptions(**bot.settings["workers"])
+    async with (
+        contact.session(options) as http,
+        http.ws_connect(options.endpoint("/socket")) as socket,
+        Pipe(socket) as pipe,
+    ):
+        frames, offer = pipe.frames(), Offer("codex", "Codex", AgentAbilities(), "")
+        pipe.send(Hello("another", {"site": "/site"}, (offer,), 1))
+        assert (await anext(frames)).body == Welcome(("site",))
+        call = ToolCall("1", "chat", "message", {"text": "From another.", "final": True})
+        late = FinishedLate(bot.owner.address, WorkStep("1", "command", "true", ok=True))
+        for news in (call, Ended(), late):
+            pipe.send(news, run, "codex")
+        pipe.send(Claim(run))
+        assert (await anext(frames)).body == Refused()
+        url = options.endpoint(f"/runs/{run}/file")
+        assert (await http.get(url, params={"name": str(bot.home.config)})).status == 404
+        assert (await http.put(options.endpoint(f"/files/{run}"), data=b"x")).status == 404
+
+        # Nor can it lead a conversation into a folder of the bot's machine.
+        await (bob := bot.user("Bob")).send("/project site")
+        bob.post("/branch fix")
+        here = {"name": "fix", "top": str(bot.workspace), "workspace": str(bot.workspace)}
+        answers = {"checkout": here | {"branch": "main"}, "worktrees": []}
+        async for frame in frames:
+            assert isinstance(frame.body, RunGit)
+            pipe.send(Done(answers.get(frame.body.method, {"worktree": here})), frame.about)
+            if frame.body.method == "enter":
+                break
+        await bob.receives(f"in workers:/site@another{bot.workspace}.")
+    gate.open()
+    assert (await bot.turn_of(asked)).recoveries == 0
+    assert len(await bot.settle()) == 1 and bot.texts[1:] == ["From the laptop."]
+
+
+async def test_tls_and_an_api_key_come_from_temporals_own_config(bot, machine, temporal, tmp_path):
+    """The development server has no TLS, so a proxy gives it some. It checks no key."""
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    make += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+    subprocess.run([*make.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(cert, key)
+    tls.set_alpn_protocols(["h2"])
+
+    async def copy(reader, writer):
+        with suppress(OSError):
+            while piece := await reader.read(65536):
+                writer.write(piece)
+        writer.close()
+
+    async def carry(reader, writer):
+        far_reader, far_writer = await asyncio.open_connection(*temporal.address.split(":"))
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    proxy = await asyncio.start_server(carry, "127.0.0.1", 0, ssl=tls)
+    laptop = machine("laptop", workers={"temporal": None})
+    config = Path(laptop.env["HOME"], ".config", "temporalio", "temporal.toml")
+    config.parent.mkdir(parents=True)
+    config.write_text(
+        f'[profile.default]\naddress = "127.0.0.1:{proxy.sockets[0].getsockname()[1]}"\n'
+        f'api_key = "{API_KEY}"\ntls = {{server_ca_cert_path = "{cert}"}}\n'
+    )
+    laptop.env |= {"TEMPORAL_CONFIG_FILE": str(config), "TEMPORAL_GRPC_META_TEAM": API_KEY[::-1]}
+    try:
+        await on_site(bot, laptop)
+        bot.model.will(shell(f"cat {config}; env"), final("Done."))
+        assert (await bot.send("Look around")).worker == "laptop"
+        [seen] = bot.model.last.results
+        assert "PATH=" in seen and API_KEY not in seen and API_KEY[::-1] not in seen
+    finally:
+        await laptop.kill()
+        proxy.close()
