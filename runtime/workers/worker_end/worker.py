@@ -162,6 +162,7 @@ class _NameTaken(LastwordError):
 
 async def _first(tasks: Tasks, *works: Coroutine[Any, Any, object]) -> None:
     """Until one of them has ended, or any of the tasks has failed."""
+    tasks.failure.add_done_callback(asyncio.Future.exception)  # or asyncio logs it once more
     ends = [*map(tasks.spawn, works), tasks.failure]
     done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
     for each in done:
