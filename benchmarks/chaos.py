@@ -258,6 +258,7 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
     (folder / "chats.txt").write_text("".join(f"{_line(each)}\n" for each in everything), "utf-8")
     fates = audit["inputs"]
     ended = fates.get("answered", 0) + fates.get("notice", 0)
+    ended -= options.conversations if chaos.crew else 0  # each began with /project
     return {
         "seconds": round(time.monotonic() - began),
         "messages": len(chaos.asked),
