@@ -131,7 +131,7 @@ class Placer:
 
     async def _queue(self, placement: Placement, queue: str) -> None:
         """A workflow may end unclaimed: its worker was full or frozen, or the server forgot it."""
-        failures = 0
+        failures = int(bool(self.problem))
         while True:
             id = f"lastword-{placement.order.turn}-{new_id()}"
             try:
