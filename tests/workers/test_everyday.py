@@ -3,14 +3,17 @@
 import json
 import re
 import subprocess
-from asyncio.subprocess import PIPE
 from base64 import b64decode
 
+import aiohttp
+
 from lastword import Bot, Context
-from lastword.testing import Gate, final, progress, schedule, shell, tool
+from lastword.inspect.server import serving
+from lastword.testing import Gate, final, progress, prose, schedule, shell, tool
 from lastword.testing.people import picture
 from lastword.testing.workers import TOKEN
-from tests.e2e.repos import commit, git, repository, run, writing
+from tests.e2e.repos import attempts, commit, git, repository, run, writing
+from tests.e2e.test_skills_and_review import REVIEWED
 from tests.events.test_bot_events import after, leave_running
 from tests.workers.helpers import on_site, processes, without
 
@@ -68,8 +71,9 @@ async def test_a_turn_with_all_that_a_turn_can_have(bot, machine, temporal):
     assert turn.input_tokens and "To leave a mark" in str(turn.events)
     assert bot.telegram.token not in bot.model.last.text and TOKEN not in bot.model.last.text
     assert KEY not in str(bot.rows("SELECT * FROM turn_events"))
-    shown = await bot.spawn("turns", "show", str(turn.id), stdout=PIPE)
-    assert b"On the worker laptop" in (await shown.communicate())[0]
+    async with serving(bot.home.database) as link, aiohttp.ClientSession() as http:
+        page = await (await http.get(f"{link}turns/{turn.id}")).text()
+    assert "<li>on laptop</li>" in page and "On the worker laptop" in page
 
     def temporal_says(*words):
         flags = ("--address", temporal.address, "--output", "json")
@@ -85,6 +89,8 @@ async def test_a_turn_with_all_that_a_turn_can_have(bot, machine, temporal):
         "/status": "Worker: laptop",
         "/model": "Choose with",
         "/usage": "tokens in",
+        "/resume": "no earlier conversation.",
+        "/help": "/compact",
         "/handoff": f"on the worker laptop:\ncd {laptop.workspace} &&",
     }.items():
         await bot.send(command)
@@ -121,13 +127,25 @@ async def test_commands_in_the_background_jobs_and_stop(bot, machine):
     assert {each.worker for each in await bot.settle()} == {"laptop"}
 
 
-async def test_diff_and_branch(bot, machine):
+async def test_diff_review_branch_and_guests(bot, machine):
+    bot.configure(access={"guests": [f"telegram:{(gus := bot.user('Gus', group=True)).id}"]})
     laptop = machine("laptop")
     commit(repository(laptop.workspace), {"a.txt": "old\n"})
     await on_site(bot, laptop, inside=without(bot.folder))
     await run(bot, "echo new > a.txt")
     await bot.send("/diff")
     assert "-old\n+new" in bot.texts[-1]
+
+    bot.model.will(REVIEWED, prose("A summary."))
+    await bot.send("/review")
+    assert "Off by one" in bot.texts[-1]
+    await bot.send("/compact")
+    await bot.receives("Compacted")
+
+    await bot.user("Ann", group=True).send("/project@lastword_bot site")
+    bot.model.will(shell(attempts({"reads": "cat a.txt", "writes": "touch b.txt"})), final("."))
+    await gus.send("@lastword_bot try")
+    assert bot.model.last.results[-1].endswith("Output:\nreads\n")
 
     await bot.send("/branch fix")
     assert "Now on fix" in bot.texts[-1]
