@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 import subprocess
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,8 @@ import pytest
 from lastword import Bot, LastwordError
 from lastword.testing import Gate, final, shell
 from lastword.testing.workers import TOKEN
+from lastword.working import is_worker
+from tests.inspection.examples import examples
 from runtime.protocols.agent import Ended, FinishedLate, ToolCall, WorkStep
 from runtime.protocols.agent_base import AgentAbilities
 from runtime.workers import contact
@@ -32,6 +35,11 @@ def test_plain_http_is_for_loopback_and_private_networks():
         read(url, private_network=True)
     for url in ("https://bot.example.org/lastword/", "http://localhost:1", "http://[::1]:8787"):
         read(url)
+
+
+def test_the_docs_set_up_a_bot_and_a_worker():
+    ends = [Bot(tomllib.loads(each)) for each in examples("workers.md", "toml")]
+    assert [is_worker(each.read_settings(), each.additions) for each in ends] == [False, True]
 
 
 async def test_a_bot_without_workers_imports_nothing_of_temporal(chat):
