@@ -282,9 +282,10 @@ class Outbox:
 
     def _apply(self, entry: OutboxEntry, result: Result, *, repeat: bool, took_s: float) -> None:
         digest = repeats.digest(entry.next_part, self._channels[entry.delivery.target])
-        attempts.record(
-            self._store, entry, result, repeat=repeat, took_s=round(took_s, 3), digest=digest
-        )
+        how = {"repeat": repeat, "took_s": round(took_s, 3), "digest": digest}
+        if retry_is_safe := self._retry_is_safe(entry):
+            how["same_key"] = True
+        attempts.record(self._store, entry, result, **how)
         now, hopeless = self._clock.now(), False
         entry.state = State.PENDING
         if not isinstance(result, Sent):
@@ -294,7 +295,7 @@ class Outbox:
                 _next_part(entry, str(message_id))
             case Refused(unreachable=hopeless):
                 entry.state = State.FAILED
-            case Unknown() if self._retry_is_safe(entry):
+            case Unknown() if retry_is_safe:
                 pass
             case Unknown() if entry.delivery.intent in (Intent.PROGRESS, Intent.CROSS_CHAT):
                 _next_part(entry, None)

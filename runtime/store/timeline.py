@@ -40,7 +40,8 @@ class Moment(StrEnum):
     ATTEMPT = "send.attempt"
     """One call to the channel ended: `delivery_id`, `part` (from 0), its `digest`, `repeat`,
     `took_s`, `result` (`confirmed`, `never_left`, `flood_wait`, `refused`, `unreachable`, `lost`,
-    `server_error`, `crash`), and `message_id`, `reason` or `wait_s` where they apply."""
+    `server_error`, `crash`), and `message_id`, `reason` or `wait_s` where they apply. `same_key`
+    says that the channel shows this try and the part's other tries only once."""
     RESTARTED = "turn.restarted"
     """Lastword started and found the turn open."""
     RELEASE = "turn.dynamic_tool_terminal_release"

@@ -8,6 +8,7 @@ from functools import partial
 from benchmarks.matrix_server import LATE_ERROR, LOST_REQUEST, LOST_RESPONSE, SERVER_ERROR
 from lastword.channels import REPEAT_MARK, Address, Button, Retry, Sent, Status
 from lastword.testing import Gate, final, progress
+from runtime.store.reports.audit import audit
 
 SEND = "PUT .*/send/"
 
@@ -24,6 +25,8 @@ async def test_a_send_in_doubt_shows_once_and_unmarked(world, direct):
     await left_in_doubt(world, direct, "Across a crash.", LOST_RESPONSE)
     await chat.start()
     assert (await direct.texts())[2:] == ["Across a crash."]
+    await chat.flush()
+    assert audit(chat.home.database, chat.clock.now()).findings == []
 
 
 async def test_a_forgotten_transaction_is_looked_for_and_else_marked(world, direct):

@@ -60,5 +60,5 @@ def _in_turn(attempts: Iterable[_Attempt]) -> Iterator[tuple[int, str]]:
 
 def _is_twin(first: _Attempt, second: _Attempt) -> bool:
     if first.send == second.send:  # a long text may well hold the same passage twice
-        return bool(first.data["part"] == second.data["part"])
+        return first.data["part"] == second.data["part"] and not second.data.get("same_key")
     return Intent.NOTICE not in (first.intent, second.intent)
