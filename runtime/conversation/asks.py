@@ -129,7 +129,7 @@ class Asks:
 
     async def ask(self, asker: Asker, question: Question) -> str | None:
         has_buttons = question.options and self._channels[asker.address].abilities.buttons
-        hint = f"{'Press a button, or reply' if has_buttons else 'Reply'} with your answer."
+        hint = f"{'Choose one, or reply' if has_buttons else 'Reply'} with your answer."
         text = f"{question.text}\n\n_{hint}_" if question.typed else question.text
         return await self._wait(self._open(asker, text, question))
 

@@ -1,5 +1,7 @@
 """What people do in rooms, and what they see. Rooms are encrypted unless a test says otherwise."""
 
+import shutil
+
 import pytest
 
 from lastword.testing import Gate, final, hang, message, picture, progress, shell
@@ -138,7 +140,7 @@ async def test_approvals_and_menus_by_reaction_or_number(world):
     await room.ask(number, "member, from now on", reply_to=menu.id)
 
 
-async def test_a_message_whose_key_never_comes_gets_a_last_word(world, direct):
+async def test_a_message_gets_a_last_word_whichever_keys_are_missing(world, direct):
     chat, ann = world.chat, world.ann
     await direct.ask("!status", "")
     olm = ann.client.olm
@@ -151,6 +153,18 @@ async def test_a_message_whose_key_never_comes_gets_a_last_word(world, direct):
     chat.clock.advance(30)
     await direct.shows("Please send that again.")
     assert "could not be decrypted" in chat.model.last.text
+
+    # With all its keys gone, it takes a new identity, and the chat goes on.
+    async def identity():
+        return (await ann.call("POST", "keys/query", {"device_keys": {world.bot: []}}))["master_keys"]
+
+    before = await identity()
+    await chat.stop()
+    shutil.rmtree(world.keys)
+    await world.connected()
+    chat.model.will(final("I can read you."))
+    await direct.ask("Once more", "I can read you.")
+    assert "Once more" in chat.model.last.news and await identity() != before
 
 
 async def test_what_is_meant_for_one_person_reaches_no_other(world, direct):
