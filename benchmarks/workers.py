@@ -31,7 +31,7 @@ WINDOW_S = 10
 
 @asynccontextmanager
 async def server():
-    """With a database on disk, as docs/workers.md has it."""
+    """With a database on disk, as docs/guides/workers.md has it."""
     with TemporaryDirectory() as folder:
         temporal = Temporal(Path(folder, "temporal.db"))
         temporal.start()

@@ -1,4 +1,4 @@
-"""The limits that docs/limits.md states. Each is above real use."""
+"""The limits that docs/reference/limits.md states. Each is above real use."""
 
 WAITING_MESSAGES = 100  # per conversation
 WAITING_EVENTS = 1_000  # per conversation and source

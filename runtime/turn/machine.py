@@ -1,7 +1,7 @@
 """The delivery rule, and how a turn ends: a state machine with no clock and no I/O.
 
 An event goes in and effects come out. All that changes the state is in this file.
-docs/delivery.md has the same rules as tables.
+docs/reference/delivery.md has the same rules as tables.
 
     WAITING ──input, a reminder or a recovery──▶ WORKING ──a confirmed final, or a skip──▶ RELEASED
        ▲  │                                       │   │                                      │

@@ -62,7 +62,7 @@ async def test_the_bot_in_the_readme(chat):
 
 def test_the_files_on_the_page_pass_in_a_bare_project(bare_pytest):
     files = defaultdict(str)
-    for block in blocks("building.md"):
+    for block in blocks("guides/building.md"):
         files[re.match(r"# (\w+)\.py\n", block)[1]] += block
     result = bare_pytest(files, "-v")
     assert result.returncode == 0 and "SKIPPED" not in result.stdout, result.stdout
@@ -88,5 +88,5 @@ def test_examples_and_docs_import_public_names_only():
     assert [*internal_imports(wrong)] == ["runtime.engine", "app", "App"]
     examples = [each.read_text("utf-8") for each in (ROOT / "examples").glob("*.py")]
     assert len(examples) >= 2
-    for source in (*examples, *blocks("testing.md"), *blocks("building.md")):
+    for source in (*examples, *blocks("guides/testing.md"), *blocks("guides/building.md")):
         assert [*internal_imports(source)] == []

@@ -1,4 +1,4 @@
-"""From no config to real work in a repository, as docs/getting-started.md has it."""
+"""From no config to real work in a repository, as docs/guides/getting-started.md has it."""
 
 import re
 import subprocess

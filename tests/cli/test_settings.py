@@ -136,7 +136,7 @@ def defaults():
 
 
 def test_the_page_lists_every_setting_with_its_default_and_variable():
-    page = (DOCS / "settings.md").read_text("utf-8")
+    page = (DOCS / "reference/settings.md").read_text("utf-8")
     rows = re.findall(r"^\| `([\w.]+)`<br>`(\w+)` \| (.+?) \| .+ \|$", page, re.MULTILINE)
     assert {key: default for key, _, default in rows} == dict(defaults())
     for key, variable, _ in rows:
@@ -156,7 +156,9 @@ def test_variables_reach_named_tables_and_lists(read):
     assert (settings.projects, settings.http.port) == ({"site": Path("/srv/site")}, 8787)
 
 
-@pytest.mark.parametrize("page", ["getting-started.md", "settings.md", "service.md"])
+@pytest.mark.parametrize(
+    "page", ["guides/getting-started.md", "reference/settings.md", "guides/service.md"]
+)
 def test_each_config_in_the_docs_is_valid(page):
     examples = re.findall(r"```toml\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
     assert examples

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-PAGE = Path(__file__).parents[2] / "docs" / "events.md"
+PAGE = Path(__file__).parents[2] / "docs" / "guides/events.md"
 
 
 @pytest.fixture
 def example():
-    """The one code block of docs/events.md that has these words in it. TOML comes parsed."""
+    """The one code block of docs/guides/events.md that has these words in it. TOML comes parsed."""
 
     def find(words):
         blocks = re.findall(r"```(\w+)\n(.*?)\n```", PAGE.read_text("utf-8"), re.DOTALL)

@@ -1,4 +1,4 @@
-"""Writes the generated half of docs/tables.md.
+"""Writes the generated half of docs/reference/tables.md.
 
 uv run python -m tests.inspection.schema_page
 """
@@ -13,7 +13,7 @@ from sqlalchemy.dialects import sqlite
 from runtime.store import tables
 from runtime.store.timeline import Moment
 
-PAGE = Path(__file__).parents[2] / "docs" / "tables.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference/tables.md"
 MARK = "<!-- Generated from here on: uv run python -m tests.inspection.schema_page -->\n"
 _TYPES = {"VARCHAR": "text", "INTEGER": "integer", "BOOLEAN": "0 or 1", "JSON": "JSON"}
 

@@ -13,7 +13,7 @@ def test_the_schema_page_is_what_the_models_generate():
 
 
 def test_the_settings_example_is_valid():
-    (example,) = examples("inspecting.md", "toml")
+    (example,) = examples("guides/inspecting.md", "toml")
     settings = Settings.model_validate(tomllib.loads(example))
     assert (settings.log.format, settings.store.retention_days) == ("json", 90)
 
@@ -21,5 +21,5 @@ def test_the_settings_example_is_valid():
 def test_the_metrics_listed_are_those_served(records):
     text = Metrics(Tally(records.path)).scrape({}).decode()
     served = {name for name in re.findall(r"# TYPE (\w+)", text) if not name.endswith("_created")}
-    page = (DOCS / "inspecting.md").read_text("utf-8")
+    page = (DOCS / "guides/inspecting.md").read_text("utf-8")
     assert set(re.findall(r"\| `(lastword_\w+)`", page)) == served

@@ -50,7 +50,9 @@ async def test_a_flood_wait_and_a_lost_response_are_explained_as_the_docs_show(
     await troubled_turn(chat)
     monkeypatch.chdir(tmp_path)
 
-    shown = "".join(examples("inspecting.md", "console") + examples("backups.md", "console"))
+    shown = "".join(
+        examples("guides/inspecting.md", "console") + examples("guides/backups.md", "console")
+    )
     assert "Sending met a flood wait of 8 s and a lost response" in timeless(shown)
     for example in shown.split("$ lastword ")[1:]:
         command, _, expected = example.partition("\n")
@@ -72,7 +74,7 @@ async def test_the_queries_in_the_docs_answer_their_questions(chat):
 
     answers = [
         [tuple(vars(row).values()) for row in chat.rows(query)]
-        for query in examples("tables.md", "sql")
+        for query in examples("reference/tables.md", "sql")
     ]
 
     assert answers == [

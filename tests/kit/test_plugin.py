@@ -4,7 +4,7 @@ from pathlib import Path
 from lastword.testing import ScriptedModel, final
 from lastword.testing.codex_home import write_codex_home
 
-DOCS = Path(__file__).parents[2] / "docs" / "testing.md"
+DOCS = Path(__file__).parents[2] / "docs" / "guides/testing.md"
 
 MISTAKES = """
 from pathlib import Path

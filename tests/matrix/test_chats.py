@@ -156,7 +156,9 @@ async def test_a_message_gets_a_last_word_whichever_keys_are_missing(world, dire
 
     # With all its keys gone, it takes a new identity, and the chat goes on.
     async def identity():
-        return (await ann.call("POST", "keys/query", {"device_keys": {world.bot: []}}))["master_keys"]
+        return (await ann.call("POST", "keys/query", {"device_keys": {world.bot: []}}))[
+            "master_keys"
+        ]
 
     before = await identity()
     await chat.stop()

@@ -10,7 +10,7 @@ from tests.programs import require
 @pytest.fixture(scope="session")
 def temporal():
     require(find_spec("temporalio"), "the workers extra", "uv run --extra workers pytest")
-    require(shutil.which("temporal"), "Temporal's CLI", "see docs/workers.md")
+    require(shutil.which("temporal"), "Temporal's CLI", "see docs/guides/workers.md")
     server = Temporal()
     server.start()
     yield server

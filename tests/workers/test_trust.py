@@ -13,13 +13,13 @@ from lastword import Bot, LastwordError
 from lastword.testing import Gate, final, shell
 from lastword.testing.workers import TOKEN
 from lastword.working import is_worker
-from tests.inspection.examples import examples
 from runtime.protocols.agent import Ended, FinishedLate, ToolCall, WorkStep
 from runtime.protocols.agent_base import AgentAbilities
 from runtime.workers import contact
 from runtime.workers.messages import Claim, Done, Hello, Offer, Refused, RunGit, Welcome
 from runtime.workers.options import WorkerOptions
 from runtime.workers.pipe import Pipe
+from tests.inspection.examples import examples
 from tests.workers.helpers import doctor, on_site
 
 API_KEY = "a-made-up-key-for-temporal"
@@ -38,7 +38,7 @@ def test_plain_http_is_for_loopback_and_private_networks():
 
 
 def test_the_docs_set_up_a_bot_and_a_worker():
-    ends = [Bot(tomllib.loads(each)) for each in examples("workers.md", "toml")]
+    ends = [Bot(tomllib.loads(each)) for each in examples("guides/workers.md", "toml")]
     assert [is_worker(each.read_settings(), each.additions) for each in ends] == [False, True]
 
 
