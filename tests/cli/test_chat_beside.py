@@ -75,7 +75,7 @@ async def test_an_answer_waits_for_the_next_chat(chat, lastword, leaves):
     if leaves == "during":  # the answer reaches a client that never says that it printed it
         gate.open()
         async for note in wire.notes():
-            if note == Show("Here it is."):
+            if note == Show("Here it is.", ""):
                 break
     wire.close()
     await chat.send("/status")  # by its answer, the bot has missed the client

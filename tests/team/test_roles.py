@@ -21,6 +21,7 @@ COMMANDS = {
     "new": ("guest", "member"),
     "resume": ("guest", "member"),
     "model": ("guest", "member"),
+    "agent": ("guest", "member"),
     "project": ("guest", "member"),
     "compact": ("guest", "member"),
     "branch": ("member", "member"),
