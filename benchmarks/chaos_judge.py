@@ -17,6 +17,7 @@ IDLE = "I have answered everything already."
 WHOLE = "That was the opening."
 QUESTION = re.compile(r"\bQ(\d+)\b")
 PIECE = re.compile(r"\bA(\d+)\.(\d+)/(\d+)\b")
+FILLER = re.compile(r"[andso ]*\.")  # of the words "and so on"
 PROGRESS = re.compile(r"\bP(\d+)\b")
 
 
@@ -76,6 +77,8 @@ def _conversation(questions: dict[int, Message], replies: list[Message], verdict
             for number, piece, of in pieces:
                 missing.setdefault(number, set(range(1, of + 1))).discard(piece)
                 passed |= {each for each in questions if each < number and each not in missing}
+        elif FILLER.fullmatch(text):  # the tail of a long piece, which got a message of its own
+            continue
         elif text == IDLE:
             verdict.needless.append(reply)
             continue

@@ -200,14 +200,20 @@ class Chat(Stage):
 
     async def crash_agent(self) -> None:
         """The same for the default agent. Of Claude Code, it kills every process."""
-        if self.settings["agent"].get("name") != "claude":
-            await self.crash_codex()
-            return
         await self.start()
-        sessions = await self.until(lambda: [*self._claude.pool.sessions], "Claude Code to start")
-        for each in sessions:
-            each.process.kill()
-        await self.until(lambda: all(e.life.done() for e in sessions), "the bot to miss it")
+        link = self.app.engine.agents[self.settings["agent"].get("name", "codex")]
+        if isinstance(fake := link.agent, FakeAgent):
+            await self.until(lambda: link.up, "the fake agent to start")
+            fake.crash()
+            await self.until(lambda: not fake.crashed, "it to be started again")
+        elif link.agent.name == "claude":
+            pool = self._claude.pool
+            sessions = await self.until(lambda: [*pool.sessions], "Claude Code to start")
+            for each in sessions:
+                each.process.kill()
+            await self.until(lambda: all(e.life.done() for e in sessions), "the bot to miss it")
+        else:
+            await self.crash_codex()
 
     @property
     def _claude(self) -> Any:

@@ -47,6 +47,10 @@ class FakeAgent(SimpleAgent):
         self._histories: dict[str | None, _History] = {}
         self._crashed = asyncio.Event()
 
+    @property
+    def crashed(self) -> bool:
+        return self._crashed.is_set()
+
     def crash(self) -> None:
         """Its runs are cut off, and the bot starts it again."""
         self._crashed.set()

@@ -15,6 +15,7 @@ from runtime.protocols.messages import Address
 from runtime.store.reports.history import Story
 from runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
 from runtime.store.timeline import Moment
+from runtime.support import limits
 from runtime.support.errors import LastwordError
 from runtime.turn import message_tool
 from runtime.turn.machine import TOO_MANY_CRASHES
@@ -136,6 +137,8 @@ class Replay:
         first = kinds.index(Moment.REQUEST) if Moment.REQUEST in kinds else len(kinds)
         self._begin(self._given([event for each in stretches[:first] for event in each]))
         gave_up = self._turn.error == TOO_MANY_CRASHES
+        if self._turn.recoveries > limits.RECOVERIES:
+            self.left_out.add("other turns that were open, which earn a turn more recoveries")
         crashes = self._turn.recoveries + gave_up - kinds.count(Moment.DIED)
         for number, (kind, stretch) in enumerate(zip(kinds, stretches, strict=True)):
             later = kinds[number + 1 :]

@@ -77,6 +77,11 @@ class AgentLink:
         """The agent has taken every order."""
         return self._orders.empty()
 
+    @property
+    def busy(self) -> bool:
+        """Some exchange has not had its last news."""
+        return bool(self._listeners)
+
     def begin(self, order: Start | Request, listener: Callable[[News], None]) -> None:
         """The listener hears nothing before this returns, and nothing after the last news."""
         self._listeners[order.id] = listener
@@ -189,9 +194,10 @@ class AgentLink:
         self.up, self._orders = False, asyncio.Queue()
         if not essential:
             self._needed.clear()
-        listeners, self._listeners = self._listeners, {}
-        for listener in listeners.values():
-            listener(ending)
+        for exchange in [
+            *self._listeners
+        ]:  # one by one, so that each finds it `busy` with the rest
+            self._listeners.pop(exchange)(ending)
         self._went_down()
 
 

@@ -247,7 +247,11 @@ class Conversation:
             runner.expect(False)
 
     def resume(
-        self, found: OpenTurn, items: Sequence[Item], removed: Sequence[Item], *, crashed: bool
+        self,
+        found: OpenTurn,
+        items: Sequence[Item],
+        removed: Sequence[Item],
+        restart: turn_io.Restarted,
     ) -> None:
         """Takes up the turn that a restart cut off, unless some of its input is `removed`."""
         for entry in found.deliveries:
@@ -263,7 +267,7 @@ class Conversation:
         elif not found.workspace and self._projects.is_guess(self._state.project):
             runner.feed(turn_io.Broken(notices.UNKNOWN_FOLDER, "its workspace was not recorded"))
         else:
-            runner.feed(turn_io.Restarted(crashed))
+            runner.feed(restart)
 
     def recheck(self, why_not_allowed: Callable[[Inbound], str | None]) -> None:
         """Someone may have been removed just now, or made a guest."""

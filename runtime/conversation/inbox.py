@@ -28,6 +28,7 @@ from runtime.store.store import Store
 from runtime.support.errors import InboxFull
 from runtime.support.tasks import Tasks
 from runtime.turn import notices
+from runtime.turn.turn_io import Restarted
 
 log = logging.getLogger(__name__)
 
@@ -73,13 +74,14 @@ class Inbox:
         by_turn: defaultdict[int | None, list[Item]] = defaultdict(list)
         for item in found.items:
             by_turn[item.turn].append(item)
+        restart = Restarted(crashed, alone=len(found.turns) == 1)
         for turn in found.turns:
             if self._channels.serves(turn.conversation):
                 items = by_turn[turn.id]
                 with self._contained(turn.conversation):
                     removed = [item for item in items if self._why_not_allowed(item.inbound)]
                     conversation = self._conversation(turn.conversation)
-                    conversation.resume(turn, items, removed, crashed=crashed)
+                    conversation.resume(turn, items, removed, restart)
         self.route(by_turn[None])
         self._newest = max((item.id for item in found.items), default=0)
         self.commands_lost()

@@ -255,7 +255,8 @@ class Runner:
                 self.feed(replace(news, text=without_markers(text)))
             case agent.Ended() | agent.Died():
                 self._asks.withdraw(self.id)
-                self.feed(news)
+                shared = isinstance(news, agent.Died) and self.plan.agent.busy
+                self.feed(turn_io.DiedAmongOthers() if shared else news)
             case ToolCall() if is_message(news):
                 self._message(news)
             case ToolCall(id) if self.machine.over:

@@ -17,6 +17,7 @@ TOOL_RESULT_CHARS = 100_000  # of the bot's own tools; the rest is cut, visibly
 FILE_BYTES = 50_000_000
 
 RECOVERIES = 2  # in a row that reach the agent and get no further
+RECOVERIES_AMONG_OTHERS = 4  # the same, while another turn may be the cause
 RECOVERIES_IN_ALL = 8
 
 JOBS = 20  # per conversation

@@ -38,6 +38,7 @@ from runtime.turn.turn_io import (
     Broken,
     Called,
     Deliver,
+    DiedAmongOthers,
     DropUnsent,
     Effect,
     EndTurn,
@@ -210,8 +211,8 @@ class TurnMachine:
                 yield self._answer(True, "queued")
             case Ended() | Died() | Stalled():
                 yield from self._run_ended(event)
-            case Restarted(crashed):
-                yield from self._restarted(crashed)
+            case Restarted(crashed, alone):
+                yield from self._restarted(crashed, alone)
             case Stop() if not self.over:
                 yield from self._stop(
                     EndTurn(Outcome.STOPPED, (*self._inputs,), notice=notices.STOPPED)
@@ -219,7 +220,7 @@ class TurnMachine:
             case Broken() if self._ending or self._final_held:
                 yield from self._run_ended(Stalled())
             case Revoked() | Broken() if self._final(State.CONFIRMED) is not None:
-                yield from self._restarted(crashed=False)  # it is answered already
+                yield from self._restarted(crashed=False, alone=True)  # it is answered already
             case Revoked(inputs, reason):
                 yield from self._stop(
                     EndTurn(Outcome.STOPPED, inputs, error=reason, dropped=reason)
@@ -354,7 +355,7 @@ class TurnMachine:
             pass  # the outbox has the answer: the model is not needed again
         elif isinstance(event, Died):
             self._count_try()  # loading its history may be what the agent died of
-            yield from self._recover(counts=True)
+            yield from self._recover(counts=True, alone=not isinstance(event, DiedAmongOthers))
         elif isinstance(event, Stalled):
             yield from self._fail(notices.STALLED, "the agent stalled")
         else:
@@ -383,15 +384,16 @@ class TurnMachine:
         speech = Send("\n\n".join(self._prose))
         return self._send(self._rules.source, speech, Intent.FINAL, self._prose_answers, releases)
 
-    def _restarted(self, crashed: bool) -> Effects:
+    def _restarted(self, crashed: bool, alone: bool) -> Effects:
         if (confirmed := self._final(State.CONFIRMED)) is not None:
             yield from self._settled(confirmed)
         elif not self._final_held:
-            yield from self._recover(counts=crashed)
+            yield from self._recover(counts=crashed, alone=alone)
 
-    def _recover(self, *, counts: bool) -> Effects:
+    def _recover(self, *, counts: bool, alone: bool) -> Effects:
         """A crash that the turn causes comes again at the same point. Others are forgiven."""
-        spent = self._tries > limits.RECOVERIES or self._recoveries >= limits.RECOVERIES_IN_ALL
+        allowed = limits.RECOVERIES if alone else limits.RECOVERIES_AMONG_OTHERS
+        spent = self._tries > allowed or self._recoveries >= limits.RECOVERIES_IN_ALL
         if counts and spent:
             yield from self._fail(notices.CRASHED, TOO_MANY_CRASHES, poisoned=True)
         else:

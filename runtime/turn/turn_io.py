@@ -104,6 +104,12 @@ class Revoked:
 @dataclass(frozen=True, slots=True)
 class Restarted:
     crashed: bool  # an orderly shutdown uses up no recovery
+    alone: bool = True  # no other turn was open
+
+
+@dataclass(frozen=True, slots=True)
+class DiedAmongOthers(Died):
+    """The agent had other work too, which may be what it died of."""
 
 
 Event = (

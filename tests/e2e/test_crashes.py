@@ -103,9 +103,31 @@ async def test_a_message_that_always_crashes_codex_fails_alone(chat, shim):
     await chat.until(lambda: chat.turns[0].recoveries == 2)
     gate.open()
     turn = await chat.turn_of(poison)
-    assert (chat.texts, turn.recoveries) == ([notices.CRASHED], 2)
+    assert chat.texts == [notices.CRASHED] and 2 <= turn.recoveries <= 4
     assert (await chat.turn_of(waiting)).outcome == "answered"
     assert (await chat.send("Hello")).outcome == "answered"
+
+
+@pytest.mark.parametrize("who", ["agent", "bot"])
+@pytest.mark.parametrize(
+    ("people", "crashes", "outcome"), [(1, 3, "failed"), (2, 4, "answered"), (2, 5, "failed")]
+)
+async def test_turns_that_crash_together_get_more_tries(chat, who, people, crashes, outcome):
+    chat.use_fake_agent()
+    gate = Gate()
+
+    async def respond(request):
+        await gate.pass_through()
+        return final("Fine.")
+
+    chat.model.respond = respond
+    asked = [chat.user(name).post("Hello") for name in ("Ann", "Bob")[:people]]
+    for crash in range(1, crashes + 1):
+        await chat.until(lambda crash=crash: chat.model.count == people * crash)
+        await chat.until(lambda crash=crash: {each.tries for each in chat.turns} == {crash})
+        await (chat.crash_agent() if who == "agent" else chat.restart(crash=True))
+    gate.open()
+    assert {(await chat.turn_of(each)).outcome for each in asked} == {outcome}
 
 
 async def test_a_thread_that_the_agent_has_lost_is_replaced_and_seeded(chat, either):
