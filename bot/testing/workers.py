@@ -91,7 +91,8 @@ class Machine:
             )
 
     async def kill(self) -> None:
-        self.process.kill()
+        if self.process.returncode is None:
+            self.process.kill()
         await self.process.wait()
 
     async def ready(self) -> None:
