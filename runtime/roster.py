@@ -92,7 +92,7 @@ class Roster:
         private = self._channels[address.channel].is_private(address)
         now = {"name": inbound.sender, "chat": _chat(address) if private else before.get("chat")}
         # A channel that is open to all would make this grow without end.
-        if now != before and (person in self.people() or self.role(person) is not Role.MEMBER):
+        if now != before and (self.role(person) is not Role.MEMBER or self._by_name(person)):
             self._seen[person] = now
             self._memos.set(_SEEN + person, now)
 
@@ -185,6 +185,11 @@ class Roster:
         if named == decision.named or not decision.role:
             return decision
         return None if listed else replace(decision, role=named or Role.MEMBER, named=named)
+
+    def _by_name(self, person: str) -> bool:
+        """An owner has admitted them, or their channel's settings list them."""
+        channel, own_id = self._split(person)
+        return person in self._people or bool(channel and own_id in channel.people())
 
     def _named(self, person: str) -> Role | None:
         if person in self.options.guests:

@@ -4,6 +4,7 @@ import pytest
 
 from lastword.testing import Gate, final, hang, schedule
 from runtime import entrance
+from runtime.roster import Roster
 from tests.team.helpers import answers, code_in, invite, outsider
 
 pytestmark = pytest.mark.usefixtures("bot")
@@ -130,3 +131,13 @@ async def test_events_pass_over_a_guest_when_the_only_owner_was_invited(chat):
     chat.model.will(final("Built."))
     await chat.app.notify("Built", "ci", None, None)
     await chat.user("Bob").receives("Built.")
+
+
+async def test_a_first_message_does_not_look_at_everyone_else(team, bot, monkeypatch):
+    team.configure(telegram={"allow_users": [*range(1001, 1500)]})
+    await team.start()
+    asked, role = set(), Roster.role
+    monkeypatch.setattr(Roster, "role", lambda self, who: asked.add(who) or role(self, who))
+    team.model.will(final("Hi."))
+    await (bob := team.user("Bob")).send("Hello")
+    assert asked == {f"telegram:{bob.id}"}

@@ -91,7 +91,7 @@ class TelegramChannel(Channel):
         return self.private_chat(user) if user else None
 
     def role(self, person: str) -> Role | None:
-        if person not in self.chats.users:
+        if person not in self.chats.listed:
             return None
         return Role.OWNER if person == self.chats.users[0] else Role.MEMBER
 

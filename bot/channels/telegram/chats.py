@@ -31,10 +31,11 @@ class Chats:
 
     def take_lists(self, options: TelegramOptions) -> None:
         self.users = tuple(str(each) for each in options.allow_users if each not in _SHARED_IDS)
+        self.listed = frozenset(self.users)
         self.groups = options.allow_groups
 
     def allows_user(self, user: int) -> bool:
-        return bool(self._door.role(f"{NAME}:{user}")) if self._door else str(user) in self.users
+        return bool(self._door.role(f"{NAME}:{user}")) if self._door else str(user) in self.listed
 
     def first_owner(self) -> str | None:
         """Of those that the settings list. Failing that, the first member, and never a guest."""
