@@ -29,8 +29,5 @@ def test_every_link_leads_somewhere():
     assert broken == []
 
 
-def test_the_contents_list_every_page():
-    contents = ROOT / "docs" / "README.md"
-    assert {target for target, _ in links(contents)} == {*contents.parent.rglob("*.md")} - {
-        contents
-    }
+def test_the_readme_lists_every_page():
+    assert {target for target, _ in links(ROOT / "README.md")} >= {*(ROOT / "docs").rglob("*.md")}
