@@ -194,9 +194,8 @@ class AgentLink:
         self.up, self._orders = False, asyncio.Queue()
         if not essential:
             self._needed.clear()
-        for exchange in [
-            *self._listeners
-        ]:  # one by one, so that each finds it `busy` with the rest
+        # One by one, so that each listener finds the link `busy` with the rest.
+        for exchange in [*self._listeners]:
             self._listeners.pop(exchange)(ending)
         self._went_down()
 
