@@ -11,13 +11,10 @@ from aiohttp.test_utils import TestServer as Server
 from examples import helpdesk, support
 from lastword import LastwordError
 from lastword.testing import final, tool
+from tests.manual import examples
 
 ROOT = Path(__file__).parents[2]
 PUBLIC = ("", ".agents", ".channels", ".testing", ".testing.contracts")
-
-
-def blocks(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
 
 
 async def test_the_support_bot_shows_each_customer_their_own_orders(chat):
@@ -49,7 +46,7 @@ async def test_the_helpdesk_lives_and_ends_with_its_app_beside_telegram(chat, bo
 
 
 async def test_the_bot_in_the_readme(chat):
-    (source,) = [each for each in blocks("../README.md") if "bot.run()" in each]
+    (source,) = [each for each in examples("../README.md", "python") if "bot.run()" in each]
     exec(source.replace("bot.run()", ""), names := {})
     chat.use(names["bot"])
     chat.use_fake_agent()
@@ -62,7 +59,7 @@ async def test_the_bot_in_the_readme(chat):
 
 def test_the_files_on_the_page_pass_in_a_bare_project(bare_pytest):
     files = defaultdict(str)
-    for block in blocks("guides/building.md"):
+    for block in examples("guides/building.md", "python"):
         files[re.match(r"# (\w+)\.py\n", block)[1]] += block
     result = bare_pytest(files, "-v")
     assert result.returncode == 0 and "SKIPPED" not in result.stdout, result.stdout
@@ -86,7 +83,8 @@ def internal_imports(source):
 def test_examples_and_docs_import_public_names_only():
     wrong = "import runtime.engine\nfrom lastword import Bot, app\nfrom lastword.app import App"
     assert [*internal_imports(wrong)] == ["runtime.engine", "app", "App"]
-    examples = [each.read_text("utf-8") for each in (ROOT / "examples").glob("*.py")]
-    assert len(examples) >= 2
-    for source in (*examples, *blocks("guides/testing.md"), *blocks("guides/building.md")):
+    sources = [each.read_text("utf-8") for each in (ROOT / "examples").glob("*.py")]
+    assert len(sources) >= 2
+    sources += examples("guides/testing.md", "python") + examples("guides/building.md", "python")
+    for source in sources:
         assert [*internal_imports(source)] == []

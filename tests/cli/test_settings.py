@@ -12,8 +12,8 @@ import pytest
 from lastword.settings import Settings, load, parse
 from runtime.protocols.options import Section
 from runtime.support.errors import LastwordError
+from tests.manual import DOCS, examples
 
-DOCS = Path(__file__).parents[2] / "docs"
 TOKEN = "7000000002:a-token-for-these-tests"
 CLEAN = f"""\
 [telegram]
@@ -160,7 +160,7 @@ def test_variables_reach_named_tables_and_lists(read):
     "page", ["guides/getting-started.md", "reference/settings.md", "guides/service.md"]
 )
 def test_each_config_in_the_docs_is_valid(page):
-    examples = re.findall(r"```toml\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
-    assert examples
-    for example in examples:
+    configs = examples(page, "toml")
+    assert configs
+    for example in configs:
         assert parse(**tomllib.loads(example)) != Settings()

@@ -1,10 +1,11 @@
 import re
 import tomllib
-from pathlib import Path
 
 import pytest
 
-PAGE = Path(__file__).parents[2] / "docs" / "guides/events.md"
+from tests.manual import DOCS
+
+PAGE = DOCS / "guides/events.md"
 
 
 @pytest.fixture

@@ -6,14 +6,14 @@ uv run python -m tests.inspection.schema_page
 import ast
 import inspect
 from itertools import pairwise
-from pathlib import Path
 
 from sqlalchemy.dialects import sqlite
 
 from runtime.store import tables
 from runtime.store.timeline import Moment
+from tests.manual import DOCS
 
-PAGE = Path(__file__).parents[2] / "docs" / "reference/tables.md"
+PAGE = DOCS / "reference/tables.md"
 MARK = "<!-- Generated from here on: uv run python -m tests.inspection.schema_page -->\n"
 _TYPES = {"VARCHAR": "text", "INTEGER": "integer", "BOOLEAN": "0 or 1", "JSON": "JSON"}
 

@@ -4,8 +4,8 @@ import tomllib
 from lastword.settings import Settings
 from lastword.web.metrics import Metrics
 from runtime.store.reports.tally import Tally
-from tests.inspection.examples import DOCS, examples
 from tests.inspection.schema_page import MARK, PAGE, generated
+from tests.manual import DOCS, examples
 
 
 def test_the_schema_page_is_what_the_models_generate():

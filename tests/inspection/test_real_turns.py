@@ -23,7 +23,7 @@ from lastword.testing import (
 )
 from runtime.store.reports.audit import audit
 from runtime.store.reports.history import History
-from tests.inspection.examples import examples
+from tests.manual import examples
 
 
 def timeless(text):

@@ -3,8 +3,9 @@ from pathlib import Path
 
 from lastword.testing import ScriptedModel, final
 from lastword.testing.codex_home import write_codex_home
+from tests.manual import examples
 
-DOCS = Path(__file__).parents[2] / "docs" / "guides/testing.md"
+EXAMPLES = examples("guides/testing.md", "python")
 
 MISTAKES = """
 from pathlib import Path
@@ -37,15 +38,14 @@ async def test_wrong(bob, chat):
 def test_the_examples_in_the_docs_pass_in_a_bare_project_under_xdist(
     bare_pytest, processes_in, tmp_path
 ):
-    examples = re.findall(r"```python\n(.*?)```", DOCS.read_text("utf-8"), re.DOTALL)
-    result = bare_pytest({f"test_{n}": source for n, source in enumerate(examples)}, "-n2")
-    assert f"{len(examples) - 1} passed, 1 skipped" in result.stdout, result.stdout
+    result = bare_pytest({f"test_{n}": source for n, source in enumerate(EXAMPLES)}, "-n2")
+    assert f"{len(EXAMPLES) - 1} passed, 1 skipped" in result.stdout, result.stdout
     assert processes_in(tmp_path) == []
 
 
 async def test_the_example_with_a_real_model_uses_the_users_own_codex(chat, tmp_path, monkeypatch):
-    example = next(each for each in DOCS.read_text("utf-8").split("```") if "REAL_MODEL" in each)
-    exec(example.removeprefix("python"), names := {})
+    example = next(each for each in EXAMPLES if "REAL_MODEL" in each)
+    exec(example, names := {})
     async with ScriptedModel() as theirs:
         theirs.will(final("42"))
         home = write_codex_home(tmp_path / "codex", theirs.url, {"model": "their-model"})

@@ -19,7 +19,7 @@ from runtime.workers import contact
 from runtime.workers.messages import Claim, Done, Hello, Offer, Refused, RunGit, Welcome
 from runtime.workers.options import WorkerOptions
 from runtime.workers.pipe import Pipe
-from tests.inspection.examples import examples
+from tests.manual import examples
 from tests.workers.helpers import doctor, on_site
 
 API_KEY = "a-made-up-key-for-temporal"
