@@ -1,7 +1,8 @@
 """Judges a chaos run by what the chats showed. It knows nothing of Lastword's tables.
 
 Message 7 reads "Q7". Its answer is the pieces "A7.1/2" and "A7.2/2", in messages or in files,
-and progress on it is "P7". No piece may show twice unless the part that holds it is marked.
+and progress on it is "P7". A long piece ends with "Z7.1", so its tail has a name of its own when
+it is cut in two. No piece or tail may show twice unless the part that holds it is marked.
 Whatever else the bot shows is a notice, but for the model's `IDLE`.
 """
 
@@ -17,7 +18,7 @@ IDLE = "I have answered everything already."
 WHOLE = "That was the opening."
 QUESTION = re.compile(r"\bQ(\d+)\b")
 PIECE = re.compile(r"\bA(\d+)\.(\d+)/(\d+)\b")
-FILLER = re.compile(r"[andso ]*\.")  # of the words "and so on"
+TAIL = re.compile(r"\bZ(\d+)\.(\d+)\b")
 PROGRESS = re.compile(r"\bP(\d+)\b")
 
 
@@ -64,12 +65,13 @@ def _conversation(questions: dict[int, Message], replies: list[Message], verdict
         text = reply.text.removesuffix(MARK).strip()
         text += f" {reply.file.data.decode()}" if reply.file else ""
         pieces = [tuple(map(int, each)) for each in PIECE.findall(text)]
-        about = {number for number, _, _ in pieces} | set(map(int, PROGRESS.findall(text)))
+        tails = {(int(number), f"tail {piece}") for number, piece in TAIL.findall(text)}
+        about = {each[0] for each in (*pieces, *tails)} | set(map(int, PROGRESS.findall(text)))
         if about - questions.keys():
             verdict.misrouted.append(reply)
             continue
         if about:
-            contents = {piece[:2] for piece in pieces} or {text}
+            contents = {piece[:2] for piece in pieces} | tails or {text}
             # The file that holds the whole of a long answer has its opening too, by design.
             itself = {text} if text.startswith(WHOLE) else contents
             is_repeat, last_notice = bool(itself & said), None
@@ -77,8 +79,6 @@ def _conversation(questions: dict[int, Message], replies: list[Message], verdict
             for number, piece, of in pieces:
                 missing.setdefault(number, set(range(1, of + 1))).discard(piece)
                 passed |= {each for each in questions if each < number and each not in missing}
-        elif FILLER.fullmatch(text):  # the tail of a long piece, which got a message of its own
-            continue
         elif text == IDLE:
             verdict.needless.append(reply)
             continue

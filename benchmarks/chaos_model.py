@@ -21,7 +21,6 @@ from lastword.testing.steps import Step
 from runtime.prompting.wording import Wording
 
 _WORDING = Wording()
-_FILLER = " and so on" * 250  # two of these do not fit in one Telegram message
 
 
 @dataclass
@@ -128,11 +127,12 @@ class Model:
 
     def _answer(self, number: int) -> str:
         match self._kind(number):
-            case "long":
-                return "\n\n".join(f"A{number}.{piece}/3{_FILLER}" for piece in (1, 2, 3))
-            case "rehearsed":  # each piece fills a message, so it is the same part in any company
-                pieces = (f"A{number}.{piece}/2{_FILLER * 2}"[: TEXT_ROOM - 3] for piece in (1, 2))
-                return "\n\n".join(f"{each}." for each in pieces)
+            case "long":  # two of its pieces do not fit in one message
+                return _long(number, pieces=3, chars=2500)
+            case (
+                "rehearsed"
+            ):  # each piece fills a message, so it is the same part whatever follows it
+                return _long(number, pieces=2, chars=TEXT_ROOM - 2)
             case "file":
                 return f"A{number}.1/2"
         return f"A{number}.1/1"
@@ -142,6 +142,14 @@ class Model:
         for workspace in self.workspaces:
             (workspace / name).write_text(f"A{number}.2/2")
         return name
+
+
+def _long(number: int, pieces: int, chars: int) -> str:
+    texts = []
+    for piece in range(1, pieces + 1):
+        start, end = f"A{number}.{piece}/{pieces}{' and so on' * chars}", f" Z{number}.{piece}"
+        texts.append(start[: chars - len(end) - 1] + f".{end}")
+    return "\n\n".join(texts)
 
 
 def _answers(text: str) -> set[int]:

@@ -146,7 +146,10 @@ def provider_error(kind: int | str = 500, text: str = "The provider failed.", **
 
 
 def cut() -> Step:
-    """The connection drops. Inside `together`, it drops after what comes before."""
+    """The connection drops. Inside `together`, it drops after what comes before.
+
+    Claude Code may lose what it had not read yet. A `Gate` before the cut gives it the time.
+    """
     return Step("cut()", (Cut(),))
 
 

@@ -40,6 +40,8 @@ def test_a_small_chaos_run_keeps_the_promise(tmp_path):
         ("Q1, A1.1/1, Q2, A1.1/1 A2.1/1", {"answered": 2, "unmarked": 1}),
         ("Q1, P1, P1, A1.1/1", {"answered": 1, "unmarked": 1}),
         ("Q1, A1.1/1, A1.1/1 ↻", {"answered": 1, "marked": 1}),
+        ("Q1, A1.1/1, on Z1.1", {"answered": 1}),
+        ("Q1, A1.1/1, on Z1.1, on Z1.1", {"answered": 1, "unmarked": 1}),
         ("Q1, A1.1/2, file: A1.2/2", {"answered": 1}),
         ("Q1, A1.1/2, file: A1.2/2, file: A1.2/2", {"answered": 1, "unmarked": 1}),
         ("Q1, A1.1/2, A1.2/2, A1.1/2 ↻, A1.2/2", {"answered": 1, "marked": 1, "unmarked": 1}),

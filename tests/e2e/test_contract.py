@@ -5,6 +5,7 @@ import json
 import pytest
 
 from lastword.testing import (
+    Gate,
     code,
     cut,
     final,
@@ -139,9 +140,18 @@ async def test_the_gate_holds_the_next_request_when_the_interrupt_is_late(chat, 
     assert turn.model_requests == chat.model.count == 1
 
 
-@pytest.mark.parametrize("after", [cut(), tokens(None)], ids=["cut stream", "no usage"])
-async def test_a_release_needs_no_usage_event(chat, either, after):
-    chat.model.will(together(final("Done."), after))
+async def test_a_release_survives_a_cut_stream(chat, either):
+    # Claude Code may drop a call that reaches it in the same instant as the cut.
+    chat.model.will(together(final("Done."), gate := Gate(), cut()))
+    asked = chat.post("Hello")
+    await chat.until(lambda: chat.texts)
+    gate.open()
+    turn = await chat.turn_of(asked)
+    assert (chat.texts, turn.outcome, chat.model.count) == (["Done."], "answered", 1)
+
+
+async def test_a_release_needs_no_usage_event(chat, either):
+    chat.model.will(together(final("Done."), tokens(None)))
     turn = await chat.send("Hello")
     assert (chat.texts, turn.outcome, chat.model.count) == (["Done."], "answered", 1)
 
