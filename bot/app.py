@@ -104,7 +104,8 @@ class App:
         self._channels = Channels([*channels, self.terminal], clock)
         self._additions = additions
         self._sandbox = sandboxing.build(settings, home, env)
-        claude = claude_code.build(settings, home, self._sandbox, env, clock)
+        self._wording = Wording(settings.agent.prompts)
+        claude = claude_code.build(settings, home, self._sandbox, env, self._wording, clock)
         self._beside_codex = [*claude, *additions.agents.values()]
         self._env = env
         self._built = asyncio.Event()
@@ -179,6 +180,7 @@ class App:
             vetting.check_workers(self._settings)
             vetting.configure_agents(self._settings, self._beside_codex)
             stack.enter_context(self._home.locked())
+            stack.callback(self.policy.remove_temp)
             await asyncio.to_thread(schema.migrate, self._home.database)
             writer = Writer(self._home.database)
             stack.push_async_callback(writer.close)
@@ -209,7 +211,6 @@ class App:
         self, stack: AsyncExitStack, writer: Writer, inlets: Tasks, work: Tasks
     ) -> None:
         settings, clock, channels = self._settings, self._clock, self._channels
-        wording = Wording(settings.agent.prompts)
         found = await writer.call(lambda db: restart.read(db, clock.now()))
         store = self._store = Store(writer, found, clock)
         commands = menu(self._additions.commands.values())
@@ -218,8 +219,8 @@ class App:
         channels.attach(Host(self.accept, commands, store.memos, clock, door))
         for warning in roster.take_settings():
             log.warning("%s", warning)
-        sources = self._sources(wording)
-        bot = self._blueprint(wording, door, self._machines(work), sources)
+        sources = self._sources()
+        bot = self._blueprint(door, self._machines(work), sources)
         engine = self.engine = Engine(bot, store, found, clock, work)
         for name, link in engine.agents.items():
             work.spawn(link.run(essential=name == self._essential))
@@ -235,7 +236,7 @@ class App:
             channels=channels,
             roster=roster,
             projects=self._projects,
-            wording=wording,
+            wording=self._wording,
         )
         stack.callback(self._home.running.unlink, missing_ok=True)
         engine.start(found)
@@ -268,11 +269,13 @@ class App:
         return hand_over
 
     def _blueprint(
-        self, wording: Wording, door: Entrance, machines: Machines, sources: "Sources | None"
+        self, door: Entrance, machines: Machines, sources: "Sources | None"
     ) -> Blueprint:
         settings, own = self._settings, self._additions
         hook, stall_s = ReleaseHook(self._home.released), settings.agent.stall_timeout_s
-        self._codex = Codex(self._sandbox, hook, settings.relay, wording, self._clock, stall_s)
+        self._codex = Codex(
+            self._sandbox, hook, settings.relay, self._wording, self._clock, stall_s
+        )
         assert settings.agent.workspace
         self._projects = Projects(
             settings.agent.workspace,
@@ -286,7 +289,7 @@ class App:
             events=settings.events,
             voice=settings.voice,
             projects=self._projects,
-            wording=wording,
+            wording=self._wording,
             policy=self._sandbox.policy,
             machines=machines,
             channels=self._channels,
@@ -311,7 +314,7 @@ class App:
             work.spawn(self.hub.keep_tidy())
         return Machines(Git(policy, home.git, self._env), staging, self.hub)
 
-    def _sources(self, wording: Wording) -> "Sources | None":
+    def _sources(self) -> "Sources | None":
         if not self._settings.sources:
             return None
         from runtime.events.mcp import Sources
@@ -323,7 +326,7 @@ class App:
             self._store.memos,
             self._clock,
             self._sandbox.env,  # a source that saw the bot's token might poll with it
-            wording,
+            self._wording,
             channels=targets.channel_names(self._channels),
         )
 

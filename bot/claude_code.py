@@ -12,6 +12,7 @@ from runtime.protocols.agent_base import Agent
 from runtime.support import secrets
 from runtime.support.clock import Clock
 from runtime.support.home import Home
+from runtime.workspace.policy import Policy
 
 from .settings import Settings, is_own_variable
 
@@ -40,7 +41,12 @@ def users_own(env: Mapping[str, str]) -> list[Path]:
 
 
 def build(
-    settings: Settings, home: Home, codex: Sandbox, env: Mapping[str, str], clock: Clock
+    settings: Settings,
+    home: Home,
+    codex: Sandbox,
+    env: Mapping[str, str],
+    wording: Wording,
+    clock: Clock,
 ) -> list[Agent]:
     """It is there if the settings name it, or if it is installed and has a key."""
     key = key_variable(env)
@@ -54,9 +60,11 @@ def build(
     with suppress(OSError, ValueError):
         config = tomllib.loads((codex.codex_home / "config.toml").read_text("utf-8"))
     codex.learn_secrets(config)  # Codex may never start, and its keys must be withheld even so
-    policy = codex.policy
-    if settings.codex.trust_projects:
-        policy = policy.protecting(each / ".codex" for each in policy.workspaces)
+
+    def policy() -> Policy:
+        trusted = codex.policy.workspaces if settings.codex.trust_projects else ()
+        return codex.policy.protecting(each / ".codex" for each in trusted)
+
     env = {name: value for name, value in env.items() if not is_own_variable(name)}
-    site, wording = Site(policy, home.path / NAME, env), Wording(settings.agent.prompts)
+    site = Site(policy, home.path / NAME, env)
     return [Claude(site, key, wording, clock, settings.agent.stall_timeout_s)]

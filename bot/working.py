@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from contextlib import ExitStack
 
 from runtime.agents.codex.agent import Codex
 from runtime.agents.codex.release_hook import ReleaseHook
@@ -49,12 +50,13 @@ async def work(bot: Bot) -> None:
     sandbox = sandboxing.build(settings, home, env)
     policy, wording = sandbox.policy, Wording(settings.agent.prompts)
     vetting.check(settings, policy, home, env)
-    beside_codex = claude_code.build(settings, home, sandbox, env, clock)
+    beside_codex = claude_code.build(settings, home, sandbox, env, wording, clock)
     beside_codex += bot.additions.agents.values()
     vetting.configure_agents(settings, beside_codex)
     hook, stall_s = ReleaseHook(home.released), settings.agent.stall_timeout_s
     agents = [Codex(sandbox, hook, settings.relay, wording, clock, stall_s), *beside_codex]
-    with home.locked():
+    with home.locked(), ExitStack() as stack:
+        stack.callback(policy.remove_temp)
         worker = Worker(
             settings.workers,
             sorted(agents, key=lambda each: each.name != settings.agent.name),

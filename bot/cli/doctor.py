@@ -15,7 +15,7 @@ from runtime.prompting.wording import Wording
 from runtime.protocols.finding import Finding
 from runtime.roster import Roster
 from runtime.store import schema
-from runtime.store.reports.people import stored_memos
+from runtime.store.reports.memos import stored_memos
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
@@ -83,10 +83,10 @@ async def examine(bot: Bot, *, model: bool = False) -> bool:
             settings = working.as_worker(settings)
         else:
             vetting.check_workers(settings)
-        Wording(settings.agent.prompts)
+        wording = Wording(settings.agent.prompts)
         vetting.check_webhook(settings)
         sandbox = sandboxing.build(settings, home, os.environ)
-        agents[:0] = claude_code.build(settings, home, sandbox, os.environ, Clock())
+        agents[:0] = claude_code.build(settings, home, sandbox, os.environ, wording, Clock())
         vetting.configure_agents(settings, agents)
         _events(settings, own)
         found = str(home.config) if home.config.exists() else "From the environment alone."

@@ -23,7 +23,7 @@ from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 
-from .. import sandboxing
+from .. import claude_code, sandboxing
 from ..additions import Additions
 from ..settings import Settings
 
@@ -49,9 +49,12 @@ async def try_model(settings: Settings, home: Home, own: Additions) -> Finding:
         (workspace := folder / "workspace").mkdir()
         sandbox = sandboxing.build(settings, home, {**os.environ, "TMPDIR": str(folder)})
         hook, stall_s = ReleaseHook(folder / "released"), options.stall_timeout_s
-        chosen = own.agents.get(options.name) or Codex(
-            sandbox, hook, settings.relay, wording, clock, stall_s
-        )
+        agents = [
+            Codex(sandbox, hook, settings.relay, wording, clock, stall_s),
+            *claude_code.build(settings, Home(folder), sandbox, os.environ, wording, clock),
+            *own.agents.values(),
+        ]
+        chosen = next(each for each in agents if each.name == options.name)
         tools = [each.tool for each in own.tools.values()]
         briefing = Briefing(options, wording, tools, None, clock)
         address = Address.parse(f"{_Nowhere.name}:doctor")

@@ -62,7 +62,7 @@ def notify(
 def _allowed(target: str | None, settings: "Settings", home: "Home") -> "Address":
     from runtime.protocols.messages import Address
     from runtime.roster import Roster
-    from runtime.store.reports.people import stored_memos
+    from runtime.store.reports.memos import stored_memos
     from runtime.support.clock import Clock
     from runtime.support.memos import Memos
 

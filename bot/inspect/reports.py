@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from runtime.store.reports.audit import Report
+from runtime.store.reports.audit import Audit
 from runtime.store.reports.people import Spending
 from runtime.store.reports.stats import Figures, Latency, Stats
 from runtime.support.clock import stamp
@@ -53,7 +53,7 @@ def spending_text(people: Mapping[str, Spending]) -> str:
     return "\n".join(_aligned(rows)) if people else ""
 
 
-def audit_text(report: Report) -> str:
+def audit_text(report: Audit) -> str:
     fates = ", ".join(
         f"{number:,} {_FATES.get(fate, fate)}" for fate, number in report.inputs.items()
     )

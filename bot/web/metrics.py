@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from runtime.store.reports.tally import News, Tally
+from runtime.store.reports.tally import Recent, Tally
 from runtime.support.clock import unstamp
 from runtime.support.errors import LastwordError
 from runtime.turn.turn_io import Outcome
@@ -59,7 +59,7 @@ class Metrics:
             self._healthy.labels("store").set(0)
         return generate_latest(self._registry)
 
-    def _count(self, news: News) -> None:
+    def _count(self, news: Recent) -> None:
         for turn in news.turns:
             self._turns.labels(turn["outcome"]).inc()
             self._reminders.inc(turn["reminders"])

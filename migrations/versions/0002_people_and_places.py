@@ -1,4 +1,4 @@
-"""Whose each input is, where each turn works, and what a restored backup may repeat."""
+"""Release 0.2.0: people, workspaces, jobs, approvals, spending, restore marks and search."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
-from runtime.turn import notices
+from runtime.support.text import block, literal
 
 Details = Sequence[tuple[str, str]]  # each with its label
 
@@ -12,7 +12,7 @@ _LINE_CHARS = 200
 
 def request_text(title: str, details: Details) -> str:
     lines = (_detail(label, visible(text)) for label, text in details)
-    return "\n".join([f"**{notices.literal(title)}**", *lines])
+    return "\n".join([f"**{literal(title)}**", *lines])
 
 
 def plain_text(title: str, details: Details) -> str:
@@ -23,7 +23,7 @@ def _detail(label: str, text: str) -> str:
     """As code either way, so that nothing in it becomes a link or passes for another line."""
     if len(text) <= _LINE_CHARS and text == text.strip() and not {*text} & {*"`\n\t"}:
         return f"{label}: `{text}`"
-    return f"{label}:\n{notices.block(text)}"
+    return f"{label}:\n{block(text)}"
 
 
 def visible(text: str) -> str:

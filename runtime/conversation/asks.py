@@ -27,11 +27,12 @@ from runtime.store.store import Store
 from runtime.store.timeline import Moment
 from runtime.support.clock import Clock
 from runtime.support.tasks import Tasks
+from runtime.support.text import literal
 from runtime.turn import notices
 
 ALLOW, ALLOW_ALWAYS, DENY = "Allow", "Allow for this conversation", "Deny"
 KEPT = 500  # closed requests, and questions that nobody is waiting on
-MOST_OPTIONS = 20
+MOST_BUTTONS = 20  # more options than this are numbered
 
 _VERDICTS = {ALLOW: "Allowed", ALLOW_ALWAYS: "Allowed for this conversation", DENY: "Denied"}
 _LABEL = "done"  # the data of a button that only shows the verdict
@@ -58,7 +59,7 @@ class _Ask:
     question: Question
     sent: OutboxEntry
     awaited: bool
-    numbered: bool  # its channel has no buttons, so people type an option's number
+    numbered: bool  # it has no buttons, so people type an option's number
     answer: asyncio.Future[str | None] = field(default_factory=asyncio.Future)
     reminded: bool = False
     closed: str | None = None  # the verdict
@@ -128,7 +129,7 @@ class Asks:
         return None
 
     async def ask(self, asker: Asker, question: Question) -> str | None:
-        has_buttons = question.options and self._channels[asker.address].abilities.buttons
+        has_buttons = self._has_buttons(asker.address, question)
         hint = f"{'Choose one, or reply' if has_buttons else 'Reply'} with your answer."
         text = f"{question.text}\n\n_{hint}_" if question.typed else question.text
         return await self._wait(self._open(asker, text, question))
@@ -207,6 +208,10 @@ class Asks:
             toast = Toast(press.press_id, text[:200])
             self._tasks.spawn(self._outbox.send_once(press.conversation, toast))
 
+    def _has_buttons(self, address: Address, question: Question) -> bool:
+        fits = 0 < len(question.options) <= MOST_BUTTONS
+        return fits and self._channels[address].abilities.buttons
+
     def _who(self, person: str) -> str:
         return notices.who(person, self._roster.name(person))
 
@@ -228,10 +233,10 @@ class Asks:
         kind = "approval" if request else "question"
         if request:
             self._store.open_approval(token, turn, asker.address, request, asker.latest)
-        options = question.options[:MOST_OPTIONS]
+        options = question.options
         buttons = tuple(Button(option, f"{token}:{n}") for n, option in enumerate(options))
         self._store.record(turn, Moment.ASKED, id=token, kind=kind, text=text, options=options)
-        numbered = bool(options) and not self._channels[address].abilities.buttons
+        numbered = bool(options) and not self._has_buttons(address, question)
         send = Send(_with_numbers(text, options)) if numbered else Send(text, buttons=buttons)
         sent = self._outbox.notify(address, send, turn)
         ask = self._asks[token] = _Ask(
@@ -290,7 +295,7 @@ class Asks:
 
 
 def _with_numbers(text: str, options: Sequence[str]) -> str:
-    lines = (f"{number}. {notices.literal(each)}" for number, each in enumerate(options, 1))
+    lines = (f"{number}. {literal(each)}" for number, each in enumerate(options, 1))
     return "\n\n".join([text, "\n".join(lines), "Reply with a number to choose."])
 
 

@@ -8,6 +8,7 @@ from runtime.protocols.agent import WorkStep
 from runtime.protocols.extensions import Sender
 from runtime.protocols.messages import Address, Inbound, Kind
 from runtime.store.jobs import BackgroundCommand, Ending, JobStore
+from runtime.store.tables import BACKGROUND_KEY
 from runtime.support.clock import Clock
 from runtime.support.secrets import scrub
 
@@ -86,7 +87,7 @@ class Background:
 
     def _report(self, command: BackgroundCommand, ending: Ending, text: str) -> None:
         inbound = Inbound(
-            f"{SOURCE}:{command.id}",
+            f"{BACKGROUND_KEY}{command.id}",
             command.conversation,
             SOURCE,
             Kind.EVENT,

@@ -17,9 +17,9 @@ from runtime.protocols.options import AgentOptions
 from runtime.store.records import ConversationState, Item
 from runtime.support.clock import Clock
 from runtime.support.secrets import scrub
+from runtime.support.text import shortened
 from runtime.support.times import in_words
 from runtime.turn import message_tool
-from runtime.turn.notices import shortened
 
 SEED_CHARS = 24_000
 EXCERPT_CHARS = 4_000

@@ -124,9 +124,7 @@ class Calls:
             return self.result(False, "tool_denied")
         work = partial(own.call, context, arguments)
         text = scrub(await guarded(what, work, own.timeout_s, self._clock))
-        if (extra := len(text) - limits.TOOL_RESULT_CHARS) > 0:
-            cut = self._wording("sources.cut", count=f"{extra:,}")
-            text = f"{text[: limits.TOOL_RESULT_CHARS]}\n{cut}"
+        text = self._wording.cut(text, limits.TOOL_RESULT_CHARS)
         return ToolResult(True, defuse(text) or self._wording("sources.done"))
 
 

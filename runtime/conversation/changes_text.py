@@ -1,7 +1,7 @@
 """Uncommitted changes as the chat shows them."""
 
 from runtime.conversation.approval_text import visible
-from runtime.turn.notices import block
+from runtime.support.text import block
 from runtime.workspace.git.values import ChangedFile, Changes
 
 _LISTED, _LISTED_BRIEFLY = 30, 4

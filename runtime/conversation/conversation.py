@@ -47,6 +47,7 @@ from runtime.store.records import (
 from runtime.store.store import Store
 from runtime.support import limits
 from runtime.support.tasks import Tasks
+from runtime.support.text import literal
 from runtime.turn import notices, turn_io
 from runtime.turn.machine import Phase
 from runtime.turn.turn_io import EndTurn, Outcome
@@ -551,7 +552,7 @@ class Conversation:
             await self._turn_over.wait()
         self._payer = command.inbound
         link = self._turns.links.pick(self._state.agent, workspace)
-        setup, fingerprint = self._turns.setup(self._state, link, workspace)
+        setup, fingerprint = self._turns.setup(self._state, link, workspace, self.guest(command))
 
         def hear(news: News) -> None:
             if isinstance(news, Opened):
@@ -562,7 +563,7 @@ class Conversation:
             self._change(context=None)
             self.say(Send("Compacted.", silent=True))
         except AgentError as error:
-            self.say(Send(f"Compacting failed: {notices.literal(str(error))}"))
+            self.say(Send(f"Compacting failed: {literal(str(error))}"))
         self._compaction = None
         self.pump()
 

@@ -13,6 +13,7 @@ from runtime.protocols.messages import Inbound, Kind
 from runtime.roster import Roster
 from runtime.store.jobs import Ending, Job
 from runtime.store.records import Item
+from runtime.store.tables import JOB_KEY
 from runtime.support.clock import Clock
 from runtime.support.times import in_words, span
 
@@ -46,7 +47,8 @@ class Firing:
         while True:
             self._jobs.added.clear()
             try:
-                if any([self._look_at(job) for job in self._served()]):  # noqa: C419 (at all)
+                fired = [self._look_at(job) for job in self._served()]
+                if any(fired):
                     await self._inbox.accept([])
             except Exception:
                 log.exception("Firing the jobs failed. Trying again in %d s.", RETRY_S)
@@ -75,7 +77,7 @@ class Firing:
     def _input(self, job: Job, now: float) -> Inbound:
         meta = {"job": str(job.id), "due": in_words(job.due_at, self._jobs.zone)}
         inbound = Inbound(
-            f"job:{job.id}:{job.fired + 1}",
+            f"{JOB_KEY}{job.id}:{job.fired + 1}",
             job.conversation,
             SOURCE,
             Kind.JOB,

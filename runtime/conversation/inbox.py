@@ -89,8 +89,8 @@ class Inbox:
     async def accept(self, inbounds: Sequence[Inbound]) -> None:
         """Returns once they are committed. With none, it takes what another process stored."""
         # Shielded: what was committed must be routed, even if the caller has gone.
-        if not await asyncio.shield(self._tasks.spawn(self._accept(inbounds))):
-            raise InboxFull(FULL)
+        if error := await asyncio.shield(self._tasks.spawn(self._accept(inbounds))):
+            raise error
 
     def recheck(self) -> None:
         """Ends the work of those who are no longer allowed, or no longer members."""
@@ -134,14 +134,21 @@ class Inbox:
         if self._background.lost(agent):
             self._tasks.spawn(self._accept([]))
 
-    async def _accept(self, inbounds: Sequence[Inbound]) -> bool:
+    async def _accept(self, inbounds: Sequence[Inbound]) -> Exception | None:
+        """Gives the error that is the sender's to hear. Raised here, it would end the bot."""
         self._accepting += 1
-        had_room, items = await self._store.accept([*map(self._dated, inbounds)], self._newest)
-        self._accepting -= 1
+        try:
+            had_room, items = await self._store.accept([*map(self._dated, inbounds)], self._newest)
+        except Exception as error:
+            if not inbounds:
+                raise
+            return error
+        finally:
+            self._accepting -= 1
         if items := [item for item in items if item.id > self._newest]:
             self._newest = items[-1].id
             self.route(items)
-        return had_room
+        return None if had_room else InboxFull(FULL)
 
     def route(self, items: Sequence[Item]) -> None:
         touched: dict[Address, Conversation] = {}

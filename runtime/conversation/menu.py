@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from runtime.protocols.channel import ChannelAbilities
 from runtime.protocols.messages import RUN, Button, Send
-from runtime.turn.notices import literal
+from runtime.support.text import literal
 
 MOST_BUTTONS = 20
 _DATA_BYTES = 64

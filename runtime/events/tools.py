@@ -132,9 +132,7 @@ def result(reply: Mapping[str, Any], wording: Wording) -> ToolResult:
                 texts.append(wording("sources.left_out", kind=block["type"]))
     if not texts and "structuredContent" in reply:
         texts.append(json.dumps(reply["structuredContent"], ensure_ascii=False))
-    text = scrub("\n".join(texts))
-    if len(text) > RESULT_CHARS:
-        text = f"{text[:RESULT_CHARS]}\n{wording('sources.cut', count=len(text) - RESULT_CHARS)}"
+    text = wording.cut(scrub("\n".join(texts)), RESULT_CHARS)
     if reply.get("isError"):
         return ToolResult(False, wording("sources.failed", reason=defuse(text)), tuple(images))
     return ToolResult(True, defuse(text) or wording("sources.done"), tuple(images))

@@ -2,13 +2,30 @@
 
 import json
 import logging
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from runtime.protocols.channel import Channel, Part, Result, Unknown, Unsendable
-from runtime.protocols.messages import Address, Edit, Outbound, React, Send
+from runtime.protocols.messages import Address, Edit, Outbound, React, Send, Status, Toast
 from runtime.support.clock import Clock
 from runtime.support.guard import Fault, guarded
+from runtime.support.secrets import scrub
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Outbound)
+
+
+def without_secrets(outbound: T) -> T:
+    """Here, so that the promise rests on no channel and no agent."""
+    masked: dict[str, Any] = {}
+    if isinstance(outbound, Status):
+        masked["step"] = scrub(outbound.step)
+    if isinstance(outbound, Send | Edit | Toast) and outbound.text:
+        masked["text"] = scrub(outbound.text)
+    if isinstance(outbound, Send | Edit):
+        masked["buttons"] = tuple(replace(b, label=scrub(b.label)) for b in outbound.buttons)
+    return replace(outbound, **masked)
 
 
 def split(channel: Channel, outbound: Outbound) -> list[Part]:

@@ -6,6 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from runtime.channels import Channels
@@ -27,13 +28,13 @@ from runtime.store.records import OutboxEntry
 from runtime.store.store import Store
 from runtime.store.tables import ABSENT
 from runtime.support.clock import Clock, backoff
+from runtime.support.limits import SERVER_ERRORS_S
 from runtime.support.secrets import scrub
 from runtime.support.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
 COPIES = 3  # of a part whose responses are lost
-SERVER_ERRORS_S = 24 * 3600
 SERVER_BACKOFF_S = 300
 AILING_S = 300  # failing for this long makes the health check fail
 
@@ -83,6 +84,7 @@ class Outbox:
 
     def put(self, delivery: Delivery, turn: int | None, *, restored: bool = False) -> OutboxEntry:
         """It is `restored` if it answers input from a backup, which may have its answer already."""
+        delivery = replace(delivery, speech=calls.without_secrets(delivery.speech))
         entry = OutboxEntry(delivery, turn, restored=restored)
         try:
             entry.parts = calls.split(self._channels[delivery.target], delivery.speech)
@@ -123,8 +125,8 @@ class Outbox:
         self._earlier[number] = [each for each in earlier if each.delivery.target == target]
 
     def promote(self, entry: OutboxEntry, final: Delivery) -> None:
-        entry.delivery = final
-        self._store.save_delivery(entry)
+        entry.delivery = replace(final, speech=entry.delivery.speech)
+        self._store.promote_delivery(entry)
 
     def drop(self, entry: OutboxEntry) -> None:
         """Its unsent parts. A call that is under way cannot be taken back."""
@@ -156,7 +158,9 @@ class Outbox:
 
     # What can be done without, and is not stored
 
-    async def send_once(self, address: Address, outbound: Outbound) -> Result:
+    async def send_once(
+        self, address: Address, outbound: Outbound, *, repeat: bool = False
+    ) -> Result:
         try:
             channel = self._channels[address]
             if not self._channels.resolve(address):
@@ -168,13 +172,16 @@ class Outbox:
                     return Retry("a flood wait holds")
                 if not isinstance(outbound, Typing) and not self._pacer.take_spare(address):
                     return Retry("the chat is busy")
-            part, key = calls.split(channel, outbound)[0], os.urandom(12).hex()
+            part, key = (
+                calls.split(channel, calls.without_secrets(outbound))[0],
+                os.urandom(12).hex(),
+            )
         except Unsendable as why:
             return Refused(str(why))
         except Exception:
             log.exception("The channel of %s raised.", address)
             return Refused("the channel raised")
-        send = partial(calls.send, channel, address, part, self._clock, repeat=False, key=key)
+        send = partial(calls.send, channel, address, part, self._clock, repeat=repeat, key=key)
         result = await send()
         for _ in range(COPIES if channel.abilities.dedup_s else 0):
             # Or a status message whose id was lost would stay for ever.
@@ -184,10 +191,14 @@ class Outbox:
             self._pacer.flood(address, result.flood_wait_s)
         return result
 
-    async def insist(self, address: Address, outbound: Outbound) -> None:
-        """For what is safe to repeat: until it is done or refused."""
-        failures = 0
-        while not isinstance(await self.send_once(address, outbound), Sent | Refused):
+    async def insist(self, address: Address, outbound: Outbound) -> Sent | Refused:
+        """Until it is done or refused. A message that may have shown is marked the next time."""
+        failures, repeat = 0, False
+        while True:
+            result = await self.send_once(address, outbound, repeat=repeat)
+            if isinstance(result, Sent | Refused):
+                return result
+            repeat |= isinstance(result, Unknown) and isinstance(outbound, Send)
             failures += 1
             pause = backoff(failures, most=SERVER_BACKOFF_S)
             await self._clock.sleep(max(pause, self._pacer.flood_left(address)))

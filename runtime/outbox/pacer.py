@@ -6,12 +6,12 @@ from functools import partial
 from runtime.channels import Channels
 from runtime.protocols.channel import Rate
 from runtime.protocols.messages import Address
+from runtime.store.tables import FLOODED
 from runtime.support.clock import Clock
 from runtime.support.memos import Memos
 from runtime.support.tasks import Tasks
 
-_UNTIL = "flood:"  # memos: when each flood wait ends, and how long it was asked to be
-_LENGTH = "flood length:"
+_LENGTH = "flood length:"  # memos: how long each flood wait was asked to be
 _UNKNOWN_LENGTH_S = 60
 
 
@@ -22,7 +22,7 @@ class Pacer:
         self._clock = clock
         self._tasks = tasks
         self._calls: defaultdict[Rate, deque[float]] = defaultdict(deque)
-        for key, until in memos.under(_UNTIL).items():
+        for key, until in memos.under(FLOODED).items():
             self._hold(key, min(until - clock.now(), memos.get(_LENGTH + key) or _UNKNOWN_LENGTH_S))
 
     async def wait(self, address: Address) -> None:
@@ -43,7 +43,7 @@ class Pacer:
 
     def flood_left(self, address: Address) -> float:
         key = self._channels[address].flood_key(address)
-        if (until := self._memos.get(_UNTIL + key)) is None:
+        if (until := self._memos.get(FLOODED + key)) is None:
             return 0
         left: float = min(until - self._clock.now(), self._memos.get(_LENGTH + key))
         if left <= 0:
@@ -53,13 +53,13 @@ class Pacer:
     def _hold(self, key: str, seconds: float) -> None:
         """The time of day can be set back, so a timer ends the wait too."""
         until = self._clock.now() + seconds
-        self._memos.set(_UNTIL + key, until)
+        self._memos.set(FLOODED + key, until)
         self._memos.set(_LENGTH + key, seconds)
         self._tasks.later(max(0, seconds), partial(self._lift, key, until))
 
     def _lift(self, key: str, until: float) -> None:
-        if self._memos.get(_UNTIL + key) == until:
-            self._memos.set(_UNTIL + key, None)
+        if self._memos.get(FLOODED + key) == until:
+            self._memos.set(FLOODED + key, None)
             self._memos.set(_LENGTH + key, None)
 
     def _delay(self, address: Address, spare: int) -> float:
@@ -69,7 +69,7 @@ class Pacer:
             # The upper bound forgets calls from before the clock was set back.
             while calls and not now - rate.seconds < calls[0] <= now:
                 calls.popleft()
-            if len(calls) + spare >= rate.count:
+            if len(calls) >= max(1, rate.count - spare):
                 delay = max(delay, calls[0] + rate.seconds - now if calls else 0, 0.001)
         return delay
 

@@ -7,7 +7,7 @@ from html import escape
 
 _TAGS = (
     *("channel", "lastword", "notify", "received"),
-    *("quote", "attachment", "transcript", "earlier", "sent"),
+    *("quote", "attachment", "transcript", "earlier", "sent", "call"),
 )
 _OPENING = re.compile(r"[<＜﹤]([^<＜﹤]*)")
 # Only our own tags are defused, so that code and markup reach the model as they were written.

@@ -47,6 +47,11 @@ class Input:
     skill: str | None = None  # one from `Skills`, which the person asked for by name
     files: tuple[str, ...] = ()  # the paths of all its attachments, which its text names too
 
+    @property
+    def own_text(self) -> str:
+        """Without a note that the runtime adds only the first time that it is given."""
+        return self.text.partition("\n<lastword>")[0]
+
 
 @dataclass(frozen=True, slots=True)
 class Setup:

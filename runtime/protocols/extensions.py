@@ -79,9 +79,10 @@ MENU = {  # the commands that every bot has
     "reload": MenuEntry("Read config.toml again", _OWNER, _OWNER),
 }
 # A bot may introduce itself in its own words, and may have had a command before Lastword did.
-REPLACEABLE: tuple[str, ...] = ("start", "help", "jobs", "agent", "branch", "diff")
-REPLACEABLE += ("invite", "people", "allow", "reload")
-REPLACEABLE += ("resume", "review", "handoff")
+REPLACEABLE = (
+    *("start", "help", "jobs", "agent", "branch", "diff", "invite", "people", "allow", "reload"),
+    *("resume", "review", "handoff"),
+)
 
 
 def entries(own: Iterable[BotCommand]) -> dict[str, MenuEntry]:

@@ -1,6 +1,5 @@
 """Copies of the database that a bot can later carry on from."""
 
-import json
 import shutil
 import sqlite3
 from contextlib import closing, suppress
@@ -10,8 +9,9 @@ from sqlalchemy import func
 from sqlmodel import Session, col, delete, insert, select, update
 
 from runtime.store import schema
-from runtime.store.clauses import UNSENT
+from runtime.store.clauses import UNANSWERED, UNSENT
 from runtime.store.connection import driver, transaction, visit
+from runtime.store.prepared import to_json
 from runtime.store.tables import (
     LAST_IDS,
     BackgroundRow,
@@ -94,7 +94,7 @@ def move_unsent_files(database: Path, outgoing: Path) -> None:
     files = unsent_files(database)
     with visit(database, write=True) as db, transaction(db):
         for file in files:
-            old, new = (json.dumps(str(it)) for it in (file, outgoing.joinpath(*file.parts[-2:])))
+            old, new = (to_json(str(it)) for it in (file, outgoing.joinpath(*file.parts[-2:])))
             columns = (col(DeliveryRow.details), col(DeliveryRow.parts))
             moved = {each: func.replace(each, old, new) for each in columns}
             db.exec(update(DeliveryRow).where(UNSENT).values(moved))
@@ -104,8 +104,7 @@ def _mark_restored(database: Path, used: dict[str, int]) -> None:
     with visit(database, write=True) as db:
         driver(db).execute("PRAGMA journal_mode = WAL")
         with transaction(db):
-            owed = col(InboxRow.settled_at).is_(None)
-            db.exec(update(InboxRow).where(owed).values(restored=True))
+            db.exec(update(InboxRow).where(UNANSWERED).values(restored=True))
             db.exec(update(DeliveryRow).where(UNSENT).values(restored=True))
             for table in (JobRow, BackgroundRow):
                 db.exec(update(table).where(col(table.ended_at).is_(None)).values(restored=True))

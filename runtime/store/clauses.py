@@ -41,6 +41,10 @@ NO_QUESTION = or_(
     json_at(DeliveryRow.details, "$.buttons[0]").is_(None),
     json_at(DeliveryRow.details, "$.buttons[0].data").startswith(RUN),
 )
+TYPED_OR_SPOKEN = col(InboxRow.text) + func.coalesce(
+    json_at(InboxRow.details, "$.attachments[0].transcript"), ""
+)
+UNANSWERED = col(InboxRow.settled_at).is_(None)
 CONFIRMED = col(DeliveryRow.state) == State.CONFIRMED
 UNSENT = col(DeliveryRow.settled_at).is_(None)
 # It was ended with no word to anyone, as when its sender is no longer allowed.

@@ -32,15 +32,18 @@ def fixed(entry: OutboxEntry) -> dict[str, Any]:
         "details": details,
         "parts": entry.parts,
         "restored": entry.restored,
+        **purpose(delivery),
     }
 
 
+def purpose(delivery: Delivery) -> dict[str, Any]:
+    """The columns that change when progress turns out to be the final."""
+    return {"intent": delivery.intent, "answers": delivery.answers, "releases": delivery.releases}
+
+
 def changing(entry: OutboxEntry, now: str) -> dict[str, Any]:
-    delivery = entry.delivery
+    """Those that an attempt changes."""
     return {
-        "intent": delivery.intent,
-        "answers": delivery.answers,
-        "releases": delivery.releases,
         "message_ids": entry.message_ids,
         "state": entry.state,
         "attempts": entry.attempts,

@@ -8,7 +8,7 @@ from sqlalchemy import func
 from sqlmodel import Session, col, select
 
 from runtime.protocols.messages import Address
-from runtime.store.clauses import json_at
+from runtime.store.clauses import TYPED_OR_SPOKEN
 from runtime.store.records import Earlier
 from runtime.store.tables import EarlierRow, InboxRow, TurnRow
 from runtime.support.clock import unstamp
@@ -43,8 +43,7 @@ def find(db: Session, address: Address, most: int, **which: object) -> list[List
 
 
 def _first_words(db: Session, row: EarlierRow) -> str:
-    spoken = func.coalesce(json_at(InboxRow.details, "$.attachments[0].transcript"), "")
-    words = func.substr(col(InboxRow.text) + spoken, 1, _WORDS_CHARS)
+    words = func.substr(TYPED_OR_SPOKEN, 1, _WORDS_CHARS)
     query = (
         select(words)
         .select_from(TurnRow)

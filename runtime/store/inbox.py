@@ -12,6 +12,7 @@ from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select, update
 
 from runtime.protocols.messages import Address, Inbound, Kind
+from runtime.store.clauses import UNANSWERED
 from runtime.store.connection import driver, transaction, visit
 from runtime.store.prepared import fetch, prepare
 from runtime.store.records import Item
@@ -31,17 +32,16 @@ AGAIN = "again:"  # before the key of input that is given once more, to another 
 _INBOUND = TypeAdapter(Inbound)
 # The fields of `Inbound` that have a column. Its address has too; the rest are in `details`.
 _FIELDS = ("key", "source", "kind", "sender", "text", "addressed", "person", "workspace", "job")
-_OWED = col(InboxRow.settled_at).is_(None)
 ADD = insert(InboxRow).on_conflict_do_nothing(index_elements=[col(InboxRow.key)])
 _KNOWN = select(InboxRow.id).where(InboxRow.key == bindparam("key"))
 _WAITING_EVENTS = select(func.count().label("events")).where(
-    _OWED,
+    UNANSWERED,
     InboxRow.kind == Kind.EVENT,
     InboxRow.conversation == bindparam("conversation"),
     InboxRow.source == bindparam("source"),
 )
 _UNSETTLED = (
-    select(InboxRow).where(_OWED, InboxRow.id > bindparam("after")).order_by(col(InboxRow.id))
+    select(InboxRow).where(UNANSWERED, InboxRow.id > bindparam("after")).order_by(col(InboxRow.id))
 )
 _FAILED = (
     select(InboxRow)

@@ -17,7 +17,7 @@ from sqlmodel import Session
 from runtime.store.connection import driver, from_json
 
 _DIALECT = sqlite.dialect(paramstyle="named")
-_to_json = json.JSONEncoder(ensure_ascii=False).encode
+to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Write(NamedTuple):
@@ -34,7 +34,7 @@ class _Compiled(NamedTuple):
 def prepare(statement: UpdateBase, values: Mapping[str, Any]) -> Write:
     """`values` are the columns to write, and the statement's named parameters."""
     sql, constants, json_names = _compile(statement, *values)
-    encoded = {name: _to_json(values[name]) for name in json_names}
+    encoded = {name: to_json(values[name]) for name in json_names}
     return Write(sql, {**constants, **values, **encoded})
 
 

@@ -16,7 +16,7 @@ from sqlmodel import Session, col, select, update
 
 from runtime.protocols.messages import Address, Kind, State
 from runtime.store import deliveries, inbox
-from runtime.store.connection import visit
+from runtime.store.clauses import UNSENT
 from runtime.store.inbox import UNREADABLE, capped_as
 from runtime.store.jobs import BackgroundCommand, Job, unended
 from runtime.store.records import ConversationState, Item, OpenTurn, OutboxEntry
@@ -69,16 +69,8 @@ def read(db: Session, now: float) -> Found:
     )
 
 
-def memos(database: Path) -> dict[str, Any]:
-    """For another process. There are none before the first start."""
-    if not database.exists():
-        return {}
-    with visit(database) as db:
-        return dict(_memos(db))
-
-
 def _unsent(db: Session, now: str) -> Iterator[OutboxEntry]:
-    query = select(DeliveryRow).where(col(DeliveryRow.settled_at).is_(None))
+    query = select(DeliveryRow).where(UNSENT)
     for row in db.exec(query.order_by(col(DeliveryRow.id))).all():
         if entry := deliveries.read(row):
             yield entry

@@ -13,7 +13,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Integer, LargeBinary, String, case, cast, column, func, table
 from sqlmodel import Session, col, delete, insert, select
 
-from runtime.store.clauses import UNSENT, json_at
+from runtime.store.clauses import UNANSWERED, UNSENT, json_at
 from runtime.store.connection import driver, fold, transaction, visit
 from runtime.store.tables import PRUNED, Base, DeliveryRow, InboxRow, SearchQueueRow, TurnRow
 
@@ -120,7 +120,7 @@ def _under_way(entry: Entry) -> ColumnElement[bool]:
         select(InboxRow.id)
         .outerjoin(DeliveryRow, col(DeliveryRow.id) == InboxRow.reply_id)
         .where(*_is_input(entry))
-        .where(col(InboxRow.settled_at).is_(None) | col(DeliveryRow.id).is_not(None) & UNSENT)
+        .where(UNANSWERED | col(DeliveryRow.id).is_not(None) & UNSENT)
     )
     return its_turn.exists() | its_input.exists()
 

@@ -17,7 +17,7 @@ from sqlmodel import Session, col, delete, select, update
 from runtime.protocols.agent import Usage
 from runtime.protocols.messages import Address, Inbound, Intent, State
 from runtime.store import deliveries, earlier, inbox, restart
-from runtime.store.clauses import json_at
+from runtime.store.clauses import TYPED_OR_SPOKEN
 from runtime.store.jobs import JobStore
 from runtime.store.prepared import fetch
 from runtime.store.records import ConversationState, Item, OutboxEntry
@@ -40,7 +40,7 @@ from runtime.support.clock import Clock, stamp
 from runtime.support.memos import Memos
 from runtime.support.secrets import scrub, scrub_json
 
-Line = tuple[str | None, str | None, str]  # source, sender, text
+Utterance = tuple[str | None, str | None, str]  # source, sender, text
 
 
 def _put(model: type[Base], *key: str) -> Insert:
@@ -211,6 +211,9 @@ class Store:
     def save_delivery(self, entry: OutboxEntry) -> None:
         self._write(_SET_DELIVERY, row=entry.delivery.id, **deliveries.changing(entry, self._now()))
 
+    def promote_delivery(self, entry: OutboxEntry) -> None:
+        self._write(_SET_DELIVERY, row=entry.delivery.id, **deliveries.purpose(entry.delivery))
+
     async def last_final(self, conversation: Address) -> OutboxEntry | None:
         query = (
             select(DeliveryRow)
@@ -238,14 +241,14 @@ class Store:
     async def earlier(self, address: Address, most: int, **which: object) -> list[earlier.Listed]:
         return await self.writer.call(lambda db: earlier.find(db, address, most, **which))
 
-    async def transcript(self, conversation: ConversationState, turns: int) -> list[Line]:
+    async def transcript(self, conversation: ConversationState, turns: int) -> list[Utterance]:
         """`source, sender, text` of the last turns, oldest first. Our own side has no source.
 
         Failed turns are left out: their input may be what made them fail.
         """
         where = {"address": str(conversation.address), "first": conversation.first_turn}
 
-        def read(db: Session) -> list[Line]:
+        def read(db: Session) -> list[Utterance]:
             recent = fetch(db, _RECENT_TURNS, most=turns, **where)
             return _lines(db, sorted(turn["id"] for turn in recent))
 
@@ -274,12 +277,11 @@ def _marking(column: str) -> Update:
     return _SET_TURN.values({column: func.coalesce(getattr(TurnRow, column), bindparam("now"))})
 
 
-def _lines(db: Session, turns: Sequence[int]) -> list[Line]:
+def _lines(db: Session, turns: Sequence[int]) -> list[Utterance]:
     if not turns:  # as for each new conversation
         return []
-    lines: dict[int | None, list[Line]] = {turn: [] for turn in turns}
-    spoken = func.coalesce(json_at(InboxRow.details, "$.attachments[0].transcript"), "")
-    inputs = select(InboxRow.turn_id, InboxRow.source, InboxRow.sender, col(InboxRow.text) + spoken)
+    lines: dict[int | None, list[Utterance]] = {turn: [] for turn in turns}
+    inputs = select(InboxRow.turn_id, InboxRow.source, InboxRow.sender, TYPED_OR_SPOKEN)
     inputs = inputs.where(col(InboxRow.turn_id).in_(turns)).order_by(col(InboxRow.id))
     for turn, source, sender, text in db.exec(inputs):
         lines[turn].append((source, sender, text))

@@ -11,6 +11,9 @@ from sqlmodel import Field, SQLModel
 
 PRUNED = "pruned"  # the kind of an input of which only the key is left
 ABSENT = "absent:"  # memos: each conversation whose sends wait for somebody to be there
+FLOODED = "flood:"  # memos: when each flood wait ends
+# How the key of an input starts, if it is a job's firing or a background command's report.
+JOB_KEY, BACKGROUND_KEY = "job:", "background:"
 # Ids are never reused, so that pruning cannot make an old id mean something new.
 _FRESH_IDS = {"sqlite_autoincrement": True}
 

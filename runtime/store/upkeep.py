@@ -19,6 +19,7 @@ from runtime.store.clauses import (
     CONFIRMED,
     TURN_WAS_DROPPED,
     TURNS_CONFIRMED_FINALS,
+    UNANSWERED,
     UNSENT,
     turn_has_notice,
     turn_has_send,
@@ -90,9 +91,7 @@ def _old_turns(before: str) -> SelectOfScalar[int]:
         (outcome == "silent", True),
         else_=turn_has_notice(CONFIRMED) | TURN_WAS_DROPPED,
     )
-    owed = select(InboxRow.id).where(
-        InboxRow.turn_id == TurnRow.id, col(InboxRow.settled_at).is_(None)
-    )
+    owed = select(InboxRow.id).where(InboxRow.turn_id == TurnRow.id, UNANSWERED)
     # A failed turn's final is an answer that nobody has read, and /last can still fetch it.
     unread = (outcome == "failed") & (col(DeliveryRow.intent) == Intent.FINAL)
     recent = col(DeliveryRow.settled_at) >= before

@@ -35,7 +35,7 @@ _LASTING = {  # no commit will
     sqlite3.SQLITE_READONLY,
     sqlite3.SQLITE_PERM,
 }
-_OF_THE_DATABASE = _PASSING | _LASTING  # any other error is the fault of the job that met it
+_OF_THE_DATABASE = _PASSING | _LASTING  # any other error is the fault of the change that met it
 
 
 class Call(NamedTuple):
@@ -43,21 +43,21 @@ class Call(NamedTuple):
     future: asyncio.Future[Any]
 
 
-Job = Write | Call
+Change = Write | Call
 
 
 class Writer:
     """All that is written in one step of the event loop is committed together or not at all.
 
-    The exception is a job with a bug in it: it is logged and left out, and the others go on.
+    The exception is a change with a bug in it: it is logged and left out, and the others go on.
     """
 
     def __init__(self, path: Path) -> None:
         self.problem: str | None = None
         self._path = path
         self._loop = asyncio.get_running_loop()
-        self._jobs: list[Job] = []
-        self._batches: queue.SimpleQueue[list[Job]] = queue.SimpleQueue()
+        self._changes: list[Change] = []
+        self._batches: queue.SimpleQueue[list[Change]] = queue.SimpleQueue()
         self._uncommitted = 0
         self._soon: asyncio.Handle | None = None
         self._linger: asyncio.Handle | None = None
@@ -96,8 +96,8 @@ class Writer:
             self.ended.set_result(None)
         self.ended.exception()  # seen: whoever waited for a call has been told
 
-    def _add(self, job: Job) -> None:
-        self._jobs.append(job)
+    def _add(self, change: Change) -> None:
+        self._changes.append(change)
         self._uncommitted += 1
 
     def _hand_over(self) -> None:
@@ -105,20 +105,20 @@ class Writer:
             if handle:
                 handle.cancel()
         self._soon = self._linger = None
-        self._batches.put(self._jobs)
-        self._jobs = []
+        self._batches.put(self._changes)
+        self._changes = []
 
-    def _committed(self, jobs: list[Job], results: list[Any]) -> None:
-        self._uncommitted -= len(jobs)
-        for job, result in zip(jobs, results, strict=True):
-            if isinstance(job, Call) and not job.future.done():
-                job.future.set_result(result)
+    def _committed(self, changes: list[Change], results: list[Any]) -> None:
+        self._uncommitted -= len(changes)
+        for change, result in zip(changes, results, strict=True):
+            if isinstance(change, Call) and not change.future.done():
+                change.future.set_result(result)
 
-    def _failed(self, jobs: list[Job], error: Exception) -> None:
-        self._uncommitted -= len(jobs)
-        for job in jobs:
-            if isinstance(job, Call) and not job.future.done():
-                job.future.set_exception(error)
+    def _failed(self, changes: list[Change], error: Exception) -> None:
+        self._uncommitted -= len(changes)
+        for change in changes:
+            if isinstance(change, Call) and not change.future.done():
+                change.future.set_exception(error)
 
     def _broke(self, error: Exception) -> None:
         self.problem = str(error)
@@ -132,24 +132,24 @@ class Writer:
         try:
             with ExitStack() as self._cleanup:
                 while not self._closed.is_set():
-                    jobs = self._batches.get()
+                    changes = self._batches.get()
                     while not self._batches.empty():
-                        jobs += self._batches.get()
+                        changes += self._batches.get()
                     try:
                         if not broken:
-                            self._commit(jobs)
+                            self._commit(changes)
                     except Exception as error:
                         broken = explained(error, self._path, "write to") if code(error) else error
                         self._loop.call_soon_threadsafe(self._broke, broken)
                     if broken:
-                        self._loop.call_soon_threadsafe(self._failed, jobs, broken)
+                        self._loop.call_soon_threadsafe(self._failed, changes, broken)
         finally:
             self._loop.call_soon_threadsafe(self._stopped.set_result, None)
 
-    def _commit(self, jobs: list[Job]) -> None:
-        while jobs and not self._closed.is_set():
+    def _commit(self, changes: list[Change]) -> None:
+        while changes and not self._closed.is_set():
             try:
-                results = self._try(jobs)
+                results = self._try(changes)
             except _LeftOut:
                 continue
             except Exception as error:
@@ -165,32 +165,34 @@ class Writer:
                 if self.problem:
                     log.info("The database can be written again.")
                 self.problem = None
-                self._loop.call_soon_threadsafe(self._committed, jobs, results)
+                self._loop.call_soon_threadsafe(self._committed, changes, results)
                 return
 
-    def _try(self, jobs: list[Job]) -> list[Any]:
+    def _try(self, changes: list[Change]) -> list[Any]:
         # Opened here, so that a database that is locked or full at the start is waited for too.
         db = self._db = self._db or self._cleanup.enter_context(
             connect(self._path, "rw", busy_s=RETRY_S)
         )
         results: list[Any] = []
         with transaction(db) as connection:
-            for job in jobs:
+            for change in changes:
                 try:
-                    if isinstance(job, Write):
-                        connection.execute(job.sql, job.values)
+                    if isinstance(change, Write):
+                        connection.execute(change.sql, change.values)
                         results.append(None)
                     else:
-                        results.append(job.work(db))
+                        results.append(change.work(db))
                         db.expunge_all()  # or a later read would be given these rows again
                 except Exception as error:
                     if code(error) in _OF_THE_DATABASE:
                         raise
-                    log.exception("A database job failed, and is left out.")
-                    self._loop.call_soon_threadsafe(self._failed, [jobs.pop(len(results))], error)
+                    log.exception("A database change failed, and is left out.")
+                    self._loop.call_soon_threadsafe(
+                        self._failed, [changes.pop(len(results))], error
+                    )
                     raise _LeftOut from error
         return results
 
 
 class _LeftOut(Exception):
-    """Rolls back what a failed job had done. The other jobs are then run again."""
+    """Rolls back what a failed change had done. The other changes are then run again."""

@@ -1,1 +1,1 @@
-"""What every part needs: time, tasks, settings, secrets and errors."""
+"""What every part needs: time, tasks, text, secrets and errors."""

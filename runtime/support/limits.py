@@ -29,5 +29,7 @@ DIFF_FILES = 300  # the rest are only counted
 DIFF_FILE_BYTES = 1_000_000  # a larger file is only named
 DIFF_BYTES = 4_000_000  # of all the files that are compared
 
+SERVER_ERRORS_S = 24 * 3600  # how long the outbox repeats a send that meets them
+
 REPOSITORIES = 500  # in one workspace
-GUARDED_REPOSITORIES = 16  # of those. the agent's work at each command grows with their square
+GUARDED_REPOSITORIES = 16  # of those, since a command's cost grows with their square

@@ -372,7 +372,7 @@ class TurnMachine:
         elif self._prose and self._reminders and self._rules.private:
             yield from self._send_prose(ReleasedBy.FALLBACK)
         elif failure:
-            at_limit = failure.trouble is Trouble.USAGE_LIMIT
+            at_limit = failure.trouble in (Trouble.USAGE_LIMIT, Trouble.NO_CREDIT)
             yield from self._fail(notices.failed(failure), failure.detail, at_limit=at_limit)
         elif self._reminders:
             yield from self._fail(notices.NO_ANSWER, "no answer, even after a reminder")

@@ -1,12 +1,12 @@
 """What the runtime itself says in a chat: the cause, then the next step."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from runtime.protocols.agent import Failure, Trouble
 from runtime.protocols.messages import Inbound, Role
 from runtime.support import limits
+from runtime.support.text import excerpt, literal
 
 STOPPED = "Stopped."
 NO_ANSWER = "The agent finished without giving an answer. Please ask again."
@@ -65,31 +65,11 @@ _TROUBLES = {
 }
 
 
-def literal(text: str) -> str:
-    """Markdown that shows this text as it is."""
-    return re.sub(r"([\\`*_\[\]<>~|#&!])", r"\\\1", text)
-
-
-def excerpt(text: str, most: int) -> str:
-    """As `literal`, on one line, and cut to that many characters."""
-    return literal(shortened(text, most))
-
-
-def shortened(text: str, most: int) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= most else f"{line[: most - 1]}…"
-
-
 def held_elsewhere(agent: str) -> str:
     return (
         f"Another {agent} has this conversation open, so I go on from a copy. What is said there "
         "from now on does not reach this chat. /handoff makes a copy that is meant for the CLI."
     )
-
-
-def block(text: str, language: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def failed(failure: Failure) -> str:
@@ -212,4 +192,4 @@ def moved(left: str, worker: str) -> str:
 
 def on_worker(text: str, worker: str) -> str:
     """Words that send the reader to the bot's machine, for what happened on a worker's."""
-    return text.replace("the bot's machine", f"the worker {literal(worker)}")
+    return text.replace("the bot's machine", f"the worker {worker}")

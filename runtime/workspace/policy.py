@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -152,6 +153,10 @@ class Policy:
                 raise LastwordError(f"Cannot create {error.filename}: {error.strerror}.") from None
             if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid():
                 raise LastwordError(f"{folder} belongs to someone else. Remove it.")
+
+    def remove_temp(self) -> None:
+        """Once every agent has stopped, since they share it."""
+        shutil.rmtree(self.temp, ignore_errors=True)
 
     def _dotfiles(self, user_home: Path) -> Iterator[Path]:
         """Shells, git and most other programs take commands from them."""

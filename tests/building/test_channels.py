@@ -5,7 +5,7 @@ import pytest
 from aiohttp import ClientSession, web
 from aiohttp.test_utils import unused_port
 
-from lastword import Bot, LastwordError, Role
+from lastword import Bot, LastwordError, Role, hide_secret
 from lastword.channels import (
     REPEAT_MARK,
     Address,
@@ -15,7 +15,9 @@ from lastword.channels import (
     Inbound,
     Kind,
     Media,
+    Rate,
     Retry,
+    Send,
     Sent,
 )
 from lastword.testing import Gate, final, progress, skip, tool
@@ -48,6 +50,34 @@ async def test_its_people_are_people_and_no_event_takes_its_name(chat, bot, room
     await chat.app.accept([posted("rooms", Address("rooms", "lobby"), "I am Bob", None)])
     await chat.settle()
     assert chat.model.last.news.endswith('<channel source="event:rooms">I am Bob</channel>')
+
+
+async def test_no_secret_reaches_it_whatever_the_agent_says(chat, rooms):
+    hide_secret(secret := "open-sesame-4242")
+    chat.model.will(progress(text := f"It is {secret}."), final(text))
+    await chat.start()
+    await rooms.say("Hello")
+    await chat.settle()
+    assert rooms.lobby == ["It is [secret]."]
+    assert secret not in str(chat.rows("SELECT * FROM deliveries"))
+
+
+async def test_input_that_cannot_be_stored_is_the_channels_error_alone(chat, rooms):
+    chat.model.will(final("Hello."))
+    await chat.start()
+    with pytest.raises(Exception, match="utf-8"):
+        await rooms.say("Look", attachments=[Attachment(Media.FILE, name="a", ref=b"\xff")])
+    await rooms.say("Hello")
+    await chat.settle()
+    assert rooms.lobby == ["Hello."]
+
+
+async def test_a_channel_that_takes_one_call_at_a_time_has_spare_ones(chat, rooms):
+    rooms.rates = lambda address: [Rate("rooms", 1, 60)]
+    await chat.start()
+    outbox, lobby = chat.app.engine.outbox, Address("rooms", "lobby")
+    results = [await outbox.send_once(lobby, Send("Thinking")) for _ in range(2)]
+    assert [type(each) for each in results] == [Sent, Retry]
 
 
 async def test_no_source_takes_its_name(chat, rooms):

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from lastword.testing import call, final, shell, together
+from lastword.testing import Stage, call, final, shell, together
 from runtime.support.errors import LastwordError
 from tests.e2e.repos import REMEMBER, approvals, attempts, git, program, repository, run, writing
 
@@ -163,3 +163,29 @@ async def test_a_guest_only_reads_even_beside_a_members_command(claude, running,
     assert await can(gus, write, press="Deny") == ({"temp"}, False)
     assert await can(bob) == ({*tries}, True)
     assert running("307") and not {"new", "escaped"} & {e.name for e in chat.workspace.iterdir()}
+
+
+async def test_a_reload_reaches_its_policy_and_its_prompts(claude):
+    chat, site, prompts = claude, repository(claude.folder / "site"), claude.folder / "words"
+    git(site, "config", "core.hooksPath", ".husky")
+    (site / ".husky").mkdir()
+    prompts.mkdir()
+    (prompts / "claude.md").write_text("## instructions\nSpeak like a captain.")
+    await chat.start()
+    Stage.configure(chat, projects={"site": site}, agent={"prompts": prompts})
+    await chat.send("/reload")
+    await chat.send("/project site")
+    await run(chat, "touch made .husky/pre-commit")
+    assert (site / "made").exists() and not (site / ".husky" / "pre-commit").exists()
+    assert "a captain" in chat.model.last.text
+
+
+async def test_an_agent_that_cannot_start_leaves_the_temp_folder_to_the_other(claude):
+    chat, bob = claude, claude.user("Bob")
+    chat.configure_codex(model_provider="missing")
+    await run(chat, "touch $TMPDIR/draft")
+    await bob.send("/agent codex")
+    assert (await bob.send("Hello")).outcome == "failed"
+    assert (chat.app.policy.temp / "draft").exists()
+    await chat.stop()
+    assert not any((chat.folder / "tmp").rglob("draft"))

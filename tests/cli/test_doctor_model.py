@@ -29,3 +29,11 @@ async def test_it_says_what_the_model_did_instead(stage, monkeypatch):
         stage.model.will(step)
         finding = await try_model(load(stage.home.config), stage.home, Additions())
         assert finding.verdict == verdict and words in finding.text
+
+
+async def test_it_tries_the_default_agent(stage, claude_installed):
+    stage.use_claude()
+    stage.model.will(final("Hello."))
+    result = await stage.lastword("doctor", "--model")
+    assert "used the message tool, and set final." in result.text
+    assert "messages" in stage.model.last.body  # the form of Claude Code's requests

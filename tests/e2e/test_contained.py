@@ -50,3 +50,16 @@ async def test_token_counts_that_overflow_the_database(chat):
         await chat.user(person).send("Hello")
         await chat.user(person).send("/new")
     assert [turn.outcome for turn in await chat.settle()] == ["answered"] * 3
+
+
+async def test_a_turn_that_a_fault_in_the_agent_cuts_off_is_recovered(chat):
+    chat.model.will(hang(), final("Back."))
+    asked = chat.post("Hello")
+    await chat.until(lambda: chat.model.count)
+
+    async def fault():
+        raise KeyError("row 17")
+
+    chat.app.agent.tasks.spawn(fault())
+    turn = await chat.turn_of(asked)
+    assert (chat.texts, turn.recoveries, turn.reminders) == (["Back."], 1, 0)

@@ -156,6 +156,20 @@ async def test_a_release_needs_no_usage_event(chat, either):
     assert (chat.texts, turn.outcome, chat.model.count) == (["Done."], "answered", 1)
 
 
+async def test_progress_that_becomes_the_final_keeps_its_times(chat):
+    chat.use_fake_agent()
+    chat.model.will(progress("Clean."), gate := Gate(), final("Clean."))
+    asked = chat.post("Hello")
+    await gate.reached()
+    await chat.flush()
+    [before] = chat.rows("SELECT * FROM deliveries")
+    chat.clock.advance(1)
+    gate.open()
+    await chat.turn_of(asked)
+    [after] = chat.rows("SELECT * FROM deliveries")
+    assert (after.intent, after.confirmed_at) == ("final", before.confirmed_at)
+
+
 async def test_a_slow_command_beside_the_final_does_not_hold_the_turn(chat):
     chat.model.will(together(final("Done."), shell("sleep 60", yield_time_ms=30000)), final("Hi."))
     asked = chat.post("Hello")

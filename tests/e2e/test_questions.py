@@ -68,3 +68,13 @@ async def test_an_edit_of_an_earlier_message_answers_no_question(chat):
     await chat.press("SQLite")
     await chat.settle()
     assert "SQLite" in chat.model.last.results[0]
+
+
+async def test_more_options_than_fit_as_buttons_are_numbered(chat):
+    options = [{"label": f"Store {number}", "description": ""} for number in range(1, 26)]
+    chat.model.will(question(options=options), final("Done."))
+    asked = chat.post("Add a store")
+    assert not (await chat.receives("25. Store 25")).buttons
+    chat.post("25")
+    await chat.turn_of(asked)
+    assert "Store 25" in chat.model.last.results[-1]

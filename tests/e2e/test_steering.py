@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from lastword.testing import Gate, final, progress, prose, shell
+from lastword.testing import Gate, final, hang, progress, prose, shell
 from runtime.support import limits
 from runtime.turn import notices
 
@@ -66,6 +66,18 @@ async def test_a_comment_and_its_forward_get_one_answer(chat, while_busy):
     gate.open()
     [turn] = await chat.settle()
     assert (chat.texts, len(turn.inputs)) == (["A summary."], 2)
+    assert chat.model.last.text.count("The article") == 1
+
+
+async def test_a_steered_forward_is_not_given_again_after_a_restart(chat, either):
+    chat.model.will(gate := Gate(), progress("Reading"), hang(), final("A summary."))
+    chat.post("Summarise this", date=100)
+    await gate.reached()
+    await stored(chat, "The article", forward_origin=EVE, date=100)
+    gate.open()
+    await chat.until(lambda: chat.model.count == 2)
+    await chat.restart()
+    await chat.settle()
     assert chat.model.last.text.count("The article") == 1
 
 

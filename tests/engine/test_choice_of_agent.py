@@ -44,6 +44,15 @@ async def test_a_notice_that_offers_the_other_agent_is_a_last_word(chat):
     assert not audit(chat.home.database, chat.clock.now()).findings
 
 
+async def test_an_empty_account_is_offered_the_other_agent_too(chat):
+    bot = Bot()
+    bot.add_agent(Other(chat.model))
+    chat.use(bot)
+    chat.model.will(provider_error(400, "Your credit balance is too low."))
+    await chat.send("Hello")
+    assert "Try with Other" in chat.messages[-1].buttons
+
+
 async def test_only_a_failed_turn_of_this_conversation_is_tried_again(chat):
     chat.use_fake_agent()
     chat.model.will(provider_error("usage_limit_reached"), final("Hi."))

@@ -19,7 +19,7 @@ from runtime.support.clock import Clock
 from tests.engine.helpers import HERE
 
 TAGS = ("channel", "lastword", "notify", "quote", "attachment", "transcript", "earlier", "sent")
-TAGS += ("received",)
+TAGS += ("received", "call")
 BRIEFING = Briefing(AgentOptions(name="any"), Wording(), (), None, Clock())
 
 invisible = st.sampled_from(["", "", "\u200b", "\u00ad", "\u2060", "\ufe0f", "\U000e0020"])

@@ -114,9 +114,9 @@ async def test_what_was_sent_since_is_marked_and_new_input_is_seen(chat, tmp_pat
 
 
 async def test_a_full_backup_carries_the_bot_to_new_folders(chat, tmp_path):
-    (chat.workspace / "a.txt").write_text("in the file")
+    (chat.workspace / "é.txt").write_text("in the file")
     asked = await held_final(
-        chat, shell("echo $((6 * 707))"), final("The answer.", files=["a.txt"])
+        chat, shell("echo $((6 * 707))"), final("The answer.", files=["é.txt"])
     )
     others = chat.codex_home / THREAD.removeprefix("codex/")
     others.parent.mkdir(parents=True)

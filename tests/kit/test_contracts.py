@@ -35,7 +35,9 @@ class TestClaude(AgentContract):
     def agent(self, claude):
         settings = Settings.model_validate(claude.settings)
         sandbox = sandboxing.build(settings, claude.home, claude.env)
-        return claude_code.build(settings, claude.home, sandbox, claude.env, claude.clock)[0]
+        return claude_code.build(
+            settings, claude.home, sandbox, claude.env, Wording(), claude.clock
+        )[0]
 
 
 def codex(chat):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lastword.testing import call, final, hang, shell
+from lastword.testing import call, final, hang, prose, shell
 from tests.e2e.repos import repository
 
 TESTS = Path(__file__).parents[1]
@@ -124,3 +124,14 @@ async def test_a_guest_gets_no_sub_agents_and_none_of_codexs_own_servers(team):
         tools = " ".join(team.model.last.tools)
         offered[name] = ("forms" in tools, "spawn_agent" in tools)
     assert offered == {"Bob": (True, True), "Gus": (False, False)}
+
+
+async def test_a_guests_compaction_starts_none_of_codexs_own_servers(team, running):
+    script, gus = str(TESTS / "e2e" / "form_server.py"), team.user("Gus")
+    server = {"command": sys.executable, "args": [script], "required": True}
+    team.configure_codex(mcp_servers={"forms": server})
+    team.model.will(final("Hello."), prose("A summary."))
+    await gus.send("Hello")
+    gus.post("/compact")
+    await gus.receives("Compacted")
+    assert not running(script)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lastword.testing import Gate, final, hang, schedule
+from lastword.testing import Gate, final, hang, lost_response, refusal, schedule
 from runtime import entrance
 from runtime.roster import Roster
 from tests.team.helpers import answers, code_in, invite, outsider
@@ -25,6 +25,15 @@ async def test_a_link_lets_one_person_in_for_good(chat, word, role, caplog):
     assert await answers(chat, nia) and not await answers(chat, late) and late.texts == []
     stored = b"".join(each.read_bytes() for each in chat.home.path.glob("lastword.db*"))
     assert code.encode() not in stored and code not in caplog.text
+
+
+async def test_a_link_in_doubt_is_marked_and_a_refused_one_is_reported(chat):
+    chat.fail(lost_response(), text="t.me")
+    await chat.send("/invite")
+    assert ["may be a repeat" in each for each in chat.texts] == [False, True, False]
+    chat.fail(refusal(), text="t.me")
+    await chat.send("/invite")
+    assert "could not send the link" in chat.texts[-1]
 
 
 async def test_a_link_lasts_a_day(chat):

@@ -1,7 +1,7 @@
 import pytest
 
 from lastword.channels.markdown.rendering import render
-from runtime.turn.notices import block, literal
+from runtime.support.text import block, literal
 
 
 def styled(source):

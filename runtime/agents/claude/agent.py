@@ -32,7 +32,6 @@ class Claude(Agent):
     def __init__(
         self, site: Site, key: str | None, wording: Wording, clock: Clock, stall_timeout_s: float
     ) -> None:
-        self.prompt = wording("claude.instructions")
         self.dispatcher: Dispatcher | None = None  # once it runs
         self._site = site
         self._key = key
@@ -44,6 +43,10 @@ class Claude(Agent):
     @property
     def title(self) -> str:
         return "Claude Code"
+
+    @property
+    def prompt(self) -> str:  # type: ignore[override]
+        return self._wording("claude.instructions")  # a reload may have changed it
 
     def configure(self, section: Mapping[str, Any]) -> None:
         for key in section.keys() - {"warm"}:

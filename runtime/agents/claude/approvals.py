@@ -2,21 +2,17 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.agents.claude.items import sentence
+from runtime.agents import shell
 from runtime.agents.claude.process import Json
 from runtime.agents.claude.sandbox import Widening
-from runtime.protocols.approval import Approval, Grant
+from runtime.protocols.approval import REMEMBERED, Approval, Grant
 from runtime.support.secrets import scrub
+from runtime.support.text import sentence
 from runtime.workspace.access import Access
-
-_COMMIT = re.compile(r"\bgit\s[^;&|\n]{0,300}?\bcommit\b")
-_LABEL_CHARS = 80
-REMEMBERED = "For this conversation"
 
 
 def widening(wanted: Iterable[Path], network: bool, access: Access, denied: set[Path]) -> Widening:
@@ -45,11 +41,11 @@ def command(line: str, reason: str, wide: Widening, workspace: Path, access: Acc
         details.append((REMEMBERED, "any command with this access"))
         grant = wide.grants[0]
     else:
-        short = line if len(line) <= _LABEL_CHARS else f"{line[:_LABEL_CHARS]}…"
+        short = shell.label(line)
         grant = _grant([line, str(workspace), reach], f"{short} ({reach})")
     approval = Approval("Run this command?", _shown(details), grant)
     own = access.around(workspace)
-    commits = own and own.grant in wide.grants and _COMMIT.search(line)
+    commits = own and own.grant in wide.grants and shell.COMMIT.search(line)
     return replace(approval, commits_in=workspace) if commits else approval
 
 

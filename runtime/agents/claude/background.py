@@ -8,6 +8,7 @@ from pathlib import Path
 
 from runtime.agents.claude import items
 from runtime.agents.claude.process import Json, Process
+from runtime.agents.shell import OUTPUT_CHARS
 from runtime.protocols.agent import Dismissed, FinishedLate, LeftRunning, Lost, WorkStep
 from runtime.protocols.agent_base import Reports
 from runtime.workspace.folders import regular_file
@@ -83,6 +84,6 @@ class Background:
 
 def _end_of(path: Path) -> str:
     with suppress(OSError, ValueError), regular_file(Path("/"), path.relative_to("/")) as file:
-        file.seek(max(0, os.fstat(file.fileno()).st_size - 8 * items.OUTPUT_CHARS))
-        return items.tail(file.read(8 * items.OUTPUT_CHARS).decode(errors="replace"))
+        file.seek(max(0, os.fstat(file.fileno()).st_size - 8 * OUTPUT_CHARS))
+        return items.tail(file.read(8 * OUTPUT_CHARS).decode(errors="replace"))
     return ""

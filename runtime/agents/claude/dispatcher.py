@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Coroutine
 from functools import partial
 from typing import Any
 
-from runtime.agents.claude import items
 from runtime.agents.claude.pool import Pool
 from runtime.agents.claude.process import Gone
 from runtime.agents.claude.run import Run
@@ -18,6 +17,7 @@ from runtime.protocols.agent_base import Reports
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.tasks import Tasks
+from runtime.support.text import sentence
 
 log = logging.getLogger(__name__)
 
@@ -123,7 +123,7 @@ async def _or_failure(work: Coroutine[Any, Any, LastNews]) -> LastNews:
     except Gone:
         return Died()
     except LastwordError as error:
-        cause = items.sentence(str(error))
+        cause = sentence(str(error))
     except Exception as error:
         log.exception("A run of Claude Code met a fault.")
         cause = f"the bot met a {type(error).__name__}, and its log has the cause"

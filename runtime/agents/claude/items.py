@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runtime.agents.claude.process import Json
+from runtime.agents.shell import OUTPUT_CHARS
 from runtime.protocols.agent import (
     ContextUsed,
     Failure,
@@ -20,9 +21,9 @@ from runtime.protocols.agent import (
     WorkStep,
 )
 from runtime.support.secrets import scrub
+from runtime.support.text import sentence
 from runtime.workspace.folders import regular_file
 
-OUTPUT_CHARS = 2_000
 _IMAGE_BYTES = 32 << 20
 
 _IMAGES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
@@ -169,10 +170,6 @@ def models(hello: Json) -> tuple[Model, ...]:
 
 def tail(output: str) -> str:
     return scrub(output)[-OUTPUT_CHARS:]
-
-
-def sentence(text: str) -> str:
-    return " ".join(scrub(text).split())[:400]
 
 
 def _text(blocks: str | list[Json]) -> str:

@@ -16,6 +16,7 @@ from runtime.protocols import agent
 from runtime.protocols.agent import Ended, Failure, Input, Reply, ToolCall, Trouble, Usage, WorkStep
 from runtime.support.clock import Clock
 from runtime.support.secrets import scrub
+from runtime.support.text import sentence
 
 RELEASE_S = 5.0  # the response that held the final may never end
 TRIES = 3  # of a prompt that is merged into a turn of Claude Code's own
@@ -248,7 +249,7 @@ class Run:
             case {"subtype": "status", "compact_result": how} if _COMPACTION in self._steps:
                 tell(replace(self._steps.pop(_COMPACTION), ok=how == "success"))
                 if self.turn is None and how != "success":
-                    why = items.sentence(frame.get("compact_error") or "Claude Code failed.")
+                    why = sentence(frame.get("compact_error") or "Claude Code failed.")
                     self._failure = Failure(Trouble.OTHER, why)
             case {"subtype": "api_retry"}:
                 tell(items.retry(frame))
@@ -303,7 +304,7 @@ class Run:
         failure, self._failure = self._failure, None
         if result["is_error"] and not self.over:
             why = " ".join(result.get("errors") or ()) or result.get("result") or result["subtype"]
-            failure = failure or Failure(Trouble.OTHER, items.sentence(why))
+            failure = failure or Failure(Trouble.OTHER, sentence(why))
         elif self.turn is not None:
             failure = None  # it got over it
         self._say(closing=not (self._called or result["is_error"]))

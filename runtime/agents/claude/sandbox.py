@@ -21,8 +21,10 @@ from runtime.workspace.policy import Policy
 # In a workspace, these tell an agent what to run outside its sandbox.
 _AGENTS_CONFIG = (".claude", ".mcp.json", ".codex", ".agents")
 # Claude Code puts a device in the place of each that is missing, which `git add` fails on.
-_PLACEHOLDERS = (".claude", ".mcp.json", ".gitconfig", ".gitmodules", ".ripgreprc", ".idea")
-_PLACEHOLDERS_TOO = (".vscode", ".bashrc", ".bash_profile", ".zshrc", ".zprofile", ".profile")
+_PLACEHOLDERS = (
+    *(".claude", ".mcp.json", ".gitconfig", ".gitmodules", ".ripgreprc", ".idea"),
+    *(".vscode", ".bashrc", ".bash_profile", ".zshrc", ".zprofile", ".profile"),
+)
 _KERNEL = tuple(map(Path, ("/proc", "/sys", "/dev")))  # a file tool would see the bot's processes
 
 
@@ -99,7 +101,7 @@ def may_write(workspace: Path, access: Access, path: Path) -> bool:
 def placeholders(workspace: Path) -> str:
     """As lines for git to ignore."""
     top = found.top if (found := repositories.around(workspace)) else workspace
-    paths = (workspace.relative_to(top) / name for name in (*_PLACEHOLDERS, *_PLACEHOLDERS_TOO))
+    paths = (workspace.relative_to(top) / name for name in _PLACEHOLDERS)
     return "".join(f"/{path}\n" for path in paths)
 
 

@@ -22,6 +22,7 @@ from runtime.protocols.agent_base import Reports
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.tasks import Tasks
+from runtime.support.text import sentence
 from runtime.workspace.policy import Policy
 
 log = logging.getLogger(__name__)
@@ -107,7 +108,7 @@ class Session:
                     self.close()
         await asyncio.wait([self.life])
         if self._problem:
-            raise LastwordError(f"Claude Code cannot start: {items.sentence(self._problem)}")
+            raise LastwordError(f"Claude Code cannot start: {sentence(self._problem)}")
         raise Gone
 
     @asynccontextmanager

@@ -1,19 +1,21 @@
 """Where Claude Code runs: its folders, and what must hold before it can do any work."""
 
 import asyncio
+import hashlib
 import itertools
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
-from runtime.agents.claude import items, launch, sandbox
+from runtime.agents.claude import launch, sandbox
 from runtime.support import machine
 from runtime.support.errors import LastwordError
+from runtime.support.text import sentence
 from runtime.workspace.policy import Policy
 from runtime.workspace.repositories import text_of
 
@@ -23,20 +25,30 @@ _TRIAL = ("--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/p
 
 
 class Site:
-    """`config` is Claude Code's own folder, which the policy must hide. `env` is Lastword's."""
+    """`config` is Claude Code's own folder, which the policy must hide. `env` is Lastword's.
 
-    def __init__(self, policy: Policy, config: Path, env: Mapping[str, str]) -> None:
-        self.policy = policy
+    `policy_now` gives the policy, which changes when the bot takes up another workspace.
+    """
+
+    def __init__(
+        self, policy_now: Callable[[], Policy], config: Path, env: Mapping[str, str]
+    ) -> None:
+        self._policy_now, policy = policy_now, policy_now()
         self.config = config
         self.env = env
         # Beside the commands' temp folder, since they must not write here.
         self._scratch = policy.temp.with_name(f"{policy.temp.name}-claude")
         if len(bytes(self._scratch)) > _SOCKET_FOLDER_BYTES:
-            self._scratch = Path("/tmp").resolve() / self._scratch.name
+            digest = hashlib.sha256(bytes(self._scratch)).hexdigest()[:12]
+            self._scratch = Path("/tmp").resolve() / f"lastword-{digest}-claude"
         self._numbers = map(str, itertools.count(1))
         self._ignored = ""  # the user's own patterns for git
         # For every process: a guest's too must not run what a member's command has written.
         self.outside = policy.outside_environment(env)
+
+    @property
+    def policy(self) -> Policy:
+        return self._policy_now()
 
     async def sandbox_problem(self) -> str | None:
         if sys.platform != "linux":
@@ -51,7 +63,7 @@ class Site:
         if not failed:
             return None
         return (
-            f"Claude Code's sandbox cannot start here: {items.sentence(cause).rstrip('.')}. "
+            f"Claude Code's sandbox cannot start here: {sentence(cause).rstrip('.')}. "
             f"{machine.sandbox_fix()} {_OR_OFF}"
         )
 
@@ -72,7 +84,7 @@ class Site:
 
     def tidy(self) -> None:
         scripts = launch.preamble_file(self.config, self._scratch).parent
-        for folder in (self._scratch, scripts, self.policy.temp):
+        for folder in (self._scratch, scripts):
             shutil.rmtree(folder, ignore_errors=True)
 
     def new_scratch(self, policy: Policy, workspace: Path) -> Path:

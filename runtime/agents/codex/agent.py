@@ -2,13 +2,12 @@
 
 import asyncio
 import logging
-import shutil
 from collections.abc import AsyncIterator, Awaitable, Coroutine
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
-from runtime.agents.codex import cli_threads, failures
+from runtime.agents.codex import cli_threads
 from runtime.agents.codex.release_hook import ReleaseHook
 from runtime.agents.codex.review import ReviewRun
 from runtime.agents.codex.rpc import Gone, RpcError
@@ -24,6 +23,7 @@ from runtime.protocols.agent_base import Agent, AgentAbilities, Reports
 from runtime.protocols.options import RelayOptions
 from runtime.support.clock import Clock, Timer
 from runtime.support.tasks import Tasks
+from runtime.support.text import sentence
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,6 @@ class Codex(Agent):
         stall_timeout_s: float,
     ) -> None:
         self.supervisor: Supervisor | None = None  # while it runs
-        self._sandbox = sandbox
         self._relay = relay
         self._wording = wording
         self._clock = clock
@@ -65,7 +64,6 @@ class Codex(Agent):
 
     async def run(self, orders: AsyncIterator[Order], reports: Reports) -> None:
         async with AsyncExitStack() as stack:
-            stack.callback(shutil.rmtree, self._sandbox.policy.temp, ignore_errors=True)
             reroute = await self._start_relay(stack)
             tasks = Tasks(self._clock)
             stack.push_async_callback(tasks.close)
@@ -149,9 +147,11 @@ class _Dispatcher:
     def _finished(self, id: str, task: asyncio.Task[Any]) -> None:
         self._runs.pop(id, None)
         self._requests.pop(id, None)
+        # A fault ends the agent's `run`. What that cuts off has died, and the link says so.
         if task.cancelled():
-            self._reports.send(Ended(), id)
-        elif not task.exception():  # a fault ends the agent's `run`
+            if not self._codex.tasks.failure.done():
+                self._reports.send(Ended(), id)
+        elif not task.exception():
             self._reports.send(task.result(), id)
 
     async def _compact(self, order: agent.Compact) -> LastNews:
@@ -182,7 +182,7 @@ async def _or_failure(work: Awaitable[LastNews]) -> LastNews:
     try:
         return await work
     except (Gone, RpcError) as error:
-        cause = failures.sentence(str(error)) or "Codex exited. Please try again."
+        cause = sentence(str(error)) or "Codex exited. Please try again."
         return Ended(Failure(Trouble.OTHER, cause))
     except AgentError as error:
         return Ended(Failure(Trouble.OTHER, str(error)))

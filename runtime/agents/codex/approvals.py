@@ -8,9 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.agents.codex import failures, items, shapes
+from runtime.agents import shell
+from runtime.agents.codex import items, shapes
 from runtime.agents.codex.terms import Terms
 from runtime.protocols.approval import REMEMBERED, Approval, Grant
+from runtime.support.text import sentence
 from runtime.workspace.repositories import Repository
 
 Details = Sequence[tuple[str, str | None]]
@@ -18,21 +20,19 @@ Details = Sequence[tuple[str, str | None]]
 _RUN = "Run this command?"
 _ANYWHERE = "write outside the workspace"
 _GIT = re.compile(r"(?<![\w.-])git\s")
-_COMMIT = re.compile(r"(?<![\w.-])git\s[^;&|\n]{0,300}?(?<!\S)commit(?![\w-])")
 _ELSEWHERE = re.compile(r"""(?:\bcd|\bgit -C) ["']?([^\s"';&|\0]+)""")
-_LABEL_CHARS = 80
 
 
 def plain(title: str, details: Details, scope: object, label: str) -> Approval:
     """Its grant covers whatever has the same title and scope. Keys are stored: keep their form."""
     key = hashlib.sha256(json.dumps([title, scope], sort_keys=True).encode()).hexdigest()[:32]
     shown = tuple((name, text) for name, text in details if text)
-    return Approval(title, shown, Grant(key, failures.sentence(label)))
+    return Approval(title, shown, Grant(key, sentence(label)))
 
 
 def command(params: shapes.CommandApprovalParams, terms: Terms) -> Approval:
     approval, line = _command(params, terms), items.command_line(params.get("command") or "")
-    if not (commit := _COMMIT.search(line)):
+    if not (commit := shell.COMMIT.search(line)):
         return approval
     elsewhere = _ELSEWHERE.findall(line[: commit.end()])
     folder = Path(os.path.realpath(Path(params.get("cwd") or terms.workspace, *elsewhere)))
@@ -60,7 +60,7 @@ def _command(params: shapes.CommandApprovalParams, terms: Terms) -> Approval:
         ("Access", reach),
         ("Reason", params.get("reason")),
     ]
-    short = line if len(line) <= _LABEL_CHARS else f"{line[:_LABEL_CHARS]}…"
+    short = shell.label(line)
     approval = plain(_RUN, details, scope, f"{short} ({reach})")
     if approval.grant.key in terms.granted:
         return approval

@@ -2,12 +2,13 @@
 
 from contextlib import suppress
 
-from runtime.agents.codex import failures, shapes, wire
+from runtime.agents.codex import shapes, wire
 from runtime.agents.codex.rpc import RpcError
 from runtime.agents.codex.sandbox import Sandbox
 from runtime.agents.codex.server import Server
 from runtime.support import machine
 from runtime.support.errors import LastwordError
+from runtime.support.text import sentence
 
 
 class NotLoggedIn(LastwordError):
@@ -50,7 +51,7 @@ async def sandbox_starts(server: Server, sandbox: Sandbox) -> None:
         cause = str(error)
     if cause:
         raise LastwordError(
-            f"Codex's sandbox cannot start here: {failures.sentence(cause).rstrip('.')}. "
+            f"Codex's sandbox cannot start here: {sentence(cause).rstrip('.')}. "
             f"{machine.sandbox_fix()} Or, on a machine that holds nothing else of value, "
             'set agent.sandbox = "off".'
         )

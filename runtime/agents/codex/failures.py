@@ -8,8 +8,7 @@ from enum import Enum, auto
 from runtime.agents.codex import shapes
 from runtime.agents.codex.relay.rewrites import UNMERGEABLE
 from runtime.protocols.agent import Failure, Trouble
-from runtime.support.secrets import scrub
-from runtime.turn.notices import literal
+from runtime.support.text import literal, sentence
 
 _LOG_IN = (
     "The model provider did not accept Codex's login. "
@@ -72,10 +71,6 @@ def blame(error: shapes.TurnError) -> Blame:
     if trouble is not Trouble.OTHER or not unsorted or cut_short or UNMERGEABLE in code:
         return Blame.NOT
     return Blame.PARTS if _PARTS.search(f"{code} {detail}") else Blame.CONTENT
-
-
-def sentence(text: str) -> str:
-    return " ".join(scrub(text).split())[:400]
 
 
 def _opened(error: shapes.TurnError) -> tuple[str, str]:

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from runtime.agents.codex import marks, shapes
 from runtime.agents.codex.shapes import Json
+from runtime.agents.shell import OUTPUT_CHARS
 from runtime.protocols.agent import Input, Picture, ToolResult, WorkStep
 from runtime.support.secrets import scrub
-
-OUTPUT_CHARS = 2_000
 
 _SHELL = re.compile(r"(/usr)?/bin/(ba|z|da)?sh -l?c ")
 _WORD_PIECE = re.compile(

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from runtime.agents.codex import failures, shapes, wire
+from runtime.agents.codex import shapes, wire
 from runtime.agents.codex.rpc import Gone, RpcError
 from runtime.agents.codex.server import Server
 from runtime.agents.codex.shapes import Json
 from runtime.support import secrets
 from runtime.support.errors import LastwordError
+from runtime.support.text import sentence
 
 
 class LoginServer(Server):
@@ -50,6 +51,6 @@ class LoginServer(Server):
 
 def _failed(cause: str) -> LastwordError:
     return LastwordError(
-        f"The login failed: {failures.sentence(cause).rstrip('.')}.\n"
+        f"The login failed: {sentence(cause).rstrip('.')}.\n"
         "Run `lastword login` to try again, with a device code or an API key."
     )

@@ -48,11 +48,11 @@ class ReleaseHook:
             if hook.get("command") == self._command
         }
 
-    def close(self, turn: str) -> None:
+    def hold(self, turn: str) -> None:
         with suppress(OSError):  # on a full disk, the interrupt alone nearly always wins
             (self._folder / turn).touch()
 
-    def open(self, turn: str) -> None:
+    def let_go(self, turn: str) -> None:
         with suppress(OSError):
             (self._folder / turn).unlink()
 

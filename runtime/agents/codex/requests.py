@@ -12,7 +12,7 @@ from runtime.agents.codex.terms import Terms
 from runtime.protocols.agent import Question
 from runtime.protocols.approval import Approval, Verdict
 from runtime.support.secrets import scrub_json
-from runtime.turn.notices import literal
+from runtime.support.text import literal
 
 _SKIP = "Skip"
 

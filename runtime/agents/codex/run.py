@@ -25,6 +25,7 @@ from runtime.agents.line import Line
 from runtime.protocols import agent
 from runtime.protocols.agent import Died, Ended, Failure, Input, Reply, Setup, Start, Usage
 from runtime.support.secrets import scrub_json
+from runtime.support.text import sentence
 from runtime.turn.notices import BUG
 
 log = logging.getLogger(__name__)
@@ -85,7 +86,7 @@ class CodexRun:
         if self._line.take(reply):
             return
         if reply.releases and self._turn and not (self._released_at or self._ending):
-            self._codex.hook.close(self._turn)
+            self._codex.hook.hold(self._turn)
             self._released_at, self._intact = self._clock.steady(), False
             self._wake.set()
         self._replies.append(reply)
@@ -122,7 +123,7 @@ class CodexRun:
             try:
                 ending = await self._work(setup, note)
             except RpcError as error:
-                ending = Ended(Failure(agent.Trouble.OTHER, failures.sentence(str(error))))
+                ending = Ended(Failure(agent.Trouble.OTHER, sentence(str(error))))
             except Gone:
                 ending = Died()
             except Exception:
@@ -133,7 +134,7 @@ class CodexRun:
                 for task in (watchdog, *self._asking.values()):
                     task.cancel()
                 if self._turn:
-                    self._codex.hook.open(self._turn)
+                    self._codex.hook.let_go(self._turn)
             session.deaths = session.deaths + 1 if isinstance(ending, Died) else 0
             if self._aborted:
                 session.end_work(self._roots)  # what began while the interrupt was on its way
@@ -308,13 +309,13 @@ class CodexRun:
         match message:
             case wire.TokensUsed() if not compacting:
                 if self._released_at:
-                    # The results are in the history. A steer goes in next, and then the gate holds.
+                    # The results are in the history. A steer goes in next, and then the hook holds.
                     self._intact = not self._calls
                     if not (self._unechoed and self._server.trust):
                         self._interrupt()
                 if usage:
                     self._responded()
-                    self._count_ungated()
+                    self._count_without_hook()
                     notify(usage)
                     window = message.params["tokenUsage"]["modelContextWindow"]
                     notify(agent.ContextUsed(usage.input_tokens + usage.output_tokens, window))
@@ -329,7 +330,7 @@ class CodexRun:
             case wire.Error(params=report):
                 if self._released_at:
                     self._interrupt()
-                self._count_ungated()
+                self._count_without_hook()
                 notify(failures.failure(report["error"], will_retry=report["willRetry"]))
             case wire.ToolCall(params=params) if not self._aborted:
                 self._responded()
@@ -433,7 +434,7 @@ class CodexRun:
             self._alive_at = now
             self._line.tell(agent.Alive())
 
-    def _count_ungated(self) -> None:
+    def _count_without_hook(self) -> None:
         """With no hook to say that a request left, its end has to."""
         if self._server and not self._server.trust:
             self._line.tell(agent.Requested())

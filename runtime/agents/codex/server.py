@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from runtime.agents.codex import failures, items, launch, login_stamp, shapes, terms, wire
+from runtime.agents.codex import items, launch, login_stamp, shapes, terms, wire
 from runtime.agents.codex.release_hook import ReleaseHook
 from runtime.agents.codex.rpc import Gone, Rpc, RpcError
 from runtime.agents.codex.sandbox import Sandbox
@@ -15,6 +15,7 @@ from runtime.agents.codex.shapes import Json
 from runtime.agents.codex.terms import Terms
 from runtime.protocols.agent import Setup, ToolResult, Usage
 from runtime.support.errors import LastwordError
+from runtime.support.text import sentence
 
 PATIENCE_S = 10.0  # for what a healthy Codex does at once
 _TURNS_KEPT = 64
@@ -79,7 +80,7 @@ def bounded(*counts: int) -> Usage:
 
 
 class Server:
-    def __init__(self, rpc: Rpc, sandbox: Sandbox, foreign: str) -> None:
+    def __init__(self, rpc: Rpc, sandbox: Sandbox, foreign: Callable[[], str]) -> None:
         self.rpc = rpc
         self.threads: dict[str, Thread] = {}
         self.config: Json = {}  # holds credentials: never log it
@@ -95,9 +96,9 @@ class Server:
     @classmethod
     @asynccontextmanager
     async def start(
-        cls, sandbox: Sandbox, hook: ReleaseHook | None = None, foreign: str = ""
+        cls, sandbox: Sandbox, hook: ReleaseHook | None = None, foreign: Callable[[], str] = str
     ) -> AsyncIterator[Self]:
-        """Raises `LastwordError`. `foreign` is the result of a call from no turn of ours."""
+        """Raises `LastwordError`. `foreign` gives the result of a call from no turn of ours."""
         env, more = sandbox.prepare(), hook.overrides() if hook else []
         if not sandbox.options.connectors:
             more += launch.NO_CONNECTORS
@@ -129,7 +130,7 @@ class Server:
                 raise Killed("Codex was killed as it started. Is memory short?") from None
             cause = str(error) or self.rpc.complaint.rpartition("Error:")[2] or "it exited"
             raise LastwordError(
-                f"Codex did not start: {failures.sentence(cause)}\n"
+                f"Codex did not start: {sentence(cause)}\n"
                 f"Check its config, {self._sandbox.codex_home / 'config.toml'}."
             ) from None
 
@@ -194,7 +195,7 @@ class Server:
 
     def turn_away(self, message: wire.Message) -> None:
         if isinstance(message, wire.ToolCall):
-            self.rpc.answer(message, items.tool_result(ToolResult(False, self._foreign)))
+            self.rpc.answer(message, items.tool_result(ToolResult(False, self._foreign())))
         elif message.id is not None:
             self.rpc.refuse(message, "This is not part of the turn under way.")
 

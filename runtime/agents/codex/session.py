@@ -9,7 +9,6 @@ from typing import Protocol
 
 from runtime.agents.codex import cli_threads, compaction, marks, wire
 from runtime.agents.codex.background import Background
-from runtime.agents.codex.rpc import Gone, RpcError
 from runtime.agents.codex.server import Server, Thread
 from runtime.agents.codex.shapes import Json, TurnStartResponse
 from runtime.agents.codex.supervisor import Supervisor
@@ -77,7 +76,7 @@ class CodexSession:
             self.end_work(self._roots)
 
     async def compact(self, setup: Setup, line: Line) -> None:
-        """Raises `AgentError`. An outdated thread is compacted as it is, and moves afterwards."""
+        """An outdated thread is compacted as it is, and moves afterwards."""
         try:
             async with self.lock:
                 threads = self.threads(await self.codex.reachable())
@@ -85,8 +84,6 @@ class CodexSession:
                     raise AgentError(_HELD if threads.found_held else _LOST)
                 if (mended := await compaction.compact(threads, thread, setup)) is not thread:
                     line.tell(Opened(mended.id, mended.model))
-        except (Gone, RpcError) as error:
-            raise AgentError(str(error) or "Codex exited. Please try again.") from None
         finally:
             self._rest()
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 from runtime.agents.codex import checks, shapes, wire
 from runtime.agents.codex import server as servers
@@ -47,7 +48,6 @@ class Supervisor:
         self.wording = wording
         self.stall_timeout_s = stall_timeout_s
         self._sandbox = sandbox
-        self._foreign = wording("results.foreign")
         self.clock = clock
         self._reroute = reroute
         self._server: Server | None = None
@@ -81,7 +81,8 @@ class Supervisor:
             await self.clock.sleep(backoff(failures, first=0.05))
 
     async def _serve(self, reports: Reports) -> None:
-        async with Server.start(self._sandbox, self.hook, self._foreign) as server:
+        foreign = partial(self.wording, "results.foreign")
+        async with Server.start(self._sandbox, self.hook, foreign) as server:
             account = await checks.login(server, self._sandbox)
             if not self._server:
                 await checks.sandbox_starts(server, self._sandbox)
@@ -132,7 +133,8 @@ class Supervisor:
         try:
             listed = await (await self.reachable()).models()
         except (Gone, RpcError) as error:
-            raise AgentError(f"Codex cannot list its models: {error or 'it exited'}.") from None
+            cause = str(error) or "it exited"
+            raise AgentError(f"Codex cannot list its models: {cause}.") from None
         return [
             Model(
                 each["id"],

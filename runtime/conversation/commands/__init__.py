@@ -1,4 +1,4 @@
-"""The chat's commands and buttons. Each is answered at once, during a turn too."""
+"""The chat's commands and buttons. They wait for no turn, but some hold the input after them."""
 
 import logging
 from collections import Counter
@@ -18,6 +18,7 @@ from runtime.protocols.messages import RUN, Address, Kind, Send, unknown_command
 from runtime.store.records import Item
 from runtime.store.store import Store
 from runtime.support.tasks import Tasks
+from runtime.support.text import literal
 from runtime.turn import notices
 
 log = logging.getLogger(__name__)
@@ -132,7 +133,7 @@ class Commands:
         try:
             answer = await pending
         except AgentError as error:
-            answer = notices.literal(str(error))
+            answer = literal(str(error))
         except Exception:
             log.exception("A command failed.", extra={"conversation": conversation.address})
             answer = notices.BUG

@@ -1,6 +1,6 @@
 """/agent, and the offer to try another agent that follows a usage limit."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable
 from dataclasses import replace
 
 from runtime.agents.links import Links
@@ -8,13 +8,11 @@ from runtime.conversation.commands.command import Answer
 from runtime.conversation.commands.control import meanwhile
 from runtime.conversation.conversation import Conversation
 from runtime.conversation.menu import Choice, Menu
-from runtime.protocols.messages import Inbound
+from runtime.protocols.channel import Accept
 from runtime.store.inbox import AGAIN
 from runtime.store.records import Item
 from runtime.store.store import Store
-from runtime.turn.notices import literal
-
-Accept = Callable[[Sequence[Inbound]], Awaitable[None]]
+from runtime.support.text import literal
 
 
 def agent(

@@ -12,7 +12,8 @@ from runtime.conversation.conversation import Conversation
 from runtime.conversation.menu import Choice, Menu
 from runtime.store.records import Item
 from runtime.support.secrets import scrub
-from runtime.turn.notices import NO_PROJECT, literal
+from runtime.support.text import literal
+from runtime.turn.notices import NO_PROJECT
 from runtime.workspace.git.values import GitError, Worktree
 from runtime.workspace.machines import AnyGit, Machines
 from runtime.workspace.projects import Projects

@@ -6,7 +6,8 @@ from runtime.conversation.budget import Budget
 from runtime.conversation.commands.command import Answer
 from runtime.conversation.conversation import Conversation
 from runtime.store.records import Item
-from runtime.turn.notices import NOT_YOURS, literal
+from runtime.support.text import literal
+from runtime.turn.notices import NOT_YOURS
 
 
 def stop(conversation: Conversation, item: Item, _: str) -> Awaitable[Answer] | Answer:

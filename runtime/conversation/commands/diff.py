@@ -10,7 +10,8 @@ from runtime.conversation.conversation import Conversation
 from runtime.protocols.channel import ChannelAbilities
 from runtime.protocols.messages import Send
 from runtime.store.records import Item
-from runtime.turn.notices import NO_PROJECT, block, literal
+from runtime.support.text import block, literal
+from runtime.turn.notices import NO_PROJECT
 from runtime.workspace.git.values import GitError
 from runtime.workspace.machines import AnyGit, Machines
 from runtime.workspace.projects import Projects

@@ -8,7 +8,8 @@ from runtime.conversation.conversation import COPY_S, Conversation
 from runtime.protocols.agent import HandedOff, HandOff
 from runtime.store.records import Item
 from runtime.support.secrets import scrub
-from runtime.turn.notices import NO_PROJECT, block, literal
+from runtime.support.text import block, literal
+from runtime.turn.notices import NO_PROJECT
 from runtime.workspace import remote
 from runtime.workspace.projects import Projects
 

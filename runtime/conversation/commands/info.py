@@ -13,7 +13,7 @@ from runtime.protocols.messages import Send
 from runtime.store.records import Item
 from runtime.store.store import Store
 from runtime.support.secrets import scrub
-from runtime.turn.notices import literal
+from runtime.support.text import literal
 from runtime.workspace.git.values import GitError
 from runtime.workspace.machines import Machines
 from runtime.workspace.projects import Projects

@@ -10,7 +10,7 @@ from runtime.protocols.channel import Channel
 from runtime.protocols.extensions import MENU, MenuEntry
 from runtime.store.records import Item
 from runtime.support.secrets import scrub
-from runtime.turn.notices import excerpt, literal
+from runtime.support.text import excerpt, literal
 from runtime.workspace.machines import Machines
 from runtime.workspace.projects import Projects
 

@@ -9,8 +9,8 @@ from runtime.conversation.menu import Choice, Menu
 from runtime.events.jobs import Jobs
 from runtime.store.jobs import BackgroundCommand
 from runtime.store.records import Item
+from runtime.support.text import excerpt
 from runtime.support.times import in_words
-from runtime.turn.notices import excerpt
 
 LINE_CHARS = 120
 NOT_YOURS = "Only a member or an owner can cancel what somebody else asked for."

@@ -21,7 +21,8 @@ from runtime.protocols.messages import Role
 from runtime.store.records import Item
 from runtime.store.reports.people import Spending, Tokens
 from runtime.store.store import Store
-from runtime.turn.notices import literal, who
+from runtime.support.text import literal
+from runtime.turn.notices import who
 
 
 async def model(conversation: Conversation, item: Item, arguments: str) -> str | Menu:

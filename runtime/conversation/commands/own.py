@@ -11,7 +11,7 @@ from runtime.support import limits
 from runtime.support.clock import Clock
 from runtime.support.guard import Fault, guarded
 from runtime.support.secrets import scrub
-from runtime.turn.notices import literal
+from runtime.support.text import literal
 
 
 async def run(

@@ -5,11 +5,13 @@ from runtime.channels import Channels
 from runtime.conversation.conversation import Conversation
 from runtime.conversation.menu import Choice, Menu
 from runtime.outbox.outbox import Outbox
+from runtime.protocols.channel import Refused
 from runtime.protocols.messages import Address, Role, Send
 from runtime.roster import Roster
 from runtime.store.records import Item
 from runtime.support import secrets
-from runtime.turn.notices import literal, who
+from runtime.support.text import literal
+from runtime.turn.notices import who
 
 _REMOVE = "remove"
 
@@ -32,8 +34,10 @@ async def invite(
     if not (link := channel.invitation(code)):
         return f"I cannot make a link on {channel.name}. Allow them in config.toml, then /reload."
     door.invite(code, Role(role), item.inbound.person or "", address)
-    await outbox.insist(address, Send(literal(link)))  # a delivery would store the code
+    result = await outbox.insist(address, Send(literal(link)))  # a delivery would store the code
     secrets.hide(code)  # a reply might quote it
+    if isinstance(result, Refused):
+        return f"I could not send the link ({literal(result.reason)}). Please try again."
     return f"Whoever opens that link first becomes a {role}. It works once, for a day."
 
 

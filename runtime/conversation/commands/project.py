@@ -7,7 +7,7 @@ from runtime.conversation.commands.resume import Resume
 from runtime.conversation.conversation import Conversation
 from runtime.conversation.menu import Choice, Menu
 from runtime.store.records import Item
-from runtime.turn.notices import literal
+from runtime.support.text import literal
 from runtime.workspace.projects import Projects, is_missing
 
 

@@ -22,8 +22,9 @@ from runtime.store.records import Earlier, Item
 from runtime.store.store import Store
 from runtime.support.clock import Clock
 from runtime.support.secrets import scrub
+from runtime.support.text import excerpt, literal, shortened
 from runtime.support.times import ago
-from runtime.turn.notices import NO_PROJECT, excerpt, literal, needs_role, shortened
+from runtime.turn.notices import NO_PROJECT, needs_role
 from runtime.workspace.projects import Projects
 
 SHOWN = 10  # of each kind

@@ -14,7 +14,7 @@ from runtime.protocols.agent import AgentError, ListSkills, Skill, Skills
 from runtime.protocols.messages import Address, Kind
 from runtime.store.records import Item
 from runtime.store.store import Store
-from runtime.turn.notices import literal
+from runtime.support.text import literal
 
 _ALIKE = 0.75  # two letters of four are swapped, or one of four is wrong
 

@@ -27,6 +27,9 @@ from runtime.store.reports.repeats import unmarked_repeats
 from runtime.store.schema import require_current, verify
 from runtime.store.tables import (
     ABSENT,
+    BACKGROUND_KEY,
+    FLOODED,
+    JOB_KEY,
     PRUNED,
     BackgroundRow,
     DeliveryRow,
@@ -38,10 +41,11 @@ from runtime.store.tables import (
 )
 from runtime.store.timeline import Moment
 from runtime.support.clock import stamp, unstamp
+from runtime.support.limits import SERVER_ERRORS_S
 
 GRACE_S = 600  # far above any back-off
 EVENT_GRACE_S = 3600 + GRACE_S  # a source's hourly cap may hold its events
-PATIENCE_S = 86_400 + GRACE_S  # how long the outbox repeats a send after server errors
+PATIENCE_S = SERVER_ERRORS_S + GRACE_S
 
 _OWED_A_WORD = col(InboxRow.kind).not_in([Kind.PRESS, PRUNED])
 _SETTLED = col(InboxRow.settled_at).is_not(None)
@@ -71,7 +75,7 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class Audit:
     inputs: dict[str, int]  # how many met each fate
     findings: list[Finding]
     dropped: dict[str, int]  # how many inputs were dropped for each reason
@@ -80,7 +84,7 @@ class Report:
     background: dict[str, int]  # likewise, of background commands
 
 
-def audit(database: Path, now: float, since: float | None = None) -> Report:
+def audit(database: Path, now: float, since: float | None = None) -> Audit:
     """With `since`, it leaves out what was over before then, and the search for damage."""
     require_current(database)
     if since is None:
@@ -105,7 +109,7 @@ def audit(database: Path, now: float, since: float | None = None) -> Report:
                 reasons[fate][reason or "no cause was recorded"] = number
         reasons["jobs"] = _outcomes(db, JobRow, "pending", scope["job"])
         reasons["background"] = _outcomes(db, BackgroundRow, "running", scope["command"])
-        return Report(dict(fates.most_common()), findings, **reasons)
+        return Audit(dict(fates.most_common()), findings, **reasons)
 
 
 def _not_over(ended_at: Any, since: float | None) -> ColumnElement[bool]:
@@ -246,13 +250,13 @@ def _job_rules(now: float) -> Iterator[Rule]:
             col(JobRow.ended_at).is_(None), JobRow.due_at < stamp(now - GRACE_S)
         ),
     )
-    has_input = _has_key("job:" + cast(JobRow.id, String) + ":1")
+    has_input = _has_key(JOB_KEY + cast(JobRow.id, String) + ":1")
     yield "counts as fired, but has no input", jobs.where(outcome == Ending.FIRED, ~has_input)
     yield "was given up, since its row could not be read", jobs.where(outcome == Ending.UNREADABLE)
 
 
 def _background_rules() -> Iterator[Rule]:
-    has_report = _has_key("background:" + cast(BackgroundRow.id, String))
+    has_report = _has_key(BACKGROUND_KEY + cast(BackgroundRow.id, String))
     owed_one = col(BackgroundRow.outcome).is_distinct_from(Ending.CLOSED)
     yield (
         "has ended, and was never reported",
@@ -301,7 +305,7 @@ def _stuck_sends(db: Session, now: float) -> Iterator[tuple[int, str]]:
 def _flood_wait_end(db: Session, target: str) -> float:
     """A flood wait may hold a topic, its whole chat, or its whole channel."""
     held = [target, target.rpartition("/")[0], target.partition(":")[0]]
-    its_own = col(MemoRow.key).in_([f"flood:{each}" for each in held])
+    its_own = col(MemoRow.key).in_([f"{FLOODED}{each}" for each in held])
     return db.exec(select(func.max(cast(MemoRow.value, Float))).where(its_own)).one() or 0
 
 

@@ -1,7 +1,5 @@
 """Who spent what, and who allowed what."""
 
-import json
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +7,8 @@ from sqlmodel import Session, col, select
 
 from runtime.store.connection import visit
 from runtime.store.schema import require_current
-from runtime.store.tables import ApprovalRow, MemoRow, SpendingRow
+from runtime.store.tables import ApprovalRow, SpendingRow
 from runtime.support.clock import stamp
-from runtime.support.errors import LastwordError
-from runtime.support.memos import Memos
 
 DAYS = 30
 
@@ -72,15 +68,6 @@ def approvals(
         )
     with visit(database) as db:
         return [*reversed(db.exec(query.order_by(col(ApprovalRow.id).desc()).limit(limit)).all())]
-
-
-def stored_memos(database: Path, prefix: str = "access:") -> Memos:
-    """For use outside the bot: nothing is saved. Empty if there is nothing to read."""
-    known = {}
-    with suppress(LastwordError, ValueError), visit(database) as db:
-        query = select(MemoRow).where(col(MemoRow.key).startswith(prefix))
-        known = {row.key: json.loads(row.value) for row in db.exec(query)}
-    return Memos(known, lambda key, value: None)
 
 
 def _sum(rows: list[SpendingRow]) -> Tokens:

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Select, func
 from sqlmodel import Session, col, select
 
-from runtime.store.clauses import among
+from runtime.store.clauses import UNANSWERED, among
 from runtime.store.connection import visit
 from runtime.store.reports.stats import TIMED_TURNS
 from runtime.store.tables import DeliveryRow, InboxRow
@@ -17,13 +17,11 @@ Row = dict[str, Any]
 _SENDS = select(DeliveryRow.id, DeliveryRow.intent, DeliveryRow.state).add_columns(
     col(DeliveryRow.attempts), col(DeliveryRow.settled_at)
 )
-_UNANSWERED = select(func.count(), func.min(InboxRow.received_at)).where(
-    col(InboxRow.settled_at).is_(None)
-)
+_WAITING = select(func.count(), func.min(InboxRow.received_at)).where(UNANSWERED)
 
 
 @dataclass(frozen=True, slots=True)
-class News:
+class Recent:
     turns: list[Row]  # that have ended
     sends: list[Row]  # that the outbox is done with
     open_turns: int
@@ -62,10 +60,12 @@ class Tally:
             self._turns = _Bookmark(db, TIMED_TURNS, "ended_at")
             self._sends = _Bookmark(db, _SENDS, "settled_at")
 
-    def news(self) -> News:
+    def news(self) -> Recent:
         with visit(self._database) as db:
             turns, sends = self._turns.read(db), self._sends.read(db)
-            unanswered, oldest = db.exec(_UNANSWERED).one()
+            unanswered, oldest = db.exec(_WAITING).one()
         # Only now, so that a read that fails loses nothing.
         turns, sends = self._turns.move_past(turns), self._sends.move_past(sends)
-        return News(turns, sends, len(self._turns.open), len(self._sends.open), unanswered, oldest)
+        return Recent(
+            turns, sends, len(self._turns.open), len(self._sends.open), unanswered, oldest
+        )

@@ -25,6 +25,7 @@ from runtime.protocols.agent import (
     Trouble,
 )
 from runtime.protocols.agent_base import Agent, AgentAbilities, Reports
+from runtime.support.text import literal
 from runtime.turn import notices
 from runtime.workers.bot_end.connection import Connection, Gone
 from runtime.workers.bot_end.fleet import Fleet
@@ -167,7 +168,7 @@ class RemoteAgent(Agent):
         if isinstance(news, LastNews):
             self._given.pop(exchange, None)
         if isinstance(news, Ended) and news.failure:
-            notice = notices.on_worker(notices.failed(news.failure), worker)
+            notice = notices.on_worker(notices.failed(news.failure), literal(worker))
             news = replace(news, failure=replace(news.failure, notice=notice))
         self._reports.send(news, None if isinstance(news, ConversationNews) else exchange)
 

@@ -27,6 +27,7 @@ from runtime.protocols.agent_base import Agent
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.tasks import Tasks
+from runtime.support.text import literal
 from runtime.turn import notices
 from runtime.workers.messages import Body, Claim, Frame, Offer, Refused, RunGit, SendFile
 from runtime.workers.pipe import Pipe
@@ -129,7 +130,7 @@ class Shift:
                     raise LastwordError(f"The worker {self._folders.worker} has no agent {name}.")
                 order = await self._as_here(order, exchange.link.agent)
             except LastwordError as error:
-                notice = notices.literal(str(error))
+                notice = literal(str(error))
                 self._hear(order.id, Ended(Failure(Trouble.OTHER, str(error), notice=notice)))
             else:
                 exchange.preparing = None

@@ -1,0 +1,21 @@
+"""The bot's memos, for a process that is not the bot."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from sqlmodel import col, select
+
+from runtime.store.connection import visit
+from runtime.store.tables import MemoRow
+from runtime.support.errors import LastwordError
+from runtime.support.memos import Memos
+
+
+def stored_memos(database: Path, prefix: str = "access:") -> Memos:
+    """Nothing that is set in them is saved. Empty if there is nothing to read."""
+    known = {}
+    with suppress(LastwordError, ValueError), visit(database) as db:
+        query = select(MemoRow).where(col(MemoRow.key).startswith(prefix))
+        known = {row.key: json.loads(row.value) for row in db.exec(query)}
+    return Memos(known, lambda key, value: None)

@@ -1,0 +1,30 @@
+"""Other people's text, made fit for a message."""
+
+import re
+
+from runtime.support.secrets import scrub
+
+
+def literal(text: str) -> str:
+    """Markdown that shows this text as it is."""
+    return re.sub(r"([\\`*_\[\]<>~|#&!])", r"\\\1", text)
+
+
+def block(text: str, language: str = "") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def excerpt(text: str, most: int) -> str:
+    """As `literal`, on one line, and cut to that many characters."""
+    return literal(shortened(text, most))
+
+
+def shortened(text: str, most: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= most else f"{line[: most - 1]}…"
+
+
+def sentence(text: str) -> str:
+    """What a program printed, on one short line and without secrets."""
+    return " ".join(scrub(text).split())[:400]
