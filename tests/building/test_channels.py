@@ -65,7 +65,7 @@ async def test_no_secret_reaches_it_whatever_the_agent_says(chat, rooms):
 async def test_input_that_cannot_be_stored_is_the_channels_error_alone(chat, rooms):
     chat.model.will(final("Hello."))
     await chat.start()
-    with pytest.raises(Exception, match="utf-8"):
+    with pytest.raises(Exception, match="bytes"):
         await rooms.say("Look", attachments=[Attachment(Media.FILE, name="a", ref=b"\xff")])
     await rooms.say("Hello")
     await chat.settle()
