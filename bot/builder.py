@@ -32,6 +32,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 TIMEOUT_S = 60
 
+_HEALTH_CHECKS = ("intake", "outbox", "store", "temporal")  # /healthz lists agents beside these
+
 
 class Bot:
     """With no `settings`, it reads config.toml and the environment when it starts.
@@ -144,15 +146,7 @@ class Bot:
     def add_agent(self, agent: Agent) -> None:
         """The setting `agent.name` makes it the one that answers."""
         agents = self.additions.agents
-        taken = {
-            *agents,
-            "codex",
-            "claude",
-            "intake",
-            "outbox",
-            "store",
-            "temporal",
-        }  # the last four are in /healthz
+        taken = {*agents, "codex", "claude", *_HEALTH_CHECKS}
         agents[self._free("agent", _name_of(agent, Agent), taken)] = agent
 
     def _free(self, kind: str, name: str, taken: Collection[str]) -> str:

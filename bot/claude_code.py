@@ -1,8 +1,6 @@
 """Whether a bot has Claude Code as an agent. If not, none of its code is imported."""
 
-import tomllib
 from collections.abc import Mapping
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -55,11 +53,6 @@ def build(
         return []
     from runtime.agents.claude.agent import Claude
     from runtime.agents.claude.site import Site
-
-    config = {}
-    with suppress(OSError, ValueError):
-        config = tomllib.loads((codex.codex_home / "config.toml").read_text("utf-8"))
-    codex.learn_secrets(config)  # Codex may never start, and its keys must be withheld even so
 
     def policy() -> Policy:
         trusted = codex.policy.workspaces if settings.codex.trust_projects else ()

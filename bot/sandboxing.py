@@ -2,7 +2,9 @@
 
 import os
 import sys
+import tomllib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,7 +34,11 @@ def build(
     own = [*programs.installation(), Path(__file__).parent, settings.agent.prompts]
     policy = policy.protecting(filter(None, own))
     sources = (path for _, path in _source_files(settings, policy, env))
-    return Sandbox(policy.protecting(sources), settings.codex, env)
+    sandbox, config = Sandbox(policy.protecting(sources), settings.codex, env), {}
+    with suppress(OSError, ValueError):  # Codex reports a broken config
+        config = tomllib.loads((sandbox.codex_home / "config.toml").read_text("utf-8"))
+    sandbox.learn_secrets(config)  # Codex may never start, and its keys must be withheld even so
+    return sandbox
 
 
 def check(settings: Settings, policy: Policy, home: Home, env: Mapping[str, str]) -> None:

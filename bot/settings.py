@@ -30,7 +30,6 @@ from pydantic_settings import (
 )
 
 from runtime.agents.codex.options import CodexOptions
-from runtime.protocols.messages import Address
 from runtime.protocols.options import (
     AccessOptions,
     AgentOptions,
@@ -188,15 +187,6 @@ class Settings(Section):
     def further_channels(self) -> tuple[str, ...]:
         """Those that only a section turns on. No source of events may then go by their name."""
         return ("matrix",) if self.matrix else ()
-
-    @property
-    def owner(self) -> Address | None:
-        """Where events go that name no target: the first allowed user who is an owner."""
-        users = [Address("telegram", str(each)) for each in self.telegram.allow_users]
-        users += (
-            [Address("matrix", each) for each in self.matrix.allow_users] if self.matrix else []
-        )
-        return min(users, key=lambda each: str(each) not in self.access.owners, default=None)
 
 
 class _WithEnvironment(BaseSettings, Settings):

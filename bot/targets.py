@@ -42,8 +42,8 @@ def event(
 
 def _find(target: str | None, channels: Channels) -> Address:
     try:
-        named = channels.default_target
-        named = named if target is None else Address.parse(target, channels.address_form)
+        form = channels.address_form
+        named = channels.default_target() if target is None else Address.parse(target, form)
     except ValueError as error:
         raise LastwordError(f"target: {error}.") from None
     if named is None:

@@ -4,10 +4,10 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 
 from runtime.protocols.channel import Channel, Door, Host
-from runtime.protocols.messages import Address
+from runtime.protocols.messages import Address, Role
 from runtime.support.clock import Clock, backoff
 from runtime.support.errors import LastwordError
 from runtime.support.guard import Fault, guarded
@@ -44,9 +44,11 @@ class Channels:
         """By an owner, from the chat."""
         return self._door is not None and self._door.chat(address) is False
 
-    @property
     def default_target(self) -> Address | None:
-        return next((each.default_target for each in self if each.default_target), None)
+        """Of the channels' own, an owner's chat comes first. It follows /people."""
+        found, door = [*filter(None, (each.default_target for each in self))], self._door
+        owners = (each for each in found if door and door.role(str(each)) is Role.OWNER)
+        return next(chain(owners, found), None)
 
     @property
     def address_form(self) -> str:

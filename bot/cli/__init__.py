@@ -11,7 +11,7 @@ import typer
 from runtime.support import machine
 from runtime.support.errors import LastwordError
 
-from . import inspection, notify, running, setup
+from . import inspection, notify, running, setup, upkeep
 
 app = typer.Typer(
     help="A Codex agent behind a Telegram bot. Every accepted message gets a last word.",
@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (setup, running, notify, inspection):
+for module in (setup, running, notify, inspection, upkeep):
     app.add_typer(module.commands)
 
 

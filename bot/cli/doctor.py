@@ -21,7 +21,7 @@ from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 from runtime.workspace.policy import Policy
 
-from .. import claude_code, differences, sandboxing, targets, vetting, working
+from .. import claude_code, differences, sandboxing, stored_access, targets, vetting, working
 from ..additions import Additions
 from ..builder import Bot
 from ..channels import BUILT_IN, Channel, matrix
@@ -88,7 +88,7 @@ async def examine(bot: Bot, *, model: bool = False) -> bool:
         sandbox = sandboxing.build(settings, home, os.environ)
         agents[:0] = claude_code.build(settings, home, sandbox, os.environ, wording, Clock())
         vetting.configure_agents(settings, agents)
-        _events(settings, own)
+        _events(settings, own, home)
         found = str(home.config) if home.config.exists() else "From the environment alone."
         report.ok("As the bot gives them." if bot.given_settings else found)
     if not settings:
@@ -151,12 +151,13 @@ def _running(settings: Settings, running: differences.Digests) -> str:
     return "The running bot has these settings."
 
 
-def _events(settings: Settings, own: Additions) -> None:
+def _events(settings: Settings, own: Additions, home: Home) -> None:
     for name in settings.sources:
         event.source_name(name, (*BUILT_IN, *settings.further_channels, *own.channels))
-    target = settings.owner or Channels(own.channels.values(), Clock()).default_target
+    target = stored_access.default_target(settings, home)
+    target = target or Channels(own.channels.values(), Clock()).default_target()
     for name, options in settings.schedules.items():
-        Schedule(name, options, target, time.time())
+        Schedule(name, options, lambda: target, time.time())
 
 
 def _added(own: Additions) -> str:
@@ -199,11 +200,22 @@ async def _telegram(report: _Report, settings: Settings, others: list[Channel], 
             raise LastwordError(
                 "Nobody is allowed. Run `lastword init`, or set telegram.allow_users."
             )
-        report.ok(_people(settings, [profile.channel(settings.telegram), *others], home))
+        report.ok(
+            _people(
+                settings,
+                [
+                    profile.channel(
+                        settings.telegram, stored_memos(home.database, "telegram:moved:")
+                    ),
+                    *others,
+                ],
+                home,
+            )
+        )
     with report.check("webhook"):
         report.ok(_webhook(settings.telegram, bot))
     with report.check("groups"):
-        report.ok(_groups(settings.telegram, bot))
+        report.ok(_groups(stored_access.roster(settings, home), bot))
 
 
 def _people(settings: Settings, served: list[Channel], home: Home) -> str:
@@ -234,10 +246,10 @@ def _webhook(options: TelegramOptions, bot: Profile) -> str:
     return f"Set, at {bot.webhook_host}."
 
 
-def _groups(options: TelegramOptions, bot: Profile) -> str:
+def _groups(roster: Roster, bot: Profile) -> str:
     if not bot.privacy_mode:
         return "Privacy mode is off, so mentions reach the bot."
-    if not options.allow_groups:
+    if not any(each.channel == "telegram" for each in roster.groups()):
         return "Privacy mode is on, which matters only once you allow a group."
     raise _Doubt(
         "Privacy mode is on, so a mention reaches the bot only where it is an admin.\n"

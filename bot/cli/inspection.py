@@ -1,24 +1,22 @@
-"""Commands that read or tidy the database. All but `restore` work while the bot runs."""
+"""Commands that read the database, whether or not the bot runs."""
 
 import json
-import os
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from .options import UNITS, Database, database_path, parse_time
+
 commands = typer.Typer()
 turns = typer.Typer()
 commands.add_typer(turns, name="turns")
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 _FOLLOW_EVERY_S = 0.5
 
 
@@ -28,27 +26,6 @@ class Outcome(StrEnum):
     stopped = "stopped"
     failed = "failed"
     open = "open"
-
-
-def _moment(text: str) -> float:
-    if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip()):
-        return max(0, time.time() - float(age[1]) * _UNITS[age[2]])
-    with suppress(ValueError):
-        moment = datetime.fromisoformat(text.strip())
-        if 1970 <= moment.year < 9999:
-            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    raise typer.BadParameter(
-        f"{text!r} is neither an age (30m, 12h, 7d) nor a UTC time (2026-03-01, 2026-03-01T14:30)"
-    )
-
-
-def _cutoff(text: str) -> float:
-    """A slip here would remove everything."""
-    if text.strip().endswith("m"):
-        raise typer.BadParameter(f"{text!r} could mean minutes or months. Use s, h, d or w")
-    if (moment := _moment(text)) > time.time():
-        raise typer.BadParameter(f"{text!r} is in the future")
-    return moment
 
 
 _FORM = "a conversation, such as telegram:CHAT or telegram:CHAT/TOPIC"
@@ -63,31 +40,25 @@ def _conversation(text: str) -> str:
         raise typer.BadParameter(str(error)) from None
 
 
-def _database(given: Path | None) -> Path:
-    from runtime.support.home import Home
-
-    return given or Home.from_environment().database
-
-
 @contextmanager
 def _reading(given: Path | None) -> Iterator[Path]:
     """SQLite keeps no checksums, so rubbish inside a value shows only when that value is used."""
-    from runtime.store.connection import Damaged
+    from runtime.support.errors import LastwordError
 
-    database = _database(given)
+    database = database_path(given)
     try:
         yield database
     except (KeyError, TypeError, ValueError) as error:
-        raise Damaged(database, f"a row makes no sense: {error!r}") from error
+        raise LastwordError(
+            f"Cannot read {database}: a row makes no sense ({error!r}). Either this command has a "
+            "bug, or the file is damaged. In that case, use `lastword restore BACKUP`."
+        ) from error
 
 
 def _when(meaning: str) -> object:
-    return typer.Option(parser=_moment, metavar="WHEN", help=meaning)
+    return typer.Option(parser=parse_time, metavar="WHEN", help=meaning)
 
 
-Database = Annotated[
-    Path | None, typer.Option(metavar="PATH", help="Another database, such as a backup.")
-]
 Since = Annotated[float | None, _when("From this age (30m, 12h, 7d) or UTC time (2026-03-01).")]
 Until = Annotated[float | None, _when("Before this age or UTC time.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -222,7 +193,7 @@ def stats(
     from ..inspect.reports import spending_text, stats_text
 
     if since is None:
-        since = (time.time() if until is None else until) - _UNITS["w"]
+        since = (time.time() if until is None else until) - UNITS["w"]
     with _reading(database) as path:
         figures = store.stats(path, since, until)
         spent = people.by_person(path, time.time())
@@ -282,93 +253,9 @@ def inspect(
     from ..inspect.server import serving
 
     async def serve() -> None:
-        async with serving(_database(database), port) as link:
+        async with serving(database_path(database), port) as link:
             typer.echo(f"Open {link}\nAnyone with this link can read the chats. Ctrl-C stops.")
             await asyncio.Event().wait()
 
     with suppress(KeyboardInterrupt):
         asyncio.run(serve())
-
-
-@commands.command()
-def backup(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="A file that does not exist yet.")],
-    full: Annotated[
-        bool,
-        typer.Option("--full", help="A zip file with the config and the agent's threads as well."),
-    ] = False,
-    database: Database = None,
-) -> None:
-    """Copy the database to a new file."""
-    from runtime.support.home import Home
-
-    from . import backups
-
-    homes = (Home.from_environment(), _codex_home()) if full else None
-    backups.write(_database(database), path, full=homes)
-    typer.echo(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB).")
-    if full:
-        typer.echo(
-            "It holds the secrets in your config, so only you can read it. "
-            "The agent runs as you: keep it in LASTWORD_HOME, or off this machine."
-        )
-
-
-@commands.command()
-def restore(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="From `lastword backup`.")],
-) -> None:
-    """Put a backup in place, while the bot is stopped."""
-    from runtime.support.home import Home
-
-    from ..words import count
-    from . import backups
-
-    done = backups.restore(path, Home.from_environment(), _codex_home())
-    what = ["the database"] + ["the config"] * done.config
-    what += [count(done.threads, "thread")] * bool(done.threads)
-    what += [f"the keys of {name}" for name in done.keys]
-    typer.echo(f"Restored from {path}: {', '.join(what)}.")
-    if done.config:
-        typer.echo("The token and the allowlists are those of the backup: check them.")
-    if done.replaced:
-        typer.echo(f"What was there before is in {done.replaced}.")
-
-
-def _codex_home() -> Path:
-    from runtime.agents.codex.sandbox import home_as_named
-
-    return home_as_named(os.environ)
-
-
-@commands.command()
-def prune(
-    older_than: Annotated[
-        float | None,
-        typer.Option(
-            parser=_cutoff,
-            metavar="WHEN",
-            help="An age (90d) or UTC time. [default: store.retention_days]",
-        ),
-    ] = None,
-) -> None:
-    """Remove old turns and their files, but nothing unanswered or unsent."""
-    from runtime.store import upkeep
-    from runtime.support.errors import LastwordError
-    from runtime.support.home import Home
-
-    from ..settings import load
-    from ..words import count
-
-    home = Home.from_environment()
-    if older_than is None:
-        if not (days := load(home.config).store.retention_days):
-            raise LastwordError(
-                "Nothing was removed. Give an age (--older-than 90d), or set store.retention_days."
-            )
-        older_than = time.time() - days * _UNITS["d"]
-    gone = upkeep.prune(home, older_than)
-    typer.echo(
-        f"Removed {count(gone.turns, 'turn')}, {count(gone.inputs, 'input')}, "
-        f"{count(gone.sends, 'send')} and {count(gone.files, 'file')}."
-    )

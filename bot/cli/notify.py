@@ -2,8 +2,8 @@
 
 import io
 import os
+import re
 import sys
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
@@ -43,6 +43,7 @@ def notify(
     from runtime.store import inbox
     from runtime.support.home import Home
 
+    from .. import sandboxing
     from ..channels import BUILT_IN
     from ..settings import load
 
@@ -51,7 +52,7 @@ def notify(
     settings = load(home.config)
     address = _allowed(target, settings, home)
     name = event.source_name(source, (*BUILT_IN, *settings.further_channels))
-    _learn_secrets(settings, home)
+    sandboxing.build(settings, home, os.environ)  # it learns the secrets that a log may quote
     inbound = event.posted(name, address, _content(text), event_id or None)
     home.create()
     inbox.put_from_outside(home.database, inbound, time.time())
@@ -61,16 +62,18 @@ def notify(
 
 def _allowed(target: str | None, settings: "Settings", home: "Home") -> "Address":
     from runtime.protocols.messages import Address
-    from runtime.roster import Roster
     from runtime.store.reports.memos import stored_memos
-    from runtime.support.clock import Clock
-    from runtime.support.memos import Memos
 
+    from .. import stored_access
     from ..channels.matrix.rooms import Rooms
     from ..channels.telegram.chats import ADDRESS_FORM, NAME, Chats
 
     try:
-        address = settings.owner if target is None else Address.parse(target, ADDRESS_FORM)
+        address = (
+            stored_access.default_target(settings, home)
+            if target is None
+            else Address.parse(target, ADDRESS_FORM)
+        )
     except ValueError as error:
         raise LastwordError(f"--target: {error}.") from None
     if address is None:
@@ -78,11 +81,10 @@ def _allowed(target: str | None, settings: "Settings", home: "Home") -> "Address
             "There is nobody to tell: telegram.allow_users is empty. "
             "Run `lastword init`, or give --target."
         )
-    chats = map(str, (*settings.telegram.allow_users, *settings.telegram.allow_groups))
     on_matrix = settings.matrix if address.channel == "matrix" else None
     if address.topic and not (on_matrix or address.topic.isdecimal()):
         raise LastwordError(f"--target: {target!r} is not {ADDRESS_FORM}.")
-    decided = Roster([], settings.access, stored_memos(home.database), Clock()).chat(address)
+    decided = stored_access.roster(settings, home).chat(address)
     if decided is False:
         raise LastwordError(f"{address} was removed with /people. Give another --target.")
     if on_matrix:
@@ -93,24 +95,20 @@ def _allowed(target: str | None, settings: "Settings", home: "Home") -> "Address
         raise LastwordError(
             f"--target {address} is not allowed. Add it to matrix.allow_users or allow_rooms."
         )
-    if address.channel != NAME or not (decided or address.chat in chats):
+    if address.channel != NAME:
         raise LastwordError(
-            f"--target {address} is not allowed. Add it to telegram.allow_users or allow_groups."
+            f"--target {address} is not allowed. This command knows Telegram and Matrix. "
+            "For another channel, use POST /events."
         )
-    known = Chats(settings.telegram, Memos({}, lambda key, value: None))
-    return known.address(int(address.chat), int(address.topic or 0))
-
-
-def _learn_secrets(settings: "Settings", home: "Home") -> None:
-    """A log may quote the provider's key. The bot asks Codex for it, which is too slow here."""
-    import tomllib
-
-    from .. import sandboxing
-
-    sandbox, config = sandboxing.build(settings, home, os.environ), {}
-    with suppress(OSError, ValueError):  # the bot reports a broken config
-        config = tomllib.loads((sandbox.codex_home / "config.toml").read_text("utf-8"))
-    sandbox.learn_secrets(config)
+    chats = Chats(settings.telegram, stored_memos(home.database, f"{NAME}:moved:"))
+    if re.fullmatch(r"-?[0-9]+", address.chat):
+        found = chats.address(int(address.chat), int(address.topic or 0))
+        decided = stored_access.roster(settings, home).chat(found)
+        if chats.allows_chat(int(address.chat)) if decided is None else decided:
+            return found
+    raise LastwordError(
+        f"--target {address} is not allowed. Add it to telegram.allow_users or allow_groups."
+    )
 
 
 def _content(text: str | None) -> str:

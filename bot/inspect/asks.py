@@ -3,14 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from runtime.conversation.asks import DENY, VERDICTS
 from runtime.store.reports.history import Story
 from runtime.store.timeline import Moment
-
-_RESULTS = {
-    "Allow": "Allowed",
-    "Allow for this conversation": "Allowed for this conversation",
-    "Deny": "Denied",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +15,7 @@ class Ask:
 
 
 def was_allowed(closed: dict[str, Any]) -> bool:
-    return closed["answer"] not in (None, "Deny")
+    return closed["answer"] not in (None, DENY)
 
 
 def by_delivery(story: Story) -> dict[int, Ask]:
@@ -46,5 +41,5 @@ def by_delivery(story: Story) -> dict[int, Ask]:
 def _result(closed: dict[str, Any], is_approval: bool) -> str:
     if (answer := closed["answer"]) is None:
         return closed.get("verdict") or "Nobody answered"
-    result = _RESULTS.get(answer, answer) if is_approval else f"✓ {answer}"
+    result = VERDICTS.get(answer, answer) if is_approval else f"✓ {answer}"
     return f"{result} · {closed['by']}" if closed.get("by") else result

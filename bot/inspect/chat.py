@@ -147,7 +147,7 @@ def _said(row: DeliveryRow, title: str) -> Bubble:
     tone, remark = _FATES.get(row.state, ("plain", ""))
     if remark and row.error:
         remark += f": {row.error}"
-    text, made = parts.as_shown(row.text, row.parts)
+    text, made = parts.as_shown(row.text, row.parts if row.target.startswith("telegram:") else ())
     files = [File(each["name"], each["text"], content=each["content"]) for each in made]
     files += [
         File(name, photo=f"sends/{row.id}/photos/{number}" if is_photo(row, number) else None)

@@ -212,8 +212,10 @@ class Chat(Stage):
             for each in sessions:
                 each.process.kill()
             await self.until(lambda: all(e.life.done() for e in sessions), "the bot to miss it")
-        else:
+        elif link.agent.name == "codex":
             await self.crash_codex()
+        else:
+            raise TypeError(f"The kit cannot crash {link.agent.title}. Use restart(crash=True).")
 
     @property
     def _claude(self) -> Any:

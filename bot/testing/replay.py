@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
@@ -11,7 +11,7 @@ from runtime.conversation import schedule_tool
 from runtime.conversation.asks import ALLOW, ALLOW_ALWAYS
 from runtime.events.event import source_name
 from runtime.protocols.agent import Trouble
-from runtime.protocols.messages import Address
+from runtime.protocols.messages import Address, Send
 from runtime.store.reports.history import Story
 from runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
 from runtime.store.timeline import Moment
@@ -21,6 +21,7 @@ from runtime.turn import message_tool
 from runtime.turn.machine import TOO_MANY_CRASHES
 
 from ..channels import BUILT_IN, REPEAT_MARK
+from ..channels.telegram import parts
 from .stage import GROUP, USERS
 
 Json = dict[str, Any]
@@ -138,7 +139,7 @@ class Replay:
         self._begin(self._given([event for each in stretches[:first] for event in each]))
         gave_up = self._turn.error == TOO_MANY_CRASHES
         if self._turn.recoveries > limits.RECOVERIES:
-            self.left_out.add("other turns that were open, which earn a turn more recoveries")
+            self.left_out.add("what earned it more recoveries: other open turns, or its progress")
         crashes = self._turn.recoveries + gave_up - kinds.count(Moment.DIED)
         for number, (kind, stretch) in enumerate(zip(kinds, stretches, strict=True)):
             later = kinds[number + 1 :]
@@ -312,7 +313,7 @@ class Replay:
     # Telegram
 
     def _attempt(self, delivery: DeliveryRow, attempt: Json) -> None:
-        result, part = attempt["result"], delivery.parts[attempt["part"]]
+        result, part = attempt["result"], _on_telegram(delivery)[attempt["part"]]
         is_ask = delivery.intent == "notice" and not self._is_last_word(delivery)
         if is_ask or delivery.error == "dropped" or result == "never_left":
             return
@@ -354,6 +355,19 @@ def _stretches(events: tuple[TurnEventRow, ...]) -> list[list[TurnEventRow]]:
             stretches.append([])
         stretches[-1].append(event)
     return stretches
+
+
+def _on_telegram(delivery: DeliveryRow) -> Sequence[Json]:
+    """Its parts as the replay will send them, whichever channel they were made for."""
+    if delivery.target.startswith("telegram:"):
+        return delivery.parts
+    is_text = delivery.action == "send" and not delivery.details.get("files")
+    if is_text and len(same := parts.split(Send(delivery.text))) == len(delivery.parts):
+        return [dict(each) for each in same]
+    raise LastwordError(
+        f"A test replays a turn on Telegram. This one sent {delivery.target} a file, an edit, a "
+        "reaction or a long text, which would not look the same there."
+    )
 
 
 def _faults(attempt: Json, part: Json) -> list[str]:

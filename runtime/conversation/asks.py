@@ -34,7 +34,7 @@ ALLOW, ALLOW_ALWAYS, DENY = "Allow", "Allow for this conversation", "Deny"
 KEPT = 500  # closed requests, and questions that nobody is waiting on
 MOST_BUTTONS = 20  # more options than this are numbered
 
-_VERDICTS = {ALLOW: "Allowed", ALLOW_ALWAYS: "Allowed for this conversation", DENY: "Denied"}
+VERDICTS = {ALLOW: "Allowed", ALLOW_ALWAYS: "Allowed for this conversation", DENY: "Denied"}
 _LABEL = "done"  # the data of a button that only shows the verdict
 _UNDELIVERED, _EXPIRED = "Not delivered", "Expired"
 _STORED = {ALLOW: "once", ALLOW_ALWAYS: "granted", DENY: "denied"}
@@ -198,7 +198,7 @@ class Asks:
         if not self._may_answer(ask, press):
             self.toast(press, "Only a member or an owner can answer this.")
             return None
-        verdict = _VERDICTS.get(answer, f"✓ {answer}")
+        verdict = VERDICTS.get(answer, f"✓ {answer}")
         self.toast(press, verdict)
         self._close(ask, answer, verdict, press, press.message_id)
         return None if ask.awaited else (ask.question.text, answer)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 import anyio
@@ -40,7 +40,7 @@ class Sources:
     def __init__(
         self,
         options: Mapping[str, SourceOptions],
-        default_target: Address | None,
+        default_target: Callable[[], Address | None],
         accept: Accept,
         memos: Memos,
         clock: Clock,
@@ -115,15 +115,16 @@ class _Source:
         self,
         name: str,
         options: SourceOptions,
-        default_target: Address | None,
+        default_target: Callable[[], Address | None],
         accept: Accept,
         memos: Memos,
         clock: Clock,
         env: Mapping[str, str],
     ) -> None:
         self.name = name
-        self._target = (options.target or default_target) if options.surface_notifications else None
-        if options.surface_notifications and not self._target:
+        self._first_target = options.target or default_target()
+        self._default_target = default_target
+        if options.surface_notifications and not self._first_target:
             raise LastwordError(
                 f"sources.{name} has nowhere to send its events. "
                 "Set its target, or allow a person to chat with the bot."
@@ -184,13 +185,14 @@ class _Source:
                 await self._hand_over([each])
 
     async def _pushed(self, push: Push) -> None:
-        if self._target:
+        target = self._options.target or self._default_target() or self._first_target
+        if target and self._options.surface_notifications:
             crowded = self._waiting_chars > QUEUED_CHARS
             if crowded or self._waiting.full():
                 self.tried.set()  # the listing is behind this burst, and cannot be waited for
             if crowded:
                 await self._waiting.join()
-            await self._waiting.put(event.pushed(self.name, self._target, push.text, push.meta))
+            await self._waiting.put(event.pushed(self.name, target, push.text, push.meta))
             self._waiting_chars += len(push.text)
         elif not self._hinted:
             self._hinted = True

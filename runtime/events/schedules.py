@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, tzinfo
 
 from cronsim import CronSim, CronSimError
@@ -28,7 +28,7 @@ class Schedules:
     def __init__(
         self,
         options: Mapping[str, ScheduleOptions],
-        default_target: Address | None,
+        default_target: Callable[[], Address | None],
         accept: Accept,
         memos: Memos,
         clock: Clock,
@@ -68,7 +68,7 @@ class Schedules:
             if now >= due.timestamp():
                 # After a crash between these two steps the due time is the same: a repeat.
                 fired = event.scheduled(
-                    schedule.name, schedule.target, schedule.prompt, due.isoformat()
+                    schedule.name, schedule.target(), schedule.prompt, due.isoformat()
                 )
                 await hand_over(self._accept, [fired], self._clock)
             since = self._note(schedule, now)
@@ -80,7 +80,11 @@ class Schedules:
 
 class Schedule:
     def __init__(
-        self, name: str, options: ScheduleOptions, default_target: Address | None, now: float
+        self,
+        name: str,
+        options: ScheduleOptions,
+        default_target: Callable[[], Address | None],
+        now: float,
     ) -> None:
         self.name = name
         self.key = f"schedule:{name}"
@@ -98,12 +102,12 @@ class Schedule:
                 f"schedules.{name}.cron: {options.cron!r}: {str(error).lower()}. "
                 'Give minute, hour, day, month and weekday, as in "0 9 * * MON-FRI".'
             ) from None
-        if not (target := options.target or default_target):
+        if not (target := options.target or default_target()):
             raise LastwordError(
                 f"schedules.{name} has nowhere to send its prompt. "
                 "Set its target, or allow a person to chat with the bot."
             )
-        self.target = target
+        self.target: Callable[[], Address] = lambda: options.target or default_target() or target
 
     def after(self, since: float) -> datetime:
         return next_due(self._cron, self._zone, since)

@@ -11,8 +11,12 @@ POSITION = "position:"
 class Memos:
     """Reads come from memory. A change is committed in order with all else that is stored."""
 
-    def __init__(self, known: Mapping[str, Any], save: Callable[[str, Any], None]) -> None:
-        self._known = dict(known)
+    def __init__(
+        self,
+        known: Mapping[str, Any] | None = None,
+        save: Callable[[str, Any], None] = lambda key, value: None,
+    ) -> None:
+        self._known = dict(known or {})
         self._save = save
 
     def get(self, key: str) -> Any:

@@ -1,6 +1,7 @@
 """`lastword doctor`."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -110,3 +111,14 @@ def test_the_fix_for_a_sandbox_that_cannot_start_fits_the_machine(tmp_path, file
     (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / file).write_text("1\n")
     assert fix in machine.sandbox_fix(tmp_path)
+
+
+async def test_privacy_mode_matters_for_a_group_that_an_owner_let_in(chat):
+    chat.use_fake_agent()
+    chat.configure(telegram={"allow_groups": []})
+    await chat.user("Ann", group=True).send("/allow@lastword_bot")
+    await chat.stop()
+    chat.configure(agent={"name": "codex"})
+    chat.telegram.privacy_mode = True
+    doctor = await chat.spawn("doctor", stdout=subprocess.PIPE)
+    assert b"/setprivacy" in (await doctor.communicate())[0]

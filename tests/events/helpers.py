@@ -93,7 +93,7 @@ def nested(depth):
 def build(options, inbox=None, known=None, clock=None, name="peers", default=OWNER):
     return Sources(
         {name: SourceOptions(**options)},
-        default,
+        lambda: default,
         inbox or Inbox(),
         known or memos(),
         clock or SkippingClock(),

@@ -26,7 +26,9 @@ class Bench(Clock):
 
     def start(self):
         options = ScheduleOptions(cron=self.cron, timezone="Europe/Berlin", prompt="Report.")
-        return running(schedules.Schedules({"daily": options}, OWNER, self.inbox, self.memos, self))
+        return running(
+            schedules.Schedules({"daily": options}, lambda: OWNER, self.inbox, self.memos, self)
+        )
 
     async def advance(self, hours=0, minutes=0):
         self.time += 3600 * hours + 60 * minutes
@@ -118,7 +120,7 @@ async def test_a_fault_stays_in_its_schedule_and_the_prompt_still_comes(caplog):
         name: ScheduleOptions(cron="0 * * * *", prompt=name) for name in ("poison", "healthy")
     }
     inbox.poison = "poison"
-    async with running(schedules.Schedules(hourly, OWNER, inbox, memos(), clock)):
+    async with running(schedules.Schedules(hourly, lambda: OWNER, inbox, memos(), clock)):
         await until(lambda: clock.advance(1800) or inbox.texts)
         await until(lambda: "ZeroDivisionError" in caplog.text)
         assert set(inbox.texts) == {"healthy"}
@@ -143,4 +145,4 @@ async def test_a_fault_stays_in_its_schedule_and_the_prompt_still_comes(caplog):
 def test_bad_settings_are_named(options, cause):
     daily = ScheduleOptions(**{"cron": "0 9 * * *", "prompt": "Report."} | options)
     with pytest.raises(LastwordError, match=f"schedules.daily.*{cause}"):
-        schedules.Schedules({"daily": daily}, None, Inbox(), memos(), Clock())
+        schedules.Schedules({"daily": daily}, lambda: None, Inbox(), memos(), Clock())

@@ -99,3 +99,11 @@ async def test_the_command_prints_a_working_link_and_ends_quietly(records, get):
         process.send_signal(signal.SIGINT)
         _, errors = await process.communicate()
     assert (process.returncode, errors) == (0, b"")
+
+
+async def test_a_turn_of_another_channel_has_its_page(records, link, get):
+    turn = records.turn("Hello", conversation="matrix:@ann:x")
+    parts = [{"do": "text", "content": {"body": "From Matrix"}}]
+    records.send("From Matrix", turn_id=turn, target="matrix:@ann:x", parts=parts)
+    status, text, _ = await get(f"{link}turns/{turn}")
+    assert status == 200 and "From Matrix" in text

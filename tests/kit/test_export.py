@@ -2,6 +2,7 @@ from subprocess import PIPE
 
 import pytest
 
+from lastword import Bot
 from lastword.testing import (
     Chat,
     Gate,
@@ -26,6 +27,7 @@ from lastword.testing import (
 from lastword.testing.export import as_test
 from runtime.store.reports.history import History
 from runtime.support.errors import LastwordError
+from tests.building.helpers import Rooms
 
 AWKWARD = "\"\"\" ''' \\ {x} \x1b[2J \u2028 😀\n# raise SystemExit"
 
@@ -165,3 +167,17 @@ async def test_a_turn_that_adds_a_job_and_the_jobs_own_turn_replay(chat, replaye
         again, source = await replayed(turn)
         assert "# Not replayed: " in source and again.rows("SELECT * FROM jobs") == []
     assert turn.outcome == "failed"
+
+
+async def test_a_turn_of_another_channel_is_replayed_on_telegram_or_refused(chat, replayed):
+    chat.use(bot := Bot())
+    bot.add_channel(rooms := Rooms())
+    chat.model.will(final("**Bold**"), final("word " * 1000))
+    await chat.start()
+    for _ in range(2):
+        await rooms.say("Hello")
+        turns = await chat.settle()
+    again, _ = await replayed(turns[0])
+    assert again.texts == ["Bold"]
+    with pytest.raises(LastwordError, match="replays a turn on Telegram"):
+        await replayed(turns[1])

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from lastword.channels.matrix.api import Api
 from lastword.testing import Gate, final, hang, message, picture, progress, shell
 
 
@@ -50,6 +51,14 @@ async def test_a_direct_chat(world, direct):
     await direct.ask("!stop", "Stopped")
     assert "!stop" in (await direct.ask("!help", "!new")).text
     assert (await direct.texts())[:3] == ["Plain", "Mended.", "Changed."]
+
+
+async def test_a_reply_to_no_real_event_asks_the_server_nothing(world, direct, monkeypatch):
+    asked, real = [], Api.call
+    monkeypatch.setattr(Api, "call", lambda *a, **k: asked.append(a[2]) or real(*a, **k))
+    world.chat.model.will(final("Hello."))
+    await direct.ask("Hello", "Hello.", reply_to="$" + "x" * 20_000)
+    assert 0 < max(map(len, asked)) < 1000
 
 
 @pytest.mark.parametrize("encrypted", [True, False])

@@ -105,6 +105,10 @@ async def test_each_fault_names_its_cause_and_its_fix(world):
     assert config.pop("matrix")["allow_users"] == [world.ann.id]
     assert config == tomllib.loads(before)
 
+    device = (machine.home.channel("matrix") / "device.json").read_bytes()
+    (await init(world, "--user", "@bto:localhost")).refuses("holds the keys of")
+    assert (machine.home.channel("matrix") / "device.json").read_bytes() == device
+
     (bare := machine.folder / "bare").mkdir()
     (bare / "sitecustomize.py").write_text("import sys; sys.modules['nio'] = None")
     machine.env["PYTHONPATH"] = str(bare)

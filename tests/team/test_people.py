@@ -150,3 +150,26 @@ async def test_a_first_message_does_not_look_at_everyone_else(team, bot, monkeyp
     team.model.will(final("Hi."))
     await (bob := team.user("Bob")).send("Hello")
     assert asked == {f"telegram:{bob.id}"}
+
+
+async def test_no_kind_of_event_goes_to_one_who_has_become_a_guest(chat):
+    bob = chat.user("Bob")
+    chat.configure(schedules={"hourly": {"cron": "0 * * * *", "prompt": "Report."}})
+    await chat.send("/people telegram:1002 owner")
+    await bob.send("/people telegram:1001 guest")
+    chat.model.will(final("Built."), when="Built")
+    chat.model.respond = lambda request: final("Reported.")
+    assert await (await chat.spawn("notify", "Built")).wait() == 0
+    await bob.receives("Built.")
+    chat.clock.advance(3600)
+    await bob.receives("Reported.")
+
+
+async def test_a_reaction_to_an_old_allow_does_not_bring_a_group_back(chat):
+    ann = outsider(chat, 1001, "Ann", group=OTHER_GROUP)
+    await chat.start()
+    allowed = ann.post("/allow@lastword_bot")
+    await chat.settle()
+    await chat.send(f"/people telegram:{OTHER_GROUP} remove")
+    ann.edit(allowed, "/allow@lastword_bot")
+    assert not await answers(chat, ann)

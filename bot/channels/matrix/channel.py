@@ -18,9 +18,10 @@ from runtime.support.clock import backoff
 from runtime.support.memos import Memos
 
 from ...settings import MatrixOptions
+from ..listed import first_owner
 from . import media, parts
-from .allowance import Allowance
 from .api import Api, Flooded, LoggedOut, Rejected, Unreachable
+from .burst import Burst
 from .intake import Intake
 from .rooms import ADDRESS_FORM, NAME, Rooms
 from .sending import TYPING_S, Sender
@@ -49,7 +50,7 @@ class Matrix(Channel):
 
     def __init__(self, options: MatrixOptions, folder: Path, memos: Memos | None = None) -> None:
         """`folder` holds the device and its keys. `memos` are for use outside a running bot."""
-        self._rooms = Rooms(options, memos or Memos({}, lambda key, value: None))
+        self._rooms = Rooms(options, memos or Memos())
         self._folder = folder
         self._session: Session | None = None
         self._sender: Sender | None = None
@@ -59,7 +60,7 @@ class Matrix(Channel):
         super().attach(host)
         self._host = host
         self._rooms = Rooms(self._rooms.options, host.memos, host.door)
-        self._allowance = Allowance(host.clock)
+        self._burst = Burst(host.clock)
         self._started = host.clock.steady()
 
     def take_lists(self, options: MatrixOptions) -> None:
@@ -79,7 +80,7 @@ class Matrix(Channel):
                 intake = intake or await self._connect()
                 await intake.step()
                 if not self._sender and self._session:  # it now knows who is in which room
-                    self._sender = Sender(self._session, self._rooms, self._allowance)
+                    self._sender = Sender(self._session, self._rooms, self._burst)
                 self._problem, failures = None, 0
             except (Unreachable, Rejected) as error:
                 if isinstance(error, LoggedOut):
@@ -112,10 +113,8 @@ class Matrix(Channel):
 
     @property
     def default_target(self) -> Address | None:
-        users = filter(self._rooms.allows_person, self._rooms.options.allow_users)
-        allowed = [Address(NAME, each) for each in users]
-        owners = (e for e in allowed if self.host and self.host.door.role(str(e)) is Role.OWNER)
-        return next(owners, None) or next(iter(allowed), None)
+        users = (Address(NAME, each) for each in self._rooms.options.allow_users)
+        return first_owner(users, self.host.door.role) if self.host else next(users, None)
 
     def resolve(self, address: Address) -> Address | None:
         return self._rooms.resolve(address)

@@ -67,6 +67,11 @@ def load(folder: Path, user: str) -> Device | None:
         raise KeysLost(folder / DEVICE_FILE) from None
     device.hide()
     if device.user != user:
+        if device.token or device.published:
+            raise LastwordError(
+                f"{folder} holds the keys of {device.user}, and matrix.user is {user}. "
+                "Correct it, or move that folder away to use another account."
+            )
         return None
     if device.published and not _is_database(folder / KEYS_FILE):
         raise KeysLost(folder / KEYS_FILE)

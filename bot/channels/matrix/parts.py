@@ -10,8 +10,8 @@ from runtime.support.secrets import scrub
 from ..markdown.formatted import is_blank
 from ..markdown.rendering import render
 from . import choices, html
-from .allowance import KEPT
 from .api import Json
+from .burst import KEPT
 from .rooms import EVENT_ID
 
 # An event holds 65,536 bytes, and encryption adds a third. The rest is for choices and the mark.

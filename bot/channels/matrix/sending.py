@@ -10,8 +10,8 @@ from runtime.protocols.channel import REPEAT_MARK, Part, Refused, Result, Retry,
 from runtime.protocols.messages import Address
 
 from . import choices, html, media
-from .allowance import KEPT, Allowance
 from .api import Flooded, Json, Rejected, ServerError, Unreachable, path
+from .burst import KEPT, Burst
 from .rooms import Room, Rooms
 from .session import Session
 
@@ -26,18 +26,18 @@ class _InDoubt(Exception):
 
 
 class Sender:
-    def __init__(self, session: Session, rooms: Rooms, allowance: Allowance) -> None:
+    def __init__(self, session: Session, rooms: Rooms, burst: Burst) -> None:
         self._session = session
         self._api = session.api
         self._rooms = rooms
-        self._allowance = allowance
+        self._burst = burst
         self._creating = asyncio.Lock()
         self._typing: set[str] = set()
 
     async def send(self, address: Address, part: Part, repeat: bool, key: str) -> Result:
         if part["do"] == "nothing":
             return Sent()
-        if "needs" in part and not self._allowance.has(part["needs"]):
+        if "needs" in part and not self._burst.has(part["needs"]):
             return Retry("the server's rate is kept for answers")
         try:
             if not (room := await self._room(address)):
@@ -46,7 +46,7 @@ class Sender:
         except _InDoubt as doubt:
             return Unknown(str(doubt), server_error=isinstance(doubt.__cause__, ServerError))
         except Flooded as error:
-            self._allowance.exhaust(error.wait_s)
+            self._burst.exhaust(error.wait_s)
             return Retry(error.cause, error.wait_s)
         except Unreachable as error:
             return Retry(error.cause)
@@ -137,7 +137,7 @@ class Sender:
         with suppress(Unreachable, Rejected, _InDoubt):
             if room in self._typing:
                 await self._type(room, False)
-            if options <= _SEEDED and self._allowance.has(KEPT + options):
+            if options <= _SEEDED and self._burst.has(KEPT + options):
                 for number, keycap in enumerate(choices.KEYCAPS[:options]):
                     await self._react(room, event_id, keycap, f"{key}-{number}")
 
@@ -168,7 +168,7 @@ class Sender:
             if error.may_have_arrived:
                 raise _InDoubt(error.cause) from error
             raise
-        self._allowance.spend()
+        self._burst.spend()
         return str(answer["event_id"])
 
 

@@ -13,7 +13,7 @@ from . import signing
 from .api import Api, Json, LoggedOut, Rejected, path
 from .device import Device
 from .keys import ENCRYPTED, Keys
-from .rooms import Room
+from .rooms import EVENT_ID, Room
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,8 @@ class Session:
 
     async def event(self, room: str, event_id: str) -> Json | None:
         """None if it is gone, or cannot be read."""
+        if not EVENT_ID.fullmatch(event_id):  # a sender chose it, and a proxy may fail on it
+            return None
         try:
             raw = await self.api.call("GET", path("rooms", room, "event", event_id))
         except Rejected:

@@ -1,1 +1,1 @@
-"""Telegram as a channel. Nothing outside this folder knows the Bot API."""
+"""Telegram as a channel. Only this folder calls the Bot API."""

@@ -87,8 +87,7 @@ class TelegramChannel(Channel):
 
     @property
     def default_target(self) -> Address | None:
-        user = self.chats.first_owner()
-        return self.private_chat(user) if user else None
+        return self.chats.first_owner()
 
     def role(self, person: str) -> Role | None:
         if person not in self.chats.listed:

@@ -3,10 +3,11 @@
 import logging
 
 from runtime.protocols.channel import Door
-from runtime.protocols.messages import Address, Role
+from runtime.protocols.messages import Address
 from runtime.support.memos import Memos
 
 from ...settings import TelegramOptions
+from ..listed import first_owner
 
 log = logging.getLogger(__name__)
 
@@ -37,15 +38,9 @@ class Chats:
     def allows_user(self, user: int) -> bool:
         return bool(self._door.role(f"{NAME}:{user}")) if self._door else str(user) in self.listed
 
-    def first_owner(self) -> str | None:
-        """Of those that the settings list. Failing that, the first member, and never a guest."""
-        if not self._door:
-            return next(iter(self.users), None)
-        roles = [(self._door.role(f"{NAME}:{each}"), each) for each in self.users]
-        ranked = (
-            user for best in (Role.OWNER, Role.MEMBER) for role, user in roles if role is best
-        )
-        return next(ranked, None)
+    def first_owner(self) -> Address | None:
+        users = (Address(NAME, each) for each in self.users)
+        return first_owner(users, self._door.role) if self._door else next(users, None)
 
     def allows_chat(self, chat: int) -> bool:
         if chat > 0:

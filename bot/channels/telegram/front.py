@@ -16,7 +16,7 @@ class Telegram(TelegramChannel):
     _intake: Intake
 
     def __init__(self, options: TelegramOptions) -> None:
-        super().__init__(options, Memos({}, lambda key, value: None))
+        super().__init__(options, Memos())
         self._options = options
 
     def attach(self, host: Host) -> None:

@@ -24,9 +24,9 @@ class Profile:
         return urlsplit(self.webhook_url).hostname
 
 
-def channel(options: TelegramOptions) -> TelegramChannel:
-    """For use outside a running bot. It remembers nothing."""
-    return TelegramChannel(options, Memos({}, lambda key, value: None))
+def channel(options: TelegramOptions, memos: Memos | None = None) -> TelegramChannel:
+    """For use outside a running bot."""
+    return TelegramChannel(options, memos or Memos())
 
 
 async def read(options: TelegramOptions) -> Profile:

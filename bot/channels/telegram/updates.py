@@ -141,7 +141,9 @@ class Reader:
                 return []  # a service message
             text = UNREADABLE  # content that is newer than python-telegram-bot
         command = self._command(message, text)
-        if command is not None and (sender := message.from_user) and not message.sender_chat:
+        # An edit never knocks: Telegram reports one for a mere reaction to an old /allow too.
+        sender = None if message.sender_chat or update.edited_message else message.from_user
+        if command is not None and sender:
             command = self._chats.knock(command, message.chat.id, sender.id, content.name(sender))
         addressed = message.chat.id > 0 or command is not None or self._names_me(message)
         if not (user := self._allowed_sender(message, log_refusal=addressed)):

@@ -18,4 +18,4 @@ def stored_memos(database: Path, prefix: str = "access:") -> Memos:
     with suppress(LastwordError, ValueError), visit(database) as db:
         query = select(MemoRow).where(col(MemoRow.key).startswith(prefix))
         known = {row.key: json.loads(row.value) for row in db.exec(query)}
-    return Memos(known, lambda key, value: None)
+    return Memos(known)
