@@ -11,7 +11,7 @@ from runtime.agents.codex.release_hook import ReleaseHook
 async def test_it_ends_by_itself_when_its_codex_is_killed(tmp_path):
     hook = ReleaseHook(tmp_path / "released")
     hook.reset()
-    hook.close("turn-1")
+    hook.hold("turn-1")
     command = tomllib.loads(hook.overrides()[0])["hooks"]["PreModelRequest"][0]["hooks"][0]
     event = json.dumps({"turn_id": "turn-1"}, separators=(",", ":"))
     # The outer shell stands for Codex. With xtrace, the hook says when it waits.

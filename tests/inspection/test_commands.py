@@ -163,7 +163,7 @@ def test_rubbish_inside_a_value_is_named_as_damage(records, lastword):
     records.turn()
     records.sql("UPDATE turns SET started_at = 'rubbish'")
     for command in (["turns"], ["turns", "show", 1]):
-        with pytest.raises(LastwordError, match=r"damaged .*rubbish.*lastword restore"):
+        with pytest.raises(LastwordError, match=r"rubbish.*damaged.*lastword restore"):
             lastword(*command)
 
 

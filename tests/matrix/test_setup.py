@@ -106,7 +106,7 @@ async def test_each_fault_names_its_cause_and_its_fix(world):
     assert config == tomllib.loads(before)
 
     device = (machine.home.channel("matrix") / "device.json").read_bytes()
-    (await init(world, "--user", "@bto:localhost")).refuses("holds the keys of")
+    (await init(world, "--user", "@bto:localhost", "--force")).refuses("holds the keys of")
     assert (machine.home.channel("matrix") / "device.json").read_bytes() == device
 
     (bare := machine.folder / "bare").mkdir()
