@@ -4,7 +4,8 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from contextvars import ContextVar
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -20,6 +21,7 @@ Mode = Literal["ro", "rw", "rwc"]  # SQLite's names: read, write too, create too
 DURABILITY = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
 ERRORS = (sqlite3.Error, DBAPIError)  # from the driver, bare or as SQLAlchemy wraps them
 _BUSY_S = 10
+_wanted: ContextVar[tuple[Path, Mode, float]] = ContextVar("what the engine opens next")
 
 
 class Damaged(LastwordError):
@@ -34,7 +36,8 @@ class Damaged(LastwordError):
 @contextmanager
 def connect(path: Path, mode: Mode, *, busy_s: float = _BUSY_S) -> Iterator[Session]:
     """Outside any transaction. `busy_s` is how long a statement waits for another's lock."""
-    with _engine(path.absolute(), mode, busy_s).connect() as connection:
+    _wanted.set((path.absolute(), mode, busy_s))
+    with _engine().connect() as connection:
         info = {"driver": connection.connection.driver_connection}
         with Session(connection, info=info) as db:
             yield db
@@ -82,21 +85,24 @@ def explained(error: BaseException, path: Path, verb: str) -> LastwordError:
     return LastwordError(f"Cannot {verb} {path}: {cause(error)}.")
 
 
-@lru_cache(maxsize=16)  # an engine holds no connection, but remembers its compiled statements
-def _engine(path: Path, mode: Mode, busy_s: float) -> Engine:
-    def open_file() -> sqlite3.Connection:
-        uri = f"{path.as_uri()}?mode={mode}"
-        db = sqlite3.connect(uri, uri=True, timeout=busy_s, isolation_level=None)
-        db.text_factory = partial(str, encoding="utf-8", errors="replace")
-        db.create_function("fold", 1, _fold)
-        db.create_function("holds", 2, _holds)
-        if mode != "ro":
-            db.executescript(DURABILITY)
-        return db
+def _open_file() -> sqlite3.Connection:
+    path, mode, busy_s = _wanted.get()
+    uri = f"{path.as_uri()}?mode={mode}"
+    db = sqlite3.connect(uri, uri=True, timeout=busy_s, isolation_level=None)
+    db.text_factory = partial(str, encoding="utf-8", errors="replace")
+    db.create_function("fold", 1, _fold)
+    db.create_function("holds", 2, _holds)
+    if mode != "ro":
+        db.executescript(DURABILITY)
+    return db
 
+
+@cache
+def _engine() -> Engine:
+    """One for all files. It holds no connection, but remembers its compiled statements."""
     return create_engine(
         "sqlite://",
-        creator=open_file,
+        creator=_open_file,
         poolclass=NullPool,
         json_deserializer=from_json,
         hide_parameters=True,  # they hold what people said, and errors go to the log
