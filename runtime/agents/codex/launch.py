@@ -18,6 +18,7 @@ _OVERRIDES = (
     "features.default_mode_request_user_input=true",
     "features.shell_snapshot=false",  # it copies the environment, and slows a first turn
     "features.skill_mcp_dependency_install=false",  # a repository's skill could name any program
+    "features.skill_search=false",  # it ranks the skills each turn, only for Codex's own metrics
     "thread_unload_delay_secs=1",
 )
 NO_CONNECTORS = ("features.apps=false", "features.plugins=false")
