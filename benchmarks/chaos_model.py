@@ -75,8 +75,7 @@ class Reading:
                 else:
                     self.unconfirmed = _answers(note.replace("\\n", " ")) or self.unconfirmed
             elif _says(note, "recovery"):
-                self.announced = set(map(int, PROGRESS.findall(note)))
-                self.unconfirmed, self.prompted = set(), True
+                self.announced, self.prompted = set(map(int, PROGRESS.findall(note))), True
             elif _says(note, "reminder_message_tool_only"):
                 self.prompted = True
 

@@ -25,6 +25,7 @@ SEED_CHARS = 24_000
 EXCERPT_CHARS = 4_000
 FRESH_S = 60
 TITLE_CHARS = 60
+_NOTE_IDS = 2**40  # above those of the inbox
 
 
 class Briefing:
@@ -111,6 +112,13 @@ class Briefing:
 
     def note(self, key: str) -> str:
         return element("lastword", {}, self._wording(f"notes.{key}"))
+
+    def about_last_turn(self, key: str, turn: int) -> Input:
+        """As an input, which a thread takes only once, whatever a crash makes the bot forget.
+
+        Told again later, "your last answer did arrive" would be about another answer.
+        """
+        return Input(_NOTE_IDS + turn, self.note(key))
 
     def reminder(self) -> str:
         return self.note(f"reminder_{self._mode}")

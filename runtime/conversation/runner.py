@@ -393,10 +393,7 @@ class Runner:
             notice = notices.no_guests(self.plan.agent.agent.title)
             self.feed(turn_io.Broken(notice, "the agent takes no guests"))
             return
-        state = self._owner.state
-        notes = [self._briefing.note(state.note)] if state.note else []
-        if self.plan.guest:
-            notes.append(self._briefing.note("guest"))
+        notes = [self._briefing.note("guest")] if self.plan.guest else []
         if reason is Reason.REMINDER:
             notes.append(self._briefing.reminder())
         elif reason is Reason.RECOVERY:
@@ -410,6 +407,8 @@ class Runner:
         run = self._run = Run(self.plan.agent, self._spawn, self._clock)
         setup = replace(self._setup, grants=self._grants(), title=title(self.items))
         given = tuple(self._inputs[each] for each in inputs)
+        if key := self._owner.state.note:
+            given = (self._briefing.about_last_turn(key, self.id), *given)
         note, recovers = "\n".join(notes), reason is Reason.RECOVERY
         start = agent.Start(
             run.id, str(self._address), self.id, setup, given, note, recovers, self.plan.review

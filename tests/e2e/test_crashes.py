@@ -5,6 +5,7 @@ import resource
 import shutil
 import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 
@@ -175,3 +176,19 @@ async def test_nothing_is_acknowledged_while_there_is_no_room(tmp_path):
         assert stage.telegram.updates.pending and not stage.model.count
         resource.prlimit(bot.pid, resource.RLIMIT_FSIZE, room)
         assert (await ann.receives()).text == "Stored at last."
+
+
+async def test_a_note_on_the_last_answer_is_not_told_again_about_a_later_one(chat, either):
+    chat.model.will(final("One."), progress("Looking"), hang(), final("Two."))
+    await chat.send("First")
+    for text in ("Second", None):
+        await chat.stop()
+        with closing(sqlite3.connect(chat.home.database)) as db, db:
+            # The second time, as if a kill had come before its being read was committed.
+            db.execute("UPDATE conversations SET note = 'arrived'")
+        await chat.start()
+        if text:
+            chat.post(text)
+            await chat.until(lambda: chat.model.count == 3)
+    await chat.settle()
+    assert chat.texts[-1] == "Two." and chat.model.last.text.count("did reach the chat") == 1

@@ -5,10 +5,13 @@ import json
 import tomllib
 from subprocess import PIPE
 
+import pytest
+
 from runtime.agents.codex.release_hook import ReleaseHook
 
 
-async def test_it_ends_by_itself_when_its_codex_is_killed(tmp_path):
+@pytest.mark.parametrize("orphan", [False, True])
+async def test_it_ends_by_itself_when_its_codex_is_killed(tmp_path, orphan):
     hook = ReleaseHook(tmp_path / "released")
     hook.reset()
     hook.hold("turn-1")
@@ -19,6 +22,10 @@ async def test_it_ends_by_itself_when_its_codex_is_killed(tmp_path):
         *("sh", "-c", 'echo "$1" | sh -xc "$0"; exit', command["command"], event), stderr=PIPE
     )
     await asyncio.wait_for(parent.stderr.readuntil(b"+ sleep"), 30)
-    parent.kill()
+    if orphan:  # its parent is the process that adopted it, and lives on. The bot starts again
+        hook.reset()
+    else:
+        parent.kill()
     await asyncio.wait_for(parent.stderr.read(), 30)  # until the last holder of the pipe has gone
+    await parent.wait()
     assert parent.stderr.at_eof()

@@ -22,11 +22,12 @@ class ReleaseHook:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         # Shell built-ins only until it has to wait, since it runs before every request.
-        # It looks for Codex each second: one that is killed cannot end its hooks.
+        # A Codex that is killed cannot end its hooks, so it looks for Codex each second. If the
+        # kill came first, its parent is another process, and the flag or the count ends it.
         self._command = (
             'read -r l; t=${l#*\\"turn_id\\":\\"}; t=${t%%\\"*}; '
-            f'[ ! -e {shlex.quote(str(folder))}/"$t" ] || '
-            "while kill -0 $PPID 2>/dev/null; do sleep 1; done"
+            f'n={_HOLD_S}; while [ -e {shlex.quote(str(folder))}/"$t" ] && '
+            "kill -0 $PPID 2>/dev/null && [ $n -gt 0 ]; do sleep 1; n=$((n-1)); done"
         )
 
     def reset(self) -> None:
