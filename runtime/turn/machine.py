@@ -393,7 +393,8 @@ class TurnMachine:
     def _recover(self, *, counts: bool, alone: bool) -> Effects:
         """A crash that the turn causes comes again at the same point. Others are forgiven."""
         allowed = limits.RECOVERIES if alone else limits.RECOVERIES_AMONG_OTHERS
-        spent = self._tries > allowed or self._recoveries >= limits.RECOVERIES_IN_ALL
+        in_all = limits.RECOVERIES_IN_ALL if alone else limits.RECOVERIES_IN_ALL_AMONG_OTHERS
+        spent = self._tries > allowed or self._recoveries >= in_all
         if counts and spent:
             yield from self._fail(notices.CRASHED, TOO_MANY_CRASHES, poisoned=True)
         else:
