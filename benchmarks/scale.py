@@ -47,15 +47,15 @@ async def history():
 
 
 async def soak():
-    """5,000 turns, 10 at a time. After 10 turns a chat falls silent and a new one begins."""
+    """10,000 turns, 10 at a time. After 10 turns a chat falls silent and a new one begins."""
     print("| Turns | Lastword, MB | Codex, MB | File descriptors |\n|--:|--:|--:|--:|")
     levels = []
     async with contenders("lastword") as (bot,):
         await bot.start()
-        for step in range(500):
+        for step in range(1000):
             await bot.ask(CHATS[step : step + 10])
             bot.telegram.calls.clear()
-            if step % 50 == 49:
+            if step % 100 == 99:
                 await bot.quiet()
                 (own, *codex), files = bot.memory_mb(), bot.descriptors()
                 levels.append((own + sum(codex), files))
