@@ -53,7 +53,7 @@ class Play:
         self.say(text, final, to)
         return self.settle(receipt)
 
-    def restart(self, *, crashed=True):
+    def restart(self, *, crashed=True, alone=True):
         self.turn = TurnMachine.rebuilt(
             self._rules,
             self._ids,
@@ -61,7 +61,7 @@ class Play:
             deliveries=[(each, self._receipts.get(n)) for n, each in self._deliveries.items()],
             **self.turn.counts,
         )
-        return self(Restarted(crashed))
+        return self(Restarted(crashed, alone))
 
     @property
     def goes_on(self):

@@ -4,7 +4,6 @@ import pytest
 
 from runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Trouble
 from runtime.protocols.messages import Intent, ReleasedBy, Send
-from runtime.support import limits
 from runtime.turn import notices
 from runtime.turn.message_tool import Skip
 from runtime.turn.turn_io import (
@@ -108,12 +107,15 @@ def sent_progress(turn):
 
 
 @pytest.mark.parametrize("between", [ran_a_command, sent_progress, lambda turn: None])
-def test_a_crash_is_forgiven_if_the_turn_got_further_or_had_not_begun_up_to_a_limit(play, between):
+@pytest.mark.parametrize(("alone", "limit"), [(True, 8), (False, 20)])
+def test_a_crash_is_forgiven_if_the_turn_got_further_or_had_not_begun_up_to_a_limit(
+    play, between, alone, limit
+):
     turn = play()
-    for _ in range(limits.RECOVERIES_IN_ALL):
+    for _ in range(limit):
         between(turn)
-        assert turn.restart() == RECOVER
-    assert ending(turn.restart()) == (Outcome.FAILED, (1,), notices.CRASHED)
+        assert turn.restart(alone=alone) == RECOVER
+    assert ending(turn.restart(alone=alone)) == (Outcome.FAILED, (1,), notices.CRASHED)
 
 
 def test_an_orderly_stop_uses_up_no_recovery(play):
