@@ -16,6 +16,7 @@ def bare_pytest(tmp_path):
         for name, source in files.items():
             (project / f"{name}.py").write_text(source, "utf-8")
         ours = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
+        ours.pop("PYTHONDONTWRITEBYTECODE", None)  # or pytest rewrites its plugins at each run
         return subprocess.run(
             [sys.executable, "-m", "pytest", f"--basetemp={tmp_path / 'runs'}", *options],
             cwd=project,
