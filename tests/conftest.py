@@ -1,4 +1,5 @@
 import shutil
+import signal
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,6 +8,9 @@ import pytest
 
 from runtime.support import secrets
 from tests.programs import require
+
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests type it into.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

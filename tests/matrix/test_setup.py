@@ -106,7 +106,8 @@ async def test_each_fault_names_its_cause_and_its_fix(world):
     assert config == tomllib.loads(before)
 
     device = (machine.home.channel("matrix") / "device.json").read_bytes()
-    (await init(world, "--user", "@bto:localhost", "--force")).refuses("holds the keys of")
+    anew = ("--force", "--workspace", str(machine.workspace))
+    (await init(world, "--user", "@bto:localhost", *anew)).refuses("holds the keys of")
     assert (machine.home.channel("matrix") / "device.json").read_bytes() == device
 
     (bare := machine.folder / "bare").mkdir()
