@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from runtime.protocols.agent_base import Agent
-from runtime.support.errors import LastwordError
+from runtime.support.errors import LastwordError, MissingExtra
 from runtime.support.home import Home
 from runtime.workspace.folders import inside
 from runtime.workspace.policy import Policy
@@ -63,7 +63,7 @@ def check_workers(settings: Settings) -> None:
 
 def require_workers_extra() -> None:
     if not find_spec("temporalio"):
-        raise LastwordError("[workers] needs the extra: pip install 'lastword[workers]'.")
+        raise MissingExtra("[workers]", "workers")
 
 
 def check_folders(

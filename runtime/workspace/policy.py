@@ -64,7 +64,7 @@ class Policy:
             mode=options.sandbox,
             network=options.network,
             hidden=(home.path.resolve(), *hidden, *linked),
-            workspaces=tuple(filter(None, (options.workspace, *projects))),
+            workspaces=tuple(dict.fromkeys(filter(None, (options.workspace, *projects)))),
             writable=(*options.writable, temp, cache),
             read_only=(),
             branches=data / name,

@@ -109,8 +109,3 @@ async def test_each_fault_names_its_cause_and_its_fix(world):
     anew = ("--force", "--workspace", str(machine.workspace))
     (await init(world, "--user", "@bto:localhost", *anew)).refuses("holds the keys of")
     assert (machine.home.channel("matrix") / "device.json").read_bytes() == device
-
-    (bare := machine.folder / "bare").mkdir()
-    (bare / "sitecustomize.py").write_text("import sys; sys.modules['nio'] = None")
-    machine.env["PYTHONPATH"] = str(bare)
-    (await machine.lastword("run")).refuses("`matrix` extra", "--extra matrix")

@@ -53,6 +53,7 @@ async def test_with_no_worker_a_message_waits_through_restarts_until_one_comes(b
     assert checks["workers"] == ("ok", "site: laptop (1 of 1 runs)")
     assert {verdict for verdict, _ in checks.values()} == {"ok"}
     assert " ".join(checks) == "settings worker temporal url workers login sandbox workspace"
+    assert checks["workspace"] == ("ok", str(laptop.workspace))
     assert bot.model.count == 1, "Bob's run must wait for the one slot."
     gate.open()
     turn = await bot.turn_of(asked)

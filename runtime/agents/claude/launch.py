@@ -10,7 +10,7 @@ from pathlib import Path
 
 from runtime.agents.claude.process import Json
 from runtime.support import secrets
-from runtime.support.errors import LastwordError
+from runtime.support.errors import MissingExtra
 from runtime.workspace.policy import Policy
 
 THREADS = "lastword"  # the folder of every thread, so that one can move to another workspace
@@ -34,10 +34,7 @@ _CREDENTIAL = re.compile("KEY|SECRET|TOKEN", re.IGNORECASE)
 def binary() -> Path:
     """The pinned one, and never another installation."""
     if not (package := find_spec("claude_agent_sdk")) or not package.origin:
-        raise LastwordError(
-            "Claude Code is not installed. Install Lastword with its `claude` extra, "
-            "as in `uv tool install '.[claude]'` or `uv run --extra claude lastword`."
-        )
+        raise MissingExtra("Claude Code", "claude")
     return Path(package.origin).parent / "_bundled" / "claude"
 
 
