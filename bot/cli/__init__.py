@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import sys
+import threading
 from typing import Annotated
 
 import typer
@@ -12,6 +13,8 @@ from runtime.support import machine
 from runtime.support.errors import LastwordError
 
 from . import inspection, notify, running, setup, upkeep
+
+_START_S = 5
 
 app = typer.Typer(
     help="A Codex agent behind a Telegram bot. Every accepted message gets a last word.",
@@ -42,14 +45,21 @@ def _options(
     pass
 
 
+def _collect_less_at_first() -> None:
+    """Imports make many objects that last. Looking for garbage among them, as they are made and
+    again at the exit, would be a quarter of a short command's time."""
+    as_usual = threading.Timer(_START_S, gc.set_threshold, gc.get_threshold())
+    as_usual.daemon = True
+    as_usual.start()  # or a bot's garbage would pile up for days
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
     # python-telegram-bot imports httpx, which loads Rich and Pygments for a command line of its
     # own unless that import fails. They would be a fifth of the time to start.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    # Imports make many objects that last. Looking for garbage among them, as they are made and
-    # again at the exit, would be a quarter of a short command's time.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    _collect_less_at_first()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has every character
     machine.adapt()
