@@ -1,6 +1,9 @@
+import gc
+import os
 import shutil
 import signal
 import sys
+from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,6 +14,22 @@ from tests.programs import require
 
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests type it into.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(config, items):
+    """A bare `uv run pytest` must stay under five minutes on two cores."""
+    if config.args_source is config.ArgsSource.TESTPATHS and not os.environ.get("NO_SKIPS"):
+        for item in items:
+            if item.get_closest_marker("slow"):
+                item.add_marker(pytest.mark.skip("Slow, so it needs a path: uv run pytest tests"))
+    gc.freeze()  # all that was imported and collected stays, so no later collection need look at it
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason, where `-rs` would give one for each test."""
+    skipped = terminalreporter.stats.get("skipped", ())
+    for reason, count in Counter(each.longrepr[2] for each in skipped).most_common():
+        terminalreporter.line(f"{count:4} skipped. {reason.removeprefix('Skipped: ')}")
 
 
 @pytest.fixture(autouse=True)

@@ -57,6 +57,7 @@ async def test_the_bot_in_the_readme(chat):
     assert chat.model.last.results == ["main is live."]
 
 
+@pytest.mark.slow
 def test_the_files_on_the_page_pass_in_a_bare_project(bare_pytest):
     files = defaultdict(str)
     for block in examples("guides/building.md", "python"):

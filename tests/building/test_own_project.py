@@ -10,6 +10,8 @@ import pytest
 from lastword.testing import final, tool
 from tests.cli.conftest import stage  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 BOT = '''
 from lastword import Bot, Context
 from lastword.agents import Finding, SimpleAgent

@@ -9,6 +9,8 @@ import pytest
 
 from lastword.testing import call, final, hang, progress, shell
 
+pytestmark = pytest.mark.slow
+
 
 async def test_a_person_at_a_terminal(stage):
     stage.configure(

@@ -17,6 +17,8 @@ from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 from tests.cli.conftest import Machine
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def lastword(chat):

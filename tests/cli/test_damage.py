@@ -3,6 +3,8 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from lastword.testing import hang
 from runtime.store.schema import CHECKED_AT_START
 
@@ -17,6 +19,7 @@ def spoil(database, table, padding=0):
         file.write(b"x" * size)
 
 
+@pytest.mark.slow
 async def test_commands_name_it_and_point_to_a_backup(stage):
     spoil(stage.home.database, "turn_events")  # which a start does not read
     before = stage.home.database.read_bytes()

@@ -7,6 +7,8 @@ import pytest
 
 from runtime.support import machine
 
+pytestmark = pytest.mark.slow
+
 
 async def doctor(stage):
     """The exit code, and each check's verdict and text."""

@@ -2,12 +2,15 @@
 
 import os
 
+import pytest
+
 from lastword.additions import Additions
 from lastword.cli.model_trial import try_model
 from lastword.settings import load
 from lastword.testing import final, message, progress, prose, provider_error
 
 
+@pytest.mark.slow
 async def test_it_runs_one_turn_and_leaves_a_running_bots_files_alone(stage):
     stage.configure(codex=None)
     stage.home.released.mkdir()

@@ -13,6 +13,7 @@ from lastword.testing.stage import GROUP
 from runtime.support.errors import LastwordError
 
 
+@pytest.mark.slow
 async def test_flags_ask_nothing_and_a_config_is_replaced_only_when_told(stage):
     before = stage.home.config.read_bytes()
     stage.need_login()
@@ -43,6 +44,7 @@ async def test_flags_ask_nothing_and_a_config_is_replaced_only_when_told(stage):
     assert not stage.telegram.called("getUpdates")
 
 
+@pytest.mark.slow
 async def test_bad_flags_write_nothing(stage):
     stage.as_new()
     (await stage.lastword("init", "--token", stage.telegram.token + "x")).refuses("rejected")

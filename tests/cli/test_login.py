@@ -9,6 +9,8 @@ from aiohttp import web
 from lastword.testing import final
 from lastword.testing.loopback import LoopbackServer
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-test-key-0123456789"
 
 

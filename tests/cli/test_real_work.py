@@ -10,6 +10,7 @@ import pytest
 
 from lastword.testing import final, shell
 from tests.e2e.repos import REMEMBER, git, repository, writing
+from tests.programs import require
 
 PROJECT = {
     "pyproject.toml": '[project]\nname = "app"\nversion = "1"\ndependencies = ["tiny"]\n'
@@ -20,8 +21,9 @@ PROJECT = {
 }
 
 
-@pytest.mark.skipif(not shutil.which("uv"), reason="uv is not installed")
+@pytest.mark.slow
 async def test_a_virtual_environment_its_tests_and_two_commits_take_one_approval(stage):
+    require(uv := shutil.which("uv"), "uv", "pip install uv")
     stage.configure_codex(features=None, skills=None, project_doc_max_bytes=None)
     folder = repository(stage.workspace) / ".git"
     for name, text in PROJECT.items():
@@ -32,7 +34,6 @@ async def test_a_virtual_environment_its_tests_and_two_commits_take_one_approval
         wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1")
         wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
         wheel.writestr("tiny-1.dist-info/RECORD", "")
-    uv = shutil.which("uv")
     stage.model.will(
         shell(f"{uv} venv --python {sys.executable}", yield_time_ms=30_000),
         shell(f"{uv} run python -m unittest", yield_time_ms=30_000),

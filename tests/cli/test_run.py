@@ -10,6 +10,8 @@ import pytest
 
 from lastword.testing import Gate, final, progress, shell
 
+pytestmark = pytest.mark.slow
+
 
 async def test_progress_a_command_and_the_final(stage):
     gate = Gate()

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from lastword.testing import Gate, final, prose, schedule, shell
 from lastword.testing.stage import GROUP
 from tests.e2e.laptop import codex_exec, press, take_over
@@ -17,6 +19,7 @@ async def say(stage, person, text):
     return (await stage.until(lambda: person.texts[before:], f"an answer to {text!r}"))[0]
 
 
+@pytest.mark.slow
 async def test_a_working_day(stage):
     stage.configure(agent={"status_after_s": 600})
     site, model = commit(repository(stage.workspace), {"a.txt": "one\n"}), stage.model

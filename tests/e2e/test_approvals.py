@@ -53,6 +53,7 @@ async def test_only_the_first_press_of_an_allowed_person_counts(chat):
     await chat.until(lambda: [*request.buttons] == ["Allowed · Ann"])
 
 
+@pytest.mark.slow
 async def test_deny_runs_nothing_and_a_grant_lasts_until_new(chat):
     mark = chat.folder / "mark"
     await decide(chat, "Deny", touch(mark))
@@ -150,6 +151,7 @@ def git(folder, *words):
     return subprocess.check_output(["git", "-C", folder, *words], text=True, stderr=-2)
 
 
+@pytest.mark.slow
 async def test_one_approval_is_enough_to_commit_push_or_install(chat, remote):
     url, bare = remote
     git(chat.workspace, "init", "-b", "main")

@@ -107,6 +107,7 @@ async def test_diff_needs_no_model(chat, site):
     assert "Branch" not in await say(chat, "/status") and not chat.model.requests
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", ["apart", "in a writable folder"])
 async def test_two_branches_commit_side_by_side_and_cannot_touch_each_other(chat, site, kept):
     if kept != "apart":
@@ -170,6 +171,7 @@ async def test_a_bots_own_branch_and_diff_come_first(chat):
     assert [await say(chat, "/branch x"), await say(chat, "/diff")] == ["Mine.", "Mine."]
 
 
+@pytest.mark.slow
 async def test_two_turns_that_change_one_checkout_are_told_once(chat):
     bob = chat.user("Bob")
 
@@ -189,6 +191,7 @@ async def test_two_turns_that_change_one_checkout_are_told_once(chat):
     assert await side_by_side("echo 3 > ann", "echo 3 > bob") == [1, 1]
 
 
+@pytest.mark.slow
 async def test_the_whole_history_moves_there_and_back(chat, site):
     chat.model.will(shell("echo $((6 * 707))"), final("One."))
     await chat.send("Work it out")

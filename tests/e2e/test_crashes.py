@@ -162,6 +162,7 @@ async def test_nothing_is_acknowledged_while_the_database_is_locked(chat, caplog
     assert chat.texts == ["Stored at last."]
 
 
+@pytest.mark.slow
 async def test_nothing_is_acknowledged_while_there_is_no_room(tmp_path):
     async with Stage(tmp_path) as stage:
         stage.model.will(final("Stored at last."))

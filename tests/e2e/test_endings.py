@@ -67,6 +67,7 @@ async def test_an_unreachable_provider_ends_in_a_notice(chat, either):
     assert "connection to the model provider failed" in chat.texts[-1]
 
 
+@pytest.mark.slow
 async def test_a_stall_ends_in_a_notice_and_the_next_message_works(chat, either):
     chat.configure(agent={"stall_timeout_s": 1.5})
     chat.model.will(hang(), shell("sleep 2"), final("Slept."))

@@ -13,6 +13,7 @@ from lastword.testing import Gate, final, shell
 from tests.e2e.repos import REMEMBER, approvals, attempts, git, repository, run, writing
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["top", "nested", "worktree"])
 async def test_one_grant_covers_every_commit_until_new(chat, where):
     main = repository(
@@ -65,6 +66,7 @@ async def test_a_grant_that_the_first_release_stored_still_holds(chat):
     assert (chat.folder / "mark").exists() and not approvals(chat)
 
 
+@pytest.mark.slow
 async def test_a_suite_that_listens_on_loopback_needs_one_approval(chat):
     serve = "s = socket.create_server(('127.0.0.1', 0)); socket.create_connection(s.getsockname())"
     suite = f'{sys.executable} -c "import socket; {serve}" && echo passed'

@@ -16,6 +16,7 @@ async def change(chat, words):
     await chat.start()
 
 
+@pytest.mark.slow
 async def test_commands_reasoning_and_pictures_move_and_the_old_context_does_not(chat):
     (chat.workspace / "AGENTS.md").write_text("OLD RULES")
     chat.prompts(chat="OLD WORDS")
@@ -73,6 +74,7 @@ async def test_a_crash_in_mid_move_loses_and_repeats_nothing(chat, shim, cut_at)
     assert (text.count("THE TASK"), text.count("NEW WORDS"), text.count("\n4242")) == (1, 1, 1)
 
 
+@pytest.mark.slow
 async def test_a_thread_that_another_codex_holds_is_not_gone(chat):
     chat.model.will(shell("echo $((6 * 707))"), final("One."), final("Two."))
     await chat.send("Work it out")
@@ -87,6 +89,7 @@ async def test_a_thread_that_another_codex_holds_is_not_gone(chat):
     assert chat.texts[2:] == ["Two."]
 
 
+@pytest.mark.slow
 async def test_an_event_that_reuses_an_id_and_a_text_after_a_restore_is_seen(chat, tmp_path):
     chat.model.will(final("Hello."), final("Red."), final("Red again."))
     await chat.send("Hello")

@@ -34,6 +34,7 @@ def mark(chat):
     return chat.folder / "mark"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("entry", "setting", "loaded"),
     [(False, False, False), (True, False, False), (False, True, False), (True, True, True)],
@@ -120,6 +121,7 @@ async def test_a_source_that_needs_the_bots_folder_is_told_how_to_get_it(chat, m
     assert f"can load code from {chat.workspace}" in caplog.text
 
 
+@pytest.mark.slow
 async def test_every_repository_keeps_its_hooks_and_config(chat):
     site, deep = (repository(chat.workspace / each) for each in ("site", "go/src/host/org/app"))
     git(site, "config", "core.hooksPath", ".githooks")
@@ -141,6 +143,7 @@ async def test_every_repository_keeps_its_hooks_and_config(chat):
     assert await run(chat, attempts({"hook": "touch later/.git/hooks/x"} | tries)) == "site/file\n"
 
 
+@pytest.mark.slow
 async def test_many_repositories_keep_their_hooks_and_each_can_be_granted(chat, caplog):
     old, _ = (repository(chat.workspace / each) for each in ("old", "attic/org/app"))
     for number in range(limits.GUARDED_REPOSITORIES - 1):
@@ -166,6 +169,7 @@ async def test_in_a_home_folder_the_agent_changes_no_shell_that_codex_starts(cha
     assert not mark.exists() and "Choose a smaller folder" in caplog.text
 
 
+@pytest.mark.slow
 async def test_a_grant_for_git_reaches_nothing_else(chat, mark):
     folder = chat.workspace / ".git"
     await run(chat, writing("git commit --allow-empty -m One", folder), press=REMEMBER)
@@ -194,6 +198,7 @@ async def test_a_background_commands_redirect_does_not_outlast_the_bot(chat):
     assert not (folder / "commondir").exists()
 
 
+@pytest.mark.slow
 async def test_a_commit_that_may_write_anywhere_is_never_remembered_as_such(chat, mark):
     program(chat.workspace / ".git/hooks/pre-commit", "[ ! -e check ] || . ./check")
     commit = shell("git commit --allow-empty -m Again", ask="To commit")

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from lastword.testing import Gate, final, progress, together
 from runtime.support import limits
 from runtime.turn import notices
@@ -44,6 +46,7 @@ async def test_a_send_past_a_limit_is_refused_with_the_way_out(chat):
     assert (len(whole.file.data), turn.outcome) == (limits.SEND_CHARS, "answered")
 
 
+@pytest.mark.slow
 async def test_a_looping_model_is_cut_off_and_the_chat_is_told(chat):
     lines = (progress(f"Step {n}") for n in range(1000))
     chat.model.respond = lambda _: together(*(next(lines) for _ in range(20)))

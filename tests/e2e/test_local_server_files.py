@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from lastword.testing import final
 
 
@@ -9,6 +11,7 @@ def saved(chat):
     return [*chat.workspace.glob(".lastword/attachments/*/*")]
 
 
+@pytest.mark.slow
 async def test_a_file_past_both_limits_comes_in_and_goes_out(chat):
     chat.telegram.methods.local_folder = chat.folder / "server"
     data = os.urandom(1000) * 53_000

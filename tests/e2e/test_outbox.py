@@ -65,6 +65,7 @@ async def test_a_flood_wait_that_typing_meets_holds_the_answer(chat):
     assert (await chat.turn_of(asked)).attempts == ["confirmed"]
 
 
+@pytest.mark.slow
 async def test_a_final_in_doubt_is_repeated_with_a_mark_and_progress_is_not(chat):
     for fault, shown in [
         (lost_request(), ["Done." + MARK]),
@@ -94,6 +95,7 @@ async def test_a_restart_does_not_renew_the_three_copies(chat):
     assert chat.texts[:-1] == ["The answer.", "The answer." + MARK, "The answer." + MARK]
 
 
+@pytest.mark.slow
 async def test_after_a_day_of_server_errors_last_fetches_the_answer_and_its_file(chat):
     (chat.workspace / "report.txt").write_text("as it was")
     chat.fail(server_error(), method="sendDocument", times=None)

@@ -72,6 +72,7 @@ async def test_reasoning_that_another_account_cannot_read_is_left_out(chat):
     assert "4242" in chat.model.last.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("poison", "kept"), [("POISON", "4242"), ("4242", "<sent>Hi.</sent>")])
 async def test_a_thread_that_keeps_failing_loses_no_more_than_it_must(chat, poison, kept):
     await with_history(chat)
@@ -82,6 +83,7 @@ async def test_a_thread_that_keeps_failing_loses_no_more_than_it_must(chat, pois
     assert kept in text and "Tell the person so" in text and text.count("And now?") == 1
 
 
+@pytest.mark.slow
 async def test_a_refusal_with_another_cause_costs_no_history(chat):
     await with_history(chat)
     chat.model.respond = lambda request: provider_error(400, "Unknown parameter.")
@@ -94,6 +96,7 @@ async def test_a_refusal_with_another_cause_costs_no_history(chat):
     await chat.until(lambda: len([*chat.codex_home.glob("sessions/*/*/*/*")]) == 1, "no copies")
 
 
+@pytest.mark.slow
 async def test_errors_are_sorted_by_code_status_and_words(chat):
     for step, words in [
         (provider_error(400, code="context_length_exceeded"), "no longer fits"),

@@ -125,6 +125,7 @@ async def test_an_earlier_conversation_is_backed_up_and_is_pruned_with_its_turns
     assert backup.threads(chat.home.database) == []
 
 
+@pytest.mark.slow
 async def test_only_an_owner_goes_on_from_the_cli_and_only_from_a_copy(chat):
     repository(chat.workspace)
     chat.model.will(shell("echo $((6 * 707))"), prose("Worked out."), prose("Forked."))
@@ -154,6 +155,7 @@ async def test_only_an_owner_goes_on_from_the_cli_and_only_from_a_copy(chat):
     assert file.read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tools", ["namespaced", "plain"])
 async def test_the_copy_for_the_cli_reads_as_a_conversation_and_can_come_back(chat, tools):
     chat.configure(codex={"tools": tools})

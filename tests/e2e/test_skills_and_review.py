@@ -34,6 +34,7 @@ def skill(folder, name):
     return folder
 
 
+@pytest.mark.slow
 async def test_a_review_is_a_final_of_its_own_turn_in_the_sandbox_and_is_remembered(chat):
     commit(repository(chat.workspace), {"AGENTS.md": "THE RULES"})
     tries = {"reads": "cat AGENTS.md", "spies": f"cat {chat.home.config}", "git": "touch .git/x"}
@@ -81,6 +82,7 @@ async def test_a_review_waits_its_turn_and_can_fail_be_stopped_and_outlive_a_cra
     assert (await chat.turn_of(asked)).outcome == "answered" and "Off by one" in chat.texts[-1]
 
 
+@pytest.mark.slow
 async def test_a_skill_is_listed_and_runs_by_its_name(chat):
     skills = repository(chat.workspace) / ".agents/skills"
     chat.model.respond = lambda request: final("Done.")

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from lastword import Bot
 from lastword.inspect.verdict import verdict
 from lastword.testing import FakeAgent, final, provider_error
@@ -62,6 +64,7 @@ async def test_only_a_failed_turn_of_this_conversation_is_tried_again(chat):
     assert len(await chat.settle()) == 2
 
 
+@pytest.mark.slow
 def test_a_bot_without_claude_code_imports_none_of_it():
     script = "import sys, lastword.app, lastword.cli.doctor, lastword.testing.chat as _; "
     script += "print([name for name in sys.modules if 'agents.claude' in name])"

@@ -56,6 +56,7 @@ async def test_so_is_one_that_a_script_started(chat, wait_ms):
     assert "exit code 0" in chat.model.last.news and "built-42" in chat.model.last.news
 
 
+@pytest.mark.slow
 async def test_a_command_that_was_read_or_stopped_is_not_reported(chat):
     def read(request):
         session = re.search(r"session ID (\d+)", request.text)[1]
@@ -118,6 +119,7 @@ async def test_a_schedule_fires_when_due_and_once_after_downtime(chat, example):
     assert sources(await chat.settle()) == [["schedule:standup"]] * 2
 
 
+@pytest.mark.slow
 async def test_a_noisy_source_is_capped_and_holds_up_nobody_else(chat, example):
     chat.configure(**example("turns_per_hour"))
     chat.configure(events={"turns_per_hour": 2})

@@ -14,6 +14,8 @@ import pytest
 from lastword.testing import final, hang
 from lastword.testing.stage import GROUP
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def sh(chat):

@@ -6,6 +6,8 @@ import re
 import sys
 import time
 
+import pytest
+
 from lastword.testing import Gate, call, code, final, progress, skip, together
 from runtime.support import limits
 from tests.events.helpers import arguments, bare, nested, pids, push, tool
@@ -87,6 +89,7 @@ async def test_two_agents_that_keep_one_turn_going_reach_the_cap(chat, tmp_path)
     assert len(chat.rows("SELECT id FROM inbox WHERE settled_at IS NULL")) == 1
 
 
+@pytest.mark.slow
 async def test_a_burst_keeps_its_order_and_loses_nothing(chat, tmp_path):
     backlog, count = 450, 450 + limits.WAITING_EVENTS + 100
     pushes = [push(f"event {n}.", message_id=n) for n in range(count)]

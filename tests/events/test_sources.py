@@ -195,6 +195,7 @@ async def official(port):
         await process.wait()
 
 
+@pytest.mark.slow
 async def test_an_http_server_is_heard_again_after_its_restart(unused_tcp_port, caplog):
     async def heard(word):
         # The server drops what it pushes before our event stream is open.

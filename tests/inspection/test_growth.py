@@ -1,10 +1,13 @@
 import sqlite3
 import time
 
+import pytest
+
 from benchmarks.history import bounded, generate
 from runtime.store.reports.audit import audit
 
 
+@pytest.mark.slow
 def test_reading_takes_no_more_sqlite_steps_in_a_longer_history(tmp_path, monkeypatch):
     now, sizes = time.time(), (2000, 8000)
     for turns in sizes:

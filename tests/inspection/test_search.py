@@ -23,6 +23,7 @@ def index(records):
         pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("indexed", [False, True])
 def test_all_that_was_said_is_found(records, lastword, indexed):
     voice = {"name": "voice.ogg", "transcript": "Позвони бухгалтеру"}

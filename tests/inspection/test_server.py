@@ -81,6 +81,7 @@ async def test_a_port_in_use_is_one_line(records, link):
             pass
 
 
+@pytest.mark.slow
 async def test_the_command_prints_a_working_link_and_ends_quietly(records, get):
     records.turn("a private matter")
     process = await asyncio.create_subprocess_exec(

@@ -222,6 +222,7 @@ BREACHES = {
 }
 
 
+@pytest.mark.slow
 def test_each_breach_fails_its_contract_in_a_bare_project(bare_pytest):
     chosen = [f"test_broken.py::{name}" for name in BREACHES]
     output = bare_pytest({"test_broken": BROKEN}, *chosen, COLUMNS="400").stdout

@@ -29,6 +29,8 @@ from runtime.store.reports.history import History
 from runtime.support.errors import LastwordError
 from tests.building.helpers import Rooms
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = "\"\"\" ''' \\ {x} \x1b[2J \u2028 😀\n# raise SystemExit"
 
 

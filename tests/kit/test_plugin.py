@@ -1,9 +1,13 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from lastword.testing import ScriptedModel, final
 from lastword.testing.codex_home import write_codex_home
 from tests.manual import examples
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = examples("guides/testing.md", "python")
 

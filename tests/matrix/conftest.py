@@ -13,7 +13,7 @@ from tests.programs import require
 @pytest.fixture(scope="session")
 def synapse(tmp_path_factory, worker_id):
     """The first worker that needs it starts it, and ends it when no other is using it."""
-    require(find_spec("nio"), "the matrix extra", "uv sync --extra matrix")
+    require(find_spec("nio"), "the matrix extra", "uv run --extra matrix pytest")
     require(PYTHON.exists(), "Synapse", INSTALL)
     base = tmp_path_factory.getbasetemp()
     shared = base if worker_id == "master" else base.parent

@@ -5,10 +5,14 @@ import json
 import signal
 from subprocess import PIPE
 
+import pytest
+
 from lastword.testing import Gate, final, shell
 from tests.cli.test_doctor import doctor
 from tests.e2e.repos import repository
 from tests.team.helpers import code_in, costing
+
+pytestmark = pytest.mark.slow
 
 
 async def test_invite_ask_approve_reach_the_limit_and_remove(stage):

@@ -32,6 +32,7 @@ def chat(chat):
     return chat
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sandbox", ["workspace", "off"])
 async def test_a_guest_only_reads_and_the_next_member_has_all_rights_back(team, sandbox):
     team.configure(agent={"sandbox": sandbox})

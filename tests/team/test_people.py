@@ -119,6 +119,7 @@ async def test_only_an_owners_allow_admits_a_group_and_people_removes_it(chat):
     assert not await answers(chat, bob)
 
 
+@pytest.mark.slow
 async def test_events_go_to_an_owner_and_notify_knows_who_was_invited(chat):
     bob, nia = chat.user("Bob"), outsider(chat)
     chat.configure(access={"owners": ["telegram:1002"], "guests": ["telegram:1001"]})

@@ -16,7 +16,7 @@ from lastword.testing import (
 )
 from tests.inspection.browser import follow, listed, search
 
-pytestmark = pytest.mark.asyncio(loop_scope="session")
+pytestmark = [pytest.mark.asyncio(loop_scope="session"), pytest.mark.slow]
 
 ANSWER = """\
 ## Findings

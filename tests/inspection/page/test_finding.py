@@ -10,7 +10,7 @@ from lastword.testing import final, schedule
 from tests.inspection.browser import PHONE, follow, listed, search
 from tests.inspection.records import DAY, HOUR
 
-pytestmark = pytest.mark.asyncio(loop_scope="session")
+pytestmark = [pytest.mark.asyncio(loop_scope="session"), pytest.mark.slow]
 
 
 async def test_search_finds_what_was_said_and_back_resets_the_form(page, records):

@@ -9,7 +9,7 @@ from lastword.testing import Gate, final, shell
 from tests.events.test_bot_events import leave_running
 from tests.inspection.browser import DESKTOP, PHONE, follow
 
-pytestmark = pytest.mark.asyncio(loop_scope="session")
+pytestmark = [pytest.mark.asyncio(loop_scope="session"), pytest.mark.slow]
 
 
 async def top_of(locator):
