@@ -58,7 +58,7 @@ async def soak():
             if step % 100 == 99:
                 await bot.quiet()
                 (own, *codex), files = bot.memory_mb(), bot.descriptors()
-                levels.append((own + sum(codex), files))
+                levels.append((own, sum(codex), files))
                 print(
                     f"| {bot.turns_taken:,} | {own:.0f} | {sum(codex):.0f} | {files} |", flush=True
                 )
