@@ -2,27 +2,33 @@
 
 People write to a real `lastword run` with its real agent, while both are killed at random and
 Telegram fails at random. The seed fixes the messages, the kills and the run of faults, but not
-how the processes interleave. Exits with 1 if the promise or the restart target is broken.
+how the processes interleave. Exits with 1 if the promise is broken or a target is missed.
 With `--workers N`, the agents are on workers. Those and Temporal are then among the victims.
 """
 
 import argparse
 import asyncio
-import json
 import os
 import random
 import signal
 import statistics
 import sys
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from subprocess import PIPE
 
+from chaos_common import (
+    BotProcess,
+    end_orphans,
+    flags,
+    line,
+    measure_and_print,
+    processes,
+    run_audit,
+)
 from chaos_judge import PIECE, Verdict, judge
 from chaos_model import Model
 from chaos_workers import VICTIMS, Crew, aside
@@ -49,6 +55,7 @@ FAULTS = {  # each call to Telegram meets these, with these chances
 }
 AGENTS = {"codex": "Codex", "claude": "Claude Code"}
 RESTART_TARGET_S = 3
+NOTICE_TARGET = 0.005  # of the messages. None of them causes a crash
 PATIENCE_S = 90  # with nothing new in any chat for this long, what is unanswered is lost
 
 
@@ -66,7 +73,7 @@ class Chaos:
         self.asked: list[Message] = []
         self.kills: Counter[str] = Counter()
         self.restarts: list[Restart] = []
-        self.exits: list[int] = []  # those that nobody caused
+        self.bot = BotProcess(stage)
         self._seconds = options.messages / options.rate
         self._people = [_person(stage, number) for number in range(options.conversations)]
         stage.configure(
@@ -83,7 +90,7 @@ class Chaos:
     async def run(self) -> None:
         telegram = self.stage.telegram
         telegram.rate_limits = True
-        await self._start()
+        await self.bot.start()
         await self.stage.until(lambda: telegram.called("getUpdates"), "Lastword to start")
         if self.crew:
             await self.crew.start(self._people)
@@ -92,22 +99,11 @@ class Chaos:
         await asyncio.gather(self._write(began), self._kill(began))
         await self._settle()
         if self.crew:
-            self.exits += await self.crew.stop()
-        self._bot.terminate()
-        if code := await self._bot.wait():
-            self.exits.append(code)
+            self.bot.exits += await self.crew.stop()
+        await self.bot.stop()
 
     def verdict(self) -> Verdict:
         return judge(self.asked, [each for each in self.stage.telegram.messages if not aside(each)])
-
-    async def _start(self) -> None:
-        with (self.stage.folder / "lastword.log").open("a") as log:
-            self._bot = await self.stage.spawn("run", stdout=log, stderr=log)
-
-    async def _revive(self) -> None:
-        if self._bot.returncode is not None:
-            self.exits.append(self._bot.returncode)
-            await self._start()
 
     async def _write(self, began: float) -> None:
         """A third of the messages follow hard on the one before, and so fall inside its turn."""
@@ -130,7 +126,7 @@ class Chaos:
             whom = dice.choice(("Lastword", *others))
             aimed, delay = dice.random() < 0.5, dice.uniform(0, 0.06)
             await asyncio.sleep(began + at - time.monotonic())
-            await self._revive()
+            await self.bot.revive()
             if aimed:
                 self.model.answering.clear()
                 with suppress(TimeoutError):
@@ -140,22 +136,21 @@ class Chaos:
                 await self.crew.strike(whom)
             while not self.crew and whom != "Lastword" and not self._kill_agent():
                 await asyncio.sleep(0.05)
-                await self._revive()
+                await self.bot.revive()
             if whom in ("Lastword", "both"):
-                await self._revive()
-                self._bot.kill()
-                await self._bot.wait()
+                await self.bot.revive()
+                await self.bot.kill()
                 killed_at = time.time()
                 await asyncio.sleep(0.1)  # as a service manager does
                 self.restarts.append(Restart(killed_at, time.time()))
-                await self._start()
+                await self.bot.start()
             self.kills[whom] += 1
 
     def _kill_agent(self) -> bool:
         """Every process of it: Claude Code has one for each conversation."""
         killed = False
-        for pid, parent, words in _processes(self.stage.folder):
-            if parent == self._bot.pid and {"app-server", "--strict-mcp-config"} & {*words}:
+        for pid, parent, words in processes(self.stage.folder):
+            if parent == self.bot.process.pid and {"app-server", "--strict-mcp-config"} & {*words}:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
                     killed = True
@@ -172,7 +167,7 @@ class Chaos:
             news = (each.shown_at for each in self.stage.telegram.messages if not each.is_status)
             if time.perf_counter() - max([ended, *news]) > PATIENCE_S:
                 return
-            await self._revive()
+            await self.bot.revive()
             await asyncio.sleep(0.25)
 
     def restart_delays(self) -> list[float]:
@@ -218,21 +213,6 @@ def _person(stage: Stage, number: int) -> Person:
     return stage.telegram.person(2000 + number, f"User {number}", group=group, topic=topic)
 
 
-def _processes(folder: Path) -> Iterator[tuple[int, int, list[str]]]:
-    """The id, parent and arguments of each process that has one of this run's homes."""
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if os.fsencode(f"\0HOME={folder}/") in (process / "environ").read_bytes():
-                parent = (process / "stat").read_text().rpartition(")")[2].split()[1]
-                yield int(process.name), int(parent), (process / "cmdline").read_text().split("\0")
-
-
-async def _audit(stage: Stage) -> dict:
-    process = await stage.spawn("audit", "--json", stdout=PIPE)
-    output, _ = await process.communicate()
-    return json.loads(output) | {"exit": process.returncode}
-
-
 async def measure(folder: Path, options: argparse.Namespace) -> dict:
     stage = Stage(folder)
     model = Model(options.seed, stage.workspace)
@@ -246,16 +226,14 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
     try:
         async with stage:
             await chaos.run()
-            audit = await _audit(stage)
+            audit = await run_audit(stage)
     finally:
         if chaos.crew:
             chaos.crew.temporal.kill()
-        for pid, _, _ in (orphans := [*_processes(stage.folder)]):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        orphans = end_orphans(stage.folder)
     verdict, delays, telegram = chaos.verdict(), chaos.restart_delays(), stage.telegram
     everything = sorted([*chaos.asked, *telegram.messages], key=lambda each: each.shown_at)
-    (folder / "chats.txt").write_text("".join(f"{_line(each)}\n" for each in everything), "utf-8")
+    (folder / "chats.txt").write_text("".join(f"{line(each)}\n" for each in everything), "utf-8")
     fates = audit["inputs"]
     ended = fates.get("answered", 0) + fates.get("notice", 0)
     ended -= options.conversations if chaos.crew else 0  # each began with /project
@@ -275,7 +253,7 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
         # Codex can be killed between storing a message and storing its id.
         "twice in the model's history": len(model.seen_twice),
         "status messages left": sum(m.is_status and not m.deleted for m in telegram.messages),
-        "processes left": dict(Counter(Path(words[0]).name for _, _, words in orphans)),
+        "processes left": dict(orphans),
         "unsent final after a restart": {
             "cases": len(delays),
             "median s": round(statistics.median(delays or [0]), 2),
@@ -283,11 +261,11 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
         },
         "audit": fates,
         "broken": {
-            "lost": [_line(chaos.asked[number - 1]) for number in sorted(verdict.lost)],
-            "unmarked repeats": [*map(_line, verdict.unmarked)],
-            "misrouted": [*map(_line, verdict.misrouted)],
-            "needless answers": [*map(_line, verdict.needless)],
-            "exits of its own": chaos.exits,
+            "lost": [line(chaos.asked[number - 1]) for number in sorted(verdict.lost)],
+            "unmarked repeats": [*map(line, verdict.unmarked)],
+            "misrouted": [*map(line, verdict.misrouted)],
+            "needless answers": [*map(line, verdict.needless)],
+            "exits of its own": chaos.bot.exits,
             "faults of the model": stage.model.problems,
             "audit findings": audit["findings"]
             or ([fates] if audit["exit"] or ended != len(chaos.asked) else []),
@@ -295,44 +273,23 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
     }
 
 
-def _line(message: Message) -> str:
-    when = time.strftime("%H:%M:%S", time.gmtime(message.date)) + f"{message.date % 1:.3f}"[1:]
-    where = f"{message.room.id}/{message.topic}" if message.topic else message.room.id
-    words = message.text.replace(" and so on", "").split()
-    return f"{when} {where} {' '.join(words)}" + (f" [{message.file.name}]" if message.file else "")
-
-
-def _print(report: dict) -> None:
-    for name, value in report.items():
-        if isinstance(value, dict):
-            value = ", ".join(f"{key}: {each}" for key, each in value.items()) or "none"
-        if name != "broken":
-            print(f"{name:30}{value}")
-    for name, cases in report["broken"].items():
-        print(f"{name:30}{len(cases)}", *(f"\n    {each}" for each in cases[:10]))
+def missed_targets(report: dict) -> Iterator[str]:
+    if report["unsent final after a restart"]["slowest s"] > RESTART_TARGET_S:
+        yield f"An unsent final took over {RESTART_TARGET_S} s to go out."
+    if report["ended in a notice"] >= NOTICE_TARGET * report["messages"]:
+        yield f"At least {NOTICE_TARGET:.1%} of the messages ended in a notice."
+    if report["processes left"]:
+        yield "Processes outlived the bot."
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1)
+    parser = flags(__doc__, kills=50, rate=3)
     parser.add_argument("--agent", choices=AGENTS, default="codex")
     parser.add_argument("--workers", type=int, default=0, help="needs `temporal` on the PATH")
-    parser.add_argument("--messages", type=int, default=1000)
-    parser.add_argument("--conversations", type=int, default=20)
-    parser.add_argument("--kills", type=int, default=50)
-    parser.add_argument("--rate", type=float, default=3, help="messages a second")
-    parser.add_argument("--keep", type=Path, help="a new folder for the database, log and chats")
-    parser.add_argument("--json", action="store_true")
-    options = parser.parse_args()
-    if options.keep and options.keep.exists():
-        parser.error(f"{options.keep} exists already")
-    with tempfile.TemporaryDirectory() as scratch:
-        report = asyncio.run(measure(options.keep or Path(scratch), options))
-    print(json.dumps(report, indent=2)) if options.json else _print(report)
-    slow = report["unsent final after a restart"]["slowest s"] > RESTART_TARGET_S
-    if slow:
-        print(f"An unsent final took over {RESTART_TARGET_S} s to go out.", file=sys.stderr)
-    return int(slow or any(report["broken"].values()))
+    report = measure_and_print(measure, parser.parse_args())
+    for each in (missed := [*missed_targets(report)]):
+        print(each, file=sys.stderr)
+    return int(bool(missed) or any(report["broken"].values()))
 
 
 if __name__ == "__main__":

@@ -8,20 +8,16 @@ misrouted, repeated or marked.
 
 import argparse
 import asyncio
-import json
-import os
 import random
-import signal
 import sys
-import tempfile
 import time
 from collections import Counter
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import matrix_server as faults
-from chaos import _audit, _line, _print, _processes
+from chaos_common import BotProcess, end_orphans, flags, line, measure_and_print, run_audit
 from chaos_judge import judge
 from chaos_model import Model
 from matrix_people import Person
@@ -71,7 +67,7 @@ class Chaos:
     def __init__(self, stage: Stage, synapse: Synapse, proxy: Proxy, options: argparse.Namespace):
         self.stage, self.synapse, self.proxy, self.options = stage, synapse, proxy, options
         self.kills: Counter[str] = Counter()
-        self.exits: list[int] = []  # those that nobody caused
+        self.bot = BotProcess(stage)
         self._conversations: list[Conversation] = []
         self._bot_id = synapse.register("bot")["user_id"]
 
@@ -95,28 +91,19 @@ class Chaos:
         self.stage.configure(telegram=None, matrix=matrix | allowed)
 
     async def run(self) -> None:
-        await self._start()
+        await self.bot.start()
         for each in self._conversations:
             while self._bot_id not in await each.person.members(each.room):
-                assert self._bot.returncode is None, "Lastword did not start. See lastword.log."
+                assert self.bot.process.returncode is None, (
+                    "Lastword did not start. See lastword.log."
+                )
                 await asyncio.sleep(0.2)
             if each.in_thread:
                 each.thread = await each.person.say(each.room, "A topic")
         self.proxy.fail_randomly(FAULTS, self.options.seed)
         await self._write_and_kill()
         await self._settle()
-        self._bot.terminate()
-        if code := await self._bot.wait():
-            self.exits.append(code)
-
-    async def _start(self) -> None:
-        with (self.stage.folder / "lastword.log").open("a") as log:
-            self._bot = await self.stage.spawn("run", stdout=log, stderr=log)
-
-    async def _revive(self) -> None:
-        if self._bot.returncode is not None:
-            self.exits.append(self._bot.returncode)
-            await self._start()
+        await self.bot.stop()
 
     async def _write_and_kill(self) -> None:
         """Writing waits for the kill before last, so that on a slow machine too they mingle."""
@@ -144,19 +131,18 @@ class Chaos:
 
     async def _kill(self, whom: str, delay_s: float) -> None:
         """Just after a send has left, which is when a kill leaves it in doubt."""
-        await self._revive()
+        await self.bot.revive()
         calls, deadline = self.proxy.calls, time.monotonic() + 60
         before = len(calls)
         while time.monotonic() < deadline and not any("/send/" in c.line for c in calls[before:]):
             await asyncio.sleep(0.005)
         await asyncio.sleep(delay_s)
-        await self._revive()
+        await self.bot.revive()
         if whom != "Lastword":
             self.synapse.kill()
         if whom != "Synapse":
-            self._bot.kill()
-            await self._bot.wait()
-            await self._start()
+            await self.bot.kill()
+            await self.bot.start()
         if whom != "Lastword":
             await asyncio.to_thread(self.synapse.start)
         self.kills[whom] += 1
@@ -175,7 +161,7 @@ class Chaos:
                 return
             if (row.taken, row.owed) != before:
                 before, changed = (row.taken, row.owed), time.monotonic()
-            await self._revive()
+            await self.bot.revive()
             await asyncio.sleep(0.25)
 
     async def read(self) -> tuple[list[Message], list[Message], list[Message]]:
@@ -207,7 +193,7 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
     stage.model = ScriptedModel(NeverRepeats(options.seed, stage.workspace), keep_requests=False)
     stage.configure_codex()
     async with AsyncExitStack() as stack:
-        stack.callback(_end_orphans, stage)
+        stack.callback(end_orphans, stage.folder)
         synapse.start()
         stack.callback(synapse.kill)
         proxy = await stack.enter_async_context(Proxy(synapse.url))
@@ -215,11 +201,11 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
         await chaos.prepare(stack)
         await chaos.run()
         asked, shown, unreadable = await chaos.read()
-        audit = await _audit(stage)
+        audit = await run_audit(stage)
     verdict, sends = judge(asked, shown), Counter(each.line for each in proxy.called(SEND))
     arrived = Counter(each.line for each in proxy.called(SEND) if each.status == 200)
     everything = sorted([*asked, *shown, *unreadable], key=lambda each: each.date)
-    (folder / "chats.txt").write_text("".join(f"{_line(e)[:200]}\n" for e in everything), "utf-8")
+    (folder / "chats.txt").write_text("".join(f"{line(e)[:200]}\n" for e in everything), "utf-8")
     return {
         "seconds": round(time.monotonic() - began),
         "messages": len(asked),
@@ -235,42 +221,24 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
         "audit": audit["inputs"],
         "broken": {
             "lost": [f"Q{number}" for number in sorted(verdict.lost)],
-            "repeats": [*map(_line, verdict.unmarked + verdict.marked)],
-            "marks": [*map(_line, verdict.marked + verdict.marked_firsts)],
-            "misrouted": [*map(_line, verdict.misrouted)],
-            "unreadable or in the clear": [*map(_line, unreadable)],
-            "needless answers": [*map(_line, verdict.needless)],
-            "exits of its own": chaos.exits,
+            "repeats": [*map(line, verdict.unmarked + verdict.marked)],
+            "marks": [*map(line, verdict.marked + verdict.marked_firsts)],
+            "misrouted": [*map(line, verdict.misrouted)],
+            "unreadable or in the clear": [*map(line, unreadable)],
+            "needless answers": [*map(line, verdict.needless)],
+            "exits of its own": chaos.bot.exits,
             "faults of the model": stage.model.problems,
             "audit findings": audit["findings"],
         },
     }
 
 
-def _end_orphans(stage: Stage) -> None:
-    for pid, _, _ in _processes(stage.folder):
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-
-
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--messages", type=int, default=1000)
-    parser.add_argument("--conversations", type=int, default=20)
-    parser.add_argument("--kills", type=int, default=30)
-    parser.add_argument("--rate", type=float, default=2, help="messages a second")
-    parser.add_argument("--keep", type=Path, help="a new folder for the databases, logs and chats")
-    parser.add_argument("--json", action="store_true")
+    parser = flags(__doc__, kills=30, rate=2)
     options = parser.parse_args()
-    if options.keep and options.keep.exists():
-        parser.error(f"{options.keep} exists already")
     if not faults.PYTHON.exists():
         parser.error(f"it needs Synapse: {faults.INSTALL}")
-    with tempfile.TemporaryDirectory() as scratch:
-        report = asyncio.run(measure(options.keep or Path(scratch), options))
-    print(json.dumps(report, indent=2)) if options.json else _print(report)
-    return int(any(report["broken"].values()))
+    return int(any(measure_and_print(measure, options)["broken"].values()))
 
 
 if __name__ == "__main__":
