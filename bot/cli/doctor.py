@@ -180,7 +180,9 @@ async def _matrix(report: _Report, settings: Settings, home: Home) -> list[Chann
 
             folder = home.channel("matrix")
             served.append(channel.Matrix(options, folder, stored_memos(home.database, "matrix:")))
-            async for finding in checks.examine(options, folder):
+            groups = stored_access.roster(settings, home).groups()
+            rooms = [each.chat for each in groups if each.channel == "matrix"]
+            async for finding in checks.examine(options, folder, rooms):
                 report.add(finding)
             if not options.allow_users:
                 raise LastwordError("Nobody is allowed. Set matrix.allow_users.")

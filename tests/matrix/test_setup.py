@@ -109,3 +109,19 @@ async def test_each_fault_names_its_cause_and_its_fix(world):
     anew = ("--force", "--workspace", str(machine.workspace))
     (await init(world, "--user", "@bto:localhost", *anew)).refuses("holds the keys of")
     assert (machine.home.channel("matrix") / "device.json").read_bytes() == device
+
+
+@pytest.mark.slow
+async def test_doctor_misses_the_bot_in_the_rooms_that_are_allowed_now(world):
+    machine, ann = world.chat, world.ann
+    machine.configure(matrix={"allow_rooms": ["!kept:localhost", "!removed:localhost"]})
+    running = await machine.spawn("run")
+    room = await world.room(await world.person("bob"))
+    await room.ask("!allow", "This group is allowed")
+    await room.ask("!people matrix:!removed:localhost remove", "is removed")
+    running.terminate()
+    await running.wait()
+    await ann.call("POST", f"rooms/{room.id}/kick", {"user_id": world.bot})
+    report = await machine.lastword("doctor")
+    missed = re.findall(r"The bot is not in (\S+)\. Invite it", report.text)
+    assert missed == ["!kept:localhost", room.id]

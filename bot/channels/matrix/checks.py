@@ -1,7 +1,7 @@
 """What `init` and `doctor` ask of the server."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 
@@ -23,7 +23,9 @@ async def set_up(options: MatrixOptions, folder: Path) -> None:
         (await connect(api, options, folder, time.time())).keys.close()
 
 
-async def examine(options: MatrixOptions, folder: Path) -> AsyncIterator[Finding]:
+async def examine(
+    options: MatrixOptions, folder: Path, rooms: Iterable[str]
+) -> AsyncIterator[Finding]:
     """It leaves the device alone, since a running bot may be using it. Raises `LastwordError`."""
     device = devices.load(folder, options.user)
     async with aclosing(Api(options.homeserver)) as api:
@@ -33,7 +35,7 @@ async def examine(options: MatrixOptions, folder: Path) -> AsyncIterator[Finding
                 joined = (await api.call("GET", path("joined_rooms")))["joined_rooms"]
                 yield Finding("matrix", "ok", f"{options.user}, as the device {device.id}.")
                 yield _keys(await signing.is_signed(api, device), folder)
-                for room in (each for each in options.allow_rooms if each not in joined):
+                for room in (each for each in rooms if each not in joined):
                     yield Finding("rooms", "warn", f"The bot is not in {room}. Invite it.")
                 return
         async with _visiting(api, options):
