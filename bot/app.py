@@ -8,8 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runtime.agents.codex.agent import Codex
-from runtime.agents.codex.release_hook import ReleaseHook
 from runtime.agents.codex.supervisor import Supervisor
 from runtime.channels import Channels
 from runtime.engine import Blueprint, Engine
@@ -35,9 +33,10 @@ from runtime.workspace.policy import Policy
 from runtime.workspace.projects import Projects
 from runtime.workspace.staging import Staging
 
-from . import claude_code, sandboxing, targets, vetting
+from . import sandboxing, targets, vetting
 from .additions import Additions
 from .channels.terminal.server import Terminal
+from .lineup import Lineup
 from .reloading import Reloader
 from .settings import Settings
 
@@ -105,8 +104,7 @@ class App:
         self._additions = additions
         self._sandbox = sandboxing.build(settings, home, env)
         self._wording = Wording(settings.agent.prompts)
-        claude = claude_code.build(settings, home, self._sandbox, env, self._wording, clock)
-        self._beside_codex = [*claude, *additions.agents.values()]
+        self._agents = Lineup(settings, additions, home, self._sandbox, env, self._wording, clock)
         self._env = env
         self._built = asyncio.Event()
         self._stopping = asyncio.Event()
@@ -115,8 +113,8 @@ class App:
     @property
     def agent(self) -> Supervisor:
         """Codex's process, for the test kit."""
-        assert self._codex.supervisor
-        return self._codex.supervisor
+        assert self._agents.codex.supervisor
+        return self._agents.codex.supervisor
 
     @property
     def policy(self) -> Policy:
@@ -178,7 +176,7 @@ class App:
             stack.callback(self._close)
             vetting.check(self._settings, self._sandbox.policy, self._home, self._env)
             vetting.check_workers(self._settings)
-            vetting.configure_agents(self._settings, self._beside_codex)
+            self._agents.configure()
             stack.enter_context(self._home.locked())
             stack.callback(self.policy.remove_temp)
             await asyncio.to_thread(schema.migrate, self._home.database)
@@ -272,10 +270,6 @@ class App:
         self, door: Entrance, machines: Machines, sources: "Sources | None"
     ) -> Blueprint:
         settings, own = self._settings, self._additions
-        hook, stall_s = ReleaseHook(self._home.released), settings.agent.stall_timeout_s
-        self._codex = Codex(
-            self._sandbox, hook, settings.relay, self._wording, self._clock, stall_s
-        )
         assert settings.agent.workspace
         self._projects = Projects(
             settings.agent.workspace,
@@ -295,7 +289,7 @@ class App:
             channels=self._channels,
             roster=self._roster,
             door=door,
-            agents=[self._codex, *self._beside_codex],
+            agents=[*self._agents],
             tools=list(own.tools.values()),
             commands=list(own.commands.values()),
             sources=sources,

@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from runtime.protocols.agent_base import Agent
 from runtime.support.errors import LastwordError, MissingExtra
 from runtime.support.home import Home
 from runtime.workspace.folders import inside
 from runtime.workspace.policy import Policy
 
-from . import claude_code, sandboxing
+from . import sandboxing
 from .settings import Settings
 
 log = logging.getLogger(__name__)
@@ -22,22 +21,6 @@ def check(settings: Settings, policy: Policy, home: Home, env: Mapping[str, str]
     check_webhook(settings)
     for each in doubts:
         log.warning("%s", each)
-
-
-def configure_agents(settings: Settings, beside_codex: Sequence[Agent]) -> None:
-    agents = {each.name: each for each in beside_codex}
-    known = dict.fromkeys(["codex", *agents, claude_code.NAME])
-    if (name := settings.agent.name) not in known:
-        raise LastwordError(
-            f"agent.name: there is no agent {name}. Choose {' or '.join(known)}, "
-            "or run a bot that adds it, with --app."
-        )
-    for name in settings.agents.keys() - agents.keys():
-        raise LastwordError(
-            f"agents.{name}: this bot adds no such agent. Remove that section, or give --app."
-        )
-    for name, agent in agents.items():
-        agent.configure(settings.agents.get(name, {}))
 
 
 def check_webhook(settings: Settings) -> None:

@@ -5,8 +5,6 @@ import os
 import signal
 from contextlib import ExitStack
 
-from runtime.agents.codex.agent import Codex
-from runtime.agents.codex.release_hook import ReleaseHook
 from runtime.prompting.wording import Wording
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
@@ -14,9 +12,10 @@ from runtime.workers.options import NAME, NAMING
 from runtime.workspace.git import Git
 from runtime.workspace.staging import Staging
 
-from . import claude_code, logs, sandboxing, vetting
+from . import logs, sandboxing, vetting
 from .additions import Additions
 from .builder import Bot
+from .lineup import Lineup
 from .settings import Settings
 
 
@@ -50,11 +49,8 @@ async def work(bot: Bot) -> None:
     sandbox = sandboxing.build(settings, home, env)
     policy, wording = sandbox.policy, Wording(settings.agent.prompts)
     vetting.check(settings, policy, home, env)
-    beside_codex = claude_code.build(settings, home, sandbox, env, wording, clock)
-    beside_codex += bot.additions.agents.values()
-    vetting.configure_agents(settings, beside_codex)
-    hook, stall_s = ReleaseHook(home.released), settings.agent.stall_timeout_s
-    agents = [Codex(sandbox, hook, settings.relay, wording, clock, stall_s), *beside_codex]
+    agents = Lineup(settings, bot.additions, home, sandbox, env, wording, clock)
+    agents.configure()
     with home.locked(), ExitStack() as stack:
         stack.callback(policy.remove_temp)
         worker = Worker(

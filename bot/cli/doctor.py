@@ -21,12 +21,13 @@ from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 from runtime.workspace.policy import Policy
 
-from .. import claude_code, differences, sandboxing, stored_access, targets, vetting, working
+from .. import differences, sandboxing, stored_access, targets, vetting, working
 from ..additions import Additions
 from ..builder import Bot
 from ..channels import BUILT_IN, Channel, matrix
 from ..channels.telegram import profile
 from ..channels.telegram.profile import Profile
+from ..lineup import Lineup
 from ..settings import Settings, TelegramOptions
 from .asking import say
 from .model_trial import try_model
@@ -86,8 +87,9 @@ async def examine(bot: Bot, *, model: bool = False) -> bool:
         wording = Wording(settings.agent.prompts)
         vetting.check_webhook(settings)
         sandbox = sandboxing.build(settings, home, os.environ)
-        agents[:0] = claude_code.build(settings, home, sandbox, os.environ, wording, Clock())
-        vetting.configure_agents(settings, agents)
+        lineup = Lineup(settings, own, home, sandbox, os.environ, wording, Clock())
+        agents = lineup.beside_codex
+        lineup.configure()
         _events(settings, own, home)
         found = str(home.config) if home.config.exists() else "From the environment alone."
         report.ok("As the bot gives them." if bot.given_settings else found)

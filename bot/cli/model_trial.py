@@ -5,8 +5,6 @@ import os
 import tempfile
 from pathlib import Path
 
-from runtime.agents.codex.agent import Codex
-from runtime.agents.codex.release_hook import ReleaseHook
 from runtime.agents.link import AgentLink, new_id
 from runtime.conversation.briefing import Briefing
 from runtime.conversation.calls import is_message
@@ -23,8 +21,9 @@ from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
 
-from .. import claude_code, sandboxing
+from .. import sandboxing
 from ..additions import Additions
+from ..lineup import Lineup
 from ..settings import Settings
 
 CALLS = 10  # then the model is cut off
@@ -48,12 +47,7 @@ async def try_model(settings: Settings, home: Home, own: Additions) -> Finding:
         folder = Path(name).resolve()
         (workspace := folder / "workspace").mkdir()
         sandbox = sandboxing.build(settings, home, {**os.environ, "TMPDIR": str(folder)})
-        hook, stall_s = ReleaseHook(folder / "released"), options.stall_timeout_s
-        agents = [
-            Codex(sandbox, hook, settings.relay, wording, clock, stall_s),
-            *claude_code.build(settings, Home(folder), sandbox, os.environ, wording, clock),
-            *own.agents.values(),
-        ]
+        agents = Lineup(settings, own, Home(folder), sandbox, os.environ, wording, clock)
         chosen = next(each for each in agents if each.name == options.name)
         tools = [each.tool for each in own.tools.values()]
         briefing = Briefing(options, wording, tools, None, clock)
@@ -65,7 +59,7 @@ async def try_model(settings: Settings, home: Home, own: Additions) -> Finding:
         running = asyncio.create_task(link.run(essential=True))
         turn = asyncio.create_task(_play(link, start, wording, options.delivery))
         try:
-            ends = [running, turn]
+            ends, stall_s = [running, turn], options.stall_timeout_s
             await asyncio.wait(ends, timeout=stall_s, return_when=asyncio.FIRST_COMPLETED)
             if running.done():
                 running.result()
