@@ -29,7 +29,7 @@ from chaos_common import (
     processes,
     run_audit,
 )
-from chaos_judge import PIECE, Verdict, judge
+from chaos_judge import Verdict, carries, judge
 from chaos_model import Model
 from chaos_workers import VICTIMS, Crew, aside
 
@@ -174,23 +174,23 @@ class Chaos:
         """From each restart to Telegram's first sight of a final that the kill had left unsent.
 
         Only the choice of finals comes from the database. One is left out if a flood wait held its
-        chat, a fault met a send ahead of it, or the next kill came within the target.
+        chat, a fault met a send ahead of it, the next kill came within the target, or it was
+        given up.
         """
         finals = self.stage.rows(
-            "SELECT target, text, created_at, settled_at FROM deliveries WHERE intent = 'final'"
+            "SELECT target, text, created_at, settled_at FROM deliveries"
+            " WHERE intent = 'final' AND state = 'confirmed'"
         )
         calls, delays = self.stage.telegram.calls, []
         ends = [*(each.killed_at for each in self.restarts[1:]), time.time()]
         for restart, end in zip(self.restarts, ends, strict=False):
             for row in finals:
-                settled = unstamp(row.settled_at) if row.settled_at else time.time()
-                if not unstamp(row.created_at) < restart.killed_at < settled:
+                if not unstamp(row.created_at) < restart.killed_at < unstamp(row.settled_at):
                     continue
-                chat, pieces = int(row.target.split(":")[1].split("/")[0]), PIECE.findall(row.text)
+                chat = int(row.target.split(":")[1].split("/")[0])
                 ours = [call for call in calls if call.chat == chat and call.at < end]
                 since = [call for call in ours if call.at > restart.started_at]
-                tries = (call.at for call in since if set(PIECE.findall(call.text)) & set(pieces))
-                tried = next(tries, end)
+                tried = next((call.at for call in since if carries(call, row.text)), end)
                 held = any(
                     call.at < tried and call.at + _wait_s(call) > restart.started_at
                     for call in ours

@@ -11,7 +11,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from lastword.testing.telegram_rooms import Message
+from lastword.testing.telegram import Call
+from lastword.testing.telegram_rooms import File, Message
 
 MARK = "↻ may be a repeat"
 IDLE = "I have answered everything already."
@@ -49,6 +50,16 @@ def judge(asked: Sequence[Message], shown: Sequence[Message]) -> Verdict:
     for where in questions.keys() | replies.keys():
         _conversation(questions[where], replies[where], verdict)
     return verdict
+
+
+def carries(call: Call, answer: str) -> bool:
+    """Whether the call holds a part of that answer, which may be only a tail or a file."""
+    files = (each.data.decode() for each in call.params.values() if isinstance(each, File))
+    return bool(_answered(" ".join([call.text, *files])) & _answered(answer))
+
+
+def _answered(text: str) -> set[str]:
+    return {each[0] for each in (*PIECE.findall(text), *TAIL.findall(text))}
 
 
 def place(message: Message) -> tuple[int, int | None]:

@@ -8,9 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.chaos_judge import IDLE, MARK, WHOLE, judge
+from benchmarks.chaos_judge import IDLE, MARK, WHOLE, carries, judge
 from lastword.testing import final
-from lastword.testing.telegram_rooms import Room
+from lastword.testing.telegram import Call
+from lastword.testing.telegram_rooms import File, Room
 from runtime.agents.codex import launch
 
 CHAOS = Path(__file__).parents[2] / "benchmarks" / "chaos.py"
@@ -69,6 +70,21 @@ def test_the_judge_sees_each_breach(chat, found):
         (asked if text.startswith("Q") else shown).append(message)
     verdict = judge(asked, shown)
     assert {name: len(cases) for name, cases in vars(verdict).items() if cases} == found
+
+
+@pytest.mark.parametrize(
+    ("params", "carried"),
+    [
+        ({"text": "A7.1/2 and"}, True),
+        ({"text": "so on Z7.1"}, True),
+        ({"document": File("document", "answer-7.txt", b"A7.2/2")}, True),
+        ({"document": File("document", "answer-8.txt", b"A8.2/2")}, False),
+        ({"text": "P7"}, False),
+        ({"action": "typing"}, False),
+    ],
+)
+def test_a_restart_is_timed_to_whichever_part_of_an_answer_was_left(params, carried):
+    assert carries(Call("send", params, 0), "A7.1/2 and so on Z7.1") is carried
 
 
 async def test_a_codex_that_is_killed_as_it_first_starts_is_started_again(chat, monkeypatch):
