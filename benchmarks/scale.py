@@ -11,6 +11,8 @@ from statistics import median
 from contenders import CHATS, contenders
 from history import generate
 
+from runtime.housekeeping import INDEX_EVERY_S
+
 GROWTH = 1.1
 SAMPLES = 100
 
@@ -73,7 +75,7 @@ async def idle():
         for bot in bots:
             await bot.start()
             await bot.ask(CHATS[:1])
-        await asyncio.sleep(5)
+        await asyncio.sleep(INDEX_EVERY_S + 5)  # until the turn is in the search index
         before = [bot.cpu_s() for bot in bots]
         await asyncio.sleep(60)
         ours, floor = (round((b.cpu_s() - s) * 1000) for b, s in zip(bots, before, strict=True))
