@@ -1,12 +1,14 @@
 """Input during a turn is neither lost nor seen twice, wherever it falls."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
 from lastword.testing import Gate, final, hang, progress, prose, shell
 from runtime.support import limits
 from runtime.turn import notices
+from tests.e2e.test_questions import question
 
 EVE = {"type": "hidden_user", "date": 1, "sender_user_name": "Eve"}
 
@@ -37,6 +39,41 @@ async def test_a_message_before_the_turn_has_started_joins_it(chat, shim):
     await stored(chat, "Second")
     [turn] = await chat.settle()
     assert (len(turn.inputs), chat.model.last.text.count("Second")) == (2, 1)
+
+
+@pytest.mark.parametrize("waits_for", ["tool", "question", "approval"])
+async def test_what_the_model_waits_for_does_not_overtake_earlier_messages(chat, shim, waits_for):
+    shim(delay={"turn/steer": 0.3})
+    step, label = {
+        "tool": (progress("Working"), None),
+        "question": (question(), "SQLite"),
+        "approval": (shell("true", ask="To go on"), "Deny"),
+    }[waits_for]
+    chat.model.will(step, final("All three."))
+    sending = chat.telegram.hold()
+    asked = chat.post("First")
+    await sending.reached()
+    for text in ("Second", "Third"):
+        chat.post(text, file=("a.txt", b"a"))  # plain text would answer the question
+        await chat.until(partial(chat.rows, "SELECT 1 FROM inbox WHERE text = ?", text))
+    sending.open()
+    if label:
+        await chat.press(label)
+    await chat.turn_of(asked)
+    assert "Second" in chat.model.requests[1].text and "Third" in chat.model.requests[1].text
+
+
+async def test_stop_takes_back_an_approval_that_waits_for_a_steer(chat, shim):
+    shim(drop=["turn/steer"], log=str(log := chat.folder / "methods"))
+    chat.model.will(shell(f"touch {chat.folder}/mark", ask="To leave a mark"))
+    asked = chat.post("First")
+    await chat.receives("Run this command?")
+    chat.post("Second")
+    await chat.until(lambda: "turn/steer" in log.read_text())
+    await chat.press("Allow")
+    await chat.send("/stop")
+    assert (await chat.turn_of(asked)).outcome == "stopped"
+    assert not (chat.folder / "mark").exists()
 
 
 @pytest.mark.parametrize("moment", ["written", "sent", "released"])

@@ -1,5 +1,6 @@
 """All that works on the bot's own machine works on a worker, with no folder in common."""
 
+import asyncio
 import json
 import re
 import subprocess
@@ -12,12 +13,31 @@ from lastword.inspect.server import serving
 from lastword.testing import Gate, final, progress, prose, schedule, shell, tool
 from lastword.testing.people import picture
 from lastword.testing.workers import TOKEN
+from runtime.workers.bot_end.hub import Hub
 from tests.e2e.repos import attempts, commit, git, repository, run, writing
 from tests.e2e.test_skills_and_review import REVIEWED
 from tests.events.test_bot_events import after, leave_running
 from tests.workers.helpers import on_site, processes, without
 
 KEY = "a-key-that-only-the-worker-has"
+
+
+async def test_a_result_does_not_overtake_a_file_on_its_way(bot, machine, monkeypatch):
+    attachment = Hub.attachment
+
+    async def slowly(hub, request):
+        await asyncio.sleep(0.5)
+        return await attachment(hub, request)
+
+    monkeypatch.setattr(Hub, "attachment", slowly)
+    await on_site(bot, machine("laptop"))
+    bot.model.will(gate := Gate(), progress("Working"), final("Both."))
+    asked = bot.post("First")
+    await gate.reached()
+    await bot.steered(bot.post("And this", file=("a.txt", b"a")))
+    gate.open()
+    await bot.turn_of(asked)
+    assert "a.txt" in bot.model.requests[1].text
 
 
 async def test_a_turn_with_all_that_a_turn_can_have(bot, machine, temporal):
@@ -38,15 +58,7 @@ async def test_a_turn_with_all_that_a_turn_can_have(bot, machine, temporal):
         paths = re.findall(r'path="(\S+\.txt)"', request.text)
         return shell(f"cat {' '.join(paths)} > both.txt; echo $SITE_KEY | tee key.txt; env")
 
-    def until_both_are_in(request):
-        """An agent takes a moment to pass a steer on."""
-        is_in = "b.txt" in request.text
-        if not is_in:
-            bot.model.will(until_both_are_in, when="Whose")
-        return tool("where") if is_in else shell("true")
-
-    bot.model.will(gate := Gate(), until_both_are_in, when="Whose")
-    bot.model.will(read_both)
+    bot.model.will(gate := Gate(), tool("where"), read_both)
     bot.model.will(shell(f"touch {laptop.folder}/mark", ask="To leave a mark"))
     bot.model.will(progress("No", files=["key.txt"]), progress("No", files=["../log"]))
     bot.model.will(final(f"A heron, and {KEY}", files=["both.txt"]))
@@ -56,7 +68,6 @@ async def test_a_turn_with_all_that_a_turn_can_have(bot, machine, temporal):
     for name, content in (("a.txt", b"one "), ("b.txt", bytes(range(256)) * 4000)):
         steer = bot.post("And this", file=(name, content))
     await bot.steered(steer)
-    await bot.until(lambda: len([*laptop.workspace.glob(".lastword/attachments/*/*")]) == 3)
     gate.open()
     await bot.press("Allow")
     turn = await bot.turn_of(asked)

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from runtime.agents.codex import (
     failures,
@@ -57,7 +58,7 @@ class CodexRun:
         self._given = [*start.inputs]
         self._unsent = [*start.inputs]
         self._steering: asyncio.Future[object] | None = None
-        self._replies: list[Reply] = []  # that wait for a steer
+        self._answers: list[Callable[[], None]] = []  # that wait for a steer
         self._unechoed: set[int] = set()
         self._calls: dict[str, wire.Message] = {}
         self._asking: dict[int | str | None, asyncio.Task[None]] = {}
@@ -89,17 +90,23 @@ class CodexRun:
             self._codex.hook.hold(self._turn)
             self._released_at, self._intact = self._clock.steady(), False
             self._wake.set()
-        self._replies.append(reply)
-        # A reply starts the model's next request, so input that was given before it goes first.
-        if self._released_at or not (self._unsent or self._steering):
-            self._answer_calls()
+        self._after_input(partial(self._answer_call, reply))
 
-    def _answer_calls(self) -> None:
-        replies, self._replies = self._replies, []
-        for reply in replies:
-            if self._server and (request := self._calls.pop(reply.to, None)):
-                result = agent.ToolResult(reply.ok, reply.text, reply.images)
-                self._server.rpc.answer(request, items.tool_result(result))
+    def _answer_call(self, reply: Reply) -> None:
+        if self._server and (request := self._calls.pop(reply.to, None)):
+            result = agent.ToolResult(reply.ok, reply.text, reply.images)
+            self._server.rpc.answer(request, items.tool_result(result))
+
+    def _after_input(self, answer: Callable[[], None]) -> None:
+        """An answer starts the model's next request, so Codex must have all input before it."""
+        self._answers.append(answer)
+        self._answer_if_due()
+
+    def _answer_if_due(self) -> None:
+        if self._released_at or self._aborted or not (self._unsent or self._steering):
+            answers, self._answers = self._answers, []
+            for answer in answers:
+                answer()
 
     def abort(self) -> None:
         if self._aborted:
@@ -234,7 +241,7 @@ class CodexRun:
         """Without waiting for Codex's answer, which must not hold up the turn's end."""
         message = self._next_message()
         if not message["input"]:
-            self._answer_calls()
+            self._answer_if_due()
             return
         where = {"threadId": self._thread.id, "expectedTurnId": self._turn}
         self._steering = asyncio.ensure_future(server.rpc.call("turn/steer", where | message))
@@ -244,7 +251,7 @@ class CodexRun:
         if not call.cancelled():
             call.exception()  # the turn has just ended: the engine hands the input over again
         self._steering = None
-        self._answer_calls()
+        self._answer_if_due()
         self._wake.set()
 
     def _next_message(self, *notes: str) -> Json:
@@ -414,6 +421,9 @@ class CodexRun:
     async def _ask(self, server: Server, request: wire.Message) -> None:
         try:
             result = await requests.decide(request, self._steps, self._line, server)
+            due = asyncio.Event()
+            self._after_input(due.set)
+            await due.wait()
         except asyncio.CancelledError:
             server.turn_away(request)  # a sub-agent would wait for ever
             raise
@@ -423,7 +433,7 @@ class CodexRun:
         finally:
             self._asking.pop(request.id, None)
             self._alive()
-        if result is None:
+        if result is None or self._aborted:
             server.turn_away(request)
         else:
             server.rpc.answer(request, result)

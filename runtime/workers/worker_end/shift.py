@@ -44,6 +44,8 @@ class _Exchange:
     named: Path | None  # its workspace, as the bot names it
     preparing: asyncio.Task[None] | None = None  # until the agent has been given it
     in_order: asyncio.Lock = field(default_factory=asyncio.Lock)  # steers wait for their files
+    steers: int = 0  # that the agent has not been given yet
+    replies: list[Reply] = field(default_factory=list)  # that wait for those
 
 
 class Shift:
@@ -106,7 +108,10 @@ class Shift:
             case RunGit() | SendFile():
                 self._tasks.spawn(self._run_errand(order, frame.about))
             case Steer(run) if run in self._exchanges:
+                self._exchanges[run].steers += 1
                 self._tasks.spawn(self._steer(self._exchanges[run], order))
+            case Reply(run) if (found := self._exchanges.get(run)) and found.steers:
+                found.replies.append(order)  # it would start a request that lacks their input
             case Abort(run) if (found := self._exchanges.get(run)) and found.preparing:
                 found.preparing.cancel()
                 self._hear(run, Ended())
@@ -158,6 +163,9 @@ class Shift:
                     workspace = self._folders.workspace(exchange.named)
                     inputs = await self._errands.with_files(order.run, order.inputs, workspace)
                     exchange.link.tell(Steer(order.run, inputs))
+        exchange.steers -= 1
+        while exchange.link and exchange.replies and not exchange.steers:
+            exchange.link.tell(exchange.replies.pop(0))
 
     async def _run_errand(self, call: RunGit | SendFile, id: str) -> None:
         if isinstance(call, RunGit):
