@@ -24,7 +24,7 @@ async def test_one_final_covers_a_message_that_came_mid_tool(chat):
     chat.model.will(shell("touch began; until [ -e go ]; do sleep 0.02; done"), final("Both."))
     chat.post("First")
     await chat.until((chat.workspace / "began").exists)
-    await stored(chat, "Second")
+    await chat.steered(chat.post("Second"))
     (chat.workspace / "go").touch()
     [turn] = await chat.settle()
     assert (chat.texts, [each.text for each in turn.inputs]) == (["Both."], ["First", "Second"])
