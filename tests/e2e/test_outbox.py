@@ -100,7 +100,12 @@ async def test_after_a_day_of_server_errors_last_fetches_the_answer_and_its_file
     (chat.workspace / "report.txt").write_text("as it was")
     chat.fail(server_error(), method="sendDocument", times=None)
     chat.model.will(final("The report.", files=["report.txt"]), final("Next."))
-    turn = await chat.send("Report")
+    asked = chat.post("Report")
+    while not chat.texts:  # a wait for each of some 300 attempts, so a slow machine has time
+        made = len(chat.telegram.calls)
+        await chat.until(lambda made=made: chat.texts or len(chat.telegram.calls) > made)
+        assert made < 10_000, "It never gives up."
+    turn = await chat.turn_of(asked)
     tries = [call.at for call in chat.telegram.called("sendDocument")]
     assert chat.clock.slept[:4] == [1, 2, 4, 8]
     assert DAY < tries[-1] - tries[0] < DAY + 400
