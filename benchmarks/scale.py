@@ -1,6 +1,7 @@
 """Whether cost stays flat as Lastword grows: `uv run python benchmarks/scale.py [PART...]`.
 
-The parts are `conversations`, `history`, `soak` and `idle`. Exits with 1 if a target is missed.
+The parts are `conversations`, `history`, `soak`, `regulars` and `idle`.
+Exits with 1 if a target is missed.
 """
 
 import asyncio
@@ -50,12 +51,21 @@ async def history():
 
 async def soak():
     """10,000 turns, 10 at a time. After 10 turns a chat falls silent and a new one begins."""
+    return await is_level(lambda step: CHATS[step : step + 10])
+
+
+async def regulars():
+    """10,000 turns, 10 at a time, all in the same 100 chats."""
+    return await is_level(lambda step: CHATS[step % 10 * 10 :][:10])
+
+
+async def is_level(chats_at):
     print("| Turns | Lastword, MB | Codex, MB | File descriptors |\n|--:|--:|--:|--:|")
     levels = []
     async with contenders("lastword") as (bot,):
         await bot.start()
         for step in range(1000):
-            await bot.ask(CHATS[step : step + 10])
+            await bot.ask(chats_at(step))
             bot.telegram.calls.clear()
             if step % 100 == 99:
                 await bot.quiet()
@@ -84,6 +94,6 @@ async def idle():
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (conversations, history, soak, idle)}
+    parts = {each.__name__: each for each in (conversations, history, soak, regulars, idle)}
     held = [asyncio.run(parts[name]()) for name in sys.argv[1:] or parts]
     sys.exit(not all(held))
