@@ -1,7 +1,6 @@
 """Input during a turn is neither lost nor seen twice, wherever it falls."""
 
 import asyncio
-from functools import partial
 
 import pytest
 
@@ -54,8 +53,7 @@ async def test_what_the_model_waits_for_does_not_overtake_earlier_messages(chat,
     asked = chat.post("First")
     await sending.reached()
     for text in ("Second", "Third"):
-        chat.post(text, file=("a.txt", b"a"))  # plain text would answer the question
-        await chat.until(partial(chat.rows, "SELECT 1 FROM inbox WHERE text = ?", text))
+        await stored(chat, text, file=("a.txt", b"a"))  # plain text would answer the question
     sending.open()
     if label:
         await chat.press(label)
