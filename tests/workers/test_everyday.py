@@ -40,6 +40,27 @@ async def test_a_result_does_not_overtake_a_file_on_its_way(bot, machine, monkey
     assert "a.txt" in bot.model.requests[1].text
 
 
+async def test_a_final_does_not_wait_for_a_file_on_its_way(bot, machine, monkeypatch):
+    attachment, download = Hub.attachment, Gate()
+
+    async def held(hub, request):
+        await download.pass_through()
+        return await attachment(hub, request)
+
+    monkeypatch.setattr(Hub, "attachment", held)
+    await on_site(bot, machine("laptop"))
+    bot.model.will(gate := Gate(), final("One."), final("Two."))
+    asked = bot.post("First")
+    await gate.reached()
+    later = bot.post("And this", file=("a.txt", b"a"))
+    await download.reached()
+    gate.open()
+    await bot.turn_of(asked)
+    download.open()
+    await bot.turn_of(later)
+    assert (bot.texts[-2:], bot.model.last.text.count("And this")) == (["One.", "Two."], 1)
+
+
 async def test_a_turn_with_all_that_a_turn_can_have(bot, machine, temporal):
     own = Bot()
 

@@ -46,6 +46,12 @@ class _Exchange:
     in_order: asyncio.Lock = field(default_factory=asyncio.Lock)  # steers wait for their files
     steers: int = 0  # that the agent has not been given yet
     replies: list[Reply] = field(default_factory=list)  # that wait for those
+    released: bool = False  # no model request follows, so replies need not wait
+
+    def pass_on_replies(self) -> None:
+        """A reply starts the model's next request, so the agent must have all steers before it."""
+        while self.link and self.replies and (self.released or not self.steers):
+            self.link.tell(self.replies.pop(0))
 
 
 class Shift:
@@ -110,12 +116,14 @@ class Shift:
             case Steer(run) if run in self._exchanges:
                 self._exchanges[run].steers += 1
                 self._tasks.spawn(self._steer(self._exchanges[run], order))
-            case Reply(run) if (found := self._exchanges.get(run)) and found.steers:
-                found.replies.append(order)  # it would start a request that lacks their input
+            case Reply(run) if found := self._exchanges.get(run):
+                found.replies.append(order)
+                found.released |= order.releases
+                found.pass_on_replies()
             case Abort(run) if (found := self._exchanges.get(run)) and found.preparing:
                 found.preparing.cancel()
                 self._hear(run, Ended())
-            case Reply(run) | Abort(run) if (found := self._exchanges.get(run)) and found.link:
+            case Abort(run) if (found := self._exchanges.get(run)) and found.link:
                 found.link.tell(order)
             case Abort():
                 for link in self._links.values():
@@ -164,8 +172,7 @@ class Shift:
                     inputs = await self._errands.with_files(order.run, order.inputs, workspace)
                     exchange.link.tell(Steer(order.run, inputs))
         exchange.steers -= 1
-        while exchange.link and exchange.replies and not exchange.steers:
-            exchange.link.tell(exchange.replies.pop(0))
+        exchange.pass_on_replies()
 
     async def _run_errand(self, call: RunGit | SendFile, id: str) -> None:
         if isinstance(call, RunGit):
