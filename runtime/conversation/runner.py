@@ -153,13 +153,17 @@ class Runner:
             return
         machine = self.machine
         phase, took_input = machine.phase, machine.takes_input
+        answers: list[turn_io.AnswerCall] = []  # these follow the input that waited for a final
         while self._events:
             before = machine.counts
             effects = machine.handle(self._events[0])
             self._telemetry.count(**{name: n - before[name] for name, n in machine.counts.items()})
+            reopened = machine.takes_input and not took_input
             for effect in effects:
                 if isinstance(effect, EndTurn):
                     self._end(effect)
+                elif reopened and isinstance(effect, turn_io.AnswerCall):
+                    answers.append(effect)
                 else:
                     with self._contained():
                         self._perform(effect)
@@ -167,6 +171,9 @@ class Runner:
         has_room = machine.takes_input and (not took_input or isinstance(event, agent.Seen))
         if has_room or (machine.phase is Phase.CLOSED and phase is not Phase.CLOSED):
             self._owner.pump()
+        for answer in answers:
+            with self._contained():
+                self._perform(answer)
 
     @property
     def items(self) -> list[Item]:

@@ -1,10 +1,11 @@
 """Input during a turn is neither lost nor seen twice, wherever it falls."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
-from lastword.testing import Gate, final, hang, progress, prose, shell
+from lastword.testing import Gate, final, hang, progress, prose, refusal, shell
 from runtime.support import limits
 from runtime.turn import notices
 from tests.e2e.test_questions import question
@@ -53,12 +54,28 @@ async def test_what_the_model_waits_for_does_not_overtake_earlier_messages(chat,
     asked = chat.post("First")
     await sending.reached()
     for text in ("Second", "Third"):
-        await stored(chat, text, file=("a.txt", b"a"))  # plain text would answer the question
+        chat.post(text, file=("a.txt", b"a"))  # plain text would answer the question
+        joined = partial(chat.rows, "SELECT 1 FROM inbox WHERE text = ? AND turn_id", text)
+        await chat.until(joined)
     sending.open()
     if label:
         await chat.press(label)
     await chat.turn_of(asked)
     assert "Second" in chat.model.requests[1].text and "Third" in chat.model.requests[1].text
+
+
+async def test_the_result_of_a_failed_final_does_not_overtake_a_message(chat, shim):
+    shim(delay={"turn/steer": 0.3})
+    chat.model.will(final("word " * 1000 + "The end."), final("Both."))
+    chat.telegram.fail(refusal(), text="The end.")
+    first_part = chat.telegram.hold()
+    asked = chat.post("First")
+    await first_part.reached()
+    await stored(chat, "Second")
+    first_part.open()
+    turn = await chat.turn_of(asked)
+    assert (chat.texts[-1], len(turn.inputs)) == ("Both.", 2)
+    assert "Second" in chat.model.requests[1].text
 
 
 async def test_stop_takes_back_an_approval_that_waits_for_a_steer(chat, shim):
