@@ -98,7 +98,10 @@ class Steer:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """To a `ToolCall`, an `ApprovalWanted`, a `QuestionAsked` or a `TranscriptWanted`."""
+    """To a `ToolCall`, an `ApprovalWanted`, a `QuestionAsked` or a `TranscriptWanted`.
+
+    The model request that it starts must hold the input of every earlier `Steer`.
+    """
 
     run: str
     to: str
