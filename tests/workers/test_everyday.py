@@ -22,14 +22,18 @@ from tests.workers.helpers import on_site, processes, without
 KEY = "a-key-that-only-the-worker-has"
 
 
-async def test_a_result_does_not_overtake_a_file_on_its_way(bot, machine, monkeypatch):
+def delay_downloads(monkeypatch, wait):
     attachment = Hub.attachment
 
-    async def slowly(hub, request):
-        await asyncio.sleep(0.5)
+    async def delayed(hub, request):
+        await wait()
         return await attachment(hub, request)
 
-    monkeypatch.setattr(Hub, "attachment", slowly)
+    monkeypatch.setattr(Hub, "attachment", delayed)
+
+
+async def test_a_result_does_not_overtake_a_file_on_its_way(bot, machine, monkeypatch):
+    delay_downloads(monkeypatch, lambda: asyncio.sleep(0.5))
     await on_site(bot, machine("laptop"))
     bot.model.will(gate := Gate(), progress("Working"), final("Both."))
     asked = bot.post("First")
@@ -41,13 +45,8 @@ async def test_a_result_does_not_overtake_a_file_on_its_way(bot, machine, monkey
 
 
 async def test_a_final_does_not_wait_for_a_file_on_its_way(bot, machine, monkeypatch):
-    attachment, download = Hub.attachment, Gate()
-
-    async def held(hub, request):
-        await download.pass_through()
-        return await attachment(hub, request)
-
-    monkeypatch.setattr(Hub, "attachment", held)
+    download = Gate()
+    delay_downloads(monkeypatch, download.pass_through)
     await on_site(bot, machine("laptop"))
     bot.model.will(gate := Gate(), final("One."), final("Two."))
     asked = bot.post("First")
