@@ -67,6 +67,7 @@ class Briefing:
             effort=state.effort,
             grants=state.grants,
             outdated=thread is not None and state.fingerprint != fingerprint,
+            conversation=str(state.address),
         )
         return setup, fingerprint
 

@@ -74,10 +74,10 @@ class Calls:
         return request
 
     async def with_copied_files(
-        self, speak: Speak, send: Send, source: Address, workspace: Path
+        self, speak: Speak, send: Send, source: Address, workspace: Path, *, guest: bool
     ) -> Request:
         limit = self._channels[speak.target].abilities.file_bytes
-        stage = partial(self._machines.stage, source, workspace, limit=limit)
+        stage = partial(self._machines.stage, source, workspace, limit=limit, guest=guest)
         try:
             files = tuple([await stage(name) for name in send.files])
         except BadCall as bad:

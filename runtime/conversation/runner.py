@@ -296,7 +296,7 @@ class Runner:
 
     async def _called_with_files(self, call: str, speak: Speak, send: Send) -> turn_io.Called:
         request = await self._calls.with_copied_files(
-            speak, send, self._address, self._setup.workspace
+            speak, send, self._address, self._setup.workspace, guest=self._setup.read_only
         )
         return turn_io.Called(call, request)
 

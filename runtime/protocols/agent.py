@@ -67,6 +67,7 @@ class Setup:
     # A guest's run. Unless it is approved, it changes nothing and uses none of the user's
     # credentials or servers. It cannot reach what other runs of the thread have left running.
     read_only: bool = False
+    conversation: str = ""  # its address. A guest's run reads only this conversation's attachments
 
 
 # Orders. Each that has an `id` begins an exchange, and the reports about it carry that id.

@@ -13,6 +13,7 @@ class Grant:
 
     key: str  # a later approval whose grant has this key is given without asking
     label: str  # one line that says what is granted
+    for_project: bool = False  # a person may also allow it for every conversation in the project
 
 
 @dataclass(frozen=True, slots=True)

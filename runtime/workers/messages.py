@@ -90,6 +90,7 @@ class SendFile:
     workspace: Path
     name: str
     limit: int
+    guest_of: str | None  # the conversation, if the turn that sends the file is a guest's
 
 
 @dataclass(frozen=True, slots=True)

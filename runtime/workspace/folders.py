@@ -1,5 +1,6 @@
 """Reaches into a workspace, where the agent can swap any folder for a link at any moment."""
 
+import hashlib
 import os
 import stat
 import unicodedata
@@ -10,6 +11,16 @@ from pathlib import Path
 from typing import IO
 
 ATTACHMENTS = (".lastword", "attachments")
+
+
+def folder_name(conversation: str) -> str:
+    """Return a folder name that belongs to one conversation and does not reveal its address."""
+    return "chat-" + hashlib.sha256(conversation.encode()).hexdigest()[:12]
+
+
+def attachments_of(conversation: str) -> tuple[str, ...]:
+    """Return the steps from a workspace to the folder of one conversation's attachments."""
+    return (*ATTACHMENTS, folder_name(conversation))
 
 
 @contextmanager

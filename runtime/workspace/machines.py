@@ -39,7 +39,9 @@ class Workers(Protocol):
     def worker(self, conversation: Address, workspace: Path) -> str:
         """Which one it belongs with, in words."""
 
-    async def stage(self, conversation: Address, workspace: Path, name: str, limit: int) -> str: ...
+    async def stage(
+        self, conversation: Address, workspace: Path, name: str, limit: int, guest_of: str | None
+    ) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,14 @@ class Machines:
         workers = self._of(workspace)
         return workers.git(conversation) if workers else self.local_git
 
-    async def stage(self, conversation: Address, workspace: Path, name: str, limit: int) -> str:
-        """As `Staging.stage`."""
+    async def stage(
+        self, conversation: Address, workspace: Path, name: str, limit: int, *, guest: bool
+    ) -> str:
+        """Call `Staging.stage` on the machine that has the workspace."""
+        guest_of = str(conversation) if guest else None
         if workers := self._of(workspace):
-            return await workers.stage(conversation, workspace, name, limit)
-        return await asyncio.to_thread(self.staging.stage, workspace, name, limit)
+            return await workers.stage(conversation, workspace, name, limit, guest_of)
+        return await asyncio.to_thread(self.staging.stage, workspace, name, limit, guest_of)
 
     def attachments_in(self, workspace: Path) -> Path:
         workers = self._of(workspace)

@@ -14,7 +14,7 @@ from typing import IO
 
 from runtime.support import secrets
 from runtime.turn.message_tool import BadCall
-from runtime.workspace.folders import copy, regular_file
+from runtime.workspace.folders import ATTACHMENTS, attachments_of, copy, regular_file
 from runtime.workspace.policy import Policy
 
 KEEP_S = 7 * 24 * 3600  # for /last
@@ -25,12 +25,19 @@ class Staging:
         self._folder = folder
         self._policy = policy
 
-    def stage(self, workspace: Path, name: str, limit: int) -> str:
-        """The copy's path, which is the same for the same content. Raises `BadCall`."""
+    def stage(self, workspace: Path, name: str, limit: int, guest_of: str | None = None) -> str:
+        """Copy a file and return the copy's path, which is the same for the same content.
+
+        `guest_of` is the conversation, if the turn is a guest's. Raises `BadCall`.
+        """
         try:
             path = (workspace / name).resolve(strict=True)
             root = next(filter(path.is_relative_to, (workspace, self._policy.temp)), None)
             if not root or self._policy.hides(path):
+                raise BadCall("file_outside", path=name)
+            in_attachments = path.is_relative_to(workspace.joinpath(*ATTACHMENTS))
+            own = workspace.joinpath(*attachments_of(guest_of or ""))
+            if guest_of and in_attachments and not path.is_relative_to(own):
                 raise BadCall("file_outside", path=name)
             with regular_file(root, path.relative_to(root)) as file:
                 if not 0 < (size := os.fstat(file.fileno()).st_size) <= limit:

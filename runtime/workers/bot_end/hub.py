@@ -111,14 +111,16 @@ class Hub:
         names = [each.name for each in self.fleet.serving(remote.project(workspace) or "")]
         return " or ".join(names) or "none is on"
 
-    async def stage(self, conversation: Address, workspace: Path, name: str, limit: int) -> str:
+    async def stage(
+        self, conversation: Address, workspace: Path, name: str, limit: int, guest_of: str | None
+    ) -> str:
         id = new_id()
         try:
             with tempfile.TemporaryFile(dir=self.incoming) as file:
                 self._uploads[id] = _Upload(file, limit)
                 worker = self.fleet.reach(str(conversation), workspace)
                 async with self._clock.timeout(FILE_S):
-                    answer = await worker.call(SendFile(workspace, name, limit), id)
+                    answer = await worker.call(SendFile(workspace, name, limit, guest_of), id)
                 if isinstance(answer, BadFile) and answer.key in _FILE_FAULTS:
                     raise BadCall(answer.key, **answer.slots)
                 if not (size := file.tell()):

@@ -51,7 +51,9 @@ class Errands:
         """It is vetted here by this machine's policy and secrets, and again by the bot's."""
         try:
             workspace = self._folders.workspace(call.workspace)
-            copy = await asyncio.to_thread(self._staging.stage, workspace, call.name, call.limit)
+            copy = await asyncio.to_thread(
+                self._staging.stage, workspace, call.name, call.limit, call.guest_of
+            )
             with Path(copy).open("rb") as file:
                 async with self._http.put(self._options.endpoint(f"/files/{id}"), data=file) as got:
                     got.raise_for_status()
