@@ -13,7 +13,6 @@ from lastword.inspect.server import serving
 from lastword.testing import Gate, final, progress, prose, schedule, shell, tool
 from lastword.testing.people import picture
 from lastword.testing.workers import TOKEN
-from runtime.workers.bot_end.hub import Hub
 from tests.e2e.repos import attempts, commit, git, repository, run, writing
 from tests.e2e.test_skills_and_review import REVIEWED
 from tests.events.test_bot_events import after, leave_running
@@ -23,6 +22,8 @@ KEY = "a-key-that-only-the-worker-has"
 
 
 def delay_downloads(monkeypatch, wait):
+    from runtime.workers.bot_end.hub import Hub  # It needs the workers extra.
+
     attachment = Hub.attachment
 
     async def delayed(hub, request):
