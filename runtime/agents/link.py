@@ -4,10 +4,12 @@ import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import TypeVar
 
+from runtime.agents.validation import InvalidNews, validate
 from runtime.protocols.agent import (
     Abort,
     AgentError,
@@ -44,6 +46,12 @@ def new_id() -> str:
     return os.urandom(8).hex()
 
 
+@dataclass(frozen=True, slots=True)
+class _Exchange:
+    order: Start | Request
+    listener: Callable[[News], None]
+
+
 class AgentLink:
     """`hear` takes the news that belongs to a conversation, and to none of its runs.
 
@@ -65,7 +73,7 @@ class AgentLink:
         self._clock = clock
         self._orders: asyncio.Queue[Order] = asyncio.Queue()
         self._needed = asyncio.Event()
-        self._listeners: dict[str, Callable[[News], None]] = {}  # of the exchanges under way
+        self._exchanges: dict[str, _Exchange] = {}  # those under way, by their order's id
         self._last_report = 0
 
     @property
@@ -80,16 +88,16 @@ class AgentLink:
     @property
     def busy(self) -> bool:
         """Some exchange has not had its last news."""
-        return bool(self._listeners)
+        return bool(self._exchanges)
 
     def begin(self, order: Start | Request, listener: Callable[[News], None]) -> None:
         """The listener hears nothing before this returns, and nothing after the last news."""
-        self._listeners[order.id] = listener
+        self._exchanges[order.id] = _Exchange(order, listener)
         self._orders.put_nowait(order)
         self._needed.set()
 
     def tell(self, order: Steer | Reply | Abort) -> None:
-        if order.run in self._listeners or isinstance(order, Abort):
+        if order.run in self._exchanges or isinstance(order, Abort):
             self._orders.put_nowait(order)
 
     async def ask(
@@ -109,7 +117,7 @@ class AgentLink:
         except TimeoutError:
             raise AgentError(f"{self.agent.title} did not answer. Please try again.") from None
         finally:
-            if self._listeners.pop(order.id, None) and isinstance(order, Compact):
+            if self._exchanges.pop(order.id, None) and isinstance(order, Compact):
                 self.tell(Abort(order.id))
         if isinstance(news, Ended) and news.failure:
             raise AgentError(news.failure.detail)
@@ -175,7 +183,13 @@ class AgentLink:
     def _take(self, report: Report) -> None:
         if report.number <= self._last_report:
             return
-        self._last_report, news = report.number, report.news
+        self._last_report = report.number
+        exchange = self._exchanges.get(report.about or "")
+        try:
+            news = validate(report.news, exchange.order if exchange else None)
+        except InvalidNews as mistake:
+            self._reject(mistake, exchange)
+            return
         if isinstance(news, Ready | Down):
             self.up = isinstance(news, Ready)
             if self.up:
@@ -184,10 +198,23 @@ class AgentLink:
                 self._went_down()
         elif isinstance(news, ConversationNews):
             self._hear(news)
-        elif report.about and (listener := self._listeners.get(report.about)):
+        elif exchange:
             if isinstance(news, LastNews):
-                del self._listeners[report.about]
-            listener(news)
+                del self._exchanges[exchange.order.id]
+            exchange.listener(news)
+        elif report.about is None:
+            self._reject(InvalidNews(f"{type(news).__name__} came without its order's id"), None)
+
+    def _reject(self, mistake: InvalidNews, exchange: _Exchange | None) -> None:
+        """End the exchange that an invalid report was about. The agent's other work goes on."""
+        log.error("The agent %s gave an invalid report: %s.", self.agent.title, mistake)
+        if not exchange:
+            return
+        del self._exchanges[exchange.order.id]
+        if isinstance(exchange.order, Start | Compact):
+            self.tell(Abort(exchange.order.id))
+        cause = f"{self.agent.title} gave an invalid report, and the log has the cause."
+        exchange.listener(Ended(Failure(Trouble.OTHER, cause)))
 
     def _end_all(self, ending: Ended | Died, *, essential: bool) -> None:
         """With the orders that it had not taken. New ones go to its next life."""
@@ -195,8 +222,8 @@ class AgentLink:
         if not essential:
             self._needed.clear()
         # One by one, so that each listener finds the link `busy` with the rest.
-        for exchange in [*self._listeners]:
-            self._listeners.pop(exchange)(ending)
+        for exchange in [*self._exchanges]:
+            self._exchanges.pop(exchange).listener(ending)
         self._went_down()
 
 

@@ -1,7 +1,21 @@
 import pytest
 
 from lastword import LastwordError
-from lastword.agents import Agent, Charged, Ready, Seen, SimpleAgent, Start, ToolCall, Usage
+from lastword.agents import (
+    Agent,
+    Charged,
+    Closed,
+    Ended,
+    Failure,
+    Ready,
+    Said,
+    Seen,
+    SimpleAgent,
+    Start,
+    ToolCall,
+    Usage,
+    WorkStep,
+)
 from lastword.testing import Gate
 from tests.building.helpers import tracebacks
 
@@ -72,6 +86,61 @@ async def test_work_that_raises_or_hangs_gets_a_notice(chat, parrot, caplog):
     assert "stopped responding" in chat.texts[1]
     await chat.restart()
     assert (await chat.send("Hi")).outcome == "answered"
+
+
+class Careless(SimpleAgent):
+    """Its first run reports `news`, or returns it if it is an ending. Later runs answer."""
+
+    name = "careless"
+
+    def __init__(self, news):
+        self.news = news
+        self.was_aborted = False
+
+    async def work(self, start, line):
+        news, self.news = self.news, None
+        line.tell(Seen([given.id for given in start.inputs]))  # a list will do for a tuple
+        if isinstance(news, Ended):
+            return news
+        if news:
+            line.tell(news)
+            try:
+                await Gate().pass_through()
+            finally:
+                self.was_aborted = line.aborted
+        line.tell(Said("A lone surrogate is still text: \ud83d", closing=False))
+        await line.call(ToolCall("1", "chat", "message", {"text": "Hello", "final": True}))
+        return None
+
+
+@pytest.mark.parametrize(
+    ("news", "mistake"),
+    [
+        (Ended("private"), "Ended.failure is of type str"),
+        (Ended(Failure("private", "No quota")), "Ended.failure.trouble is of type str"),
+        (Seen(7), "Seen.inputs is of type int"),
+        (Seen(("private",)), "Seen.inputs.0 is of type str"),
+        (Said(None, closing=True), "Said.text is of type NoneType"),
+        (Usage(None, 0, 0), "Usage.input_tokens is of type NoneType"),
+        (WorkStep("1", "command", ["private"]), "WorkStep.text is of type list"),
+        (Closed(0), "a run ends in Ended or Died, and not in Closed"),
+    ],
+)
+async def test_an_invalid_report_ends_its_turn_in_a_notice(chat, bot, caplog, news, mistake):
+    bot.add_agent(agent := Careless(news))
+    chat.configure(agent={"name": "careless"})
+    assert (await chat.send("Hi")).outcome == "failed"
+    assert "Careless gave an invalid report" in chat.texts[0]
+    assert mistake in caplog.text and "private" not in caplog.text + chat.texts[0]
+    assert (await chat.send("Again")).outcome == "answered"
+    assert agent.was_aborted or isinstance(news, Ended)
+
+
+async def test_a_failure_may_name_its_trouble_with_a_string(chat, bot):
+    bot.add_agent(Careless(Ended(Failure("usage_limit", "No quota"))))
+    chat.configure(agent={"name": "careless"})
+    await chat.send("Hi")
+    assert "reached its usage limit" in chat.texts[0]
 
 
 class Brittle(Agent):
