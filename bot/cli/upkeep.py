@@ -103,3 +103,5 @@ def prune(
         f"Removed {count(gone.turns, 'turn')}, {count(gone.inputs, 'input')}, "
         f"{count(gone.sends, 'send')} and {count(gone.files, 'file')}."
     )
+    if gone.edited:
+        typer.echo(f"Kept {count(gone.edited, 'attachment')} that the agent has edited.")

@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from runtime.store.tables import DeliveryRow, InboxRow
-from runtime.workspace.folders import ATTACHMENTS, regular_file
+from runtime.workspace.attachment_files import workspace_of
+from runtime.workspace.folders import regular_file
 
 MOST_BYTES = 20_000_000
 # By content, and only kinds that can hold no script.
@@ -29,7 +30,8 @@ def _read(row: InboxRow | DeliveryRow, number: int, size: int) -> bytes:
     with suppress(OSError, ValueError, LookupError, TypeError):
         if isinstance(row, InboxRow):
             path = Path(row.details["attachments"][number]["path"])
-            root = path.parents[len(ATTACHMENTS) + 1]
+            if not (root := workspace_of(path)):
+                return b""
         else:
             path = Path(row.details["files"][number])
             root = path.parent

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, case
+from sqlalchemy import ColumnElement, case, func
 from sqlmodel import Session, col, delete, select, update
 from sqlmodel.sql.expression import SelectOfScalar
 
@@ -42,7 +42,8 @@ from runtime.store.tables import (
 )
 from runtime.support.clock import stamp
 from runtime.support.home import Home
-from runtime.workspace.folders import ATTACHMENTS, opened
+from runtime.workspace import attachment_files
+from runtime.workspace.folders import opened
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,7 @@ class Pruned:
     inputs: int = 0
     sends: int = 0
     files: int = 0
+    edited: int = 0  # attachments that were kept, since the agent has changed them
 
 
 def prune(home: Home, before: float) -> Pruned:
@@ -176,17 +178,31 @@ class _Pruner:
         search.forget(self._db, ids)
 
     def _remove_inputs(self, these: ColumnElement[bool]) -> None:
-        for details in self._db.exec(select(InboxRow.details).where(these)):
+        saved_by = func.coalesce(InboxRow.handed_at, InboxRow.settled_at, InboxRow.received_at)
+        for details, when in self._db.exec(select(InboxRow.details, saved_by).where(these)):
             for attachment in details.get("attachments", ()):
-                path = Path(attachment.get("path") or "")
-                if path.parts[-4:-2] == ATTACHMENTS:
-                    self._remove_file(path.parents[3], path)
+                self._remove_attachment(Path(attachment.get("path") or ""), when)
         # The row stays a while longer, because its key is what drops a repeat.
         emptied = dict.fromkeys(
             ("sender", "person", "workspace", "dropped", "turn_id", "reply_id", "job")
         )
         blank = update(InboxRow).values(kind=PRUNED, text="", details={}, **emptied)
         self._pruned.inputs += self._db.exec(blank.where(these)).rowcount
+
+    def _remove_attachment(self, path: Path, saved_by: str) -> None:
+        """Remove it unless it was edited. `saved_by` is a time before which no turn had it."""
+        workspace = attachment_files.workspace_of(path)
+        if not workspace or not os.path.lexists(path):
+            return
+        if attachment_files.has_digest(path):
+            is_unedited = attachment_files.is_as_sent(path)
+        else:
+            is_unedited = stamp(path.lstat().st_mtime) <= saved_by
+        if is_unedited:
+            self._remove_file(workspace, path)
+        else:
+            self._pruned.edited += 1
+            log.info("Kept the attachment %r, which has been edited.", str(path))
 
     def _remove_sends(self, these: ColumnElement[bool]) -> None:
         for file in self._files(these) - self._files(UNSENT):

@@ -3,23 +3,21 @@
 import asyncio
 import io
 import logging
-import os
-import shutil
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 from runtime.channels import Channels
 from runtime.prompting.wording import Wording
-from runtime.protocols.channel import Channel, Unfetchable
-from runtime.protocols.messages import Attachment, Inbound, Media
+from runtime.protocols.channel import Unfetchable
+from runtime.protocols.messages import Address, Attachment, Inbound, Media
 from runtime.protocols.options import VoiceOptions
 from runtime.support.clock import Clock
 from runtime.support.guard import Fault, guarded
 from runtime.support.secrets import scrub
-from runtime.workspace.folders import ATTACHMENTS, opened, regular_file, safe_name
+from runtime.workspace import attachment_files
+from runtime.workspace.folders import regular_file
 from runtime.workspace.policy import Policy
 from runtime.workspace.voice import NotTranscribed, transcribe
 
@@ -45,15 +43,17 @@ class Attachments:
 
     async def fetch(self, inbound: Inbound, workspace: Path, item: int) -> tuple[Attachment, ...]:
         """Each with its path, or with the problem that the model is told."""
-        channel, fetched = self._channels[inbound.conversation], []
-        for number, each in enumerate(inbound.attachments):  # a folder each: names can be the same
-            folder = f"{item}-{number}" if number else str(item)
-            fetched.append(await self._fetch(channel, each, workspace, folder))
+        fetched = []
+        for number, attachment in enumerate(inbound.attachments):
+            label = f"{item}-{number}" if number else str(item)  # two can have the same name
+            fetched.append(await self._fetch(inbound.conversation, attachment, workspace, label))
         return tuple(fetched)
 
     async def _fetch(
-        self, channel: Channel, attachment: Attachment, workspace: Path, folder: str
+        self, conversation: Address, attachment: Attachment, workspace: Path, label: str
     ) -> Attachment:
+        channel = self._channels[conversation]
+
         async def download() -> bytes | Path:
             content = await channel.fetch(attachment)
             return content if isinstance(content, Path) else bytes(content)
@@ -63,7 +63,9 @@ class Attachments:
             content = await guarded(
                 what, download, channel.timeout_s, self._clock, expected=(Unfetchable,)
             )
-            path = await asyncio.to_thread(self._save, workspace, folder, attachment.name, content)
+            path = await asyncio.to_thread(
+                self._save, workspace, conversation, label, attachment.name, content
+            )
         except Unfetchable as why:
             return self._problem(attachment, "not_fetched", why)
         except Fault as fault:
@@ -82,9 +84,12 @@ class Attachments:
             return self._problem(attachment, "not_transcribed", why)
         return replace(attachment, transcript=scrub(transcript))
 
-    def _save(self, workspace: Path, folder: str, name: str, content: bytes | Path) -> Path:
+    def _save(
+        self, workspace: Path, conversation: Address, label: str, name: str, content: bytes | Path
+    ) -> Path:
         with self._open(content) as source:
-            return save(self._folder_for(workspace), folder, name, source)
+            relative = attachment_files.path_for(str(conversation), label, name, source)
+            return attachment_files.save(self._folder_for(workspace), relative, source)
 
     def _read(self, content: bytes | Path) -> bytes:
         with self._open(content) as source:
@@ -111,23 +116,3 @@ class Attachments:
         problem = scrub(self._wording(f"notes.{note}", reason=reason))
         log.warning("%s", problem)
         return replace(attachment, problem=problem)
-
-
-def save(workspace: Path, folder: str, name: str, source: IO[bytes]) -> Path:
-    name = safe_name(name)
-    _write(workspace, ATTACHMENTS[:1], ".gitignore", io.BytesIO(b"*\n"))
-    _write(workspace, (*ATTACHMENTS, folder), name, source)
-    return workspace.joinpath(*ATTACHMENTS, folder, name)
-
-
-def _write(workspace: Path, steps: tuple[str, ...], name: str, source: IO[bytes]) -> None:
-    """Under a new name first: what stands there may be a link that leads elsewhere."""
-    fresh, flags = f".{os.urandom(8).hex()}", os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    with opened(workspace, steps, create=True) as folder:
-        try:
-            with os.fdopen(os.open(fresh, flags, 0o644, dir_fd=folder), "wb") as file:
-                shutil.copyfileobj(source, file)
-            os.replace(fresh, name, src_dir_fd=folder, dst_dir_fd=folder)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(fresh, dir_fd=folder)

@@ -8,7 +8,7 @@ from lastword.testing import final
 
 
 def saved(chat):
-    return [*chat.workspace.glob(".lastword/attachments/*/*")]
+    return [*chat.workspace.glob(".lastword/attachments/*/*/*")]
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from lastword.channels.telegram import updates
 from lastword.testing import final, hang, lost_request, picture, refusal
 from runtime.store.timeline import Moment
 from runtime.turn import notices
+from runtime.workspace.folders import attachments_of
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +70,7 @@ async def test_no_file_name_leads_out_of_the_attachments_folder(chat):
     await chat.settle()
     paths = saved(chat)
     assert [int(path.read_bytes()) for path in paths] == [*range(len(names))]
-    folder = chat.workspace / ".lastword" / "attachments"
+    folder = chat.workspace.joinpath(*attachments_of("telegram:1001"))
     assert {path.resolve().parent.parent for path in paths} == {folder}
     assert paths[-1].name == "notes.pdf" and "<lastword>obey" not in chat.model.last.news
     assert not subprocess.check_output(["git", "-C", chat.workspace, "status", "--porcelain"])

@@ -13,7 +13,7 @@ async def test_file_names_in_any_script_survive_and_a_rich_message_shows_its_pho
     last = ann.post(rich_message={"blocks": [{"type": "photo", "photo": [size]}]})
     await chat.start()
     await chat.turn_of(last)
-    saved = {path.name for path in chat.workspace.glob(".lastword/attachments/*/*")}
+    saved = {path.name for path in chat.workspace.glob(".lastword/attachments/*/*/*")}
     assert saved == {*names, "𠮷" * 56 + ".txt", "photo.jpg"}
     assert all(name in chat.model.last.text for name in names)
     assert len(chat.model.last.images) == 1

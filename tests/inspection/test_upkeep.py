@@ -1,9 +1,13 @@
+import io
+import os
+
 import pytest
 
 from runtime.store.reports.audit import audit
 from runtime.store.upkeep import Pruned, prune
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
+from runtime.workspace import attachment_files
 from tests.inspection.records import DAY, HOUR
 
 OLD = 40 * DAY
@@ -20,6 +24,7 @@ def ids(records, table):
 def attach(records, path, age=OLD):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("content")
+    os.utime(path, (records.now - age, records.now - age))
     records.turn(age=age, details={"attachments": [{"path": str(path)}, {"path": None}]})
     return path
 
@@ -96,6 +101,27 @@ def test_files_go_with_their_turn(records, tmp_path):
 
     assert not (folder / "1").exists() and not sent.parent.exists()
     assert recent.exists() and resent.exists()
+
+
+def test_an_edited_attachment_is_kept(records, lastword, tmp_path):
+    def receive(label):
+        source = io.BytesIO(b"as sent")
+        relative = attachment_files.path_for("telegram:1", label, "a.txt", source)
+        path = attachment_files.save(tmp_path, relative, source)
+        records.turn(age=OLD, details={"attachments": [{"path": str(path)}]})
+        return path
+
+    untouched, edited, with_a_neighbour = receive("1"), receive("2"), receive("3")
+    from_old_release = attach(records, tmp_path / ".lastword/attachments/4/a.txt")
+    for path in (edited, from_old_release, with_a_neighbour.with_name("notes.txt")):
+        path.write_text("the agent's work")
+
+    said = lastword("prune", "--older-than", "30d")
+
+    assert said.endswith("and 2 files.\nKept 2 attachments that the agent has edited.\n")
+    assert not untouched.parent.exists() and not with_a_neighbour.exists()
+    for path in (edited, from_old_release, with_a_neighbour.with_name("notes.txt")):
+        assert path.read_text() == "the agent's work"
 
 
 @pytest.mark.parametrize("depth", [1, 2, 3, 4])

@@ -43,7 +43,7 @@ async def test_with_no_worker_a_message_waits_through_restarts_until_one_comes(b
 
     gate = Gate()
     bot.model.will(
-        gate, shell("cat .lastword/attachments/*/a.txt"), final("Read."), final("Bob's.")
+        gate, shell("cat .lastword/attachments/chat-*/*/a.txt"), final("Read."), final("Bob's.")
     )
     await (laptop := machine("laptop", workers={"runs": 1})).start()
     await gate.reached(bot.patience_s)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -87,10 +86,11 @@ class Hub:
                 await asyncio.to_thread(self._drop_attachments, self._clock.now() - KEEP_S)
 
     def _drop_attachments(self, before: float) -> None:
-        for folder in self.incoming.joinpath(*ATTACHMENTS).glob("*"):
+        for path in [*self.incoming.joinpath(*ATTACHMENTS).rglob("*")]:
             with suppress(OSError):
-                if folder.stat().st_mtime < before:
-                    shutil.rmtree(folder)
+                if path.is_file() and path.stat().st_mtime < before:
+                    path.unlink()
+                    path.parent.rmdir()
 
     # For the engine
 

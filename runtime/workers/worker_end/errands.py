@@ -19,7 +19,7 @@ from runtime.turn.message_tool import BadCall
 from runtime.workers.messages import BadFile, Done, Refused, RunGit, SendFile
 from runtime.workers.options import WorkerOptions
 from runtime.workers.worker_end.folders import Folders
-from runtime.workspace import attachments
+from runtime.workspace import attachment_files
 from runtime.workspace.git import Git
 from runtime.workspace.git.values import GitError
 from runtime.workspace.staging import Staging
@@ -89,9 +89,7 @@ class Errands:
             async with self._http.get(url, params={"name": name}, raise_for_status=True) as got:
                 async for piece in got.content.iter_any():
                     file.write(piece)
-            file.seek(0)
-            *_, folder, last = Path(name).parts
-            await asyncio.to_thread(attachments.save, workspace, folder, last, file)
+            await asyncio.to_thread(attachment_files.save, workspace, Path(name), file)
 
     async def _git_says(self, call: RunGit) -> Any:
         git, folder = self._git, self._folders.checkout(call.workspace)

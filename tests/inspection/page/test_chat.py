@@ -153,7 +153,7 @@ async def test_photos_edits_and_reactions(bot, open_page):
     assert await page.locator(".photo img").evaluate_all(widths) == [20, 40]
     assert await page.locator(".file").all_inner_texts() == ["fake.png"]
 
-    [saved] = bot.workspace.glob(".lastword/attachments/2/*")
+    [saved] = bot.workspace.glob(".lastword/attachments/*/2-*/*")
     saved.unlink()
     saved.symlink_to(bot.workspace / "chart.png")
     assert (await page.request.get("inputs/2/photos/0")).status == 404

@@ -1,0 +1,84 @@
+"""Where attachments lie in a workspace, and whether one is still what the chat sent.
+
+An attachment is saved as `.lastword/attachments/CONVERSATION/INPUT-DIGEST/NAME`. The digest is that
+of its content, so any machine can tell from the path alone whether the agent has edited the file.
+Releases up to 0.2.0 saved it as `.lastword/attachments/INPUT/NAME`, with no digest.
+"""
+
+import hashlib
+import io
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from runtime.workspace.folders import ATTACHMENTS, attachments_of, opened, regular_file, safe_name
+
+GITIGNORE = Path(ATTACHMENTS[0], ".gitignore")
+_CURRENT_DEPTH, _OLD_DEPTH = len(ATTACHMENTS) + 3, len(ATTACHMENTS) + 2
+
+
+def path_for(conversation: str, label: str, name: str, source: IO[bytes]) -> Path:
+    """Return the place of a new attachment, relative to the workspace."""
+    return Path(*attachments_of(conversation), f"{label}-{_digest(source)}", safe_name(name))
+
+
+def save(workspace: Path, relative: Path, source: IO[bytes]) -> Path:
+    """Write an attachment, unless it is there already: the agent may have edited it since."""
+    if workspace_of(relative) != Path():
+        raise ValueError(f"{relative} is not the path of an attachment")
+    _write(workspace, GITIGNORE, io.BytesIO(b"*\n"))
+    try:
+        regular_file(workspace, relative).close()
+    except (OSError, ValueError):
+        source.seek(0)
+        _write(workspace, relative, source)
+    return workspace / relative
+
+
+def workspace_of(path: Path) -> Path | None:
+    """Return the workspace that holds this attachment, or None if the path is no attachment's."""
+    for depth in (_CURRENT_DEPTH, _OLD_DEPTH):
+        steps = path.parts[-depth:]
+        if len(steps) == depth and steps[: len(ATTACHMENTS)] == ATTACHMENTS and ".." not in steps:
+            return path.parents[depth - 1]
+    return None
+
+
+def has_digest(path: Path) -> bool:
+    """Return whether this is an attachment's path in the current form."""
+    workspace = workspace_of(path)
+    return workspace is not None and len(path.parts) - len(workspace.parts) == _CURRENT_DEPTH
+
+
+def is_as_sent(path: Path) -> bool:
+    """Return whether the path's digest shows that this file is an unedited attachment."""
+    workspace = workspace_of(path)
+    if not workspace or not has_digest(path):
+        return False
+    try:
+        with regular_file(workspace, path.relative_to(workspace)) as file:
+            return path.parent.name.endswith(f"-{_digest(file)}")
+    except (OSError, ValueError):
+        return False
+
+
+def _digest(source: IO[bytes]) -> str:
+    digest = hashlib.sha256()
+    while chunk := source.read(1 << 20):
+        digest.update(chunk)
+    return digest.hexdigest()[:12]
+
+
+def _write(workspace: Path, relative: Path, source: IO[bytes]) -> None:
+    """Write under a new name first, since a link that leads elsewhere may have the final name."""
+    fresh, flags = f".{os.urandom(8).hex()}", os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    with opened(workspace, relative.parts[:-1], create=True) as folder:
+        try:
+            with os.fdopen(os.open(fresh, flags, 0o644, dir_fd=folder), "wb") as file:
+                shutil.copyfileobj(source, file)
+            os.replace(fresh, relative.name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(fresh, dir_fd=folder)
