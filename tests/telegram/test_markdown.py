@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from lastword.channels.markdown.rendering import render
@@ -30,6 +32,7 @@ def styled(source):
         r"me\.config C:\Users\me\_cache \\server\share \(\alpha\)",
         "handlers[name](event) and [x]()",
         "3. three\n7. seven\n9. nine",
+        "1. gold\n1. gold too\n3. bronze",
         "+ added",
         "#",
         "profit\n=\nsales\n-\ncosts\n*\nrate\n>\nzero\n#\nend",
@@ -78,6 +81,23 @@ def test_lists_keep_their_shape():
     assert render(source).text == (
         "Steps:\n\n1. one\n   • a\n      more\n   • b\n2. two\nls\n\nDone"
     )
+
+
+@pytest.mark.parametrize(
+    ("source", "numbers"),
+    [
+        ("1. Pack\n- tent\n1. Drive", [1, 2]),
+        ("1. Pack\n  - tent\n\n1. Drive\n   - north\n1. Sleep", [1, 2, 3]),
+        ("1) Install\n```\nmake\n```\n1) Run", [1, 2]),
+        ("1. Step\n" * 12, list(range(1, 13))),
+        ("1. Pack\n   1. tent\n   1. pegs\n1. Drive\n   1. north", [1, 1, 2, 2, 1]),
+        ("- Ann\n  1. Pack\n- 1. Drive", [1, 1]),
+        ("1. Pack\n1. Drive\n\nOr else:\n1. Stay\n# Later\n1. Sleep", [1, 2, 1, 1]),
+        ("1. Pack\n2. Drive\n- or\n1. Stay\n2. Sleep", [1, 2, 1, 2]),
+    ],
+)
+def test_a_list_whose_items_all_say_one_is_counted(source, numbers):
+    assert [int(number) for number in re.findall(r"\d+", render(source).text)] == numbers
 
 
 @pytest.mark.parametrize(

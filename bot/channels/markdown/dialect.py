@@ -1,7 +1,7 @@
 """Markdown as a coding agent writes it: CommonMark, less the rules that swallow characters."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from markdown_it import MarkdownIt
@@ -124,7 +124,32 @@ def blocks(source: str) -> list[Token]:
             token.meta["marker"] = "•" if is_bullet else token.info + token.markup
         elif token.type == "bullet_list_open" and token.map and (first := token.map[0]):
             token.meta["joined"] = has_signs[first - 1]
+    for items in _numbered_lists(tokens):
+        # Writing "1." throughout asks for counting. Any other numbers are meant as they stand.
+        if all(item.info == "1" for item in items):
+            for number, item in enumerate(items, 1):
+                item.meta["marker"] = f"{number}{item.markup}"
     return tokens
+
+
+def _numbered_lists(tokens: Sequence[Token]) -> list[list[Token]]:
+    """Return the items of each numbered list, as a reader would group them.
+
+    The parser ends a list at any block that is not indented far enough, such as the bullets or
+    the code under an item. Here only prose, a heading, a rule or the end of its parent ends it.
+    """
+    lists: list[list[Token]] = []
+    unfinished: dict[tuple[int, str], list[Token]] = {}  # by the list's level and its delimiter
+    for token in tokens:
+        if token.type == "list_item_open" and token.info:
+            if (key := (token.level - 1, token.markup)) not in unfinished:
+                lists.append(unfinished.setdefault(key, []))
+            unfinished[key].append(token)
+        elif token.type in ("paragraph_open", "heading_open", "hr"):
+            unfinished = {key: items for key, items in unfinished.items() if key[0] < token.level}
+        elif token.nesting == -1:
+            unfinished = {key: items for key, items in unfinished.items() if key[0] <= token.level}
+    return lists
 
 
 def inline(source: str) -> list[Token]:

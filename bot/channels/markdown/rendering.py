@@ -88,7 +88,7 @@ class _Page:
     def __init__(self, tabs: bool = False) -> None:
         self._tabs = tabs
         self.styles: list[_Style] = []
-        self.unseen: list[str] = []  # content that went into an entity
+        self.unseen: list[str] = []  # content that went into an entity, or was replaced
         self.indent = ""
         self._pieces: list[str] = []
         self._marks: list[tuple[_Style, list[int]]] = []
@@ -171,6 +171,8 @@ def _blocks(page: _Page, tokens: Sequence[Token]) -> None:
                 page.styles.pop()
             case "list_item_open":
                 page.write(f"{token.meta['marker']} ")
+                if not token.meta["marker"].startswith(f"{token.info}{token.markup}"):
+                    page.unseen.append(token.info)  # a "1." that is shown as a later number
                 page.indent += "   "
             case "list_item_close":
                 page.indent = page.indent[:-3]
