@@ -61,6 +61,59 @@ async def test_a_rich_message_gives_the_words_of_every_block(rig):
     assert [each.text for each in await rig.hear()] == ["Read the docs (https://a.io)\nls"]
 
 
+@pytest.mark.parametrize(
+    ("piece", "shown"),
+    [
+        ({"type": "mention", "text": "@Bob_1", "username": "bob_1"}, "@Bob_1"),
+        ({"type": "email_address", "text": "a@b.io", "email_address": "a@b.io"}, "a@b.io"),
+        ({"type": "email_address", "text": "Bob", "email_address": "a@b.io"}, "Bob (a@b.io)"),
+        ({"type": "phone_number", "text": "+1 555-01", "phone_number": "+155501"}, "+1 555-01"),
+        ({"type": "bot_command", "text": "/help", "bot_command": "help"}, "/help"),
+        ({"type": "hashtag", "text": "#bug", "hashtag": "bug"}, "#bug"),
+        ({"type": "url", "text": "https://a.io", "url": "https://a.io"}, "https://a.io"),
+        ({"type": "date_time", "text": "noon", "unix_time": 1, "date_time_format": "t"}, "noon"),
+        ({"type": "anchor_link", "text": "above", "anchor_name": "top"}, "above"),
+        ({"type": "reference", "text": "a note", "name": "note-1"}, "a note"),
+        (
+            {"type": "text_mention", "text": "Bob", "user": {"id": 7, "first_name": "Bob"}},
+            "Bob (tg://user?id=7)",
+        ),
+    ],
+)
+async def test_a_rich_message_says_each_thing_once(rig, piece, shown):
+    rig.ann.post(rich_message={"blocks": [{"type": "paragraph", "text": ["See ", piece, "."]}]})
+    assert [inbound.text for inbound in await rig.hear()] == [f"See {shown}."]
+
+
+async def test_a_rich_table_keeps_its_columns_and_a_checklist_its_ticks(rig):
+    def cell(text=None, **more):
+        return {"align": "left", "valign": "top", **({"text": text} if text else {}), **more}
+
+    def item(text, **more):
+        return {"label": "•", "blocks": [{"type": "paragraph", "text": text}], **more}
+
+    rows = [
+        [cell(name, is_header=True) for name in ("Name", "Paid", "Owes")],
+        [cell("Ann", rowspan=2), cell(), cell("5")],
+        [cell("a|b"), cell("6\n7")],
+        [cell("Total", colspan=2), cell(["1", {"type": "bold", "text": "8"}])],
+    ]
+    items = [item("Tent", has_checkbox=True, is_checked=True), item("Pegs", has_checkbox=True)]
+    table = {"type": "table", "cells": rows, "caption": ["Our ", {"type": "bold", "text": "trip"}]}
+    rig.ann.post(rich_message={"blocks": [table, {"type": "list", "items": items}]})
+    [inbound] = await rig.hear()
+    assert inbound.text.splitlines() == [
+        "Our trip",
+        "| Name | Paid | Owes |",
+        "| --- | --- | --- |",
+        "| Ann |  | 5 |",
+        "|  | a\\|b | 6<br>7 |",
+        "| Total |  | 18 |",
+        "• [x] Tent",
+        "• [ ] Pegs",
+    ]
+
+
 async def test_a_rich_message_gives_its_files_at_any_depth(rig):
     sizes = [SIZED, SIZED | {"file_id": "large", "width": 900}]
     collage = [

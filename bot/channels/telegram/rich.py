@@ -9,7 +9,23 @@ from runtime.protocols.messages import Attachment, Media
 MODEL_IMAGES = ("image/png", "image/jpeg", "image/webp")
 
 # Keys that hold layout or handles, not words.
-_NOT_WORDS = re.compile(r"type|v?align|language|.*_(id|type)")
+_NOT_WORDS = re.compile(
+    r"type|v?align|language|style|callback_data|(anchor|reference)_name|.*_(id|type|format)"
+)
+# Keys under which a list is one run of text, and not a series of blocks.
+_INLINE = ("text", "summary", "credit", "caption")
+# Keys that say where a piece of text leads. Usually the text says the same.
+_TARGETS = (
+    "url",
+    "username",
+    "email_address",
+    "phone_number",
+    "bank_card_number",
+    "hashtag",
+    "cashtag",
+    "bot_command",
+)
+_MAX_COLUMNS = 100  # that one cell may span
 _NAMES = {
     "photo": "photo.jpg",
     "voice_note": "voice.ogg",
@@ -23,18 +39,55 @@ def words(node: Any, *, inline: bool = False) -> str:
     if isinstance(node, str):
         return node
     if isinstance(node, list):
-        each = (words(item, inline=inline) for item in node)
-        return ("" if inline else "\n").join(filter(None, each))
+        pieces = (words(item, inline=inline) for item in node)
+        return ("" if inline else "\n").join(filter(None, pieces))
     if not isinstance(node, Mapping):
         return ""
-    if "latitude" in node:
-        return f"[location: {node['latitude']}, {node.get('longitude')}]"
-    found = (
-        f"({value})" if key == "url" else words(value, inline=inline or key == "text")
-        for key, value in sorted(node.items(), key=lambda item: item[0] == "url")
-        if not _NOT_WORDS.fullmatch(key)
+    match node:
+        case {"latitude": latitude}:
+            return f"[location: {latitude}, {node.get('longitude')}]"
+        case {"type": "anchor" | "reference"}:  # its name is only for links to it
+            return words(node.get("text"), inline=True)
+        case {"type": "text_mention", "user": {"id": user}}:
+            return f"{words(node.get('text'), inline=True)} (tg://user?id={user})"
+        case {"type": "table", "cells": list(rows)}:
+            return "\n".join(filter(None, (words(node.get("caption"), inline=True), _table(rows))))
+        case {"label": str(label), "blocks": blocks}:
+            box = "[x]" if node.get("is_checked") else "[ ]" if node.get("has_checkbox") else ""
+            return " ".join(filter(None, (label, box, words(blocks).replace("\n", "\n  "))))
+    pieces = (
+        words(value, inline=inline or key in _INLINE)
+        for key, value in node.items()
+        if key not in _TARGETS and not _NOT_WORDS.fullmatch(key)
     )
-    return (" " if inline or "url" in node else "\n").join(filter(None, found))
+    text = (" " if inline else "\n").join(filter(None, pieces))
+    targets = (str(node[key]) for key in _TARGETS if node.get(key))
+    hidden = [f"({target})" for target in targets if _bare(target) != _bare(text)]
+    return " ".join(filter(None, (text, *hidden)))
+
+
+def _bare(text: str) -> str:
+    """Drop what may differ between a target and its text, as in "@Ann" and "ann"."""
+    return re.sub(r"\A[@#$/]|[\s()-]", "", text).casefold()
+
+
+def _table(rows: list[list[Mapping[str, Any]]]) -> str:
+    """Lay the rows out as Markdown. Empty and merged cells keep their columns, as blanks."""
+    lines: list[list[str]] = []
+    free_from: dict[int, int] = {}  # for each column, the first row that no cell above covers
+    for number, row in enumerate(rows):
+        lines.append(line := [])
+        for cell in row:
+            while free_from.get(len(line), 0) > number:
+                line.append("")
+            text = words(cell.get("text"), inline=True).replace("|", "\\|").replace("\n", "<br>")
+            for piece in (text, *[""] * (min(cell.get("colspan", 1), _MAX_COLUMNS) - 1)):
+                free_from[len(line)] = number + cell.get("rowspan", 1)
+                line.append(piece)
+    width = max(map(len, lines), default=0)
+    if rows and any(cell.get("is_header") for cell in rows[0]):
+        lines.insert(1, ["---"] * width)
+    return "\n".join(f"| {' | '.join(line + [''] * (width - len(line)))} |" for line in lines)
 
 
 def attachments(node: Any, key: str = "") -> Iterator[Attachment]:
