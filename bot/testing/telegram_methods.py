@@ -147,7 +147,9 @@ class Methods:
         return [message.wire() for message in album]
 
     def _send_action(self, params: Json) -> bool:
-        self._topic(self._room(params), params)
+        room = self._room(params)
+        if room.type == "private" or int(params.get("message_thread_id", 0)) != 1:
+            self._topic(room, params)  # unlike a send, an action may name the General topic
         if not params.get("action"):
             raise bad_request("wrong parameter action in request")
         return True

@@ -227,6 +227,20 @@ async def test_reactions_typing_and_toasts(rig):
     assert rig.telegram.called("sendChatAction")[0].params["message_thread_id"] == 7
 
 
+async def test_typing_names_a_forums_general_topic_and_a_send_does_not(rig):
+    ann = rig.telegram.person(group=rig.forum)
+    for is_forum in (True, False):
+        ann.room.forum = is_forum
+        ann.post("@lastword_bot hello")
+        await rig.hear()
+        async with rig.new_channel() as rig.channel:
+            assert await rig.send(Typing(), ann) == [Sent()]
+            await rig.send(Send("Hello"), ann)
+    for method, topics in (("sendChatAction", [1, None]), ("sendMessage", [None, None])):
+        calls = rig.telegram.called(method)
+        assert [call.params.get("message_thread_id") for call in calls] == topics
+
+
 @pytest.mark.parametrize(
     ("given", "resolved"),
     [

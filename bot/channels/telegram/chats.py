@@ -1,4 +1,4 @@
-"""Which people and chats are allowed, and where a group went when it became a supergroup."""
+"""Which people and chats are allowed, which groups are forums, and where a group has moved."""
 
 import logging
 
@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 NAME = "telegram"
 ADDRESS_FORM = "telegram:CHAT or telegram:CHAT/TOPIC"
 _MOVED = "telegram:moved:"
+_FORUM = "telegram:forum:"
 _GENERAL = 1  # a forum's first topic, which is written to as the chat itself
 # Telegram puts these in `from` for every anonymous admin, every channel and its own service.
 _SHARED_IDS = frozenset({1087968824, 136817688, 777000})
@@ -63,6 +64,14 @@ class Chats:
     def current_id(self, address: Address) -> int:
         chat = int(address.chat)
         return self._new.get(chat, chat)
+
+    def note_forum(self, chat: int, is_forum: bool) -> None:
+        if is_forum != bool(self._memos.get(f"{_FORUM}{chat}")):
+            self._memos.set(f"{_FORUM}{chat}", is_forum or None)
+
+    def general_topic(self, chat: int) -> int | None:
+        """Return the id of a forum's General topic. A send must omit it, but typing needs it."""
+        return _GENERAL if self._memos.get(f"{_FORUM}{chat}") else None
 
     def moved(self, old: int, new: int) -> None:
         if self._new.get(old) != new:

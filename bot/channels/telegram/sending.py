@@ -93,6 +93,8 @@ async def _send(bot: Api, chats: Chats, address: Address, part: Part, repeat: bo
         marks=(REPEAT_MARK,) if repeat and part["do"] in _NEW_MESSAGE else (),
         formatted="entities" in part,
     )
+    if call.do == "typing" and not call.topic:
+        call = replace(call, topic=chats.general_topic(call.chat))
     while True:  # each fallback gives something up for good, so this ends
         try:
             return await _perform(bot, call)

@@ -94,6 +94,8 @@ class Reader:
         return [inbound]
 
     def _update(self, update: Update) -> list[Inbound]:
+        if (chat := update.effective_chat) and chat.id < 0 and self._chats.allows_chat(chat.id):
+            self._chats.note_forum(chat.id, bool(chat.is_forum))
         if update.callback_query:
             return self._press(update, update.callback_query)
         if message := update.message or update.edited_message:
