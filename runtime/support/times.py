@@ -1,10 +1,16 @@
 """Time zones, and times as people read them."""
 
+import io
 import os
+import struct
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+# A zone file with no history (RFC 8536). The POSIX rule on its last line holds for all time.
+_EMPTY_ZONE_FILE = struct.pack(">5s15x6l7x", b"TZif2", 0, 0, 0, 0, 1, 1) * 2
+_DEFAULT_CHANGES = ",M3.2.0,M11.1.0"  # what the C library assumes for a rule that gives no dates
 
 
 def named_zone(name: str) -> ZoneInfo:
@@ -18,13 +24,16 @@ def named_zone(name: str) -> ZoneInfo:
 
 
 def machine_zone() -> tzinfo:
-    """With its rules for daylight saving, where the machine has them in a file."""
+    """Return the machine's zone. `TZ` may hold a name, a file's path or a POSIX rule."""
     name = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
     with suppress(ValueError, OSError):
         if not name.startswith("/"):
             return named_zone(name)
         with Path(name).open("rb") as file:
             return ZoneInfo.from_file(file)
+    for rule in (name, name + _DEFAULT_CHANGES) if name else ():
+        with suppress(ValueError):
+            return ZoneInfo.from_file(io.BytesIO(_EMPTY_ZONE_FILE + f"\n{rule}\n".encode()))
     return datetime.now(UTC).astimezone().tzinfo or UTC
 
 

@@ -62,3 +62,22 @@ def test_the_zone_is_the_machines_unless_it_is_set(monkeypatch):
     assert AgentOptions(name="any", timezone="Europe/Berlin").zone == BERLIN
     with pytest.raises(ValueError, match="'Berlin' is not a known time zone"):
         AgentOptions(name="any", timezone="Berlin")
+
+
+@pytest.mark.parametrize(
+    ("rule", "at", "utc"),
+    [
+        ("EST5EDT,M3.2.0,M11.1.0", "2031-07-01T09:00", "13:00"),
+        ("EST5EDT,M3.2.0,M11.1.0", "2031-12-01T09:00", "14:00"),
+        ("EST5EDT,M3.2.0,M11.1.0", "2031-03-09T02:30", "07:30"),  # a time that is skipped
+        ("CET-1CEST", "2031-07-01T09:00", "07:00"),
+        ("IST-1GMT0,M10.5.0,M3.5.0/1", "2031-07-01T09:00", "08:00"),
+        ("<-04>4<-03>,M9.1.6/24,M4.1.6/24", "2031-12-01T09:00", "12:00"),
+        ("UTC+3", "2031-07-01T09:00", "12:00"),
+    ],
+)
+def test_the_machines_zone_may_be_a_posix_rule(monkeypatch, rule, at, utc):
+    monkeypatch.setenv("TZ", rule)
+    now = datetime.fromisoformat("2031-01-01T00:00Z").timestamp()
+    first = Timing.of({"at": at}).first_due(now, AgentOptions(name="any").zone)
+    assert in_words(first, ZoneInfo("UTC")).endswith(f"{utc} UTC")
