@@ -1,5 +1,8 @@
 """Speech to text, through an OpenAI-compatible endpoint."""
 
+import json
+import re
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -7,9 +10,12 @@ import aiohttp
 from runtime.protocols.options import VoiceOptions
 from runtime.support import http_client, proxy
 from runtime.support.errors import LastwordError
+from runtime.support.secrets import MASK, scrub
+from runtime.support.text import shortened
 
 TIMEOUT_S = 120
 ROUTE = "/audio/transcriptions"
+_ERROR_CHARS = 400
 
 
 class NotTranscribed(Exception):
@@ -37,12 +43,36 @@ async def transcribe(options: VoiceOptions, name: str, audio: bytes) -> str:
                 timeout=aiohttp.ClientTimeout(total=TIMEOUT_S),
             ) as response,
         ):
-            if not response.ok:
-                raise NotTranscribed(f"the endpoint answered with status {response.status}.")
-            return str((await response.json(content_type=None))["text"]).strip()
+            body = (await response.read()).decode("utf-8-sig", "replace")
     except (http_client.ProxyFailed, LastwordError) as error:
         raise NotTranscribed(f"{str(error).rstrip('.')}.") from None
     except (aiohttp.ClientError, TimeoutError):
         raise NotTranscribed("the endpoint could not be reached.") from None
-    except (ValueError, KeyError, TypeError):
-        raise NotTranscribed("the endpoint's answer held no text.") from None
+    except ValueError:  # its own words might quote the key
+        raise NotTranscribed("voice.url or voice.api_key cannot be put in a request.") from None
+    answer: object = body
+    with suppress(ValueError):
+        answer = json.loads(body)
+    match answer:
+        case {"text": str(text)} if response.ok:
+            return text.strip()
+    what = "the endpoint's answer held no text"
+    if not response.ok:
+        what = f"the endpoint answered with status {response.status}"
+    why = _explanation(answer, response.request_info.headers.get("Authorization", ""))
+    raise NotTranscribed(f"{what}: {why}" if why else f"{what}.")
+
+
+def _explanation(answer: object, authorization: str) -> str:
+    """Return the endpoint's own words on one short line. They may quote the credential."""
+    match answer:
+        case {"error": {"message": str(text)}} | {"error": str(text)} | {"detail": str(text)}:
+            pass
+        case str(text):
+            pass
+        case _:
+            text = json.dumps(answer, ensure_ascii=False)
+    text = scrub(text)
+    if credential := authorization.partition(" ")[2]:  # `scrub` passes over a short one
+        text = re.sub(rf"(?<!\w){re.escape(credential)}(?!\w)", MASK, text)
+    return shortened("".join(char if char.isprintable() else " " for char in text), _ERROR_CHARS)
