@@ -20,6 +20,9 @@ from runtime.store.records import ConversationState, Item
 from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
+from runtime.turn import message_tool
+from runtime.turn.machine import Rules
+from runtime.turn.message_tool import BadCall, Speak
 
 from .. import sandboxing
 from ..additions import Additions
@@ -57,7 +60,8 @@ async def try_model(settings: Settings, home: Home, own: Additions) -> Finding:
         start = Start(new_id(), str(address), 1, setup, (briefing.input(Item(1, hello)),))
         link = AgentLink(chosen, lambda news: None, lambda: None, clock)
         running = asyncio.create_task(link.run(essential=True))
-        turn = asyncio.create_task(_play(link, start, wording, options.delivery))
+        rules = Rules(address, options.delivery, strict=options.omitted_final == "progress")
+        turn = asyncio.create_task(_play(link, start, wording, rules))
         try:
             ends, stall_s = [running, turn], options.stall_timeout_s
             await asyncio.wait(ends, timeout=stall_s, return_when=asyncio.FIRST_COMPLETED)
@@ -65,15 +69,15 @@ async def try_model(settings: Settings, home: Home, own: Additions) -> Finding:
                 running.result()
             if not turn.done():
                 raise LastwordError(f"The model gave no answer in {stall_s:g} s.")
-            return _judge(turn.result(), options.delivery)
+            return _judge(turn.result(), rules)
         finally:
             running.cancel()
             turn.cancel()
             await asyncio.gather(running, turn, return_exceptions=True)
 
 
-async def _play(link: AgentLink, start: Start, wording: Wording, mode: DeliveryMode) -> list[News]:
-    """Stands in for the engine: each send is confirmed, and all else is refused."""
+async def _play(link: AgentLink, start: Start, wording: Wording, rules: Rules) -> list[News]:
+    """Stands in for the engine: each valid send is confirmed, and all else is refused."""
     queue: asyncio.Queue[News] = asyncio.Queue()
     link.begin(start, queue.put_nowait)
     heard: list[News] = []
@@ -81,7 +85,10 @@ async def _play(link: AgentLink, start: Start, wording: Wording, mode: DeliveryM
         heard.append(news := await queue.get())
         match news:
             case agent.ToolCall(id) if is_message(news):
-                ends = mode is DeliveryMode.MESSAGE_TOOL_ONLY and _final(news) is not False
+                if isinstance(call := _read(news, rules), BadCall):
+                    link.tell(Reply(start.id, id, False, call.invalid(wording).why))
+                    continue
+                ends = rules.judge(call)[1] is not None
                 text = wording("results.released" if ends else "results.delivered", ids=len(heard))
                 link.tell(Reply(start.id, id, True, text, releases=ends))
             case agent.ToolCall(id):
@@ -93,25 +100,44 @@ async def _play(link: AgentLink, start: Start, wording: Wording, mode: DeliveryM
     return heard
 
 
-def _final(call: agent.ToolCall) -> object:
-    return call.arguments.get("final") if isinstance(call.arguments, dict) else None
+def _read(call: agent.ToolCall, rules: Rules) -> Speak | BadCall:
+    """Parse a call of the message tool as the engine does, with only one chat allowed."""
+
+    def resolve(address: Address) -> Address | None:
+        return address if address == rules.source else None
+
+    try:
+        request = message_tool.parse(
+            call.arguments, rules.mode, rules.source, resolve, str(rules.source)
+        )
+    except BadCall as bad:
+        return bad
+    return request if isinstance(request, Speak) else BadCall("skip_addressed")
 
 
-def _judge(heard: list[News], mode: DeliveryMode) -> Finding:
-    model = next((each.model for each in heard if isinstance(each, agent.Opened)), "The model")
-    finals = [_final(e) for e in heard if isinstance(e, agent.ToolCall) and is_message(e)]
-    if any(each is True for each in finals):
+def _judge(heard: list[News], rules: Rules) -> Finding:
+    model = next((news.model for news in heard if isinstance(news, agent.Opened)), "The model")
+    calls = [
+        _read(news, rules)
+        for news in heard
+        if isinstance(news, agent.ToolCall) and is_message(news)
+    ]
+    sends = [call for call in calls if isinstance(call, Speak) and isinstance(call.speech, Send)]
+    if any(send.final for send in sends):
         return Finding("model", "ok", f"{model} used the message tool, and set final.")
     match heard[-1]:
         case agent.Ended(agent.Failure(detail=detail)):
             return Finding("model", "fail", f"{model} could not answer: {detail}")
         case agent.Died():
             return Finding("model", "fail", "The agent stopped in mid-turn. Try again.")
-    if mode is DeliveryMode.AUTOMATIC:
+    if rules.mode is DeliveryMode.AUTOMATIC:
         if any(isinstance(each, agent.Said) and each.closing for each in heard):
             return Finding("model", "ok", f"{model} wrote a closing message, which is its answer.")
         return Finding("model", "fail", f"{model} wrote no closing message. Choose another model.")
-    if finals:
+    if sends:
         text = f"{model} used the message tool, but did not set final to true.\n{_AUTOMATIC}"
         return Finding("model", "warn", text)
+    if calls:
+        text = f"{model} called the message tool, but sent no message with it.\n{_AUTOMATIC}"
+        return Finding("model", "fail", text)
     return Finding("model", "fail", f"{model} did not use the message tool.\n{_AUTOMATIC}")

@@ -34,6 +34,26 @@ async def test_it_says_what_the_model_did_instead(stage, monkeypatch):
         assert finding.verdict == verdict and words in finding.text
 
 
+@pytest.mark.slow
+async def test_only_a_message_that_the_chat_would_get_is_the_final(stage, monkeypatch):
+    monkeypatch.setattr(os, "environ", stage.env)
+    no_answers = [
+        message(action="react", message_id="1", emoji="👋", final=True),
+        message("Hello.", action="edit", message_id="1", final=True),
+        message(action="skip", final=True),
+        message("Hello.", target="telegram:5", final=True),
+        message(final=True),
+    ]
+    for last, verdict, words in [
+        (prose("Hello."), "fail", "sent no message"),
+        (final("Hello."), "ok", "set final"),
+    ]:
+        stage.model.will(*no_answers, last)
+        finding = await try_model(load(stage.home.config), stage.home, Additions())
+        assert finding.verdict == verdict and words in finding.text
+    assert stage.model.count == 12
+
+
 async def test_it_tries_the_default_agent(stage, claude_installed):
     stage.use_claude()
     stage.model.will(final("Hello."))
