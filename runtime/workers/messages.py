@@ -81,6 +81,7 @@ class RunGit:
     workspace: Path
     name: str | None = None
     taken: tuple[Path, ...] | None = None
+    fetch: bool = False
 
 
 @dataclass(frozen=True, slots=True)

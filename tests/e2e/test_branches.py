@@ -8,7 +8,18 @@ import pytest
 
 from lastword import Bot, Context
 from lastword.testing import Gate, final, shell
-from tests.e2e.repos import REMEMBER, approvals, attempts, commit, git, repository, run, writing
+from runtime.workspace.git import Git
+from tests.e2e.repos import (
+    REMEMBER,
+    approvals,
+    attempts,
+    commit,
+    git,
+    program,
+    repository,
+    run,
+    writing,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -88,6 +99,65 @@ async def test_a_worktree_that_was_deleted_by_hand(chat, site):
     assert "one word" in await say(chat, "/branch my fix")
     assert "does not take -x" in await say(chat, "/branch -x")
     assert "Now in the main checkout" in await say(chat, "/branch main")
+
+
+@pytest.mark.parametrize("reached", ["the folder is discarded", "git's record is deleted"])
+async def test_a_crash_in_a_removal_does_not_leave_the_chat_there(chat, site, monkeypatch, reached):
+    chat.use_fake_agent()
+    await chat.send("/branch fix")
+    folder, gate, remove = worktree(site, "fix"), Gate(), Git.remove
+
+    async def cut_off(git, workspace, name):
+        if reached == "the folder is discarded":
+            folder.rename(folder.with_name(".discarded-1"))
+        else:
+            await remove(git, workspace, name)
+        await gate.pass_through()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Git, "remove", cut_off)
+        chat.post("/branch remove fix")
+        await gate.reached()
+        await chat.crash()
+    await chat.start()
+
+    await chat.receives("Now in the main checkout")
+    assert f"Workspace: {site}\n" in await say(chat, "/status")
+    assert [*folder.parent.iterdir()] == []
+
+
+async def test_the_chat_is_told_what_a_worktree_lacks_and_which_commits_were_kept(chat, site):
+    chat.use_fake_agent()
+    repository(site / "vendor")
+    pointer = "version https://git-lfs.github.com/spec/v1\n"
+    commit(site, {"model.bin": pointer})
+    (site / ".git/info/attributes").write_text("*.bin filter=lfs\n")
+
+    answer = await say(chat, "/branch fix")
+    assert "Its submodules are empty: vendor." in answer
+    assert "only pointers for 1 file in Git LFS" in answer
+
+    git(folder := worktree(site, "fix"), "switch", "--detach")
+    git(folder, "commit", "--allow-empty", "-m", "An experiment")
+    git(folder, "switch", "fix")
+    command = re.search("so I kept them: git (.*) lists", await say(chat, "/branch remove fix"))
+    assert "An experiment" in git(site, *command[1].split())
+
+
+async def test_a_partial_clone_asks_before_it_fetches(chat, site):
+    chat.use_fake_agent()
+    git(site, "clone", "--bare", site, server := chat.folder / "server.git")
+    blob = git(site, "rev-parse", "HEAD:a.txt").strip()
+    (site / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    git(site, "config", "remote.origin.url", "ssh://git.example/site.git")
+    git(site, "config", "remote.origin.promisor", "true")
+    program(ssh := chat.folder / "bin/ssh", f"exec git upload-pack {server}")
+    chat.env["GIT_SSH_COMMAND"] = str(ssh)
+
+    assert "May I fetch them from git.example" in await say(chat, "/branch fix")
+    await chat.press("Fetch")
+    await chat.receives("Now on fix")
+    assert (worktree(site, "fix") / "a.txt").read_text() == "one\n"
 
 
 async def test_diff_needs_no_model(chat, site):

@@ -137,6 +137,30 @@ async def test_each_kind_of_change_is_counted_and_the_repository_is_only_read(ou
     assert snapshot(top / ".git") == before
 
 
+@pytest.mark.parametrize(
+    "setting",
+    ["* text=auto", "* text", "* text=auto eol=crlf", "* eol=lf", "* -text", "input", "true", ""],
+)
+async def test_line_ends_are_counted_as_git_counts_them(ours, top, setting):
+    lines = "".join(f"line {number}\n" for number in range(9))
+    windows = lines.replace("\n", "\r\n")
+    commit(top, {"unix": lines, "dos": windows, "old": lines.upper()})
+    if setting in ("input", "true"):
+        git(top, "config", "core.autocrlf", setting)
+    else:
+        (top / ".git/info/attributes").write_text(setting)
+    for name in ("unix", "dos"):
+        (top / name).write_bytes(windows.replace("3", "three").encode())
+    (top / "old").unlink()
+    (top / "new").write_bytes(windows.upper().encode())
+
+    counted = {path: facts[:2] for path, facts in (await listed(ours, top)).items()}
+
+    git(top, "add", "unix", "dos", "old", "new")
+    rows = map(str.split, git(top, "diff", "--cached", "--numstat").splitlines())
+    assert counted == {row[-1]: (int(row[0]), int(row[1])) for row in rows}
+
+
 async def test_no_hidden_file_and_no_known_secret_is_shown(ours, top, home):
     secrets.hide(key := "first-line-of-a-key\nsecond-line-of-a-key")
     secrets.hide(token := "token-in-a-diff-0123456789")

@@ -1,7 +1,7 @@
 """/branch: a git worktree for each conversation that wants one."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -14,11 +14,13 @@ from runtime.store.records import Item
 from runtime.support.secrets import scrub
 from runtime.support.text import literal
 from runtime.turn.notices import NO_PROJECT
-from runtime.workspace.git.values import GitError, Worktree
+from runtime.workspace.git.losses import KEPT_REFS
+from runtime.workspace.git.values import GitError, InterruptedGitError, Lacking, MustFetch, Worktree
 from runtime.workspace.machines import AnyGit, Machines
 from runtime.workspace.projects import Projects
 
 BACK = "-"  # no branch can have this name
+_NAMED = 3  # submodules in an answer
 _USAGE = (
     "`/branch NAME` moves this conversation to a branch in a folder of its own. "
     f"`/branch {BACK}` moves it back, and `/branch remove NAME` removes such a folder."
@@ -68,6 +70,8 @@ class Branches:
                         return await self._list(conversation, item, main)
                     case ["remove", name]:
                         return await self._remove(conversation, item, main, name)
+                    case ["fetch", name]:
+                        return await self._enter(conversation, item, main, name, fetch=True)
                     case [name] if name != "remove":
                         return await self._enter(conversation, item, main, name)
         except GitError as error:
@@ -92,24 +96,41 @@ class Branches:
                 choices.append(Choice(f"Remove {name}", f"branch remove {name}"))
         return Menu("\n".join([*lines, "", _USAGE]), choices)
 
-    async def _enter(self, conversation: Conversation, item: Item, main: Path, name: str) -> str:
+    async def _enter(
+        self, conversation: Conversation, item: Item, main: Path, name: str, *, fetch: bool = False
+    ) -> str | Menu:
         git = self._git(conversation, item)
         if name == (await git.checkout(main)).branch:
             return _move_back(conversation, item, main)
         if other := self._other_in(await _find(git, main, name), conversation):
             return _in_use(name, other)
         others = (each for each in self._everyone() if each is not conversation)
-        entered = await git.enter(main, name, [f for each in others for f in self._held_by(each)])
+        taken = [folder for other in others for folder in self._held_by(other)]
+        entered = await git.enter(main, name, taken, fetch=fetch)
+        if isinstance(entered, MustFetch):
+            text = (
+                f"This is a partial clone, and it lacks files of {literal(name)}. "
+                f"May I fetch them from {literal(entered.host)}, with this machine's git login? "
+                "Until then, this conversation stays where it is."
+            )
+            return Menu(scrub(text), [Choice("Fetch", f"branch fetch {scrub(name)}")])
         conversation.move(item, entered.worktree.workspace)
         text = f"Now on {literal(name)}, in `{entered.worktree.workspace}`."
         if entered.made_from:
             text += f" It is a new branch, from the last commit of {literal(entered.made_from)}."
-        return scrub(text) + meanwhile(conversation)
+        text += meanwhile(conversation)
+        return scrub("\n\n".join([text, *_what_it_lacks(entered.lacking)]))
 
     async def _remove(self, conversation: Conversation, item: Item, main: Path, name: str) -> str:
         git = self._git(conversation, item)
-        if not (worktree := await _find(git, main, name)):
-            return f"{literal(name)} has no folder of its own. /branch lists those that do."
+        worktrees = await git.worktrees(main)
+        if not (worktree := next((each for each in worktrees if each.name == name), None)):
+            text = f"{literal(name)} has no folder of its own. /branch lists those that do."
+            here = conversation.workspace(item)
+            if here != main and not any(here.is_relative_to(each.top) for each in worktrees):
+                # A crash came between the removal and its answer, so the command is run again.
+                text += f" {_move_back(conversation, item, main)}"
+            return text
         if other := self._other_in(worktree, conversation):
             return _in_use(name, other)
         kept = f"I kept {literal(name)}."
@@ -117,10 +138,18 @@ class Branches:
         if _any_in(conversation.busy_folders | left_running, worktree):
             return f"{kept} Work is under way there. Wait for it, or use /stop."
         try:
-            await git.remove(main, name)
+            refs = await git.remove(main, name)
+        except InterruptedGitError as error:
+            text = f"I cannot tell whether {literal(name)} was removed. {literal(str(error))}"
         except GitError as error:
             return f"{kept} {literal(str(error))}"
-        text = f"Removed the folder of {literal(name)}. The branch is still in git."
+        else:
+            text = f"Removed the folder of {literal(name)}. The branch is still in git."
+            if refs:
+                text += (
+                    " Some commits that were made there are on no branch, so I kept them: "
+                    f"`git log --glob={KEPT_REFS} --not --branches` lists them."
+                )
         if _any_in(conversation.folders, worktree):
             text += f" {_move_back(conversation, item, main)}"
         return text
@@ -141,6 +170,23 @@ class Branches:
 
 async def _find(git: AnyGit, main: Path, name: str) -> Worktree | None:
     return next((each for each in await git.worktrees(main) if each.name == name), None)
+
+
+def _what_it_lacks(lacking: Lacking) -> Iterator[str]:
+    if paths := lacking.submodules:
+        more = f" and {len(paths) - _NAMED:,} more" if paths[_NAMED:] else ""
+        yield (
+            f"Its submodules are empty: {literal(', '.join(paths[:_NAMED]))}{more}. "
+            "To get them, ask me to run `git submodule update --init --recursive`."
+        )
+    if number := lacking.lfs_files:
+        files = "1 file" if number == 1 else f"{number:,} files"
+        yield (
+            f"It has only pointers for {files} in Git LFS. "
+            "To get the content, ask me to run `git lfs pull`."
+        )
+    for name in lacking.filters:
+        yield f"I did not run the filter {literal(name)}, so its files are as git stores them."
 
 
 def _any_in(folders: Iterable[Path], worktree: Worktree) -> bool:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -12,7 +12,15 @@ from runtime.workers.bot_end.connection import Gone
 from runtime.workers.bot_end.fleet import Fleet
 from runtime.workers.messages import Refused, RunGit
 from runtime.workspace import remote
-from runtime.workspace.git.values import Changes, Checkout, Entered, GitError, Worktree
+from runtime.workspace.git.values import (
+    Changes,
+    Checkout,
+    Entered,
+    GitError,
+    InterruptedGitError,
+    MustFetch,
+    Worktree,
+)
 
 T = TypeVar("T")
 
@@ -43,11 +51,14 @@ class RemoteGit:
     async def worktrees(self, workspace: Path) -> list[Worktree]:
         return await self._run(RunGit("worktrees", workspace), list[Worktree])
 
-    async def enter(self, workspace: Path, branch: str, taken: Collection[Path]) -> Entered:
-        return await self._run(RunGit("enter", workspace, branch, tuple(taken)), Entered)
+    async def enter(
+        self, workspace: Path, branch: str, taken: Collection[Path], *, fetch: bool = False
+    ) -> Entered | MustFetch:
+        call = RunGit("enter", workspace, branch, tuple(taken), fetch)
+        return await self._run(call, cast(type[Entered | MustFetch], Entered | MustFetch))
 
-    async def remove(self, workspace: Path, name: str) -> None:
-        await self._run(RunGit("remove", workspace, name), type(None))
+    async def remove(self, workspace: Path, name: str) -> list[str]:
+        return await self._run(RunGit("remove", workspace, name), list[str])
 
     async def _run(self, call: RunGit, kind: type[T]) -> T:
         try:
@@ -57,7 +68,7 @@ class RemoteGit:
                 raise GitError(answer.why)
             value = TypeAdapter(kind).validate_python(getattr(answer, "value", None))
         except Gone as why:
-            raise GitError(str(why)) from None
+            raise InterruptedGitError(str(why)) from None
         except ValidationError:
             raise GitError("The worker's answer was not understood.") from None
         named: T = remote.all_on(worker.name, remote.project(call.workspace) or "", value)

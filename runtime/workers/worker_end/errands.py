@@ -105,7 +105,8 @@ class Errands:
             case "worktrees":
                 return await git.worktrees(folder)
             case "enter":
-                return await git.enter(folder, call.name or "", self._folders.own(call.taken or ()))
+                taken = self._folders.own(call.taken or ())
+                return await git.enter(folder, call.name or "", taken, fetch=call.fetch)
             case "remove":
                 return await git.remove(folder, call.name or "")
         raise GitError(f"Git has no {call.method}.")

@@ -13,7 +13,7 @@ from runtime.support.secrets import scrub
 from runtime.workspace import repositories
 from runtime.workspace.git import changes
 from runtime.workspace.git.shadow import Shadow
-from runtime.workspace.git.values import Changes, Checkout, Entered, GitError, Worktree
+from runtime.workspace.git.values import Changes, Checkout, Entered, GitError, MustFetch, Worktree
 from runtime.workspace.git.worktrees import Worktrees, branch_of
 from runtime.workspace.policy import Policy
 
@@ -58,13 +58,19 @@ class Git:
     async def worktrees(self, workspace: Path) -> list[Worktree]:
         return await self._with_worktrees(workspace, Worktrees.ours)
 
-    async def enter(self, workspace: Path, branch: str, taken: Collection[Path]) -> Entered:
-        """Makes the branch and its worktree, if need be, in a folder that is not `taken`."""
-        return await self._with_worktrees(workspace, lambda it: it.enter(branch, taken))
+    async def enter(
+        self, workspace: Path, branch: str, taken: Collection[Path], *, fetch: bool = False
+    ) -> Entered | MustFetch:
+        """Make the branch and its worktree, if need be, in a folder that is not `taken`.
 
-    async def remove(self, workspace: Path, name: str) -> None:
-        """The worktree, unless something would be lost."""
-        await self._with_worktrees(workspace, lambda it: it.remove(name))
+        `fetch` says that a person has agreed to an earlier `MustFetch`.
+        """
+        enter = partial(Worktrees.enter, name=branch, taken=taken, fetch=fetch)
+        return await self._with_worktrees(workspace, enter)
+
+    async def remove(self, workspace: Path, name: str) -> list[str]:
+        """Remove the worktree, unless something would be lost. Return the refs that were made."""
+        return await self._with_worktrees(workspace, lambda it: it.remove(name))
 
     async def _with_worktrees(self, workspace: Path, work: Callable[[Worktrees], T]) -> T:
         branches = self._policy.branches
@@ -74,7 +80,7 @@ class Git:
                 "a link. Set XDG_DATA_HOME to another folder, and restart me."
             )
         return await self._with_shadow(
-            workspace, lambda it: work(Worktrees(it, workspace, branches)), WRITE_S
+            workspace, lambda it: work(Worktrees(it, workspace, self._policy)), WRITE_S
         )
 
     async def _with_shadow(

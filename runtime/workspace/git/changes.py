@@ -14,7 +14,7 @@ from pathlib import Path
 
 from runtime.support import limits, secrets
 from runtime.workspace.folders import opened, regular_file
-from runtime.workspace.git.shadow import Shadow
+from runtime.workspace.git.shadow import Shadow, is_on
 from runtime.workspace.git.values import ChangedFile, Changes
 from runtime.workspace.policy import Policy
 from runtime.workspace.repositories import Repository
@@ -98,6 +98,7 @@ def _copy_sides(shadow: Shadow, entries: list[Entry]) -> dict[str, tuple[str, ..
     sizes = {blob: int(size) for blob, size in zip(blobs, found, strict=True) if size.isdigit()}
     room, index = limits.DIFF_BYTES, ""
     notes: dict[str, tuple[str, ...]] = {}
+    new_files = []
     for each in entries:
         is_new = ("new",) if each.mode == _ABSENT else ()
         if each.is_folder or each.mode == SUBMODULE:
@@ -119,13 +120,33 @@ def _copy_sides(shadow: Shadow, entries: list[Entry]) -> dict[str, tuple[str, ..
             (new / each.path).parent.mkdir(parents=True, exist_ok=True)
             (new / each.path).write_bytes(content)
             (new / each.path).chmod(mode)
+            new_files += [each.path] if is_new else []
     scratch = shadow.folder / "index"
     shadow.git("update-index", "-z", "--index-info", given=os.fsencode(index), index=scratch)
     links_as_text = ("-c", "core.symlinks=false")
     shadow.git(*links_as_text, "checkout-index", "--all", f"--prefix={old}/", index=scratch)
+    _normalize_line_ends(shadow, scratch, new_files)
     for copy in filter(Path.is_file, (*old.rglob("*"), *new.rglob("*"))):
         copy.write_bytes(secrets.scrub_bytes(copy.read_bytes()))
     return notes
+
+
+def _normalize_line_ends(shadow: Shadow, index: Path, new_files: list[str]) -> None:
+    """Give both copies the line ends that git stores. `index` holds the old sides."""
+    listed = shadow.git("ls-files", "--eol", "-z", index=index)
+    if new_files:
+        listed += shadow.git("ls-files", "--eol", "-z", "--others", "--", *new_files, index=index)
+    for line in listed.split("\0")[:-1]:
+        facts, _, path = line.partition("\t")
+        stored, working, attribute, *_ = facts.split()
+        if attribute == "attr/" and is_on(shadow.effective.get("core.autocrlf")):
+            attribute = "attr/text=auto"
+        # With `auto`, git leaves a file alone if it is binary, or was committed with CRLF.
+        is_left_alone = working == "w/-text" or stored in ("i/crlf", "i/mixed")
+        converts = attribute == "attr/text" or (attribute == "attr/text=auto" and not is_left_alone)
+        for side, is_converted in (("a", stored == "i/lf"), ("b", converts)):
+            if is_converted and (copy := shadow.folder / side / path).is_file():
+                copy.write_bytes(copy.read_bytes().replace(b"\r\n", b"\n"))
 
 
 def _current(top: Path, path: Path, most: int) -> tuple[bytes | None, int]:

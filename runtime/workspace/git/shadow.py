@@ -15,7 +15,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,6 +31,17 @@ _LINKED = ("objects", "refs", "packed-refs", "reftable", "logs", "worktrees", "s
 _CORE = ["autocrlf", "eol", "filemode", "ignorecase", "precomposeunicode", "symlinks"]
 _CORE += ["sharedrepository"]
 _EXTENSIONS = ["objectformat", "refstorage"]
+_PROTOCOLS = "file:git:http:https:ssh"  # any other one names a helper program
+
+
+def is_on(value: str | None) -> bool:
+    """Read a boolean setting as git does."""
+    return (value or "").lower() not in ("", "false", "no", "off", "0")
+
+
+def headless(checkout: Repository) -> Repository:
+    """Return the checkout for commands that need none of its files, which may be gone."""
+    return Repository(checkout.own, checkout.own, checkout.shared)
 
 
 class Shadow:
@@ -51,6 +62,7 @@ class Shadow:
         if not (program := shutil.which("git", path=env["PATH"])):
             raise GitError("git is not installed on the bot's machine.")
         self._program = program
+        self._users_env = env
         for path in _read_by_git(repository):
             if policy.hides(path):
                 raise GitError(f"{path} leads to files that are hidden from the agent.")
@@ -59,7 +71,11 @@ class Shadow:
         users = self._settings()
         self._env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
         self.settings = self._settings("--file", repository.shared / "config", "--no-includes")
-        self._build(users | self.settings, policy)
+        self.effective = users | self.settings  # what the user's own git would go by
+        own_config = repository.own / "config.worktree"
+        if is_on(self.settings.get("extensions.worktreeconfig")) and own_config.is_file():
+            self.effective |= self._settings("--file", own_config, "--no-includes")
+        self._build(self.effective, policy)
 
     def git(
         self,
@@ -83,6 +99,42 @@ class Shadow:
         }
         return self._run(words, env, of.top, given, ok)
 
+    def commit(self, ref: str, of: Repository | None = None) -> str:
+        """Return the commit that a ref names, or an empty string."""
+        return self.git(
+            "rev-parse", "-q", "--verify", f"{ref}^{{commit}}", of=of, ok=(0, 1)
+        ).strip()
+
+    def fetch(self, url: str, objects: Sequence[str]) -> None:
+        """Fetch objects into a partial clone.
+
+        Only this command gets the user's config and environment, for their logins and proxy. It
+        writes no file of a checkout, so it runs no filter. The repository's config is left out.
+        """
+        settings = {
+            "remote.lastword-source.url": url,
+            "remote.lastword-source.promisor": "true",
+            "fetch.negotiationAlgorithm": "noop",
+            "fetch.writeCommitGraph": "false",
+            "core.hooksPath": os.devnull,
+            "core.fsmonitor": "",
+        }
+        env = {
+            **self._users_env,
+            "GIT_DIR": str(self.repository.own),
+            "GIT_COMMON_DIR": str(self.folder),
+            "GIT_ALLOW_PROTOCOL": _PROTOCOLS,
+            "GIT_TERMINAL_PROMPT": "0",
+            "LC_ALL": "C",
+            "GIT_CONFIG_COUNT": str(len(settings)),  # not as arguments: a URL can hold a password
+        }
+        for number, (key, value) in enumerate(settings.items()):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        words = ("fetch", "lastword-source", "--filter=blob:none", "--stdin", "--no-tags")
+        quietly = ("--no-write-fetch-head", "--recurse-submodules=no", "--no-auto-gc")
+        wanted = "".join(f"{name}\n" for name in objects).encode()
+        self._run((*words, *quietly), env, self.folder, wanted, (0,))
+
     def outside(self, *words: str | Path, ok: tuple[int, ...] = (0,)) -> str:
         """In the shadow's folder, with no repository."""
         return self._run(words, self._env, self.folder, b"", ok)
@@ -94,10 +146,11 @@ class Shadow:
 
     def _build(self, settings: Mapping[str, str], policy: Policy) -> None:
         lines = ["[core]", "repositoryformatversion = 1", "quotepath = false"]
-        ignored = settings.get("core.excludesfile", "")
-        file = self.repository.top / os.path.expanduser(ignored)  # noqa: PTH111
-        if re.fullmatch(r'[^"\\\n]+', ignored) and not policy.hides(file):
-            lines.append(f'excludesfile = "{ignored}"')
+        for key in ("excludesfile", "attributesfile"):
+            named = settings.get(f"core.{key}", "")
+            file = self.repository.top / os.path.expanduser(named)  # noqa: PTH111
+            if re.fullmatch(r'[^"\\\n]+', named) and not policy.hides(file):
+                lines.append(f'{key} = "{named}"')
         for section, names in (("core", _CORE), ("extensions", _EXTENSIONS)):
             values = {name: settings.get(f"{section}.{name}", "") for name in names}
             lines.append(f"[{section}]")

@@ -8,6 +8,10 @@ class GitError(Exception):
     """The message is plain text that is fit for a chat."""
 
 
+class InterruptedGitError(GitError):
+    """The machine went away before it answered, so the work may or may not have been done."""
+
+
 @dataclass(frozen=True, slots=True)
 class Checkout:
     top: Path
@@ -25,9 +29,26 @@ class Worktree:
 
 
 @dataclass(frozen=True, slots=True)
+class Lacking:
+    """What a worktree does not have, since Lastword's git runs no program of the repository's."""
+
+    submodules: tuple[str, ...] = ()  # the paths of those that are empty
+    lfs_files: int = 0  # how many are only pointers
+    filters: tuple[str, ...] = ()  # other filters that would have converted files, by name
+
+
+@dataclass(frozen=True, slots=True)
 class Entered:
     worktree: Worktree
     made_from: str | None = None  # what the branch starts at, if it is new
+    lacking: Lacking = Lacking()
+
+
+@dataclass(frozen=True, slots=True)
+class MustFetch:
+    """Nothing was made. A partial clone must first fetch files, and a person must agree to that."""
+
+    host: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,8 @@
-"""Makes, lists and removes the worktrees of one repository."""
+"""Makes, lists and removes the worktrees of one repository.
+
+A worktree's folder is whole or absent, whenever Lastword is killed. It is filled under a scratch
+name and then renamed, and it gets a scratch name again before it is deleted.
+"""
 
 import hashlib
 import os
@@ -6,25 +10,25 @@ import re
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
 
-from runtime.workspace.folders import ATTACHMENTS, opened, safe_name
-from runtime.workspace.git import changes
-from runtime.workspace.git.shadow import Shadow
-from runtime.workspace.git.values import Entered, GitError, Worktree
+from runtime.workspace.folders import opened, safe_name
+from runtime.workspace.git import filling, losses, partial_clone
+from runtime.workspace.git.shadow import Shadow, headless
+from runtime.workspace.git.values import Entered, GitError, MustFetch, Worktree
+from runtime.workspace.policy import Policy
 from runtime.workspace.repositories import Repository, text_of
 
-# Ignored files that a tool makes again, or that the chat still has. Any other may be precious.
-_DISPOSABLE = {"node_modules", ".venv", "__pycache__", ".tox", ".DS_Store", ATTACHMENTS[0]}
-_CACHE_TAG = "CACHEDIR.TAG"  # pytest, mypy, ruff, uv and Cargo mark their folders with it
-_NAMED = 3  # files in a refusal
+# Scratch names. No worktree's name starts with a dot.
+_FILLING, _DISCARDED = ".filling-", ".discarded-"
 
 
 def branch_of(shadow: Shadow, checkout: Repository) -> str | None:
     """During a rebase, the one that is being rebased."""
     names = [text_of(checkout.own / f"rebase-{kind}" / "head-name") for kind in ("merge", "apply")]
-    head = shadow.git("symbolic-ref", "-q", "HEAD", of=_headless(checkout), ok=(0, 1))
+    head = shadow.git("symbolic-ref", "-q", "HEAD", of=headless(checkout), ok=(0, 1))
     found = (re.fullmatch("refs/heads/(.+)\n?", each) for each in (head, *names))
     return next((each[1] for each in found if each), None)
 
@@ -32,18 +36,20 @@ def branch_of(shadow: Shadow, checkout: Repository) -> str | None:
 class Worktrees:
     """The shadow is of `workspace`'s checkout. Each method raises `GitError`."""
 
-    def __init__(self, shadow: Shadow, workspace: Path, branches: Path) -> None:
+    def __init__(self, shadow: Shadow, workspace: Path, policy: Policy) -> None:
         self._shadow = shadow
+        self._policy = policy
         self._main = main = shadow.repository
         self._subfolder = workspace.relative_to(main.top)
         digest = hashlib.sha256(os.fsencode(main.shared)).hexdigest()[:6]
-        self._folder = branches / f"{safe_name(main.shared.parent.name)}-{digest}"
+        self._folder = policy.branches / f"{safe_name(main.shared.parent.name)}-{digest}"
 
     def ours(self) -> list[Worktree]:
+        self._empty_discarded()
         found = (self._described(each) for each in self._linked() if self._is_ours(each))
         return sorted(found, key=lambda each: each.name)
 
-    def enter(self, name: str, taken: Collection[Path]) -> Entered:
+    def enter(self, name: str, taken: Collection[Path], *, fetch: bool) -> Entered | MustFetch:
         """`taken` has folders that a new one must not get, although they are missing."""
         valid = self._shadow.outside("check-ref-format", "--branch", name, ok=(0, 128))
         if valid != f"{name}\n" or name == "@":
@@ -51,9 +57,8 @@ class Worktrees:
         self._require_no_links()
         if checkout := self._find(name):
             if _is_whole(checkout):
-                return Entered(self._finished(checkout))
-            self._require_merged(checkout, even_on_a_branch=False)
-            self._delete(checkout)
+                return self._entered(checkout, is_new=False)
+            return self._entered(self._filled(checkout, name, taken), is_new=True)
         for other in self._others():
             if branch_of(self._shadow, other) == name:
                 gone = "" if other.top.exists() else " If that is gone, run git worktree prune."
@@ -66,29 +71,41 @@ class Worktrees:
                 f"Worktrees are kept in {self._folder.parent}, which is inside this checkout. "
                 "Set XDG_DATA_HOME to a folder outside it, and restart me."
             )
-        for each in ("logs", "worktrees"):  # git could not make them through the shadow's links
-            (self._main.shared / each).mkdir(exist_ok=True)
-        made_from = self._make_branch(name)
-        top = self._free_folder(name, taken)
+        remote, start = self._start_of(name)
+        if must_fetch := partial_clone.complete(self._shadow, self._policy, start, agreed=fetch):
+            return must_fetch
+        for folder in ("logs", "worktrees"):  # git could not make them through the shadow's links
+            (self._main.shared / folder).mkdir(exist_ok=True)
+        made_from = self._make_branch(name, remote, start)
+        top = self._free_folder(name, [*taken, *(other.top for other in self._linked())])
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._shadow.git("worktree", "add", "--quiet", "--", top, name)
+        self._shadow.git("worktree", "add", "--quiet", "--no-checkout", "--", top, name)
         checkout = next(each for each in self._linked() if each.top == top)
-        return Entered(self._finished(checkout), made_from)
+        entered = self._entered(self._filled(checkout, name, taken), is_new=True)
+        return replace(entered, made_from=made_from)
 
-    def remove(self, name: str) -> None:
-        """Only if nothing would be lost. The branch itself stays."""
+    def remove(self, name: str) -> list[str]:
+        """Remove it unless something would be lost. The branch itself stays.
+
+        Return the refs that now keep the commits which only this worktree reached.
+        """
         if not (checkout := self._find(name)):
             raise GitError(f"{name} has no worktree of mine.")
         self._require_no_links()
-        if _is_whole(checkout):
-            if (checkout.own / "locked").exists():
-                raise GitError("It is locked. Run git worktree unlock first.")
-            for what, paths in self._only_there(checkout).items():
-                if paths:
-                    more = f" and {len(paths) - _NAMED:,} more" if paths[_NAMED:] else ""
-                    raise GitError(f"It has {what}: {', '.join(paths[:_NAMED])}{more}.")
-        self._require_merged(checkout, even_on_a_branch=_is_whole(checkout))
-        self._delete(checkout)
+        if (is_whole := _is_whole(checkout)) and (checkout.own / "locked").exists():
+            raise GitError("It is locked. Run git worktree unlock first.")
+        try:
+            losses.require_no_work(self._shadow, checkout, has_files=is_whole)
+        except GitError as error:
+            way_out = "" if is_whole else f" /branch {name} brings its folder back."
+            raise GitError(f"{error}{way_out}") from None
+        self._require_merged(checkout, even_on_a_branch=is_whole)
+        kept = losses.keep_stray_commits(self._shadow, checkout)
+        self._discard(checkout.top)
+        (checkout.own / "gitdir").unlink()  # from here on, git does not know the worktree
+        shutil.rmtree(checkout.own)
+        self._empty_discarded()
+        return kept
 
     # What there is
 
@@ -117,10 +134,6 @@ class Worktrees:
         name = branch_of(self._shadow, checkout) or top.name
         return Worktree(name, top, top / self._subfolder, missing=not top.is_dir())
 
-    def _commit(self, ref: str, of: Repository | None = None) -> str:
-        words = ("rev-parse", "-q", "--verify", f"{ref}^{{commit}}")
-        return self._shadow.git(*words, of=of, ok=(0, 1)).strip()
-
     # Making one
 
     def _require_no_links(self) -> None:
@@ -132,16 +145,24 @@ class Worktrees:
         for link in filter(os.path.islink, chain(written, *(each.rglob("*") for each in written))):
             raise GitError(f"{link} is a link, and I do not write through one.")
 
-    def _make_branch(self, name: str) -> str | None:
-        """What it was made from, unless it was there."""
-        if self._commit(f"refs/heads/{name}"):
-            return None
-        named = (re.fullmatch(r"remote\.(.+)\.url", key) for key in self._shadow.settings)
-        remotes = [each[1] for each in named if each]
-        remotes = [each for each in remotes if self._commit(f"refs/remotes/{each}/{name}")]
+    def _start_of(self, name: str) -> tuple[str | None, str]:
+        """Return the remote that a new branch would track, and the branch's commit."""
+        if commit := self._shadow.commit(f"refs/heads/{name}"):
+            return None, commit
+        keys = (re.fullmatch(r"remote\.(.+)\.url", key) for key in self._shadow.settings)
+        remotes = [key[1] for key in keys if key]
+        remotes = [each for each in remotes if self._shadow.commit(f"refs/remotes/{each}/{name}")]
         remote = "origin" if "origin" in remotes else next(iter(remotes), None)
-        if not (start := self._commit(f"refs/remotes/{remote}/{name}" if remote else "HEAD")):
+        if not (
+            start := self._shadow.commit(f"refs/remotes/{remote}/{name}" if remote else "HEAD")
+        ):
             raise GitError("This repository has no commit yet, and a branch must start at one.")
+        return remote, start
+
+    def _make_branch(self, name: str, remote: str | None, start: str) -> str | None:
+        """Return what the branch was made from, or None if it was there."""
+        if self._shadow.commit(f"refs/heads/{name}"):
+            return None
         self._shadow.git("branch", "--", name, start)
         if not remote:
             return branch_of(self._shadow, self._main) or start[:7]
@@ -150,49 +171,51 @@ class Worktrees:
             self._shadow.outside(*config, f"branch.{name}.{key}", value)
         return f"{remote}/{name}"
 
-    def _free_folder(self, name: str, taken: Collection[Path]) -> Path:
-        stem, used = safe_name(name.replace("/", "-")), [*taken, *(e.top for e in self._linked())]
+    def _free_folder(self, name: str, used: Collection[Path]) -> Path:
+        stem = safe_name(name.replace("/", "-"))
         tops = (self._folder / (f"{stem}-{n}" if n > 1 else stem) for n in count(1))
         free = (top for top in tops if not any(each.is_relative_to(top) for each in used))
         return next(top for top in free if not os.path.lexists(top))
 
-    def _finished(self, checkout: Repository) -> Worktree:
-        """Git points a new worktree at the shadow, and its branch may lack the subfolder."""
-        pointer, text = checkout.top / ".git", f"gitdir: {checkout.own}\n"
-        if text_of(pointer) != text:
-            pointer.unlink(missing_ok=True)
-            with pointer.open("xb") as file:
-                file.write(os.fsencode(text))
+    def _filled(self, checkout: Repository, name: str, taken: Collection[Path]) -> Repository:
+        """Give a folder to a worktree that has none. Its index and its reflog stay as they are."""
+        own, top = checkout.own, checkout.top
+        scratch = self._folder / f"{_FILLING}{own.name}"
+        for unfinished in (top, scratch):
+            self._discard(unfinished)
+        if any(folder.is_relative_to(top) for folder in taken):
+            top = self._free_folder(name, [*taken, *(other.top for other in self._linked())])
+            (own / "gitdir.new").write_bytes(os.fsencode(f"{top / '.git'}\n"))
+            (own / "gitdir.new").replace(own / "gitdir")
+        if _is_initializing(checkout):
+            (own / "locked").unlink()
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        scratch.mkdir()
+        try:
+            filling.fill(self._shadow, replace(checkout, top=scratch))
+            _point(scratch, own)
+            scratch.rename(top)
+        finally:
+            self._discard(scratch)
+            self._empty_discarded()
+        return replace(checkout, top=top)
+
+    def _entered(self, checkout: Repository, *, is_new: bool) -> Entered:
+        """Make the workspace's subfolder, which the branch may lack."""
+        _point(checkout.top, checkout.own)
         worktree = self._described(checkout)
         try:
             with opened(worktree.top, self._subfolder.parts, create=True):
-                return worktree
+                pass
         except OSError:
             raise GitError(f"On {worktree.name}, {self._subfolder} is not a folder.") from None
+        return Entered(worktree, lacking=filling.lacking(self._shadow, checkout, is_new=is_new))
 
     # Removing one
 
-    def _only_there(self, checkout: Repository) -> dict[str, list[str]]:
-        top = checkout.top
-        entries = changes.status(self._shadow, "-unormal", "--ignored=matching", of=checkout)
-        unwatched, submodules = [], []
-        for line in self._shadow.git("ls-files", "-vsz", of=checkout).split("\0")[:-1]:
-            facts, _, path = line.partition("\t")
-            if facts.split()[1] == changes.SUBMODULE and any((top / path).glob("*")):
-                submodules.append(path)
-            elif not facts.startswith("H") and os.path.lexists(top / path):
-                unwatched.append(path)
-        ignored = (each.path for each in entries if each.ignored)
-        return {
-            "work that is not committed": [each.path for each in entries if not each.ignored],
-            "ignored files that may matter": [e for e in ignored if not _is_disposable(top, e)],
-            "files that git was told not to watch": unwatched,
-            "submodules, which may hold work": submodules
-            or [each.name for each in checkout.own.glob("modules/*")],
-        }
-
     def _require_merged(self, checkout: Repository, *, even_on_a_branch: bool) -> None:
-        branch, head = branch_of(self._shadow, checkout), self._commit("HEAD", _headless(checkout))
+        branch = branch_of(self._shadow, checkout)
+        head = self._shadow.commit("HEAD", headless(checkout))
         if not head or (branch and not even_on_a_branch):
             return
         others = (*([f"--exclude={branch}"] if branch else []), "--branches", "--remotes", "--tags")
@@ -200,24 +223,33 @@ class Worktrees:
             commits = "1 commit that is" if number == 1 else f"{number:,} commits that are"
             raise GitError(f"It has {commits} neither merged nor pushed.")
 
-    def _delete(self, checkout: Repository) -> None:
+    def _discard(self, folder: Path) -> None:
+        """Take a folder away in one step. `_empty_discarded` deletes it."""
         with suppress(FileNotFoundError):
-            shutil.rmtree(checkout.top)
-        shutil.rmtree(checkout.own)
+            folder.rename(self._folder / f"{_DISCARDED}{os.urandom(8).hex()}")
+
+    def _empty_discarded(self) -> None:
+        """Delete the folders that were discarded, also by a removal that was cut off."""
+        for folder in self._folder.glob(f"{_DISCARDED}*"):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
-def _headless(checkout: Repository) -> Repository:
-    """For what needs no files, which may be gone."""
-    return Repository(checkout.own, checkout.own, checkout.shared)
+def _point(top: Path, own: Path) -> None:
+    """Make a worktree's `.git` file name git's record of it."""
+    pointer, text = top / ".git", f"gitdir: {own}\n"
+    if text_of(pointer) != text:
+        pointer.unlink(missing_ok=True)
+        with pointer.open("xb") as file:
+            file.write(os.fsencode(text))
+
+
+def _is_initializing(checkout: Repository) -> bool:
+    return text_of(checkout.own / "locked").strip() == "initializing"
 
 
 def _is_whole(checkout: Repository) -> bool:
-    """Not deleted by hand, and not cut off while git made it."""
-    cut_off = text_of(checkout.own / "locked").strip() == "initializing"
-    return checkout.top.is_dir() and not (cut_off and not (checkout.own / "index").exists())
-
-
-def _is_disposable(top: Path, path: str) -> bool:
-    parts = Path(path).parts
-    tagged = (top.joinpath(*parts[: n + 1], _CACHE_TAG).exists() for n in range(len(parts)))
-    return bool(_DISPOSABLE & {*parts}) or path.endswith((".pyc", ".egg-info/")) or any(tagged)
+    """Return False if the folder was deleted by hand, or git was cut off before it was filled."""
+    if not checkout.top.is_dir():
+        return False
+    has_files = any(path.name != ".git" for path in checkout.top.iterdir())
+    return (checkout.own / "index").exists() or (has_files and not _is_initializing(checkout))

@@ -1,0 +1,81 @@
+"""Writes the files of a worktree, and finds what it lacks because no filter was run."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from runtime.workspace.folders import regular_file
+from runtime.workspace.git.changes import SUBMODULE
+from runtime.workspace.git.shadow import Shadow, is_on
+from runtime.workspace.git.values import Lacking
+from runtime.workspace.repositories import Repository
+
+_PATTERNS = Path("info", "sparse-checkout")
+_SPARSE_SETTINGS = ("core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse")
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+
+
+def sparse_patterns(shadow: Shadow) -> bytes | None:
+    """Return the patterns of the shadow's checkout, or None if it is not sparse."""
+    if is_on(shadow.effective.get("core.sparsecheckout")):
+        with suppress(FileNotFoundError), regular_file(shadow.repository.own, _PATTERNS) as file:
+            return file.read()
+    return None
+
+
+def fill(shadow: Shadow, checkout: Repository) -> None:
+    """Write the files into the empty folder `checkout.top`.
+
+    A worktree that has an index gets the files of that index, so that staged work comes back.
+    """
+    (checkout.own / "index.lock").unlink(missing_ok=True)  # an earlier try may have been killed
+    if (checkout.own / "index").exists():
+        shadow.git("checkout-index", "--all", "--index", of=checkout)
+    else:
+        shadow.git(*_copy_sparseness(shadow, checkout), "read-tree", "-mu", "HEAD", of=checkout)
+
+
+def lacking(shadow: Shadow, checkout: Repository, *, is_new: bool) -> Lacking:
+    submodules, files = [], []
+    for line in shadow.git("ls-files", "-tsz", of=checkout).split("\0")[:-1]:
+        facts, _, path = line.partition("\t")
+        tag, mode, *_ = facts.split()
+        if tag == "S":  # the sparse patterns leave it out
+            continue
+        if mode != SUBMODULE:
+            files.append(path)
+        elif not os.path.lexists(checkout.top / path / ".git"):
+            submodules.append(path)
+    asked = os.fsencode("".join(f"{path}\0" for path in files))
+    words = ("check-attr", "--stdin", "-z", "filter")
+    fields = shadow.git(*words, of=checkout, given=asked).split("\0")[:-1]
+    pointers, filters = 0, set()
+    for path, name in zip(fields[::3], fields[2::3], strict=True):
+        if name == "lfs":
+            pointers += _is_lfs_pointer(checkout.top, path)
+        elif is_new and any(
+            f"filter.{name}.{k}" in shadow.effective for k in ("smudge", "process")
+        ):
+            filters.add(name)
+    return Lacking(tuple(submodules), pointers, tuple(sorted(filters)))
+
+
+def _copy_sparseness(shadow: Shadow, checkout: Repository) -> list[str]:
+    """Make the worktree as sparse as the main checkout. Return the options that tell our git."""
+    if (patterns := sparse_patterns(shadow)) is None:
+        return []
+    (checkout.own / _PATTERNS).parent.mkdir(exist_ok=True)
+    (checkout.own / _PATTERNS).write_bytes(patterns)
+    options = []
+    for key in _SPARSE_SETTINGS:
+        value = "true" if is_on(shadow.effective.get(key)) else "false"
+        options += ["-c", f"{key}={value}"]
+        if is_on(shadow.settings.get("extensions.worktreeconfig")):
+            shadow.outside("config", "--file", checkout.own / "config.worktree", key, value)
+    return options
+
+
+def _is_lfs_pointer(top: Path, path: str) -> bool:
+    with suppress(OSError, ValueError), regular_file(top, Path(path)) as file:
+        return file.read(len(_LFS_POINTER)) == _LFS_POINTER
+    return False

@@ -1,0 +1,129 @@
+"""Finds what would be lost if a worktree were removed.
+
+Work lies in two places: the worktree's folder, and git's record of it in `.git/worktrees`. The
+record holds the index, the reflog, the state of a paused rebase and the submodules' repositories,
+so it matters even after the folder was deleted by hand.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from runtime.workspace import attachment_files
+from runtime.workspace.folders import ATTACHMENTS
+from runtime.workspace.git import changes
+from runtime.workspace.git.shadow import Shadow, headless
+from runtime.workspace.git.values import GitError
+from runtime.workspace.repositories import Repository
+
+KEPT_REFS = "refs/lastword/kept"
+# Ignored files that a tool makes again. Any other ignored file may be precious.
+_DISPOSABLE = {"node_modules", ".venv", "__pycache__", ".tox", ".DS_Store"}
+_CACHE_TAG = "CACHEDIR.TAG"  # pytest, mypy, ruff, uv and Cargo mark their folders with it
+_NAMED = 3  # files in a refusal
+# The file or ref by which git knows that an operation is paused, and the operation's name.
+_PAUSED = {
+    "rebase-apply/applying": "git am",
+    "rebase-apply": "rebase",
+    "rebase-merge": "rebase",
+    "MERGE_HEAD": "merge",
+    "MERGE_AUTOSTASH": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick or revert",
+    "BISECT_START": "bisect",
+}
+
+
+def require_no_work(shadow: Shadow, checkout: Repository, *, has_files: bool) -> None:
+    """Raise `GitError`, with the reason, if the worktree holds work that is in no commit."""
+    for marker, operation in _PAUSED.items():
+        is_ref = marker.isupper() and shadow.commit(marker, headless(checkout))
+        if is_ref or (checkout.own / marker).exists():
+            raise GitError(f"It has an unfinished {operation}. Finish or abort that first.")
+    found = _in_folder(shadow, checkout) if has_files else _in_record(shadow, checkout)
+    for what, paths in found.items():
+        if paths:
+            more = f" and {len(paths) - _NAMED:,} more" if paths[_NAMED:] else ""
+            raise GitError(f"It has {what}: {', '.join(paths[:_NAMED])}{more}.")
+
+
+def keep_stray_commits(shadow: Shadow, checkout: Repository) -> list[str]:
+    """Give refs to the commits that only this worktree's reflog or own refs reach. Return the refs.
+
+    Refusing the removal would not do, since an ordinary interactive rebase leaves such commits.
+    """
+    everything = ("--single-worktree", "--all", "--reflog")
+    main = Repository(checkout.shared, checkout.shared, checkout.shared)
+    staying = shadow.git("rev-list", "--no-walk", *everything, of=main).split()
+    # `--reflog` does not follow the shadow's link to the branches' reflogs.
+    staying += shadow.git("rev-list", "--walk-reflogs", "--branches", of=main).split()
+    wanted = [*filter(None, [shadow.commit("ORIG_HEAD", headless(checkout))])]
+    wanted += (f"^{commit}" for commit in set(staying))
+    listed = shadow.git(
+        *("rev-list", "--parents", *everything, "--stdin"),
+        of=headless(checkout),
+        given="".join(f"{line}\n" for line in wanted).encode(),
+    )
+    strays = [line.split() for line in listed.splitlines()]
+    parents = {parent for _, *its_parents in strays for parent in its_parents}
+    refs = {f"{KEPT_REFS}/{commit[:12]}": commit for commit, *_ in strays if commit not in parents}
+    updates = "".join(f"update {ref} {commit}\n" for ref, commit in refs.items())
+    shadow.git("update-ref", "--stdin", of=main, given=updates.encode())
+    return [*refs]
+
+
+def _in_folder(shadow: Shadow, checkout: Repository) -> dict[str, list[str]]:
+    top = checkout.top
+    entries = changes.status(shadow, "-unormal", "--ignored=matching", of=checkout)
+    unwatched, submodules = [], []
+    for line in shadow.git("ls-files", "-vsz", of=checkout).split("\0")[:-1]:
+        facts, _, path = line.partition("\t")
+        if facts.split()[1] == changes.SUBMODULE and any((top / path).glob("*")):
+            submodules.append(path)
+        elif not facts.startswith("H") and os.path.lexists(top / path):
+            unwatched.append(path)
+    ignored: list[str] = []
+    attachments: list[str] = []
+    for path in (entry.path for entry in entries if entry.ignored):
+        if ATTACHMENTS[0] in Path(path).parts:
+            attachments += (str(file.relative_to(top)) for file in _not_as_sent(top / path))
+        elif not _is_disposable(top, path):
+            ignored.append(path)
+    return {
+        "work that is not committed": [entry.path for entry in entries if not entry.ignored],
+        "ignored files that may matter": ignored,
+        "attachments that may have been edited": attachments,
+        "files that git was told not to watch": unwatched,
+        "submodules, which may hold work": submodules or _submodule_repositories(checkout),
+    }
+
+
+def _in_record(shadow: Shadow, checkout: Repository) -> dict[str, list[str]]:
+    staged = ""
+    if (checkout.own / "index").exists():
+        words = ("diff", "--cached", "--name-only", "--no-renames", "-z")
+        staged = shadow.git(*words, of=headless(checkout))
+    return {
+        "staged work that is not committed": staged.split("\0")[:-1],
+        "submodules, which may hold work": _submodule_repositories(checkout),
+    }
+
+
+def _submodule_repositories(checkout: Repository) -> list[str]:
+    return [folder.name for folder in checkout.own.glob("modules/*")]
+
+
+def _not_as_sent(path: Path) -> Iterator[Path]:
+    """Yield the files at or under this path that Lastword did not write as they are now."""
+    if path.is_dir() and not path.is_symlink():
+        for child in sorted(path.iterdir()):
+            yield from _not_as_sent(child)
+    elif not (path.match(str(attachment_files.GITIGNORE)) or attachment_files.is_as_sent(path)):
+        yield path
+
+
+def _is_disposable(top: Path, path: str) -> bool:
+    parts = Path(path).parts
+    tagged = (top.joinpath(*parts[: n + 1], _CACHE_TAG).exists() for n in range(len(parts)))
+    return bool(_DISPOSABLE & {*parts}) or path.endswith((".pyc", ".egg-info/")) or any(tagged)
