@@ -8,6 +8,7 @@ from runtime.agents.link import AgentLink
 from runtime.agents.links import Links
 from runtime.channels import Channels
 from runtime.conversation import schedule_tool
+from runtime.conversation.approvals import Approvals
 from runtime.conversation.asks import Asks
 from runtime.conversation.background import Background
 from runtime.conversation.briefing import Briefing
@@ -101,6 +102,15 @@ class Engine:
             outbox=outbox,
             presence=presence,
             asks=asks,
+            new_approvals=partial(
+                Approvals,
+                asks=asks,
+                checkouts=self._checkouts,
+                project_grants=store.project_grants,
+                roster=bot.roster,
+                submit=lambda inbound: self.inbox.submit(inbound),
+                tasks=tasks,
+            ),
             calls=Calls(bot.tools, bot.sources, channels, machines, wording, clock),
             schedule=schedule,
             briefing=briefing,
@@ -168,7 +178,7 @@ class Engine:
             briefing.dated,
             tasks,
         )
-        bot.roster.changed = self.inbox.recheck
+        bot.roster.changed = self._recheck_rights
         bot.door.joined = partial(people.welcome, outbox=outbox)
         self.firing = Firing(jobs, self.inbox, channels, bot.roster, wording, clock)
         self.briefing = briefing
@@ -210,6 +220,10 @@ class Engine:
         self._background.lost()  # the reports wait in the inbox for the next start
         self._store.memos.set(_CLEAN, True)
 
+    def _recheck_rights(self) -> None:
+        self.inbox.recheck()
+        self._asks.recheck()
+
     def _link(self, key: str, agent: Agent, clock: Clock) -> AgentLink:
         return AgentLink(
             agent,
@@ -244,7 +258,13 @@ def _handlers(
         "help": introduction.help,
         "new": control.new,
         "stop": control.stop,
-        "status": partial(info.status, projects=bot.projects, later=later, machines=bot.machines),
+        "status": partial(
+            info.status,
+            projects=bot.projects,
+            grants=store.project_grants,
+            later=later,
+            machines=bot.machines,
+        ),
         "jobs": partial(jobs_command.jobs, jobs=jobs, background=background),
         "last": partial(info.last, store=store, staging=bot.machines.staging),
         "model": model.model,

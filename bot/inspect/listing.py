@@ -15,6 +15,7 @@ TURNS_HEADING = _LINE.format("ID", "STARTED (UTC)", "CONVERSATION", "OUTCOME", "
 _VERDICTS = {
     "once": "Allowed once",
     "granted": "Allowed for the conversation",
+    "granted_for_project": "Allowed for the project",
     "denied": "Denied",
     "expired": "Expired",
     "withdrawn": "No longer needed",

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from runtime.conversation import schedule_tool
-from runtime.conversation.asks import ALLOW, ALLOW_ALWAYS
+from runtime.conversation.asks import ALLOW, ALLOW_ALWAYS, ALLOW_IN_PROJECT
 from runtime.events.event import source_name
 from runtime.protocols.agent import Trouble
 from runtime.protocols.messages import Address, Send
@@ -225,7 +225,8 @@ class Replay:
         parts: list[str] = []
         calls = failed = False
         answers = (event.data["answer"] for event in stretch if event.kind == Moment.ANSWERED)
-        run = self._run_commands and all(answer in (ALLOW, ALLOW_ALWAYS) for answer in answers)
+        allowing = (ALLOW, ALLOW_ALWAYS, ALLOW_IN_PROJECT)
+        run = self._run_commands and all(answer in allowing for answer in answers)
         for event in stretch:
             data = event.data
             match event.kind:

@@ -4,7 +4,8 @@ import asyncio
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
 from runtime.channels import Channels
 from runtime.conversation.approval_text import Details, plain_text, request_text
@@ -16,7 +17,10 @@ from runtime.protocols.messages import (
     Button,
     Edit,
     Inbound,
+    Kind,
+    Origin,
     Receipt,
+    Role,
     Send,
     State,
     Toast,
@@ -31,24 +35,58 @@ from runtime.support.text import literal
 from runtime.turn import notices
 
 ALLOW, ALLOW_ALWAYS, DENY = "Allow", "Allow for this conversation", "Deny"
+ALLOW_IN_PROJECT = "Allow for this project"
 KEPT = 500  # closed requests, and questions that nobody is waiting on
 MOST_BUTTONS = 20  # more options than this are numbered
 
-VERDICTS = {ALLOW: "Allowed", ALLOW_ALWAYS: "Allowed for this conversation", DENY: "Denied"}
+VERDICTS = {
+    ALLOW: "Allowed",
+    ALLOW_ALWAYS: "Allowed for this conversation",
+    ALLOW_IN_PROJECT: "Allowed for this project",
+    DENY: "Denied",
+}
 _LABEL = "done"  # the data of a button that only shows the verdict
-_UNDELIVERED, _EXPIRED = "Not delivered", "Expired"
-_STORED = {ALLOW: "once", ALLOW_ALWAYS: "granted", DENY: "denied"}
-_STORED |= {_UNDELIVERED: "undelivered", _EXPIRED: "expired"}
+_UNDELIVERED, _EXPIRED, _REASSIGNED = "Not delivered", "Expired", "Passed to another owner"
+_STORED = {
+    ALLOW: "once",
+    ALLOW_ALWAYS: "granted",
+    ALLOW_IN_PROJECT: "granted_for_project",
+    DENY: "denied",
+    _UNDELIVERED: "undelivered",
+    _EXPIRED: "expired",
+}
+
+
+class NoAnswer(StrEnum):
+    """Why no person decided. Each value is a section of prompts/notes.md."""
+
+    EXPIRED = "approval_expired"
+    UNDELIVERED = "approval_undelivered"
+    LEFT_OPEN = "approval_left_open"
 
 
 @dataclass(frozen=True, slots=True)
+class Decision:
+    verdict: Verdict
+    by: Inbound | None = None  # the press or message that decided
+    for_project: bool = False
+    no_answer: NoAnswer | None = None
+
+    @property
+    def allowed(self) -> bool:
+        return self.verdict is not Verdict.DENIED
+
+
+@dataclass(slots=True)
 class Asker:
-    """The turn that asks."""
+    """The turn behind one request."""
 
     address: Address
     turn: int
+    origin: Origin
     guest: str | None  # whose turn it is, if it is a guest's
     latest: Inbound | None  # of its input that a person sent
+    waiting: bool = True  # False if the turn goes on without the answer
 
 
 @dataclass
@@ -58,12 +96,31 @@ class _Ask:
     is_approval: bool
     question: Question
     sent: OutboxEntry
-    awaited: bool
     numbered: bool  # it has no buttons, so people type an option's number
     answer: asyncio.Future[str | None] = field(default_factory=asyncio.Future)
     reminded: bool = False
     closed: str | None = None  # the verdict
     answered_in: Inbound | None = None
+    owner: str | None = None  # the one who was asked, if it went to an owner's private chat
+
+    @property
+    def awaited(self) -> bool:
+        return self.asker.waiting
+
+    @property
+    def only_offered(self) -> bool:
+        """It is a question whose answer becomes a new message."""
+        return not (self.awaited or self.is_approval)
+
+    @property
+    def decision(self) -> Decision:
+        """Of an approval that is closed."""
+        answer = None if self.answer.cancelled() else self.answer.result()
+        if answer in (ALLOW_ALWAYS, ALLOW_IN_PROJECT):
+            return Decision(Verdict.GRANTED, self.answered_in, answer == ALLOW_IN_PROJECT)
+        why = {_EXPIRED: NoAnswer.EXPIRED, _UNDELIVERED: NoAnswer.UNDELIVERED}
+        verdict = Verdict.ONCE if answer == ALLOW else Verdict.DENIED
+        return Decision(verdict, self.answered_in, no_answer=why.get(self.closed or ""))
 
     @property
     def turn(self) -> int:
@@ -95,38 +152,52 @@ class Asks:
         self._tasks = tasks
         self._asks: dict[str, _Ask] = {}
 
-    async def approve(self, asker: Asker, approval: Approval) -> Verdict:
+    async def approve(self, asker: Asker, approval: Approval) -> Decision:
         title, details = approval.title, approval.details
         if asker.guest:
-            now = [each for each in details if each[0] != REMEMBERED]
-            return Verdict.ONCE if await self.confirm(asker, title, now) else Verdict.DENIED
+            now = [detail for detail in details if detail[0] != REMEMBERED]
+            return await self.confirm(asker, title, now)
         text = request_text(title, details)
-        question = Question(text, (ALLOW, ALLOW_ALWAYS, DENY), typed=False)
-        answer = await self._wait(self._open(asker, text, question, plain_text(title, details)))
-        verdicts = {ALLOW: Verdict.ONCE, ALLOW_ALWAYS: Verdict.GRANTED}
-        return verdicts.get(answer or "", Verdict.DENIED)
+        wider = [ALLOW_IN_PROJECT] if approval.grant.for_project else []
+        question = Question(text, (ALLOW, ALLOW_ALWAYS, *wider, DENY), typed=False)
+        await self._wait(ask := self._open(asker, text, question, plain_text(title, details)))
+        return ask.decision
 
-    async def confirm(self, asker: Asker, title: str, details: Details) -> Inbound | None:
-        """An approval that is never remembered. Gives the input that allowed it.
+    async def confirm(self, asker: Asker, title: str, details: Details) -> Decision:
+        """Ask for an approval that is never remembered.
 
-        From a guest's private chat, it goes to the first owner that it reaches.
+        From a guest's private chat, it goes to one owner after another until it reaches one.
         """
-        text, here, roster = request_text(title, details), asker.address, self._roster
+        text, request, here = (
+            request_text(title, details),
+            plain_text(title, details),
+            asker.address,
+        )
         elsewhere = bool(asker.guest) and self._channels[here].is_private(here)
         if asker.guest:
             text = f"{notices.guest_asks(self._who(asker.guest), private=elsewhere)}\n\n{text}"
         question = Question(text, (ALLOW, DENY), typed=False)
-        owners = [(each, chat) for each in roster.owners() if (chat := roster.private_chat(each))]
-        for owner, chat in owners if elsewhere else [("", here)]:
-            ask = self._open(asker, text, question, plain_text(title, details), chat)
-            if elsewhere:
+        if not elsewhere:
+            await self._wait(ask := self._open(asker, text, question, request))
+            return ask.decision
+        unreachable: set[str] = set()
+        while owner := next((o for o in self._roster.owners() if o not in unreachable), None):
+            if chat := self._roster.private_chat(owner):
+                ask = self._open(asker, text, question, request, chat)
+                ask.owner = owner
                 self._outbox.notify(here, Send(notices.waits_for(self._who(owner)), silent=True))
-            answer = await self._wait(ask)
-            if ask.closed != _UNDELIVERED:
-                return ask.answered_in if answer == ALLOW else None
-        if elsewhere:
-            self._outbox.notify(here, Send(notices.NO_APPROVER))
-        return None
+                await self._wait(ask)
+                if ask.closed not in (_UNDELIVERED, _REASSIGNED):
+                    return ask.decision
+            unreachable.add(owner)
+        self._outbox.notify(here, Send(notices.NO_APPROVER))
+        return Decision(Verdict.DENIED, no_answer=NoAnswer.UNDELIVERED)
+
+    def recheck(self) -> None:
+        """Take each request away from an owner who no longer is one."""
+        for ask in list(self._asks.values()):
+            if ask.owner and self._roster.role(ask.owner) is not Role.OWNER:
+                self._close(ask, None, _REASSIGNED)
 
     async def ask(self, asker: Asker, question: Question) -> str | None:
         has_buttons = self._has_buttons(asker.address, question)
@@ -135,7 +206,7 @@ class Asks:
         return await self._wait(self._open(asker, text, question))
 
     def offer(self, asker: Asker, question: Question) -> None:
-        self._open(asker, question.text, question, awaited=False)
+        self._open(replace(asker, waiting=False), question.text, question)
 
     def waiting(self, turn: int) -> bool:
         return any(ask.turn == turn for ask in self._awaited())
@@ -167,13 +238,16 @@ class Asks:
     def remind(self, message: Inbound) -> None:
         """The model reads nothing while it waits, so a person who writes instead is told, once."""
         for ask in self._answerable(message):
-            if ask.sent.state is State.CONFIRMED and not (ask.reminded or ask.elsewhere):
+            if ask.sent.state is State.CONFIRMED and ask.awaited:
+                if ask.reminded or ask.elsewhere:
+                    continue
                 ask.reminded = True
                 notice = Send(notices.ANSWER_FIRST, reply_to=ask.sent.message_ids[-1])
                 self._outbox.notify(ask.sent.delivery.target, notice)
 
     def _answerable(self, by: Inbound) -> list[_Ask]:
-        here = (ask for ask in self._awaited() if ask.sent.delivery.target == by.conversation)
+        unanswered = (a for a in self._asks.values() if not (a.closed or a.only_offered))
+        here = (ask for ask in unanswered if ask.sent.delivery.target == by.conversation)
         return [ask for ask in here if self._may_answer(ask, by)]
 
     def _may_answer(self, ask: _Ask, by: Inbound) -> bool:
@@ -181,8 +255,8 @@ class Asks:
         guest = self._roster.guest(by)
         return not guest or (guest == ask.asker.guest and not ask.is_approval)
 
-    def press(self, press: Inbound) -> tuple[str, str] | None:
-        """(question, answer), if nobody is waiting for it and it must become new input."""
+    def press(self, press: Inbound) -> Inbound | None:
+        """Return the message that the press stands for, if no turn waits for its answer."""
         token, _, index = press.text.partition(":")
         ask = self._asks.get(token)
         if press.text == _LABEL or (ask and ask.closed):
@@ -201,7 +275,16 @@ class Asks:
         verdict = VERDICTS.get(answer, f"✓ {answer}")
         self.toast(press, verdict)
         self._close(ask, answer, verdict, press, press.message_id)
-        return None if ask.awaited else (ask.question.text, answer)
+        if not ask.only_offered:
+            return None
+        return replace(
+            press,
+            kind=Kind.MESSAGE,
+            text=answer,
+            quote=ask.question.text,
+            addressed=True,
+            origin=ask.asker.origin,
+        )
 
     def toast(self, press: Inbound, text: str) -> None:
         if press.press_id:
@@ -225,8 +308,6 @@ class Asks:
         question: Question,
         request: str | None = None,
         address: Address | None = None,
-        *,
-        awaited: bool = True,
     ) -> _Ask:
         """An approval has a `request`, which is how it is recorded."""
         token, turn, address = os.urandom(9).hex(), asker.turn, address or asker.address
@@ -239,16 +320,14 @@ class Asks:
         numbered = bool(options) and not self._has_buttons(address, question)
         send = Send(_with_numbers(text, options)) if numbered else Send(text, buttons=buttons)
         sent = self._outbox.notify(address, send, turn)
-        ask = self._asks[token] = _Ask(
-            token, asker, bool(request), question, sent, awaited, numbered
-        )
+        ask = self._asks[token] = _Ask(token, asker, bool(request), question, sent, numbered)
 
         def settled(receipt: Receipt) -> None:
             if receipt.state is not State.CONFIRMED:
                 self._close(ask, None, _UNDELIVERED)
 
         self._outbox.watch(sent, settled)
-        spare = [key for key, each in self._asks.items() if each.closed or not each.awaited]
+        spare = [key for key, old in self._asks.items() if old.closed or old.only_offered]
         for key in spare[:-KEPT]:
             del self._asks[key]
         return ask

@@ -1,18 +1,30 @@
 """The commands that agents have left running. However one ends, its conversation hears of it."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import WorkStep
 from runtime.protocols.extensions import Sender
-from runtime.protocols.messages import Address, Inbound, Kind
+from runtime.protocols.messages import Address, Inbound, Kind, Origin
 from runtime.store.jobs import BackgroundCommand, Ending, JobStore
 from runtime.store.tables import BACKGROUND_KEY
 from runtime.support.clock import Clock
 from runtime.support.secrets import scrub
 
 SOURCE = "background"
+
+
+@dataclass(frozen=True, slots=True)
+class Starter:
+    """The turn that started a command."""
+
+    turn: int
+    origin: Origin
+    inputs: Sequence[Inbound]
+    person: Sender | None  # if it was one person's
+    as_guest: bool
 
 
 class Background:
@@ -27,7 +39,7 @@ class Background:
         clock: Clock,
     ) -> None:
         self._running = {(each.agent, each.conversation, each.step): each for each in found}
-        self._folders: dict[int, Collection[Path]] = {}  # not stored: a restart ends them all
+        self._starters: dict[int, Starter] = {}  # not stored: a restart ends them all
         self._ids = ids
         self._store = store
         self._wording = wording
@@ -38,39 +50,44 @@ class Background:
 
     def folders(self, conversation: Address) -> set[Path]:
         """The workspaces that its commands can still write in."""
-        return {f for each in self.of(conversation) for f in self._folders.get(each.id, ())}
+        return {Path(command.origin.folder) for command in self.of(conversation) if command.origin}
+
+    def starter(self, command: BackgroundCommand) -> Starter | None:
+        return self._starters.get(command.id)
 
     def left(
         self,
         agent: str,
         conversation: Address,
         step: WorkStep,
-        turn: int | None = None,
-        person: Sender | None = None,
-        folders: Collection[Path] = (),
+        starter: Starter | None,
     ) -> None:
         if (key := (agent, conversation, step.id)) not in self._running:
+            person = starter.person if starter else None
             self._running[key] = BackgroundCommand(
                 id=next(self._ids),
                 conversation=conversation,
-                turn_id=turn,
+                turn_id=starter.turn if starter else None,
                 person=person.id if person else None,
                 sender=person.name if person else None,
                 agent=agent,
                 step=step.id,
                 command=scrub(step.text),
                 created_at=self._clock.now(),
+                origin=starter.origin if starter else None,
             )
             self._store.add(self._running[key])
-            kept = {each.id: self._folders.get(each.id, ()) for each in self._running.values()}
-            self._folders = kept | {self._running[key].id: folders}
+            if starter:
+                self._starters[self._running[key].id] = starter
 
     def closed(self, agent: str, conversation: Address, step: str) -> None:
         if command := self._running.pop((agent, conversation, step), None):
-            self._store.save(command, Ending.CLOSED)
+            self._end(command, Ending.CLOSED)
 
-    def finished(self, agent: str, conversation: Address, step: WorkStep) -> None:
-        self.left(agent, conversation, step)  # an agent need not have said so
+    def finished(
+        self, agent: str, conversation: Address, step: WorkStep, starter: Starter | None
+    ) -> None:
+        self.left(agent, conversation, step, starter)  # an agent need not have said so
         text = self._wording(
             "notes.background", command=step.text, exit_code=step.exit_code, output=step.output
         )
@@ -95,6 +112,11 @@ class Background:
             sender=command.sender,
             person=command.person,
             addressed=ending is Ending.LOST,  # somebody may be waiting for it, so it is no skip
+            origin=command.origin,
         )
         self._store.add_input(inbound, restored=command.restored)
+        self._end(command, ending)
+
+    def _end(self, command: BackgroundCommand, ending: Ending) -> None:
+        self._starters.pop(command.id, None)
         self._store.save(command, ending)

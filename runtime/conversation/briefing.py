@@ -1,6 +1,7 @@
 """Builds all that the model is given: its instructions and tools, input, notes and a seed."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -97,6 +98,8 @@ class Briefing:
         text = element("channel", attributes, "\n".join(filter(None, body)))
         if inbound.received:
             text += "\n" + wrap("received", {}, inbound.received)
+        if inbound.permission:
+            text += "\n" + self.note("allowed_late", request=inbound.permission.request)
         files = tuple(each.path for each in inbound.attachments if each.path)
         return Input(item.id, text, tuple(filter(None, images)), inbound.key, inbound.skill, files)
 
@@ -111,8 +114,13 @@ class Briefing:
             return ""
         return element("lastword", {}, self._wording("notes.now", time=in_words(now, self._zone)))
 
-    def note(self, key: str) -> str:
-        return element("lastword", {}, self._wording(f"notes.{key}"))
+    def note(self, key: str, **slots: object) -> str:
+        defused = {name: defuse(str(value)) for name, value in slots.items()}
+        return element("lastword", {}, self._wording(f"notes.{key}", **defused))
+
+    def note_as_input(self, key: str) -> Input:
+        """Return a note that can be steered into a run, under an id that no thread holds yet."""
+        return Input(2 * _NOTE_IDS + int.from_bytes(os.urandom(5)), self.note(key))
 
     def about_last_turn(self, key: str, turn: int) -> Input:
         """As an input, which a thread takes only once, whatever a crash makes the bot forget.

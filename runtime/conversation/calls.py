@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from runtime.channels import Channels
+from runtime.conversation.asks import Decision
 from runtime.prompting.envelope import defuse
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Picture, Toolbox, ToolCall, ToolResult
-from runtime.protocols.approval import Approval, Grant, Verdict
+from runtime.protocols.approval import Approval, Grant
 from runtime.protocols.extensions import BotTool, Context
 from runtime.protocols.messages import Address, Edit, Role, Send
 from runtime.store.records import OutboxEntry
@@ -24,7 +25,7 @@ from runtime.turn.machine import Rules
 from runtime.turn.message_tool import BadCall, Request, Speak
 from runtime.workspace.machines import Machines
 
-Approve = Callable[[Approval], Awaitable[Verdict]]
+Approve = Callable[[Approval], Awaitable[Decision]]
 
 
 def is_message(call: ToolCall) -> bool:
@@ -120,7 +121,9 @@ class Calls:
             arguments = await guarded(what, check, None, self._clock, expected=(ValueError,))
         except ValueError as error:
             return self.result(False, "tool_arguments", why=error)
-        if own.approval and await approve(_approval(call)) is Verdict.DENIED:
+        if own.approval and not (decision := await approve(_approval(call))).allowed:
+            if why := decision.no_answer:
+                return ToolResult(False, self._wording(f"notes.{why}"))
             return self.result(False, "tool_denied")
         work = partial(own.call, context, arguments)
         text = scrub(await guarded(what, work, own.timeout_s, self._clock))

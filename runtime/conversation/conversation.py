@@ -2,12 +2,18 @@
 
 It decides when waiting input opens a turn or is steered into one. Commands and its turn's runner
 read its state and tell it things, and never change it themselves.
+
+A message works where the chat was when it was sent. Input that an earlier turn caused, such as a
+job or a background command's report, carries that turn's origin and works there. If the chat has
+since left that conversation, the input gets a side turn in the earlier thread, and the chat's
+current thread and grants take no part in it.
 """
 
 import asyncio
 import logging
+import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,7 +39,7 @@ from runtime.protocols.agent import (
 )
 from runtime.protocols.approval import Grant
 from runtime.protocols.extensions import Context, Sender
-from runtime.protocols.messages import Address, Inbound, Intent, Kind, Role, Send
+from runtime.protocols.messages import Address, Inbound, Intent, Kind, Origin, Role, Send
 from runtime.roster import Roster
 from runtime.store.records import (
     ConversationState,
@@ -89,8 +95,10 @@ class Conversation:
         self._tasks = tasks
         self._runner: Runner | None = None
         self._sent_from: str | None = None  # the workspace of the last message that named one
+        self._side: ConversationState | None = None  # the earlier conversation of a side turn
+        self._left: dict[int, Earlier] = {}  # by first turn. Newer than what an `Item` holds
+        self._last_turn: Runner | None = None
         self._payer: Inbound | None = None  # from the person that the agent last worked for
-        self._guest: str | None = None  # whose the last turn was, if it was a guest's
         self._refused_jobs: set[int | None] = set()  # one notice stands for all their firings
         self._compaction: asyncio.Task[None] | None = None
         self._turn_over = asyncio.Event()
@@ -103,6 +111,11 @@ class Conversation:
         return self._state
 
     @property
+    def turn_state(self) -> ConversationState:
+        """The state that the turn under way works with."""
+        return self._side or self._state
+
+    @property
     def agent(self) -> AgentLink:
         folder = self._projects.folder(self._state.chosen_project)
         return self._turns.links.pick(self._state.chosen_agent or self._state.chosen.agent, folder)
@@ -110,6 +123,11 @@ class Conversation:
     @property
     def turn(self) -> Runner | None:
         return self._runner
+
+    @property
+    def latest_turn(self) -> Runner | None:
+        """The turn under way, or else the last one since the start."""
+        return self._runner or self._last_turn
 
     @property
     def working(self) -> bool:
@@ -147,12 +165,22 @@ class Conversation:
 
     def workspace(self, item: Item) -> Path:
         """Where this input belongs: the project and branch that were chosen when it was sent."""
+        if origin := item.inbound.origin:
+            return Path(origin.folder)
         return self._state.moved(self.project_folder(item), item.id)
 
     def project_folder(self, item: Item) -> Path:
+        if origin := item.inbound.origin:
+            return Path(origin.project_folder)
         earlier = [each.project for each in self._state.switches if each.at < item.id]
         project = earlier[-1] if earlier else self._state.project
         return self._projects.folder(project, item.inbound.workspace or self._sent_from)
+
+    def has_left(self, origin: Origin) -> bool:
+        """Return whether a message sent now would go to another conversation or folder."""
+        state = self._state
+        folder = state.moved(Path(origin.project_folder), sys.maxsize)
+        return origin.first_turn != state.chosen.first_turn or origin.folder != str(folder)
 
     def setup(self, command: Item, *, afresh: bool = False) -> tuple[Setup, str]:
         """For a message sent now, with its fingerprint."""
@@ -184,12 +212,17 @@ class Conversation:
     @property
     def guest_at_work(self) -> Sender | None:
         """Whose its turn is, or between turns its last one, if that is a guest's."""
-        guest = self._runner.plan.guest if self._runner else self._guest
+        guest = turn.plan.guest if (turn := self.latest_turn) else None
         return Sender(guest, self._roster.name(guest) or guest, Role.GUEST) if guest else None
 
-    def obstacle(self, workspace: Path) -> turn_io.Broken | None:
+    def obstacle(self, origin: Origin) -> turn_io.Broken | None:
         """In any other folder, "delete the build folder" would hit the wrong one."""
-        if self._projects.is_gone(self._state.project):
+        workspace = Path(origin.folder)
+        if self.has_left(origin) and (
+            self._projects.is_gone(origin.project) or is_missing(workspace)
+        ):
+            return turn_io.Broken(notices.origin_gone(workspace), "its folder is gone")
+        if self._projects.is_gone(origin.project):
             return turn_io.Broken(notices.NO_PROJECT, "no such project")
         if not self._projects.has(workspace):
             return turn_io.Broken(notices.not_ours(workspace), "the workspace was given up")
@@ -200,7 +233,7 @@ class Conversation:
         return None
 
     async def transcript(self) -> str:
-        return await self._turns.transcript(self._state)
+        return await self._turns.transcript(self.turn_state)
 
     # Input
 
@@ -209,10 +242,12 @@ class Conversation:
         inbound, runner = item.inbound, self._runner
         self._sent_from = inbound.workspace or self._sent_from
         if inbound.kind is Kind.MESSAGE:
-            if not inbound.workspace and self._projects.is_guess(self._state.chosen_project):
+            is_placed = inbound.workspace or inbound.origin
+            if not is_placed and self._projects.is_guess(self._state.chosen_project):
                 self.reply([item], Send(notices.UNKNOWN_FOLDER))
                 return
-            if not _needs_new_turn(item) and (answered := self._asks.typed(inbound)):
+            may_answer = not (_needs_new_turn(item) or inbound.origin)
+            if may_answer and (answered := self._asks.typed(inbound)):
                 if runner and runner.id == answered:
                     self._give(runner, [item], as_answer=True)
                 else:
@@ -227,7 +262,7 @@ class Conversation:
             if refusal := self._waiting.refusal(item):
                 self.reply([item], Send(refusal, reply_to=inbound.message_id))
                 return
-            if runner and inbound.addressed:
+            if runner and inbound.addressed and not runner.unattended:
                 self._asks.remind(inbound)
         if not self._turn_away(item):
             self._waiting.add(item, self.workspace(item))
@@ -235,7 +270,7 @@ class Conversation:
     def pump(self) -> None:
         """Hands over what can go now."""
         if self._runner and self._runner.machine.phase is Phase.CLOSED:
-            self._runner = None
+            self._last_turn, self._runner, self._side = self._runner, None, None
             self._turn_over.set()
         if not (runner := self._runner):
             if not (self._waiting.held or self._compaction):
@@ -246,6 +281,8 @@ class Conversation:
         else:
             self._steer(runner)
             runner.expect(False)
+            if runner.unattended and any(map(_is_addressed, (*self._waiting, *runner.items))):
+                runner.make_way()
 
     def resume(
         self,
@@ -258,11 +295,12 @@ class Conversation:
         for entry in found.deliveries:
             if entry.delivery.intent is Intent.NOTICE:
                 self._outbox.drop(entry)  # nobody waits for its answer any more
-        workspace = found.workspace or self._projects.folder(self._state.project)
+        state = self._state
+        folder = str(found.workspace or self._projects.folder(state.project))
+        origin = found.origin or Origin(state.project, folder, folder, state.first_turn)
+        self._side = self._side_state(origin, items)
         self._sent_from = next(filter(None, (item.inbound.workspace for item in items)), None)
-        runner = self._runner = self._turns.reopen(
-            self, found, items, workspace, self.guest(*items)
-        )
+        runner = self._runner = self._turns.reopen(self, found, items, origin, self.guest(*items))
         if removed:
             runner.feed(turn_io.Revoked(tuple(item.id for item in removed), REMOVED))
         elif not found.workspace and self._projects.is_guess(self._state.project):
@@ -383,18 +421,18 @@ class Conversation:
 
     def thread_opened(self, opened: Opened, plan: TurnPlan) -> None:
         name = plan.agent.agent.name
-        if self._change(thread=opened.thread, fingerprint=plan.fingerprint, agent=name):
+        if self._change_turn_state(thread=opened.thread, fingerprint=plan.fingerprint, agent=name):
             self._store.writer.flush_soon()
-        self._change(default_model=None if plan.setup.model else opened.model)
+        self._change_turn_state(default_model=None if plan.setup.model else opened.model)
 
     def context_used(self, context: ContextUsed) -> None:
-        self._change(context=context)
+        self._change_turn_state(context=context)
 
     def note_read(self) -> None:
-        self._change(note=None)
+        self._change_turn_state(note=None)
 
     def grant(self, grant: Grant) -> None:
-        self._change(grants=(*self._state.grants, grant))
+        self._change_turn_state(grants=(*self.turn_state.grants, grant))
 
     def charge(self, usage: Usage) -> None:
         self._change(
@@ -412,7 +450,6 @@ class Conversation:
 
     def turn_ended(self, turn: int, ending: EndTurn, items: Sequence[Item]) -> None:
         self._payer = self._runner.latest if self._runner else None
-        self._guest = self._runner.plan.guest if self._runner else None
         covers = set(ending.covers)
         covered = [item for item in items if item.id in covers]
         if notice := ending.notice:
@@ -433,7 +470,8 @@ class Conversation:
         self._store.hand(left, None)
         self._waiting.put_back(left)
         if ending.tell or ending.poisoned:
-            self._change(note=ending.tell, thread=None if ending.poisoned else self._state.thread)
+            thread = None if ending.poisoned else self.turn_state.thread
+            self._change_turn_state(note=ending.tell, thread=thread)
 
     # Inside
 
@@ -442,6 +480,37 @@ class Conversation:
         if self._state != before:
             self._store.save_conversation(self._state)
         return self._state != before
+
+    def _change_turn_state(self, **changes: Any) -> bool:
+        if not (before := self._side):
+            return self._change(**changes)
+        self._side = replace(before, **changes)
+        if changed := self._side.as_earlier != before.as_earlier:
+            self._save_as_earlier(self._side)
+        return changed
+
+    def _save_as_earlier(self, state: ConversationState) -> None:
+        self._left[state.first_turn] = state.as_earlier
+        self._store.save_as_earlier(state)
+
+    def _origin(self, item: Item) -> Origin:
+        """Return where the input works if it is handed over now."""
+        state, asked = self._state, item.inbound.origin
+        if not asked:
+            folders = str(self.project_folder(item)), str(self.workspace(item))
+            return Origin(state.project, *folders, state.first_turn)
+        # A job's prompt stands alone, and a reply to a reminder should find it in the history.
+        if item.inbound.kind is Kind.JOB and asked.project == state.project:
+            return replace(asked, first_turn=state.first_turn)
+        return asked
+
+    def _side_state(self, origin: Origin, items: Sequence[Item]) -> ConversationState | None:
+        """Return the state for a turn with this origin, if the chat is in another conversation."""
+        if origin.first_turn == self._state.first_turn:
+            return None
+        known = (self._left.get(origin.first_turn), *(item.earlier for item in items))
+        earlier = next(filter(None, known), Earlier(origin.first_turn, origin.project))
+        return replace(self._state, **asdict(earlier), grants=(), context=None)
 
     def _turn_away(self, item: Item) -> bool:
         """Whether its sender is past the day's tokens. It has had its last word then."""
@@ -462,18 +531,21 @@ class Conversation:
         self._waiting.withdraw(self._turn_away)  # the limit may have been reached while they waited
         while self._state.switches and not self._waiting.any_before(self._state.switches[0].at):
             self._switch()
-        terms: list[tuple[Path, str | None, int | None]] = []
+        terms: list[tuple[Origin, str | None, int | None]] = []
 
         def fits(item: Item) -> bool:
             alone = None if item.inbound.review is None else item.id
-            terms.append((self.workspace(item), self.guest(item), alone))
+            terms.append((self._origin(item), self.guest(item), alone))
             return self._before_switch(item) and terms[-1] == terms[0]
 
         if not (items := self._waiting.take(limits.HANDOVER_CHARS, fits)):
             return
+        origin, guest, _ = terms[0]
         try:
-            self._runner = self._turns.open(self, items, *terms[0][:2])
+            self._side = self._side_state(origin, items)
+            self._runner = self._turns.open(self, items, origin, guest)
         except Exception:
+            self._side = None
             log.exception("A turn could not be opened.", extra={"conversation": self.address})
             self.reply(items, Send(notices.BUG))
             self.pump()
@@ -493,7 +565,7 @@ class Conversation:
     def _joins(self, runner: Runner, item: Item) -> bool:
         if _needs_new_turn(item) or runner.plan.review is not None:
             return False
-        here = self._before_switch(item) and self.workspace(item) == runner.plan.setup.workspace
+        here = self._before_switch(item) and self._origin(item) == runner.plan.origin
         return here and self.guest(item) == runner.plan.guest and self._turns.steers(runner, item)
 
     def _give(self, runner: Runner, items: Sequence[Item], *, as_answer: bool = False) -> None:
@@ -506,18 +578,17 @@ class Conversation:
         return not self._state.switches or item.id < self._state.switches[0].at
 
     def _leave(self, switch: Switch) -> None:
-        self._store.save_as_earlier(self._state)  # /resume lists it while its last turn goes on
+        self._save_as_earlier(self._state)  # /resume lists it while its last turn goes on
         self._change(switches=(*self._state.switches, switch))
         self.pump()
 
     def _switch(self) -> None:
-        self._store.save_as_earlier(self._state)
-        left = self._state.as_earlier  # it may have got a new thread since a /resume chose it
-        switch, *later = (
-            each._replace(to=left) if each.to and each.to.first_turn == left.first_turn else each
-            for each in self._state.switches
-        )
+        self._save_as_earlier(self._state)
+        switch, *later = self._state.switches
         to = switch.to or Earlier(None, switch.project)
+        # Each may have got a new thread since a /resume chose it.
+        to = self._as_it_is_now(to)
+        later = [s._replace(to=self._as_it_is_now(s.to)) if s.to else s for s in later]
         self._change(
             switches=tuple(later),
             project=to.project,
@@ -528,6 +599,11 @@ class Conversation:
             context=None,
             grants=(),
             first_turn=self._store.last_turn + 1 if to.first_turn is None else to.first_turn,
+        )
+
+    def _as_it_is_now(self, earlier: Earlier) -> Earlier:
+        return (
+            earlier if earlier.first_turn is None else self._left.get(earlier.first_turn, earlier)
         )
 
     def _is_full(self) -> bool:
@@ -571,3 +647,7 @@ class Conversation:
 def _needs_new_turn(item: Item) -> bool:
     """An agent takes up a skill or a review only as a run begins."""
     return bool(item.inbound.skill) or item.inbound.review is not None
+
+
+def _is_addressed(item: Item) -> bool:
+    return item.inbound.kind is Kind.MESSAGE and item.inbound.addressed

@@ -1,7 +1,6 @@
 """Turns each job into input for its conversation, when it is due."""
 
 import logging
-import sys
 from dataclasses import replace
 
 from runtime.channels import Channels
@@ -12,7 +11,6 @@ from runtime.prompting.wording import Wording
 from runtime.protocols.messages import Inbound, Kind
 from runtime.roster import Roster
 from runtime.store.jobs import Ending, Job
-from runtime.store.records import Item
 from runtime.store.tables import JOB_KEY
 from runtime.support.clock import Clock
 from runtime.support.times import in_words, span
@@ -56,7 +54,9 @@ class Firing:
             await (self._clock.tick(LOOK_S) if self._served() else self._jobs.added.wait())
 
     def _served(self) -> list[Job]:
-        return [job for job in self._jobs if self._channels.serves(job.conversation)]
+        """Return the jobs in the order of their times, which is the order in which they fire."""
+        served = (job for job in self._jobs if self._channels.serves(job.conversation))
+        return sorted(served, key=lambda job: job.due_at)
 
     def _look_at(self, job: Job) -> bool:
         """Whether it fired."""
@@ -86,13 +86,10 @@ class Firing:
             person=job.person,
             addressed=not job.cron,
             job=job.id,
+            origin=job.origin,
         )
         if job.cron:
             meta["cron"] = job.cron
         if now - job.due_at > LATE_S:
             meta["late"] = self._wording("notes.job_late", by=span(now - job.due_at))
-        conversation = self._inbox.conversations.get(job.conversation)
-        newest = Item(sys.maxsize, inbound)
-        if conversation and str(conversation.workspace(newest)) != job.workspace:
-            meta["moved"] = self._wording("notes.job_moved", folder=job.workspace)
         return replace(inbound, meta=meta)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from runtime.channels import Channels
-from runtime.conversation.background import Background
+from runtime.conversation.background import Background, Starter
 from runtime.conversation.commands import Commands
 from runtime.conversation.conversation import REMOVED, Conversation
 from runtime.outbox.outbox import NOT_ALLOWED
@@ -97,9 +97,26 @@ class Inbox:
         for address, conversation in list(self.conversations.items()):
             with self._contained(address):
                 conversation.recheck(self._why_not_allowed)
-                for each in self._background.of(address):
-                    if self._why_not(address, each.person):
-                        conversation.end_command(each.agent, each.step)
+                self._recheck_commands(conversation)
+
+    def submit(self, inbound: Inbound) -> None:
+        """Commit input that the engine itself makes, with the rest of this step's writes."""
+        self._store.jobs.add_input(inbound, restored=False)
+        self._tasks.spawn(self._accept([]))
+
+    def _recheck_commands(self, conversation: Conversation) -> None:
+        """End each background command that has rights which one of its people has lost."""
+        address = conversation.address
+        for command in self._background.of(address):
+            starter = self._background.starter(command)
+            inputs = starter.inputs if starter else ()
+            removed = self._why_not(address, None) or any(map(self._why_not_allowed, inputs))
+            demoted = starter and not starter.as_guest and any(map(self._roster.guest, inputs))
+            if removed or demoted:
+                conversation.end_command(command.agent, command.step)
+                self._background.closed(command.agent, address, command.step)
+                if not removed:
+                    conversation.say(Send(notices.command_ended(command.command)))
 
     def hear(self, agent: str, news: ConversationNews) -> None:
         """What an agent says about a conversation, outside any turn."""
@@ -109,24 +126,18 @@ class Inbox:
         match news:
             case Charged(usage=usage):
                 conversation.charge(usage)
-            case LeftRunning(command=step) if turn:
-                turn.left_running(step.id)
-                workspace = turn.plan.setup.workspace
-                person = (
-                    conversation.guest_at_work or conversation.context(turn.items, workspace).person
-                )
-                self._background.left(agent, address, step, turn.id, person, [workspace])
             case LeftRunning(command=step):
-                self._background.left(
-                    agent, address, step, None, conversation.guest_at_work, conversation.folders
-                )
+                if turn:
+                    turn.left_running(step.id)
+                self._background.left(agent, address, step, _starter(conversation))
+                self._recheck_commands(conversation)
             case Dismissed(command=step_id):
                 self._background.closed(agent, address, step_id)
             case Lost(command=step_id):
                 if self._background.lost(agent, (address, step_id)):
                     self._tasks.spawn(self._accept([]))
             case FinishedLate(command=step):
-                self._background.finished(agent, address, step)
+                self._background.finished(agent, address, step, _starter(conversation))
                 self._tasks.spawn(self._accept([]))
 
     def commands_lost(self, agent: str | None = None) -> None:
@@ -202,3 +213,12 @@ class Inbox:
             self._store.save_conversation(state)
             self.conversations[address] = self._new_conversation(state)
         return self.conversations[address]
+
+
+def _starter(conversation: Conversation) -> Starter | None:
+    """An agent may report a command just after the turn that started it has ended."""
+    if not (turn := conversation.latest_turn):
+        return None
+    guest, inputs = conversation.guest_at_work, [item.inbound for item in turn.items]
+    person = guest or conversation.context(turn.items, turn.plan.setup.workspace).person
+    return Starter(turn.id, turn.plan.origin, inputs, person, as_guest=bool(guest))

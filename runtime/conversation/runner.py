@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from runtime.agents.link import AgentLink
-from runtime.conversation.asks import Asker, Asks
+from runtime.conversation.approvals import Approvals, AskingTurn
+from runtime.conversation.asks import Asker, Asks, NoAnswer
 from runtime.conversation.briefing import Briefing, title
 from runtime.conversation.calls import Calls, is_message
 from runtime.conversation.checkouts import Checkouts
@@ -22,9 +23,19 @@ from runtime.outbox.outbox import Outbox
 from runtime.outbox.presence import Activity, Presence
 from runtime.protocols import agent
 from runtime.protocols.agent import Input, News, Reply, Setup, ToolCall, ToolResult, Usage
-from runtime.protocols.approval import Approval, Grant, Verdict
+from runtime.protocols.approval import Grant, Verdict
 from runtime.protocols.extensions import Context, Sender
-from runtime.protocols.messages import Delivery, Inbound, Intent, Receipt, Role, Send, State
+from runtime.protocols.messages import (
+    Delivery,
+    Inbound,
+    Intent,
+    Kind,
+    Origin,
+    Receipt,
+    Role,
+    Send,
+    State,
+)
 from runtime.protocols.options import DeliveryMode
 from runtime.store.records import ConversationState, Item, OutboxEntry
 from runtime.store.timeline import Moment
@@ -52,6 +63,7 @@ class TurnPlan:
     agent: AgentLink
     setup: Setup
     fingerprint: str  # of the setup
+    origin: Origin
     guest: str | None  # whose turn it is, if it is a guest's
     review: str | None  # as in `Start`
 
@@ -60,10 +72,11 @@ class Owner(Protocol):
     """The turn's conversation. A runner reads its state, and tells it what has happened."""
 
     @property
-    def state(self) -> ConversationState: ...
+    def turn_state(self) -> ConversationState: ...
     @property
     def guest_at_work(self) -> Sender | None: ...
-    def obstacle(self, workspace: Path) -> turn_io.Broken | None: ...
+    def obstacle(self, origin: Origin) -> turn_io.Broken | None: ...
+    def has_left(self, origin: Origin) -> bool: ...
     def context(self, items: Sequence[Item], workspace: Path) -> Context: ...
     def role(self, items: Sequence[Item]) -> Role: ...
     async def transcript(self) -> str: ...
@@ -87,6 +100,7 @@ class Runner:
         outbox: Outbox,
         presence: Presence,
         asks: Asks,
+        new_approvals: Callable[[AskingTurn], Approvals],
         calls: Calls,
         schedule: ScheduleTool,
         briefing: Briefing,
@@ -103,6 +117,7 @@ class Runner:
         self._telemetry = telemetry
         self._outbox = outbox
         self._asks = asks
+        self._approvals = new_approvals(self)
         self._calls = calls
         self._schedule = schedule
         self._briefing = briefing
@@ -189,9 +204,30 @@ class Runner:
         guest, newest = self.plan.guest, (item.inbound for item in reversed(self.items))
         return next((each for each in newest if each.person and guest in (None, each.person)), None)
 
+    def make_way(self) -> None:
+        self._approvals.make_way()
+
+    # What its approvals need
+
     @property
-    def _asker(self) -> Asker:
-        return Asker(self._address, self.id, self.plan.guest, self.latest)
+    def over(self) -> bool:
+        return self.machine.over
+
+    @property
+    def unattended(self) -> bool:
+        """The model has seen no message that a person addressed to it in this turn."""
+        seen = (item.inbound for item in self.items if self.machine.has_seen(item.id))
+        return not any(inbound.kind is Kind.MESSAGE and inbound.addressed for inbound in seen)
+
+    @property
+    def conversation_grants(self) -> tuple[Grant, ...]:
+        return self._owner.turn_state.grants
+
+    def new_asker(self) -> Asker:
+        return Asker(self._address, self.id, self.plan.origin, self.plan.guest, self.latest)
+
+    def remember(self, grant: Grant) -> None:
+        self._owner.grant(grant)
 
     def activity(self) -> Activity:
         if self._asks.waits_for_approver(self.id):
@@ -275,7 +311,7 @@ class Runner:
             case agent.ApprovalWanted(id) | agent.QuestionAsked(id) | agent.TranscriptWanted(id):
                 run.find_reply(id, self._find_out(run, news))
             case agent.Offered(question) if self.machine.takes_input:
-                self._asks.offer(self._asker, question)
+                self._asks.offer(self.new_asker(), question)
             case agent.WorkStep():
                 self._checkouts.step(self.id, news)
                 if news.ok is not None:
@@ -319,13 +355,14 @@ class Runner:
     async def _make_call(self, run: Run, call: ToolCall) -> None:
         context = self._owner.context(self.items, self._setup.workspace)
         role = Role.GUEST if self.plan.guest else self._owner.role(self.items)
-        self._answer(run, call.id, await self._calls.make(call, context, role, self._approve))
+        self._answer(
+            run, call.id, await self._calls.make(call, context, role, self._approvals.approve)
+        )
 
     async def _schedule_call(self, run: Run, call: ToolCall) -> None:
         inputs = [item.inbound for item in self.items]
-        confirm = partial(self._asks.confirm, self._asker)
-        guest = self._owner.guest_at_work
-        caller = Caller(self._address, self.id, self._setup.workspace, inputs, confirm, guest)
+        confirm, guest = self._approvals.confirm, self._owner.guest_at_work
+        caller = Caller(self._address, self.id, self.plan.origin, inputs, confirm, guest)
         self._answer(run, call.id, await self._schedule.call(call.arguments, caller))
 
     async def _find_out(
@@ -334,30 +371,24 @@ class Runner:
         reply = Reply(run.id, request.id, ok=False)
         match request:
             case agent.ApprovalWanted(approval=approval):
-                verdict = await self._approve(approval)
-                allowed, granted = verdict is not Verdict.DENIED, verdict is Verdict.GRANTED
-                reply = replace(reply, ok=allowed, granted=granted)
+                decision = await self._approvals.approve(approval)
+                granted = decision.verdict is Verdict.GRANTED
+                reply = replace(reply, ok=decision.allowed, granted=granted)
+                if decision.no_answer:
+                    reply = replace(reply, text=self._explain(run, decision.no_answer))
             case agent.QuestionAsked(question=question) if not self.machine.over:
-                answer = await self._asks.ask(self._asker, question)
+                answer = await self._approvals.ask(question)
                 reply = replace(reply, ok=answer is not None, text=answer or "")
             case agent.TranscriptWanted():
                 reply = replace(reply, ok=True, text=await self._owner.transcript())
         run.reply(reply)
 
-    async def _approve(self, approval: Approval) -> Verdict:
-        if self.machine.over:
-            return Verdict.DENIED
-        if any(each.key == approval.grant.key for each in self._grants()):
-            return Verdict.GRANTED
-        if approval.commits_in:  # the turn may end, or get the grant, while git looks
-            return await self._approve(await self._checkouts.with_changes(approval, self._address))
-        verdict = await self._asks.approve(self._asker, approval)
-        if verdict is Verdict.GRANTED:
-            self._owner.grant(approval.grant)
-        return verdict
-
-    def _grants(self) -> tuple[Grant, ...]:
-        return () if self.plan.guest else self._owner.state.grants
+    def _explain(self, run: Run, why: NoAnswer) -> str:
+        """Tell the model that nobody answered, which an agent would report as a person's denial."""
+        note = self._briefing.note_as_input(why)
+        if self.plan.agent.agent.abilities.steer and self.plan.review is None:
+            run.steer((note,))
+        return note.text
 
     def _answer(self, run: Run, call: str, result: ToolResult, *, invalid: bool = False) -> None:
         result = replace(result, text=scrub(result.text))
@@ -393,7 +424,7 @@ class Runner:
     def _start(self, reason: Reason, inputs: Sequence[int]) -> None:
         # A reload may have taken its project away, which must not cut the turn off.
         goes_on = self._run is not None and not is_missing(self._setup.workspace)
-        if not goes_on and (obstacle := self._owner.obstacle(self._setup.workspace)):
+        if not goes_on and (obstacle := self._owner.obstacle(self.plan.origin)):
             self.feed(obstacle)
             return
         if self.plan.guest and not self.plan.agent.agent.abilities.guests:
@@ -401,9 +432,12 @@ class Runner:
             self.feed(turn_io.Broken(notice, "the agent takes no guests"))
             return
         notes = [self._briefing.note("guest")] if self.plan.guest else []
+        if self._owner.has_left(self.plan.origin) and any(i.inbound.origin for i in self.items):
+            notes.append(self._briefing.note("job_moved", folder=self.plan.origin.folder))
         if reason is Reason.REMINDER:
             notes.append(self._briefing.reminder())
         elif reason is Reason.RECOVERY:
+            self._approvals.forget_permissions()
             sent = (e.delivery.speech for e in self._entries.values() if e.state != State.FAILED)
             texts = [each.text for each in sent if isinstance(each, Send)]
             jobs = self._schedule.added_by(self._address, self.id)
@@ -412,9 +446,9 @@ class Runner:
             notes.append(now)
         self._telemetry.run_started(reason)
         run = self._run = Run(self.plan.agent, self._spawn, self._clock)
-        setup = replace(self._setup, grants=self._grants(), title=title(self.items))
+        setup = replace(self._setup, grants=self._approvals.grants(), title=title(self.items))
         given = tuple(self._inputs[each] for each in inputs)
-        if key := self._owner.state.note:
+        if key := self._owner.turn_state.note:
             given = (self._briefing.about_last_turn(key, self.id), *given)
         note, recovers = "\n".join(notes), reason is Reason.RECOVERY
         start = agent.Start(
@@ -451,6 +485,8 @@ class Runner:
 
     def _end(self, ending: EndTurn) -> None:
         self._wind_down()
+        if ending.outcome is turn_io.Outcome.STOPPED:
+            self._approvals.withdraw_open_cards()
         self._checkouts.ended(self.id)
         self._owner.turn_ended(self.id, ending, self.items)
         self._telemetry.ended(ending)

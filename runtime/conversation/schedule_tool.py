@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from runtime.conversation.approval_text import Details
@@ -12,7 +11,7 @@ from runtime.prompting.envelope import defuse
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Tool, ToolCall, ToolResult
 from runtime.protocols.extensions import Sender
-from runtime.protocols.messages import Address, Inbound, Kind
+from runtime.protocols.messages import Address, Inbound, Kind, Origin
 from runtime.store.jobs import Job
 from runtime.store.store import Store
 from runtime.support import limits
@@ -39,7 +38,7 @@ class Caller:
 
     conversation: Address
     turn: int
-    workspace: Path
+    origin: Origin
     inputs: Sequence[Inbound]
     confirm: Callable[[str, Details], Awaitable[Inbound | None]]
     guest: Sender | None  # whose turn it is, if it is a guest's
@@ -132,7 +131,8 @@ class ScheduleTool:
             turn_id=caller.turn,
             person=guest.id if guest else asker.person,
             sender=guest.name if guest else asker.sender,
-            workspace=str(caller.workspace),
+            workspace=caller.origin.folder,
+            origin=caller.origin,
             prompt=prompt,
             rule=str(timing),
             cron=timing.cron,

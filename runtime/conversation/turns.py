@@ -12,7 +12,7 @@ from runtime.conversation.menu import Choice, Menu
 from runtime.conversation.runner import Owner, Runner, TurnPlan
 from runtime.conversation.telemetry import Telemetry
 from runtime.protocols.agent import Setup
-from runtime.protocols.messages import Address, Intent, Send
+from runtime.protocols.messages import Address, Intent, Origin, Send
 from runtime.protocols.options import AgentOptions, DeliveryMode
 from runtime.store.records import ConversationState, Item, OpenTurn
 from runtime.store.store import Store
@@ -68,38 +68,33 @@ class Turns:
         return self._briefing.transcript(await self._store.transcript(state, SEED_TURNS))
 
     def open(
-        self, owner: Owner, items: Sequence[Item], workspace: Path, guest: str | None
+        self, owner: Owner, items: Sequence[Item], origin: Origin, guest: str | None
     ) -> Runner:
-        state, link = (
-            owner.state,
-            self.links.pick(owner.state.chosen_agent or owner.state.agent, workspace),
-        )
+        state, workspace = owner.turn_state, Path(origin.folder)
+        link = self.links.pick(state.chosen_agent or state.agent, workspace)
         review = _review(items, link)
         rules, setup = self._rules(state, review), self.setup(state, link, workspace, guest)
         turn = self._store.open_turn(
-            state.address,
-            rules.mode,
-            agent=link.agent.name,
-            workspace=workspace,
-            first_turn=state.first_turn,
+            state.address, rules.mode, agent=link.agent.name, origin=origin
         )
-        machine = TurnMachine(rules, self._store.delivery_ids)
-        return self._runner(TurnPlan(turn, rules, link, *setup, guest, review), machine, owner)
+        plan = TurnPlan(turn, rules, link, *setup, origin, guest, review)
+        return self._runner(plan, TurnMachine(rules, self._store.delivery_ids), owner)
 
     def reopen(
         self,
         owner: Owner,
         found: OpenTurn,
         items: Sequence[Item],
-        workspace: Path,
+        origin: Origin,
         guest: str | None,
     ) -> Runner:
         """Its machine waits to be told of the restart."""
-        state, link = owner.state, self.links.pick(found.agent or owner.state.agent, workspace)
+        state, workspace = owner.turn_state, Path(origin.folder)
+        link = self.links.pick(found.agent or state.agent, workspace)
         own = [each for each in found.deliveries if each.delivery.intent is not Intent.NOTICE]
         setup = self.setup(state, link, workspace, guest)
         review = _review(items, link)
-        plan = TurnPlan(found.id, self._rules(state, review), link, *setup, guest, review)
+        plan = TurnPlan(found.id, self._rules(state, review), link, *setup, origin, guest, review)
         machine = TurnMachine.rebuilt(
             plan.rules,
             self._store.delivery_ids,

@@ -102,6 +102,9 @@ class Reply:
     """To a `ToolCall`, an `ApprovalWanted`, a `QuestionAsked` or a `TranscriptWanted`.
 
     The model request that it starts must hold the input of every earlier `Steer`.
+
+    If nobody answered an approval, the reply is not `ok`, and its `text` tells the model why. An
+    agent that can be steered has been given that text in a `Steer` already.
     """
 
     run: str

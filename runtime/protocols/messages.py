@@ -86,6 +86,26 @@ class Attachment:
 
 
 @dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a turn works. Whatever the turn causes later works there too."""
+
+    project: str | None  # as chosen with /project
+    project_folder: str
+    folder: str  # the project's folder, or one of its worktrees
+    first_turn: int  # which of the chat's conversations, and so which thread
+
+
+@dataclass(frozen=True, slots=True)
+class Permission:
+    """An Allow that was pressed after the turn had gone on without it. It can be used once."""
+
+    request: str  # the approval, as plain text
+    person: str | None
+    sender: str | None
+    remembered: bool  # it was allowed for the conversation
+
+
+@dataclass(frozen=True, slots=True)
 class Inbound:
     key: str  # a second input with the same key is a repeat, and is dropped
     conversation: Address
@@ -109,6 +129,8 @@ class Inbound:
     unknown_command: str | None = None  # see `unknown_command`. It may be a skill, or a slip
     skill: str | None = None  # the one that it names. The engine sets it
     review: str | None = None  # what follows /review. The engine sets it
+    origin: Origin | None = None  # of the turn that caused it, if one did. The engine sets it
+    permission: Permission | None = None  # the engine sets it
 
 
 def unknown_command(typed: str, commands: Collection[str]) -> str | None:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,13 @@ from sqlalchemy import bindparam, func
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select, update
 
-from runtime.protocols.messages import Address, Inbound, Kind
+from runtime.protocols.messages import Address, Inbound, Kind, Origin
 from runtime.store.clauses import UNANSWERED
 from runtime.store.connection import driver, transaction, visit
 from runtime.store.prepared import fetch, prepare
-from runtime.store.records import Item
+from runtime.store.records import Earlier, Item
 from runtime.store.schema import migrate
-from runtime.store.tables import InboxRow, TurnRow
+from runtime.store.tables import EarlierRow, InboxRow, TurnRow
 from runtime.support import limits
 from runtime.support.clock import stamp, unstamp
 from runtime.support.errors import InboxFull
@@ -30,6 +31,7 @@ UNREADABLE = "its row could not be read"
 AGAIN = "again:"  # before the key of input that is given once more, to another agent
 
 _INBOUND = TypeAdapter(Inbound)
+_ORIGIN = TypeAdapter(Origin)
 # The fields of `Inbound` that have a column. Its address has too; the rest are in `details`.
 _FIELDS = ("key", "source", "kind", "sender", "text", "addressed", "person", "workspace", "job")
 ADD = insert(InboxRow).on_conflict_do_nothing(index_elements=[col(InboxRow.key)])
@@ -87,13 +89,28 @@ def unsettled(db: Session, after: int, now: str) -> list[Item]:
             items.append(Item(row["id"], inbound, row["turn_id"], handed=handed, restored=restored))
             with suppress(ValueError, TypeError):
                 items[-1].received_at = unstamp(row["received_at"])
+            origin = inbound.origin
+            if origin and (left := db.get(EarlierRow, (row["conversation"], origin.first_turn))):
+                items[-1].earlier = Earlier(**left.model_dump(exclude={"conversation"}))
     return items
 
 
 def failed(db: Session, conversation: Address, turn: int) -> list[Inbound]:
-    """What that turn of the conversation failed to answer, unless it was given again since."""
+    """Return the input that a turn failed to answer, with its origin, unless it was retried."""
     rows = [*fetch(db, _FAILED, conversation=str(conversation), turn=turn)]
-    return [_inbound(row) for row in rows if not any(fetch(db, _KNOWN, key=AGAIN + row["key"]))]
+    origin = read_origin(db.exec(select(TurnRow.origin).where(TurnRow.id == turn)).first())
+    return [
+        replace(_inbound(row), origin=origin, permission=None)
+        for row in rows
+        if not any(fetch(db, _KNOWN, key=AGAIN + row["key"]))
+    ]
+
+
+def read_origin(stored: object) -> Origin | None:
+    try:
+        return _ORIGIN.validate_python(stored)
+    except ValueError:
+        return None
 
 
 def capped_as(given: Inbound | InboxRow) -> str | None:

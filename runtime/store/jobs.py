@@ -11,7 +11,7 @@ from sqlalchemy import bindparam
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select, update
 
-from runtime.protocols.messages import Address, Inbound
+from runtime.protocols.messages import Address, Inbound, Origin
 from runtime.store import inbox
 from runtime.store.clauses import among
 from runtime.store.tables import BackgroundRow, JobRow
@@ -49,6 +49,7 @@ class Job:
     counted_at: float
     fired: int = 0
     restored: bool = False
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +64,7 @@ class BackgroundCommand:
     command: str
     created_at: float
     restored: bool = False
+    origin: Origin | None = None
 
 
 T = TypeVar("T", Job, BackgroundCommand)

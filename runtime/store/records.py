@@ -7,7 +7,7 @@ from typing import NamedTuple
 from runtime.protocols.agent import ContextUsed
 from runtime.protocols.approval import Grant
 from runtime.protocols.channel import Part
-from runtime.protocols.messages import Address, Delivery, Inbound, Receipt, State
+from runtime.protocols.messages import Address, Delivery, Inbound, Origin, Receipt, State
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +97,7 @@ class Item:
     handed: bool = False
     restored: bool = False  # from a backup, so it may have been answered since
     received_at: float | None = None
+    earlier: Earlier | None = None  # the conversation of its origin, as the database had it
 
 
 @dataclass(slots=True)
@@ -136,3 +137,4 @@ class OpenTurn:
     deliveries: list[OutboxEntry]
     agent: str | None = None
     workspace: Path | None = None  # release 0.1.0 did not record it
+    origin: Origin | None = None

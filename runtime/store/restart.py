@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlmodel import Session, col, select, update
 
+from runtime.protocols.approval import Grant
 from runtime.protocols.messages import Address, Kind, State
 from runtime.store import deliveries, inbox
 from runtime.store.clauses import UNSENT
@@ -26,6 +27,7 @@ from runtime.store.tables import (
     DeliveryRow,
     InboxRow,
     MemoRow,
+    ProjectGrantRow,
     SpendingRow,
     TurnRow,
 )
@@ -48,6 +50,7 @@ class Found:
     last_ids: dict[str, int]
     jobs: list[Job]
     background: list[BackgroundCommand]
+    project_grants: list[tuple[str, Grant]]  # each with its project's folder
 
 
 def read(db: Session, now: float) -> Found:
@@ -66,6 +69,10 @@ def read(db: Session, now: float) -> Found:
         last_ids=dict(db.exec(select(LAST_IDS.c.name, LAST_IDS.c.seq)).all()),
         jobs=list(unended(db, Job, stamp(now))),
         background=list(unended(db, BackgroundCommand, stamp(now))),
+        project_grants=[
+            (row.project_folder, Grant(row.key, row.label, for_project=True))
+            for row in db.exec(select(ProjectGrantRow).order_by(ProjectGrantRow.granted_at))
+        ],
     )
 
 
@@ -101,6 +108,7 @@ def _open_turns(db: Session, unsent: dict[int, OutboxEntry], now: str) -> Iterat
             deliveries=[each for each in sends if each],
             agent=turn.agent,
             workspace=Path(turn.workspace) if turn.workspace else None,
+            origin=inbox.read_origin(turn.origin),
         )
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from functools import cache
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -15,9 +14,10 @@ from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, delete, select, update
 
 from runtime.protocols.agent import Usage
-from runtime.protocols.messages import Address, Inbound, Intent, State
+from runtime.protocols.messages import Address, Inbound, Intent, Origin, State
 from runtime.store import deliveries, earlier, inbox, restart
 from runtime.store.clauses import TYPED_OR_SPOKEN
+from runtime.store.grants import ProjectGrants
 from runtime.store.jobs import JobStore
 from runtime.store.prepared import fetch
 from runtime.store.records import ConversationState, Item, OutboxEntry
@@ -93,6 +93,7 @@ class Store:
         self.job_ids = count(found.last_ids.get("jobs", 0) + 1)
         self.background_ids = count(found.last_ids.get("background_commands", 0) + 1)
         self.jobs = JobStore(writer, clock)
+        self.project_grants = ProjectGrants(found.project_grants, writer, clock)
         self._write = writer.write
         self._clock = clock
 
@@ -135,9 +136,7 @@ class Store:
 
     # Turns
 
-    def open_turn(
-        self, address: Address, mode: str, *, agent: str, workspace: Path, first_turn: int = 0
-    ) -> int:
+    def open_turn(self, address: Address, mode: str, *, agent: str, origin: Origin) -> int:
         self.last_turn += 1
         self._write(
             _ADD_TURN,
@@ -146,8 +145,9 @@ class Store:
             delivery=mode,
             started_at=self._now(),
             agent=agent,
-            workspace=str(workspace),
-            first_turn=first_turn,
+            workspace=origin.folder,
+            first_turn=origin.first_turn,
+            origin=asdict(origin),
         )
         return self.last_turn
 

@@ -49,6 +49,10 @@ def _list(description: str) -> Any:
     )
 
 
+def _origin() -> Any:
+    return _optional("Internal. The project, folder and conversation of the work", sa_type=JSON)
+
+
 def _open(name: str, closed_at: str) -> Index:
     """Finds what is still in flight at a restart, however long the history is."""
     return Index(f"ix_{name}_open", "id", sqlite_where=column(closed_at).is_(None))
@@ -138,6 +142,8 @@ class TurnRow(Base, table=True):
     worker: str | None = _optional("The worker that ran it last. Null on the bot's own machine")
     first_turn: int | None = _optional("Internal. The same for all turns from one /new on")
     tries: int = _count("Internal. Runs that the agent began since the turn last got any further")
+    restarts: int = _count("Internal. Orderly restarts that came after it had run something")
+    origin: dict[str, Any] | None = _origin()
 
 
 class InboxRow(Base, table=True):
@@ -248,6 +254,7 @@ class JobRow(Base, table=True):
         "`fired`, `cancelled`, `dropped` if its person or chat was removed, or `unreadable`"
     )
     restored: bool = _flag("Internal. It is from a backup, and may have fired since")
+    origin: dict[str, Any] | None = _origin()
 
 
 class BackgroundRow(Base, table=True):
@@ -271,6 +278,28 @@ class BackgroundRow(Base, table=True):
         "`closed` if it was stopped or the model read its result; or `unreadable`"
     )
     restored: bool = _flag("Internal. It is from a backup, and may have been reported since")
+    origin: dict[str, Any] | None = _origin()
+
+
+class ToolCallRow(Base, table=True):
+    """A call of a bot's own tool or of a source's. A row is committed before the call begins."""
+
+    __tablename__ = "tool_calls"
+    __table_args__ = (_open("tool_calls", "ended_at"), _FRESH_IDS)
+
+    id: int = _column("In order of calling", primary_key=True)
+    key: str = _column("`Context.idempotency_key`. A repeat has the same key", index=True)
+    turn_id: int = _column("The turn that made the call", index=True)
+    conversation: str = _column("That turn's")
+    name: str = _column("The tool")
+    arguments: str = _column("As the model gave them, in JSON")
+    repeatable: bool = _column("The tool says that it is safe to repeat")
+    started_at: str = _column("When it began")
+    ended_at: str | None = _optional("Null while it runs, and until the next start after a kill")
+    outcome: str | None = _optional(
+        "`returned`, `failed`, or `in_doubt` if it was cut off and may have taken effect"
+    )
+    result: str | None = _optional("The text for the model, if it returned or failed")
 
 
 class ApprovalRow(Base, table=True):
@@ -287,12 +316,24 @@ class ApprovalRow(Base, table=True):
     asked_by: str | None = _optional("Whose input the turn had last, as `CHANNEL:ID`, if anyone's")
     asker: str | None = _optional("Their name")
     verdict: str | None = _optional(
-        "`once`, `granted` (for the conversation), `denied`, `expired`, `withdrawn` or "
-        "`undelivered`. Null while it waits, and if a crash cut it off"
+        "`once`, `granted` (for the conversation), `granted_for_project`, `denied`, `expired`, "
+        "`withdrawn` or `undelivered`. Null while it waits, and if a crash cut it off"
     )
     decided_at: str | None = _optional("When it got its verdict")
     decided_by: str | None = _optional("Who gave it, as `CHANNEL:ID`")
     decider: str | None = _optional("Their name")
+
+
+class ProjectGrantRow(Base, table=True):
+    """What "Allow for this project" remembers, until someone takes it back."""
+
+    __tablename__ = "project_grants"
+
+    project_folder: str = _column("The project, with all of its worktrees", primary_key=True)
+    key: str = _column("Internal. A request with this key is not asked again", primary_key=True)
+    label: str = _column("What is allowed, in words")
+    granted_at: str = _column("When it was allowed")
+    granted_by: str | None = _optional("Who allowed it, as `CHANNEL:ID`")
 
 
 class SpendingRow(Base, table=True):

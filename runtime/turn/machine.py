@@ -161,6 +161,9 @@ class TurnMachine:
     def unseen(self) -> int:
         return len(self._inputs) - len(self._seen)
 
+    def has_seen(self, inbox_id: int) -> bool:
+        return inbox_id in self._seen
+
     @property
     def counts(self) -> dict[str, int]:
         """What `rebuilt` needs to be given again."""

@@ -55,13 +55,12 @@ _TROUBLES = {
     "Wait until the limit resets (/usage says when), then ask again.",
     Trouble.NO_CREDIT: "The account has no credit left, or its plan does not cover this. "
     "Waiting will not help: add credit or change the plan with the provider, then ask again.",
-    Trouble.RATE_LIMIT: "The model provider is limiting requests. Wait a minute, then ask again.",
     Trouble.CONTEXT_FULL: "This conversation no longer fits in the model's context. "
     "Ask again, and I will compact it first, or use /new to start afresh.",
     Trouble.UNKNOWN_MODEL: "The provider does not offer this model. Pick another with /model.",
     Trouble.UNREACHABLE: "The connection to the model provider failed. Please try again shortly.",
     Trouble.CONTENDED: "The agent was busy with work of its own. Please ask again.",
-    Trouble.SERVER: "The model provider had a server error. Please try again shortly.",
+    Trouble.SERVER: "The model provider had a server error. Please try again later.",
 }
 
 
@@ -73,9 +72,12 @@ def held_elsewhere(agent: str) -> str:
 
 
 def failed(failure: Failure) -> str:
-    cause = f"The agent could not answer: {literal(failure.detail.rstrip('.'))}."
-    general = f"{cause}\nTry again, or use /new if it keeps happening."
-    return failure.notice or _TROUBLES.get(failure.trouble) or general
+    if notice := failure.notice or _TROUBLES.get(failure.trouble):
+        return notice
+    detail = literal(failure.detail.rstrip("."))
+    if failure.trouble is Trouble.RATE_LIMIT:  # only the provider's words can say for how long
+        return f"The model provider is limiting requests: {detail}.\nAsk again later."
+    return f"The agent could not answer: {detail}.\nTry again, or use /new if it keeps happening."
 
 
 def no_folder(folder: Path) -> str:
@@ -89,6 +91,20 @@ def no_worktree(folder: Path) -> str:
     return (
         f"This conversation's worktree, {literal(str(folder))}, has been deleted, so I did "
         "nothing. Use /branch to make it again or to leave it, then ask again."
+    )
+
+
+def origin_gone(folder: Path) -> str:
+    return (
+        f"This was asked for in {literal(str(folder))}, which is gone or no longer a project, "
+        "so I did nothing. Ask again if you want it done here."
+    )
+
+
+def command_ended(command: str) -> str:
+    return (
+        "I ended a background command, because the person who started it is a guest from now on: "
+        f"{excerpt(command, 200)}"
     )
 
 

@@ -21,6 +21,7 @@ from runtime.protocols.messages import (
     Intent,
     Kind,
     Media,
+    Origin,
     React,
     Send,
     State,
@@ -66,7 +67,7 @@ async def leave_work(path):
         store.save_conversation(ConversationState(ANN, thread="t"))
         _, items = await store.accept([message("a"), message("b")], 0)
         for _ in range(2):
-            turn = store.open_turn(ANN, "automatic", agent="one", workspace=Path("/"))
+            turn = store.open_turn(ANN, "automatic", agent="one", origin=Origin(None, "/", "/", 0))
             number = next(store.delivery_ids)
             store.add_delivery(
                 OutboxEntry(Delivery(number, ANN, Send("Hi"), Intent.FINAL), turn, [{}])
@@ -90,7 +91,9 @@ async def test_a_restart_finds_all_as_it_was_left(path):
         store.drop([other], "its sender was removed")
         store.save_conversation(ConversationState(ANN))
         store.save_conversation(conversation)
-        turn = store.open_turn(ANN, "automatic", agent="one", workspace=Path("/site"))
+        turn = store.open_turn(
+            ANN, "automatic", agent="one", origin=Origin(None, "/site", "/site", 0)
+        )
         store.count(turn, reminders=1)
         store.count(turn, reminders=1, recoveries=3)
         sends = [
@@ -152,7 +155,7 @@ async def test_a_job_with_a_bug_is_logged_and_the_others_are_committed(path, cap
         store.memos.set("before", 1)
         failing = store.writer.call(half_done)
         store.open_turn(
-            ANN, None, agent="one", workspace=Path("/")
+            ANN, None, agent="one", origin=Origin(None, "/", "/", 0)
         )  # a column that may not be null
         store.memos.set("after", 2)
         await store.commit()

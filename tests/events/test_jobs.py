@@ -246,17 +246,11 @@ async def test_a_reminder_still_reminds_when_its_turn_fails_or_is_stopped(chat):
     assert (chat.texts[-1], findings(chat)) == ("Job 2 got no answer: Tea\n\nStopped.", [])
 
 
-async def test_a_job_outlives_new_and_is_told_of_another_project(chat):
-    (site := chat.folder / "site").mkdir()
-    chat.configure(projects={"site": site})
-    await ask_for(chat, schedule("Tidy up", in_s=600), schedule("Tidy more", in_s=1200))
+async def test_overdue_jobs_come_in_the_order_of_their_times(chat):
+    await ask_for(chat, schedule("Late", in_s=1200), schedule("Early", in_s=600))
     chat.model.respond = lambda request: final("Well.")
-    await chat.send("/new")
-    await later(chat, 600)
-    assert "Tidy up" in chat.model.last.news and "moved" not in chat.model.last.news
-    await chat.send("/project site")
-    await later(chat, 600)
-    assert f'moved="This was set in {chat.workspace}, ' in chat.model.last.news
+    turns = await later(chat, 3600)
+    assert [turn.inputs[0].text for turn in turns[1:]] == ["Early", "Late"]
 
 
 async def test_a_removed_persons_jobs_end(chat):

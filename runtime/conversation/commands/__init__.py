@@ -91,10 +91,7 @@ class Commands:
                 conversation.stop(item)
                 return
         elif late := self._asks.press(press):
-            quote, answer = late
-            item.inbound = replace(
-                press, kind=Kind.MESSAGE, text=answer, quote=quote, addressed=True
-            )
+            item.inbound = late
             self._store.save_item(item)
             conversation.add(item)
             return

@@ -1,34 +1,46 @@
 """/status and /last."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import hashlib
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from runtime.conversation.commands.model import in_use
 from runtime.conversation.commands.project import place
 from runtime.conversation.conversation import Conversation
+from runtime.conversation.menu import Choice, Menu
 from runtime.protocols.agent import ContextUsed
-from runtime.protocols.messages import Send
+from runtime.protocols.approval import Grant
+from runtime.protocols.messages import Role, Send
+from runtime.store.grants import ProjectGrants
 from runtime.store.records import Item
 from runtime.store.store import Store
 from runtime.support.secrets import scrub
-from runtime.support.text import literal
+from runtime.support.text import literal, shortened
+from runtime.turn.notices import needs_role
 from runtime.workspace.git.values import GitError
 from runtime.workspace.machines import Machines
 from runtime.workspace.projects import Projects
 from runtime.workspace.staging import Staging
 
+_REVOKE = "revoke "
+
 
 def status(
     conversation: Conversation,
     item: Item,
-    _: str,
+    arguments: str,
     *,
     projects: Projects,
+    grants: ProjectGrants,
     later: Callable[[Conversation], list[str]],
     machines: Machines,
-) -> Awaitable[str]:
+) -> str | Awaitable[Menu]:
+    """`/status revoke CODE` takes back one of the project's grants. Its buttons stand for that."""
+    project_folder = str(conversation.project_folder(item))
+    if arguments.startswith(_REVOKE):
+        return _revoke(conversation, item, arguments.strip(), project_folder, grants)
     turn, state = conversation.turn, conversation.state
     lines = [f"{turn.activity().step} (turn {turn.id})."] if turn else []
     if conversation.compacting:
@@ -39,12 +51,43 @@ def status(
         lines.append(f"Waiting for their turn: {conversation.waiting}")
     lines += later(conversation)
     lines.append(f"Workspace: {place(conversation, item, projects)}")
-    return _with_the_rest(
-        lines,
-        conversation,
-        machines,
-        None if projects.is_gone(state.chosen_project) else conversation.workspace(item),
-    )
+    if projects.is_gone(state.chosen_project):
+        return _with_grants(_with_the_rest(lines, conversation, machines, None), project_folder, ())
+    text = _with_the_rest(lines, conversation, machines, conversation.workspace(item))
+    held = () if conversation.guest(item) else grants.of(project_folder)
+    return _with_grants(text, project_folder, held)
+
+
+async def _with_grants(text: Awaitable[str], project_folder: str, grants: Sequence[Grant]) -> Menu:
+    lines, choices = [await text], []
+    if grants:
+        lines.append("\nAllowed for this project:")
+    for grant in grants:
+        lines.append(f"- {literal(grant.label)}")
+        label = f"Take back: {shortened(scrub(grant.label), 48)}"
+        choices.append(Choice(label, f"status {_revoking(project_folder, grant)}"))
+    return Menu("\n".join(lines), choices)
+
+
+def _revoking(project_folder: str, grant: Grant) -> str:
+    """The code covers the folder, so an old button cannot take back another project's grant."""
+    digest = hashlib.sha256(repr((project_folder, grant.key)).encode())
+    return _REVOKE + digest.hexdigest()[:10]
+
+
+def _revoke(
+    conversation: Conversation, item: Item, typed: str, project_folder: str, grants: ProjectGrants
+) -> str:
+    if conversation.guest(item):
+        return needs_role("Take back", Role.MEMBER)
+    for grant in grants.of(project_folder):
+        if _revoking(project_folder, grant) == typed:
+            grants.remove(project_folder, grant)
+            return (
+                f"Taken back: {literal(grant.label)}. "
+                "Work that is already running may keep it until it ends."
+            )
+    return "This project has no such grant. /status lists those that it has."
 
 
 async def _with_the_rest(

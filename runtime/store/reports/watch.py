@@ -51,6 +51,8 @@ class Turn:
     reminders: int
     recoveries: int
     tries: int = field(repr=False)
+    restarts: int = field(repr=False)
+    origin: dict[str, Any] | None = field(repr=False)
     omitted_finals: int
     delivery: str = field(repr=False)
     model: str | None = field(repr=False)

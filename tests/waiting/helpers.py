@@ -1,0 +1,60 @@
+from lastword.agents import AgentAbilities, Close, Closed, Dismissed, LeftRunning, WorkStep
+from lastword.testing import FakeAgent
+from runtime.store.reports.audit import audit
+
+
+class Puppet(FakeAgent):
+    """A fake agent that notes its runs, and through which a test can report anything."""
+
+    name = "puppet"
+    abilities = AgentAbilities(steer=True, guests=True, background=True)
+
+    def __init__(self, model):
+        super().__init__(model)
+        self.starts, self.closed = [], []
+
+    @property
+    def setup(self):
+        return self.starts[-1].setup
+
+    async def run(self, orders, reports):
+        async def without_closes():
+            async for order in orders:
+                if isinstance(order, Close):
+                    self.closed.append(order.command)
+                    reports.send(Dismissed(order.conversation, order.command or ""))
+                    reports.send(Closed(1), order.id)
+                else:
+                    yield order
+
+        self.reports = reports
+        await super().run(without_closes(), reports)
+
+    async def work(self, start, line):
+        self.starts.append(start)
+        self.line = line
+        return await super().work(start, line)
+
+    def leaves_running(self, command, then):
+        """Return a step of the script that leaves a command running, and then does `then`."""
+
+        def step(request):
+            running = WorkStep(command, "command", command)
+            self.reports.send(LeftRunning(self.starts[-1].conversation, running))
+            return then
+
+        return step
+
+
+def findings(chat):
+    return [str(finding) for finding in audit(chat.home.database, chat.clock.now()).findings]
+
+
+async def later(chat, seconds):
+    await chat.start()
+    chat.clock.advance(seconds)
+    return await chat.settle()
+
+
+async def card(chat, person):
+    return await chat.until(lambda: person.with_button("Deny"), "an approval card")

@@ -1,0 +1,77 @@
+"""An approval that nobody answers: what the model is told, and whom the card may hold up."""
+
+import pytest
+
+from lastword.testing import final, schedule, shell, tool
+from tests.waiting.helpers import card, findings
+
+DEPLOY = shell("./deploy", ask="To deploy")
+
+
+@pytest.mark.parametrize("step", [DEPLOY, tool("refund")], ids=["command", "tool"])
+@pytest.mark.parametrize("fate", ["expired", "could not be shown"])
+async def test_the_model_is_told_that_nobody_refused(chat, bot, step, fate):
+    @bot.tool(approval=True)
+    def refund():
+        """Pay money back."""
+
+    chat.model.will(step, final("Not done."))
+    if fate == "expired":
+        asked = chat.post("Do it")
+        await card(chat, chat.owner)
+        chat.clock.elapse(3600)
+    else:
+        chat.block()
+        asked = chat.user("Gus" if step is DEPLOY else "Ann").post("Do it")
+    await chat.turn_of(asked)
+    assert fate in chat.model.last.news and "No person refused" in chat.model.last.news
+
+
+async def open_a_jobs_card(chat, person):
+    chat.model.will(schedule("Deploy the site", in_s=600), final("Will do."), DEPLOY)
+    await person.send("@lastword_bot Deploy later")
+    chat.clock.advance(600)
+    return await card(chat, person)
+
+
+@pytest.mark.parametrize("writer", ["Ann", "Gus"])
+async def test_a_jobs_card_holds_up_no_message_and_can_still_be_allowed(chat, agent, writer):
+    ann, other = chat.user("Ann", group=True), chat.user(writer, group=True)
+    await open_a_jobs_card(chat, ann)
+    if writer == "Gus":  # a guest's message needs a turn of its own
+        chat.model.will(final("The deploy waits."))
+    chat.model.will(final("It is noon."))
+    await other.send("@lastword_bot What time is it?")
+    assert other.texts[-1] == "It is noon." and "stays open" in chat.model.last.text
+    chat.model.will(DEPLOY, DEPLOY, final("Deployed."))
+    await ann.press("Allow")
+    await chat.until(lambda: len(chat.rows("SELECT id FROM approvals")) == 2)
+    await chat.until(lambda: chat.app.engine.asking)
+    await ann.press(
+        "Deny", await chat.until(lambda: "Deny" in ann.messages[-1].buttons and ann.messages[-1])
+    )
+    await chat.settle()
+    assert chat.model.last.results[-2:] == [
+        "The fake agent runs no command.",
+        "The command was denied.",
+    ]
+    assert (ann.texts[-1], findings(chat)) == ("Deployed.", [])
+
+
+async def test_a_late_allow_covers_no_other_request(chat):
+    first = await open_a_jobs_card(chat, chat.owner)
+    chat.model.will(final("Hello."), shell("rm -r /srv", ask="To deploy"), final("Not done."))
+    await chat.send("Hello")
+    await chat.press("Allow", first)
+    await chat.receives("rm -r /srv")
+    await chat.press("Deny")
+    await chat.receives("Not done.")
+
+
+async def test_a_card_that_was_left_open_expires(chat):
+    first = await open_a_jobs_card(chat, chat.owner)
+    chat.model.will(final("Hello."))
+    await chat.send("Hello")
+    chat.clock.elapse(3600)
+    await chat.until(lambda: [*first.buttons] == ["Expired"])
+    assert len(await chat.settle()) == 2
