@@ -5,17 +5,22 @@ import shutil
 import time
 import tomllib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
 from runtime.agents.codex.thread_files import has_thread_file
 from runtime.store import backup
 from runtime.store.connection import Damaged
+from runtime.store.decisions import Replaced
 from runtime.support.errors import LastwordError
 from runtime.support.home import RESTORED, Home
 
 from . import archive
+
+_UNUSED_CONFIG = "config.from-backup.toml"
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,20 @@ class Restored:
     threads: int
     keys: list[str]  # the channels that got theirs back
     replaced: Path | None  # the folder that now holds what was there before
+    knew: Replaced  # what the replaced database knew about the time after the backup
+    unused_config: Path | None  # the backup's, if the present one stays for its allowlists
+
+
+def default_path(home: Home, *, full: bool) -> Path:
+    """Return a new file's path in the home, which is hidden from the agent."""
+    try:
+        home.backups.mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        raise LastwordError(f"Cannot write in {home.backups}: {_reason(error)}.") from None
+    suffix = ".zip" if full else ".db"
+    numbers = chain([""], (f"-{number}" for number in count(2)))
+    paths = (home.backups / f"lastword-{_now()}{number}{suffix}" for number in numbers)
+    return next(path for path in paths if not os.path.lexists(path))
 
 
 def write(database: Path, target: Path, *, full: tuple[Home, Path] | None = None) -> None:
@@ -53,16 +72,22 @@ def restore(source: Path, home: Home, codex_home: Path) -> Restored:
     try:
         with home.locked(), TemporaryDirectory(prefix="restoring-", dir=home.path) as folder:
             new = Home(Path(folder))
-            _prepare(source, new, home)
+            knew = _prepare(source, new, home)
             threads = _add_missing(new.path / archive.CODEX, codex_home, has_thread_file)
             _add_missing(new.outgoing, home.outgoing, os.path.lexists)
-            config, keys = new.config.exists(), _add_keys(new, home)
-            return Restored(config=config, threads=threads, keys=keys, replaced=_swap(new, home))
+            keys = _add_keys(new, home)
+            unused = None
+            if knew is not Replaced.UNRELATED and _access_differs(new.config, home.config):
+                unused = new.config.rename(new.path / _UNUSED_CONFIG)
+            config, replaced = new.config.exists(), _swap(new, home)
+            if unused and replaced:
+                unused = unused.rename(replaced / unused.name)
+            return Restored(config, threads, keys, replaced, knew, unused)
     except OSError as error:
         raise LastwordError(f"Cannot restore {source}: {_reason(error)}.") from None
 
 
-def _prepare(source: Path, new: Home, home: Home) -> None:
+def _prepare(source: Path, new: Home, home: Home) -> Replaced:
     try:
         database = source
         if archive.is_archive(source):
@@ -71,7 +96,7 @@ def _prepare(source: Path, new: Home, home: Home) -> None:
             if new.config.exists():
                 tomllib.loads(new.config.read_text("utf-8"))
         new.database.touch(0o600)
-        backup.revive(database, new.database, replacing=home.database)
+        knew = backup.revive(database, new.database, replacing=home.database)
         backup.move_unsent_files(new.database, home.outgoing)
     except Damaged as error:
         why = f"It is damaged ({error.cause})."
@@ -80,8 +105,25 @@ def _prepare(source: Path, new: Home, home: Home) -> None:
     except LastwordError as error:
         why = str(error).replace(str(new.database), "it").removesuffix(" Move it away.")
     else:
-        return
+        return knew
     raise LastwordError(f"Cannot restore {source}: {why[0].lower()}{why[1:]} Nothing was changed.")
+
+
+def _access_differs(one: Path, other: Path) -> bool:
+    """Return whether two configs can both be read, and allow other people, chats or roles."""
+
+    def access(config: Path) -> dict[tuple[str, str], object]:
+        return {
+            (name, key): value
+            for name, section in tomllib.loads(config.read_text("utf-8-sig")).items()
+            if isinstance(section, dict)
+            for key, value in section.items()
+            if key.startswith("allow_") or (name == "access" and key in ("owners", "guests"))
+        }
+
+    with suppress(FileNotFoundError, ValueError):
+        return access(one) != access(other)
+    return False
 
 
 def _add_missing(source: Path, target: Path, is_there: Callable[[Path], bool]) -> int:
@@ -121,14 +163,17 @@ def _swap(new: Home, home: Home) -> Path | None:
     logs = [Path(f"{home.database}{ending}") for ending in ("-wal", "-shm", "-journal")]
     kept = None
     if old := [path for path in (*moves.values(), *logs) if os.path.lexists(path)]:
-        when = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
-        kept = Path(mkdtemp(prefix=f"replaced-{when}-", dir=home.path))
+        kept = Path(mkdtemp(prefix=f"replaced-{_now()}-", dir=home.path))
         for path in old:
             path.rename(kept / path.name)
     for path, place in moves.items():
         path.rename(place)
     _flush(home.path)
     return kept
+
+
+def _now() -> str:
+    return time.strftime("%Y%m%d-%H%M%S", time.gmtime())
 
 
 def _flush(path: Path) -> None:

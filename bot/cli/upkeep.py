@@ -23,7 +23,13 @@ def _cutoff(text: str) -> float:
 
 @commands.command()
 def backup(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="A file that does not exist yet.")],
+    path: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[PATH]",
+            help="A new file that the agent cannot read. Default: one in LASTWORD_HOME/backups.",
+        ),
+    ] = None,
     full: Annotated[
         bool,
         typer.Option("--full", help="A zip file with the config and the agent's threads as well."),
@@ -31,18 +37,18 @@ def backup(
     database: Database = None,
 ) -> None:
     """Copy the database to a new file."""
+    from runtime.store.schema import require_file
     from runtime.support.home import Home
 
     from . import backups
 
-    homes = (Home.from_environment(), _codex_home()) if full else None
-    backups.write(database_path(database), path, full=homes)
+    home, source = Home.from_environment(), database_path(database)
+    require_file(source)
+    path = path or backups.default_path(home, full=full)
+    backups.write(source, path, full=(home, _codex_home()) if full else None)
     typer.echo(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB).")
     if full:
-        typer.echo(
-            "It holds the secrets in your config, so only you can read it. "
-            "The agent runs as you: keep it in LASTWORD_HOME, or off this machine."
-        )
+        typer.echo("It holds the secrets in your config. Move it to no place that the agent reads.")
 
 
 @commands.command()
@@ -50,6 +56,7 @@ def restore(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="From `lastword backup`.")],
 ) -> None:
     """Put a backup in place, while the bot is stopped."""
+    from runtime.store.decisions import Replaced
     from runtime.support.home import Home
 
     from ..words import count
@@ -60,8 +67,21 @@ def restore(
     what += [count(done.threads, "thread")] * bool(done.threads)
     what += [f"the keys of {name}" for name in done.keys]
     typer.echo(f"Restored from {path}: {', '.join(what)}.")
+    if done.knew is Replaced.LATER:
+        typer.echo("People, roles, invitations and grants stay as they were last decided.")
+    else:
+        ended = "invitations and grants" if done.knew is Replaced.UNREADABLE else "invitations"
+        typer.echo(
+            "There is no readable record of what was decided after this backup, so someone who was "
+            f"removed since may be back: check /people. The backup's {ended} have ended."
+        )
+    if done.unused_config:
+        typer.echo(
+            "Your config.toml stays, since the backup's has other allowlists or roles. "
+            f"The backup's is {done.unused_config}."
+        )
     if done.config:
-        typer.echo("The token and the allowlists are those of the backup: check them.")
+        typer.echo("The token and the other settings are those of the backup: check them.")
     if done.replaced:
         typer.echo(f"What was there before is in {done.replaced}.")
 

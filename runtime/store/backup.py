@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlalchemy import func
 from sqlmodel import Session, col, delete, insert, select, update
 
-from runtime.store import schema
+from runtime.store import decisions, schema
 from runtime.store.clauses import UNANSWERED, UNSENT
 from runtime.store.connection import driver, transaction, visit
 from runtime.store.prepared import to_json
@@ -24,7 +24,7 @@ from runtime.store.tables import (
     TurnRow,
 )
 from runtime.support.errors import LastwordError
-from runtime.support.memos import POSITION
+from runtime.support.memos import INVITATION, POSITION
 
 # The bot goes on after a backup, and the ids that it then uses live on in the agent's threads,
 # in buttons, in folder names and in the keys by which a channel drops repeats. A copy continues
@@ -59,8 +59,8 @@ def copy_other(database: Path, copy: Path) -> None:
         raise LastwordError(f"Cannot copy {database}: {error}. Nothing was kept.") from None
 
 
-def revive(backup: Path, copy: Path, *, replacing: Path) -> None:
-    """Makes an up-to-date database of a backup, which is only read."""
+def revive(backup: Path, copy: Path, *, replacing: Path) -> decisions.Replaced:
+    """Make an up-to-date database of a backup, which is only read."""
     shutil.copyfile(backup, copy)
     with suppress(FileNotFoundError):  # a database that was moved aside has its last commits here
         shutil.copyfile(f"{backup}-wal", f"{copy}-wal")
@@ -72,6 +72,7 @@ def revive(backup: Path, copy: Path, *, replacing: Path) -> None:
     with suppress(LastwordError), visit(replacing) as db:  # it may well be damaged, or gone
         used = _last_ids(db)
     _mark_restored(copy, used)
+    return decisions.carry_over(replacing, copy)
 
 
 def threads(database: Path) -> list[str]:
@@ -108,7 +109,8 @@ def _mark_restored(database: Path, used: dict[str, int]) -> None:
             db.exec(update(DeliveryRow).where(UNSENT).values(restored=True))
             for table in (JobRow, BackgroundRow):
                 db.exec(update(table).where(col(table.ended_at).is_(None)).values(restored=True))
-            db.exec(delete(MemoRow).where(col(MemoRow.key).startswith(POSITION)))
+            for prefix in (POSITION, INVITATION):  # an invitation may have been used since
+                db.exec(delete(MemoRow).where(col(MemoRow.key).startswith(prefix)))
             own = _last_ids(db)
             for name in _NUMBERED:
                 last = max(own.get(name, 0) + ID_GAP, used.get(name, 0))

@@ -37,6 +37,7 @@ from runtime.store.tables import (
     InboxRow,
     JobRow,
     SpendingRow,
+    ToolCallRow,
     TurnEventRow,
     TurnRow,
 )
@@ -173,6 +174,7 @@ class _Pruner:
         self._remove_sends(col(DeliveryRow.turn_id).in_(ids))
         self._db.exec(delete(TurnEventRow).where(col(TurnEventRow.turn_id).in_(ids)))
         self._db.exec(delete(ApprovalRow).where(col(ApprovalRow.turn_id).in_(ids)))
+        self._db.exec(delete(ToolCallRow).where(col(ToolCallRow.turn_id).in_(ids)))
         removed = self._db.exec(delete(TurnRow).where(col(TurnRow.id).in_(ids)))
         self._pruned.turns += removed.rowcount
         search.forget(self._db, ids)

@@ -40,6 +40,11 @@ class Home:
         return self.path / "incoming"
 
     @property
+    def backups(self) -> Path:
+        """Where `lastword backup` writes if it is given no path."""
+        return self.path / "backups"
+
+    @property
     def released(self) -> Path:
         """A flag file for each turn that must make no further model request."""
         return self.path / "released"

@@ -63,6 +63,18 @@ def test_a_backup_holds_what_was_committed_while_a_write_is_under_way(records, l
     assert "Ada: committed" in lastword("turns", "--database", copy)
 
 
+@pytest.mark.parametrize(("options", "suffix"), [([], ".db"), (["--full"], ".zip")])
+def test_with_no_path_a_backup_goes_into_the_home(records, lastword, options, suffix):
+    records.turn("saved")
+    said = [lastword("backup", *options) for _ in range(2)]
+
+    written = [*Home(records.path.parent).backups.iterdir()]
+    assert [path.suffix for path in written] == [suffix] * 2
+    assert all(f"Wrote {path} " in "".join(said) for path in written)
+    lastword("restore", written[0])
+    assert "saved" in lastword("turns")
+
+
 def test_a_backup_overwrites_nothing_and_leaves_no_half_file(records, tmp_path):
     with pytest.raises(LastwordError, match="already exists"):
         backup(records.path, records.path)

@@ -35,6 +35,8 @@ def test_old_turns_go_with_all_their_rows(records, lastword):
     reply = records.send(intent="notice", age=OLD)
     records.input("status", kind="command", age=OLD, reply_id=reply, settled_at=records.ago(OLD))
     records.input("stop:3", kind="press", age=OLD, settled_at=records.ago(OLD))
+    call = {"key": "k", "conversation": "telegram:1001", "name": "refund", "repeatable": False}
+    records.insert("tool_calls", turn_id=1, arguments="a private matter", started_at="", **call)
     recent = records.turn()
 
     said = lastword("prune", "--older-than", "30d")
