@@ -4,6 +4,7 @@ A restore turns back the chats and the jobs. It must not turn back who is allowe
 removed since stays removed, a used invitation stays used, and a grant that was ended stays ended.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -35,7 +36,7 @@ class _Decisions:
     database_id: str | None
     known_until: str  # a time, or empty if the database has had no input
     memos: dict[str, Any]
-    conversation_grants: dict[str, list[Any]]
+    conversation_grants: dict[str, Sequence[Any]]
     project_grants: list[dict[str, Any]]
 
 

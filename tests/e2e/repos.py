@@ -36,6 +36,20 @@ def program(path, script):
     path.chmod(0o755)
 
 
+def make_partial(site, name, folder):
+    """Turn the repository into a partial clone of git.example that lacks one file's content.
+
+    Return a stand-in for ssh, which serves a full copy that is kept in `folder`.
+    """
+    git(site, "clone", "--bare", site, server := folder / "server.git")
+    blob = git(site, "rev-parse", f"HEAD:{name}").strip()
+    (site / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    git(site, "config", "remote.origin.url", "ssh://git.example/site.git")
+    git(site, "config", "remote.origin.promisor", "true")
+    program(ssh := folder / "bin/ssh", f"exec git upload-pack {server}")
+    return str(ssh)
+
+
 def writing(command, *folders):
     """Asks for these folders, as the prompt tells the model to."""
     wanted = {"file_system": {"write": [*map(str, folders)]}}

@@ -15,7 +15,7 @@ from tests.e2e.repos import (
     attempts,
     commit,
     git,
-    program,
+    make_partial,
     repository,
     run,
     writing,
@@ -146,13 +146,7 @@ async def test_the_chat_is_told_what_a_worktree_lacks_and_which_commits_were_kep
 
 async def test_a_partial_clone_asks_before_it_fetches(chat, site):
     chat.use_fake_agent()
-    git(site, "clone", "--bare", site, server := chat.folder / "server.git")
-    blob = git(site, "rev-parse", "HEAD:a.txt").strip()
-    (site / ".git/objects" / blob[:2] / blob[2:]).unlink()
-    git(site, "config", "remote.origin.url", "ssh://git.example/site.git")
-    git(site, "config", "remote.origin.promisor", "true")
-    program(ssh := chat.folder / "bin/ssh", f"exec git upload-pack {server}")
-    chat.env["GIT_SSH_COMMAND"] = str(ssh)
+    chat.env["GIT_SSH_COMMAND"] = make_partial(site, "a.txt", chat.folder)
 
     assert "May I fetch them from git.example" in await say(chat, "/branch fix")
     await chat.press("Fetch")

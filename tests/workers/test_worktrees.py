@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from runtime.workers.bot_end.connection import Connection
-from tests.e2e.repos import commit, git, program, repository
+from tests.e2e.repos import commit, git, make_partial, repository
 from tests.workers.helpers import on_site
 
 pytestmark = pytest.mark.slow
@@ -16,13 +16,7 @@ async def test_fetching_kept_commits_and_a_worker_killed_in_a_removal(bot, machi
     site = repository(laptop.workspace)
     repository(site / "vendor")
     commit(site, {"a.txt": "one\n"})
-    git(site, "clone", "--bare", site, server := laptop.folder / "server.git")
-    blob = git(site, "rev-parse", "HEAD:a.txt").strip()
-    (site / ".git/objects" / blob[:2] / blob[2:]).unlink()
-    git(site, "config", "remote.origin.url", "git.example:site.git")
-    git(site, "config", "remote.origin.promisor", "true")
-    program(ssh := laptop.folder / "bin/ssh", f"exec git upload-pack {server}")
-    laptop.env["GIT_SSH_COMMAND"] = str(ssh)
+    laptop.env["GIT_SSH_COMMAND"] = make_partial(site, "a.txt", laptop.folder)
     await on_site(bot, laptop)
 
     await bot.send("/branch fix")
