@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from lastword.cli import app
-from lastword.testing import final, shell
+from lastword.testing import final, schedule, shell
 from tests.team.helpers import answers, invite, outsider
 
 pytestmark = pytest.mark.usefixtures("bot")
@@ -65,6 +65,25 @@ async def test_later_decisions_about_people_outlast_a_restore(chat, options):
     await kim.send(f"/start {unused}")
     await chat.send("/people")
     assert "(telegram:7001): guest" in chat.texts[-1] and "7003): member" in chat.texts[-1]
+
+
+async def test_the_job_of_a_person_who_was_removed_since_does_not_run(chat):
+    bob = chat.user("Bob")
+    for person, prompt in ((bob, "Bob's tea"), (chat.owner, "The owner's tea")):
+        chat.model.will(schedule(prompt, in_s=600), final("Noted."))
+        await person.send("Remind me")
+    backup = await back_up(chat)
+    await chat.send("/people telegram:1002 remove")
+
+    await restore(chat, backup)
+
+    chat.model.will(final("Tea time."))
+    await chat.start()
+    chat.clock.advance(600)
+    await chat.receives("Tea time.")
+    await chat.settle()
+    assert "The owner's tea" in chat.model.last.news
+    assert bob.texts == ["Noted."] and len(chat.turns) == 3
 
 
 async def test_the_wrong_backup_and_then_the_right_one(chat):
