@@ -86,6 +86,7 @@ class Bot:
         approval: bool = False,
         timeout_s: float = TIMEOUT_S,
         role: str = "member",
+        repeatable: bool = False,
     ) -> Callable[[F], F]: ...
     def tool(
         self,
@@ -96,14 +97,23 @@ class Bot:
         approval: bool = False,
         timeout_s: float = TIMEOUT_S,
         role: str = "member",
+        repeatable: bool = False,
     ) -> F | Callable[[F], F]:
-        """Offers a function to the model. With `approval`, a person is asked before each call."""
+        """Offers a function to the model. With `approval`, a person is asked before each call.
+
+        A call that a crash or a timeout cut off is made again only if the tool is `repeatable`.
+        """
         from .functions import as_tool, name_of
 
         def add(function: F) -> F:
             called = self._free("tool", name_of(function, name, "tool"), {"message", *tools})
             tools[called] = as_tool(
-                function, called, approval=approval, timeout_s=timeout_s, role=role
+                function,
+                called,
+                approval=approval,
+                timeout_s=timeout_s,
+                role=role,
+                repeatable=repeatable,
             )
             return function
 

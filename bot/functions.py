@@ -37,7 +37,7 @@ def name_of(function: Function, given: str | None, kind: str) -> str:
 
 
 def as_tool(
-    function: Function, name: str, *, approval: bool, timeout_s: float, role: str
+    function: Function, name: str, *, approval: bool, timeout_s: float, role: str, repeatable: bool
 ) -> BotTool:
     what = f"The tool {name}"
     if not _TOOL_NAME.fullmatch(name):
@@ -70,7 +70,10 @@ def as_tool(
         return {name.removeprefix("field_"): value for name, value in checked}
 
     call = partial(_call, function, context_name)
-    return BotTool(tool, check, call, approval, timeout_s, _role(role, what))
+    cancellable = inspect.iscoroutinefunction(function)
+    return BotTool(
+        tool, check, call, approval, timeout_s, _role(role, what), repeatable, cancellable
+    )
 
 
 def as_command(function: Function, name: str, *, timeout_s: float, role: str) -> BotCommand:

@@ -7,7 +7,7 @@ from functools import partial
 from runtime.agents.link import AgentLink
 from runtime.agents.links import Links
 from runtime.channels import Channels
-from runtime.conversation import schedule_tool
+from runtime.conversation import schedule_tool, tool_runs
 from runtime.conversation.approvals import Approvals
 from runtime.conversation.asks import Asks
 from runtime.conversation.background import Background
@@ -111,6 +111,14 @@ class Engine:
                 submit=lambda inbound: self.inbox.submit(inbound),
                 tasks=tasks,
             ),
+            new_tool_runs=partial(
+                tool_runs.ToolRuns,
+                store=store,
+                outbox=outbox,
+                wording=wording,
+                clock=clock,
+                tasks=tasks,
+            ),
             calls=Calls(bot.tools, bot.sources, channels, machines, wording, clock),
             schedule=schedule,
             briefing=briefing,
@@ -184,6 +192,7 @@ class Engine:
         self.briefing = briefing
         self._background = background
         self._asks = asks
+        self._channels = channels
         self._presence = presence
         self._store = store
 
@@ -213,6 +222,7 @@ class Engine:
         self._store.memos.set(_CLEAN, None)
         self.outbox.restore(found.unsent)
         self._presence.clear_leftovers()
+        tool_runs.take_up(found.cut_off_calls, self._channels, self._store, self.outbox)
         self.inbox.start(found, crashed=crashed)
 
     async def drain(self) -> None:

@@ -92,13 +92,12 @@ class Approvals:
             self._turn.remember(approval.grant)
         return decision
 
-    async def confirm(self, title: str, details: Details) -> Inbound | None:
-        """Ask for an approval that is never remembered. Return the input that allowed it."""
+    async def confirm(self, title: str, details: Details) -> Decision:
+        """Ask for an approval that is never remembered."""
         asker = self._turn.new_asker()
-        decision = await self._decide(
+        return await self._decide(
             asker, plain_text(title, details), lambda: self._asks.confirm(asker, title, details)
         )
-        return decision.by if decision.allowed else None
 
     async def ask(self, question: Question) -> str | None:
         asker = self._turn.new_asker()

@@ -16,6 +16,7 @@ from runtime.protocols.channel import Channel
 from runtime.protocols.messages import Attachment, Inbound, Kind, Media
 from runtime.protocols.options import AgentOptions
 from runtime.store.records import ConversationState, Item
+from runtime.store.tool_calls import CallRecord
 from runtime.support.clock import Clock
 from runtime.support.secrets import scrub
 from runtime.support.text import shortened
@@ -24,6 +25,7 @@ from runtime.turn import message_tool
 
 SEED_CHARS = 24_000
 EXCERPT_CHARS = 4_000
+RECOVERY_CALLS = 20  # the latest ones are listed in a recovery's note
 FRESH_S = 60
 TITLE_CHARS = 60
 _NOTE_IDS = 2**40  # above those of the inbox
@@ -132,13 +134,18 @@ class Briefing:
     def reminder(self) -> str:
         return self.note(f"reminder_{self._mode}")
 
-    def recovery(self, sent: Sequence[str], jobs: str = "") -> str:
+    def recovery(
+        self, sent: Sequence[str], jobs: str = "", calls: Sequence[CallRecord] = ()
+    ) -> str:
         lines = [
             self._wording("notes.recovery"),
             self._wording("notes.recovery_sent" if sent else "notes.recovery_unsent"),
             *(wrap("sent", {}, _excerpt(text, 500)) for text in sent),
             *filter(None, [jobs]),
         ]
+        if calls:
+            lines.append(self._wording("notes.recovery_calls"))
+            lines.extend(map(_call, calls[-RECOVERY_CALLS:]))
         return element("lastword", {}, "\n".join(lines))
 
     def _attachment(self, attachment: Attachment) -> str:
@@ -166,6 +173,11 @@ def title(items: Iterable[Item]) -> str:
     inbounds = (item.inbound for item in items)
     texts = ([each.text, *(a.transcript or a.name for a in each.attachments)] for each in inbounds)
     return shortened(scrub(" ".join(chain(*texts))), TITLE_CHARS)
+
+
+def _call(record: CallRecord) -> str:
+    attributes = {"tool": record.name, "outcome": record.outcome or "running"}
+    return wrap("call", attributes, _excerpt(record.arguments, 500))
 
 
 def _excerpt(text: str, most: int) -> str:

@@ -2,30 +2,42 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from runtime.channels import Channels
-from runtime.conversation.asks import Decision
+from runtime.conversation.approvals import Approvals
+from runtime.conversation.tool_runs import ToolRuns, Work
 from runtime.prompting.envelope import defuse
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Picture, Toolbox, ToolCall, ToolResult
 from runtime.protocols.approval import Approval, Grant
 from runtime.protocols.extensions import BotTool, Context
 from runtime.protocols.messages import Address, Edit, Role, Send
-from runtime.store.records import OutboxEntry
+from runtime.store.records import Item, OutboxEntry
 from runtime.support import limits
 from runtime.support.clock import Clock
 from runtime.support.guard import Fault, guarded
 from runtime.support.secrets import scrub
-from runtime.turn import message_tool
+from runtime.turn import message_tool, notices
 from runtime.turn.machine import Rules
 from runtime.turn.message_tool import BadCall, Request, Speak
 from runtime.workspace.machines import Machines
 
-Approve = Callable[[Approval], Awaitable[Decision]]
+
+class CallingTurn(Protocol):
+    """Its role and context are read when a tool begins, since an approval can take an hour."""
+
+    approvals: Approvals
+    tools: ToolRuns
+
+    @property
+    def items(self) -> Sequence[Item]: ...
+    def role(self) -> Role: ...
+    def context(self) -> Context: ...
 
 
 def is_message(call: ToolCall) -> bool:
@@ -93,40 +105,59 @@ class Calls:
 
     # The other tools
 
-    async def make(
-        self, call: ToolCall, context: Context, role: Role, approve: Approve
-    ) -> ToolResult:
-        own = self._own.get((call.namespace, call.name))
-        if not role.covers(needed := own.role if own else Role.MEMBER):
-            return self.result(False, "tool_role", role=needed)
-        try:
-            if own:
-                return await self._make_own(own, call, context, approve)
-            if self._sources and call.namespace != message_tool.NAMESPACE:
-                work = partial(self._sources.call, call)  # it has a time limit of its own
-                return await guarded(f"The tool {call.name}", work, None, self._clock)
-        except Fault as fault:
-            return self.result(False, "tool_fault", fault=fault)
-        return self.result(False, "unknown_tool")
+    async def make(self, call: ToolCall, turn: CallingTurn) -> ToolResult:
+        own, sources = self._own.get((call.namespace, call.name)), self._sources
+        check = partial(self._check_role, turn, own.role if own else Role.MEMBER)
+        if refusal := check():
+            return refusal
+        if own:
+            try:
+                start = partial(self._call_own, own, await self._arguments(own, call), turn)
+            except ValueError as error:
+                return self.result(False, "tool_arguments", why=error)
+            except Fault as fault:
+                return self.result(False, "tool_fault", fault=fault)
+            ask = partial(self._ask, call, turn, approval=own.approval, repeatable=own.repeatable)
+            work = Work(call, start, ask, check, own.repeatable, own.cancellable, own.timeout_s)
+        elif sources and call.namespace != message_tool.NAMESPACE:
+            repeatable = sources.is_repeatable(call)
+            ask = partial(self._ask, call, turn, approval=False, repeatable=repeatable)
+            # A source's call has a time limit of its own.
+            work = Work(call, lambda key: sources.call(call), ask, check, repeatable)
+        else:
+            return self.result(False, "unknown_tool")
+        return await turn.tools.run(work, turn.items)
 
-    async def _make_own(
-        self, own: BotTool, call: ToolCall, context: Context, approve: Approve
-    ) -> ToolResult:
-        what = f"The tool {call.name}"
+    def _check_role(self, turn: CallingTurn, needed: Role) -> ToolResult | None:
+        return None if turn.role().covers(needed) else self.result(False, "tool_role", role=needed)
 
+    async def _arguments(self, own: BotTool, call: ToolCall) -> dict[str, object]:
         async def check() -> dict[str, object]:
             return own.check(call.arguments)
 
-        try:
-            arguments = await guarded(what, check, None, self._clock, expected=(ValueError,))
-        except ValueError as error:
-            return self.result(False, "tool_arguments", why=error)
-        if own.approval and not (decision := await approve(_approval(call))).allowed:
-            if why := decision.no_answer:
-                return ToolResult(False, self._wording(f"notes.{why}"))
-            return self.result(False, "tool_denied")
-        work = partial(own.call, context, arguments)
-        text = scrub(await guarded(what, work, own.timeout_s, self._clock))
+        what = f"The tool {call.name}"
+        return await guarded(what, check, None, self._clock, expected=(ValueError,))
+
+    async def _ask(
+        self, call: ToolCall, turn: CallingTurn, *, approval: bool, repeatable: bool
+    ) -> ToolResult | None:
+        """Get the approval that the call needs, if any. Return the refusal if there is none."""
+        request = _approval(call)
+        if not repeatable and any(item.restored for item in turn.items):
+            details = (*request.details, ("Note", notices.FROM_A_BACKUP))
+            decision = await turn.approvals.confirm(request.title, details)
+        elif approval:
+            decision = await turn.approvals.approve(request)
+        else:
+            return None
+        if decision.no_answer:
+            return ToolResult(False, self._wording(f"notes.{decision.no_answer}"))
+        return None if decision.allowed else self.result(False, "tool_denied")
+
+    async def _call_own(
+        self, own: BotTool, arguments: dict[str, object], turn: CallingTurn, key: str
+    ) -> ToolResult:
+        text = scrub(await own.call(replace(turn.context(), idempotency_key=key), arguments))
         text = self._wording.cut(text, limits.TOOL_RESULT_CHARS)
         return ToolResult(True, defuse(text) or self._wording("sources.done"))
 

@@ -19,6 +19,7 @@ from runtime.conversation.checkouts import Checkouts
 from runtime.conversation.run import Run
 from runtime.conversation.schedule_tool import Caller, ScheduleTool
 from runtime.conversation.telemetry import Telemetry
+from runtime.conversation.tool_runs import ToolRuns
 from runtime.outbox.outbox import Outbox
 from runtime.outbox.presence import Activity, Presence
 from runtime.protocols import agent
@@ -26,6 +27,7 @@ from runtime.protocols.agent import Input, News, Reply, Setup, ToolCall, ToolRes
 from runtime.protocols.approval import Grant, Verdict
 from runtime.protocols.extensions import Context, Sender
 from runtime.protocols.messages import (
+    Address,
     Delivery,
     Inbound,
     Intent,
@@ -101,6 +103,7 @@ class Runner:
         presence: Presence,
         asks: Asks,
         new_approvals: Callable[[AskingTurn], Approvals],
+        new_tool_runs: Callable[[Address, int], ToolRuns],
         calls: Calls,
         schedule: ScheduleTool,
         briefing: Briefing,
@@ -117,7 +120,8 @@ class Runner:
         self._telemetry = telemetry
         self._outbox = outbox
         self._asks = asks
-        self._approvals = new_approvals(self)
+        self.approvals = new_approvals(self)
+        self.tools = new_tool_runs(plan.rules.source, plan.id)
         self._calls = calls
         self._schedule = schedule
         self._briefing = briefing
@@ -205,7 +209,15 @@ class Runner:
         return next((each for each in newest if each.person and guest in (None, each.person)), None)
 
     def make_way(self) -> None:
-        self._approvals.make_way()
+        self.approvals.make_way()
+
+    # What its tools need
+
+    def role(self) -> Role:
+        return Role.GUEST if self.plan.guest else self._owner.role(self.items)
+
+    def context(self) -> Context:
+        return self._owner.context(self.items, self._setup.workspace)
 
     # What its approvals need
 
@@ -353,15 +365,11 @@ class Runner:
         self._spawn(wait()).add_done_callback(lambda _: event.close())
 
     async def _make_call(self, run: Run, call: ToolCall) -> None:
-        context = self._owner.context(self.items, self._setup.workspace)
-        role = Role.GUEST if self.plan.guest else self._owner.role(self.items)
-        self._answer(
-            run, call.id, await self._calls.make(call, context, role, self._approvals.approve)
-        )
+        self._answer(run, call.id, await self._calls.make(call, self))
 
     async def _schedule_call(self, run: Run, call: ToolCall) -> None:
         inputs = [item.inbound for item in self.items]
-        confirm, guest = self._approvals.confirm, self._owner.guest_at_work
+        confirm, guest = self.approvals.confirm, self._owner.guest_at_work
         caller = Caller(self._address, self.id, self.plan.origin, inputs, confirm, guest)
         self._answer(run, call.id, await self._schedule.call(call.arguments, caller))
 
@@ -371,13 +379,13 @@ class Runner:
         reply = Reply(run.id, request.id, ok=False)
         match request:
             case agent.ApprovalWanted(approval=approval):
-                decision = await self._approvals.approve(approval)
+                decision = await self.approvals.approve(approval)
                 granted = decision.verdict is Verdict.GRANTED
                 reply = replace(reply, ok=decision.allowed, granted=granted)
                 if decision.no_answer:
                     reply = replace(reply, text=self._explain(run, decision.no_answer))
             case agent.QuestionAsked(question=question) if not self.machine.over:
-                answer = await self._approvals.ask(question)
+                answer = await self.approvals.ask(question)
                 reply = replace(reply, ok=answer is not None, text=answer or "")
             case agent.TranscriptWanted():
                 reply = replace(reply, ok=True, text=await self._owner.transcript())
@@ -437,16 +445,16 @@ class Runner:
         if reason is Reason.REMINDER:
             notes.append(self._briefing.reminder())
         elif reason is Reason.RECOVERY:
-            self._approvals.forget_permissions()
+            self.approvals.forget_permissions()
             sent = (e.delivery.speech for e in self._entries.values() if e.state != State.FAILED)
             texts = [each.text for each in sent if isinstance(each, Send)]
             jobs = self._schedule.added_by(self._address, self.id)
-            notes.append(self._briefing.recovery(texts, jobs))
+            notes.append(self._briefing.recovery(texts, jobs, self.tools.recover()))
         if now := self._briefing.time_of_day(self.items):
             notes.append(now)
         self._telemetry.run_started(reason)
         run = self._run = Run(self.plan.agent, self._spawn, self._clock)
-        setup = replace(self._setup, grants=self._approvals.grants(), title=title(self.items))
+        setup = replace(self._setup, grants=self.approvals.grants(), title=title(self.items))
         given = tuple(self._inputs[each] for each in inputs)
         if key := self._owner.turn_state.note:
             given = (self._briefing.about_last_turn(key, self.id), *given)
@@ -486,7 +494,11 @@ class Runner:
     def _end(self, ending: EndTurn) -> None:
         self._wind_down()
         if ending.outcome is turn_io.Outcome.STOPPED:
-            self._approvals.withdraw_open_cards()
+            self.approvals.withdraw_open_cards()
         self._checkouts.ended(self.id)
         self._owner.turn_ended(self.id, ending, self.items)
         self._telemetry.ended(ending)
+        if ending.outcome in (turn_io.Outcome.STOPPED, turn_io.Outcome.FAILED):
+            self.tools.interrupt()
+        else:
+            self.tools.leave_running()

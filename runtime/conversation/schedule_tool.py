@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from runtime.conversation.approval_text import Details
+from runtime.conversation.asks import Decision
 from runtime.events.jobs import Jobs
 from runtime.events.timing import Timing
 from runtime.prompting.envelope import defuse
@@ -34,13 +35,13 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """The turn that calls. `confirm` asks the chat, and gives the input that said yes."""
+    """The turn that calls. `confirm` asks the chat."""
 
     conversation: Address
     turn: int
     origin: Origin
     inputs: Sequence[Inbound]
-    confirm: Callable[[str, Details], Awaitable[Inbound | None]]
+    confirm: Callable[[str, Details], Awaitable[Decision]]
     guest: Sender | None  # whose turn it is, if it is a guest's
 
     @property
@@ -169,9 +170,12 @@ class ScheduleTool:
         return self._wording("jobs.cancelled", id=job.id)
 
     async def _approver(self, title: str, details: Details, caller: Caller) -> Inbound:
-        if not (approver := await caller.confirm(title, details)):
+        decision = await caller.confirm(title, details)
+        if decision.no_answer:
+            raise BadCall("job_unanswered", why=self._wording(f"notes.{decision.no_answer}"))
+        if not (decision.allowed and decision.by):
             raise BadCall("job_denied")
-        return approver
+        return decision.by
 
     def _lines(self, jobs: Sequence[Job]) -> str:
         lines = (

@@ -103,8 +103,10 @@ class Turns:
             reminders=found.reminders,
             recoveries=found.recoveries,
             tries=found.tries,
+            restarts=found.restarts,
         )
         runner = self._runner(plan, machine, owner)
+        runner.tools.resume(found.calls)
         runner.resume(items, own)
         return runner
 

@@ -87,6 +87,14 @@ class Sources:
             if source.listing["tools"]  # an agent may refuse an empty namespace
         ]
 
+    def is_repeatable(self, call: ToolCall) -> bool:
+        if not (source := self._sources.get(call.namespace)):
+            return False
+        name = tools.tool_names(source.listing).get(call.name)
+        return any(
+            tool["name"] == name and "repeatable" in tool for tool in source.listing["tools"]
+        )
+
     async def call(self, call: ToolCall) -> ToolResult:
         source = self._sources.get(call.namespace)
         tool = tools.tool_names(source.listing).get(call.name) if source else None

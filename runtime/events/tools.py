@@ -25,7 +25,7 @@ _DESCRIPTION_CHARS = 1024  # of a namespace
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # providers refuse the rest
 
 Entry = Mapping[str, Any]
-"""A tool's `name`, `description` and `schema`."""
+"""A tool's `name`, `description` and `schema`, and `repeatable` if its server says so."""
 
 Listing = Mapping[str, Any]
 """What a server says of itself, as JSON: its `instructions`, and its `tools` sorted by name."""
@@ -46,7 +46,13 @@ def entries(source: str, listed: Iterable[object]) -> Iterator[Entry]:
         except ValueError as reason:
             _leave_out(source, name, reason)
             continue
-        yield {"name": name, "description": _cut(tool.get("description")), "schema": schema}
+        entry = {"name": name, "description": _cut(tool.get("description")), "schema": schema}
+        match tool:
+            case {"annotations": {"readOnlyHint": True} | {"idempotentHint": True}} | {
+                "repeatable": True
+            }:
+                entry["repeatable"] = True
+        yield entry
 
 
 def listing(source: str, instructions: str | None, tools: Iterable[Entry]) -> Listing:

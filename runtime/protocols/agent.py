@@ -559,5 +559,7 @@ class Toolbox(Protocol):
 
     def toolsets(self) -> Sequence[Toolset]: ...
 
+    def is_repeatable(self, call: ToolCall) -> bool: ...
+
     async def call(self, call: ToolCall) -> ToolResult:
         """A failure is a result, not an error."""

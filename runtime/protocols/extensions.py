@@ -1,7 +1,7 @@
 """What a bot adds of its own: tools for the model, and commands for people."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ class Context:
     person: Sender | None  # None unless all of the turn's input is one person's
     workspace: Path
     arguments: str = ""  # what follows a command's name
+    # The same for every repeat of this call, such as after a crash, and for no other call.
+    idempotency_key: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,8 @@ class BotTool:
     approval: bool
     timeout_s: float
     role: Role  # the least that a turn must have
+    repeatable: bool = False  # a call that was cut off may be made again
+    cancellable: bool = True  # False for a plain `def`, whose thread cannot be stopped
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from runtime.protocols.agent import ContextUsed
 from runtime.protocols.approval import Grant
 from runtime.protocols.channel import Part
 from runtime.protocols.messages import Address, Delivery, Inbound, Origin, Receipt, State
+from runtime.store.tool_calls import CallRecord
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,3 +139,5 @@ class OpenTurn:
     agent: str | None = None
     workspace: Path | None = None  # release 0.1.0 did not record it
     origin: Origin | None = None
+    restarts: int = 0
+    calls: list[CallRecord] = field(default_factory=list)

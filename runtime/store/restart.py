@@ -16,7 +16,7 @@ from sqlmodel import Session, col, select, update
 
 from runtime.protocols.approval import Grant
 from runtime.protocols.messages import Address, Kind, State
-from runtime.store import deliveries, inbox
+from runtime.store import deliveries, inbox, tool_calls
 from runtime.store.clauses import UNSENT
 from runtime.store.inbox import UNREADABLE, capped_as
 from runtime.store.jobs import BackgroundCommand, Job, unended
@@ -29,6 +29,7 @@ from runtime.store.tables import (
     MemoRow,
     ProjectGrantRow,
     SpendingRow,
+    ToolCallRow,
     TurnRow,
 )
 from runtime.support.clock import stamp, unstamp
@@ -51,6 +52,7 @@ class Found:
     jobs: list[Job]
     background: list[BackgroundCommand]
     project_grants: list[tuple[str, Grant]]  # each with its project's folder
+    cut_off_calls: list[tool_calls.CallRecord]
 
 
 def read(db: Session, now: float) -> Found:
@@ -69,6 +71,7 @@ def read(db: Session, now: float) -> Found:
         last_ids=dict(db.exec(select(LAST_IDS.c.name, LAST_IDS.c.seq)).all()),
         jobs=list(unended(db, Job, stamp(now))),
         background=list(unended(db, BackgroundCommand, stamp(now))),
+        cut_off_calls=tool_calls.read(db, col(ToolCallRow.ended_at).is_(None)),
         project_grants=[
             (row.project_folder, Grant(row.key, row.label, for_project=True))
             for row in db.exec(select(ProjectGrantRow).order_by(ProjectGrantRow.granted_at))
@@ -109,6 +112,8 @@ def _open_turns(db: Session, unsent: dict[int, OutboxEntry], now: str) -> Iterat
             agent=turn.agent,
             workspace=Path(turn.workspace) if turn.workspace else None,
             origin=inbox.read_origin(turn.origin),
+            restarts=turn.restarts,
+            calls=tool_calls.read(db, col(ToolCallRow.turn_id) == turn.id),
         )
 
 

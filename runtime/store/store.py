@@ -35,6 +35,7 @@ from runtime.store.tables import (
     TurnRow,
 )
 from runtime.store.timeline import Moment
+from runtime.store.tool_calls import ToolCallStore
 from runtime.store.writer import Writer
 from runtime.support.clock import Clock, stamp
 from runtime.support.memos import Memos
@@ -94,6 +95,7 @@ class Store:
         self.background_ids = count(found.last_ids.get("background_commands", 0) + 1)
         self.jobs = JobStore(writer, clock)
         self.project_grants = ProjectGrants(found.project_grants, writer, clock)
+        self.tool_calls = ToolCallStore(found.last_ids.get("tool_calls", 0), writer, clock)
         self._write = writer.write
         self._clock = clock
 

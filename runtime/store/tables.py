@@ -142,7 +142,7 @@ class TurnRow(Base, table=True):
     worker: str | None = _optional("The worker that ran it last. Null on the bot's own machine")
     first_turn: int | None = _optional("Internal. The same for all turns from one /new on")
     tries: int = _count("Internal. Runs that the agent began since the turn last got any further")
-    restarts: int = _count("Internal. Orderly restarts that came after it had run something")
+    restarts: int = _count("Internal. Orderly restarts that came while the agent was at work on it")
     origin: dict[str, Any] | None = _origin()
 
 

@@ -20,6 +20,11 @@ class Fault(Exception):
     """Says what the code did, such as "raised KeyError". The rest may be secret: the log has it."""
 
 
+class TimedOut(Fault):
+    def __init__(self, timeout_s: float | None) -> None:
+        super().__init__(f"did not finish within {timeout_s:g} s")
+
+
 class Hang(Exception):
     def __init__(self, stack: str) -> None:
         super().__init__(f"it was waiting here:\n{stack.rstrip()}")
@@ -51,7 +56,7 @@ async def guarded(
         stack = "".join(traceback.StackSummary.extract(_frames(task.get_coro())).format())
         log.error("%s did not finish within %g s.", what, timeout_s, exc_info=Hang(stack))
         task.cancel()
-        raise Fault(f"did not finish within {timeout_s:g} s") from None
+        raise TimedOut(timeout_s) from None
     except asyncio.CancelledError:
         task.cancel()
         await clock.wait(TIDY_S, finished)

@@ -20,6 +20,7 @@ RECOVERIES = 2  # in a row that reach the agent and get no further
 RECOVERIES_AMONG_OTHERS = 4  # the same, while another turn may be the cause
 RECOVERIES_IN_ALL = 8
 RECOVERIES_IN_ALL_AMONG_OTHERS = 20
+RESTARTS = 4  # orderly ones while the agent works on one turn, whose command may be their cause
 
 JOBS = 20  # per conversation
 JOB_CHARS = 4_000

@@ -67,6 +67,7 @@ Inputs = tuple[int, ...]
 RESTATED = 20  # pieces of prose that a later one may restate, and so replace
 SPARE_FINALS = 3  # tries at a final that are left once the other sends are used up
 TOO_MANY_CRASHES = "cut off by too many crashes"
+TOO_MANY_RESTARTS = "cut off by too many restarts"
 
 
 class Phase(Enum):
@@ -115,6 +116,7 @@ class TurnMachine:
         self._ending: EndTurn | None = None  # once it is released
         self._reminders = 0
         self._recoveries = 0
+        self._restarts = 0  # orderly ones, while the agent was at work
         self._tries = 0  # runs that the agent has begun since the turn last got any further
         self._began = False  # the present run is one of them
 
@@ -129,11 +131,13 @@ class TurnMachine:
         reminders: int,
         recoveries: int,
         tries: int,
+        restarts: int = 0,
     ) -> Self:
         """From what was stored before a restart. Its first event is `Restarted`, or ends it."""
         machine = cls(rules, delivery_ids)
         machine._inputs = dict(inputs)
         machine._reminders, machine._recoveries, machine._tries = reminders, recoveries, tries
+        machine._restarts = restarts
         for delivery, receipt in deliveries:
             machine._deliveries[delivery.id] = delivery
             if receipt:
@@ -167,7 +171,12 @@ class TurnMachine:
     @property
     def counts(self) -> dict[str, int]:
         """What `rebuilt` needs to be given again."""
-        return {"reminders": self._reminders, "recoveries": self._recoveries, "tries": self._tries}
+        return {
+            "reminders": self._reminders,
+            "recoveries": self._recoveries,
+            "tries": self._tries,
+            "restarts": self._restarts,
+        }
 
     def handle(self, event: Event) -> list[Effect]:
         if self._phase is not Phase.CLOSED:
@@ -391,7 +400,11 @@ class TurnMachine:
         if (confirmed := self._final(State.CONFIRMED)) is not None:
             yield from self._settled(confirmed)
         elif not self._final_held:
-            yield from self._recover(counts=crashed, alone=alone)
+            self._restarts += not crashed and self._tries > 0
+            if self._restarts > limits.RESTARTS:
+                yield from self._fail(notices.RESTARTED, TOO_MANY_RESTARTS, tell="restarted")
+            else:
+                yield from self._recover(counts=crashed, alone=alone)
 
     def _recover(self, *, counts: bool, alone: bool) -> Effects:
         """A crash that the turn causes comes again at the same point. Others are forgiven."""

@@ -15,6 +15,11 @@ CRASHED = (
     "This was cut off by one crash after another, so I have given up on it. "
     "Part of the work may be done. Your next message will start afresh."
 )
+RESTARTED = (
+    "The bot was restarted again and again while it worked on this, so I have given up on it. "
+    "One of the agent's own commands may be the cause, and part of the work may be done."
+)
+FROM_A_BACKUP = "This request is from a restored backup, so the call may have been made already."
 LOOPING = "The agent kept sending without finishing, so I stopped it. Please ask again."
 TOO_MANY = (
     f"{limits.WAITING_MESSAGES} messages are already waiting here, so I cannot take more. "
@@ -106,6 +111,26 @@ def command_ended(command: str) -> str:
         "I ended a background command, because the person who started it is a guest from now on: "
         f"{excerpt(command, 200)}"
     )
+
+
+def tool_in_doubt(tool: str, *, by_restart: bool) -> str:
+    how = "was cut off by a restart" if by_restart else "was cut off"
+    return (
+        f"The tool {literal(tool)} {how}, so it may or may not have taken effect. "
+        "I will not run it again unasked. Please check, and ask again if it is still needed."
+    )
+
+
+def tool_running(tool: str) -> str:
+    return (
+        f"The tool {literal(tool)} is still running, and may yet take effect. "
+        "I will say how it ends."
+    )
+
+
+def tool_ended(tool: str, *, ok: bool) -> str:
+    how = "has finished" if ok else "has failed, and may have done part of its work"
+    return f"The tool {literal(tool)}, which was still running, {how}."
 
 
 def shared_checkout(top: Path) -> str:

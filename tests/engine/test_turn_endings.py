@@ -120,10 +120,21 @@ def test_a_crash_is_forgiven_if_the_turn_got_further_or_had_not_begun_up_to_a_li
 
 def test_an_orderly_stop_uses_up_no_recovery(play):
     turn = play()
-    for _ in range(20):
+    for _ in range(4):
         turn(Began())
         assert turn.restart(crashed=False) == RECOVER
     assert turn(Died()) == RECOVER
+
+
+def test_orderly_stops_count_only_while_the_agent_is_at_work(play):
+    turn = play()
+    for _ in range(20):
+        assert turn.restart(crashed=False) == RECOVER
+    for _ in range(4):
+        turn(Began())
+        assert turn.restart(crashed=False) == RECOVER
+    turn(Began())
+    assert ending(turn.restart(crashed=False)) == (Outcome.FAILED, (1,), notices.RESTARTED)
 
 
 @pytest.mark.parametrize("who", ["codex", "lastword"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lastword.testing import Gate, final, progress, shell
+from lastword.testing import Gate, final, progress, shell, tool
 from tests.waiting.helpers import card, findings
 
 
@@ -44,3 +44,22 @@ async def test_a_guests_approval_goes_to_another_owner(chat, change):
     assert "runs no command" in chat.model.last.news and "Bob" in gus.texts[-2]
     if change == "member":
         await chat.until(lambda: "Allow" not in first.buttons)
+
+
+@pytest.mark.parametrize("button", ["Allow", "Allow for this conversation"])
+async def test_an_owners_tool_does_not_run_for_one_who_has_become_a_member(chat, bot, button):
+    wiped, bob = [], chat.user("Bob")
+
+    @bot.tool(approval=True, role="owner")
+    def wipe():
+        """Delete everything."""
+        wiped.append(True)
+
+    await chat.send(f"/people telegram:{bob.id} owner")
+    chat.model.will(tool("wipe"), final("Not done."))
+    asked = chat.post("Wipe it")
+    pending = await card(chat, chat.owner)
+    await bob.send("/people telegram:1001 member")
+    await chat.press(button, pending)
+    await chat.turn_of(asked)
+    assert wiped == [] and "takes the role of owner" in chat.model.last.news

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from runtime.conversation.conversation import Conversation
+from runtime.conversation.tool_runs import idempotency_key
 from runtime.protocols.extensions import BotCommand
 from runtime.store.records import Item
 from runtime.store.store import Store
@@ -30,7 +31,8 @@ async def run(
     context = conversation.context([item], conversation.workspace(item))
     store.begin(item)
     await store.commit()
-    work = partial(command.call, replace(context, arguments=arguments))
+    key = idempotency_key(store.memos, item, command.name)
+    work = partial(command.call, replace(context, arguments=arguments, idempotency_key=key))
     try:
         text = scrub(await guarded(f"The command /{command.name}", work, command.timeout_s, clock))
     except Fault as fault:
