@@ -6,6 +6,7 @@ someone allows it later, the turn's input is submitted again together with that 
 """
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
@@ -23,6 +24,8 @@ from runtime.store.records import Item
 from runtime.support.secrets import scrub
 from runtime.support.tasks import Tasks
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 
@@ -37,6 +40,7 @@ class AskingTurn(Protocol):
     def conversation_grants(self) -> tuple[Grant, ...]: ...
     def new_asker(self) -> Asker: ...
     def remember(self, grant: Grant) -> None: ...
+    def waits_for_person(self) -> None: ...
 
 
 class Approvals:
@@ -60,6 +64,7 @@ class Approvals:
         self._roster = roster
         self._submit = submit
         self._tasks = tasks
+        self.blocking = 0  # the number of cards that the turn is waiting for
         self._spent: set[int] = set()  # the inputs whose permission has been used
         self._in_the_way: asyncio.Future[None] = asyncio.Future()
         self._left_open: list[asyncio.Task[Any]] = []
@@ -134,9 +139,25 @@ class Approvals:
 
     async def _unless_in_the_way(self, asker: Asker, asking: Coroutine[Any, Any, T]) -> T | None:
         """Return the answer, or None if the card was left open for a message's sake."""
-        if not self._turn.unattended:
-            return await asking
-        task: asyncio.Task[T] = self._tasks.spawn(asking)
+        unattended = self._turn.unattended
+        self.blocking += 1
+        try:
+            if not (unattended and self._in_the_way.done()):
+                self._turn.waits_for_person()
+            return await (self._until_a_message(asker, asking) if unattended else asking)
+        finally:
+            self.blocking -= 1
+
+    async def _until_a_message(self, asker: Asker, asking: Coroutine[Any, Any, T]) -> T | None:
+        async def contained() -> T | Exception:
+            try:
+                return await asking
+            except Exception as error:  # raised in this task, it would end the bot
+                log.exception("A request for an answer met a fault.", extra={"turn": asker.turn})
+                return error
+
+        task: asyncio.Task[T | Exception] = self._tasks.spawn(contained())
+        task.add_done_callback(lambda _: asking.close())  # it may be cancelled before it starts
         try:
             either: list[asyncio.Future[Any]] = [task, self._in_the_way]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -144,7 +165,9 @@ class Approvals:
             task.cancel()
             raise
         if task.done():
-            return task.result()
+            if isinstance(answer := task.result(), Exception):
+                raise answer
+            return answer
         asker.waiting = False
         self._left_open.append(task)
         return None

@@ -268,7 +268,29 @@ class Conversation:
             self._waiting.add(item, self.workspace(item))
 
     def pump(self) -> None:
-        """Hands over what can go now."""
+        """Hand over what can go now. After a fault, the waiting input gets a notice instead."""
+        try:
+            self._pump()
+            self.announce_held_jobs()
+        except Exception:
+            log.exception("Input could not be handed over.", extra={"conversation": self.address})
+            if stuck := self._waiting.withdraw(lambda item: True):
+                self.reply(stuck, Send(_fault_notice(stuck)))
+            if self._runner:
+                self._runner.expect(False)
+
+    def announce_held_jobs(self) -> None:
+        """Quote each due job that a card keeps from the model, so that a reminder is on time."""
+        if not ((runner := self._runner) and runner.approvals.blocking and self.working):
+            return
+        unseen = (item for item in runner.items if not runner.machine.has_seen(item.id))
+        for item in (*unseen, *self._waiting):
+            if item.inbound.kind is Kind.JOB and not (item.announced or item.inbound.permission):
+                item.announced = True
+                notice = Send(notices.job_held(item.inbound))
+                self._outbox.notify(self.address, notice, restored=item.restored)
+
+    def _pump(self) -> None:
         if self._runner and self._runner.machine.phase is Phase.CLOSED:
             self._last_turn, self._runner, self._side = self._runner, None, None
             self._turn_over.set()
@@ -300,13 +322,23 @@ class Conversation:
         origin = found.origin or Origin(state.project, folder, folder, state.first_turn)
         self._side = self._side_state(origin, items)
         self._sent_from = next(filter(None, (item.inbound.workspace for item in items)), None)
-        runner = self._runner = self._turns.reopen(self, found, items, origin, self.guest(*items))
+        try:
+            runner = self._turns.reopen(self, found, items, origin, self.guest(*items))
+        except Exception:  # left open, the turn would meet the same fault at every start
+            log.exception("A turn could not be taken up.", extra={"conversation": self.address})
+            self._side = None
+            self.say(Send(_fault_notice(items)), found.id)
+            self._store.settle(items)
+            self._store.close_turn(found.id, Outcome.FAILED, None, "a fault in the bot")
+            return
+        self._runner = runner
         if removed:
             runner.feed(turn_io.Revoked(tuple(item.id for item in removed), REMOVED))
         elif not found.workspace and self._projects.is_guess(self._state.project):
             runner.feed(turn_io.Broken(notices.UNKNOWN_FOLDER, "its workspace was not recorded"))
         else:
             runner.feed(restart)
+        self.pump()  # a fault may have closed the turn before it was fed
 
     def recheck(self, why_not_allowed: Callable[[Inbound], str | None]) -> None:
         """Someone may have been removed just now, or made a guest."""
@@ -452,15 +484,13 @@ class Conversation:
         self._payer = self._runner.latest if self._runner else None
         covers = set(ending.covers)
         covered = [item for item in items if item.id in covers]
-        if notice := ending.notice:
-            inbounds = [item.inbound for item in covered]
-            if ending.outcome is Outcome.FAILED and {e.kind for e in inbounds} == {Kind.EVENT}:
-                notice = notices.about_events((each.source for each in inbounds), notice)
-            notice = notices.about_jobs((each for each in inbounds if each.job), notice)
+        if ending.notice:
+            try:
+                send = self._last_word(turn, ending, ending.notice, covered)
+            except Exception:
+                log.exception("A notice could not be completed.", extra={"turn": turn})
+                send = Send(ending.notice)
             restored = any(item.restored and item.inbound.job for item in covered)
-            send = Send(notice)
-            if ending.at_limit and self._runner:
-                send = self._turns.offer_others(self.address, notice, turn, self._runner.plan)
             self._outbox.notify(self.address, send, turn, restored=restored)
         if ending.dropped:
             self._store.drop(covered, ending.dropped)
@@ -474,6 +504,16 @@ class Conversation:
             self._change_turn_state(note=ending.tell, thread=thread)
 
     # Inside
+
+    def _last_word(self, turn: int, ending: EndTurn, notice: str, covered: Sequence[Item]) -> Send:
+        """Add to a turn's notice what it was about, and any offer of another agent."""
+        inbounds = [item.inbound for item in covered]
+        if ending.outcome is Outcome.FAILED and {e.kind for e in inbounds} == {Kind.EVENT}:
+            notice = notices.about_events((each.source for each in inbounds), notice)
+        notice = notices.about_jobs((each for each in inbounds if each.job), notice)
+        if ending.at_limit and self._runner:
+            return self._turns.offer_others(self.address, notice, turn, self._runner.plan)
+        return Send(notice)
 
     def _change(self, **changes: Any) -> bool:
         before, self._state = self._state, replace(self._state, **changes)
@@ -547,7 +587,7 @@ class Conversation:
         except Exception:
             self._side = None
             log.exception("A turn could not be opened.", extra={"conversation": self.address})
-            self.reply(items, Send(notices.BUG))
+            self.reply(items, Send(_fault_notice(items)))
             self.pump()
         else:
             self._give(self._runner, items)
@@ -622,6 +662,18 @@ class Conversation:
         return [(link, Close(new_id(), str(self.address))) for link in links]
 
     async def _compact(self, command: Item, timeout_s: float) -> None:
+        try:
+            await self._have_agent_compact(command, timeout_s)
+            self.say(Send("Compacted.", silent=True))
+        except AgentError as error:
+            self.say(Send(f"Compacting failed: {literal(str(error))}"))
+        except Exception:
+            log.exception("A compaction failed.", extra={"conversation": self.address})
+            self.say(Send(notices.BUG))
+        self._compaction = None
+        self.pump()
+
+    async def _have_agent_compact(self, command: Item, timeout_s: float) -> None:
         workspace = self.workspace(command)
         while self._runner:
             self._turn_over.clear()
@@ -634,14 +686,12 @@ class Conversation:
             if isinstance(news, Opened):
                 self._change(thread=news.thread, fingerprint=fingerprint)
 
-        try:
-            await link.ask(Compact(new_id(), str(self.address), setup), Ended, timeout_s, hear)
-            self._change(context=None)
-            self.say(Send("Compacted.", silent=True))
-        except AgentError as error:
-            self.say(Send(f"Compacting failed: {literal(str(error))}"))
-        self._compaction = None
-        self.pump()
+        await link.ask(Compact(new_id(), str(self.address), setup), Ended, timeout_s, hear)
+        self._change(context=None)
+
+
+def _fault_notice(items: Sequence[Item]) -> str:
+    return notices.about_jobs((item.inbound for item in items if item.inbound.job), notices.BUG)
 
 
 def _needs_new_turn(item: Item) -> bool:

@@ -122,6 +122,10 @@ class Inbox:
         """What an agent says about a conversation, outside any turn."""
         if not (conversation := self.conversations.get(Address.parse(news.conversation))):
             return
+        with self._contained(conversation.address):
+            self._take_news(conversation, agent, news)
+
+    def _take_news(self, conversation: Conversation, agent: str, news: ConversationNews) -> None:
         address, turn = conversation.address, conversation.turn
         match news:
             case Charged(usage=usage):

@@ -89,6 +89,7 @@ class Owner(Protocol):
     def charge(self, usage: Usage) -> None: ...
     def turn_ended(self, turn: int, ending: EndTurn, items: Sequence[Item]) -> None: ...
     def pump(self) -> None: ...
+    def announce_held_jobs(self) -> None: ...
 
 
 class Runner:
@@ -132,6 +133,7 @@ class Runner:
         self._address = plan.rules.source
         self._setup = plan.setup
         self._run: Run | None = None
+        self._ended = False
         self._items: dict[int, Item] = {}
         self._inputs: dict[int, Input] = {}
         self._entries: dict[int, OutboxEntry] = {}
@@ -142,12 +144,17 @@ class Runner:
 
     def give(self, items: Sequence[Item], *, as_answer: bool = False) -> None:
         how = "answer" if as_answer else "steer" if self._items else "start"
-        for item in items:
-            self._telemetry.record(Moment.INPUT, inbox_id=item.id, how=how)
-        self._keep(items)
         rest = frozenset(item.id for item in items if item.inbound.continues and how == "steer")
-        for each in rest:
-            self._inputs[each] = self._briefing.as_rest(self._inputs[each])
+        try:
+            self._keep(items)
+            for item in items:
+                self._telemetry.record(Moment.INPUT, inbox_id=item.id, how=how)
+            for each in rest:
+                self._inputs[each] = self._briefing.as_rest(self._inputs[each])
+        except Exception as error:  # the next turn would meet it again, so this one covers them
+            self._abandon(error)
+            self._owner.pump()
+            return
         inputs = {item.id: item.inbound.addressed for item in items}
         self.feed(turn_io.Given(inputs, as_answer, rest))
 
@@ -157,13 +164,16 @@ class Runner:
 
     def resume(self, items: Sequence[Item], entries: Sequence[OutboxEntry]) -> None:
         """With what its rebuilt machine knows already."""
-        self._keep(items)
-        for entry in entries:
-            if entry.settled:
-                self._entries[entry.delivery.id] = entry
-            else:
-                self._watch(entry)
-        self._telemetry.record(Moment.RESTARTED)
+        try:
+            self._keep(items)
+            for entry in entries:
+                if entry.settled:
+                    self._entries[entry.delivery.id] = entry
+                else:
+                    self._watch(entry)
+            self._telemetry.record(Moment.RESTARTED)
+        except Exception as error:
+            self._abandon(error)
 
     def feed(self, event: turn_io.Event) -> None:
         """An effect may cause an event at once. That one waits for the other effects."""
@@ -174,18 +184,10 @@ class Runner:
         phase, took_input = machine.phase, machine.takes_input
         answers: list[turn_io.AnswerCall] = []  # these follow the input that waited for a final
         while self._events:
-            before = machine.counts
-            effects = machine.handle(self._events[0])
-            self._telemetry.count(**{name: n - before[name] for name, n in machine.counts.items()})
-            reopened = machine.takes_input and not took_input
-            for effect in effects:
-                if isinstance(effect, EndTurn):
-                    self._end(effect)
-                elif reopened and isinstance(effect, turn_io.AnswerCall):
-                    answers.append(effect)
-                else:
-                    with self._contained():
-                        self._perform(effect)
+            try:
+                self._handle(self._events[0], None if took_input else answers)
+            except Exception as error:
+                self._abandon(error)
             self._events.popleft()
         has_room = machine.takes_input and (not took_input or isinstance(event, agent.Seen))
         if has_room or (machine.phase is Phase.CLOSED and phase is not Phase.CLOSED):
@@ -193,6 +195,30 @@ class Runner:
         for answer in answers:
             with self._contained():
                 self._perform(answer)
+
+    def _handle(self, event: turn_io.Event, deferred: list[turn_io.AnswerCall] | None) -> None:
+        """Perform the event's effects. If the turn takes input again, answers go to `deferred`."""
+        machine, before = self.machine, self.machine.counts
+        effects = machine.handle(event)
+        self._telemetry.count(**{name: n - before[name] for name, n in machine.counts.items()})
+        if not machine.takes_input:
+            deferred = None
+        for effect in effects:
+            if isinstance(effect, EndTurn):
+                self._end(effect)
+            elif deferred is not None and isinstance(effect, turn_io.AnswerCall):
+                deferred.append(effect)
+            else:
+                with self._contained():
+                    self._perform(effect)
+
+    def _abandon(self, error: Exception) -> None:
+        """End the turn without the machine's rules, which cannot be trusted after this fault."""
+        log.error("The turn met a fault.", exc_info=error, extra=self._telemetry.where)
+        if not self._ended:
+            if self._run:
+                self._run.abort()
+            self._end(self.machine.abandon(tuple(self._items), _fault(error)))
 
     @property
     def items(self) -> list[Item]:
@@ -241,6 +267,9 @@ class Runner:
     def remember(self, grant: Grant) -> None:
         self._owner.grant(grant)
 
+    def waits_for_person(self) -> None:
+        self._owner.announce_held_jobs()
+
     def activity(self) -> Activity:
         if self._asks.waits_for_approver(self.id):
             return Activity("Waiting for an approval", working=False)
@@ -252,8 +281,9 @@ class Runner:
         return Activity(step or "Thinking", working=not self.machine.over)
 
     def _keep(self, items: Sequence[Item]) -> None:
+        self._items |= {item.id: item for item in items}
         for item in items:
-            self._items[item.id], self._inputs[item.id] = item, self._briefing.input(item)
+            self._inputs[item.id] = self._briefing.input(item)
             self.chars += len(self._inputs[item.id].text)
 
     @contextmanager
@@ -263,7 +293,7 @@ class Runner:
             yield
         except Exception as error:
             log.exception("The turn met a fault.", extra=self._telemetry.where)
-            self.feed(turn_io.Broken(notices.BUG, f"a fault in the bot: {type(error).__name__}"))
+            self.feed(turn_io.Broken(notices.BUG, _fault(error)))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         async def contained() -> None:
@@ -492,13 +522,22 @@ class Runner:
         self._asks.withdraw(self.id)
 
     def _end(self, ending: EndTurn) -> None:
-        self._wind_down()
-        if ending.outcome is turn_io.Outcome.STOPPED:
-            self.approvals.withdraw_open_cards()
-        self._checkouts.ended(self.id)
-        self._owner.turn_ended(self.id, ending, self.items)
-        self._telemetry.ended(ending)
-        if ending.outcome in (turn_io.Outcome.STOPPED, turn_io.Outcome.FAILED):
-            self.tools.interrupt()
-        else:
-            self.tools.leave_running()
+        self._ended = True
+        outcome = ending.outcome
+        cut_off = outcome in (turn_io.Outcome.STOPPED, turn_io.Outcome.FAILED)
+        steps: list[Callable[[], None]] = [
+            self._wind_down,
+            partial(self._checkouts.ended, self.id),
+            partial(self._owner.turn_ended, self.id, ending, self.items),
+            partial(self._telemetry.ended, ending),
+            self.tools.interrupt if cut_off else self.tools.leave_running,
+        ]
+        if outcome is turn_io.Outcome.STOPPED:
+            steps.append(self.approvals.withdraw_open_cards)
+        for step in steps:  # a fault in one must not keep the others from happening
+            with self._contained():
+                step()
+
+
+def _fault(error: Exception) -> str:
+    return f"a fault in the bot: {type(error).__name__}"

@@ -1,6 +1,7 @@
 """One conversation's input that no turn has yet, and what holds it back."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,8 @@ from runtime.support import limits
 from runtime.support.tasks import Tasks
 from runtime.turn import notices
 from runtime.workspace.attachments import Attachments
+
+log = logging.getLogger(__name__)
 
 
 class Waiting:
@@ -171,9 +174,15 @@ class Waiting:
         self._ready()
 
     async def _fetch(self, item: Item, workspace: Path) -> None:
-        fetched = await self._attachments.fetch(item.inbound, workspace, item.id)
-        item.inbound = replace(item.inbound, attachments=fetched)
-        self._store.save_item(item)
+        try:
+            fetched = await self._attachments.fetch(item.inbound, workspace, item.id)
+            item.inbound = replace(item.inbound, attachments=fetched)
+            self._store.save_item(item)
+        except Exception:
+            log.exception("Attachments met a fault.", extra={"conversation": self._address})
+            self._items.remove(item)
+            notice = self._outbox.notify(self._address, Send(notices.BUG))
+            self._store.settle([item], reply=notice.delivery.id)
         del self._fetching[item.id]
         self._ready()
 

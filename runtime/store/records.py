@@ -99,6 +99,7 @@ class Item:
     restored: bool = False  # from a backup, so it may have been answered since
     received_at: float | None = None
     earlier: Earlier | None = None  # the conversation of its origin, as the database had it
+    announced: bool = False  # it is a job, and the chat was told that a card holds it up
 
 
 @dataclass(slots=True)

@@ -183,6 +183,11 @@ class TurnMachine:
             return [*self._on(event), *self._next_calls()]
         return [AnswerCall(event.call, False, "after_release")] if isinstance(event, Called) else []
 
+    def abandon(self, inputs: Inputs, error: str) -> EndTurn:
+        """Close the turn after a fault that may have left its state half changed."""
+        failed = EndTurn(Outcome.FAILED, inputs, notice=notices.BUG, error=error)
+        return self._close(self._ending or failed)
+
     def _on(self, event: Event) -> Effects:
         match event:
             case Given(inputs, as_answer, rest):

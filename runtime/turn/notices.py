@@ -162,6 +162,13 @@ def about_jobs(jobs: Iterable[Inbound], notice: str) -> str:
     return "\n\n".join([*lines, notice])
 
 
+def job_held(job: Inbound) -> str:
+    return (
+        f"Job {job.job} is due: {excerpt(job.text, 500)}\n\n"
+        "The agent is waiting for an answer to its request, and will take the job up after that."
+    )
+
+
 def dropped(waiting: int) -> str:
     which = "1 message" if waiting == 1 else f"{waiting} messages"
     return f"I also dropped {which} that had not been started. Send again what you still need."

@@ -2,7 +2,8 @@
 
 import pytest
 
-from lastword.testing import final, schedule, shell, tool
+from lastword.agents import Question, QuestionAsked
+from lastword.testing import Gate, final, hang, schedule, shell, tool
 from tests.waiting.helpers import card, findings
 
 DEPLOY = shell("./deploy", ask="To deploy")
@@ -75,3 +76,45 @@ async def test_a_card_that_was_left_open_expires(chat):
     chat.clock.elapse(3600)
     await chat.until(lambda: [*first.buttons] == ["Expired"])
     assert len(await chat.settle()) == 2
+
+
+def reminders(person):
+    return [text for text in person.texts if "is due: Take the pizza out" in text]
+
+
+@pytest.mark.parametrize("asker", ["Ann", "Bob"])
+@pytest.mark.parametrize("first", ["card", "reminder"])
+async def test_a_reminder_arrives_on_time_while_a_card_is_open(chat, asker, first):
+    ann, other = chat.user("Ann", group=True), chat.user(asker, group=True)
+    chat.model.will(schedule("Take the pizza out", in_s=600), final("Will do."))
+    await ann.send("@lastword_bot Remind me")
+    chat.model.will(gate := Gate(), DEPLOY)
+    other.post("@lastword_bot Deploy")
+    await gate.reached()
+    if first == "reminder":
+        chat.clock.advance(600)
+        await chat.until(lambda: chat.rows("SELECT id FROM inbox WHERE job = 1"))
+    gate.open()
+    pending = await card(chat, other)
+    if first == "card":
+        chat.clock.advance(600)
+    await chat.until(lambda: reminders(ann), "the reminder")
+    chat.model.respond = lambda request: final(f"Answer {chat.model.count}.")
+    await other.press("Allow", pending)
+    await chat.settle()
+    assert "runs no command" in str(chat.model.last.results)
+    assert "Take the pizza out" in chat.model.last.news
+    assert (len(reminders(ann)), findings(chat)) == (1, [])
+
+
+async def test_a_reminder_arrives_on_time_while_a_question_is_open(chat, agent):
+    def ask(request):
+        agent.line.tell(QuestionAsked("which", Question("Which one?", ("This", "That"))))
+        return hang()
+
+    chat.model.will(schedule("Take the pizza out", in_s=600), final("Will do."), ask)
+    await chat.send("Remind me")
+    chat.post("Pick one")
+    await chat.receives("Which one?")
+    chat.clock.advance(600)
+    await chat.until(lambda: reminders(chat.owner), "the reminder")

@@ -126,15 +126,13 @@ class Commands:
     async def _finish(
         self, conversation: Conversation, item: Item, pending: Awaitable[Answer]
     ) -> None:
-        answer: Answer
         try:
-            answer = await pending
+            self._reply(conversation, item, await pending)
         except AgentError as error:
-            answer = literal(str(error))
+            self._reply(conversation, item, literal(str(error)))
         except Exception:
             log.exception("A command failed.", extra={"conversation": conversation.address})
-            answer = notices.BUG
-        self._reply(conversation, item, answer)
+            self._reply(conversation, item, notices.BUG)
         self.under_way -= Counter([conversation.address])
 
     def _reply(self, conversation: Conversation, item: Item, answer: Answer) -> None:

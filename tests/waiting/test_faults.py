@@ -1,0 +1,145 @@
+"""A bug in the engine ends the work that meets it, in a notice. The conversation goes on."""
+
+from dataclasses import replace
+
+import pytest
+
+from lastword.testing import final, hang, provider_error, schedule, shell
+from runtime.conversation.asks import Asks
+from runtime.conversation.background import Background
+from runtime.conversation.briefing import Briefing
+from runtime.conversation.checkouts import Checkouts
+from runtime.conversation.conversation import Conversation
+from runtime.conversation.menu import Menu
+from runtime.conversation.runner import Runner
+from runtime.conversation.telemetry import Telemetry
+from runtime.conversation.turns import Turns
+from runtime.turn import notices
+from runtime.turn.machine import TurnMachine
+from runtime.workspace.attachments import Attachments
+from tests.waiting.helpers import findings
+
+
+@pytest.fixture
+def bug(monkeypatch):
+    """Return a function that makes a method raise, until `goes_on` takes the bug out."""
+
+    def raises(*arguments, **options):
+        raise ZeroDivisionError
+
+    return lambda owner, method: monkeypatch.setattr(owner, method, raises)
+
+
+@pytest.fixture
+def goes_on(chat, monkeypatch):
+    async def check():
+        await chat.settle()
+        monkeypatch.undo()
+        chat.model.will(final("Still here."))
+        await chat.send("Are you there?")
+        assert (chat.texts[-1], findings(chat)) == ("Still here.", [])
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "asks_model"),
+    [
+        (TurnMachine, "handle", False),
+        (TurnMachine, "_speak", True),
+        (Conversation, "_origin", False),
+        (Runner, "_start", False),
+    ],
+)
+async def test_a_fault_in_a_turn_ends_it_in_a_notice(chat, bug, goes_on, owner, method, asks_model):
+    bug(owner, method)
+    if asks_model:
+        chat.model.will(final("Hello."))
+    await chat.send("Hello")
+    assert chat.texts == [notices.BUG]
+    await goes_on()
+
+
+async def test_a_fault_in_steering_ends_the_turn_for_all_its_input(chat, bug, goes_on):
+    chat.model.will(hang())
+    chat.post("Work")
+    await chat.until(lambda: chat.model.count)
+    bug(Telemetry, "record")
+    await chat.send("And this")
+    assert chat.texts == [notices.BUG]
+    await goes_on()
+
+
+@pytest.mark.parametrize(
+    ("owner", "method"), [(TurnMachine, "_run_ended"), (Checkouts, "ended"), (Asks, "withdraw")]
+)
+async def test_a_fault_after_the_answer_adds_no_notice(chat, bug, goes_on, owner, method):
+    bug(owner, method)
+    chat.model.will(final("Hello."))
+    await chat.send("Hello")
+    assert chat.texts == ["Hello."]
+    await goes_on()
+
+
+async def test_a_fault_in_a_notices_buttons_leaves_its_text(chat, bug, goes_on):
+    bug(Turns, "offer_others")
+    chat.model.will(provider_error("usage_limit_reached"))
+    await chat.send("Hello")
+    assert "usage limit" in chat.texts[0]
+    await goes_on()
+
+
+@pytest.mark.parametrize(("owner", "method"), [(Turns, "reopen"), (Briefing, "input")])
+async def test_a_turn_that_cannot_be_taken_up_ends_in_a_notice(chat, bug, goes_on, owner, method):
+    chat.model.will(hang())
+    chat.post("Work")
+    await chat.until(lambda: chat.model.count)
+    await chat.stop()
+    bug(owner, method)
+    await chat.start()
+    await chat.receives(notices.BUG)
+    await goes_on()
+
+
+async def test_a_fault_in_a_compaction_ends_it_in_a_notice(chat, agent, bug, goes_on):
+    agent.abilities = replace(agent.abilities, compact=True)
+    chat.model.will(final("Hello."))
+    await chat.send("Hello")
+    bug(Turns, "setup")
+    await chat.send("/compact")
+    await chat.receives(notices.BUG)
+    await goes_on()
+
+
+async def test_a_fault_in_a_commands_answer_ends_it_in_a_notice(chat, bug, goes_on):
+    chat.model.will(final("Hello."))
+    await chat.send("Hello")
+    await chat.send("/new")
+    bug(Menu, "as_send")
+    await chat.send("/resume")
+    assert chat.texts[-1] == notices.BUG
+    await goes_on()
+
+
+async def test_a_fault_in_fetching_a_file_ends_its_message_in_a_notice(chat, bug, goes_on):
+    bug(Attachments, "fetch")
+    await chat.send("Read this", file=("notes.txt", b"Notes"))
+    assert chat.texts == [notices.BUG]
+    await goes_on()
+
+
+async def test_a_fault_in_a_jobs_card_still_reminds(chat, bug, goes_on):
+    chat.model.will(schedule("Deploy the site", in_s=600), final("Yes."), shell("x", ask="To do"))
+    await chat.send("Deploy later")
+    bug(Asks, "_open")
+    chat.clock.advance(600)
+    assert "Deploy the site" in (await chat.receives(notices.BUG)).text
+    await goes_on()
+
+
+async def test_a_fault_in_a_background_report_does_not_end_the_agent(chat, agent, bug, goes_on):
+    bug(Background, "left")
+    chat.model.will(agent.leaves_running("make", final("Started.")))
+    await chat.send("Build it")
+    assert (chat.texts, len(agent.starts)) == (["Started."], 1)
+    await goes_on()
