@@ -9,6 +9,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 # A zone file with no history (RFC 8536). The POSIX rule on its last line holds for all time.
+# zoneinfo reads rules only from such files. tzlocal reads none, and dateutil misreads some.
 _EMPTY_ZONE_FILE = struct.pack(">5s15x6l7x", b"TZif2", 0, 0, 0, 0, 1, 1) * 2
 _DEFAULT_CHANGES = ",M3.2.0,M11.1.0"  # what the C library assumes for a rule that gives no dates
 

@@ -76,7 +76,8 @@ def _table(rows: list[list[Mapping[str, Any]]]) -> str:
     lines: list[list[str]] = []
     free_from: dict[int, int] = {}  # for each column, the first row that no cell above covers
     for number, row in enumerate(rows):
-        lines.append(line := [])
+        line: list[str] = []
+        lines.append(line)
         for cell in row:
             while free_from.get(len(line), 0) > number:
                 line.append("")
