@@ -1,8 +1,9 @@
-"""A real Synapse on loopback with federation off, and a proxy that fails in front of it."""
+"""A real Synapse on loopback, alone or federated, and a proxy that fails in front of it."""
 
 import asyncio
 import hmac
 import json
+import os
 import random
 import re
 import socket
@@ -12,13 +13,19 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from http.client import HTTPException
+from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Self
 from urllib.request import ProxyHandler, Request, build_opener
 
 import aiohttp
 from aiohttp import web
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from yarl import URL
 
 from lastword.testing.loopback import LoopbackServer, drop
@@ -40,20 +47,23 @@ def password(user: str) -> str:
 class Synapse:
     """Its rates are lifted. `limit` sets one for an account."""
 
-    def __init__(self, folder: Path) -> None:
-        """It takes up the server that the folder holds, if any."""
+    def __init__(self, folder: Path, federation: dict | None = None) -> None:
+        """It takes up the server that the folder holds, if any. See `federated` for the rest."""
         self.folder, self._config = folder, folder / "synapse.yaml"
         if not self._config.exists():
             folder.mkdir(parents=True, exist_ok=True)
-            self._config.write_text(json.dumps(_config()))
+            self._config.write_text(json.dumps(_config(federation or {})))
         port = json.loads(self._config.read_text())["listeners"][0]["port"]
         self.url = f"http://127.0.0.1:{port}"
 
     def start(self) -> None:
         command = [PYTHON, "-m", "synapse.app.homeserver", "-c", self._config]
         began, log = time.monotonic(), self.folder / "synapse.log"
+        env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
         with log.open("a") as out:
-            self._process = subprocess.Popen(command, cwd=self.folder, stdout=out, stderr=out)
+            self._process = subprocess.Popen(
+                command, cwd=self.folder, env=env, stdout=out, stderr=out
+            )
         while not self.is_up():
             if self._process.poll() is not None or time.monotonic() - began > _START_S:
                 self.kill()
@@ -94,13 +104,54 @@ class Synapse:
         self.administer("POST", f"v1/users/{user}/override_ratelimit", rate)
 
 
-def _config() -> dict:
+def federated(folder: Path) -> list[Synapse]:
+    """Return two servers that can reach each other and nothing else. They have not started.
+
+    Each is named by its loopback address and port, so no name is looked up.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    (pem := folder / "tls.pem").write_bytes(_self_signed())
+    listeners = [_listener("federation") | {"tls": True} for _ in range(2)]
+    names = [f"127.0.0.1:{listener['port']}" for listener in listeners]
+    elsewhere = IPv4Network("0.0.0.0/0").address_exclude(IPv4Network("127.0.0.1/32"))
+    shared = {
+        "tls_certificate_path": str(pem),
+        "tls_private_key_path": str(pem),
+        "federation_verify_certificates": False,
+        "federation_domain_whitelist": names,
+        "ip_range_blacklist": [*map(str, elsewhere), "::/0"],
+        "rc_federation": {"sleep_limit": 1000},
+    }
+    return [
+        Synapse(
+            folder / str(listener["port"]),
+            shared | {"server_name": name, "listeners": [_listener("client", "media"), listener]},
+        )
+        for name, listener in zip(names, listeners, strict=True)
+    ]
+
+
+def _self_signed() -> bytes:
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=127.0.0.1")
+    certificate = x509.CertificateBuilder(
+        name, name, key.public_key(), 1, now, now + timedelta(days=1)
+    ).sign(key, SHA256())
+    secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    return certificate.public_bytes(Encoding.PEM) + secret
+
+
+def _listener(*resources: str) -> dict:
     with socket.create_server(("127.0.0.1", 0)) as free:
-        listener = {"port": free.getsockname()[1], "bind_addresses": ["127.0.0.1"], "type": "http"}
+        place = {"port": free.getsockname()[1], "bind_addresses": ["127.0.0.1"]}
+    return place | {"type": "http", "resources": [{"names": resources}]}
+
+
+def _config(changes: dict) -> dict:
     return {
         "server_name": "test",
         "report_stats": False,
-        "listeners": [listener | {"resources": [{"names": ["client", "media"]}]}],
+        "listeners": [_listener("client", "media")],
         "database": {"name": "sqlite3", "args": {"database": "synapse.db"}},
         "signing_key": "ed25519 a_test " + "A" * 43,
         "macaroon_secret_key": _SECRET,
@@ -113,8 +164,9 @@ def _config() -> dict:
         "caches": {"sync_response_cache_duration": 0},
         **dict.fromkeys(["rc_message", "rc_room_creation"], _FAST),
         "rc_login": dict.fromkeys(["address", "account", "failed_attempts"], _FAST),
-        "rc_joins": {"local": _FAST},
+        "rc_joins": {"local": _FAST, "remote": _FAST},
         "rc_invites": dict.fromkeys(["per_room", "per_user", "per_issuer"], _FAST),
+        **changes,
     }
 
 
@@ -131,6 +183,7 @@ class Proxy(LoopbackServer):
         self.url = f"http://127.0.0.1:{self.port}"
         self.calls: list[Call] = []
         self.rule: Callable[[str], str | None] = lambda line: None  # gives a call's fault
+        self.answers: dict[str, tuple[int, dict]] = {}  # by pattern, in place of the server's
         self._upstream = upstream
 
     async def __aenter__(self) -> Self:
@@ -171,6 +224,9 @@ class Proxy(LoopbackServer):
         if call.fault == LOST_REQUEST:
             drop(request)
         body, response = await request.read(), web.Response(status=502)
+        for pattern, (status, content) in self.answers.items():
+            if re.search(pattern, line):
+                return web.json_response(content, status=status)
         if call.fault != SERVER_ERROR:
             with suppress(aiohttp.ClientError):
                 forwarding = self._forward(request, body, call)

@@ -59,11 +59,13 @@ def run(
             config = f"{home.config.read_text('utf-8-sig').rstrip()}\n\n{_render(given.matrix)}"
         else:
             config = _render(given.matrix) + wizard.agent_section(workspace, agent, given, home)
-        asyncio.run(checks.set_up(given.matrix, home.channel("matrix")))
+        problem = asyncio.run(checks.set_up(given.matrix, home.channel("matrix")))
         say(f"Logged in as {given.matrix.user}.")
         wizard.write(home.config, config)
     if not adds:
         wizard.log_agent_in(agent or given.agent.name, home, login)
+    if problem:
+        raise LastwordError(problem)
     say(
         f"Ready. Start the bot with `lastword run`, and open a direct chat with {given.matrix.user}"
     )

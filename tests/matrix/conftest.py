@@ -11,10 +11,14 @@ from tests.programs import require
 
 
 @pytest.fixture(scope="session")
-def synapse(tmp_path_factory, worker_id):
-    """The first worker that needs it starts it, and ends it when no other is using it."""
+def matrix_installed():
     require(find_spec("nio"), "the matrix extra", "uv run --extra matrix pytest")
     require(PYTHON.exists(), "Synapse", INSTALL)
+
+
+@pytest.fixture(scope="session")
+def synapse(matrix_installed, tmp_path_factory, worker_id):
+    """The first worker that needs it starts it, and ends it when no other is using it."""
     base = tmp_path_factory.getbasetemp()
     shared = base if worker_id == "master" else base.parent
     with (shared / "using").open("a") as using:

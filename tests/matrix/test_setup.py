@@ -125,3 +125,35 @@ async def test_doctor_misses_the_bot_in_the_rooms_that_are_allowed_now(world):
     report = await machine.lastword("doctor")
     missed = re.findall(r"The bot is not in (\S+)\. Invite it", report.text)
     assert missed == ["!kept:localhost", room.id]
+
+
+@pytest.mark.slow
+async def test_init_is_not_ready_while_the_server_refuses_to_cross_sign(world):
+    machine, link = world.chat, "https://account.test/?action=org.matrix.cross_signing_reset"
+    machine.env["LASTWORD_MATRIX__PASSWORD"] = password(world.bot)
+    # What Synapse answers under the Matrix Authentication Service.
+    approval = {"flows": [{"stages": ["m.oauth"]}], "params": {"m.oauth": {"url": link}}}
+    for answer, words in [((403, {"error": "Not here."}), "Not here."), ((401, approval), link)]:
+        machine.configure(matrix=None, telegram=world.telegram)
+        world.proxy.answers["device_signing/upload"] = answer
+        result = await init(world)
+        assert result.code and "Ready" not in result.text
+        assert "not cross-signed" in result.text and words in result.text
+    assert "Start the bot again" in (await machine.lastword("doctor")).text
+
+    world.proxy.answers.clear()  # as when the person has approved
+    await machine.spawn("run")
+    await machine.until(lambda: world.proxy.called("timeout=30000"), "the bot to sync")
+    assert "Cross-signed" in (await machine.lastword("doctor")).text
+
+
+@pytest.mark.slow
+async def test_init_is_not_ready_if_the_server_no_longer_shows_the_signature(world):
+    machine = world.chat
+    machine.env["LASTWORD_MATRIX__PASSWORD"] = password(world.bot)
+    machine.configure(matrix=None, telegram=world.telegram)
+    assert "Ready" in (await init(world)).text
+    machine.configure(matrix=None, telegram=world.telegram)
+    world.proxy.answers["keys/query"] = 200, {"device_keys": {}}
+    result = await init(world)
+    assert result.code and "Ready" not in result.text and "not cross-signed" in result.text

@@ -19,8 +19,9 @@ class World:
         self.chat.configure(telegram=None, matrix=matrix | {"allow_users": [self.ann.id]})
         return self
 
-    async def person(self, name):
-        person = Person(self.synapse.url, self.synapse.register(name))
+    async def person(self, name, server=None):
+        server = server or self.synapse
+        person = Person(server.url, server.register(name))
         return await self._stack.enter_async_context(person)
 
     def allow(self, *people):

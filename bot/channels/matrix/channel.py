@@ -26,6 +26,7 @@ from .intake import Intake
 from .rooms import ADDRESS_FORM, NAME, Rooms
 from .sending import TYPING_S, Sender
 from .session import Session, connect
+from .signing import UNSIGNED
 
 log = logging.getLogger(__name__)
 
@@ -97,6 +98,8 @@ class Matrix(Channel):
         self._session = await connect(self._api, options, self._folder, now)
         self.dedup_since = self._session.device.created
         log.info("On Matrix as %s.", options.user)
+        if self._session.refusal:
+            log.warning("%s %s", UNSIGNED, self._session.refusal)
         return Intake(self._session, self._rooms, self._host, self._started)
 
     def _disconnect(self) -> None:

@@ -14,13 +14,18 @@ from .api import Api, LoggedOut, path
 from .session import connect
 
 
-async def set_up(options: MatrixOptions, folder: Path) -> None:
-    """Logs in, and makes and signs the device's keys."""
+async def set_up(options: MatrixOptions, folder: Path) -> str | None:
+    """Log in, and make and sign the device's keys. Return what is wrong if they are unsigned."""
     async with aclosing(Api(options.homeserver)) as api:
         if devices.load(folder, options.user):  # its token would say nothing about the password
             async with _visiting(api, options):
                 pass
-        (await connect(api, options, folder, time.time())).keys.close()
+        session = await connect(api, options, folder, time.time())
+        session.keys.close()
+        if session.refusal:
+            return f"{signing.UNSIGNED}\n{session.refusal}"
+        keys = await _keys(api, session.device, folder)
+        return None if keys.verdict == "ok" else keys.text
 
 
 async def examine(
@@ -34,7 +39,7 @@ async def examine(
             with suppress(LoggedOut):
                 joined = (await api.call("GET", path("joined_rooms")))["joined_rooms"]
                 yield Finding("matrix", "ok", f"{options.user}, as the device {device.id}.")
-                yield _keys(await signing.is_signed(api, device), folder)
+                yield await _keys(api, device, folder)
                 for room in (each for each in rooms if each not in joined):
                     yield Finding("rooms", "warn", f"The bot is not in {room}. Invite it.")
                 return
@@ -60,12 +65,11 @@ async def _visiting(api: Api, options: MatrixOptions) -> AsyncIterator[None]:
         await api.call("POST", path("logout"), {})
 
 
-def _keys(signed: bool, folder: Path) -> Finding:
-    if signed:
+async def _keys(api: Api, device: devices.Device, folder: Path) -> Finding:
+    if await signing.is_signed(api, device):
         return Finding("keys", "ok", f"Cross-signed, and kept in {folder}.")
-    return Finding(
-        "keys",
-        "warn",
-        "The device is not cross-signed, so strict clients will not talk to it.\n"
-        f"Stop the bot, delete {folder}, set matrix.password, and start it.",
-    )
+    if device.signed:  # another client has since replaced the account's identity
+        advice = f"Stop the bot, delete {folder}, set matrix.password, and start it."
+    else:
+        advice = "Start the bot again: it retries, and logs the server's reason or approval link."
+    return Finding("keys", "warn", f"{signing.UNSIGNED}\n{advice}")

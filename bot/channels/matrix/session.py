@@ -19,7 +19,9 @@ log = logging.getLogger(__name__)
 
 
 class Session:
-    def __init__(self, api: Api, device: Device, keys: Keys) -> None:
+    def __init__(self, api: Api, device: Device, keys: Keys, refusal: str | None) -> None:
+        """`refusal` explains why the server did not cross-sign the device, if it did not."""
+        self.refusal = refusal
         self.api, self.device, self.keys = api, device, keys
         self.user = device.user
         self._rooms: dict[str, Room] = {}
@@ -59,17 +61,17 @@ class Session:
 async def connect(api: Api, options: MatrixOptions, folder: Path, now: float) -> Session:
     """Logs in if need be. Each step can be cut off, and is taken up at the next call."""
     device = await _logged_in(api, options, folder, now)
-    keys = Keys(api, device, folder)
+    keys, refusal = Keys(api, device, folder), None
     try:
         await keys.publish()
         if not device.signed:
             device.published = True
             device.save(folder)
-            await _sign(api, options, device, folder)
+            refusal = await _sign(api, options, device, folder)
     except BaseException:
         keys.close()
         raise
-    return Session(api, device, keys)
+    return Session(api, device, keys, refusal)
 
 
 async def _logged_in(api: Api, options: MatrixOptions, folder: Path, now: float) -> Device:
@@ -93,14 +95,15 @@ async def _logged_in(api: Api, options: MatrixOptions, folder: Path, now: float)
     return device
 
 
-async def _sign(api: Api, options: MatrixOptions, device: Device, folder: Path) -> None:
+async def _sign(api: Api, options: MatrixOptions, device: Device, folder: Path) -> str | None:
+    """Return the explanation if the server refuses."""
     try:
         await signing.cross_sign(api, options, device)
     except Rejected as error:  # most clients still talk to it
-        log.warning("The Matrix device is not cross-signed. %s", error)
-    else:
-        device.signed = True
-        device.save(folder)
+        return signing.explain(error)
+    device.signed = True
+    device.save(folder)
+    return None
 
 
 def _room(events: list[Json]) -> Room:

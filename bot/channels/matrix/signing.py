@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from base64 import b64encode
 
 from Crypto.Signature import eddsa
@@ -11,6 +12,10 @@ from .api import Api, Json, Rejected, path
 from .device import Device, credentials
 
 log = logging.getLogger(__name__)
+
+UNSIGNED = "The Matrix device is not cross-signed, so strict clients will not talk to it."
+_APPROVALS = ("m.oauth", "org.matrix.cross_signing_reset")  # the stage's name, and its earlier one
+_LINK = re.compile(r"https?://[!-~]+")
 
 
 class _Key:
@@ -42,7 +47,7 @@ async def cross_sign(api: Api, options: MatrixOptions, device: Device) -> None:
     try:
         await api.call("POST", upload, identity)
     except Rejected as error:
-        if error.status != 401 or not options.password:
+        if error.status != 401 or not options.password or _approval_link(error):
             raise
         log.warning("%s had other keys, which are not here. Replacing them.", user)
         proof = credentials(options) | {"session": error.answer.get("session")}
@@ -52,6 +57,26 @@ async def cross_sign(api: Api, options: MatrixOptions, device: Device) -> None:
     answer = await api.call("POST", path("keys", "signatures", "upload"), signatures)
     if answer.get("failures"):
         raise Rejected(400, {"error": "it did not take the device's signature"})
+
+
+def explain(refusal: Rejected) -> str:
+    """Say why `cross_sign` failed, and what to do next."""
+    if link := _approval_link(refusal):
+        return (
+            "The server wants the new keys approved. Open this link, sign in as the bot, "
+            f"approve, and then start the bot:\n{link}"
+        )
+    return f"{refusal} The bot tries again each time it starts."
+
+
+def _approval_link(refusal: Rejected) -> str | None:
+    for stage in _APPROVALS:
+        value: object = refusal.answer
+        for key in ("params", stage, "url"):
+            value = value.get(key) if isinstance(value, dict) else None
+        if isinstance(value, str) and _LINK.fullmatch(value):
+            return value
+    return None
 
 
 async def is_signed(api: Api, device: Device) -> bool:
