@@ -1,6 +1,7 @@
 """What people do in rooms, and what they see. Rooms are encrypted unless a test says otherwise."""
 
 import shutil
+from urllib.parse import quote
 
 import pytest
 
@@ -191,3 +192,32 @@ async def test_what_is_meant_for_one_person_reaches_no_other(world, direct):
     await ann.join(new)
     assert (await world.seen_by(ann, new).shows("Only for Ann.")).encrypted
     assert await direct.texts() == []
+
+
+async def test_a_mention_beside_a_command_is_no_part_of_it(world):
+    chat, bot = world.chat, world.bot
+    await chat.start()
+    room = await world.room(await world.person("bob"))
+    await room.ask("!allow", "allowed")
+    link = f"[{bot}](https://matrix.to/#/{bot})"  # as Element X writes it
+    named = f"[Bot](https://matrix.to/#/{quote(bot)}?via=test)"
+    chat.model.respond = lambda _: final("Heard.")
+    for text in (f"{link} !stop", f"{link}:\xa0!stop", f"{named}!stop", f"!stop {link} "):
+        await room.ask(text, "", to=bot)
+    other = f"[{bot}2](https://matrix.to/#/{bot}2) !stop"
+    for text in (f"{link} hello", other):
+        await room.ask(text, "Heard.", to=bot)
+    taken = [(row.kind, row.text) for row in chat.rows("SELECT kind, text FROM inbox ORDER BY id")]
+    assert taken[1:] == [*[("command", "stop")] * 4, ("message", "hello"), ("message", other)]
+
+
+async def test_the_bots_name_after_a_command_is_dropped_only_if_it_is_a_link(world, direct):
+    chat, bot = world.chat, world.bot
+    name = "Bot"  # its display name
+    plain = {"msgtype": "m.text", "body": f"!stop {name}", "m.mentions": {"user_ids": [bot]}}
+    await direct.send(**plain)  # as in a reply to the bot
+    pill = f'!stop <a href="https://matrix.to/#/{bot}">{name}</a>'
+    await direct.send(**plain, format="org.matrix.custom.html", formatted_body=pill)
+    await chat.until(lambda: len(chat.rows("SELECT 1 FROM inbox")) == 2)
+    taken = [row.text for row in chat.rows("SELECT text FROM inbox ORDER BY id")]
+    assert taken == [f"stop {name}", "stop"]

@@ -48,6 +48,9 @@ class LoggedOut(Unreachable):
         self.keeps_device = keeps_device
 
 
+ACCOUNT_ERRORS = (Flooded, LoggedOut)  # these concern every room, whichever call met them
+
+
 class Rejected(LastwordError):
     """The same call would be rejected again."""
 

@@ -2,13 +2,15 @@
 
 import logging
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 
 from runtime.protocols.channel import Host
 from runtime.protocols.messages import Address, Inbound, Kind, unknown_command
 
-from . import choices, media
-from .api import Json
+from . import choices, media, mentions
+from .api import ACCOUNT_ERRORS, Json, Unreachable
 from .keys import ENCRYPTED
 from .rooms import EVENT_ID, NAME, Rooms
 from .session import Session
@@ -24,6 +26,8 @@ GATHER_S = 1.0  # clients send each file of a batch as a message of its own
 _OPEN = "matrix:open"  # a memo: in each place, the message whose choices a bare number answers
 _COMMAND = re.compile(r"[!/](\w+)(?:\s+(.*))?", re.DOTALL)
 _QUOTED = re.compile(r"\A> (?:\* )?<@.*\n(?:>.*\n)*\n")  # what older clients put before a reply
+
+_Fetch = Callable[[str], Awaitable[Json | None]]  # gives an event of the room, by its id
 
 
 class Reader:
@@ -43,22 +47,28 @@ class Reader:
         if self._open != (self._host.memos.get(_OPEN) or {}):
             self._host.memos.set(_OPEN, dict(self._open))
 
-    async def read(self, room: str, event: Json, *, late: bool) -> Inbound | None:
-        """`event` is decrypted, unless its key never came. If `late`, it is out of its order."""
+    async def read(self, room: str, event: Json, *, late: bool, last_try: bool) -> Inbound | None:
+        """`event` is decrypted, unless its key never came. If `late`, it is out of its order.
+
+        On the `last_try`, an event that it refers to and that the server fails to give counts as
+        gone. Before that, the failure is raised.
+        """
+        fetch = partial(self._fetch, room, last_try=last_try)
         content, sender = event["content"], event["sender"]
         relation = _object(content, "m.relates_to")
         if sender == self._me:
-            self._note_own(room, event)
+            if not late:
+                self._note_own(room, event)
             return None
         if not self._rooms.allows_person(sender):
             return None
         if relation.get("rel_type") == "m.annotation":
-            return await self._reaction(room, event)
+            return await self._reaction(room, event, fetch)
         if event["type"] not in MESSAGES or not content or content.get("msgtype") == "m.notice":
             return None  # a call or the like, which is encrypted too; deleted; or another bot's
         original = event
         if edited := relation.get("rel_type") == "m.replace":
-            found = await self._session.event(room, str(relation.get("event_id")))
+            found = await fetch(str(relation.get("event_id")))
             if not found or found["sender"] != sender:
                 return None
             original, content = found, _object(content, "m.new_content")
@@ -73,15 +83,16 @@ class Reader:
             return replace(inbound, kind=Kind.COMMAND, text=command)
         if event["type"] == ENCRYPTED:
             return replace(inbound, text=UNDECRYPTABLE)
-        replied = await self._replied(room, original)
+        target = _reply_target(original)
+        replied = await fetch(target) if target else None
         to_me = named or bool(replied and replied["sender"] == self._me)
         if number := None if files or edited else choices.number(words):
-            asked = replied or (None if late else await self._open_in(room, event))
+            asked = replied if target or late else await self._open_in(room, event, fetch)
             if asked and (press := await self._press(room, event, asked, number)):
                 return press
         if edited and self._command(words):
             return None
-        if not (to_me or self._rooms.person(room) or await self._in_my_thread(room, inbound)):
+        if not (to_me or self._rooms.person(room) or await self._in_my_thread(inbound, fetch)):
             return None
         if replied:
             quoted = media.attachments(room, replied) if replied["sender"] != self._me else ()
@@ -133,27 +144,29 @@ class Reader:
 
     async def _without_my_name(self, room: str, text: str, content: Json) -> tuple[str, bool]:
         """Also says whether the bot is mentioned."""
-        mentioned = _object(content, "m.mentions").get("user_ids")
-        named = isinstance(mentioned, list) and self._me in mentioned
-        written = f"{text} {content.get('formatted_body', '')}"
-        named |= bool(re.search(rf"{re.escape(self._me)}(?![\w-]|\.\w)", written))
-        if named:
-            name = (await self._session.room(room)).members.get(self._me, self._me)
-            text = re.sub(rf"\A(?:{re.escape(self._me)}|@?{re.escape(name)})[:,]?\s+", "", text)
-        return text, named
+        if not mentions.names(self._me, text, content):
+            return text, False
+        name = (await self._session.room(room)).members.get(self._me, self._me)
+        text = mentions.without_leading(text, self._me, name)
+        if self._command(text):
+            text = mentions.without_trailing(text, self._me, name, content)
+        return text, True
 
-    async def _replied(self, room: str, event: Json) -> Json | None:
-        """The first message of a thread counts as a reply to its root."""
-        relation = _object(event["content"], "m.relates_to")
-        target = _object(relation, "m.in_reply_to").get("event_id")
-        if not target or (relation.get("is_falling_back") and target != relation.get("event_id")):
+    async def _fetch(self, room: str, event_id: str, *, last_try: bool) -> Json | None:
+        try:
+            return await self._session.event(room, event_id)
+        except ACCOUNT_ERRORS:
+            raise
+        except Exception as error:  # a malformed event must not cost the message that quotes it
+            if isinstance(error, Unreachable) and not last_try:
+                raise
+            log.warning("Going on without the event %s in %s. %s", event_id, room, error)
             return None
-        return await self._session.event(room, str(target))
 
-    async def _in_my_thread(self, room: str, inbound: Inbound) -> bool:
+    async def _in_my_thread(self, inbound: Inbound, fetch: _Fetch) -> bool:
         """A thread on one of the bot's messages is all replies to the bot."""
         topic = inbound.conversation.topic
-        root = await self._session.event(room, topic) if topic else None
+        root = await fetch(topic) if topic else None
         return bool(root and root["sender"] == self._me)
 
     # Choices
@@ -172,15 +185,15 @@ class Reader:
             if "m.in_reply_to" in relation and not relation.get("is_falling_back"):
                 self._open[place] = relation["m.in_reply_to"]["event_id"]
 
-    async def _open_in(self, room: str, event: Json) -> Json | None:
+    async def _open_in(self, room: str, event: Json, fetch: _Fetch) -> Json | None:
         opened = self._open.get(str(_address(room, event)))
-        return await self._session.event(room, opened) if opened else None
+        return await fetch(opened) if opened else None
 
-    async def _reaction(self, room: str, event: Json) -> Inbound | None:
+    async def _reaction(self, room: str, event: Json, fetch: _Fetch) -> Inbound | None:
         relation = event["content"]["m.relates_to"]
         if not (number := choices.number(str(relation.get("key")))):
             return None
-        asked = await self._session.event(room, str(relation.get("event_id")))
+        asked = await fetch(str(relation.get("event_id")))
         return await self._press(room, event, asked, number) if asked else None
 
     async def _press(self, room: str, event: Json, asked: Json, number: int) -> Inbound | None:
@@ -196,6 +209,15 @@ def _text(content: Json) -> str:
     if ("url" in content or "file" in content) and content.get("filename", body) == body:
         return ""
     return f"{body}\n{content['geo_uri']}" if "geo_uri" in content else body
+
+
+def _reply_target(event: Json) -> str | None:
+    """The first message of a thread counts as a reply to its root."""
+    relation = _object(event["content"], "m.relates_to")
+    target = _object(relation, "m.in_reply_to").get("event_id")
+    if not target or (relation.get("is_falling_back") and target != relation.get("event_id")):
+        return None
+    return str(target)
 
 
 def _address(room: str, event: Json) -> Address:
