@@ -174,10 +174,12 @@ class Approvals:
 
     def _submit_again(self, asker: Asker, request: str, decision: Decision, by: Inbound) -> None:
         remembered = decision.verdict is Verdict.GRANTED and not decision.for_project
+        first = self._turn.items[0].inbound
         self._submit(
             replace(
-                self._turn.items[0].inbound,
+                first,
                 key=f"allowed:{new_id()}",
+                repeats=first.request,
                 addressed=True,
                 origin=asker.origin,
                 permission=Permission(request, by.person, by.sender, remembered),

@@ -12,7 +12,8 @@ current thread and grants take no part in it.
 import asyncio
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -103,6 +104,7 @@ class Conversation:
         self._compaction: asyncio.Task[None] | None = None
         self._turn_over = asyncio.Event()
         self._refusal: OutboxEntry | None = None
+        self._loading = False
 
     # What others may know
 
@@ -236,6 +238,14 @@ class Conversation:
         return await self._turns.transcript(self.turn_state)
 
     # Input
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Keep waiting switches back while stored input, which may be older, is being added."""
+        self._loading = True
+        yield
+        self._loading = False
+        self.pump()
 
     def add(self, item: Item) -> None:
         """Call `pump` after the last of a batch, so that the batch makes one turn."""
@@ -569,12 +579,14 @@ class Conversation:
 
     def _open_turn(self) -> None:
         self._waiting.withdraw(self._turn_away)  # the limit may have been reached while they waited
-        while self._state.switches and not self._waiting.any_before(self._state.switches[0].at):
+        while self._state.switches and not (
+            self._loading or self._waiting.any_before(self._state.switches[0].at)
+        ):
             self._switch()
-        terms: list[tuple[Origin, str | None, int | None]] = []
+        terms: list[tuple[Origin, str | None, int | str | None]] = []
 
         def fits(item: Item) -> bool:
-            alone = None if item.inbound.review is None else item.id
+            alone = item.inbound.repeats if item.inbound.review is None else item.id
             terms.append((self._origin(item), self.guest(item), alone))
             return self._before_switch(item) and terms[-1] == terms[0]
 
@@ -625,6 +637,10 @@ class Conversation:
     def _switch(self) -> None:
         self._save_as_earlier(self._state)
         switch, *later = self._state.switches
+        for item in self._waiting:  # the hourly cap may hold older input past the switch
+            if item.id < switch.at and not item.inbound.origin:
+                item.inbound = replace(item.inbound, origin=self._origin(item))
+                self._store.save_item(item)
         to = switch.to or Earlier(None, switch.project)
         # Each may have got a new thread since a /resume chose it.
         to = self._as_it_is_now(to)
@@ -695,8 +711,11 @@ def _fault_notice(items: Sequence[Item]) -> str:
 
 
 def _needs_new_turn(item: Item) -> bool:
-    """An agent takes up a skill or a review only as a run begins."""
-    return bool(item.inbound.skill) or item.inbound.review is not None
+    """An agent takes up a skill or a review only as a run begins.
+
+    A further try at a turn finds that turn's tool calls by its first input, so it opens its own.
+    """
+    return bool(item.inbound.skill or item.inbound.repeats) or item.inbound.review is not None
 
 
 def _is_addressed(item: Item) -> bool:

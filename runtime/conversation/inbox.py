@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from runtime.channels import Channels
 from runtime.conversation.background import Background, Starter
@@ -71,6 +71,14 @@ class Inbox:
         for state in found.conversations:
             if self._channels.serves(state.address):
                 self.conversations[state.address] = self._new_conversation(state)
+        with ExitStack() as stack:
+            for conversation in self.conversations.values():
+                stack.enter_context(conversation.loading())
+            self._take_up(found, crashed=crashed)
+        self._newest = max((item.id for item in found.items), default=0)
+        self.commands_lost()
+
+    def _take_up(self, found: Found, *, crashed: bool) -> None:
         by_turn: defaultdict[int | None, list[Item]] = defaultdict(list)
         for item in found.items:
             by_turn[item.turn].append(item)
@@ -83,8 +91,6 @@ class Inbox:
                     conversation = self._conversation(turn.conversation)
                     conversation.resume(turn, items, removed, restart)
         self.route(by_turn[None])
-        self._newest = max((item.id for item in found.items), default=0)
-        self.commands_lost()
 
     async def accept(self, inbounds: Sequence[Inbound]) -> None:
         """Returns once they are committed. With none, it takes what another process stored."""
@@ -115,7 +121,7 @@ class Inbox:
             if removed or demoted:
                 conversation.end_command(command.agent, command.step)
                 self._background.closed(command.agent, address, command.step)
-                if not removed:
+                if not all(map(self._why_not_allowed, inputs)):  # someone still waits for it
                     conversation.say(Send(notices.command_ended(command.command)))
 
     def hear(self, agent: str, news: ConversationNews) -> None:

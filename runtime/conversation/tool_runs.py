@@ -22,7 +22,6 @@ from runtime.outbox.outbox import Outbox
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import ToolCall, ToolResult
 from runtime.protocols.messages import Address, Send
-from runtime.store.inbox import AGAIN
 from runtime.store.records import Item
 from runtime.store.store import Store
 from runtime.store.tool_calls import CallOutcome, CallRecord
@@ -103,7 +102,7 @@ class ToolRuns:
         identity = (call.namespace, call.name, json.dumps(call.arguments, sort_keys=True))
         keys = (idempotency_key(self._store.memos, first, *identity, n) for n in count())
         taken.add(key := next(key for key in keys if key not in taken))
-        if first.inbound.key.startswith(AGAIN) and key not in self._records:
+        if first.inbound.repeats and key not in self._records:
             self._remember(await self._store.tool_calls.latest(key))
         result = await self._result(key, work)
         if not result.ok:
@@ -228,7 +227,5 @@ def take_up(
 
 def idempotency_key(memos: Memos, item: Item, *call: object) -> str:
     """Return a key that is the same whenever this input, or a retry of it, causes this call."""
-    asked = item.inbound.key
-    while asked.startswith(AGAIN):
-        asked = asked.removeprefix(AGAIN)
-    return hashlib.sha256(repr((memos.get(_SALT), asked, *call)).encode()).hexdigest()[:32]
+    identity = repr((memos.get(_SALT), item.inbound.request, *call))
+    return hashlib.sha256(identity.encode()).hexdigest()[:32]

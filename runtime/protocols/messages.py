@@ -131,6 +131,12 @@ class Inbound:
     review: str | None = None  # what follows /review. The engine sets it
     origin: Origin | None = None  # of the turn that caused it, if one did. The engine sets it
     permission: Permission | None = None  # the engine sets it
+    repeats: str | None = None  # the `request` of the turn that it tries again. The engine sets it
+
+    @property
+    def request(self) -> str:
+        """Return a key that this input shares with every further try at it."""
+        return self.repeats or self.key
 
 
 def unknown_command(typed: str, commands: Collection[str]) -> str | None:

@@ -108,7 +108,7 @@ def origin_gone(folder: Path) -> str:
 
 def command_ended(command: str) -> str:
     return (
-        "I ended a background command, because the person who started it is a guest from now on: "
+        "I ended a background command, because someone who asked for it is no longer a member: "
         f"{excerpt(command, 200)}"
     )
 

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -144,3 +145,34 @@ async def test_the_answer_to_an_offered_question_goes_to_the_turn_that_asked(cha
     await chat.press("Yes")
     await chat.receives("Deleted.")
     assert agent.setup.workspace == chat.workspace and "Tidy up" in chat.model.last.text
+
+
+async def test_input_between_two_switches_keeps_its_project_through_a_restart(chat, agent):
+    chat.model.will(hang())
+    chat.user("Bob", group=True).post("@lastword_bot Work")
+    await chat.until(lambda: chat.model.count)
+    ann = chat.user("Ann", group=True)
+    await ann.send("/project site")
+    ann.post("@lastword_bot Delete the build folder")
+    await ann.send("/project default")
+    await chat.stop()
+    chat.configure(access={"guests": ["telegram:1002"]}, projects={"site": chat.folder / "site"})
+    chat.model.will(final("Deleted."))
+    agent.abilities = replace(agent.abilities, guests=False)  # so Bob's turn ends as it resumes
+    await chat.start()
+    await ann.receives("Deleted.")
+    assert agent.setup.workspace == chat.folder / "site"
+
+
+async def test_an_event_that_the_hourly_cap_holds_stays_in_its_project(chat, agent):
+    chat.configure(events={"turns_per_hour": 1})
+    chat.clock.pause()
+    chat.model.respond = lambda request: final("Noted.")
+    await chat.event("First")
+    await chat.post_event("Second")
+    await chat.send("/project site")
+    await chat.send("Hello")
+    await chat.restart()
+    chat.clock.resume()
+    await chat.until(lambda: "Second" in chat.model.last.news)
+    assert agent.setup.workspace == chat.workspace

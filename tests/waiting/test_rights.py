@@ -20,7 +20,7 @@ async def test_a_background_command_ends_with_its_persons_rights(chat, agent, ch
     await chat.send(f"/people telegram:{bob.id} {change}")
     await chat.settle()
     assert (agent.closed, findings(chat)) == (["watch"], [])
-    assert ("I ended a background command" in bob.texts[-1]) == (change == "guest")
+    assert ("I ended a background command" in bob.texts[-1]) == (change == "guest" or shared)
 
 
 async def test_a_guests_own_background_command_goes_on(chat, agent):

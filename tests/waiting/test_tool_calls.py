@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from lastword import Context
-from lastword.testing import Gate, final, hang, provider_error, tool
+from lastword.testing import Gate, final, hang, provider_error, schedule, shell, tool
 from runtime.store import backup
 from runtime.turn import notices
 from tests.waiting.helpers import Puppet, card, findings
@@ -100,6 +100,40 @@ async def test_a_retry_with_another_agent_repeats_no_call(chat, bot):
     chat.model.will(REFUND, provider_error("usage_limit_reached"), REFUND, final("Done."))
     await chat.send("Refund A-17")
     await chat.press("Try with Other")
+    await chat.receives("Done.")
+    assert len(shop.keys) == 1
+
+
+@pytest.mark.parametrize("waiting", [False, True])
+async def test_a_retry_shares_no_turn_with_other_input(chat, bot, waiting):
+    shop, other = Shop(bot), Puppet(chat.model)
+    other.name = "other"
+    bot.add_agent(other)
+    chat.configure(agent={"while_busy": "queue" if waiting else "steer"})
+    chat.model.will(REFUND, provider_error("usage_limit_reached"), gate := Gate(), final("Hi."))
+    await chat.send("Refund A-17")
+    chat.post("Hello")
+    await gate.reached()
+    if waiting:
+        chat.post("Hello again")
+        chat.model.will(final("Hi again."))
+    chat.model.will(REFUND, final("Done."))
+    await chat.press("Try with Other")
+    await chat.receives("Trying that")
+    gate.open()
+    await chat.receives("Done.")
+    assert len(shop.keys) == 1 and chat.model.last.news.endswith("\nRefund 1 of A-17")
+
+
+async def test_a_job_that_is_allowed_late_repeats_no_call(chat, bot):
+    shop, deploy = Shop(bot), shell("./deploy", ask="To deploy")
+    chat.model.will(schedule("Refund and deploy", in_s=600), final("Yes."), REFUND, deploy)
+    await chat.send("Later")
+    chat.clock.advance(600)
+    pending = await card(chat, chat.owner)
+    chat.model.will(final("Hello."), REFUND, deploy, final("Done."))
+    await chat.send("Hello")
+    await chat.press("Allow", pending)
     await chat.receives("Done.")
     assert len(shop.keys) == 1
 

@@ -67,5 +67,7 @@ async def _try_again(
     if not origin:
         return f"{chosen} That turn has nothing left to try."
     where = f" in `{origin.folder}`, where it was asked," if conversation.has_left(origin) else ""
-    await accept([replace(inbound, key=AGAIN + inbound.key) for inbound in failed])
+    await accept(
+        [replace(each, key=AGAIN + each.key, repeats=failed[0].request) for each in failed]
+    )
     return f"Trying that{where} with {agents[name].agent.title}, which answers here from now on."
