@@ -9,6 +9,7 @@ from runtime.agents.claude.process import Gone, Json, Refused
 from runtime.agents.claude.run import Run
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import ToolCall, Toolset
+from runtime.support import limits
 from runtime.support.errors import LastwordError
 from runtime.support.secrets import scrub_json
 
@@ -21,6 +22,8 @@ HOOKS = {
 }
 
 _QUESTION = "AskUserQuestion"
+# Claude Code saves a longer result to a file that the model cannot read. It counts UTF-16 units.
+_TOOL_META = {"anthropic/maxResultSizeChars": 3 * limits.TOOL_RESULT_CHARS}
 
 
 class Requests:
@@ -88,7 +91,7 @@ class Requests:
                     {"name": e.name, "description": e.description, "inputSchema": dict(e.schema)}
                     for e in toolset.tools
                 ]
-                return {"tools": tools}
+                return {"tools": [tool | {"_meta": _TOOL_META} for tool in tools]}
             case "tools/call":
                 return await self._call(toolset.namespace, rpc["params"], run)
         return {}

@@ -3,6 +3,7 @@
 from codex_cli_bin import bundled_codex_path
 
 from runtime.agents.codex.shapes import Json
+from runtime.support import limits
 from runtime.turn.message_tool import NAMESPACE
 
 _OVERRIDES = (
@@ -20,6 +21,8 @@ _OVERRIDES = (
     "features.skill_mcp_dependency_install=false",  # a repository's skill could name any program
     "features.skill_search=false",  # it ranks the skills each turn, only for Codex's own metrics
     "thread_unload_delay_secs=1",
+    # Codex cuts the middle out of a longer result. Its token is 4 bytes, so any character fits.
+    f"tool_output_token_limit={limits.TOOL_RESULT_CHARS}",
 )
 NO_CONNECTORS = ("features.apps=false", "features.plugins=false")
 
