@@ -1,6 +1,13 @@
-"""The commands that a conversation has running, which outlive both their turn and an interrupt."""
+"""The commands that a conversation has running, which outlive both their turn and an interrupt.
 
+Codex announces a command that needs an approval before it has a process, and does not announce the
+start of that process. So the process is looked up when the model goes on without the command, or
+when the command must be ended.
+"""
+
+import asyncio
 from dataclasses import dataclass
+from functools import partial
 
 from runtime.agents.codex import items, shapes, wire
 from runtime.agents.codex.rpc import Gone, Rpc, RpcError
@@ -9,15 +16,20 @@ from runtime.agents.codex.shapes import Json
 from runtime.protocols.agent import Dismissed, FinishedLate, LeftRunning, WorkStep
 from runtime.protocols.agent_base import Reports
 
+_Key = tuple[str, str]  # the ids of a command's thread and item
+_Lookup = asyncio.Future[shapes.ThreadBackgroundTerminalsListResponse]
+
 
 @dataclass
 class _Command:
     thread: Thread
+    turn: str | None
     root: str | None  # the Codex turn that it goes back to
-    process: str
+    process: str | None
     step: WorkStep
-    report: bool  # a sub-agent's are its own affair
     detached: bool = False  # the model went on without it
+    announced: bool = False  # the engine has been told so
+    unwanted: bool = False  # it is ended as soon as its process is known
     result: WorkStep | None = None
 
     @property
@@ -29,74 +41,118 @@ class Background:
     def __init__(self, conversation: str, reports: Reports) -> None:
         self._conversation = conversation
         self._reports = reports
-        self._commands: dict[tuple[str, str], _Command] = {}
+        self._commands: dict[_Key, _Command] = {}
+        self._lookups: set[_Lookup] = set()
 
     @property
     def running(self) -> int:
-        return sum(not each.result for each in self._commands.values())
+        return sum(bool(command.process) and not command.result for command in self._all())
 
     @property
     def has_results(self) -> bool:
-        return any(each.result for each in self._commands.values())
+        return any(command.result for command in self._all())
 
     def holds(self, thread: Thread) -> bool:
-        return any(each.thread is thread for each in self._commands.values())
+        return any(command.thread is thread and command.process for command in self._all())
 
     def started(self, thread: Thread, turn: str | None, item: shapes.CommandExecution) -> None:
-        if (process := item["processId"]) and (step := items.step(item, finished=False)):
+        for key, old in list(self._commands.items()):
+            if not old.process and old.turn not in old.thread.roots:
+                del self._commands[key]  # its approval was withdrawn many turns ago
+        if step := items.step(item, finished=False):
             root = thread.roots.get(turn or "")
-            command = _Command(thread, root, process, step, report=root == turn)
-            self._commands[thread.id, item["id"]] = command
+            command = _Command(thread, turn, root, item["processId"], step)
+            self._commands.setdefault((thread.id, item["id"]), command)
 
-    def detach(self, thread: Thread) -> list[str]:
-        """Gives the items that the model has just gone on without."""
-        left = [e for e in self._commands.values() if e.thread is thread and not e.detached]
-        for each in left:
-            each.detached = True
-            if each.report:
-                self._reports.send(LeftRunning(self._conversation, each.step))
-        return [each.step.id for each in left]
+    def detach(self, rpc: Rpc, thread: Thread, turn: str | None) -> list[str]:
+        """Return the items that the model has just gone on without."""
+        own = [command for command in self._all() if command.thread is thread]
+        left = [command for command in own if not command.detached]
+        for command in left:
+            command.detached = True
+            self._announce(command)
+        if any(not command.process and command.turn == turn for command in own):
+            self._look_up(rpc, thread)
+        return [command.step.id for command in left]
 
     def finished(self, thread: Thread, item: shapes.CommandExecution) -> bool:
         """Whether its result may be news to the model."""
-        command = self._commands.get((thread.id, item["id"]))
-        if command and command.detached and command.report:
-            command.result = items.step(item, finished=True)
-            return True
-        self._commands.pop((thread.id, item["id"]), None)
+        if command := self._commands.get(key := (thread.id, item["id"])):
+            command.process = command.process or item["processId"]
+            self._announce(command)
+            if command.announced:
+                command.result = items.step(item, finished=True)
+                return True
+            del self._commands[key]
         return False
+
+    async def wait_for_lookups(self) -> None:
+        """Call this before a run ends, so that the engine knows which turn left a command."""
+        if self._lookups:
+            await asyncio.wait(self._lookups)
 
     async def report(self, rpc: Rpc, root: str | None) -> None:
         """Those that have ended, of one turn or of all. Asking takes the result from the model."""
-        for key, each in list(self._commands.items()):
-            if each.result and root in (None, each.root) and self._commands.pop(key, None):
+        for key, command in list(self._commands.items()):
+            if command.result and root in (None, command.root) and self._commands.pop(key, None):
                 try:
                     # Codex keeps an exited process until the model has read its result.
-                    reply = await rpc.call(wire.TERMINATE, each.handle)
+                    reply = await rpc.call(wire.TERMINATE, command.handle)
                     unread = reply["terminated"]
                 except Gone:
                     return  # it is reported as lost, with the others
                 except RpcError:
                     unread = True  # a report too many does the least harm
                 if unread:
-                    self._reports.send(FinishedLate(self._conversation, each.result))
+                    self._reports.send(FinishedLate(self._conversation, command.result))
                 else:
-                    self._reports.send(Dismissed(self._conversation, each.step.id))
+                    self._reports.send(Dismissed(self._conversation, command.step.id))
 
     def end(self, rpc: Rpc, roots: set[str] | None) -> None:
         """Those that go back to these turns, or with None all. The model is not told."""
-        for key, each in list(self._commands.items()):
-            if roots is None or each.root in roots:
-                self._end(rpc, key)
+        unwanted = [command for command in self._all() if roots is None or command.root in roots]
+        for command in unwanted:
+            command.unwanted = True
+            if command.process:
+                self._end(rpc, command)
+        for thread in {command.thread for command in unwanted if not command.process}:
+            self._look_up(rpc, thread)
 
     def end_one(self, rpc: Rpc, item: str) -> int:
-        keys = [key for key, each in self._commands.items() if key[1] == item and not each.result]
-        for key in keys:
-            self._end(rpc, key)
-        return len(keys)
+        found = [c for c in self._all() if c.step.id == item and c.process and not c.result]
+        for command in found:
+            self._end(rpc, command)
+        return len(found)
 
-    def _end(self, rpc: Rpc, key: tuple[str, str]) -> None:
-        command = self._commands.pop(key)
-        rpc.tell("thread/backgroundTerminals/terminate", command.handle)
-        if command.detached and command.report:
+    def _all(self) -> list[_Command]:
+        return list(self._commands.values())
+
+    def _announce(self, command: _Command) -> None:
+        is_own = command.root == command.turn  # a sub-agent's commands are its own affair
+        is_left = command.detached and command.process and not command.unwanted
+        if is_own and is_left and not command.announced:
+            command.announced = True
+            self._reports.send(LeftRunning(self._conversation, command.step))
+
+    def _end(self, rpc: Rpc, command: _Command) -> None:
+        del self._commands[command.thread.id, command.step.id]
+        rpc.tell(wire.TERMINATE, command.handle)
+        if command.announced:
             self._reports.send(Dismissed(self._conversation, command.step.id))
+
+    def _look_up(self, rpc: Rpc, thread: Thread) -> None:
+        lookup = rpc.call(wire.TERMINALS_LIST, {"threadId": thread.id, "limit": 1000})
+        self._lookups.add(lookup)
+        lookup.add_done_callback(partial(self._take_processes, rpc, thread))
+
+    def _take_processes(self, rpc: Rpc, thread: Thread, lookup: _Lookup) -> None:
+        self._lookups.discard(lookup)
+        if lookup.exception():
+            return  # Codex has exited or unloaded the thread, which ends its commands
+        for terminal in lookup.result()["data"]:
+            if command := self._commands.get((thread.id, terminal["itemId"])):
+                command.process = terminal["processId"]
+                if command.unwanted:
+                    self._end(rpc, command)
+                else:
+                    self._announce(command)

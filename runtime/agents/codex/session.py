@@ -130,6 +130,7 @@ class CodexSession:
                 for thread, message in early:
                     self._hear(thread, message)
             yield
+            await self._background.wait_for_lookups()
         finally:
             self._run = None
             self._report_late()
@@ -188,9 +189,9 @@ class CodexSession:
                 thread.started(message.params["turn"])
             case wire.TurnCompleted() if thread.ends_with(message.turn):
                 thread.ended(message.params["turn"])
-                self._between_steps(thread)
+                self._between_steps(thread, message.turn)
             case wire.TokensUsed():
-                self._between_steps(thread)
+                self._between_steps(thread, message.turn)
             case wire.ItemStarted():
                 item = message.params["item"]
                 if item["type"] == "commandExecution":
@@ -203,9 +204,10 @@ class CodexSession:
                 elif item["type"] == "commandExecution" and self._background.finished(thread, item):
                     self._ended_late(message.turn)
 
-    def _between_steps(self, thread: Thread) -> None:
+    def _between_steps(self, thread: Thread, turn: str | None) -> None:
         """The model waits for no command just now, so what it has not read can be taken from it."""
-        for item in self._background.detach(thread):
+        assert self._server
+        for item in self._background.detach(self._server.rpc, thread, turn):
             if self._run:
                 self._run.let_go(item)
         self._report_late()

@@ -420,5 +420,14 @@ class TurnStartResponse(TypedDict):
     turn: Turn
 
 
+class ThreadBackgroundTerminal(TypedDict):
+    itemId: str
+    processId: str
+
+
+class ThreadBackgroundTerminalsListResponse(TypedDict):
+    data: list[ThreadBackgroundTerminal]
+
+
 class ThreadBackgroundTerminalsTerminateResponse(TypedDict):
     terminated: bool

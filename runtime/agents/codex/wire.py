@@ -133,6 +133,9 @@ TURNS_LIST = Call[shapes.ThreadTurnsListResponse]("thread/turns/list")
 TURN_START = Call[shapes.TurnStartResponse]("turn/start")
 REVIEW_START = Call[shapes.TurnStartResponse]("review/start")
 SKILLS_LIST = Call[shapes.SkillsListResponse]("skills/list")
+TERMINALS_LIST = Call[shapes.ThreadBackgroundTerminalsListResponse](
+    "thread/backgroundTerminals/list"
+)
 TERMINATE = Call[shapes.ThreadBackgroundTerminalsTerminateResponse](
     "thread/backgroundTerminals/terminate"
 )

@@ -1,0 +1,83 @@
+"""A command that was approved and then left running is tracked like any background command."""
+
+import pytest
+
+from lastword.testing import code, final, shell
+from runtime.store.reports.audit import audit
+
+WAIT = "until [ -e go ]; do sleep 0.02; done"
+
+
+@pytest.fixture(params=["direct", "code mode", "claude"])
+def approved(request, chat):
+    """Gives the step that runs a command with access to a folder outside the workspace."""
+    (outside := chat.folder / "outside").mkdir()
+    access = {"file_system": {"write": [str(outside)]}}
+    if request.param == "claude":
+        request.getfixturevalue("claude")
+    elif request.param == "code mode":
+        chat.configure_codex(model=None)
+
+    def step(command, wait_ms=250):
+        direct = shell(command, ask="Build", additional_permissions=access, yield_time_ms=wait_ms)
+        if request.param != "code mode":
+            return direct
+        return code(f"text(await tools.exec_command({direct.parts[0]['arguments']}))")
+
+    return step
+
+
+async def start(chat, step):
+    chat.model.will(step, final("Started."))
+    asked = chat.post("Build")
+    await chat.press("Allow")
+    return await chat.turn_of(asked)
+
+
+def background(chat):
+    return audit(chat.home.database, chat.clock.now()).background
+
+
+async def test_it_is_reported_when_it_ends(chat, approved):
+    turn = await start(chat, approved(f"{WAIT}; echo built-$((6*7)) | tee ../outside/log"))
+    await chat.flush()
+    assert [row.turn_id for row in chat.rows("SELECT turn_id FROM background_commands")] == [
+        turn.id
+    ]
+    chat.model.will(final("Built."))
+    (chat.workspace / "go").touch()
+    await chat.receives("Built.")
+    assert "built-42" in chat.model.last.news and (chat.folder / "outside/log").exists()
+    await chat.settle()
+    assert background(chat) == {"finished": 1}
+
+
+@pytest.mark.parametrize("how", ["/stop", "button"])
+async def test_jobs_lists_it_and_it_can_be_ended(chat, approved, running, how):
+    await start(chat, approved("sleep 3017"))
+    await chat.until(lambda: running("3017"), "the command to start")
+    await chat.send("/jobs")
+    assert "sleep 3017" in chat.texts[-1]
+    await (chat.press("Cancel command 1") if how == "button" else chat.send(how))
+    await chat.until(lambda: not running("3017"), "the command to end")
+    await chat.settle()
+    assert background(chat) == {"closed": 1}
+
+
+async def test_it_is_still_known_after_new(chat, approved, running):
+    await start(chat, approved("sleep 3017"))
+    await chat.until(lambda: running("3017"), "the command to start")
+    await chat.send("/new")
+    await chat.send("/jobs")
+    assert "sleep 3017" in chat.texts[-1]
+    await chat.send("/stop")
+    await chat.until(lambda: not running("3017"), "the command to end")
+
+
+async def test_stop_ends_it_while_the_model_still_waits_for_it(chat, approved, running):
+    chat.model.will(approved("sleep 3017", wait_ms=30_000))
+    chat.post("Build")
+    await chat.press("Allow")
+    await chat.until(lambda: running("3017"), "the command to start")
+    await chat.send("/stop")
+    await chat.until(lambda: not running("3017"), "the command to end")
