@@ -35,6 +35,7 @@ class ScriptedModel(LoopbackServer):
         self.count = 0  # of requests, kept or not
         self.played: list[Step] = []
         self.problems: list[str] = []
+        self.catalog: list[Json] | None = None  # what Codex gets when it asks for the models
         self._keep = keep_requests
         self._scripts: dict[Condition | None, deque[Step | Responder | Gate]] = {}
         self._fruitless: tuple[str, list[str], Step] | None = None
@@ -81,6 +82,8 @@ class ScriptedModel(LoopbackServer):
             )
 
     async def _serve(self, http: web.Request) -> web.StreamResponse:
+        if http.path.endswith("/models") and self.catalog is not None:
+            return web.json_response({"models": self.catalog})
         is_messages = http.path.endswith("/messages")
         if http.method != "POST" or not (is_messages or http.path.endswith("/responses")):
             return web.json_response({}, status=404)

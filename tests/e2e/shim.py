@@ -1,4 +1,4 @@
-"""Stands between Lastword and the real Codex, and delays, drops or garbles chosen lines."""
+"""Stands between Lastword and the real Codex, and delays, drops, refuses or garbles lines."""
 
 import json
 import os
@@ -35,6 +35,9 @@ def inwards():
                 print(method, file=log)
         if plan.get("poison") and plan["poison"].encode() in line:
             codex.kill()
+        elif plan.get("refuse", {}).get(method):  # each of these errors answers one call
+            refusal = {"id": message["id"], "error": {"message": plan["refuse"][method].pop(0)}}
+            write(sys.stdout.buffer, json.dumps(refusal).encode() + b"\n")
         elif method in plan.get("delay", {}):
             later(plan["delay"][method], codex.stdin, line)
         elif method not in plan.get("drop", []):

@@ -4,29 +4,39 @@ import asyncio
 from functools import partial
 from typing import Any
 
-from runtime.agents.codex import failures, mending, shapes
+from runtime.agents.codex import failures, login_change, mending, shapes
 from runtime.agents.codex.rpc import Gone
 from runtime.agents.codex.server import Server, Thread
 from runtime.agents.codex.threads import Threads
 from runtime.protocols.agent import AgentError, Setup
+from runtime.support.clock import Clock
 
 _INTERRUPTS = 20
 
 
-async def compact(threads: Threads, thread: Thread, setup: Setup) -> Thread:
+async def compact(threads: Threads, thread: Thread, setup: Setup, clock: Clock) -> Thread:
     """The thread that was compacted: this one, or a mended copy. Raises `AgentError`."""
-    if not (error := await _compact(threads.server, thread)):
+    if not (error := await _compact(threads.server, thread, clock)):
         return thread
     async for trial in mending.trials(threads, thread, setup, error, None, worked=False):
-        if not await _compact(threads.server, trial):
+        if not await _compact(threads.server, trial, clock):
             trial.seed = ""
             return trial
         threads.discard(trial)
     raise AgentError(failures.failure(error).detail)
 
 
-async def _compact(server: Server, thread: Thread) -> shapes.TurnError | None:
+async def _compact(server: Server, thread: Thread, clock: Clock) -> shapes.TurnError | None:
     """The error, if it fails."""
+    for retry in range(1, login_change.RETRIES + 1):
+        error = await _try_once(server, thread)
+        if not (error and login_change.caused(error["message"])):
+            return error
+        await clock.wait(login_change.wait_s(retry))
+    return await _try_once(server, thread)
+
+
+async def _try_once(server: Server, thread: Thread) -> shapes.TurnError | None:
     done = thread.next_ending = asyncio.Future[shapes.Turn]()
     ends: list[asyncio.Future[Any]] = [done, server.reading]
     ended = partial(asyncio.wait, ends, return_when=asyncio.FIRST_COMPLETED)

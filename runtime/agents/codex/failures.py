@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from enum import Enum, auto
 
-from runtime.agents.codex import shapes
+from runtime.agents.codex import login_change, shapes
 from runtime.agents.codex.relay.rewrites import UNMERGEABLE
 from runtime.protocols.agent import Failure, Trouble
 from runtime.support.text import literal, sentence
@@ -32,7 +32,8 @@ _WORDS = {
     Trouble.RATE_LIMIT: r"rate limit|too many requests",
     Trouble.CONTEXT_FULL: r"context (length|window|size)|prompt is too long",
     Trouble.LOGIN: r"(invalid|incorrect) api key|authentication error|token expired",
-    Trouble.UNKNOWN_MODEL: r"\bmodel (\S+ )?(not found|does not exist)",
+    Trouble.UNKNOWN_MODEL: r"\bmodel (\S+ )?(not found|does not exist)"
+    r"|\bthe \S+ model is not supported",
     Trouble.SERVER: r"server (had an )?error|overloaded",
 }
 _CUT = "stream disconnected before completion: "  # also before an error that came in the stream
@@ -62,6 +63,8 @@ def failure(error: shapes.TurnError, *, will_retry: bool = False) -> Failure:
 def blame(error: shapes.TurnError) -> Blame:
     code, detail = _opened(error)
     trouble, info = _trouble(error, code, detail), error.get("codexErrorInfo")
+    if login_change.caused(detail):
+        return Blame.NOT
     if trouble in (Trouble.SERVER, Trouble.UNREACHABLE):
         return Blame.PERHAPS
     if trouble is Trouble.CONTEXT_FULL:

@@ -8,13 +8,13 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 
 from runtime.agents.codex import shapes, wire
-from runtime.agents.codex.failures import Blame, blame
+from runtime.agents.codex.failures import Blame, blame, failure
 from runtime.agents.codex.history import History
 from runtime.agents.codex.server import Thread
 from runtime.agents.codex.shapes import Json
 from runtime.agents.codex.threads import Threads
 from runtime.agents.line import Line
-from runtime.protocols.agent import Setup
+from runtime.protocols.agent import Setup, Trouble
 
 
 async def trials(
@@ -48,6 +48,20 @@ async def trials(
     if line and again and cause is not Blame.PERHAPS:
         seed = "\n".join(filter(None, [await line.transcript(), threads.note("mended_afresh")]))
         yield await threads.open(setup, History(), seed)
+
+
+def names_unknown_model(error: shapes.TurnError) -> bool:
+    return failure(error).trouble is Trouble.UNKNOWN_MODEL
+
+
+async def without_previous_model(
+    threads: Threads, thread: Thread, setup: Setup
+) -> AsyncIterator[Thread]:
+    """Yield a whole copy, for a thread that cannot leave a model that the provider refuses.
+
+    When the model changes, Codex may first compact the thread with the previous one.
+    """
+    yield await threads.open(setup, await threads.history(thread), thread.seed)
 
 
 async def _blame_before(threads: Threads, thread: Thread) -> Blame:

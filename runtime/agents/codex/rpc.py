@@ -9,10 +9,11 @@ import signal
 from asyncio import Future
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
-from runtime.agents.codex import wire
+from runtime.agents.codex import login_change, wire
 from runtime.agents.codex.shapes import Json
 from runtime.support import foreign_json
 from runtime.support.secrets import scrub
@@ -35,6 +36,13 @@ class Gone(Exception):
     """Codex has exited."""
 
 
+@dataclass
+class _PendingCall:
+    request: Params
+    answer: Future[object]
+    retries: int = 0
+
+
 class Rpc:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self.pid = process.pid
@@ -42,7 +50,7 @@ class Rpc:
         self.complaint = ""  # the end of its standard error
         self._process = process
         self._ids = itertools.count(1)
-        self._calls: dict[int, Future[object]] = {}
+        self._calls: dict[int, _PendingCall] = {}
         self._stderr = asyncio.create_task(self._read_stderr())
 
     @property
@@ -81,8 +89,10 @@ class Rpc:
         if self.gone:
             answer.set_exception(Gone())
             return answer
-        number = self.tell(method, params)
-        self._calls[number] = answer
+        number = next(self._ids)
+        request = {"id": number, "method": method, "params": params}
+        self._calls[number] = _PendingCall(request, answer)
+        self.write(request)
         overdue = loop.call_later(within_s or CALL_S, self.kill, f"it did not answer {method}")
 
         def forget(_: object) -> None:
@@ -92,11 +102,9 @@ class Rpc:
         answer.add_done_callback(forget)
         return answer
 
-    def tell(self, method: str, params: Params) -> int:
+    def tell(self, method: str, params: Params) -> None:
         """A call that leaves at once, and whose answer does not matter."""
-        number = next(self._ids)
-        self.write({"id": number, "method": method, "params": params})
-        return number
+        self.write({"id": next(self._ids), "method": method, "params": params})
 
     def answer(self, request: wire.Message, result: Params) -> None:
         self.write({"id": request.id, "result": result})
@@ -120,22 +128,31 @@ class Rpc:
                     log.exception("A line from Codex was skipped.")
         finally:
             self.gone = True
-            for answer in self._calls.values():
-                if not answer.done():
-                    answer.set_exception(Gone())
+            for call in self._calls.values():
+                if not call.answer.done():
+                    call.answer.set_exception(Gone())
 
     def _take(self, message: Json, hear: Callable[[wire.Message], None]) -> None:
         if "method" in message:
             kind = wire.MESSAGES.get(method := message["method"], wire.Message)
             hear(kind(method, message.get("params") or {}, message.get("id")))
-        elif (answer := self._calls.get(message["id"])) and not answer.done():
+        elif (call := self._calls.get(message["id"])) and not call.answer.done():
             match message:
                 case {"result": result}:
-                    answer.set_result(result)
+                    call.answer.set_result(result)
                 case {"error": {"message": str(why)}}:
-                    answer.set_exception(RpcError(scrub(why)))
+                    self._refused(call, why)
                 case _:
-                    answer.set_exception(RpcError("Codex's answer made no sense"))
+                    call.answer.set_exception(RpcError("Codex's answer made no sense"))
+
+    def _refused(self, call: _PendingCall, why: str) -> None:
+        if not login_change.caused(why) or call.retries == login_change.RETRIES:
+            call.answer.set_exception(RpcError(scrub(why)))
+            return
+        call.retries += 1
+        wait = login_change.wait_s(call.retries)
+        retry = asyncio.get_running_loop().call_later(wait, self.write, call.request)
+        call.answer.add_done_callback(lambda _: retry.cancel())
 
     def kill(self, why: str) -> None:
         if not self.gone:

@@ -8,6 +8,7 @@ from functools import partial
 from runtime.agents.codex import (
     failures,
     items,
+    login_change,
     marks,
     mending,
     release_hook,
@@ -159,14 +160,17 @@ class CodexRun:
         ending = await self._take_turn(server, thread, note)
         if not self._error or self._aborted or self._released_at:
             return ending
-        trials = mending.trials(
-            threads, thread, setup, self._error, self._line, worked=self._worked
-        )
+        if self.compacting and mending.names_unknown_model(self._error):
+            trials = mending.without_previous_model(threads, thread, setup)
+        else:
+            trials = mending.trials(
+                threads, thread, setup, self._error, self._line, worked=self._worked
+            )
         async for trial in trials:
             self._on_trial, self._worked = True, False
             second_ending = await self._take_turn(server, trial, note)
             if self._worked or not (second_ending.failure or self._aborted):
-                log.warning("The provider refused a thread's history, so a part is left out.")
+                log.warning("The provider refused a thread, so a mended copy replaces it.")
                 self._announce()
                 return second_ending
             threads.discard(trial)
@@ -175,11 +179,33 @@ class CodexRun:
         return ending
 
     async def _take_turn(self, server: Server, thread: Thread, note: str) -> Ended:
-        model, effort = await server.choose(self._setup.model, self._setup.effort)
+        """Retry, in the same thread, a turn that failed on a login change or a stale model list."""
+        ending = await self._try_turn(server, thread, note)
+        for retry in range(1, login_change.RETRIES + 1):
+            if not ending.failure or self._aborted or self._released_at:
+                break
+            if login_change.caused(ending.failure.detail):
+                await self._clock.wait(login_change.wait_s(retry))
+            elif not await self._has_new_default(server, ending.failure):
+                break
+            ending = await self._try_turn(server, thread, "" if self._worked else note)
+        return ending
+
+    async def _has_new_default(self, server: Server, failure: Failure) -> bool:
+        """Whether the provider refused a model that only a stale list named as the default."""
+        if failure.trouble is not agent.Trouble.UNKNOWN_MODEL:
+            return False
+        await server.models(fresh=True)
+        model, _ = await server.choose(self._setup.model, self._setup.effort)
+        return model not in ("", self._thread.model)
+
+    async def _try_turn(self, server: Server, thread: Thread, note: str) -> Ended:
+        model, effort = await server.choose(self._setup.model, self._setup.effort, thread.model)
         if self._aborted:
             return Ended()
         self._thread, self._turn, self._ending = thread, "", None
         self._unsent, self._unechoed = [*self._given], set()
+        self._steps.clear()  # Codex never completes the step in which an earlier try failed
         self._opened = agent.Opened(thread.id, model or thread.model, self._was_held)
         # A moved history has no marks until its first message. A crash before then moves it again.
         if not (self._on_trial or (thread.inherited and thread.seed)):

@@ -79,6 +79,11 @@ def bounded(*counts: int) -> Usage:
     return Usage(*(min(max(each, 0), _MOST_TOKENS) for each in counts))
 
 
+def _find(models: list[shapes.Model], name: str | None) -> shapes.Model | None:
+    """Return the model of that name, or without a name the default one."""
+    return next((m for m in models if (m["id"] == name if name else m["isDefault"])), None)
+
+
 class Server:
     def __init__(self, rpc: Rpc, sandbox: Sandbox, foreign: Callable[[], str]) -> None:
         self.rpc = rpc
@@ -152,9 +157,13 @@ class Server:
         except LastwordError as error:
             raise RpcError(str(error)) from None
 
-    async def models(self) -> list[shapes.Model]:
-        """The hidden ones too."""
-        if not self._models:
+    async def models(self, *, fresh: bool = False) -> list[shapes.Model]:
+        """The hidden ones too.
+
+        Until Codex has fetched the account's list, it gives a bundled one. Asking may make it wait
+        for the provider, so the last answer is reused unless the caller needs a `fresh` one.
+        """
+        if fresh or not self._models:
             listing = await self.rpc.call(wire.MODEL_LIST, {"limit": 200, "includeHidden": True})
             self._models = listing["data"]
         return self._models
@@ -175,15 +184,22 @@ class Server:
             return False
         return all(each["id"] != model for each in await self.models())
 
-    async def choose(self, model: str | None, effort: str | None) -> tuple[str, str | None]:
-        """With Codex's defaults spelt out, since a thread would keep its last choice."""
+    async def choose(
+        self, model: str | None, effort: str | None, current: str = ""
+    ) -> tuple[str, str | None]:
+        """With Codex's defaults spelt out, since a thread would keep its last choice.
+
+        `current` is the thread's model. Only a fresh list may move the thread to another default.
+        """
         if not model:
             model, effort = self.config.get("model"), self.config.get("model_reasoning_effort")
         if model and effort:
             return model, effort
-        for each in await self.models():
-            if each["id"] == model or (each["isDefault"] and not model):
-                return each["id"], effort or each["defaultReasoningEffort"]
+        found = _find(await self.models(), model)
+        if not model and current and found and found["id"] != current:
+            found = _find(await self.models(fresh=True), None)
+        if found:
+            return found["id"], effort or found["defaultReasoningEffort"]
         return model or "", effort
 
     async def probe(self) -> None:

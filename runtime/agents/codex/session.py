@@ -82,7 +82,8 @@ class CodexSession:
                 threads = self.threads(await self.codex.reachable())
                 if not (thread := await threads.resume(setup, 0, busy=self.busy(setup.thread))):
                     raise AgentError(_HELD if threads.found_held else _LOST)
-                if (mended := await compaction.compact(threads, thread, setup)) is not thread:
+                mended = await compaction.compact(threads, thread, setup, self.codex.clock)
+                if mended is not thread:
                     line.tell(Opened(mended.id, mended.model))
         finally:
             self._rest()

@@ -131,7 +131,7 @@ class Supervisor:
 
     async def models(self) -> Sequence[Model]:
         try:
-            listed = await (await self.reachable()).models()
+            listed = await (await self.reachable()).models(fresh=True)
         except (Gone, RpcError) as error:
             cause = str(error) or "it exited"
             raise AgentError(f"Codex cannot list its models: {cause}.") from None

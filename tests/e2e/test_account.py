@@ -1,0 +1,138 @@
+"""The account behind Codex: its login changes, its models differ, and its provider sets limits."""
+
+import base64
+import json
+import subprocess
+from datetime import UTC, datetime
+
+import pytest
+from codex_cli_bin import bundled_codex_path
+
+from lastword.testing import Gate, final, hang, prose, provider_error, shell
+
+UNAVAILABLE = "failed to load configuration: application network policy is unavailable"
+ACCOUNTS_MODEL = "gpt-5.5"
+
+
+def log_in(chat):
+    """With a made-up ChatGPT plan."""
+    account = "made-up-account"
+    plan = {"chatgpt_plan_type": "plus", "chatgpt_user_id": account, "chatgpt_account_id": account}
+    claims = json.dumps({"https://api.openai.com/auth": plan, "exp": 2**32}).encode()
+    token = f"e30.{base64.urlsafe_b64encode(claims).decode().rstrip('=')}.x"
+    tokens = {"id_token": token, "access_token": token, "refresh_token": "made-up-refresh-token"}
+    login = {"tokens": tokens | {"account_id": account}}
+    login["last_refresh"] = datetime.now(UTC).isoformat()
+    (chat.codex_home / "auth.json").write_text(json.dumps(login))
+
+
+@pytest.fixture
+def plan(chat):
+    """Codex uses a ChatGPT login and its default model. The scripted model is its whole backend."""
+    log_in(chat)
+    provider = {"mock": {"requires_openai_auth": True}}
+    chat.configure_codex(model=None, chatgpt_base_url=chat.model.url, model_providers=provider)
+
+
+# A new login
+
+
+def cut_off_by_a_login(chat):
+    """A step whose request stays open until Codex notices the new login, and cuts it off."""
+    chat.configure_codex(chatgpt_base_url=chat.model.url)
+
+    def step(request):
+        log_in(chat)
+        return hang()
+
+    return step
+
+
+@pytest.mark.slow
+async def test_a_turn_goes_on_when_the_login_changes_under_it(chat):
+    chat.model.will(shell("echo ran >> count"), cut_off_by_a_login(chat), final("Done."))
+    assert (await chat.send("Count once")).outcome == "answered"
+    request = chat.model.last
+    assert chat.texts == ["Done."]
+    assert (request.text.count("Count once"), len(request.results)) == (1, 1)
+    assert request.thread == chat.model.requests[0].thread
+
+
+@pytest.mark.slow
+async def test_a_compaction_goes_on_when_the_login_changes_under_it(chat):
+    chat.model.will(final("Hi."), cut_off_by_a_login(chat), prose("THE SUMMARY"))
+    await chat.send("Hello")
+    await chat.send("/compact")
+    await chat.receives("Compacted.")
+
+
+@pytest.mark.parametrize("method", ["config/read", "thread/start", "turn/start"])
+async def test_a_call_that_codex_refuses_during_a_login_is_made_again(chat, shim, method):
+    shim(refuse={method: [UNAVAILABLE]})
+    chat.model.will(final("Hi."))
+    assert (await chat.send("Hello")).outcome == "answered"
+
+
+@pytest.mark.slow
+async def test_a_refusal_that_lasts_ends_in_a_notice(chat, shim):
+    shim(refuse={"turn/start": [UNAVAILABLE] * 100})
+    assert (await chat.send("Hello")).outcome == "failed"
+    assert "network policy is unavailable" in chat.texts[0]
+
+
+# A stale list of models
+
+
+@pytest.fixture
+def catalog(chat, plan):
+    """The account's list, which has one model. Until the test serves it, Codex has its own."""
+    command = [bundled_codex_path(), "debug", "models", "--bundled"]
+    bundled = subprocess.run(command, env=chat.env, capture_output=True, check=True).stdout
+    chat.model.respond = refuse_other_models
+    return [model for model in json.loads(bundled)["models"] if model["slug"] == ACCOUNTS_MODEL]
+
+
+def refuse_other_models(request):
+    if request.model == ACCOUNTS_MODEL:
+        return prose("THE SUMMARY") if "compaction" in kind_of(request) else final("Hi.")
+    words = f"The '{request.model}' model is not supported when using Codex with a ChatGPT account."
+    return provider_error(400, words)
+
+
+def kind_of(request):
+    return json.loads(request.headers["x-codex-turn-metadata"])["request_kind"]
+
+
+async def test_the_notice_points_to_model_which_reads_the_list_again(chat, catalog):
+    assert (await chat.send("Hello")).outcome == "failed"
+    assert "/model" in chat.texts[0] and "/new" not in chat.texts[0]
+    chat.model.catalog = catalog
+    await chat.send("/model")
+    assert [*chat.messages[-1].buttons] == [ACCOUNTS_MODEL, "Default"]
+
+
+async def test_a_new_thread_keeps_the_default_that_codex_gave_it(chat, catalog):
+    await chat.send("/model")
+    chat.model.catalog = catalog
+    assert (await chat.send("Hello")).outcome == "answered"
+    assert [request.model for request in chat.model.requests] == [ACCOUNTS_MODEL]
+
+
+async def test_a_turn_that_is_refused_its_model_moves_to_the_accounts_default(chat, catalog):
+    chat.model.will(gate := Gate(), refuse_other_models)
+    asked = chat.post("Hello")
+    await gate.reached()
+    chat.model.catalog = catalog
+    gate.open()
+    assert (await chat.turn_of(asked)).outcome == "answered"
+    assert chat.texts == ["Hi."] and chat.model.last.text.count(">Hello<") == 1
+
+
+async def test_model_leaves_a_model_that_is_refused_even_for_a_compaction(chat, catalog):
+    chat.model.will(final("Noted."))
+    await chat.send("The word is heron")
+    assert (await chat.send("Hello")).outcome == "failed"
+    await chat.send(f"/model {ACCOUNTS_MODEL}")
+    for text in ("Again", "Once more"):
+        assert (await chat.send(text)).outcome == "answered"
+    assert [chat.model.last.text.count(text) for text in ("is heron", ">Again<")] == [1, 1]
