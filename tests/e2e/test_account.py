@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 from codex_cli_bin import bundled_codex_path
 
-from lastword.testing import Gate, final, hang, prose, provider_error, shell
+from lastword.testing import Gate, Step, final, hang, prose, provider_error, shell, together, tokens
 
 UNAVAILABLE = "failed to load configuration: application network policy is unavailable"
 ACCOUNTS_MODEL = "gpt-5.5"
@@ -136,3 +136,23 @@ async def test_model_leaves_a_model_that_is_refused_even_for_a_compaction(chat, 
     for text in ("Again", "Once more"):
         assert (await chat.send(text)).outcome == "answered"
     assert [chat.model.last.text.count(text) for text in ("is heron", ">Again<")] == [1, 1]
+
+
+# Tokens
+
+
+@pytest.mark.parametrize("provider", ["OpenAI", "mock"], ids=["by the provider", "by Codex"])
+@pytest.mark.parametrize("command", ["/model gpt-6.1-sol", "/compact"])
+async def test_a_compactions_tokens_are_counted_once(chat, provider, command):
+    def respond(request):
+        if kind_of(request) != "compaction":
+            return together(final("Hi."), tokens(1000))
+        sealed = Step("compact", ({"type": "compaction", "encrypted_content": "SEALED"},))
+        return together(sealed if provider == "OpenAI" else prose("SUMMARY"), tokens(70_000))
+
+    chat.configure_codex(model="gpt-5.5", model_providers={"mock": {"name": provider}})
+    chat.model.respond = respond
+    for text in ("Hello", command, "Again", "/usage"):
+        await chat.send(text)
+        await chat.settle()
+    assert "72,000 tokens in, 30 out" in chat.texts[-1] and "Today: 72,030" in chat.texts[-1]

@@ -1,15 +1,19 @@
 """Has Codex replace a thread's history with a summary."""
 
 import asyncio
+import logging
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from runtime.agents.codex import failures, login_change, mending, shapes
-from runtime.agents.codex.rpc import Gone
+from runtime.agents.codex import failures, history, login_change, mending, shapes, wire
+from runtime.agents.codex.rpc import Gone, RpcError
 from runtime.agents.codex.server import Server, Thread
 from runtime.agents.codex.threads import Threads
-from runtime.protocols.agent import AgentError, Setup
+from runtime.protocols.agent import AgentError, Setup, Usage
 from runtime.support.clock import Clock
+
+log = logging.getLogger(__name__)
 
 _INTERRUPTS = 20
 
@@ -24,6 +28,17 @@ async def compact(threads: Threads, thread: Thread, setup: Setup, clock: Clock) 
             return trial
         threads.discard(trial)
     raise AgentError(failures.failure(error).detail)
+
+
+async def read_usage(server: Server, thread: Thread, turn: str) -> Usage | None:
+    """Return what the turn's last compaction cost, from the thread's file."""
+    try:
+        found = await server.rpc.call(wire.THREAD_READ, {"threadId": thread.id})
+        file = Path(found["thread"]["path"])
+        return await asyncio.to_thread(history.spent_on_compaction, file, turn)
+    except (Gone, RpcError, OSError) as error:
+        log.warning("A compaction's tokens are not counted: %r", error)
+        return None
 
 
 async def _compact(server: Server, thread: Thread, clock: Clock) -> shapes.TurnError | None:

@@ -45,8 +45,25 @@ def spent(path: Path, root_turn: str) -> list[Usage]:
         match record:
             case {"type": "token_usage_record", "payload": {"root_turn_id": root, "usage": usage}}:
                 if root == root_turn:
-                    found.append(bounded(*(usage[each.name] for each in fields(Usage))))
+                    found.append(_usage(usage))
     return found
+
+
+def spent_on_compaction(path: Path, turn: str) -> Usage | None:
+    """Return the usage of that turn's last compaction. Raises `OSError`."""
+    found = None
+    for record in _records(path):
+        match record:
+            case {"type": "compacted", "payload": dict(compaction)}:
+                last = compaction.get("latest_token_usage_record") or {}
+                # If the provider reported no usage, the record is that of an earlier request.
+                is_own = last.get("response_id") == compaction.get("compaction_response_id")
+                found = _usage(last["usage"]) if is_own and last.get("turn_id") == turn else None
+    return found
+
+
+def _usage(counts: Json) -> Usage:
+    return bounded(*(counts[count.name] for count in fields(Usage)))
 
 
 def has_plain_tools(path: Path) -> bool:

@@ -44,7 +44,8 @@ class Thread:
     file: Path = Path()
     title: str = ""
     next_ending: asyncio.Future[shapes.Turn] | None = None  # of a turn that no run attends
-    _tokens: int = 0
+    tokens: int = 0  # the total that Codex last reported
+    tokens_before_compaction: int = 0
 
     def opened_as(self, opened: shapes.ThreadStartResponse) -> None:
         self.model, self.effort = opened["model"], opened["reasoningEffort"]
@@ -69,8 +70,8 @@ class Thread:
     def spent(self, update: wire.TokensUsed) -> Usage | None:
         """None if Codex repeats itself, as it does after a resume and after compaction."""
         total, last = update.params["tokenUsage"]["total"], update.params["tokenUsage"]["last"]
-        before, self._tokens = self._tokens, total["inputTokens"] + total["outputTokens"]
-        if update.turn not in self.roots or self._tokens <= before:
+        before, self.tokens = self.tokens, total["inputTokens"] + total["outputTokens"]
+        if update.turn not in self.roots or self.tokens <= before:
             return None
         return bounded(last["inputTokens"], last["cachedInputTokens"], last["outputTokens"])
 

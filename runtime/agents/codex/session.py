@@ -58,6 +58,7 @@ class CodexSession:
         self._reports = reports
         self._server: Server | None = None
         self._background = Background(conversation, reports)
+        self._charging: set[asyncio.Task[None]] = set()
         self._run: Bound | None = None
         self._last_run = ""
         self._turn = 0
@@ -85,6 +86,7 @@ class CodexSession:
                 mended = await compaction.compact(threads, thread, setup, self.codex.clock)
                 if mended is not thread:
                     line.tell(Opened(mended.id, mended.model))
+                await self._settle()
         finally:
             self._rest()
 
@@ -131,7 +133,7 @@ class CodexSession:
                 for thread, message in early:
                     self._hear(thread, message)
             yield
-            await self._background.wait_for_lookups()
+            await self._settle()
         finally:
             self._run = None
             self._report_late()
@@ -197,13 +199,34 @@ class CodexSession:
                 item = message.params["item"]
                 if item["type"] == "commandExecution":
                     self._background.started(thread, message.turn, item)
+                elif item["type"] == "contextCompaction":
+                    thread.tokens_before_compaction = thread.tokens
             case wire.ItemCompleted():
                 item = message.params["item"]
                 if item["type"] == "userMessage":
                     thread.inputs |= marks.named_in(item["clientId"])
                     thread.seed = ""
+                elif item["type"] == "contextCompaction":
+                    self._compacted(thread, message.turn or "")
                 elif item["type"] == "commandExecution" and self._background.finished(thread, item):
                     self._ended_late(message.turn)
+
+    def _compacted(self, thread: Thread, turn: str) -> None:
+        """Codex reports no usage for a compaction that the provider does, as OpenAI does."""
+        if self._server and thread.tokens == thread.tokens_before_compaction:
+            task = self.codex.tasks.spawn(self._charge_compaction(self._server, thread, turn))
+            self._charging.add(task)
+            task.add_done_callback(self._charging.discard)
+
+    async def _charge_compaction(self, server: Server, thread: Thread, turn: str) -> None:
+        if usage := await compaction.read_usage(server, thread, turn):
+            self._reports.send(Charged(self._conversation, usage))
+
+    async def _settle(self) -> None:
+        """Finish the reports that the engine must attribute to the work that is ending."""
+        await self._background.wait_for_lookups()
+        if self._charging:
+            await asyncio.wait(self._charging)
 
     def _between_steps(self, thread: Thread, turn: str | None) -> None:
         """The model waits for no command just now, so what it has not read can be taken from it."""
