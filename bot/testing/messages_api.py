@@ -99,7 +99,9 @@ async def play(step: Step, request: Request, http: web.Request) -> web.StreamRes
                 await flush()
                 drop(http)
             case HttpError(status, error):
-                return _error(status, error.get("type"), error["message"])
+                refusal = _error(status, error.get("type"), error["message"])
+                refusal.headers.update(error_headers(error))
+                return refusal
             case {"type": "response.failed", "response": {"error": error}}:
                 return _error(400, error["code"], error["message"])
             case dict():
@@ -122,6 +124,11 @@ def _counts(usage: Json | None) -> Json:
         "cache_read_input_tokens": cached,
         "output_tokens": usage["output_tokens"],
     }
+
+
+def error_headers(error: Json) -> dict[str, str]:
+    """`provider_error(429, retry_after=60)` also sends that header, in either API."""
+    return {"Retry-After": str(error["retry_after"])} if "retry_after" in error else {}
 
 
 def _error(status: int, kind: str | None, text: str) -> web.Response:

@@ -172,7 +172,10 @@ class ScriptedModel(LoopbackServer):
                     await flush()
                     drop(http)
                 case HttpError():
-                    return web.json_response({"error": part.error}, status=part.status)
+                    headers = messages_api.error_headers(part.error)
+                    return web.json_response(
+                        {"error": part.error}, status=part.status, headers=headers
+                    )
                 case Tokens():
                     usage = part.usage
                 case _:

@@ -156,3 +156,45 @@ async def test_a_compactions_tokens_are_counted_once(chat, provider, command):
         await chat.send(text)
         await chat.settle()
     assert "72,000 tokens in, 30 out" in chat.texts[-1] and "Today: 72,030" in chat.texts[-1]
+
+
+# Retry-After
+
+
+async def test_a_rate_limit_is_told_with_no_invented_time(chat, either):
+    chat.model.will(provider_error(429, "Slow down.", retry_after=7200))
+    await chat.send("Hello")
+    assert "limiting requests" in chat.texts[0] and "minute" not in chat.texts[0]
+
+
+async def test_a_time_in_the_providers_words_is_passed_on(chat, either):
+    kind = 429 if either == "claude" else "rate_limit_exceeded"
+    chat.model.will(provider_error(kind, "Please try again in 2 hours."))
+    await chat.send("Hello")
+    assert "limiting requests" in chat.texts[0] and "in 2 hours" in chat.texts[0]
+
+
+async def test_codex_waiting_out_a_long_retry_after_is_not_called_a_stall(chat):
+    chat.configure_codex(model_providers={"mock": {"stream_max_retries": 5}})  # as by default
+    chat.model.will(provider_error(429, retry_after=7200))
+    asked = chat.post("Hello")
+    await chat.until(lambda: chat.model.count)
+    await chat.until(lambda: chat.rows("SELECT 1 FROM turn_events WHERE kind = 'model.error'"))
+    chat.clock.elapse(300)
+    assert (await chat.turn_of(asked)).outcome == "failed"
+    assert "limiting requests" in chat.texts[0] and "after 5 min" in chat.texts[0]
+    chat.model.will(final("Back."))
+    assert (await chat.send("Again")).outcome == "answered"
+
+
+async def test_a_short_retry_after_does_not_limit_the_request_that_follows(chat):
+    chat.configure_codex(model_providers={"mock": {"stream_max_retries": 5}})
+    chat.model.will(provider_error(429, retry_after=0), gate := Gate(), final("Hi."))
+    asked = chat.post("Hello")
+    await gate.reached()
+    server = await chat.app.agent.connected()
+    await server.probe()  # all that Codex said before the request has now been read
+    chat.clock.elapse(400)
+    await server.probe()
+    gate.open()
+    assert (await chat.turn_of(asked)).outcome == "answered"

@@ -28,6 +28,7 @@ from runtime.protocols import agent
 from runtime.protocols.agent import Died, Ended, Failure, Input, Reply, Setup, Start, Usage
 from runtime.support.secrets import scrub_json
 from runtime.support.text import sentence
+from runtime.support.times import span
 from runtime.turn.notices import BUG
 
 log = logging.getLogger(__name__)
@@ -70,7 +71,8 @@ class CodexRun:
         self._interrupted_at: float | None = None
         self._intact = True
         self._aborted = False
-        self._faulty = False
+        self._failure: Failure | None = None  # why this run itself has interrupted the turn
+        self._retry: tuple[float, agent.Trouble] | None = None  # since when Codex waits, and why
         self._worked = False  # the model has answered a request
         self._reasoning: set[str] = set()  # threads
         self._error: shapes.TurnError | None = None
@@ -260,8 +262,23 @@ class CodexRun:
                     self._interrupt()
             elif self._unsent and not self._steering and self._thread.active == self._turn:
                 self._steer(server)
+            if self._retry and wait is None:
+                wait = self._limit_retry_wait(*self._retry)
             await self._clock.wait(wait, self._wake)
         return self._ending
+
+    def _limit_retry_wait(self, since: float, trouble: agent.Trouble) -> float:
+        """Return how much longer Codex may wait to retry. When that time is up, end the turn.
+
+        Codex obeys a provider's `Retry-After` silently, even one of hours. Without this, the chat
+        would be told of a stall.
+        """
+        patience = self._codex.stall_timeout_s / 2
+        if (left := since + patience - self._clock.steady()) <= 0:
+            cause = f"Codex was still waiting to retry after {span(patience)}"
+            self._failure = Failure(trouble, cause)
+            self._interrupt()
+        return left
 
     def _steer(self, server: Server) -> None:
         """Without waiting for Codex's answer, which must not hold up the turn's end."""
@@ -339,6 +356,8 @@ class CodexRun:
     def hear(self, message: wire.Message, usage: Usage | None) -> None:
         assert self._server
         notify, compacting = self._line.tell, self.compacting
+        if isinstance(message, wire.HookStarted | wire.TokensUsed | wire.TurnCompleted):
+            self._retry = None
         match message:
             case wire.TokensUsed() if not compacting:
                 if self._released_at:
@@ -364,7 +383,10 @@ class CodexRun:
                 if self._released_at:
                     self._interrupt()
                 self._count_without_hook()
-                notify(failures.failure(report["error"], will_retry=report["willRetry"]))
+                notify(failed := failures.failure(report["error"], will_retry=report["willRetry"]))
+                if failed.will_retry and self._server.trust:  # only the hook shows the next try
+                    self._retry = (self._clock.steady(), failed.trouble)
+                    self._wake.set()
             case wire.ToolCall(params=params) if not self._aborted:
                 self._responded()
                 self._prose.more_follows()
@@ -382,7 +404,7 @@ class CodexRun:
             case wire.TurnCompleted():
                 error = self._error = message.params["turn"]["error"]
                 self._prose.ends(whole=message.params["turn"]["status"] == "completed")
-                failure = FAULT if self._faulty else failures.failure(error) if error else None
+                failure = self._failure or (failures.failure(error) if error else None)
                 self._ending = Ended(failure, self._intact)
                 self._wake.set()
         self.hear_helper(message)
@@ -417,7 +439,7 @@ class CodexRun:
 
     def fail(self, *, ended: bool) -> None:
         """Something that Codex said could not be taken in."""
-        self._faulty = True
+        self._failure = FAULT
         self._interrupt()
         if ended:
             self._ending = self._ending or Ended(FAULT, self._intact)
