@@ -17,7 +17,7 @@ def validate(news: News, order: Start | Request | None) -> News:
 
     `order` began the exchange that the news is about. Raises `InvalidNews`.
     """
-    kind = type(news)
+    kind: type = type(news)
     if (
         isinstance(order, Start)
         and isinstance(news, LastNews)
