@@ -88,7 +88,8 @@ def as_command(function: Function, name: str, *, timeout_s: float, role: str) ->
             f"{what} cannot be given {needed[0]}. What follows its name is in context.arguments."
         )
     call = partial(_call, function, context_name, arguments={})
-    return BotCommand(name, description, call, timeout_s, _role(role, what))
+    cancellable = inspect.iscoroutinefunction(function)
+    return BotCommand(name, description, call, timeout_s, _role(role, what), cancellable)
 
 
 class _WithoutTitles(GenerateJsonSchema):

@@ -166,6 +166,7 @@ class Engine:
                 outbox,
                 store,
                 clock,
+                tasks,
                 lambda: self.inbox.conversations.values(),
                 choose_agent,
             ),
@@ -254,6 +255,7 @@ def _handlers(
     outbox: Outbox,
     store: Store,
     clock: Clock,
+    tasks: Tasks,
     everyone: Callable[[], Iterable[Conversation]],
     choose_agent: Handler,
 ) -> Mapping[str, Handler]:
@@ -293,5 +295,6 @@ def _handlers(
         "reload": partial(control.reload, read_again=bot.reload),
     }
     return built_in | {
-        each.name: partial(own.run, command=each, store=store, clock=clock) for each in bot.commands
+        each.name: partial(own.run, command=each, store=store, clock=clock, tasks=tasks)
+        for each in bot.commands
     }

@@ -13,7 +13,7 @@ import logging
 import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 
@@ -57,6 +57,7 @@ class _Running:
     task: asyncio.Task[None] = field(init=False)
     began: bool = False
     announced: bool = False  # the chat was told that it is still running
+    left_behind: bool = False  # the model ended the turn without its result
     result: ToolResult | None = None
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -122,10 +123,9 @@ class ToolRuns:
                 self._end(running, CallOutcome.FAILED, self._told(False, "after_release"))
 
     def leave_running(self) -> None:
-        """Let the calls of an answered turn finish, and tell the chat of each."""
+        """Let the calls of an answered turn finish, and tell the chat of any that fails."""
         for running in self._running.values():
-            if not running.record.repeatable:
-                self._announce(running)
+            running.left_behind = True
 
     def _remember(self, record: CallRecord | None) -> None:
         if record:
@@ -178,13 +178,14 @@ class ToolRuns:
         try:
             timeout_s = work.timeout_s if work.cancellable else None
             result = await guarded(what, start, timeout_s, self._clock)
-        except TimedOut as fault:
-            self._leave_in_doubt(running, self._told(False, "tool_fault", fault=fault))
-            return
         except Fault as fault:
             result = self._told(False, "tool_fault", fault=fault)
+            result = replace(result, in_doubt=isinstance(fault, TimedOut))
+        if result.in_doubt:
+            self._leave_in_doubt(running, result)
+            return
         self._end(running, CallOutcome.RETURNED if result.ok else CallOutcome.FAILED, result)
-        if running.announced:
+        if running.announced or (running.left_behind and not result.ok):
             self._say(notices.tool_ended(record.name, ok=result.ok))
 
     def _end(self, running: _Running, outcome: CallOutcome, result: ToolResult) -> None:

@@ -108,7 +108,9 @@ class Sources:
             reply = await source.connection.call(tool, call.arguments or {})
             return tools.result(reply, self._wording)
         except (ConnectionClosedError, TimeoutError):
-            return self._failure("unanswered", source=source.name)
+            return ToolResult(
+                False, self._wording("sources.unanswered", source=source.name), in_doubt=True
+            )
         except Exception as error:
             if not isinstance(error, MCPError | ValueError):  # refused, or a malformed reply
                 log.exception("Source %s: the call of %s failed.", source.name, call.name)

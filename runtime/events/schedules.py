@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Mapping
 from datetime import datetime, tzinfo
 
@@ -43,9 +44,16 @@ class Schedules:
     async def run(self) -> None:
         """Until cancelled."""
         async with asyncio.TaskGroup() as tasks:
-            for schedule in self._schedules:
+            for schedule in sorted(self._schedules, key=self._first_due):
                 tasks.create_task(self._keep_following(schedule))
             await asyncio.Future()
+
+    def _first_due(self, schedule: "Schedule") -> float:
+        """Return a time by which those that downtime made overdue are put in order."""
+        try:
+            return schedule.after(self._memos.get(schedule.key)["since"]).timestamp()
+        except Exception:  # it has never run, or `_follow` will log what is wrong
+            return math.inf
 
     async def _keep_following(self, schedule: "Schedule") -> None:
         while True:

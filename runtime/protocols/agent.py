@@ -34,6 +34,7 @@ class ToolResult:
     ok: bool
     text: str
     images: tuple[str, ...] = ()  # data URLs
+    in_doubt: bool = False  # the call was sent and got no answer, so it may have taken effect
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,6 +47,7 @@ class BotCommand:
     call: Callable[[Context], Awaitable[str]]  # gives Markdown
     timeout_s: float
     role: Role
+    cancellable: bool = True  # as for a tool
 
 
 @dataclass(frozen=True, slots=True)

@@ -72,6 +72,14 @@ async def test_a_reply_and_a_skip_in_one_response_both_take_effect(chat, tmp_pat
     assert ({turn.outcome for turn in turns}, chat.texts) == ({"silent"}, [])
 
 
+async def test_a_call_that_its_source_never_answered_is_not_made_again(chat, tmp_path):
+    chat.use_fake_agent()
+    chat.configure(sources={"peers": bare(tmp_path)})
+    chat.model.will(do(exit=True), do(exit=True), final("I am not sure."))
+    await chat.send("Tell the peer")
+    assert chat.model.last.news.startswith("Not run") and "may or may not" in chat.texts[0]
+
+
 async def test_two_agents_that_keep_one_turn_going_reach_the_cap(chat, tmp_path):
     def answer(request):
         if "ping</channel>" not in request.news:

@@ -146,3 +146,17 @@ def test_bad_settings_are_named(options, cause):
     daily = ScheduleOptions(**{"cron": "0 9 * * *", "prompt": "Report."} | options)
     with pytest.raises(LastwordError, match=f"schedules.daily.*{cause}"):
         schedules.Schedules({"daily": daily}, lambda: None, Inbox(), memos(), Clock())
+
+
+async def test_overdue_schedules_fire_in_the_order_of_their_times():
+    bench = Bench("", "2026-06-01T08:00+02:00")
+    options = {
+        f"at{hour}": ScheduleOptions(cron=f"0 {hour} * * *", timezone="Europe/Berlin", prompt="Go.")
+        for hour in (11, 9, 10)
+    }
+    for hours_down in (0, 5):
+        await bench.advance(hours_down)
+        service = schedules.Schedules(options, lambda: OWNER, bench.inbox, bench.memos, bench)
+        async with running(service):
+            await bench.advance()
+    assert [due[6:11] for due in bench.fired] == ["09:00", "10:00", "11:00"]

@@ -198,6 +198,46 @@ async def test_the_chat_hears_how_a_plain_function_ends(chat, bot, cause, fails)
     assert (outcomes(chat), findings(chat)) == (["failed" if fails else "returned"], [])
 
 
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_call_that_outlasts_the_answer_is_told_of_only_if_it_fails(chat, bot, fails):
+    gate = Gate()
+
+    @bot.tool
+    async def refund(order: str):
+        """Pay money back."""
+        await gate.pass_through()
+        if fails:
+            raise KeyError(order)
+
+    chat.model.will(REFUND, final("It is on its way."))
+    asked = chat.post("Refund A-17")
+    await gate.reached()
+    await chat.crash_agent()
+    await chat.turn_of(asked)
+    gate.open()
+    await chat.until(lambda: outcomes(chat) != [None])
+    await chat.settle()
+    assert chat.texts[1:] == [notices.tool_ended("refund", ok=False)] * fails
+
+
+async def test_the_chat_gets_the_answer_of_a_plain_command_that_outlasts_its_time(chat, bot):
+    began, may_end = threading.Event(), threading.Event()
+
+    @bot.command(timeout_s=100)
+    def export():
+        """Export the orders."""
+        began.set()
+        may_end.wait()
+        return "Exported."
+
+    chat.post("/export")
+    await chat.until(began.is_set)
+    chat.clock.elapse(100)
+    await chat.receives("is still running")
+    may_end.set()
+    await chat.receives("Exported.")
+
+
 async def test_a_turn_that_restarts_the_bot_is_given_up_and_the_model_is_told(chat):
     chat.model.respond = lambda request: hang()
     chat.post("Restart yourself")

@@ -1,18 +1,24 @@
 """The commands that a bot adds."""
 
+import asyncio
+import logging
 from dataclasses import replace
 from functools import partial
 
 from runtime.conversation.conversation import Conversation
 from runtime.conversation.tool_runs import idempotency_key
-from runtime.protocols.extensions import BotCommand
+from runtime.protocols.extensions import BotCommand, Context
+from runtime.protocols.messages import Send
 from runtime.store.records import Item
 from runtime.store.store import Store
 from runtime.support import limits
 from runtime.support.clock import Clock
 from runtime.support.guard import Fault, guarded
 from runtime.support.secrets import scrub
+from runtime.support.tasks import Tasks
 from runtime.support.text import literal
+
+log = logging.getLogger(__name__)
 
 
 async def run(
@@ -23,6 +29,7 @@ async def run(
     command: BotCommand,
     store: Store,
     clock: Clock,
+    tasks: Tasks,
 ) -> str:
     """At most once: what it does may not be safe to repeat, and it may be what crashed the bot."""
     name = literal(f"/{command.name}")
@@ -32,9 +39,31 @@ async def run(
     store.begin(item)
     await store.commit()
     key = idempotency_key(store.memos, item, command.name)
-    work = partial(command.call, replace(context, arguments=arguments, idempotency_key=key))
+    context = replace(context, arguments=arguments, idempotency_key=key)
+    if command.cancellable:
+        return await _call(command, context, command.timeout_s, clock)
+    call, over = tasks.spawn(_call(command, context, None, clock)), asyncio.Event()
+    call.add_done_callback(lambda _: over.set())
+    if await clock.wait(command.timeout_s, over):
+        return str(await call)
+    log.error("The command /%s did not finish within %g s.", command.name, command.timeout_s)
+
+    async def follow_up() -> None:
+        conversation.say(Send(f"{name}, which was still running, has ended.\n\n{await call}"))
+
+    tasks.spawn(follow_up())
+    return (
+        f"{name} did not finish within {command.timeout_s:g} s. It is still running, and may yet "
+        "take effect. I will say how it ends."
+    )
+
+
+async def _call(
+    command: BotCommand, context: Context, timeout_s: float | None, clock: Clock
+) -> str:
+    name, work = literal(f"/{command.name}"), partial(command.call, context)
     try:
-        text = scrub(await guarded(f"The command /{command.name}", work, command.timeout_s, clock))
+        text = scrub(await guarded(f"The command /{command.name}", work, timeout_s, clock))
     except Fault as fault:
         return f"{name} failed: it {fault}. The bot's log has the details."
     if len(text) > limits.SEND_CHARS:
