@@ -18,6 +18,7 @@ from runtime.store.decisions import Replaced
 from runtime.support.errors import LastwordError
 from runtime.support.home import RESTORED, Home
 
+from .. import sandboxing, settings
 from . import archive
 
 _UNUSED_CONFIG = "config.from-backup.toml"
@@ -43,6 +44,34 @@ def default_path(home: Home, *, full: bool) -> Path:
     numbers = chain([""], (f"-{number}" for number in count(2)))
     paths = (home.backups / f"lastword-{_now()}{number}{suffix}" for number in numbers)
     return next(path for path in paths if not os.path.lexists(path))
+
+
+def require_hidden(target: Path, database: Path, home: Home, *, full: bool) -> None:
+    """Refuse a place for a backup that the agent's commands can read with no further approval."""
+    real = Path(os.path.realpath(target))
+    if real.is_relative_to(home.path):
+        return  # This needs no settings, so it works even if they are broken.
+    way_out = f"give no path to write into {home.backups}"
+    try:
+        folders = _agents_folders(database, home)
+    except LastwordError as error:
+        raise LastwordError(
+            f"Cannot tell whether the agent can read {real}, so nothing was written. "
+            f"Correct the settings, or {way_out}. {error}"
+        ) from None
+    if any(map(real.is_relative_to, folders)):
+        holds = "everyone's chats" + (" and the bot's secrets" if full else "")
+        raise LastwordError(
+            f"The agent can read files in {real.parent}, and a backup holds {holds}, so nothing "
+            f"was written. Name another folder, or {way_out}."
+        )
+
+
+def _agents_folders(database: Path, home: Home) -> list[Path]:
+    """Return the folders in which the agent works, whatever the sandbox's mode."""
+    worked_in = backup.workspaces(database)  # `lastword chat` can work in any folder
+    policy = sandboxing.build(settings.load(home.config), home, os.environ, worked_in).policy
+    return [*policy.workspaces, policy.branches, *policy.writable]
 
 
 def write(database: Path, target: Path, *, full: tuple[Home, Path] | None = None) -> None:

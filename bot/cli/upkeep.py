@@ -45,10 +45,11 @@ def backup(
     home, source = Home.from_environment(), database_path(database)
     require_file(source)
     path = path or backups.default_path(home, full=full)
+    backups.require_hidden(path, source, home, full=full)
     backups.write(source, path, full=(home, _codex_home()) if full else None)
     typer.echo(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB).")
     if full:
-        typer.echo("It holds the secrets in your config. Move it to no place that the agent reads.")
+        typer.echo("It holds the secrets in your config. Keep it where the agent cannot read it.")
 
 
 @commands.command()

@@ -75,6 +75,14 @@ def revive(backup: Path, copy: Path, *, replacing: Path) -> decisions.Replaced:
     return decisions.carry_over(replacing, copy)
 
 
+def workspaces(database: Path) -> list[Path]:
+    """Return the folders of this machine in which turns have worked, as far as that can be read."""
+    with suppress(LastwordError), visit(database) as db:
+        named = map(Path, filter(None, db.exec(select(TurnRow.workspace).distinct())))
+        return [folder for folder in named if folder.is_absolute() and folder.is_dir()]
+    return []
+
+
 def threads(database: Path) -> list[str]:
     is_current = schema.check(database)
     with visit(database) as db:

@@ -75,6 +75,41 @@ def test_with_no_path_a_backup_goes_into_the_home(records, lastword, options, su
     assert "saved" in lastword("turns")
 
 
+@pytest.mark.parametrize("sandbox", ["workspace", "off"])
+def test_a_place_that_the_agent_can_read_is_refused(
+    records, lastword, tmp_path, monkeypatch, sandbox
+):
+    places = ["workspace", "project", "writable", "chat"]
+    for name in (*places, "elsewhere"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "link").symlink_to("workspace")
+    records.turn(workspace=str(tmp_path / "chat"))
+    Home(records.path.parent).config.write_text(
+        f'[projects]\nsite = "{tmp_path}/project"\n[agent]\nworkspace = "{tmp_path}/workspace"\n'
+        f'writable = ["{tmp_path}/writable"]\n'
+        f'sandbox = "{sandbox}"\n'
+    )
+    monkeypatch.chdir(tmp_path)
+
+    for place in (*places, "link"):
+        with pytest.raises(LastwordError, match=r"The agent can read .*everyone's chats, so"):
+            lastword("backup", f"{place}/monday")
+        assert [*(tmp_path / place).iterdir()] == []
+    with pytest.raises(LastwordError, match=r"The agent can read .*the bot's secrets, so"):
+        lastword("backup", "--full", "workspace/monday")
+
+    assert "Wrote" in lastword("backup", "elsewhere/monday")
+
+
+def test_with_broken_settings_a_backup_goes_only_into_the_home(records, lastword, tmp_path):
+    Home(records.path.parent).config.write_text("[agent")
+
+    with pytest.raises(LastwordError, match=r"Cannot tell whether .* give no path .*config\.toml"):
+        lastword("backup", tmp_path / "monday")
+
+    assert not (tmp_path / "monday").exists() and "Wrote" in lastword("backup")
+
+
 def test_a_backup_overwrites_nothing_and_leaves_no_half_file(records, tmp_path):
     with pytest.raises(LastwordError, match="already exists"):
         backup(records.path, records.path)
