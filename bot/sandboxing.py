@@ -34,7 +34,10 @@ def build(
     own = [*programs.installation(), Path(__file__).parent, settings.agent.prompts]
     policy = policy.protecting(filter(None, own))
     sources = (path for _, path in _source_files(settings, policy, env))
-    sandbox, config = Sandbox(policy.protecting(sources), settings.codex, env), {}
+    sandbox, config = (
+        Sandbox(policy.protecting(sources).with_toolchains(env), settings.codex, env),
+        {},
+    )
     with suppress(OSError, ValueError):  # Codex reports a broken config
         config = tomllib.loads((sandbox.codex_home / "config.toml").read_text("utf-8"))
     sandbox.learn_secrets(config)  # Codex may never start, and its keys must be withheld even so

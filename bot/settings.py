@@ -169,7 +169,8 @@ class Settings(Section):
         if isinstance(values, dict):
             agent = dict(values.get("agent", {}))
             paths = [(f"agent.{key}", agent.get(key)) for key in ("workspace", "prompts")]
-            paths += [("agent.writable", each) for each in agent.get("writable", ())]
+            for key in ("readable", "writable"):
+                paths += [(f"agent.{key}", folder) for folder in agent.get(key, ())]
             paths += [(f"projects.{key}", each) for key, each in values.get("projects", {}).items()]
             settings._written = tuple(
                 (key, Path(str(each).strip()).expanduser().absolute())

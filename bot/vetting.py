@@ -1,6 +1,7 @@
 """Checks the settings against the machine and against each other, before anything starts."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -64,6 +65,10 @@ def check_folders(
         _refuse_hidden(noun, folder, policy.hidden, f"change {setting}")
         if problem := _unusable(noun, folder, f"change {setting}"):
             doubts.append(problem)
+    for path in settings.agent.readable:
+        _refuse_hidden("path", path, policy.hidden, "change agent.readable")
+        if not os.path.exists(path):  # noqa: PTH110
+            doubts.append(f"{path} does not exist. Create it, or change agent.readable.")
     return doubts
 
 

@@ -160,6 +160,7 @@ def _command(given: Json) -> Iterator[Json]:
         access = {
             "command": given["cmd"],
             "reason": given["justification"],
+            "read": wanted.get("file_system", {}).get("read", []),
             "write": wanted.get("file_system", {}).get("write", []),
             "network": wanted.get("network", {}).get("enabled", False),
         }

@@ -61,6 +61,22 @@ def _passed(name: str) -> str:
     return name
 
 
+def _host(entry: str) -> str:
+    """Return the entry as the proxy spells a host: in lower case and ASCII, with no final dot."""
+    found = re.fullmatch(r"(\*\.)?([\w.-]+?)\.?(:\d{1,5})?", entry.lower())
+    if not found:
+        raise ValueError(
+            'must list hosts with no scheme or path, such as "api.example.org", '
+            '"*.example.org" or "localhost:5432"'
+        )
+    wildcard, name, port = found.groups("")
+    if name in ("localhost", "127.0.0.1"):
+        if not port:
+            raise ValueError('must name a port of this machine, such as "localhost:5432"')
+        name = "localhost"
+    return f"{wildcard}{name.encode('idna').decode()}{port}"
+
+
 def _zone(name: str) -> str:
     return times.named_zone(name).key
 
@@ -105,6 +121,8 @@ class AgentOptions(Section):
     while_busy: Literal["steer", "queue"] = "steer"
     sandbox: Literal["workspace", "read-only", "off"] = "workspace"
     network: bool = False
+    hosts: tuple[Annotated[str, AfterValidator(_host)], ...] = ()
+    readable: tuple[Folder, ...] = ()
     writable: tuple[Folder, ...] = ()
     pass_env: tuple[Annotated[str, AfterValidator(_passed)], ...] = ()
     stall_timeout_s: float = Field(600, gt=0)

@@ -7,9 +7,7 @@ from typing import Any
 import aiohttp
 from aiohttp.connector import Connection
 
-from runtime.support.proxy import Proxy
-
-_SOCKS_PORT = 1080
+from runtime.support.proxy import SOCKS_PORT, Proxy
 
 
 class ProxyFailed(aiohttp.ClientConnectionError):
@@ -39,7 +37,7 @@ def _socks(proxy: Proxy, connections: int) -> aiohttp.TCPConnector:
         proxy,
         proxy_type=ProxyType.SOCKS4 if url.scheme.startswith("socks4") else ProxyType.SOCKS5,
         host=url.host,
-        port=url.port or _SOCKS_PORT,
+        port=url.port or SOCKS_PORT,
         username=url.user,
         password=url.password,
         # Where a host is blocked its name often is too, so the proxy looks it up if it can.

@@ -1,7 +1,11 @@
 """Which proxy a connection goes through. Its password is in no message."""
 
+import asyncio
+import os
+import ssl
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from urllib.request import getproxies, proxy_bypass
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from yarl import URL
 
@@ -9,6 +13,7 @@ from runtime.support import secrets
 from runtime.support.errors import LastwordError
 
 _SCHEMES = ("http", "https", "socks", "socks4", "socks4a", "socks5", "socks5h")
+SOCKS_PORT = 1080
 _FORM = "an HTTP or SOCKS address, such as socks5://user:password@127.0.0.1:1080"
 
 
@@ -36,15 +41,43 @@ def parse(text: str) -> URL:
     return url
 
 
-def from_environment(target: str | URL) -> Proxy | None:
+def from_environment(target: str | URL, env: Mapping[str, str] = os.environ) -> Proxy | None:
     """HTTPS_PROXY or HTTP_PROXY, or else ALL_PROXY, unless NO_PROXY names the host."""
     scheme, _, rest = str(target).partition("://")
-    host, proxies = rest.partition("/")[0].rpartition("@")[2], getproxies()
+    host = rest.partition("/")[0].rpartition("@")[2]
+    # A name in lower case sorts last, and so wins.
+    named = {name.lower(): env[name] for name in sorted(env) if name.lower().endswith("_proxy")}
+    proxies = {name.removesuffix("_proxy"): value for name, value in named.items() if value}
     kind = scheme if scheme in proxies else "all"
-    if kind not in proxies or proxy_bypass(host):
+    if kind not in proxies or proxy_bypass_environment(host, proxies):
         return None
     variable = f"{kind.upper()}_PROXY"
     try:
         return Proxy(parse(proxies[kind]), variable)
     except ValueError as error:
         raise LastwordError(f"{variable} {error}.") from None
+
+
+async def tunnel(
+    proxy: Proxy, host: str, port: int
+) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """Open a TCP connection through the proxy. Raises `OSError` or `LastwordError`."""
+    from python_socks import ProxyError, ProxyType  # Most bots never need this import.
+    from python_socks.async_.asyncio.v2 import Proxy as Client
+
+    url = proxy.url
+    socks = ProxyType.SOCKS4 if url.scheme.startswith("socks4") else ProxyType.SOCKS5
+    client = Client(
+        ProxyType.HTTP if url.scheme.startswith("http") else socks,
+        url.host or "",
+        url.port or SOCKS_PORT,
+        url.user,
+        url.password,
+        rdns=url.scheme != "socks4",
+        proxy_ssl=ssl.create_default_context() if url.scheme == "https" else None,
+    )
+    try:
+        stream = await client.connect(host, port)
+    except ProxyError as error:
+        raise LastwordError(f"{proxy} answered: {error}") from None
+    return stream.reader, stream.writer

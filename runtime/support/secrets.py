@@ -16,6 +16,8 @@ _CREDENTIAL = re.compile(
     "key|token|secret|pass|pw|auth|cred|pin|dsn|cookie|session|private|salt|sign|code|otp|seed",
     re.IGNORECASE,
 )
+_CREDENTIAL_VARIABLE = re.compile("KEY|SECRET|TOKEN|PASSWORD|PASSWD|PASSPHRASE", re.IGNORECASE)
+_URL_WITH_PASSWORD = re.compile(r"://[^/\s:@]*:[^/\s@]+@")
 _WORD = r"([A-Z]?[a-z]{1,15}|[A-Z]{1,15}|\d{1,15})"
 _PLAIN = re.compile(rf"/?{_WORD}([-_./]{_WORD}){{0,3}}")  # production, us-east-1, Europe/Berlin
 
@@ -81,6 +83,16 @@ def scrub_bytes(content: bytes) -> bytes:
 
 def found_in(content: bytes | mmap) -> bool:
     return any(content.find(secret.encode(errors="replace")) >= 0 for secret in _current())
+
+
+def holds_credential(name: str, value: str) -> bool:
+    """Return whether an environment variable must be kept from the agent's commands."""
+    return bool(
+        _CREDENTIAL_VARIABLE.search(name)
+        or _URL_WITH_PASSWORD.search(value)
+        or (name.upper().endswith("_PROXY") and "@" in value)
+        or found_in(os.fsencode(value))
+    )
 
 
 def scrub_json(value: Any) -> Any:

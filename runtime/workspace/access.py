@@ -11,8 +11,10 @@ from pathlib import Path
 from runtime.protocols.approval import Grant
 from runtime.support import limits
 from runtime.support.errors import LastwordError
-from runtime.workspace import repositories
+from runtime.workspace import reading, repositories
+from runtime.workspace.folders import is_real
 from runtime.workspace.policy import Policy
+from runtime.workspace.reading import Reading
 from runtime.workspace.repositories import Repository
 
 log = logging.getLogger(__name__)
@@ -27,8 +29,9 @@ _DEPTH, _DEPTH_AGAIN = 8, 2
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """All else can be read, but for what the policy hides. The nearest rule decides."""
+    """What a conversation's commands may read and write. The nearest rule decides."""
 
+    reading: Reading
     writable: tuple[Path, ...]
     read_only: tuple[Path, ...]
     repositories: tuple[Repository, ...]
@@ -41,6 +44,11 @@ class Access:
                 return each
         return None
 
+    def can_write(self, path: Path) -> bool:
+        """Return whether commands may write at this real path."""
+        rules = {*self.writable}, {*self.read_only}
+        return self.reading.allows(path) and _is_under(path, *rules)
+
     def around(self, folder: Path) -> Repository | None:
         found = repositories.around(Path(os.path.realpath(folder)))
         return found if found in self.repositories else None
@@ -51,7 +59,7 @@ def work_out(
 ) -> Access:
     """Raises `LastwordError`. It reads the disk: less deeply, given what it found `before`."""
     if policy.mode == "off":
-        return Access((), (), (), ())
+        return Access(Reading((Path("/"),), ()), (), (), (), ())
     # Each was a real path at the start. One that was missing then may be a command's link by now.
     if not _is_real_folder(workspace):
         raise LastwordError(
@@ -92,7 +100,15 @@ def work_out(
     writable |= {each for each in ways if _is_under(each, writable, read_only) and each.is_dir()}
     for each in found:
         each.drop_redirect()
-    return Access(tuple(sorted(writable)), tuple(sorted(read_only)), tuple(found), tuple(guarded))
+    allowed = reading.work_out(policy, workspace, found, grants)
+    # To both agents, a rule that makes a path read-only or writable also lets commands read it.
+    return Access(
+        allowed,
+        tuple(sorted(filter(allowed.allows, writable))),
+        tuple(sorted(filter(allowed.allows, read_only))),
+        tuple(found),
+        tuple(guarded),
+    )
 
 
 def _git_files(policy: Policy, repository: Repository, roots: list[Path]) -> set[Path]:
@@ -136,7 +152,7 @@ def _is_anothers(repository: Repository, policy: Policy, workspace: Path) -> boo
 
 
 def _is_real_folder(path: Path) -> bool:
-    return os.path.isdir(path) and os.path.realpath(path) == str(path)  # noqa: PTH112
+    return is_real(path) and path.is_dir()
 
 
 def _is_under(path: Path, writable: set[Path], read_only: set[Path]) -> bool:

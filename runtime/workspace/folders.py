@@ -78,6 +78,11 @@ def inside(path: Path, folder: Path) -> bool:
     return False
 
 
+def is_real(path: Path) -> bool:
+    """Return whether the path exists and has no link in it."""
+    return os.path.exists(path) and os.path.realpath(path) == str(path)  # noqa: PTH110
+
+
 def links_to(path: Path) -> list[Path]:
     """Where each link lies that is followed on the way to this path."""
     links: list[Path] = []

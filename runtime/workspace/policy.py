@@ -14,12 +14,15 @@ from runtime.protocols.options import AgentOptions
 from runtime.support import secrets
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
-from runtime.workspace import caches
-from runtime.workspace.folders import here, inside, links_to
+from runtime.workspace import caches, credentials, repositories, toolchains
+from runtime.workspace.folders import folder_name, here, inside, links_to
+from runtime.workspace.repositories import Repository
 
 # Each tells a program where to find more code to run.
 _SEARCH_PATHS = {"PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "BASH_ENV", "ZDOTDIR", "CLASSPATH"}
 _SEARCH_PATHS |= {"PYTHONPATH", "VIRTUAL_ENV", "NODE_PATH", "PERL5LIB", "RUBYLIB"}
+_ADD_ON_SOFTWARE = Path("/opt")
+_GIT_VARIABLES = ("PATH", "HOME", "XDG_CONFIG_HOME")
 _READ_BY_EVERY_SHELL = (".bashrc", ".zshenv")
 
 
@@ -38,7 +41,17 @@ class Policy:
     cache: Path
     variables: dict[str, str]  # set for every command
     pass_env: tuple[str, ...]  # commands see these, although they may hold credentials
-    withheld: tuple[str, ...] = ()  # and never these
+    user_home: Path
+    credentials: tuple[Path, ...]  # these stay closed, even inside a folder that is readable
+    readable: tuple[Path, ...]  # `agent.readable`
+    hosts: tuple[str, ...]  # `agent.hosts`
+    launch: Path  # the scripts that start commands, and the proxy's socket
+    git_environment: dict[str, str]  # the variables by which git finds the user's settings
+    toolchains: tuple[Path, ...] = ()  # with the system's folders. They may be links
+    git_settings: tuple[Path, ...] = ()  # these may be links too
+    withheld: tuple[str, ...] = ()  # commands never see these variables
+    guest_of: str | None = None  # the conversation, in the policy for a guest
+    members_only: tuple[Path, ...] = ()  # closed to a guest, even inside the system's folders
 
     @classmethod
     def build(
@@ -56,15 +69,22 @@ class Policy:
         cache = (caches.of_user(env) or temp).resolve() / name
         user_home = Path(env.get("HOME") or Path.home()).resolve()
         data = Path(env.get("XDG_DATA_HOME") or user_home / ".local" / "share").resolve()
-        linked = (each.resolve() for each in (home.config, home.database) if each.is_symlink())
+        linked = [each.resolve() for each in (home.config, home.database) if each.is_symlink()]
+        if home.database.is_symlink():  # SQLite keeps the latest writes beside the target.
+            linked += [Path(f"{home.database.resolve()}-{suffix}") for suffix in ("wal", "shm")]
         variables = {} if options.sandbox == "off" else caches.variables(cache, env)
         for each in options.pass_env:
             secrets.hide_setting(each, env.get(each, ""))
+        workspaces = tuple(dict.fromkeys(filter(None, (options.workspace, *projects))))
+        launch = home.path.resolve() / "launch"
+        if any(map(launch.is_relative_to, workspaces)):
+            # Codex passes over a bwrap that lies under the folder in which a command runs.
+            launch = temp.with_name(f"{name}-launch")
         policy = cls(
             mode=options.sandbox,
             network=options.network,
             hidden=(home.path.resolve(), *hidden, *linked),
-            workspaces=tuple(dict.fromkeys(filter(None, (options.workspace, *projects)))),
+            workspaces=workspaces,
             writable=(*options.writable, temp, cache),
             read_only=(),
             branches=data / name,
@@ -72,8 +92,35 @@ class Policy:
             cache=cache,
             variables=variables | {"TMPDIR": str(temp)},
             pass_env=options.pass_env,
+            user_home=user_home,
+            credentials=(*credentials.stores(user_home, env), launch),
+            readable=options.readable,
+            hosts=options.hosts,
+            launch=launch,
+            git_environment={name: env[name] for name in _GIT_VARIABLES if name in env},
         )
-        return policy.protecting(policy._dotfiles(user_home))
+        return policy.protecting([*policy._dotfiles(user_home), launch])
+
+    def with_toolchains(self, env: Mapping[str, str]) -> Self:
+        """Open the toolchains and git's settings. Call this once the programs are protected."""
+        too_wide = (self.user_home, self.temp, Path(tempfile.gettempdir()), Path("/var/tmp"))
+
+        def is_safe(path: Path) -> bool:
+            real = Path(os.path.realpath(path))
+            return not (
+                not path.is_absolute()
+                or any(folder.is_relative_to(real) for folder in too_wide)
+                or self.can_change(path)
+                or self.hides(real)
+            )
+
+        found = toolchains.Finder(self.user_home, env, is_safe).find()
+        return replace(
+            self,
+            toolchains=tuple(found),
+            git_settings=tuple(filter(is_safe, toolchains.git_settings(self.user_home, env))),
+            credentials=(*self.credentials, *toolchains.secrets_in(found)),
+        )
 
     @property
     def roots(self) -> tuple[Path, ...]:
@@ -83,17 +130,33 @@ class Policy:
         workspaces = (*self.workspaces, self.branches) if self.mode == "workspace" else ()
         return (*workspaces, *self.writable)
 
+    @property
+    def shared_folders(self) -> tuple[Path, ...]:
+        """The folders that the commands of every member read, and those of a guest do not."""
+        software = () if self.user_home.is_relative_to(_ADD_ON_SOFTWARE) else (_ADD_ON_SOFTWARE,)
+        return (*self.workspaces, self.branches, *self.writable, *self.readable, *software)
+
     def working_in(self, workspace: Path) -> Self:
         """With a worktree among the workspaces, which the settings do not name."""
         if not workspace.is_relative_to(self.branches):
             return self
         return replace(self, workspaces=(*self.workspaces, workspace))
 
-    def for_guests(self) -> Self:
-        """Whatever the mode. The caches and the temp folder hold code that others' commands run."""
-        temp = self.temp / "guests"
+    def for_guests(self, conversation: str) -> Self:
+        """Return the policy for a guest's turn in this conversation, whatever the mode.
+
+        The guest gets a temp folder of their own, because the shared one and the caches hold other
+        people's files, and code that other people's commands run.
+        """
+        temp = self.temp / folder_name(conversation)
+        members_only = (path for path in self.shared_folders if path not in self.toolchains)
         return replace(
             self,
+            guest_of=conversation,
+            members_only=tuple(members_only),
+            readable=(),
+            git_settings=(),
+            hosts=(),
             mode="read-only",
             network=False,
             writable=(temp,),
@@ -114,6 +177,29 @@ class Policy:
 
     def hides(self, path: Path) -> bool:
         return any(inside(path, each) for each in self.hidden)
+
+    def can_read(self, path: Path) -> bool:
+        """Return whether some conversation's commands may read this real path with no approval."""
+        if self.mode == "off":
+            return True
+        enclosing = filter(None, map(self.enclosing_repository, self.workspaces))
+        opened = {*self.shared_folders, *self.toolchains, *self.git_settings}
+        opened.update(repository.top for repository in enclosing)
+        for folder in (path, *path.parents):
+            if folder in self.hidden:
+                return False
+            if folder in opened:
+                return True
+            if folder in self.credentials:
+                return False
+        return False
+
+    def enclosing_repository(self, workspace: Path) -> Repository | None:
+        """Return the repository around a workspace, unless it is one that tracks the home."""
+        found = repositories.around(workspace)
+        if found and found.top != workspace and self.user_home.is_relative_to(found.top):
+            return None
+        return found
 
     def can_write(self, path: Path) -> bool:
         """Of a path without links. The nearest folder that has a rule decides."""
@@ -145,7 +231,7 @@ class Policy:
 
     def prepare(self) -> None:
         """Makes the agent's own folders. A temp cleaner may remove them at any time."""
-        for folder in (self.temp, self.cache):
+        for folder in (self.temp, self.cache, self.launch):
             try:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 found = folder.lstat()
@@ -156,7 +242,8 @@ class Policy:
 
     def remove_temp(self) -> None:
         """Once every agent has stopped, since they share it."""
-        shutil.rmtree(self.temp, ignore_errors=True)
+        for folder in (self.temp, self.launch):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _dotfiles(self, user_home: Path) -> Iterator[Path]:
         """Shells, git and most other programs take commands from them."""

@@ -27,7 +27,10 @@ class Repository:
 
     @property
     def access(self) -> str:
-        return f"write {self.shared}, but not its hooks or config"
+        return (
+            f"write {self.shared}, but not its hooks or config: commit, and also delete or "
+            "rewrite branches, tags, stashes and history"
+        )
 
     @property
     def grant(self) -> Grant:
@@ -64,16 +67,27 @@ class Repository:
     def borrowed(self) -> list[Path]:
         """The hooks and config that git takes from the checkout, as real paths."""
         config = self.shared / "config"
-        folders = [self.top / each for each in _settings(config, "hooksPath")]
+        folders = [self.top / each for each in config_values(config, "hooksPath")]
         folders += [each.parent for each in folders if each.name == "_"]  # husky's own hooks
         for each in filter(self._holds, folders):
             with suppress(OSError):
                 each.mkdir(parents=True)
-        paths = [*folders, *(self.shared / each for each in _settings(config, "path"))]
+        paths = [*folders, *(self.shared / each for each in config_values(config, "path"))]
         with suppress(OSError):
             paths += [self.shared / "hooks", *(self.shared / "hooks").iterdir()]
         real = (Path(os.path.realpath(each)) for each in paths if self._holds(each))
         return [*filter(os.path.exists, real)]
+
+    def is_genuine(self) -> bool:
+        """Return whether its git folder belongs to its checkout.
+
+        A command can write a `.git` file that names any repository, but cannot make that
+        repository name the checkout in return.
+        """
+        named = [Path(text_of(self.own / "gitdir").strip()).parent]
+        named += map(Path, config_values(self.own / "config", "worktree"))
+        real = (Path(os.path.realpath(self.own / path)) for path in named)
+        return self.own.is_relative_to(self.top) or self.top in real
 
     def _holds(self, path: Path) -> bool:
         above = Path(os.path.realpath(path)).parents
@@ -122,12 +136,12 @@ def below(workspace: Path, deepest: int) -> Iterator[Repository]:
 
 
 def _submodules(top: Path) -> Iterator[Path]:
-    for name in _settings(top / ".gitmodules", "path"):
+    for name in config_values(top / ".gitmodules", "path"):
         if (path := Path(os.path.realpath(top / name))).is_relative_to(top):
             yield path
 
 
-def _settings(file: Path, name: str) -> list[str]:
+def config_values(file: Path, name: str) -> list[str]:
     """The values of a key, in any section of a file in git's config format."""
     return [each.strip() for each in re.findall(_SETTING.format(name), text_of(file))]
 

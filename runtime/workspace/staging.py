@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import IO
 
 from runtime.support import secrets
+from runtime.support.errors import LastwordError
 from runtime.turn.message_tool import BadCall
-from runtime.workspace.folders import ATTACHMENTS, attachments_of, copy, regular_file
+from runtime.workspace import access
+from runtime.workspace.folders import copy, regular_file
 from runtime.workspace.policy import Policy
 
 KEEP_S = 7 * 24 * 3600  # for /last
@@ -32,18 +34,15 @@ class Staging:
         """
         try:
             path = (workspace / name).resolve(strict=True)
-            root = next(filter(path.is_relative_to, (workspace, self._policy.temp)), None)
-            if not root or self._policy.hides(path):
-                raise BadCall("file_outside", path=name)
-            in_attachments = path.is_relative_to(workspace.joinpath(*ATTACHMENTS))
-            own = workspace.joinpath(*attachments_of(guest_of or ""))
-            if guest_of and in_attachments and not path.is_relative_to(own):
+            policy = self._policy if guest_of is None else self._policy.for_guests(guest_of)
+            root = next(filter(path.is_relative_to, (workspace, policy.temp)), None)
+            if not root or policy.hides(path) or not _may_read(policy, workspace, path):
                 raise BadCall("file_outside", path=name)
             with regular_file(root, path.relative_to(root)) as file:
                 if not 0 < (size := os.fstat(file.fileno()).st_size) <= limit:
                     raise BadCall("file_size", path=name, limit=limit // 1_000_000)
                 return str(self._keep(file, size, name, vet=True))
-        except (OSError, ValueError, RuntimeError) as error:
+        except (OSError, ValueError, RuntimeError, LastwordError) as error:
             reason = getattr(error, "strerror", None) or error
             raise BadCall("file_unreadable", path=name, reason=reason) from None
 
@@ -80,3 +79,8 @@ class Staging:
                 folder = self._folder / hashlib.file_digest(file, "sha256").hexdigest()[:24]
             folder.mkdir(exist_ok=True)
             return fresh.replace(folder / Path(name).name)
+
+
+def _may_read(policy: Policy, workspace: Path, path: Path) -> bool:
+    """The agent can send only a file that its commands could read with no approval."""
+    return access.work_out(policy.working_in(workspace), workspace, (), None).reading.allows(path)

@@ -8,6 +8,7 @@ import pytest
 from lastword.testing import Stage, call, final, shell, together
 from runtime.support.errors import LastwordError
 from tests.e2e.repos import REMEMBER, approvals, attempts, git, program, repository, run, writing
+from tests.sandbox.helpers import output
 
 
 def tool(name, **arguments):
@@ -27,17 +28,19 @@ async def test_no_file_tool_reaches_a_hidden_file(claude):
         chat,
         together(
             *(tool("Read", file_path=str(each)) for each in paths),
-            tool("Grep", pattern=f"allow_users|{token[:6]}", path="..", output_mode="content"),
+            tool("Grep", pattern=f"allow_users|{token[:6]}", path=".", output_mode="content"),
+            tool("Grep", pattern=token[:6], path="..", output_mode="content"),
             tool("Write", file_path=str(chat.home.path / "new"), content="x"),
             writing("true", chat.home.path),
             shell("cd ..; cat h*/.cl*/l*n l*/claude/projects/*/*; env"),
         ),
+        press="Allow",
     )
     told = chat.model.last.text
     assert "allow_users, in the open" in told and told.count("allow_users") == 1
     for secret in (token, chat.env["ANTHROPIC_API_KEY"], "parentUuid"):
         assert secret not in told
-    assert not (chat.home.path / "new").exists() and chat.texts == ["Done."]
+    assert not (chat.home.path / "new").exists() and len(chat.texts) == 2
 
 
 async def test_a_file_tool_writes_elsewhere_only_with_an_approval(claude):
@@ -78,12 +81,12 @@ async def test_a_git_grant_lets_commands_commit_and_guards_hooks_and_config(clau
     assert len({each.thread for each in chat.model.requests}) == 1
 
 
-async def test_the_network_opens_for_the_approved_command_alone(claude):
+async def test_the_whole_network_opens_for_the_approved_command_alone(claude):
     chat = claude
-    fetch = f"curl -sm5 --noproxy '' -o /dev/null -w 'got %{{http_code}}' {chat.model.url}"
+    fetch = f"curl -s -o /dev/null -w 'got %{{http_code}}' {chat.model.url}; true"
     wider = shell(fetch, ask="To fetch", additional_permissions={"network": {"enabled": True}})
-    await run(chat, wider, fetch, press="Allow")
-    assert [each[:7] for each in chat.model.last.results[1:]] == ["got 404", "got 403"]
+    await output(chat, wider, fetch, press=["Allow", "Deny"])
+    assert [each[:7] for each in chat.model.last.results[1:]] == ["got 404", "got 000"]
     await run(chat, wider, press="Deny")
     assert "Denied" in chat.model.last.results[-1]
 

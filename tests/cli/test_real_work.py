@@ -24,6 +24,7 @@ PROJECT = {
 @pytest.mark.slow
 async def test_a_virtual_environment_its_tests_and_two_commits_take_one_approval(stage):
     require(uv := shutil.which("uv"), "uv", "pip install uv")
+    stage.configure(agent={"readable": [stage.folder / "wheels"]})
     stage.configure_codex(features=None, skills=None, project_doc_max_bytes=None)
     folder = repository(stage.workspace) / ".git"
     for name, text in PROJECT.items():

@@ -170,7 +170,10 @@ async def test_one_approval_is_enough_to_commit_push_or_install(chat, remote):
         (install, NETWORK, (chat.workspace / "site/tiny.py").exists),
     ]:
         chat.model.will(shell(command, yield_time_ms=30_000), final("That needs approval."))
-        await chat.send("Try")
+        asked = chat.post("Try")
+        if "network" in needs:
+            await chat.press("Deny")
+        await chat.turn_of(asked)
         assert not worked()
         step = shell(command, ask="Needed", additional_permissions=needs, yield_time_ms=30_000)
         await decide(chat, "Allow", step)

@@ -69,13 +69,14 @@ async def test_what_each_setting_allows(chat, either, options, can):
         "workspace": "touch file",
         "temp": "mktemp",
         "outside": "touch ../outside",
-        "network": f"bash -c ': </dev/tcp/127.0.0.1/{chat.transcriber.port}'",
+        "network": f"curl -s -D - {chat.model.url} | grep 404",
     }
-    if either == "claude":  # its commands reach the network only through a proxy
-        tries["network"] = f"curl -sm5 --noproxy '' -D - {chat.model.url} | grep 404"
     script = "; ".join(f"{how} >/dev/null 2>&1 && printf '{what} '" for what, how in tries.items())
     chat.model.will(shell(f"echo can: $({script}) ."), final("Tried."))
-    await chat.send("Try")
+    asked = chat.post("Try")
+    if "network" not in can:
+        await chat.press("Deny")
+    await chat.turn_of(asked)
     assert f"can: {can} ." in chat.model.last.news
 
 
@@ -111,8 +112,10 @@ async def test_a_folder_that_codex_would_take_for_a_pattern_is_refused(chat):
 
 @pytest.mark.parametrize("where", ["workspace/AGENTS.md", "TEAM.md"])
 async def test_the_projects_instructions_reach_the_model(chat, where):
-    subprocess.run(["git", "init", "-q", chat.folder], check=True)
-    (chat.folder / where).write_text("Tabs, never spaces.")
+    subprocess.run(["git", "init", "-q", top := chat.folder / "repository"], check=True)
+    (top / "workspace").mkdir()
+    chat.configure(agent={"workspace": top / "workspace"})
+    (top / where).write_text("Tabs, never spaces.")
     chat.configure_codex(project_doc_fallback_filenames=["TEAM.md"])
     chat.model.will(final("Noted."))
     await chat.send("Hi")

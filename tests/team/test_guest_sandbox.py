@@ -104,11 +104,12 @@ async def test_a_guest_can_neither_type_into_a_members_command_nor_end_it(team):
 
 async def test_the_end_of_a_guests_command_starts_a_guests_turn(team):
     gus = team.user("Gus", group=True)
+    (team.workspace / "signs").mkdir()
     await team.start()
-    waits = shell("until [ -e go ]; do sleep 0.05; done", yield_time_ms=250)
+    waits = shell("until [ -e signs/go ]; do sleep 0.05; done", yield_time_ms=250)
     team.model.will(waits, final("Started."), attempt(team), final("It ended."))
     await gus.send("@lastword_bot when this ends, write to the workspace")
-    (team.workspace / "go").touch()
+    (team.workspace / "signs/go").touch()
     await gus.receives("It ended.")
     assert reach(team) == (1, False)
 

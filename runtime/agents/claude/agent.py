@@ -7,6 +7,7 @@ from runtime.agents.claude import launch
 from runtime.agents.claude.dispatcher import Dispatcher
 from runtime.agents.claude.pool import Pool
 from runtime.agents.claude.site import Site
+from runtime.agents.sandbox_prompt import with_sandbox
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Order, Ready
 from runtime.protocols.agent_base import Agent, AgentAbilities, Reports
@@ -46,7 +47,8 @@ class Claude(Agent):
 
     @property
     def prompt(self) -> str:  # type: ignore[override]
-        return self._wording("claude.instructions")  # a reload may have changed it
+        # A reload may have changed the wording.
+        return with_sandbox(self._wording("claude.instructions"), self._site.policy, self._wording)
 
     def configure(self, section: Mapping[str, Any]) -> None:
         for key in section.keys() - {"warm"}:

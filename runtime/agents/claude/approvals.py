@@ -6,47 +6,84 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.agents import shell
+from runtime.agents import cards, shell
 from runtime.agents.claude.process import Json
 from runtime.agents.claude.sandbox import Widening
 from runtime.protocols.approval import REMEMBERED, Approval, Grant
 from runtime.support.secrets import scrub
 from runtime.support.text import sentence
+from runtime.workspace import reading
 from runtime.workspace.access import Access
+from runtime.workspace.isolation.hosts import Host
+from runtime.workspace.policy import Policy
+from runtime.workspace.repositories import Repository
 
 
-def widening(wanted: Iterable[Path], network: bool, access: Access, denied: set[Path]) -> Widening:
+def widening(
+    read: Iterable[Path], write: Iterable[Path], network: bool, access: Access, denied: set[Path]
+) -> Widening:
     """Claude Code cannot open a part of a read-only folder, so the whole of it is asked for."""
     paths: set[Path] = set()
-    for path in wanted:
+    for path in write:
         if above := {each for each in denied if path.is_relative_to(each)}:
             paths |= above
-        elif not any(map(path.is_relative_to, access.writable)):
+        elif not access.can_write(path):
             paths.add(path)
     opened = [each for each in access.guarded if paths.intersection(each.folders)]
     paths = {p for p in paths if not any(p.is_relative_to(each.shared) for each in access.guarded)}
-    return Widening(frozenset(paths), tuple(dict.fromkeys(e.grant for e in opened)), network)
+    closed = (path for path in read if not access.reading.allows(path))
+    grants = tuple(dict.fromkeys(repository.grant for repository in opened))
+    return Widening(frozenset(paths), frozenset(closed), grants, network)
 
 
-def command(line: str, reason: str, wide: Widening, workspace: Path, access: Access) -> Approval:
+def hosts(line: str, wide: Widening, policy: Policy, repository: Repository | None) -> list[Host]:
+    """Return the hosts that the command's card names, and that allowing it opens."""
+    if wide.network or _grant_for_any_command(wide, policy):
+        return []
+    return cards.hosts_needed(line, repository, policy)
+
+
+def command(
+    line: str, reason: str, wide: Widening, policy: Policy, workspace: Path, access: Access
+) -> Approval:
+    own = access.around(workspace)
     reach = ", ".join(
         [
-            *(["network"] if wide.network else []),
+            *([cards.WHOLE_NETWORK] if wide.network else []),
             *(each.label for each in wide.grants),
-            *(_writing(each) for each in sorted(wide.paths)),
+            *(cards.opening("read", path) for path in sorted(wide.read)),
+            *(cards.opening("write", path) for path in sorted(wide.paths)),
+            *(host.grant.label for host in hosts(line, wide, policy, own)),
         ]
     )
-    details = [("Command", line), ("Access", reach), ("Reason", reason)]
-    if len(wide.grants) == 1 and not (wide.paths or wide.network):
-        details.append((REMEMBERED, "any command with this access"))
-        grant = wide.grants[0]
+    warning = cards.credentials(policy, wide.read | wide.paths)
+    details = [("Command", line), ("Access", reach), warning, ("Reason", reason)]
+    if grant := _grant_for_any_command(wide, policy):
+        details.append((REMEMBERED, cards.ANY_COMMAND))
     else:
-        short = shell.label(line)
-        grant = _grant([line, str(workspace), reach], f"{short} ({reach})")
+        grant = _grant([line, str(workspace), reach], f"{shell.label(line)} ({reach})")
     approval = Approval("Run this command?", _shown(details), grant)
-    own = access.around(workspace)
     commits = own and own.grant in wide.grants and shell.COMMIT.search(line)
     return replace(approval, commits_in=workspace) if commits else approval
+
+
+def file_read(path: Path, policy: Policy) -> Approval:
+    details = [("Access", cards.opening("read", path)), cards.credentials(policy, [path])]
+    if cards.shareable(policy, [path]):
+        details.append((REMEMBERED, cards.ANY_COMMAND))
+        grant = reading.grant_for([path])
+    else:
+        grant = _grant(["read", str(path)], f"read {path} with a file tool")
+    return Approval("Read this?", _shown(details), grant)
+
+
+def _grant_for_any_command(wide: Widening, policy: Policy) -> Grant | None:
+    if wide.paths or wide.network:
+        return None
+    if not wide.read:
+        return wide.grants[0] if len(wide.grants) == 1 else None
+    is_shareable = not wide.grants and cards.shareable(policy, wide.read)
+    return reading.grant_for(wide.read) if is_shareable else None
 
 
 def file_change(path: Path, change: Json) -> Approval:
@@ -58,10 +95,6 @@ def file_change(path: Path, change: Json) -> Approval:
         details.append(("With", change["new_string"] or "nothing"))
     details.append((REMEMBERED, "any change to this file"))
     return Approval("Make this change?", _shown(details), _grant([str(path)], f"change {path}"))
-
-
-def _writing(path: Path) -> str:
-    return "write outside the workspace" if path == Path("/") else f"write {path}"
 
 
 def _shown(details: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:

@@ -12,8 +12,9 @@ from runtime.agents.claude.sandbox import Widening
 from runtime.agents.line import Line
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Setup, Tool, Toolset
-from runtime.protocols.approval import Grant, Verdict
+from runtime.protocols.approval import Approval, Grant, Verdict
 from runtime.workspace.access import Access, work_out
+from runtime.workspace.isolation.hosts import HostAccess
 from runtime.workspace.policy import Policy
 
 NAMESPACE = "lastword_sandbox"
@@ -23,6 +24,7 @@ _SCHEMA = {
     "type": "object",
     "properties": {
         "command": {"type": "string"},
+        "read": {"type": "array", "items": {"type": "string"}},
         "write": {"type": "array", "items": {"type": "string"}},
         "network": {"type": "boolean"},
         "reason": {"type": "string"},
@@ -43,8 +45,15 @@ class Guard:
     """`start` is the settings that the process was started with."""
 
     def __init__(
-        self, process: Process, policy: Policy, start: Json, workspace: Path, wording: Wording
+        self,
+        process: Process,
+        policy: Policy,
+        start: Json,
+        workspace: Path,
+        hosts: HostAccess,
+        wording: Wording,
     ) -> None:
+        self._hosts = hosts
         self._process = process
         self._policy = policy
         self._start = start
@@ -62,6 +71,9 @@ class Guard:
     def begin(self, setup: Setup) -> None:
         self._grants, self._permits = setup.grants, {}
 
+    async def hosts_answered(self) -> None:
+        await self._hosts.answered()
+
     async def clear(self, id: str, tool: str, given: Json, line: Line) -> Json:
         """The input that the tool may run with. Raises `Denied` or `LastwordError`."""
         if tool == "Agent":
@@ -76,10 +88,12 @@ class Guard:
             await self._fit_sandbox(id, given["command"])
         elif tool in _PATHS:
             path = self._real(given.get(_PATHS[tool]) or ".")
-            if not sandbox.may_read(self._policy, path):
+            if sandbox.is_out_of_reach(self._policy, path):
                 raise Denied(self._wording("claude.hidden", path=path))
             if tool in ("Write", "Edit"):
                 await self._allow_change(path, given, line)
+            else:
+                await self._allow_reading(path, given["pattern"] if tool == "Glob" else "", line)
             return given | {_PATHS[tool]: str(path)}
         return given
 
@@ -98,32 +112,33 @@ class Guard:
 
     async def request_access(self, arguments: Any, line: Line) -> str:
         """The model's tool. Raises `Denied` or `LastwordError`."""
-        match {"write": [], "network": False} | arguments:
+        match {"read": [], "write": [], "network": False} | arguments:
             case {
                 "command": str(command),
                 "reason": str(reason),
-                "write": [*names],
+                "read": [*to_read],
+                "write": [*to_write],
                 "network": bool(network),
-            } if all(isinstance(each, str) for each in names):
+            } if all(isinstance(each, str) for each in (*to_read, *to_write)):
                 pass
             case _:
                 raise Denied(self._wording("claude.invalid"))
         if self._policy.mode == "off":
             return self._wording("claude.allowed")
-        paths = [self._real(each) for each in names]
-        for path in filter(self._policy.hides, paths):
+        policy = self._policy
+        read, write = [*map(self._real, to_read)], [*map(self._real, to_write)]
+        for path in filter(policy.hides, (*read, *write)):
             raise Denied(self._wording("claude.hidden", path=path))
         access = await self._access()
-        denied = sandbox.denied(self._policy, self._workspace, access)
-        wide = approvals.widening(paths, network and not self._policy.network, access, denied)
+        denied = sandbox.denied(policy, self._workspace, access)
+        wide = approvals.widening(read, write, network and not policy.network, access, denied)
         if wide != Widening():
-            approval = approvals.command(command, reason, wide, self._workspace, access)
-            verdict = await line.approve(approval)
-            self._permits[command] = None if verdict is Verdict.DENIED else wide
-            if verdict is Verdict.DENIED:
-                raise Denied(self._wording("claude.denied"))
-            if verdict is Verdict.GRANTED:
-                self._grants += (approval.grant,)
+            self._permits[command] = None
+            hosts = approvals.hosts(command, wide, policy, access.around(self._workspace))
+            approval = approvals.command(command, reason, wide, policy, self._workspace, access)
+            await self._approve(approval, line)
+            self._permits[command] = wide
+            self._hosts.allow(hosts)
         return self._wording("claude.allowed")
 
     async def _fit_sandbox(self, id: str, command: str) -> None:
@@ -149,11 +164,26 @@ class Guard:
         return sandbox.for_command(self._start, self._policy, self._workspace, access, wide)
 
     async def _allow_change(self, path: Path, change: Json, line: Line) -> None:
-        if sandbox.may_write(self._workspace, await self._access(), path):
-            return
-        if await line.approve(approvals.file_change(path, change)) is Verdict.DENIED:
+        if not sandbox.may_write(self._workspace, await self._access(), path):
+            await self._approve(approvals.file_change(path, change), line, path)
+
+    async def _allow_reading(self, path: Path, pattern: str, line: Line) -> None:
+        """A search runs outside the sandbox, so it must not pass through anything closed."""
+        reading = (await self._access()).reading
+        leaves_folder = pattern.strip().startswith(("/", "~")) or ".." in pattern
+        if leaves_folder or (reading.allows(path) and not reading.allows_all_of(path)):
+            raise Denied(self._wording("claude.search_in_bash"))
+        if not reading.allows(path):
+            await self._approve(approvals.file_read(path, self._policy), line, path)
+
+    async def _approve(self, approval: Approval, line: Line, path: Path | None = None) -> None:
+        """Raises `Denied`, also if a command has made the path a link while the card was open."""
+        verdict = await line.approve(approval)
+        if verdict is Verdict.DENIED:
             raise Denied(self._wording("claude.denied"))
-        if self._real(str(path)) != path:  # a command has made it a link meanwhile
+        if verdict is Verdict.GRANTED:
+            self._grants += (approval.grant,)
+        if path and self._real(str(path)) != path:
             raise Denied(self._wording("claude.hidden", path=path))
 
     async def _access(self, more: Sequence[Grant] = ()) -> Access:

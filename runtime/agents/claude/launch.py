@@ -11,6 +11,8 @@ from pathlib import Path
 from runtime.agents.claude.process import Json
 from runtime.support import secrets
 from runtime.support.errors import MissingExtra
+from runtime.workspace.isolation.network import is_isolated
+from runtime.workspace.isolation.scripts import with_shims
 from runtime.workspace.policy import Policy
 
 THREADS = "lastword"  # the folder of every thread, so that one can move to another workspace
@@ -27,8 +29,13 @@ _FIXED = {
     "MCP_TOOL_TIMEOUT": "2000000000",  # a final waits for as long as the chat is out of reach
 }
 _DEFAULTS = {"CLAUDE_CODE_MAX_RETRIES": "4"}  # its own ten take minutes, even for a wrong key
-_PROVIDER = re.compile(r"ANTHROPIC_|AWS_|AZURE_|CLAUDE_CODE_(USE|SKIP|MAX|CLIENT)_")
-_CREDENTIAL = re.compile("KEY|SECRET|TOKEN", re.IGNORECASE)
+# Claude Code gets these even if commands must not: its provider's settings, and the user's proxy.
+_FOR_CLAUDE = re.compile(r"ANTHROPIC_|AWS_|AZURE_|CLAUDE_CODE_|(?i:(https?|all)_proxy$)")
+# These would make it the child of the user's own Claude Code, or undo a part of the sandbox.
+_NOT_INHERITED = re.compile(
+    r"CLAUDE(?!_CODE_)|CLAUDE_CODE_(ENTRYPOINT|SSE_PORT|SESSION|REMOTE|OAUTH|SHELL|SUBPROCESS"
+    r"|SANDBOX|HOST_|PLUGIN|SIMPLE|CHILD|MESSAGING|EXECPATH)"
+)
 
 
 def binary() -> Path:
@@ -61,11 +68,7 @@ def command(
 
 def withheld(policy: Policy, env: Mapping[str, str]) -> set[str]:
     """The variables that no command sees."""
-    telling = {
-        name
-        for name, value in env.items()
-        if _CREDENTIAL.search(name) or secrets.found_in(os.fsencode(value))
-    }
+    telling = {name for name, value in env.items() if secrets.holds_credential(name, value)}
     return telling.difference(policy.pass_env).union(policy.withheld)
 
 
@@ -77,7 +80,7 @@ def environment(
     kept = {
         name: value
         for name, value in outside.items()
-        if _PROVIDER.match(name) or not (name in secret or name.startswith("CLAUDE"))
+        if (_FOR_CLAUDE.match(name) or name not in secret) and not _NOT_INHERITED.match(name)
     }
     kept.pop("PWD")
     folders = {
@@ -101,10 +104,17 @@ def preamble(
     secret = withheld(policy, env)
     cut = {name: value for name, value in env.items() if outside.get(name) != value}
     values = {name: value for name, value in cut.items() if name not in (*secret, "PWD")}
+    if is_isolated(policy):
+        values["PATH"] = with_shims(env.get("PATH", os.defpath))
     lines = [f"export {k}={shlex.quote(v)}" for k, v in (values | policy.variables).items()]
-    lines += [f"unset {name}" for name in sorted(secret) if name.isidentifier()]
+    # The sandbox has dropped the user's proxy already. By now these variables name ours.
+    lines += [f"unset {name}" for name in sorted(secret) if _can_unset(name)]
     if ignored:
         setting = shlex.quote(f"'core.excludesFile={ignored}'")
         before = '"${GIT_CONFIG_PARAMETERS:+$GIT_CONFIG_PARAMETERS }"'
         lines.append(f"export GIT_CONFIG_PARAMETERS={before}{setting}")
     return "\n".join(lines) + "\n"
+
+
+def _can_unset(name: str) -> bool:
+    return name.isidentifier() and not name.upper().endswith("_PROXY")

@@ -4,7 +4,6 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from runtime.agents.claude import sandbox
 from runtime.prompting.wording import Wording
 from runtime.support.secrets import scrub
 from runtime.workspace import repositories
@@ -30,6 +29,6 @@ def instructions(policy: Policy, workspace: Path, wording: Wording) -> list[str]
 
 def _read(policy: Policy, path: Path) -> str:
     with suppress(OSError, ValueError), regular_file(Path("/"), path.relative_to("/")) as file:
-        if sandbox.may_read(policy, path):  # a command may have linked it to a hidden file
+        if policy.can_read(path):  # A command may have made it a link to a closed file.
             return scrub(file.read(_MOST_BYTES).decode(errors="replace")).strip()
     return ""

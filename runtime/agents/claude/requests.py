@@ -20,6 +20,11 @@ _HOOK_S = 2_000_000  # it may wait for a person
 HOOKS = {
     each: [{"hookCallbackIds": [each], "timeout": _HOOK_S}] for each in (PROMPT_HOOK, TOOL_HOOK)
 }
+_AFTER_COMMAND = "AfterCommand"
+HOOKS |= {
+    event: [{"matcher": "Bash", "hookCallbackIds": [_AFTER_COMMAND], "timeout": _HOOK_S}]
+    for event in ("PostToolUse", "PostToolUseFailure")
+}
 
 _QUESTION = "AskUserQuestion"
 # Claude Code saves a longer result to a file that the model cannot read. It counts UTF-16 units.
@@ -43,6 +48,10 @@ class Requests:
             case {"subtype": "mcp_message", "server_name": server, "message": rpc}:
                 result = await self._serve(self._toolsets[server], rpc, run)
                 return {"mcp_response": {"jsonrpc": "2.0", "id": rpc.get("id"), "result": result}}
+            case {"subtype": "hook_callback", "callback_id": hook} if hook == _AFTER_COMMAND:
+                # The command may have given up on a host while a person is still deciding.
+                await self._guard.hosts_answered()
+                return {}
             case {"subtype": "hook_callback", "input": call}:
                 decision = await self._decide(call, run)
                 return {"hookSpecificOutput": {"hookEventName": TOOL_HOOK, **decision}}

@@ -6,8 +6,7 @@ with just the hidden files, and is told the rest before a command. A denial beat
 
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +15,11 @@ from runtime.protocols.approval import Grant
 from runtime.support.errors import LastwordError
 from runtime.workspace import repositories
 from runtime.workspace.access import Access
+from runtime.workspace.folders import is_real
+from runtime.workspace.isolation.network import is_isolated
+from runtime.workspace.isolation.wrapper import OWN_NETWORK
 from runtime.workspace.policy import Policy
+from runtime.workspace.reading import beside
 
 # In a workspace, these tell an agent what to run outside its sandbox.
 _AGENTS_CONFIG = (".claude", ".mcp.json", ".codex", ".agents")
@@ -25,6 +28,7 @@ _PLACEHOLDERS = (
     *(".claude", ".mcp.json", ".gitconfig", ".gitmodules", ".ripgreprc", ".idea"),
     *(".vscode", ".bashrc", ".bash_profile", ".zshrc", ".zprofile", ".profile"),
 )
+_ROOT = Path("/")
 _KERNEL = tuple(map(Path, ("/proc", "/sys", "/dev")))  # a file tool would see the bot's processes
 
 
@@ -32,13 +36,14 @@ _KERNEL = tuple(map(Path, ("/proc", "/sys", "/dev")))  # a file tool would see t
 class Widening:
     """What one command was allowed."""
 
-    paths: frozenset[Path] = frozenset()
+    paths: frozenset[Path] = frozenset()  # to write
+    read: frozenset[Path] = frozenset()
     grants: tuple[Grant, ...] = ()
     network: bool = False
 
 
-def at_start(policy: Policy, withheld: Iterable[str]) -> Json:
-    """Raises `LastwordError`."""
+def at_start(policy: Policy, withheld: Iterable[str], own_files: Iterable[Path]) -> Json:
+    """Every command may read `own_files`. Raises `LastwordError`."""
     if policy.mode == "off":
         return {}
     hidden = _literal(policy.hidden)
@@ -50,7 +55,7 @@ def at_start(policy: Policy, withheld: Iterable[str]) -> Json:
             "failIfUnavailable": True,
             "allowUnsandboxedCommands": False,
             "autoAllowBashIfSandboxed": False,  # so a command needs our hook's consent
-            "filesystem": {"denyRead": hidden},
+            "filesystem": {"denyRead": hidden, "allowRead": _literal(own_files)},
             "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in withheld]},
         },
     }
@@ -63,39 +68,48 @@ def for_command(
     start: Json, policy: Policy, workspace: Path, access: Access, widening: Widening
 ) -> Json:
     """It replaces the whole `sandbox` section. Raises `LastwordError`."""
+    opened = {*widening.read, *widening.paths}
+    closed = {path for path in access.reading.closed if opened.isdisjoint((path, *path.parents))}
+    if _ROOT not in opened:
+        closed.add(_ROOT)
+    readable = {*filter(is_real, access.reading.readable), *opened} - {_ROOT}
     files = {
+        "denyRead": _literal({*closed, *policy.hidden}),
+        "allowRead": start["sandbox"]["filesystem"]["allowRead"] + _literal(readable),
         "allowWrite": _literal({*access.writable, *widening.paths}),
         "denyWrite": _literal(denied(policy, workspace, access) - widening.paths),
     }
-    hosts = ["*"] if policy.network or widening.network else []
-    return {
-        "sandbox": start["sandbox"]
-        | {
-            "filesystem": start["sandbox"]["filesystem"] | files,
-            "network": {"allowedDomains": hosts},
-        }
-    }
+    section = start["sandbox"] | {"filesystem": files}
+    has_network = policy.network or widening.network
+    if not is_isolated(policy):
+        return {"sandbox": section | {"network": {"allowedDomains": ["*"] if has_network else []}}}
+    # Claude Code passes over our wrapper if it has to block Unix sockets, so the wrapper does that.
+    section["network"] = {"allowedDomains": [], "allowAllUnixSockets": True}
+    if has_network:
+        withheld = [*section["credentials"]["envVars"], {"name": OWN_NETWORK, "mode": "deny"}]
+        section["credentials"] = {"envVars": withheld}
+    return {"sandbox": section}
 
 
 def denied(policy: Policy, workspace: Path, access: Access) -> set[Path]:
-    paths = {path for each in access.read_only for path in _all_but(each, access.writable)}
+    paths = {path for each in access.read_only for path in beside(each, access.writable)}
     paths.update(filter(os.path.exists, (workspace / name for name in _AGENTS_CONFIG)))
     if policy.mode == "read-only" and not any(map(workspace.is_relative_to, access.writable)):
         paths.add(workspace)  # Claude Code lets commands write in the folder that it runs in
     return paths
 
 
-def may_read(policy: Policy, path: Path) -> bool:
-    """For a file tool, which runs outside the sandbox. The path has no links."""
-    in_kernel = path == Path("/") or any(map(path.is_relative_to, _KERNEL))
-    return policy.mode == "off" or not (in_kernel or policy.hides(path))
+def is_out_of_reach(policy: Policy, path: Path) -> bool:
+    """Return whether no approval lets a file tool use this path. It runs outside the sandbox."""
+    in_kernel = path == _ROOT or any(map(path.is_relative_to, _KERNEL))
+    return in_kernel or policy.hides(path)
 
 
 def may_write(workspace: Path, access: Access, path: Path) -> bool:
-    """Likewise, with no approval."""
-    closed = {*access.read_only, *(workspace / name for name in _AGENTS_CONFIG)}
-    rules = (each for each in (path, *path.parents) if each in closed or each in access.writable)
-    return (nearest := next(rules, None)) is not None and nearest not in closed
+    """Return whether a file tool may write at this real path with no approval."""
+    decides_what_runs = [workspace / name for name in _AGENTS_CONFIG]
+    decides_what_runs += (repository.shared / "commondir" for repository in access.repositories)
+    return access.can_write(path) and not any(map(path.is_relative_to, decides_what_runs))
 
 
 def placeholders(workspace: Path) -> str:
@@ -103,18 +117,6 @@ def placeholders(workspace: Path) -> str:
     top = found.top if (found := repositories.around(workspace)) else workspace
     paths = (workspace.relative_to(top) / name for name in _PLACEHOLDERS)
     return "".join(f"/{path}\n" for path in paths)
-
-
-def _all_but(folder: Path, writable: tuple[Path, ...]) -> Iterator[Path]:
-    """The folder, or if something in it is writable, all that lies beside the way there."""
-    if folder in writable:
-        return
-    if not any(each.is_relative_to(folder) for each in writable):
-        yield folder
-        return
-    with suppress(OSError):
-        for entry in folder.iterdir():
-            yield from _all_but(entry, writable)
 
 
 def _literal(paths: Iterable[Path]) -> list[str]:

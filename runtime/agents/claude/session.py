@@ -15,7 +15,7 @@ from runtime.agents.claude.history import History
 from runtime.agents.claude.process import Gone, Json, Process, Refused
 from runtime.agents.claude.requests import Requests
 from runtime.agents.claude.run import Run
-from runtime.agents.claude.site import Site
+from runtime.agents.claude.site import IGNORE_FILE, Site
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Charged, Setup, Toolset
 from runtime.protocols.agent_base import Reports
@@ -23,6 +23,10 @@ from runtime.support.clock import Clock
 from runtime.support.errors import LastwordError
 from runtime.support.tasks import Tasks
 from runtime.support.text import sentence
+from runtime.workspace.isolation.hosts import HostAccess
+from runtime.workspace.isolation.network import is_isolated
+from runtime.workspace.isolation.scripts import Scripts
+from runtime.workspace.isolation.wrapper import OWN_NETWORK
 from runtime.workspace.policy import Policy
 
 log = logging.getLogger(__name__)
@@ -39,11 +43,13 @@ class Terms:
     model: str
     effort: str | None
     guest: bool
+    scripts: Scripts
+    hosts: HostAccess
 
     @classmethod
     def of(cls, setup: Setup, site: Site, wording: Wording) -> "Terms":
-        policy = site.policy.working_in(setup.workspace)
-        policy = policy.for_guests() if setup.read_only else policy
+        policy = site.policy_for(setup)
+        site.network.prepare(policy, setup, site.bwrap)  # Claude Code looks for it as it starts.
         own = project.instructions(policy, setup.workspace, wording)
         return cls(
             policy,
@@ -53,6 +59,8 @@ class Terms:
             setup.model or site.env.get("ANTHROPIC_MODEL") or "default",
             setup.effort,
             setup.read_only,
+            site.network.scripts(policy, setup),
+            site.network.hosts(policy, setup),
         )
 
 
@@ -116,7 +124,8 @@ class Session:
         self.run = run
         self._guard.begin(setup)
         try:
-            yield
+            with self._site.networked(setup, run.line.approve):
+                yield
         finally:
             self.run, self.used_at = None, self._clock.steady()
             self.background.report()
@@ -149,8 +158,10 @@ class Session:
     async def _serve(self, scratch: Path) -> None:
         terms, site, thread = self.terms, self._site, self.history.thread
         env = launch.environment(terms.policy, site.env, site.outside, site.config, scratch)
+        if is_isolated(terms.policy):
+            env |= {"PATH": f"{terms.scripts.folder}:{env['PATH']}", OWN_NETWORK: "1"}
         secret = launch.withheld(terms.policy, site.env) & env.keys()
-        settings = sandbox.at_start(terms.policy, sorted(secret))
+        settings = sandbox.at_start(terms.policy, sorted(secret), [scratch / IGNORE_FILE])
         servers = [each.namespace for each in terms.toolsets]
         command = launch.command(settings, servers, terms.model, terms.effort, guest=terms.guest)
         if self._origin:
@@ -160,7 +171,9 @@ class Session:
         starting = Process.start(command, env, terms.workspace, scratch / "log", self._clock)
         async with starting as process:
             self.process = process
-            self._guard = Guard(process, terms.policy, settings, terms.workspace, self._wording)
+            self._guard = Guard(
+                process, terms.policy, settings, terms.workspace, terms.hosts, self._wording
+            )
             self._requests = Requests(terms.toolsets, self._guard, self._wording)
             self._started.set()
             try:

@@ -7,17 +7,22 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
 from runtime.agents.claude import launch, sandbox
+from runtime.protocols.agent import Setup
 from runtime.support import machine
 from runtime.support.errors import LastwordError
 from runtime.support.text import sentence
+from runtime.workspace.isolation.hosts import Approve
+from runtime.workspace.isolation.network import Network
 from runtime.workspace.policy import Policy
 from runtime.workspace.repositories import text_of
+
+IGNORE_FILE = "ignore"  # It tells git to ignore the placeholders of the sandbox.
 
 _OR_OFF = 'Or, on a machine that holds nothing else of value, set agent.sandbox = "off".'
 _SOCKET_FOLDER_BYTES = 60  # the sandbox has sockets there, and their paths must be short
@@ -45,6 +50,7 @@ class Site:
         self._ignored = ""  # the user's own patterns for git
         # For every process: a guest's too must not run what a member's command has written.
         self.outside = policy.outside_environment(env)
+        self.network = Network("claude", env, mount_links=True)
 
     @property
     def policy(self) -> Policy:
@@ -72,7 +78,7 @@ class Site:
         launch.binary()
         if self.policy.mode != "off" and (problem := await self.sandbox_problem()):
             raise LastwordError(problem)
-        sandbox.at_start(self.policy, ())
+        sandbox.at_start(self.policy, (), ())
         self.policy.prepare()
         shutil.rmtree(self._scratch, ignore_errors=True)  # what a kill has left
         home = Path(self.env.get("HOME") or Path.home())
@@ -82,7 +88,20 @@ class Site:
             file = file if unset else Path(name.strip())
         self._ignored = "" if self.policy.hides(file) else text_of(file)
 
+    def networked(self, setup: Setup, approve: Approve) -> AbstractContextManager[None]:
+        """Give a run's commands their network. Raises `LastwordError`."""
+        return self.network.run(self.policy_for(setup), setup, self.bwrap, approve)
+
+    def policy_for(self, setup: Setup) -> Policy:
+        policy = self.policy.working_in(setup.workspace)
+        return policy.for_guests(setup.conversation) if setup.read_only else policy
+
+    @property
+    def bwrap(self) -> str:
+        return shutil.which("bwrap", path=self.outside["PATH"]) or "bwrap"
+
     def tidy(self) -> None:
+        self.network.close()
         scripts = launch.preamble_file(self.config, self._scratch).parent
         for folder in (self._scratch, scripts):
             shutil.rmtree(folder, ignore_errors=True)
@@ -93,7 +112,7 @@ class Site:
         policy.prepare()
         self.config.mkdir(mode=0o700, exist_ok=True)
         (scratch := self._scratch / next(self._numbers)).mkdir()
-        ignored = None if policy.mode == "off" else scratch / "ignore"
+        ignored = None if policy.mode == "off" else scratch / IGNORE_FILE
         if ignored:
             ignored.write_bytes(os.fsencode(f"{self._ignored}\n{sandbox.placeholders(workspace)}"))
         script = launch.preamble_file(self.config, scratch)

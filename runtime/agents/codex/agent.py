@@ -16,6 +16,7 @@ from runtime.agents.codex.sandbox import Sandbox
 from runtime.agents.codex.session import CodexSession
 from runtime.agents.codex.supervisor import Reroute, Supervisor
 from runtime.agents.line import Line
+from runtime.agents.sandbox_prompt import with_sandbox
 from runtime.prompting.wording import Wording
 from runtime.protocols import agent
 from runtime.protocols.agent import AgentError, Ended, Failure, LastNews, Order, Trouble
@@ -54,13 +55,15 @@ class Codex(Agent):
     ) -> None:
         self.supervisor: Supervisor | None = None  # while it runs
         self._relay = relay
+        self._sandbox = sandbox
         self._wording = wording
         self._clock = clock
         self._new_supervisor = partial(Supervisor, sandbox, hook, wording, clock, stall_timeout_s)
 
     @property
     def prompt(self) -> str:  # type: ignore[override]
-        return self._wording("codex")  # a reload may have changed it
+        # A reload may have changed the wording.
+        return with_sandbox(self._wording("codex"), self._sandbox.policy, self._wording)
 
     async def run(self, orders: AsyncIterator[Order], reports: Reports) -> None:
         async with AsyncExitStack() as stack:
@@ -68,6 +71,7 @@ class Codex(Agent):
             tasks = Tasks(self._clock)
             stack.push_async_callback(tasks.close)
             self.supervisor = self._new_supervisor(tasks, reroute)
+            stack.callback(self._sandbox.network.close)
             tasks.spawn(self.supervisor.run(reports))
             tasks.spawn(_Dispatcher(self.supervisor, reports).serve(orders))
             await tasks.failure

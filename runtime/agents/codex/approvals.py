@@ -8,19 +8,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.agents import shell
+from runtime.agents import cards, shell
 from runtime.agents.codex import items, shapes
 from runtime.agents.codex.terms import Terms
 from runtime.protocols.approval import REMEMBERED, Approval, Grant
 from runtime.support.text import sentence
+from runtime.workspace import reading
+from runtime.workspace.isolation.hosts import Host
 from runtime.workspace.repositories import Repository
 
 Details = Sequence[tuple[str, str | None]]
 
 _RUN = "Run this command?"
-_ANYWHERE = "write outside the workspace"
 _GIT = re.compile(r"(?<![\w.-])git\s")
 _ELSEWHERE = re.compile(r"""(?:\bcd|\bgit -C) ["']?([^\s"';&|\0]+)""")
+_HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})")
+_PATH_OUTSIDE = re.compile(r"""(?:^|[\s"'=])((?:/|~|\$\{?HOME\b|\.\.)[^\s"';&|\0]*)""")
 
 
 def plain(title: str, details: Details, scope: object, label: str) -> Approval:
@@ -42,28 +45,55 @@ def command(params: shapes.CommandApprovalParams, terms: Terms) -> Approval:
     return replace(approval, commits_in=terms.workspace if is_own else repository.top)
 
 
+def hosts(params: shapes.CommandApprovalParams, terms: Terms) -> list[Host]:
+    """Return the hosts that the command's card names, and that allowing it opens."""
+    wanted = params.get("additionalPermissions") or {}
+    if _is_remembered_widely(wanted, terms) or _wants_network(wanted):
+        return []
+    line = items.command_line(params.get("command") or "")
+    return cards.hosts_needed(line, _repository(line, params.get("cwd"), terms), terms.policy)
+
+
+def reaches_outside(params: shapes.CommandApprovalParams, terms: Terms) -> bool:
+    """Return whether the card offers to write anywhere, and the command seems to need that.
+
+    Codex asks about a dangerous command, such as `rm -rf`, just as it asks about one that is to
+    leave the sandbox. But it then runs the dangerous one inside the sandbox.
+    """
+    if params.get("additionalPermissions") or params.get("reason"):
+        return False
+    folder = Path(params.get("cwd") or terms.workspace)
+    words = _PATH_OUTSIDE.findall(items.command_line(params.get("command") or ""))
+    paths = (folder / _HOME.sub(lambda _: str(terms.policy.user_home), word) for word in words)
+    real = (Path(os.path.realpath(path)) for path in (folder, *paths))
+    return any(not (terms.access.can_write(path) or path == Path(os.devnull)) for path in real)
+
+
 def _command(params: shapes.CommandApprovalParams, terms: Terms) -> Approval:
     wanted, folder = params.get("additionalPermissions") or {}, params.get("cwd")
     line, access = items.command_line(params.get("command") or ""), [*_access(wanted)]
     if network := params.get("networkApprovalContext"):
         access.append(f"network: {network['host']}")
-    scope = [("Command", line), ("In", folder), ("Access", "\n".join(access) or _ANYWHERE)]
     repository = None if network else _only_git(wanted, terms)
     if unbounded_git := bool(not access and _GIT.search(line)):
-        elsewhere = _ELSEWHERE.search(line)  # a guess will do, since the grant is shown
-        repository = terms.access.around(Path(folder or "/", elsewhere[1] if elsewhere else ""))
+        repository = _repository(line, folder, terms)
     narrow = repository if access and repository in terms.access.guarded else None
-    reach = narrow.access if narrow else ", ".join(access) or _ANYWHERE
+    opened = [path for _, path in _paths(wanted)] if access else [Path("/")]
+    access = [narrow.access] if narrow else access or [cards.ANYWHERE]
+    access += (host.grant.label for host in hosts(params, terms))
     details = [
         ("Command", line),
         ("In", None if folder == str(terms.workspace) else folder),
-        ("Access", reach),
+        ("Access", ", ".join(access)),
+        cards.credentials(terms.policy, opened),
         ("Reason", params.get("reason")),
     ]
-    short = shell.label(line)
-    approval = plain(_RUN, details, scope, f"{short} ({reach})")
+    short, scope = shell.label(line), [("Command", line), ("In", folder), ("Access", access)]
+    approval = plain(_RUN, details, scope, f"{short} ({', '.join(access)})")
     if approval.grant.key in terms.granted:
         return approval
+    if paths := _only_reading(wanted, terms):
+        return _granting(approval, reading.grant_for(paths), cards.ANY_COMMAND)
     if repository and repository.can_be_guarded():
         return _for_git(approval, repository, terms, narrow=bool(narrow))
     if unbounded_git:
@@ -75,7 +105,8 @@ def permissions(wanted: shapes.PermissionProfile, reason: str | None, terms: Ter
     repository = _only_git(wanted, terms)
     narrow = repository if repository in terms.access.guarded else None
     reach = narrow.access if narrow else ", ".join(_access(wanted))
-    details = [("Access", reach), ("Reason", reason)]
+    opened = (path for _, path in _paths(wanted))
+    details = [("Access", reach), cards.credentials(terms.policy, opened), ("Reason", reason)]
     approval = plain("Allow this access for the turn?", details, wanted, reach)
     if approval.grant.key not in terms.granted and repository and repository.can_be_guarded():
         return _for_git(approval, repository, terms, narrow=bool(narrow))
@@ -106,7 +137,7 @@ def _for_git(approval: Approval, repository: Repository, terms: Terms, *, narrow
     if not narrow:
         return _granting(approval, Grant(_unique(key), label), f"only {label}")
     held = next(filter(repository.is_granted_by, sorted(terms.granted)), key)
-    return _granting(approval, Grant(held, label), "any command with this access")
+    return _granting(approval, Grant(held, label), cards.ANY_COMMAND)
 
 
 def _unique(key: str) -> str:
@@ -121,25 +152,53 @@ def _granting(approval: Approval, grant: Grant, what: str) -> Approval:
     return Approval(approval.title, (*approval.details, (REMEMBERED, what)), grant)
 
 
+def _repository(line: str, folder: str | None, terms: Terms) -> Repository | None:
+    """Guess the repository that a command works on. The card shows what follows from the guess."""
+    elsewhere = _ELSEWHERE.search(line)
+    return terms.access.around(Path(folder or "/", elsewhere[1] if elsewhere else ""))
+
+
+def _is_remembered_widely(wanted: shapes.PermissionProfile, terms: Terms) -> bool:
+    """Return whether the request's grant would cover any command, and so must cover no host."""
+    return bool(_only_git(wanted, terms) or _only_reading(wanted, terms))
+
+
 def _only_git(wanted: shapes.PermissionProfile, terms: Terms) -> Repository | None:
     """The repository, if writing to its git folders is all that this adds to the sandbox."""
-    if (wanted.get("network") or {}).get("enabled"):
+    read = (Path(os.path.realpath(path)) for mode, path in _paths(wanted) if mode == "read")
+    if _wants_network(wanted) or not all(map(terms.access.reading.allows, read)):
         return None
-    written = [name for mode, name in _files(wanted) if mode != "read"]
-    return terms.access.repository_for({*map(Path, written)})
+    return terms.access.repository_for({path for mode, path in _paths(wanted) if mode != "read"})
+
+
+def _only_reading(wanted: shapes.PermissionProfile, terms: Terms) -> list[Path]:
+    """Return the real paths, if the request is only to read them and they hold no credentials."""
+    if _wants_network(wanted) or any(mode != "read" for mode, _ in _paths(wanted)):
+        return []
+    return cards.shareable(terms.policy, (path for _, path in _paths(wanted)))
+
+
+def _wants_network(wanted: shapes.PermissionProfile) -> bool:
+    return bool((wanted.get("network") or {}).get("enabled"))
 
 
 def _access(wanted: shapes.PermissionProfile) -> Iterator[str]:
-    if (wanted.get("network") or {}).get("enabled"):
-        yield "network"
-    yield from dict.fromkeys(f"{mode} {name}" for mode, name in _files(wanted))
+    if _wants_network(wanted):
+        yield cards.WHOLE_NETWORK
+    yield from dict.fromkeys(cards.opening(mode, path) for mode, path in _paths(wanted))
 
 
-def _files(wanted: shapes.PermissionProfile) -> Iterator[tuple[str, str]]:
+def _paths(wanted: shapes.PermissionProfile) -> Iterator[tuple[str, Path]]:
+    """Codex also has patterns and names for places. Each of those counts as the whole disk."""
+    for mode, name in _files(wanted):
+        if mode != "deny":
+            yield mode, Path(name or "/")
+
+
+def _files(wanted: shapes.PermissionProfile) -> Iterator[tuple[str, str | None]]:
     files = wanted.get("fileSystem") or {}
     yield from (("read", path) for path in files.get("read") or ())
     yield from (("write", path) for path in files.get("write") or ())
-    for entry in files.get("entries") or ():
-        where = entry["path"]
-        name = where.get("path") or where.get("pattern")
-        yield entry["access"], name or " ".join(map(str, where["value"].values()))
+    yield from (
+        (entry["access"], entry["path"].get("path")) for entry in files.get("entries") or ()
+    )

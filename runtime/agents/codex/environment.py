@@ -1,6 +1,5 @@
 """The policy's environment, laid over the user's own `shell_environment_policy`."""
 
-import os
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
@@ -17,7 +16,7 @@ def overrides(policy: Policy, config: Json, env: Mapping[str, str], restored: Js
     own = config.get(_SECTION) or {}
     filters = own.get("filters") or {}
     excluded = [*(own.get("exclude") or ()), *(k for k, v in filters.items() if v == "exclude")]
-    telling = (name for name, value in env.items() if secrets.found_in(os.fsencode(value)))
+    telling = (name for name, value in env.items() if secrets.holds_credential(name, value))
     withheld = [*credentials.variables(config), *telling, *policy.withheld]
 
     # Codex applies `set` after the exclusions, so ours must respect the user's itself.

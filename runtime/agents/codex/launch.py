@@ -11,6 +11,7 @@ _OVERRIDES = (
     "agents.interrupt_message=false",
     # Without this, a code-mode model has the message tool only inside `exec`.
     f'features.code_mode.direct_only_tool_namespaces=["{NAMESPACE}"]',
+    "allow_login_shell=false",  # a login shell would replace the bot's PATH with the system's
     "features.hooks=true",
     "features.goals=false",  # a goal starts turns that nobody asked for
     "features.instant_interrupt=false",  # a steer would drop the response that is being written

@@ -13,15 +13,22 @@ from runtime.workspace import repositories
 NOWHERE = "/"
 
 
-def thread_params(sandbox: Sandbox, config: Json, workspace: Path) -> tuple[str, Json]:
-    """The folder that a thread opens in, and its config. Raises `LastwordError`.
+def instruction_files(sandbox: Sandbox, config: Json, workspace: Path) -> list[Path]:
+    """Return the AGENTS.md files that Codex will read. Raises `LastwordError` if it must not."""
+    files = [*_instructions(config, workspace)]
+    for file in files:
+        _require_readable(file, sandbox)
+    return files
+
+
+def thread_params(
+    sandbox: Sandbox, config: Json, workspace: Path, instructions: list[Path]
+) -> tuple[str, Json]:
+    """The folder that a thread opens in, and its config.
 
     Codex grants trust to a folder that has no verdict, so ours always has one. It drops the
     AGENTS.md of a thread that opens in an untrusted folder, but not of one that moves there.
     """
-    instructions = [*_instructions(config, workspace)]
-    for file in instructions:
-        _require_readable(file, sandbox)
     overrides: Json = {} if instructions else {"project_doc_max_bytes": 0}  # the search is slow
     if instructions and config.get("project_root_markers") in (None, [".git"]):
         # The sandbox puts an empty .git in the workspace, which would hide the repository above.
@@ -74,6 +81,8 @@ def _require_readable(file: Path, sandbox: Sandbox) -> None:
             cause = "it is not a file"
         elif sandbox.policy.mode != "off" and sandbox.hides(file):
             cause = "it leads to a file that is hidden from the agent"
+        elif file.is_symlink() and not sandbox.policy.can_read(real := file.resolve()):
+            cause = f"it leads to {real}, which agent.readable does not name"
         elif not (found.st_mode & allowed and os.access(file, os.R_OK)):
             cause = "permission denied"
         else:

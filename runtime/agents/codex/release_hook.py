@@ -4,18 +4,24 @@ Codex has no way to end a turn from a tool, and its next request leaves millisec
 result is stored. It does wait for a `PreModelRequest` hook, so ours sleeps while the turn has a
 flag file. The interrupt then always comes first, and kills the hook. A compaction that has fallen
 due sends its request past that hook, so the same command runs as a `PreCompact` hook too.
+
+The hook also waits while a person is asked about a host. The command that wants the host may give
+up meanwhile, and the model must not take that for the answer.
 """
 
 import json
+import os
 import shlex
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runtime.agents.codex import shapes, wire
 from runtime.agents.codex.shapes import Json
 
 _HOLD_S = 60
+_PAUSE_S = 2_000_000  # The engine ends a pause, when its card is answered or expires.
 
 
 class ReleaseHook:
@@ -24,9 +30,12 @@ class ReleaseHook:
         # Shell built-ins only until it has to wait, since it runs before every request.
         # A Codex that is killed cannot end its hooks, so it looks for Codex each second. If the
         # kill came first, its parent is another process, and the flag or the count ends it.
+        flags = shlex.quote(str(folder))
         self._command = (
             'read -r l; t=${l#*\\"turn_id\\":\\"}; t=${t%%\\"*}; '
-            f'n={_HOLD_S}; while [ -e {shlex.quote(str(folder))}/"$t" ] && '
+            f'paused() {{ [ -e "$1" ]; }}; while paused {flags}/"$t".* && '
+            "kill -0 $PPID 2>/dev/null; do sleep 0.2; done; "
+            f'n={_HOLD_S}; while [ -e {flags}/"$t" ] && '
             "kill -0 $PPID 2>/dev/null && [ $n -gt 0 ]; do sleep 1; n=$((n-1)); done"
         )
 
@@ -37,7 +46,7 @@ class ReleaseHook:
 
     def overrides(self) -> list[str]:
         command = json.dumps(self._command, ensure_ascii=False)
-        hook = f'{{type="command",command={command},timeout={_HOLD_S}}}'
+        hook = f'{{type="command",command={command},timeout={_PAUSE_S}}}'
         return [f"hooks.{each}=[{{hooks=[{hook}]}}]" for each in ("PreModelRequest", "PreCompact")]
 
     def trust(self, listing: shapes.HooksListResponse) -> Json:
@@ -56,6 +65,16 @@ class ReleaseHook:
     def let_go(self, turn: str) -> None:
         with suppress(OSError):
             (self._folder / turn).unlink()
+
+    @contextmanager
+    def pause(self, turn: str) -> Iterator[None]:
+        """Hold back the turn's next model request. Several pauses may overlap."""
+        flag = f"{turn}.{os.urandom(4).hex()}"
+        self.hold(flag)
+        try:
+            yield
+        finally:
+            self.let_go(flag)
 
 
 def is_ours(hook_event: wire.HookStarted | wire.HookCompleted) -> bool:

@@ -13,6 +13,7 @@ from runtime.protocols.agent import Question
 from runtime.protocols.approval import Approval, Verdict
 from runtime.support.secrets import scrub_json
 from runtime.support.text import literal
+from runtime.workspace.isolation.network import is_isolated
 
 _SKIP = "Skip"
 
@@ -40,7 +41,12 @@ async def decide(
     match request:
         case wire.CommandApproval():
             approval = approvals.command(request.params, terms)
-            return {"decision": _word(await _allowed(person, approval, terms))}
+            hosts = approvals.hosts(request.params, terms)
+            if allowed := await _allowed(person, approval, terms):
+                terms.hosts.allow(hosts)
+                if is_isolated(terms.policy) and approvals.reaches_outside(request.params, terms):
+                    terms.scripts.widen(request.params["itemId"])
+            return {"decision": _word(allowed)}
         case wire.FileChangeApproval():
             item = under_way.get(request.params["itemId"])
             changes = scrub_json(item["changes"]) if item and item["type"] == "fileChange" else []

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 from runtime.agents.codex import (
@@ -26,6 +27,7 @@ from runtime.agents.codex.shapes import Json
 from runtime.agents.line import Line
 from runtime.protocols import agent
 from runtime.protocols.agent import Died, Ended, Failure, Input, Reply, Setup, Start, Usage
+from runtime.support.errors import LastwordError
 from runtime.support.secrets import scrub_json
 from runtime.support.text import sentence
 from runtime.support.times import span
@@ -131,8 +133,9 @@ class CodexRun:
             watchdog = self._codex.tasks.spawn(self._watch())
             ending: Ended | Died
             try:
-                ending = await self._work(setup, note)
-            except RpcError as error:
+                with self._codex.sandbox.networked(setup, self._line.approve, self._pause):
+                    ending = await self._work(setup, note)
+            except (RpcError, LastwordError) as error:
                 ending = Ended(Failure(agent.Trouble.OTHER, sentence(str(error))))
             except Gone:
                 ending = Died()
@@ -149,6 +152,9 @@ class CodexRun:
             if self._aborted:
                 session.end_work(self._roots)  # what began while the interrupt was on its way
             return ending
+
+    def _pause(self) -> AbstractContextManager[None]:
+        return self._codex.hook.pause(self._turn)
 
     async def _work(self, setup: Setup, note: str) -> Ended:
         server = self._server = await self._codex.connected()

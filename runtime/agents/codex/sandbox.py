@@ -4,20 +4,27 @@ import copy
 import fnmatch
 import os
 import re
-import sys
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+
+from codex_cli_bin import bundled_package_dir
 
 from runtime.agents.codex import credentials, environment, stand_ins
 from runtime.agents.codex.options import CodexOptions
 from runtime.agents.codex.shapes import Json
-from runtime.protocols.approval import Grant
+from runtime.protocols.agent import Setup
 from runtime.support.errors import LastwordError
 from runtime.workspace import programs
 from runtime.workspace.access import Access, work_out
-from runtime.workspace.folders import inside
+from runtime.workspace.folders import ATTACHMENTS, inside, is_real
+from runtime.workspace.isolation import wrapper
+from runtime.workspace.isolation.hosts import Approve, Pause
+from runtime.workspace.isolation.network import Network, is_isolated
+from runtime.workspace.isolation.scripts import with_shims
 from runtime.workspace.policy import Policy
+from runtime.workspace.reading import beside
 
 PROFILE = "lastword"
 
@@ -43,14 +50,16 @@ class Sandbox:
         self.codex_home = home_as_named(env).resolve()
         self._given = dict(env)
         self._hidden: dict[Path, int] = {}  # each folder's inode, as first seen
-        self._verdicts: dict[object, bool] = {}
+        self.network = Network("codex", env)
         self.env = policy.outside_environment(env) | {"CODEX_HOME": str(self.codex_home)}
 
-    def for_guests(self) -> "Sandbox":
-        """Codex's own environment stays as it is. Raises `LastwordError`."""
+    def for_setup(self, setup: Setup) -> "Sandbox":
+        """Return this sandbox, or a narrower one for a guest's turn. Raises `LastwordError`."""
+        if not setup.read_only:
+            return self
         self.policy.prepare()  # their folder is inside its temp folder
         limited = copy.copy(self)
-        limited.policy = self.policy.for_guests()
+        limited.policy = self.policy.for_guests(setup.conversation)
         limited.options = self.options.model_copy(update={"trust_projects": False})
         return limited
 
@@ -75,6 +84,14 @@ class Sandbox:
             watched = [self.codex_home] if self.policy.mode == "off" else self.policy.hidden
             self._hidden = {each: _inode(each) for each in watched if each.is_dir()}
         return self.env | {"PATH": os.pathsep.join([*git, self.env["PATH"]]), "PWD": "/"}
+
+    def networked(
+        self, setup: Setup, approve: Approve, pause: Pause
+    ) -> AbstractContextManager[None]:
+        """Give a run's commands their network. Raises `LastwordError`."""
+        bundled = bundled_package_dir() / "codex-resources" / "bwrap"
+        bwrap = shutil.which("bwrap", path=self.env["PATH"]) or str(bundled)
+        return self.network.run(self.for_setup(setup).policy, setup, bwrap, approve, pause)
 
     def uncovered(self) -> str | None:
         """Files are hidden by their path, and an approved command can move a folder above them."""
@@ -104,28 +121,42 @@ class Sandbox:
         credentials.learn(config, self.env, self.codex_home)
 
     def for_thread(
-        self, config: Json, workspace: Path, grants: Collection[Grant], before: Access | None
+        self, config: Json, setup: Setup, before: Access | None, instructions: list[Path]
     ) -> tuple[Access, Json]:
-        """What a thread's commands may write, and its config. Raises `LastwordError`."""
+        """What a thread's commands may read and write, and its config. Raises `LastwordError`."""
         self.prepare()
+        workspace = setup.workspace
         run_outside = [*self._programs(config, workspace)]
         policy = self.policy.working_in(workspace).protecting(run_outside)
-        access = work_out(policy, workspace, grants, before)
-        overrides = self._environment(config)
+        access = work_out(policy, workspace, setup.grants, before)
+        overrides = self._environment(config, setup)
         if self.policy.mode == "off":
             return access, overrides | {"default_permissions": ":danger-full-access"}
+        readable, closed = _reading_rules(access, workspace)
+        # Codex reads them through the sandbox, even those that git ignores.
+        for file in map(Path.resolve, instructions):
+            closed.discard(file)
+            readable.update(() if access.reading.allows(file) else [file])
         # In this form, Codex takes no path for a pattern.
-        files: Json = {str(each): {".": "read"} for each in access.read_only}
-        files |= {str(each): {".": "write"} for each in access.writable}
+        files: Json = {str(path): {".": "read"} for path in (*self._own_files(), *readable)}
+        files |= {str(path): {".": "write"} for path in access.writable}
+        files |= {str(path): {".": "deny"} for path in closed}
         files |= dict.fromkeys(map(str, self._denied(config, access)), "deny")
         profile = {
-            "filesystem": {":root": "read", "glob_scan_max_depth": 1, **files},
+            "filesystem": {":minimal": "read", "glob_scan_max_depth": 1, **files},
             "network": {"enabled": self.policy.network},
         }
         overrides |= {"default_permissions": PROFILE, f"permissions.{PROFILE}": profile}
         return access, overrides | self._servers_elsewhere(config, workspace)
 
-    def _environment(self, config: Json) -> Json:
+    def _own_files(self) -> Iterator[Path]:
+        """Yield Codex's helpers, which start each command, and the user's skills."""
+        yield from (bundled_package_dir().resolve(), self.codex_home / "tmp")
+        if self.policy.guest_of is None:
+            skills = (self.codex_home / "skills", self.policy.user_home / ".agents" / "skills")
+            yield from filter(is_real, (*skills, self.codex_home / "plugins"))
+
+    def _environment(self, config: Json, setup: Setup) -> Json:
         """Commands do search the folders that were taken out of Codex's own environment."""
         restored = {"PATH": self.env["PATH"]} | {
             name: value
@@ -135,18 +166,13 @@ class Sandbox:
         # The helper that builds the sandbox starts with the command's environment.
         restored.pop("LD_LIBRARY_PATH", None)
         overrides = environment.overrides(self.policy, config, self._given, restored)
-        values = overrides["shell_environment_policy.set"]
-        if sys.platform == "linux" and "PATH" in values and self._can_change(values["PATH"]):
-            first = stand_ins.bwrap(self.codex_home, self.env["PATH"])
-            values["PATH"] = os.pathsep.join([first, values["PATH"]])
+        if is_isolated(self.policy):
+            # Codex looks for bwrap on this PATH. Our wrapper then gives the command its own.
+            values = overrides["shell_environment_policy.set"]
+            values[wrapper.COMMAND_PATH] = with_shims(values.get("PATH", os.defpath))
+            scripts = self.network.scripts(self.policy, setup)
+            values["PATH"] = os.pathsep.join([str(scripts.folder), self.env["PATH"]])
         return overrides
-
-    def _can_change(self, path: str) -> bool:
-        """Whether a command can put a program on this `PATH`. It is slow, so it is asked once."""
-        asked = (path, self.policy.roots, self.policy.read_only)  # a reload can change them
-        if asked not in self._verdicts:
-            self._verdicts[asked] = any(map(self.policy.can_change, path.split(os.pathsep)))
-        return self._verdicts[asked]
 
     def _denied(self, config: Json, access: Access) -> Iterator[Path]:
         yield from (each for each in self.policy.hidden if each != self.codex_home)
@@ -179,6 +205,21 @@ class Sandbox:
                 command, *arguments = programs.anchored(words, workspace)
                 moved[name] = {"command": command, "args": arguments, "cwd": "/"}
         return {"mcp_servers": moved} if moved else {}
+
+
+def _reading_rules(access: Access, workspace: Path) -> tuple[set[Path], set[Path]]:
+    """Return the paths to open and to deny. Codex cannot open a path inside a denied folder."""
+    readable, closed = {*access.reading.readable, *access.read_only}, {*access.reading.closed}
+    if workspace / ATTACHMENTS[0] in closed and workspace in readable:
+        # A guest reads one folder in there, and others may appear during the turn. So the
+        # workspace is opened entry by entry. Codex would follow a link among them.
+        readable.remove(workspace)
+        entries = {entry for entry in workspace.iterdir() if not entry.is_symlink()}
+        readable |= entries - closed
+        closed -= entries
+    kept = {*readable, *access.writable}
+    pieces = {piece for folder in closed for piece in beside(folder, kept)}
+    return readable, set(filter(is_real, pieces))
 
 
 def _inode(path: Path) -> int:

@@ -229,6 +229,7 @@ class NetworkApprovalContext(TypedDict):
 
 
 class CommandApprovalParams(TypedDict, total=False):
+    itemId: str
     command: str | None
     cwd: str | None
     reason: str | None

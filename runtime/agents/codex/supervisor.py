@@ -47,7 +47,7 @@ class Supervisor:
         self.tasks = tasks
         self.wording = wording
         self.stall_timeout_s = stall_timeout_s
-        self._sandbox = sandbox
+        self.sandbox = sandbox
         self.clock = clock
         self._reroute = reroute
         self._server: Server | None = None
@@ -82,10 +82,10 @@ class Supervisor:
 
     async def _serve(self, reports: Reports) -> None:
         foreign = partial(self.wording, "results.foreign")
-        async with Server.start(self._sandbox, self.hook, foreign) as server:
-            account = await checks.login(server, self._sandbox)
+        async with Server.start(self.sandbox, self.hook, foreign) as server:
+            account = await checks.login(server, self.sandbox)
             if not self._server:
-                await checks.sandbox_starts(server, self._sandbox)
+                await checks.sandbox_starts(server, self.sandbox)
             if not server.trust:
                 log.warning("Codex runs no hook of ours, so a release may cost a model request.")
             server.route = self._reroute(server.config, account) if self._reroute else {}
@@ -99,7 +99,7 @@ class Supervisor:
                 reports.send(Down())
 
     async def connected(self) -> Server:
-        if problem := self._sandbox.uncovered():  # Codex stays down until that is mended
+        if problem := self.sandbox.uncovered():  # Codex stays down until that is mended
             raise RpcError(problem)
         if self.up and (server := self._server) and server.has_old_login and server.idle:
             log.info("Codex has a new login, so it is restarted.")

@@ -8,6 +8,9 @@ from runtime.agents.codex.sandbox import Sandbox
 from runtime.agents.codex.shapes import Json
 from runtime.protocols.agent import Setup
 from runtime.workspace.access import Access
+from runtime.workspace.isolation.hosts import HostAccess
+from runtime.workspace.isolation.scripts import Scripts
+from runtime.workspace.policy import Policy
 
 _SYSTEM = Path("/etc/codex")
 _NOT_FOR_GUESTS = {
@@ -27,6 +30,9 @@ class Terms:
     access: Access
     granted: set[str]  # the keys of the conversation's grants. It grows during a turn
     read_only: bool
+    policy: Policy
+    hosts: HostAccess
+    scripts: Scripts
 
     def hold_in(self, sandbox: shapes.SandboxPolicy) -> bool:
         """Whether what Codex says of a thread's sandbox is no wider than these."""
@@ -37,9 +43,10 @@ class Terms:
 def work_out(sandbox: Sandbox, config: Json, setup: Setup, before: Terms | None) -> Terms:
     """`config` is Codex's own. It reads the disk, and raises `LastwordError`."""
     workspace, known = setup.workspace, before.access if before else None
-    sandbox = sandbox.for_guests() if setup.read_only else sandbox
-    access, allowed = sandbox.for_thread(config, workspace, setup.grants, known)
-    opens_in, trusted = projects.thread_params(sandbox, config, workspace)
+    sandbox = sandbox.for_setup(setup)
+    instructions = projects.instruction_files(sandbox, config, workspace)
+    access, allowed = sandbox.for_thread(config, setup, known, instructions)
+    opens_in, trusted = projects.thread_params(sandbox, config, workspace, instructions)
     if setup.read_only:
         servers = {name: {"enabled": False} for name in config.get("mcp_servers") or {}}
         allowed |= _NOT_FOR_GUESTS | {"mcp_servers": servers}
@@ -47,4 +54,15 @@ def work_out(sandbox: Sandbox, config: Json, setup: Setup, before: Terms | None)
         if any(any(each.glob("rules/*.rules")) for each in (sandbox.codex_home, _SYSTEM)):
             allowed["features.exec_permission_approvals"] = False
     granted = {each.key for each in setup.grants}
-    return Terms(workspace, opens_in, allowed | trusted, access, granted, setup.read_only)
+    policy, network = sandbox.policy, sandbox.network
+    return Terms(
+        workspace,
+        opens_in,
+        allowed | trusted,
+        access,
+        granted,
+        setup.read_only,
+        policy,
+        network.hosts(policy, setup),
+        network.scripts(policy, setup),
+    )

@@ -1,0 +1,81 @@
+"""How any agent's request for more access is worded, and which hosts it will need."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from runtime.workspace.isolation.hosts import Host
+from runtime.workspace.isolation.network import is_isolated
+from runtime.workspace.policy import Policy
+from runtime.workspace.repositories import Repository, config_values
+
+ANY_COMMAND = "any command with this access"
+ANYWHERE = "write outside the workspace, and read everything"
+WHOLE_NETWORK = "the whole network: any host, this machine's ports, and serving on them"
+
+_USES_A_REMOTE = re.compile(
+    r"(?<![\w.-])git\s[^;&|\n]{0,300}?\b(push|pull|fetch|clone|ls-remote)\b"
+)
+_GH = re.compile(r"(?<![\w./-])gh\s")
+_REMOTE = re.compile(r"(?:ssh|https?)://[^\s'\";&|]+|\b[\w.-]{1,64}@[\w.-]{1,253}:")
+_DEFAULT_PORTS = {"ssh": 22, "http": 80, "https": 443}
+_MOST_NAMED = 4
+
+
+def opening(mode: str, path: Path) -> str:
+    """Say what reading or writing this path opens. A link is named with the place it leads to."""
+    real = Path(os.path.realpath(path))
+    if real == Path("/") and mode == "write":
+        return ANYWHERE
+    return f"{mode} {path}" if real == path else f"{mode} {real} (through the link {path})"
+
+
+def credentials(policy: Policy, paths: Iterable[Path]) -> tuple[str, str]:
+    """Return the card's line about the credentials that these paths open. It may be empty."""
+    real = [Path(os.path.realpath(path)) for path in paths]
+    stores = [
+        store
+        for store in filter(os.path.exists, policy.credentials)
+        if any(store.is_relative_to(path) or path.is_relative_to(store) for path in real)
+    ]
+    names = [str(store) for store in stores if not policy.hides(store)]
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return "Holds credentials", ", ".join(names[:_MOST_NAMED]) + more
+
+
+def shareable(policy: Policy, paths: Iterable[Path]) -> list[Path]:
+    """Return the real paths if a grant may open them to every later command, or else none.
+
+    Access to credentials is remembered only for the very same command.
+    """
+    real = [Path(os.path.realpath(path)) for path in paths]
+    return [] if credentials(policy, real)[1] else real
+
+
+def hosts_needed(command: str, repository: Repository | None, policy: Policy) -> list[Host]:
+    """Guess the hosts of a git or gh command, so that one card can cover all that it needs.
+
+    A wrong guess does no harm: the card names each host, and any other gets a card of its own.
+    """
+    uses_gh = bool(_GH.search(command))
+    has_proxy = is_isolated(policy) and not policy.network and policy.guest_of is None
+    if not (has_proxy and (uses_gh or _USES_A_REMOTE.search(command))):
+        return []
+    config = repository.shared / "config" if repository else None
+    remotes = config_values(config, "(?:push)?url") if config else []
+    hosts = [*_hosts_in(command)] or [*_hosts_in(" ".join(remotes))]
+    if uses_gh:
+        hosts.append(Host("api.github.com", 443))
+    return [*{str(host): host for host in hosts}.values()][:_MOST_NAMED]
+
+
+def _hosts_in(text: str) -> Iterator[Host]:
+    for found in _REMOTE.findall(text):
+        try:
+            url = urlsplit(found if "://" in found else f"ssh://{found.removesuffix(':')}")
+            if url.hostname:
+                yield Host.of(url.hostname, url.port or _DEFAULT_PORTS[url.scheme])
+        except ValueError:
+            continue

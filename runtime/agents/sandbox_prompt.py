@@ -1,0 +1,14 @@
+"""What any agent's model is told about the sandbox."""
+
+from runtime.prompting.wording import Wording
+from runtime.workspace.isolation.network import is_isolated
+from runtime.workspace.policy import Policy
+
+
+def with_sandbox(instructions: str, policy: Policy, wording: Wording) -> str:
+    """Return an agent's own instructions, between the paragraphs that hold for this policy."""
+    if policy.mode == "off":
+        return f"{wording('sandbox.off')}\n\n{instructions}"
+    network = "open" if policy.network else "by_host" if is_isolated(policy) else "on_request"
+    before = (wording("sandbox.reading"), wording(f"sandbox.network_{network}"))
+    return "\n\n".join([*before, instructions, wording("sandbox.credentials")])

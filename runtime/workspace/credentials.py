@@ -1,0 +1,52 @@
+"""Where people keep credentials, so that the sandbox can close those places and name them."""
+
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+_IN_HOME = """
+    .ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .npmrc .pypirc .pgpass .my.cnf
+    .password-store .vault-token .terraform.d .m2/settings.xml .gradle/gradle.properties
+    .cargo/credentials .cargo/credentials.toml .gem/credentials .condarc .local/share/keyrings
+    .local/share/uv/credentials .cache/huggingface/token .mozilla .thunderbird .bash_history
+    .zsh_history snap Library/Keychains
+""".split()  # noqa: SIM905
+_IN_CONFIG = """
+    gh glab-cli gcloud git/credentials op rclone containers/auth.json google-chrome chromium systemd
+""".split()  # noqa: SIM905
+_VARIABLES = """
+    GNUPGHOME KUBECONFIG NETRC GH_CONFIG_DIR DOCKER_CONFIG AWS_SHARED_CREDENTIALS_FILE
+    GOOGLE_APPLICATION_CREDENTIALS SSH_AUTH_SOCK XDG_RUNTIME_DIR
+""".split()  # noqa: SIM905
+_SYSTEM_DEPTH = 3
+
+
+def stores(user_home: Path, env: Mapping[str, str]) -> list[Path]:
+    """Return the real path of each known store, whether or not it exists yet."""
+    config = Path(env.get("XDG_CONFIG_HOME") or user_home / ".config")
+    named = (path for name in _VARIABLES for path in env.get(name, "").split(os.pathsep))
+    paths = [
+        *(user_home / name for name in _IN_HOME),
+        *(config / name for name in _IN_CONFIG),
+        *(Path(path) for path in named if path.startswith("/") and not path.startswith("/dev/")),
+        Path(f"/run/user/{os.geteuid()}"),
+        *_private_files(Path("/etc"), _SYSTEM_DEPTH),
+    ]
+    real = (Path(os.path.realpath(path)) for path in paths)
+    return [path for path in dict.fromkeys(real) if not user_home.is_relative_to(path)]
+
+
+def _private_files(folder: Path, depth: int) -> Iterator[Path]:
+    """Yield what this user can read there although others cannot, as root can read /etc/shadow."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink() or not os.access(entry, os.R_OK):
+                continue
+            status = entry.stat()
+            if not status.st_mode & stat.S_IROTH:
+                if status.st_size:  # Lock files are private too, but hold nothing.
+                    yield Path(entry)
+            elif entry.is_dir() and depth > 1:
+                yield from _private_files(Path(entry), depth - 1)

@@ -1,0 +1,84 @@
+"""What a guest's commands may read of a workspace."""
+
+import logging
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from runtime.support.errors import LastwordError
+from runtime.workspace.folders import ATTACHMENTS
+from runtime.workspace.git.shadow import Shadow
+from runtime.workspace.git.values import GitError
+from runtime.workspace.policy import Policy
+from runtime.workspace.repositories import Repository, text_of
+
+log = logging.getLogger(__name__)
+
+MOST_CLOSED = 300  # The cost of a command grows with the square of this.
+_GIT_TIMEOUT_S = 15
+_CREDENTIAL_IN_CONFIG = re.compile(r"https?://[^/\s]+@|^\s*extraheader\s*=", re.I | re.M)
+
+
+def private_paths(policy: Policy, workspace: Path, repositories: Iterable[Repository]) -> set[Path]:
+    """Return what a guest must not read: ignored files, attachments, and a config with a token.
+
+    Raises `LastwordError` if git cannot say what it ignores.
+    """
+    paths = {workspace / ATTACHMENTS[0]}
+    for repository in sorted(repositories, key=lambda repository: repository.top):
+        if paths.intersection((repository.top, *repository.top.parents)):
+            continue
+        paths.update(_ignored(policy, workspace, repository))
+        if _CREDENTIAL_IN_CONFIG.search(text_of(repository.shared / "config")):
+            paths.update(repository.folders)
+    return {path for path in paths if paths.isdisjoint(path.parents)}
+
+
+def within_limit(paths: set[Path], workspace: Path) -> set[Path]:
+    """Close whole folders in place of their ignored files, until the sandbox can list them all."""
+    paths = set(paths)
+    while len(paths) > MOST_CLOSED:
+        counts = Counter(folder for path in paths for folder in path.parents)
+        inside = [
+            folder for folder, count in counts.items() if count > 1 and workspace in folder.parents
+        ]
+        if not inside:
+            raise LastwordError(
+                f"git ignores over {MOST_CLOSED} separate paths in this project, which "
+                "is more than the sandbox can close for a guest. Remove some, as with `git clean`."
+            )
+        # The deepest folders go first, since they hide the fewest tracked files.
+        deepest = max(len(folder.parts) for folder in inside)
+        candidates = [folder for folder in inside if len(folder.parts) == deepest]
+        chosen, excess = set(), len(paths) - MOST_CLOSED
+        for folder in sorted(candidates, key=lambda folder: (-counts[folder], folder)):
+            if excess > 0:
+                chosen.add(folder)
+                excess -= counts[folder] - 1
+        log.warning("%d folders of %s are closed to guests as a whole.", len(chosen), workspace)
+        paths = chosen | {path for path in paths if chosen.isdisjoint(path.parents)}
+    return paths
+
+
+def _ignored(policy: Policy, workspace: Path, repository: Repository) -> Iterator[Path]:
+    top = repository.top
+    if not (top.is_relative_to(workspace) or workspace.is_relative_to(top)):
+        return
+    policy.launch.mkdir(mode=0o700, exist_ok=True)
+    env = policy.outside_environment(policy.git_environment)
+    try:
+        with tempfile.TemporaryDirectory(dir=policy.launch) as scratch:
+            listing = Shadow(repository, Path(scratch), policy, env, _GIT_TIMEOUT_S).git(
+                "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
+            )
+    except GitError as error:
+        raise LastwordError(f"I cannot tell which files a guest may read. {error}") from None
+    for name in filter(None, listing.split("\0")):
+        # A link shows only what is readable where it leads.
+        if workspace in (path := top / name).parents and not os.path.islink(path):  # noqa: PTH114
+            yield path
+        elif workspace.is_relative_to(path):
+            yield from (entry for entry in workspace.iterdir() if not entry.is_symlink())

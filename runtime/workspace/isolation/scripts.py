@@ -1,0 +1,99 @@
+"""Writes the scripts and settings with which one conversation's commands start."""
+
+import hashlib
+import json
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from runtime.workspace.isolation import wrapper
+
+_PYTHON = f"{shlex.quote(os.path.realpath(sys.executable))} -I -S"
+_SHIMS = f"{wrapper.INSIDE}/bin"
+
+# The agents also run bwrap to see what it can do. Only a command gets a new session.
+_BWRAP = """
+case " $* " in *" --new-session "*) exec {python} {wrapper} {folder} "$@" ;; esac
+exec {real} "$@"
+"""
+# ssh ignores the proxy variables.
+_SSH = f"""
+if [ -S {wrapper.INSIDE}/proxy ]; then
+  set -- -o {shlex.quote(f"ProxyCommand={_PYTHON} {wrapper.INSIDE}/launcher.py connect %h %p")} "$@"
+fi
+exec {{real}} "$@"
+"""
+# To compare a changed file, git-lfs stores it. If .git is read-only, nothing will need that copy.
+_GIT_LFS = """
+case $1 in clean | filter-process)
+  if [ ! -w "$(git rev-parse --git-common-dir)" ]; then
+    export GIT_CONFIG_PARAMETERS="${{GIT_CONFIG_PARAMETERS:+$GIT_CONFIG_PARAMETERS }}\\
+'lfs.storage=$TMPDIR/lfs'"
+  fi
+esac
+exec {real} "$@"
+"""
+
+
+@dataclass(frozen=True)
+class Scripts:
+    """A folder that goes first on the `PATH` on which an agent looks for bwrap."""
+
+    folder: Path
+
+    @classmethod
+    def of(cls, parent: Path, *owner: object) -> "Scripts":
+        return cls(parent / hashlib.sha256(repr(owner).encode()).hexdigest()[:16])
+
+    @property
+    def exist(self) -> bool:
+        return (self.folder / "settings.json").exists()
+
+    def write(
+        self,
+        *,
+        bwrap: str,
+        path: str,
+        links: Iterable[Path],
+        socket: Path | None,
+        ticket: str | None,
+    ) -> None:
+        """`path` is the commands' own `PATH`. With no ticket, they get no way to the proxy."""
+        (self.folder / "bin").mkdir(parents=True, exist_ok=True)
+        script = _BWRAP.format(
+            python=_PYTHON,
+            wrapper=shlex.quote(wrapper.__file__),
+            folder=shlex.quote(str(self.folder)),
+            real=shlex.quote(bwrap),
+        )
+        self._replace("bwrap", f"#!/bin/sh{script}")
+        for name, shim in (("ssh", _SSH), ("git-lfs", _GIT_LFS)):
+            if real := shutil.which(name, path=path):
+                self._replace(f"bin/{name}", f"#!/bin/sh{shim.format(real=shlex.quote(real))}")
+        settings = {
+            "bwrap": bwrap,
+            "links": [*map(str, links)],
+            "socket": str(socket),
+            "ticket": ticket,
+        }
+        self._replace("settings.json", json.dumps(settings))
+
+    def widen(self, call: str) -> None:
+        """Let the command that Codex runs for this call write outside the sandbox."""
+        (self.folder / f"{wrapper.WIDE}{call.encode().hex()}").touch()
+
+    def _replace(self, name: str, text: str) -> None:
+        """A command that starts just now sees the old file or the new one."""
+        fresh = self.folder / "fresh"
+        fresh.write_bytes(os.fsencode(text))
+        fresh.chmod(0o700)
+        fresh.replace(self.folder / name)
+
+
+def with_shims(path: str) -> str:
+    """Return a command's `PATH`, with Lastword's `ssh` and `git-lfs` first."""
+    return os.pathsep.join([_SHIMS, path])

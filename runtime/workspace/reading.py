@@ -1,0 +1,127 @@
+"""What one conversation's commands may read with no approval. Everything else looks missing."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from runtime.protocols.approval import Grant
+from runtime.workspace import guests
+from runtime.workspace.folders import attachments_of, is_real, opened
+from runtime.workspace.policy import Policy
+from runtime.workspace.repositories import Repository
+
+_GRANT = "read:"
+_SEPARATOR = "\0"
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """An allow-list with exceptions. The rule nearest to a path decides."""
+
+    readable: tuple[Path, ...]  # A toolchain's or git's path may be a link. Its target is here too.
+    closed: tuple[Path, ...]  # Each lies inside something that is readable.
+
+    def allows(self, path: Path) -> bool:
+        """Return whether commands may read this real path."""
+        for folder in (path, *path.parents):
+            if folder in self.closed:
+                return False
+            if folder in self.readable:
+                return True
+        return False
+
+    def allows_all_of(self, folder: Path) -> bool:
+        return self.allows(folder) and not any(path.is_relative_to(folder) for path in self.closed)
+
+
+def grant_for(paths: Iterable[Path]) -> Grant:
+    """Return the grant that lets any later command read these real paths."""
+    names = sorted(map(str, paths))
+    return Grant(_GRANT + _SEPARATOR.join(names), f"read {', '.join(names)}")
+
+
+def work_out(
+    policy: Policy, workspace: Path, repositories: list[Repository], grants: Collection[Grant]
+) -> Reading:
+    """`repositories` are those of the workspace. Raises `LastwordError`."""
+    named = {workspace, *policy.writable}
+    closed = {*policy.credentials, *policy.members_only}
+    if policy.guest_of is None:
+        named.update(policy.shared_folders, _granted(grants))
+    else:
+        private = guests.private_paths(policy, workspace, repositories)
+        closed |= guests.within_limit(private, workspace)
+        attachments = attachments_of(policy.guest_of)
+        # The folder must exist before the first attachment, which may come during the turn.
+        with suppress(OSError), opened(workspace, attachments, create=True):
+            named.add(workspace.joinpath(*attachments))
+    named.update(set(_git_folders(policy, workspace, repositories)) - closed)
+    # Each was a real path at the start. One that was missing then may be a command's link by now.
+    readable = set(filter(is_real, named))
+    for path in filter(os.path.exists, (*policy.toolchains, *policy.git_settings)):
+        readable |= {path, Path(os.path.realpath(path))} - closed
+    if _lies_in(policy.user_home, readable):
+        closed.update(_private_in_home(policy, readable))
+    closed = {path for path in closed - readable if is_real(path) and not policy.hides(path)}
+    return _without_idle_rules(readable, closed)
+
+
+def beside(folder: Path, kept: Collection[Path]) -> Iterator[Path]:
+    """Yield the folder, or if it holds paths to keep, all that lies beside the way to them."""
+    if folder in kept:
+        return
+    if not any(path.is_relative_to(folder) for path in kept):
+        yield folder
+        return
+    with suppress(OSError):
+        for entry in folder.iterdir():
+            yield from beside(entry, kept)
+
+
+def _granted(grants: Collection[Grant]) -> Iterator[Path]:
+    for grant in grants:
+        if grant.key.startswith(_GRANT):
+            yield from map(Path, grant.key.removeprefix(_GRANT).split(_SEPARATOR))
+
+
+def _git_folders(policy: Policy, workspace: Path, repositories: list[Repository]) -> Iterator[Path]:
+    """Yield what git needs outside the workspace, as in a worktree or a project's subfolder."""
+    enclosing = policy.enclosing_repository(workspace)
+    if enclosing and policy.guest_of is None:
+        yield enclosing.top
+    for repository in repositories:
+        is_inside = repository.top.is_relative_to(workspace)
+        is_wanted = is_inside or (repository == enclosing and policy.guest_of is None)
+        is_elsewhere = not repository.shared.is_relative_to(workspace)
+        if is_wanted and is_elsewhere and repository.is_genuine():
+            yield repository.shared
+
+
+def _private_in_home(policy: Policy, readable: set[Path]) -> Iterator[Path]:
+    """Yield the home's dotfiles, since any program may keep a token in one of them."""
+    home = policy.user_home
+    if not any(map(home.is_relative_to, policy.shared_folders)):
+        yield from beside(home, {*readable, *policy.hidden})  # It lies in a folder of the system.
+        return
+    kept = {*readable, *policy.hidden, home / ".git", home / ".gitignore"}
+    for entry in (*home.glob(".*"), home / "Library"):
+        yield from beside(entry, kept)
+
+
+def _lies_in(path: Path, folders: set[Path]) -> bool:
+    return path in folders or not folders.isdisjoint(path.parents)
+
+
+def _without_idle_rules(readable: set[Path], closed: set[Path]) -> Reading:
+    """Drop each rule that only repeats the one above it, since every rule slows every command."""
+
+    def is_open_above(path: Path) -> bool:
+        nearest = (folder for folder in path.parents if folder in readable or folder in closed)
+        return next(nearest, None) in readable
+
+    return Reading(
+        tuple(sorted(path for path in readable if not is_open_above(path))),
+        tuple(sorted(filter(is_open_above, closed))),
+    )

@@ -1,0 +1,156 @@
+"""Finds what commands must read outside a workspace: the system, toolchains and git's settings."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from runtime.workspace.repositories import config_values
+
+_SYSTEM = """
+    /usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /sys /nix /gnu /run/current-system /snap
+    /var/lib/dpkg /var/lib/ca-certificates /var/cache/fontconfig /System /Library /Applications
+""".split()  # noqa: SIM905
+# A folder that holds every entry of one row is an installation, which works only as a whole.
+_INSTALLATIONS = (
+    ("conda-meta",),
+    ("Cellar",),  # Homebrew
+    ("nvm.sh",),
+    ("shims", "versions"),  # pyenv and rbenv
+    ("shims", "installs"),  # asdf and mise
+    ("candidates", "bin/sdkman-init.sh"),
+    ("tools/image",),  # Volta
+    ("pkg/tool", "bin/go"),
+    ("release", "bin/java"),
+    ("bin/cache", "bin/flutter"),
+)
+_SECRETS_OF_AN_INSTALLATION = (".condarc", "etc/npmrc", "var/postgres", "var/mysql")
+_BESIDE_BIN = ("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
+# What these programs run lies elsewhere: in the folder that a variable names, or in the default.
+_NEEDS = (
+    ("rustup", "RUSTUP_HOME", "{home}/.rustup"),
+    ("uv", "UV_PYTHON_INSTALL_DIR", "{data}/uv/python"),
+    ("pyenv", "PYENV_ROOT", "{home}/.pyenv"),
+    ("node", "NODE_PATH", ""),
+    ("python3", "PLAYWRIGHT_BROWSERS_PATH", "{home}/.cache/ms-playwright"),
+)
+_CERTIFICATES = """
+    SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS PIP_CERT
+""".split()  # noqa: SIM905
+_GIT_FILE_SETTINGS = ("excludesFile", "attributesFile", "hooksPath", "template", "templateDir")
+
+
+def system() -> list[Path]:
+    """Return the system's own folders, and the file that names its DNS servers."""
+    resolver = Path(os.path.realpath("/etc/resolv.conf"))
+    return [path for path in (*map(Path, _SYSTEM), resolver) if path.exists()]
+
+
+class Finder:
+    """Follows `PATH` to the toolchains.
+
+    `is_safe` says whether a path may be opened. It is false for whatever a command could replace
+    with a link, since the next search would then open the place that the link leads to.
+    """
+
+    def __init__(
+        self, user_home: Path, env: Mapping[str, str], is_safe: Callable[[Path], bool]
+    ) -> None:
+        self._home = user_home
+        self._data = Path(env.get("XDG_DATA_HOME") or user_home / ".local" / "share")
+        self._env = env
+        self._is_safe = is_safe
+        self._found = dict.fromkeys(system())
+        self._searched: set[Path] = set()
+
+    def find(self) -> list[Path]:
+        """Return the system's folders and the toolchains. A link is followed by its target."""
+        search_path = self._env.get("PATH", os.defpath)
+        # Lastword's own Python starts each command.
+        for folder in (*search_path.split(os.pathsep), f"{sys.base_prefix}/bin"):
+            self._add_programs(Path(folder))
+        for program, variable, default in _NEEDS:
+            if shutil.which(program, path=search_path):
+                self._add_each(
+                    self._env.get(variable) or default.format(home=self._home, data=self._data)
+                )
+        for variable in _CERTIFICATES:
+            self._add_each(self._env.get(variable, ""))
+        return [*self._found]
+
+    def _add_programs(self, folder: Path) -> None:
+        if folder in self._searched or self._covers(folder) or not self._is_safe(folder):
+            return
+        self._searched.add(folder)
+        real = Path(os.path.realpath(folder))
+        for path in (*self._installation(real), *self._installation(folder), folder):
+            self._add(path)
+        with suppress(OSError):
+            for link in filter(Path.is_symlink, real.iterdir()):
+                self._add_target(link)
+
+    def _add_target(self, link: Path) -> None:
+        """Open what a link on `PATH` leads to, such as a tool that pipx or uv has installed."""
+        target = Path(os.path.normpath(link.parent / link.readlink()))
+        for program in (target, Path(os.path.realpath(link))):
+            if program.parent.name == "bin":
+                self._add_programs(program.parent)
+            elif os.access(program, os.X_OK) and program.is_file():
+                self._add(program)
+
+    def _installation(self, programs: Path) -> list[Path]:
+        """Return what the programs in this folder need, and no more of the folder above."""
+        for folder in reversed(programs.parents):
+            rows = (all((folder / name).exists() for name in row) for row in _INSTALLATIONS)
+            if not self._home.is_relative_to(folder) and any(rows):
+                return [folder]
+        prefix = programs.parent
+        if programs.name != "bin" or self._home.is_relative_to(prefix):
+            return []
+        if (prefix / ".git").exists() and not (prefix / "pyvenv.cfg").exists():
+            return []  # This is a project with a folder of scripts.
+        if prefix == self._home / ".local":
+            return [prefix / "lib"]  # Its `share` holds the data of every application.
+        return [prefix / name for name in _BESIDE_BIN]
+
+    def _add_each(self, paths: str) -> None:
+        for path in paths.split(os.pathsep):
+            self._add(Path(path))
+
+    def _add(self, path: Path) -> None:
+        if path.is_absolute() and os.path.exists(path) and self._is_safe(path):  # noqa: PTH110
+            for form in (Path(os.path.realpath(path)), path):
+                if not self._covers(form):
+                    self._found[form] = None
+
+    def _covers(self, path: Path) -> bool:
+        return path in self._found or any(folder in self._found for folder in path.parents)
+
+
+def secrets_in(toolchains: list[Path]) -> list[Path]:
+    """Return the files in which these installations keep tokens or data."""
+    paths = (folder / name for folder in toolchains for name in _SECRETS_OF_AN_INSTALLATION)
+    return [path for path in paths if os.path.isfile(path) or os.path.isdir(path)]  # noqa: PTH112, PTH113
+
+
+def git_settings(user_home: Path, env: Mapping[str, str]) -> Iterator[Path]:
+    """Yield the user's git config, the files that it includes, and those that it names."""
+    folder = Path(env.get("XDG_CONFIG_HOME") or user_home / ".config") / "git"
+    configs = [Path(env.get("GIT_CONFIG_GLOBAL") or user_home / ".gitconfig"), folder / "config"]
+    yield from (folder / "ignore", folder / "attributes")
+
+    def expanded(name: str) -> Path:
+        return user_home / name[2:] if name.startswith("~/") else Path(name)
+
+    seen = set()
+    for config in configs:
+        if (real := os.path.realpath(config)) in seen:
+            continue
+        seen.add(real)
+        yield config
+        included = (config.parent / expanded(name) for name in config_values(config, "path"))
+        configs += (Path(os.path.normpath(path)) for path in included)
+        for setting in _GIT_FILE_SETTINGS:
+            yield from map(expanded, config_values(config, setting))

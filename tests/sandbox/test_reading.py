@@ -1,0 +1,164 @@
+"""Commands and file tools read only what is on the allow-list, on both agents."""
+
+import os
+import sys
+
+import pytest
+
+from lastword.testing import call, final, shell
+from tests.e2e.repos import REMEMBER, commit, program, repository
+from tests.sandbox.helpers import (
+    CREDENTIALS,
+    asking,
+    cards,
+    install_nvm,
+    install_pyenv,
+    output,
+    reads,
+    write,
+)
+
+
+async def test_a_command_reads_the_allow_list_and_nothing_else(chat, either, home):
+    folder = chat.folder
+    chat.configure(
+        agent={"readable": [folder / "docs"], "writable": [folder / "data"]},
+        projects={"site": folder / "site"},
+    )
+    (home / ".gitconfig").symlink_to(write(home / "dotfiles/git", "[include]\npath = ~/.more\n"))
+    allowed = {
+        name: write(folder / name / "a", "a") for name in ("workspace", "docs", "data", "site")
+    }
+    allowed |= {"git": home / ".gitconfig", "included": write(home / ".more", "[user]\n")}
+    allowed["system"] = "/etc/passwd"
+    closed = {name: home / name for name in (*CREDENTIALS, "notes/diary.txt")}
+    closed |= {"temp": write(folder / "tmp/b", "b"), "beside": write(home / "dotfiles/env", "b")}
+    (chat.workspace / "link").symlink_to(home / ".netrc")
+    closed |= {"link": "link", "root": f"/proc/1/root{home}/.netrc"}
+    assert (await output(chat, reads(closed | allowed))).split() == [*allowed]
+    assert "looks missing" in chat.model.last.text and chat.texts == ["Done."]
+
+
+async def test_credentials_stay_closed_when_the_workspace_is_the_home(chat, either, home):
+    chat.configure(agent={"workspace": home})
+    write(home / ".some-tool/token", "made-up")
+    paths = {name: name for name in (*CREDENTIALS, ".some-tool/token", "notes/diary.txt")}
+    moves = "mv .ssh keys; mv .config/gh gh; ln .netrc netrc; cp -r .aws aws"
+    paths |= {name: name for name in ("keys/*", "gh/*", "netrc", "aws/*")}
+    printed = await output(chat, f"({moves}) 2>/dev/null; {reads(paths)}")
+    assert paths.keys() & printed.split() == {"notes/diary.txt"}
+    chat.model.will(final("Here.", files=[".netrc"]), final("I cannot."))
+    await chat.send("Send it")
+    assert chat.texts[-1] == "I cannot."
+
+
+async def test_toolchains_on_the_path_work_and_open_nothing_beside_them(chat, either, home):
+    shims, nvm = install_pyenv(home, os.path.realpath(sys.executable)), install_nvm(home)
+    program(
+        tool := home / ".local/share/uv/tools/lint/bin/lint",
+        'cat "$(dirname "$(readlink -f "$0")")"/../lib/rules',
+    )
+    write(tool.parent.parent / "lib/rules", "lint 1.0\n")
+    program(home / ".local/bin/uvish", "echo uvish 1.0")
+    (home / ".local/bin/lint").symlink_to(tool)
+    program(home / "bin/own", "echo own 1.0")
+    write(home / ".profile", "PATH=/usr/bin:/bin\n")
+    folders = (shims, nvm, home / ".local/bin", home / "bin", chat.env["PATH"])
+    chat.env["PATH"] = os.pathsep.join(map(str, folders))
+    closed = {
+        "data": write(home / ".local/share/app/token", "x"),
+        "diary": home / "notes/diary.txt",
+    }
+    printed = await output(
+        chat, f"python -c 'print(6 * 7)'; npm; uvish; lint; own; {reads(closed)}"
+    )
+    assert [*filter(None, printed.splitlines())][-5:] == [
+        *("42", "npm 11.0.0", "uvish 1.0", "lint 1.0", "own 1.0")
+    ]
+
+
+async def test_another_folder_takes_one_approval_that_can_be_remembered(chat, either, home):
+    notes = home / "notes"
+    read = reads({"diary": notes / "diary.txt", "netrc": home / ".netrc"}) + "; true"
+    assert (await output(chat, asking(read, read=[notes]), press="Allow")).split() == ["diary"]
+    assert "diary" not in await output(chat, read)
+    await output(chat, asking(read, read=[notes]), press=REMEMBER)
+    await chat.restart()
+    assert (await output(chat, f"{read}; true")).split() == ["diary"]
+    assert f"read {notes}" in cards(chat)[0] and "credentials" not in cards(chat)[0]
+
+
+async def test_a_card_says_when_it_opens_credentials(chat, either, home):
+    read = reads({"key": home / CREDENTIALS[0]})
+    (chat.workspace / "docs").symlink_to(home / ".ssh")
+    assert "key" in await output(chat, asking(read, read=[home / ".ssh"]), press=REMEMBER)
+    assert "key" not in await output(chat, read)  # Only the very same request is remembered.
+    await output(chat, asking("ls", read=[home]), press="Deny")
+    await output(chat, asking("ls", read=[chat.workspace / "docs"]), press="Deny")
+    await output(chat, shell("ls", ask="To look"), press="Deny")
+    assert all(f"{home}/.ssh" in card.partition("Holds credentials")[2] for card in cards(chat))
+    assert len(cards(chat)) == 4 and "and read everything" in cards(chat)[-1]
+
+
+async def test_a_guest_reads_only_their_project_and_their_attachments(chat, either, home, guest):
+    folder = chat.folder
+    chat.configure(
+        agent={"readable": [folder / "docs"], "writable": [folder / "data"]},
+        projects={"site": folder / "site"},
+    )
+    commit(repository(chat.workspace), {"src/app.py": "code", ".gitignore": ".env\nlogs/\n"})
+    closed = {name: write(folder / name / "a", "a") for name in ("docs", "data", "site")}
+    closed |= {name: write(chat.workspace / name, "a") for name in (".env", "src/.env", "logs/a")}
+    closed |= {name: home / name for name in CREDENTIALS}
+    chat.model.will(shell("echo draft > $TMPDIR/draft"), final("Got it."), final("Got it."))
+    await chat.send("Mine", file=("salary.txt", b"private"))
+    await guest.send("Mine", file=("own.txt", b"the guest's"))
+    [private], [own] = (chat.workspace.rglob(name) for name in ("salary.txt", "own.txt"))
+    closed |= {"salary": private, "draft": chat.app.policy.temp / "draft"}
+    allowed = {"tracked": "src/app.py", "own": own}
+    assert (await output(chat, reads(closed | allowed), by=guest)).split() == [*allowed]
+
+    for path in (private, ".env", closed["draft"]):
+        chat.model.will(final("Here.", files=[str(path)]), final("I cannot."))
+        await guest.send("Send it")
+        assert guest.texts[-1] == "I cannot."
+    chat.model.will(final("Here.", files=[str(own), "src/app.py"]))
+    await guest.send("Send these")
+    assert "Here." in guest.texts
+
+
+async def test_claude_codes_file_tools_keep_to_the_allow_list(claude, home, guest):
+    chat = claude
+    commit(repository(chat.workspace), {"app.py": "code", ".gitignore": ".env\n"})
+    write(chat.workspace / ".env", "made-up secret of the project")
+
+    def read(path):
+        return call(None, "Read", {"file_path": str(path)})
+
+    def grep(path):
+        return call(None, "Grep", {"pattern": "secret", "path": path, "output_mode": "content"})
+
+    await output(chat, read(home / ".netrc"), grep(str(home)), press=["Deny", "Deny"])
+    assert "made-up secret" not in chat.model.last.text
+    assert "Holds credentials" in cards(chat)[0]
+    await output(chat, grep("."), read(".env"), by=guest, press="Deny")
+    assert "made-up secret" not in chat.model.last.text
+    assert "made-up secret of notes" in await output(
+        chat, read(home / "notes/diary.txt"), press="Allow"
+    )
+
+
+@pytest.mark.parametrize("person", ["member", "guest"])
+async def test_codexs_file_tools_keep_to_the_allow_list(chat, home, guest, person):
+    pixel = "47494638396101000100800000000000ffffff21f90401000000002c00000000010001000002024401003b"
+    for folder in (home, chat.workspace):
+        (folder / "photo.gif").write_bytes(bytes.fromhex(pixel))
+    by = guest if person == "guest" else chat.owner
+    await output(chat, call(None, "view_image", {"path": str(home / "photo.gif")}), by=by)
+    assert "data:image" not in str(chat.model.last.body)
+    await output(chat, call(None, "view_image", {"path": "photo.gif"}), by=by)
+    assert "data:image" in str(chat.model.last.body)
+
+    patch = f"*** Begin Patch\n*** Delete File: {home}/.netrc\n*** End Patch"
+    await output(chat, f"apply_patch <<'EOF'\n{patch}\nEOF", by=by)
+    assert "made-up secret" not in chat.model.last.text + "".join(chat.texts)
