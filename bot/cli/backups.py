@@ -6,7 +6,7 @@ import time
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
@@ -17,6 +17,8 @@ from runtime.store.connection import Damaged
 from runtime.store.decisions import Replaced
 from runtime.support.errors import LastwordError
 from runtime.support.home import RESTORED, Home
+from runtime.workspace import reading
+from runtime.workspace.policy import Policy
 
 from .. import sandboxing, settings
 from . import archive
@@ -53,13 +55,13 @@ def require_hidden(target: Path, database: Path, home: Home, *, full: bool) -> N
         return  # This needs no settings, so it works even if they are broken.
     way_out = f"give no path to write into {home.backups}"
     try:
-        folders = _agents_folders(database, home)
+        policy = _widest_policy(database, home)
     except LastwordError as error:
         raise LastwordError(
             f"Cannot tell whether the agent can read {real}, so nothing was written. "
             f"Correct the settings, or {way_out}. {error}"
         ) from None
-    if any(map(real.is_relative_to, folders)):
+    if policy.can_read(real) or policy.can_read(real.parent):  # the draft lies beside the file
         holds = "everyone's chats" + (" and the bot's secrets" if full else "")
         raise LastwordError(
             f"The agent can read files in {real.parent}, and a backup holds {holds}, so nothing "
@@ -67,11 +69,13 @@ def require_hidden(target: Path, database: Path, home: Home, *, full: bool) -> N
         )
 
 
-def _agents_folders(database: Path, home: Home) -> list[Path]:
-    """Return the folders in which the agent works, whatever the sandbox's mode."""
+def _widest_policy(database: Path, home: Home) -> Policy:
+    """Return a policy that reads all that the sandbox of any conversation does."""
     worked_in = backup.workspaces(database)  # `lastword chat` can work in any folder
     policy = sandboxing.build(settings.load(home.config), home, os.environ, worked_in).policy
-    return [*policy.workspaces, policy.branches, *policy.writable]
+    granted = reading.granted_paths(backup.grants(database))
+    # With the sandbox off, nothing is hidden from members, but a guest is still kept to a project.
+    return replace(policy, mode="read-only", readable=(*policy.readable, *granted))
 
 
 def write(database: Path, target: Path, *, full: tuple[Home, Path] | None = None) -> None:

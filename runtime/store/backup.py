@@ -5,9 +5,11 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
+from pydantic import TypeAdapter
 from sqlalchemy import func
 from sqlmodel import Session, col, delete, insert, select, update
 
+from runtime.protocols.approval import Grant
 from runtime.store import decisions, schema
 from runtime.store.clauses import UNANSWERED, UNSENT
 from runtime.store.connection import driver, transaction, visit
@@ -21,6 +23,7 @@ from runtime.store.tables import (
     InboxRow,
     JobRow,
     MemoRow,
+    ProjectGrantRow,
     TurnRow,
 )
 from runtime.support.errors import LastwordError
@@ -33,6 +36,7 @@ ID_GAP = 1_000_000
 _NUMBERED = [
     str(model.__tablename__) for model in (InboxRow, TurnRow, DeliveryRow, JobRow, BackgroundRow)
 ]
+_GRANTS = TypeAdapter(list[Grant])
 
 
 def snapshot(database: Path, copy: Path) -> None:
@@ -81,6 +85,18 @@ def workspaces(database: Path) -> list[Path]:
         named = map(Path, filter(None, db.exec(select(TurnRow.workspace).distinct())))
         return [folder for folder in named if folder.is_absolute() and folder.is_dir()]
     return []
+
+
+def grants(database: Path) -> list[Grant]:
+    """Return the remembered approvals of all conversations and projects that can be read."""
+    found = []
+    with suppress(LastwordError), visit(database) as db:
+        for stored in db.exec(select(ConversationRow.grants)):
+            with suppress(ValueError):  # the bot passes over these too
+                found += _GRANTS.validate_python(stored)
+        # This comes last, since an older schema has no such table.
+        found += (Grant(row.key, row.label) for row in db.exec(select(ProjectGrantRow)))
+    return found
 
 
 def threads(database: Path) -> list[str]:

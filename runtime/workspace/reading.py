@@ -49,7 +49,7 @@ def work_out(
     named = {workspace, *policy.writable}
     closed = {*policy.credentials, *policy.members_only}
     if policy.guest_of is None:
-        named.update(policy.shared_folders, _granted(grants))
+        named.update(policy.shared_folders, granted_paths(grants))
     else:
         private = guests.private_paths(policy, workspace, repositories)
         closed |= guests.within_limit(private, workspace)
@@ -80,7 +80,7 @@ def beside(folder: Path, kept: Collection[Path]) -> Iterator[Path]:
             yield from beside(entry, kept)
 
 
-def _granted(grants: Collection[Grant]) -> Iterator[Path]:
+def granted_paths(grants: Collection[Grant]) -> Iterator[Path]:
     for grant in grants:
         if grant.key.startswith(_GRANT):
             yield from map(Path, grant.key.removeprefix(_GRANT).split(_SEPARATOR))

@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import zipfile
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from runtime.store.reports.audit import audit
 from runtime.store.reports.history import History
 from runtime.support.errors import LastwordError
 from runtime.support.home import Home
+from runtime.workspace.reading import grant_for
 
 MARK = "may be a repeat"
 THREAD = f"codex/sessions/2026/03/01/rollout-2026-03-01T09-14-02-{'a' * 36}.jsonl"
@@ -79,14 +81,20 @@ def test_with_no_path_a_backup_goes_into_the_home(records, lastword, options, su
 def test_a_place_that_the_agent_can_read_is_refused(
     records, lastword, tmp_path, monkeypatch, sandbox
 ):
-    places = ["workspace", "project", "writable", "chat"]
+    places = ["workspace", "project", "writable", "readable", "chat", "granted", "for-project"]
     for name in (*places, "elsewhere"):
         (tmp_path / name).mkdir()
     (tmp_path / "link").symlink_to("workspace")
     records.turn(workspace=str(tmp_path / "chat"))
+    records.insert("conversations", id="telegram:1", grants=["unreadable"])
+    records.insert(
+        "conversations", id="telegram:2", grants=[asdict(grant_for([tmp_path / "granted"]))]
+    )
+    key = grant_for([tmp_path / "for-project"]).key
+    records.insert("project_grants", project_folder="/site", key=key, label="", granted_at="")
     Home(records.path.parent).config.write_text(
         f'[projects]\nsite = "{tmp_path}/project"\n[agent]\nworkspace = "{tmp_path}/workspace"\n'
-        f'writable = ["{tmp_path}/writable"]\n'
+        f'writable = ["{tmp_path}/writable"]\nreadable = ["{tmp_path}/readable"]\n'
         f'sandbox = "{sandbox}"\n'
     )
     monkeypatch.chdir(tmp_path)
