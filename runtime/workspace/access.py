@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from runtime.support import limits
 from runtime.support.errors import LastwordError
 from runtime.workspace import reading, repositories
 from runtime.workspace.folders import is_real
+from runtime.workspace.git_repair import Snapshot
 from runtime.workspace.policy import Policy
 from runtime.workspace.reading import Reading
 from runtime.workspace.repositories import Repository
@@ -36,6 +37,12 @@ class Access:
     read_only: tuple[Path, ...]
     repositories: tuple[Repository, ...]
     guarded: tuple[Repository, ...]  # their hooks and config stay read-only if `.git` is opened
+    snapshots: tuple[Snapshot, ...] = field(default=(), compare=False)  # One for each guarded.
+
+    def repair_repositories(self) -> None:
+        """Call this after each command, which may have been allowed to write in `.git`."""
+        for snapshot in self.snapshots:
+            snapshot.repair()
 
     def repository_for(self, paths: set[Path]) -> Repository | None:
         """The one whose git folders are all that writing to these paths would add."""
@@ -108,6 +115,7 @@ def work_out(
         tuple(sorted(filter(allowed.allows, read_only))),
         tuple(found),
         tuple(guarded),
+        tuple(map(Snapshot.take, guarded)),
     )
 
 

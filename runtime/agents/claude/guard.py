@@ -102,8 +102,8 @@ class Guard:
         if not (self._running and (id is None or id in self._running)):
             return
         self._running = self._running - {id} if id else set()
-        for each in self._found.guarded if self._found else ():
-            each.drop_redirect()
+        if self._found:
+            self._found.repair_repositories()
         if not self._running:
             self._none_running.set()
             if self._plain:  # the network is open to background commands too, so close it now

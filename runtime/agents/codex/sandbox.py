@@ -106,8 +106,8 @@ class Sandbox:
         """Undoes what a temp cleaner or the last command may have done."""
         with suppress(LastwordError):  # the next turn reports it
             self.policy.prepare()
+        access.repair_repositories()
         for each in access.guarded:
-            each.drop_redirect()
             # Git removes it with the last worktree. No command starts if a rule's path is missing.
             if (worktrees := each.shared / "worktrees") in access.read_only:
                 with suppress(OSError):

@@ -119,8 +119,11 @@ class Server:
         finally:
             await rpc.close()
             server.reading.cancel()
-            for thread in server.threads.values():  # its background commands have ended too
-                sandbox.tidy(thread.terms.access)
+            # Its background commands have ended too. The snapshots may be old by now, so a
+            # full repair could undo what the user has done since.
+            for thread in server.threads.values():
+                for repository in thread.terms.access.guarded:
+                    repository.drop_redirect()
 
     async def _greet(self, hook: ReleaseHook | None) -> None:
         try:

@@ -7,6 +7,7 @@ to a new thread. Only a history that is gone is replaced by the conversation's s
 import asyncio
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from runtime.agents.codex import history, marks, tools, wire
@@ -66,6 +67,8 @@ class Threads:
         terms = await server.terms(setup, loaded)
         if loaded:
             if busy or loaded.terms.config == terms.config:
+                access = replace(loaded.terms.access, snapshots=terms.access.snapshots)
+                loaded.terms = replace(loaded.terms, access=access)
                 return loaded
             await server.rpc.call("thread/unsubscribe", {"threadId": loaded.id})
         thread = server.threads[setup.thread] = Thread(setup.thread, self._hear, terms)
