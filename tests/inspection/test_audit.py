@@ -3,7 +3,9 @@ import json
 import pytest
 
 from runtime.store.reports.audit import audit
-from tests.inspection.records import DAY, HOUR
+from runtime.store.tables import JOB_KEY
+from runtime.support.limits import RESTARTS
+from tests.inspection.records import CHAT, DAY, HOUR
 
 
 def findings(records):
@@ -169,3 +171,63 @@ def test_since_leaves_out_what_was_over_but_not_what_is_still_owed(records, last
     assert lastword("audit", "--since", "7d").startswith("1 input: 1 answered.\nNo findings")
     records.input(age=9 * DAY, conversation="telegram:5")
     assert "input 4 has waited since" in lastword("audit", "--since", "7d", exit_code=1)
+
+
+def test_input_that_ran_in_another_folder_is_a_finding(records):
+    for folder in ("/site", "/notes"):
+        records.turn(details={"origin": {"folder": "/site"}}, origin={"folder": folder})
+    records.turn(origin={"folder": "/notes"})
+    assert findings(records) == ["input 2 was asked for in /site, but its turn worked in /notes"]
+
+
+def test_a_restart_loop_is_a_finding(records):
+    records.turn(outcome=None, restarts=RESTARTS)
+    records.turn(outcome="failed", restarts=RESTARTS + 1)
+    records.turn(outcome=None, restarts=40)
+    assert findings(records) == ["turn 3 is still open after 40 restarts"]
+
+
+@pytest.mark.parametrize(("second_due", "made", "found"), [(9, 20, 1), (7, 20, 0), (9, 4, 0)])
+def test_jobs_that_fired_out_of_order_are_a_finding(records, second_due, made, found):
+    for due, age, fired in ((8, 20, 5), (second_due, made, 3)):
+        job = {"conversation": CHAT, "prompt": "call", "rule": "once", "outcome": "fired"}
+        times = {"created_at": age, "counted_at": age, "due_at": due, "ended_at": fired}
+        job |= {name: records.ago(seconds) for name, seconds in times.items()}
+        number = records.insert("jobs", turn_id=1, workspace="/site", chain=0, **job)
+        records.input(kind="job", key=f"{JOB_KEY}{number}:1")
+    assert findings(records) == ["job 2 fired after job 1, which was due later"] * found
+
+
+def add_call(records, outcome, *, repeatable=False):
+    call = {"key": "k", "turn_id": 1, "conversation": CHAT, "name": "refund", "arguments": "{}"}
+    call |= {"started_at": records.ago(50), "ended_at": outcome and records.ago(40)}
+    records.insert("tool_calls", outcome=outcome, repeatable=repeatable, **call)
+
+
+@pytest.mark.parametrize(
+    ("first", "repeatable", "found"),
+    [("returned", False, 1), ("in_doubt", False, 1), ("failed", False, 0), ("returned", True, 0)],
+)
+def test_a_repeated_tool_call_is_a_finding(records, first, repeatable, found):
+    records.turn(outcome="failed", took=30)
+    add_call(records, first, repeatable=repeatable)
+    add_call(records, "returned", repeatable=repeatable)
+    finding = "call 2 of the tool refund repeated call 1, which may have taken effect"
+    assert findings(records) == [finding] * found
+
+
+def test_a_tool_call_in_doubt_needs_a_notice(records):
+    records.turn(outcome="failed")
+    add_call(records, "in_doubt")
+    finding = "call 1 of the tool refund is in doubt, and its chat has had no notice since"
+    assert findings(records) == [finding]
+    records.send(intent="notice", age=40)
+    assert findings(records) == []
+
+
+@pytest.mark.parametrize(("age", "found"), [(HOUR, 0), (2 * DAY, 1)])
+def test_a_tool_call_that_never_ends_is_a_finding(records, age, found):
+    records.turn(outcome="stopped", age=age)
+    add_call(records, None)
+    finding = "call 1 of the tool refund has no result, long after its turn ended"
+    assert findings(records) == [finding] * found

@@ -36,12 +36,14 @@ from runtime.store.tables import (
     InboxRow,
     JobRow,
     MemoRow,
+    ToolCallRow,
     TurnEventRow,
     TurnRow,
 )
 from runtime.store.timeline import Moment
+from runtime.store.tool_calls import CallOutcome
 from runtime.support.clock import stamp, unstamp
-from runtime.support.limits import SERVER_ERRORS_S
+from runtime.support.limits import RESTARTS, SERVER_ERRORS_S
 
 GRACE_S = 600  # far above any back-off
 EVENT_GRACE_S = 3600 + GRACE_S  # a source's hourly cap may hold its events
@@ -58,15 +60,16 @@ _ENDED_AT = {
     "send": DeliveryRow.settled_at,
     "job": JobRow.ended_at,
     "command": BackgroundRow.ended_at,
+    "call": ToolCallRow.ended_at,
 }
 
 # A sentence, and a query for the id of each row that it is true of, and then for its blanks.
-Rule = tuple[str, Select[Any] | Select[Any, Any]]
+Rule = tuple[str, Select[Any] | Select[Any, Any] | Select[Any, Any, Any]]
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    subject: str  # "input", "turn", "send", "job" or "command"
+    subject: str  # "input", "turn", "send", "job", "command" or "call"
     id: int
     problem: str
 
@@ -91,7 +94,7 @@ def audit(database: Path, now: float, since: float | None = None) -> Audit:
         verify(database)
     scope = {subject: _not_over(ended, since) for subject, ended in _ENDED_AT.items()}
     rules = {"input": _input_rules(now), "turn": _turn_rules(now), "send": _send_rules()}
-    rules |= {"job": _job_rules(now), "command": _background_rules()}
+    rules |= {"job": _job_rules(now), "command": _background_rules(), "call": _call_rules(now)}
     with visit(database) as db:
         findings = [
             Finding(subject, row_id, problem.format(*facts))
@@ -181,6 +184,12 @@ def _input_rules(now: float) -> Iterator[Rule]:
             _ITS_TURN, _OUTCOME == "silent", col(InboxRow.addressed), _SETTLED, ~_DROPPED
         ),
     )
+    asked_in = json_at(InboxRow.details, "$.origin.folder")
+    worked_in = json_at(TurnRow.origin, "$.folder")
+    yield (
+        "was asked for in {}, but its turn worked in {}",
+        select(InboxRow.id, asked_in, worked_in).where(_ITS_TURN, asked_in != worked_in),
+    )
     last_busy = (
         select(func.coalesce(TurnRow.ended_at, stamp(now)))
         .where(TurnRow.conversation == InboxRow.conversation)
@@ -222,6 +231,12 @@ def _turn_rules(now: float) -> Iterator[Rule]:
     )
     known = func.coalesce(_OUTCOME, "").in_(["answered", "silent", "stopped", "failed"])
     yield "ended with no known outcome", turns.where(col(TurnRow.ended_at).is_not(None), ~known)
+    yield (
+        "is still open after {} restarts",
+        select(TurnRow.id, TurnRow.restarts).where(
+            col(TurnRow.ended_at).is_(None), TurnRow.restarts > RESTARTS, ~turn_has_send(UNSENT)
+        ),
+    )
     last_event = select(func.max(TurnEventRow.at)).where(TurnEventRow.turn_id == TurnRow.id)
     last_sign = func.coalesce(last_event.scalar_subquery(), TurnRow.started_at)
     yield (
@@ -250,9 +265,59 @@ def _job_rules(now: float) -> Iterator[Rule]:
             col(JobRow.ended_at).is_(None), JobRow.due_at < stamp(now - GRACE_S)
         ),
     )
-    has_input = _has_key(JOB_KEY + cast(JobRow.id, String) + ":1")
+    input_key = JOB_KEY + cast(JobRow.id, String) + ":1"
+    has_input = _has_key(input_key)
     yield "counts as fired, but has no input", jobs.where(outcome == Ending.FIRED, ~has_input)
     yield "was given up, since its row could not be read", jobs.where(outcome == Ending.UNREADABLE)
+    previous = func.lag(JobRow.id).over(
+        partition_by=col(JobRow.conversation), order_by=col(InboxRow.id)
+    )
+    fired = (
+        select(JobRow.id, previous.label("previous"))
+        .where(col(JobRow.cron).is_(None), InboxRow.key == input_key)
+        .subquery()
+    )
+    other = aliased(JobRow)
+    yield (
+        "fired after job {}, which was due later",
+        select(JobRow.id, other.id).where(
+            JobRow.id == fired.c.id,
+            other.id == fired.c.previous,
+            other.due_at > JobRow.due_at,
+            col(other.ended_at) > JobRow.created_at,
+        ),
+    )
+
+
+def _call_rules(now: float) -> Iterator[Rule]:
+    calls, earlier = select(ToolCallRow.id, ToolCallRow.name), aliased(ToolCallRow)
+    only_once = ~col(ToolCallRow.repeatable)
+    yield (
+        "of the tool {} repeated call {}, which may have taken effect",
+        select(ToolCallRow.id, ToolCallRow.name, earlier.id).where(
+            only_once,
+            earlier.key == ToolCallRow.key,
+            earlier.id < ToolCallRow.id,
+            col(earlier.outcome).is_distinct_from(CallOutcome.FAILED),
+        ),
+    )
+    later_notice = select(DeliveryRow.id).where(
+        DeliveryRow.target == ToolCallRow.conversation,
+        DeliveryRow.intent == Intent.NOTICE,
+        col(DeliveryRow.created_at) >= ToolCallRow.ended_at,
+    )
+    yield (
+        "of the tool {} is in doubt, and its chat has had no notice since",
+        calls.where(only_once, ToolCallRow.outcome == CallOutcome.IN_DOUBT, ~later_notice.exists()),
+    )
+    yield (
+        "of the tool {} has no result, long after its turn ended",
+        calls.where(
+            col(ToolCallRow.ended_at).is_(None),
+            TurnRow.id == ToolCallRow.turn_id,
+            col(TurnRow.ended_at) < stamp(now - PATIENCE_S),
+        ),
+    )
 
 
 def _background_rules() -> Iterator[Rule]:
