@@ -37,9 +37,16 @@ class SkippingClock(Clock):
     """Runs at the real pace, and jumps ahead to the first sleeper's deadline.
 
     Timers watch real work, so no jump moves them. `elapse` does.
+    `monotonic` must agree with the event loop's own time.
     """
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        time_of_day: Callable[[], float] = time.time,
+        monotonic: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._time_of_day = time_of_day
+        self._monotonic = monotonic
         self.slept: list[float] = []  # every wait that was asked for, in seconds
         self._skipped = 0.0
         self._elapsed = 0.0
@@ -51,10 +58,10 @@ class SkippingClock(Clock):
         self._timer: asyncio.TimerHandle | None = None
 
     def now(self) -> float:
-        return time.time() + self._skipped
+        return self._time_of_day() + self._skipped
 
     def steady(self) -> float:
-        return (self._frozen_at or time.monotonic()) + self._elapsed
+        return (self._frozen_at or self._monotonic()) + self._elapsed
 
     def later(self, seconds: float, action: Callable[[], object]) -> Timer:
         timer = _Timer(action, self._timers)
@@ -103,12 +110,12 @@ class SkippingClock(Clock):
 
     def freeze(self) -> None:
         """From now on only `elapse` runs a timer down, however slow the machine is."""
-        self._frozen_at = self._frozen_at or time.monotonic()
+        self._frozen_at = self._frozen_at or self._monotonic()
         self.elapse(0)
 
     def _plan(self) -> None:
         if self._timer:
-            if not self._paused and self._timer.when() <= time.monotonic() + _BREATH_S:
+            if not self._paused and self._timer.when() <= self._monotonic() + _BREATH_S:
                 return
             self._timer.cancel()
             self._timer = None

@@ -1,0 +1,80 @@
+"""Every command that the simulated people send: who may use it, and what its reply looks like.
+
+The roles are those of docs/guides/team.md. They are not read from the bot's own menu.
+"""
+
+from dataclasses import dataclass
+
+from tests.simulation.people import GUEST, MEMBER, OWNER, is_private
+
+REFUSAL = "^Only (an owner|a member or an owner) can use"
+NEW_REQUEST = "{request}"  # an argument that stands for a new request's name
+
+
+@dataclass(frozen=True)
+class Command:
+    private: str  # the least role that may use it in a private chat,
+    shared: str  # and in the group
+    reply: str | None  # a pattern. None if the command is a request, which the model answers
+    arguments: tuple[str, ...] = ("",)
+    moves: bool = False  # its reply may name the folder that later input goes to
+
+    def needs(self, chat):
+        return self.private if is_private(chat) else self.shared
+
+
+_NO_PROJECT = "project is no longer in config"
+_NO_GIT = f"not in a git repository|is missing|{_NO_PROJECT}"
+
+BUILT_IN = {
+    "start": Command(GUEST, GUEST, "^I am a"),
+    "help": Command(GUEST, GUEST, "^I am a"),
+    "new": Command(GUEST, MEMBER, "starts a fresh conversation"),
+    "resume": Command(
+        GUEST,
+        MEMBER,
+        "earlier conversation|shall go on|^Going on with|no such conversation|that you are in"
+        f"|^Its project|{REFUSAL}|{_NO_PROJECT}",
+        ("", "", "0", "cli laptop"),
+        moves=True,
+    ),
+    "stop": Command(GUEST, GUEST, r"Stopped|^Nothing (is|of yours is) running"),
+    "status": Command(GUEST, GUEST, "Workspace: "),
+    "jobs": Command(
+        GUEST,
+        GUEST,
+        r"\*\*(Job|Command) \d|no jobs|^Cancelled job|^Stopped command|just ended|^Only a member",
+        ("", "", "cancel 1", "stop 1"),
+    ),
+    "last": Command(GUEST, GUEST, "^Answer to|no answer here yet|is the last answer"),
+    "model": Command(GUEST, MEMBER, "^Model: ", ("", "small", "small high", "default")),
+    "agent": Command(GUEST, MEMBER, "The agent is|answers here", ("", "main", "spare")),
+    "project": Command(
+        GUEST, MEMBER, "orking in|only one workspace", ("site", "notes", "default", ""), moves=True
+    ),
+    "branch": Command(
+        MEMBER,
+        MEMBER,
+        f"^Now (on|in)|Main checkout|in use by|^I kept|^Removed the|no folder of its|{_NO_GIT}",
+        ("fix", "-", "remove fix", ""),
+        moves=True,
+    ),
+    "diff": Command(MEMBER, MEMBER, rf"^\d+ files?|Nothing|No changes|{_NO_GIT}"),
+    "review": Command(MEMBER, MEMBER, None, (NEW_REQUEST,)),
+    "handoff": Command(OWNER, OWNER, f"^Run this on|nothing to hand off|{_NO_PROJECT}"),
+    "compact": Command(GUEST, MEMBER, "[Cc]ompact|at it already|tokens that each person has"),
+    "usage": Command(GUEST, GUEST, "^This conversation: "),
+    "invite": Command(OWNER, OWNER, "^Whoever opens|^Anyone here could", ("", "guest")),
+    "people": Command(
+        OWNER,
+        OWNER,
+        r": (owner|member|guest|group)|is removed|the last owner|not on the list",
+        ("", "sim:bob", "sim:team", "sim:team remove"),
+    ),
+    "allow": Command(OWNER, OWNER, "^Send /allow|^This group is allowed"),
+    "reload": Command(OWNER, OWNER, "^Nothing has changed|^Reloaded|so that has no effect"),
+}
+COMMANDS = BUILT_IN | {
+    "ship": Command(MEMBER, MEMBER, "^Shipped|^A restart cut /ship", (NEW_REQUEST,)),  # tools.py
+    "tidy": Command(GUEST, GUEST, None, (NEW_REQUEST,)),  # a skill of the agent
+}

@@ -1,0 +1,121 @@
+"""What was asked of the bot, and what the chats, the model and the tools saw of it.
+
+Each request has a name such as R12, which its text and every answer to it repeat. The checks read
+this ledger and the chats. They never read the bot's database or memory.
+"""
+
+import itertools
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+_NAME = re.compile(r"\bR\d+\b")
+
+
+def names_in(text):
+    return _NAME.findall(text)
+
+
+class Origin(StrEnum):
+    MESSAGE = "message"
+    EVENT = "event"
+    JOB = "job"
+    RULE = "repeating job"
+    BACKGROUND = "background command"
+    OFFER = "offered choice"
+
+
+@dataclass(eq=False)
+class Request:
+    name: str
+    origin: Origin
+    chat: str
+    person: str | None  # None for an event, and for what an event led to
+    folder: Path | None  # where it was asked for. None if the chat's project is gone
+    plan: tuple[str, ...]  # what the model does for it
+    owed_from: int | None = None  # the moment after which a last word counts. None if none is owed
+    earliest_at: float = 0  # a job is not due before this time,
+    due_at: float = 0  # and is due by this one
+    turn: int | None = None  # the last that the model saw it in
+    first_seen: int | None = None  # the moment when the model first did
+    opened_turn: bool = False  # it was the first input of that turn
+    stopped: bool = False
+    cancelled: bool = False  # a job, by /jobs
+    answers_left: int = 1  # each retry, and each card that is allowed late, adds one
+    relayed: bool = False  # a run with a member's rights passed it on to another chat
+    has_started: bool = False  # a background command,
+    writes: bool = False  # and with a member's rights
+
+    def __str__(self):
+        return f"the {self.origin} {self.name} (from {self.person or 'outside'} in {self.chat})"
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Something that the agent or one of the bot's tools did for a request."""
+
+    what: str
+    request: Request
+    folder: Path
+    needs: str  # the least role that may cause it
+    approved: bool = False  # it is of a kind that needs an approval
+    once: str | None = None  # names an effect that must not be repeated
+
+
+@dataclass(eq=False)
+class Run:
+    """A run of the agent that has not ended."""
+
+    chat: str
+    began_at: float
+    resumed_at: float = 0  # when it last stopped waiting for a person
+    requests: list[Request] = field(default_factory=list)
+    waits_for: Request | None = None  # it needs a person's approval or answer for this request
+
+
+class Ledger:
+    def __init__(self, now):
+        self.now = now
+        self.requests = {}
+        self.effects = []  # since the last check
+        self.runs = []
+        self.asked_for = {}  # by the name on a card: the request whose plan it came from
+        self.compacting = []  # the chats
+        self.running = []  # the requests that stand for background commands that still run
+        self.tools_at_work = []  # the requests whose tool call has not returned
+        self.exports = []  # each export that has finished since then: its request and moment
+        self.faults = []
+        self.story = []  # everything, in words, for a failure's report
+        self._moments = itertools.count(1)
+
+    def moment(self):
+        """Return a number that orders what happens at the same virtual time."""
+        return next(self._moments)
+
+    def add(self, origin, chat, person, folder, plan):
+        name = f"R{len(self.requests) + 1}"
+        request = self.requests[name] = Request(name, origin, chat, person, folder, tuple(plan))
+        self.note(f"{request} plans {list(plan)}")
+        return request
+
+    def owe(self, request):
+        request.owed_from = self.moment()
+
+    def owed(self):
+        return [request for request in self.requests.values() if request.owed_from]
+
+    def named_in(self, text):
+        return [self.requests[name] for name in names_in(text)]
+
+    def did(self, effect):
+        self.effects.append(effect)
+        self.note(f"{effect.what} for {effect.request.name} in {effect.folder.name}")
+
+    def fault(self, text):
+        """Record a broken invariant. Raising it here would only reach the bot's own handlers."""
+        self.faults.append(text)
+        self.note(f"FAULT: {text}")
+
+    def note(self, text):
+        self.story.append(f"{self.now():9.1f}  {text}")

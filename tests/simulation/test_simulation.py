@@ -1,0 +1,38 @@
+import pytest
+
+from runtime.protocols.extensions import MENU
+from tests.simulation.commands import BUILT_IN
+from tests.simulation.host import Template
+from tests.simulation.running import run_batch
+from tests.simulation.shrinking import replay, shrink
+
+START = "state.start()"
+BOB = "seat=('bob', 'bob')"
+
+
+@pytest.fixture(scope="module")
+def template():
+    with Template.in_memory() as template:
+        yield template
+
+
+def test_every_built_in_command_takes_part():
+    assert BUILT_IN.keys() == MENU.keys(), "Add the command to tests/simulation/commands.py."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_the_invariants_hold(template, seed):
+    steps, failure = run_batch(template, seed)
+    assert not failure, f"Shrink it: python -m tests.simulation --seed {seed} --steps 1\n{failure}"
+    assert steps > 500
+
+
+@pytest.mark.slow
+def test_a_fault_is_found_and_shrunk(template, monkeypatch):
+    monkeypatch.setattr("runtime.turn.notices.STOPPED", "Something else.")
+    needed = [START, f"state.say({BOB}, plan=['think 20'])", f"state.command({BOB}, text='stop')"]
+    padded = [START, "state.wait(seconds=2)", needed[1], "state.wait(seconds=2)", needed[2]]
+    failure = shrink(template, replay(template, padded), seconds=600)
+    assert failure.steps == needed
+    assert "No fitting reply to /stop" in str(failure.error)
