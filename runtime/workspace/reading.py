@@ -32,9 +32,6 @@ class Reading:
                 return True
         return False
 
-    def allows_all_of(self, folder: Path) -> bool:
-        return self.allows(folder) and not any(path.is_relative_to(folder) for path in self.closed)
-
 
 def grant_for(paths: Iterable[Path]) -> Grant:
     """Return the grant that lets any later command read these real paths."""

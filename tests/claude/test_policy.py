@@ -28,19 +28,17 @@ async def test_no_file_tool_reaches_a_hidden_file(claude):
         chat,
         together(
             *(tool("Read", file_path=str(each)) for each in paths),
-            tool("Grep", pattern=f"allow_users|{token[:6]}", path=".", output_mode="content"),
-            tool("Grep", pattern=token[:6], path="..", output_mode="content"),
+            tool("Read", file_path="open.txt"),
             tool("Write", file_path=str(chat.home.path / "new"), content="x"),
             writing("true", chat.home.path),
             shell("cd ..; cat h*/.cl*/l*n l*/claude/projects/*/*; env"),
         ),
-        press="Allow",
     )
     told = chat.model.last.text
     assert "allow_users, in the open" in told and told.count("allow_users") == 1
     for secret in (token, chat.env["ANTHROPIC_API_KEY"], "parentUuid"):
         assert secret not in told
-    assert not (chat.home.path / "new").exists() and len(chat.texts) == 2
+    assert not (chat.home.path / "new").exists() and chat.texts == ["Done."]
 
 
 async def test_a_file_tool_writes_elsewhere_only_with_an_approval(claude):

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from lastword.testing import call, final, shell
+from runtime.agents.claude.guard import Guard
 from tests.e2e.repos import REMEMBER, commit, program, repository
 from tests.sandbox.helpers import (
     CREDENTIALS,
@@ -135,13 +136,17 @@ async def test_claude_codes_file_tools_keep_to_the_allow_list(claude, home, gues
     def read(path):
         return call(None, "Read", {"file_path": str(path)})
 
-    def grep(path):
-        return call(None, "Grep", {"pattern": "secret", "path": path, "output_mode": "content"})
-
-    await output(chat, read(home / ".netrc"), grep(str(home)), press=["Deny", "Deny"])
+    assert "./app.py" in await output(chat, "grep -rl code . && find . -name 'app*'")
+    await output(chat, read(home / ".netrc"), press="Deny")
     assert "made-up secret" not in chat.model.last.text
     assert "Holds credentials" in cards(chat)[0]
-    await output(chat, grep("."), read(".env"), by=guest, press="Deny")
+    await output(
+        chat,
+        "grep -r secret .; rg --no-ignore --hidden secret",
+        read(".env"),
+        by=guest,
+        press="Deny",
+    )
     assert "made-up secret" not in chat.model.last.text
     assert "made-up secret of notes" in await output(
         chat, read(home / "notes/diary.txt"), press="Allow"
@@ -162,3 +167,34 @@ async def test_codexs_file_tools_keep_to_the_allow_list(chat, home, guest, perso
     patch = f"*** Begin Patch\n*** Delete File: {home}/.netrc\n*** End Patch"
     await output(chat, f"apply_patch <<'EOF'\n{patch}\nEOF", by=by)
     assert "made-up secret" not in chat.model.last.text + "".join(chat.texts)
+
+
+@pytest.mark.parametrize("swaps", ["before", "before and back", "after"])
+async def test_a_swapped_link_does_not_mislead_a_file_tool(claude, home, monkeypatch, swaps):
+    """The test plays a background command, which acts at the worst moments."""
+    chat, clear, confirm = claude, Guard.clear, Guard.confirm
+    keys, link = write(chat.workspace / "keys/id_ed25519", "harmless").parent, chat.workspace / "a"
+    link.symlink_to(home / ".ssh")
+
+    def swap():
+        spare = keys.rename(chat.workspace / "spare")
+        link.rename(keys)
+        spare.rename(link)
+
+    async def clear_and_swap(*arguments):
+        given = await clear(*arguments)
+        if swaps != "after":
+            swap()
+        return given
+
+    def confirm_and_swap(*arguments):
+        if swaps == "before and back":
+            swap()
+        confirm(*arguments)
+        if swaps != "before":
+            swap()
+
+    monkeypatch.setattr(Guard, "clear", clear_and_swap)
+    monkeypatch.setattr(Guard, "confirm", confirm_and_swap)
+    result = await output(chat, call(None, "Read", {"file_path": str(keys / "id_ed25519")}))
+    assert "changed" in result and "made-up secret" not in chat.model.last.text

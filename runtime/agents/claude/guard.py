@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runtime.agents.claude import approvals, sandbox
+from runtime.agents.claude.path_watch import PathWatch
 from runtime.agents.claude.process import Json, Process
 from runtime.agents.claude.sandbox import Widening
 from runtime.agents.line import Line
@@ -19,7 +20,7 @@ from runtime.workspace.policy import Policy
 
 NAMESPACE = "lastword_sandbox"
 
-_PATHS = dict.fromkeys(("Read", "Write", "Edit"), "file_path") | {"Grep": "path", "Glob": "path"}
+FILE_TOOLS = ("Read", "Write", "Edit")
 _SCHEMA = {
     "type": "object",
     "properties": {
@@ -62,6 +63,7 @@ class Guard:
         self._grants: tuple[Grant, ...] = ()
         self._found: Access | None = None
         self._permits: dict[str, Widening | None] = {}  # by command. None if it was denied
+        self._watches: dict[str, PathWatch] = {}  # By the id of a file tool's call.
         self._applied: Json | None = None
         self._plain: Json | None = None  # to go back to, while a command has a wider sandbox
         self._running: set[str] = set()
@@ -69,7 +71,7 @@ class Guard:
         self._queue = asyncio.Lock()
 
     def begin(self, setup: Setup) -> None:
-        self._grants, self._permits = setup.grants, {}
+        self._grants, self._permits, self._watches = setup.grants, {}, {}
 
     async def hosts_answered(self) -> None:
         await self._hosts.answered()
@@ -86,16 +88,24 @@ class Guard:
             return given
         if tool == "Bash":
             await self._fit_sandbox(id, given["command"])
-        elif tool in _PATHS:
-            path = self._real(given.get(_PATHS[tool]) or ".")
+        elif tool in FILE_TOOLS:
+            path = self._real(given["file_path"])
             if sandbox.is_out_of_reach(self._policy, path):
                 raise Denied(self._wording("claude.hidden", path=path))
-            if tool in ("Write", "Edit"):
-                await self._allow_change(path, given, line)
-            else:
-                await self._allow_reading(path, given["pattern"] if tool == "Glob" else "", line)
-            return given | {_PATHS[tool]: str(path)}
+            access = await self._access()
+            if tool == "Read":
+                if not access.reading.allows(path):
+                    await self._approve(approvals.file_read(path, self._policy), line)
+            elif not sandbox.may_write(self._workspace, access, path):
+                await self._approve(approvals.file_change(path, given), line)
+            self._watches[id] = await PathWatch.begin(path, self._policy.can_write)
+            return given | {"file_path": str(path)}
         return given
+
+    def confirm(self, id: str) -> None:
+        """Raise `Denied` if a cleared file tool's path may now lead somewhere else."""
+        if (watch := self._watches.pop(id, None)) and not watch.is_unchanged():
+            raise Denied(self._wording("claude.path_changed"))
 
     def finished(self, id: str | None = None) -> None:
         """One tool has given its result, or with None all have."""
@@ -163,28 +173,12 @@ class Guard:
         access = await self._access(wide.grants)
         return sandbox.for_command(self._start, self._policy, self._workspace, access, wide)
 
-    async def _allow_change(self, path: Path, change: Json, line: Line) -> None:
-        if not sandbox.may_write(self._workspace, await self._access(), path):
-            await self._approve(approvals.file_change(path, change), line, path)
-
-    async def _allow_reading(self, path: Path, pattern: str, line: Line) -> None:
-        """A search runs outside the sandbox, so it must not pass through anything closed."""
-        reading = (await self._access()).reading
-        leaves_folder = pattern.strip().startswith(("/", "~")) or ".." in pattern
-        if leaves_folder or (reading.allows(path) and not reading.allows_all_of(path)):
-            raise Denied(self._wording("claude.search_in_bash"))
-        if not reading.allows(path):
-            await self._approve(approvals.file_read(path, self._policy), line, path)
-
-    async def _approve(self, approval: Approval, line: Line, path: Path | None = None) -> None:
-        """Raises `Denied`, also if a command has made the path a link while the card was open."""
+    async def _approve(self, approval: Approval, line: Line) -> None:
         verdict = await line.approve(approval)
         if verdict is Verdict.DENIED:
             raise Denied(self._wording("claude.denied"))
         if verdict is Verdict.GRANTED:
             self._grants += (approval.grant,)
-        if path and self._real(str(path)) != path:
-            raise Denied(self._wording("claude.hidden", path=path))
 
     async def _access(self, more: Sequence[Grant] = ()) -> Access:
         grants = (*self._grants, *more)

@@ -85,8 +85,8 @@ def step(call: Json) -> WorkStep | None:
             kind, text = "command", given.get("command")
         case "Write" | "Edit":
             kind, text = "file_change", given.get("file_path")
-        case "Read" | "Grep" | "Glob" as name:
-            kind, text = "tool", f"{name} {given.get('pattern') or given.get('file_path')}"
+        case "Read" as name:
+            kind, text = "tool", f"{name} {given.get('file_path')}"
         case "Agent":
             kind, text = "agent", given.get("description")
         case _:

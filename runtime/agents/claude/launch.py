@@ -17,8 +17,9 @@ from runtime.workspace.policy import Policy
 
 THREADS = "lastword"  # the folder of every thread, so that one can move to another workspace
 
-# No wake-ups, plan mode, tool search or web access.
-_TOOLS = "Bash,Read,Edit,Write,Grep,Glob,TaskStop,AskUserQuestion"
+# No wake-ups, plan mode, tool search or web access. Grep and Glob would walk through folders
+# outside the sandbox, so the model searches with commands.
+_TOOLS = "Bash,Read,Edit,Write,TaskStop,AskUserQuestion"
 _FIXED = {
     "CLAUDE_CODE_PROJECT_DIR_NAME": THREADS,
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",

@@ -58,7 +58,11 @@ class Requests:
             case {"tool_name": "AskUserQuestion", "input": given} if run and not run.over:
                 return await self._ask(given, run)
             case {"tool_use_id": id, "input": given} if id in self._cleared:
-                return {"behavior": "allow", "updatedInput": given}  # the hook has decided
+                try:
+                    self._guard.confirm(id)  # The hook has decided the rest.
+                except Denied as denial:
+                    return {"behavior": "deny", "message": str(denial)}
+                return {"behavior": "allow", "updatedInput": given}
         return {"behavior": "deny", "message": self._wording("claude.not_allowed")}
 
     async def _decide(self, call: Json, run: Run | None) -> Json:
@@ -75,7 +79,9 @@ class Requests:
         except Exception as error:
             return {"permissionDecision": "deny", "permissionDecisionReason": self._why(error)}
         self._cleared.add(id)
-        return {"permissionDecision": "allow", "updatedInput": given}
+        # With "ask", Claude Code comes back to us once it has resolved the path itself.
+        decision = "ask" if tool in guard.FILE_TOOLS else "allow"
+        return {"permissionDecision": decision, "updatedInput": given}
 
     async def _ask(self, given: Json, run: Run) -> Json:
         answers = {}
