@@ -57,8 +57,12 @@ class Line:
         return await self._request(call)
 
     async def approve(self, approval: Approval) -> Verdict:
-        reply = await self._request(ApprovalWanted(next(self._ids), approval))
+        reply = await self.request_approval(approval)
         return Verdict.GRANTED if reply.granted else Verdict.ONCE if reply.ok else Verdict.DENIED
+
+    async def request_approval(self, approval: Approval) -> Reply:
+        """Return the whole reply. If nobody answered, its text tells the model why."""
+        return await self._request(ApprovalWanted(next(self._ids), approval))
 
     async def ask(self, question: Question) -> str | None:
         """None if nobody answers."""

@@ -13,7 +13,7 @@ from runtime.agents.claude.sandbox import Widening
 from runtime.agents.line import Line
 from runtime.prompting.wording import Wording
 from runtime.protocols.agent import Setup, Tool, Toolset
-from runtime.protocols.approval import Approval, Grant, Verdict
+from runtime.protocols.approval import Approval, Grant
 from runtime.workspace.access import Access, work_out
 from runtime.workspace.isolation.hosts import HostAccess
 from runtime.workspace.policy import Policy
@@ -62,7 +62,7 @@ class Guard:
         self._wording = wording
         self._grants: tuple[Grant, ...] = ()
         self._found: Access | None = None
-        self._permits: dict[str, Widening | None] = {}  # by command. None if it was denied
+        self._permits: dict[str, Widening | Denied] = {}  # by command: its access, or why not
         self._watches: dict[str, PathWatch] = {}  # By the id of a file tool's call.
         self._applied: Json | None = None
         self._plain: Json | None = None  # to go back to, while a command has a wider sandbox
@@ -143,18 +143,22 @@ class Guard:
         denied = sandbox.denied(policy, self._workspace, access)
         wide = approvals.widening(read, write, network and not policy.network, access, denied)
         if wide != Widening():
-            self._permits[command] = None
+            self._permits[command] = Denied(self._wording("claude.denied"))
             hosts = approvals.hosts(command, wide, policy, access.around(self._workspace))
             approval = approvals.command(command, reason, wide, policy, self._workspace, access)
-            await self._approve(approval, line)
+            try:
+                await self._approve(approval, line)
+            except Denied as refusal:
+                self._permits[command] = refusal
+                raise
             self._permits[command] = wide
             self._hosts.allow(hosts)
         return self._wording("claude.allowed")
 
     async def _fit_sandbox(self, id: str, command: str) -> None:
         """A process has one sandbox at a time, so commands with different access take turns."""
-        if (wide := self._permits.pop(command, Widening())) is None:
-            raise Denied(self._wording("claude.denied"))
+        if isinstance(wide := self._permits.pop(command, Widening()), Denied):
+            raise wide
         self._policy.prepare()
         async with self._queue:
             plain = await self._settings(Widening())
@@ -174,10 +178,10 @@ class Guard:
         return sandbox.for_command(self._start, self._policy, self._workspace, access, wide)
 
     async def _approve(self, approval: Approval, line: Line) -> None:
-        verdict = await line.approve(approval)
-        if verdict is Verdict.DENIED:
-            raise Denied(self._wording("claude.denied"))
-        if verdict is Verdict.GRANTED:
+        reply = await line.request_approval(approval)
+        if not reply.ok:
+            raise Denied(reply.text or self._wording("claude.denied"))
+        if reply.granted:
             self._grants += (approval.grant,)
 
     async def _access(self, more: Sequence[Grant] = ()) -> Access:
