@@ -180,9 +180,15 @@ async def test_codex_waiting_out_a_long_retry_after_is_not_called_a_stall(chat):
     asked = chat.post("Hello")
     await chat.until(lambda: chat.model.count)
     await chat.until(lambda: chat.rows("SELECT 1 FROM turn_events WHERE kind = 'model.error'"))
-    chat.clock.elapse(300)
+    server = await chat.app.agent.connected()
+    for seconds in (300, 280):  # a wait of just under ten minutes could still succeed
+        chat.clock.elapse(seconds)
+        await server.probe()
+    await chat.flush()
+    assert not chat.rows("SELECT 1 FROM turns WHERE outcome IS NOT NULL")
+    chat.clock.elapse(20)
     assert (await chat.turn_of(asked)).outcome == "failed"
-    assert "limiting requests" in chat.texts[0] and "after 5 min" in chat.texts[0]
+    assert "limiting requests" in chat.texts[0] and "after 10 min" in chat.texts[0]
     chat.model.will(final("Back."))
     assert (await chat.send("Again")).outcome == "answered"
 

@@ -276,10 +276,10 @@ class CodexRun:
     def _limit_retry_wait(self, since: float, trouble: agent.Trouble) -> float:
         """Return how much longer Codex may wait to retry. When that time is up, end the turn.
 
-        Codex obeys a provider's `Retry-After` silently, even one of hours. Without this, the chat
-        would be told of a stall.
+        Codex obeys a provider's `Retry-After` silently, even one of hours. The wait may last as
+        long as any other silence, but the chat is told of its cause and not of a stall.
         """
-        patience = self._codex.stall_timeout_s / 2
+        patience = self._codex.stall_timeout_s
         if (left := since + patience - self._clock.steady()) <= 0:
             cause = f"Codex was still waiting to retry after {span(patience)}"
             self._failure = Failure(trouble, cause)
@@ -340,7 +340,8 @@ class CodexRun:
         """Work that makes no sound is no stall, as long as Codex itself still answers."""
         while True:
             await self._clock.wait(self._codex.stall_timeout_s / 2)
-            if self._server and (self._calls or self._asking or self._steps or self._reasoning):
+            busy = self._calls or self._asking or self._steps or self._reasoning
+            if self._server and (busy or self._retry):
                 self._alive()
                 await self._server.probe()
 
