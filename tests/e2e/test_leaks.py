@@ -305,6 +305,8 @@ async def test_the_accounts_connectors_are_off_unless_asked_for(chat, on):
 
 
 async def test_a_refreshed_login_is_masked(chat):
+    # With a login, Codex calls its account's backend and fetches plugins. Both must stay local.
+    chat.configure_codex(chatgpt_base_url=chat.model.url, features={"plugins": False})
     await chat.start()
     log_in(chat, "renewed-refresh-token")
     chat.model.will(final("It is renewed-refresh-token."))
