@@ -147,6 +147,7 @@ class Engine:
             roster=bot.roster,
             budget=budget,
             asks=asks,
+            background=background,
             outbox=outbox,
             store=store,
             tasks=tasks,

@@ -21,6 +21,7 @@ from typing import Any
 
 from runtime.agents.link import AgentLink, new_id
 from runtime.conversation.asks import Asks
+from runtime.conversation.background import Background
 from runtime.conversation.budget import Budget
 from runtime.conversation.runner import Runner, TurnPlan
 from runtime.conversation.turns import Turns
@@ -79,6 +80,7 @@ class Conversation:
         roster: Roster,
         budget: Budget,
         asks: Asks,
+        background: Background,
         outbox: Outbox,
         store: Store,
         tasks: Tasks,
@@ -91,6 +93,7 @@ class Conversation:
         self._roster = roster
         self._budget = budget
         self._asks = asks
+        self._background = background
         self._outbox = outbox
         self._store = store
         self._tasks = tasks
@@ -125,6 +128,11 @@ class Conversation:
     @property
     def turn(self) -> Runner | None:
         return self._runner
+
+    @property
+    def background_commands(self) -> list[str]:
+        """The command lines that are still running, including those of earlier threads."""
+        return [each.command for each in self._background.of(self.address)]
 
     @property
     def latest_turn(self) -> Runner | None:

@@ -68,10 +68,23 @@ async def test_it_is_still_known_after_new(chat, approved, running):
     await start(chat, approved("sleep 3017"))
     await chat.until(lambda: running("3017"), "the command to start")
     await chat.send("/new")
+    assert "(sleep 3017) is still running; /jobs can end it" in chat.texts[-1]
     await chat.send("/jobs")
     assert "sleep 3017" in chat.texts[-1]
     await chat.send("/stop")
     await chat.until(lambda: not running("3017"), "the command to end")
+    await chat.send("/new")
+    assert "still running" not in chat.texts[-1]
+
+
+async def test_a_change_of_project_says_how_many_commands_still_run(chat, either):
+    (other := chat.folder / "other").mkdir()
+    chat.configure(projects={"other": other})
+    servers = [shell(f"sleep {seconds}", yield_time_ms=250) for seconds in (3018, 3019)]
+    chat.model.will(*servers, final("Started."))
+    await chat.send("Start both servers")
+    await chat.send("/project other")
+    await chat.receives("2 background commands are still running")
 
 
 async def test_stop_ends_it_while_the_model_still_waits_for_it(chat, approved, running):

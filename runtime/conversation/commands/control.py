@@ -6,8 +6,10 @@ from runtime.conversation.budget import Budget
 from runtime.conversation.commands.command import Answer
 from runtime.conversation.conversation import Conversation
 from runtime.store.records import Item
-from runtime.support.text import literal
+from runtime.support.text import excerpt, literal
 from runtime.turn.notices import NOT_YOURS
+
+_COMMAND_CHARS = 80
 
 
 def stop(conversation: Conversation, item: Item, _: str) -> Awaitable[Answer] | Answer:
@@ -50,4 +52,14 @@ def reload(conversation: Conversation, item: Item, _: str, *, read_again: Callab
 
 
 def meanwhile(conversation: Conversation) -> str:
-    return " The work under way will finish first; /stop ends it." if conversation.working else ""
+    """Say what goes on running, for the answer to a command that moves the conversation."""
+    text = " The work under way will finish first; /stop ends it." if conversation.working else ""
+    match conversation.background_commands:
+        case []:
+            return text
+        case [command]:
+            line = excerpt(command, _COMMAND_CHARS)
+            return f"{text} A background command ({line}) is still running; /jobs can end it."
+        case commands:
+            count = len(commands)
+            return f"{text} {count} background commands are still running; /jobs can end them."
