@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from runtime.workspace.credentials import application_folders
 from runtime.workspace.isolation.hosts import Host
 from runtime.workspace.isolation.network import is_isolated
 from runtime.workspace.policy import Policy
@@ -22,6 +24,7 @@ _GH = re.compile(r"(?<![\w./-])gh\s")
 _REMOTE = re.compile(r"(?:ssh|https?)://[^\s'\";&|]+|\b[\w.-]{1,64}@[\w.-]{1,253}:")
 _DEFAULT_PORTS = {"ssh": 22, "http": 80, "https": 443}
 _MOST_NAMED = 4
+_MOST_ENTRIES = 10_000
 
 
 def opening(mode: str, path: Path) -> str:
@@ -41,8 +44,22 @@ def credentials(policy: Policy, paths: Iterable[Path]) -> tuple[str, str]:
         if any(store.is_relative_to(path) or path.is_relative_to(store) for path in real)
     ]
     names = [str(store) for store in stores if not policy.hides(store)]
+    names += (f"the service at {socket}" for path in real for socket in _sockets_at(path))
+    if not names:
+        folders = filter(os.path.exists, application_folders(policy.user_home))
+        wide = (folder for folder in folders if any(map(folder.is_relative_to, real)))
+        return "May hold credentials", ", ".join(map(str, wide))
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return "Holds credentials", ", ".join(names[:_MOST_NAMED]) + more
+
+
+def _sockets_at(path: Path) -> list[Path]:
+    """A command that can see a Unix socket can use the service behind it, such as Docker."""
+    try:
+        entries = islice(path.iterdir(), _MOST_ENTRIES) if path.is_dir() else [path]
+        return [entry for entry in entries if entry.is_socket()]
+    except OSError:
+        return []
 
 
 def shareable(policy: Policy, paths: Iterable[Path]) -> list[Path]:

@@ -1,26 +1,33 @@
 """Where people keep credentials, so that the sandbox can close those places and name them."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+
+from runtime.workspace.repositories import text_of
 
 _IN_HOME = """
     .ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .npmrc .pypirc .pgpass .my.cnf
     .password-store .vault-token .terraform.d .m2/settings.xml .gradle/gradle.properties
     .cargo/credentials .cargo/credentials.toml .gem/credentials .condarc .local/share/keyrings
     .local/share/uv/credentials .cache/huggingface/token .mozilla .thunderbird .bash_history
-    .zsh_history snap Library/Keychains
+    .zsh_history .s3cfg .boto .oci .yarnrc.yml .bundle/config .pip snap Library/Keychains
 """.split()  # noqa: SIM905
 _IN_CONFIG = """
     gh glab-cli gcloud git/credentials op rclone containers/auth.json google-chrome chromium systemd
+    sops hub doctl pypoetry/auth.toml pip uv/uv.toml github-copilot
 """.split()  # noqa: SIM905
 _VARIABLES = """
     GNUPGHOME KUBECONFIG NETRC GH_CONFIG_DIR DOCKER_CONFIG AWS_SHARED_CREDENTIALS_FILE
     GOOGLE_APPLICATION_CREDENTIALS SSH_AUTH_SOCK XDG_RUNTIME_DIR
 """.split()  # noqa: SIM905
 _SYSTEM_DEPTH = 3
+_CREDENTIAL_IN_SETTINGS = re.compile(
+    r"://[^/\s]*@|auth(?!or)|token|passw|secret|key", re.IGNORECASE
+)
 
 
 def stores(user_home: Path, env: Mapping[str, str]) -> list[Path]:
@@ -36,6 +43,16 @@ def stores(user_home: Path, env: Mapping[str, str]) -> list[Path]:
     ]
     real = (Path(os.path.realpath(path)) for path in paths)
     return [path for path in dict.fromkeys(real) if not user_home.is_relative_to(path)]
+
+
+def application_folders(user_home: Path) -> list[Path]:
+    """Return the folders in which any program may keep a token, under a name of its own."""
+    return [user_home / name for name in (".config", ".local/share", ".local/state", "Library")]
+
+
+def has_none(settings: Path) -> bool:
+    """Return whether a package manager's settings file holds nothing that looks like a login."""
+    return settings.is_file() and not _CREDENTIAL_IN_SETTINGS.search(text_of(settings))
 
 
 def _private_files(folder: Path, depth: int) -> Iterator[Path]:

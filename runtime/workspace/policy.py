@@ -22,6 +22,8 @@ from runtime.workspace.repositories import Repository
 _SEARCH_PATHS = {"PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "BASH_ENV", "ZDOTDIR", "CLASSPATH"}
 _SEARCH_PATHS |= {"PYTHONPATH", "VIRTUAL_ENV", "NODE_PATH", "PERL5LIB", "RUBYLIB"}
 _ADD_ON_SOFTWARE = Path("/opt")
+# These lie among the system's folders, but hold other applications and their settings.
+_OTHER_SERVICES = (Path("/usr/src"), Path("/etc/systemd/system"), Path("/etc/environment"))
 _GIT_VARIABLES = ("PATH", "HOME", "XDG_CONFIG_HOME")
 _READ_BY_EVERY_SHELL = (".bashrc", ".zshenv")
 
@@ -49,6 +51,7 @@ class Policy:
     git_environment: dict[str, str]  # the variables by which git finds the user's settings
     toolchains: tuple[Path, ...] = ()  # with the system's folders. They may be links
     git_settings: tuple[Path, ...] = ()  # these may be links too
+    package_settings: tuple[Path, ...] = ()  # Each is readable while it holds no login.
     withheld: tuple[str, ...] = ()  # commands never see these variables
     guest_of: str | None = None  # the conversation, in the policy for a guest
     members_only: tuple[Path, ...] = ()  # closed to a guest, even inside the system's folders
@@ -119,6 +122,7 @@ class Policy:
             self,
             toolchains=tuple(found),
             git_settings=tuple(filter(is_safe, toolchains.git_settings(self.user_home, env))),
+            package_settings=toolchains.package_settings(self.user_home, env),
             credentials=(*self.credentials, *toolchains.secrets_in(found)),
         )
 
@@ -153,7 +157,7 @@ class Policy:
         return replace(
             self,
             guest_of=conversation,
-            members_only=tuple(members_only),
+            members_only=(*members_only, *_OTHER_SERVICES),
             readable=(),
             git_settings=(),
             hosts=(),

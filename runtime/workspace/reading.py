@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runtime.protocols.approval import Grant
-from runtime.workspace import guests
+from runtime.support.errors import LastwordError
+from runtime.workspace import credentials, ignored
 from runtime.workspace.folders import attachments_of, is_real, opened
 from runtime.workspace.policy import Policy
 from runtime.workspace.repositories import Repository
@@ -47,9 +48,15 @@ def work_out(
     closed = {*policy.credentials, *policy.members_only}
     if policy.guest_of is None:
         named.update(policy.shared_folders, granted_paths(grants))
+        named.update(filter(credentials.has_none, policy.package_settings))
+        enclosing = policy.enclosing_repository(workspace)
+        if enclosing and not _lies_in(enclosing.top, named):
+            with suppress(LastwordError):  # The rest of the repository then stays closed.
+                private = ignored.closed_around_workspace(policy, enclosing)
+                closed.update(path for path in private if not _lies_in(path, named))
+                named.add(enclosing.top)
     else:
-        private = guests.private_paths(policy, workspace, repositories)
-        closed |= guests.within_limit(private, workspace)
+        closed |= ignored.closed_to_guests(policy, workspace, repositories)
         attachments = attachments_of(policy.guest_of)
         # The folder must exist before the first attachment, which may come during the turn.
         with suppress(OSError), opened(workspace, attachments, create=True):
@@ -86,8 +93,6 @@ def granted_paths(grants: Collection[Grant]) -> Iterator[Path]:
 def _git_folders(policy: Policy, workspace: Path, repositories: list[Repository]) -> Iterator[Path]:
     """Yield what git needs outside the workspace, as in a worktree or a project's subfolder."""
     enclosing = policy.enclosing_repository(workspace)
-    if enclosing and policy.guest_of is None:
-        yield enclosing.top
     for repository in repositories:
         is_inside = repository.top.is_relative_to(workspace)
         is_wanted = is_inside or (repository == enclosing and policy.guest_of is None)

@@ -87,7 +87,8 @@ class Repository:
         named = [Path(text_of(self.own / "gitdir").strip()).parent]
         named += map(Path, config_values(self.own / "config", "worktree"))
         real = (Path(os.path.realpath(self.own / path)) for path in named)
-        return self.own.is_relative_to(self.top) or self.top in real
+        is_repository = "repositoryformatversion" in text_of(self.shared / "config").lower()
+        return is_repository and (self.own.is_relative_to(self.top) or self.top in real)
 
     def _holds(self, path: Path) -> bool:
         above = Path(os.path.realpath(path)).parents

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from runtime.workspace import repositories
 from runtime.workspace.repositories import config_values
 
 _SYSTEM = """
@@ -85,6 +86,11 @@ class Finder:
             return
         self._searched.add(folder)
         real = Path(os.path.realpath(folder))
+        if self._is_in_a_project(real):
+            with suppress(OSError):
+                for program in filter(_is_program, folder.iterdir()):
+                    self._add(program)
+            return
         for path in (*self._installation(real), *self._installation(folder), folder):
             self._add(path)
         with suppress(OSError):
@@ -97,23 +103,33 @@ class Finder:
         for program in (target, Path(os.path.realpath(link))):
             if program.parent.name == "bin":
                 self._add_programs(program.parent)
-            elif os.access(program, os.X_OK) and program.is_file():
+            elif _is_program(program):
                 self._add(program)
 
-    def _installation(self, programs: Path) -> list[Path]:
-        """Return what the programs in this folder need, and no more of the folder above."""
+    def _is_in_a_project(self, programs: Path) -> bool:
+        """Return whether these are a checkout's scripts, beside which its secrets may lie."""
+        checkout = repositories.around(programs)
+        if not checkout or self._home.is_relative_to(checkout.top):
+            return False
+        return not (self._manager_of(programs) or (programs.parent / "pyvenv.cfg").exists())
+
+    def _manager_of(self, programs: Path) -> Path | None:
         for folder in reversed(programs.parents):
             rows = (all((folder / name).exists() for name in row) for row in _INSTALLATIONS)
             if not self._home.is_relative_to(folder) and any(rows):
-                return [folder]
+                return folder
+        return None
+
+    def _installation(self, programs: Path) -> list[Path]:
+        """Return what the programs in this folder need, and no more of the folder above."""
+        if manager := self._manager_of(programs):
+            return [manager]
         prefix = programs.parent
         if programs.name != "bin" or self._home.is_relative_to(prefix):
             return []
-        if (prefix / ".git").exists() and not (prefix / "pyvenv.cfg").exists():
-            return []  # This is a project with a folder of scripts.
-        if prefix == self._home / ".local":
-            return [prefix / "lib"]  # Its `share` holds the data of every application.
-        return [prefix / name for name in _BESIDE_BIN]
+        # The `share` of ~/.local and the like holds applications' data.
+        holds_data = prefix.parent == self._home and prefix.name.startswith(".")
+        return [prefix / name for name in _BESIDE_BIN if not (holds_data and name == "share")]
 
     def _add_each(self, paths: str) -> None:
         for path in paths.split(os.pathsep):
@@ -129,10 +145,21 @@ class Finder:
         return path in self._found or any(folder in self._found for folder in path.parents)
 
 
+def _is_program(path: Path) -> bool:
+    return os.access(path, os.X_OK) and path.is_file()
+
+
 def secrets_in(toolchains: list[Path]) -> list[Path]:
     """Return the files in which these installations keep tokens or data."""
     paths = (folder / name for folder in toolchains for name in _SECRETS_OF_AN_INSTALLATION)
     return [path for path in paths if os.path.isfile(path) or os.path.isdir(path)]  # noqa: PTH112, PTH113
+
+
+def package_settings(user_home: Path, env: Mapping[str, str]) -> tuple[Path, ...]:
+    """Return the files that name the user's own package indexes, whether or not they exist."""
+    config = Path(env.get("XDG_CONFIG_HOME") or user_home / ".config")
+    in_home = (user_home / name for name in (".pip/pip.conf", ".npmrc", ".yarnrc.yml", ".condarc"))
+    return (config / "pip/pip.conf", config / "uv/uv.toml", *in_home)
 
 
 def git_settings(user_home: Path, env: Mapping[str, str]) -> Iterator[Path]:

@@ -1,6 +1,8 @@
 """Commands and file tools read only what is on the allow-list, on both agents."""
 
+import contextlib
 import os
+import socket
 import sys
 
 import pytest
@@ -198,3 +200,71 @@ async def test_a_swapped_link_does_not_mislead_a_file_tool(claude, home, monkeyp
     monkeypatch.setattr(Guard, "confirm", confirm_and_swap)
     result = await output(chat, call(None, "Read", {"file_path": str(keys / "id_ed25519")}))
     assert "changed" in result and "made-up secret" not in chat.model.last.text
+
+
+async def test_a_link_cannot_make_a_closed_file_the_projects_instructions(chat, either, home):
+    chat.configure(agent={"workspace": home})
+    (home / "AGENTS.md").symlink_to(write(home / ".tool/token", "made-up secret"))
+    chat.model.respond = lambda request: final("Hello.")
+    await chat.send("Hello")
+    assert not any("made-up secret" in request.text for request in chat.model.requests)
+    assert ("agent.readable" if either == "codex" else "Hello.") in chat.texts[-1]
+
+
+@pytest.mark.parametrize("ignored", ["", "AGENTS.md"])
+async def test_a_guest_gets_the_instructions_unless_git_ignores_them(chat, either, guest, ignored):
+    commit(repository(chat.workspace), {".gitignore": f".DS_Store\n{ignored}\n", "a": "a"})
+    write(chat.workspace / "AGENTS.md", "Tabs, never spaces.")
+    for name in ("page.tsx", ".DS_Store"):
+        write(chat.workspace / "app/[id]" / name, "a")
+    chat.configure_codex(project_doc_max_bytes=None)
+    printed = await output(chat, reads({"closed": "app/*/.DS_Store", "open": "a"}), by=guest)
+    assert printed.split() == ["open"]
+    assert ("never spaces" in chat.model.last.text) == (not ignored)
+
+
+async def test_a_sibling_projects_private_files_stay_closed(chat, either, home):
+    top = commit(
+        repository(home / "mono"), {"app/a": "a", "lib/b": "b", ".gitignore": ".env\nnode_modules"}
+    )
+    chat.configure(agent={"workspace": top / "app"})
+    allowed = {"own": write(top / "app/.env", "a"), "shared": top / "lib/b"}
+    allowed["dependency"] = write(top / "node_modules/x/index.js", "a")
+    tries = reads({"sibling": write(top / "lib/.env", "a")} | allowed)
+    assert (await output(chat, f"{tries}; git log --format=%s -1")).split() == [*allowed, "More"]
+
+
+async def test_a_forged_git_file_opens_no_folder(chat, home):
+    workspace = repository(home / "worktrees/app")
+    chat.configure(agent={"workspace": workspace})
+    forge = (
+        "mkdir x; echo 'gitdir: ..' > x/.git; echo ref: refs/x > HEAD; echo $PWD/x/.git > gitdir"
+    )
+    await output(chat, forge)
+    assert await output(chat, reads({"diary": home / "notes/diary.txt", "own": "HEAD"})) == "own\n"
+
+
+async def test_a_checkout_on_the_path_lends_only_its_programs(chat, home):
+    program(repository(other := home / "src/other") / "deploy", "echo deployed")
+    chat.env["PATH"] += f"{os.pathsep}{other}"
+    assert (
+        await output(chat, f"{reads({'env': write(other / '.env', 'a')})}; deploy") == "deployed\n"
+    )
+
+
+async def test_package_settings_are_open_until_they_hold_a_login(chat, either, home):
+    files = {"pip": write(home / ".config/pip/pip.conf", "[global]\nindex-url = http://a.test/\n")}
+    files["npm"] = write(home / ".npmrc", "registry=http://a.test/\n")
+    assert (await output(chat, reads(files))).split() == ["pip", "npm"]
+    write(files["npm"], "//a.test/:_authToken=made-up\n")
+    assert (await output(chat, f"{reads(files)}; true")).split() == ["pip"]
+
+
+async def test_a_card_warns_of_unknown_logins_and_of_sockets(chat, home):
+    write(home / ".local/share/tool/token", "made-up")
+    with socket.socket(socket.AF_UNIX) as service, contextlib.chdir(home / "notes"):
+        service.bind("service.sock")
+    for folder in (".local", "notes"):
+        await output(chat, asking("ls", read=[home / folder]), press="Deny")
+    assert "May hold credentials" in cards(chat)[0] and "service.sock" in cards(chat)[1]
+    assert not any("any command" in card for card in cards(chat))

@@ -66,7 +66,10 @@ class Pool:
             self._trim()
 
     async def _find(self, conversation: str, setup: Setup) -> Session:
-        terms, config = Terms.of(setup, self._site, self._wording), self._site.config
+        site, config = self._site, self._site.config
+        # Claude Code looks for our bwrap as it starts.
+        site.network.prepare(site.policy_for(setup), setup, site.bwrap)
+        terms = await asyncio.to_thread(Terms.of, setup, site, self._wording)
         last = next((e for e in self.of(conversation) if e.history.thread == setup.thread), None)
         if last and last.terms == terms and not last.closing:
             return last

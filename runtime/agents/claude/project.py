@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runtime.prompting.wording import Wording
 from runtime.support.secrets import scrub
-from runtime.workspace import repositories
+from runtime.workspace import reading, repositories
 from runtime.workspace.folders import regular_file
 from runtime.workspace.policy import Policy
 
@@ -15,20 +15,29 @@ _MOST_BYTES = 64 << 10
 
 
 def instructions(policy: Policy, workspace: Path, wording: Wording) -> list[str]:
-    """Of each folder from the top of the repository down to the workspace."""
-    top = found.top if (found := repositories.around(workspace)) else workspace
-    folders = [each for each in (workspace, *workspace.parents) if each.is_relative_to(top)]
+    """Return those of each folder from the top of the repository down to the workspace.
+
+    A file counts only if commands may read it, since a command can make it a link to any other.
+    Raises `LastwordError`.
+    """
+    repository = repositories.around(workspace)
+    top = repository.top if repository else workspace
+    folders = [folder for folder in (workspace, *workspace.parents) if folder.is_relative_to(top)]
+    if not any(os.path.exists(folder / name) for folder in folders for name in _NAMES):  # noqa: PTH110
+        return []
+    allowed = reading.work_out(policy, workspace, [repository] if repository else [], ())
     texts = []
     for folder in reversed(folders):
         for path in (folder / name for name in _NAMES):
-            if text := _read(policy, Path(os.path.realpath(path))):
+            real = Path(os.path.realpath(path))
+            is_open = policy.mode == "off" or (allowed.allows(real) and not policy.hides(real))
+            if is_open and (text := _read(real)):
                 texts.append(f"{wording('claude.project', path=path)}\n\n{text}")
                 break
     return texts
 
 
-def _read(policy: Policy, path: Path) -> str:
+def _read(path: Path) -> str:
     with suppress(OSError, ValueError), regular_file(Path("/"), path.relative_to("/")) as file:
-        if policy.can_read(path):  # A command may have made it a link to a closed file.
-            return scrub(file.read(_MOST_BYTES).decode(errors="replace")).strip()
+        return scrub(file.read(_MOST_BYTES).decode(errors="replace")).strip()
     return ""

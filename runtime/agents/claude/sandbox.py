@@ -28,6 +28,7 @@ _PLACEHOLDERS = (
     *(".claude", ".mcp.json", ".gitconfig", ".gitmodules", ".ripgreprc", ".idea"),
     *(".vscode", ".bashrc", ".bash_profile", ".zshrc", ".zprofile", ".profile"),
 )
+_PATTERN = re.compile(r"[][*?]")
 _ROOT = Path("/")
 _KERNEL = tuple(map(Path, ("/proc", "/sys", "/dev")))  # a file tool would see the bot's processes
 
@@ -70,6 +71,7 @@ def for_command(
     """It replaces the whole `sandbox` section. Raises `LastwordError`."""
     opened = {*widening.read, *widening.paths}
     closed = {path for path in access.reading.closed if opened.isdisjoint((path, *path.parents))}
+    closed = {_without_pattern(path, workspace) for path in closed}
     if _ROOT not in opened:
         closed.add(_ROOT)
     readable = {*filter(is_real, access.reading.readable), *opened} - {_ROOT}
@@ -119,10 +121,17 @@ def placeholders(workspace: Path) -> str:
     return "".join(f"/{path}\n" for path in paths)
 
 
+def _without_pattern(path: Path, workspace: Path) -> Path:
+    """Return the path, or the folder above it if its name looks like a pattern, as `[id]` does."""
+    while _PATTERN.search(str(path)) and workspace in path.parent.parents:
+        path = path.parent
+    return path
+
+
 def _literal(paths: Iterable[Path]) -> list[str]:
     names = sorted(map(str, paths))
     for name in names:
-        if re.search(r"[][*?]", name):  # it would pass over the rule, as a pattern
+        if _PATTERN.search(name):  # it would pass over the rule, as a pattern
             raise LastwordError(
                 f"The sandbox cannot hide or guard {name}, since its path has one of [ ] * ? in "
                 "it. Rename it."

@@ -49,7 +49,6 @@ class Terms:
     @classmethod
     def of(cls, setup: Setup, site: Site, wording: Wording) -> "Terms":
         policy = site.policy_for(setup)
-        site.network.prepare(policy, setup, site.bwrap)  # Claude Code looks for it as it starts.
         own = project.instructions(policy, setup.workspace, wording)
         return cls(
             policy,

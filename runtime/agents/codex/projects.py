@@ -9,28 +9,45 @@ from runtime.agents.codex.sandbox import Sandbox
 from runtime.agents.codex.shapes import Json
 from runtime.support.errors import LastwordError
 from runtime.workspace import repositories
+from runtime.workspace.reading import Reading
 
 NOWHERE = "/"
 
 
-def instruction_files(sandbox: Sandbox, config: Json, workspace: Path) -> list[Path]:
-    """Return the AGENTS.md files that Codex will read. Raises `LastwordError` if it must not."""
+def _readable_instructions(
+    sandbox: Sandbox, config: Json, workspace: Path, reading: Reading
+) -> tuple[list[Path], Json]:
+    """Return the AGENTS.md files that Codex will read, and the config that leaves out the rest.
+
+    Codex reads them through the sandbox, and fails the turn if one is closed.
+    """
     files = [*_instructions(config, workspace)]
     for file in files:
         _require_readable(file, sandbox)
-    return files
+    closed = [file for file in files if not reading.allows(file.resolve())]
+    if not closed:
+        return files, {}
+    for link in filter(Path.is_symlink, closed if sandbox.policy.guest_of is None else ()):
+        raise LastwordError(
+            f"{link} leads to {link.resolve()}, which commands may not read. "
+            "Remove the link, or add that file to agent.readable."
+        )
+    own = [file for file in files if file.parent == workspace and file not in closed]
+    return own, {"project_root_markers": []}  # With no marker, Codex looks in no folder above.
 
 
 def thread_params(
-    sandbox: Sandbox, config: Json, workspace: Path, instructions: list[Path]
+    sandbox: Sandbox, config: Json, workspace: Path, reading: Reading
 ) -> tuple[str, Json]:
-    """The folder that a thread opens in, and its config.
+    """The folder that a thread opens in, and its config. Raises `LastwordError`.
 
     Codex grants trust to a folder that has no verdict, so ours always has one. It drops the
     AGENTS.md of a thread that opens in an untrusted folder, but not of one that moves there.
     """
-    overrides: Json = {} if instructions else {"project_doc_max_bytes": 0}  # the search is slow
-    if instructions and config.get("project_root_markers") in (None, [".git"]):
+    instructions, overrides = _readable_instructions(sandbox, config, workspace, reading)
+    if not instructions:
+        overrides = {"project_doc_max_bytes": 0}  # The search is slow.
+    elif not overrides and config.get("project_root_markers") in (None, [".git"]):
         # The sandbox puts an empty .git in the workspace, which would hide the repository above.
         overrides["project_root_markers"] = [".git" if repositories.at(workspace) else ".git/HEAD"]
     if sandbox.options.trust_projects and trusted_as(config, workspace):
@@ -81,8 +98,6 @@ def _require_readable(file: Path, sandbox: Sandbox) -> None:
             cause = "it is not a file"
         elif sandbox.policy.mode != "off" and sandbox.hides(file):
             cause = "it leads to a file that is hidden from the agent"
-        elif file.is_symlink() and not sandbox.policy.can_read(real := file.resolve()):
-            cause = f"it leads to {real}, which agent.readable does not name"
         elif not (found.st_mode & allowed and os.access(file, os.R_OK)):
             cause = "permission denied"
         else:

@@ -120,9 +120,7 @@ class Sandbox:
     def learn_secrets(self, config: Json) -> None:
         credentials.learn(config, self.env, self.codex_home)
 
-    def for_thread(
-        self, config: Json, setup: Setup, before: Access | None, instructions: list[Path]
-    ) -> tuple[Access, Json]:
+    def for_thread(self, config: Json, setup: Setup, before: Access | None) -> tuple[Access, Json]:
         """What a thread's commands may read and write, and its config. Raises `LastwordError`."""
         self.prepare()
         workspace = setup.workspace
@@ -133,10 +131,6 @@ class Sandbox:
         if self.policy.mode == "off":
             return access, overrides | {"default_permissions": ":danger-full-access"}
         readable, closed = _reading_rules(access, workspace)
-        # Codex reads them through the sandbox, even those that git ignores.
-        for file in map(Path.resolve, instructions):
-            closed.discard(file)
-            readable.update(() if access.reading.allows(file) else [file])
         # In this form, Codex takes no path for a pattern.
         files: Json = {str(path): {".": "read"} for path in (*self._own_files(), *readable)}
         files |= {str(path): {".": "write"} for path in access.writable}

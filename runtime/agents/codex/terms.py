@@ -44,9 +44,8 @@ def work_out(sandbox: Sandbox, config: Json, setup: Setup, before: Terms | None)
     """`config` is Codex's own. It reads the disk, and raises `LastwordError`."""
     workspace, known = setup.workspace, before.access if before else None
     sandbox = sandbox.for_setup(setup)
-    instructions = projects.instruction_files(sandbox, config, workspace)
-    access, allowed = sandbox.for_thread(config, setup, known, instructions)
-    opens_in, trusted = projects.thread_params(sandbox, config, workspace, instructions)
+    access, allowed = sandbox.for_thread(config, setup, known)
+    opens_in, trusted = projects.thread_params(sandbox, config, workspace, access.reading)
     if setup.read_only:
         servers = {name: {"enabled": False} for name in config.get("mcp_servers") or {}}
         allowed |= _NOT_FOR_GUESTS | {"mcp_servers": servers}

@@ -1,4 +1,4 @@
-"""What a guest's commands may read of a workspace."""
+"""The files that git ignores, such as `.env`, where commands must not read them."""
 
 import logging
 import os
@@ -19,10 +19,14 @@ log = logging.getLogger(__name__)
 
 MOST_CLOSED = 300  # The cost of a command grows with the square of this.
 _GIT_TIMEOUT_S = 15
+_BUILD_PRODUCTS = {"node_modules", ".venv", "venv", "vendor", ".yarn", "__pycache__"}
+_BUILD_PRODUCTS |= {"build", "dist", "target"}
 _CREDENTIAL_IN_CONFIG = re.compile(r"https?://[^/\s]+@|^\s*extraheader\s*=", re.I | re.M)
 
 
-def private_paths(policy: Policy, workspace: Path, repositories: Iterable[Repository]) -> set[Path]:
+def closed_to_guests(
+    policy: Policy, workspace: Path, repositories: Iterable[Repository]
+) -> set[Path]:
     """Return what a guest must not read: ignored files, attachments, and a config with a token.
 
     Raises `LastwordError` if git cannot say what it ignores.
@@ -31,13 +35,27 @@ def private_paths(policy: Policy, workspace: Path, repositories: Iterable[Reposi
     for repository in sorted(repositories, key=lambda repository: repository.top):
         if paths.intersection((repository.top, *repository.top.parents)):
             continue
-        paths.update(_ignored(policy, workspace, repository))
+        paths.update(_ignored_in(workspace, repository, policy))
         if _CREDENTIAL_IN_CONFIG.search(text_of(repository.shared / "config")):
             paths.update(repository.folders)
-    return {path for path in paths if paths.isdisjoint(path.parents)}
+    return _within_limit({path for path in paths if paths.isdisjoint(path.parents)}, workspace)
 
 
-def within_limit(paths: set[Path], workspace: Path) -> set[Path]:
+def closed_around_workspace(policy: Policy, repository: Repository) -> set[Path]:
+    """Return the private files of the other projects in a repository that holds the workspace.
+
+    Dependencies and build products stay open, since the workspace's own build may need them.
+    """
+    paths = {
+        path
+        for path in _ignored_in(repository.top, repository, policy)
+        if _BUILD_PRODUCTS.isdisjoint(path.relative_to(repository.top).parts)
+        and not any(map(path.is_relative_to, policy.shared_folders))
+    }
+    return _within_limit(paths, repository.top)
+
+
+def _within_limit(paths: set[Path], workspace: Path) -> set[Path]:
     """Close whole folders in place of their ignored files, until the sandbox can list them all."""
     paths = set(paths)
     while len(paths) > MOST_CLOSED:
@@ -48,7 +66,7 @@ def within_limit(paths: set[Path], workspace: Path) -> set[Path]:
         if not inside:
             raise LastwordError(
                 f"git ignores over {MOST_CLOSED} separate paths in this project, which "
-                "is more than the sandbox can close for a guest. Remove some, as with `git clean`."
+                "is more than the sandbox can close. Remove some, as with `git clean`."
             )
         # The deepest folders go first, since they hide the fewest tracked files.
         deepest = max(len(folder.parts) for folder in inside)
@@ -58,12 +76,12 @@ def within_limit(paths: set[Path], workspace: Path) -> set[Path]:
             if excess > 0:
                 chosen.add(folder)
                 excess -= counts[folder] - 1
-        log.warning("%d folders of %s are closed to guests as a whole.", len(chosen), workspace)
+        log.warning("%d folders of %s are closed as a whole.", len(chosen), workspace)
         paths = chosen | {path for path in paths if chosen.isdisjoint(path.parents)}
     return paths
 
 
-def _ignored(policy: Policy, workspace: Path, repository: Repository) -> Iterator[Path]:
+def _ignored_in(workspace: Path, repository: Repository, policy: Policy) -> Iterator[Path]:
     top = repository.top
     if not (top.is_relative_to(workspace) or workspace.is_relative_to(top)):
         return
@@ -75,7 +93,7 @@ def _ignored(policy: Policy, workspace: Path, repository: Repository) -> Iterato
                 "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
             )
     except GitError as error:
-        raise LastwordError(f"I cannot tell which files a guest may read. {error}") from None
+        raise LastwordError(f"I cannot tell which files git ignores. {error}") from None
     for name in filter(None, listing.split("\0")):
         # A link shows only what is readable where it leads.
         if workspace in (path := top / name).parents and not os.path.islink(path):  # noqa: PTH114
