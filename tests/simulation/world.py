@@ -298,7 +298,10 @@ class World:
         if role and reply:
             self.commands.append(sent)
         retried = self._expect(person, chat, name, arguments) if is_allowed else []
+        starts = self.host.starts
         self._send(chat, person, RUN + text if pressed else sent.text, pressed)
+        if self.host.starts > starts:  # a send that came before the channel opened is backed off
+            self.host.run(CLOSE_UP_S)
         if is_allowed and reply and (answer := sent.find_reply(self.chats[chat])):
             self._learn(sent, arguments, answer, retried)
 
