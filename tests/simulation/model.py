@@ -263,6 +263,7 @@ class ModelRun:
             self._ledger.owe(job)
 
     async def offer(self):
+        self._disk.deferred.pop(self._key, None)  # a repeat shows another card
         choice = self._deferred(Origin.OFFER, self._rest)
         self._line.tell(agents.Offered(agents.Question("Shall I go on?", (choice.name,))))
 
