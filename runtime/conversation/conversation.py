@@ -645,10 +645,7 @@ class Conversation:
     def _switch(self) -> None:
         self._save_as_earlier(self._state)
         switch, *later = self._state.switches
-        for item in self._waiting:  # the hourly cap may hold older input past the switch
-            if item.id < switch.at and not item.inbound.origin:
-                item.inbound = replace(item.inbound, origin=self._origin(item))
-                self._store.save_item(item)
+        self._fix_origins(before=switch.at)
         to = switch.to or Earlier(None, switch.project)
         # Each may have got a new thread since a /resume chose it.
         to = self._as_it_is_now(to)
@@ -664,6 +661,18 @@ class Conversation:
             grants=(),
             first_turn=self._store.last_turn + 1 if to.first_turn is None else to.first_turn,
         )
+
+    def _fix_origins(self, before: int) -> None:
+        """Keep older events, which the hourly cap may hold past a switch, in their project."""
+        held = [item for item in self._waiting if item.id < before and not item.inbound.origin]
+        if held and self._projects.is_gone(self._state.project):  # so its folder is not known
+            self._waiting.withdraw(lambda item: item in held)
+            sources = (item.inbound.source for item in held)
+            self.reply(held, Send(notices.about_events(sources, notices.PROJECT_WAS_GONE)))
+            return
+        for item in held:
+            item.inbound = replace(item.inbound, origin=self._origin(item))
+            self._store.save_item(item)
 
     def _as_it_is_now(self, earlier: Earlier) -> Earlier:
         return (

@@ -36,6 +36,7 @@ NO_PROJECT = (
     "This chat's project is no longer in config.toml, so I did nothing. "
     "Choose one with /project, then ask again."
 )
+PROJECT_WAS_GONE = "Its project is no longer in config.toml, so I did nothing."
 UNKNOWN_FOLDER = (
     "An earlier request was cut off, and its folder was not recorded, so I went no further. "
     "Part of the work may be done. Ask again for what you still need."

@@ -176,3 +176,17 @@ async def test_an_event_that_the_hourly_cap_holds_stays_in_its_project(chat, age
     chat.clock.resume()
     await chat.until(lambda: "Second" in chat.model.last.news)
     assert agent.setup.workspace == chat.workspace
+
+
+async def test_a_held_event_whose_project_is_gone_runs_nowhere_else(chat, agent):
+    chat.configure(events={"turns_per_hour": 1})
+    chat.clock.pause()
+    chat.model.respond = lambda request: final("Noted.")
+    await chat.send("/project site")
+    await chat.event("First")
+    await chat.post_event("Second")
+    await chat.stop()
+    chat.configure(projects={"site": None, "notes": chat.folder / "site"})
+    await chat.send("/project default")
+    assert any("got no answer. Its project is no longer" in text for text in chat.texts)
+    assert len(agent.starts) == 1
