@@ -59,7 +59,7 @@ BUILT_IN = {
         ("fix", "-", "remove fix", ""),
         moves=True,
     ),
-    "diff": Command(MEMBER, MEMBER, rf"^\d+ files?|Nothing|No changes|{_NO_GIT}"),
+    "diff": Command(MEMBER, MEMBER, rf"^\*\*\d+ files?|Nothing|No changes|{_NO_GIT}"),
     "review": Command(MEMBER, MEMBER, None, (NEW_REQUEST,)),
     "handoff": Command(OWNER, OWNER, f"^Run this on|nothing to hand off|{_NO_PROJECT}"),
     "compact": Command(GUEST, MEMBER, "[Cc]ompact|at it already|tokens that each person has"),
