@@ -33,6 +33,7 @@ from chaos_judge import Verdict, carries, judge
 from chaos_model import Model
 from chaos_workers import VICTIMS, Crew, aside
 
+from lastword.runtime.support.clock import unstamp
 from lastword.testing import (
     ScriptedModel,
     Stage,
@@ -43,7 +44,6 @@ from lastword.testing import (
 )
 from lastword.testing.people import Person
 from lastword.testing.telegram_rooms import Message
-from runtime.support.clock import unstamp
 
 FAULTS = {  # each call to Telegram meets these, with these chances
     flood_wait(1): 0.02,

@@ -18,12 +18,12 @@ from tempfile import TemporaryDirectory
 from lastword.inspect.listing import turn_line
 from lastword.inspect.reports import stats_text
 from lastword.inspect.timeline import as_text
-from runtime.store.reports.audit import audit
-from runtime.store.reports.history import Filter, History
-from runtime.store.reports.loose import loose_inputs
-from runtime.store.reports.stats import stats
-from runtime.store.schema import migrate
-from runtime.store.search import take_in
+from lastword.runtime.store.reports.audit import audit
+from lastword.runtime.store.reports.history import Filter, History
+from lastword.runtime.store.reports.loose import loose_inputs
+from lastword.runtime.store.reports.stats import stats
+from lastword.runtime.store.schema import migrate
+from lastword.runtime.store.search import take_in
 
 DAY = 86_400
 BUSY = "telegram:1000"

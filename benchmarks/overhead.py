@@ -15,13 +15,13 @@ LIVES = 6
 WITHOUT = {
     "the release hook": "release_hook.ReleaseHook.trust = lambda *_: {}",
     "the sandbox": "os.environ['LASTWORD_AGENT__SANDBOX'] = 'off'",
-    "fsync": "runtime.store.connection.DURABILITY = 'PRAGMA synchronous = OFF'",
+    "fsync": "lastword.runtime.store.connection.DURABILITY = 'PRAGMA synchronous = OFF'",
 }
 
 
 def lastword(*changes):
-    imports = "import os, lastword.cli, runtime.store.connection\n"
-    imports += "from runtime.agents.codex import release_hook"
+    imports = "import os, lastword.cli, lastword.runtime.store.connection\n"
+    imports += "from lastword.runtime.agents.codex import release_hook"
     return [sys.executable, "-c", "\n".join([imports, *changes, "lastword.cli.main()"]), "run"]
 
 

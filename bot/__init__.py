@@ -8,21 +8,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from runtime.protocols.extensions import Context, Sender
-    from runtime.protocols.messages import Role
-    from runtime.support.errors import LastwordError
-
     from .builder import Bot, hide_secret
+    from .runtime.protocols.extensions import Context, Sender
+    from .runtime.protocols.messages import Role
+    from .runtime.support.errors import LastwordError
     from .settings import Settings
 
 __all__ = ["Bot", "Context", "LastwordError", "Role", "Sender", "Settings", "hide_secret"]
 
 _HOMES = {
     "Bot": "lastword.builder",
-    "Context": "runtime.protocols.extensions",
-    "LastwordError": "runtime.support.errors",
-    "Role": "runtime.protocols.messages",
-    "Sender": "runtime.protocols.extensions",
+    "Context": "lastword.runtime.protocols.extensions",
+    "LastwordError": "lastword.runtime.support.errors",
+    "Role": "lastword.runtime.protocols.messages",
+    "Sender": "lastword.runtime.protocols.extensions",
     "Settings": "lastword.settings",
     "hide_secret": "lastword.builder",
 }

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from runtime.protocols.agent_base import Agent
-from runtime.protocols.channel import Channel
-from runtime.protocols.extensions import BotCommand, BotTool
+from .runtime.protocols.agent_base import Agent
+from .runtime.protocols.channel import Channel
+from .runtime.protocols.extensions import BotCommand, BotTool
 
 if TYPE_CHECKING:
     from .settings import Settings

@@ -8,41 +8,40 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runtime.agents.codex.supervisor import Supervisor
-from runtime.channels import Channels
-from runtime.engine import Blueprint, Engine
-from runtime.entrance import Entrance
-from runtime.events.bell import answer_bell
-from runtime.housekeeping import keep_house, keep_index
-from runtime.prompting.wording import Wording
-from runtime.protocols.channel import Channel, Host
-from runtime.protocols.extensions import menu
-from runtime.protocols.messages import Address, Inbound
-from runtime.roster import Roster
-from runtime.store import restart, schema
-from runtime.store.store import Store
-from runtime.store.writer import Writer
-from runtime.support import limits
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError, Stopped
-from runtime.support.home import Home
-from runtime.support.tasks import Tasks
-from runtime.workspace.git import Git
-from runtime.workspace.machines import Machines
-from runtime.workspace.policy import Policy
-from runtime.workspace.projects import Projects
-from runtime.workspace.staging import Staging
-
 from . import sandboxing, targets, vetting
 from .additions import Additions
 from .channels.terminal.server import Terminal
 from .lineup import Lineup
 from .reloading import Reloader
+from .runtime.agents.codex.supervisor import Supervisor
+from .runtime.channels import Channels
+from .runtime.engine import Blueprint, Engine
+from .runtime.entrance import Entrance
+from .runtime.events.bell import answer_bell
+from .runtime.housekeeping import keep_house, keep_index
+from .runtime.prompting.wording import Wording
+from .runtime.protocols.channel import Channel, Host
+from .runtime.protocols.extensions import menu
+from .runtime.protocols.messages import Address, Inbound
+from .runtime.roster import Roster
+from .runtime.store import restart, schema
+from .runtime.store.store import Store
+from .runtime.store.writer import Writer
+from .runtime.support import limits
+from .runtime.support.clock import Clock
+from .runtime.support.errors import LastwordError, Stopped
+from .runtime.support.home import Home
+from .runtime.support.tasks import Tasks
+from .runtime.workspace.git import Git
+from .runtime.workspace.machines import Machines
+from .runtime.workspace.policy import Policy
+from .runtime.workspace.projects import Projects
+from .runtime.workspace.staging import Staging
 from .settings import Settings
 
 if TYPE_CHECKING:
-    from runtime.events.mcp import Sources
-    from runtime.workers.bot_end.hub import Hub
+    from .runtime.events.mcp import Sources
+    from .runtime.workers.bot_end.hub import Hub
 
 log = logging.getLogger(__name__)
 
@@ -251,7 +250,7 @@ class App:
         """Gives the step that puts them in force. Raises `LastwordError` for a wrong schedule."""
         schedules = None
         if settings.schedules:
-            from runtime.events.schedules import Schedules
+            from .runtime.events.schedules import Schedules
 
             options = targets.resolved("schedules", settings.schedules, self._channels)
             target = self._channels.default_target
@@ -300,7 +299,7 @@ class App:
         home, policy = self._home, self._sandbox.policy
         staging = Staging(home.outgoing, policy)
         if options := self._settings.workers:
-            from runtime.workers.bot_end.hub import Hub
+            from .runtime.workers.bot_end.hub import Hub
 
             memos = self._store.memos
             self.hub = Hub(options, self._env, home.incoming, staging, memos, self._clock, work)
@@ -311,7 +310,7 @@ class App:
     def _sources(self) -> "Sources | None":
         if not self._settings.sources:
             return None
-        from runtime.events.mcp import Sources
+        from .runtime.events.mcp import Sources
 
         return Sources(
             targets.resolved("sources", self._settings.sources, self._channels),

@@ -13,16 +13,15 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
-from runtime.protocols.agent_base import Agent
-from runtime.protocols.channel import Channel
-from runtime.protocols.extensions import MENU, REPLACEABLE
-from runtime.protocols.messages import CHANNEL_NAME
-from runtime.support import secrets
-from runtime.support.errors import LastwordError, Stopped
-from runtime.support.home import Home
-
 from .additions import Additions
 from .channels import BUILT_IN
+from .runtime.protocols.agent_base import Agent
+from .runtime.protocols.channel import Channel
+from .runtime.protocols.extensions import MENU, REPLACEABLE
+from .runtime.protocols.messages import CHANNEL_NAME
+from .runtime.support import secrets
+from .runtime.support.errors import LastwordError, Stopped
+from .runtime.support.home import Home
 
 if TYPE_CHECKING:
     from .app import App
@@ -170,10 +169,9 @@ class Bot:
 
     def run(self) -> None:
         """Until Ctrl-C or SIGTERM. SIGHUP reloads. If it cannot start, the program says why."""
-        from runtime.support import machine
-
         from . import logs
         from .running import until_signalled
+        from .runtime.support import machine
         from .words import for_terminal
 
         async def serve() -> None:

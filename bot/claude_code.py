@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
-from runtime.agents.codex.sandbox import Sandbox
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent_base import Agent
-from runtime.support import secrets
-from runtime.support.clock import Clock
-from runtime.support.home import Home
-from runtime.workspace.policy import Policy
-
+from .runtime.agents.codex.sandbox import Sandbox
+from .runtime.prompting.wording import Wording
+from .runtime.protocols.agent_base import Agent
+from .runtime.support import secrets
+from .runtime.support.clock import Clock
+from .runtime.support.home import Home
+from .runtime.workspace.policy import Policy
 from .settings import Settings, is_own_variable
 
 NAME = "claude"
@@ -51,8 +50,8 @@ def build(
     named = settings.agent.name == NAME or NAME in settings.agents
     if not (named or (key and find_spec("claude_agent_sdk"))):
         return []
-    from runtime.agents.claude.agent import Claude
-    from runtime.agents.claude.site import Site
+    from .runtime.agents.claude.agent import Claude
+    from .runtime.agents.claude.site import Site
 
     def policy() -> Policy:
         trusted = codex.policy.workspaces if settings.codex.trust_projects else ()

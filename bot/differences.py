@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, SecretStr
 
-from runtime.support.home import Home
-
+from .runtime.support.home import Home
 from .settings import Settings
 
 Digests = Mapping[str, str]  # of each setting's value, by the setting's name

@@ -14,11 +14,11 @@ from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, crea
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
-from runtime.protocols.agent import Tool
-from runtime.protocols.extensions import BotCommand, BotTool, Context
-from runtime.protocols.messages import Role
-from runtime.protocols.schemas import usable_schema
-from runtime.support.errors import LastwordError
+from .runtime.protocols.agent import Tool
+from .runtime.protocols.extensions import BotCommand, BotTool, Context
+from .runtime.protocols.messages import Role
+from .runtime.protocols.schemas import usable_schema
+from .runtime.support.errors import LastwordError
 
 Function = Callable[..., Any]
 

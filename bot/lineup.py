@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 
-from runtime.agents.codex.agent import Codex
-from runtime.agents.codex.release_hook import ReleaseHook
-from runtime.agents.codex.sandbox import Sandbox
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent_base import Agent
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-from runtime.support.home import Home
-
 from . import claude_code
 from .additions import Additions
+from .runtime.agents.codex.agent import Codex
+from .runtime.agents.codex.release_hook import ReleaseHook
+from .runtime.agents.codex.sandbox import Sandbox
+from .runtime.prompting.wording import Wording
+from .runtime.protocols.agent_base import Agent
+from .runtime.support.clock import Clock
+from .runtime.support.errors import LastwordError
+from .runtime.support.home import Home
 from .settings import Settings
 
 

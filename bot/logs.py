@@ -5,9 +5,8 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from runtime.support.clock import stamp
-from runtime.support.secrets import scrub, scrub_json
-
+from .runtime.support.clock import stamp
+from .runtime.support.secrets import scrub, scrub_json
 from .settings import LogOptions
 
 
@@ -50,8 +49,7 @@ def configure(options: LogOptions, *, quiet: bool = False) -> None:
     handler.setFormatter(_Formatter(options.format == "json"))
     # Libraries stay at warnings: their debug records hold URLs and whole messages.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    for package in ("lastword", "runtime"):
-        logging.getLogger(package).setLevel(level.upper())
+    logging.getLogger("lastword").setLevel(level.upper())
 
 
 class _Mask(logging.Handler):
@@ -71,7 +69,7 @@ class _Mask(logging.Handler):
 @contextmanager
 def masked() -> Iterator[None]:
     """Keeps secrets out of a log that someone else has set up."""
-    mask, loggers = _Mask(), [*map(logging.getLogger, ("lastword", "runtime", "telegram"))]
+    mask, loggers = _Mask(), [*map(logging.getLogger, ("lastword", "telegram"))]
     for each in loggers:
         each.handlers.insert(0, mask)
     try:

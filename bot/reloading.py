@@ -7,17 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from runtime.agents.codex.sandbox import Sandbox
-from runtime.channels import Channels
-from runtime.prompting.wording import Wording
-from runtime.roster import Roster
-from runtime.support.errors import LastwordError
-from runtime.support.home import Home
-from runtime.support.secrets import scrub
-from runtime.workspace.projects import Projects
-
 from . import differences, sandboxing, targets, vetting
 from .differences import PROMPTS
+from .runtime.agents.codex.sandbox import Sandbox
+from .runtime.channels import Channels
+from .runtime.prompting.wording import Wording
+from .runtime.roster import Roster
+from .runtime.support.errors import LastwordError
+from .runtime.support.home import Home
+from .runtime.support.secrets import scrub
+from .runtime.workspace.projects import Projects
 from .settings import Settings
 
 log = logging.getLogger(__name__)

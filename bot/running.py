@@ -3,9 +3,8 @@
 import asyncio
 import signal
 
-from runtime.support.tasks import Tasks
-
 from .app import App
+from .runtime.support.tasks import Tasks
 
 
 async def until_signalled(app: App) -> None:

@@ -8,15 +8,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.agents.codex.sandbox import Sandbox, home_as_named
-from runtime.support.errors import LastwordError
-from runtime.support.home import Home
-from runtime.workers import temporal_keys
-from runtime.workspace import programs
-from runtime.workspace.folders import here, links_to
-from runtime.workspace.policy import Policy
-
 from . import claude_code
+from .runtime.agents.codex.sandbox import Sandbox, home_as_named
+from .runtime.support.errors import LastwordError
+from .runtime.support.home import Home
+from .runtime.workers import temporal_keys
+from .runtime.workspace import programs
+from .runtime.workspace.folders import here, links_to
+from .runtime.workspace.policy import Policy
 from .settings import Settings, is_own_variable
 
 
@@ -31,7 +30,7 @@ def build(
     policy = Policy.build(
         settings.agent, home, env, projects=[*settings.projects.values(), *also], hidden=hidden
     )
-    own = [*programs.installation(), Path(__file__).parent, settings.agent.prompts]
+    own = [*programs.installation(), settings.agent.prompts]
     policy = policy.protecting(filter(None, own))
     sources = (path for _, path in _source_files(settings, policy, env))
     sandbox, config = (

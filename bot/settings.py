@@ -29,8 +29,8 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from runtime.agents.codex.options import CodexOptions
-from runtime.protocols.options import (
+from .runtime.agents.codex.options import CodexOptions
+from .runtime.protocols.options import (
     AccessOptions,
     AgentOptions,
     EventOptions,
@@ -43,9 +43,9 @@ from runtime.protocols.options import (
     Url,
     VoiceOptions,
 )
-from runtime.support import proxy
-from runtime.support.errors import LastwordError
-from runtime.workers.options import WorkerOptions
+from .runtime.support import proxy
+from .runtime.support.errors import LastwordError
+from .runtime.workers.options import WorkerOptions
 
 
 def _ids(value: Any) -> Any:

@@ -1,12 +1,11 @@
 """Who is allowed, for a command that runs beside the bot or without it."""
 
-from runtime.protocols.messages import Address
-from runtime.roster import Roster
-from runtime.store.reports.memos import stored_memos
-from runtime.support.clock import Clock
-from runtime.support.home import Home
-
 from .channels.listed import Listed, first_owner
+from .runtime.protocols.messages import Address
+from .runtime.roster import Roster
+from .runtime.store.reports.memos import stored_memos
+from .runtime.support.clock import Clock
+from .runtime.support.home import Home
 from .settings import Settings
 
 

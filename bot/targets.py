@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from runtime.channels import Channels
-from runtime.events.event import posted, source_name
-from runtime.protocols.messages import Address, Inbound
-from runtime.protocols.options import ScheduleOptions, SourceOptions
-from runtime.support.errors import LastwordError
-
 from .channels import BUILT_IN
+from .runtime.channels import Channels
+from .runtime.events.event import posted, source_name
+from .runtime.protocols.messages import Address, Inbound
+from .runtime.protocols.options import ScheduleOptions, SourceOptions
+from .runtime.support.errors import LastwordError
 
 Targeted = TypeVar("Targeted", SourceOptions, ScheduleOptions)
 

@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from runtime.support.errors import LastwordError, MissingExtra
-from runtime.support.home import Home
-from runtime.workspace.folders import inside
-from runtime.workspace.policy import Policy
-
 from . import sandboxing
+from .runtime.support.errors import LastwordError, MissingExtra
+from .runtime.support.home import Home
+from .runtime.workspace.folders import inside
+from .runtime.workspace.policy import Policy
 from .settings import Settings
 
 log = logging.getLogger(__name__)

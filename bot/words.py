@@ -2,7 +2,7 @@
 
 import re
 
-from runtime.support.secrets import scrub
+from .runtime.support.secrets import scrub
 
 # What moves the cursor, breaks a line or reorders text. Joiners stay: emoji and scripts need them.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

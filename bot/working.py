@@ -5,17 +5,16 @@ import os
 import signal
 from contextlib import ExitStack
 
-from runtime.prompting.wording import Wording
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-from runtime.workers.options import NAME, NAMING
-from runtime.workspace.git import Git
-from runtime.workspace.staging import Staging
-
 from . import logs, sandboxing, vetting
 from .additions import Additions
 from .builder import Bot
 from .lineup import Lineup
+from .runtime.prompting.wording import Wording
+from .runtime.support.clock import Clock
+from .runtime.support.errors import LastwordError
+from .runtime.workers.options import NAME, NAMING
+from .runtime.workspace.git import Git
+from .runtime.workspace.staging import Staging
 from .settings import Settings
 
 
@@ -41,8 +40,8 @@ def as_worker(settings: Settings) -> Settings:
 async def work(bot: Bot) -> None:
     """Of the `bot`, it uses the settings and the agents."""
     settings, home, env, clock = as_worker(bot.read_settings()), bot.home, os.environ, Clock()
-    from runtime.workers.worker_end.folders import Folders
-    from runtime.workers.worker_end.worker import Worker
+    from .runtime.workers.worker_end.folders import Folders
+    from .runtime.workers.worker_end.worker import Worker
 
     assert settings.workers
     logs.configure(settings.log)

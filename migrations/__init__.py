@@ -1,1 +1,1 @@
-"""Alembic migrations. Installed as `runtime.migrations`."""
+"""Alembic migrations. Installed as `lastword.migrations`."""

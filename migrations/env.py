@@ -1,4 +1,4 @@
-"""Alembic's entry point. `runtime.store.upgrade` hands it the connection."""
+"""Alembic's entry point. `lastword.runtime.store.upgrade` hands it the connection."""
 
 from alembic import context
 

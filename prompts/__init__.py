@@ -1,1 +1,1 @@
-"""All that the model is told, as Markdown. Installed as `runtime.prompts`."""
+"""All that the model is told, as Markdown. Installed as `lastword.prompts`."""

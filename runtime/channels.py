@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, count
 
-from runtime.protocols.channel import Channel, Door, Host
-from runtime.protocols.messages import Address, Role
-from runtime.support.clock import Clock, backoff
-from runtime.support.errors import LastwordError
-from runtime.support.guard import Fault, guarded
+from .protocols.channel import Channel, Door, Host
+from .protocols.messages import Address, Role
+from .support.clock import Clock, backoff
+from .support.errors import LastwordError
+from .support.guard import Fault, guarded
 
 log = logging.getLogger(__name__)
 

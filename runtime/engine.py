@@ -4,54 +4,54 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from runtime.agents.link import AgentLink
-from runtime.agents.links import Links
-from runtime.channels import Channels
-from runtime.conversation import schedule_tool, tool_runs
-from runtime.conversation.approvals import Approvals
-from runtime.conversation.asks import Asks
-from runtime.conversation.background import Background
-from runtime.conversation.briefing import Briefing
-from runtime.conversation.budget import Budget
-from runtime.conversation.calls import Calls
-from runtime.conversation.checkouts import Checkouts
-from runtime.conversation.commands import Commands, control, info, model, own, people, project
-from runtime.conversation.commands import agent as agent_command
-from runtime.conversation.commands import jobs as jobs_command
-from runtime.conversation.commands.branch import Branches
-from runtime.conversation.commands.command import Handler
-from runtime.conversation.commands.diff import diff
-from runtime.conversation.commands.handoff import handoff
-from runtime.conversation.commands.introduction import Introduction
-from runtime.conversation.commands.resume import Resume
-from runtime.conversation.commands.review import review
-from runtime.conversation.conversation import Conversation
-from runtime.conversation.firing import Firing
-from runtime.conversation.inbox import Inbox
-from runtime.conversation.runner import Runner
-from runtime.conversation.turns import Turns
-from runtime.conversation.waiting import Waiting
-from runtime.entrance import Entrance
-from runtime.events.cap import Cap
-from runtime.events.jobs import Jobs
-from runtime.outbox.outbox import Outbox
-from runtime.outbox.presence import Presence
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Toolbox
-from runtime.protocols.agent_base import Agent
-from runtime.protocols.extensions import BotCommand, BotTool, entries
-from runtime.protocols.messages import Address
-from runtime.protocols.options import AgentOptions, EventOptions, VoiceOptions
-from runtime.roster import Roster
-from runtime.store.jobs import Job
-from runtime.store.restart import Found
-from runtime.store.store import Store
-from runtime.support.clock import Clock
-from runtime.support.tasks import Tasks
-from runtime.workspace.attachments import Attachments
-from runtime.workspace.machines import Machines
-from runtime.workspace.policy import Policy
-from runtime.workspace.projects import Projects
+from .agents.link import AgentLink
+from .agents.links import Links
+from .channels import Channels
+from .conversation import schedule_tool, tool_runs
+from .conversation.approvals import Approvals
+from .conversation.asks import Asks
+from .conversation.background import Background
+from .conversation.briefing import Briefing
+from .conversation.budget import Budget
+from .conversation.calls import Calls
+from .conversation.checkouts import Checkouts
+from .conversation.commands import Commands, control, info, model, own, people, project
+from .conversation.commands import agent as agent_command
+from .conversation.commands import jobs as jobs_command
+from .conversation.commands.branch import Branches
+from .conversation.commands.command import Handler
+from .conversation.commands.diff import diff
+from .conversation.commands.handoff import handoff
+from .conversation.commands.introduction import Introduction
+from .conversation.commands.resume import Resume
+from .conversation.commands.review import review
+from .conversation.conversation import Conversation
+from .conversation.firing import Firing
+from .conversation.inbox import Inbox
+from .conversation.runner import Runner
+from .conversation.turns import Turns
+from .conversation.waiting import Waiting
+from .entrance import Entrance
+from .events.cap import Cap
+from .events.jobs import Jobs
+from .outbox.outbox import Outbox
+from .outbox.presence import Presence
+from .prompting.wording import Wording
+from .protocols.agent import Toolbox
+from .protocols.agent_base import Agent
+from .protocols.extensions import BotCommand, BotTool, entries
+from .protocols.messages import Address
+from .protocols.options import AgentOptions, EventOptions, VoiceOptions
+from .roster import Roster
+from .store.jobs import Job
+from .store.restart import Found
+from .store.store import Store
+from .support.clock import Clock
+from .support.tasks import Tasks
+from .workspace.attachments import Attachments
+from .workspace.machines import Machines
+from .workspace.policy import Policy
+from .workspace.projects import Projects
 
 DRAIN_S = 3  # a shutdown waits this long for calls under way, so that none is left in doubt
 _CLEAN = "engine:stopped cleanly"

@@ -5,11 +5,11 @@ import logging
 import os
 from collections.abc import Callable
 
-from runtime.protocols.messages import Address, Role
-from runtime.roster import Roster
-from runtime.support import secrets
-from runtime.support.clock import Clock
-from runtime.support.memos import Memos
+from .protocols.messages import Address, Role
+from .roster import Roster
+from .support import secrets
+from .support.clock import Clock
+from .support.memos import Memos
 
 log = logging.getLogger(__name__)
 

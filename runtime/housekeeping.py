@@ -3,13 +3,13 @@
 import asyncio
 import logging
 
-from runtime.outbox.outbox import Outbox
-from runtime.store import search
-from runtime.store.upkeep import prune
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-from runtime.support.home import Home
-from runtime.workspace.staging import Staging
+from .outbox.outbox import Outbox
+from .store import search
+from .store.upkeep import prune
+from .support.clock import Clock
+from .support.errors import LastwordError
+from .support.home import Home
+from .workspace.staging import Staging
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from dataclasses import asdict, dataclass, replace
 
 from pydantic import TypeAdapter
 
-from runtime.protocols.channel import Channel
-from runtime.protocols.messages import Address, Inbound, Kind, Role
-from runtime.protocols.options import AccessOptions
-from runtime.support.clock import Clock
-from runtime.support.memos import Memos
+from .protocols.channel import Channel
+from .protocols.messages import Address, Inbound, Kind, Role
+from .protocols.options import AccessOptions
+from .support.clock import Clock
+from .support.memos import Memos
 
 _PERSON, _GROUP, _SEEN = "access:person:", "access:group:", "access:seen:"
 

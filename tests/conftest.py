@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from runtime.support import secrets
+from lastword.runtime.support import secrets
 from tests.programs import require
 
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests type it into.

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from runtime.protocols.channel import Result
-from runtime.protocols.messages import Address, Role, Send
-from runtime.protocols.text_channel import TextChannel
+from ..runtime.protocols.channel import Result
+from ..runtime.protocols.messages import Address, Role, Send
+from ..runtime.protocols.text_channel import TextChannel
 
 
 def first_owner(people: Iterable[Address], role: Callable[[str], Role | None]) -> Address | None:

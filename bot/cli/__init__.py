@@ -9,9 +9,8 @@ from typing import Annotated
 
 import typer
 
-from runtime.support import machine
-from runtime.support.errors import LastwordError
-
+from ..runtime.support import machine
+from ..runtime.support.errors import LastwordError
 from . import inspection, notify, running, setup, upkeep
 
 _START_S = 5

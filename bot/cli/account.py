@@ -5,13 +5,12 @@ import os
 import re
 from contextlib import suppress
 
-from runtime.agents.codex import checks, login_stamp
-from runtime.agents.codex.login import LoginServer
-from runtime.agents.codex.sandbox import Sandbox
-from runtime.support.errors import LastwordError
-from runtime.support.home import Home
-
 from .. import sandboxing
+from ..runtime.agents.codex import checks, login_stamp
+from ..runtime.agents.codex.login import LoginServer
+from ..runtime.agents.codex.sandbox import Sandbox
+from ..runtime.support.errors import LastwordError
+from ..runtime.support.home import Home
 from ..settings import Settings, load
 from .asking import ask, say
 from .login_method import Method

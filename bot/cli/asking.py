@@ -5,9 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import TypeVar
 
-from runtime.support.errors import LastwordError
-from runtime.support.secrets import scrub
-
+from ..runtime.support.errors import LastwordError
+from ..runtime.support.secrets import scrub
 from ..words import visible
 
 T = TypeVar("T")

@@ -7,20 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from runtime.agents.codex import doctor as codex
-from runtime.channels import Channels
-from runtime.events import event
-from runtime.events.schedules import Schedule
-from runtime.prompting.wording import Wording
-from runtime.protocols.finding import Finding
-from runtime.roster import Roster
-from runtime.store import schema
-from runtime.store.reports.memos import stored_memos
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-from runtime.support.home import Home
-from runtime.workspace.policy import Policy
-
 from .. import differences, sandboxing, stored_access, targets, vetting, working
 from ..additions import Additions
 from ..builder import Bot
@@ -28,6 +14,19 @@ from ..channels import BUILT_IN, Channel, matrix
 from ..channels.telegram import profile
 from ..channels.telegram.profile import Profile
 from ..lineup import Lineup
+from ..runtime.agents.codex import doctor as codex
+from ..runtime.channels import Channels
+from ..runtime.events import event
+from ..runtime.events.schedules import Schedule
+from ..runtime.prompting.wording import Wording
+from ..runtime.protocols.finding import Finding
+from ..runtime.roster import Roster
+from ..runtime.store import schema
+from ..runtime.store.reports.memos import stored_memos
+from ..runtime.support.clock import Clock
+from ..runtime.support.errors import LastwordError
+from ..runtime.support.home import Home
+from ..runtime.workspace.policy import Policy
 from ..settings import Settings, TelegramOptions
 from .asking import say
 from .model_trial import try_model
@@ -132,7 +131,7 @@ async def examine(bot: Bot, *, model: bool = False) -> bool:
 async def _workers(report: _Report, settings: Settings, home: Home, *, is_worker: bool) -> None:
     if not (settings.workers and find_spec("temporalio")):  # the settings' check has said so
         return
-    from runtime.workers.doctor import examine
+    from ..runtime.workers.doctor import examine
 
     serves = [*settings.projects] if is_worker else []
     if serves:

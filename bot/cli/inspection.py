@@ -32,7 +32,7 @@ _FORM = "a conversation, such as telegram:CHAT or telegram:CHAT/TOPIC"
 
 
 def _conversation(text: str) -> str:
-    from runtime.protocols.messages import Address
+    from ..runtime.protocols.messages import Address
 
     try:
         return str(Address.parse(text if ":" in text else f"telegram:{text}", _FORM))
@@ -43,7 +43,7 @@ def _conversation(text: str) -> str:
 @contextmanager
 def _reading(given: Path | None) -> Iterator[Path]:
     """SQLite keeps no checksums, so rubbish inside a value shows only when that value is used."""
-    from runtime.support.errors import LastwordError
+    from ..runtime.support.errors import LastwordError
 
     database = database_path(given)
     try:
@@ -93,10 +93,9 @@ def list_turns(
     if context.invoked_subcommand:
         context.obj = database
         return
-    from runtime.store.reports.history import Filter, History
-    from runtime.support.secrets import scrub
-
     from ..inspect.listing import TURNS_HEADING, turn_line
+    from ..runtime.store.reports.history import Filter, History
+    from ..runtime.support.secrets import scrub
 
     wanted = Filter(conversation, outcome, since, until, search and scrub(search))
     with _reading(database) as path, suppress(KeyboardInterrupt):
@@ -120,9 +119,8 @@ def show(
     context: typer.Context, turn: TurnId, as_json: AsJson = False, database: Database = None
 ) -> None:
     """Show a turn's timeline, and why it ended as it did."""
-    from runtime.store.reports.history import History
-
     from ..inspect.timeline import as_text
+    from ..runtime.store.reports.history import History
 
     as_json |= bool(context.parent and context.parent.params["as_json"])
     with _reading(database or context.obj) as path:
@@ -141,8 +139,7 @@ def export(
     database: Database = None,
 ) -> None:
     """Print a pytest file that replays a turn."""
-    from runtime.store.reports.history import History
-
+    from ..runtime.store.reports.history import History
     from ..testing.export import as_test
 
     with _reading(database or context.obj) as path:
@@ -159,11 +156,10 @@ def search(
     database: Database = None,
 ) -> None:
     """Find turns, and messages that got no turn, by anything that was said or went wrong."""
-    from runtime.store.reports.history import Filter, History
-    from runtime.store.reports.loose import loose_inputs, newest_first
-    from runtime.support.secrets import scrub
-
     from ..inspect.listing import TURNS_HEADING, found_json, found_line
+    from ..runtime.store.reports.history import Filter, History
+    from ..runtime.store.reports.loose import loose_inputs, newest_first
+    from ..runtime.support.secrets import scrub
 
     wanted = Filter(search=scrub(" ".join(text)).strip())
     if not wanted.search:
@@ -187,10 +183,9 @@ def stats(
     database: Database = None,
 ) -> None:
     """Show outcomes, latency and tokens, by day, model, conversation and person."""
-    from runtime.store.reports import people
-    from runtime.store.reports import stats as store
-
     from ..inspect.reports import spending_text, stats_text
+    from ..runtime.store.reports import people
+    from ..runtime.store.reports import stats as store
 
     if since is None:
         since = (time.time() if until is None else until) - UNITS["w"]
@@ -215,9 +210,8 @@ def approvals(
     database: Database = None,
 ) -> None:
     """List who asked for what, who decided, and when."""
-    from runtime.store.reports import people
-
     from ..inspect.listing import approval_text
+    from ..runtime.store.reports import people
 
     if person and ":" not in person:
         raise typer.BadParameter("give CHANNEL:ID, such as telegram:1001", param_hint="--person")
@@ -232,9 +226,8 @@ def approvals(
 @commands.command()
 def audit(since: Since = None, as_json: AsJson = False, database: Database = None) -> None:
     """Check that every accepted message got a last word."""
-    from runtime.store.reports import audit as store
-
     from ..inspect.reports import audit_text
+    from ..runtime.store.reports import audit as store
 
     with _reading(database) as path:
         report = store.audit(path, time.time(), since)

@@ -5,28 +5,27 @@ import os
 import tempfile
 from pathlib import Path
 
-from runtime.agents.link import AgentLink, new_id
-from runtime.conversation.briefing import Briefing
-from runtime.conversation.calls import is_message
-from runtime.prompting.wording import Wording
-from runtime.protocols import agent
-from runtime.protocols.agent import News, Reply, Start
-from runtime.protocols.channel import Result
-from runtime.protocols.finding import Finding
-from runtime.protocols.messages import Address, Inbound, Kind, Send
-from runtime.protocols.options import DeliveryMode
-from runtime.protocols.text_channel import TextChannel
-from runtime.store.records import ConversationState, Item
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-from runtime.support.home import Home
-from runtime.turn import message_tool
-from runtime.turn.machine import Rules
-from runtime.turn.message_tool import BadCall, Speak
-
 from .. import sandboxing
 from ..additions import Additions
 from ..lineup import Lineup
+from ..runtime.agents.link import AgentLink, new_id
+from ..runtime.conversation.briefing import Briefing
+from ..runtime.conversation.calls import is_message
+from ..runtime.prompting.wording import Wording
+from ..runtime.protocols import agent
+from ..runtime.protocols.agent import News, Reply, Start
+from ..runtime.protocols.channel import Result
+from ..runtime.protocols.finding import Finding
+from ..runtime.protocols.messages import Address, Inbound, Kind, Send
+from ..runtime.protocols.options import DeliveryMode
+from ..runtime.protocols.text_channel import TextChannel
+from ..runtime.store.records import ConversationState, Item
+from ..runtime.support.clock import Clock
+from ..runtime.support.errors import LastwordError
+from ..runtime.support.home import Home
+from ..runtime.turn import message_tool
+from ..runtime.turn.machine import Rules
+from ..runtime.turn.message_tool import BadCall, Speak
 from ..settings import Settings
 
 CALLS = 10  # then the model is cut off

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
-from runtime.support.errors import LastwordError
+from ..runtime.support.errors import LastwordError
 
 if TYPE_CHECKING:
-    from runtime.protocols.messages import Address
-    from runtime.support.home import Home
-
+    from ..runtime.protocols.messages import Address
+    from ..runtime.support.home import Home
     from ..settings import Settings
 
 commands = typer.Typer()
@@ -39,12 +38,11 @@ def notify(
     """Tell the agent of an event, as in: make test 2>&1 | lastword notify --source ci"""
     import time
 
-    from runtime.events import event
-    from runtime.store import inbox
-    from runtime.support.home import Home
-
     from .. import sandboxing
     from ..channels import BUILT_IN
+    from ..runtime.events import event
+    from ..runtime.store import inbox
+    from ..runtime.support.home import Home
     from ..settings import load
 
     home = Home.from_environment()
@@ -61,12 +59,11 @@ def notify(
 
 
 def _allowed(target: str | None, settings: "Settings", home: "Home") -> "Address":
-    from runtime.protocols.messages import Address
-    from runtime.store.reports.memos import stored_memos
-
     from .. import stored_access
     from ..channels.matrix.rooms import Rooms
     from ..channels.telegram.chats import ADDRESS_FORM, NAME, Chats
+    from ..runtime.protocols.messages import Address
+    from ..runtime.store.reports.memos import stored_memos
 
     try:
         address = (
@@ -122,8 +119,8 @@ def _content(text: str | None) -> str:
 
 def _end_of(output: TextIO) -> str:
     """A log has its verdict at the end. It is read in constant memory."""
-    from runtime.support.limits import EVENT_CHARS
-    from runtime.support.secrets import scrub
+    from ..runtime.support.limits import EVENT_CHARS
+    from ..runtime.support.secrets import scrub
 
     dropped, end = 0, ""
     while chunk := output.read(1 << 20):

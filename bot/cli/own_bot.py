@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from runtime.support.errors import LastwordError
+from ..runtime.support.errors import LastwordError
 
 if TYPE_CHECKING:
     from ..builder import Bot

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from runtime.support.errors import LastwordError
-
+from ..runtime.support.errors import LastwordError
 from .agent_name import AgentName
 from .login_method import Method
 from .own_bot import AppOption, find_bot
@@ -73,8 +72,7 @@ def login(
     ] = None,
 ) -> None:
     """Log Codex in, with a device code or an API key."""
-    from runtime.support.home import Home
-
+    from ..runtime.support.home import Home
     from . import account
 
     account.log_in(Home.from_environment(), method, again=True)

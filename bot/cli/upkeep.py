@@ -37,9 +37,8 @@ def backup(
     database: Database = None,
 ) -> None:
     """Copy the database to a new file."""
-    from runtime.store.schema import require_file
-    from runtime.support.home import Home
-
+    from ..runtime.store.schema import require_file
+    from ..runtime.support.home import Home
     from . import backups
 
     home, source = Home.from_environment(), database_path(database)
@@ -57,9 +56,8 @@ def restore(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="From `lastword backup`.")],
 ) -> None:
     """Put a backup in place, while the bot is stopped."""
-    from runtime.store.decisions import Replaced
-    from runtime.support.home import Home
-
+    from ..runtime.store.decisions import Replaced
+    from ..runtime.support.home import Home
     from ..words import count
     from . import backups
 
@@ -88,7 +86,7 @@ def restore(
 
 
 def _codex_home() -> Path:
-    from runtime.agents.codex.sandbox import home_as_named
+    from ..runtime.agents.codex.sandbox import home_as_named
 
     return home_as_named(os.environ)
 
@@ -105,10 +103,9 @@ def prune(
     ] = None,
 ) -> None:
     """Remove old turns and their files, but nothing unanswered or unsent."""
-    from runtime.store import upkeep
-    from runtime.support.errors import LastwordError
-    from runtime.support.home import Home
-
+    from ..runtime.store import upkeep
+    from ..runtime.support.errors import LastwordError
+    from ..runtime.support.home import Home
     from ..settings import load
     from ..words import count
 

@@ -10,14 +10,13 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-from runtime.support.home import Home
-
 from .. import claude_code, sandboxing, settings, vetting
 from ..channels.telegram import pairing, profile
 from ..channels.telegram.channel import TokenRejected
 from ..channels.telegram.profile import Profile
+from ..runtime.support.clock import Clock
+from ..runtime.support.errors import LastwordError
+from ..runtime.support.home import Home
 from ..settings import Settings, TelegramOptions
 from . import account
 from .asking import ask, confirm, say

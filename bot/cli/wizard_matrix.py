@@ -6,12 +6,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from runtime.protocols.options import Secret, Url
-from runtime.support.errors import LastwordError
-from runtime.support.home import Home
-
 from .. import settings
 from ..channels import matrix
+from ..runtime.protocols.options import Secret, Url
+from ..runtime.support.errors import LastwordError
+from ..runtime.support.home import Home
 from ..settings import MatrixOptions, MatrixUser
 from . import wizard
 from .asking import ask, say

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from runtime.conversation.asks import DENY, VERDICTS
-from runtime.store.reports.history import Story
-from runtime.store.timeline import Moment
+from ..runtime.conversation.asks import DENY, VERDICTS
+from ..runtime.store.reports.history import Story
+from ..runtime.store.timeline import Moment
 
 
 @dataclass(frozen=True, slots=True)

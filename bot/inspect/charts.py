@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from runtime.store.reports.history import OUTCOMES
-from runtime.store.reports.stats import Figures, Latency, Stats
-
+from ..runtime.store.reports.history import OUTCOMES
+from ..runtime.store.reports.stats import Figures, Latency, Stats
 from ..words import amount, duration
 
 

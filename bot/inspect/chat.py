@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 
 from markupsafe import Markup
 
-from runtime.store.reports.history import History, Story
-from runtime.store.reports.loose import Loose
-from runtime.store.tables import DeliveryRow, InboxRow
-from runtime.store.timeline import Moment
-
 from ..channels.telegram import parts
+from ..runtime.store.reports.history import History, Story
+from ..runtime.store.reports.loose import Loose
+from ..runtime.store.tables import DeliveryRow, InboxRow
+from ..runtime.store.timeline import Moment
 from ..words import prose
 from . import asks
 from .markup import as_html

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from runtime.store.reports.history import Summary
-from runtime.store.reports.loose import Loose
-from runtime.store.tables import ApprovalRow
-from runtime.support.clock import unstamp
-
+from ..runtime.store.reports.history import Summary
+from ..runtime.store.reports.loose import Loose
+from ..runtime.store.tables import ApprovalRow
+from ..runtime.support.clock import unstamp
 from ..words import duration, one_line, person
 
 # Fixed widths, so that the lines of --follow stay under their heading.

@@ -11,15 +11,14 @@ from aiohttp.typedefs import Handler
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from runtime.store.reports import jobs
-from runtime.store.reports.history import OUTCOMES, Filter, History, UnknownTurn
-from runtime.store.reports.loose import loose_inputs
-from runtime.store.reports.stats import stats
-from runtime.store.tables import BackgroundRow, JobRow
-from runtime.support.clock import unstamp
-from runtime.support.errors import LastwordError
-
 from .. import words
+from ..runtime.store.reports import jobs
+from ..runtime.store.reports.history import OUTCOMES, Filter, History, UnknownTurn
+from ..runtime.store.reports.loose import loose_inputs
+from ..runtime.store.reports.stats import stats
+from ..runtime.store.tables import BackgroundRow, JobRow
+from ..runtime.support.clock import unstamp
+from ..runtime.support.errors import LastwordError
 from . import query, rows
 from .charts import charts
 from .chat import bubbles, loose_bubbles

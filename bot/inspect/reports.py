@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from runtime.store.reports.audit import Audit
-from runtime.store.reports.people import Spending
-from runtime.store.reports.stats import Figures, Latency, Stats
-from runtime.support.clock import stamp
-
+from ..runtime.store.reports.audit import Audit
+from ..runtime.store.reports.people import Spending
+from ..runtime.store.reports.stats import Figures, Latency, Stats
+from ..runtime.support.clock import stamp
 from ..words import amount, count, duration, one_line, person, share
 
 _GROUPS_SHOWN = 20

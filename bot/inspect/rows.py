@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from runtime.store.reports.history import Filter, History, Summary
-from runtime.store.reports.loose import Loose, loose_inputs, newest_first
-from runtime.support.clock import unstamp
-
+from ..runtime.store.reports.history import Filter, History, Summary
+from ..runtime.store.reports.loose import Loose, loose_inputs, newest_first
+from ..runtime.support.clock import unstamp
 from ..words import count, duration
 from .listing import fate
 from .markup import as_plain

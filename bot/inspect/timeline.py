@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from textwrap import fill
 from typing import Any
 
-from runtime.store.reports.history import Story
-from runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
-from runtime.store.timeline import Moment
-from runtime.support.clock import unstamp
-
+from ..runtime.store.reports.history import Story
+from ..runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
+from ..runtime.store.timeline import Moment
+from ..runtime.support.clock import unstamp
 from ..words import count, duration, one_line, tokens, visible
 from .asks import was_allowed
 from .verdict import verdict

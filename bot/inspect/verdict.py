@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from runtime.protocols.messages import RUN
-from runtime.store.reports.history import Story
-from runtime.store.timeline import Moment
-
+from ..runtime.protocols.messages import RUN
+from ..runtime.store.reports.history import Story
+from ..runtime.store.timeline import Moment
 from ..words import channel_name, count, duration, one_line
 from .waiting import waits_for
 

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from runtime.store.reports.history import Story
-from runtime.store.tables import TurnEventRow
-from runtime.store.timeline import Moment
-from runtime.support.clock import unstamp
-
+from ..runtime.store.reports.history import Story
+from ..runtime.store.tables import TurnEventRow
+from ..runtime.store.timeline import Moment
+from ..runtime.support.clock import unstamp
 from ..words import channel_name, one_line
 
 _STARTS = (Moment.STEP_STARTED, Moment.ASKED, Moment.CALL)

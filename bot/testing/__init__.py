@@ -8,8 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from runtime.store.reports.watch import Turn
-
+    from ..runtime.store.reports.watch import Turn
     from .chat import Chat, User
     from .fake_agent import FakeAgent
     from .faults import flood_wait, lost_request, lost_response, refusal, server_error

@@ -9,14 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from runtime.events.event import posted
-from runtime.protocols.messages import Address
-from runtime.store.reports.watch import Turn
-from runtime.support.errors import Stopped
-
 from ..agents import Agent
 from ..app import App, served_channels
 from ..builder import Bot
+from ..runtime.events.event import posted
+from ..runtime.protocols.messages import Address
+from ..runtime.store.reports.watch import Turn
+from ..runtime.support.errors import Stopped
 from ..settings import Settings, parse
 from .clock import SkippingClock
 from .fake_agent import FakeAgent

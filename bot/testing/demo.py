@@ -10,9 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtime.store.reports.watch import Turn
-from runtime.support.errors import LastwordError
-
+from ..runtime.store.reports.watch import Turn
+from ..runtime.support.errors import LastwordError
 from ..words import one_line
 from . import report
 from .chat import Chat

@@ -6,8 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
-from runtime.support.clock import Clock
-
+from ..runtime.support.clock import Clock
 from .telegram_methods import Methods, Press
 from .telegram_rooms import File, Message, Room
 from .telegram_rules import Json, units

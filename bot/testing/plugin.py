@@ -82,8 +82,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 def _explain(item: pytest.Item, chat: "Chat") -> None:
-    from runtime.support.errors import LastwordError
-
+    from ..runtime.support.errors import LastwordError
     from . import report
 
     item.add_report_section("call", "chat", report.transcript(chat.telegram))

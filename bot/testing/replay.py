@@ -7,21 +7,20 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from runtime.conversation import schedule_tool
-from runtime.conversation.asks import ALLOW, ALLOW_ALWAYS, ALLOW_IN_PROJECT
-from runtime.events.event import source_name
-from runtime.protocols.agent import Trouble
-from runtime.protocols.messages import Address, Send
-from runtime.store.reports.history import Story
-from runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
-from runtime.store.timeline import Moment
-from runtime.support import limits
-from runtime.support.errors import LastwordError
-from runtime.turn import message_tool
-from runtime.turn.machine import TOO_MANY_CRASHES
-
 from ..channels import BUILT_IN, REPEAT_MARK
 from ..channels.telegram import parts
+from ..runtime.conversation import schedule_tool
+from ..runtime.conversation.asks import ALLOW, ALLOW_ALWAYS, ALLOW_IN_PROJECT
+from ..runtime.events.event import source_name
+from ..runtime.protocols.agent import Trouble
+from ..runtime.protocols.messages import Address, Send
+from ..runtime.store.reports.history import Story
+from ..runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
+from ..runtime.store.timeline import Moment
+from ..runtime.support import limits
+from ..runtime.support.errors import LastwordError
+from ..runtime.turn import message_tool
+from ..runtime.turn.machine import TOO_MANY_CRASHES
 from .stage import GROUP, USERS
 
 Json = dict[str, Any]

@@ -1,8 +1,7 @@
 """A simulated chat as text, for a failing test and for the demo."""
 
-from runtime.store.reports.history import History
-
 from ..inspect.timeline import as_text
+from ..runtime.store.reports.history import History
 from ..words import one_line
 from .stage import Stage
 from .telegram import FakeTelegram

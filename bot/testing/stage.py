@@ -10,10 +10,9 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any, Self, TypeVar
 
-from runtime.store.reports.watch import Row, Turn, Watch
-from runtime.support.clock import Clock
-from runtime.support.home import Home
-
+from ..runtime.store.reports.watch import Row, Turn, Watch
+from ..runtime.support.clock import Clock
+from ..runtime.support.home import Home
 from .codex_home import merged, toml, write_codex_home
 from .model import ScriptedModel
 from .telegram import FakeTelegram

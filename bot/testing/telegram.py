@@ -15,8 +15,7 @@ from typing import Any
 
 from aiohttp import web
 
-from runtime.support.clock import Clock
-
+from ..runtime.support.clock import Clock
 from . import telegram_rules as rules
 from .faults import Fault
 from .loopback import LoopbackServer, drop

@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from runtime.support.clock import Clock
-
+from ..runtime.support.clock import Clock
 from . import telegram_rules as rules
 from .telegram_rooms import File, Message, Room
 from .telegram_rules import ApiError, Json, bad_request

@@ -7,8 +7,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from runtime.support.clock import Clock
-
+from ..runtime.support.clock import Clock
 from .telegram_rules import ApiError, Json, bad_request
 from .waiting import Changes
 

@@ -4,9 +4,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from runtime.agents.codex import launch
-from runtime.store.schema import migrate
-
+from ..runtime.agents.codex import launch
+from ..runtime.store.schema import migrate
 from .codex_home import write_codex_home
 from .stage import Stage
 from .waiting import PATIENCE_S

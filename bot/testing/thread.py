@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from uuid import uuid4
 
-from runtime.protocols.agent import Failure, Said, Setup, ToolCall, Trouble, Usage
-
+from ..runtime.protocols.agent import Failure, Said, Setup, ToolCall, Trouble, Usage
 from .model_request import Request
 from .steps import Cut, HttpError, Json, Step, Tokens
 from .waiting import Gate

@@ -7,10 +7,9 @@ from typing import Annotated, Any
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from runtime.support import limits
-from runtime.support.errors import InboxFull, LastwordError, Stopped
-from runtime.support.secrets import scrub, scrub_json
-
+from ..runtime.support import limits
+from ..runtime.support.errors import InboxFull, LastwordError, Stopped
+from ..runtime.support.secrets import scrub, scrub_json
 from ..targets import NotAllowed
 from .server import bears
 

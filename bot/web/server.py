@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from runtime.support.errors import LastwordError
+from ..runtime.support.errors import LastwordError
 
 
 @asynccontextmanager

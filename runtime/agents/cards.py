@@ -7,11 +7,11 @@ from itertools import islice
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from runtime.workspace.credentials import application_folders
-from runtime.workspace.isolation.hosts import Host
-from runtime.workspace.isolation.network import is_isolated
-from runtime.workspace.policy import Policy
-from runtime.workspace.repositories import Repository, config_values
+from ..workspace.credentials import application_folders
+from ..workspace.isolation.hosts import Host
+from ..workspace.isolation.network import is_isolated
+from ..workspace.policy import Policy
+from ..workspace.repositories import Repository, config_values
 
 ANY_COMMAND = "any command with this access"
 ANYWHERE = "write outside the workspace, and read everything"

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Sequence
 
-from runtime.protocols.agent import (
+from ..protocols.agent import (
     ApprovalWanted,
     Input,
     News,
@@ -15,8 +15,8 @@ from runtime.protocols.agent import (
     TranscriptWanted,
     Withdrawn,
 )
-from runtime.protocols.agent_base import Reports
-from runtime.protocols.approval import Approval, Verdict
+from ..protocols.agent_base import Reports
+from ..protocols.approval import Approval, Verdict
 
 
 class Line:

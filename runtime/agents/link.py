@@ -9,8 +9,7 @@ from functools import partial
 from itertools import count
 from typing import TypeVar
 
-from runtime.agents.validation import InvalidNews, validate
-from runtime.protocols.agent import (
+from ..protocols.agent import (
     Abort,
     AgentError,
     Compact,
@@ -30,10 +29,11 @@ from runtime.protocols.agent import (
     Steer,
     Trouble,
 )
-from runtime.protocols.agent_base import Agent, Reports
-from runtime.support.clock import Clock, backoff
-from runtime.support.errors import LastwordError
-from runtime.support.guard import Fault, guarded
+from ..protocols.agent_base import Agent, Reports
+from ..support.clock import Clock, backoff
+from ..support.errors import LastwordError
+from ..support.guard import Fault, guarded
+from .validation import InvalidNews, validate
 
 log = logging.getLogger(__name__)
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from runtime.agents.link import AgentLink
-from runtime.protocols.agent_base import Agent
-from runtime.support.tasks import Tasks
-from runtime.workspace import remote
-from runtime.workspace.machines import Workers
+from ..protocols.agent_base import Agent
+from ..support.tasks import Tasks
+from ..workspace import remote
+from ..workspace.machines import Workers
+from .link import AgentLink
 
 
 class Links:

@@ -1,8 +1,8 @@
 """What any agent's model is told about the sandbox."""
 
-from runtime.prompting.wording import Wording
-from runtime.workspace.isolation.network import is_isolated
-from runtime.workspace.policy import Policy
+from ..prompting.wording import Wording
+from ..workspace.isolation.network import is_isolated
+from ..workspace.policy import Policy
 
 
 def with_sandbox(instructions: str, policy: Policy, wording: Wording) -> str:

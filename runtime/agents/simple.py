@@ -6,8 +6,7 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator
 from functools import partial
 
-from runtime.agents.line import Line
-from runtime.protocols.agent import (
+from ..protocols.agent import (
     Abort,
     Died,
     Ended,
@@ -19,7 +18,8 @@ from runtime.protocols.agent import (
     Steer,
     Trouble,
 )
-from runtime.protocols.agent_base import Agent, Reports
+from ..protocols.agent_base import Agent, Reports
+from .line import Line
 
 log = logging.getLogger(__name__)
 

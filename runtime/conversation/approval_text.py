@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
-from runtime.support.text import block, literal
+from ..support.text import block, literal
 
 Details = Sequence[tuple[str, str]]  # each with its label
 

@@ -11,18 +11,18 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
-from runtime.agents.link import new_id
-from runtime.conversation.approval_text import Details, plain_text
-from runtime.conversation.asks import Asker, Asks, Decision, NoAnswer
-from runtime.conversation.checkouts import Checkouts
-from runtime.protocols.agent import Question
-from runtime.protocols.approval import Approval, Grant, Verdict
-from runtime.protocols.messages import Inbound, Permission, Role
-from runtime.roster import Roster
-from runtime.store.grants import ProjectGrants
-from runtime.store.records import Item
-from runtime.support.secrets import scrub
-from runtime.support.tasks import Tasks
+from ..agents.link import new_id
+from ..protocols.agent import Question
+from ..protocols.approval import Approval, Grant, Verdict
+from ..protocols.messages import Inbound, Permission, Role
+from ..roster import Roster
+from ..store.grants import ProjectGrants
+from ..store.records import Item
+from ..support.secrets import scrub
+from ..support.tasks import Tasks
+from .approval_text import Details, plain_text
+from .asks import Asker, Asks, Decision, NoAnswer
+from .checkouts import Checkouts
 
 log = logging.getLogger(__name__)
 

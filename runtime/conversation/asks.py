@@ -7,12 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from runtime.channels import Channels
-from runtime.conversation.approval_text import Details, plain_text, request_text
-from runtime.outbox.outbox import Outbox
-from runtime.protocols.agent import Question
-from runtime.protocols.approval import REMEMBERED, Approval, Verdict
-from runtime.protocols.messages import (
+from ..channels import Channels
+from ..outbox.outbox import Outbox
+from ..protocols.agent import Question
+from ..protocols.approval import REMEMBERED, Approval, Verdict
+from ..protocols.messages import (
     Address,
     Button,
     Edit,
@@ -25,14 +24,15 @@ from runtime.protocols.messages import (
     State,
     Toast,
 )
-from runtime.roster import Roster
-from runtime.store.records import OutboxEntry
-from runtime.store.store import Store
-from runtime.store.timeline import Moment
-from runtime.support.clock import Clock
-from runtime.support.tasks import Tasks
-from runtime.support.text import literal
-from runtime.turn import notices
+from ..roster import Roster
+from ..store.records import OutboxEntry
+from ..store.store import Store
+from ..store.timeline import Moment
+from ..support.clock import Clock
+from ..support.tasks import Tasks
+from ..support.text import literal
+from ..turn import notices
+from .approval_text import Details, plain_text, request_text
 
 ALLOW, ALLOW_ALWAYS, DENY = "Allow", "Allow for this conversation", "Deny"
 ALLOW_IN_PROJECT = "Allow for this project"

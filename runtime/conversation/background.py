@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import WorkStep
-from runtime.protocols.extensions import Sender
-from runtime.protocols.messages import Address, Inbound, Kind, Origin
-from runtime.store.jobs import BackgroundCommand, Ending, JobStore
-from runtime.store.tables import BACKGROUND_KEY
-from runtime.support.clock import Clock
-from runtime.support.secrets import scrub
+from ..prompting.wording import Wording
+from ..protocols.agent import WorkStep
+from ..protocols.extensions import Sender
+from ..protocols.messages import Address, Inbound, Kind, Origin
+from ..store.jobs import BackgroundCommand, Ending, JobStore
+from ..store.tables import BACKGROUND_KEY
+from ..support.clock import Clock
+from ..support.secrets import scrub
 
 SOURCE = "background"
 

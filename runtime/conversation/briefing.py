@@ -7,21 +7,21 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from runtime.events.event import looks_like
-from runtime.prompting.envelope import defuse, element, wrap
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Input, Setup, Tool, Toolbox, Toolset
-from runtime.protocols.agent_base import Agent
-from runtime.protocols.channel import Channel
-from runtime.protocols.messages import Attachment, Inbound, Kind, Media
-from runtime.protocols.options import AgentOptions
-from runtime.store.records import ConversationState, Item
-from runtime.store.tool_calls import CallRecord
-from runtime.support.clock import Clock
-from runtime.support.secrets import scrub
-from runtime.support.text import shortened
-from runtime.support.times import in_words
-from runtime.turn import message_tool
+from ..events.event import looks_like
+from ..prompting.envelope import defuse, element, wrap
+from ..prompting.wording import Wording
+from ..protocols.agent import Input, Setup, Tool, Toolbox, Toolset
+from ..protocols.agent_base import Agent
+from ..protocols.channel import Channel
+from ..protocols.messages import Attachment, Inbound, Kind, Media
+from ..protocols.options import AgentOptions
+from ..store.records import ConversationState, Item
+from ..store.tool_calls import CallRecord
+from ..support.clock import Clock
+from ..support.secrets import scrub
+from ..support.text import shortened
+from ..support.times import in_words
+from ..turn import message_tool
 
 SEED_CHARS = 24_000
 EXCERPT_CHARS = 4_000

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Mapping
 from datetime import tzinfo
 
-from runtime.protocols.agent import Usage
-from runtime.protocols.messages import Role
-from runtime.roster import Roster
-from runtime.store.store import Store
-from runtime.support.clock import Clock, stamp
-from runtime.support.times import in_words, span
-from runtime.turn import notices
+from ..protocols.agent import Usage
+from ..protocols.messages import Role
+from ..roster import Roster
+from ..store.store import Store
+from ..support.clock import Clock, stamp
+from ..support.times import in_words, span
+from ..turn import notices
 
 _DAY_S = 86_400
 

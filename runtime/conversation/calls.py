@@ -8,24 +8,24 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from runtime.channels import Channels
-from runtime.conversation.approvals import Approvals
-from runtime.conversation.tool_runs import ToolRuns, Work
-from runtime.prompting.envelope import defuse
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Picture, Toolbox, ToolCall, ToolResult
-from runtime.protocols.approval import Approval, Grant
-from runtime.protocols.extensions import BotTool, Context
-from runtime.protocols.messages import Address, Edit, Role, Send
-from runtime.store.records import Item, OutboxEntry
-from runtime.support import limits
-from runtime.support.clock import Clock
-from runtime.support.guard import Fault, guarded
-from runtime.support.secrets import scrub
-from runtime.turn import message_tool, notices
-from runtime.turn.machine import Rules
-from runtime.turn.message_tool import BadCall, Request, Speak
-from runtime.workspace.machines import Machines
+from ..channels import Channels
+from ..prompting.envelope import defuse
+from ..prompting.wording import Wording
+from ..protocols.agent import Picture, Toolbox, ToolCall, ToolResult
+from ..protocols.approval import Approval, Grant
+from ..protocols.extensions import BotTool, Context
+from ..protocols.messages import Address, Edit, Role, Send
+from ..store.records import Item, OutboxEntry
+from ..support import limits
+from ..support.clock import Clock
+from ..support.guard import Fault, guarded
+from ..support.secrets import scrub
+from ..turn import message_tool, notices
+from ..turn.machine import Rules
+from ..turn.message_tool import BadCall, Request, Speak
+from ..workspace.machines import Machines
+from .approvals import Approvals
+from .tool_runs import ToolRuns, Work
 
 
 class CallingTurn(Protocol):

@@ -1,8 +1,8 @@
 """Uncommitted changes as the chat shows them."""
 
-from runtime.conversation.approval_text import visible
-from runtime.support.text import block
-from runtime.workspace.git.values import ChangedFile, Changes
+from ..support.text import block
+from ..workspace.git.values import ChangedFile, Changes
+from .approval_text import visible
 
 _LISTED, _LISTED_BRIEFLY = 30, 4
 _NAME_CHARS = 80

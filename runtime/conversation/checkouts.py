@@ -12,16 +12,16 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from pathlib import Path
 
-from runtime.conversation import changes_text
-from runtime.outbox.outbox import Outbox
-from runtime.protocols.agent import WorkStep
-from runtime.protocols.approval import Approval
-from runtime.protocols.messages import Address, Send
-from runtime.support.memos import Memos
-from runtime.support.tasks import Tasks
-from runtime.turn import notices
-from runtime.workspace.git.values import GitError
-from runtime.workspace.machines import Machines
+from ..outbox.outbox import Outbox
+from ..protocols.agent import WorkStep
+from ..protocols.approval import Approval
+from ..protocols.messages import Address, Send
+from ..support.memos import Memos
+from ..support.tasks import Tasks
+from ..turn import notices
+from ..workspace.git.values import GitError
+from ..workspace.machines import Machines
+from . import changes_text
 
 _EDIT, _COMMAND = "file_change", "command"
 _LATE_S = 5  # the news of a step's start may come this long after its first write

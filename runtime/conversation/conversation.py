@@ -19,15 +19,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from runtime.agents.link import AgentLink, new_id
-from runtime.conversation.asks import Asks
-from runtime.conversation.background import Background
-from runtime.conversation.budget import Budget
-from runtime.conversation.runner import Runner, TurnPlan
-from runtime.conversation.turns import Turns
-from runtime.conversation.waiting import Waiting
-from runtime.outbox.outbox import Outbox
-from runtime.protocols.agent import (
+from ..agents.link import AgentLink, new_id
+from ..outbox.outbox import Outbox
+from ..protocols.agent import (
     AgentError,
     Close,
     Closed,
@@ -39,11 +33,11 @@ from runtime.protocols.agent import (
     Setup,
     Usage,
 )
-from runtime.protocols.approval import Grant
-from runtime.protocols.extensions import Context, Sender
-from runtime.protocols.messages import Address, Inbound, Intent, Kind, Origin, Role, Send
-from runtime.roster import Roster
-from runtime.store.records import (
+from ..protocols.approval import Grant
+from ..protocols.extensions import Context, Sender
+from ..protocols.messages import Address, Inbound, Intent, Kind, Origin, Role, Send
+from ..roster import Roster
+from ..store.records import (
     ConversationState,
     Earlier,
     Item,
@@ -52,14 +46,20 @@ from runtime.store.records import (
     OutboxEntry,
     Switch,
 )
-from runtime.store.store import Store
-from runtime.support import limits
-from runtime.support.tasks import Tasks
-from runtime.support.text import literal
-from runtime.turn import notices, turn_io
-from runtime.turn.machine import Phase
-from runtime.turn.turn_io import EndTurn, Outcome
-from runtime.workspace.projects import Projects, is_missing
+from ..store.store import Store
+from ..support import limits
+from ..support.tasks import Tasks
+from ..support.text import literal
+from ..turn import notices, turn_io
+from ..turn.machine import Phase
+from ..turn.turn_io import EndTurn, Outcome
+from ..workspace.projects import Projects, is_missing
+from .asks import Asks
+from .background import Background
+from .budget import Budget
+from .runner import Runner, TurnPlan
+from .turns import Turns
+from .waiting import Waiting
 
 log = logging.getLogger(__name__)
 

@@ -3,17 +3,17 @@
 import logging
 from dataclasses import replace
 
-from runtime.channels import Channels
-from runtime.conversation.inbox import Inbox
-from runtime.events.jobs import Jobs
-from runtime.events.schedules import LOOK_S, RETRY_S
-from runtime.prompting.wording import Wording
-from runtime.protocols.messages import Inbound, Kind
-from runtime.roster import Roster
-from runtime.store.jobs import Ending, Job
-from runtime.store.tables import JOB_KEY
-from runtime.support.clock import Clock
-from runtime.support.times import in_words, span
+from ..channels import Channels
+from ..events.jobs import Jobs
+from ..events.schedules import LOOK_S, RETRY_S
+from ..prompting.wording import Wording
+from ..protocols.messages import Inbound, Kind
+from ..roster import Roster
+from ..store.jobs import Ending, Job
+from ..store.tables import JOB_KEY
+from ..support.clock import Clock
+from ..support.times import in_words, span
+from .inbox import Inbox
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from runtime.channels import Channels
-from runtime.conversation.background import Background, Starter
-from runtime.conversation.commands import Commands
-from runtime.conversation.conversation import REMOVED, Conversation
-from runtime.outbox.outbox import NOT_ALLOWED
-from runtime.protocols.agent import (
+from ..channels import Channels
+from ..outbox.outbox import NOT_ALLOWED
+from ..protocols.agent import (
     Charged,
     ConversationNews,
     Dismissed,
@@ -19,16 +16,19 @@ from runtime.protocols.agent import (
     LeftRunning,
     Lost,
 )
-from runtime.protocols.messages import Address, Inbound, Kind, Send
-from runtime.roster import Roster
-from runtime.store.inbox import FULL
-from runtime.store.records import ConversationState, Item
-from runtime.store.restart import Found
-from runtime.store.store import Store
-from runtime.support.errors import InboxFull
-from runtime.support.tasks import Tasks
-from runtime.turn import notices
-from runtime.turn.turn_io import Restarted
+from ..protocols.messages import Address, Inbound, Kind, Send
+from ..roster import Roster
+from ..store.inbox import FULL
+from ..store.records import ConversationState, Item
+from ..store.restart import Found
+from ..store.store import Store
+from ..support.errors import InboxFull
+from ..support.tasks import Tasks
+from ..turn import notices
+from ..turn.turn_io import Restarted
+from .background import Background, Starter
+from .commands import Commands
+from .conversation import REMOVED, Conversation
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from runtime.agents.link import AgentLink, new_id
-from runtime.outbox import presence
-from runtime.protocols import agent
-from runtime.protocols.agent import Abort, Input, LastNews, News, Reply, Steer
-from runtime.support.clock import Clock
+from ..agents.link import AgentLink, new_id
+from ..outbox import presence
+from ..protocols import agent
+from ..protocols.agent import Abort, Input, LastNews, News, Reply, Steer
+from ..support.clock import Clock
 
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 

@@ -10,23 +10,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from runtime.agents.link import AgentLink
-from runtime.conversation.approvals import Approvals, AskingTurn
-from runtime.conversation.asks import Asker, Asks, NoAnswer
-from runtime.conversation.briefing import Briefing, title
-from runtime.conversation.calls import Calls, is_message
-from runtime.conversation.checkouts import Checkouts
-from runtime.conversation.run import Run
-from runtime.conversation.schedule_tool import Caller, ScheduleTool
-from runtime.conversation.telemetry import Telemetry
-from runtime.conversation.tool_runs import ToolRuns
-from runtime.outbox.outbox import Outbox
-from runtime.outbox.presence import Activity, Presence
-from runtime.protocols import agent
-from runtime.protocols.agent import Input, News, Reply, Setup, ToolCall, ToolResult, Usage
-from runtime.protocols.approval import Grant, Verdict
-from runtime.protocols.extensions import Context, Sender
-from runtime.protocols.messages import (
+from ..agents.link import AgentLink
+from ..outbox.outbox import Outbox
+from ..outbox.presence import Activity, Presence
+from ..protocols import agent
+from ..protocols.agent import Input, News, Reply, Setup, ToolCall, ToolResult, Usage
+from ..protocols.approval import Grant, Verdict
+from ..protocols.extensions import Context, Sender
+from ..protocols.messages import (
     Address,
     Delivery,
     Inbound,
@@ -38,18 +29,27 @@ from runtime.protocols.messages import (
     Send,
     State,
 )
-from runtime.protocols.options import DeliveryMode
-from runtime.store.records import ConversationState, Item, OutboxEntry
-from runtime.store.timeline import Moment
-from runtime.support.clock import Clock
-from runtime.support.secrets import scrub
-from runtime.support.tasks import Tasks
-from runtime.turn import notices, turn_io
-from runtime.turn.machine import Phase, Rules, TurnMachine
-from runtime.turn.markers import without_markers
-from runtime.turn.message_tool import Speak
-from runtime.turn.turn_io import EndTurn, Reason
-from runtime.workspace.projects import is_missing
+from ..protocols.options import DeliveryMode
+from ..store.records import ConversationState, Item, OutboxEntry
+from ..store.timeline import Moment
+from ..support.clock import Clock
+from ..support.secrets import scrub
+from ..support.tasks import Tasks
+from ..turn import notices, turn_io
+from ..turn.machine import Phase, Rules, TurnMachine
+from ..turn.markers import without_markers
+from ..turn.message_tool import Speak
+from ..turn.turn_io import EndTurn, Reason
+from ..workspace.projects import is_missing
+from .approvals import Approvals, AskingTurn
+from .asks import Asker, Asks, NoAnswer
+from .briefing import Briefing, title
+from .calls import Calls, is_message
+from .checkouts import Checkouts
+from .run import Run
+from .schedule_tool import Caller, ScheduleTool
+from .telemetry import Telemetry
+from .tool_runs import ToolRuns
 
 log = logging.getLogger(__name__)
 

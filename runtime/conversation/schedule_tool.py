@@ -4,22 +4,22 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runtime.conversation.approval_text import Details
-from runtime.conversation.asks import Decision
-from runtime.events.jobs import Jobs
-from runtime.events.timing import Timing
-from runtime.prompting.envelope import defuse
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Tool, ToolCall, ToolResult
-from runtime.protocols.extensions import Sender
-from runtime.protocols.messages import Address, Inbound, Kind, Origin
-from runtime.store.jobs import Job
-from runtime.store.store import Store
-from runtime.support import limits
-from runtime.support.clock import Clock
-from runtime.support.secrets import scrub
-from runtime.support.times import in_words
-from runtime.turn.message_tool import NAMESPACE, BadCall
+from ..events.jobs import Jobs
+from ..events.timing import Timing
+from ..prompting.envelope import defuse
+from ..prompting.wording import Wording
+from ..protocols.agent import Tool, ToolCall, ToolResult
+from ..protocols.extensions import Sender
+from ..protocols.messages import Address, Inbound, Kind, Origin
+from ..store.jobs import Job
+from ..store.store import Store
+from ..support import limits
+from ..support.clock import Clock
+from ..support.secrets import scrub
+from ..support.times import in_words
+from ..turn.message_tool import NAMESPACE, BadCall
+from .approval_text import Details
+from .asks import Decision
 
 NAME = "schedule"
 

@@ -3,12 +3,12 @@
 import logging
 from dataclasses import asdict
 
-from runtime.protocols import agent
-from runtime.protocols.agent import News, ToolResult
-from runtime.protocols.messages import Address, ReleasedBy
-from runtime.store.store import Store
-from runtime.store.timeline import Moment
-from runtime.turn.turn_io import EndTurn, Outcome, Reason
+from ..protocols import agent
+from ..protocols.agent import News, ToolResult
+from ..protocols.messages import Address, ReleasedBy
+from ..store.store import Store
+from ..store.timeline import Moment
+from ..turn.turn_io import EndTurn, Outcome, Reason
 
 log = logging.getLogger(__name__)
 

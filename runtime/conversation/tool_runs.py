@@ -17,20 +17,20 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 
-from runtime.channels import Channels
-from runtime.outbox.outbox import Outbox
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import ToolCall, ToolResult
-from runtime.protocols.messages import Address, Send
-from runtime.store.records import Item
-from runtime.store.store import Store
-from runtime.store.tool_calls import CallOutcome, CallRecord
-from runtime.support.clock import Clock
-from runtime.support.guard import Fault, TimedOut, guarded
-from runtime.support.memos import Memos
-from runtime.support.secrets import scrub
-from runtime.support.tasks import Tasks
-from runtime.turn import notices
+from ..channels import Channels
+from ..outbox.outbox import Outbox
+from ..prompting.wording import Wording
+from ..protocols.agent import ToolCall, ToolResult
+from ..protocols.messages import Address, Send
+from ..store.records import Item
+from ..store.store import Store
+from ..store.tool_calls import CallOutcome, CallRecord
+from ..support.clock import Clock
+from ..support.guard import Fault, TimedOut, guarded
+from ..support.memos import Memos
+from ..support.secrets import scrub
+from ..support.tasks import Tasks
+from ..turn import notices
 
 log = logging.getLogger(__name__)
 

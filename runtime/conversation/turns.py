@@ -4,19 +4,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.agents.link import AgentLink
-from runtime.agents.links import Links
-from runtime.channels import Channels
-from runtime.conversation.briefing import Briefing
-from runtime.conversation.menu import Choice, Menu
-from runtime.conversation.runner import Owner, Runner, TurnPlan
-from runtime.conversation.telemetry import Telemetry
-from runtime.protocols.agent import Setup
-from runtime.protocols.messages import Address, Intent, Origin, Send
-from runtime.protocols.options import AgentOptions, DeliveryMode
-from runtime.store.records import ConversationState, Item, OpenTurn
-from runtime.store.store import Store
-from runtime.turn.machine import Rules, TurnMachine
+from ..agents.link import AgentLink
+from ..agents.links import Links
+from ..channels import Channels
+from ..protocols.agent import Setup
+from ..protocols.messages import Address, Intent, Origin, Send
+from ..protocols.options import AgentOptions, DeliveryMode
+from ..store.records import ConversationState, Item, OpenTurn
+from ..store.store import Store
+from ..turn.machine import Rules, TurnMachine
+from .briefing import Briefing
+from .menu import Choice, Menu
+from .runner import Owner, Runner, TurnPlan
+from .telemetry import Telemetry
 
 SEED_TURNS = 20
 

@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.conversation.briefing import Briefing
-from runtime.events.cap import Cap
-from runtime.outbox.outbox import Outbox
-from runtime.outbox.presence import Presence
-from runtime.protocols.messages import Address, Kind, Media, Send
-from runtime.store.inbox import capped_as
-from runtime.store.records import Item
-from runtime.store.store import Store
-from runtime.support import limits
-from runtime.support.tasks import Tasks
-from runtime.turn import notices
-from runtime.workspace.attachments import Attachments
+from ..events.cap import Cap
+from ..outbox.outbox import Outbox
+from ..outbox.presence import Presence
+from ..protocols.messages import Address, Kind, Media, Send
+from ..store.inbox import capped_as
+from ..store.records import Item
+from ..store.store import Store
+from ..support import limits
+from ..support.tasks import Tasks
+from ..turn import notices
+from ..workspace.attachments import Attachments
+from .briefing import Briefing
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import asyncio
 import os
 from contextlib import suppress
 
-from runtime.protocols.channel import Accept
-from runtime.support.home import Home
+from ..protocols.channel import Accept
+from ..support.home import Home
 
 
 async def answer_bell(home: Home, accept: Accept) -> None:

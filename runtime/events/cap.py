@@ -3,9 +3,9 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
-from runtime.protocols.messages import Address
-from runtime.support.clock import Clock
-from runtime.support.memos import Memos
+from ..protocols.messages import Address
+from ..support.clock import Clock
+from ..support.memos import Memos
 
 HOUR_S = 3600
 

@@ -14,8 +14,8 @@ from mcp.os.posix.utilities import terminate_posix_process_tree
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
-from runtime.events import framing
-from runtime.support.clock import Clock
+from ..support.clock import Clock
+from . import framing
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams

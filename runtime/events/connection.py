@@ -15,10 +15,10 @@ from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
-from runtime.events import pushes, tools
-from runtime.support import foreign_json
-from runtime.support.clock import Clock
-from runtime.support.secrets import scrub, scrub_json
+from ..support import foreign_json
+from ..support.clock import Clock
+from ..support.secrets import scrub, scrub_json
+from . import pushes, tools
 
 if TYPE_CHECKING:
     from mcp.client._transport import ReadStream, TransportStreams

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterable, AsyncIterator
 
-from runtime.support.foreign_json import shallow
+from ..support.foreign_json import shallow
 
 MESSAGE_BYTES = 32 * 1024 * 1024  # a tool's result may hold images
 

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 from itertools import count
 
-from runtime.protocols.channel import Accept
-from runtime.protocols.messages import Inbound
-from runtime.support.clock import Clock, backoff
-from runtime.support.errors import InboxFull
+from ..protocols.channel import Accept
+from ..protocols.messages import Inbound
+from ..support.clock import Clock, backoff
+from ..support.errors import InboxFull
 
 log = logging.getLogger(__name__)
 

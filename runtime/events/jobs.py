@@ -8,11 +8,11 @@ from datetime import tzinfo
 
 from cronsim import CronSimError
 
-from runtime.events.schedules import REWIND_S, next_due
-from runtime.protocols.messages import Address, Inbound
-from runtime.store.jobs import Ending, Job, JobStore
-from runtime.support.clock import Clock
-from runtime.support.times import in_words, span
+from ..protocols.messages import Address, Inbound
+from ..store.jobs import Ending, Job, JobStore
+from ..support.clock import Clock
+from ..support.times import in_words, span
+from .schedules import REWIND_S, next_due
 
 log = logging.getLogger(__name__)
 

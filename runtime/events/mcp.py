@@ -9,20 +9,20 @@ import anyio
 import httpx2
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
-from runtime.events import event, tools, transport
-from runtime.events.connection import Connection
-from runtime.events.handover import hand_over
-from runtime.events.pushes import Push
-from runtime.prompting.envelope import defuse
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import ToolCall, ToolResult, Toolset
-from runtime.protocols.channel import Accept
-from runtime.protocols.messages import Address, Inbound
-from runtime.protocols.options import SourceOptions
-from runtime.support.clock import Clock, backoff
-from runtime.support.errors import LastwordError
-from runtime.support.memos import Memos
-from runtime.support.secrets import scrub
+from ..prompting.envelope import defuse
+from ..prompting.wording import Wording
+from ..protocols.agent import ToolCall, ToolResult, Toolset
+from ..protocols.channel import Accept
+from ..protocols.messages import Address, Inbound
+from ..protocols.options import SourceOptions
+from ..support.clock import Clock, backoff
+from ..support.errors import LastwordError
+from ..support.memos import Memos
+from ..support.secrets import scrub
+from . import event, tools, transport
+from .connection import Connection
+from .handover import hand_over
+from .pushes import Push
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import anyio
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
-from runtime.events import framing
-from runtime.support.clock import Clock
+from ..support.clock import Clock
+from . import framing
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams

@@ -8,15 +8,15 @@ from datetime import datetime, tzinfo
 
 from cronsim import CronSim, CronSimError
 
-from runtime.events import event
-from runtime.events.handover import hand_over
-from runtime.protocols.channel import Accept
-from runtime.protocols.messages import Address
-from runtime.protocols.options import ScheduleOptions
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-from runtime.support.memos import Memos
-from runtime.support.times import named_zone
+from ..protocols.channel import Accept
+from ..protocols.messages import Address
+from ..protocols.options import ScheduleOptions
+from ..support.clock import Clock
+from ..support.errors import LastwordError
+from ..support.memos import Memos
+from ..support.times import named_zone
+from . import event
+from .handover import hand_over
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 from cronsim import CronSimError
 
-from runtime.events.schedules import next_due
-from runtime.support import limits
-from runtime.support.times import in_words
-from runtime.turn.message_tool import BadCall
+from ..support import limits
+from ..support.times import in_words
+from ..turn.message_tool import BadCall
+from .schedules import next_due
 
 WAYS = ("in_s", "at", "cron")
 

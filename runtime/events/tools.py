@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from runtime.prompting.envelope import defuse
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Tool, ToolResult, Toolset
-from runtime.protocols.schemas import Unsupported, usable_schema
-from runtime.support.secrets import scrub, scrub_json
+from ..prompting.envelope import defuse
+from ..prompting.wording import Wording
+from ..protocols.agent import Tool, ToolResult, Toolset
+from ..protocols.schemas import Unsupported, usable_schema
+from ..support.secrets import scrub, scrub_json
 
 log = logging.getLogger(__name__)
 

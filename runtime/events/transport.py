@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
-from runtime.events import child, remote
-from runtime.protocols.options import SourceOptions
-from runtime.support.clock import Clock
-from runtime.workspace import programs
-from runtime.workspace.folders import here
+from ..protocols.options import SourceOptions
+from ..support.clock import Clock
+from ..workspace import programs
+from ..workspace.folders import here
+from . import child, remote
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams

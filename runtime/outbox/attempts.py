@@ -2,11 +2,11 @@
 
 import logging
 
-from runtime.protocols.channel import Refused, Result, Retry, Sent, Unknown
-from runtime.protocols.messages import Intent
-from runtime.store.records import OutboxEntry
-from runtime.store.store import Store
-from runtime.store.timeline import Moment
+from ..protocols.channel import Refused, Result, Retry, Sent, Unknown
+from ..protocols.messages import Intent
+from ..store.records import OutboxEntry
+from ..store.store import Store
+from ..store.timeline import Moment
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ import logging
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from runtime.protocols.channel import Channel, Part, Result, Unknown, Unsendable
-from runtime.protocols.messages import Address, Edit, Outbound, React, Send, Status, Toast
-from runtime.support.clock import Clock
-from runtime.support.guard import Fault, guarded
-from runtime.support.secrets import scrub
+from ..protocols.channel import Channel, Part, Result, Unknown, Unsendable
+from ..protocols.messages import Address, Edit, Outbound, React, Send, Status, Toast
+from ..support.clock import Clock
+from ..support.guard import Fault, guarded
+from ..support.secrets import scrub
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from runtime.channels import Channels
-from runtime.outbox import attempts, calls, repeats
-from runtime.outbox.pacer import Pacer
-from runtime.protocols.channel import Refused, Result, Retry, Sent, Unknown, Unsendable
-from runtime.protocols.messages import (
+from ..channels import Channels
+from ..protocols.channel import Refused, Result, Retry, Sent, Unknown, Unsendable
+from ..protocols.messages import (
     Address,
     Delivery,
     Intent,
@@ -24,13 +22,15 @@ from runtime.protocols.messages import (
     Toast,
     Typing,
 )
-from runtime.store.records import OutboxEntry
-from runtime.store.store import Store
-from runtime.store.tables import ABSENT
-from runtime.support.clock import Clock, backoff
-from runtime.support.limits import SERVER_ERRORS_S
-from runtime.support.secrets import scrub
-from runtime.support.tasks import Tasks
+from ..store.records import OutboxEntry
+from ..store.store import Store
+from ..store.tables import ABSENT
+from ..support.clock import Clock, backoff
+from ..support.limits import SERVER_ERRORS_S
+from ..support.secrets import scrub
+from ..support.tasks import Tasks
+from . import attempts, calls, repeats
+from .pacer import Pacer
 
 log = logging.getLogger(__name__)
 

@@ -3,13 +3,13 @@
 from collections import defaultdict, deque
 from functools import partial
 
-from runtime.channels import Channels
-from runtime.protocols.channel import Rate
-from runtime.protocols.messages import Address
-from runtime.store.tables import FLOODED
-from runtime.support.clock import Clock
-from runtime.support.memos import Memos
-from runtime.support.tasks import Tasks
+from ..channels import Channels
+from ..protocols.channel import Rate
+from ..protocols.messages import Address
+from ..store.tables import FLOODED
+from ..support.clock import Clock
+from ..support.memos import Memos
+from ..support.tasks import Tasks
 
 _LENGTH = "flood length:"  # memos: how long each flood wait was asked to be
 _UNKNOWN_LENGTH_S = 60

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
-from runtime.channels import Channels
-from runtime.outbox.outbox import Outbox
-from runtime.protocols.channel import Refused, Retry, Sent
-from runtime.protocols.messages import Address, Button, Delete, Status, Typing
-from runtime.support.clock import Clock
-from runtime.support.memos import Memos
-from runtime.support.tasks import Tasks
+from ..channels import Channels
+from ..protocols.channel import Refused, Retry, Sent
+from ..protocols.messages import Address, Button, Delete, Status, Typing
+from ..support.clock import Clock
+from ..support.memos import Memos
+from ..support.tasks import Tasks
+from .outbox import Outbox
 
 QUIET_S = 0.4  # an answer this quick needs no typing indicator
 UPDATE_S = 5.0

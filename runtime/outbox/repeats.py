@@ -5,9 +5,9 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 
-from runtime.protocols.channel import Channel, Part
-from runtime.protocols.messages import Edit, Send
-from runtime.store.records import OutboxEntry
+from ..protocols.channel import Channel, Part
+from ..protocols.messages import Edit, Send
+from ..store.records import OutboxEntry
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import re
 from importlib.resources import files
 from pathlib import Path
 
-from runtime.support.errors import LastwordError
+from ..support.errors import LastwordError
 
 _HEADING = re.compile(r"^## (\w+)\n", re.MULTILINE)
 _SLOT = re.compile(r"\{(\w+)\}")
@@ -15,7 +15,7 @@ class Wording:
 
     def __init__(self, overrides: Path | None = None) -> None:
         self._texts: dict[str, str] = {}
-        for file in files("runtime.prompts").iterdir():
+        for file in files("lastword.prompts").iterdir():
             if file.name.endswith(".md"):
                 self._add(file.name, file.read_text(encoding="utf-8"))
         if overrides:

@@ -1,6 +1,6 @@
 """What the engine needs from an agent: it takes orders, and gives one numbered stream of reports.
 
-Both are plain data, so that they can cross a pipe (`runtime.protocols.wire`).
+Both are plain data, so that they can cross a pipe (`lastword.runtime.protocols.wire`).
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Protocol
 
-from runtime.protocols.approval import Approval, Grant
+from .approval import Approval, Grant
 
 # What the agent is given
 

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runtime.protocols.agent import News, Order, Report
-from runtime.protocols.finding import Finding
-from runtime.support.errors import LastwordError
+from ..support.errors import LastwordError
+from .agent import News, Order, Report
+from .finding import Finding
 
 
 class Reports:

@@ -8,7 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from runtime.protocols.messages import (
+from ..support import limits
+from ..support.clock import Clock
+from ..support.errors import Stopped
+from ..support.memos import Memos
+from .messages import (
     Address,
     Attachment,
     Inbound,
@@ -17,10 +21,6 @@ from runtime.protocols.messages import (
     Role,
     unknown_command,
 )
-from runtime.support import limits
-from runtime.support.clock import Clock
-from runtime.support.errors import Stopped
-from runtime.support.memos import Memos
 
 REPEAT_MARK = "↻ may be a repeat"
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from runtime.protocols.agent import Tool
-from runtime.protocols.messages import Role
+from .agent import Tool
+from .messages import Role
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,8 +17,8 @@ from pydantic import (
     model_validator,
 )
 
-from runtime.protocols.messages import CHANNEL_NAME, Address
-from runtime.support import secrets, times
+from ..support import secrets, times
+from .messages import CHANNEL_NAME, Address
 
 
 def _folder(path: Any) -> Path:

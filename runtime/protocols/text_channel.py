@@ -4,8 +4,8 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
-from runtime.protocols.channel import REPEAT_MARK, Channel, Part, Result, Unsendable
-from runtime.protocols.messages import Address, Outbound, Send
+from .channel import REPEAT_MARK, Channel, Part, Result, Unsendable
+from .messages import Address, Outbound, Send
 
 _MARK = f"\n\n{REPEAT_MARK}"
 

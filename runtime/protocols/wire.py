@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from pydantic import ConfigDict, TypeAdapter
 
-from runtime.protocols.agent import News, Order, Report
+from .agent import News, Order, Report
 
 
 class Codec:

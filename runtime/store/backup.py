@@ -9,12 +9,14 @@ from pydantic import TypeAdapter
 from sqlalchemy import func
 from sqlmodel import Session, col, delete, insert, select, update
 
-from runtime.protocols.approval import Grant
-from runtime.store import decisions, schema
-from runtime.store.clauses import UNANSWERED, UNSENT
-from runtime.store.connection import driver, transaction, visit
-from runtime.store.prepared import to_json
-from runtime.store.tables import (
+from ..protocols.approval import Grant
+from ..support.errors import LastwordError
+from ..support.memos import INVITATION, POSITION
+from . import decisions, schema
+from .clauses import UNANSWERED, UNSENT
+from .connection import driver, transaction, visit
+from .prepared import to_json
+from .tables import (
     LAST_IDS,
     BackgroundRow,
     ConversationRow,
@@ -26,8 +28,6 @@ from runtime.store.tables import (
     ProjectGrantRow,
     TurnRow,
 )
-from runtime.support.errors import LastwordError
-from runtime.support.memos import INVITATION, POSITION
 
 # The bot goes on after a backup, and the ids that it then uses live on in the agent's threads,
 # in buttons, in folder names and in the keys by which a channel drops repeats. A copy continues

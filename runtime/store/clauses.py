@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, case, exists, func, or_
 from sqlmodel import col, select
 
-from runtime.protocols.messages import RUN, Intent, State
-from runtime.store.tables import DeliveryRow, InboxRow, TurnRow
+from ..protocols.messages import RUN, Intent, State
+from .tables import DeliveryRow, InboxRow, TurnRow
 
 
 def json_at(column: object, path: str) -> ColumnElement[Any]:

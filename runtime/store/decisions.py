@@ -13,11 +13,11 @@ from typing import Any
 from sqlalchemy import func, inspect
 from sqlmodel import Session, col, delete, insert, select, update
 
-from runtime.store.connection import from_json, transaction, visit
-from runtime.store.prepared import to_json
-from runtime.store.tables import ConversationRow, InboxRow, MemoRow, ProjectGrantRow
-from runtime.support.errors import LastwordError
-from runtime.support.memos import ACCESS, DATABASE_ID, GROUP, PERSON
+from ..support.errors import LastwordError
+from ..support.memos import ACCESS, DATABASE_ID, GROUP, PERSON
+from .connection import from_json, transaction, visit
+from .prepared import to_json
+from .tables import ConversationRow, InboxRow, MemoRow, ProjectGrantRow
 
 # After a restore, a database's decisions are newer than its last input. This memo says how new.
 _KNOWN_UNTIL = f"{ACCESS}known until"

@@ -4,10 +4,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from runtime.protocols.messages import Address, Delivery, Edit, React, Send, State
-from runtime.store.records import OutboxEntry
-from runtime.store.tables import DeliveryRow
-from runtime.support.clock import stamp, unstamp
+from ..protocols.messages import Address, Delivery, Edit, React, Send, State
+from ..support.clock import stamp, unstamp
+from .records import OutboxEntry
+from .tables import DeliveryRow
 
 _DELIVERY = TypeAdapter(Delivery)
 _ENTRY = TypeAdapter(OutboxEntry)

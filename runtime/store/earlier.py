@@ -7,11 +7,11 @@ from pathlib import Path
 from sqlalchemy import func
 from sqlmodel import Session, col, select
 
-from runtime.protocols.messages import Address
-from runtime.store.clauses import TYPED_OR_SPOKEN
-from runtime.store.records import Earlier
-from runtime.store.tables import EarlierRow, InboxRow, TurnRow
-from runtime.support.clock import unstamp
+from ..protocols.messages import Address
+from ..support.clock import unstamp
+from .clauses import TYPED_OR_SPOKEN
+from .records import Earlier
+from .tables import EarlierRow, InboxRow, TurnRow
 
 ITS_TURNS = select(func.max(TurnRow.id)).where(
     TurnRow.first_turn == EarlierRow.first_turn, TurnRow.conversation == EarlierRow.conversation

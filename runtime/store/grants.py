@@ -7,11 +7,11 @@ from sqlalchemy import bindparam
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import col, delete
 
-from runtime.protocols.approval import Grant
-from runtime.store.tables import ProjectGrantRow
-from runtime.store.writer import Writer
-from runtime.support.clock import Clock, stamp
-from runtime.support.secrets import scrub
+from ..protocols.approval import Grant
+from ..support.clock import Clock, stamp
+from ..support.secrets import scrub
+from .tables import ProjectGrantRow
+from .writer import Writer
 
 _ADD = insert(ProjectGrantRow).on_conflict_do_nothing()
 _DELETE = delete(ProjectGrantRow).where(

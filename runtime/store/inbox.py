@@ -12,17 +12,17 @@ from sqlalchemy import bindparam, func
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select, update
 
-from runtime.protocols.messages import Address, Inbound, Kind, Origin
-from runtime.store.clauses import UNANSWERED
-from runtime.store.connection import driver, transaction, visit
-from runtime.store.prepared import fetch, prepare
-from runtime.store.records import Earlier, Item
-from runtime.store.schema import migrate
-from runtime.store.tables import EarlierRow, InboxRow, TurnRow
-from runtime.support import limits
-from runtime.support.clock import stamp, unstamp
-from runtime.support.errors import InboxFull
-from runtime.support.secrets import scrub_json
+from ..protocols.messages import Address, Inbound, Kind, Origin
+from ..support import limits
+from ..support.clock import stamp, unstamp
+from ..support.errors import InboxFull
+from ..support.secrets import scrub_json
+from .clauses import UNANSWERED
+from .connection import driver, transaction, visit
+from .prepared import fetch, prepare
+from .records import Earlier, Item
+from .schema import migrate
+from .tables import EarlierRow, InboxRow, TurnRow
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from sqlalchemy import bindparam
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select, update
 
-from runtime.protocols.messages import Address, Inbound, Origin
-from runtime.store import inbox
-from runtime.store.clauses import among
-from runtime.store.tables import BackgroundRow, JobRow
-from runtime.store.writer import Writer
-from runtime.support.clock import Clock, stamp, unstamp
+from ..protocols.messages import Address, Inbound, Origin
+from ..support.clock import Clock, stamp, unstamp
+from . import inbox
+from .clauses import among
+from .tables import BackgroundRow, JobRow
+from .writer import Writer
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlmodel import Session
 
-from runtime.store.connection import driver, from_json
+from .connection import driver, from_json
 
 _DIALECT = sqlite.dialect(paramstyle="named")
 to_json = json.JSONEncoder(ensure_ascii=False).encode

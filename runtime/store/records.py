@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from runtime.protocols.agent import ContextUsed
-from runtime.protocols.approval import Grant
-from runtime.protocols.channel import Part
-from runtime.protocols.messages import Address, Delivery, Inbound, Origin, Receipt, State
-from runtime.store.tool_calls import CallRecord
+from ..protocols.agent import ContextUsed
+from ..protocols.approval import Grant
+from ..protocols.channel import Part
+from ..protocols.messages import Address, Delivery, Inbound, Origin, Receipt, State
+from .tool_calls import CallRecord
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,14 +14,15 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlmodel import Session, col, select, update
 
-from runtime.protocols.approval import Grant
-from runtime.protocols.messages import Address, Kind, State
-from runtime.store import deliveries, inbox, tool_calls
-from runtime.store.clauses import UNSENT
-from runtime.store.inbox import UNREADABLE, capped_as
-from runtime.store.jobs import BackgroundCommand, Job, unended
-from runtime.store.records import ConversationState, Item, OpenTurn, OutboxEntry
-from runtime.store.tables import (
+from ..protocols.approval import Grant
+from ..protocols.messages import Address, Kind, State
+from ..support.clock import stamp, unstamp
+from . import deliveries, inbox, tool_calls
+from .clauses import UNSENT
+from .inbox import UNREADABLE, capped_as
+from .jobs import BackgroundCommand, Job, unended
+from .records import ConversationState, Item, OpenTurn, OutboxEntry
+from .tables import (
     LAST_IDS,
     ConversationRow,
     DeliveryRow,
@@ -32,7 +33,6 @@ from runtime.store.tables import (
     ToolCallRow,
     TurnRow,
 )
-from runtime.support.clock import stamp, unstamp
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from sqlalchemy import String, column, func, inspect, table
 from sqlmodel import select
 
-from runtime.store.connection import Damaged, driver, visit
-from runtime.store.tables import Base
-from runtime.support.errors import LastwordError
+from ..support.errors import LastwordError
+from .connection import Damaged, driver, visit
+from .tables import Base
 
 CHECKED_AT_START = 32_000_000  # bytes. A start must not get slower as the history grows
 _VERSION = table("alembic_version", column("version_num", String))
@@ -16,7 +16,7 @@ _VERSION = table("alembic_version", column("version_num", String))
 
 def revisions() -> list[str]:
     """A migration's file name starts with its revision."""
-    names = (file.name for file in files("runtime.migrations.versions").iterdir())
+    names = (file.name for file in files("lastword.migrations.versions").iterdir())
     return sorted(name.partition("_")[0] for name in names if name[0].isdigit())
 
 
@@ -76,7 +76,7 @@ def migrate(path: Path) -> None:
     if path.exists() and path.stat().st_size <= CHECKED_AT_START:
         verify(path)
     if not current:
-        from runtime.store.upgrade import upgrade  # Alembic is large, and seldom needed
+        from .upgrade import upgrade  # Alembic is large, and seldom needed
 
         upgrade(path)
     _require_tables(path)

@@ -13,9 +13,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, Integer, LargeBinary, String, case, cast, column, func, table
 from sqlmodel import Session, col, delete, insert, select
 
-from runtime.store.clauses import UNANSWERED, UNSENT, json_at
-from runtime.store.connection import driver, fold, transaction, visit
-from runtime.store.tables import PRUNED, Base, DeliveryRow, InboxRow, SearchQueueRow, TurnRow
+from .clauses import UNANSWERED, UNSENT, json_at
+from .connection import driver, fold, transaction, visit
+from .tables import PRUNED, Base, DeliveryRow, InboxRow, SearchQueueRow, TurnRow
 
 _MERGED_PAGES = 200  # in one transaction
 _GRAM = 3

@@ -13,16 +13,19 @@ from sqlalchemy import Insert, Update, bindparam, func
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, delete, select, update
 
-from runtime.protocols.agent import Usage
-from runtime.protocols.messages import Address, Inbound, Intent, Origin, State
-from runtime.store import deliveries, earlier, inbox, restart
-from runtime.store.clauses import TYPED_OR_SPOKEN
-from runtime.store.grants import ProjectGrants
-from runtime.store.jobs import JobStore
-from runtime.store.prepared import fetch
-from runtime.store.records import ConversationState, Item, OutboxEntry
-from runtime.store.reports import people
-from runtime.store.tables import (
+from ..protocols.agent import Usage
+from ..protocols.messages import Address, Inbound, Intent, Origin, State
+from ..support.clock import Clock, stamp
+from ..support.memos import Memos
+from ..support.secrets import scrub, scrub_json
+from . import deliveries, earlier, inbox, restart
+from .clauses import TYPED_OR_SPOKEN
+from .grants import ProjectGrants
+from .jobs import JobStore
+from .prepared import fetch
+from .records import ConversationState, Item, OutboxEntry
+from .reports import people
+from .tables import (
     ApprovalRow,
     Base,
     ConversationRow,
@@ -34,12 +37,9 @@ from runtime.store.tables import (
     TurnEventRow,
     TurnRow,
 )
-from runtime.store.timeline import Moment
-from runtime.store.tool_calls import ToolCallStore
-from runtime.store.writer import Writer
-from runtime.support.clock import Clock, stamp
-from runtime.support.memos import Memos
-from runtime.support.secrets import scrub, scrub_json
+from .timeline import Moment
+from .tool_calls import ToolCallStore
+from .writer import Writer
 
 Utterance = tuple[str | None, str | None, str]  # source, sender, text
 

@@ -8,9 +8,9 @@ from sqlalchemy import ColumnElement, bindparam
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select, update
 
-from runtime.store.tables import ToolCallRow
-from runtime.store.writer import Writer
-from runtime.support.clock import Clock, stamp
+from ..support.clock import Clock, stamp
+from .tables import ToolCallRow
+from .writer import Writer
 
 
 class CallOutcome(StrEnum):

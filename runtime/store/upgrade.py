@@ -7,14 +7,14 @@ from pathlib import Path
 from alembic import command
 from alembic.config import Config
 
-from runtime.store.connection import ERRORS, connect, driver, explained, transaction
+from .connection import ERRORS, connect, driver, explained, transaction
 
 _ONE_AT_A_TIME = threading.Lock()  # Alembic keeps the running migration in module globals
 
 
 def upgrade(path: Path) -> None:
     config = Config()
-    config.set_main_option("script_location", str(files("runtime.migrations")).replace("%", "%%"))
+    config.set_main_option("script_location", str(files("lastword.migrations")).replace("%", "%%"))
     try:
         with _ONE_AT_A_TIME, connect(path, "rwc") as db:
             driver(db).execute("PRAGMA journal_mode = WAL")

@@ -13,9 +13,13 @@ from sqlalchemy import ColumnElement, case, func
 from sqlmodel import Session, col, delete, select, update
 from sqlmodel.sql.expression import SelectOfScalar
 
-from runtime.protocols.messages import Intent, Kind
-from runtime.store import search
-from runtime.store.clauses import (
+from ..protocols.messages import Intent, Kind
+from ..support.clock import stamp
+from ..support.home import Home
+from ..workspace import attachment_files
+from ..workspace.folders import opened
+from . import search
+from .clauses import (
     CONFIRMED,
     TURN_WAS_DROPPED,
     TURNS_CONFIRMED_FINALS,
@@ -24,11 +28,11 @@ from runtime.store.clauses import (
     turn_has_notice,
     turn_has_send,
 )
-from runtime.store.connection import driver, transaction, visit
-from runtime.store.earlier import ITS_TURNS
-from runtime.store.reports.people import first_day
-from runtime.store.schema import require_current
-from runtime.store.tables import (
+from .connection import driver, transaction, visit
+from .earlier import ITS_TURNS
+from .reports.people import first_day
+from .schema import require_current
+from .tables import (
     PRUNED,
     ApprovalRow,
     BackgroundRow,
@@ -41,10 +45,6 @@ from runtime.store.tables import (
     TurnEventRow,
     TurnRow,
 )
-from runtime.support.clock import stamp
-from runtime.support.home import Home
-from runtime.workspace import attachment_files
-from runtime.workspace.folders import opened
 
 log = logging.getLogger(__name__)
 

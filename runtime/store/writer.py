@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 from sqlalchemy import UpdateBase
 from sqlmodel import Session
 
-from runtime.store.connection import cause, code, connect, explained, transaction
-from runtime.store.prepared import Write, prepare
+from .connection import cause, code, connect, explained, transaction
+from .prepared import Write, prepare
 
 log = logging.getLogger(__name__)
 

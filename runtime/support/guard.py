@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from types import FrameType
 from typing import Any, TypeVar
 
-from runtime.support.clock import Clock
+from .clock import Clock
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from runtime.support.errors import LastwordError
+from .errors import LastwordError
 
 RESTORED = "restored"  # a file that says that a channel's folder came from a backup
 

@@ -7,7 +7,7 @@ from typing import Any
 import aiohttp
 from aiohttp.connector import Connection
 
-from runtime.support.proxy import SOCKS_PORT, Proxy
+from .proxy import SOCKS_PORT, Proxy
 
 
 class ProxyFailed(aiohttp.ClientConnectionError):

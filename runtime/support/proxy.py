@@ -9,8 +9,8 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 
 from yarl import URL
 
-from runtime.support import secrets
-from runtime.support.errors import LastwordError
+from . import secrets
+from .errors import LastwordError
 
 _SCHEMES = ("http", "https", "socks", "socks4", "socks4a", "socks5", "socks5h")
 SOCKS_PORT = 1080

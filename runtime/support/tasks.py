@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from runtime.support.clock import Clock
+from .clock import Clock
 
 
 class Tasks:

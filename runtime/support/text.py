@@ -2,7 +2,7 @@
 
 import re
 
-from runtime.support.secrets import scrub
+from .secrets import scrub
 
 
 def literal(text: str) -> str:

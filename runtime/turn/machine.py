@@ -15,8 +15,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Self
 
-from runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Trouble
-from runtime.protocols.messages import (
+from ..protocols.agent import Died, Ended, Failure, Said, Seen, Trouble
+from ..protocols.messages import (
     Address,
     Delivery,
     Edit,
@@ -27,11 +27,11 @@ from runtime.protocols.messages import (
     Speech,
     State,
 )
-from runtime.protocols.options import DeliveryMode
-from runtime.support import limits
-from runtime.turn import notices
-from runtime.turn.message_tool import Invalid, Skip, Speak
-from runtime.turn.turn_io import (
+from ..protocols.options import DeliveryMode
+from ..support import limits
+from . import notices
+from .message_tool import Invalid, Skip, Speak
+from .turn_io import (
     AbortRun,
     AnswerCall,
     Began,

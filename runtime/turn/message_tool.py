@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Tool
-from runtime.protocols.messages import Address, Edit, React, Send, Speech
-from runtime.protocols.options import DeliveryMode
-from runtime.support import limits
-from runtime.turn.markers import without_markers
+from ..prompting.wording import Wording
+from ..protocols.agent import Tool
+from ..protocols.messages import Address, Edit, React, Send, Speech
+from ..protocols.options import DeliveryMode
+from ..support import limits
+from .markers import without_markers
 
 NAMESPACE = "chat"
 NAME = "message"

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from runtime.protocols.agent import Failure, Trouble
-from runtime.protocols.messages import Inbound, Role
-from runtime.support import limits
-from runtime.support.text import excerpt, literal
+from ..protocols.agent import Failure, Trouble
+from ..protocols.messages import Inbound, Role
+from ..support import limits
+from ..support.text import excerpt, literal
 
 STOPPED = "Stopped."
 NO_ANSWER = "The agent finished without giving an answer. Please ask again."

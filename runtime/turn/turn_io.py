@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from runtime.protocols.agent import Died, Ended, Said, Seen
-from runtime.protocols.messages import Delivery, Receipt, ReleasedBy, Send
-from runtime.turn.message_tool import Request
+from ..protocols.agent import Died, Ended, Said, Seen
+from ..protocols.messages import Delivery, Receipt, ReleasedBy, Send
+from .message_tool import Request
 
 
 class Outcome(StrEnum):

@@ -4,11 +4,11 @@ from typing import Any
 
 import aiohttp
 
-from runtime.support import http_client
-from runtime.support.errors import LastwordError
-from runtime.workers.messages import VERSION, VERSION_HEADER, credentials
-from runtime.workers.options import WorkerOptions
-from runtime.workers.pipe import SILENT_S
+from ..support import http_client
+from ..support.errors import LastwordError
+from .messages import VERSION, VERSION_HEADER, credentials
+from .options import WorkerOptions
+from .pipe import SILENT_S
 
 _PATIENCE = aiohttp.ClientTimeout(sock_connect=SILENT_S, sock_read=60)
 

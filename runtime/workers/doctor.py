@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator, Collection, Mapping
 
-from runtime.protocols.finding import Finding
-from runtime.support.errors import LastwordError
-from runtime.workers import contact, temporal
-from runtime.workers.options import WorkerOptions
+from ..protocols.finding import Finding
+from ..support.errors import LastwordError
+from . import contact, temporal
+from .options import WorkerOptions
 
 _PATIENCE_S = 5
 

@@ -5,10 +5,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, get_args
 
-from runtime.protocols.agent import News, Order
-from runtime.protocols.agent_base import AgentAbilities
-from runtime.protocols.wire import Codec
-from runtime.workers.options import WorkerOptions
+from ..protocols.agent import News, Order
+from ..protocols.agent_base import AgentAbilities
+from ..protocols.wire import Codec
+from .options import WorkerOptions
 
 VERSION = version("lastword")
 VERSION_HEADER = "Lastword-Version"

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from runtime.protocols.options import Secret, Section, Url
+from ..protocols.options import Secret, Section, Url
 
 NAME = re.compile(r"\w[\w.-]{0,62}", re.ASCII)  # of a worker or a project
 NAMING = "a name has up to 63 ASCII letters, digits, dots, dashes and _"

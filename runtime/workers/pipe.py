@@ -9,8 +9,8 @@ from typing import Self
 
 from aiohttp import ClientError, ClientWebSocketResponse, WSMsgType, web
 
-from runtime.support.secrets import scrub_json
-from runtime.workers.messages import CODEC, Body, Frame
+from ..support.secrets import scrub_json
+from .messages import CODEC, Body, Frame
 
 log = logging.getLogger(__name__)
 

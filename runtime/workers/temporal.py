@@ -26,9 +26,9 @@ from temporalio.runtime import (
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from runtime.support.errors import LastwordError
-from runtime.workers import temporal_keys
-from runtime.workers.options import WorkerOptions
+from ..support.errors import LastwordError
+from . import temporal_keys
+from .options import WorkerOptions
 
 ACTIVITY = "lastword.run"
 BOT_QUEUE = "lastword/bot"

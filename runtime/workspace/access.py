@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from runtime.protocols.approval import Grant
-from runtime.support import limits
-from runtime.support.errors import LastwordError
-from runtime.workspace import reading, repositories
-from runtime.workspace.folders import is_real
-from runtime.workspace.git_repair import Snapshot
-from runtime.workspace.policy import Policy
-from runtime.workspace.reading import Reading
-from runtime.workspace.repositories import Repository
+from ..protocols.approval import Grant
+from ..support import limits
+from ..support.errors import LastwordError
+from . import reading, repositories
+from .folders import is_real
+from .git_repair import Snapshot
+from .policy import Policy
+from .reading import Reading
+from .repositories import Repository
 
 log = logging.getLogger(__name__)
 

@@ -8,18 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from runtime.channels import Channels
-from runtime.prompting.wording import Wording
-from runtime.protocols.channel import Unfetchable
-from runtime.protocols.messages import Address, Attachment, Inbound, Media
-from runtime.protocols.options import VoiceOptions
-from runtime.support.clock import Clock
-from runtime.support.guard import Fault, guarded
-from runtime.support.secrets import scrub
-from runtime.workspace import attachment_files
-from runtime.workspace.folders import regular_file
-from runtime.workspace.policy import Policy
-from runtime.workspace.voice import NotTranscribed, transcribe
+from ..channels import Channels
+from ..prompting.wording import Wording
+from ..protocols.channel import Unfetchable
+from ..protocols.messages import Address, Attachment, Inbound, Media
+from ..protocols.options import VoiceOptions
+from ..support.clock import Clock
+from ..support.guard import Fault, guarded
+from ..support.secrets import scrub
+from . import attachment_files
+from .folders import regular_file
+from .policy import Policy
+from .voice import NotTranscribed, transcribe
 
 log = logging.getLogger(__name__)
 

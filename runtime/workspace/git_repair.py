@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtime.workspace.repositories import Repository, text_of
+from .repositories import Repository, text_of
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from runtime.support.errors import LastwordError
-from runtime.workspace.folders import ATTACHMENTS
-from runtime.workspace.git.shadow import Shadow
-from runtime.workspace.git.values import GitError
-from runtime.workspace.policy import Policy
-from runtime.workspace.repositories import Repository, text_of
+from ..support.errors import LastwordError
+from .folders import ATTACHMENTS
+from .git.shadow import Shadow
+from .git.values import GitError
+from .policy import Policy
+from .repositories import Repository, text_of
 
 log = logging.getLogger(__name__)
 

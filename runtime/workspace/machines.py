@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from runtime.protocols.agent_base import Agent
-from runtime.protocols.messages import Address
-from runtime.workspace import remote
-from runtime.workspace.git import Git
-from runtime.workspace.git.values import Changes, Checkout, Entered, MustFetch, Worktree
-from runtime.workspace.staging import Staging
+from ..protocols.agent_base import Agent
+from ..protocols.messages import Address
+from . import remote
+from .git import Git
+from .git.values import Changes, Checkout, Entered, MustFetch, Worktree
+from .staging import Staging
 
 
 class AnyGit(Protocol):

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
-from runtime.protocols.options import AgentOptions
-from runtime.support import secrets
-from runtime.support.errors import LastwordError
-from runtime.support.home import Home
-from runtime.workspace import caches, credentials, repositories, toolchains
-from runtime.workspace.folders import folder_name, here, inside, links_to
-from runtime.workspace.repositories import Repository
+from ..protocols.options import AgentOptions
+from ..support import secrets
+from ..support.errors import LastwordError
+from ..support.home import Home
+from . import caches, credentials, repositories, toolchains
+from .folders import folder_name, here, inside, links_to
+from .repositories import Repository
 
 # Each tells a program where to find more code to run.
 _SEARCH_PATHS = {"PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "BASH_ENV", "ZDOTDIR", "CLASSPATH"}

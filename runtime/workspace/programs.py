@@ -4,17 +4,22 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
+from importlib import resources
 from pathlib import Path
-
-import runtime
 
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".php", ".jar")
 
 
 def installation() -> list[Path]:
-    """Python, its packages, and the runtime, which an editable install keeps elsewhere."""
+    """Return the folders of Python, its packages and Lastword.
+
+    In an editable install, `src/` holds a link to Lastword's package, and the package holds links
+    to more folders. Each link's folder is included, and so is each link, which names its target.
+    """
+    lastword = Path(str(resources.files("lastword")))
+    own = (lastword.parent, lastword, *filter(Path.is_symlink, lastword.iterdir()))
     packages = (each for each in sys.path if each.endswith(("site-packages", "dist-packages")))
-    return [*map(Path, (sys.prefix, sys.base_prefix, *packages, *runtime.__path__))]
+    return [*map(Path, (sys.prefix, sys.base_prefix, *packages)), *own]
 
 
 def anchored(words: Sequence[str], folder: Path) -> list[str]:

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtime.protocols.approval import Grant
-from runtime.support.errors import LastwordError
-from runtime.workspace import credentials, ignored
-from runtime.workspace.folders import attachments_of, is_real, opened
-from runtime.workspace.policy import Policy
-from runtime.workspace.repositories import Repository
+from ..protocols.approval import Grant
+from ..support.errors import LastwordError
+from . import credentials, ignored
+from .folders import attachments_of, is_real, opened
+from .policy import Policy
+from .repositories import Repository
 
 _GRANT = "read:"
 _SEPARATOR = "\0"

@@ -12,12 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from runtime.support import secrets
-from runtime.support.errors import LastwordError
-from runtime.turn.message_tool import BadCall
-from runtime.workspace import access
-from runtime.workspace.folders import copy, regular_file
-from runtime.workspace.policy import Policy
+from ..support import secrets
+from ..support.errors import LastwordError
+from ..turn.message_tool import BadCall
+from . import access
+from .folders import copy, regular_file
+from .policy import Policy
 
 KEEP_S = 7 * 24 * 3600  # for /last
 

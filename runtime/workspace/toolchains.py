@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from runtime.workspace import repositories
-from runtime.workspace.repositories import config_values
+from . import repositories
+from .repositories import config_values
 
 _SYSTEM = """
     /usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /sys /nix /gnu /run/current-system /snap

@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from runtime.protocols.options import VoiceOptions
-from runtime.support import http_client, proxy
-from runtime.support.errors import LastwordError
-from runtime.support.secrets import MASK, scrub
-from runtime.support.text import shortened
+from ..protocols.options import VoiceOptions
+from ..support import http_client, proxy
+from ..support.errors import LastwordError
+from ..support.secrets import MASK, scrub
+from ..support.text import shortened
 
 TIMEOUT_S = 120
 ROUTE = "/audio/transcriptions"

@@ -146,7 +146,6 @@ def test_importing_loads_nothing_heavy_and_changes_nothing(tmp_path):
     pydantic = {"pydantic", "pydantic_core", "annotated_types"}
     assert {*defined} <= {
         "lastword",
-        "runtime",
         "typing_extensions",
         "typing_inspection",
         *pydantic,

@@ -20,8 +20,8 @@ from lastword.channels import (
     Send,
     Sent,
 )
+from lastword.runtime.events.event import posted
 from lastword.testing import Gate, final, progress, skip, tool
-from runtime.events.event import posted
 from tests.building.helpers import Hang, Rooms, tracebacks
 
 

@@ -82,8 +82,8 @@ def internal_imports(source):
 
 
 def test_examples_and_docs_import_public_names_only():
-    wrong = "import runtime.engine\nfrom lastword import Bot, app\nfrom lastword.app import App"
-    assert [*internal_imports(wrong)] == ["runtime.engine", "app", "App"]
+    wrong = "import lastword.logs\nfrom lastword import Bot, app\nfrom lastword.app import App"
+    assert [*internal_imports(wrong)] == ["lastword.logs", "app", "App"]
     sources = [each.read_text("utf-8") for each in (ROOT / "examples").glob("*.py")]
     assert len(sources) >= 2
     sources += examples("guides/testing.md", "python") + examples("guides/building.md", "python")

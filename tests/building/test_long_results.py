@@ -3,8 +3,8 @@
 import pytest
 
 from lastword import Bot
+from lastword.runtime.support.limits import TOOL_RESULT_CHARS
 from lastword.testing import final, tool
-from runtime.support.limits import TOOL_RESULT_CHARS
 
 
 @pytest.mark.parametrize("model", ["mock-model", "gpt-5.5", "code mode", "claude"])

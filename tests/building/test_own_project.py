@@ -1,4 +1,4 @@
-"""A project whose own module is called bot.py."""
+"""A project whose own modules are called bot.py and runtime.py."""
 
 import asyncio
 import sys
@@ -55,22 +55,13 @@ async def test_who(chat):
     await chat.send("Who am I?")
     assert chat.model.last.results == ["telegram:1001"]
 """
-OLD_TEST = """
-import lastword.testing
-from bot.testing import *
-from bot.testing import Turn, final
-
-async def test_old(chat):
-    assert Turn is lastword.testing.Turn and progress is lastword.testing.progress
-    chat.model.will(final("Hello."))
-    assert (await chat.send("Hi")).outcome == "answered"
-"""
 
 
 @pytest.fixture
 def project(stage):  # noqa: F811
     (folder := stage.folder / "project").mkdir()
     (folder / "bot.py").write_text(BOT)
+    (folder / "runtime.py").write_text("raise AssertionError('Lastword imported this.')")
     stage.options = {"cwd": folder, "env": stage.env}
     stage.spawn = partial(stage.spawn, cwd=folder)
     return stage
@@ -130,7 +121,3 @@ def test_it_is_tested_with_the_kit(bare_pytest):
     assert "1 passed" in (output := bare_pytest({"bot": BOT, "test_bot": TEST}).stdout), output
     output = bare_pytest({"test_plain": "def test_it(): import bot"}, "-p", "no:lastword").stdout
     assert "fixture 'chat' not found" in output and "1 passed" in output, output
-
-
-def test_the_kit_keeps_the_name_that_it_had_in_the_first_release(bare_pytest):
-    assert "1 passed" in (output := bare_pytest({"test_old": OLD_TEST}).stdout), output

@@ -2,9 +2,9 @@
 
 import pytest
 
+from lastword.runtime.agents.claude.process import Process
+from lastword.runtime.agents.claude.run import TRIES
 from lastword.testing import Gate, call, final, progress, prose, shell, skip, together, tokens
-from runtime.agents.claude.process import Process
-from runtime.agents.claude.run import TRIES
 
 NOTIFIED = "<task-notification>"
 
@@ -32,7 +32,9 @@ def unguarded(claude, monkeypatch):
     monkeypatch.setattr(
         Process, "answer", lambda p, id, body: answer(p, id, {} if "decision" in body else body)
     )
-    monkeypatch.setattr("runtime.agents.claude.background.Background.report", lambda _: None)
+    monkeypatch.setattr(
+        "lastword.runtime.agents.claude.background.Background.report", lambda _: None
+    )
     return claude
 
 

@@ -5,6 +5,9 @@ import signal
 import subprocess
 import sys
 
+from lastword.runtime.agents.claude.pool import IDLE_S
+from lastword.runtime.agents.claude.process import PATIENCE_S
+from lastword.runtime.agents.claude.run import RELEASE_S
 from lastword.testing import (
     Gate,
     Stage,
@@ -21,9 +24,6 @@ from lastword.testing import (
     skip,
     together,
 )
-from runtime.agents.claude.pool import IDLE_S
-from runtime.agents.claude.process import PATIENCE_S
-from runtime.agents.claude.run import RELEASE_S
 
 PROCESS = "--strict-mcp-config"
 

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
+from lastword.runtime.support.errors import LastwordError
 from lastword.testing import Stage, call, final, shell, together
-from runtime.support.errors import LastwordError
 from tests.e2e.repos import REMEMBER, approvals, attempts, git, program, repository, run, writing
 from tests.sandbox.helpers import output
 

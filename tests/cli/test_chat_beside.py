@@ -10,11 +10,11 @@ import pytest
 
 from lastword.channels import REPEAT_MARK
 from lastword.channels.terminal.wire import Hello, Line, Show, Wire, connect, short_name
+from lastword.runtime.outbox.outbox import AILING_S
+from lastword.runtime.store.reports.audit import GRACE_S, audit
+from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.support.home import Home
 from lastword.testing import Gate, final, shell
-from runtime.outbox.outbox import AILING_S
-from runtime.store.reports.audit import GRACE_S, audit
-from runtime.support.errors import LastwordError
-from runtime.support.home import Home
 from tests.cli.conftest import Machine
 
 pytestmark = pytest.mark.slow

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
+from lastword.runtime.store.schema import CHECKED_AT_START
 from lastword.testing import hang
-from runtime.store.schema import CHECKED_AT_START
 
 
 def spoil(database, table, padding=0):

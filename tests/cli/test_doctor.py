@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from runtime.support import machine
+from lastword.runtime.support import machine
 
 pytestmark = pytest.mark.slow
 

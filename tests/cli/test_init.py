@@ -6,11 +6,11 @@ import tomllib
 import pytest
 
 from lastword.channels.telegram import pairing, profile
+from lastword.runtime.support.errors import LastwordError
 from lastword.settings import TelegramOptions
 from lastword.testing import server_error
 from lastword.testing.clock import SkippingClock
 from lastword.testing.stage import GROUP
-from runtime.support.errors import LastwordError
 
 
 @pytest.mark.slow

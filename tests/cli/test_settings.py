@@ -9,9 +9,9 @@ from typing import get_args, get_origin
 
 import pytest
 
+from lastword.runtime.protocols.options import Section
+from lastword.runtime.support.errors import LastwordError
 from lastword.settings import Settings, load, parse
-from runtime.protocols.options import Section
-from runtime.support.errors import LastwordError
 from tests.manual import DOCS, examples
 
 TOKEN = "7000000002:a-token-for-these-tests"

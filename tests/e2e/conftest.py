@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from runtime.agents.codex import launch
+from lastword.runtime.agents.codex import launch
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from lastword.runtime.turn import notices
 from lastword.testing import call, final, lost_request, shell
-from runtime.turn import notices
 
 BUTTONS = ["Allow", "Allow for this conversation", "Deny"]
 NETWORK = {"network": {"enabled": True}}

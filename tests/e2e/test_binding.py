@@ -2,8 +2,8 @@
 
 import asyncio
 
+from lastword.runtime.agents.codex.session import IDLE_S
 from lastword.testing import Gate, call, final, progress, prose, shell, skip, together, tokens
-from runtime.agents.codex.session import IDLE_S
 
 SPAWN = call("multi_agent_v1", "spawn_agent", {"message": "Help out", "fork_context": True})
 
@@ -104,7 +104,7 @@ async def test_an_idle_thread_is_unloaded_and_comes_back_whole(chat):
 
 
 async def test_past_the_limit_the_longest_idle_thread_is_unloaded(chat, monkeypatch):
-    monkeypatch.setattr("runtime.agents.codex.session.MOST_WARM", 2)
+    monkeypatch.setattr("lastword.runtime.agents.codex.session.MOST_WARM", 2)
     chat.model.respond = lambda request: final("Done.")
     for name in ("Ann", "Bob", "Ann", "Cat"):
         await chat.user(name).send("Hello")

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from lastword import Bot, Context
+from lastword.runtime.workspace.git import Git
 from lastword.testing import Gate, final, shell
-from runtime.workspace.git import Git
 from tests.e2e.repos import (
     REMEMBER,
     approvals,

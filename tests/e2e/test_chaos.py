@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.chaos_judge import IDLE, MARK, WHOLE, carries, judge
+from lastword.runtime.agents.codex import launch
 from lastword.testing import final
 from lastword.testing.telegram import Call
 from lastword.testing.telegram_rooms import File, Room
-from runtime.agents.codex import launch
 
 CHAOS = Path(__file__).parents[2] / "benchmarks" / "chaos.py"
 

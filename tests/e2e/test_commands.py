@@ -1,8 +1,8 @@
 """The chat's commands, and what the chat shows while a turn is at work."""
 
+from lastword.runtime.outbox.presence import QUIET_S
+from lastword.runtime.protocols.extensions import MENU
 from lastword.testing import Gate, final, hang, prose, shell
-from runtime.outbox.presence import QUIET_S
-from runtime.protocols.extensions import MENU
 
 
 async def ask(chat, command):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from lastword.runtime.turn import notices
 from lastword.testing import Gate, final, hang, progress, prose, together, tokens
-from runtime.turn import notices
 
 
 @pytest.mark.parametrize("sandbox", ["workspace", "off"])

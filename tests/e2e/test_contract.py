@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from lastword.runtime.agents.codex.run import RELEASE_S
 from lastword.testing import (
     Gate,
     code,
@@ -19,7 +20,6 @@ from lastword.testing import (
     together,
     tokens,
 )
-from runtime.agents.codex.run import RELEASE_S
 
 
 async def test_progress_goes_on_and_a_final_releases(chat, either):

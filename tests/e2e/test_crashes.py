@@ -10,9 +10,9 @@ from contextlib import closing
 import pytest
 
 from lastword import Bot
+from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.turn import notices
 from lastword.testing import Gate, Stage, final, flood_wait, hang, progress
-from runtime.support.errors import LastwordError
-from runtime.turn import notices
 
 
 @pytest.mark.parametrize("who", ["agent", "lastword"])

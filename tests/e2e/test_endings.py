@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from lastword.runtime.support import limits
+from lastword.runtime.turn import notices
 from lastword.testing import (
     Gate,
     call,
@@ -19,8 +21,6 @@ from lastword.testing import (
     shell,
     together,
 )
-from runtime.support import limits
-from runtime.turn import notices
 
 
 async def test_progress_is_no_answer_so_the_model_is_reminded(chat, either):
@@ -114,7 +114,7 @@ async def test_stop_drops_what_is_unsent(chat, either):
 
 async def test_stop_works_while_codex_is_frozen(chat, monkeypatch):
     await chat.start()
-    monkeypatch.setattr("runtime.agents.codex.server.PATIENCE_S", 1)
+    monkeypatch.setattr("lastword.runtime.agents.codex.server.PATIENCE_S", 1)
     os.kill(chat.app.agent.pid, signal.SIGSTOP)
     chat.post("Hello")
     await chat.until(lambda: chat.turns)

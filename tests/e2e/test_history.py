@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
+from lastword.runtime.agents.codex.server import Server
 from lastword.testing import Step, final, hang, picture, prose, shell, together
-from runtime.agents.codex.server import Server
 
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "SEALED"}
 

@@ -5,9 +5,9 @@ import socket
 import aiohttp
 import pytest
 
+from lastword.runtime.support import limits
+from lastword.runtime.support.errors import LastwordError
 from lastword.testing import Gate, final, flood_wait, lost_response, refusal, server_error
-from runtime.support import limits
-from runtime.support.errors import LastwordError
 
 
 def use_webhook(chat):

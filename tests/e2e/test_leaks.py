@@ -11,10 +11,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from lastword.runtime.support import limits
+from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.support.home import Home
 from lastword.testing import final, shell
-from runtime.support import limits
-from runtime.support.errors import LastwordError
-from runtime.support.home import Home
 from tests.e2e.repos import REMEMBER, approvals, attempts, git, program, repository, run, writing
 
 SERVER = Path(__file__).with_name("form_server.py")

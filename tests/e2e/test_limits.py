@@ -4,9 +4,9 @@ import os
 
 import pytest
 
+from lastword.runtime.support import limits
+from lastword.runtime.turn import notices
 from lastword.testing import Gate, final, progress, together
-from runtime.support import limits
-from runtime.turn import notices
 
 
 async def test_a_flood_of_messages_gets_one_refusal_and_the_rest_are_answered(chat):

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from lastword.channels.telegram import updates
+from lastword.runtime.store.timeline import Moment
+from lastword.runtime.turn import notices
+from lastword.runtime.workspace.folders import attachments_of
 from lastword.testing import final, hang, lost_request, picture, refusal
-from runtime.store.timeline import Moment
-from runtime.turn import notices
-from runtime.workspace.folders import attachments_of
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,8 @@
 
 import pytest
 
+from lastword.runtime.conversation import runner
+from lastword.runtime.store.reports.audit import audit
 from lastword.testing import (
     Gate,
     final,
@@ -12,8 +14,6 @@ from lastword.testing import (
     server_error,
     together,
 )
-from runtime.conversation import runner
-from runtime.store.reports.audit import audit
 
 MARK = "\n\n↻ may be a repeat"
 DAY = 24 * 3600

@@ -5,9 +5,9 @@ import re
 import pytest
 
 from lastword import Bot
+from lastword.runtime.agents.codex import tools
+from lastword.runtime.protocols.agent import Tool, Toolset
 from lastword.testing import call, final, progress, tool
-from runtime.agents.codex import tools
-from runtime.protocols.agent import Tool, Toolset
 from tests.events.helpers import bare
 
 

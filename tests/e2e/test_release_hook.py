@@ -7,7 +7,7 @@ from subprocess import PIPE
 
 import pytest
 
-from runtime.agents.codex.release_hook import ReleaseHook
+from lastword.runtime.agents.codex.release_hook import ReleaseHook
 
 
 @pytest.mark.parametrize("orphan", [False, True])

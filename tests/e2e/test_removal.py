@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
+from lastword.runtime.store.reports.audit import audit
 from lastword.testing import final, hang, picture, server_error, shell
-from runtime.store.reports.audit import audit
 
 
 def dropped(chat):

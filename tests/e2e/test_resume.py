@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from lastword.runtime.store import backup, upkeep
 from lastword.testing import Gate, Step, final, progress, prose, shell, together
-from runtime.store import backup, upkeep
 from tests.e2e.laptop import codex_exec, press, take_over
 from tests.e2e.repos import repository
 from tests.e2e.test_history import REASONING

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
+from lastword.runtime.support.errors import LastwordError
 from lastword.testing import final, shell
-from runtime.support.errors import LastwordError
 
 KEY = "sk-provider-key-0123456789"
 
@@ -82,7 +82,7 @@ async def test_what_each_setting_allows(chat, either, options, can):
 
 async def test_a_secret_that_is_said_aloud_is_masked_everywhere(guarded, either, caplog):
     chat, token = guarded, guarded.telegram.token
-    caplog.set_level(logging.DEBUG, "runtime")
+    caplog.set_level(logging.DEBUG, "lastword.runtime")
     encoded = base64.b64encode(token.encode()).decode()
     chat.model.will(final("Heard."), shell(f"echo {encoded} | base64 -d"), final(f"{token} {KEY}"))
     await chat.send(f"My token is {token}")

@@ -5,9 +5,9 @@ from functools import partial
 
 import pytest
 
+from lastword.runtime.support import limits
+from lastword.runtime.turn import notices
 from lastword.testing import Gate, final, hang, progress, prose, refusal, shell
-from runtime.support import limits
-from runtime.turn import notices
 from tests.e2e.test_questions import question
 
 EVE = {"type": "hidden_user", "date": 1, "sender_user_name": "Eve"}

@@ -2,10 +2,18 @@
 
 import itertools
 
-from runtime.protocols.messages import Address, Delivery, Receipt, Send, State
-from runtime.turn.machine import Rules, TurnMachine
-from runtime.turn.message_tool import Speak
-from runtime.turn.turn_io import AnswerCall, Called, Deliver, Given, Promote, Restarted, Settled
+from lastword.runtime.protocols.messages import Address, Delivery, Receipt, Send, State
+from lastword.runtime.turn.machine import Rules, TurnMachine
+from lastword.runtime.turn.message_tool import Speak
+from lastword.runtime.turn.turn_io import (
+    AnswerCall,
+    Called,
+    Deliver,
+    Given,
+    Promote,
+    Restarted,
+    Settled,
+)
 
 HERE = Address("telegram", "1001")
 OTHER_CHAT = Address("telegram", "1002")

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runtime.prompting.wording import Wording
-from runtime.protocols.messages import Edit, React, Send
-from runtime.protocols.options import DeliveryMode
-from runtime.support import limits
-from runtime.turn import message_tool
-from runtime.turn.message_tool import BadCall, Skip, Speak
+from lastword.runtime.prompting.wording import Wording
+from lastword.runtime.protocols.messages import Edit, React, Send
+from lastword.runtime.protocols.options import DeliveryMode
+from lastword.runtime.support import limits
+from lastword.runtime.turn import message_tool
+from lastword.runtime.turn.message_tool import BadCall, Skip, Speak
 from tests.engine.helpers import HERE, OTHER_CHAT, OTHER_TOPIC
 
 WORDING = Wording()

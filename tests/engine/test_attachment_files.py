@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from runtime.workspace import attachment_files
-from runtime.workspace.folders import attachments_of
+from lastword.runtime.workspace import attachment_files
+from lastword.runtime.workspace.folders import attachments_of
 
 
 def receive(workspace, content, conversation="telegram:1"):

@@ -7,9 +7,9 @@ import pytest
 
 from lastword import Bot
 from lastword.inspect.verdict import verdict
+from lastword.runtime.store.reports.audit import audit
+from lastword.runtime.store.reports.history import History
 from lastword.testing import FakeAgent, final, provider_error
-from runtime.store.reports.audit import audit
-from runtime.store.reports.history import History
 
 
 class Other(FakeAgent):

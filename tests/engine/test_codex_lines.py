@@ -7,9 +7,9 @@ import sys
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runtime.agents.codex.items import command_line
-from runtime.agents.codex.rpc import Rpc
-from runtime.support import foreign_json
+from lastword.runtime.agents.codex.items import command_line
+from lastword.runtime.agents.codex.rpc import Rpc
+from lastword.runtime.support import foreign_json
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 

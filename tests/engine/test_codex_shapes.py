@@ -8,7 +8,7 @@ from typing import Literal, TypedDict, Union, get_args, get_origin, get_type_hin
 import pytest
 from codex_cli_bin import bundled_codex_path
 
-from runtime.agents.codex import shapes, wire
+from lastword.runtime.agents.codex import shapes, wire
 
 JSON_TYPES = {str: "string", int: "integer", bool: "boolean", NoneType: "null"}
 

@@ -1,7 +1,7 @@
 """What each call of the message tool does to the chat and to the turn."""
 
-from runtime.protocols.agent import Ended, Said
-from runtime.protocols.messages import (
+from lastword.runtime.protocols.agent import Ended, Said
+from lastword.runtime.protocols.messages import (
     Delivery,
     Edit,
     Intent,
@@ -11,11 +11,11 @@ from runtime.protocols.messages import (
     Send,
     State,
 )
-from runtime.protocols.options import DeliveryMode
-from runtime.support import limits
-from runtime.turn import notices
-from runtime.turn.message_tool import Invalid, Skip, Speak
-from runtime.turn.turn_io import (
+from lastword.runtime.protocols.options import DeliveryMode
+from lastword.runtime.support import limits
+from lastword.runtime.turn import notices
+from lastword.runtime.turn.message_tool import Invalid, Skip, Speak
+from lastword.runtime.turn.turn_io import (
     AbortRun,
     AnswerCall,
     Deliver,

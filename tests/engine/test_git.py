@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
-from runtime.protocols.options import AgentOptions
-from runtime.support import limits, secrets
-from runtime.support.home import Home
-from runtime.workspace.git import Git
-from runtime.workspace.git.values import GitError
-from runtime.workspace.policy import Policy
+from lastword.runtime.protocols.options import AgentOptions
+from lastword.runtime.support import limits, secrets
+from lastword.runtime.support.home import Home
+from lastword.runtime.workspace.git import Git
+from lastword.runtime.workspace.git.values import GitError
+from lastword.runtime.workspace.policy import Policy
 from tests.e2e.repos import commit, git, program, repository
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from runtime.turn.markers import without_markers
+from lastword.runtime.turn.markers import without_markers
 
 
 def marker(kind, *fields):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from lastword.runtime.prompting.wording import Wording
+from lastword.runtime.protocols.options import DeliveryMode
+from lastword.runtime.support.errors import LastwordError
 from lastword.testing import final, prose
-from runtime.prompting.wording import Wording
-from runtime.protocols.options import DeliveryMode
-from runtime.support.errors import LastwordError
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
 BUDGET_BYTES = 6000

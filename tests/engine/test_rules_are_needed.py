@@ -8,12 +8,12 @@ from functools import partial
 
 import pytest
 
-from runtime.protocols.agent import Said
-from runtime.protocols.messages import Edit, React, Send, State
-from runtime.protocols.options import DeliveryMode
-from runtime.turn.machine import TurnMachine
-from runtime.turn.message_tool import Invalid, Skip, Speak
-from runtime.turn.turn_io import AnswerCall, Called, Deliver, Given, Settled, Slow
+from lastword.runtime.protocols.agent import Said
+from lastword.runtime.protocols.messages import Edit, React, Send, State
+from lastword.runtime.protocols.options import DeliveryMode
+from lastword.runtime.turn.machine import TurnMachine
+from lastword.runtime.turn.message_tool import Invalid, Skip, Speak
+from lastword.runtime.turn.turn_io import AnswerCall, Called, Deliver, Given, Settled, Slow
 from tests.engine import test_delivery_rule as rule
 from tests.engine.helpers import CONFIRMED, HERE, REFUSED, Play
 

@@ -12,10 +12,10 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import NullPool, create_engine
 
+from lastword.runtime.store import schema, tables
+from lastword.runtime.store.upgrade import upgrade
+from lastword.runtime.support.errors import LastwordError
 from lastword.testing import Stage
-from runtime.store import schema, tables
-from runtime.store.upgrade import upgrade
-from runtime.support.errors import LastwordError
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,7 @@ def test_models_and_migrations_agree(migrated, tmp_path):
 
 
 def test_the_quick_check_knows_the_revisions_that_alembic_does(migrated):
-    scripts = ScriptDirectory(str(files("runtime.migrations"))).walk_revisions()
+    scripts = ScriptDirectory(str(files("lastword.migrations"))).walk_revisions()
     assert schema.revisions() == [each.revision for each in scripts][::-1]
     assert schema.check(migrated)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from runtime.protocols.approval import Grant
-from runtime.protocols.messages import (
+from lastword.runtime.protocols.approval import Grant
+from lastword.runtime.protocols.messages import (
     Address,
     Attachment,
     Button,
@@ -26,13 +26,13 @@ from runtime.protocols.messages import (
     Send,
     State,
 )
-from runtime.store import restart, schema
-from runtime.store.connection import driver
-from runtime.store.records import ConversationState, OutboxEntry, Switch
-from runtime.store.store import Store
-from runtime.store.writer import Writer
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
+from lastword.runtime.store import restart, schema
+from lastword.runtime.store.connection import driver
+from lastword.runtime.store.records import ConversationState, OutboxEntry, Switch
+from lastword.runtime.store.store import Store
+from lastword.runtime.store.writer import Writer
+from lastword.runtime.support.clock import Clock
+from lastword.runtime.support.errors import LastwordError
 
 ANN = Address("chat", "1")
 
@@ -196,7 +196,7 @@ from sqlmodel import Field, SQLModel
 class TurnRow(SQLModel, table=True):
     __tablename__ = "turns"
     id: int = Field(primary_key=True)
-from runtime.store import schema, store
+from lastword.runtime.store import schema, store
 class Inbox(SQLModel, table=True):
     id: int = Field(primary_key=True)
 assert list(SQLModel.metadata.tables) == ["turns", "inbox"]

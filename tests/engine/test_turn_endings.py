@@ -2,11 +2,11 @@
 
 import pytest
 
-from runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Trouble
-from runtime.protocols.messages import Intent, ReleasedBy, Send
-from runtime.turn import notices
-from runtime.turn.message_tool import Skip
-from runtime.turn.turn_io import (
+from lastword.runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Trouble
+from lastword.runtime.protocols.messages import Intent, ReleasedBy, Send
+from lastword.runtime.turn import notices
+from lastword.runtime.turn.message_tool import Skip
+from lastword.runtime.turn.turn_io import (
     AbortRun,
     Began,
     Broken,

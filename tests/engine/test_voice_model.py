@@ -2,8 +2,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from runtime.protocols.options import VoiceOptions
-from runtime.workspace import voice
+from lastword.runtime.protocols.options import VoiceOptions
+from lastword.runtime.workspace import voice
 
 
 @pytest.mark.parametrize(

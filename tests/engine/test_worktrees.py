@@ -9,12 +9,12 @@ from contextlib import suppress
 
 import pytest
 
-from runtime.protocols.options import AgentOptions
-from runtime.support.home import Home
-from runtime.workspace import attachment_files
-from runtime.workspace.git import Git
-from runtime.workspace.git.values import GitError, Lacking, MustFetch
-from runtime.workspace.policy import Policy
+from lastword.runtime.protocols.options import AgentOptions
+from lastword.runtime.support.home import Home
+from lastword.runtime.workspace import attachment_files
+from lastword.runtime.workspace.git import Git
+from lastword.runtime.workspace.git.values import GitError, Lacking, MustFetch
+from lastword.runtime.workspace.policy import Policy
 from tests.e2e.repos import commit, git, program, repository
 from tests.programs import require
 

@@ -5,14 +5,14 @@ import sys
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from lastword.runtime.events.mcp import Sources
+from lastword.runtime.prompting.wording import Wording
+from lastword.runtime.protocols.agent import ToolCall
+from lastword.runtime.protocols.messages import Address
+from lastword.runtime.protocols.options import SourceOptions
+from lastword.runtime.support.errors import InboxFull
+from lastword.runtime.support.memos import Memos
 from lastword.testing.clock import SkippingClock
-from runtime.events.mcp import Sources
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import ToolCall
-from runtime.protocols.messages import Address
-from runtime.protocols.options import SourceOptions
-from runtime.support.errors import InboxFull
-from runtime.support.memos import Memos
 
 OWNER = Address("telegram", "1001")
 SERVERS = Path(__file__).with_name("servers")

@@ -2,8 +2,8 @@
 
 import pytest
 
+from lastword.runtime.store.reports.audit import audit
 from lastword.testing import code, final, shell
-from runtime.store.reports.audit import audit
 
 WAIT = "until [ -e go ]; do sleep 0.02; done"
 

@@ -2,9 +2,9 @@
 
 import pytest
 
+from lastword.runtime.store.reports.audit import audit
+from lastword.runtime.turn import notices
 from lastword.testing import Gate, final, hang, progress, schedule, shell, skip
-from runtime.store.reports.audit import audit
-from runtime.turn import notices
 from tests.events.test_bot_events import after, leave_running, sources
 
 

@@ -7,10 +7,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from lastword.runtime.events import event
+from lastword.runtime.support import limits
+from lastword.runtime.support.errors import InboxFull
 from lastword.testing import Gate, call, code, final, provider_error, shell, skip
-from runtime.events import event
-from runtime.support import limits
-from runtime.support.errors import InboxFull
 from tests.events.helpers import OWNER
 
 

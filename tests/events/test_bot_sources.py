@@ -8,8 +8,8 @@ import time
 
 import pytest
 
+from lastword.runtime.support import limits
 from lastword.testing import Gate, call, code, final, progress, skip, together
-from runtime.support import limits
 from tests.events.helpers import arguments, bare, nested, pids, push, tool
 
 

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lastword.channels import BUILT_IN
-from runtime.events import event
-from runtime.support import secrets
-from runtime.support.errors import LastwordError
+from lastword.runtime.events import event
+from lastword.runtime.support import secrets
+from lastword.runtime.support.errors import LastwordError
 from tests.events.helpers import OWNER
 
 

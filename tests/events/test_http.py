@@ -8,10 +8,10 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from lastword import targets
 from lastword.channels.telegram.profile import channel
+from lastword.runtime.channels import Channels
+from lastword.runtime.support import limits
 from lastword.settings import TelegramOptions
 from lastword.web.events import routes
-from runtime.channels import Channels
-from runtime.support import limits
 from tests.events.helpers import OWNER, Inbox
 
 TOKEN = "the-events-token"

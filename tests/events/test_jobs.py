@@ -10,11 +10,11 @@ import pytest
 
 from lastword import Bot, Context
 from lastword.agents import Agent, AgentAbilities, Allowance, Limits, Ready
+from lastword.runtime.store import backup
+from lastword.runtime.store.reports.audit import audit
+from lastword.runtime.store.upkeep import prune
+from lastword.runtime.support import limits
 from lastword.testing import Gate, final, hang, progress, provider_error, schedule, skip, tool
-from runtime.store import backup
-from runtime.store.reports.audit import audit
-from runtime.store.upkeep import prune
-from runtime.support import limits
 
 MONDAY = datetime.fromisoformat("2031-05-05T08:00:10+02:00").timestamp()
 HOURLY = "0 * * * *"

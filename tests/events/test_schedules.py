@@ -3,11 +3,11 @@ from datetime import datetime
 
 import pytest
 
+from lastword.runtime.events import schedules
+from lastword.runtime.protocols.options import ScheduleOptions
+from lastword.runtime.support.clock import Clock
+from lastword.runtime.support.errors import LastwordError
 from lastword.testing.clock import SkippingClock
-from runtime.events import schedules
-from runtime.protocols.options import ScheduleOptions
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
 from tests.events.helpers import OWNER, Inbox, memos, running, until
 
 

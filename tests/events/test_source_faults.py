@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
+from lastword.runtime.events import connection, framing, mcp, tools
+from lastword.runtime.support.foreign_json import TOO_DEEP
 from lastword.testing.clock import SkippingClock
-from runtime.events import connection, framing, mcp, tools
-from runtime.support.foreign_json import TOO_DEEP
 from tests.events.helpers import (
     Inbox,
     arguments,

@@ -11,10 +11,10 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
+from lastword.runtime.protocols.agent import ToolCall
+from lastword.runtime.protocols.messages import Kind
+from lastword.runtime.support.errors import LastwordError
 from lastword.testing.clock import SkippingClock
-from runtime.protocols.agent import ToolCall
-from runtime.protocols.messages import Kind
-from runtime.support.errors import LastwordError
 from tests.events.helpers import (
     OWNER,
     SERVERS,

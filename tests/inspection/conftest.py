@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from lastword.cli import app
 from lastword.inspect.server import serving
-from runtime.store.schema import migrate
+from lastword.runtime.store.schema import migrate
 from tests.inspection.records import Records
 
 

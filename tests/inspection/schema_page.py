@@ -9,8 +9,8 @@ from itertools import pairwise
 
 from sqlalchemy.dialects import sqlite
 
-from runtime.store import tables
-from runtime.store.timeline import Moment
+from lastword.runtime.store import tables
+from lastword.runtime.store.timeline import Moment
 from tests.manual import DOCS
 
 PAGE = DOCS / "reference/tables.md"

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from runtime.store.reports.audit import audit
-from runtime.store.tables import JOB_KEY
-from runtime.support.limits import RESTARTS
+from lastword.runtime.store.reports.audit import audit
+from lastword.runtime.store.tables import JOB_KEY
+from lastword.runtime.support.limits import RESTARTS
 from tests.inspection.records import CHAT, DAY, HOUR
 
 

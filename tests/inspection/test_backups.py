@@ -13,12 +13,12 @@ from typer.testing import CliRunner
 from lastword.cli import app
 from lastword.cli.backups import write as backup
 from lastword.inspect.verdict import verdict
+from lastword.runtime.store.reports.audit import audit
+from lastword.runtime.store.reports.history import History
+from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.support.home import Home
+from lastword.runtime.workspace.reading import grant_for
 from lastword.testing import Gate, final, flood_wait, shell
-from runtime.store.reports.audit import audit
-from runtime.store.reports.history import History
-from runtime.support.errors import LastwordError
-from runtime.support.home import Home
-from runtime.workspace.reading import grant_for
 
 MARK = "may be a repeat"
 THREAD = f"codex/sessions/2026/03/01/rollout-2026-03-01T09-14-02-{'a' * 36}.jsonl"

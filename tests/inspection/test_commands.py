@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from runtime.store.reports.history import Filter, History
-from runtime.support.errors import LastwordError
+from lastword.runtime.store.reports.history import Filter, History
+from lastword.runtime.support.errors import LastwordError
 from tests.inspection.records import DAY, HOUR
 
 LASTWORD = Path(sys.executable).with_name("lastword")

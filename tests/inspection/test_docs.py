@@ -1,9 +1,9 @@
 import re
 import tomllib
 
+from lastword.runtime.store.reports.tally import Tally
 from lastword.settings import Settings
 from lastword.web.metrics import Metrics
-from runtime.store.reports.tally import Tally
 from tests.inspection.schema_page import MARK, PAGE, generated
 from tests.manual import DOCS, examples
 

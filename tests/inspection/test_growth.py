@@ -4,7 +4,7 @@ import time
 import pytest
 
 from benchmarks.history import bounded, generate
-from runtime.store.reports.audit import audit
+from lastword.runtime.store.reports.audit import audit
 
 
 @pytest.mark.slow

@@ -3,9 +3,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 from prometheus_client.parser import text_string_to_metric_families
 
+from lastword.runtime.store.upkeep import prune
+from lastword.runtime.support.home import Home
 from lastword.web.health import routes
-from runtime.store.upkeep import prune
-from runtime.support.home import Home
 
 BEARER = {"Authorization": "Bearer sesame"}
 

@@ -10,6 +10,8 @@ from aiohttp.test_utils import unused_port
 
 from lastword.inspect.timeline import entries
 from lastword.inspect.verdict import verdict
+from lastword.runtime.store.reports.audit import audit
+from lastword.runtime.store.reports.history import History
 from lastword.testing import (
     Gate,
     final,
@@ -21,8 +23,6 @@ from lastword.testing import (
     shell,
     skip,
 )
-from runtime.store.reports.audit import audit
-from runtime.store.reports.history import History
 from tests.manual import examples
 
 

@@ -4,11 +4,11 @@ from contextlib import closing
 
 import pytest
 
+from lastword.runtime.housekeeping import INDEX_EVERY_S
+from lastword.runtime.store.backup import revive, snapshot
+from lastword.runtime.store.reports.history import Filter, History
+from lastword.runtime.store.search import take_in
 from lastword.testing import final
-from runtime.housekeeping import INDEX_EVERY_S
-from runtime.store.backup import revive, snapshot
-from runtime.store.reports.history import Filter, History
-from runtime.store.search import take_in
 from tests.inspection.records import DAY
 
 

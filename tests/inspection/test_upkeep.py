@@ -3,11 +3,11 @@ import os
 
 import pytest
 
-from runtime.store.reports.audit import audit
-from runtime.store.upkeep import Pruned, prune
-from runtime.support.errors import LastwordError
-from runtime.support.home import Home
-from runtime.workspace import attachment_files
+from lastword.runtime.store.reports.audit import audit
+from lastword.runtime.store.upkeep import Pruned, prune
+from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.support.home import Home
+from lastword.runtime.workspace import attachment_files
 from tests.inspection.records import DAY, HOUR
 
 OLD = 40 * DAY

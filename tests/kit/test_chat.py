@@ -2,6 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 import lastword.testing
+from lastword.runtime.support.errors import LastwordError
 from lastword.testing import (
     Gate,
     cut,
@@ -18,7 +19,6 @@ from lastword.testing import (
     together,
     tokens,
 )
-from runtime.support.errors import LastwordError
 
 
 def test_every_public_name_can_be_imported():

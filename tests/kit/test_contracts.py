@@ -10,12 +10,12 @@ from examples.helpdesk import Helpdesk, shop
 from lastword import Bot, Settings, claude_code, sandboxing
 from lastword.channels import ChannelAbilities, Sent, TextChannel
 from lastword.channels.telegram.front import Telegram
+from lastword.runtime.agents.codex.agent import Codex
+from lastword.runtime.agents.codex.release_hook import ReleaseHook
+from lastword.runtime.prompting.wording import Wording
 from lastword.testing import FakeAgent, final, progress, tool
 from lastword.testing.contracts import AgentContract, ChannelContract
 from lastword.testing.contracts.pipe import Piped
-from runtime.agents.codex.agent import Codex
-from runtime.agents.codex.release_hook import ReleaseHook
-from runtime.prompting.wording import Wording
 
 
 class TestFakeAgent(AgentContract):

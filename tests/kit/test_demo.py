@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from runtime.store.reports.watch import Watch
+from lastword.runtime.store.reports.watch import Watch
 
 
 def test_the_demo_plays_three_chats_and_touches_nothing_of_the_users(tmp_path, processes_in):

@@ -3,6 +3,8 @@ from subprocess import PIPE
 import pytest
 
 from lastword import Bot
+from lastword.runtime.store.reports.history import History
+from lastword.runtime.support.errors import LastwordError
 from lastword.testing import (
     Chat,
     Gate,
@@ -25,8 +27,6 @@ from lastword.testing import (
     together,
 )
 from lastword.testing.export import as_test
-from runtime.store.reports.history import History
-from runtime.support.errors import LastwordError
 from tests.building.helpers import Rooms
 
 pytestmark = pytest.mark.slow
@@ -61,7 +61,7 @@ async def test_an_export_passes_and_then_fails_when_the_retry_rule_is_broken(cha
 
     result = bare_pytest(files)
     assert result.returncode == 0, result.stdout
-    broken = "from runtime.outbox import outbox\noutbox.COPIES = 1\n"
+    broken = "from lastword.runtime.outbox import outbox\noutbox.COPIES = 1\n"
     result = bare_pytest(files | {"conftest": broken})
     assert "1 failed" in result.stdout
     assert "assert ann.texts == " in result.stdout

@@ -78,7 +78,7 @@ import sys
 import pytest
 
 def test_nothing_is_imported():
-    heavy = ("lastword", "runtime", "aiohttp")
+    heavy = ("lastword", "aiohttp")
     ours = {name for name in sys.modules if name.split(".")[0] in heavy}
     assert ours == {"lastword", "lastword.testing", "lastword.testing.plugin"}
 

@@ -7,8 +7,8 @@ from functools import partial
 
 from benchmarks.matrix_server import LATE_ERROR, LOST_REQUEST, LOST_RESPONSE, SERVER_ERROR
 from lastword.channels import REPEAT_MARK, Address, Button, Retry, Sent, Status
+from lastword.runtime.store.reports.audit import audit
 from lastword.testing import Gate, final, progress
-from runtime.store.reports.audit import audit
 
 SEND = "PUT .*/send/"
 

@@ -5,8 +5,8 @@ from urllib.parse import quote
 import pytest
 
 from benchmarks.matrix_server import SERVER_ERROR
+from lastword.runtime.support import secrets
 from lastword.testing import final, shell
-from runtime.support import secrets
 
 pytestmark = pytest.mark.slow
 

@@ -83,7 +83,7 @@ async def test_without_the_relay_a_strict_provider_refuses_a_notification(chat):
 
 
 async def test_foo_and_bar_each_carry_the_right_cell(chat, caplog):
-    caplog.set_level(logging.DEBUG, "runtime")
+    caplog.set_level(logging.DEBUG, "lastword.runtime")
     chat.env["MOCK_KEY"] = "key-for-the-upstream"
     chat.configure_codex(model_providers={"mock": {"env_key": "MOCK_KEY"}})
     chat.configure(relay={"late_outputs": "attribute"})

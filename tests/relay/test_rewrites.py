@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runtime.agents.codex.relay.rewrites import Unmergeable, attribute, merge
+from lastword.runtime.agents.codex.relay.rewrites import Unmergeable, attribute, merge
 
 IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,AAAA"}
 

@@ -10,9 +10,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from runtime.agents.codex.relay import upstream
-from runtime.agents.codex.relay.server import Relay
-from runtime.support.errors import LastwordError
+from lastword.runtime.agents.codex.relay import upstream
+from lastword.runtime.agents.codex.relay.server import Relay
+from lastword.runtime.support.errors import LastwordError
 
 CREDENTIALS = {"Authorization": "Bearer sk-provider", "X-Api-Key": "sk-other"}
 
@@ -94,7 +94,7 @@ async def test_credentials_follow_no_redirect():
 
 
 async def test_a_provider_that_hangs_up_is_named_and_no_credential_is_logged(caplog):
-    caplog.set_level(logging.DEBUG, "runtime")
+    caplog.set_level(logging.DEBUG, "lastword.runtime")
 
     async def provider(request):
         request.transport.close()

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
+from lastword.runtime.agents.claude.guard import Guard
 from lastword.testing import call, final, shell
-from runtime.agents.claude.guard import Guard
 from tests.e2e.repos import REMEMBER, commit, program, repository
 from tests.sandbox.helpers import (
     CREDENTIALS,

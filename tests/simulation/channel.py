@@ -16,8 +16,8 @@ from lastword.channels import (
     Toast,
     Typing,
 )
-from runtime.events.event import posted
-from runtime.protocols.messages import Role
+from lastword.runtime.events.event import posted
+from lastword.runtime.protocols.messages import Role
 from tests.simulation.people import GROUP, LISTED, is_private
 
 NAME = "sim"

@@ -17,12 +17,12 @@ from unittest.mock import patch
 from lastword import hide_secret
 from lastword.app import App
 from lastword.cli import backups
+from lastword.runtime.store import schema
+from lastword.runtime.support import secrets
+from lastword.runtime.support.guard import Hang
+from lastword.runtime.support.home import Home
 from lastword.settings import parse
 from lastword.testing.clock import SkippingClock
-from runtime.store import schema
-from runtime.support import secrets
-from runtime.support.guard import Hang
-from runtime.support.home import Home
 from tests.simulation.agent import ABILITIES, SimulatedAgent
 from tests.simulation.channel import NAME, SimulatedChannel
 from tests.simulation.chats import Injected
@@ -237,8 +237,8 @@ class Host:
             "lastword.lineup.Lineup.__iter__": lambda lineup: iter(lineup.beside_codex),
             "lastword.app.schema": SimpleNamespace(migrate=lambda path: None),
             "lastword.sandboxing.doubts": lambda *_: (),
-            "runtime.housekeeping.INDEX_EVERY_S": 86_400,
-            "runtime.support.secrets._known": [*secrets._known],
+            "lastword.runtime.housekeeping.INDEX_EVERY_S": 86_400,
+            "lastword.runtime.support.secrets._known": [*secrets._known],
         }.items():
             self._cleanup.enter_context(patch(name, replacement))
         hide_secret(SECRET)
@@ -247,7 +247,7 @@ class Host:
         """The bot contains its own bugs, so only its log shows them."""
         handler = logging.Handler()
         handler.emit = self._logged
-        for name in ("runtime", "lastword", "asyncio"):
+        for name in ("lastword", "asyncio"):
             logger = logging.getLogger(name)
             self._cleanup.enter_context(patch.object(logger, "propagate", False))
             self._cleanup.enter_context(patch.object(logger, "handlers", [handler]))

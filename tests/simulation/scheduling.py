@@ -6,7 +6,7 @@ import selectors
 import threading
 from contextlib import ExitStack
 
-from runtime.store.writer import Writer
+from lastword.runtime.store.writer import Writer
 
 MOST_ITERATIONS = 20_000  # at one virtual instant
 

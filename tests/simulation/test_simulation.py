@@ -1,6 +1,6 @@
 import pytest
 
-from runtime.protocols.extensions import MENU
+from lastword.runtime.protocols.extensions import MENU
 from tests.simulation.commands import BUILT_IN
 from tests.simulation.host import Template
 from tests.simulation.running import run_batch
@@ -30,7 +30,7 @@ def test_the_invariants_hold(template, seed):
 
 @pytest.mark.slow
 def test_a_fault_is_found_and_shrunk(template, monkeypatch):
-    monkeypatch.setattr("runtime.turn.notices.STOPPED", "Something else.")
+    monkeypatch.setattr("lastword.runtime.turn.notices.STOPPED", "Something else.")
     needed = [START, f"state.say({BOB}, plan=['think 20'])", f"state.command({BOB}, text='stop')"]
     padded = [START, "state.wait(seconds=2)", needed[1], "state.wait(seconds=2)", needed[2]]
     failure = shrink(template, replay(template, padded), seconds=600)

@@ -2,9 +2,9 @@
 
 import pytest
 
+from lastword.runtime import entrance
+from lastword.runtime.roster import Roster
 from lastword.testing import Gate, final, hang, lost_response, refusal, schedule
-from runtime import entrance
-from runtime.roster import Roster
 from tests.team.helpers import answers, code_in, invite, outsider
 
 pytestmark = pytest.mark.usefixtures("bot")

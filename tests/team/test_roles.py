@@ -3,8 +3,8 @@
 import pytest
 
 from lastword import Context
+from lastword.runtime.protocols.extensions import MENU
 from lastword.testing import Gate, final, hang, schedule, shell, tool
-from runtime.protocols.extensions import MENU
 
 pytestmark = pytest.mark.usefixtures("bot")
 

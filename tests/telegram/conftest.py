@@ -5,11 +5,11 @@ import pytest
 
 from lastword.channels.telegram.channel import TelegramChannel
 from lastword.channels.telegram.intake import Intake
+from lastword.runtime.protocols.messages import Address
+from lastword.runtime.support.memos import Memos
 from lastword.settings import TelegramOptions
 from lastword.testing import FakeTelegram
 from lastword.testing.clock import SkippingClock
-from runtime.protocols.messages import Address
-from runtime.support.memos import Memos
 
 MENU = {"stop": "Stop the turn", "model": "Choose a model"}
 

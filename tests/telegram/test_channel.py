@@ -11,9 +11,8 @@ from lastword.channels import REPEAT_MARK
 from lastword.channels.telegram import api
 from lastword.channels.telegram.channel import TokenRejected, Unreachable
 from lastword.channels.telegram.parts import TOPIC_MARK
-from lastword.testing import flood_wait, lost_request, lost_response, picture, refusal, server_error
-from runtime.protocols.channel import Refused, Retry, Sent, Unfetchable, Unknown
-from runtime.protocols.messages import (
+from lastword.runtime.protocols.channel import Refused, Retry, Sent, Unfetchable, Unknown
+from lastword.runtime.protocols.messages import (
     Address,
     Attachment,
     Button,
@@ -25,7 +24,8 @@ from runtime.protocols.messages import (
     Toast,
     Typing,
 )
-from runtime.support.errors import LastwordError
+from lastword.runtime.support.errors import LastwordError
+from lastword.testing import flood_wait, lost_request, lost_response, picture, refusal, server_error
 
 
 async def test_a_send_is_one_call_and_needs_no_identity(rig):

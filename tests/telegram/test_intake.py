@@ -5,9 +5,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from lastword.channels.telegram.intake import POLL_GRACE_S, POLL_S, WEBHOOK_CHECK_S
+from lastword.runtime.protocols.messages import Send
+from lastword.runtime.support.errors import LastwordError
 from lastword.testing import Gate, flood_wait, lost_response, refusal, server_error
-from runtime.protocols.messages import Send
-from runtime.support.errors import LastwordError
 
 HOOK = "https://bot.example.com/telegram"
 

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from lastword.channels.markdown.rendering import render
-from runtime.support.text import block, literal
+from lastword.runtime.support.text import block, literal
 
 
 def styled(source):

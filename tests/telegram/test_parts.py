@@ -10,9 +10,9 @@ from lastword.channels import REPEAT_MARK
 from lastword.channels.markdown.formatted import Formatted
 from lastword.channels.markdown.rendering import render
 from lastword.channels.telegram.parts import TOPIC_MARK, split
+from lastword.runtime.protocols.channel import Unsendable
+from lastword.runtime.protocols.messages import Button, Edit, React, Send
 from lastword.testing.telegram_rules import checked_text
-from runtime.protocols.channel import Unsendable
-from runtime.protocols.messages import Button, Edit, React, Send
 
 
 def covered(part, kind):

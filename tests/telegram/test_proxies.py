@@ -8,14 +8,14 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from lastword.channels.telegram.channel import Unreachable
+from lastword.runtime.agents.codex.relay.server import Relay
+from lastword.runtime.protocols.channel import Retry
+from lastword.runtime.protocols.messages import Send
+from lastword.runtime.protocols.options import VoiceOptions
+from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.workspace.voice import NotTranscribed, transcribe
 from lastword.settings import parse
 from lastword.testing import Stage
-from runtime.agents.codex.relay.server import Relay
-from runtime.protocols.channel import Retry
-from runtime.protocols.messages import Send
-from runtime.protocols.options import VoiceOptions
-from runtime.support.errors import LastwordError
-from runtime.workspace.voice import NotTranscribed, transcribe
 from tests.telegram.proxies import LOGIN, proxy_to
 
 

@@ -2,8 +2,8 @@ import zlib
 
 import pytest
 
+from lastword.runtime.protocols.messages import Attachment, Button, Kind, Media, Send
 from lastword.testing import picture
-from runtime.protocols.messages import Attachment, Button, Kind, Media, Send
 
 FILE = {"file_id": "f", "file_unique_id": "u"}
 SIZED = FILE | {"width": 9, "height": 9}

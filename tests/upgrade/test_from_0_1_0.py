@@ -12,13 +12,13 @@ from pydantic import SecretStr
 
 from lastword.cli.backups import restore
 from lastword.inspect.timeline import as_text
+from lastword.runtime.store import schema
+from lastword.runtime.store.reports.audit import audit
+from lastword.runtime.store.reports.history import Filter, History
+from lastword.runtime.store.search import take_in
+from lastword.runtime.support.clock import unstamp
 from lastword.settings import load
 from lastword.testing import final, prose, together
-from runtime.store import schema
-from runtime.store.reports.audit import audit
-from runtime.store.reports.history import Filter, History
-from runtime.store.search import take_in
-from runtime.support.clock import unstamp
 
 RELEASE = Path(__file__).with_name("release-0.1.0")
 

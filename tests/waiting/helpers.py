@@ -1,6 +1,6 @@
 from lastword.agents import AgentAbilities, Close, Closed, Dismissed, LeftRunning, WorkStep
+from lastword.runtime.store.reports.audit import audit
 from lastword.testing import FakeAgent
-from runtime.store.reports.audit import audit
 
 
 class Puppet(FakeAgent):

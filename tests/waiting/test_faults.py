@@ -4,19 +4,19 @@ from dataclasses import replace
 
 import pytest
 
+from lastword.runtime.conversation.asks import Asks
+from lastword.runtime.conversation.background import Background
+from lastword.runtime.conversation.briefing import Briefing
+from lastword.runtime.conversation.checkouts import Checkouts
+from lastword.runtime.conversation.conversation import Conversation
+from lastword.runtime.conversation.menu import Menu
+from lastword.runtime.conversation.runner import Runner
+from lastword.runtime.conversation.telemetry import Telemetry
+from lastword.runtime.conversation.turns import Turns
+from lastword.runtime.turn import notices
+from lastword.runtime.turn.machine import TurnMachine
+from lastword.runtime.workspace.attachments import Attachments
 from lastword.testing import final, hang, provider_error, schedule, shell
-from runtime.conversation.asks import Asks
-from runtime.conversation.background import Background
-from runtime.conversation.briefing import Briefing
-from runtime.conversation.checkouts import Checkouts
-from runtime.conversation.conversation import Conversation
-from runtime.conversation.menu import Menu
-from runtime.conversation.runner import Runner
-from runtime.conversation.telemetry import Telemetry
-from runtime.conversation.turns import Turns
-from runtime.turn import notices
-from runtime.turn.machine import TurnMachine
-from runtime.workspace.attachments import Attachments
 from tests.waiting.helpers import findings
 
 

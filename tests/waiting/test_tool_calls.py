@@ -6,9 +6,9 @@ import threading
 import pytest
 
 from lastword import Context
+from lastword.runtime.store import backup
+from lastword.runtime.turn import notices
 from lastword.testing import Gate, final, hang, provider_error, schedule, shell, tool
-from runtime.store import backup
-from runtime.turn import notices
 from tests.waiting.helpers import Puppet, card, findings
 
 REFUND = tool("refund", order="A-17")

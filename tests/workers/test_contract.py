@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from lastword.runtime.workspace import remote
 from lastword.testing.contracts import AgentContract
 from lastword.testing.contracts.driver import Driver
-from runtime.workspace import remote
 from tests.workers.helpers import on_site, without
 
 

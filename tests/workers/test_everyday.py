@@ -22,7 +22,7 @@ KEY = "a-key-that-only-the-worker-has"
 
 
 def delay_downloads(monkeypatch, wait):
-    from runtime.workers.bot_end.hub import Hub  # It needs the workers extra.
+    from lastword.runtime.workers.bot_end.hub import Hub  # It needs the workers extra.
 
     attachment = Hub.attachment
 

@@ -4,9 +4,9 @@ import signal
 
 import pytest
 
+from lastword.runtime.workers.bot_end import fleet
+from lastword.runtime.workspace.staging import KEEP_S
 from lastword.testing import Gate, final, hang, shell, together
-from runtime.workers.bot_end import fleet
-from runtime.workspace.staging import KEEP_S
 from tests.events.test_bot_events import leave_running
 from tests.workers.helpers import doctor, on_site, processes
 

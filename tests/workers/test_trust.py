@@ -10,15 +10,15 @@ from pathlib import Path
 import pytest
 
 from lastword import Bot, LastwordError
+from lastword.runtime.protocols.agent import Ended, FinishedLate, ToolCall, WorkStep
+from lastword.runtime.protocols.agent_base import AgentAbilities
+from lastword.runtime.workers import contact
+from lastword.runtime.workers.messages import Claim, Done, Hello, Offer, Refused, RunGit, Welcome
+from lastword.runtime.workers.options import WorkerOptions
+from lastword.runtime.workers.pipe import Pipe
 from lastword.testing import Gate, final, shell
 from lastword.testing.workers import TOKEN
 from lastword.working import is_worker
-from runtime.protocols.agent import Ended, FinishedLate, ToolCall, WorkStep
-from runtime.protocols.agent_base import AgentAbilities
-from runtime.workers import contact
-from runtime.workers.messages import Claim, Done, Hello, Offer, Refused, RunGit, Welcome
-from runtime.workers.options import WorkerOptions
-from runtime.workers.pipe import Pipe
 from tests.manual import examples
 from tests.workers.helpers import doctor, on_site
 
@@ -49,7 +49,7 @@ async def test_a_bot_without_workers_imports_nothing_of_temporal(chat):
     chat.model.will(final("Hello."))
     chat.telegram.person().post("Hi")
     await chat.receives("Hello.")
-    assert "runtime.engine" in log.read_text() and "temporalio" not in log.read_text()
+    assert "lastword.runtime.engine" in log.read_text() and "temporalio" not in log.read_text()
 
 
 async def test_a_wrong_token_or_version_ends_the_worker_with_the_reason(bot, machine):

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from runtime.support.errors import MissingExtra
+from ...runtime.support.errors import MissingExtra
 
 
 def require_extra() -> None:

@@ -9,8 +9,8 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
-from runtime.support import http_client, limits, proxy
-from runtime.support.errors import LastwordError
+from ...runtime.support import http_client, limits, proxy
+from ...runtime.support.errors import LastwordError
 
 Json = dict[str, Any]
 

@@ -6,10 +6,9 @@ before the sync token moves. Whatever remains is committed with the token, and t
 
 from dataclasses import asdict, dataclass, field
 
-from runtime.support.clock import backoff
-from runtime.support.memos import POSITION, Memos
-from runtime.support.secrets import scrub_json
-
+from ...runtime.support.clock import backoff
+from ...runtime.support.memos import POSITION, Memos
+from ...runtime.support.secrets import scrub_json
 from .api import Json
 
 TRIES = 4  # after this many failures, a room goes on without what its server does not give

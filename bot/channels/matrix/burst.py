@@ -1,6 +1,6 @@
 """How much of the server's rate is left, so that what can be done without delays no answer."""
 
-from runtime.support.clock import Clock
+from ...runtime.support.clock import Clock
 
 BURST, EVERY_S = 10, 5  # Synapse's default, which counts all of an account's rooms together
 KEPT = 2  # for answers

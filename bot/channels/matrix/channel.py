@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from runtime.protocols.channel import (
+from ...runtime.protocols.channel import (
     Channel,
     ChannelAbilities,
     Host,
@@ -13,10 +13,9 @@ from runtime.protocols.channel import (
     Retry,
     Unfetchable,
 )
-from runtime.protocols.messages import Address, Attachment, Outbound, Role
-from runtime.support.clock import backoff
-from runtime.support.memos import Memos
-
+from ...runtime.protocols.messages import Address, Attachment, Outbound, Role
+from ...runtime.support.clock import backoff
+from ...runtime.support.memos import Memos
 from ...settings import MatrixOptions
 from ..listed import first_owner
 from . import media, parts

@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 
-from runtime.protocols.finding import Finding
-
+from ...runtime.protocols.finding import Finding
 from ...settings import MatrixOptions
 from . import device as devices
 from . import signing

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from runtime.protocols.messages import Button
-from runtime.support.secrets import scrub
-
+from ...runtime.protocols.messages import Button
+from ...runtime.support.secrets import scrub
 from . import html
 from .api import Json
 

@@ -7,9 +7,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from runtime.support import secrets
-from runtime.support.errors import LastwordError
-
+from ...runtime.support import secrets
+from ...runtime.support.errors import LastwordError
 from ...settings import MatrixOptions
 from .api import Api, Json, Rejected, path
 

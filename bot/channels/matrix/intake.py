@@ -4,10 +4,9 @@ import json
 import logging
 from math import ceil, inf
 
-from runtime.protocols.channel import Host
-from runtime.protocols.messages import Inbound
-from runtime.support.memos import POSITION
-
+from ...runtime.protocols.channel import Host
+from ...runtime.protocols.messages import Inbound
+from ...runtime.support.memos import POSITION
 from . import backlog as backlogs
 from . import history
 from .api import ACCOUNT_ERRORS, Json, Rejected, Unreachable, path

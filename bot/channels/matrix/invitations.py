@@ -3,9 +3,8 @@
 import logging
 from math import inf
 
-from runtime.protocols.channel import Host
-from runtime.support.clock import backoff
-
+from ...runtime.protocols.channel import Host
+from ...runtime.support.clock import backoff
 from .api import Flooded, Json, Rejected, Unreachable, path
 from .backlog import MAX_PAUSE_S
 from .rooms import Rooms

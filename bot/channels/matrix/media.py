@@ -6,9 +6,8 @@ import mimetypes
 from nio.crypto import decrypt_attachment, encrypt_attachment
 from nio.exceptions import EncryptionError
 
-from runtime.protocols.channel import Unfetchable
-from runtime.protocols.messages import Attachment, Media
-
+from ...runtime.protocols.channel import Unfetchable
+from ...runtime.protocols.messages import Attachment, Media
 from .api import Json, Rejected
 from .session import Session
 

@@ -3,10 +3,9 @@
 import json
 from pathlib import Path
 
-from runtime.protocols.channel import Unsendable
-from runtime.protocols.messages import Delete, Edit, Outbound, React, Send, Status, Toast, Typing
-from runtime.support.secrets import scrub
-
+from ...runtime.protocols.channel import Unsendable
+from ...runtime.protocols.messages import Delete, Edit, Outbound, React, Send, Status, Toast, Typing
+from ...runtime.support.secrets import scrub
 from ..markdown.formatted import is_blank
 from ..markdown.rendering import render
 from . import choices, html

@@ -6,9 +6,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
-from runtime.protocols.channel import Host
-from runtime.protocols.messages import Address, Inbound, Kind, unknown_command
-
+from ...runtime.protocols.channel import Host
+from ...runtime.protocols.messages import Address, Inbound, Kind, unknown_command
 from . import choices, media, mentions
 from .api import ACCOUNT_ERRORS, Json, Unreachable
 from .keys import ENCRYPTED

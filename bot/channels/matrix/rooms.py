@@ -7,10 +7,9 @@ its room. Every other room goes by its own id. A thread is a topic, named by its
 import re
 from dataclasses import dataclass
 
-from runtime.protocols.channel import Door
-from runtime.protocols.messages import Address
-from runtime.support.memos import Memos
-
+from ...runtime.protocols.channel import Door
+from ...runtime.protocols.messages import Address
+from ...runtime.support.memos import Memos
 from ...settings import MatrixOptions
 
 NAME = "matrix"

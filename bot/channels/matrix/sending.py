@@ -6,9 +6,8 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from runtime.protocols.channel import REPEAT_MARK, Part, Refused, Result, Retry, Sent, Unknown
-from runtime.protocols.messages import Address
-
+from ...runtime.protocols.channel import REPEAT_MARK, Part, Refused, Result, Retry, Sent, Unknown
+from ...runtime.protocols.messages import Address
 from . import choices, html, media
 from .api import Flooded, Json, Rejected, ServerError, Unreachable, path
 from .burst import KEPT, Burst

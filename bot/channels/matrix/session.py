@@ -5,8 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.support.home import RESTORED
-
+from ...runtime.support.home import RESTORED
 from ...settings import MatrixOptions
 from . import device as devices
 from . import signing

@@ -12,10 +12,9 @@ from telegram.constants import FileSizeLimit
 from telegram.error import NetworkError, TelegramError
 from telegram.request import BaseRequest, RequestData
 
-from runtime.support import http_client, proxy
-from runtime.support.clock import Clock
-from runtime.support.proxy import Proxy
-
+from ...runtime.support import http_client, proxy
+from ...runtime.support.clock import Clock
+from ...runtime.support.proxy import Proxy
 from ...settings import TelegramOptions
 
 log = logging.getLogger(__name__)

@@ -9,12 +9,11 @@ from typing import Self
 from telegram import User
 from telegram.error import InvalidToken, TelegramError
 
-from runtime.protocols.channel import Channel, ChannelAbilities, Part, Rate, Result, Retry
-from runtime.protocols.messages import Address, Attachment, Outbound, Role, Status
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-from runtime.support.memos import Memos
-
+from ...runtime.protocols.channel import Channel, ChannelAbilities, Part, Rate, Result, Retry
+from ...runtime.protocols.messages import Address, Attachment, Outbound, Role, Status
+from ...runtime.support.clock import Clock
+from ...runtime.support.errors import LastwordError
+from ...runtime.support.memos import Memos
 from ...settings import TelegramOptions
 from . import files, parts, sending
 from .api import Api, Lost

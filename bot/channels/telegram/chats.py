@@ -2,10 +2,9 @@
 
 import logging
 
-from runtime.protocols.channel import Door
-from runtime.protocols.messages import Address
-from runtime.support.memos import Memos
-
+from ...runtime.protocols.channel import Door
+from ...runtime.protocols.messages import Address
+from ...runtime.support.memos import Memos
 from ...settings import TelegramOptions
 from ..listed import first_owner
 

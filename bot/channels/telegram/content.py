@@ -17,8 +17,7 @@ from telegram import (
     User,
 )
 
-from runtime.protocols.messages import Attachment, Media
-
+from ...runtime.protocols.messages import Attachment, Media
 from . import rich
 
 _MARKERS = {"bold": "**", "italic": "*", "strikethrough": "~~", "spoiler": "||"}

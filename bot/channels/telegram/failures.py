@@ -2,10 +2,9 @@
 
 from telegram.error import BadRequest, ChatMigrated, Forbidden, InvalidToken, TelegramError
 
-from runtime.protocols.channel import Refused, Retry, Unknown
-from runtime.support.errors import LastwordError
-from runtime.support.secrets import scrub
-
+from ...runtime.protocols.channel import Refused, Retry, Unknown
+from ...runtime.support.errors import LastwordError
+from ...runtime.support.secrets import scrub
 from .api import Bug, Flood, NotTaken, ServerError, TooLarge
 
 TOPIC_GONE = ("thread not found", "topic_deleted", "topic_closed", "topic_id_invalid")

@@ -7,9 +7,8 @@ from urllib.parse import quote
 
 from telegram.error import BadRequest, TelegramError
 
-from runtime.protocols.channel import Unfetchable
-from runtime.protocols.messages import Attachment
-
+from ...runtime.protocols.channel import Unfetchable
+from ...runtime.protocols.messages import Attachment
 from . import failures
 from .api import Api, Bug, Lost, ServerError
 

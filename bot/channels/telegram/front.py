@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from runtime.protocols.channel import Host
-from runtime.support.memos import Memos
-
+from ...runtime.protocols.channel import Host
+from ...runtime.support.memos import Memos
 from ...settings import TelegramOptions
 from .channel import TelegramChannel
 from .chats import Chats

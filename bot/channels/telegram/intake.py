@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 from telegram import User
 from telegram.error import Conflict, InvalidToken, TelegramError
 
-from runtime.protocols.channel import Accept
-from runtime.support.clock import Clock, backoff
-from runtime.support.errors import LastwordError
-
+from ...runtime.protocols.channel import Accept
+from ...runtime.support.clock import Clock, backoff
+from ...runtime.support.errors import LastwordError
 from ...settings import TelegramOptions
 from . import failures
 from .api import Flood

@@ -6,9 +6,8 @@ from typing import Any
 
 from telegram.error import NetworkError, TelegramError
 
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-
+from ...runtime.support.clock import Clock
+from ...runtime.support.errors import LastwordError
 from . import failures
 from .api import Api, Flood
 from .intake import POLL_GRACE_S, POLL_S

@@ -8,10 +8,9 @@ from typing import Any
 
 from telegram.constants import FileSizeLimit, MessageLimit, ReactionEmoji
 
-from runtime.protocols.channel import REPEAT_MARK, Part, Unsendable
-from runtime.protocols.messages import Button, Delete, Edit, React, Send, Speech, Toast, Typing
-from runtime.support.secrets import scrub
-
+from ...runtime.protocols.channel import REPEAT_MARK, Part, Unsendable
+from ...runtime.protocols.messages import Button, Delete, Edit, React, Send, Speech, Toast, Typing
+from ...runtime.support.secrets import scrub
 from ..markdown.formatted import Formatted, is_blank, spaced, units
 
 TOPIC_MARK = "↪ This was meant for a topic that is closed or deleted."

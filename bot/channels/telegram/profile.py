@@ -5,8 +5,7 @@ from urllib.parse import urlsplit
 
 from telegram.error import TelegramError
 
-from runtime.support.memos import Memos
-
+from ...runtime.support.memos import Memos
 from ...settings import TelegramOptions
 from . import failures
 from .channel import TelegramChannel, Unreachable

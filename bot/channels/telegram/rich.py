@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from runtime.protocols.messages import Attachment, Media
+from ...runtime.protocols.messages import Attachment, Media
 
 MODEL_IMAGES = ("image/png", "image/jpeg", "image/webp")
 

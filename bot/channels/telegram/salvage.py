@@ -7,8 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from runtime.protocols.messages import Inbound, Kind
-
+from ...runtime.protocols.messages import Inbound, Kind
 from .chats import NAME, Chats
 
 UNREADABLE = "[Part of this message is of a kind that cannot be read.]"

@@ -17,9 +17,8 @@ from telegram import (
 from telegram.constants import ChatAction
 from telegram.error import BadRequest, ChatMigrated, TelegramError
 
-from runtime.protocols.channel import REPEAT_MARK, Part, Refused, Result, Sent
-from runtime.protocols.messages import Address
-
+from ...runtime.protocols.channel import REPEAT_MARK, Part, Refused, Result, Sent
+from ...runtime.protocols.messages import Address
 from . import failures
 from .api import Api, Bug, Lost
 from .chats import Chats

@@ -10,9 +10,8 @@ from typing import Any
 
 from telegram import CallbackQuery, Message, MessageEntity, Update, User
 
-from runtime.protocols.messages import Address, Inbound, Kind, unknown_command
-from runtime.support.memos import Memos
-
+from ...runtime.protocols.messages import Address, Inbound, Kind, unknown_command
+from ...runtime.support.memos import Memos
 from ..markdown.formatted import units
 from . import content
 from .chats import NAME, Chats

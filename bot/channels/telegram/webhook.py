@@ -11,8 +11,7 @@ from aiohttp import web
 from telegram import Bot
 from telegram.error import BadRequest
 
-from runtime.support.errors import LastwordError
-
+from ...runtime.support.errors import LastwordError
 from . import failures
 from .updates import KINDS
 

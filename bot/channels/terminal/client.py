@@ -7,8 +7,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from runtime.support.errors import LastwordError
-
+from ...runtime.support.errors import LastwordError
 from ...words import visible
 from .wire import Bye, Hello, Interrupt, Line, Prompt, Show, Shown, Welcome, Wire
 

@@ -8,10 +8,9 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from runtime.support.errors import LastwordError
-from runtime.support.tasks import Tasks
-from runtime.turn import notices
-
+from ...runtime.support.errors import LastwordError
+from ...runtime.support.tasks import Tasks
+from ...runtime.turn import notices
 from .channel import TerminalChannel
 from .session import RunningBot, Session
 from .wire import Bye, Hello, Note, Wire, short_name

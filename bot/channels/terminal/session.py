@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Protocol
 
-from runtime.protocols.messages import Address
-
+from ...runtime.protocols.messages import Address
 from .wire import Hello, Interrupt, Line, Note, Prompt, Show, Shown, Welcome, Wire
 
 NAME = "terminal"

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
-from runtime.support.errors import LastwordError
+from ...runtime.support.errors import LastwordError
 
 _PATH_BYTES = 100  # a socket's path ends at 108 bytes on Linux, and at 104 on macOS
 

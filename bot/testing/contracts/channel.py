@@ -10,8 +10,6 @@ from uuid import uuid4
 import pytest
 import pytest_asyncio
 
-from runtime.protocols.extensions import Context
-
 from ...builder import Bot
 from ...channels import (
     BUILT_IN,
@@ -31,6 +29,7 @@ from ...channels import (
     Typing,
     Unknown,
 )
+from ...runtime.protocols.extensions import Context
 from ..chat import Chat
 from ..steps import final, progress
 

@@ -5,9 +5,6 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, TypeVar
 
-from runtime.agents.link import AgentLink, new_id
-from runtime.protocols.agent import LastNews, Request
-
 from ...agents import (
     Agent,
     Ended,
@@ -23,6 +20,8 @@ from ...agents import (
     Toolset,
     TranscriptWanted,
 )
+from ...runtime.agents.link import AgentLink, new_id
+from ...runtime.protocols.agent import LastNews, Request
 from ..chat import Chat
 
 T = TypeVar("T")

@@ -3,18 +3,18 @@
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
-from runtime.agents.claude import launch
-from runtime.agents.claude.dispatcher import Dispatcher
-from runtime.agents.claude.pool import Pool
-from runtime.agents.claude.site import Site
-from runtime.agents.sandbox_prompt import with_sandbox
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Order, Ready
-from runtime.protocols.agent_base import Agent, AgentAbilities, Reports
-from runtime.protocols.finding import Finding
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-from runtime.support.tasks import Tasks
+from ...prompting.wording import Wording
+from ...protocols.agent import Order, Ready
+from ...protocols.agent_base import Agent, AgentAbilities, Reports
+from ...protocols.finding import Finding
+from ...support.clock import Clock
+from ...support.errors import LastwordError
+from ...support.tasks import Tasks
+from ..sandbox_prompt import with_sandbox
+from . import launch
+from .dispatcher import Dispatcher
+from .pool import Pool
+from .site import Site
 
 WARM = 4  # idle processes, of about 145 MB each
 

@@ -6,17 +6,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.agents import cards, shell
-from runtime.agents.claude.process import Json
-from runtime.agents.claude.sandbox import Widening
-from runtime.protocols.approval import REMEMBERED, Approval, Grant
-from runtime.support.secrets import scrub
-from runtime.support.text import sentence
-from runtime.workspace import reading
-from runtime.workspace.access import Access
-from runtime.workspace.isolation.hosts import Host
-from runtime.workspace.policy import Policy
-from runtime.workspace.repositories import Repository
+from ...protocols.approval import REMEMBERED, Approval, Grant
+from ...support.secrets import scrub
+from ...support.text import sentence
+from ...workspace import reading
+from ...workspace.access import Access
+from ...workspace.isolation.hosts import Host
+from ...workspace.policy import Policy
+from ...workspace.repositories import Repository
+from .. import cards, shell
+from .process import Json
+from .sandbox import Widening
 
 
 def widening(

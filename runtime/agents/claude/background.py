@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runtime.agents.claude import items
-from runtime.agents.claude.process import Json, Process
-from runtime.agents.shell import OUTPUT_CHARS
-from runtime.protocols.agent import Dismissed, FinishedLate, LeftRunning, Lost, WorkStep
-from runtime.protocols.agent_base import Reports
-from runtime.workspace.folders import regular_file
+from ...protocols.agent import Dismissed, FinishedLate, LeftRunning, Lost, WorkStep
+from ...protocols.agent_base import Reports
+from ...workspace.folders import regular_file
+from ..shell import OUTPUT_CHARS
+from . import items
+from .process import Json, Process
 
 
 @dataclass

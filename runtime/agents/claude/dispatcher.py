@@ -6,18 +6,18 @@ from collections.abc import AsyncIterator, Coroutine
 from functools import partial
 from typing import Any
 
-from runtime.agents.claude.pool import Pool
-from runtime.agents.claude.process import Gone
-from runtime.agents.claude.run import Run
-from runtime.agents.line import Line
-from runtime.prompting.wording import Wording
-from runtime.protocols import agent
-from runtime.protocols.agent import Compact, Died, Ended, Failure, LastNews, Order, Start, Trouble
-from runtime.protocols.agent_base import Reports
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-from runtime.support.tasks import Tasks
-from runtime.support.text import sentence
+from ...prompting.wording import Wording
+from ...protocols import agent
+from ...protocols.agent import Compact, Died, Ended, Failure, LastNews, Order, Start, Trouble
+from ...protocols.agent_base import Reports
+from ...support.clock import Clock
+from ...support.errors import LastwordError
+from ...support.tasks import Tasks
+from ...support.text import sentence
+from ..line import Line
+from .pool import Pool
+from .process import Gone
+from .run import Run
 
 log = logging.getLogger(__name__)
 

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from runtime.agents.claude import approvals, sandbox
-from runtime.agents.claude.path_watch import PathWatch
-from runtime.agents.claude.process import Json, Process
-from runtime.agents.claude.sandbox import Widening
-from runtime.agents.line import Line
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Setup, Tool, Toolset
-from runtime.protocols.approval import Approval, Grant
-from runtime.workspace.access import Access, work_out
-from runtime.workspace.isolation.hosts import HostAccess
-from runtime.workspace.policy import Policy
+from ...prompting.wording import Wording
+from ...protocols.agent import Setup, Tool, Toolset
+from ...protocols.approval import Approval, Grant
+from ...workspace.access import Access, work_out
+from ...workspace.isolation.hosts import HostAccess
+from ...workspace.policy import Policy
+from ..line import Line
+from . import approvals, sandbox
+from .path_watch import PathWatch
+from .process import Json, Process
+from .sandbox import Widening
 
 NAMESPACE = "lastword_sandbox"
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Self
 from uuid import uuid4
 
-from runtime.agents.claude.launch import THREADS
-from runtime.protocols.agent import Input
+from ...protocols.agent import Input
+from .launch import THREADS
 
 _ID = re.compile(rb'"(?:source_uuid|uuid|id)":"([^"]+)"')
 

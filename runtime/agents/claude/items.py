@@ -8,9 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.agents.claude.process import Json
-from runtime.agents.shell import OUTPUT_CHARS
-from runtime.protocols.agent import (
+from ...protocols.agent import (
     ContextUsed,
     Failure,
     Input,
@@ -20,9 +18,11 @@ from runtime.protocols.agent import (
     Usage,
     WorkStep,
 )
-from runtime.support.secrets import scrub
-from runtime.support.text import sentence
-from runtime.workspace.folders import regular_file
+from ...support.secrets import scrub
+from ...support.text import sentence
+from ...workspace.folders import regular_file
+from ..shell import OUTPUT_CHARS
+from .process import Json
 
 _IMAGE_BYTES = 32 << 20
 

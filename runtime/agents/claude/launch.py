@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
-from runtime.agents.claude.process import Json
-from runtime.support import secrets
-from runtime.support.errors import MissingExtra
-from runtime.workspace.isolation.network import is_isolated
-from runtime.workspace.isolation.scripts import with_shims
-from runtime.workspace.policy import Policy
+from ...support import secrets
+from ...support.errors import MissingExtra
+from ...workspace.isolation.network import is_isolated
+from ...workspace.isolation.scripts import with_shims
+from ...workspace.policy import Policy
+from .process import Json
 
 THREADS = "lastword"  # the folder of every thread, so that one can move to another workspace
 

@@ -7,17 +7,17 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from runtime.agents.claude import items
-from runtime.agents.claude.history import History
-from runtime.agents.claude.process import Gone
-from runtime.agents.claude.session import Session, Terms
-from runtime.agents.claude.site import Site
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Model, Setup
-from runtime.protocols.agent_base import Reports
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-from runtime.support.tasks import Tasks
+from ...prompting.wording import Wording
+from ...protocols.agent import Model, Setup
+from ...protocols.agent_base import Reports
+from ...support.clock import Clock
+from ...support.errors import LastwordError
+from ...support.tasks import Tasks
+from . import items
+from .history import History
+from .process import Gone
+from .session import Session, Terms
+from .site import Site
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from runtime.prompting.wording import Wording
-from runtime.support.secrets import scrub
-from runtime.workspace import reading, repositories
-from runtime.workspace.folders import regular_file
-from runtime.workspace.policy import Policy
+from ...prompting.wording import Wording
+from ...support.secrets import scrub
+from ...workspace import reading, repositories
+from ...workspace.folders import regular_file
+from ...workspace.policy import Policy
 
 _NAMES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")  # a folder's first one counts
 _MOST_BYTES = 64 << 10

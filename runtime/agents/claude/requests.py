@@ -3,15 +3,15 @@
 import logging
 from collections.abc import Sequence
 
-from runtime.agents.claude import guard, items
-from runtime.agents.claude.guard import Denied, Guard
-from runtime.agents.claude.process import Gone, Json, Refused
-from runtime.agents.claude.run import Run
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import ToolCall, Toolset
-from runtime.support import limits
-from runtime.support.errors import LastwordError
-from runtime.support.secrets import scrub_json
+from ...prompting.wording import Wording
+from ...protocols.agent import ToolCall, Toolset
+from ...support import limits
+from ...support.errors import LastwordError
+from ...support.secrets import scrub_json
+from . import guard, items
+from .guard import Denied, Guard
+from .process import Gone, Json, Refused
+from .run import Run
 
 log = logging.getLogger(__name__)
 

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from uuid import uuid4
 
-from runtime.agents.claude import items
-from runtime.agents.claude.history import History
-from runtime.agents.claude.process import PATIENCE_S, Gone, Json, Process
-from runtime.agents.line import Line
-from runtime.prompting.envelope import element, wrap
-from runtime.prompting.wording import Wording
-from runtime.protocols import agent
-from runtime.protocols.agent import Ended, Failure, Input, Reply, ToolCall, Trouble, Usage, WorkStep
-from runtime.support.clock import Clock
-from runtime.support.secrets import scrub
-from runtime.support.text import sentence
+from ...prompting.envelope import element, wrap
+from ...prompting.wording import Wording
+from ...protocols import agent
+from ...protocols.agent import Ended, Failure, Input, Reply, ToolCall, Trouble, Usage, WorkStep
+from ...support.clock import Clock
+from ...support.secrets import scrub
+from ...support.text import sentence
+from ..line import Line
+from . import items
+from .history import History
+from .process import PATIENCE_S, Gone, Json, Process
 
 RELEASE_S = 5.0  # the response that held the final may never end
 TRIES = 3  # of a prompt that is merged into a turn of Claude Code's own

@@ -10,16 +10,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtime.agents.claude.process import Json
-from runtime.protocols.approval import Grant
-from runtime.support.errors import LastwordError
-from runtime.workspace import repositories
-from runtime.workspace.access import Access
-from runtime.workspace.folders import is_real
-from runtime.workspace.isolation.network import is_isolated
-from runtime.workspace.isolation.wrapper import OWN_NETWORK
-from runtime.workspace.policy import Policy
-from runtime.workspace.reading import beside
+from ...protocols.approval import Grant
+from ...support.errors import LastwordError
+from ...workspace import repositories
+from ...workspace.access import Access
+from ...workspace.folders import is_real
+from ...workspace.isolation.network import is_isolated
+from ...workspace.isolation.wrapper import OWN_NETWORK
+from ...workspace.policy import Policy
+from ...workspace.reading import beside
+from .process import Json
 
 # In a workspace, these tell an agent what to run outside its sandbox.
 _AGENTS_CONFIG = (".claude", ".mcp.json", ".codex", ".agents")

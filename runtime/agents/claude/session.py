@@ -8,26 +8,26 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtime.agents.claude import guard, items, launch, project, requests, sandbox
-from runtime.agents.claude.background import Background
-from runtime.agents.claude.guard import Guard
-from runtime.agents.claude.history import History
-from runtime.agents.claude.process import Gone, Json, Process, Refused
-from runtime.agents.claude.requests import Requests
-from runtime.agents.claude.run import Run
-from runtime.agents.claude.site import IGNORE_FILE, Site
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Charged, Setup, Toolset
-from runtime.protocols.agent_base import Reports
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-from runtime.support.tasks import Tasks
-from runtime.support.text import sentence
-from runtime.workspace.isolation.hosts import HostAccess
-from runtime.workspace.isolation.network import is_isolated
-from runtime.workspace.isolation.scripts import Scripts
-from runtime.workspace.isolation.wrapper import OWN_NETWORK
-from runtime.workspace.policy import Policy
+from ...prompting.wording import Wording
+from ...protocols.agent import Charged, Setup, Toolset
+from ...protocols.agent_base import Reports
+from ...support.clock import Clock
+from ...support.errors import LastwordError
+from ...support.tasks import Tasks
+from ...support.text import sentence
+from ...workspace.isolation.hosts import HostAccess
+from ...workspace.isolation.network import is_isolated
+from ...workspace.isolation.scripts import Scripts
+from ...workspace.isolation.wrapper import OWN_NETWORK
+from ...workspace.policy import Policy
+from . import guard, items, launch, project, requests, sandbox
+from .background import Background
+from .guard import Guard
+from .history import History
+from .process import Gone, Json, Process, Refused
+from .requests import Requests
+from .run import Run
+from .site import IGNORE_FILE, Site
 
 log = logging.getLogger(__name__)
 

@@ -12,15 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
-from runtime.agents.claude import launch, sandbox
-from runtime.protocols.agent import Setup
-from runtime.support import machine
-from runtime.support.errors import LastwordError
-from runtime.support.text import sentence
-from runtime.workspace.isolation.hosts import Approve
-from runtime.workspace.isolation.network import Network
-from runtime.workspace.policy import Policy
-from runtime.workspace.repositories import text_of
+from ...protocols.agent import Setup
+from ...support import machine
+from ...support.errors import LastwordError
+from ...support.text import sentence
+from ...workspace.isolation.hosts import Approve
+from ...workspace.isolation.network import Network
+from ...workspace.policy import Policy
+from ...workspace.repositories import text_of
+from . import launch, sandbox
 
 IGNORE_FILE = "ignore"  # It tells git to ignore the placeholders of the sandbox.
 

@@ -7,24 +7,24 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
-from runtime.agents.codex import cli_threads
-from runtime.agents.codex.release_hook import ReleaseHook
-from runtime.agents.codex.review import ReviewRun
-from runtime.agents.codex.rpc import Gone, RpcError
-from runtime.agents.codex.run import FAULT, CodexRun
-from runtime.agents.codex.sandbox import Sandbox
-from runtime.agents.codex.session import CodexSession
-from runtime.agents.codex.supervisor import Reroute, Supervisor
-from runtime.agents.line import Line
-from runtime.agents.sandbox_prompt import with_sandbox
-from runtime.prompting.wording import Wording
-from runtime.protocols import agent
-from runtime.protocols.agent import AgentError, Ended, Failure, LastNews, Order, Trouble
-from runtime.protocols.agent_base import Agent, AgentAbilities, Reports
-from runtime.protocols.options import RelayOptions
-from runtime.support.clock import Clock, Timer
-from runtime.support.tasks import Tasks
-from runtime.support.text import sentence
+from ...prompting.wording import Wording
+from ...protocols import agent
+from ...protocols.agent import AgentError, Ended, Failure, LastNews, Order, Trouble
+from ...protocols.agent_base import Agent, AgentAbilities, Reports
+from ...protocols.options import RelayOptions
+from ...support.clock import Clock, Timer
+from ...support.tasks import Tasks
+from ...support.text import sentence
+from ..line import Line
+from ..sandbox_prompt import with_sandbox
+from . import cli_threads
+from .release_hook import ReleaseHook
+from .review import ReviewRun
+from .rpc import Gone, RpcError
+from .run import FAULT, CodexRun
+from .sandbox import Sandbox
+from .session import CodexSession
+from .supervisor import Reroute, Supervisor
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class Codex(Agent):
     async def _start_relay(self, stack: AsyncExitStack) -> Reroute | None:
         if (mode := self._relay.late_outputs) == "off":
             return None
-        from runtime.agents.codex.relay.server import Relay  # aiohttp.web is slow to import
+        from .relay.server import Relay  # aiohttp.web is slow to import
 
         return (await stack.enter_async_context(Relay(mode))).reroute
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.agents import cards, shell
-from runtime.agents.codex import items, shapes
-from runtime.agents.codex.terms import Terms
-from runtime.protocols.approval import REMEMBERED, Approval, Grant
-from runtime.support.text import sentence
-from runtime.workspace import reading
-from runtime.workspace.isolation.hosts import Host
-from runtime.workspace.repositories import Repository
+from ...protocols.approval import REMEMBERED, Approval, Grant
+from ...support.text import sentence
+from ...workspace import reading
+from ...workspace.isolation.hosts import Host
+from ...workspace.repositories import Repository
+from .. import cards, shell
+from . import items, shapes
+from .terms import Terms
 
 Details = Sequence[tuple[str, str | None]]
 

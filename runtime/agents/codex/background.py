@@ -9,12 +9,12 @@ import asyncio
 from dataclasses import dataclass
 from functools import partial
 
-from runtime.agents.codex import items, shapes, wire
-from runtime.agents.codex.rpc import Gone, Rpc, RpcError
-from runtime.agents.codex.server import Thread
-from runtime.agents.codex.shapes import Json
-from runtime.protocols.agent import Dismissed, FinishedLate, LeftRunning, WorkStep
-from runtime.protocols.agent_base import Reports
+from ...protocols.agent import Dismissed, FinishedLate, LeftRunning, WorkStep
+from ...protocols.agent_base import Reports
+from . import items, shapes, wire
+from .rpc import Gone, Rpc, RpcError
+from .server import Thread
+from .shapes import Json
 
 _Key = tuple[str, str]  # the ids of a command's thread and item
 _Lookup = asyncio.Future[shapes.ThreadBackgroundTerminalsListResponse]

@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 
-from runtime.agents.codex import shapes, wire
-from runtime.agents.codex.rpc import RpcError
-from runtime.agents.codex.sandbox import Sandbox
-from runtime.agents.codex.server import Server
-from runtime.support import machine
-from runtime.support.errors import LastwordError
-from runtime.support.text import sentence
+from ...support import machine
+from ...support.errors import LastwordError
+from ...support.text import sentence
+from . import shapes, wire
+from .rpc import RpcError
+from .sandbox import Sandbox
+from .server import Server
 
 
 class NotLoggedIn(LastwordError):

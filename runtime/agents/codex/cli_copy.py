@@ -11,11 +11,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
 
-from runtime.agents.codex import tools
-from runtime.agents.codex.shapes import Json, ThreadSummary
-from runtime.protocols.agent import Toolset
-from runtime.support import foreign_json
-from runtime.turn import message_tool
+from ...protocols.agent import Toolset
+from ...support import foreign_json
+from ...turn import message_tool
+from . import tools
+from .shapes import Json, ThreadSummary
 
 Record = tuple[str, Json]  # its type and its payload
 

@@ -6,12 +6,7 @@ from pathlib import Path
 
 from codex_cli_bin import bundled_codex_path
 
-from runtime.agents.codex import cli_copy, launch, wire
-from runtime.agents.codex.history import History
-from runtime.agents.codex.server import Server
-from runtime.agents.codex.shapes import ThreadSummary
-from runtime.agents.codex.threads import Threads, read_history
-from runtime.protocols.agent import (
+from ...protocols.agent import (
     AgentError,
     CliThread,
     CliThreads,
@@ -19,7 +14,12 @@ from runtime.protocols.agent import (
     HandedOff,
     Setup,
 )
-from runtime.support.secrets import scrub
+from ...support.secrets import scrub
+from . import cli_copy, launch, wire
+from .history import History
+from .server import Server
+from .shapes import ThreadSummary
+from .threads import Threads, read_history
 
 _LISTED = 50
 _TITLE_CHARS = 200

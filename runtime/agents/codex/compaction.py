@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from runtime.agents.codex import failures, history, login_change, mending, shapes, wire
-from runtime.agents.codex.rpc import Gone, RpcError
-from runtime.agents.codex.server import Server, Thread
-from runtime.agents.codex.threads import Threads
-from runtime.protocols.agent import AgentError, Setup, Usage
-from runtime.support.clock import Clock
+from ...protocols.agent import AgentError, Setup, Usage
+from ...support.clock import Clock
+from . import failures, history, login_change, mending, shapes, wire
+from .rpc import Gone, RpcError
+from .server import Server, Thread
+from .threads import Threads
 
 log = logging.getLogger(__name__)
 

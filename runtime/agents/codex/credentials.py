@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from runtime.agents.codex.shapes import Json
-from runtime.support import secrets
+from ...support import secrets
+from .shapes import Json
 
 _CREDENTIAL = re.compile("auth|key|token|secret", re.IGNORECASE)
 

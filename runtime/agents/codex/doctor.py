@@ -4,12 +4,12 @@ import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 
-from runtime.agents.codex import checks, projects, shapes, wire
-from runtime.agents.codex.sandbox import Sandbox
-from runtime.agents.codex.server import Server
-from runtime.agents.codex.shapes import Json
-from runtime.protocols.finding import Finding
-from runtime.support.errors import LastwordError
+from ...protocols.finding import Finding
+from ...support.errors import LastwordError
+from . import checks, projects, shapes, wire
+from .sandbox import Sandbox
+from .server import Server
+from .shapes import Json
 
 _RULE = re.compile(r"^prefix_rule\((.*?)\)\s*$", re.MULTILINE | re.DOTALL)
 _PATTERN = re.compile(r"pattern\s*=\s*\[(.*?)\]\s*(,\s*\w+\s*=|,?\s*$)", re.DOTALL)

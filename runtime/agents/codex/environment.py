@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from runtime.agents.codex import credentials
-from runtime.agents.codex.shapes import Json
-from runtime.support import secrets
-from runtime.workspace.policy import Policy
+from ...support import secrets
+from ...workspace.policy import Policy
+from . import credentials
+from .shapes import Json
 
 _SECTION = "shell_environment_policy"
 

@@ -5,10 +5,10 @@ import re
 from contextlib import suppress
 from enum import Enum, auto
 
-from runtime.agents.codex import login_change, shapes
-from runtime.agents.codex.relay.rewrites import UNMERGEABLE
-from runtime.protocols.agent import Failure, Trouble
-from runtime.support.text import literal, sentence
+from ...protocols.agent import Failure, Trouble
+from ...support.text import literal, sentence
+from . import login_change, shapes
+from .relay.rewrites import UNMERGEABLE
 
 _LOG_IN = (
     "The model provider did not accept Codex's login. "

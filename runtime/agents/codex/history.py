@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, fields
 from math import inf
 from pathlib import Path
 
-from runtime.agents.codex import marks
-from runtime.agents.codex.server import bounded
-from runtime.agents.codex.shapes import Json
-from runtime.agents.codex.thread_files import thread_files
-from runtime.protocols.agent import Usage
-from runtime.support import foreign_json
+from ...protocols.agent import Usage
+from ...support import foreign_json
+from . import marks
+from .server import bounded
+from .shapes import Json
+from .thread_files import thread_files
 
 _CONTEXT = ("agents_md.", "environments.")
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from runtime.agents.codex import marks, shapes
-from runtime.agents.codex.shapes import Json
-from runtime.agents.shell import OUTPUT_CHARS
-from runtime.protocols.agent import Input, Picture, ToolResult, WorkStep
-from runtime.support.secrets import scrub
+from ...protocols.agent import Input, Picture, ToolResult, WorkStep
+from ...support.secrets import scrub
+from ..shell import OUTPUT_CHARS
+from . import marks, shapes
+from .shapes import Json
 
 _SHELL = re.compile(r"(/usr)?/bin/(ba|z|da)?sh -l?c ")
 _WORD_PIECE = re.compile(

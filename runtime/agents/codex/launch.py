@@ -2,9 +2,9 @@
 
 from codex_cli_bin import bundled_codex_path
 
-from runtime.agents.codex.shapes import Json
-from runtime.support import limits
-from runtime.turn.message_tool import NAMESPACE
+from ...support import limits
+from ...turn.message_tool import NAMESPACE
+from .shapes import Json
 
 _OVERRIDES = (
     # A release is an interrupt, which must not tell the model that a person stopped it.

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from runtime.agents.codex import shapes, wire
-from runtime.agents.codex.rpc import Gone, RpcError
-from runtime.agents.codex.server import Server
-from runtime.agents.codex.shapes import Json
-from runtime.support import secrets
-from runtime.support.errors import LastwordError
-from runtime.support.text import sentence
+from ...support import secrets
+from ...support.errors import LastwordError
+from ...support.text import sentence
+from . import shapes, wire
+from .rpc import Gone, RpcError
+from .server import Server
+from .shapes import Json
 
 
 class LoginServer(Server):

@@ -8,7 +8,7 @@ import re
 import zlib
 from collections.abc import Iterable
 
-from runtime.protocols.agent import Input
+from ...protocols.agent import Input
 
 
 def mark(given: Input) -> str:

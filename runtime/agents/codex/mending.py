@@ -7,14 +7,14 @@ refusal with another cause costs the conversation nothing.
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 
-from runtime.agents.codex import shapes, wire
-from runtime.agents.codex.failures import Blame, blame, failure
-from runtime.agents.codex.history import History
-from runtime.agents.codex.server import Thread
-from runtime.agents.codex.shapes import Json
-from runtime.agents.codex.threads import Threads
-from runtime.agents.line import Line
-from runtime.protocols.agent import Setup, Trouble
+from ...protocols.agent import Setup, Trouble
+from ..line import Line
+from . import shapes, wire
+from .failures import Blame, blame, failure
+from .history import History
+from .server import Thread
+from .shapes import Json
+from .threads import Threads
 
 
 async def trials(

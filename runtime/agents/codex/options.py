@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from runtime.protocols.options import Section
+from ...protocols.options import Section
 
 
 class CodexOptions(Section):

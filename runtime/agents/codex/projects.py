@@ -5,11 +5,11 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from runtime.agents.codex.sandbox import Sandbox
-from runtime.agents.codex.shapes import Json
-from runtime.support.errors import LastwordError
-from runtime.workspace import repositories
-from runtime.workspace.reading import Reading
+from ...support.errors import LastwordError
+from ...workspace import repositories
+from ...workspace.reading import Reading
+from .sandbox import Sandbox
+from .shapes import Json
 
 NOWHERE = "/"
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from runtime.protocols.agent import Said
-from runtime.support.secrets import scrub
+from ...protocols.agent import Said
+from ...support.secrets import scrub
 
 
 class Prose:

@@ -17,8 +17,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from runtime.agents.codex import shapes, wire
-from runtime.agents.codex.shapes import Json
+from . import shapes, wire
+from .shapes import Json
 
 _HOLD_S = 60
 _PAUSE_S = 2_000_000  # The engine ends a pause, when its card is answered or expires.

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, cast
 
-from runtime.agents.codex import approvals, shapes, wire
-from runtime.agents.codex.server import Server
-from runtime.agents.codex.shapes import Json
-from runtime.agents.codex.terms import Terms
-from runtime.protocols.agent import Question
-from runtime.protocols.approval import Approval, Verdict
-from runtime.support.secrets import scrub_json
-from runtime.support.text import literal
-from runtime.workspace.isolation.network import is_isolated
+from ...protocols.agent import Question
+from ...protocols.approval import Approval, Verdict
+from ...support.secrets import scrub_json
+from ...support.text import literal
+from ...workspace.isolation.network import is_isolated
+from . import approvals, shapes, wire
+from .server import Server
+from .shapes import Json
+from .terms import Terms
 
 _SKIP = "Skip"
 

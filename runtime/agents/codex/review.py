@@ -7,13 +7,13 @@ import asyncio
 import logging
 from pathlib import Path
 
-from runtime.agents.codex import history, items, wire
-from runtime.agents.codex.rpc import RpcError
-from runtime.agents.codex.run import CodexRun, Opening
-from runtime.agents.codex.server import Server, Thread
-from runtime.agents.codex.shapes import Json, ThreadItem
-from runtime.protocols.agent import Ended, Requested, Said, Usage
-from runtime.support.secrets import scrub
+from ...protocols.agent import Ended, Requested, Said, Usage
+from ...support.secrets import scrub
+from . import history, items, wire
+from .rpc import RpcError
+from .run import CodexRun, Opening
+from .server import Server, Thread
+from .shapes import Json, ThreadItem
 
 log = logging.getLogger(__name__)
 

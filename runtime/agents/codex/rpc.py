@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
-from runtime.agents.codex import login_change, wire
-from runtime.agents.codex.shapes import Json
-from runtime.support import foreign_json
-from runtime.support.secrets import scrub
+from ...support import foreign_json
+from ...support.secrets import scrub
+from . import login_change, wire
+from .shapes import Json
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,15 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 
-from runtime.agents.codex import (
+from ...protocols import agent
+from ...protocols.agent import Died, Ended, Failure, Input, Reply, Setup, Start, Usage
+from ...support.errors import LastwordError
+from ...support.secrets import scrub_json
+from ...support.text import sentence
+from ...support.times import span
+from ...turn.notices import BUG
+from ..line import Line
+from . import (
     failures,
     items,
     login_change,
@@ -18,20 +26,12 @@ from runtime.agents.codex import (
     tools,
     wire,
 )
-from runtime.agents.codex import server as servers
-from runtime.agents.codex.prose import Prose
-from runtime.agents.codex.rpc import Gone, RpcError
-from runtime.agents.codex.server import Server, Thread
-from runtime.agents.codex.session import CodexSession
-from runtime.agents.codex.shapes import Json
-from runtime.agents.line import Line
-from runtime.protocols import agent
-from runtime.protocols.agent import Died, Ended, Failure, Input, Reply, Setup, Start, Usage
-from runtime.support.errors import LastwordError
-from runtime.support.secrets import scrub_json
-from runtime.support.text import sentence
-from runtime.support.times import span
-from runtime.turn.notices import BUG
+from . import server as servers
+from .prose import Prose
+from .rpc import Gone, RpcError
+from .server import Server, Thread
+from .session import CodexSession
+from .shapes import Json
 
 log = logging.getLogger(__name__)
 

@@ -11,20 +11,20 @@ from pathlib import Path
 
 from codex_cli_bin import bundled_package_dir
 
-from runtime.agents.codex import credentials, environment, stand_ins
-from runtime.agents.codex.options import CodexOptions
-from runtime.agents.codex.shapes import Json
-from runtime.protocols.agent import Setup
-from runtime.support.errors import LastwordError
-from runtime.workspace import programs
-from runtime.workspace.access import Access, work_out
-from runtime.workspace.folders import ATTACHMENTS, inside, is_real
-from runtime.workspace.isolation import wrapper
-from runtime.workspace.isolation.hosts import Approve, Pause
-from runtime.workspace.isolation.network import Network, is_isolated
-from runtime.workspace.isolation.scripts import with_shims
-from runtime.workspace.policy import Policy
-from runtime.workspace.reading import beside
+from ...protocols.agent import Setup
+from ...support.errors import LastwordError
+from ...workspace import programs
+from ...workspace.access import Access, work_out
+from ...workspace.folders import ATTACHMENTS, inside, is_real
+from ...workspace.isolation import wrapper
+from ...workspace.isolation.hosts import Approve, Pause
+from ...workspace.isolation.network import Network, is_isolated
+from ...workspace.isolation.scripts import with_shims
+from ...workspace.policy import Policy
+from ...workspace.reading import beside
+from . import credentials, environment, stand_ins
+from .options import CodexOptions
+from .shapes import Json
 
 PROFILE = "lastword"
 

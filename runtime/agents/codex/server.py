@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from runtime.agents.codex import items, launch, login_stamp, shapes, terms, wire
-from runtime.agents.codex.release_hook import ReleaseHook
-from runtime.agents.codex.rpc import Gone, Rpc, RpcError
-from runtime.agents.codex.sandbox import Sandbox
-from runtime.agents.codex.shapes import Json
-from runtime.agents.codex.terms import Terms
-from runtime.protocols.agent import Setup, ToolResult, Usage
-from runtime.support.errors import LastwordError
-from runtime.support.text import sentence
+from ...protocols.agent import Setup, ToolResult, Usage
+from ...support.errors import LastwordError
+from ...support.text import sentence
+from . import items, launch, login_stamp, shapes, terms, wire
+from .release_hook import ReleaseHook
+from .rpc import Gone, Rpc, RpcError
+from .sandbox import Sandbox
+from .shapes import Json
+from .terms import Terms
 
 PATIENCE_S = 10.0  # for what a healthy Codex does at once
 _TURNS_KEPT = 64

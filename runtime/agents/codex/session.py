@@ -7,16 +7,16 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Protocol
 
-from runtime.agents.codex import cli_threads, compaction, marks, wire
-from runtime.agents.codex.background import Background
-from runtime.agents.codex.server import Server, Thread
-from runtime.agents.codex.shapes import Json, TurnStartResponse
-from runtime.agents.codex.supervisor import Supervisor
-from runtime.agents.codex.threads import Threads
-from runtime.agents.line import Line
-from runtime.protocols.agent import AgentError, Charged, CopiedIn, Opened, Setup, Start, Usage
-from runtime.protocols.agent_base import Reports
-from runtime.support.clock import Timer
+from ...protocols.agent import AgentError, Charged, CopiedIn, Opened, Setup, Start, Usage
+from ...protocols.agent_base import Reports
+from ...support.clock import Timer
+from ..line import Line
+from . import cli_threads, compaction, marks, wire
+from .background import Background
+from .server import Server, Thread
+from .shapes import Json, TurnStartResponse
+from .supervisor import Supervisor
+from .threads import Threads
 
 log = logging.getLogger(__name__)
 

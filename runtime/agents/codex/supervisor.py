@@ -6,20 +6,20 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
-from runtime.agents.codex import checks, shapes, wire
-from runtime.agents.codex import server as servers
-from runtime.agents.codex.release_hook import ReleaseHook
-from runtime.agents.codex.rpc import Gone, RpcError
-from runtime.agents.codex.sandbox import Sandbox
-from runtime.agents.codex.server import Server
-from runtime.agents.codex.shapes import Json
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import AgentError, Allowance, Down, Model, Ready
-from runtime.protocols.agent_base import Reports
-from runtime.support import limits
-from runtime.support.clock import Clock, backoff
-from runtime.support.errors import LastwordError
-from runtime.support.tasks import Tasks
+from ...prompting.wording import Wording
+from ...protocols.agent import AgentError, Allowance, Down, Model, Ready
+from ...protocols.agent_base import Reports
+from ...support import limits
+from ...support.clock import Clock, backoff
+from ...support.errors import LastwordError
+from ...support.tasks import Tasks
+from . import checks, shapes, wire
+from . import server as servers
+from .release_hook import ReleaseHook
+from .rpc import Gone, RpcError
+from .sandbox import Sandbox
+from .server import Server
+from .shapes import Json
 
 log = logging.getLogger(__name__)
 

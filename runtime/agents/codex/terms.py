@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtime.agents.codex import projects, shapes
-from runtime.agents.codex.sandbox import Sandbox
-from runtime.agents.codex.shapes import Json
-from runtime.protocols.agent import Setup
-from runtime.workspace.access import Access
-from runtime.workspace.isolation.hosts import HostAccess
-from runtime.workspace.isolation.scripts import Scripts
-from runtime.workspace.policy import Policy
+from ...protocols.agent import Setup
+from ...workspace.access import Access
+from ...workspace.isolation.hosts import HostAccess
+from ...workspace.isolation.scripts import Scripts
+from ...workspace.policy import Policy
+from . import projects, shapes
+from .sandbox import Sandbox
+from .shapes import Json
 
 _SYSTEM = Path("/etc/codex")
 _NOT_FOR_GUESTS = {

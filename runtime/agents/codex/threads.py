@@ -10,18 +10,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.agents.codex import history, marks, tools, wire
-from runtime.agents.codex.history import History
-from runtime.agents.codex.rpc import RpcError
-from runtime.agents.codex.server import Server, Thread
-from runtime.agents.codex.shapes import Json
-from runtime.agents.codex.terms import Terms
-from runtime.agents.codex.thread_files import thread_files
-from runtime.agents.line import Line
-from runtime.prompting.envelope import element
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Setup
-from runtime.support.clock import Clock
+from ...prompting.envelope import element
+from ...prompting.wording import Wording
+from ...protocols.agent import Setup
+from ...support.clock import Clock
+from ..line import Line
+from . import history, marks, tools, wire
+from .history import History
+from .rpc import RpcError
+from .server import Server, Thread
+from .shapes import Json
+from .terms import Terms
+from .thread_files import thread_files
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain, count
 
-from runtime.agents.codex.shapes import Json
-from runtime.prompting.wording import Wording
-from runtime.protocols.agent import Tool, Toolset
+from ...prompting.wording import Wording
+from ...protocols.agent import Tool, Toolset
+from .shapes import Json
 
 NAME_CHARS = 64  # what providers allow
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from runtime.agents.codex import shapes
+from . import shapes
 
 R = TypeVar("R")
 

@@ -5,21 +5,21 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
-from runtime.channels import Channels
-from runtime.conversation.asks import Asks
-from runtime.conversation.commands.command import Answer, Handler, Holding
-from runtime.conversation.commands.skills import UnknownCommands
-from runtime.conversation.conversation import Conversation
-from runtime.conversation.menu import Menu
-from runtime.outbox import presence
-from runtime.protocols.agent import AgentError
-from runtime.protocols.extensions import MenuEntry
-from runtime.protocols.messages import RUN, Address, Kind, Send, unknown_command
-from runtime.store.records import Item
-from runtime.store.store import Store
-from runtime.support.tasks import Tasks
-from runtime.support.text import literal
-from runtime.turn import notices
+from ...channels import Channels
+from ...outbox import presence
+from ...protocols.agent import AgentError
+from ...protocols.extensions import MenuEntry
+from ...protocols.messages import RUN, Address, Kind, Send, unknown_command
+from ...store.records import Item
+from ...store.store import Store
+from ...support.tasks import Tasks
+from ...support.text import literal
+from ...turn import notices
+from ..asks import Asks
+from ..conversation import Conversation
+from ..menu import Menu
+from .command import Answer, Handler, Holding
+from .skills import UnknownCommands
 
 log = logging.getLogger(__name__)
 

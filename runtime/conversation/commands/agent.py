@@ -4,17 +4,17 @@ from collections.abc import Awaitable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.agents.link import AgentLink
-from runtime.agents.links import Links
-from runtime.conversation.commands.command import Answer
-from runtime.conversation.commands.control import meanwhile
-from runtime.conversation.conversation import Conversation
-from runtime.conversation.menu import Choice, Menu
-from runtime.protocols.channel import Accept
-from runtime.store.inbox import AGAIN
-from runtime.store.records import Item
-from runtime.store.store import Store
-from runtime.support.text import literal
+from ...agents.link import AgentLink
+from ...agents.links import Links
+from ...protocols.channel import Accept
+from ...store.inbox import AGAIN
+from ...store.records import Item
+from ...store.store import Store
+from ...support.text import literal
+from ..conversation import Conversation
+from ..menu import Choice, Menu
+from .command import Answer
+from .control import meanwhile
 
 
 def agent(

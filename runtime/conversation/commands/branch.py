@@ -5,19 +5,19 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from runtime.conversation.background import Background
-from runtime.conversation.commands.command import Holding
-from runtime.conversation.commands.control import meanwhile
-from runtime.conversation.conversation import Conversation
-from runtime.conversation.menu import Choice, Menu
-from runtime.store.records import Item
-from runtime.support.secrets import scrub
-from runtime.support.text import literal
-from runtime.turn.notices import NO_PROJECT
-from runtime.workspace.git.losses import KEPT_REFS
-from runtime.workspace.git.values import GitError, InterruptedGitError, Lacking, MustFetch, Worktree
-from runtime.workspace.machines import AnyGit, Machines
-from runtime.workspace.projects import Projects
+from ...store.records import Item
+from ...support.secrets import scrub
+from ...support.text import literal
+from ...turn.notices import NO_PROJECT
+from ...workspace.git.losses import KEPT_REFS
+from ...workspace.git.values import GitError, InterruptedGitError, Lacking, MustFetch, Worktree
+from ...workspace.machines import AnyGit, Machines
+from ...workspace.projects import Projects
+from ..background import Background
+from ..conversation import Conversation
+from ..menu import Choice, Menu
+from .command import Holding
+from .control import meanwhile
 
 BACK = "-"  # no branch can have this name
 _NAMED = 3  # submodules in an answer

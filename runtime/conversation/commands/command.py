@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from runtime.conversation.conversation import Conversation
-from runtime.conversation.menu import Menu
-from runtime.protocols.messages import Send
-from runtime.store.records import Item
+from ...protocols.messages import Send
+from ...store.records import Item
+from ..conversation import Conversation
+from ..menu import Menu
 
 Answer = str | Send | Menu | None  # None if the command has seen to its own last word
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 
-from runtime.conversation.budget import Budget
-from runtime.conversation.commands.command import Answer
-from runtime.conversation.conversation import Conversation
-from runtime.store.records import Item
-from runtime.support.text import excerpt, literal
-from runtime.turn.notices import NOT_YOURS
+from ...store.records import Item
+from ...support.text import excerpt, literal
+from ...turn.notices import NOT_YOURS
+from ..budget import Budget
+from ..conversation import Conversation
+from .command import Answer
 
 _COMMAND_CHARS = 80
 

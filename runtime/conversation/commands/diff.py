@@ -4,18 +4,18 @@ import asyncio
 from collections.abc import Awaitable
 from pathlib import Path
 
-from runtime.channels import Channels
-from runtime.conversation import changes_text
-from runtime.conversation.conversation import Conversation
-from runtime.protocols.channel import ChannelAbilities
-from runtime.protocols.messages import Send
-from runtime.store.records import Item
-from runtime.support.text import block, literal
-from runtime.turn.notices import NO_PROJECT
-from runtime.workspace.git.values import GitError
-from runtime.workspace.machines import AnyGit, Machines
-from runtime.workspace.projects import Projects
-from runtime.workspace.staging import Staging
+from ...channels import Channels
+from ...protocols.channel import ChannelAbilities
+from ...protocols.messages import Send
+from ...store.records import Item
+from ...support.text import block, literal
+from ...turn.notices import NO_PROJECT
+from ...workspace.git.values import GitError
+from ...workspace.machines import AnyGit, Machines
+from ...workspace.projects import Projects
+from ...workspace.staging import Staging
+from .. import changes_text
+from ..conversation import Conversation
 
 SHOWN_CHARS = 2_500  # a longer diff comes as a file
 

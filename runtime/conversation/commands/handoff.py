@@ -3,15 +3,15 @@
 import shlex
 from collections.abc import Awaitable
 
-from runtime.agents.link import AgentLink, new_id
-from runtime.conversation.conversation import COPY_S, Conversation
-from runtime.protocols.agent import HandedOff, HandOff
-from runtime.store.records import Item
-from runtime.support.secrets import scrub
-from runtime.support.text import block, literal
-from runtime.turn.notices import NO_PROJECT
-from runtime.workspace import remote
-from runtime.workspace.projects import Projects
+from ...agents.link import AgentLink, new_id
+from ...protocols.agent import HandedOff, HandOff
+from ...store.records import Item
+from ...support.secrets import scrub
+from ...support.text import block, literal
+from ...turn.notices import NO_PROJECT
+from ...workspace import remote
+from ...workspace.projects import Projects
+from ..conversation import COPY_S, Conversation
 
 
 def handoff(

@@ -6,23 +6,23 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from runtime.conversation.commands.model import in_use
-from runtime.conversation.commands.project import place
-from runtime.conversation.conversation import Conversation
-from runtime.conversation.menu import Choice, Menu
-from runtime.protocols.agent import ContextUsed
-from runtime.protocols.approval import Grant
-from runtime.protocols.messages import Role, Send
-from runtime.store.grants import ProjectGrants
-from runtime.store.records import Item
-from runtime.store.store import Store
-from runtime.support.secrets import scrub
-from runtime.support.text import literal, shortened
-from runtime.turn.notices import needs_role
-from runtime.workspace.git.values import GitError
-from runtime.workspace.machines import Machines
-from runtime.workspace.projects import Projects
-from runtime.workspace.staging import Staging
+from ...protocols.agent import ContextUsed
+from ...protocols.approval import Grant
+from ...protocols.messages import Role, Send
+from ...store.grants import ProjectGrants
+from ...store.records import Item
+from ...store.store import Store
+from ...support.secrets import scrub
+from ...support.text import literal, shortened
+from ...turn.notices import needs_role
+from ...workspace.git.values import GitError
+from ...workspace.machines import Machines
+from ...workspace.projects import Projects
+from ...workspace.staging import Staging
+from ..conversation import Conversation
+from ..menu import Choice, Menu
+from .model import in_use
+from .project import place
 
 _REVOKE = "revoke "
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 
-from runtime.channels import Channels
-from runtime.conversation.commands import skills
-from runtime.conversation.commands.project import place
-from runtime.conversation.conversation import GLANCE_S, Conversation
-from runtime.protocols.channel import Channel
-from runtime.protocols.extensions import MENU, MenuEntry
-from runtime.store.records import Item
-from runtime.support.secrets import scrub
-from runtime.support.text import excerpt, literal
-from runtime.workspace.machines import Machines
-from runtime.workspace.projects import Projects
+from ...channels import Channels
+from ...protocols.channel import Channel
+from ...protocols.extensions import MENU, MenuEntry
+from ...store.records import Item
+from ...support.secrets import scrub
+from ...support.text import excerpt, literal
+from ...workspace.machines import Machines
+from ...workspace.projects import Projects
+from ..conversation import GLANCE_S, Conversation
+from . import skills
+from .project import place
 
 MOST_SKILLS = 30
 _DESCRIPTION_CHARS = 70

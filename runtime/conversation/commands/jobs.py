@@ -2,15 +2,15 @@
 
 from collections.abc import Awaitable
 
-from runtime.conversation.background import Background
-from runtime.conversation.commands.command import Answer
-from runtime.conversation.conversation import Conversation
-from runtime.conversation.menu import Choice, Menu
-from runtime.events.jobs import Jobs
-from runtime.store.jobs import BackgroundCommand
-from runtime.store.records import Item
-from runtime.support.text import excerpt
-from runtime.support.times import in_words
+from ...events.jobs import Jobs
+from ...store.jobs import BackgroundCommand
+from ...store.records import Item
+from ...support.text import excerpt
+from ...support.times import in_words
+from ..background import Background
+from ..conversation import Conversation
+from ..menu import Choice, Menu
+from .command import Answer
 
 LINE_CHARS = 120
 NOT_YOURS = "Only a member or an owner can cancel what somebody else asked for."

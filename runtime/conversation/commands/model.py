@@ -4,11 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
 
-from runtime.agents.link import new_id
-from runtime.conversation.budget import Budget
-from runtime.conversation.conversation import ASK_S, GLANCE_S, Conversation
-from runtime.conversation.menu import Choice, Menu
-from runtime.protocols.agent import (
+from ...agents.link import new_id
+from ...protocols.agent import (
     AgentError,
     Allowance,
     Limits,
@@ -17,12 +14,15 @@ from runtime.protocols.agent import (
     Models,
     ReadLimits,
 )
-from runtime.protocols.messages import Role
-from runtime.store.records import Item
-from runtime.store.reports.people import Spending, Tokens
-from runtime.store.store import Store
-from runtime.support.text import literal
-from runtime.turn.notices import who
+from ...protocols.messages import Role
+from ...store.records import Item
+from ...store.reports.people import Spending, Tokens
+from ...store.store import Store
+from ...support.text import literal
+from ...turn.notices import who
+from ..budget import Budget
+from ..conversation import ASK_S, GLANCE_S, Conversation
+from ..menu import Choice, Menu
 
 
 async def model(conversation: Conversation, item: Item, arguments: str) -> str | Menu:

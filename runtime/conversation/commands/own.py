@@ -5,18 +5,18 @@ import logging
 from dataclasses import replace
 from functools import partial
 
-from runtime.conversation.conversation import Conversation
-from runtime.conversation.tool_runs import idempotency_key
-from runtime.protocols.extensions import BotCommand, Context
-from runtime.protocols.messages import Send
-from runtime.store.records import Item
-from runtime.store.store import Store
-from runtime.support import limits
-from runtime.support.clock import Clock
-from runtime.support.guard import Fault, guarded
-from runtime.support.secrets import scrub
-from runtime.support.tasks import Tasks
-from runtime.support.text import literal
+from ...protocols.extensions import BotCommand, Context
+from ...protocols.messages import Send
+from ...store.records import Item
+from ...store.store import Store
+from ...support import limits
+from ...support.clock import Clock
+from ...support.guard import Fault, guarded
+from ...support.secrets import scrub
+from ...support.tasks import Tasks
+from ...support.text import literal
+from ..conversation import Conversation
+from ..tool_runs import idempotency_key
 
 log = logging.getLogger(__name__)
 

@@ -1,17 +1,17 @@
 """/invite, /people and /allow."""
 
-from runtime import entrance
-from runtime.channels import Channels
-from runtime.conversation.conversation import Conversation
-from runtime.conversation.menu import Choice, Menu
-from runtime.outbox.outbox import Outbox
-from runtime.protocols.channel import Refused
-from runtime.protocols.messages import Address, Role, Send
-from runtime.roster import Roster
-from runtime.store.records import Item
-from runtime.support import secrets
-from runtime.support.text import literal
-from runtime.turn.notices import who
+from ... import entrance
+from ...channels import Channels
+from ...outbox.outbox import Outbox
+from ...protocols.channel import Refused
+from ...protocols.messages import Address, Role, Send
+from ...roster import Roster
+from ...store.records import Item
+from ...support import secrets
+from ...support.text import literal
+from ...turn.notices import who
+from ..conversation import Conversation
+from ..menu import Choice, Menu
 
 _REMOVE = "remove"
 

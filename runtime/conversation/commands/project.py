@@ -2,13 +2,13 @@
 
 from collections.abc import Awaitable
 
-from runtime.conversation.commands.control import meanwhile
-from runtime.conversation.commands.resume import Resume
-from runtime.conversation.conversation import Conversation
-from runtime.conversation.menu import Choice, Menu
-from runtime.store.records import Item
-from runtime.support.text import literal
-from runtime.workspace.projects import Projects, is_missing
+from ...store.records import Item
+from ...support.text import literal
+from ...workspace.projects import Projects, is_missing
+from ..conversation import Conversation
+from ..menu import Choice, Menu
+from .control import meanwhile
+from .resume import Resume
 
 
 def project(

@@ -2,13 +2,8 @@
 
 from pathlib import Path
 
-from runtime.agents.link import new_id
-from runtime.conversation.commands.branch import Branches
-from runtime.conversation.commands.command import Holding
-from runtime.conversation.commands.control import meanwhile
-from runtime.conversation.conversation import ASK_S, COPY_S, Conversation
-from runtime.conversation.menu import Choice, Menu
-from runtime.protocols.agent import (
+from ...agents.link import new_id
+from ...protocols.agent import (
     AgentError,
     CliThread,
     CliThreads,
@@ -16,16 +11,21 @@ from runtime.protocols.agent import (
     CopyIn,
     ListCliThreads,
 )
-from runtime.protocols.messages import Role
-from runtime.store.earlier import Listed
-from runtime.store.records import Earlier, Item
-from runtime.store.store import Store
-from runtime.support.clock import Clock
-from runtime.support.secrets import scrub
-from runtime.support.text import excerpt, literal, shortened
-from runtime.support.times import ago
-from runtime.turn.notices import NO_PROJECT, needs_role
-from runtime.workspace.projects import Projects
+from ...protocols.messages import Role
+from ...store.earlier import Listed
+from ...store.records import Earlier, Item
+from ...store.store import Store
+from ...support.clock import Clock
+from ...support.secrets import scrub
+from ...support.text import excerpt, literal, shortened
+from ...support.times import ago
+from ...turn.notices import NO_PROJECT, needs_role
+from ...workspace.projects import Projects
+from ..conversation import ASK_S, COPY_S, Conversation
+from ..menu import Choice, Menu
+from .branch import Branches
+from .command import Holding
+from .control import meanwhile
 
 SHOWN = 10  # of each kind
 _CLI = "cli"

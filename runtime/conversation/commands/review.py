@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from runtime.conversation.commands.command import Answer
-from runtime.conversation.conversation import Conversation
-from runtime.protocols.messages import Kind
-from runtime.store.records import Item
-from runtime.store.store import Store
+from ...protocols.messages import Kind
+from ...store.records import Item
+from ...store.store import Store
+from ..conversation import Conversation
+from .command import Answer
 
 
 def review(conversation: Conversation, item: Item, arguments: str, *, store: Store) -> Answer:

@@ -6,15 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 
-from runtime.agents.link import new_id
-from runtime.conversation.commands.command import Answer
-from runtime.conversation.conversation import ASK_S, Conversation
-from runtime.conversation.menu import Choice, Menu
-from runtime.protocols.agent import AgentError, ListSkills, Skill, Skills
-from runtime.protocols.messages import Address, Kind
-from runtime.store.records import Item
-from runtime.store.store import Store
-from runtime.support.text import literal
+from ...agents.link import new_id
+from ...protocols.agent import AgentError, ListSkills, Skill, Skills
+from ...protocols.messages import Address, Kind
+from ...store.records import Item
+from ...store.store import Store
+from ...support.text import literal
+from ..conversation import ASK_S, Conversation
+from ..menu import Choice, Menu
+from .command import Answer
 
 _ALIKE = 0.75  # two letters of four are swapped, or one of four is wrong
 

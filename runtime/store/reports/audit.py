@@ -11,8 +11,10 @@ from sqlalchemy import ColumnElement, Float, Select, String, case, cast, func, t
 from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
-from runtime.protocols.messages import Intent, Kind, State
-from runtime.store.clauses import (
+from ...protocols.messages import Intent, Kind, State
+from ...support.clock import stamp, unstamp
+from ...support.limits import RESTARTS, SERVER_ERRORS_S
+from ..clauses import (
     CONFIRMED,
     TURN_WAS_DROPPED,
     TURNS_CONFIRMED_FINALS,
@@ -21,11 +23,10 @@ from runtime.store.clauses import (
     turn_has_notice,
     turn_has_send,
 )
-from runtime.store.connection import visit
-from runtime.store.jobs import Ending
-from runtime.store.reports.repeats import unmarked_repeats
-from runtime.store.schema import require_current, verify
-from runtime.store.tables import (
+from ..connection import visit
+from ..jobs import Ending
+from ..schema import require_current, verify
+from ..tables import (
     ABSENT,
     BACKGROUND_KEY,
     FLOODED,
@@ -40,10 +41,9 @@ from runtime.store.tables import (
     TurnEventRow,
     TurnRow,
 )
-from runtime.store.timeline import Moment
-from runtime.store.tool_calls import CallOutcome
-from runtime.support.clock import stamp, unstamp
-from runtime.support.limits import RESTARTS, SERVER_ERRORS_S
+from ..timeline import Moment
+from ..tool_calls import CallOutcome
+from .repeats import unmarked_repeats
 
 GRACE_S = 600  # far above any back-off
 EVENT_GRACE_S = 3600 + GRACE_S  # a source's hourly cap may hold its events

@@ -10,15 +10,15 @@ from sqlalchemy import ColumnElement, case, exists, func
 from sqlmodel import Session, col, select
 from sqlmodel.sql.expression import Select
 
-from runtime.store import search
-from runtime.store.clauses import NO_QUESTION, among, json_at
-from runtime.store.connection import visit
-from runtime.store.schema import require_current
-from runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow, TurnRow
-from runtime.store.timeline import Moment
-from runtime.support.clock import stamp, unstamp
-from runtime.support.errors import LastwordError
-from runtime.support.home import Home
+from ...support.clock import stamp, unstamp
+from ...support.errors import LastwordError
+from ...support.home import Home
+from .. import search
+from ..clauses import NO_QUESTION, among, json_at
+from ..connection import visit
+from ..schema import require_current
+from ..tables import DeliveryRow, InboxRow, TurnEventRow, TurnRow
+from ..timeline import Moment
 
 OUTCOMES = ("answered", "silent", "stopped", "failed", "open")
 LAST_ID = 2**63 - 1

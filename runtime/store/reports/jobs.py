@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from sqlmodel import col, select
 
-from runtime.store.connection import visit
-from runtime.store.tables import BackgroundRow, JobRow
+from ..connection import visit
+from ..tables import BackgroundRow, JobRow
 
 Row = TypeVar("Row", bound=JobRow | BackgroundRow)
 

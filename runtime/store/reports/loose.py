@@ -8,13 +8,13 @@ from typing import Any
 from sqlalchemy import ColumnElement
 from sqlmodel import col, select
 
-from runtime.protocols.messages import Kind
-from runtime.store import search
-from runtime.store.clauses import among
-from runtime.store.connection import visit
-from runtime.store.reports.history import GIST, Filter, Summary, fields, in_place
-from runtime.store.tables import PRUNED, DeliveryRow, InboxRow
-from runtime.support.clock import stamp
+from ...protocols.messages import Kind
+from ...support.clock import stamp
+from .. import search
+from ..clauses import among
+from ..connection import visit
+from ..tables import PRUNED, DeliveryRow, InboxRow
+from .history import GIST, Filter, Summary, fields, in_place
 
 
 @dataclass(frozen=True, slots=True)

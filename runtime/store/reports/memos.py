@@ -6,10 +6,10 @@ from pathlib import Path
 
 from sqlmodel import col, select
 
-from runtime.store.connection import visit
-from runtime.store.tables import MemoRow
-from runtime.support.errors import LastwordError
-from runtime.support.memos import Memos
+from ...support.errors import LastwordError
+from ...support.memos import Memos
+from ..connection import visit
+from ..tables import MemoRow
 
 
 def stored_memos(database: Path, prefix: str = "access:") -> Memos:

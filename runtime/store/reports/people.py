@@ -5,10 +5,10 @@ from pathlib import Path
 
 from sqlmodel import Session, col, select
 
-from runtime.store.connection import visit
-from runtime.store.schema import require_current
-from runtime.store.tables import ApprovalRow, SpendingRow
-from runtime.support.clock import stamp
+from ...support.clock import stamp
+from ..connection import visit
+from ..schema import require_current
+from ..tables import ApprovalRow, SpendingRow
 
 DAYS = 30
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, select
 
-from runtime.protocols.messages import Intent
-from runtime.store.clauses import json_at
-from runtime.store.tables import DeliveryRow, TurnEventRow
-from runtime.store.timeline import Moment
+from ...protocols.messages import Intent
+from ..clauses import json_at
+from ..tables import DeliveryRow, TurnEventRow
+from ..timeline import Moment
 
 _MAY_HAVE_SHOWN = ("confirmed", "lost", "server_error", "crash")
 

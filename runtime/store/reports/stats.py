@@ -11,10 +11,10 @@ from pathlib import Path
 from sqlalchemy import ColumnElement, RowMapping, func, select
 from sqlmodel import col
 
-from runtime.store.connection import visit
-from runtime.store.schema import require_current
-from runtime.store.tables import TurnRow
-from runtime.support.clock import stamp, unstamp
+from ...support.clock import stamp, unstamp
+from ..connection import visit
+from ..schema import require_current
+from ..tables import TurnRow
 
 
 def _seconds_until(moment: object) -> ColumnElement[float]:

@@ -7,10 +7,10 @@ from typing import Any
 from sqlalchemy import Select, func
 from sqlmodel import Session, col, select
 
-from runtime.store.clauses import UNANSWERED, among
-from runtime.store.connection import visit
-from runtime.store.reports.stats import TIMED_TURNS
-from runtime.store.tables import DeliveryRow, InboxRow
+from ..clauses import UNANSWERED, among
+from ..connection import visit
+from ..tables import DeliveryRow, InboxRow
+from .stats import TIMED_TURNS
 
 Row = dict[str, Any]
 

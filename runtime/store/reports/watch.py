@@ -10,10 +10,10 @@ from typing import Any
 from sqlalchemy import JSON, Result, bindparam, exists, or_
 from sqlmodel import Session, col, select
 
-from runtime.protocols.messages import Kind
-from runtime.store.clauses import UNSENT
-from runtime.store.connection import visit
-from runtime.store.tables import Base, DeliveryRow, InboxRow, TurnEventRow, TurnRow
+from ...protocols.messages import Kind
+from ..clauses import UNSENT
+from ..connection import visit
+from ..tables import Base, DeliveryRow, InboxRow, TurnEventRow, TurnRow
 
 _COLUMNS = (column for table in Base.metadata.tables.values() for column in table.columns)
 _JSON = {column.name for column in _COLUMNS if isinstance(column.type, JSON)}

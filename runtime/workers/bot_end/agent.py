@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from runtime.prompting.envelope import attribute
-from runtime.protocols import agent
-from runtime.protocols.agent import (
+from ...prompting.envelope import attribute
+from ...protocols import agent
+from ...protocols.agent import (
     Abort,
     ConversationNews,
     Ended,
@@ -24,14 +24,14 @@ from runtime.protocols.agent import (
     Steer,
     Trouble,
 )
-from runtime.protocols.agent_base import Agent, AgentAbilities, Reports
-from runtime.support.text import literal
-from runtime.turn import notices
-from runtime.workers.bot_end.connection import Connection, Gone
-from runtime.workers.bot_end.fleet import Fleet
-from runtime.workers.bot_end.placing import Placement, Placer
-from runtime.workers.messages import Offer
-from runtime.workspace import remote
+from ...protocols.agent_base import Agent, AgentAbilities, Reports
+from ...support.text import literal
+from ...turn import notices
+from ...workspace import remote
+from ..messages import Offer
+from .connection import Connection, Gone
+from .fleet import Fleet
+from .placing import Placement, Placer
 
 # Until a worker has said what it has. That worker refuses what its agent cannot do.
 _UNKNOWN = Offer("default", "The agent", AgentAbilities(steer=True, guests=True), "")

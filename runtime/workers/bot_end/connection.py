@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runtime.agents.link import new_id
-from runtime.protocols.agent import (
+from ...agents.link import new_id
+from ...protocols.agent import (
     ConversationNews,
     Died,
     Dismissed,
@@ -19,8 +19,8 @@ from runtime.protocols.agent import (
     Request,
     Start,
 )
-from runtime.workers.messages import BadFile, Done, Frame, Hello, Offer, Refused, RunGit, SendFile
-from runtime.workers.pipe import Pipe
+from ..messages import BadFile, Done, Frame, Hello, Offer, Refused, RunGit, SendFile
+from ..pipe import Pipe
 
 Listener = Callable[[News], None]
 Answer = Done | BadFile | Refused

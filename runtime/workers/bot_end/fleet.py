@@ -4,13 +4,13 @@ import asyncio
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtime.protocols.agent import Start
-from runtime.support.clock import Clock
-from runtime.support.memos import Memos
-from runtime.workers.bot_end.connection import Connection, Gone
-from runtime.workers.messages import CODEC, Hello, Offer
-from runtime.workers.pipe import SILENT_S
-from runtime.workspace import remote
+from ...protocols.agent import Start
+from ...support.clock import Clock
+from ...support.memos import Memos
+from ...workspace import remote
+from ..messages import CODEC, Hello, Offer
+from ..pipe import SILENT_S
+from .connection import Connection, Gone
 
 RETURN_S = 7  # after its last sign of life, a worker keeps its conversations for this long
 

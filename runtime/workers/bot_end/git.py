@@ -8,11 +8,8 @@ from typing import TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
-from runtime.workers.bot_end.connection import Gone
-from runtime.workers.bot_end.fleet import Fleet
-from runtime.workers.messages import Refused, RunGit
-from runtime.workspace import remote
-from runtime.workspace.git.values import (
+from ...workspace import remote
+from ...workspace.git.values import (
     Changes,
     Checkout,
     Entered,
@@ -21,6 +18,9 @@ from runtime.workspace.git.values import (
     MustFetch,
     Worktree,
 )
+from ..messages import Refused, RunGit
+from .connection import Gone
+from .fleet import Fleet
 
 T = TypeVar("T")
 

@@ -11,20 +11,18 @@ from typing import IO
 
 from aiohttp import web
 
-from runtime.agents.link import new_id
-from runtime.protocols.agent_base import Agent
-from runtime.protocols.messages import Address
-from runtime.support.clock import Clock
-from runtime.support.memos import Memos
-from runtime.support.tasks import Tasks
-from runtime.turn.message_tool import BadCall
-from runtime.workers import temporal
-from runtime.workers.bot_end.agent import RemoteAgent
-from runtime.workers.bot_end.connection import Connection, Gone
-from runtime.workers.bot_end.fleet import Fleet
-from runtime.workers.bot_end.git import RemoteGit
-from runtime.workers.bot_end.placing import Placer
-from runtime.workers.messages import (
+from ...agents.link import new_id
+from ...protocols.agent_base import Agent
+from ...protocols.messages import Address
+from ...support.clock import Clock
+from ...support.memos import Memos
+from ...support.tasks import Tasks
+from ...turn.message_tool import BadCall
+from ...workspace import remote
+from ...workspace.folders import ATTACHMENTS
+from ...workspace.staging import KEEP_S, Staging
+from .. import temporal
+from ..messages import (
     BadFile,
     Claim,
     Farewell,
@@ -34,11 +32,13 @@ from runtime.workers.messages import (
     SendFile,
     Welcome,
 )
-from runtime.workers.options import NAME, WorkerOptions
-from runtime.workers.pipe import SILENT_S, Pipe
-from runtime.workspace import remote
-from runtime.workspace.folders import ATTACHMENTS
-from runtime.workspace.staging import KEEP_S, Staging
+from ..options import NAME, WorkerOptions
+from ..pipe import SILENT_S, Pipe
+from .agent import RemoteAgent
+from .connection import Connection, Gone
+from .fleet import Fleet
+from .git import RemoteGit
+from .placing import Placer
 
 log = logging.getLogger(__name__)
 

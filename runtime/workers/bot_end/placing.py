@@ -10,16 +10,16 @@ from datetime import timedelta
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.worker import Worker
 
-from runtime.agents.link import new_id
-from runtime.protocols.agent import Start
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-from runtime.support.tasks import Tasks
-from runtime.turn import notices
-from runtime.workers import temporal
-from runtime.workers.bot_end.connection import Connection
-from runtime.workers.bot_end.fleet import Choice, Fleet
-from runtime.workspace import remote
+from ...agents.link import new_id
+from ...protocols.agent import Start
+from ...support.clock import Clock
+from ...support.errors import LastwordError
+from ...support.tasks import Tasks
+from ...turn import notices
+from ...workspace import remote
+from .. import temporal
+from .connection import Connection
+from .fleet import Choice, Fleet
 
 log = logging.getLogger(__name__)
 

@@ -11,18 +11,18 @@ from typing import Any
 import aiohttp
 from pydantic_core import to_jsonable_python
 
-from runtime.protocols.agent import Input
-from runtime.support.errors import LastwordError
-from runtime.support.http_client import cause
-from runtime.turn import notices
-from runtime.turn.message_tool import BadCall
-from runtime.workers.messages import BadFile, Done, Refused, RunGit, SendFile
-from runtime.workers.options import WorkerOptions
-from runtime.workers.worker_end.folders import Folders
-from runtime.workspace import attachment_files
-from runtime.workspace.git import Git
-from runtime.workspace.git.values import GitError
-from runtime.workspace.staging import Staging
+from ...protocols.agent import Input
+from ...support.errors import LastwordError
+from ...support.http_client import cause
+from ...turn import notices
+from ...turn.message_tool import BadCall
+from ...workspace import attachment_files
+from ...workspace.git import Git
+from ...workspace.git.values import GitError
+from ...workspace.staging import Staging
+from ..messages import BadFile, Done, Refused, RunGit, SendFile
+from ..options import WorkerOptions
+from .folders import Folders
 
 
 class Errands:

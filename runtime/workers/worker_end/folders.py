@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtime.support.errors import LastwordError
-from runtime.workspace import remote
+from ...support.errors import LastwordError
+from ...workspace import remote
 
 
 @dataclass(frozen=True)

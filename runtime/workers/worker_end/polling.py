@@ -16,8 +16,8 @@ from temporalio.worker import (
     WorkerTuner,
 )
 
-from runtime.support.clock import Clock
-from runtime.workers import temporal
+from ...support.clock import Clock
+from .. import temporal
 
 log = logging.getLogger(__name__)
 

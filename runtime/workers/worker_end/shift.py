@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from runtime.agents.link import AgentLink
-from runtime.protocols import agent
-from runtime.protocols.agent import (
+from ...agents.link import AgentLink
+from ...protocols import agent
+from ...protocols.agent import (
     Abort,
     Down,
     Ended,
@@ -23,16 +23,16 @@ from runtime.protocols.agent import (
     Steer,
     Trouble,
 )
-from runtime.protocols.agent_base import Agent
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-from runtime.support.tasks import Tasks
-from runtime.support.text import literal
-from runtime.turn import notices
-from runtime.workers.messages import Body, Claim, Frame, Offer, Refused, RunGit, SendFile
-from runtime.workers.pipe import Pipe
-from runtime.workers.worker_end.errands import Errands
-from runtime.workers.worker_end.folders import Folders
+from ...protocols.agent_base import Agent
+from ...support.clock import Clock
+from ...support.errors import LastwordError
+from ...support.tasks import Tasks
+from ...support.text import literal
+from ...turn import notices
+from ..messages import Body, Claim, Frame, Offer, Refused, RunGit, SendFile
+from ..pipe import Pipe
+from .errands import Errands
+from .folders import Folders
 
 log = logging.getLogger(__name__)
 

@@ -8,20 +8,20 @@ from typing import Any
 
 import aiohttp
 
-from runtime.protocols.agent_base import Agent
-from runtime.support.clock import Clock
-from runtime.support.errors import LastwordError
-from runtime.support.tasks import Tasks
-from runtime.workers import contact, temporal
-from runtime.workers.messages import Farewell, Hello, Leaving, Refused, Welcome
-from runtime.workers.options import WorkerOptions
-from runtime.workers.pipe import SILENT_S, Pipe
-from runtime.workers.worker_end import polling
-from runtime.workers.worker_end.errands import Errands
-from runtime.workers.worker_end.folders import Folders
-from runtime.workers.worker_end.shift import Shift
-from runtime.workspace.git import Git
-from runtime.workspace.staging import Staging
+from ...protocols.agent_base import Agent
+from ...support.clock import Clock
+from ...support.errors import LastwordError
+from ...support.tasks import Tasks
+from ...workspace.git import Git
+from ...workspace.staging import Staging
+from .. import contact, temporal
+from ..messages import Farewell, Hello, Leaving, Refused, Welcome
+from ..options import WorkerOptions
+from ..pipe import SILENT_S, Pipe
+from . import polling
+from .errands import Errands
+from .folders import Folders
+from .shift import Shift
 
 log = logging.getLogger(__name__)
 

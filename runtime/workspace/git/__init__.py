@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from runtime.support.secrets import scrub
-from runtime.workspace import repositories
-from runtime.workspace.git import changes
-from runtime.workspace.git.shadow import Shadow
-from runtime.workspace.git.values import Changes, Checkout, Entered, GitError, MustFetch, Worktree
-from runtime.workspace.git.worktrees import Worktrees, branch_of
-from runtime.workspace.policy import Policy
+from ...support.secrets import scrub
+from .. import repositories
+from ..policy import Policy
+from . import changes
+from .shadow import Shadow
+from .values import Changes, Checkout, Entered, GitError, MustFetch, Worktree
+from .worktrees import Worktrees, branch_of
 
 T = TypeVar("T")
 

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from runtime.support import limits, secrets
-from runtime.workspace.folders import opened, regular_file
-from runtime.workspace.git.shadow import Shadow, is_on
-from runtime.workspace.git.values import ChangedFile, Changes
-from runtime.workspace.policy import Policy
-from runtime.workspace.repositories import Repository
+from ...support import limits, secrets
+from ..folders import opened, regular_file
+from ..policy import Policy
+from ..repositories import Repository
+from .shadow import Shadow, is_on
+from .values import ChangedFile, Changes
 
 SUBMODULE = "160000"
 _ABSENT = "000000"

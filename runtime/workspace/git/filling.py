@@ -4,11 +4,11 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from runtime.workspace.folders import regular_file
-from runtime.workspace.git.changes import SUBMODULE
-from runtime.workspace.git.shadow import Shadow, is_on
-from runtime.workspace.git.values import Lacking
-from runtime.workspace.repositories import Repository
+from ..folders import regular_file
+from ..repositories import Repository
+from .changes import SUBMODULE
+from .shadow import Shadow, is_on
+from .values import Lacking
 
 _PATTERNS = Path("info", "sparse-checkout")
 _SPARSE_SETTINGS = ("core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse")

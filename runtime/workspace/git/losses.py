@@ -9,12 +9,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from runtime.workspace import attachment_files
-from runtime.workspace.folders import ATTACHMENTS
-from runtime.workspace.git import changes
-from runtime.workspace.git.shadow import Shadow, headless
-from runtime.workspace.git.values import GitError
-from runtime.workspace.repositories import Repository
+from .. import attachment_files
+from ..folders import ATTACHMENTS
+from ..repositories import Repository
+from . import changes
+from .shadow import Shadow, headless
+from .values import GitError
 
 KEPT_REFS = "refs/lastword/kept"
 # Ignored files that a tool makes again. Any other ignored file may be precious.

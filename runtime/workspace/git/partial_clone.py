@@ -10,10 +10,10 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from runtime.workspace.git.filling import sparse_patterns
-from runtime.workspace.git.shadow import Shadow, is_on
-from runtime.workspace.git.values import GitError, MustFetch
-from runtime.workspace.policy import Policy
+from ..policy import Policy
+from .filling import sparse_patterns
+from .shadow import Shadow, is_on
+from .values import GitError, MustFetch
 
 
 def complete(shadow: Shadow, policy: Policy, commit: str, *, agreed: bool) -> MustFetch | None:

@@ -19,10 +19,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from runtime.support.secrets import scrub
-from runtime.workspace.git.values import GitError
-from runtime.workspace.policy import Policy
-from runtime.workspace.repositories import Repository, text_of
+from ...support.secrets import scrub
+from ..policy import Policy
+from ..repositories import Repository, text_of
+from .values import GitError
 
 _OUTPUT_BYTES = 32_000_000
 _MOST_STORES = 100

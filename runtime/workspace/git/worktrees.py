@@ -14,12 +14,12 @@ from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
 
-from runtime.workspace.folders import opened, safe_name
-from runtime.workspace.git import filling, losses, partial_clone
-from runtime.workspace.git.shadow import Shadow, headless
-from runtime.workspace.git.values import Entered, GitError, MustFetch, Worktree
-from runtime.workspace.policy import Policy
-from runtime.workspace.repositories import Repository, text_of
+from ..folders import opened, safe_name
+from ..policy import Policy
+from ..repositories import Repository, text_of
+from . import filling, losses, partial_clone
+from .shadow import Shadow, headless
+from .values import Entered, GitError, MustFetch, Worktree
 
 # Scratch names. No worktree's name starts with a dot.
 _FILLING, _DISCARDED = ".filling-", ".discarded-"

@@ -9,12 +9,12 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
-from runtime.protocols.agent import Setup
-from runtime.support.errors import LastwordError
-from runtime.workspace.isolation import proxy
-from runtime.workspace.isolation.hosts import Approve, HostAccess, Pause
-from runtime.workspace.isolation.scripts import Scripts
-from runtime.workspace.policy import Policy
+from ...protocols.agent import Setup
+from ...support.errors import LastwordError
+from ..policy import Policy
+from . import proxy
+from .hosts import Approve, HostAccess, Pause
+from .scripts import Scripts
 
 MOST_CONNECTIONS = 256  # Each takes two file descriptors, and the bot needs some too.
 

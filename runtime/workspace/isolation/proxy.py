@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
-from runtime.support import proxy
-from runtime.support.errors import LastwordError
-from runtime.workspace.isolation.hosts import THIS_MACHINE, Host
+from ...support import proxy
+from ...support.errors import LastwordError
+from .hosts import THIS_MACHINE, Host
 
 Admits = Callable[[Host], Awaitable[bool]]
 Streams = tuple[StreamReader, StreamWriter]

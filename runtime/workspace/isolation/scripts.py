@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtime.workspace.isolation import wrapper
+from . import wrapper
 
 _PYTHON = f"{shlex.quote(os.path.realpath(sys.executable))} -I -S"
 _SHIMS = f"{wrapper.INSIDE}/bin"

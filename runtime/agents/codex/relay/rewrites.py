@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from runtime.prompting.envelope import defuse, element
+from ....prompting.envelope import defuse, element
 
 Item = dict[str, Any]
 

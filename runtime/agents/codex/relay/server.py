@@ -10,10 +10,10 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from runtime.agents.codex import shapes
-from runtime.agents.codex.relay import rewrites, upstream
-from runtime.support import http_client, proxy
-from runtime.support.errors import LastwordError
+from ....support import http_client, proxy
+from ....support.errors import LastwordError
+from .. import shapes
+from . import rewrites, upstream
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from yarl import URL
 
-from runtime.agents.codex import shapes
-from runtime.support.errors import LastwordError
+from ....support.errors import LastwordError
+from .. import shapes
 
 _API = "https://api.openai.com/v1"
 _CHATGPT = "https://chatgpt.com"

@@ -1,1 +1,0 @@
-"""Keeps `from bot.testing import …` working. A `bot` of your own comes first on the path."""
