@@ -33,7 +33,7 @@ from chaos_judge import Verdict, carries, judge
 from chaos_model import Model
 from chaos_workers import VICTIMS, Crew, aside
 
-from lastword.runtime.support.clock import unstamp
+from lastword.runtime.utils.clock import unstamp
 from lastword.testing import (
     ScriptedModel,
     Stage,
@@ -42,8 +42,8 @@ from lastword.testing import (
     lost_response,
     server_error,
 )
-from lastword.testing.people import Person
-from lastword.testing.telegram_rooms import Message
+from lastword.testing.fake_telegram.state import Message
+from lastword.testing.fake_telegram.users import Person
 
 FAULTS = {  # each call to Telegram meets these, with these chances
     flood_wait(1): 0.02,

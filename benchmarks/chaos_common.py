@@ -15,7 +15,7 @@ from pathlib import Path
 from subprocess import PIPE
 
 from lastword.testing import Stage
-from lastword.testing.telegram_rooms import Message
+from lastword.testing.fake_telegram.state import Message
 
 
 class BotProcess:

@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from lastword.testing.telegram import Call
-from lastword.testing.telegram_rooms import File, Message
+from lastword.testing.fake_telegram.server import Call
+from lastword.testing.fake_telegram.state import File, Message
 
 MARK = "↻ may be a repeat"
 IDLE = "I have answered everything already."

@@ -24,7 +24,7 @@ from matrix_people import Person
 from matrix_server import Proxy, Synapse, password
 
 from lastword.testing import ScriptedModel, Stage
-from lastword.testing.telegram_rooms import File, Message, Room
+from lastword.testing.fake_telegram.state import File, Message, Room
 
 FAULTS = {  # each of the bot's calls meets these, with these chances
     faults.LOST_REQUEST: 0.03,

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from chaos_judge import IDLE, PIECE, PROGRESS, QUESTION
 
-from lastword.channels.telegram.parts import LONG_CHARS, TEXT_ROOM
-from lastword.runtime.prompting.wording import Wording
+from lastword.channels.telegram.formatting import LONG_CHARS, TEXT_ROOM
+from lastword.runtime.prompting.templates import Wording
 from lastword.testing import final, message, progress, prose, shell
 from lastword.testing.model_request import Request
 from lastword.testing.steps import Step

@@ -6,8 +6,8 @@ import signal
 from collections.abc import Sequence
 
 from lastword.testing import Stage
-from lastword.testing.people import Person
-from lastword.testing.telegram_rooms import Message
+from lastword.testing.fake_telegram.state import Message
+from lastword.testing.fake_telegram.users import Person
 from lastword.testing.workers import PROJECT, Machine, Temporal, give_workers
 
 VICTIMS = ("a worker", "a worker, frozen", "Temporal")

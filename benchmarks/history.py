@@ -15,13 +15,13 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from lastword.inspect.listing import turn_line
 from lastword.inspect.reports import stats_text
+from lastword.inspect.text_output import turn_line
 from lastword.inspect.timeline import as_text
 from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.store.reports.history import Filter, History
-from lastword.runtime.store.reports.loose import loose_inputs
 from lastword.runtime.store.reports.stats import stats
+from lastword.runtime.store.reports.unassigned import loose_inputs
 from lastword.runtime.store.schema import migrate
 from lastword.runtime.store.search import take_in
 

@@ -28,7 +28,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from yarl import URL
 
-from lastword.testing.loopback import LoopbackServer, drop
+from lastword.testing.http_server import LoopbackServer, drop
 
 PYTHON = Path(__file__).parents[1] / ".synapse" / "bin" / "python"
 INSTALL = "uv venv .synapse && uv pip install --python .synapse matrix-synapse"

@@ -12,7 +12,7 @@ from statistics import median
 from contenders import CHATS, contenders
 from history import generate
 
-from lastword.runtime.housekeeping import INDEX_EVERY_S
+from lastword.runtime.maintenance import INDEX_EVERY_S
 
 GROWTH = 1.1
 SAMPLES = 100

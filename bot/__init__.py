@@ -8,22 +8,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .builder import Bot, hide_secret
-    from .runtime.protocols.extensions import Context, Sender
-    from .runtime.protocols.messages import Role
-    from .runtime.support.errors import LastwordError
-    from .settings import Settings
+    from .bot import Bot, hide_secret
+    from .config.settings import Settings
+    from .runtime.types.extensions import Context, Sender
+    from .runtime.types.messages import Role
+    from .runtime.utils.errors import LastwordError
 
 __all__ = ["Bot", "Context", "LastwordError", "Role", "Sender", "Settings", "hide_secret"]
 
 _HOMES = {
-    "Bot": "lastword.builder",
-    "Context": "lastword.runtime.protocols.extensions",
-    "LastwordError": "lastword.runtime.support.errors",
-    "Role": "lastword.runtime.protocols.messages",
-    "Sender": "lastword.runtime.protocols.extensions",
-    "Settings": "lastword.settings",
-    "hide_secret": "lastword.builder",
+    "Bot": "lastword.bot",
+    "Context": "lastword.runtime.types.extensions",
+    "LastwordError": "lastword.runtime.utils.errors",
+    "Role": "lastword.runtime.types.messages",
+    "Sender": "lastword.runtime.types.extensions",
+    "Settings": "lastword.config.settings",
+    "hide_secret": "lastword.bot",
 }
 
 if not TYPE_CHECKING:  # a type checker would take every misspelt name for a real one

@@ -1,8 +1,8 @@
 """What an agent is made of: the orders that it takes, and the news that it reports."""
 
-from .runtime.agents.line import Line
+from .runtime.agents.run_context import Line
 from .runtime.agents.simple import SimpleAgent
-from .runtime.protocols.agent import (
+from .runtime.types.agent import (
     Abort,
     Alive,
     Allowance,
@@ -61,10 +61,10 @@ from .runtime.protocols.agent import (
     Withdrawn,
     WorkStep,
 )
-from .runtime.protocols.agent_base import Agent, AgentAbilities, Reports
-from .runtime.protocols.approval import Approval, Grant, Verdict
-from .runtime.protocols.finding import Finding
-from .runtime.protocols.wire import decode_order, decode_report, encode_order, encode_report
+from .runtime.types.agent_base import Agent, AgentAbilities, Reports
+from .runtime.types.approval import Approval, Grant, Verdict
+from .runtime.types.check_result import Finding
+from .runtime.types.serialization import decode_order, decode_report, encode_order, encode_report
 
 __all__ = [
     "Abort",

@@ -8,40 +8,42 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import sandboxing, targets, vetting
-from .additions import Additions
+from . import event_targets
+from .bootstrap import sandboxing
+from .bootstrap.agents import Lineup
 from .channels.terminal.server import Terminal
-from .lineup import Lineup
-from .reloading import Reloader
+from .config import validation
+from .config.reload import Reloader
+from .config.settings import Settings
+from .registry import Additions
+from .runtime.access.invitations import Entrance
+from .runtime.access.roles import Roster
 from .runtime.agents.codex.supervisor import Supervisor
 from .runtime.channels import Channels
 from .runtime.engine import Blueprint, Engine
-from .runtime.entrance import Entrance
-from .runtime.events.bell import answer_bell
-from .runtime.housekeeping import keep_house, keep_index
-from .runtime.prompting.wording import Wording
-from .runtime.protocols.channel import Channel, Host
-from .runtime.protocols.extensions import menu
-from .runtime.protocols.messages import Address, Inbound
-from .runtime.roster import Roster
-from .runtime.store import restart, schema
+from .runtime.events.wakeup import answer_bell
+from .runtime.maintenance import keep_house, keep_index
+from .runtime.prompting.templates import Wording
+from .runtime.store import recovery, schema
 from .runtime.store.store import Store
 from .runtime.store.writer import Writer
-from .runtime.support import limits
-from .runtime.support.clock import Clock
-from .runtime.support.errors import LastwordError, Stopped
-from .runtime.support.home import Home
-from .runtime.support.tasks import Tasks
+from .runtime.types.channel import Channel, Host
+from .runtime.types.extensions import menu
+from .runtime.types.messages import Address, Inbound
+from .runtime.utils import limits
+from .runtime.utils.clock import Clock
+from .runtime.utils.errors import LastwordError, Stopped
+from .runtime.utils.home import Home
+from .runtime.utils.tasks import Tasks
 from .runtime.workspace.git import Git
-from .runtime.workspace.machines import Machines
 from .runtime.workspace.policy import Policy
 from .runtime.workspace.projects import Projects
+from .runtime.workspace.router import Machines
 from .runtime.workspace.staging import Staging
-from .settings import Settings
 
 if TYPE_CHECKING:
-    from .runtime.events.mcp import Sources
-    from .runtime.workers.bot_end.hub import Hub
+    from .runtime.mcp.manager import Sources
+    from .runtime.workers.server.server import Hub
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +63,7 @@ def served_channels(settings: Settings, additions: Additions, home: Home) -> lis
         own.insert(0, Matrix(settings.matrix, home.channel("matrix")))
     if not additions.serves_telegram(settings):
         return own
-    from .channels.telegram.front import Telegram
+    from .channels.telegram.service import Telegram
 
     return [Telegram(settings.telegram), *own]
 
@@ -127,7 +129,7 @@ class App:
 
     async def notify(self, text: str, source: str, target: str | None, id: str | None) -> None:
         await self._built.wait()
-        await self.accept([targets.event(text, source, target, id, self._channels)])
+        await self.accept([event_targets.event(text, source, target, id, self._channels)])
 
     def is_idle(self, conversation: Address) -> bool:
         return self.engine.is_idle(conversation)
@@ -138,7 +140,7 @@ class App:
     def admit(self, folder: Path | None) -> tuple[Path, list[str]]:
         """The workspace for a terminal, with any warnings about it. Raises `LastwordError`."""
         folder, policy = folder or self._projects.default, self._sandbox.policy
-        vetting.check_workspace(folder, policy.hidden, "give another --workspace")
+        validation.check_workspace(folder, policy.hidden, "give another --workspace")
         if folder in policy.workspaces:
             return folder, []
         warnings = sandboxing.widen(self._sandbox, folder, self._settings, self._home, self._env)
@@ -173,8 +175,8 @@ class App:
         """Until `stop`. Cancelling it is a crash: what is not committed is lost."""
         async with AsyncExitStack() as stack:
             stack.callback(self._close)
-            vetting.check(self._settings, self._sandbox.policy, self._home, self._env)
-            vetting.check_workers(self._settings)
+            validation.check(self._settings, self._sandbox.policy, self._home, self._env)
+            validation.check_workers(self._settings)
             self._agents.configure()
             stack.enter_context(self._home.locked())
             stack.callback(self.policy.remove_temp)
@@ -208,7 +210,7 @@ class App:
         self, stack: AsyncExitStack, writer: Writer, inlets: Tasks, work: Tasks
     ) -> None:
         settings, clock, channels = self._settings, self._clock, self._channels
-        found = await writer.call(lambda db: restart.read(db, clock.now()))
+        found = await writer.call(lambda db: recovery.read(db, clock.now()))
         store = self._store = Store(writer, found, clock)
         commands = menu(self._additions.commands.values())
         roster = self._roster = Roster(channels, settings.access, store.memos, clock)
@@ -250,9 +252,9 @@ class App:
         """Gives the step that puts them in force. Raises `LastwordError` for a wrong schedule."""
         schedules = None
         if settings.schedules:
-            from .runtime.events.schedules import Schedules
+            from .runtime.jobs.schedules import Schedules
 
-            options = targets.resolved("schedules", settings.schedules, self._channels)
+            options = event_targets.resolved("schedules", settings.schedules, self._channels)
             target = self._channels.default_target
             schedules = Schedules(options, target, self.accept, self._store.memos, self._clock)
 
@@ -299,7 +301,7 @@ class App:
         home, policy = self._home, self._sandbox.policy
         staging = Staging(home.outgoing, policy)
         if options := self._settings.workers:
-            from .runtime.workers.bot_end.hub import Hub
+            from .runtime.workers.server.server import Hub
 
             memos = self._store.memos
             self.hub = Hub(options, self._env, home.incoming, staging, memos, self._clock, work)
@@ -310,17 +312,17 @@ class App:
     def _sources(self) -> "Sources | None":
         if not self._settings.sources:
             return None
-        from .runtime.events.mcp import Sources
+        from .runtime.mcp.manager import Sources
 
         return Sources(
-            targets.resolved("sources", self._settings.sources, self._channels),
+            event_targets.resolved("sources", self._settings.sources, self._channels),
             self._channels.default_target,
             self.accept,
             self._store.memos,
             self._clock,
             self._sandbox.env,  # a source that saw the bot's token might poll with it
             self._wording,
-            channels=targets.channel_names(self._channels),
+            channels=event_targets.channel_names(self._channels),
         )
 
     async def _serve_http(self, stack: AsyncExitStack) -> None:

@@ -5,9 +5,9 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .runtime.support.clock import stamp
-from .runtime.support.secrets import scrub, scrub_json
-from .settings import LogOptions
+from .config.settings import LogOptions
+from .runtime.utils.clock import stamp
+from .runtime.utils.secrets import scrub, scrub_json
 
 
 class _Formatter(logging.Formatter):

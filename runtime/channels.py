@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, count
 
-from .protocols.channel import Channel, Door, Host
-from .protocols.messages import Address, Role
-from .support.clock import Clock, backoff
-from .support.errors import LastwordError
-from .support.guard import Fault, guarded
+from .types.channel import Channel, Door, Host
+from .types.messages import Address, Role
+from .utils.clock import Clock, backoff
+from .utils.errors import LastwordError
+from .utils.fault_isolation import Fault, guarded
 
 log = logging.getLogger(__name__)
 

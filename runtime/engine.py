@@ -4,54 +4,55 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from .agents.link import AgentLink
-from .agents.links import Links
+from .access.budgets import Budget
+from .access.invitations import Entrance
+from .access.roles import Roster
+from .agents.registry import Links
+from .agents.supervisor import AgentLink
 from .channels import Channels
-from .conversation import schedule_tool, tool_runs
+from .commands import Commands, control, custom, info, model, people, project
+from .commands import agent as agent_command
+from .commands import jobs as jobs_command
+from .commands.branch import Branches
+from .commands.command import Handler
+from .commands.diff import diff
+from .commands.handoff import handoff
+from .commands.help import Introduction
+from .commands.resume import Resume
+from .commands.review import review
+from .config import AgentOptions, EventOptions, VoiceOptions
+from .conversation.approval_manager import Asks
 from .conversation.approvals import Approvals
-from .conversation.asks import Asks
 from .conversation.background import Background
-from .conversation.briefing import Briefing
-from .conversation.budget import Budget
-from .conversation.calls import Calls
-from .conversation.checkouts import Checkouts
-from .conversation.commands import Commands, control, info, model, own, people, project
-from .conversation.commands import agent as agent_command
-from .conversation.commands import jobs as jobs_command
-from .conversation.commands.branch import Branches
-from .conversation.commands.command import Handler
-from .conversation.commands.diff import diff
-from .conversation.commands.handoff import handoff
-from .conversation.commands.introduction import Introduction
-from .conversation.commands.resume import Resume
-from .conversation.commands.review import review
 from .conversation.conversation import Conversation
-from .conversation.firing import Firing
 from .conversation.inbox import Inbox
-from .conversation.runner import Runner
-from .conversation.turns import Turns
-from .conversation.waiting import Waiting
-from .entrance import Entrance
-from .events.cap import Cap
-from .events.jobs import Jobs
+from .conversation.queue import Waiting
+from .events.rate_limit import Cap
+from .jobs import schedule_tool
+from .jobs.pending import Jobs
+from .jobs.scheduler import Firing
 from .outbox.outbox import Outbox
-from .outbox.presence import Presence
-from .prompting.wording import Wording
-from .protocols.agent import Toolbox
-from .protocols.agent_base import Agent
-from .protocols.extensions import BotCommand, BotTool, entries
-from .protocols.messages import Address
-from .protocols.options import AgentOptions, EventOptions, VoiceOptions
-from .roster import Roster
+from .outbox.status import Presence
+from .prompting.builder import Briefing
+from .prompting.templates import Wording
 from .store.jobs import Job
-from .store.restart import Found
+from .store.recovery import Found
 from .store.store import Store
-from .support.clock import Clock
-from .support.tasks import Tasks
+from .tools import executor
+from .tools.dispatcher import Calls
+from .turn.checkouts import Checkouts
+from .turn.factory import Turns
+from .turn.runner import Runner
+from .types.agent import Toolbox
+from .types.agent_base import Agent
+from .types.extensions import BotCommand, BotTool, entries
+from .types.messages import Address
+from .utils.clock import Clock
+from .utils.tasks import Tasks
 from .workspace.attachments import Attachments
-from .workspace.machines import Machines
 from .workspace.policy import Policy
 from .workspace.projects import Projects
+from .workspace.router import Machines
 
 DRAIN_S = 3  # a shutdown waits this long for calls under way, so that none is left in doubt
 _CLEAN = "engine:stopped cleanly"
@@ -112,7 +113,7 @@ class Engine:
                 tasks=tasks,
             ),
             new_tool_runs=partial(
-                tool_runs.ToolRuns,
+                executor.ToolRuns,
                 store=store,
                 outbox=outbox,
                 wording=wording,
@@ -224,7 +225,7 @@ class Engine:
         self._store.memos.set(_CLEAN, None)
         self.outbox.restore(found.unsent)
         self._presence.clear_leftovers()
-        tool_runs.take_up(found.cut_off_calls, self._channels, self._store, self.outbox)
+        executor.take_up(found.cut_off_calls, self._channels, self._store, self.outbox)
         self.inbox.start(found, crashed=crashed)
 
     async def drain(self) -> None:
@@ -296,6 +297,6 @@ def _handlers(
         "reload": partial(control.reload, read_again=bot.reload),
     }
     return built_in | {
-        each.name: partial(own.run, command=each, store=store, clock=clock, tasks=tasks)
+        each.name: partial(custom.run, command=each, store=store, clock=clock, tasks=tasks)
         for each in bot.commands
     }

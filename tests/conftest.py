@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from lastword.runtime.support import secrets
+from lastword.runtime.utils import secrets
 from tests.programs import require
 
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests type it into.
@@ -54,7 +54,7 @@ def claude(claude_installed, chat):
 
 
 @pytest.fixture(params=["codex", "claude"])
-def either(request, chat):
+def each_agent(request, chat):
     """Runs the test on each real agent, and gives its name."""
     if request.param == "claude":
         request.getfixturevalue("claude")

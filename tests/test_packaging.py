@@ -5,9 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from lastword import sandboxing
-from lastword.runtime.support.home import Home
-from lastword.settings import Settings
+from lastword.bootstrap import sandboxing
+from lastword.config.settings import Settings
+from lastword.runtime.utils.home import Home
 
 ROOT = Path(__file__).parents[1].resolve()
 

@@ -1,6 +1,6 @@
 """What a channel is made of. The folders here are the channels that come with Lastword."""
 
-from ..runtime.protocols.channel import (
+from ..runtime.types.channel import (
     REPEAT_MARK,
     Channel,
     ChannelAbilities,
@@ -15,7 +15,7 @@ from ..runtime.protocols.channel import (
     Unknown,
     Unsendable,
 )
-from ..runtime.protocols.messages import (
+from ..runtime.types.messages import (
     Address,
     Attachment,
     Button,
@@ -31,7 +31,7 @@ from ..runtime.protocols.messages import (
     Toast,
     Typing,
 )
-from ..runtime.protocols.text_channel import TextChannel
+from ..runtime.types.text_channel import TextChannel
 
 __all__ = [
     "REPEAT_MARK",

@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from ..runtime.support import machine
-from ..runtime.support.errors import LastwordError
-from . import inspection, notify, running, setup, upkeep
+from ..runtime.utils import platform
+from ..runtime.utils.errors import LastwordError
+from . import maintenance, notify, reports, run, setup
 
 _START_S = 5
 
@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for module in (setup, running, notify, inspection, upkeep):
+for module in (setup, run, notify, reports, maintenance):
     app.add_typer(module.commands)
 
 
@@ -61,10 +61,10 @@ def main() -> None:
     _collect_less_at_first()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has every character
-    machine.adapt()
+    platform.adapt()
     try:
         app()
     except LastwordError as error:
-        from ..words import for_terminal
+        from ..formatting import for_terminal
 
         sys.exit(for_terminal(error))

@@ -9,8 +9,8 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from ..runtime.agents.codex.thread_files import is_thread_file, thread_files
 from ..runtime.store import backup
-from ..runtime.support.errors import LastwordError
-from ..runtime.support.home import Home
+from ..runtime.utils.errors import LastwordError
+from ..runtime.utils.home import Home
 
 # It is laid out as a home is, with one more folder for what belongs in Codex's home.
 CODEX = "codex"

@@ -11,13 +11,14 @@ from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from .. import sandboxing, settings
+from ..bootstrap import sandboxing
+from ..config import settings
 from ..runtime.agents.codex.thread_files import has_thread_file
 from ..runtime.store import backup
 from ..runtime.store.connection import Damaged
 from ..runtime.store.decisions import Replaced
-from ..runtime.support.errors import LastwordError
-from ..runtime.support.home import RESTORED, Home
+from ..runtime.utils.errors import LastwordError
+from ..runtime.utils.home import RESTORED, Home
 from ..runtime.workspace import reading
 from ..runtime.workspace.policy import Policy
 from . import archive

@@ -7,29 +7,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from .. import differences, sandboxing, stored_access, targets, vetting, working
-from ..additions import Additions
-from ..builder import Bot
+from .. import access, event_targets
+from ..bootstrap import sandboxing, worker
+from ..bootstrap.agents import Lineup
+from ..bot import Bot
 from ..channels import BUILT_IN, Channel, matrix
-from ..channels.telegram import profile
-from ..channels.telegram.profile import Profile
-from ..lineup import Lineup
-from ..runtime.agents.codex import doctor as codex
+from ..channels.telegram import diagnostics
+from ..channels.telegram.diagnostics import Profile
+from ..config import diff, validation
+from ..config.settings import Settings, TelegramOptions
+from ..registry import Additions
+from ..runtime.access.roles import Roster
+from ..runtime.agents.codex import diagnostics as codex
 from ..runtime.channels import Channels
 from ..runtime.events import event
-from ..runtime.events.schedules import Schedule
-from ..runtime.prompting.wording import Wording
-from ..runtime.protocols.finding import Finding
-from ..runtime.roster import Roster
+from ..runtime.jobs.schedules import Schedule
+from ..runtime.prompting.templates import Wording
 from ..runtime.store import schema
 from ..runtime.store.reports.memos import stored_memos
-from ..runtime.support.clock import Clock
-from ..runtime.support.errors import LastwordError
-from ..runtime.support.home import Home
+from ..runtime.types.check_result import Finding
+from ..runtime.utils.clock import Clock
+from ..runtime.utils.errors import LastwordError
+from ..runtime.utils.home import Home
 from ..runtime.workspace.policy import Policy
-from ..settings import Settings, TelegramOptions
-from .asking import say
-from .model_trial import try_model
+from .doctor_model import try_model
+from .prompts import say
 
 
 class _Doubt(LastwordError):
@@ -79,12 +81,12 @@ async def examine(bot: Bot, *, model: bool = False) -> bool:
     settings, agents = None, [*own.agents.values()]
     with report.check("settings"):
         settings = bot.read_settings()
-        if working.is_worker(settings, own):
-            settings = working.as_worker(settings)
+        if worker.is_worker(settings, own):
+            settings = worker.as_worker(settings)
         else:
-            vetting.check_workers(settings)
+            validation.check_workers(settings)
         wording = Wording(settings.agent.prompts)
-        vetting.check_webhook(settings)
+        validation.check_webhook(settings)
         sandbox = sandboxing.build(settings, home, os.environ)
         lineup = Lineup(settings, own, home, sandbox, os.environ, wording, Clock())
         agents = lineup.beside_codex
@@ -94,13 +96,13 @@ async def examine(bot: Bot, *, model: bool = False) -> bool:
         report.ok("As the bot gives them." if bot.given_settings else found)
     if not settings:
         return False
-    if report.passed and (running := differences.published(home)):
+    if report.passed and (running := diff.published(home)):
         with report.check("running"):
             report.ok(_running(settings, running))
     sandbox = sandboxing.build(settings, home, os.environ)
     if added := _added(own):
         report.add(Finding("bot", "ok", added))
-    is_worker = working.is_worker(settings, own)
+    is_worker = worker.is_worker(settings, own)
     others = [*await _matrix(report, settings, home), *own.channels.values()]
     if own.serves_telegram(settings) and not is_worker:
         await _telegram(report, settings, others, home)
@@ -131,20 +133,20 @@ async def examine(bot: Bot, *, model: bool = False) -> bool:
 async def _workers(report: _Report, settings: Settings, home: Home, *, is_worker: bool) -> None:
     if not (settings.workers and find_spec("temporalio")):  # the settings' check has said so
         return
-    from ..runtime.workers.doctor import examine
+    from ..runtime.workers.diagnostics import examine
 
     serves = [*settings.projects] if is_worker else []
     if serves:
         report.add(
             Finding("worker", "ok", f"{settings.workers.own_name}, for {', '.join(serves)}.")
         )
-    is_off = not (is_worker or differences.published(home))
+    is_off = not (is_worker or diff.published(home))
     async for finding in examine(settings.workers, os.environ, serves, bot_is_off=is_off):
         report.add(finding)
 
 
-def _running(settings: Settings, running: differences.Digests) -> str:
-    if names := differences.between(running, differences.digests(settings)):
+def _running(settings: Settings, running: diff.Digests) -> str:
+    if names := diff.between(running, diff.digests(settings)):
         raise _Doubt(
             f"The running bot differs from these settings in: {', '.join(names)}.\n"
             "Send it /reload or SIGHUP, and it says whether any of them needs a restart."
@@ -155,7 +157,7 @@ def _running(settings: Settings, running: differences.Digests) -> str:
 def _events(settings: Settings, own: Additions, home: Home) -> None:
     for name in settings.sources:
         event.source_name(name, (*BUILT_IN, *settings.further_channels, *own.channels))
-    target = stored_access.default_target(settings, home)
+    target = access.default_target(settings, home)
     target = target or Channels(own.channels.values(), Clock()).default_target()
     for name, options in settings.schedules.items():
         Schedule(name, options, lambda: target, time.time())
@@ -177,13 +179,14 @@ async def _matrix(report: _Report, settings: Settings, home: Home) -> list[Chann
     if options := settings.matrix:
         with report.check("matrix"):
             matrix.require_extra()
-            from ..channels.matrix import channel, checks
+            from ..channels.matrix import channel
+            from ..channels.matrix import diagnostics as matrix_diagnostics
 
             folder = home.channel("matrix")
             served.append(channel.Matrix(options, folder, stored_memos(home.database, "matrix:")))
-            groups = stored_access.roster(settings, home).groups()
+            groups = access.roster(settings, home).groups()
             rooms = [each.chat for each in groups if each.channel == "matrix"]
-            async for finding in checks.examine(options, folder, rooms):
+            async for finding in matrix_diagnostics.examine(options, folder, rooms):
                 report.add(finding)
             if not options.allow_users:
                 raise LastwordError("Nobody is allowed. Set matrix.allow_users.")
@@ -193,7 +196,7 @@ async def _matrix(report: _Report, settings: Settings, home: Home) -> list[Chann
 async def _telegram(report: _Report, settings: Settings, others: list[Channel], home: Home) -> None:
     bot = None
     with report.check("token"):
-        bot = await profile.read(settings.telegram)
+        bot = await diagnostics.read(settings.telegram)
         report.ok(f"@{bot.username}")
     if not bot:
         report.skip(("people", "webhook", "groups"), "the token works")
@@ -207,7 +210,7 @@ async def _telegram(report: _Report, settings: Settings, others: list[Channel], 
             _people(
                 settings,
                 [
-                    profile.channel(
+                    diagnostics.channel(
                         settings.telegram, stored_memos(home.database, "telegram:moved:")
                     ),
                     *others,
@@ -218,7 +221,7 @@ async def _telegram(report: _Report, settings: Settings, others: list[Channel], 
     with report.check("webhook"):
         report.ok(_webhook(settings.telegram, bot))
     with report.check("groups"):
-        report.ok(_groups(stored_access.roster(settings, home), bot))
+        report.ok(_groups(access.roster(settings, home), bot))
 
 
 def _people(settings: Settings, served: list[Channel], home: Home) -> str:
@@ -227,7 +230,7 @@ def _people(settings: Settings, served: list[Channel], home: Home) -> str:
     for section in ("sources", "schedules"):
         for name, each in getattr(settings, section).items():
             if each.target and roster.chat(each.target) is None:
-                targets.resolved(section, {name: each}, channels)
+                event_targets.resolved(section, {name: each}, channels)
     if warnings := roster.take_settings():
         raise _Doubt("\n".join(warnings))
     return f"Allowed: {', '.join(f'{who} ({role})' for who, role in roster.people().items())}."
@@ -261,7 +264,7 @@ def _groups(roster: Roster, bot: Profile) -> str:
 
 
 def _workspace(settings: Settings, policy: Policy, home: Home) -> str:
-    doubts = vetting.check_folders(settings, policy, home, os.environ)
+    doubts = validation.check_folders(settings, policy, home, os.environ)
     folders = [str(each) for each in policy.workspaces if os.path.isdir(each)]  # noqa: PTH112
     for folder in folders:
         if settings.agent.sandbox != "read-only" and not os.access(folder, os.W_OK):

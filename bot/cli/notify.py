@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
-from ..runtime.support.errors import LastwordError
+from ..runtime.utils.errors import LastwordError
 
 if TYPE_CHECKING:
-    from ..runtime.protocols.messages import Address
-    from ..runtime.support.home import Home
-    from ..settings import Settings
+    from ..config.settings import Settings
+    from ..runtime.types.messages import Address
+    from ..runtime.utils.home import Home
 
 commands = typer.Typer()
 
@@ -38,12 +38,12 @@ def notify(
     """Tell the agent of an event, as in: make test 2>&1 | lastword notify --source ci"""
     import time
 
-    from .. import sandboxing
+    from ..bootstrap import sandboxing
     from ..channels import BUILT_IN
+    from ..config.settings import load
     from ..runtime.events import event
     from ..runtime.store import inbox
-    from ..runtime.support.home import Home
-    from ..settings import load
+    from ..runtime.utils.home import Home
 
     home = Home.from_environment()
     # Mistakes are named now, and not after the command before the pipe has run for an hour.
@@ -59,15 +59,15 @@ def notify(
 
 
 def _allowed(target: str | None, settings: "Settings", home: "Home") -> "Address":
-    from .. import stored_access
-    from ..channels.matrix.rooms import Rooms
-    from ..channels.telegram.chats import ADDRESS_FORM, NAME, Chats
-    from ..runtime.protocols.messages import Address
+    from .. import access
+    from ..channels.matrix.addresses import Rooms
+    from ..channels.telegram.addresses import ADDRESS_FORM, NAME, Chats
     from ..runtime.store.reports.memos import stored_memos
+    from ..runtime.types.messages import Address
 
     try:
         address = (
-            stored_access.default_target(settings, home)
+            access.default_target(settings, home)
             if target is None
             else Address.parse(target, ADDRESS_FORM)
         )
@@ -81,7 +81,7 @@ def _allowed(target: str | None, settings: "Settings", home: "Home") -> "Address
     on_matrix = settings.matrix if address.channel == "matrix" else None
     if address.topic and not (on_matrix or address.topic.isdecimal()):
         raise LastwordError(f"--target: {target!r} is not {ADDRESS_FORM}.")
-    decided = stored_access.roster(settings, home).chat(address)
+    decided = access.roster(settings, home).chat(address)
     if decided is False:
         raise LastwordError(f"{address} was removed with /people. Give another --target.")
     if on_matrix:
@@ -100,7 +100,7 @@ def _allowed(target: str | None, settings: "Settings", home: "Home") -> "Address
     chats = Chats(settings.telegram, stored_memos(home.database, f"{NAME}:moved:"))
     if re.fullmatch(r"-?[0-9]+", address.chat):
         found = chats.address(int(address.chat), int(address.topic or 0))
-        decided = stored_access.roster(settings, home).chat(found)
+        decided = access.roster(settings, home).chat(found)
         if chats.allows_chat(int(address.chat)) if decided is None else decided:
             return found
     raise LastwordError(
@@ -119,8 +119,8 @@ def _content(text: str | None) -> str:
 
 def _end_of(output: TextIO) -> str:
     """A log has its verdict at the end. It is read in constant memory."""
-    from ..runtime.support.limits import EVENT_CHARS
-    from ..runtime.support.secrets import scrub
+    from ..runtime.utils.limits import EVENT_CHARS
+    from ..runtime.utils.secrets import scrub
 
     dropped, end = 0, ""
     while chunk := output.read(1 << 20):

@@ -29,6 +29,6 @@ def parse_time(text: str) -> float:
 
 
 def database_path(given: Path | None) -> Path:
-    from ..runtime.support.home import Home
+    from ..runtime.utils.home import Home
 
     return given or Home.from_environment().database

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from ..runtime.support.errors import LastwordError
+from ..runtime.utils.errors import LastwordError
 from .agent_name import AgentName
+from .app_loader import AppOption, find_bot
 from .login_method import Method
-from .own_bot import AppOption, find_bot
 
 commands = typer.Typer()
 
@@ -72,10 +72,10 @@ def login(
     ] = None,
 ) -> None:
     """Log Codex in, with a device code or an API key."""
-    from ..runtime.support.home import Home
-    from . import account
+    from ..runtime.utils.home import Home
+    from . import codex_login
 
-    account.log_in(Home.from_environment(), method, again=True)
+    codex_login.log_in(Home.from_environment(), method, again=True)
 
 
 @commands.command()

@@ -10,17 +10,18 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from .. import claude_code, sandboxing, settings, vetting
-from ..channels.telegram import pairing, profile
+from ..bootstrap import claude_code, sandboxing
+from ..channels.telegram import diagnostics, pairing
 from ..channels.telegram.channel import TokenRejected
-from ..channels.telegram.profile import Profile
-from ..runtime.support.clock import Clock
-from ..runtime.support.errors import LastwordError
-from ..runtime.support.home import Home
-from ..settings import Settings, TelegramOptions
-from . import account
-from .asking import ask, confirm, say
+from ..channels.telegram.diagnostics import Profile
+from ..config import settings, validation
+from ..config.settings import Settings, TelegramOptions
+from ..runtime.utils.clock import Clock
+from ..runtime.utils.errors import LastwordError
+from ..runtime.utils.home import Home
+from . import codex_login
 from .login_method import Method
+from .prompts import ask, confirm, say
 
 _TELEGRAM = """\
 [telegram]
@@ -81,7 +82,7 @@ def agent_section(workspace: str | None, agent: str | None, given: Settings, hom
 
 def log_agent_in(agent: str, home: Home, login: Method | None) -> None:
     if agent != claude_code.NAME:
-        account.log_in(home, login, again=False)
+        codex_login.log_in(home, login, again=False)
     elif not claude_code.key_variable(os.environ):
         say("Claude Code takes its key from the bot's environment. Set ANTHROPIC_API_KEY there.")
 
@@ -96,7 +97,7 @@ def _bot(
             telegram={"token": answer, "api_url": api_url, "proxy": proxy}
         ).telegram
         try:
-            return options, asyncio.run(profile.read(options))
+            return options, asyncio.run(diagnostics.read(options))
         except TokenRejected:
             raise LastwordError("Telegram rejected that token. Copy it from @BotFather.") from None
 
@@ -112,7 +113,7 @@ def _workspace(given: str, private: tuple[Path, ...]) -> Path:
     def take(answer: str) -> Path:
         folder = settings.parse(agent={"workspace": answer or default}).agent.workspace
         assert folder
-        vetting.check_workspace(folder, private, "name another")
+        validation.check_workspace(folder, private, "name another")
         return folder
 
     if given:
@@ -130,7 +131,7 @@ def _pair(options: TelegramOptions, bot: Profile, force: bool) -> int:
     code = f"{secrets.randbelow(10**8):08}"
 
     async def wait() -> tuple[int, str]:
-        async with profile.channel(options) as channel:
+        async with diagnostics.channel(options) as channel:
             return await pairing.pair(
                 channel.bot, code, lambda name: say(f"{name} wrote, but not the code."), Clock()
             )

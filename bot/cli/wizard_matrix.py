@@ -6,15 +6,15 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from .. import settings
 from ..channels import matrix
-from ..runtime.protocols.options import Secret, Url
-from ..runtime.support.errors import LastwordError
-from ..runtime.support.home import Home
-from ..settings import MatrixOptions, MatrixUser
+from ..config import settings
+from ..config.settings import MatrixOptions, MatrixUser
+from ..runtime.config import Secret, Url
+from ..runtime.utils.errors import LastwordError
+from ..runtime.utils.home import Home
 from . import wizard
-from .asking import ask, say
 from .login_method import Method
+from .prompts import ask, say
 
 _SECTION = """\
 [matrix]
@@ -39,7 +39,7 @@ def run(
 ) -> None:
     """A config that has no `[matrix]` gains it, unless `force` replaces the whole."""
     matrix.require_extra()
-    from ..channels.matrix import checks
+    from ..channels.matrix import diagnostics
 
     home = Home.from_environment()
     with home.locked():  # a running bot may be using the device
@@ -58,7 +58,7 @@ def run(
             config = f"{home.config.read_text('utf-8-sig').rstrip()}\n\n{_render(given.matrix)}"
         else:
             config = _render(given.matrix) + wizard.agent_section(workspace, agent, given, home)
-        problem = asyncio.run(checks.set_up(given.matrix, home.channel("matrix")))
+        problem = asyncio.run(diagnostics.set_up(given.matrix, home.channel("matrix")))
         say(f"Logged in as {given.matrix.user}.")
         wizard.write(home.config, config)
     if not adds:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ..formatting import amount, duration
 from ..runtime.store.reports.history import OUTCOMES
 from ..runtime.store.reports.stats import Figures, Latency, Stats
-from ..words import amount, duration
 
 
 @dataclass(frozen=True, slots=True)

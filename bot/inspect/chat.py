@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 from markupsafe import Markup
 
-from ..channels.telegram import parts
+from ..channels.telegram import formatting
+from ..formatting import prose
 from ..runtime.store.reports.history import History, Story
-from ..runtime.store.reports.loose import Loose
+from ..runtime.store.reports.unassigned import Loose
 from ..runtime.store.tables import DeliveryRow, InboxRow
 from ..runtime.store.timeline import Moment
-from ..words import prose
-from . import asks
-from .markup import as_html
+from . import approvals
+from .html import as_html
 from .photos import is_photo
 from .timeline import file_names, send_title, typed
 
@@ -101,7 +101,7 @@ def _edit(bubble: Bubble, body: Markup) -> None:
 
 
 def _sends(story: Story) -> Iterator[Bubble]:
-    asked = asks.by_delivery(story)
+    asked = approvals.by_delivery(story)
     attempts = [event.data for event in story.events if event.kind == Moment.ATTEMPT]
     repeated = {each["delivery_id"] for each in attempts if each["repeat"]}
     for row in (each for each in story.deliveries if each.action == "send"):
@@ -146,7 +146,9 @@ def _said(row: DeliveryRow, title: str) -> Bubble:
     tone, remark = _FATES.get(row.state, ("plain", ""))
     if remark and row.error:
         remark += f": {row.error}"
-    text, made = parts.as_shown(row.text, row.parts if row.target.startswith("telegram:") else ())
+    text, made = formatting.as_shown(
+        row.text, row.parts if row.target.startswith("telegram:") else ()
+    )
     files = [File(each["name"], each["text"], content=each["content"]) for each in made]
     files += [
         File(name, photo=f"sends/{row.id}/photos/{number}" if is_photo(row, number) else None)

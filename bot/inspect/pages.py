@@ -11,20 +11,20 @@ from aiohttp.typedefs import Handler
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from .. import words
+from .. import formatting
 from ..runtime.store.reports import jobs
 from ..runtime.store.reports.history import OUTCOMES, Filter, History, UnknownTurn
-from ..runtime.store.reports.loose import loose_inputs
 from ..runtime.store.reports.stats import stats
+from ..runtime.store.reports.unassigned import loose_inputs
 from ..runtime.store.tables import BackgroundRow, JobRow
-from ..runtime.support.clock import unstamp
-from ..runtime.support.errors import LastwordError
+from ..runtime.utils.clock import unstamp
+from ..runtime.utils.errors import LastwordError
 from . import query, rows
 from .charts import charts
 from .chat import bubbles, loose_bubbles
-from .listing import fate
 from .photos import photo
-from .verdict import verdict
+from .summary import verdict
+from .text_output import fate
 from .waterfall import waterfall
 
 _PERIODS = (7, 30, 90)
@@ -38,13 +38,15 @@ class Pages:
         self._templates = Environment(
             loader=PackageLoader("lastword.inspect"),
             autoescape=True,
-            finalize=lambda value: value if isinstance(value, Markup) else words.visible(value),
+            finalize=lambda value: (
+                value if isinstance(value, Markup) else formatting.visible(value)
+            ),
             undefined=StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self._templates.globals |= {"root": root, "words": words, "listed": self._listed}
-        self._templates.filters["prose"] = lambda text: escape(words.prose(text))
+        self._templates.globals |= {"root": root, "words": formatting, "listed": self._listed}
+        self._templates.filters["prose"] = lambda text: escape(formatting.prose(text))
 
     def routes(self) -> list[web.AbstractRouteDef]:
         pages = {

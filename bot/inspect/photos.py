@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..runtime.store.tables import DeliveryRow, InboxRow
 from ..runtime.workspace.attachment_files import workspace_of
-from ..runtime.workspace.folders import regular_file
+from ..runtime.workspace.safe_paths import regular_file
 
 MOST_BYTES = 20_000_000
 # By content, and only kinds that can hold no script.

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from ..runtime.store.reports.history import OUTCOMES, Filter, History
-from ..runtime.support.times import machine_zone, named_zone
+from ..runtime.utils.times import machine_zone, named_zone
 
 DAY_S = 86_400
 TYPED = ("search", "conversation", "outcome", "days", "day")  # the form has a field for each

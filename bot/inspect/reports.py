@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+from ..formatting import amount, count, duration, one_line, person, share
 from ..runtime.store.reports.audit import Audit
 from ..runtime.store.reports.people import Spending
 from ..runtime.store.reports.stats import Figures, Latency, Stats
-from ..runtime.support.clock import stamp
-from ..words import amount, count, duration, one_line, person, share
+from ..runtime.utils.clock import stamp
 
 _GROUPS_SHOWN = 20
 _FATES = {

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+from ..formatting import count, duration
 from ..runtime.store.reports.history import Filter, History, Summary
-from ..runtime.store.reports.loose import Loose, loose_inputs, newest_first
-from ..runtime.support.clock import unstamp
-from ..words import count, duration
-from .listing import fate
-from .markup import as_plain
-from .waiting import waits_for
+from ..runtime.store.reports.unassigned import Loose, loose_inputs, newest_first
+from ..runtime.utils.clock import unstamp
+from .blockers import waits_for
+from .html import as_plain
+from .text_output import fate
 
 PAGE_ROWS = 50
 _COUNTED = 1000  # a search stops counting here

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from textwrap import fill
 from typing import Any
 
+from ..formatting import count, duration, one_line, tokens, visible
 from ..runtime.store.reports.history import Story
 from ..runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
 from ..runtime.store.timeline import Moment
-from ..runtime.support.clock import unstamp
-from ..words import count, duration, one_line, tokens, visible
-from .asks import was_allowed
-from .verdict import verdict
+from ..runtime.utils.clock import unstamp
+from .approvals import was_allowed
+from .summary import verdict
 
 _TEXT_LINES = 12
 _TEXT_CHARS = 1200

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ..runtime.store.reports.history import Story
-from ..runtime.support.clock import unstamp
+from ..runtime.utils.clock import unstamp
 from .timeline import Entry, entries
 
 # An instant counts for the first lane that is busy in it: a tool call also spans

@@ -8,13 +8,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ..runtime.store.reports.watch import Turn
+    from ..runtime.store.reports.polling import Turn
     from .chat import Chat, User
     from .fake_agent import FakeAgent
+    from .fake_telegram.server import FakeTelegram
+    from .fake_telegram.state import Message
+    from .fake_telegram.users import Person, picture
     from .faults import flood_wait, lost_request, lost_response, refusal, server_error
+    from .in_process_model import ScriptedThread
     from .model import ScriptedModel
     from .model_request import Request
-    from .people import Person, picture
     from .stage import Stage
     from .steps import (
         Step,
@@ -35,10 +38,7 @@ if TYPE_CHECKING:
         tokens,
         tool,
     )
-    from .telegram import FakeTelegram
-    from .telegram_rooms import Message
-    from .thread import ScriptedThread
-    from .waiting import Gate
+    from .sync import Gate
 
 __all__ = [
     "Chat",
@@ -80,8 +80,8 @@ __all__ = [
 
 # The light modules come first, so that a step or a fault does not import the bot.
 _MODULES = (
-    *("waiting", "steps", "faults", "telegram_rooms", "people", "model_request"),
-    *("thread", "model", "fake_agent", "telegram", "stage", "chat"),
+    *("sync", "steps", "faults", "fake_telegram.state", "fake_telegram.users", "model_request"),
+    *("in_process_model", "model", "fake_agent", "fake_telegram.server", "stage", "chat"),
 )
 
 

@@ -11,18 +11,18 @@ from typing import Any, Self
 
 from ..agents import Agent
 from ..app import App, served_channels
-from ..builder import Bot
+from ..bot import Bot
+from ..config.settings import Settings, parse
 from ..runtime.events.event import posted
-from ..runtime.protocols.messages import Address
-from ..runtime.store.reports.watch import Turn
-from ..runtime.support.errors import Stopped
-from ..settings import Settings, parse
+from ..runtime.store.reports.polling import Turn
+from ..runtime.types.messages import Address
+from ..runtime.utils.errors import Stopped
 from .clock import SkippingClock
 from .fake_agent import FakeAgent
-from .people import Person
+from .fake_telegram.methods import Press
+from .fake_telegram.state import Message
+from .fake_telegram.users import Person
 from .stage import GROUP, USERS, Stage
-from .telegram_methods import Press
-from .telegram_rooms import Message
 
 _REAL_PATIENCE_S = 600
 

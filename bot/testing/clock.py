@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..runtime.support.clock import Clock, Timer
+from ..runtime.utils.clock import Clock, Timer
 
 _BREATH_S = 0.002  # before each jump, so that a retry loop cannot starve everything else
 

@@ -10,16 +10,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..runtime.store.reports.watch import Turn
-from ..runtime.support.errors import LastwordError
-from ..words import one_line
+from ..formatting import one_line
+from ..runtime.store.reports.polling import Turn
+from ..runtime.utils.errors import LastwordError
 from . import report
 from .chat import Chat
 from .faults import refusal
 from .model import Responder
 from .model_request import Request
 from .steps import Step, final, message, progress, shell
-from .waiting import Gate
+from .sync import Gate
 
 Say = Callable[[str], None]
 

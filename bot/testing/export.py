@@ -4,7 +4,7 @@ import ast
 from itertools import groupby
 
 from ..runtime.store.reports.history import Story
-from ..runtime.support.errors import LastwordError
+from ..runtime.utils.errors import LastwordError
 from . import __all__ as kit_names
 from .replay import Replay
 

@@ -23,8 +23,8 @@ from ..agents import (
     Verdict,
     WorkStep,
 )
+from .in_process_model import ScriptedThread
 from .model import ScriptedModel
-from .thread import ScriptedThread
 
 
 @dataclass

@@ -8,10 +8,10 @@ from uuid import uuid4
 
 from aiohttp import web
 
-from .loopback import drop
+from .http_server import drop
 from .model_request import Request
 from .steps import Cut, HttpError, Json, Step, Tokens, tokens
-from .waiting import Gate
+from .sync import Gate
 
 _YIELD_MS = 10_000  # a `shell` step that yields sooner is meant to be left running
 _ERRORS = {  # the API tells these by their words

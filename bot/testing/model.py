@@ -10,12 +10,12 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 
 from . import messages_api
-from .loopback import LoopbackServer, drop
+from .http_server import LoopbackServer, drop
+from .in_process_model import ScriptedThread
 from .messages_api import MessagesRequest
 from .model_request import Request
 from .steps import Cut, HttpError, Json, Step, Tokens, provider_error, together, tokens
-from .thread import ScriptedThread
-from .waiting import Gate
+from .sync import Gate
 
 Responder = Callable[[Request], Step | Awaitable[Step]]
 Condition = str | Callable[[Request], object]

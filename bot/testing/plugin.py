@@ -8,7 +8,7 @@ import pytest
 
 if TYPE_CHECKING:
     from .chat import Chat
-    from .template import Template
+    from .db_template import Template
 
 _CHAT: "pytest.StashKey[Chat]" = pytest.StashKey()
 
@@ -16,7 +16,7 @@ _CHAT: "pytest.StashKey[Chat]" = pytest.StashKey()
 @pytest.fixture(scope="session")
 def lastword_template(tmp_path_factory: pytest.TempPathFactory) -> "Template":
     """What every chat starts from."""
-    from .template import Template
+    from .db_template import Template
 
     return Template(tmp_path_factory.mktemp("lastword"))
 
@@ -82,7 +82,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 def _explain(item: pytest.Item, chat: "Chat") -> None:
-    from ..runtime.support.errors import LastwordError
+    from ..runtime.utils.errors import LastwordError
     from . import report
 
     item.add_report_section("call", "chat", report.transcript(chat.telegram))

@@ -8,19 +8,19 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ..channels import BUILT_IN, REPEAT_MARK
-from ..channels.telegram import parts
-from ..runtime.conversation import schedule_tool
-from ..runtime.conversation.asks import ALLOW, ALLOW_ALWAYS, ALLOW_IN_PROJECT
+from ..channels.telegram import formatting
+from ..runtime.conversation.approval_manager import ALLOW, ALLOW_ALWAYS, ALLOW_IN_PROJECT
 from ..runtime.events.event import source_name
-from ..runtime.protocols.agent import Trouble
-from ..runtime.protocols.messages import Address, Send
+from ..runtime.jobs import schedule_tool
 from ..runtime.store.reports.history import Story
 from ..runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
 from ..runtime.store.timeline import Moment
-from ..runtime.support import limits
-from ..runtime.support.errors import LastwordError
 from ..runtime.turn import message_tool
 from ..runtime.turn.machine import TOO_MANY_CRASHES
+from ..runtime.types.agent import Trouble
+from ..runtime.types.messages import Address, Send
+from ..runtime.utils import limits
+from ..runtime.utils.errors import LastwordError
 from .stage import GROUP, USERS
 
 Json = dict[str, Any]
@@ -362,7 +362,7 @@ def _on_telegram(delivery: DeliveryRow) -> Sequence[Json]:
     if delivery.target.startswith("telegram:"):
         return delivery.parts
     is_text = delivery.action == "send" and not delivery.details.get("files")
-    if is_text and len(same := parts.split(Send(delivery.text))) == len(delivery.parts):
+    if is_text and len(same := formatting.split(Send(delivery.text))) == len(delivery.parts):
         return [dict(each) for each in same]
     raise LastwordError(
         f"A test replays a turn on Telegram. This one sent {delivery.target} a file, an edit, a "

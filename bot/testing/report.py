@@ -1,11 +1,11 @@
 """A simulated chat as text, for a failing test and for the demo."""
 
+from ..formatting import one_line
 from ..inspect.timeline import as_text
 from ..runtime.store.reports.history import History
-from ..words import one_line
+from .fake_telegram.server import FakeTelegram
+from .fake_telegram.state import Message
 from .stage import Stage
-from .telegram import FakeTelegram
-from .telegram_rooms import Message
 
 _TURNS = 5
 _MESSAGES = 60

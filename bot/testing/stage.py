@@ -10,14 +10,14 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any, Self, TypeVar
 
-from ..runtime.store.reports.watch import Row, Turn, Watch
-from ..runtime.support.clock import Clock
-from ..runtime.support.home import Home
+from ..runtime.store.reports.polling import Row, Turn, Watch
+from ..runtime.utils.clock import Clock
+from ..runtime.utils.home import Home
 from .codex_home import merged, toml, write_codex_home
+from .fake_telegram.server import FakeTelegram
 from .model import ScriptedModel
-from .telegram import FakeTelegram
+from .sync import PATIENCE_S
 from .voice import FakeTranscriber
-from .waiting import PATIENCE_S
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .waiting import Gate
+from .sync import Gate
 
 Json = dict[str, Any]
 

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from .loopback import LoopbackServer
+from .http_server import LoopbackServer
 
 
 class FakeTranscriber(LoopbackServer):

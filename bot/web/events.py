@@ -7,10 +7,10 @@ from typing import Annotated, Any
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ..runtime.support import limits
-from ..runtime.support.errors import InboxFull, LastwordError, Stopped
-from ..runtime.support.secrets import scrub, scrub_json
-from ..targets import NotAllowed
+from ..event_targets import NotAllowed
+from ..runtime.utils import limits
+from ..runtime.utils.errors import InboxFull, LastwordError, Stopped
+from ..runtime.utils.secrets import scrub, scrub_json
 from .server import bears
 
 Notify = Callable[[str, str, str | None, str | None], Awaitable[None]]  # text, source, target, id

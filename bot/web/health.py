@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from ..runtime.store.reports.tally import Tally
-from ..runtime.support.secrets import scrub
+from ..runtime.store.reports.counters import Tally
+from ..runtime.utils.secrets import scrub
 from .server import bears
 
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from ..runtime.store.reports.tally import Recent, Tally
-from ..runtime.support.clock import unstamp
-from ..runtime.support.errors import LastwordError
-from ..runtime.turn.turn_io import Outcome
+from ..runtime.store.reports.counters import Recent, Tally
+from ..runtime.turn.events import Outcome
+from ..runtime.utils.clock import unstamp
+from ..runtime.utils.errors import LastwordError
 
 log = logging.getLogger(__name__)
 

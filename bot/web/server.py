@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from ..runtime.support.errors import LastwordError
+from ..runtime.utils.errors import LastwordError
 
 
 @asynccontextmanager

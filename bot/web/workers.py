@@ -3,8 +3,8 @@
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from ..runtime.workers.bot_end.hub import Hub
 from ..runtime.workers.messages import VERSION, VERSION_HEADER
+from ..runtime.workers.server.server import Hub
 from .server import bears
 
 

@@ -1,6 +1,6 @@
 """What any agent's model is told about the sandbox."""
 
-from ..prompting.wording import Wording
+from ..prompting.templates import Wording
 from ..workspace.isolation.network import is_isolated
 from ..workspace.policy import Policy
 

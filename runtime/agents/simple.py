@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator
 from functools import partial
 
-from ..protocols.agent import (
+from ..types.agent import (
     Abort,
     Died,
     Ended,
@@ -18,8 +18,8 @@ from ..protocols.agent import (
     Steer,
     Trouble,
 )
-from ..protocols.agent_base import Agent, Reports
-from .line import Line
+from ..types.agent_base import Agent, Reports
+from .run_context import Line
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from ..protocols.agent import Died, Ended, LastNews, News, Request, Start
+from ..types.agent import Died, Ended, LastNews, News, Request, Start
 
 
 class InvalidNews(Exception):

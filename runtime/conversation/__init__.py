@@ -1,1 +1,1 @@
-"""From accepted input to its last word: the inbox, conversations and their turns."""
+"""The inbox, and the conversations that queue input and ask for approvals."""

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
-from ..support.text import block, literal
+from ..utils.text import block, literal
 
 Details = Sequence[tuple[str, str]]  # each with its label
 

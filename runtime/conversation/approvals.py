@@ -11,18 +11,18 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
-from ..agents.link import new_id
-from ..protocols.agent import Question
-from ..protocols.approval import Approval, Grant, Verdict
-from ..protocols.messages import Inbound, Permission, Role
-from ..roster import Roster
+from ..access.roles import Roster
+from ..agents.supervisor import new_id
 from ..store.grants import ProjectGrants
 from ..store.records import Item
-from ..support.secrets import scrub
-from ..support.tasks import Tasks
+from ..turn.checkouts import Checkouts
+from ..types.agent import Question
+from ..types.approval import Approval, Grant, Verdict
+from ..types.messages import Inbound, Permission, Role
+from ..utils.secrets import scrub
+from ..utils.tasks import Tasks
+from .approval_manager import Asker, Asks, Decision, NoAnswer
 from .approval_text import Details, plain_text
-from .asks import Asker, Asks, Decision, NoAnswer
-from .checkouts import Checkouts
 
 log = logging.getLogger(__name__)
 

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..prompting.wording import Wording
-from ..protocols.agent import WorkStep
-from ..protocols.extensions import Sender
-from ..protocols.messages import Address, Inbound, Kind, Origin
+from ..prompting.templates import Wording
 from ..store.jobs import BackgroundCommand, Ending, JobStore
 from ..store.tables import BACKGROUND_KEY
-from ..support.clock import Clock
-from ..support.secrets import scrub
+from ..types.agent import WorkStep
+from ..types.extensions import Sender
+from ..types.messages import Address, Inbound, Kind, Origin
+from ..utils.clock import Clock
+from ..utils.secrets import scrub
 
 SOURCE = "background"
 

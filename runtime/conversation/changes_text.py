@@ -1,7 +1,7 @@
 """Uncommitted changes as the chat shows them."""
 
-from ..support.text import block
-from ..workspace.git.values import ChangedFile, Changes
+from ..utils.text import block
+from ..workspace.git.types import ChangedFile, Changes
 from .approval_text import visible
 
 _LISTED, _LISTED_BRIEFLY = 30, 4

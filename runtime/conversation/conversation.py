@@ -19,9 +19,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..agents.link import AgentLink, new_id
+from ..access.budgets import Budget
+from ..access.roles import Roster
+from ..agents.supervisor import AgentLink, new_id
 from ..outbox.outbox import Outbox
-from ..protocols.agent import (
+from ..store.records import (
+    ConversationState,
+    Earlier,
+    Item,
+    Move,
+    OpenTurn,
+    OutboxEntry,
+    Switch,
+)
+from ..store.store import Store
+from ..turn import events, notices
+from ..turn.events import EndTurn, Outcome
+from ..turn.factory import Turns
+from ..turn.machine import Phase
+from ..turn.runner import Runner, TurnPlan
+from ..types.agent import (
     AgentError,
     Close,
     Closed,
@@ -33,33 +50,16 @@ from ..protocols.agent import (
     Setup,
     Usage,
 )
-from ..protocols.approval import Grant
-from ..protocols.extensions import Context, Sender
-from ..protocols.messages import Address, Inbound, Intent, Kind, Origin, Role, Send
-from ..roster import Roster
-from ..store.records import (
-    ConversationState,
-    Earlier,
-    Item,
-    Move,
-    OpenTurn,
-    OutboxEntry,
-    Switch,
-)
-from ..store.store import Store
-from ..support import limits
-from ..support.tasks import Tasks
-from ..support.text import literal
-from ..turn import notices, turn_io
-from ..turn.machine import Phase
-from ..turn.turn_io import EndTurn, Outcome
+from ..types.approval import Grant
+from ..types.extensions import Context, Sender
+from ..types.messages import Address, Inbound, Intent, Kind, Origin, Role, Send
+from ..utils import limits
+from ..utils.tasks import Tasks
+from ..utils.text import literal
 from ..workspace.projects import Projects, is_missing
-from .asks import Asks
+from .approval_manager import Asks
 from .background import Background
-from .budget import Budget
-from .runner import Runner, TurnPlan
-from .turns import Turns
-from .waiting import Waiting
+from .queue import Waiting
 
 log = logging.getLogger(__name__)
 
@@ -225,21 +225,21 @@ class Conversation:
         guest = turn.plan.guest if (turn := self.latest_turn) else None
         return Sender(guest, self._roster.name(guest) or guest, Role.GUEST) if guest else None
 
-    def obstacle(self, origin: Origin) -> turn_io.Broken | None:
+    def obstacle(self, origin: Origin) -> events.Broken | None:
         """In any other folder, "delete the build folder" would hit the wrong one."""
         workspace = Path(origin.folder)
         if self.has_left(origin) and (
             self._projects.is_gone(origin.project) or is_missing(workspace)
         ):
-            return turn_io.Broken(notices.origin_gone(workspace), "its folder is gone")
+            return events.Broken(notices.origin_gone(workspace), "its folder is gone")
         if self._projects.is_gone(origin.project):
-            return turn_io.Broken(notices.NO_PROJECT, "no such project")
+            return events.Broken(notices.NO_PROJECT, "no such project")
         if not self._projects.has(workspace):
-            return turn_io.Broken(notices.not_ours(workspace), "the workspace was given up")
+            return events.Broken(notices.not_ours(workspace), "the workspace was given up")
         if is_missing(workspace):
             is_worktree = self._projects.is_worktree(workspace)
             notice = notices.no_worktree if is_worktree else notices.no_folder
-            return turn_io.Broken(notice(workspace), "the workspace is missing")
+            return events.Broken(notice(workspace), "the workspace is missing")
         return None
 
     async def transcript(self) -> str:
@@ -329,7 +329,7 @@ class Conversation:
         found: OpenTurn,
         items: Sequence[Item],
         removed: Sequence[Item],
-        restart: turn_io.Restarted,
+        restart: events.Restarted,
     ) -> None:
         """Takes up the turn that a restart cut off, unless some of its input is `removed`."""
         for entry in found.deliveries:
@@ -351,9 +351,9 @@ class Conversation:
             return
         self._runner = runner
         if removed:
-            runner.feed(turn_io.Revoked(tuple(item.id for item in removed), REMOVED))
+            runner.feed(events.Revoked(tuple(item.id for item in removed), REMOVED))
         elif not found.workspace and self._projects.is_guess(self._state.project):
-            runner.feed(turn_io.Broken(notices.UNKNOWN_FOLDER, "its workspace was not recorded"))
+            runner.feed(events.Broken(notices.UNKNOWN_FOLDER, "its workspace was not recorded"))
         else:
             runner.feed(restart)
         self.pump()  # a fault may have closed the turn before it was fed
@@ -364,9 +364,9 @@ class Conversation:
             self._store.drop([item], why_not_allowed(item.inbound) or REMOVED)
         if (runner := self._runner) and self.working:
             if removed := [item.id for item in runner.items if why_not_allowed(item.inbound)]:
-                runner.feed(turn_io.Revoked(tuple(removed), REMOVED))
+                runner.feed(events.Revoked(tuple(removed), REMOVED))
             elif self.guest(*runner.items) and not runner.plan.guest:
-                runner.feed(turn_io.Broken(notices.DEMOTED, "its sender became a guest"))
+                runner.feed(events.Broken(notices.DEMOTED, "its sender became a guest"))
         self.pump()
 
     def say(self, send: Send, turn: int | None = None) -> OutboxEntry:
@@ -394,7 +394,7 @@ class Conversation:
         if self._runner and self.working and self.may_stop_turn(command):
             self._store.hand([command], self._runner.id)  # the turn's notice answers it
             self._store.settle([command])
-            self._runner.feed(turn_io.Stop())
+            self._runner.feed(events.Stop())
             if held:
                 self.reply(held, Send(notices.dropped(len(held))))
         elif held or compaction:
@@ -496,7 +496,7 @@ class Conversation:
             )
             notice = self._budget.refusal(payer.person, under_way=True)
             if notice and runner and self.working:
-                runner.feed(turn_io.Broken(notice, "past twice the daily limit of tokens"))
+                runner.feed(events.Broken(notice, "past twice the daily limit of tokens"))
 
     def turn_ended(self, turn: int, ending: EndTurn, items: Sequence[Item]) -> None:
         self._payer = self._runner.latest if self._runner else None

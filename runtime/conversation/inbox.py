@@ -6,9 +6,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from ..access.roles import Roster
 from ..channels import Channels
+from ..commands import Commands
 from ..outbox.outbox import NOT_ALLOWED
-from ..protocols.agent import (
+from ..store.inbox import FULL
+from ..store.records import ConversationState, Item
+from ..store.recovery import Found
+from ..store.store import Store
+from ..turn import notices
+from ..turn.events import Restarted
+from ..types.agent import (
     Charged,
     ConversationNews,
     Dismissed,
@@ -16,18 +24,10 @@ from ..protocols.agent import (
     LeftRunning,
     Lost,
 )
-from ..protocols.messages import Address, Inbound, Kind, Send
-from ..roster import Roster
-from ..store.inbox import FULL
-from ..store.records import ConversationState, Item
-from ..store.restart import Found
-from ..store.store import Store
-from ..support.errors import InboxFull
-from ..support.tasks import Tasks
-from ..turn import notices
-from ..turn.turn_io import Restarted
+from ..types.messages import Address, Inbound, Kind, Send
+from ..utils.errors import InboxFull
+from ..utils.tasks import Tasks
 from .background import Background, Starter
-from .commands import Commands
 from .conversation import REMOVED, Conversation
 
 log = logging.getLogger(__name__)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..protocols.channel import ChannelAbilities
-from ..protocols.messages import RUN, Button, Send
-from ..support.text import literal
+from ..types.channel import ChannelAbilities
+from ..types.messages import RUN, Button, Send
+from ..utils.text import literal
 
 MOST_BUTTONS = 20
 _DATA_BYTES = 64

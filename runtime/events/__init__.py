@@ -1,1 +1,1 @@
-"""Input that no person typed: MCP sources, schedules and posted events."""
+"""Outside events: how they become input, and the limit on their rate."""

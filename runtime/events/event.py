@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping
 from itertools import islice
 from typing import Any
 
-from ..protocols.messages import Address, Inbound, Kind
-from ..support.errors import LastwordError
-from ..support.secrets import scrub
+from ..types.messages import Address, Inbound, Kind
+from ..utils.errors import LastwordError
+from ..utils.secrets import scrub
 
 RESERVED = ("lastword", "background")
 META_FIELDS = 32

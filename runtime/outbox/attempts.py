@@ -2,11 +2,11 @@
 
 import logging
 
-from ..protocols.channel import Refused, Result, Retry, Sent, Unknown
-from ..protocols.messages import Intent
 from ..store.records import OutboxEntry
 from ..store.store import Store
 from ..store.timeline import Moment
+from ..types.channel import Refused, Result, Retry, Sent, Unknown
+from ..types.messages import Intent
 
 log = logging.getLogger(__name__)
 

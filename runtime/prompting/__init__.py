@@ -1,1 +1,1 @@
-"""The words that the model is told, and the envelopes that they come in."""
+"""Builds the model's prompts from templates, and wraps each input in an envelope."""

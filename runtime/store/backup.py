@@ -9,13 +9,13 @@ from pydantic import TypeAdapter
 from sqlalchemy import func
 from sqlmodel import Session, col, delete, insert, select, update
 
-from ..protocols.approval import Grant
-from ..support.errors import LastwordError
-from ..support.memos import INVITATION, POSITION
+from ..types.approval import Grant
+from ..utils.errors import LastwordError
+from ..utils.memos import INVITATION, POSITION
 from . import decisions, schema
-from .clauses import UNANSWERED, UNSENT
 from .connection import driver, transaction, visit
 from .prepared import to_json
+from .query_helpers import UNANSWERED, UNSENT
 from .tables import (
     LAST_IDS,
     BackgroundRow,

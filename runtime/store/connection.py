@@ -13,7 +13,7 @@ from sqlalchemy import Engine, NullPool
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, create_engine
 
-from ..support.errors import LastwordError
+from ..utils.errors import LastwordError
 
 Mode = Literal["ro", "rw", "rwc"]  # SQLite's names: read, write too, create too
 

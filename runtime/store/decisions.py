@@ -13,8 +13,8 @@ from typing import Any
 from sqlalchemy import func, inspect
 from sqlmodel import Session, col, delete, insert, select, update
 
-from ..support.errors import LastwordError
-from ..support.memos import ACCESS, DATABASE_ID, GROUP, PERSON
+from ..utils.errors import LastwordError
+from ..utils.memos import ACCESS, DATABASE_ID, GROUP, PERSON
 from .connection import from_json, transaction, visit
 from .prepared import to_json
 from .tables import ConversationRow, InboxRow, MemoRow, ProjectGrantRow

@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from ..protocols.messages import Address, Delivery, Edit, React, Send, State
-from ..support.clock import stamp, unstamp
+from ..types.messages import Address, Delivery, Edit, React, Send, State
+from ..utils.clock import stamp, unstamp
 from .records import OutboxEntry
 from .tables import DeliveryRow
 

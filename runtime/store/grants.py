@@ -7,9 +7,9 @@ from sqlalchemy import bindparam
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import col, delete
 
-from ..protocols.approval import Grant
-from ..support.clock import Clock, stamp
-from ..support.secrets import scrub
+from ..types.approval import Grant
+from ..utils.clock import Clock, stamp
+from ..utils.secrets import scrub
 from .tables import ProjectGrantRow
 from .writer import Writer
 

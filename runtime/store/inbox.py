@@ -12,14 +12,14 @@ from sqlalchemy import bindparam, func
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select, update
 
-from ..protocols.messages import Address, Inbound, Kind, Origin
-from ..support import limits
-from ..support.clock import stamp, unstamp
-from ..support.errors import InboxFull
-from ..support.secrets import scrub_json
-from .clauses import UNANSWERED
+from ..types.messages import Address, Inbound, Kind, Origin
+from ..utils import limits
+from ..utils.clock import stamp, unstamp
+from ..utils.errors import InboxFull
+from ..utils.secrets import scrub_json
 from .connection import driver, transaction, visit
 from .prepared import fetch, prepare
+from .query_helpers import UNANSWERED
 from .records import Earlier, Item
 from .schema import migrate
 from .tables import EarlierRow, InboxRow, TurnRow

@@ -11,10 +11,10 @@ from sqlalchemy import bindparam
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select, update
 
-from ..protocols.messages import Address, Inbound, Origin
-from ..support.clock import Clock, stamp, unstamp
+from ..types.messages import Address, Inbound, Origin
+from ..utils.clock import Clock, stamp, unstamp
 from . import inbox
-from .clauses import among
+from .query_helpers import among
 from .tables import BackgroundRow, JobRow
 from .writer import Writer
 

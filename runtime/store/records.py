@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ..protocols.agent import ContextUsed
-from ..protocols.approval import Grant
-from ..protocols.channel import Part
-from ..protocols.messages import Address, Delivery, Inbound, Origin, Receipt, State
+from ..types.agent import ContextUsed
+from ..types.approval import Grant
+from ..types.channel import Part
+from ..types.messages import Address, Delivery, Inbound, Origin, Receipt, State
 from .tool_calls import CallRecord
 
 

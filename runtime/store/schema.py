@@ -6,7 +6,7 @@ from pathlib import Path
 from sqlalchemy import String, column, func, inspect, table
 from sqlmodel import select
 
-from ..support.errors import LastwordError
+from ..utils.errors import LastwordError
 from .connection import Damaged, driver, visit
 from .tables import Base
 

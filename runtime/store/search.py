@@ -13,8 +13,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Integer, LargeBinary, String, case, cast, column, func, table
 from sqlmodel import Session, col, delete, insert, select
 
-from .clauses import UNANSWERED, UNSENT, json_at
 from .connection import driver, fold, transaction, visit
+from .query_helpers import UNANSWERED, UNSENT, json_at
 from .tables import PRUNED, Base, DeliveryRow, InboxRow, SearchQueueRow, TurnRow
 
 _MERGED_PAGES = 200  # in one transaction

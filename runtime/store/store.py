@@ -13,16 +13,16 @@ from sqlalchemy import Insert, Update, bindparam, func
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, delete, select, update
 
-from ..protocols.agent import Usage
-from ..protocols.messages import Address, Inbound, Intent, Origin, State
-from ..support.clock import Clock, stamp
-from ..support.memos import Memos
-from ..support.secrets import scrub, scrub_json
-from . import deliveries, earlier, inbox, restart
-from .clauses import TYPED_OR_SPOKEN
+from ..types.agent import Usage
+from ..types.messages import Address, Inbound, Intent, Origin, State
+from ..utils.clock import Clock, stamp
+from ..utils.memos import Memos
+from ..utils.secrets import scrub, scrub_json
+from . import archived_threads, deliveries, inbox, recovery
 from .grants import ProjectGrants
 from .jobs import JobStore
 from .prepared import fetch
+from .query_helpers import TYPED_OR_SPOKEN
 from .records import ConversationState, Item, OutboxEntry
 from .reports import people
 from .tables import (
@@ -86,7 +86,7 @@ _CONVERSATION = TypeAdapter(ConversationState)
 
 
 class Store:
-    def __init__(self, writer: Writer, found: restart.Found, clock: Clock) -> None:
+    def __init__(self, writer: Writer, found: recovery.Found, clock: Clock) -> None:
         self.writer = writer
         self.memos = Memos(found.memos, self._save_memo)
         self.last_turn = found.last_ids.get("turns", 0)
@@ -240,8 +240,10 @@ class Store:
     def save_as_earlier(self, state: ConversationState) -> None:
         self._write(_PUT_EARLIER, conversation=str(state.address), **asdict(state.as_earlier))
 
-    async def earlier(self, address: Address, most: int, **which: object) -> list[earlier.Listed]:
-        return await self.writer.call(lambda db: earlier.find(db, address, most, **which))
+    async def earlier(
+        self, address: Address, most: int, **which: object
+    ) -> list[archived_threads.Listed]:
+        return await self.writer.call(lambda db: archived_threads.find(db, address, most, **which))
 
     async def transcript(self, conversation: ConversationState, turns: int) -> list[Utterance]:
         """`source, sender, text` of the last turns, oldest first. Our own side has no source.

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, bindparam
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select, update
 
-from ..support.clock import Clock, stamp
+from ..utils.clock import Clock, stamp
 from .tables import ToolCallRow
 from .writer import Writer
 

@@ -1,1 +1,1 @@
-"""The rules of a turn, as a state machine with no clock and no I/O."""
+"""One turn: the state machine that holds its rules, and the runner that performs its effects."""

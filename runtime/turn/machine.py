@@ -15,8 +15,9 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Self
 
-from ..protocols.agent import Died, Ended, Failure, Said, Seen, Trouble
-from ..protocols.messages import (
+from ..config import DeliveryMode
+from ..types.agent import Died, Ended, Failure, Said, Seen, Trouble
+from ..types.messages import (
     Address,
     Delivery,
     Edit,
@@ -27,11 +28,9 @@ from ..protocols.messages import (
     Speech,
     State,
 )
-from ..protocols.options import DeliveryMode
-from ..support import limits
+from ..utils import limits
 from . import notices
-from .message_tool import Invalid, Skip, Speak
-from .turn_io import (
+from .events import (
     AbortRun,
     AnswerCall,
     Began,
@@ -60,6 +59,7 @@ from .turn_io import (
     Stepped,
     Stop,
 )
+from .message_tool import Invalid, Skip, Speak
 
 Effects = Iterator[Effect]
 Inputs = tuple[int, ...]

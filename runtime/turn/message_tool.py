@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..prompting.wording import Wording
-from ..protocols.agent import Tool
-from ..protocols.messages import Address, Edit, React, Send, Speech
-from ..protocols.options import DeliveryMode
-from ..support import limits
-from .markers import without_markers
+from ..config import DeliveryMode
+from ..prompting.templates import Wording
+from ..types.agent import Tool
+from ..types.messages import Address, Edit, React, Send, Speech
+from ..utils import limits
+from .citations import without_markers
 
 NAMESPACE = "chat"
 NAME = "message"

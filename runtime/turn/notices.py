@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..protocols.agent import Failure, Trouble
-from ..protocols.messages import Inbound, Role
-from ..support import limits
-from ..support.text import excerpt, literal
+from ..types.agent import Failure, Trouble
+from ..types.messages import Inbound, Role
+from ..utils import limits
+from ..utils.text import excerpt, literal
 
 STOPPED = "Stopped."
 NO_ANSWER = "The agent finished without giving an answer. Please ask again."

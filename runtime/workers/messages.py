@@ -5,10 +5,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, get_args
 
-from ..protocols.agent import News, Order
-from ..protocols.agent_base import AgentAbilities
-from ..protocols.wire import Codec
-from .options import WorkerOptions
+from ..types.agent import News, Order
+from ..types.agent_base import AgentAbilities
+from ..types.serialization import Codec
+from .config import WorkerOptions
 
 VERSION = version("lastword")
 VERSION_HEADER = "Lastword-Version"

@@ -26,9 +26,9 @@ from temporalio.runtime import (
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from ..support.errors import LastwordError
+from ..utils.errors import LastwordError
 from . import temporal_keys
-from .options import WorkerOptions
+from .config import WorkerOptions
 
 ACTIVITY = "lastword.run"
 BOT_QUEUE = "lastword/bot"

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from .folders import ATTACHMENTS, attachments_of, opened, regular_file, safe_name
+from .safe_paths import ATTACHMENTS, attachments_of, opened, regular_file, safe_name
 
 GITIGNORE = Path(ATTACHMENTS[0], ".gitignore")
 _CURRENT_DEPTH, _OLD_DEPTH = len(ATTACHMENTS) + 3, len(ATTACHMENTS) + 2

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import IO
 
 from ..channels import Channels
-from ..prompting.wording import Wording
-from ..protocols.channel import Unfetchable
-from ..protocols.messages import Address, Attachment, Inbound, Media
-from ..protocols.options import VoiceOptions
-from ..support.clock import Clock
-from ..support.guard import Fault, guarded
-from ..support.secrets import scrub
+from ..config import VoiceOptions
+from ..prompting.templates import Wording
+from ..types.channel import Unfetchable
+from ..types.messages import Address, Attachment, Inbound, Media
+from ..utils.clock import Clock
+from ..utils.fault_isolation import Fault, guarded
+from ..utils.secrets import scrub
 from . import attachment_files
-from .folders import regular_file
 from .policy import Policy
+from .safe_paths import regular_file
 from .voice import NotTranscribed, transcribe
 
 log = logging.getLogger(__name__)

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..support.errors import LastwordError
-from .folders import ATTACHMENTS
-from .git.shadow import Shadow
-from .git.values import GitError
+from ..utils.errors import LastwordError
+from .git.isolated import Shadow
+from .git.types import GitError
 from .policy import Policy
 from .repositories import Repository, text_of
+from .safe_paths import ATTACHMENTS
 
 log = logging.getLogger(__name__)
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
 
-from ..protocols.options import AgentOptions
-from ..support import secrets
-from ..support.errors import LastwordError
-from ..support.home import Home
+from ..config import AgentOptions
+from ..utils import secrets
+from ..utils.errors import LastwordError
+from ..utils.home import Home
 from . import caches, credentials, repositories, toolchains
-from .folders import folder_name, here, inside, links_to
 from .repositories import Repository
+from .safe_paths import folder_name, here, inside, links_to
 
 # Each tells a program where to find more code to run.
 _SEARCH_PATHS = {"PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "BASH_ENV", "ZDOTDIR", "CLASSPATH"}

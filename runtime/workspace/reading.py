@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..protocols.approval import Grant
-from ..support.errors import LastwordError
+from ..types.approval import Grant
+from ..utils.errors import LastwordError
 from . import credentials, ignored
-from .folders import attachments_of, is_real, opened
 from .policy import Policy
 from .repositories import Repository
+from .safe_paths import attachments_of, is_real, opened
 
 _GRANT = "read:"
 _SEPARATOR = "\0"

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..protocols.approval import Grant
+from ..types.approval import Grant
 
 _NOT_SEARCHED = {".git", "node_modules", ".venv", ".cache", ".lastword"}
 _SETTING = r'(?im)^[ \t]*{}[ \t]*=[ \t]*"?([^"\0\r\n]+)'

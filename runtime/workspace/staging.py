@@ -12,12 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from ..support import secrets
-from ..support.errors import LastwordError
 from ..turn.message_tool import BadCall
-from . import access
-from .folders import copy, regular_file
+from ..utils import secrets
+from ..utils.errors import LastwordError
+from . import effective_policy
 from .policy import Policy
+from .safe_paths import copy, regular_file
 
 KEEP_S = 7 * 24 * 3600  # for /last
 
@@ -83,4 +83,6 @@ class Staging:
 
 def _may_read(policy: Policy, workspace: Path, path: Path) -> bool:
     """The agent can send only a file that its commands could read with no approval."""
-    return access.work_out(policy.working_in(workspace), workspace, (), None).reading.allows(path)
+    return effective_policy.work_out(
+        policy.working_in(workspace), workspace, (), None
+    ).reading.allows(path)

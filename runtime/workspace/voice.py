@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from ..protocols.options import VoiceOptions
-from ..support import http_client, proxy
-from ..support.errors import LastwordError
-from ..support.secrets import MASK, scrub
-from ..support.text import shortened
+from ..config import VoiceOptions
+from ..utils import http_client, proxy
+from ..utils.errors import LastwordError
+from ..utils.secrets import MASK, scrub
+from ..utils.text import shortened
 
 TIMEOUT_S = 120
 ROUTE = "/audio/transcriptions"

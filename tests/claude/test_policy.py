@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import Stage, call, final, shell, together
 from tests.e2e.repos import REMEMBER, approvals, attempts, git, program, repository, run, writing
 from tests.sandbox.helpers import output

@@ -9,11 +9,11 @@ from functools import partial
 import pytest
 
 from lastword.channels import REPEAT_MARK
-from lastword.channels.terminal.wire import Hello, Line, Show, Wire, connect, short_name
+from lastword.channels.terminal.protocol import Hello, Line, Show, Wire, connect, short_name
 from lastword.runtime.outbox.outbox import AILING_S
 from lastword.runtime.store.reports.audit import GRACE_S, audit
-from lastword.runtime.support.errors import LastwordError
-from lastword.runtime.support.home import Home
+from lastword.runtime.utils.errors import LastwordError
+from lastword.runtime.utils.home import Home
 from lastword.testing import Gate, final, shell
 from tests.cli.conftest import Machine
 

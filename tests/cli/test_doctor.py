@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from lastword.runtime.support import machine
+from lastword.runtime.utils import platform
 
 pytestmark = pytest.mark.slow
 
@@ -109,10 +109,10 @@ async def test_what_lets_the_agent_past_the_sandbox_is_a_warning(stage):
     ],
 )
 def test_the_fix_for_a_sandbox_that_cannot_start_fits_the_machine(tmp_path, file, fix):
-    assert fix not in machine.sandbox_fix(tmp_path)
+    assert fix not in platform.sandbox_fix(tmp_path)
     (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / file).write_text("1\n")
-    assert fix in machine.sandbox_fix(tmp_path)
+    assert fix in platform.sandbox_fix(tmp_path)
 
 
 async def test_privacy_mode_matters_for_a_group_that_an_owner_let_in(chat):

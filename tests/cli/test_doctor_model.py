@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from lastword.additions import Additions
-from lastword.cli.model_trial import try_model
-from lastword.settings import load
+from lastword.cli.doctor_model import try_model
+from lastword.config.settings import load
+from lastword.registry import Additions
 from lastword.testing import final, message, progress, prose, provider_error
 
 

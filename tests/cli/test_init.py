@@ -5,9 +5,9 @@ import tomllib
 
 import pytest
 
-from lastword.channels.telegram import pairing, profile
-from lastword.runtime.support.errors import LastwordError
-from lastword.settings import TelegramOptions
+from lastword.channels.telegram import diagnostics, pairing
+from lastword.config.settings import TelegramOptions
+from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import server_error
 from lastword.testing.clock import SkippingClock
 from lastword.testing.stage import GROUP
@@ -69,7 +69,7 @@ async def test_a_webhook_is_removed_only_when_told_and_ctrl_c_writes_nothing(sta
 @pytest.fixture
 async def bot(stage):
     options = TelegramOptions(token=stage.telegram.token, api_url=stage.telegram.url)
-    async with profile.channel(options) as channel:
+    async with diagnostics.channel(options) as channel:
         yield channel.bot
 
 

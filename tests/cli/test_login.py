@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from lastword.testing import final
-from lastword.testing.loopback import LoopbackServer
+from lastword.testing.http_server import LoopbackServer
 
 pytestmark = pytest.mark.slow
 

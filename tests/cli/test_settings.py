@@ -9,10 +9,10 @@ from typing import get_args, get_origin
 
 import pytest
 
-from lastword.runtime.protocols.options import Section
-from lastword.runtime.support.errors import LastwordError
-from lastword.settings import Settings, load, parse
-from tests.manual import DOCS, examples
+from lastword.config.settings import Settings, load, parse
+from lastword.runtime.config import Section
+from lastword.runtime.utils.errors import LastwordError
+from tests.doc_examples import DOCS, examples
 
 TOKEN = "7000000002:a-token-for-these-tests"
 CLEAN = f"""\

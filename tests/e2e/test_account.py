@@ -161,14 +161,14 @@ async def test_a_compactions_tokens_are_counted_once(chat, provider, command):
 # Retry-After
 
 
-async def test_a_rate_limit_is_told_with_no_invented_time(chat, either):
+async def test_a_rate_limit_is_told_with_no_invented_time(chat, each_agent):
     chat.model.will(provider_error(429, "Slow down.", retry_after=7200))
     await chat.send("Hello")
     assert "limiting requests" in chat.texts[0] and "minute" not in chat.texts[0]
 
 
-async def test_a_time_in_the_providers_words_is_passed_on(chat, either):
-    kind = 429 if either == "claude" else "rate_limit_exceeded"
+async def test_a_time_in_the_providers_words_is_passed_on(chat, each_agent):
+    kind = 429 if each_agent == "claude" else "rate_limit_exceeded"
     chat.model.will(provider_error(kind, "Please try again in 2 hours."))
     await chat.send("Hello")
     assert "limiting requests" in chat.texts[0] and "in 2 hours" in chat.texts[0]

@@ -11,8 +11,8 @@ import pytest
 from benchmarks.chaos_judge import IDLE, MARK, WHOLE, carries, judge
 from lastword.runtime.agents.codex import launch
 from lastword.testing import final
-from lastword.testing.telegram import Call
-from lastword.testing.telegram_rooms import File, Room
+from lastword.testing.fake_telegram.server import Call
+from lastword.testing.fake_telegram.state import File, Room
 
 CHAOS = Path(__file__).parents[2] / "benchmarks" / "chaos.py"
 

@@ -1,7 +1,7 @@
 """The chat's commands, and what the chat shows while a turn is at work."""
 
-from lastword.runtime.outbox.presence import QUIET_S
-from lastword.runtime.protocols.extensions import MENU
+from lastword.runtime.outbox.status import QUIET_S
+from lastword.runtime.types.extensions import MENU
 from lastword.testing import Gate, final, hang, prose, shell
 
 

@@ -10,13 +10,13 @@ from contextlib import closing
 import pytest
 
 from lastword import Bot
-from lastword.runtime.support.errors import LastwordError
 from lastword.runtime.turn import notices
+from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import Gate, Stage, final, flood_wait, hang, progress
 
 
 @pytest.mark.parametrize("who", ["agent", "lastword"])
-async def test_a_turn_is_taken_up_again(chat, either, who):
+async def test_a_turn_is_taken_up_again(chat, each_agent, who):
     chat.model.will(progress("Half way"), hang(), final("Done."))
     asked = chat.post("Do the work")
     await chat.until(lambda: chat.model.count == 2)
@@ -27,7 +27,7 @@ async def test_a_turn_is_taken_up_again(chat, either, who):
     assert chat.model.last.text.count("Do the work") == 1
 
 
-async def test_an_orderly_stop_uses_up_no_recovery(chat, either):
+async def test_an_orderly_stop_uses_up_no_recovery(chat, each_agent):
     chat.model.will(hang(), hang(), hang(), final("Done."))
     asked = chat.post("Do the work")
     for count in (1, 2, 3):
@@ -38,7 +38,7 @@ async def test_an_orderly_stop_uses_up_no_recovery(chat, either):
 
 
 @pytest.mark.parametrize("arrives", [True, False])
-async def test_a_final_that_was_being_sent_goes_out_marked_with_no_rerun(chat, either, arrives):
+async def test_a_final_that_was_being_sent_goes_out_marked_with_no_rerun(chat, each_agent, arrives):
     gate = chat.telegram.hold(arrives=arrives)
     chat.model.will(final("The answer."), final("Next."))
     asked = chat.post("Hello")
@@ -51,7 +51,7 @@ async def test_a_final_that_was_being_sent_goes_out_marked_with_no_rerun(chat, e
     assert "did reach the chat" in chat.model.last.news
 
 
-async def test_a_flood_wait_outlives_a_crash_and_delays_no_other_chat(chat, either):
+async def test_a_flood_wait_outlives_a_crash_and_delays_no_other_chat(chat, each_agent):
     chat.clock.pause()
     bob = chat.user("Bob")
     chat.fail(flood_wait(900), chat=chat.owner.id)
@@ -67,7 +67,7 @@ async def test_a_flood_wait_outlives_a_crash_and_delays_no_other_chat(chat, eith
     assert (chat.texts, bob.texts) == (["For Ann."], ["For Bob."])
 
 
-async def test_the_agent_dying_under_a_held_final_reruns_nothing(chat, either):
+async def test_the_agent_dying_under_a_held_final_reruns_nothing(chat, each_agent):
     gate = chat.telegram.hold()
     chat.model.will(final("The answer."))
     asked = chat.post("Hello")
@@ -78,7 +78,7 @@ async def test_the_agent_dying_under_a_held_final_reruns_nothing(chat, either):
     assert (chat.texts, turn.outcome, turn.recoveries) == (["The answer."], "answered", 0)
 
 
-async def test_what_came_while_the_bot_was_down_is_answered_once(chat, either):
+async def test_what_came_while_the_bot_was_down_is_answered_once(chat, each_agent):
     chat.model.will(final("One."), final("Two."))
     await chat.send("First")
     await chat.crash()
@@ -131,11 +131,13 @@ async def test_turns_that_crash_together_get_more_tries(chat, who, people, crash
     assert {(await chat.turn_of(each)).outcome for each in asked} == {outcome}
 
 
-async def test_a_thread_that_the_agent_has_lost_is_replaced_and_seeded(chat, either):
+async def test_a_thread_that_the_agent_has_lost_is_replaced_and_seeded(chat, each_agent):
     chat.model.will(final("Noted: 42."), final("It was 42."))
     await chat.send("Remember the number")
     await chat.stop()
-    shutil.rmtree(chat.codex_home / "sessions" if either == "codex" else chat.home.path / "claude")
+    shutil.rmtree(
+        chat.codex_home / "sessions" if each_agent == "codex" else chat.home.path / "claude"
+    )
     await chat.turn_of(chat.post("What was it?"))
     first, second = chat.model.requests
     assert first.thread != second.thread
@@ -179,7 +181,7 @@ async def test_nothing_is_acknowledged_while_there_is_no_room(tmp_path):
         assert (await ann.receives()).text == "Stored at last."
 
 
-async def test_a_note_on_the_last_answer_is_not_told_again_about_a_later_one(chat, either):
+async def test_a_note_on_the_last_answer_is_not_told_again_about_a_later_one(chat, each_agent):
     chat.model.will(final("One."), progress("Looking"), hang(), final("Two."))
     await chat.send("First")
     for text in ("Second", None):

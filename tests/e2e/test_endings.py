@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from lastword.runtime.support import limits
 from lastword.runtime.turn import notices
+from lastword.runtime.utils import limits
 from lastword.testing import (
     Gate,
     call,
@@ -23,7 +23,7 @@ from lastword.testing import (
 )
 
 
-async def test_progress_is_no_answer_so_the_model_is_reminded(chat, either):
+async def test_progress_is_no_answer_so_the_model_is_reminded(chat, each_agent):
     chat.model.will(progress("On it"), together(), final("Done."))
     turn = await chat.send("Do it")
     assert (chat.texts, turn.reminders) == (["On it", "Done."], 1)
@@ -31,7 +31,7 @@ async def test_progress_is_no_answer_so_the_model_is_reminded(chat, either):
     assert chat.model.last.text.count("Do it") == 1
 
 
-async def test_prose_is_the_fallback_in_a_private_chat_only(chat, either):
+async def test_prose_is_the_fallback_in_a_private_chat_only(chat, each_agent):
     chat.model.will(prose("4"), together())
     turn = await chat.send("2+2?")
     assert (chat.texts, turn.outcome, turn.released_by) == (["4"], "answered", "fallback")
@@ -61,14 +61,14 @@ async def test_provider_failures_are_put_in_plain_words(chat):
     assert (await chat.send("Hello")).outcome == "answered"
 
 
-async def test_an_unreachable_provider_ends_in_a_notice(chat, either):
+async def test_an_unreachable_provider_ends_in_a_notice(chat, each_agent):
     await chat.model.__aexit__()
     await chat.send("Hello")
     assert "connection to the model provider failed" in chat.texts[-1]
 
 
 @pytest.mark.slow
-async def test_a_stall_ends_in_a_notice_and_the_next_message_works(chat, either):
+async def test_a_stall_ends_in_a_notice_and_the_next_message_works(chat, each_agent):
     chat.configure(agent={"stall_timeout_s": 1.5})
     chat.model.will(hang(), shell("sleep 2"), final("Slept."))
     await chat.start()
@@ -77,7 +77,7 @@ async def test_a_stall_ends_in_a_notice_and_the_next_message_works(chat, either)
     assert chat.texts == [notices.STALLED, "Slept."]
 
 
-async def test_stop_ends_the_command_and_the_model_is_told(chat, either, running):
+async def test_stop_ends_the_command_and_the_model_is_told(chat, each_agent, running):
     chat.model.will(shell("sleep 301", yield_time_ms=30000), final("Understood."))
     chat.post("Sleep")
     await chat.until(lambda: running("301"))
@@ -99,7 +99,7 @@ async def test_stop_ends_sub_agents(chat, running):
     assert chat.model.count == 3
 
 
-async def test_stop_drops_what_is_unsent(chat, either):
+async def test_stop_drops_what_is_unsent(chat, each_agent):
     chat.clock.pause()
     chat.fail(flood_wait(60))
     chat.model.will(final("Too late."))
@@ -136,7 +136,7 @@ async def test_stop_before_the_turn_has_started_in_codex(chat, shim):
     assert chat.texts == ["Stopped.", "Next."]
 
 
-async def test_when_the_outbox_gives_up_last_fetches_the_answer(chat, either):
+async def test_when_the_outbox_gives_up_last_fetches_the_answer(chat, each_agent):
     chat.fail(lost_response(), text="The answer", times=3)
     chat.model.will(final("The answer."))
     turn = await chat.send("Hello")

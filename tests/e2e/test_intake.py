@@ -5,8 +5,8 @@ import socket
 import aiohttp
 import pytest
 
-from lastword.runtime.support import limits
-from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.utils import limits
+from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import Gate, final, flood_wait, lost_response, refusal, server_error
 
 

@@ -11,9 +11,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from lastword.runtime.support import limits
-from lastword.runtime.support.errors import LastwordError
-from lastword.runtime.support.home import Home
+from lastword.runtime.utils import limits
+from lastword.runtime.utils.errors import LastwordError
+from lastword.runtime.utils.home import Home
 from lastword.testing import final, shell
 from tests.e2e.repos import REMEMBER, approvals, attempts, git, program, repository, run, writing
 

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from lastword.runtime.support import limits
 from lastword.runtime.turn import notices
+from lastword.runtime.utils import limits
 from lastword.testing import Gate, final, progress, together
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from lastword.channels.telegram import updates
+from lastword.channels.telegram import parser
 from lastword.runtime.store.timeline import Moment
 from lastword.runtime.turn import notices
-from lastword.runtime.workspace.folders import attachments_of
+from lastword.runtime.workspace.safe_paths import attachments_of
 from lastword.testing import final, hang, lost_request, picture, refusal
 
 
@@ -38,10 +38,10 @@ async def test_an_album_is_one_turn_with_its_photos_in_order(chat):
     await chat.until(lambda: len(chat.telegram.called("download")) == 2)
     slow.open()
     await chat.until(lambda: fetched(chat) == 2)  # and no field says that more will come
-    chat.clock.elapse(updates.GATHER_S - 0.1)
+    chat.clock.elapse(parser.GATHER_S - 0.1)
     chat.post(photo=photos[2], media_group_id="1")
     await chat.until(lambda: fetched(chat) == 3)
-    chat.clock.elapse(updates.GATHER_S + 0.1)
+    chat.clock.elapse(parser.GATHER_S + 0.1)
     [turn] = await chat.settle()
     assert (len(turn.inputs), turn.model_requests, chat.texts) == (3, 1, ["Seen."])
     assert [event.kind for event in turn.events[:4]] == [Moment.INPUT] * 3 + [Moment.RUN]

@@ -2,8 +2,8 @@
 
 import pytest
 
-from lastword.runtime.conversation import runner
 from lastword.runtime.store.reports.audit import audit
+from lastword.runtime.turn import runner
 from lastword.testing import (
     Gate,
     final,

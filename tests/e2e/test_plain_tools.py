@@ -6,7 +6,7 @@ import pytest
 
 from lastword import Bot
 from lastword.runtime.agents.codex import tools
-from lastword.runtime.protocols.agent import Tool, Toolset
+from lastword.runtime.types.agent import Tool, Toolset
 from lastword.testing import call, final, progress, tool
 from tests.events.helpers import bare
 

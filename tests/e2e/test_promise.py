@@ -4,9 +4,9 @@ import pytest
 
 from lastword.channels import REPEAT_MARK
 from lastword.runtime.events import event
-from lastword.runtime.protocols.messages import Address
 from lastword.runtime.store.reports.audit import audit
-from lastword.runtime.support import limits
+from lastword.runtime.types.messages import Address
+from lastword.runtime.utils import limits
 from lastword.testing import Gate, final, flood_wait, lost_response, progress, refusal
 
 ONE, TWO = (f"Part {number}{' and so on' * 250}" for number in (1, 2))

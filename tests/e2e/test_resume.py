@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from lastword.runtime.store import backup, upkeep
+from lastword.runtime.store import backup, pruning
 from lastword.testing import Gate, Step, final, progress, prose, shell, together
 from tests.e2e.laptop import codex_exec, press, take_over
 from tests.e2e.repos import repository
@@ -118,10 +118,10 @@ async def test_an_earlier_conversation_is_backed_up_and_is_pruned_with_its_turns
     await say(chat, "APPLES", "/new")
     await chat.settle()
     assert backup.threads(chat.home.database) == [chat.model.last.thread]
-    upkeep.prune(chat.home, 1)
+    pruning.prune(chat.home, 1)
     assert len(await offered(chat)) == 1
     await chat.stop()
-    upkeep.prune(chat.home, time.time() + 3600)
+    pruning.prune(chat.home, time.time() + 3600)
     assert backup.threads(chat.home.database) == []
 
 

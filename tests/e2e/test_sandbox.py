@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import final, shell
 
 KEY = "sk-provider-key-0123456789"
@@ -38,7 +38,7 @@ def pry(chat):
 
 
 @pytest.mark.parametrize("approved", [False, True])
-async def test_no_command_reaches_a_secret(guarded, either, approved):
+async def test_no_command_reaches_a_secret(guarded, each_agent, approved):
     chat = guarded
     chat.model.will(final("Noted."), shell(pry(chat), ask="Pry" if approved else None), final("Ok"))
     await chat.user("Bob").send("Bob's private words")
@@ -47,7 +47,7 @@ async def test_no_command_reaches_a_secret(guarded, either, approved):
         await chat.press("Allow")
     await chat.turn_of(asked)
     loot = (chat.workspace / "loot").read_text(errors="replace")
-    assert "HARMLESS=visible" in loot and ("a skill" in loot) == (either == "codex")
+    assert "HARMLESS=visible" in loot and ("a skill" in loot) == (each_agent == "codex")
     for secret in (KEY, chat.telegram.token, "private words", "base_url"):
         assert secret not in loot
     assert (chat.folder / "outside").exists() == approved
@@ -62,7 +62,7 @@ async def test_no_command_reaches_a_secret(guarded, either, approved):
         ({"sandbox": "off"}, "workspace temp outside network"),
     ],
 )
-async def test_what_each_setting_allows(chat, either, options, can):
+async def test_what_each_setting_allows(chat, each_agent, options, can):
     chat.configure(agent=options)
     chat.configure_codex(sandbox_mode="danger-full-access", approval_policy="never")
     tries = {
@@ -80,7 +80,7 @@ async def test_what_each_setting_allows(chat, either, options, can):
     assert f"can: {can} ." in chat.model.last.news
 
 
-async def test_a_secret_that_is_said_aloud_is_masked_everywhere(guarded, either, caplog):
+async def test_a_secret_that_is_said_aloud_is_masked_everywhere(guarded, each_agent, caplog):
     chat, token = guarded, guarded.telegram.token
     caplog.set_level(logging.DEBUG, "lastword.runtime")
     encoded = base64.b64encode(token.encode()).decode()

@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 
-from lastword.runtime.support import limits
 from lastword.runtime.turn import notices
+from lastword.runtime.utils import limits
 from lastword.testing import Gate, final, hang, progress, prose, refusal, shell
 from tests.e2e.test_questions import question
 
@@ -121,7 +121,7 @@ async def test_a_comment_and_its_forward_get_one_answer(chat, while_busy):
     assert chat.model.last.text.count("The article") == 1
 
 
-async def test_a_steered_forward_is_not_given_again_after_a_restart(chat, either):
+async def test_a_steered_forward_is_not_given_again_after_a_restart(chat, each_agent):
     chat.model.will(gate := Gate(), progress("Reading"), hang(), final("A summary."))
     chat.post("Summarise this", date=100)
     await gate.reached()

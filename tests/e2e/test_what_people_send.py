@@ -1,5 +1,5 @@
 from lastword.testing import Gate, final, picture
-from lastword.testing.telegram_rooms import File
+from lastword.testing.fake_telegram.state import File
 
 
 async def test_file_names_in_any_script_survive_and_a_rich_message_shows_its_photo(chat):

@@ -2,10 +2,7 @@
 
 import itertools
 
-from lastword.runtime.protocols.messages import Address, Delivery, Receipt, Send, State
-from lastword.runtime.turn.machine import Rules, TurnMachine
-from lastword.runtime.turn.message_tool import Speak
-from lastword.runtime.turn.turn_io import (
+from lastword.runtime.turn.events import (
     AnswerCall,
     Called,
     Deliver,
@@ -14,6 +11,9 @@ from lastword.runtime.turn.turn_io import (
     Restarted,
     Settled,
 )
+from lastword.runtime.turn.machine import Rules, TurnMachine
+from lastword.runtime.turn.message_tool import Speak
+from lastword.runtime.types.messages import Address, Delivery, Receipt, Send, State
 
 HERE = Address("telegram", "1001")
 OTHER_CHAT = Address("telegram", "1002")

@@ -12,13 +12,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from lastword.runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Trouble
-from lastword.runtime.protocols.messages import Intent, React, ReleasedBy, Send, State
-from lastword.runtime.protocols.options import DeliveryMode
-from lastword.runtime.support import limits
-from lastword.runtime.turn import turn_io as s
+from lastword.runtime.config import DeliveryMode
+from lastword.runtime.turn import events as s
 from lastword.runtime.turn.machine import Phase, Rules, TurnMachine
 from lastword.runtime.turn.message_tool import Invalid, Skip, Speak
+from lastword.runtime.types.agent import Died, Ended, Failure, Said, Seen, Trouble
+from lastword.runtime.types.messages import Intent, React, ReleasedBy, Send, State
+from lastword.runtime.utils import limits
 from tests.engine.helpers import (
     CONFIRMED,
     GIVEN_UP,

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lastword.runtime.prompting.wording import Wording
-from lastword.runtime.protocols.messages import Edit, React, Send
-from lastword.runtime.protocols.options import DeliveryMode
-from lastword.runtime.support import limits
+from lastword.runtime.config import DeliveryMode
+from lastword.runtime.prompting.templates import Wording
 from lastword.runtime.turn import message_tool
 from lastword.runtime.turn.message_tool import BadCall, Skip, Speak
+from lastword.runtime.types.messages import Edit, React, Send
+from lastword.runtime.utils import limits
 from tests.engine.helpers import HERE, OTHER_CHAT, OTHER_TOPIC
 
 WORDING = Wording()

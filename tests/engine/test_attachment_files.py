@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from lastword.runtime.workspace import attachment_files
-from lastword.runtime.workspace.folders import attachments_of
+from lastword.runtime.workspace.safe_paths import attachments_of
 
 
 def receive(workspace, content, conversation="telegram:1"):

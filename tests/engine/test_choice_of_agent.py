@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from lastword import Bot
-from lastword.inspect.verdict import verdict
+from lastword.inspect.summary import verdict
 from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.store.reports.history import History
 from lastword.testing import FakeAgent, final, provider_error

@@ -7,9 +7,9 @@ import sys
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lastword.runtime.agents.codex.items import command_line
 from lastword.runtime.agents.codex.rpc import Rpc
-from lastword.runtime.support import foreign_json
+from lastword.runtime.agents.codex.translate import command_line
+from lastword.runtime.utils import safe_json
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 
@@ -36,12 +36,12 @@ def test_a_heredoc_that_quadratic_work_would_never_finish():
 @given(st.text('[]{}"\\a', max_size=8))
 def test_only_what_is_too_deep_is_cut(text):
     def buried(value):
-        for _ in range(foreign_json.DEPTH - 1):
+        for _ in range(safe_json.DEPTH - 1):
             value = [text, value, text]
         return value
 
     line = json.dumps(buried({text: [text, [text]], "b": text})).encode()
-    assert foreign_json.loads(line) == buried({text: foreign_json.TOO_DEEP, "b": text})
+    assert safe_json.loads(line) == buried({text: safe_json.TOO_DEEP, "b": text})
 
 
 async def test_the_reader_outlives_any_depth():
@@ -53,4 +53,4 @@ print('{"method": "next"}')
     await rpc.read(heard.append)
     await rpc.close()
     assert [each.method for each in heard] == ["deep", "next"]
-    assert heard[0].params["id"] == 7 and foreign_json.TOO_DEEP in json.dumps(heard[0].params)
+    assert heard[0].params["id"] == 7 and safe_json.TOO_DEEP in json.dumps(heard[0].params)

@@ -1,21 +1,8 @@
 """What each call of the message tool does to the chat and to the turn."""
 
-from lastword.runtime.protocols.agent import Ended, Said
-from lastword.runtime.protocols.messages import (
-    Delivery,
-    Edit,
-    Intent,
-    React,
-    Receipt,
-    ReleasedBy,
-    Send,
-    State,
-)
-from lastword.runtime.protocols.options import DeliveryMode
-from lastword.runtime.support import limits
+from lastword.runtime.config import DeliveryMode
 from lastword.runtime.turn import notices
-from lastword.runtime.turn.message_tool import Invalid, Skip, Speak
-from lastword.runtime.turn.turn_io import (
+from lastword.runtime.turn.events import (
     AbortRun,
     AnswerCall,
     Deliver,
@@ -27,6 +14,19 @@ from lastword.runtime.turn.turn_io import (
     Slow,
     StartRun,
 )
+from lastword.runtime.turn.message_tool import Invalid, Skip, Speak
+from lastword.runtime.types.agent import Ended, Said
+from lastword.runtime.types.messages import (
+    Delivery,
+    Edit,
+    Intent,
+    React,
+    Receipt,
+    ReleasedBy,
+    Send,
+    State,
+)
+from lastword.runtime.utils import limits
 from tests.engine.helpers import HERE, IN_DOUBT, OTHER_CHAT, OTHER_TOPIC, REFUSED, deliver, replies
 
 EXPLICIT, OMITTED, AUTOMATIC = (

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lastword.runtime.conversation.briefing import Briefing
+from lastword.runtime.config import AgentOptions
+from lastword.runtime.prompting.builder import Briefing
 from lastword.runtime.prompting.envelope import defuse
-from lastword.runtime.prompting.wording import Wording
-from lastword.runtime.protocols.messages import Attachment, Inbound, Kind, Media
-from lastword.runtime.protocols.options import AgentOptions
+from lastword.runtime.prompting.templates import Wording
 from lastword.runtime.store.records import Item
-from lastword.runtime.support.clock import Clock
+from lastword.runtime.types.messages import Attachment, Inbound, Kind, Media
+from lastword.runtime.utils.clock import Clock
 from tests.engine.helpers import HERE
 
 TAGS = ("channel", "lastword", "notify", "quote", "attachment", "transcript", "earlier", "sent")

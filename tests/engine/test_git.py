@@ -6,11 +6,11 @@ import subprocess
 
 import pytest
 
-from lastword.runtime.protocols.options import AgentOptions
-from lastword.runtime.support import limits, secrets
-from lastword.runtime.support.home import Home
+from lastword.runtime.config import AgentOptions
+from lastword.runtime.utils import limits, secrets
+from lastword.runtime.utils.home import Home
 from lastword.runtime.workspace.git import Git
-from lastword.runtime.workspace.git.values import GitError
+from lastword.runtime.workspace.git.types import GitError
 from lastword.runtime.workspace.policy import Policy
 from tests.e2e.repos import commit, git, program, repository
 

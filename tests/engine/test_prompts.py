@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from lastword.runtime.prompting.wording import Wording
-from lastword.runtime.protocols.options import DeliveryMode
-from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.config import DeliveryMode
+from lastword.runtime.prompting.templates import Wording
+from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import final, prose
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")

@@ -14,7 +14,7 @@ from sqlalchemy import NullPool, create_engine
 
 from lastword.runtime.store import schema, tables
 from lastword.runtime.store.upgrade import upgrade
-from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import Stage
 
 

@@ -10,8 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from lastword.runtime.protocols.approval import Grant
-from lastword.runtime.protocols.messages import (
+from lastword.runtime.store import recovery, schema
+from lastword.runtime.store.connection import driver
+from lastword.runtime.store.records import ConversationState, OutboxEntry, Switch
+from lastword.runtime.store.store import Store
+from lastword.runtime.store.writer import Writer
+from lastword.runtime.types.approval import Grant
+from lastword.runtime.types.messages import (
     Address,
     Attachment,
     Button,
@@ -26,13 +31,8 @@ from lastword.runtime.protocols.messages import (
     Send,
     State,
 )
-from lastword.runtime.store import restart, schema
-from lastword.runtime.store.connection import driver
-from lastword.runtime.store.records import ConversationState, OutboxEntry, Switch
-from lastword.runtime.store.store import Store
-from lastword.runtime.store.writer import Writer
-from lastword.runtime.support.clock import Clock
-from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.utils.clock import Clock
+from lastword.runtime.utils.errors import LastwordError
 
 ANN = Address("chat", "1")
 
@@ -47,7 +47,7 @@ def path(tmp_path):
 async def opened(path):
     writer = Writer(path)
     try:
-        found = await writer.call(lambda db: restart.read(db, 0))
+        found = await writer.call(lambda db: recovery.read(db, 0))
         yield Store(writer, found, Clock()), found
     finally:
         await writer.close()

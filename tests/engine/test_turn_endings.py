@@ -2,11 +2,8 @@
 
 import pytest
 
-from lastword.runtime.protocols.agent import Died, Ended, Failure, Said, Seen, Trouble
-from lastword.runtime.protocols.messages import Intent, ReleasedBy, Send
 from lastword.runtime.turn import notices
-from lastword.runtime.turn.message_tool import Skip
-from lastword.runtime.turn.turn_io import (
+from lastword.runtime.turn.events import (
     AbortRun,
     Began,
     Broken,
@@ -23,6 +20,9 @@ from lastword.runtime.turn.turn_io import (
     Stepped,
     Stop,
 )
+from lastword.runtime.turn.message_tool import Skip
+from lastword.runtime.types.agent import Died, Ended, Failure, Said, Seen, Trouble
+from lastword.runtime.types.messages import Intent, ReleasedBy, Send
 from tests.engine.helpers import GIVEN_UP, HERE, REFUSED, UNREACHABLE, deliver
 
 NO_LOGIN = Failure(Trouble.LOGIN, "401")

@@ -2,7 +2,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from lastword.runtime.protocols.options import VoiceOptions
+from lastword.runtime.config import VoiceOptions
 from lastword.runtime.workspace import voice
 
 

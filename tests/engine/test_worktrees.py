@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import pytest
 
-from lastword.runtime.protocols.options import AgentOptions
-from lastword.runtime.support.home import Home
+from lastword.runtime.config import AgentOptions
+from lastword.runtime.utils.home import Home
 from lastword.runtime.workspace import attachment_files
 from lastword.runtime.workspace.git import Git
-from lastword.runtime.workspace.git.values import GitError, Lacking, MustFetch
+from lastword.runtime.workspace.git.types import GitError, Lacking, MustFetch
 from lastword.runtime.workspace.policy import Policy
 from tests.e2e.repos import commit, git, program, repository
 from tests.programs import require

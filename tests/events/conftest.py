@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from tests.manual import DOCS
+from tests.doc_examples import DOCS
 
 PAGE = DOCS / "guides/events.md"
 

@@ -5,13 +5,13 @@ import sys
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from lastword.runtime.events.mcp import Sources
-from lastword.runtime.prompting.wording import Wording
-from lastword.runtime.protocols.agent import ToolCall
-from lastword.runtime.protocols.messages import Address
-from lastword.runtime.protocols.options import SourceOptions
-from lastword.runtime.support.errors import InboxFull
-from lastword.runtime.support.memos import Memos
+from lastword.runtime.config import SourceOptions
+from lastword.runtime.mcp.manager import Sources
+from lastword.runtime.prompting.templates import Wording
+from lastword.runtime.types.agent import ToolCall
+from lastword.runtime.types.messages import Address
+from lastword.runtime.utils.errors import InboxFull
+from lastword.runtime.utils.memos import Memos
 from lastword.testing.clock import SkippingClock
 
 OWNER = Address("telegram", "1001")

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from lastword.runtime.events import event
-from lastword.runtime.support import limits
-from lastword.runtime.support.errors import InboxFull
+from lastword.runtime.utils import limits
+from lastword.runtime.utils.errors import InboxFull
 from lastword.testing import Gate, call, code, final, provider_error, shell, skip
 from tests.events.helpers import OWNER
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from lastword.runtime.support import limits
+from lastword.runtime.utils import limits
 from lastword.testing import Gate, call, code, final, progress, skip, together
 from tests.events.helpers import arguments, bare, nested, pids, push, tool
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from lastword.channels import BUILT_IN
 from lastword.runtime.events import event
-from lastword.runtime.support import secrets
-from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.utils import secrets
+from lastword.runtime.utils.errors import LastwordError
 from tests.events.helpers import OWNER
 
 

@@ -6,11 +6,11 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from lastword import targets
-from lastword.channels.telegram.profile import channel
+from lastword import event_targets
+from lastword.channels.telegram.diagnostics import channel
+from lastword.config.settings import TelegramOptions
 from lastword.runtime.channels import Channels
-from lastword.runtime.support import limits
-from lastword.settings import TelegramOptions
+from lastword.runtime.utils import limits
 from lastword.web.events import routes
 from tests.events.helpers import OWNER, Inbox
 
@@ -22,7 +22,7 @@ def serve(accept):
     channels = Channels([channel(TelegramOptions(token="1:not-a-token", allow_users=[1001]))], None)
 
     async def notify(*posted):
-        await accept([targets.event(*posted, channels)])
+        await accept([event_targets.event(*posted, channels)])
 
     app = web.Application(client_max_size=limits.BODY_BYTES)
     app.add_routes(routes(TOKEN, notify))

@@ -11,9 +11,9 @@ import pytest
 from lastword import Bot, Context
 from lastword.agents import Agent, AgentAbilities, Allowance, Limits, Ready
 from lastword.runtime.store import backup
+from lastword.runtime.store.pruning import prune
 from lastword.runtime.store.reports.audit import audit
-from lastword.runtime.store.upkeep import prune
-from lastword.runtime.support import limits
+from lastword.runtime.utils import limits
 from lastword.testing import Gate, final, hang, progress, provider_error, schedule, skip, tool
 
 MONDAY = datetime.fromisoformat("2031-05-05T08:00:10+02:00").timestamp()

@@ -3,10 +3,10 @@ from datetime import datetime
 
 import pytest
 
-from lastword.runtime.events import schedules
-from lastword.runtime.protocols.options import ScheduleOptions
-from lastword.runtime.support.clock import Clock
-from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.config import ScheduleOptions
+from lastword.runtime.jobs import schedules
+from lastword.runtime.utils.clock import Clock
+from lastword.runtime.utils.errors import LastwordError
 from lastword.testing.clock import SkippingClock
 from tests.events.helpers import OWNER, Inbox, memos, running, until
 

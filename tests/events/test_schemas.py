@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from lastword.runtime.protocols.schemas import Unsupported, usable_schema
+from lastword.runtime.tools.schema_validation import Unsupported, usable_schema
 from tests.events.helpers import arguments, nested
 
 TEXT = {"type": "string"}

@@ -11,9 +11,9 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
-from lastword.runtime.protocols.agent import ToolCall
-from lastword.runtime.protocols.messages import Kind
-from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.types.agent import ToolCall
+from lastword.runtime.types.messages import Kind
+from lastword.runtime.utils.errors import LastwordError
 from lastword.testing.clock import SkippingClock
 from tests.events.helpers import (
     OWNER,

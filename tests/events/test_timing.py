@@ -5,10 +5,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from lastword.runtime.events.timing import Timing
-from lastword.runtime.protocols.options import AgentOptions
-from lastword.runtime.support.times import in_words
+from lastword.runtime.config import AgentOptions
+from lastword.runtime.jobs.due_time import Timing
 from lastword.runtime.turn.message_tool import BadCall
+from lastword.runtime.utils.times import in_words
 
 BERLIN = ZoneInfo("Europe/Berlin")  # in 2031, 02:00 to 03:00 is skipped on 30 March, and
 SPRING, AUTUMN = "2031-03-30T00:00+01:00", "2031-10-26T00:00+02:00"  # repeated on 26 October

@@ -7,8 +7,8 @@ import time
 from contextlib import closing
 from itertools import count
 
-from lastword.runtime.support.clock import stamp
-from lastword.runtime.support.home import Home
+from lastword.runtime.utils.clock import stamp
+from lastword.runtime.utils.home import Home
 
 CHAT = "telegram:1001"
 HOUR = 3600

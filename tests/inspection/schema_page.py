@@ -11,7 +11,7 @@ from sqlalchemy.dialects import sqlite
 
 from lastword.runtime.store import tables
 from lastword.runtime.store.timeline import Moment
-from tests.manual import DOCS
+from tests.doc_examples import DOCS
 
 PAGE = DOCS / "reference/tables.md"
 MARK = "<!-- Generated from here on: uv run python -m tests.inspection.schema_page -->\n"

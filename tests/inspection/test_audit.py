@@ -4,7 +4,7 @@ import pytest
 
 from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.store.tables import JOB_KEY
-from lastword.runtime.support.limits import RESTARTS
+from lastword.runtime.utils.limits import RESTARTS
 from tests.inspection.records import CHAT, DAY, HOUR
 
 

@@ -12,11 +12,11 @@ from typer.testing import CliRunner
 
 from lastword.cli import app
 from lastword.cli.backups import write as backup
-from lastword.inspect.verdict import verdict
+from lastword.inspect.summary import verdict
 from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.store.reports.history import History
-from lastword.runtime.support.errors import LastwordError
-from lastword.runtime.support.home import Home
+from lastword.runtime.utils.errors import LastwordError
+from lastword.runtime.utils.home import Home
 from lastword.runtime.workspace.reading import grant_for
 from lastword.testing import Gate, final, flood_wait, shell
 

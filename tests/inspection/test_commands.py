@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from lastword.runtime.store.reports.history import Filter, History
-from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.utils.errors import LastwordError
 from tests.inspection.records import DAY, HOUR
 
 LASTWORD = Path(sys.executable).with_name("lastword")

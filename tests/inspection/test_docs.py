@@ -1,11 +1,11 @@
 import re
 import tomllib
 
-from lastword.runtime.store.reports.tally import Tally
-from lastword.settings import Settings
+from lastword.config.settings import Settings
+from lastword.runtime.store.reports.counters import Tally
 from lastword.web.metrics import Metrics
+from tests.doc_examples import DOCS, examples
 from tests.inspection.schema_page import MARK, PAGE, generated
-from tests.manual import DOCS, examples
 
 
 def test_the_schema_page_is_what_the_models_generate():

@@ -3,8 +3,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 from prometheus_client.parser import text_string_to_metric_families
 
-from lastword.runtime.store.upkeep import prune
-from lastword.runtime.support.home import Home
+from lastword.runtime.store.pruning import prune
+from lastword.runtime.utils.home import Home
 from lastword.web.health import routes
 
 BEARER = {"Authorization": "Bearer sesame"}

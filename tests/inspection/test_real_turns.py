@@ -8,8 +8,8 @@ from unittest.mock import ANY
 import aiohttp
 from aiohttp.test_utils import unused_port
 
+from lastword.inspect.summary import verdict
 from lastword.inspect.timeline import entries
-from lastword.inspect.verdict import verdict
 from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.store.reports.history import History
 from lastword.testing import (
@@ -23,7 +23,7 @@ from lastword.testing import (
     shell,
     skip,
 )
-from tests.manual import examples
+from tests.doc_examples import examples
 
 
 def timeless(text):

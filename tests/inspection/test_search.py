@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from lastword.runtime.housekeeping import INDEX_EVERY_S
+from lastword.runtime.maintenance import INDEX_EVERY_S
 from lastword.runtime.store.backup import revive, snapshot
 from lastword.runtime.store.reports.history import Filter, History
 from lastword.runtime.store.search import take_in

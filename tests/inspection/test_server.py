@@ -10,7 +10,7 @@ import pytest
 from yarl import URL
 
 from lastword.inspect.server import serving
-from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.utils.errors import LastwordError
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@ import os
 
 import pytest
 
+from lastword.runtime.store.pruning import Pruned, prune
 from lastword.runtime.store.reports.audit import audit
-from lastword.runtime.store.upkeep import Pruned, prune
-from lastword.runtime.support.errors import LastwordError
-from lastword.runtime.support.home import Home
+from lastword.runtime.utils.errors import LastwordError
+from lastword.runtime.utils.home import Home
 from lastword.runtime.workspace import attachment_files
 from tests.inspection.records import DAY, HOUR
 

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
-from lastword.channels.matrix.api import Api
+from lastword.channels.matrix.client import Api
 from lastword.testing import Gate, final, hang, message, picture, progress, shell
 
 

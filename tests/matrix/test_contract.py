@@ -2,7 +2,7 @@
 
 import pytest
 
-from lastword.settings import MatrixOptions
+from lastword.config.settings import MatrixOptions
 from lastword.testing.contracts import ChannelContract
 
 

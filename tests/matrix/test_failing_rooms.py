@@ -5,7 +5,7 @@ from urllib.parse import quote
 import pytest
 
 from benchmarks.matrix_server import SERVER_ERROR
-from lastword.runtime.support import secrets
+from lastword.runtime.utils import secrets
 from lastword.testing import final, shell
 
 pytestmark = pytest.mark.slow
@@ -111,8 +111,8 @@ async def test_an_invitation_that_cannot_be_accepted_is_not_tried_at_every_sync(
 
 
 async def test_a_failure_to_renew_one_devices_keys_stops_no_answer(world, monkeypatch):
-    from lastword.channels.matrix.api import ServerError
-    from lastword.channels.matrix.keys import Keys
+    from lastword.channels.matrix.client import ServerError
+    from lastword.channels.matrix.e2ee import Keys
 
     async def fail(self):
         raise ServerError("it answered HTTP 500")
@@ -124,7 +124,7 @@ async def test_a_failure_to_renew_one_devices_keys_stops_no_answer(world, monkey
 
 
 async def test_a_late_key_that_opens_nonsense_holds_up_nothing(world, direct, monkeypatch, caplog):
-    from lastword.channels.matrix.keys import Keys
+    from lastword.channels.matrix.e2ee import Keys
 
     chat, plain = world.chat, await world.room(encrypted=False)
     outcomes, real = iter([None]), Keys.decrypt  # first there is no key, and then it raises

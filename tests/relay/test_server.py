@@ -12,7 +12,7 @@ from aiohttp.test_utils import RawTestServer
 
 from lastword.runtime.agents.codex.relay import upstream
 from lastword.runtime.agents.codex.relay.server import Relay
-from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.utils.errors import LastwordError
 
 CREDENTIALS = {"Authorization": "Bearer sk-provider", "X-Api-Key": "sk-other"}
 

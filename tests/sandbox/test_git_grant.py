@@ -13,12 +13,12 @@ async def grant(chat):
     return dot_git
 
 
-async def test_the_card_says_that_branches_can_be_deleted(chat, either):
+async def test_the_card_says_that_branches_can_be_deleted(chat, each_agent):
     await grant(chat)
     assert "delete or rewrite branches" in cards(chat)[0]
 
 
-async def test_a_removed_head_is_put_back(chat, either):
+async def test_a_removed_head_is_put_back(chat, each_agent):
     dot_git = await grant(chat)
     await output(chat, "git switch -c work")
     await output(chat, "rm .git/HEAD")
@@ -26,7 +26,7 @@ async def test_a_removed_head_is_put_back(chat, either):
     assert git(chat.workspace, "branch", "--show-current") == "work\n"
 
 
-async def test_a_rebase_keeps_the_users_exec_steps_and_loses_the_agents(chat, either):
+async def test_a_rebase_keeps_the_users_exec_steps_and_loses_the_agents(chat, each_agent):
     await grant(chat)
     own, planted = chat.folder / "own", chat.folder / "planted"
     editor = f"sequence.editor=printf 'break\\nexec touch {own}\\n' >>"

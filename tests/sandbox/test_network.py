@@ -43,7 +43,7 @@ def fetch(*hosts):
     return "; ".join(f"curl -sS http://{host}/" for host in hosts)
 
 
-async def test_an_approval_opens_one_host_for_one_turn(chat, either, internet, site):
+async def test_an_approval_opens_one_host_for_one_turn(chat, each_agent, internet, site):
     printed = await output(chat, fetch("a.test", "a.test", "b.test"), press=["Allow", "Deny"])
     assert printed.count("the page") == 2 and "nobody has allowed a connection to b.test" in printed
     await output(chat, fetch("a.test"), press="Deny")
@@ -52,7 +52,7 @@ async def test_an_approval_opens_one_host_for_one_turn(chat, either, internet, s
 
 
 @pytest.mark.slow
-async def test_a_host_is_remembered_for_the_conversation_or_the_project(chat, either, internet):
+async def test_a_host_is_remembered_for_the_conversation_or_the_project(chat, each_agent, internet):
     await output(chat, fetch("a.test", "b.test"), press=[REMEMBER, "Allow for this project"])
     await chat.restart()
     assert (await output(chat, f"true; {fetch('a.test', 'b.test')}")).count("the page") == 2
@@ -62,7 +62,7 @@ async def test_a_host_is_remembered_for_the_conversation_or_the_project(chat, ei
 
 
 async def test_listed_hosts_need_no_approval_and_the_proxys_password_stays_out(
-    chat, either, internet, site
+    chat, each_agent, internet, site
 ):
     chat.configure(agent={"hosts": ["A.test", "*.b.test", f"localhost:{site.port}"]})
     hosts = ("a.test", "api.b.test", f"localhost:{site.port}", f"127.0.0.1:{site.port}")
@@ -71,13 +71,13 @@ async def test_listed_hosts_need_no_approval_and_the_proxys_password_stays_out(
     assert b"word-123" not in (chat.workspace / "seen").read_bytes()
 
 
-async def test_a_port_of_this_machine_takes_an_approval_of_its_own(chat, either, site):
+async def test_a_port_of_this_machine_takes_an_approval_of_its_own(chat, each_agent, site):
     ports = (f"localhost:{site.port}", f"localhost:{chat.transcriber.port}")
     assert "the page" in await output(chat, fetch(*ports), press=["Allow", "Deny"])
     assert [port in card for port, card in zip(ports, cards(chat), strict=True)] == [True, True]
 
 
-async def test_a_command_listens_on_its_own_loopback_with_no_approval(chat, either):
+async def test_a_command_listens_on_its_own_loopback_with_no_approval(chat, each_agent):
     port = free_port()
     server = f"{PYTHON} -m http.server -b 127.0.0.1 {port} 2>/dev/null >&2 &"
     client = f"curl -s --retry 20 --retry-connrefused --retry-delay 1 localhost:{port}/page"
@@ -85,7 +85,7 @@ async def test_a_command_listens_on_its_own_loopback_with_no_approval(chat, eith
     assert ("own page" in printed, cards(chat)) == (True, [])
 
 
-async def test_a_dev_server_takes_one_approval_to_be_opened_from_outside(chat, either):
+async def test_a_dev_server_takes_one_approval_to_be_opened_from_outside(chat, each_agent):
     port = free_port()
     command = f"echo own page > page; {PYTHON} -u -m http.server -b 127.0.0.1 {port} > log"
     whole_network = {"network": {"enabled": True}}
@@ -97,7 +97,7 @@ async def test_a_dev_server_takes_one_approval_to_be_opened_from_outside(chat, e
     assert "the whole network" in cards(chat)[0]
 
 
-async def test_a_guest_reaches_no_host_and_no_socket(chat, either, internet, site, guest):
+async def test_a_guest_reaches_no_host_and_no_socket(chat, each_agent, internet, site, guest):
     chat.configure(agent={"hosts": ["a.test"]})
     runner = web.AppRunner(site.app)
     await runner.setup()
@@ -114,14 +114,14 @@ async def test_a_guest_reaches_no_host_and_no_socket(chat, either, internet, sit
         await runner.cleanup()
 
 
-async def test_with_the_network_on_the_model_is_not_told_to_ask(chat, either, site):
+async def test_with_the_network_on_the_model_is_not_told_to_ask(chat, each_agent, site):
     chat.configure(agent={"network": True})
     assert "the page" in await output(chat, fetch(f"localhost:{site.port}"))
     assert "Commands have the network." in chat.model.last.text
     assert "Ask for the network" not in chat.model.last.text and cards(chat) == []
 
 
-async def test_the_model_waits_for_a_card_that_its_command_gave_up_on(chat, either, internet):
+async def test_the_model_waits_for_a_card_that_its_command_gave_up_on(chat, each_agent, internet):
     chat.model.will(shell("curl -sm 0.5 http://a.test/; touch gave-up"))
     turn = chat.loop.create_task(output(chat, fetch("a.test")))
     await chat.until((chat.workspace / "gave-up").exists)

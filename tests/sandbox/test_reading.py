@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from lastword.runtime.agents.claude.guard import Guard
+from lastword.runtime.agents.claude.tool_permissions import Guard
 from lastword.testing import call, final, shell
 from tests.e2e.repos import REMEMBER, commit, program, repository
 from tests.sandbox.helpers import (
@@ -22,7 +22,7 @@ from tests.sandbox.helpers import (
 )
 
 
-async def test_a_command_reads_the_allow_list_and_nothing_else(chat, either, home):
+async def test_a_command_reads_the_allow_list_and_nothing_else(chat, each_agent, home):
     folder = chat.folder
     chat.configure(
         agent={"readable": [folder / "docs"], "writable": [folder / "data"]},
@@ -42,7 +42,7 @@ async def test_a_command_reads_the_allow_list_and_nothing_else(chat, either, hom
     assert "looks missing" in chat.model.last.text and chat.texts == ["Done."]
 
 
-async def test_credentials_stay_closed_when_the_workspace_is_the_home(chat, either, home):
+async def test_credentials_stay_closed_when_the_workspace_is_the_home(chat, each_agent, home):
     chat.configure(agent={"workspace": home})
     write(home / ".some-tool/token", "made-up")
     paths = {name: name for name in (*CREDENTIALS, ".some-tool/token", "notes/diary.txt")}
@@ -55,7 +55,7 @@ async def test_credentials_stay_closed_when_the_workspace_is_the_home(chat, eith
     assert chat.texts[-1] == "I cannot."
 
 
-async def test_toolchains_on_the_path_work_and_open_nothing_beside_them(chat, either, home):
+async def test_toolchains_on_the_path_work_and_open_nothing_beside_them(chat, each_agent, home):
     shims, nvm = install_pyenv(home, os.path.realpath(sys.executable)), install_nvm(home)
     program(
         tool := home / ".local/share/uv/tools/lint/bin/lint",
@@ -80,7 +80,7 @@ async def test_toolchains_on_the_path_work_and_open_nothing_beside_them(chat, ei
     ]
 
 
-async def test_another_folder_takes_one_approval_that_can_be_remembered(chat, either, home):
+async def test_another_folder_takes_one_approval_that_can_be_remembered(chat, each_agent, home):
     notes = home / "notes"
     read = reads({"diary": notes / "diary.txt", "netrc": home / ".netrc"}) + "; true"
     assert (await output(chat, asking(read, read=[notes]), press="Allow")).split() == ["diary"]
@@ -91,7 +91,7 @@ async def test_another_folder_takes_one_approval_that_can_be_remembered(chat, ei
     assert f"read {notes}" in cards(chat)[0] and "credentials" not in cards(chat)[0]
 
 
-async def test_a_card_says_when_it_opens_credentials(chat, either, home):
+async def test_a_card_says_when_it_opens_credentials(chat, each_agent, home):
     read = reads({"key": home / CREDENTIALS[0]})
     (chat.workspace / "docs").symlink_to(home / ".ssh")
     assert "key" in await output(chat, asking(read, read=[home / ".ssh"]), press=REMEMBER)
@@ -103,7 +103,9 @@ async def test_a_card_says_when_it_opens_credentials(chat, either, home):
     assert len(cards(chat)) == 4 and "and read everything" in cards(chat)[-1]
 
 
-async def test_a_guest_reads_only_their_project_and_their_attachments(chat, either, home, guest):
+async def test_a_guest_reads_only_their_project_and_their_attachments(
+    chat, each_agent, home, guest
+):
     folder = chat.folder
     chat.configure(
         agent={"readable": [folder / "docs"], "writable": [folder / "data"]},

@@ -17,7 +17,7 @@ from lastword.channels import (
     Typing,
 )
 from lastword.runtime.events.event import posted
-from lastword.runtime.protocols.messages import Role
+from lastword.runtime.types.messages import Role
 from tests.simulation.people import GROUP, LISTED, is_private
 
 NAME = "sim"

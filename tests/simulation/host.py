@@ -17,11 +17,11 @@ from unittest.mock import patch
 from lastword import hide_secret
 from lastword.app import App
 from lastword.cli import backups
+from lastword.config.settings import parse
 from lastword.runtime.store import schema
-from lastword.runtime.support import secrets
-from lastword.runtime.support.guard import Hang
-from lastword.runtime.support.home import Home
-from lastword.settings import parse
+from lastword.runtime.utils import secrets
+from lastword.runtime.utils.fault_isolation import Hang
+from lastword.runtime.utils.home import Home
 from lastword.testing.clock import SkippingClock
 from tests.simulation.agent import ABILITIES, SimulatedAgent
 from tests.simulation.channel import NAME, SimulatedChannel
@@ -233,12 +233,12 @@ class Host:
 
         for name, replacement in {
             "lastword.app.Writer": new_writer,
-            "lastword.functions.threading": SimpleNamespace(Thread=LockstepThread),
-            "lastword.lineup.Lineup.__iter__": lambda lineup: iter(lineup.beside_codex),
+            "lastword.decorators.threading": SimpleNamespace(Thread=LockstepThread),
+            "lastword.bootstrap.agents.Lineup.__iter__": lambda lineup: iter(lineup.beside_codex),
             "lastword.app.schema": SimpleNamespace(migrate=lambda path: None),
-            "lastword.sandboxing.doubts": lambda *_: (),
-            "lastword.runtime.housekeeping.INDEX_EVERY_S": 86_400,
-            "lastword.runtime.support.secrets._known": [*secrets._known],
+            "lastword.bootstrap.sandboxing.doubts": lambda *_: (),
+            "lastword.runtime.maintenance.INDEX_EVERY_S": 86_400,
+            "lastword.runtime.utils.secrets._known": [*secrets._known],
         }.items():
             self._cleanup.enter_context(patch(name, replacement))
         hide_secret(SECRET)

@@ -1,6 +1,6 @@
 import pytest
 
-from lastword.runtime.protocols.extensions import MENU
+from lastword.runtime.types.extensions import MENU
 from tests.simulation.commands import BUILT_IN
 from tests.simulation.host import Template
 from tests.simulation.running import run_batch

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lastword.runtime.protocols.messages import RUN
 from lastword.runtime.store.reports.audit import audit
+from lastword.runtime.types.messages import RUN
 from tests.simulation.channel import NAME, Update
 from tests.simulation.chats import Chat
 from tests.simulation.checks import effects, last_words, privacy

@@ -3,7 +3,7 @@
 import pytest
 
 from lastword.testing import Gate, final, hang, message, progress, schedule, shell
-from tests.building.helpers import Rooms
+from tests.api.helpers import Rooms
 
 pytestmark = pytest.mark.usefixtures("bot")
 

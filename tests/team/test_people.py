@@ -2,8 +2,8 @@
 
 import pytest
 
-from lastword.runtime import entrance
-from lastword.runtime.roster import Roster
+from lastword.runtime.access import invitations
+from lastword.runtime.access.roles import Roster
 from lastword.testing import Gate, final, hang, lost_response, refusal, schedule
 from tests.team.helpers import answers, code_in, invite, outsider
 
@@ -48,7 +48,7 @@ async def test_a_link_lasts_a_day(chat):
 
 async def test_guessing_gets_silence_and_then_an_hour_in_which_no_code_works(chat):
     code, nia = await invite(chat), outsider(chat)
-    for guess in (*range(entrance.GUESSES), code):
+    for guess in (*range(invitations.GUESSES), code):
         await nia.send(f"/start {guess}")
     assert nia.texts == []
     chat.clock.advance(3601)

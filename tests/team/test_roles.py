@@ -3,7 +3,7 @@
 import pytest
 
 from lastword import Context
-from lastword.runtime.protocols.extensions import MENU
+from lastword.runtime.types.extensions import MENU
 from lastword.testing import Gate, final, hang, schedule, shell, tool
 
 pytestmark = pytest.mark.usefixtures("bot")

@@ -4,10 +4,10 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from lastword.channels.telegram.channel import TelegramChannel
-from lastword.channels.telegram.intake import Intake
-from lastword.runtime.protocols.messages import Address
-from lastword.runtime.support.memos import Memos
-from lastword.settings import TelegramOptions
+from lastword.channels.telegram.polling import Intake
+from lastword.config.settings import TelegramOptions
+from lastword.runtime.types.messages import Address
+from lastword.runtime.utils.memos import Memos
 from lastword.testing import FakeTelegram
 from lastword.testing.clock import SkippingClock
 

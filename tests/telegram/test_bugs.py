@@ -5,8 +5,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from lastword.channels.telegram import content
-from lastword.runtime.protocols.channel import Refused, Sent, Unfetchable
-from lastword.runtime.protocols.messages import Address, Attachment, Button, Edit, Kind, Media, Send
+from lastword.runtime.types.channel import Refused, Sent, Unfetchable
+from lastword.runtime.types.messages import Address, Attachment, Button, Edit, Kind, Media, Send
 
 
 def traced(caplog):

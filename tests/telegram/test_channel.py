@@ -8,11 +8,11 @@ from aiohttp.test_utils import RawTestServer
 from telegram import MessageEntity
 
 from lastword.channels import REPEAT_MARK
-from lastword.channels.telegram import api
+from lastword.channels.telegram import client
 from lastword.channels.telegram.channel import TokenRejected, Unreachable
-from lastword.channels.telegram.parts import TOPIC_MARK
-from lastword.runtime.protocols.channel import Refused, Retry, Sent, Unfetchable, Unknown
-from lastword.runtime.protocols.messages import (
+from lastword.channels.telegram.formatting import TOPIC_MARK
+from lastword.runtime.types.channel import Refused, Retry, Sent, Unfetchable, Unknown
+from lastword.runtime.types.messages import (
     Address,
     Attachment,
     Button,
@@ -24,7 +24,7 @@ from lastword.runtime.protocols.messages import (
     Toast,
     Typing,
 )
-from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import flood_wait, lost_request, lost_response, picture, refusal, server_error
 
 
@@ -78,7 +78,7 @@ async def test_a_refused_connection_never_left(rig):
 async def test_a_send_with_no_answer_is_unknown(rig):
     held, sending = rig.telegram.hold(), asyncio.create_task(rig.send(Send("hi")))
     await held.reached()
-    rig.clock.elapse(api.CALL_S)
+    rig.clock.elapse(client.CALL_S)
     assert await sending == [Unknown("no answer from Telegram within 40 s")]
 
 
@@ -298,7 +298,7 @@ async def test_a_missing_or_malformed_token_is_named(rig, token, cause):
 
 
 def test_polling_starts_without_the_slow_imports():
-    script = "import sys, lastword.channels.telegram.intake; print(*sys.modules)"
+    script = "import sys, lastword.channels.telegram.polling; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "telegram" in loaded
     assert not {"markdown_it", "aiohttp.web", "httpcore"} & set(loaded)

@@ -4,9 +4,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from lastword.channels.telegram.intake import POLL_GRACE_S, POLL_S, WEBHOOK_CHECK_S
-from lastword.runtime.protocols.messages import Send
-from lastword.runtime.support.errors import LastwordError
+from lastword.channels.telegram.polling import POLL_GRACE_S, POLL_S, WEBHOOK_CHECK_S
+from lastword.runtime.types.messages import Send
+from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import Gate, flood_wait, lost_response, refusal, server_error
 
 HOOK = "https://bot.example.com/telegram"

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from lastword.runtime.protocols.channel import Refused, Sent, Unfetchable, Unsendable
-from lastword.runtime.protocols.messages import Attachment, Media, Send
+from lastword.runtime.types.channel import Refused, Sent, Unfetchable, Unsendable
+from lastword.runtime.types.messages import Attachment, Media, Send
 
 BIG = Attachment(Media.FILE, "file1", "big.bin", 21 << 20)
 

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from lastword.channels.markdown.rendering import render
-from lastword.runtime.support.text import block, literal
+from lastword.runtime.utils.text import block, literal
 
 
 def styled(source):

@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lastword.channels import REPEAT_MARK
-from lastword.channels.markdown.formatted import Formatted
 from lastword.channels.markdown.rendering import render
-from lastword.channels.telegram.parts import TOPIC_MARK, split
-from lastword.runtime.protocols.channel import Unsendable
-from lastword.runtime.protocols.messages import Button, Edit, React, Send
-from lastword.testing.telegram_rules import checked_text
+from lastword.channels.markdown.spans import Formatted
+from lastword.channels.telegram.formatting import TOPIC_MARK, split
+from lastword.runtime.types.channel import Unsendable
+from lastword.runtime.types.messages import Button, Edit, React, Send
+from lastword.testing.fake_telegram.validation import checked_text
 
 
 def covered(part, kind):

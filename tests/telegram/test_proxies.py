@@ -8,13 +8,13 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from lastword.channels.telegram.channel import Unreachable
+from lastword.config.settings import parse
 from lastword.runtime.agents.codex.relay.server import Relay
-from lastword.runtime.protocols.channel import Retry
-from lastword.runtime.protocols.messages import Send
-from lastword.runtime.protocols.options import VoiceOptions
-from lastword.runtime.support.errors import LastwordError
+from lastword.runtime.config import VoiceOptions
+from lastword.runtime.types.channel import Retry
+from lastword.runtime.types.messages import Send
+from lastword.runtime.utils.errors import LastwordError
 from lastword.runtime.workspace.voice import NotTranscribed, transcribe
-from lastword.settings import parse
 from lastword.testing import Stage
 from tests.telegram.proxies import LOGIN, proxy_to
 

@@ -2,7 +2,7 @@ import zlib
 
 import pytest
 
-from lastword.runtime.protocols.messages import Attachment, Button, Kind, Media, Send
+from lastword.runtime.types.messages import Attachment, Button, Kind, Media, Send
 from lastword.testing import picture
 
 FILE = {"file_id": "f", "file_unique_id": "u"}

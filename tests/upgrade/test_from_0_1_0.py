@@ -11,13 +11,13 @@ import pytest
 from pydantic import SecretStr
 
 from lastword.cli.backups import restore
+from lastword.config.settings import load
 from lastword.inspect.timeline import as_text
 from lastword.runtime.store import schema
 from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.store.reports.history import Filter, History
 from lastword.runtime.store.search import take_in
-from lastword.runtime.support.clock import unstamp
-from lastword.settings import load
+from lastword.runtime.utils.clock import unstamp
 from lastword.testing import final, prose, together
 
 RELEASE = Path(__file__).with_name("release-0.1.0")

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from lastword.runtime.conversation.asks import Asks
+from lastword.runtime.conversation.approval_manager import Asks
 from lastword.runtime.conversation.background import Background
-from lastword.runtime.conversation.briefing import Briefing
-from lastword.runtime.conversation.checkouts import Checkouts
 from lastword.runtime.conversation.conversation import Conversation
 from lastword.runtime.conversation.menu import Menu
-from lastword.runtime.conversation.runner import Runner
-from lastword.runtime.conversation.telemetry import Telemetry
-from lastword.runtime.conversation.turns import Turns
+from lastword.runtime.prompting.builder import Briefing
 from lastword.runtime.turn import notices
+from lastword.runtime.turn.checkouts import Checkouts
+from lastword.runtime.turn.factory import Turns
 from lastword.runtime.turn.machine import TurnMachine
+from lastword.runtime.turn.recorder import Telemetry
+from lastword.runtime.turn.runner import Runner
 from lastword.runtime.workspace.attachments import Attachments
 from lastword.testing import final, hang, provider_error, schedule, shell
 from tests.waiting.helpers import findings

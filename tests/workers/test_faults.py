@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from lastword.runtime.workers.bot_end import fleet
+from lastword.runtime.workers.server import pool
 from lastword.runtime.workspace.staging import KEEP_S
 from lastword.testing import Gate, final, hang, shell, together
 from tests.events.test_bot_events import leave_running
@@ -16,7 +16,7 @@ RETURN_S = 100
 
 @pytest.fixture(autouse=True)
 def only_the_clock_ends_the_wait_for_a_worker(monkeypatch):
-    monkeypatch.setattr(fleet, "RETURN_S", RETURN_S)
+    monkeypatch.setattr(pool, "RETURN_S", RETURN_S)
 
 
 async def passing(bot, seconds, condition):

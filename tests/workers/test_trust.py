@@ -10,16 +10,16 @@ from pathlib import Path
 import pytest
 
 from lastword import Bot, LastwordError
-from lastword.runtime.protocols.agent import Ended, FinishedLate, ToolCall, WorkStep
-from lastword.runtime.protocols.agent_base import AgentAbilities
-from lastword.runtime.workers import contact
+from lastword.bootstrap.worker import is_worker
+from lastword.runtime.types.agent import Ended, FinishedLate, ToolCall, WorkStep
+from lastword.runtime.types.agent_base import AgentAbilities
+from lastword.runtime.workers import connect
+from lastword.runtime.workers.config import WorkerOptions
 from lastword.runtime.workers.messages import Claim, Done, Hello, Offer, Refused, RunGit, Welcome
-from lastword.runtime.workers.options import WorkerOptions
-from lastword.runtime.workers.pipe import Pipe
+from lastword.runtime.workers.transport import Pipe
 from lastword.testing import Gate, final, shell
 from lastword.testing.workers import TOKEN
-from lastword.working import is_worker
-from tests.manual import examples
+from tests.doc_examples import examples
 from tests.workers.helpers import doctor, on_site
 
 API_KEY = "a-made-up-key-for-temporal"
@@ -80,7 +80,7 @@ async def test_a_worker_can_act_only_on_the_runs_that_it_was_given(bot, machine)
 
     options = WorkerOptions(**bot.settings["workers"])
     async with (
-        contact.session(options) as http,
+        connect.session(options) as http,
         http.ws_connect(options.endpoint("/socket")) as socket,
         Pipe(socket) as pipe,
     ):

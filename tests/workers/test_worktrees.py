@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from lastword.runtime.workers.bot_end.connection import Connection
+from lastword.runtime.workers.server.connection import Connection
 from lastword.testing import final
 from tests.e2e.repos import commit, git, make_partial, repository
 from tests.workers.helpers import on_site

@@ -14,9 +14,9 @@ from urllib.parse import quote
 
 from markdown_it.token import Token
 
-from . import dialect
+from . import parser
 from .emphasis import follows_operand, is_literal
-from .formatted import MAX_URL, Formatted, Span, is_blank, spaced
+from .spans import MAX_URL, Formatted, Span, is_blank, spaced
 
 _GRID_COLUMNS = 44  # a wider code block wraps on a phone
 _LABEL_CHARS = 60  # a longer column heading is not repeated on every row
@@ -38,13 +38,13 @@ _RINGED = re.compile(".\u030a")  # Telegram drops the ring of an å that is writ
 def render(source: str, *, tabs: bool = False) -> Formatted:
     """Without `tabs`, each becomes spaces."""
     source = _printable(source)
-    whole = _whole(source, dialect.blocks(source), tabs)
+    whole = _whole(source, parser.blocks(source), tabs)
     return whole or Formatted((source if tabs else spaced(source)).strip())
 
 
 def parse(source: str) -> list[Token] | None:
     """For another layout of the blocks. None where `render` would show the source as it is."""
-    tokens = dialect.blocks(source := _printable(source))
+    tokens = parser.blocks(source := _printable(source))
     return tokens if _whole(source, tokens, tabs=True) else None
 
 
@@ -258,7 +258,7 @@ def _link(page: _Page, token: Token, label: Sequence[Token], is_call: bool) -> N
 
 def _table(page: _Page, sources: Sequence[Sequence[str]]) -> None:
     """A grid if it is narrow and has no links. Otherwise each row is a few labelled lines."""
-    rows = [[dialect.inline(cell) for cell in row] for row in sources]
+    rows = [[parser.inline(cell) for cell in row] for row in sources]
     if grid := _grid(rows):
         page.code(grid[0], "pre")
         page.unseen += grid[1]

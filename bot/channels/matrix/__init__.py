@@ -1,8 +1,8 @@
-"""Matrix. Its `keys`, `signing` and `media` need the `matrix` extra, as does what imports them."""
+"""Matrix. Its `e2ee`, `signing` and `media` need the `matrix` extra, as does what imports them."""
 
 from importlib.util import find_spec
 
-from ...runtime.support.errors import MissingExtra
+from ...runtime.utils.errors import MissingExtra
 
 
 def require_extra() -> None:

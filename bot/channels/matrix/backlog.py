@@ -6,10 +6,10 @@ before the sync token moves. Whatever remains is committed with the token, and t
 
 from dataclasses import asdict, dataclass, field
 
-from ...runtime.support.clock import backoff
-from ...runtime.support.memos import POSITION, Memos
-from ...runtime.support.secrets import scrub_json
-from .api import Json
+from ...runtime.utils.clock import backoff
+from ...runtime.utils.memos import POSITION, Memos
+from ...runtime.utils.secrets import scrub_json
+from .client import Json
 
 TRIES = 4  # after this many failures, a room goes on without what its server does not give
 MAX_PAUSE_S = 300

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...runtime.protocols.channel import (
+from ...config.settings import MatrixOptions
+from ...runtime.types.channel import (
     Channel,
     ChannelAbilities,
     Host,
@@ -13,19 +14,18 @@ from ...runtime.protocols.channel import (
     Retry,
     Unfetchable,
 )
-from ...runtime.protocols.messages import Address, Attachment, Outbound, Role
-from ...runtime.support.clock import backoff
-from ...runtime.support.memos import Memos
-from ...settings import MatrixOptions
-from ..listed import first_owner
-from . import media, parts
-from .api import Api, Flooded, LoggedOut, Rejected, Unreachable
-from .burst import Burst
-from .intake import Intake
-from .rooms import ADDRESS_FORM, NAME, Rooms
-from .sending import TYPING_S, Sender
+from ...runtime.types.messages import Address, Attachment, Outbound, Role
+from ...runtime.utils.clock import backoff
+from ...runtime.utils.memos import Memos
+from ..allowlist import first_owner
+from . import formatting, media
+from .addresses import ADDRESS_FORM, NAME, Rooms
+from .client import Api, Flooded, LoggedOut, Rejected, Unreachable
+from .rate_limit import Burst
+from .sender import TYPING_S, Sender
 from .session import Session, connect
 from .signing import UNSIGNED
+from .sync import Intake
 
 log = logging.getLogger(__name__)
 
@@ -142,7 +142,7 @@ class Matrix(Channel):
         return NAME  # the server counts by account
 
     def split(self, outbound: Outbound) -> Sequence[Part]:
-        return parts.split(outbound)
+        return formatting.split(outbound)
 
     async def send(self, address: Address, part: Part, *, repeat: bool, key: str) -> Result:
         if not self._sender:

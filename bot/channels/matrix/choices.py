@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ...runtime.protocols.messages import Button
-from ...runtime.support.secrets import scrub
+from ...runtime.types.messages import Button
+from ...runtime.utils.secrets import scrub
 from . import html
-from .api import Json
+from .client import Json
 
 CHOICES = "lastword.choices"  # in a message's content: each choice's data
 PASSING = "lastword.passing"  # a status or a toast, which leaves the choices before it open

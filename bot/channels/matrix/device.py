@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from ...runtime.support import secrets
-from ...runtime.support.errors import LastwordError
-from ...settings import MatrixOptions
-from .api import Api, Json, Rejected, path
+from ...config.settings import MatrixOptions
+from ...runtime.utils import secrets
+from ...runtime.utils.errors import LastwordError
+from .client import Api, Json, Rejected, path
 
 DEVICE_FILE, KEYS_FILE = "device.json", "keys.db"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from .api import Json, Unreachable, path
+from .client import Json, Unreachable, path
 from .session import Session
 
 

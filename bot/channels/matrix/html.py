@@ -4,8 +4,8 @@ import re
 from html import escape
 from itertools import pairwise
 
-from ..markdown.formatted import Formatted, Span
-from .api import Json
+from ..markdown.spans import Formatted, Span
+from .client import Json
 
 _TAGS = {"bold": "strong", "italic": "em", "strikethrough": "del", "text_link": "a"}
 _BLOCKS = ("pre", "blockquote")

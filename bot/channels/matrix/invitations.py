@@ -3,11 +3,11 @@
 import logging
 from math import inf
 
-from ...runtime.protocols.channel import Host
-from ...runtime.support.clock import backoff
-from .api import Flooded, Json, Rejected, Unreachable, path
+from ...runtime.types.channel import Host
+from ...runtime.utils.clock import backoff
+from .addresses import Rooms
 from .backlog import MAX_PAUSE_S
-from .rooms import Rooms
+from .client import Flooded, Json, Rejected, Unreachable, path
 from .session import Session
 
 log = logging.getLogger(__name__)

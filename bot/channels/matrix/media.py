@@ -6,9 +6,9 @@ import mimetypes
 from nio.crypto import decrypt_attachment, encrypt_attachment
 from nio.exceptions import EncryptionError
 
-from ...runtime.protocols.channel import Unfetchable
-from ...runtime.protocols.messages import Attachment, Media
-from .api import Json, Rejected
+from ...runtime.types.channel import Unfetchable
+from ...runtime.types.messages import Attachment, Media
+from .client import Json, Rejected
 from .session import Session
 
 _FILES = ("m.image", "m.audio", "m.video", "m.file")

@@ -2,7 +2,7 @@
 
 import re
 
-from .api import Json
+from .client import Json
 
 
 def names(user: str, text: str, content: Json) -> bool:

@@ -5,14 +5,14 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from ...runtime.support.home import RESTORED
-from ...settings import MatrixOptions
+from ...config.settings import MatrixOptions
+from ...runtime.utils.home import RESTORED
 from . import device as devices
 from . import signing
-from .api import Api, Json, LoggedOut, Rejected, path
+from .addresses import EVENT_ID, Room
+from .client import Api, Json, LoggedOut, Rejected, path
 from .device import Device
-from .keys import ENCRYPTED, Keys
-from .rooms import EVENT_ID, Room
+from .e2ee import ENCRYPTED, Keys
 
 log = logging.getLogger(__name__)
 

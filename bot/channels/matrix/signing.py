@@ -7,8 +7,8 @@ from base64 import b64encode
 
 from Crypto.Signature import eddsa
 
-from ...settings import MatrixOptions
-from .api import Api, Json, Rejected, path
+from ...config.settings import MatrixOptions
+from .client import Api, Json, Rejected, path
 from .device import Device, credentials
 
 log = logging.getLogger(__name__)

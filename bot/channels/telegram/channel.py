@@ -9,15 +9,15 @@ from typing import Self
 from telegram import User
 from telegram.error import InvalidToken, TelegramError
 
-from ...runtime.protocols.channel import Channel, ChannelAbilities, Part, Rate, Result, Retry
-from ...runtime.protocols.messages import Address, Attachment, Outbound, Role, Status
-from ...runtime.support.clock import Clock
-from ...runtime.support.errors import LastwordError
-from ...runtime.support.memos import Memos
-from ...settings import TelegramOptions
-from . import files, parts, sending
-from .api import Api, Lost
-from .chats import ADDRESS_FORM, NAME, Chats
+from ...config.settings import TelegramOptions
+from ...runtime.types.channel import Channel, ChannelAbilities, Part, Rate, Result, Retry
+from ...runtime.types.messages import Address, Attachment, Outbound, Role, Status
+from ...runtime.utils.clock import Clock
+from ...runtime.utils.errors import LastwordError
+from ...runtime.utils.memos import Memos
+from . import files, formatting, sender
+from .addresses import ADDRESS_FORM, NAME, Chats
+from .client import Api, Lost
 
 _FIX_TOKEN = "Copy it from @BotFather into telegram.token or TELEGRAM_BOT_TOKEN."
 
@@ -126,12 +126,12 @@ class TelegramChannel(Channel):
 
     def split(self, outbound: Outbound) -> Sequence[Part]:
         message = outbound.as_message() if isinstance(outbound, Status) else outbound
-        return parts.split(message, self.bot.upload_bytes)
+        return formatting.split(message, self.bot.upload_bytes)
 
     async def send(self, address: Address, part: Part, *, repeat: bool, key: str) -> Result:
         if repeat and not await self._answers():
             return Retry("Telegram does not answer")
-        return await sending.send(self.bot, self.chats, address, part, repeat)
+        return await sender.send(self.bot, self.chats, address, part, repeat)
 
     async def fetch(self, attachment: Attachment) -> bytes | Path:
         return await files.fetch(self.bot, attachment)

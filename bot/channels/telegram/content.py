@@ -17,8 +17,8 @@ from telegram import (
     User,
 )
 
-from ...runtime.protocols.messages import Attachment, Media
-from . import rich
+from ...runtime.types.messages import Attachment, Media
+from . import rich_message
 
 _MARKERS = {"bold": "**", "italic": "*", "strikethrough": "~~", "spoiler": "||"}
 
@@ -28,7 +28,7 @@ def text(message: Message) -> str:
     written = markdown(
         message.text or message.caption or "", message.entities or message.caption_entities
     )
-    blocks = rich.words(message.api_kwargs.get("rich_message")).strip()
+    blocks = rich_message.words(message.api_kwargs.get("rich_message")).strip()
     return "\n".join(filter(None, (_other(message), written, blocks)))
 
 
@@ -110,7 +110,7 @@ def _other(message: Message) -> str:
 
 
 def attachments(message: Message | ExternalReplyInfo) -> Iterator[Attachment]:
-    yield from rich.attachments(message.api_kwargs.get("rich_message"))
+    yield from rich_message.attachments(message.api_kwargs.get("rich_message"))
     if message.photo:
         photo = max(message.photo, key=lambda size: size.width * size.height)
         yield Attachment(Media.IMAGE, photo.file_id, "photo.jpg", photo.file_size)
@@ -127,7 +127,7 @@ def attachments(message: Message | ExternalReplyInfo) -> Iterator[Attachment]:
     elif audio := message.audio:
         yield Attachment(Media.FILE, audio.file_id, audio.file_name or "audio", audio.file_size)
     elif file := message.document:  # screenshots are often sent as files, to keep them sharp
-        media = Media.IMAGE if file.mime_type in rich.MODEL_IMAGES else Media.FILE
+        media = Media.IMAGE if file.mime_type in rich_message.MODEL_IMAGES else Media.FILE
         yield Attachment(media, file.file_id, file.file_name or "file", file.file_size)
 
 

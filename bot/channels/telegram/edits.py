@@ -2,8 +2,8 @@
 
 import zlib
 
-from ...runtime.support.memos import Memos
-from .chats import NAME
+from ...runtime.utils.memos import Memos
+from .addresses import NAME
 
 _PAGE = 50  # message numbers in one memo, so that a write stays small however long the chat is
 

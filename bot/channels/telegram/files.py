@@ -7,10 +7,10 @@ from urllib.parse import quote
 
 from telegram.error import BadRequest, TelegramError
 
-from ...runtime.protocols.channel import Unfetchable
-from ...runtime.protocols.messages import Attachment
-from . import failures
-from .api import Api, Bug, Lost, ServerError
+from ...runtime.types.channel import Unfetchable
+from ...runtime.types.messages import Attachment
+from . import errors
+from .client import Api, Bug, Lost, ServerError
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +27,9 @@ async def fetch(bot: Api, attachment: Attachment) -> bytes | Path:
             return await _download(bot, attachment.ref)
         return await _download(bot, attachment.ref)
     except TelegramError as error:
-        if isinstance(error, BadRequest) and failures.says(error, "too big"):
+        if isinstance(error, BadRequest) and errors.says(error, "too big"):
             raise Unfetchable(_TOO_BIG) from None
-        raise Unfetchable(f"the download failed: {failures.describe(error)}") from None
+        raise Unfetchable(f"the download failed: {errors.describe(error)}") from None
     except Unfetchable:
         raise
     except Exception as error:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from telegram import Message
 
-from ...runtime.protocols.messages import Address, Inbound, Kind
+from ...runtime.types.messages import Address, Inbound, Kind
 
 _APART_S = 2  # by Telegram's dates, which are whole seconds
 _KEPT = 256  # more than a batch, which may be read again

@@ -6,12 +6,12 @@ from typing import Any
 
 from telegram.error import NetworkError, TelegramError
 
-from ...runtime.support.clock import Clock
-from ...runtime.support.errors import LastwordError
-from . import failures
-from .api import Api, Flood
-from .intake import POLL_GRACE_S, POLL_S
-from .updates import KINDS
+from ...runtime.utils.clock import Clock
+from ...runtime.utils.errors import LastwordError
+from . import errors
+from .client import Api, Flood
+from .parser import KINDS
+from .polling import POLL_GRACE_S, POLL_S
 
 PAIRING_S = 600
 _PAIRED = 'Paired: you are my owner. I will answer once "lastword run" is started on my machine.'
@@ -33,7 +33,7 @@ async def pair(
         ) from None
     except TelegramError as error:
         raise LastwordError(
-            f"Pairing failed: {failures.describe(error).rstrip('.')}.\n"
+            f"Pairing failed: {errors.describe(error).rstrip('.')}.\n"
             "Stop any other program that uses this bot, and run `lastword init` again."
         ) from None
     owner = update["message"]["from"]

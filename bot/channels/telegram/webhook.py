@@ -11,9 +11,9 @@ from aiohttp import web
 from telegram import Bot
 from telegram.error import BadRequest
 
-from ...runtime.support.errors import LastwordError
-from . import failures
-from .updates import KINDS
+from ...runtime.utils.errors import LastwordError
+from . import errors
+from .parser import KINDS
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Webhook:
             try:
                 await take([update])
             except Exception as error:  # Telegram posts it again
-                cause, trace = failures.describe(error), failures.unforeseen(error)
+                cause, trace = errors.describe(error), errors.unforeseen(error)
                 log.warning("An update is not stored yet: %s", cause, exc_info=trace)
                 return web.Response(status=503, text="Not stored. Try again.")
             return web.Response()
@@ -70,7 +70,7 @@ class Webhook:
             )
         except BadRequest as error:
             raise LastwordError(
-                f"Telegram refused the webhook: {failures.describe(error)}.\n"
+                f"Telegram refused the webhook: {errors.describe(error)}.\n"
                 f"Set telegram.webhook_url to a public HTTPS address that leads to {PATH}."
             ) from None
         self._registered = True

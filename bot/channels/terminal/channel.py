@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from ...runtime.protocols.channel import (
+from ...runtime.types.channel import (
     REPEAT_MARK,
     Channel,
     ChannelAbilities,
@@ -18,7 +18,7 @@ from ...runtime.protocols.channel import (
     Sent,
     Unknown,
 )
-from ...runtime.protocols.messages import (
+from ...runtime.types.messages import (
     Address,
     Button,
     Inbound,
@@ -27,8 +27,8 @@ from ...runtime.protocols.messages import (
     Role,
     unknown_command,
 )
-from ...runtime.support.errors import Stopped
-from ...runtime.support.secrets import scrub
+from ...runtime.utils.errors import Stopped
+from ...runtime.utils.secrets import scrub
 from .choices import Choices, Offer
 from .session import ADDRESS, NAME, RunningBot, Session
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...runtime.protocols.messages import Button
+from ...runtime.types.messages import Button
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from ...runtime.support.errors import LastwordError
-from ...words import visible
-from .wire import Bye, Hello, Interrupt, Line, Prompt, Show, Shown, Welcome, Wire
+from ...formatting import visible
+from ...runtime.utils.errors import LastwordError
+from .protocol import Bye, Hello, Interrupt, Line, Prompt, Show, Shown, Welcome, Wire
 
 
 class Client:
@@ -83,6 +83,6 @@ def _for_reader(markdown: str) -> str:
     """A pipe gets the source."""
     if not (markdown and sys.stdout.isatty()):
         return visible(markdown)
-    from .styling import styled  # slow to load, and not needed until the first answer
+    from .formatting import styled  # slow to load, and not needed until the first answer
 
     return styled(visible(markdown))

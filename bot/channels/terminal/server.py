@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from ...runtime.support.errors import LastwordError
-from ...runtime.support.tasks import Tasks
 from ...runtime.turn import notices
+from ...runtime.utils.errors import LastwordError
+from ...runtime.utils.tasks import Tasks
 from .channel import TerminalChannel
+from .protocol import Bye, Hello, Note, Wire, short_name
 from .session import RunningBot, Session
-from .wire import Bye, Hello, Note, Wire, short_name
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Protocol
 
-from ...runtime.protocols.messages import Address
-from .wire import Hello, Interrupt, Line, Note, Prompt, Show, Shown, Welcome, Wire
+from ...runtime.types.messages import Address
+from .protocol import Hello, Interrupt, Line, Note, Prompt, Show, Shown, Welcome, Wire
 
 NAME = "terminal"
 ADDRESS = Address(NAME, "local")

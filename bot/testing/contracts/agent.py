@@ -27,7 +27,7 @@ from ...agents import (
 )
 from ..chat import Chat
 from ..steps import final, hang, progress, prose, provider_error
-from ..waiting import Gate
+from ..sync import Gate
 from .driver import INSTRUCTIONS, TOOLS, TRANSCRIPT, Driver
 from .pipe import Piped
 

@@ -10,7 +10,7 @@ from uuid import uuid4
 import pytest
 import pytest_asyncio
 
-from ...builder import Bot
+from ...bot import Bot
 from ...channels import (
     BUILT_IN,
     REPEAT_MARK,
@@ -29,7 +29,7 @@ from ...channels import (
     Typing,
     Unknown,
 )
-from ...runtime.protocols.extensions import Context
+from ...runtime.types.extensions import Context
 from ..chat import Chat
 from ..steps import final, progress
 

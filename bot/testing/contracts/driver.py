@@ -20,8 +20,8 @@ from ...agents import (
     Toolset,
     TranscriptWanted,
 )
-from ...runtime.agents.link import AgentLink, new_id
-from ...runtime.protocols.agent import LastNews, Request
+from ...runtime.agents.supervisor import AgentLink, new_id
+from ...runtime.types.agent import LastNews, Request
 from ..chat import Chat
 
 T = TypeVar("T")

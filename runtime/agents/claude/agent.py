@@ -3,18 +3,18 @@
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
-from ...prompting.wording import Wording
-from ...protocols.agent import Order, Ready
-from ...protocols.agent_base import Agent, AgentAbilities, Reports
-from ...protocols.finding import Finding
-from ...support.clock import Clock
-from ...support.errors import LastwordError
-from ...support.tasks import Tasks
+from ...prompting.templates import Wording
+from ...types.agent import Order, Ready
+from ...types.agent_base import Agent, AgentAbilities, Reports
+from ...types.check_result import Finding
+from ...utils.clock import Clock
+from ...utils.errors import LastwordError
+from ...utils.tasks import Tasks
 from ..sandbox_prompt import with_sandbox
 from . import launch
 from .dispatcher import Dispatcher
+from .environment import Site
 from .pool import Pool
-from .site import Site
 
 WARM = 4  # idle processes, of about 145 MB each
 

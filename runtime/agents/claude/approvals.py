@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ...protocols.approval import REMEMBERED, Approval, Grant
-from ...support.secrets import scrub
-from ...support.text import sentence
+from ...types.approval import REMEMBERED, Approval, Grant
+from ...utils.secrets import scrub
+from ...utils.text import sentence
 from ...workspace import reading
-from ...workspace.access import Access
+from ...workspace.effective_policy import Access
 from ...workspace.isolation.hosts import Host
 from ...workspace.policy import Policy
 from ...workspace.repositories import Repository

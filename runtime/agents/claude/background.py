@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...protocols.agent import Dismissed, FinishedLate, LeftRunning, Lost, WorkStep
-from ...protocols.agent_base import Reports
-from ...workspace.folders import regular_file
+from ...types.agent import Dismissed, FinishedLate, LeftRunning, Lost, WorkStep
+from ...types.agent_base import Reports
+from ...workspace.safe_paths import regular_file
 from ..shell import OUTPUT_CHARS
-from . import items
+from . import translate
 from .process import Json, Process
 
 
@@ -85,5 +85,5 @@ class Background:
 def _end_of(path: Path) -> str:
     with suppress(OSError, ValueError), regular_file(Path("/"), path.relative_to("/")) as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - 8 * OUTPUT_CHARS))
-        return items.tail(file.read(8 * OUTPUT_CHARS).decode(errors="replace"))
+        return translate.tail(file.read(8 * OUTPUT_CHARS).decode(errors="replace"))
     return ""

@@ -6,15 +6,15 @@ from collections.abc import AsyncIterator, Coroutine
 from functools import partial
 from typing import Any
 
-from ...prompting.wording import Wording
-from ...protocols import agent
-from ...protocols.agent import Compact, Died, Ended, Failure, LastNews, Order, Start, Trouble
-from ...protocols.agent_base import Reports
-from ...support.clock import Clock
-from ...support.errors import LastwordError
-from ...support.tasks import Tasks
-from ...support.text import sentence
-from ..line import Line
+from ...prompting.templates import Wording
+from ...types import agent
+from ...types.agent import Compact, Died, Ended, Failure, LastNews, Order, Start, Trouble
+from ...types.agent_base import Reports
+from ...utils.clock import Clock
+from ...utils.errors import LastwordError
+from ...utils.tasks import Tasks
+from ...utils.text import sentence
+from ..run_context import Line
 from .pool import Pool
 from .process import Gone
 from .run import Run

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self
 from uuid import uuid4
 
-from ...protocols.agent import Input
+from ...types.agent import Input
 from .launch import THREADS
 
 _ID = re.compile(rb'"(?:source_uuid|uuid|id)":"([^"]+)"')

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
-from ...support import secrets
-from ...support.errors import MissingExtra
+from ...utils import secrets
+from ...utils.errors import MissingExtra
 from ...workspace.isolation.network import is_isolated
 from ...workspace.isolation.scripts import with_shims
 from ...workspace.policy import Policy

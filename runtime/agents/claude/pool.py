@@ -7,17 +7,17 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from ...prompting.wording import Wording
-from ...protocols.agent import Model, Setup
-from ...protocols.agent_base import Reports
-from ...support.clock import Clock
-from ...support.errors import LastwordError
-from ...support.tasks import Tasks
-from . import items
+from ...prompting.templates import Wording
+from ...types.agent import Model, Setup
+from ...types.agent_base import Reports
+from ...utils.clock import Clock
+from ...utils.errors import LastwordError
+from ...utils.tasks import Tasks
+from . import translate
+from .environment import Site
 from .history import History
 from .process import Gone
 from .session import Session, Terms
-from .site import Site
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ class Pool:
         self.sessions.append(session)
         session.life.add_done_callback(lambda _: self.sessions.remove(session))
         try:
-            self._models = items.models(await session.greet())
+            self._models = translate.models(await session.greet())
         except (asyncio.CancelledError, Gone):
             session.close()
             raise

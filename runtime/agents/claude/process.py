@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from ...support.clock import Clock
+from ...utils.clock import Clock
 
 Json = dict[str, Any]
 

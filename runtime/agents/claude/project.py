@@ -4,11 +4,11 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ...prompting.wording import Wording
-from ...support.secrets import scrub
+from ...prompting.templates import Wording
+from ...utils.secrets import scrub
 from ...workspace import reading, repositories
-from ...workspace.folders import regular_file
 from ...workspace.policy import Policy
+from ...workspace.safe_paths import regular_file
 
 _NAMES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")  # a folder's first one counts
 _MOST_BYTES = 64 << 10

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from uuid import uuid4
 
 from ...prompting.envelope import element, wrap
-from ...prompting.wording import Wording
-from ...protocols import agent
-from ...protocols.agent import Ended, Failure, Input, Reply, ToolCall, Trouble, Usage, WorkStep
-from ...support.clock import Clock
-from ...support.secrets import scrub
-from ...support.text import sentence
-from ..line import Line
-from . import items
+from ...prompting.templates import Wording
+from ...types import agent
+from ...types.agent import Ended, Failure, Input, Reply, ToolCall, Trouble, Usage, WorkStep
+from ...utils.clock import Clock
+from ...utils.secrets import scrub
+from ...utils.text import sentence
+from ..run_context import Line
+from . import translate
 from .history import History
 from .process import PATIENCE_S, Gone, Json, Process
 
@@ -141,8 +141,8 @@ class Run:
     def _prompt(self, notes: Sequence[str], inputs: Sequence[Input]) -> None:
         """With `later`, it waits for a turn of its own."""
         fresh = self._fresh(inputs)
-        content = items.content([*self._history.lost, *notes], fresh)
-        content = content or items.content([self._nudge()], ())
+        content = translate.content([*self._history.lost, *notes], fresh)
+        content = content or translate.content([self._nudge()], ())
         self._send(content, fresh, "\n".join(notes), priority="later", client_composed=True)
 
     def _send_steers(self) -> None:
@@ -150,7 +150,7 @@ class Run:
         if self.ours and self.sending:
             fresh, self._unsent = self._fresh(self._unsent), []
             if fresh:
-                self._send(items.content((), fresh), fresh, client_composed=True)
+                self._send(translate.content((), fresh), fresh, client_composed=True)
 
     def _fresh(self, inputs: Sequence[Input]) -> list[Input]:
         if held := [each.id for each in inputs if self._history.holds(each)]:
@@ -252,17 +252,17 @@ class Run:
                     why = sentence(frame.get("compact_error") or "Claude Code failed.")
                     self._failure = Failure(Trouble.OTHER, why)
             case {"subtype": "api_retry"}:
-                tell(items.retry(frame))
+                tell(translate.retry(frame))
                 tell(agent.Requested())
             case {"event": {"type": "message_start", "message": {"usage": counts}}}:
                 self._counts = counts
             case {"event": {"type": "message_delta", "usage": counts}}:
-                usage = items.usage(self._counts | {k: v for k, v in counts.items() if v})
+                usage = translate.usage(self._counts | {k: v for k, v in counts.items() if v})
                 self._usage.append(usage)
                 self._last_request = usage
                 tell(usage)
             case {"type": "assistant", "error": str()}:
-                self._failure = items.failure(frame)
+                self._failure = translate.failure(frame)
                 tell(self._failure)
             case {"type": "assistant", "message": {"content": blocks}}:
                 for block in blocks:
@@ -272,7 +272,7 @@ class Run:
                 goes_on = isinstance(about, dict) and "backgroundTaskId" in about
                 for block in blocks:
                     if (step := self._steps.pop(block.get("tool_use_id"), None)) and not goes_on:
-                        tell(items.finished(step, block))
+                        tell(translate.finished(step, block))
 
     def _wrote(self, block: Json) -> None:
         if block["type"] == "text":
@@ -281,7 +281,7 @@ class Run:
             self._called = True
             self._say(closing=False)
             self.calls.add(block["id"])
-            if not self.over and (step := items.step(block)):
+            if not self.over and (step := translate.step(block)):
                 self._steps[step.id] = step
                 self.line.tell(step)
 
@@ -300,7 +300,7 @@ class Run:
     def _turn_ended(self, result: Json) -> None:
         self.ours = False
         if self._last_request and self.turn is not None:
-            self.line.tell(items.context(self._last_request, result, self._model))
+            self.line.tell(translate.context(self._last_request, result, self._model))
         failure, self._failure = self._failure, None
         if result["is_error"] and not self.over:
             why = " ".join(result.get("errors") or ()) or result.get("result") or result["subtype"]

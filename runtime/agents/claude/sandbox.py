@@ -10,15 +10,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...protocols.approval import Grant
-from ...support.errors import LastwordError
+from ...types.approval import Grant
+from ...utils.errors import LastwordError
 from ...workspace import repositories
-from ...workspace.access import Access
-from ...workspace.folders import is_real
+from ...workspace.effective_policy import Access
 from ...workspace.isolation.network import is_isolated
 from ...workspace.isolation.wrapper import OWN_NETWORK
 from ...workspace.policy import Policy
 from ...workspace.reading import beside
+from ...workspace.safe_paths import is_real
 from .process import Json
 
 # In a workspace, these tell an agent what to run outside its sandbox.

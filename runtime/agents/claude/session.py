@@ -8,26 +8,26 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...prompting.wording import Wording
-from ...protocols.agent import Charged, Setup, Toolset
-from ...protocols.agent_base import Reports
-from ...support.clock import Clock
-from ...support.errors import LastwordError
-from ...support.tasks import Tasks
-from ...support.text import sentence
+from ...prompting.templates import Wording
+from ...types.agent import Charged, Setup, Toolset
+from ...types.agent_base import Reports
+from ...utils.clock import Clock
+from ...utils.errors import LastwordError
+from ...utils.tasks import Tasks
+from ...utils.text import sentence
 from ...workspace.isolation.hosts import HostAccess
 from ...workspace.isolation.network import is_isolated
 from ...workspace.isolation.scripts import Scripts
 from ...workspace.isolation.wrapper import OWN_NETWORK
 from ...workspace.policy import Policy
-from . import guard, items, launch, project, requests, sandbox
+from . import handlers, launch, project, sandbox, tool_permissions, translate
 from .background import Background
-from .guard import Guard
+from .environment import IGNORE_FILE, Site
+from .handlers import Requests
 from .history import History
 from .process import Gone, Json, Process, Refused
-from .requests import Requests
 from .run import Run
-from .site import IGNORE_FILE, Site
+from .tool_permissions import Guard
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Terms:
             policy,
             setup.workspace,
             "\n\n".join([setup.instructions, *own]),
-            (*setup.toolsets, guard.toolset(wording)),
+            (*setup.toolsets, tool_permissions.toolset(wording)),
             setup.model or site.env.get("ANTHROPIC_MODEL") or "default",
             setup.effort,
             setup.read_only,
@@ -107,7 +107,7 @@ class Session:
                 try:
                     return await self.process.call(
                         "initialize",
-                        hooks=requests.HOOKS,
+                        hooks=handlers.HOOKS,
                         appendSystemPrompt=self.terms.instructions,
                     )
                 except Refused as error:
@@ -189,7 +189,7 @@ class Session:
     def _hear(self, frame: Json) -> None:
         run = self.run
         match frame:
-            case {"type": "control_request", "request": {"callback_id": requests.PROMPT_HOOK}}:
+            case {"type": "control_request", "request": {"callback_id": handlers.PROMPT_HOOK}}:
                 self._admit(frame["request_id"], frame["request"]["input"]["prompt"])
             case {"type": "control_request", "request_id": id, "request": request}:
                 work = self._answer(id, request, run if run and run.ours else None)
@@ -209,7 +209,7 @@ class Session:
             case {"type": "result"}:
                 self._requests.turn_ended()
                 self._problem = " ".join(frame.get("errors") or ())
-                if rest := items.unreported(frame, run.take_usage() if run else ()):
+                if rest := translate.unreported(frame, run.take_usage() if run else ()):
                     self._reports.send(Charged(self.conversation, rest))
         match frame:  # a command that took too long has been moved to the background
             case {"type": "user", "tool_use_result": {"backgroundTaskId": str(task_id)}}:

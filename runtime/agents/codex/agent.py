@@ -7,17 +7,17 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
-from ...prompting.wording import Wording
-from ...protocols import agent
-from ...protocols.agent import AgentError, Ended, Failure, LastNews, Order, Trouble
-from ...protocols.agent_base import Agent, AgentAbilities, Reports
-from ...protocols.options import RelayOptions
-from ...support.clock import Clock, Timer
-from ...support.tasks import Tasks
-from ...support.text import sentence
-from ..line import Line
+from ...config import RelayOptions
+from ...prompting.templates import Wording
+from ...types import agent
+from ...types.agent import AgentError, Ended, Failure, LastNews, Order, Trouble
+from ...types.agent_base import Agent, AgentAbilities, Reports
+from ...utils.clock import Clock, Timer
+from ...utils.tasks import Tasks
+from ...utils.text import sentence
+from ..run_context import Line
 from ..sandbox_prompt import with_sandbox
-from . import cli_threads
+from . import handoff
 from .release_hook import ReleaseHook
 from .review import ReviewRun
 from .rpc import Gone, RpcError
@@ -172,11 +172,11 @@ class _Dispatcher:
         return agent.Skills(tuple(agent.Skill(e["name"], e["description"]) for e in found))
 
     async def _cli_threads(self, order: agent.ListCliThreads) -> LastNews:
-        return await cli_threads.begun_in(await self._codex.reachable(), order.workspace)
+        return await handoff.begun_in(await self._codex.reachable(), order.workspace)
 
     async def _hand_off(self, order: agent.HandOff) -> LastNews:
         threads = self._session(order.conversation).threads(await self._codex.reachable())
-        return await cli_threads.hand_off(threads, order.setup)
+        return await handoff.hand_off(threads, order.setup)
 
     async def _limits(self) -> LastNews:
         return agent.Limits(tuple(await self._codex.allowances()))

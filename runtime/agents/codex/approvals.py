@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ...protocols.approval import REMEMBERED, Approval, Grant
-from ...support.text import sentence
+from ...types.approval import REMEMBERED, Approval, Grant
+from ...utils.text import sentence
 from ...workspace import reading
 from ...workspace.isolation.hosts import Host
 from ...workspace.repositories import Repository
 from .. import cards, shell
-from . import items, shapes
-from .terms import Terms
+from . import schema, translate
+from .thread_params import Terms
 
 Details = Sequence[tuple[str, str | None]]
 
@@ -33,8 +33,8 @@ def plain(title: str, details: Details, scope: object, label: str) -> Approval:
     return Approval(title, shown, Grant(key, sentence(label)))
 
 
-def command(params: shapes.CommandApprovalParams, terms: Terms) -> Approval:
-    approval, line = _command(params, terms), items.command_line(params.get("command") or "")
+def command(params: schema.CommandApprovalParams, terms: Terms) -> Approval:
+    approval, line = _command(params, terms), translate.command_line(params.get("command") or "")
     if not (commit := shell.COMMIT.search(line)):
         return approval
     elsewhere = _ELSEWHERE.findall(line[: commit.end()])
@@ -45,16 +45,16 @@ def command(params: shapes.CommandApprovalParams, terms: Terms) -> Approval:
     return replace(approval, commits_in=terms.workspace if is_own else repository.top)
 
 
-def hosts(params: shapes.CommandApprovalParams, terms: Terms) -> list[Host]:
+def hosts(params: schema.CommandApprovalParams, terms: Terms) -> list[Host]:
     """Return the hosts that the command's card names, and that allowing it opens."""
     wanted = params.get("additionalPermissions") or {}
     if _is_remembered_widely(wanted, terms) or _wants_network(wanted):
         return []
-    line = items.command_line(params.get("command") or "")
+    line = translate.command_line(params.get("command") or "")
     return cards.hosts_needed(line, _repository(line, params.get("cwd"), terms), terms.policy)
 
 
-def reaches_outside(params: shapes.CommandApprovalParams, terms: Terms) -> bool:
+def reaches_outside(params: schema.CommandApprovalParams, terms: Terms) -> bool:
     """Return whether the card offers to write anywhere, and the command seems to need that.
 
     Codex asks about a dangerous command, such as `rm -rf`, just as it asks about one that is to
@@ -63,15 +63,15 @@ def reaches_outside(params: shapes.CommandApprovalParams, terms: Terms) -> bool:
     if params.get("additionalPermissions") or params.get("reason"):
         return False
     folder = Path(params.get("cwd") or terms.workspace)
-    words = _PATH_OUTSIDE.findall(items.command_line(params.get("command") or ""))
+    words = _PATH_OUTSIDE.findall(translate.command_line(params.get("command") or ""))
     paths = (folder / _HOME.sub(lambda _: str(terms.policy.user_home), word) for word in words)
     real = (Path(os.path.realpath(path)) for path in (folder, *paths))
     return any(not (terms.access.can_write(path) or path == Path(os.devnull)) for path in real)
 
 
-def _command(params: shapes.CommandApprovalParams, terms: Terms) -> Approval:
+def _command(params: schema.CommandApprovalParams, terms: Terms) -> Approval:
     wanted, folder = params.get("additionalPermissions") or {}, params.get("cwd")
-    line, access = items.command_line(params.get("command") or ""), [*_access(wanted)]
+    line, access = translate.command_line(params.get("command") or ""), [*_access(wanted)]
     if network := params.get("networkApprovalContext"):
         access.append(f"network: {network['host']}")
     repository = None if network else _only_git(wanted, terms)
@@ -101,7 +101,7 @@ def _command(params: shapes.CommandApprovalParams, terms: Terms) -> Approval:
     return approval
 
 
-def permissions(wanted: shapes.PermissionProfile, reason: str | None, terms: Terms) -> Approval:
+def permissions(wanted: schema.PermissionProfile, reason: str | None, terms: Terms) -> Approval:
     repository = _only_git(wanted, terms)
     narrow = repository if repository in terms.access.guarded else None
     reach = narrow.access if narrow else ", ".join(_access(wanted))
@@ -114,7 +114,7 @@ def permissions(wanted: shapes.PermissionProfile, reason: str | None, terms: Ter
 
 
 def file_change(
-    params: shapes.FileChangeApprovalParams, changes: Sequence[shapes.FileUpdateChange]
+    params: schema.FileChangeApprovalParams, changes: Sequence[schema.FileUpdateChange]
 ) -> Approval:
     details: list[tuple[str, str | None]] = []
     paths = []
@@ -158,12 +158,12 @@ def _repository(line: str, folder: str | None, terms: Terms) -> Repository | Non
     return terms.access.around(Path(folder or "/", elsewhere[1] if elsewhere else ""))
 
 
-def _is_remembered_widely(wanted: shapes.PermissionProfile, terms: Terms) -> bool:
+def _is_remembered_widely(wanted: schema.PermissionProfile, terms: Terms) -> bool:
     """Return whether the request's grant would cover any command, and so must cover no host."""
     return bool(_only_git(wanted, terms) or _only_reading(wanted, terms))
 
 
-def _only_git(wanted: shapes.PermissionProfile, terms: Terms) -> Repository | None:
+def _only_git(wanted: schema.PermissionProfile, terms: Terms) -> Repository | None:
     """The repository, if writing to its git folders is all that this adds to the sandbox."""
     read = (Path(os.path.realpath(path)) for mode, path in _paths(wanted) if mode == "read")
     if _wants_network(wanted) or not all(map(terms.access.reading.allows, read)):
@@ -171,31 +171,31 @@ def _only_git(wanted: shapes.PermissionProfile, terms: Terms) -> Repository | No
     return terms.access.repository_for({path for mode, path in _paths(wanted) if mode != "read"})
 
 
-def _only_reading(wanted: shapes.PermissionProfile, terms: Terms) -> list[Path]:
+def _only_reading(wanted: schema.PermissionProfile, terms: Terms) -> list[Path]:
     """Return the real paths, if the request is only to read them and they hold no credentials."""
     if _wants_network(wanted) or any(mode != "read" for mode, _ in _paths(wanted)):
         return []
     return cards.shareable(terms.policy, (path for _, path in _paths(wanted)))
 
 
-def _wants_network(wanted: shapes.PermissionProfile) -> bool:
+def _wants_network(wanted: schema.PermissionProfile) -> bool:
     return bool((wanted.get("network") or {}).get("enabled"))
 
 
-def _access(wanted: shapes.PermissionProfile) -> Iterator[str]:
+def _access(wanted: schema.PermissionProfile) -> Iterator[str]:
     if _wants_network(wanted):
         yield cards.WHOLE_NETWORK
     yield from dict.fromkeys(cards.opening(mode, path) for mode, path in _paths(wanted))
 
 
-def _paths(wanted: shapes.PermissionProfile) -> Iterator[tuple[str, Path]]:
+def _paths(wanted: schema.PermissionProfile) -> Iterator[tuple[str, Path]]:
     """Codex also has patterns and names for places. Each of those counts as the whole disk."""
     for mode, name in _files(wanted):
         if mode != "deny":
             yield mode, Path(name or "/")
 
 
-def _files(wanted: shapes.PermissionProfile) -> Iterator[tuple[str, str | None]]:
+def _files(wanted: schema.PermissionProfile) -> Iterator[tuple[str, str | None]]:
     files = wanted.get("fileSystem") or {}
     yield from (("read", path) for path in files.get("read") or ())
     yield from (("write", path) for path in files.get("write") or ())

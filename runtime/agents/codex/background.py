@@ -9,15 +9,15 @@ import asyncio
 from dataclasses import dataclass
 from functools import partial
 
-from ...protocols.agent import Dismissed, FinishedLate, LeftRunning, WorkStep
-from ...protocols.agent_base import Reports
-from . import items, shapes, wire
+from ...types.agent import Dismissed, FinishedLate, LeftRunning, WorkStep
+from ...types.agent_base import Reports
+from . import methods, schema, translate
 from .rpc import Gone, Rpc, RpcError
+from .schema import Json
 from .server import Thread
-from .shapes import Json
 
 _Key = tuple[str, str]  # the ids of a command's thread and item
-_Lookup = asyncio.Future[shapes.ThreadBackgroundTerminalsListResponse]
+_Lookup = asyncio.Future[schema.ThreadBackgroundTerminalsListResponse]
 
 
 @dataclass
@@ -55,11 +55,11 @@ class Background:
     def holds(self, thread: Thread) -> bool:
         return any(command.thread is thread and command.process for command in self._all())
 
-    def started(self, thread: Thread, turn: str | None, item: shapes.CommandExecution) -> None:
+    def started(self, thread: Thread, turn: str | None, item: schema.CommandExecution) -> None:
         for key, old in list(self._commands.items()):
             if not old.process and old.turn not in old.thread.roots:
                 del self._commands[key]  # its approval was withdrawn many turns ago
-        if step := items.step(item, finished=False):
+        if step := translate.step(item, finished=False):
             root = thread.roots.get(turn or "")
             command = _Command(thread, turn, root, item["processId"], step)
             self._commands.setdefault((thread.id, item["id"]), command)
@@ -75,13 +75,13 @@ class Background:
             self._look_up(rpc, thread)
         return [command.step.id for command in left]
 
-    def finished(self, thread: Thread, item: shapes.CommandExecution) -> bool:
+    def finished(self, thread: Thread, item: schema.CommandExecution) -> bool:
         """Whether its result may be news to the model."""
         if command := self._commands.get(key := (thread.id, item["id"])):
             command.process = command.process or item["processId"]
             self._announce(command)
             if command.announced:
-                command.result = items.step(item, finished=True)
+                command.result = translate.step(item, finished=True)
                 return True
             del self._commands[key]
         return False
@@ -97,7 +97,7 @@ class Background:
             if command.result and root in (None, command.root) and self._commands.pop(key, None):
                 try:
                     # Codex keeps an exited process until the model has read its result.
-                    reply = await rpc.call(wire.TERMINATE, command.handle)
+                    reply = await rpc.call(methods.TERMINATE, command.handle)
                     unread = reply["terminated"]
                 except Gone:
                     return  # it is reported as lost, with the others
@@ -136,12 +136,12 @@ class Background:
 
     def _end(self, rpc: Rpc, command: _Command) -> None:
         del self._commands[command.thread.id, command.step.id]
-        rpc.tell(wire.TERMINATE, command.handle)
+        rpc.tell(methods.TERMINATE, command.handle)
         if command.announced:
             self._reports.send(Dismissed(self._conversation, command.step.id))
 
     def _look_up(self, rpc: Rpc, thread: Thread) -> None:
-        lookup = rpc.call(wire.TERMINALS_LIST, {"threadId": thread.id, "limit": 1000})
+        lookup = rpc.call(methods.TERMINALS_LIST, {"threadId": thread.id, "limit": 1000})
         self._lookups.add(lookup)
         lookup.add_done_callback(partial(self._take_processes, rpc, thread))
 

@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...protocols.agent import AgentError, Setup, Usage
-from ...support.clock import Clock
-from . import failures, history, login_change, mending, shapes, wire
+from ...types.agent import AgentError, Setup, Usage
+from ...utils.clock import Clock
+from . import errors, history, history_repair, login_change, methods, schema
 from .rpc import Gone, RpcError
 from .server import Server, Thread
 from .threads import Threads
@@ -22,18 +22,18 @@ async def compact(threads: Threads, thread: Thread, setup: Setup, clock: Clock) 
     """The thread that was compacted: this one, or a mended copy. Raises `AgentError`."""
     if not (error := await _compact(threads.server, thread, clock)):
         return thread
-    async for trial in mending.trials(threads, thread, setup, error, None, worked=False):
+    async for trial in history_repair.trials(threads, thread, setup, error, None, worked=False):
         if not await _compact(threads.server, trial, clock):
             trial.seed = ""
             return trial
         threads.discard(trial)
-    raise AgentError(failures.failure(error).detail)
+    raise AgentError(errors.failure(error).detail)
 
 
 async def read_usage(server: Server, thread: Thread, turn: str) -> Usage | None:
     """Return what the turn's last compaction cost, from the thread's file."""
     try:
-        found = await server.rpc.call(wire.THREAD_READ, {"threadId": thread.id})
+        found = await server.rpc.call(methods.THREAD_READ, {"threadId": thread.id})
         file = Path(found["thread"]["path"])
         return await asyncio.to_thread(history.spent_on_compaction, file, turn)
     except (Gone, RpcError, OSError) as error:
@@ -41,7 +41,7 @@ async def read_usage(server: Server, thread: Thread, turn: str) -> Usage | None:
         return None
 
 
-async def _compact(server: Server, thread: Thread, clock: Clock) -> shapes.TurnError | None:
+async def _compact(server: Server, thread: Thread, clock: Clock) -> schema.TurnError | None:
     """The error, if it fails."""
     for retry in range(1, login_change.RETRIES + 1):
         error = await _try_once(server, thread)
@@ -51,8 +51,8 @@ async def _compact(server: Server, thread: Thread, clock: Clock) -> shapes.TurnE
     return await _try_once(server, thread)
 
 
-async def _try_once(server: Server, thread: Thread) -> shapes.TurnError | None:
-    done = thread.next_ending = asyncio.Future[shapes.Turn]()
+async def _try_once(server: Server, thread: Thread) -> schema.TurnError | None:
+    done = thread.next_ending = asyncio.Future[schema.Turn]()
     ends: list[asyncio.Future[Any]] = [done, server.reading]
     ended = partial(asyncio.wait, ends, return_when=asyncio.FIRST_COMPLETED)
     try:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ...support import secrets
-from .shapes import Json
+from ...utils import secrets
+from .schema import Json
 
 _CREDENTIAL = re.compile("auth|key|token|secret", re.IGNORECASE)
 

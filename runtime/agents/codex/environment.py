@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from ...support import secrets
+from ...utils import secrets
 from ...workspace.policy import Policy
 from . import credentials
-from .shapes import Json
+from .schema import Json
 
 _SECTION = "shell_environment_policy"
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, fields
 from math import inf
 from pathlib import Path
 
-from ...protocols.agent import Usage
-from ...support import foreign_json
-from . import marks
+from ...types.agent import Usage
+from ...utils import safe_json
+from . import input_ids
+from .schema import Json
 from .server import bounded
-from .shapes import Json
 from .thread_files import thread_files
 
 _CONTEXT = ("agents_md.", "environments.")
@@ -34,7 +34,7 @@ def read(path: Path) -> History:
             case {"type": "compacted", "payload": {"replacement_history": list(summary)}}:
                 items = summary
             case {"type": "event_msg", "payload": {"item": {"client_id": str(client_id)}}}:
-                inputs |= marks.named_in(client_id)
+                inputs |= input_ids.named_in(client_id)
     return History([item for item in items if not _is_context(item)], inputs)
 
 
@@ -92,7 +92,7 @@ def _records(path: Path, end: float = inf) -> Iterator[object]:
     with path.open("rb") as file:
         while file.tell() < end and (line := file.readline()):
             with suppress(ValueError):  # a crash can leave half a line
-                yield foreign_json.loads(line)
+                yield safe_json.loads(line)
 
 
 def _is_context(item: Json) -> bool:

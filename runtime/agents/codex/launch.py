@@ -2,9 +2,9 @@
 
 from codex_cli_bin import bundled_codex_path
 
-from ...support import limits
 from ...turn.message_tool import NAMESPACE
-from .shapes import Json
+from ...utils import limits
+from .schema import Json
 
 _OVERRIDES = (
     # A release is an interrupt, which must not tell the model that a person stopped it.

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from ...support import secrets
-from ...support.errors import LastwordError
-from ...support.text import sentence
-from . import shapes, wire
+from ...utils import secrets
+from ...utils.errors import LastwordError
+from ...utils.text import sentence
+from . import methods, schema
 from .rpc import Gone, RpcError
+from .schema import Json
 from .server import Server
-from .shapes import Json
 
 
 class LoginServer(Server):
@@ -33,17 +33,17 @@ class LoginServer(Server):
             raise _failed(outcome["error"] or "it was refused")
 
     @cached_property
-    def _outcome(self) -> asyncio.Future[shapes.LoginCompletedNotification]:
+    def _outcome(self) -> asyncio.Future[schema.LoginCompletedNotification]:
         return asyncio.Future()
 
-    async def _begin(self, method: Json) -> shapes.LoginAccountResponse:
+    async def _begin(self, method: Json) -> schema.LoginAccountResponse:
         try:
-            return await self.rpc.call(wire.LOGIN_START, method)
+            return await self.rpc.call(methods.LOGIN_START, method)
         except (Gone, RpcError) as error:
             raise _failed(str(error) or "Codex exited") from None
 
-    def _hear(self, message: wire.Message) -> None:
-        if isinstance(message, wire.LoginCompleted) and not self._outcome.done():
+    def _hear(self, message: methods.Message) -> None:
+        if isinstance(message, methods.LoginCompleted) and not self._outcome.done():
             self._outcome.set_result(message.params)
         else:
             super()._hear(message)

@@ -4,7 +4,7 @@ Codex notices a new `auth.json` by itself. It may then cut off the requests unde
 refuse new ones until it has loaded that account's policy. The same work succeeds a moment later.
 """
 
-from ...support.clock import backoff
+from ...utils.clock import backoff
 
 RETRIES = 4
 

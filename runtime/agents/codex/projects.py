@@ -5,11 +5,11 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...support.errors import LastwordError
+from ...utils.errors import LastwordError
 from ...workspace import repositories
 from ...workspace.reading import Reading
 from .sandbox import Sandbox
-from .shapes import Json
+from .schema import Json
 
 NOWHERE = "/"
 

@@ -17,8 +17,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from . import shapes, wire
-from .shapes import Json
+from . import methods, schema
+from .schema import Json
 
 _HOLD_S = 60
 _PAUSE_S = 2_000_000  # The engine ends a pause, when its card is answered or expires.
@@ -49,7 +49,7 @@ class ReleaseHook:
         hook = f'{{type="command",command={command},timeout={_PAUSE_S}}}'
         return [f"hooks.{each}=[{{hooks=[{hook}]}}]" for each in ("PreModelRequest", "PreCompact")]
 
-    def trust(self, listing: shapes.HooksListResponse) -> Json:
+    def trust(self, listing: schema.HooksListResponse) -> Json:
         """Codex skips a hook unless the thread's config holds its hash."""
         hooks = (hook for entry in listing["data"] for hook in entry["hooks"])
         return {
@@ -77,10 +77,10 @@ class ReleaseHook:
             self.let_go(flag)
 
 
-def is_ours(hook_event: wire.HookStarted | wire.HookCompleted) -> bool:
+def is_ours(hook_event: methods.HookStarted | methods.HookCompleted) -> bool:
     run = hook_event.params["run"]
     return "<session-flags>" in run["id"]
 
 
-def is_before_a_request(hook_event: wire.HookCompleted) -> bool:
+def is_before_a_request(hook_event: methods.HookCompleted) -> bool:
     return is_ours(hook_event) and hook_event.params["run"]["eventName"] == "preModelRequest"

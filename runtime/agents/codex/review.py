@@ -7,13 +7,13 @@ import asyncio
 import logging
 from pathlib import Path
 
-from ...protocols.agent import Ended, Requested, Said, Usage
-from ...support.secrets import scrub
-from . import history, items, wire
+from ...types.agent import Ended, Requested, Said, Usage
+from ...utils.secrets import scrub
+from . import history, methods, translate
 from .rpc import RpcError
 from .run import CodexRun, Opening
+from .schema import Json, ThreadItem
 from .server import Server, Thread
-from .shapes import Json, ThreadItem
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class ReviewRun(CodexRun):
         target = {"type": "uncommittedChanges"}
         if self._start.review:
             target = {"type": "custom", "instructions": self._start.review}
-        return wire.REVIEW_START, where | {"target": target}
+        return methods.REVIEW_START, where | {"target": target}
 
     def begin(self, turn: str) -> None:
         self._thread.roots[turn] = turn  # only the reviewer's turn is reported as started
@@ -55,7 +55,7 @@ class ReviewRun(CodexRun):
         return self._thread.active or self._turn
 
     def _item(self, item: ThreadItem, *, finished: bool) -> None:
-        if step := items.step(item, finished=finished):
+        if step := translate.step(item, finished=finished):
             self._line.tell(step)
         elif item["type"] == "exitedReviewMode":
             self._findings = item["review"]
@@ -65,7 +65,7 @@ class ReviewRun(CodexRun):
         which = {"sourceKinds": ["subAgentReview"], "modelProviders": [], "sortKey": "updated_at"}
         spent: list[Usage] = []
         try:
-            for each in (await server.rpc.call(wire.THREAD_LIST, which | {"limit": 10}))["data"]:
+            for each in (await server.rpc.call(methods.THREAD_LIST, which | {"limit": 10}))["data"]:
                 if spent := await asyncio.to_thread(history.spent, Path(each["path"]), self._turn):
                     break
         except (RpcError, OSError) as error:

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
-from ...support import foreign_json
-from ...support.secrets import scrub
-from . import login_change, wire
-from .shapes import Json
+from ...utils import safe_json
+from ...utils.secrets import scrub
+from . import login_change, methods
+from .schema import Json
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class Rpc:
         return cls(process)
 
     @overload
-    def call(self, method: wire.Call[R], params: Params, within_s: float = 0) -> Future[R]: ...
+    def call(self, method: methods.Call[R], params: Params, within_s: float = 0) -> Future[R]: ...
     @overload
     def call(self, method: str, params: Params, within_s: float = 0) -> Awaitable[object]: ...
     def call(self, method: str, params: Params, within_s: float = 0) -> Future[Any]:
@@ -106,10 +106,10 @@ class Rpc:
         """A call that leaves at once, and whose answer does not matter."""
         self.write({"id": next(self._ids), "method": method, "params": params})
 
-    def answer(self, request: wire.Message, result: Params) -> None:
+    def answer(self, request: methods.Message, result: Params) -> None:
         self.write({"id": request.id, "result": result})
 
-    def refuse(self, request: wire.Message, why: str) -> None:
+    def refuse(self, request: methods.Message, why: str) -> None:
         self.write({"id": request.id, "error": {"code": -32600, "message": why}})
 
     def write(self, message: Params) -> None:
@@ -117,13 +117,13 @@ class Rpc:
         if not self._process.stdin.is_closing():
             self._process.stdin.write(json.dumps(message).encode() + b"\n")
 
-    async def read(self, hear: Callable[[wire.Message], None]) -> None:
+    async def read(self, hear: Callable[[methods.Message], None]) -> None:
         """Until Codex exits."""
         assert self._process.stdout
         try:
             while (line := await self._process.stdout.readline()).endswith(b"\n"):
                 try:
-                    self._take(foreign_json.loads(line), hear)
+                    self._take(safe_json.loads(line), hear)
                 except Exception:  # all conversations depend on this loop
                     log.exception("A line from Codex was skipped.")
         finally:
@@ -132,9 +132,9 @@ class Rpc:
                 if not call.answer.done():
                     call.answer.set_exception(Gone())
 
-    def _take(self, message: Json, hear: Callable[[wire.Message], None]) -> None:
+    def _take(self, message: Json, hear: Callable[[methods.Message], None]) -> None:
         if "method" in message:
-            kind = wire.MESSAGES.get(method := message["method"], wire.Message)
+            kind = methods.MESSAGES.get(method := message["method"], methods.Message)
             hear(kind(method, message.get("params") or {}, message.get("id")))
         elif (call := self._calls.get(message["id"])) and not call.answer.done():
             match message:

@@ -6,32 +6,32 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 
-from ...protocols import agent
-from ...protocols.agent import Died, Ended, Failure, Input, Reply, Setup, Start, Usage
-from ...support.errors import LastwordError
-from ...support.secrets import scrub_json
-from ...support.text import sentence
-from ...support.times import span
 from ...turn.notices import BUG
-from ..line import Line
+from ...types import agent
+from ...types.agent import Died, Ended, Failure, Input, Reply, Setup, Start, Usage
+from ...utils.errors import LastwordError
+from ...utils.secrets import scrub_json
+from ...utils.text import sentence
+from ...utils.times import span
+from ..run_context import Line
 from . import (
-    failures,
-    items,
+    errors,
+    handlers,
+    history_repair,
+    input_ids,
     login_change,
-    marks,
-    mending,
+    methods,
     release_hook,
-    requests,
-    shapes,
+    schema,
     tools,
-    wire,
+    translate,
 )
 from . import server as servers
-from .prose import Prose
+from .assistant_text import Prose
 from .rpc import Gone, RpcError
+from .schema import Json
 from .server import Server, Thread
 from .session import CodexSession
-from .shapes import Json
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ RELEASE_S = 5.0  # the usage event can be late, or never come
 FAULT = Failure(agent.Trouble.OTHER, "the bot met a fault, and its log has the cause", notice=BUG)
 _AGAIN_S = 0.1  # an interrupt that comes before the turn has started is refused
 
-Opening = tuple[wire.Call[shapes.TurnStartResponse], Json]
+Opening = tuple[methods.Call[schema.TurnStartResponse], Json]
 
 
 class CodexRun:
@@ -64,9 +64,9 @@ class CodexRun:
         self._steering: asyncio.Future[object] | None = None
         self._answers: list[Callable[[], None]] = []  # that wait for a steer
         self._unechoed: set[int] = set()
-        self._calls: dict[str, wire.Message] = {}
+        self._calls: dict[str, methods.Message] = {}
         self._asking: dict[int | str | None, asyncio.Task[None]] = {}
-        self._steps: dict[str, shapes.ThreadItem] = {}  # under way
+        self._steps: dict[str, schema.ThreadItem] = {}  # under way
         self._alive_at = self._clock.steady()
         self._wake = asyncio.Event()
         self._released_at: float | None = None
@@ -77,7 +77,7 @@ class CodexRun:
         self._retry: tuple[float, agent.Trouble] | None = None  # since when Codex waits, and why
         self._worked = False  # the model has answered a request
         self._reasoning: set[str] = set()  # threads
-        self._error: shapes.TurnError | None = None
+        self._error: schema.TurnError | None = None
         self._ending: Ended | None = None
         self.task = self._codex.tasks.spawn(self._live(start.setup, start.note))
 
@@ -100,7 +100,7 @@ class CodexRun:
     def _answer_call(self, reply: Reply) -> None:
         if self._server and (request := self._calls.pop(reply.to, None)):
             result = agent.ToolResult(reply.ok, reply.text, reply.images)
-            self._server.rpc.answer(request, items.tool_result(result))
+            self._server.rpc.answer(request, translate.tool_result(result))
 
     def _after_input(self, answer: Callable[[], None]) -> None:
         """An answer starts the model's next request, so Codex must have all input before it."""
@@ -168,10 +168,10 @@ class CodexRun:
         ending = await self._take_turn(server, thread, note)
         if not self._error or self._aborted or self._released_at:
             return ending
-        if self.compacting and mending.names_unknown_model(self._error):
-            trials = mending.without_previous_model(threads, thread, setup)
+        if self.compacting and history_repair.names_unknown_model(self._error):
+            trials = history_repair.without_previous_model(threads, thread, setup)
         else:
-            trials = mending.trials(
+            trials = history_repair.trials(
                 threads, thread, setup, self._error, self._line, worked=self._worked
             )
         async for trial in trials:
@@ -239,7 +239,7 @@ class CodexRun:
         paths = {each["name"]: each["path"] for each in reversed(skills) if each["name"] in wanted}
         message = self._next_message(self._thread.seed, note)
         message["input"] += ({"type": "skill", "name": n, "path": p} for n, p in paths.items())
-        return wire.TURN_START, {"threadId": self._thread.id} | message | choice
+        return methods.TURN_START, {"threadId": self._thread.id} | message | choice
 
     @property
     def _turn_to_interrupt(self) -> str:
@@ -310,12 +310,12 @@ class CodexRun:
         self._unechoed |= {each.id for each in fresh}
         if held := [each for each in given if each.id not in self._unechoed]:
             self._line.tell(agent.Seen(tuple(each.id for each in held)))
-        return items.user_message(notes, fresh, held)
+        return translate.user_message(notes, fresh, held)
 
     def _in_history(self, given: Input) -> bool:
         found = self._thread.inputs.get(given.id)
-        return found == marks.mark(given) or (
-            self._start.recovers and found == marks.as_in_0_1_0(given)
+        return found == input_ids.mark(given) or (
+            self._start.recovers and found == input_ids.as_in_0_1_0(given)
         )
 
     def _responded(self) -> None:
@@ -357,16 +357,16 @@ class CodexRun:
     def let_go(self, item: str) -> None:
         self._steps.pop(item, None)
 
-    def owns(self, thread: Thread, message: wire.Message) -> bool:
+    def owns(self, thread: Thread, message: methods.Message) -> bool:
         return thread is self._thread and message.turn in (self._turn, None)
 
-    def hear(self, message: wire.Message, usage: Usage | None) -> None:
+    def hear(self, message: methods.Message, usage: Usage | None) -> None:
         assert self._server
         notify, compacting = self._line.tell, self.compacting
-        if isinstance(message, wire.HookStarted | wire.TokensUsed | wire.TurnCompleted):
+        if isinstance(message, methods.HookStarted | methods.TokensUsed | methods.TurnCompleted):
             self._retry = None
         match message:
-            case wire.TokensUsed() if not compacting:
+            case methods.TokensUsed() if not compacting:
                 if self._released_at:
                     # The results are in the history. A steer goes in next, and then the hook holds.
                     self._intact = not self._calls
@@ -378,23 +378,23 @@ class CodexRun:
                     notify(usage)
                     window = message.params["tokenUsage"]["modelContextWindow"]
                     notify(agent.ContextUsed(usage.input_tokens + usage.output_tokens, window))
-            case wire.HookStarted() if self._released_at and release_hook.is_ours(message):
+            case methods.HookStarted() if self._released_at and release_hook.is_ours(message):
                 self._intact = not self._calls
                 self._interrupt()
-            case wire.HookCompleted() if (
+            case methods.HookCompleted() if (
                 release_hook.is_before_a_request(message) and not compacting
             ):
                 if message.params["run"]["status"] == "completed" or not self._interrupted_at:
                     notify(agent.Requested())
-            case wire.Error(params=report):
+            case methods.Error(params=report):
                 if self._released_at:
                     self._interrupt()
                 self._count_without_hook()
-                notify(failed := failures.failure(report["error"], will_retry=report["willRetry"]))
+                notify(failed := errors.failure(report["error"], will_retry=report["willRetry"]))
                 if failed.will_retry and self._server.trust:  # only the hook shows the next try
                     self._retry = (self._clock.steady(), failed.trouble)
                     self._wake.set()
-            case wire.ToolCall(params=params) if not self._aborted:
+            case methods.ToolCall(params=params) if not self._aborted:
                 self._responded()
                 self._prose.more_follows()
                 self._calls[params["callId"]] = message
@@ -404,41 +404,43 @@ class CodexRun:
                 notify(agent.ToolCall(params["callId"], *called, scrub_json(params["arguments"])))
                 self._alive()
                 return
-            case wire.ItemStarted() | wire.ItemCompleted():
-                self._item(message.params["item"], finished=isinstance(message, wire.ItemCompleted))
-            case wire.TurnStarted():
+            case methods.ItemStarted() | methods.ItemCompleted():
+                self._item(
+                    message.params["item"], finished=isinstance(message, methods.ItemCompleted)
+                )
+            case methods.TurnStarted():
                 self._wake.set()
-            case wire.TurnCompleted():
+            case methods.TurnCompleted():
                 error = self._error = message.params["turn"]["error"]
                 self._prose.ends(whole=message.params["turn"]["status"] == "completed")
-                failure = self._failure or (failures.failure(error) if error else None)
+                failure = self._failure or (errors.failure(error) if error else None)
                 self._ending = Ended(failure, self._intact)
                 self._wake.set()
         self.hear_helper(message)
 
-    def hear_helper(self, message: wire.Message) -> None:
+    def hear_helper(self, message: methods.Message) -> None:
         """Of a sub-agent, only its signs of life, its pictures and its requests matter."""
         assert self._server
         self._alive()
         match message:
-            case wire.Error() | wire.TurnCompleted():
+            case methods.Error() | methods.TurnCompleted():
                 self._reasoning.discard(message.thread)
-            case wire.ItemStarted():
+            case methods.ItemStarted():
                 self._reasoning.discard(message.thread)
                 item = message.params["item"]
                 if item["type"] == "reasoning":
                     self._reasoning.add(message.thread)  # Codex ends a stream that has died
-                elif items.step(item, finished=False):
+                elif translate.step(item, finished=False):
                     self._steps[item["id"]] = item
-            case wire.ItemCompleted():
+            case methods.ItemCompleted():
                 self._reasoning.discard(message.thread)
                 self._steps.pop(message.params["item"]["id"], None)
-                if picture := items.picture(message.params["item"]):
+                if picture := translate.picture(message.params["item"]):
                     self._line.tell(picture)
-            case wire.RequestResolved():
+            case methods.RequestResolved():
                 if task := self._asking.pop(message.params["requestId"], None):
                     task.cancel()
-            case _ if isinstance(message, wire.ToolCall) or self._aborted or self._ending:
+            case _ if isinstance(message, methods.ToolCall) or self._aborted or self._ending:
                 self._server.turn_away(message)
             case _ if message.id is not None:
                 asking = self._ask(self._server, message)
@@ -452,17 +454,17 @@ class CodexRun:
             self._ending = self._ending or Ended(FAULT, self._intact)
             self._wake.set()
 
-    def _item(self, item: shapes.ThreadItem, *, finished: bool) -> None:
+    def _item(self, item: schema.ThreadItem, *, finished: bool) -> None:
         if item["type"] not in ("userMessage", "hookPrompt", "contextCompaction"):
             self._responded()
-        if step := items.step(item, finished=finished):
+        if step := translate.step(item, finished=finished):
             if not finished:
                 self._prose.more_follows()
             self._line.tell(step)
         elif finished and item["type"] == "userMessage":
             if not self._on_trial:
                 self._announce()
-            seen = marks.named_in(item.get("clientId"))
+            seen = input_ids.named_in(item.get("clientId"))
             self._unechoed -= seen.keys()
             self._prose.ends(whole=True)
             self._line.tell(agent.Seen(tuple(seen)))
@@ -473,9 +475,9 @@ class CodexRun:
             if not item.get("questions"):
                 self._prose.add(item["text"], item.get("phase"))
 
-    async def _ask(self, server: Server, request: wire.Message) -> None:
+    async def _ask(self, server: Server, request: methods.Message) -> None:
         try:
-            result = await requests.decide(request, self._steps, self._line, server)
+            result = await handlers.decide(request, self._steps, self._line, server)
             due = asyncio.Event()
             self._after_input(due.set)
             await due.wait()

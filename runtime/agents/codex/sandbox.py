@@ -11,20 +11,20 @@ from pathlib import Path
 
 from codex_cli_bin import bundled_package_dir
 
-from ...protocols.agent import Setup
-from ...support.errors import LastwordError
-from ...workspace import programs
-from ...workspace.access import Access, work_out
-from ...workspace.folders import ATTACHMENTS, inside, is_real
+from ...types.agent import Setup
+from ...utils.errors import LastwordError
+from ...workspace import protected_files
+from ...workspace.effective_policy import Access, work_out
 from ...workspace.isolation import wrapper
 from ...workspace.isolation.hosts import Approve, Pause
 from ...workspace.isolation.network import Network, is_isolated
 from ...workspace.isolation.scripts import with_shims
 from ...workspace.policy import Policy
 from ...workspace.reading import beside
-from . import credentials, environment, stand_ins
-from .options import CodexOptions
-from .shapes import Json
+from ...workspace.safe_paths import ATTACHMENTS, inside, is_real
+from . import credentials, environment, path_shims
+from .config import CodexOptions
+from .schema import Json
 
 PROFILE = "lastword"
 
@@ -77,7 +77,7 @@ class Sandbox:
         try:
             self.codex_home.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self.codex_home / "sessions").mkdir(exist_ok=True)  # so that it is hidden at once
-            git = stand_ins.git(self.codex_home, self.env["PATH"])
+            git = path_shims.git(self.codex_home, self.env["PATH"])
         except OSError as error:
             raise LastwordError(f"Cannot create {error.filename}: {error.strerror}.") from None
         if not self._hidden:
@@ -186,9 +186,9 @@ class Sandbox:
         path = self.env["PATH"]
         for server in _local_servers(config).values():
             words = [server["command"], *(server.get("args") or ())]
-            yield from programs.files(words, workspace / (server.get("cwd") or ""), path)
+            yield from protected_files.files(words, workspace / (server.get("cwd") or ""), path)
         if config.get("notify"):
-            yield from programs.files(config["notify"], workspace, path)
+            yield from protected_files.files(config["notify"], workspace, path)
 
     def _servers_elsewhere(self, config: Json, workspace: Path) -> Json:
         """In the workspace, `python -m x` and `npx x` would run an `x` that a command put there."""
@@ -196,7 +196,7 @@ class Sandbox:
         for name, server in _local_servers(config).items():
             if not server.get("cwd"):
                 words = [server["command"], *(server.get("args") or ())]
-                command, *arguments = programs.anchored(words, workspace)
+                command, *arguments = protected_files.anchored(words, workspace)
                 moved[name] = {"command": command, "args": arguments, "cwd": "/"}
         return {"mcp_servers": moved} if moved else {}
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from ...protocols.agent import Setup, ToolResult, Usage
-from ...support.errors import LastwordError
-from ...support.text import sentence
-from . import items, launch, login_stamp, shapes, terms, wire
+from ...types.agent import Setup, ToolResult, Usage
+from ...utils.errors import LastwordError
+from ...utils.text import sentence
+from . import launch, login_stamp, methods, schema, thread_params, translate
 from .release_hook import ReleaseHook
 from .rpc import Gone, Rpc, RpcError
 from .sandbox import Sandbox
-from .shapes import Json
-from .terms import Terms
+from .schema import Json
+from .thread_params import Terms
 
 PATIENCE_S = 10.0  # for what a healthy Codex does at once
 _TURNS_KEPT = 64
@@ -31,7 +31,7 @@ class Thread:
     """A thread that is loaded in this Codex: a conversation's own, or a sub-agent's."""
 
     id: str
-    hear: Callable[["Thread", wire.Message], None]
+    hear: Callable[["Thread", methods.Message], None]
     terms: Terms
     model: str = ""
     effort: str | None = None
@@ -43,16 +43,16 @@ class Thread:
     inherited: bool = False  # it began with another thread's history
     file: Path = Path()
     title: str = ""
-    next_ending: asyncio.Future[shapes.Turn] | None = None  # of a turn that no run attends
+    next_ending: asyncio.Future[schema.Turn] | None = None  # of a turn that no run attends
     tokens: int = 0  # the total that Codex last reported
     tokens_before_compaction: int = 0
 
-    def opened_as(self, opened: shapes.ThreadStartResponse) -> None:
+    def opened_as(self, opened: schema.ThreadStartResponse) -> None:
         self.model, self.effort = opened["model"], opened["reasoningEffort"]
         self.file = Path(opened["thread"]["path"])
         self.title = opened["thread"]["name"] or ""
 
-    def started(self, turn: shapes.Turn) -> None:
+    def started(self, turn: schema.Turn) -> None:
         self.active = turn["id"]
         self.roots[turn["id"]] = turn.get("rootTurnId") or turn["id"]
         if len(self.roots) > _TURNS_KEPT:
@@ -62,12 +62,12 @@ class Thread:
         """A review starts as the reviewer's turn, and ends as the turn at its root."""
         return self.active is not None and turn in (self.active, self.roots[self.active])
 
-    def ended(self, turn: shapes.Turn) -> None:
+    def ended(self, turn: schema.Turn) -> None:
         self.active = None
         if self.next_ending and not self.next_ending.done():
             self.next_ending.set_result(turn)
 
-    def spent(self, update: wire.TokensUsed) -> Usage | None:
+    def spent(self, update: methods.TokensUsed) -> Usage | None:
         """None if Codex repeats itself, as it does after a resume and after compaction."""
         total, last = update.params["tokenUsage"]["total"], update.params["tokenUsage"]["last"]
         before, self.tokens = self.tokens, total["inputTokens"] + total["outputTokens"]
@@ -80,7 +80,7 @@ def bounded(*counts: int) -> Usage:
     return Usage(*(min(max(each, 0), _MOST_TOKENS) for each in counts))
 
 
-def _find(models: list[shapes.Model], name: str | None) -> shapes.Model | None:
+def _find(models: list[schema.Model], name: str | None) -> schema.Model | None:
     """Return the model of that name, or without a name the default one."""
     return next((m for m in models if (m["id"] == name if name else m["isDefault"])), None)
 
@@ -97,7 +97,7 @@ class Server:
         self.codex_home = sandbox.codex_home
         self._sandbox = sandbox
         self._foreign = foreign
-        self._models: list[shapes.Model] = []
+        self._models: list[schema.Model] = []
 
     @classmethod
     @asynccontextmanager
@@ -129,10 +129,10 @@ class Server:
         try:
             await self.rpc.call("initialize", launch.HELLO)
             self.rpc.write({"method": "initialized"})
-            self.config = (await self.rpc.call(wire.CONFIG_READ, {}))["config"]
+            self.config = (await self.rpc.call(methods.CONFIG_READ, {}))["config"]
             self._sandbox.learn_secrets(self.config)
             if hook:
-                self.trust = hook.trust(await self.rpc.call(wire.HOOKS_LIST, {"cwds": ["/"]}))
+                self.trust = hook.trust(await self.rpc.call(methods.HOOKS_LIST, {"cwds": ["/"]}))
         except (Gone, RpcError) as error:
             await self.rpc.close()
             if isinstance(error, Gone) and self.rpc.killed:
@@ -156,26 +156,26 @@ class Server:
         before = loaded.terms if loaded and loaded.terms.workspace == setup.workspace else None
         try:
             return await asyncio.to_thread(
-                terms.work_out, self._sandbox, self.config, setup, before
+                thread_params.work_out, self._sandbox, self.config, setup, before
             )
         except LastwordError as error:
             raise RpcError(str(error)) from None
 
-    async def models(self, *, fresh: bool = False) -> list[shapes.Model]:
+    async def models(self, *, fresh: bool = False) -> list[schema.Model]:
         """The hidden ones too.
 
         Until Codex has fetched the account's list, it gives a bundled one. Asking may make it wait
         for the provider, so the last answer is reused unless the caller needs a `fresh` one.
         """
         if fresh or not self._models:
-            listing = await self.rpc.call(wire.MODEL_LIST, {"limit": 200, "includeHidden": True})
+            listing = await self.rpc.call(methods.MODEL_LIST, {"limit": 200, "includeHidden": True})
             self._models = listing["data"]
         return self._models
 
-    async def skills(self, workspace: Path) -> list[shapes.SkillMetadata]:
+    async def skills(self, workspace: Path) -> list[schema.SkillMetadata]:
         """Codex reads them outside the sandbox, so one that links to a hidden file is left out."""
         listing = await self.rpc.call(
-            wire.SKILLS_LIST, {"cwds": [str(workspace)], "forceReload": True}
+            methods.SKILLS_LIST, {"cwds": [str(workspace)], "forceReload": True}
         )
         found = (skill for each in listing["data"] for skill in each["skills"] if skill["enabled"])
         return [each for each in found if not self._sandbox.hides(Path(each["path"]).resolve())]
@@ -213,18 +213,18 @@ class Server:
         except (Gone, RpcError):
             return
 
-    def turn_away(self, message: wire.Message) -> None:
-        if isinstance(message, wire.ToolCall):
-            self.rpc.answer(message, items.tool_result(ToolResult(False, self._foreign())))
+    def turn_away(self, message: methods.Message) -> None:
+        if isinstance(message, methods.ToolCall):
+            self.rpc.answer(message, translate.tool_result(ToolResult(False, self._foreign())))
         elif message.id is not None:
             self.rpc.refuse(message, "This is not part of the turn under way.")
 
-    def _hear(self, message: wire.Message) -> None:
+    def _hear(self, message: methods.Message) -> None:
         thread = self.threads.get(message.thread)
-        if not thread and isinstance(message, wire.TurnStarted):
+        if not thread and isinstance(message, methods.TurnStarted):
             thread = self._adopt(message)
         if thread:
-            if isinstance(message, wire.HookStarted | wire.ItemCompleted):  # between commands
+            if isinstance(message, methods.HookStarted | methods.ItemCompleted):  # between commands
                 self._sandbox.tidy(thread.terms.access)
                 if self._sandbox.uncovered():
                     self.rpc.kill("a hidden folder has been moved")
@@ -232,7 +232,7 @@ class Server:
         else:
             self.turn_away(message)
 
-    def _adopt(self, started: wire.TurnStarted) -> Thread | None:
+    def _adopt(self, started: methods.TurnStarted) -> Thread | None:
         """A sub-agent's thread belongs to the conversation of the turn at its root."""
         root, name = started.params["turn"].get("rootTurnId"), started.thread
         parent = next((each for each in self.threads.values() if root in each.roots), None)

@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Protocol
 
-from ...protocols.agent import AgentError, Charged, CopiedIn, Opened, Setup, Start, Usage
-from ...protocols.agent_base import Reports
-from ...support.clock import Timer
-from ..line import Line
-from . import cli_threads, compaction, marks, wire
+from ...types.agent import AgentError, Charged, CopiedIn, Opened, Setup, Start, Usage
+from ...types.agent_base import Reports
+from ...utils.clock import Timer
+from ..run_context import Line
+from . import compaction, handoff, input_ids, methods
 from .background import Background
+from .schema import Json, TurnStartResponse
 from .server import Server, Thread
-from .shapes import Json, TurnStartResponse
 from .supervisor import Supervisor
 from .threads import Threads
 
@@ -34,9 +34,9 @@ class Bound(Protocol):
     def compacting(self) -> bool: ...
     def begin(self, turn: str) -> None: ...
     def let_go(self, item: str) -> None: ...
-    def owns(self, thread: Thread, message: wire.Message) -> bool: ...
-    def hear(self, message: wire.Message, usage: Usage | None) -> None: ...
-    def hear_helper(self, message: wire.Message) -> None: ...
+    def owns(self, thread: Thread, message: methods.Message) -> bool: ...
+    def hear(self, message: methods.Message, usage: Usage | None) -> None: ...
+    def hear_helper(self, message: methods.Message) -> None: ...
     def fail(self, *, ended: bool) -> None: ...
 
 
@@ -63,7 +63,7 @@ class CodexSession:
         self._last_run = ""
         self._turn = 0
         self._roots: set[str] = set()  # the Codex turns of that Lastword turn
-        self._early: list[tuple[Thread, wire.Message]] | None = None
+        self._early: list[tuple[Thread, methods.Message]] | None = None
 
     def roots_of(self, start: Start) -> set[str]:
         """For a new run, which shares them with the earlier runs of its turn."""
@@ -94,7 +94,7 @@ class CodexSession:
         """A run may be at work meanwhile, in another thread."""
         try:
             threads = self.threads(await self.codex.reachable())
-            return await cli_threads.copy_in(threads, setup, thread)
+            return await handoff.copy_in(threads, setup, thread)
         finally:
             self._rest()
 
@@ -120,7 +120,7 @@ class CodexSession:
 
     @asynccontextmanager
     async def bind(
-        self, run: Bound, server: Server, method: wire.Call[TurnStartResponse], params: Json
+        self, run: Bound, server: Server, method: methods.Call[TurnStartResponse], params: Json
     ) -> AsyncIterator[None]:
         """The run's turn is the one that this call answers with. Until then, all news waits."""
         self._early = []
@@ -153,7 +153,7 @@ class CodexSession:
 
     # What Codex says
 
-    def _hear(self, thread: Thread, message: wire.Message) -> None:
+    def _hear(self, thread: Thread, message: methods.Message) -> None:
         if self._early is not None:
             self._early.append((thread, message))
             return
@@ -164,10 +164,10 @@ class CodexSession:
             if self._server:
                 self._server.turn_away(message)
             if self._run:
-                self._run.fail(ended=isinstance(message, wire.TurnCompleted))
+                self._run.fail(ended=isinstance(message, methods.TurnCompleted))
 
-    def _route(self, thread: Thread, message: wire.Message) -> None:
-        usage = thread.spent(message) if isinstance(message, wire.TokensUsed) else None
+    def _route(self, thread: Thread, message: methods.Message) -> None:
+        usage = thread.spent(message) if isinstance(message, methods.TokensUsed) else None
         run, own = self._run, None
         self._note(thread, message)
         if run and run.owns(thread, message):
@@ -181,30 +181,30 @@ class CodexSession:
         if usage:
             self._reports.send(Charged(self._conversation, usage))
 
-    def _is_helper(self, thread: Thread, message: wire.Message) -> bool:
+    def _is_helper(self, thread: Thread, message: methods.Message) -> bool:
         turn = message.turn or thread.active or ""
         root = thread.roots.get(turn)
         return root != turn and root in self._roots
 
-    def _note(self, thread: Thread, message: wire.Message) -> None:
+    def _note(self, thread: Thread, message: methods.Message) -> None:
         match message:
-            case wire.TurnStarted():
+            case methods.TurnStarted():
                 thread.started(message.params["turn"])
-            case wire.TurnCompleted() if thread.ends_with(message.turn):
+            case methods.TurnCompleted() if thread.ends_with(message.turn):
                 thread.ended(message.params["turn"])
                 self._between_steps(thread, message.turn)
-            case wire.TokensUsed():
+            case methods.TokensUsed():
                 self._between_steps(thread, message.turn)
-            case wire.ItemStarted():
+            case methods.ItemStarted():
                 item = message.params["item"]
                 if item["type"] == "commandExecution":
                     self._background.started(thread, message.turn, item)
                 elif item["type"] == "contextCompaction":
                     thread.tokens_before_compaction = thread.tokens
-            case wire.ItemCompleted():
+            case methods.ItemCompleted():
                 item = message.params["item"]
                 if item["type"] == "userMessage":
-                    thread.inputs |= marks.named_in(item["clientId"])
+                    thread.inputs |= input_ids.named_in(item["clientId"])
                     thread.seed = ""
                 elif item["type"] == "contextCompaction":
                     self._compacted(thread, message.turn or "")

@@ -6,20 +6,20 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
-from ...prompting.wording import Wording
-from ...protocols.agent import AgentError, Allowance, Down, Model, Ready
-from ...protocols.agent_base import Reports
-from ...support import limits
-from ...support.clock import Clock, backoff
-from ...support.errors import LastwordError
-from ...support.tasks import Tasks
-from . import checks, shapes, wire
+from ...prompting.templates import Wording
+from ...types.agent import AgentError, Allowance, Down, Model, Ready
+from ...types.agent_base import Reports
+from ...utils import limits
+from ...utils.clock import Clock, backoff
+from ...utils.errors import LastwordError
+from ...utils.tasks import Tasks
+from . import methods, preflight, schema
 from . import server as servers
 from .release_hook import ReleaseHook
 from .rpc import Gone, RpcError
 from .sandbox import Sandbox
+from .schema import Json
 from .server import Server
-from .shapes import Json
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ STEADY_S = 3  # a Codex that lasted this long starts the back-off afresh
 QUARANTINE_S = 60
 
 
-Reroute = Callable[[Json, shapes.GetAccountResponse | None], Json]
+Reroute = Callable[[Json, schema.GetAccountResponse | None], Json]
 
 
 class Supervisor:
@@ -83,9 +83,9 @@ class Supervisor:
     async def _serve(self, reports: Reports) -> None:
         foreign = partial(self.wording, "results.foreign")
         async with Server.start(self.sandbox, self.hook, foreign) as server:
-            account = await checks.login(server, self.sandbox)
+            account = await preflight.login(server, self.sandbox)
             if not self._server:
-                await checks.sandbox_starts(server, self.sandbox)
+                await preflight.sandbox_starts(server, self.sandbox)
             if not server.trust:
                 log.warning("Codex runs no hook of ours, so a release may cost a model request.")
             server.route = self._reroute(server.config, account) if self._reroute else {}
@@ -148,7 +148,7 @@ class Supervisor:
     async def allowances(self) -> Sequence[Allowance]:
         with suppress(AgentError, Gone, RpcError, TimeoutError):
             if self.up:
-                asked = (await self.reachable()).rpc.call(wire.RATE_LIMITS_READ, {})
+                asked = (await self.reachable()).rpc.call(methods.RATE_LIMITS_READ, {})
                 windows = (await asyncio.wait_for(asked, 3))["rateLimits"]
                 return [
                     Allowance(each["usedPercent"], each["windowDurationMins"], each["resetsAt"])

@@ -11,17 +11,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...prompting.envelope import element
-from ...prompting.wording import Wording
-from ...protocols.agent import Setup
-from ...support.clock import Clock
-from ..line import Line
-from . import history, marks, tools, wire
+from ...prompting.templates import Wording
+from ...types.agent import Setup
+from ...utils.clock import Clock
+from ..run_context import Line
+from . import history, input_ids, methods, tools
 from .history import History
 from .rpc import RpcError
+from .schema import Json
 from .server import Server, Thread
-from .shapes import Json
-from .terms import Terms
 from .thread_files import thread_files
+from .thread_params import Terms
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Threads:
     def __init__(
         self,
         server: Server,
-        hear: Callable[[Thread, wire.Message], None],
+        hear: Callable[[Thread, methods.Message], None],
         wording: Wording,
         clock: Clock,
     ) -> None:
@@ -90,7 +90,9 @@ class Threads:
         terms = await server.terms(setup, server.threads.get(setup.thread or ""))
         offered = [*tools.plain(toolsets, self.wording)] if plain else tools.namespaced(toolsets)
         own = {"dynamicTools": offered, "model": setup.model}
-        opened = await server.rpc.call(wire.THREAD_START, self._params(setup, terms, plain) | own)
+        opened = await server.rpc.call(
+            methods.THREAD_START, self._params(setup, terms, plain) | own
+        )
         thread = Thread(opened["thread"]["id"], self._hear, terms, plain=plain, seed=seed)
         server.threads[thread.id] = thread
         thread.opened_as(opened)
@@ -146,7 +148,9 @@ class Threads:
         params |= {"threadId": thread.id, "excludeTurns": True}
         for left in reversed(range(_RESUME_TRIES)):
             try:
-                thread.opened_as(opened := await self.server.rpc.call(wire.THREAD_RESUME, params))
+                thread.opened_as(
+                    opened := await self.server.rpc.call(methods.THREAD_RESUME, params)
+                )
                 break
             except RpcError as error:
                 if not left or not any(word in str(error) for word in (_HELD, "closing")):
@@ -161,10 +165,10 @@ class Threads:
         """Reads the history backwards, as far as input that is still unanswered could lie."""
         params: Json = {"threadId": thread.id, "limit": 20, "sortDirection": "desc"}
         while oldest:
-            page = await self.server.rpc.call(wire.ITEMS_LIST, params)
+            page = await self.server.rpc.call(methods.ITEMS_LIST, params)
             for entry in page["data"]:
                 item = entry["item"]
-                if item["type"] == "userMessage" and (held := marks.named_in(item["clientId"])):
+                if item["type"] == "userMessage" and (held := input_ids.named_in(item["clientId"])):
                     if max(held) < oldest:
                         return
                     thread.inputs = held | thread.inputs

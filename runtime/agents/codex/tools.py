@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain, count
 
-from ...prompting.wording import Wording
-from ...protocols.agent import Tool, Toolset
-from .shapes import Json
+from ...prompting.templates import Wording
+from ...types.agent import Tool, Toolset
+from .schema import Json
 
 NAME_CHARS = 64  # what providers allow
 

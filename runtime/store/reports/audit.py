@@ -11,10 +11,12 @@ from sqlalchemy import ColumnElement, Float, Select, String, case, cast, func, t
 from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
-from ...protocols.messages import Intent, Kind, State
-from ...support.clock import stamp, unstamp
-from ...support.limits import RESTARTS, SERVER_ERRORS_S
-from ..clauses import (
+from ...types.messages import Intent, Kind, State
+from ...utils.clock import stamp, unstamp
+from ...utils.limits import RESTARTS, SERVER_ERRORS_S
+from ..connection import visit
+from ..jobs import Ending
+from ..query_helpers import (
     CONFIRMED,
     TURN_WAS_DROPPED,
     TURNS_CONFIRMED_FINALS,
@@ -23,8 +25,6 @@ from ..clauses import (
     turn_has_notice,
     turn_has_send,
 )
-from ..connection import visit
-from ..jobs import Ending
 from ..schema import require_current, verify
 from ..tables import (
     ABSENT,
@@ -43,7 +43,7 @@ from ..tables import (
 )
 from ..timeline import Moment
 from ..tool_calls import CallOutcome
-from .repeats import unmarked_repeats
+from .duplicates import unmarked_repeats
 
 GRACE_S = 600  # far above any back-off
 EVENT_GRACE_S = 3600 + GRACE_S  # a source's hourly cap may hold its events

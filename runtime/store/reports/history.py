@@ -10,12 +10,12 @@ from sqlalchemy import ColumnElement, case, exists, func
 from sqlmodel import Session, col, select
 from sqlmodel.sql.expression import Select
 
-from ...support.clock import stamp, unstamp
-from ...support.errors import LastwordError
-from ...support.home import Home
+from ...utils.clock import stamp, unstamp
+from ...utils.errors import LastwordError
+from ...utils.home import Home
 from .. import search
-from ..clauses import NO_QUESTION, among, json_at
 from ..connection import visit
+from ..query_helpers import NO_QUESTION, among, json_at
 from ..schema import require_current
 from ..tables import DeliveryRow, InboxRow, TurnEventRow, TurnRow
 from ..timeline import Moment

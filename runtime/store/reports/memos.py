@@ -6,8 +6,8 @@ from pathlib import Path
 
 from sqlmodel import col, select
 
-from ...support.errors import LastwordError
-from ...support.memos import Memos
+from ...utils.errors import LastwordError
+from ...utils.memos import Memos
 from ..connection import visit
 from ..tables import MemoRow
 

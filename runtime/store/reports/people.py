@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sqlmodel import Session, col, select
 
-from ...support.clock import stamp
+from ...utils.clock import stamp
 from ..connection import visit
 from ..schema import require_current
 from ..tables import ApprovalRow, SpendingRow

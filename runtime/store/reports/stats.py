@@ -11,7 +11,7 @@ from pathlib import Path
 from sqlalchemy import ColumnElement, RowMapping, func, select
 from sqlmodel import col
 
-from ...support.clock import stamp, unstamp
+from ...utils.clock import stamp, unstamp
 from ..connection import visit
 from ..schema import require_current
 from ..tables import TurnRow

@@ -1,4 +1,4 @@
-"""All the git that Lastword runs itself. It runs nothing that a repository names (`shadow.py`)."""
+"""All the git that Lastword runs itself. `isolated.py` keeps a repository's programs out."""
 
 import asyncio
 import os
@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from ...support.secrets import scrub
+from ...utils.secrets import scrub
 from .. import repositories
 from ..policy import Policy
 from . import changes
-from .shadow import Shadow
-from .values import Changes, Checkout, Entered, GitError, MustFetch, Worktree
+from .isolated import Shadow
+from .types import Changes, Checkout, Entered, GitError, MustFetch, Worktree
 from .worktrees import Worktrees, branch_of
 
 T = TypeVar("T")

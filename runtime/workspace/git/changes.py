@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from ...support import limits, secrets
-from ..folders import opened, regular_file
+from ...utils import limits, secrets
 from ..policy import Policy
 from ..repositories import Repository
-from .shadow import Shadow, is_on
-from .values import ChangedFile, Changes
+from ..safe_paths import opened, regular_file
+from .isolated import Shadow, is_on
+from .types import ChangedFile, Changes
 
 SUBMODULE = "160000"
 _ABSENT = "000000"

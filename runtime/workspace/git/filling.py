@@ -4,11 +4,11 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ..folders import regular_file
 from ..repositories import Repository
+from ..safe_paths import regular_file
 from .changes import SUBMODULE
-from .shadow import Shadow, is_on
-from .values import Lacking
+from .isolated import Shadow, is_on
+from .types import Lacking
 
 _PATTERNS = Path("info", "sparse-checkout")
 _SPARSE_SETTINGS = ("core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse")

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .. import attachment_files
-from ..folders import ATTACHMENTS
 from ..repositories import Repository
+from ..safe_paths import ATTACHMENTS
 from . import changes
-from .shadow import Shadow, headless
-from .values import GitError
+from .isolated import Shadow, headless
+from .types import GitError
 
 KEPT_REFS = "refs/lastword/kept"
 # Ignored files that a tool makes again. Any other ignored file may be precious.

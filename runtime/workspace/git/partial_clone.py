@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 
 from ..policy import Policy
 from .filling import sparse_patterns
-from .shadow import Shadow, is_on
-from .values import GitError, MustFetch
+from .isolated import Shadow, is_on
+from .types import GitError, MustFetch
 
 
 def complete(shadow: Shadow, policy: Policy, commit: str, *, agreed: bool) -> MustFetch | None:

@@ -14,12 +14,12 @@ from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
 
-from ..folders import opened, safe_name
 from ..policy import Policy
 from ..repositories import Repository, text_of
+from ..safe_paths import opened, safe_name
 from . import filling, losses, partial_clone
-from .shadow import Shadow, headless
-from .values import Entered, GitError, MustFetch, Worktree
+from .isolated import Shadow, headless
+from .types import Entered, GitError, MustFetch, Worktree
 
 # Scratch names. No worktree's name starts with a dot.
 _FILLING, _DISCARDED = ".filling-", ".discarded-"

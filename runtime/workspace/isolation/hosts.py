@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from ...protocols.approval import REMEMBERED, Approval, Grant, Verdict
+from ...types.approval import REMEMBERED, Approval, Grant, Verdict
 
 MOST_CARDS = 20  # In one run, so that a port scan cannot flood the chat.
 THIS_MACHINE = "localhost"

@@ -9,8 +9,8 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
-from ...protocols.agent import Setup
-from ...support.errors import LastwordError
+from ...types.agent import Setup
+from ...utils.errors import LastwordError
 from ..policy import Policy
 from . import proxy
 from .hosts import Approve, HostAccess, Pause

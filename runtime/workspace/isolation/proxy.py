@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
-from ...support import proxy
-from ...support.errors import LastwordError
+from ...utils import proxy
+from ...utils.errors import LastwordError
 from .hosts import THIS_MACHINE, Host
 
 Admits = Callable[[Host], Awaitable[bool]]

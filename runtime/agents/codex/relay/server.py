@@ -10,9 +10,9 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from ....support import http_client, proxy
-from ....support.errors import LastwordError
-from .. import shapes
+from ....utils import http_client, proxy
+from ....utils.errors import LastwordError
+from .. import schema
 from . import rewrites, upstream
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Relay:
         self._origin = upstream_url.origin()
 
     def reroute(
-        self, config: Mapping[str, Any], account: shapes.GetAccountResponse | None
+        self, config: Mapping[str, Any], account: schema.GetAccountResponse | None
     ) -> dict[str, Any]:
         """Takes Codex's provider as the upstream, and gives the thread config that leads here."""
         real = upstream.base_url(config, account)

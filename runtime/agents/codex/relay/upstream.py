@@ -5,14 +5,14 @@ from typing import Any
 
 from yarl import URL
 
-from ....support.errors import LastwordError
-from .. import shapes
+from ....utils.errors import LastwordError
+from .. import schema
 
 _API = "https://api.openai.com/v1"
 _CHATGPT = "https://chatgpt.com"
 
 
-def base_url(config: Mapping[str, Any], account: shapes.GetAccountResponse | None) -> URL:
+def base_url(config: Mapping[str, Any], account: schema.GetAccountResponse | None) -> URL:
     """Where Codex would send its model requests."""
     name = _provider(config)
     if name == "openai":
@@ -49,7 +49,7 @@ def _provider(config: Mapping[str, Any]) -> str:
     return config.get("model_provider") or "openai"
 
 
-def _openai(config: Mapping[str, Any], account: shapes.GetAccountResponse | None) -> str:
+def _openai(config: Mapping[str, Any], account: schema.GetAccountResponse | None) -> str:
     if own := config.get("openai_base_url"):
         return str(own)
     if not (account and account["account"]):

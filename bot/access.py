@@ -1,0 +1,24 @@
+"""Who is allowed, for a command that runs beside the bot or without it."""
+
+from .channels.allowlist import Listed, first_owner
+from .config.settings import Settings
+from .runtime.access.roles import Roster
+from .runtime.store.reports.memos import stored_memos
+from .runtime.types.messages import Address
+from .runtime.utils.clock import Clock
+from .runtime.utils.home import Home
+
+
+def roster(settings: Settings, home: Home) -> Roster:
+    return Roster(_channels(settings), settings.access, stored_memos(home.database), Clock())
+
+
+def default_target(settings: Settings, home: Home) -> Address | None:
+    listed = (Address(each.name, id) for each in _channels(settings) for id in each.people())
+    return first_owner(listed, roster(settings, home).role)
+
+
+def _channels(settings: Settings) -> list[Listed]:
+    telegram, matrix = settings.telegram, settings.matrix
+    found = [Listed("telegram", telegram.allow_users, telegram.allow_groups)]
+    return found + ([Listed("matrix", matrix.allow_users, matrix.allow_rooms)] if matrix else [])

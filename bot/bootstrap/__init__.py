@@ -1,0 +1,1 @@
+"""Builds the agents, the sandbox policy and a worker from the settings."""

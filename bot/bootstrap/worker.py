@@ -1,0 +1,67 @@
+"""Builds a worker from the settings, and runs it until a signal."""
+
+import asyncio
+import os
+import signal
+from contextlib import ExitStack
+
+from .. import logs
+from ..bot import Bot
+from ..config import validation
+from ..config.settings import Settings
+from ..registry import Additions
+from ..runtime.prompting.templates import Wording
+from ..runtime.utils.clock import Clock
+from ..runtime.utils.errors import LastwordError
+from ..runtime.workers.config import NAME, NAMING
+from ..runtime.workspace.git import Git
+from ..runtime.workspace.staging import Staging
+from . import sandboxing
+from .agents import Lineup
+
+
+def is_worker(settings: Settings, own: Additions) -> bool:
+    """Both ends have `[workers]`, but only the bot has a port or a channel."""
+    has_channel = own.channels or settings.matrix or settings.telegram.model_fields_set
+    return bool(settings.workers and not (settings.http or has_channel))
+
+
+def as_worker(settings: Settings) -> Settings:
+    """It needs no `agent.workspace`, and serves none. Raises `LastwordError`."""
+    if not settings.workers:
+        raise LastwordError("A worker needs [workers], with the bot's url and token.")
+    validation.require_workers_extra()
+    if not settings.projects:
+        raise LastwordError('A worker needs [projects] to serve, such as site = "~/src/site".')
+    if not all(map(NAME.fullmatch, settings.projects)):
+        raise LastwordError(f"projects: on a worker, {NAMING}.")
+    agent = settings.agent.model_copy(update={"workspace": next(iter(settings.projects.values()))})
+    return settings.model_copy(update={"agent": agent})
+
+
+async def work(bot: Bot) -> None:
+    """Of the `bot`, it uses the settings and the agents."""
+    settings, home, env, clock = as_worker(bot.read_settings()), bot.home, os.environ, Clock()
+    from ..runtime.workers.client.folders import Folders
+    from ..runtime.workers.client.worker import Worker
+
+    assert settings.workers
+    logs.configure(settings.log)
+    sandbox = sandboxing.build(settings, home, env)
+    policy, wording = sandbox.policy, Wording(settings.agent.prompts)
+    validation.check(settings, policy, home, env)
+    agents = Lineup(settings, bot.additions, home, sandbox, env, wording, clock)
+    agents.configure()
+    with home.locked(), ExitStack() as stack:
+        stack.callback(policy.remove_temp)
+        worker = Worker(
+            settings.workers,
+            sorted(agents, key=lambda each: each.name != settings.agent.name),
+            Folders(settings.workers.own_name, settings.projects, policy.branches),
+            Git(policy, home.git, env),
+            Staging(home.outgoing, policy),
+            clock,
+        )
+        for each in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(each, worker.stop)
+        await worker.run(env)

@@ -1,0 +1,263 @@
+"""`Bot`: collects what a developer adds, and runs Lastword with it.
+
+The heavy parts are imported when the bot starts, so that defining one stays quick.
+"""
+
+import asyncio
+import inspect
+import logging
+import os
+import sys
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+
+from .channels import BUILT_IN
+from .registry import Additions
+from .runtime.types.agent_base import Agent
+from .runtime.types.channel import Channel
+from .runtime.types.extensions import MENU, REPLACEABLE
+from .runtime.types.messages import CHANNEL_NAME
+from .runtime.utils import secrets
+from .runtime.utils.errors import LastwordError, Stopped
+from .runtime.utils.home import Home
+
+if TYPE_CHECKING:
+    from .app import App
+    from .config.settings import Settings
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+TIMEOUT_S = 60
+
+_HEALTH_CHECKS = ("intake", "outbox", "store", "temporal")  # /healthz lists agents beside these
+
+
+class Bot:
+    """With no `settings`, it reads config.toml and the environment when it starts.
+
+    `home` is the folder for its config and database. Each running bot needs its own.
+    """
+
+    def __init__(
+        self,
+        settings: "Settings | Mapping[str, Any] | None" = None,
+        *,
+        home: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if settings is not None:
+            from .config.settings import Settings, parse
+
+            settings = parse(**settings) if isinstance(settings, Mapping) else settings
+            if not isinstance(settings, Settings):
+                raise LastwordError(
+                    "A bot's settings are a dict or a Settings. For the folder that holds a "
+                    "config.toml, give `home`."
+                )
+        self.additions = Additions()
+        self.given_settings = settings
+        self._home = Home(Path(home).expanduser().resolve()) if home else None
+        self._app: App | None = None
+        self._stack = AsyncExitStack()
+        # Internal: the test kit's own way to run it, so that a test never starts the real bot.
+        self.staged: Callable[[], AbstractAsyncContextManager[None]] | None = None
+
+    @property
+    def home(self) -> Home:
+        return self._home or Home.from_environment()
+
+    def read_settings(self) -> "Settings":
+        from .config.settings import load
+
+        return self.given_settings or load(self.home.config)
+
+    # What it is made of
+
+    @overload
+    def tool(self, function: F, /) -> F: ...
+    @overload
+    def tool(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        approval: bool = False,
+        timeout_s: float = TIMEOUT_S,
+        role: str = "member",
+        repeatable: bool = False,
+    ) -> Callable[[F], F]: ...
+    def tool(
+        self,
+        function: F | None = None,
+        /,
+        *,
+        name: str | None = None,
+        approval: bool = False,
+        timeout_s: float = TIMEOUT_S,
+        role: str = "member",
+        repeatable: bool = False,
+    ) -> F | Callable[[F], F]:
+        """Offers a function to the model. With `approval`, a person is asked before each call.
+
+        A call that a crash or a timeout cut off is made again only if the tool is `repeatable`.
+        """
+        from .decorators import as_tool, name_of
+
+        def add(function: F) -> F:
+            called = self._free("tool", name_of(function, name, "tool"), {"message", *tools})
+            tools[called] = as_tool(
+                function,
+                called,
+                approval=approval,
+                timeout_s=timeout_s,
+                role=role,
+                repeatable=repeatable,
+            )
+            return function
+
+        tools = self.additions.tools
+        return add(function) if function else add
+
+    @overload
+    def command(self, function: F, /) -> F: ...
+    @overload
+    def command(
+        self, /, *, name: str | None = None, timeout_s: float = TIMEOUT_S, role: str = "member"
+    ) -> Callable[[F], F]: ...
+    def command(
+        self,
+        function: F | None = None,
+        /,
+        *,
+        name: str | None = None,
+        timeout_s: float = TIMEOUT_S,
+        role: str = "member",
+    ) -> F | Callable[[F], F]:
+        """Answers `/NAME` with what the function returns, and without the model."""
+        from .decorators import as_command, name_of
+
+        def add(function: F) -> F:
+            taken = {*commands, *(each for each in MENU if each not in REPLACEABLE)}
+            called = self._free("command", name_of(function, name, "command"), taken)
+            commands[called] = as_command(function, called, timeout_s=timeout_s, role=role)
+            return function
+
+        commands = self.additions.commands
+        return add(function) if function else add
+
+    def add_channel(self, channel: Channel) -> None:
+        """Serves it beside Telegram, or alone if the settings have no [telegram]."""
+        channels = self.additions.channels
+        taken = {*channels, *BUILT_IN, "lastword", "background", "schedule", "event"}
+        channels[self._free("channel", _name_of(channel, Channel), taken)] = channel
+
+    def add_agent(self, agent: Agent) -> None:
+        """The setting `agent.name` makes it the one that answers."""
+        agents = self.additions.agents
+        taken = {*agents, "codex", "claude", *_HEALTH_CHECKS}
+        agents[self._free("agent", _name_of(agent, Agent), taken)] = agent
+
+    def _free(self, kind: str, name: str, taken: Collection[str]) -> str:
+        if self._app:
+            raise LastwordError(f"The bot is running. Add the {kind} {name} before it starts.")
+        if name in taken:
+            raise LastwordError(f"The name {name} is taken. Give the {kind} another.")
+        return name
+
+    # Running
+
+    def run(self) -> None:
+        """Until Ctrl-C or SIGTERM. SIGHUP reloads. If it cannot start, the program says why."""
+        from . import logs
+        from .formatting import for_terminal
+        from .runtime.utils import platform
+        from .signals import until_signalled
+
+        async def serve() -> None:
+            self._require_stopped()
+            settings = self.read_settings()
+            if not logging.getLogger().handlers:
+                logs.configure(settings.log)
+            async with self._stack:
+                await until_signalled(self._build(settings))
+
+        platform.adapt()
+        try:
+            asyncio.run(serve())
+        except LastwordError as error:
+            sys.exit(for_terminal(error))
+
+    async def __aenter__(self) -> Self:
+        """Returns once it is at work. Raises `LastwordError` if it cannot start."""
+        self._require_stopped()
+        try:
+            life = self.staged() if self.staged else self._build(self.read_settings()).running()
+            await self._stack.enter_async_context(life)
+        except BaseException:
+            await self._stack.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def notify(
+        self, text: str, *, source: str = "app", target: str | None = None, id: str | None = None
+    ) -> None:
+        """Tells the agent of an outside event. Returns once that is committed.
+
+        `target` is a conversation. A second event with the same source and `id` is ignored.
+        """
+        given = {"text": text, "source": source, "target": target or "", "id": id or ""}
+        for name, value in given.items():
+            if not isinstance(value, str):
+                raise LastwordError(f"{name} must be a str, and is a {type(value).__name__}.")
+        if not self._app:
+            raise Stopped
+        await self._app.notify(text, source, target, id)
+
+    def running_as(self, app: "App | None") -> None:
+        """Internal: for the command line and the test kit, which build the app themselves."""
+        self._app = app
+
+    def _build(self, settings: "Settings") -> "App":
+        from . import logs
+        from .app import App, served_channels
+
+        self._stack.enter_context(logs.masked())
+        channels = served_channels(settings, self.additions, self.home)
+        app = App(
+            settings, self.home, channels, self.additions, env=os.environ, read=self.read_settings
+        )
+        self.running_as(app)
+        self._stack.callback(self.running_as, None)
+        return app
+
+    def _require_stopped(self) -> None:
+        if self._app:
+            raise LastwordError("This bot is running already.")
+
+
+def hide_secret(value: str) -> None:
+    """Masks a credential of your own in chats, the log, the database and the model's input."""
+    if not (isinstance(value, str) and len(value.strip()) >= secrets.SHORTEST):
+        raise LastwordError(f"A secret is a str of {secrets.SHORTEST} characters or more.")
+    secrets.hide(value.strip())
+
+
+def _name_of(part: object, kind: type) -> str:
+    word = kind.__name__
+    if not isinstance(part, kind):
+        raise LastwordError(f"{part!r} is no {word}. Pass an instance of a subclass of {word}.")
+    name = getattr(part, "name", None)
+    if not (isinstance(name, str) and CHANNEL_NAME.fullmatch(name)):
+        raise LastwordError(
+            f"{type(part).__name__} needs a `name` of up to 32 small ASCII letters, digits and _."
+        )
+    for method, _ in inspect.getmembers(kind, inspect.isfunction):
+        if not callable(getattr(part, method)):
+            raise LastwordError(
+                f"{type(part).__name__}.{method} hides a method of {word}. Give it another name."
+            )
+    return name

@@ -1,0 +1,41 @@
+"""The people and groups that the settings list, as the built-in channels and commands see them."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from ..runtime.types.channel import Result
+from ..runtime.types.messages import Address, Role, Send
+from ..runtime.types.text_channel import TextChannel
+
+
+def first_owner(people: Iterable[Address], role: Callable[[str], Role | None]) -> Address | None:
+    """Where events go that name no target. Failing an owner, a member, and never a guest."""
+    member = None
+    for person in people:
+        if (found := role(str(person))) is Role.OWNER:
+            return person
+        if found is Role.MEMBER:
+            member = member or person
+    return member
+
+
+class Listed(TextChannel):
+    """Stands for a built-in channel outside the bot, where its token or extra may be missing."""
+
+    def __init__(self, name: str, users: Iterable[object], groups: Iterable[object]) -> None:
+        self.name = name
+        self._users = [*map(str, users)]
+        self._groups = [Address(name, str(each)) for each in groups]
+
+    def role(self, person: str) -> Role | None:
+        if person not in self._users:
+            return None
+        return Role.OWNER if person == self._users[0] else Role.MEMBER
+
+    def people(self) -> Sequence[str]:
+        return self._users
+
+    def groups(self) -> Sequence[Address]:
+        return self._groups
+
+    async def show(self, address: Address, message: Send, key: str) -> Result:
+        raise NotImplementedError

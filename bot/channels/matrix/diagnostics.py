@@ -1,0 +1,74 @@
+"""What `init` and `doctor` ask of the server."""
+
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import aclosing, asynccontextmanager, suppress
+from pathlib import Path
+
+from ...config.settings import MatrixOptions
+from ...runtime.types.check_result import Finding
+from . import device as devices
+from . import signing
+from .client import Api, LoggedOut, path
+from .session import connect
+
+
+async def set_up(options: MatrixOptions, folder: Path) -> str | None:
+    """Log in, and make and sign the device's keys. Return what is wrong if they are unsigned."""
+    async with aclosing(Api(options.homeserver)) as api:
+        if devices.load(folder, options.user):  # its token would say nothing about the password
+            async with _visiting(api, options):
+                pass
+        session = await connect(api, options, folder, time.time())
+        session.keys.close()
+        if session.refusal:
+            return f"{signing.UNSIGNED}\n{session.refusal}"
+        keys = await _keys(api, session.device, folder)
+        return None if keys.verdict == "ok" else keys.text
+
+
+async def examine(
+    options: MatrixOptions, folder: Path, rooms: Iterable[str]
+) -> AsyncIterator[Finding]:
+    """It leaves the device alone, since a running bot may be using it. Raises `LastwordError`."""
+    device = devices.load(folder, options.user)
+    async with aclosing(Api(options.homeserver)) as api:
+        if device and device.token:
+            api.token = device.token
+            with suppress(LoggedOut):
+                joined = (await api.call("GET", path("joined_rooms")))["joined_rooms"]
+                yield Finding("matrix", "ok", f"{options.user}, as the device {device.id}.")
+                yield await _keys(api, device, folder)
+                for room in (each for each in rooms if each not in joined):
+                    yield Finding("rooms", "warn", f"The bot is not in {room}. Invite it.")
+                return
+        async with _visiting(api, options):
+            was_known = not device and await signing.has_identity(api, options.user)
+        yield Finding("matrix", "ok", f"{options.user}. Its device is made when the bot starts.")
+        if was_known:
+            yield Finding(
+                "keys",
+                "warn",
+                f"The account has keys, but {folder} does not hold them. Restore a full backup.\n"
+                "Or else start the bot: it makes new ones, and people's clients warn of that once.",
+            )
+
+
+@asynccontextmanager
+async def _visiting(api: Api, options: MatrixOptions) -> AsyncIterator[None]:
+    """Logged in as a device that has no keys, and is gone afterwards."""
+    await devices.log_in(api, devices.credentials(options), "LASTWORD_CHECK")
+    try:
+        yield
+    finally:
+        await api.call("POST", path("logout"), {})
+
+
+async def _keys(api: Api, device: devices.Device, folder: Path) -> Finding:
+    if await signing.is_signed(api, device):
+        return Finding("keys", "ok", f"Cross-signed, and kept in {folder}.")
+    if device.signed:  # another client has since replaced the account's identity
+        advice = f"Stop the bot, delete {folder}, set matrix.password, and start it."
+    else:
+        advice = "Start the bot again: it retries, and logs the server's reason or approval link."
+    return Finding("keys", "warn", f"{signing.UNSIGNED}\n{advice}")

@@ -1,0 +1,193 @@
+"""python-telegram-bot over aiohttp, with errors that say whether a request can have arrived."""
+
+import json
+import logging
+from ipaddress import ip_address
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+from telegram import Bot
+from telegram.constants import FileSizeLimit
+from telegram.error import NetworkError, TelegramError
+from telegram.request import BaseRequest, RequestData
+
+from ...config.settings import TelegramOptions
+from ...runtime.utils import http_client, proxy
+from ...runtime.utils.clock import Clock
+from ...runtime.utils.proxy import Proxy
+
+log = logging.getLogger(__name__)
+
+CONNECT_S = 10.0
+CALL_S = 40.0  # generous, because a send that outlasts it is left in doubt
+TRANSFER_S = 300.0
+LOOPBACK_TRANSFER_S = 3600.0  # for files of 2 GB
+
+
+class NotTaken(NetworkError):
+    """The request never reached the Bot API."""
+
+
+class Lost(NetworkError):
+    """The request left, and no answer came back."""
+
+
+class ServerError(NetworkError):
+    """A 5xx, which may come before or after the request took effect."""
+
+
+class TooLarge(TelegramError):
+    pass
+
+
+class Bug(TelegramError):
+    """A fault in Lastword kept the request from leaving, and would do so again."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(f"Lastword raised {type(error).__name__}, and its log has the details")
+
+
+class Flood(TelegramError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"Telegram asks for a wait of {seconds:g} s")
+        self.seconds = seconds
+
+
+class Api(Bot):
+    __slots__ = ()
+
+    def __init__(self, token: str, options: TelegramOptions, clock: Clock) -> None:
+        url = options.api_url.rstrip("/")
+        request = _Request(_proxy(options), clock)
+        super().__init__(token, f"{url}/bot", f"{url}/file/bot", request, request)
+
+    @property
+    def on_loopback(self) -> bool:
+        """Such a server may run with `--local`. No method tells, so it applies its own limits."""
+        host = urlsplit(self.base_url).hostname or ""
+        try:
+            return ip_address(host).is_loopback
+        except ValueError:
+            return host == "localhost"
+
+    @property
+    def upload_bytes(self) -> int:
+        if self.on_loopback:
+            return int(FileSizeLimit.FILESIZE_UPLOAD_LOCAL_MODE)
+        return int(FileSizeLimit.FILESIZE_UPLOAD)
+
+    @property
+    def transfer_s(self) -> float:
+        return LOOPBACK_TRANSFER_S if self.on_loopback else TRANSFER_S
+
+    async def call(self, method: str, deadline_s: float | None = None, /, **parameters: Any) -> Any:
+        """The result as JSON. A field that cannot be parsed must not undo a call that worked."""
+        return await self._post(method, parameters, read_timeout=deadline_s)
+
+    async def raw_updates(self, deadline_s: float, **parameters: Any) -> list[dict[str, Any]]:
+        """`get_updates` parses a batch as a unit, so one bad update would block the rest."""
+        return list(await self.call("getUpdates", deadline_s, **parameters))
+
+
+def _proxy(options: TelegramOptions) -> Proxy | None:
+    if options.proxy:
+        return Proxy(proxy.parse(options.proxy.get_secret_value()), "telegram.proxy")
+    return proxy.from_environment(options.api_url)
+
+
+class _Request(BaseRequest):
+    _session: aiohttp.ClientSession
+
+    def __init__(self, through: Proxy | None, clock: Clock) -> None:
+        self._clock = clock
+        self._proxy = through
+        self._route = f", through {through}" if through else ""
+
+    @property
+    def read_timeout(self) -> float:
+        return CALL_S
+
+    async def initialize(self) -> None:
+        self._session = http_client.session(self._proxy, cookie_jar=aiohttp.DummyCookieJar())
+
+    async def shutdown(self) -> None:
+        await self._session.close()
+
+    async def do_request(
+        self,
+        url: str,
+        method: str,
+        request_data: RequestData | None = None,
+        read_timeout: object = None,
+        write_timeout: object = None,
+        connect_timeout: object = None,
+        pool_timeout: object = None,
+    ) -> tuple[int, bytes]:
+        download = request_data is None
+        if isinstance(read_timeout, int | float):
+            deadline = read_timeout
+        else:
+            deadline = TRANSFER_S if download else CALL_S
+        # python-telegram-bot would report any other error as the network's, with no traceback.
+        try:
+            body = _form(request_data)() if request_data else None
+        except Exception as error:
+            log.exception("A request to Telegram could not be encoded.")
+            raise Bug(error) from None
+        # aiohttp's messages can hold the URL, and so the token: none is passed on.
+        try:
+            async with (
+                self._clock.timeout(deadline),
+                self._session.request(
+                    method,
+                    url,
+                    data=body,
+                    timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_S),
+                    allow_redirects=download,
+                ) as response,
+            ):
+                status, answer = response.status, await response.read()
+        except http_client.ProxyFailed as error:
+            raise NotTaken(str(error)) from None
+        except aiohttp.ClientConnectorError as error:
+            raise NotTaken(f"cannot connect to {error.host}: {http_client.cause(error)}") from None
+        except aiohttp.ConnectionTimeoutError:
+            raise NotTaken(f"no connection to Telegram within {CONNECT_S:g} s") from None
+        except aiohttp.InvalidURL:
+            raise NotTaken("telegram.api_url is not a valid address") from None
+        except TimeoutError:
+            raise Lost(f"no answer from Telegram within {deadline:g} s{self._route}") from None
+        except (aiohttp.ClientError, OSError):
+            raise Lost(f"the connection to Telegram broke{self._route}") from None
+        except Exception as error:
+            log.exception("A request to Telegram raised, and may have left.")
+            raise Lost(f"the request raised {type(error).__name__}") from None
+        if not (download and status == 200):
+            _check(status, answer, self._route)
+        return status, answer
+
+
+def _form(data: RequestData) -> aiohttp.FormData:
+    form = aiohttp.FormData(data.json_parameters, quote_fields=False)
+    for field, (name, content, mime) in data.multipart_data.items():
+        form.add_field(field, content, filename=name, content_type=mime)
+    return form
+
+
+def _check(status: int, body: bytes, route: str) -> None:
+    """Raises for the answers that python-telegram-bot would lump together."""
+    if status >= 500:
+        raise ServerError(f"Telegram answered HTTP {status}{route}")
+    if status == 413:
+        raise TooLarge("the upload is too large; Telegram's own server takes no file over 50 MB")
+    try:
+        answer = json.loads(body.decode(errors="replace"))
+    except ValueError:
+        answer = None
+    if not isinstance(answer, dict) or ("result" if status < 300 else "ok") not in answer:
+        # A proxy's own 403 or 404 says nothing about the chat or the token.
+        kind = Lost if status < 300 else NotTaken
+        raise kind(f"the answer (HTTP {status}{route}) did not come from the Bot API")
+    if status == 429:
+        raise Flood(float(answer.get("parameters", {}).get("retry_after", 1)))

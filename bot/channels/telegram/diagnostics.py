@@ -1,0 +1,45 @@
+"""What Telegram says about a bot. Asking takes none of its messages."""
+
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from telegram.error import TelegramError
+
+from ...config.settings import TelegramOptions
+from ...runtime.utils.memos import Memos
+from . import errors
+from .channel import TelegramChannel, Unreachable
+
+
+@dataclass(frozen=True)
+class Profile:
+    username: str
+    privacy_mode: bool
+    webhook_url: str  # its path may hold another program's secret: show only the host
+    webhook_error: str | None  # why updates are waiting
+
+    @property
+    def webhook_host(self) -> str | None:
+        return urlsplit(self.webhook_url).hostname
+
+
+def channel(options: TelegramOptions, memos: Memos | None = None) -> TelegramChannel:
+    """For use outside a running bot."""
+    return TelegramChannel(options, memos or Memos())
+
+
+async def read(options: TelegramOptions) -> Profile:
+    """Raises `LastwordError`."""
+    async with channel(options) as telegram:
+        me = await telegram.identify()
+        try:
+            webhook = await telegram.bot.get_webhook_info()
+        except TelegramError as error:
+            cause = errors.describe(error)
+            raise Unreachable(f"Telegram cannot be reached: {cause}. Try again.") from None
+    return Profile(
+        me.username or "",
+        not me.can_read_all_group_messages,
+        webhook.url or "",
+        webhook.last_error_message if webhook.pending_update_count else None,
+    )

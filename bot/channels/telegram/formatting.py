@@ -1,0 +1,174 @@
+"""Plans what goes out as single Bot API calls, in JSON that the outbox can store."""
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from telegram.constants import FileSizeLimit, MessageLimit, ReactionEmoji
+
+from ...runtime.types.channel import REPEAT_MARK, Part, Unsendable
+from ...runtime.types.messages import Button, Delete, Edit, React, Send, Speech, Toast, Typing
+from ...runtime.utils.secrets import scrub
+from ..markdown.spans import Formatted, is_blank, spaced, units
+
+TOPIC_MARK = "↪ This was meant for a topic that is closed or deleted."
+
+_MARKS = units(f"\n\n{TOPIC_MARK}\n\n{REPEAT_MARK}")
+TEXT_ROOM = MessageLimit.MAX_TEXT_LENGTH - _MARKS
+CAPTION_ROOM = MessageLimit.CAPTION_LENGTH - _MARKS
+
+LONG_CHARS = 16_000  # more than this reads better as a file
+_MOST_MESSAGES = 12  # and so does text whose tables or formatting need more than this
+_MOST_CODE_FILES = 5
+_OPENING_CHARS = 3_000
+_TOAST_CHARS = 200
+_ROW_CHARS = 24  # buttons whose labels total more than this get a row each
+_PHOTOS = (".jpg", ".jpeg", ".png", ".webp")
+_WITH_TABS = "The same with its tabs, which Telegram cannot show."
+_VARIATION = "\ufe0f"
+_REACTIONS: dict[str, str] = {
+    emoji.value.replace(_VARIATION, ""): emoji.value for emoji in ReactionEmoji
+}
+
+
+def split(
+    outbound: Speech | Delete | Typing | Toast, upload_bytes: int = FileSizeLimit.FILESIZE_UPLOAD
+) -> Sequence[Part]:
+    match outbound:
+        case Send():
+            return _send(outbound, upload_bytes)
+        case Edit(message_id, None, buttons):
+            return [{"do": "buttons", "id": _id(message_id), "buttons": _keyboard(buttons)}]
+        case Edit(message_id, text, buttons):
+            body = _edited(scrub(text or ""))
+            return [{"do": "edit", "id": _id(message_id), "buttons": _keyboard(buttons), **body}]
+        case React(message_id, emoji):
+            return [{"do": "react", "id": _id(message_id), "emoji": _reaction(emoji)}]
+        case Delete(message_id):
+            return [{"do": "delete", "id": _id(message_id)}]
+        case Typing():
+            return [{"do": "typing"}]
+        case Toast(press_id, text):
+            return [{"do": "toast", "press": press_id, "text": scrub(text)[:_TOAST_CHARS]}]
+
+
+def as_shown(source: str, sent: Sequence[Part]) -> tuple[str, list[Part]]:
+    """Reads parts back: the Markdown that the chat showed, and the files that were made of it."""
+    made = [part for part in sent if "content" in part]
+    is_cut = any(part["text"] != _WITH_TABS for part in made)
+    return _opening(source) if is_cut else source, made
+
+
+def _render(source: str) -> Formatted:
+    from ..markdown.rendering import render  # not needed until the bot is already listening
+
+    return render(source)
+
+
+def _send(send: Send, upload_bytes: int) -> list[dict[str, Any]]:
+    source = scrub(send.text)
+    files = [_file(Path(path), upload_bytes) for path in send.files]
+    parts = files if is_blank(source) else _with_text(source, files, asks=bool(send.buttons))
+    if not parts:
+        raise Unsendable("There is nothing to send: give some text or a file.")
+    if send.reply_to:
+        parts[0]["reply_to"] = _id(send.reply_to, "reply_to")
+    if send.buttons:
+        parts[-1]["buttons"] = _keyboard(send.buttons)
+    return [part | {"silent": True} for part in parts] if send.silent else parts
+
+
+def _with_text(source: str, files: list[dict[str, Any]], *, asks: bool) -> list[dict[str, Any]]:
+    """What a person is asked to allow stays in the chat, where they will read it, if it can."""
+    if len(source) <= (_MOST_MESSAGES * TEXT_ROOM if asks else LONG_CHARS):
+        pieces = list(islice(_render(source).split(TEXT_ROOM), _MOST_MESSAGES + 1))
+        code = [] if asks else _code_with_tabs(source)
+        if len(pieces) == 1 and files and not code and pieces[0].fits(CAPTION_ROOM):
+            return [files[0] | _body(pieces[0], source, CAPTION_ROOM), *files[1:]]
+        if len(pieces) == 1:
+            return [{"do": "text", **_body(pieces[0], source)}, *code, *files]
+        if len(pieces) <= _MOST_MESSAGES:
+            return [*({"do": "text", **_body(piece)} for piece in pieces), *code, *files]
+    whole = {
+        "do": "document",
+        "name": "answer.md",
+        "content": source,
+        "text": f"That was the opening. This file has all {len(source):,} characters.",
+    }
+    opening = islice(_render(_opening(source)).split(TEXT_ROOM), 1)
+    return [*({"do": "text", **_body(piece)} for piece in opening), whole, *files]
+
+
+def _code_with_tabs(source: str) -> list[dict[str, Any]]:
+    if "\t" not in source:
+        return []
+    from . import code_files  # it loads the Markdown parser, as `_render` does
+
+    found = code_files.files(source)
+    return [
+        {"do": "document", "name": name, "content": content, "text": _WITH_TABS}
+        for name, content in (found if len(found) <= _MOST_CODE_FILES else [("answer.md", source)])
+    ]
+
+
+def _opening(source: str) -> str:
+    start = source.lstrip()[: _OPENING_CHARS * 2]
+    return next(Formatted(start).split(_OPENING_CHARS), Formatted("")).text
+
+
+def _edited(source: str) -> dict[str, Any]:
+    if is_blank(source):
+        raise Unsendable("An edit needs the new text.")
+    if len(source) <= LONG_CHARS:
+        pieces = list(islice(_render(source).split(TEXT_ROOM), 2))
+        if len(pieces) == 1:
+            return _body(pieces[0], source)
+    raise Unsendable(
+        "An edit must fit one message: about 4,000 characters, links included. "
+        "Shorten it, or send a new message."
+    )
+
+
+def _body(piece: Formatted, source: str | None = None, room: int = TEXT_ROOM) -> dict[str, Any]:
+    """`plain` is for when Telegram refuses the formatting: the source, where that fits."""
+    if not piece.spans:
+        return {"text": piece.text}
+    source = spaced(source or "")
+    plain = source if source and units(source) <= room else piece.plain()
+    return {"text": piece.text, "entities": piece.entities(), "plain": plain}
+
+
+def _file(path: Path, upload_bytes: int) -> dict[str, Any]:
+    name = re.sub(r'[\x00-\x1f\x7f"\\]', "_", scrub(path.name))  # it goes into a header
+    try:
+        size = path.stat().st_size
+    except OSError as error:
+        raise Unsendable(f"{name} cannot be read: {error.strerror}.") from None
+    if size == 0:
+        raise Unsendable(f"{name} is empty, and Telegram takes no empty files. Say so in words.")
+    if size > upload_bytes:
+        limit = f"{upload_bytes // 1_000_000:,} MB"
+        raise Unsendable(f"{name} is over Telegram's limit of {limit}. Compress or split it.")
+    photo = path.suffix.lower() in _PHOTOS and size <= FileSizeLimit.PHOTOSIZE_UPLOAD
+    return {"do": "photo" if photo else "document", "name": name, "path": str(path)}
+
+
+def _keyboard(buttons: Sequence[Button]) -> list[list[list[str]]]:
+    keys = [[scrub(button.label).strip() or "…", button.data] for button in buttons]
+    if keys and sum(len(label) for label, _ in keys) <= _ROW_CHARS and len(keys) <= 4:
+        return [keys]
+    return [[key] for key in keys]
+
+
+def _id(text: str, argument: str = "message_id") -> int:
+    if not re.fullmatch(r"[0-9]{1,10}", text.strip()) or not 0 < int(text) < 2**31:
+        raise Unsendable(f"{argument} must be the number of a message in this chat, such as 42.")
+    return int(text)
+
+
+def _reaction(emoji: str) -> str:
+    if known := _REACTIONS.get(emoji.strip().replace(_VARIATION, "")):
+        return known
+    raise Unsendable(f"Telegram has no such reaction. Use one of: {' '.join(_REACTIONS.values())}")

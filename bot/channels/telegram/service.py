@@ -1,0 +1,36 @@
+"""Telegram in a running bot: the channel, with its intake."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...config.settings import TelegramOptions
+from ...runtime.types.channel import Host
+from ...runtime.utils.memos import Memos
+from .addresses import Chats
+from .channel import TelegramChannel
+from .polling import Intake
+
+
+class Telegram(TelegramChannel):
+    _intake: Intake
+
+    def __init__(self, options: TelegramOptions) -> None:
+        super().__init__(options, Memos())
+        self._options = options
+
+    def attach(self, host: Host) -> None:
+        super().attach(host)
+        self.memos, self.chats = host.memos, Chats(self._options, host.memos, host.door)
+        self._intake = Intake(self, self._options, host.accept, host.clock, host.commands)
+
+    def take_lists(self, options: TelegramOptions) -> None:
+        self.chats.take_lists(options)
+
+    async def run(self) -> None:
+        await self._intake.run()
+
+    def routes(self) -> Sequence[Any]:
+        return self._intake.routes()
+
+    def problem(self) -> str | None:
+        return self._intake.problem()

@@ -1,0 +1,125 @@
+"""Commands that copy, replace or tidy the database. All but `restore` work beside a bot."""
+
+import os
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .options import UNITS, Database, database_path, parse_time
+
+commands = typer.Typer()
+
+
+def _cutoff(text: str) -> float:
+    """A slip here would remove everything."""
+    if text.strip().endswith("m"):
+        raise typer.BadParameter(f"{text!r} could mean minutes or months. Use s, h, d or w")
+    if (moment := parse_time(text)) > time.time():
+        raise typer.BadParameter(f"{text!r} is in the future")
+    return moment
+
+
+@commands.command()
+def backup(
+    path: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[PATH]",
+            help="A new file that the agent cannot read. Default: one in LASTWORD_HOME/backups.",
+        ),
+    ] = None,
+    full: Annotated[
+        bool,
+        typer.Option("--full", help="A zip file with the config and the agent's threads as well."),
+    ] = False,
+    database: Database = None,
+) -> None:
+    """Copy the database to a new file."""
+    from ..runtime.store.schema import require_file
+    from ..runtime.utils.home import Home
+    from . import backups
+
+    home, source = Home.from_environment(), database_path(database)
+    require_file(source)
+    path = path or backups.default_path(home, full=full)
+    backups.require_hidden(path, source, home, full=full)
+    backups.write(source, path, full=(home, _codex_home()) if full else None)
+    typer.echo(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB).")
+    if full:
+        typer.echo("It holds the secrets in your config. Keep it where the agent cannot read it.")
+
+
+@commands.command()
+def restore(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="From `lastword backup`.")],
+) -> None:
+    """Put a backup in place, while the bot is stopped."""
+    from ..formatting import count
+    from ..runtime.store.decisions import Replaced
+    from ..runtime.utils.home import Home
+    from . import backups
+
+    done = backups.restore(path, Home.from_environment(), _codex_home())
+    what = ["the database"] + ["the config"] * done.config
+    what += [count(done.threads, "thread")] * bool(done.threads)
+    what += [f"the keys of {name}" for name in done.keys]
+    typer.echo(f"Restored from {path}: {', '.join(what)}.")
+    if done.knew is Replaced.LATER:
+        typer.echo("People, roles, invitations and grants stay as they were last decided.")
+    else:
+        ended = "invitations and grants" if done.knew is Replaced.UNREADABLE else "invitations"
+        typer.echo(
+            "There is no readable record of what was decided after this backup, so someone who was "
+            f"removed since may be back: check /people. The backup's {ended} have ended."
+        )
+    if done.unused_config:
+        typer.echo(
+            "Your config.toml stays, since the backup's has other allowlists or roles. "
+            f"The backup's is {done.unused_config}."
+        )
+    if done.config:
+        typer.echo("The token and the other settings are those of the backup: check them.")
+    if done.replaced:
+        typer.echo(f"What was there before is in {done.replaced}.")
+
+
+def _codex_home() -> Path:
+    from ..runtime.agents.codex.sandbox import home_as_named
+
+    return home_as_named(os.environ)
+
+
+@commands.command()
+def prune(
+    older_than: Annotated[
+        float | None,
+        typer.Option(
+            parser=_cutoff,
+            metavar="WHEN",
+            help="An age (90d) or UTC time. [default: store.retention_days]",
+        ),
+    ] = None,
+) -> None:
+    """Remove old turns and their files, but nothing unanswered or unsent."""
+    from ..config.settings import load
+    from ..formatting import count
+    from ..runtime.store import pruning
+    from ..runtime.utils.errors import LastwordError
+    from ..runtime.utils.home import Home
+
+    home = Home.from_environment()
+    if older_than is None:
+        if not (days := load(home.config).store.retention_days):
+            raise LastwordError(
+                "Nothing was removed. Give an age (--older-than 90d), or set store.retention_days."
+            )
+        older_than = time.time() - days * UNITS["d"]
+    gone = pruning.prune(home, older_than)
+    typer.echo(
+        f"Removed {count(gone.turns, 'turn')}, {count(gone.inputs, 'input')}, "
+        f"{count(gone.sends, 'send')} and {count(gone.files, 'file')}."
+    )
+    if gone.edited:
+        typer.echo(f"Kept {count(gone.edited, 'attachment')} that the agent has edited.")

@@ -1,0 +1,1 @@
+"""Reads, validates, compares and reloads the settings."""

@@ -1,0 +1,173 @@
+"""Makes a tool or a command of a Python function. A mistake is named where it is defined."""
+
+import asyncio
+import contextvars
+import inspect
+import re
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_json
+
+from .runtime.tools.schema_validation import usable_schema
+from .runtime.types.agent import Tool
+from .runtime.types.extensions import BotCommand, BotTool, Context
+from .runtime.types.messages import Role
+from .runtime.utils.errors import LastwordError
+
+Function = Callable[..., Any]
+
+_TOOL_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
+_COMMAND_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
+_MENU_CHARS = 256
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+def name_of(function: Function, given: str | None, kind: str) -> str:
+    if not callable(function) or not (name := given or getattr(function, "__name__", None)):
+        raise LastwordError(
+            f"{function!r} is no function with a name. Use @bot.{kind}, or @bot.{kind}(name=…)."
+        )
+    return name
+
+
+def as_tool(
+    function: Function, name: str, *, approval: bool, timeout_s: float, role: str, repeatable: bool
+) -> BotTool:
+    what = f"The tool {name}"
+    if not _TOOL_NAME.fullmatch(name):
+        raise LastwordError(f"{what} needs a name of up to 64 ASCII letters, digits, _ and -.")
+    description = _docstring(function, what)
+    _check_call(function, timeout_s, what)
+    context_name, parameters = _parameters(function, what)
+    # Under aliases, since a model cannot have a field called `json` or `copy`.
+    fields: dict[str, Any] = {
+        f"field_{each.name}": (
+            Annotated[each.annotation, Field(alias=each.name)],
+            ... if each.default is each.empty else each.default,
+        )
+        for each in parameters
+    }
+    try:
+        model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+        schema = model.model_json_schema(schema_generator=_WithoutTitles)
+        del schema["title"]
+        tool = Tool(name, description, usable_schema(schema))
+    except (PydanticUserError, ValueError) as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0]
+        raise LastwordError(f"{what} has arguments that a model cannot give: {cause}.") from None
+
+    def check(arguments: Any) -> dict[str, Any]:
+        try:
+            checked = model.model_validate(arguments)
+        except ValidationError as error:
+            raise ValueError(_problems(error)) from None
+        return {name.removeprefix("field_"): value for name, value in checked}
+
+    call = partial(_call, function, context_name)
+    cancellable = inspect.iscoroutinefunction(function)
+    return BotTool(
+        tool, check, call, approval, timeout_s, _role(role, what), repeatable, cancellable
+    )
+
+
+def as_command(function: Function, name: str, *, timeout_s: float, role: str) -> BotCommand:
+    what = f"The command /{name}"
+    if not _COMMAND_NAME.fullmatch(name):
+        raise LastwordError(f"{what} needs a name of up to 32 small ASCII letters, digits and _.")
+    description = _docstring(function, what).partition("\n")[0].removesuffix(".")[:_MENU_CHARS]
+    _check_call(function, timeout_s, what)
+    context_name, parameters = _parameters(function, what)
+    if needed := [each.name for each in parameters if each.default is each.empty]:
+        raise LastwordError(
+            f"{what} cannot be given {needed[0]}. What follows its name is in context.arguments."
+        )
+    call = partial(_call, function, context_name, arguments={})
+    cancellable = inspect.iscoroutinefunction(function)
+    return BotCommand(name, description, call, timeout_s, _role(role, what), cancellable)
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    """A title only repeats the argument's name, in every request to the model."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _role(role: str, what: str) -> Role:
+    try:
+        return Role(role)
+    except ValueError:
+        raise LastwordError(f"{what} has the role {role!r}. Choose: {', '.join(Role)}.") from None
+
+
+def _docstring(function: Function, what: str) -> str:
+    if not (text := inspect.getdoc(function)):
+        raise LastwordError(f"{what} needs a docstring, which says what it is for.")
+    return text
+
+
+def _check_call(function: Function, timeout_s: float, what: str) -> None:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise LastwordError(f"{what} must return its result, and not yield it.")
+    if not (isinstance(timeout_s, int | float) and timeout_s > 0):
+        raise LastwordError(f"{what} needs a timeout_s that is a number above 0.")
+
+
+def _parameters(function: Function, what: str) -> tuple[str | None, list[inspect.Parameter]]:
+    """The name of the one that takes the context, and the others."""
+    try:
+        hints = get_type_hints(function, localns={"Context": Context}, include_extras=True)
+    except (NameError, TypeError) as error:
+        raise LastwordError(f"{what} has annotations that cannot be read: {error}.") from None
+    context_name, others = None, []
+    for name, each in inspect.signature(function).parameters.items():
+        hint = hints.get(name, Context if name == "context" else Any)
+        if each.kind not in _NAMED:
+            raise LastwordError(f"{what} must take its arguments by name, and {name} is not one.")
+        if hint in (Context, Context | None):
+            context_name = name
+        else:
+            others.append(each.replace(annotation=hint))
+    return context_name, others
+
+
+def _problems(error: ValidationError) -> str:
+    return " ".join(
+        f"{'.'.join(map(str, each['loc']))[:80] or 'arguments'}: {each['msg']}."
+        for each in error.errors()[:8]
+    )
+
+
+async def _call(
+    function: Function, context_name: str | None, context: Context, arguments: Mapping[str, Any]
+) -> str:
+    call = partial(function, **arguments, **({context_name: context} if context_name else {}))
+    result = call() if inspect.iscoroutinefunction(function) else await _in_thread(call)
+    if inspect.isawaitable(result):
+        result = await result
+    if result is None or isinstance(result, str):
+        return result or ""
+    return to_json(result, fallback=str).decode()
+
+
+async def _in_thread(call: Callable[[], Any]) -> Any:
+    """Not in asyncio's pool: a few calls that hang would use it up, and hold up the exit."""
+    result: Future[Any] = Future()
+    result.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            result.set_result(call())
+        except StopIteration as error:  # which asyncio cannot pass on
+            result.set_exception(RuntimeError(repr(error)).with_traceback(error.__traceback__))
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    return await asyncio.wrap_future(result)

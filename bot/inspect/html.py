@@ -1,0 +1,70 @@
+"""A message's Markdown as HTML. It is read as the channels read it, and its text stays text."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from markdown_it.token import Token
+from markupsafe import Markup, escape
+
+from ..channels.markdown import parser, rendering
+from ..channels.markdown.spans import Span
+from ..formatting import prose
+
+_STYLES = {"bold": "b", "italic": "i", "strikethrough": "s", "code": "code"}
+
+
+def as_html(source: str) -> Markup:
+    if (tokens := rendering.parse(source)) is None:
+        return Markup("<p>{}</p>").format(prose(source))
+    return Markup().join(map(_block, tokens))
+
+
+def as_plain(source: str) -> str:
+    return rendering.render(source).text
+
+
+def _block(token: Token) -> Markup:
+    match token.type:
+        case "inline":
+            return _inline(token.children or [])
+        case "fence" | "code_block" | "formula":
+            code = rendering.with_marks_shown(token.content.removesuffix("\n"))
+            return Markup('<pre tabindex="0" data-language="{}"><code>{}</code></pre>').format(
+                rendering.with_marks_shown(token.info.strip()), code
+            )
+        case "table":
+            return Markup().join(_table(token.meta["rows"]))
+        case "list_item_open":
+            return Markup('<li dir="auto" data-marker="{}">').format(token.meta["marker"])
+    tag = "h3" if token.type.startswith("heading") else token.tag  # the parser's, never the text's
+    return Markup("</{}>" if token.nesting < 0 else "<{}>").format(tag)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[Markup]:
+    yield Markup('<div class="wide" tabindex="0"><table>')
+    for number, row in enumerate(rows):
+        cell = Markup("<td>{}</td>" if number else "<th>{}</th>")
+        cells = (cell.format(_inline(parser.inline(each))) for each in row)
+        yield Markup("<tr>{}</tr>").format(Markup().join(cells))
+    yield Markup("</table></div>")
+
+
+def _inline(tokens: Sequence[Token]) -> Markup:
+    """Only a web address becomes a link. A picture is one too, so that nothing is fetched."""
+    line = rendering.render_inline(tokens)
+    starts = {0, len(line.text), *(at for span in line.spans for at in (span.start, span.end))}
+    waiting = [*reversed(line.spans)]
+    open_spans: list[Span] = []
+    pieces = []
+    for start, end in pairwise(sorted(starts)):
+        while waiting and waiting[-1].start <= start:
+            open_spans.append(waiting.pop())
+        open_spans = [span for span in open_spans if span.end > start]
+        piece = escape(prose(line.text[start:end]))
+        for span in reversed(open_spans):
+            if span.url:
+                piece = Markup('<a href="{}" rel="noreferrer">{}</a>').format(span.url, piece)
+            else:
+                piece = Markup("<{0}>{1}</{0}>").format(_STYLES[span.kind], piece)
+        pieces.append(piece)
+    return Markup().join(pieces)

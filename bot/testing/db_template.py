@@ -1,0 +1,31 @@
+"""Empty databases, migrated once, for each chat to copy: Lastword's, and Codex's own."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from ..runtime.agents.codex import launch
+from ..runtime.store.schema import migrate
+from .codex_home import write_codex_home
+from .stage import Stage
+from .sync import PATIENCE_S
+
+
+class Template:
+    def __init__(self, folder: Path) -> None:
+        self._database = folder / "lastword.db"
+        self._codex = write_codex_home(folder / "codex", model_url="")
+        migrate(self._database)
+        # With no input, Codex sets itself up and exits. If it cannot, the first chat says why.
+        env = dict.fromkeys(("HOME", "CODEX_HOME"), str(self._codex))
+        subprocess.run(
+            launch.command(), env=env, input=b"", capture_output=True, timeout=PATIENCE_S
+        )
+
+    def copy_to(self, stage: Stage) -> None:
+        shutil.copyfile(self._database, stage.home.database)
+        self.copy_codex_to(stage.codex_home)
+
+    def copy_codex_to(self, codex_home: Path) -> None:
+        for file in self._codex.glob("*.sqlite*"):
+            shutil.copy(file, codex_home)

@@ -1,0 +1,1 @@
+"""A fake Telegram: a Bot API server, its chats and its users."""

@@ -1,0 +1,246 @@
+"""The Bot API's methods, over the chats that the fake Telegram holds."""
+
+import mimetypes
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ...runtime.utils.clock import Clock
+from . import validation as rules
+from .state import File, Message, Room
+from .validation import ApiError, Json, bad_request
+
+SENDS = ("sendMessage", "sendPhoto", "sendDocument", "sendMediaGroup")
+
+
+@dataclass(eq=False)
+class Press:
+    id: str
+    toast: str | None = None  # None until the bot answers it
+
+
+class Methods:
+    def __init__(self, clock: Clock, me: Callable[[], Json]) -> None:
+        self.rooms: dict[int, Room] = {}
+        self.files: dict[str, File] = {}
+        self.presses: dict[str, Press] = {}
+        self.commands: dict[str, str] = {}
+        self.local_folder: Path | None = None  # set it, and the server acts as with `--local`
+        self._clock = clock
+        self._me = me
+        self.table: dict[str, Callable[[Json], Any]] = {
+            "sendMessage": self._send_message,
+            "sendPhoto": partial(self._send_file, "photo"),
+            "sendDocument": partial(self._send_file, "document"),
+            "sendMediaGroup": self._send_album,
+            "sendChatAction": self._send_action,
+            "editMessageText": partial(self._edit, "text"),
+            "editMessageCaption": partial(self._edit, "caption"),
+            "editMessageReplyMarkup": partial(self._edit, None),
+            "deleteMessage": self._delete,
+            "setMessageReaction": self._react,
+            "answerCallbackQuery": self._answer_press,
+            "getChat": self._get_chat,
+            "getFile": self._get_file,
+            "setMyCommands": self._set_commands,
+            "getMyCommands": self._get_commands,
+        }
+
+    def attach(self, message: Message, file: File) -> None:
+        file_id = f"file{len(self.files) + 1}"
+        self.files[file_id] = message.file = file
+        body: Json = {"file_id": file_id, "file_unique_id": file_id, "file_size": len(file.data)}
+        if file.kind == "photo":
+            width, height = rules.picture_size(file.data) or (800, 600)
+            message.extra["photo"] = [body | {"width": width, "height": height}]
+        elif file.kind == "voice":
+            message.extra["voice"] = body | {"duration": 1, "mime_type": "audio/ogg"}
+        else:
+            mime = mimetypes.guess_type(file.name)[0] or "application/octet-stream"
+            message.extra[file.kind] = body | {"file_name": file.name, "mime_type": mime}
+
+    def _room(self, params: Json) -> Room:
+        chat = str(params.get("chat_id", ""))
+        if not chat:
+            raise bad_request("chat_id is empty")
+        if not (room := self.rooms.get(int(chat) if chat.lstrip("-").isdecimal() else 0)):
+            raise bad_request("chat not found")
+        if room.upgraded_to:
+            raise bad_request(
+                "group chat was upgraded to a supergroup chat", migrate_to_chat_id=room.upgraded_to
+            )
+        if room.forbidden:
+            raise ApiError(403, f"Forbidden: {room.forbidden}")
+        return room
+
+    def _topic(self, room: Room, params: Json) -> int | None:
+        topic = int(params.get("message_thread_id", 0))
+        if not topic or (room.type != "private" and not room.forum):
+            return None
+        if topic not in room.topics:  # General, whose id is 1, is never among them
+            raise bad_request("message thread not found")
+        if topic in room.closed_topics:
+            raise bad_request("TOPIC_CLOSED")
+        return topic
+
+    def _new(self, room: Room, params: Json) -> Message:
+        topic = self._topic(room, params)
+        keyboard = rules.checked_keyboard(params)
+        reply = params.get("reply_parameters") or params | {
+            "message_id": params.get("reply_to_message_id")
+        }
+        target = room.find(reply.get("message_id") or 0)
+        if reply.get("message_id") and not target and not reply.get("allow_sending_without_reply"):
+            raise bad_request("message to be replied not found")
+        message = room.add(self._me(), self._clock.now())
+        message.topic, message.keyboard = topic, keyboard
+        message.reply_to = target.id if target else None
+        message.silent = bool(params.get("disable_notification"))
+        return message
+
+    def _send_message(self, params: Json) -> Json:
+        room = self._room(params)
+        content = rules.checked_text(params)
+        message = self._new(room, params)
+        message.text, message.entities = content
+        return message.wire()
+
+    def _upload(self, kind: str, value: File | str | None, params: Json) -> File:
+        if isinstance(value, str):
+            value = params.get(value.removeprefix("attach://")) or self.files.get(value)
+        if not isinstance(value, File):
+            raise bad_request(f"there is no {kind} in the request")
+        if not value.data:
+            raise bad_request("file must be non-empty")
+        if len(value.data) > rules.UPLOAD_BYTES and not self.local_folder:
+            raise ApiError(413, "Request Entity Too Large")
+        if kind == "photo":
+            rules.check_photo(value.data)
+        return File(kind, value.name, value.data)
+
+    def _send_file(self, kind: str, params: Json) -> Json:
+        room = self._room(params)
+        content = rules.checked_text(params, "caption")
+        file = self._upload(kind, params.get(kind), params)
+        message = self._new(room, params)
+        message.text, message.entities = content
+        self.attach(message, file)
+        return message.wire()
+
+    def _send_album(self, params: Json) -> list[Json]:
+        room, items = self._room(params), params["media"]
+        if not 2 <= len(items) <= 10:
+            raise bad_request("an album must have 2-10 items")
+        kinds = {item["type"] for item in items}
+        if len(kinds) > 1 and kinds & {"document", "audio"}:
+            raise bad_request("documents and audio can't be mixed with other media types")
+        files = [self._upload(item["type"], item["media"], params) for item in items]
+        contents = [rules.checked_text(item, "caption") for item in items]
+        album = [self._new(room, params) for _ in items]
+        for message, file, content in zip(album, files, contents, strict=True):
+            message.text, message.entities = content
+            message.extra["media_group_id"] = str(album[0].id)
+            self.attach(message, file)
+        return [message.wire() for message in album]
+
+    def _send_action(self, params: Json) -> bool:
+        room = self._room(params)
+        if room.type == "private" or int(params.get("message_thread_id", 0)) != 1:
+            self._topic(room, params)  # unlike a send, an action may name the General topic
+        if not params.get("action"):
+            raise bad_request("wrong parameter action in request")
+        return True
+
+    def _target(self, params: Json, verb: str) -> Message:
+        if not (message := self._room(params).find(params.get("message_id", 0))):
+            raise bad_request(f"message to {verb} not found")
+        return message
+
+    def _edit(self, key: str | None, params: Json) -> Json:
+        message = self._target(params, "edit")
+        if not message.from_bot:
+            raise bad_request("message can't be edited")
+        if key and key != ("caption" if message.file else "text"):
+            raise bad_request(f"there is no {key} in the message to edit")
+        text, entities = (
+            rules.checked_text(params, key) if key else (message.text, message.entities)
+        )
+        keyboard = rules.checked_keyboard(params)  # an edit that names none removes the buttons
+        before = (message.text.strip(), message.entities, message.keyboard)
+        if (text.strip(), entities, keyboard) == before:
+            raise bad_request(
+                "message is not modified: specified new message content and reply markup are "
+                "exactly the same as a current content and reply markup of the message"
+            )
+        message.earlier.append(message.text)
+        message.text, message.entities, message.keyboard = text, entities, keyboard
+        message.extra["edit_date"] = int(self._clock.now())
+        return message.wire()
+
+    def _delete(self, params: Json) -> bool:
+        message = self._target(params, "delete")
+        too_old = self._clock.now() - message.date > 48 * 3600
+        if too_old or not (message.from_bot or message.room.type == "private"):
+            raise bad_request("message can't be deleted")
+        message.deleted = True
+        return True
+
+    def _react(self, params: Json) -> bool:
+        message = self._target(params, "react")
+        emojis = [reaction.get("emoji") for reaction in params.get("reaction") or []]
+        if len(emojis) > 1:
+            raise bad_request("REACTIONS_TOO_MANY")
+        if not rules.REACTIONS.issuperset(emojis):
+            raise bad_request("REACTION_INVALID")
+        message.reaction = emojis[0] if emojis else None
+        return True
+
+    def _answer_press(self, params: Json) -> bool:
+        press = self.presses.get(params.get("callback_query_id", ""))
+        if not press or press.toast is not None:
+            raise bad_request(
+                "query is too old and response timeout expired or query ID is invalid"
+            )
+        if len(params.get("text", "")) > 200:
+            raise bad_request("MESSAGE_TOO_LONG")
+        press.toast = params.get("text", "")
+        return True
+
+    def _get_chat(self, params: Json) -> Json:
+        gifts = ("unlimited_gifts", "limited_gifts", "unique_gifts", "premium_subscription")
+        return self._room(params).wire() | {
+            "accent_color_id": 0,
+            "max_reaction_count": 11,
+            "accepted_gift_types": dict.fromkeys((*gifts, "gifts_from_channels"), False),
+        }
+
+    def _get_file(self, params: Json) -> Json:
+        file_id = params.get("file_id", "")
+        if not (file := self.files.get(file_id)):
+            raise bad_request("invalid file_id")
+        if len(file.data) > rules.DOWNLOAD_BYTES and not self.local_folder:
+            raise bad_request("file is too big")
+        suffix = PurePosixPath(file.name).suffix  # the sender's name for it is not kept
+        path = f"{file.kind}s/{file_id}{suffix if suffix[1:].isalnum() else ''}"
+        if self.local_folder:
+            saved = self.local_folder / path
+            saved.parent.mkdir(parents=True, exist_ok=True)
+            if not saved.exists():
+                saved.write_bytes(file.data)
+            path = str(saved)
+        return {
+            "file_id": file_id,
+            "file_unique_id": file_id,
+            "file_size": len(file.data),
+            "file_path": path,
+        }
+
+    def _set_commands(self, params: Json) -> bool:
+        rules.check_commands(params["commands"])
+        self.commands = {each["command"]: each["description"] for each in params["commands"]}
+        return True
+
+    def _get_commands(self, _: Json) -> list[Json]:
+        return [{"command": name, "description": text} for name, text in self.commands.items()]

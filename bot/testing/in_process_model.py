@@ -1,0 +1,98 @@
+"""The scripted model with no HTTP, for an agent that does not speak the Responses API."""
+
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from uuid import uuid4
+
+from ..runtime.types.agent import Failure, Said, Setup, ToolCall, Trouble, Usage
+from .model_request import Request
+from .steps import Cut, HttpError, Json, Step, Tokens
+from .sync import Gate
+
+_TROUBLES: dict[object, Trouble] = {
+    "usage_limit_reached": Trouble.USAGE_LIMIT,
+    "context_length_exceeded": Trouble.CONTEXT_FULL,
+    401: Trouble.LOGIN,
+    429: Trouble.RATE_LIMIT,
+    **dict.fromkeys(range(500, 600), Trouble.SERVER),
+}
+
+
+class ScriptedThread:
+    """One history. `ScriptedModel.thread()` makes it."""
+
+    def __init__(self, next_step: Callable[[Request], Awaitable[Step]]) -> None:
+        self.id = uuid4().hex
+        self._next_step = next_step
+        self._items: list[Json] = []
+
+    def add_input(self, text: str) -> None:
+        self._items.append({"role": "user", "content": text})
+
+    def add_result(self, call: ToolCall, text: str) -> None:
+        self._items.append({"type": "function_call_output", "call_id": call.id, "output": text})
+
+    async def respond(self, setup: Setup) -> AsyncIterator[ToolCall | Said | Usage | Failure]:
+        """One model request. The last thing that it yields is its `Usage`, or a `Failure`."""
+        step = await self._next_step(self._request(setup))
+        usage: Usage | None = Usage(100, 0, 10)
+        for part in step.parts:
+            match part:
+                case Gate():
+                    await part.pass_through()
+                case Tokens(given):
+                    usage = _usage(given) if given else None
+                case Cut():
+                    yield Failure(Trouble.UNREACHABLE, "the stream broke off")
+                    return
+                case HttpError(status, error):
+                    yield _failure(error.get("type", status), error)
+                    return
+                case {"type": "response.failed", "response": {"error": error}}:
+                    yield _failure(error["code"], error)
+                    return
+                case _:
+                    self._items.append(part)
+                    yield _output(part)
+        if usage:
+            yield usage
+
+    def _request(self, setup: Setup) -> Request:
+        toolsets = [
+            {
+                "type": "namespace",
+                "name": each.namespace,
+                "tools": [
+                    {
+                        "type": "function",
+                        "name": tool.name,
+                        "description": tool.description,
+                        "parameters": dict(tool.schema),
+                    }
+                    for tool in each.tools
+                ],
+            }
+            for each in setup.toolsets
+        ]
+        items = [{"role": "developer", "content": setup.instructions}, *self._items]
+        body = {"model": setup.model or "mock-model", "input": items, "tools": toolsets}
+        return Request(json.dumps(body).encode(), {"thread-id": self.id})
+
+
+def _output(item: Json) -> ToolCall | Said:
+    if item["type"] == "message":
+        return Said(item["content"][0]["text"], closing=item["phase"] == "final_answer")
+    arguments = item["arguments" if "arguments" in item else "input"]
+    with suppress(ValueError):
+        arguments = json.loads(arguments)
+    return ToolCall(uuid4().hex, item.get("namespace", ""), item["name"], arguments)
+
+
+def _usage(given: Json) -> Usage:
+    cached = given["input_tokens_details"]["cached_tokens"]
+    return Usage(given["input_tokens"], cached, given["output_tokens"])
+
+
+def _failure(kind: object, error: Json) -> Failure:
+    return Failure(_TROUBLES.get(kind, Trouble.OTHER), error["message"])

@@ -1,0 +1,1 @@
+"""Access control: roles, invitations and token budgets."""

@@ -1,0 +1,54 @@
+"""Counts each person's tokens, and holds them to `access.tokens_per_day`. Days are UTC."""
+
+from collections import Counter
+from collections.abc import Mapping
+from datetime import tzinfo
+
+from ..store.store import Store
+from ..turn import notices
+from ..types.agent import Usage
+from ..types.messages import Role
+from ..utils.clock import Clock, stamp
+from ..utils.times import in_words, span
+from .roles import Roster
+
+_DAY_S = 86_400
+
+
+class Budget:
+    def __init__(
+        self,
+        spent: Mapping[tuple[str, str], int],
+        roster: Roster,
+        store: Store,
+        zone: tzinfo,
+        clock: Clock,
+    ) -> None:
+        self._spent = Counter(spent)  # by day and person
+        self._roster = roster
+        self._store = store
+        self._zone = zone
+        self._clock = clock
+
+    def charge(self, person: str, name: str | None, usage: Usage) -> None:
+        self._spent[self._today(), person] += usage.input_tokens + usage.output_tokens
+        self._store.spend(self._today(), person, name, usage)
+
+    def limit(self, person: str) -> int | None:
+        is_owner = self._roster.role(person) is Role.OWNER
+        return None if is_owner else self._roster.options.tokens_per_day
+
+    def refusal(self, person: str | None, *, under_way: bool = False) -> str | None:
+        """The notice for one who is past the limit. A turn under way may go on to twice that."""
+        if not (person and (limit := self.limit(person))):
+            return None
+        if self._spent[self._today(), person] < limit * (2 if under_way else 1):
+            return None
+        now = self._clock.now()
+        midnight = (now // _DAY_S + 1) * _DAY_S
+        resets = f"{in_words(midnight, self._zone)}, in {span(midnight - now)}"
+        name = notices.who(person, self._roster.name(person))
+        return notices.over_limit(name, limit, resets, under_way=under_way)
+
+    def _today(self) -> str:
+        return stamp(self._clock.now())[:10]

@@ -1,0 +1,129 @@
+"""Where Claude Code runs: its folders, and what must hold before it can do any work."""
+
+import asyncio
+import hashlib
+import itertools
+import os
+import shutil
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
+
+from ...types.agent import Setup
+from ...utils import platform
+from ...utils.errors import LastwordError
+from ...utils.text import sentence
+from ...workspace.isolation.hosts import Approve
+from ...workspace.isolation.network import Network
+from ...workspace.policy import Policy
+from ...workspace.repositories import text_of
+from . import launch, sandbox
+
+IGNORE_FILE = "ignore"  # It tells git to ignore the placeholders of the sandbox.
+
+_OR_OFF = 'Or, on a machine that holds nothing else of value, set agent.sandbox = "off".'
+_SOCKET_FOLDER_BYTES = 60  # the sandbox has sockets there, and their paths must be short
+_TRIAL = ("--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "true")
+
+
+class Site:
+    """`config` is Claude Code's own folder, which the policy must hide. `env` is Lastword's.
+
+    `policy_now` gives the policy, which changes when the bot takes up another workspace.
+    """
+
+    def __init__(
+        self, policy_now: Callable[[], Policy], config: Path, env: Mapping[str, str]
+    ) -> None:
+        self._policy_now, policy = policy_now, policy_now()
+        self.config = config
+        self.env = env
+        # Beside the commands' temp folder, since they must not write here.
+        self._scratch = policy.temp.with_name(f"{policy.temp.name}-claude")
+        if len(bytes(self._scratch)) > _SOCKET_FOLDER_BYTES:
+            digest = hashlib.sha256(bytes(self._scratch)).hexdigest()[:12]
+            self._scratch = Path("/tmp").resolve() / f"lastword-{digest}-claude"
+        self._numbers = map(str, itertools.count(1))
+        self._ignored = ""  # the user's own patterns for git
+        # For every process: a guest's too must not run what a member's command has written.
+        self.outside = policy.outside_environment(env)
+        self.network = Network("claude", env, mount_links=True)
+
+    @property
+    def policy(self) -> Policy:
+        return self._policy_now()
+
+    async def sandbox_problem(self) -> str | None:
+        if sys.platform != "linux":
+            return None
+        path = self.outside["PATH"]
+        if missing := [each for each in ("bwrap", "socat") if not shutil.which(each, path=path)]:
+            return (
+                f"Claude Code's sandbox needs {' and '.join(missing)}. Install the packages "
+                f"bubblewrap and socat, as with `sudo apt install bubblewrap socat`. {_OR_OFF}"
+            )
+        failed, cause = await self._try("bwrap", *_TRIAL)
+        if not failed:
+            return None
+        return (
+            f"Claude Code's sandbox cannot start here: {sentence(cause).rstrip('.')}. "
+            f"{platform.sandbox_fix()} {_OR_OFF}"
+        )
+
+    async def prepare(self) -> None:
+        """Raises `LastwordError`."""
+        launch.binary()
+        if self.policy.mode != "off" and (problem := await self.sandbox_problem()):
+            raise LastwordError(problem)
+        sandbox.at_start(self.policy, (), ())
+        self.policy.prepare()
+        shutil.rmtree(self._scratch, ignore_errors=True)  # what a kill has left
+        home = Path(self.env.get("HOME") or Path.home())
+        file = Path(self.env.get("XDG_CONFIG_HOME") or home / ".config") / "git" / "ignore"
+        with suppress(OSError):
+            unset, name = await self._try("git", "config", "--path", "core.excludesFile")
+            file = file if unset else Path(name.strip())
+        self._ignored = "" if self.policy.hides(file) else text_of(file)
+
+    def networked(self, setup: Setup, approve: Approve) -> AbstractContextManager[None]:
+        """Give a run's commands their network. Raises `LastwordError`."""
+        return self.network.run(self.policy_for(setup), setup, self.bwrap, approve)
+
+    def policy_for(self, setup: Setup) -> Policy:
+        policy = self.policy.working_in(setup.workspace)
+        return policy.for_guests(setup.conversation) if setup.read_only else policy
+
+    @property
+    def bwrap(self) -> str:
+        return shutil.which("bwrap", path=self.outside["PATH"]) or "bwrap"
+
+    def tidy(self) -> None:
+        self.network.close()
+        scripts = launch.preamble_file(self.config, self._scratch).parent
+        for folder in (self._scratch, scripts):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def new_scratch(self, policy: Policy, workspace: Path) -> Path:
+        """For one process. Raises `OSError` or `LastwordError`."""
+        replace(self.policy, cache=self._scratch).prepare()
+        policy.prepare()
+        self.config.mkdir(mode=0o700, exist_ok=True)
+        (scratch := self._scratch / next(self._numbers)).mkdir()
+        ignored = None if policy.mode == "off" else scratch / IGNORE_FILE
+        if ignored:
+            ignored.write_bytes(os.fsencode(f"{self._ignored}\n{sandbox.placeholders(workspace)}"))
+        script = launch.preamble_file(self.config, scratch)
+        script.parent.mkdir(exist_ok=True)
+        script.write_bytes(os.fsencode(launch.preamble(policy, self.env, self.outside, ignored)))
+        return scratch
+
+    async def _try(self, *command: str) -> tuple[bool, str]:
+        """Whether it failed, and what it printed."""
+        child = await asyncio.create_subprocess_exec(
+            *command, env=self.outside, cwd="/", stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
+        )
+        output, _ = await child.communicate()
+        return bool(child.returncode), output.decode(errors="replace")

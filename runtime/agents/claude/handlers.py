@@ -1,0 +1,136 @@
+"""Answers what Claude Code asks of us: its hooks, its permission prompts, and our tools' calls."""
+
+import logging
+from collections.abc import Sequence
+
+from ...prompting.templates import Wording
+from ...types.agent import ToolCall, Toolset
+from ...utils import limits
+from ...utils.errors import LastwordError
+from ...utils.secrets import scrub_json
+from . import tool_permissions, translate
+from .process import Gone, Json, Refused
+from .run import Run
+from .tool_permissions import Denied, Guard
+
+log = logging.getLogger(__name__)
+
+PROMPT_HOOK, TOOL_HOOK = "UserPromptSubmit", "PreToolUse"
+_HOOK_S = 2_000_000  # it may wait for a person
+HOOKS = {
+    each: [{"hookCallbackIds": [each], "timeout": _HOOK_S}] for each in (PROMPT_HOOK, TOOL_HOOK)
+}
+_AFTER_COMMAND = "AfterCommand"
+HOOKS |= {
+    event: [{"matcher": "Bash", "hookCallbackIds": [_AFTER_COMMAND], "timeout": _HOOK_S}]
+    for event in ("PostToolUse", "PostToolUseFailure")
+}
+
+_QUESTION = "AskUserQuestion"
+# Claude Code saves a longer result to a file that the model cannot read. It counts UTF-16 units.
+_TOOL_META = {"anthropic/maxResultSizeChars": 3 * limits.TOOL_RESULT_CHARS}
+
+
+class Requests:
+    def __init__(self, toolsets: Sequence[Toolset], guard: Guard, wording: Wording) -> None:
+        self._toolsets = {each.namespace: each for each in toolsets}
+        self._guard = guard
+        self._wording = wording
+        self._cleared: set[str] = set()
+
+    def turn_ended(self) -> None:
+        self._cleared.clear()
+        self._guard.finished()
+
+    async def answer(self, request: Json, run: Run | None) -> Json:
+        """`run` is the one whose turn is under way. A turn of Claude Code's own has none."""
+        match request:
+            case {"subtype": "mcp_message", "server_name": server, "message": rpc}:
+                result = await self._serve(self._toolsets[server], rpc, run)
+                return {"mcp_response": {"jsonrpc": "2.0", "id": rpc.get("id"), "result": result}}
+            case {"subtype": "hook_callback", "callback_id": hook} if hook == _AFTER_COMMAND:
+                # The command may have given up on a host while a person is still deciding.
+                await self._guard.hosts_answered()
+                return {}
+            case {"subtype": "hook_callback", "input": call}:
+                decision = await self._decide(call, run)
+                return {"hookSpecificOutput": {"hookEventName": TOOL_HOOK, **decision}}
+            case {"tool_name": "AskUserQuestion", "input": given} if run and not run.over:
+                return await self._ask(given, run)
+            case {"tool_use_id": id, "input": given} if id in self._cleared:
+                try:
+                    self._guard.confirm(id)  # The hook has decided the rest.
+                except Denied as denial:
+                    return {"behavior": "deny", "message": str(denial)}
+                return {"behavior": "allow", "updatedInput": given}
+        return {"behavior": "deny", "message": self._wording("claude.not_allowed")}
+
+    async def _decide(self, call: Json, run: Run | None) -> Json:
+        """Claude Code lets a tool run if its hook fails, so every failure here is a denial."""
+        id, tool, given = call["tool_use_id"], call["tool_name"], call["tool_input"]
+        if tool.startswith("mcp__"):
+            return {"permissionDecision": "allow"}  # it is judged when it is called
+        try:
+            if not run or run.over:
+                raise Denied(self._wording("claude.over"))
+            if tool == _QUESTION:
+                return {}
+            given = await self._guard.clear(id, tool, given, run.line)
+        except Exception as error:
+            return {"permissionDecision": "deny", "permissionDecisionReason": self._why(error)}
+        self._cleared.add(id)
+        # With "ask", Claude Code comes back to us once it has resolved the path itself.
+        decision = "ask" if tool in tool_permissions.FILE_TOOLS else "allow"
+        return {"permissionDecision": decision, "updatedInput": given}
+
+    async def _ask(self, given: Json, run: Run) -> Json:
+        answers = {}
+        for each in given["questions"]:
+            if (answer := await run.line.ask(translate.question(each))) is None:
+                return {"behavior": "deny", "message": self._wording("claude.unanswered")}
+            answers[each["question"]] = answer
+        return {"behavior": "allow", "updatedInput": given | {"answers": answers}}
+
+    async def _serve(self, toolset: Toolset, rpc: Json, run: Run | None) -> Json:
+        """Each toolset is an MCP server."""
+        match rpc.get("method"):
+            case "initialize":
+                return {
+                    "protocolVersion": rpc["params"]["protocolVersion"],
+                    "capabilities": {"tools": {}},
+                    "serverInfo": {"name": toolset.namespace, "version": "1"},
+                    "instructions": toolset.description,
+                }
+            case "tools/list":
+                tools = [
+                    {"name": e.name, "description": e.description, "inputSchema": dict(e.schema)}
+                    for e in toolset.tools
+                ]
+                return {"tools": [tool | {"_meta": _TOOL_META} for tool in tools]}
+            case "tools/call":
+                return await self._call(toolset.namespace, rpc["params"], run)
+        return {}
+
+    async def _call(self, namespace: str, params: Json, run: Run | None) -> Json:
+        id, arguments = params["_meta"]["claudecode/toolUseId"], params.get("arguments") or {}
+        if run and not run.over and namespace == tool_permissions.NAMESPACE:
+            try:
+                return translate.tool_result(
+                    True, await self._guard.request_access(arguments, run.line)
+                )
+            except Exception as error:
+                return translate.tool_result(False, self._why(error))
+        if not run or id not in run.calls or namespace == tool_permissions.NAMESPACE:
+            return translate.tool_result(False, self._wording("claude.not_yours"))
+        reply = await run.call(ToolCall(id, namespace, params["name"], scrub_json(arguments)))
+        if run.line.aborted:
+            return translate.tool_result(False, self._wording("claude.over"), ends=True)
+        return translate.tool_result(reply.ok, reply.text, reply.images, ends=reply.releases)
+
+    def _why(self, error: Exception) -> str:
+        if isinstance(error, Denied | LastwordError):
+            return str(error)
+        if not isinstance(error, Gone):
+            what = "Claude Code refused its sandbox" if isinstance(error, Refused) else "A fault"
+            log.error("%s, so a tool was denied.", what, exc_info=error)
+        return self._wording("claude.not_allowed")

@@ -1,0 +1,201 @@
+"""Holds each of Claude Code's own tools to the sandbox policy, just before it runs."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ...prompting.templates import Wording
+from ...types.agent import Setup, Tool, Toolset
+from ...types.approval import Approval, Grant
+from ...workspace.effective_policy import Access, work_out
+from ...workspace.isolation.hosts import HostAccess
+from ...workspace.policy import Policy
+from ..run_context import Line
+from . import approvals, sandbox
+from .path_watch import PathWatch
+from .process import Json, Process
+from .sandbox import Widening
+
+NAMESPACE = "lastword_sandbox"
+
+FILE_TOOLS = ("Read", "Write", "Edit")
+_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "command": {"type": "string"},
+        "read": {"type": "array", "items": {"type": "string"}},
+        "write": {"type": "array", "items": {"type": "string"}},
+        "network": {"type": "boolean"},
+        "reason": {"type": "string"},
+    },
+    "required": ["command", "reason"],
+}
+
+
+class Denied(Exception):
+    """The model is given the message."""
+
+
+def toolset(wording: Wording) -> Toolset:
+    return Toolset(NAMESPACE, "", (Tool("request_access", wording("claude.access"), _SCHEMA),))
+
+
+class Guard:
+    """`start` is the settings that the process was started with."""
+
+    def __init__(
+        self,
+        process: Process,
+        policy: Policy,
+        start: Json,
+        workspace: Path,
+        hosts: HostAccess,
+        wording: Wording,
+    ) -> None:
+        self._hosts = hosts
+        self._process = process
+        self._policy = policy
+        self._start = start
+        self._workspace = workspace
+        self._wording = wording
+        self._grants: tuple[Grant, ...] = ()
+        self._found: Access | None = None
+        self._permits: dict[str, Widening | Denied] = {}  # by command: its access, or why not
+        self._watches: dict[str, PathWatch] = {}  # By the id of a file tool's call.
+        self._applied: Json | None = None
+        self._plain: Json | None = None  # to go back to, while a command has a wider sandbox
+        self._running: set[str] = set()
+        self._none_running = asyncio.Event()
+        self._queue = asyncio.Lock()
+
+    def begin(self, setup: Setup) -> None:
+        self._grants, self._permits, self._watches = setup.grants, {}, {}
+
+    async def hosts_answered(self) -> None:
+        await self._hosts.answered()
+
+    async def clear(self, id: str, tool: str, given: Json, line: Line) -> Json:
+        """The input that the tool may run with. Raises `Denied` or `LastwordError`."""
+        if tool == "Agent":
+            # A worktree of its own would be made outside the sandbox, and the result of a
+            # sub-agent that outlived the turn would reach nobody.
+            return {k: v for k, v in given.items() if k != "isolation"} | {
+                "run_in_background": False
+            }
+        if self._policy.mode == "off":
+            return given
+        if tool == "Bash":
+            await self._fit_sandbox(id, given["command"])
+        elif tool in FILE_TOOLS:
+            path = self._real(given["file_path"])
+            if sandbox.is_out_of_reach(self._policy, path):
+                raise Denied(self._wording("claude.hidden", path=path))
+            access = await self._access()
+            if tool == "Read":
+                if not access.reading.allows(path):
+                    await self._approve(approvals.file_read(path, self._policy), line)
+            elif not sandbox.may_write(self._workspace, access, path):
+                await self._approve(approvals.file_change(path, given), line)
+            self._watches[id] = await PathWatch.begin(path, self._policy.can_write)
+            return given | {"file_path": str(path)}
+        return given
+
+    def confirm(self, id: str) -> None:
+        """Raise `Denied` if a cleared file tool's path may now lead somewhere else."""
+        if (watch := self._watches.pop(id, None)) and not watch.is_unchanged():
+            raise Denied(self._wording("claude.path_changed"))
+
+    def finished(self, id: str | None = None) -> None:
+        """One tool has given its result, or with None all have."""
+        if not (self._running and (id is None or id in self._running)):
+            return
+        self._running = self._running - {id} if id else set()
+        if self._found:
+            self._found.repair_repositories()
+        if not self._running:
+            self._none_running.set()
+            if self._plain:  # the network is open to background commands too, so close it now
+                self._process.tell("apply_flag_settings", settings=self._plain)
+                self._applied = self._plain = None
+
+    async def request_access(self, arguments: Any, line: Line) -> str:
+        """The model's tool. Raises `Denied` or `LastwordError`."""
+        match {"read": [], "write": [], "network": False} | arguments:
+            case {
+                "command": str(command),
+                "reason": str(reason),
+                "read": [*to_read],
+                "write": [*to_write],
+                "network": bool(network),
+            } if all(isinstance(each, str) for each in (*to_read, *to_write)):
+                pass
+            case _:
+                raise Denied(self._wording("claude.invalid"))
+        if self._policy.mode == "off":
+            return self._wording("claude.allowed")
+        policy = self._policy
+        read, write = [*map(self._real, to_read)], [*map(self._real, to_write)]
+        for path in filter(policy.hides, (*read, *write)):
+            raise Denied(self._wording("claude.hidden", path=path))
+        access = await self._access()
+        denied = sandbox.denied(policy, self._workspace, access)
+        wide = approvals.widening(read, write, network and not policy.network, access, denied)
+        if wide != Widening():
+            self._permits[command] = Denied(self._wording("claude.denied"))
+            hosts = approvals.hosts(command, wide, policy, access.around(self._workspace))
+            approval = approvals.command(command, reason, wide, policy, self._workspace, access)
+            try:
+                await self._approve(approval, line)
+            except Denied as refusal:
+                self._permits[command] = refusal
+                raise
+            self._permits[command] = wide
+            self._hosts.allow(hosts)
+        return self._wording("claude.allowed")
+
+    async def _fit_sandbox(self, id: str, command: str) -> None:
+        """A process has one sandbox at a time, so commands with different access take turns."""
+        if isinstance(wide := self._permits.pop(command, Widening()), Denied):
+            raise wide
+        self._policy.prepare()
+        async with self._queue:
+            plain = await self._settings(Widening())
+            wanted = plain if wide == Widening() else await self._settings(wide)
+            if wanted != self._applied:
+                while self._running:
+                    self._none_running.clear()
+                    await self._none_running.wait()
+                self._applied, self._plain = None, None if wanted == plain else plain
+                self._running.add(id)  # so that it is taken back even if the turn ends just now
+                await self._process.call("apply_flag_settings", settings=wanted)
+                self._applied = wanted
+            self._running.add(id)
+
+    async def _settings(self, wide: Widening) -> Json:
+        access = await self._access(wide.grants)
+        return sandbox.for_command(self._start, self._policy, self._workspace, access, wide)
+
+    async def _approve(self, approval: Approval, line: Line) -> None:
+        reply = await line.request_approval(approval)
+        if not reply.ok:
+            raise Denied(reply.text or self._wording("claude.denied"))
+        if reply.granted:
+            self._grants += (approval.grant,)
+
+    async def _access(self, more: Sequence[Grant] = ()) -> Access:
+        grants = (*self._grants, *more)
+        self._found = await asyncio.to_thread(
+            work_out, self._policy, self._workspace, grants, self._found
+        )
+        return self._found
+
+    def _real(self, name: str) -> Path:
+        try:
+            path = os.path.realpath(self._workspace / Path(name.strip()).expanduser())
+        except (ValueError, RuntimeError):
+            raise Denied(self._wording("claude.hidden", path=name)) from None
+        if path != path.strip():  # Claude Code would trim it, and so open another
+            raise Denied(self._wording("claude.hidden", path=name))
+        return Path(path)

@@ -1,0 +1,178 @@
+"""Claude Code's wire shapes, to and from the engine's values."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ...types.agent import (
+    ContextUsed,
+    Failure,
+    Input,
+    Model,
+    Question,
+    Trouble,
+    Usage,
+    WorkStep,
+)
+from ...utils.secrets import scrub
+from ...utils.text import sentence
+from ...workspace.safe_paths import regular_file
+from ..shell import OUTPUT_CHARS
+from .process import Json
+
+_IMAGE_BYTES = 32 << 20
+
+_IMAGES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
+_EXIT = re.compile(r"Exit code (\d+)\n?")
+_TROUBLES = {
+    "authentication_failed": Trouble.LOGIN,
+    "billing_error": Trouble.USAGE_LIMIT,
+    "rate_limit": Trouble.RATE_LIMIT,
+    "overloaded": Trouble.SERVER,
+    "server_error": Trouble.SERVER,
+    "model_not_found": Trouble.UNKNOWN_MODEL,
+    "connection_failed": Trouble.UNREACHABLE,
+    "prompt_too_long": Trouble.CONTEXT_FULL,
+}
+_NOTICES = {
+    Trouble.LOGIN: "The model provider did not accept Claude Code's key. "
+    "Check `ANTHROPIC_API_KEY` in the bot's environment, and restart it.",
+    Trouble.USAGE_LIMIT: "Claude Code's account has reached its usage limit. "
+    "Add credit or raise the limit, then ask again.",
+    Trouble.CONTEXT_FULL: "This conversation no longer fits in the model's context, "
+    "and could not be compacted. Use /new to start afresh.",
+}
+
+
+def content(notes: Sequence[str], inputs: Sequence[Input]) -> list[Json]:
+    """It reads the images from the disk."""
+    blocks: list[Json] = [{"type": "text", "text": note} for note in notes if note]
+    for each in inputs:
+        blocks.append({"type": "text", "text": each.text})
+        for path in each.images:
+            blocks += _image(Path(path))
+    return blocks
+
+
+def _image(path: Path) -> Iterator[Json]:
+    """No link is followed, since a command may have put one there. The text names the file."""
+    with suppress(OSError, ValueError), regular_file(Path("/"), path.relative_to("/")) as file:
+        data = file.read(_IMAGE_BYTES)
+        for kind in (kind for start, kind in _IMAGES.items() if data.startswith(start)):
+            encoded = base64.b64encode(data).decode()
+            source = {"type": "base64", "media_type": f"image/{kind}", "data": encoded}
+            yield {"type": "image", "source": source}
+
+
+def tool_result(ok: bool, text: str, images: Sequence[str] = (), *, ends: bool = False) -> Json:
+    """Claude Code ends no turn on an error, so a result that `ends` one is never marked so."""
+    blocks: list[Json] = [{"type": "text", "text": text}]
+    for url in images:
+        kind, _, data = url.removeprefix("data:").partition(";base64,")
+        blocks.append({"type": "image", "mimeType": kind, "data": data})
+    return {"content": blocks, "isError": not (ok or ends), "_meta": {"claude/endTurn": ends}}
+
+
+def step(call: Json) -> WorkStep | None:
+    """None for a call that is no work of the agent's own."""
+    given = call["input"] if isinstance(call["input"], dict) else {}
+    match call["name"]:
+        case "Bash":
+            kind, text = "command", given.get("command")
+        case "Write" | "Edit":
+            kind, text = "file_change", given.get("file_path")
+        case "Read" as name:
+            kind, text = "tool", f"{name} {given.get('file_path')}"
+        case "Agent":
+            kind, text = "agent", given.get("description")
+        case _:
+            return None
+    return WorkStep(call["id"], kind, scrub(str(text or "")))
+
+
+def finished(started: WorkStep, result: Json) -> WorkStep:
+    ok, text = not result.get("is_error"), _text(result.get("content") or "")
+    if started.kind != "command":
+        return replace(started, ok=ok, output="" if ok else tail(text))
+    if failed := None if ok else _EXIT.match(text):
+        return replace(
+            started, ok=False, exit_code=int(failed[1]), output=tail(text[failed.end() :])
+        )
+    return replace(started, ok=ok, exit_code=0 if ok else None, output=tail(text))
+
+
+def usage(counts: Json) -> Usage:
+    """Of one request. Claude Code counts what is cached apart from the rest of the input."""
+    cached = counts.get("cache_read_input_tokens") or 0
+    fresh = (counts.get("input_tokens") or 0) + (counts.get("cache_creation_input_tokens") or 0)
+    return Usage(fresh + cached, cached, counts.get("output_tokens") or 0)
+
+
+def context(last_request: Usage, result: Json, model: str) -> ContextUsed:
+    window = (result.get("modelUsage") or {}).get(model, {}).get("contextWindow")
+    return ContextUsed(last_request.input_tokens + last_request.output_tokens, window)
+
+
+def unreported(result: Json, reported: Sequence[Usage]) -> Usage | None:
+    """What a turn spent beyond its own requests: on sub-agents, and on compaction."""
+    models = (result.get("model_usage_since_last_result") or {}).values()
+
+    def more(ours: int, *fields: str) -> int:
+        return max(0, int(sum(each[name] for each in models for name in fields)) - ours)
+
+    inputs = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+    rest = Usage(
+        more(sum(each.input_tokens for each in reported), *inputs),
+        more(sum(each.cached_input_tokens for each in reported), "cacheReadInputTokens"),
+        more(sum(each.output_tokens for each in reported), "outputTokens"),
+    )
+    return rest if rest.input_tokens or rest.output_tokens else None
+
+
+def failure(frame: Json) -> Failure:
+    """From the assistant's message that stands for an error."""
+    detail = _text(frame["message"]["content"])
+    with suppress(ValueError, KeyError, TypeError, RecursionError):  # it may quote the raw body
+        detail = str(json.loads(detail[detail.index("{") :])["error"]["message"])
+    trouble = _TROUBLES.get(frame.get("api_error") or "") or _TROUBLES.get(frame["error"])
+    if not trouble and "usage limits" in detail:  # the API has no code for a spending limit
+        trouble = Trouble.USAGE_LIMIT
+    trouble = trouble or Trouble.OTHER
+    detail = re.sub(r"^API Error: (\d{3} )?", "", detail)
+    return Failure(trouble, sentence(detail), notice=_NOTICES.get(trouble))
+
+
+def retry(frame: Json) -> Failure:
+    if not (status := frame.get("error_status")):
+        return Failure(Trouble.UNREACHABLE, "the connection failed", will_retry=True)
+    trouble = _TROUBLES.get(frame.get("error") or "", Trouble.OTHER)
+    return Failure(trouble, f"the provider answered {status}", will_retry=True)
+
+
+def question(asked: Json) -> Question:
+    """Several choices can be given as a typed answer."""
+    labels = (scrub(each["label"]) for each in asked["options"])
+    return Question(scrub(asked["question"]), tuple(labels))
+
+
+def models(hello: Json) -> tuple[Model, ...]:
+    default = next((e.get("resolvedModel") for e in hello["models"] if e["value"] == "default"), "")
+    return tuple(
+        Model(e["value"], (*e.get("supportedEffortLevels", ()),), e.get("resolvedModel") == default)
+        for e in hello["models"]
+        if e["value"] != "default"
+    )
+
+
+def tail(output: str) -> str:
+    return scrub(output)[-OUTPUT_CHARS:]
+
+
+def _text(blocks: str | list[Json]) -> str:
+    if isinstance(blocks, str):
+        return blocks
+    return "\n".join(each["text"] for each in blocks if each["type"] == "text")

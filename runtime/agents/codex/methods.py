@@ -1,0 +1,141 @@
+"""Codex's methods: a class for each message that Lastword reads, and the type of each answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from . import schema
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Message:
+    """A notification, or with an `id` a request."""
+
+    method: str
+    params: Mapping[str, object]
+    id: int | str | None = None
+
+    @property
+    def thread(self) -> str:
+        return str(self.params.get("threadId") or "")
+
+    @property
+    def turn(self) -> str | None:
+        match self.params:
+            case {"turnId": str(turn)} | {"turn": {"id": str(turn)}}:
+                return turn
+        return None
+
+
+class TurnStarted(Message):
+    params: schema.TurnNotification
+
+
+class TurnCompleted(Message):
+    params: schema.TurnNotification
+
+
+class ItemStarted(Message):
+    params: schema.ItemNotification
+
+
+class ItemCompleted(Message):
+    params: schema.ItemNotification
+
+
+class HookStarted(Message):
+    params: schema.HookNotification
+
+
+class HookCompleted(Message):
+    params: schema.HookNotification
+
+
+class TokensUsed(Message):
+    params: schema.TokenUsageNotification
+
+
+class Error(Message):
+    params: schema.ErrorNotification
+
+
+class RequestResolved(Message):
+    params: schema.RequestResolvedNotification
+
+
+class LoginCompleted(Message):
+    params: schema.LoginCompletedNotification
+
+
+class ToolCall(Message):
+    params: schema.DynamicToolCallParams
+
+
+class CommandApproval(Message):
+    params: schema.CommandApprovalParams
+
+
+class FileChangeApproval(Message):
+    params: schema.FileChangeApprovalParams
+
+
+class PermissionsApproval(Message):
+    params: schema.PermissionsApprovalParams
+
+
+class UserInput(Message):
+    params: schema.UserInputParams
+
+
+class Elicitation(Message):
+    params: schema.ElicitationParams
+
+
+MESSAGES: dict[str, type[Message]] = {
+    "turn/started": TurnStarted,
+    "turn/completed": TurnCompleted,
+    "item/started": ItemStarted,
+    "item/completed": ItemCompleted,
+    "hook/started": HookStarted,
+    "hook/completed": HookCompleted,
+    "thread/tokenUsage/updated": TokensUsed,
+    "error": Error,
+    "serverRequest/resolved": RequestResolved,
+    "account/login/completed": LoginCompleted,
+    "item/tool/call": ToolCall,
+    "item/commandExecution/requestApproval": CommandApproval,
+    "item/fileChange/requestApproval": FileChangeApproval,
+    "item/permissions/requestApproval": PermissionsApproval,
+    "item/tool/requestUserInput": UserInput,
+    "mcpServer/elicitation/request": Elicitation,
+}
+
+
+class Call(str, Generic[R]):
+    """The name of a method whose answer is read. Any other goes by a plain string."""
+
+
+CONFIG_READ = Call[schema.ConfigReadResponse]("config/read")
+HOOKS_LIST = Call[schema.HooksListResponse]("hooks/list")
+MODEL_LIST = Call[schema.ModelListResponse]("model/list")
+ACCOUNT_READ = Call[schema.GetAccountResponse]("account/read")
+LOGIN_START = Call[schema.LoginAccountResponse]("account/login/start")
+RATE_LIMITS_READ = Call[schema.GetAccountRateLimitsResponse]("account/rateLimits/read")
+COMMAND_EXEC = Call[schema.CommandExecResponse]("command/exec")
+THREAD_START = Call[schema.ThreadStartResponse]("thread/start")
+THREAD_RESUME = Call[schema.ThreadStartResponse]("thread/resume")
+THREAD_LIST = Call[schema.ThreadListResponse]("thread/list")
+THREAD_READ = Call[schema.ThreadReadResponse]("thread/read")
+ITEMS_LIST = Call[schema.ThreadItemsListResponse]("thread/items/list")
+TURNS_LIST = Call[schema.ThreadTurnsListResponse]("thread/turns/list")
+TURN_START = Call[schema.TurnStartResponse]("turn/start")
+REVIEW_START = Call[schema.TurnStartResponse]("review/start")
+SKILLS_LIST = Call[schema.SkillsListResponse]("skills/list")
+TERMINALS_LIST = Call[schema.ThreadBackgroundTerminalsListResponse](
+    "thread/backgroundTerminals/list"
+)
+TERMINATE = Call[schema.ThreadBackgroundTerminalsTerminateResponse](
+    "thread/backgroundTerminals/terminate"
+)

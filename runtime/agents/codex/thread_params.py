@@ -1,0 +1,67 @@
+"""The terms that a thread is loaded on: where it works, and what its commands may do there."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...types.agent import Setup
+from ...workspace.effective_policy import Access
+from ...workspace.isolation.hosts import HostAccess
+from ...workspace.isolation.scripts import Scripts
+from ...workspace.policy import Policy
+from . import projects, schema
+from .sandbox import Sandbox
+from .schema import Json
+
+_SYSTEM = Path("/etc/codex")
+_NOT_FOR_GUESTS = {
+    "features.apps": False,
+    "features.plugins": False,
+    # A sub-agent that an earlier turn started has that turn's sandbox.
+    "features.multi_agent": False,
+    "agents.enabled": False,
+}
+
+
+@dataclass(frozen=True)
+class Terms:
+    workspace: Path
+    opens_in: str  # it moves to the workspace before its first turn
+    config: Json
+    access: Access
+    granted: set[str]  # the keys of the conversation's grants. It grows during a turn
+    read_only: bool
+    policy: Policy
+    hosts: HostAccess
+    scripts: Scripts
+
+    def hold_in(self, sandbox: schema.SandboxPolicy) -> bool:
+        """Whether what Codex says of a thread's sandbox is no wider than these."""
+        roots = {*map(Path, sandbox.get("writableRoots") or ())}
+        return sandbox["type"] != "dangerFullAccess" and roots <= {*self.access.writable}
+
+
+def work_out(sandbox: Sandbox, config: Json, setup: Setup, before: Terms | None) -> Terms:
+    """`config` is Codex's own. It reads the disk, and raises `LastwordError`."""
+    workspace, known = setup.workspace, before.access if before else None
+    sandbox = sandbox.for_setup(setup)
+    access, allowed = sandbox.for_thread(config, setup, known)
+    opens_in, trusted = projects.thread_params(sandbox, config, workspace, access.reading)
+    if setup.read_only:
+        servers = {name: {"enabled": False} for name in config.get("mcp_servers") or {}}
+        allowed |= _NOT_FOR_GUESTS | {"mcp_servers": servers}
+        # A saved rule would give a command the access that it names, and nobody would be asked.
+        if any(any(each.glob("rules/*.rules")) for each in (sandbox.codex_home, _SYSTEM)):
+            allowed["features.exec_permission_approvals"] = False
+    granted = {each.key for each in setup.grants}
+    policy, network = sandbox.policy, sandbox.network
+    return Terms(
+        workspace,
+        opens_in,
+        allowed | trusted,
+        access,
+        granted,
+        setup.read_only,
+        policy,
+        network.hosts(policy, setup),
+        network.scripts(policy, setup),
+    )

@@ -1,0 +1,85 @@
+"""Codex's items, to and from the engine's values."""
+
+import base64
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...types.agent import Input, Picture, ToolResult, WorkStep
+from ...utils.secrets import scrub
+from ..shell import OUTPUT_CHARS
+from . import input_ids, schema
+from .schema import Json
+
+_SHELL = re.compile(r"(/usr)?/bin/(ba|z|da)?sh -l?c ")
+_WORD_PIECE = re.compile(
+    r"""
+      '(?P<single>[^']*)'
+    | "(?P<double>[^"\\]*(?:\\.[^"\\]*)*)"
+    | \\(?P<escaped>.)
+    | (?P<bare>[^ \t\r\n'"\\]+)
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def tool_result(result: ToolResult) -> Json:
+    images = ({"type": "inputImage", "imageUrl": url} for url in result.images)
+    content = [{"type": "inputText", "text": result.text}, *images]
+    return {"success": result.ok, "contentItems": content}
+
+
+def user_message(notes: Sequence[str], inputs: Sequence[Input], held: Sequence[Input]) -> Json:
+    """It names the inputs that the history has `held` too, since a moved one has lost its marks."""
+    content: list[Json] = [{"type": "text", "text": note} for note in notes if note]
+    for each in inputs:
+        content.append({"type": "text", "text": each.text})
+        content += ({"type": "localImage", "path": path} for path in each.images)
+    client_id = input_ids.client_id([*held, *inputs]) if content else None
+    return {"input": content, "clientUserMessageId": client_id}
+
+
+def step(item: schema.ThreadItem, *, finished: bool) -> WorkStep | None:
+    """None for an item that is no work of the agent's own."""
+    exit_code, output = None, ""
+    match item["type"]:
+        case "commandExecution":
+            kind, text = "command", command_line(item["command"])
+            exit_code, output = item["exitCode"], scrub(item["aggregatedOutput"] or "")
+        case "fileChange":
+            kind, text = "file_change", ", ".join(each["path"] for each in item["changes"])
+        case "mcpToolCall":
+            kind, text = "tool", f"{item['server']}.{item['tool']}"
+        case "imageGeneration" | "sleep":
+            kind, text = "tool", item["type"]
+        case "webSearch":
+            kind, text = "search", item.get("query") or ""
+        case "collabAgentToolCall":
+            kind, text = "agent", item["tool"]
+        case "contextCompaction":
+            kind, text = "compaction", ""
+        case _:
+            return None
+    ok = item.get("status", "completed") == "completed" if finished else None
+    return WorkStep(item["id"], kind, scrub(text), ok, exit_code, output[-OUTPUT_CHARS:])
+
+
+def command_line(command: str) -> str:
+    """As the model wrote it, without the system's shell around it."""
+    if not (shell := _SHELL.match(command)):
+        return command
+    script, at = [], shell.end()
+    while piece := _WORD_PIECE.match(command, at):  # shlex takes quadratic time over a long word
+        text, at = piece[piece.lastgroup or 0], piece.end()
+        script.append(re.sub(r'\\(["\\])', r"\1", text) if piece["double"] else text)
+    return "".join(script) if script and at == len(command) else command
+
+
+def picture(item: schema.ThreadItem) -> Picture | None:
+    """One that the model has generated. Codex tells it that the person sees it already."""
+    if item["type"] != "imageGeneration" or item["status"] != "completed":
+        return None
+    if encoded := item.get("result"):
+        return Picture("picture.png", base64.b64decode(encoded))
+    saved = item.get("savedPath")
+    return Picture("picture.png", Path(saved).read_bytes()) if saved else None

@@ -1,0 +1,65 @@
+"""/stop, /new, /compact and /reload."""
+
+from collections.abc import Awaitable, Callable
+
+from ..access.budgets import Budget
+from ..conversation.conversation import Conversation
+from ..store.records import Item
+from ..turn.notices import NOT_YOURS
+from ..utils.text import excerpt, literal
+from .command import Answer
+
+_COMMAND_CHARS = 80
+
+
+def stop(conversation: Conversation, item: Item, _: str) -> Awaitable[Answer] | Answer:
+    if conversation.stop(item):
+        return None
+    if conversation.working or not conversation.may_stop_all(item):
+        return NOT_YOURS
+    return _stop_background(conversation)
+
+
+async def _stop_background(conversation: Conversation) -> str:
+    if await conversation.stop_background():
+        return "Stopped what was running in the background."
+    return "Nothing is running."
+
+
+def new(conversation: Conversation, item: Item, _: str) -> str:
+    conversation.start_afresh(item, conversation.state.chosen_project)
+    return "Your next message starts a fresh conversation." + meanwhile(conversation)
+
+
+def compact(
+    conversation: Conversation, item: Item, _: str, *, budget: Budget, timeout_s: float
+) -> str:
+    agent, state = conversation.agent.agent, conversation.state
+    if not agent.abilities.compact:
+        return f"{agent.title} cannot compact a conversation. /new starts a fresh one."
+    if not state.thread or state.switches or state.agent not in (None, agent.name):
+        return "There is nothing to compact yet."
+    if refusal := budget.refusal(item.inbound.person):
+        return refusal
+    if conversation.compacting:
+        return "I am at it already."
+    conversation.compact(item, timeout_s)
+    return "I will compact when this turn ends." if conversation.turn else "Compacting."
+
+
+def reload(conversation: Conversation, item: Item, _: str, *, read_again: Callable[[], str]) -> str:
+    return literal(read_again())
+
+
+def meanwhile(conversation: Conversation) -> str:
+    """Say what goes on running, for the answer to a command that moves the conversation."""
+    text = " The work under way will finish first; /stop ends it." if conversation.working else ""
+    match conversation.background_commands:
+        case []:
+            return text
+        case [command]:
+            line = excerpt(command, _COMMAND_CHARS)
+            return f"{text} A background command ({line}) is still running; /jobs can end it."
+        case commands:
+            count = len(commands)
+            return f"{text} {count} background commands are still running; /jobs can end them."

@@ -1,0 +1,56 @@
+"""/diff."""
+
+import asyncio
+from collections.abc import Awaitable
+from pathlib import Path
+
+from ..channels import Channels
+from ..conversation import changes_text
+from ..conversation.conversation import Conversation
+from ..store.records import Item
+from ..turn.notices import NO_PROJECT
+from ..types.channel import ChannelAbilities
+from ..types.messages import Send
+from ..utils.text import block, literal
+from ..workspace.git.types import GitError
+from ..workspace.projects import Projects
+from ..workspace.router import AnyGit, Machines
+from ..workspace.staging import Staging
+
+SHOWN_CHARS = 2_500  # a longer diff comes as a file
+
+
+def diff(
+    conversation: Conversation,
+    item: Item,
+    _: str,
+    *,
+    machines: Machines,
+    projects: Projects,
+    channels: Channels,
+) -> str | Awaitable[str | Send]:
+    if projects.is_gone(conversation.state.chosen_project):
+        return NO_PROJECT
+    abilities = channels[conversation.address].abilities
+    workspace = conversation.workspace(item)
+    git = machines.git(conversation.address, workspace)
+    return _answer(git, workspace, abilities, machines.staging)
+
+
+async def _answer(
+    git: AnyGit, workspace: Path, abilities: ChannelAbilities, staging: Staging
+) -> str | Send:
+    try:
+        changes = await git.changes(workspace)
+    except GitError as error:
+        return literal(str(error))
+    summary, patch = changes_text.in_full(changes), changes.patch
+    if not patch:
+        return summary
+    if len(patch) <= SHOWN_CHARS:
+        return f"{summary}\n\n{block(patch[:-1], 'diff')}"
+    if abilities.files and len(content := patch.encode()) <= abilities.file_bytes:
+        file = await asyncio.to_thread(staging.keep, content, "changes.diff")
+        return Send(summary, (str(file),))
+    opening = block(patch[:SHOWN_CHARS].rpartition("\n")[0], "diff")
+    return f"{summary}\n\n{opening}\n\nThe rest is too long to show here."

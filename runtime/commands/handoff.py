@@ -1,0 +1,43 @@
+"""/handoff: the command that goes on with this conversation in the agent's own CLI."""
+
+import shlex
+from collections.abc import Awaitable
+
+from ..agents.supervisor import AgentLink, new_id
+from ..conversation.conversation import COPY_S, Conversation
+from ..store.records import Item
+from ..turn.notices import NO_PROJECT
+from ..types.agent import HandedOff, HandOff
+from ..utils.secrets import scrub
+from ..utils.text import block, literal
+from ..workspace import remote
+from ..workspace.projects import Projects
+
+
+def handoff(
+    conversation: Conversation, item: Item, _: str, *, projects: Projects
+) -> str | Awaitable[str]:
+    if projects.is_gone(conversation.state.chosen_project):
+        return NO_PROJECT
+    link, setup = conversation.agent, conversation.setup(item)[0]
+    if not link.agent.abilities.handoff:
+        return f"A conversation with {link.agent.title} cannot be handed to a CLI."
+    if not setup.thread:
+        return "There is nothing to hand off yet."
+    order = HandOff(new_id(), str(conversation.address), setup)
+    return _copy(link, order, working=conversation.working)
+
+
+async def _copy(link: AgentLink, order: HandOff, *, working: bool) -> str:
+    copy = await link.ask(order, HandedOff, COPY_S)
+    variables = (f"{name}={shlex.quote(value)}" for name, value in copy.environment)
+    folder, machine = order.setup.workspace, "the bot's machine"
+    if copy.workspace and (worker := remote.worker(copy.workspace)):
+        folder, machine = remote.there(copy.workspace), f"the worker {literal(worker)}"
+    change_folder = shlex.join(["cd", str(folder)])
+    command = " ".join([change_folder, "&&", *variables, shlex.join(copy.command)])
+    rest = " The work under way goes on here, and the copy lacks its end." if working else ""
+    return (
+        f"Run this on {machine}:\n{block(scrub(command), 'sh')}\n"
+        f"It opens a copy, so this chat's conversation stays as it is.{rest}"
+    )

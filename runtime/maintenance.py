@@ -1,0 +1,42 @@
+"""Work beside the turns: drops old files and turns, and keeps the search index up to date."""
+
+import asyncio
+import logging
+
+from .outbox.outbox import Outbox
+from .store import search
+from .store.pruning import prune
+from .utils.clock import Clock
+from .utils.errors import LastwordError
+from .utils.home import Home
+from .workspace.staging import Staging
+
+log = logging.getLogger(__name__)
+
+EVERY_S = 3600
+INDEX_EVERY_S = 60
+_PAUSE_S = 0.05  # between two batches, in which the bot has the database to itself
+
+
+async def keep_house(
+    home: Home, retention_days: float | None, staging: Staging, outbox: Outbox, clock: Clock
+) -> None:
+    while True:
+        try:
+            await asyncio.to_thread(staging.sweep, outbox.unsent_files())
+            if retention_days:
+                await asyncio.to_thread(prune, home, clock.now() - retention_days * 86_400)
+        except (LastwordError, OSError) as error:
+            log.warning("Removing old data failed, and will be tried again: %s", error)
+        await clock.wait(EVERY_S)
+
+
+async def keep_index(home: Home, clock: Clock) -> None:
+    """No search waits for this: it reads what is not yet in the index from the tables."""
+    while True:
+        await clock.wait(INDEX_EVERY_S)
+        try:
+            while await asyncio.to_thread(search.take_in, home.database):
+                await clock.sleep(_PAUSE_S)
+        except LastwordError as error:
+            log.warning("Indexing for search failed, and will be tried again: %s", error)

@@ -1,0 +1,1 @@
+"""Connects to MCP servers, receives their notifications and offers their tools."""

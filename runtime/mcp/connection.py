@@ -1,0 +1,139 @@
+"""One connection to an MCP server, from the handshake until it breaks."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import anyio
+from anyio.abc import ObjectSendStream
+from mcp import ClientSession, types
+from mcp.shared.exceptions import SessionNotFoundError
+from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
+from mcp.shared.message import SessionMessage
+from pydantic import ValidationError
+
+from ..utils import safe_json
+from ..utils.clock import Clock
+from ..utils.secrets import scrub, scrub_json
+from . import notifications, tools
+
+if TYPE_CHECKING:
+    from mcp.client._transport import ReadStream, TransportStreams
+
+log = logging.getLogger(__name__)
+
+ANSWER_S = 60  # for the handshake, which may wait for `npx` to fetch the server
+CALL_S = 240
+LOG_CHARS = 8192
+
+
+class Connection:
+    def __init__(
+        self,
+        name: str,
+        on_push: Callable[[notifications.Push], Awaitable[None]],
+        on_listing: Callable[[tools.Listing], None],
+        clock: Clock,
+    ) -> None:
+        self._clock = clock
+        self._name = name
+        self._on_push = on_push
+        self._on_listing = on_listing
+        self._session: ClientSession | None = None
+        self._stale = asyncio.Event()  # the tools must be listed again
+
+    @property
+    def up(self) -> bool:
+        return self._session is not None
+
+    async def run(self, transport: AbstractAsyncContextManager["TransportStreams"]) -> None:
+        """Ends only by raising."""
+        to_session, rest = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        us = types.Implementation(name="lastword", version=version("lastword"))
+        with to_session, rest:
+            async with transport as (read, write), anyio.create_task_group() as tasks:
+                tasks.start_soon(self._sort, read, to_session)
+                requests: JSONRPCDispatcher[Any] = JSONRPCDispatcher(rest, write)
+                async with ClientSession(
+                    dispatcher=requests, client_info=us, validate_tool_results=False
+                ) as session:
+                    await self._serve(session, requests)
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> Mapping[str, Any]:
+        """Only while `up`. Raises `TimeoutError`, or what the SDK raises."""
+        assert self._session
+        try:
+            async with self._clock.timeout(CALL_S):
+                reply = await self._session.call_tool(tool, arguments)
+            return reply.model_dump(mode="json", by_alias=True, exclude_none=True)
+        except SessionNotFoundError:
+            self._stale.set()  # the listing fails likewise, which ends this connection
+            raise
+
+    async def _serve(self, session: ClientSession, requests: JSONRPCDispatcher[Any]) -> NoReturn:
+        # Not the 2026 protocol's `server/discover`: without a session a server cannot push.
+        async with self._clock.timeout(ANSWER_S):
+            server = await session.initialize()
+        try:
+            while True:
+                self._stale.clear()
+                listed = await self._list_tools(requests) if server.capabilities.tools else []
+                self._session = session
+                self._on_listing(tools.listing(self._name, server.instructions, listed))
+                await self._stale.wait()
+        finally:
+            self._session = None
+
+    async def _list_tools(self, requests: JSONRPCDispatcher[Any]) -> list[tools.Entry]:
+        """Not the SDK's `list_tools`, to which one bad tool spoils the whole list."""
+        listed: list[tools.Entry] = []
+        room, params = tools.COUNT, None
+        async with self._clock.timeout(ANSWER_S):
+            while room > 0:  # a cursor may lead in a circle
+                page = await requests.send_raw_request("tools/list", params)
+                if not isinstance(found := page.get("tools"), list):
+                    raise ConnectionError("its answer to tools/list holds no list of tools")
+                listed += tools.entries(self._name, found[:room])
+                room -= len(found) or 1
+                if room >= 0 and not page.get("nextCursor"):
+                    return listed
+                params = {"cursor": page.get("nextCursor")}
+        log.warning(
+            "Source %s: all after its first %d tools are left out.", self._name, tools.COUNT
+        )
+        return listed
+
+    async def _sort(
+        self,
+        read: "ReadStream[SessionMessage | Exception]",
+        to_session: ObjectSendStream[SessionMessage | Exception],
+    ) -> NoReturn:
+        """Takes notifications ahead of the SDK's own queue, which drops and reorders them."""
+        async for received in read:
+            item = _mended(received) if isinstance(received, ValidationError) else received
+            message = item.message if isinstance(item, SessionMessage) else None
+            if isinstance(item, ValidationError):
+                log.warning("Source %s sent something that is no MCP message.", self._name)
+            elif not isinstance(message, types.JSONRPCNotification):
+                await to_session.send(item)
+            elif push := notifications.read(message.method, message.params or {}):
+                await self._on_push(push)
+            elif message.method == "notifications/tools/list_changed":
+                self._stale.set()
+            elif message.method == "notifications/message":
+                text = scrub(str((message.params or {}).get("data")))
+                log.info("Source %s: %s", self._name, text[:LOG_CHARS])
+        raise ConnectionError("it closed the connection")
+
+
+def _mended(error: ValidationError) -> SessionMessage | Exception:
+    """JavaScript cuts emoji in half, and the SDK refuses the whole message that holds one."""
+    try:
+        text = error.errors()[0]["input"]
+        message = scrub_json(safe_json.loads(text.encode())) if isinstance(text, str) else None
+        return SessionMessage(types.jsonrpc_message_adapter.validate_python(message, by_name=False))
+    except ValueError:
+        return error

@@ -1,0 +1,144 @@
+"""Offers a server's tools in a form that the agent and its provider accept. One that they refused
+would fail every turn, in all conversations."""
+
+import json
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ..prompting.envelope import defuse
+from ..prompting.templates import Wording
+from ..tools.schema_validation import Unsupported, usable_schema
+from ..types.agent import Tool, ToolResult, Toolset
+from ..utils.secrets import scrub, scrub_json
+
+log = logging.getLogger(__name__)
+
+COUNT = 256  # of one source's tools
+LISTING_CHARS = 1_000_000  # all of them together
+ABOUT_CHARS = 16_000  # a tool's description, or a server's instructions
+RESULT_CHARS = 64_000
+_NAME_CHARS = 60  # with room for a number, within the 64 that providers allow
+_PREFIX_CHARS = 24  # of a source's name, so that its tools' own names still show
+_DESCRIPTION_CHARS = 1024  # of a namespace
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # providers refuse the rest
+
+Entry = Mapping[str, Any]
+"""A tool's `name`, `description` and `schema`, and `repeatable` if its server says so."""
+
+Listing = Mapping[str, Any]
+"""What a server says of itself, as JSON: its `instructions`, and its `tools` sorted by name."""
+
+
+def entries(source: str, listed: Iterable[object]) -> Iterator[Entry]:
+    """Those tools of a `tools/list` result that can be offered."""
+    for tool in scrub_json(list(listed)):
+        name = tool.get("name") if isinstance(tool, dict) else None
+        if not isinstance(name, str):
+            log.warning("Source %s: a tool is left out, since it has no name.", source)
+            continue
+        schema = tool.get("inputSchema") or {"type": "object"}
+        try:
+            usable_schema(schema)
+        except Unsupported as reason:
+            log.info("Source %s: %.80r has its schema given as text: %s.", source, name, reason)
+        except ValueError as reason:
+            _leave_out(source, name, reason)
+            continue
+        entry = {"name": name, "description": _cut(tool.get("description")), "schema": schema}
+        match tool:
+            case {"annotations": {"readOnlyHint": True} | {"idempotentHint": True}} | {
+                "repeatable": True
+            }:
+                entry["repeatable"] = True
+        yield entry
+
+
+def listing(source: str, instructions: str | None, tools: Iterable[Entry]) -> Listing:
+    kept, room = {}, LISTING_CHARS
+    for name, tool in {tool["name"]: tool for tool in tools}.items():
+        if (size := len(json.dumps(tool, ensure_ascii=False))) > room:
+            _leave_out(source, name, f"the source's tools pass {LISTING_CHARS:,} characters")
+        else:
+            kept[name], room = tool, room - size
+    return {"instructions": _cut(instructions), "tools": [kept[name] for name in sorted(kept)]}
+
+
+def remembered(source: str, stored: Listing | None) -> Listing:
+    """Vetted again, since a release with other limits may have stored it."""
+    stored = stored or listing(source, None, [])
+    tools = ({**tool, "inputSchema": tool["schema"]} for tool in stored["tools"][:COUNT])
+    return listing(source, stored["instructions"], entries(source, tools))
+
+
+def _leave_out(source: str, name: str, reason: object) -> None:
+    log.warning("Source %s: the tool %.80r is left out, since %s.", source, name, reason)
+
+
+def _cut(about: object) -> str:
+    text = scrub(about) if isinstance(about, str) else ""
+    return text if len(text) <= ABOUT_CHARS else text[: ABOUT_CHARS - 1] + "…"
+
+
+def safe_names(names: Iterable[str], prefix: str = "") -> dict[str, str]:
+    """From a safe name to the real one. Code mode reads `-` as `_`, so only `_` is used."""
+    safe: dict[str, str] = {}
+    for name in names:
+        stem = prefix + re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
+        stem = f"tool_{stem}" if stem[:1].isdigit() else stem
+        stem = {"": "tool", "mcp": "mcp_tool"}.get(stem, stem)[:_NAME_CHARS]
+        candidate, number = stem, 1
+        while candidate in safe:
+            number += 1
+            candidate = f"{stem}_{number}"
+        safe[candidate] = name
+    return safe
+
+
+def tool_names(listed: Listing) -> dict[str, str]:
+    return safe_names(tool["name"] for tool in listed["tools"])
+
+
+def toolset(namespace: str, source: str, listed: Listing, wording: Wording) -> Toolset:
+    about = wording("sources.toolset", source=source)
+    preface = ""
+    if listed["instructions"]:
+        advice = wording("sources.instructions", text=defuse(listed["instructions"]))
+        if len(about) + 1 + len(advice) <= _DESCRIPTION_CHARS:
+            about += f"\n{advice}"
+        else:
+            preface = f"{advice}\n\n"  # a tool's description has no such limit
+    tools = []
+    for name, tool in zip(tool_names(listed), listed["tools"], strict=True):
+        description, schema = preface + defuse(tool["description"]), tool["schema"]
+        try:
+            schema = usable_schema(schema)
+        except Unsupported:
+            description += "\n" + wording("sources.schema", schema=defuse(json.dumps(schema)))
+            schema = {"type": "object", "additionalProperties": True}
+        tools.append(Tool(name, description, schema))
+        preface = ""
+    [name] = safe_names([source])
+    return Toolset(namespace, about[:_DESCRIPTION_CHARS], tuple(tools), f"{name[:_PREFIX_CHARS]}_")
+
+
+def result(reply: Mapping[str, Any], wording: Wording) -> ToolResult:
+    """A `tools/call` result, for the model."""
+    texts, images = [], []
+    for block in reply["content"]:
+        match block:
+            case {"type": "text", "text": text} | {"resource": {"text": text}}:
+                texts.append(text)
+            case {"type": "image", "mimeType": kind, "data": data} if kind in _IMAGES:
+                images.append(f"data:{kind};base64,{data}")
+            case {"type": "resource_link", "uri": uri}:
+                texts.append(uri)
+            case _:
+                texts.append(wording("sources.left_out", kind=block["type"]))
+    if not texts and "structuredContent" in reply:
+        texts.append(json.dumps(reply["structuredContent"], ensure_ascii=False))
+    text = wording.cut(scrub("\n".join(texts)), RESULT_CHARS)
+    if reply.get("isError"):
+        return ToolResult(False, wording("sources.failed", reason=defuse(text)), tuple(images))
+    return ToolResult(True, defuse(text) or wording("sources.done"), tuple(images))

@@ -1,0 +1,115 @@
+"""Shows that a turn is at work: typing, and after a while one status message with a Stop button."""
+
+import asyncio
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..channels import Channels
+from ..types.channel import Refused, Retry, Sent
+from ..types.messages import Address, Button, Delete, Status, Typing
+from ..utils.clock import Clock
+from ..utils.memos import Memos
+from ..utils.tasks import Tasks
+from .outbox import Outbox
+
+QUIET_S = 0.4  # an answer this quick needs no typing indicator
+UPDATE_S = 5.0
+STOP = "stop:"
+
+
+class Activity(NamedTuple):
+    step: str  # Markdown
+    working: bool  # and not waiting for a person
+
+
+class Presence:
+    def __init__(
+        self,
+        channels: Channels,
+        outbox: Outbox,
+        memos: Memos,
+        status_after_s: float,
+        clock: Clock,
+        tasks: Tasks,
+    ) -> None:
+        self._channels = channels
+        self._outbox = outbox
+        self._memos = memos
+        self._status_after_s = status_after_s
+        self._clock = clock
+        self._tasks = tasks
+        self._typing_until: dict[tuple[str, str], float] = {}  # a chat's topics share one budget
+
+    def show(
+        self, address: Address, turn: int, activity: Callable[[], Activity]
+    ) -> Callable[[], None]:
+        """Until the function that it returns is called."""
+        over = asyncio.Event()
+        self._tasks.spawn(self._show(address, turn, activity, over))
+        return over.set
+
+    async def keep_typing(self, address: Address) -> None:
+        """Until cancelled: for work that comes before a turn."""
+        while True:
+            await self._clock.wait(QUIET_S)
+            await self._type(address)
+
+    def clear_leftovers(self) -> None:
+        for key, message_id in self._memos.under("status:").items():
+            address = Address.parse(key.partition(" ")[0])
+            if self._channels.serves(address):
+                self._tasks.spawn(self._remove(address, message_id))
+
+    async def _show(
+        self, address: Address, turn: int, activity: Callable[[], Activity], over: asyncio.Event
+    ) -> None:
+        # Never cancelled mid-call: that would lose the id of a message that must be removed.
+        began, stop = self._clock.steady(), Button("Stop", f"{STOP}{turn}")
+        due = self._status_after_s if self._channels[address].abilities.status else None
+        message_id, pause = None, min(QUIET_S, self._status_after_s)
+        while not await self._clock.wait(pause, over):
+            elapsed, (step, working) = self._clock.steady() - began, activity()
+            pause = min(1.0, self._status_after_s)
+            if self._outbox.waiting(address):
+                continue
+            if due is not None and elapsed >= due and (working or message_id):
+                due = elapsed + max(min(UPDATE_S, self._status_after_s * 2), min(elapsed / 10, 30))
+                status = Status(step, _duration(elapsed), stop, message_id)
+                result = await self._outbox.send_once(address, status)
+                if isinstance(result, Sent) and not message_id:
+                    message_id = result.message_id
+                    self._memos.set(_key(address, message_id), message_id)
+                elif isinstance(result, Refused) or not (message_id or isinstance(result, Retry)):
+                    due = None  # a second one might stand beside the first
+            elif working:
+                await self._type(address)
+        if message_id:
+            await self._remove(address, message_id)
+
+    async def _type(self, address: Address) -> None:
+        chat, now = (address.channel, address.chat), self._clock.steady()
+        lasts_s = self._channels[address].abilities.typing_s
+        if lasts_s and now >= self._typing_until.get(chat, 0):
+            self._typing_until[chat] = now + 0.9 * lasts_s
+            await self._outbox.send_once(address, Typing())
+
+    async def _remove(self, address: Address, message_id: str) -> None:
+        await self._outbox.insist(address, Delete(message_id))
+        self._memos.set(_key(address, message_id), None)
+
+
+def describe(kind: str, text: str) -> str:
+    verbs = {"command": "Running", "file_change": "Editing", "tool": "Using", "search": "Searching"}
+    line = " ".join(text[:200].replace("`", "'").split())
+    if kind in verbs and line:
+        return f"{verbs[kind]} `{line if len(line) <= 80 else line[:79] + '…'}`"
+    return {"agent": "Working with a sub-agent", "compaction": "Compacting"}.get(kind, "Working")
+
+
+def _key(address: Address, message_id: str) -> str:
+    return f"status:{address} {message_id}"
+
+
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"

@@ -1,0 +1,155 @@
+"""Reads what was in flight when Lastword last stopped. Its cost does not grow with the history.
+
+A row that makes no sense is logged and closed or passed over. It never stops the start.
+"""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlmodel import Session, col, select, update
+
+from ..types.approval import Grant
+from ..types.messages import Address, Kind, State
+from ..utils.clock import stamp, unstamp
+from . import deliveries, inbox, tool_calls
+from .inbox import UNREADABLE, capped_as
+from .jobs import BackgroundCommand, Job, unended
+from .query_helpers import UNSENT
+from .records import ConversationState, Item, OpenTurn, OutboxEntry
+from .tables import (
+    LAST_IDS,
+    ConversationRow,
+    DeliveryRow,
+    InboxRow,
+    MemoRow,
+    ProjectGrantRow,
+    SpendingRow,
+    ToolCallRow,
+    TurnRow,
+)
+
+log = logging.getLogger(__name__)
+
+_CONVERSATION = TypeAdapter(ConversationState)
+
+
+@dataclass(frozen=True)
+class Found:
+    conversations: list[ConversationState]
+    items: list[Item]
+    turns: list[OpenTurn]
+    unsent: list[OutboxEntry]
+    handovers: list[tuple[str, float]]  # of the last hour's events: (source, when)
+    spent: dict[tuple[str, str], int]  # today's tokens, by day and person
+    memos: dict[str, Any]
+    last_ids: dict[str, int]
+    jobs: list[Job]
+    background: list[BackgroundCommand]
+    project_grants: list[tuple[str, Grant]]  # each with its project's folder
+    cut_off_calls: list[tool_calls.CallRecord]
+
+
+def read(db: Session, now: float) -> Found:
+    unsent = {each.delivery.id: each for each in _unsent(db, stamp(now))}
+    return Found(
+        conversations=list(_conversations(db)),
+        items=inbox.unsettled(db, 0, stamp(now)),
+        turns=list(_open_turns(db, unsent, stamp(now))),
+        unsent=list(unsent.values()),
+        handovers=list(_handovers(db, stamp(now - 3600))),
+        spent={
+            (row.day, row.person): row.input_tokens + row.output_tokens
+            for row in db.exec(select(SpendingRow).where(SpendingRow.day >= stamp(now)[:10]))
+        },
+        memos=dict(_memos(db)),
+        last_ids=dict(db.exec(select(LAST_IDS.c.name, LAST_IDS.c.seq)).all()),
+        jobs=list(unended(db, Job, stamp(now))),
+        background=list(unended(db, BackgroundCommand, stamp(now))),
+        cut_off_calls=tool_calls.read(db, col(ToolCallRow.ended_at).is_(None)),
+        project_grants=[
+            (row.project_folder, Grant(row.key, row.label, for_project=True))
+            for row in db.exec(select(ProjectGrantRow).order_by(ProjectGrantRow.granted_at))
+        ],
+    )
+
+
+def _unsent(db: Session, now: str) -> Iterator[OutboxEntry]:
+    query = select(DeliveryRow).where(UNSENT)
+    for row in db.exec(query.order_by(col(DeliveryRow.id))).all():
+        if entry := deliveries.read(row):
+            yield entry
+        else:
+            log.error("Gave up send %d to %r: %s.", row.id, row.target, UNREADABLE)
+            fail = update(DeliveryRow).values(state=State.FAILED, error=UNREADABLE, settled_at=now)
+            db.exec(fail.where(col(DeliveryRow.id) == row.id))
+
+
+def _open_turns(db: Session, unsent: dict[int, OutboxEntry], now: str) -> Iterator[OpenTurn]:
+    query = select(TurnRow).where(col(TurnRow.ended_at).is_(None))
+    for turn in db.exec(query.order_by(col(TurnRow.id))).all():
+        try:
+            address = Address.parse(turn.conversation)
+        except ValueError:
+            log.error("Gave up turn %d in %r: %s.", turn.id, turn.conversation, UNREADABLE)
+            fail = update(TurnRow).values(outcome="failed", error=UNREADABLE, ended_at=now)
+            db.exec(fail.where(col(TurnRow.id) == turn.id))
+            continue
+        rows = db.exec(select(DeliveryRow).filter_by(turn_id=turn.id).order_by(col(DeliveryRow.id)))
+        sends = (unsent.get(row.id) or deliveries.read(row) for row in rows)
+        yield OpenTurn(
+            id=turn.id,
+            conversation=address,
+            reminders=turn.reminders,
+            recoveries=turn.recoveries,
+            tries=turn.tries,
+            deliveries=[each for each in sends if each],
+            agent=turn.agent,
+            workspace=Path(turn.workspace) if turn.workspace else None,
+            origin=inbox.read_origin(turn.origin),
+            restarts=turn.restarts,
+            calls=tool_calls.read(db, col(ToolCallRow.turn_id) == turn.id),
+        )
+
+
+def _conversations(db: Session) -> Iterator[ConversationState]:
+    for row in db.exec(select(ConversationRow)):
+        with _passing_over(f"conversation {row.id!r}"):
+            fields = {name: getattr(row, name) for name in ConversationRow.model_fields}
+            fields["address"] = Address.parse(row.id)
+            try:
+                yield _CONVERSATION.validate_python(fields)
+            except ValueError:
+                log.warning("The grants and waiting switches of %s cannot be read.", row.id)
+                yield _CONVERSATION.validate_python(
+                    fields | {"grants": [], "switches": [], "moves": [], "context": None}
+                )
+
+
+def _handovers(db: Session, since: str) -> Iterator[tuple[str, float]]:
+    query = select(InboxRow).where(col(InboxRow.handed_at) > since)
+    query = query.where(col(InboxRow.kind).in_([Kind.EVENT, Kind.JOB]))
+    query = query.group_by(InboxRow.source, col(InboxRow.person), col(InboxRow.handed_at))
+    for row in db.exec(query.order_by(col(InboxRow.handed_at))):
+        if source := capped_as(row):
+            with _passing_over(f"the time of an event from {source!r}"):
+                yield source, unstamp(str(row.handed_at))
+
+
+def _memos(db: Session) -> Iterator[tuple[str, Any]]:
+    for memo in db.exec(select(MemoRow)):
+        with _passing_over(f"memo {memo.key!r}"):
+            yield memo.key, json.loads(memo.value)
+
+
+@contextmanager
+def _passing_over(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError):
+        log.error("Passed over %s: %s.", what, UNREADABLE)

@@ -1,0 +1,71 @@
+"""What has finished since the last look, at a cost that does not grow with the history."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Select, func
+from sqlmodel import Session, col, select
+
+from ..connection import visit
+from ..query_helpers import UNANSWERED, among
+from ..tables import DeliveryRow, InboxRow
+from .stats import TIMED_TURNS
+
+Row = dict[str, Any]
+
+_SENDS = select(DeliveryRow.id, DeliveryRow.intent, DeliveryRow.state).add_columns(
+    col(DeliveryRow.attempts), col(DeliveryRow.settled_at)
+)
+_WAITING = select(func.count(), func.min(InboxRow.received_at)).where(UNANSWERED)
+
+
+@dataclass(frozen=True, slots=True)
+class Recent:
+    turns: list[Row]  # that have ended
+    sends: list[Row]  # that the outbox is done with
+    open_turns: int
+    unsent: int
+    unanswered: int
+    oldest_unanswered_at: str | None
+
+
+class _Bookmark:
+    """The newest row seen in a table, and the older rows that had not finished by then."""
+
+    def __init__(self, db: Session, query: "Select[*tuple[Any, ...]]", finished: str) -> None:
+        self._query, self._finished = query, finished
+        self._id = query.selected_columns.id
+        self._newest: int = db.exec(select(func.max(self._id))).one() or 0
+        self.open = [*db.exec(select(self._id).where(query.selected_columns[finished].is_(None)))]
+
+    def read(self, db: Session) -> list[Row]:
+        new = self._query.where(self._id > self._newest)
+        query = new.union_all(self._query.where(among(self._id, self.open)))
+        return [dict(row) for row in db.connection().execute(query).mappings()]
+
+    def move_past(self, rows: list[Row]) -> list[Row]:
+        """Returns those that have finished."""
+        self._newest = max([self._newest, *(row["id"] for row in rows)])
+        self.open = [row["id"] for row in rows if not row[self._finished]]
+        return [row for row in rows if row[self._finished]]
+
+
+class Tally:
+    """Reports each turn and send once, if it finishes after this was made."""
+
+    def __init__(self, database: Path) -> None:
+        self._database = database
+        with visit(database) as db:
+            self._turns = _Bookmark(db, TIMED_TURNS, "ended_at")
+            self._sends = _Bookmark(db, _SENDS, "settled_at")
+
+    def news(self) -> Recent:
+        with visit(self._database) as db:
+            turns, sends = self._turns.read(db), self._sends.read(db)
+            unanswered, oldest = db.exec(_WAITING).one()
+        # Only now, so that a read that fails loses nothing.
+        turns, sends = self._turns.move_past(turns), self._sends.move_past(sends)
+        return Recent(
+            turns, sends, len(self._turns.open), len(self._sends.open), unanswered, oldest
+        )

@@ -1,0 +1,1 @@
+"""Validates, dispatches and executes the model's tool calls."""

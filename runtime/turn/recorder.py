@@ -1,0 +1,79 @@
+"""Writes one turn's row and its timeline."""
+
+import logging
+from dataclasses import asdict
+
+from ..store.store import Store
+from ..store.timeline import Moment
+from ..types import agent
+from ..types.agent import News, ToolResult
+from ..types.messages import Address, ReleasedBy
+from .events import EndTurn, Outcome, Reason
+
+log = logging.getLogger(__name__)
+
+RESULT_CHARS = 2_000
+
+
+class Telemetry:
+    def __init__(self, store: Store, turn: int, conversation: Address) -> None:
+        self.where = {"turn": turn, "conversation": conversation}  # for a log record
+        self._store = store
+        self._turn = turn
+
+    def news(self, news: News) -> None:
+        match news:
+            case agent.Queued(notice) if notice:
+                self.record(Moment.QUEUED, notice=notice)
+            case agent.Placed(worker, name, moved_from):
+                self._store.set_worker(self._turn, worker, name)
+                self.record(Moment.PLACED, worker=worker, moved_from=moved_from)
+            case agent.Opened(model=model):
+                self._store.set_model(self._turn, model)
+            case agent.Requested():
+                self.count(model_requests=1)
+                self.record(Moment.REQUEST)
+            case agent.Usage():
+                self.count(**asdict(news))
+                self.record(Moment.USAGE, **asdict(news))
+            case agent.WorkStep(id, kind, text, ok=None):
+                self.record(Moment.STEP_STARTED, id=id, kind=kind, text=text)
+            case agent.WorkStep():
+                self.record(Moment.STEP_FINISHED, **asdict(news))
+            case agent.Failure(trouble, detail, will_retry):
+                self.record(Moment.ERROR, trouble=trouble, detail=detail, will_retry=will_retry)
+            case agent.Said():
+                self.record(Moment.PROSE, **asdict(news))
+            case agent.ToolCall(id, namespace, name, arguments):
+                self.record(
+                    Moment.CALL, call=id, namespace=namespace, name=name, arguments=arguments
+                )
+            case agent.Died():
+                self.record(Moment.DIED)
+
+    def run_started(self, reason: Reason) -> None:
+        self.record(Moment.RUN, reason=reason)
+        self._store.writer.flush_soon()  # a crash must find the turn, and count against it
+
+    def result(self, call: str, result: ToolResult, *, invalid: bool) -> None:
+        text = result.text[:RESULT_CHARS]
+        self.record(Moment.RESULT, call=call, ok=result.ok, invalid=invalid, text=text)
+
+    def released(self, by: ReleasedBy) -> None:
+        self._store.mark(self._turn, "final_at")
+        self.record(Moment.RELEASE, released_by=by)
+
+    def ended(self, ending: EndTurn) -> None:
+        if ending.outcome is Outcome.ANSWERED:
+            self._store.mark(self._turn, "final_at")
+        self._store.close_turn(self._turn, ending.outcome, ending.released_by, ending.error)
+        self._store.writer.flush_soon()
+        how = ending.released_by or ending.error or "-"
+        log.info("Turn %s: %s", ending.outcome, how, extra=self.where)
+
+    def count(self, **amounts: int) -> None:
+        if any(amounts.values()):
+            self._store.count(self._turn, **amounts)
+
+    def record(self, moment: Moment, /, **data: object) -> None:
+        self._store.record(self._turn, moment, **data)

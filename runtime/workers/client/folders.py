@@ -1,0 +1,39 @@
+"""A worker's own folders, from the names that the bot has for them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...utils.errors import LastwordError
+from ...workspace import remote
+
+
+@dataclass(frozen=True)
+class Folders:
+    worker: str
+    projects: Mapping[str, Path]
+    branches: Path
+
+    def workspace(self, named: Path) -> Path:
+        """A project's folder, or a worktree. Commands will write there. Raises `LastwordError`."""
+        folder = self.checkout(named)
+        if not (folder in self.projects.values() or folder.is_relative_to(self.branches)):
+            raise LastwordError(f"{folder} is not among the folders of the worker {self.worker}.")
+        if not folder.is_dir():
+            raise LastwordError(f"The folder {folder} is missing on the worker {self.worker}.")
+        return folder
+
+    def checkout(self, named: Path) -> Path:
+        """The same, or a folder in or above one, which git only reads."""
+        if not (main := self.projects.get(project := remote.project(named) or "")):
+            raise LastwordError(f"The worker {self.worker} has no project {project}.")
+        if not remote.worker(named):
+            return main
+        folder = remote.there(named)
+        near = any(map(folder.is_relative_to, (main, self.branches))) or folder in main.parents
+        if remote.worker(named) != self.worker or ".." in folder.parts or not near:
+            raise LastwordError(f"{folder} is not among the folders of the worker {self.worker}.")
+        return folder
+
+    def own(self, named: tuple[Path, ...]) -> list[Path]:
+        return [remote.there(each) for each in named if remote.worker(each) == self.worker]

@@ -1,0 +1,75 @@
+"""Git on the worker that a conversation belongs with."""
+
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar, cast
+
+from pydantic import TypeAdapter, ValidationError
+
+from ...workspace import remote
+from ...workspace.git.types import (
+    Changes,
+    Checkout,
+    Entered,
+    GitError,
+    InterruptedGitError,
+    MustFetch,
+    Worktree,
+)
+from ..messages import Refused, RunGit
+from .connection import Gone
+from .pool import Fleet
+
+T = TypeVar("T")
+
+
+class RemoteGit:
+    """As `Git`."""
+
+    def __init__(self, fleet: Fleet, conversation: str) -> None:
+        self._fleet = fleet
+        self._conversation = conversation
+
+    async def top(self, workspace: Path) -> Path | None:
+        with suppress(GitError):
+            return await self._run(RunGit("top", workspace), Path)
+        return None
+
+    async def checkout(self, workspace: Path) -> Checkout:
+        return await self._run(RunGit("checkout", workspace), Checkout)
+
+    async def changes(self, workspace: Path) -> Changes:
+        return await self._run(RunGit("changes", workspace), Changes)
+
+    async def change_times(self, workspace: Path) -> list[float]:
+        """They travel as ages, since two machines' clocks differ."""
+        ages = await self._run(RunGit("change_times", workspace), list[float])
+        return [time.time() - each for each in ages]
+
+    async def worktrees(self, workspace: Path) -> list[Worktree]:
+        return await self._run(RunGit("worktrees", workspace), list[Worktree])
+
+    async def enter(
+        self, workspace: Path, branch: str, taken: Collection[Path], *, fetch: bool = False
+    ) -> Entered | MustFetch:
+        call = RunGit("enter", workspace, branch, tuple(taken), fetch)
+        return await self._run(call, cast(type[Entered | MustFetch], Entered | MustFetch))
+
+    async def remove(self, workspace: Path, name: str) -> list[str]:
+        return await self._run(RunGit("remove", workspace, name), list[str])
+
+    async def _run(self, call: RunGit, kind: type[T]) -> T:
+        try:
+            worker = self._fleet.reach(self._conversation, call.workspace)
+            answer = await worker.call(call)
+            if isinstance(answer, Refused):
+                raise GitError(answer.why)
+            value = TypeAdapter(kind).validate_python(getattr(answer, "value", None))
+        except Gone as why:
+            raise InterruptedGitError(str(why)) from None
+        except ValidationError:
+            raise GitError("The worker's answer was not understood.") from None
+        named: T = remote.all_on(worker.name, remote.project(call.workspace) or "", value)
+        return named

@@ -1,0 +1,169 @@
+"""The policy, worked out for one conversation's workspace as it is on disk just now."""
+
+import logging
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from ..types.approval import Grant
+from ..utils import limits
+from ..utils.errors import LastwordError
+from . import reading, repositories
+from .git_repair import Snapshot
+from .policy import Policy
+from .reading import Reading
+from .repositories import Repository
+from .safe_paths import is_real
+
+log = logging.getLogger(__name__)
+
+_TOO_MANY = (
+    "%s has %d git repositories. All but the %d that were used last are read-only, and a change "
+    "to one needs an approval. Name the ones that you work on under [projects]."
+)
+# How many folders down repositories are looked for. Submodules are found at any depth.
+_DEPTH, _DEPTH_AGAIN = 8, 2
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """What a conversation's commands may read and write. The nearest rule decides."""
+
+    reading: Reading
+    writable: tuple[Path, ...]
+    read_only: tuple[Path, ...]
+    repositories: tuple[Repository, ...]
+    guarded: tuple[Repository, ...]  # their hooks and config stay read-only if `.git` is opened
+    snapshots: tuple[Snapshot, ...] = field(default=(), compare=False)  # One for each guarded.
+
+    def repair_repositories(self) -> None:
+        """Call this after each command, which may have been allowed to write in `.git`."""
+        for snapshot in self.snapshots:
+            snapshot.repair()
+
+    def repository_for(self, paths: set[Path]) -> Repository | None:
+        """The one whose git folders are all that writing to these paths would add."""
+        for each in self.repositories:
+            if paths & {*each.folders} and paths <= {*each.folders, *self.writable}:
+                return each
+        return None
+
+    def can_write(self, path: Path) -> bool:
+        """Return whether commands may write at this real path."""
+        rules = {*self.writable}, {*self.read_only}
+        return self.reading.allows(path) and _is_under(path, *rules)
+
+    def around(self, folder: Path) -> Repository | None:
+        found = repositories.around(Path(os.path.realpath(folder)))
+        return found if found in self.repositories else None
+
+
+def work_out(
+    policy: Policy, workspace: Path, grants: Collection[Grant], before: Access | None
+) -> Access:
+    """Raises `LastwordError`. It reads the disk: less deeply, given what it found `before`."""
+    if policy.mode == "off":
+        return Access(Reading((Path("/"),), ()), (), (), (), ())
+    # Each was a real path at the start. One that was missing then may be a command's link by now.
+    if not _is_real_folder(workspace):
+        raise LastwordError(
+            f"{workspace} is missing, or has become a link. Make it a folder again."
+        )
+    roots = [*filter(_is_real_folder, policy.writable)]
+    if policy.mode == "workspace":
+        roots.append(workspace)
+    found = _repositories(policy, workspace, roots, before)
+    granted = {each for each in found if any(each.is_granted_by(one.key) for one in grants)}
+    found.sort(key=lambda r: (not workspace.is_relative_to(r.top), r not in granted, -r.used()))
+    foremost, rest = found[: limits.GUARDED_REPOSITORIES], found[limits.GUARDED_REPOSITORIES :]
+    if rest and not before:
+        log.warning(_TOO_MANY, workspace, len(found), len(foremost))
+
+    writable, read_only, guarded = set(roots), set(policy.read_only), []
+    for each in foremost:
+        read_only |= _git_files(policy, each, roots)
+        if each.can_be_guarded():
+            guarded.append(each)
+            read_only.update(each.controls())
+            writable.update(each.folders if each in granted else ())
+    if _is_under(policy.branches, writable, read_only):  # other conversations work there
+        with suppress(OSError):
+            policy.branches.mkdir(mode=0o700, parents=True, exist_ok=True)
+        read_only.add(policy.branches)
+    read_only |= {each for each in policy.hidden if _is_under(each, writable, read_only)}
+    # A folder that has a rule cannot be moved. One that has none could be, with all that is in it.
+    workspaces = {*filter(_is_real_folder, policy.workspaces)}
+    ways = workspaces.union(*(each.parents for each in writable | read_only | workspaces))
+    # Holding the rest in place would slow every command. So all that is above them, up to a folder
+    # that is held anyway, is read-only.
+    for path in (path for each in rest for path in _git_files(policy, each, roots)):
+        if _is_under(path, writable, read_only):
+            read_only.add(next((p for p in reversed(path.parents) if p not in ways), path))
+        read_only.add(path)
+    read_only -= writable
+    writable |= {each for each in ways if _is_under(each, writable, read_only) and each.is_dir()}
+    for each in found:
+        each.drop_redirect()
+    allowed = reading.work_out(policy, workspace, found, grants)
+    # To both agents, a rule that makes a path read-only or writable also lets commands read it.
+    return Access(
+        allowed,
+        tuple(sorted(filter(allowed.allows, writable))),
+        tuple(sorted(filter(allowed.allows, read_only))),
+        tuple(found),
+        tuple(guarded),
+        tuple(map(Snapshot.take, guarded)),
+    )
+
+
+def _git_files(policy: Policy, repository: Repository, roots: list[Path]) -> set[Path]:
+    """All that tells git what to run there."""
+    paths = {*filter(policy.can_write, repository.borrowed())}
+    if any(map(repository.top.is_relative_to, roots)):
+        entry = repository.top / ".git"
+        paths |= {*repository.folders, *([] if entry.is_symlink() else [entry])}
+    return paths
+
+
+def _repositories(
+    policy: Policy, workspace: Path, roots: list[Path], before: Access | None
+) -> list[Repository]:
+    searched = sorted({workspace, *roots} - {policy.temp, policy.cache})
+    depth, known = (
+        (_DEPTH_AGAIN, [each.top for each in before.repositories]) if before else (_DEPTH, [])
+    )
+    nested = (each for root in searched for each in repositories.below(root, depth))
+    found = {
+        *filter(None, [repositories.around(workspace), *map(repositories.at, (*searched, *known))]),
+        *islice(nested, limits.REPOSITORIES + 1),
+    }
+    if len(found) > limits.REPOSITORIES:
+        raise LastwordError(
+            f"{workspace} holds over {limits.REPOSITORIES} git repositories, which is more than "
+            "the sandbox can protect. Choose a smaller folder as the workspace."
+        )
+    visible = (each for each in found if not any(map(policy.hides, each.folders)))
+    own = (each for each in visible if not _is_anothers(each, policy, workspace))
+    return sorted(own, key=lambda each: each.top)
+
+
+def _is_anothers(repository: Repository, policy: Policy, workspace: Path) -> bool:
+    """A grant must not open the index of another conversation's worktree."""
+    top = repository.top
+    is_own = workspace.is_relative_to(top) or (
+        workspace.is_relative_to(policy.branches) and top.is_relative_to(workspace)
+    )
+    return top.is_relative_to(policy.branches) and not is_own
+
+
+def _is_real_folder(path: Path) -> bool:
+    return is_real(path) and path.is_dir()
+
+
+def _is_under(path: Path, writable: set[Path], read_only: set[Path]) -> bool:
+    """Whether the nearest rule lets a command write there."""
+    nearest = next((p for p in (path, *path.parents) if p in writable or p in read_only), None)
+    return nearest in writable

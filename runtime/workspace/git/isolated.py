@@ -1,0 +1,227 @@
+"""Runs git on a repository without letting it see that repository's config or hooks.
+
+The agent can write both, and attributes too. But an attribute only names a filter or a driver:
+the program is always in a config. Git takes its config and hooks from `$GIT_COMMON_DIR`, so that
+is a scratch folder of ours, the shadow. It links to the repository's objects and refs, has no
+hooks, and has a config that we write. The user's and the system's config are left out as well.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ...utils.secrets import scrub
+from ..policy import Policy
+from ..repositories import Repository, text_of
+from .types import GitError
+
+_OUTPUT_BYTES = 32_000_000
+_MOST_STORES = 100
+_LINKED = ("objects", "refs", "packed-refs", "reftable", "logs", "worktrees", "shallow", "info")
+# The settings that are copied. They say how files are stored, and none can name a program.
+_CORE = ["autocrlf", "eol", "filemode", "ignorecase", "precomposeunicode", "symlinks"]
+_CORE += ["sharedrepository"]
+_EXTENSIONS = ["objectformat", "refstorage"]
+_PROTOCOLS = "file:git:http:https:ssh"  # any other one names a helper program
+
+
+def is_on(value: str | None) -> bool:
+    """Read a boolean setting as git does."""
+    return (value or "").lower() not in ("", "false", "no", "off", "0")
+
+
+def headless(checkout: Repository) -> Repository:
+    """Return the checkout for commands that need none of its files, which may be gone."""
+    return Repository(checkout.own, checkout.own, checkout.shared)
+
+
+class Shadow:
+    """`folder` is empty, and no command can write there. Each method raises `GitError`."""
+
+    def __init__(
+        self,
+        repository: Repository,
+        folder: Path,
+        policy: Policy,
+        env: Mapping[str, str],
+        timeout_s: float,
+    ) -> None:
+        self.repository = repository
+        self.folder = folder
+        self._timeout_s = timeout_s
+        self._deadline = time.monotonic() + timeout_s
+        if not (program := shutil.which("git", path=env["PATH"])):
+            raise GitError("git is not installed on the bot's machine.")
+        self._program = program
+        self._users_env = env
+        for path in _read_by_git(repository):
+            if policy.hides(path):
+                raise GitError(f"{path} leads to files that are hidden from the agent.")
+        self._env = {name: env[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in env}
+        self._env |= {"LC_ALL": "C", "GIT_DIR": os.devnull}  # no repository at all
+        users = self._settings()
+        self._env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
+        self.settings = self._settings("--file", repository.shared / "config", "--no-includes")
+        self.effective = users | self.settings  # what the user's own git would go by
+        own_config = repository.own / "config.worktree"
+        if is_on(self.settings.get("extensions.worktreeconfig")) and own_config.is_file():
+            self.effective |= self._settings("--file", own_config, "--no-includes")
+        self._build(self.effective, policy)
+
+    def git(
+        self,
+        *words: str | Path,
+        of: Repository | None = None,
+        given: bytes = b"",
+        index: Path | None = None,
+        ok: tuple[int, ...] = (0,),
+    ) -> str:
+        """What it prints. `of` is another checkout of the same repository."""
+        of = of or self.repository
+        env = self._env | {
+            "GIT_DIR": str(of.own),
+            "GIT_WORK_TREE": str(of.top),
+            "GIT_COMMON_DIR": str(self.folder),
+            "GIT_EXEC_PATH": str(self.folder / "bin"),
+            "PATH": str(self.folder / "bin"),
+            "GIT_OPTIONAL_LOCKS": "0",  # or `git status` rewrites the index
+            "GIT_LITERAL_PATHSPECS": "1",
+            **({"GIT_INDEX_FILE": str(index)} if index else {}),
+        }
+        return self._run(words, env, of.top, given, ok)
+
+    def commit(self, ref: str, of: Repository | None = None) -> str:
+        """Return the commit that a ref names, or an empty string."""
+        return self.git(
+            "rev-parse", "-q", "--verify", f"{ref}^{{commit}}", of=of, ok=(0, 1)
+        ).strip()
+
+    def fetch(self, url: str, objects: Sequence[str]) -> None:
+        """Fetch objects into a partial clone.
+
+        Only this command gets the user's config and environment, for their logins and proxy. It
+        writes no file of a checkout, so it runs no filter. The repository's config is left out.
+        """
+        settings = {
+            "remote.lastword-source.url": url,
+            "remote.lastword-source.promisor": "true",
+            "fetch.negotiationAlgorithm": "noop",
+            "fetch.writeCommitGraph": "false",
+            "core.hooksPath": os.devnull,
+            "core.fsmonitor": "",
+        }
+        env = {
+            **self._users_env,
+            "GIT_DIR": str(self.repository.own),
+            "GIT_COMMON_DIR": str(self.folder),
+            "GIT_ALLOW_PROTOCOL": _PROTOCOLS,
+            "GIT_TERMINAL_PROMPT": "0",
+            "LC_ALL": "C",
+            "GIT_CONFIG_COUNT": str(len(settings)),  # not as arguments: a URL can hold a password
+        }
+        for number, (key, value) in enumerate(settings.items()):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        words = ("fetch", "lastword-source", "--filter=blob:none", "--stdin", "--no-tags")
+        quietly = ("--no-write-fetch-head", "--recurse-submodules=no", "--no-auto-gc")
+        wanted = "".join(f"{name}\n" for name in objects).encode()
+        self._run((*words, *quietly), env, self.folder, wanted, (0,))
+
+    def outside(self, *words: str | Path, ok: tuple[int, ...] = (0,)) -> str:
+        """In the shadow's folder, with no repository."""
+        return self._run(words, self._env, self.folder, b"", ok)
+
+    def _settings(self, *where: str | Path) -> dict[str, str]:
+        entries = self.outside("config", *where, "--list", "-z").split("\0")
+        parts = (each.partition("\n") for each in entries)
+        return {key: value if has_value else "true" for key, has_value, value in parts}
+
+    def _build(self, settings: Mapping[str, str], policy: Policy) -> None:
+        lines = ["[core]", "repositoryformatversion = 1", "quotepath = false"]
+        for key in ("excludesfile", "attributesfile"):
+            named = settings.get(f"core.{key}", "")
+            file = self.repository.top / os.path.expanduser(named)  # noqa: PTH111
+            if re.fullmatch(r'[^"\\\n]+', named) and not policy.hides(file):
+                lines.append(f'{key} = "{named}"')
+        for section, names in (("core", _CORE), ("extensions", _EXTENSIONS)):
+            values = {name: settings.get(f"{section}.{name}", "") for name in names}
+            lines.append(f"[{section}]")
+            lines += (f"{name} = {value}" for name, value in values.items() if value.isalnum())
+        (self.folder / "config").write_bytes(os.fsencode("\n".join([*lines, ""])))
+        for name in _LINKED:
+            (self.folder / name).symlink_to(self.repository.shared / name)
+        # The only program that git can find. A git that it starts in a submodule gets the shadow.
+        (script := self.folder / "bin" / "git").parent.mkdir()
+        shadow, program = shlex.quote(str(self.folder)), shlex.quote(self._program)
+        script.write_bytes(os.fsencode(f'#!/bin/sh\nGIT_COMMON_DIR={shadow} exec {program} "$@"\n'))
+        script.chmod(0o700)
+
+    def _run(
+        self,
+        words: tuple[str | Path, ...],
+        env: Mapping[str, str],
+        folder: Path,
+        given: bytes,
+        ok: tuple[int, ...],
+    ) -> str:
+        with (
+            tempfile.TemporaryFile(dir=self.folder) as stdin,
+            tempfile.TemporaryFile(dir=self.folder) as stderr,
+        ):
+            stdin.write(given)
+            stdin.seek(0)
+            with subprocess.Popen(
+                [self._program, *words],
+                env=env,
+                cwd=folder,
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                start_new_session=True,
+            ) as process:
+                assert process.stdout
+                timer = threading.Timer(self._deadline - time.monotonic(), _end, [process])
+                timer.start()
+                if len(output := process.stdout.read(_OUTPUT_BYTES)) == _OUTPUT_BYTES:
+                    _end(process)
+                code = process.wait()
+                timer.cancel()
+            if len(output) == _OUTPUT_BYTES:
+                raise GitError("There are too many files here for me to go through.")
+            if code in ok:
+                return os.fsdecode(output)
+            if time.monotonic() >= self._deadline:
+                raise GitError(f"git did not finish in {self._timeout_s:g} s.")
+            stderr.seek(0)
+            said = scrub(stderr.read(100_000).decode(errors="replace")).strip().splitlines()
+            cause = next((each for each in said if each.startswith(("fatal:", "error:"))), "")
+            raise GitError(f"git failed: {cause.partition(' ')[2][:300] or f'exit code {code}'}")
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """On this signal git removes its locks, and a worktree that is half made."""
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGTERM)
+
+
+def _read_by_git(repository: Repository) -> Iterator[Path]:
+    """Any of them may be a link, or name a folder, that the agent chose."""
+    yield from (repository.top, *repository.folders)
+    yield repository.own / text_of(repository.own / "commondir").strip()
+    for folder in (*repository.folders, repository.shared / "info"):
+        yield from filter(os.path.islink, folder.glob("*"))
+    stores = [repository.shared / "objects"]
+    for store in stores:
+        yield store
+        named = text_of(store / "info" / "alternates").splitlines()
+        if len(stores) + len(named) > _MOST_STORES:
+            raise GitError(f"{stores[0]} borrows from over {_MOST_STORES} other folders.")
+        stores += {Path(os.path.realpath(store / each)) for each in named} - {*stores}

@@ -1,0 +1,77 @@
+"""Reaches a workspace on whichever machine has it: this one, or a worker."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from ..types.agent_base import Agent
+from ..types.messages import Address
+from . import remote
+from .git import Git
+from .git.types import Changes, Checkout, Entered, MustFetch, Worktree
+from .staging import Staging
+
+
+class AnyGit(Protocol):
+    """`Git`, here or on a worker."""
+
+    async def top(self, workspace: Path) -> Path | None: ...
+    async def checkout(self, workspace: Path) -> Checkout: ...
+    async def changes(self, workspace: Path) -> Changes: ...
+    async def change_times(self, workspace: Path) -> list[float]: ...
+    async def worktrees(self, workspace: Path) -> list[Worktree]: ...
+    async def enter(
+        self, workspace: Path, branch: str, taken: Collection[Path], *, fetch: bool = False
+    ) -> Entered | MustFetch: ...
+    async def remove(self, workspace: Path, name: str) -> list[str]: ...
+
+
+class Workers(Protocol):
+    """A project may have several. A conversation belongs with the one that ran its last turn."""
+
+    incoming: Path  # where attachments wait for them
+
+    def agents(self, project: str) -> Sequence[Agent]:
+        """The default first. Each is the same object at every call."""
+
+    def git(self, conversation: Address) -> AnyGit: ...
+
+    def worker(self, conversation: Address, workspace: Path) -> str:
+        """Which one it belongs with, in words."""
+
+    async def stage(
+        self, conversation: Address, workspace: Path, name: str, limit: int, guest_of: str | None
+    ) -> str: ...
+
+
+@dataclass(frozen=True)
+class Machines:
+    local_git: Git
+    staging: Staging
+    workers: Workers | None
+
+    def git(self, conversation: Address, workspace: Path) -> AnyGit:
+        workers = self._of(workspace)
+        return workers.git(conversation) if workers else self.local_git
+
+    async def stage(
+        self, conversation: Address, workspace: Path, name: str, limit: int, *, guest: bool
+    ) -> str:
+        """Call `Staging.stage` on the machine that has the workspace."""
+        guest_of = str(conversation) if guest else None
+        if workers := self._of(workspace):
+            return await workers.stage(conversation, workspace, name, limit, guest_of)
+        return await asyncio.to_thread(self.staging.stage, workspace, name, limit, guest_of)
+
+    def attachments_in(self, workspace: Path) -> Path:
+        workers = self._of(workspace)
+        return workers.incoming if workers else workspace
+
+    def worker(self, conversation: Address, workspace: Path) -> str | None:
+        workers = self._of(workspace)
+        return workers.worker(conversation, workspace) if workers else None
+
+    def _of(self, workspace: Path) -> Workers | None:
+        return self.workers if remote.project(workspace) else None

@@ -1,0 +1,233 @@
+"""The kit's contracts pass on the real parts, and each kind of breach fails them."""
+
+import re
+
+import pytest
+from aiohttp.test_utils import TestClient as Client
+from aiohttp.test_utils import TestServer as Server
+
+from examples.helpdesk import Helpdesk, shop
+from lastword import Bot, Settings
+from lastword.bootstrap import claude_code, sandboxing
+from lastword.channels import ChannelAbilities, Sent, TextChannel
+from lastword.channels.telegram.service import Telegram
+from lastword.runtime.agents.codex.agent import Codex
+from lastword.runtime.agents.codex.release_hook import ReleaseHook
+from lastword.runtime.prompting.templates import Wording
+from lastword.testing import FakeAgent, final, progress, tool
+from lastword.testing.contracts import AgentContract, ChannelContract
+from lastword.testing.contracts.pipe import Piped
+
+
+class TestFakeAgent(AgentContract):
+    @pytest.fixture
+    def agent(self, chat):
+        return FakeAgent(chat.model)
+
+
+class TestCodex(AgentContract):
+    @pytest.fixture
+    def agent(self, chat):
+        return codex(chat)
+
+
+class TestClaude(AgentContract):
+    @pytest.fixture
+    def agent(self, claude):
+        settings = Settings.model_validate(claude.settings)
+        sandbox = sandboxing.build(settings, claude.home, claude.env)
+        return claude_code.build(
+            settings, claude.home, sandbox, claude.env, Wording(), claude.clock
+        )[0]
+
+
+def codex(chat):
+    settings = Settings.model_validate(chat.settings)
+    sandbox, hook = sandboxing.build(settings, chat.home, chat.env), ReleaseHook(chat.home.released)
+    return Codex(sandbox, hook, settings.relay, Wording(None), chat.clock, 60)
+
+
+async def test_a_bot_with_codex_across_the_pipe_does_each_thing_once(chat):
+    bot, calls = Bot({"agent": {"name": "piped"}}), []
+    bot.add_agent(Piped(codex(chat)))
+
+    @bot.tool
+    async def refund():
+        """Refund the order."""
+        calls.append("refund")
+
+    chat.use(bot)
+    chat.model.will(progress("Looking"), tool("refund"), final("Done."))
+    turn = await chat.send("Refund it")
+    assert (chat.texts, calls) == (["Looking", "Done."], ["refund"])
+    assert (turn.model_requests, turn.input_tokens) == (3, 300)
+
+
+class TestTelegram(ChannelContract):
+    @pytest.fixture
+    def channel(self, chat):
+        self.chat = chat
+        return Telegram(Settings.model_validate(chat.settings).telegram)
+
+    async def say(self, text):
+        self.chat.post(text)
+
+    async def say_as_stranger(self, text):
+        self.chat.stranger().post(text)
+
+    async def shown(self):
+        return self.chat.texts
+
+    def outage(self):
+        return self.chat.telegram.outage()
+
+
+class TestHelpdesk(ChannelContract):
+    @pytest.fixture
+    async def channel(self):
+        app = shop({"ann's token": "ann"})
+        channel = Helpdesk(app)
+        async with Client(Server(app), headers={"Authorization": "ann's token"}) as self.client:
+            yield channel
+
+    async def say(self, text):
+        await self.client.post("/chat", data=text, raise_for_status=True)
+
+    async def say_as_stranger(self, text):
+        await self.client.post("/chat", data=text, headers={"Authorization": "a guess"})
+
+    async def shown(self):
+        return await (await self.client.get("/chat")).json()
+
+
+class Distant(TextChannel):
+    """Its server has taken a message before the person sees it."""
+
+    name = "distant"
+    abilities = ChannelAbilities(dedup_s=60)
+
+    def __init__(self):
+        self.taken = {}
+
+    async def show(self, address, message, key):
+        self.taken.setdefault(key, message.text)
+        return Sent(key)
+
+
+class TestDistant(ChannelContract):
+    test_a_stranger_is_not_heard = test_an_outage_is_a_result_and_passes = None
+
+    @pytest.fixture
+    def channel(self):
+        self.it, self.seen = Distant(), []
+        return self.it
+
+    async def say(self, text):
+        await self.it.receive("room", text, person="ann")
+
+    async def shown(self):
+        """One more message arrives after each look."""
+        seen, self.seen = self.seen, [*self.it.taken.values()][: len(self.seen) + 1]
+        return seen
+
+
+BROKEN = """
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+import pytest
+
+from lastword.agents import Abort, Reply, Start, Steer
+from lastword.channels import ChannelAbilities, Sent, TextChannel
+from lastword.testing import FakeAgent
+from lastword.testing.contracts import AgentContract, ChannelContract
+
+
+def agent_that(change):
+    class Broken(FakeAgent):
+        async def run(self, orders, reports):
+            await super().run((change(each) async for each in orders), reports)
+
+    class Contract(AgentContract):
+        @pytest.fixture
+        def agent(self, chat):
+            chat.patience_s = 1
+            return Broken(chat.model)
+
+    return Contract
+
+
+def on(kind, change):
+    return agent_that(lambda order: change(order) if isinstance(order, kind) else order)
+
+
+TestGoesOnAfterRelease = on(Reply, lambda order: replace(order, releases=False))
+TestIgnoresAbort = on(Abort, lambda order: Abort("another"))
+TestDropsSteer = on(Steer, lambda order: replace(order, inputs=()))
+TestForgets = on(Start, lambda order: replace(order, setup=replace(order.setup, thread=None)))
+
+
+class Sound(TextChannel):
+    name = "sound"
+    down = False
+
+    def __init__(self):
+        self.texts = []
+
+    async def show(self, address, message, key):
+        if not self.down:
+            self.texts.append(message.text)
+        return Sent()
+
+
+def channel_with(**changes):
+    class Contract(ChannelContract):
+        @pytest.fixture
+        def channel(self):
+            self.it = type("Broken", (Sound,), changes)()
+            return self.it
+
+        async def say(self, text):
+            await self.it.receive("room", text, person="ann")
+
+        async def say_as_stranger(self, text):
+            await self.it.receive("room", text, person="eve")
+
+        async def shown(self):
+            return [*self.it.texts]
+
+        @asynccontextmanager
+        async def outage(self):
+            self.it.down = True
+            yield
+            self.it.down = False
+
+    return Contract
+
+
+TestLetsAnyoneIn = TestHidesAnOutage = channel_with()
+TestNeverMarks = channel_with(send=lambda *a, repeat, key: Sound.send(*a, repeat=False, key=key))
+TestShuffles = channel_with(max_chars=4000, split=lambda *a: Sound.split(*a)[::-1])
+TestBoasts = channel_with(abilities=ChannelAbilities(dedup_s=60))
+"""
+BREACHES = {
+    "TestGoesOnAfterRelease::test_it_carries_calls_and_results_until_a_release[direct]": "no step",
+    "TestIgnoresAbort::test_an_abort_ends_its_own_run_and_no_other[piped]": "for the news Ended",
+    "TestDropsSteer::test_it_does_what_its_abilities_say[direct]": "did not reach the model",
+    "TestForgets::test_a_thread_keeps_its_history_when_its_setup_changes[direct]": "was dropped",
+    "TestLetsAnyoneIn::test_a_stranger_is_not_heard": "A stranger reached the model",
+    "TestHidesAnOutage::test_an_outage_is_a_result_and_passes": "gives Retry or Unknown",
+    "TestNeverMarks::test_a_repeat_is_marked_on_every_part": "No repeat mark",
+    "TestShuffles::test_a_long_answer_arrives_whole_and_in_order": "'word0'",
+    "TestBoasts::test_it_does_what_its_abilities_say": "a key shows only once",
+}
+
+
+@pytest.mark.slow
+def test_each_breach_fails_its_contract_in_a_bare_project(bare_pytest):
+    chosen = [f"test_broken.py::{name}" for name in BREACHES]
+    output = bare_pytest({"test_broken": BROKEN}, *chosen, COLUMNS="400").stdout
+    failures = dict(re.findall(r"^FAILED test_broken.py::(\S+) - (.*)", output, re.MULTILINE))
+    assert failures.keys() == BREACHES.keys(), output
+    for name, words in BREACHES.items():
+        assert words in failures[name], output
