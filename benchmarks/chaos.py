@@ -33,7 +33,7 @@ from chaos_judge import Verdict, carries, judge
 from chaos_model import Model
 from chaos_workers import VICTIMS, Crew, aside
 
-from lastword.runtime.utils.clock import unstamp
+from lastword.runtime.utils.clock import from_timestamp
 from lastword.testing import (
     ScriptedModel,
     Stage,
@@ -185,7 +185,11 @@ class Chaos:
         ends = [*(each.killed_at for each in self.restarts[1:]), time.time()]
         for restart, end in zip(self.restarts, ends, strict=False):
             for row in finals:
-                if not unstamp(row.created_at) < restart.killed_at < unstamp(row.settled_at):
+                if (
+                    not from_timestamp(row.created_at)
+                    < restart.killed_at
+                    < from_timestamp(row.settled_at)
+                ):
                     continue
                 chat = int(row.target.split(":")[1].split("/")[0])
                 ours = [call for call in calls if call.chat == chat and call.at < end]

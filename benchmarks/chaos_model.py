@@ -15,12 +15,12 @@ from pathlib import Path
 from chaos_judge import IDLE, PIECE, PROGRESS, QUESTION
 
 from lastword.channels.telegram.formatting import LONG_CHARS, TEXT_ROOM
-from lastword.runtime.prompting.templates import Wording
+from lastword.runtime.prompting.templates import PromptTemplates
 from lastword.testing import final, message, progress, prose, shell
 from lastword.testing.model_request import Request
 from lastword.testing.steps import Step
 
-_WORDING = Wording()
+_WORDING = PromptTemplates()
 
 
 @dataclass

@@ -2,15 +2,15 @@
 
 from .channels.allowlist import Listed, first_owner
 from .config.settings import Settings
-from .runtime.access.roles import Roster
+from .runtime.access.roles import AccessControl
 from .runtime.store.reports.memos import stored_memos
 from .runtime.types.messages import Address
 from .runtime.utils.clock import Clock
 from .runtime.utils.home import Home
 
 
-def roster(settings: Settings, home: Home) -> Roster:
-    return Roster(_channels(settings), settings.access, stored_memos(home.database), Clock())
+def roster(settings: Settings, home: Home) -> AccessControl:
+    return AccessControl(_channels(settings), settings.access, stored_memos(home.database), Clock())
 
 
 def default_target(settings: Settings, home: Home) -> Address | None:

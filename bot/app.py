@@ -15,15 +15,15 @@ from .channels.terminal.server import Terminal
 from .config import validation
 from .config.reload import Reloader
 from .config.settings import Settings
-from .registry import Additions
-from .runtime.access.invitations import Entrance
-from .runtime.access.roles import Roster
+from .registry import Extensions
+from .runtime.access.invitations import InvitationService
+from .runtime.access.roles import AccessControl
 from .runtime.agents.codex.supervisor import Supervisor
-from .runtime.channels import Channels
-from .runtime.engine import Blueprint, Engine
+from .runtime.channels import ChannelManager
+from .runtime.engine import Engine, EngineConfig
 from .runtime.events.wakeup import answer_bell
 from .runtime.maintenance import keep_house, keep_index
-from .runtime.prompting.templates import Wording
+from .runtime.prompting.templates import PromptTemplates
 from .runtime.store import recovery, schema
 from .runtime.store.store import Store
 from .runtime.store.writer import Writer
@@ -38,19 +38,19 @@ from .runtime.utils.tasks import Tasks
 from .runtime.workspace.git import Git
 from .runtime.workspace.policy import Policy
 from .runtime.workspace.projects import Projects
-from .runtime.workspace.router import Machines
+from .runtime.workspace.router import WorkspaceRouter
 from .runtime.workspace.staging import Staging
 
 if TYPE_CHECKING:
     from .runtime.mcp.manager import Sources
-    from .runtime.workers.server.server import Hub
+    from .runtime.workers.server.server import WorkerServer
 
 log = logging.getLogger(__name__)
 
 LAST_COMMIT_S = 3
 
 
-def served_channels(settings: Settings, additions: Additions, home: Home) -> list[Channel]:
+def served_channels(settings: Settings, additions: Extensions, home: Home) -> list[Channel]:
     own = list(additions.channels.values())
     if settings.matrix:
         from .channels import matrix
@@ -76,7 +76,7 @@ class App:
     """
 
     engine: Engine
-    hub: "Hub | None" = None
+    hub: "WorkerServer | None" = None
     _store: Store
     _projects: Projects
 
@@ -85,7 +85,7 @@ class App:
         settings: Settings,
         home: Home,
         channels: Sequence[Channel],
-        additions: Additions,
+        additions: Extensions,
         *,
         env: Mapping[str, str],
         read: Callable[[], Settings],
@@ -101,11 +101,11 @@ class App:
         self._home = home
         self._clock = clock = clock or Clock()
         self.terminal = Terminal(home.socket, self, alone=not channels)
-        self._channels = Channels([*channels, self.terminal], clock)
+        self._channels = ChannelManager([*channels, self.terminal], clock)
         self._additions = additions
         self._sandbox = sandboxing.build(settings, home, env)
-        self._wording = Wording(settings.agent.prompts)
-        self._agents = Lineup(settings, additions, home, self._sandbox, env, self._wording, clock)
+        self._templates = PromptTemplates(settings.agent.prompts)
+        self._agents = Lineup(settings, additions, home, self._sandbox, env, self._templates, clock)
         self._env = env
         self._built = asyncio.Event()
         self._stopping = asyncio.Event()
@@ -213,8 +213,10 @@ class App:
         found = await writer.call(lambda db: recovery.read(db, clock.now()))
         store = self._store = Store(writer, found, clock)
         commands = menu(self._additions.commands.values())
-        roster = self._roster = Roster(channels, settings.access, store.memos, clock)
-        door = Entrance(roster, store.memos, clock, allows="allow" not in self._additions.commands)
+        roster = self._roster = AccessControl(channels, settings.access, store.memos, clock)
+        door = InvitationService(
+            roster, store.memos, clock, allows="allow" not in self._additions.commands
+        )
         channels.attach(Host(self.accept, commands, store.memos, clock, door))
         for warning in roster.take_settings():
             log.warning("%s", warning)
@@ -235,7 +237,7 @@ class App:
             channels=channels,
             roster=roster,
             projects=self._projects,
-            wording=self._wording,
+            templates=self._templates,
         )
         stack.callback(self._home.running.unlink, missing_ok=True)
         engine.start(found)
@@ -268,8 +270,8 @@ class App:
         return hand_over
 
     def _blueprint(
-        self, door: Entrance, machines: Machines, sources: "Sources | None"
-    ) -> Blueprint:
+        self, door: InvitationService, machines: WorkspaceRouter, sources: "Sources | None"
+    ) -> EngineConfig:
         settings, own = self._settings, self._additions
         assert settings.agent.workspace
         self._projects = Projects(
@@ -279,12 +281,12 @@ class App:
             self._configured,
             on_workers=settings.workers.projects if settings.workers else (),
         )
-        return Blueprint(
+        return EngineConfig(
             options=settings.agent,
             events=settings.events,
             voice=settings.voice,
             projects=self._projects,
-            wording=self._wording,
+            templates=self._templates,
             policy=self._sandbox.policy,
             machines=machines,
             channels=self._channels,
@@ -297,17 +299,19 @@ class App:
             reload=lambda: self._reloader(),
         )
 
-    def _machines(self, work: Tasks) -> Machines:
+    def _machines(self, work: Tasks) -> WorkspaceRouter:
         home, policy = self._home, self._sandbox.policy
         staging = Staging(home.outgoing, policy)
         if options := self._settings.workers:
-            from .runtime.workers.server.server import Hub
+            from .runtime.workers.server.server import WorkerServer
 
             memos = self._store.memos
-            self.hub = Hub(options, self._env, home.incoming, staging, memos, self._clock, work)
+            self.hub = WorkerServer(
+                options, self._env, home.incoming, staging, memos, self._clock, work
+            )
             work.spawn(self.hub.placer.run())
             work.spawn(self.hub.keep_tidy())
-        return Machines(Git(policy, home.git, self._env), staging, self.hub)
+        return WorkspaceRouter(Git(policy, home.git, self._env), staging, self.hub)
 
     def _sources(self) -> "Sources | None":
         if not self._settings.sources:
@@ -321,7 +325,7 @@ class App:
             self._store.memos,
             self._clock,
             self._sandbox.env,  # a source that saw the bot's token might poll with it
-            self._wording,
+            self._templates,
             channels=event_targets.channel_names(self._channels),
         )
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from .channels import BUILT_IN
-from .registry import Additions
+from .registry import Extensions
 from .runtime.types.agent_base import Agent
 from .runtime.types.channel import Channel
 from .runtime.types.extensions import MENU, REPLACEABLE
@@ -55,7 +55,7 @@ class Bot:
                     "A bot's settings are a dict or a Settings. For the folder that holds a "
                     "config.toml, give `home`."
                 )
-        self.additions = Additions()
+        self.additions = Extensions()
         self.given_settings = settings
         self._home = Home(Path(home).expanduser().resolve()) if home else None
         self._app: App | None = None

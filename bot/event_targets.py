@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from .channels import BUILT_IN
-from .runtime.channels import Channels
+from .runtime.channels import ChannelManager
 from .runtime.config import ScheduleOptions, SourceOptions
 from .runtime.events.event import posted, source_name
 from .runtime.types.messages import Address, Inbound
@@ -14,7 +14,7 @@ Targeted = TypeVar("Targeted", SourceOptions, ScheduleOptions)
 
 
 class NotAllowed(LastwordError):
-    def __init__(self, setting: str, address: Address, channels: Channels) -> None:
+    def __init__(self, setting: str, address: Address, channels: ChannelManager) -> None:
         if not channels.serves(address):
             fix = f"It must be {channels.address_form}."
         elif address.channel == "telegram":
@@ -26,20 +26,20 @@ class NotAllowed(LastwordError):
         super().__init__(f"{setting}: {address} is not allowed. {fix}")
 
 
-def channel_names(channels: Channels) -> list[str]:
+def channel_names(channels: ChannelManager) -> list[str]:
     """No source may go by one of these."""
     return [*BUILT_IN, *(each.name for each in channels)]
 
 
 def event(
-    text: str, source: str, target: str | None, id: str | None, channels: Channels
+    text: str, source: str, target: str | None, id: str | None, channels: ChannelManager
 ) -> Inbound:
     if not text.strip():
         raise LastwordError("content: it is empty.")
     return posted(source_name(source, channel_names(channels)), _find(target, channels), text, id)
 
 
-def _find(target: str | None, channels: Channels) -> Address:
+def _find(target: str | None, channels: ChannelManager) -> Address:
     try:
         form = channels.address_form
         named = channels.default_target() if target is None else Address.parse(target, form)
@@ -55,7 +55,7 @@ def _find(target: str | None, channels: Channels) -> Address:
 
 
 def resolved(
-    section: str, options: Mapping[str, Targeted], channels: Channels
+    section: str, options: Mapping[str, Targeted], channels: ChannelManager
 ) -> dict[str, Targeted]:
     """With each target in its channel's own spelling."""
     result = dict(options)

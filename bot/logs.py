@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .config.settings import LogOptions
-from .runtime.utils.clock import stamp
+from .runtime.utils.clock import to_timestamp
 from .runtime.utils.secrets import scrub, scrub_json
 
 
@@ -21,7 +21,7 @@ class _Formatter(logging.Formatter):
         trace = f"\n{self.formatException(record.exc_info)}" if record.exc_info else ""
         if self._as_json:
             fields = {
-                "time": stamp(record.created),
+                "time": to_timestamp(record.created),
                 "level": record.levelname.lower(),
                 "logger": record.name,
                 "message": message + trace,
@@ -34,7 +34,7 @@ class _Formatter(logging.Formatter):
         )
         line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in scrub(message))
         parts = [
-            stamp(record.created),
+            to_timestamp(record.created),
             f"{record.levelname.lower():7}",
             where and f"[{where}]",
             line,

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Additions:
+class Extensions:
     """Each by its name."""
 
     tools: dict[str, BotTool] = field(default_factory=dict)

@@ -18,7 +18,7 @@ STEADY_S = 60  # a channel that lasted this long starts the back-off afresh
 CLOSE_S = 5
 
 
-class Channels:
+class ChannelManager:
     def __init__(self, channels: Iterable[Channel], clock: Clock) -> None:
         self._by_name = {each.name: each for each in channels}
         self._clock = clock
@@ -91,7 +91,7 @@ class Channels:
         await self._opened[channel.name].wait()
         failures = count(1)
         while True:
-            began = self._clock.steady()
+            began = self._clock.monotonic()
             try:
                 await self._call(channel, channel.run, None)
                 self._down[channel.name] = f"The channel {channel.name} stopped."
@@ -100,7 +100,7 @@ class Channels:
             except LastwordError:
                 if essential:
                     raise
-            if self._clock.steady() - began > STEADY_S:
+            if self._clock.monotonic() - began > STEADY_S:
                 failures = count(1)
             await self._rest(channel, next(failures))
 

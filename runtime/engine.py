@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from .access.budgets import Budget
-from .access.invitations import Entrance
-from .access.roles import Roster
-from .agents.registry import Links
-from .agents.supervisor import AgentLink
-from .channels import Channels
+from .access.invitations import InvitationService
+from .access.roles import AccessControl
+from .agents.registry import AgentRegistry
+from .agents.supervisor import AgentHandle
+from .channels import ChannelManager
 from .commands import Commands, control, custom, info, model, people, project
 from .commands import agent as agent_command
 from .commands import jobs as jobs_command
@@ -21,27 +21,27 @@ from .commands.help import Introduction
 from .commands.resume import Resume
 from .commands.review import review
 from .config import AgentOptions, EventOptions, VoiceOptions
-from .conversation.approval_manager import Asks
+from .conversation.approval_manager import ApprovalManager
 from .conversation.approvals import Approvals
 from .conversation.background import Background
 from .conversation.conversation import Conversation
 from .conversation.inbox import Inbox
-from .conversation.queue import Waiting
+from .conversation.queue import InputQueue
 from .events.rate_limit import Cap
 from .jobs import schedule_tool
 from .jobs.pending import Jobs
-from .jobs.scheduler import Firing
+from .jobs.scheduler import JobScheduler
 from .outbox.outbox import Outbox
 from .outbox.status import Presence
-from .prompting.builder import Briefing
-from .prompting.templates import Wording
+from .prompting.builder import PromptBuilder
+from .prompting.templates import PromptTemplates
 from .store.jobs import Job
 from .store.recovery import Found
 from .store.store import Store
 from .tools import executor
 from .tools.dispatcher import Calls
-from .turn.checkouts import Checkouts
-from .turn.factory import Turns
+from .turn.checkouts import ConflictTracker
+from .turn.factory import TurnFactory
 from .turn.runner import Runner
 from .types.agent import Toolbox
 from .types.agent_base import Agent
@@ -52,26 +52,26 @@ from .utils.tasks import Tasks
 from .workspace.attachments import Attachments
 from .workspace.policy import Policy
 from .workspace.projects import Projects
-from .workspace.router import Machines
+from .workspace.router import WorkspaceRouter
 
 DRAIN_S = 3  # a shutdown waits this long for calls under way, so that none is left in doubt
 _CLEAN = "engine:stopped cleanly"
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class EngineConfig:
     """What one bot is made of."""
 
     options: AgentOptions
     events: EventOptions
     voice: VoiceOptions | None
     projects: Projects
-    wording: Wording
+    templates: PromptTemplates
     policy: Policy
-    machines: Machines
-    channels: Channels
-    roster: Roster
-    door: Entrance
+    machines: WorkspaceRouter
+    channels: ChannelManager
+    roster: AccessControl
+    door: InvitationService
     agents: Sequence[Agent]
     tools: Sequence[BotTool]
     commands: Sequence[BotCommand]
@@ -81,23 +81,27 @@ class Blueprint:
 
 class Engine:
     def __init__(
-        self, bot: Blueprint, store: Store, found: Found, clock: Clock, tasks: Tasks
+        self, bot: EngineConfig, store: Store, found: Found, clock: Clock, tasks: Tasks
     ) -> None:
-        options, channels, wording = bot.options, bot.channels, bot.wording
+        options, channels, templates = bot.options, bot.channels, bot.templates
         machines, new_link = bot.machines, partial(self._link, clock=clock)
-        self.links = Links(bot.agents, options.name, machines.workers, new_link, tasks)
+        self.links = AgentRegistry(bot.agents, options.name, machines.workers, new_link, tasks)
         self.agents = self.links.own
         self.outbox = outbox = Outbox(channels, store, clock, tasks)
         presence = Presence(channels, outbox, store.memos, options.status_after_s, clock, tasks)
         budget = Budget(found.spent, bot.roster, store, options.zone, clock)
-        asks = Asks(channels, bot.roster, outbox, store, options.approval_timeout_s, clock, tasks)
+        asks = ApprovalManager(
+            channels, bot.roster, outbox, store, options.approval_timeout_s, clock, tasks
+        )
         jobs = Jobs(found.jobs, store.job_ids, store.jobs, options.zone, clock, self._cancelled)
-        background = Background(found.background, store.background_ids, store.jobs, wording, clock)
+        background = Background(
+            found.background, store.background_ids, store.jobs, templates, clock
+        )
         tools = [each.tool for each in bot.tools]
         is_free = all(each.name != schedule_tool.NAME for each in tools)
-        schedule = schedule_tool.ScheduleTool(jobs, store, wording, clock, offered=is_free)
-        briefing = Briefing(options, wording, [*schedule.tools, *tools], bot.sources, clock)
-        self._checkouts = Checkouts(machines, outbox, store.memos, tasks)
+        schedule = schedule_tool.ScheduleTool(jobs, store, templates, clock, offered=is_free)
+        briefing = PromptBuilder(options, templates, [*schedule.tools, *tools], bot.sources, clock)
+        self._checkouts = ConflictTracker(machines, outbox, store.memos, tasks)
         new_runner = partial(
             Runner,
             outbox=outbox,
@@ -116,11 +120,11 @@ class Engine:
                 executor.ToolRuns,
                 store=store,
                 outbox=outbox,
-                wording=wording,
+                templates=templates,
                 clock=clock,
                 tasks=tasks,
             ),
-            calls=Calls(bot.tools, bot.sources, channels, machines, wording, clock),
+            calls=Calls(bot.tools, bot.sources, channels, machines, templates, clock),
             schedule=schedule,
             briefing=briefing,
             checkouts=self._checkouts,
@@ -129,9 +133,9 @@ class Engine:
             tasks=tasks,
         )
         new_waiting = partial(
-            Waiting,
+            InputQueue,
             attachments=Attachments(
-                channels, bot.policy, machines.attachments_in, bot.voice, wording, clock
+                channels, bot.policy, machines.attachments_in, bot.voice, templates, clock
             ),
             briefing=briefing,
             cap=Cap(bot.events.turns_per_hour, found.handovers, store.memos, clock),
@@ -143,7 +147,7 @@ class Engine:
         new_conversation = partial(
             Conversation,
             new_waiting=new_waiting,
-            turns=Turns(options, self.links, channels, briefing, store, new_runner),
+            turns=TurnFactory(options, self.links, channels, briefing, store, new_runner),
             projects=bot.projects,
             roster=bot.roster,
             budget=budget,
@@ -191,7 +195,7 @@ class Engine:
         )
         bot.roster.changed = self._recheck_rights
         bot.door.joined = partial(people.welcome, outbox=outbox)
-        self.firing = Firing(jobs, self.inbox, channels, bot.roster, wording, clock)
+        self.firing = JobScheduler(jobs, self.inbox, channels, bot.roster, templates, clock)
         self.briefing = briefing
         self._background = background
         self._asks = asks
@@ -237,8 +241,8 @@ class Engine:
         self.inbox.recheck()
         self._asks.recheck()
 
-    def _link(self, key: str, agent: Agent, clock: Clock) -> AgentLink:
-        return AgentLink(
+    def _link(self, key: str, agent: Agent, clock: Clock) -> AgentHandle:
+        return AgentHandle(
             agent,
             lambda news: self.inbox.hear(key, news),
             lambda: self.inbox.commands_lost(key),
@@ -250,7 +254,7 @@ class Engine:
 
 
 def _handlers(
-    bot: Blueprint,
+    bot: EngineConfig,
     jobs: Jobs,
     background: Background,
     budget: Budget,

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 from ..config.settings import Settings
-from ..registry import Additions
+from ..registry import Extensions
 from ..runtime.agents.codex.agent import Codex
 from ..runtime.agents.codex.release_hook import ReleaseHook
 from ..runtime.agents.codex.sandbox import Sandbox
-from ..runtime.prompting.templates import Wording
+from ..runtime.prompting.templates import PromptTemplates
 from ..runtime.types.agent_base import Agent
 from ..runtime.utils.clock import Clock
 from ..runtime.utils.errors import LastwordError
@@ -21,16 +21,16 @@ class Lineup:
     def __init__(
         self,
         settings: Settings,
-        additions: Additions,
+        additions: Extensions,
         home: Home,
         sandbox: Sandbox,
         env: Mapping[str, str],
-        wording: Wording,
+        templates: PromptTemplates,
         clock: Clock,
     ) -> None:
         hook, stall_s = ReleaseHook(home.released), settings.agent.stall_timeout_s
-        self.codex = Codex(sandbox, hook, settings.relay, wording, clock, stall_s)
-        claude = claude_code.build(settings, home, sandbox, env, wording, clock)
+        self.codex = Codex(sandbox, hook, settings.relay, templates, clock, stall_s)
+        claude = claude_code.build(settings, home, sandbox, env, templates, clock)
         self.beside_codex = [*claude, *additions.agents.values()]
         self._settings = settings
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..config.settings import Settings, is_own_variable
 from ..runtime.agents.codex.sandbox import Sandbox
-from ..runtime.prompting.templates import Wording
+from ..runtime.prompting.templates import PromptTemplates
 from ..runtime.types.agent_base import Agent
 from ..runtime.utils import secrets
 from ..runtime.utils.clock import Clock
@@ -42,7 +42,7 @@ def build(
     home: Home,
     codex: Sandbox,
     env: Mapping[str, str],
-    wording: Wording,
+    templates: PromptTemplates,
     clock: Clock,
 ) -> list[Agent]:
     """It is there if the settings name it, or if it is installed and has a key."""
@@ -59,4 +59,4 @@ def build(
 
     env = {name: value for name, value in env.items() if not is_own_variable(name)}
     site = Site(policy, home.path / NAME, env)
-    return [Claude(site, key, wording, clock, settings.agent.stall_timeout_s)]
+    return [Claude(site, key, templates, clock, settings.agent.stall_timeout_s)]

@@ -9,8 +9,8 @@ from .. import logs
 from ..bot import Bot
 from ..config import validation
 from ..config.settings import Settings
-from ..registry import Additions
-from ..runtime.prompting.templates import Wording
+from ..registry import Extensions
+from ..runtime.prompting.templates import PromptTemplates
 from ..runtime.utils.clock import Clock
 from ..runtime.utils.errors import LastwordError
 from ..runtime.workers.config import NAME, NAMING
@@ -20,7 +20,7 @@ from . import sandboxing
 from .agents import Lineup
 
 
-def is_worker(settings: Settings, own: Additions) -> bool:
+def is_worker(settings: Settings, own: Extensions) -> bool:
     """Both ends have `[workers]`, but only the bot has a port or a channel."""
     has_channel = own.channels or settings.matrix or settings.telegram.model_fields_set
     return bool(settings.workers and not (settings.http or has_channel))
@@ -48,9 +48,9 @@ async def work(bot: Bot) -> None:
     assert settings.workers
     logs.configure(settings.log)
     sandbox = sandboxing.build(settings, home, env)
-    policy, wording = sandbox.policy, Wording(settings.agent.prompts)
+    policy, templates = sandbox.policy, PromptTemplates(settings.agent.prompts)
     validation.check(settings, policy, home, env)
-    agents = Lineup(settings, bot.additions, home, sandbox, env, wording, clock)
+    agents = Lineup(settings, bot.additions, home, sandbox, env, templates, clock)
     agents.configure()
     with home.locked(), ExitStack() as stack:
         stack.callback(policy.remove_temp)

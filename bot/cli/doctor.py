@@ -16,13 +16,13 @@ from ..channels.telegram import diagnostics
 from ..channels.telegram.diagnostics import Profile
 from ..config import diff, validation
 from ..config.settings import Settings, TelegramOptions
-from ..registry import Additions
-from ..runtime.access.roles import Roster
+from ..registry import Extensions
+from ..runtime.access.roles import AccessControl
 from ..runtime.agents.codex import diagnostics as codex
-from ..runtime.channels import Channels
+from ..runtime.channels import ChannelManager
 from ..runtime.events import event
 from ..runtime.jobs.schedules import Schedule
-from ..runtime.prompting.templates import Wording
+from ..runtime.prompting.templates import PromptTemplates
 from ..runtime.store import schema
 from ..runtime.store.reports.memos import stored_memos
 from ..runtime.types.check_result import Finding
@@ -85,10 +85,10 @@ async def examine(bot: Bot, *, model: bool = False) -> bool:
             settings = worker.as_worker(settings)
         else:
             validation.check_workers(settings)
-        wording = Wording(settings.agent.prompts)
+        templates = PromptTemplates(settings.agent.prompts)
         validation.check_webhook(settings)
         sandbox = sandboxing.build(settings, home, os.environ)
-        lineup = Lineup(settings, own, home, sandbox, os.environ, wording, Clock())
+        lineup = Lineup(settings, own, home, sandbox, os.environ, templates, Clock())
         agents = lineup.beside_codex
         lineup.configure()
         _events(settings, own, home)
@@ -154,16 +154,16 @@ def _running(settings: Settings, running: diff.Digests) -> str:
     return "The running bot has these settings."
 
 
-def _events(settings: Settings, own: Additions, home: Home) -> None:
+def _events(settings: Settings, own: Extensions, home: Home) -> None:
     for name in settings.sources:
         event.source_name(name, (*BUILT_IN, *settings.further_channels, *own.channels))
     target = access.default_target(settings, home)
-    target = target or Channels(own.channels.values(), Clock()).default_target()
+    target = target or ChannelManager(own.channels.values(), Clock()).default_target()
     for name, options in settings.schedules.items():
         Schedule(name, options, lambda: target, time.time())
 
 
-def _added(own: Additions) -> str:
+def _added(own: Extensions) -> str:
     kinds = {
         "Tools": [*own.tools],
         "Commands": [f"/{name}" for name in own.commands],
@@ -225,8 +225,8 @@ async def _telegram(report: _Report, settings: Settings, others: list[Channel], 
 
 
 def _people(settings: Settings, served: list[Channel], home: Home) -> str:
-    channels = Channels(served, Clock())
-    roster = Roster(channels, settings.access, stored_memos(home.database), Clock())
+    channels = ChannelManager(served, Clock())
+    roster = AccessControl(channels, settings.access, stored_memos(home.database), Clock())
     for section in ("sources", "schedules"):
         for name, each in getattr(settings, section).items():
             if each.target and roster.chat(each.target) is None:
@@ -252,7 +252,7 @@ def _webhook(options: TelegramOptions, bot: Profile) -> str:
     return f"Set, at {bot.webhook_host}."
 
 
-def _groups(roster: Roster, bot: Profile) -> str:
+def _groups(roster: AccessControl, bot: Profile) -> str:
     if not bot.privacy_mode:
         return "Privacy mode is off, so mentions reach the bot."
     if not any(each.channel == "telegram" for each in roster.groups()):

@@ -8,18 +8,18 @@ from pathlib import Path
 from ..bootstrap import sandboxing
 from ..bootstrap.agents import Lineup
 from ..config.settings import Settings
-from ..registry import Additions
-from ..runtime.agents.supervisor import AgentLink, new_id
+from ..registry import Extensions
+from ..runtime.agents.supervisor import AgentHandle, new_id
 from ..runtime.config import DeliveryMode
-from ..runtime.prompting.builder import Briefing
-from ..runtime.prompting.templates import Wording
-from ..runtime.store.records import ConversationState, Item
+from ..runtime.prompting.builder import PromptBuilder
+from ..runtime.prompting.templates import PromptTemplates
+from ..runtime.store.records import ConversationState, InboxItem
 from ..runtime.tools.dispatcher import is_message
 from ..runtime.turn import message_tool
 from ..runtime.turn.machine import Rules
-from ..runtime.turn.message_tool import BadCall, Speak
+from ..runtime.turn.message_tool import BadCall, MessageCall
 from ..runtime.types import agent
-from ..runtime.types.agent import News, Reply, Start
+from ..runtime.types.agent import AgentEvent, Reply, Start
 from ..runtime.types.channel import Result
 from ..runtime.types.check_result import Finding
 from ..runtime.types.messages import Address, Inbound, Kind, Send
@@ -42,25 +42,25 @@ class _Nowhere(TextChannel):
         raise NotImplementedError
 
 
-async def try_model(settings: Settings, home: Home, own: Additions) -> Finding:
+async def try_model(settings: Settings, home: Home, own: Extensions) -> Finding:
     """It shares no folder with a running bot, and runs none of the bot's own tools."""
-    clock, wording, options = Clock(), Wording(settings.agent.prompts), settings.agent
+    clock, templates, options = Clock(), PromptTemplates(settings.agent.prompts), settings.agent
     with tempfile.TemporaryDirectory(prefix="lastword-trial-") as name:
         folder = Path(name).resolve()
         (workspace := folder / "workspace").mkdir()
         sandbox = sandboxing.build(settings, home, {**os.environ, "TMPDIR": str(folder)})
-        agents = Lineup(settings, own, Home(folder), sandbox, os.environ, wording, clock)
+        agents = Lineup(settings, own, Home(folder), sandbox, os.environ, templates, clock)
         chosen = next(each for each in agents if each.name == options.name)
         tools = [each.tool for each in own.tools.values()]
-        briefing = Briefing(options, wording, tools, None, clock)
+        briefing = PromptBuilder(options, templates, tools, None, clock)
         address = Address.parse(f"{_Nowhere.name}:doctor")
         setup, _ = briefing.setup(ConversationState(address), chosen, _Nowhere(), workspace)
         hello = Inbound("doctor", address, _Nowhere.name, Kind.MESSAGE, "Please say hello.")
-        start = Start(new_id(), str(address), 1, setup, (briefing.input(Item(1, hello)),))
-        link = AgentLink(chosen, lambda news: None, lambda: None, clock)
+        start = Start(new_id(), str(address), 1, setup, (briefing.input(InboxItem(1, hello)),))
+        link = AgentHandle(chosen, lambda news: None, lambda: None, clock)
         running = asyncio.create_task(link.run(essential=True))
         rules = Rules(address, options.delivery, strict=options.omitted_final == "progress")
-        turn = asyncio.create_task(_play(link, start, wording, rules))
+        turn = asyncio.create_task(_play(link, start, templates, rules))
         try:
             ends, stall_s = [running, turn], options.stall_timeout_s
             await asyncio.wait(ends, timeout=stall_s, return_when=asyncio.FIRST_COMPLETED)
@@ -75,23 +75,27 @@ async def try_model(settings: Settings, home: Home, own: Additions) -> Finding:
             await asyncio.gather(running, turn, return_exceptions=True)
 
 
-async def _play(link: AgentLink, start: Start, wording: Wording, rules: Rules) -> list[News]:
+async def _play(
+    link: AgentHandle, start: Start, templates: PromptTemplates, rules: Rules
+) -> list[AgentEvent]:
     """Stands in for the engine: each valid send is confirmed, and all else is refused."""
-    queue: asyncio.Queue[News] = asyncio.Queue()
+    queue: asyncio.Queue[AgentEvent] = asyncio.Queue()
     link.begin(start, queue.put_nowait)
-    heard: list[News] = []
+    heard: list[AgentEvent] = []
     while sum(isinstance(each, agent.ToolCall | agent.WorkStep) for each in heard) < CALLS:
         heard.append(news := await queue.get())
         match news:
             case agent.ToolCall(id) if is_message(news):
                 if isinstance(call := _read(news, rules), BadCall):
-                    link.tell(Reply(start.id, id, False, call.invalid(wording).why))
+                    link.tell(Reply(start.id, id, False, call.invalid(templates).why))
                     continue
                 ends = rules.judge(call)[1] is not None
-                text = wording("results.released" if ends else "results.delivered", ids=len(heard))
+                text = templates(
+                    "results.released" if ends else "results.delivered", ids=len(heard)
+                )
                 link.tell(Reply(start.id, id, True, text, releases=ends))
             case agent.ToolCall(id):
-                link.tell(Reply(start.id, id, False, wording("results.tool_denied")))
+                link.tell(Reply(start.id, id, False, templates("results.tool_denied")))
             case agent.ApprovalWanted(id) | agent.QuestionAsked(id) | agent.TranscriptWanted(id):
                 link.tell(Reply(start.id, id, False))
             case agent.Ended() | agent.Died():
@@ -99,7 +103,7 @@ async def _play(link: AgentLink, start: Start, wording: Wording, rules: Rules) -
     return heard
 
 
-def _read(call: agent.ToolCall, rules: Rules) -> Speak | BadCall:
+def _read(call: agent.ToolCall, rules: Rules) -> MessageCall | BadCall:
     """Parse a call of the message tool as the engine does, with only one chat allowed."""
 
     def resolve(address: Address) -> Address | None:
@@ -111,17 +115,19 @@ def _read(call: agent.ToolCall, rules: Rules) -> Speak | BadCall:
         )
     except BadCall as bad:
         return bad
-    return request if isinstance(request, Speak) else BadCall("skip_addressed")
+    return request if isinstance(request, MessageCall) else BadCall("skip_addressed")
 
 
-def _judge(heard: list[News], rules: Rules) -> Finding:
+def _judge(heard: list[AgentEvent], rules: Rules) -> Finding:
     model = next((news.model for news in heard if isinstance(news, agent.Opened)), "The model")
     calls = [
         _read(news, rules)
         for news in heard
         if isinstance(news, agent.ToolCall) and is_message(news)
     ]
-    sends = [call for call in calls if isinstance(call, Speak) and isinstance(call.speech, Send)]
+    sends = [
+        call for call in calls if isinstance(call, MessageCall) and isinstance(call.speech, Send)
+    ]
     if any(send.final for send in sends):
         return Finding("model", "ok", f"{model} used the message tool, and set final.")
     match heard[-1]:

@@ -9,10 +9,10 @@ from typing import Any, Protocol, runtime_checkable
 
 from .. import event_targets
 from ..bootstrap import sandboxing
-from ..runtime.access.roles import Roster
+from ..runtime.access.roles import AccessControl
 from ..runtime.agents.codex.sandbox import Sandbox
-from ..runtime.channels import Channels
-from ..runtime.prompting.templates import Wording
+from ..runtime.channels import ChannelManager
+from ..runtime.prompting.templates import PromptTemplates
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home
 from ..runtime.utils.secrets import scrub
@@ -43,10 +43,10 @@ class Reloader:
     home: Home
     env: Mapping[str, str]
     sandbox: Sandbox
-    channels: Channels
-    roster: Roster
+    channels: ChannelManager
+    roster: AccessControl
     projects: Projects
-    wording: Wording
+    templates: PromptTemplates
 
     def __post_init__(self) -> None:
         self._digests = diff.digests(self.settings)
@@ -64,7 +64,7 @@ class Reloader:
 
     def _reload(self) -> list[str]:
         wanted, home, env = self.read(), self.home, self.env
-        wording = Wording(wanted.agent.prompts)
+        templates = PromptTemplates(wanted.agent.prompts)
         validation.check_folders(wanted, sandboxing.build(wanted, home, env).policy, home, env)
         validation.check_webhook(wanted)
         validation.check_workers(wanted)
@@ -83,7 +83,7 @@ class Reloader:
         self.sandbox.policy = sandbox.policy
         self.projects.name(settings.projects)
         if settings.agent.prompts == wanted.agent.prompts:
-            self.wording.become(wording)
+            self.templates.replace_with(templates)
         self.settings = settings
         hand_over()
         warnings += self.roster.take_settings()

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..runtime.conversation.approval_manager import DENY, VERDICTS
-from ..runtime.store.reports.history import Story
-from ..runtime.store.timeline import Moment
+from ..runtime.store.reports.history import TurnDetail
+from ..runtime.store.timeline import TurnEventKind
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,13 +18,19 @@ def was_allowed(closed: dict[str, Any]) -> bool:
     return closed["answer"] not in (None, DENY)
 
 
-def by_delivery(story: Story) -> dict[int, Ask]:
+def by_delivery(story: TurnDetail) -> dict[int, Ask]:
     """Each was sent in the first notice since the last one that starts with its text."""
-    closed = {each.data["id"]: each.data for each in story.events if each.kind == Moment.ANSWERED}
-    ends = [each.id for each in story.events if each.kind in (Moment.RESTARTED, Moment.ENDED)]
+    closed = {
+        each.data["id"]: each.data for each in story.events if each.kind == TurnEventKind.ANSWERED
+    }
+    ends = [
+        each.id
+        for each in story.events
+        if each.kind in (TurnEventKind.RESTARTED, TurnEventKind.ENDED)
+    ]
     notices = [row for row in story.deliveries if row.intent == "notice"]
     found: dict[int, Ask] = {}
-    for event in (each for each in story.events if each.kind == Moment.ASKED):
+    for event in (each for each in story.events if each.kind == TurnEventKind.ASKED):
         asked, is_approval = event.data, event.data["kind"] == "approval"
         result: str | None
         if asked["id"] in closed:

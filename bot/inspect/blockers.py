@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..formatting import channel_name, one_line
-from ..runtime.store.reports.history import Story
+from ..runtime.store.reports.history import TurnDetail
 from ..runtime.store.tables import TurnEventRow
-from ..runtime.store.timeline import Moment
-from ..runtime.utils.clock import unstamp
+from ..runtime.store.timeline import TurnEventKind
+from ..runtime.utils.clock import from_timestamp
 
-_STARTS = (Moment.STEP_STARTED, Moment.ASKED, Moment.CALL)
-_ENDS = (Moment.STEP_FINISHED, Moment.ANSWERED, Moment.RESULT)
+_STARTS = (TurnEventKind.STEP_STARTED, TurnEventKind.ASKED, TurnEventKind.CALL)
+_ENDS = (TurnEventKind.STEP_FINISHED, TurnEventKind.ANSWERED, TurnEventKind.RESULT)
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +20,7 @@ class Wait:
     background: Sequence[str]  # the steps that the model has gone on without
 
 
-def waits_for(story: Story) -> Wait:
+def waits_for(story: TurnDetail) -> Wait:
     unfinished: dict[tuple[str, object], TurnEventRow] = {}
     passed = 0  # what began before this event holds up nothing, since the model has gone on
     what, since = "the agent to start on it", story.turn.started_at
@@ -31,25 +31,25 @@ def waits_for(story: Story) -> Wait:
         elif event.kind in _ENDS:
             if (start := unfinished.pop(key, None)) and start.id > passed:
                 what, since = "the model", event.at
-        elif event.kind == Moment.REQUEST:
+        elif event.kind == TurnEventKind.REQUEST:
             passed, what, since = event.id, "the model", event.at
-        elif event.kind == Moment.ERROR and event.data["will_retry"]:
+        elif event.kind == TurnEventKind.ERROR and event.data["will_retry"]:
             what = f"the model, which is asked again after “{one_line(event.data['detail'], 80)}”"
-        elif event.kind in (Moment.DIED, Moment.RESTARTED):
+        elif event.kind in (TurnEventKind.DIED, TurnEventKind.RESTARTED):
             unfinished.clear()
             what, since = "the agent to start again", event.at
 
     left = [each for each in unfinished.values() if each.id < passed]
-    background = [_name(each) for each in left if each.kind == Moment.STEP_STARTED]
+    background = [_name(each) for each in left if each.kind == TurnEventKind.STEP_STARTED]
     holding = [each for each in unfinished.values() if each.id > passed or _is_approval(each)]
     if holding:
-        event = max(holding, key=lambda each: (each.kind == Moment.ASKED, each.id))
+        event = max(holding, key=lambda each: (each.kind == TurnEventKind.ASKED, each.id))
         what, since = _name(event), event.at
     what, since = _stuck_send(story) or (what, since)
-    return Wait(what, max(0, story.until - unstamp(since)), background)
+    return Wait(what, max(0, story.until - from_timestamp(since)), background)
 
 
-def _stuck_send(story: Story) -> tuple[str, str] | None:
+def _stuck_send(story: TurnDetail) -> tuple[str, str] | None:
     for send in story.deliveries:
         if not send.settled_at and (send.intent != "progress" or send.error):
             kind = send.intent.replace("cross_chat", "send")
@@ -59,14 +59,14 @@ def _stuck_send(story: Story) -> tuple[str, str] | None:
 
 
 def _is_approval(event: TurnEventRow) -> bool:
-    return event.kind == Moment.ASKED and event.data["kind"] == "approval"
+    return event.kind == TurnEventKind.ASKED and event.data["kind"] == "approval"
 
 
 def _name(event: TurnEventRow) -> str:
     data = event.data
-    if event.kind == Moment.CALL:
+    if event.kind == TurnEventKind.CALL:
         return one_line(f"the tool {data['namespace']}.{data['name']}", 80)
-    if event.kind == Moment.ASKED:
+    if event.kind == TurnEventKind.ASKED:
         from .html import as_plain  # only a question needs the Markdown parser
 
         return f"a person to answer “{one_line(as_plain(data['text']), 120)}”"

@@ -7,10 +7,10 @@ from markupsafe import Markup
 
 from ..channels.telegram import formatting
 from ..formatting import prose
-from ..runtime.store.reports.history import History, Story
+from ..runtime.store.reports.history import History, TurnDetail
 from ..runtime.store.reports.unassigned import Loose
 from ..runtime.store.tables import DeliveryRow, InboxRow
-from ..runtime.store.timeline import Moment
+from ..runtime.store.timeline import TurnEventKind
 from . import approvals
 from .html import as_html
 from .photos import is_photo
@@ -53,7 +53,7 @@ class Bubble:
     earlier_turn: int | None = None  # whose message it is, if this turn only changed it
 
 
-def bubbles(story: Story, history: History) -> list[Bubble]:
+def bubbles(story: TurnDetail, history: History) -> list[Bubble]:
     changes = [row for row in story.deliveries if row.action != "send"]
     changed = {row.details["message_id"] for row in changes if _can_sit(row, story)}
     shown: list[Bubble] = []
@@ -84,7 +84,7 @@ def loose_bubbles(loose: Loose) -> list[Bubble]:
     return [_heard(loose.input), *([_said(loose.reply, "Reply")] if loose.reply else [])]
 
 
-def _can_sit(change: DeliveryRow, story: Story) -> bool:
+def _can_sit(change: DeliveryRow, story: TurnDetail) -> bool:
     """Whether this edit or reaction changed a message of the turn's own chat."""
     return change.state == "confirmed" and change.target == story.turn.conversation
 
@@ -100,9 +100,9 @@ def _edit(bubble: Bubble, body: Markup) -> None:
     bubble.body, bubble.edited = body, True
 
 
-def _sends(story: Story) -> Iterator[Bubble]:
+def _sends(story: TurnDetail) -> Iterator[Bubble]:
     asked = approvals.by_delivery(story)
-    attempts = [event.data for event in story.events if event.kind == Moment.ATTEMPT]
+    attempts = [event.data for event in story.events if event.kind == TurnEventKind.ATTEMPT]
     repeated = {each["delivery_id"] for each in attempts if each["repeat"]}
     for row in (each for each in story.deliveries if each.action == "send"):
         bubble = _said(row, send_title(row, story))

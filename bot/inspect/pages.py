@@ -17,7 +17,7 @@ from ..runtime.store.reports.history import OUTCOMES, Filter, History, UnknownTu
 from ..runtime.store.reports.stats import stats
 from ..runtime.store.reports.unassigned import loose_inputs
 from ..runtime.store.tables import BackgroundRow, JobRow
-from ..runtime.utils.clock import unstamp
+from ..runtime.utils.clock import from_timestamp
 from ..runtime.utils.errors import LastwordError
 from . import query, rows
 from .charts import charts
@@ -170,7 +170,7 @@ class Pages:
         zone = query.zone_of(request)
 
         def local(stamp: str, form: str = "%Y-%m-%d %H:%M") -> str:
-            return datetime.fromtimestamp(unstamp(stamp), zone).strftime(form)
+            return datetime.fromtimestamp(from_timestamp(stamp), zone).strftime(form)
 
         zone_name = getattr(zone, "key", None) or datetime.now(zone).tzname()
         template = self._templates.get_template(f"{name}.html")

@@ -6,7 +6,7 @@ from ..formatting import amount, count, duration, one_line, person, share
 from ..runtime.store.reports.audit import Audit
 from ..runtime.store.reports.people import Spending
 from ..runtime.store.reports.stats import Figures, Latency, Stats
-from ..runtime.utils.clock import stamp
+from ..runtime.utils.clock import to_timestamp
 
 _GROUPS_SHOWN = 20
 _FATES = {
@@ -18,7 +18,7 @@ _FATES = {
 
 def stats_text(stats: Stats, since: float) -> str:
     total = stats.total
-    heading = f"{count(total.turns, 'turn')} since {stamp(since)[:16]} UTC"
+    heading = f"{count(total.turns, 'turn')} since {to_timestamp(since)[:16]} UTC"
     if not total.turns:
         return heading
     cached = share(total.cached_input_tokens, total.input_tokens)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ..formatting import count, duration
 from ..runtime.store.reports.history import Filter, History, Summary
 from ..runtime.store.reports.unassigned import Loose, loose_inputs, newest_first
-from ..runtime.utils.clock import unstamp
+from ..runtime.utils.clock import from_timestamp
 from .blockers import waits_for
 from .html import as_plain
 from .text_output import fate
@@ -57,7 +57,10 @@ def page_of(history: History, wanted: Filter, below: int | None, below_input: in
 def _turn(summary: Summary, history: History) -> Row:
     turn = summary.turn
     if turn.ended_at:
-        ended, sequel = unstamp(turn.ended_at), turn.error or as_plain(summary.last_word or "")
+        ended, sequel = (
+            from_timestamp(turn.ended_at),
+            turn.error or as_plain(summary.last_word or ""),
+        )
     else:
         story = history.story(turn.id)
         wait, ended = waits_for(story), story.until
@@ -73,7 +76,7 @@ def _turn(summary: Summary, history: History) -> Row:
         sequel=sequel,
         where=f"#{turn.id} · {turn.conversation}",
         at=turn.started_at,
-        took=duration(ended - unstamp(turn.started_at)),
+        took=duration(ended - from_timestamp(turn.started_at)),
     )
 
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ..formatting import channel_name, count, duration, one_line
-from ..runtime.store.reports.history import Story
-from ..runtime.store.timeline import Moment
+from ..runtime.store.reports.history import TurnDetail
+from ..runtime.store.timeline import TurnEventKind
 from ..runtime.types.messages import RUN
 from .blockers import waits_for
 
@@ -27,13 +27,13 @@ _SEND_TROUBLES = {
 }
 
 
-def verdict(story: Story) -> str:
+def verdict(story: TurnDetail) -> str:
     return " ".join(
         [*_refused_final(story), _ending(story), *_detours(story), *_send_troubles(story)]
     )
 
 
-def _ending(story: Story) -> str:
+def _ending(story: TurnDetail) -> str:
     turn = story.turn
     match turn.outcome:
         case None:
@@ -51,7 +51,7 @@ def _ending(story: Story) -> str:
     return f"The turn failed: {cause}. {_notice(story)}"
 
 
-def _notice(story: Story) -> str:
+def _notice(story: TurnDetail) -> str:
     notices = [
         each
         for each in story.deliveries
@@ -69,7 +69,7 @@ def _notice(story: Story) -> str:
     return f"Its notice {fate}: {one_line(notice.error or 'no cause was recorded').rstrip('.')}."
 
 
-def _still_open(story: Story) -> str:
+def _still_open(story: TurnDetail) -> str:
     wait = waits_for(story)
     if not story.bot_runs:
         return (
@@ -80,7 +80,7 @@ def _still_open(story: Story) -> str:
     return " ".join([sentence, *(f"{each} runs in the background." for each in wait.background)])
 
 
-def _refused_final(story: Story) -> Iterator[str]:
+def _refused_final(story: TurnDetail) -> Iterator[str]:
     finals = [each for each in story.deliveries if each.intent == "final"]
     if len(finals) > 1 and finals[0].id in _refused(story):
         cause = one_line(finals[0].error or "no cause was recorded").rstrip(".")
@@ -88,12 +88,12 @@ def _refused_final(story: Story) -> Iterator[str]:
         yield f"{channel} refused the first final ({cause}), and the model answered again."
 
 
-def _refused(story: Story) -> list[int]:
-    attempts = (event.data for event in story.events if event.kind == Moment.ATTEMPT)
+def _refused(story: TurnDetail) -> list[int]:
+    attempts = (event.data for event in story.events if event.kind == TurnEventKind.ATTEMPT)
     return [each["delivery_id"] for each in attempts if each["result"] == "refused"]
 
 
-def _detours(story: Story) -> Iterator[str]:
+def _detours(story: TurnDetail) -> Iterator[str]:
     turn = story.turn
     if turn.reminders and turn.released_by != "fallback":
         yield "The model had to be reminded to answer."
@@ -102,8 +102,8 @@ def _detours(story: Story) -> Iterator[str]:
         yield f"It was taken up again {times} after a crash."
 
 
-def _send_troubles(story: Story) -> Iterator[str]:
-    attempts = [event.data for event in story.events if event.kind == Moment.ATTEMPT]
+def _send_troubles(story: TurnDetail) -> Iterator[str]:
+    attempts = [event.data for event in story.events if event.kind == TurnEventKind.ATTEMPT]
     waits = [each.get("wait_s", 0) for each in attempts if each["result"] == "flood_wait"]
     troubles = []
     if len(waits) == 1:

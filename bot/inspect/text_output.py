@@ -6,7 +6,7 @@ from ..formatting import duration, one_line, person
 from ..runtime.store.reports.history import Summary
 from ..runtime.store.reports.unassigned import Loose
 from ..runtime.store.tables import ApprovalRow
-from ..runtime.utils.clock import unstamp
+from ..runtime.utils.clock import from_timestamp
 
 # Fixed widths, so that the lines of --follow stay under their heading.
 _LINE = "{:>7}  {:19}  {:23}  {:8}  {:>11}  {}"
@@ -25,7 +25,11 @@ _VERDICTS = {
 
 def turn_line(summary: Summary) -> str:
     turn = summary.turn
-    took = duration(unstamp(turn.ended_at) - unstamp(turn.started_at)) if turn.ended_at else "-"
+    took = (
+        duration(from_timestamp(turn.ended_at) - from_timestamp(turn.started_at))
+        if turn.ended_at
+        else "-"
+    )
     asked = one_line(f"{summary.sender}: {summary.gist}", 60) if summary.sender else "-"
     where = one_line(turn.conversation)
     return _LINE.format(turn.id, turn.started_at[:19], where, turn.outcome or "open", took, asked)

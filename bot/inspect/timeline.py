@@ -7,10 +7,10 @@ from textwrap import fill
 from typing import Any
 
 from ..formatting import count, duration, one_line, tokens, visible
-from ..runtime.store.reports.history import Story
+from ..runtime.store.reports.history import TurnDetail
 from ..runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
-from ..runtime.store.timeline import Moment
-from ..runtime.utils.clock import unstamp
+from ..runtime.store.timeline import TurnEventKind
+from ..runtime.utils.clock import from_timestamp
 from .approvals import was_allowed
 from .summary import verdict
 
@@ -23,9 +23,9 @@ _RUNS = {
     "recovery": "The thread was resumed",
 }
 _MISHAPS: dict[str, str] = {
-    Moment.DIED: "The agent exited",
-    Moment.STALLED: "The agent showed no sign of life",
-    Moment.RESTARTED: "Lastword restarted and found the turn open",
+    TurnEventKind.DIED: "The agent exited",
+    TurnEventKind.STALLED: "The agent showed no sign of life",
+    TurnEventKind.RESTARTED: "Lastword restarted and found the turn open",
 }
 _ATTEMPTS = {
     "never_left": "never left",
@@ -52,19 +52,19 @@ class Entry:
     is_prose: bool = False  # and so its direction marks may take effect
 
 
-def entries(story: Story) -> list[Entry]:
+def entries(story: TurnDetail) -> list[Entry]:
     reader = _Reader(story)
     for event in story.events:
         reader.read(event)
     return reader.finish()
 
 
-def as_text(story: Story) -> str:
+def as_text(story: TurnDetail) -> str:
     turn = story.turn
-    began = unstamp(turn.started_at)
+    began = from_timestamp(turn.started_at)
     state = "open"
     if turn.ended_at:
-        state = f"{turn.outcome} in {duration(unstamp(turn.ended_at) - began)}"
+        state = f"{turn.outcome} in {duration(from_timestamp(turn.ended_at) - began)}"
     cost = tokens(turn.input_tokens, turn.cached_input_tokens, turn.output_tokens)
     lines = [
         one_line(f"Turn {turn.id} in {turn.conversation}: {state}"),
@@ -94,7 +94,7 @@ def _lines(entry: Entry, lane: str, began: float) -> list[str]:
 class _Reader:
     """Pairs each start with its end."""
 
-    def __init__(self, story: Story) -> None:
+    def __init__(self, story: TurnDetail) -> None:
         self._inputs = {row.id: row for row in story.inputs}
         self._unqueued = list(story.deliveries)
         self._sends = {row.id: (row, _send(row, story)) for row in story.deliveries}
@@ -108,7 +108,7 @@ class _Reader:
         self._not_allowed: dict[str, str] = {}  # by that work's key
 
     def read(self, event: TurnEventRow) -> None:
-        at = unstamp(event.at)
+        at = from_timestamp(event.at)
         self._queue_sends(before=at)
         known = len(self._entries)
         self._read(event.kind, at, event.data)
@@ -117,40 +117,45 @@ class _Reader:
 
     def _read(self, kind: str, at: float, data: dict[str, Any]) -> None:
         match kind:
-            case Moment.INPUT:
+            case TurnEventKind.INPUT:
                 if row := self._inputs.get(data["inbox_id"]):
                     self._entries.append(_input(row, at, data["how"]))
-            case Moment.RUN:
+            case TurnEventKind.RUN:
                 tone = "plain" if data["reason"] == "start" else "warn"
                 self._model_answered(at)
                 self._run = Entry("turn", at, None, _RUNS[data["reason"]], tone=tone)
                 self._entries.append(self._run)
-            case Moment.REQUEST | Moment.USAGE | Moment.PROSE | Moment.ERROR:
+            case (
+                TurnEventKind.REQUEST
+                | TurnEventKind.USAGE
+                | TurnEventKind.PROSE
+                | TurnEventKind.ERROR
+            ):
                 self._model(kind, at, data)
-            case Moment.CALL | Moment.RESULT:
+            case TurnEventKind.CALL | TurnEventKind.RESULT:
                 self._call(kind, at, data)
-            case Moment.STEP_STARTED | Moment.STEP_FINISHED:
+            case TurnEventKind.STEP_STARTED | TurnEventKind.STEP_FINISHED:
                 self._step(kind, at, data)
-            case Moment.ASKED | Moment.ANSWERED:
+            case TurnEventKind.ASKED | TurnEventKind.ANSWERED:
                 self._ask(kind, at, data)
-            case Moment.ATTEMPT:
+            case TurnEventKind.ATTEMPT:
                 if data["delivery_id"] in self._sends:
                     delivery, send = self._sends[data["delivery_id"]]
                     self._tries[part := (delivery.id, data["part"])] += 1
                     send.attempts.append(_attempt(delivery, self._tries[part], at, data))
-            case Moment.DIED | Moment.STALLED | Moment.RESTARTED:
+            case TurnEventKind.DIED | TurnEventKind.STALLED | TurnEventKind.RESTARTED:
                 self._cut_off(at)
                 self._entries.append(Entry("turn", at, at, _MISHAPS[kind], tone="bad"))
-            case Moment.QUEUED:
+            case TurnEventKind.QUEUED:
                 title = "Waited for a worker"
                 self._entries.append(Entry("turn", at, at, title, text=data["notice"], tone="warn"))
-            case Moment.PLACED:
+            case TurnEventKind.PLACED:
                 note = f"moved from {data['moved_from']}" if data["moved_from"] else ""
                 title, tone = f"On the worker {data['worker']}", "warn" if note else "plain"
                 self._entries.append(Entry("turn", at, at, title, note, tone=tone))
-            case Moment.RELEASE:
+            case TurnEventKind.RELEASE:
                 self._entries.append(Entry("turn", at, at, "Released", data["released_by"]))
-            case Moment.ENDED:
+            case TurnEventKind.ENDED:
                 self._cut_off(at)
                 tone = {"answered": "good", "failed": "bad"}.get(data["outcome"], "plain")
                 error = data.get("error") or ""
@@ -164,22 +169,22 @@ class _Reader:
 
     def _queue_sends(self, before: float) -> None:
         """A send has no event of its own. It follows the events of the instant that queued it."""
-        while self._unqueued and unstamp(self._unqueued[0].created_at) < before:
+        while self._unqueued and from_timestamp(self._unqueued[0].created_at) < before:
             self._entries.append(self._sends[self._unqueued.pop(0).id][1])
 
     def _model(self, kind: str, at: float, data: dict[str, Any]) -> None:
         self._model_answered(at)
-        if kind == Moment.REQUEST:
+        if kind == TurnEventKind.REQUEST:
             self._requests += 1
             self._request = Entry("model", at, None, f"Request {self._requests}")
             self._entries.append(self._request)
-        elif kind == Moment.USAGE:
+        elif kind == TurnEventKind.USAGE:
             note = tokens(data["input_tokens"], data["cached_input_tokens"], data["output_tokens"])
             if self._request and not self._request.note:
                 self._request.note = note
             else:
                 self._entries.append(Entry("model", at, at, "Usage", note))
-        elif kind == Moment.PROSE:
+        elif kind == TurnEventKind.PROSE:
             title = "Closing prose" if data["closing"] else "Commentary"
             self._entries.append(Entry("model", at, at, title, text=data["text"], is_prose=True))
         else:
@@ -197,7 +202,7 @@ class _Reader:
                 entry.end = at
 
     def _call(self, kind: str, at: float, data: dict[str, Any]) -> None:
-        if kind == Moment.CALL:
+        if kind == TurnEventKind.CALL:
             self._model_answered(at)
             arguments = data["arguments"]
             entry = Entry("tool", at, None, f"{data['namespace']}.{data['name']}")
@@ -222,7 +227,7 @@ class _Reader:
         if ("tool", key) not in self._open:
             title = data["kind"].replace("_", " ").capitalize()
             self._begin(key, Entry("tool", at, None, title, text=data["text"]))
-        if kind == Moment.STEP_FINISHED and (step := self._end("tool", key, at)):
+        if kind == TurnEventKind.STEP_FINISHED and (step := self._end("tool", key, at)):
             code = data.get("exit_code")
             step.note = f"exit {code}" if code is not None else "" if data["ok"] else "failed"
             step.tone = "plain" if data["ok"] else "bad"
@@ -231,7 +236,7 @@ class _Reader:
             step.text = f"{data['text']}\n{data.get('output') or ''}".strip()
 
     def _ask(self, kind: str, at: float, data: dict[str, Any]) -> None:
-        if kind == Moment.ASKED:
+        if kind == TurnEventKind.ASKED:
             self._model_answered(at)
             title = data["kind"].capitalize()
             if data["kind"] == "approval":
@@ -275,14 +280,14 @@ def typed(row: InboxRow) -> str:
     return f"/{row.text}" if row.kind == "command" else row.text
 
 
-def send_title(row: DeliveryRow, story: Story) -> str:
+def send_title(row: DeliveryRow, story: TurnDetail) -> str:
     title = (row.intent if row.action == "send" else row.action).replace("_", "-").capitalize()
     return title if row.target == story.turn.conversation else f"{title} to {row.target}"
 
 
 def _input(row: InboxRow, at: float, how: str) -> Entry:
     notes = {"steer": ["steered in"], "answer": ["answers a question"]}.get(how, [])
-    if (waited := at - unstamp(row.received_at)) >= 1:
+    if (waited := at - from_timestamp(row.received_at)) >= 1:
         notes.append(f"waited {duration(waited)}")
     notes += [f"with {each['name']}" for each in row.details.get("attachments", ())]
     origin = row.source if row.kind == "event" else row.sender or row.source
@@ -290,7 +295,7 @@ def _input(row: InboxRow, at: float, how: str) -> Entry:
     return Entry("input", at, at, title, ", ".join(notes), typed(row), is_prose=True)
 
 
-def _send(row: DeliveryRow, story: Story) -> Entry:
+def _send(row: DeliveryRow, story: TurnDetail) -> Entry:
     note = row.state + (f" in {len(row.parts)} parts" if len(row.parts) > 1 else "")
     if row.attempts > len(row.message_ids) + (row.state in ("failed", "sending")):
         note += f" after {count(row.attempts, 'attempt')}"
@@ -300,10 +305,10 @@ def _send(row: DeliveryRow, story: Story) -> Entry:
     if row.error and row.state != "confirmed":
         note += f" ({row.error})"
     tone = {"failed": "bad", "unknown": "warn"}.get(row.state, "plain")
-    end = unstamp(row.settled_at) if row.settled_at else None
-    asked = (event.data["text"] for event in story.events if event.kind == Moment.ASKED)
+    end = from_timestamp(row.settled_at) if row.settled_at else None
+    asked = (event.data["text"] for event in story.events if event.kind == TurnEventKind.ASKED)
     text = "" if row.intent == "notice" and row.text in asked else row.text  # shown with the ask
-    start, title = unstamp(row.created_at), send_title(row, story)
+    start, title = from_timestamp(row.created_at), send_title(row, story)
     return Entry("send", start, end, title, note, text, tone, key=f"send-{row.id}", is_prose=True)
 
 
@@ -326,7 +331,7 @@ def _attempt(row: DeliveryRow, number: int, at: float, data: dict[str, Any]) -> 
     if data["repeat"]:
         note += ", marked as a possible repeat"
     tone = {"confirmed": "good", "refused": "bad", "unreachable": "bad"}.get(result, "warn")
-    start = max(at - data["took_s"], unstamp(row.created_at))
+    start = max(at - data["took_s"], from_timestamp(row.created_at))
     return Entry(
         "send", start, end, title, note, tone=tone, key=f"send-{row.id}-{data['part']}-{number}"
     )

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from ..runtime.store.reports.history import Story
-from ..runtime.utils.clock import unstamp
+from ..runtime.store.reports.history import TurnDetail
+from ..runtime.utils.clock import from_timestamp
 from .timeline import Entry, entries
 
 # An instant counts for the first lane that is busy in it: a tool call also spans
@@ -37,9 +37,9 @@ class Waterfall:
     shares: list[Share]
 
 
-def waterfall(story: Story) -> Waterfall:
+def waterfall(story: TurnDetail) -> Waterfall:
     listed, now = entries(story), story.until
-    began = unstamp(story.turn.started_at)
+    began = from_timestamp(story.turn.started_at)
     ends = [now if each.end is None else each.end for each in listed]
     ends += [each.start for each in listed]
     ended = max([began + 0.001, *ends, *([] if story.turn.ended_at else [now])])

@@ -60,10 +60,10 @@ class SkippingClock(Clock):
     def now(self) -> float:
         return self._time_of_day() + self._skipped
 
-    def steady(self) -> float:
+    def monotonic(self) -> float:
         return (self._frozen_at or self._monotonic()) + self._elapsed
 
-    def later(self, seconds: float, action: Callable[[], object]) -> Timer:
+    def call_later(self, seconds: float, action: Callable[[], object]) -> Timer:
         timer = _Timer(action, self._timers)
         now = self._frozen_at or asyncio.get_running_loop().time()
         timer.set(now + seconds, self._frozen_at)

@@ -3,7 +3,7 @@
 import ast
 from itertools import groupby
 
-from ..runtime.store.reports.history import Story
+from ..runtime.store.reports.history import TurnDetail
 from ..runtime.utils.errors import LastwordError
 from . import __all__ as kit_names
 from .replay import Replay
@@ -11,7 +11,7 @@ from .replay import Replay
 _WIDTH = 96
 
 
-def as_test(story: Story, *, run_commands: bool = False) -> str:
+def as_test(story: TurnDetail, *, run_commands: bool = False) -> str:
     turn = story.turn
     if not turn.ended_at or not all(each.settled_at for each in story.deliveries):
         raise LastwordError(f"Turn {turn.id} is still under way. Export it once it has ended.")

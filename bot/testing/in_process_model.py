@@ -5,17 +5,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from uuid import uuid4
 
-from ..runtime.types.agent import Failure, Said, Setup, ToolCall, Trouble, Usage
+from ..runtime.types.agent import Failure, FailureKind, Said, Setup, ToolCall, Usage
 from .model_request import Request
 from .steps import Cut, HttpError, Json, Step, Tokens
 from .sync import Gate
 
-_TROUBLES: dict[object, Trouble] = {
-    "usage_limit_reached": Trouble.USAGE_LIMIT,
-    "context_length_exceeded": Trouble.CONTEXT_FULL,
-    401: Trouble.LOGIN,
-    429: Trouble.RATE_LIMIT,
-    **dict.fromkeys(range(500, 600), Trouble.SERVER),
+_TROUBLES: dict[object, FailureKind] = {
+    "usage_limit_reached": FailureKind.USAGE_LIMIT,
+    "context_length_exceeded": FailureKind.CONTEXT_FULL,
+    401: FailureKind.LOGIN,
+    429: FailureKind.RATE_LIMIT,
+    **dict.fromkeys(range(500, 600), FailureKind.SERVER),
 }
 
 
@@ -44,7 +44,7 @@ class ScriptedThread:
                 case Tokens(given):
                     usage = _usage(given) if given else None
                 case Cut():
-                    yield Failure(Trouble.UNREACHABLE, "the stream broke off")
+                    yield Failure(FailureKind.UNREACHABLE, "the stream broke off")
                     return
                 case HttpError(status, error):
                     yield _failure(error.get("type", status), error)
@@ -95,4 +95,4 @@ def _usage(given: Json) -> Usage:
 
 
 def _failure(kind: object, error: Json) -> Failure:
-    return Failure(_TROUBLES.get(kind, Trouble.OTHER), error["message"])
+    return Failure(_TROUBLES.get(kind, FailureKind.OTHER), error["message"])

@@ -12,12 +12,12 @@ from ..channels.telegram import formatting
 from ..runtime.conversation.approval_manager import ALLOW, ALLOW_ALWAYS, ALLOW_IN_PROJECT
 from ..runtime.events.event import source_name
 from ..runtime.jobs import schedule_tool
-from ..runtime.store.reports.history import Story
+from ..runtime.store.reports.history import TurnDetail
 from ..runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
-from ..runtime.store.timeline import Moment
+from ..runtime.store.timeline import TurnEventKind
 from ..runtime.turn import message_tool
 from ..runtime.turn.machine import TOO_MANY_CRASHES
-from ..runtime.types.agent import Trouble
+from ..runtime.types.agent import FailureKind
 from ..runtime.types.messages import Address, Send
 from ..runtime.utils import limits
 from ..runtime.utils.errors import LastwordError
@@ -26,18 +26,24 @@ from .stage import GROUP, USERS
 Json = dict[str, Any]
 
 _ERRORS: dict[str, int | str] = {
-    Trouble.LOGIN: 401,
-    Trouble.USAGE_LIMIT: "usage_limit_reached",
-    Trouble.RATE_LIMIT: 429,
-    Trouble.CONTEXT_FULL: "context_length_exceeded",
-    Trouble.UNKNOWN_MODEL: 404,
-    Trouble.OTHER: 400,
+    FailureKind.LOGIN: 401,
+    FailureKind.USAGE_LIMIT: "usage_limit_reached",
+    FailureKind.RATE_LIMIT: 429,
+    FailureKind.CONTEXT_FULL: "context_length_exceeded",
+    FailureKind.UNKNOWN_MODEL: 404,
+    FailureKind.OTHER: 400,
 }
 _METHODS = {"edit": "editMessageText", "react": "setMessageReaction"}
 _OPTIONS = ("action", "text", "final", "target", "files", "reply_to", "message_id", "emoji")
 _FORWARDED = {"type": "hidden_user", "date": 0, "sender_user_name": "someone"}
 _NO_MESSAGE = "999999"
-_BREAKS = (Moment.REQUEST, Moment.RUN, Moment.DIED, Moment.RESTARTED, Moment.STALLED)
+_BREAKS = (
+    TurnEventKind.REQUEST,
+    TurnEventKind.RUN,
+    TurnEventKind.DIED,
+    TurnEventKind.RESTARTED,
+    TurnEventKind.STALLED,
+)
 
 
 @dataclass
@@ -59,7 +65,7 @@ class _Place:
 
 
 class Replay:
-    def __init__(self, story: Story, *, run_commands: bool) -> None:
+    def __init__(self, story: TurnDetail, *, run_commands: bool) -> None:
         self.setup: list[str] = []
         self.steps: list[str] = []
         self.actions: list[str] = []
@@ -114,7 +120,7 @@ class Replay:
 
     def _settings(self) -> None:
         agent: Json = {}
-        calls = [e.data["arguments"] for e in self._story.events if e.kind == Moment.CALL]
+        calls = [e.data["arguments"] for e in self._story.events if e.kind == TurnEventKind.CALL]
         omitted = [a.get("text") for a in calls if isinstance(a, dict) and a.get("final") is None]
         sends = (d for d in self._story.deliveries if d.action == "send" and d.text in omitted)
         if self._turn.delivery == "automatic":
@@ -123,7 +129,7 @@ class Replay:
             each.intent == "progress" for each in sends
         ):
             agent["omitted_final"] = "progress"
-        if any(event.kind == Moment.STALLED for event in self._story.events):
+        if any(event.kind == TurnEventKind.STALLED for event in self._story.events):
             agent["stall_timeout_s"] = 2
         if agent:
             self.setup.append(f"chat.configure(agent={agent!r})")
@@ -134,24 +140,26 @@ class Replay:
 
     def _play(self, stretches: list[list[TurnEventRow]]) -> None:
         kinds = [stretch[0].kind for stretch in stretches]
-        first = kinds.index(Moment.REQUEST) if Moment.REQUEST in kinds else len(kinds)
+        first = kinds.index(TurnEventKind.REQUEST) if TurnEventKind.REQUEST in kinds else len(kinds)
         self._begin(self._given([event for each in stretches[:first] for event in each]))
         gave_up = self._turn.error == TOO_MANY_CRASHES
         if self._turn.recoveries > limits.RECOVERIES:
             self.left_out.add("what earned it more recoveries: other open turns, or its progress")
-        crashes = self._turn.recoveries + gave_up - kinds.count(Moment.DIED)
+        crashes = self._turn.recoveries + gave_up - kinds.count(TurnEventKind.DIED)
         for number, (kind, stretch) in enumerate(zip(kinds, stretches, strict=True)):
             later = kinds[number + 1 :]
             steers = self._given(stretch) if number >= first else []
-            if kind == Moment.STALLED:
+            if kind == TurnEventKind.STALLED:
                 self.steps.append("hang()")
-            elif kind in (Moment.DIED, Moment.RESTARTED) and (Moment.RUN in later or gave_up):
-                if kind == Moment.DIED:
+            elif kind in (TurnEventKind.DIED, TurnEventKind.RESTARTED) and (
+                TurnEventKind.RUN in later or gave_up
+            ):
+                if kind == TurnEventKind.DIED:
                     self._interrupt(steers, "await chat.crash_codex()")
                 else:
                     self._interrupt(steers, f"await chat.restart(crash={crashes > 0})")
                     crashes -= 1
-            elif kind in (Moment.DIED, Moment.RESTARTED):
+            elif kind in (TurnEventKind.DIED, TurnEventKind.RESTARTED):
                 self.left_out.add("a crash or restart after the model's last step")
             elif steers:
                 self.actions.append(f"{self._hold(steers)}.open()")
@@ -161,7 +169,7 @@ class Replay:
 
     def _given(self, events: list[TurnEventRow]) -> list[InboxRow]:
         rows = []
-        for data in (event.data for event in events if event.kind == Moment.INPUT):
+        for data in (event.data for event in events if event.kind == TurnEventKind.INPUT):
             row = self._inputs.get(data["inbox_id"])
             if row and row.turn_id == self._turn.id and data["how"] != "answer":
                 rows.append(row)
@@ -223,34 +231,36 @@ class Replay:
         """Adds the step for one model request, and notes what the chat saw of it."""
         parts: list[str] = []
         calls = failed = False
-        answers = (event.data["answer"] for event in stretch if event.kind == Moment.ANSWERED)
+        answers = (
+            event.data["answer"] for event in stretch if event.kind == TurnEventKind.ANSWERED
+        )
         allowing = (ALLOW, ALLOW_ALWAYS, ALLOW_IN_PROJECT)
         run = self._run_commands and all(answer in allowing for answer in answers)
         for event in stretch:
             data = event.data
             match event.kind:
-                case Moment.PROSE:
+                case TurnEventKind.PROSE:
                     parts.append(
                         f"prose({data['text']!r}{', closing=False' * (not data['closing'])})"
                     )
-                case Moment.CALL if not self._was_dropped(data["arguments"]):
+                case TurnEventKind.CALL if not self._was_dropped(data["arguments"]):
                     calls = True
                     parts.append(self._call(data))
-                case Moment.STEP_STARTED if data["kind"] == "command":
+                case TurnEventKind.STEP_STARTED if data["kind"] == "command":
                     calls = True
                     parts.append(f"{'shell' if run else 'recorded'}({data['text']!r})")
-                case Moment.ERROR if not data["will_retry"] and not failed:
+                case TurnEventKind.ERROR if not data["will_retry"] and not failed:
                     failed = True
                     error = (
                         f"provider_error({_ERRORS.get(data['trouble'], 500)!r}, {data['detail']!r})"
                     )
-                case Moment.ASKED:
+                case TurnEventKind.ASKED:
                     self.left_out.add("approvals and questions")
-                case Moment.ATTEMPT:
+                case TurnEventKind.ATTEMPT:
                     self._attempt(self._deliveries[data["delivery_id"]], data)
-        answered = any(event.kind == Moment.USAGE for event in stretch)
+        answered = any(event.kind == TurnEventKind.USAGE for event in stretch)
         stopped = then is None and self._turn.outcome == "stopped"
-        goes_on = failed or stopped or then not in (None, Moment.RUN)
+        goes_on = failed or stopped or then not in (None, TurnEventKind.RUN)
         if goes_on and not calls and (parts or answered):
             parts.append("recorded('a tool of the agent')")  # only a call makes it ask again
             self.left_out.add("the agent's own tools, such as a code-mode script or a file change")
@@ -307,7 +317,7 @@ class Replay:
 
     def _was_taken(self, call: Json) -> bool:
         """Whether its files reached the outbox."""
-        results = (event.data for event in self._story.events if event.kind == Moment.RESULT)
+        results = (event.data for event in self._story.events if event.kind == TurnEventKind.RESULT)
         return not any(each["call"] == call["call"] and each.get("invalid") for each in results)
 
     # Telegram
@@ -350,7 +360,7 @@ def _stretches(events: tuple[TurnEventRow, ...]) -> list[list[TurnEventRow]]:
     stretches: list[list[TurnEventRow]] = []
     released = False
     for event in events:
-        released |= event.kind == Moment.RELEASE
+        released |= event.kind == TurnEventKind.RELEASE
         if not stretches or (event.kind in _BREAKS and not released):
             stretches.append([])
         stretches[-1].append(event)

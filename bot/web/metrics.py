@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 
 from ..runtime.store.reports.counters import Recent, Tally
 from ..runtime.turn.events import Outcome
-from ..runtime.utils.clock import unstamp
+from ..runtime.utils.clock import from_timestamp
 from ..runtime.utils.errors import LastwordError
 
 log = logging.getLogger(__name__)
@@ -80,4 +80,4 @@ class Metrics:
         self._unsent.set(news.unsent)
         self._unanswered.set(news.unanswered)
         oldest = news.oldest_unanswered_at
-        self._oldest.set(max(0, time.time() - unstamp(oldest)) if oldest else 0)
+        self._oldest.set(max(0, time.time() - from_timestamp(oldest)) if oldest else 0)

@@ -4,11 +4,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from ..runtime.workers.messages import VERSION, VERSION_HEADER
-from ..runtime.workers.server.server import Hub
+from ..runtime.workers.server.server import WorkerServer
 from .server import bears
 
 
-def routes(token: str, hub: Hub) -> list[web.RouteDef]:
+def routes(token: str, hub: WorkerServer) -> list[web.RouteDef]:
     def guarded(handler: Handler) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
             if not bears(request, token):

@@ -8,9 +8,9 @@ from ..store.store import Store
 from ..turn import notices
 from ..types.agent import Usage
 from ..types.messages import Role
-from ..utils.clock import Clock, stamp
+from ..utils.clock import Clock, to_timestamp
 from ..utils.times import in_words, span
-from .roles import Roster
+from .roles import AccessControl
 
 _DAY_S = 86_400
 
@@ -19,7 +19,7 @@ class Budget:
     def __init__(
         self,
         spent: Mapping[tuple[str, str], int],
-        roster: Roster,
+        roster: AccessControl,
         store: Store,
         zone: tzinfo,
         clock: Clock,
@@ -51,4 +51,4 @@ class Budget:
         return notices.over_limit(name, limit, resets, under_way=under_way)
 
     def _today(self) -> str:
-        return stamp(self._clock.now())[:10]
+        return to_timestamp(self._clock.now())[:10]

@@ -9,7 +9,7 @@ from ..types.messages import Address, Role
 from ..utils import secrets
 from ..utils.clock import Clock
 from ..utils.memos import Memos
-from .roles import Roster
+from .roles import AccessControl
 
 log = logging.getLogger(__name__)
 
@@ -18,10 +18,12 @@ GUESSES, GUESSES_S = 5, 3600  # for each person
 _INVITATION = "access:invitation:"
 
 
-class Entrance:
+class InvitationService:
     """The `Door` that channels are lent. `allows` is false if a bot has an /allow of its own."""
 
-    def __init__(self, roster: Roster, memos: Memos, clock: Clock, *, allows: bool = True) -> None:
+    def __init__(
+        self, roster: AccessControl, memos: Memos, clock: Clock, *, allows: bool = True
+    ) -> None:
         # Called with the newcomer, their name and role, and the chat that invited them.
         self.joined: Callable[[str, str, Role, Address], None] = lambda *_: None
         self._roster = roster

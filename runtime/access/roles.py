@@ -29,7 +29,7 @@ class _Decision:
     named: Role | None  # in `[access]`
 
 
-class Roster:
+class AccessControl:
     def __init__(
         self, channels: Iterable[Channel], options: AccessOptions, memos: Memos, clock: Clock
     ) -> None:

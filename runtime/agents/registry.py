@@ -7,10 +7,10 @@ from ..types.agent_base import Agent
 from ..utils.tasks import Tasks
 from ..workspace import remote
 from ..workspace.router import Workers
-from .supervisor import AgentLink
+from .supervisor import AgentHandle
 
 
-class Links:
+class AgentRegistry:
     """Each link has a key: its agent's name, and for a worker's agent its project too."""
 
     def __init__(
@@ -18,7 +18,7 @@ class Links:
         own: Sequence[Agent],
         default: str,
         workers: Workers | None,
-        new_link: Callable[[str, Agent], AgentLink],
+        new_link: Callable[[str, Agent], AgentHandle],
         tasks: Tasks,
     ) -> None:
         self.own = {each.name: new_link(each.name, each) for each in own}
@@ -27,15 +27,15 @@ class Links:
         self._new_link = new_link
         self._tasks = tasks
         self._by_key = dict(self.own)
-        self._far: dict[Agent, AgentLink] = {}
+        self._far: dict[Agent, AgentHandle] = {}
 
-    def __iter__(self) -> Iterator[AgentLink]:
+    def __iter__(self) -> Iterator[AgentHandle]:
         return iter([*self._by_key.values()])
 
-    def with_key(self, key: str) -> AgentLink:
+    def with_key(self, key: str) -> AgentHandle:
         return self._by_key.get(key) or self.own[self._default]
 
-    def at(self, workspace: Path) -> dict[str, AgentLink]:
+    def at(self, workspace: Path) -> dict[str, AgentHandle]:
         """By their agents' names, with the default first."""
         if not (self._workers and (project := remote.project(workspace))):
             return {self._default: self.own[self._default]} | self.own
@@ -46,7 +46,7 @@ class Links:
             self._tasks.spawn(link.run(essential=False))
         return {each.name: self._far[each] for each in agents}
 
-    def pick(self, name: str | None, workspace: Path) -> AgentLink:
+    def pick(self, name: str | None, workspace: Path) -> AgentHandle:
         """The default there, for a conversation that has none or whose own is not there."""
         links = self.at(workspace)
         return links.get(name or "") or next(iter(links.values()))

@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Sequence
 
 from ..types.agent import (
+    AgentEvent,
     ApprovalWanted,
     Input,
-    News,
     Question,
     QuestionAsked,
     Reply,
@@ -28,7 +28,7 @@ class Line:
         self._steered: list[Input] = []
         self.aborted = False
 
-    def tell(self, news: News) -> None:
+    def tell(self, news: AgentEvent) -> None:
         self._reports.send(news, self._run)
 
     def take(self, reply: Reply) -> bool:

@@ -11,12 +11,12 @@ from ..types.agent import (
     Died,
     Ended,
     Failure,
+    FailureKind,
     Order,
     Ready,
     Reply,
     Start,
     Steer,
-    Trouble,
 )
 from ..types.agent_base import Agent, Reports
 from .run_context import Line
@@ -66,5 +66,5 @@ class SimpleAgent(Agent):
         except Exception as error:
             log.exception("The agent %s raised.", self.title)
             cause = f"{self.title} raised {type(error).__name__}, and the log has the cause"
-            return Ended(Failure(Trouble.OTHER, cause))
+            return Ended(Failure(FailureKind.OTHER, cause))
         return ending

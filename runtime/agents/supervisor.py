@@ -12,14 +12,14 @@ from typing import TypeVar
 from ..types.agent import (
     Abort,
     AgentError,
+    AgentEvent,
     Compact,
-    ConversationNews,
+    ConversationEvent,
     Died,
     Down,
     Ended,
     Failure,
-    LastNews,
-    News,
+    FailureKind,
     Order,
     Ready,
     Reply,
@@ -27,13 +27,13 @@ from ..types.agent import (
     Request,
     Start,
     Steer,
-    Trouble,
+    TerminalEvent,
 )
 from ..types.agent_base import Agent, Reports
 from ..utils.clock import Clock, backoff
 from ..utils.errors import LastwordError
 from ..utils.fault_isolation import Fault, guarded
-from .validation import InvalidNews, validate
+from .validation import InvalidEvent, validate
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +49,10 @@ def new_id() -> str:
 @dataclass(frozen=True, slots=True)
 class _Exchange:
     order: Start | Request
-    listener: Callable[[News], None]
+    listener: Callable[[AgentEvent], None]
 
 
-class AgentLink:
+class AgentHandle:
     """`hear` takes the news that belongs to a conversation, and to none of its runs.
 
     `went_down` is called whenever the agent has stopped working.
@@ -61,7 +61,7 @@ class AgentLink:
     def __init__(
         self,
         agent: Agent,
-        hear: Callable[[ConversationNews], None],
+        hear: Callable[[ConversationEvent], None],
         went_down: Callable[[], None],
         clock: Clock,
     ) -> None:
@@ -90,7 +90,7 @@ class AgentLink:
         """Some exchange has not had its last news."""
         return bool(self._exchanges)
 
-    def begin(self, order: Start | Request, listener: Callable[[News], None]) -> None:
+    def begin(self, order: Start | Request, listener: Callable[[AgentEvent], None]) -> None:
         """The listener hears nothing before this returns, and nothing after the last news."""
         self._exchanges[order.id] = _Exchange(order, listener)
         self._orders.put_nowait(order)
@@ -105,14 +105,14 @@ class AgentLink:
         order: Request,
         answer: type[T],
         timeout_s: float,
-        meanwhile: Callable[[News], None] = lambda news: None,
+        meanwhile: Callable[[AgentEvent], None] = lambda news: None,
     ) -> T:
         """Raises `AgentError`."""
-        heard: asyncio.Queue[News] = asyncio.Queue()
+        heard: asyncio.Queue[AgentEvent] = asyncio.Queue()
         self.begin(order, heard.put_nowait)
         try:
             async with self._clock.timeout(timeout_s):
-                while not isinstance(news := await heard.get(), LastNews):
+                while not isinstance(news := await heard.get(), TerminalEvent):
                     meanwhile(news)
         except TimeoutError:
             raise AgentError(f"{self.agent.title} did not answer. Please try again.") from None
@@ -134,7 +134,7 @@ class AgentLink:
             self._needed.set()
         failures, title = count(1), self.agent.title
         while await self._needed.wait():
-            began = self._clock.steady()
+            began = self._clock.monotonic()
             ending: Ended | Died = Died()
             try:
                 await self._serve()
@@ -143,7 +143,7 @@ class AgentLink:
                 cause = f"The agent {title} {fault}. The log has the traceback."
             except LastwordError as error:
                 cause = str(error)
-                ending = Ended(Failure(Trouble.OTHER, " ".join(cause.split())))
+                ending = Ended(Failure(FailureKind.OTHER, " ".join(cause.split())))
             except Exception:
                 log.exception("A report of the agent %s could not be taken.", title)
                 cause = f"The agent {title} gave a faulty report. The log has the traceback."
@@ -151,7 +151,7 @@ class AgentLink:
                 raise LastwordError(cause)
             log.error("%s", cause)
             self._end_all(ending, essential=essential)
-            if self._clock.steady() - began > STEADY_S:
+            if self._clock.monotonic() - began > STEADY_S:
                 failures = count(1)
             await self._clock.sleep(backoff(next(failures), first=0.05))
 
@@ -187,7 +187,7 @@ class AgentLink:
         exchange = self._exchanges.get(report.about or "")
         try:
             news = validate(report.news, exchange.order if exchange else None)
-        except InvalidNews as mistake:
+        except InvalidEvent as mistake:
             self._reject(mistake, exchange)
             return
         if isinstance(news, Ready | Down):
@@ -196,16 +196,16 @@ class AgentLink:
                 self.was_ready.set()
             else:
                 self._went_down()
-        elif isinstance(news, ConversationNews):
+        elif isinstance(news, ConversationEvent):
             self._hear(news)
         elif exchange:
-            if isinstance(news, LastNews):
+            if isinstance(news, TerminalEvent):
                 del self._exchanges[exchange.order.id]
             exchange.listener(news)
         elif report.about is None:
-            self._reject(InvalidNews(f"{type(news).__name__} came without its order's id"), None)
+            self._reject(InvalidEvent(f"{type(news).__name__} came without its order's id"), None)
 
-    def _reject(self, mistake: InvalidNews, exchange: _Exchange | None) -> None:
+    def _reject(self, mistake: InvalidEvent, exchange: _Exchange | None) -> None:
         """End the exchange that an invalid report was about. The agent's other work goes on."""
         log.error("The agent %s gave an invalid report: %s.", self.agent.title, mistake)
         if not exchange:
@@ -214,7 +214,7 @@ class AgentLink:
         if isinstance(exchange.order, Start | Compact):
             self.tell(Abort(exchange.order.id))
         cause = f"{self.agent.title} gave an invalid report, and the log has the cause."
-        exchange.listener(Ended(Failure(Trouble.OTHER, cause)))
+        exchange.listener(Ended(Failure(FailureKind.OTHER, cause)))
 
     def _end_all(self, ending: Ended | Died, *, essential: bool) -> None:
         """With the orders that it had not taken. New ones go to its next life."""

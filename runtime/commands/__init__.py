@@ -5,19 +5,19 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
-from ..channels import Channels
-from ..conversation.approval_manager import Asks
+from ..channels import ChannelManager
+from ..conversation.approval_manager import ApprovalManager
 from ..conversation.conversation import Conversation
 from ..conversation.menu import Menu
 from ..outbox import status
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..store.store import Store
 from ..turn import notices
 from ..types.agent import AgentError
 from ..types.extensions import MenuEntry
 from ..types.messages import RUN, Address, Kind, Send, unknown_command
 from ..utils.tasks import Tasks
-from ..utils.text import literal
+from ..utils.text import escape_markdown
 from .command import Answer, Handler, Holding
 from .skills import UnknownCommands
 
@@ -29,11 +29,11 @@ class Commands:
         self,
         handlers: Mapping[str, Handler],
         entries: Mapping[str, MenuEntry],
-        channels: Channels,
-        asks: Asks,
+        channels: ChannelManager,
+        asks: ApprovalManager,
         store: Store,
         tasks: Tasks,
-        route: Callable[[Sequence[Item]], None],
+        route: Callable[[Sequence[InboxItem]], None],
     ) -> None:
         self.under_way: Counter[Address] = Counter()
         self._handlers = handlers
@@ -44,9 +44,9 @@ class Commands:
         self._tasks = tasks
         self._route = route
         self._unknown = UnknownCommands(entries, store, self._route_first)
-        self._held: dict[Address, list[Item]] = {}
+        self._held: dict[Address, list[InboxItem]] = {}
 
-    def holds(self, item: Item) -> bool:
+    def holds(self, item: InboxItem) -> bool:
         """Whether the input must wait for a command. If so, it is routed again after that."""
         inbound = item.inbound
         is_for_the_turn = inbound.kind is Kind.PRESS and not inbound.text.startswith(RUN)
@@ -55,7 +55,7 @@ class Commands:
         self._held[inbound.conversation].append(item)
         return True
 
-    def run(self, conversation: Conversation, item: Item) -> None:
+    def run(self, conversation: Conversation, item: InboxItem) -> None:
         answer = self._answer(conversation, item)
         if isinstance(answer, Holding):
             self.under_way[conversation.address] += 1
@@ -67,7 +67,7 @@ class Commands:
         else:
             self._reply(conversation, item, answer)
 
-    def press(self, conversation: Conversation, item: Item) -> None:
+    def press(self, conversation: Conversation, item: InboxItem) -> None:
         press = item.inbound
         if press.text.startswith(RUN):
             self._asks.toast(press, "")
@@ -98,7 +98,7 @@ class Commands:
         self._store.settle([item])
 
     def _answer(
-        self, conversation: Conversation, item: Item
+        self, conversation: Conversation, item: InboxItem
     ) -> Answer | Awaitable[Answer] | Holding:
         if item.inbound.unknown_command:
             return Holding(self._unknown.take(conversation, item))
@@ -107,35 +107,35 @@ class Commands:
         refusal = self._refusal(name, conversation, item)
         return refusal or self._handlers[name](conversation, item, arguments)
 
-    def _route_first(self, item: Item) -> None:
+    def _route_first(self, item: InboxItem) -> None:
         """For input that has held up the rest, and has turned out to be a message."""
         self._held[item.inbound.conversation].insert(0, item)
 
-    def _refusal(self, name: str, conversation: Conversation, item: Item) -> str | None:
+    def _refusal(self, name: str, conversation: Conversation, item: InboxItem) -> str | None:
         entry, address = self._entries[name], item.inbound.conversation
         needed = entry.private if self._channels[address].is_private(address) else entry.shared
         allowed = conversation.role([item]).covers(needed)
         return None if allowed else notices.needs_role(f"/{name}", needed)
 
     async def _finish_holding(
-        self, conversation: Conversation, item: Item, pending: Awaitable[Answer]
+        self, conversation: Conversation, item: InboxItem, pending: Awaitable[Answer]
     ) -> None:
         await self._finish(conversation, item, pending)
         self._route(self._held.pop(conversation.address))
 
     async def _finish(
-        self, conversation: Conversation, item: Item, pending: Awaitable[Answer]
+        self, conversation: Conversation, item: InboxItem, pending: Awaitable[Answer]
     ) -> None:
         try:
             self._reply(conversation, item, await pending)
         except AgentError as error:
-            self._reply(conversation, item, literal(str(error)))
+            self._reply(conversation, item, escape_markdown(str(error)))
         except Exception:
             log.exception("A command failed.", extra={"conversation": conversation.address})
             self._reply(conversation, item, notices.BUG)
         self.under_way -= Counter([conversation.address])
 
-    def _reply(self, conversation: Conversation, item: Item, answer: Answer) -> None:
+    def _reply(self, conversation: Conversation, item: InboxItem, answer: Answer) -> None:
         if isinstance(answer, Menu):
             answer = answer.as_send(self._channels[conversation.address].abilities)
         if answer is not None:

@@ -4,25 +4,25 @@ from collections.abc import Awaitable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ..agents.registry import Links
-from ..agents.supervisor import AgentLink
+from ..agents.registry import AgentRegistry
+from ..agents.supervisor import AgentHandle
 from ..conversation.conversation import Conversation
 from ..conversation.menu import Choice, Menu
 from ..store.inbox import AGAIN
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..store.store import Store
 from ..types.channel import Accept
-from ..utils.text import literal
+from ..utils.text import escape_markdown
 from .command import Answer
 from .control import meanwhile
 
 
 def agent(
     conversation: Conversation,
-    item: Item,
+    item: InboxItem,
     arguments: str,
     *,
-    links: Links,
+    links: AgentRegistry,
     store: Store,
     accept: Accept,
 ) -> Answer | Awaitable[Answer]:
@@ -33,9 +33,9 @@ def agent(
     return _choose(conversation, name, links.at(conversation.workspace(item)))
 
 
-def _choose(conversation: Conversation, name: str, agents: Mapping[str, AgentLink]) -> str | Menu:
+def _choose(conversation: Conversation, name: str, agents: Mapping[str, AgentHandle]) -> str | Menu:
     if name not in agents:
-        unknown = f"There is no agent {literal(name)} here. " if name else ""
+        unknown = f"There is no agent {escape_markdown(name)} here. " if name else ""
         text = f"{unknown}The agent is {conversation.agent.agent.title}."
         if len(agents) == 1:
             return f"{text} This bot has no other."
@@ -47,10 +47,10 @@ def _choose(conversation: Conversation, name: str, agents: Mapping[str, AgentLin
 
 async def _try_again(
     conversation: Conversation,
-    item: Item,
+    item: InboxItem,
     name: str,
     turn: int,
-    links: Links,
+    links: AgentRegistry,
     store: Store,
     accept: Accept,
 ) -> str | Menu:

@@ -8,14 +8,14 @@ from pathlib import Path
 from ..conversation.background import Background
 from ..conversation.conversation import Conversation
 from ..conversation.menu import Choice, Menu
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..turn.notices import NO_PROJECT
 from ..utils.secrets import scrub
-from ..utils.text import literal
+from ..utils.text import escape_markdown
 from ..workspace.git.losses import KEPT_REFS
 from ..workspace.git.types import GitError, InterruptedGitError, Lacking, MustFetch, Worktree
 from ..workspace.projects import Projects
-from ..workspace.router import AnyGit, Machines
+from ..workspace.router import AnyGit, WorkspaceRouter
 from .command import Holding
 from .control import meanwhile
 
@@ -30,7 +30,7 @@ _USAGE = (
 class Branches:
     def __init__(
         self,
-        machines: Machines,
+        machines: WorkspaceRouter,
         projects: Projects,
         background: Background,
         everyone: Callable[[], Iterable[Conversation]],
@@ -41,7 +41,9 @@ class Branches:
         self._everyone = everyone
         self._lock = asyncio.Lock()  # or two conversations could both find a worktree free
 
-    def __call__(self, conversation: Conversation, item: Item, arguments: str) -> str | Holding:
+    def __call__(
+        self, conversation: Conversation, item: InboxItem, arguments: str
+    ) -> str | Holding:
         if self._projects.is_gone(conversation.state.chosen_project):
             return NO_PROJECT
         return Holding(self._answer(conversation, item, arguments.split()))
@@ -59,7 +61,9 @@ class Branches:
             there = (each for each in worktrees if each.workspace == folder and not each.missing)
             yield folder if any(not self._other_in(e, conversation) for e in there) else None
 
-    async def _answer(self, conversation: Conversation, item: Item, words: list[str]) -> str | Menu:
+    async def _answer(
+        self, conversation: Conversation, item: InboxItem, words: list[str]
+    ) -> str | Menu:
         main = conversation.project_folder(item)
         if words == [BACK]:
             return _move_back(conversation, item, main)
@@ -75,10 +79,10 @@ class Branches:
                     case [name] if name != "remove":
                         return await self._enter(conversation, item, main, name)
         except GitError as error:
-            return literal(str(error))
+            return escape_markdown(str(error))
         return f"A branch's name is one word. {_USAGE}"
 
-    async def _list(self, conversation: Conversation, item: Item, main: Path) -> Menu:
+    async def _list(self, conversation: Conversation, item: InboxItem, main: Path) -> Menu:
         git = self._git(conversation, item)
         here, branch = conversation.workspace(item), (await git.checkout(main)).branch
         lines = [_line(f"Main checkout, on {branch or 'no branch'}", ["here"] * (here == main))]
@@ -97,7 +101,13 @@ class Branches:
         return Menu("\n".join([*lines, "", _USAGE]), choices)
 
     async def _enter(
-        self, conversation: Conversation, item: Item, main: Path, name: str, *, fetch: bool = False
+        self,
+        conversation: Conversation,
+        item: InboxItem,
+        main: Path,
+        name: str,
+        *,
+        fetch: bool = False,
     ) -> str | Menu:
         git = self._git(conversation, item)
         if name == (await git.checkout(main)).branch:
@@ -109,23 +119,29 @@ class Branches:
         entered = await git.enter(main, name, taken, fetch=fetch)
         if isinstance(entered, MustFetch):
             text = (
-                f"This is a partial clone, and it lacks files of {literal(name)}. "
-                f"May I fetch them from {literal(entered.host)}, with this machine's git login? "
+                f"This is a partial clone, and it lacks files of {escape_markdown(name)}. "
+                f"May I fetch them from {escape_markdown(entered.host)}, with this "
+                "machine's git login? "
                 "Until then, this conversation stays where it is."
             )
             return Menu(scrub(text), [Choice("Fetch", f"branch fetch {scrub(name)}")])
         conversation.move(item, entered.worktree.workspace)
-        text = f"Now on {literal(name)}, in `{entered.worktree.workspace}`."
+        text = f"Now on {escape_markdown(name)}, in `{entered.worktree.workspace}`."
         if entered.made_from:
-            text += f" It is a new branch, from the last commit of {literal(entered.made_from)}."
+            text += (
+                " It is a new branch, from the last commit of "
+                f"{escape_markdown(entered.made_from)}."
+            )
         text += meanwhile(conversation)
         return scrub("\n\n".join([text, *_what_it_lacks(entered.lacking)]))
 
-    async def _remove(self, conversation: Conversation, item: Item, main: Path, name: str) -> str:
+    async def _remove(
+        self, conversation: Conversation, item: InboxItem, main: Path, name: str
+    ) -> str:
         git = self._git(conversation, item)
         worktrees = await git.worktrees(main)
         if not (worktree := next((each for each in worktrees if each.name == name), None)):
-            text = f"{literal(name)} has no folder of its own. /branch lists those that do."
+            text = f"{escape_markdown(name)} has no folder of its own. /branch lists those that do."
             here = conversation.workspace(item)
             if here != main and not any(here.is_relative_to(each.top) for each in worktrees):
                 # A crash came between the removal and its answer, so the command is run again.
@@ -133,18 +149,21 @@ class Branches:
             return text
         if other := self._other_in(worktree, conversation):
             return _in_use(name, other)
-        kept = f"I kept {literal(name)}."
+        kept = f"I kept {escape_markdown(name)}."
         left_running = self._background.folders(conversation.address)
         if _any_in(conversation.busy_folders | left_running, worktree):
             return f"{kept} Work is under way there. Wait for it, or use /stop."
         try:
             refs = await git.remove(main, name)
         except InterruptedGitError as error:
-            text = f"I cannot tell whether {literal(name)} was removed. {literal(str(error))}"
+            text = (
+                f"I cannot tell whether {escape_markdown(name)} was removed. "
+                f"{escape_markdown(str(error))}"
+            )
         except GitError as error:
-            return f"{kept} {literal(str(error))}"
+            return f"{kept} {escape_markdown(str(error))}"
         else:
-            text = f"Removed the folder of {literal(name)}. The branch is still in git."
+            text = f"Removed the folder of {escape_markdown(name)}. The branch is still in git."
             if refs:
                 text += (
                     " Some commits that were made there are on no branch, so I kept them: "
@@ -154,7 +173,7 @@ class Branches:
             text += f" {_move_back(conversation, item, main)}"
         return text
 
-    def _git(self, conversation: Conversation, item: Item) -> AnyGit:
+    def _git(self, conversation: Conversation, item: InboxItem) -> AnyGit:
         return self._machines.git(conversation.address, conversation.project_folder(item))
 
     def _other_in(self, worktree: Worktree | None, asking: Conversation) -> Conversation | None:
@@ -176,7 +195,7 @@ def _what_it_lacks(lacking: Lacking) -> Iterator[str]:
     if paths := lacking.submodules:
         more = f" and {len(paths) - _NAMED:,} more" if paths[_NAMED:] else ""
         yield (
-            f"Its submodules are empty: {literal(', '.join(paths[:_NAMED]))}{more}. "
+            f"Its submodules are empty: {escape_markdown(', '.join(paths[:_NAMED]))}{more}. "
             "To get them, ask me to run `git submodule update --init --recursive`."
         )
     if number := lacking.lfs_files:
@@ -186,24 +205,28 @@ def _what_it_lacks(lacking: Lacking) -> Iterator[str]:
             "To get the content, ask me to run `git lfs pull`."
         )
     for name in lacking.filters:
-        yield f"I did not run the filter {literal(name)}, so its files are as git stores them."
+        yield (
+            f"I did not run the filter {escape_markdown(name)}, so its files are as "
+            "git stores them."
+        )
 
 
 def _any_in(folders: Iterable[Path], worktree: Worktree) -> bool:
     return any(each.is_relative_to(worktree.top) for each in folders)
 
 
-def _move_back(conversation: Conversation, item: Item, main: Path) -> str:
+def _move_back(conversation: Conversation, item: InboxItem, main: Path) -> str:
     conversation.move(item, None)
     return f"Now in the main checkout, `{main}`." + meanwhile(conversation)
 
 
 def _in_use(name: str, other: Conversation) -> str:
     return (
-        f"{literal(name)} is in use by another conversation, {literal(str(other.address))}. "
+        f"{escape_markdown(name)} is in use by another conversation, "
+        f"{escape_markdown(str(other.address))}. "
         f"It is free once that has left with `/branch {BACK}`, and its work there has ended."
     )
 
 
 def _line(name: str, facts: list[str]) -> str:
-    return "- " + literal(scrub(name) + (f" ({', '.join(facts)})" if facts else ""))
+    return "- " + escape_markdown(scrub(name) + (f" ({', '.join(facts)})" if facts else ""))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..conversation.conversation import Conversation
 from ..conversation.menu import Menu
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..types.messages import Send
 
 Answer = str | Send | Menu | None  # None if the command has seen to its own last word
@@ -18,5 +18,5 @@ class Holding:
     answer: Awaitable[Answer]
 
 
-Handler = Callable[[Conversation, Item, str], Answer | Awaitable[Answer] | Holding]
+Handler = Callable[[Conversation, InboxItem, str], Answer | Awaitable[Answer] | Holding]
 """Takes what follows the command's name. What it does before it waits is done in input order."""

@@ -4,15 +4,15 @@ from collections.abc import Awaitable, Callable
 
 from ..access.budgets import Budget
 from ..conversation.conversation import Conversation
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..turn.notices import NOT_YOURS
-from ..utils.text import excerpt, literal
+from ..utils.text import escape_markdown, excerpt
 from .command import Answer
 
 _COMMAND_CHARS = 80
 
 
-def stop(conversation: Conversation, item: Item, _: str) -> Awaitable[Answer] | Answer:
+def stop(conversation: Conversation, item: InboxItem, _: str) -> Awaitable[Answer] | Answer:
     if conversation.stop(item):
         return None
     if conversation.working or not conversation.may_stop_all(item):
@@ -26,13 +26,13 @@ async def _stop_background(conversation: Conversation) -> str:
     return "Nothing is running."
 
 
-def new(conversation: Conversation, item: Item, _: str) -> str:
+def new(conversation: Conversation, item: InboxItem, _: str) -> str:
     conversation.start_afresh(item, conversation.state.chosen_project)
     return "Your next message starts a fresh conversation." + meanwhile(conversation)
 
 
 def compact(
-    conversation: Conversation, item: Item, _: str, *, budget: Budget, timeout_s: float
+    conversation: Conversation, item: InboxItem, _: str, *, budget: Budget, timeout_s: float
 ) -> str:
     agent, state = conversation.agent.agent, conversation.state
     if not agent.abilities.compact:
@@ -47,8 +47,10 @@ def compact(
     return "I will compact when this turn ends." if conversation.turn else "Compacting."
 
 
-def reload(conversation: Conversation, item: Item, _: str, *, read_again: Callable[[], str]) -> str:
-    return literal(read_again())
+def reload(
+    conversation: Conversation, item: InboxItem, _: str, *, read_again: Callable[[], str]
+) -> str:
+    return escape_markdown(read_again())
 
 
 def meanwhile(conversation: Conversation) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..conversation.conversation import Conversation
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..store.store import Store
 from ..tools.executor import idempotency_key
 from ..types.extensions import BotCommand, Context
@@ -16,14 +16,14 @@ from ..utils.clock import Clock
 from ..utils.fault_isolation import Fault, guarded
 from ..utils.secrets import scrub
 from ..utils.tasks import Tasks
-from ..utils.text import literal
+from ..utils.text import escape_markdown
 
 log = logging.getLogger(__name__)
 
 
 async def run(
     conversation: Conversation,
-    item: Item,
+    item: InboxItem,
     arguments: str,
     *,
     command: BotCommand,
@@ -32,7 +32,7 @@ async def run(
     tasks: Tasks,
 ) -> str:
     """At most once: what it does may not be safe to repeat, and it may be what crashed the bot."""
-    name = literal(f"/{command.name}")
+    name = escape_markdown(f"/{command.name}")
     if item.handed:
         return f"A restart cut {name} off, and it may have done part of its work. Please check."
     context = conversation.context([item], conversation.workspace(item))
@@ -61,7 +61,7 @@ async def run(
 async def _call(
     command: BotCommand, context: Context, timeout_s: float | None, clock: Clock
 ) -> str:
-    name, work = literal(f"/{command.name}"), partial(command.call, context)
+    name, work = escape_markdown(f"/{command.name}"), partial(command.call, context)
     try:
         text = scrub(await guarded(f"The command /{command.name}", work, timeout_s, clock))
     except Fault as fault:

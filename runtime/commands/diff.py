@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Awaitable
 from pathlib import Path
 
-from ..channels import Channels
+from ..channels import ChannelManager
 from ..conversation import changes_text
 from ..conversation.conversation import Conversation
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..turn.notices import NO_PROJECT
 from ..types.channel import ChannelAbilities
 from ..types.messages import Send
-from ..utils.text import block, literal
+from ..utils.text import block, escape_markdown
 from ..workspace.git.types import GitError
 from ..workspace.projects import Projects
-from ..workspace.router import AnyGit, Machines
+from ..workspace.router import AnyGit, WorkspaceRouter
 from ..workspace.staging import Staging
 
 SHOWN_CHARS = 2_500  # a longer diff comes as a file
@@ -22,12 +22,12 @@ SHOWN_CHARS = 2_500  # a longer diff comes as a file
 
 def diff(
     conversation: Conversation,
-    item: Item,
+    item: InboxItem,
     _: str,
     *,
-    machines: Machines,
+    machines: WorkspaceRouter,
     projects: Projects,
-    channels: Channels,
+    channels: ChannelManager,
 ) -> str | Awaitable[str | Send]:
     if projects.is_gone(conversation.state.chosen_project):
         return NO_PROJECT
@@ -43,7 +43,7 @@ async def _answer(
     try:
         changes = await git.changes(workspace)
     except GitError as error:
-        return literal(str(error))
+        return escape_markdown(str(error))
     summary, patch = changes_text.in_full(changes), changes.patch
     if not patch:
         return summary

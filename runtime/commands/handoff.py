@@ -3,19 +3,19 @@
 import shlex
 from collections.abc import Awaitable
 
-from ..agents.supervisor import AgentLink, new_id
+from ..agents.supervisor import AgentHandle, new_id
 from ..conversation.conversation import COPY_S, Conversation
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..turn.notices import NO_PROJECT
 from ..types.agent import HandedOff, HandOff
 from ..utils.secrets import scrub
-from ..utils.text import block, literal
+from ..utils.text import block, escape_markdown
 from ..workspace import remote
 from ..workspace.projects import Projects
 
 
 def handoff(
-    conversation: Conversation, item: Item, _: str, *, projects: Projects
+    conversation: Conversation, item: InboxItem, _: str, *, projects: Projects
 ) -> str | Awaitable[str]:
     if projects.is_gone(conversation.state.chosen_project):
         return NO_PROJECT
@@ -28,12 +28,12 @@ def handoff(
     return _copy(link, order, working=conversation.working)
 
 
-async def _copy(link: AgentLink, order: HandOff, *, working: bool) -> str:
+async def _copy(link: AgentHandle, order: HandOff, *, working: bool) -> str:
     copy = await link.ask(order, HandedOff, COPY_S)
     variables = (f"{name}={shlex.quote(value)}" for name, value in copy.environment)
     folder, machine = order.setup.workspace, "the bot's machine"
     if copy.workspace and (worker := remote.worker(copy.workspace)):
-        folder, machine = remote.there(copy.workspace), f"the worker {literal(worker)}"
+        folder, machine = remote.there(copy.workspace), f"the worker {escape_markdown(worker)}"
     change_folder = shlex.join(["cd", str(folder)])
     command = " ".join([change_folder, "&&", *variables, shlex.join(copy.command)])
     rest = " The work under way goes on here, and the copy lacks its end." if working else ""

@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 
-from ..channels import Channels
+from ..channels import ChannelManager
 from ..conversation.conversation import GLANCE_S, Conversation
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..types.channel import Channel
 from ..types.extensions import MENU, MenuEntry
 from ..utils.secrets import scrub
-from ..utils.text import excerpt, literal
+from ..utils.text import escape_markdown, excerpt
 from ..workspace.projects import Projects
-from ..workspace.router import Machines
+from ..workspace.router import WorkspaceRouter
 from . import skills
 from .project import place
 
@@ -22,9 +22,9 @@ class Introduction:
     def __init__(
         self,
         menu: Mapping[str, MenuEntry],
-        channels: Channels,
+        channels: ChannelManager,
         projects: Projects,
-        machines: Machines,
+        machines: WorkspaceRouter,
         *,
         voice: bool,
     ) -> None:
@@ -34,7 +34,7 @@ class Introduction:
         self._machines = machines
         self._voice = voice
 
-    async def start(self, conversation: Conversation, item: Item, _: str) -> str:
+    async def start(self, conversation: Conversation, item: InboxItem, _: str) -> str:
         address, role = conversation.address, conversation.role([item])
         channel = self._channels[address]
         title, where = conversation.agent.agent.title, place(conversation, item, self._projects)
@@ -45,7 +45,7 @@ class Introduction:
             )
         off, is_private = await self._switched_off(conversation, item), channel.is_private(address)
         lines = (
-            literal(f"{channel.abilities.command_mark}{name}: {entry.description}")
+            escape_markdown(f"{channel.abilities.command_mark}{name}: {entry.description}")
             for name, entry in self._menu.items()
             if role.covers(entry.private if is_private else entry.shared)
             and name != "start"
@@ -53,19 +53,20 @@ class Introduction:
         )
         return f"I am a {title} agent, at work in {where}. Send me {things}.\n\n" + "\n".join(lines)
 
-    async def help(self, conversation: Conversation, item: Item, arguments: str) -> str:
+    async def help(self, conversation: Conversation, item: InboxItem, arguments: str) -> str:
         text = await self.start(conversation, item, arguments)
         mark = self._channels[conversation.address].abilities.command_mark
         found = await skills.listed(conversation, item, GLANCE_S)
         lines = [
-            f"{literal(mark + name)}: {excerpt(scrub(found[name].description), _DESCRIPTION_CHARS)}"
+            f"{escape_markdown(mark + name)}: "
+            f"{excerpt(scrub(found[name].description), _DESCRIPTION_CHARS)}"
             for name in sorted(found.keys() - self._menu.keys())
         ]
         if (more := len(lines) - MOST_SKILLS) > 0:
             lines[MOST_SKILLS:] = [f"and {more} more"]
         return "\n".join([text, "", "Skills:", *lines]) if lines else text
 
-    async def _switched_off(self, conversation: Conversation, item: Item) -> set[str]:
+    async def _switched_off(self, conversation: Conversation, item: InboxItem) -> set[str]:
         abilities = conversation.agent.agent.abilities
         folder = conversation.project_folder(item)
         has_git = bool(await self._machines.git(conversation.address, folder).top(folder))

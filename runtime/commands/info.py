@@ -9,17 +9,17 @@ from pathlib import Path
 from ..conversation.conversation import Conversation
 from ..conversation.menu import Choice, Menu
 from ..store.grants import ProjectGrants
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..store.store import Store
 from ..turn.notices import needs_role
 from ..types.agent import ContextUsed
 from ..types.approval import Grant
 from ..types.messages import Role, Send
 from ..utils.secrets import scrub
-from ..utils.text import literal, shortened
+from ..utils.text import escape_markdown, shortened
 from ..workspace.git.types import GitError
 from ..workspace.projects import Projects
-from ..workspace.router import Machines
+from ..workspace.router import WorkspaceRouter
 from ..workspace.staging import Staging
 from .model import in_use
 from .project import place
@@ -29,13 +29,13 @@ _REVOKE = "revoke "
 
 def status(
     conversation: Conversation,
-    item: Item,
+    item: InboxItem,
     arguments: str,
     *,
     projects: Projects,
     grants: ProjectGrants,
     later: Callable[[Conversation], list[str]],
-    machines: Machines,
+    machines: WorkspaceRouter,
 ) -> str | Awaitable[Menu]:
     """`/status revoke CODE` takes back one of the project's grants. Its buttons stand for that."""
     project_folder = str(conversation.project_folder(item))
@@ -63,7 +63,7 @@ async def _with_grants(text: Awaitable[str], project_folder: str, grants: Sequen
     if grants:
         lines.append("\nAllowed for this project:")
     for grant in grants:
-        lines.append(f"- {literal(grant.label)}")
+        lines.append(f"- {escape_markdown(grant.label)}")
         label = f"Take back: {shortened(scrub(grant.label), 48)}"
         choices.append(Choice(label, f"status {_revoking(project_folder, grant)}"))
     return Menu("\n".join(lines), choices)
@@ -76,7 +76,11 @@ def _revoking(project_folder: str, grant: Grant) -> str:
 
 
 def _revoke(
-    conversation: Conversation, item: Item, typed: str, project_folder: str, grants: ProjectGrants
+    conversation: Conversation,
+    item: InboxItem,
+    typed: str,
+    project_folder: str,
+    grants: ProjectGrants,
 ) -> str:
     if conversation.guest(item):
         return needs_role("Take back", Role.MEMBER)
@@ -84,28 +88,31 @@ def _revoke(
         if _revoking(project_folder, grant) == typed:
             grants.remove(project_folder, grant)
             return (
-                f"Taken back: {literal(grant.label)}. "
+                f"Taken back: {escape_markdown(grant.label)}. "
                 "Work that is already running may keep it until it ends."
             )
     return "This project has no such grant. /status lists those that it has."
 
 
 async def _with_the_rest(
-    lines: list[str], conversation: Conversation, machines: Machines, workspace: Path | None
+    lines: list[str], conversation: Conversation, machines: WorkspaceRouter, workspace: Path | None
 ) -> str:
     state = conversation.state
     if workspace:
         if worker := machines.worker(conversation.address, workspace):
-            lines.append(f"Worker: {literal(worker)}")
+            lines.append(f"Worker: {escape_markdown(worker)}")
         with suppress(GitError):
             git = machines.git(conversation.address, workspace)
             branch = (await git.checkout(workspace)).branch or "none, since HEAD is detached"
-            lines.append(f"Branch: {literal(scrub(branch))}")
+            lines.append(f"Branch: {escape_markdown(scrub(branch))}")
     lines.append(f"Model: {await in_use(conversation)}")
     if state.context and not state.switches:
         lines.append(f"Context: {_fullness(state.context)}")
     if state.grants and not state.switches:
-        lines += ["Allowed until /new:", *(f"- {literal(each.label)}" for each in state.grants)]
+        lines += [
+            "Allowed until /new:",
+            *(f"- {escape_markdown(each.label)}" for each in state.grants),
+        ]
     return "\n".join(lines)
 
 
@@ -119,7 +126,7 @@ def _fullness(context: ContextUsed) -> str:
 
 
 async def last(
-    conversation: Conversation, item: Item, _: str, *, store: Store, staging: Staging
+    conversation: Conversation, item: InboxItem, _: str, *, store: Store, staging: Staging
 ) -> str | Send:
     entry = await store.last_final(conversation.address)
     if not entry or not isinstance(send := entry.delivery.speech, Send):

@@ -7,7 +7,7 @@ from ..conversation.conversation import Conversation
 from ..conversation.menu import Choice, Menu
 from ..jobs.pending import Jobs
 from ..store.jobs import BackgroundCommand
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..utils.text import excerpt
 from ..utils.times import in_words
 from .command import Answer
@@ -18,7 +18,7 @@ NOT_YOURS = "Only a member or an owner can cancel what somebody else asked for."
 
 def jobs(
     conversation: Conversation,
-    item: Item,
+    item: InboxItem,
     arguments: str,
     *,
     jobs: Jobs,

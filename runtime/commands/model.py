@@ -8,24 +8,24 @@ from ..access.budgets import Budget
 from ..agents.supervisor import new_id
 from ..conversation.conversation import ASK_S, GLANCE_S, Conversation
 from ..conversation.menu import Choice, Menu
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..store.reports.people import Spending, Tokens
 from ..store.store import Store
 from ..turn.notices import who
 from ..types.agent import (
     AgentError,
-    Allowance,
     Limits,
     ListModels,
     Model,
     Models,
+    RateLimitWindow,
     ReadLimits,
 )
 from ..types.messages import Role
-from ..utils.text import literal
+from ..utils.text import escape_markdown
 
 
-async def model(conversation: Conversation, item: Item, arguments: str) -> str | Menu:
+async def model(conversation: Conversation, item: InboxItem, arguments: str) -> str | Menu:
     link = conversation.agent
     if not link.agent.abilities.models:
         return f"{link.agent.title} has no choice of models."
@@ -41,7 +41,7 @@ async def model(conversation: Conversation, item: Item, arguments: str) -> str |
             f"The efforts of `{found.id}` are: {', '.join(found.efforts)}.", _efforts(found)
         )
     choices = "\n".join(f"`{each.id}`: {', '.join(each.efforts)}" for each in models)
-    unknown = f"{link.agent.title} has no model {literal(name)}."
+    unknown = f"{link.agent.title} has no model {escape_markdown(name)}."
     opening = unknown if name else f"Model: {chosen(conversation)}."
     return Menu(
         f"{opening}\nChoose with `/model NAME EFFORT`, or `/model default`.\n\n{choices}",
@@ -71,14 +71,20 @@ async def in_use(conversation: Conversation) -> str:
         with suppress(AgentError):
             listed = await link.ask(ListModels(new_id()), Models, GLANCE_S)
             name = listed.default or name or next((e.id for e in listed.models if e.default), None)
-    return f"{literal(name)}, {chosen(conversation)}" if name else chosen(conversation)
+    return f"{escape_markdown(name)}, {chosen(conversation)}" if name else chosen(conversation)
 
 
 async def usage(
-    conversation: Conversation, item: Item, _: str, *, store: Store, budget: Budget, zone: tzinfo
+    conversation: Conversation,
+    item: InboxItem,
+    _: str,
+    *,
+    store: Store,
+    budget: Budget,
+    zone: tzinfo,
 ) -> str:
     link = conversation.agent
-    allowances: Sequence[Allowance] = ()
+    allowances: Sequence[RateLimitWindow] = ()
     if link.agent.abilities.limits:
         with suppress(AgentError):
             allowances = (await link.ask(ReadLimits(new_id()), Limits, ASK_S)).allowances
@@ -104,7 +110,7 @@ def _tokens(spent: Tokens, limit: int | None = None) -> str:
     return f"{spent.total:,}{most} tokens, {cached:.0%} of the input cached"
 
 
-def _line(allowance: Allowance, zone: tzinfo) -> str:
+def _line(allowance: RateLimitWindow, zone: tzinfo) -> str:
     minutes, resets_at = allowance.window_minutes, allowance.resets_at
     window = f"{minutes / 60:g}-hour limit" if minutes else "Limit"
     line = f"{window}: {allowance.used_percent:.0f}% used"

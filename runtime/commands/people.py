@@ -1,28 +1,28 @@
 """/invite, /people and /allow."""
 
 from ..access import invitations
-from ..access.roles import Roster
-from ..channels import Channels
+from ..access.roles import AccessControl
+from ..channels import ChannelManager
 from ..conversation.conversation import Conversation
 from ..conversation.menu import Choice, Menu
 from ..outbox.outbox import Outbox
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..turn.notices import who
 from ..types.channel import Refused
 from ..types.messages import Address, Role, Send
 from ..utils import secrets
-from ..utils.text import literal
+from ..utils.text import escape_markdown
 
 _REMOVE = "remove"
 
 
 async def invite(
     conversation: Conversation,
-    item: Item,
+    item: InboxItem,
     arguments: str,
     *,
-    door: invitations.Entrance,
-    channels: Channels,
+    door: invitations.InvitationService,
+    channels: ChannelManager,
     outbox: Outbox,
 ) -> str:
     address, role = conversation.address, arguments.strip().casefold() or Role.MEMBER
@@ -34,10 +34,12 @@ async def invite(
     if not (link := channel.invitation(code)):
         return f"I cannot make a link on {channel.name}. Allow them in config.toml, then /reload."
     door.invite(code, Role(role), item.inbound.person or "", address)
-    result = await outbox.insist(address, Send(literal(link)))  # a delivery would store the code
+    result = await outbox.insist(
+        address, Send(escape_markdown(link))
+    )  # a delivery would store the code
     secrets.hide(code)  # a reply might quote it
     if isinstance(result, Refused):
-        return f"I could not send the link ({literal(result.reason)}). Please try again."
+        return f"I could not send the link ({escape_markdown(result.reason)}). Please try again."
     return f"Whoever opens that link first becomes a {role}. It works once, for a day."
 
 
@@ -47,7 +49,12 @@ def welcome(person: str, name: str, role: Role, chat: Address, *, outbox: Outbox
 
 
 def allow(
-    conversation: Conversation, item: Item, _: str, *, channels: Channels, roster: Roster
+    conversation: Conversation,
+    item: InboxItem,
+    _: str,
+    *,
+    channels: ChannelManager,
+    roster: AccessControl,
 ) -> str:
     """The door has let this command in, and the group with it. Here the group gets its name."""
     address = conversation.address
@@ -57,14 +64,16 @@ def allow(
     return "This group is allowed. I answer only the people that /people lists."
 
 
-def people(conversation: Conversation, item: Item, arguments: str, *, roster: Roster) -> str | Menu:
+def people(
+    conversation: Conversation, item: InboxItem, arguments: str, *, roster: AccessControl
+) -> str | Menu:
     which, action, *_ = *arguments.split(), "", ""
     if role := roster.people().get(which):
         return _person(roster, which, role, action.casefold())
     for address, title in roster.groups().items():
         if str(address) == which:
             return _group(roster, address, title, action.casefold())
-    lines = [f"{literal(which)} is not on the list.\n"] if which else []
+    lines = [f"{escape_markdown(which)} is not on the list.\n"] if which else []
     choices = []
     for person, role in roster.people().items():
         name = roster.name(person)
@@ -78,7 +87,7 @@ def people(conversation: Conversation, item: Item, arguments: str, *, roster: Ro
     return Menu("\n".join(lines) or "Nobody is listed by name.", choices)
 
 
-def _person(roster: Roster, person: str, role: Role, action: str) -> str | Menu:
+def _person(roster: AccessControl, person: str, role: Role, action: str) -> str | Menu:
     name = who(person, roster.name(person))
     if action not in (*Role, _REMOVE):
         roles = [Choice(f"Make {each}", f"people {person} {each}") for each in Role if each != role]
@@ -89,7 +98,7 @@ def _person(roster: Roster, person: str, role: Role, action: str) -> str | Menu:
     return f"{name} is removed." if action == _REMOVE else f"{name}: {action}, from now on."
 
 
-def _group(roster: Roster, address: Address, title: str | None, action: str) -> str | Menu:
+def _group(roster: AccessControl, address: Address, title: str | None, action: str) -> str | Menu:
     name = who(str(address), title)
     if action != _REMOVE:
         return Menu(f"{name}: group", [Choice("Remove", f"people {address} {_REMOVE}")])

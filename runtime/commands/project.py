@@ -4,15 +4,20 @@ from collections.abc import Awaitable
 
 from ..conversation.conversation import Conversation
 from ..conversation.menu import Choice, Menu
-from ..store.records import Item
-from ..utils.text import literal
+from ..store.records import InboxItem
+from ..utils.text import escape_markdown
 from ..workspace.projects import Projects, is_missing
 from .control import meanwhile
 from .resume import Resume
 
 
 def project(
-    conversation: Conversation, item: Item, arguments: str, *, projects: Projects, resume: Resume
+    conversation: Conversation,
+    item: InboxItem,
+    arguments: str,
+    *,
+    projects: Projects,
+    resume: Resume,
 ) -> str | Menu | Awaitable[Menu]:
     wanted, chosen = " ".join(arguments.split()), conversation.state.chosen_project
     names = {name.casefold(): name for name in ("default", *projects.named)}
@@ -27,7 +32,7 @@ def project(
         text = f"Now working in {where}. Your next message starts a fresh conversation."
         return _with_offer(text + meanwhile(conversation), conversation, choice, resume)
     choices = "\n".join(f"`/project {name}`" for name in names.values())
-    opening = f"There is no project {literal(wanted)}. " if wanted else ""
+    opening = f"There is no project {escape_markdown(wanted)}. " if wanted else ""
     return Menu(
         f"{opening}Working in {place(conversation, item, projects)}. Choose with:\n{choices}",
         [
@@ -43,11 +48,11 @@ async def _with_offer(
     return Menu(text, await resume.last_in(conversation, project))
 
 
-def place(conversation: Conversation, command: Item, projects: Projects) -> str:
+def place(conversation: Conversation, command: InboxItem, projects: Projects) -> str:
     """Where a message sent now would be worked on."""
     chosen = conversation.state.chosen_project
     if chosen and projects.is_gone(chosen):
-        return f"{literal(chosen)}, a project that is no longer in config.toml"
+        return f"{escape_markdown(chosen)}, a project that is no longer in config.toml"
     folder = projects.folder(chosen, command.inbound.workspace)
     folder = conversation.state.moved(folder, command.id + 1)
     return f"`{folder}`, which is missing" if is_missing(folder) else f"`{folder}`"

@@ -6,7 +6,7 @@ from ..agents.supervisor import new_id
 from ..conversation.conversation import ASK_S, COPY_S, Conversation
 from ..conversation.menu import Choice, Menu
 from ..store.archived_threads import Listed
-from ..store.records import Earlier, Item
+from ..store.records import ArchivedThread, InboxItem
 from ..store.store import Store
 from ..turn.notices import NO_PROJECT, needs_role
 from ..types.agent import (
@@ -20,7 +20,7 @@ from ..types.agent import (
 from ..types.messages import Role
 from ..utils.clock import Clock
 from ..utils.secrets import scrub
-from ..utils.text import excerpt, literal, shortened
+from ..utils.text import escape_markdown, excerpt, shortened
 from ..utils.times import ago
 from ..workspace.projects import Projects
 from .branch import Branches
@@ -42,7 +42,9 @@ class Resume:
         self._branches = branches
         self._clock = clock
 
-    def __call__(self, conversation: Conversation, item: Item, arguments: str) -> str | Holding:
+    def __call__(
+        self, conversation: Conversation, item: InboxItem, arguments: str
+    ) -> str | Holding:
         match arguments.split():
             case []:
                 return Holding(self._list(conversation, item))
@@ -56,7 +58,7 @@ class Resume:
         found = await self._store.earlier(conversation.address, 1, project=project)
         return [self._choice(each, "Resume: ") for each in found]
 
-    async def _list(self, conversation: Conversation, item: Item) -> str | Menu:
+    async def _list(self, conversation: Conversation, item: InboxItem) -> str | Menu:
         found = await self._store.earlier(conversation.address, SHOWN + 1)
         others = [each for each in found if not conversation.state.is_in(each.earlier)][:SHOWN]
         choices = [(each.used_at, self._choice(each)) for each in others]
@@ -67,20 +69,23 @@ class Resume:
                 choices.append((each.used_at, Choice(label, f"resume {_CLI} {each.id}")))
                 note = " One from the CLI goes on from a copy."
         except AgentError as error:
-            note = f" Those of the CLI cannot be listed: {literal(str(error))}"
+            note = f" Those of the CLI cannot be listed: {escape_markdown(str(error))}"
         if not choices:
             return f"This chat has no earlier conversation.{note}"
         newest_first = sorted(choices, key=lambda each: -each[0])
         return Menu(f"Which conversation shall go on?{note}", [each for _, each in newest_first])
 
-    async def _go_back(self, conversation: Conversation, item: Item, number: int) -> str:
+    async def _go_back(self, conversation: Conversation, item: InboxItem, number: int) -> str:
         if not (found := await self._store.earlier(conversation.address, 1, first_turn=number)):
             return _UNKNOWN
         [listed], earlier = found, found[0].earlier
         if conversation.state.is_in(earlier):
             return "That is the conversation that you are in."
         if self._projects.is_gone(earlier.project):
-            return f"Its project, {literal(earlier.project or '')}, is no longer in config.toml."
+            return (
+                f"Its project, {escape_markdown(earlier.project or '')}, is no longer "
+                "in config.toml."
+            )
         main = self._projects.folder(earlier.project, item.inbound.workspace)
         was_on_branch = self._projects.is_worktree(listed.workspace or main)
         wanted = listed.workspace if was_on_branch else None
@@ -92,7 +97,7 @@ class Resume:
             text += " The folder of its branch is gone, or in use by another conversation."
         return text + meanwhile(conversation)
 
-    async def _copy_in(self, conversation: Conversation, item: Item, thread: str) -> str:
+    async def _copy_in(self, conversation: Conversation, item: InboxItem, thread: str) -> str:
         if conversation.role([item]) is not Role.OWNER:
             return needs_role("Going on from the CLI", Role.OWNER)
         if self._projects.is_gone(project := conversation.state.chosen_project):
@@ -105,12 +110,14 @@ class Resume:
         order = CopyIn(new_id(), str(conversation.address), setup, thread)
         copy = (await link.ask(order, CopiedIn, COPY_S)).thread
         conversation.go_back(
-            item, Earlier(None, project, link.agent.name, copy, fingerprint, note="from_cli")
+            item, ArchivedThread(None, project, link.agent.name, copy, fingerprint, note="from_cli")
         )
         text = _going_on(found.title, setup.workspace)
         return f"{text} This is a copy: the CLI's own stays as it is." + meanwhile(conversation)
 
-    async def _cli_threads(self, conversation: Conversation, item: Item) -> tuple[CliThread, ...]:
+    async def _cli_threads(
+        self, conversation: Conversation, item: InboxItem
+    ) -> tuple[CliThread, ...]:
         link = conversation.agent
         if not (link.agent.abilities.cli_threads and conversation.role([item]) is Role.OWNER):
             return ()

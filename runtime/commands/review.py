@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from ..conversation.conversation import Conversation
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..store.store import Store
 from ..types.messages import Kind
 from .command import Answer
 
 
-def review(conversation: Conversation, item: Item, arguments: str, *, store: Store) -> Answer:
+def review(conversation: Conversation, item: InboxItem, arguments: str, *, store: Store) -> Answer:
     """It becomes a message, so that it waits, recovers and is stopped as any other."""
     agent = conversation.agent.agent
     if not agent.abilities.review:

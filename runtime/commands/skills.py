@@ -9,17 +9,17 @@ from difflib import get_close_matches
 from ..agents.supervisor import new_id
 from ..conversation.conversation import ASK_S, Conversation
 from ..conversation.menu import Choice, Menu
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..store.store import Store
 from ..types.agent import AgentError, ListSkills, Skill, Skills
 from ..types.messages import Address, Kind
-from ..utils.text import literal
+from ..utils.text import escape_markdown
 from .command import Answer
 
 _ALIKE = 0.75  # two letters of four are swapped, or one of four is wrong
 
 
-async def listed(conversation: Conversation, item: Item, timeout_s: float) -> dict[str, Skill]:
+async def listed(conversation: Conversation, item: InboxItem, timeout_s: float) -> dict[str, Skill]:
     """By the command that runs each. There are none while the agent cannot say."""
     link = conversation.agent
     if link.agent.abilities.skills:
@@ -32,14 +32,14 @@ async def listed(conversation: Conversation, item: Item, timeout_s: float) -> di
 
 class UnknownCommands:
     def __init__(
-        self, commands: Collection[str], store: Store, pass_on: Callable[[Item], None]
+        self, commands: Collection[str], store: Store, pass_on: Callable[[InboxItem], None]
     ) -> None:
         self._pass_on = pass_on
         self._commands = commands
         self._store = store
         self._asked_about: dict[Address, str] = {}  # sent once more, it goes to the agent
 
-    async def take(self, conversation: Conversation, item: Item) -> Answer:
+    async def take(self, conversation: Conversation, item: InboxItem) -> Answer:
         inbound = item.inbound
         typed = inbound.unknown_command or ""
         name, *arguments = typed.split(maxsplit=1)
@@ -81,7 +81,7 @@ def _ask(name: str, meant: str, arguments: list[str]) -> Menu:
         Choice("Send it to the agent", " ".join([name, *arguments])),
     ]
     return Menu(
-        literal(f"There is no command /{name}. Did you mean /{meant}? ")
+        escape_markdown(f"There is no command /{name}. Did you mean /{meant}? ")
         + "If it is for the agent, send it once more.",
         choices if all(each.fits_a_button for each in choices) else (),
     )

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from ..access.roles import Roster
-from ..channels import Channels
+from ..access.roles import AccessControl
+from ..channels import ChannelManager
 from ..outbox.outbox import Outbox
 from ..store.records import OutboxEntry
 from ..store.store import Store
-from ..store.timeline import Moment
+from ..store.timeline import TurnEventKind
 from ..turn import notices
 from ..types.agent import Question
 from ..types.approval import REMEMBERED, Approval, Verdict
@@ -31,7 +31,7 @@ from ..types.messages import (
 )
 from ..utils.clock import Clock
 from ..utils.tasks import Tasks
-from ..utils.text import literal
+from ..utils.text import escape_markdown
 from .approval_text import Details, plain_text, request_text
 
 ALLOW, ALLOW_ALWAYS, DENY = "Allow", "Allow for this conversation", "Deny"
@@ -78,7 +78,7 @@ class Decision:
 
 
 @dataclass(slots=True)
-class Asker:
+class Requester:
     """The turn behind one request."""
 
     address: Address
@@ -92,7 +92,7 @@ class Asker:
 @dataclass
 class _Ask:
     token: str  # random, so that no button from before a restart can match
-    asker: Asker
+    asker: Requester
     is_approval: bool
     question: Question
     sent: OutboxEntry
@@ -132,11 +132,11 @@ class _Ask:
         return self.sent.delivery.target != self.asker.address
 
 
-class Asks:
+class ApprovalManager:
     def __init__(
         self,
-        channels: Channels,
-        roster: Roster,
+        channels: ChannelManager,
+        roster: AccessControl,
         outbox: Outbox,
         store: Store,
         timeout_s: float,
@@ -152,7 +152,7 @@ class Asks:
         self._tasks = tasks
         self._asks: dict[str, _Ask] = {}
 
-    async def approve(self, asker: Asker, approval: Approval) -> Decision:
+    async def approve(self, asker: Requester, approval: Approval) -> Decision:
         title, details = approval.title, approval.details
         if asker.guest:
             now = [detail for detail in details if detail[0] != REMEMBERED]
@@ -163,7 +163,7 @@ class Asks:
         await self._wait(ask := self._open(asker, text, question, plain_text(title, details)))
         return ask.decision
 
-    async def confirm(self, asker: Asker, title: str, details: Details) -> Decision:
+    async def confirm(self, asker: Requester, title: str, details: Details) -> Decision:
         """Ask for an approval that is never remembered.
 
         From a guest's private chat, it goes to one owner after another until it reaches one.
@@ -199,13 +199,13 @@ class Asks:
             if ask.owner and self._roster.role(ask.owner) is not Role.OWNER:
                 self._close(ask, None, _REASSIGNED)
 
-    async def ask(self, asker: Asker, question: Question) -> str | None:
+    async def ask(self, asker: Requester, question: Question) -> str | None:
         has_buttons = self._has_buttons(asker.address, question)
         hint = f"{'Choose one, or reply' if has_buttons else 'Reply'} with your answer."
         text = f"{question.text}\n\n_{hint}_" if question.typed else question.text
         return await self._wait(self._open(asker, text, question))
 
-    def offer(self, asker: Asker, question: Question) -> None:
+    def offer(self, asker: Requester, question: Question) -> None:
         self._open(replace(asker, waiting=False), question.text, question)
 
     def waiting(self, turn: int) -> bool:
@@ -303,7 +303,7 @@ class Asks:
 
     def _open(
         self,
-        asker: Asker,
+        asker: Requester,
         text: str,
         question: Question,
         request: str | None = None,
@@ -316,7 +316,9 @@ class Asks:
             self._store.open_approval(token, turn, asker.address, request, asker.latest)
         options = question.options
         buttons = tuple(Button(option, f"{token}:{n}") for n, option in enumerate(options))
-        self._store.record(turn, Moment.ASKED, id=token, kind=kind, text=text, options=options)
+        self._store.record(
+            turn, TurnEventKind.ASKED, id=token, kind=kind, text=text, options=options
+        )
         numbered = bool(options) and not self._has_buttons(address, question)
         send = Send(_with_numbers(text, options)) if numbered else Send(text, buttons=buttons)
         sent = self._outbox.notify(address, send, turn)
@@ -357,7 +359,7 @@ class Asks:
             ask.answer.set_result(answer)
         name, person = (by.sender, by.person) if by else (None, None)
         closed = {"answer": answer, "verdict": verdict, "by": name, "person": person}
-        self._store.record(ask.turn, Moment.ANSWERED, id=ask.token, **closed)
+        self._store.record(ask.turn, TurnEventKind.ANSWERED, id=ask.token, **closed)
         if ask.is_approval:
             self._store.close_approval(ask.token, _STORED.get(answer or verdict, "withdrawn"), by)
         if ask.sent.state is State.CONFIRMED:
@@ -374,7 +376,7 @@ class Asks:
 
 
 def _with_numbers(text: str, options: Sequence[str]) -> str:
-    lines = (f"{number}. {literal(each)}" for number, each in enumerate(options, 1))
+    lines = (f"{number}. {escape_markdown(each)}" for number, each in enumerate(options, 1))
     return "\n\n".join([text, "\n".join(lines), "Reply with a number to choose."])
 
 

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
-from ..utils.text import block, literal
+from ..utils.text import block, escape_markdown
 
 Details = Sequence[tuple[str, str]]  # each with its label
 
@@ -12,7 +12,7 @@ _LINE_CHARS = 200
 
 def request_text(title: str, details: Details) -> str:
     lines = (_detail(label, visible(text)) for label, text in details)
-    return "\n".join([f"**{literal(title)}**", *lines])
+    return "\n".join([f"**{escape_markdown(title)}**", *lines])
 
 
 def plain_text(title: str, details: Details) -> str:

@@ -11,17 +11,17 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
-from ..access.roles import Roster
+from ..access.roles import AccessControl
 from ..agents.supervisor import new_id
 from ..store.grants import ProjectGrants
-from ..store.records import Item
-from ..turn.checkouts import Checkouts
+from ..store.records import InboxItem
+from ..turn.checkouts import ConflictTracker
 from ..types.agent import Question
 from ..types.approval import Approval, Grant, Verdict
 from ..types.messages import Inbound, Permission, Role
 from ..utils.secrets import scrub
 from ..utils.tasks import Tasks
-from .approval_manager import Asker, Asks, Decision, NoAnswer
+from .approval_manager import ApprovalManager, Decision, NoAnswer, Requester
 from .approval_text import Details, plain_text
 
 log = logging.getLogger(__name__)
@@ -31,14 +31,14 @@ T = TypeVar("T")
 
 class AskingTurn(Protocol):
     @property
-    def items(self) -> Sequence[Item]: ...
+    def items(self) -> Sequence[InboxItem]: ...
     @property
     def over(self) -> bool: ...
     @property
     def unattended(self) -> bool: ...
     @property
     def conversation_grants(self) -> tuple[Grant, ...]: ...
-    def new_asker(self) -> Asker: ...
+    def new_asker(self) -> Requester: ...
     def remember(self, grant: Grant) -> None: ...
     def waits_for_person(self) -> None: ...
 
@@ -50,10 +50,10 @@ class Approvals:
         self,
         turn: AskingTurn,
         *,
-        asks: Asks,
-        checkouts: Checkouts,
+        asks: ApprovalManager,
+        checkouts: ConflictTracker,
         project_grants: ProjectGrants,
-        roster: Roster,
+        roster: AccessControl,
         submit: Callable[[Inbound], None],
         tasks: Tasks,
     ) -> None:
@@ -122,7 +122,7 @@ class Approvals:
             task.cancel()
 
     async def _decide(
-        self, asker: Asker, request: str, ask: Callable[[], Awaitable[Decision]]
+        self, asker: Requester, request: str, ask: Callable[[], Awaitable[Decision]]
     ) -> Decision:
         request = scrub(request)
         if earlier := self._use_permission(request):
@@ -137,7 +137,9 @@ class Approvals:
         decision = await self._unless_in_the_way(asker, ask_and_follow_up())
         return decision or Decision(Verdict.DENIED, no_answer=NoAnswer.LEFT_OPEN)
 
-    async def _unless_in_the_way(self, asker: Asker, asking: Coroutine[Any, Any, T]) -> T | None:
+    async def _unless_in_the_way(
+        self, asker: Requester, asking: Coroutine[Any, Any, T]
+    ) -> T | None:
         """Return the answer, or None if the card was left open for a message's sake."""
         unattended = self._turn.unattended
         self.blocking += 1
@@ -148,7 +150,7 @@ class Approvals:
         finally:
             self.blocking -= 1
 
-    async def _until_a_message(self, asker: Asker, asking: Coroutine[Any, Any, T]) -> T | None:
+    async def _until_a_message(self, asker: Requester, asking: Coroutine[Any, Any, T]) -> T | None:
         async def contained() -> T | Exception:
             try:
                 return await asking
@@ -172,7 +174,9 @@ class Approvals:
         self._left_open.append(task)
         return None
 
-    def _submit_again(self, asker: Asker, request: str, decision: Decision, by: Inbound) -> None:
+    def _submit_again(
+        self, asker: Requester, request: str, decision: Decision, by: Inbound
+    ) -> None:
         remembered = decision.verdict is Verdict.GRANTED and not decision.for_project
         first = self._turn.items[0].inbound
         self._submit(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..prompting.templates import Wording
+from ..prompting.templates import PromptTemplates
 from ..store.jobs import BackgroundCommand, Ending, JobStore
 from ..store.tables import BACKGROUND_KEY
 from ..types.agent import WorkStep
@@ -35,14 +35,14 @@ class Background:
         found: Iterable[BackgroundCommand],
         ids: Iterator[int],
         store: JobStore,
-        wording: Wording,
+        templates: PromptTemplates,
         clock: Clock,
     ) -> None:
         self._running = {(each.agent, each.conversation, each.step): each for each in found}
         self._starters: dict[int, Starter] = {}  # not stored: a restart ends them all
         self._ids = ids
         self._store = store
-        self._wording = wording
+        self._templates = templates
         self._clock = clock
 
     def of(self, conversation: Address) -> list[BackgroundCommand]:
@@ -88,7 +88,7 @@ class Background:
         self, agent: str, conversation: Address, step: WorkStep, starter: Starter | None
     ) -> None:
         self.left(agent, conversation, step, starter)  # an agent need not have said so
-        text = self._wording(
+        text = self._templates(
             "notes.background", command=step.text, exit_code=step.exit_code, output=step.output
         )
         self._report(self._running.pop((agent, conversation, step.id)), Ending.FINISHED, text)
@@ -98,7 +98,7 @@ class Background:
         keys = [key for key in self._running if agent in (None, key[0]) and only in (None, key[1:])]
         gone = [self._running.pop(key) for key in keys]
         for command in gone:
-            text = self._wording("notes.background_lost", command=command.command)
+            text = self._templates("notes.background_lost", command=command.command)
             self._report(command, Ending.LOST, text)
         return bool(gone)
 

@@ -20,13 +20,13 @@ from pathlib import Path
 from typing import Any
 
 from ..access.budgets import Budget
-from ..access.roles import Roster
-from ..agents.supervisor import AgentLink, new_id
+from ..access.roles import AccessControl
+from ..agents.supervisor import AgentHandle, new_id
 from ..outbox.outbox import Outbox
 from ..store.records import (
+    ArchivedThread,
     ConversationState,
-    Earlier,
-    Item,
+    InboxItem,
     Move,
     OpenTurn,
     OutboxEntry,
@@ -35,17 +35,17 @@ from ..store.records import (
 from ..store.store import Store
 from ..turn import events, notices
 from ..turn.events import EndTurn, Outcome
-from ..turn.factory import Turns
+from ..turn.factory import TurnFactory
 from ..turn.machine import Phase
 from ..turn.runner import Runner, TurnPlan
 from ..types.agent import (
     AgentError,
+    AgentEvent,
     Close,
     Closed,
     Compact,
     ContextUsed,
     Ended,
-    News,
     Opened,
     Setup,
     Usage,
@@ -55,11 +55,11 @@ from ..types.extensions import Context, Sender
 from ..types.messages import Address, Inbound, Intent, Kind, Origin, Role, Send
 from ..utils import limits
 from ..utils.tasks import Tasks
-from ..utils.text import literal
+from ..utils.text import escape_markdown
 from ..workspace.projects import Projects, is_missing
-from .approval_manager import Asks
+from .approval_manager import ApprovalManager
 from .background import Background
-from .queue import Waiting
+from .queue import InputQueue
 
 log = logging.getLogger(__name__)
 
@@ -74,12 +74,12 @@ class Conversation:
         self,
         state: ConversationState,
         *,
-        new_waiting: Callable[[Address, Callable[[], None]], Waiting],
-        turns: Turns,
+        new_waiting: Callable[[Address, Callable[[], None]], InputQueue],
+        turns: TurnFactory,
         projects: Projects,
-        roster: Roster,
+        roster: AccessControl,
         budget: Budget,
-        asks: Asks,
+        asks: ApprovalManager,
         background: Background,
         outbox: Outbox,
         store: Store,
@@ -100,7 +100,9 @@ class Conversation:
         self._runner: Runner | None = None
         self._sent_from: str | None = None  # the workspace of the last message that named one
         self._side: ConversationState | None = None  # the earlier conversation of a side turn
-        self._left: dict[int, Earlier] = {}  # by first turn. Newer than what an `Item` holds
+        self._left: dict[
+            int, ArchivedThread
+        ] = {}  # by first turn. Newer than what an `InboxItem` holds
         self._last_turn: Runner | None = None
         self._payer: Inbound | None = None  # from the person that the agent last worked for
         self._refused_jobs: set[int | None] = set()  # one notice stands for all their firings
@@ -121,7 +123,7 @@ class Conversation:
         return self._side or self._state
 
     @property
-    def agent(self) -> AgentLink:
+    def agent(self) -> AgentHandle:
         folder = self._projects.folder(self._state.chosen_project)
         return self._turns.links.pick(self._state.chosen_agent or self._state.chosen.agent, folder)
 
@@ -173,13 +175,13 @@ class Conversation:
         chosen = (Path(each.worktree) for each in self._state.moves[-1:] if each.worktree)
         return {*self.busy_folders, *chosen}
 
-    def workspace(self, item: Item) -> Path:
+    def workspace(self, item: InboxItem) -> Path:
         """Where this input belongs: the project and branch that were chosen when it was sent."""
         if origin := item.inbound.origin:
             return Path(origin.folder)
         return self._state.moved(self.project_folder(item), item.id)
 
-    def project_folder(self, item: Item) -> Path:
+    def project_folder(self, item: InboxItem) -> Path:
         if origin := item.inbound.origin:
             return Path(origin.project_folder)
         earlier = [each.project for each in self._state.switches if each.at < item.id]
@@ -192,7 +194,7 @@ class Conversation:
         folder = state.moved(Path(origin.project_folder), sys.maxsize)
         return origin.first_turn != state.chosen.first_turn or origin.folder != str(folder)
 
-    def setup(self, command: Item, *, afresh: bool = False) -> tuple[Setup, str]:
+    def setup(self, command: InboxItem, *, afresh: bool = False) -> tuple[Setup, str]:
         """For a message sent now, with its fingerprint."""
         chosen = self._state.chosen
         thread = None if afresh else chosen.thread
@@ -205,17 +207,17 @@ class Conversation:
         )
         return self._turns.setup(state, self.agent, self.workspace(command))
 
-    def context(self, items: Sequence[Item], workspace: Path) -> Context:
+    def context(self, items: Sequence[InboxItem], workspace: Path) -> Context:
         person, *others = {item.inbound.person for item in items}
         role = self._roster.role(person) if person and not others else None
         sender = Sender(person, items[-1].inbound.sender or "", role) if person and role else None
         return Context(str(self.address), sender, workspace)
 
-    def role(self, items: Sequence[Item]) -> Role:
+    def role(self, items: Sequence[InboxItem]) -> Role:
         """The least among them, so that nobody gains a right by joining a turn."""
         return max((self._roster.role_of(item.inbound) for item in items), key=[*Role].index)
 
-    def guest(self, *items: Item) -> str | None:
+    def guest(self, *items: InboxItem) -> str | None:
         """The guest with whose rights they act, if there is one among them."""
         return next(filter(None, (self._roster.guest(item.inbound) for item in items)), None)
 
@@ -255,7 +257,7 @@ class Conversation:
         self._loading = False
         self.pump()
 
-    def add(self, item: Item) -> None:
+    def add(self, item: InboxItem) -> None:
         """Call `pump` after the last of a batch, so that the batch makes one turn."""
         inbound, runner = item.inbound, self._runner
         self._sent_from = inbound.workspace or self._sent_from
@@ -327,8 +329,8 @@ class Conversation:
     def resume(
         self,
         found: OpenTurn,
-        items: Sequence[Item],
-        removed: Sequence[Item],
+        items: Sequence[InboxItem],
+        removed: Sequence[InboxItem],
         restart: events.Restarted,
     ) -> None:
         """Takes up the turn that a restart cut off, unless some of its input is `removed`."""
@@ -372,13 +374,13 @@ class Conversation:
     def say(self, send: Send, turn: int | None = None) -> OutboxEntry:
         return self._outbox.notify(self.address, send, turn)
 
-    def reply(self, items: Sequence[Item], send: Send) -> None:
+    def reply(self, items: Sequence[InboxItem], send: Send) -> None:
         """The last word for input that needs no turn."""
         self._store.settle(items, reply=self.say(send).delivery.id)
 
     # What commands ask for
 
-    def stop(self, command: Item) -> bool:
+    def stop(self, command: InboxItem) -> bool:
         """Ends its turn, its compaction and its waiting messages. False if there were none.
 
         A guest ends only what is their own.
@@ -406,10 +408,10 @@ class Conversation:
         self.pump()
         return True
 
-    def may_stop_turn(self, command: Item) -> bool:
+    def may_stop_turn(self, command: InboxItem) -> bool:
         return self._runner is not None and self.guest(command) in (None, self._runner.plan.guest)
 
-    def may_stop_all(self, command: Item) -> bool:
+    def may_stop_all(self, command: InboxItem) -> bool:
         """Nothing says whose a background command or a compaction is."""
         return not self.guest(command) or self._turns.is_private(self.address)
 
@@ -434,20 +436,20 @@ class Conversation:
             self._waiting.withdraw(lambda item: item.inbound.job == job), "its job was cancelled"
         )
 
-    def start_afresh(self, command: Item, project: str | None) -> None:
+    def start_afresh(self, command: InboxItem, project: str | None) -> None:
         """Input after the command gets a new thread. Input before it ends where it was sent."""
         if self._state.moves and project != self._state.chosen_project:
             self.move(command, None)
         self._leave(Switch(command.id, project))
 
-    def go_back(self, command: Item, to: Earlier) -> None:
+    def go_back(self, command: InboxItem, to: ArchivedThread) -> None:
         """The same, but input after the command goes on with that conversation, and its agent."""
         if to.agent and self._state.chosen_agent:
             link = self._turns.links.pick(to.agent, self._projects.folder(to.project))
             self.choose_agent(link.agent.name)
         self._leave(Switch(command.id, to.project, to))
 
-    def move(self, command: Item, worktree: Path | None) -> None:
+    def move(self, command: InboxItem, worktree: Path | None) -> None:
         """Input after the command works there, with the same history. None is the main checkout."""
         sent_from = command.inbound.workspace or self._sent_from
         folder = str(self._projects.folder(self._state.chosen_project, sent_from))
@@ -463,7 +465,7 @@ class Conversation:
     def choose_model(self, model: str | None, effort: str | None) -> None:
         self._change(model=model, effort=effort)
 
-    def compact(self, command: Item, timeout_s: float) -> None:
+    def compact(self, command: InboxItem, timeout_s: float) -> None:
         """After the turn under way. Input waits meanwhile."""
         self._compaction = self._tasks.spawn(self._compact(command, timeout_s))
 
@@ -498,7 +500,7 @@ class Conversation:
             if notice and runner and self.working:
                 runner.feed(events.Broken(notice, "past twice the daily limit of tokens"))
 
-    def turn_ended(self, turn: int, ending: EndTurn, items: Sequence[Item]) -> None:
+    def turn_ended(self, turn: int, ending: EndTurn, items: Sequence[InboxItem]) -> None:
         self._payer = self._runner.latest if self._runner else None
         covers = set(ending.covers)
         covered = [item for item in items if item.id in covers]
@@ -523,7 +525,9 @@ class Conversation:
 
     # Inside
 
-    def _last_word(self, turn: int, ending: EndTurn, notice: str, covered: Sequence[Item]) -> Send:
+    def _last_word(
+        self, turn: int, ending: EndTurn, notice: str, covered: Sequence[InboxItem]
+    ) -> Send:
         """Add to a turn's notice what it was about, and any offer of another agent."""
         inbounds = [item.inbound for item in covered]
         if ending.outcome is Outcome.FAILED and {e.kind for e in inbounds} == {Kind.EVENT}:
@@ -551,7 +555,7 @@ class Conversation:
         self._left[state.first_turn] = state.as_earlier
         self._store.save_as_earlier(state)
 
-    def _origin(self, item: Item) -> Origin:
+    def _origin(self, item: InboxItem) -> Origin:
         """Return where the input works if it is handed over now."""
         state, asked = self._state, item.inbound.origin
         if not asked:
@@ -562,15 +566,15 @@ class Conversation:
             return replace(asked, first_turn=state.first_turn)
         return asked
 
-    def _side_state(self, origin: Origin, items: Sequence[Item]) -> ConversationState | None:
+    def _side_state(self, origin: Origin, items: Sequence[InboxItem]) -> ConversationState | None:
         """Return the state for a turn with this origin, if the chat is in another conversation."""
         if origin.first_turn == self._state.first_turn:
             return None
         known = (self._left.get(origin.first_turn), *(item.earlier for item in items))
-        earlier = next(filter(None, known), Earlier(origin.first_turn, origin.project))
+        earlier = next(filter(None, known), ArchivedThread(origin.first_turn, origin.project))
         return replace(self._state, **asdict(earlier), grants=(), context=None)
 
-    def _turn_away(self, item: Item) -> bool:
+    def _turn_away(self, item: InboxItem) -> bool:
         """Whether its sender is past the day's tokens. It has had its last word then."""
         inbound = item.inbound
         if not (notice := self._budget.refusal(inbound.person)):
@@ -593,7 +597,7 @@ class Conversation:
             self._switch()
         terms: list[tuple[Origin, str | None, int | str | None]] = []
 
-        def fits(item: Item) -> bool:
+        def fits(item: InboxItem) -> bool:
             alone = item.inbound.repeats if item.inbound.review is None else item.id
             terms.append((self._origin(item), self.guest(item), alone))
             return self._before_switch(item) and terms[-1] == terms[0]
@@ -622,19 +626,19 @@ class Conversation:
         if items := self._waiting.take(room, partial(self._joins, runner), runner.items):
             self._give(runner, items)
 
-    def _joins(self, runner: Runner, item: Item) -> bool:
+    def _joins(self, runner: Runner, item: InboxItem) -> bool:
         if _needs_new_turn(item) or runner.plan.review is not None:
             return False
         here = self._before_switch(item) and self._origin(item) == runner.plan.origin
         return here and self.guest(item) == runner.plan.guest and self._turns.steers(runner, item)
 
-    def _give(self, runner: Runner, items: Sequence[Item], *, as_answer: bool = False) -> None:
+    def _give(self, runner: Runner, items: Sequence[InboxItem], *, as_answer: bool = False) -> None:
         self._store.hand(items, runner.id)
         for item in items:
             item.handed = True
         runner.give(items, as_answer=as_answer)
 
-    def _before_switch(self, item: Item) -> bool:
+    def _before_switch(self, item: InboxItem) -> bool:
         return not self._state.switches or item.id < self._state.switches[0].at
 
     def _leave(self, switch: Switch) -> None:
@@ -646,7 +650,7 @@ class Conversation:
         self._save_as_earlier(self._state)
         switch, *later = self._state.switches
         self._fix_origins(before=switch.at)
-        to = switch.to or Earlier(None, switch.project)
+        to = switch.to or ArchivedThread(None, switch.project)
         # Each may have got a new thread since a /resume chose it.
         to = self._as_it_is_now(to)
         later = [s._replace(to=self._as_it_is_now(s.to)) if s.to else s for s in later]
@@ -674,7 +678,7 @@ class Conversation:
             item.inbound = replace(item.inbound, origin=self._origin(item))
             self._store.save_item(item)
 
-    def _as_it_is_now(self, earlier: Earlier) -> Earlier:
+    def _as_it_is_now(self, earlier: ArchivedThread) -> ArchivedThread:
         return (
             earlier if earlier.first_turn is None else self._left.get(earlier.first_turn, earlier)
         )
@@ -689,24 +693,24 @@ class Conversation:
         for link, order in self._close_orders():
             link.begin(order, lambda news: None)
 
-    def _close_orders(self) -> list[tuple[AgentLink, Close]]:
+    def _close_orders(self) -> list[tuple[AgentHandle, Close]]:
         """An agent that it has left may still run its commands."""
         links = (each for each in self._turns.links if each.up and each.agent.abilities.background)
         return [(link, Close(new_id(), str(self.address))) for link in links]
 
-    async def _compact(self, command: Item, timeout_s: float) -> None:
+    async def _compact(self, command: InboxItem, timeout_s: float) -> None:
         try:
             await self._have_agent_compact(command, timeout_s)
             self.say(Send("Compacted.", silent=True))
         except AgentError as error:
-            self.say(Send(f"Compacting failed: {literal(str(error))}"))
+            self.say(Send(f"Compacting failed: {escape_markdown(str(error))}"))
         except Exception:
             log.exception("A compaction failed.", extra={"conversation": self.address})
             self.say(Send(notices.BUG))
         self._compaction = None
         self.pump()
 
-    async def _have_agent_compact(self, command: Item, timeout_s: float) -> None:
+    async def _have_agent_compact(self, command: InboxItem, timeout_s: float) -> None:
         workspace = self.workspace(command)
         while self._runner:
             self._turn_over.clear()
@@ -715,7 +719,7 @@ class Conversation:
         link = self._turns.links.pick(self._state.agent, workspace)
         setup, fingerprint = self._turns.setup(self._state, link, workspace, self.guest(command))
 
-        def hear(news: News) -> None:
+        def hear(news: AgentEvent) -> None:
             if isinstance(news, Opened):
                 self._change(thread=news.thread, fingerprint=fingerprint)
 
@@ -723,11 +727,11 @@ class Conversation:
         self._change(context=None)
 
 
-def _fault_notice(items: Sequence[Item]) -> str:
+def _fault_notice(items: Sequence[InboxItem]) -> str:
     return notices.about_jobs((item.inbound for item in items if item.inbound.job), notices.BUG)
 
 
-def _needs_new_turn(item: Item) -> bool:
+def _needs_new_turn(item: InboxItem) -> bool:
     """An agent takes up a skill or a review only as a run begins.
 
     A further try at a turn finds that turn's tool calls by its first input, so it opens its own.
@@ -735,5 +739,5 @@ def _needs_new_turn(item: Item) -> bool:
     return bool(item.inbound.skill or item.inbound.repeats) or item.inbound.review is not None
 
 
-def _is_addressed(item: Item) -> bool:
+def _is_addressed(item: InboxItem) -> bool:
     return item.inbound.kind is Kind.MESSAGE and item.inbound.addressed

@@ -6,23 +6,23 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from ..access.roles import Roster
-from ..channels import Channels
+from ..access.roles import AccessControl
+from ..channels import ChannelManager
 from ..commands import Commands
 from ..outbox.outbox import NOT_ALLOWED
 from ..store.inbox import FULL
-from ..store.records import ConversationState, Item
+from ..store.records import ConversationState, InboxItem
 from ..store.recovery import Found
 from ..store.store import Store
 from ..turn import notices
 from ..turn.events import Restarted
 from ..types.agent import (
-    Charged,
-    ConversationNews,
-    Dismissed,
-    FinishedLate,
-    LeftRunning,
-    Lost,
+    BackgroundDismissed,
+    BackgroundFinished,
+    BackgroundLost,
+    BackgroundStarted,
+    BackgroundUsage,
+    ConversationEvent,
 )
 from ..types.messages import Address, Inbound, Kind, Send
 from ..utils.errors import InboxFull
@@ -38,8 +38,8 @@ class Inbox:
         self,
         new_conversation: Callable[[ConversationState], Conversation],
         commands: Commands,
-        channels: Channels,
-        roster: Roster,
+        channels: ChannelManager,
+        roster: AccessControl,
         store: Store,
         background: Background,
         dated: Callable[[Inbound], Inbound],
@@ -79,7 +79,7 @@ class Inbox:
         self.commands_lost()
 
     def _take_up(self, found: Found, *, crashed: bool) -> None:
-        by_turn: defaultdict[int | None, list[Item]] = defaultdict(list)
+        by_turn: defaultdict[int | None, list[InboxItem]] = defaultdict(list)
         for item in found.items:
             by_turn[item.turn].append(item)
         restart = Restarted(crashed, alone=len(found.turns) == 1)
@@ -124,29 +124,29 @@ class Inbox:
                 if not all(map(self._why_not_allowed, inputs)):  # someone still waits for it
                     conversation.say(Send(notices.command_ended(command.command)))
 
-    def hear(self, agent: str, news: ConversationNews) -> None:
+    def hear(self, agent: str, news: ConversationEvent) -> None:
         """What an agent says about a conversation, outside any turn."""
         if not (conversation := self.conversations.get(Address.parse(news.conversation))):
             return
         with self._contained(conversation.address):
             self._take_news(conversation, agent, news)
 
-    def _take_news(self, conversation: Conversation, agent: str, news: ConversationNews) -> None:
+    def _take_news(self, conversation: Conversation, agent: str, news: ConversationEvent) -> None:
         address, turn = conversation.address, conversation.turn
         match news:
-            case Charged(usage=usage):
+            case BackgroundUsage(usage=usage):
                 conversation.charge(usage)
-            case LeftRunning(command=step):
+            case BackgroundStarted(command=step):
                 if turn:
                     turn.left_running(step.id)
                 self._background.left(agent, address, step, _starter(conversation))
                 self._recheck_commands(conversation)
-            case Dismissed(command=step_id):
+            case BackgroundDismissed(command=step_id):
                 self._background.closed(agent, address, step_id)
-            case Lost(command=step_id):
+            case BackgroundLost(command=step_id):
                 if self._background.lost(agent, (address, step_id)):
                     self._tasks.spawn(self._accept([]))
-            case FinishedLate(command=step):
+            case BackgroundFinished(command=step):
                 self._background.finished(agent, address, step, _starter(conversation))
                 self._tasks.spawn(self._accept([]))
 
@@ -171,7 +171,7 @@ class Inbox:
             self.route(items)
         return None if had_room else InboxFull(FULL)
 
-    def route(self, items: Sequence[Item]) -> None:
+    def route(self, items: Sequence[InboxItem]) -> None:
         touched: dict[Address, Conversation] = {}
         for item in items:
             if self._channels.serves(address := item.inbound.conversation):
@@ -188,7 +188,7 @@ class Inbox:
         for conversation in touched.values():
             conversation.pump()
 
-    def _hand(self, conversation: Conversation, item: Item) -> None:
+    def _hand(self, conversation: Conversation, item: InboxItem) -> None:
         match item.inbound.kind:
             case kind if kind is Kind.COMMAND or item.inbound.unknown_command:
                 conversation.pump()  # what came before a /stop or a /new is taken before it
@@ -208,7 +208,7 @@ class Inbox:
         return REMOVED if person and not self._roster.role(person) else None
 
     @contextmanager
-    def _contained(self, address: Address, item: Item | None = None) -> Iterator[None]:
+    def _contained(self, address: Address, item: InboxItem | None = None) -> Iterator[None]:
         """A fault with one input must not stop the bot, or meet it again at every start."""
         try:
             yield

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..types.channel import ChannelAbilities
 from ..types.messages import RUN, Button, Send
-from ..utils.text import literal
+from ..utils.text import escape_markdown
 
 MOST_BUTTONS = 20
 _DATA_BYTES = 64
@@ -34,5 +34,8 @@ class Menu:
             if can.buttons and len(keys) < MOST_BUTTONS and each.fits_a_button:
                 keys.append(Button(each.label, RUN + each.command))
             else:
-                lines.append(f"- {literal(each.label)}: {literal(can.command_mark + each.command)}")
+                lines.append(
+                    f"- {escape_markdown(each.label)}: "
+                    f"{escape_markdown(can.command_mark + each.command)}"
+                )
         return Send("\n\n".join(filter(None, [self.text, "\n".join(lines)])), buttons=tuple(keys))

@@ -9,9 +9,9 @@ from pathlib import Path
 from ..events.rate_limit import Cap
 from ..outbox.outbox import Outbox
 from ..outbox.status import Presence
-from ..prompting.builder import Briefing
+from ..prompting.builder import PromptBuilder
 from ..store.inbox import capped_as
-from ..store.records import Item
+from ..store.records import InboxItem
 from ..store.store import Store
 from ..turn import notices
 from ..types.messages import Address, Kind, Media, Send
@@ -22,7 +22,7 @@ from ..workspace.attachments import Attachments
 log = logging.getLogger(__name__)
 
 
-class Waiting:
+class InputQueue:
     """`ready` is called when something that held input back has passed."""
 
     def __init__(
@@ -31,7 +31,7 @@ class Waiting:
         ready: Callable[[], None],
         *,
         attachments: Attachments,
-        briefing: Briefing,
+        briefing: PromptBuilder,
         cap: Cap,
         outbox: Outbox,
         presence: Presence,
@@ -47,7 +47,7 @@ class Waiting:
         self._presence = presence
         self._store = store
         self._tasks = tasks
-        self._items: list[Item] = []
+        self._items: list[InboxItem] = []
         self._fetching: dict[int, asyncio.Task[None]] = {}
         self._gathering: asyncio.Task[None] | None = None
         self._capped: set[str] = set()
@@ -55,7 +55,7 @@ class Waiting:
     def __len__(self) -> int:
         return len(self._items)
 
-    def __iter__(self) -> Iterator[Item]:
+    def __iter__(self) -> Iterator[InboxItem]:
         return iter(self._items)
 
     @property
@@ -72,7 +72,7 @@ class Waiting:
         return bool(self._items) and self._items[-1].inbound.kind is Kind.MESSAGE
 
     @property
-    def rest(self) -> Item | None:
+    def rest(self) -> InboxItem | None:
         """The oldest message, if it was sent in one go with one that no longer waits."""
         oldest = next((item for item in self._items if item.inbound.kind is Kind.MESSAGE), None)
         return oldest if oldest and oldest.inbound.continues else None
@@ -81,7 +81,7 @@ class Waiting:
         """Whether older input could go now."""
         return any(item.id < inbox_id and not self._is_capped(item) for item in self._items)
 
-    def refusal(self, message: Item) -> str | None:
+    def refusal(self, message: InboxItem) -> str | None:
         """The notice for a message that no turn could take."""
         inbound = message.inbound
         only_voice = not inbound.text and {e.media for e in inbound.attachments} == {Media.VOICE}
@@ -90,7 +90,7 @@ class Waiting:
         too_long = len(inbound.text) > limits.MESSAGE_CHARS
         return notices.TOO_LONG if too_long or self._chars(message) > limits.MESSAGE_CHARS else None
 
-    def add(self, item: Item, workspace: Path) -> None:
+    def add(self, item: InboxItem, workspace: Path) -> None:
         """`workspace` is where its attachments go."""
         inbound = item.inbound
         self._items.append(item)
@@ -102,18 +102,18 @@ class Waiting:
                 typing = self._tasks.spawn(self._presence.keep_typing(self._address))
                 fetch.add_done_callback(lambda _: typing.cancel())
 
-    def put_back(self, items: Iterable[Item]) -> None:
+    def put_back(self, items: Iterable[InboxItem]) -> None:
         self._items[:0] = items
 
     def take(
-        self, room: int, fits: Callable[[Item], bool], beside: Sequence[Item] = ()
-    ) -> list[Item]:
+        self, room: int, fits: Callable[[InboxItem], bool], beside: Sequence[InboxItem] = ()
+    ) -> list[InboxItem]:
         """The oldest, until they fill that many characters or one does not fit.
 
         `beside` is the input of the turn that they would join.
         """
-        taken: list[Item] = []
-        kept: list[Item] = []
+        taken: list[InboxItem] = []
+        kept: list[InboxItem] = []
         for item in self._items:
             if room > 0 and (self._is_capped(item) or not _may_join(item, beside, taken)):
                 kept.append(item)
@@ -128,7 +128,7 @@ class Waiting:
             self._cap.count(source)
         return taken
 
-    def withdraw(self, which: Callable[[Item], bool]) -> list[Item]:
+    def withdraw(self, which: Callable[[InboxItem], bool]) -> list[InboxItem]:
         gone = [item for item in self._items if which(item)]
         self._items = [item for item in self._items if item not in gone]
         for item in gone:
@@ -141,11 +141,11 @@ class Waiting:
     def holds(self, job: int) -> bool:
         return any(item.inbound.job == job for item in self._items)
 
-    def _chars(self, item: Item) -> int:
+    def _chars(self, item: InboxItem) -> int:
         """Of all that the model would be given for it."""
         return len(self._briefing.input(item).text)
 
-    def _is_capped(self, item: Item) -> bool:
+    def _is_capped(self, item: InboxItem) -> bool:
         if not (source := _counted_as(item)):
             return False
         if source not in self._capped and self._cap.wait_s(source):
@@ -167,13 +167,13 @@ class Waiting:
     def _gather(self, seconds: float) -> None:
         if self._gathering:
             self._gathering.cancel()
-        self._gathering = self._tasks.later(seconds, self._gathered) if seconds else None
+        self._gathering = self._tasks.call_later(seconds, self._gathered) if seconds else None
 
     def _gathered(self) -> None:
         self._gathering = None
         self._ready()
 
-    async def _fetch(self, item: Item, workspace: Path) -> None:
+    async def _fetch(self, item: InboxItem, workspace: Path) -> None:
         try:
             fetched = await self._attachments.fetch(item.inbound, workspace, item.id)
             item.inbound = replace(item.inbound, attachments=fetched)
@@ -187,11 +187,11 @@ class Waiting:
         self._ready()
 
 
-def _counted_as(item: Item) -> str | None:
+def _counted_as(item: InboxItem) -> str | None:
     return None if item.handed else capped_as(item.inbound)
 
 
-def _may_join(item: Item, running: Sequence[Item], taken: Sequence[Item]) -> bool:
+def _may_join(item: InboxItem, running: Sequence[InboxItem], taken: Sequence[InboxItem]) -> bool:
     """A job has a turn to itself. But a reminder does not wait for its own person's long turn."""
     inbound = item.inbound
     if inbound.kind is Kind.JOB and running:

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..conversation.approval_manager import Decision
 from ..conversation.approval_text import Details
-from ..prompting.envelope import defuse
-from ..prompting.templates import Wording
+from ..prompting.envelope import escape_envelope
+from ..prompting.templates import PromptTemplates
 from ..store.jobs import Job
 from ..store.store import Store
 from ..turn.message_tool import NAMESPACE, BadCall
@@ -53,24 +53,24 @@ class ScheduleTool:
     """It is not `offered` in a bot that has a tool of this name itself."""
 
     def __init__(
-        self, jobs: Jobs, store: Store, wording: Wording, clock: Clock, *, offered: bool
+        self, jobs: Jobs, store: Store, templates: PromptTemplates, clock: Clock, *, offered: bool
     ) -> None:
         self._jobs = jobs
         self._store = store
-        self._wording = wording
+        self._templates = templates
         self._clock = clock
         self._offered = offered
 
     @property
     def tools(self) -> list[Tool]:
         properties = {
-            name: kind | {"description": self._wording(f"jobs.{name}")}
+            name: kind | {"description": self._templates(f"jobs.{name}")}
             if name != "action"
             else kind
             for name, kind in _ARGUMENTS.items()
         }
         schema = {"type": "object", "properties": properties, "additionalProperties": False}
-        return [Tool(NAME, self._wording("jobs.tool"), schema)] if self._offered else []
+        return [Tool(NAME, self._templates("jobs.tool"), schema)] if self._offered else []
 
     def takes(self, call: ToolCall) -> bool:
         return self._offered and (call.namespace, call.name) == (NAMESPACE, NAME)
@@ -78,14 +78,16 @@ class ScheduleTool:
     def added_by(self, conversation: Address, turn: int) -> str:
         """For a turn that is recovered, whose history may lack the results. Empty if none."""
         jobs = [job for job in self._jobs.of(conversation) if job.turn_id == turn]
-        return self._wording("jobs.recovery", jobs=self._lines(jobs)) if jobs else ""
+        return self._templates("jobs.recovery", jobs=self._lines(jobs)) if jobs else ""
 
     async def call(self, arguments: Any, caller: Caller) -> ToolResult:
         try:
             text = await self._act(arguments, caller)
         except BadCall as bad:
-            why = bad.invalid(self._wording).why
-            return ToolResult(False, defuse(self._wording("results.tool_arguments", why=why)))
+            why = bad.invalid(self._templates).why
+            return ToolResult(
+                False, escape_envelope(self._templates("results.tool_arguments", why=why))
+            )
         await self._store.commit()
         return ToolResult(True, text)
 
@@ -103,7 +105,7 @@ class ScheduleTool:
             case "list":
                 now = in_words(self._clock.now(), self._jobs.zone)
                 lines = self._lines(self._jobs.of(caller.conversation))
-                return self._wording("jobs.listed" if lines else "jobs.none", now=now, jobs=lines)
+                return self._templates("jobs.listed" if lines else "jobs.none", now=now, jobs=lines)
         raise BadCall("wrong_type", name="action", kind="add, list or cancel")
 
     async def _add(self, prompt: str, timing: Timing, caller: Caller) -> str:
@@ -143,7 +145,7 @@ class ScheduleTool:
             counted_at=now,
         )
         self._jobs.add(job)
-        return self._wording("jobs.added", id=job.id, when=self._jobs.when(job))
+        return self._templates("jobs.added", id=job.id, when=self._jobs.when(job))
 
     def _twin(self, prompt: str, timing: Timing, caller: Caller, added: list[Job]) -> str | None:
         """What to say if this turn has added the same job before, as it may after a crash."""
@@ -151,7 +153,7 @@ class ScheduleTool:
         for job in (*pending, *added):
             if (job.prompt, job.rule) == (prompt, str(timing)):
                 key = "jobs.added" if job in pending else "jobs.fired"
-                return self._wording(key, id=job.id, when=self._jobs.when(job))
+                return self._templates(key, id=job.id, when=self._jobs.when(job))
         return None
 
     def _require_room(self, caller: Caller) -> None:
@@ -167,22 +169,22 @@ class ScheduleTool:
         if not asker or asker.person != job.person:
             await self._approver(f"Cancel job {job.id}?", [("Task", job.prompt)], caller)
         self._jobs.cancel(job)
-        return self._wording("jobs.cancelled", id=job.id)
+        return self._templates("jobs.cancelled", id=job.id)
 
     async def _approver(self, title: str, details: Details, caller: Caller) -> Inbound:
         decision = await caller.confirm(title, details)
         if decision.no_answer:
-            raise BadCall("job_unanswered", why=self._wording(f"notes.{decision.no_answer}"))
+            raise BadCall("job_unanswered", why=self._templates(f"notes.{decision.no_answer}"))
         if not (decision.allowed and decision.by):
             raise BadCall("job_denied")
         return decision.by
 
     def _lines(self, jobs: Sequence[Job]) -> str:
         lines = (
-            self._wording("jobs.line", id=job.id, when=self._jobs.when(job), prompt=job.prompt)
+            self._templates("jobs.line", id=job.id, when=self._jobs.when(job), prompt=job.prompt)
             for job in jobs
         )
-        return defuse("\n".join(lines))
+        return escape_envelope("\n".join(lines))
 
 
 def _asker(caller: Caller) -> Inbound | None:

@@ -3,10 +3,10 @@
 import logging
 from dataclasses import replace
 
-from ..access.roles import Roster
-from ..channels import Channels
+from ..access.roles import AccessControl
+from ..channels import ChannelManager
 from ..conversation.inbox import Inbox
-from ..prompting.templates import Wording
+from ..prompting.templates import PromptTemplates
 from ..store.jobs import Ending, Job
 from ..store.tables import JOB_KEY
 from ..types.messages import Inbound, Kind
@@ -21,21 +21,21 @@ SOURCE = "schedule:job"
 LATE_S = 60
 
 
-class Firing:
+class JobScheduler:
     def __init__(
         self,
         jobs: Jobs,
         inbox: Inbox,
-        channels: Channels,
-        roster: Roster,
-        wording: Wording,
+        channels: ChannelManager,
+        roster: AccessControl,
+        templates: PromptTemplates,
         clock: Clock,
     ) -> None:
         self._jobs = jobs
         self._inbox = inbox
         self._channels = channels
         self._roster = roster
-        self._wording = wording
+        self._templates = templates
         self._clock = clock
 
     async def run(self) -> None:
@@ -91,5 +91,5 @@ class Firing:
         if job.cron:
             meta["cron"] = job.cron
         if now - job.due_at > LATE_S:
-            meta["late"] = self._wording("notes.job_late", by=span(now - job.due_at))
+            meta["late"] = self._templates("notes.job_late", by=span(now - job.due_at))
         return replace(inbound, meta=meta)

@@ -12,8 +12,8 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from ..config import SourceOptions
 from ..events import event
 from ..events.retry import hand_over
-from ..prompting.envelope import defuse
-from ..prompting.templates import Wording
+from ..prompting.envelope import escape_envelope
+from ..prompting.templates import PromptTemplates
 from ..types.agent import ToolCall, ToolResult, Toolset
 from ..types.channel import Accept
 from ..types.messages import Address, Inbound
@@ -46,11 +46,11 @@ class Sources:
         memos: Memos,
         clock: Clock,
         env: Mapping[str, str],
-        wording: Wording,
+        templates: PromptTemplates,
         *,
         channels: Collection[str],
     ) -> None:
-        self._wording = wording
+        self._templates = templates
         self._clock = clock
         self._sources = {
             namespace: _Source(
@@ -83,7 +83,7 @@ class Sources:
 
     def toolsets(self) -> Sequence[Toolset]:
         return [
-            tools.toolset(namespace, source.name, source.listing, self._wording)
+            tools.toolset(namespace, source.name, source.listing, self._templates)
             for namespace, source in self._sources.items()
             if source.listing["tools"]  # an agent may refuse an empty namespace
         ]
@@ -107,18 +107,18 @@ class Sources:
             return self._failure("down", source=source.name)
         try:
             reply = await source.connection.call(tool, call.arguments or {})
-            return tools.result(reply, self._wording)
+            return tools.result(reply, self._templates)
         except (ConnectionClosedError, TimeoutError):
             return ToolResult(
-                False, self._wording("sources.unanswered", source=source.name), in_doubt=True
+                False, self._templates("sources.unanswered", source=source.name), in_doubt=True
             )
         except Exception as error:
             if not isinstance(error, MCPError | ValueError):  # refused, or a malformed reply
                 log.exception("Source %s: the call of %s failed.", source.name, call.name)
-            return self._failure("failed", reason=defuse(_reason(error)))
+            return self._failure("failed", reason=escape_envelope(_reason(error)))
 
     def _failure(self, key: str, **slots: str) -> ToolResult:
-        return ToolResult(False, self._wording(f"sources.{key}", **slots))
+        return ToolResult(False, self._templates(f"sources.{key}", **slots))
 
 
 class _Source:
@@ -157,13 +157,13 @@ class _Source:
     async def stay_connected(self) -> None:
         failures = 0
         while True:
-            began = self._clock.steady()
+            began = self._clock.monotonic()
             self.tried.clear()
             try:
                 link = transport.connect(self.name, self._options, self._env, self._clock)
                 await self.connection.run(link)
             except Exception as error:
-                failures = 1 if self._clock.steady() - began > STEADY_S else failures + 1
+                failures = 1 if self._clock.monotonic() - began > STEADY_S else failures + 1
                 log.warning(
                     "Source %s is not connected: %s. Trying again in %.0f s.",
                     self.name,

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..prompting.envelope import defuse
-from ..prompting.templates import Wording
+from ..prompting.envelope import escape_envelope
+from ..prompting.templates import PromptTemplates
 from ..tools.schema_validation import Unsupported, usable_schema
 from ..types.agent import Tool, ToolResult, Toolset
 from ..utils.secrets import scrub, scrub_json
@@ -100,22 +100,24 @@ def tool_names(listed: Listing) -> dict[str, str]:
     return safe_names(tool["name"] for tool in listed["tools"])
 
 
-def toolset(namespace: str, source: str, listed: Listing, wording: Wording) -> Toolset:
-    about = wording("sources.toolset", source=source)
+def toolset(namespace: str, source: str, listed: Listing, templates: PromptTemplates) -> Toolset:
+    about = templates("sources.toolset", source=source)
     preface = ""
     if listed["instructions"]:
-        advice = wording("sources.instructions", text=defuse(listed["instructions"]))
+        advice = templates("sources.instructions", text=escape_envelope(listed["instructions"]))
         if len(about) + 1 + len(advice) <= _DESCRIPTION_CHARS:
             about += f"\n{advice}"
         else:
             preface = f"{advice}\n\n"  # a tool's description has no such limit
     tools = []
     for name, tool in zip(tool_names(listed), listed["tools"], strict=True):
-        description, schema = preface + defuse(tool["description"]), tool["schema"]
+        description, schema = preface + escape_envelope(tool["description"]), tool["schema"]
         try:
             schema = usable_schema(schema)
         except Unsupported:
-            description += "\n" + wording("sources.schema", schema=defuse(json.dumps(schema)))
+            description += "\n" + templates(
+                "sources.schema", schema=escape_envelope(json.dumps(schema))
+            )
             schema = {"type": "object", "additionalProperties": True}
         tools.append(Tool(name, description, schema))
         preface = ""
@@ -123,7 +125,7 @@ def toolset(namespace: str, source: str, listed: Listing, wording: Wording) -> T
     return Toolset(namespace, about[:_DESCRIPTION_CHARS], tuple(tools), f"{name[:_PREFIX_CHARS]}_")
 
 
-def result(reply: Mapping[str, Any], wording: Wording) -> ToolResult:
+def result(reply: Mapping[str, Any], templates: PromptTemplates) -> ToolResult:
     """A `tools/call` result, for the model."""
     texts, images = [], []
     for block in reply["content"]:
@@ -135,10 +137,12 @@ def result(reply: Mapping[str, Any], wording: Wording) -> ToolResult:
             case {"type": "resource_link", "uri": uri}:
                 texts.append(uri)
             case _:
-                texts.append(wording("sources.left_out", kind=block["type"]))
+                texts.append(templates("sources.left_out", kind=block["type"]))
     if not texts and "structuredContent" in reply:
         texts.append(json.dumps(reply["structuredContent"], ensure_ascii=False))
-    text = wording.cut(scrub("\n".join(texts)), RESULT_CHARS)
+    text = templates.cut(scrub("\n".join(texts)), RESULT_CHARS)
     if reply.get("isError"):
-        return ToolResult(False, wording("sources.failed", reason=defuse(text)), tuple(images))
-    return ToolResult(True, defuse(text) or wording("sources.done"), tuple(images))
+        return ToolResult(
+            False, templates("sources.failed", reason=escape_envelope(text)), tuple(images)
+        )
+    return ToolResult(True, escape_envelope(text) or templates("sources.done"), tuple(images))

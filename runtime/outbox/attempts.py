@@ -4,7 +4,7 @@ import logging
 
 from ..store.records import OutboxEntry
 from ..store.store import Store
-from ..store.timeline import Moment
+from ..store.timeline import TurnEventKind
 from ..types.channel import Refused, Result, Retry, Sent, Unknown
 from ..types.messages import Intent
 
@@ -21,7 +21,12 @@ def record(store: Store, entry: OutboxEntry, result: Result, **attempt: object) 
     if entry.turn:
         part = len(entry.message_ids)
         store.record(
-            entry.turn, Moment.ATTEMPT, delivery_id=delivery.id, part=part, **attempt, **facts
+            entry.turn,
+            TurnEventKind.ATTEMPT,
+            delivery_id=delivery.id,
+            part=part,
+            **attempt,
+            **facts,
         )
         if isinstance(result, Sent) and delivery.intent in (Intent.PROGRESS, Intent.FINAL):
             store.mark(entry.turn, "first_word_at")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from ..channels import Channels
+from ..channels import ChannelManager
 from ..store.records import OutboxEntry
 from ..store.store import Store
 from ..store.tables import ABSENT
@@ -45,7 +45,7 @@ _SALT = "outbox:salt"  # a memo that keeps this database's keys apart from anoth
 class Outbox:
     """Each conversation has its own queue and worker, so that none waits for another."""
 
-    def __init__(self, channels: Channels, store: Store, clock: Clock, tasks: Tasks) -> None:
+    def __init__(self, channels: ChannelManager, store: Store, clock: Clock, tasks: Tasks) -> None:
         self._channels = channels
         self._store = store
         self._clock = clock
@@ -258,19 +258,19 @@ class Outbox:
         self._store.save_delivery(entry)
         await self._store.commit()
         key = f"{self._store.memos.get(_SALT)}-{entry.delivery.id}-{len(entry.message_ids)}"
-        began = self._clock.steady()
+        began = self._clock.monotonic()
         result = await channel_calls.send(
             channel, target, entry.next_part, self._clock, repeat=repeat, key=key
         )
         if not isinstance(result, Unknown):
             entry.doubt_since = doubt_before
-        self._apply(entry, result, repeat=repeat, took_s=self._clock.steady() - began)
+        self._apply(entry, result, repeat=repeat, took_s=self._clock.monotonic() - began)
         return result
 
     async def _until_present(self, target: Address) -> None:
         """If it has to wait, a memo tells the health check and the audit that nothing is stuck."""
         memos, key = self._store.memos, f"{ABSENT}{target}"
-        noting = self._clock.later(0, lambda: memos.set(key, True))
+        noting = self._clock.call_later(0, lambda: memos.set(key, True))
         try:
             await self._channels[target].until_present(target)
         finally:

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from functools import partial
 
-from ..channels import Channels
+from ..channels import ChannelManager
 from ..store.tables import FLOODED
 from ..types.channel import Rate
 from ..types.messages import Address
@@ -16,7 +16,7 @@ _UNKNOWN_LENGTH_S = 60
 
 
 class Pacer:
-    def __init__(self, channels: Channels, memos: Memos, clock: Clock, tasks: Tasks) -> None:
+    def __init__(self, channels: ChannelManager, memos: Memos, clock: Clock, tasks: Tasks) -> None:
         self._channels = channels
         self._memos = memos
         self._clock = clock
@@ -55,7 +55,7 @@ class Pacer:
         until = self._clock.now() + seconds
         self._memos.set(FLOODED + key, until)
         self._memos.set(_LENGTH + key, seconds)
-        self._tasks.later(max(0, seconds), partial(self._lift, key, until))
+        self._tasks.call_later(max(0, seconds), partial(self._lift, key, until))
 
     def _lift(self, key: str, until: float) -> None:
         if self._memos.get(FLOODED + key) == until:

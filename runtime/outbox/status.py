@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..channels import Channels
+from ..channels import ChannelManager
 from ..types.channel import Refused, Retry, Sent
 from ..types.messages import Address, Button, Delete, Status, Typing
 from ..utils.clock import Clock
@@ -25,7 +25,7 @@ class Activity(NamedTuple):
 class Presence:
     def __init__(
         self,
-        channels: Channels,
+        channels: ChannelManager,
         outbox: Outbox,
         memos: Memos,
         status_after_s: float,
@@ -64,11 +64,11 @@ class Presence:
         self, address: Address, turn: int, activity: Callable[[], Activity], over: asyncio.Event
     ) -> None:
         # Never cancelled mid-call: that would lose the id of a message that must be removed.
-        began, stop = self._clock.steady(), Button("Stop", f"{STOP}{turn}")
+        began, stop = self._clock.monotonic(), Button("Stop", f"{STOP}{turn}")
         due = self._status_after_s if self._channels[address].abilities.status else None
         message_id, pause = None, min(QUIET_S, self._status_after_s)
         while not await self._clock.wait(pause, over):
-            elapsed, (step, working) = self._clock.steady() - began, activity()
+            elapsed, (step, working) = self._clock.monotonic() - began, activity()
             pause = min(1.0, self._status_after_s)
             if self._outbox.waiting(address):
                 continue
@@ -87,7 +87,7 @@ class Presence:
             await self._remove(address, message_id)
 
     async def _type(self, address: Address) -> None:
-        chat, now = (address.channel, address.chat), self._clock.steady()
+        chat, now = (address.channel, address.chat), self._clock.monotonic()
         lasts_s = self._channels[address].abilities.typing_s
         if lasts_s and now >= self._typing_until.get(chat, 0):
             self._typing_until[chat] = now + 0.9 * lasts_s

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..config import AgentOptions
 from ..events.event import looks_like
-from ..store.records import ConversationState, Item
+from ..store.records import ConversationState, InboxItem
 from ..store.tool_calls import CallRecord
 from ..turn import message_tool
 from ..types.agent import Input, Setup, Tool, Toolbox, Toolset
@@ -20,8 +20,8 @@ from ..utils.clock import Clock
 from ..utils.secrets import scrub
 from ..utils.text import shortened
 from ..utils.times import in_words
-from .envelope import defuse, element, wrap
-from .templates import Wording
+from .envelope import element, escape_envelope, wrap
+from .templates import PromptTemplates
 
 SEED_CHARS = 24_000
 EXCERPT_CHARS = 4_000
@@ -31,18 +31,18 @@ TITLE_CHARS = 60
 _NOTE_IDS = 2**40  # above those of the inbox
 
 
-class Briefing:
+class PromptBuilder:
     def __init__(
         self,
         options: AgentOptions,
-        wording: Wording,
+        templates: PromptTemplates,
         own: Sequence[Tool],
         sources: Toolbox | None,
         clock: Clock,
     ) -> None:
         self._mode = options.delivery
         self.added = options.instructions  # a reload changes it
-        self._wording = wording
+        self._templates = templates
         self._own = own
         self._sources = sources
         self._zone = options.zone
@@ -52,11 +52,11 @@ class Briefing:
         self, state: ConversationState, agent: Agent, channel: Channel, workspace: Path
     ) -> tuple[Setup, str]:
         """With its fingerprint, which covers all that is fixed when a thread opens."""
-        wording = self._wording
-        paragraphs = (wording("chat", channel=channel.name), agent.prompt, wording(self._mode))
+        templates = self._templates
+        paragraphs = (templates("chat", channel=channel.name), agent.prompt, templates(self._mode))
         instructions = "\n\n".join(filter(None, [*paragraphs, self.added]))
-        message = message_tool.tool(self._mode, wording, channel.address_form)
-        ours = Toolset(message_tool.NAMESPACE, wording("tool.namespace"), (message, *self._own))
+        message = message_tool.tool(self._mode, templates, channel.address_form)
+        ours = Toolset(message_tool.NAMESPACE, templates("tool.namespace"), (message, *self._own))
         toolsets = (ours, *(self._sources.toolsets() if self._sources else ()))
         fixed = repr((instructions, toolsets, str(workspace)))
         fingerprint = hashlib.sha256(fixed.encode()).hexdigest()[:16]
@@ -80,7 +80,7 @@ class Briefing:
             return inbound
         return replace(inbound, received=in_words(self._clock.now(), self._zone))
 
-    def input(self, item: Item) -> Input:
+    def input(self, item: InboxItem) -> Input:
         inbound = item.inbound
         own = {"sender": inbound.sender, "message_id": inbound.message_id}
         if inbound.kind is Kind.EVENT and inbound.person:
@@ -93,7 +93,7 @@ class Briefing:
         attributes |= {name: value for name, value in own.items() if value is not None}
         body = [
             wrap("quote", {}, inbound.quote) if inbound.quote else "",
-            defuse(inbound.text),
+            escape_envelope(inbound.text),
             *map(self._attachment, inbound.attachments),
         ]
         images = (each.path for each in inbound.attachments if each.media is Media.IMAGE)
@@ -108,17 +108,17 @@ class Briefing:
     def as_rest(self, given: Input) -> Input:
         return replace(given, text=f"{given.text}\n{self.note('rest')}")
 
-    def time_of_day(self, items: Iterable[Item]) -> str:
+    def time_of_day(self, items: Iterable[InboxItem]) -> str:
         """Empty if a message says it already. In the instructions, it would defeat the cache."""
         now = self._clock.now()
         dated = (item for item in items if item.inbound.received)
         if any(abs(now - (each.received_at or 0)) < FRESH_S for each in dated):
             return ""
-        return element("lastword", {}, self._wording("notes.now", time=in_words(now, self._zone)))
+        return element("lastword", {}, self._templates("notes.now", time=in_words(now, self._zone)))
 
     def note(self, key: str, **slots: object) -> str:
-        defused = {name: defuse(str(value)) for name, value in slots.items()}
-        return element("lastword", {}, self._wording(f"notes.{key}", **defused))
+        defused = {name: escape_envelope(str(value)) for name, value in slots.items()}
+        return element("lastword", {}, self._templates(f"notes.{key}", **defused))
 
     def note_as_input(self, key: str) -> Input:
         """Return a note that can be steered into a run, under an id that no thread holds yet."""
@@ -138,13 +138,13 @@ class Briefing:
         self, sent: Sequence[str], jobs: str = "", calls: Sequence[CallRecord] = ()
     ) -> str:
         lines = [
-            self._wording("notes.recovery"),
-            self._wording("notes.recovery_sent" if sent else "notes.recovery_unsent"),
+            self._templates("notes.recovery"),
+            self._templates("notes.recovery_sent" if sent else "notes.recovery_unsent"),
             *(wrap("sent", {}, _excerpt(text, 500)) for text in sent),
             *filter(None, [jobs]),
         ]
         if calls:
-            lines.append(self._wording("notes.recovery_calls"))
+            lines.append(self._templates("notes.recovery_calls"))
             lines.extend(map(_call, calls[-RECOVERY_CALLS:]))
         return element("lastword", {}, "\n".join(lines))
 
@@ -166,10 +166,10 @@ class Briefing:
             lines.append(wrap("earlier", origin, excerpt) if source else wrap("sent", {}, excerpt))
         if not lines:
             return ""
-        return element("lastword", {}, "\n".join([self._wording("notes.seed"), *reversed(lines)]))
+        return element("lastword", {}, "\n".join([self._templates("notes.seed"), *reversed(lines)]))
 
 
-def title(items: Iterable[Item]) -> str:
+def title(items: Iterable[InboxItem]) -> str:
     inbounds = (item.inbound for item in items)
     texts = ([each.text, *(a.transcript or a.name for a in each.attachments)] for each in inbounds)
     return shortened(scrub(" ".join(chain(*texts))), TITLE_CHARS)

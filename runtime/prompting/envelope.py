@@ -14,7 +14,7 @@ _OPENING = re.compile(r"[<＜﹤]([^<＜﹤]*)")
 _OUR_NAME = re.compile(rf"[\W_]*(?:{'|'.join(_TAGS)})(?![\w-])", re.IGNORECASE)
 
 
-def defuse(text: str) -> str:
+def escape_envelope(text: str) -> str:
     return _OPENING.sub(lambda m: f"&lt;{m[1]}" if _OUR_NAME.match(_as_read(m[1])) else m[0], text)
 
 
@@ -27,12 +27,12 @@ def element(tag: str, attributes: Mapping[str, object], body: str) -> str:
 
 
 def wrap(tag: str, attributes: Mapping[str, object], text: str) -> str:
-    return element(tag, attributes, defuse(text))
+    return element(tag, attributes, escape_envelope(text))
 
 
 def attribute(value: object) -> str:
     escaped = escape(str(value), quote=False).replace('"', "&quot;")
-    return defuse(" ".join(escaped.splitlines()))
+    return escape_envelope(" ".join(escaped.splitlines()))
 
 
 def _as_read(text: str) -> str:

@@ -10,7 +10,7 @@ _HEADING = re.compile(r"^## (\w+)\n", re.MULTILINE)
 _SLOT = re.compile(r"\{(\w+)\}")
 
 
-class Wording:
+class PromptTemplates:
     """`NAME` is a whole file, and `NAME.key` is its section `## key`."""
 
     def __init__(self, overrides: Path | None = None) -> None:
@@ -30,7 +30,7 @@ class Wording:
             return result
         return f"{result[:most]}\n{self('sources.cut', count=f'{extra:,}')}"
 
-    def become(self, other: "Wording") -> None:
+    def replace_with(self, other: "PromptTemplates") -> None:
         self._texts = other._texts
 
     def _add(self, file_name: str, text: str) -> None:

@@ -8,20 +8,21 @@ from sqlalchemy import func
 from sqlmodel import Session, col, select
 
 from ..types.messages import Address
-from ..utils.clock import unstamp
+from ..utils.clock import from_timestamp
 from .query_helpers import TYPED_OR_SPOKEN
-from .records import Earlier
-from .tables import EarlierRow, InboxRow, TurnRow
+from .records import ArchivedThread
+from .tables import ArchivedThreadRow, InboxRow, TurnRow
 
 ITS_TURNS = select(func.max(TurnRow.id)).where(
-    TurnRow.first_turn == EarlierRow.first_turn, TurnRow.conversation == EarlierRow.conversation
+    TurnRow.first_turn == ArchivedThreadRow.first_turn,
+    TurnRow.conversation == ArchivedThreadRow.conversation,
 )
 _WORDS_CHARS = 200
 
 
 @dataclass(frozen=True, slots=True)
 class Listed:
-    earlier: Earlier
+    earlier: ArchivedThread
     first_words: str
     used_at: float
     workspace: Path | None  # of its last turn
@@ -29,20 +30,20 @@ class Listed:
 
 def find(db: Session, address: Address, most: int, **which: object) -> list[Listed]:
     """Those with such columns, the last used first. One that has had no turn is left out."""
-    last_turn = ITS_TURNS.correlate(EarlierRow).scalar_subquery()
-    query = select(EarlierRow, last_turn).filter_by(conversation=str(address), **which)
+    last_turn = ITS_TURNS.correlate(ArchivedThreadRow).scalar_subquery()
+    query = select(ArchivedThreadRow, last_turn).filter_by(conversation=str(address), **which)
     found = []
     for row, last in db.exec(query.order_by(last_turn.desc()).limit(most)).all():
         if last and (turn := db.get(TurnRow, last)):
-            earlier = Earlier(**row.model_dump(exclude={"conversation"}))
+            earlier = ArchivedThread(**row.model_dump(exclude={"conversation"}))
             workspace = Path(turn.workspace) if turn.workspace else None
             with suppress(ValueError):  # a damaged row must not hide the others
-                used_at = unstamp(turn.ended_at or turn.started_at)
+                used_at = from_timestamp(turn.ended_at or turn.started_at)
                 found.append(Listed(earlier, _first_words(db, row), used_at, workspace))
     return found
 
 
-def _first_words(db: Session, row: EarlierRow) -> str:
+def _first_words(db: Session, row: ArchivedThreadRow) -> str:
     words = func.substr(TYPED_OR_SPOKEN, 1, _WORDS_CHARS)
     query = (
         select(words)

@@ -13,15 +13,15 @@ from ..types.approval import Grant
 from ..utils.errors import LastwordError
 from ..utils.memos import INVITATION, POSITION
 from . import decisions, schema
-from .connection import driver, transaction, visit
+from .connection import driver, open_database, transaction
 from .prepared import to_json
 from .query_helpers import UNANSWERED, UNSENT
 from .tables import (
     LAST_IDS,
+    ArchivedThreadRow,
     BackgroundRow,
     ConversationRow,
     DeliveryRow,
-    EarlierRow,
     InboxRow,
     JobRow,
     MemoRow,
@@ -43,7 +43,7 @@ def snapshot(database: Path, copy: Path) -> None:
     """Of a database that may be in use. The copy is fit to be put in its place by hand."""
     schema.require_file(database)
     current = schema.check(database)
-    with visit(database) as source, visit(copy, write=True) as target:
+    with open_database(database) as source, open_database(copy, write=True) as target:
         try:
             driver(source).backup(driver(target))
         except sqlite3.OperationalError as error:
@@ -73,7 +73,7 @@ def revive(backup: Path, copy: Path, *, replacing: Path) -> decisions.Replaced:
     schema.verify(copy)
     schema.migrate(copy)
     used: dict[str, int] = {}
-    with suppress(LastwordError), visit(replacing) as db:  # it may well be damaged, or gone
+    with suppress(LastwordError), open_database(replacing) as db:  # it may well be damaged, or gone
         used = _last_ids(db)
     _mark_restored(copy, used)
     return decisions.carry_over(replacing, copy)
@@ -81,7 +81,7 @@ def revive(backup: Path, copy: Path, *, replacing: Path) -> decisions.Replaced:
 
 def workspaces(database: Path) -> list[Path]:
     """Return the folders of this machine in which turns have worked, as far as that can be read."""
-    with suppress(LastwordError), visit(database) as db:
+    with suppress(LastwordError), open_database(database) as db:
         named = map(Path, filter(None, db.exec(select(TurnRow.workspace).distinct())))
         return [folder for folder in named if folder.is_absolute() and folder.is_dir()]
     return []
@@ -90,7 +90,7 @@ def workspaces(database: Path) -> list[Path]:
 def grants(database: Path) -> list[Grant]:
     """Return the remembered approvals of all conversations and projects that can be read."""
     found = []
-    with suppress(LastwordError), visit(database) as db:
+    with suppress(LastwordError), open_database(database) as db:
         for stored in db.exec(select(ConversationRow.grants)):
             with suppress(ValueError):  # the bot passes over these too
                 found += _GRANTS.validate_python(stored)
@@ -101,15 +101,15 @@ def grants(database: Path) -> list[Grant]:
 
 def threads(database: Path) -> list[str]:
     is_current = schema.check(database)
-    with visit(database) as db:
+    with open_database(database) as db:
         found = [*db.exec(select(ConversationRow.thread))]
         if is_current:
-            found += db.exec(select(EarlierRow.thread))
+            found += db.exec(select(ArchivedThreadRow.thread))
         return [*filter(None, found)]
 
 
 def unsent_files(database: Path) -> set[Path]:
-    with visit(database) as db:
+    with open_database(database) as db:
         sends = db.exec(select(DeliveryRow.details).where(UNSENT))
         return {Path(file) for details in sends for file in details.get("files", ())}
 
@@ -117,7 +117,7 @@ def unsent_files(database: Path) -> set[Path]:
 def move_unsent_files(database: Path, outgoing: Path) -> None:
     """Sends name their files in full, and the home may have been elsewhere."""
     files = unsent_files(database)
-    with visit(database, write=True) as db, transaction(db):
+    with open_database(database, write=True) as db, transaction(db):
         for file in files:
             old, new = (to_json(str(it)) for it in (file, outgoing.joinpath(*file.parts[-2:])))
             columns = (col(DeliveryRow.details), col(DeliveryRow.parts))
@@ -126,7 +126,7 @@ def move_unsent_files(database: Path, outgoing: Path) -> None:
 
 
 def _mark_restored(database: Path, used: dict[str, int]) -> None:
-    with visit(database, write=True) as db:
+    with open_database(database, write=True) as db:
         driver(db).execute("PRAGMA journal_mode = WAL")
         with transaction(db):
             db.exec(update(InboxRow).where(UNANSWERED).values(restored=True))

@@ -44,7 +44,7 @@ def connect(path: Path, mode: Mode, *, busy_s: float = _BUSY_S) -> Iterator[Sess
 
 
 @contextmanager
-def visit(path: Path, *, write: bool = False) -> Iterator[Session]:
+def open_database(path: Path, *, write: bool = False) -> Iterator[Session]:
     """Beside a running bot. A reader sees one snapshot throughout; a writer uses `transaction`."""
     try:
         with connect(path, "rw" if write else "ro") as db:

@@ -15,7 +15,7 @@ from sqlmodel import Session, col, delete, insert, select, update
 
 from ..utils.errors import LastwordError
 from ..utils.memos import ACCESS, DATABASE_ID, GROUP, PERSON
-from .connection import from_json, transaction, visit
+from .connection import from_json, open_database, transaction
 from .prepared import to_json
 from .tables import ConversationRow, InboxRow, MemoRow, ProjectGrantRow
 
@@ -42,12 +42,12 @@ class _Decisions:
 
 def carry_over(replaced: Path, restored: Path) -> Replaced:
     """Change `restored`, which has the current schema. `replaced` may have an older one."""
-    with visit(restored) as db:
+    with open_database(restored) as db:
         backup = _read(db)
     if not replaced.exists():
         return Replaced.UNRELATED
     try:
-        with visit(replaced) as db:
+        with open_database(replaced) as db:
             present = _read(db)
     except LastwordError:
         # Any grant may have been ended since, and it takes only one approval to give it again.
@@ -93,7 +93,7 @@ def _read(db: Session) -> _Decisions:
 
 
 def _write(restored: Path, backup: _Decisions, wanted: _Decisions) -> None:
-    with visit(restored, write=True) as db, transaction(db):
+    with open_database(restored, write=True) as db, transaction(db):
         db.exec(delete(MemoRow).where(col(MemoRow.key).startswith(ACCESS)))
         for key, value in wanted.memos.items():
             db.exec(insert(MemoRow).values(key=key, value=to_json(value)))

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ..types.messages import Address, Delivery, Edit, React, Send, State
-from ..utils.clock import stamp, unstamp
+from ..utils.clock import from_timestamp, to_timestamp
 from .records import OutboxEntry
 from .tables import DeliveryRow
 
@@ -48,7 +48,7 @@ def changing(entry: OutboxEntry, now: str) -> dict[str, Any]:
         "state": entry.state,
         "attempts": entry.attempts,
         "lost": entry.lost,
-        "doubt_since": stamp(entry.doubt_since) if entry.doubt_since else None,
+        "doubt_since": to_timestamp(entry.doubt_since) if entry.doubt_since else None,
         "error": entry.error,
         "confirmed_at": now if entry.state is State.CONFIRMED else None,
         "settled_at": now if entry.settled else None,
@@ -69,7 +69,7 @@ def read(row: DeliveryRow) -> OutboxEntry | None:
                     columns | {"target": target, "speech": speech}
                 ),
                 "turn": row.turn_id,
-                "doubt_since": unstamp(row.doubt_since) if row.doubt_since else None,
+                "doubt_since": from_timestamp(row.doubt_since) if row.doubt_since else None,
                 "settled": bool(row.settled_at),
             }
         )

@@ -8,7 +8,7 @@ from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import col, delete
 
 from ..types.approval import Grant
-from ..utils.clock import Clock, stamp
+from ..utils.clock import Clock, to_timestamp
 from ..utils.secrets import scrub
 from .tables import ProjectGrantRow
 from .writer import Writer
@@ -40,7 +40,7 @@ class ProjectGrants:
             project_folder=project_folder,
             key=grant.key,
             label=scrub(grant.label),
-            granted_at=stamp(self._clock.now()),
+            granted_at=to_timestamp(self._clock.now()),
             granted_by=person,
         )
         self._writer.flush_soon()

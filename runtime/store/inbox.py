@@ -14,15 +14,15 @@ from sqlmodel import Session, col, select, update
 
 from ..types.messages import Address, Inbound, Kind, Origin
 from ..utils import limits
-from ..utils.clock import stamp, unstamp
+from ..utils.clock import from_timestamp, to_timestamp
 from ..utils.errors import InboxFull
 from ..utils.secrets import scrub_json
-from .connection import driver, transaction, visit
+from .connection import driver, open_database, transaction
 from .prepared import fetch, prepare
 from .query_helpers import UNANSWERED
-from .records import Earlier, Item
+from .records import ArchivedThread, InboxItem
 from .schema import migrate
-from .tables import EarlierRow, InboxRow, TurnRow
+from .tables import ArchivedThreadRow, InboxRow, TurnRow
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def put(db: Session, rows: Sequence[dict[str, Any]], now: str) -> bool:
     return True
 
 
-def unsettled(db: Session, after: int, now: str) -> list[Item]:
+def unsettled(db: Session, after: int, now: str) -> list[InboxItem]:
     """Input that cannot be read is dropped, so that it holds up no other."""
     items = []
     for row in fetch(db, _UNSETTLED, after=after):
@@ -86,12 +86,16 @@ def unsettled(db: Session, after: int, now: str) -> list[Item]:
             )
         else:
             handed, restored = bool(row["handed_at"]), bool(row["restored"])
-            items.append(Item(row["id"], inbound, row["turn_id"], handed=handed, restored=restored))
+            items.append(
+                InboxItem(row["id"], inbound, row["turn_id"], handed=handed, restored=restored)
+            )
             with suppress(ValueError, TypeError):
-                items[-1].received_at = unstamp(row["received_at"])
+                items[-1].received_at = from_timestamp(row["received_at"])
             origin = inbound.origin
-            if origin and (left := db.get(EarlierRow, (row["conversation"], origin.first_turn))):
-                items[-1].earlier = Earlier(**left.model_dump(exclude={"conversation"}))
+            if origin and (
+                left := db.get(ArchivedThreadRow, (row["conversation"], origin.first_turn))
+            ):
+                items[-1].earlier = ArchivedThread(**left.model_dump(exclude={"conversation"}))
     return items
 
 
@@ -123,8 +127,8 @@ def capped_as(given: Inbound | InboxRow) -> str | None:
 def put_from_outside(path: Path, inbound: Inbound, now: float) -> None:
     """For another process, whether the bot is up or not. `Home.ring` then tells the bot."""
     migrate(path)
-    with visit(path, write=True) as db, transaction(db):
-        if not put(db, [columns(inbound)], stamp(now)):
+    with open_database(path, write=True) as db, transaction(db):
+        if not put(db, [columns(inbound)], to_timestamp(now)):
             raise InboxFull(FULL)
 
 

@@ -12,7 +12,7 @@ from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select, update
 
 from ..types.messages import Address, Inbound, Origin
-from ..utils.clock import Clock, stamp, unstamp
+from ..utils.clock import Clock, from_timestamp, to_timestamp
 from . import inbox
 from .query_helpers import among
 from .tables import BackgroundRow, JobRow
@@ -86,13 +86,13 @@ class JobStore:
         self._writer.flush_soon()
 
     def save(self, record: T, ending: Ending | None = None) -> None:
-        end = {"outcome": ending, "ended_at": stamp(self._clock.now())} if ending else {}
+        end = {"outcome": ending, "ended_at": to_timestamp(self._clock.now())} if ending else {}
         self._writer.write(_SET[type(record)], row=record.id, **_columns(record), **end)
         self._writer.flush_soon()
 
     def add_input(self, inbound: Inbound, *, restored: bool) -> None:
         """The inbox takes it up at its next `accept`."""
-        more = {"received_at": stamp(self._clock.now()), "restored": restored}
+        more = {"received_at": to_timestamp(self._clock.now()), "restored": restored}
         self._writer.write(inbox.ADD, **inbox.columns(inbound), **more)
 
     async def history(self, turn: int, ids: Collection[int]) -> list[Job]:
@@ -117,13 +117,17 @@ def unended(db: Session, kind: type[T], now: str) -> Iterator[T]:
 def _columns(record: T) -> dict[str, Any]:
     row = asdict(record)
     row["conversation"] = str(record.conversation)
-    return {name: stamp(value) if name.endswith("_at") else value for name, value in row.items()}
+    return {
+        name: to_timestamp(value) if name.endswith("_at") else value for name, value in row.items()
+    }
 
 
 def _read(kind: type[T], row: Any) -> T | None:
     values = {name: getattr(row, name) for name in kind.__dataclass_fields__}
     try:
-        values |= {name: unstamp(value) for name, value in values.items() if name.endswith("_at")}
+        values |= {
+            name: from_timestamp(value) for name, value in values.items() if name.endswith("_at")
+        }
         values["conversation"] = Address.parse(row.conversation)
         return TypeAdapter(kind).validate_python(values)
     except (ValueError, TypeError):

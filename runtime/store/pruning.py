@@ -14,13 +14,13 @@ from sqlmodel import Session, col, delete, select, update
 from sqlmodel.sql.expression import SelectOfScalar
 
 from ..types.messages import Intent, Kind
-from ..utils.clock import stamp
+from ..utils.clock import to_timestamp
 from ..utils.home import Home
 from ..workspace import attachment_files
 from ..workspace.safe_paths import opened
 from . import search
 from .archived_threads import ITS_TURNS
-from .connection import driver, transaction, visit
+from .connection import driver, open_database, transaction
 from .query_helpers import (
     CONFIRMED,
     TURN_WAS_DROPPED,
@@ -35,9 +35,9 @@ from .schema import require_current
 from .tables import (
     PRUNED,
     ApprovalRow,
+    ArchivedThreadRow,
     BackgroundRow,
     DeliveryRow,
-    EarlierRow,
     InboxRow,
     JobRow,
     SpendingRow,
@@ -70,8 +70,8 @@ class Pruned:
 def prune(home: Home, before: float) -> Pruned:
     """Remove what was over before that time, but nothing that is unanswered or unsent."""
     require_current(home.database)
-    with visit(home.database, write=True) as db:
-        return _Pruner(db, home.outgoing).run(stamp(max(0, before)))
+    with open_database(home.database, write=True) as db:
+        return _Pruner(db, home.outgoing).run(to_timestamp(max(0, before)))
 
 
 def _old_loose_inputs(before: str) -> SelectOfScalar[int]:
@@ -117,7 +117,7 @@ def _old_loose_sends(before: str) -> SelectOfScalar[int]:
 
 
 def _old_keys() -> SelectOfScalar[int]:
-    expired = InboxRow.received_at < stamp(time.time() - KEYS_KEPT_S)
+    expired = InboxRow.received_at < to_timestamp(time.time() - KEYS_KEPT_S)
     return select(InboxRow.id).where(_IN_NO_TURN, InboxRow.kind == PRUNED, expired)
 
 
@@ -143,7 +143,7 @@ class _Pruner:
         with transaction(self._db):  # the days that the reports show stay
             oldest = min(before[:10], first_day(time.time()))
             self._db.exec(delete(SpendingRow).where(col(SpendingRow.day) < oldest))
-            self._db.exec(delete(EarlierRow).where(ITS_TURNS.scalar_subquery().is_(None)))
+            self._db.exec(delete(ArchivedThreadRow).where(ITS_TURNS.scalar_subquery().is_(None)))
         return self._pruned
 
     def _in_batches(
@@ -199,7 +199,7 @@ class _Pruner:
         if attachment_files.has_digest(path):
             is_unedited = attachment_files.is_as_sent(path)
         else:
-            is_unedited = stamp(path.lstat().st_mtime) <= saved_by
+            is_unedited = to_timestamp(path.lstat().st_mtime) <= saved_by
         if is_unedited:
             self._remove_file(workspace, path)
         else:

@@ -21,7 +21,7 @@ class Move:
 
 
 @dataclass(frozen=True, slots=True)
-class Earlier:
+class ArchivedThread:
     """What it takes to go on with a conversation that the chat is not in."""
 
     first_turn: int | None  # None if it has had no turn here
@@ -37,7 +37,7 @@ class Switch(NamedTuple):
 
     at: int  # the command's inbox id
     project: str | None
-    to: Earlier | None = None  # None starts afresh
+    to: ArchivedThread | None = None  # None starts afresh
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,24 +72,24 @@ class ConversationState:
         return self.switches[-1].project if self.switches else self.project
 
     @property
-    def as_earlier(self) -> Earlier:
-        return Earlier(
+    def as_earlier(self) -> ArchivedThread:
+        return ArchivedThread(
             self.first_turn, self.project, self.agent, self.thread, self.fingerprint, self.note
         )
 
     @property
-    def chosen(self) -> Earlier:
+    def chosen(self) -> ArchivedThread:
         """The conversation that a message sent now would be part of."""
         if not self.switches:
             return self.as_earlier
-        return self.switches[-1].to or Earlier(None, self.chosen_project)
+        return self.switches[-1].to or ArchivedThread(None, self.chosen_project)
 
-    def is_in(self, earlier: Earlier) -> bool:
+    def is_in(self, earlier: ArchivedThread) -> bool:
         return self.chosen.first_turn == earlier.first_turn
 
 
 @dataclass(slots=True)
-class Item:
+class InboxItem:
     """An inbox row that is still owed a last word."""
 
     id: int
@@ -98,7 +98,7 @@ class Item:
     handed: bool = False
     restored: bool = False  # from a backup, so it may have been answered since
     received_at: float | None = None
-    earlier: Earlier | None = None  # the conversation of its origin, as the database had it
+    earlier: ArchivedThread | None = None  # the conversation of its origin, as the database had it
     announced: bool = False  # it is a job, and the chat was told that a card holds it up
 
 

@@ -16,12 +16,12 @@ from sqlmodel import Session, col, select, update
 
 from ..types.approval import Grant
 from ..types.messages import Address, Kind, State
-from ..utils.clock import stamp, unstamp
+from ..utils.clock import from_timestamp, to_timestamp
 from . import deliveries, inbox, tool_calls
 from .inbox import UNREADABLE, capped_as
 from .jobs import BackgroundCommand, Job, unended
 from .query_helpers import UNSENT
-from .records import ConversationState, Item, OpenTurn, OutboxEntry
+from .records import ConversationState, InboxItem, OpenTurn, OutboxEntry
 from .tables import (
     LAST_IDS,
     ConversationRow,
@@ -42,7 +42,7 @@ _CONVERSATION = TypeAdapter(ConversationState)
 @dataclass(frozen=True)
 class Found:
     conversations: list[ConversationState]
-    items: list[Item]
+    items: list[InboxItem]
     turns: list[OpenTurn]
     unsent: list[OutboxEntry]
     handovers: list[tuple[str, float]]  # of the last hour's events: (source, when)
@@ -56,21 +56,21 @@ class Found:
 
 
 def read(db: Session, now: float) -> Found:
-    unsent = {each.delivery.id: each for each in _unsent(db, stamp(now))}
+    unsent = {each.delivery.id: each for each in _unsent(db, to_timestamp(now))}
     return Found(
         conversations=list(_conversations(db)),
-        items=inbox.unsettled(db, 0, stamp(now)),
-        turns=list(_open_turns(db, unsent, stamp(now))),
+        items=inbox.unsettled(db, 0, to_timestamp(now)),
+        turns=list(_open_turns(db, unsent, to_timestamp(now))),
         unsent=list(unsent.values()),
-        handovers=list(_handovers(db, stamp(now - 3600))),
+        handovers=list(_handovers(db, to_timestamp(now - 3600))),
         spent={
             (row.day, row.person): row.input_tokens + row.output_tokens
-            for row in db.exec(select(SpendingRow).where(SpendingRow.day >= stamp(now)[:10]))
+            for row in db.exec(select(SpendingRow).where(SpendingRow.day >= to_timestamp(now)[:10]))
         },
         memos=dict(_memos(db)),
         last_ids=dict(db.exec(select(LAST_IDS.c.name, LAST_IDS.c.seq)).all()),
-        jobs=list(unended(db, Job, stamp(now))),
-        background=list(unended(db, BackgroundCommand, stamp(now))),
+        jobs=list(unended(db, Job, to_timestamp(now))),
+        background=list(unended(db, BackgroundCommand, to_timestamp(now))),
         cut_off_calls=tool_calls.read(db, col(ToolCallRow.ended_at).is_(None)),
         project_grants=[
             (row.project_folder, Grant(row.key, row.label, for_project=True))
@@ -138,7 +138,7 @@ def _handovers(db: Session, since: str) -> Iterator[tuple[str, float]]:
     for row in db.exec(query.order_by(col(InboxRow.handed_at))):
         if source := capped_as(row):
             with _passing_over(f"the time of an event from {source!r}"):
-                yield source, unstamp(str(row.handed_at))
+                yield source, from_timestamp(str(row.handed_at))
 
 
 def _memos(db: Session) -> Iterator[tuple[str, Any]]:

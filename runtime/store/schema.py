@@ -7,7 +7,7 @@ from sqlalchemy import String, column, func, inspect, table
 from sqlmodel import select
 
 from ..utils.errors import LastwordError
-from .connection import Damaged, driver, visit
+from .connection import Damaged, driver, open_database
 from .tables import Base
 
 CHECKED_AT_START = 32_000_000  # bytes. A start must not get slower as the history grows
@@ -24,7 +24,7 @@ def check(path: Path) -> bool:
     """Whether it is current. One that this release cannot use is an error, and is not touched."""
     if not path.exists():
         return False
-    with visit(path) as db:
+    with open_database(path) as db:
         if not (tables := inspect(db.connection()).get_table_names()):
             return False
         if _VERSION.name not in tables:
@@ -42,7 +42,7 @@ def check(path: Path) -> bool:
 def verify(path: Path, *, name: Path | None = None) -> None:
     """Reads every page. `name` is what to call the file, if it is a copy of another."""
     try:
-        with visit(path) as db:
+        with open_database(path) as db:
             (verdict,) = driver(db).execute("PRAGMA integrity_check(1)").fetchone()
     except Damaged as error:
         verdict = str(error.cause)
@@ -52,7 +52,7 @@ def verify(path: Path, *, name: Path | None = None) -> None:
 
 def _require_tables(path: Path) -> None:
     """Of a current database."""
-    with visit(path) as db:
+    with open_database(path) as db:
         found = inspect(db.connection())
         tables = found.get_table_names()
         for name, wanted in Base.metadata.tables.items():

@@ -13,7 +13,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Integer, LargeBinary, String, case, cast, column, func, table
 from sqlmodel import Session, col, delete, insert, select
 
-from .connection import driver, fold, transaction, visit
+from .connection import driver, fold, open_database, transaction
 from .query_helpers import UNANSWERED, UNSENT, json_at
 from .tables import PRUNED, Base, DeliveryRow, InboxRow, SearchQueueRow, TurnRow
 
@@ -79,7 +79,7 @@ def _candidates(db: Session, words: list[str]) -> Iterable[ColumnElement[bool]]:
 
 def take_in(database: Path, batch: int = 100) -> bool:
     """Moves one batch from the queue to the index. False if there is no more."""
-    with visit(database, write=True) as db:
+    with open_database(database, write=True) as db:
         ready = select(_QUEUED).where(~_under_way(_QUEUED)).order_by(_QUEUED.desc()).limit(batch)
         if db.exec(ready).first() is None:
             return False

@@ -15,7 +15,7 @@ from sqlmodel import Session, col, delete, select, update
 
 from ..types.agent import Usage
 from ..types.messages import Address, Inbound, Intent, Origin, State
-from ..utils.clock import Clock, stamp
+from ..utils.clock import Clock, to_timestamp
 from ..utils.memos import Memos
 from ..utils.secrets import scrub, scrub_json
 from . import archived_threads, deliveries, inbox, recovery
@@ -23,21 +23,21 @@ from .grants import ProjectGrants
 from .jobs import JobStore
 from .prepared import fetch
 from .query_helpers import TYPED_OR_SPOKEN
-from .records import ConversationState, Item, OutboxEntry
+from .records import ConversationState, InboxItem, OutboxEntry
 from .reports import people
 from .tables import (
     ApprovalRow,
+    ArchivedThreadRow,
     Base,
     ConversationRow,
     DeliveryRow,
-    EarlierRow,
     InboxRow,
     MemoRow,
     SpendingRow,
     TurnEventRow,
     TurnRow,
 )
-from .timeline import Moment
+from .timeline import TurnEventKind
 from .tool_calls import ToolCallStore
 from .writer import Writer
 
@@ -71,7 +71,7 @@ _SET_INPUT = update(InboxRow).where(col(InboxRow.id) == bindparam("row"))
 _SET_TURN = update(TurnRow).where(col(TurnRow.id) == bindparam("row"))
 _SET_DELIVERY = update(DeliveryRow).where(col(DeliveryRow.id) == bindparam("row"))
 _PUT_CONVERSATION = _put(ConversationRow, "id")
-_PUT_EARLIER = _put(EarlierRow, "conversation", "first_turn")
+_PUT_EARLIER = _put(ArchivedThreadRow, "conversation", "first_turn")
 _PUT_MEMO = _put(MemoRow, "key")
 _DELETE_MEMO = delete(MemoRow).where(col(MemoRow.key) == bindparam("key"))
 _RECENT_TURNS = (
@@ -107,31 +107,31 @@ class Store:
 
     def accept(
         self, inbounds: Sequence[Inbound], after: int
-    ) -> asyncio.Future[tuple[bool, list[Item]]]:
+    ) -> asyncio.Future[tuple[bool, list[InboxItem]]]:
         """Whether there was room, and all input newer than `after`, other processes' included."""
         rows, now = [inbox.columns(each) for each in inbounds], self._now()
         return self.writer.call(
             lambda db: (inbox.put(db, rows, now), inbox.unsettled(db, after, now))
         )
 
-    def save_item(self, item: Item) -> None:
+    def save_item(self, item: InboxItem) -> None:
         self._write(_SET_INPUT, row=item.id, **inbox.columns(item.inbound))
 
-    def hand(self, items: Iterable[Item], turn: int | None) -> None:
+    def hand(self, items: Iterable[InboxItem], turn: int | None) -> None:
         """To a turn, or back to the queue."""
         when = {"handed_at": self._now()} if turn else {}
         for item in items:
             self._write(_SET_INPUT, row=item.id, turn_id=turn, **when)
 
-    def begin(self, command: Item) -> None:
+    def begin(self, command: InboxItem) -> None:
         """Notes that it was taken up, for what must not be done twice."""
         self._write(_SET_INPUT, row=command.id, handed_at=self._now())
 
-    def settle(self, items: Iterable[Item], *, reply: int | None = None) -> None:
+    def settle(self, items: Iterable[InboxItem], *, reply: int | None = None) -> None:
         for item in items:
             self._write(_SET_INPUT, row=item.id, settled_at=self._now(), reply_id=reply)
 
-    def drop(self, items: Iterable[Item], reason: str) -> None:
+    def drop(self, items: Iterable[InboxItem], reason: str) -> None:
         """Settles input that is to get no last word. `lastword audit` shows the reason."""
         for item in items:
             self._write(_SET_INPUT, row=item.id, settled_at=self._now(), dropped=scrub(reason))
@@ -172,9 +172,9 @@ class Store:
     ) -> None:
         ending = {"outcome": outcome, "released_by": released_by, "error": error}
         self._write(_SET_TURN, row=turn, ended_at=self._now(), **ending)
-        self.record(turn, Moment.ENDED, **ending)
+        self.record(turn, TurnEventKind.ENDED, **ending)
 
-    def record(self, turn: int, moment: Moment, /, **data: Any) -> None:
+    def record(self, turn: int, moment: TurnEventKind, /, **data: Any) -> None:
         self._write(_ADD_EVENT, turn_id=turn, at=self._now(), kind=moment, data=scrub_json(data))
 
     # Who allowed what, and who spent what
@@ -266,7 +266,7 @@ class Store:
         self.writer.flush_soon()
 
     def _now(self) -> str:
-        return stamp(self._clock.now())
+        return to_timestamp(self._clock.now())
 
 
 @cache

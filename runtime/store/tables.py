@@ -90,7 +90,7 @@ class ConversationRow(Base, table=True):
     )
 
 
-class EarlierRow(Base, table=True):
+class ArchivedThreadRow(Base, table=True):
     """Internal. A conversation that its chat has left, and that /resume can go on with."""
 
     __tablename__ = "earlier_conversations"

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Moment(StrEnum):
+class TurnEventKind(StrEnum):
     INPUT = "turn.input"
     """Input was handed over: `inbox_id`, `how` (`start`, `steer` or `answer`)."""
     RUN = "agent.run"

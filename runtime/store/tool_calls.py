@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, bindparam
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select, update
 
-from ..utils.clock import Clock, stamp
+from ..utils.clock import Clock, to_timestamp
 from .tables import ToolCallRow
 from .writer import Writer
 
@@ -43,11 +43,11 @@ class ToolCallStore:
         self._clock = clock
 
     def begin(self, record: CallRecord) -> None:
-        self._writer.write(_ADD, **asdict(record), started_at=stamp(self._clock.now()))
+        self._writer.write(_ADD, **asdict(record), started_at=to_timestamp(self._clock.now()))
 
     def end(self, record: CallRecord, outcome: CallOutcome, result: str | None = None) -> None:
         record.outcome, record.result = outcome, result
-        now = stamp(self._clock.now())
+        now = to_timestamp(self._clock.now())
         self._writer.write(_SET, row=record.id, outcome=outcome, result=result, ended_at=now)
         self._writer.flush_soon()
 

@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from ..channels import Channels
+from ..channels import ChannelManager
 from ..conversation.approvals import Approvals
-from ..prompting.envelope import defuse
-from ..prompting.templates import Wording
-from ..store.records import Item, OutboxEntry
+from ..prompting.envelope import escape_envelope
+from ..prompting.templates import PromptTemplates
+from ..store.records import InboxItem, OutboxEntry
 from ..turn import message_tool, notices
 from ..turn.machine import Rules
-from ..turn.message_tool import BadCall, Request, Speak
+from ..turn.message_tool import BadCall, MessageCall, Request
 from ..types.agent import Picture, Toolbox, ToolCall, ToolResult
 from ..types.approval import Approval, Grant
 from ..types.extensions import BotTool, Context
@@ -24,7 +24,7 @@ from ..utils import limits
 from ..utils.clock import Clock
 from ..utils.fault_isolation import Fault, guarded
 from ..utils.secrets import scrub
-from ..workspace.router import Machines
+from ..workspace.router import WorkspaceRouter
 from .executor import ToolRuns, Work
 
 
@@ -35,7 +35,7 @@ class CallingTurn(Protocol):
     tools: ToolRuns
 
     @property
-    def items(self) -> Sequence[Item]: ...
+    def items(self) -> Sequence[InboxItem]: ...
     def role(self) -> Role: ...
     def context(self) -> Context: ...
 
@@ -49,20 +49,20 @@ class Calls:
         self,
         own: Sequence[BotTool],
         sources: Toolbox | None,
-        channels: Channels,
-        machines: Machines,
-        wording: Wording,
+        channels: ChannelManager,
+        machines: WorkspaceRouter,
+        templates: PromptTemplates,
         clock: Clock,
     ) -> None:
         self._own = {(message_tool.NAMESPACE, each.tool.name): each for each in own}
         self._sources = sources
         self._channels = channels
         self._machines = machines
-        self._wording = wording
+        self._templates = templates
         self._clock = clock
 
     def result(self, ok: bool, key: str, /, **slots: object) -> ToolResult:
-        return ToolResult(ok, self._wording(f"results.{key}", **slots))
+        return ToolResult(ok, self._templates(f"results.{key}", **slots))
 
     # The message tool
 
@@ -79,22 +79,22 @@ class Calls:
         try:
             request = message_tool.parse(call.arguments, rules.mode, rules.source, resolve, form)
         except BadCall as bad:
-            return bad.invalid(self._wording)
+            return bad.invalid(self._templates)
         match request:
-            case Speak(speech=Edit(message_id)) if guest and not rules.private:
+            case MessageCall(speech=Edit(message_id)) if guest and not rules.private:
                 if not any(message_id in each.message_ids for each in sent):
-                    return BadCall("guest_edit").invalid(self._wording)
+                    return BadCall("guest_edit").invalid(self._templates)
         return request
 
     async def with_copied_files(
-        self, speak: Speak, send: Send, source: Address, workspace: Path, *, guest: bool
+        self, speak: MessageCall, send: Send, source: Address, workspace: Path, *, guest: bool
     ) -> Request:
         limit = self._channels[speak.target].abilities.file_bytes
         stage = partial(self._machines.stage, source, workspace, limit=limit, guest=guest)
         try:
             files = tuple([await stage(name) for name in send.files])
         except BadCall as bad:
-            return bad.invalid(self._wording)
+            return bad.invalid(self._templates)
         return replace(speak, speech=replace(send, files=files))
 
     async def as_send(self, picture: Picture) -> Send:
@@ -151,15 +151,15 @@ class Calls:
         else:
             return None
         if decision.no_answer:
-            return ToolResult(False, self._wording(f"notes.{decision.no_answer}"))
+            return ToolResult(False, self._templates(f"notes.{decision.no_answer}"))
         return None if decision.allowed else self.result(False, "tool_denied")
 
     async def _call_own(
         self, own: BotTool, arguments: dict[str, object], turn: CallingTurn, key: str
     ) -> ToolResult:
         text = scrub(await own.call(replace(turn.context(), idempotency_key=key), arguments))
-        text = self._wording.cut(text, limits.TOOL_RESULT_CHARS)
-        return ToolResult(True, defuse(text) or self._wording("sources.done"))
+        text = self._templates.cut(text, limits.TOOL_RESULT_CHARS)
+        return ToolResult(True, escape_envelope(text) or self._templates("sources.done"))
 
 
 def _approval(call: ToolCall) -> Approval:

@@ -17,10 +17,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 
-from ..channels import Channels
+from ..channels import ChannelManager
 from ..outbox.outbox import Outbox
-from ..prompting.templates import Wording
-from ..store.records import Item
+from ..prompting.templates import PromptTemplates
+from ..store.records import InboxItem
 from ..store.store import Store
 from ..store.tool_calls import CallOutcome, CallRecord
 from ..turn import notices
@@ -72,7 +72,7 @@ class ToolRuns:
         *,
         store: Store,
         outbox: Outbox,
-        wording: Wording,
+        templates: PromptTemplates,
         clock: Clock,
         tasks: Tasks,
     ) -> None:
@@ -80,7 +80,7 @@ class ToolRuns:
         self._turn = turn
         self._store = store
         self._outbox = outbox
-        self._wording = wording
+        self._templates = templates
         self._clock = clock
         self._tasks = tasks
         self._records: dict[str, CallRecord] = {}  # the latest for each key
@@ -98,7 +98,7 @@ class ToolRuns:
         self._taken = set()
         return [record for record in self._records.values() if not record.repeatable]
 
-    async def run(self, work: Work, items: Sequence[Item]) -> ToolResult:
+    async def run(self, work: Work, items: Sequence[InboxItem]) -> ToolResult:
         first, call, taken = min(items, key=lambda item: item.id), work.call, self._taken
         identity = (call.namespace, call.name, json.dumps(call.arguments, sort_keys=True))
         keys = (idempotency_key(self._store.memos, first, *identity, n) for n in count())
@@ -209,11 +209,11 @@ class ToolRuns:
         self._outbox.notify(self._address, Send(notice))
 
     def _told(self, ok: bool, key: str, **slots: object) -> ToolResult:
-        return ToolResult(ok, self._wording(f"results.{key}", **slots))
+        return ToolResult(ok, self._templates(f"results.{key}", **slots))
 
 
 def take_up(
-    cut_off: Iterable[CallRecord], channels: Channels, store: Store, outbox: Outbox
+    cut_off: Iterable[CallRecord], channels: ChannelManager, store: Store, outbox: Outbox
 ) -> None:
     """At the start, tell each chat of the calls that were running when Lastword last stopped."""
     if not store.memos.get(_SALT):
@@ -226,7 +226,7 @@ def take_up(
                 outbox.notify(address, Send(notices.tool_in_doubt(record.name, by_restart=True)))
 
 
-def idempotency_key(memos: Memos, item: Item, *call: object) -> str:
+def idempotency_key(memos: Memos, item: InboxItem, *call: object) -> str:
     """Return a key that is the same whenever this input, or a retry of it, causes this call."""
     identity = repr((memos.get(_SALT), item.inbound.request, *call))
     return hashlib.sha256(identity.encode()).hexdigest()[:32]

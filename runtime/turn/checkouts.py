@@ -20,7 +20,7 @@ from ..types.messages import Address, Send
 from ..utils.memos import Memos
 from ..utils.tasks import Tasks
 from ..workspace.git.types import GitError
-from ..workspace.router import Machines
+from ..workspace.router import WorkspaceRouter
 from . import notices
 
 _EDIT, _COMMAND = "file_change", "command"
@@ -45,8 +45,10 @@ class _Turn:
     has_changed: bool = False
 
 
-class Checkouts:
-    def __init__(self, machines: Machines, outbox: Outbox, memos: Memos, tasks: Tasks) -> None:
+class ConflictTracker:
+    def __init__(
+        self, machines: WorkspaceRouter, outbox: Outbox, memos: Memos, tasks: Tasks
+    ) -> None:
         self.looking = False
         self._machines = machines
         self._outbox = outbox

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..agents.registry import Links
-from ..agents.supervisor import AgentLink
-from ..channels import Channels
+from ..agents.registry import AgentRegistry
+from ..agents.supervisor import AgentHandle
+from ..channels import ChannelManager
 from ..config import AgentOptions, DeliveryMode
 from ..conversation.menu import Choice, Menu
-from ..prompting.builder import Briefing
-from ..store.records import ConversationState, Item, OpenTurn
+from ..prompting.builder import PromptBuilder
+from ..store.records import ConversationState, InboxItem, OpenTurn
 from ..store.store import Store
 from ..types.agent import Setup
 from ..types.messages import Address, Intent, Origin, Send
@@ -23,13 +23,13 @@ SEED_TURNS = 20
 NewRunner = Callable[[TurnPlan, TurnMachine, Owner, Telemetry], Runner]
 
 
-class Turns:
+class TurnFactory:
     def __init__(
         self,
         options: AgentOptions,
-        links: Links,
-        channels: Channels,
-        briefing: Briefing,
+        links: AgentRegistry,
+        channels: ChannelManager,
+        briefing: PromptBuilder,
         store: Store,
         new_runner: NewRunner,
     ) -> None:
@@ -50,13 +50,13 @@ class Turns:
         choices = [Choice(f"Try with {e.title}", f"agent {e.name} {turn}") for e in others]
         return Menu(notice, choices).as_send(self._channels[address].abilities)
 
-    def steers(self, runner: Runner, item: Item) -> bool:
+    def steers(self, runner: Runner, item: InboxItem) -> bool:
         """The rest of a message never waits for a turn of its own, if the agent can take it."""
         wanted = self._options.while_busy == "steer" or item.inbound.continues
         return wanted and runner.plan.agent.agent.abilities.steer
 
     def setup(
-        self, state: ConversationState, link: AgentLink, folder: Path, guest: str | None = None
+        self, state: ConversationState, link: AgentHandle, folder: Path, guest: str | None = None
     ) -> tuple[Setup, str]:
         if state.chosen_agent not in (None, link.agent.name):  # the model is that other agent's
             state = replace(state, model=None, effort=None)
@@ -68,7 +68,7 @@ class Turns:
         return self._briefing.transcript(await self._store.transcript(state, SEED_TURNS))
 
     def open(
-        self, owner: Owner, items: Sequence[Item], origin: Origin, guest: str | None
+        self, owner: Owner, items: Sequence[InboxItem], origin: Origin, guest: str | None
     ) -> Runner:
         state, workspace = owner.turn_state, Path(origin.folder)
         link = self.links.pick(state.chosen_agent or state.agent, workspace)
@@ -84,7 +84,7 @@ class Turns:
         self,
         owner: Owner,
         found: OpenTurn,
-        items: Sequence[Item],
+        items: Sequence[InboxItem],
         origin: Origin,
         guest: str | None,
     ) -> Runner:
@@ -124,5 +124,5 @@ class Turns:
         )
 
 
-def _review(items: Sequence[Item], link: AgentLink) -> str | None:
+def _review(items: Sequence[InboxItem], link: AgentHandle) -> str | None:
     return items[0].inbound.review if items and link.agent.abilities.review else None

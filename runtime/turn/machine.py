@@ -16,7 +16,7 @@ from enum import Enum, auto
 from typing import Self
 
 from ..config import DeliveryMode
-from ..types.agent import Died, Ended, Failure, Said, Seen, Trouble
+from ..types.agent import Died, Ended, Failure, FailureKind, Said, Seen
 from ..types.messages import (
     Address,
     Delivery,
@@ -59,7 +59,7 @@ from .events import (
     Stepped,
     Stop,
 )
-from .message_tool import Invalid, Skip, Speak
+from .message_tool import Invalid, MessageCall, Skip
 
 Effects = Iterator[Effect]
 Inputs = tuple[int, ...]
@@ -84,7 +84,7 @@ class Rules:
     strict: bool = False  # an omitted `final` is progress
     private: bool = True
 
-    def judge(self, call: Speak) -> tuple[Intent, ReleasedBy | None]:
+    def judge(self, call: MessageCall) -> tuple[Intent, ReleasedBy | None]:
         """What a call is, and what releases the turn once it is confirmed."""
         if call.target != self.source:
             return Intent.CROSS_CHAT, None
@@ -268,10 +268,10 @@ class TurnMachine:
                 case Skip():
                     self._phase, self._ending = Phase.RELEASED, EndTurn(Outcome.SILENT, in_view)
                     yield from (Release(None), AnswerCall(call, True, "skipped"))
-                case Speak() as speak:
+                case MessageCall() as speak:
                     yield from self._speak(call, speak, in_view)
 
-    def _speak(self, call: str, speak: Speak, in_view: Inputs) -> Effects:
+    def _speak(self, call: str, speak: MessageCall, in_view: Inputs) -> Effects:
         intent, releases = self._rules.judge(speak)
         if len(self._deliveries) >= limits.SENDS_PER_TURN + (SPARE_FINALS if releases else 0):
             yield AnswerCall(call, False, "too_many_sends")
@@ -389,7 +389,7 @@ class TurnMachine:
         elif self._prose and self._reminders and self._rules.private:
             yield from self._send_prose(ReleasedBy.FALLBACK)
         elif failure:
-            at_limit = failure.trouble in (Trouble.USAGE_LIMIT, Trouble.NO_CREDIT)
+            at_limit = failure.trouble in (FailureKind.USAGE_LIMIT, FailureKind.NO_CREDIT)
             yield from self._fail(notices.failed(failure), failure.detail, at_limit=at_limit)
         elif self._reminders:
             yield from self._fail(notices.NO_ANSWER, "no answer, even after a reminder")
@@ -471,7 +471,9 @@ class TurnMachine:
         return tuple(sorted(self._seen))
 
     def _is_final(self, called: Called) -> bool:
-        return isinstance(called.request, Speak) and bool(self._rules.judge(called.request)[1])
+        return isinstance(called.request, MessageCall) and bool(
+            self._rules.judge(called.request)[1]
+        )
 
     def _awaits(self, delivery: int) -> bool:
         return self._awaited is not None and self._awaited[1] == delivery

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..config import DeliveryMode
-from ..prompting.templates import Wording
+from ..prompting.templates import PromptTemplates
 from ..types.agent import Tool
 from ..types.messages import Address, Edit, React, Send, Speech
 from ..utils import limits
@@ -28,7 +28,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Speak:
+class MessageCall:
     target: Address
     speech: Speech  # what a channel gets, and the send's identity
     final: bool | None = None  # for the turn machine alone
@@ -44,7 +44,7 @@ class Invalid:
     why: str  # a sentence that the model can act on
 
 
-Request = Speak | Skip | Invalid
+Request = MessageCall | Skip | Invalid
 
 
 class BadCall(Exception):
@@ -53,8 +53,8 @@ class BadCall(Exception):
     def __init__(self, key: str, **slots: object) -> None:
         self.key, self.slots = key, slots
 
-    def invalid(self, wording: Wording) -> Invalid:
-        return Invalid(wording(f"results.{self.key}", **self.slots))
+    def invalid(self, templates: PromptTemplates) -> Invalid:
+        return Invalid(templates(f"results.{self.key}", **self.slots))
 
 
 def _arguments(mode: DeliveryMode) -> list[str]:
@@ -63,13 +63,13 @@ def _arguments(mode: DeliveryMode) -> list[str]:
     ]
 
 
-def tool(mode: DeliveryMode, wording: Wording, address_form: str) -> Tool:
+def tool(mode: DeliveryMode, templates: PromptTemplates, address_form: str) -> Tool:
     properties = {
-        name: _ARGUMENTS[name] | {"description": wording(f"tool.{name}", address=address_form)}
+        name: _ARGUMENTS[name] | {"description": templates(f"tool.{name}", address=address_form)}
         for name in _arguments(mode)
     }
     schema = {"type": "object", "properties": properties, "additionalProperties": False}
-    return Tool(NAME, wording("tool.tool"), schema)
+    return Tool(NAME, templates("tool.tool"), schema)
 
 
 def parse(
@@ -78,7 +78,7 @@ def parse(
     source: Address,
     resolve: Callable[[Address], Address | None],
     address_form: str,
-) -> Speak | Skip:
+) -> MessageCall | Skip:
     """Raises `BadCall`. The paths of files are still the model's own."""
     if not isinstance(arguments, dict):
         raise BadCall("not_an_object")
@@ -106,7 +106,7 @@ def parse(
         case _:
             raise BadCall("wrong_type", name="action", kind="send, react, edit or skip")
     target = _target(given, resolve, address_form) if "target" in given else source
-    return Speak(target, speech, final)
+    return MessageCall(target, speech, final)
 
 
 def _text(given: dict[str, Any], name: str) -> str:

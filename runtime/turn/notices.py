@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..types.agent import Failure, Trouble
+from ..types.agent import Failure, FailureKind
 from ..types.messages import Inbound, Role
 from ..utils import limits
-from ..utils.text import excerpt, literal
+from ..utils.text import escape_markdown, excerpt
 
 STOPPED = "Stopped."
 NO_ANSWER = "The agent finished without giving an answer. Please ask again."
@@ -55,18 +55,20 @@ NO_TRANSCRIBER = (
 )
 
 _TROUBLES = {
-    Trouble.LOGIN: "The model provider did not accept the agent's login or key. "
+    FailureKind.LOGIN: "The model provider did not accept the agent's login or key. "
     "Renew it on the bot's machine, then ask again.",
-    Trouble.USAGE_LIMIT: "The account has reached its usage limit. "
+    FailureKind.USAGE_LIMIT: "The account has reached its usage limit. "
     "Wait until the limit resets (/usage says when), then ask again.",
-    Trouble.NO_CREDIT: "The account has no credit left, or its plan does not cover this. "
+    FailureKind.NO_CREDIT: "The account has no credit left, or its plan does not cover this. "
     "Waiting will not help: add credit or change the plan with the provider, then ask again.",
-    Trouble.CONTEXT_FULL: "This conversation no longer fits in the model's context. "
+    FailureKind.CONTEXT_FULL: "This conversation no longer fits in the model's context. "
     "Ask again, and I will compact it first, or use /new to start afresh.",
-    Trouble.UNKNOWN_MODEL: "The provider does not offer this model. Pick another with /model.",
-    Trouble.UNREACHABLE: "The connection to the model provider failed. Please try again shortly.",
-    Trouble.CONTENDED: "The agent was busy with work of its own. Please ask again.",
-    Trouble.SERVER: "The model provider had a server error. Please try again later.",
+    FailureKind.UNKNOWN_MODEL: "The provider does not offer this model. Pick another with /model.",
+    FailureKind.UNREACHABLE: (
+        "The connection to the model provider failed. Please try again shortly."
+    ),
+    FailureKind.CONTENDED: "The agent was busy with work of its own. Please ask again.",
+    FailureKind.SERVER: "The model provider had a server error. Please try again later.",
 }
 
 
@@ -80,29 +82,30 @@ def held_elsewhere(agent: str) -> str:
 def failed(failure: Failure) -> str:
     if notice := failure.notice or _TROUBLES.get(failure.trouble):
         return notice
-    detail = literal(failure.detail.rstrip("."))
-    if failure.trouble is Trouble.RATE_LIMIT:  # only the provider's words can say for how long
+    detail = escape_markdown(failure.detail.rstrip("."))
+    if failure.trouble is FailureKind.RATE_LIMIT:  # only the provider's words can say for how long
         return f"The model provider is limiting requests: {detail}.\nAsk again later."
     return f"The agent could not answer: {detail}.\nTry again, or use /new if it keeps happening."
 
 
 def no_folder(folder: Path) -> str:
     return (
-        f"The folder {literal(str(folder))} is missing, so I did nothing. "
+        f"The folder {escape_markdown(str(folder))} is missing, so I did nothing. "
         "Bring it back, or choose another with /project, then ask again."
     )
 
 
 def no_worktree(folder: Path) -> str:
     return (
-        f"This conversation's worktree, {literal(str(folder))}, has been deleted, so I did "
+        f"This conversation's worktree, {escape_markdown(str(folder))}, has been deleted, so I did "
         "nothing. Use /branch to make it again or to leave it, then ask again."
     )
 
 
 def origin_gone(folder: Path) -> str:
     return (
-        f"This was asked for in {literal(str(folder))}, which is gone or no longer a project, "
+        f"This was asked for in {escape_markdown(str(folder))}, which is gone "
+        "or no longer a project, "
         "so I did nothing. Ask again if you want it done here."
     )
 
@@ -117,44 +120,51 @@ def command_ended(command: str) -> str:
 def tool_in_doubt(tool: str, *, by_restart: bool) -> str:
     how = "was cut off by a restart" if by_restart else "was cut off"
     return (
-        f"The tool {literal(tool)} {how}, so it may or may not have taken effect. "
+        f"The tool {escape_markdown(tool)} {how}, so it may or may not have taken effect. "
         "I will not run it again unasked. Please check, and ask again if it is still needed."
     )
 
 
 def tool_running(tool: str) -> str:
     return (
-        f"The tool {literal(tool)} is still running, and may yet take effect. "
+        f"The tool {escape_markdown(tool)} is still running, and may yet take effect. "
         "I will say how it ends."
     )
 
 
 def tool_ended(tool: str, *, ok: bool) -> str:
     how = "has finished" if ok else "has failed, and may have done part of its work"
-    return f"The tool {literal(tool)}, which was still running, {how}."
+    return f"The tool {escape_markdown(tool)}, which was still running, {how}."
 
 
 def shared_checkout(top: Path) -> str:
     return (
-        f"Another conversation is changing files in {literal(str(top))} too, so a commit in one "
+        f"Another conversation is changing files in {escape_markdown(str(top))} "
+        "too, so a commit in one "
         "may take the other's unfinished work. `/branch NAME` gives a conversation its own copy."
     )
 
 
 def not_ours(folder: Path) -> str:
     return (
-        f"This was meant for {literal(str(folder))}, which is no longer one of this bot's "
+        f"This was meant for {escape_markdown(str(folder))}, which is no longer one of this bot's "
         "folders, so I went no further. Part of the work may be done there."
     )
 
 
 def undelivered(reason: str) -> str:
-    return f"I could not confirm that the answer arrived ({literal(reason)}). /last fetches it."
+    return (
+        "I could not confirm that the answer arrived "
+        f"({escape_markdown(reason)}). /last fetches it."
+    )
 
 
 def about_events(sources: Iterable[str], notice: str) -> str:
     """Nobody asked for an event's turn, so its notice must say what it is about."""
-    return f"An event from {literal(', '.join(dict.fromkeys(sources)))} got no answer. {notice}"
+    return (
+        f"An event from {escape_markdown(', '.join(dict.fromkeys(sources)))} "
+        f"got no answer. {notice}"
+    )
 
 
 def about_jobs(jobs: Iterable[Inbound], notice: str) -> str:
@@ -184,19 +194,24 @@ def jobs_capped(per_hour: int) -> str:
 
 def capped(source: str, per_hour: int) -> str:
     return (
-        f"Events from {literal(source)} have reached their hourly limit of turns ({per_hour}). "
+        f"Events from {escape_markdown(source)} have reached their hourly limit "
+        f"of turns ({per_hour}). "
         "I am keeping the rest, and will hand them over together when there is room."
     )
 
 
 def needs_role(what: str, role: Role) -> str:
     who = "an owner" if role is Role.OWNER else "a member or an owner"
-    return f"Only {who} can use {literal(what)} here."
+    return f"Only {who} can use {escape_markdown(what)} here."
 
 
 def who(person: str, name: str | None) -> str:
     """With the id, since anyone can take any name."""
-    return f"{literal(' '.join(name.split()))} ({literal(person)})" if name else literal(person)
+    return (
+        f"{escape_markdown(' '.join(name.split()))} ({escape_markdown(person)})"
+        if name
+        else escape_markdown(person)
+    )
 
 
 def over_limit(name: str, limit: int, resets: str, *, under_way: bool) -> str:
@@ -222,20 +237,24 @@ def waits_for(owner: str) -> str:
 
 
 def no_worker(project: str) -> str:
-    return f"No worker for {literal(project)} is on. This waits until one comes, or until /stop."
+    return (
+        f"No worker for {escape_markdown(project)} is on. This waits until one "
+        "comes, or until /stop."
+    )
 
 
 def worker_off(worker: str) -> str:
     return (
-        f"The worker {literal(worker)}, which has this branch's folder, is off. "
+        f"The worker {escape_markdown(worker)}, which has this branch's folder, is off. "
         "This waits until it is back, or until /stop."
     )
 
 
 def moved(left: str, worker: str) -> str:
     return (
-        f"This conversation has moved from the worker {literal(left)} to {literal(worker)}. "
-        f"Work that was not committed and pushed stayed on {literal(left)}."
+        f"This conversation has moved from the worker {escape_markdown(left)} "
+        f"to {escape_markdown(worker)}. "
+        f"Work that was not committed and pushed stayed on {escape_markdown(left)}."
     )
 
 

@@ -4,9 +4,9 @@ import logging
 from dataclasses import asdict
 
 from ..store.store import Store
-from ..store.timeline import Moment
+from ..store.timeline import TurnEventKind
 from ..types import agent
-from ..types.agent import News, ToolResult
+from ..types.agent import AgentEvent, ToolResult
 from ..types.messages import Address, ReleasedBy
 from .events import EndTurn, Outcome, Reason
 
@@ -21,47 +21,49 @@ class Telemetry:
         self._store = store
         self._turn = turn
 
-    def news(self, news: News) -> None:
+    def news(self, news: AgentEvent) -> None:
         match news:
             case agent.Queued(notice) if notice:
-                self.record(Moment.QUEUED, notice=notice)
+                self.record(TurnEventKind.QUEUED, notice=notice)
             case agent.Placed(worker, name, moved_from):
                 self._store.set_worker(self._turn, worker, name)
-                self.record(Moment.PLACED, worker=worker, moved_from=moved_from)
+                self.record(TurnEventKind.PLACED, worker=worker, moved_from=moved_from)
             case agent.Opened(model=model):
                 self._store.set_model(self._turn, model)
             case agent.Requested():
                 self.count(model_requests=1)
-                self.record(Moment.REQUEST)
+                self.record(TurnEventKind.REQUEST)
             case agent.Usage():
                 self.count(**asdict(news))
-                self.record(Moment.USAGE, **asdict(news))
+                self.record(TurnEventKind.USAGE, **asdict(news))
             case agent.WorkStep(id, kind, text, ok=None):
-                self.record(Moment.STEP_STARTED, id=id, kind=kind, text=text)
+                self.record(TurnEventKind.STEP_STARTED, id=id, kind=kind, text=text)
             case agent.WorkStep():
-                self.record(Moment.STEP_FINISHED, **asdict(news))
+                self.record(TurnEventKind.STEP_FINISHED, **asdict(news))
             case agent.Failure(trouble, detail, will_retry):
-                self.record(Moment.ERROR, trouble=trouble, detail=detail, will_retry=will_retry)
+                self.record(
+                    TurnEventKind.ERROR, trouble=trouble, detail=detail, will_retry=will_retry
+                )
             case agent.Said():
-                self.record(Moment.PROSE, **asdict(news))
+                self.record(TurnEventKind.PROSE, **asdict(news))
             case agent.ToolCall(id, namespace, name, arguments):
                 self.record(
-                    Moment.CALL, call=id, namespace=namespace, name=name, arguments=arguments
+                    TurnEventKind.CALL, call=id, namespace=namespace, name=name, arguments=arguments
                 )
             case agent.Died():
-                self.record(Moment.DIED)
+                self.record(TurnEventKind.DIED)
 
     def run_started(self, reason: Reason) -> None:
-        self.record(Moment.RUN, reason=reason)
+        self.record(TurnEventKind.RUN, reason=reason)
         self._store.writer.flush_soon()  # a crash must find the turn, and count against it
 
     def result(self, call: str, result: ToolResult, *, invalid: bool) -> None:
         text = result.text[:RESULT_CHARS]
-        self.record(Moment.RESULT, call=call, ok=result.ok, invalid=invalid, text=text)
+        self.record(TurnEventKind.RESULT, call=call, ok=result.ok, invalid=invalid, text=text)
 
     def released(self, by: ReleasedBy) -> None:
         self._store.mark(self._turn, "final_at")
-        self.record(Moment.RELEASE, released_by=by)
+        self.record(TurnEventKind.RELEASE, released_by=by)
 
     def ended(self, ending: EndTurn) -> None:
         if ending.outcome is Outcome.ANSWERED:
@@ -75,5 +77,5 @@ class Telemetry:
         if any(amounts.values()):
             self._store.count(self._turn, **amounts)
 
-    def record(self, moment: Moment, /, **data: object) -> None:
+    def record(self, moment: TurnEventKind, /, **data: object) -> None:
         self._store.record(self._turn, moment, **data)

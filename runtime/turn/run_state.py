@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from ..agents.supervisor import AgentLink, new_id
+from ..agents.supervisor import AgentHandle, new_id
 from ..outbox import status
 from ..types import agent
-from ..types.agent import Abort, Input, LastNews, News, Reply, Steer
+from ..types.agent import Abort, AgentEvent, Input, Reply, Steer, TerminalEvent
 from ..utils.clock import Clock
 
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 
 
 class Run:
-    def __init__(self, link: AgentLink, spawn: Spawn, clock: Clock) -> None:
+    def __init__(self, link: AgentHandle, spawn: Spawn, clock: Clock) -> None:
         self.id = new_id()
         self.aborted = False
         self.queued = False
@@ -26,7 +26,7 @@ class Run:
         self._unanswered: set[str] = set()
         self._errands: dict[str, asyncio.Task[None]] = {}  # each finds the reply to a request
         self._released = False
-        self._heard_at = clock.steady()
+        self._heard_at = clock.monotonic()
         self._over = asyncio.Event()
 
     @property
@@ -34,8 +34,8 @@ class Run:
         """The latest that is under way, as Markdown."""
         return next(reversed(self._steps.values()), None)
 
-    def note(self, news: News) -> None:
-        self._heard_at = self._clock.steady()
+    def note(self, news: AgentEvent) -> None:
+        self._heard_at = self._clock.monotonic()
         self.queued = isinstance(news, agent.Queued)
         match news:
             case agent.WorkStep(id, kind, text, ok=None):
@@ -48,7 +48,7 @@ class Run:
                 self._unanswered.discard(id)
                 if errand := self._errands.pop(id, None):
                     errand.cancel()
-            case _ if isinstance(news, LastNews):
+            case _ if isinstance(news, TerminalEvent):
                 self._steps.clear()
                 self._over.set()
 
@@ -63,7 +63,7 @@ class Run:
         self._errands[request] = self._spawn(errand)
 
     def reply(self, reply: Reply) -> None:
-        self._heard_at = self._clock.steady()
+        self._heard_at = self._clock.monotonic()
         self._released |= reply.releases
         self._unanswered.discard(reply.to)
         self._errands.pop(reply.to, None)
@@ -80,12 +80,12 @@ class Run:
     async def stalls(self, timeout_s: float) -> bool:
         """Waits until it has, or is over. Waiting for someone or something is no stall."""
         while not await self._clock.wait(
-            self._heard_at + timeout_s - self._clock.steady(), self._over
+            self._heard_at + timeout_s - self._clock.monotonic(), self._over
         ):
-            if self._clock.steady() - self._heard_at >= timeout_s:
+            if self._clock.monotonic() - self._heard_at >= timeout_s:
                 if self._released or not (
                     self._steps.keys() - self._background or self._unanswered or self.queued
                 ):
                     return True
-                self._heard_at = self._clock.steady()
+                self._heard_at = self._clock.monotonic()
         return False

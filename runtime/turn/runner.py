@@ -10,20 +10,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from ..agents.supervisor import AgentLink
+from ..agents.supervisor import AgentHandle
 from ..config import DeliveryMode
-from ..conversation.approval_manager import Asker, Asks, NoAnswer
+from ..conversation.approval_manager import ApprovalManager, NoAnswer, Requester
 from ..conversation.approvals import Approvals, AskingTurn
 from ..jobs.schedule_tool import Caller, ScheduleTool
 from ..outbox.outbox import Outbox
 from ..outbox.status import Activity, Presence
-from ..prompting.builder import Briefing, title
-from ..store.records import ConversationState, Item, OutboxEntry
-from ..store.timeline import Moment
+from ..prompting.builder import PromptBuilder, title
+from ..store.records import ConversationState, InboxItem, OutboxEntry
+from ..store.timeline import TurnEventKind
 from ..tools.dispatcher import Calls, is_message
 from ..tools.executor import ToolRuns
 from ..types import agent
-from ..types.agent import Input, News, Reply, Setup, ToolCall, ToolResult, Usage
+from ..types.agent import AgentEvent, Input, Reply, Setup, ToolCall, ToolResult, Usage
 from ..types.approval import Grant, Verdict
 from ..types.extensions import Context, Sender
 from ..types.messages import (
@@ -43,11 +43,11 @@ from ..utils.secrets import scrub
 from ..utils.tasks import Tasks
 from ..workspace.projects import is_missing
 from . import events, notices
-from .checkouts import Checkouts
+from .checkouts import ConflictTracker
 from .citations import without_markers
 from .events import EndTurn, Reason
 from .machine import Phase, Rules, TurnMachine
-from .message_tool import Speak
+from .message_tool import MessageCall
 from .recorder import Telemetry
 from .run_state import Run
 
@@ -62,7 +62,7 @@ class TurnPlan:
 
     id: int
     rules: Rules
-    agent: AgentLink
+    agent: AgentHandle
     setup: Setup
     fingerprint: str  # of the setup
     origin: Origin
@@ -79,15 +79,15 @@ class Owner(Protocol):
     def guest_at_work(self) -> Sender | None: ...
     def obstacle(self, origin: Origin) -> events.Broken | None: ...
     def has_left(self, origin: Origin) -> bool: ...
-    def context(self, items: Sequence[Item], workspace: Path) -> Context: ...
-    def role(self, items: Sequence[Item]) -> Role: ...
+    def context(self, items: Sequence[InboxItem], workspace: Path) -> Context: ...
+    def role(self, items: Sequence[InboxItem]) -> Role: ...
     async def transcript(self) -> str: ...
     def thread_opened(self, opened: agent.Opened, plan: TurnPlan) -> None: ...
     def context_used(self, context: agent.ContextUsed) -> None: ...
     def note_read(self) -> None: ...
     def grant(self, grant: Grant) -> None: ...
     def charge(self, usage: Usage) -> None: ...
-    def turn_ended(self, turn: int, ending: EndTurn, items: Sequence[Item]) -> None: ...
+    def turn_ended(self, turn: int, ending: EndTurn, items: Sequence[InboxItem]) -> None: ...
     def pump(self) -> None: ...
     def announce_held_jobs(self) -> None: ...
 
@@ -102,13 +102,13 @@ class Runner:
         *,
         outbox: Outbox,
         presence: Presence,
-        asks: Asks,
+        asks: ApprovalManager,
         new_approvals: Callable[[AskingTurn], Approvals],
         new_tool_runs: Callable[[Address, int], ToolRuns],
         calls: Calls,
         schedule: ScheduleTool,
-        briefing: Briefing,
-        checkouts: Checkouts,
+        briefing: PromptBuilder,
+        checkouts: ConflictTracker,
         stall_timeout_s: float,
         clock: Clock,
         tasks: Tasks,
@@ -134,7 +134,7 @@ class Runner:
         self._setup = plan.setup
         self._run: Run | None = None
         self._ended = False
-        self._items: dict[int, Item] = {}
+        self._items: dict[int, InboxItem] = {}
         self._inputs: dict[int, Input] = {}
         self._entries: dict[int, OutboxEntry] = {}
         self._events: deque[events.Event] = deque()
@@ -142,13 +142,13 @@ class Runner:
         self._hide = presence.show(self._address, self.id, self.activity)
         checkouts.began(self.id, self._address, plan.setup.workspace)
 
-    def give(self, items: Sequence[Item], *, as_answer: bool = False) -> None:
+    def give(self, items: Sequence[InboxItem], *, as_answer: bool = False) -> None:
         how = "answer" if as_answer else "steer" if self._items else "start"
         rest = frozenset(item.id for item in items if item.inbound.continues and how == "steer")
         try:
             self._keep(items)
             for item in items:
-                self._telemetry.record(Moment.INPUT, inbox_id=item.id, how=how)
+                self._telemetry.record(TurnEventKind.INPUT, inbox_id=item.id, how=how)
             for each in rest:
                 self._inputs[each] = self._briefing.as_rest(self._inputs[each])
         except Exception as error:  # the next turn would meet it again, so this one covers them
@@ -162,7 +162,7 @@ class Runner:
         if rest != self.machine.expecting:
             self.feed(events.Expecting(rest))
 
-    def resume(self, items: Sequence[Item], entries: Sequence[OutboxEntry]) -> None:
+    def resume(self, items: Sequence[InboxItem], entries: Sequence[OutboxEntry]) -> None:
         """With what its rebuilt machine knows already."""
         try:
             self._keep(items)
@@ -171,7 +171,7 @@ class Runner:
                     self._entries[entry.delivery.id] = entry
                 else:
                     self._watch(entry)
-            self._telemetry.record(Moment.RESTARTED)
+            self._telemetry.record(TurnEventKind.RESTARTED)
         except Exception as error:
             self._abandon(error)
 
@@ -221,7 +221,7 @@ class Runner:
             self._end(self.machine.abandon(tuple(self._items), _fault(error)))
 
     @property
-    def items(self) -> list[Item]:
+    def items(self) -> list[InboxItem]:
         return [*self._items.values()]
 
     def left_running(self, step: str) -> None:
@@ -261,8 +261,8 @@ class Runner:
     def conversation_grants(self) -> tuple[Grant, ...]:
         return self._owner.turn_state.grants
 
-    def new_asker(self) -> Asker:
-        return Asker(self._address, self.id, self.plan.origin, self.plan.guest, self.latest)
+    def new_asker(self) -> Requester:
+        return Requester(self._address, self.id, self.plan.origin, self.plan.guest, self.latest)
 
     def remember(self, grant: Grant) -> None:
         self._owner.grant(grant)
@@ -280,7 +280,7 @@ class Runner:
         step = self._run.step if self._run else None
         return Activity(step or "Thinking", working=not self.machine.over)
 
-    def _keep(self, items: Sequence[Item]) -> None:
+    def _keep(self, items: Sequence[InboxItem]) -> None:
         self._items |= {item.id: item for item in items}
         for item in items:
             self._inputs[item.id] = self._briefing.input(item)
@@ -306,7 +306,7 @@ class Runner:
 
     # What the agent reports
 
-    def _hear(self, run: Run, news: News) -> None:
+    def _hear(self, run: Run, news: AgentEvent) -> None:
         if self._held is not None:
             self._held.append(partial(self._hear, run, news))
             return
@@ -318,7 +318,7 @@ class Runner:
             elif not run.aborted:
                 self._act_on(run, news)
 
-    def _act_on(self, run: Run, news: News) -> None:
+    def _act_on(self, run: Run, news: AgentEvent) -> None:
         match news:
             case agent.Queued(notice) if notice:
                 self._outbox.notify(self._address, Send(notice))
@@ -352,7 +352,7 @@ class Runner:
                 run.find_reply(id, self._make_call(run, news))
             case agent.ApprovalWanted(id) | agent.QuestionAsked(id) | agent.TranscriptWanted(id):
                 run.find_reply(id, self._find_out(run, news))
-            case agent.Offered(question) if self.machine.takes_input:
+            case agent.AsyncQuestion(question) if self.machine.takes_input:
                 self._asks.offer(self.new_asker(), question)
             case agent.WorkStep():
                 self._checkouts.step(self.id, news)
@@ -364,7 +364,7 @@ class Runner:
     def _message(self, call: ToolCall) -> None:
         rules = self.plan.rules
         request = self._calls.read(call, rules, self._entries.values(), self.plan.guest)
-        if isinstance(request, Speak) and isinstance(request.speech, Send):
+        if isinstance(request, MessageCall) and isinstance(request.speech, Send):
             if request.final is None and rules.mode is DeliveryMode.MESSAGE_TOOL_ONLY:
                 self._telemetry.count(omitted_finals=1)
             if request.speech.files:
@@ -372,7 +372,7 @@ class Runner:
                 return
         self.feed(events.Called(call.id, request))
 
-    async def _called_with_files(self, call: str, speak: Speak, send: Send) -> events.Called:
+    async def _called_with_files(self, call: str, speak: MessageCall, send: Send) -> events.Called:
         request = await self._calls.with_copied_files(
             speak, send, self._address, self._setup.workspace, guest=self._setup.read_only
         )
@@ -497,7 +497,7 @@ class Runner:
 
     async def _watch_for_stall(self, run: Run) -> None:
         if await run.stalls(self._stall_timeout_s):
-            self._telemetry.record(Moment.STALLED)
+            self._telemetry.record(TurnEventKind.STALLED)
             self.feed(events.Stalled())
 
     def _deliver(self, delivery: Delivery) -> None:
@@ -505,7 +505,7 @@ class Runner:
         entry = self._outbox.put(delivery, self.id, restored=restored)
         slow = partial(self.feed, events.Slow(delivery.id))
         is_final = delivery.intent is Intent.FINAL
-        self._watch(entry, None if is_final else self._tasks.later(GRACE_S, slow))
+        self._watch(entry, None if is_final else self._tasks.call_later(GRACE_S, slow))
 
     def _watch(self, entry: OutboxEntry, timer: asyncio.Task[None] | None = None) -> None:
         def settled(receipt: Receipt) -> None:

@@ -142,7 +142,9 @@ class Close:
 
     id: str
     conversation: str
-    command: str | None = None  # only this one, of those that the agent reported as `LeftRunning`
+    command: str | None = (
+        None  # only this one, of those that the agent reported as `BackgroundStarted`
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -288,7 +290,7 @@ class WorkStep:
     output: str = ""
 
 
-class Trouble(StrEnum):
+class FailureKind(StrEnum):
     LOGIN = "login"
     USAGE_LIMIT = "usage_limit"
     NO_CREDIT = "no_credit"
@@ -303,7 +305,7 @@ class Trouble(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    trouble: Trouble
+    trouble: FailureKind
     detail: str  # one plain sentence
     will_retry: bool = False
     notice: str | None = None  # Markdown for the chat, where the agent knows the next step best
@@ -355,7 +357,7 @@ class QuestionAsked:
 
 
 @dataclass(frozen=True, slots=True)
-class Offered:
+class AsyncQuestion:
     """A question that the agent does not wait for. Its answer comes as new input."""
 
     question: Question
@@ -386,7 +388,7 @@ class Model:
 
 
 @dataclass(frozen=True, slots=True)
-class Allowance:
+class RateLimitWindow:
     """One window of the account's usage limit."""
 
     used_percent: float
@@ -402,7 +404,7 @@ class Models:
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    allowances: tuple[Allowance, ...]  # empty if the account has none, or they cannot be read
+    allowances: tuple[RateLimitWindow, ...]  # empty if the account has none, or they cannot be read
 
 
 @dataclass(frozen=True, slots=True)
@@ -464,7 +466,7 @@ class Down:
 
 
 @dataclass(frozen=True, slots=True)
-class Charged:
+class BackgroundUsage:
     """Usage that is no run's own: that of sub-agents, compaction and turns that have ended."""
 
     conversation: str
@@ -472,15 +474,15 @@ class Charged:
 
 
 @dataclass(frozen=True, slots=True)
-class LeftRunning:
-    """The model went on without this command. `FinishedLate`, `Dismissed` or `Lost` follows."""
+class BackgroundStarted:
+    """The model went on without this command. One more event says how the command ends."""
 
     conversation: str
     command: WorkStep
 
 
 @dataclass(frozen=True, slots=True)
-class Dismissed:
+class BackgroundDismissed:
     """A background command needs no report: the model has read its result, or it was stopped."""
 
     conversation: str
@@ -488,7 +490,7 @@ class Dismissed:
 
 
 @dataclass(frozen=True, slots=True)
-class Lost:
+class BackgroundLost:
     """A background command ended with the process that ran it, though the agent is not `Down`."""
 
     conversation: str
@@ -496,14 +498,14 @@ class Lost:
 
 
 @dataclass(frozen=True, slots=True)
-class FinishedLate:
+class BackgroundFinished:
     """A background command ended, and the model has not read its result."""
 
     conversation: str
     command: WorkStep
 
 
-News = (
+AgentEvent = (
     Queued
     | Placed
     | Opened
@@ -519,7 +521,7 @@ News = (
     | Alive
     | ApprovalWanted
     | QuestionAsked
-    | Offered
+    | AsyncQuestion
     | Withdrawn
     | TranscriptWanted
     | Ended
@@ -533,21 +535,23 @@ News = (
     | HandedOff
     | Ready
     | Down
-    | Charged
-    | LeftRunning
-    | Dismissed
-    | Lost
-    | FinishedLate
+    | BackgroundUsage
+    | BackgroundStarted
+    | BackgroundDismissed
+    | BackgroundLost
+    | BackgroundFinished
 )
-ConversationNews = Charged | LeftRunning | Dismissed | Lost | FinishedLate
+ConversationEvent = (
+    BackgroundUsage | BackgroundStarted | BackgroundDismissed | BackgroundLost | BackgroundFinished
+)
 # What ends an exchange
-LastNews = Ended | Died | Models | Limits | Closed | Skills | CliThreads | CopiedIn | HandedOff
+TerminalEvent = Ended | Died | Models | Limits | Closed | Skills | CliThreads | CopiedIn | HandedOff
 
 
 @dataclass(frozen=True, slots=True)
 class Report:
     number: int  # counts up from 1. One that is not above the last is a repeat, and is ignored
-    news: News
+    news: AgentEvent
     about: str | None = None  # the id of the order that began the exchange
 
 

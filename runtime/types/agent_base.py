@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..utils.errors import LastwordError
-from .agent import News, Order, Report
+from .agent import AgentEvent, Order, Report
 from .check_result import Finding
 
 
@@ -18,13 +18,13 @@ class Reports:
         self._queue: asyncio.Queue[Report] = asyncio.Queue()
         self._number = 0
 
-    def send(self, news: News, about: str | None = None) -> None:
+    def send(self, news: AgentEvent, about: str | None = None) -> None:
         self._number += 1
         self.forward(Report(self._number, news, about))
 
     def forward(self, report: Report) -> None:
         """For a report that was numbered elsewhere, such as at the far end of a pipe."""
-        if not (isinstance(report, Report) and isinstance(report.news, News)):
+        if not (isinstance(report, Report) and isinstance(report.news, AgentEvent)):
             raise TypeError(f"An agent reports news, such as Said or Ended, and not {report!r}.")
         self._queue.put_nowait(report)
 

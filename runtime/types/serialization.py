@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from pydantic import ConfigDict, TypeAdapter
 
-from .agent import News, Order, Report
+from .agent import AgentEvent, Order, Report
 
 
 class Codec:
@@ -25,7 +25,7 @@ class Codec:
         return _adapter(self._kinds[message["type"]]).validate_python([message["data"]])[0]
 
 
-_CODEC = Codec((*get_args(Order), *get_args(News)))
+_CODEC = Codec((*get_args(Order), *get_args(AgentEvent)))
 
 
 def encode_order(order: Order) -> str:

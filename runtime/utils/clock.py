@@ -17,7 +17,7 @@ class Clock:
         """The time of day, which can jump."""
         return time.time()
 
-    def steady(self) -> float:
+    def monotonic(self) -> float:
         """The seconds that timers count."""
         return time.monotonic()
 
@@ -29,7 +29,7 @@ class Clock:
         """The pause between two looks at the time of day."""
         await asyncio.sleep(seconds)
 
-    def later(self, seconds: float, action: Callable[[], object]) -> Timer:
+    def call_later(self, seconds: float, action: Callable[[], object]) -> Timer:
         """A timer, which runs while real work goes on. All the waits below are built on it."""
         return asyncio.get_running_loop().call_later(seconds, action)
 
@@ -37,7 +37,9 @@ class Clock:
     async def timeout(self, seconds: float | None) -> AsyncIterator[None]:
         """As `asyncio.timeout`."""
         async with asyncio.timeout(None) as limit:
-            timer = None if seconds is None else self.later(seconds, lambda: limit.reschedule(0))
+            timer = (
+                None if seconds is None else self.call_later(seconds, lambda: limit.reschedule(0))
+            )
             try:
                 yield
             finally:
@@ -58,10 +60,10 @@ def backoff(failures: int, *, first: float = 1, most: float = 30) -> float:
     return min(most, first * 2.0 ** min(failures - 1, 30))
 
 
-def stamp(seconds: float) -> str:
+def to_timestamp(seconds: float) -> str:
     """Sortable UTC, in the form that SQLite's own date functions read and write."""
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S.%f")[:-3]
 
 
-def unstamp(text: str) -> float:
+def from_timestamp(text: str) -> float:
     return datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp()

@@ -24,7 +24,7 @@ class Tasks:
             task.cancel()
         return task
 
-    def later(self, seconds: float, action: Callable[[], None]) -> asyncio.Task[Any]:
+    def call_later(self, seconds: float, action: Callable[[], None]) -> asyncio.Task[Any]:
         async def wait() -> None:
             await self._clock.wait(seconds)
             action()

@@ -5,7 +5,7 @@ import re
 from .secrets import scrub
 
 
-def literal(text: str) -> str:
+def escape_markdown(text: str) -> str:
     """Markdown that shows this text as it is."""
     return re.sub(r"([\\`*_\[\]<>~|#&!])", r"\\\1", text)
 
@@ -17,7 +17,7 @@ def block(text: str, language: str = "") -> str:
 
 def excerpt(text: str, most: int) -> str:
     """As `literal`, on one line, and cut to that many characters."""
-    return literal(shortened(text, most))
+    return escape_markdown(shortened(text, most))
 
 
 def shortened(text: str, most: int) -> str:
@@ -25,6 +25,6 @@ def shortened(text: str, most: int) -> str:
     return line if len(line) <= most else f"{line[: most - 1]}…"
 
 
-def sentence(text: str) -> str:
+def one_line_error(text: str) -> str:
     """What a program printed, on one short line and without secrets."""
     return " ".join(scrub(text).split())[:400]

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, get_args
 
-from ..types.agent import News, Order
+from ..types.agent import AgentEvent, Order
 from ..types.agent_base import AgentAbilities
 from ..types.serialization import Codec
 from .config import WorkerOptions
@@ -110,7 +110,7 @@ class Refused:
 
 
 Own = Hello | Claim | Leaving | Done | BadFile | Welcome | RunGit | SendFile | Farewell | Refused
-Body = Own | Order | News
+Body = Own | Order | AgentEvent
 CODEC = Codec(get_args(Body))
 
 

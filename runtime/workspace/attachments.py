@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from ..channels import Channels
+from ..channels import ChannelManager
 from ..config import VoiceOptions
-from ..prompting.templates import Wording
+from ..prompting.templates import PromptTemplates
 from ..types.channel import Unfetchable
 from ..types.messages import Address, Attachment, Inbound, Media
 from ..utils.clock import Clock
@@ -27,18 +27,18 @@ log = logging.getLogger(__name__)
 class Attachments:
     def __init__(
         self,
-        channels: Channels,
+        channels: ChannelManager,
         policy: Policy,
         folder_for: Callable[[Path], Path],
         voice: VoiceOptions | None,
-        wording: Wording,
+        templates: PromptTemplates,
         clock: Clock,
     ) -> None:
         self.voice = voice
         self._channels = channels
         self._policy = policy
         self._folder_for = folder_for  # a worker's workspace has a stand-in on this machine
-        self._wording = wording
+        self._templates = templates
         self._clock = clock
 
     async def fetch(self, inbound: Inbound, workspace: Path, item: int) -> tuple[Attachment, ...]:
@@ -77,7 +77,7 @@ class Attachments:
             return attachment
         try:
             if not self.voice:
-                raise NotTranscribed(self._wording("notes.no_transcriber"))
+                raise NotTranscribed(self._templates("notes.no_transcriber"))
             audio = await asyncio.to_thread(self._read, content)
             transcript = await transcribe(self.voice, path.name, audio)
         except (NotTranscribed, Unfetchable) as why:
@@ -113,6 +113,6 @@ class Attachments:
             ) from None
 
     def _problem(self, attachment: Attachment, note: str, reason: object) -> Attachment:
-        problem = scrub(self._wording(f"notes.{note}", reason=reason))
+        problem = scrub(self._templates(f"notes.{note}", reason=reason))
         log.warning("%s", problem)
         return replace(attachment, problem=problem)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..utils.errors import LastwordError
-from .git.isolated import Shadow
+from .git.isolated import IsolatedGit
 from .git.types import GitError
 from .policy import Policy
 from .repositories import Repository, text_of
@@ -89,7 +89,7 @@ def _ignored_in(workspace: Path, repository: Repository, policy: Policy) -> Iter
     env = policy.outside_environment(policy.git_environment)
     try:
         with tempfile.TemporaryDirectory(dir=policy.launch) as scratch:
-            listing = Shadow(repository, Path(scratch), policy, env, _GIT_TIMEOUT_S).git(
+            listing = IsolatedGit(repository, Path(scratch), policy, env, _GIT_TIMEOUT_S).git(
                 "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
             )
     except GitError as error:

@@ -47,7 +47,7 @@ class Workers(Protocol):
 
 
 @dataclass(frozen=True)
-class Machines:
+class WorkspaceRouter:
     local_git: Git
     staging: Staging
     workers: Workers | None

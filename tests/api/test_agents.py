@@ -3,7 +3,7 @@ import pytest
 from lastword import LastwordError
 from lastword.agents import (
     Agent,
-    Charged,
+    BackgroundUsage,
     Closed,
     Ended,
     Failure,
@@ -166,7 +166,7 @@ async def babbles(start, reports):
 
 
 async def misreports(start, reports):
-    reports.send(Charged("no address", Usage(1, 0, 1)))
+    reports.send(BackgroundUsage("no address", Usage(1, 0, 1)))
 
 
 @pytest.mark.parametrize("fault", [raises, hangs, babbles, misreports])

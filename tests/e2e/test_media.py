@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from lastword.channels.telegram import parser
-from lastword.runtime.store.timeline import Moment
+from lastword.runtime.store.timeline import TurnEventKind
 from lastword.runtime.turn import notices
 from lastword.runtime.workspace.safe_paths import attachments_of
 from lastword.testing import final, hang, lost_request, picture, refusal
@@ -44,7 +44,9 @@ async def test_an_album_is_one_turn_with_its_photos_in_order(chat):
     chat.clock.elapse(parser.GATHER_S + 0.1)
     [turn] = await chat.settle()
     assert (len(turn.inputs), turn.model_requests, chat.texts) == (3, 1, ["Seen."])
-    assert [event.kind for event in turn.events[:4]] == [Moment.INPUT] * 3 + [Moment.RUN]
+    assert [event.kind for event in turn.events[:4]] == [TurnEventKind.INPUT] * 3 + [
+        TurnEventKind.RUN
+    ]
     assert [path.read_bytes() for path in saved(chat)] == photos
     assert len(set(chat.model.last.images)) == 3 and "Compare these" in chat.model.last.news
 
@@ -57,7 +59,9 @@ async def test_a_split_paste_is_one_turn_that_starts_with_its_last_piece(chat):
         chat.post(piece)
         await chat.until(lambda: not chat.telegram.updates.pending)
     [turn] = await chat.settle()
-    assert [event.kind for event in turn.events[:4]] == [Moment.INPUT] * 3 + [Moment.RUN]
+    assert [event.kind for event in turn.events[:4]] == [TurnEventKind.INPUT] * 3 + [
+        TurnEventKind.RUN
+    ]
     assert re.search(".*".join(pieces), chat.model.last.news, re.DOTALL)
 
 

@@ -12,7 +12,7 @@ from lastword.runtime.turn.events import (
     Settled,
 )
 from lastword.runtime.turn.machine import Rules, TurnMachine
-from lastword.runtime.turn.message_tool import Speak
+from lastword.runtime.turn.message_tool import MessageCall
 from lastword.runtime.types.messages import Address, Delivery, Receipt, Send, State
 
 HERE = Address("telegram", "1001")
@@ -51,7 +51,7 @@ class Play:
         return self(Called(f"c{next(self._calls)}", request))
 
     def say(self, text, final=None, to=HERE):
-        return self.call(Speak(to, Send(text), final))
+        return self.call(MessageCall(to, Send(text), final))
 
     def settle(self, receipt=CONFIRMED):
         """The newest send."""

@@ -15,8 +15,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from lastword.runtime.config import DeliveryMode
 from lastword.runtime.turn import events as s
 from lastword.runtime.turn.machine import Phase, Rules, TurnMachine
-from lastword.runtime.turn.message_tool import Invalid, Skip, Speak
-from lastword.runtime.types.agent import Died, Ended, Failure, Said, Seen, Trouble
+from lastword.runtime.turn.message_tool import Invalid, MessageCall, Skip
+from lastword.runtime.types.agent import Died, Ended, Failure, FailureKind, Said, Seen
 from lastword.runtime.types.messages import Intent, React, ReleasedBy, Send, State
 from lastword.runtime.utils import limits
 from tests.engine.helpers import (
@@ -33,12 +33,12 @@ texts = st.sampled_from(["A", "B", "C"])  # few, so that sends meet their twins
 finals = st.sampled_from([True, False, None])
 receipts = st.sampled_from([CONFIRMED, CONFIRMED, REFUSED, IN_DOUBT, GIVEN_UP, UNREACHABLE])
 other_requests = st.one_of(
-    st.builds(Speak, st.just(OTHER_CHAT), st.builds(Send, texts), finals),
-    st.builds(Speak, st.just(HERE), st.just(React("5", "👍")), finals),
+    st.builds(MessageCall, st.just(OTHER_CHAT), st.builds(Send, texts), finals),
+    st.builds(MessageCall, st.just(HERE), st.just(React("5", "👍")), finals),
     st.just(Invalid("No.")),
 )
 endings = st.sampled_from(
-    [Ended(), Ended(intact=False), Ended(Failure(Trouble.SERVER, "500")), Died(), s.Stalled()]
+    [Ended(), Ended(intact=False), Ended(Failure(FailureKind.SERVER, "500")), Died(), s.Stalled()]
 )
 at_work = precondition(lambda world: world.running)
 
@@ -125,7 +125,7 @@ class World(RuleBasedStateMachine):
     @at_work
     @rule(text=texts, final=finals, at_once=st.booleans())
     def the_model_sends(self, text, final, at_once):
-        self.call(Speak(HERE, Send(text), final))
+        self.call(MessageCall(HERE, Send(text), final))
         if at_once and self.unsent:
             self.a_send_settles(CONFIRMED)
 
@@ -191,7 +191,7 @@ class World(RuleBasedStateMachine):
     @rule(event=endings | st.just(s.Stop()), final=finals)
     def an_ended_turn_hears_late_news(self, event, final):
         assert self.ended.handle(event) == []
-        late = s.Called("late", Speak(HERE, Send("Late"), final))
+        late = s.Called("late", MessageCall(HERE, Send("Late"), final))
         assert self.ended.handle(late) == [s.AnswerCall("late", False, "after_release")]
 
     # What must hold

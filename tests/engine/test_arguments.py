@@ -5,14 +5,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lastword.runtime.config import DeliveryMode
-from lastword.runtime.prompting.templates import Wording
+from lastword.runtime.prompting.templates import PromptTemplates
 from lastword.runtime.turn import message_tool
-from lastword.runtime.turn.message_tool import BadCall, Skip, Speak
+from lastword.runtime.turn.message_tool import BadCall, MessageCall, Skip
 from lastword.runtime.types.messages import Edit, React, Send
 from lastword.runtime.utils import limits
 from tests.engine.helpers import HERE, OTHER_CHAT, OTHER_TOPIC
 
-WORDING = Wording()
+WORDING = PromptTemplates()
 
 
 def parse(arguments, mode=DeliveryMode.MESSAGE_TOOL_ONLY):
@@ -29,25 +29,27 @@ def parse(arguments, mode=DeliveryMode.MESSAGE_TOOL_ONLY):
 @pytest.mark.parametrize("final", [True, False, None])
 def test_final_is_split_off_and_null_is_omitted(final):
     request = parse({"text": "Hi", "final": final})
-    assert request == Speak(HERE, Send("Hi"), final)
+    assert request == MessageCall(HERE, Send("Hi"), final)
     assert not hasattr(request.speech, "final")
 
 
 def test_automatic_mode_ignores_final_and_never_names_it():
-    assert parse({"text": "Hi", "final": "yes"}, DeliveryMode.AUTOMATIC) == Speak(HERE, Send("Hi"))
+    assert parse({"text": "Hi", "final": "yes"}, DeliveryMode.AUTOMATIC) == MessageCall(
+        HERE, Send("Hi")
+    )
     assert "final" not in parse({"txt": "Hi"}, DeliveryMode.AUTOMATIC)
 
 
 @pytest.mark.parametrize(
     ("arguments", "request_"),
     [
-        ({"text": "Hi", "target": " telegram:1001 "}, Speak(HERE, Send("Hi"))),
-        ({"text": "Hi", "target": "telegram:1001/7"}, Speak(OTHER_TOPIC, Send("Hi"))),
-        ({"text": "Hi", "reply_to": 5}, Speak(HERE, Send("Hi", reply_to="5"))),
-        ({"files": ["a.png"]}, Speak(HERE, Send("", ("a.png",)))),
-        ({"text": "Hi", "target": "", "files": [], "emoji": None}, Speak(HERE, Send("Hi"))),
-        ({"action": "edit", "message_id": "5", "text": "New"}, Speak(HERE, Edit("5", "New"))),
-        ({"action": "react", "message_id": 5, "emoji": "👍"}, Speak(HERE, React("5", "👍"))),
+        ({"text": "Hi", "target": " telegram:1001 "}, MessageCall(HERE, Send("Hi"))),
+        ({"text": "Hi", "target": "telegram:1001/7"}, MessageCall(OTHER_TOPIC, Send("Hi"))),
+        ({"text": "Hi", "reply_to": 5}, MessageCall(HERE, Send("Hi", reply_to="5"))),
+        ({"files": ["a.png"]}, MessageCall(HERE, Send("", ("a.png",)))),
+        ({"text": "Hi", "target": "", "files": [], "emoji": None}, MessageCall(HERE, Send("Hi"))),
+        ({"action": "edit", "message_id": "5", "text": "New"}, MessageCall(HERE, Edit("5", "New"))),
+        ({"action": "react", "message_id": 5, "emoji": "👍"}, MessageCall(HERE, React("5", "👍"))),
         ({"action": "skip", "text": "Nothing to say", "final": True}, Skip()),
     ],
 )
@@ -92,4 +94,4 @@ names = st.sampled_from(
 @given(values | st.dictionaries(names, values), st.sampled_from(DeliveryMode))
 def test_any_json_gives_a_request_or_a_whole_sentence(arguments, mode):
     result = parse(arguments, mode)
-    assert isinstance(result, Speak | Skip) or (result.endswith(".") and "{" not in result)
+    assert isinstance(result, MessageCall | Skip) or (result.endswith(".") and "{" not in result)

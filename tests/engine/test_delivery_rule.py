@@ -14,7 +14,7 @@ from lastword.runtime.turn.events import (
     Slow,
     StartRun,
 )
-from lastword.runtime.turn.message_tool import Invalid, Skip, Speak
+from lastword.runtime.turn.message_tool import Invalid, MessageCall, Skip
 from lastword.runtime.types.agent import Ended, Said
 from lastword.runtime.types.messages import (
     Delivery,
@@ -118,7 +118,9 @@ def test_react_and_edit_never_release(play):
     turn = play()
     for speech in (React("5", "👍"), Edit("5", "New")):
         for final in (True, None):
-            assert [e.delivery.speech for e in turn.call(Speak(HERE, speech, final))] == [speech]
+            assert [e.delivery.speech for e in turn.call(MessageCall(HERE, speech, final))] == [
+                speech
+            ]
             assert replies(turn.settle(Receipt(State.CONFIRMED))) == [(True, "applied")]
     assert turn.goes_on
 

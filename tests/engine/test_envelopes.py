@@ -10,17 +10,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lastword.runtime.config import AgentOptions
-from lastword.runtime.prompting.builder import Briefing
-from lastword.runtime.prompting.envelope import defuse
-from lastword.runtime.prompting.templates import Wording
-from lastword.runtime.store.records import Item
+from lastword.runtime.prompting.builder import PromptBuilder
+from lastword.runtime.prompting.envelope import escape_envelope
+from lastword.runtime.prompting.templates import PromptTemplates
+from lastword.runtime.store.records import InboxItem
 from lastword.runtime.types.messages import Attachment, Inbound, Kind, Media
 from lastword.runtime.utils.clock import Clock
 from tests.engine.helpers import HERE
 
 TAGS = ("channel", "lastword", "notify", "quote", "attachment", "transcript", "earlier", "sent")
 TAGS += ("received", "call")
-BRIEFING = Briefing(AgentOptions(name="any"), Wording(), (), None, Clock())
+BRIEFING = PromptBuilder(AgentOptions(name="any"), PromptTemplates(), (), None, Clock())
 
 invisible = st.sampled_from(["", "", "\u200b", "\u00ad", "\u2060", "\ufe0f", "\U000e0020"])
 gaps = st.sampled_from(["", " ", "\n", "\u200b", " " * 40])
@@ -73,7 +73,7 @@ def test_content_adds_no_tag_and_no_attribute_wherever_it_goes(content):
             Attachment(Media.FILE, "ref", content, problem=content),
         ),
     )
-    envelope = BRIEFING.input(Item(1, inbound)).text
+    envelope = BRIEFING.input(InboxItem(1, inbound)).text
     assert " ".join(tags(envelope)) == (
         "channel quote /quote attachment transcript /transcript /attachment"
         " attachment /attachment /channel"
@@ -87,10 +87,10 @@ def test_content_adds_no_tag_and_no_attribute_wherever_it_goes(content):
     "text", ["if a < b && c > d:", "<div>List<String></div>", "<channels>", "<sent-mail>", "&lt;"]
 )
 def test_code_and_markup_reach_the_model_as_written(text):
-    assert defuse(text) == text
+    assert escape_envelope(text) == text
 
 
 def test_a_defused_tag_can_still_be_read():
     text = "<channel><title>An RSS feed</title></channel>"
-    assert tags(defuse(text)) == []
-    assert html.unescape(defuse(text)) == text
+    assert tags(escape_envelope(text)) == []
+    assert html.unescape(escape_envelope(text)) == text

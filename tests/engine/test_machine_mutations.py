@@ -11,7 +11,7 @@ import pytest
 from lastword.runtime.config import DeliveryMode
 from lastword.runtime.turn.events import AnswerCall, Called, Deliver, Given, Settled, Slow
 from lastword.runtime.turn.machine import TurnMachine
-from lastword.runtime.turn.message_tool import Invalid, Skip, Speak
+from lastword.runtime.turn.message_tool import Invalid, MessageCall, Skip
 from lastword.runtime.types.agent import Said
 from lastword.runtime.types.messages import Edit, React, Send, State
 from tests.engine import test_delivery_rule as rule
@@ -41,7 +41,7 @@ def reading(applies, **changes):
     """It takes some calls of the message tool for others."""
 
     def change(called):
-        fits = isinstance(called.request, Speak) and applies(called.request)
+        fits = isinstance(called.request, MessageCall) and applies(called.request)
         return replace(called, request=replace(called.request, **changes)) if fits else called
 
     return hearing(Called, change)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lastword.runtime.config import DeliveryMode
-from lastword.runtime.prompting.templates import Wording
+from lastword.runtime.prompting.templates import PromptTemplates
 from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import final, prose
 
@@ -64,19 +64,19 @@ async def test_what_a_real_request_holds_of_ours(chat, mode):
 
 
 def test_nothing_that_automatic_mode_can_be_told_later_mentions_final():
-    wording = Wording()
+    templates = PromptTemplates()
     mentions = [
         f"{name}.{key}"
         for name in ("notes", "results", "sources")
-        for key in re.findall(r"^## (\w+)", wording(name), re.MULTILINE)
-        if "final" in wording(f"{name}.{key}").lower()
+        for key in re.findall(r"^## (\w+)", templates(name), re.MULTILINE)
+        if "final" in templates(f"{name}.{key}").lower()
     ]
     assert mentions == ["notes.reminder_message_tool_only"]
 
 
 def test_a_misspelt_section_is_refused_but_a_prompts_own_headings_are_not(tmp_path):
     (tmp_path / "chat.md").write_text("## Style\nBe brief.")
-    assert Wording(tmp_path)("chat") == "## Style\nBe brief."
+    assert PromptTemplates(tmp_path)("chat") == "## Style\nBe brief."
     (tmp_path / "notes.md").write_text("## stoped\nYou were stopped.")
     with pytest.raises(LastwordError, match="'## stoped' replaces no section"):
-        Wording(tmp_path)
+        PromptTemplates(tmp_path)

@@ -21,11 +21,11 @@ from lastword.runtime.turn.events import (
     Stop,
 )
 from lastword.runtime.turn.message_tool import Skip
-from lastword.runtime.types.agent import Died, Ended, Failure, Said, Seen, Trouble
+from lastword.runtime.types.agent import Died, Ended, Failure, FailureKind, Said, Seen
 from lastword.runtime.types.messages import Intent, ReleasedBy, Send
 from tests.engine.helpers import GIVEN_UP, HERE, REFUSED, UNREACHABLE, deliver
 
-NO_LOGIN = Failure(Trouble.LOGIN, "401")
+NO_LOGIN = Failure(FailureKind.LOGIN, "401")
 RECOVER = [StartRun(Reason.RECOVERY, (1,))]
 
 
@@ -79,7 +79,7 @@ def test_a_group_never_gets_private_prose(play):
     assert ending(turn(Ended())) == (Outcome.FAILED, (1,), notices.NO_ANSWER)
 
 
-@pytest.mark.parametrize("trouble", Trouble)
+@pytest.mark.parametrize("trouble", FailureKind)
 def test_a_provider_failure_ends_in_a_notice_with_no_reminder(play, trouble):
     failure = Failure(trouble, "It broke.")
     assert ending(play()(Ended(failure))) == (Outcome.FAILED, (1,), notices.failed(failure))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lastword.runtime.config import SourceOptions
 from lastword.runtime.mcp.manager import Sources
-from lastword.runtime.prompting.templates import Wording
+from lastword.runtime.prompting.templates import PromptTemplates
 from lastword.runtime.types.agent import ToolCall
 from lastword.runtime.types.messages import Address
 from lastword.runtime.utils.errors import InboxFull
@@ -98,7 +98,7 @@ def build(options, inbox=None, known=None, clock=None, name="peers", default=OWN
         known or memos(),
         clock or SkippingClock(),
         {"PATH": os.environ["PATH"]},
-        Wording(),
+        PromptTemplates(),
         channels=["telegram"],
     )
 

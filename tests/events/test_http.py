@@ -9,7 +9,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from lastword import event_targets
 from lastword.channels.telegram.diagnostics import channel
 from lastword.config.settings import TelegramOptions
-from lastword.runtime.channels import Channels
+from lastword.runtime.channels import ChannelManager
 from lastword.runtime.utils import limits
 from lastword.web.events import routes
 from tests.events.helpers import OWNER, Inbox
@@ -19,7 +19,9 @@ EVENT = {"id": "run-1", "source": "ci", "target": "telegram:1001", "content": "3
 
 
 def serve(accept):
-    channels = Channels([channel(TelegramOptions(token="1:not-a-token", allow_users=[1001]))], None)
+    channels = ChannelManager(
+        [channel(TelegramOptions(token="1:not-a-token", allow_users=[1001]))], None
+    )
 
     async def notify(*posted):
         await accept([event_targets.event(*posted, channels)])

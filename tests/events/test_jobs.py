@@ -9,7 +9,7 @@ from datetime import datetime
 import pytest
 
 from lastword import Bot, Context
-from lastword.agents import Agent, AgentAbilities, Allowance, Limits, Ready
+from lastword.agents import Agent, AgentAbilities, Limits, RateLimitWindow, Ready
 from lastword.runtime.store import backup
 from lastword.runtime.store.pruning import prune
 from lastword.runtime.store.reports.audit import audit
@@ -336,7 +336,7 @@ async def test_usage_gives_its_times_in_the_zone(chat):
         async def run(self, orders, reports):
             reports.send(Ready())
             async for order in orders:
-                reports.send(Limits((Allowance(40, 300, MONDAY),)), order.id)
+                reports.send(Limits((RateLimitWindow(40, 300, MONDAY),)), order.id)
 
     bot = Bot()
     bot.add_agent(Limited())

@@ -7,7 +7,7 @@ import time
 from contextlib import closing
 from itertools import count
 
-from lastword.runtime.utils.clock import stamp
+from lastword.runtime.utils.clock import to_timestamp
 from lastword.runtime.utils.home import Home
 
 CHAT = "telegram:1001"
@@ -38,7 +38,7 @@ class Records:
         return os.fdopen(os.open(bell, os.O_RDWR), "rb")
 
     def ago(self, seconds):
-        return stamp(self.now - seconds)
+        return to_timestamp(self.now - seconds)
 
     def input(self, text="hello", *, age=60, **row):
         at = self.ago(age)

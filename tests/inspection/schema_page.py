@@ -10,7 +10,7 @@ from itertools import pairwise
 from sqlalchemy.dialects import sqlite
 
 from lastword.runtime.store import tables
-from lastword.runtime.store.timeline import Moment
+from lastword.runtime.store.timeline import TurnEventKind
 from tests.doc_examples import DOCS
 
 PAGE = DOCS / "reference/tables.md"
@@ -35,7 +35,7 @@ def generated():
 
 def _kinds():
     """A member's docstring exists only in the source."""
-    for member, text in pairwise(ast.parse(inspect.getsource(Moment)).body[0].body):
+    for member, text in pairwise(ast.parse(inspect.getsource(TurnEventKind)).body[0].body):
         if isinstance(member, ast.Assign):
             yield f"| `{member.value.value}` | {' '.join(text.value.value.split())} |"
 

@@ -69,7 +69,7 @@ class SimulatedAgent(SimpleAgent):
             case agents.ListModels():
                 return agents.Models((agents.Model("small", ("low", "high"), default=True),))
             case agents.ReadLimits():
-                return agents.Limits((agents.Allowance(40, 300, None),))
+                return agents.Limits((agents.RateLimitWindow(40, 300, None),))
             case agents.ListSkills():
                 return agents.Skills((agents.Skill(SKILL, "Tidy up"),))
             case agents.ListCliThreads():
@@ -96,19 +96,19 @@ class SimulatedAgent(SimpleAgent):
 
         def finish():
             self._forget(request)
-            self._reports.send(agents.FinishedLate(conversation, replace(step, ok=True)))
+            self._reports.send(agents.BackgroundFinished(conversation, replace(step, ok=True)))
 
         if request not in self._commands:
             timer = asyncio.get_running_loop().call_later(seconds, finish)
             self._commands[request] = (timer, conversation)
             self.ledger.running.append(request)
-            self._reports.send(agents.LeftRunning(conversation, step))
+            self._reports.send(agents.BackgroundStarted(conversation, step))
 
     def end(self, requests):
         """End these background commands, and return how many were still running."""
         running = [request for request in requests if request in self._commands]
         for request in running:
-            self._reports.send(agents.Dismissed(self._commands[request][1], request.name))
+            self._reports.send(agents.BackgroundDismissed(self._commands[request][1], request.name))
             self._forget(request)
         return len(running)
 

@@ -12,7 +12,7 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 
 from lastword import agents
-from lastword.agents import Ended, Failure, Trouble, Verdict
+from lastword.agents import Ended, Failure, FailureKind, Verdict
 from tests.simulation.channel import NAME, chat_of
 from tests.simulation.ledger import Effect, Origin, Run, names_in
 from tests.simulation.people import GROUP, GUEST, MEMBER
@@ -265,7 +265,7 @@ class ModelRun:
     async def offer(self):
         self._disk.deferred.pop(self._key, None)  # a repeat shows another card
         choice = self._deferred(Origin.OFFER, self._rest)
-        self._line.tell(agents.Offered(agents.Question("Shall I go on?", (choice.name,))))
+        self._line.tell(agents.AsyncQuestion(agents.Question("Shall I go on?", (choice.name,))))
 
     async def background(self, seconds):
         if not self._setup.read_only:
@@ -296,11 +296,11 @@ class ModelRun:
 
     async def usage_limit(self):
         if self._agent.name == "main":
-            raise EndRun(Ended(Failure(Trouble.USAGE_LIMIT, "The limit is reached.")))
+            raise EndRun(Ended(Failure(FailureKind.USAGE_LIMIT, "The limit is reached.")))
 
     async def provider_error(self):
         self._thread.done.add(self._key)
-        raise EndRun(Ended(Failure(Trouble.SERVER, "Bad gateway.")))
+        raise EndRun(Ended(Failure(FailureKind.SERVER, "Bad gateway.")))
 
     async def spend(self):
         self._line.tell(agents.Usage(4_000, 0, 0))

@@ -3,7 +3,7 @@
 import pytest
 
 from lastword.runtime.access import invitations
-from lastword.runtime.access.roles import Roster
+from lastword.runtime.access.roles import AccessControl
 from lastword.testing import Gate, final, hang, lost_response, refusal, schedule
 from tests.team.helpers import answers, code_in, invite, outsider
 
@@ -146,8 +146,8 @@ async def test_events_pass_over_a_guest_when_the_only_owner_was_invited(chat):
 async def test_a_first_message_does_not_look_at_everyone_else(team, bot, monkeypatch):
     team.configure(telegram={"allow_users": [*range(1001, 1500)]})
     await team.start()
-    asked, role = set(), Roster.role
-    monkeypatch.setattr(Roster, "role", lambda self, who: asked.add(who) or role(self, who))
+    asked, role = set(), AccessControl.role
+    monkeypatch.setattr(AccessControl, "role", lambda self, who: asked.add(who) or role(self, who))
     team.model.will(final("Hi."))
     await (bob := team.user("Bob")).send("Hello")
     assert asked == {f"telegram:{bob.id}"}

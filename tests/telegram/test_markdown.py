@@ -3,7 +3,7 @@ import re
 import pytest
 
 from lastword.channels.markdown.rendering import render
-from lastword.runtime.utils.text import block, literal
+from lastword.runtime.utils.text import block, escape_markdown
 
 
 def styled(source):
@@ -125,7 +125,7 @@ def test_a_fence_keeps_its_language_or_shows_what_stands_there():
     "text", [r"C:\Users\a_b\*.py", "**a** [b](c) `d` <e> a\\.b", "\\x" * 300 + "*"]
 )
 def test_escaped_text_comes_out_as_it_went_in(text):
-    assert render(literal(text)).text == text
+    assert render(escape_markdown(text)).text == text
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from lastword.channels import ChannelAbilities, Sent, TextChannel
 from lastword.channels.telegram.service import Telegram
 from lastword.runtime.agents.codex.agent import Codex
 from lastword.runtime.agents.codex.release_hook import ReleaseHook
-from lastword.runtime.prompting.templates import Wording
+from lastword.runtime.prompting.templates import PromptTemplates
 from lastword.testing import FakeAgent, final, progress, tool
 from lastword.testing.contracts import AgentContract, ChannelContract
 from lastword.testing.contracts.pipe import Piped
@@ -37,14 +37,14 @@ class TestClaude(AgentContract):
         settings = Settings.model_validate(claude.settings)
         sandbox = sandboxing.build(settings, claude.home, claude.env)
         return claude_code.build(
-            settings, claude.home, sandbox, claude.env, Wording(), claude.clock
+            settings, claude.home, sandbox, claude.env, PromptTemplates(), claude.clock
         )[0]
 
 
 def codex(chat):
     settings = Settings.model_validate(chat.settings)
     sandbox, hook = sandboxing.build(settings, chat.home, chat.env), ReleaseHook(chat.home.released)
-    return Codex(sandbox, hook, settings.relay, Wording(None), chat.clock, 60)
+    return Codex(sandbox, hook, settings.relay, PromptTemplates(None), chat.clock, 60)
 
 
 async def test_a_bot_with_codex_across_the_pipe_does_each_thing_once(chat):

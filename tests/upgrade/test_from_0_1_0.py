@@ -17,7 +17,7 @@ from lastword.runtime.store import schema
 from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.store.reports.history import Filter, History
 from lastword.runtime.store.search import take_in
-from lastword.runtime.utils.clock import unstamp
+from lastword.runtime.utils.clock import from_timestamp
 from lastword.testing import final, prose, together
 
 RELEASE = Path(__file__).with_name("release-0.1.0")
@@ -60,7 +60,7 @@ async def test_the_open_turn_is_answered_and_the_unsent_final_delivered(chat, ol
         restore(old, chat.home, chat.codex_home)
     else:
         shutil.copy(old, chat.home.database)
-    chat.clock.advance(unstamp(rows(old, "turn_events")[-1]["at"]) - chat.clock.now())
+    chat.clock.advance(from_timestamp(rows(old, "turn_events")[-1]["at"]) - chat.clock.now())
     bob = chat.user("Bob")
     chat.model.will(final("Done."))
 
@@ -86,7 +86,7 @@ async def test_its_thread_moves_whole_and_holds_the_open_turns_input_once(chat, 
     thread = rows(old, "conversations")[0]["thread"]
     (folder := chat.codex_home / "sessions/2026/12/26").mkdir(parents=True)
     shutil.copy(RELEASE / "thread.jsonl", folder / f"rollout-2026-12-26T12-18-27-{thread}.jsonl")
-    chat.clock.advance(unstamp(rows(old, "turn_events")[-1]["at"]) - chat.clock.now())
+    chat.clock.advance(from_timestamp(rows(old, "turn_events")[-1]["at"]) - chat.clock.now())
     chat.model.will(together(), final("Done."))
 
     await chat.settle()

@@ -1,4 +1,11 @@
-from lastword.agents import AgentAbilities, Close, Closed, Dismissed, LeftRunning, WorkStep
+from lastword.agents import (
+    AgentAbilities,
+    BackgroundDismissed,
+    BackgroundStarted,
+    Close,
+    Closed,
+    WorkStep,
+)
 from lastword.runtime.store.reports.audit import audit
 from lastword.testing import FakeAgent
 
@@ -22,7 +29,7 @@ class Puppet(FakeAgent):
             async for order in orders:
                 if isinstance(order, Close):
                     self.closed.append(order.command)
-                    reports.send(Dismissed(order.conversation, order.command or ""))
+                    reports.send(BackgroundDismissed(order.conversation, order.command or ""))
                     reports.send(Closed(1), order.id)
                 else:
                     yield order
@@ -40,7 +47,7 @@ class Puppet(FakeAgent):
 
         def step(request):
             running = WorkStep(command, "command", command)
-            self.reports.send(LeftRunning(self.starts[-1].conversation, running))
+            self.reports.send(BackgroundStarted(self.starts[-1].conversation, running))
             return then
 
         return step

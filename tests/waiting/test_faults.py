@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from lastword.runtime.conversation.approval_manager import Asks
+from lastword.runtime.conversation.approval_manager import ApprovalManager
 from lastword.runtime.conversation.background import Background
 from lastword.runtime.conversation.conversation import Conversation
 from lastword.runtime.conversation.menu import Menu
-from lastword.runtime.prompting.builder import Briefing
+from lastword.runtime.prompting.builder import PromptBuilder
 from lastword.runtime.turn import notices
-from lastword.runtime.turn.checkouts import Checkouts
-from lastword.runtime.turn.factory import Turns
+from lastword.runtime.turn.checkouts import ConflictTracker
+from lastword.runtime.turn.factory import TurnFactory
 from lastword.runtime.turn.machine import TurnMachine
 from lastword.runtime.turn.recorder import Telemetry
 from lastword.runtime.turn.runner import Runner
@@ -71,7 +71,8 @@ async def test_a_fault_in_steering_ends_the_turn_for_all_its_input(chat, bug, go
 
 
 @pytest.mark.parametrize(
-    ("owner", "method"), [(TurnMachine, "_run_ended"), (Checkouts, "ended"), (Asks, "withdraw")]
+    ("owner", "method"),
+    [(TurnMachine, "_run_ended"), (ConflictTracker, "ended"), (ApprovalManager, "withdraw")],
 )
 async def test_a_fault_after_the_answer_adds_no_notice(chat, bug, goes_on, owner, method):
     bug(owner, method)
@@ -82,14 +83,14 @@ async def test_a_fault_after_the_answer_adds_no_notice(chat, bug, goes_on, owner
 
 
 async def test_a_fault_in_a_notices_buttons_leaves_its_text(chat, bug, goes_on):
-    bug(Turns, "offer_others")
+    bug(TurnFactory, "offer_others")
     chat.model.will(provider_error("usage_limit_reached"))
     await chat.send("Hello")
     assert "usage limit" in chat.texts[0]
     await goes_on()
 
 
-@pytest.mark.parametrize(("owner", "method"), [(Turns, "reopen"), (Briefing, "input")])
+@pytest.mark.parametrize(("owner", "method"), [(TurnFactory, "reopen"), (PromptBuilder, "input")])
 async def test_a_turn_that_cannot_be_taken_up_ends_in_a_notice(chat, bug, goes_on, owner, method):
     chat.model.will(hang())
     chat.post("Work")
@@ -105,7 +106,7 @@ async def test_a_fault_in_a_compaction_ends_it_in_a_notice(chat, agent, bug, goe
     agent.abilities = replace(agent.abilities, compact=True)
     chat.model.will(final("Hello."))
     await chat.send("Hello")
-    bug(Turns, "setup")
+    bug(TurnFactory, "setup")
     await chat.send("/compact")
     await chat.receives(notices.BUG)
     await goes_on()
@@ -131,7 +132,7 @@ async def test_a_fault_in_fetching_a_file_ends_its_message_in_a_notice(chat, bug
 async def test_a_fault_in_a_jobs_card_still_reminds(chat, bug, goes_on):
     chat.model.will(schedule("Deploy the site", in_s=600), final("Yes."), shell("x", ask="To do"))
     await chat.send("Deploy later")
-    bug(Asks, "_open")
+    bug(ApprovalManager, "_open")
     chat.clock.advance(600)
     assert "Deploy the site" in (await chat.receives(notices.BUG)).text
     await goes_on()

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from lastword.agents import FinishedLate, Offered, Question, WorkStep
+from lastword.agents import AsyncQuestion, BackgroundFinished, Question, WorkStep
 from lastword.testing import Gate, final, hang, provider_error, schedule, shell
 from tests.waiting.helpers import Puppet, findings, later
 
@@ -17,7 +17,7 @@ class Other(Puppet):
 
 def finish(agent, chat, command):
     step = WorkStep(command, "command", command, True, 0, "built")
-    agent.reports.send(FinishedLate(chat.owner.address, step))
+    agent.reports.send(BackgroundFinished(chat.owner.address, step))
 
 
 @pytest.mark.parametrize("restart", [False, True])
@@ -136,7 +136,7 @@ async def test_a_job_stays_on_the_branch_where_it_was_set(chat, agent):
 
 async def test_the_answer_to_an_offered_question_goes_to_the_turn_that_asked(chat, agent):
     def offer(request):
-        agent.line.tell(Offered(Question("Delete the build folder?", ("Yes", "No"))))
+        agent.line.tell(AsyncQuestion(Question("Delete the build folder?", ("Yes", "No"))))
         return final("I wait.")
 
     chat.model.will(offer, final("Deleted."))

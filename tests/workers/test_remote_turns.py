@@ -22,15 +22,15 @@ KEY = "a-key-that-only-the-worker-has"
 
 
 def delay_downloads(monkeypatch, wait):
-    from lastword.runtime.workers.server.server import Hub  # It needs the workers extra.
+    from lastword.runtime.workers.server.server import WorkerServer  # It needs the workers extra.
 
-    attachment = Hub.attachment
+    attachment = WorkerServer.attachment
 
     async def delayed(hub, request):
         await wait()
         return await attachment(hub, request)
 
-    monkeypatch.setattr(Hub, "attachment", delayed)
+    monkeypatch.setattr(WorkerServer, "attachment", delayed)
 
 
 async def test_a_result_does_not_overtake_a_file_on_its_way(bot, machine, monkeypatch):

@@ -11,7 +11,7 @@ import pytest
 
 from lastword import Bot, LastwordError
 from lastword.bootstrap.worker import is_worker
-from lastword.runtime.types.agent import Ended, FinishedLate, ToolCall, WorkStep
+from lastword.runtime.types.agent import BackgroundFinished, Ended, ToolCall, WorkStep
 from lastword.runtime.types.agent_base import AgentAbilities
 from lastword.runtime.workers import connect
 from lastword.runtime.workers.config import WorkerOptions
@@ -88,7 +88,7 @@ async def test_a_worker_can_act_only_on_the_runs_that_it_was_given(bot, machine)
         pipe.send(Hello("another", {"site": "/site"}, (offer,), 1))
         assert (await anext(frames)).body == Welcome(("site",))
         call = ToolCall("1", "chat", "message", {"text": "From another.", "final": True})
-        late = FinishedLate(bot.owner.address, WorkStep("1", "command", "true", ok=True))
+        late = BackgroundFinished(bot.owner.address, WorkStep("1", "command", "true", ok=True))
         for news in (call, Ended(), late):
             pipe.send(news, run, "codex")
         pipe.send(Claim(run))

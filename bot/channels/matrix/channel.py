@@ -61,7 +61,7 @@ class Matrix(Channel):
         self._host = host
         self._rooms = Rooms(self._rooms.options, host.memos, host.door)
         self._burst = Burst(host.clock)
-        self._started = host.clock.steady()
+        self._started = host.clock.monotonic()
 
     def take_lists(self, options: MatrixOptions) -> None:
         self._rooms.options = options

@@ -49,7 +49,7 @@ class Invitations:
     def wait_s(self) -> float:
         """Return the time until a failed join is tried again."""
         due = min((due for _, due in self._retries.values()), default=inf)
-        return max(0, due - self._clock.steady())
+        return max(0, due - self._clock.monotonic())
 
     async def accept(self) -> None:
         invited = self._memos.get(_INVITED) or {}
@@ -57,7 +57,7 @@ class Invitations:
         self._retries = {room: retry for room, retry in self._retries.items() if room in wanted}
         for room in wanted:
             failures, due = self._retries.get(room, (0, -inf))
-            if self._clock.steady() < due:
+            if self._clock.monotonic() < due:
                 continue
             try:
                 await self._session.api.call("POST", path("join", room), {})
@@ -69,7 +69,7 @@ class Invitations:
                 pause_s = backoff(failures + 1, first=0.25, most=MAX_PAUSE_S)
                 if isinstance(error, Flooded):
                     pause_s = max(pause_s, error.wait_s)
-                self._retries[room] = failures + 1, self._clock.steady() + pause_s
+                self._retries[room] = failures + 1, self._clock.monotonic() + pause_s
                 continue
             self._retries.pop(room, None)
             invited = {other: by for other, by in invited.items() if other != room}

@@ -128,7 +128,7 @@ class Intake:
 
     def _since_start(self, events: list[Json]) -> list[Json]:
         """A first start answers no history. An event's age needs no clocks to agree."""
-        running_ms = (self._host.clock.steady() - self._started) * 1000
+        running_ms = (self._host.clock.monotonic() - self._started) * 1000
         return [each for each in events if each.get("unsigned", {}).get("age", inf) < running_ms]
 
     def _said(self, events: list[Json]) -> list[Json]:

@@ -50,7 +50,7 @@ class Intake:
         self._errands: set[asyncio.Task[None]] = set()
         self._failures = 0
         self._problem: str | None = "Telegram has not been reached yet."
-        self._progress_at = clock.steady()
+        self._progress_at = clock.monotonic()
         self._webhook = None
         if options.webhook_url:
             from .webhook import Webhook  # aiohttp.web is slow to import
@@ -62,7 +62,7 @@ class Intake:
 
     def problem(self) -> str | None:
         """Why messages may not be coming in."""
-        quiet_s = self._clock.steady() - self._progress_at
+        quiet_s = self._clock.monotonic() - self._progress_at
         usual_s = WEBHOOK_CHECK_S if self._webhook else POLL_S + POLL_GRACE_S
         if not self._problem and quiet_s > 2 * usual_s:
             return f"No exchange with Telegram has finished for {quiet_s:.0f} s."
@@ -164,7 +164,7 @@ class Intake:
             log.warning("%s", problem)
         elif self._failures:
             log.info("Messages are coming in again.")
-        self._failures, self._problem, self._progress_at = 0, problem, self._clock.steady()
+        self._failures, self._problem, self._progress_at = 0, problem, self._clock.monotonic()
 
     async def _failed(self, problem: str, error: Exception | None = None) -> None:
         if problem != self._problem:

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from ...agents import (
     Agent,
+    AgentEvent,
     Ended,
     Input,
-    News,
     Opened,
     Reply,
     Seen,
@@ -20,8 +20,8 @@ from ...agents import (
     Toolset,
     TranscriptWanted,
 )
-from ...runtime.agents.supervisor import AgentLink, new_id
-from ...runtime.types.agent import LastNews, Request
+from ...runtime.agents.supervisor import AgentHandle, new_id
+from ...runtime.types.agent import Request, TerminalEvent
 from ..chat import Chat
 
 T = TypeVar("T")
@@ -38,9 +38,9 @@ TRANSCRIPT = "Earlier, Ann asked about a heron."
 class Exchange:
     """One order that has an id, and the news about it."""
 
-    def __init__(self, order: Start | Request, link: AgentLink, chat: Chat) -> None:
+    def __init__(self, order: Start | Request, link: AgentHandle, chat: Chat) -> None:
         self.id = order.id
-        self.news: list[News] = []
+        self.news: list[AgentEvent] = []
         self._link = link
         self._chat = chat
         self._read = 0
@@ -67,7 +67,7 @@ class Exchange:
             news, self._read = self.news[self._read], self._read + 1
             if isinstance(news, kind):
                 return news
-            assert not isinstance(news, LastNews), f"{news} came, and no {kind.__name__}."
+            assert not isinstance(news, TerminalEvent), f"{news} came, and no {kind.__name__}."
 
     def reply(self, call: ToolCall, text: str, *, releases: bool = False) -> None:
         self._link.tell(Reply(self.id, call.id, True, text, releases=releases))
@@ -78,7 +78,7 @@ class Exchange:
         self.reply(await self.next(ToolCall), "Delivered. The turn is over.", releases=True)
         assert (ended := await self.next(Ended)).failure is None, f"It ended in {ended}."
 
-    def _hear(self, news: News) -> None:
+    def _hear(self, news: AgentEvent) -> None:
         self.news.append(news)
         if isinstance(news, TranscriptWanted):
             self._link.tell(Reply(self.id, news.id, True, TRANSCRIPT))
@@ -86,7 +86,7 @@ class Exchange:
 
 class Driver:
     def __init__(self, agent: Agent, chat: Chat) -> None:
-        self.link = AgentLink(agent, lambda news: None, lambda: None, chat.clock)
+        self.link = AgentHandle(agent, lambda news: None, lambda: None, chat.clock)
         self.setup = Setup(None, chat.workspace, INSTRUCTIONS, (TOOLS,))
         self._chat = chat
         self._turns = count(1)

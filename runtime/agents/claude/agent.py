@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
-from ...prompting.templates import Wording
+from ...prompting.templates import PromptTemplates
 from ...types.agent import Order, Ready
 from ...types.agent_base import Agent, AgentAbilities, Reports
 from ...types.check_result import Finding
@@ -31,12 +31,17 @@ class Claude(Agent):
     abilities = AgentAbilities(steer=True, compact=True, background=True, models=True, guests=True)
 
     def __init__(
-        self, site: Site, key: str | None, wording: Wording, clock: Clock, stall_timeout_s: float
+        self,
+        site: Site,
+        key: str | None,
+        templates: PromptTemplates,
+        clock: Clock,
+        stall_timeout_s: float,
     ) -> None:
         self.dispatcher: Dispatcher | None = None  # once it runs
         self._site = site
         self._key = key
-        self._wording = wording
+        self._templates = templates
         self._clock = clock
         self._stall_timeout_s = stall_timeout_s
         self._warm = WARM
@@ -48,7 +53,9 @@ class Claude(Agent):
     @property
     def prompt(self) -> str:  # type: ignore[override]
         # A reload may have changed the wording.
-        return with_sandbox(self._wording("claude.instructions"), self._site.policy, self._wording)
+        return with_sandbox(
+            self._templates("claude.instructions"), self._site.policy, self._templates
+        )
 
     def configure(self, section: Mapping[str, Any]) -> None:
         for key in section.keys() - {"warm"}:
@@ -74,9 +81,9 @@ class Claude(Agent):
         await self._site.prepare()
         if not self._key:
             raise LastwordError(_NO_KEY)
-        wording, clock, tasks = self._wording, self._clock, Tasks(self._clock)
-        pool = Pool(self._site, self._warm, reports, wording, clock, tasks)
-        self.dispatcher = Dispatcher(pool, reports, wording, clock, tasks, self._stall_timeout_s)
+        templates, clock, tasks = self._templates, self._clock, Tasks(self._clock)
+        pool = Pool(self._site, self._warm, reports, templates, clock, tasks)
+        self.dispatcher = Dispatcher(pool, reports, templates, clock, tasks, self._stall_timeout_s)
         try:
             tasks.spawn(pool.keep_trim())
             tasks.spawn(self.dispatcher.serve(orders))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...types.approval import REMEMBERED, Approval, Grant
 from ...utils.secrets import scrub
-from ...utils.text import sentence
+from ...utils.text import one_line_error
 from ...workspace import reading
 from ...workspace.effective_policy import Access
 from ...workspace.isolation.hosts import Host
@@ -103,4 +103,4 @@ def _shown(details: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
 
 def _grant(scope: Sequence[str], label: str) -> Grant:
     """Keys are stored, so their form must stay."""
-    return Grant(hashlib.sha256(json.dumps(scope).encode()).hexdigest()[:32], sentence(label))
+    return Grant(hashlib.sha256(json.dumps(scope).encode()).hexdigest()[:32], one_line_error(label))

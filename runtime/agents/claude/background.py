@@ -6,7 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...types.agent import Dismissed, FinishedLate, LeftRunning, Lost, WorkStep
+from ...types.agent import (
+    BackgroundDismissed,
+    BackgroundFinished,
+    BackgroundLost,
+    BackgroundStarted,
+    WorkStep,
+)
 from ...types.agent_base import Reports
 from ...workspace.safe_paths import regular_file
 from ..shell import OUTPUT_CHARS
@@ -35,7 +41,7 @@ class Background:
         if task not in self._known:
             self._known.add(task)
             self._commands[task] = _Command(step, turn)
-            self._reports.send(LeftRunning(self._conversation, step))
+            self._reports.send(BackgroundStarted(self._conversation, step))
 
     def ended(self, notification: Json) -> None:
         """Its result waits for `report`, since a turn under way may yet read it."""
@@ -59,7 +65,7 @@ class Background:
         for task, each in [*self._commands.items()]:
             if each.result:
                 del self._commands[task]
-                self._reports.send(FinishedLate(self._conversation, each.result))
+                self._reports.send(BackgroundFinished(self._conversation, each.result))
 
     def stop(self, process: Process, *, step: str | None = None, turn: int | None = None) -> int:
         """All of them, or one, or those of one turn."""
@@ -76,10 +82,14 @@ class Background:
     def lose(self) -> None:
         self.report()
         while self._commands:
-            self._reports.send(Lost(self._conversation, self._commands.popitem()[1].step.id))
+            self._reports.send(
+                BackgroundLost(self._conversation, self._commands.popitem()[1].step.id)
+            )
 
     def _dismiss(self, task: str) -> None:
-        self._reports.send(Dismissed(self._conversation, self._commands.pop(task).step.id))
+        self._reports.send(
+            BackgroundDismissed(self._conversation, self._commands.pop(task).step.id)
+        )
 
 
 def _end_of(path: Path) -> str:

@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator, Coroutine
 from functools import partial
 from typing import Any
 
-from ...prompting.templates import Wording
+from ...prompting.templates import PromptTemplates
 from ...types import agent
-from ...types.agent import Compact, Died, Ended, Failure, LastNews, Order, Start, Trouble
+from ...types.agent import Compact, Died, Ended, Failure, FailureKind, Order, Start, TerminalEvent
 from ...types.agent_base import Reports
 from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
-from ...utils.text import sentence
+from ...utils.text import one_line_error
 from ..run_context import Line
 from .pool import Pool
 from .process import Gone
@@ -27,7 +27,7 @@ class Dispatcher:
         self,
         pool: Pool,
         reports: Reports,
-        wording: Wording,
+        templates: PromptTemplates,
         clock: Clock,
         tasks: Tasks,
         stall_timeout_s: float,
@@ -35,11 +35,11 @@ class Dispatcher:
         self.pool = pool
         self.runs: dict[str, Run] = {}
         self._reports = reports
-        self._wording = wording
+        self._templates = templates
         self._clock = clock
         self._tasks = tasks
         self._stall_timeout_s = stall_timeout_s
-        self._work: dict[str, asyncio.Task[LastNews]] = {}
+        self._work: dict[str, asyncio.Task[TerminalEvent]] = {}
         self._last: dict[str, Start] = {}  # of each conversation
 
     async def serve(self, orders: AsyncIterator[Order]) -> None:
@@ -52,7 +52,7 @@ class Dispatcher:
                 turn = None
                 if isinstance(order, Start):
                     self._last[order.conversation], turn = order, order.turn
-                self.runs[id] = Run(Line(self._reports, id), turn, self._wording, self._clock)
+                self.runs[id] = Run(Line(self._reports, id), turn, self._templates, self._clock)
                 self._begin(id, self._run(self.runs[id], order))
             case agent.Steer(id, inputs) if id in self.runs:
                 self.runs[id].steer(inputs)
@@ -81,12 +81,12 @@ class Dispatcher:
         sessions = (each for each in self.pool.of(conversation) if each.background)
         return sum(each.background.stop(each.process, step=step, turn=turn) for each in sessions)
 
-    def _begin(self, id: str, work: Coroutine[Any, Any, LastNews]) -> None:
+    def _begin(self, id: str, work: Coroutine[Any, Any, TerminalEvent]) -> None:
         task = self._work[id] = self._tasks.spawn(_or_failure(work))
         task.add_done_callback(partial(self._finished, id))
         task.add_done_callback(lambda _: work.close())  # it may be cancelled before it starts
 
-    def _finished(self, id: str, task: asyncio.Task[LastNews]) -> None:
+    def _finished(self, id: str, task: asyncio.Task[TerminalEvent]) -> None:
         del self._work[id]
         run = self.runs.pop(id, None)
         if not task.cancelled():
@@ -94,7 +94,7 @@ class Dispatcher:
         elif run and run.line.aborted:  # else the whole agent is ending, and it counts as `Died`
             self._reports.send(Ended(), id)
 
-    async def _run(self, run: Run, order: Start | Compact) -> LastNews:
+    async def _run(self, run: Run, order: Start | Compact) -> TerminalEvent:
         async with self.pool.session(order.conversation, order.setup) as session:
             notes, inputs = ([order.note], order.inputs) if isinstance(order, Start) else ([], ())
             if session.history.empty and isinstance(order, Compact):
@@ -113,18 +113,18 @@ class Dispatcher:
                     if run.line.aborted and run.turn is not None:  # it may have begun one since
                         self._stop_commands(order.conversation, turn=run.turn)
 
-    async def _models(self) -> LastNews:
+    async def _models(self) -> TerminalEvent:
         return agent.Models(await self.pool.models())
 
 
-async def _or_failure(work: Coroutine[Any, Any, LastNews]) -> LastNews:
+async def _or_failure(work: Coroutine[Any, Any, TerminalEvent]) -> TerminalEvent:
     try:
         return await work
     except Gone:
         return Died()
     except LastwordError as error:
-        cause = sentence(str(error))
+        cause = one_line_error(str(error))
     except Exception as error:
         log.exception("A run of Claude Code met a fault.")
         cause = f"the bot met a {type(error).__name__}, and its log has the cause"
-    return Ended(Failure(Trouble.OTHER, cause))
+    return Ended(Failure(FailureKind.OTHER, cause))

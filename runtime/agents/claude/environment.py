@@ -15,7 +15,7 @@ from subprocess import DEVNULL, PIPE, STDOUT
 from ...types.agent import Setup
 from ...utils import platform
 from ...utils.errors import LastwordError
-from ...utils.text import sentence
+from ...utils.text import one_line_error
 from ...workspace.isolation.hosts import Approve
 from ...workspace.isolation.network import Network
 from ...workspace.policy import Policy
@@ -69,7 +69,7 @@ class Site:
         if not failed:
             return None
         return (
-            f"Claude Code's sandbox cannot start here: {sentence(cause).rstrip('.')}. "
+            f"Claude Code's sandbox cannot start here: {one_line_error(cause).rstrip('.')}. "
             f"{platform.sandbox_fix()} {_OR_OFF}"
         )
 

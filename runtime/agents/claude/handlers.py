@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from ...prompting.templates import Wording
+from ...prompting.templates import PromptTemplates
 from ...types.agent import ToolCall, Toolset
 from ...utils import limits
 from ...utils.errors import LastwordError
@@ -32,10 +32,12 @@ _TOOL_META = {"anthropic/maxResultSizeChars": 3 * limits.TOOL_RESULT_CHARS}
 
 
 class Requests:
-    def __init__(self, toolsets: Sequence[Toolset], guard: Guard, wording: Wording) -> None:
+    def __init__(
+        self, toolsets: Sequence[Toolset], guard: Guard, templates: PromptTemplates
+    ) -> None:
         self._toolsets = {each.namespace: each for each in toolsets}
         self._guard = guard
-        self._wording = wording
+        self._templates = templates
         self._cleared: set[str] = set()
 
     def turn_ended(self) -> None:
@@ -63,7 +65,7 @@ class Requests:
                 except Denied as denial:
                     return {"behavior": "deny", "message": str(denial)}
                 return {"behavior": "allow", "updatedInput": given}
-        return {"behavior": "deny", "message": self._wording("claude.not_allowed")}
+        return {"behavior": "deny", "message": self._templates("claude.not_allowed")}
 
     async def _decide(self, call: Json, run: Run | None) -> Json:
         """Claude Code lets a tool run if its hook fails, so every failure here is a denial."""
@@ -72,7 +74,7 @@ class Requests:
             return {"permissionDecision": "allow"}  # it is judged when it is called
         try:
             if not run or run.over:
-                raise Denied(self._wording("claude.over"))
+                raise Denied(self._templates("claude.over"))
             if tool == _QUESTION:
                 return {}
             given = await self._guard.clear(id, tool, given, run.line)
@@ -87,7 +89,7 @@ class Requests:
         answers = {}
         for each in given["questions"]:
             if (answer := await run.line.ask(translate.question(each))) is None:
-                return {"behavior": "deny", "message": self._wording("claude.unanswered")}
+                return {"behavior": "deny", "message": self._templates("claude.unanswered")}
             answers[each["question"]] = answer
         return {"behavior": "allow", "updatedInput": given | {"answers": answers}}
 
@@ -121,10 +123,10 @@ class Requests:
             except Exception as error:
                 return translate.tool_result(False, self._why(error))
         if not run or id not in run.calls or namespace == tool_permissions.NAMESPACE:
-            return translate.tool_result(False, self._wording("claude.not_yours"))
+            return translate.tool_result(False, self._templates("claude.not_yours"))
         reply = await run.call(ToolCall(id, namespace, params["name"], scrub_json(arguments)))
         if run.line.aborted:
-            return translate.tool_result(False, self._wording("claude.over"), ends=True)
+            return translate.tool_result(False, self._templates("claude.over"), ends=True)
         return translate.tool_result(reply.ok, reply.text, reply.images, ends=reply.releases)
 
     def _why(self, error: Exception) -> str:
@@ -133,4 +135,4 @@ class Requests:
         if not isinstance(error, Gone):
             what = "Claude Code refused its sandbox" if isinstance(error, Refused) else "A fault"
             log.error("%s, so a tool was denied.", what, exc_info=error)
-        return self._wording("claude.not_allowed")
+        return self._templates("claude.not_allowed")

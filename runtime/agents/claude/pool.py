@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from ...prompting.templates import Wording
+from ...prompting.templates import PromptTemplates
 from ...types.agent import Model, Setup
 from ...types.agent_base import Reports
 from ...utils.clock import Clock
@@ -29,15 +29,21 @@ class Pool:
     """`warm` idle processes are kept. One that has a run or a background command is not idle."""
 
     def __init__(
-        self, site: Site, warm: int, reports: Reports, wording: Wording, clock: Clock, tasks: Tasks
+        self,
+        site: Site,
+        warm: int,
+        reports: Reports,
+        templates: PromptTemplates,
+        clock: Clock,
+        tasks: Tasks,
     ) -> None:
         self.sessions: list[Session] = []
         self._site = site
         self._warm = warm
-        self._wording = wording
+        self._templates = templates
         self._clock = clock
         self._new_session = partial(
-            Session, site=site, reports=reports, wording=wording, clock=clock, tasks=tasks
+            Session, site=site, reports=reports, templates=templates, clock=clock, tasks=tasks
         )
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._models: tuple[Model, ...] = ()
@@ -69,7 +75,7 @@ class Pool:
         site, config = self._site, self._site.config
         # Claude Code looks for our bwrap as it starts.
         site.network.prepare(site.policy_for(setup), setup, site.bwrap)
-        terms = await asyncio.to_thread(Terms.of, setup, site, self._wording)
+        terms = await asyncio.to_thread(Terms.of, setup, site, self._templates)
         last = next((e for e in self.of(conversation) if e.history.thread == setup.thread), None)
         if last and last.terms == terms and not last.closing:
             return last
@@ -107,5 +113,5 @@ class Pool:
         ]
         idle.sort(key=lambda each: -each.used_at)
         for number, each in enumerate(idle):
-            if number >= self._warm or self._clock.steady() - each.used_at >= IDLE_S:
+            if number >= self._warm or self._clock.monotonic() - each.used_at >= IDLE_S:
                 each.close()

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ...prompting.templates import Wording
+from ...prompting.templates import PromptTemplates
 from ...utils.secrets import scrub
 from ...workspace import reading, repositories
 from ...workspace.policy import Policy
@@ -14,7 +14,7 @@ _NAMES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")  # a folder's first one
 _MOST_BYTES = 64 << 10
 
 
-def instructions(policy: Policy, workspace: Path, wording: Wording) -> list[str]:
+def instructions(policy: Policy, workspace: Path, templates: PromptTemplates) -> list[str]:
     """Return those of each folder from the top of the repository down to the workspace.
 
     A file counts only if commands may read it, since a command can make it a link to any other.
@@ -32,7 +32,7 @@ def instructions(policy: Policy, workspace: Path, wording: Wording) -> list[str]
             real = Path(os.path.realpath(path))
             is_open = policy.mode == "off" or (allowed.allows(real) and not policy.hides(real))
             if is_open and (text := _read(real)):
-                texts.append(f"{wording('claude.project', path=path)}\n\n{text}")
+                texts.append(f"{templates('claude.project', path=path)}\n\n{text}")
                 break
     return texts
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from uuid import uuid4
 
 from ...prompting.envelope import element, wrap
-from ...prompting.templates import Wording
+from ...prompting.templates import PromptTemplates
 from ...types import agent
-from ...types.agent import Ended, Failure, Input, Reply, ToolCall, Trouble, Usage, WorkStep
+from ...types.agent import Ended, Failure, FailureKind, Input, Reply, ToolCall, Usage, WorkStep
 from ...utils.clock import Clock
 from ...utils.secrets import scrub
-from ...utils.text import sentence
+from ...utils.text import one_line_error
 from ..run_context import Line
 from . import translate
 from .history import History
@@ -20,7 +20,9 @@ from .process import PATIENCE_S, Gone, Json, Process
 
 RELEASE_S = 5.0  # the response that held the final may never end
 TRIES = 3  # of a prompt that is merged into a turn of Claude Code's own
-_CONTENDED = Failure(Trouble.CONTENDED, "the prompt was merged into a turn of Claude Code's own")
+_CONTENDED = Failure(
+    FailureKind.CONTENDED, "the prompt was merged into a turn of Claude Code's own"
+)
 _COMPACTION = "compaction"
 
 
@@ -33,12 +35,14 @@ class _Prompt:
 class Run:
     """A compaction is one too. It has no turn, and so no tools."""
 
-    def __init__(self, line: Line, turn: int | None, wording: Wording, clock: Clock) -> None:
+    def __init__(
+        self, line: Line, turn: int | None, templates: PromptTemplates, clock: Clock
+    ) -> None:
         self.line = line
         self.turn = turn
         self.ours = False  # the turn under way was started under one of its prompts
         self.calls: set[str] = set()  # the model's own, in those turns
-        self._wording = wording
+        self._templates = templates
         self._clock = clock
         self._process: Process | None = None
         self._prompts: dict[str, _Prompt] = {}  # by uuid, until the model has seen them
@@ -54,7 +58,7 @@ class Run:
         self._failure: Failure | None = None
         self._released_at: float | None = None
         self._interrupted_at: float | None = None
-        self._alive_at = clock.steady()
+        self._alive_at = clock.monotonic()
         self._ending: Ended | None = None
         self._wake = asyncio.Event()
 
@@ -82,7 +86,7 @@ class Run:
     def reply(self, reply: Reply) -> None:
         if reply.releases and not self._released_at:
             self._withdraw()
-            self._released_at = self._clock.steady()
+            self._released_at = self._clock.monotonic()
             self._wake.set()
         self.line.take(reply)
 
@@ -128,7 +132,7 @@ class Run:
         self._wake.set()
 
     async def _wait(self, until: float) -> bool:
-        return await self._clock.wait(until - self._clock.steady(), self._wake)
+        return await self._clock.wait(until - self._clock.monotonic(), self._wake)
 
     async def _probe(self, process: Process) -> None:
         """Work that makes no sound is no stall, as long as Claude Code itself still answers."""
@@ -167,7 +171,7 @@ class Run:
         self._process.send(type="user", uuid=uuid, message=message, parent_tool_use_id=None, **how)
 
     def _nudge(self) -> str:
-        return element("lastword", {}, self._wording("claude.again"))
+        return element("lastword", {}, self._templates("claude.again"))
 
     def _withdraw(self) -> None:
         """A steer that is left in the queue would open the next turn."""
@@ -178,7 +182,7 @@ class Run:
     def _interrupt(self) -> None:
         if self._process and not (self._ending or self._interrupted_at):
             self._process.tell("interrupt", cancel_queued=True)
-            self._interrupted_at = self._clock.steady()
+            self._interrupted_at = self._clock.monotonic()
             self._wake.set()
 
     def _end(self, failure: Failure | None = None) -> None:
@@ -212,7 +216,7 @@ class Run:
 
     async def call(self, call: ToolCall) -> Reply:
         made = wrap("call", {"tool": call.name}, json.dumps(call.arguments, ensure_ascii=False))
-        told = element("lastword", {}, f"{self._wording('claude.lost_call')}\n{made}")
+        told = element("lastword", {}, f"{self._templates('claude.lost_call')}\n{made}")
         self._history.note(call.id, if_lost=told)
         return await self.line.call(call)
 
@@ -249,8 +253,8 @@ class Run:
             case {"subtype": "status", "compact_result": how} if _COMPACTION in self._steps:
                 tell(replace(self._steps.pop(_COMPACTION), ok=how == "success"))
                 if self.turn is None and how != "success":
-                    why = sentence(frame.get("compact_error") or "Claude Code failed.")
-                    self._failure = Failure(Trouble.OTHER, why)
+                    why = one_line_error(frame.get("compact_error") or "Claude Code failed.")
+                    self._failure = Failure(FailureKind.OTHER, why)
             case {"subtype": "api_retry"}:
                 tell(translate.retry(frame))
                 tell(agent.Requested())
@@ -304,7 +308,7 @@ class Run:
         failure, self._failure = self._failure, None
         if result["is_error"] and not self.over:
             why = " ".join(result.get("errors") or ()) or result.get("result") or result["subtype"]
-            failure = failure or Failure(Trouble.OTHER, sentence(why))
+            failure = failure or Failure(FailureKind.OTHER, one_line_error(why))
         elif self.turn is not None:
             failure = None  # it got over it
         self._say(closing=not (self._called or result["is_error"]))
@@ -330,6 +334,6 @@ class Run:
 
     def _alive(self) -> None:
         """Not for each word that streams in."""
-        if (now := self._clock.steady()) - self._alive_at > self._beat_s:
+        if (now := self._clock.monotonic()) - self._alive_at > self._beat_s:
             self._alive_at = now
             self.line.tell(agent.Alive())

@@ -8,13 +8,13 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...prompting.templates import Wording
-from ...types.agent import Charged, Setup, Toolset
+from ...prompting.templates import PromptTemplates
+from ...types.agent import BackgroundUsage, Setup, Toolset
 from ...types.agent_base import Reports
 from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
-from ...utils.text import sentence
+from ...utils.text import one_line_error
 from ...workspace.isolation.hosts import HostAccess
 from ...workspace.isolation.network import is_isolated
 from ...workspace.isolation.scripts import Scripts
@@ -47,14 +47,14 @@ class Terms:
     hosts: HostAccess
 
     @classmethod
-    def of(cls, setup: Setup, site: Site, wording: Wording) -> "Terms":
+    def of(cls, setup: Setup, site: Site, templates: PromptTemplates) -> "Terms":
         policy = site.policy_for(setup)
-        own = project.instructions(policy, setup.workspace, wording)
+        own = project.instructions(policy, setup.workspace, templates)
         return cls(
             policy,
             setup.workspace,
             "\n\n".join([setup.instructions, *own]),
-            (*setup.toolsets, tool_permissions.toolset(wording)),
+            (*setup.toolsets, tool_permissions.toolset(templates)),
             setup.model or site.env.get("ANTHROPIC_MODEL") or "default",
             setup.effort,
             setup.read_only,
@@ -77,7 +77,7 @@ class Session:
         *,
         site: Site,
         reports: Reports,
-        wording: Wording,
+        templates: PromptTemplates,
         clock: Clock,
         tasks: Tasks,
     ) -> None:
@@ -86,12 +86,12 @@ class Session:
         self.history = history
         self.background = Background(conversation, reports)
         self.run: Run | None = None
-        self.used_at = clock.steady()
+        self.used_at = clock.monotonic()
         self.closing = False
         self._origin = origin
         self._site = site
         self._reports = reports
-        self._wording = wording
+        self._templates = templates
         self._clock = clock
         self._tasks = tasks
         self._answering: dict[str, asyncio.Task[None]] = {}
@@ -115,7 +115,7 @@ class Session:
                     self.close()
         await asyncio.wait([self.life])
         if self._problem:
-            raise LastwordError(f"Claude Code cannot start: {sentence(self._problem)}")
+            raise LastwordError(f"Claude Code cannot start: {one_line_error(self._problem)}")
         raise Gone
 
     @asynccontextmanager
@@ -126,7 +126,7 @@ class Session:
             with self._site.networked(setup, run.line.approve):
                 yield
         finally:
-            self.run, self.used_at = None, self._clock.steady()
+            self.run, self.used_at = None, self._clock.monotonic()
             self.background.report()
 
     def close(self) -> None:
@@ -171,9 +171,9 @@ class Session:
         async with starting as process:
             self.process = process
             self._guard = Guard(
-                process, terms.policy, settings, terms.workspace, terms.hosts, self._wording
+                process, terms.policy, settings, terms.workspace, terms.hosts, self._templates
             )
-            self._requests = Requests(terms.toolsets, self._guard, self._wording)
+            self._requests = Requests(terms.toolsets, self._guard, self._templates)
             self._started.set()
             try:
                 async for frame in process.frames():
@@ -210,7 +210,7 @@ class Session:
                 self._requests.turn_ended()
                 self._problem = " ".join(frame.get("errors") or ())
                 if rest := translate.unreported(frame, run.take_usage() if run else ()):
-                    self._reports.send(Charged(self.conversation, rest))
+                    self._reports.send(BackgroundUsage(self.conversation, rest))
         match frame:  # a command that took too long has been moved to the background
             case {"type": "user", "tool_use_result": {"backgroundTaskId": str(task_id)}}:
                 self._left_running(task_id, frame["message"]["content"][0]["tool_use_id"])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ...prompting.templates import Wording
+from ...prompting.templates import PromptTemplates
 from ...types.agent import Setup, Tool, Toolset
 from ...types.approval import Approval, Grant
 from ...workspace.effective_policy import Access, work_out
@@ -38,8 +38,8 @@ class Denied(Exception):
     """The model is given the message."""
 
 
-def toolset(wording: Wording) -> Toolset:
-    return Toolset(NAMESPACE, "", (Tool("request_access", wording("claude.access"), _SCHEMA),))
+def toolset(templates: PromptTemplates) -> Toolset:
+    return Toolset(NAMESPACE, "", (Tool("request_access", templates("claude.access"), _SCHEMA),))
 
 
 class Guard:
@@ -52,14 +52,14 @@ class Guard:
         start: Json,
         workspace: Path,
         hosts: HostAccess,
-        wording: Wording,
+        templates: PromptTemplates,
     ) -> None:
         self._hosts = hosts
         self._process = process
         self._policy = policy
         self._start = start
         self._workspace = workspace
-        self._wording = wording
+        self._templates = templates
         self._grants: tuple[Grant, ...] = ()
         self._found: Access | None = None
         self._permits: dict[str, Widening | Denied] = {}  # by command: its access, or why not
@@ -91,7 +91,7 @@ class Guard:
         elif tool in FILE_TOOLS:
             path = self._real(given["file_path"])
             if sandbox.is_out_of_reach(self._policy, path):
-                raise Denied(self._wording("claude.hidden", path=path))
+                raise Denied(self._templates("claude.hidden", path=path))
             access = await self._access()
             if tool == "Read":
                 if not access.reading.allows(path):
@@ -105,7 +105,7 @@ class Guard:
     def confirm(self, id: str) -> None:
         """Raise `Denied` if a cleared file tool's path may now lead somewhere else."""
         if (watch := self._watches.pop(id, None)) and not watch.is_unchanged():
-            raise Denied(self._wording("claude.path_changed"))
+            raise Denied(self._templates("claude.path_changed"))
 
     def finished(self, id: str | None = None) -> None:
         """One tool has given its result, or with None all have."""
@@ -132,18 +132,18 @@ class Guard:
             } if all(isinstance(each, str) for each in (*to_read, *to_write)):
                 pass
             case _:
-                raise Denied(self._wording("claude.invalid"))
+                raise Denied(self._templates("claude.invalid"))
         if self._policy.mode == "off":
-            return self._wording("claude.allowed")
+            return self._templates("claude.allowed")
         policy = self._policy
         read, write = [*map(self._real, to_read)], [*map(self._real, to_write)]
         for path in filter(policy.hides, (*read, *write)):
-            raise Denied(self._wording("claude.hidden", path=path))
+            raise Denied(self._templates("claude.hidden", path=path))
         access = await self._access()
         denied = sandbox.denied(policy, self._workspace, access)
         wide = approvals.widening(read, write, network and not policy.network, access, denied)
         if wide != Widening():
-            self._permits[command] = Denied(self._wording("claude.denied"))
+            self._permits[command] = Denied(self._templates("claude.denied"))
             hosts = approvals.hosts(command, wide, policy, access.around(self._workspace))
             approval = approvals.command(command, reason, wide, policy, self._workspace, access)
             try:
@@ -153,7 +153,7 @@ class Guard:
                 raise
             self._permits[command] = wide
             self._hosts.allow(hosts)
-        return self._wording("claude.allowed")
+        return self._templates("claude.allowed")
 
     async def _fit_sandbox(self, id: str, command: str) -> None:
         """A process has one sandbox at a time, so commands with different access take turns."""
@@ -180,7 +180,7 @@ class Guard:
     async def _approve(self, approval: Approval, line: Line) -> None:
         reply = await line.request_approval(approval)
         if not reply.ok:
-            raise Denied(reply.text or self._wording("claude.denied"))
+            raise Denied(reply.text or self._templates("claude.denied"))
         if reply.granted:
             self._grants += (approval.grant,)
 
@@ -195,7 +195,7 @@ class Guard:
         try:
             path = os.path.realpath(self._workspace / Path(name.strip()).expanduser())
         except (ValueError, RuntimeError):
-            raise Denied(self._wording("claude.hidden", path=name)) from None
+            raise Denied(self._templates("claude.hidden", path=name)) from None
         if path != path.strip():  # Claude Code would trim it, and so open another
-            raise Denied(self._wording("claude.hidden", path=name))
+            raise Denied(self._templates("claude.hidden", path=name))
         return Path(path)

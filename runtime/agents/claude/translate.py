@@ -11,15 +11,15 @@ from pathlib import Path
 from ...types.agent import (
     ContextUsed,
     Failure,
+    FailureKind,
     Input,
     Model,
     Question,
-    Trouble,
     Usage,
     WorkStep,
 )
 from ...utils.secrets import scrub
-from ...utils.text import sentence
+from ...utils.text import one_line_error
 from ...workspace.safe_paths import regular_file
 from ..shell import OUTPUT_CHARS
 from .process import Json
@@ -29,21 +29,21 @@ _IMAGE_BYTES = 32 << 20
 _IMAGES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
 _EXIT = re.compile(r"Exit code (\d+)\n?")
 _TROUBLES = {
-    "authentication_failed": Trouble.LOGIN,
-    "billing_error": Trouble.USAGE_LIMIT,
-    "rate_limit": Trouble.RATE_LIMIT,
-    "overloaded": Trouble.SERVER,
-    "server_error": Trouble.SERVER,
-    "model_not_found": Trouble.UNKNOWN_MODEL,
-    "connection_failed": Trouble.UNREACHABLE,
-    "prompt_too_long": Trouble.CONTEXT_FULL,
+    "authentication_failed": FailureKind.LOGIN,
+    "billing_error": FailureKind.USAGE_LIMIT,
+    "rate_limit": FailureKind.RATE_LIMIT,
+    "overloaded": FailureKind.SERVER,
+    "server_error": FailureKind.SERVER,
+    "model_not_found": FailureKind.UNKNOWN_MODEL,
+    "connection_failed": FailureKind.UNREACHABLE,
+    "prompt_too_long": FailureKind.CONTEXT_FULL,
 }
 _NOTICES = {
-    Trouble.LOGIN: "The model provider did not accept Claude Code's key. "
+    FailureKind.LOGIN: "The model provider did not accept Claude Code's key. "
     "Check `ANTHROPIC_API_KEY` in the bot's environment, and restart it.",
-    Trouble.USAGE_LIMIT: "Claude Code's account has reached its usage limit. "
+    FailureKind.USAGE_LIMIT: "Claude Code's account has reached its usage limit. "
     "Add credit or raise the limit, then ask again.",
-    Trouble.CONTEXT_FULL: "This conversation no longer fits in the model's context, "
+    FailureKind.CONTEXT_FULL: "This conversation no longer fits in the model's context, "
     "and could not be compacted. Use /new to start afresh.",
 }
 
@@ -140,16 +140,16 @@ def failure(frame: Json) -> Failure:
         detail = str(json.loads(detail[detail.index("{") :])["error"]["message"])
     trouble = _TROUBLES.get(frame.get("api_error") or "") or _TROUBLES.get(frame["error"])
     if not trouble and "usage limits" in detail:  # the API has no code for a spending limit
-        trouble = Trouble.USAGE_LIMIT
-    trouble = trouble or Trouble.OTHER
+        trouble = FailureKind.USAGE_LIMIT
+    trouble = trouble or FailureKind.OTHER
     detail = re.sub(r"^API Error: (\d{3} )?", "", detail)
-    return Failure(trouble, sentence(detail), notice=_NOTICES.get(trouble))
+    return Failure(trouble, one_line_error(detail), notice=_NOTICES.get(trouble))
 
 
 def retry(frame: Json) -> Failure:
     if not (status := frame.get("error_status")):
-        return Failure(Trouble.UNREACHABLE, "the connection failed", will_retry=True)
-    trouble = _TROUBLES.get(frame.get("error") or "", Trouble.OTHER)
+        return Failure(FailureKind.UNREACHABLE, "the connection failed", will_retry=True)
+    trouble = _TROUBLES.get(frame.get("error") or "", FailureKind.OTHER)
     return Failure(trouble, f"the provider answered {status}", will_retry=True)
 
 

@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 from ...config import RelayOptions
-from ...prompting.templates import Wording
+from ...prompting.templates import PromptTemplates
 from ...types import agent
-from ...types.agent import AgentError, Ended, Failure, LastNews, Order, Trouble
+from ...types.agent import AgentError, Ended, Failure, FailureKind, Order, TerminalEvent
 from ...types.agent_base import Agent, AgentAbilities, Reports
 from ...utils.clock import Clock, Timer
 from ...utils.tasks import Tasks
-from ...utils.text import sentence
+from ...utils.text import one_line_error
 from ..run_context import Line
 from ..sandbox_prompt import with_sandbox
 from . import handoff
@@ -49,21 +49,21 @@ class Codex(Agent):
         sandbox: Sandbox,
         hook: ReleaseHook,
         relay: RelayOptions,
-        wording: Wording,
+        templates: PromptTemplates,
         clock: Clock,
         stall_timeout_s: float,
     ) -> None:
         self.supervisor: Supervisor | None = None  # while it runs
         self._relay = relay
         self._sandbox = sandbox
-        self._wording = wording
+        self._templates = templates
         self._clock = clock
-        self._new_supervisor = partial(Supervisor, sandbox, hook, wording, clock, stall_timeout_s)
+        self._new_supervisor = partial(Supervisor, sandbox, hook, templates, clock, stall_timeout_s)
 
     @property
     def prompt(self) -> str:  # type: ignore[override]
         # A reload may have changed the wording.
-        return with_sandbox(self._wording("codex"), self._sandbox.policy, self._wording)
+        return with_sandbox(self._templates("codex"), self._sandbox.policy, self._templates)
 
     async def run(self, orders: AsyncIterator[Order], reports: Reports) -> None:
         async with AsyncExitStack() as stack:
@@ -91,7 +91,7 @@ class _Dispatcher:
         self._sessions: dict[str, CodexSession] = {}
         self._warm: dict[CodexSession, Timer] = {}
         self._runs: dict[str, CodexRun] = {}
-        self._requests: dict[str, asyncio.Task[LastNews]] = {}
+        self._requests: dict[str, asyncio.Task[TerminalEvent]] = {}
 
     async def serve(self, orders: AsyncIterator[Order]) -> None:
         try:
@@ -143,7 +143,7 @@ class _Dispatcher:
             self._sessions[conversation] = session
         return self._sessions[conversation]
 
-    def _request(self, id: str, work: Coroutine[Any, Any, LastNews]) -> None:
+    def _request(self, id: str, work: Coroutine[Any, Any, TerminalEvent]) -> None:
         task = self._requests[id] = self._codex.tasks.spawn(_or_failure(work))
         task.add_done_callback(partial(self._finished, id))
         task.add_done_callback(lambda _: work.close())  # it may be cancelled before it starts
@@ -158,38 +158,38 @@ class _Dispatcher:
         elif not task.exception():
             self._reports.send(task.result(), id)
 
-    async def _compact(self, order: agent.Compact) -> LastNews:
+    async def _compact(self, order: agent.Compact) -> TerminalEvent:
         await self._session(order.conversation).compact(order.setup, Line(self._reports, order.id))
         return Ended()
 
-    async def _models(self) -> LastNews:
+    async def _models(self) -> TerminalEvent:
         listed = await self._codex.models()
         default, _ = await (await self._codex.reachable()).choose(None, None)
         return agent.Models(tuple(listed), default)
 
-    async def _skills(self, order: agent.ListSkills) -> LastNews:
+    async def _skills(self, order: agent.ListSkills) -> TerminalEvent:
         found = await (await self._codex.reachable()).skills(order.workspace)
         return agent.Skills(tuple(agent.Skill(e["name"], e["description"]) for e in found))
 
-    async def _cli_threads(self, order: agent.ListCliThreads) -> LastNews:
+    async def _cli_threads(self, order: agent.ListCliThreads) -> TerminalEvent:
         return await handoff.begun_in(await self._codex.reachable(), order.workspace)
 
-    async def _hand_off(self, order: agent.HandOff) -> LastNews:
+    async def _hand_off(self, order: agent.HandOff) -> TerminalEvent:
         threads = self._session(order.conversation).threads(await self._codex.reachable())
         return await handoff.hand_off(threads, order.setup)
 
-    async def _limits(self) -> LastNews:
+    async def _limits(self) -> TerminalEvent:
         return agent.Limits(tuple(await self._codex.allowances()))
 
 
-async def _or_failure(work: Awaitable[LastNews]) -> LastNews:
+async def _or_failure(work: Awaitable[TerminalEvent]) -> TerminalEvent:
     try:
         return await work
     except (Gone, RpcError) as error:
-        cause = sentence(str(error)) or "Codex exited. Please try again."
-        return Ended(Failure(Trouble.OTHER, cause))
+        cause = one_line_error(str(error)) or "Codex exited. Please try again."
+        return Ended(Failure(FailureKind.OTHER, cause))
     except AgentError as error:
-        return Ended(Failure(Trouble.OTHER, str(error)))
+        return Ended(Failure(FailureKind.OTHER, str(error)))
     except Exception:
         log.exception("A request to Codex met a fault.")
         return Ended(FAULT)

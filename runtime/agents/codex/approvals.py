@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...types.approval import REMEMBERED, Approval, Grant
-from ...utils.text import sentence
+from ...utils.text import one_line_error
 from ...workspace import reading
 from ...workspace.isolation.hosts import Host
 from ...workspace.repositories import Repository
@@ -30,7 +30,7 @@ def plain(title: str, details: Details, scope: object, label: str) -> Approval:
     """Its grant covers whatever has the same title and scope. Keys are stored: keep their form."""
     key = hashlib.sha256(json.dumps([title, scope], sort_keys=True).encode()).hexdigest()[:32]
     shown = tuple((name, text) for name, text in details if text)
-    return Approval(title, shown, Grant(key, sentence(label)))
+    return Approval(title, shown, Grant(key, one_line_error(label)))
 
 
 def command(params: schema.CommandApprovalParams, terms: Terms) -> Approval:

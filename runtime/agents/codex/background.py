@@ -9,7 +9,7 @@ import asyncio
 from dataclasses import dataclass
 from functools import partial
 
-from ...types.agent import Dismissed, FinishedLate, LeftRunning, WorkStep
+from ...types.agent import BackgroundDismissed, BackgroundFinished, BackgroundStarted, WorkStep
 from ...types.agent_base import Reports
 from . import methods, schema, translate
 from .rpc import Gone, Rpc, RpcError
@@ -104,9 +104,9 @@ class Background:
                 except RpcError:
                     unread = True  # a report too many does the least harm
                 if unread:
-                    self._reports.send(FinishedLate(self._conversation, command.result))
+                    self._reports.send(BackgroundFinished(self._conversation, command.result))
                 else:
-                    self._reports.send(Dismissed(self._conversation, command.step.id))
+                    self._reports.send(BackgroundDismissed(self._conversation, command.step.id))
 
     def end(self, rpc: Rpc, roots: set[str] | None) -> None:
         """Those that go back to these turns, or with None all. The model is not told."""
@@ -132,13 +132,13 @@ class Background:
         is_left = command.detached and command.process and not command.unwanted
         if is_own and is_left and not command.announced:
             command.announced = True
-            self._reports.send(LeftRunning(self._conversation, command.step))
+            self._reports.send(BackgroundStarted(self._conversation, command.step))
 
     def _end(self, rpc: Rpc, command: _Command) -> None:
         del self._commands[command.thread.id, command.step.id]
         rpc.tell(methods.TERMINATE, command.handle)
         if command.announced:
-            self._reports.send(Dismissed(self._conversation, command.step.id))
+            self._reports.send(BackgroundDismissed(self._conversation, command.step.id))
 
     def _look_up(self, rpc: Rpc, thread: Thread) -> None:
         lookup = rpc.call(methods.TERMINALS_LIST, {"threadId": thread.id, "limit": 1000})

@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 from enum import Enum, auto
 
-from ...types.agent import Failure, Trouble
-from ...utils.text import literal, sentence
+from ...types.agent import Failure, FailureKind
+from ...utils.text import escape_markdown, one_line_error
 from . import login_change, schema
 from .relay.rewrites import UNMERGEABLE
 
@@ -15,26 +15,26 @@ _LOG_IN = (
     "Log in again with `lastword login` on the bot's machine, or check the provider's key."
 )
 _SORTED = {
-    "unauthorized": Trouble.LOGIN,
-    "usageLimitExceeded": Trouble.USAGE_LIMIT,
-    "rateLimitExceeded": Trouble.RATE_LIMIT,
-    "contextWindowExceeded": Trouble.CONTEXT_FULL,
-    "modelNotFound": Trouble.UNKNOWN_MODEL,
-    "internalServerError": Trouble.SERVER,
-    "serverOverloaded": Trouble.SERVER,
+    "unauthorized": FailureKind.LOGIN,
+    "usageLimitExceeded": FailureKind.USAGE_LIMIT,
+    "rateLimitExceeded": FailureKind.RATE_LIMIT,
+    "contextWindowExceeded": FailureKind.CONTEXT_FULL,
+    "modelNotFound": FailureKind.UNKNOWN_MODEL,
+    "internalServerError": FailureKind.SERVER,
+    "serverOverloaded": FailureKind.SERVER,
 }
-_STATUSES = {401: Trouble.LOGIN, 402: Trouble.NO_CREDIT, 429: Trouble.RATE_LIMIT}
+_STATUSES = {401: FailureKind.LOGIN, 402: FailureKind.NO_CREDIT, 429: FailureKind.RATE_LIMIT}
 # Each fits both a code, with spaces for its underscores, and a sentence.
 _WORDS = {
-    Trouble.NO_CREDIT: r"insufficient (quota|credit|balance|funds)|credit balance|billing"
+    FailureKind.NO_CREDIT: r"insufficient (quota|credit|balance|funds)|credit balance|billing"
     r"|usage not included|upgrade to plus",
-    Trouble.USAGE_LIMIT: r"usage limit",
-    Trouble.RATE_LIMIT: r"rate limit|too many requests",
-    Trouble.CONTEXT_FULL: r"context (length|window|size)|prompt is too long",
-    Trouble.LOGIN: r"(invalid|incorrect) api key|authentication error|token expired",
-    Trouble.UNKNOWN_MODEL: r"\bmodel (\S+ )?(not found|does not exist)"
+    FailureKind.USAGE_LIMIT: r"usage limit",
+    FailureKind.RATE_LIMIT: r"rate limit|too many requests",
+    FailureKind.CONTEXT_FULL: r"context (length|window|size)|prompt is too long",
+    FailureKind.LOGIN: r"(invalid|incorrect) api key|authentication error|token expired",
+    FailureKind.UNKNOWN_MODEL: r"\bmodel (\S+ )?(not found|does not exist)"
     r"|\bthe \S+ model is not supported",
-    Trouble.SERVER: r"server (had an )?error|overloaded",
+    FailureKind.SERVER: r"server (had an )?error|overloaded",
 }
 _CUT = "stream disconnected before completion: "  # also before an error that came in the stream
 _PARTS = re.compile(r"image|vision|multimodal|encrypted|reasoning item|type 'reasoning'", re.I)
@@ -54,10 +54,10 @@ def failure(error: schema.TurnError, *, will_retry: bool = False) -> Failure:
     code, detail = _opened(error)
     trouble, notice = _trouble(error, code, detail), None
     if UNMERGEABLE in code:  # the relay's own words, which name the next step
-        notice = f"The agent could not answer: {literal(sentence(detail))}"
-    elif trouble is Trouble.LOGIN:
+        notice = f"The agent could not answer: {escape_markdown(one_line_error(detail))}"
+    elif trouble is FailureKind.LOGIN:
         notice = _LOG_IN
-    return Failure(trouble, sentence(detail), will_retry, notice)
+    return Failure(trouble, one_line_error(detail), will_retry, notice)
 
 
 def blame(error: schema.TurnError) -> Blame:
@@ -65,13 +65,13 @@ def blame(error: schema.TurnError) -> Blame:
     trouble, info = _trouble(error, code, detail), error.get("codexErrorInfo")
     if login_change.caused(detail):
         return Blame.NOT
-    if trouble in (Trouble.SERVER, Trouble.UNREACHABLE):
+    if trouble in (FailureKind.SERVER, FailureKind.UNREACHABLE):
         return Blame.PERHAPS
-    if trouble is Trouble.CONTEXT_FULL:
+    if trouble is FailureKind.CONTEXT_FULL:
         return Blame.SIZE
     unsorted = not isinstance(info, str) or info in ("other", "badRequest")  # so no policy's block
     cut_short = detail.startswith("Incomplete response")
-    if trouble is not Trouble.OTHER or not unsorted or cut_short or UNMERGEABLE in code:
+    if trouble is not FailureKind.OTHER or not unsorted or cut_short or UNMERGEABLE in code:
         return Blame.NOT
     return Blame.PARTS if _PARTS.search(f"{code} {detail}") else Blame.CONTENT
 
@@ -93,23 +93,23 @@ def _opened(error: schema.TurnError) -> tuple[str, str]:
     )
 
 
-def _trouble(error: schema.TurnError, code: str, detail: str) -> Trouble:
+def _trouble(error: schema.TurnError, code: str, detail: str) -> FailureKind:
     info = error.get("codexErrorInfo")
     worded = _by_words(code) or _by_words(detail)
     if info == "usageLimitExceeded" and not re.search("usage limit", detail, re.I):
-        return Trouble.NO_CREDIT if worded is Trouble.NO_CREDIT else Trouble.USAGE_LIMIT
+        return FailureKind.NO_CREDIT if worded is FailureKind.NO_CREDIT else FailureKind.USAGE_LIMIT
     if isinstance(info, str) and info in _SORTED:
         return _SORTED[info]
     match [*info.values()] if isinstance(info, dict) else None:
         case [{"httpStatusCode": int(status)}]:
-            otherwise = Trouble.SERVER if status >= 500 else Trouble.OTHER
+            otherwise = FailureKind.SERVER if status >= 500 else FailureKind.OTHER
             return _STATUSES.get(status) or worded or otherwise
         case [{"httpStatusCode": None}]:
-            return worded or Trouble.UNREACHABLE
+            return worded or FailureKind.UNREACHABLE
     is_cut = detail.startswith(_CUT) and not _PARTS.search(detail)
-    return worded or (Trouble.UNREACHABLE if is_cut else Trouble.OTHER)
+    return worded or (FailureKind.UNREACHABLE if is_cut else FailureKind.OTHER)
 
 
-def _by_words(text: str) -> Trouble | None:
+def _by_words(text: str) -> FailureKind | None:
     words = text[:1000].replace("_", " ").lower()
     return next((each for each, pattern in _WORDS.items() if re.search(pattern, words)), None)

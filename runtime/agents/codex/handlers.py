@@ -8,7 +8,7 @@ from typing import Any, Protocol, cast
 from ...types.agent import Question
 from ...types.approval import Approval, Verdict
 from ...utils.secrets import scrub_json
-from ...utils.text import literal
+from ...utils.text import escape_markdown
 from ...workspace.isolation.network import is_isolated
 from . import approvals, methods, schema
 from .schema import Json
@@ -114,7 +114,7 @@ async def _elicit(params: schema.ElicitationParams, person: People, terms: Terms
     content = {}
     for name, field in fields.items():
         label = " ".join(filter(None, [field.get("title") or name, field.get("description")]))
-        text = literal(f"{server} asks: {params['message']}\n\n{label}")
+        text = escape_markdown(f"{server} asks: {params['message']}\n\n{label}")
         choices, optional = _choices(field), name not in (schema.get("required") or ())
         question = Question(text, (*choices, _SKIP if optional else "Decline"), not choices)
         while (answer := await person.ask(question)) not in (None, question.options[-1]):

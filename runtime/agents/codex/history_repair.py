@@ -7,7 +7,7 @@ refusal with another cause costs the conversation nothing.
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 
-from ...types.agent import Setup, Trouble
+from ...types.agent import FailureKind, Setup
 from ..run_context import Line
 from . import methods, schema
 from .errors import Blame, blame, failure
@@ -40,7 +40,7 @@ async def trials(
     if not line and cause is Blame.CONTENT:
         cause = Blame.PARTS  # a summary keeps no picture and no reasoning anyway
     tried = whole = await threads.history(thread)
-    placeholder = threads.wording("notes.refused_picture")
+    placeholder = threads.templates("notes.refused_picture")
     for note, shorter in _copies(whole, cause, placeholder, again=again):
         if shorter.items != tried.items:
             tried = shorter
@@ -51,7 +51,7 @@ async def trials(
 
 
 def names_unknown_model(error: schema.TurnError) -> bool:
-    return failure(error).trouble is Trouble.UNKNOWN_MODEL
+    return failure(error).trouble is FailureKind.UNKNOWN_MODEL
 
 
 async def without_previous_model(

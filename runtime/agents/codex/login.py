@@ -7,7 +7,7 @@ from typing import Any
 
 from ...utils import secrets
 from ...utils.errors import LastwordError
-from ...utils.text import sentence
+from ...utils.text import one_line_error
 from . import methods, schema
 from .rpc import Gone, RpcError
 from .schema import Json
@@ -51,6 +51,6 @@ class LoginServer(Server):
 
 def _failed(cause: str) -> LastwordError:
     return LastwordError(
-        f"The login failed: {sentence(cause).rstrip('.')}.\n"
+        f"The login failed: {one_line_error(cause).rstrip('.')}.\n"
         "Run `lastword login` to try again, with a device code or an API key."
     )

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from ...utils import platform
 from ...utils.errors import LastwordError
-from ...utils.text import sentence
+from ...utils.text import one_line_error
 from . import methods, schema
 from .rpc import RpcError
 from .sandbox import Sandbox
@@ -51,7 +51,7 @@ async def sandbox_starts(server: Server, sandbox: Sandbox) -> None:
         cause = str(error)
     if cause:
         raise LastwordError(
-            f"Codex's sandbox cannot start here: {sentence(cause).rstrip('.')}. "
+            f"Codex's sandbox cannot start here: {one_line_error(cause).rstrip('.')}. "
             f"{platform.sandbox_fix()} Or, on a machine that holds nothing else of value, "
             'set agent.sandbox = "off".'
         )

@@ -11,7 +11,7 @@ from ...types import agent
 from ...types.agent import Died, Ended, Failure, Input, Reply, Setup, Start, Usage
 from ...utils.errors import LastwordError
 from ...utils.secrets import scrub_json
-from ...utils.text import sentence
+from ...utils.text import one_line_error
 from ...utils.times import span
 from ..run_context import Line
 from . import (
@@ -36,7 +36,9 @@ from .session import CodexSession
 log = logging.getLogger(__name__)
 
 RELEASE_S = 5.0  # the usage event can be late, or never come
-FAULT = Failure(agent.Trouble.OTHER, "the bot met a fault, and its log has the cause", notice=BUG)
+FAULT = Failure(
+    agent.FailureKind.OTHER, "the bot met a fault, and its log has the cause", notice=BUG
+)
 _AGAIN_S = 0.1  # an interrupt that comes before the turn has started is refused
 
 Opening = tuple[methods.Call[schema.TurnStartResponse], Json]
@@ -67,14 +69,16 @@ class CodexRun:
         self._calls: dict[str, methods.Message] = {}
         self._asking: dict[int | str | None, asyncio.Task[None]] = {}
         self._steps: dict[str, schema.ThreadItem] = {}  # under way
-        self._alive_at = self._clock.steady()
+        self._alive_at = self._clock.monotonic()
         self._wake = asyncio.Event()
         self._released_at: float | None = None
         self._interrupted_at: float | None = None
         self._intact = True
         self._aborted = False
         self._failure: Failure | None = None  # why this run itself has interrupted the turn
-        self._retry: tuple[float, agent.Trouble] | None = None  # since when Codex waits, and why
+        self._retry: tuple[float, agent.FailureKind] | None = (
+            None  # since when Codex waits, and why
+        )
         self._worked = False  # the model has answered a request
         self._reasoning: set[str] = set()  # threads
         self._error: schema.TurnError | None = None
@@ -93,7 +97,7 @@ class CodexRun:
             return
         if reply.releases and self._turn and not (self._released_at or self._ending):
             self._codex.hook.hold(self._turn)
-            self._released_at, self._intact = self._clock.steady(), False
+            self._released_at, self._intact = self._clock.monotonic(), False
             self._wake.set()
         self._after_input(partial(self._answer_call, reply))
 
@@ -136,7 +140,7 @@ class CodexRun:
                 with self._codex.sandbox.networked(setup, self._line.approve, self._pause):
                     ending = await self._work(setup, note)
             except (RpcError, LastwordError) as error:
-                ending = Ended(Failure(agent.Trouble.OTHER, sentence(str(error))))
+                ending = Ended(Failure(agent.FailureKind.OTHER, one_line_error(str(error))))
             except Gone:
                 ending = Died()
             except Exception:
@@ -201,7 +205,7 @@ class CodexRun:
 
     async def _has_new_default(self, server: Server, failure: Failure) -> bool:
         """Whether the provider refused a model that only a stale list named as the default."""
-        if failure.trouble is not agent.Trouble.UNKNOWN_MODEL:
+        if failure.trouble is not agent.FailureKind.UNKNOWN_MODEL:
             return False
         await server.models(fresh=True)
         model, _ = await server.choose(self._setup.model, self._setup.effort)
@@ -254,7 +258,7 @@ class CodexRun:
     async def _attend(self, server: Server) -> Ended:
         while not self._ending:
             self._wake.clear()
-            now, wait = self._clock.steady(), None
+            now, wait = self._clock.monotonic(), None
             if server.rpc.gone:
                 raise Gone
             if self._interrupted_at:
@@ -273,14 +277,14 @@ class CodexRun:
             await self._clock.wait(wait, self._wake)
         return self._ending
 
-    def _limit_retry_wait(self, since: float, trouble: agent.Trouble) -> float:
+    def _limit_retry_wait(self, since: float, trouble: agent.FailureKind) -> float:
         """Return how much longer Codex may wait to retry. When that time is up, end the turn.
 
         Codex obeys a provider's `Retry-After` silently, even one of hours. The wait may last as
         long as any other silence, but the chat is told of its cause and not of a stall.
         """
         patience = self._codex.stall_timeout_s
-        if (left := since + patience - self._clock.steady()) <= 0:
+        if (left := since + patience - self._clock.monotonic()) <= 0:
             cause = f"Codex was still waiting to retry after {span(patience)}"
             self._failure = Failure(trouble, cause)
             self._interrupt()
@@ -333,7 +337,7 @@ class CodexRun:
                 "turn/interrupt", {"threadId": self._thread.id, "turnId": self._turn_to_interrupt}
             )
             if not again:  # a repeat comes from `_attend`, which would spin if it woke itself
-                self._interrupted_at = self._clock.steady()
+                self._interrupted_at = self._clock.monotonic()
                 self._wake.set()
 
     async def _watch(self) -> None:
@@ -392,7 +396,7 @@ class CodexRun:
                 self._count_without_hook()
                 notify(failed := errors.failure(report["error"], will_retry=report["willRetry"]))
                 if failed.will_retry and self._server.trust:  # only the hook shows the next try
-                    self._retry = (self._clock.steady(), failed.trouble)
+                    self._retry = (self._clock.monotonic(), failed.trouble)
                     self._wake.set()
             case methods.ToolCall(params=params) if not self._aborted:
                 self._responded()
@@ -471,7 +475,7 @@ class CodexRun:
         elif finished and item["type"] == "agentMessage":
             for each in scrub_json(item.get("questions") or []):
                 question = agent.Question(each["title"], (*(each["options"] or ()),))
-                self._line.tell(agent.Offered(question))
+                self._line.tell(agent.AsyncQuestion(question))
             if not item.get("questions"):
                 self._prose.add(item["text"], item.get("phase"))
 
@@ -497,7 +501,7 @@ class CodexRun:
 
     def _alive(self) -> None:
         """Not for each word that streams in."""
-        if (now := self._clock.steady()) - self._alive_at > self._codex.stall_timeout_s / 20:
+        if (now := self._clock.monotonic()) - self._alive_at > self._codex.stall_timeout_s / 20:
             self._alive_at = now
             self._line.tell(agent.Alive())
 

@@ -9,7 +9,7 @@ from typing import Self
 
 from ...types.agent import Setup, ToolResult, Usage
 from ...utils.errors import LastwordError
-from ...utils.text import sentence
+from ...utils.text import one_line_error
 from . import launch, login_stamp, methods, schema, thread_params, translate
 from .release_hook import ReleaseHook
 from .rpc import Gone, Rpc, RpcError
@@ -139,7 +139,7 @@ class Server:
                 raise Killed("Codex was killed as it started. Is memory short?") from None
             cause = str(error) or self.rpc.complaint.rpartition("Error:")[2] or "it exited"
             raise LastwordError(
-                f"Codex did not start: {sentence(cause)}\n"
+                f"Codex did not start: {one_line_error(cause)}\n"
                 f"Check its config, {self._sandbox.codex_home / 'config.toml'}."
             ) from None
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Protocol
 
-from ...types.agent import AgentError, Charged, CopiedIn, Opened, Setup, Start, Usage
+from ...types.agent import AgentError, BackgroundUsage, CopiedIn, Opened, Setup, Start, Usage
 from ...types.agent_base import Reports
 from ...utils.clock import Timer
 from ..run_context import Line
@@ -110,7 +110,7 @@ class CodexSession:
     def threads(self, server: Server) -> Threads:
         if server is not self._server:
             self._server, self._background = server, Background(self._conversation, self._reports)
-        return Threads(server, self._hear, self.codex.wording, self.codex.clock)
+        return Threads(server, self._hear, self.codex.templates, self.codex.clock)
 
     def busy(self, thread: str | None) -> bool:
         """Whether it has work under way, or one of its sub-agents has. They share its terms."""
@@ -179,7 +179,7 @@ class CodexSession:
         elif self._server:
             self._server.turn_away(message)
         if usage:
-            self._reports.send(Charged(self._conversation, usage))
+            self._reports.send(BackgroundUsage(self._conversation, usage))
 
     def _is_helper(self, thread: Thread, message: methods.Message) -> bool:
         turn = message.turn or thread.active or ""
@@ -220,7 +220,7 @@ class CodexSession:
 
     async def _charge_compaction(self, server: Server, thread: Thread, turn: str) -> None:
         if usage := await compaction.read_usage(server, thread, turn):
-            self._reports.send(Charged(self._conversation, usage))
+            self._reports.send(BackgroundUsage(self._conversation, usage))
 
     async def _settle(self) -> None:
         """Finish the reports that the engine must attribute to the work that is ending."""
@@ -241,7 +241,7 @@ class CodexSession:
         if not self._run:
             self._report_late()
         elif turn not in self._roots:
-            self.codex.tasks.later(READ_S, partial(self._report_late, turn))
+            self.codex.tasks.call_later(READ_S, partial(self._report_late, turn))
 
     def _report_late(self, root: str | None = None) -> None:
         if self._server and self._background.has_results:
@@ -261,7 +261,7 @@ class CodexSession:
     def _keep_warm(self) -> None:
         if timer := self._warm.pop(self, None):
             timer.cancel()
-        self._warm[self] = self.codex.clock.later(IDLE_S, self._unload)
+        self._warm[self] = self.codex.clock.call_later(IDLE_S, self._unload)
 
     def _unload(self) -> None:
         self._warm.pop(self).cancel()

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
-from ...prompting.templates import Wording
-from ...types.agent import AgentError, Allowance, Down, Model, Ready
+from ...prompting.templates import PromptTemplates
+from ...types.agent import AgentError, Down, Model, RateLimitWindow, Ready
 from ...types.agent_base import Reports
 from ...utils import limits
 from ...utils.clock import Clock, backoff
@@ -37,7 +37,7 @@ class Supervisor:
         self,
         sandbox: Sandbox,
         hook: ReleaseHook,
-        wording: Wording,
+        templates: PromptTemplates,
         clock: Clock,
         stall_timeout_s: float,
         tasks: Tasks,
@@ -45,7 +45,7 @@ class Supervisor:
     ) -> None:
         self.hook = hook
         self.tasks = tasks
-        self.wording = wording
+        self.templates = templates
         self.stall_timeout_s = stall_timeout_s
         self.sandbox = sandbox
         self.clock = clock
@@ -67,7 +67,7 @@ class Supervisor:
         self.hook.reset()
         failures = 0
         while True:
-            began = self.clock.steady()
+            began = self.clock.monotonic()
             try:
                 await self._serve(reports)
                 log.warning("Codex exited. Starting it again.")
@@ -77,11 +77,11 @@ class Supervisor:
                 if not self._server:
                     raise
                 log.error("%s", error)
-            failures = 1 if self.clock.steady() - began > STEADY_S else failures + 1
+            failures = 1 if self.clock.monotonic() - began > STEADY_S else failures + 1
             await self.clock.sleep(backoff(failures, first=0.05))
 
     async def _serve(self, reports: Reports) -> None:
-        foreign = partial(self.wording, "results.foreign")
+        foreign = partial(self.templates, "results.foreign")
         async with Server.start(self.sandbox, self.hook, foreign) as server:
             account = await preflight.login(server, self.sandbox)
             if not self._server:
@@ -145,13 +145,15 @@ class Supervisor:
             if not each["hidden"]
         ]
 
-    async def allowances(self) -> Sequence[Allowance]:
+    async def allowances(self) -> Sequence[RateLimitWindow]:
         with suppress(AgentError, Gone, RpcError, TimeoutError):
             if self.up:
                 asked = (await self.reachable()).rpc.call(methods.RATE_LIMITS_READ, {})
                 windows = (await asyncio.wait_for(asked, 3))["rateLimits"]
                 return [
-                    Allowance(each["usedPercent"], each["windowDurationMins"], each["resetsAt"])
+                    RateLimitWindow(
+                        each["usedPercent"], each["windowDurationMins"], each["resetsAt"]
+                    )
                     for each in (windows.get("primary"), windows.get("secondary"))
                     if each
                 ]

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...prompting.envelope import element
-from ...prompting.templates import Wording
+from ...prompting.templates import PromptTemplates
 from ...types.agent import Setup
 from ...utils.clock import Clock
 from ..run_context import Line
@@ -36,11 +36,11 @@ class Threads:
         self,
         server: Server,
         hear: Callable[[Thread, methods.Message], None],
-        wording: Wording,
+        templates: PromptTemplates,
         clock: Clock,
     ) -> None:
         self.server = server
-        self.wording = wording
+        self.templates = templates
         self.found_held = False  # another Codex has the thread that it was to resume
         self._hear = hear
         self._clock = clock
@@ -88,7 +88,7 @@ class Threads:
         server, toolsets = self.server, setup.toolsets
         plain = await server.wants_plain_tools(setup.model)
         terms = await server.terms(setup, server.threads.get(setup.thread or ""))
-        offered = [*tools.plain(toolsets, self.wording)] if plain else tools.namespaced(toolsets)
+        offered = [*tools.plain(toolsets, self.templates)] if plain else tools.namespaced(toolsets)
         own = {"dynamicTools": offered, "model": setup.model}
         opened = await server.rpc.call(
             methods.THREAD_START, self._params(setup, terms, plain) | own
@@ -114,7 +114,7 @@ class Threads:
         return await read_history(thread.file)
 
     def note(self, key: str) -> str:
-        return element("lastword", {}, self.wording(f"notes.{key}"))
+        return element("lastword", {}, self.templates(f"notes.{key}"))
 
     async def _salvage(self, thread: str | None) -> History:
         """Its file may be there all the same: another Codex may have it open, for one."""

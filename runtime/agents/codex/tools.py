@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain, count
 
-from ...prompting.templates import Wording
+from ...prompting.templates import PromptTemplates
 from ...types.agent import Tool, Toolset
 from .schema import Json
 
@@ -55,13 +55,15 @@ def namespaced(toolsets: Sequence[Toolset]) -> list[Json]:
     ]
 
 
-def plain(toolsets: Sequence[Toolset], wording: Wording) -> Iterator[Json]:
+def plain(toolsets: Sequence[Toolset], templates: PromptTemplates) -> Iterator[Json]:
     """What a namespace would say of its tools, the first of them says."""
     names = {origin: name for name, origin in plain_names(toolsets).items()}
     for each in toolsets:
         preface = ""
         if each.prefix:
-            preface = wording("sources.plain", prefix=each.prefix, about=each.description) + "\n\n"
+            preface = (
+                templates("sources.plain", prefix=each.prefix, about=each.description) + "\n\n"
+            )
         for tool in each.tools:
             yield _function(tool, names[each.namespace, tool.name], preface)
             preface = ""

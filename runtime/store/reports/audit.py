@@ -12,9 +12,9 @@ from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
 from ...types.messages import Intent, Kind, State
-from ...utils.clock import stamp, unstamp
+from ...utils.clock import from_timestamp, to_timestamp
 from ...utils.limits import RESTARTS, SERVER_ERRORS_S
-from ..connection import visit
+from ..connection import open_database
 from ..jobs import Ending
 from ..query_helpers import (
     CONFIRMED,
@@ -41,7 +41,7 @@ from ..tables import (
     TurnEventRow,
     TurnRow,
 )
-from ..timeline import Moment
+from ..timeline import TurnEventKind
 from ..tool_calls import CallOutcome
 from .duplicates import unmarked_repeats
 
@@ -95,7 +95,7 @@ def audit(database: Path, now: float, since: float | None = None) -> Audit:
     scope = {subject: _not_over(ended, since) for subject, ended in _ENDED_AT.items()}
     rules = {"input": _input_rules(now), "turn": _turn_rules(now), "send": _send_rules()}
     rules |= {"job": _job_rules(now), "command": _background_rules(), "call": _call_rules(now)}
-    with visit(database) as db:
+    with open_database(database) as db:
         findings = [
             Finding(subject, row_id, problem.format(*facts))
             for subject in rules
@@ -116,7 +116,11 @@ def audit(database: Path, now: float, since: float | None = None) -> Audit:
 
 
 def _not_over(ended_at: Any, since: float | None) -> ColumnElement[bool]:
-    return true() if since is None else col(ended_at).is_(None) | (col(ended_at) >= stamp(since))
+    return (
+        true()
+        if since is None
+        else col(ended_at).is_(None) | (col(ended_at) >= to_timestamp(since))
+    )
 
 
 def _outcomes(
@@ -191,14 +195,14 @@ def _input_rules(now: float) -> Iterator[Rule]:
         select(InboxRow.id, asked_in, worked_in).where(_ITS_TURN, asked_in != worked_in),
     )
     last_busy = (
-        select(func.coalesce(TurnRow.ended_at, stamp(now)))
+        select(func.coalesce(TurnRow.ended_at, to_timestamp(now)))
         .where(TurnRow.conversation == InboxRow.conversation)
         .order_by(col(TurnRow.id).desc())
         .limit(1)
         .scalar_subquery()
     )
     is_event = col(InboxRow.kind).in_([Kind.EVENT, Kind.JOB])
-    overdue = case((is_event, stamp(now - EVENT_GRACE_S)), else_=stamp(now - GRACE_S))
+    overdue = case((is_event, to_timestamp(now - EVENT_GRACE_S)), else_=to_timestamp(now - GRACE_S))
     yield (
         "has waited since {} UTC with no turn at work on it",
         select(InboxRow.id, InboxRow.received_at).where(
@@ -243,7 +247,7 @@ def _turn_rules(now: float) -> Iterator[Rule]:
         "is open, but nothing has happened in it since {} UTC",
         select(TurnRow.id, last_sign).where(
             col(TurnRow.ended_at).is_(None),
-            last_sign < stamp(now - PATIENCE_S),
+            last_sign < to_timestamp(now - PATIENCE_S),
             ~turn_has_send(UNSENT),
         ),
     )
@@ -262,7 +266,7 @@ def _job_rules(now: float) -> Iterator[Rule]:
     yield (
         "was due at {} UTC, and has not fired",
         select(JobRow.id, JobRow.due_at).where(
-            col(JobRow.ended_at).is_(None), JobRow.due_at < stamp(now - GRACE_S)
+            col(JobRow.ended_at).is_(None), JobRow.due_at < to_timestamp(now - GRACE_S)
         ),
     )
     input_key = JOB_KEY + cast(JobRow.id, String) + ":1"
@@ -315,7 +319,7 @@ def _call_rules(now: float) -> Iterator[Rule]:
         calls.where(
             col(ToolCallRow.ended_at).is_(None),
             TurnRow.id == ToolCallRow.turn_id,
-            col(TurnRow.ended_at) < stamp(now - PATIENCE_S),
+            col(TurnRow.ended_at) < to_timestamp(now - PATIENCE_S),
         ),
     )
 
@@ -346,7 +350,7 @@ def _stuck_sends(db: Session, now: float) -> Iterator[tuple[int, str]]:
     )
     last_attempt = select(func.max(TurnEventRow.at)).where(
         TurnEventRow.turn_id == DeliveryRow.turn_id,
-        TurnEventRow.kind == Moment.ATTEMPT,
+        TurnEventRow.kind == TurnEventKind.ATTEMPT,
         json_at(TurnEventRow.data, "$.delivery_id") == DeliveryRow.id,
     )
     firsts = select(func.min(DeliveryRow.id)).where(UNSENT).group_by(DeliveryRow.target)
@@ -358,13 +362,16 @@ def _stuck_sends(db: Session, now: float) -> Iterator[tuple[int, str]]:
     for send, queued, tried in db.exec(query):
         if db.get(MemoRow, f"{ABSENT}{send.target}"):
             continue
-        due = max(unstamp(queued), _flood_wait_end(db, send.target))
-        last_sign = max(due, unstamp(tried)) if tried else due
+        due = max(from_timestamp(queued), _flood_wait_end(db, send.target))
+        last_sign = max(due, from_timestamp(tried)) if tried else due
         if send.attempts and now - due > PATIENCE_S:
-            yield send.id, f"to {send.target} has not got through since {stamp(due)} UTC"
+            yield send.id, f"to {send.target} has not got through since {to_timestamp(due)} UTC"
         # A reply to a command has no timeline, so the time of its last attempt is not known.
         elif (tried or not send.attempts) and now - last_sign > GRACE_S:
-            yield send.id, f"to {send.target} has not been tried since {stamp(last_sign)} UTC"
+            yield (
+                send.id,
+                f"to {send.target} has not been tried since {to_timestamp(last_sign)} UTC",
+            )
 
 
 def _flood_wait_end(db: Session, target: str) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Select, func
 from sqlmodel import Session, col, select
 
-from ..connection import visit
+from ..connection import open_database
 from ..query_helpers import UNANSWERED, among
 from ..tables import DeliveryRow, InboxRow
 from .stats import TIMED_TURNS
@@ -56,12 +56,12 @@ class Tally:
 
     def __init__(self, database: Path) -> None:
         self._database = database
-        with visit(database) as db:
+        with open_database(database) as db:
             self._turns = _Bookmark(db, TIMED_TURNS, "ended_at")
             self._sends = _Bookmark(db, _SENDS, "settled_at")
 
     def news(self) -> Recent:
-        with visit(self._database) as db:
+        with open_database(self._database) as db:
             turns, sends = self._turns.read(db), self._sends.read(db)
             unanswered, oldest = db.exec(_WAITING).one()
         # Only now, so that a read that fails loses nothing.

@@ -10,7 +10,7 @@ from sqlmodel import Session, col, select
 from ...types.messages import Intent
 from ..query_helpers import json_at
 from ..tables import DeliveryRow, TurnEventRow
-from ..timeline import Moment
+from ..timeline import TurnEventKind
 
 _MAY_HAVE_SHOWN = ("confirmed", "lost", "server_error", "crash")
 
@@ -32,7 +32,7 @@ def unmarked_repeats(db: Session, sends: ColumnElement[bool]) -> Iterator[tuple[
         .add_columns(col(DeliveryRow.intent), col(DeliveryRow.action))
         .add_columns(json_at(DeliveryRow.details, "$.message_id"))
         .join(DeliveryRow, col(DeliveryRow.id) == json_at(TurnEventRow.data, "$.delivery_id"))
-        .where(col(TurnEventRow.kind) == Moment.ATTEMPT, sends)
+        .where(col(TurnEventRow.kind) == TurnEventKind.ATTEMPT, sends)
         .where(json_at(TurnEventRow.data, "$.result").in_(_MAY_HAVE_SHOWN))
         .order_by(col(TurnEventRow.turn_id), col(TurnEventRow.id))
     )

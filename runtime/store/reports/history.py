@@ -10,15 +10,15 @@ from sqlalchemy import ColumnElement, case, exists, func
 from sqlmodel import Session, col, select
 from sqlmodel.sql.expression import Select
 
-from ...utils.clock import stamp, unstamp
+from ...utils.clock import from_timestamp, to_timestamp
 from ...utils.errors import LastwordError
 from ...utils.home import Home
 from .. import search
-from ..connection import visit
+from ..connection import open_database
 from ..query_helpers import NO_QUESTION, among, json_at
 from ..schema import require_current
 from ..tables import DeliveryRow, InboxRow, TurnEventRow, TurnRow
-from ..timeline import Moment
+from ..timeline import TurnEventKind
 
 OUTCOMES = ("answered", "silent", "stopped", "failed", "open")
 LAST_ID = 2**63 - 1
@@ -74,7 +74,7 @@ class Summary:
 
 
 @dataclass(frozen=True, slots=True)
-class Story:
+class TurnDetail:
     """All that is known of one turn. `inputs` includes what it saw and left to a later turn."""
 
     turn: TurnRow
@@ -87,7 +87,7 @@ class Story:
     @property
     def until(self) -> float:
         """How far what is unfinished has come. With no bot, that is its last record."""
-        last = unstamp(self.events[-1].at if self.events else self.turn.started_at)
+        last = from_timestamp(self.events[-1].at if self.events else self.turn.started_at)
         return max(last, self.read_at) if self.bot_runs else last
 
     def as_json(self) -> dict[str, Any]:
@@ -127,14 +127,14 @@ class History:
         query: Select[*tuple[Any, ...]] = Select(
             TurnRow, *(each.limit(1).scalar_subquery() for each in previews)
         )
-        with visit(self.path) as db:
+        with open_database(self.path) as db:
             these = _chosen(db, wanted or Filter(), limit)
             found = db.exec(query.where(*these).order_by(col(TurnRow.id).desc()).limit(limit))
             return [Summary(*row) for row in found]
 
     def count(self, wanted: Filter, *, searched: int) -> int:
         """A search stops counting at `searched`."""
-        with visit(self.path) as db:
+        with open_database(self.path) as db:
             these = _chosen(db, wanted, searched)
             return db.exec(select(func.count()).select_from(TurnRow).where(*these)).one()
 
@@ -154,18 +154,20 @@ class History:
             found = self.turns(replace(wanted, among=watched), limit=None)
             watched = (watched & still_open) - {s.turn.id for s in found if s.turn.ended_at}
 
-    def story(self, turn_id: int) -> Story:
-        with visit(self.path) as db:
+    def story(self, turn_id: int) -> TurnDetail:
+        with open_database(self.path) as db:
             turn = db.get(TurnRow, turn_id) if 0 <= turn_id <= LAST_ID else None
             if not turn:
                 raise UnknownTurn(f"There is no turn {turn_id}. `lastword turns` lists them.")
             events = db.exec(select(TurnEventRow).filter_by(turn_id=turn_id)).all()
             deliveries = db.exec(select(DeliveryRow).filter_by(turn_id=turn_id)).all()
-            handed = [each.data.get("inbox_id") for each in events if each.kind == Moment.INPUT]
+            handed = [
+                each.data.get("inbox_id") for each in events if each.kind == TurnEventKind.INPUT
+            ]
             its_own = col(InboxRow.turn_id) == turn_id
             inputs = db.exec(select(InboxRow).where(its_own | col(InboxRow.id).in_(handed)))
             rows = _in_order(inputs.all()), _in_order(deliveries), _in_order(events)
-        return Story(turn, *rows, self.bot_runs(), time.time())
+        return TurnDetail(turn, *rows, self.bot_runs(), time.time())
 
     def neighbours(self, turn: TurnRow) -> tuple[int | None, int | None]:
         """The turns before and after it in its conversation."""
@@ -173,7 +175,7 @@ class History:
             TurnRow.conversation == turn.conversation, TurnRow.id > turn.id
         )
         before = self._ids(Filter(turn.conversation, below=turn.id), limit=1)
-        with visit(self.path) as db:
+        with open_database(self.path) as db:
             return max(before, default=None), db.exec(after).one()
 
     def earlier_messages(
@@ -192,7 +194,7 @@ class History:
             DeliveryRow.target == turn.conversation,
             DeliveryRow.action == "send",
         )
-        with visit(self.path) as db:
+        with open_database(self.path) as db:
             ours = [row for row in db.exec(sent) if set(message_ids) & set(row.message_ids)]
             return [*_in_order(db.exec(heard).all()), *ours]
 
@@ -200,16 +202,16 @@ class History:
         return bool(self._ids(Filter(address), limit=1))
 
     def input(self, number: int) -> InboxRow | None:
-        with visit(self.path) as db:
+        with open_database(self.path) as db:
             return db.get(InboxRow, number) if number <= LAST_ID else None
 
     def delivery(self, number: int) -> DeliveryRow | None:
-        with visit(self.path) as db:
+        with open_database(self.path) as db:
             return db.get(DeliveryRow, number) if number <= LAST_ID else None
 
     def _ids(self, wanted: Filter, limit: int | None = None) -> frozenset[int]:
         query = select(TurnRow.id).where(*_conditions(wanted)).order_by(col(TurnRow.id).desc())
-        with visit(self.path) as db:
+        with open_database(self.path) as db:
             return frozenset(db.exec(query.limit(limit)))
 
 
@@ -255,10 +257,10 @@ def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
     # Times become ids, which rise with time, so that every filter is one range of one index.
     ids = select(turn).correlate(None).limit(1)
     if wanted.since is not None:
-        first = ids.where(started >= stamp(wanted.since)).order_by(started, turn)
+        first = ids.where(started >= to_timestamp(wanted.since)).order_by(started, turn)
         yield turn >= first.scalar_subquery()
     if wanted.until is not None:
-        last = ids.where(started < stamp(wanted.until)).order_by(started.desc(), turn.desc())
+        last = ids.where(started < to_timestamp(wanted.until)).order_by(started.desc(), turn.desc())
         yield turn <= last.scalar_subquery()
     if wanted.below is not None:
         yield turn < wanted.below

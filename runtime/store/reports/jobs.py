@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from sqlmodel import col, select
 
-from ..connection import visit
+from ..connection import open_database
 from ..tables import BackgroundRow, JobRow
 
 Row = TypeVar("Row", bound=JobRow | BackgroundRow)
@@ -14,5 +14,5 @@ Row = TypeVar("Row", bound=JobRow | BackgroundRow)
 def latest(database: Path, table: type[Row], *, ended: int) -> list[Row]:
     rows = select(table).order_by(col(table.id).desc())
     is_open = col(table.ended_at).is_(None)
-    with visit(database) as db:
+    with open_database(database) as db:
         return [*db.exec(rows.where(is_open)), *db.exec(rows.where(~is_open).limit(ended))]

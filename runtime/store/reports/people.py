@@ -5,8 +5,8 @@ from pathlib import Path
 
 from sqlmodel import Session, col, select
 
-from ...utils.clock import stamp
-from ..connection import visit
+from ...utils.clock import to_timestamp
+from ..connection import open_database
 from ..schema import require_current
 from ..tables import ApprovalRow, SpendingRow
 
@@ -35,12 +35,12 @@ class Spending:
 def by_person(database: Path, now: float) -> dict[str, Spending]:
     """By their ids, the dearest first."""
     require_current(database)
-    with visit(database) as db:
+    with open_database(database) as db:
         return spending(db, now)
 
 
 def spending(db: Session, now: float) -> dict[str, Spending]:
-    today, first = stamp(now)[:10], first_day(now)
+    today, first = to_timestamp(now)[:10], first_day(now)
     query = select(SpendingRow).where(col(SpendingRow.day).between(first, today))
     days: dict[str, list[SpendingRow]] = {}
     for row in db.exec(query.order_by(col(SpendingRow.day))):
@@ -53,7 +53,7 @@ def spending(db: Session, now: float) -> dict[str, Spending]:
 
 
 def first_day(now: float) -> str:
-    return stamp(max(0, now - (DAYS - 1) * 86_400))[:10]
+    return to_timestamp(max(0, now - (DAYS - 1) * 86_400))[:10]
 
 
 def approvals(
@@ -61,12 +61,12 @@ def approvals(
 ) -> list[ApprovalRow]:
     """The latest, oldest first. `person` asked for them, or decided them."""
     require_current(database)
-    query = select(ApprovalRow).where(ApprovalRow.asked_at >= stamp(since or 0))
+    query = select(ApprovalRow).where(ApprovalRow.asked_at >= to_timestamp(since or 0))
     if person:
         query = query.where(
             (col(ApprovalRow.asked_by) == person) | (col(ApprovalRow.decided_by) == person)
         )
-    with visit(database) as db:
+    with open_database(database) as db:
         return [*reversed(db.exec(query.order_by(col(ApprovalRow.id).desc()).limit(limit)).all())]
 
 

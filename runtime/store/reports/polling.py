@@ -11,7 +11,7 @@ from sqlalchemy import JSON, Result, bindparam, exists, or_
 from sqlmodel import Session, col, select
 
 from ...types.messages import Kind
-from ..connection import visit
+from ..connection import open_database
 from ..query_helpers import UNSENT
 from ..tables import Base, DeliveryRow, InboxRow, TurnEventRow, TurnRow
 
@@ -87,7 +87,7 @@ class Watch:
 
     def rows(self, query: str, values: Sequence[Any] = ()) -> list[Row]:
         """For a test's own SQL."""
-        with visit(self._path) as db:
+        with open_database(self._path) as db:
             rows = db.connection().exec_driver_sql(query, tuple(values)).mappings().all()
         return [
             Row(**{k: json.loads(v) if k in _JSON and v else v for k, v in row.items()})
@@ -96,7 +96,7 @@ class Watch:
 
     def turns(self, only: int | None = None) -> list[Turn]:
         query = select(TurnRow) if only is None else select(TurnRow).filter_by(id=only)
-        with visit(self._path) as db:
+        with open_database(self._path) as db:
             inputs, deliveries, events = (
                 _by_turn(db, model, only) for model in (InboxRow, DeliveryRow, TurnEventRow)
             )
@@ -112,7 +112,7 @@ class Watch:
 
     def input(self, key: str) -> Row | None:
         """The newest input whose key matches this glob. `done` says that it has its last word."""
-        with visit(self._path) as db:
+        with open_database(self._path) as db:
             return next(iter(_plain(db.connection().execute(_NEWEST_INPUT, {"key": key}))), None)
 
 

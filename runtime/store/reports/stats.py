@@ -11,8 +11,8 @@ from pathlib import Path
 from sqlalchemy import ColumnElement, RowMapping, func, select
 from sqlmodel import col
 
-from ...utils.clock import stamp, unstamp
-from ..connection import visit
+from ...utils.clock import from_timestamp, to_timestamp
+from ..connection import open_database
 from ..schema import require_current
 from ..tables import TurnRow
 
@@ -75,14 +75,14 @@ class Stats:
 def stats(database: Path, since: float, until: float | None = None, *, zone: tzinfo = UTC) -> Stats:
     """The zone says where a day ends."""
     require_current(database)
-    query = TIMED_TURNS.where(col(TurnRow.started_at) >= stamp(since))
+    query = TIMED_TURNS.where(col(TurnRow.started_at) >= to_timestamp(since))
     if until is not None:
-        query = query.where(col(TurnRow.started_at) < stamp(until))
-    with visit(database) as db:
+        query = query.where(col(TurnRow.started_at) < to_timestamp(until))
+    with open_database(database) as db:
         rows = db.connection().execute(query).mappings().all()
 
     def day(row: RowMapping) -> str:
-        return str(datetime.fromtimestamp(unstamp(row["started_at"]), zone).date())
+        return str(datetime.fromtimestamp(from_timestamp(row["started_at"]), zone).date())
 
     return Stats(
         total=_figures(rows),

@@ -9,9 +9,9 @@ from sqlalchemy import ColumnElement
 from sqlmodel import col, select
 
 from ...types.messages import Kind
-from ...utils.clock import stamp
+from ...utils.clock import to_timestamp
 from .. import search
-from ..connection import visit
+from ..connection import open_database
 from ..query_helpers import among
 from ..tables import PRUNED, DeliveryRow, InboxRow
 from .history import GIST, Filter, Summary, fields, in_place
@@ -39,7 +39,7 @@ def loose_inputs(
 
     query = select(InboxRow, DeliveryRow, GIST).select_from(InboxRow)
     query = query.outerjoin(DeliveryRow, col(DeliveryRow.id) == InboxRow.reply_id)
-    with visit(database) as db:
+    with open_database(database) as db:
         if wanted.search:
             ids = search.find(db, wanted.search, turns=False, fits=fits, limit=limit)
             these = [among(InboxRow.id, ids)]
@@ -66,9 +66,9 @@ def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
     if wanted.job:
         yield col(InboxRow.job) == wanted.job
     if wanted.since is not None:
-        yield col(InboxRow.received_at) >= stamp(wanted.since)
+        yield col(InboxRow.received_at) >= to_timestamp(wanted.since)
     if wanted.until is not None:
-        yield col(InboxRow.received_at) < stamp(wanted.until)
+        yield col(InboxRow.received_at) < to_timestamp(wanted.until)
     if wanted.below is not None:
         yield col(InboxRow.id) < wanted.below
     if wanted.among is not None:

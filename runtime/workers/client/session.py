@@ -8,27 +8,27 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from ...agents.supervisor import AgentLink
+from ...agents.supervisor import AgentHandle
 from ...turn import notices
 from ...types import agent
 from ...types.agent import (
     Abort,
+    AgentEvent,
     Down,
     Ended,
     Failure,
-    LastNews,
-    News,
+    FailureKind,
     Reply,
     Request,
     Start,
     Steer,
-    Trouble,
+    TerminalEvent,
 )
 from ...types.agent_base import Agent
 from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
-from ...utils.text import literal
+from ...utils.text import escape_markdown
 from ..messages import Body, Claim, Frame, Offer, Refused, RunGit, SendFile
 from ..transport import Pipe
 from .folders import Folders
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Exchange:
-    link: AgentLink | None
+    link: AgentHandle | None
     ticket: str
     named: Path | None  # its workspace, as the bot names it
     preparing: asyncio.Task[None] | None = None  # until the agent has been given it
@@ -74,7 +74,7 @@ class Shift:
         self._tasks = tasks
         self._exchanges: dict[str, _Exchange] = {}
         self._links = {
-            each.name: AgentLink(
+            each.name: AgentHandle(
                 each,
                 partial(self._send, agent=each.name),
                 partial(self._send, Down(), agent=each.name),
@@ -143,8 +143,8 @@ class Shift:
                     raise LastwordError(f"The worker {self._folders.worker} has no agent {name}.")
                 order = await self._as_here(order, exchange.link.agent)
             except LastwordError as error:
-                notice = literal(str(error))
-                self._hear(order.id, Ended(Failure(Trouble.OTHER, str(error), notice=notice)))
+                notice = escape_markdown(str(error))
+                self._hear(order.id, Ended(Failure(FailureKind.OTHER, str(error), notice=notice)))
             else:
                 exchange.preparing = None
                 exchange.link.begin(order, partial(self._hear, order.id))
@@ -180,12 +180,12 @@ class Shift:
         else:
             self._send(await self._errands.send_file(call, id), id)
 
-    def _hear(self, id: str, news: News) -> None:
+    def _hear(self, id: str, news: AgentEvent) -> None:
         exchange = self._exchanges[id]
         if exchange.named and isinstance(news, agent.HandedOff):
             news = replace(news, workspace=self._folders.checkout(exchange.named))
         self._send(news, id)
-        if isinstance(news, LastNews):
+        if isinstance(news, TerminalEvent):
             del self._exchanges[id]
             self._free(exchange.ticket, ran=True)
 

@@ -11,26 +11,26 @@ from ...turn import notices
 from ...types import agent
 from ...types.agent import (
     Abort,
-    ConversationNews,
+    AgentEvent,
+    ConversationEvent,
     Ended,
     Failure,
+    FailureKind,
     Input,
-    LastNews,
-    News,
     Order,
     Reply,
     Request,
     Setup,
     Start,
     Steer,
-    Trouble,
+    TerminalEvent,
 )
 from ...types.agent_base import Agent, AgentAbilities, Reports
-from ...utils.text import literal
+from ...utils.text import escape_markdown
 from ...workspace import remote
 from ..messages import Offer
 from .connection import Connection, Gone
-from .pool import Fleet
+from .pool import WorkerPool
 from .scheduler import Placement, Placer
 
 # Until a worker has said what it has. That worker refuses what its agent cannot do.
@@ -50,7 +50,7 @@ class RemoteAgent(Agent):
     """
 
     def __init__(
-        self, project: str, name: str | None, fleet: Fleet, placer: Placer, incoming: Path
+        self, project: str, name: str | None, fleet: WorkerPool, placer: Placer, incoming: Path
     ) -> None:
         self._project = project
         self._name = name
@@ -146,7 +146,7 @@ class RemoteAgent(Agent):
             )
         except Gone as why:
             is_close = isinstance(order, agent.Close)  # its commands went with it
-            failure = Failure(Trouble.OTHER, str(why))
+            failure = Failure(FailureKind.OTHER, str(why))
             self._reports.send(agent.Closed(0) if is_close else Ended(failure), order.id)
             return
         offer = worker.offer(self._name) or self._offer()
@@ -160,17 +160,17 @@ class RemoteAgent(Agent):
         self._given[order.id] = worker
         worker.begin(order, offer.name, partial(self._hear, order.id, worker.name), ticket)
 
-    def _hear(self, exchange: str, worker: str, news: News) -> None:
+    def _hear(self, exchange: str, worker: str, news: AgentEvent) -> None:
         if isinstance(news, agent.Ready | agent.Queued | agent.Placed):
             return  # only the bot says these
         if isinstance(news, agent.ApprovalWanted | agent.HandedOff):
             news = remote.all_on(worker, self._project, news)
-        if isinstance(news, LastNews):
+        if isinstance(news, TerminalEvent):
             self._given.pop(exchange, None)
         if isinstance(news, Ended) and news.failure:
-            notice = notices.on_worker(notices.failed(news.failure), literal(worker))
+            notice = notices.on_worker(notices.failed(news.failure), escape_markdown(worker))
             news = replace(news, failure=replace(news.failure, notice=notice))
-        self._reports.send(news, None if isinstance(news, ConversationNews) else exchange)
+        self._reports.send(news, None if isinstance(news, ConversationEvent) else exchange)
 
     def _sendable(self, inputs: tuple[Input, ...]) -> tuple[Input, ...]:
         """Each attachment is named from the workspace, so that it reads the same on any worker."""

@@ -7,22 +7,22 @@ from pathlib import Path
 
 from ...agents.supervisor import new_id
 from ...types.agent import (
-    ConversationNews,
+    AgentEvent,
+    BackgroundDismissed,
+    BackgroundFinished,
+    BackgroundLost,
+    BackgroundStarted,
+    ConversationEvent,
     Died,
-    Dismissed,
     Down,
-    FinishedLate,
-    LastNews,
-    LeftRunning,
-    Lost,
-    News,
     Request,
     Start,
+    TerminalEvent,
 )
 from ..messages import BadFile, Done, Frame, Hello, Offer, Refused, RunGit, SendFile
 from ..transport import Pipe
 
-Listener = Callable[[News], None]
+Listener = Callable[[AgentEvent], None]
 Answer = Done | BadFile | Refused
 
 
@@ -87,10 +87,10 @@ class Connection:
                 pending.set_result(body)
         elif isinstance(body, Down):
             self._lose_commands(frame.agent)
-        elif isinstance(body, ConversationNews):
+        elif isinstance(body, ConversationEvent):
             self._hear(frame.agent, body)
-        elif isinstance(body, News) and (exchange := self.exchanges.get(frame.about)):
-            if isinstance(body, LastNews):
+        elif isinstance(body, AgentEvent) and (exchange := self.exchanges.get(frame.about)):
+            if isinstance(body, TerminalEvent):
                 del self.exchanges[frame.about]
                 self._changed()
             exchange.listener(body)
@@ -104,20 +104,20 @@ class Connection:
                 pending.set_result(None)
         self._lose_commands(None)
 
-    def _hear(self, agent: str, news: ConversationNews) -> None:
+    def _hear(self, agent: str, news: ConversationEvent) -> None:
         """A command's end goes where its start went, though the chat has another project by now."""
         if not (listener := self._conversations.get(key := (agent, news.conversation))):
             return
         match news:
-            case LeftRunning(command=step):
+            case BackgroundStarted(command=step):
                 self._left_running[*key, step.id] = listener
-            case FinishedLate(command=step):
+            case BackgroundFinished(command=step):
                 listener = self._left_running.pop((*key, step.id), listener)
-            case Dismissed(command=id) | Lost(command=id):
+            case BackgroundDismissed(command=id) | BackgroundLost(command=id):
                 listener = self._left_running.pop((*key, id), listener)
         listener(news)
 
     def _lose_commands(self, only: str | None) -> None:
         for agent, conversation, command in list(self._left_running):
             if only in (None, agent):
-                self._hear(agent, Lost(conversation, command))
+                self._hear(agent, BackgroundLost(conversation, command))

@@ -20,7 +20,7 @@ from ...workspace.git.types import (
 )
 from ..messages import Refused, RunGit
 from .connection import Gone
-from .pool import Fleet
+from .pool import WorkerPool
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ T = TypeVar("T")
 class RemoteGit:
     """As `Git`."""
 
-    def __init__(self, fleet: Fleet, conversation: str) -> None:
+    def __init__(self, fleet: WorkerPool, conversation: str) -> None:
         self._fleet = fleet
         self._conversation = conversation
 

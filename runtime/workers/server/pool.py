@@ -25,12 +25,12 @@ class Choice:
     soon_s: float = 0  # with no workers: one may be back within this time
 
 
-class Fleet:
+class WorkerPool:
     def __init__(self, memos: Memos, clock: Clock) -> None:
         self.connections: dict[str, Connection] = {}
         self._memos = memos
         self._clock = clock
-        self._started = clock.steady()
+        self._started = clock.monotonic()
         self._last_heard: dict[str, float] = {}  # of those that went without a farewell
         self._change = asyncio.Event()
 
@@ -53,7 +53,7 @@ class Fleet:
     def remove(self, connection: Connection) -> None:
         del self.connections[connection.name]
         silent_s = RETURN_S if connection.leaving else SILENT_S * connection.pipe.fell_silent
-        self._last_heard[connection.name] = self._clock.steady() - silent_s
+        self._last_heard[connection.name] = self._clock.monotonic() - silent_s
         connection.lost()
         self.changed()
 
@@ -99,13 +99,13 @@ class Fleet:
         soon_s = 0.0
         if name and name not in self.connections:
             soon_s = max(
-                0, self._last_heard.get(name, self._started) + RETURN_S - self._clock.steady()
+                0, self._last_heard.get(name, self._started) + RETURN_S - self._clock.monotonic()
             )
         if remote.worker(workspace):
             return Choice([holder] if holder in staying else [], awaited=name, soon_s=soon_s)
         if soon_s or not able:
             return Choice(
-                [], soon_s=soon_s or max(0, self._started + RETURN_S - self._clock.steady())
+                [], soon_s=soon_s or max(0, self._started + RETURN_S - self._clock.monotonic())
             )
         if able == staying:
             return Choice(able, is_open=True)

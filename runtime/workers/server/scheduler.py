@@ -19,7 +19,7 @@ from ...utils.tasks import Tasks
 from ...workspace import remote
 from .. import temporal
 from .connection import Connection
-from .pool import Choice, Fleet
+from .pool import Choice, WorkerPool
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,9 @@ class Placement:
 
 
 class Placer:
-    def __init__(self, server: temporal.Server, fleet: Fleet, clock: Clock, tasks: Tasks) -> None:
+    def __init__(
+        self, server: temporal.Server, fleet: WorkerPool, clock: Clock, tasks: Tasks
+    ) -> None:
         self.problem: str | None = None
         self._server = server
         self._fleet = fleet

@@ -37,7 +37,7 @@ from ..transport import SILENT_S, Pipe
 from .agent import RemoteAgent
 from .connection import Connection, Gone
 from .git import RemoteGit
-from .pool import Fleet
+from .pool import WorkerPool
 from .scheduler import Placer
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class _Upload:
     limit: int
 
 
-class Hub:
+class WorkerServer:
     """It is the engine's `Workers`. Whoever serves its routes has checked the token."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Hub:
         tasks: Tasks,
     ) -> None:
         self.incoming = incoming
-        self.fleet = Fleet(memos, clock)
+        self.fleet = WorkerPool(memos, clock)
         self.placer = Placer(temporal.Server(options, env), self.fleet, clock, tasks)
         self._projects = options.projects
         self._staging = staging

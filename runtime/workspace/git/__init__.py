@@ -13,7 +13,7 @@ from ...utils.secrets import scrub
 from .. import repositories
 from ..policy import Policy
 from . import changes
-from .isolated import Shadow
+from .isolated import IsolatedGit
 from .types import Changes, Checkout, Entered, GitError, MustFetch, Worktree
 from .worktrees import Worktrees, branch_of
 
@@ -84,7 +84,7 @@ class Git:
         )
 
     async def _with_shadow(
-        self, workspace: Path, work: Callable[[Shadow], T], timeout_s: float = READ_S
+        self, workspace: Path, work: Callable[[IsolatedGit], T], timeout_s: float = READ_S
     ) -> T:
         def run() -> T:
             if not workspace.is_dir() or workspace.resolve() != workspace:
@@ -93,7 +93,9 @@ class Git:
                 raise GitError(f"{workspace} is not in a git repository.")
             self._scratch.mkdir(exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-                return work(Shadow(repository, Path(folder), self._policy, self._env, timeout_s))
+                return work(
+                    IsolatedGit(repository, Path(folder), self._policy, self._env, timeout_s)
+                )
 
         try:
             async with self._slots:

@@ -16,7 +16,7 @@ from ...utils import limits, secrets
 from ..policy import Policy
 from ..repositories import Repository
 from ..safe_paths import opened, regular_file
-from .isolated import Shadow, is_on
+from .isolated import IsolatedGit, is_on
 from .types import ChangedFile, Changes
 
 SUBMODULE = "160000"
@@ -32,7 +32,7 @@ class Entry:
     ignored: bool = False
 
 
-def status(shadow: Shadow, *options: str | Path, of: Repository | None = None) -> list[Entry]:
+def status(shadow: IsolatedGit, *options: str | Path, of: Repository | None = None) -> list[Entry]:
     words = ("status", "--porcelain=v2", "-z", "--no-renames", "--ignore-submodules=dirty")
     entries: dict[str, Entry] = {}
     for line in shadow.git(*words, *options, of=of).split("\0"):
@@ -48,7 +48,7 @@ def status(shadow: Shadow, *options: str | Path, of: Repository | None = None) -
     return [*entries.values()]
 
 
-def times(shadow: Shadow) -> list[float]:
+def times(shadow: IsolatedGit) -> list[float]:
     """When each changed file was last written."""
     found = []
     for entry in status(shadow, "-uall")[: limits.DIFF_FILES]:
@@ -57,7 +57,7 @@ def times(shadow: Shadow) -> list[float]:
     return found
 
 
-def read(shadow: Shadow, workspace: Path, policy: Policy) -> Changes:
+def read(shadow: IsolatedGit, workspace: Path, policy: Policy) -> Changes:
     top = shadow.repository.top
     entries = status(shadow, "-uall", "--", workspace.relative_to(top))
     tracked = status(shadow, "-uno") if workspace != top else []
@@ -87,7 +87,7 @@ def _may_show(top: Path, path: str, policy: Policy) -> bool:
     return not policy.hides(file.parent if os.path.islink(file) else file)  # noqa: PTH114
 
 
-def _copy_sides(shadow: Shadow, entries: list[Entry]) -> dict[str, tuple[str, ...]]:
+def _copy_sides(shadow: IsolatedGit, entries: list[Entry]) -> dict[str, tuple[str, ...]]:
     """The old into `a`, and the new into `b`. Gives the reason for each that is left out."""
     old, new = shadow.folder / "a", shadow.folder / "b"
     old.mkdir()
@@ -131,7 +131,7 @@ def _copy_sides(shadow: Shadow, entries: list[Entry]) -> dict[str, tuple[str, ..
     return notes
 
 
-def _normalize_line_ends(shadow: Shadow, index: Path, new_files: list[str]) -> None:
+def _normalize_line_ends(shadow: IsolatedGit, index: Path, new_files: list[str]) -> None:
     """Give both copies the line ends that git stores. `index` holds the old sides."""
     listed = shadow.git("ls-files", "--eol", "-z", index=index)
     if new_files:

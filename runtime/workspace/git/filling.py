@@ -7,7 +7,7 @@ from pathlib import Path
 from ..repositories import Repository
 from ..safe_paths import regular_file
 from .changes import SUBMODULE
-from .isolated import Shadow, is_on
+from .isolated import IsolatedGit, is_on
 from .types import Lacking
 
 _PATTERNS = Path("info", "sparse-checkout")
@@ -15,7 +15,7 @@ _SPARSE_SETTINGS = ("core.sparsecheckout", "core.sparsecheckoutcone", "index.spa
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
-def sparse_patterns(shadow: Shadow) -> bytes | None:
+def sparse_patterns(shadow: IsolatedGit) -> bytes | None:
     """Return the patterns of the shadow's checkout, or None if it is not sparse."""
     if is_on(shadow.effective.get("core.sparsecheckout")):
         with suppress(FileNotFoundError), regular_file(shadow.repository.own, _PATTERNS) as file:
@@ -23,7 +23,7 @@ def sparse_patterns(shadow: Shadow) -> bytes | None:
     return None
 
 
-def fill(shadow: Shadow, checkout: Repository) -> None:
+def fill(shadow: IsolatedGit, checkout: Repository) -> None:
     """Write the files into the empty folder `checkout.top`.
 
     A worktree that has an index gets the files of that index, so that staged work comes back.
@@ -35,7 +35,7 @@ def fill(shadow: Shadow, checkout: Repository) -> None:
         shadow.git(*_copy_sparseness(shadow, checkout), "read-tree", "-mu", "HEAD", of=checkout)
 
 
-def lacking(shadow: Shadow, checkout: Repository, *, is_new: bool) -> Lacking:
+def lacking(shadow: IsolatedGit, checkout: Repository, *, is_new: bool) -> Lacking:
     submodules, files = [], []
     for line in shadow.git("ls-files", "-tsz", of=checkout).split("\0")[:-1]:
         facts, _, path = line.partition("\t")
@@ -60,7 +60,7 @@ def lacking(shadow: Shadow, checkout: Repository, *, is_new: bool) -> Lacking:
     return Lacking(tuple(submodules), pointers, tuple(sorted(filters)))
 
 
-def _copy_sparseness(shadow: Shadow, checkout: Repository) -> list[str]:
+def _copy_sparseness(shadow: IsolatedGit, checkout: Repository) -> list[str]:
     """Make the worktree as sparse as the main checkout. Return the options that tell our git."""
     if (patterns := sparse_patterns(shadow)) is None:
         return []

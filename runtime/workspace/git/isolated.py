@@ -44,7 +44,7 @@ def headless(checkout: Repository) -> Repository:
     return Repository(checkout.own, checkout.own, checkout.shared)
 
 
-class Shadow:
+class IsolatedGit:
     """`folder` is empty, and no command can write there. Each method raises `GitError`."""
 
     def __init__(

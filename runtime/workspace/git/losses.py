@@ -13,7 +13,7 @@ from .. import attachment_files
 from ..repositories import Repository
 from ..safe_paths import ATTACHMENTS
 from . import changes
-from .isolated import Shadow, headless
+from .isolated import IsolatedGit, headless
 from .types import GitError
 
 KEPT_REFS = "refs/lastword/kept"
@@ -35,7 +35,7 @@ _PAUSED = {
 }
 
 
-def require_no_work(shadow: Shadow, checkout: Repository, *, has_files: bool) -> None:
+def require_no_work(shadow: IsolatedGit, checkout: Repository, *, has_files: bool) -> None:
     """Raise `GitError`, with the reason, if the worktree holds work that is in no commit."""
     for marker, operation in _PAUSED.items():
         is_ref = marker.isupper() and shadow.commit(marker, headless(checkout))
@@ -48,7 +48,7 @@ def require_no_work(shadow: Shadow, checkout: Repository, *, has_files: bool) ->
             raise GitError(f"It has {what}: {', '.join(paths[:_NAMED])}{more}.")
 
 
-def keep_stray_commits(shadow: Shadow, checkout: Repository) -> list[str]:
+def keep_stray_commits(shadow: IsolatedGit, checkout: Repository) -> list[str]:
     """Give refs to the commits that only this worktree's reflog or own refs reach. Return the refs.
 
     Refusing the removal would not do, since an ordinary interactive rebase leaves such commits.
@@ -73,7 +73,7 @@ def keep_stray_commits(shadow: Shadow, checkout: Repository) -> list[str]:
     return [*refs]
 
 
-def _in_folder(shadow: Shadow, checkout: Repository) -> dict[str, list[str]]:
+def _in_folder(shadow: IsolatedGit, checkout: Repository) -> dict[str, list[str]]:
     top = checkout.top
     entries = changes.status(shadow, "-unormal", "--ignored=matching", of=checkout)
     unwatched, submodules = [], []
@@ -99,7 +99,7 @@ def _in_folder(shadow: Shadow, checkout: Repository) -> dict[str, list[str]]:
     }
 
 
-def _in_record(shadow: Shadow, checkout: Repository) -> dict[str, list[str]]:
+def _in_record(shadow: IsolatedGit, checkout: Repository) -> dict[str, list[str]]:
     staged = ""
     if (checkout.own / "index").exists():
         words = ("diff", "--cached", "--name-only", "--no-renames", "-z")

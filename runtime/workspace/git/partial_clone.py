@@ -12,11 +12,11 @@ from urllib.parse import unquote, urlsplit
 
 from ..policy import Policy
 from .filling import sparse_patterns
-from .isolated import Shadow, is_on
+from .isolated import IsolatedGit, is_on
 from .types import GitError, MustFetch
 
 
-def complete(shadow: Shadow, policy: Policy, commit: str, *, agreed: bool) -> MustFetch | None:
+def complete(shadow: IsolatedGit, policy: Policy, commit: str, *, agreed: bool) -> MustFetch | None:
     """Fetch what a checkout of this commit needs, or return what a person must agree to first."""
     if not (url := _promisor_url(shadow)):
         return None
@@ -40,7 +40,7 @@ def complete(shadow: Shadow, policy: Policy, commit: str, *, agreed: bool) -> Mu
     return None
 
 
-def _promisor_url(shadow: Shadow) -> str | None:
+def _promisor_url(shadow: IsolatedGit) -> str | None:
     settings = shadow.settings
     keys = (re.fullmatch(r"remote\.(.+)\.promisor", key) for key in settings)
     remotes = [key[1] for key in keys if key and is_on(settings[key[0]])]
@@ -69,7 +69,7 @@ def _host(url: str) -> str | None:
     )
 
 
-def _trusted_folder(shadow: Shadow, policy: Policy, url: str) -> str:
+def _trusted_folder(shadow: IsolatedGit, policy: Policy, url: str) -> str:
     """Git runs `upload-pack` in that repository, with its config, so no command may write there."""
     named = unquote(urlsplit(url).path) if url.startswith("file://") else url
     folder = Path(os.path.realpath(shadow.repository.top / named))

@@ -18,14 +18,14 @@ from ..policy import Policy
 from ..repositories import Repository, text_of
 from ..safe_paths import opened, safe_name
 from . import filling, losses, partial_clone
-from .isolated import Shadow, headless
+from .isolated import IsolatedGit, headless
 from .types import Entered, GitError, MustFetch, Worktree
 
 # Scratch names. No worktree's name starts with a dot.
 _FILLING, _DISCARDED = ".filling-", ".discarded-"
 
 
-def branch_of(shadow: Shadow, checkout: Repository) -> str | None:
+def branch_of(shadow: IsolatedGit, checkout: Repository) -> str | None:
     """During a rebase, the one that is being rebased."""
     names = [text_of(checkout.own / f"rebase-{kind}" / "head-name") for kind in ("merge", "apply")]
     head = shadow.git("symbolic-ref", "-q", "HEAD", of=headless(checkout), ok=(0, 1))
@@ -36,7 +36,7 @@ def branch_of(shadow: Shadow, checkout: Repository) -> str | None:
 class Worktrees:
     """The shadow is of `workspace`'s checkout. Each method raises `GitError`."""
 
-    def __init__(self, shadow: Shadow, workspace: Path, policy: Policy) -> None:
+    def __init__(self, shadow: IsolatedGit, workspace: Path, policy: Policy) -> None:
         self._shadow = shadow
         self._policy = policy
         self._main = main = shadow.repository

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from ....prompting.envelope import defuse, element
+from ....prompting.envelope import element, escape_envelope
 
 Item = dict[str, Any]
 
@@ -115,7 +115,8 @@ def _notice(origin: dict[str, str], output: Item) -> Item:
     start = element("notify", origin or {"call": "no longer in view"}, "").removesuffix(end)
     # Texts are joined before they are defused, so that no tag can be put together from two.
     body = [
-        _text(defuse(part["text"])) if _is_text(part) else part for part in _fused(_parts(output))
+        _text(escape_envelope(part["text"])) if _is_text(part) else part
+        for part in _fused(_parts(output))
     ]
     return {"type": "message", "role": "user", "content": _fused([_text(start), *body, _text(end)])}
 
