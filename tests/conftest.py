@@ -1,5 +1,6 @@
+"""Fixtures and hooks that all the test folders share."""
+
 import gc
-import os
 import shutil
 import signal
 import sys
@@ -12,29 +13,25 @@ import pytest
 from lastword.runtime.utils import secrets
 from tests.programs import require
 
-# A shell's background job ignores Ctrl-C, and so would the commands that the tests type it into.
+# When pytest runs as a shell's background job it ignores SIGINT, and its children inherit that.
+# Some tests send Ctrl-C to a child, so restore the default.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def pytest_collection_modifyitems(config, items):
-    """A bare `uv run pytest` must stay under five minutes on two cores."""
-    if config.args_source is config.ArgsSource.TESTPATHS and not os.environ.get("NO_SKIPS"):
-        for item in items:
-            if item.get_closest_marker("slow"):
-                item.add_marker(pytest.mark.skip("Slow, so it needs a path: uv run pytest tests"))
-    gc.freeze()  # all that was imported and collected stays, so no later collection need look at it
+def pytest_collection_finish():
+    gc.freeze()  # What has been imported stays for good, so the garbage collector can skip it.
 
 
 def pytest_terminal_summary(terminalreporter):
-    """One line for each reason, where `-rs` would give one for each test."""
+    """Print one line for each reason to skip, where `-rs` would print one for each test."""
     skipped = terminalreporter.stats.get("skipped", ())
-    for reason, count in Counter(each.longrepr[2] for each in skipped).most_common():
+    for reason, count in Counter(report.longrepr[2] for report in skipped).most_common():
         terminalreporter.line(f"{count:4} skipped. {reason.removeprefix('Skipped: ')}")
 
 
 @pytest.fixture(autouse=True)
-def own_secrets(monkeypatch):
-    """A secret is masked in the whole process, so one test's must not reach the next."""
+def isolated_secrets(monkeypatch):
+    """Forget each test's secrets afterwards, because masking applies to the whole process."""
     monkeypatch.setattr(secrets, "_known", [*secrets._known])
     monkeypatch.setattr(secrets, "_followed", {**secrets._followed})
 
@@ -48,14 +45,14 @@ def claude_installed():
 
 @pytest.fixture
 def claude(claude_installed, chat):
-    """The chat, with Claude Code as its agent."""
+    """Return the `chat` fixture, with Claude Code as its agent."""
     chat.use_claude()
     return chat
 
 
 @pytest.fixture(params=["codex", "claude"])
 def each_agent(request, chat):
-    """Runs the test on each real agent, and gives its name."""
+    """Run the test once on each real agent, and return that agent's name."""
     if request.param == "claude":
         request.getfixturevalue("claude")
     return request.param
@@ -63,7 +60,7 @@ def each_agent(request, chat):
 
 @pytest.fixture
 def running(chat):
-    """Whether a process of this chat has this word as an argument."""
+    """Return a function that says whether any process of this chat has a given argument."""
 
     def has(word):
         for process in Path("/proc").glob("[0-9]*"):
