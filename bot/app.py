@@ -21,7 +21,7 @@ from .runtime.access.roles import AccessControl
 from .runtime.agents.codex.supervisor import Supervisor
 from .runtime.channels import ChannelManager
 from .runtime.engine import Engine, EngineConfig
-from .runtime.events.wakeup import answer_bell
+from .runtime.events.wakeup import watch_wakeup_fifo
 from .runtime.maintenance import keep_house, keep_index
 from .runtime.prompting.templates import PromptTemplates
 from .runtime.store import recovery, schema
@@ -42,7 +42,7 @@ from .runtime.workspace.router import WorkspaceRouter
 from .runtime.workspace.staging import Staging
 
 if TYPE_CHECKING:
-    from .runtime.mcp.manager import Sources
+    from .runtime.mcp.manager import McpManager
     from .runtime.workers.server.server import WorkerServer
 
 log = logging.getLogger(__name__)
@@ -262,7 +262,7 @@ class App:
 
         def hand_over() -> None:
             self._settings = settings
-            self.engine.briefing.added = settings.agent.instructions
+            self.engine.briefing.extra_instructions = settings.agent.instructions
             if self._schedules:
                 self._schedules.cancel()
             self._schedules = inlets.spawn(schedules.run()) if schedules else None
@@ -270,7 +270,7 @@ class App:
         return hand_over
 
     def _blueprint(
-        self, door: InvitationService, machines: WorkspaceRouter, sources: "Sources | None"
+        self, door: InvitationService, machines: WorkspaceRouter, sources: "McpManager | None"
     ) -> EngineConfig:
         settings, own = self._settings, self._additions
         assert settings.agent.workspace
@@ -313,12 +313,12 @@ class App:
             work.spawn(self.hub.keep_tidy())
         return WorkspaceRouter(Git(policy, home.git, self._env), staging, self.hub)
 
-    def _sources(self) -> "Sources | None":
+    def _sources(self) -> "McpManager | None":
         if not self._settings.sources:
             return None
-        from .runtime.mcp.manager import Sources
+        from .runtime.mcp.manager import McpManager
 
-        return Sources(
+        return McpManager(
             event_targets.resolved("sources", self._settings.sources, self._channels),
             self._channels.default_target,
             self.accept,
@@ -365,7 +365,7 @@ class App:
             "store": self._store.writer.problem,
         }
 
-    async def _take_in(self, inlets: Tasks, sources: "Sources | None") -> None:
+    async def _take_in(self, inlets: Tasks, sources: "McpManager | None") -> None:
         if sources:
             inlets.spawn(sources.run())
             await sources.ready()
@@ -373,7 +373,7 @@ class App:
             # With no other way in, a bot whose token is rejected had better say so and end.
             inlets.spawn(self._channels.keep_running(channel, essential=self._is_only(channel)))
         inlets.spawn(self.engine.firing.run())
-        inlets.spawn(answer_bell(self._home, self.accept))
+        inlets.spawn(watch_wakeup_fifo(self._home, self.accept))
         inlets.spawn(keep_index(self._home, self._clock))
         if self._essential:
             await self.engine.agents[self._essential].was_ready.wait()

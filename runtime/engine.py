@@ -10,7 +10,7 @@ from .access.roles import AccessControl
 from .agents.registry import AgentRegistry
 from .agents.supervisor import AgentHandle
 from .channels import ChannelManager
-from .commands import Commands, control, custom, info, model, people, project
+from .commands import CommandDispatcher, control, custom, info, model, people, project
 from .commands import agent as agent_command
 from .commands import jobs as jobs_command
 from .commands.branch import Branches
@@ -27,19 +27,19 @@ from .conversation.background import Background
 from .conversation.conversation import Conversation
 from .conversation.inbox import Inbox
 from .conversation.queue import InputQueue
-from .events.rate_limit import Cap
+from .events.rate_limit import SourceRateLimiter
 from .jobs import schedule_tool
-from .jobs.pending import Jobs
+from .jobs.pending import PendingJobs
 from .jobs.scheduler import JobScheduler
 from .outbox.outbox import Outbox
-from .outbox.status import Presence
+from .outbox.status import StatusIndicator
 from .prompting.builder import PromptBuilder
 from .prompting.templates import PromptTemplates
 from .store.jobs import Job
 from .store.recovery import Found
 from .store.store import Store
 from .tools import executor
-from .tools.dispatcher import Calls
+from .tools.dispatcher import ToolDispatcher
 from .turn.checkouts import ConflictTracker
 from .turn.factory import TurnFactory
 from .turn.runner import Runner
@@ -88,12 +88,16 @@ class Engine:
         self.links = AgentRegistry(bot.agents, options.name, machines.workers, new_link, tasks)
         self.agents = self.links.own
         self.outbox = outbox = Outbox(channels, store, clock, tasks)
-        presence = Presence(channels, outbox, store.memos, options.status_after_s, clock, tasks)
+        presence = StatusIndicator(
+            channels, outbox, store.memos, options.status_after_s, clock, tasks
+        )
         budget = Budget(found.spent, bot.roster, store, options.zone, clock)
         asks = ApprovalManager(
             channels, bot.roster, outbox, store, options.approval_timeout_s, clock, tasks
         )
-        jobs = Jobs(found.jobs, store.job_ids, store.jobs, options.zone, clock, self._cancelled)
+        jobs = PendingJobs(
+            found.jobs, store.job_ids, store.jobs, options.zone, clock, self._cancelled
+        )
         background = Background(
             found.background, store.background_ids, store.jobs, templates, clock
         )
@@ -117,14 +121,14 @@ class Engine:
                 tasks=tasks,
             ),
             new_tool_runs=partial(
-                executor.ToolRuns,
+                executor.ToolExecutor,
                 store=store,
                 outbox=outbox,
                 templates=templates,
                 clock=clock,
                 tasks=tasks,
             ),
-            calls=Calls(bot.tools, bot.sources, channels, machines, templates, clock),
+            calls=ToolDispatcher(bot.tools, bot.sources, channels, machines, templates, clock),
             schedule=schedule,
             briefing=briefing,
             checkouts=self._checkouts,
@@ -138,7 +142,7 @@ class Engine:
                 channels, bot.policy, machines.attachments_in, bot.voice, templates, clock
             ),
             briefing=briefing,
-            cap=Cap(bot.events.turns_per_hour, found.handovers, store.memos, clock),
+            cap=SourceRateLimiter(bot.events.turns_per_hour, found.handovers, store.memos, clock),
             outbox=outbox,
             presence=presence,
             store=store,
@@ -163,7 +167,7 @@ class Engine:
             store=store,
             accept=lambda i: self.inbox.accept(i),
         )
-        commands = Commands(
+        commands = CommandDispatcher(
             _handlers(
                 bot,
                 jobs,
@@ -190,7 +194,7 @@ class Engine:
             bot.roster,
             store,
             background,
-            briefing.dated,
+            briefing.add_timestamp,
             tasks,
         )
         bot.roster.changed = self._recheck_rights
@@ -228,8 +232,10 @@ class Engine:
         crashed = not self._store.memos.get(_CLEAN)
         self._store.memos.set(_CLEAN, None)
         self.outbox.restore(found.unsent)
-        self._presence.clear_leftovers()
-        executor.take_up(found.cut_off_calls, self._channels, self._store, self.outbox)
+        self._presence.remove_stale_messages()
+        executor.report_interrupted_calls(
+            found.cut_off_calls, self._channels, self._store, self.outbox
+        )
         self.inbox.start(found, crashed=crashed)
 
     async def drain(self) -> None:
@@ -255,7 +261,7 @@ class Engine:
 
 def _handlers(
     bot: EngineConfig,
-    jobs: Jobs,
+    jobs: PendingJobs,
     background: Background,
     budget: Budget,
     outbox: Outbox,

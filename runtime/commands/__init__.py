@@ -24,7 +24,7 @@ from .skills import UnknownCommands
 log = logging.getLogger(__name__)
 
 
-class Commands:
+class CommandDispatcher:
     def __init__(
         self,
         handlers: Mapping[str, Handler],

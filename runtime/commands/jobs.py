@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from ..conversation.background import Background
 from ..conversation.conversation import Conversation
 from ..conversation.menu import Choice, Menu
-from ..jobs.pending import Jobs
+from ..jobs.pending import PendingJobs
 from ..store.jobs import BackgroundCommand
 from ..store.records import InboxItem
 from ..utils.text import excerpt
@@ -21,7 +21,7 @@ def jobs(
     item: InboxItem,
     arguments: str,
     *,
-    jobs: Jobs,
+    jobs: PendingJobs,
     background: Background,
 ) -> Answer | Awaitable[Answer]:
     address, person = conversation.address, item.inbound.person
@@ -50,7 +50,9 @@ async def _stop(conversation: Conversation, command: BackgroundCommand) -> str:
     return "That command has just ended."
 
 
-def _listed(conversation: Conversation, opening: str, jobs: Jobs, background: Background) -> Menu:
+def _listed(
+    conversation: Conversation, opening: str, jobs: PendingJobs, background: Background
+) -> Menu:
     paragraphs, choices = [], []
     for job in jobs.of(conversation.address):
         whose = f", for {excerpt(job.sender, 40)}" if job.sender else ""
@@ -65,7 +67,9 @@ def _listed(conversation: Conversation, opening: str, jobs: Jobs, background: Ba
     return Menu("\n\n".join(filter(None, [opening, *listed])), choices)
 
 
-def status_lines(conversation: Conversation, *, jobs: Jobs, background: Background) -> list[str]:
+def status_lines(
+    conversation: Conversation, *, jobs: PendingJobs, background: Background
+) -> list[str]:
     running = background.of(conversation.address)
     lines = [f"In the background: {excerpt(each.command, LINE_CHARS)}" for each in running]
     if pending := jobs.of(conversation.address):

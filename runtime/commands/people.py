@@ -34,7 +34,7 @@ async def invite(
     if not (link := channel.invitation(code)):
         return f"I cannot make a link on {channel.name}. Allow them in config.toml, then /reload."
     door.invite(code, Role(role), item.inbound.person or "", address)
-    result = await outbox.insist(
+    result = await outbox.send_until_settled(
         address, Send(escape_markdown(link))
     )  # a delivery would store the code
     secrets.hide(code)  # a reply might quote it

@@ -372,7 +372,7 @@ class ApprovalManager:
 
     def _label(self, address: Address, message_id: str, label: str) -> None:
         edit = Edit(message_id, None, (Button(label, _LABEL),))
-        self._tasks.spawn(self._outbox.insist(address, edit))
+        self._tasks.spawn(self._outbox.send_until_settled(address, edit))
 
 
 def _with_numbers(text: str, options: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 from ..access.roles import AccessControl
 from ..channels import ChannelManager
-from ..commands import Commands
+from ..commands import CommandDispatcher
 from ..outbox.outbox import NOT_ALLOWED
 from ..store.inbox import FULL
 from ..store.records import ConversationState, InboxItem
@@ -37,7 +37,7 @@ class Inbox:
     def __init__(
         self,
         new_conversation: Callable[[ConversationState], Conversation],
-        commands: Commands,
+        commands: CommandDispatcher,
         channels: ChannelManager,
         roster: AccessControl,
         store: Store,

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..events.rate_limit import Cap
+from ..events.rate_limit import SourceRateLimiter
 from ..outbox.outbox import Outbox
-from ..outbox.status import Presence
+from ..outbox.status import StatusIndicator
 from ..prompting.builder import PromptBuilder
 from ..store.inbox import capped_as
 from ..store.records import InboxItem
@@ -32,9 +32,9 @@ class InputQueue:
         *,
         attachments: Attachments,
         briefing: PromptBuilder,
-        cap: Cap,
+        cap: SourceRateLimiter,
         outbox: Outbox,
-        presence: Presence,
+        presence: StatusIndicator,
         store: Store,
         tasks: Tasks,
     ) -> None:
@@ -151,7 +151,7 @@ class InputQueue:
         if source not in self._capped and self._cap.wait_s(source):
             self._capped.add(source)
             self._tasks.spawn(self._uncap(source))
-            if self._cap.is_news(self._address, source):
+            if self._cap.should_notify(self._address, source):
                 most = self._cap.per_hour
                 notice = (
                     notices.jobs_capped(most) if item.inbound.job else notices.capped(source, most)
@@ -160,7 +160,7 @@ class InputQueue:
         return source in self._capped
 
     async def _uncap(self, source: str) -> None:
-        await self._cap.room(source)
+        await self._cap.wait_for_capacity(source)
         self._capped.discard(source)
         self._ready()
 

@@ -10,7 +10,7 @@ from ..utils.memos import Memos
 HOUR_S = 3600
 
 
-class Cap:
+class SourceRateLimiter:
     """A steer counts like a turn: two agents could keep one turn going for ever."""
 
     def __init__(
@@ -38,11 +38,11 @@ class Cap:
             handovers.extend([when - back for when in handovers])
         return max(0, handovers[0] + HOUR_S - now)
 
-    async def room(self, source: str) -> None:
+    async def wait_for_capacity(self, source: str) -> None:
         while wait := self.wait_s(source):
             await self._clock.sleep(wait)
 
-    def is_news(self, conversation: Address, source: str) -> bool:
+    def should_notify(self, conversation: Address, source: str) -> bool:
         """A source that stays at its cap is one piece of news, not one an hour."""
         key, now = f"capped:{conversation}:{source}", self._clock.now()
         last: float | None = self._memos.get(key)

@@ -12,7 +12,7 @@ from ..utils.errors import InboxFull
 log = logging.getLogger(__name__)
 
 
-async def hand_over(accept: Accept, events: Sequence[Inbound], clock: Clock) -> None:
+async def submit_with_retry(accept: Accept, events: Sequence[Inbound], clock: Clock) -> None:
     """Returns once they are committed, however long the inbox stays full."""
     for failures in count(1):
         try:

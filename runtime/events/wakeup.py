@@ -8,7 +8,7 @@ from ..types.channel import Accept
 from ..utils.home import Home
 
 
-async def answer_bell(home: Home, accept: Accept) -> None:
+async def watch_wakeup_fifo(home: Home, accept: Accept) -> None:
     with suppress(FileExistsError):
         os.mkfifo(home.bell, 0o600)
     pipe = os.open(home.bell, os.O_RDWR | os.O_NONBLOCK)  # as a writer too, it sees no end of file

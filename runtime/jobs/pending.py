@@ -17,7 +17,7 @@ from .schedules import REWIND_S, next_due
 log = logging.getLogger(__name__)
 
 
-class Jobs:
+class PendingJobs:
     """`cancelled` is told of each job that is cancelled, since its input may be waiting."""
 
     def __init__(

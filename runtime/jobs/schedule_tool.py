@@ -19,7 +19,7 @@ from ..utils.clock import Clock
 from ..utils.secrets import scrub
 from ..utils.times import in_words
 from .due_time import Timing
-from .pending import Jobs
+from .pending import PendingJobs
 
 NAME = "schedule"
 
@@ -53,7 +53,13 @@ class ScheduleTool:
     """It is not `offered` in a bot that has a tool of this name itself."""
 
     def __init__(
-        self, jobs: Jobs, store: Store, templates: PromptTemplates, clock: Clock, *, offered: bool
+        self,
+        jobs: PendingJobs,
+        store: Store,
+        templates: PromptTemplates,
+        clock: Clock,
+        *,
+        offered: bool,
     ) -> None:
         self._jobs = jobs
         self._store = store
@@ -72,10 +78,10 @@ class ScheduleTool:
         schema = {"type": "object", "properties": properties, "additionalProperties": False}
         return [Tool(NAME, self._templates("jobs.tool"), schema)] if self._offered else []
 
-    def takes(self, call: ToolCall) -> bool:
+    def handles(self, call: ToolCall) -> bool:
         return self._offered and (call.namespace, call.name) == (NAMESPACE, NAME)
 
-    def added_by(self, conversation: Address, turn: int) -> str:
+    def recovery_note(self, conversation: Address, turn: int) -> str:
         """For a turn that is recovered, whose history may lack the results. Empty if none."""
         jobs = [job for job in self._jobs.of(conversation) if job.turn_id == turn]
         return self._templates("jobs.recovery", jobs=self._lines(jobs)) if jobs else ""

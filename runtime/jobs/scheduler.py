@@ -12,7 +12,7 @@ from ..store.tables import JOB_KEY
 from ..types.messages import Inbound, Kind
 from ..utils.clock import Clock
 from ..utils.times import in_words, span
-from .pending import Jobs
+from .pending import PendingJobs
 from .schedules import LOOK_S, RETRY_S
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ LATE_S = 60
 class JobScheduler:
     def __init__(
         self,
-        jobs: Jobs,
+        jobs: PendingJobs,
         inbox: Inbox,
         channels: ChannelManager,
         roster: AccessControl,

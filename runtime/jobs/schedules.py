@@ -10,7 +10,7 @@ from cronsim import CronSim, CronSimError
 
 from ..config import ScheduleOptions
 from ..events import event
-from ..events.retry import hand_over
+from ..events.retry import submit_with_retry
 from ..types.channel import Accept
 from ..types.messages import Address
 from ..utils.clock import Clock
@@ -78,7 +78,7 @@ class Schedules:
                 fired = event.scheduled(
                     schedule.name, schedule.target(), schedule.prompt, due.isoformat()
                 )
-                await hand_over(self._accept, [fired], self._clock)
+                await submit_with_retry(self._accept, [fired], self._clock)
             since = self._note(schedule, now)
 
     def _note(self, schedule: "Schedule", since: float) -> float:

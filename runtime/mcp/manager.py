@@ -11,7 +11,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from ..config import SourceOptions
 from ..events import event
-from ..events.retry import hand_over
+from ..events.retry import submit_with_retry
 from ..prompting.envelope import escape_envelope
 from ..prompting.templates import PromptTemplates
 from ..types.agent import ToolCall, ToolResult, Toolset
@@ -37,7 +37,7 @@ QUEUED_CHARS = 16_000_000  # likewise
 _OUTAGES = (OSError, MCPError, httpx2.HTTPError, anyio.BrokenResourceError)
 
 
-class Sources:
+class McpManager:
     def __init__(
         self,
         options: Mapping[str, SourceOptions],
@@ -187,7 +187,7 @@ class _Source:
 
     async def _hand_over(self, batch: Sequence[Inbound]) -> None:
         try:
-            await hand_over(self._accept, batch, self._clock)
+            await submit_with_retry(self._accept, batch, self._clock)
         except Exception:
             if len(batch) == 1:
                 log.exception("Source %s: an event could not be taken in.", self.name)

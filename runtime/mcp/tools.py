@@ -140,7 +140,7 @@ def result(reply: Mapping[str, Any], templates: PromptTemplates) -> ToolResult:
                 texts.append(templates("sources.left_out", kind=block["type"]))
     if not texts and "structuredContent" in reply:
         texts.append(json.dumps(reply["structuredContent"], ensure_ascii=False))
-    text = templates.cut(scrub("\n".join(texts)), RESULT_CHARS)
+    text = templates.truncate(scrub("\n".join(texts)), RESULT_CHARS)
     if reply.get("isError"):
         return ToolResult(
             False, templates("sources.failed", reason=escape_envelope(text)), tuple(images)

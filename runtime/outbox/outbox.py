@@ -30,13 +30,13 @@ from ..utils.limits import SERVER_ERRORS_S
 from ..utils.secrets import scrub
 from ..utils.tasks import Tasks
 from . import attempts, channel_calls, duplicates
-from .rate_limit import Pacer
+from .rate_limit import SendRateLimiter
 
 log = logging.getLogger(__name__)
 
-COPIES = 3  # of a part whose responses are lost
+MAX_COPIES = 3  # of a part whose responses are lost
 SERVER_BACKOFF_S = 300
-AILING_S = 300  # failing for this long makes the health check fail
+UNHEALTHY_AFTER_S = 300  # failing for this long makes the health check fail
 
 NOT_ALLOWED = "the chat is no longer allowed"
 _SALT = "outbox:salt"  # a memo that keeps this database's keys apart from another's
@@ -50,7 +50,7 @@ class Outbox:
         self._store = store
         self._clock = clock
         self._tasks = tasks
-        self._pacer = Pacer(channels, store.memos, clock, tasks)
+        self._pacer = SendRateLimiter(channels, store.memos, clock, tasks)
         self._queues: dict[Address, deque[OutboxEntry]] = {}
         self._workers: dict[Address, asyncio.Task[None]] = {}
         self._watchers: dict[int, Callable[[Receipt], None]] = {}
@@ -78,7 +78,11 @@ class Outbox:
         failing = (at for target, at in self._failing_since.items() if str(target) not in absent)
         since = min(failing, default=self._clock.now())
         minutes = (self._clock.now() - since) / 60
-        return f"a send has failed for {minutes:.0f} minutes" if minutes * 60 > AILING_S else None
+        return (
+            f"a send has failed for {minutes:.0f} minutes"
+            if minutes * 60 > UNHEALTHY_AFTER_S
+            else None
+        )
 
     # Deliveries
 
@@ -185,7 +189,7 @@ class Outbox:
             channel_calls.send, channel, address, part, self._clock, repeat=repeat, key=key
         )
         result = await send()
-        for _ in range(COPIES if channel.abilities.dedup_s else 0):
+        for _ in range(MAX_COPIES if channel.abilities.dedup_s else 0):
             # Or a status message whose id was lost would stay for ever.
             if isinstance(result, Unknown) and isinstance(again := await send(), Sent):
                 result = again
@@ -193,7 +197,7 @@ class Outbox:
             self._pacer.flood(address, result.flood_wait_s)
         return result
 
-    async def insist(self, address: Address, outbound: Outbound) -> Sent | Refused:
+    async def send_until_settled(self, address: Address, outbound: Outbound) -> Sent | Refused:
         """Until it is done or refused. A message that may have shown is marked the next time."""
         failures, repeat = 0, False
         while True:
@@ -316,7 +320,7 @@ class Outbox:
                 entry.state, entry.doubt_since = State.UNKNOWN, entry.doubt_since or now
                 entry.lost += not server_error
                 ails_too_long = server_error and now - entry.doubt_since > SERVER_ERRORS_S
-                hopeless = entry.lost >= COPIES or ails_too_long
+                hopeless = entry.lost >= MAX_COPIES or ails_too_long
 
         if len(entry.message_ids) == len(entry.parts):
             if None in entry.message_ids:

@@ -15,7 +15,7 @@ _LENGTH = "flood length:"  # memos: how long each flood wait was asked to be
 _UNKNOWN_LENGTH_S = 60
 
 
-class Pacer:
+class SendRateLimiter:
     def __init__(self, channels: ChannelManager, memos: Memos, clock: Clock, tasks: Tasks) -> None:
         self._channels = channels
         self._memos = memos

@@ -22,7 +22,7 @@ class Activity(NamedTuple):
     working: bool  # and not waiting for a person
 
 
-class Presence:
+class StatusIndicator:
     def __init__(
         self,
         channels: ChannelManager,
@@ -54,7 +54,7 @@ class Presence:
             await self._clock.wait(QUIET_S)
             await self._type(address)
 
-    def clear_leftovers(self) -> None:
+    def remove_stale_messages(self) -> None:
         for key, message_id in self._memos.under("status:").items():
             address = Address.parse(key.partition(" ")[0])
             if self._channels.serves(address):
@@ -94,7 +94,7 @@ class Presence:
             await self._outbox.send_once(address, Typing())
 
     async def _remove(self, address: Address, message_id: str) -> None:
-        await self._outbox.insist(address, Delete(message_id))
+        await self._outbox.send_until_settled(address, Delete(message_id))
         self._memos.set(_key(address, message_id), None)
 
 

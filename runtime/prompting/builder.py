@@ -41,7 +41,7 @@ class PromptBuilder:
         clock: Clock,
     ) -> None:
         self._mode = options.delivery
-        self.added = options.instructions  # a reload changes it
+        self.extra_instructions = options.instructions  # a reload changes it
         self._templates = templates
         self._own = own
         self._sources = sources
@@ -54,7 +54,7 @@ class PromptBuilder:
         """With its fingerprint, which covers all that is fixed when a thread opens."""
         templates = self._templates
         paragraphs = (templates("chat", channel=channel.name), agent.prompt, templates(self._mode))
-        instructions = "\n\n".join(filter(None, [*paragraphs, self.added]))
+        instructions = "\n\n".join(filter(None, [*paragraphs, self.extra_instructions]))
         message = message_tool.tool(self._mode, templates, channel.address_form)
         ours = Toolset(message_tool.NAMESPACE, templates("tool.namespace"), (message, *self._own))
         toolsets = (ours, *(self._sources.toolsets() if self._sources else ()))
@@ -74,7 +74,7 @@ class PromptBuilder:
         )
         return setup, fingerprint
 
-    def dated(self, inbound: Inbound) -> Inbound:
+    def add_timestamp(self, inbound: Inbound) -> Inbound:
         """Before it is stored, since a thread knows input that it holds by its exact text."""
         if inbound.kind is not Kind.MESSAGE:
             return inbound
@@ -105,7 +105,7 @@ class PromptBuilder:
         files = tuple(each.path for each in inbound.attachments if each.path)
         return Input(item.id, text, tuple(filter(None, images)), inbound.key, inbound.skill, files)
 
-    def as_rest(self, given: Input) -> Input:
+    def as_continuation(self, given: Input) -> Input:
         return replace(given, text=f"{given.text}\n{self.note('rest')}")
 
     def time_of_day(self, items: Iterable[InboxItem]) -> str:
@@ -124,7 +124,7 @@ class PromptBuilder:
         """Return a note that can be steered into a run, under an id that no thread holds yet."""
         return Input(2 * _NOTE_IDS + int.from_bytes(os.urandom(5)), self.note(key))
 
-    def about_last_turn(self, key: str, turn: int) -> Input:
+    def last_turn_note(self, key: str, turn: int) -> Input:
         """As an input, which a thread takes only once, whatever a crash makes the bot forget.
 
         Told again later, "your last answer did arrive" would be about another answer.

@@ -24,7 +24,7 @@ class PromptTemplates:
     def __call__(self, name: str, /, **slots: object) -> str:
         return _SLOT.sub(lambda slot: str(slots.get(slot[1], slot[0])), self._texts[name])
 
-    def cut(self, result: str, most: int) -> str:
+    def truncate(self, result: str, most: int) -> str:
         """A tool's result, with a word on what is left out."""
         if (extra := len(result) - most) <= 0:
             return result

@@ -25,14 +25,14 @@ from ..utils.clock import Clock
 from ..utils.fault_isolation import Fault, guarded
 from ..utils.secrets import scrub
 from ..workspace.router import WorkspaceRouter
-from .executor import ToolRuns, Work
+from .executor import ToolExecutor, Work
 
 
 class CallingTurn(Protocol):
     """Its role and context are read when a tool begins, since an approval can take an hour."""
 
     approvals: Approvals
-    tools: ToolRuns
+    tools: ToolExecutor
 
     @property
     def items(self) -> Sequence[InboxItem]: ...
@@ -44,7 +44,7 @@ def is_message(call: ToolCall) -> bool:
     return (call.namespace, call.name) == (message_tool.NAMESPACE, message_tool.NAME)
 
 
-class Calls:
+class ToolDispatcher:
     def __init__(
         self,
         own: Sequence[BotTool],
@@ -66,7 +66,7 @@ class Calls:
 
     # The message tool
 
-    def read(
+    def parse_message(
         self, call: ToolCall, rules: Rules, sent: Iterable[OutboxEntry], guest: str | None
     ) -> Request:
         """`sent` is what the turn has said. In a group, a guest's turn can edit nothing else."""
@@ -86,7 +86,7 @@ class Calls:
                     return BadCall("guest_edit").invalid(self._templates)
         return request
 
-    async def with_copied_files(
+    async def stage_files(
         self, speak: MessageCall, send: Send, source: Address, workspace: Path, *, guest: bool
     ) -> Request:
         limit = self._channels[speak.target].abilities.file_bytes
@@ -97,7 +97,7 @@ class Calls:
             return bad.invalid(self._templates)
         return replace(speak, speech=replace(send, files=files))
 
-    async def as_send(self, picture: Picture) -> Send:
+    async def stage_picture(self, picture: Picture) -> Send:
         name = Path(picture.name).name
         return Send(
             "", (str(await asyncio.to_thread(self._machines.staging.keep, picture.content, name)),)
@@ -105,7 +105,7 @@ class Calls:
 
     # The other tools
 
-    async def make(self, call: ToolCall, turn: CallingTurn) -> ToolResult:
+    async def dispatch(self, call: ToolCall, turn: CallingTurn) -> ToolResult:
         own, sources = self._own.get((call.namespace, call.name)), self._sources
         check = partial(self._check_role, turn, own.role if own else Role.MEMBER)
         if refusal := check():
@@ -158,7 +158,7 @@ class Calls:
         self, own: BotTool, arguments: dict[str, object], turn: CallingTurn, key: str
     ) -> ToolResult:
         text = scrub(await own.call(replace(turn.context(), idempotency_key=key), arguments))
-        text = self._templates.cut(text, limits.TOOL_RESULT_CHARS)
+        text = self._templates.truncate(text, limits.TOOL_RESULT_CHARS)
         return ToolResult(True, escape_envelope(text) or self._templates("sources.done"))
 
 

@@ -62,7 +62,7 @@ class _Running:
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class ToolRuns:
+class ToolExecutor:
     """The calls of one turn."""
 
     def __init__(
@@ -212,7 +212,7 @@ class ToolRuns:
         return ToolResult(ok, self._templates(f"results.{key}", **slots))
 
 
-def take_up(
+def report_interrupted_calls(
     cut_off: Iterable[CallRecord], channels: ChannelManager, store: Store, outbox: Outbox
 ) -> None:
     """At the start, tell each chat of the calls that were running when Lastword last stopped."""

@@ -16,12 +16,12 @@ from ..conversation.approval_manager import ApprovalManager, NoAnswer, Requester
 from ..conversation.approvals import Approvals, AskingTurn
 from ..jobs.schedule_tool import Caller, ScheduleTool
 from ..outbox.outbox import Outbox
-from ..outbox.status import Activity, Presence
+from ..outbox.status import Activity, StatusIndicator
 from ..prompting.builder import PromptBuilder, title
 from ..store.records import ConversationState, InboxItem, OutboxEntry
 from ..store.timeline import TurnEventKind
-from ..tools.dispatcher import Calls, is_message
-from ..tools.executor import ToolRuns
+from ..tools.dispatcher import ToolDispatcher, is_message
+from ..tools.executor import ToolExecutor
 from ..types import agent
 from ..types.agent import AgentEvent, Input, Reply, Setup, ToolCall, ToolResult, Usage
 from ..types.approval import Grant, Verdict
@@ -101,11 +101,11 @@ class Runner:
         telemetry: Telemetry,
         *,
         outbox: Outbox,
-        presence: Presence,
+        presence: StatusIndicator,
         asks: ApprovalManager,
         new_approvals: Callable[[AskingTurn], Approvals],
-        new_tool_runs: Callable[[Address, int], ToolRuns],
-        calls: Calls,
+        new_tool_runs: Callable[[Address, int], ToolExecutor],
+        calls: ToolDispatcher,
         schedule: ScheduleTool,
         briefing: PromptBuilder,
         checkouts: ConflictTracker,
@@ -150,7 +150,7 @@ class Runner:
             for item in items:
                 self._telemetry.record(TurnEventKind.INPUT, inbox_id=item.id, how=how)
             for each in rest:
-                self._inputs[each] = self._briefing.as_rest(self._inputs[each])
+                self._inputs[each] = self._briefing.as_continuation(self._inputs[each])
         except Exception as error:  # the next turn would meet it again, so this one covers them
             self._abandon(error)
             self._owner.pump()
@@ -346,7 +346,7 @@ class Runner:
                 self._message(news)
             case ToolCall(id) if self.machine.over:
                 self._answer(run, id, self._calls.result(False, "after_release"))
-            case ToolCall(id) if self._schedule.takes(news):
+            case ToolCall(id) if self._schedule.handles(news):
                 run.find_reply(id, self._schedule_call(run, news))
             case ToolCall(id):
                 run.find_reply(id, self._make_call(run, news))
@@ -363,7 +363,7 @@ class Runner:
 
     def _message(self, call: ToolCall) -> None:
         rules = self.plan.rules
-        request = self._calls.read(call, rules, self._entries.values(), self.plan.guest)
+        request = self._calls.parse_message(call, rules, self._entries.values(), self.plan.guest)
         if isinstance(request, MessageCall) and isinstance(request.speech, Send):
             if request.final is None and rules.mode is DeliveryMode.MESSAGE_TOOL_ONLY:
                 self._telemetry.count(omitted_finals=1)
@@ -373,13 +373,13 @@ class Runner:
         self.feed(events.Called(call.id, request))
 
     async def _called_with_files(self, call: str, speak: MessageCall, send: Send) -> events.Called:
-        request = await self._calls.with_copied_files(
+        request = await self._calls.stage_files(
             speak, send, self._address, self._setup.workspace, guest=self._setup.read_only
         )
         return events.Called(call, request)
 
     async def _shown(self, picture: agent.Picture) -> events.Shown:
-        return events.Shown(await self._calls.as_send(picture))
+        return events.Shown(await self._calls.stage_picture(picture))
 
     def _hold_news_for(self, event: Coroutine[Any, Any, events.Event]) -> None:
         """Keeps the machine's events in the agent's order, although this one takes a while."""
@@ -395,7 +395,7 @@ class Runner:
         self._spawn(wait()).add_done_callback(lambda _: event.close())
 
     async def _make_call(self, run: Run, call: ToolCall) -> None:
-        self._answer(run, call.id, await self._calls.make(call, self))
+        self._answer(run, call.id, await self._calls.dispatch(call, self))
 
     async def _schedule_call(self, run: Run, call: ToolCall) -> None:
         inputs = [item.inbound for item in self.items]
@@ -478,7 +478,7 @@ class Runner:
             self.approvals.forget_permissions()
             sent = (e.delivery.speech for e in self._entries.values() if e.state != State.FAILED)
             texts = [each.text for each in sent if isinstance(each, Send)]
-            jobs = self._schedule.added_by(self._address, self.id)
+            jobs = self._schedule.recovery_note(self._address, self.id)
             notes.append(self._briefing.recovery(texts, jobs, self.tools.recover()))
         if now := self._briefing.time_of_day(self.items):
             notes.append(now)
@@ -487,7 +487,7 @@ class Runner:
         setup = replace(self._setup, grants=self.approvals.grants(), title=title(self.items))
         given = tuple(self._inputs[each] for each in inputs)
         if key := self._owner.turn_state.note:
-            given = (self._briefing.about_last_turn(key, self.id), *given)
+            given = (self._briefing.last_turn_note(key, self.id), *given)
         note, recovers = "\n".join(notes), reason is Reason.RECOVERY
         start = agent.Start(
             run.id, str(self._address), self.id, setup, given, note, recovers, self.plan.review

@@ -10,7 +10,7 @@ import pytest
 
 from lastword.channels import REPEAT_MARK
 from lastword.channels.terminal.protocol import Hello, Line, Show, Wire, connect, short_name
-from lastword.runtime.outbox.outbox import AILING_S
+from lastword.runtime.outbox.outbox import UNHEALTHY_AFTER_S
 from lastword.runtime.store.reports.audit import GRACE_S, audit
 from lastword.runtime.utils.errors import LastwordError
 from lastword.runtime.utils.home import Home
@@ -84,7 +84,7 @@ async def test_an_answer_waits_for_the_next_chat(chat, lastword, leaves):
     gate.open()
     await chat.until(lambda: chat.rows("SELECT 1 FROM deliveries WHERE intent = 'final'"))
 
-    chat.clock.advance(2 * AILING_S)
+    chat.clock.advance(2 * UNHEALTHY_AFTER_S)
     await chat.send("/status")
     assert chat.app.engine.outbox.problem() is None
     await chat.flush()

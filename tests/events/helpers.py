@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from lastword.runtime.config import SourceOptions
-from lastword.runtime.mcp.manager import Sources
+from lastword.runtime.mcp.manager import McpManager
 from lastword.runtime.prompting.templates import PromptTemplates
 from lastword.runtime.types.agent import ToolCall
 from lastword.runtime.types.messages import Address
@@ -91,7 +91,7 @@ def nested(depth):
 
 
 def build(options, inbox=None, known=None, clock=None, name="peers", default=OWNER):
-    return Sources(
+    return McpManager(
         {name: SourceOptions(**options)},
         lambda: default,
         inbox or Inbox(),

@@ -61,7 +61,7 @@ async def test_an_export_passes_and_then_fails_when_the_retry_rule_is_broken(cha
 
     result = bare_pytest(files)
     assert result.returncode == 0, result.stdout
-    broken = "from lastword.runtime.outbox import outbox\noutbox.COPIES = 1\n"
+    broken = "from lastword.runtime.outbox import outbox\noutbox.MAX_COPIES = 1\n"
     result = bare_pytest(files | {"conftest": broken})
     assert "1 failed" in result.stdout
     assert "assert ann.texts == " in result.stdout

@@ -113,7 +113,7 @@ class RemoteAgent(Agent):
 
     def _place(self, order: Start) -> None:
         def waits(notice: str) -> None:
-            is_news = self._fleet.is_news(order, notice)
+            is_news = self._fleet.should_notify(order, notice)
             self._reports.send(agent.Queued(notice if is_news else None), order.id)
 
         placement = Placement(order, self._name, waits, partial(self._hand_over, order))

@@ -120,7 +120,7 @@ class WorkerPool:
                 return each
         raise Gone(f"The worker {name} is off." if name else f"No worker for {project} is on.")
 
-    def is_news(self, order: Start, what: str) -> bool:
+    def should_notify(self, order: Start, what: str) -> bool:
         """Whether the chat has yet to be told this in this turn, whatever restarts came between."""
         told = self._memos.get(key := f"workers:told:{order.conversation}")
         self._memos.set(key, [order.turn, what])
