@@ -1,6 +1,6 @@
 """Who is allowed, for a command that runs beside the bot or without it."""
 
-from .channels.allowlist import Listed, first_owner
+from .channels.allowlist import AllowlistChannel, first_owner
 from .config.settings import Settings
 from .runtime.access.roles import AccessControl
 from .runtime.store.reports.memos import stored_memos
@@ -18,7 +18,9 @@ def default_target(settings: Settings, home: Home) -> Address | None:
     return first_owner(listed, roster(settings, home).role)
 
 
-def _channels(settings: Settings) -> list[Listed]:
+def _channels(settings: Settings) -> list[AllowlistChannel]:
     telegram, matrix = settings.telegram, settings.matrix
-    found = [Listed("telegram", telegram.allow_users, telegram.allow_groups)]
-    return found + ([Listed("matrix", matrix.allow_users, matrix.allow_rooms)] if matrix else [])
+    found = [AllowlistChannel("telegram", telegram.allow_users, telegram.allow_groups)]
+    return found + (
+        [AllowlistChannel("matrix", matrix.allow_users, matrix.allow_rooms)] if matrix else []
+    )

@@ -58,9 +58,9 @@ def served_channels(settings: Settings, additions: Extensions, home: Home) -> li
         if "matrix" in additions.channels:
             raise LastwordError("This bot adds a channel named matrix. Remove [matrix].")
         matrix.require_extra()
-        from .channels.matrix.channel import Matrix
+        from .channels.matrix.channel import MatrixChannel
 
-        own.insert(0, Matrix(settings.matrix, home.channel("matrix")))
+        own.insert(0, MatrixChannel(settings.matrix, home.channel("matrix")))
     if not additions.serves_telegram(settings):
         return own
     from .channels.telegram.service import Telegram

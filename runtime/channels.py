@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, count
 
-from .types.channel import Channel, Door, Host
+from .types.channel import Channel, ChannelAccess, Host
 from .types.messages import Address, Role
 from .utils.clock import Clock, backoff
 from .utils.errors import LastwordError
@@ -24,7 +24,7 @@ class ChannelManager:
         self._clock = clock
         self._opened = {name: asyncio.Event() for name in self._by_name}
         self._down: dict[str, str] = {}
-        self._door: Door | None = None
+        self._door: ChannelAccess | None = None
 
     def __iter__(self) -> Iterator[Channel]:
         return iter(self._by_name.values())

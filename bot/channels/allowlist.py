@@ -18,7 +18,7 @@ def first_owner(people: Iterable[Address], role: Callable[[str], Role | None]) -
     return member
 
 
-class Listed(TextChannel):
+class AllowlistChannel(TextChannel):
     """Stands for a built-in channel outside the bot, where its token or extra may be missing."""
 
     def __init__(self, name: str, users: Iterable[object], groups: Iterable[object]) -> None:

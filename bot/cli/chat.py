@@ -8,8 +8,8 @@ from pathlib import Path
 
 from .. import logs
 from ..bot import Bot
-from ..channels.terminal.client import Client
-from ..channels.terminal.protocol import Wire, connect
+from ..channels.terminal.client import TerminalClient
+from ..channels.terminal.protocol import Connection, connect
 from ..config.settings import Settings, parse
 
 
@@ -41,7 +41,7 @@ async def _chat_alone(bot: Bot, settings: Settings, folder: Path) -> None:
     )
     bot.running_as(app)
     near, far = socket.socketpair()
-    app.terminal.serve(await Wire.over(far))
+    app.terminal.serve(await Connection.over(far))
     talk = asyncio.create_task((await _client(near, folder)).talk())
     talk.add_done_callback(lambda _: app.stop())
     try:
@@ -53,8 +53,8 @@ async def _chat_alone(bot: Bot, settings: Settings, folder: Path) -> None:
         talk.result()
 
 
-async def _client(connected: socket.socket, folder: Path | None) -> Client:
-    client = Client(await Wire.over(connected), folder)
+async def _client(connected: socket.socket, folder: Path | None) -> TerminalClient:
+    client = TerminalClient(await Connection.over(connected), folder)
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGINT, client.interrupt)
     loop.add_signal_handler(signal.SIGTERM, client.leave)

@@ -13,7 +13,7 @@ from ..bootstrap.agents import Lineup
 from ..bot import Bot
 from ..channels import BUILT_IN, Channel, matrix
 from ..channels.telegram import diagnostics
-from ..channels.telegram.diagnostics import Profile
+from ..channels.telegram.diagnostics import BotProfile
 from ..config import diff, validation
 from ..config.settings import Settings, TelegramOptions
 from ..registry import Extensions
@@ -183,7 +183,9 @@ async def _matrix(report: _Report, settings: Settings, home: Home) -> list[Chann
             from ..channels.matrix import diagnostics as matrix_diagnostics
 
             folder = home.channel("matrix")
-            served.append(channel.Matrix(options, folder, stored_memos(home.database, "matrix:")))
+            served.append(
+                channel.MatrixChannel(options, folder, stored_memos(home.database, "matrix:"))
+            )
             groups = access.roster(settings, home).groups()
             rooms = [each.chat for each in groups if each.channel == "matrix"]
             async for finding in matrix_diagnostics.examine(options, folder, rooms):
@@ -236,7 +238,7 @@ def _people(settings: Settings, served: list[Channel], home: Home) -> str:
     return f"Allowed: {', '.join(f'{who} ({role})' for who, role in roster.people().items())}."
 
 
-def _webhook(options: TelegramOptions, bot: Profile) -> str:
+def _webhook(options: TelegramOptions, bot: BotProfile) -> str:
     if not bot.webhook_url:
         return "It is set when the bot starts." if options.webhook_url else "None. The bot polls."
     if bot.webhook_url != options.webhook_url:
@@ -252,7 +254,7 @@ def _webhook(options: TelegramOptions, bot: Profile) -> str:
     return f"Set, at {bot.webhook_host}."
 
 
-def _groups(roster: AccessControl, bot: Profile) -> str:
+def _groups(roster: AccessControl, bot: BotProfile) -> str:
     if not bot.privacy_mode:
         return "Privacy mode is off, so mentions reach the bot."
     if not any(each.channel == "telegram" for each in roster.groups()):

@@ -60,8 +60,8 @@ def notify(
 
 def _allowed(target: str | None, settings: "Settings", home: "Home") -> "Address":
     from .. import access
-    from ..channels.matrix.addresses import Rooms
-    from ..channels.telegram.addresses import ADDRESS_FORM, NAME, Chats
+    from ..channels.matrix.addresses import MatrixRooms
+    from ..channels.telegram.addresses import ADDRESS_FORM, NAME, TelegramChats
     from ..runtime.store.reports.memos import stored_memos
     from ..runtime.types.messages import Address
 
@@ -87,7 +87,7 @@ def _allowed(target: str | None, settings: "Settings", home: "Home") -> "Address
     if on_matrix:
         if decided:  # an owner's !allow counts as an entry
             on_matrix = on_matrix.model_copy(update={"allow_rooms": (address.chat,)})
-        if found := Rooms(on_matrix, stored_memos(home.database, "matrix:")).resolve(address):
+        if found := MatrixRooms(on_matrix, stored_memos(home.database, "matrix:")).resolve(address):
             return found
         raise LastwordError(
             f"--target {address} is not allowed. Add it to matrix.allow_users or allow_rooms."
@@ -97,7 +97,7 @@ def _allowed(target: str | None, settings: "Settings", home: "Home") -> "Address
             f"--target {address} is not allowed. This command knows Telegram and Matrix. "
             "For another channel, use POST /events."
         )
-    chats = Chats(settings.telegram, stored_memos(home.database, f"{NAME}:moved:"))
+    chats = TelegramChats(settings.telegram, stored_memos(home.database, f"{NAME}:moved:"))
     if re.fullmatch(r"-?[0-9]+", address.chat):
         found = chats.address(int(address.chat), int(address.topic or 0))
         decided = access.roster(settings, home).chat(found)

@@ -13,7 +13,7 @@ from pydantic import SecretStr
 from ..bootstrap import claude_code, sandboxing
 from ..channels.telegram import diagnostics, pairing
 from ..channels.telegram.channel import TokenRejected
-from ..channels.telegram.diagnostics import Profile
+from ..channels.telegram.diagnostics import BotProfile
 from ..config import settings, validation
 from ..config.settings import Settings, TelegramOptions
 from ..runtime.utils.clock import Clock
@@ -89,8 +89,8 @@ def log_agent_in(agent: str, home: Home, login: Method | None) -> None:
 
 def _bot(
     token: str | None, api_url: str, proxy: SecretStr | None
-) -> tuple[TelegramOptions, Profile]:
-    def take(answer: str) -> tuple[TelegramOptions, Profile]:
+) -> tuple[TelegramOptions, BotProfile]:
+    def take(answer: str) -> tuple[TelegramOptions, BotProfile]:
         if not answer:
             raise LastwordError("The token is empty. Paste the one that @BotFather gave you.")
         options = settings.parse(
@@ -122,7 +122,7 @@ def _workspace(given: str, private: tuple[Path, ...]) -> Path:
     return ask(question, take, instead="Give --workspace.")
 
 
-def _pair(options: TelegramOptions, bot: Profile, force: bool) -> int:
+def _pair(options: TelegramOptions, bot: BotProfile, force: bool) -> int:
     if bot.webhook_url and not force:
         confirm(
             f"This bot's messages go to a webhook at {bot.webhook_host}. Remove that, to pair?",

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 class Listing(Protocol):
     """A channel whose section of the settings has its name, and allowlists named `allow_*`."""
 
-    def take_lists(self, options: Any) -> None: ...
+    def update_allowlists(self, options: Any) -> None: ...
 
 
 @dataclass(kw_only=True)
@@ -129,7 +129,7 @@ class Reloader:
     def _list_people(self, settings: Settings) -> None:
         self.roster.options = settings.access
         for name, channel in self._listings.items():
-            channel.take_lists(getattr(settings, name))
+            channel.update_allowlists(getattr(settings, name))
 
     @property
     def _listings(self) -> dict[str, Listing]:

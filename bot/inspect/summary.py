@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ..formatting import channel_name, count, duration, one_line
 from ..runtime.store.reports.history import TurnDetail
 from ..runtime.store.timeline import TurnEventKind
-from ..runtime.types.messages import RUN
+from ..runtime.types.messages import COMMAND_BUTTON_PREFIX
 from .blockers import waits_for
 
 _RELEASES = {
@@ -56,7 +56,9 @@ def _notice(story: TurnDetail) -> str:
         each
         for each in story.deliveries
         if each.intent == "notice" and each.action == "send"
-        if all(key["data"].startswith(RUN) for key in each.details.get("buttons", ()))
+        if all(
+            key["data"].startswith(COMMAND_BUTTON_PREFIX) for key in each.details.get("buttons", ())
+        )
     ]
     if not notices:
         return "No notice was sent."

@@ -19,7 +19,7 @@ _INVITATION = "access:invitation:"
 
 
 class InvitationService:
-    """The `Door` that channels are lent. `allows` is false if a bot has an /allow of its own."""
+    """Implements `ChannelAccess`: it redeems invitations and tells channels who is allowed."""
 
     def __init__(
         self, roster: AccessControl, memos: Memos, clock: Clock, *, allows: bool = True
@@ -38,7 +38,7 @@ class InvitationService:
     def chat(self, address: Address) -> bool | None:
         return self._roster.chat(address)
 
-    def knock(
+    def preprocess_command(
         self, command: str, address: Address, person: str, name: str, *, private: bool
     ) -> str:
         match command.split():

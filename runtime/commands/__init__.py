@@ -15,7 +15,7 @@ from ..store.store import Store
 from ..turn import notices
 from ..types.agent import AgentError
 from ..types.extensions import MenuEntry
-from ..types.messages import RUN, Address, Kind, Send, unknown_command
+from ..types.messages import COMMAND_BUTTON_PREFIX, Address, Kind, Send, unknown_command
 from ..utils.tasks import Tasks
 from ..utils.text import escape_markdown
 from .command import Answer, Handler, Holding
@@ -49,7 +49,9 @@ class CommandDispatcher:
     def holds(self, item: InboxItem) -> bool:
         """Whether the input must wait for a command. If so, it is routed again after that."""
         inbound = item.inbound
-        is_for_the_turn = inbound.kind is Kind.PRESS and not inbound.text.startswith(RUN)
+        is_for_the_turn = inbound.kind is Kind.PRESS and not inbound.text.startswith(
+            COMMAND_BUTTON_PREFIX
+        )
         if is_for_the_turn or inbound.conversation not in self._held:
             return False
         self._held[inbound.conversation].append(item)
@@ -69,9 +71,9 @@ class CommandDispatcher:
 
     def press(self, conversation: Conversation, item: InboxItem) -> None:
         press = item.inbound
-        if press.text.startswith(RUN):
+        if press.text.startswith(COMMAND_BUTTON_PREFIX):
             self._asks.toast(press, "")
-            text = press.text.removeprefix(RUN)
+            text = press.text.removeprefix(COMMAND_BUTTON_PREFIX)
             unknown = unknown_command(f"/{text}", self._entries)
             item.inbound = replace(
                 press, kind=Kind.COMMAND, text=text, addressed=True, unknown_command=unknown

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..types.channel import ChannelAbilities
-from ..types.messages import RUN, Button, Send
+from ..types.messages import COMMAND_BUTTON_PREFIX, Button, Send
 from ..utils.text import escape_markdown
 
 MOST_BUTTONS = 20
@@ -18,7 +18,7 @@ class Choice:
 
     @property
     def fits_a_button(self) -> bool:
-        return len((RUN + self.command).encode()) <= _DATA_BYTES
+        return len((COMMAND_BUTTON_PREFIX + self.command).encode()) <= _DATA_BYTES
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ class Menu:
         lines = []
         for each in self.choices:
             if can.buttons and len(keys) < MOST_BUTTONS and each.fits_a_button:
-                keys.append(Button(each.label, RUN + each.command))
+                keys.append(Button(each.label, COMMAND_BUTTON_PREFIX + each.command))
             else:
                 lines.append(
                     f"- {escape_markdown(each.label)}: "

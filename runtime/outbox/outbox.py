@@ -252,7 +252,7 @@ class Outbox:
             log.exception("The channel of %s raised.", target)
             return Retry("the channel raised")
         if not allowed:
-            self._settle(entry, State.FAILED, NOT_ALLOWED, hopeless=True)
+            self._settle(entry, State.FAILED, NOT_ALLOWED, permanent=True)
             return Refused(NOT_ALLOWED)
         doubt_before = entry.doubt_since
         if channel.abilities.dedup_s:  # after a crash, only this says how long ago the try was
@@ -303,14 +303,14 @@ class Outbox:
         if retry_is_safe := self._retry_is_safe(entry):
             how["same_key"] = True
         attempts.record(self._store, entry, result, **how)
-        now, hopeless = self._clock.now(), False
+        now, permanent = self._clock.now(), False
         entry.state = State.PENDING
         if not isinstance(result, Sent):
             entry.error = scrub(result.reason)
         match result:
             case Sent(message_id):
                 _next_part(entry, str(message_id))
-            case Refused(unreachable=hopeless):
+            case Refused(unreachable=permanent):
                 entry.state = State.FAILED
             case Unknown() if retry_is_safe:
                 pass
@@ -320,15 +320,15 @@ class Outbox:
                 entry.state, entry.doubt_since = State.UNKNOWN, entry.doubt_since or now
                 entry.lost += not server_error
                 ails_too_long = server_error and now - entry.doubt_since > SERVER_ERRORS_S
-                hopeless = entry.lost >= MAX_COPIES or ails_too_long
+                permanent = entry.lost >= MAX_COPIES or ails_too_long
 
         if len(entry.message_ids) == len(entry.parts):
             if None in entry.message_ids:
                 self._settle(entry, State.UNKNOWN, entry.error)
             else:
                 self._settle(entry, State.CONFIRMED, None)
-        elif hopeless or entry.state is State.FAILED:
-            self._settle(entry, entry.state, entry.error, hopeless=hopeless)
+        elif permanent or entry.state is State.FAILED:
+            self._settle(entry, entry.state, entry.error, permanent=permanent)
         elif entry.delivery.id in self._dropped:
             self._settle(entry, State.FAILED, "dropped")
         else:
@@ -336,7 +336,7 @@ class Outbox:
             self._store.writer.flush_soon()
 
     def _settle(
-        self, entry: OutboxEntry, state: State, error: str | None, *, hopeless: bool = False
+        self, entry: OutboxEntry, state: State, error: str | None, *, permanent: bool = False
     ) -> None:
         number = entry.delivery.id
         entry.state, entry.error, entry.settled = state, error, True
@@ -346,7 +346,7 @@ class Outbox:
         self._store.save_delivery(entry)
         self._store.writer.flush_soon()  # until this is committed, a crash means a marked repeat
         if watcher := self._watchers.pop(number, None):
-            watcher(entry.receipt(hopeless=hopeless))
+            watcher(entry.receipt(permanent=permanent))
 
 
 def _next_part(entry: OutboxEntry, message_id: str | None) -> None:

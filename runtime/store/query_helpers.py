@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, case, exists, func, or_
 from sqlmodel import col, select
 
-from ..types.messages import RUN, Intent, State
+from ..types.messages import COMMAND_BUTTON_PREFIX, Intent, State
 from .tables import DeliveryRow, InboxRow, TurnRow
 
 
@@ -39,7 +39,7 @@ def turn_has_notice(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
 # A question has buttons for its answers. A notice's own only offer a command.
 NO_QUESTION = or_(
     json_at(DeliveryRow.details, "$.buttons[0]").is_(None),
-    json_at(DeliveryRow.details, "$.buttons[0].data").startswith(RUN),
+    json_at(DeliveryRow.details, "$.buttons[0].data").startswith(COMMAND_BUTTON_PREFIX),
 )
 TYPED_OR_SPOKEN = col(InboxRow.text) + func.coalesce(
     json_at(InboxRow.details, "$.attachments[0].transcript"), ""

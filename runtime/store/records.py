@@ -122,9 +122,9 @@ class OutboxEntry:
     def next_part(self) -> Part:
         return self.parts[len(self.message_ids)]
 
-    def receipt(self, *, hopeless: bool = False) -> Receipt:
+    def receipt(self, *, permanent: bool = False) -> Receipt:
         arrived = tuple(each for each in self.message_ids if each is not None)
-        return Receipt(self.state, arrived, len(self.parts), self.error, hopeless)
+        return Receipt(self.state, arrived, len(self.parts), self.error, permanent)
 
 
 @dataclass(slots=True)

@@ -22,10 +22,10 @@ from ..types.messages import (
     Delivery,
     Edit,
     Intent,
+    OutboundMessage,
     Receipt,
     ReleasedBy,
     Send,
-    Speech,
     State,
 )
 from ..utils import limits
@@ -285,7 +285,7 @@ class TurnMachine:
     def _send(
         self,
         target: Address,
-        speech: Speech,
+        speech: OutboundMessage,
         intent: Intent,
         answers: Inputs = (),
         releases: ReleasedBy | None = None,
@@ -311,7 +311,7 @@ class TurnMachine:
         elif call and not releases:
             yield self._answer(True, "queued")
 
-    def _twin(self, target: Address, speech: Speech) -> Delivery | None:
+    def _twin(self, target: Address, speech: OutboundMessage) -> Delivery | None:
         here = [each for each in self._deliveries.values() if each.target == target]
         edited = {each.speech.message_id for each in here if isinstance(each.speech, Edit)}
         twins = {
@@ -337,7 +337,7 @@ class TurnMachine:
                 yield self._report(receipt, "released")
             else:
                 yield self._close(replace(ending, tell="arrived" if by_tool else None))
-        elif awaited and not receipt.hopeless:
+        elif awaited and not receipt.permanent:
             yield self._report(receipt, "delivered")
         else:
             reason = receipt.error or "no reason given"
@@ -509,7 +509,7 @@ class TurnMachine:
         )
 
 
-def _same(one: Speech, other: Speech) -> bool:
+def _same(one: OutboundMessage, other: OutboundMessage) -> bool:
     return (
         isinstance(one, Send)
         and isinstance(other, Send)

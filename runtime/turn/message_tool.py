@@ -7,7 +7,7 @@ from typing import Any
 from ..config import DeliveryMode
 from ..prompting.templates import PromptTemplates
 from ..types.agent import Tool
-from ..types.messages import Address, Edit, React, Send, Speech
+from ..types.messages import Address, Edit, OutboundMessage, React, Send
 from ..utils import limits
 from .citations import without_markers
 
@@ -30,7 +30,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
 @dataclass(frozen=True, slots=True)
 class MessageCall:
     target: Address
-    speech: Speech  # what a channel gets, and the send's identity
+    speech: OutboundMessage  # what a channel gets, and the send's identity
     final: bool | None = None  # for the turn machine alone
 
 
@@ -89,7 +89,7 @@ def parse(
     if not isinstance(final, bool | None):
         raise BadCall("wrong_type", name="final", kind="true or false")
 
-    speech: Speech
+    speech: OutboundMessage
     match given.get("action", "send"):
         case "skip":
             return Skip()

@@ -95,7 +95,7 @@ class ChannelAbilities:
     command_mark: str = "/"  # what /help puts before each name
 
 
-class Door(Protocol):
+class ChannelAccess(Protocol):
     """Who is let in, with all that `[access]` and the owners have added to a channel's settings."""
 
     def role(self, person: str) -> Role | None:
@@ -104,7 +104,7 @@ class Door(Protocol):
     def chat(self, address: Address) -> bool | None:
         """Whether owners have opened or closed it. None leaves it to the channel's settings."""
 
-    def knock(
+    def preprocess_command(
         self, command: str, address: Address, person: str, name: str, *, private: bool
     ) -> str:
         """Show it each command, a stranger's too, before asking who is allowed.
@@ -122,7 +122,7 @@ class Host:
     commands: Mapping[str, str]  # each name, with what it does
     memos: Memos
     clock: Clock
-    door: Door
+    door: ChannelAccess
 
 
 class Channel(ABC):
@@ -225,7 +225,9 @@ class Channel(ABC):
         word, *arguments = text.split(maxsplit=1) or [""]
         if is_command := word.startswith("/") and word[1:].lower() in self.host.commands:
             command = " ".join([word[1:].lower(), *arguments])
-            text = door.knock(command, where, person, name, private=self.is_private(where))
+            text = door.preprocess_command(
+                command, where, person, name, private=self.is_private(where)
+            )
         address = self.resolve(where)
         if not (address and door.role(person)) or door.chat(address) is False:
             return False

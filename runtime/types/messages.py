@@ -7,7 +7,8 @@ from enum import StrEnum
 from typing import Self
 
 CHANNEL_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
-RUN = "run:"  # the data of a button that stands for a command: this, then it without its slash
+# A button that runs a command has this prefix in its data, then the command without its slash.
+COMMAND_BUTTON_PREFIX = "run:"
 _CHAT = re.compile(r"[^\s/]{1,255}")
 _SLASHED = re.compile(r"/(\w[\w:.-]{0,127})(?:\s|\Z)")
 _TOPIC = re.compile(r"\S{1,255}")
@@ -210,8 +211,8 @@ class Status:
         return Send(text, buttons=(self.stop,), silent=True)
 
 
-Speech = Send | Edit | React
-Outbound = Speech | Delete | Typing | Toast | Status
+OutboundMessage = Send | Edit | React
+Outbound = OutboundMessage | Delete | Typing | Toast | Status
 
 
 class Intent(StrEnum):
@@ -236,7 +237,7 @@ class Delivery:
 
     id: int
     target: Address
-    speech: Speech
+    speech: OutboundMessage
     intent: Intent
     answers: tuple[int, ...] = ()  # for a final, the input that the model had seen
     releases: ReleasedBy | None = None
@@ -258,4 +259,4 @@ class Receipt:
     message_ids: tuple[str, ...] = ()  # of the parts that arrived
     parts: int = 1
     error: str | None = None
-    hopeless: bool = False  # the outbox gave up, or the chat cannot be reached at all
+    permanent: bool = False  # the outbox gave up, or the chat cannot be reached at all

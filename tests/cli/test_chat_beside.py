@@ -9,7 +9,14 @@ from functools import partial
 import pytest
 
 from lastword.channels import REPEAT_MARK
-from lastword.channels.terminal.protocol import Hello, Line, Show, Wire, connect, short_name
+from lastword.channels.terminal.protocol import (
+    Connection,
+    Hello,
+    InputLine,
+    Print,
+    connect,
+    short_name,
+)
 from lastword.runtime.outbox.outbox import UNHEALTHY_AFTER_S
 from lastword.runtime.store.reports.audit import GRACE_S, audit
 from lastword.runtime.utils.errors import LastwordError
@@ -70,14 +77,14 @@ async def test_an_answer_waits_for_the_next_chat(chat, lastword, leaves):
     gate = Gate()
     chat.model.will(gate, final("Here it is."))
     await chat.start()
-    wire = await Wire.over(connect(chat.home.socket))
+    wire = await Connection.over(connect(chat.home.socket))
     wire.send(Hello(1, "ann", False, None))
-    wire.send(Line("Fetch it"))
+    wire.send(InputLine("Fetch it"))
     await gate.reached()
     if leaves == "during":  # the answer reaches a client that never says that it printed it
         gate.open()
         async for note in wire.notes():
-            if note == Show("Here it is.", ""):
+            if note == Print("Here it is.", ""):
                 break
     wire.close()
     await chat.send("/status")  # by its answer, the bot has missed the client

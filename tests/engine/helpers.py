@@ -22,8 +22,8 @@ OTHER_TOPIC = Address("telegram", "1001", "7")
 CONFIRMED = Receipt(State.CONFIRMED, ("55",))
 REFUSED = Receipt(State.FAILED, error="too long")
 IN_DOUBT = Receipt(State.UNKNOWN, error="no answer")
-GIVEN_UP = Receipt(State.UNKNOWN, error="no answer", hopeless=True)
-UNREACHABLE = Receipt(State.FAILED, error="blocked", hopeless=True)
+GIVEN_UP = Receipt(State.UNKNOWN, error="no answer", permanent=True)
+UNREACHABLE = Receipt(State.FAILED, error="blocked", permanent=True)
 
 
 class Play:

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
-from lastword.channels.matrix.client import Api
+from lastword.channels.matrix.client import MatrixClient
 from lastword.testing import Gate, final, hang, message, picture, progress, shell
 
 
@@ -55,8 +55,8 @@ async def test_a_direct_chat(world, direct):
 
 
 async def test_a_reply_to_no_real_event_asks_the_server_nothing(world, direct, monkeypatch):
-    asked, real = [], Api.call
-    monkeypatch.setattr(Api, "call", lambda *a, **k: asked.append(a[2]) or real(*a, **k))
+    asked, real = [], MatrixClient.call
+    monkeypatch.setattr(MatrixClient, "call", lambda *a, **k: asked.append(a[2]) or real(*a, **k))
     world.chat.model.will(final("Hello."))
     await direct.ask("Hello", "Hello.", reply_to="$" + "x" * 20_000)
     assert 0 < max(map(len, asked)) < 1000

@@ -9,12 +9,12 @@ from lastword.testing.contracts import ChannelContract
 class TestMatrix(ChannelContract):
     @pytest.fixture
     async def channel(self, world):
-        from lastword.channels.matrix.channel import Matrix
+        from lastword.channels.matrix.channel import MatrixChannel
 
         self.world, self.room = world, None
         options = MatrixOptions(**world.chat.settings["matrix"])
         world.chat.configure(matrix=None)
-        return Matrix(options, world.keys)
+        return MatrixChannel(options, world.keys)
 
     async def say(self, text):
         self.room = self.room or await self.world.room()

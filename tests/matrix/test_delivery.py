@@ -101,11 +101,13 @@ async def test_the_sync_token_waits_for_the_commit(world, direct, monkeypatch):
         await asyncio.Event().wait()
 
     with monkeypatch.context() as patch:
-        from lastword.channels.matrix.channel import Matrix
+        from lastword.channels.matrix.channel import MatrixChannel
 
-        attach = Matrix.attach
+        attach = MatrixChannel.attach
         patch.setattr(
-            Matrix, "attach", lambda self, host: attach(self, replace(host, accept=never_commits))
+            MatrixChannel,
+            "attach",
+            lambda self, host: attach(self, replace(host, accept=never_commits)),
         )
         await chat.start()
         await chat.until(lambda: cut_off, "the message to be read")

@@ -112,22 +112,22 @@ async def test_an_invitation_that_cannot_be_accepted_is_not_tried_at_every_sync(
 
 async def test_a_failure_to_renew_one_devices_keys_stops_no_answer(world, monkeypatch):
     from lastword.channels.matrix.client import ServerError
-    from lastword.channels.matrix.e2ee import Keys
+    from lastword.channels.matrix.e2ee import Encryption
 
     async def fail(self):
         raise ServerError("it answered HTTP 500")
 
-    monkeypatch.setattr(Keys, "mend", fail)
+    monkeypatch.setattr(Encryption, "mend", fail)
     await world.chat.start()
     world.chat.model.will(final("Read."))
     await (await world.room()).ask("Hello", "Read.")
 
 
 async def test_a_late_key_that_opens_nonsense_holds_up_nothing(world, direct, monkeypatch, caplog):
-    from lastword.channels.matrix.e2ee import Keys
+    from lastword.channels.matrix.e2ee import Encryption
 
     chat, plain = world.chat, await world.room(encrypted=False)
-    outcomes, real = iter([None]), Keys.decrypt  # first there is no key, and then it raises
+    outcomes, real = iter([None]), Encryption.decrypt  # first there is no key, and then it raises
 
     def decrypt(self, room, event):
         if room != direct.id:
@@ -136,7 +136,7 @@ async def test_a_late_key_that_opens_nonsense_holds_up_nothing(world, direct, mo
             return outcome
         raise TypeError("The plaintext is no event.")
 
-    monkeypatch.setattr(Keys, "decrypt", decrypt)
+    monkeypatch.setattr(Encryption, "decrypt", decrypt)
     chat.clock.pause()
     await direct.say("Nonsense")
     await chat.until(lambda: "plaintext is no event" in caplog.text)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lastword.runtime.store.reports.audit import audit
-from lastword.runtime.types.messages import RUN
+from lastword.runtime.types.messages import COMMAND_BUTTON_PREFIX
 from tests.simulation.channel import NAME, Update
 from tests.simulation.chats import Chat
 from tests.simulation.checks import effects, last_words, privacy
@@ -99,8 +99,10 @@ class World:
     def press(self, person, message, button):
         label, data = message.buttons[button]
         with self._step(f"{person} presses [{label}] under message {message.id} in {message.chat}"):
-            if data.startswith(RUN):
-                self._command(person, message.chat, data.removeprefix(RUN), message.id)
+            if data.startswith(COMMAND_BUTTON_PREFIX):
+                self._command(
+                    person, message.chat, data.removeprefix(COMMAND_BUTTON_PREFIX), message.id
+                )
             else:
                 self._answer_card(person, message, label, data)
 
@@ -299,7 +301,7 @@ class World:
             self.commands.append(sent)
         retried = self._expect(person, chat, name, arguments) if is_allowed else []
         starts = self.host.starts
-        self._send(chat, person, RUN + text if pressed else sent.text, pressed)
+        self._send(chat, person, COMMAND_BUTTON_PREFIX + text if pressed else sent.text, pressed)
         if self.host.starts > starts:  # a send that came before the channel opened is backed off
             self.host.run(CLOSE_UP_S)
         if is_allowed and reply and (answer := sent.find_reply(self.chats[chat])):

@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from lastword.channels.telegram.channel import TelegramChannel
-from lastword.channels.telegram.polling import Intake
+from lastword.channels.telegram.polling import UpdateReceiver
 from lastword.config.settings import TelegramOptions
 from lastword.runtime.types.messages import Address
 from lastword.runtime.utils.memos import Memos
@@ -53,7 +53,7 @@ class Rig:
     @asynccontextmanager
     async def listening(self, **changes):
         async with self.new_channel(**changes) as channel:
-            intake = Intake(channel, self.options(**changes), self.accept, self.clock, MENU)
+            intake = UpdateReceiver(channel, self.options(**changes), self.accept, self.clock, MENU)
             self.running = asyncio.create_task(intake.run())
             try:
                 yield intake

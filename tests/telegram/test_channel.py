@@ -9,7 +9,7 @@ from telegram import MessageEntity
 
 from lastword.channels import REPEAT_MARK
 from lastword.channels.telegram import client
-from lastword.channels.telegram.channel import TokenRejected, Unreachable
+from lastword.channels.telegram.channel import TelegramUnreachable, TokenRejected
 from lastword.channels.telegram.formatting import TOPIC_MARK
 from lastword.runtime.types.channel import Refused, Retry, Sent, Unfetchable, Unknown
 from lastword.runtime.types.messages import (
@@ -95,7 +95,7 @@ async def test_a_gateway_s_own_answer_says_nothing_of_the_chat_or_token(rig, sta
         rig.new_channel(api_url=str(gateway.make_url("/"))) as rig.channel,
     ):
         assert [type(result) for result in await rig.send(Send("hi"))] == [kind]
-        with pytest.raises(Unreachable):
+        with pytest.raises(TelegramUnreachable):
             await rig.channel.identify()
 
 
@@ -285,7 +285,7 @@ async def test_identify_tells_a_bad_token_from_an_outage(rig):
             await channel.identify()
     assert "wrong-token" not in str(rejected.value)
     async with rig.telegram.outage():
-        with pytest.raises(Unreachable, match="Connection refused"):
+        with pytest.raises(TelegramUnreachable, match="Connection refused"):
             await rig.channel.identify()
 
 

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from lastword.channels.telegram.channel import Unreachable
+from lastword.channels.telegram.channel import TelegramUnreachable
 from lastword.config.settings import parse
 from lastword.runtime.agents.codex.relay.server import Relay
 from lastword.runtime.config import VoiceOptions
@@ -89,7 +89,9 @@ async def test_a_proxy_that_fails_is_named_and_the_send_never_left(
 async def test_a_proxy_that_is_down_is_named(rig, scheme):
     url = f"{scheme}://127.0.0.1:{rig.telegram.port}"
     async with rig.new_channel(proxy=url) as channel, rig.telegram.outage():
-        with pytest.raises(Unreachable, match=r"\(from telegram.proxy\): Connection refused"):
+        with pytest.raises(
+            TelegramUnreachable, match=r"\(from telegram.proxy\): Connection refused"
+        ):
             await channel.identify()
 
 

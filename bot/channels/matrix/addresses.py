@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 
 from ...config.settings import MatrixOptions
-from ...runtime.types.channel import Door
+from ...runtime.types.channel import ChannelAccess
 from ...runtime.types.messages import Address
 from ...runtime.utils.memos import Memos
 
@@ -28,8 +28,10 @@ class Room:
     replaced: bool = False  # by an upgrade
 
 
-class Rooms:
-    def __init__(self, options: MatrixOptions, memos: Memos, door: Door | None = None) -> None:
+class MatrixRooms:
+    def __init__(
+        self, options: MatrixOptions, memos: Memos, door: ChannelAccess | None = None
+    ) -> None:
         """With no `door`, only the settings count."""
         self.options = options
         self._memos = memos

@@ -17,7 +17,7 @@ HISTORY_TRIES = 300  # missing history is asked for during about a day
 
 
 @dataclass(slots=True)
-class Entry:
+class BacklogEntry:
     """Either events, or a stretch of the room's history that must be fetched first."""
 
     events: list[Json] = field(default_factory=list)
@@ -39,12 +39,12 @@ class Entry:
         self.late |= bool(self.end) and self.failures >= TRIES
 
 
-Backlog = dict[str, list[Entry]]  # by room
+Backlog = dict[str, list[BacklogEntry]]  # by room
 
 
 def load(memos: Memos, user: str) -> Backlog:
     stored = memos.get(_key(user)) or {}
-    return {room: [Entry(**entry) for entry in entries] for room, entries in stored.items()}
+    return {room: [BacklogEntry(**entry) for entry in entries] for room, entries in stored.items()}
 
 
 def save(memos: Memos, user: str, backlog: Backlog) -> None:

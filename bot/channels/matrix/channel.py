@@ -19,13 +19,13 @@ from ...runtime.utils.clock import backoff
 from ...runtime.utils.memos import Memos
 from ..allowlist import first_owner
 from . import formatting, media
-from .addresses import ADDRESS_FORM, NAME, Rooms
-from .client import Api, Flooded, LoggedOut, Rejected, Unreachable
-from .rate_limit import Burst
-from .sender import TYPING_S, Sender
-from .session import Session, connect
+from .addresses import ADDRESS_FORM, NAME, MatrixRooms
+from .client import HomeserverUnreachable, LoggedOut, MatrixClient, RateLimited, Rejected
+from .rate_limit import TokenBucket
+from .sender import TYPING_S, MatrixSender
+from .session import MatrixSession, connect
 from .signing import UNSIGNED
-from .sync import Intake
+from .sync import Syncer
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ _FETCH_TRIES = 6
 _TOLERATED = 3  # failures in a row that /healthz passes over
 
 
-class Matrix(Channel):
+class MatrixChannel(Channel):
     name = NAME
     abilities = ChannelAbilities(
         buttons=True,  # as numbers, to type or to react with
@@ -50,24 +50,24 @@ class Matrix(Channel):
 
     def __init__(self, options: MatrixOptions, folder: Path, memos: Memos | None = None) -> None:
         """`folder` holds the device and its keys. `memos` are for use outside a running bot."""
-        self._rooms = Rooms(options, memos or Memos())
+        self._rooms = MatrixRooms(options, memos or Memos())
         self._folder = folder
-        self._session: Session | None = None
-        self._sender: Sender | None = None
+        self._session: MatrixSession | None = None
+        self._sender: MatrixSender | None = None
         self._problem: str | None = None
 
     def attach(self, host: Host) -> None:
         super().attach(host)
         self._host = host
-        self._rooms = Rooms(self._rooms.options, host.memos, host.door)
-        self._burst = Burst(host.clock)
+        self._rooms = MatrixRooms(self._rooms.options, host.memos, host.door)
+        self._burst = TokenBucket(host.clock)
         self._started = host.clock.monotonic()
 
-    def take_lists(self, options: MatrixOptions) -> None:
+    def update_allowlists(self, options: MatrixOptions) -> None:
         self._rooms.options = options
 
     async def open(self) -> None:
-        self._api = Api(self._rooms.options.homeserver)
+        self._api = MatrixClient(self._rooms.options.homeserver)
 
     async def close(self) -> None:
         self._disconnect()
@@ -80,18 +80,20 @@ class Matrix(Channel):
                 intake = intake or await self._connect()
                 await intake.step()
                 if not self._sender and self._session:  # it now knows who is in which room
-                    self._sender = Sender(self._session, self._rooms, self._burst)
+                    self._sender = MatrixSender(self._session, self._rooms, self._burst)
                 self._problem, failures = None, 0
-            except (Unreachable, Rejected) as error:
+            except (HomeserverUnreachable, Rejected) as error:
                 if isinstance(error, LoggedOut):
                     intake = None
                 if (failures := failures + 1) > _TOLERATED:
                     self._problem = str(error)
                 log.warning("%s", error)
                 pause_s = backoff(failures, first=0.1, most=10)
-                await self._host.clock.wait(error.wait_s if isinstance(error, Flooded) else pause_s)
+                await self._host.clock.wait(
+                    error.wait_s if isinstance(error, RateLimited) else pause_s
+                )
 
-    async def _connect(self) -> Intake:
+    async def _connect(self) -> Syncer:
         self._disconnect()
         options, now = self._rooms.options, self._host.clock.now()
         self._session = await connect(self._api, options, self._folder, now)
@@ -99,7 +101,7 @@ class Matrix(Channel):
         log.info("On Matrix as %s.", options.user)
         if self._session.refusal:
             log.warning("%s %s", UNSIGNED, self._session.refusal)
-        return Intake(self._session, self._rooms, self._host, self._started)
+        return Syncer(self._session, self._rooms, self._host, self._started)
 
     def _disconnect(self) -> None:
         if self._session:
@@ -155,7 +157,7 @@ class Matrix(Channel):
             try:
                 if self._session:
                     return await media.download(self._session, attachment)
-            except Unreachable as error:
+            except HomeserverUnreachable as error:
                 cause = error.cause
             await self._host.clock.wait(backoff(failures, first=0.25))
         raise Unfetchable(f"the download failed: {cause}")

@@ -20,7 +20,7 @@ _FILE = re.compile(r"mxc://([\w\[][\w.:\]-]*)/([\w-]+)", re.ASCII)
 _FLOOD_WAIT_S = 5  # if the server names none
 
 
-class Unreachable(LastwordError):
+class HomeserverUnreachable(LastwordError):
     """It may work later."""
 
     def __init__(self, cause: str, *, may_have_arrived: bool = True) -> None:
@@ -32,23 +32,23 @@ class Unreachable(LastwordError):
         self.may_have_arrived = may_have_arrived
 
 
-class ServerError(Unreachable):
+class ServerError(HomeserverUnreachable):
     pass
 
 
-class Flooded(Unreachable):
+class RateLimited(HomeserverUnreachable):
     def __init__(self, wait_s: float) -> None:
         super().__init__(f"it asks for a wait of {wait_s:.0f} s", may_have_arrived=False)
         self.wait_s = wait_s
 
 
-class LoggedOut(Unreachable):
+class LoggedOut(HomeserverUnreachable):
     def __init__(self, *, keeps_device: bool) -> None:
         super().__init__("it has logged this device out", may_have_arrived=False)
         self.keeps_device = keeps_device
 
 
-ACCOUNT_ERRORS = (Flooded, LoggedOut)  # these concern every room, whichever call met them
+ACCOUNT_ERRORS = (RateLimited, LoggedOut)  # these concern every room, whichever call met them
 
 
 class Rejected(LastwordError):
@@ -64,7 +64,7 @@ def path(*steps: str) -> str:
     return "client/v3/" + "/".join(quote(step, safe="") for step in steps)
 
 
-class Api:
+class MatrixClient:
     def __init__(self, homeserver: str) -> None:
         self.token = ""
         self._base = str(URL(homeserver)).rstrip("/")
@@ -127,7 +127,7 @@ class Api:
         return bytes(content)
 
 
-def _unreachable(error: Exception, method: str) -> Unreachable:
+def _unreachable(error: Exception, method: str) -> HomeserverUnreachable:
     if isinstance(error, http_client.ProxyFailed):
         cause = str(error)
     elif isinstance(error, aiohttp.ServerDisconnectedError):
@@ -137,7 +137,7 @@ def _unreachable(error: Exception, method: str) -> Unreachable:
     # aiohttp silently repeats a PUT whose connection broke, so even a failure to connect
     # may follow a try that arrived.
     no_connection = isinstance(error, aiohttp.ClientConnectorError | http_client.ProxyFailed)
-    return Unreachable(cause, may_have_arrived=method == "PUT" or not no_connection)
+    return HomeserverUnreachable(cause, may_have_arrived=method == "PUT" or not no_connection)
 
 
 def _object(content: bytes) -> Json:
@@ -146,19 +146,19 @@ def _object(content: bytes) -> Json:
             return value
     except ValueError:
         pass
-    raise Unreachable("what answers there is no Matrix server")
+    raise HomeserverUnreachable("what answers there is no Matrix server")
 
 
 def _failure(status: int, content: bytes, headers: Mapping[str, str]) -> LastwordError:
     try:
         answer = _object(content)
-    except Unreachable:
+    except HomeserverUnreachable:
         answer = {}  # from a proxy in front of the server
     if status == 429:
         if isinstance(wait_ms := answer.get("retry_after_ms"), int):
-            return Flooded(wait_ms / 1000)
+            return RateLimited(wait_ms / 1000)
         wait = headers.get("Retry-After", "")
-        return Flooded(int(wait) if wait.isdecimal() else _FLOOD_WAIT_S)
+        return RateLimited(int(wait) if wait.isdecimal() else _FLOOD_WAIT_S)
     if answer.get("errcode") == "M_UNKNOWN_TOKEN":
         return LoggedOut(keeps_device=bool(answer.get("soft_logout")))
     if status >= 500 or not (answer or status == 413):

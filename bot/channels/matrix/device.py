@@ -10,7 +10,7 @@ from tempfile import NamedTemporaryFile
 from ...config.settings import MatrixOptions
 from ...runtime.utils import secrets
 from ...runtime.utils.errors import LastwordError
-from .client import Api, Json, Rejected, path
+from .client import Json, MatrixClient, Rejected, path
 
 DEVICE_FILE, KEYS_FILE = "device.json", "keys.db"
 
@@ -93,7 +93,7 @@ def credentials(options: MatrixOptions) -> Json:
     }
 
 
-async def log_in(api: Api, proof: Json, device_id: str) -> str:
+async def log_in(api: MatrixClient, proof: Json, device_id: str) -> str:
     """Gives the token."""
     user = proof["identifier"]["user"]
     device = {"device_id": device_id, "initial_device_display_name": "Lastword"}

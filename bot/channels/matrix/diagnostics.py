@@ -9,13 +9,13 @@ from ...config.settings import MatrixOptions
 from ...runtime.types.check_result import Finding
 from . import device as devices
 from . import signing
-from .client import Api, LoggedOut, path
+from .client import LoggedOut, MatrixClient, path
 from .session import connect
 
 
 async def set_up(options: MatrixOptions, folder: Path) -> str | None:
     """Log in, and make and sign the device's keys. Return what is wrong if they are unsigned."""
-    async with aclosing(Api(options.homeserver)) as api:
+    async with aclosing(MatrixClient(options.homeserver)) as api:
         if devices.load(folder, options.user):  # its token would say nothing about the password
             async with _visiting(api, options):
                 pass
@@ -32,7 +32,7 @@ async def examine(
 ) -> AsyncIterator[Finding]:
     """It leaves the device alone, since a running bot may be using it. Raises `LastwordError`."""
     device = devices.load(folder, options.user)
-    async with aclosing(Api(options.homeserver)) as api:
+    async with aclosing(MatrixClient(options.homeserver)) as api:
         if device and device.token:
             api.token = device.token
             with suppress(LoggedOut):
@@ -55,7 +55,7 @@ async def examine(
 
 
 @asynccontextmanager
-async def _visiting(api: Api, options: MatrixOptions) -> AsyncIterator[None]:
+async def _visiting(api: MatrixClient, options: MatrixOptions) -> AsyncIterator[None]:
     """Logged in as a device that has no keys, and is gone afterwards."""
     await devices.log_in(api, devices.credentials(options), "LASTWORD_CHECK")
     try:
@@ -64,7 +64,7 @@ async def _visiting(api: Api, options: MatrixOptions) -> AsyncIterator[None]:
         await api.call("POST", path("logout"), {})
 
 
-async def _keys(api: Api, device: devices.Device, folder: Path) -> Finding:
+async def _keys(api: MatrixClient, device: devices.Device, folder: Path) -> Finding:
     if await signing.is_signed(api, device):
         return Finding("keys", "ok", f"Cross-signed, and kept in {folder}.")
     if device.signed:  # another client has since replaced the account's identity

@@ -12,7 +12,7 @@ from nio.crypto import Olm
 from nio.store import Accounts, MegolmInboundSessions, SqliteStore
 from peewee import DatabaseError
 
-from .client import Api, Json, path
+from .client import Json, MatrixClient, path
 from .device import KEYS_FILE, Device, KeysLost
 
 log = logging.getLogger(__name__)
@@ -21,8 +21,8 @@ logging.getLogger("nio").setLevel(logging.CRITICAL)  # it warns of routine, and 
 ENCRYPTED = "m.room.encrypted"
 
 
-class Keys:
-    def __init__(self, api: Api, device: Device, folder: Path) -> None:
+class Encryption:
+    def __init__(self, api: MatrixClient, device: Device, folder: Path) -> None:
         self._api = api
         try:
             self._store = SqliteStore(device.user, device.id, str(folder), "", KEYS_FILE)

@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncIterator
 
-from .client import Json, Unreachable, path
-from .session import Session
+from .client import HomeserverUnreachable, Json, path
+from .session import MatrixSession
 
 
 def membership(event: Json, user: str) -> str | None:
@@ -28,11 +28,11 @@ def after_join(state: list[Json], timeline: list[Json], user: str) -> list[Json]
     return None
 
 
-async def gap(session: Session, room: str, start: str, end: str) -> list[Json]:
+async def gap(session: MatrixSession, room: str, start: str, end: str) -> list[Json]:
     return [event async for event in _events(session, room, start, {"dir": "f", "to": end})]
 
 
-async def since_invitation(session: Session, room: str, end: str) -> list[Json]:
+async def since_invitation(session: MatrixSession, room: str, end: str) -> list[Json]:
     """Return the events from the bot's invitation on, oldest first.
 
     Another server sends nothing but the invitation until the bot has joined. Synapse fetches the
@@ -44,11 +44,11 @@ async def since_invitation(session: Session, room: str, end: str) -> list[Json]:
         if is_first or was_outside(event) or membership(event, session.user) == "invite":
             return events[::-1]
         events.append(event)
-    raise Unreachable("it has not fetched the room's history from the other server")
+    raise HomeserverUnreachable("it has not fetched the room's history from the other server")
 
 
 async def _events(
-    session: Session, room: str, start: str | None, query: dict[str, str]
+    session: MatrixSession, room: str, start: str | None, query: dict[str, str]
 ) -> AsyncIterator[Json]:
     while start:
         span = query | {"from": start, "limit": "100"}

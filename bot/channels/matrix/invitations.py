@@ -5,10 +5,10 @@ from math import inf
 
 from ...runtime.types.channel import Host
 from ...runtime.utils.clock import backoff
-from .addresses import Rooms
+from .addresses import MatrixRooms
 from .backlog import MAX_PAUSE_S
-from .client import Flooded, Json, Rejected, Unreachable, path
-from .session import Session
+from .client import HomeserverUnreachable, Json, RateLimited, Rejected, path
+from .session import MatrixSession
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ _INVITED = "matrix:invited"  # a memo: who invited the bot to each room that it 
 
 
 class Invitations:
-    def __init__(self, session: Session, rooms: Rooms, host: Host) -> None:
+    def __init__(self, session: MatrixSession, rooms: MatrixRooms, host: Host) -> None:
         self._session = session
         self._rooms = rooms
         self._memos = host.memos
@@ -64,10 +64,12 @@ class Invitations:
                 log.info("Joined %s, invited by %s.", room, invited[room])
             except Rejected as error:
                 log.warning("Cannot join %s. %s", room, error)
-            except Unreachable as error:  # its server may be down, which must hold up no other
+            except (
+                HomeserverUnreachable
+            ) as error:  # its server may be down, which must hold up no other
                 log.warning("Cannot join %s yet: %s.", room, error.cause)
                 pause_s = backoff(failures + 1, first=0.25, most=MAX_PAUSE_S)
-                if isinstance(error, Flooded):
+                if isinstance(error, RateLimited):
                     pause_s = max(pause_s, error.wait_s)
                 self._retries[room] = failures + 1, self._clock.monotonic() + pause_s
                 continue

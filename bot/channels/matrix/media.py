@@ -9,7 +9,7 @@ from nio.exceptions import EncryptionError
 from ...runtime.types.channel import Unfetchable
 from ...runtime.types.messages import Attachment, Media
 from .client import Json, Rejected
-from .session import Session
+from .session import MatrixSession
 
 _FILES = ("m.image", "m.audio", "m.video", "m.file")
 _PICTURES = ("image/png", "image/jpeg", "image/webp", "image/gif")
@@ -34,8 +34,8 @@ def attachments(room: str, event: Json) -> tuple[Attachment, ...]:
     return (Attachment(media, f"{room} {event['event_id']}", str(name), size),)
 
 
-async def download(session: Session, attachment: Attachment) -> bytes:
-    """Raises `Unfetchable` or `Unreachable`."""
+async def download(session: MatrixSession, attachment: Attachment) -> bytes:
+    """Raises `Unfetchable` or `HomeserverUnreachable`."""
     if not (event := await session.event(*attachment.ref.split())):
         raise Unfetchable("its message is gone")
     try:
@@ -50,7 +50,7 @@ async def download(session: Session, attachment: Attachment) -> bytes:
         raise Unfetchable("it was deleted, or is damaged") from None
 
 
-async def upload(session: Session, room: str, name: str, data: bytes) -> Json:
+async def upload(session: MatrixSession, room: str, name: str, data: bytes) -> Json:
     """Gives the content of the message that shows it."""
     kind = mimetypes.guess_type(name)[0] or _BYTES
     playable = {"audio": "m.audio", "video": "m.video"}.get(kind.partition("/")[0], "m.file")

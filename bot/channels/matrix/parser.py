@@ -9,10 +9,10 @@ from functools import partial
 from ...runtime.types.channel import Host
 from ...runtime.types.messages import Address, Inbound, Kind, unknown_command
 from . import choices, media, mentions
-from .addresses import EVENT_ID, NAME, Rooms
-from .client import ACCOUNT_ERRORS, Json, Unreachable
+from .addresses import EVENT_ID, NAME, MatrixRooms
+from .client import ACCOUNT_ERRORS, HomeserverUnreachable, Json
 from .e2ee import ENCRYPTED
-from .session import Session
+from .session import MatrixSession
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,8 @@ _QUOTED = re.compile(r"\A> (?:\* )?<@.*\n(?:>.*\n)*\n")  # what older clients pu
 _Fetch = Callable[[str], Awaitable[Json | None]]  # gives an event of the room, by its id
 
 
-class Reader:
-    def __init__(self, session: Session, rooms: Rooms, host: Host) -> None:
+class EventParser:
+    def __init__(self, session: MatrixSession, rooms: MatrixRooms, host: Host) -> None:
         self._session = session
         self._rooms = rooms
         self._host = host
@@ -139,7 +139,9 @@ class Reader:
         self._rooms.note(room, state)
         where, name = Address(NAME, room), state.members.get(sender, sender)
         private = bool(self._rooms.person(room))
-        return self._host.door.knock(command, where, f"{NAME}:{sender}", name, private=private)
+        return self._host.door.preprocess_command(
+            command, where, f"{NAME}:{sender}", name, private=private
+        )
 
     async def _without_my_name(self, room: str, text: str, content: Json) -> tuple[str, bool]:
         """Also says whether the bot is mentioned."""
@@ -157,7 +159,7 @@ class Reader:
         except ACCOUNT_ERRORS:
             raise
         except Exception as error:  # a malformed event must not cost the message that quotes it
-            if isinstance(error, Unreachable) and not last_try:
+            if isinstance(error, HomeserverUnreachable) and not last_try:
                 raise
             log.warning("Going on without the event %s in %s. %s", event_id, room, error)
             return None

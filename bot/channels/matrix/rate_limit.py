@@ -7,7 +7,7 @@ KEPT = 2  # for answers
 _OVERDRAWN = 4  # further than a wrong estimate would go
 
 
-class Burst:
+class TokenBucket:
     """An estimate. It holds back no answer: only the server's own flood wait does."""
 
     def __init__(self, clock: Clock) -> None:

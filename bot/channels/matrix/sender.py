@@ -9,10 +9,10 @@ from pathlib import Path
 from ...runtime.types.channel import REPEAT_MARK, Part, Refused, Result, Retry, Sent, Unknown
 from ...runtime.types.messages import Address
 from . import choices, html, media
-from .addresses import Room, Rooms
-from .client import Flooded, Json, Rejected, ServerError, Unreachable, path
-from .rate_limit import KEPT, Burst
-from .session import Session
+from .addresses import MatrixRooms, Room
+from .client import HomeserverUnreachable, Json, RateLimited, Rejected, ServerError, path
+from .rate_limit import KEPT, TokenBucket
+from .session import MatrixSession
 
 TYPING_S = 15
 _TAG = "lastword.tag"  # outside the encryption, so that any device of the bot's can read it back
@@ -24,8 +24,8 @@ class _InDoubt(Exception):
     """The call that shows the part got no clear answer."""
 
 
-class Sender:
-    def __init__(self, session: Session, rooms: Rooms, burst: Burst) -> None:
+class MatrixSender:
+    def __init__(self, session: MatrixSession, rooms: MatrixRooms, burst: TokenBucket) -> None:
         self._session = session
         self._api = session.api
         self._rooms = rooms
@@ -44,10 +44,10 @@ class Sender:
             return await self._do(room, address, part, repeat, key)
         except _InDoubt as doubt:
             return Unknown(str(doubt), server_error=isinstance(doubt.__cause__, ServerError))
-        except Flooded as error:
+        except RateLimited as error:
             self._burst.exhaust(error.wait_s)
             return Retry(error.cause, error.wait_s)
-        except Unreachable as error:
+        except HomeserverUnreachable as error:
             return Retry(error.cause)
         except Rejected as error:
             is_shut_out = error.status == 403 and part["do"] == "text"
@@ -133,7 +133,7 @@ class Sender:
 
     async def _after(self, room: str, event_id: str, options: int, key: str) -> None:
         """Niceties. The message has arrived, whatever becomes of these."""
-        with suppress(Unreachable, Rejected, _InDoubt):
+        with suppress(HomeserverUnreachable, Rejected, _InDoubt):
             if room in self._typing:
                 await self._type(room, False)
             if options <= _SEEDED and self._burst.has(KEPT + options):
@@ -163,7 +163,7 @@ class Sender:
     async def _put(self, where: str, content: Json) -> str:
         try:
             answer = await self._api.call("PUT", where, content)
-        except Unreachable as error:
+        except HomeserverUnreachable as error:
             if error.may_have_arrived:
                 raise _InDoubt(error.cause) from error
             raise

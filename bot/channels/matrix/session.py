@@ -10,15 +10,17 @@ from ...runtime.utils.home import RESTORED
 from . import device as devices
 from . import signing
 from .addresses import EVENT_ID, Room
-from .client import Api, Json, LoggedOut, Rejected, path
+from .client import Json, LoggedOut, MatrixClient, Rejected, path
 from .device import Device
-from .e2ee import ENCRYPTED, Keys
+from .e2ee import ENCRYPTED, Encryption
 
 log = logging.getLogger(__name__)
 
 
-class Session:
-    def __init__(self, api: Api, device: Device, keys: Keys, refusal: str | None) -> None:
+class MatrixSession:
+    def __init__(
+        self, api: MatrixClient, device: Device, keys: Encryption, refusal: str | None
+    ) -> None:
         """`refusal` explains why the server did not cross-sign the device, if it did not."""
         self.refusal = refusal
         self.api, self.device, self.keys = api, device, keys
@@ -57,10 +59,12 @@ class Session:
         return ENCRYPTED, await self.keys.encrypt(room, state.members, "m.room.message", content)
 
 
-async def connect(api: Api, options: MatrixOptions, folder: Path, now: float) -> Session:
+async def connect(
+    api: MatrixClient, options: MatrixOptions, folder: Path, now: float
+) -> MatrixSession:
     """Logs in if need be. Each step can be cut off, and is taken up at the next call."""
     device = await _logged_in(api, options, folder, now)
-    keys, refusal = Keys(api, device, folder), None
+    keys, refusal = Encryption(api, device, folder), None
     try:
         await keys.publish()
         if not device.signed:
@@ -70,10 +74,10 @@ async def connect(api: Api, options: MatrixOptions, folder: Path, now: float) ->
     except BaseException:
         keys.close()
         raise
-    return Session(api, device, keys, refusal)
+    return MatrixSession(api, device, keys, refusal)
 
 
-async def _logged_in(api: Api, options: MatrixOptions, folder: Path, now: float) -> Device:
+async def _logged_in(api: MatrixClient, options: MatrixOptions, folder: Path, now: float) -> Device:
     device = devices.load(folder, options.user) or Device(options.user, now)
     api.token = device.token
     if device.token:
@@ -94,7 +98,9 @@ async def _logged_in(api: Api, options: MatrixOptions, folder: Path, now: float)
     return device
 
 
-async def _sign(api: Api, options: MatrixOptions, device: Device, folder: Path) -> str | None:
+async def _sign(
+    api: MatrixClient, options: MatrixOptions, device: Device, folder: Path
+) -> str | None:
     """Return the explanation if the server refuses."""
     try:
         await signing.cross_sign(api, options, device)

@@ -8,7 +8,7 @@ from base64 import b64encode
 from Crypto.Signature import eddsa
 
 from ...config.settings import MatrixOptions
-from .client import Api, Json, Rejected, path
+from .client import Json, MatrixClient, Rejected, path
 from .device import Device, credentials
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class _Key:
         return bare | {"signatures": {self._user: {self.name: signature}}}
 
 
-async def cross_sign(api: Api, options: MatrixOptions, device: Device) -> None:
+async def cross_sign(api: MatrixClient, options: MatrixOptions, device: Device) -> None:
     """It replaces the identity that the account had, if any. Raises `Rejected`."""
     user = device.user
     master, signing = _Key(device.master_seed, user), _Key(device.signing_seed, user)
@@ -79,7 +79,7 @@ def _approval_link(refusal: Rejected) -> str | None:
     return None
 
 
-async def is_signed(api: Api, device: Device) -> bool:
+async def is_signed(api: MatrixClient, device: Device) -> bool:
     """As other people's clients see it."""
     user, keys = device.user, await _published(api, device.user)
     signers = keys.get("self_signing_keys", {}).get(user, {}).get("keys", {})
@@ -87,11 +87,11 @@ async def is_signed(api: Api, device: Device) -> bool:
     return any(name in own.get("signatures", {}).get(user, {}) for name in signers)
 
 
-async def has_identity(api: Api, user: str) -> bool:
+async def has_identity(api: MatrixClient, user: str) -> bool:
     return user in (await _published(api, user)).get("master_keys", {})
 
 
-async def _published(api: Api, user: str) -> Json:
+async def _published(api: MatrixClient, user: str) -> Json:
     return await api.call("POST", path("keys", "query"), {"device_keys": {user: []}})
 
 

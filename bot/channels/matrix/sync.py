@@ -9,12 +9,12 @@ from ...runtime.types.messages import Inbound
 from ...runtime.utils.memos import POSITION
 from . import backlog as backlogs
 from . import history
-from .addresses import Room, Rooms
-from .backlog import Backlog, Entry
-from .client import ACCOUNT_ERRORS, Json, Rejected, Unreachable, path
+from .addresses import MatrixRooms, Room
+from .backlog import Backlog, BacklogEntry
+from .client import ACCOUNT_ERRORS, HomeserverUnreachable, Json, Rejected, path
 from .invitations import Invitations
-from .parser import MESSAGES, Reader
-from .session import Session
+from .parser import MESSAGES, EventParser
+from .session import MatrixSession
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +31,10 @@ def _filter() -> str:
     return json.dumps({"room": room, "presence": none, "account_data": none})
 
 
-class Intake:
-    def __init__(self, session: Session, rooms: Rooms, host: Host, started: float) -> None:
+class Syncer:
+    def __init__(
+        self, session: MatrixSession, rooms: MatrixRooms, host: Host, started: float
+    ) -> None:
         """`started` is when the bot did, in steady seconds."""
         self._started = started
         self._session = session
@@ -40,7 +42,7 @@ class Intake:
         self._rooms = rooms
         self._host = host
         self._memos = host.memos
-        self._reader = Reader(session, rooms, host)
+        self._reader = EventParser(session, rooms, host)
         self._invitations = Invitations(session, rooms, host)
         self._position = f"{POSITION}matrix {session.user}"
         self._caught_up = False
@@ -71,7 +73,7 @@ class Intake:
         await keys.publish()
         try:
             await keys.mend()
-        except (Unreachable, Rejected) as error:  # it concerns only some people's devices
+        except (HomeserverUnreachable, Rejected) as error:  # it concerns only some people's devices
             log.warning("Cannot renew the keys shared with a device. %s", error)
         self._caught_up = True
 
@@ -95,7 +97,7 @@ class Intake:
             room, raw = locked["room"], locked["event"]
             overdue = not 0 <= self._host.clock.now() - locked["at"] < KEY_WAIT_S
             if overdue or self._has_key(room, raw):
-                backlog.setdefault(room, []).append(Entry([raw], late=True))
+                backlog.setdefault(room, []).append(BacklogEntry([raw], late=True))
                 unlocked.append(_LOCKED + event_id)
         return unlocked
 
@@ -120,11 +122,11 @@ class Intake:
                 events = self._since_start(events)
             elif (joined := history.after_join(state, events, self._session.user)) is not None:
                 events, known = joined, [event["event_id"] for event in joined]
-                queue.append(Entry(end=batch["next_batch"], known=known))
+                queue.append(BacklogEntry(end=batch["next_batch"], known=known))
             elif timeline.get("limited"):
-                queue.append(Entry(start=since, end=timeline["prev_batch"]))
+                queue.append(BacklogEntry(start=since, end=timeline["prev_batch"]))
             if (said := self._said(events)) or changed:
-                queue.append(Entry(said))
+                queue.append(BacklogEntry(said))
 
     def _since_start(self, events: list[Json]) -> list[Json]:
         """A first start answers no history. An event's age needs no clocks to agree."""
@@ -144,10 +146,10 @@ class Intake:
 
     # Handing in
 
-    async def _drain(self, room: str, queue: list[Entry]) -> None:
+    async def _drain(self, room: str, queue: list[BacklogEntry]) -> None:
         """Hand in a room's entries in order, and leave in the queue those that must wait."""
         inbounds: list[Inbound] = []
-        waiting: list[Entry] = []
+        waiting: list[BacklogEntry] = []
         blocked = False
         for entry in queue:
             is_due = not entry.wait_s(self._host.clock.now()) and (entry.late or not blocked)
@@ -158,7 +160,7 @@ class Intake:
             await self._host.accept(inbounds)
         queue[:] = waiting
 
-    async def _try(self, room: str, entry: Entry, inbounds: list[Inbound]) -> bool:
+    async def _try(self, room: str, entry: BacklogEntry, inbounds: list[Inbound]) -> bool:
         """Add the entry's input to `inbounds`. Return whether the entry is finished."""
         try:
             await self._read(room, entry, inbounds)
@@ -171,12 +173,12 @@ class Intake:
             if entry.end and entry.failures >= backlogs.HISTORY_TRIES:
                 log.error("Gave up on the messages that are missing in %s. %s", room, error)
                 return True
-            is_expected = isinstance(error, Unreachable)
+            is_expected = isinstance(error, HomeserverUnreachable)
             log.warning("Cannot read %s yet. %s", room, error, exc_info=not is_expected)
             return False
         return True
 
-    async def _read(self, room: str, entry: Entry, inbounds: list[Inbound]) -> None:
+    async def _read(self, room: str, entry: BacklogEntry, inbounds: list[Inbound]) -> None:
         if entry.end:
             if entry.start:
                 events = await history.gap(self._session, room, entry.start, entry.end)
@@ -190,7 +192,7 @@ class Intake:
                 inbounds.append(inbound)
             entry.events, entry.failures = entry.events[1:], 0
 
-    async def _event(self, room: str, raw: Json, entry: Entry) -> Inbound | None:
+    async def _event(self, room: str, raw: Json, entry: BacklogEntry) -> Inbound | None:
         try:
             event = self._session.keys.decrypt(room, raw)
             sender, key = raw["sender"], _LOCKED + raw["event_id"]
@@ -199,7 +201,7 @@ class Intake:
                 return await self._reader.read(room, event or raw, late=entry.late, last_try=last)
             if not self._memos.get(key):
                 self._memos.set(key, {"room": room, "event": raw, "at": self._host.clock.now()})
-        except Unreachable:
+        except HomeserverUnreachable:
             raise
         except Exception:  # or this one event would hold up its room for ever
             log.exception("The event %s in %s cannot be read.", raw.get("event_id"), room)

@@ -3,7 +3,7 @@
 import logging
 
 from ...config.settings import TelegramOptions
-from ...runtime.types.channel import Door
+from ...runtime.types.channel import ChannelAccess
 from ...runtime.types.messages import Address
 from ...runtime.utils.memos import Memos
 from ..allowlist import first_owner
@@ -19,18 +19,20 @@ _GENERAL = 1  # a forum's first topic, which is written to as the chat itself
 _SHARED_IDS = frozenset({1087968824, 136817688, 777000})
 
 
-class Chats:
+class TelegramChats:
     """A group keeps its first id as its address, and so keeps its thread and its permission."""
 
-    def __init__(self, options: TelegramOptions, memos: Memos, door: Door | None = None) -> None:
+    def __init__(
+        self, options: TelegramOptions, memos: Memos, door: ChannelAccess | None = None
+    ) -> None:
         """With no `door`, only the settings count."""
-        self.take_lists(options)
+        self.update_allowlists(options)
         self._door = door
         self._memos = memos
         self._new: dict[int, int] = {int(old): new for old, new in memos.under(_MOVED).items()}
         self._old = {new: old for old, new in self._new.items()}
 
-    def take_lists(self, options: TelegramOptions) -> None:
+    def update_allowlists(self, options: TelegramOptions) -> None:
         self.users = tuple(str(each) for each in options.allow_users if each not in _SHARED_IDS)
         self.listed = frozenset(self.users)
         self.groups = options.allow_groups
@@ -49,11 +51,13 @@ class Chats:
             return decided
         return not {chat, self._old.get(chat), self._new.get(chat)}.isdisjoint(self.groups)
 
-    def knock(self, command: str, chat: int, user: int, name: str) -> str:
+    def preprocess_command(self, command: str, chat: int, user: int, name: str) -> str:
         if not self._door or user in _SHARED_IDS:
             return command
         address = self.address(chat, None)
-        return self._door.knock(command, address, f"{NAME}:{user}", name, private=chat > 0)
+        return self._door.preprocess_command(
+            command, address, f"{NAME}:{user}", name, private=chat > 0
+        )
 
     def address(self, chat: int, topic: int | None) -> Address:
         if chat < 0 and topic == _GENERAL:

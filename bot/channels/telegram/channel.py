@@ -16,8 +16,8 @@ from ...runtime.utils.clock import Clock
 from ...runtime.utils.errors import LastwordError
 from ...runtime.utils.memos import Memos
 from . import files, formatting, sender
-from .addresses import ADDRESS_FORM, NAME, Chats
-from .client import Api, Lost
+from .addresses import ADDRESS_FORM, NAME, TelegramChats
+from .client import ResponseLost, TelegramClient
 
 _FIX_TOKEN = "Copy it from @BotFather into telegram.token or TELEGRAM_BOT_TOKEN."
 
@@ -27,7 +27,7 @@ class TokenRejected(LastwordError):
         super().__init__(f"Telegram rejected the bot token. {_FIX_TOKEN}")
 
 
-class Unreachable(LastwordError):
+class TelegramUnreachable(LastwordError):
     """Telegram did not answer. It may later."""
 
 
@@ -47,9 +47,9 @@ class TelegramChannel(Channel):
         if not re.fullmatch(r"\d+:[\w-]+", token, re.ASCII):
             raise LastwordError(f"The bot token is not of the form 123456:ABC-def. {_FIX_TOKEN}")
         # A bot's own clock is not passed: time that a test skips must leave no send in doubt.
-        self.bot = Api(token, options, clock or Clock())
+        self.bot = TelegramClient(token, options, clock or Clock())
         self.abilities = replace(self.abilities, file_bytes=self.bot.upload_bytes)
-        self.chats = Chats(options, memos)
+        self.chats = TelegramChats(options, memos)
         self.memos = memos
         self._username: str | None = None
 
@@ -67,14 +67,14 @@ class TelegramChannel(Channel):
         await self.close()
 
     async def identify(self) -> User:
-        """Raises `TokenRejected` or `Unreachable`."""
+        """Raises `TokenRejected` or `TelegramUnreachable`."""
         try:
             me = await self.bot.get_me()
         except InvalidToken:
             raise TokenRejected from None
         except (TelegramError, KeyError, TypeError) as error:
             cause = error if isinstance(error, TelegramError) else "that is not the Bot API"
-            raise Unreachable(
+            raise TelegramUnreachable(
                 f"Telegram cannot be reached: {cause}. Check the network and telegram.api_url."
             ) from None
         self._username = me.username
@@ -141,5 +141,5 @@ class TelegramChannel(Channel):
         try:
             await self.bot.call("getMe")
         except TelegramError as error:
-            return not isinstance(error, Lost)
+            return not isinstance(error, ResponseLost)
         return True

@@ -25,11 +25,11 @@ TRANSFER_S = 300.0
 LOOPBACK_TRANSFER_S = 3600.0  # for files of 2 GB
 
 
-class NotTaken(NetworkError):
+class RequestNotSent(NetworkError):
     """The request never reached the Bot API."""
 
 
-class Lost(NetworkError):
+class ResponseLost(NetworkError):
     """The request left, and no answer came back."""
 
 
@@ -41,20 +41,20 @@ class TooLarge(TelegramError):
     pass
 
 
-class Bug(TelegramError):
+class InternalError(TelegramError):
     """A fault in Lastword kept the request from leaving, and would do so again."""
 
     def __init__(self, error: Exception) -> None:
         super().__init__(f"Lastword raised {type(error).__name__}, and its log has the details")
 
 
-class Flood(TelegramError):
+class RateLimited(TelegramError):
     def __init__(self, seconds: float) -> None:
         super().__init__(f"Telegram asks for a wait of {seconds:g} s")
         self.seconds = seconds
 
 
-class Api(Bot):
+class TelegramClient(Bot):
     __slots__ = ()
 
     def __init__(self, token: str, options: TelegramOptions, clock: Clock) -> None:
@@ -134,7 +134,7 @@ class _Request(BaseRequest):
             body = _form(request_data)() if request_data else None
         except Exception as error:
             log.exception("A request to Telegram could not be encoded.")
-            raise Bug(error) from None
+            raise InternalError(error) from None
         # aiohttp's messages can hold the URL, and so the token: none is passed on.
         try:
             async with (
@@ -149,20 +149,24 @@ class _Request(BaseRequest):
             ):
                 status, answer = response.status, await response.read()
         except http_client.ProxyFailed as error:
-            raise NotTaken(str(error)) from None
+            raise RequestNotSent(str(error)) from None
         except aiohttp.ClientConnectorError as error:
-            raise NotTaken(f"cannot connect to {error.host}: {http_client.cause(error)}") from None
+            raise RequestNotSent(
+                f"cannot connect to {error.host}: {http_client.cause(error)}"
+            ) from None
         except aiohttp.ConnectionTimeoutError:
-            raise NotTaken(f"no connection to Telegram within {CONNECT_S:g} s") from None
+            raise RequestNotSent(f"no connection to Telegram within {CONNECT_S:g} s") from None
         except aiohttp.InvalidURL:
-            raise NotTaken("telegram.api_url is not a valid address") from None
+            raise RequestNotSent("telegram.api_url is not a valid address") from None
         except TimeoutError:
-            raise Lost(f"no answer from Telegram within {deadline:g} s{self._route}") from None
+            raise ResponseLost(
+                f"no answer from Telegram within {deadline:g} s{self._route}"
+            ) from None
         except (aiohttp.ClientError, OSError):
-            raise Lost(f"the connection to Telegram broke{self._route}") from None
+            raise ResponseLost(f"the connection to Telegram broke{self._route}") from None
         except Exception as error:
             log.exception("A request to Telegram raised, and may have left.")
-            raise Lost(f"the request raised {type(error).__name__}") from None
+            raise ResponseLost(f"the request raised {type(error).__name__}") from None
         if not (download and status == 200):
             _check(status, answer, self._route)
         return status, answer
@@ -187,7 +191,7 @@ def _check(status: int, body: bytes, route: str) -> None:
         answer = None
     if not isinstance(answer, dict) or ("result" if status < 300 else "ok") not in answer:
         # A proxy's own 403 or 404 says nothing about the chat or the token.
-        kind = Lost if status < 300 else NotTaken
+        kind = ResponseLost if status < 300 else RequestNotSent
         raise kind(f"the answer (HTTP {status}{route}) did not come from the Bot API")
     if status == 429:
-        raise Flood(float(answer.get("parameters", {}).get("retry_after", 1)))
+        raise RateLimited(float(answer.get("parameters", {}).get("retry_after", 1)))

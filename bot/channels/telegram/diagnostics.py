@@ -8,11 +8,11 @@ from telegram.error import TelegramError
 from ...config.settings import TelegramOptions
 from ...runtime.utils.memos import Memos
 from . import errors
-from .channel import TelegramChannel, Unreachable
+from .channel import TelegramChannel, TelegramUnreachable
 
 
 @dataclass(frozen=True)
-class Profile:
+class BotProfile:
     username: str
     privacy_mode: bool
     webhook_url: str  # its path may hold another program's secret: show only the host
@@ -28,7 +28,7 @@ def channel(options: TelegramOptions, memos: Memos | None = None) -> TelegramCha
     return TelegramChannel(options, memos or Memos())
 
 
-async def read(options: TelegramOptions) -> Profile:
+async def read(options: TelegramOptions) -> BotProfile:
     """Raises `LastwordError`."""
     async with channel(options) as telegram:
         me = await telegram.identify()
@@ -36,8 +36,8 @@ async def read(options: TelegramOptions) -> Profile:
             webhook = await telegram.bot.get_webhook_info()
         except TelegramError as error:
             cause = errors.describe(error)
-            raise Unreachable(f"Telegram cannot be reached: {cause}. Try again.") from None
-    return Profile(
+            raise TelegramUnreachable(f"Telegram cannot be reached: {cause}. Try again.") from None
+    return BotProfile(
         me.username or "",
         not me.can_read_all_group_messages,
         webhook.url or "",

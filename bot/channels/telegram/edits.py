@@ -8,7 +8,7 @@ from .addresses import NAME
 _PAGE = 50  # message numbers in one memo, so that a write stays small however long the chat is
 
 
-class Versions:
+class EditDeduplicator:
     """The last content of every message that was input, as `NUMBER:CHECKSUM:UPDATE` in memos."""
 
     def __init__(self, memos: Memos) -> None:

@@ -5,7 +5,7 @@ from telegram.error import BadRequest, ChatMigrated, Forbidden, InvalidToken, Te
 from ...runtime.types.channel import Refused, Retry, Unknown
 from ...runtime.utils.errors import LastwordError
 from ...runtime.utils.secrets import scrub
-from .client import Bug, Flood, NotTaken, ServerError, TooLarge
+from .client import InternalError, RateLimited, RequestNotSent, ServerError, TooLarge
 
 TOPIC_GONE = ("thread not found", "topic_deleted", "topic_closed", "topic_id_invalid")
 REPLY_GONE = ("to be replied not found", "replied message not found")
@@ -37,9 +37,9 @@ def unforeseen(error: Exception | None) -> Exception | None:
 def sort(error: TelegramError) -> Retry | Refused | Unknown:
     reason = describe(error)
     match error:
-        case Flood():
+        case RateLimited():
             return Retry(reason, flood_wait_s=error.seconds)
-        case NotTaken():
+        case RequestNotSent():
             return Retry(reason)
         case InvalidToken():  # it goes out once the token is put right
             return Retry("Telegram rejected the bot's token")
@@ -47,6 +47,6 @@ def sort(error: TelegramError) -> Retry | Refused | Unknown:
             return Refused(reason, unreachable=True)
         case BadRequest():
             return Refused(reason, unreachable=says(error, *CHAT_GONE, *TOPIC_GONE))
-        case TooLarge() | ChatMigrated() | Bug():
+        case TooLarge() | ChatMigrated() | InternalError():
             return Refused(reason)
     return Unknown(reason, server_error=isinstance(error, ServerError))

@@ -8,12 +8,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...runtime.types.messages import Inbound, Kind
-from .addresses import NAME, Chats
+from .addresses import NAME, TelegramChats
 
 UNREADABLE = "[Part of this message is of a kind that cannot be read.]"
 
 
-def salvage(raw: Mapping[str, Any], chats: Chats, *, bot_id: int, username: str) -> Inbound | None:
+def salvage(
+    raw: Mapping[str, Any], chats: TelegramChats, *, bot_id: int, username: str
+) -> Inbound | None:
     """None if the sender is not allowed. Raises if the update does not say who or where."""
     press = raw.get("callback_query")
     message = press["message"] if press else raw.get("message") or raw["edited_message"]

@@ -10,7 +10,7 @@ from telegram.error import BadRequest, TelegramError
 from ...runtime.types.channel import Unfetchable
 from ...runtime.types.messages import Attachment
 from . import errors
-from .client import Api, Bug, Lost, ServerError
+from .client import InternalError, ResponseLost, ServerError, TelegramClient
 
 log = logging.getLogger(__name__)
 
@@ -18,12 +18,12 @@ _DOWNLOAD_BYTES = 20 * 1024 * 1024
 _TOO_BIG = "it is over 20 MB, the most that Telegram lets a bot download"
 
 
-async def fetch(bot: Api, attachment: Attachment) -> bytes | Path:
+async def fetch(bot: TelegramClient, attachment: Attachment) -> bytes | Path:
     """A path is the server's word: whoever reads it must check that it may be read."""
     if (attachment.size or 0) > _DOWNLOAD_BYTES and not bot.on_loopback:
         raise Unfetchable(_TOO_BIG)
     try:
-        with suppress(Lost, ServerError):  # worth a second try
+        with suppress(ResponseLost, ServerError):  # worth a second try
             return await _download(bot, attachment.ref)
         return await _download(bot, attachment.ref)
     except TelegramError as error:
@@ -34,10 +34,10 @@ async def fetch(bot: Api, attachment: Attachment) -> bytes | Path:
         raise
     except Exception as error:
         log.exception("A download from Telegram raised.")
-        raise Unfetchable(str(Bug(error))) from None
+        raise Unfetchable(str(InternalError(error))) from None
 
 
-async def _download(bot: Api, ref: str) -> bytes | Path:
+async def _download(bot: TelegramClient, ref: str) -> bytes | Path:
     # A server of one's own answers only once it has the whole file.
     deadline_s = bot.transfer_s if bot.on_loopback else None
     if not (place := (await bot.call("getFile", deadline_s, file_id=ref)).get("file_path")):

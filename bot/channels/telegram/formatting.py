@@ -9,7 +9,16 @@ from typing import Any
 from telegram.constants import FileSizeLimit, MessageLimit, ReactionEmoji
 
 from ...runtime.types.channel import REPEAT_MARK, Part, Unsendable
-from ...runtime.types.messages import Button, Delete, Edit, React, Send, Speech, Toast, Typing
+from ...runtime.types.messages import (
+    Button,
+    Delete,
+    Edit,
+    OutboundMessage,
+    React,
+    Send,
+    Toast,
+    Typing,
+)
 from ...runtime.utils.secrets import scrub
 from ..markdown.spans import Formatted, is_blank, spaced, units
 
@@ -34,7 +43,8 @@ _REACTIONS: dict[str, str] = {
 
 
 def split(
-    outbound: Speech | Delete | Typing | Toast, upload_bytes: int = FileSizeLimit.FILESIZE_UPLOAD
+    outbound: OutboundMessage | Delete | Typing | Toast,
+    upload_bytes: int = FileSizeLimit.FILESIZE_UPLOAD,
 ) -> Sequence[Part]:
     match outbound:
         case Send():

@@ -19,7 +19,7 @@ class _Earlier:
     forwarded: bool
 
 
-class Forwards:
+class ForwardGrouper:
     def __init__(self) -> None:
         self._addressed: deque[_Earlier] = deque(maxlen=_KEPT)
 

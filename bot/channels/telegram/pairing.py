@@ -9,7 +9,7 @@ from telegram.error import NetworkError, TelegramError
 from ...runtime.utils.clock import Clock
 from ...runtime.utils.errors import LastwordError
 from . import errors
-from .client import Api, Flood
+from .client import RateLimited, TelegramClient
 from .parser import KINDS
 from .polling import POLL_GRACE_S, POLL_S
 
@@ -18,7 +18,7 @@ _PAIRED = 'Paired: you are my owner. I will answer once "lastword run" is starte
 
 
 async def pair(
-    bot: Api, code: str, passed_over: Callable[[str], None], clock: Clock
+    bot: TelegramClient, code: str, passed_over: Callable[[str], None], clock: Clock
 ) -> tuple[int, str]:
     """The owner's id and name. `passed_over` is given the sender of each other private message."""
     try:
@@ -43,7 +43,7 @@ async def pair(
 
 
 async def _wait_for(
-    bot: Api, code: str, passed_over: Callable[[str], None], clock: Clock
+    bot: TelegramClient, code: str, passed_over: Callable[[str], None], clock: Clock
 ) -> dict[str, Any]:
     offset = None
     while True:
@@ -58,11 +58,13 @@ async def _wait_for(
                 passed_over(message["from"]["first_name"])
 
 
-async def _poll(bot: Api, offset: int | None, wait_s: int, clock: Clock) -> list[dict[str, Any]]:
+async def _poll(
+    bot: TelegramClient, offset: int | None, wait_s: int, clock: Clock
+) -> list[dict[str, Any]]:
     while True:
         try:
             return await bot.raw_updates(
                 wait_s + POLL_GRACE_S, offset=offset, timeout=wait_s, allowed_updates=KINDS
             )
-        except (NetworkError, Flood) as error:
-            await clock.sleep(error.seconds if isinstance(error, Flood) else 1)
+        except (NetworkError, RateLimited) as error:
+            await clock.sleep(error.seconds if isinstance(error, RateLimited) else 1)

@@ -14,10 +14,10 @@ from ...runtime.types.messages import Address, Inbound, Kind, unknown_command
 from ...runtime.utils.memos import Memos
 from ..markdown.spans import units
 from . import content
-from .addresses import NAME, Chats
-from .edits import Versions
+from .addresses import NAME, TelegramChats
+from .edits import EditDeduplicator
 from .fallback_parser import UNREADABLE, salvage
-from .forwards import Forwards
+from .forwards import ForwardGrouper
 
 log = logging.getLogger(__name__)
 
@@ -40,13 +40,13 @@ class _Series:
     passed_over: dict[str, Inbound] = field(default_factory=dict)
 
 
-class Reader:
+class UpdateParser:
     """Reading an update twice gives the same input, so a batch can be tried again."""
 
     def __init__(
         self,
         me: User,
-        chats: Chats,
+        chats: TelegramChats,
         memos: Memos,
         *,
         commands: Collection[str],
@@ -56,8 +56,8 @@ class Reader:
         self._me = me
         self._username = (me.username or "").lower()
         self._chats = chats
-        self._versions = Versions(memos)
-        self._forwards = Forwards()
+        self._versions = EditDeduplicator(memos)
+        self._forwards = ForwardGrouper()
         self._commands = commands
         self._hear_everything = hear_everything
         self._turn_away = turn_away
@@ -145,7 +145,9 @@ class Reader:
         # An edit never knocks: Telegram reports one for a mere reaction to an old /allow too.
         sender = None if message.sender_chat or update.edited_message else message.from_user
         if command is not None and sender:
-            command = self._chats.knock(command, message.chat.id, sender.id, content.name(sender))
+            command = self._chats.preprocess_command(
+                command, message.chat.id, sender.id, content.name(sender)
+            )
         addressed = message.chat.id > 0 or command is not None or self._names_me(message)
         if not (user := self._allowed_sender(message, log_refusal=addressed)):
             return []

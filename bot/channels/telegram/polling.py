@@ -15,9 +15,9 @@ from ...runtime.types.channel import Accept
 from ...runtime.utils.clock import Clock, backoff
 from ...runtime.utils.errors import LastwordError
 from . import errors
-from .channel import TelegramChannel, TokenRejected, Unreachable
-from .client import Flood
-from .parser import KINDS, Reader
+from .channel import TelegramChannel, TelegramUnreachable, TokenRejected
+from .client import RateLimited
+from .parser import KINDS, UpdateParser
 
 if TYPE_CHECKING:
     from aiohttp.web import RouteDef
@@ -31,7 +31,7 @@ _MENU_TRIES = 5
 _STRANGER_TOAST = "Only the people that this bot works for can use its buttons."
 
 
-class Intake:
+class UpdateReceiver:
     def __init__(
         self,
         channel: TelegramChannel,
@@ -46,7 +46,7 @@ class Intake:
         self._accept = accept
         self._clock = clock
         self._menu = menu
-        self._reader: Reader | None = None
+        self._reader: UpdateParser | None = None
         self._errands: set[asyncio.Task[None]] = set()
         self._failures = 0
         self._problem: str | None = "Telegram has not been reached yet."
@@ -71,7 +71,7 @@ class Intake:
     async def run(self) -> None:
         """Until cancelled. Raises `LastwordError` if the token or the webhook is rejected."""
         try:
-            self._reader = Reader(
+            self._reader = UpdateParser(
                 await self._identify(),
                 self._channel.chats,
                 self._channel.memos,
@@ -93,7 +93,7 @@ class Intake:
         while True:
             try:
                 me = await self._channel.identify()
-            except Unreachable as error:
+            except TelegramUnreachable as error:
                 await self._failed(str(error))
             else:
                 log.info("Listening as @%s.", me.username)
@@ -171,7 +171,9 @@ class Intake:
             log.warning("%s Trying again.", problem, exc_info=errors.unforeseen(error))
         self._failures += 1
         self._problem = problem
-        wait_s = error.seconds if isinstance(error, Flood) else backoff(self._failures, most=15)
+        wait_s = (
+            error.seconds if isinstance(error, RateLimited) else backoff(self._failures, most=15)
+        )
         await self._clock.sleep(wait_s)
 
     def _start(self, errand: Coroutine[None, None, None]) -> None:

@@ -20,8 +20,8 @@ from telegram.error import BadRequest, ChatMigrated, TelegramError
 from ...runtime.types.channel import REPEAT_MARK, Part, Refused, Result, Sent
 from ...runtime.types.messages import Address
 from . import errors
-from .addresses import Chats
-from .client import Api, Bug, Lost
+from .addresses import TelegramChats
+from .client import InternalError, ResponseLost, TelegramClient
 from .errors import says
 from .formatting import TOPIC_MARK
 
@@ -73,16 +73,20 @@ class _Call:
         return InlineKeyboardMarkup(rows) if rows else None
 
 
-async def send(bot: Api, chats: Chats, address: Address, part: Part, repeat: bool) -> Result:
+async def send(
+    bot: TelegramClient, chats: TelegramChats, address: Address, part: Part, repeat: bool
+) -> Result:
     try:
         return await _send(bot, chats, address, part, repeat)
     except Exception as error:
         # No doubt: once a request may have been taken, only a `TelegramError` can follow.
         log.exception("A part for %s could not be sent.", address)
-        return errors.sort(Bug(error))
+        return errors.sort(InternalError(error))
 
 
-async def _send(bot: Api, chats: Chats, address: Address, part: Part, repeat: bool) -> Result:
+async def _send(
+    bot: TelegramClient, chats: TelegramChats, address: Address, part: Part, repeat: bool
+) -> Result:
     call = _Call(
         part,
         do=part["do"],
@@ -140,7 +144,7 @@ def _fallback(call: _Call, error: BadRequest) -> _Call | None:
     return replace(call, formatted=False) if call.formatted else None
 
 
-async def _perform(bot: Api, call: _Call) -> Sent:
+async def _perform(bot: TelegramClient, call: _Call) -> Sent:
     part, chat = call.part, call.chat
     match call.do:
         case "edit":
@@ -162,13 +166,13 @@ async def _perform(bot: Api, call: _Call) -> Sent:
     return Sent()
 
 
-async def _edit(bot: Api, call: _Call, method: str, **content: Any) -> None:
+async def _edit(bot: TelegramClient, call: _Call, method: str, **content: Any) -> None:
     await bot.call(
         method, chat_id=call.chat, message_id=call.part["id"], reply_markup=call.keyboard, **content
     )
 
 
-async def _post(bot: Api, call: _Call) -> int:
+async def _post(bot: TelegramClient, call: _Call) -> int:
     common: dict[str, Any] = {
         "chat_id": call.chat,
         "message_thread_id": call.topic,
@@ -189,4 +193,4 @@ async def _post(bot: Api, call: _Call) -> int:
     match answer:
         case {"message_id": int(number)}:
             return number
-    raise Lost("Telegram's answer names no message")
+    raise ResponseLost("Telegram's answer names no message")

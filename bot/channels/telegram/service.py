@@ -6,13 +6,13 @@ from typing import Any
 from ...config.settings import TelegramOptions
 from ...runtime.types.channel import Host
 from ...runtime.utils.memos import Memos
-from .addresses import Chats
+from .addresses import TelegramChats
 from .channel import TelegramChannel
-from .polling import Intake
+from .polling import UpdateReceiver
 
 
 class Telegram(TelegramChannel):
-    _intake: Intake
+    _intake: UpdateReceiver
 
     def __init__(self, options: TelegramOptions) -> None:
         super().__init__(options, Memos())
@@ -20,11 +20,11 @@ class Telegram(TelegramChannel):
 
     def attach(self, host: Host) -> None:
         super().attach(host)
-        self.memos, self.chats = host.memos, Chats(self._options, host.memos, host.door)
-        self._intake = Intake(self, self._options, host.accept, host.clock, host.commands)
+        self.memos, self.chats = host.memos, TelegramChats(self._options, host.memos, host.door)
+        self._intake = UpdateReceiver(self, self._options, host.accept, host.clock, host.commands)
 
-    def take_lists(self, options: TelegramOptions) -> None:
-        self.chats.take_lists(options)
+    def update_allowlists(self, options: TelegramOptions) -> None:
+        self.chats.update_allowlists(options)
 
     async def run(self) -> None:
         await self._intake.run()

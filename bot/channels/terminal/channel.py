@@ -29,8 +29,8 @@ from ...runtime.types.messages import (
 )
 from ...runtime.utils.errors import Stopped
 from ...runtime.utils.secrets import scrub
-from .choices import Choices, Offer
-from .session import ADDRESS, NAME, RunningBot, Session
+from .choices import Choices, ShownMessage
+from .session import ADDRESS, NAME, RunningBot, TerminalSession
 
 PASTE_S = 0.05  # lines that come this close together make one turn
 
@@ -47,9 +47,9 @@ class TerminalChannel(Channel):
         self._alone = alone
         self._ids = map(str, itertools.count(int(time.time())))  # above those of earlier runs
         self._choices = Choices()
-        self._latest: Offer | None = None
+        self._latest: ShownMessage | None = None
         self._step = ""
-        self._reader: Session | None = None
+        self._reader: TerminalSession | None = None
         self._has_reader = asyncio.Event()
 
     @property
@@ -68,7 +68,7 @@ class TerminalChannel(Channel):
 
     # In
 
-    async def attend(self, session: Session) -> None:
+    async def attend(self, session: TerminalSession) -> None:
         """Until its input has ended and has its last word. Raises `LastwordError`."""
         await self._bot.ready.wait()
         hello = session.hello
@@ -89,14 +89,14 @@ class TerminalChannel(Channel):
             self._reader = None
             self._has_reader.clear()
 
-    def _left_open(self) -> list[Offer]:
+    def _left_open(self) -> list[ShownMessage]:
         """The question that the last client did not answer, so that none is answered unseen."""
         if self._bot.is_idle(ADDRESS):
             self._choices.withdraw()
         asked = [self._latest] if self._latest and self._bot.is_asking(ADDRESS) else []
         return [*(self._choices.open or asked)]
 
-    async def _take(self, line: str, session: Session, workspace: Path) -> None:
+    async def _take(self, line: str, session: TerminalSession, workspace: Path) -> None:
         if not self.host:
             raise Stopped
         if not line:
@@ -157,7 +157,7 @@ class TerminalChannel(Channel):
     async def _message(self, message_id: str, send: Part, repeat: bool) -> Result:
         notes = [*(f"File: {path}" for path in send["files"]), REPEAT_MARK * repeat]
         buttons = self._choices.numbered([Button(**each) for each in send["buttons"]])
-        offer = Offer(message_id, send["text"], notes, buttons)
+        offer = ShownMessage(message_id, send["text"], notes, buttons)
         result = await self._show(message_id, markdown=offer.markdown, plain=offer.plain)
         if isinstance(result, Sent):
             self._latest, self._step = offer, ""

@@ -7,7 +7,7 @@ from ...runtime.types.messages import Button
 
 
 @dataclass(frozen=True)
-class Offer:
+class ShownMessage:
     """A message that was shown, with its buttons by their numbers."""
 
     message_id: str
@@ -23,7 +23,7 @@ class Offer:
 
 class Choices:
     def __init__(self) -> None:
-        self.open: list[Offer] = []
+        self.open: list[ShownMessage] = []
 
     def numbered(self, buttons: Sequence[Button]) -> dict[str, Button]:
         """Numbers run on while another question is open, so that each means one thing."""

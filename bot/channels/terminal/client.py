@@ -9,11 +9,11 @@ from pathlib import Path
 
 from ...formatting import visible
 from ...runtime.utils.errors import LastwordError
-from .protocol import Bye, Hello, Interrupt, Line, Prompt, Show, Shown, Welcome, Wire
+from .protocol import Bye, Connection, Hello, InputLine, Interrupt, Print, Printed, Prompt, Welcome
 
 
-class Client:
-    def __init__(self, wire: Wire, workspace: Path | None) -> None:
+class TerminalClient:
+    def __init__(self, wire: Connection, workspace: Path | None) -> None:
         self._wire = wire
         self._typing = sys.stdin.isatty()
         self._prompting = False
@@ -42,11 +42,11 @@ class Client:
                 case Welcome():
                     loop = asyncio.get_running_loop()
                     threading.Thread(target=self._read, args=[loop], daemon=True).start()
-                case Show(markdown, plain):
+                case Print(markdown, plain):
                     text = "\n".join(filter(None, [_for_reader(markdown), visible(plain)]))
                     self._print("\n" * self._prompting + text + "\n")
                     self._prompting = False
-                    self._wire.send(Shown())
+                    self._wire.send(Printed())
                 case Prompt():
                     self._print("> " * (not self._prompting))
                     self._prompting, self._interrupted = True, False
@@ -76,7 +76,7 @@ class Client:
         self._prompting = False
         if line is None and self._typing:
             self._print("\n")
-        self._wire.send(Line(line))
+        self._wire.send(InputLine(line))
 
 
 def _for_reader(markdown: str) -> str:

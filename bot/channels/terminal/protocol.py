@@ -29,7 +29,7 @@ class Hello:
 
 
 @dataclass(frozen=True)
-class Line:
+class InputLine:
     text: str | None  # None at the end of the input
 
 
@@ -39,8 +39,8 @@ class Interrupt:
 
 
 @dataclass(frozen=True)
-class Shown:
-    """The receipt for the oldest `Show` that has none."""
+class Printed:
+    """The receipt for the oldest `Print` that has none."""
 
 
 # From the bot
@@ -52,7 +52,7 @@ class Welcome:
 
 
 @dataclass(frozen=True)
-class Show:
+class Print:
     markdown: str
     plain: str  # on the lines below
 
@@ -67,11 +67,11 @@ class Bye:
     error: str | None = None
 
 
-Note = Hello | Line | Interrupt | Shown | Welcome | Show | Prompt | Bye
-_KINDS = {kind.__name__: kind for kind in Note.__args__}
+Packet = Hello | InputLine | Interrupt | Printed | Welcome | Print | Prompt | Bye
+_KINDS = {kind.__name__: kind for kind in Packet.__args__}
 
 
-class Wire:
+class Connection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
@@ -80,11 +80,11 @@ class Wire:
     async def over(cls, connected: socket.socket) -> Self:
         return cls(*await asyncio.open_unix_connection(sock=connected, limit=sys.maxsize))
 
-    def send(self, note: Note) -> None:
+    def send(self, note: Packet) -> None:
         if not self._writer.is_closing():
             self._writer.write(json.dumps([type(note).__name__, asdict(note)]).encode() + b"\n")
 
-    async def notes(self) -> AsyncIterator[Note]:
+    async def notes(self) -> AsyncIterator[Packet]:
         """Until the other end has gone. Raises `LastwordError`."""
         with suppress(ConnectionError):
             while (line := await self._reader.readline()).endswith(b"\n"):

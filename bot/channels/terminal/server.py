@@ -12,8 +12,8 @@ from ...runtime.turn import notices
 from ...runtime.utils.errors import LastwordError
 from ...runtime.utils.tasks import Tasks
 from .channel import TerminalChannel
-from .protocol import Bye, Hello, Note, Wire, short_name
-from .session import RunningBot, Session
+from .protocol import Bye, Connection, Hello, Packet, short_name
+from .session import RunningBot, TerminalSession
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class Terminal(TerminalChannel):
     def __init__(self, path: Path, bot: RunningBot, *, alone: bool) -> None:
         super().__init__(bot, alone=alone)
         self._path = path
-        self._session: Session | None = None
+        self._session: TerminalSession | None = None
         self._clients = Tasks()
         self._cleanup = ExitStack()
 
@@ -38,7 +38,7 @@ class Terminal(TerminalChannel):
                 stack.callback(self._path.unlink, missing_ok=True)
                 self._path.chmod(0o600)
                 server = await asyncio.start_unix_server(
-                    lambda *ends: self.serve(Wire(*ends)), sock=listener, limit=sys.maxsize
+                    lambda *ends: self.serve(Connection(*ends)), sock=listener, limit=sys.maxsize
                 )
                 stack.callback(server.close)
                 self._cleanup = stack.pop_all()
@@ -51,14 +51,14 @@ class Terminal(TerminalChannel):
         self._cleanup.close()
         await self._clients.close()
 
-    def serve(self, wire: Wire) -> None:
+    def serve(self, wire: Connection) -> None:
         self._clients.spawn(self._serve(wire)).add_done_callback(lambda _: wire.close())
 
-    async def _serve(self, wire: Wire) -> None:
+    async def _serve(self, wire: Connection) -> None:
         notes = wire.notes()
         try:
             if isinstance(hello := await anext(notes, None), Hello):
-                await self._hold(Session(wire, hello, self._bot), notes)
+                await self._hold(TerminalSession(wire, hello, self._bot), notes)
             wire.send(Bye())
         except LastwordError as error:
             wire.send(Bye(str(error)))
@@ -66,7 +66,7 @@ class Terminal(TerminalChannel):
             log.exception("A chat in a terminal met a fault.")
             wire.send(Bye(notices.BUG))
 
-    async def _hold(self, session: Session, notes: AsyncIterator[Note]) -> None:
+    async def _hold(self, session: TerminalSession, notes: AsyncIterator[Packet]) -> None:
         """One at a time: two would share a conversation, and each take the other's answers."""
         if self._session:
             raise LastwordError(

@@ -7,7 +7,17 @@ from pathlib import Path
 from typing import Protocol
 
 from ...runtime.types.messages import Address
-from .protocol import Hello, Interrupt, Line, Note, Prompt, Show, Shown, Welcome, Wire
+from .protocol import (
+    Connection,
+    Hello,
+    InputLine,
+    Interrupt,
+    Packet,
+    Print,
+    Printed,
+    Prompt,
+    Welcome,
+)
 
 NAME = "terminal"
 ADDRESS = Address(NAME, "local")
@@ -24,8 +34,8 @@ class RunningBot(Protocol):
         """The workspace, with any warnings about it. Raises `LastwordError`."""
 
 
-class Session:
-    def __init__(self, wire: Wire, hello: Hello, bot: RunningBot) -> None:
+class TerminalSession:
+    def __init__(self, wire: Connection, hello: Hello, bot: RunningBot) -> None:
         self.hello = hello
         self._wire = wire
         self._bot = bot
@@ -36,12 +46,12 @@ class Session:
         self._stopped = False
         self._over = False
 
-    def hear(self, note: Note) -> bool:
+    def hear(self, note: Packet) -> bool:
         """False if it is time to leave."""
         match note:
-            case Line(text):
+            case InputLine(text):
                 self._lines.append(text)
-            case Shown() if self._receipts:
+            case Printed() if self._receipts:
                 if not (receipt := self._receipts.popleft()).cancelled():
                     receipt.set_result(True)
             case Interrupt():
@@ -55,7 +65,7 @@ class Session:
         if self._over:
             return False
         self._receipts.append(receipt := asyncio.Future[bool]())
-        self._wire.send(Show(markdown, plain))
+        self._wire.send(Print(markdown, plain))
         self._prompted = False
         return await receipt
 
