@@ -309,8 +309,8 @@ class App:
             self.hub = WorkerServer(
                 options, self._env, home.incoming, staging, memos, self._clock, work
             )
-            work.spawn(self.hub.placer.run())
-            work.spawn(self.hub.keep_tidy())
+            work.spawn(self.hub.scheduler.run())
+            work.spawn(self.hub.prune_attachments_loop())
         return WorkspaceRouter(Git(policy, home.git, self._env), staging, self.hub)
 
     def _sources(self) -> "McpManager | None":
@@ -360,7 +360,7 @@ class App:
         return {
             "intake": self._channels.problem(),
             **agents,
-            **({"temporal": self.hub.placer.problem} if self.hub else {}),
+            **({"temporal": self.hub.scheduler.problem} if self.hub else {}),
             "outbox": self.engine.outbox.problem(),
             "store": self._store.writer.problem,
         }

@@ -86,7 +86,7 @@ class Engine:
         options, channels, templates = bot.options, bot.channels, bot.templates
         machines, new_link = bot.machines, partial(self._link, clock=clock)
         self.links = AgentRegistry(bot.agents, options.name, machines.workers, new_link, tasks)
-        self.agents = self.links.own
+        self.agents = self.links.local
         self.outbox = outbox = Outbox(channels, store, clock, tasks)
         presence = StatusIndicator(
             channels, outbox, store.memos, options.status_after_s, clock, tasks

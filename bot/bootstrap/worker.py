@@ -57,7 +57,7 @@ async def work(bot: Bot) -> None:
         worker = Worker(
             settings.workers,
             sorted(agents, key=lambda each: each.name != settings.agent.name),
-            Folders(settings.workers.own_name, settings.projects, policy.branches),
+            Folders(settings.workers.worker_name, settings.projects, policy.branches),
             Git(policy, home.git, env),
             Staging(home.outgoing, policy),
             clock,

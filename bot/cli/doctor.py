@@ -138,7 +138,7 @@ async def _workers(report: _Report, settings: Settings, home: Home, *, is_worker
     serves = [*settings.projects] if is_worker else []
     if serves:
         report.add(
-            Finding("worker", "ok", f"{settings.workers.own_name}, for {', '.join(serves)}.")
+            Finding("worker", "ok", f"{settings.workers.worker_name}, for {', '.join(serves)}.")
         )
     is_off = not (is_worker or diff.published(home))
     async for finding in examine(settings.workers, os.environ, serves, bot_is_off=is_off):

@@ -87,17 +87,17 @@ async def _play(
         match news:
             case agent.ToolCall(id) if is_message(news):
                 if isinstance(call := _read(news, rules), BadCall):
-                    link.tell(Reply(start.id, id, False, call.invalid(templates).why))
+                    link.send(Reply(start.id, id, False, call.invalid(templates).why))
                     continue
                 ends = rules.judge(call)[1] is not None
                 text = templates(
                     "results.released" if ends else "results.delivered", ids=len(heard)
                 )
-                link.tell(Reply(start.id, id, True, text, releases=ends))
+                link.send(Reply(start.id, id, True, text, releases=ends))
             case agent.ToolCall(id):
-                link.tell(Reply(start.id, id, False, templates("results.tool_denied")))
+                link.send(Reply(start.id, id, False, templates("results.tool_denied")))
             case agent.ApprovalWanted(id) | agent.QuestionAsked(id) | agent.TranscriptWanted(id):
-                link.tell(Reply(start.id, id, False))
+                link.send(Reply(start.id, id, False))
             case agent.Ended() | agent.Died():
                 break
     return heard

@@ -21,24 +21,24 @@ class AgentRegistry:
         new_link: Callable[[str, Agent], AgentHandle],
         tasks: Tasks,
     ) -> None:
-        self.own = {each.name: new_link(each.name, each) for each in own}
+        self.local = {each.name: new_link(each.name, each) for each in own}
         self._default = default
         self._workers = workers
         self._new_link = new_link
         self._tasks = tasks
-        self._by_key = dict(self.own)
+        self._by_key = dict(self.local)
         self._far: dict[Agent, AgentHandle] = {}
 
     def __iter__(self) -> Iterator[AgentHandle]:
         return iter([*self._by_key.values()])
 
-    def with_key(self, key: str) -> AgentHandle:
-        return self._by_key.get(key) or self.own[self._default]
+    def by_key(self, key: str) -> AgentHandle:
+        return self._by_key.get(key) or self.local[self._default]
 
-    def at(self, workspace: Path) -> dict[str, AgentHandle]:
+    def for_workspace(self, workspace: Path) -> dict[str, AgentHandle]:
         """By their agents' names, with the default first."""
         if not (self._workers and (project := remote.project(workspace))):
-            return {self._default: self.own[self._default]} | self.own
+            return {self._default: self.local[self._default]} | self.local
         agents = self._workers.agents(project)
         for agent in (each for each in agents if each not in self._far):
             key = f"{agent.name}@{project}"
@@ -48,5 +48,5 @@ class AgentRegistry:
 
     def pick(self, name: str | None, workspace: Path) -> AgentHandle:
         """The default there, for a conversation that has none or whose own is not there."""
-        links = self.at(workspace)
+        links = self.for_workspace(workspace)
         return links.get(name or "") or next(iter(links.values()))

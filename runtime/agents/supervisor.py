@@ -96,7 +96,7 @@ class AgentHandle:
         self._orders.put_nowait(order)
         self._needed.set()
 
-    def tell(self, order: Steer | Reply | Abort) -> None:
+    def send(self, order: Steer | Reply | Abort) -> None:
         if order.run in self._exchanges or isinstance(order, Abort):
             self._orders.put_nowait(order)
 
@@ -118,7 +118,7 @@ class AgentHandle:
             raise AgentError(f"{self.agent.title} did not answer. Please try again.") from None
         finally:
             if self._exchanges.pop(order.id, None) and isinstance(order, Compact):
-                self.tell(Abort(order.id))
+                self.send(Abort(order.id))
         if isinstance(news, Ended) and news.failure:
             raise AgentError(news.failure.detail)
         if not isinstance(news, answer):
@@ -212,7 +212,7 @@ class AgentHandle:
             return
         del self._exchanges[exchange.order.id]
         if isinstance(exchange.order, Start | Compact):
-            self.tell(Abort(exchange.order.id))
+            self.send(Abort(exchange.order.id))
         cause = f"{self.agent.title} gave an invalid report, and the log has the cause."
         exchange.listener(Ended(Failure(FailureKind.OTHER, cause)))
 

@@ -30,7 +30,7 @@ def agent(
     name, turn, *_ = *arguments.casefold().split(), "", ""
     if turn.isdecimal() and len(turn) < 18:
         return _try_again(conversation, item, name, int(turn), links, store, accept)
-    return _choose(conversation, name, links.at(conversation.workspace(item)))
+    return _choose(conversation, name, links.for_workspace(conversation.workspace(item)))
 
 
 def _choose(conversation: Conversation, name: str, agents: Mapping[str, AgentHandle]) -> str | Menu:
@@ -60,7 +60,7 @@ async def _try_again(
     """
     failed = await store.failed_input(conversation.address, turn)
     origin = failed[0].origin if failed else None
-    agents = links.at(Path(origin.folder) if origin else conversation.workspace(item))
+    agents = links.for_workspace(Path(origin.folder) if origin else conversation.workspace(item))
     chosen = _choose(conversation, name, agents)
     if name not in agents:
         return chosen

@@ -87,7 +87,7 @@ async def usage(
     allowances: Sequence[RateLimitWindow] = ()
     if link.agent.abilities.limits:
         with suppress(AgentError):
-            allowances = (await link.ask(ReadLimits(new_id()), Limits, ASK_S)).allowances
+            allowances = (await link.ask(ReadLimits(new_id()), Limits, ASK_S)).windows
     spent = conversation.state
     total = f"This conversation: {spent.input_tokens:,} tokens in, {spent.output_tokens:,} out."
     sees_all, people = conversation.role([item]) is Role.OWNER, await store.spending()

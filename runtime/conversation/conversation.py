@@ -423,11 +423,11 @@ class Conversation:
     async def stop_command(self, agent: str, step: str) -> bool:
         """One background command. False if it had ended. Raises `AgentError`."""
         order = Close(new_id(), str(self.address), step)
-        return bool((await self._turns.links.with_key(agent).ask(order, Closed, ASK_S)).count)
+        return bool((await self._turns.links.by_key(agent).ask(order, Closed, ASK_S)).count)
 
     def end_command(self, agent: str, step: str) -> None:
         """The same, with nobody waiting for it."""
-        self._turns.links.with_key(agent).begin(
+        self._turns.links.by_key(agent).begin(
             Close(new_id(), str(self.address), step), lambda news: None
         )
 

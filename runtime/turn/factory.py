@@ -45,7 +45,7 @@ class TurnFactory:
 
     def offer_others(self, address: Address, notice: str, turn: int, tried: TurnPlan) -> Send:
         """The notice of a turn that met a usage limit."""
-        links = self.links.at(tried.setup.workspace)
+        links = self.links.for_workspace(tried.setup.workspace)
         others = (each.agent for each in links.values() if each is not tried.agent)
         choices = [Choice(f"Try with {e.title}", f"agent {e.name} {turn}") for e in others]
         return Menu(notice, choices).as_send(self._channels[address].abilities)

@@ -389,7 +389,7 @@ class TurnMachine:
         elif self._prose and self._reminders and self._rules.private:
             yield from self._send_prose(ReleasedBy.FALLBACK)
         elif failure:
-            at_limit = failure.trouble in (FailureKind.USAGE_LIMIT, FailureKind.NO_CREDIT)
+            at_limit = failure.kind in (FailureKind.USAGE_LIMIT, FailureKind.NO_CREDIT)
             yield from self._fail(notices.failed(failure), failure.detail, at_limit=at_limit)
         elif self._reminders:
             yield from self._fail(notices.NO_ANSWER, "no answer, even after a reminder")

@@ -80,10 +80,10 @@ def held_elsewhere(agent: str) -> str:
 
 
 def failed(failure: Failure) -> str:
-    if notice := failure.notice or _TROUBLES.get(failure.trouble):
+    if notice := failure.notice or _TROUBLES.get(failure.kind):
         return notice
     detail = escape_markdown(failure.detail.rstrip("."))
-    if failure.trouble is FailureKind.RATE_LIMIT:  # only the provider's words can say for how long
+    if failure.kind is FailureKind.RATE_LIMIT:  # only the provider's words can say for how long
         return f"The model provider is limiting requests: {detail}.\nAsk again later."
     return f"The agent could not answer: {detail}.\nTry again, or use /new if it keeps happening."
 

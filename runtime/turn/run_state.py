@@ -56,7 +56,7 @@ class Run:
         self._background.add(step)
 
     def steer(self, inputs: tuple[Input, ...]) -> None:
-        self._link.tell(Steer(self.id, inputs))
+        self._link.send(Steer(self.id, inputs))
 
     def find_reply(self, request: str, errand: Coroutine[Any, Any, None]) -> None:
         """The errand is cancelled if the request is withdrawn, or the run aborted."""
@@ -67,13 +67,13 @@ class Run:
         self._released |= reply.releases
         self._unanswered.discard(reply.to)
         self._errands.pop(reply.to, None)
-        self._link.tell(reply)
+        self._link.send(reply)
 
     def abort(self) -> None:
         if not self.aborted:
             self.aborted = True
             self._over.set()
-            self._link.tell(Abort(self.id))
+            self._link.send(Abort(self.id))
         while self._errands:
             self._errands.popitem()[1].cancel()
 

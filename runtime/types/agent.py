@@ -49,7 +49,7 @@ class Input:
     files: tuple[str, ...] = ()  # the paths of all its attachments, which its text names too
 
     @property
-    def own_text(self) -> str:
+    def text_without_note(self) -> str:
         """Without a note that the runtime adds only the first time that it is given."""
         return self.text.partition("\n<lastword>")[0]
 
@@ -305,7 +305,7 @@ class FailureKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    trouble: FailureKind
+    kind: FailureKind
     detail: str  # one plain sentence
     will_retry: bool = False
     notice: str | None = None  # Markdown for the chat, where the agent knows the next step best
@@ -404,7 +404,7 @@ class Models:
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    allowances: tuple[RateLimitWindow, ...]  # empty if the account has none, or they cannot be read
+    windows: tuple[RateLimitWindow, ...]  # empty if the account has none, or they cannot be read
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,7 +59,7 @@ class WorkerOptions(Section):
         return self
 
     @property
-    def own_name(self) -> str:
+    def worker_name(self) -> str:
         host = NAME.search(socket.gethostname().partition(".")[0])
         return self.name or (host[0] if host else "worker")
 

@@ -20,7 +20,7 @@ def credentials(options: WorkerOptions) -> dict[str, str]:
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class AgentInfo:
     """One of a worker's agents."""
 
     name: str
@@ -36,7 +36,7 @@ class Offer:
 class Hello:
     name: str
     projects: dict[str, str]  # each with its folder there
-    agents: tuple[Offer, ...]  # its default first
+    agents: tuple[AgentInfo, ...]  # its default first
     runs: int  # how many it does at once
 
 

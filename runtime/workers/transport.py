@@ -20,7 +20,7 @@ _PIECE_BYTES = 32 << 10  # so that a picture on a slow line is not taken for sil
 _FRAME_BYTES = 64 << 20
 
 
-class Pipe:
+class Transport:
     """Use it with `async with`."""
 
     def __init__(self, socket: ClientWebSocketResponse | web.WebSocketResponse) -> None:

@@ -117,7 +117,7 @@ class Careless(SimpleAgent):
     ("news", "mistake"),
     [
         (Ended("private"), "Ended.failure is of type str"),
-        (Ended(Failure("private", "No quota")), "Ended.failure.trouble is of type str"),
+        (Ended(Failure("private", "No quota")), "Ended.failure.kind is of type str"),
         (Seen(7), "Seen.inputs is of type int"),
         (Seen(("private",)), "Seen.inputs.0 is of type str"),
         (Said(None, closing=True), "Said.text is of type NoneType"),

@@ -107,9 +107,9 @@ class ModelRun:
     def _read(self, inputs):
         for given in inputs:
             self._notice_leaks(given.text)
-            if allowed := names_in(given.text.removeprefix(given.own_text)):
+            if allowed := names_in(given.text.removeprefix(given.text_without_note)):
                 self._do_what_was_allowed(allowed[0], given)
-            elif requests := self._ledger.named_in(_QUOTE.sub("", given.own_text)):
+            elif requests := self._ledger.named_in(_QUOTE.sub("", given.text_without_note)):
                 self._follow_plan(requests[0], given)
         if inputs:
             self._line.tell(agents.Seen(tuple(given.id for given in inputs)))

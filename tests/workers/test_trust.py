@@ -15,8 +15,16 @@ from lastword.runtime.types.agent import BackgroundFinished, Ended, ToolCall, Wo
 from lastword.runtime.types.agent_base import AgentAbilities
 from lastword.runtime.workers import connect
 from lastword.runtime.workers.config import WorkerOptions
-from lastword.runtime.workers.messages import Claim, Done, Hello, Offer, Refused, RunGit, Welcome
-from lastword.runtime.workers.transport import Pipe
+from lastword.runtime.workers.messages import (
+    AgentInfo,
+    Claim,
+    Done,
+    Hello,
+    Refused,
+    RunGit,
+    Welcome,
+)
+from lastword.runtime.workers.transport import Transport
 from lastword.testing import Gate, final, shell
 from lastword.testing.workers import TOKEN
 from tests.doc_examples import examples
@@ -76,15 +84,15 @@ async def test_a_worker_can_act_only_on_the_runs_that_it_was_given(bot, machine)
     bot.model.will(gate := Gate(), final("From the laptop."))
     asked = bot.post("Hello", file=("a.txt", b"quince"))
     await gate.reached(bot.patience_s)
-    [run] = bot.app.hub.fleet.connections["laptop"].exchanges
+    [run] = bot.app.hub.pool.connections["laptop"].exchanges
 
     options = WorkerOptions(**bot.settings["workers"])
     async with (
         connect.session(options) as http,
         http.ws_connect(options.endpoint("/socket")) as socket,
-        Pipe(socket) as pipe,
+        Transport(socket) as pipe,
     ):
-        frames, offer = pipe.frames(), Offer("codex", "Codex", AgentAbilities(), "")
+        frames, offer = pipe.frames(), AgentInfo("codex", "Codex", AgentAbilities(), "")
         pipe.send(Hello("another", {"site": "/site"}, (offer,), 1))
         assert (await anext(frames)).body == Welcome(("site",))
         call = ToolCall("1", "chat", "message", {"text": "From another.", "final": True})

@@ -115,15 +115,15 @@ class AgentContract:
         await gate.reached(chat.patience_s)
         calling = await driver.start({2: "Another"}, conversation="test:2")
         call = await calling.next(ToolCall)
-        driver.link.tell(Abort(hanging.id))
+        driver.link.send(Abort(hanging.id))
         await hanging.next(Ended)
         calling.reply(call, "It arrived.")
         call = await calling.next(ToolCall)
-        driver.link.tell(Abort(calling.id))  # while it waits for a reply
-        driver.link.tell(Reply(calling.id, call.id, True, "Too late."))
+        driver.link.send(Abort(calling.id))  # while it waits for a reply
+        driver.link.send(Reply(calling.id, call.id, True, "Too late."))
         await calling.next(Ended)
-        driver.link.tell(Abort(calling.id))
-        driver.link.tell(Abort("no such run"))
+        driver.link.send(Abort(calling.id))
+        driver.link.send(Abort("no such run"))
         await (await driver.start({3: "Once more"}, thread=hanging.thread)).release()
 
     async def test_it_does_what_its_abilities_say(self, driver: Driver, chat: Chat) -> None:
@@ -132,7 +132,7 @@ class AgentContract:
         run = await driver.start({1: "Hello"})
         await gate.reached(chat.patience_s)
         if can.steer:
-            driver.link.tell(Steer(run.id, (Input(2, "And another thing"),)))
+            driver.link.send(Steer(run.id, (Input(2, "And another thing"),)))
         gate.open()
         call = await run.next(ToolCall)
         assert run.seen == {1}, "That response was written before the steer."

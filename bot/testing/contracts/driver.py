@@ -70,7 +70,7 @@ class Exchange:
             assert not isinstance(news, TerminalEvent), f"{news} came, and no {kind.__name__}."
 
     def reply(self, call: ToolCall, text: str, *, releases: bool = False) -> None:
-        self._link.tell(Reply(self.id, call.id, True, text, releases=releases))
+        self._link.send(Reply(self.id, call.id, True, text, releases=releases))
 
     async def release(self) -> None:
         """Answers its next call as a delivered final, and waits for its end."""
@@ -81,7 +81,7 @@ class Exchange:
     def _hear(self, news: AgentEvent) -> None:
         self.news.append(news)
         if isinstance(news, TranscriptWanted):
-            self._link.tell(Reply(self.id, news.id, True, TRANSCRIPT))
+            self._link.send(Reply(self.id, news.id, True, TRANSCRIPT))
 
 
 class Driver:

@@ -51,7 +51,7 @@ async def trials(
 
 
 def names_unknown_model(error: schema.TurnError) -> bool:
-    return failure(error).trouble is FailureKind.UNKNOWN_MODEL
+    return failure(error).kind is FailureKind.UNKNOWN_MODEL
 
 
 async def without_previous_model(

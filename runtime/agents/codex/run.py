@@ -205,7 +205,7 @@ class CodexRun:
 
     async def _has_new_default(self, server: Server, failure: Failure) -> bool:
         """Whether the provider refused a model that only a stale list named as the default."""
-        if failure.trouble is not agent.FailureKind.UNKNOWN_MODEL:
+        if failure.kind is not agent.FailureKind.UNKNOWN_MODEL:
             return False
         await server.models(fresh=True)
         model, _ = await server.choose(self._setup.model, self._setup.effort)
@@ -396,7 +396,7 @@ class CodexRun:
                 self._count_without_hook()
                 notify(failed := errors.failure(report["error"], will_retry=report["willRetry"]))
                 if failed.will_retry and self._server.trust:  # only the hook shows the next try
-                    self._retry = (self._clock.monotonic(), failed.trouble)
+                    self._retry = (self._clock.monotonic(), failed.kind)
                     self._wake.set()
             case methods.ToolCall(params=params) if not self._aborted:
                 self._responded()

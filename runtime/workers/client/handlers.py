@@ -25,7 +25,7 @@ from ..messages import BadFile, Done, Refused, RunGit, SendFile
 from .folders import Folders
 
 
-class Errands:
+class RemoteCallHandler:
     def __init__(
         self,
         options: WorkerOptions,
@@ -44,7 +44,7 @@ class Errands:
         try:
             value = await self._git_says(call)
         except (GitError, LastwordError) as error:
-            return Refused(notices.on_worker(str(error), self._options.own_name))
+            return Refused(notices.on_worker(str(error), self._options.worker_name))
         return Done(to_jsonable_python(value))
 
     async def send_file(self, call: SendFile, id: str) -> Done | BadFile:
@@ -74,7 +74,7 @@ class Errands:
                 await self._fetch(run, name, workspace)
             except (OSError, ValueError, aiohttp.ClientError) as error:
                 raise LastwordError(
-                    f"The worker {self._options.own_name} could not get {Path(name).name}: "
+                    f"The worker {self._options.worker_name} could not get {Path(name).name}: "
                     f"{cause(error)}."
                 ) from None
 

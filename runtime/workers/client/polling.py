@@ -25,14 +25,14 @@ RETRY_S = 1
 _BEAT_S = 1
 
 
-class Taker(Protocol):
+class SlotProvider(Protocol):
     def has_room(self, *, own: bool) -> bool: ...
     async def room(self, *, own: bool) -> None: ...
     def claim(self, ticket: str) -> asyncio.Future[bool]: ...
 
 
 async def poll(
-    server: temporal.Server, name: str, projects: Iterable[str], taker: Taker, clock: Clock
+    server: temporal.Server, name: str, projects: Iterable[str], taker: SlotProvider, clock: Clock
 ) -> None:
     """Until cancelled. Raises `LastwordError` if the server will never let it in."""
     queues = {temporal.worker_queue(name): True}
@@ -54,7 +54,7 @@ async def poll(
         await clock.wait(RETRY_S)
 
 
-def _worker(client: Client, queue: str, taker: Taker, own: bool) -> Worker:
+def _worker(client: Client, queue: str, taker: SlotProvider, own: bool) -> Worker:
     @activity.defn(name=temporal.ACTIVITY)
     async def run(ticket: str) -> str:
         """The run lives outside its activity, so it goes on if Temporal gives up on it."""

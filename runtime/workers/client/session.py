@@ -29,10 +29,10 @@ from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
 from ...utils.text import escape_markdown
-from ..messages import Body, Claim, Frame, Offer, Refused, RunGit, SendFile
-from ..transport import Pipe
+from ..messages import AgentInfo, Body, Claim, Frame, Refused, RunGit, SendFile
+from ..transport import Transport
 from .folders import Folders
-from .handlers import Errands
+from .handlers import RemoteCallHandler
 
 log = logging.getLogger(__name__)
 
@@ -51,22 +51,22 @@ class _Exchange:
     def pass_on_replies(self) -> None:
         """A reply starts the model's next request, so the agent must have all steers before it."""
         while self.link and self.replies and (self.released or not self.steers):
-            self.link.tell(self.replies.pop(0))
+            self.link.send(self.replies.pop(0))
 
 
-class Shift:
+class WorkerSession:
     """`agents` has the default first. `changed` is called when it may have more room, or less."""
 
     def __init__(
         self,
         agents: Sequence[Agent],
         folders: Folders,
-        errands: Errands,
+        errands: RemoteCallHandler,
         changed: Callable[[], None],
         clock: Clock,
         tasks: Tasks,
     ) -> None:
-        self.pipe: Pipe | None = None
+        self.pipe: Transport | None = None
         self.runs: dict[str, asyncio.Future[bool]] = {}  # by ticket: whether the bot gave one
         self._folders = folders
         self._errands = errands
@@ -84,9 +84,11 @@ class Shift:
         }
 
     @property
-    def offers(self) -> tuple[Offer, ...]:
+    def offers(self) -> tuple[AgentInfo, ...]:
         agents = (each.agent for each in self._links.values())
-        return tuple(Offer(each.name, each.title, each.abilities, each.prompt) for each in agents)
+        return tuple(
+            AgentInfo(each.name, each.title, each.abilities, each.prompt) for each in agents
+        )
 
     async def start(self) -> None:
         """Returns once the default agent is ready. If it is not fit for work, `tasks` fails."""
@@ -124,11 +126,11 @@ class Shift:
                 found.preparing.cancel()
                 self._hear(run, Ended())
             case Abort(run) if (found := self._exchanges.get(run)) and found.link:
-                found.link.tell(order)
+                found.link.send(order)
             case Abort():
                 for link in self._links.values():
                     if link.started:
-                        link.tell(order)
+                        link.send(order)
             case _ if isinstance(order, Start | Request):
                 setup = getattr(order, "setup", order)
                 exchange = self._exchanges[order.id] = _Exchange(
@@ -170,7 +172,7 @@ class Shift:
                 with suppress(LastwordError):
                     workspace = self._folders.workspace(exchange.named)
                     inputs = await self._errands.with_files(order.run, order.inputs, workspace)
-                    exchange.link.tell(Steer(order.run, inputs))
+                    exchange.link.send(Steer(order.run, inputs))
         exchange.steers -= 1
         exchange.pass_on_replies()
 

@@ -17,11 +17,11 @@ from ...workspace.staging import Staging
 from .. import connect, temporal
 from ..config import WorkerOptions
 from ..messages import Farewell, Hello, Leaving, Refused, Welcome
-from ..transport import SILENT_S, Pipe
+from ..transport import SILENT_S, Transport
 from . import polling
 from .folders import Folders
-from .handlers import Errands
-from .session import Shift
+from .handlers import RemoteCallHandler
+from .session import WorkerSession
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class Worker:
         self._git = git
         self._staging = staging
         self._clock = clock
-        self._shift: Shift | None = None  # while the bot has it on
+        self._shift: WorkerSession | None = None  # while the bot has it on
         self._leaving = False
         self._change = asyncio.Event()
         self._stopping = asyncio.Event()
@@ -59,7 +59,7 @@ class Worker:
         async with connect.session(options) as http:
             try:
                 projects = self._folders.projects
-                tasks.spawn(polling.poll(server, options.own_name, projects, self, self._clock))
+                tasks.spawn(polling.poll(server, options.worker_name, projects, self, self._clock))
                 await _first(tasks, self._work(http), self._stopping.wait())
             finally:
                 await tasks.close()
@@ -95,16 +95,18 @@ class Worker:
         change.set()
 
     async def _work(self, http: aiohttp.ClientSession) -> None:
-        errands = Errands(self._options, http, self._folders, self._git, self._staging)
+        errands = RemoteCallHandler(self._options, http, self._folders, self._git, self._staging)
         while not self._leaving:
             tasks = Tasks(self._clock)
-            shift = Shift(self._agents, self._folders, errands, self._changed, self._clock, tasks)
+            shift = WorkerSession(
+                self._agents, self._folders, errands, self._changed, self._clock, tasks
+            )
             try:
                 await _first(tasks, self._do_shift(http, shift))
             finally:
                 await tasks.close()
 
-    async def _do_shift(self, http: aiohttp.ClientSession, shift: Shift) -> None:
+    async def _do_shift(self, http: aiohttp.ClientSession, shift: WorkerSession) -> None:
         await shift.start()
         problem, refusals = None, 0
         while True:
@@ -120,7 +122,7 @@ class Worker:
                     log.warning("%s Waiting for it.", problem := str(error))
             await self._clock.wait(RETRY_S)
 
-    async def _serve(self, http: aiohttp.ClientSession, shift: Shift) -> bool:
+    async def _serve(self, http: aiohttp.ClientSession, shift: WorkerSession) -> bool:
         """Until the connection ends. False if it did so before the bot's welcome."""
         options, folders = self._options, self._folders.projects
         await connect.workers(http, options)  # a refused upgrade would not say why
@@ -131,9 +133,9 @@ class Worker:
                 )
         except (aiohttp.ClientError, OSError) as error:
             raise connect.unreachable(options, error) from None
-        async with socket, Pipe(socket) as pipe, aclosing(pipe.frames()) as frames:
+        async with socket, Transport(socket) as pipe, aclosing(pipe.frames()) as frames:
             projects = {name: str(folder) for name, folder in folders.items()}
-            pipe.send(Hello(options.own_name, projects, shift.offers, options.runs))
+            pipe.send(Hello(options.worker_name, projects, shift.offers, options.runs))
             answer = first.body if (first := await anext(frames, None)) else None
             if isinstance(answer, Refused):
                 raise _NameTaken(answer.why)
@@ -141,7 +143,7 @@ class Worker:
                 return False
             for name in folders.keys() - answer.projects:
                 log.warning("The bot's workers.projects lacks %s, so it gets no work.", name)
-            log.info("Connected to the bot as %s, for %s.", options.own_name, ", ".join(folders))
+            log.info("Connected to the bot as %s, for %s.", options.worker_name, ", ".join(folders))
             shift.pipe, self._shift = pipe, shift
             self._changed()
             try:

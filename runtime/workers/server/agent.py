@@ -28,13 +28,13 @@ from ...types.agent import (
 from ...types.agent_base import Agent, AgentAbilities, Reports
 from ...utils.text import escape_markdown
 from ...workspace import remote
-from ..messages import Offer
-from .connection import Connection, Gone
+from ..messages import AgentInfo
+from .connection import Connection, WorkerUnavailable
 from .pool import WorkerPool
-from .scheduler import Placement, Placer
+from .scheduler import Placement, RunScheduler
 
 # Until a worker has said what it has. That worker refuses what its agent cannot do.
-_UNKNOWN = Offer("default", "The agent", AgentAbilities(steer=True, guests=True), "")
+_UNKNOWN = AgentInfo("default", "The agent", AgentAbilities(steer=True, guests=True), "")
 
 
 @dataclass
@@ -50,12 +50,17 @@ class RemoteAgent(Agent):
     """
 
     def __init__(
-        self, project: str, name: str | None, fleet: WorkerPool, placer: Placer, incoming: Path
+        self,
+        project: str,
+        name: str | None,
+        pool: WorkerPool,
+        scheduler: RunScheduler,
+        incoming: Path,
     ) -> None:
         self._project = project
         self._name = name
-        self._fleet = fleet
-        self._placer = placer
+        self._pool = pool
+        self._scheduler = scheduler
         self._incoming = incoming
         self._last_offer = _UNKNOWN
         self._reports = Reports()
@@ -84,8 +89,8 @@ class RemoteAgent(Agent):
             for run in [*self._waiting, *self._given]:
                 self._take(Abort(run))
 
-    def _offer(self) -> Offer:
-        offers = (each for each in self._fleet.offers(self._project))
+    def _offer(self) -> AgentInfo:
+        offers = (each for each in self._pool.offers(self._project))
         self._last_offer = next(
             (e for e in offers if self._name in (None, e.name)), self._last_offer
         )
@@ -98,7 +103,7 @@ class RemoteAgent(Agent):
             case Steer(run) if run in self._waiting:
                 self._waiting[run].steers.append(order)
             case Abort(run) if run in self._waiting:
-                self._placer.withdraw(self._waiting.pop(run).placement)
+                self._scheduler.withdraw(self._waiting.pop(run).placement)
                 self._reports.send(Ended(), run)
             case Steer(run, inputs) if worker := self._given.get(run):
                 worker.pipe.send(Steer(run, self._sendable(inputs)))
@@ -106,27 +111,27 @@ class RemoteAgent(Agent):
             case Reply(run) | Abort(run) if worker := self._given.get(run):
                 worker.pipe.send(order)
             case Abort():  # the run has ended, but what it started may not have
-                for worker in self._fleet.serving(self._project):
+                for worker in self._pool.serving(self._project):
                     worker.pipe.send(order)
             case _ if isinstance(order, Request):
                 self._request(order)
 
     def _place(self, order: Start) -> None:
         def waits(notice: str) -> None:
-            is_news = self._fleet.should_notify(order, notice)
+            is_news = self._pool.should_notify(order, notice)
             self._reports.send(agent.Queued(notice if is_news else None), order.id)
 
         placement = Placement(order, self._name, waits, partial(self._hand_over, order))
         self._waiting[order.id] = _Waiting(placement)
         self._reports.send(agent.Queued(), order.id)
-        self._placer.place(placement)
+        self._scheduler.place(placement)
 
     def _hand_over(self, order: Start, worker: Connection, ticket: str) -> None:
         steers = self._waiting.pop(order.id).steers
         offer = worker.offer(self._name) or self._offer()
         terms = repr((offer.name, offer.prompt, worker.hello.projects[self._project]))
         digest = hashlib.sha256(terms.encode()).hexdigest()[:16]
-        left, changed = self._fleet.settle(order, worker.name, digest)
+        left, changed = self._pool.settle(order, worker.name, digest)
         self._reports.send(agent.Placed(worker.name, offer.name, left), order.id)
         setup = _with_prompt(order.setup, offer)
         setup = replace(setup, outdated=setup.outdated or (changed and bool(setup.thread)))
@@ -141,10 +146,10 @@ class RemoteAgent(Agent):
         setup: Setup | None = getattr(order, "setup", None)
         workspace = setup.workspace if setup else getattr(order, "workspace", None)
         try:
-            worker = self._fleet.reach(
+            worker = self._pool.reach(
                 getattr(order, "conversation", None), workspace or remote.main(self._project)
             )
-        except Gone as why:
+        except WorkerUnavailable as why:
             is_close = isinstance(order, agent.Close)  # its commands went with it
             failure = Failure(FailureKind.OTHER, str(why))
             self._reports.send(agent.Closed(0) if is_close else Ended(failure), order.id)
@@ -155,7 +160,7 @@ class RemoteAgent(Agent):
         self._begin(worker, order, offer)
 
     def _begin(
-        self, worker: Connection, order: Start | Request, offer: Offer, ticket: str = ""
+        self, worker: Connection, order: Start | Request, offer: AgentInfo, ticket: str = ""
     ) -> None:
         self._given[order.id] = worker
         worker.begin(order, offer.name, partial(self._hear, order.id, worker.name), ticket)
@@ -194,7 +199,7 @@ class RemoteAgent(Agent):
         return {str(each.relative_to(self._incoming)): each for each in ours}
 
 
-def _with_prompt(setup: Setup, offer: Offer) -> Setup:
+def _with_prompt(setup: Setup, offer: AgentInfo) -> Setup:
     return replace(
         setup, instructions="\n\n".join(filter(None, [setup.instructions, offer.prompt]))
     )

@@ -19,14 +19,14 @@ from ...types.agent import (
     Start,
     TerminalEvent,
 )
-from ..messages import BadFile, Done, Frame, Hello, Offer, Refused, RunGit, SendFile
-from ..transport import Pipe
+from ..messages import AgentInfo, BadFile, Done, Frame, Hello, Refused, RunGit, SendFile
+from ..transport import Transport
 
 Listener = Callable[[AgentEvent], None]
 Answer = Done | BadFile | Refused
 
 
-class Gone(Exception):
+class WorkerUnavailable(Exception):
     """The message is fit for a chat."""
 
 
@@ -38,7 +38,7 @@ class Exchange:
 
 
 class Connection:
-    def __init__(self, hello: Hello, pipe: Pipe, changed: Callable[[], None]) -> None:
+    def __init__(self, hello: Hello, pipe: Transport, changed: Callable[[], None]) -> None:
         self.name = hello.name
         self.hello = hello
         self.pipe = pipe
@@ -54,7 +54,7 @@ class Connection:
     def running(self) -> int:
         return sum(each.is_run for each in self.exchanges.values())
 
-    def offer(self, agent: str | None) -> Offer | None:
+    def offer(self, agent: str | None) -> AgentInfo | None:
         """None stands for its default."""
         return next((each for each in self.hello.agents if agent in (None, each.name)), None)
 
@@ -69,7 +69,7 @@ class Connection:
         self.pipe.send(order, ticket, agent)
 
     async def call(self, what: RunGit | SendFile, id: str | None = None) -> Answer:
-        """Raises `Gone`."""
+        """Raises `WorkerUnavailable`."""
         pending = self._calls[id := id or new_id()] = asyncio.Future()
         self.pipe.send(what, id)
         try:
@@ -77,7 +77,7 @@ class Connection:
         finally:
             del self._calls[id]
         if not answer:
-            raise Gone(f"The worker {self.name} went away. Please try again.")
+            raise WorkerUnavailable(f"The worker {self.name} went away. Please try again.")
         return answer
 
     def take(self, frame: Frame) -> None:

@@ -19,7 +19,7 @@ from ...workspace.git.types import (
     Worktree,
 )
 from ..messages import Refused, RunGit
-from .connection import Gone
+from .connection import WorkerUnavailable
 from .pool import WorkerPool
 
 T = TypeVar("T")
@@ -28,8 +28,8 @@ T = TypeVar("T")
 class RemoteGit:
     """As `Git`."""
 
-    def __init__(self, fleet: WorkerPool, conversation: str) -> None:
-        self._fleet = fleet
+    def __init__(self, pool: WorkerPool, conversation: str) -> None:
+        self._pool = pool
         self._conversation = conversation
 
     async def top(self, workspace: Path) -> Path | None:
@@ -62,12 +62,12 @@ class RemoteGit:
 
     async def _run(self, call: RunGit, kind: type[T]) -> T:
         try:
-            worker = self._fleet.reach(self._conversation, call.workspace)
+            worker = self._pool.reach(self._conversation, call.workspace)
             answer = await worker.call(call)
             if isinstance(answer, Refused):
                 raise GitError(answer.why)
             value = TypeAdapter(kind).validate_python(getattr(answer, "value", None))
-        except Gone as why:
+        except WorkerUnavailable as why:
             raise InterruptedGitError(str(why)) from None
         except ValidationError:
             raise GitError("The worker's answer was not understood.") from None

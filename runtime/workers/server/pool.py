@@ -8,9 +8,9 @@ from ...types.agent import Start
 from ...utils.clock import Clock
 from ...utils.memos import Memos
 from ...workspace import remote
-from ..messages import CODEC, Hello, Offer
+from ..messages import CODEC, AgentInfo, Hello
 from ..transport import SILENT_S
-from .connection import Connection, Gone
+from .connection import Connection, WorkerUnavailable
 
 RETURN_S = 7  # after its last sign of life, a worker keeps its conversations for this long
 
@@ -61,12 +61,12 @@ class WorkerPool:
         everyone = (self.connections[name] for name in sorted(self.connections))
         return [each for each in everyone if project in each.hello.projects]
 
-    def offers(self, project: str) -> list[Offer]:
+    def offers(self, project: str) -> list[AgentInfo]:
         """The default first. With no worker on, those of the last that was."""
         hellos: list[Hello] = [each.hello for each in self.serving(project)]
         if not hellos and (last := self._memos.get(f"workers:last:{project}")):
             hellos = [CODEC.load(last)]
-        by_name: dict[str, Offer] = {}
+        by_name: dict[str, AgentInfo] = {}
         for offer in (offer for hello in hellos for offer in hello.agents):
             by_name.setdefault(offer.name, offer)
         return [*by_name.values()]
@@ -112,13 +112,15 @@ class WorkerPool:
         return Choice([min(able, key=lambda each: each.running / each.hello.runs)])
 
     def reach(self, conversation: str | None, workspace: Path) -> Connection:
-        """For what cannot wait, such as a command of the chat. Raises `Gone`."""
+        """For what cannot wait, such as a command of the chat. Raises `WorkerUnavailable`."""
         project = remote.project(workspace) or ""
         name = self.holder(conversation, workspace) if conversation else remote.worker(workspace)
         for each in self.serving(project):
             if name in (None, each.name):
                 return each
-        raise Gone(f"The worker {name} is off." if name else f"No worker for {project} is on.")
+        raise WorkerUnavailable(
+            f"The worker {name} is off." if name else f"No worker for {project} is on."
+        )
 
     def should_notify(self, order: Start, what: str) -> bool:
         """Whether the chat has yet to be told this in this turn, whatever restarts came between."""

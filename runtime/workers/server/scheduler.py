@@ -40,13 +40,13 @@ class Placement:
     task: asyncio.Task[None] | None = None
 
 
-class Placer:
+class RunScheduler:
     def __init__(
-        self, server: temporal.Server, fleet: WorkerPool, clock: Clock, tasks: Tasks
+        self, server: temporal.Server, pool: WorkerPool, clock: Clock, tasks: Tasks
     ) -> None:
         self.problem: str | None = None
         self._server = server
-        self._fleet = fleet
+        self._pool = pool
         self._clock = clock
         self._tasks = tasks
         self._client: Client | None = None
@@ -79,7 +79,7 @@ class Placer:
     def withdraw(self, placement: Placement) -> None:
         if self._waiting.pop(placement.ticket, None) and placement.task:
             placement.task.cancel()
-            self._fleet.changed()
+            self._pool.changed()
 
     def claim(self, ticket: str, worker: Connection) -> bool:
         """A ticket is good once, and only for a worker that the run may go to just now."""
@@ -107,7 +107,7 @@ class Placer:
             await self._clock.wait(RETRY_S if self.problem else _WATCH_S)
 
     def _choice(self, placement: Placement) -> Choice:
-        return self._fleet.choose(placement.order, placement.agent)
+        return self._pool.choose(placement.order, placement.agent)
 
     async def _keep_placed(self, placement: Placement) -> None:
         project = remote.project(placement.order.setup.workspace) or ""
@@ -115,7 +115,7 @@ class Placer:
         queue = None
         try:
             while True:
-                change, choice = self._fleet.next_change, self._choice(placement)
+                change, choice = self._pool.next_change, self._choice(placement)
                 if (wanted := _queue(choice, project)) != queue:
                     if queued:
                         queued.cancel()

@@ -33,12 +33,12 @@ from ..messages import (
     SendFile,
     Welcome,
 )
-from ..transport import SILENT_S, Pipe
+from ..transport import SILENT_S, Transport
 from .agent import RemoteAgent
-from .connection import Connection, Gone
+from .connection import Connection, WorkerUnavailable
 from .git import RemoteGit
 from .pool import WorkerPool
-from .scheduler import Placer
+from .scheduler import RunScheduler
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +68,8 @@ class WorkerServer:
         tasks: Tasks,
     ) -> None:
         self.incoming = incoming
-        self.fleet = WorkerPool(memos, clock)
-        self.placer = Placer(temporal.Server(options, env), self.fleet, clock, tasks)
+        self.pool = WorkerPool(memos, clock)
+        self.scheduler = RunScheduler(temporal.Server(options, env), self.pool, clock, tasks)
         self._projects = options.projects
         self._staging = staging
         self._clock = clock
@@ -78,11 +78,11 @@ class WorkerServer:
         self._uploads: dict[str, _Upload] = {}
         incoming.mkdir(exist_ok=True)
 
-    async def keep_tidy(self) -> None:
+    async def prune_attachments_loop(self) -> None:
         """Drops its copies of old attachments, but none while a message waits for a worker."""
         while True:
             await self._clock.wait(_TIDY_S)
-            if not self.placer.is_waiting:
+            if not self.scheduler.is_waiting:
                 await asyncio.to_thread(self._drop_attachments, self._clock.now() - KEEP_S)
 
     def _drop_attachments(self, before: float) -> None:
@@ -95,20 +95,20 @@ class WorkerServer:
     # For the engine
 
     def agents(self, project: str) -> Sequence[Agent]:
-        names: list[str | None] = [each.name for each in self.fleet.offers(project)]
+        names: list[str | None] = [each.name for each in self.pool.offers(project)]
         for name in (wanted := names or [None]):
             if (project, name) not in self._agents:
-                agent = RemoteAgent(project, name, self.fleet, self.placer, self.incoming)
+                agent = RemoteAgent(project, name, self.pool, self.scheduler, self.incoming)
                 self._agents[project, name] = agent
         return [self._agents[project, name] for name in wanted]
 
     def git(self, conversation: Address) -> RemoteGit:
-        return RemoteGit(self.fleet, str(conversation))
+        return RemoteGit(self.pool, str(conversation))
 
     def worker(self, conversation: Address, workspace: Path) -> str:
-        if name := self.fleet.holder(str(conversation), workspace):
-            return name if name in self.fleet.connections else f"{name}, which is off"
-        names = [each.name for each in self.fleet.serving(remote.project(workspace) or "")]
+        if name := self.pool.holder(str(conversation), workspace):
+            return name if name in self.pool.connections else f"{name}, which is off"
+        names = [each.name for each in self.pool.serving(remote.project(workspace) or "")]
         return " or ".join(names) or "none is on"
 
     async def stage(
@@ -118,16 +118,16 @@ class WorkerServer:
         try:
             with tempfile.TemporaryFile(dir=self.incoming) as file:
                 self._uploads[id] = _Upload(file, limit)
-                worker = self.fleet.reach(str(conversation), workspace)
+                worker = self.pool.reach(str(conversation), workspace)
                 async with self._clock.timeout(FILE_S):
                     answer = await worker.call(SendFile(workspace, name, limit, guest_of), id)
                 if isinstance(answer, BadFile) and answer.key in _FILE_FAULTS:
                     raise BadCall(answer.key, **answer.slots)
                 if not (size := file.tell()):
-                    raise Gone("the worker sent nothing")
+                    raise WorkerUnavailable("the worker sent nothing")
                 file.seek(0)
                 return str(await asyncio.to_thread(self._staging.take, file, size, name))
-        except (Gone, OSError) as error:
+        except (WorkerUnavailable, OSError) as error:
             reason = getattr(error, "strerror", None) or str(error) or "it took too long"
             raise BadCall("file_unreadable", path=name, reason=reason) from None
         finally:
@@ -138,7 +138,7 @@ class WorkerServer:
     async def connect(self, request: web.Request) -> web.StreamResponse:
         socket = web.WebSocketResponse(timeout=0.1, compress=False)
         await socket.prepare(request)
-        async with Pipe(socket) as pipe:
+        async with Transport(socket) as pipe:
             frames = pipe.frames()
             first = await anext(frames, None)
             hello = first.body if first else None
@@ -148,22 +148,22 @@ class WorkerServer:
                 pipe.send(Refused(f"Another worker is called {hello.name}. Set workers.name."))
                 await anext(frames, None)
                 return socket
-            worker = Connection(hello, pipe, self.fleet.changed)
+            worker = Connection(hello, pipe, self.pool.changed)
             pipe.send(Welcome(self._projects))
-            self.fleet.add(worker)
+            self.pool.add(worker)
             log.info("The worker %s is on, for %s.", worker.name, ", ".join(hello.projects))
             try:
                 async for frame in frames:
                     match frame.body:
                         case Claim(ticket):
-                            if not self.placer.claim(ticket, worker):
+                            if not self.scheduler.claim(ticket, worker):
                                 pipe.send(Refused(), ticket)
                         case Leaving() if not worker.leaving:
                             self._tasks.spawn(self._see_off(worker))
                         case _:
                             worker.take(frame)
             finally:
-                self.fleet.remove(worker)
+                self.pool.remove(worker)
                 log.info("The worker %s is off.", worker.name)
         if pipe.fell_silent and request.transport:
             request.transport.abort()
@@ -171,7 +171,7 @@ class WorkerServer:
 
     async def attachment(self, request: web.Request) -> web.StreamResponse:
         """Only the worker that was given a run knows its id."""
-        for worker in self.fleet.connections.values():
+        for worker in self.pool.connections.values():
             run = worker.exchanges.get(request.match_info["run"])
             if run and (path := run.files.get(request.query.get("name", ""))):
                 return web.FileResponse(path)
@@ -192,7 +192,7 @@ class WorkerServer:
         def of(project: str) -> list[dict[str, object]]:
             return [
                 {"name": each.name, "running": each.running, "runs": each.hello.runs}
-                for each in self.fleet.serving(project)
+                for each in self.pool.serving(project)
             ]
 
         return {project: of(project) for project in self._projects}
@@ -201,20 +201,20 @@ class WorkerServer:
         """A worker may be back before its last connection has been missed."""
         with suppress(TimeoutError):
             async with self._clock.timeout(SILENT_S / 2):
-                while name in self.fleet.connections:
-                    await self.fleet.next_change.wait()
-        return name not in self.fleet.connections
+                while name in self.pool.connections:
+                    await self.pool.next_change.wait()
+        return name not in self.pool.connections
 
     async def _see_off(self, worker: Connection) -> None:
         worker.leaving = True
-        self.fleet.changed()
+        self.pool.changed()
 
         def is_busy() -> bool:
-            return bool(worker.exchanges) or self.placer.has_work_for(worker)
+            return bool(worker.exchanges) or self.scheduler.has_work_for(worker)
 
-        while self.fleet.connections.get(worker.name) is worker:
+        while self.pool.connections.get(worker.name) is worker:
             if is_busy():
-                await self.fleet.next_change.wait()
+                await self.pool.next_change.wait()
                 continue
             await self._clock.wait(_LULL_S)
             if not is_busy():
