@@ -42,7 +42,7 @@ async def server():
 
 
 @asynccontextmanager
-async def pool(size, runs=4):
+async def fleet(size, runs=4):
     """A running bot, and that many workers with a real Codex each."""
     async with server() as (temporal, folder), Contender("bot", folder) as bot:
         bot.patience_s = 120

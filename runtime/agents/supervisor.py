@@ -7,24 +7,44 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import TypeVar
 
 from ..types.agent import (
     Abort,
     AgentError,
     AgentEvent,
+    CliThread,
+    CliThreads,
+    Close,
+    Closed,
     Compact,
     ConversationEvent,
+    CopiedIn,
+    CopyIn,
     Died,
     Down,
     Ended,
     Failure,
     FailureKind,
+    HandedOff,
+    HandOff,
+    Limits,
+    ListCliThreads,
+    ListModels,
+    ListSkills,
+    Models,
+    Opened,
     Order,
+    RateLimitWindow,
+    ReadLimits,
     Ready,
     Reply,
     Report,
     Request,
+    Setup,
+    Skill,
+    Skills,
     Start,
     Steer,
     TerminalEvent,
@@ -39,6 +59,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+REQUEST_TIMEOUT_S = 15
+COPY_TIMEOUT_S = 60  # for a request that copies a whole thread
 STEADY_S = 10  # an agent that lasted this long starts the back-off afresh
 
 
@@ -100,11 +122,56 @@ class AgentHandle:
         if order.run in self._exchanges or isinstance(order, Abort):
             self._orders.put_nowait(order)
 
-    async def ask(
+    # Plain requests. Each raises `AgentError` if the agent fails, stops or does not answer in time.
+
+    async def list_models(self, timeout_s: float = REQUEST_TIMEOUT_S) -> Models:
+        return await self._request(ListModels(new_id()), Models, timeout_s)
+
+    async def read_limits(self) -> tuple[RateLimitWindow, ...]:
+        return (await self._request(ReadLimits(new_id()), Limits)).windows
+
+    async def list_skills(
+        self, workspace: Path, timeout_s: float = REQUEST_TIMEOUT_S
+    ) -> tuple[Skill, ...]:
+        return (await self._request(ListSkills(new_id(), workspace), Skills, timeout_s)).skills
+
+    async def list_cli_threads(self, workspace: Path) -> tuple[CliThread, ...]:
+        return (await self._request(ListCliThreads(new_id(), workspace), CliThreads)).threads
+
+    async def copy_in(self, conversation: str, setup: Setup, cli_thread: str) -> str:
+        """Copy a thread of the agent's own CLI for a conversation, and return the copy's id."""
+        order = CopyIn(new_id(), conversation, setup, cli_thread)
+        return (await self._request(order, CopiedIn, COPY_TIMEOUT_S)).thread
+
+    async def hand_off(self, conversation: str, setup: Setup) -> HandedOff:
+        """Copy a conversation's thread for the agent's own CLI, and return how to open it."""
+        order = HandOff(new_id(), conversation, setup)
+        return await self._request(order, HandedOff, COPY_TIMEOUT_S)
+
+    async def compact(
+        self, conversation: str, setup: Setup, timeout_s: float, on_opened: Callable[[str], None]
+    ) -> None:
+        """Shorten a conversation's thread. `on_opened` gets the id of a thread that replaces it."""
+
+        def on_event(event: AgentEvent) -> None:
+            if isinstance(event, Opened):
+                on_opened(event.thread)
+
+        await self._request(Compact(new_id(), conversation, setup), Ended, timeout_s, on_event)
+
+    async def stop_background(self, conversation: str, command: str | None = None) -> int:
+        """Stop one background command of a conversation, or all. Return how many were stopped."""
+        return (await self._request(Close(new_id(), conversation, command), Closed)).count
+
+    def stop_background_nowait(self, conversation: str, command: str | None = None) -> None:
+        """Do the same as `stop_background`, but do not wait for the agent's answer."""
+        self.begin(Close(new_id(), conversation, command), lambda event: None)
+
+    async def _request(
         self,
         order: Request,
         answer: type[T],
-        timeout_s: float,
+        timeout_s: float = REQUEST_TIMEOUT_S,
         meanwhile: Callable[[AgentEvent], None] = lambda news: None,
     ) -> T:
         """Raises `AgentError`."""

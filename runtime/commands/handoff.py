@@ -3,11 +3,11 @@
 import shlex
 from collections.abc import Awaitable
 
-from ..agents.supervisor import AgentHandle, new_id
-from ..conversation.conversation import COPY_S, Conversation
+from ..agents.supervisor import AgentHandle
+from ..conversation.conversation import Conversation
 from ..store.records import InboxItem
 from ..turn.notices import NO_PROJECT
-from ..types.agent import HandedOff, HandOff
+from ..types.agent import Setup
 from ..utils.secrets import scrub
 from ..utils.text import block, escape_markdown
 from ..workspace import remote
@@ -24,14 +24,13 @@ def handoff(
         return f"A conversation with {link.agent.title} cannot be handed to a CLI."
     if not setup.thread:
         return "There is nothing to hand off yet."
-    order = HandOff(new_id(), str(conversation.address), setup)
-    return _copy(link, order, working=conversation.working)
+    return _copy(link, str(conversation.address), setup, working=conversation.working)
 
 
-async def _copy(link: AgentHandle, order: HandOff, *, working: bool) -> str:
-    copy = await link.ask(order, HandedOff, COPY_S)
+async def _copy(link: AgentHandle, address: str, setup: Setup, *, working: bool) -> str:
+    copy = await link.hand_off(address, setup)
     variables = (f"{name}={shlex.quote(value)}" for name, value in copy.environment)
-    folder, machine = order.setup.workspace, "the bot's machine"
+    folder, machine = setup.workspace, "the bot's machine"
     if copy.workspace and (worker := remote.worker(copy.workspace)):
         folder, machine = remote.there(copy.workspace), f"the worker {escape_markdown(worker)}"
     change_folder = shlex.join(["cd", str(folder)])

@@ -5,8 +5,7 @@ from contextlib import suppress
 from datetime import datetime, tzinfo
 
 from ..access.budgets import Budget
-from ..agents.supervisor import new_id
-from ..conversation.conversation import ASK_S, GLANCE_S, Conversation
+from ..conversation.conversation import GLANCE_S, Conversation
 from ..conversation.menu import Choice, Menu
 from ..store.records import InboxItem
 from ..store.reports.people import Spending, Tokens
@@ -14,12 +13,8 @@ from ..store.store import Store
 from ..turn.notices import who
 from ..types.agent import (
     AgentError,
-    Limits,
-    ListModels,
     Model,
-    Models,
     RateLimitWindow,
-    ReadLimits,
 )
 from ..types.messages import Role
 from ..utils.text import escape_markdown
@@ -29,7 +24,7 @@ async def model(conversation: Conversation, item: InboxItem, arguments: str) -> 
     link = conversation.agent
     if not link.agent.abilities.models:
         return f"{link.agent.title} has no choice of models."
-    models = (await link.ask(ListModels(new_id()), Models, ASK_S)).models
+    models = (await link.list_models()).models
     name, effort, *_ = *arguments.casefold().split(), "", ""
     found = next((each for each in models if each.id.casefold() == name), None)
     if name == "default" or (found and effort in ("", *found.efforts)):
@@ -69,7 +64,7 @@ async def in_use(conversation: Conversation) -> str:
         return chosen(conversation)
     if link.up and link.agent.abilities.models:
         with suppress(AgentError):
-            listed = await link.ask(ListModels(new_id()), Models, GLANCE_S)
+            listed = await link.list_models(GLANCE_S)
             name = listed.default or name or next((e.id for e in listed.models if e.default), None)
     return f"{escape_markdown(name)}, {chosen(conversation)}" if name else chosen(conversation)
 
@@ -87,7 +82,7 @@ async def usage(
     allowances: Sequence[RateLimitWindow] = ()
     if link.agent.abilities.limits:
         with suppress(AgentError):
-            allowances = (await link.ask(ReadLimits(new_id()), Limits, ASK_S)).windows
+            allowances = await link.read_limits()
     spent = conversation.state
     total = f"This conversation: {spent.input_tokens:,} tokens in, {spent.output_tokens:,} out."
     sees_all, people = conversation.role([item]) is Role.OWNER, await store.spending()

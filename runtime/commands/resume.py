@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from ..agents.supervisor import new_id
-from ..conversation.conversation import ASK_S, COPY_S, Conversation
+from ..conversation.conversation import Conversation
 from ..conversation.menu import Choice, Menu
 from ..store.archived_threads import Listed
 from ..store.records import ArchivedThread, InboxItem
@@ -12,10 +11,6 @@ from ..turn.notices import NO_PROJECT, needs_role
 from ..types.agent import (
     AgentError,
     CliThread,
-    CliThreads,
-    CopiedIn,
-    CopyIn,
-    ListCliThreads,
 )
 from ..types.messages import Role
 from ..utils.clock import Clock
@@ -107,8 +102,7 @@ class Resume:
         if not (found := next((each for each in listed if each.id == thread), None)):
             return _UNKNOWN
         link, (setup, fingerprint) = conversation.agent, conversation.setup(item, afresh=True)
-        order = CopyIn(new_id(), str(conversation.address), setup, thread)
-        copy = (await link.ask(order, CopiedIn, COPY_S)).thread
+        copy = await link.copy_in(str(conversation.address), setup, thread)
         conversation.go_back(
             item, ArchivedThread(None, project, link.agent.name, copy, fingerprint, note="from_cli")
         )
@@ -121,8 +115,7 @@ class Resume:
         link = conversation.agent
         if not (link.agent.abilities.cli_threads and conversation.role([item]) is Role.OWNER):
             return ()
-        order = ListCliThreads(new_id(), conversation.workspace(item))
-        return (await link.ask(order, CliThreads, ASK_S)).threads
+        return await link.list_cli_threads(conversation.workspace(item))
 
     def _choice(self, listed: Listed, opening: str = "") -> Choice:
         folder = listed.workspace

@@ -6,12 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 
-from ..agents.supervisor import new_id
 from ..conversation.conversation import ASK_S, Conversation
 from ..conversation.menu import Choice, Menu
 from ..store.records import InboxItem
 from ..store.store import Store
-from ..types.agent import AgentError, ListSkills, Skill, Skills
+from ..types.agent import AgentError, Skill
 from ..types.messages import Address, Kind
 from ..utils.text import escape_markdown
 from .command import Answer
@@ -24,8 +23,7 @@ async def listed(conversation: Conversation, item: InboxItem, timeout_s: float) 
     link = conversation.agent
     if link.agent.abilities.skills:
         with suppress(AgentError):
-            order = ListSkills(new_id(), conversation.workspace(item))
-            skills = (await link.ask(order, Skills, timeout_s)).skills
+            skills = await link.list_skills(conversation.workspace(item), timeout_s)
             return {_as_command(each.name): each for each in reversed(skills)}
     return {}
 

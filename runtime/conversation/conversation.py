@@ -21,7 +21,7 @@ from typing import Any
 
 from ..access.budgets import Budget
 from ..access.roles import AccessControl
-from ..agents.supervisor import AgentHandle, new_id
+from ..agents.supervisor import AgentHandle
 from ..outbox.outbox import Outbox
 from ..store.records import (
     ArchivedThread,
@@ -40,12 +40,7 @@ from ..turn.machine import Phase
 from ..turn.runner import Runner, TurnPlan
 from ..types.agent import (
     AgentError,
-    AgentEvent,
-    Close,
-    Closed,
-    Compact,
     ContextUsed,
-    Ended,
     Opened,
     Setup,
     Usage,
@@ -65,7 +60,6 @@ log = logging.getLogger(__name__)
 
 ASK_S = 15  # for what an agent answers at once
 GLANCE_S = 3  # for what a command can also do without
-COPY_S = 60  # for a copy of a whole history
 REMOVED = "its sender is no longer allowed"
 
 
@@ -417,19 +411,16 @@ class Conversation:
 
     async def stop_background(self) -> int:
         """How many commands and sub-agents it ended. Raises `AgentError`."""
-        closed = [await link.ask(order, Closed, ASK_S) for link, order in self._close_orders()]
-        return sum(each.count for each in closed)
+        address = str(self.address)
+        return sum([await link.stop_background(address) for link in self._background_agents()])
 
     async def stop_command(self, agent: str, step: str) -> bool:
         """One background command. False if it had ended. Raises `AgentError`."""
-        order = Close(new_id(), str(self.address), step)
-        return bool((await self._turns.links.by_key(agent).ask(order, Closed, ASK_S)).count)
+        return bool(await self._turns.links.by_key(agent).stop_background(str(self.address), step))
 
     def end_command(self, agent: str, step: str) -> None:
         """The same, with nobody waiting for it."""
-        self._turns.links.by_key(agent).begin(
-            Close(new_id(), str(self.address), step), lambda news: None
-        )
+        self._turns.links.by_key(agent).stop_background_nowait(str(self.address), step)
 
     def job_cancelled(self, job: int) -> None:
         self._store.drop(
@@ -690,13 +681,12 @@ class Conversation:
         return full
 
     def _end_background(self) -> None:
-        for link, order in self._close_orders():
-            link.begin(order, lambda news: None)
+        for link in self._background_agents():
+            link.stop_background_nowait(str(self.address))
 
-    def _close_orders(self) -> list[tuple[AgentHandle, Close]]:
+    def _background_agents(self) -> list[AgentHandle]:
         """An agent that it has left may still run its commands."""
-        links = (each for each in self._turns.links if each.up and each.agent.abilities.background)
-        return [(link, Close(new_id(), str(self.address))) for link in links]
+        return [link for link in self._turns.links if link.up and link.agent.abilities.background]
 
     async def _compact(self, command: InboxItem, timeout_s: float) -> None:
         try:
@@ -719,11 +709,10 @@ class Conversation:
         link = self._turns.links.pick(self._state.agent, workspace)
         setup, fingerprint = self._turns.setup(self._state, link, workspace, self.guest(command))
 
-        def hear(news: AgentEvent) -> None:
-            if isinstance(news, Opened):
-                self._change(thread=news.thread, fingerprint=fingerprint)
+        def on_opened(thread: str) -> None:
+            self._change(thread=thread, fingerprint=fingerprint)
 
-        await link.ask(Compact(new_id(), str(self.address), setup), Ended, timeout_s, hear)
+        await link.compact(str(self.address), setup, timeout_s, on_opened)
         self._change(context=None)
 
 

@@ -70,4 +70,6 @@ class History:
 
 def _mark(given: Input) -> str:
     """After a restore from a backup, an id alone may stand for other input."""
-    return hashlib.sha256(f"{given.id}\n{given.key}\n{given.own_text}".encode()).hexdigest()[:16]
+    return hashlib.sha256(
+        f"{given.id}\n{given.key}\n{given.text_without_note}".encode()
+    ).hexdigest()[:16]

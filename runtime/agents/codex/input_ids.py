@@ -13,7 +13,7 @@ from ...types.agent import Input
 
 def mark(given: Input) -> str:
     """After a restore from a backup, an id alone may stand for other input."""
-    return hashlib.sha256(f"{given.key}\n{given.own_text}".encode()).hexdigest()[:16]
+    return hashlib.sha256(f"{given.key}\n{given.text_without_note}".encode()).hexdigest()[:16]
 
 
 def as_in_0_1_0(given: Input) -> str:
