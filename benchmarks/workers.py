@@ -133,7 +133,7 @@ def cpu_s(process):
 async def route(project):
     async with server() as (temporal, folder), Stage(folder / "bot") as stage:
         give_workers(stage, temporal)
-        instant, app = {"agent": {"name": "instant"}}, ("--app", "stand_ins:bot")
+        instant, app = {"agent": {"name": "instant"}}, ("--app", "instant_bot:bot")
         stage.configure(telegram=None, **instant)
         stage.env |= {"PYTHONPATH": str(Path(__file__).parent), "CROWD_PROJECT": project}
         worker = Machine(stage, folder / "w", "w", workers={"runs": 32}, **instant)

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from ..runtime.store.reports.polling import Turn
     from .chat import Chat, User
     from .fake_agent import FakeAgent
+    from .fake_telegram.faults import flood_wait, lost_request, lost_response, refusal, server_error
     from .fake_telegram.server import FakeTelegram
     from .fake_telegram.state import Message
     from .fake_telegram.users import Person, picture
-    from .faults import flood_wait, lost_request, lost_response, refusal, server_error
     from .in_process_model import ScriptedThread
     from .model import ScriptedModel
     from .model_request import Request
@@ -80,7 +80,8 @@ __all__ = [
 
 # The light modules come first, so that a step or a fault does not import the bot.
 _MODULES = (
-    *("sync", "steps", "faults", "fake_telegram.state", "fake_telegram.users", "model_request"),
+    *("sync", "steps", "fake_telegram.faults", "fake_telegram.state", "fake_telegram.users"),
+    "model_request",
     *("in_process_model", "model", "fake_agent", "fake_telegram.server", "stage", "chat"),
 )
 

@@ -15,7 +15,7 @@ from ..runtime.store.reports.polling import Turn
 from ..runtime.utils.errors import LastwordError
 from . import report
 from .chat import Chat
-from .faults import refusal
+from .fake_telegram.faults import refusal
 from .model import Responder
 from .model_request import Request
 from .steps import Step, final, message, progress, shell

@@ -15,9 +15,9 @@ from ..runtime.utils.clock import Clock
 from ..runtime.utils.home import Home
 from .codex_home import merged, toml, write_codex_home
 from .fake_telegram.server import FakeTelegram
+from .fake_transcriber import FakeTranscriber
 from .model import ScriptedModel
 from .sync import PATIENCE_S
-from .voice import FakeTranscriber
 
 T = TypeVar("T")
 

@@ -16,10 +16,10 @@ from typing import Any
 from aiohttp import web
 
 from ...runtime.utils.clock import Clock
-from ..faults import Fault
 from ..http_server import LoopbackServer, drop
 from ..sync import Gate
 from . import validation as rules
+from .faults import Fault
 from .methods import SENDS, Methods
 from .state import File, Message, Room, is_status
 from .updates import Updates

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .sync import Gate
+from ..sync import Gate
 
 
 @dataclass(frozen=True)
