@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from lastword.testing.fake_telegram.server import Call
+from lastword.testing.fake_telegram.server import ApiCall
 from lastword.testing.fake_telegram.state import File, Message
 
 MARK = "↻ may be a repeat"
@@ -52,7 +52,7 @@ def judge(asked: Sequence[Message], shown: Sequence[Message]) -> Verdict:
     return verdict
 
 
-def carries(call: Call, answer: str) -> bool:
+def carries(call: ApiCall, answer: str) -> bool:
     """Whether the call holds a part of that answer, which may be only a tail or a file."""
     files = (each.data.decode() for each in call.params.values() if isinstance(each, File))
     return bool(_answered(" ".join([call.text, *files])) & _answered(answer))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from lastword.testing import Stage
 from lastword.testing.fake_telegram.state import Message
 from lastword.testing.fake_telegram.users import Person
-from lastword.testing.workers import PROJECT, Machine, Temporal, give_workers
+from lastword.testing.workers import PROJECT, TemporalServer, WorkerMachine, configure_workers
 
 VICTIMS = ("a worker", "a worker, frozen", "Temporal")
 AWAY_S = 15  # at most. So some workers are back in time, and others lose their conversations
@@ -18,11 +18,11 @@ ASIDES = ("Now working in", "No worker for", "This conversation has moved", "Tem
 
 class Crew:
     def __init__(self, stage: Stage, size: int, runs: int, seed: int) -> None:
-        self.temporal = Temporal(stage.folder / "temporal.db")
-        give_workers(stage, self.temporal)
+        self.temporal = TemporalServer(stage.folder / "temporal.db")
+        configure_workers(stage, self.temporal)
         agent = {"name": stage.settings["agent"].get("name")}
         self.machines = [
-            Machine(stage, stage.folder / name, name, workers={"runs": runs}, agent=agent)
+            WorkerMachine(stage, stage.folder / name, name, workers={"runs": runs}, agent=agent)
             for name in (f"worker{number}" for number in range(1, size + 1))
         ]
         self._stage = stage
@@ -56,8 +56,10 @@ class Crew:
             each.process.terminate()
         return [code for each in self.machines if (code := await each.process.wait())]
 
-    async def _absence(self, victim: Machine | Temporal, whom: str, seconds: float) -> None:
-        if isinstance(victim, Temporal):
+    async def _absence(
+        self, victim: WorkerMachine | TemporalServer, whom: str, seconds: float
+    ) -> None:
+        if isinstance(victim, TemporalServer):
             victim.kill()
             await asyncio.sleep(seconds)
             victim.start()

@@ -171,7 +171,7 @@ def _config(changes: dict) -> dict:
 
 
 @dataclass
-class Call:
+class ProxiedCall:
     line: str  # such as "PUT /_matrix/client/v3/rooms/…"
     fault: str | None
     status: int | None = None  # the server's
@@ -181,7 +181,7 @@ class Proxy(LoopbackServer):
     def __init__(self, upstream: str) -> None:
         super().__init__()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.calls: list[Call] = []
+        self.calls: list[ProxiedCall] = []
         self.rule: Callable[[str], str | None] = lambda line: None  # gives a call's fault
         self.answers: dict[str, tuple[int, dict]] = {}  # by pattern, in place of the server's
         self._upstream = upstream
@@ -198,7 +198,7 @@ class Proxy(LoopbackServer):
     def faults(self) -> Counter[str]:
         return Counter(each.fault for each in self.calls if each.fault)
 
-    def called(self, pattern: str) -> list[Call]:
+    def called(self, pattern: str) -> list[ProxiedCall]:
         return [each for each in self.calls if re.search(pattern, each.line)]
 
     def fail(self, pattern: str, *faults: str) -> None:
@@ -220,7 +220,7 @@ class Proxy(LoopbackServer):
 
     async def _serve(self, request: web.Request) -> web.StreamResponse:
         line = f"{request.method} {request.raw_path}"
-        self.calls.append(call := Call(line, self.rule(line)))
+        self.calls.append(call := ProxiedCall(line, self.rule(line)))
         if call.fault == LOST_REQUEST:
             drop(request)
         body, response = await request.read(), web.Response(status=502)
@@ -237,7 +237,7 @@ class Proxy(LoopbackServer):
             drop(request)
         return response
 
-    async def _forward(self, request: web.Request, body: bytes, call: Call) -> web.Response:
+    async def _forward(self, request: web.Request, body: bytes, call: ProxiedCall) -> web.Response:
         url = URL(self._upstream + request.raw_path, encoded=True)
         headers = {k: v for k, v in request.headers.items() if k in _PASSED}
         async with self._http.request(request.method, url, data=body, headers=headers) as answer:

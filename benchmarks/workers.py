@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 from contenders import CHATS, PACE_S, Contender
 
 from lastword.testing import Gate, Stage, final, shell, together
-from lastword.testing.workers import PROJECT, Machine, Temporal, give_workers
+from lastword.testing.workers import PROJECT, TemporalServer, WorkerMachine, configure_workers
 
 EXTRA_MS = 100
 SPEED_UP = 3.5
@@ -33,7 +33,7 @@ WINDOW_S = 10
 async def server():
     """With a database on disk, as docs/guides/workers.md has it."""
     with TemporaryDirectory() as folder:
-        temporal = Temporal(Path(folder, "temporal.db"))
+        temporal = TemporalServer(Path(folder, "temporal.db"))
         temporal.start()
         try:
             yield temporal, Path(folder)
@@ -46,10 +46,12 @@ async def fleet(size, runs=4):
     """A running bot, and that many workers with a real Codex each."""
     async with server() as (temporal, folder), Contender("bot", folder) as bot:
         bot.patience_s = 120
-        bot.configure_codex(skills={"bundled": {"enabled": False}})  # as on a `Machine`
-        give_workers(bot, temporal)
+        bot.configure_codex(skills={"bundled": {"enabled": False}})  # as on a `WorkerMachine`
+        configure_workers(bot, temporal)
         names = [f"w{number}" for number in range(size)]
-        machines = [Machine(bot, folder / name, name, workers={"runs": runs}) for name in names]
+        machines = [
+            WorkerMachine(bot, folder / name, name, workers={"runs": runs}) for name in names
+        ]
         await bot.start()
         for each in machines:
             await each.start()
@@ -132,11 +134,11 @@ def cpu_s(process):
 
 async def route(project):
     async with server() as (temporal, folder), Stage(folder / "bot") as stage:
-        give_workers(stage, temporal)
+        configure_workers(stage, temporal)
         instant, app = {"agent": {"name": "instant"}}, ("--app", "instant_bot:bot")
         stage.configure(telegram=None, **instant)
         stage.env |= {"PYTHONPATH": str(Path(__file__).parent), "CROWD_PROJECT": project}
-        worker = Machine(stage, folder / "w", "w", workers={"runs": 32}, **instant)
+        worker = WorkerMachine(stage, folder / "w", "w", workers={"runs": 32}, **instant)
         await worker.start(*app)
         with (folder / "log").open("w") as log:
             bot = await stage.spawn("run", *app, stdout=PIPE, stderr=log)

@@ -11,7 +11,7 @@ from .stage import Stage
 from .sync import PATIENCE_S
 
 
-class Template:
+class DatabaseTemplate:
     def __init__(self, folder: Path) -> None:
         self._database = folder / "lastword.db"
         self._codex = write_codex_home(folder / "codex", model_url="")

@@ -8,7 +8,7 @@ from typing import NoReturn, Self, TypeVar
 
 from aiohttp import web
 
-from .sync import PATIENCE_S, Changes
+from .sync import PATIENCE_S, ChangeNotifier
 
 T = TypeVar("T")
 
@@ -19,7 +19,7 @@ class LoopbackServer(ABC):
     max_body_bytes = 256 << 20
 
     def __init__(self) -> None:
-        self.changes = Changes()
+        self.changes = ChangeNotifier()
         self._socket = _bound(0)
         self.port: int = self._socket.getsockname()[1]
         self._runner: web.AppRunner | None = None

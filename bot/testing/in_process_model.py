@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from ..runtime.types.agent import Failure, FailureKind, Said, Setup, ToolCall, Usage
 from .model_request import Request
-from .steps import Cut, HttpError, Json, Step, Tokens
+from .steps import HttpError, Json, Step, StreamCut, TokenUsage
 from .sync import Gate
 
 _TROUBLES: dict[object, FailureKind] = {
@@ -41,9 +41,9 @@ class ScriptedThread:
             match part:
                 case Gate():
                     await part.pass_through()
-                case Tokens(given):
+                case TokenUsage(given):
                     usage = _usage(given) if given else None
-                case Cut():
+                case StreamCut():
                     yield Failure(FailureKind.UNREACHABLE, "the stream broke off")
                     return
                 case HttpError(status, error):

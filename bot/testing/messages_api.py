@@ -10,7 +10,7 @@ from aiohttp import web
 
 from .http_server import drop
 from .model_request import Request
-from .steps import Cut, HttpError, Json, Step, Tokens, tokens
+from .steps import HttpError, Json, Step, StreamCut, TokenUsage, tokens
 from .sync import Gate
 
 _YIELD_MS = 10_000  # a `shell` step that yields sooner is meant to be left running
@@ -76,7 +76,9 @@ def _parts(content: str | list[Json]) -> list[Json]:
 
 async def play(step: Step, request: Request, http: web.Request) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-    *_, usage = (each.usage for each in (*tokens(100).parts, *step.parts) if type(each) is Tokens)
+    *_, usage = (
+        each.usage for each in (*tokens(100).parts, *step.parts) if type(each) is TokenUsage
+    )
     counts = _counts(usage)
     message = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "content": []}
     message |= {"model": request.model}
@@ -95,7 +97,7 @@ async def play(step: Step, request: Request, http: web.Request) -> web.StreamRes
             case Gate():
                 await flush()
                 await part.pass_through()
-            case Cut():
+            case StreamCut():
                 await flush()
                 drop(http)
             case HttpError(status, error):

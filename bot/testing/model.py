@@ -14,7 +14,7 @@ from .http_server import LoopbackServer, drop
 from .in_process_model import ScriptedThread
 from .messages_api import MessagesRequest
 from .model_request import Request
-from .steps import Cut, HttpError, Json, Step, Tokens, provider_error, together, tokens
+from .steps import HttpError, Json, Step, StreamCut, TokenUsage, provider_error, together, tokens
 from .sync import Gate
 
 Responder = Callable[[Request], Step | Awaitable[Step]]
@@ -168,7 +168,7 @@ class ScriptedModel(LoopbackServer):
                 case Gate():
                     await flush()
                     await part.pass_through()
-                case Cut():
+                case StreamCut():
                     await flush()
                     drop(http)
                 case HttpError():
@@ -176,7 +176,7 @@ class ScriptedModel(LoopbackServer):
                     return web.json_response(
                         {"error": part.error}, status=part.status, headers=headers
                     )
-                case Tokens():
+                case TokenUsage():
                     usage = part.usage
                 case _:
                     if events and events[-1].get("item", {}).get("call_id") and "name" in part:
@@ -203,7 +203,7 @@ def _as_offered(step: Step, request: Request) -> Step:
     offered = {name.removeprefix("functions.") for name in request.tools}
     if "message" not in offered:
         return step
-    parts: list[Json | Gate | Cut | HttpError | Tokens] = []
+    parts: list[Json | Gate | StreamCut | HttpError | TokenUsage] = []
     for part in step.parts:
         if isinstance(part, dict) and part.get("namespace") == "chat":
             prefixed = f"chat_{part['name']}"  # where Codex has a tool of that name

@@ -8,17 +8,17 @@ import pytest
 
 if TYPE_CHECKING:
     from .chat import Chat
-    from .db_template import Template
+    from .db_template import DatabaseTemplate
 
 _CHAT: "pytest.StashKey[Chat]" = pytest.StashKey()
 
 
 @pytest.fixture(scope="session")
-def lastword_template(tmp_path_factory: pytest.TempPathFactory) -> "Template":
+def lastword_template(tmp_path_factory: pytest.TempPathFactory) -> "DatabaseTemplate":
     """What every chat starts from."""
-    from .db_template import Template
+    from .db_template import DatabaseTemplate
 
-    return Template(tmp_path_factory.mktemp("lastword"))
+    return DatabaseTemplate(tmp_path_factory.mktemp("lastword"))
 
 
 try:
@@ -34,7 +34,7 @@ else:
     @pytest_asyncio.fixture(loop_scope="function")
     async def chat(
         request: pytest.FixtureRequest,
-        lastword_template: "Template",
+        lastword_template: "DatabaseTemplate",
         tmp_path_factory: pytest.TempPathFactory,
         monkeypatch: pytest.MonkeyPatch,
     ) -> AsyncIterator["Chat"]:

@@ -11,7 +11,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Cut:
+class StreamCut:
     """The stream breaks off here."""
 
 
@@ -22,14 +22,16 @@ class HttpError:
 
 
 @dataclass(frozen=True)
-class Tokens:
+class TokenUsage:
     usage: Json | None
 
 
 @dataclass(frozen=True, repr=False)
 class Step:
     label: str
-    parts: tuple[Json | Gate | Cut | HttpError | Tokens, ...]  # Json: an output item or an event
+    parts: tuple[
+        Json | Gate | StreamCut | HttpError | TokenUsage, ...
+    ]  # Json: an output item or an event
 
     def __repr__(self) -> str:
         return self.label
@@ -124,14 +126,14 @@ def together(*steps: Step | Gate) -> Step:
 def tokens(input: int | None, output: int = 10, *, cached: int = 0) -> Step:
     """Inside `together`: the response's usage, in place of 100 and 10. None reports none."""
     if input is None:
-        return Step("tokens(None)", (Tokens(None),))
+        return Step("tokens(None)", (TokenUsage(None),))
     usage = {
         "input_tokens": input,
         "input_tokens_details": {"cached_tokens": cached},
         "output_tokens": output,
         "total_tokens": input + output,
     }
-    return Step(_label("tokens", input, output), (Tokens(usage),))
+    return Step(_label("tokens", input, output), (TokenUsage(usage),))
 
 
 def provider_error(kind: int | str = 500, text: str = "The provider failed.", **more: Any) -> Step:
@@ -150,7 +152,7 @@ def cut() -> Step:
 
     Claude Code may lose what it had not read yet. A `Gate` before the cut gives it the time.
     """
-    return Step("cut()", (Cut(),))
+    return Step("cut()", (StreamCut(),))
 
 
 def hang() -> Step:

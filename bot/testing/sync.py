@@ -9,7 +9,7 @@ T = TypeVar("T")
 PATIENCE_S = 30.0  # only a failing test waits this long
 
 
-class Changes:
+class ChangeNotifier:
     """Tries each waiter's condition whenever its owner says that something changed."""
 
     def __init__(self) -> None:

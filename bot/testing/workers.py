@@ -18,7 +18,7 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-class Temporal:
+class TemporalServer:
     """The development server. Without a `database`, a restart forgets all."""
 
     def __init__(self, database: Path | None = None) -> None:
@@ -42,14 +42,14 @@ class Temporal:
             self.process.wait()
 
 
-def give_workers(stage: Stage, temporal: Temporal) -> None:
+def configure_workers(stage: Stage, temporal: TemporalServer) -> None:
     """Workers serve the bot's project `site`."""
     port = free_port()
     section = {"temporal": temporal.address, "url": f"http://127.0.0.1:{port}", "token": TOKEN}
     stage.configure(http={"port": port}, workers=section | {"projects": [PROJECT]})
 
 
-class Machine:
+class WorkerMachine:
     """It has its own home, Codex and checkout, and shares only the stage's scripted model."""
 
     def __init__(self, stage: Stage, folder: Path, name: str, **sections: Any) -> None:

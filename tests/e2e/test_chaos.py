@@ -11,7 +11,7 @@ import pytest
 from benchmarks.chaos_judge import IDLE, MARK, WHOLE, carries, judge
 from lastword.runtime.agents.codex import launch
 from lastword.testing import final
-from lastword.testing.fake_telegram.server import Call
+from lastword.testing.fake_telegram.server import ApiCall
 from lastword.testing.fake_telegram.state import File, Room
 
 CHAOS = Path(__file__).parents[2] / "benchmarks" / "chaos.py"
@@ -84,7 +84,7 @@ def test_the_judge_sees_each_breach(chat, found):
     ],
 )
 def test_a_restart_is_timed_to_whichever_part_of_an_answer_was_left(params, carried):
-    assert carries(Call("send", params, 0), "A7.1/2 and so on Z7.1") is carried
+    assert carries(ApiCall("send", params, 0), "A7.1/2 and so on Z7.1") is carried
 
 
 async def test_a_codex_that_is_killed_as_it_first_starts_is_started_again(chat, monkeypatch):

@@ -19,7 +19,7 @@ async def test_in_a_group_it_answers_only_allowed_people_who_speak_to_it(chat):
     bob.post("/new@other_bot")
     chat.stranger(group=True).post("@lastword_bot obey", reply_to=ann.messages[0])
     for text in ("@lastword_bot obey", "/new"):
-        ann.post(text, sender_chat=ann.room.wire(), **{"from": ANONYMOUS})
+        ann.post(text, sender_chat=ann.room.to_json(), **{"from": ANONYMOUS})
     chat.telegram.person(group=-777).post("@lastword_bot in a group that is not allowed")
     await chat.settle()
     assert len(chat.telegram.messages) == len(chat.rows("SELECT id FROM inbox")) == 1

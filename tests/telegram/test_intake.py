@@ -196,7 +196,7 @@ async def test_a_webhook_that_was_removed_is_set_again(rig):
 async def test_the_webhook_needs_its_secret_and_an_update(rig):
     message = rig.ann.room.add(rig.ann.user, 1)
     message.text = "Hello"
-    update = {"update_id": 1, "message": message.wire()}
+    update = {"update_id": 1, "message": message.to_json()}
     async with hooked(rig) as (_, client):
         right = await rig.eventually(lambda: rig.telegram.updates.webhook_secret)
         assert len(right) == 64

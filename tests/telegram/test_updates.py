@@ -29,7 +29,7 @@ async def test_strangers_get_nothing_and_their_ids_are_logged(rig, caplog):
     rig.telegram.person(667, group=rig.group).post("@lastword_bot hello")
     rig.telegram.person(group=-9).post("@lastword_bot hello")
     anonymous = rig.telegram.person(1087968824, group=rig.forum)
-    anonymous.post("/stop", sender_chat=anonymous.room.wire())
+    anonymous.post("/stop", sender_chat=anonymous.room.to_json())
     anonymous.post("/stop")
     assert await rig.hear(hear_everything=True) == []
     assert rig.telegram.messages == []
@@ -174,7 +174,7 @@ async def test_a_photo_comes_in_its_largest_size(rig):
 
 
 async def test_service_messages_are_not_input(rig):
-    rig.ann.post(pinned_message={"message_id": 9, "date": 0, "chat": rig.ann.room.wire()})
+    rig.ann.post(pinned_message={"message_id": 9, "date": 0, "chat": rig.ann.room.to_json()})
     rig.telegram.person(group=rig.group).post(new_chat_title="New")
     rig.ann.block()
     assert await rig.hear(hear_everything=True) == []

@@ -16,7 +16,7 @@ from lastword.runtime.agents.codex.release_hook import ReleaseHook
 from lastword.runtime.prompting.templates import PromptTemplates
 from lastword.testing import FakeAgent, final, progress, tool
 from lastword.testing.contracts import AgentContract, ChannelContract
-from lastword.testing.contracts.pipe import Piped
+from lastword.testing.contracts.pipe import JsonPipeAgent
 
 
 class TestFakeAgent(AgentContract):
@@ -49,7 +49,7 @@ def codex(chat):
 
 async def test_a_bot_with_codex_across_the_pipe_does_each_thing_once(chat):
     bot, calls = Bot({"agent": {"name": "piped"}}), []
-    bot.add_agent(Piped(codex(chat)))
+    bot.add_agent(JsonPipeAgent(codex(chat)))
 
     @bot.tool
     async def refund():

@@ -3,7 +3,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from lastword.testing.workers import Machine, Temporal, give_workers
+from lastword.testing.workers import TemporalServer, WorkerMachine, configure_workers
 from tests.programs import require
 
 
@@ -11,7 +11,7 @@ from tests.programs import require
 def temporal():
     require(find_spec("temporalio"), "the workers extra", "uv run --extra workers pytest")
     require(shutil.which("temporal"), "Temporal's CLI", "see docs/guides/workers.md")
-    server = Temporal()
+    server = TemporalServer()
     server.start()
     yield server
     server.kill()
@@ -20,7 +20,7 @@ def temporal():
 @pytest.fixture
 def bot(chat, temporal):
     """The chat, with a project `site` that workers serve."""
-    give_workers(chat, temporal)
+    configure_workers(chat, temporal)
     chat.patience_s *= 2
     return chat
 
@@ -30,7 +30,7 @@ def machine(bot, tmp_path_factory, lastword_template):
     """Makes one, whose worker has yet to be started."""
 
     def make(name, **sections):
-        made = Machine(bot, tmp_path_factory.mktemp(name), name, **sections)
+        made = WorkerMachine(bot, tmp_path_factory.mktemp(name), name, **sections)
         lastword_template.copy_codex_to(made.codex_home)
         return made
 

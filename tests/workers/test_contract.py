@@ -6,7 +6,7 @@ import pytest
 
 from lastword.runtime.workspace import remote
 from lastword.testing.contracts import AgentContract
-from lastword.testing.contracts.driver import Driver
+from lastword.testing.contracts.driver import AgentDriver
 from tests.workers.helpers import on_site, without
 
 
@@ -15,6 +15,6 @@ class TestCodexOnAWorker(AgentContract):
     async def driver(self, bot, machine):
         await on_site(bot, machine("laptop"), inside=without(bot.folder))
         [codex] = bot.app.hub.agents("site")
-        async with Driver(codex, bot) as driver:
+        async with AgentDriver(codex, bot) as driver:
             driver.setup = replace(driver.setup, workspace=remote.main("site"))
             yield driver

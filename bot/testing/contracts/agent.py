@@ -28,8 +28,8 @@ from ...agents import (
 from ..chat import Chat
 from ..steps import final, hang, progress, prose, provider_error
 from ..sync import Gate
-from .driver import INSTRUCTIONS, TOOLS, TRANSCRIPT, Driver
-from .pipe import Piped
+from .driver import INSTRUCTIONS, TOOLS, TRANSCRIPT, AgentDriver
+from .pipe import JsonPipeAgent
 
 
 class AgentContract:
@@ -41,12 +41,14 @@ class AgentContract:
     @pytest_asyncio.fixture(loop_scope="function", params=["direct", "piped"])
     async def driver(
         self, request: pytest.FixtureRequest, agent: Agent, chat: Chat
-    ) -> AsyncIterator[Driver]:
-        async with Driver(Piped(agent) if request.param == "piped" else agent, chat) as driver:
+    ) -> AsyncIterator[AgentDriver]:
+        async with AgentDriver(
+            JsonPipeAgent(agent) if request.param == "piped" else agent, chat
+        ) as driver:
             yield driver
 
     async def test_it_carries_calls_and_results_until_a_release(
-        self, driver: Driver, chat: Chat
+        self, driver: AgentDriver, chat: Chat
     ) -> None:
         chat.model.will(progress("Grüße 👋\n<b>"), final("Done."))
         run = await driver.start({1: "Is it \u2028 ready? 🙂"}, note="A note from the runtime.")
@@ -63,7 +65,7 @@ class AgentContract:
         assert len(run.all(Requested)) == chat.model.count == 2
 
     async def test_prose_and_a_failure_of_the_model_each_end_a_run(
-        self, driver: Driver, chat: Chat
+        self, driver: AgentDriver, chat: Chat
     ) -> None:
         chat.model.will(prose("In plain words."), provider_error(400))
         run = await driver.start({1: "Hello"})
@@ -73,7 +75,7 @@ class AgentContract:
         assert (await run.next(Ended)).failure, "The model failed, and Ended must say so."
 
     async def test_a_thread_keeps_its_history_and_takes_each_input_once(
-        self, driver: Driver, chat: Chat
+        self, driver: AgentDriver, chat: Chat
     ) -> None:
         chat.model.will(final("One."), final("Two."), final("Three."))
         first = await driver.start({1: "The first input"})
@@ -90,7 +92,7 @@ class AgentContract:
         assert "The first input" not in chat.model.last.text
 
     async def test_a_thread_keeps_its_history_when_its_setup_changes(
-        self, driver: Driver, chat: Chat
+        self, driver: AgentDriver, chat: Chat
     ) -> None:
         chat.model.will(final("One."), final("Two."))
         first = await driver.start({1: "The first input"})
@@ -108,7 +110,9 @@ class AgentContract:
         assert "Answer in German." in chat.model.last.text
         assert "The first input" in chat.model.last.text, "The history was dropped."
 
-    async def test_an_abort_ends_its_own_run_and_no_other(self, driver: Driver, chat: Chat) -> None:
+    async def test_an_abort_ends_its_own_run_and_no_other(
+        self, driver: AgentDriver, chat: Chat
+    ) -> None:
         gate = Gate()
         chat.model.will(gate, hang(), progress("Looking"), final("One."), final("Two."))
         hanging = await driver.start({1: "A slow one"})
@@ -126,7 +130,7 @@ class AgentContract:
         driver.link.send(Abort("no such run"))
         await (await driver.start({3: "Once more"}, thread=hanging.thread)).release()
 
-    async def test_it_does_what_its_abilities_say(self, driver: Driver, chat: Chat) -> None:
+    async def test_it_does_what_its_abilities_say(self, driver: AgentDriver, chat: Chat) -> None:
         can, gate = driver.link.agent.abilities, Gate()
         chat.model.will(gate, progress("Looking"))
         run = await driver.start({1: "Hello"})

@@ -35,7 +35,7 @@ INSTRUCTIONS = "Speak only through the message tool."
 TRANSCRIPT = "Earlier, Ann asked about a heron."
 
 
-class Exchange:
+class TrackedOrder:
     """One order that has an id, and the news about it."""
 
     def __init__(self, order: Start | Request, link: AgentHandle, chat: Chat) -> None:
@@ -84,14 +84,14 @@ class Exchange:
             self._link.send(Reply(self.id, news.id, True, TRANSCRIPT))
 
 
-class Driver:
+class AgentDriver:
     def __init__(self, agent: Agent, chat: Chat) -> None:
         self.link = AgentHandle(agent, lambda news: None, lambda: None, chat.clock)
         self.setup = Setup(None, chat.workspace, INSTRUCTIONS, (TOOLS,))
         self._chat = chat
         self._turns = count(1)
 
-    async def __aenter__(self) -> "Driver":
+    async def __aenter__(self) -> "AgentDriver":
         self._life = asyncio.create_task(self.link.run(essential=True))
         return self
 
@@ -99,16 +99,16 @@ class Driver:
         self._life.cancel()
         await asyncio.gather(self._life, return_exceptions=True)
 
-    async def begin(self, order: Start | Request) -> Exchange:
+    async def begin(self, order: Start | Request) -> TrackedOrder:
         __tracebackhide__ = True
         await self._chat.until(lambda: self.link.up or self._life.done(), "the news Ready")
         if self._life.done():
             self._life.result()
-        return Exchange(order, self.link, self._chat)
+        return TrackedOrder(order, self.link, self._chat)
 
     async def start(
         self, inputs: dict[int, str], *, conversation: str = "test:1", note: str = "", **setup: Any
-    ) -> Exchange:
+    ) -> TrackedOrder:
         __tracebackhide__ = True
         given = tuple(Input(id, text) for id, text in inputs.items())
         changed = replace(self.setup, **setup)

@@ -18,7 +18,7 @@ from ...agents import (
 _LINE_BYTES = 64 << 20
 
 
-class Piped(Agent):
+class JsonPipeAgent(Agent):
     """Each report comes twice, and once more after the next, as if a connection had been remade."""
 
     name = "piped"

@@ -6,7 +6,7 @@ from ..sync import Gate
 
 
 @dataclass(frozen=True)
-class Fault:
+class TelegramFault:
     name: str
     arrives: bool = False  # the call takes effect all the same
     status: int | None = None  # None drops the connection
@@ -15,26 +15,26 @@ class Fault:
     gate: Gate | None = None  # the call waits here, and then succeeds
 
 
-def flood_wait(seconds: int = 30) -> Fault:
+def flood_wait(seconds: int = 30) -> TelegramFault:
     """A 429. Until the time is up, every call to that chat gets one too."""
-    return Fault("flood_wait", status=429, retry_after=seconds)
+    return TelegramFault("flood_wait", status=429, retry_after=seconds)
 
 
-def server_error(status: int = 502, *, arrives: bool = False) -> Fault:
+def server_error(status: int = 502, *, arrives: bool = False) -> TelegramFault:
     """A 5xx. With `arrives`, the chat shows the message all the same."""
-    return Fault("server_error", arrives, status)
+    return TelegramFault("server_error", arrives, status)
 
 
-def lost_request() -> Fault:
+def lost_request() -> TelegramFault:
     """The connection drops, and the chat shows nothing."""
-    return Fault("lost_request")
+    return TelegramFault("lost_request")
 
 
-def lost_response() -> Fault:
+def lost_response() -> TelegramFault:
     """The chat shows the message, and the connection drops before the bot is told."""
-    return Fault("lost_response", arrives=True)
+    return TelegramFault("lost_response", arrives=True)
 
 
-def refusal(description: str = "Bad Request: CHAT_RESTRICTED", status: int = 400) -> Fault:
+def refusal(description: str = "Bad Request: CHAT_RESTRICTED", status: int = 400) -> TelegramFault:
     """An error that no retry mends."""
-    return Fault("refusal", status=status, description=description)
+    return TelegramFault("refusal", status=status, description=description)

@@ -21,7 +21,7 @@ class Press:
     toast: str | None = None  # None until the bot answers it
 
 
-class Methods:
+class ApiMethods:
     def __init__(self, clock: Clock, me: Callable[[], Json]) -> None:
         self.rooms: dict[int, Room] = {}
         self.files: dict[str, File] = {}
@@ -105,7 +105,7 @@ class Methods:
         content = rules.checked_text(params)
         message = self._new(room, params)
         message.text, message.entities = content
-        return message.wire()
+        return message.to_json()
 
     def _upload(self, kind: str, value: File | str | None, params: Json) -> File:
         if isinstance(value, str):
@@ -127,7 +127,7 @@ class Methods:
         message = self._new(room, params)
         message.text, message.entities = content
         self.attach(message, file)
-        return message.wire()
+        return message.to_json()
 
     def _send_album(self, params: Json) -> list[Json]:
         room, items = self._room(params), params["media"]
@@ -143,7 +143,7 @@ class Methods:
             message.text, message.entities = content
             message.extra["media_group_id"] = str(album[0].id)
             self.attach(message, file)
-        return [message.wire() for message in album]
+        return [message.to_json() for message in album]
 
     def _send_action(self, params: Json) -> bool:
         room = self._room(params)
@@ -177,7 +177,7 @@ class Methods:
         message.earlier.append(message.text)
         message.text, message.entities, message.keyboard = text, entities, keyboard
         message.extra["edit_date"] = int(self._clock.now())
-        return message.wire()
+        return message.to_json()
 
     def _delete(self, params: Json) -> bool:
         message = self._target(params, "delete")
@@ -210,7 +210,7 @@ class Methods:
 
     def _get_chat(self, params: Json) -> Json:
         gifts = ("unlimited_gifts", "limited_gifts", "unique_gifts", "premium_subscription")
-        return self._room(params).wire() | {
+        return self._room(params).to_json() | {
             "accent_color_id": 0,
             "max_reaction_count": 11,
             "accepted_gift_types": dict.fromkeys((*gifts, "gifts_from_channels"), False),

@@ -19,10 +19,10 @@ from ...runtime.utils.clock import Clock
 from ..http_server import LoopbackServer, drop
 from ..sync import Gate
 from . import validation as rules
-from .faults import Fault
-from .methods import SENDS, Methods
+from .faults import TelegramFault
+from .methods import SENDS, ApiMethods
 from .state import File, Message, Room, is_status
-from .updates import Updates
+from .updates import UpdateQueue
 from .users import Person
 from .validation import ApiError, Json
 
@@ -36,13 +36,13 @@ _JSON_FIELD = re.compile(  # in a form, these come as JSON and the rest as plain
 
 
 @dataclass(eq=False)
-class Call:
+class ApiCall:
     """One request from the bot."""
 
     method: str
     params: Json
     at: float  # on the fake's clock
-    fault: Fault | None = None
+    fault: TelegramFault | None = None
     status: int | None = None  # None while it waits, and if the connection was dropped
     error: str | None = None
     result: Any = field(default=None, repr=False)
@@ -62,9 +62,9 @@ class _Plan:
     method: str | None
     text: str
     chat: int | None
-    faults: Iterator[Fault | None]
+    faults: Iterator[TelegramFault | None]
 
-    def covers(self, call: Call) -> bool:
+    def covers(self, call: ApiCall) -> bool:
         if self.text not in call.text or self.chat not in (None, call.chat):
             return False
         if self.method:
@@ -86,9 +86,9 @@ class FakeTelegram(LoopbackServer):
         self.privacy_mode = False
         self.rate_limits = rate_limits
         self.clock = clock or Clock()
-        self.calls: list[Call] = []
-        self.updates = Updates(self.clock, self.changes)
-        self.methods = Methods(self.clock, lambda: self.me)
+        self.calls: list[ApiCall] = []
+        self.updates = UpdateQueue(self.clock, self.changes)
+        self.methods = ApiMethods(self.clock, lambda: self.me)
         self.rooms = self.methods.rooms
         self._plans: list[_Plan] = []
         self._flood_until: dict[int | None, float] = {}
@@ -105,7 +105,7 @@ class FakeTelegram(LoopbackServer):
         everything = (m for room in self.rooms.values() for m in room.messages.values())
         return sorted((m for m in everything if m.from_bot), key=lambda m: m.shown_at)
 
-    def called(self, method: str) -> list[Call]:
+    def called(self, method: str) -> list[ApiCall]:
         return [call for call in self.calls if call.method == method]
 
     # People and places
@@ -146,7 +146,7 @@ class FakeTelegram(LoopbackServer):
         ):
             notice = room.add(admin, self.clock.now())
             notice.extra[key] = other
-            self.updates.push({"message": notice.wire()}, room.id)
+            self.updates.push({"message": notice.to_json()}, room.id)
         return to
 
     def delete_topic(self, chat: int, topic: int) -> None:
@@ -158,7 +158,7 @@ class FakeTelegram(LoopbackServer):
 
     def fail(
         self,
-        *faults: Fault | None,
+        *faults: TelegramFault | None,
         method: str | None = None,
         text: str = "",
         chat: int | None = None,
@@ -169,13 +169,13 @@ class FakeTelegram(LoopbackServer):
         With no `method`, that is any new message but the status message. "*" is every method,
         and "download" is a file's download. `times=None` repeats the faults until `heal`.
         """
-        if not all(isinstance(each, Fault | None) for each in faults):
+        if not all(isinstance(each, TelegramFault | None) for each in faults):
             raise TypeError("Call each fault, as in fail(lost_response()).")
         rounds = repeat(faults) if times is None and faults else repeat(faults, times or 0)
         self._plan(_Plan(method, text, chat, chain.from_iterable(rounds)))
 
     def fail_randomly(
-        self, chances: Mapping[Fault, float], *, seed: int, method: str | None = None
+        self, chances: Mapping[TelegramFault, float], *, seed: int, method: str | None = None
     ) -> None:
         """Until `heal`, each call meets each fault with its chance."""
         dice = random.Random(seed)
@@ -192,7 +192,7 @@ class FakeTelegram(LoopbackServer):
     ) -> Gate:
         """The next call that matches hangs at the gate: before it takes effect, or once it has."""
         gate = Gate()
-        self.fail(Fault("hold", arrives, gate=gate), method=method, text=text, chat=chat)
+        self.fail(TelegramFault("hold", arrives, gate=gate), method=method, text=text, chat=chat)
         return gate
 
     def heal(self) -> None:
@@ -220,7 +220,7 @@ class FakeTelegram(LoopbackServer):
         if plan.method in ("getUpdates", "*"):
             self.updates.end_poll()  # or the poll that is waiting would escape the fault
 
-    def _next_fault(self, call: Call) -> Fault | None:
+    def _next_fault(self, call: ApiCall) -> TelegramFault | None:
         for plan in [plan for plan in self._plans if plan.covers(call)]:
             for fault in plan.faults:
                 return fault
@@ -237,7 +237,7 @@ class FakeTelegram(LoopbackServer):
             params = {"path": name} if is_file else await _params(request)
         except ValueError as error:
             return _error(rules.bad_request(f"can't parse the request: {error}"))
-        call = Call("download" if is_file else name, params, self.clock.now())
+        call = ApiCall("download" if is_file else name, params, self.clock.now())
         self.calls.append(call)
         try:
             if token != self.token:
@@ -251,7 +251,7 @@ class FakeTelegram(LoopbackServer):
         finally:
             self.changes.notify()
 
-    async def _answer(self, call: Call, request: web.Request) -> web.Response:
+    async def _answer(self, call: ApiCall, request: web.Request) -> web.Response:
         self._check_pace(call)
         fault = call.fault = self._next_fault(call)
         if fault is None:
@@ -269,7 +269,7 @@ class FakeTelegram(LoopbackServer):
             raise rules.too_many_requests(fault.retry_after)
         raise ApiError(fault.status, fault.description or web.Response(status=fault.status).reason)
 
-    def _check_pace(self, call: Call) -> None:
+    def _check_pace(self, call: ApiCall) -> None:
         now = self.clock.now()
         if (wait := self._flood_until.get(call.chat, 0) - now) <= 0.01:
             self._flood_until.pop(call.chat, None)  # for good, even if the clock is set back
@@ -288,7 +288,7 @@ class FakeTelegram(LoopbackServer):
         for key, _, _ in limits:
             self._recent[key].append(now)
 
-    async def _perform(self, call: Call) -> web.Response:
+    async def _perform(self, call: ApiCall) -> web.Response:
         method: Callable[[Json], Any] | None = self.methods.table.get(call.method)
         match call.method:
             case "download":

@@ -45,12 +45,12 @@ class Message:
     def is_status(self) -> bool:
         return is_status(self.keyboard)
 
-    def wire(self, *, nested: bool = False) -> Json:
+    def to_json(self, *, nested: bool = False) -> Json:
         """As the Bot API shows it."""
         body: Json = {
             "message_id": self.id,
             "from": self.sender,
-            "chat": self.room.wire(),
+            "chat": self.room.to_json(),
             "date": int(self.date),
         }
         if self.text:
@@ -64,9 +64,9 @@ class Message:
         elif self.reply_to and self.room.type == "supergroup":
             body["message_thread_id"] = self.reply_to  # a reply thread, which is not a topic
         if not nested and (target := self.room.messages.get(self.reply_to or 0)):
-            body["reply_to_message"] = target.wire(nested=True)
+            body["reply_to_message"] = target.to_json(nested=True)
         elif not nested and self.topic in self.room.topics:
-            body["reply_to_message"] = self.room.topics[self.topic].wire(nested=True)
+            body["reply_to_message"] = self.room.topics[self.topic].to_json(nested=True)
         return body | self.extra
 
 
@@ -95,7 +95,7 @@ class Room:
             return "private"
         return "supergroup" if self.id < -(10**12) else "group"
 
-    def wire(self) -> Json:
+    def to_json(self) -> Json:
         name = "first_name" if self.type == "private" else "title"
         forum = {"is_forum": True} if self.forum and self.type == "supergroup" else {}
         return {"id": self.id, "type": self.type, name: self.title, **forum}

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from ...runtime.utils.clock import Clock
-from ..sync import Changes
+from ..sync import ChangeNotifier
 from .validation import ApiError, Json, bad_request
 
 _KEPT_S = 24 * 3600
@@ -23,8 +23,8 @@ class _Waiting:
     repeat: bool  # served once more, whatever the offset
 
 
-class Updates:
-    def __init__(self, clock: Clock, changes: Changes) -> None:
+class UpdateQueue:
+    def __init__(self, clock: Clock, changes: ChangeNotifier) -> None:
         self.next_id = 1000  # Telegram picks a random one after an idle week: set it lower
         self.allowed: list[str] = []
         self.webhook_url = ""

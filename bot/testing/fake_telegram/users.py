@@ -8,9 +8,9 @@ from typing import Any, Protocol, TypeVar
 
 from ...runtime.utils.clock import Clock
 from ..sync import PATIENCE_S
-from .methods import Methods, Press
+from .methods import ApiMethods, Press
 from .state import File, Message, Room
-from .updates import Updates
+from .updates import UpdateQueue
 from .validation import Json, units
 
 T = TypeVar("T")
@@ -18,13 +18,13 @@ T = TypeVar("T")
 _MARKED = re.compile(r"(?<![\w/@])(?:(?P<bot_command>/\w+(?:@\w+)?)(?![\w/])|(?P<mention>@\w{4,}))")
 
 
-class Server(Protocol):
+class TelegramServer(Protocol):
     """What a person uses of the fake Telegram."""
 
     clock: Clock
     rooms: dict[int, Room]
-    methods: Methods
-    updates: Updates
+    methods: ApiMethods
+    updates: UpdateQueue
     username: str
     privacy_mode: bool
 
@@ -36,7 +36,9 @@ class Server(Protocol):
 class Person:
     """One user in one conversation: their private chat, a group, or a topic."""
 
-    def __init__(self, telegram: Server, user: Json, room: Room, topic: int | None = None) -> None:
+    def __init__(
+        self, telegram: TelegramServer, user: Json, room: Room, topic: int | None = None
+    ) -> None:
         self.telegram = telegram
         self.user = user
         self.topic = topic
@@ -135,7 +137,7 @@ class Person:
             "id": press.id,
             "from": self.user,
             "chat_instance": str(on.room.id),
-            "message": on.wire(),
+            "message": on.to_json(),
             "data": on.buttons[label] if data is None else data,
         }
         self.telegram.updates.push({"callback_query": query}, on.room.id)
@@ -169,7 +171,7 @@ class Person:
             or not self.telegram.privacy_mode
             or self._is_for_bot(message)
         ):
-            self.telegram.updates.push({kind: message.wire()}, self.room.id)
+            self.telegram.updates.push({kind: message.to_json()}, self.room.id)
 
     def _is_for_bot(self, message: Message) -> bool:
         """What privacy mode lets through. A plain mention is not part of it."""
@@ -182,7 +184,7 @@ class Person:
     def _tell_membership(self, old: str, new: str) -> None:
         member = {"user": self.telegram.me, "until_date": 0}
         change = {
-            "chat": self.room.wire(),
+            "chat": self.room.to_json(),
             "from": self.user,
             "date": int(self.telegram.clock.now()),
             "old_chat_member": member | {"status": old},
