@@ -21,9 +21,9 @@ from lastword.inspect.timeline import as_text
 from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.store.reports.history import Filter, History
 from lastword.runtime.store.reports.stats import stats
-from lastword.runtime.store.reports.unassigned import loose_inputs
+from lastword.runtime.store.reports.unassigned import unassigned_inputs
 from lastword.runtime.store.schema import migrate
-from lastword.runtime.store.search import take_in
+from lastword.runtime.store.search import index_batch
 
 DAY = 86_400
 BUSY = "telegram:1000"
@@ -87,7 +87,7 @@ def generate(path, turns, daily, now):
             db.execute(statement, {"turns": turns, "daily": daily, "now": now})
         db.commit()
         db.execute("PRAGMA journal_mode = WAL")
-    while take_in(path, batch=10_000):
+    while index_batch(path, batch=10_000):
         pass
 
 
@@ -99,7 +99,7 @@ def bounded(path, turns, now):
         return [turn_line(summary) for summary in next(steps)]
 
     def search(text):
-        return listing(search=text), loose_inputs(path, Filter(search=text), limit=20)
+        return listing(search=text), unassigned_inputs(path, Filter(search=text), limit=20)
 
     return {
         "search with no match": lambda: search("no such words"),
@@ -112,7 +112,7 @@ def bounded(path, turns, now):
         "list, open in one chat": lambda: listing(conversation=BUSY, outcome="open"),
         "list, both filters and no match": lambda: listing(conversation=BUSY, outcome="stopped"),
         "list, a day last month": lambda: listing(since=now - 31 * DAY, until=now - 30 * DAY),
-        "show one turn": lambda: as_text(History(path).story(turns // 2)),
+        "show one turn": lambda: as_text(History(path).turn_detail(turns // 2)),
         "stats of the last week": lambda: stats_text(stats(path, now - 7 * DAY), now - 7 * DAY),
     }
 

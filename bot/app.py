@@ -218,7 +218,7 @@ class App:
             roster, store.memos, clock, allows="allow" not in self._additions.commands
         )
         channels.attach(Host(self.accept, commands, store.memos, clock, door))
-        for warning in roster.take_settings():
+        for warning in roster.apply_settings():
             log.warning("%s", warning)
         sources = self._sources()
         bot = self._blueprint(door, self._machines(work), sources)

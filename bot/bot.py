@@ -182,7 +182,7 @@ class Bot:
             async with self._stack:
                 await until_signalled(self._build(settings))
 
-        platform.adapt()
+        platform.adjust_defaults()
         try:
             asyncio.run(serve())
         except LastwordError as error:

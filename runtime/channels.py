@@ -10,7 +10,7 @@ from .types.channel import Channel, ChannelAccess, Host
 from .types.messages import Address, Role
 from .utils.clock import Clock, backoff
 from .utils.errors import LastwordError
-from .utils.fault_isolation import Fault, guarded
+from .utils.fault_isolation import IsolatedError, run_isolated
 
 log = logging.getLogger(__name__)
 
@@ -117,8 +117,8 @@ class ChannelManager:
         """Raises `LastwordError`, once it has noted why the channel is down."""
         what = f"The channel {channel.name}"
         try:
-            await guarded(what, step, timeout_s, self._clock, expected=(LastwordError,))
-        except Fault as fault:
+            await run_isolated(what, step, timeout_s, self._clock, expected=(LastwordError,))
+        except IsolatedError as fault:
             self._down[channel.name] = f"{what} {fault}."
             raise _Faulty from None
         except LastwordError as error:
@@ -127,7 +127,7 @@ class ChannelManager:
 
     async def _rest(self, channel: Channel, failures: int) -> None:
         log.error("%s Starting it again.", self._down[channel.name])
-        await self._clock.wait(backoff(failures, first=0.1, most=60))
+        await self._clock.wait(backoff(failures, first=0.1, maximum=60))
         del self._down[channel.name]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from .access.budgets import Budget
+from .access.budgets import TokenBudget
 from .access.invitations import InvitationService
 from .access.roles import AccessControl
 from .agents.registry import AgentRegistry
@@ -36,7 +36,7 @@ from .outbox.status import StatusIndicator
 from .prompting.builder import PromptBuilder
 from .prompting.templates import PromptTemplates
 from .store.jobs import Job
-from .store.recovery import Found
+from .store.recovery import RecoveredState
 from .store.store import Store
 from .tools import executor
 from .tools.dispatcher import ToolDispatcher
@@ -81,7 +81,7 @@ class EngineConfig:
 
 class Engine:
     def __init__(
-        self, bot: EngineConfig, store: Store, found: Found, clock: Clock, tasks: Tasks
+        self, bot: EngineConfig, store: Store, found: RecoveredState, clock: Clock, tasks: Tasks
     ) -> None:
         options, channels, templates = bot.options, bot.channels, bot.templates
         machines, new_link = bot.machines, partial(self._link, clock=clock)
@@ -91,7 +91,7 @@ class Engine:
         presence = StatusIndicator(
             channels, outbox, store.memos, options.status_after_s, clock, tasks
         )
-        budget = Budget(found.spent, bot.roster, store, options.zone, clock)
+        budget = TokenBudget(found.spent, bot.roster, store, options.zone, clock)
         asks = ApprovalManager(
             channels, bot.roster, outbox, store, options.approval_timeout_s, clock, tasks
         )
@@ -227,7 +227,7 @@ class Engine:
         turn = conversation.turn if conversation else None
         return bool(turn and self._asks.waiting(turn.id)) and not self.outbox.waiting(address)
 
-    def start(self, found: Found) -> None:
+    def start(self, found: RecoveredState) -> None:
         """Takes up all that was in flight when Lastword last stopped."""
         crashed = not self._store.memos.get(_CLEAN)
         self._store.memos.set(_CLEAN, None)
@@ -263,7 +263,7 @@ def _handlers(
     bot: EngineConfig,
     jobs: PendingJobs,
     background: Background,
-    budget: Budget,
+    budget: TokenBudget,
     outbox: Outbox,
     store: Store,
     clock: Clock,

@@ -36,7 +36,7 @@ async def keep_index(home: Home, clock: Clock) -> None:
     while True:
         await clock.wait(INDEX_EVERY_S)
         try:
-            while await asyncio.to_thread(search.take_in, home.database):
+            while await asyncio.to_thread(search.index_batch, home.database):
                 await clock.sleep(_PAUSE_S)
         except LastwordError as error:
             log.warning("Indexing for search failed, and will be tried again: %s", error)

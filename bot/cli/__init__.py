@@ -61,7 +61,7 @@ def main() -> None:
     _collect_less_at_first()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has every character
-    platform.adapt()
+    platform.adjust_defaults()
     try:
         app()
     except LastwordError as error:

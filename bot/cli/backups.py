@@ -129,7 +129,7 @@ def _prepare(source: Path, new: Home, home: Home) -> Replaced:
             if new.config.exists():
                 tomllib.loads(new.config.read_text("utf-8"))
         new.database.touch(0o600)
-        knew = backup.revive(database, new.database, replacing=home.database)
+        knew = backup.prepare_restore(database, new.database, replacing=home.database)
         backup.move_unsent_files(new.database, home.outgoing)
     except Damaged as error:
         why = f"It is damaged ({error.cause})."

@@ -47,7 +47,7 @@ def log_in(home: Home, method: Method | None, *, again: bool) -> None:
         advice = "The running bot takes this login up as soon as no turn is under way."
     except OSError:
         advice = "Restart the running bot, so that it uses this login."
-    if home.ring():
+    if home.wake_bot():
         say(advice)
 
 

@@ -233,7 +233,7 @@ def _people(settings: Settings, served: list[Channel], home: Home) -> str:
         for name, each in getattr(settings, section).items():
             if each.target and roster.chat(each.target) is None:
                 event_targets.resolved(section, {name: each}, channels)
-    if warnings := roster.take_settings():
+    if warnings := roster.apply_settings():
         raise _Doubt("\n".join(warnings))
     return f"Allowed: {', '.join(f'{who} ({role})' for who, role in roster.people().items())}."
 

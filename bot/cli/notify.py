@@ -54,7 +54,7 @@ def notify(
     inbound = event.posted(name, address, _content(text), event_id or None)
     home.create()
     inbox.put_from_outside(home.database, inbound, time.time())
-    if not home.ring():
+    if not home.wake_bot():
         print("Stored. The bot is not running, and will take it when it starts.", file=sys.stderr)
 
 

@@ -124,7 +124,7 @@ def show(
 
     as_json |= bool(context.parent and context.parent.params["as_json"])
     with _reading(database or context.obj) as path:
-        story = History(path).story(turn)
+        story = History(path).turn_detail(turn)
         text = json.dumps(story.as_json(), indent=2) if as_json else as_text(story)
     typer.echo(text)
 
@@ -143,7 +143,7 @@ def export(
     from ..testing.export import as_test
 
     with _reading(database or context.obj) as path:
-        source = as_test(History(path).story(turn), run_commands=run_commands)
+        source = as_test(History(path).turn_detail(turn), run_commands=run_commands)
     # Python source is UTF-8, whatever the terminal's encoding.
     typer.echo(source.encode(), nl=False)
 
@@ -158,7 +158,7 @@ def search(
     """Find turns, and messages that got no turn, by anything that was said or went wrong."""
     from ..inspect.text_output import TURNS_HEADING, found_json, found_line
     from ..runtime.store.reports.history import Filter, History
-    from ..runtime.store.reports.unassigned import loose_inputs, newest_first
+    from ..runtime.store.reports.unassigned import newest_first, unassigned_inputs
     from ..runtime.utils.secrets import scrub
 
     wanted = Filter(search=scrub(" ".join(text)).strip())
@@ -166,7 +166,7 @@ def search(
         raise typer.BadParameter("give a word to look for", param_hint="TEXT")
     with _reading(database) as path:
         turns = History(path).turns(wanted, limit=limit)
-        found = newest_first(turns, loose_inputs(path, wanted, limit=limit))[:limit]
+        found = newest_first(turns, unassigned_inputs(path, wanted, limit=limit))[:limit]
         if not found:
             typer.echo("Nothing matches.", err=True)
         elif not as_json:

@@ -39,7 +39,7 @@ def publish(home: Home, running: Digests) -> None:
 def published(home: Home) -> Digests | None:
     """None unless a bot is running."""
     try:
-        return json.loads(home.running.read_text()) if home.ring() else None
+        return json.loads(home.running.read_text()) if home.wake_bot() else None
     except FileNotFoundError:
         return None
 

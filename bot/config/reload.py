@@ -86,7 +86,7 @@ class Reloader:
             self.templates.replace_with(templates)
         self.settings = settings
         hand_over()
-        warnings += self.roster.take_settings()
+        warnings += self.roster.apply_settings()
         kept = {name: each for name, each in self._digests.items() if name not in live}
         self._digests = kept | {name: digests[name] for name in live if name in digests}
         self._publish()

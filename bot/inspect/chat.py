@@ -8,7 +8,7 @@ from markupsafe import Markup
 from ..channels.telegram import formatting
 from ..formatting import prose
 from ..runtime.store.reports.history import History, TurnDetail
-from ..runtime.store.reports.unassigned import Loose
+from ..runtime.store.reports.unassigned import UnassignedInput
 from ..runtime.store.tables import DeliveryRow, InboxRow
 from ..runtime.store.timeline import TurnEventKind
 from . import approvals
@@ -80,7 +80,7 @@ def bubbles(story: TurnDetail, history: History) -> list[Bubble]:
     return sorted(shown, key=lambda bubble: bubble.at)
 
 
-def loose_bubbles(loose: Loose) -> list[Bubble]:
+def loose_bubbles(loose: UnassignedInput) -> list[Bubble]:
     return [_heard(loose.input), *([_said(loose.reply, "Reply")] if loose.reply else [])]
 
 

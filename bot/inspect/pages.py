@@ -15,7 +15,7 @@ from .. import formatting
 from ..runtime.store.reports import jobs
 from ..runtime.store.reports.history import OUTCOMES, Filter, History, UnknownTurn
 from ..runtime.store.reports.stats import stats
-from ..runtime.store.reports.unassigned import loose_inputs
+from ..runtime.store.reports.unassigned import unassigned_inputs
 from ..runtime.store.tables import BackgroundRow, JobRow
 from ..runtime.utils.clock import from_timestamp
 from ..runtime.utils.errors import LastwordError
@@ -90,7 +90,7 @@ class Pages:
         )
 
     def _turn(self, request: web.Request) -> web.Response:
-        story = self._history.story(int(request.match_info["id"]))
+        story = self._history.turn_detail(int(request.match_info["id"]))
         before, after = self._history.neighbours(story.turn)
         return self._page(
             request,
@@ -109,7 +109,7 @@ class Pages:
     def _input(self, request: web.Request) -> web.Response:
         if not (row := self._history.input(int(request.match_info["id"]))):
             raise web.HTTPNotFound
-        found = loose_inputs(self._history.path, Filter(among=frozenset([row.id])), limit=1)
+        found = unassigned_inputs(self._history.path, Filter(among=frozenset([row.id])), limit=1)
         if not found:
             row = self._history.input(row.id) or row  # it may have got its turn just now
             if not row.turn_id:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from ..formatting import count, duration
-from ..runtime.store.reports.history import Filter, History, Summary
-from ..runtime.store.reports.unassigned import Loose, loose_inputs, newest_first
+from ..runtime.store.reports.history import Filter, History, TurnSummary
+from ..runtime.store.reports.unassigned import UnassignedInput, newest_first, unassigned_inputs
 from ..runtime.utils.clock import from_timestamp
 from .blockers import waits_for
 from .html import as_plain
@@ -36,25 +36,27 @@ class Rows:
 
 def page_of(history: History, wanted: Filter, below: int | None, below_input: int | None) -> Rows:
     turns = history.turns(replace(wanted, below=below), limit=PAGE_ROWS + 1)
-    inputs: list[Loose] = []
+    inputs: list[UnassignedInput] = []
     if not wanted.needs_turn:
         # Commands are many, and had their reply at once. Only a search shows them.
         these, commands = replace(wanted, below=below_input), bool(wanted.search)
-        inputs = loose_inputs(history.path, these, limit=PAGE_ROWS + 1, commands=commands)
+        inputs = unassigned_inputs(history.path, these, limit=PAGE_ROWS + 1, commands=commands)
     found = newest_first(turns, inputs)
     shown, rest = found[:PAGE_ROWS], found[PAGE_ROWS:]
     older = {}
     if rest:
-        next_turn = next((each.turn.id for each in rest if isinstance(each, Summary)), 0)
-        next_input = next((each.input.id for each in rest if isinstance(each, Loose)), 0)
+        next_turn = next((each.turn.id for each in rest if isinstance(each, TurnSummary)), 0)
+        next_input = next((each.input.id for each in rest if isinstance(each, UnassignedInput)), 0)
         older = {"below": next_turn + 1, "below_input": next_input + 1}
     number = history.count(wanted, searched=_COUNTED)
     tally = count(number, "turn") + (" or more" if wanted.search and number >= _COUNTED else "")
-    rows = [_turn(each, history) if isinstance(each, Summary) else _loose(each) for each in shown]
+    rows = [
+        _turn(each, history) if isinstance(each, TurnSummary) else _loose(each) for each in shown
+    ]
     return Rows(rows, tally + (", and input that got no turn" if inputs else ""), older)
 
 
-def _turn(summary: Summary, history: History) -> Row:
+def _turn(summary: TurnSummary, history: History) -> Row:
     turn = summary.turn
     if turn.ended_at:
         ended, sequel = (
@@ -62,7 +64,7 @@ def _turn(summary: Summary, history: History) -> Row:
             turn.error or as_plain(summary.last_word or ""),
         )
     else:
-        story = history.story(turn.id)
+        story = history.turn_detail(turn.id)
         wait, ended = waits_for(story), story.until
         sequel = f"Has waited {duration(wait.seconds)} for {wait.what}"
         if not story.bot_runs:
@@ -80,7 +82,7 @@ def _turn(summary: Summary, history: History) -> Row:
     )
 
 
-def _loose(loose: Loose) -> Row:
+def _loose(loose: UnassignedInput) -> Row:
     row = loose.input
     return Row(
         key=f"input-{row.id}",

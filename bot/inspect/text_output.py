@@ -3,8 +3,8 @@
 from typing import Any
 
 from ..formatting import duration, one_line, person
-from ..runtime.store.reports.history import Summary
-from ..runtime.store.reports.unassigned import Loose
+from ..runtime.store.reports.history import TurnSummary
+from ..runtime.store.reports.unassigned import UnassignedInput
 from ..runtime.store.tables import ApprovalRow
 from ..runtime.utils.clock import from_timestamp
 
@@ -23,7 +23,7 @@ _VERDICTS = {
 }
 
 
-def turn_line(summary: Summary) -> str:
+def turn_line(summary: TurnSummary) -> str:
     turn = summary.turn
     took = (
         duration(from_timestamp(turn.ended_at) - from_timestamp(turn.started_at))
@@ -35,9 +35,9 @@ def turn_line(summary: Summary) -> str:
     return _LINE.format(turn.id, turn.started_at[:19], where, turn.outcome or "open", took, asked)
 
 
-def found_line(found: Summary | Loose) -> str:
+def found_line(found: TurnSummary | UnassignedInput) -> str:
     """Input with no turn has no page of `turns show`, so a second line says what became of it."""
-    if isinstance(found, Summary):
+    if isinstance(found, TurnSummary):
         return turn_line(found)
     row = found.input
     asked = one_line(f"{row.sender or row.source}: {found.gist}", 60)
@@ -47,8 +47,8 @@ def found_line(found: Summary | Loose) -> str:
     return f"{line}\n{'':9}{fate(found)}"
 
 
-def found_json(found: Summary | Loose) -> dict[str, Any]:
-    return {"found": "turn" if isinstance(found, Summary) else "input"} | found.as_json()
+def found_json(found: TurnSummary | UnassignedInput) -> dict[str, Any]:
+    return {"found": "turn" if isinstance(found, TurnSummary) else "input"} | found.as_json()
 
 
 def approval_text(row: ApprovalRow) -> str:
@@ -65,7 +65,7 @@ def approval_text(row: ApprovalRow) -> str:
     )
 
 
-def fate(loose: Loose) -> str:
+def fate(loose: UnassignedInput) -> str:
     row, reply = loose.input, loose.reply
     if row.dropped:
         return f"It was dropped with no reply: {one_line(row.dropped).rstrip('.')}."

@@ -38,5 +38,5 @@ def line(message: Message, *, place: bool = False) -> str:
 def timelines(stage: Stage) -> str:
     """Of the last few turns."""
     turns = stage.turns[-_TURNS:]
-    stories = (History(stage.home.database).story(turn.id) for turn in turns)
+    stories = (History(stage.home.database).turn_detail(turn.id) for turn in turns)
     return "\n\n".join(map(as_text, stories)) or "No turn was opened."

@@ -10,7 +10,7 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any, Self, TypeVar
 
-from ..runtime.store.reports.polling import Row, Turn, Watch
+from ..runtime.store.reports.polling import DatabaseReader, Row, Turn
 from ..runtime.utils.clock import Clock
 from ..runtime.utils.home import Home
 from .codex_home import merged, toml, write_codex_home
@@ -58,7 +58,7 @@ class Stage:
             "LASTWORD_HOME": str(self.home.path),
         }
         self._codex_config: dict[str, Any] = {}
-        self._watch = Watch(self.home.database)
+        self._watch = DatabaseReader(self.home.database)
         self._cleanup = AsyncExitStack()
         for path in (self.workspace, folder / "home", folder / "tmp"):
             path.mkdir(parents=True, exist_ok=True)

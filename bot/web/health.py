@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from ..runtime.store.reports.counters import Tally
+from ..runtime.store.reports.counters import ActivityReader
 from ..runtime.utils.secrets import scrub
 from .server import bears
 
@@ -20,7 +20,7 @@ def routes(
     token: str | None, problems: Callable[[], Mapping[str, str | None]], database: Path
 ) -> list[web.RouteDef]:
     """`problems` maps each part to what is wrong with it, or None. The database must exist."""
-    tally = Tally(database)
+    tally = ActivityReader(database)
     one_at_a_time = asyncio.Lock()
 
     def trusted(request: web.Request) -> bool:

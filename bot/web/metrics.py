@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from ..runtime.store.reports.counters import Recent, Tally
+from ..runtime.store.reports.counters import Activity, ActivityReader
 from ..runtime.turn.events import Outcome
 from ..runtime.utils.clock import from_timestamp
 from ..runtime.utils.errors import LastwordError
@@ -17,7 +17,7 @@ _SECONDS = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 
 
 class Metrics:
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: ActivityReader) -> None:
         self._tally = tally
         self._registry = registry = CollectorRegistry()
 
@@ -53,13 +53,13 @@ class Metrics:
         for part, problem in problems.items():
             self._healthy.labels(part).set(not problem)
         try:
-            self._count(self._tally.news())
+            self._count(self._tally.poll())
         except LastwordError as error:
             log.warning("The metrics are stale: %s", error)
             self._healthy.labels("store").set(0)
         return generate_latest(self._registry)
 
-    def _count(self, news: Recent) -> None:
+    def _count(self, news: Activity) -> None:
         for turn in news.turns:
             self._turns.labels(turn["outcome"]).inc()
             self._reminders.inc(turn["reminders"])

@@ -9,13 +9,13 @@ from ..turn import notices
 from ..types.agent import Usage
 from ..types.messages import Role
 from ..utils.clock import Clock, to_timestamp
-from ..utils.times import in_words, span
+from ..utils.times import format_duration, format_time
 from .roles import AccessControl
 
 _DAY_S = 86_400
 
 
-class Budget:
+class TokenBudget:
     def __init__(
         self,
         spent: Mapping[tuple[str, str], int],
@@ -32,7 +32,7 @@ class Budget:
 
     def charge(self, person: str, name: str | None, usage: Usage) -> None:
         self._spent[self._today(), person] += usage.input_tokens + usage.output_tokens
-        self._store.spend(self._today(), person, name, usage)
+        self._store.add_spending(self._today(), person, name, usage)
 
     def limit(self, person: str) -> int | None:
         is_owner = self._roster.role(person) is Role.OWNER
@@ -46,7 +46,7 @@ class Budget:
             return None
         now = self._clock.now()
         midnight = (now // _DAY_S + 1) * _DAY_S
-        resets = f"{in_words(midnight, self._zone)}, in {span(midnight - now)}"
+        resets = f"{format_time(midnight, self._zone)}, in {format_duration(midnight - now)}"
         name = notices.who(person, self._roster.name(person))
         return notices.over_limit(name, limit, resets, under_way=under_way)
 

@@ -45,7 +45,7 @@ class InvitationService:
             case ["start", code] if self._redeem(code, address, person, name, private):
                 return "start"
             case ["allow"] if self._allows and not private and self.role(person) is Role.OWNER:
-                self._roster.decide_group(address, True)
+                self._roster.set_group_allowed(address, True)
         return command
 
     def invite(self, code: str, role: Role, by: str, chat: Address) -> None:
@@ -81,7 +81,7 @@ class InvitationService:
             return bool(invitation)
         role = Role.GUEST if person in self._roster.options.guests else Role(invitation["role"])
         self._memos.set(_key(code), None)
-        self._roster.decide(person, role, address)
+        self._roster.set_role(person, role, address)
         log.info("%s joined as a %s, invited by %s.", person, role, invitation["by"])
         self.joined(person, name, role, Address.parse(invitation["chat"]))
         return True

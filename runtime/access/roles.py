@@ -83,7 +83,7 @@ class AccessControl:
         decision = self._people.get(person)
         return decision.at if decision and not decision.role else None
 
-    def note(self, inbound: Inbound) -> None:
+    def remember_sender(self, inbound: Inbound) -> None:
         """Learns a person's name, and where they can be asked in private."""
         person, address = inbound.person, inbound.conversation
         if not (person and inbound.sender) or inbound.kind in (Kind.EVENT, Kind.JOB):
@@ -96,7 +96,7 @@ class AccessControl:
             self._seen[person] = now
             self._memos.set(_SEEN + person, now)
 
-    def decide(self, person: str, role: Role | None, chat: Address | None = None) -> None:
+    def set_role(self, person: str, role: Role | None, chat: Address | None = None) -> None:
         """Admits them, changes their role, or with None removes them."""
         channel, own_id = self._split(person)
         assert channel
@@ -110,11 +110,11 @@ class AccessControl:
 
     def role_of(self, inbound: Inbound) -> Role:
         """An outside event is a member's, unless it goes to a guest's own chat."""
-        if self.guest(inbound):
+        if self.guest_for(inbound):
             return Role.GUEST
         return (inbound.person and self.role(inbound.person)) or Role.MEMBER
 
-    def guest(self, inbound: Inbound) -> str | None:
+    def guest_for(self, inbound: Inbound) -> str | None:
         """The guest with whose rights this input acts, if it does."""
         if person := inbound.person:
             return person if self.role(person) in (Role.GUEST, None) else None
@@ -147,7 +147,7 @@ class AccessControl:
             if self.chat(each) is not False
         }
 
-    def decide_group(self, address: Address, allowed: bool, name: str | None = None) -> None:
+    def set_group_allowed(self, address: Address, allowed: bool, name: str | None = None) -> None:
         here = _chat(address)
         self._groups[here] = {"allowed": allowed, "listed": self._lists(here), "name": name}
         self._memos.set(_GROUP + here, self._groups[here])
@@ -155,7 +155,7 @@ class AccessControl:
 
     # The settings
 
-    def take_settings(self) -> list[str]:
+    def apply_settings(self) -> list[str]:
         """Forgets each decision that they have overruled. Gives the warnings about them."""
         for person, decision in list(self._people.items()):
             if (standing := self._standing(person)) != decision:

@@ -52,7 +52,7 @@ from ..types.agent import (
 from ..types.agent_base import Agent, Reports
 from ..utils.clock import Clock, backoff
 from ..utils.errors import LastwordError
-from ..utils.fault_isolation import Fault, guarded
+from ..utils.fault_isolation import IsolatedError, run_isolated
 from .validation import InvalidEvent, validate
 
 log = logging.getLogger(__name__)
@@ -206,7 +206,7 @@ class AgentHandle:
             try:
                 await self._serve()
                 cause = f"The agent {title} stopped by itself."
-            except Fault as fault:
+            except IsolatedError as fault:
                 cause = f"The agent {title} {fault}. The log has the traceback."
             except LastwordError as error:
                 cause = str(error)
@@ -231,7 +231,7 @@ class AgentHandle:
             async with asyncio.TaskGroup() as group:
                 reading = group.create_task(self._read(reports))
                 running = group.create_task(
-                    guarded(what, work, None, self._clock, expected=(LastwordError,))
+                    run_isolated(what, work, None, self._clock, expected=(LastwordError,))
                 )
                 running.add_done_callback(lambda _: reading.cancel())
         except ExceptionGroup as errors:

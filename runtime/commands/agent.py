@@ -8,7 +8,7 @@ from ..agents.registry import AgentRegistry
 from ..agents.supervisor import AgentHandle
 from ..conversation.conversation import Conversation
 from ..conversation.menu import Choice, Menu
-from ..store.inbox import AGAIN
+from ..store.inbox import RETRY_KEY
 from ..store.records import InboxItem
 from ..store.store import Store
 from ..types.channel import Accept
@@ -68,6 +68,6 @@ async def _try_again(
         return f"{chosen} That turn has nothing left to try."
     where = f" in `{origin.folder}`, where it was asked," if conversation.has_left(origin) else ""
     await accept(
-        [replace(each, key=AGAIN + each.key, repeats=failed[0].request) for each in failed]
+        [replace(each, key=RETRY_KEY + each.key, repeats=failed[0].request) for each in failed]
     )
     return f"Trying that{where} with {agents[name].agent.title}, which answers here from now on."

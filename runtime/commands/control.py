@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from ..access.budgets import Budget
+from ..access.budgets import TokenBudget
 from ..conversation.conversation import Conversation
 from ..store.records import InboxItem
 from ..turn.notices import NOT_YOURS
@@ -32,7 +32,7 @@ def new(conversation: Conversation, item: InboxItem, _: str) -> str:
 
 
 def compact(
-    conversation: Conversation, item: InboxItem, _: str, *, budget: Budget, timeout_s: float
+    conversation: Conversation, item: InboxItem, _: str, *, budget: TokenBudget, timeout_s: float
 ) -> str:
     agent, state = conversation.agent.agent, conversation.state
     if not agent.abilities.compact:

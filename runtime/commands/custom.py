@@ -13,7 +13,7 @@ from ..types.extensions import BotCommand, Context
 from ..types.messages import Send
 from ..utils import limits
 from ..utils.clock import Clock
-from ..utils.fault_isolation import Fault, guarded
+from ..utils.fault_isolation import IsolatedError, run_isolated
 from ..utils.secrets import scrub
 from ..utils.tasks import Tasks
 from ..utils.text import escape_markdown
@@ -36,7 +36,7 @@ async def run(
     if item.handed:
         return f"A restart cut {name} off, and it may have done part of its work. Please check."
     context = conversation.context([item], conversation.workspace(item))
-    store.begin(item)
+    store.mark_started(item)
     await store.commit()
     key = idempotency_key(store.memos, item, command.name)
     context = replace(context, arguments=arguments, idempotency_key=key)
@@ -63,8 +63,8 @@ async def _call(
 ) -> str:
     name, work = escape_markdown(f"/{command.name}"), partial(command.call, context)
     try:
-        text = scrub(await guarded(f"The command /{command.name}", work, timeout_s, clock))
-    except Fault as fault:
+        text = scrub(await run_isolated(f"The command /{command.name}", work, timeout_s, clock))
+    except IsolatedError as fault:
         return f"{name} failed: it {fault}. The bot's log has the details."
     if len(text) > limits.SEND_CHARS:
         return f"{name} is done, but its answer is over {limits.SEND_CHARS:,} characters."

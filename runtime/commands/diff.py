@@ -11,7 +11,7 @@ from ..store.records import InboxItem
 from ..turn.notices import NO_PROJECT
 from ..types.channel import ChannelAbilities
 from ..types.messages import Send
-from ..utils.text import block, escape_markdown
+from ..utils.text import code_block, escape_markdown
 from ..workspace.git.types import GitError
 from ..workspace.projects import Projects
 from ..workspace.router import AnyGit, WorkspaceRouter
@@ -48,9 +48,9 @@ async def _answer(
     if not patch:
         return summary
     if len(patch) <= SHOWN_CHARS:
-        return f"{summary}\n\n{block(patch[:-1], 'diff')}"
+        return f"{summary}\n\n{code_block(patch[:-1], 'diff')}"
     if abilities.files and len(content := patch.encode()) <= abilities.file_bytes:
         file = await asyncio.to_thread(staging.keep, content, "changes.diff")
         return Send(summary, (str(file),))
-    opening = block(patch[:SHOWN_CHARS].rpartition("\n")[0], "diff")
+    opening = code_block(patch[:SHOWN_CHARS].rpartition("\n")[0], "diff")
     return f"{summary}\n\n{opening}\n\nThe rest is too long to show here."

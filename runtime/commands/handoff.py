@@ -9,7 +9,7 @@ from ..store.records import InboxItem
 from ..turn.notices import NO_PROJECT
 from ..types.agent import Setup
 from ..utils.secrets import scrub
-from ..utils.text import block, escape_markdown
+from ..utils.text import code_block, escape_markdown
 from ..workspace import remote
 from ..workspace.projects import Projects
 
@@ -37,6 +37,6 @@ async def _copy(link: AgentHandle, address: str, setup: Setup, *, working: bool)
     command = " ".join([change_folder, "&&", *variables, shlex.join(copy.command)])
     rest = " The work under way goes on here, and the copy lacks its end." if working else ""
     return (
-        f"Run this on {machine}:\n{block(scrub(command), 'sh')}\n"
+        f"Run this on {machine}:\n{code_block(scrub(command), 'sh')}\n"
         f"It opens a copy, so this chat's conversation stays as it is.{rest}"
     )

@@ -9,7 +9,7 @@ from ..jobs.pending import PendingJobs
 from ..store.jobs import BackgroundCommand
 from ..store.records import InboxItem
 from ..utils.text import excerpt
-from ..utils.times import in_words
+from ..utils.times import format_time
 from .command import Answer
 
 LINE_CHARS = 120
@@ -60,7 +60,7 @@ def _listed(
         paragraphs.append(f"**Job {job.id}**{whose}: {task}\nDue {jobs.when(job)}.")
         choices.append(Choice(f"Cancel job {job.id}", f"jobs cancel {job.id}"))
     for each in background.of(conversation.address):
-        line, since = excerpt(each.command, LINE_CHARS), in_words(each.created_at, jobs.zone)
+        line, since = excerpt(each.command, LINE_CHARS), format_time(each.created_at, jobs.zone)
         paragraphs.append(f"**Command {each.id}**: {line}\nIn the background since {since}.")
         choices.append(Choice(f"Cancel command {each.id}", f"jobs stop {each.id}"))
     listed = paragraphs or ["There are no jobs and no background commands here."]
@@ -73,6 +73,6 @@ def status_lines(
     running = background.of(conversation.address)
     lines = [f"In the background: {excerpt(each.command, LINE_CHARS)}" for each in running]
     if pending := jobs.of(conversation.address):
-        soonest = in_words(pending[0].due_at, jobs.zone)
+        soonest = format_time(pending[0].due_at, jobs.zone)
         lines.append(f"Jobs: {len(pending)}, the next on {soonest}. /jobs lists them.")
     return lines

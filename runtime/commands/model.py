@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
 
-from ..access.budgets import Budget
+from ..access.budgets import TokenBudget
 from ..conversation.conversation import GLANCE_S, Conversation
 from ..conversation.menu import Choice, Menu
 from ..store.records import InboxItem
@@ -75,7 +75,7 @@ async def usage(
     _: str,
     *,
     store: Store,
-    budget: Budget,
+    budget: TokenBudget,
     zone: tzinfo,
 ) -> str:
     link = conversation.agent

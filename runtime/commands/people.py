@@ -60,7 +60,7 @@ def allow(
     address = conversation.address
     if channels[address].is_private(address):
         return "Send /allow in the group that I am to work in. For a person, use /invite."
-    roster.decide_group(address, True, item.inbound.meta.get("chat_title"))
+    roster.set_group_allowed(address, True, item.inbound.meta.get("chat_title"))
     return "This group is allowed. I answer only the people that /people lists."
 
 
@@ -94,7 +94,7 @@ def _person(roster: AccessControl, person: str, role: Role, action: str) -> str 
         return Menu(f"{name}: {role}", [*roles, Choice("Remove", f"people {person} {_REMOVE}")])
     if action != Role.OWNER and roster.owners() == [person]:
         return f"{name} is the last owner. Make someone else an owner first."
-    roster.decide(person, None if action == _REMOVE else Role(action))
+    roster.set_role(person, None if action == _REMOVE else Role(action))
     return f"{name} is removed." if action == _REMOVE else f"{name}: {action}, from now on."
 
 
@@ -102,5 +102,5 @@ def _group(roster: AccessControl, address: Address, title: str | None, action: s
     name = who(str(address), title)
     if action != _REMOVE:
         return Menu(f"{name}: group", [Choice("Remove", f"people {address} {_REMOVE}")])
-    roster.decide_group(address, False, title)
+    roster.set_group_allowed(address, False, title)
     return f"{name} is removed. Your /allow there brings it back."

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..conversation.conversation import Conversation
 from ..conversation.menu import Choice, Menu
-from ..store.archived_threads import Listed
+from ..store.archived_threads import ThreadSummary
 from ..store.records import ArchivedThread, InboxItem
 from ..store.store import Store
 from ..turn.notices import NO_PROJECT, needs_role
@@ -16,7 +16,7 @@ from ..types.messages import Role
 from ..utils.clock import Clock
 from ..utils.secrets import scrub
 from ..utils.text import escape_markdown, excerpt, shortened
-from ..utils.times import ago
+from ..utils.times import format_age
 from ..workspace.projects import Projects
 from .branch import Branches
 from .command import Holding
@@ -50,11 +50,11 @@ class Resume:
         return _UNKNOWN
 
     async def last_in(self, conversation: Conversation, project: str | None) -> list[Choice]:
-        found = await self._store.earlier(conversation.address, 1, project=project)
+        found = await self._store.find_archived_threads(conversation.address, 1, project=project)
         return [self._choice(each, "Resume: ") for each in found]
 
     async def _list(self, conversation: Conversation, item: InboxItem) -> str | Menu:
-        found = await self._store.earlier(conversation.address, SHOWN + 1)
+        found = await self._store.find_archived_threads(conversation.address, SHOWN + 1)
         others = [each for each in found if not conversation.state.is_in(each.earlier)][:SHOWN]
         choices = [(each.used_at, self._choice(each)) for each in others]
         note = ""
@@ -71,7 +71,11 @@ class Resume:
         return Menu(f"Which conversation shall go on?{note}", [each for _, each in newest_first])
 
     async def _go_back(self, conversation: Conversation, item: InboxItem, number: int) -> str:
-        if not (found := await self._store.earlier(conversation.address, 1, first_turn=number)):
+        if not (
+            found := await self._store.find_archived_threads(
+                conversation.address, 1, first_turn=number
+            )
+        ):
             return _UNKNOWN
         [listed], earlier = found, found[0].earlier
         if conversation.state.is_in(earlier):
@@ -117,7 +121,7 @@ class Resume:
             return ()
         return await link.list_cli_threads(conversation.workspace(item))
 
-    def _choice(self, listed: Listed, opening: str = "") -> Choice:
+    def _choice(self, listed: ThreadSummary, opening: str = "") -> Choice:
         folder = listed.workspace
         if not folder or self._projects.is_worktree(folder):
             folder = self._projects.default
@@ -128,7 +132,7 @@ class Resume:
 
     def _label(self, words: str, where: str, used_at: float) -> str:
         words = shortened(scrub(words), _LABEL_CHARS) or _NO_WORDS
-        return f"{words} · {where} · {ago(self._clock.now() - used_at)}"
+        return f"{words} · {where} · {format_age(self._clock.now() - used_at)}"
 
 
 def _going_on(words: str, folder: Path) -> str:

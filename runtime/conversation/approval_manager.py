@@ -252,7 +252,7 @@ class ApprovalManager:
 
     def _may_answer(self, ask: _Ask, by: Inbound) -> bool:
         """A guest answers the questions of their own turn, and nothing else."""
-        guest = self._roster.guest(by)
+        guest = self._roster.guest_for(by)
         return not guest or (guest == ask.asker.guest and not ask.is_approval)
 
     def press(self, press: Inbound) -> Inbound | None:
@@ -316,7 +316,7 @@ class ApprovalManager:
             self._store.open_approval(token, turn, asker.address, request, asker.latest)
         options = question.options
         buttons = tuple(Button(option, f"{token}:{n}") for n, option in enumerate(options))
-        self._store.record(
+        self._store.add_turn_event(
             turn, TurnEventKind.ASKED, id=token, kind=kind, text=text, options=options
         )
         numbered = bool(options) and not self._has_buttons(address, question)
@@ -359,7 +359,7 @@ class ApprovalManager:
             ask.answer.set_result(answer)
         name, person = (by.sender, by.person) if by else (None, None)
         closed = {"answer": answer, "verdict": verdict, "by": name, "person": person}
-        self._store.record(ask.turn, TurnEventKind.ANSWERED, id=ask.token, **closed)
+        self._store.add_turn_event(ask.turn, TurnEventKind.ANSWERED, id=ask.token, **closed)
         if ask.is_approval:
             self._store.close_approval(ask.token, _STORED.get(answer or verdict, "withdrawn"), by)
         if ask.sent.state is State.CONFIRMED:

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
-from ..utils.text import block, escape_markdown
+from ..utils.text import code_block, escape_markdown
 
 Details = Sequence[tuple[str, str]]  # each with its label
 
@@ -23,7 +23,7 @@ def _detail(label: str, text: str) -> str:
     """As code either way, so that nothing in it becomes a link or passes for another line."""
     if len(text) <= _LINE_CHARS and text == text.strip() and not {*text} & {*"`\n\t"}:
         return f"{label}: `{text}`"
-    return f"{label}:\n{block(text)}"
+    return f"{label}:\n{code_block(text)}"
 
 
 def visible(text: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..prompting.templates import PromptTemplates
-from ..store.jobs import BackgroundCommand, Ending, JobStore
+from ..store.jobs import BackgroundCommand, JobOutcome, JobStore
 from ..store.tables import BACKGROUND_KEY
 from ..types.agent import WorkStep
 from ..types.extensions import Sender
@@ -82,7 +82,7 @@ class Background:
 
     def closed(self, agent: str, conversation: Address, step: str) -> None:
         if command := self._running.pop((agent, conversation, step), None):
-            self._end(command, Ending.CLOSED)
+            self._end(command, JobOutcome.CLOSED)
 
     def finished(
         self, agent: str, conversation: Address, step: WorkStep, starter: Starter | None
@@ -91,7 +91,7 @@ class Background:
         text = self._templates(
             "notes.background", command=step.text, exit_code=step.exit_code, output=step.output
         )
-        self._report(self._running.pop((agent, conversation, step.id)), Ending.FINISHED, text)
+        self._report(self._running.pop((agent, conversation, step.id)), JobOutcome.FINISHED, text)
 
     def lost(self, agent: str | None = None, only: tuple[Address, str] | None = None) -> bool:
         """Those of one agent, or of all, or `only` one of them. False if there were none."""
@@ -99,10 +99,10 @@ class Background:
         gone = [self._running.pop(key) for key in keys]
         for command in gone:
             text = self._templates("notes.background_lost", command=command.command)
-            self._report(command, Ending.LOST, text)
+            self._report(command, JobOutcome.LOST, text)
         return bool(gone)
 
-    def _report(self, command: BackgroundCommand, ending: Ending, text: str) -> None:
+    def _report(self, command: BackgroundCommand, ending: JobOutcome, text: str) -> None:
         inbound = Inbound(
             f"{BACKGROUND_KEY}{command.id}",
             command.conversation,
@@ -111,12 +111,12 @@ class Background:
             text,
             sender=command.sender,
             person=command.person,
-            addressed=ending is Ending.LOST,  # somebody may be waiting for it, so it is no skip
+            addressed=ending is JobOutcome.LOST,  # somebody may be waiting for it, so it is no skip
             origin=command.origin,
         )
         self._store.add_input(inbound, restored=command.restored)
         self._end(command, ending)
 
-    def _end(self, command: BackgroundCommand, ending: Ending) -> None:
+    def _end(self, command: BackgroundCommand, ending: JobOutcome) -> None:
         self._starters.pop(command.id, None)
         self._store.save(command, ending)

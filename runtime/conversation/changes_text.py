@@ -1,6 +1,6 @@
 """Uncommitted changes as the chat shows them."""
 
-from ..utils.text import block
+from ..utils.text import code_block
 from ..workspace.git.types import ChangedFile, Changes
 from .approval_text import visible
 
@@ -12,7 +12,7 @@ def in_full(changes: Changes) -> str:
     """Markdown."""
     parts = ["Nothing has changed here since the last commit."]
     if changes.files:
-        parts = [f"**{_total(changes)}**", block("\n".join(_lines(changes, _LISTED)))]
+        parts = [f"**{_total(changes)}**", code_block("\n".join(_lines(changes, _LISTED)))]
     if changes.more:
         parts.append(f"Only the first {_files(len(changes.files))} were compared.")
     if changes.elsewhere:

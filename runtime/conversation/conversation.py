@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..access.budgets import Budget
+from ..access.budgets import TokenBudget
 from ..access.roles import AccessControl
 from ..agents.supervisor import AgentHandle
 from ..outbox.outbox import Outbox
@@ -27,10 +27,10 @@ from ..store.records import (
     ArchivedThread,
     ConversationState,
     InboxItem,
-    Move,
     OpenTurn,
     OutboxEntry,
-    Switch,
+    ThreadChange,
+    WorktreeChange,
 )
 from ..store.store import Store
 from ..turn import events, notices
@@ -72,7 +72,7 @@ class Conversation:
         turns: TurnFactory,
         projects: Projects,
         roster: AccessControl,
-        budget: Budget,
+        budget: TokenBudget,
         asks: ApprovalManager,
         background: Background,
         outbox: Outbox,
@@ -213,7 +213,7 @@ class Conversation:
 
     def guest(self, *items: InboxItem) -> str | None:
         """The guest with whose rights they act, if there is one among them."""
-        return next(filter(None, (self._roster.guest(item.inbound) for item in items)), None)
+        return next(filter(None, (self._roster.guest_for(item.inbound) for item in items)), None)
 
     @property
     def guest_at_work(self) -> Sender | None:
@@ -388,7 +388,7 @@ class Conversation:
             self._compaction = None
             compaction.cancel()
         if self._runner and self.working and self.may_stop_turn(command):
-            self._store.hand([command], self._runner.id)  # the turn's notice answers it
+            self._store.assign_to_turn([command], self._runner.id)  # the turn's notice answers it
             self._store.settle([command])
             self._runner.feed(events.Stop())
             if held:
@@ -431,20 +431,20 @@ class Conversation:
         """Input after the command gets a new thread. Input before it ends where it was sent."""
         if self._state.moves and project != self._state.chosen_project:
             self.move(command, None)
-        self._leave(Switch(command.id, project))
+        self._leave(ThreadChange(command.id, project))
 
     def go_back(self, command: InboxItem, to: ArchivedThread) -> None:
         """The same, but input after the command goes on with that conversation, and its agent."""
         if to.agent and self._state.chosen_agent:
             link = self._turns.links.pick(to.agent, self._projects.folder(to.project))
             self.choose_agent(link.agent.name)
-        self._leave(Switch(command.id, to.project, to))
+        self._leave(ThreadChange(command.id, to.project, to))
 
     def move(self, command: InboxItem, worktree: Path | None) -> None:
         """Input after the command works there, with the same history. None is the main checkout."""
         sent_from = command.inbound.workspace or self._sent_from
         folder = str(self._projects.folder(self._state.chosen_project, sent_from))
-        move = Move(command.id, folder, str(worktree) if worktree else None)
+        move = WorktreeChange(command.id, folder, str(worktree) if worktree else None)
         self._change(moves=(move,) if self.idle else (*self._state.moves, move))
 
     def choose_agent(self, name: str) -> None:
@@ -508,7 +508,7 @@ class Conversation:
         else:
             self._store.settle(covered)
         left = [item for item in items if item.id not in covers]
-        self._store.hand(left, None)
+        self._store.assign_to_turn(left, None)
         self._waiting.put_back(left)
         if ending.tell or ending.poisoned:
             thread = None if ending.poisoned else self.turn_state.thread
@@ -538,13 +538,13 @@ class Conversation:
         if not (before := self._side):
             return self._change(**changes)
         self._side = replace(before, **changes)
-        if changed := self._side.as_earlier != before.as_earlier:
+        if changed := self._side.as_archived != before.as_archived:
             self._save_as_earlier(self._side)
         return changed
 
     def _save_as_earlier(self, state: ConversationState) -> None:
-        self._left[state.first_turn] = state.as_earlier
-        self._store.save_as_earlier(state)
+        self._left[state.first_turn] = state.as_archived
+        self._store.archive_thread(state)
 
     def _origin(self, item: InboxItem) -> Origin:
         """Return where the input works if it is handed over now."""
@@ -624,7 +624,7 @@ class Conversation:
         return here and self.guest(item) == runner.plan.guest and self._turns.steers(runner, item)
 
     def _give(self, runner: Runner, items: Sequence[InboxItem], *, as_answer: bool = False) -> None:
-        self._store.hand(items, runner.id)
+        self._store.assign_to_turn(items, runner.id)
         for item in items:
             item.handed = True
         runner.give(items, as_answer=as_answer)
@@ -632,7 +632,7 @@ class Conversation:
     def _before_switch(self, item: InboxItem) -> bool:
         return not self._state.switches or item.id < self._state.switches[0].at
 
-    def _leave(self, switch: Switch) -> None:
+    def _leave(self, switch: ThreadChange) -> None:
         self._save_as_earlier(self._state)  # /resume lists it while its last turn goes on
         self._change(switches=(*self._state.switches, switch))
         self.pump()

@@ -12,7 +12,7 @@ from ..commands import CommandDispatcher
 from ..outbox.outbox import NOT_ALLOWED
 from ..store.inbox import FULL
 from ..store.records import ConversationState, InboxItem
-from ..store.recovery import Found
+from ..store.recovery import RecoveredState
 from ..store.store import Store
 from ..turn import notices
 from ..turn.events import Restarted
@@ -66,7 +66,7 @@ class Inbox:
         conversation = self.conversations.get(address)
         return not (conversation and (self._commands.under_way[address] or not conversation.idle))
 
-    def start(self, found: Found, *, crashed: bool) -> None:
+    def start(self, found: RecoveredState, *, crashed: bool) -> None:
         """Takes up all that was in flight when Lastword last stopped."""
         for state in found.conversations:
             if self._channels.serves(state.address):
@@ -78,7 +78,7 @@ class Inbox:
         self._newest = max((item.id for item in found.items), default=0)
         self.commands_lost()
 
-    def _take_up(self, found: Found, *, crashed: bool) -> None:
+    def _take_up(self, found: RecoveredState, *, crashed: bool) -> None:
         by_turn: defaultdict[int | None, list[InboxItem]] = defaultdict(list)
         for item in found.items:
             by_turn[item.turn].append(item)
@@ -117,7 +117,7 @@ class Inbox:
             starter = self._background.starter(command)
             inputs = starter.inputs if starter else ()
             removed = self._why_not(address, None) or any(map(self._why_not_allowed, inputs))
-            demoted = starter and not starter.as_guest and any(map(self._roster.guest, inputs))
+            demoted = starter and not starter.as_guest and any(map(self._roster.guest_for, inputs))
             if removed or demoted:
                 conversation.end_command(command.agent, command.step)
                 self._background.closed(command.agent, address, command.step)
@@ -180,7 +180,7 @@ class Inbox:
                         log.warning("Dropped input for %s: %s.", address, reason)
                         self._store.drop([item], reason)
                         continue
-                    self._roster.note(item.inbound)
+                    self._roster.remember_sender(item.inbound)
                     if self._commands.holds(item):
                         continue
                     touched[address] = self._conversation(address)

@@ -10,7 +10,7 @@ from ..events.rate_limit import SourceRateLimiter
 from ..outbox.outbox import Outbox
 from ..outbox.status import StatusIndicator
 from ..prompting.builder import PromptBuilder
-from ..store.inbox import capped_as
+from ..store.inbox import rate_limit_key
 from ..store.records import InboxItem
 from ..store.store import Store
 from ..turn import notices
@@ -188,7 +188,7 @@ class InputQueue:
 
 
 def _counted_as(item: InboxItem) -> str | None:
-    return None if item.handed else capped_as(item.inbound)
+    return None if item.handed else rate_limit_key(item.inbound)
 
 
 def _may_join(item: InboxItem, running: Sequence[InboxItem], taken: Sequence[InboxItem]) -> bool:

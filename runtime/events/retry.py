@@ -22,4 +22,4 @@ async def submit_with_retry(accept: Accept, events: Sequence[Inbound], clock: Cl
             if failures == 1:
                 log.warning("The inbox is full. Events of %s wait for room.", events[0].source)
             # A timer and no sleep: room is made by real turns, which a test's clock cannot skip.
-            await clock.wait(backoff(failures, first=0.05, most=5))
+            await clock.wait(backoff(failures, first=0.05, maximum=5))

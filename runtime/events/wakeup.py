@@ -10,8 +10,9 @@ from ..utils.home import Home
 
 async def watch_wakeup_fifo(home: Home, accept: Accept) -> None:
     with suppress(FileExistsError):
-        os.mkfifo(home.bell, 0o600)
-    pipe = os.open(home.bell, os.O_RDWR | os.O_NONBLOCK)  # as a writer too, it sees no end of file
+        os.mkfifo(home.wakeup_fifo, 0o600)
+    # As a writer too, it sees no end of file.
+    pipe = os.open(home.wakeup_fifo, os.O_RDWR | os.O_NONBLOCK)
     loop, rung = asyncio.get_running_loop(), asyncio.Event()
 
     def hear() -> None:

@@ -10,7 +10,7 @@ from cronsim import CronSimError
 
 from ..turn.message_tool import BadCall
 from ..utils import limits
-from ..utils.times import in_words
+from ..utils.times import format_time
 from .schedules import next_due
 
 WAYS = ("in_s", "at", "cron")
@@ -71,4 +71,4 @@ class Timing:
         for due in readings:
             if due > now:
                 return due
-        raise BadCall("job_past", now=in_words(now, zone))
+        raise BadCall("job_past", now=format_time(now, zone))

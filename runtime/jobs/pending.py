@@ -8,10 +8,10 @@ from datetime import tzinfo
 
 from cronsim import CronSimError
 
-from ..store.jobs import Ending, Job, JobStore
+from ..store.jobs import Job, JobOutcome, JobStore
 from ..types.messages import Address, Inbound
 from ..utils.clock import Clock
-from ..utils.times import in_words, span
+from ..utils.times import format_duration, format_time
 from .schedules import REWIND_S, next_due
 
 log = logging.getLogger(__name__)
@@ -49,8 +49,8 @@ class PendingJobs:
         return next((job for job in self.of(conversation) if str(job.id) == number), None)
 
     def when(self, job: Job) -> str:
-        ahead = span(job.due_at - self._clock.now())
-        words = f"{in_words(job.due_at, self.zone)} (in {ahead})"
+        ahead = format_duration(job.due_at - self._clock.now())
+        words = f"{format_time(job.due_at, self.zone)} (in {ahead})"
         return f"{words}, and then by the rule `{job.cron}`" if job.cron else words
 
     def add(self, job: Job) -> None:
@@ -60,10 +60,10 @@ class PendingJobs:
 
     def cancel(self, job: Job) -> None:
         if job.id in self._jobs:
-            self.end(self._jobs[job.id], Ending.CANCELLED)
+            self.end(self._jobs[job.id], JobOutcome.CANCELLED)
             self._cancelled(job)
 
-    def end(self, job: Job, ending: Ending) -> None:
+    def end(self, job: Job, ending: JobOutcome) -> None:
         del self._jobs[job.id]
         self._store.save(job, ending)
 
@@ -88,14 +88,14 @@ class PendingJobs:
         if job.cron:
             self.move_on(job, self._clock.now())
         else:
-            self.end(job, Ending.FIRED)
+            self.end(job, JobOutcome.FIRED)
 
     def move_on(self, job: Job, since: float) -> None:
         try:
             due = next_due(job.cron or "", self.zone, since).timestamp()
         except CronSimError as error:
             log.error("Gave up job %d, with the rule %r: %s.", job.id, job.cron, error)
-            self.end(job, Ending.UNREADABLE)
+            self.end(job, JobOutcome.UNREADABLE)
         else:
             self._save(replace(job, due_at=due, counted_at=since))
 

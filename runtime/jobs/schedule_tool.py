@@ -17,7 +17,7 @@ from ..types.messages import Address, Inbound, Kind, Origin
 from ..utils import limits
 from ..utils.clock import Clock
 from ..utils.secrets import scrub
-from ..utils.times import in_words
+from ..utils.times import format_time
 from .due_time import Timing
 from .pending import PendingJobs
 
@@ -109,7 +109,7 @@ class ScheduleTool:
             case "cancel":
                 return await self._cancel(given, caller)
             case "list":
-                now = in_words(self._clock.now(), self._jobs.zone)
+                now = format_time(self._clock.now(), self._jobs.zone)
                 lines = self._lines(self._jobs.of(caller.conversation))
                 return self._templates("jobs.listed" if lines else "jobs.none", now=now, jobs=lines)
         raise BadCall("wrong_type", name="action", kind="add, list or cancel")
@@ -129,7 +129,7 @@ class ScheduleTool:
             links = [job.chain for job in history if job.id in parents]
             chain = 1 + max(links, default=limits.JOB_CHAIN)
         if not asker or (chain and (added or timing.cron or chain > limits.JOB_CHAIN)):
-            details = [("Task", prompt), ("First due", in_words(due, self._jobs.zone))]
+            details = [("Task", prompt), ("First due", format_time(due, self._jobs.zone))]
             details += [("Repeats by the rule", timing.cron)] if timing.cron else []
             asker, chain = await self._approver("Schedule this job?", details, caller), 0
             self._require_room(caller)

@@ -7,11 +7,11 @@ from ..access.roles import AccessControl
 from ..channels import ChannelManager
 from ..conversation.inbox import Inbox
 from ..prompting.templates import PromptTemplates
-from ..store.jobs import Ending, Job
+from ..store.jobs import Job, JobOutcome
 from ..store.tables import JOB_KEY
 from ..types.messages import Inbound, Kind
 from ..utils.clock import Clock
-from ..utils.times import in_words, span
+from ..utils.times import format_duration, format_time
 from .pending import PendingJobs
 from .schedules import LOOK_S, RETRY_S
 
@@ -51,7 +51,7 @@ class JobScheduler:
             except Exception:
                 log.exception("Firing the jobs failed. Trying again in %d s.", RETRY_S)
                 await self._clock.wait(RETRY_S)
-            await (self._clock.tick(LOOK_S) if self._served() else self._jobs.added.wait())
+            await (self._clock.poll_interval(LOOK_S) if self._served() else self._jobs.added.wait())
 
     def _served(self) -> list[Job]:
         """Return the jobs in the order of their times, which is the order in which they fire."""
@@ -64,7 +64,7 @@ class JobScheduler:
         removed = job.person and not self._roster.role(job.person)
         if removed or not self._channels.resolve(job.conversation):
             log.warning("Dropped job %d: its person or its chat is no longer allowed.", job.id)
-            self._jobs.end(job, Ending.DROPPED)
+            self._jobs.end(job, JobOutcome.DROPPED)
         elif job.due_at > now:
             self._jobs.mend(job)
         elif job.cron and conversation and conversation.owes(job.id):
@@ -75,7 +75,7 @@ class JobScheduler:
         return False
 
     def _input(self, job: Job, now: float) -> Inbound:
-        meta = {"job": str(job.id), "due": in_words(job.due_at, self._jobs.zone)}
+        meta = {"job": str(job.id), "due": format_time(job.due_at, self._jobs.zone)}
         inbound = Inbound(
             f"{JOB_KEY}{job.id}:{job.fired + 1}",
             job.conversation,
@@ -91,5 +91,5 @@ class JobScheduler:
         if job.cron:
             meta["cron"] = job.cron
         if now - job.due_at > LATE_S:
-            meta["late"] = self._templates("notes.job_late", by=span(now - job.due_at))
+            meta["late"] = self._templates("notes.job_late", by=format_duration(now - job.due_at))
         return replace(inbound, meta=meta)

@@ -72,7 +72,7 @@ class Schedules:
         while True:
             due = schedule.after(since)
             while since - REWIND_S < (now := self._clock.now()) < due.timestamp():
-                await self._clock.tick(min(LOOK_S, due.timestamp() - now))
+                await self._clock.poll_interval(min(LOOK_S, due.timestamp() - now))
             if now >= due.timestamp():
                 # After a crash between these two steps the due time is the same: a repeat.
                 fired = event.scheduled(

@@ -20,7 +20,7 @@ def record(store: Store, entry: OutboxEntry, result: Result, **attempt: object) 
         log.warning("Send %d: %s (%s)", delivery.id, facts["result"], result.reason, extra=where)
     if entry.turn:
         part = len(entry.message_ids)
-        store.record(
+        store.add_turn_event(
             entry.turn,
             TurnEventKind.ATTEMPT,
             delivery_id=delivery.id,
@@ -29,7 +29,7 @@ def record(store: Store, entry: OutboxEntry, result: Result, **attempt: object) 
             **facts,
         )
         if isinstance(result, Sent) and delivery.intent in (Intent.PROGRESS, Intent.FINAL):
-            store.mark(entry.turn, "first_word_at")
+            store.set_first_timestamp(entry.turn, "first_word_at")
 
 
 def _facts(result: Result) -> dict[str, object]:

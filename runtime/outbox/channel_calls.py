@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from ..types.channel import Channel, Part, Result, Unknown, Unsendable
 from ..types.messages import Address, Edit, Outbound, React, Send, Status, Toast
 from ..utils.clock import Clock
-from ..utils.fault_isolation import Fault, guarded
+from ..utils.fault_isolation import IsolatedError, run_isolated
 from ..utils.secrets import scrub
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,6 @@ async def send(
         return result
 
     try:
-        return await guarded(f"A send to {address}", call, channel.timeout_s, clock)
-    except Fault as fault:
+        return await run_isolated(f"A send to {address}", call, channel.timeout_s, clock)
+    except IsolatedError as fault:
         return Unknown(f"the channel {fault}")

@@ -206,7 +206,7 @@ class Outbox:
                 return result
             repeat |= isinstance(result, Unknown) and isinstance(outbound, Send)
             failures += 1
-            pause = backoff(failures, most=SERVER_BACKOFF_S)
+            pause = backoff(failures, maximum=SERVER_BACKOFF_S)
             await self._clock.sleep(max(pause, self._pacer.flood_left(address)))
 
     # The workers
@@ -235,7 +235,7 @@ class Outbox:
                 failures += 1
                 self._failing_since.setdefault(target, self._clock.now())
                 most = SERVER_BACKOFF_S if isinstance(result, Unknown) else 30
-                await self._clock.sleep(backoff(failures, most=most))
+                await self._clock.sleep(backoff(failures, maximum=most))
         del self._queues[target], self._workers[target]
         self._failing_since.pop(target, None)
 

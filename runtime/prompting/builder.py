@@ -19,7 +19,7 @@ from ..types.messages import Attachment, Inbound, Kind, Media
 from ..utils.clock import Clock
 from ..utils.secrets import scrub
 from ..utils.text import shortened
-from ..utils.times import in_words
+from ..utils.times import format_time
 from .envelope import element, escape_envelope, wrap
 from .templates import PromptTemplates
 
@@ -78,7 +78,7 @@ class PromptBuilder:
         """Before it is stored, since a thread knows input that it holds by its exact text."""
         if inbound.kind is not Kind.MESSAGE:
             return inbound
-        return replace(inbound, received=in_words(self._clock.now(), self._zone))
+        return replace(inbound, received=format_time(self._clock.now(), self._zone))
 
     def input(self, item: InboxItem) -> Input:
         inbound = item.inbound
@@ -114,7 +114,9 @@ class PromptBuilder:
         dated = (item for item in items if item.inbound.received)
         if any(abs(now - (each.received_at or 0)) < FRESH_S for each in dated):
             return ""
-        return element("lastword", {}, self._templates("notes.now", time=in_words(now, self._zone)))
+        return element(
+            "lastword", {}, self._templates("notes.now", time=format_time(now, self._zone))
+        )
 
     def note(self, key: str, **slots: object) -> str:
         defused = {name: escape_envelope(str(value)) for name, value in slots.items()}

@@ -21,14 +21,14 @@ _WORDS_CHARS = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
+class ThreadSummary:
     earlier: ArchivedThread
     first_words: str
     used_at: float
     workspace: Path | None  # of its last turn
 
 
-def find(db: Session, address: Address, most: int, **which: object) -> list[Listed]:
+def find(db: Session, address: Address, most: int, **which: object) -> list[ThreadSummary]:
     """Those with such columns, the last used first. One that has had no turn is left out."""
     last_turn = ITS_TURNS.correlate(ArchivedThreadRow).scalar_subquery()
     query = select(ArchivedThreadRow, last_turn).filter_by(conversation=str(address), **which)
@@ -39,7 +39,7 @@ def find(db: Session, address: Address, most: int, **which: object) -> list[List
             workspace = Path(turn.workspace) if turn.workspace else None
             with suppress(ValueError):  # a damaged row must not hide the others
                 used_at = from_timestamp(turn.ended_at or turn.started_at)
-                found.append(Listed(earlier, _first_words(db, row), used_at, workspace))
+                found.append(ThreadSummary(earlier, _first_words(db, row), used_at, workspace))
     return found
 
 

@@ -63,7 +63,7 @@ def copy_other(database: Path, copy: Path) -> None:
         raise LastwordError(f"Cannot copy {database}: {error}. Nothing was kept.") from None
 
 
-def revive(backup: Path, copy: Path, *, replacing: Path) -> decisions.Replaced:
+def prepare_restore(backup: Path, copy: Path, *, replacing: Path) -> decisions.Replaced:
     """Make an up-to-date database of a backup, which is only read."""
     shutil.copyfile(backup, copy)
     with suppress(FileNotFoundError):  # a database that was moved aside has its last commits here

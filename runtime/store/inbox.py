@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 FULL = f"{limits.WAITING_EVENTS} events of this source are waiting already. Try again later."
 UNREADABLE = "its row could not be read"
-AGAIN = "again:"  # before the key of input that is given once more, to another agent
+RETRY_KEY = "again:"  # before the key of input that is given once more, to another agent
 
 _INBOUND = TypeAdapter(Inbound)
 _ORIGIN = TypeAdapter(Origin)
@@ -106,7 +106,7 @@ def failed(db: Session, conversation: Address, turn: int) -> list[Inbound]:
     return [
         replace(_inbound(row), origin=origin, permission=None)
         for row in rows
-        if not any(fetch(db, _KNOWN, key=AGAIN + row["key"]))
+        if not any(fetch(db, _KNOWN, key=RETRY_KEY + row["key"]))
     ]
 
 
@@ -117,7 +117,7 @@ def read_origin(stored: object) -> Origin | None:
         return None
 
 
-def capped_as(given: Inbound | InboxRow) -> str | None:
+def rate_limit_key(given: Inbound | InboxRow) -> str | None:
     """What the hourly cap counts it under. One person's repeating jobs are like one source."""
     if given.kind == Kind.JOB and not given.addressed:
         return f"jobs:{given.person}"

@@ -21,7 +21,7 @@ from .writer import Writer
 log = logging.getLogger(__name__)
 
 
-class Ending(StrEnum):
+class JobOutcome(StrEnum):
     FIRED = "fired"
     CANCELLED = "cancelled"
     DROPPED = "dropped"
@@ -85,7 +85,7 @@ class JobStore:
         self._writer.write(_ADD[type(record)], **_columns(record))
         self._writer.flush_soon()
 
-    def save(self, record: T, ending: Ending | None = None) -> None:
+    def save(self, record: T, ending: JobOutcome | None = None) -> None:
         end = {"outcome": ending, "ended_at": to_timestamp(self._clock.now())} if ending else {}
         self._writer.write(_SET[type(record)], row=record.id, **_columns(record), **end)
         self._writer.flush_soon()
@@ -110,7 +110,7 @@ def unended(db: Session, kind: type[T], now: str) -> Iterator[T]:
             yield record
         else:
             log.error("Gave up row %d of %s: %s.", row.id, table.__tablename__, inbox.UNREADABLE)
-            end = update(table).values(outcome=Ending.UNREADABLE, ended_at=now)
+            end = update(table).values(outcome=JobOutcome.UNREADABLE, ended_at=now)
             db.exec(end.where(table.id == row.id))
 
 

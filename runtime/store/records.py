@@ -12,7 +12,7 @@ from .tool_calls import CallRecord
 
 
 @dataclass(frozen=True, slots=True)
-class Move:
+class WorktreeChange:
     """A /branch. Later input that is meant for the project's folder goes to the worktree."""
 
     at: int  # the command's inbox id
@@ -32,7 +32,7 @@ class ArchivedThread:
     note: str | None = None
 
 
-class Switch(NamedTuple):
+class ThreadChange(NamedTuple):
     """A /new, /project or /resume that waits for the input before it."""
 
     at: int  # the command's inbox id
@@ -51,12 +51,12 @@ class ConversationState:
     effort: str | None = None
     note: str | None = None
     grants: tuple[Grant, ...] = ()
-    switches: tuple[Switch, ...] = ()
+    switches: tuple[ThreadChange, ...] = ()
     input_tokens: int = 0
     output_tokens: int = 0
     agent: str | None = None  # the one that holds the thread
     chosen_agent: str | None = None
-    moves: tuple[Move, ...] = ()  # the last, and those that earlier input may still need
+    moves: tuple[WorktreeChange, ...] = ()  # the last, and those that earlier input may still need
     default_model: str | None = None  # that of the last turn, if none was chosen
     context: ContextUsed | None = None  # after the last request
 
@@ -72,7 +72,7 @@ class ConversationState:
         return self.switches[-1].project if self.switches else self.project
 
     @property
-    def as_earlier(self) -> ArchivedThread:
+    def as_archived(self) -> ArchivedThread:
         return ArchivedThread(
             self.first_turn, self.project, self.agent, self.thread, self.fingerprint, self.note
         )
@@ -81,7 +81,7 @@ class ConversationState:
     def chosen(self) -> ArchivedThread:
         """The conversation that a message sent now would be part of."""
         if not self.switches:
-            return self.as_earlier
+            return self.as_archived
         return self.switches[-1].to or ArchivedThread(None, self.chosen_project)
 
     def is_in(self, earlier: ArchivedThread) -> bool:

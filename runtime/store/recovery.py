@@ -18,7 +18,7 @@ from ..types.approval import Grant
 from ..types.messages import Address, Kind, State
 from ..utils.clock import from_timestamp, to_timestamp
 from . import deliveries, inbox, tool_calls
-from .inbox import UNREADABLE, capped_as
+from .inbox import UNREADABLE, rate_limit_key
 from .jobs import BackgroundCommand, Job, unended
 from .query_helpers import UNSENT
 from .records import ConversationState, InboxItem, OpenTurn, OutboxEntry
@@ -40,7 +40,7 @@ _CONVERSATION = TypeAdapter(ConversationState)
 
 
 @dataclass(frozen=True)
-class Found:
+class RecoveredState:
     conversations: list[ConversationState]
     items: list[InboxItem]
     turns: list[OpenTurn]
@@ -55,9 +55,9 @@ class Found:
     cut_off_calls: list[tool_calls.CallRecord]
 
 
-def read(db: Session, now: float) -> Found:
+def read(db: Session, now: float) -> RecoveredState:
     unsent = {each.delivery.id: each for each in _unsent(db, to_timestamp(now))}
-    return Found(
+    return RecoveredState(
         conversations=list(_conversations(db)),
         items=inbox.unsettled(db, 0, to_timestamp(now)),
         turns=list(_open_turns(db, unsent, to_timestamp(now))),
@@ -136,7 +136,7 @@ def _handovers(db: Session, since: str) -> Iterator[tuple[str, float]]:
     query = query.where(col(InboxRow.kind).in_([Kind.EVENT, Kind.JOB]))
     query = query.group_by(InboxRow.source, col(InboxRow.person), col(InboxRow.handed_at))
     for row in db.exec(query.order_by(col(InboxRow.handed_at))):
-        if source := capped_as(row):
+        if source := rate_limit_key(row):
             with _passing_over(f"the time of an event from {source!r}"):
                 yield source, from_timestamp(str(row.handed_at))
 

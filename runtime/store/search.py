@@ -77,7 +77,7 @@ def _candidates(db: Session, words: list[str]) -> Iterable[ColumnElement[bool]]:
     return []
 
 
-def take_in(database: Path, batch: int = 100) -> bool:
+def index_batch(database: Path, batch: int = 100) -> bool:
     """Moves one batch from the queue to the index. False if there is no more."""
     with open_database(database, write=True) as db:
         ready = select(_QUEUED).where(~_under_way(_QUEUED)).order_by(_QUEUED.desc()).limit(batch)

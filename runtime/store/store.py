@@ -86,7 +86,7 @@ _CONVERSATION = TypeAdapter(ConversationState)
 
 
 class Store:
-    def __init__(self, writer: Writer, found: recovery.Found, clock: Clock) -> None:
+    def __init__(self, writer: Writer, found: recovery.RecoveredState, clock: Clock) -> None:
         self.writer = writer
         self.memos = Memos(found.memos, self._save_memo)
         self.last_turn = found.last_ids.get("turns", 0)
@@ -117,13 +117,13 @@ class Store:
     def save_item(self, item: InboxItem) -> None:
         self._write(_SET_INPUT, row=item.id, **inbox.columns(item.inbound))
 
-    def hand(self, items: Iterable[InboxItem], turn: int | None) -> None:
+    def assign_to_turn(self, items: Iterable[InboxItem], turn: int | None) -> None:
         """To a turn, or back to the queue."""
         when = {"handed_at": self._now()} if turn else {}
         for item in items:
             self._write(_SET_INPUT, row=item.id, turn_id=turn, **when)
 
-    def begin(self, command: InboxItem) -> None:
+    def mark_started(self, command: InboxItem) -> None:
         """Notes that it was taken up, for what must not be done twice."""
         self._write(_SET_INPUT, row=command.id, handed_at=self._now())
 
@@ -159,11 +159,11 @@ class Store:
     def set_worker(self, turn: int, worker: str, agent: str) -> None:
         self._write(_SET_TURN, row=turn, worker=worker, agent=agent)
 
-    def count(self, turn: int, **amounts: int) -> None:
+    def increment(self, turn: int, **amounts: int) -> None:
         more = {f"more_{name}": amount for name, amount in amounts.items()}
         self._write(_adding(*amounts), row=turn, **more)
 
-    def mark(self, turn: int, column: str) -> None:
+    def set_first_timestamp(self, turn: int, column: str) -> None:
         """Note the first time that something happened."""
         self._write(_marking(column), row=turn, now=self._now())
 
@@ -172,9 +172,9 @@ class Store:
     ) -> None:
         ending = {"outcome": outcome, "released_by": released_by, "error": error}
         self._write(_SET_TURN, row=turn, ended_at=self._now(), **ending)
-        self.record(turn, TurnEventKind.ENDED, **ending)
+        self.add_turn_event(turn, TurnEventKind.ENDED, **ending)
 
-    def record(self, turn: int, moment: TurnEventKind, /, **data: Any) -> None:
+    def add_turn_event(self, turn: int, moment: TurnEventKind, /, **data: Any) -> None:
         self._write(_ADD_EVENT, turn_id=turn, at=self._now(), kind=moment, data=scrub_json(data))
 
     # Who allowed what, and who spent what
@@ -197,7 +197,7 @@ class Store:
         who = {"decided_by": by and by.person, "decider": by and by.sender}
         self._write(_SET_APPROVAL, row=token, verdict=verdict, decided_at=self._now(), **who)
 
-    def spend(self, day: str, person: str, name: str | None, usage: Usage) -> None:
+    def add_spending(self, day: str, person: str, name: str | None, usage: Usage) -> None:
         self._write(_SPEND, day=day, person=person, name=name, **asdict(usage))
 
     async def spending(self) -> dict[str, people.Spending]:
@@ -237,12 +237,12 @@ class Store:
     async def failed_input(self, conversation: Address, turn: int) -> list[Inbound]:
         return await self.writer.call(lambda db: inbox.failed(db, conversation, turn))
 
-    def save_as_earlier(self, state: ConversationState) -> None:
-        self._write(_PUT_EARLIER, conversation=str(state.address), **asdict(state.as_earlier))
+    def archive_thread(self, state: ConversationState) -> None:
+        self._write(_PUT_EARLIER, conversation=str(state.address), **asdict(state.as_archived))
 
-    async def earlier(
+    async def find_archived_threads(
         self, address: Address, most: int, **which: object
-    ) -> list[archived_threads.Listed]:
+    ) -> list[archived_threads.ThreadSummary]:
         return await self.writer.call(lambda db: archived_threads.find(db, address, most, **which))
 
     async def transcript(self, conversation: ConversationState, turns: int) -> list[Utterance]:

@@ -22,7 +22,7 @@ from ..types.extensions import BotTool, Context
 from ..types.messages import Address, Edit, Role, Send
 from ..utils import limits
 from ..utils.clock import Clock
-from ..utils.fault_isolation import Fault, guarded
+from ..utils.fault_isolation import IsolatedError, run_isolated
 from ..utils.secrets import scrub
 from ..workspace.router import WorkspaceRouter
 from .executor import ToolExecutor, Work
@@ -115,7 +115,7 @@ class ToolDispatcher:
                 start = partial(self._call_own, own, await self._arguments(own, call), turn)
             except ValueError as error:
                 return self.result(False, "tool_arguments", why=error)
-            except Fault as fault:
+            except IsolatedError as fault:
                 return self.result(False, "tool_fault", fault=fault)
             ask = partial(self._ask, call, turn, approval=own.approval, repeatable=own.repeatable)
             work = Work(call, start, ask, check, own.repeatable, own.cancellable, own.timeout_s)
@@ -136,7 +136,7 @@ class ToolDispatcher:
             return own.check(call.arguments)
 
         what = f"The tool {call.name}"
-        return await guarded(what, check, None, self._clock, expected=(ValueError,))
+        return await run_isolated(what, check, None, self._clock, expected=(ValueError,))
 
     async def _ask(
         self, call: ToolCall, turn: CallingTurn, *, approval: bool, repeatable: bool

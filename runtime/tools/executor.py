@@ -27,7 +27,7 @@ from ..turn import notices
 from ..types.agent import ToolCall, ToolResult
 from ..types.messages import Address, Send
 from ..utils.clock import Clock
-from ..utils.fault_isolation import Fault, TimedOut, guarded
+from ..utils.fault_isolation import IsolatedError, TimedOut, run_isolated
 from ..utils.memos import Memos
 from ..utils.secrets import scrub
 from ..utils.tasks import Tasks
@@ -177,8 +177,8 @@ class ToolExecutor:
         what, start = f"The tool {record.name}", partial(work.start, record.key)
         try:
             timeout_s = work.timeout_s if work.cancellable else None
-            result = await guarded(what, start, timeout_s, self._clock)
-        except Fault as fault:
+            result = await run_isolated(what, start, timeout_s, self._clock)
+        except IsolatedError as fault:
             result = self._told(False, "tool_fault", fault=fault)
             result = replace(result, in_doubt=isinstance(fault, TimedOut))
         if result.in_doubt:

@@ -62,12 +62,12 @@ class Telemetry:
         self.record(TurnEventKind.RESULT, call=call, ok=result.ok, invalid=invalid, text=text)
 
     def released(self, by: ReleasedBy) -> None:
-        self._store.mark(self._turn, "final_at")
+        self._store.set_first_timestamp(self._turn, "final_at")
         self.record(TurnEventKind.RELEASE, released_by=by)
 
     def ended(self, ending: EndTurn) -> None:
         if ending.outcome is Outcome.ANSWERED:
-            self._store.mark(self._turn, "final_at")
+            self._store.set_first_timestamp(self._turn, "final_at")
         self._store.close_turn(self._turn, ending.outcome, ending.released_by, ending.error)
         self._store.writer.flush_soon()
         how = ending.released_by or ending.error or "-"
@@ -75,7 +75,7 @@ class Telemetry:
 
     def count(self, **amounts: int) -> None:
         if any(amounts.values()):
-            self._store.count(self._turn, **amounts)
+            self._store.increment(self._turn, **amounts)
 
     def record(self, moment: TurnEventKind, /, **data: object) -> None:
-        self._store.record(self._turn, moment, **data)
+        self._store.add_turn_event(self._turn, moment, **data)

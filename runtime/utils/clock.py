@@ -25,7 +25,7 @@ class Clock:
         """A back-off or a flood wait: nothing is expected to happen meanwhile."""
         await asyncio.sleep(seconds)
 
-    async def tick(self, seconds: float) -> None:
+    async def poll_interval(self, seconds: float) -> None:
         """The pause between two looks at the time of day."""
         await asyncio.sleep(seconds)
 
@@ -55,9 +55,9 @@ class Clock:
         return event.is_set()
 
 
-def backoff(failures: int, *, first: float = 1, most: float = 30) -> float:
+def backoff(failures: int, *, first: float = 1, maximum: float = 30) -> float:
     """The wait after that many failures in a row."""
-    return min(most, first * 2.0 ** min(failures - 1, 30))
+    return min(maximum, first * 2.0 ** min(failures - 1, 30))
 
 
 def to_timestamp(seconds: float) -> str:

@@ -16,11 +16,11 @@ T = TypeVar("T")
 TIDY_S = 6  # when its caller is cancelled, the code has this long to clean up
 
 
-class Fault(Exception):
+class IsolatedError(Exception):
     """Says what the code did, such as "raised KeyError". The rest may be secret: the log has it."""
 
 
-class TimedOut(Fault):
+class TimedOut(IsolatedError):
     def __init__(self, timeout_s: float | None) -> None:
         super().__init__(f"did not finish within {timeout_s:g} s")
 
@@ -30,7 +30,7 @@ class Hang(Exception):
         super().__init__(f"it was waiting here:\n{stack.rstrip()}")
 
 
-async def guarded(
+async def run_isolated(
     what: str,
     work: Callable[[], Awaitable[T]],
     timeout_s: float | None,
@@ -38,7 +38,7 @@ async def guarded(
     *,
     expected: tuple[type[Exception], ...] = (),
 ) -> T:
-    """Its result, or else a `Fault` or one of the `expected` errors. `what` is for the log."""
+    """Return its result, or raise `IsolatedError` or one of the `expected` errors."""
 
     async def attempt() -> tuple[T] | BaseException:
         try:
@@ -63,13 +63,13 @@ async def guarded(
         raise
     if task.cancelled():
         log.error("%s was cancelled from within.", what)
-        raise Fault("was cancelled")
+        raise IsolatedError("was cancelled")
     if isinstance(outcome := task.result(), tuple):
         return outcome[0]
     if isinstance(outcome, expected):
         raise outcome
     log.error("%s raised.", what, exc_info=outcome)
-    raise Fault(f"raised {type(outcome).__name__}")
+    raise IsolatedError(f"raised {type(outcome).__name__}")
 
 
 def _frames(coroutine: Any) -> Iterator[tuple[FrameType, int]]:

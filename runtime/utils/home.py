@@ -63,7 +63,7 @@ class Home:
         return self.channels / name
 
     @property
-    def bell(self) -> Path:
+    def wakeup_fifo(self) -> Path:
         """A named pipe. A byte written to it makes the running bot look at its inbox."""
         return self.path / "bell"
 
@@ -102,12 +102,12 @@ class Home:
 
     def has_bot(self) -> bool:
         """By the bell, since a try at the lock could turn away a bot that is just starting."""
-        return self.ring(b"")
+        return self.wake_bot(b"")
 
-    def ring(self, sound: bytes = b".") -> bool:
+    def wake_bot(self, sound: bytes = b".") -> bool:
         """Whether a running bot heard it."""
         try:
-            pipe = os.open(self.bell, os.O_WRONLY | os.O_NONBLOCK)
+            pipe = os.open(self.wakeup_fifo, os.O_WRONLY | os.O_NONBLOCK)
         except OSError:
             return False
         with suppress(BlockingIOError):  # full of rings already

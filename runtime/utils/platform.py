@@ -10,7 +10,7 @@ DESCRIPTORS = 10_240  # the most that macOS allows. Its default, 256, is too few
 MACOS_ROOTS = Path("/etc/ssl/cert.pem")
 
 
-def adapt() -> None:
+def adjust_defaults() -> None:
     """Mends two defaults, before anything connects."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, DESCRIPTORS)

@@ -10,7 +10,7 @@ def escape_markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>~|#&!])", r"\\\1", text)
 
 
-def block(text: str, language: str = "") -> str:
+def code_block(text: str, language: str = "") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text}\n{fence}"
 

@@ -38,13 +38,13 @@ def machine_zone() -> tzinfo:
     return datetime.now(UTC).astimezone().tzinfo or UTC
 
 
-def in_words(seconds: float, zone: tzinfo) -> str:
+def format_time(seconds: float, zone: tzinfo) -> str:
     """Such as "Mon 5 May 2031, 09:00 CEST"."""
     moment = datetime.fromtimestamp(seconds, zone)
     return f"{moment:%a} {moment.day} {moment:%b %Y, %H:%M %Z}"
 
 
-def span(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Such as "2 h 5 min"."""
     if (seconds := max(0, round(seconds))) < 60:
         return f"{seconds} s"
@@ -54,6 +54,6 @@ def span(seconds: float) -> str:
     return " ".join(f"{number} {unit}" for number, unit in parts if number)
 
 
-def ago(seconds: float) -> str:
+def format_age(seconds: float) -> str:
     """In its largest unit, such as "2 h ago"."""
-    return "just now" if seconds < 60 else " ".join([*span(seconds).split()[:2], "ago"])
+    return "just now" if seconds < 60 else " ".join([*format_duration(seconds).split()[:2], "ago"])

@@ -14,7 +14,7 @@ from ..prompting.templates import PromptTemplates
 from ..types.channel import Unfetchable
 from ..types.messages import Address, Attachment, Inbound, Media
 from ..utils.clock import Clock
-from ..utils.fault_isolation import Fault, guarded
+from ..utils.fault_isolation import IsolatedError, run_isolated
 from ..utils.secrets import scrub
 from . import attachment_files
 from .policy import Policy
@@ -60,7 +60,7 @@ class Attachments:
 
         what = f"A download from {channel.name}"
         try:
-            content = await guarded(
+            content = await run_isolated(
                 what, download, channel.timeout_s, self._clock, expected=(Unfetchable,)
             )
             path = await asyncio.to_thread(
@@ -68,7 +68,7 @@ class Attachments:
             )
         except Unfetchable as why:
             return self._problem(attachment, "not_fetched", why)
-        except Fault as fault:
+        except IsolatedError as fault:
             return self._problem(attachment, "not_fetched", f"the channel {fault}")
         except OSError as error:
             return self._problem(attachment, "not_fetched", f"saving it failed ({error.strerror})")

@@ -42,7 +42,7 @@ async def test_a_notice_that_offers_the_other_agent_is_a_last_word(chat):
     assert "Try with Other" in chat.messages[-1].buttons
     history = History(chat.home.database)
     assert "usage limit" in history.turns()[0].last_word
-    assert "The chat got a notice" in verdict(history.story(1))
+    assert "The chat got a notice" in verdict(history.turn_detail(1))
     assert not audit(chat.home.database, chat.clock.now()).findings
 
 

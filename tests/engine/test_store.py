@@ -12,7 +12,7 @@ import pytest
 
 from lastword.runtime.store import recovery, schema
 from lastword.runtime.store.connection import driver
-from lastword.runtime.store.records import ConversationState, OutboxEntry, Switch
+from lastword.runtime.store.records import ConversationState, OutboxEntry, ThreadChange
 from lastword.runtime.store.store import Store
 from lastword.runtime.store.writer import Writer
 from lastword.runtime.types.approval import Grant
@@ -72,7 +72,7 @@ async def leave_work(path):
             store.add_delivery(
                 OutboxEntry(Delivery(number, ANN, Send("Hi"), Intent.FINAL), turn, [{}])
             )
-        store.hand(items[:1], 1)
+        store.assign_to_turn(items[:1], 1)
         store.memos.set("memo", 1)
         await store.commit()
 
@@ -81,7 +81,7 @@ async def test_a_restart_finds_all_as_it_was_left(path):
     photo = Attachment(Media.IMAGE, "ref", "किराया.png", size=3)
     inbound = message(person="chat:1", edited=True, attachments=(photo,), meta={"a": "b"})
     conversation = ConversationState(
-        ANN, grants=(Grant("k", "l"),), switches=(Switch(1, None),), agent="one"
+        ANN, grants=(Grant("k", "l"),), switches=(ThreadChange(1, None),), agent="one"
     )
     speeches = [Send("Hi", ("/f",), buttons=(Button("a", "b"),)), Edit("7", None), React("7", "👍")]
     async with opened(path) as (store, _):
@@ -94,8 +94,8 @@ async def test_a_restart_finds_all_as_it_was_left(path):
         turn = store.open_turn(
             ANN, "automatic", agent="one", origin=Origin(None, "/site", "/site", 0)
         )
-        store.count(turn, reminders=1)
-        store.count(turn, reminders=1, recoveries=3)
+        store.increment(turn, reminders=1)
+        store.increment(turn, reminders=1, recoveries=3)
         sends = [
             OutboxEntry(Delivery(number, ANN, speech, Intent.PROGRESS), turn, [{"a": 1}])
             for number, speech in enumerate(speeches, 1)

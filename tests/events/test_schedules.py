@@ -21,7 +21,7 @@ class Bench(Clock):
     def now(self):
         return self.time
 
-    async def tick(self, seconds):
+    async def poll_interval(self, seconds):
         await asyncio.sleep(0)
 
     def start(self):

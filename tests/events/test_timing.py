@@ -8,7 +8,7 @@ import pytest
 from lastword.runtime.config import AgentOptions
 from lastword.runtime.jobs.due_time import Timing
 from lastword.runtime.turn.message_tool import BadCall
-from lastword.runtime.utils.times import in_words
+from lastword.runtime.utils.times import format_time
 
 BERLIN = ZoneInfo("Europe/Berlin")  # in 2031, 02:00 to 03:00 is skipped on 30 March, and
 SPRING, AUTUMN = "2031-03-30T00:00+01:00", "2031-10-26T00:00+02:00"  # repeated on 26 October
@@ -16,7 +16,7 @@ SPRING, AUTUMN = "2031-03-30T00:00+01:00", "2031-10-26T00:00+02:00"  # repeated 
 
 def due(now, **given):
     first = Timing.of(given).first_due(datetime.fromisoformat(now).timestamp(), BERLIN)
-    return in_words(first, BERLIN)
+    return format_time(first, BERLIN)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_a_time_that_is_none_is_refused(given, refusal):
 
 def test_the_zone_is_the_machines_unless_it_is_set(monkeypatch):
     monkeypatch.setenv("TZ", ":Asia/Tokyo")
-    assert in_words(0, AgentOptions(name="any").zone) == "Thu 1 Jan 1970, 09:00 JST"
+    assert format_time(0, AgentOptions(name="any").zone) == "Thu 1 Jan 1970, 09:00 JST"
     assert AgentOptions(name="any", timezone="Europe/Berlin").zone == BERLIN
     with pytest.raises(ValueError, match="'Berlin' is not a known time zone"):
         AgentOptions(name="any", timezone="Berlin")
@@ -80,4 +80,4 @@ def test_the_machines_zone_may_be_a_posix_rule(monkeypatch, rule, at, utc):
     monkeypatch.setenv("TZ", rule)
     now = datetime.fromisoformat("2031-01-01T00:00Z").timestamp()
     first = Timing.of({"at": at}).first_due(now, AgentOptions(name="any").zone)
-    assert in_words(first, ZoneInfo("UTC")).endswith(f"{utc} UTC")
+    assert format_time(first, ZoneInfo("UTC")).endswith(f"{utc} UTC")

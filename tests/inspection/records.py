@@ -34,7 +34,7 @@ class Records:
 
     def bot(self):
         """Holds the bell, as a running bot does, until the result is closed."""
-        os.mkfifo(bell := Home(self.path.parent).bell)
+        os.mkfifo(bell := Home(self.path.parent).wakeup_fifo)
         return os.fdopen(os.open(bell, os.O_RDWR), "rb")
 
     def ago(self, seconds):

@@ -144,7 +144,7 @@ async def test_a_backup_taken_mid_turn_restores_and_the_turn_is_answered(chat, t
     turn = await chat.turn_of(asked)
 
     assert chat.texts[-1].startswith("Back.") and MARK in chat.texts[-1]
-    story = History(chat.home.database).story(turn.id)
+    story = History(chat.home.database).turn_detail(turn.id)
     assert verdict(story).endswith("It was taken up again once after a crash.")
 
 

@@ -2,7 +2,7 @@ import re
 import tomllib
 
 from lastword.config.settings import Settings
-from lastword.runtime.store.reports.counters import Tally
+from lastword.runtime.store.reports.counters import ActivityReader
 from lastword.web.metrics import Metrics
 from tests.doc_examples import DOCS, examples
 from tests.inspection.schema_page import MARK, PAGE, generated
@@ -19,7 +19,7 @@ def test_the_settings_example_is_valid():
 
 
 def test_the_metrics_listed_are_those_served(records):
-    text = Metrics(Tally(records.path)).scrape({}).decode()
+    text = Metrics(ActivityReader(records.path)).scrape({}).decode()
     served = {name for name in re.findall(r"# TYPE (\w+)", text) if not name.endswith("_created")}
     page = (DOCS / "guides/inspecting.md").read_text("utf-8")
     assert set(re.findall(r"\| `(lastword_\w+)`", page)) == served

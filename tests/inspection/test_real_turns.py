@@ -92,7 +92,7 @@ async def test_the_queries_in_the_docs_answer_their_questions(chat):
 
 async def test_each_way_of_ending_has_its_sentence_and_passes_the_audit(chat):
     def story(turn):
-        return History(chat.home.database).story(turn.id)
+        return History(chat.home.database).turn_detail(turn.id)
 
     chat.model.will(message("Done."))
     assert "without saying whether it was final" in verdict(story(await chat.send("One")))

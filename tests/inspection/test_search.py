@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from lastword.runtime.maintenance import INDEX_EVERY_S
-from lastword.runtime.store.backup import revive, snapshot
+from lastword.runtime.store.backup import prepare_restore, snapshot
 from lastword.runtime.store.reports.history import Filter, History
-from lastword.runtime.store.search import take_in
+from lastword.runtime.store.search import index_batch
 from lastword.testing import final
 from tests.inspection.records import DAY
 
@@ -19,7 +19,7 @@ def found(lastword, *words):
 
 
 def index(records):
-    while take_in(records.path, batch=2):
+    while index_batch(records.path, batch=2):
         pass
 
 
@@ -95,7 +95,7 @@ def test_the_index_survives_a_backup_and_keeps_nothing_that_was_pruned(records, 
     index(records)
     (backup := tmp_path / "backup.db").touch()
     snapshot(records.path, backup)
-    revive(backup, restored := tmp_path / "restored.db", replacing=records.path)
+    prepare_restore(backup, restored := tmp_path / "restored.db", replacing=records.path)
     assert found(lastword, "секрет", "--database", restored) == ["секрет two", 1]
 
     lastword("prune", "--older-than", "30d")

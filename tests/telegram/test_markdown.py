@@ -3,7 +3,7 @@ import re
 import pytest
 
 from lastword.channels.markdown.rendering import render
-from lastword.runtime.utils.text import block, escape_markdown
+from lastword.runtime.utils.text import code_block, escape_markdown
 
 
 def styled(source):
@@ -109,11 +109,11 @@ def test_a_list_whose_items_all_say_one_is_counted(source, numbers):
     ],
 )
 def test_a_fenced_block_shows_its_content_exactly(code):
-    assert styled(f"Run:\n{block(code)}\nOk?") == [("pre", code)]
+    assert styled(f"Run:\n{code_block(code)}\nOk?") == [("pre", code)]
 
 
 def test_code_cannot_hide_characters():
-    assert styled(block("rm x\r#\x1b[2K \u202eevil")) == [("pre", "rm x␍#␛[2K ⟨U+202E⟩evil")]
+    assert styled(code_block("rm x\r#\x1b[2K \u202eevil")) == [("pre", "rm x␍#␛[2K ⟨U+202E⟩evil")]
 
 
 def test_a_fence_keeps_its_language_or_shows_what_stands_there():

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from lastword.runtime.store.reports.polling import Watch
+from lastword.runtime.store.reports.polling import DatabaseReader
 
 
 def test_the_demo_plays_three_chats_and_touches_nothing_of_the_users(tmp_path, processes_in):
@@ -25,7 +25,7 @@ def test_the_demo_plays_three_chats_and_touches_nothing_of_the_users(tmp_path, p
     assert "Telegram refused the final" in output
     *command, database = shlex.split(output.splitlines()[-1])
     assert command == [str(program), "inspect", "--database"]
-    released = [turn.released_by for turn in Watch(Path(database)).turns()]
+    released = [turn.released_by for turn in DatabaseReader(Path(database)).turns()]
     assert released == ["explicit_final", "omitted_final", "explicit_final"]
     assert [line.split()[3] for line in output.splitlines() if "telegram:1001" in line] == released
     assert list(theirs.iterdir()) == []

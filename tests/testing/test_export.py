@@ -39,7 +39,7 @@ def replayed(chat, lastword_template, tmp_path):
     """Exports a turn, runs the test in a new chat, and returns that chat and the source."""
 
     async def replay(turn, **options):
-        source = as_test(History(chat.home.database).story(turn.id), **options)
+        source = as_test(History(chat.home.database).turn_detail(turn.id), **options)
         print(source)
         exec(source, names := {})
         async with Chat(tmp_path / f"replay{len([*tmp_path.iterdir()])}") as again:

@@ -16,7 +16,7 @@ from lastword.inspect.timeline import as_text
 from lastword.runtime.store import schema
 from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.store.reports.history import Filter, History
-from lastword.runtime.store.search import take_in
+from lastword.runtime.store.search import index_batch
 from lastword.runtime.utils.clock import from_timestamp
 from lastword.testing import final, prose, together
 
@@ -45,9 +45,9 @@ def test_every_value_outlives_the_migration(old):
     assert schema.examine(old)
     for table, had in before.items():
         assert [{name: row[name] for name in had[0]} for row in rows(old, table)] == had
-    assert "echo 4242" in as_text(History(old).story(1))
+    assert "echo 4242" in as_text(History(old).turn_detail(1))
     in_the_tables = History(old).turns(Filter(search="telegram"))
-    take_in(old)
+    index_batch(old)
     assert (
         rows(old, "search_index")
         and History(old).turns(Filter(search="telegram")) == in_the_tables != []

@@ -32,7 +32,9 @@ class BacklogEntry:
         """Return the time until the next try."""
         if not self.failures or now < self.failed_at:  # the clock may have been set back
             return 0
-        return max(0, self.failed_at + backoff(self.failures, first=0.25, most=MAX_PAUSE_S) - now)
+        return max(
+            0, self.failed_at + backoff(self.failures, first=0.25, maximum=MAX_PAUSE_S) - now
+        )
 
     def fail(self, now: float) -> None:
         self.failures, self.failed_at = self.failures + 1, now

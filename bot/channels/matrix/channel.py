@@ -88,7 +88,7 @@ class MatrixChannel(Channel):
                 if (failures := failures + 1) > _TOLERATED:
                     self._problem = str(error)
                 log.warning("%s", error)
-                pause_s = backoff(failures, first=0.1, most=10)
+                pause_s = backoff(failures, first=0.1, maximum=10)
                 await self._host.clock.wait(
                     error.wait_s if isinstance(error, RateLimited) else pause_s
                 )

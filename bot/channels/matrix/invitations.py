@@ -68,7 +68,7 @@ class Invitations:
                 HomeserverUnreachable
             ) as error:  # its server may be down, which must hold up no other
                 log.warning("Cannot join %s yet: %s.", room, error.cause)
-                pause_s = backoff(failures + 1, first=0.25, most=MAX_PAUSE_S)
+                pause_s = backoff(failures + 1, first=0.25, maximum=MAX_PAUSE_S)
                 if isinstance(error, RateLimited):
                     pause_s = max(pause_s, error.wait_s)
                 self._retries[room] = failures + 1, self._clock.monotonic() + pause_s

@@ -172,7 +172,7 @@ class UpdateReceiver:
         self._failures += 1
         self._problem = problem
         wait_s = (
-            error.seconds if isinstance(error, RateLimited) else backoff(self._failures, most=15)
+            error.seconds if isinstance(error, RateLimited) else backoff(self._failures, maximum=15)
         )
         await self._clock.sleep(wait_s)
 
@@ -195,7 +195,7 @@ class UpdateReceiver:
                 break
             except TelegramError as error:
                 log.warning("The command menu is not registered yet: %s.", errors.describe(error))
-                await self._clock.sleep(backoff(tries, first=5, most=60))
+                await self._clock.sleep(backoff(tries, first=5, maximum=60))
 
     async def _turn_away(self, press: str) -> None:
         with suppress(TelegramError):

@@ -12,7 +12,7 @@ from ...types.agent import Died, Ended, Failure, Input, Reply, Setup, Start, Usa
 from ...utils.errors import LastwordError
 from ...utils.secrets import scrub_json
 from ...utils.text import one_line_error
-from ...utils.times import span
+from ...utils.times import format_duration
 from ..run_context import Line
 from . import (
     errors,
@@ -285,7 +285,7 @@ class CodexRun:
         """
         patience = self._codex.stall_timeout_s
         if (left := since + patience - self._clock.monotonic()) <= 0:
-            cause = f"Codex was still waiting to retry after {span(patience)}"
+            cause = f"Codex was still waiting to retry after {format_duration(patience)}"
             self._failure = Failure(trouble, cause)
             self._interrupt()
         return left

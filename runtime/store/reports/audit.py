@@ -15,7 +15,7 @@ from ...types.messages import Intent, Kind, State
 from ...utils.clock import from_timestamp, to_timestamp
 from ...utils.limits import RESTARTS, SERVER_ERRORS_S
 from ..connection import open_database
-from ..jobs import Ending
+from ..jobs import JobOutcome
 from ..query_helpers import (
     CONFIRMED,
     TURN_WAS_DROPPED,
@@ -68,7 +68,7 @@ Rule = tuple[str, Select[Any] | Select[Any, Any] | Select[Any, Any, Any]]
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class AuditFinding:
     subject: str  # "input", "turn", "send", "job", "command" or "call"
     id: int
     problem: str
@@ -80,7 +80,7 @@ class Finding:
 @dataclass(frozen=True, slots=True)
 class Audit:
     inputs: dict[str, int]  # how many met each fate
-    findings: list[Finding]
+    findings: list[AuditFinding]
     dropped: dict[str, int]  # how many inputs were dropped for each reason
     unreachable: dict[str, int]  # and how many could not be reached
     jobs: dict[str, int]  # how many are pending, and how many had each outcome
@@ -97,13 +97,13 @@ def audit(database: Path, now: float, since: float | None = None) -> Audit:
     rules |= {"job": _job_rules(now), "command": _background_rules(), "call": _call_rules(now)}
     with open_database(database) as db:
         findings = [
-            Finding(subject, row_id, problem.format(*facts))
+            AuditFinding(subject, row_id, problem.format(*facts))
             for subject in rules
             for problem, query in rules[subject]
             for row_id, *facts in db.connection().execute(query.where(scope[subject]))
         ]
         sends = chain(_stuck_sends(db, now), unmarked_repeats(db, scope["send"]))
-        findings += [Finding("send", send, problem) for send, problem in sends]
+        findings += [AuditFinding("send", send, problem) for send, problem in sends]
         fates: Counter[str] = Counter()
         reasons: dict[str, dict[str, int]] = {"dropped": {}, "unreachable": {}}
         for fate, reason, number in _fates(db, scope["input"]):
@@ -271,8 +271,11 @@ def _job_rules(now: float) -> Iterator[Rule]:
     )
     input_key = JOB_KEY + cast(JobRow.id, String) + ":1"
     has_input = _has_key(input_key)
-    yield "counts as fired, but has no input", jobs.where(outcome == Ending.FIRED, ~has_input)
-    yield "was given up, since its row could not be read", jobs.where(outcome == Ending.UNREADABLE)
+    yield "counts as fired, but has no input", jobs.where(outcome == JobOutcome.FIRED, ~has_input)
+    yield (
+        "was given up, since its row could not be read",
+        jobs.where(outcome == JobOutcome.UNREADABLE),
+    )
     previous = func.lag(JobRow.id).over(
         partition_by=col(JobRow.conversation), order_by=col(InboxRow.id)
     )
@@ -326,7 +329,7 @@ def _call_rules(now: float) -> Iterator[Rule]:
 
 def _background_rules() -> Iterator[Rule]:
     has_report = _has_key(BACKGROUND_KEY + cast(BackgroundRow.id, String))
-    owed_one = col(BackgroundRow.outcome).is_distinct_from(Ending.CLOSED)
+    owed_one = col(BackgroundRow.outcome).is_distinct_from(JobOutcome.CLOSED)
     yield (
         "has ended, and was never reported",
         select(BackgroundRow.id).where(

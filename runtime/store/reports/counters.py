@@ -21,7 +21,7 @@ _WAITING = select(func.count(), func.min(InboxRow.received_at)).where(UNANSWERED
 
 
 @dataclass(frozen=True, slots=True)
-class Recent:
+class Activity:
     turns: list[Row]  # that have ended
     sends: list[Row]  # that the outbox is done with
     open_turns: int
@@ -51,7 +51,7 @@ class _Bookmark:
         return [row for row in rows if row[self._finished]]
 
 
-class Tally:
+class ActivityReader:
     """Reports each turn and send once, if it finishes after this was made."""
 
     def __init__(self, database: Path) -> None:
@@ -60,12 +60,12 @@ class Tally:
             self._turns = _Bookmark(db, TIMED_TURNS, "ended_at")
             self._sends = _Bookmark(db, _SENDS, "settled_at")
 
-    def news(self) -> Recent:
+    def poll(self) -> Activity:
         with open_database(self._database) as db:
             turns, sends = self._turns.read(db), self._sends.read(db)
             unanswered, oldest = db.exec(_WAITING).one()
         # Only now, so that a read that fails loses nothing.
         turns, sends = self._turns.move_past(turns), self._sends.move_past(sends)
-        return Recent(
+        return Activity(
             turns, sends, len(self._turns.open), len(self._sends.open), unanswered, oldest
         )

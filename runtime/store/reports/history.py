@@ -59,7 +59,7 @@ class Filter:
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
+class TurnSummary:
     """A turn, with the start of its first input and of its last word."""
 
     turn: TurnRow
@@ -111,7 +111,7 @@ class History:
         home = Home(self.path.resolve().parent)
         return home.database == self.path.resolve() and home.has_bot()
 
-    def turns(self, wanted: Filter | None = None, *, limit: int | None = 20) -> list[Summary]:
+    def turns(self, wanted: Filter | None = None, *, limit: int | None = 20) -> list[TurnSummary]:
         """Newest first."""
         asked = select(InboxRow).where(InboxRow.turn_id == TurnRow.id).order_by(col(InboxRow.id))
         last_word = (
@@ -130,7 +130,7 @@ class History:
         with open_database(self.path) as db:
             these = _chosen(db, wanted or Filter(), limit)
             found = db.exec(query.where(*these).order_by(col(TurnRow.id).desc()).limit(limit))
-            return [Summary(*row) for row in found]
+            return [TurnSummary(*row) for row in found]
 
     def count(self, wanted: Filter, *, searched: int) -> int:
         """A search stops counting at `searched`."""
@@ -138,7 +138,7 @@ class History:
             these = _chosen(db, wanted, searched)
             return db.exec(select(func.count()).select_from(TurnRow).where(*these)).one()
 
-    def follow(self, wanted: Filter, *, limit: int = 20) -> Iterator[list[Summary]]:
+    def follow(self, wanted: Filter, *, limit: int = 20) -> Iterator[list[TurnSummary]]:
         """The latest turns, oldest first. Each later step gives those that have opened or ended."""
         newest = max(self._ids(Filter(), limit=1), default=0)
         watched = self._ids(Filter(outcome="open"))
@@ -154,7 +154,7 @@ class History:
             found = self.turns(replace(wanted, among=watched), limit=None)
             watched = (watched & still_open) - {s.turn.id for s in found if s.turn.ended_at}
 
-    def story(self, turn_id: int) -> TurnDetail:
+    def turn_detail(self, turn_id: int) -> TurnDetail:
         with open_database(self.path) as db:
             turn = db.get(TurnRow, turn_id) if 0 <= turn_id <= LAST_ID else None
             if not turn:

@@ -81,7 +81,7 @@ class Turn:
         return [attempt["result"] for attempt in self.moments("send.attempt")]
 
 
-class Watch:
+class DatabaseReader:
     def __init__(self, path: Path) -> None:
         self._path = path
 

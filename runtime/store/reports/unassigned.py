@@ -14,11 +14,11 @@ from .. import search
 from ..connection import open_database
 from ..query_helpers import among
 from ..tables import PRUNED, DeliveryRow, InboxRow
-from .history import GIST, Filter, Summary, fields, in_place
+from .history import GIST, Filter, TurnSummary, fields, in_place
 
 
 @dataclass(frozen=True, slots=True)
-class Loose:
+class UnassignedInput:
     input: InboxRow
     reply: DeliveryRow | None
     gist: str
@@ -27,9 +27,9 @@ class Loose:
         return fields(self.input) | {"reply": fields(self.reply) if self.reply else None}
 
 
-def loose_inputs(
+def unassigned_inputs(
     database: Path, wanted: Filter, *, limit: int, commands: bool = True
-) -> list[Loose]:
+) -> list[UnassignedInput]:
     """Newest first. The ids in `wanted` are those of inputs, and its outcome is not looked at."""
     kinds_left_out = [PRUNED, Kind.PRESS, *([] if commands else [Kind.COMMAND])]
     these = [col(InboxRow.kind).not_in(kinds_left_out), *_conditions(wanted)]
@@ -44,12 +44,14 @@ def loose_inputs(
             ids = search.find(db, wanted.search, turns=False, fits=fits, limit=limit)
             these = [among(InboxRow.id, ids)]
         found = db.exec(query.where(*these).order_by(col(InboxRow.id).desc()).limit(limit))
-        return [Loose(*row) for row in found]
+        return [UnassignedInput(*row) for row in found]
 
 
-def newest_first(turns: Iterable[Summary], inputs: Iterable[Loose]) -> list[Summary | Loose]:
+def newest_first(
+    turns: Iterable[TurnSummary], inputs: Iterable[UnassignedInput]
+) -> list[TurnSummary | UnassignedInput]:
     """Each keeps its own order, which is that of its ids."""
-    found: list[Summary | Loose] = []
+    found: list[TurnSummary | UnassignedInput] = []
     waiting = list(inputs)
     for each in turns:
         while waiting and waiting[0].input.received_at > each.turn.started_at:
