@@ -1,10 +1,18 @@
 """The people and groups that the settings list, as the built-in channels and commands see them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from ..runtime.types.channel import Result
 from ..runtime.types.messages import Address, Role, Send
 from ..runtime.types.text_channel import TextChannel
+
+
+def split_ids(value: Any) -> Any:
+    """One id, or "1001, 1002" as people type it in the environment, is a list too."""
+    if isinstance(value, str):
+        return [part.strip("'\"") for part in value.strip("[] ").replace(",", " ").split()]
+    return [value] if isinstance(value, int) else value
 
 
 def first_owner(people: Iterable[Address], role: Callable[[str], Role | None]) -> Address | None:

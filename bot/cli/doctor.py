@@ -13,9 +13,10 @@ from ..bootstrap.agents import Lineup
 from ..bot import Bot
 from ..channels import BUILT_IN, Channel, matrix
 from ..channels.telegram import diagnostics
+from ..channels.telegram.config import TelegramOptions
 from ..channels.telegram.diagnostics import BotProfile
 from ..config import diff, validation
-from ..config.settings import Settings, TelegramOptions
+from ..config.settings import Settings
 from ..registry import Extensions
 from ..runtime.access.roles import AccessControl
 from ..runtime.agents.codex import diagnostics as codex

@@ -13,9 +13,10 @@ from pydantic import SecretStr
 from ..bootstrap import claude_code, sandboxing
 from ..channels.telegram import diagnostics, pairing
 from ..channels.telegram.channel import TokenRejected
+from ..channels.telegram.config import TelegramOptions
 from ..channels.telegram.diagnostics import BotProfile
 from ..config import settings, validation
-from ..config.settings import Settings, TelegramOptions
+from ..config.settings import Settings
 from ..runtime.utils.clock import Clock
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ..channels import matrix
+from ..channels.matrix.config import MatrixOptions, MatrixUser
 from ..config import settings
-from ..config.settings import MatrixOptions, MatrixUser
 from ..runtime.config import Secret, Url
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home

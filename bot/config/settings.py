@@ -7,15 +7,12 @@ import tomllib
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
-    BeforeValidator,
     Field,
     ModelWrapValidatorHandler,
-    SecretStr,
     ValidationError,
     field_validator,
     model_validator,
@@ -23,12 +20,13 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 from pydantic_settings import (
     BaseSettings,
-    NoDecode,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
     SettingsError,
 )
 
+from ..channels.matrix.config import MatrixOptions
+from ..channels.telegram.config import TelegramOptions
 from ..runtime.agents.codex.config import CodexOptions
 from ..runtime.config import (
     AccessOptions,
@@ -40,38 +38,10 @@ from ..runtime.config import (
     Secret,
     Section,
     SourceOptions,
-    Url,
     VoiceOptions,
 )
-from ..runtime.utils import proxy
 from ..runtime.utils.errors import LastwordError
 from ..runtime.workers.config import WorkerOptions
-
-
-def _ids(value: Any) -> Any:
-    """One id, or "1001, 1002" as people type it in the environment, is a list too."""
-    if isinstance(value, str):
-        return [part.strip("'\"") for part in value.strip("[] ").replace(",", " ").split()]
-    return [value] if isinstance(value, int) else value
-
-
-def _id(value: Any, *, group: bool) -> int:
-    pattern, example = (r"-\d+", "-1001234567890") if group else (r"\d+", "123456789")
-    if not re.fullmatch(pattern, str(value).strip()):
-        raise ValueError(
-            f"each id is a number such as {example}. Write to the bot, and its log gives the id"
-        )
-    return int(value)
-
-
-UserId = Annotated[int, BeforeValidator(lambda value: _id(value, group=False))]
-GroupId = Annotated[int, BeforeValidator(lambda value: _id(value, group=True))]
-
-
-def _proxy(address: SecretStr) -> SecretStr:
-    """Not a `Secret`: only its password is masked, so that an error can name the proxy."""
-    proxy.parse(address.get_secret_value())
-    return address
 
 
 def is_own_variable(name: str) -> bool:
@@ -88,44 +58,6 @@ class AgentSettings(AgentOptions):
         for name in filter(is_own_variable, names):
             raise ValueError(f"{name} is the bot's own, and no command may see it")
         return names
-
-
-class TelegramOptions(Section):
-    token: Secret | None = None
-    api_url: Url = "https://api.telegram.org"
-    proxy: Annotated[SecretStr, AfterValidator(_proxy)] | None = None
-    allow_users: Annotated[tuple[UserId, ...], NoDecode, BeforeValidator(_ids)] = ()
-    allow_groups: Annotated[tuple[GroupId, ...], NoDecode, BeforeValidator(_ids)] = ()
-    hear_everything: bool = False
-    webhook_url: Url | None = None
-
-
-def _matrix_id(text: str, *, room: bool = False) -> str:
-    if room and not re.fullmatch(r"![!-.0-~]{1,254}", text.strip()):
-        raise ValueError(
-            "each is a room's id, which starts with !. Invite the bot, and its log has it"
-        )
-    if not room and not re.fullmatch(r"@[!-.0-9;-~]{1,200}:[\w.:\[\]-]{1,54}", text.strip()):
-        raise ValueError("a Matrix id has the form @name:example.org")
-    return text.strip()
-
-
-MatrixUser = Annotated[str, AfterValidator(_matrix_id)]
-MatrixRoom = Annotated[str, AfterValidator(lambda text: _matrix_id(text, room=True))]
-
-
-class MatrixOptions(Section):
-    homeserver: Url
-    user: MatrixUser
-    password: Secret | None = None
-    allow_users: Annotated[tuple[MatrixUser, ...], NoDecode, BeforeValidator(_ids)] = ()
-    allow_rooms: Annotated[tuple[MatrixRoom, ...], NoDecode, BeforeValidator(_ids)] = ()
-
-    @model_validator(mode="after")
-    def _has_its_own_account(self) -> Self:
-        if self.user in self.allow_users:
-            raise ValueError("user is in allow_users. The bot needs an account of its own")
-        return self
 
 
 class HttpOptions(Section):

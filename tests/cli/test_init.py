@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from lastword.channels.telegram import diagnostics, pairing
-from lastword.config.settings import TelegramOptions
+from lastword.channels.telegram.config import TelegramOptions
 from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import server_error
 from lastword.testing.clock import SkippingClock

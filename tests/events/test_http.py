@@ -7,8 +7,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from lastword import event_targets
+from lastword.channels.telegram.config import TelegramOptions
 from lastword.channels.telegram.diagnostics import channel
-from lastword.config.settings import TelegramOptions
 from lastword.runtime.channels import ChannelManager
 from lastword.runtime.utils import limits
 from lastword.web.events import routes

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lastword.config.settings import MatrixOptions
+from lastword.channels.matrix.config import MatrixOptions
 from lastword.testing.contracts import ChannelContract
 
 

@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from lastword.channels.telegram.channel import TelegramChannel
+from lastword.channels.telegram.config import TelegramOptions
 from lastword.channels.telegram.polling import UpdateReceiver
-from lastword.config.settings import TelegramOptions
 from lastword.runtime.types.messages import Address
 from lastword.runtime.utils.memos import Memos
 from lastword.testing import FakeTelegram

@@ -7,10 +7,10 @@ its room. Every other room goes by its own id. A thread is a topic, named by its
 import re
 from dataclasses import dataclass
 
-from ...config.settings import MatrixOptions
 from ...runtime.types.channel import ChannelAccess
 from ...runtime.types.messages import Address
 from ...runtime.utils.memos import Memos
+from .config import MatrixOptions
 
 NAME = "matrix"
 ADDRESS_FORM = "matrix:@USER:SERVER, matrix:!ROOM or matrix:!ROOM/$THREAD"

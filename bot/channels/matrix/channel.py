@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...config.settings import MatrixOptions
 from ...runtime.types.channel import (
     Channel,
     ChannelAbilities,
@@ -21,6 +20,7 @@ from ..allowlist import first_owner
 from . import formatting, media
 from .addresses import ADDRESS_FORM, NAME, MatrixRooms
 from .client import HomeserverUnreachable, LoggedOut, MatrixClient, RateLimited, Rejected
+from .config import MatrixOptions
 from .rate_limit import TokenBucket
 from .sender import TYPING_S, MatrixSender
 from .session import MatrixSession, connect

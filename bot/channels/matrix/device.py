@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from ...config.settings import MatrixOptions
 from ...runtime.utils import secrets
 from ...runtime.utils.errors import LastwordError
 from .client import Json, MatrixClient, Rejected, path
+from .config import MatrixOptions
 
 DEVICE_FILE, KEYS_FILE = "device.json", "keys.db"
 

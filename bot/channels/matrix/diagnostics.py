@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 
-from ...config.settings import MatrixOptions
 from ...runtime.types.check_result import Finding
 from . import device as devices
 from . import signing
 from .client import LoggedOut, MatrixClient, path
+from .config import MatrixOptions
 from .session import connect
 
 

@@ -5,12 +5,12 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from ...config.settings import MatrixOptions
 from ...runtime.utils.home import RESTORED
 from . import device as devices
 from . import signing
 from .addresses import EVENT_ID, Room
 from .client import Json, LoggedOut, MatrixClient, Rejected, path
+from .config import MatrixOptions
 from .device import Device
 from .e2ee import ENCRYPTED, Encryption
 

@@ -7,8 +7,8 @@ from base64 import b64encode
 
 from Crypto.Signature import eddsa
 
-from ...config.settings import MatrixOptions
 from .client import Json, MatrixClient, Rejected, path
+from .config import MatrixOptions
 from .device import Device, credentials
 
 log = logging.getLogger(__name__)

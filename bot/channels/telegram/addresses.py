@@ -2,11 +2,11 @@
 
 import logging
 
-from ...config.settings import TelegramOptions
 from ...runtime.types.channel import ChannelAccess
 from ...runtime.types.messages import Address
 from ...runtime.utils.memos import Memos
 from ..allowlist import first_owner
+from .config import TelegramOptions
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from typing import Self
 from telegram import User
 from telegram.error import InvalidToken, TelegramError
 
-from ...config.settings import TelegramOptions
 from ...runtime.types.channel import Channel, ChannelAbilities, Part, Rate, Result, Retry
 from ...runtime.types.messages import Address, Attachment, Outbound, Role, Status
 from ...runtime.utils.clock import Clock
@@ -18,6 +17,7 @@ from ...runtime.utils.memos import Memos
 from . import files, formatting, sender
 from .addresses import ADDRESS_FORM, NAME, TelegramChats
 from .client import ResponseLost, TelegramClient
+from .config import TelegramOptions
 
 _FIX_TOKEN = "Copy it from @BotFather into telegram.token or TELEGRAM_BOT_TOKEN."
 

@@ -12,10 +12,10 @@ from telegram.constants import FileSizeLimit
 from telegram.error import NetworkError, TelegramError
 from telegram.request import BaseRequest, RequestData
 
-from ...config.settings import TelegramOptions
 from ...runtime.utils import http_client, proxy
 from ...runtime.utils.clock import Clock
 from ...runtime.utils.proxy import Proxy
+from .config import TelegramOptions
 
 log = logging.getLogger(__name__)
 

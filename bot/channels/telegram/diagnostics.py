@@ -5,10 +5,10 @@ from urllib.parse import urlsplit
 
 from telegram.error import TelegramError
 
-from ...config.settings import TelegramOptions
 from ...runtime.utils.memos import Memos
 from . import errors
 from .channel import TelegramChannel, TelegramUnreachable
+from .config import TelegramOptions
 
 
 @dataclass(frozen=True)

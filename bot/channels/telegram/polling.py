@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from telegram import User
 from telegram.error import Conflict, InvalidToken, TelegramError
 
-from ...config.settings import TelegramOptions
 from ...runtime.types.channel import Accept
 from ...runtime.utils.clock import Clock, backoff
 from ...runtime.utils.errors import LastwordError
 from . import errors
 from .channel import TelegramChannel, TelegramUnreachable, TokenRejected
 from .client import RateLimited
+from .config import TelegramOptions
 from .parser import KINDS, UpdateParser
 
 if TYPE_CHECKING:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...config.settings import TelegramOptions
 from ...runtime.types.channel import Host
 from ...runtime.utils.memos import Memos
 from .addresses import TelegramChats
 from .channel import TelegramChannel
+from .config import TelegramOptions
 from .polling import UpdateReceiver
 
 
