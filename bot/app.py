@@ -50,18 +50,18 @@ log = logging.getLogger(__name__)
 LAST_COMMIT_S = 3
 
 
-def served_channels(settings: Settings, additions: Extensions, home: Home) -> list[Channel]:
-    own = list(additions.channels.values())
+def served_channels(settings: Settings, extensions: Extensions, home: Home) -> list[Channel]:
+    own = list(extensions.channels.values())
     if settings.matrix:
         from .channels import matrix
 
-        if "matrix" in additions.channels:
+        if "matrix" in extensions.channels:
             raise LastwordError("This bot adds a channel named matrix. Remove [matrix].")
         matrix.require_extra()
         from .channels.matrix.channel import MatrixChannel
 
         own.insert(0, MatrixChannel(settings.matrix, home.channel("matrix")))
-    if not additions.serves_telegram(settings):
+    if not extensions.serves_telegram(settings):
         return own
     from .channels.telegram.service import Telegram
 
@@ -76,7 +76,7 @@ class App:
     """
 
     engine: Engine
-    hub: "WorkerServer | None" = None
+    worker_server: "WorkerServer | None" = None
     _store: Store
     _projects: Projects
 
@@ -85,7 +85,7 @@ class App:
         settings: Settings,
         home: Home,
         channels: Sequence[Channel],
-        additions: Extensions,
+        extensions: Extensions,
         *,
         env: Mapping[str, str],
         read: Callable[[], Settings],
@@ -102,10 +102,12 @@ class App:
         self._clock = clock = clock or Clock()
         self.terminal = Terminal(home.socket, self, alone=not channels)
         self._channels = ChannelManager([*channels, self.terminal], clock)
-        self._additions = additions
+        self._extensions = extensions
         self._sandbox = sandboxing.build(settings, home, env)
         self._templates = PromptTemplates(settings.agent.prompts)
-        self._agents = Lineup(settings, additions, home, self._sandbox, env, self._templates, clock)
+        self._agents = Lineup(
+            settings, extensions, home, self._sandbox, env, self._templates, clock
+        )
         self._env = env
         self._built = asyncio.Event()
         self._stopping = asyncio.Event()
@@ -212,10 +214,10 @@ class App:
         settings, clock, channels = self._settings, self._clock, self._channels
         found = await writer.call(lambda db: recovery.read(db, clock.now()))
         store = self._store = Store(writer, found, clock)
-        commands = menu(self._additions.commands.values())
+        commands = menu(self._extensions.commands.values())
         roster = self._roster = AccessControl(channels, settings.access, store.memos, clock)
         door = InvitationService(
-            roster, store.memos, clock, allows="allow" not in self._additions.commands
+            roster, store.memos, clock, allows="allow" not in self._extensions.commands
         )
         channels.attach(Host(self.accept, commands, store.memos, clock, door))
         for warning in roster.apply_settings():
@@ -272,7 +274,7 @@ class App:
     def _blueprint(
         self, door: InvitationService, machines: WorkspaceRouter, sources: "McpManager | None"
     ) -> EngineConfig:
-        settings, own = self._settings, self._additions
+        settings, own = self._settings, self._extensions
         assert settings.agent.workspace
         self._projects = Projects(
             settings.agent.workspace,
@@ -306,12 +308,12 @@ class App:
             from .runtime.workers.server.server import WorkerServer
 
             memos = self._store.memos
-            self.hub = WorkerServer(
+            self.worker_server = WorkerServer(
                 options, self._env, home.incoming, staging, memos, self._clock, work
             )
-            work.spawn(self.hub.scheduler.run())
-            work.spawn(self.hub.prune_attachments_loop())
-        return WorkspaceRouter(Git(policy, home.git, self._env), staging, self.hub)
+            work.spawn(self.worker_server.scheduler.run())
+            work.spawn(self.worker_server.prune_attachments_loop())
+        return WorkspaceRouter(Git(policy, home.git, self._env), staging, self.worker_server)
 
     def _sources(self) -> "McpManager | None":
         if not self._settings.sources:
@@ -342,11 +344,11 @@ class App:
             app.add_routes(channel.routes())
         app.add_routes(events.routes(token, self.notify))
         app.add_routes(health.routes(token, self._problems, self._home.database))
-        if self.hub and self._settings.workers:
+        if self.worker_server and self._settings.workers:
             from .web import workers
 
             app.add_routes(
-                workers.routes(self._settings.workers.token.get_secret_value(), self.hub)
+                workers.routes(self._settings.workers.token.get_secret_value(), self.worker_server)
             )
         fix = "Change http.port or http.host."
         await stack.enter_async_context(server.listening(app, options.host, options.port, fix))
@@ -360,7 +362,7 @@ class App:
         return {
             "intake": self._channels.problem(),
             **agents,
-            **({"temporal": self.hub.scheduler.problem} if self.hub else {}),
+            **({"temporal": self.worker_server.scheduler.problem} if self.worker_server else {}),
             "outbox": self.engine.outbox.problem(),
             "store": self._store.writer.problem,
         }

@@ -55,13 +55,13 @@ class Bot:
                     "A bot's settings are a dict or a Settings. For the folder that holds a "
                     "config.toml, give `home`."
                 )
-        self.additions = Extensions()
+        self.extensions = Extensions()
         self.given_settings = settings
         self._home = Home(Path(home).expanduser().resolve()) if home else None
         self._app: App | None = None
         self._stack = AsyncExitStack()
         # Internal: the test kit's own way to run it, so that a test never starts the real bot.
-        self.staged: Callable[[], AbstractAsyncContextManager[None]] | None = None
+        self.lifecycle_override: Callable[[], AbstractAsyncContextManager[None]] | None = None
 
     @property
     def home(self) -> Home:
@@ -116,7 +116,7 @@ class Bot:
             )
             return function
 
-        tools = self.additions.tools
+        tools = self.extensions.tools
         return add(function) if function else add
 
     @overload
@@ -143,18 +143,18 @@ class Bot:
             commands[called] = as_command(function, called, timeout_s=timeout_s, role=role)
             return function
 
-        commands = self.additions.commands
+        commands = self.extensions.commands
         return add(function) if function else add
 
     def add_channel(self, channel: Channel) -> None:
         """Serves it beside Telegram, or alone if the settings have no [telegram]."""
-        channels = self.additions.channels
+        channels = self.extensions.channels
         taken = {*channels, *BUILT_IN, "lastword", "background", "schedule", "event"}
         channels[self._free("channel", _name_of(channel, Channel), taken)] = channel
 
     def add_agent(self, agent: Agent) -> None:
         """The setting `agent.name` makes it the one that answers."""
-        agents = self.additions.agents
+        agents = self.extensions.agents
         taken = {*agents, "codex", "claude", *_HEALTH_CHECKS}
         agents[self._free("agent", _name_of(agent, Agent), taken)] = agent
 
@@ -192,7 +192,11 @@ class Bot:
         """Returns once it is at work. Raises `LastwordError` if it cannot start."""
         self._require_stopped()
         try:
-            life = self.staged() if self.staged else self._build(self.read_settings()).running()
+            life = (
+                self.lifecycle_override()
+                if self.lifecycle_override
+                else self._build(self.read_settings()).running()
+            )
             await self._stack.enter_async_context(life)
         except BaseException:
             await self._stack.aclose()
@@ -217,7 +221,7 @@ class Bot:
             raise Stopped
         await self._app.notify(text, source, target, id)
 
-    def running_as(self, app: "App | None") -> None:
+    def bind_app(self, app: "App | None") -> None:
         """Internal: for the command line and the test kit, which build the app themselves."""
         self._app = app
 
@@ -226,12 +230,12 @@ class Bot:
         from .app import App, served_channels
 
         self._stack.enter_context(logs.masked())
-        channels = served_channels(settings, self.additions, self.home)
+        channels = served_channels(settings, self.extensions, self.home)
         app = App(
-            settings, self.home, channels, self.additions, env=os.environ, read=self.read_settings
+            settings, self.home, channels, self.extensions, env=os.environ, read=self.read_settings
         )
-        self.running_as(app)
-        self._stack.callback(self.running_as, None)
+        self.bind_app(app)
+        self._stack.callback(self.bind_app, None)
         return app
 
     def _require_stopped(self) -> None:

@@ -21,7 +21,7 @@ class Lineup:
     def __init__(
         self,
         settings: Settings,
-        additions: Extensions,
+        extensions: Extensions,
         home: Home,
         sandbox: Sandbox,
         env: Mapping[str, str],
@@ -31,7 +31,7 @@ class Lineup:
         hook, stall_s = ReleaseHook(home.released), settings.agent.stall_timeout_s
         self.codex = Codex(sandbox, hook, settings.relay, templates, clock, stall_s)
         claude = claude_code.build(settings, home, sandbox, env, templates, clock)
-        self.beside_codex = [*claude, *additions.agents.values()]
+        self.beside_codex = [*claude, *extensions.agents.values()]
         self._settings = settings
 
     def __iter__(self) -> Iterator[Agent]:

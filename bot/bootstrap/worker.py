@@ -50,7 +50,7 @@ async def work(bot: Bot) -> None:
     sandbox = sandboxing.build(settings, home, env)
     policy, templates = sandbox.policy, PromptTemplates(settings.agent.prompts)
     validation.check(settings, policy, home, env)
-    agents = Lineup(settings, bot.additions, home, sandbox, env, templates, clock)
+    agents = Lineup(settings, bot.extensions, home, sandbox, env, templates, clock)
     agents.configure()
     with home.locked(), ExitStack() as stack:
         stack.callback(policy.remove_temp)

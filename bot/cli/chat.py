@@ -37,9 +37,9 @@ async def _chat_alone(bot: Bot, settings: Settings, folder: Path) -> None:
         return kept(bot.read_settings())
 
     app = App(
-        kept(settings), bot.home, [], bot.additions, env=os.environ, read=read, workspace=folder
+        kept(settings), bot.home, [], bot.extensions, env=os.environ, read=read, workspace=folder
     )
-    bot.running_as(app)
+    bot.bind_app(app)
     near, far = socket.socketpair()
     app.terminal.serve(await Connection.over(far))
     talk = asyncio.create_task((await _client(near, folder)).talk())

@@ -78,7 +78,7 @@ class _Report:
 
 async def examine(bot: Bot, *, model: bool = False) -> bool:
     """Whether nothing failed."""
-    report, home, own = _Report(), bot.home, bot.additions
+    report, home, own = _Report(), bot.home, bot.extensions
     settings, agents = None, [*own.agents.values()]
     with report.check("settings"):
         settings = bot.read_settings()

@@ -126,8 +126,8 @@ class Chat(Stage):
         Until the test ends, `async with bot` starts this chat, and never the real thing.
         """
         self._require_down()
-        self._bot, bot.staged = bot, self._life
-        self._cleanup.callback(setattr, bot, "staged", None)
+        self._bot, bot.lifecycle_override = bot, self._life
+        self._cleanup.callback(setattr, bot, "lifecycle_override", None)
         if given := bot.given_settings:
             own = given.model_dump(include={"agent", "agents"}, exclude_unset=True, mode="json")
             own.get("agent", {}).pop("workspace", None)
@@ -232,14 +232,14 @@ class Chat(Stage):
     def _launch(self) -> None:
         settings, read = Settings.model_validate(self.settings), lambda: parse(**self.settings)
         bot = self._bot
-        additions = replace(bot.additions, agents=bot.additions.agents | self._agents)
-        channels = served_channels(settings, additions, self.home)
+        extensions = replace(bot.extensions, agents=bot.extensions.agents | self._agents)
+        channels = served_channels(settings, extensions, self.home)
         app = App(
-            settings, self.home, channels, additions, env=self.env, read=read, clock=self.clock
+            settings, self.home, channels, extensions, env=self.env, read=read, clock=self.clock
         )
-        bot.running_as(app)
+        bot.bind_app(app)
         self._app, self._running = app, asyncio.create_task(app.run())
-        self._running.add_done_callback(lambda _: bot.running_as(None))
+        self._running.add_done_callback(lambda _: bot.bind_app(None))
 
     def _check(self) -> None:
         __tracebackhide__ = True

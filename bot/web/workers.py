@@ -8,7 +8,7 @@ from ..runtime.workers.server.server import WorkerServer
 from .server import bears
 
 
-def routes(token: str, hub: WorkerServer) -> list[web.RouteDef]:
+def routes(token: str, worker_server: WorkerServer) -> list[web.RouteDef]:
     def guarded(handler: Handler) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
             if not bears(request, token):
@@ -20,11 +20,11 @@ def routes(token: str, hub: WorkerServer) -> list[web.RouteDef]:
         return handle
 
     async def listing(request: web.Request) -> web.StreamResponse:
-        return web.json_response(hub.listing(), headers={VERSION_HEADER: VERSION})
+        return web.json_response(worker_server.listing(), headers={VERSION_HEADER: VERSION})
 
     return [
         web.get("/workers", guarded(listing)),
-        web.get("/workers/socket", guarded(hub.connect)),
-        web.get("/workers/runs/{run}/file", guarded(hub.attachment)),
-        web.put("/workers/files/{id}", guarded(hub.upload)),
+        web.get("/workers/socket", guarded(worker_server.connect)),
+        web.get("/workers/runs/{run}/file", guarded(worker_server.attachment)),
+        web.put("/workers/files/{id}", guarded(worker_server.upload)),
     ]

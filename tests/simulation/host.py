@@ -216,7 +216,7 @@ class Host:
                 self.settings(),
                 self.home,
                 [life.channel],
-                replace(tools.additions, agents=life.agents),
+                replace(tools.extensions, agents=life.agents),
                 env=env,
                 read=self.settings,
                 clock=clock,

@@ -25,7 +25,7 @@ class Tools:
         bot.tool(approval=True, role=OWNER)(self.deploy)
         bot.tool(role=GUEST)(self.lookup)
         bot.command(self.ship)
-        self.additions = bot.additions
+        self.extensions = bot.extensions
 
     async def refund(self, context: Context, request: str, action: str):
         """Pay money back. The confirmation takes a moment."""

@@ -14,7 +14,7 @@ class TestCodexOnAWorker(AgentContract):
     @pytest.fixture
     async def driver(self, bot, machine):
         await on_site(bot, machine("laptop"), inside=without(bot.folder))
-        [codex] = bot.app.hub.agents("site")
+        [codex] = bot.app.worker_server.agents("site")
         async with AgentDriver(codex, bot) as driver:
             driver.setup = replace(driver.setup, workspace=remote.main("site"))
             yield driver

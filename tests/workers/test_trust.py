@@ -47,7 +47,7 @@ def test_plain_http_is_for_loopback_and_private_networks():
 
 def test_the_docs_set_up_a_bot_and_a_worker():
     ends = [Bot(tomllib.loads(each)) for each in examples("guides/workers.md", "toml")]
-    assert [is_worker(each.read_settings(), each.additions) for each in ends] == [False, True]
+    assert [is_worker(each.read_settings(), each.extensions) for each in ends] == [False, True]
 
 
 async def test_a_bot_without_workers_imports_nothing_of_temporal(chat):
@@ -84,7 +84,7 @@ async def test_a_worker_can_act_only_on_the_runs_that_it_was_given(bot, machine)
     bot.model.will(gate := Gate(), final("From the laptop."))
     asked = bot.post("Hello", file=("a.txt", b"quince"))
     await gate.reached(bot.patience_s)
-    [run] = bot.app.hub.pool.connections["laptop"].exchanges
+    [run] = bot.app.worker_server.pool.connections["laptop"].exchanges
 
     options = WorkerOptions(**bot.settings["workers"])
     async with (

@@ -70,7 +70,7 @@ class ChannelContract:
             return "Noted."
 
         if channel.name in BUILT_IN:
-            bot.additions.channels[channel.name] = channel
+            bot.extensions.channels[channel.name] = channel
         else:
             bot.add_channel(channel)
         chat.use(bot)
