@@ -2,16 +2,10 @@
 
 import re
 
+from .runtime.utils.console import visible
 from .runtime.utils.secrets import scrub
 
-# What moves the cursor, breaks a line or reorders text. Joiners stay: emoji and scripts need them.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _DIRECTION = re.compile(r"([\u202a-\u202e\u2066-\u2069]+)")
-
-
-def visible(text: object) -> str:
-    """Control characters, but for newline and tab, written as their escapes."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def prose(text: str) -> str:

@@ -10,10 +10,10 @@ from ..config.settings import Settings, load
 from ..runtime.agents.codex import login_stamp, preflight
 from ..runtime.agents.codex.login import LoginServer
 from ..runtime.agents.codex.sandbox import Sandbox
+from ..runtime.utils.console import ask, say
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home
 from .login_method import Method
-from .prompts import ask, say
 
 _ENABLE_FIRST = (
     "Device-code login must first be enabled in ChatGPT's settings, under Security. "

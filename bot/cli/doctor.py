@@ -28,11 +28,11 @@ from ..runtime.store import schema
 from ..runtime.store.reports.memos import stored_memos
 from ..runtime.types.check_result import Finding
 from ..runtime.utils.clock import Clock
+from ..runtime.utils.console import say
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home
 from ..runtime.workspace.policy import Policy
 from .doctor_model import try_model
-from .prompts import say
 
 
 class _Doubt(LastwordError):

@@ -18,11 +18,11 @@ from ..channels.telegram.diagnostics import BotProfile
 from ..config import settings, validation
 from ..config.settings import Settings
 from ..runtime.utils.clock import Clock
+from ..runtime.utils.console import ask, confirm, say
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home
 from . import codex_login
 from .login_method import Method
-from .prompts import ask, confirm, say
 
 _TELEGRAM = """\
 [telegram]

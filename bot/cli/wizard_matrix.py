@@ -10,11 +10,11 @@ from ..channels import matrix
 from ..channels.matrix.config import MatrixOptions, MatrixUser
 from ..config import settings
 from ..runtime.config import Secret, Url
+from ..runtime.utils.console import ask, say
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home
 from . import wizard
 from .login_method import Method
-from .prompts import ask, say
 
 _SECTION = """\
 [matrix]

@@ -18,6 +18,7 @@ from ..runtime.store.reports.stats import stats
 from ..runtime.store.reports.unassigned import unassigned_inputs
 from ..runtime.store.tables import BackgroundRow, JobRow
 from ..runtime.utils.clock import from_timestamp
+from ..runtime.utils.console import visible
 from ..runtime.utils.errors import LastwordError
 from . import query, rows
 from .charts import charts
@@ -38,9 +39,7 @@ class Pages:
         self._templates = Environment(
             loader=PackageLoader("lastword.inspect"),
             autoescape=True,
-            finalize=lambda value: (
-                value if isinstance(value, Markup) else formatting.visible(value)
-            ),
+            finalize=lambda value: value if isinstance(value, Markup) else visible(value),
             undefined=StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from textwrap import fill
 from typing import Any
 
-from ..formatting import count, duration, one_line, tokens, visible
+from ..formatting import count, duration, one_line, tokens
 from ..runtime.store.reports.history import TurnDetail
 from ..runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
 from ..runtime.store.timeline import TurnEventKind
 from ..runtime.utils.clock import from_timestamp
+from ..runtime.utils.console import visible
 from .approvals import was_allowed
 from .summary import verdict
 

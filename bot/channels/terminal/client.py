@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from ...formatting import visible
+from ...runtime.utils.console import visible
 from ...runtime.utils.errors import LastwordError
 from .protocol import Bye, Connection, Hello, InputLine, Interrupt, Print, Printed, Prompt, Welcome
 

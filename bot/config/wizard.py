@@ -1,0 +1,146 @@
+"""The steps of `lastword init` that all channels share: the workspace, the file and the login."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any, Generic
+
+import tomlkit
+
+from ..bootstrap import sandboxing
+from ..channels.descriptor import ChannelDescriptor, Options
+from ..runtime.utils.console import ask, confirm, say
+from ..runtime.utils.errors import LastwordError
+from ..runtime.utils.home import Home
+from . import settings, validation
+
+_VOICE_EXAMPLE = """
+# For voice notes, an OpenAI-compatible transcription endpoint:
+# [voice]
+# url = "https://api.openai.com/v1"
+# api_key = "sk-..."
+"""
+
+
+@dataclass(kw_only=True)
+class Wizard(Generic[Options]):
+    """One run of `lastword init`. The channel's descriptor drives it, in this order:
+
+    with wizard.editing_config():
+        options = wizard.from_environment(answers)
+        wizard.ask_workspace()
+        wizard.write_config(values)
+    wizard.log_agent_in()
+    """
+
+    channel: ChannelDescriptor[Options]
+    home: Home
+    flags: Mapping[str, str]  # those of the channel's `init_flags` that were given
+    owner: str | None
+    workspace: str | None
+    agent: str | None
+    force: bool
+    set_up_agent: Callable[[str], None]  # takes the agent's name
+    _is_extending: bool = field(default=False, init=False)
+    _settings: settings.Settings = field(init=False)
+    _agent_section: dict[str, str] = field(init=False)
+
+    def parse(self, values: Mapping[str, Any]) -> Options:
+        """Validate answers as the channel's section. Raises `LastwordError`."""
+        return self._section_of(settings.parse(**{self.channel.name: values}))
+
+    def from_environment(self, values: Mapping[str, Any] | None = None) -> Options:
+        """Return the channel's section, with environment variables overriding `values`."""
+        self._settings = settings.from_environment(**{self.channel.name: dict(values or {})})
+        return self._section_of(self._settings)
+
+    @contextmanager
+    def editing_config(self, *, may_extend: bool = False) -> Iterator[None]:
+        """Lock the home against a running bot, and get consent to replace an existing config.
+
+        With `may_extend`, a config that lacks the channel's section only gains that section,
+        unless `--force` is given. The workspace and the agent's login are then left alone.
+        """
+        config, name = self.home.config, self.channel.name
+        with self.home.locked():
+            if may_extend and not self.force and (existing := settings.read(config)):
+                self._is_extending = name not in existing
+            if self._is_extending and (self.workspace or self.agent):
+                raise LastwordError(
+                    f"{config} exists, and only gains [{name}]. "
+                    "Leave out --workspace and --agent, or give --force to replace it."
+                )
+            if config.exists() and not (self.force or self._is_extending):
+                confirm(f"{config} exists. Replace it?", instead="Give --force to replace it.")
+            yield
+
+    def ask_workspace(self) -> None:
+        """Ask where the agent should work, unless a flag or a variable says so."""
+        if self._is_extending:
+            return
+        hidden = sandboxing.build(self._settings, self.home, os.environ).policy.hidden
+        default = str(Path.cwd()) if Path(".git").exists() else ""
+
+        def parse(answer: str) -> Path:
+            folder = settings.parse(agent={"workspace": answer or default}).agent.workspace
+            assert folder
+            validation.check_workspace(folder, hidden, "name another")
+            return folder
+
+        if given := self.workspace or self._settings.agent.workspace:
+            folder = parse(str(given))
+        else:
+            hint = f" [{default}]" if default else ""
+            question = f"Which folder should the agent work in?{hint}"
+            folder = ask(question, parse, instead="Give --workspace.")
+        self._agent_section = {"name": str(self.agent)} if self.agent else {}
+        self._agent_section["workspace"] = str(folder)
+
+    def write_config(
+        self, values: Mapping[str, Any], comments: Mapping[str, str] | None = None
+    ) -> None:
+        """Write config.toml with `values` as the channel's section, leaving out those of None.
+
+        `comments` maps a key to the comment that goes above it.
+        """
+        section = tomlkit.table()
+        for key, value in values.items():
+            if comments and key in comments:
+                section.add(tomlkit.comment(comments[key]))
+            if value is not None:
+                section.add(key, value)
+        if self._is_extending:
+            existing = self.home.config.read_text("utf-8-sig").rstrip()
+            text = f"{existing}\n\n{tomlkit.dumps({self.channel.name: section})}"
+        else:
+            sections = {self.channel.name: section, "agent": self._agent_section}
+            text = tomlkit.dumps(sections) + _VOICE_EXAMPLE
+        _replace_file(self.home.config, text)
+
+    def log_agent_in(self) -> None:
+        """Run the default agent's set-up step, such as Codex's login."""
+        if not self._is_extending:
+            self.set_up_agent(self.agent or self._settings.agent.name)
+
+    def _section_of(self, parsed: settings.Settings) -> Options:
+        options: Options = getattr(parsed, self.channel.name)
+        return options
+
+
+def _replace_file(config: Path, text: str) -> None:
+    """Write the config atomically and with mode 0600, keeping the old one under a new name."""
+    try:
+        with tempfile.NamedTemporaryFile(dir=config.parent, delete=False) as draft:
+            draft.write(text.encode())
+        if config.exists():
+            names = (config.with_suffix(f".old{number}.toml") for number in count(1))
+            old = config.rename(next(name for name in names if not name.exists()))
+            say(f"The old config is now {old}.")
+        Path(draft.name).replace(config)
+    except OSError as error:
+        raise LastwordError(f"Cannot write {config}: {error.strerror}.") from None
+    say(f"Wrote {config}.")
