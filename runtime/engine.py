@@ -9,6 +9,8 @@ from .access.invitations import InvitationService
 from .access.roles import AccessControl
 from .agents.registry import AgentRegistry
 from .agents.supervisor import AgentHandle
+from .approvals.manager import ApprovalManager
+from .approvals.turn import Approvals
 from .channels import ChannelManager
 from .commands import CommandDispatcher, control, custom, info, model, people, project
 from .commands import agent as agent_command
@@ -21,13 +23,11 @@ from .commands.help import Introduction
 from .commands.resume import Resume
 from .commands.review import review
 from .config import AgentOptions, EventOptions, VoiceOptions
-from .conversation.approval_manager import ApprovalManager
-from .conversation.approvals import Approvals
 from .conversation.background import Background
 from .conversation.conversation import Conversation
-from .conversation.inbox import Inbox
 from .conversation.queue import InputQueue
 from .events.rate_limit import SourceRateLimiter
+from .inbox import Inbox
 from .jobs import schedule_tool
 from .jobs.pending import PendingJobs
 from .jobs.scheduler import JobScheduler
@@ -40,7 +40,7 @@ from .store.recovery import RecoveredState
 from .store.store import Store
 from .tools import executor
 from .tools.dispatcher import ToolDispatcher
-from .turn.checkouts import ConflictTracker
+from .turn.conflicts import ConflictTracker
 from .turn.factory import TurnFactory
 from .turn.runner import Runner
 from .types.agent import Toolbox

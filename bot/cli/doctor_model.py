@@ -9,15 +9,15 @@ from ..bootstrap import sandboxing
 from ..bootstrap.agents import Lineup
 from ..config.settings import Settings
 from ..registry import Extensions
+from ..runtime import message_tool
 from ..runtime.agents.supervisor import AgentHandle, new_id
 from ..runtime.config import DeliveryMode
+from ..runtime.message_tool import BadCall, MessageCall
 from ..runtime.prompting.builder import PromptBuilder
 from ..runtime.prompting.templates import PromptTemplates
 from ..runtime.store.records import ConversationState, InboxItem
 from ..runtime.tools.dispatcher import is_message
-from ..runtime.turn import message_tool
 from ..runtime.turn.machine import Rules
-from ..runtime.turn.message_tool import BadCall, MessageCall
 from ..runtime.types import agent
 from ..runtime.types.agent import AgentEvent, Reply, Start
 from ..runtime.types.channel import Result

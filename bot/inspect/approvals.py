@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..runtime.conversation.approval_manager import DENY, VERDICTS
+from ..runtime.approvals.manager import DENY, VERDICTS
 from ..runtime.store.reports.history import TurnDetail
 from ..runtime.store.timeline import TurnEventKind
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from ..channels import BUILT_IN, REPEAT_MARK
 from ..channels.telegram import formatting
-from ..runtime.conversation.approval_manager import ALLOW, ALLOW_ALWAYS, ALLOW_IN_PROJECT
+from ..runtime import message_tool
+from ..runtime.approvals.manager import ALLOW, ALLOW_ALWAYS, ALLOW_IN_PROJECT
 from ..runtime.events.event import source_name
 from ..runtime.jobs import schedule_tool
 from ..runtime.store.reports.history import TurnDetail
 from ..runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
 from ..runtime.store.timeline import TurnEventKind
-from ..runtime.turn import message_tool
 from ..runtime.turn.machine import TOO_MANY_CRASHES
 from ..runtime.types.agent import FailureKind
 from ..runtime.types.messages import Address, Send

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from datetime import tzinfo
 
+from .. import notices
 from ..store.store import Store
-from ..turn import notices
 from ..types.agent import Usage
 from ..types.messages import Role
 from ..utils.clock import Clock, to_timestamp

@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
+from .. import notices
+from ..approvals.manager import ApprovalManager
 from ..channels import ChannelManager
-from ..conversation.approval_manager import ApprovalManager
 from ..conversation.conversation import Conversation
-from ..conversation.menu import Menu
 from ..outbox import status
 from ..store.records import InboxItem
 from ..store.store import Store
-from ..turn import notices
 from ..types.agent import AgentError
 from ..types.extensions import MenuEntry
+from ..types.menu import Menu
 from ..types.messages import COMMAND_BUTTON_PREFIX, Address, Kind, Send, unknown_command
 from ..utils.tasks import Tasks
 from ..utils.text import escape_markdown

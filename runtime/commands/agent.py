@@ -7,11 +7,11 @@ from pathlib import Path
 from ..agents.registry import AgentRegistry
 from ..agents.supervisor import AgentHandle
 from ..conversation.conversation import Conversation
-from ..conversation.menu import Choice, Menu
 from ..store.inbox import RETRY_KEY
 from ..store.records import InboxItem
 from ..store.store import Store
 from ..types.channel import Accept
+from ..types.menu import Choice, Menu
 from ..utils.text import escape_markdown
 from .command import Answer
 from .control import meanwhile

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ..conversation.background import Background
 from ..conversation.conversation import Conversation
-from ..conversation.menu import Choice, Menu
+from ..notices import NO_PROJECT
 from ..store.records import InboxItem
-from ..turn.notices import NO_PROJECT
+from ..types.menu import Choice, Menu
 from ..utils.secrets import scrub
 from ..utils.text import escape_markdown
 from ..workspace.git.losses import KEPT_REFS

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from ..conversation.conversation import Conversation
-from ..conversation.menu import Menu
 from ..store.records import InboxItem
+from ..types.menu import Menu
 from ..types.messages import Send
 
 Answer = str | Send | Menu | None  # None if the command has seen to its own last word

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 
 from ..access.budgets import TokenBudget
 from ..conversation.conversation import Conversation
+from ..notices import NOT_YOURS
 from ..store.records import InboxItem
-from ..turn.notices import NOT_YOURS
 from ..utils.text import escape_markdown, excerpt
 from .command import Answer
 

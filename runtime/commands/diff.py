@@ -5,13 +5,13 @@ from collections.abc import Awaitable
 from pathlib import Path
 
 from ..channels import ChannelManager
-from ..conversation import changes_text
 from ..conversation.conversation import Conversation
+from ..notices import NO_PROJECT
 from ..store.records import InboxItem
-from ..turn.notices import NO_PROJECT
 from ..types.channel import ChannelAbilities
 from ..types.messages import Send
 from ..utils.text import code_block, escape_markdown
+from ..workspace.git import changes_text
 from ..workspace.git.types import GitError
 from ..workspace.projects import Projects
 from ..workspace.router import AnyGit, WorkspaceRouter

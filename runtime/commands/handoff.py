@@ -5,8 +5,8 @@ from collections.abc import Awaitable
 
 from ..agents.supervisor import AgentHandle
 from ..conversation.conversation import Conversation
+from ..notices import NO_PROJECT
 from ..store.records import InboxItem
-from ..turn.notices import NO_PROJECT
 from ..types.agent import Setup
 from ..utils.secrets import scrub
 from ..utils.text import code_block, escape_markdown

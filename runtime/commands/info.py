@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..conversation.conversation import Conversation
-from ..conversation.menu import Choice, Menu
+from ..notices import needs_role
 from ..store.grants import ProjectGrants
 from ..store.records import InboxItem
 from ..store.store import Store
-from ..turn.notices import needs_role
 from ..types.agent import ContextUsed
 from ..types.approval import Grant
+from ..types.menu import Choice, Menu
 from ..types.messages import Role, Send
 from ..utils.secrets import scrub
 from ..utils.text import escape_markdown, shortened

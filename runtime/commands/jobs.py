@@ -4,10 +4,10 @@ from collections.abc import Awaitable
 
 from ..conversation.background import Background
 from ..conversation.conversation import Conversation
-from ..conversation.menu import Choice, Menu
 from ..jobs.pending import PendingJobs
 from ..store.jobs import BackgroundCommand
 from ..store.records import InboxItem
+from ..types.menu import Choice, Menu
 from ..utils.text import excerpt
 from ..utils.times import format_time
 from .command import Answer

@@ -6,16 +6,16 @@ from datetime import datetime, tzinfo
 
 from ..access.budgets import TokenBudget
 from ..conversation.conversation import GLANCE_S, Conversation
-from ..conversation.menu import Choice, Menu
+from ..notices import who
 from ..store.records import InboxItem
 from ..store.reports.people import Spending, Tokens
 from ..store.store import Store
-from ..turn.notices import who
 from ..types.agent import (
     AgentError,
     Model,
     RateLimitWindow,
 )
+from ..types.menu import Choice, Menu
 from ..types.messages import Role
 from ..utils.text import escape_markdown
 

@@ -4,11 +4,11 @@ from ..access import invitations
 from ..access.roles import AccessControl
 from ..channels import ChannelManager
 from ..conversation.conversation import Conversation
-from ..conversation.menu import Choice, Menu
+from ..notices import who
 from ..outbox.outbox import Outbox
 from ..store.records import InboxItem
-from ..turn.notices import who
 from ..types.channel import Refused
+from ..types.menu import Choice, Menu
 from ..types.messages import Address, Role, Send
 from ..utils import secrets
 from ..utils.text import escape_markdown

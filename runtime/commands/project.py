@@ -3,8 +3,8 @@
 from collections.abc import Awaitable
 
 from ..conversation.conversation import Conversation
-from ..conversation.menu import Choice, Menu
 from ..store.records import InboxItem
+from ..types.menu import Choice, Menu
 from ..utils.text import escape_markdown
 from ..workspace.projects import Projects, is_missing
 from .control import meanwhile

@@ -3,15 +3,15 @@
 from pathlib import Path
 
 from ..conversation.conversation import Conversation
-from ..conversation.menu import Choice, Menu
+from ..notices import NO_PROJECT, needs_role
 from ..store.archived_threads import ThreadSummary
 from ..store.records import ArchivedThread, InboxItem
 from ..store.store import Store
-from ..turn.notices import NO_PROJECT, needs_role
 from ..types.agent import (
     AgentError,
     CliThread,
 )
+from ..types.menu import Choice, Menu
 from ..types.messages import Role
 from ..utils.clock import Clock
 from ..utils.secrets import scrub

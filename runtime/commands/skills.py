@@ -7,10 +7,10 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from ..conversation.conversation import ASK_S, Conversation
-from ..conversation.menu import Choice, Menu
 from ..store.records import InboxItem
 from ..store.store import Store
 from ..types.agent import AgentError, Skill
+from ..types.menu import Choice, Menu
 from ..types.messages import Address, Kind
 from ..utils.text import escape_markdown
 from .command import Answer

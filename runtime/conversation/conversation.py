@@ -19,9 +19,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from .. import notices
 from ..access.budgets import TokenBudget
 from ..access.roles import AccessControl
 from ..agents.supervisor import AgentHandle
+from ..approvals.manager import ApprovalManager
 from ..outbox.outbox import Outbox
 from ..store.records import (
     ArchivedThread,
@@ -33,7 +35,7 @@ from ..store.records import (
     WorktreeChange,
 )
 from ..store.store import Store
-from ..turn import events, notices
+from ..turn import events
 from ..turn.events import EndTurn, Outcome
 from ..turn.factory import TurnFactory
 from ..turn.machine import Phase
@@ -52,7 +54,6 @@ from ..utils import limits
 from ..utils.tasks import Tasks
 from ..utils.text import escape_markdown
 from ..workspace.projects import Projects, is_missing
-from .approval_manager import ApprovalManager
 from .background import Background
 from .queue import InputQueue
 

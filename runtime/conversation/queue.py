@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from .. import notices
 from ..events.rate_limit import SourceRateLimiter
 from ..outbox.outbox import Outbox
 from ..outbox.status import StatusIndicator
@@ -13,7 +14,6 @@ from ..prompting.builder import PromptBuilder
 from ..store.inbox import rate_limit_key
 from ..store.records import InboxItem
 from ..store.store import Store
-from ..turn import notices
 from ..types.messages import Address, Kind, Media, Send
 from ..utils import limits
 from ..utils.tasks import Tasks

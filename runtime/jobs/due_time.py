@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from cronsim import CronSimError
 
-from ..turn.message_tool import BadCall
+from ..message_tool import BadCall
 from ..utils import limits
 from ..utils.times import format_time
 from .schedules import next_due

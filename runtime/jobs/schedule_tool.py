@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..conversation.approval_manager import Decision
-from ..conversation.approval_text import Details
+from ..approvals.manager import Decision
+from ..approvals.text import Details
+from ..message_tool import NAMESPACE, BadCall
 from ..prompting.envelope import escape_envelope
 from ..prompting.templates import PromptTemplates
 from ..store.jobs import Job
 from ..store.store import Store
-from ..turn.message_tool import NAMESPACE, BadCall
 from ..types.agent import Tool, ToolCall, ToolResult
 from ..types.extensions import Sender
 from ..types.messages import Address, Inbound, Kind, Origin

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..access.roles import AccessControl
 from ..channels import ChannelManager
-from ..conversation.inbox import Inbox
+from ..inbox import Inbox
 from ..prompting.templates import PromptTemplates
 from ..store.jobs import Job, JobOutcome
 from ..store.tables import JOB_KEY

@@ -7,11 +7,11 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from .. import message_tool
 from ..config import AgentOptions
 from ..events.event import looks_like
 from ..store.records import ConversationState, InboxItem
 from ..store.tool_calls import CallRecord
-from ..turn import message_tool
 from ..types.agent import Input, Setup, Tool, Toolbox, Toolset
 from ..types.agent_base import Agent
 from ..types.channel import Channel

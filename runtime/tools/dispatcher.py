@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+from .. import message_tool, notices
+from ..approvals.turn import Approvals
 from ..channels import ChannelManager
-from ..conversation.approvals import Approvals
+from ..message_tool import BadCall, MessageCall, Request
 from ..prompting.envelope import escape_envelope
 from ..prompting.templates import PromptTemplates
 from ..store.records import InboxItem, OutboxEntry
-from ..turn import message_tool, notices
 from ..turn.machine import Rules
-from ..turn.message_tool import BadCall, MessageCall, Request
 from ..types.agent import Picture, Toolbox, ToolCall, ToolResult
 from ..types.approval import Approval, Grant
 from ..types.extensions import BotTool, Context

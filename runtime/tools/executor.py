@@ -17,13 +17,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 
+from .. import notices
 from ..channels import ChannelManager
 from ..outbox.outbox import Outbox
 from ..prompting.templates import PromptTemplates
 from ..store.records import InboxItem
 from ..store.store import Store
 from ..store.tool_calls import CallOutcome, CallRecord
-from ..turn import notices
 from ..types.agent import ToolCall, ToolResult
 from ..types.messages import Address, Send
 from ..utils.clock import Clock

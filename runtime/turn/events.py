@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from ..message_tool import Request
 from ..types.agent import Died, Ended, Said, Seen
 from ..types.messages import Delivery, Receipt, ReleasedBy, Send
-from .message_tool import Request
 
 
 class Outcome(StrEnum):

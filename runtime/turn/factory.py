@@ -8,11 +8,11 @@ from ..agents.registry import AgentRegistry
 from ..agents.supervisor import AgentHandle
 from ..channels import ChannelManager
 from ..config import AgentOptions, DeliveryMode
-from ..conversation.menu import Choice, Menu
 from ..prompting.builder import PromptBuilder
 from ..store.records import ConversationState, InboxItem, OpenTurn
 from ..store.store import Store
 from ..types.agent import Setup
+from ..types.menu import Choice, Menu
 from ..types.messages import Address, Intent, Origin, Send
 from .machine import Rules, TurnMachine
 from .recorder import Telemetry

@@ -15,7 +15,9 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Self
 
+from .. import notices
 from ..config import DeliveryMode
+from ..message_tool import Invalid, MessageCall, Skip
 from ..types.agent import Died, Ended, Failure, FailureKind, Said, Seen
 from ..types.messages import (
     Address,
@@ -29,7 +31,6 @@ from ..types.messages import (
     State,
 )
 from ..utils import limits
-from . import notices
 from .events import (
     AbortRun,
     AnswerCall,
@@ -59,7 +60,6 @@ from .events import (
     Stepped,
     Stop,
 )
-from .message_tool import Invalid, MessageCall, Skip
 
 Effects = Iterator[Effect]
 Inputs = tuple[int, ...]

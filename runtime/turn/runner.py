@@ -10,11 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from .. import notices
 from ..agents.supervisor import AgentHandle
+from ..approvals.manager import ApprovalManager, NoAnswer, Requester
+from ..approvals.turn import Approvals, AskingTurn
 from ..config import DeliveryMode
-from ..conversation.approval_manager import ApprovalManager, NoAnswer, Requester
-from ..conversation.approvals import Approvals, AskingTurn
 from ..jobs.schedule_tool import Caller, ScheduleTool
+from ..message_tool import MessageCall
 from ..outbox.outbox import Outbox
 from ..outbox.status import Activity, StatusIndicator
 from ..prompting.builder import PromptBuilder, title
@@ -38,16 +40,15 @@ from ..types.messages import (
     Send,
     State,
 )
+from ..utils.citations import without_markers
 from ..utils.clock import Clock
 from ..utils.secrets import scrub
 from ..utils.tasks import Tasks
 from ..workspace.projects import is_missing
-from . import events, notices
-from .checkouts import ConflictTracker
-from .citations import without_markers
+from . import events
+from .conflicts import ConflictTracker
 from .events import EndTurn, Reason
 from .machine import Phase, Rules, TurnMachine
-from .message_tool import MessageCall
 from .recorder import Telemetry
 from .run_state import Run
 

@@ -1,6 +1,7 @@
 """Other people's text, made fit for a message."""
 
 import re
+import unicodedata
 
 from .secrets import scrub
 
@@ -28,3 +29,13 @@ def shortened(text: str, most: int) -> str:
 def one_line_error(text: str) -> str:
     """What a program printed, on one short line and without secrets."""
     return " ".join(scrub(text).split())[:400]
+
+
+def visible(text: str) -> str:
+    """Escape invisible characters, which could hide or reorder part of what a person approves."""
+    return "".join(
+        ascii(char)[1:-1]
+        if unicodedata.category(char) in ("Cc", "Cf", "Zl", "Zp") and char not in "\n\t"
+        else char
+        for char in text
+    )

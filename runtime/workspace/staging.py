@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from ..turn.message_tool import BadCall
+from ..message_tool import BadCall
 from ..utils import secrets
 from ..utils.errors import LastwordError
 from . import effective_policy

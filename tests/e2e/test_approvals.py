@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from lastword.runtime.turn import notices
+from lastword.runtime import notices
 from lastword.testing import call, final, lost_request, shell
 
 BUTTONS = ["Allow", "Allow for this conversation", "Deny"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lastword.runtime.turn import notices
+from lastword.runtime import notices
 from lastword.testing import Gate, final, hang, progress, prose, together, tokens
 
 

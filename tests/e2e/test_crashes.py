@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from lastword import Bot
-from lastword.runtime.turn import notices
+from lastword.runtime import notices
 from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import Gate, Stage, final, flood_wait, hang, progress
 

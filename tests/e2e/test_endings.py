@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from lastword.runtime.turn import notices
+from lastword.runtime import notices
 from lastword.runtime.utils import limits
 from lastword.testing import (
     Gate,

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from lastword.runtime.turn import notices
+from lastword.runtime import notices
 from lastword.runtime.utils import limits
 from lastword.testing import Gate, final, progress, together
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from lastword.channels.telegram import parser
+from lastword.runtime import notices
 from lastword.runtime.store.timeline import TurnEventKind
-from lastword.runtime.turn import notices
 from lastword.runtime.workspace.safe_paths import attachments_of
 from lastword.testing import final, hang, lost_request, picture, refusal
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from lastword.runtime.turn import notices
+from lastword.runtime import notices
 from lastword.runtime.utils import limits
 from lastword.testing import Gate, final, hang, progress, prose, refusal, shell
 from tests.e2e.test_questions import question

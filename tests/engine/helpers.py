@@ -2,6 +2,7 @@
 
 import itertools
 
+from lastword.runtime.message_tool import MessageCall
 from lastword.runtime.turn.events import (
     AnswerCall,
     Called,
@@ -12,7 +13,6 @@ from lastword.runtime.turn.events import (
     Settled,
 )
 from lastword.runtime.turn.machine import Rules, TurnMachine
-from lastword.runtime.turn.message_tool import MessageCall
 from lastword.runtime.types.messages import Address, Delivery, Receipt, Send, State
 
 HERE = Address("telegram", "1001")

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from lastword.runtime.config import DeliveryMode
+from lastword.runtime.message_tool import Invalid, MessageCall, Skip
 from lastword.runtime.turn import events as s
 from lastword.runtime.turn.machine import Phase, Rules, TurnMachine
-from lastword.runtime.turn.message_tool import Invalid, MessageCall, Skip
 from lastword.runtime.types.agent import Died, Ended, Failure, FailureKind, Said, Seen
 from lastword.runtime.types.messages import Intent, React, ReleasedBy, Send, State
 from lastword.runtime.utils import limits

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lastword.runtime import message_tool
 from lastword.runtime.config import DeliveryMode
+from lastword.runtime.message_tool import BadCall, MessageCall, Skip
 from lastword.runtime.prompting.templates import PromptTemplates
-from lastword.runtime.turn import message_tool
-from lastword.runtime.turn.message_tool import BadCall, MessageCall, Skip
 from lastword.runtime.types.messages import Edit, React, Send
 from lastword.runtime.utils import limits
 from tests.engine.helpers import HERE, OTHER_CHAT, OTHER_TOPIC

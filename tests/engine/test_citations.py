@@ -1,6 +1,6 @@
 import pytest
 
-from lastword.runtime.turn.citations import without_markers
+from lastword.runtime.utils.citations import without_markers
 
 
 def marker(kind, *fields):

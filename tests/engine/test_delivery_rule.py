@@ -1,7 +1,8 @@
 """What each call of the message tool does to the chat and to the turn."""
 
+from lastword.runtime import notices
 from lastword.runtime.config import DeliveryMode
-from lastword.runtime.turn import notices
+from lastword.runtime.message_tool import Invalid, MessageCall, Skip
 from lastword.runtime.turn.events import (
     AbortRun,
     AnswerCall,
@@ -14,7 +15,6 @@ from lastword.runtime.turn.events import (
     Slow,
     StartRun,
 )
-from lastword.runtime.turn.message_tool import Invalid, MessageCall, Skip
 from lastword.runtime.types.agent import Ended, Said
 from lastword.runtime.types.messages import (
     Delivery,

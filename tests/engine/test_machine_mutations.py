@@ -9,9 +9,9 @@ from functools import partial
 import pytest
 
 from lastword.runtime.config import DeliveryMode
+from lastword.runtime.message_tool import Invalid, MessageCall, Skip
 from lastword.runtime.turn.events import AnswerCall, Called, Deliver, Given, Settled, Slow
 from lastword.runtime.turn.machine import TurnMachine
-from lastword.runtime.turn.message_tool import Invalid, MessageCall, Skip
 from lastword.runtime.types.agent import Said
 from lastword.runtime.types.messages import Edit, React, Send, State
 from tests.engine import test_delivery_rule as rule

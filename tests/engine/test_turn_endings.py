@@ -2,7 +2,8 @@
 
 import pytest
 
-from lastword.runtime.turn import notices
+from lastword.runtime import notices
+from lastword.runtime.message_tool import Skip
 from lastword.runtime.turn.events import (
     AbortRun,
     Began,
@@ -20,7 +21,6 @@ from lastword.runtime.turn.events import (
     Stepped,
     Stop,
 )
-from lastword.runtime.turn.message_tool import Skip
 from lastword.runtime.types.agent import Died, Ended, Failure, FailureKind, Said, Seen
 from lastword.runtime.types.messages import Intent, ReleasedBy, Send
 from tests.engine.helpers import GIVEN_UP, HERE, REFUSED, UNREACHABLE, deliver

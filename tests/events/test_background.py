@@ -2,8 +2,8 @@
 
 import pytest
 
+from lastword.runtime import notices
 from lastword.runtime.store.reports.audit import audit
-from lastword.runtime.turn import notices
 from lastword.testing import Gate, final, hang, progress, schedule, shell, skip
 from tests.events.test_bot_events import after, leave_running, sources
 

@@ -7,7 +7,7 @@ import pytest
 
 from lastword.runtime.config import AgentOptions
 from lastword.runtime.jobs.due_time import Timing
-from lastword.runtime.turn.message_tool import BadCall
+from lastword.runtime.message_tool import BadCall
 from lastword.runtime.utils.times import format_time
 
 BERLIN = ZoneInfo("Europe/Berlin")  # in 2031, 02:00 to 03:00 is skipped on 30 March, and

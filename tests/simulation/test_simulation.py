@@ -30,7 +30,7 @@ def test_the_invariants_hold(template, seed):
 
 @pytest.mark.slow
 def test_a_fault_is_found_and_shrunk(template, monkeypatch):
-    monkeypatch.setattr("lastword.runtime.turn.notices.STOPPED", "Something else.")
+    monkeypatch.setattr("lastword.runtime.notices.STOPPED", "Something else.")
     needed = [START, f"state.say({BOB}, plan=['think 20'])", f"state.command({BOB}, text='stop')"]
     padded = [START, "state.wait(seconds=2)", needed[1], "state.wait(seconds=2)", needed[2]]
     failure = shrink(template, replay(template, padded), seconds=600)

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from lastword.runtime.conversation.approval_manager import ApprovalManager
+from lastword.runtime import notices
+from lastword.runtime.approvals.manager import ApprovalManager
 from lastword.runtime.conversation.background import Background
 from lastword.runtime.conversation.conversation import Conversation
-from lastword.runtime.conversation.menu import Menu
 from lastword.runtime.prompting.builder import PromptBuilder
-from lastword.runtime.turn import notices
-from lastword.runtime.turn.checkouts import ConflictTracker
+from lastword.runtime.turn.conflicts import ConflictTracker
 from lastword.runtime.turn.factory import TurnFactory
 from lastword.runtime.turn.machine import TurnMachine
 from lastword.runtime.turn.recorder import Telemetry
 from lastword.runtime.turn.runner import Runner
+from lastword.runtime.types.menu import Menu
 from lastword.runtime.workspace.attachments import Attachments
 from lastword.testing import final, hang, provider_error, schedule, shell
 from tests.waiting.helpers import findings

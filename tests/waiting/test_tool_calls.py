@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from lastword import Context
+from lastword.runtime import notices
 from lastword.runtime.store import backup
-from lastword.runtime.turn import notices
 from lastword.testing import Gate, final, hang, provider_error, schedule, shell, tool
 from tests.waiting.helpers import Puppet, card, findings
 

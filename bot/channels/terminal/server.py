@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from ...runtime.turn import notices
+from ...runtime import notices
 from ...runtime.utils.errors import LastwordError
 from ...runtime.utils.tasks import Tasks
 from .channel import TerminalChannel

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
 
-from ...turn import message_tool
+from ... import message_tool
 from ...types.agent import Toolset
 from ...utils import safe_json
 from . import tools

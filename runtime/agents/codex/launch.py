@@ -2,7 +2,7 @@
 
 from codex_cli_bin import bundled_codex_path
 
-from ...turn.message_tool import NAMESPACE
+from ...message_tool import NAMESPACE
 from ...utils import limits
 from .schema import Json
 

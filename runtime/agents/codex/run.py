@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 
-from ...turn.notices import BUG
+from ...notices import BUG
 from ...types import agent
 from ...types.agent import Died, Ended, Failure, Input, Reply, Setup, Start, Usage
 from ...utils.errors import LastwordError

@@ -11,8 +11,8 @@ from typing import Any
 import aiohttp
 from pydantic_core import to_jsonable_python
 
-from ...turn import notices
-from ...turn.message_tool import BadCall
+from ... import notices
+from ...message_tool import BadCall
 from ...types.agent import Input
 from ...utils.errors import LastwordError
 from ...utils.http_client import cause

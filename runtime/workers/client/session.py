@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from ... import notices
 from ...agents.supervisor import AgentHandle
-from ...turn import notices
 from ...types import agent
 from ...types.agent import (
     Abort,

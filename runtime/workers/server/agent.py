@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from ... import notices
 from ...prompting.envelope import attribute
-from ...turn import notices
 from ...types import agent
 from ...types.agent import (
     Abort,

@@ -10,8 +10,8 @@ from datetime import timedelta
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.worker import Worker
 
+from ... import notices
 from ...agents.supervisor import new_id
-from ...turn import notices
 from ...types.agent import Start
 from ...utils.clock import Clock
 from ...utils.errors import LastwordError

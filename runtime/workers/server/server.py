@@ -12,7 +12,7 @@ from typing import IO
 from aiohttp import web
 
 from ...agents.supervisor import new_id
-from ...turn.message_tool import BadCall
+from ...message_tool import BadCall
 from ...types.agent_base import Agent
 from ...types.messages import Address
 from ...utils.clock import Clock

@@ -6,17 +6,19 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from ..access.roles import AccessControl
-from ..channels import ChannelManager
-from ..commands import CommandDispatcher
-from ..outbox.outbox import NOT_ALLOWED
-from ..store.inbox import FULL
-from ..store.records import ConversationState, InboxItem
-from ..store.recovery import RecoveredState
-from ..store.store import Store
-from ..turn import notices
-from ..turn.events import Restarted
-from ..types.agent import (
+from . import notices
+from .access.roles import AccessControl
+from .channels import ChannelManager
+from .commands import CommandDispatcher
+from .conversation.background import Background, Starter
+from .conversation.conversation import REMOVED, Conversation
+from .outbox.outbox import NOT_ALLOWED
+from .store.inbox import FULL
+from .store.records import ConversationState, InboxItem
+from .store.recovery import RecoveredState
+from .store.store import Store
+from .turn.events import Restarted
+from .types.agent import (
     BackgroundDismissed,
     BackgroundFinished,
     BackgroundLost,
@@ -24,11 +26,9 @@ from ..types.agent import (
     BackgroundUsage,
     ConversationEvent,
 )
-from ..types.messages import Address, Inbound, Kind, Send
-from ..utils.errors import InboxFull
-from ..utils.tasks import Tasks
-from .background import Background, Starter
-from .conversation import REMOVED, Conversation
+from .types.messages import Address, Inbound, Kind, Send
+from .utils.errors import InboxFull
+from .utils.tasks import Tasks
 
 log = logging.getLogger(__name__)
 

@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from .. import notices
 from ..access.roles import AccessControl
 from ..channels import ChannelManager
 from ..outbox.outbox import Outbox
 from ..store.records import OutboxEntry
 from ..store.store import Store
 from ..store.timeline import TurnEventKind
-from ..turn import notices
 from ..types.agent import Question
 from ..types.approval import REMEMBERED, Approval, Verdict
 from ..types.messages import (
@@ -32,7 +32,7 @@ from ..types.messages import (
 from ..utils.clock import Clock
 from ..utils.tasks import Tasks
 from ..utils.text import escape_markdown
-from .approval_text import Details, plain_text, request_text
+from .text import Details, plain_text, request_text
 
 ALLOW, ALLOW_ALWAYS, DENY = "Allow", "Allow for this conversation", "Deny"
 ALLOW_IN_PROJECT = "Allow for this project"

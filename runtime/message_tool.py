@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..config import DeliveryMode
-from ..prompting.templates import PromptTemplates
-from ..types.agent import Tool
-from ..types.messages import Address, Edit, OutboundMessage, React, Send
-from ..utils import limits
-from .citations import without_markers
+from .config import DeliveryMode
+from .prompting.templates import PromptTemplates
+from .types.agent import Tool
+from .types.messages import Address, Edit, OutboundMessage, React, Send
+from .utils import limits
+from .utils.citations import without_markers
 
 NAMESPACE = "chat"
 NAME = "message"

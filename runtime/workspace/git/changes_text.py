@@ -1,8 +1,7 @@
 """Uncommitted changes as the chat shows them."""
 
-from ..utils.text import code_block
-from ..workspace.git.types import ChangedFile, Changes
-from .approval_text import visible
+from ...utils.text import code_block, visible
+from .types import ChangedFile, Changes
 
 _LISTED, _LISTED_BRIEFLY = 30, 4
 _NAME_CHARS = 80

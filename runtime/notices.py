@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..types.agent import Failure, FailureKind
-from ..types.messages import Inbound, Role
-from ..utils import limits
-from ..utils.text import escape_markdown, excerpt
+from .types.agent import Failure, FailureKind
+from .types.messages import Inbound, Role
+from .utils import limits
+from .utils.text import escape_markdown, excerpt
 
 STOPPED = "Stopped."
 NO_ANSWER = "The agent finished without giving an answer. Please ask again."

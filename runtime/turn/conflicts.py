@@ -12,16 +12,16 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from pathlib import Path
 
-from ..conversation import changes_text
+from .. import notices
 from ..outbox.outbox import Outbox
 from ..types.agent import WorkStep
 from ..types.approval import Approval
 from ..types.messages import Address, Send
 from ..utils.memos import Memos
 from ..utils.tasks import Tasks
+from ..workspace.git import changes_text
 from ..workspace.git.types import GitError
 from ..workspace.router import WorkspaceRouter
-from . import notices
 
 _EDIT, _COMMAND = "file_change", "command"
 _LATE_S = 5  # the news of a step's start may come this long after its first write

@@ -1,9 +1,8 @@
 """An approval as the chat shows it."""
 
-import unicodedata
 from collections.abc import Sequence
 
-from ..utils.text import code_block, escape_markdown
+from ..utils.text import code_block, escape_markdown, visible
 
 Details = Sequence[tuple[str, str]]  # each with its label
 
@@ -24,13 +23,3 @@ def _detail(label: str, text: str) -> str:
     if len(text) <= _LINE_CHARS and text == text.strip() and not {*text} & {*"`\n\t"}:
         return f"{label}: `{text}`"
     return f"{label}:\n{code_block(text)}"
-
-
-def visible(text: str) -> str:
-    """No invisible character may hide or reorder a part of what is being approved."""
-    return "".join(
-        ascii(each)[1:-1]
-        if unicodedata.category(each) in ("Cc", "Cf", "Zl", "Zp") and each not in "\n\t"
-        else each
-        for each in text
-    )

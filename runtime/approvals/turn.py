@@ -15,14 +15,14 @@ from ..access.roles import AccessControl
 from ..agents.supervisor import new_id
 from ..store.grants import ProjectGrants
 from ..store.records import InboxItem
-from ..turn.checkouts import ConflictTracker
+from ..turn.conflicts import ConflictTracker
 from ..types.agent import Question
 from ..types.approval import Approval, Grant, Verdict
 from ..types.messages import Inbound, Permission, Role
 from ..utils.secrets import scrub
 from ..utils.tasks import Tasks
-from .approval_manager import ApprovalManager, Decision, NoAnswer, Requester
-from .approval_text import Details, plain_text
+from .manager import ApprovalManager, Decision, NoAnswer, Requester
+from .text import Details, plain_text
 
 log = logging.getLogger(__name__)
 
