@@ -22,7 +22,7 @@ from .runtime.agents.codex.supervisor import Supervisor
 from .runtime.channels import ChannelManager
 from .runtime.engine import Engine, EngineConfig
 from .runtime.events.wakeup import watch_wakeup_fifo
-from .runtime.maintenance import keep_house, keep_index
+from .runtime.maintenance import index_loop, prune_loop
 from .runtime.prompting.templates import PromptTemplates
 from .runtime.store import recovery, schema
 from .runtime.store.store import Store
@@ -248,7 +248,7 @@ class App:
         inlets.spawn(self._take_in(inlets, sources))
         retention_days = settings.store.retention_days
         inlets.spawn(
-            keep_house(self._home, retention_days, bot.machines.staging, engine.outbox, clock)
+            prune_loop(self._home, retention_days, bot.machines.staging, engine.outbox, clock)
         )
         self._prepare(inlets, self._settings)()
 
@@ -376,7 +376,7 @@ class App:
             inlets.spawn(self._channels.keep_running(channel, essential=self._is_only(channel)))
         inlets.spawn(self.engine.firing.run())
         inlets.spawn(watch_wakeup_fifo(self._home, self.accept))
-        inlets.spawn(keep_index(self._home, self._clock))
+        inlets.spawn(index_loop(self._home, self._clock))
         if self._essential:
             await self.engine.agents[self._essential].was_ready.wait()
         self.ready.set()

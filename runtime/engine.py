@@ -10,7 +10,7 @@ from .access.roles import AccessControl
 from .agents.registry import AgentRegistry
 from .agents.supervisor import AgentHandle
 from .approvals.manager import ApprovalManager
-from .approvals.turn import Approvals
+from .approvals.turn import TurnApprovals
 from .channels import ChannelManager
 from .commands import CommandDispatcher, control, custom, info, model, people, project
 from .commands import agent as agent_command
@@ -23,7 +23,7 @@ from .commands.help import Introduction
 from .commands.resume import Resume
 from .commands.review import review
 from .config import AgentOptions, EventOptions, VoiceOptions
-from .conversation.background import Background
+from .conversation.background import BackgroundTracker
 from .conversation.conversation import Conversation
 from .conversation.queue import InputQueue
 from .events.rate_limit import SourceRateLimiter
@@ -42,7 +42,7 @@ from .tools import executor
 from .tools.dispatcher import ToolDispatcher
 from .turn.conflicts import ConflictTracker
 from .turn.factory import TurnFactory
-from .turn.runner import Runner
+from .turn.runner import TurnRunner
 from .types.agent import Toolbox
 from .types.agent_base import Agent
 from .types.extensions import BotCommand, BotTool, entries
@@ -98,7 +98,7 @@ class Engine:
         jobs = PendingJobs(
             found.jobs, store.job_ids, store.jobs, options.zone, clock, self._cancelled
         )
-        background = Background(
+        background = BackgroundTracker(
             found.background, store.background_ids, store.jobs, templates, clock
         )
         tools = [each.tool for each in bot.tools]
@@ -107,12 +107,12 @@ class Engine:
         briefing = PromptBuilder(options, templates, [*schedule.tools, *tools], bot.sources, clock)
         self._checkouts = ConflictTracker(machines, outbox, store.memos, tasks)
         new_runner = partial(
-            Runner,
+            TurnRunner,
             outbox=outbox,
             presence=presence,
             asks=asks,
             new_approvals=partial(
-                Approvals,
+                TurnApprovals,
                 asks=asks,
                 checkouts=self._checkouts,
                 project_grants=store.project_grants,
@@ -262,7 +262,7 @@ class Engine:
 def _handlers(
     bot: EngineConfig,
     jobs: PendingJobs,
-    background: Background,
+    background: BackgroundTracker,
     budget: TokenBudget,
     outbox: Outbox,
     store: Store,

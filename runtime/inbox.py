@@ -10,7 +10,7 @@ from . import notices
 from .access.roles import AccessControl
 from .channels import ChannelManager
 from .commands import CommandDispatcher
-from .conversation.background import Background, Starter
+from .conversation.background import BackgroundTracker, Starter
 from .conversation.conversation import REMOVED, Conversation
 from .outbox.outbox import NOT_ALLOWED
 from .store.inbox import FULL
@@ -41,7 +41,7 @@ class Inbox:
         channels: ChannelManager,
         roster: AccessControl,
         store: Store,
-        background: Background,
+        background: BackgroundTracker,
         dated: Callable[[Inbound], Inbound],
         tasks: Tasks,
     ) -> None:
@@ -122,7 +122,7 @@ class Inbox:
                 conversation.end_command(command.agent, command.step)
                 self._background.closed(command.agent, address, command.step)
                 if not all(map(self._why_not_allowed, inputs)):  # someone still waits for it
-                    conversation.say(Send(notices.command_ended(command.command)))
+                    conversation.notify(Send(notices.command_ended(command.command)))
 
     def hear(self, agent: str, news: ConversationEvent) -> None:
         """What an agent says about a conversation, outside any turn."""
@@ -186,12 +186,12 @@ class Inbox:
                     touched[address] = self._conversation(address)
                     self._hand(touched[address], item)
         for conversation in touched.values():
-            conversation.pump()
+            conversation.dispatch()
 
     def _hand(self, conversation: Conversation, item: InboxItem) -> None:
         match item.inbound.kind:
             case kind if kind is Kind.COMMAND or item.inbound.unknown_command:
-                conversation.pump()  # what came before a /stop or a /new is taken before it
+                conversation.dispatch()  # what came before a /stop or a /new is taken before it
                 self._commands.run(conversation, item)
             case Kind.PRESS:
                 self._commands.press(conversation, item)

@@ -18,7 +18,7 @@ INDEX_EVERY_S = 60
 _PAUSE_S = 0.05  # between two batches, in which the bot has the database to itself
 
 
-async def keep_house(
+async def prune_loop(
     home: Home, retention_days: float | None, staging: Staging, outbox: Outbox, clock: Clock
 ) -> None:
     while True:
@@ -31,7 +31,7 @@ async def keep_house(
         await clock.wait(EVERY_S)
 
 
-async def keep_index(home: Home, clock: Clock) -> None:
+async def index_loop(home: Home, clock: Clock) -> None:
     """No search waits for this: it reads what is not yet in the index from the tables."""
     while True:
         await clock.wait(INDEX_EVERY_S)

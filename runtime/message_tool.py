@@ -7,9 +7,9 @@ from typing import Any
 from .config import DeliveryMode
 from .prompting.templates import PromptTemplates
 from .types.agent import Tool
-from .types.messages import Address, Edit, OutboundMessage, React, Send
+from .types.messages import Address, Edit, Intent, OutboundMessage, React, ReleasedBy, Send
 from .utils import limits
-from .utils.citations import without_markers
+from .utils.citations import strip_citations
 
 NAMESPACE = "chat"
 NAME = "message"
@@ -40,11 +40,31 @@ class Skip:
 
 
 @dataclass(frozen=True, slots=True)
-class Invalid:
+class InvalidCall:
     why: str  # a sentence that the model can act on
 
 
-Request = MessageCall | Skip | Invalid
+ParsedCall = MessageCall | Skip | InvalidCall
+
+
+@dataclass(frozen=True, slots=True)
+class DeliveryRules:
+    source: Address
+    mode: DeliveryMode = DeliveryMode.MESSAGE_TOOL_ONLY
+    strict: bool = False  # an omitted `final` is progress
+    private: bool = True
+
+    def judge(self, call: MessageCall) -> tuple[Intent, ReleasedBy | None]:
+        """What a call is, and what releases the turn once it is confirmed."""
+        if call.target != self.source:
+            return Intent.CROSS_CHAT, None
+        if not isinstance(call.speech, Send) or self.mode is DeliveryMode.AUTOMATIC:
+            return Intent.PROGRESS, None
+        if call.final is True:
+            return Intent.FINAL, ReleasedBy.EXPLICIT_FINAL
+        if call.final is None and not self.strict:
+            return Intent.FINAL, ReleasedBy.OMITTED_FINAL
+        return Intent.PROGRESS, None
 
 
 class BadCall(Exception):
@@ -53,8 +73,8 @@ class BadCall(Exception):
     def __init__(self, key: str, **slots: object) -> None:
         self.key, self.slots = key, slots
 
-    def invalid(self, templates: PromptTemplates) -> Invalid:
-        return Invalid(templates(f"results.{self.key}", **self.slots))
+    def invalid(self, templates: PromptTemplates) -> InvalidCall:
+        return InvalidCall(templates(f"results.{self.key}", **self.slots))
 
 
 def _arguments(mode: DeliveryMode) -> list[str]:
@@ -115,7 +135,7 @@ def _text(given: dict[str, Any], name: str) -> str:
         raise BadCall("wrong_type", name=name, kind="a string")
     if len(value) > limits.SEND_CHARS:
         raise BadCall("too_long", limit=f"{limits.SEND_CHARS:,}")
-    if not (value := without_markers(value)).strip():
+    if not (value := strip_citations(value)).strip():
         raise BadCall("missing", name=name)
     return value
 

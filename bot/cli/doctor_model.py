@@ -12,12 +12,11 @@ from ..registry import Extensions
 from ..runtime import message_tool
 from ..runtime.agents.supervisor import AgentHandle, new_id
 from ..runtime.config import DeliveryMode
-from ..runtime.message_tool import BadCall, MessageCall
+from ..runtime.message_tool import BadCall, DeliveryRules, MessageCall
 from ..runtime.prompting.builder import PromptBuilder
 from ..runtime.prompting.templates import PromptTemplates
 from ..runtime.store.records import ConversationState, InboxItem
 from ..runtime.tools.dispatcher import is_message
-from ..runtime.turn.machine import Rules
 from ..runtime.types import agent
 from ..runtime.types.agent import AgentEvent, Reply, Start
 from ..runtime.types.channel import Result
@@ -59,7 +58,7 @@ async def try_model(settings: Settings, home: Home, own: Extensions) -> Finding:
         start = Start(new_id(), str(address), 1, setup, (briefing.input(InboxItem(1, hello)),))
         link = AgentHandle(chosen, lambda news: None, lambda: None, clock)
         running = asyncio.create_task(link.run(essential=True))
-        rules = Rules(address, options.delivery, strict=options.omitted_final == "progress")
+        rules = DeliveryRules(address, options.delivery, strict=options.omitted_final == "progress")
         turn = asyncio.create_task(_play(link, start, templates, rules))
         try:
             ends, stall_s = [running, turn], options.stall_timeout_s
@@ -76,7 +75,7 @@ async def try_model(settings: Settings, home: Home, own: Extensions) -> Finding:
 
 
 async def _play(
-    link: AgentHandle, start: Start, templates: PromptTemplates, rules: Rules
+    link: AgentHandle, start: Start, templates: PromptTemplates, rules: DeliveryRules
 ) -> list[AgentEvent]:
     """Stands in for the engine: each valid send is confirmed, and all else is refused."""
     queue: asyncio.Queue[AgentEvent] = asyncio.Queue()
@@ -103,7 +102,7 @@ async def _play(
     return heard
 
 
-def _read(call: agent.ToolCall, rules: Rules) -> MessageCall | BadCall:
+def _read(call: agent.ToolCall, rules: DeliveryRules) -> MessageCall | BadCall:
     """Parse a call of the message tool as the engine does, with only one chat allowed."""
 
     def resolve(address: Address) -> Address | None:
@@ -118,7 +117,7 @@ def _read(call: agent.ToolCall, rules: Rules) -> MessageCall | BadCall:
     return request if isinstance(request, MessageCall) else BadCall("skip_addressed")
 
 
-def _judge(heard: list[AgentEvent], rules: Rules) -> Finding:
+def _judge(heard: list[AgentEvent], rules: DeliveryRules) -> Finding:
     model = next((news.model for news in heard if isinstance(news, agent.Opened)), "The model")
     calls = [
         _read(news, rules)

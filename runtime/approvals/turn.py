@@ -43,7 +43,7 @@ class AskingTurn(Protocol):
     def waits_for_person(self) -> None: ...
 
 
-class Approvals:
+class TurnApprovals:
     """`submit` commits new input and has it taken up."""
 
     def __init__(

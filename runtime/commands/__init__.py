@@ -79,7 +79,7 @@ class CommandDispatcher:
                 press, kind=Kind.COMMAND, text=text, addressed=True, unknown_command=unknown
             )
             self._store.save_item(item)
-            conversation.pump()
+            conversation.dispatch()
             self.run(conversation, item)
             return
         if press.text.startswith(status.STOP):

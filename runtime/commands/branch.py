@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from ..conversation.background import Background
+from ..conversation.background import BackgroundTracker
 from ..conversation.conversation import Conversation
 from ..notices import NO_PROJECT
 from ..store.records import InboxItem
@@ -32,7 +32,7 @@ class Branches:
         self,
         machines: WorkspaceRouter,
         projects: Projects,
-        background: Background,
+        background: BackgroundTracker,
         everyone: Callable[[], Iterable[Conversation]],
     ) -> None:
         self._machines = machines

@@ -27,7 +27,7 @@ async def _stop_background(conversation: Conversation) -> str:
 
 
 def new(conversation: Conversation, item: InboxItem, _: str) -> str:
-    conversation.start_afresh(item, conversation.state.chosen_project)
+    conversation.new_thread(item, conversation.state.chosen_project)
     return "Your next message starts a fresh conversation." + meanwhile(conversation)
 
 

@@ -49,7 +49,7 @@ async def run(
     log.error("The command /%s did not finish within %g s.", command.name, command.timeout_s)
 
     async def follow_up() -> None:
-        conversation.say(Send(f"{name}, which was still running, has ended.\n\n{await call}"))
+        conversation.notify(Send(f"{name}, which was still running, has ended.\n\n{await call}"))
 
     tasks.spawn(follow_up())
     return (

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable
 
-from ..conversation.background import Background
+from ..conversation.background import BackgroundTracker
 from ..conversation.conversation import Conversation
 from ..jobs.pending import PendingJobs
 from ..store.jobs import BackgroundCommand
@@ -22,7 +22,7 @@ def jobs(
     arguments: str,
     *,
     jobs: PendingJobs,
-    background: Background,
+    background: BackgroundTracker,
 ) -> Answer | Awaitable[Answer]:
     address, person = conversation.address, item.inbound.person
     is_guest = conversation.guest(item)
@@ -51,7 +51,7 @@ async def _stop(conversation: Conversation, command: BackgroundCommand) -> str:
 
 
 def _listed(
-    conversation: Conversation, opening: str, jobs: PendingJobs, background: Background
+    conversation: Conversation, opening: str, jobs: PendingJobs, background: BackgroundTracker
 ) -> Menu:
     paragraphs, choices = [], []
     for job in jobs.of(conversation.address):
@@ -68,7 +68,7 @@ def _listed(
 
 
 def status_lines(
-    conversation: Conversation, *, jobs: PendingJobs, background: Background
+    conversation: Conversation, *, jobs: PendingJobs, background: BackgroundTracker
 ) -> list[str]:
     running = background.of(conversation.address)
     lines = [f"In the background: {excerpt(each.command, LINE_CHARS)}" for each in running]

@@ -27,7 +27,7 @@ def project(
     if name := names.get(wanted.casefold()) or (wanted.casefold() == first.casefold() and first):
         if (choice := name if name in projects.named else None) == chosen:
             return f"Already working in {place(conversation, item, projects)}."
-        conversation.start_afresh(item, choice)
+        conversation.new_thread(item, choice)
         where = place(conversation, item, projects)
         text = f"Now working in {where}. Your next message starts a fresh conversation."
         return _with_offer(text + meanwhile(conversation), conversation, choice, resume)

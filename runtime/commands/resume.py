@@ -89,7 +89,7 @@ class Resume:
         was_on_branch = self._projects.is_worktree(listed.workspace or main)
         wanted = listed.workspace if was_on_branch else None
         async with self._branches.if_free(conversation, main, wanted) as worktree:
-            conversation.go_back(item, earlier)
+            conversation.resume_thread(item, earlier)
             conversation.move(item, worktree)
         text = _going_on(listed.first_words, worktree or main)
         if wanted and not worktree:
@@ -107,7 +107,7 @@ class Resume:
             return _UNKNOWN
         link, (setup, fingerprint) = conversation.agent, conversation.setup(item, afresh=True)
         copy = await link.copy_in(str(conversation.address), setup, thread)
-        conversation.go_back(
+        conversation.resume_thread(
             item, ArchivedThread(None, project, link.agent.name, copy, fingerprint, note="from_cli")
         )
         text = _going_on(found.title, setup.workspace)

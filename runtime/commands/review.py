@@ -20,5 +20,5 @@ def review(conversation: Conversation, item: InboxItem, arguments: str, *, store
     )
     store.save_item(item)
     conversation.add(item)
-    conversation.pump()
+    conversation.dispatch()
     return None

@@ -27,7 +27,7 @@ class Starter:
     as_guest: bool
 
 
-class Background:
+class BackgroundTracker:
     """A report is committed with the command's end. The inbox takes it up at its next `accept`."""
 
     def __init__(

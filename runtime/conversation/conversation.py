@@ -39,7 +39,7 @@ from ..turn import events
 from ..turn.events import EndTurn, Outcome
 from ..turn.factory import TurnFactory
 from ..turn.machine import Phase
-from ..turn.runner import Runner, TurnPlan
+from ..turn.runner import TurnPlan, TurnRunner
 from ..types.agent import (
     AgentError,
     ContextUsed,
@@ -54,7 +54,7 @@ from ..utils import limits
 from ..utils.tasks import Tasks
 from ..utils.text import escape_markdown
 from ..workspace.projects import Projects, is_missing
-from .background import Background
+from .background import BackgroundTracker
 from .queue import InputQueue
 
 log = logging.getLogger(__name__)
@@ -75,14 +75,14 @@ class Conversation:
         roster: AccessControl,
         budget: TokenBudget,
         asks: ApprovalManager,
-        background: Background,
+        background: BackgroundTracker,
         outbox: Outbox,
         store: Store,
         tasks: Tasks,
     ) -> None:
         self.address = state.address
         self._state = state
-        self._waiting = new_waiting(state.address, self.pump)
+        self._waiting = new_waiting(state.address, self.dispatch)
         self._turns = turns
         self._projects = projects
         self._roster = roster
@@ -92,13 +92,13 @@ class Conversation:
         self._outbox = outbox
         self._store = store
         self._tasks = tasks
-        self._runner: Runner | None = None
+        self._runner: TurnRunner | None = None
         self._sent_from: str | None = None  # the workspace of the last message that named one
         self._side: ConversationState | None = None  # the earlier conversation of a side turn
         self._left: dict[
             int, ArchivedThread
         ] = {}  # by first turn. Newer than what an `InboxItem` holds
-        self._last_turn: Runner | None = None
+        self._last_turn: TurnRunner | None = None
         self._payer: Inbound | None = None  # from the person that the agent last worked for
         self._refused_jobs: set[int | None] = set()  # one notice stands for all their firings
         self._compaction: asyncio.Task[None] | None = None
@@ -123,7 +123,7 @@ class Conversation:
         return self._turns.links.pick(self._state.chosen_agent or self._state.chosen.agent, folder)
 
     @property
-    def turn(self) -> Runner | None:
+    def turn(self) -> TurnRunner | None:
         return self._runner
 
     @property
@@ -132,7 +132,7 @@ class Conversation:
         return [each.command for each in self._background.of(self.address)]
 
     @property
-    def latest_turn(self) -> Runner | None:
+    def latest_turn(self) -> TurnRunner | None:
         """The turn under way, or else the last one since the start."""
         return self._runner or self._last_turn
 
@@ -153,7 +153,7 @@ class Conversation:
     def idle(self) -> bool:
         return not (self._runner or self._waiting or self._compaction)
 
-    def owes(self, job: int) -> bool:
+    def has_pending_job(self, job: int) -> bool:
         """That job has fired, and has not had its last word."""
         at_work = self._runner.items if self._runner and self.working else ()
         return self._waiting.holds(job) or any(item.inbound.job == job for item in at_work)
@@ -250,7 +250,7 @@ class Conversation:
         self._loading = True
         yield
         self._loading = False
-        self.pump()
+        self.dispatch()
 
     def add(self, item: InboxItem) -> None:
         """Call `pump` after the last of a batch, so that the batch makes one turn."""
@@ -271,7 +271,7 @@ class Conversation:
             if self._is_full() and not item.handed:
                 # One notice stands for a run of refusals: a flood must not be met with a flood.
                 notice = Send(notices.TOO_MANY, reply_to=inbound.message_id)
-                self._refusal = self._refusal or self.say(notice)
+                self._refusal = self._refusal or self.notify(notice)
                 self._store.settle([item], reply=self._refusal.delivery.id)
                 return
             if refusal := self._waiting.refusal(item):
@@ -282,7 +282,7 @@ class Conversation:
         if not self._turn_away(item):
             self._waiting.add(item, self.workspace(item))
 
-    def pump(self) -> None:
+    def dispatch(self) -> None:
         """Hand over what can go now. After a fault, the waiting input gets a notice instead."""
         try:
             self._pump()
@@ -342,7 +342,7 @@ class Conversation:
         except Exception:  # left open, the turn would meet the same fault at every start
             log.exception("A turn could not be taken up.", extra={"conversation": self.address})
             self._side = None
-            self.say(Send(_fault_notice(items)), found.id)
+            self.notify(Send(_fault_notice(items)), found.id)
             self._store.settle(items)
             self._store.close_turn(found.id, Outcome.FAILED, None, "a fault in the bot")
             return
@@ -353,7 +353,7 @@ class Conversation:
             runner.feed(events.Broken(notices.UNKNOWN_FOLDER, "its workspace was not recorded"))
         else:
             runner.feed(restart)
-        self.pump()  # a fault may have closed the turn before it was fed
+        self.dispatch()  # a fault may have closed the turn before it was fed
 
     def recheck(self, why_not_allowed: Callable[[Inbound], str | None]) -> None:
         """Someone may have been removed just now, or made a guest."""
@@ -364,14 +364,14 @@ class Conversation:
                 runner.feed(events.Revoked(tuple(removed), REMOVED))
             elif self.guest(*runner.items) and not runner.plan.guest:
                 runner.feed(events.Broken(notices.DEMOTED, "its sender became a guest"))
-        self.pump()
+        self.dispatch()
 
-    def say(self, send: Send, turn: int | None = None) -> OutboxEntry:
+    def notify(self, send: Send, turn: int | None = None) -> OutboxEntry:
         return self._outbox.notify(self.address, send, turn)
 
     def reply(self, items: Sequence[InboxItem], send: Send) -> None:
         """The last word for input that needs no turn."""
-        self._store.settle(items, reply=self.say(send).delivery.id)
+        self._store.settle(items, reply=self.notify(send).delivery.id)
 
     # What commands ask for
 
@@ -400,7 +400,7 @@ class Conversation:
             self.reply([*held, command], Send(notices.STOPPED))
         else:
             return False
-        self.pump()
+        self.dispatch()
         return True
 
     def may_stop_turn(self, command: InboxItem) -> bool:
@@ -428,13 +428,13 @@ class Conversation:
             self._waiting.withdraw(lambda item: item.inbound.job == job), "its job was cancelled"
         )
 
-    def start_afresh(self, command: InboxItem, project: str | None) -> None:
+    def new_thread(self, command: InboxItem, project: str | None) -> None:
         """Input after the command gets a new thread. Input before it ends where it was sent."""
         if self._state.moves and project != self._state.chosen_project:
             self.move(command, None)
         self._leave(ThreadChange(command.id, project))
 
-    def go_back(self, command: InboxItem, to: ArchivedThread) -> None:
+    def resume_thread(self, command: InboxItem, to: ArchivedThread) -> None:
         """The same, but input after the command goes on with that conversation, and its agent."""
         if to.agent and self._state.chosen_agent:
             link = self._turns.links.pick(to.agent, self._projects.folder(to.project))
@@ -604,11 +604,11 @@ class Conversation:
             self._side = None
             log.exception("A turn could not be opened.", extra={"conversation": self.address})
             self.reply(items, Send(_fault_notice(items)))
-            self.pump()
+            self.dispatch()
         else:
             self._give(self._runner, items)
 
-    def _steer(self, runner: Runner) -> None:
+    def _steer(self, runner: TurnRunner) -> None:
         if not runner.machine.takes_input:
             return
         # A burst of events waits for the model to take in the last steer, and then goes as one.
@@ -618,13 +618,15 @@ class Conversation:
         if items := self._waiting.take(room, partial(self._joins, runner), runner.items):
             self._give(runner, items)
 
-    def _joins(self, runner: Runner, item: InboxItem) -> bool:
+    def _joins(self, runner: TurnRunner, item: InboxItem) -> bool:
         if _needs_new_turn(item) or runner.plan.review is not None:
             return False
         here = self._before_switch(item) and self._origin(item) == runner.plan.origin
         return here and self.guest(item) == runner.plan.guest and self._turns.steers(runner, item)
 
-    def _give(self, runner: Runner, items: Sequence[InboxItem], *, as_answer: bool = False) -> None:
+    def _give(
+        self, runner: TurnRunner, items: Sequence[InboxItem], *, as_answer: bool = False
+    ) -> None:
         self._store.assign_to_turn(items, runner.id)
         for item in items:
             item.handed = True
@@ -636,7 +638,7 @@ class Conversation:
     def _leave(self, switch: ThreadChange) -> None:
         self._save_as_earlier(self._state)  # /resume lists it while its last turn goes on
         self._change(switches=(*self._state.switches, switch))
-        self.pump()
+        self.dispatch()
 
     def _switch(self) -> None:
         self._save_as_earlier(self._state)
@@ -692,14 +694,14 @@ class Conversation:
     async def _compact(self, command: InboxItem, timeout_s: float) -> None:
         try:
             await self._have_agent_compact(command, timeout_s)
-            self.say(Send("Compacted.", silent=True))
+            self.notify(Send("Compacted.", silent=True))
         except AgentError as error:
-            self.say(Send(f"Compacting failed: {escape_markdown(str(error))}"))
+            self.notify(Send(f"Compacting failed: {escape_markdown(str(error))}"))
         except Exception:
             log.exception("A compaction failed.", extra={"conversation": self.address})
-            self.say(Send(notices.BUG))
+            self.notify(Send(notices.BUG))
         self._compaction = None
-        self.pump()
+        self.dispatch()
 
     async def _have_agent_compact(self, command: InboxItem, timeout_s: float) -> None:
         workspace = self.workspace(command)

@@ -67,7 +67,7 @@ class JobScheduler:
             self._jobs.end(job, JobOutcome.DROPPED)
         elif job.due_at > now:
             self._jobs.mend(job)
-        elif job.cron and conversation and conversation.owes(job.id):
+        elif job.cron and conversation and conversation.has_pending_job(job.id):
             self._jobs.move_on(job, now)  # a slow check must not pile up behind itself
         else:
             self._jobs.fire(job, self._input(job, now))

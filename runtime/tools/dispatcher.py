@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Protocol
 
 from .. import message_tool, notices
-from ..approvals.turn import Approvals
+from ..approvals.turn import TurnApprovals
 from ..channels import ChannelManager
-from ..message_tool import BadCall, MessageCall, Request
+from ..message_tool import BadCall, DeliveryRules, MessageCall, ParsedCall
 from ..prompting.envelope import escape_envelope
 from ..prompting.templates import PromptTemplates
 from ..store.records import InboxItem, OutboxEntry
-from ..turn.machine import Rules
 from ..types.agent import Picture, Toolbox, ToolCall, ToolResult
 from ..types.approval import Approval, Grant
 from ..types.extensions import BotTool, Context
@@ -31,7 +30,7 @@ from .executor import ToolExecutor, Work
 class CallingTurn(Protocol):
     """Its role and context are read when a tool begins, since an approval can take an hour."""
 
-    approvals: Approvals
+    approvals: TurnApprovals
     tools: ToolExecutor
 
     @property
@@ -67,8 +66,8 @@ class ToolDispatcher:
     # The message tool
 
     def parse_message(
-        self, call: ToolCall, rules: Rules, sent: Iterable[OutboxEntry], guest: str | None
-    ) -> Request:
+        self, call: ToolCall, rules: DeliveryRules, sent: Iterable[OutboxEntry], guest: str | None
+    ) -> ParsedCall:
         """`sent` is what the turn has said. In a group, a guest's turn can edit nothing else."""
         form = self._channels[rules.source].address_form
 
@@ -88,7 +87,7 @@ class ToolDispatcher:
 
     async def stage_files(
         self, speak: MessageCall, send: Send, source: Address, workspace: Path, *, guest: bool
-    ) -> Request:
+    ) -> ParsedCall:
         limit = self._channels[speak.target].abilities.file_bytes
         stage = partial(self._machines.stage, source, workspace, limit=limit, guest=guest)
         try:

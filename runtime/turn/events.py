@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from ..message_tool import Request
+from ..message_tool import ParsedCall
 from ..types.agent import Died, Ended, Said, Seen
 from ..types.messages import Delivery, Receipt, ReleasedBy, Send
 
@@ -42,7 +42,7 @@ class Expecting:
 @dataclass(frozen=True, slots=True)
 class Called:
     call: str
-    request: Request
+    request: ParsedCall
 
 
 @dataclass(frozen=True, slots=True)

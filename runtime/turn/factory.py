@@ -8,19 +8,20 @@ from ..agents.registry import AgentRegistry
 from ..agents.supervisor import AgentHandle
 from ..channels import ChannelManager
 from ..config import AgentOptions, DeliveryMode
+from ..message_tool import DeliveryRules
 from ..prompting.builder import PromptBuilder
 from ..store.records import ConversationState, InboxItem, OpenTurn
 from ..store.store import Store
 from ..types.agent import Setup
 from ..types.menu import Choice, Menu
 from ..types.messages import Address, Intent, Origin, Send
-from .machine import Rules, TurnMachine
-from .recorder import Telemetry
-from .runner import Owner, Runner, TurnPlan
+from .machine import TurnMachine
+from .recorder import TurnRecorder
+from .runner import Owner, TurnPlan, TurnRunner
 
 SEED_TURNS = 20
 
-NewRunner = Callable[[TurnPlan, TurnMachine, Owner, Telemetry], Runner]
+NewRunner = Callable[[TurnPlan, TurnMachine, Owner, TurnRecorder], TurnRunner]
 
 
 class TurnFactory:
@@ -50,7 +51,7 @@ class TurnFactory:
         choices = [Choice(f"Try with {e.title}", f"agent {e.name} {turn}") for e in others]
         return Menu(notice, choices).as_send(self._channels[address].abilities)
 
-    def steers(self, runner: Runner, item: InboxItem) -> bool:
+    def steers(self, runner: TurnRunner, item: InboxItem) -> bool:
         """The rest of a message never waits for a turn of its own, if the agent can take it."""
         wanted = self._options.while_busy == "steer" or item.inbound.continues
         return wanted and runner.plan.agent.agent.abilities.steer
@@ -69,7 +70,7 @@ class TurnFactory:
 
     def open(
         self, owner: Owner, items: Sequence[InboxItem], origin: Origin, guest: str | None
-    ) -> Runner:
+    ) -> TurnRunner:
         state, workspace = owner.turn_state, Path(origin.folder)
         link = self.links.pick(state.chosen_agent or state.agent, workspace)
         review = _review(items, link)
@@ -87,7 +88,7 @@ class TurnFactory:
         items: Sequence[InboxItem],
         origin: Origin,
         guest: str | None,
-    ) -> Runner:
+    ) -> TurnRunner:
         """Its machine waits to be told of the restart."""
         state, workspace = owner.turn_state, Path(origin.folder)
         link = self.links.pick(found.agent or state.agent, workspace)
@@ -110,13 +111,13 @@ class TurnFactory:
         runner.resume(items, own)
         return runner
 
-    def _runner(self, plan: TurnPlan, machine: TurnMachine, owner: Owner) -> Runner:
-        telemetry = Telemetry(self._store, plan.id, plan.rules.source)
+    def _runner(self, plan: TurnPlan, machine: TurnMachine, owner: Owner) -> TurnRunner:
+        telemetry = TurnRecorder(self._store, plan.id, plan.rules.source)
         return self._new_runner(plan, machine, owner, telemetry)
 
-    def _rules(self, state: ConversationState, review: str | None) -> Rules:
+    def _rules(self, state: ConversationState, review: str | None) -> DeliveryRules:
         """A reviewer has no `message` tool, so its closing words are the answer."""
-        return Rules(
+        return DeliveryRules(
             state.address,
             self._options.delivery if review is None else DeliveryMode.AUTOMATIC,
             strict=self._options.omitted_final == "progress",

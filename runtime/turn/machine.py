@@ -11,13 +11,13 @@ docs/reference/delivery.md has the same rules as tables.
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 from typing import Self
 
 from .. import notices
 from ..config import DeliveryMode
-from ..message_tool import Invalid, MessageCall, Skip
+from ..message_tool import DeliveryRules, InvalidCall, MessageCall, Skip
 from ..types.agent import Died, Ended, Failure, FailureKind, Said, Seen
 from ..types.messages import (
     Address,
@@ -77,28 +77,8 @@ class Phase(Enum):
     CLOSED = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Rules:
-    source: Address
-    mode: DeliveryMode = DeliveryMode.MESSAGE_TOOL_ONLY
-    strict: bool = False  # an omitted `final` is progress
-    private: bool = True
-
-    def judge(self, call: MessageCall) -> tuple[Intent, ReleasedBy | None]:
-        """What a call is, and what releases the turn once it is confirmed."""
-        if call.target != self.source:
-            return Intent.CROSS_CHAT, None
-        if not isinstance(call.speech, Send) or self.mode is DeliveryMode.AUTOMATIC:
-            return Intent.PROGRESS, None
-        if call.final is True:
-            return Intent.FINAL, ReleasedBy.EXPLICIT_FINAL
-        if call.final is None and not self.strict:
-            return Intent.FINAL, ReleasedBy.OMITTED_FINAL
-        return Intent.PROGRESS, None
-
-
 class TurnMachine:
-    def __init__(self, rules: Rules, delivery_ids: Iterator[int]) -> None:
+    def __init__(self, rules: DeliveryRules, delivery_ids: Iterator[int]) -> None:
         self._rules = rules
         self._delivery_ids = delivery_ids
         self._phase = Phase.WAITING
@@ -123,7 +103,7 @@ class TurnMachine:
     @classmethod
     def rebuilt(
         cls,
-        rules: Rules,
+        rules: DeliveryRules,
         delivery_ids: Iterator[int],
         *,
         inputs: Mapping[int, bool],
@@ -259,7 +239,7 @@ class TurnMachine:
                     yield AnswerCall(call, False, "after_release")
                 case _ if self._call_count > limits.CALLS_PER_TURN:
                     yield from self._fail(notices.LOOPING, "too many calls")
-                case Invalid(why):
+                case InvalidCall(why):
                     yield AnswerCall(call, False, "invalid", {"why": why})
                 case Skip() if any(self._inputs[each] for each in in_view):
                     yield AnswerCall(call, False, "skip_addressed")

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 RESULT_CHARS = 2_000
 
 
-class Telemetry:
+class TurnRecorder:
     def __init__(self, store: Store, turn: int, conversation: Address) -> None:
         self.where = {"turn": turn, "conversation": conversation}  # for a log record
         self._store = store

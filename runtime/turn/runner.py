@@ -13,10 +13,10 @@ from typing import Any, Protocol
 from .. import notices
 from ..agents.supervisor import AgentHandle
 from ..approvals.manager import ApprovalManager, NoAnswer, Requester
-from ..approvals.turn import Approvals, AskingTurn
+from ..approvals.turn import AskingTurn, TurnApprovals
 from ..config import DeliveryMode
 from ..jobs.schedule_tool import Caller, ScheduleTool
-from ..message_tool import MessageCall
+from ..message_tool import DeliveryRules, MessageCall
 from ..outbox.outbox import Outbox
 from ..outbox.status import Activity, StatusIndicator
 from ..prompting.builder import PromptBuilder, title
@@ -40,7 +40,7 @@ from ..types.messages import (
     Send,
     State,
 )
-from ..utils.citations import without_markers
+from ..utils.citations import strip_citations
 from ..utils.clock import Clock
 from ..utils.secrets import scrub
 from ..utils.tasks import Tasks
@@ -48,8 +48,8 @@ from ..workspace.projects import is_missing
 from . import events
 from .conflicts import ConflictTracker
 from .events import EndTurn, Reason
-from .machine import Phase, Rules, TurnMachine
-from .recorder import Telemetry
+from .machine import Phase, TurnMachine
+from .recorder import TurnRecorder
 from .run_state import Run
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class TurnPlan:
     """What is fixed when a turn opens."""
 
     id: int
-    rules: Rules
+    rules: DeliveryRules
     agent: AgentHandle
     setup: Setup
     fingerprint: str  # of the setup
@@ -89,22 +89,22 @@ class Owner(Protocol):
     def grant(self, grant: Grant) -> None: ...
     def charge(self, usage: Usage) -> None: ...
     def turn_ended(self, turn: int, ending: EndTurn, items: Sequence[InboxItem]) -> None: ...
-    def pump(self) -> None: ...
+    def dispatch(self) -> None: ...
     def announce_held_jobs(self) -> None: ...
 
 
-class Runner:
+class TurnRunner:
     def __init__(
         self,
         plan: TurnPlan,
         machine: TurnMachine,
         owner: Owner,
-        telemetry: Telemetry,
+        telemetry: TurnRecorder,
         *,
         outbox: Outbox,
         presence: StatusIndicator,
         asks: ApprovalManager,
-        new_approvals: Callable[[AskingTurn], Approvals],
+        new_approvals: Callable[[AskingTurn], TurnApprovals],
         new_tool_runs: Callable[[Address, int], ToolExecutor],
         calls: ToolDispatcher,
         schedule: ScheduleTool,
@@ -154,7 +154,7 @@ class Runner:
                 self._inputs[each] = self._briefing.as_continuation(self._inputs[each])
         except Exception as error:  # the next turn would meet it again, so this one covers them
             self._abandon(error)
-            self._owner.pump()
+            self._owner.dispatch()
             return
         inputs = {item.id: item.inbound.addressed for item in items}
         self.feed(events.Given(inputs, as_answer, rest))
@@ -192,7 +192,7 @@ class Runner:
             self._events.popleft()
         has_room = machine.takes_input and (not took_input or isinstance(event, agent.Seen))
         if has_room or (machine.phase is Phase.CLOSED and phase is not Phase.CLOSED):
-            self._owner.pump()
+            self._owner.dispatch()
         for answer in answers:
             with self._contained():
                 self._perform(answer)
@@ -338,7 +338,7 @@ class Runner:
                 self._owner.note_read()
                 self.feed(news)
             case agent.Said(text):
-                self.feed(replace(news, text=without_markers(text)))
+                self.feed(replace(news, text=strip_citations(text)))
             case agent.Ended() | agent.Died():
                 self._asks.withdraw(self.id)
                 shared = isinstance(news, agent.Died) and self.plan.agent.busy

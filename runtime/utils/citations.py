@@ -15,7 +15,7 @@ _CITED = re.compile(r"\ue203([^\ue203\ue204]*+)\ue204\ue206?")
 _ENTITY_NAME = re.compile(r'\[\s*"[^"]*",\s*("(?:[^"\\]|\\.)*+")')
 
 
-def without_markers(text: str) -> str:
+def strip_citations(text: str) -> str:
     """`text` with no markers. Lone private-use characters stay: icon fonts draw with them."""
     kept: list[str] = []
     start = 0

@@ -2,7 +2,7 @@
 
 import itertools
 
-from lastword.runtime.message_tool import MessageCall
+from lastword.runtime.message_tool import DeliveryRules, MessageCall
 from lastword.runtime.turn.events import (
     AnswerCall,
     Called,
@@ -12,7 +12,7 @@ from lastword.runtime.turn.events import (
     Restarted,
     Settled,
 )
-from lastword.runtime.turn.machine import Rules, TurnMachine
+from lastword.runtime.turn.machine import TurnMachine
 from lastword.runtime.types.messages import Address, Delivery, Receipt, Send, State
 
 HERE = Address("telegram", "1001")
@@ -30,7 +30,7 @@ class Play:
     """A turn that has been given input 1. Each method returns the effects."""
 
     def __init__(self, machine=TurnMachine, *, addressed=True, **rules):
-        self._rules, self._ids = Rules(HERE, **rules), itertools.count()
+        self._rules, self._ids = DeliveryRules(HERE, **rules), itertools.count()
         self.turn = machine(self._rules, self._ids)
         self._calls = itertools.count(1)
         self._inputs, self._deliveries, self._receipts = {}, {}, {}  # what the store would hold

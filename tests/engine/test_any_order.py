@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from lastword.runtime.config import DeliveryMode
-from lastword.runtime.message_tool import Invalid, MessageCall, Skip
+from lastword.runtime.message_tool import DeliveryRules, InvalidCall, MessageCall, Skip
 from lastword.runtime.turn import events as s
-from lastword.runtime.turn.machine import Phase, Rules, TurnMachine
+from lastword.runtime.turn.machine import Phase, TurnMachine
 from lastword.runtime.types.agent import Died, Ended, Failure, FailureKind, Said, Seen
 from lastword.runtime.types.messages import Intent, React, ReleasedBy, Send, State
 from lastword.runtime.utils import limits
@@ -35,7 +35,7 @@ receipts = st.sampled_from([CONFIRMED, CONFIRMED, REFUSED, IN_DOUBT, GIVEN_UP, U
 other_requests = st.one_of(
     st.builds(MessageCall, st.just(OTHER_CHAT), st.builds(Send, texts), finals),
     st.builds(MessageCall, st.just(HERE), st.just(React("5", "👍")), finals),
-    st.just(Invalid("No.")),
+    st.just(InvalidCall("No.")),
 )
 endings = st.sampled_from(
     [Ended(), Ended(intact=False), Ended(Failure(FailureKind.SERVER, "500")), Died(), s.Stalled()]
@@ -66,7 +66,7 @@ class World(RuleBasedStateMachine):
         addressed=st.booleans(),
     )
     def begin(self, mode, strict, private, addressed):
-        self.rules = Rules(HERE, mode, strict, private)
+        self.rules = DeliveryRules(HERE, mode, strict, private)
         self.ids = itertools.count(1)
         self.owed = {}  # input with no last word yet: whether it addressed the bot
         self.ended = None

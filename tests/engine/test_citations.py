@@ -1,6 +1,6 @@
 import pytest
 
-from lastword.runtime.utils.citations import without_markers
+from lastword.runtime.utils.citations import strip_citations
 
 
 def marker(kind, *fields):
@@ -28,11 +28,11 @@ CITE = marker("cite", "turn0search3")
     ],
 )
 def test_markers_go_and_the_sentence_stays(written, shown):
-    assert without_markers(written) == shown
+    assert strip_citations(written) == shown
 
 
 @pytest.mark.parametrize(
     "text", ["", "  plain  \n", "【注意】 Smith† died", 'icons = ["\ue200", "\ue201", "\ue204"]']
 )
 def test_other_text_is_untouched(text):
-    assert without_markers(text) == text
+    assert strip_citations(text) == text

@@ -2,7 +2,7 @@
 
 from lastword.runtime import notices
 from lastword.runtime.config import DeliveryMode
-from lastword.runtime.message_tool import Invalid, MessageCall, Skip
+from lastword.runtime.message_tool import InvalidCall, MessageCall, Skip
 from lastword.runtime.turn.events import (
     AbortRun,
     AnswerCall,
@@ -181,7 +181,7 @@ def test_a_send_after_its_twin_was_left_in_doubt_goes_out(play):
 
 def test_a_bad_call_is_explained_and_the_turn_goes_on(play):
     turn = play()
-    assert turn.call(Invalid("No.")) == [AnswerCall("c1", False, "invalid", {"why": "No."})]
+    assert turn.call(InvalidCall("No.")) == [AnswerCall("c1", False, "invalid", {"why": "No."})]
     assert turn.goes_on
 
 

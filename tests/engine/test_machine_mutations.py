@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from lastword.runtime.config import DeliveryMode
-from lastword.runtime.message_tool import Invalid, MessageCall, Skip
+from lastword.runtime.message_tool import InvalidCall, MessageCall, Skip
 from lastword.runtime.turn.events import AnswerCall, Called, Deliver, Given, Settled, Slow
 from lastword.runtime.turn.machine import TurnMachine
 from lastword.runtime.types.agent import Said
@@ -97,7 +97,9 @@ WITHOUT = {
     ),
     "skip is silent": (
         rule.test_skip_ends_the_turn_in_silence,
-        hearing(Called, lambda e: replace(e, request=Invalid("No.")) if e.request == Skip() else e),
+        hearing(
+            Called, lambda e: replace(e, request=InvalidCall("No.")) if e.request == Skip() else e
+        ),
     ),
     "skip when addressed": (
         rule.test_skip_is_refused_if_a_person_addressed_the_bot,

@@ -6,14 +6,14 @@ import pytest
 
 from lastword.runtime import notices
 from lastword.runtime.approvals.manager import ApprovalManager
-from lastword.runtime.conversation.background import Background
+from lastword.runtime.conversation.background import BackgroundTracker
 from lastword.runtime.conversation.conversation import Conversation
 from lastword.runtime.prompting.builder import PromptBuilder
 from lastword.runtime.turn.conflicts import ConflictTracker
 from lastword.runtime.turn.factory import TurnFactory
 from lastword.runtime.turn.machine import TurnMachine
-from lastword.runtime.turn.recorder import Telemetry
-from lastword.runtime.turn.runner import Runner
+from lastword.runtime.turn.recorder import TurnRecorder
+from lastword.runtime.turn.runner import TurnRunner
 from lastword.runtime.types.menu import Menu
 from lastword.runtime.workspace.attachments import Attachments
 from lastword.testing import final, hang, provider_error, schedule, shell
@@ -48,7 +48,7 @@ def goes_on(chat, monkeypatch):
         (TurnMachine, "handle", False),
         (TurnMachine, "_speak", True),
         (Conversation, "_origin", False),
-        (Runner, "_start", False),
+        (TurnRunner, "_start", False),
     ],
 )
 async def test_a_fault_in_a_turn_ends_it_in_a_notice(chat, bug, goes_on, owner, method, asks_model):
@@ -64,7 +64,7 @@ async def test_a_fault_in_steering_ends_the_turn_for_all_its_input(chat, bug, go
     chat.model.will(hang())
     chat.post("Work")
     await chat.until(lambda: chat.model.count)
-    bug(Telemetry, "record")
+    bug(TurnRecorder, "record")
     await chat.send("And this")
     assert chat.texts == [notices.BUG]
     await goes_on()
@@ -139,7 +139,7 @@ async def test_a_fault_in_a_jobs_card_still_reminds(chat, bug, goes_on):
 
 
 async def test_a_fault_in_a_background_report_does_not_end_the_agent(chat, agent, bug, goes_on):
-    bug(Background, "left")
+    bug(BackgroundTracker, "left")
     chat.model.will(agent.leaves_running("make", final("Started.")))
     await chat.send("Build it")
     assert (chat.texts, len(agent.starts)) == (["Started."], 1)
