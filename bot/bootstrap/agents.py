@@ -6,7 +6,7 @@ from ..config.settings import Settings
 from ..registry import Extensions
 from ..runtime.agents.codex.agent import Codex
 from ..runtime.agents.codex.release_hook import ReleaseHook
-from ..runtime.agents.codex.sandbox import Sandbox
+from ..runtime.agents.codex.sandbox import CodexSandbox
 from ..runtime.prompting.templates import PromptTemplates
 from ..runtime.types.agent_base import Agent
 from ..runtime.utils.clock import Clock
@@ -23,7 +23,7 @@ class Lineup:
         settings: Settings,
         extensions: Extensions,
         home: Home,
-        sandbox: Sandbox,
+        sandbox: CodexSandbox,
         env: Mapping[str, str],
         templates: PromptTemplates,
         clock: Clock,

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ..config.settings import Settings, is_own_variable
-from ..runtime.agents.codex.sandbox import Sandbox
+from ..runtime.agents.codex.sandbox import CodexSandbox
 from ..runtime.prompting.templates import PromptTemplates
 from ..runtime.types.agent_base import Agent
 from ..runtime.utils import secrets
@@ -40,7 +40,7 @@ def users_own(env: Mapping[str, str]) -> list[Path]:
 def build(
     settings: Settings,
     home: Home,
-    codex: Sandbox,
+    codex: CodexSandbox,
     env: Mapping[str, str],
     templates: PromptTemplates,
     clock: Clock,
@@ -51,12 +51,12 @@ def build(
     if not (named or (key and find_spec("claude_agent_sdk"))):
         return []
     from ..runtime.agents.claude.agent import Claude
-    from ..runtime.agents.claude.environment import Site
+    from ..runtime.agents.claude.environment import ClaudeEnvironment
 
     def policy() -> Policy:
         trusted = codex.policy.workspaces if settings.codex.trust_projects else ()
-        return codex.policy.protecting(each / ".codex" for each in trusted)
+        return codex.policy.with_read_only(each / ".codex" for each in trusted)
 
     env = {name: value for name, value in env.items() if not is_own_variable(name)}
-    site = Site(policy, home.path / NAME, env)
+    site = ClaudeEnvironment(policy, home.path / NAME, env)
     return [Claude(site, key, templates, clock, settings.agent.stall_timeout_s)]

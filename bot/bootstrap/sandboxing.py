@@ -9,32 +9,32 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..config.settings import Settings, is_own_variable
-from ..runtime.agents.codex.sandbox import Sandbox, home_as_named
+from ..runtime.agents.codex.sandbox import CodexSandbox, configured_home
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home
 from ..runtime.workers import temporal_keys
 from ..runtime.workspace import protected_files
 from ..runtime.workspace.policy import Policy
-from ..runtime.workspace.safe_paths import here, links_to
+from ..runtime.workspace.safe_paths import current_folder, links_along
 from . import claude_code
 
 
 def build(
     settings: Settings, home: Home, env: Mapping[str, str], also: Iterable[Path] = ()
-) -> Sandbox:
+) -> CodexSandbox:
     """`also` are workspaces that the settings do not name."""
     env = {name: value for name, value in env.items() if not is_own_variable(name)}
     claude_code.hide_keys(env)
-    hidden = [home_as_named(env).resolve(), *claude_code.users_own(env)]
+    hidden = [configured_home(env).resolve(), *claude_code.users_own(env)]
     hidden += temporal_keys.hide(env) if settings.workers else ()
     policy = Policy.build(
         settings.agent, home, env, projects=[*settings.projects.values(), *also], hidden=hidden
     )
-    own = [*protected_files.installation(), settings.agent.prompts]
-    policy = policy.protecting(filter(None, own))
+    own = [*protected_files.installation_paths(), settings.agent.prompts]
+    policy = policy.with_read_only(filter(None, own))
     sources = (path for _, path in _source_files(settings, policy, env))
     sandbox, config = (
-        Sandbox(policy.protecting(sources).with_toolchains(env), settings.codex, env),
+        CodexSandbox(policy.with_read_only(sources).with_toolchains(env), settings.codex, env),
         {},
     )
     with suppress(OSError, ValueError):  # Codex reports a broken config
@@ -46,15 +46,15 @@ def build(
 def check(settings: Settings, policy: Policy, home: Home, env: Mapping[str, str]) -> None:
     """A link cannot be made read-only, so a command could have chosen where it leads."""
     named = Path(env.get("LASTWORD_HOME") or "~/.lastword").expanduser().absolute()
-    homes = (("LASTWORD_HOME", named), ("CODEX_HOME", home_as_named(env)))
+    homes = (("LASTWORD_HOME", named), ("CODEX_HOME", configured_home(env)))
     for setting, path in (*homes, *settings.folders_as_written):
-        for link in filter(policy.can_write, links_to(path)):
+        for link in filter(policy.can_write, links_along(path)):
             raise LastwordError(
                 f"{path} is reached through the link {link}, which the agent could replace. "
                 f"Set {setting} to the real folder. The link leads to {path.resolve()}: "
                 "check that you meant that one."
             )
-    for link in filter(policy.can_write, links_to(home.config)):
+    for link in filter(policy.can_write, links_along(home.config)):
         raise LastwordError(
             f"{home.config} leads through the link {link}, which the agent could replace. "
             "Link it to the real file."
@@ -62,7 +62,7 @@ def check(settings: Settings, policy: Policy, home: Home, env: Mapping[str, str]
 
 
 def widen(
-    sandbox: Sandbox, folder: Path, settings: Settings, home: Home, env: Mapping[str, str]
+    sandbox: CodexSandbox, folder: Path, settings: Settings, home: Home, env: Mapping[str, str]
 ) -> list[str]:
     """Adds a workspace while the bot runs, and gives the warnings. Raises `LastwordError`.
 
@@ -100,9 +100,9 @@ def doubts(settings: Settings, policy: Policy, env: Mapping[str, str]) -> Iterat
     for name, source in settings.sources.items():
         if source.command and source.cwd:
             users.append((f"sources.{name}", source.cwd))
-        elif source.command and policy.can_write(here()):
+        elif source.command and policy.can_write(current_folder()):
             yield (
-                f"sources.{name} starts in /, since the agent can write in {here()}, where the bot "
+                f"sources.{name} starts in /, since the agent can write in {current_folder()}, where the bot "
                 "runs. It will not find a module or a file by a relative name. "
                 f'Set sources.{name}.cwd to the folder that it needs, or to "/" if it needs none.'
             )
@@ -123,7 +123,7 @@ def _source_files(
     search_path = policy.outside_environment(env)["PATH"]
     for name, each in settings.sources.items():
         if each.command:
-            for path in protected_files.files(
-                [each.command, *each.args], each.cwd or here(), search_path
+            for path in protected_files.program_files(
+                [each.command, *each.args], each.cwd or current_folder(), search_path
             ):
                 yield name, path

@@ -9,7 +9,7 @@ from ..bootstrap import sandboxing
 from ..config.settings import Settings, load
 from ..runtime.agents.codex import login_stamp, preflight
 from ..runtime.agents.codex.login import LoginServer
-from ..runtime.agents.codex.sandbox import Sandbox
+from ..runtime.agents.codex.sandbox import CodexSandbox
 from ..runtime.utils.console import ask, say
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home
@@ -51,7 +51,7 @@ def log_in(home: Home, method: Method | None, *, again: bool) -> None:
         say(advice)
 
 
-async def _is_due(sandbox: Sandbox, again: bool) -> bool:
+async def _is_due(sandbox: CodexSandbox, again: bool) -> bool:
     async with LoginServer.start(sandbox) as server:
         try:
             account = await preflight.login(server, sandbox)
@@ -62,7 +62,7 @@ async def _is_due(sandbox: Sandbox, again: bool) -> bool:
     return due
 
 
-async def _log_in(sandbox: Sandbox, key: str | None) -> None:
+async def _log_in(sandbox: CodexSandbox, key: str | None) -> None:
     async with LoginServer.start(sandbox) as server:
         if key:
             await server.with_api_key(key)

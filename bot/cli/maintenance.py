@@ -86,9 +86,9 @@ def restore(
 
 
 def _codex_home() -> Path:
-    from ..runtime.agents.codex.sandbox import home_as_named
+    from ..runtime.agents.codex.sandbox import configured_home
 
-    return home_as_named(os.environ)
+    return configured_home(os.environ)
 
 
 @commands.command()

@@ -10,7 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 from .. import event_targets
 from ..bootstrap import sandboxing
 from ..runtime.access.roles import AccessControl
-from ..runtime.agents.codex.sandbox import Sandbox
+from ..runtime.agents.codex.sandbox import CodexSandbox
 from ..runtime.channels import ChannelManager
 from ..runtime.prompting.templates import PromptTemplates
 from ..runtime.utils.errors import LastwordError
@@ -42,7 +42,7 @@ class Reloader:
     prepare: Callable[[Settings], Callable[[], None]]
     home: Home
     env: Mapping[str, str]
-    sandbox: Sandbox
+    sandbox: CodexSandbox
     channels: ChannelManager
     roster: AccessControl
     projects: Projects
@@ -93,7 +93,7 @@ class Reloader:
         lists = {"Reloaded": live, "What needs a restart": sorted({*changed} - {*live})}
         return [f"{what}: {', '.join(names)}." for what, names in lists.items() if names] + warnings
 
-    def _widened(self, wanted: Settings) -> tuple[Sandbox, list[str]]:
+    def _widened(self, wanted: Settings) -> tuple[CodexSandbox, list[str]]:
         """A copy, with each new project that can be guarded without a restart."""
         sandbox, warnings = copy.copy(self.sandbox), []
         for folder in wanted.projects.values():
@@ -104,7 +104,7 @@ class Reloader:
                     )
         return sandbox, warnings
 
-    def _is_live(self, name: str, wanted: Settings, sandbox: Sandbox) -> bool:
+    def _is_live(self, name: str, wanted: Settings, sandbox: CodexSandbox) -> bool:
         section, _, key = name.partition(".")
         if section == "projects":
             return key not in wanted.projects or wanted.projects[key] in sandbox.policy.workspaces

@@ -10,7 +10,7 @@ from ..bootstrap import sandboxing
 from ..runtime.utils.errors import LastwordError, MissingExtra
 from ..runtime.utils.home import Home
 from ..runtime.workspace.policy import Policy
-from ..runtime.workspace.safe_paths import inside
+from ..runtime.workspace.safe_paths import is_inside
 from .settings import Settings
 
 log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ def _unusable(noun: str, folder: Path, fix: str) -> str | None:
 
 def _refuse_hidden(noun: str, folder: Path, hidden: Sequence[Path], fix: str) -> None:
     for each in hidden:
-        if inside(folder, each):
+        if is_inside(folder, each):
             raise LastwordError(
                 f"The {noun} {folder} is in {each}, which is hidden from the agent. "
                 f"Move it, or {fix}."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..runtime.store.tables import DeliveryRow, InboxRow
 from ..runtime.workspace.attachment_files import workspace_of
-from ..runtime.workspace.safe_paths import regular_file
+from ..runtime.workspace.safe_paths import open_regular_file
 
 MOST_BYTES = 20_000_000
 # By content, and only kinds that can hold no script.
@@ -35,6 +35,6 @@ def _read(row: InboxRow | DeliveryRow, number: int, size: int) -> bytes:
         else:
             path = Path(row.details["files"][number])
             root = path.parent
-        with regular_file(root, path.relative_to(root)) as file:
+        with open_regular_file(root, path.relative_to(root)) as file:
             return file.read(size) if path.stat().st_size <= MOST_BYTES else b""
     return b""

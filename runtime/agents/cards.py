@@ -80,7 +80,7 @@ def hosts_needed(command: str, repository: Repository | None, policy: Policy) ->
     has_proxy = is_isolated(policy) and not policy.network and policy.guest_of is None
     if not (has_proxy and (uses_gh or _USES_A_REMOTE.search(command))):
         return []
-    config = repository.shared / "config" if repository else None
+    config = repository.common_dir / "config" if repository else None
     remotes = config_values(config, "(?:push)?url") if config else []
     hosts = [*_hosts_in(command)] or [*_hosts_in(" ".join(remotes))]
     if uses_gh:

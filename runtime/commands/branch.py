@@ -13,7 +13,13 @@ from ..types.menu import Choice, Menu
 from ..utils.secrets import scrub
 from ..utils.text import escape_markdown
 from ..workspace.git.losses import KEPT_REFS
-from ..workspace.git.types import GitError, InterruptedGitError, Lacking, MustFetch, Worktree
+from ..workspace.git.types import (
+    FetchRequired,
+    GitError,
+    InterruptedGitError,
+    MissingContent,
+    Worktree,
+)
 from ..workspace.projects import Projects
 from ..workspace.router import AnyGit, WorkspaceRouter
 from .command import Holding
@@ -117,7 +123,7 @@ class Branches:
         others = (each for each in self._everyone() if each is not conversation)
         taken = [folder for other in others for folder in self._held_by(other)]
         entered = await git.enter(main, name, taken, fetch=fetch)
-        if isinstance(entered, MustFetch):
+        if isinstance(entered, FetchRequired):
             text = (
                 f"This is a partial clone, and it lacks files of {escape_markdown(name)}. "
                 f"May I fetch them from {escape_markdown(entered.host)}, with this "
@@ -191,7 +197,7 @@ async def _find(git: AnyGit, main: Path, name: str) -> Worktree | None:
     return next((each for each in await git.worktrees(main) if each.name == name), None)
 
 
-def _what_it_lacks(lacking: Lacking) -> Iterator[str]:
+def _what_it_lacks(lacking: MissingContent) -> Iterator[str]:
     if paths := lacking.submodules:
         more = f" and {len(paths) - _NAMED:,} more" if paths[_NAMED:] else ""
         yield (

@@ -133,6 +133,6 @@ async def last(
         return "There is no answer here yet."
     if not entry.settled:
         return "That is the last answer, just above."  # this queues behind it
-    files = await asyncio.to_thread(staging.still_kept, send.files)
+    files = await asyncio.to_thread(staging.existing, send.files)
     gone = "\n\nIts files are no longer kept." if files != send.files else ""
     return Send(send.text + gone, files)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ..config import SourceOptions
 from ..utils.clock import Clock
 from ..workspace import protected_files
-from ..workspace.safe_paths import here
+from ..workspace.safe_paths import current_folder
 from . import http, stdio
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def connect(
         if options.cwd:
             folder = str(options.cwd)
         elif env.get("PWD") == "/":  # Lastword runs in a workspace, where `python -m x` is not safe
-            words, folder = protected_files.anchored(words, here()), "/"
+            words, folder = protected_files.with_absolute_paths(words, current_folder()), "/"
         return stdio.connect(name, words, {**env, **own}, folder, clock)
     headers = {key: value.get_secret_value() for key, value in options.headers.items()}
     return http.connect(str(options.url), headers, clock)

@@ -17,7 +17,7 @@ from ..types.messages import Intent, Kind
 from ..utils.clock import to_timestamp
 from ..utils.home import Home
 from ..workspace import attachment_files
-from ..workspace.safe_paths import opened
+from ..workspace.safe_paths import open_folder
 from . import search
 from .archived_threads import ITS_TURNS
 from .connection import driver, open_database, transaction
@@ -222,10 +222,10 @@ class _Pruner:
         if ".." in folders or not folders:
             return
         try:
-            with opened(root, folders) as folder:
+            with open_folder(root, folders) as folder:
                 os.unlink(name, dir_fd=folder)
             self._pruned.files += 1
-            with suppress(OSError), opened(root, folders[:-1]) as parent:
+            with suppress(OSError), open_folder(root, folders[:-1]) as parent:
                 os.rmdir(folders[-1], dir_fd=parent)
         except FileNotFoundError:
             pass

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from .safe_paths import ATTACHMENTS, attachments_of, opened, regular_file, safe_name
+from .safe_paths import ATTACHMENTS, attachments_of, open_folder, open_regular_file, safe_name
 
 GITIGNORE = Path(ATTACHMENTS[0], ".gitignore")
 _CURRENT_DEPTH, _OLD_DEPTH = len(ATTACHMENTS) + 3, len(ATTACHMENTS) + 2
@@ -30,7 +30,7 @@ def save(workspace: Path, relative: Path, source: IO[bytes]) -> Path:
         raise ValueError(f"{relative} is not the path of an attachment")
     _write(workspace, GITIGNORE, io.BytesIO(b"*\n"))
     try:
-        regular_file(workspace, relative).close()
+        open_regular_file(workspace, relative).close()
     except (OSError, ValueError):
         source.seek(0)
         _write(workspace, relative, source)
@@ -58,7 +58,7 @@ def is_as_sent(path: Path) -> bool:
     if not workspace or not has_digest(path):
         return False
     try:
-        with regular_file(workspace, path.relative_to(workspace)) as file:
+        with open_regular_file(workspace, path.relative_to(workspace)) as file:
             return path.parent.name.endswith(f"-{_digest(file)}")
     except (OSError, ValueError):
         return False
@@ -74,7 +74,7 @@ def _digest(source: IO[bytes]) -> str:
 def _write(workspace: Path, relative: Path, source: IO[bytes]) -> None:
     """Write under a new name first, since a link that leads elsewhere may have the final name."""
     fresh, flags = f".{os.urandom(8).hex()}", os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    with opened(workspace, relative.parts[:-1], create=True) as folder:
+    with open_folder(workspace, relative.parts[:-1], create=True) as folder:
         try:
             with os.fdopen(os.open(fresh, flags, 0o644, dir_fd=folder), "wb") as file:
                 shutil.copyfileobj(source, file)

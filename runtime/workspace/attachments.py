@@ -18,7 +18,7 @@ from ..utils.fault_isolation import IsolatedError, run_isolated
 from ..utils.secrets import scrub
 from . import attachment_files
 from .policy import Policy
-from .safe_paths import regular_file
+from .safe_paths import open_regular_file
 from .voice import NotTranscribed, transcribe
 
 log = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ class Attachments:
                 raise Unfetchable("the server named a file that is hidden from the agent")
             if not path.stat().st_size:  # as all of /proc is, which holds the bot's environment
                 raise Unfetchable("the server named a file that is empty")
-            return regular_file(path.parent, Path(path.name))
+            return open_regular_file(path.parent, Path(path.name))
         except (OSError, ValueError, RuntimeError) as error:
             reason = getattr(error, "strerror", None) or error
             raise Unfetchable(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from .repositories import text_of
+from .repositories import read_text_or_empty
 
 _IN_HOME = """
     .ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .npmrc .pypirc .pgpass .my.cnf
@@ -52,7 +52,7 @@ def application_folders(user_home: Path) -> list[Path]:
 
 def has_none(settings: Path) -> bool:
     """Return whether a package manager's settings file holds nothing that looks like a login."""
-    return settings.is_file() and not _CREDENTIAL_IN_SETTINGS.search(text_of(settings))
+    return settings.is_file() and not _CREDENTIAL_IN_SETTINGS.search(read_text_or_empty(settings))
 
 
 def _private_files(folder: Path, depth: int) -> Iterator[Path]:

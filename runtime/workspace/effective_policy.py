@@ -14,7 +14,7 @@ from ..utils.errors import LastwordError
 from . import reading, repositories
 from .git_repair import Snapshot
 from .policy import Policy
-from .reading import Reading
+from .reading import ReadRules
 from .repositories import Repository
 from .safe_paths import is_real
 
@@ -29,10 +29,10 @@ _DEPTH, _DEPTH_AGAIN = 8, 2
 
 
 @dataclass(frozen=True, slots=True)
-class Access:
+class EffectivePolicy:
     """What a conversation's commands may read and write. The nearest rule decides."""
 
-    reading: Reading
+    reading: ReadRules
     writable: tuple[Path, ...]
     read_only: tuple[Path, ...]
     repositories: tuple[Repository, ...]
@@ -62,11 +62,11 @@ class Access:
 
 
 def work_out(
-    policy: Policy, workspace: Path, grants: Collection[Grant], before: Access | None
-) -> Access:
+    policy: Policy, workspace: Path, grants: Collection[Grant], before: EffectivePolicy | None
+) -> EffectivePolicy:
     """Raises `LastwordError`. It reads the disk: less deeply, given what it found `before`."""
     if policy.mode == "off":
-        return Access(Reading((Path("/"),), ()), (), (), (), ())
+        return EffectivePolicy(ReadRules((Path("/"),), ()), (), (), (), ())
     # Each was a real path at the start. One that was missing then may be a command's link by now.
     if not _is_real_folder(workspace):
         raise LastwordError(
@@ -109,7 +109,7 @@ def work_out(
         each.drop_redirect()
     allowed = reading.work_out(policy, workspace, found, grants)
     # To both agents, a rule that makes a path read-only or writable also lets commands read it.
-    return Access(
+    return EffectivePolicy(
         allowed,
         tuple(sorted(filter(allowed.allows, writable))),
         tuple(sorted(filter(allowed.allows, read_only))),
@@ -129,7 +129,7 @@ def _git_files(policy: Policy, repository: Repository, roots: list[Path]) -> set
 
 
 def _repositories(
-    policy: Policy, workspace: Path, roots: list[Path], before: Access | None
+    policy: Policy, workspace: Path, roots: list[Path], before: EffectivePolicy | None
 ) -> list[Repository]:
     searched = sorted({workspace, *roots} - {policy.temp, policy.cache})
     depth, known = (

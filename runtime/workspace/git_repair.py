@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .repositories import Repository, text_of
+from .repositories import Repository, read_text_or_empty
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +31,8 @@ class Snapshot:
 
     @classmethod
     def take(cls, repository: Repository) -> "Snapshot":
-        head = text_of(repository.own / "HEAD")
-        steps = text_of(repository.own / _REBASE_STEPS)
+        head = read_text_or_empty(repository.git_dir / "HEAD")
+        steps = read_text_or_empty(repository.git_dir / _REBASE_STEPS)
         valid_head = head if _VALID_HEAD.match(head) else _DEFAULT_HEAD
         return cls(repository, valid_head, frozenset(_EXEC_LINE.findall(steps)))
 
@@ -44,13 +44,13 @@ class Snapshot:
 
     def _keep_recognizable(self) -> None:
         """If `.git` is damaged, git takes the checkout for a repository, and obeys its `config`."""
-        for folder in (self.repository.shared / name for name in ("objects", "refs")):
+        for folder in (self.repository.common_dir / name for name in ("objects", "refs")):
             if not folder.is_dir():
                 folder.unlink(missing_ok=True)
                 folder.mkdir()
             elif not os.access(folder, os.X_OK):
                 folder.chmod(0o755)
-        if not _VALID_HEAD.match(text_of(head := self.repository.own / "HEAD")):
+        if not _VALID_HEAD.match(read_text_or_empty(head := self.repository.git_dir / "HEAD")):
             log.warning("%s was missing or damaged, so it has been restored.", head)
             _replace(head, self.head)
 
@@ -62,7 +62,7 @@ class Snapshot:
                 return line[0]
             return f"# Lastword disabled this step: {line[0]}\nbreak"
 
-        steps = text_of(path := self.repository.own / _REBASE_STEPS)
+        steps = read_text_or_empty(path := self.repository.git_dir / _REBASE_STEPS)
         if (disarmed := _EXEC_LINE.sub(disarm, steps)) != steps:
             log.warning("An `exec` step in %s has been replaced with a pause.", path)
             _replace(path, disarmed)

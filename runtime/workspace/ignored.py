@@ -12,12 +12,12 @@ from ..utils.errors import LastwordError
 from .git.isolated import IsolatedGit
 from .git.types import GitError
 from .policy import Policy
-from .repositories import Repository, text_of
+from .repositories import Repository, read_text_or_empty
 from .safe_paths import ATTACHMENTS
 
 log = logging.getLogger(__name__)
 
-MOST_CLOSED = 300  # The cost of a command grows with the square of this.
+MAX_CLOSED = 300  # The cost of a command grows with the square of this.
 _GIT_TIMEOUT_S = 15
 _BUILD_PRODUCTS = {"node_modules", ".venv", "venv", "vendor", ".yarn", "__pycache__"}
 _BUILD_PRODUCTS |= {"build", "dist", "target"}
@@ -36,7 +36,7 @@ def closed_to_guests(
         if paths.intersection((repository.top, *repository.top.parents)):
             continue
         paths.update(_ignored_in(workspace, repository, policy))
-        if _CREDENTIAL_IN_CONFIG.search(text_of(repository.shared / "config")):
+        if _CREDENTIAL_IN_CONFIG.search(read_text_or_empty(repository.common_dir / "config")):
             paths.update(repository.folders)
     return _within_limit({path for path in paths if paths.isdisjoint(path.parents)}, workspace)
 
@@ -58,20 +58,20 @@ def closed_around_workspace(policy: Policy, repository: Repository) -> set[Path]
 def _within_limit(paths: set[Path], workspace: Path) -> set[Path]:
     """Close whole folders in place of their ignored files, until the sandbox can list them all."""
     paths = set(paths)
-    while len(paths) > MOST_CLOSED:
+    while len(paths) > MAX_CLOSED:
         counts = Counter(folder for path in paths for folder in path.parents)
         inside = [
             folder for folder, count in counts.items() if count > 1 and workspace in folder.parents
         ]
         if not inside:
             raise LastwordError(
-                f"git ignores over {MOST_CLOSED} separate paths in this project, which "
+                f"git ignores over {MAX_CLOSED} separate paths in this project, which "
                 "is more than the sandbox can close. Remove some, as with `git clean`."
             )
         # The deepest folders go first, since they hide the fewest tracked files.
         deepest = max(len(folder.parts) for folder in inside)
         candidates = [folder for folder in inside if len(folder.parts) == deepest]
-        chosen, excess = set(), len(paths) - MOST_CLOSED
+        chosen, excess = set(), len(paths) - MAX_CLOSED
         for folder in sorted(candidates, key=lambda folder: (-counts[folder], folder)):
             if excess > 0:
                 chosen.add(folder)

@@ -16,7 +16,7 @@ from ..utils.errors import LastwordError
 from ..utils.home import Home
 from . import caches, credentials, repositories, toolchains
 from .repositories import Repository
-from .safe_paths import folder_name, here, inside, links_to
+from .safe_paths import current_folder, folder_name, is_inside, links_along
 
 # Each tells a program where to find more code to run.
 _SEARCH_PATHS = {"PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "BASH_ENV", "ZDOTDIR", "CLASSPATH"}
@@ -102,7 +102,7 @@ class Policy:
             launch=launch,
             git_environment={name: env[name] for name in _GIT_VARIABLES if name in env},
         )
-        return policy.protecting([*policy._dotfiles(user_home), launch])
+        return policy.with_read_only([*policy._dotfiles(user_home), launch])
 
     def with_toolchains(self, env: Mapping[str, str]) -> Self:
         """Open the toolchains and git's settings. Call this once the programs are protected."""
@@ -140,7 +140,7 @@ class Policy:
         software = () if self.user_home.is_relative_to(_ADD_ON_SOFTWARE) else (_ADD_ON_SOFTWARE,)
         return (*self.workspaces, self.branches, *self.writable, *self.readable, *software)
 
-    def working_in(self, workspace: Path) -> Self:
+    def with_workspace(self, workspace: Path) -> Self:
         """With a worktree among the workspaces, which the settings do not name."""
         if not workspace.is_relative_to(self.branches):
             return self
@@ -171,7 +171,7 @@ class Policy:
             withheld=self.pass_env,
         )
 
-    def protecting(self, paths: Iterable[Path]) -> Self:
+    def with_read_only(self, paths: Iterable[Path]) -> Self:
         """With these read-only. A whole workspace stays as it is."""
         policy = self
         for path in sorted({Path(os.path.realpath(each)) for each in paths}):
@@ -180,7 +180,7 @@ class Policy:
         return policy
 
     def hides(self, path: Path) -> bool:
-        return any(inside(path, each) for each in self.hidden)
+        return any(is_inside(path, each) for each in self.hidden)
 
     def can_read(self, path: Path) -> bool:
         """Return whether some conversation's commands may read this real path with no approval."""
@@ -218,7 +218,7 @@ class Policy:
         """Whether a command could alter what is at this path, or where the path leads."""
         if not Path(path).is_absolute():
             return bool(self.roots)  # programs often run in a workspace
-        return any(map(self.can_write, [Path(os.path.realpath(path)), *links_to(Path(path))]))
+        return any(map(self.can_write, [Path(os.path.realpath(path)), *links_along(Path(path))]))
 
     def outside_environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """For what runs outside the sandbox: it finds no code where a command could put some.
@@ -231,7 +231,7 @@ class Policy:
             if safe := [each for each in places if not self.can_change(each)]:
                 result[name] = os.pathsep.join(safe)
         result.setdefault("PATH", os.defpath)
-        return result | {"PWD": "/" if self.can_write(here()) else str(here())}
+        return result | {"PWD": "/" if self.can_write(current_folder()) else str(current_folder())}
 
     def prepare(self) -> None:
         """Makes the agent's own folders. A temp cleaner may remove them at any time."""

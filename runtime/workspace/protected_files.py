@@ -10,7 +10,7 @@ from pathlib import Path
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".php", ".jar")
 
 
-def installation() -> list[Path]:
+def installation_paths() -> list[Path]:
     """Return the folders of Python, its packages and Lastword.
 
     In an editable install, `src/` holds a link to Lastword's package, and the package holds links
@@ -22,7 +22,7 @@ def installation() -> list[Path]:
     return [*map(Path, (sys.prefix, sys.base_prefix, *packages)), *own]
 
 
-def anchored(words: Sequence[str], folder: Path) -> list[str]:
+def with_absolute_paths(words: Sequence[str], folder: Path) -> list[str]:
     """A command line that was meant for this folder, so that it can run in any other."""
 
     def is_path(number: int, word: str) -> bool:
@@ -34,9 +34,9 @@ def anchored(words: Sequence[str], folder: Path) -> list[str]:
     return [str(folder / each) if is_path(n, each) else each for n, each in enumerate(words)]
 
 
-def files(words: Sequence[str], folder: Path, search_path: str) -> Iterator[Path]:
+def program_files(words: Sequence[str], folder: Path, search_path: str) -> Iterator[Path]:
     """What a command line runs, as far as it shows: its program, its scripts, and their folders."""
-    command, *arguments = anchored([os.path.expanduser(words[0]), *words[1:]], folder)  # noqa: PTH111
+    command, *arguments = with_absolute_paths([os.path.expanduser(words[0]), *words[1:]], folder)  # noqa: PTH111
     program = command if "/" in command else shutil.which(command, path=search_path)
     scripts = (each for each in arguments if each.endswith(_SCRIPTS) and each.startswith("/"))
     for path in map(Path, filter(None, (program, *scripts))):

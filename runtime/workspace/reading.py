@@ -11,14 +11,14 @@ from ..utils.errors import LastwordError
 from . import credentials, ignored
 from .policy import Policy
 from .repositories import Repository
-from .safe_paths import attachments_of, is_real, opened
+from .safe_paths import attachments_of, is_real, open_folder
 
 _GRANT = "read:"
 _SEPARATOR = "\0"
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ReadRules:
     """An allow-list with exceptions. The rule nearest to a path decides."""
 
     readable: tuple[Path, ...]  # A toolchain's or git's path may be a link. Its target is here too.
@@ -42,7 +42,7 @@ def grant_for(paths: Iterable[Path]) -> Grant:
 
 def work_out(
     policy: Policy, workspace: Path, repositories: list[Repository], grants: Collection[Grant]
-) -> Reading:
+) -> ReadRules:
     """`repositories` are those of the workspace. Raises `LastwordError`."""
     named = {workspace, *policy.writable}
     closed = {*policy.credentials, *policy.members_only}
@@ -59,7 +59,7 @@ def work_out(
         closed |= ignored.closed_to_guests(policy, workspace, repositories)
         attachments = attachments_of(policy.guest_of)
         # The folder must exist before the first attachment, which may come during the turn.
-        with suppress(OSError), opened(workspace, attachments, create=True):
+        with suppress(OSError), open_folder(workspace, attachments, create=True):
             named.add(workspace.joinpath(*attachments))
     named.update(set(_git_folders(policy, workspace, repositories)) - closed)
     # Each was a real path at the start. One that was missing then may be a command's link by now.
@@ -96,9 +96,9 @@ def _git_folders(policy: Policy, workspace: Path, repositories: list[Repository]
     for repository in repositories:
         is_inside = repository.top.is_relative_to(workspace)
         is_wanted = is_inside or (repository == enclosing and policy.guest_of is None)
-        is_elsewhere = not repository.shared.is_relative_to(workspace)
+        is_elsewhere = not repository.common_dir.is_relative_to(workspace)
         if is_wanted and is_elsewhere and repository.is_genuine():
-            yield repository.shared
+            yield repository.common_dir
 
 
 def _private_in_home(policy: Policy, readable: set[Path]) -> Iterator[Path]:
@@ -116,14 +116,14 @@ def _lies_in(path: Path, folders: set[Path]) -> bool:
     return path in folders or not folders.isdisjoint(path.parents)
 
 
-def _without_idle_rules(readable: set[Path], closed: set[Path]) -> Reading:
+def _without_idle_rules(readable: set[Path], closed: set[Path]) -> ReadRules:
     """Drop each rule that only repeats the one above it, since every rule slows every command."""
 
     def is_open_above(path: Path) -> bool:
         nearest = (folder for folder in path.parents if folder in readable or folder in closed)
         return next(nearest, None) in readable
 
-    return Reading(
+    return ReadRules(
         tuple(sorted(path for path in readable if not is_open_above(path))),
         tuple(sorted(filter(is_open_above, closed))),
     )

@@ -17,24 +17,24 @@ _TEXT_BYTES = 1 << 20
 @dataclass(frozen=True, slots=True)
 class Repository:
     top: Path  # the checkout
-    own: Path  # its index and HEAD
-    shared: Path  # its objects, config and hooks. The same as `own`, but in a worktree
+    git_dir: Path  # its index and HEAD
+    common_dir: Path  # its objects, config and hooks. The same as `own`, but in a worktree
 
     @property
     def folders(self) -> tuple[Path, ...]:
         """What a commit writes to."""
-        return tuple(dict.fromkeys((self.shared, self.own)))
+        return tuple(dict.fromkeys((self.common_dir, self.git_dir)))
 
     @property
     def access(self) -> str:
         return (
-            f"write {self.shared}, but not its hooks or config: commit, and also delete or "
+            f"write {self.common_dir}, but not its hooks or config: commit, and also delete or "
             "rewrite branches, tags, stashes and history"
         )
 
     @property
     def grant(self) -> Grant:
-        return Grant(f"git:{self.shared}", self.access)
+        return Grant(f"git:{self.common_dir}", self.access)
 
     def is_granted_by(self, key: str) -> bool:
         """What follows a NUL in a key only makes it unique."""
@@ -43,14 +43,14 @@ class Repository:
     def controls(self) -> list[Path]:
         """What must stay read-only while `folders` are writable. Each of them exists."""
         with suppress(OSError):  # a sandbox cannot protect what is not there
-            (self.shared / "hooks").mkdir(exist_ok=True)
-            (self.shared / "worktrees").mkdir(exist_ok=True)  # /branch may add one at any time
-            if "worktreeconfig" in text_of(self.shared / "config").lower():
-                (self.own / "config.worktree").touch(exist_ok=False)
-        paths = [self.shared / name for name in ("hooks", "config", "modules", "worktrees")]
+            (self.common_dir / "hooks").mkdir(exist_ok=True)
+            (self.common_dir / "worktrees").mkdir(exist_ok=True)  # /branch may add one at any time
+            if "worktreeconfig" in read_text_or_empty(self.common_dir / "config").lower():
+                (self.git_dir / "config.worktree").touch(exist_ok=False)
+        paths = [self.common_dir / name for name in ("hooks", "config", "modules", "worktrees")]
         paths += [each / "config.worktree" for each in self.folders]
-        if self.own != self.shared:
-            paths += [self.own / "commondir", self.own / "gitdir"]
+        if self.git_dir != self.common_dir:
+            paths += [self.git_dir / "commondir", self.git_dir / "gitdir"]
         return [each for each in paths if os.path.lexists(each)]
 
     def can_be_guarded(self) -> bool:
@@ -60,21 +60,21 @@ class Repository:
     def used(self) -> float:
         """When git last wrote its index or HEAD."""
         try:
-            return self.own.stat().st_mtime
+            return self.git_dir.stat().st_mtime
         except OSError:
             return 0
 
     def borrowed(self) -> list[Path]:
         """The hooks and config that git takes from the checkout, as real paths."""
-        config = self.shared / "config"
+        config = self.common_dir / "config"
         folders = [self.top / each for each in config_values(config, "hooksPath")]
         folders += [each.parent for each in folders if each.name == "_"]  # husky's own hooks
         for each in filter(self._holds, folders):
             with suppress(OSError):
                 each.mkdir(parents=True)
-        paths = [*folders, *(self.shared / each for each in config_values(config, "path"))]
+        paths = [*folders, *(self.common_dir / each for each in config_values(config, "path"))]
         with suppress(OSError):
-            paths += [self.shared / "hooks", *(self.shared / "hooks").iterdir()]
+            paths += [self.common_dir / "hooks", *(self.common_dir / "hooks").iterdir()]
         real = (Path(os.path.realpath(each)) for each in paths if self._holds(each))
         return [*filter(os.path.exists, real)]
 
@@ -84,26 +84,28 @@ class Repository:
         A command can write a `.git` file that names any repository, but cannot make that
         repository name the checkout in return.
         """
-        named = [Path(text_of(self.own / "gitdir").strip()).parent]
-        named += map(Path, config_values(self.own / "config", "worktree"))
-        real = (Path(os.path.realpath(self.own / path)) for path in named)
-        is_repository = "repositoryformatversion" in text_of(self.shared / "config").lower()
-        return is_repository and (self.own.is_relative_to(self.top) or self.top in real)
+        named = [Path(read_text_or_empty(self.git_dir / "gitdir").strip()).parent]
+        named += map(Path, config_values(self.git_dir / "config", "worktree"))
+        real = (Path(os.path.realpath(self.git_dir / path)) for path in named)
+        is_repository = (
+            "repositoryformatversion" in read_text_or_empty(self.common_dir / "config").lower()
+        )
+        return is_repository and (self.git_dir.is_relative_to(self.top) or self.top in real)
 
     def _holds(self, path: Path) -> bool:
         above = Path(os.path.realpath(path)).parents
-        return self.top in above and self.shared not in above
+        return self.top in above and self.common_dir not in above
 
     def drop_redirect(self) -> None:
         """Git takes hooks and config from where this file points. Only a worktree has one."""
-        if self.shared.parent.name != "worktrees":
+        if self.common_dir.parent.name != "worktrees":
             with suppress(OSError):
-                (self.shared / "commondir").unlink()
+                (self.common_dir / "commondir").unlink()
 
 
 def at(top: Path) -> Repository | None:
     own = top / ".git"
-    if pointer := text_of(own):
+    if pointer := read_text_or_empty(own):
         own = top / pointer.removeprefix("gitdir:").strip()
     try:
         own = own.resolve(strict=True)
@@ -111,7 +113,7 @@ def at(top: Path) -> Repository | None:
     except (OSError, ValueError, RuntimeError):
         return None
     # Known by its config, since a command with a grant could take all else away for a while.
-    known = "repositoryformatversion" in text_of(shared / "config").lower()
+    known = "repositoryformatversion" in read_text_or_empty(shared / "config").lower()
     return Repository(top, own, shared) if known or os.path.lexists(own / "HEAD") else None
 
 
@@ -144,10 +146,10 @@ def _submodules(top: Path) -> Iterator[Path]:
 
 def config_values(file: Path, name: str) -> list[str]:
     """The values of a key, in any section of a file in git's config format."""
-    return [each.strip() for each in re.findall(_SETTING.format(name), text_of(file))]
+    return [each.strip() for each in re.findall(_SETTING.format(name), read_text_or_empty(file))]
 
 
-def text_of(file: Path) -> str:
+def read_text_or_empty(file: Path) -> str:
     """Empty unless it is a readable file: a command may have left a pipe there."""
     with suppress(OSError):
         if file.is_file():

@@ -24,7 +24,7 @@ def attachments_of(conversation: str) -> tuple[str, ...]:
 
 
 @contextmanager
-def opened(root: Path, steps: Sequence[str], *, create: bool = False) -> Iterator[int]:
+def open_folder(root: Path, steps: Sequence[str], *, create: bool = False) -> Iterator[int]:
     """The descriptor of a folder under `root`. No link is followed, so none can lead outside."""
     with ExitStack() as stack:
         stack.callback(os.close, folder := os.open(root, os.O_DIRECTORY))
@@ -37,9 +37,9 @@ def opened(root: Path, steps: Sequence[str], *, create: bool = False) -> Iterato
         yield folder
 
 
-def regular_file(root: Path, relative: Path) -> IO[bytes]:
+def open_regular_file(root: Path, relative: Path) -> IO[bytes]:
     """Open for reading, with no link followed. A pipe or a device would never end."""
-    with opened(root, relative.parts[:-1]) as folder:
+    with open_folder(root, relative.parts[:-1]) as folder:
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         descriptor = os.open(relative.name or ".", flags, dir_fd=folder)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -68,7 +68,7 @@ def _is_plain(char: str) -> bool:
     return kind[0] in "LMN" or kind == "So" or char in "_.-\u200c\u200d\u0f0b"
 
 
-def inside(path: Path, folder: Path) -> bool:
+def is_inside(path: Path, folder: Path) -> bool:
     """However either is spelt: macOS takes `.LASTWORD` for `.lastword`."""
     path = Path(os.path.realpath(path))
     for each in (path, *path.parents):
@@ -83,7 +83,7 @@ def is_real(path: Path) -> bool:
     return os.path.exists(path) and os.path.realpath(path) == str(path)  # noqa: PTH110
 
 
-def links_to(path: Path) -> list[Path]:
+def links_along(path: Path) -> list[Path]:
     """Where each link lies that is followed on the way to this path."""
     links: list[Path] = []
     ways = [path]
@@ -95,7 +95,7 @@ def links_to(path: Path) -> list[Path]:
     return links
 
 
-def here() -> Path:
+def current_folder() -> Path:
     """The folder in which Lastword runs, unless that has been deleted."""
     try:
         return Path.cwd()

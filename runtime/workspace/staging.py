@@ -17,7 +17,7 @@ from ..utils import secrets
 from ..utils.errors import LastwordError
 from . import effective_policy
 from .policy import Policy
-from .safe_paths import copy, regular_file
+from .safe_paths import copy, open_regular_file
 
 KEEP_S = 7 * 24 * 3600  # for /last
 
@@ -38,7 +38,7 @@ class Staging:
             root = next(filter(path.is_relative_to, (workspace, policy.temp)), None)
             if not root or policy.hides(path) or not _may_read(policy, workspace, path):
                 raise BadCall("file_outside", path=name)
-            with regular_file(root, path.relative_to(root)) as file:
+            with open_regular_file(root, path.relative_to(root)) as file:
                 if not 0 < (size := os.fstat(file.fileno()).st_size) <= limit:
                     raise BadCall("file_size", path=name, limit=limit // 1_000_000)
                 return str(self._keep(file, size, name, vet=True))
@@ -46,7 +46,7 @@ class Staging:
             reason = getattr(error, "strerror", None) or error
             raise BadCall("file_unreadable", path=name, reason=reason) from None
 
-    def still_kept(self, files: Sequence[str]) -> tuple[str, ...]:
+    def existing(self, files: Sequence[str]) -> tuple[str, ...]:
         return tuple(each for each in files if Path(each).exists())
 
     def sweep(self, unsent: Collection[str]) -> None:
@@ -84,5 +84,5 @@ class Staging:
 def _may_read(policy: Policy, workspace: Path, path: Path) -> bool:
     """The agent can send only a file that its commands could read with no approval."""
     return effective_policy.work_out(
-        policy.working_in(workspace), workspace, (), None
+        policy.with_workspace(workspace), workspace, (), None
     ).reading.allows(path)

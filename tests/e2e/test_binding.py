@@ -104,7 +104,7 @@ async def test_an_idle_thread_is_unloaded_and_comes_back_whole(chat):
 
 
 async def test_past_the_limit_the_longest_idle_thread_is_unloaded(chat, monkeypatch):
-    monkeypatch.setattr("lastword.runtime.agents.codex.session.MOST_WARM", 2)
+    monkeypatch.setattr("lastword.runtime.agents.codex.session.MAX_WARM", 2)
     chat.model.respond = lambda request: final("Done.")
     for name in ("Ann", "Bob", "Ann", "Cat"):
         await chat.user(name).send("Hello")

@@ -13,7 +13,7 @@ from lastword.runtime.config import AgentOptions
 from lastword.runtime.utils.home import Home
 from lastword.runtime.workspace import attachment_files
 from lastword.runtime.workspace.git import Git
-from lastword.runtime.workspace.git.types import GitError, Lacking, MustFetch
+from lastword.runtime.workspace.git.types import FetchRequired, GitError, MissingContent
 from lastword.runtime.workspace.policy import Policy
 from tests.e2e.repos import commit, git, program, repository
 from tests.programs import require
@@ -276,7 +276,7 @@ async def test_a_host_is_reached_only_once_a_person_has_agreed(ours, top, clone,
     git(clone, "config", "remote.origin.url", "git@git.example:site.git")
 
     assert (await ours.enter(clone, "has-all-it-needs", ())).made_from == "main"
-    assert await ours.enter(clone, "theirs", ()) == MustFetch("git.example")
+    assert await ours.enter(clone, "theirs", ()) == FetchRequired("git.example")
     assert not (tmp_path / "reached").exists() and "theirs" not in git(clone, "branch")
 
     entered = await ours.enter(clone, "theirs", (), fetch=True)
@@ -308,9 +308,9 @@ async def test_a_worktree_lacks_submodules_and_lfs_files_until_they_are_fetched(
     commit(top, {".gitattributes": attributes, "model.bin": "weights\n"})
 
     entered = await ours.enter(top, "fix", ())
-    assert entered.lacking == Lacking(("vendor",), 1, ("crypt",))
+    assert entered.lacking == MissingContent(("vendor",), 1, ("crypt",))
 
     git(folder := entered.worktree.top, *local, "submodule", "update", "--init", "--recursive")
     git(folder, "lfs", "pull")
     assert (folder / "model.bin").read_text() == "weights\n"
-    assert (await ours.enter(top, "fix", ())).lacking == Lacking()
+    assert (await ours.enter(top, "fix", ())).lacking == MissingContent()

@@ -13,7 +13,7 @@ from ...utils.tasks import Tasks
 from ..sandbox_prompt import with_sandbox
 from . import launch
 from .dispatcher import Dispatcher
-from .environment import Site
+from .environment import ClaudeEnvironment
 from .pool import Pool
 
 WARM = 4  # idle processes, of about 145 MB each
@@ -32,7 +32,7 @@ class Claude(Agent):
 
     def __init__(
         self,
-        site: Site,
+        site: ClaudeEnvironment,
         key: str | None,
         templates: PromptTemplates,
         clock: Clock,

@@ -10,18 +10,22 @@ from ...types.approval import REMEMBERED, Approval, Grant
 from ...utils.secrets import scrub
 from ...utils.text import one_line_error
 from ...workspace import reading
-from ...workspace.effective_policy import Access
+from ...workspace.effective_policy import EffectivePolicy
 from ...workspace.isolation.hosts import Host
 from ...workspace.policy import Policy
 from ...workspace.repositories import Repository
 from .. import cards, shell
 from .process import Json
-from .sandbox import Widening
+from .sandbox import ExtraAccess
 
 
 def widening(
-    read: Iterable[Path], write: Iterable[Path], network: bool, access: Access, denied: set[Path]
-) -> Widening:
+    read: Iterable[Path],
+    write: Iterable[Path],
+    network: bool,
+    access: EffectivePolicy,
+    denied: set[Path],
+) -> ExtraAccess:
     """Claude Code cannot open a part of a read-only folder, so the whole of it is asked for."""
     paths: set[Path] = set()
     for path in write:
@@ -30,13 +34,17 @@ def widening(
         elif not access.can_write(path):
             paths.add(path)
     opened = [each for each in access.guarded if paths.intersection(each.folders)]
-    paths = {p for p in paths if not any(p.is_relative_to(each.shared) for each in access.guarded)}
+    paths = {
+        p for p in paths if not any(p.is_relative_to(each.common_dir) for each in access.guarded)
+    }
     closed = (path for path in read if not access.reading.allows(path))
     grants = tuple(dict.fromkeys(repository.grant for repository in opened))
-    return Widening(frozenset(paths), frozenset(closed), grants, network)
+    return ExtraAccess(frozenset(paths), frozenset(closed), grants, network)
 
 
-def hosts(line: str, wide: Widening, policy: Policy, repository: Repository | None) -> list[Host]:
+def hosts(
+    line: str, wide: ExtraAccess, policy: Policy, repository: Repository | None
+) -> list[Host]:
     """Return the hosts that the command's card names, and that allowing it opens."""
     if wide.network or _grant_for_any_command(wide, policy):
         return []
@@ -44,7 +52,12 @@ def hosts(line: str, wide: Widening, policy: Policy, repository: Repository | No
 
 
 def command(
-    line: str, reason: str, wide: Widening, policy: Policy, workspace: Path, access: Access
+    line: str,
+    reason: str,
+    wide: ExtraAccess,
+    policy: Policy,
+    workspace: Path,
+    access: EffectivePolicy,
 ) -> Approval:
     own = access.around(workspace)
     reach = ", ".join(
@@ -77,7 +90,7 @@ def file_read(path: Path, policy: Policy) -> Approval:
     return Approval("Read this?", _shown(details), grant)
 
 
-def _grant_for_any_command(wide: Widening, policy: Policy) -> Grant | None:
+def _grant_for_any_command(wide: ExtraAccess, policy: Policy) -> Grant | None:
     if wide.paths or wide.network:
         return None
     if not wide.read:

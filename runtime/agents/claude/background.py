@@ -14,7 +14,7 @@ from ...types.agent import (
     WorkStep,
 )
 from ...types.agent_base import Reports
-from ...workspace.safe_paths import regular_file
+from ...workspace.safe_paths import open_regular_file
 from ..shell import OUTPUT_CHARS
 from . import translate
 from .process import Json, Process
@@ -27,7 +27,7 @@ class _Command:
     result: WorkStep | None = None
 
 
-class Background:
+class BackgroundTasks:
     def __init__(self, conversation: str, reports: Reports) -> None:
         self._conversation = conversation
         self._reports = reports
@@ -93,7 +93,7 @@ class Background:
 
 
 def _end_of(path: Path) -> str:
-    with suppress(OSError, ValueError), regular_file(Path("/"), path.relative_to("/")) as file:
+    with suppress(OSError, ValueError), open_regular_file(Path("/"), path.relative_to("/")) as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - 8 * OUTPUT_CHARS))
         return translate.tail(file.read(8 * OUTPUT_CHARS).decode(errors="replace"))
     return ""

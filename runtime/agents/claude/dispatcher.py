@@ -17,7 +17,7 @@ from ...utils.text import one_line_error
 from ..run_context import Line
 from .pool import Pool
 from .process import Gone
-from .run import Run
+from .run import ClaudeRun
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Dispatcher:
         stall_timeout_s: float,
     ) -> None:
         self.pool = pool
-        self.runs: dict[str, Run] = {}
+        self.runs: dict[str, ClaudeRun] = {}
         self._reports = reports
         self._templates = templates
         self._clock = clock
@@ -52,7 +52,9 @@ class Dispatcher:
                 turn = None
                 if isinstance(order, Start):
                     self._last[order.conversation], turn = order, order.turn
-                self.runs[id] = Run(Line(self._reports, id), turn, self._templates, self._clock)
+                self.runs[id] = ClaudeRun(
+                    Line(self._reports, id), turn, self._templates, self._clock
+                )
                 self._begin(id, self._run(self.runs[id], order))
             case agent.Steer(id, inputs) if id in self.runs:
                 self.runs[id].steer(inputs)
@@ -94,7 +96,7 @@ class Dispatcher:
         elif run and run.line.aborted:  # else the whole agent is ending, and it counts as `Died`
             self._reports.send(Ended(), id)
 
-    async def _run(self, run: Run, order: Start | Compact) -> TerminalEvent:
+    async def _run(self, run: ClaudeRun, order: Start | Compact) -> TerminalEvent:
         async with self.pool.session(order.conversation, order.setup) as session:
             notes, inputs = ([order.note], order.inputs) if isinstance(order, Start) else ([], ())
             if session.history.empty and isinstance(order, Compact):

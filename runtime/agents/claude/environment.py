@@ -19,7 +19,7 @@ from ...utils.text import one_line_error
 from ...workspace.isolation.hosts import Approve
 from ...workspace.isolation.network import Network
 from ...workspace.policy import Policy
-from ...workspace.repositories import text_of
+from ...workspace.repositories import read_text_or_empty
 from . import launch, sandbox
 
 IGNORE_FILE = "ignore"  # It tells git to ignore the placeholders of the sandbox.
@@ -29,7 +29,7 @@ _SOCKET_FOLDER_BYTES = 60  # the sandbox has sockets there, and their paths must
 _TRIAL = ("--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "true")
 
 
-class Site:
+class ClaudeEnvironment:
     """`config` is Claude Code's own folder, which the policy must hide. `env` is Lastword's.
 
     `policy_now` gives the policy, which changes when the bot takes up another workspace.
@@ -86,14 +86,14 @@ class Site:
         with suppress(OSError):
             unset, name = await self._try("git", "config", "--path", "core.excludesFile")
             file = file if unset else Path(name.strip())
-        self._ignored = "" if self.policy.hides(file) else text_of(file)
+        self._ignored = "" if self.policy.hides(file) else read_text_or_empty(file)
 
     def networked(self, setup: Setup, approve: Approve) -> AbstractContextManager[None]:
         """Give a run's commands their network. Raises `LastwordError`."""
         return self.network.run(self.policy_for(setup), setup, self.bwrap, approve)
 
     def policy_for(self, setup: Setup) -> Policy:
-        policy = self.policy.working_in(setup.workspace)
+        policy = self.policy.with_workspace(setup.workspace)
         return policy.for_guests(setup.conversation) if setup.read_only else policy
 
     @property

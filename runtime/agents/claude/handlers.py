@@ -10,8 +10,8 @@ from ...utils.errors import LastwordError
 from ...utils.secrets import scrub_json
 from . import tool_permissions, translate
 from .process import Gone, Json, Refused
-from .run import Run
-from .tool_permissions import Denied, Guard
+from .run import ClaudeRun
+from .tool_permissions import ToolDenied, ToolGuard
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +31,9 @@ _QUESTION = "AskUserQuestion"
 _TOOL_META = {"anthropic/maxResultSizeChars": 3 * limits.TOOL_RESULT_CHARS}
 
 
-class Requests:
+class RequestHandler:
     def __init__(
-        self, toolsets: Sequence[Toolset], guard: Guard, templates: PromptTemplates
+        self, toolsets: Sequence[Toolset], guard: ToolGuard, templates: PromptTemplates
     ) -> None:
         self._toolsets = {each.namespace: each for each in toolsets}
         self._guard = guard
@@ -44,7 +44,7 @@ class Requests:
         self._cleared.clear()
         self._guard.finished()
 
-    async def answer(self, request: Json, run: Run | None) -> Json:
+    async def answer(self, request: Json, run: ClaudeRun | None) -> Json:
         """`run` is the one whose turn is under way. A turn of Claude Code's own has none."""
         match request:
             case {"subtype": "mcp_message", "server_name": server, "message": rpc}:
@@ -62,19 +62,19 @@ class Requests:
             case {"tool_use_id": id, "input": given} if id in self._cleared:
                 try:
                     self._guard.confirm(id)  # The hook has decided the rest.
-                except Denied as denial:
+                except ToolDenied as denial:
                     return {"behavior": "deny", "message": str(denial)}
                 return {"behavior": "allow", "updatedInput": given}
         return {"behavior": "deny", "message": self._templates("claude.not_allowed")}
 
-    async def _decide(self, call: Json, run: Run | None) -> Json:
+    async def _decide(self, call: Json, run: ClaudeRun | None) -> Json:
         """Claude Code lets a tool run if its hook fails, so every failure here is a denial."""
         id, tool, given = call["tool_use_id"], call["tool_name"], call["tool_input"]
         if tool.startswith("mcp__"):
             return {"permissionDecision": "allow"}  # it is judged when it is called
         try:
             if not run or run.over:
-                raise Denied(self._templates("claude.over"))
+                raise ToolDenied(self._templates("claude.over"))
             if tool == _QUESTION:
                 return {}
             given = await self._guard.clear(id, tool, given, run.line)
@@ -85,7 +85,7 @@ class Requests:
         decision = "ask" if tool in tool_permissions.FILE_TOOLS else "allow"
         return {"permissionDecision": decision, "updatedInput": given}
 
-    async def _ask(self, given: Json, run: Run) -> Json:
+    async def _ask(self, given: Json, run: ClaudeRun) -> Json:
         answers = {}
         for each in given["questions"]:
             if (answer := await run.line.ask(translate.question(each))) is None:
@@ -93,7 +93,7 @@ class Requests:
             answers[each["question"]] = answer
         return {"behavior": "allow", "updatedInput": given | {"answers": answers}}
 
-    async def _serve(self, toolset: Toolset, rpc: Json, run: Run | None) -> Json:
+    async def _serve(self, toolset: Toolset, rpc: Json, run: ClaudeRun | None) -> Json:
         """Each toolset is an MCP server."""
         match rpc.get("method"):
             case "initialize":
@@ -113,7 +113,7 @@ class Requests:
                 return await self._call(toolset.namespace, rpc["params"], run)
         return {}
 
-    async def _call(self, namespace: str, params: Json, run: Run | None) -> Json:
+    async def _call(self, namespace: str, params: Json, run: ClaudeRun | None) -> Json:
         id, arguments = params["_meta"]["claudecode/toolUseId"], params.get("arguments") or {}
         if run and not run.over and namespace == tool_permissions.NAMESPACE:
             try:
@@ -130,7 +130,7 @@ class Requests:
         return translate.tool_result(reply.ok, reply.text, reply.images, ends=reply.releases)
 
     def _why(self, error: Exception) -> str:
-        if isinstance(error, Denied | LastwordError):
+        if isinstance(error, ToolDenied | LastwordError):
             return str(error)
         if not isinstance(error, Gone):
             what = "Claude Code refused its sandbox" if isinstance(error, Refused) else "A fault"

@@ -19,7 +19,7 @@ from .launch import THREADS
 _ID = re.compile(rb'"(?:source_uuid|uuid|id)":"([^"]+)"')
 
 
-class History:
+class ClaudeHistory:
     def __init__(self, config: Path, thread: str | None = None) -> None:
         self.thread = thread or str(uuid4())
         self.empty = True
@@ -47,8 +47,8 @@ class History:
         history.empty = False
         return history if saved else None
 
-    def forked(self) -> "History":
-        fork = History(self._config)
+    def forked(self) -> "ClaudeHistory":
+        fork = ClaudeHistory(self._config)
         fork.empty, fork._held = False, {*self._held}
         with suppress(FileNotFoundError):
             fork._journal.write_bytes(self._journal.read_bytes())

@@ -14,10 +14,10 @@ from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
 from . import translate
-from .environment import Site
-from .history import History
+from .environment import ClaudeEnvironment
+from .history import ClaudeHistory
 from .process import Gone
-from .session import Session, Terms
+from .session import ClaudeSession, ProcessParams
 
 log = logging.getLogger(__name__)
 
@@ -30,29 +30,29 @@ class Pool:
 
     def __init__(
         self,
-        site: Site,
+        site: ClaudeEnvironment,
         warm: int,
         reports: Reports,
         templates: PromptTemplates,
         clock: Clock,
         tasks: Tasks,
     ) -> None:
-        self.sessions: list[Session] = []
+        self.sessions: list[ClaudeSession] = []
         self._site = site
         self._warm = warm
         self._templates = templates
         self._clock = clock
         self._new_session = partial(
-            Session, site=site, reports=reports, templates=templates, clock=clock, tasks=tasks
+            ClaudeSession, site=site, reports=reports, templates=templates, clock=clock, tasks=tasks
         )
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._models: tuple[Model, ...] = ()
 
-    def of(self, conversation: str) -> list[Session]:
+    def of(self, conversation: str) -> list[ClaudeSession]:
         return [each for each in self.sessions if each.conversation == conversation]
 
     @asynccontextmanager
-    async def session(self, conversation: str, setup: Setup) -> AsyncIterator[Session]:
+    async def session(self, conversation: str, setup: Setup) -> AsyncIterator[ClaudeSession]:
         """It waits for the conversation's last run to end. Raises `Gone` or `LastwordError`."""
         try:
             async with self._locks[conversation]:
@@ -71,35 +71,37 @@ class Pool:
             await self._clock.wait(_LOOK_S)
             self._trim()
 
-    async def _find(self, conversation: str, setup: Setup) -> Session:
+    async def _find(self, conversation: str, setup: Setup) -> ClaudeSession:
         site, config = self._site, self._site.config
         # Claude Code looks for our bwrap as it starts.
         site.network.prepare(site.policy_for(setup), setup, site.bwrap)
-        terms = await asyncio.to_thread(Terms.of, setup, site, self._templates)
+        terms = await asyncio.to_thread(ProcessParams.of, setup, site, self._templates)
         last = next((e for e in self.of(conversation) if e.history.thread == setup.thread), None)
         if last and last.terms == terms and not last.closing:
             return last
         for each in self.of(conversation):
             if each.closing or not each.background:
                 each.close()
-                await asyncio.wait([each.life])  # until it has saved its thread
-        if setup.thread and (saved := await asyncio.to_thread(History.read, config, setup.thread)):
+                await asyncio.wait([each.main_task])  # until it has saved its thread
+        if setup.thread and (
+            saved := await asyncio.to_thread(ClaudeHistory.read, config, setup.thread)
+        ):
             # A process that stays for its commands keeps its thread, since two cannot share one.
             history = saved.forked() if last and not last.closing else saved
             try:
                 return await self._start(conversation, terms, history, saved.thread)
             except LastwordError as error:
                 log.warning("The thread %s cannot be resumed. %s", saved.thread, error)
-        return await self._start(conversation, terms, History(config), None)
+        return await self._start(conversation, terms, ClaudeHistory(config), None)
 
     async def _start(
-        self, conversation: str, terms: Terms, history: History, origin: str | None
-    ) -> Session:
+        self, conversation: str, terms: ProcessParams, history: ClaudeHistory, origin: str | None
+    ) -> ClaudeSession:
         session = self._new_session(conversation, terms, history, origin)
         self.sessions.append(session)
-        session.life.add_done_callback(lambda _: self.sessions.remove(session))
+        session.main_task.add_done_callback(lambda _: self.sessions.remove(session))
         try:
-            self._models = translate.models(await session.greet())
+            self._models = translate.models(await session.initialize())
         except (asyncio.CancelledError, Gone):
             session.close()
             raise

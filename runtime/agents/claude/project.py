@@ -8,10 +8,10 @@ from ...prompting.templates import PromptTemplates
 from ...utils.secrets import scrub
 from ...workspace import reading, repositories
 from ...workspace.policy import Policy
-from ...workspace.safe_paths import regular_file
+from ...workspace.safe_paths import open_regular_file
 
 _NAMES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")  # a folder's first one counts
-_MOST_BYTES = 64 << 10
+_MAX_INSTRUCTION_BYTES = 64 << 10
 
 
 def instructions(policy: Policy, workspace: Path, templates: PromptTemplates) -> list[str]:
@@ -38,6 +38,6 @@ def instructions(policy: Policy, workspace: Path, templates: PromptTemplates) ->
 
 
 def _read(path: Path) -> str:
-    with suppress(OSError, ValueError), regular_file(Path("/"), path.relative_to("/")) as file:
-        return scrub(file.read(_MOST_BYTES).decode(errors="replace")).strip()
+    with suppress(OSError, ValueError), open_regular_file(Path("/"), path.relative_to("/")) as file:
+        return scrub(file.read(_MAX_INSTRUCTION_BYTES).decode(errors="replace")).strip()
     return ""

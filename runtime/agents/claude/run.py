@@ -15,7 +15,7 @@ from ...utils.secrets import scrub
 from ...utils.text import one_line_error
 from ..run_context import Line
 from . import translate
-from .history import History
+from .history import ClaudeHistory
 from .process import PATIENCE_S, Gone, Json, Process
 
 RELEASE_S = 5.0  # the response that held the final may never end
@@ -32,7 +32,7 @@ class _Prompt:
     started: bool = False
 
 
-class Run:
+class ClaudeRun:
     """A compaction is one too. It has no turn, and so no tools."""
 
     def __init__(
@@ -99,7 +99,7 @@ class Run:
     async def work(
         self,
         process: Process,
-        history: History,
+        history: ClaudeHistory,
         notes: Sequence[str],
         inputs: Sequence[Input],
         stall_timeout_s: float,
@@ -192,7 +192,7 @@ class Run:
 
     # What Claude Code says
 
-    def hear(self, frame: Json) -> None:
+    def on_frame(self, frame: Json) -> None:
         if self._ending or not self._process:
             return
         match frame:

@@ -13,7 +13,7 @@ from pathlib import Path
 from ...types.approval import Grant
 from ...utils.errors import LastwordError
 from ...workspace import repositories
-from ...workspace.effective_policy import Access
+from ...workspace.effective_policy import EffectivePolicy
 from ...workspace.isolation.network import is_isolated
 from ...workspace.isolation.wrapper import OWN_NETWORK
 from ...workspace.policy import Policy
@@ -34,7 +34,7 @@ _KERNEL = tuple(map(Path, ("/proc", "/sys", "/dev")))  # a file tool would see t
 
 
 @dataclass(frozen=True)
-class Widening:
+class ExtraAccess:
     """What one command was allowed."""
 
     paths: frozenset[Path] = frozenset()  # to write
@@ -66,7 +66,7 @@ _FILE_RULES = (("Read", ""), ("Read", "/**"), ("Edit", ""), ("Edit", "/**"))
 
 
 def for_command(
-    start: Json, policy: Policy, workspace: Path, access: Access, widening: Widening
+    start: Json, policy: Policy, workspace: Path, access: EffectivePolicy, widening: ExtraAccess
 ) -> Json:
     """It replaces the whole `sandbox` section. Raises `LastwordError`."""
     opened = {*widening.read, *widening.paths}
@@ -93,7 +93,7 @@ def for_command(
     return {"sandbox": section}
 
 
-def denied(policy: Policy, workspace: Path, access: Access) -> set[Path]:
+def denied(policy: Policy, workspace: Path, access: EffectivePolicy) -> set[Path]:
     paths = {path for each in access.read_only for path in beside(each, access.writable)}
     paths.update(filter(os.path.exists, (workspace / name for name in _AGENTS_CONFIG)))
     if policy.mode == "read-only" and not any(map(workspace.is_relative_to, access.writable)):
@@ -107,10 +107,10 @@ def is_out_of_reach(policy: Policy, path: Path) -> bool:
     return in_kernel or policy.hides(path)
 
 
-def may_write(workspace: Path, access: Access, path: Path) -> bool:
+def may_write(workspace: Path, access: EffectivePolicy, path: Path) -> bool:
     """Return whether a file tool may write at this real path with no approval."""
     decides_what_runs = [workspace / name for name in _AGENTS_CONFIG]
-    decides_what_runs += (repository.shared / "commondir" for repository in access.repositories)
+    decides_what_runs += (repository.common_dir / "commondir" for repository in access.repositories)
     return access.can_write(path) and not any(map(path.is_relative_to, decides_what_runs))
 
 

@@ -21,19 +21,19 @@ from ...workspace.isolation.scripts import Scripts
 from ...workspace.isolation.wrapper import OWN_NETWORK
 from ...workspace.policy import Policy
 from . import handlers, launch, project, sandbox, tool_permissions, translate
-from .background import Background
-from .environment import IGNORE_FILE, Site
-from .handlers import Requests
-from .history import History
+from .background import BackgroundTasks
+from .environment import IGNORE_FILE, ClaudeEnvironment
+from .handlers import RequestHandler
+from .history import ClaudeHistory
 from .process import Gone, Json, Process, Refused
-from .run import Run
-from .tool_permissions import Guard
+from .run import ClaudeRun
+from .tool_permissions import ToolGuard
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Terms:
+class ProcessParams:
     """All that is fixed when a process starts."""
 
     policy: Policy
@@ -47,7 +47,9 @@ class Terms:
     hosts: HostAccess
 
     @classmethod
-    def of(cls, setup: Setup, site: Site, templates: PromptTemplates) -> "Terms":
+    def of(
+        cls, setup: Setup, site: ClaudeEnvironment, templates: PromptTemplates
+    ) -> "ProcessParams":
         policy = site.policy_for(setup)
         own = project.instructions(policy, setup.workspace, templates)
         return cls(
@@ -63,7 +65,7 @@ class Terms:
         )
 
 
-class Session:
+class ClaudeSession:
     """With `origin`, it goes on from that saved thread: as itself, or as a fork of it."""
 
     process: Process
@@ -71,11 +73,11 @@ class Session:
     def __init__(
         self,
         conversation: str,
-        terms: Terms,
-        history: History,
+        terms: ProcessParams,
+        history: ClaudeHistory,
         origin: str | None,
         *,
-        site: Site,
+        site: ClaudeEnvironment,
         reports: Reports,
         templates: PromptTemplates,
         clock: Clock,
@@ -84,8 +86,8 @@ class Session:
         self.conversation = conversation
         self.terms = terms
         self.history = history
-        self.background = Background(conversation, reports)
-        self.run: Run | None = None
+        self.background = BackgroundTasks(conversation, reports)
+        self.run: ClaudeRun | None = None
         self.used_at = clock.monotonic()
         self.closing = False
         self._origin = origin
@@ -97,13 +99,13 @@ class Session:
         self._answering: dict[str, asyncio.Task[None]] = {}
         self._started = asyncio.Event()
         self._problem = ""
-        self.life = tasks.spawn(self._live())
+        self.main_task = tasks.spawn(self._live())
 
-    async def greet(self) -> Json:
+    async def initialize(self) -> Json:
         """Once, before any run. Raises `Gone`, or `LastwordError` if it says why it failed."""
         await self._started.wait()
         with suppress(Gone):
-            if not self.life.done():
+            if not self.main_task.done():
                 try:
                     return await self.process.call(
                         "initialize",
@@ -113,13 +115,13 @@ class Session:
                 except Refused as error:
                     self._problem = str(error)
                     self.close()
-        await asyncio.wait([self.life])
+        await asyncio.wait([self.main_task])
         if self._problem:
             raise LastwordError(f"Claude Code cannot start: {one_line_error(self._problem)}")
         raise Gone
 
     @asynccontextmanager
-    async def bind(self, run: Run, setup: Setup) -> AsyncIterator[None]:
+    async def bind(self, run: ClaudeRun, setup: Setup) -> AsyncIterator[None]:
         self.run = run
         self._guard.begin(setup)
         try:
@@ -132,7 +134,7 @@ class Session:
     def close(self) -> None:
         if not self.closing:
             self.closing = True
-            self.life.cancel()
+            self.main_task.cancel()
 
     async def _live(self) -> None:
         scratch = None
@@ -170,10 +172,10 @@ class Session:
         starting = Process.start(command, env, terms.workspace, scratch / "log", self._clock)
         async with starting as process:
             self.process = process
-            self._guard = Guard(
+            self._guard = ToolGuard(
                 process, terms.policy, settings, terms.workspace, terms.hosts, self._templates
             )
-            self._requests = Requests(terms.toolsets, self._guard, self._templates)
+            self._requests = RequestHandler(terms.toolsets, self._guard, self._templates)
             self._started.set()
             try:
                 async for frame in process.frames():
@@ -215,7 +217,7 @@ class Session:
             case {"type": "user", "tool_use_result": {"backgroundTaskId": str(task_id)}}:
                 self._left_running(task_id, frame["message"]["content"][0]["tool_use_id"])
         if run:
-            run.hear(frame)
+            run.on_frame(frame)
 
     def _admit(self, request: str, prompt: str) -> None:
         """A turn of its own ends here, before any request. The engine reports what woke it."""
@@ -227,7 +229,7 @@ class Session:
         if (run := self.run) and run.turn is not None and (step := run.step(call)):
             self.background.left(task, step, run.turn)
 
-    async def _answer(self, id: str, request: Json, run: Run | None) -> None:
+    async def _answer(self, id: str, request: Json, run: ClaudeRun | None) -> None:
         try:
             self.process.answer(id, await self._requests.answer(request, run))
         except Exception:

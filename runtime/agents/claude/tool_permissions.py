@@ -9,14 +9,14 @@ from typing import Any
 from ...prompting.templates import PromptTemplates
 from ...types.agent import Setup, Tool, Toolset
 from ...types.approval import Approval, Grant
-from ...workspace.effective_policy import Access, work_out
+from ...workspace.effective_policy import EffectivePolicy, work_out
 from ...workspace.isolation.hosts import HostAccess
 from ...workspace.policy import Policy
 from ..run_context import Line
 from . import approvals, sandbox
 from .path_watch import PathWatch
 from .process import Json, Process
-from .sandbox import Widening
+from .sandbox import ExtraAccess
 
 NAMESPACE = "lastword_sandbox"
 
@@ -34,7 +34,7 @@ _SCHEMA = {
 }
 
 
-class Denied(Exception):
+class ToolDenied(Exception):
     """The model is given the message."""
 
 
@@ -42,7 +42,7 @@ def toolset(templates: PromptTemplates) -> Toolset:
     return Toolset(NAMESPACE, "", (Tool("request_access", templates("claude.access"), _SCHEMA),))
 
 
-class Guard:
+class ToolGuard:
     """`start` is the settings that the process was started with."""
 
     def __init__(
@@ -61,8 +61,10 @@ class Guard:
         self._workspace = workspace
         self._templates = templates
         self._grants: tuple[Grant, ...] = ()
-        self._found: Access | None = None
-        self._permits: dict[str, Widening | Denied] = {}  # by command: its access, or why not
+        self._found: EffectivePolicy | None = None
+        self._permits: dict[
+            str, ExtraAccess | ToolDenied
+        ] = {}  # by command: its access, or why not
         self._watches: dict[str, PathWatch] = {}  # By the id of a file tool's call.
         self._applied: Json | None = None
         self._plain: Json | None = None  # to go back to, while a command has a wider sandbox
@@ -77,7 +79,7 @@ class Guard:
         await self._hosts.answered()
 
     async def clear(self, id: str, tool: str, given: Json, line: Line) -> Json:
-        """The input that the tool may run with. Raises `Denied` or `LastwordError`."""
+        """The input that the tool may run with. Raises `ToolDenied` or `LastwordError`."""
         if tool == "Agent":
             # A worktree of its own would be made outside the sandbox, and the result of a
             # sub-agent that outlived the turn would reach nobody.
@@ -91,7 +93,7 @@ class Guard:
         elif tool in FILE_TOOLS:
             path = self._real(given["file_path"])
             if sandbox.is_out_of_reach(self._policy, path):
-                raise Denied(self._templates("claude.hidden", path=path))
+                raise ToolDenied(self._templates("claude.hidden", path=path))
             access = await self._access()
             if tool == "Read":
                 if not access.reading.allows(path):
@@ -103,9 +105,9 @@ class Guard:
         return given
 
     def confirm(self, id: str) -> None:
-        """Raise `Denied` if a cleared file tool's path may now lead somewhere else."""
+        """Raise `ToolDenied` if a cleared file tool's path may now lead somewhere else."""
         if (watch := self._watches.pop(id, None)) and not watch.is_unchanged():
-            raise Denied(self._templates("claude.path_changed"))
+            raise ToolDenied(self._templates("claude.path_changed"))
 
     def finished(self, id: str | None = None) -> None:
         """One tool has given its result, or with None all have."""
@@ -121,7 +123,7 @@ class Guard:
                 self._applied = self._plain = None
 
     async def request_access(self, arguments: Any, line: Line) -> str:
-        """The model's tool. Raises `Denied` or `LastwordError`."""
+        """The model's tool. Raises `ToolDenied` or `LastwordError`."""
         match {"read": [], "write": [], "network": False} | arguments:
             case {
                 "command": str(command),
@@ -132,23 +134,23 @@ class Guard:
             } if all(isinstance(each, str) for each in (*to_read, *to_write)):
                 pass
             case _:
-                raise Denied(self._templates("claude.invalid"))
+                raise ToolDenied(self._templates("claude.invalid"))
         if self._policy.mode == "off":
             return self._templates("claude.allowed")
         policy = self._policy
         read, write = [*map(self._real, to_read)], [*map(self._real, to_write)]
         for path in filter(policy.hides, (*read, *write)):
-            raise Denied(self._templates("claude.hidden", path=path))
+            raise ToolDenied(self._templates("claude.hidden", path=path))
         access = await self._access()
         denied = sandbox.denied(policy, self._workspace, access)
         wide = approvals.widening(read, write, network and not policy.network, access, denied)
-        if wide != Widening():
-            self._permits[command] = Denied(self._templates("claude.denied"))
+        if wide != ExtraAccess():
+            self._permits[command] = ToolDenied(self._templates("claude.denied"))
             hosts = approvals.hosts(command, wide, policy, access.around(self._workspace))
             approval = approvals.command(command, reason, wide, policy, self._workspace, access)
             try:
                 await self._approve(approval, line)
-            except Denied as refusal:
+            except ToolDenied as refusal:
                 self._permits[command] = refusal
                 raise
             self._permits[command] = wide
@@ -157,12 +159,12 @@ class Guard:
 
     async def _fit_sandbox(self, id: str, command: str) -> None:
         """A process has one sandbox at a time, so commands with different access take turns."""
-        if isinstance(wide := self._permits.pop(command, Widening()), Denied):
+        if isinstance(wide := self._permits.pop(command, ExtraAccess()), ToolDenied):
             raise wide
         self._policy.prepare()
         async with self._queue:
-            plain = await self._settings(Widening())
-            wanted = plain if wide == Widening() else await self._settings(wide)
+            plain = await self._settings(ExtraAccess())
+            wanted = plain if wide == ExtraAccess() else await self._settings(wide)
             if wanted != self._applied:
                 while self._running:
                     self._none_running.clear()
@@ -173,18 +175,18 @@ class Guard:
                 self._applied = wanted
             self._running.add(id)
 
-    async def _settings(self, wide: Widening) -> Json:
+    async def _settings(self, wide: ExtraAccess) -> Json:
         access = await self._access(wide.grants)
         return sandbox.for_command(self._start, self._policy, self._workspace, access, wide)
 
     async def _approve(self, approval: Approval, line: Line) -> None:
         reply = await line.request_approval(approval)
         if not reply.ok:
-            raise Denied(reply.text or self._templates("claude.denied"))
+            raise ToolDenied(reply.text or self._templates("claude.denied"))
         if reply.granted:
             self._grants += (approval.grant,)
 
-    async def _access(self, more: Sequence[Grant] = ()) -> Access:
+    async def _access(self, more: Sequence[Grant] = ()) -> EffectivePolicy:
         grants = (*self._grants, *more)
         self._found = await asyncio.to_thread(
             work_out, self._policy, self._workspace, grants, self._found
@@ -195,7 +197,7 @@ class Guard:
         try:
             path = os.path.realpath(self._workspace / Path(name.strip()).expanduser())
         except (ValueError, RuntimeError):
-            raise Denied(self._templates("claude.hidden", path=name)) from None
+            raise ToolDenied(self._templates("claude.hidden", path=name)) from None
         if path != path.strip():  # Claude Code would trim it, and so open another
-            raise Denied(self._templates("claude.hidden", path=name))
+            raise ToolDenied(self._templates("claude.hidden", path=name))
         return Path(path)

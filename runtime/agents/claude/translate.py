@@ -20,7 +20,7 @@ from ...types.agent import (
 )
 from ...utils.secrets import scrub
 from ...utils.text import one_line_error
-from ...workspace.safe_paths import regular_file
+from ...workspace.safe_paths import open_regular_file
 from ..shell import OUTPUT_CHARS
 from .process import Json
 
@@ -60,7 +60,7 @@ def content(notes: Sequence[str], inputs: Sequence[Input]) -> list[Json]:
 
 def _image(path: Path) -> Iterator[Json]:
     """No link is followed, since a command may have put one there. The text names the file."""
-    with suppress(OSError, ValueError), regular_file(Path("/"), path.relative_to("/")) as file:
+    with suppress(OSError, ValueError), open_regular_file(Path("/"), path.relative_to("/")) as file:
         data = file.read(_IMAGE_BYTES)
         for kind in (kind for start, kind in _IMAGES.items() if data.startswith(start)):
             encoded = base64.b64encode(data).decode()

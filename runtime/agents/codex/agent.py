@@ -22,7 +22,7 @@ from .release_hook import ReleaseHook
 from .review import ReviewRun
 from .rpc import Gone, RpcError
 from .run import FAULT, CodexRun
-from .sandbox import Sandbox
+from .sandbox import CodexSandbox
 from .session import CodexSession
 from .supervisor import Reroute, Supervisor
 
@@ -46,7 +46,7 @@ class Codex(Agent):
 
     def __init__(
         self,
-        sandbox: Sandbox,
+        sandbox: CodexSandbox,
         hook: ReleaseHook,
         relay: RelayOptions,
         templates: PromptTemplates,

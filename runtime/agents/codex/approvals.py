@@ -15,7 +15,7 @@ from ...workspace.isolation.hosts import Host
 from ...workspace.repositories import Repository
 from .. import cards, shell
 from . import schema, translate
-from .thread_params import Terms
+from .thread_params import ThreadParams
 
 Details = Sequence[tuple[str, str | None]]
 
@@ -33,7 +33,7 @@ def plain(title: str, details: Details, scope: object, label: str) -> Approval:
     return Approval(title, shown, Grant(key, one_line_error(label)))
 
 
-def command(params: schema.CommandApprovalParams, terms: Terms) -> Approval:
+def command(params: schema.CommandApprovalParams, terms: ThreadParams) -> Approval:
     approval, line = _command(params, terms), translate.command_line(params.get("command") or "")
     if not (commit := shell.COMMIT.search(line)):
         return approval
@@ -45,7 +45,7 @@ def command(params: schema.CommandApprovalParams, terms: Terms) -> Approval:
     return replace(approval, commits_in=terms.workspace if is_own else repository.top)
 
 
-def hosts(params: schema.CommandApprovalParams, terms: Terms) -> list[Host]:
+def hosts(params: schema.CommandApprovalParams, terms: ThreadParams) -> list[Host]:
     """Return the hosts that the command's card names, and that allowing it opens."""
     wanted = params.get("additionalPermissions") or {}
     if _is_remembered_widely(wanted, terms) or _wants_network(wanted):
@@ -54,7 +54,7 @@ def hosts(params: schema.CommandApprovalParams, terms: Terms) -> list[Host]:
     return cards.hosts_needed(line, _repository(line, params.get("cwd"), terms), terms.policy)
 
 
-def reaches_outside(params: schema.CommandApprovalParams, terms: Terms) -> bool:
+def reaches_outside(params: schema.CommandApprovalParams, terms: ThreadParams) -> bool:
     """Return whether the card offers to write anywhere, and the command seems to need that.
 
     Codex asks about a dangerous command, such as `rm -rf`, just as it asks about one that is to
@@ -69,7 +69,7 @@ def reaches_outside(params: schema.CommandApprovalParams, terms: Terms) -> bool:
     return any(not (terms.access.can_write(path) or path == Path(os.devnull)) for path in real)
 
 
-def _command(params: schema.CommandApprovalParams, terms: Terms) -> Approval:
+def _command(params: schema.CommandApprovalParams, terms: ThreadParams) -> Approval:
     wanted, folder = params.get("additionalPermissions") or {}, params.get("cwd")
     line, access = translate.command_line(params.get("command") or ""), [*_access(wanted)]
     if network := params.get("networkApprovalContext"):
@@ -101,7 +101,9 @@ def _command(params: schema.CommandApprovalParams, terms: Terms) -> Approval:
     return approval
 
 
-def permissions(wanted: schema.PermissionProfile, reason: str | None, terms: Terms) -> Approval:
+def permissions(
+    wanted: schema.PermissionProfile, reason: str | None, terms: ThreadParams
+) -> Approval:
     repository = _only_git(wanted, terms)
     narrow = repository if repository in terms.access.guarded else None
     reach = narrow.access if narrow else ", ".join(_access(wanted))
@@ -131,7 +133,9 @@ def file_change(
     return plain("Make this change?", details, scope, f"change {', '.join(paths)}")
 
 
-def _for_git(approval: Approval, repository: Repository, terms: Terms, *, narrow: bool) -> Approval:
+def _for_git(
+    approval: Approval, repository: Repository, terms: ThreadParams, *, narrow: bool
+) -> Approval:
     """With the repository's grant. A `narrow` request asks for no more than that."""
     key, label = repository.grant.key, repository.grant.label
     if not narrow:
@@ -152,18 +156,18 @@ def _granting(approval: Approval, grant: Grant, what: str) -> Approval:
     return Approval(approval.title, (*approval.details, (REMEMBERED, what)), grant)
 
 
-def _repository(line: str, folder: str | None, terms: Terms) -> Repository | None:
+def _repository(line: str, folder: str | None, terms: ThreadParams) -> Repository | None:
     """Guess the repository that a command works on. The card shows what follows from the guess."""
     elsewhere = _ELSEWHERE.search(line)
     return terms.access.around(Path(folder or "/", elsewhere[1] if elsewhere else ""))
 
 
-def _is_remembered_widely(wanted: schema.PermissionProfile, terms: Terms) -> bool:
+def _is_remembered_widely(wanted: schema.PermissionProfile, terms: ThreadParams) -> bool:
     """Return whether the request's grant would cover any command, and so must cover no host."""
     return bool(_only_git(wanted, terms) or _only_reading(wanted, terms))
 
 
-def _only_git(wanted: schema.PermissionProfile, terms: Terms) -> Repository | None:
+def _only_git(wanted: schema.PermissionProfile, terms: ThreadParams) -> Repository | None:
     """The repository, if writing to its git folders is all that this adds to the sandbox."""
     read = (Path(os.path.realpath(path)) for mode, path in _paths(wanted) if mode == "read")
     if _wants_network(wanted) or not all(map(terms.access.reading.allows, read)):
@@ -171,7 +175,7 @@ def _only_git(wanted: schema.PermissionProfile, terms: Terms) -> Repository | No
     return terms.access.repository_for({path for mode, path in _paths(wanted) if mode != "read"})
 
 
-def _only_reading(wanted: schema.PermissionProfile, terms: Terms) -> list[Path]:
+def _only_reading(wanted: schema.PermissionProfile, terms: ThreadParams) -> list[Path]:
     """Return the real paths, if the request is only to read them and they hold no credentials."""
     if _wants_network(wanted) or any(mode != "read" for mode, _ in _paths(wanted)):
         return []

@@ -14,7 +14,7 @@ from ...types.agent_base import Reports
 from . import methods, schema, translate
 from .rpc import Gone, Rpc, RpcError
 from .schema import Json
-from .server import Thread
+from .server import CodexThread
 
 _Key = tuple[str, str]  # the ids of a command's thread and item
 _Lookup = asyncio.Future[schema.ThreadBackgroundTerminalsListResponse]
@@ -22,7 +22,7 @@ _Lookup = asyncio.Future[schema.ThreadBackgroundTerminalsListResponse]
 
 @dataclass
 class _Command:
-    thread: Thread
+    thread: CodexThread
     turn: str | None
     root: str | None  # the Codex turn that it goes back to
     process: str | None
@@ -37,7 +37,7 @@ class _Command:
         return {"threadId": self.thread.id, "processId": self.process}
 
 
-class Background:
+class BackgroundTerminals:
     def __init__(self, conversation: str, reports: Reports) -> None:
         self._conversation = conversation
         self._reports = reports
@@ -52,10 +52,10 @@ class Background:
     def has_results(self) -> bool:
         return any(command.result for command in self._all())
 
-    def holds(self, thread: Thread) -> bool:
+    def holds(self, thread: CodexThread) -> bool:
         return any(command.thread is thread and command.process for command in self._all())
 
-    def started(self, thread: Thread, turn: str | None, item: schema.CommandExecution) -> None:
+    def started(self, thread: CodexThread, turn: str | None, item: schema.CommandExecution) -> None:
         for key, old in list(self._commands.items()):
             if not old.process and old.turn not in old.thread.roots:
                 del self._commands[key]  # its approval was withdrawn many turns ago
@@ -64,7 +64,7 @@ class Background:
             command = _Command(thread, turn, root, item["processId"], step)
             self._commands.setdefault((thread.id, item["id"]), command)
 
-    def detach(self, rpc: Rpc, thread: Thread, turn: str | None) -> list[str]:
+    def detach(self, rpc: Rpc, thread: CodexThread, turn: str | None) -> list[str]:
         """Return the items that the model has just gone on without."""
         own = [command for command in self._all() if command.thread is thread]
         left = [command for command in own if not command.detached]
@@ -75,7 +75,7 @@ class Background:
             self._look_up(rpc, thread)
         return [command.step.id for command in left]
 
-    def finished(self, thread: Thread, item: schema.CommandExecution) -> bool:
+    def finished(self, thread: CodexThread, item: schema.CommandExecution) -> bool:
         """Whether its result may be news to the model."""
         if command := self._commands.get(key := (thread.id, item["id"])):
             command.process = command.process or item["processId"]
@@ -140,12 +140,12 @@ class Background:
         if command.announced:
             self._reports.send(BackgroundDismissed(self._conversation, command.step.id))
 
-    def _look_up(self, rpc: Rpc, thread: Thread) -> None:
+    def _look_up(self, rpc: Rpc, thread: CodexThread) -> None:
         lookup = rpc.call(methods.TERMINALS_LIST, {"threadId": thread.id, "limit": 1000})
         self._lookups.add(lookup)
         lookup.add_done_callback(partial(self._take_processes, rpc, thread))
 
-    def _take_processes(self, rpc: Rpc, thread: Thread, lookup: _Lookup) -> None:
+    def _take_processes(self, rpc: Rpc, thread: CodexThread, lookup: _Lookup) -> None:
         self._lookups.discard(lookup)
         if lookup.exception():
             return  # Codex has exited or unloaded the thread, which ends its commands

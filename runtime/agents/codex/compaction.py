@@ -10,15 +10,17 @@ from ...types.agent import AgentError, Setup, Usage
 from ...utils.clock import Clock
 from . import errors, history, history_repair, login_change, methods, schema
 from .rpc import Gone, RpcError
-from .server import Server, Thread
-from .threads import Threads
+from .server import AppServer, CodexThread
+from .threads import ThreadLoader
 
 log = logging.getLogger(__name__)
 
 _INTERRUPTS = 20
 
 
-async def compact(threads: Threads, thread: Thread, setup: Setup, clock: Clock) -> Thread:
+async def compact(
+    threads: ThreadLoader, thread: CodexThread, setup: Setup, clock: Clock
+) -> CodexThread:
     """The thread that was compacted: this one, or a mended copy. Raises `AgentError`."""
     if not (error := await _compact(threads.server, thread, clock)):
         return thread
@@ -30,7 +32,7 @@ async def compact(threads: Threads, thread: Thread, setup: Setup, clock: Clock) 
     raise AgentError(errors.failure(error).detail)
 
 
-async def read_usage(server: Server, thread: Thread, turn: str) -> Usage | None:
+async def read_usage(server: AppServer, thread: CodexThread, turn: str) -> Usage | None:
     """Return what the turn's last compaction cost, from the thread's file."""
     try:
         found = await server.rpc.call(methods.THREAD_READ, {"threadId": thread.id})
@@ -41,7 +43,7 @@ async def read_usage(server: Server, thread: Thread, turn: str) -> Usage | None:
         return None
 
 
-async def _compact(server: Server, thread: Thread, clock: Clock) -> schema.TurnError | None:
+async def _compact(server: AppServer, thread: CodexThread, clock: Clock) -> schema.TurnError | None:
     """The error, if it fails."""
     for retry in range(1, login_change.RETRIES + 1):
         error = await _try_once(server, thread)
@@ -51,7 +53,7 @@ async def _compact(server: Server, thread: Thread, clock: Clock) -> schema.TurnE
     return await _try_once(server, thread)
 
 
-async def _try_once(server: Server, thread: Thread) -> schema.TurnError | None:
+async def _try_once(server: AppServer, thread: CodexThread) -> schema.TurnError | None:
     done = thread.next_ending = asyncio.Future[schema.Turn]()
     ends: list[asyncio.Future[Any]] = [done, server.reading]
     ended = partial(asyncio.wait, ends, return_when=asyncio.FIRST_COMPLETED)

@@ -7,18 +7,18 @@ from contextlib import suppress
 from ...types.check_result import Finding
 from ...utils.errors import LastwordError
 from . import methods, preflight, projects, schema
-from .sandbox import Sandbox
+from .sandbox import CodexSandbox
 from .schema import Json
-from .server import Server
+from .server import AppServer
 
 _RULE = re.compile(r"^prefix_rule\((.*?)\)\s*$", re.MULTILINE | re.DOTALL)
 _PATTERN = re.compile(r"pattern\s*=\s*\[(.*?)\]\s*(,\s*\w+\s*=|,?\s*$)", re.DOTALL)
 _NOT_ALLOWED = re.compile(r"""decision\s*=\s*["'](prompt|forbidden)""")
 
 
-async def examine(sandbox: Sandbox) -> AsyncIterator[Finding]:
+async def examine(sandbox: CodexSandbox) -> AsyncIterator[Finding]:
     try:
-        async with Server.start(sandbox) as server:
+        async with AppServer.start(sandbox) as server:
             findings = [await _login(server, sandbox), await _sandbox(server, sandbox)]
             findings += _trust(server.config, sandbox)
             findings += _rules(sandbox)
@@ -33,14 +33,14 @@ async def examine(sandbox: Sandbox) -> AsyncIterator[Finding]:
         yield each
 
 
-async def _login(server: Server, sandbox: Sandbox) -> Finding:
+async def _login(server: AppServer, sandbox: CodexSandbox) -> Finding:
     try:
         return Finding("login", "ok", preflight.describe(await preflight.login(server, sandbox)))
     except LastwordError as error:
         return Finding("login", "fail", str(error))
 
 
-async def _sandbox(server: Server, sandbox: Sandbox) -> Finding:
+async def _sandbox(server: AppServer, sandbox: CodexSandbox) -> Finding:
     if sandbox.policy.mode == "off":
         text = (
             "It is off, so commands can read the bot's token and Codex's login.\n"
@@ -54,7 +54,7 @@ async def _sandbox(server: Server, sandbox: Sandbox) -> Finding:
     return Finding("sandbox", "ok", "A command ran in it.")
 
 
-def _trust(config: Json, sandbox: Sandbox) -> Iterator[Finding]:
+def _trust(config: Json, sandbox: CodexSandbox) -> Iterator[Finding]:
     entries = (projects.trusted_as(config, each) for each in sandbox.policy.workspaces)
     if trusted := ", ".join(map(str, dict.fromkeys(filter(None, entries)))):
         effect = (
@@ -68,7 +68,7 @@ def _trust(config: Json, sandbox: Sandbox) -> Iterator[Finding]:
         yield Finding("trust", "warn", f"Codex trusts {trusted}.\n{effect}\n{fix}")
 
 
-def _rules(sandbox: Sandbox) -> Iterator[Finding]:
+def _rules(sandbox: CodexSandbox) -> Iterator[Finding]:
     for file in sorted(sandbox.codex_home.glob("rules/*.rules")):
         with suppress(OSError):
             rules = _RULE.findall(file.read_text("utf-8", "replace"))

@@ -40,7 +40,7 @@ _CUT = "stream disconnected before completion: "  # also before an error that ca
 _PARTS = re.compile(r"image|vision|multimodal|encrypted|reasoning item|type 'reasoning'", re.I)
 
 
-class Blame(Enum):
+class ErrorSource(Enum):
     """How far an error points at what the request held."""
 
     NOT = auto()
@@ -60,20 +60,20 @@ def failure(error: schema.TurnError, *, will_retry: bool = False) -> Failure:
     return Failure(trouble, one_line_error(detail), will_retry, notice)
 
 
-def blame(error: schema.TurnError) -> Blame:
+def blame(error: schema.TurnError) -> ErrorSource:
     code, detail = _opened(error)
     trouble, info = _trouble(error, code, detail), error.get("codexErrorInfo")
     if login_change.caused(detail):
-        return Blame.NOT
+        return ErrorSource.NOT
     if trouble in (FailureKind.SERVER, FailureKind.UNREACHABLE):
-        return Blame.PERHAPS
+        return ErrorSource.PERHAPS
     if trouble is FailureKind.CONTEXT_FULL:
-        return Blame.SIZE
+        return ErrorSource.SIZE
     unsorted = not isinstance(info, str) or info in ("other", "badRequest")  # so no policy's block
     cut_short = detail.startswith("Incomplete response")
     if trouble is not FailureKind.OTHER or not unsorted or cut_short or UNMERGEABLE in code:
-        return Blame.NOT
-    return Blame.PARTS if _PARTS.search(f"{code} {detail}") else Blame.CONTENT
+        return ErrorSource.NOT
+    return ErrorSource.PARTS if _PARTS.search(f"{code} {detail}") else ErrorSource.CONTENT
 
 
 def _opened(error: schema.TurnError) -> tuple[str, str]:

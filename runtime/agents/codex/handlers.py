@@ -12,13 +12,13 @@ from ...utils.text import escape_markdown
 from ...workspace.isolation.network import is_isolated
 from . import approvals, methods, schema
 from .schema import Json
-from .server import Server
-from .thread_params import Terms
+from .server import AppServer
+from .thread_params import ThreadParams
 
 _SKIP = "Skip"
 
 
-class People(Protocol):
+class Approver(Protocol):
     async def approve(self, approval: Approval) -> Verdict: ...
 
     async def ask(self, question: Question) -> str | None:
@@ -28,8 +28,8 @@ class People(Protocol):
 async def decide(
     request: methods.Message,
     under_way: Mapping[str, schema.ThreadItem],
-    person: People,
-    server: Server,
+    person: Approver,
+    server: AppServer,
 ) -> Json | None:
     """None for a request that Lastword does not know.
 
@@ -69,7 +69,7 @@ async def decide(
     return None
 
 
-async def _allowed(person: People, approval: Approval, terms: Terms) -> bool:
+async def _allowed(person: Approver, approval: Approval, terms: ThreadParams) -> bool:
     verdict = await person.approve(approval)
     if verdict is Verdict.GRANTED:
         terms.granted.add(approval.grant.key)
@@ -80,7 +80,7 @@ def _word(allowed: bool) -> str:
     return "accept" if allowed else "decline"
 
 
-async def _answers(questions: Sequence[schema.UserInputQuestion], person: People) -> Json:
+async def _answers(questions: Sequence[schema.UserInputQuestion], person: Approver) -> Json:
     answers = {}
     for each in questions:
         if each.get("isSecret"):
@@ -96,7 +96,9 @@ async def _answers(questions: Sequence[schema.UserInputQuestion], person: People
     return answers
 
 
-async def _elicit(params: schema.ElicitationParams, person: People, terms: Terms) -> Json | None:
+async def _elicit(
+    params: schema.ElicitationParams, person: Approver, terms: ThreadParams
+) -> Json | None:
     """The form's content, or None to decline."""
     server, schema = params["serverName"], params.get("requestedSchema") or {}
     if params["mode"] not in ("form", "url"):

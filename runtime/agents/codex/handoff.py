@@ -16,16 +16,16 @@ from ...types.agent import (
 )
 from ...utils.secrets import scrub
 from . import handoff_file, launch, methods
-from .history import History
+from .history import CodexHistory
 from .schema import ThreadSummary
-from .server import Server
-from .threads import Threads, read_history
+from .server import AppServer
+from .threads import ThreadLoader, read_history
 
 _LISTED = 50
 _TITLE_CHARS = 200
 
 
-async def begun_in(server: Server, workspace: Path) -> CliThreads:
+async def begun_in(server: AppServer, workspace: Path) -> CliThreads:
     which = {"cwd": str(workspace), "sourceKinds": ["cli", "exec"], "modelProviders": []}
     page = await server.rpc.call(
         methods.THREAD_LIST, which | {"limit": _LISTED, "sortKey": "updated_at"}
@@ -34,13 +34,13 @@ async def begun_in(server: Server, workspace: Path) -> CliThreads:
     return CliThreads(tuple(CliThread(e["id"], _title(e), e["updatedAt"]) for e in theirs))
 
 
-async def copy_in(threads: Threads, setup: Setup, thread: str) -> CopiedIn:
+async def copy_in(threads: ThreadLoader, setup: Setup, thread: str) -> CopiedIn:
     about, past = await _read(threads.server, thread)
-    copy = await threads.open(replace(setup, title=_title(about)), History(past.items), "")
+    copy = await threads.open(replace(setup, title=_title(about)), CodexHistory(past.items), "")
     return CopiedIn(copy.id)
 
 
-async def hand_off(threads: Threads, setup: Setup) -> HandedOff:
+async def hand_off(threads: ThreadLoader, setup: Setup) -> HandedOff:
     server = threads.server
     about, past = await _read(server, setup.thread or "")
     records = handoff_file.records(past.items, setup.toolsets, threads.note("handed_off"))
@@ -57,7 +57,7 @@ async def hand_off(threads: Threads, setup: Setup) -> HandedOff:
     return HandedOff((str(bundled_codex_path()), "resume", copy), environment)
 
 
-async def _read(server: Server, thread: str) -> tuple[ThreadSummary, History]:
+async def _read(server: AppServer, thread: str) -> tuple[ThreadSummary, CodexHistory]:
     """Without loading it, so it may be open elsewhere."""
     about = (await server.rpc.call(methods.THREAD_READ, {"threadId": thread}))["thread"]
     if not (past := await read_history(Path(about["path"]))).items:

@@ -18,12 +18,12 @@ _CONTEXT = ("agents_md.", "environments.")
 
 
 @dataclass(frozen=True)
-class History:
+class CodexHistory:
     items: list[Json] = field(default_factory=list)  # as the model is sent them
     inputs: dict[int, str] = field(default_factory=dict)  # the marks of those that it holds
 
 
-def read(path: Path) -> History:
+def read(path: Path) -> CodexHistory:
     """Without the instructions and the context, which a new thread gets anew. Raises `OSError`."""
     items: list[Json] = []
     inputs: dict[int, str] = {}
@@ -35,7 +35,7 @@ def read(path: Path) -> History:
                 items = summary
             case {"type": "event_msg", "payload": {"item": {"client_id": str(client_id)}}}:
                 inputs |= input_ids.named_in(client_id)
-    return History([item for item in items if not _is_context(item)], inputs)
+    return CodexHistory([item for item in items if not _is_context(item)], inputs)
 
 
 def spent(path: Path, root_turn: str) -> list[Usage]:

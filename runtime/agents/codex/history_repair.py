@@ -10,44 +10,44 @@ from dataclasses import replace
 from ...types.agent import FailureKind, Setup
 from ..run_context import Line
 from . import methods, schema
-from .errors import Blame, blame, failure
-from .history import History
+from .errors import ErrorSource, blame, failure
+from .history import CodexHistory
 from .schema import Json
-from .server import Thread
-from .threads import Threads
+from .server import CodexThread
+from .threads import ThreadLoader
 
 
 async def trials(
-    threads: Threads,
-    thread: Thread,
+    threads: ThreadLoader,
+    thread: CodexThread,
     setup: Setup,
     error: schema.TurnError,
     line: Line | None,
     *,
     worked: bool,
-) -> AsyncIterator[Thread]:
+) -> AsyncIterator[CodexThread]:
     """Each replaces the one before. `worked` says that the model had answered in the failed turn.
 
     The last has only the conversation's transcript. A compaction, which has no `line`, stops short
     of that.
     """
-    if (cause := blame(error)) is Blame.NOT:
+    if (cause := blame(error)) is ErrorSource.NOT:
         return
-    before = Blame.NOT if worked else await _blame_before(threads, thread)
-    again = before not in (Blame.NOT, Blame.PERHAPS) or before is cause
-    if cause in (Blame.PERHAPS, Blame.SIZE) and not again:
+    before = ErrorSource.NOT if worked else await _blame_before(threads, thread)
+    again = before not in (ErrorSource.NOT, ErrorSource.PERHAPS) or before is cause
+    if cause in (ErrorSource.PERHAPS, ErrorSource.SIZE) and not again:
         return
-    if not line and cause is Blame.CONTENT:
-        cause = Blame.PARTS  # a summary keeps no picture and no reasoning anyway
+    if not line and cause is ErrorSource.CONTENT:
+        cause = ErrorSource.PARTS  # a summary keeps no picture and no reasoning anyway
     tried = whole = await threads.history(thread)
     placeholder = threads.templates("notes.refused_picture")
     for note, shorter in _copies(whole, cause, placeholder, again=again):
         if shorter.items != tried.items:
             tried = shorter
             yield await threads.open(setup, shorter, threads.note(note))
-    if line and again and cause is not Blame.PERHAPS:
+    if line and again and cause is not ErrorSource.PERHAPS:
         seed = "\n".join(filter(None, [await line.transcript(), threads.note("mended_afresh")]))
-        yield await threads.open(setup, History(), seed)
+        yield await threads.open(setup, CodexHistory(), seed)
 
 
 def names_unknown_model(error: schema.TurnError) -> bool:
@@ -55,8 +55,8 @@ def names_unknown_model(error: schema.TurnError) -> bool:
 
 
 async def without_previous_model(
-    threads: Threads, thread: Thread, setup: Setup
-) -> AsyncIterator[Thread]:
+    threads: ThreadLoader, thread: CodexThread, setup: Setup
+) -> AsyncIterator[CodexThread]:
     """Yield a whole copy, for a thread that cannot leave a model that the provider refuses.
 
     When the model changes, Codex may first compact the thread with the previous one.
@@ -64,26 +64,26 @@ async def without_previous_model(
     yield await threads.open(setup, await threads.history(thread), thread.seed)
 
 
-async def _blame_before(threads: Threads, thread: Thread) -> Blame:
+async def _blame_before(threads: ThreadLoader, thread: CodexThread) -> ErrorSource:
     """Of the turn before the last. Codex keeps each turn's error, through a restart too."""
     params = {"threadId": thread.id, "limit": 2, "sortDirection": "desc", "itemsView": "notLoaded"}
     turns = (await threads.server.rpc.call(methods.TURNS_LIST, params))["data"]
-    return blame(error) if turns[1:] and (error := turns[1]["error"]) else Blame.NOT
+    return blame(error) if turns[1:] and (error := turns[1]["error"]) else ErrorSource.NOT
 
 
 def _copies(
-    past: History, cause: Blame, placeholder: str, *, again: bool
-) -> Iterator[tuple[str, History]]:
+    past: CodexHistory, cause: ErrorSource, placeholder: str, *, again: bool
+) -> Iterator[tuple[str, CodexHistory]]:
     """Each with the note that tells the model what is missing."""
     answered, unanswered = _split(past.items)
     blind = [_without_pictures(item, placeholder) for item in unanswered]
     yield "mended_parts", replace(past, items=answered + blind)
-    if cause is Blame.PERHAPS or not (again or cause is Blame.PARTS):
+    if cause is ErrorSource.PERHAPS or not (again or cause is ErrorSource.PARTS):
         return
     if again:  # with no marks, this turn's input is given anew
         results = [item for item in blind if item.get("role") != "user"]
-        if len(blind) - len(results) > 1 and cause is not Blame.PARTS:
-            yield "mended_messages", History(answered + results)
+        if len(blind) - len(results) > 1 and cause is not ErrorSource.PARTS:
+            yield "mended_messages", CodexHistory(answered + results)
     bare = [_without_pictures(item, placeholder) for item in past.items]
     if (plain := [item for item in bare if item["type"] != "reasoning"]) != answered + blind:
         # A call that has its id is refused without the reasoning that came with it.

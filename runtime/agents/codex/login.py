@@ -11,10 +11,10 @@ from ...utils.text import one_line_error
 from . import methods, schema
 from .rpc import Gone, RpcError
 from .schema import Json
-from .server import Server
+from .server import AppServer
 
 
-class LoginServer(Server):
+class LoginServer(AppServer):
     """A Codex that is started only to log in."""
 
     async def with_api_key(self, key: str) -> None:

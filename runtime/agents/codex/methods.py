@@ -113,29 +113,29 @@ MESSAGES: dict[str, type[Message]] = {
 }
 
 
-class Call(str, Generic[R]):
+class Method(str, Generic[R]):
     """The name of a method whose answer is read. Any other goes by a plain string."""
 
 
-CONFIG_READ = Call[schema.ConfigReadResponse]("config/read")
-HOOKS_LIST = Call[schema.HooksListResponse]("hooks/list")
-MODEL_LIST = Call[schema.ModelListResponse]("model/list")
-ACCOUNT_READ = Call[schema.GetAccountResponse]("account/read")
-LOGIN_START = Call[schema.LoginAccountResponse]("account/login/start")
-RATE_LIMITS_READ = Call[schema.GetAccountRateLimitsResponse]("account/rateLimits/read")
-COMMAND_EXEC = Call[schema.CommandExecResponse]("command/exec")
-THREAD_START = Call[schema.ThreadStartResponse]("thread/start")
-THREAD_RESUME = Call[schema.ThreadStartResponse]("thread/resume")
-THREAD_LIST = Call[schema.ThreadListResponse]("thread/list")
-THREAD_READ = Call[schema.ThreadReadResponse]("thread/read")
-ITEMS_LIST = Call[schema.ThreadItemsListResponse]("thread/items/list")
-TURNS_LIST = Call[schema.ThreadTurnsListResponse]("thread/turns/list")
-TURN_START = Call[schema.TurnStartResponse]("turn/start")
-REVIEW_START = Call[schema.TurnStartResponse]("review/start")
-SKILLS_LIST = Call[schema.SkillsListResponse]("skills/list")
-TERMINALS_LIST = Call[schema.ThreadBackgroundTerminalsListResponse](
+CONFIG_READ = Method[schema.ConfigReadResponse]("config/read")
+HOOKS_LIST = Method[schema.HooksListResponse]("hooks/list")
+MODEL_LIST = Method[schema.ModelListResponse]("model/list")
+ACCOUNT_READ = Method[schema.GetAccountResponse]("account/read")
+LOGIN_START = Method[schema.LoginAccountResponse]("account/login/start")
+RATE_LIMITS_READ = Method[schema.GetAccountRateLimitsResponse]("account/rateLimits/read")
+COMMAND_EXEC = Method[schema.CommandExecResponse]("command/exec")
+THREAD_START = Method[schema.ThreadStartResponse]("thread/start")
+THREAD_RESUME = Method[schema.ThreadStartResponse]("thread/resume")
+THREAD_LIST = Method[schema.ThreadListResponse]("thread/list")
+THREAD_READ = Method[schema.ThreadReadResponse]("thread/read")
+ITEMS_LIST = Method[schema.ThreadItemsListResponse]("thread/items/list")
+TURNS_LIST = Method[schema.ThreadTurnsListResponse]("thread/turns/list")
+TURN_START = Method[schema.TurnStartResponse]("turn/start")
+REVIEW_START = Method[schema.TurnStartResponse]("review/start")
+SKILLS_LIST = Method[schema.SkillsListResponse]("skills/list")
+TERMINALS_LIST = Method[schema.ThreadBackgroundTerminalsListResponse](
     "thread/backgroundTerminals/list"
 )
-TERMINATE = Call[schema.ThreadBackgroundTerminalsTerminateResponse](
+TERMINATE = Method[schema.ThreadBackgroundTerminalsTerminateResponse](
     "thread/backgroundTerminals/terminate"
 )

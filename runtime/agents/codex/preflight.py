@@ -7,8 +7,8 @@ from ...utils.errors import LastwordError
 from ...utils.text import one_line_error
 from . import methods, schema
 from .rpc import RpcError
-from .sandbox import Sandbox
-from .server import Server
+from .sandbox import CodexSandbox
+from .server import AppServer
 
 
 class NotLoggedIn(LastwordError):
@@ -16,7 +16,7 @@ class NotLoggedIn(LastwordError):
         super().__init__("Codex is not logged in. Run `lastword login`.")
 
 
-async def login(server: Server, sandbox: Sandbox) -> schema.GetAccountResponse | None:
+async def login(server: AppServer, sandbox: CodexSandbox) -> schema.GetAccountResponse | None:
     """The account, if it can be read."""
     providers = server.config.get("model_providers") or {}
     variable = (providers.get(server.config.get("model_provider")) or {}).get("env_key")
@@ -40,7 +40,7 @@ def describe(account: schema.GetAccountResponse | None) -> str:
     return f"Codex is logged in with {how}."
 
 
-async def sandbox_starts(server: Server, sandbox: Sandbox) -> None:
+async def sandbox_starts(server: AppServer, sandbox: CodexSandbox) -> None:
     if sandbox.policy.mode == "off":
         return
     trial = {"command": ["/bin/sh", "-c", ":"], "cwd": "/", "sandboxPolicy": {"type": "readOnly"}}

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from ...utils.errors import LastwordError
 from ...workspace import repositories
-from ...workspace.reading import Reading
-from .sandbox import Sandbox
+from ...workspace.reading import ReadRules
+from .sandbox import CodexSandbox
 from .schema import Json
 
 NOWHERE = "/"
 
 
 def _readable_instructions(
-    sandbox: Sandbox, config: Json, workspace: Path, reading: Reading
+    sandbox: CodexSandbox, config: Json, workspace: Path, reading: ReadRules
 ) -> tuple[list[Path], Json]:
     """Return the AGENTS.md files that Codex will read, and the config that leaves out the rest.
 
@@ -37,7 +37,7 @@ def _readable_instructions(
 
 
 def thread_params(
-    sandbox: Sandbox, config: Json, workspace: Path, reading: Reading
+    sandbox: CodexSandbox, config: Json, workspace: Path, reading: ReadRules
 ) -> tuple[str, Json]:
     """The folder that a thread opens in, and its config. Raises `LastwordError`.
 
@@ -63,7 +63,7 @@ def trusted_as(config: Json, workspace: Path) -> Path | None:
     """The entry in Codex's own config that trusts this workspace."""
     folders = [workspace]
     if repository := repositories.around(workspace):
-        folders += [repository.top, repository.shared.parent]
+        folders += [repository.top, repository.common_dir.parent]
     for folder in folders:
         if level := ((config.get("projects") or {}).get(str(folder)) or {}).get("trust_level"):
             return folder if level == "trusted" else None
@@ -89,7 +89,7 @@ def _instructions(config: Json, workspace: Path) -> Iterator[Path]:
         yield from [folder / name for name in names if os.path.lexists(folder / name)][:1]
 
 
-def _require_readable(file: Path, sandbox: Sandbox) -> None:
+def _require_readable(file: Path, sandbox: CodexSandbox) -> None:
     try:
         found = file.stat()
         # In the sandbox, even root is bound by a file's mode.

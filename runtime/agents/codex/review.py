@@ -13,7 +13,7 @@ from . import history, methods, translate
 from .rpc import RpcError
 from .run import CodexRun, Opening
 from .schema import Json, ThreadItem
-from .server import Server, Thread
+from .server import AppServer, CodexThread
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 class ReviewRun(CodexRun):
     _findings = ""
 
-    async def _take_turn(self, server: Server, thread: Thread, note: str) -> Ended:
+    async def _take_turn(self, server: AppServer, thread: CodexThread, note: str) -> Ended:
         ending = await super()._take_turn(server, thread, note)
         self._error = None  # the reviewer was not sent the history, so there is nothing to mend
         if self._turn:
@@ -31,7 +31,7 @@ class ReviewRun(CodexRun):
             self._line.tell(Said(scrub(self._findings), closing=True))
         return ending
 
-    async def _opening(self, server: Server, note: str, choice: Json) -> Opening:
+    async def _opening(self, server: AppServer, note: str, choice: Json) -> Opening:
         thread, where = self._thread, {"threadId": self._thread.id}
         self._unsent = []
         if choice:
@@ -60,7 +60,7 @@ class ReviewRun(CodexRun):
         elif item["type"] == "exitedReviewMode":
             self._findings = item["review"]
 
-    async def _count(self, server: Server) -> None:
+    async def _count(self, server: AppServer) -> None:
         """Codex reports none of the reviewer's tokens. They are in one of the latest such files."""
         which = {"sourceKinds": ["subAgentReview"], "modelProviders": [], "sortKey": "updated_at"}
         spent: list[Usage] = []

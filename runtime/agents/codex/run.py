@@ -30,7 +30,7 @@ from . import server as servers
 from .assistant_text import Prose
 from .rpc import Gone, RpcError
 from .schema import Json
-from .server import Server, Thread
+from .server import AppServer, CodexThread
 from .session import CodexSession
 
 log = logging.getLogger(__name__)
@@ -41,11 +41,11 @@ FAULT = Failure(
 )
 _AGAIN_S = 0.1  # an interrupt that comes before the turn has started is refused
 
-Opening = tuple[methods.Call[schema.TurnStartResponse], Json]
+Opening = tuple[methods.Method[schema.TurnStartResponse], Json]
 
 
 class CodexRun:
-    _thread: Thread
+    _thread: CodexThread
 
     def __init__(self, session: CodexSession, start: Start, line: Line) -> None:
         self._session = session
@@ -58,7 +58,7 @@ class CodexRun:
         self._on_trial = False  # the thread is a mended copy, which the provider has yet to accept
         self._opened: agent.Opened | None = None  # until the engine may know
         self._line = line
-        self._server: Server | None = None
+        self._server: AppServer | None = None
         self._turn = ""
         self._prose = Prose(line.tell)
         self._given = [*start.inputs]
@@ -190,7 +190,7 @@ class CodexRun:
                 break
         return ending
 
-    async def _take_turn(self, server: Server, thread: Thread, note: str) -> Ended:
+    async def _take_turn(self, server: AppServer, thread: CodexThread, note: str) -> Ended:
         """Retry, in the same thread, a turn that failed on a login change or a stale model list."""
         ending = await self._try_turn(server, thread, note)
         for retry in range(1, login_change.RETRIES + 1):
@@ -203,7 +203,7 @@ class CodexRun:
             ending = await self._try_turn(server, thread, "" if self._worked else note)
         return ending
 
-    async def _has_new_default(self, server: Server, failure: Failure) -> bool:
+    async def _has_new_default(self, server: AppServer, failure: Failure) -> bool:
         """Whether the provider refused a model that only a stale list named as the default."""
         if failure.kind is not agent.FailureKind.UNKNOWN_MODEL:
             return False
@@ -211,7 +211,7 @@ class CodexRun:
         model, _ = await server.choose(self._setup.model, self._setup.effort)
         return model not in ("", self._thread.model)
 
-    async def _try_turn(self, server: Server, thread: Thread, note: str) -> Ended:
+    async def _try_turn(self, server: AppServer, thread: CodexThread, note: str) -> Ended:
         model, effort = await server.choose(self._setup.model, self._setup.effort, thread.model)
         if self._aborted:
             return Ended()
@@ -236,7 +236,7 @@ class CodexRun:
                 if self._steering:
                     self._steering.cancel()
 
-    async def _opening(self, server: Server, note: str, choice: Json) -> Opening:
+    async def _opening(self, server: AppServer, note: str, choice: Json) -> Opening:
         """The call that starts the turn. `choice` is of a model, if that has changed."""
         wanted = {each.skill for each in self._unsent if each.skill}
         skills = await server.skills(self._setup.workspace) if wanted else ()
@@ -255,7 +255,7 @@ class CodexRun:
         if self._aborted:
             self._interrupt()
 
-    async def _attend(self, server: Server) -> Ended:
+    async def _attend(self, server: AppServer) -> Ended:
         while not self._ending:
             self._wake.clear()
             now, wait = self._clock.monotonic(), None
@@ -290,7 +290,7 @@ class CodexRun:
             self._interrupt()
         return left
 
-    def _steer(self, server: Server) -> None:
+    def _steer(self, server: AppServer) -> None:
         """Without waiting for Codex's answer, which must not hold up the turn's end."""
         message = self._next_message()
         if not message["input"]:
@@ -361,7 +361,7 @@ class CodexRun:
     def let_go(self, item: str) -> None:
         self._steps.pop(item, None)
 
-    def owns(self, thread: Thread, message: methods.Message) -> bool:
+    def owns(self, thread: CodexThread, message: methods.Message) -> bool:
         return thread is self._thread and message.turn in (self._turn, None)
 
     def hear(self, message: methods.Message, usage: Usage | None) -> None:
@@ -479,7 +479,7 @@ class CodexRun:
             if not item.get("questions"):
                 self._prose.add(item["text"], item.get("phase"))
 
-    async def _ask(self, server: Server, request: methods.Message) -> None:
+    async def _ask(self, server: AppServer, request: methods.Message) -> None:
         try:
             result = await handlers.decide(request, self._steps, self._line, server)
             due = asyncio.Event()

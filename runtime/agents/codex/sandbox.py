@@ -14,14 +14,14 @@ from codex_cli_bin import bundled_package_dir
 from ...types.agent import Setup
 from ...utils.errors import LastwordError
 from ...workspace import protected_files
-from ...workspace.effective_policy import Access, work_out
+from ...workspace.effective_policy import EffectivePolicy, work_out
 from ...workspace.isolation import wrapper
 from ...workspace.isolation.hosts import Approve, Pause
 from ...workspace.isolation.network import Network, is_isolated
 from ...workspace.isolation.scripts import with_shims
 from ...workspace.policy import Policy
 from ...workspace.reading import beside
-from ...workspace.safe_paths import ATTACHMENTS, inside, is_real
+from ...workspace.safe_paths import ATTACHMENTS, is_inside, is_real
 from . import credentials, environment, path_shims
 from .config import CodexOptions
 from .schema import Json
@@ -36,24 +36,24 @@ _DATABASES = "*.sqlite*"
 _MADE_LATER = {"auth.json", ".credentials.json", "sessions", "archived_sessions", "history.jsonl"}
 
 
-def home_as_named(env: Mapping[str, str]) -> Path:
+def configured_home(env: Mapping[str, str]) -> Path:
     default = Path(env.get("HOME") or Path.home()) / ".codex"
     return Path(env.get("CODEX_HOME") or default).expanduser().absolute()
 
 
-class Sandbox:
+class CodexSandbox:
     """`env` is Lastword's own. The policy must hide Codex's home."""
 
     def __init__(self, policy: Policy, options: CodexOptions, env: Mapping[str, str]) -> None:
         self.policy = policy
         self.options = options
-        self.codex_home = home_as_named(env).resolve()
+        self.codex_home = configured_home(env).resolve()
         self._given = dict(env)
         self._hidden: dict[Path, int] = {}  # each folder's inode, as first seen
         self.network = Network("codex", env)
         self.env = policy.outside_environment(env) | {"CODEX_HOME": str(self.codex_home)}
 
-    def for_setup(self, setup: Setup) -> "Sandbox":
+    def for_setup(self, setup: Setup) -> "CodexSandbox":
         """Return this sandbox, or a narrower one for a guest's turn. Raises `LastwordError`."""
         if not setup.read_only:
             return self
@@ -102,30 +102,32 @@ class Sandbox:
                 return f"{folder} has been moved, so {effect}. Move it back, or restart the bot."
         return None
 
-    def tidy(self, access: Access) -> None:
+    def tidy(self, access: EffectivePolicy) -> None:
         """Undoes what a temp cleaner or the last command may have done."""
         with suppress(LastwordError):  # the next turn reports it
             self.policy.prepare()
         access.repair_repositories()
         for each in access.guarded:
             # Git removes it with the last worktree. No command starts if a rule's path is missing.
-            if (worktrees := each.shared / "worktrees") in access.read_only:
+            if (worktrees := each.common_dir / "worktrees") in access.read_only:
                 with suppress(OSError):
                     worktrees.mkdir()
 
     def hides(self, path: Path) -> bool:
-        readable = any(inside(path, self.codex_home / name) for name in _READABLE)
+        readable = any(is_inside(path, self.codex_home / name) for name in _READABLE)
         return self.policy.hides(path) and not readable
 
     def learn_secrets(self, config: Json) -> None:
         credentials.learn(config, self.env, self.codex_home)
 
-    def for_thread(self, config: Json, setup: Setup, before: Access | None) -> tuple[Access, Json]:
+    def for_thread(
+        self, config: Json, setup: Setup, before: EffectivePolicy | None
+    ) -> tuple[EffectivePolicy, Json]:
         """What a thread's commands may read and write, and its config. Raises `LastwordError`."""
         self.prepare()
         workspace = setup.workspace
         run_outside = [*self._programs(config, workspace)]
-        policy = self.policy.working_in(workspace).protecting(run_outside)
+        policy = self.policy.with_workspace(workspace).with_read_only(run_outside)
         access = work_out(policy, workspace, setup.grants, before)
         overrides = self._environment(config, setup)
         if self.policy.mode == "off":
@@ -168,7 +170,7 @@ class Sandbox:
             values["PATH"] = os.pathsep.join([str(scripts.folder), self.env["PATH"]])
         return overrides
 
-    def _denied(self, config: Json, access: Access) -> Iterator[Path]:
+    def _denied(self, config: Json, access: EffectivePolicy) -> Iterator[Path]:
         yield from (each for each in self.policy.hidden if each != self.codex_home)
         databases = config.get("sqlite_home") or self.env.get("CODEX_SQLITE_HOME")
         yield from {
@@ -186,9 +188,11 @@ class Sandbox:
         path = self.env["PATH"]
         for server in _local_servers(config).values():
             words = [server["command"], *(server.get("args") or ())]
-            yield from protected_files.files(words, workspace / (server.get("cwd") or ""), path)
+            yield from protected_files.program_files(
+                words, workspace / (server.get("cwd") or ""), path
+            )
         if config.get("notify"):
-            yield from protected_files.files(config["notify"], workspace, path)
+            yield from protected_files.program_files(config["notify"], workspace, path)
 
     def _servers_elsewhere(self, config: Json, workspace: Path) -> Json:
         """In the workspace, `python -m x` and `npx x` would run an `x` that a command put there."""
@@ -196,12 +200,12 @@ class Sandbox:
         for name, server in _local_servers(config).items():
             if not server.get("cwd"):
                 words = [server["command"], *(server.get("args") or ())]
-                command, *arguments = protected_files.anchored(words, workspace)
+                command, *arguments = protected_files.with_absolute_paths(words, workspace)
                 moved[name] = {"command": command, "args": arguments, "cwd": "/"}
         return {"mcp_servers": moved} if moved else {}
 
 
-def _reading_rules(access: Access, workspace: Path) -> tuple[set[Path], set[Path]]:
+def _reading_rules(access: EffectivePolicy, workspace: Path) -> tuple[set[Path], set[Path]]:
     """Return the paths to open and to deny. Codex cannot open a path inside a denied folder."""
     readable, closed = {*access.reading.readable, *access.read_only}, {*access.reading.closed}
     if workspace / ATTACHMENTS[0] in closed and workspace in readable:

@@ -13,26 +13,26 @@ from ...utils.text import one_line_error
 from . import launch, login_stamp, methods, schema, thread_params, translate
 from .release_hook import ReleaseHook
 from .rpc import Gone, Rpc, RpcError
-from .sandbox import Sandbox
+from .sandbox import CodexSandbox
 from .schema import Json
-from .thread_params import Terms
+from .thread_params import ThreadParams
 
 PATIENCE_S = 10.0  # for what a healthy Codex does at once
 _TURNS_KEPT = 64
-_MOST_TOKENS = 10**9  # in one request. Sums of whatever a provider claims could overflow
+_MAX_TOKENS = 10**9  # in one request. Sums of whatever a provider claims could overflow
 
 
-class Killed(LastwordError):
+class KilledAtStart(LastwordError):
     """Unlike an exit, it says nothing about Codex's setup."""
 
 
 @dataclass(eq=False)
-class Thread:
+class CodexThread:
     """A thread that is loaded in this Codex: a conversation's own, or a sub-agent's."""
 
     id: str
-    hear: Callable[["Thread", methods.Message], None]
-    terms: Terms
+    hear: Callable[["CodexThread", methods.Message], None]
+    terms: ThreadParams
     model: str = ""
     effort: str | None = None
     active: str | None = None  # the turn under way
@@ -77,7 +77,7 @@ class Thread:
 
 
 def bounded(*counts: int) -> Usage:
-    return Usage(*(min(max(each, 0), _MOST_TOKENS) for each in counts))
+    return Usage(*(min(max(each, 0), _MAX_TOKENS) for each in counts))
 
 
 def _find(models: list[schema.Model], name: str | None) -> schema.Model | None:
@@ -85,10 +85,10 @@ def _find(models: list[schema.Model], name: str | None) -> schema.Model | None:
     return next((m for m in models if (m["id"] == name if name else m["isDefault"])), None)
 
 
-class Server:
-    def __init__(self, rpc: Rpc, sandbox: Sandbox, foreign: Callable[[], str]) -> None:
+class AppServer:
+    def __init__(self, rpc: Rpc, sandbox: CodexSandbox, foreign: Callable[[], str]) -> None:
         self.rpc = rpc
-        self.threads: dict[str, Thread] = {}
+        self.threads: dict[str, CodexThread] = {}
         self.config: Json = {}  # holds credentials: never log it
         self.trust: Json = {}  # empty if Codex is set up to run no hook of ours
         self.route: Json = {}  # through the relay
@@ -102,7 +102,10 @@ class Server:
     @classmethod
     @asynccontextmanager
     async def start(
-        cls, sandbox: Sandbox, hook: ReleaseHook | None = None, foreign: Callable[[], str] = str
+        cls,
+        sandbox: CodexSandbox,
+        hook: ReleaseHook | None = None,
+        foreign: Callable[[], str] = str,
     ) -> AsyncIterator[Self]:
         """Raises `LastwordError`. `foreign` gives the result of a call from no turn of ours."""
         env, more = sandbox.prepare(), hook.overrides() if hook else []
@@ -136,7 +139,7 @@ class Server:
         except (Gone, RpcError) as error:
             await self.rpc.close()
             if isinstance(error, Gone) and self.rpc.killed:
-                raise Killed("Codex was killed as it started. Is memory short?") from None
+                raise KilledAtStart("Codex was killed as it started. Is memory short?") from None
             cause = str(error) or self.rpc.complaint.rpartition("Error:")[2] or "it exited"
             raise LastwordError(
                 f"Codex did not start: {one_line_error(cause)}\n"
@@ -151,7 +154,7 @@ class Server:
     def idle(self) -> bool:
         return self.rpc.idle and not any(each.active for each in self.threads.values())
 
-    async def terms(self, setup: Setup, loaded: Thread | None) -> Terms:
+    async def terms(self, setup: Setup, loaded: CodexThread | None) -> ThreadParams:
         """Raises `RpcError`, as Codex itself does for a thread that it cannot open."""
         before = loaded.terms if loaded and loaded.terms.workspace == setup.workspace else None
         try:
@@ -232,12 +235,12 @@ class Server:
         else:
             self.turn_away(message)
 
-    def _adopt(self, started: methods.TurnStarted) -> Thread | None:
+    def _adopt(self, started: methods.TurnStarted) -> CodexThread | None:
         """A sub-agent's thread belongs to the conversation of the turn at its root."""
         root, name = started.params["turn"].get("rootTurnId"), started.thread
         parent = next((each for each in self.threads.values() if root in each.roots), None)
         return (
-            self.threads.setdefault(name, Thread(name, parent.hear, parent.terms))
+            self.threads.setdefault(name, CodexThread(name, parent.hear, parent.terms))
             if parent
             else None
         )

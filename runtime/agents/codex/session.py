@@ -12,29 +12,29 @@ from ...types.agent_base import Reports
 from ...utils.clock import Timer
 from ..run_context import Line
 from . import compaction, handoff, input_ids, methods
-from .background import Background
+from .background import BackgroundTerminals
 from .schema import Json, TurnStartResponse
-from .server import Server, Thread
+from .server import AppServer, CodexThread
 from .supervisor import Supervisor
-from .threads import Threads
+from .threads import ThreadLoader
 
 log = logging.getLogger(__name__)
 
 IDLE_S = 300.0  # then its threads are unloaded
-MOST_WARM = 200  # conversations. Each holds over a megabyte, and two file descriptors
+MAX_WARM = 200  # conversations. Each holds over a megabyte, and two file descriptors
 READ_S = 1.0  # a model that waits for a command has its result well within this time
 _HELD = "Another Codex has this conversation open. Close it there, and try again."
 _LOST = "Codex no longer has this conversation's thread."
 
 
-class Bound(Protocol):
+class BoundRun(Protocol):
     """The run that has the thread."""
 
     @property
     def compacting(self) -> bool: ...
     def begin(self, turn: str) -> None: ...
     def let_go(self, item: str) -> None: ...
-    def owns(self, thread: Thread, message: methods.Message) -> bool: ...
+    def owns(self, thread: CodexThread, message: methods.Message) -> bool: ...
     def hear(self, message: methods.Message, usage: Usage | None) -> None: ...
     def hear_helper(self, message: methods.Message) -> None: ...
     def fail(self, *, ended: bool) -> None: ...
@@ -56,14 +56,14 @@ class CodexSession:
         self._conversation = conversation
         self._warm = warm
         self._reports = reports
-        self._server: Server | None = None
-        self._background = Background(conversation, reports)
+        self._server: AppServer | None = None
+        self._background = BackgroundTerminals(conversation, reports)
         self._charging: set[asyncio.Task[None]] = set()
-        self._run: Bound | None = None
+        self._run: BoundRun | None = None
         self._last_run = ""
         self._turn = 0
         self._roots: set[str] = set()  # the Codex turns of that Lastword turn
-        self._early: list[tuple[Thread, methods.Message]] | None = None
+        self._early: list[tuple[CodexThread, methods.Message]] | None = None
 
     def roots_of(self, start: Start) -> set[str]:
         """For a new run, which shares them with the earlier runs of its turn."""
@@ -107,10 +107,13 @@ class CodexSession:
 
     # For a run
 
-    def threads(self, server: Server) -> Threads:
+    def threads(self, server: AppServer) -> ThreadLoader:
         if server is not self._server:
-            self._server, self._background = server, Background(self._conversation, self._reports)
-        return Threads(server, self._hear, self.codex.templates, self.codex.clock)
+            self._server, self._background = (
+                server,
+                BackgroundTerminals(self._conversation, self._reports),
+            )
+        return ThreadLoader(server, self._hear, self.codex.templates, self.codex.clock)
 
     def busy(self, thread: str | None) -> bool:
         """Whether it has work under way, or one of its sub-agents has. They share its terms."""
@@ -120,7 +123,11 @@ class CodexSession:
 
     @asynccontextmanager
     async def bind(
-        self, run: Bound, server: Server, method: methods.Call[TurnStartResponse], params: Json
+        self,
+        run: BoundRun,
+        server: AppServer,
+        method: methods.Method[TurnStartResponse],
+        params: Json,
     ) -> AsyncIterator[None]:
         """The run's turn is the one that this call answers with. Until then, all news waits."""
         self._early = []
@@ -153,7 +160,7 @@ class CodexSession:
 
     # What Codex says
 
-    def _hear(self, thread: Thread, message: methods.Message) -> None:
+    def _hear(self, thread: CodexThread, message: methods.Message) -> None:
         if self._early is not None:
             self._early.append((thread, message))
             return
@@ -166,7 +173,7 @@ class CodexSession:
             if self._run:
                 self._run.fail(ended=isinstance(message, methods.TurnCompleted))
 
-    def _route(self, thread: Thread, message: methods.Message) -> None:
+    def _route(self, thread: CodexThread, message: methods.Message) -> None:
         usage = thread.spent(message) if isinstance(message, methods.TokensUsed) else None
         run, own = self._run, None
         self._note(thread, message)
@@ -181,12 +188,12 @@ class CodexSession:
         if usage:
             self._reports.send(BackgroundUsage(self._conversation, usage))
 
-    def _is_helper(self, thread: Thread, message: methods.Message) -> bool:
+    def _is_helper(self, thread: CodexThread, message: methods.Message) -> bool:
         turn = message.turn or thread.active or ""
         root = thread.roots.get(turn)
         return root != turn and root in self._roots
 
-    def _note(self, thread: Thread, message: methods.Message) -> None:
+    def _note(self, thread: CodexThread, message: methods.Message) -> None:
         match message:
             case methods.TurnStarted():
                 thread.started(message.params["turn"])
@@ -211,14 +218,14 @@ class CodexSession:
                 elif item["type"] == "commandExecution" and self._background.finished(thread, item):
                     self._ended_late(message.turn)
 
-    def _compacted(self, thread: Thread, turn: str) -> None:
+    def _compacted(self, thread: CodexThread, turn: str) -> None:
         """Codex reports no usage for a compaction that the provider does, as OpenAI does."""
         if self._server and thread.tokens == thread.tokens_before_compaction:
             task = self.codex.tasks.spawn(self._charge_compaction(self._server, thread, turn))
             self._charging.add(task)
             task.add_done_callback(self._charging.discard)
 
-    async def _charge_compaction(self, server: Server, thread: Thread, turn: str) -> None:
+    async def _charge_compaction(self, server: AppServer, thread: CodexThread, turn: str) -> None:
         if usage := await compaction.read_usage(server, thread, turn):
             self._reports.send(BackgroundUsage(self._conversation, usage))
 
@@ -228,7 +235,7 @@ class CodexSession:
         if self._charging:
             await asyncio.wait(self._charging)
 
-    def _between_steps(self, thread: Thread, turn: str | None) -> None:
+    def _between_steps(self, thread: CodexThread, turn: str | None) -> None:
         """The model waits for no command just now, so what it has not read can be taken from it."""
         assert self._server
         for item in self._background.detach(self._server.rpc, thread, turn):
@@ -249,13 +256,13 @@ class CodexSession:
 
     # Idle threads
 
-    def _threads(self) -> list[Thread]:
+    def _threads(self) -> list[CodexThread]:
         loaded = self._server.threads.values() if self._server else ()
         return [each for each in loaded if each.hear == self._hear]
 
     def _rest(self) -> None:
         self._keep_warm()
-        if len(self._warm) > MOST_WARM:
+        if len(self._warm) > MAX_WARM:
             next(iter(self._warm))._unload()
 
     def _keep_warm(self) -> None:

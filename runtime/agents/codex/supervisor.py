@@ -17,9 +17,9 @@ from . import methods, preflight, schema
 from . import server as servers
 from .release_hook import ReleaseHook
 from .rpc import Gone, RpcError
-from .sandbox import Sandbox
+from .sandbox import CodexSandbox
 from .schema import Json
-from .server import Server
+from .server import AppServer
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Supervisor:
 
     def __init__(
         self,
-        sandbox: Sandbox,
+        sandbox: CodexSandbox,
         hook: ReleaseHook,
         templates: PromptTemplates,
         clock: Clock,
@@ -50,7 +50,7 @@ class Supervisor:
         self.sandbox = sandbox
         self.clock = clock
         self._reroute = reroute
-        self._server: Server | None = None
+        self._server: AppServer | None = None
         self._replaced = asyncio.Condition()
         self._quarantine = asyncio.Lock()
 
@@ -71,7 +71,7 @@ class Supervisor:
             try:
                 await self._serve(reports)
                 log.warning("Codex exited. Starting it again.")
-            except (Gone, servers.Killed):
+            except (Gone, servers.KilledAtStart):
                 log.warning("Codex exited as it started. Starting it again.")
             except LastwordError as error:
                 if not self._server:
@@ -82,7 +82,7 @@ class Supervisor:
 
     async def _serve(self, reports: Reports) -> None:
         foreign = partial(self.templates, "results.foreign")
-        async with Server.start(self.sandbox, self.hook, foreign) as server:
+        async with AppServer.start(self.sandbox, self.hook, foreign) as server:
             account = await preflight.login(server, self.sandbox)
             if not self._server:
                 await preflight.sandbox_starts(server, self.sandbox)
@@ -98,7 +98,7 @@ class Supervisor:
             finally:
                 reports.send(Down())
 
-    async def connected(self) -> Server:
+    async def connected(self) -> AppServer:
         if problem := self.sandbox.uncovered():  # Codex stays down until that is mended
             raise RpcError(problem)
         if self.up and (server := self._server) and server.has_old_login and server.idle:
@@ -110,7 +110,7 @@ class Supervisor:
         assert self._server
         return self._server
 
-    async def reachable(self) -> Server:
+    async def reachable(self) -> AppServer:
         try:
             async with self.clock.timeout(servers.PATIENCE_S):
                 return await self.connected()

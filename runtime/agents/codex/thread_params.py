@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...types.agent import Setup
-from ...workspace.effective_policy import Access
+from ...workspace.effective_policy import EffectivePolicy
 from ...workspace.isolation.hosts import HostAccess
 from ...workspace.isolation.scripts import Scripts
 from ...workspace.policy import Policy
 from . import projects, schema
-from .sandbox import Sandbox
+from .sandbox import CodexSandbox
 from .schema import Json
 
 _SYSTEM = Path("/etc/codex")
@@ -23,11 +23,11 @@ _NOT_FOR_GUESTS = {
 
 
 @dataclass(frozen=True)
-class Terms:
+class ThreadParams:
     workspace: Path
     opens_in: str  # it moves to the workspace before its first turn
     config: Json
-    access: Access
+    access: EffectivePolicy
     granted: set[str]  # the keys of the conversation's grants. It grows during a turn
     read_only: bool
     policy: Policy
@@ -40,7 +40,9 @@ class Terms:
         return sandbox["type"] != "dangerFullAccess" and roots <= {*self.access.writable}
 
 
-def work_out(sandbox: Sandbox, config: Json, setup: Setup, before: Terms | None) -> Terms:
+def work_out(
+    sandbox: CodexSandbox, config: Json, setup: Setup, before: ThreadParams | None
+) -> ThreadParams:
     """`config` is Codex's own. It reads the disk, and raises `LastwordError`."""
     workspace, known = setup.workspace, before.access if before else None
     sandbox = sandbox.for_setup(setup)
@@ -54,7 +56,7 @@ def work_out(sandbox: Sandbox, config: Json, setup: Setup, before: Terms | None)
             allowed["features.exec_permission_approvals"] = False
     granted = {each.key for each in setup.grants}
     policy, network = sandbox.policy, sandbox.network
-    return Terms(
+    return ThreadParams(
         workspace,
         opens_in,
         allowed | trusted,

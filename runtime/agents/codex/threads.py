@@ -16,12 +16,12 @@ from ...types.agent import Setup
 from ...utils.clock import Clock
 from ..run_context import Line
 from . import history, input_ids, methods, tools
-from .history import History
+from .history import CodexHistory
 from .rpc import RpcError
 from .schema import Json
-from .server import Server, Thread
+from .server import AppServer, CodexThread
 from .thread_files import thread_files
-from .thread_params import Terms
+from .thread_params import ThreadParams
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +29,13 @@ _HELD = "active writer"
 _RESUME_TRIES = 50  # a Codex that is exiting, or unloading it, holds a thread for a moment
 
 
-class Threads:
+class ThreadLoader:
     """Each method raises `RpcError` or `Gone`."""
 
     def __init__(
         self,
-        server: Server,
-        hear: Callable[[Thread, methods.Message], None],
+        server: AppServer,
+        hear: Callable[[CodexThread, methods.Message], None],
         templates: PromptTemplates,
         clock: Clock,
     ) -> None:
@@ -45,7 +45,7 @@ class Threads:
         self._hear = hear
         self._clock = clock
 
-    async def load(self, setup: Setup, oldest_input: int, line: Line, *, busy: bool) -> Thread:
+    async def load(self, setup: Setup, oldest_input: int, line: Line, *, busy: bool) -> CodexThread:
         plain = await self.server.wants_plain_tools(setup.model)
         thread = await self.resume(setup, oldest_input, busy=busy)
         # A guest must not type into a command that still runs, so it stays in the old thread.
@@ -57,7 +57,7 @@ class Threads:
         seed = self.note("moved") if past.items else await line.transcript()
         return await self.open(setup, past, seed)
 
-    async def resume(self, setup: Setup, oldest_input: int, *, busy: bool) -> Thread | None:
+    async def resume(self, setup: Setup, oldest_input: int, *, busy: bool) -> CodexThread | None:
         """The thread as it is. New terms need a fresh load, which waits while it is `busy`."""
         if not setup.thread:
             return None
@@ -71,7 +71,7 @@ class Threads:
                 loaded.terms = replace(loaded.terms, access=access)
                 return loaded
             await server.rpc.call("thread/unsubscribe", {"threadId": loaded.id})
-        thread = server.threads[setup.thread] = Thread(setup.thread, self._hear, terms)
+        thread = server.threads[setup.thread] = CodexThread(setup.thread, self._hear, terms)
         try:
             await self._resume(thread, setup)
             await self._enter_workspace(thread)
@@ -83,7 +83,7 @@ class Threads:
             return None
         return thread
 
-    async def open(self, setup: Setup, past: History, seed: str) -> Thread:
+    async def open(self, setup: Setup, past: CodexHistory, seed: str) -> CodexThread:
         """A new thread that goes on from this history. The `seed` opens its first message."""
         server, toolsets = self.server, setup.toolsets
         plain = await server.wants_plain_tools(setup.model)
@@ -93,7 +93,7 @@ class Threads:
         opened = await server.rpc.call(
             methods.THREAD_START, self._params(setup, terms, plain) | own
         )
-        thread = Thread(opened["thread"]["id"], self._hear, terms, plain=plain, seed=seed)
+        thread = CodexThread(opened["thread"]["id"], self._hear, terms, plain=plain, seed=seed)
         server.threads[thread.id] = thread
         thread.opened_as(opened)
         await self._enter_workspace(thread)
@@ -105,30 +105,30 @@ class Threads:
             await server.rpc.call("thread/inject_items", {"threadId": thread.id, "items": items})
         return thread
 
-    def discard(self, thread: Thread) -> None:
+    def discard(self, thread: CodexThread) -> None:
         """For one that no conversation has taken up."""
         self.server.threads.pop(thread.id, None)
         self.server.rpc.tell("thread/delete", {"threadId": thread.id})
 
-    async def history(self, thread: Thread) -> History:
+    async def history(self, thread: CodexThread) -> CodexHistory:
         return await read_history(thread.file)
 
     def note(self, key: str) -> str:
         return element("lastword", {}, self.templates(f"notes.{key}"))
 
-    async def _salvage(self, thread: str | None) -> History:
+    async def _salvage(self, thread: str | None) -> CodexHistory:
         """Its file may be there all the same: another Codex may have it open, for one."""
         home = self.server.codex_home
         names = await asyncio.to_thread(thread_files, home, [thread]) if thread else ()
-        return await read_history(home / names[-1]) if names else History()
+        return await read_history(home / names[-1]) if names else CodexHistory()
 
-    def _name(self, thread: Thread, title: str) -> None:
+    def _name(self, thread: CodexThread, title: str) -> None:
         """Else Codex's lists show the envelope of its first message."""
         if title and not thread.title:
             thread.title = title
             self.server.rpc.tell("thread/name/set", {"threadId": thread.id, "name": title})
 
-    def _params(self, setup: Setup, terms: Terms, plain: bool) -> Json:
+    def _params(self, setup: Setup, terms: ThreadParams, plain: bool) -> Json:
         config = terms.config | {"hooks.state": self.server.trust} | self.server.route
         return {
             "cwd": terms.opens_in,
@@ -138,12 +138,12 @@ class Threads:
             "config": config | (tools.PLAIN_CONFIG if plain else {}),
         }
 
-    async def _enter_workspace(self, thread: Thread) -> None:
+    async def _enter_workspace(self, thread: CodexThread) -> None:
         if (folder := str(thread.terms.workspace)) != thread.terms.opens_in:
             move = {"threadId": thread.id, "cwd": folder}
             await self.server.rpc.call("thread/settings/update", move)
 
-    async def _resume(self, thread: Thread, setup: Setup) -> None:
+    async def _resume(self, thread: CodexThread, setup: Setup) -> None:
         params = self._params(setup, thread.terms, await self.server.wants_plain_tools(setup.model))
         params |= {"threadId": thread.id, "excludeTurns": True}
         for left in reversed(range(_RESUME_TRIES)):
@@ -161,7 +161,7 @@ class Threads:
             raise RpcError("it kept a wider sandbox than a guest's")
         thread.plain = await asyncio.to_thread(history.has_plain_tools, thread.file)
 
-    async def _recall_inputs(self, thread: Thread, oldest: int) -> None:
+    async def _recall_inputs(self, thread: CodexThread, oldest: int) -> None:
         """Reads the history backwards, as far as input that is still unanswered could lie."""
         params: Json = {"threadId": thread.id, "limit": 20, "sortDirection": "desc"}
         while oldest:
@@ -177,10 +177,10 @@ class Threads:
             params["cursor"] = page["nextCursor"]
 
 
-async def read_history(file: Path) -> History:
+async def read_history(file: Path) -> CodexHistory:
     try:
         return await asyncio.to_thread(history.read, file)
     except FileNotFoundError:
-        return History()
+        return CodexHistory()
     except OSError as error:
         raise RpcError(f"{file} cannot be read: {error.strerror}.") from None

@@ -10,12 +10,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from ...workspace import remote
 from ...workspace.git.types import (
-    Changes,
     Checkout,
-    Entered,
+    CheckoutChanges,
+    EnteredWorktree,
+    FetchRequired,
     GitError,
     InterruptedGitError,
-    MustFetch,
     Worktree,
 )
 from ..messages import Refused, RunGit
@@ -40,8 +40,8 @@ class RemoteGit:
     async def checkout(self, workspace: Path) -> Checkout:
         return await self._run(RunGit("checkout", workspace), Checkout)
 
-    async def changes(self, workspace: Path) -> Changes:
-        return await self._run(RunGit("changes", workspace), Changes)
+    async def changes(self, workspace: Path) -> CheckoutChanges:
+        return await self._run(RunGit("changes", workspace), CheckoutChanges)
 
     async def change_times(self, workspace: Path) -> list[float]:
         """They travel as ages, since two machines' clocks differ."""
@@ -53,9 +53,11 @@ class RemoteGit:
 
     async def enter(
         self, workspace: Path, branch: str, taken: Collection[Path], *, fetch: bool = False
-    ) -> Entered | MustFetch:
+    ) -> EnteredWorktree | FetchRequired:
         call = RunGit("enter", workspace, branch, tuple(taken), fetch)
-        return await self._run(call, cast(type[Entered | MustFetch], Entered | MustFetch))
+        return await self._run(
+            call, cast(type[EnteredWorktree | FetchRequired], EnteredWorktree | FetchRequired)
+        )
 
     async def remove(self, workspace: Path, name: str) -> list[str]:
         return await self._run(RunGit("remove", workspace, name), list[str])

@@ -14,7 +14,7 @@ from .. import repositories
 from ..policy import Policy
 from . import changes
 from .isolated import IsolatedGit
-from .types import Changes, Checkout, Entered, GitError, MustFetch, Worktree
+from .types import Checkout, CheckoutChanges, EnteredWorktree, FetchRequired, GitError, Worktree
 from .worktrees import Worktrees, branch_of
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class Git:
             workspace, lambda it: Checkout(it.repository.top, branch_of(it, it.repository))
         )
 
-    async def changes(self, workspace: Path) -> Changes:
+    async def changes(self, workspace: Path) -> CheckoutChanges:
         read = partial(changes.read, workspace=workspace, policy=self._policy)
         return await self._with_shadow(workspace, read)
 
@@ -60,10 +60,10 @@ class Git:
 
     async def enter(
         self, workspace: Path, branch: str, taken: Collection[Path], *, fetch: bool = False
-    ) -> Entered | MustFetch:
+    ) -> EnteredWorktree | FetchRequired:
         """Make the branch and its worktree, if need be, in a folder that is not `taken`.
 
-        `fetch` says that a person has agreed to an earlier `MustFetch`.
+        `fetch` says that a person has agreed to an earlier `FetchRequired`.
         """
         enter = partial(Worktrees.enter, name=branch, taken=taken, fetch=fetch)
         return await self._with_worktrees(workspace, enter)

@@ -15,9 +15,9 @@ from pathlib import Path
 from ...utils import limits, secrets
 from ..policy import Policy
 from ..repositories import Repository
-from ..safe_paths import opened, regular_file
+from ..safe_paths import open_folder, open_regular_file
 from .isolated import IsolatedGit, is_on
-from .types import ChangedFile, Changes
+from .types import ChangedFile, CheckoutChanges
 
 SUBMODULE = "160000"
 _ABSENT = "000000"
@@ -57,7 +57,7 @@ def times(shadow: IsolatedGit) -> list[float]:
     return found
 
 
-def read(shadow: IsolatedGit, workspace: Path, policy: Policy) -> Changes:
+def read(shadow: IsolatedGit, workspace: Path, policy: Policy) -> CheckoutChanges:
     top = shadow.repository.top
     entries = status(shadow, "-uall", "--", workspace.relative_to(top))
     tracked = status(shadow, "-uno") if workspace != top else []
@@ -76,7 +76,7 @@ def read(shadow: IsolatedGit, workspace: Path, policy: Policy) -> Changes:
         files.pop(old, None)
         files[file.path] = file
     shown = (_masked(each) for _, each in sorted(files.items()))
-    return Changes(tuple(shown), secrets.scrub(patch), more, elsewhere)
+    return CheckoutChanges(tuple(shown), secrets.scrub(patch), more, elsewhere)
 
 
 def _may_show(top: Path, path: str, policy: Policy) -> bool:
@@ -151,12 +151,15 @@ def _normalize_line_ends(shadow: IsolatedGit, index: Path, new_files: list[str])
 
 def _current(top: Path, path: Path, most: int) -> tuple[bytes | None, int]:
     """Its content, which is None if it is gone, and its mode. A link's content is its target."""
-    with suppress(FileNotFoundError, NotADirectoryError), opened(top, path.parts[:-1]) as folder:
+    with (
+        suppress(FileNotFoundError, NotADirectoryError),
+        open_folder(top, path.parts[:-1]) as folder,
+    ):
         mode = os.lstat(path.name, dir_fd=folder).st_mode
         if stat.S_ISLNK(mode):
             return os.fsencode(os.readlink(path.name, dir_fd=folder)), 0o644
         if not stat.S_ISDIR(mode):
-            with regular_file(top, path) as file:
+            with open_regular_file(top, path) as file:
                 return file.read(most), 0o755 if mode & stat.S_IXUSR else 0o644
     return None, 0
 

@@ -1,13 +1,13 @@
 """Uncommitted changes as the chat shows them."""
 
 from ...utils.text import code_block, visible
-from .types import ChangedFile, Changes
+from .types import ChangedFile, CheckoutChanges
 
 _LISTED, _LISTED_BRIEFLY = 30, 4
 _NAME_CHARS = 80
 
 
-def in_full(changes: Changes) -> str:
+def in_full(changes: CheckoutChanges) -> str:
     """Markdown."""
     parts = ["Nothing has changed here since the last commit."]
     if changes.files:
@@ -19,7 +19,7 @@ def in_full(changes: Changes) -> str:
     return "\n\n".join(parts)
 
 
-def briefly(changes: Changes) -> str:
+def briefly(changes: CheckoutChanges) -> str:
     """One plain line, which is empty if nothing has changed."""
     parts = []
     if changes.files:
@@ -29,13 +29,13 @@ def briefly(changes: Changes) -> str:
     return "; ".join(parts)
 
 
-def _total(changes: Changes) -> str:
+def _total(changes: CheckoutChanges) -> str:
     files = changes.files
     counts = _counts(sum(each.added for each in files), sum(each.removed for each in files))
     return ", ".join(filter(None, [_files(len(files) + changes.more), counts]))
 
 
-def _lines(changes: Changes, most: int) -> list[str]:
+def _lines(changes: CheckoutChanges, most: int) -> list[str]:
     rest = len(changes.files[most:]) + changes.more
     return [*map(_line, changes.files[:most]), *([f"and {rest:,} more"] if rest else [])]
 

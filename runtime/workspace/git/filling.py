@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..repositories import Repository
-from ..safe_paths import regular_file
+from ..safe_paths import open_regular_file
 from .changes import SUBMODULE
 from .isolated import IsolatedGit, is_on
-from .types import Lacking
+from .types import MissingContent
 
 _PATTERNS = Path("info", "sparse-checkout")
 _SPARSE_SETTINGS = ("core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse")
@@ -18,7 +18,10 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 def sparse_patterns(shadow: IsolatedGit) -> bytes | None:
     """Return the patterns of the shadow's checkout, or None if it is not sparse."""
     if is_on(shadow.effective.get("core.sparsecheckout")):
-        with suppress(FileNotFoundError), regular_file(shadow.repository.own, _PATTERNS) as file:
+        with (
+            suppress(FileNotFoundError),
+            open_regular_file(shadow.repository.git_dir, _PATTERNS) as file,
+        ):
             return file.read()
     return None
 
@@ -28,14 +31,14 @@ def fill(shadow: IsolatedGit, checkout: Repository) -> None:
 
     A worktree that has an index gets the files of that index, so that staged work comes back.
     """
-    (checkout.own / "index.lock").unlink(missing_ok=True)  # an earlier try may have been killed
-    if (checkout.own / "index").exists():
+    (checkout.git_dir / "index.lock").unlink(missing_ok=True)  # an earlier try may have been killed
+    if (checkout.git_dir / "index").exists():
         shadow.git("checkout-index", "--all", "--index", of=checkout)
     else:
         shadow.git(*_copy_sparseness(shadow, checkout), "read-tree", "-mu", "HEAD", of=checkout)
 
 
-def lacking(shadow: IsolatedGit, checkout: Repository, *, is_new: bool) -> Lacking:
+def lacking(shadow: IsolatedGit, checkout: Repository, *, is_new: bool) -> MissingContent:
     submodules, files = [], []
     for line in shadow.git("ls-files", "-tsz", of=checkout).split("\0")[:-1]:
         facts, _, path = line.partition("\t")
@@ -57,25 +60,25 @@ def lacking(shadow: IsolatedGit, checkout: Repository, *, is_new: bool) -> Lacki
             f"filter.{name}.{k}" in shadow.effective for k in ("smudge", "process")
         ):
             filters.add(name)
-    return Lacking(tuple(submodules), pointers, tuple(sorted(filters)))
+    return MissingContent(tuple(submodules), pointers, tuple(sorted(filters)))
 
 
 def _copy_sparseness(shadow: IsolatedGit, checkout: Repository) -> list[str]:
     """Make the worktree as sparse as the main checkout. Return the options that tell our git."""
     if (patterns := sparse_patterns(shadow)) is None:
         return []
-    (checkout.own / _PATTERNS).parent.mkdir(exist_ok=True)
-    (checkout.own / _PATTERNS).write_bytes(patterns)
+    (checkout.git_dir / _PATTERNS).parent.mkdir(exist_ok=True)
+    (checkout.git_dir / _PATTERNS).write_bytes(patterns)
     options = []
     for key in _SPARSE_SETTINGS:
         value = "true" if is_on(shadow.effective.get(key)) else "false"
         options += ["-c", f"{key}={value}"]
         if is_on(shadow.settings.get("extensions.worktreeconfig")):
-            shadow.outside("config", "--file", checkout.own / "config.worktree", key, value)
+            shadow.outside("config", "--file", checkout.git_dir / "config.worktree", key, value)
     return options
 
 
 def _is_lfs_pointer(top: Path, path: str) -> bool:
-    with suppress(OSError, ValueError), regular_file(top, Path(path)) as file:
+    with suppress(OSError, ValueError), open_regular_file(top, Path(path)) as file:
         return file.read(len(_LFS_POINTER)) == _LFS_POINTER
     return False

@@ -21,11 +21,11 @@ from pathlib import Path
 
 from ...utils.secrets import scrub
 from ..policy import Policy
-from ..repositories import Repository, text_of
+from ..repositories import Repository, read_text_or_empty
 from .types import GitError
 
 _OUTPUT_BYTES = 32_000_000
-_MOST_STORES = 100
+_MAX_STORES = 100
 _LINKED = ("objects", "refs", "packed-refs", "reftable", "logs", "worktrees", "shallow", "info")
 # The settings that are copied. They say how files are stored, and none can name a program.
 _CORE = ["autocrlf", "eol", "filemode", "ignorecase", "precomposeunicode", "symlinks"]
@@ -41,7 +41,7 @@ def is_on(value: str | None) -> bool:
 
 def headless(checkout: Repository) -> Repository:
     """Return the checkout for commands that need none of its files, which may be gone."""
-    return Repository(checkout.own, checkout.own, checkout.shared)
+    return Repository(checkout.git_dir, checkout.git_dir, checkout.common_dir)
 
 
 class IsolatedGit:
@@ -70,9 +70,9 @@ class IsolatedGit:
         self._env |= {"LC_ALL": "C", "GIT_DIR": os.devnull}  # no repository at all
         users = self._settings()
         self._env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
-        self.settings = self._settings("--file", repository.shared / "config", "--no-includes")
+        self.settings = self._settings("--file", repository.common_dir / "config", "--no-includes")
         self.effective = users | self.settings  # what the user's own git would go by
-        own_config = repository.own / "config.worktree"
+        own_config = repository.git_dir / "config.worktree"
         if is_on(self.settings.get("extensions.worktreeconfig")) and own_config.is_file():
             self.effective |= self._settings("--file", own_config, "--no-includes")
         self._build(self.effective, policy)
@@ -88,7 +88,7 @@ class IsolatedGit:
         """What it prints. `of` is another checkout of the same repository."""
         of = of or self.repository
         env = self._env | {
-            "GIT_DIR": str(of.own),
+            "GIT_DIR": str(of.git_dir),
             "GIT_WORK_TREE": str(of.top),
             "GIT_COMMON_DIR": str(self.folder),
             "GIT_EXEC_PATH": str(self.folder / "bin"),
@@ -121,7 +121,7 @@ class IsolatedGit:
         }
         env = {
             **self._users_env,
-            "GIT_DIR": str(self.repository.own),
+            "GIT_DIR": str(self.repository.git_dir),
             "GIT_COMMON_DIR": str(self.folder),
             "GIT_ALLOW_PROTOCOL": _PROTOCOLS,
             "GIT_TERMINAL_PROMPT": "0",
@@ -157,7 +157,7 @@ class IsolatedGit:
             lines += (f"{name} = {value}" for name, value in values.items() if value.isalnum())
         (self.folder / "config").write_bytes(os.fsencode("\n".join([*lines, ""])))
         for name in _LINKED:
-            (self.folder / name).symlink_to(self.repository.shared / name)
+            (self.folder / name).symlink_to(self.repository.common_dir / name)
         # The only program that git can find. A git that it starts in a submodule gets the shadow.
         (script := self.folder / "bin" / "git").parent.mkdir()
         shadow, program = shlex.quote(str(self.folder)), shlex.quote(self._program)
@@ -215,13 +215,13 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 def _read_by_git(repository: Repository) -> Iterator[Path]:
     """Any of them may be a link, or name a folder, that the agent chose."""
     yield from (repository.top, *repository.folders)
-    yield repository.own / text_of(repository.own / "commondir").strip()
-    for folder in (*repository.folders, repository.shared / "info"):
+    yield repository.git_dir / read_text_or_empty(repository.git_dir / "commondir").strip()
+    for folder in (*repository.folders, repository.common_dir / "info"):
         yield from filter(os.path.islink, folder.glob("*"))
-    stores = [repository.shared / "objects"]
+    stores = [repository.common_dir / "objects"]
     for store in stores:
         yield store
-        named = text_of(store / "info" / "alternates").splitlines()
-        if len(stores) + len(named) > _MOST_STORES:
-            raise GitError(f"{stores[0]} borrows from over {_MOST_STORES} other folders.")
+        named = read_text_or_empty(store / "info" / "alternates").splitlines()
+        if len(stores) + len(named) > _MAX_STORES:
+            raise GitError(f"{stores[0]} borrows from over {_MAX_STORES} other folders.")
         stores += {Path(os.path.realpath(store / each)) for each in named} - {*stores}

@@ -39,7 +39,7 @@ def require_no_work(shadow: IsolatedGit, checkout: Repository, *, has_files: boo
     """Raise `GitError`, with the reason, if the worktree holds work that is in no commit."""
     for marker, operation in _PAUSED.items():
         is_ref = marker.isupper() and shadow.commit(marker, headless(checkout))
-        if is_ref or (checkout.own / marker).exists():
+        if is_ref or (checkout.git_dir / marker).exists():
             raise GitError(f"It has an unfinished {operation}. Finish or abort that first.")
     found = _in_folder(shadow, checkout) if has_files else _in_record(shadow, checkout)
     for what, paths in found.items():
@@ -54,7 +54,7 @@ def keep_stray_commits(shadow: IsolatedGit, checkout: Repository) -> list[str]:
     Refusing the removal would not do, since an ordinary interactive rebase leaves such commits.
     """
     everything = ("--single-worktree", "--all", "--reflog")
-    main = Repository(checkout.shared, checkout.shared, checkout.shared)
+    main = Repository(checkout.common_dir, checkout.common_dir, checkout.common_dir)
     staying = shadow.git("rev-list", "--no-walk", *everything, of=main).split()
     # `--reflog` does not follow the shadow's link to the branches' reflogs.
     staying += shadow.git("rev-list", "--walk-reflogs", "--branches", of=main).split()
@@ -101,7 +101,7 @@ def _in_folder(shadow: IsolatedGit, checkout: Repository) -> dict[str, list[str]
 
 def _in_record(shadow: IsolatedGit, checkout: Repository) -> dict[str, list[str]]:
     staged = ""
-    if (checkout.own / "index").exists():
+    if (checkout.git_dir / "index").exists():
         words = ("diff", "--cached", "--name-only", "--no-renames", "-z")
         staged = shadow.git(*words, of=headless(checkout))
     return {
@@ -111,7 +111,7 @@ def _in_record(shadow: IsolatedGit, checkout: Repository) -> dict[str, list[str]
 
 
 def _submodule_repositories(checkout: Repository) -> list[str]:
-    return [folder.name for folder in checkout.own.glob("modules/*")]
+    return [folder.name for folder in checkout.git_dir.glob("modules/*")]
 
 
 def _not_as_sent(path: Path) -> Iterator[Path]:

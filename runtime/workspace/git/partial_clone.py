@@ -13,14 +13,16 @@ from urllib.parse import unquote, urlsplit
 from ..policy import Policy
 from .filling import sparse_patterns
 from .isolated import IsolatedGit, is_on
-from .types import GitError, MustFetch
+from .types import FetchRequired, GitError
 
 
-def complete(shadow: IsolatedGit, policy: Policy, commit: str, *, agreed: bool) -> MustFetch | None:
+def complete(
+    shadow: IsolatedGit, policy: Policy, commit: str, *, agreed: bool
+) -> FetchRequired | None:
     """Fetch what a checkout of this commit needs, or return what a person must agree to first."""
     if not (url := _promisor_url(shadow)):
         return None
-    objects = shadow.repository.shared / "objects"
+    objects = shadow.repository.common_dir / "objects"
     for link in filter(os.path.islink, (objects, *objects.glob("*"), *objects.glob("pack/*"))):
         raise GitError(f"{link} is a link, and I do not write through one.")
     blobs: list[str] = []
@@ -35,7 +37,7 @@ def complete(shadow: IsolatedGit, policy: Policy, commit: str, *, agreed: bool) 
         if not (host := _host(url)):
             url = _trusted_folder(shadow, policy, url)
         elif not (agreed or policy.network or policy.mode == "off"):
-            return MustFetch(host)
+            return FetchRequired(host)
         shadow.fetch(url, missing)
     return None
 

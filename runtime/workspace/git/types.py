@@ -29,7 +29,7 @@ class Worktree:
 
 
 @dataclass(frozen=True, slots=True)
-class Lacking:
+class MissingContent:
     """What a worktree does not have, since Lastword's git runs no program of the repository's."""
 
     submodules: tuple[str, ...] = ()  # the paths of those that are empty
@@ -38,14 +38,14 @@ class Lacking:
 
 
 @dataclass(frozen=True, slots=True)
-class Entered:
+class EnteredWorktree:
     worktree: Worktree
     made_from: str | None = None  # what the branch starts at, if it is new
-    lacking: Lacking = Lacking()
+    lacking: MissingContent = MissingContent()
 
 
 @dataclass(frozen=True, slots=True)
-class MustFetch:
+class FetchRequired:
     """Nothing was made. A partial clone must first fetch files, and a person must agree to that."""
 
     host: str
@@ -60,7 +60,7 @@ class ChangedFile:
 
 
 @dataclass(frozen=True, slots=True)
-class Changes:
+class CheckoutChanges:
     """All that differs from the last commit, staged or not. It holds no known secret."""
 
     files: tuple[ChangedFile, ...]

@@ -15,11 +15,11 @@ from itertools import chain, count
 from pathlib import Path
 
 from ..policy import Policy
-from ..repositories import Repository, text_of
-from ..safe_paths import opened, safe_name
+from ..repositories import Repository, read_text_or_empty
+from ..safe_paths import open_folder, safe_name
 from . import filling, losses, partial_clone
 from .isolated import IsolatedGit, headless
-from .types import Entered, GitError, MustFetch, Worktree
+from .types import EnteredWorktree, FetchRequired, GitError, Worktree
 
 # Scratch names. No worktree's name starts with a dot.
 _FILLING, _DISCARDED = ".filling-", ".discarded-"
@@ -27,7 +27,10 @@ _FILLING, _DISCARDED = ".filling-", ".discarded-"
 
 def branch_of(shadow: IsolatedGit, checkout: Repository) -> str | None:
     """During a rebase, the one that is being rebased."""
-    names = [text_of(checkout.own / f"rebase-{kind}" / "head-name") for kind in ("merge", "apply")]
+    names = [
+        read_text_or_empty(checkout.git_dir / f"rebase-{kind}" / "head-name")
+        for kind in ("merge", "apply")
+    ]
     head = shadow.git("symbolic-ref", "-q", "HEAD", of=headless(checkout), ok=(0, 1))
     found = (re.fullmatch("refs/heads/(.+)\n?", each) for each in (head, *names))
     return next((each[1] for each in found if each), None)
@@ -41,15 +44,17 @@ class Worktrees:
         self._policy = policy
         self._main = main = shadow.repository
         self._subfolder = workspace.relative_to(main.top)
-        digest = hashlib.sha256(os.fsencode(main.shared)).hexdigest()[:6]
-        self._folder = policy.branches / f"{safe_name(main.shared.parent.name)}-{digest}"
+        digest = hashlib.sha256(os.fsencode(main.common_dir)).hexdigest()[:6]
+        self._folder = policy.branches / f"{safe_name(main.common_dir.parent.name)}-{digest}"
 
     def ours(self) -> list[Worktree]:
         self._empty_discarded()
         found = (self._described(each) for each in self._linked() if self._is_ours(each))
         return sorted(found, key=lambda each: each.name)
 
-    def enter(self, name: str, taken: Collection[Path], *, fetch: bool) -> Entered | MustFetch:
+    def enter(
+        self, name: str, taken: Collection[Path], *, fetch: bool
+    ) -> EnteredWorktree | FetchRequired:
         """`taken` has folders that a new one must not get, although they are missing."""
         valid = self._shadow.outside("check-ref-format", "--branch", name, ok=(0, 128))
         if valid != f"{name}\n" or name == "@":
@@ -75,7 +80,7 @@ class Worktrees:
         if must_fetch := partial_clone.complete(self._shadow, self._policy, start, agreed=fetch):
             return must_fetch
         for folder in ("logs", "worktrees"):  # git could not make them through the shadow's links
-            (self._main.shared / folder).mkdir(exist_ok=True)
+            (self._main.common_dir / folder).mkdir(exist_ok=True)
         made_from = self._make_branch(name, remote, start)
         top = self._free_folder(name, [*taken, *(other.top for other in self._linked())])
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -92,7 +97,7 @@ class Worktrees:
         if not (checkout := self._find(name)):
             raise GitError(f"{name} has no worktree of mine.")
         self._require_no_links()
-        if (is_whole := _is_whole(checkout)) and (checkout.own / "locked").exists():
+        if (is_whole := _is_whole(checkout)) and (checkout.git_dir / "locked").exists():
             raise GitError("It is locked. Run git worktree unlock first.")
         try:
             losses.require_no_work(self._shadow, checkout, has_files=is_whole)
@@ -102,8 +107,8 @@ class Worktrees:
         self._require_merged(checkout, even_on_a_branch=is_whole)
         kept = losses.keep_stray_commits(self._shadow, checkout)
         self._discard(checkout.top)
-        (checkout.own / "gitdir").unlink()  # from here on, git does not know the worktree
-        shutil.rmtree(checkout.own)
+        (checkout.git_dir / "gitdir").unlink()  # from here on, git does not know the worktree
+        shutil.rmtree(checkout.git_dir)
         self._empty_discarded()
         return kept
 
@@ -111,13 +116,13 @@ class Worktrees:
 
     def _linked(self) -> Iterator[Repository]:
         """As the repository records them. A worktree's own `.git` file is not asked."""
-        shared = self._main.shared
+        shared = self._main.common_dir
         for own in sorted(shared.glob("worktrees/*")):
-            if (pointer := text_of(own / "gitdir").strip()) and (own / "HEAD").is_file():
+            if (pointer := read_text_or_empty(own / "gitdir").strip()) and (own / "HEAD").is_file():
                 yield Repository(Path(os.path.normpath(own / pointer)).parent, own, shared)
 
     def _others(self) -> Iterator[Repository]:
-        shared = self._main.shared
+        shared = self._main.common_dir
         if self._shadow.settings.get("core.bare") != "true":
             yield Repository(shared.parent, shared, shared)
         yield from self._linked()
@@ -138,8 +143,8 @@ class Worktrees:
 
     def _require_no_links(self) -> None:
         """Git would write through them, outside the sandbox."""
-        own, shared = self._main.own, self._main.shared
-        if (own / text_of(own / "commondir").strip()).resolve() != shared:
+        own, shared = self._main.git_dir, self._main.common_dir
+        if (own / read_text_or_empty(own / "commondir").strip()).resolve() != shared:
             raise GitError(f"{own / 'commondir'} points to another repository. Remove it.")
         written = [shared / name for name in ("config", "refs", "reftable", "logs", "worktrees")]
         for link in filter(os.path.islink, chain(written, *(each.rglob("*") for each in written))):
@@ -167,7 +172,7 @@ class Worktrees:
         if not remote:
             return branch_of(self._shadow, self._main) or start[:7]
         for key, value in (("remote", remote), ("merge", f"refs/heads/{name}")):
-            config = ("config", "--file", self._main.shared / "config", "--replace-all")
+            config = ("config", "--file", self._main.common_dir / "config", "--replace-all")
             self._shadow.outside(*config, f"branch.{name}.{key}", value)
         return f"{remote}/{name}"
 
@@ -179,7 +184,7 @@ class Worktrees:
 
     def _filled(self, checkout: Repository, name: str, taken: Collection[Path]) -> Repository:
         """Give a folder to a worktree that has none. Its index and its reflog stay as they are."""
-        own, top = checkout.own, checkout.top
+        own, top = checkout.git_dir, checkout.top
         scratch = self._folder / f"{_FILLING}{own.name}"
         for unfinished in (top, scratch):
             self._discard(unfinished)
@@ -200,16 +205,18 @@ class Worktrees:
             self._empty_discarded()
         return replace(checkout, top=top)
 
-    def _entered(self, checkout: Repository, *, is_new: bool) -> Entered:
+    def _entered(self, checkout: Repository, *, is_new: bool) -> EnteredWorktree:
         """Make the workspace's subfolder, which the branch may lack."""
-        _point(checkout.top, checkout.own)
+        _point(checkout.top, checkout.git_dir)
         worktree = self._described(checkout)
         try:
-            with opened(worktree.top, self._subfolder.parts, create=True):
+            with open_folder(worktree.top, self._subfolder.parts, create=True):
                 pass
         except OSError:
             raise GitError(f"On {worktree.name}, {self._subfolder} is not a folder.") from None
-        return Entered(worktree, lacking=filling.lacking(self._shadow, checkout, is_new=is_new))
+        return EnteredWorktree(
+            worktree, lacking=filling.lacking(self._shadow, checkout, is_new=is_new)
+        )
 
     # Removing one
 
@@ -237,14 +244,14 @@ class Worktrees:
 def _point(top: Path, own: Path) -> None:
     """Make a worktree's `.git` file name git's record of it."""
     pointer, text = top / ".git", f"gitdir: {own}\n"
-    if text_of(pointer) != text:
+    if read_text_or_empty(pointer) != text:
         pointer.unlink(missing_ok=True)
         with pointer.open("xb") as file:
             file.write(os.fsencode(text))
 
 
 def _is_initializing(checkout: Repository) -> bool:
-    return text_of(checkout.own / "locked").strip() == "initializing"
+    return read_text_or_empty(checkout.git_dir / "locked").strip() == "initializing"
 
 
 def _is_whole(checkout: Repository) -> bool:
@@ -252,4 +259,4 @@ def _is_whole(checkout: Repository) -> bool:
     if not checkout.top.is_dir():
         return False
     has_files = any(path.name != ".git" for path in checkout.top.iterdir())
-    return (checkout.own / "index").exists() or (has_files and not _is_initializing(checkout))
+    return (checkout.git_dir / "index").exists() or (has_files and not _is_initializing(checkout))

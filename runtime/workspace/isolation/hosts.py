@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 from ...types.approval import REMEMBERED, Approval, Grant, Verdict
 
-MOST_CARDS = 20  # In one run, so that a port scan cannot flood the chat.
+MAX_CARDS = 20  # In one run, so that a port scan cannot flood the chat.
 THIS_MACHINE = "localhost"
 
 Approve = Callable[[Approval], Awaitable[Verdict]]
@@ -93,7 +93,7 @@ class HostAccess:
         if not (run := self._run):
             return False
         if str(host) not in run.requests:
-            if len(run.requests) >= MOST_CARDS:
+            if len(run.requests) >= MAX_CARDS:
                 return False
             run.requests[str(host)] = asyncio.create_task(self._ask(run, host))
         request = run.requests[str(host)]

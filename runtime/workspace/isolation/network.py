@@ -16,7 +16,7 @@ from . import proxy
 from .hosts import Approve, HostAccess, Pause
 from .scripts import Scripts
 
-MOST_CONNECTIONS = 256  # Each takes two file descriptors, and the bot needs some too.
+MAX_CONNECTIONS = 256  # Each takes two file descriptors, and the bot needs some too.
 
 
 def is_isolated(policy: Policy) -> bool:
@@ -101,7 +101,7 @@ class Network:
 
     async def _accept(self, listener: socket.socket) -> None:
         def accepted(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            if len(self._tasks) > MOST_CONNECTIONS:
+            if len(self._tasks) > MAX_CONNECTIONS:
                 writer.close()
             else:
                 self._keep(asyncio.create_task(self._serve(reader, writer)))

@@ -16,7 +16,7 @@ COMMAND_PATH = "SANDBOX_PATH"  # Codex passes the PATH that the command is to ha
 OWN_NETWORK = "SANDBOX_OWN_NETWORK"  # Claude Code unsets it for a command with the whole network.
 
 _LAUNCHER = __file__.replace("wrapper.py", "launcher.py")
-_MOST_PORTS = 200
+_MAX_PORTS = 200
 _LISTENING = "0A"
 # As /proc/net spells 127.0.0.1, 0.0.0.0, ::1 and ::.
 _LOOPBACK = {"0100007F", "0" * 8, "0" * 24 + "01000000", "0" * 32}
@@ -153,7 +153,7 @@ def _listening_ports() -> list[int]:
                 address, _, port = local.partition(":")
                 if address in _LOOPBACK:
                     ports.add(int(port, 16))
-    return sorted(ports)[:_MOST_PORTS]
+    return sorted(ports)[:_MAX_PORTS]
 
 
 def _seccomp_filter(*, unix_sockets: bool) -> int:

@@ -35,7 +35,7 @@ class Unmergeable(Exception):
 
 
 @dataclass
-class _Call:
+class _ToolCall:
     item: Item
     number: int
     outputs: list[int] = field(default_factory=list)  # positions in the request
@@ -73,16 +73,16 @@ def merge(items: Sequence[Item]) -> list[Item]:
     return _with(items, replaced)
 
 
-def _calls(items: Sequence[Item]) -> tuple[list[_Call], list[int]]:
+def _calls(items: Sequence[Item]) -> tuple[list[_ToolCall], list[int]]:
     """The calls with their outputs, and the outputs whose call is missing."""
-    calls: list[_Call] = []
+    calls: list[_ToolCall] = []
     orphans: list[int] = []
-    latest: dict[str, _Call] = {}  # some providers use an id again
+    latest: dict[str, _ToolCall] = {}  # some providers use an id again
     for at, item in enumerate(items):
         if not (call_id := item.get("call_id")):
             continue
         if item.get("type") == CALL:
-            latest[call_id] = _Call(item, len(calls) + 1)
+            latest[call_id] = _ToolCall(item, len(calls) + 1)
             calls.append(latest[call_id])
         elif item.get("type") == OUTPUT:
             (latest[call_id].outputs if call_id in latest else orphans).append(at)
@@ -98,7 +98,7 @@ def _notified(output: Item) -> bool:
     return bool(output.get("name"))
 
 
-def _origin(call: _Call, result: Item | None) -> dict[str, str]:
+def _origin(call: _ToolCall, result: Item | None) -> dict[str, str]:
     # Only the start of the result is Codex's own. The rest is what the script printed.
     head = _parts(result)[:1] if result else []
     if head and (cell := _CELL.match(head[0].get("text", ""))):
