@@ -23,7 +23,7 @@ async def prune_loop(
 ) -> None:
     while True:
         try:
-            await asyncio.to_thread(staging.sweep, outbox.unsent_files())
+            await asyncio.to_thread(staging.prune, outbox.unsent_files())
             if retention_days:
                 await asyncio.to_thread(prune, home, clock.now() - retention_days * 86_400)
         except (LastwordError, OSError) as error:

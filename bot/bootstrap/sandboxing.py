@@ -102,8 +102,8 @@ def doubts(settings: Settings, policy: Policy, env: Mapping[str, str]) -> Iterat
             users.append((f"sources.{name}", source.cwd))
         elif source.command and policy.can_write(current_folder()):
             yield (
-                f"sources.{name} starts in /, since the agent can write in {current_folder()}, where the bot "
-                "runs. It will not find a module or a file by a relative name. "
+                f"sources.{name} starts in /, since the agent can write in {current_folder()}, "
+                "where the bot runs. It will not find a module or a file by a relative name. "
                 f'Set sources.{name}.cwd to the folder that it needs, or to "/" if it needs none.'
             )
     users += [("The bot's own program", Path(each).absolute()) for each in sys.path]

@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
-from ..runtime.agents.codex.thread_files import is_thread_file, thread_files
+from ..runtime.agents.codex.history import find_thread_files, is_thread_file
 from ..runtime.store import backup
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home
@@ -34,7 +34,7 @@ def pack(target: Path, database: Path, home: Home, codex_home: Path) -> None:
             if path.suffix == ".db":
                 files[place] = database.with_name(f"{len(files)}.db")
                 backup.copy_other(path, files[place])
-    for name in thread_files(codex_home, set(backup.threads(database))):
+    for name in find_thread_files(codex_home, set(backup.threads(database))):
         files[Path(CODEX, name)] = codex_home / name
     with ZipFile(target, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
         for place, path in files.items():

@@ -13,13 +13,13 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 from ..bootstrap import sandboxing
 from ..config import settings
-from ..runtime.agents.codex.thread_files import has_thread_file
+from ..runtime.agents.codex.history import has_thread_file
 from ..runtime.store import backup
 from ..runtime.store.connection import Damaged
 from ..runtime.store.decisions import Replaced
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import RESTORED, Home
-from ..runtime.workspace import reading
+from ..runtime.workspace import read_rules
 from ..runtime.workspace.policy import Policy
 from . import archive
 
@@ -73,7 +73,7 @@ def _widest_policy(database: Path, home: Home) -> Policy:
     """Return a policy that reads all that the sandbox of any conversation does."""
     worked_in = backup.workspaces(database)  # `lastword chat` can work in any folder
     policy = sandboxing.build(settings.load(home.config), home, os.environ, worked_in).policy
-    granted = reading.granted_paths(backup.grants(database))
+    granted = read_rules.granted_paths(backup.grants(database))
     # With the sandbox off, nothing is hidden from members, but a guest is still kept to a project.
     return replace(policy, mode="read-only", readable=(*policy.readable, *granted))
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from ..bootstrap import sandboxing
 from ..config.settings import Settings, load
-from ..runtime.agents.codex import login_stamp, preflight
+from ..runtime.agents.codex import auth, diagnostics
 from ..runtime.agents.codex.login import LoginServer
 from ..runtime.agents.codex.sandbox import CodexSandbox
 from ..runtime.utils.console import ask, say
@@ -43,7 +43,7 @@ def log_in(home: Home, method: Method | None, *, again: bool) -> None:
     asyncio.run(_log_in(sandbox, key))
     say("Codex has the key. Your first message will try it." if key else "Codex is logged in.")
     try:
-        login_stamp.renew(sandbox.codex_home)
+        auth.renew_login_stamp(sandbox.codex_home)
         advice = "The running bot takes this login up as soon as no turn is under way."
     except OSError:
         advice = "Restart the running bot, so that it uses this login."
@@ -54,11 +54,11 @@ def log_in(home: Home, method: Method | None, *, again: bool) -> None:
 async def _is_due(sandbox: CodexSandbox, again: bool) -> bool:
     async with LoginServer.start(sandbox) as server:
         try:
-            account = await preflight.login(server, sandbox)
-        except preflight.NotLoggedIn:
+            account = await diagnostics.require_login(server, sandbox)
+        except diagnostics.NotLoggedIn:
             return True
     due = again and (not account or account["requiresOpenaiAuth"])
-    say(preflight.describe(account) + (" A new login replaces that one." if due else ""))
+    say(diagnostics.describe_login(account) + (" A new login replaces that one." if due else ""))
     return due
 
 

@@ -81,7 +81,7 @@ class Reloader:
 
         # From here on, nothing is refused.
         self.sandbox.policy = sandbox.policy
-        self.projects.name(settings.projects)
+        self.projects.replace_named(settings.projects)
         if settings.agent.prompts == wanted.agent.prompts:
             self.templates.replace_with(templates)
         self.settings = settings

@@ -12,7 +12,6 @@ from ..store.records import InboxItem
 from ..types.menu import Choice, Menu
 from ..utils.secrets import scrub
 from ..utils.text import escape_markdown
-from ..workspace.git.losses import KEPT_REFS
 from ..workspace.git.types import (
     FetchRequired,
     GitError,
@@ -20,6 +19,7 @@ from ..workspace.git.types import (
     MissingContent,
     Worktree,
 )
+from ..workspace.git.unsaved_work import KEPT_REFS
 from ..workspace.projects import Projects
 from ..workspace.router import AnyGit, WorkspaceRouter
 from .command import Holding

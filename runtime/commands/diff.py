@@ -50,7 +50,7 @@ async def _answer(
     if len(patch) <= SHOWN_CHARS:
         return f"{summary}\n\n{code_block(patch[:-1], 'diff')}"
     if abilities.files and len(content := patch.encode()) <= abilities.file_bytes:
-        file = await asyncio.to_thread(staging.keep, content, "changes.diff")
+        file = await asyncio.to_thread(staging.add_bytes, content, "changes.diff")
         return Send(summary, (str(file),))
     opening = code_block(patch[:SHOWN_CHARS].rpartition("\n")[0], "diff")
     return f"{summary}\n\n{opening}\n\nThe rest is too long to show here."

@@ -99,7 +99,12 @@ class ToolDispatcher:
     async def stage_picture(self, picture: Picture) -> Send:
         name = Path(picture.name).name
         return Send(
-            "", (str(await asyncio.to_thread(self._machines.staging.keep, picture.content, name)),)
+            "",
+            (
+                str(
+                    await asyncio.to_thread(self._machines.staging.add_bytes, picture.content, name)
+                ),
+            ),
         )
 
     # The other tools

@@ -11,10 +11,10 @@ from pathlib import Path
 from ..types.approval import Grant
 from ..utils import limits
 from ..utils.errors import LastwordError
-from . import reading, repositories
+from . import read_rules, repositories
 from .git_repair import Snapshot
 from .policy import Policy
-from .reading import ReadRules
+from .read_rules import ReadRules
 from .repositories import Repository
 from .safe_paths import is_real
 
@@ -107,7 +107,7 @@ def work_out(
     writable |= {each for each in ways if _is_under(each, writable, read_only) and each.is_dir()}
     for each in found:
         each.drop_redirect()
-    allowed = reading.work_out(policy, workspace, found, grants)
+    allowed = read_rules.work_out(policy, workspace, found, grants)
     # To both agents, a rule that makes a path read-only or writable also lets commands read it.
     return EffectivePolicy(
         allowed,

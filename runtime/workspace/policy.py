@@ -14,7 +14,7 @@ from ..config import AgentOptions
 from ..utils import secrets
 from ..utils.errors import LastwordError
 from ..utils.home import Home
-from . import caches, credentials, repositories, toolchains
+from . import credentials, repositories, toolchains
 from .repositories import Repository
 from .safe_paths import current_folder, folder_name, is_inside, links_along
 
@@ -69,13 +69,13 @@ class Policy:
         """`hidden` is where the agents keep their logins. Nothing is written yet."""
         name = "lastword-" + hashlib.sha256(os.fsencode(home.path)).hexdigest()[:12]
         temp = Path(env.get("TMPDIR") or tempfile.gettempdir()).resolve() / name
-        cache = (caches.of_user(env) or temp).resolve() / name
+        cache = (toolchains.user_cache_folder(env) or temp).resolve() / name
         user_home = Path(env.get("HOME") or Path.home()).resolve()
         data = Path(env.get("XDG_DATA_HOME") or user_home / ".local" / "share").resolve()
         linked = [each.resolve() for each in (home.config, home.database) if each.is_symlink()]
         if home.database.is_symlink():  # SQLite keeps the latest writes beside the target.
             linked += [Path(f"{home.database.resolve()}-{suffix}") for suffix in ("wal", "shm")]
-        variables = {} if options.sandbox == "off" else caches.variables(cache, env)
+        variables = {} if options.sandbox == "off" else toolchains.cache_variables(cache, env)
         for each in options.pass_env:
             secrets.hide_setting(each, env.get(each, ""))
         workspaces = tuple(dict.fromkeys(filter(None, (options.workspace, *projects))))
@@ -166,7 +166,7 @@ class Policy:
             writable=(temp,),
             temp=temp,
             cache=temp,
-            variables=caches.variables(temp, {}) | {"TMPDIR": str(temp)},
+            variables=toolchains.cache_variables(temp, {}) | {"TMPDIR": str(temp)},
             pass_env=(),
             withheld=self.pass_env,
         )

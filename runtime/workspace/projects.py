@@ -17,9 +17,9 @@ class Projects:
     on_workers: Sequence[str] = ()  # `named` gets these too
 
     def __post_init__(self) -> None:
-        self.name(self.named)
+        self.replace_named(self.named)
 
-    def name(self, projects: Mapping[str, Path]) -> None:
+    def replace_named(self, projects: Mapping[str, Path]) -> None:
         """In place of those before. Work under way in one of these may finish."""
         self.admitted.update(self.named.values())
         self.named = {**projects, **{each: remote.main(each) for each in self.on_workers}}

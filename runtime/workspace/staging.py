@@ -41,7 +41,7 @@ class Staging:
             with open_regular_file(root, path.relative_to(root)) as file:
                 if not 0 < (size := os.fstat(file.fileno()).st_size) <= limit:
                     raise BadCall("file_size", path=name, limit=limit // 1_000_000)
-                return str(self._keep(file, size, name, vet=True))
+                return str(self._store(file, size, name, check_secrets=True))
         except (OSError, ValueError, RuntimeError, LastwordError) as error:
             reason = getattr(error, "strerror", None) or error
             raise BadCall("file_unreadable", path=name, reason=reason) from None
@@ -49,21 +49,21 @@ class Staging:
     def existing(self, files: Sequence[str]) -> tuple[str, ...]:
         return tuple(each for each in files if Path(each).exists())
 
-    def sweep(self, unsent: Collection[str]) -> None:
+    def prune(self, unsent: Collection[str]) -> None:
         needed = {Path(each).parent for each in unsent}
         for folder in self._folder.glob("*"):
             with suppress(FileNotFoundError):  # the scratch folder of a copy that just ended
                 if folder not in needed and folder.stat().st_mtime < time.time() - KEEP_S:
                     shutil.rmtree(folder, ignore_errors=True)
 
-    def take(self, source: IO[bytes], size: int, name: str) -> Path:
+    def add_from_worker(self, source: IO[bytes], size: int, name: str) -> Path:
         """A file that a worker has staged. Raises `BadCall`."""
-        return self._keep(source, size, name, vet=True)
+        return self._store(source, size, name, check_secrets=True)
 
-    def keep(self, content: bytes, name: str) -> Path:
-        return self._keep(io.BytesIO(content), len(content), name, vet=False)
+    def add_bytes(self, content: bytes, name: str) -> Path:
+        return self._store(io.BytesIO(content), len(content), name, check_secrets=False)
 
-    def _keep(self, source: IO[bytes], size: int, name: str, *, vet: bool) -> Path:
+    def _store(self, source: IO[bytes], size: int, name: str, *, check_secrets: bool) -> Path:
         """It is the copy that is vetted, since the agent can still change the source."""
         self._folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
@@ -71,7 +71,7 @@ class Staging:
                 copy(source, file, size)
                 file.flush()
                 os.fsync(file.fileno())
-                if vet:
+                if check_secrets:
                     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                         if secrets.found_in(content):
                             raise BadCall("file_secret", path=name)

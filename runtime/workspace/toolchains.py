@@ -42,6 +42,27 @@ _CERTIFICATES = """
 """.split()  # noqa: SIM905
 _GIT_FILE_SETTINGS = ("excludesFile", "attributesFile", "hooksPath", "template", "templateDir")
 
+# Most tools follow the first. The others do not, or the user may have pointed them elsewhere.
+_CACHE_FOLDERS = {
+    "XDG_CACHE_HOME": "",
+    "UV_CACHE_DIR": "uv",
+    "UV_TOOL_DIR": "uv-tools",
+    "PIP_CACHE_DIR": "pip",
+    "npm_config_cache": "npm",
+    "NPM_CONFIG_CACHE": "npm",
+    "YARN_CACHE_FOLDER": "yarn",
+    "YARN_GLOBAL_FOLDER": "yarn-berry",
+    "BUN_INSTALL_CACHE_DIR": "bun",
+    "DENO_DIR": "deno",
+    "CARGO_HOME": "cargo",
+    "GOPATH": "go",
+    "GOMODCACHE": "go/pkg/mod",
+    "GOCACHE": "go-build",
+    "GRADLE_USER_HOME": "gradle",
+    "NUGET_PACKAGES": "nuget",
+    "CCACHE_DIR": "ccache",
+}
+
 
 def system() -> list[Path]:
     """Return the system's own folders, and the file that names its DNS servers."""
@@ -181,3 +202,23 @@ def git_settings(user_home: Path, env: Mapping[str, str]) -> Iterator[Path]:
         configs += (Path(os.path.normpath(path)) for path in included)
         for setting in _GIT_FILE_SETTINGS:
             yield from map(expanded, config_values(config, setting))
+
+
+def user_cache_folder(env: Mapping[str, str]) -> Path | None:
+    """None for a user who has no home to write in, as in some containers."""
+    folder = Path(env.get("XDG_CACHE_HOME") or Path(env.get("HOME") or Path.home()) / ".cache")
+    return (
+        folder if os.access(folder if os.path.lexists(folder) else folder.parent, os.W_OK) else None
+    )
+
+
+def cache_variables(cache: Path, env: Mapping[str, str]) -> dict[str, str]:
+    result = {name: str(cache / folder) for name, folder in _CACHE_FOLDERS.items()}
+    if " " not in str(cache):  # Maven splits its arguments at spaces
+        result["MAVEN_ARGS"] = (
+            f"{env.get('MAVEN_ARGS', '')} -Dmaven.repo.local={cache}/maven".strip()
+        )
+    # These are installed, not cached: the agent could not fetch them again.
+    if (users := user_cache_folder(env)) and (browsers := users / "ms-playwright").is_dir():
+        result["PLAYWRIGHT_BROWSERS_PATH"] = env.get("PLAYWRIGHT_BROWSERS_PATH", str(browsers))
+    return result

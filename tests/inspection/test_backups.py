@@ -17,7 +17,7 @@ from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.store.reports.history import History
 from lastword.runtime.utils.errors import LastwordError
 from lastword.runtime.utils.home import Home
-from lastword.runtime.workspace.reading import grant_for
+from lastword.runtime.workspace.read_rules import grant_for
 from lastword.testing import Gate, final, flood_wait, shell
 
 MARK = "may be a repeat"

@@ -9,7 +9,7 @@ from pathlib import Path
 from ...types.approval import REMEMBERED, Approval, Grant
 from ...utils.secrets import scrub
 from ...utils.text import one_line_error
-from ...workspace import reading
+from ...workspace import read_rules
 from ...workspace.effective_policy import EffectivePolicy
 from ...workspace.isolation.hosts import Host
 from ...workspace.policy import Policy
@@ -84,7 +84,7 @@ def file_read(path: Path, policy: Policy) -> Approval:
     details = [("Access", cards.opening("read", path)), cards.credentials(policy, [path])]
     if cards.shareable(policy, [path]):
         details.append((REMEMBERED, cards.ANY_COMMAND))
-        grant = reading.grant_for([path])
+        grant = read_rules.grant_for([path])
     else:
         grant = _grant(["read", str(path)], f"read {path} with a file tool")
     return Approval("Read this?", _shown(details), grant)
@@ -96,7 +96,7 @@ def _grant_for_any_command(wide: ExtraAccess, policy: Policy) -> Grant | None:
     if not wide.read:
         return wide.grants[0] if len(wide.grants) == 1 else None
     is_shareable = not wide.grants and cards.shareable(policy, wide.read)
-    return reading.grant_for(wide.read) if is_shareable else None
+    return read_rules.grant_for(wide.read) if is_shareable else None
 
 
 def file_change(path: Path, change: Json) -> Approval:

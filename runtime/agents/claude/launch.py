@@ -5,14 +5,19 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+from ...prompting.templates import PromptTemplates
 from ...utils import secrets
 from ...utils.errors import MissingExtra
+from ...utils.secrets import scrub
+from ...workspace import read_rules, repositories
 from ...workspace.isolation.network import is_isolated
 from ...workspace.isolation.scripts import with_shims
 from ...workspace.policy import Policy
+from ...workspace.safe_paths import open_regular_file
 from .process import Json
 
 THREADS = "lastword"  # the folder of every thread, so that one can move to another workspace
@@ -37,6 +42,9 @@ _NOT_INHERITED = re.compile(
     r"CLAUDE(?!_CODE_)|CLAUDE_CODE_(ENTRYPOINT|SSE_PORT|SESSION|REMOTE|OAUTH|SHELL|SUBPROCESS"
     r"|SANDBOX|HOST_|PLUGIN|SIMPLE|CHILD|MESSAGING|EXECPATH)"
 )
+
+_INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")  # a folder's first one counts
+_MAX_INSTRUCTION_BYTES = 64 << 10
 
 
 def binary() -> Path:
@@ -119,3 +127,32 @@ def preamble(
 
 def _can_unset(name: str) -> bool:
     return name.isidentifier() and not name.upper().endswith("_PROXY")
+
+
+def project_instructions(policy: Policy, workspace: Path, templates: PromptTemplates) -> list[str]:
+    """Return those of each folder from the top of the repository down to the workspace.
+
+    A file counts only if commands may read it, since a command can make it a link to any other.
+    Raises `LastwordError`.
+    """
+    repository = repositories.around(workspace)
+    top = repository.top if repository else workspace
+    folders = [folder for folder in (workspace, *workspace.parents) if folder.is_relative_to(top)]
+    if not any(os.path.exists(folder / name) for folder in folders for name in _INSTRUCTION_FILES):  # noqa: PTH110
+        return []
+    allowed = read_rules.work_out(policy, workspace, [repository] if repository else [], ())
+    texts = []
+    for folder in reversed(folders):
+        for path in (folder / name for name in _INSTRUCTION_FILES):
+            real = Path(os.path.realpath(path))
+            is_open = policy.mode == "off" or (allowed.allows(real) and not policy.hides(real))
+            if is_open and (text := _read_instructions(real)):
+                texts.append(f"{templates('claude.project', path=path)}\n\n{text}")
+                break
+    return texts
+
+
+def _read_instructions(path: Path) -> str:
+    with suppress(OSError, ValueError), open_regular_file(Path("/"), path.relative_to("/")) as file:
+        return scrub(file.read(_MAX_INSTRUCTION_BYTES).decode(errors="replace")).strip()
+    return ""

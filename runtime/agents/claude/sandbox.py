@@ -17,7 +17,7 @@ from ...workspace.effective_policy import EffectivePolicy
 from ...workspace.isolation.network import is_isolated
 from ...workspace.isolation.wrapper import OWN_NETWORK
 from ...workspace.policy import Policy
-from ...workspace.reading import beside
+from ...workspace.read_rules import beside
 from ...workspace.safe_paths import is_real
 from .process import Json
 

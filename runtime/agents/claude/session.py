@@ -20,7 +20,7 @@ from ...workspace.isolation.network import is_isolated
 from ...workspace.isolation.scripts import Scripts
 from ...workspace.isolation.wrapper import OWN_NETWORK
 from ...workspace.policy import Policy
-from . import handlers, launch, project, sandbox, tool_permissions, translate
+from . import handlers, launch, sandbox, tool_permissions, translate
 from .background import BackgroundTasks
 from .environment import IGNORE_FILE, ClaudeEnvironment
 from .handlers import RequestHandler
@@ -51,7 +51,7 @@ class ProcessParams:
         cls, setup: Setup, site: ClaudeEnvironment, templates: PromptTemplates
     ) -> "ProcessParams":
         policy = site.policy_for(setup)
-        own = project.instructions(policy, setup.workspace, templates)
+        own = launch.project_instructions(policy, setup.workspace, templates)
         return cls(
             policy,
             setup.workspace,

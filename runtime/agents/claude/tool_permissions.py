@@ -2,7 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,6 @@ from ...workspace.isolation.hosts import HostAccess
 from ...workspace.policy import Policy
 from ..run_context import Line
 from . import approvals, sandbox
-from .path_watch import PathWatch
 from .process import Json, Process
 from .sandbox import ExtraAccess
 
@@ -32,6 +33,33 @@ _SCHEMA = {
     },
     "required": ["command", "reason"],
 }
+
+_TIMESTAMP_STEP_NS = 20_000_000  # A second change within this time may get the same timestamp.
+
+
+@dataclass(frozen=True, slots=True)
+class PathWatch:
+    path: Path
+    change_times: dict[Path, int]
+
+    @classmethod
+    async def begin(cls, path: Path, can_write: Callable[[Path], bool]) -> "PathWatch":
+        """Start to watch the folders above a real path in which a command can write."""
+        times = {folder: _change_time(folder) for folder in filter(can_write, path.parents)}
+        if time.time_ns() - max(times.values(), default=0) < _TIMESTAMP_STEP_NS:
+            await asyncio.sleep(_TIMESTAMP_STEP_NS / 1e9)
+        return cls(path, times)
+
+    def is_unchanged(self) -> bool:
+        is_real = os.path.realpath(self.path) == str(self.path)
+        return is_real and all(_change_time(p) == then for p, then in self.change_times.items())
+
+
+def _change_time(folder: Path) -> int:
+    try:
+        return folder.lstat().st_ctime_ns
+    except OSError:
+        return 0
 
 
 class ToolDenied(Exception):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...types.approval import REMEMBERED, Approval, Grant
 from ...utils.text import one_line_error
-from ...workspace import reading
+from ...workspace import read_rules
 from ...workspace.isolation.hosts import Host
 from ...workspace.repositories import Repository
 from .. import cards, shell
@@ -93,7 +93,7 @@ def _command(params: schema.CommandApprovalParams, terms: ThreadParams) -> Appro
     if approval.grant.key in terms.granted:
         return approval
     if paths := _only_reading(wanted, terms):
-        return _granting(approval, reading.grant_for(paths), cards.ANY_COMMAND)
+        return _granting(approval, read_rules.grant_for(paths), cards.ANY_COMMAND)
     if repository and repository.can_be_guarded():
         return _for_git(approval, repository, terms, narrow=bool(narrow))
     if unbounded_git:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...types.agent import AgentError, Setup, Usage
 from ...utils.clock import Clock
-from . import errors, history, history_repair, login_change, methods, schema
+from . import auth, errors, history, history_repair, methods, schema
 from .rpc import Gone, RpcError
 from .server import AppServer, CodexThread
 from .threads import ThreadLoader
@@ -45,11 +45,11 @@ async def read_usage(server: AppServer, thread: CodexThread, turn: str) -> Usage
 
 async def _compact(server: AppServer, thread: CodexThread, clock: Clock) -> schema.TurnError | None:
     """The error, if it fails."""
-    for retry in range(1, login_change.RETRIES + 1):
+    for retry in range(1, auth.LOGIN_CHANGE_RETRIES + 1):
         error = await _try_once(server, thread)
-        if not (error and login_change.caused(error["message"])):
+        if not (error and auth.is_login_change_error(error["message"])):
             return error
-        await clock.wait(login_change.wait_s(retry))
+        await clock.wait(auth.login_change_wait_s(retry))
     return await _try_once(server, thread)
 
 

@@ -5,8 +5,11 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 
 from ...types.check_result import Finding
+from ...utils import platform
 from ...utils.errors import LastwordError
-from . import methods, preflight, projects, schema
+from ...utils.text import one_line_error
+from . import methods, project_config, schema
+from .rpc import RpcError
 from .sandbox import CodexSandbox
 from .schema import Json
 from .server import AppServer
@@ -14,6 +17,54 @@ from .server import AppServer
 _RULE = re.compile(r"^prefix_rule\((.*?)\)\s*$", re.MULTILINE | re.DOTALL)
 _PATTERN = re.compile(r"pattern\s*=\s*\[(.*?)\]\s*(,\s*\w+\s*=|,?\s*$)", re.DOTALL)
 _NOT_ALLOWED = re.compile(r"""decision\s*=\s*["'](prompt|forbidden)""")
+
+
+class NotLoggedIn(LastwordError):
+    def __init__(self) -> None:
+        super().__init__("Codex is not logged in. Run `lastword login`.")
+
+
+async def require_login(
+    server: AppServer, sandbox: CodexSandbox
+) -> schema.GetAccountResponse | None:
+    """The account, if it can be read."""
+    providers = server.config.get("model_providers") or {}
+    variable = (providers.get(server.config.get("model_provider")) or {}).get("env_key")
+    if variable and not sandbox.env.get(variable):
+        raise LastwordError(f"Codex's provider takes its key from {variable}. Set that variable.")
+    with suppress(RpcError):  # it asks the backend about a ChatGPT login, and that may be down
+        account = await server.rpc.call(methods.ACCOUNT_READ, {})
+        if account["requiresOpenaiAuth"] and not account["account"]:
+            raise NotLoggedIn
+        return account
+    return None
+
+
+def describe_login(account: schema.GetAccountResponse | None) -> str:
+    if not account:
+        return "Codex has a login, but cannot check it just now."
+    if not (account["requiresOpenaiAuth"] and account["account"]):
+        return "Codex's provider needs no OpenAI login."
+    kind = account["account"]["type"]
+    how = {"apiKey": "an API key", "chatgpt": "a ChatGPT plan"}.get(kind, kind)
+    return f"Codex is logged in with {how}."
+
+
+async def require_sandbox(server: AppServer, sandbox: CodexSandbox) -> None:
+    if sandbox.policy.mode == "off":
+        return
+    trial = {"command": ["/bin/sh", "-c", ":"], "cwd": "/", "sandboxPolicy": {"type": "readOnly"}}
+    try:
+        result = await server.rpc.call(methods.COMMAND_EXEC, trial)
+        cause = result["exitCode"] and (result["stderr"] or f"exit code {result['exitCode']}")
+    except RpcError as error:
+        cause = str(error)
+    if cause:
+        raise LastwordError(
+            f"Codex's sandbox cannot start here: {one_line_error(cause).rstrip('.')}. "
+            f"{platform.sandbox_fix()} Or, on a machine that holds nothing else of value, "
+            'set agent.sandbox = "off".'
+        )
 
 
 async def examine(sandbox: CodexSandbox) -> AsyncIterator[Finding]:
@@ -35,7 +86,7 @@ async def examine(sandbox: CodexSandbox) -> AsyncIterator[Finding]:
 
 async def _login(server: AppServer, sandbox: CodexSandbox) -> Finding:
     try:
-        return Finding("login", "ok", preflight.describe(await preflight.login(server, sandbox)))
+        return Finding("login", "ok", describe_login(await require_login(server, sandbox)))
     except LastwordError as error:
         return Finding("login", "fail", str(error))
 
@@ -48,14 +99,14 @@ async def _sandbox(server: AppServer, sandbox: CodexSandbox) -> Finding:
         )
         return Finding("sandbox", "warn", text)
     try:
-        await preflight.sandbox_starts(server, sandbox)
+        await require_sandbox(server, sandbox)
     except LastwordError as error:
         return Finding("sandbox", "fail", str(error))
     return Finding("sandbox", "ok", "A command ran in it.")
 
 
 def _trust(config: Json, sandbox: CodexSandbox) -> Iterator[Finding]:
-    entries = (projects.trusted_as(config, each) for each in sandbox.policy.workspaces)
+    entries = (project_config.trusted_as(config, each) for each in sandbox.policy.workspaces)
     if trusted := ", ".join(map(str, dict.fromkeys(filter(None, entries)))):
         effect = (
             "With codex.trust_projects, their .codex config runs programs outside the sandbox."

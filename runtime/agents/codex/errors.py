@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from ...types.agent import Failure, FailureKind
 from ...utils.text import escape_markdown, one_line_error
-from . import login_change, schema
+from . import auth, schema
 from .relay.rewrites import UNMERGEABLE
 
 _LOG_IN = (
@@ -63,7 +63,7 @@ def failure(error: schema.TurnError, *, will_retry: bool = False) -> Failure:
 def blame(error: schema.TurnError) -> ErrorSource:
     code, detail = _opened(error)
     trouble, info = _trouble(error, code, detail), error.get("codexErrorInfo")
-    if login_change.caused(detail):
+    if auth.is_login_change_error(detail):
         return ErrorSource.NOT
     if trouble in (FailureKind.SERVER, FailureKind.UNREACHABLE):
         return ErrorSource.PERHAPS

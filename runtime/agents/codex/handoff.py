@@ -1,11 +1,18 @@
 """Threads on their way from Codex's own CLI, and to it. Either way, a copy goes on."""
 
 import asyncio
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
+from uuid import uuid4
 
 from codex_cli_bin import bundled_codex_path
 
+from ...turn import message_tool
 from ...types.agent import (
     AgentError,
     CliThread,
@@ -13,16 +20,24 @@ from ...types.agent import (
     CopiedIn,
     HandedOff,
     Setup,
+    Toolset,
 )
+from ...utils import safe_json
 from ...utils.secrets import scrub
-from . import handoff_file, launch, methods
+from . import launch, methods, tools
 from .history import CodexHistory
-from .schema import ThreadSummary
+from .schema import Json, ThreadSummary
 from .server import AppServer
 from .threads import ThreadLoader, read_history
 
 _LISTED = 50
 _TITLE_CHARS = 200
+
+Record = tuple[str, Json]  # its type and its payload
+
+_ENVELOPE = re.compile(
+    r'<channel source="(?P<source>[^"]*)"(?P<more>[^>]*)>(?P<body>.*)</channel>', re.S
+)
 
 
 async def begun_in(server: AppServer, workspace: Path) -> CliThreads:
@@ -43,10 +58,10 @@ async def copy_in(threads: ThreadLoader, setup: Setup, thread: str) -> CopiedIn:
 async def hand_off(threads: ThreadLoader, setup: Setup) -> HandedOff:
     server = threads.server
     about, past = await _read(server, setup.thread or "")
-    records = handoff_file.records(past.items, setup.toolsets, threads.note("handed_off"))
+    records = _records(past.items, setup.toolsets, threads.note("handed_off"))
     try:
         copy = await asyncio.to_thread(
-            handoff_file.write, server.codex_home, about, setup.workspace, records
+            _write_thread_file, server.codex_home, about, setup.workspace, records
         )
     except OSError as error:
         raise AgentError(f"The copy cannot be written: {error.strerror}.") from None
@@ -67,3 +82,75 @@ async def _read(server: AppServer, thread: str) -> tuple[ThreadSummary, CodexHis
 
 def _title(thread: ThreadSummary) -> str:
     return scrub(thread["name"] or thread["preview"])[:_TITLE_CHARS]
+
+
+def _records(items: Sequence[Json], toolsets: Sequence[Toolset], note: str) -> Iterator[Record]:
+    """The model reads the response items, and the screen shows the events."""
+    for item in _with_answers(tools.renamed(items, toolsets, plain=False)):
+        # Reasoning is refused without the call that it led to, and an id without its reasoning.
+        if item["type"] != "reasoning":
+            yield "response_item", {key: value for key, value in item.items() if key != "id"}
+        if item["type"] == "message":
+            texts = [part["text"] for part in item["content"] if "text" in part]
+            by_person = item["role"] == "user"
+            if shown := "\n\n".join(filter(None, map(_as_typed, texts) if by_person else texts)):
+                kind = "user_message" if by_person else "agent_message"
+                yield "event_msg", {"type": kind, "message": shown}
+    content = [{"type": "input_text", "text": note}]
+    yield "response_item", {"type": "message", "role": "developer", "content": content}
+
+
+def _write_thread_file(
+    codex_home: Path, original: ThreadSummary, workspace: Path, records: Iterable[Record]
+) -> str:
+    """Gives the new thread's id. Raises `OSError`."""
+    thread, now = str(uuid4()), datetime.now(UTC)
+    at = now.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    about = {
+        "id": thread,
+        "timestamp": at,
+        "cwd": str(workspace),
+        "source": "cli",
+        "originator": "lastword_handoff",
+        "cli_version": original["cliVersion"],
+        "model_provider": original["modelProvider"],
+    }
+    lines = (
+        json.dumps({"timestamp": at, "type": kind, "payload": payload}) + "\n"
+        for kind, payload in [("session_meta", about), *records]
+    )
+    path = codex_home / f"sessions/{now:%Y/%m/%d}/rollout-{now:%Y-%m-%dT%H-%M-%S}-{thread}.jsonl"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(mode=0o600)
+    path.write_text("".join(lines), "utf-8")
+    return thread
+
+
+def _with_answers(items: Iterable[Json]) -> Iterator[Json]:
+    """What the `message` tool sent becomes the model's own words."""
+    sends: set[str] = set()
+    for item in items:
+        if (item.get("namespace"), item.get("name")) == (message_tool.NAMESPACE, message_tool.NAME):
+            sends.add(item["call_id"])
+            with suppress(ValueError):
+                yield from _answer(safe_json.loads(item["arguments"].encode()))
+        elif item.get("call_id") not in sends:
+            yield item
+
+
+def _answer(arguments: object) -> Iterator[Json]:
+    if isinstance(arguments, dict):
+        files = arguments.get("files")
+        parts = [arguments.get("text"), *(files if isinstance(files, list) else ())]
+        if text := "\n".join(each for each in parts if isinstance(each, str)).strip():
+            phase = "commentary" if arguments.get("final") is False else "final_answer"
+            content = [{"type": "output_text", "text": text}]
+            yield {"type": "message", "role": "assistant", "phase": phase, "content": content}
+
+
+def _as_typed(text: str) -> str:
+    """Empty for the notes of the runtime and of Codex, which nobody typed."""
+    if not (envelope := _ENVELOPE.match(text)):
+        return "" if text.startswith("<") else text
+    by_person = ' sender="' in envelope["more"]
+    return envelope["body"] if by_person else f"[{envelope['source']}] {envelope['body']}"

@@ -1,20 +1,45 @@
 """Reads a thread's history from Codex's file, so that another thread can go on from it."""
 
 import errno
-from collections.abc import Iterator
+import hashlib
+import os
+import re
+import zlib
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from math import inf
 from pathlib import Path
 
-from ...types.agent import Usage
+from ...types.agent import Input, Usage
 from ...utils import safe_json
-from . import input_ids
 from .schema import Json
-from .server import bounded
-from .thread_files import thread_files
 
+_MAX_TOKENS = 10**9  # in one request. Sums of whatever a provider claims could overflow
 _CONTEXT = ("agents_md.", "environments.")
+
+_THREAD_FILE = re.compile(
+    r"sessions/\d{4}/\d\d/\d\d/rollout-[\dT-]{19}-(?P<thread>[\da-f-]{36})[\w-]*\.jsonl(\.zst)?",
+    re.ASCII,
+)
+
+
+def is_thread_file(name: str) -> bool:
+    """`name` is relative to Codex's home."""
+    return bool(_THREAD_FILE.fullmatch(name))
+
+
+def has_thread_file(path: Path) -> bool:
+    """Compressed or not."""
+    plain = str(path).removesuffix(".zst")
+    return os.path.lexists(plain) or os.path.lexists(f"{plain}.zst")
+
+
+def find_thread_files(codex_home: Path, threads: Collection[str]) -> list[str]:
+    """Only of these threads: the same home holds its owner's other sessions."""
+    paths = codex_home.glob("sessions/*/*/*/rollout-*")
+    matches = (_THREAD_FILE.fullmatch(path.relative_to(codex_home).as_posix()) for path in paths)
+    return sorted(match[0] for match in matches if match and match["thread"] in threads)
 
 
 @dataclass(frozen=True)
@@ -34,7 +59,7 @@ def read(path: Path) -> CodexHistory:
             case {"type": "compacted", "payload": {"replacement_history": list(summary)}}:
                 items = summary
             case {"type": "event_msg", "payload": {"item": {"client_id": str(client_id)}}}:
-                inputs |= input_ids.named_in(client_id)
+                inputs |= inputs_named_in(client_id)
     return CodexHistory([item for item in items if not _is_context(item)], inputs)
 
 
@@ -62,8 +87,12 @@ def spent_on_compaction(path: Path, turn: str) -> Usage | None:
     return found
 
 
+def clamped_usage(*counts: int) -> Usage:
+    return Usage(*(min(max(count, 0), _MAX_TOKENS) for count in counts))
+
+
 def _usage(counts: Json) -> Usage:
-    return bounded(*(counts[count.name] for count in fields(Usage)))
+    return clamped_usage(*(counts[count.name] for count in fields(Usage)))
 
 
 def has_plain_tools(path: Path) -> bool:
@@ -82,7 +111,7 @@ def _whole(path: Path, end: float = inf) -> Iterator[object]:
                 "payload": {"history_base": {"thread_id": str(base), "end_byte_offset": int(at)}}
             }:
                 home = path.parents[4]
-                if not (names := thread_files(home, [base])):
+                if not (names := find_thread_files(home, [base])):
                     raise OSError(errno.ENODATA, "the thread that it was forked from is gone")
                 yield from _whole(home / names[0], at)
         yield record
@@ -103,3 +132,22 @@ def _is_context(item: Json) -> bool:
         or item.get("type") == "configuration_update"
         or any(kind.startswith(_CONTEXT) for kind in kinds)
     )
+
+
+def fingerprint(given: Input) -> str:
+    """After a restore from a backup, an id alone may stand for other input."""
+    return hashlib.sha256(f"{given.key}\n{given.own_text}".encode()).hexdigest()[:16]
+
+
+def as_in_0_1_0(given: Input) -> str:
+    """The same for any two inputs with one text, so it counts only in a turn that was cut off."""
+    return f"{zlib.crc32(given.text.encode()):x}"
+
+
+def client_id_for(inputs: Iterable[Input]) -> str | None:
+    return ",".join(f"{each.id}.{fingerprint(each)}" for each in inputs) or None
+
+
+def inputs_named_in(client_id: str | None) -> dict[int, str]:
+    pairs = re.findall(r"(?:^|,)(\d+)\.(\w+)", client_id or "")
+    return {int(number): each for number, each in pairs}

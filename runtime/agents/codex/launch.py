@@ -1,5 +1,12 @@
 """How Codex is started. All that Lastword needs is an override: Codex's config stays as it is."""
 
+import hashlib
+import os
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+
 from codex_cli_bin import bundled_codex_path
 
 from ...message_tool import NAMESPACE
@@ -47,7 +54,26 @@ HELLO: Json = {
     },
 }
 
+# Codex runs `git status` in the workspace at each turn, only to label its requests. That runs the
+# repository's filters, and those of any repository that a command has put inside it.
+_NO_STATUS = 'case "$*" in "-c safe.bareRepository=explicit "*" status "*) exit 1;; esac\n'
+
 
 def command(*more: str) -> list[str]:
     flags = (word for override in (*_OVERRIDES, *more) for word in ("-c", override))
     return [str(bundled_codex_path()), "app-server", *flags]
+
+
+def write_git_shim(codex_home: Path, safe_path: str) -> list[str]:
+    """Return the script's folder. It lies beside Codex's helpers, where commands cannot write."""
+    if not (real := shutil.which("git", path=safe_path)):
+        return []
+    script = os.fsencode(f'#!/bin/sh\n{_NO_STATUS}exec {shlex.quote(real)} "$@"\n')
+    folder = codex_home / "tmp" / f"lastword-{hashlib.sha256(script).hexdigest()[:12]}"
+    if not (folder / "git").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            file.write(script)
+            os.fchmod(file.fileno(), 0o755)
+        Path(file.name).replace(folder / "git")
+    return [str(folder)]

@@ -15,7 +15,7 @@ from typing import Any, Self, TypeVar, overload
 
 from ...utils import safe_json
 from ...utils.secrets import scrub
-from . import login_change, methods
+from . import auth, methods
 from .schema import Json
 
 log = logging.getLogger(__name__)
@@ -146,11 +146,11 @@ class Rpc:
                     call.answer.set_exception(RpcError("Codex's answer made no sense"))
 
     def _refused(self, call: _PendingCall, why: str) -> None:
-        if not login_change.caused(why) or call.retries == login_change.RETRIES:
+        if not auth.is_login_change_error(why) or call.retries == auth.LOGIN_CHANGE_RETRIES:
             call.answer.set_exception(RpcError(scrub(why)))
             return
         call.retries += 1
-        wait = login_change.wait_s(call.retries)
+        wait = auth.login_change_wait_s(call.retries)
         retry = asyncio.get_running_loop().call_later(wait, self.write, call.request)
         call.answer.add_done_callback(lambda _: retry.cancel())
 

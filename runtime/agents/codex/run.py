@@ -15,11 +15,11 @@ from ...utils.text import one_line_error
 from ...utils.times import format_duration
 from ..run_context import Line
 from . import (
+    auth,
     errors,
     handlers,
+    history,
     history_repair,
-    input_ids,
-    login_change,
     methods,
     release_hook,
     schema,
@@ -193,11 +193,11 @@ class CodexRun:
     async def _take_turn(self, server: AppServer, thread: CodexThread, note: str) -> Ended:
         """Retry, in the same thread, a turn that failed on a login change or a stale model list."""
         ending = await self._try_turn(server, thread, note)
-        for retry in range(1, login_change.RETRIES + 1):
+        for retry in range(1, auth.LOGIN_CHANGE_RETRIES + 1):
             if not ending.failure or self._aborted or self._released_at:
                 break
-            if login_change.caused(ending.failure.detail):
-                await self._clock.wait(login_change.wait_s(retry))
+            if auth.is_login_change_error(ending.failure.detail):
+                await self._clock.wait(auth.login_change_wait_s(retry))
             elif not await self._has_new_default(server, ending.failure):
                 break
             ending = await self._try_turn(server, thread, "" if self._worked else note)
@@ -318,8 +318,8 @@ class CodexRun:
 
     def _in_history(self, given: Input) -> bool:
         found = self._thread.inputs.get(given.id)
-        return found == input_ids.mark(given) or (
-            self._start.recovers and found == input_ids.as_in_0_1_0(given)
+        return found == history.fingerprint(given) or (
+            self._start.recovers and found == history.as_in_0_1_0(given)
         )
 
     def _responded(self) -> None:
@@ -468,7 +468,7 @@ class CodexRun:
         elif finished and item["type"] == "userMessage":
             if not self._on_trial:
                 self._announce()
-            seen = input_ids.named_in(item.get("clientId"))
+            seen = history.inputs_named_in(item.get("clientId"))
             self._unechoed -= seen.keys()
             self._prose.ends(whole=True)
             self._line.tell(agent.Seen(tuple(seen)))

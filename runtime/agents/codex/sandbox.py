@@ -7,11 +7,13 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from codex_cli_bin import bundled_package_dir
 
 from ...types.agent import Setup
+from ...utils import secrets
 from ...utils.errors import LastwordError
 from ...workspace import protected_files
 from ...workspace.effective_policy import EffectivePolicy, work_out
@@ -20,9 +22,9 @@ from ...workspace.isolation.hosts import Approve, Pause
 from ...workspace.isolation.network import Network, is_isolated
 from ...workspace.isolation.scripts import with_shims
 from ...workspace.policy import Policy
-from ...workspace.reading import beside
+from ...workspace.read_rules import beside
 from ...workspace.safe_paths import ATTACHMENTS, is_inside, is_real
-from . import credentials, environment, path_shims
+from . import auth, launch
 from .config import CodexOptions
 from .schema import Json
 
@@ -34,6 +36,8 @@ _READABLE = {"skills", "plugins", "tmp", "AGENTS.md"}
 _READABLE |= {"installation_id", ".sandbox_migration", "thread-writer-locks"}  # they hold no secret
 _DATABASES = "*.sqlite*"
 _MADE_LATER = {"auth.json", ".credentials.json", "sessions", "archived_sessions", "history.jsonl"}
+
+_ENVIRONMENT_SECTION = "shell_environment_policy"
 
 
 def configured_home(env: Mapping[str, str]) -> Path:
@@ -77,7 +81,7 @@ class CodexSandbox:
         try:
             self.codex_home.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self.codex_home / "sessions").mkdir(exist_ok=True)  # so that it is hidden at once
-            git = path_shims.git(self.codex_home, self.env["PATH"])
+            git = launch.write_git_shim(self.codex_home, self.env["PATH"])
         except OSError as error:
             raise LastwordError(f"Cannot create {error.filename}: {error.strerror}.") from None
         if not self._hidden:
@@ -118,7 +122,7 @@ class CodexSandbox:
         return self.policy.hides(path) and not readable
 
     def learn_secrets(self, config: Json) -> None:
-        credentials.learn(config, self.env, self.codex_home)
+        auth.mask_secrets(config, self.env, self.codex_home)
 
     def for_thread(
         self, config: Json, setup: Setup, before: EffectivePolicy | None
@@ -161,7 +165,7 @@ class CodexSandbox:
         }
         # The helper that builds the sandbox starts with the command's environment.
         restored.pop("LD_LIBRARY_PATH", None)
-        overrides = environment.overrides(self.policy, config, self._given, restored)
+        overrides = _environment_overrides(self.policy, config, self._given, restored)
         if is_isolated(self.policy):
             # Codex looks for bwrap on this PATH. Our wrapper then gives the command its own.
             values = overrides["shell_environment_policy.set"]
@@ -230,3 +234,36 @@ def _inode(path: Path) -> int:
 def _local_servers(config: Json) -> Json:
     servers = config.get("mcp_servers") or {}
     return {name: each for name, each in servers.items() if each.get("command")}
+
+
+def _environment_overrides(
+    policy: Policy, config: Json, env: Mapping[str, str], restored: Json
+) -> Json:
+    """`restored` are variables that Codex itself has in another form than commands get."""
+    own = config.get(_ENVIRONMENT_SECTION) or {}
+    filters = own.get("filters") or {}
+    excluded = [*(own.get("exclude") or ()), *(k for k, v in filters.items() if v == "exclude")]
+    telling = (name for name, value in env.items() if secrets.holds_credential(name, value))
+    withheld = [*auth.key_variables(config), *telling, *policy.withheld]
+
+    # Codex applies `set` after the exclusions, so ours must respect the user's itself.
+    inherited = {"all": [*restored], "core": ["PATH"], "none": []}[own.get("inherit") or "all"]
+    passed = {name: restored[name] for name in inherited if name not in withheld}
+    passed |= {name: env[name] for name in policy.pass_env if name in env and name not in passed}
+    values = policy.variables | {
+        name: value
+        for name, value in passed.items()
+        if not any(fnmatchcase(name.upper(), each.upper()) for each in excluded)
+    }
+    values |= (own.get("set") or {}) | {"TMPDIR": str(policy.temp)}
+
+    result: Json = {"ignore_default_excludes": False, "set": values}
+    if filters:  # Codex takes one of the two forms, and drops the other
+        known = {name.upper() for name in filters}
+        more = {name.upper(): "exclude" for name in withheld if name.upper() not in known}
+        result["filters"] = filters | more
+    else:
+        result["exclude"] = [*excluded, *withheld]
+        if own.get("include_only"):
+            result["include_only"] = own["include_only"]
+    return {f"{_ENVIRONMENT_SECTION}.{key}": value for key, value in result.items()}

@@ -10,7 +10,7 @@ from typing import Self
 from ...types.agent import Setup, ToolResult, Usage
 from ...utils.errors import LastwordError
 from ...utils.text import one_line_error
-from . import launch, login_stamp, methods, schema, thread_params, translate
+from . import auth, history, launch, methods, schema, thread_params, translate
 from .release_hook import ReleaseHook
 from .rpc import Gone, Rpc, RpcError
 from .sandbox import CodexSandbox
@@ -19,7 +19,6 @@ from .thread_params import ThreadParams
 
 PATIENCE_S = 10.0  # for what a healthy Codex does at once
 _TURNS_KEPT = 64
-_MAX_TOKENS = 10**9  # in one request. Sums of whatever a provider claims could overflow
 
 
 class KilledAtStart(LastwordError):
@@ -73,11 +72,9 @@ class CodexThread:
         before, self.tokens = self.tokens, total["inputTokens"] + total["outputTokens"]
         if update.turn not in self.roots or self.tokens <= before:
             return None
-        return bounded(last["inputTokens"], last["cachedInputTokens"], last["outputTokens"])
-
-
-def bounded(*counts: int) -> Usage:
-    return Usage(*(min(max(each, 0), _MAX_TOKENS) for each in counts))
+        return history.clamped_usage(
+            last["inputTokens"], last["cachedInputTokens"], last["outputTokens"]
+        )
 
 
 def _find(models: list[schema.Model], name: str | None) -> schema.Model | None:
@@ -92,7 +89,7 @@ class AppServer:
         self.config: Json = {}  # holds credentials: never log it
         self.trust: Json = {}  # empty if Codex is set up to run no hook of ours
         self.route: Json = {}  # through the relay
-        self._login = login_stamp.read(sandbox.codex_home)
+        self._login = auth.read_login_stamp(sandbox.codex_home)
         self.reading = asyncio.create_task(rpc.read(self._hear))
         self.codex_home = sandbox.codex_home
         self._sandbox = sandbox
@@ -148,7 +145,7 @@ class AppServer:
 
     @property
     def has_old_login(self) -> bool:
-        return login_stamp.read(self.codex_home) not in (None, self._login)
+        return auth.read_login_stamp(self.codex_home) not in (None, self._login)
 
     @property
     def idle(self) -> bool:

@@ -11,7 +11,7 @@ from ...types.agent import AgentError, BackgroundUsage, CopiedIn, Opened, Setup,
 from ...types.agent_base import Reports
 from ...utils.clock import Timer
 from ..run_context import Line
-from . import compaction, handoff, input_ids, methods
+from . import compaction, handoff, history, methods
 from .background import BackgroundTerminals
 from .schema import Json, TurnStartResponse
 from .server import AppServer, CodexThread
@@ -211,7 +211,7 @@ class CodexSession:
             case methods.ItemCompleted():
                 item = message.params["item"]
                 if item["type"] == "userMessage":
-                    thread.inputs |= input_ids.named_in(item["clientId"])
+                    thread.inputs |= history.inputs_named_in(item["clientId"])
                     thread.seed = ""
                 elif item["type"] == "contextCompaction":
                     self._compacted(thread, message.turn or "")

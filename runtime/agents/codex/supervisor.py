@@ -13,7 +13,7 @@ from ...utils import limits
 from ...utils.clock import Clock, backoff
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
-from . import methods, preflight, schema
+from . import diagnostics, methods, schema
 from . import server as servers
 from .release_hook import ReleaseHook
 from .rpc import Gone, RpcError
@@ -83,9 +83,9 @@ class Supervisor:
     async def _serve(self, reports: Reports) -> None:
         foreign = partial(self.templates, "results.foreign")
         async with AppServer.start(self.sandbox, self.hook, foreign) as server:
-            account = await preflight.login(server, self.sandbox)
+            account = await diagnostics.require_login(server, self.sandbox)
             if not self._server:
-                await preflight.sandbox_starts(server, self.sandbox)
+                await diagnostics.require_sandbox(server, self.sandbox)
             if not server.trust:
                 log.warning("Codex runs no hook of ours, so a release may cost a model request.")
             server.route = self._reroute(server.config, account) if self._reroute else {}

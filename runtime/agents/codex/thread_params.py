@@ -8,7 +8,7 @@ from ...workspace.effective_policy import EffectivePolicy
 from ...workspace.isolation.hosts import HostAccess
 from ...workspace.isolation.scripts import Scripts
 from ...workspace.policy import Policy
-from . import projects, schema
+from . import project_config, schema
 from .sandbox import CodexSandbox
 from .schema import Json
 
@@ -47,7 +47,7 @@ def work_out(
     workspace, known = setup.workspace, before.access if before else None
     sandbox = sandbox.for_setup(setup)
     access, allowed = sandbox.for_thread(config, setup, known)
-    opens_in, trusted = projects.thread_params(sandbox, config, workspace, access.reading)
+    opens_in, trusted = project_config.thread_params(sandbox, config, workspace, access.reading)
     if setup.read_only:
         servers = {name: {"enabled": False} for name in config.get("mcp_servers") or {}}
         allowed |= _NOT_FOR_GUESTS | {"mcp_servers": servers}

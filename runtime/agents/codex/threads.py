@@ -15,12 +15,11 @@ from ...prompting.templates import PromptTemplates
 from ...types.agent import Setup
 from ...utils.clock import Clock
 from ..run_context import Line
-from . import history, input_ids, methods, tools
+from . import history, methods, tools
 from .history import CodexHistory
 from .rpc import RpcError
 from .schema import Json
 from .server import AppServer, CodexThread
-from .thread_files import thread_files
 from .thread_params import ThreadParams
 
 log = logging.getLogger(__name__)
@@ -119,7 +118,7 @@ class ThreadLoader:
     async def _salvage(self, thread: str | None) -> CodexHistory:
         """Its file may be there all the same: another Codex may have it open, for one."""
         home = self.server.codex_home
-        names = await asyncio.to_thread(thread_files, home, [thread]) if thread else ()
+        names = await asyncio.to_thread(history.find_thread_files, home, [thread]) if thread else ()
         return await read_history(home / names[-1]) if names else CodexHistory()
 
     def _name(self, thread: CodexThread, title: str) -> None:
@@ -168,7 +167,9 @@ class ThreadLoader:
             page = await self.server.rpc.call(methods.ITEMS_LIST, params)
             for entry in page["data"]:
                 item = entry["item"]
-                if item["type"] == "userMessage" and (held := input_ids.named_in(item["clientId"])):
+                if item["type"] == "userMessage" and (
+                    held := history.inputs_named_in(item["clientId"])
+                ):
                     if max(held) < oldest:
                         return
                     thread.inputs = held | thread.inputs

@@ -8,7 +8,7 @@ from pathlib import Path
 from ...types.agent import Input, Picture, ToolResult, WorkStep
 from ...utils.secrets import scrub
 from ..shell import OUTPUT_CHARS
-from . import input_ids, schema
+from . import history, schema
 from .schema import Json
 
 _SHELL = re.compile(r"(/usr)?/bin/(ba|z|da)?sh -l?c ")
@@ -35,7 +35,7 @@ def user_message(notes: Sequence[str], inputs: Sequence[Input], held: Sequence[I
     for each in inputs:
         content.append({"type": "text", "text": each.text})
         content += ({"type": "localImage", "path": path} for path in each.images)
-    client_id = input_ids.client_id([*held, *inputs]) if content else None
+    client_id = history.client_id_for([*held, *inputs]) if content else None
     return {"input": content, "clientUserMessageId": client_id}
 
 

@@ -57,7 +57,7 @@ class RemoteCallHandler:
             with Path(copy).open("rb") as file:
                 async with self._http.put(self._options.endpoint(f"/files/{id}"), data=file) as got:
                     got.raise_for_status()
-            await asyncio.to_thread(self._staging.sweep, ())
+            await asyncio.to_thread(self._staging.prune, ())
         except BadCall as bad:
             return BadFile(bad.key, {name: str(each) for name, each in bad.slots.items()})
         except (LastwordError, OSError, aiohttp.ClientError) as error:

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from ..policy import Policy
-from .filling import sparse_patterns
+from .checkout import sparse_patterns
 from .isolated import IsolatedGit, is_on
 from .types import FetchRequired, GitError
 

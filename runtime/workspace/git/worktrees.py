@@ -17,7 +17,8 @@ from pathlib import Path
 from ..policy import Policy
 from ..repositories import Repository, read_text_or_empty
 from ..safe_paths import open_folder, safe_name
-from . import filling, losses, partial_clone
+from . import partial_clone, unsaved_work
+from .checkout import missing_content, populate
 from .isolated import IsolatedGit, headless
 from .types import EnteredWorktree, FetchRequired, GitError, Worktree
 
@@ -100,12 +101,12 @@ class Worktrees:
         if (is_whole := _is_whole(checkout)) and (checkout.git_dir / "locked").exists():
             raise GitError("It is locked. Run git worktree unlock first.")
         try:
-            losses.require_no_work(self._shadow, checkout, has_files=is_whole)
+            unsaved_work.require_no_work(self._shadow, checkout, has_files=is_whole)
         except GitError as error:
             way_out = "" if is_whole else f" /branch {name} brings its folder back."
             raise GitError(f"{error}{way_out}") from None
         self._require_merged(checkout, even_on_a_branch=is_whole)
-        kept = losses.keep_stray_commits(self._shadow, checkout)
+        kept = unsaved_work.keep_stray_commits(self._shadow, checkout)
         self._discard(checkout.top)
         (checkout.git_dir / "gitdir").unlink()  # from here on, git does not know the worktree
         shutil.rmtree(checkout.git_dir)
@@ -197,7 +198,7 @@ class Worktrees:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         scratch.mkdir()
         try:
-            filling.fill(self._shadow, replace(checkout, top=scratch))
+            populate(self._shadow, replace(checkout, top=scratch))
             _point(scratch, own)
             scratch.rename(top)
         finally:
@@ -215,7 +216,7 @@ class Worktrees:
         except OSError:
             raise GitError(f"On {worktree.name}, {self._subfolder} is not a folder.") from None
         return EnteredWorktree(
-            worktree, lacking=filling.lacking(self._shadow, checkout, is_new=is_new)
+            worktree, lacking=missing_content(self._shadow, checkout, is_new=is_new)
         )
 
     # Removing one

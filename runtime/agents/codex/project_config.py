@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...utils.errors import LastwordError
 from ...workspace import repositories
-from ...workspace.reading import ReadRules
+from ...workspace.read_rules import ReadRules
 from .sandbox import CodexSandbox
 from .schema import Json
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..types.approval import Grant
 from ..utils.errors import LastwordError
-from . import credentials, ignored
+from . import credentials, ignored_files
 from .policy import Policy
 from .repositories import Repository
 from .safe_paths import attachments_of, is_real, open_folder
@@ -52,11 +52,11 @@ def work_out(
         enclosing = policy.enclosing_repository(workspace)
         if enclosing and not _lies_in(enclosing.top, named):
             with suppress(LastwordError):  # The rest of the repository then stays closed.
-                private = ignored.closed_around_workspace(policy, enclosing)
+                private = ignored_files.closed_around_workspace(policy, enclosing)
                 closed.update(path for path in private if not _lies_in(path, named))
                 named.add(enclosing.top)
     else:
-        closed |= ignored.closed_to_guests(policy, workspace, repositories)
+        closed |= ignored_files.closed_to_guests(policy, workspace, repositories)
         attachments = attachments_of(policy.guest_of)
         # The folder must exist before the first attachment, which may come during the turn.
         with suppress(OSError), open_folder(workspace, attachments, create=True):

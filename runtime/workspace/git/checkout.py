@@ -26,7 +26,7 @@ def sparse_patterns(shadow: IsolatedGit) -> bytes | None:
     return None
 
 
-def fill(shadow: IsolatedGit, checkout: Repository) -> None:
+def populate(shadow: IsolatedGit, checkout: Repository) -> None:
     """Write the files into the empty folder `checkout.top`.
 
     A worktree that has an index gets the files of that index, so that staged work comes back.
@@ -38,7 +38,7 @@ def fill(shadow: IsolatedGit, checkout: Repository) -> None:
         shadow.git(*_copy_sparseness(shadow, checkout), "read-tree", "-mu", "HEAD", of=checkout)
 
 
-def lacking(shadow: IsolatedGit, checkout: Repository, *, is_new: bool) -> MissingContent:
+def missing_content(shadow: IsolatedGit, checkout: Repository, *, is_new: bool) -> MissingContent:
     submodules, files = [], []
     for line in shadow.git("ls-files", "-tsz", of=checkout).split("\0")[:-1]:
         facts, _, path = line.partition("\t")
