@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..types.agent_base import Agent
 from ..utils.tasks import Tasks
-from ..workspace import remote
+from ..workspace.ref import WorkspaceRef
 from ..workspace.router import Workers
 from .supervisor import AgentHandle
 
@@ -37,7 +37,7 @@ class AgentRegistry:
 
     def for_workspace(self, workspace: Path) -> dict[str, AgentHandle]:
         """By their agents' names, with the default first."""
-        if not (self._workers and (project := remote.project(workspace))):
+        if not (self._workers and (project := WorkspaceRef.parse(workspace).project)):
             return {self._default: self.local[self._default]} | self.local
         agents = self._workers.agents(project)
         for agent in (each for each in agents if each not in self._far):

@@ -10,8 +10,8 @@ from ..store.records import InboxItem
 from ..types.agent import Setup
 from ..utils.secrets import scrub
 from ..utils.text import code_block, escape_markdown
-from ..workspace import remote
 from ..workspace.projects import Projects
+from ..workspace.ref import WorkspaceRef
 
 
 def handoff(
@@ -31,8 +31,8 @@ async def _copy(link: AgentHandle, address: str, setup: Setup, *, working: bool)
     copy = await link.hand_off(address, setup)
     variables = (f"{name}={shlex.quote(value)}" for name, value in copy.environment)
     folder, machine = setup.workspace, "the bot's machine"
-    if copy.workspace and (worker := remote.worker(copy.workspace)):
-        folder, machine = remote.there(copy.workspace), f"the worker {escape_markdown(worker)}"
+    if copy.workspace and (ref := WorkspaceRef.parse(copy.workspace)).worker:
+        folder, machine = ref.path, f"the worker {escape_markdown(ref.worker)}"
     change_folder = shlex.join(["cd", str(folder)])
     command = " ".join([change_folder, "&&", *variables, shlex.join(copy.command)])
     rest = " The work under way goes on here, and the copy lacks its end." if working else ""

@@ -61,7 +61,7 @@ class EffectivePolicy:
         return found if found in self.repositories else None
 
 
-def work_out(
+def resolve_policy(
     policy: Policy, workspace: Path, grants: Collection[Grant], before: EffectivePolicy | None
 ) -> EffectivePolicy:
     """Raises `LastwordError`. It reads the disk: less deeply, given what it found `before`."""
@@ -107,7 +107,7 @@ def work_out(
     writable |= {each for each in ways if _is_under(each, writable, read_only) and each.is_dir()}
     for each in found:
         each.drop_redirect()
-    allowed = read_rules.work_out(policy, workspace, found, grants)
+    allowed = read_rules.resolve(policy, workspace, found, grants)
     # To both agents, a rule that makes a path read-only or writable also lets commands read it.
     return EffectivePolicy(
         allowed,

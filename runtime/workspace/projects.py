@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import remote
+from .ref import WorkspaceRef
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Projects:
     def replace_named(self, projects: Mapping[str, Path]) -> None:
         """In place of those before. Work under way in one of these may finish."""
         self.admitted.update(self.named.values())
-        self.named = {**projects, **{each: remote.main(each) for each in self.on_workers}}
+        self.named = {**projects, **{each: WorkspaceRef(each).encode() for each in self.on_workers}}
 
     def folder(self, project: str | None, sent_from: str | None = None) -> Path:
         """`sent_from` is a message's own workspace, which stands in for the default."""
@@ -37,15 +37,15 @@ class Projects:
 
     def has(self, folder: Path) -> bool:
         """Whether the sandbox was set up with this folder in mind."""
-        if project := remote.project(folder):
+        if project := WorkspaceRef.parse(folder).project:
             return project in self.on_workers
         roots = (self.default, self.branches, *self.named.values(), *self.admitted)
         return any(map(folder.is_relative_to, roots))
 
     def is_worktree(self, folder: Path) -> bool:
-        return folder.is_relative_to(self.branches) or bool(remote.worker(folder))
+        return folder.is_relative_to(self.branches) or bool(WorkspaceRef.parse(folder).worker)
 
 
 def is_missing(folder: Path) -> bool:
     """A worker looks for its own."""
-    return not (remote.project(folder) or folder.is_dir())
+    return not (WorkspaceRef.parse(folder).is_remote or folder.is_dir())

@@ -40,7 +40,7 @@ def grant_for(paths: Iterable[Path]) -> Grant:
     return Grant(_GRANT + _SEPARATOR.join(names), f"read {', '.join(names)}")
 
 
-def work_out(
+def resolve(
     policy: Policy, workspace: Path, repositories: list[Repository], grants: Collection[Grant]
 ) -> ReadRules:
     """`repositories` are those of the workspace. Raises `LastwordError`."""

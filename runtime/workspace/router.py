@@ -8,9 +8,9 @@ from typing import Protocol
 
 from ..types.agent_base import Agent
 from ..types.messages import Address
-from . import remote
 from .git import Git
 from .git.types import Checkout, CheckoutChanges, EnteredWorktree, FetchRequired, Worktree
+from .ref import WorkspaceRef
 from .staging import Staging
 
 
@@ -74,4 +74,4 @@ class WorkspaceRouter:
         return workers.worker(conversation, workspace) if workers else None
 
     def _of(self, workspace: Path) -> Workers | None:
-        return self.workers if remote.project(workspace) else None
+        return self.workers if WorkspaceRef.parse(workspace).is_remote else None

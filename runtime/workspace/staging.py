@@ -83,6 +83,6 @@ class Staging:
 
 def _may_read(policy: Policy, workspace: Path, path: Path) -> bool:
     """The agent can send only a file that its commands could read with no approval."""
-    return effective_policy.work_out(
+    return effective_policy.resolve_policy(
         policy.with_workspace(workspace), workspace, (), None
     ).reading.allows(path)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from lastword.runtime.workspace import remote
+from lastword.runtime.workspace.ref import WorkspaceRef
 from lastword.testing.contracts import AgentContract
 from lastword.testing.contracts.driver import AgentDriver
 from tests.workers.helpers import on_site, without
@@ -16,5 +16,5 @@ class TestCodexOnAWorker(AgentContract):
         await on_site(bot, machine("laptop"), inside=without(bot.folder))
         [codex] = bot.app.worker_server.agents("site")
         async with AgentDriver(codex, bot) as driver:
-            driver.setup = replace(driver.setup, workspace=remote.main("site"))
+            driver.setup = replace(driver.setup, workspace=WorkspaceRef("site").encode())
             yield driver

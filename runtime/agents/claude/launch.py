@@ -140,7 +140,7 @@ def project_instructions(policy: Policy, workspace: Path, templates: PromptTempl
     folders = [folder for folder in (workspace, *workspace.parents) if folder.is_relative_to(top)]
     if not any(os.path.exists(folder / name) for folder in folders for name in _INSTRUCTION_FILES):  # noqa: PTH110
         return []
-    allowed = read_rules.work_out(policy, workspace, [repository] if repository else [], ())
+    allowed = read_rules.resolve(policy, workspace, [repository] if repository else [], ())
     texts = []
     for folder in reversed(folders):
         for path in (folder / name for name in _INSTRUCTION_FILES):

@@ -11,7 +11,7 @@ from typing import Any
 from ...prompting.templates import PromptTemplates
 from ...types.agent import Setup, Tool, Toolset
 from ...types.approval import Approval, Grant
-from ...workspace.effective_policy import EffectivePolicy, work_out
+from ...workspace.effective_policy import EffectivePolicy, resolve_policy
 from ...workspace.isolation.hosts import HostAccess
 from ...workspace.policy import Policy
 from ..run_context import Line
@@ -217,7 +217,7 @@ class ToolGuard:
     async def _access(self, more: Sequence[Grant] = ()) -> EffectivePolicy:
         grants = (*self._grants, *more)
         self._found = await asyncio.to_thread(
-            work_out, self._policy, self._workspace, grants, self._found
+            resolve_policy, self._policy, self._workspace, grants, self._found
         )
         return self._found
 

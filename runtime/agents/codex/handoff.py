@@ -12,7 +12,7 @@ from uuid import uuid4
 
 from codex_cli_bin import bundled_codex_path
 
-from ...turn import message_tool
+from ... import message_tool
 from ...types.agent import (
     AgentError,
     CliThread,

@@ -136,7 +136,7 @@ def _is_context(item: Json) -> bool:
 
 def fingerprint(given: Input) -> str:
     """After a restore from a backup, an id alone may stand for other input."""
-    return hashlib.sha256(f"{given.key}\n{given.own_text}".encode()).hexdigest()[:16]
+    return hashlib.sha256(f"{given.key}\n{given.text_without_note}".encode()).hexdigest()[:16]
 
 
 def as_in_0_1_0(given: Input) -> str:

@@ -16,7 +16,7 @@ from ...types.agent import Setup
 from ...utils import secrets
 from ...utils.errors import LastwordError
 from ...workspace import protected_files
-from ...workspace.effective_policy import EffectivePolicy, work_out
+from ...workspace.effective_policy import EffectivePolicy, resolve_policy
 from ...workspace.isolation import wrapper
 from ...workspace.isolation.hosts import Approve, Pause
 from ...workspace.isolation.network import Network, is_isolated
@@ -132,7 +132,7 @@ class CodexSandbox:
         workspace = setup.workspace
         run_outside = [*self._programs(config, workspace)]
         policy = self.policy.with_workspace(workspace).with_read_only(run_outside)
-        access = work_out(policy, workspace, setup.grants, before)
+        access = resolve_policy(policy, workspace, setup.grants, before)
         overrides = self._environment(config, setup)
         if self.policy.mode == "off":
             return access, overrides | {"default_permissions": ":danger-full-access"}

@@ -156,7 +156,7 @@ class AppServer:
         before = loaded.terms if loaded and loaded.terms.workspace == setup.workspace else None
         try:
             return await asyncio.to_thread(
-                thread_params.work_out, self._sandbox, self.config, setup, before
+                thread_params.build, self._sandbox, self.config, setup, before
             )
         except LastwordError as error:
             raise RpcError(str(error)) from None

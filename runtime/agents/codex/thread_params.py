@@ -40,7 +40,7 @@ class ThreadParams:
         return sandbox["type"] != "dangerFullAccess" and roots <= {*self.access.writable}
 
 
-def work_out(
+def build(
     sandbox: CodexSandbox, config: Json, setup: Setup, before: ThreadParams | None
 ) -> ThreadParams:
     """`config` is Codex's own. It reads the disk, and raises `LastwordError`."""

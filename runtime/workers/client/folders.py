@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...utils.errors import LastwordError
-from ...workspace import remote
+from ...workspace.ref import WorkspaceRef
 
 
 @dataclass(frozen=True)
@@ -25,15 +25,16 @@ class Folders:
 
     def checkout(self, named: Path) -> Path:
         """The same, or a folder in or above one, which git only reads."""
-        if not (main := self.projects.get(project := remote.project(named) or "")):
+        ref = WorkspaceRef.parse(named)
+        if not (main := self.projects.get(project := ref.project or "")):
             raise LastwordError(f"The worker {self.worker} has no project {project}.")
-        if not remote.worker(named):
+        if not ref.worker:
             return main
-        folder = remote.there(named)
+        folder = ref.path
         near = any(map(folder.is_relative_to, (main, self.branches))) or folder in main.parents
-        if remote.worker(named) != self.worker or ".." in folder.parts or not near:
+        if ref.worker != self.worker or ".." in folder.parts or not near:
             raise LastwordError(f"{folder} is not among the folders of the worker {self.worker}.")
         return folder
 
     def own(self, named: tuple[Path, ...]) -> list[Path]:
-        return [remote.there(each) for each in named if remote.worker(each) == self.worker]
+        return [ref.path for ref in map(WorkspaceRef.parse, named) if ref.worker == self.worker]

@@ -27,7 +27,7 @@ from ...types.agent import (
 )
 from ...types.agent_base import Agent, AgentAbilities, Reports
 from ...utils.text import escape_markdown
-from ...workspace import remote
+from ...workspace.ref import WorkspaceRef, qualify_paths
 from ..messages import AgentInfo
 from .connection import Connection, WorkerUnavailable
 from .pool import WorkerPool
@@ -147,7 +147,8 @@ class RemoteAgent(Agent):
         workspace = setup.workspace if setup else getattr(order, "workspace", None)
         try:
             worker = self._pool.reach(
-                getattr(order, "conversation", None), workspace or remote.main(self._project)
+                getattr(order, "conversation", None),
+                workspace or WorkspaceRef(self._project).encode(),
             )
         except WorkerUnavailable as why:
             is_close = isinstance(order, agent.Close)  # its commands went with it
@@ -169,7 +170,7 @@ class RemoteAgent(Agent):
         if isinstance(news, agent.Ready | agent.Queued | agent.Placed):
             return  # only the bot says these
         if isinstance(news, agent.ApprovalWanted | agent.HandedOff):
-            news = remote.all_on(worker, self._project, news)
+            news = qualify_paths(worker, self._project, news)
         if isinstance(news, TerminalEvent):
             self._given.pop(exchange, None)
         if isinstance(news, Ended) and news.failure:

@@ -8,7 +8,6 @@ from typing import TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
-from ...workspace import remote
 from ...workspace.git.types import (
     Checkout,
     CheckoutChanges,
@@ -18,6 +17,7 @@ from ...workspace.git.types import (
     InterruptedGitError,
     Worktree,
 )
+from ...workspace.ref import WorkspaceRef, qualify_paths
 from ..messages import Refused, RunGit
 from .connection import WorkerUnavailable
 from .pool import WorkerPool
@@ -73,5 +73,7 @@ class RemoteGit:
             raise InterruptedGitError(str(why)) from None
         except ValidationError:
             raise GitError("The worker's answer was not understood.") from None
-        named: T = remote.all_on(worker.name, remote.project(call.workspace) or "", value)
+        named: T = qualify_paths(
+            worker.name, WorkspaceRef.parse(call.workspace).project or "", value
+        )
         return named

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...types.agent import Start
 from ...utils.clock import Clock
 from ...utils.memos import Memos
-from ...workspace import remote
+from ...workspace.ref import WorkspaceRef
 from ..messages import CODEC, AgentInfo, Hello
 from ..transport import SILENT_S
 from .connection import Connection, WorkerUnavailable
@@ -76,7 +76,7 @@ class WorkerPool:
     def holder(self, conversation: str, workspace: Path) -> str | None:
         """The worker that has its thread and its uncommitted work. It may be off."""
         home = self._memos.get(_home(conversation, workspace)) or {}
-        return remote.worker(workspace) or home.get("worker")
+        return WorkspaceRef.parse(workspace).worker or home.get("worker")
 
     def settle(self, order: Start, worker: str, terms: str) -> tuple[str | None, bool]:
         """Gives the worker that it has left, if any, and whether its `terms` there have changed."""
@@ -88,7 +88,7 @@ class WorkerPool:
 
     def choose(self, order: Start, agent: str | None) -> Choice:
         workspace = order.setup.workspace
-        serving = self.serving(remote.project(workspace) or "")
+        serving = self.serving(WorkspaceRef.parse(workspace).project or "")
         staying = [each for each in serving if not each.leaving]
         # With none that has the agent, any will do to say so.
         able = [each for each in staying if each.offer(agent)] or staying
@@ -101,7 +101,7 @@ class WorkerPool:
             soon_s = max(
                 0, self._last_heard.get(name, self._started) + RETURN_S - self._clock.monotonic()
             )
-        if remote.worker(workspace):
+        if WorkspaceRef.parse(workspace).worker:
             return Choice([holder] if holder in staying else [], awaited=name, soon_s=soon_s)
         if soon_s or not able:
             return Choice(
@@ -113,8 +113,9 @@ class WorkerPool:
 
     def reach(self, conversation: str | None, workspace: Path) -> Connection:
         """For what cannot wait, such as a command of the chat. Raises `WorkerUnavailable`."""
-        project = remote.project(workspace) or ""
-        name = self.holder(conversation, workspace) if conversation else remote.worker(workspace)
+        ref = WorkspaceRef.parse(workspace)
+        project = ref.project or ""
+        name = self.holder(conversation, workspace) if conversation else ref.worker
         for each in self.serving(project):
             if name in (None, each.name):
                 return each
@@ -130,4 +131,4 @@ class WorkerPool:
 
 
 def _home(conversation: str, workspace: Path) -> str:
-    return f"workers:home:{remote.project(workspace)}:{conversation}"
+    return f"workers:home:{WorkspaceRef.parse(workspace).project}:{conversation}"

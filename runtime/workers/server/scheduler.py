@@ -16,7 +16,7 @@ from ...types.agent import Start
 from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
-from ...workspace import remote
+from ...workspace.ref import WorkspaceRef
 from .. import temporal
 from .connection import Connection
 from .pool import Choice, WorkerPool
@@ -110,7 +110,7 @@ class RunScheduler:
         return self._pool.choose(placement.order, placement.agent)
 
     async def _keep_placed(self, placement: Placement) -> None:
-        project = remote.project(placement.order.setup.workspace) or ""
+        project = WorkspaceRef.parse(placement.order.setup.workspace).project or ""
         queued: asyncio.Task[None] | None = None
         queue = None
         try:

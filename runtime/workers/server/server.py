@@ -18,7 +18,7 @@ from ...types.messages import Address
 from ...utils.clock import Clock
 from ...utils.memos import Memos
 from ...utils.tasks import Tasks
-from ...workspace import remote
+from ...workspace.ref import WorkspaceRef
 from ...workspace.safe_paths import ATTACHMENTS
 from ...workspace.staging import KEEP_S, Staging
 from .. import temporal
@@ -108,7 +108,9 @@ class WorkerServer:
     def worker(self, conversation: Address, workspace: Path) -> str:
         if name := self.pool.holder(str(conversation), workspace):
             return name if name in self.pool.connections else f"{name}, which is off"
-        names = [each.name for each in self.pool.serving(remote.project(workspace) or "")]
+        names = [
+            each.name for each in self.pool.serving(WorkspaceRef.parse(workspace).project or "")
+        ]
         return " or ".join(names) or "none is on"
 
     async def stage(
