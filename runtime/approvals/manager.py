@@ -16,6 +16,7 @@ from ..store.store import Store
 from ..store.timeline import TurnEventKind
 from ..types.agent import Question
 from ..types.approval import REMEMBERED, Approval, Verdict
+from ..types.chat_syntax import find_choice, number_choices
 from ..types.messages import (
     Address,
     Button,
@@ -376,13 +377,11 @@ class ApprovalManager:
 
 
 def _with_numbers(text: str, options: Sequence[str]) -> str:
-    lines = (f"{number}. {escape_markdown(each)}" for number, each in enumerate(options, 1))
+    lines = number_choices(map(escape_markdown, options))
     return "\n\n".join([text, "\n".join(lines), "Reply with a number to choose."])
 
 
 def _chosen(question: Question, typed: str) -> str | None:
-    """By its number or its label."""
-    typed = typed.strip().removesuffix(".").casefold()
-    by_label = {each.casefold(): each for each in question.options}
-    by_number = {str(number): each for number, each in enumerate(question.options, 1)}
-    return by_number.get(typed) or by_label.get(typed)
+    """Return the option that a typed answer picks, by its number or its label."""
+    number = find_choice(typed, dict(enumerate(question.options, 1)))
+    return question.options[number - 1] if number else None

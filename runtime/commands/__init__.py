@@ -13,9 +13,10 @@ from ..outbox import status
 from ..store.records import InboxItem
 from ..store.store import Store
 from ..types.agent import AgentError
+from ..types.chat_syntax import unknown_command
 from ..types.extensions import MenuEntry
 from ..types.menu import Menu
-from ..types.messages import COMMAND_BUTTON_PREFIX, Address, Kind, Send, unknown_command
+from ..types.messages import COMMAND_BUTTON_PREFIX, Address, Kind, Send
 from ..utils.tasks import Tasks
 from ..utils.text import escape_markdown
 from .command import Answer, Handler, Holding

@@ -12,6 +12,7 @@ from ..utils import limits
 from ..utils.clock import Clock
 from ..utils.errors import Stopped
 from ..utils.memos import Memos
+from .chat_syntax import parse_command, unknown_command
 from .messages import (
     Address,
     Attachment,
@@ -19,7 +20,6 @@ from .messages import (
     Kind,
     Outbound,
     Role,
-    unknown_command,
 )
 
 REPEAT_MARK = "↻ may be a repeat"
@@ -220,22 +220,19 @@ class Channel(ABC):
         """
         if not self.host:
             raise Stopped
-        door, name, person = self.host.door, name or person, f"{self.name}:{person}"
+        access, name, person = self.host.door, name or person, f"{self.name}:{person}"
         where = Address(self.name, chat, topic)
-        word, *arguments = text.split(maxsplit=1) or [""]
-        if is_command := word.startswith("/") and word[1:].lower() in self.host.commands:
-            command = " ".join([word[1:].lower(), *arguments])
-            text = door.preprocess_command(
-                command, where, person, name, private=self.is_private(where)
-            )
+        if command := parse_command(text, self.host.commands):
+            private = self.is_private(where)
+            text = access.preprocess_command(command, where, person, name, private=private)
         address = self.resolve(where)
-        if not (address and door.role(person)) or door.chat(address) is False:
+        if not (address and access.role(person)) or access.chat(address) is False:
             return False
         inbound = Inbound(
             key=f"{address} {message_id or os.urandom(12).hex()}",
             conversation=address,
             source=self.name,
-            kind=Kind.COMMAND if is_command else Kind.MESSAGE,
+            kind=Kind.COMMAND if command else Kind.MESSAGE,
             text=text,
             sender=name,
             person=person,

@@ -1,7 +1,7 @@
 """The frozen values that pass between the parts."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
@@ -10,7 +10,6 @@ CHANNEL_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
 # A button that runs a command has this prefix in its data, then the command without its slash.
 COMMAND_BUTTON_PREFIX = "run:"
 _CHAT = re.compile(r"[^\s/]{1,255}")
-_SLASHED = re.compile(r"/(\w[\w:.-]{0,127})(?:\s|\Z)")
 _TOPIC = re.compile(r"\S{1,255}")
 
 
@@ -138,12 +137,6 @@ class Inbound:
     def request(self) -> str:
         """Return a key that this input shares with every further try at it."""
         return self.repeats or self.key
-
-
-def unknown_command(typed: str, commands: Collection[str]) -> str | None:
-    """ "name arguments", if what a person typed looks like a command and is none of these."""
-    match = _SLASHED.match(typed)
-    return typed[1:].strip() if match and match[1].lower() not in commands else None
 
 
 # What goes out

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ...runtime.types.chat_syntax import number_choices
 from ...runtime.types.messages import Button
 from ...runtime.utils.secrets import scrub
 from . import html
@@ -16,7 +17,7 @@ _LABEL_CHARS = 100
 def offered(content: Json, buttons: Sequence[Button]) -> Json:
     if not buttons:
         return content
-    lines = [f"{number}. {label(each)}" for number, each in enumerate(buttons, 1)]
+    lines = number_choices(map(label, buttons))
     text = "\n".join([*lines, "", "Send a number, or react with it."])
     return html.with_lines(content, text) | {CHOICES: [each.data for each in buttons]}
 
@@ -24,12 +25,6 @@ def offered(content: Json, buttons: Sequence[Button]) -> Json:
 def label(button: Button) -> str:
     """On one line, so that it cannot pass for another choice."""
     return " ".join(scrub(button.label).split())[:_LABEL_CHARS]
-
-
-def number(text: str) -> int | None:
-    """From "2", "2." or the keycap."""
-    digits = text.strip().rstrip(".\ufe0f\u20e3").replace("🔟", "10")
-    return int(digits) if digits.isdecimal() and len(digits) <= 2 else None
 
 
 def chosen(message: Json, number: int) -> str | None:

@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import partial
 
 from ...runtime.types.channel import Host
-from ...runtime.types.messages import Address, Inbound, Kind, unknown_command
+from ...runtime.types.chat_syntax import parse_choice_number, parse_command, unknown_command
+from ...runtime.types.messages import Address, Inbound, Kind
 from . import choices, media, mentions
 from .addresses import EVENT_ID, NAME, MatrixRooms
 from .client import ACCOUNT_ERRORS, HomeserverUnreachable, Json
@@ -23,7 +24,7 @@ UNDECRYPTABLE = (
 MESSAGES = ("m.room.message", "m.sticker", ENCRYPTED)
 GATHER_S = 1.0  # clients send each file of a batch as a message of its own
 _OPEN = "matrix:open"  # a memo: in each place, the message whose choices a bare number answers
-_COMMAND = re.compile(r"[!/](\w+)(?:\s+(.*))?", re.DOTALL)
+_PREFIXES = "!/"  # of commands
 _QUOTED = re.compile(r"\A> (?:\* )?<@.*\n(?:>.*\n)*\n")  # what older clients put before a reply
 
 _Fetch = Callable[[str], Awaitable[Json | None]]  # gives an event of the room, by its id
@@ -85,7 +86,7 @@ class EventParser:
         target = _reply_target(original)
         replied = await fetch(target) if target else None
         to_me = named or bool(replied and replied["sender"] == self._me)
-        if number := None if files or edited else choices.number(words):
+        if number := None if files or edited else parse_choice_number(words):
             asked = replied if target or late else await self._open_in(room, event, fetch)
             if asked and (press := await self._press(room, event, asked, number)):
                 return press
@@ -102,7 +103,7 @@ class EventParser:
             inbound,
             text=words or text,
             edited=edited,
-            unknown_command=unknown_command(re.sub(r"\A!", "/", words), self._host.commands),
+            unknown_command=unknown_command(words, self._host.commands, _PREFIXES),
             attachments=files + inbound.attachments,
             gather_s=GATHER_S if files else 0,
             meta={**inbound.meta, **({"edited": "true"} if edited else {})},
@@ -129,10 +130,7 @@ class EventParser:
         )
 
     def _command(self, words: str) -> str | None:
-        found = _COMMAND.fullmatch(words.strip())
-        if not found or found[1].lower() not in self._host.commands:
-            return None
-        return f"{found[1].lower()} {found[2] or ''}".strip()
+        return parse_command(words, self._host.commands, _PREFIXES)
 
     async def _knock(self, room: str, sender: str, command: str) -> str:
         state = await self._session.room(room)
@@ -192,7 +190,7 @@ class EventParser:
 
     async def _reaction(self, room: str, event: Json, fetch: _Fetch) -> Inbound | None:
         relation = event["content"]["m.relates_to"]
-        if not (number := choices.number(str(relation.get("key")))):
+        if not (number := parse_choice_number(str(relation.get("key")))):
             return None
         asked = await fetch(str(relation.get("event_id")))
         return await self._press(room, event, asked, number) if asked else None

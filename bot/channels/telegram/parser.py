@@ -10,7 +10,8 @@ from typing import Any
 
 from telegram import CallbackQuery, Message, MessageEntity, Update, User
 
-from ...runtime.types.messages import Address, Inbound, Kind, unknown_command
+from ...runtime.types.chat_syntax import parse_command, unknown_command
+from ...runtime.types.messages import Address, Inbound, Kind
 from ...runtime.utils.memos import Memos
 from ..markdown.spans import units
 from . import content
@@ -27,7 +28,6 @@ GATHER_S = 1.3  # the items of an album come up to a second apart
 _SPLIT_UNITS = 3_500  # a client cuts a long paste at a line break shortly before 4,096
 _PASTE_S = 3
 _SERIES_KEPT = 64
-_COMMAND = re.compile(r"/(\w+)(?:@(\w+))?(?:\s+(.*))?", re.DOTALL)
 _FILE_ID = re.compile(r'"file_unique_id": "([^"]*)"')
 
 
@@ -201,25 +201,21 @@ class UpdateParser:
         return None
 
     def _command(self, message: Message, text: str) -> str | None:
-        typed = message.text and not message.forward_origin and not message.via_bot
-        if not (typed and (match := _COMMAND.fullmatch(self._without_mention(text)))):
+        """Return the command in a typed message. A caption or a forward holds no command."""
+        if not message.text or message.forward_origin or message.via_bot:
             return None
-        name, bot, arguments = match[1].lower(), match[2], match[3] or ""
-        if name not in self._commands or (bot and bot.lower() != self._username):
-            return None
-        return f"{name} {arguments}".strip()
+        return parse_command(self._without_mention(text), self._commands)
 
     def _unknown_command(self, message: Message, text: str) -> str | None:
         if message.forward_origin or message.via_bot:
             return None
-        for_me = rf"\A(/[^\s@]+)@{re.escape(self._username)}\b"
-        text = re.sub(for_me, r"\1", self._without_mention(text), flags=re.IGNORECASE)
-        return unknown_command(text, self._commands)
+        return unknown_command(self._without_mention(text), self._commands)
 
     def _without_mention(self, text: str) -> str:
         """People name the bot before a command or after it, as they do with any other message."""
         me = f"@{re.escape(self._username)}"
-        return re.sub(rf"\A{me}\b[\s,:]*|\s{me}\Z", "", text, flags=re.IGNORECASE)
+        text = re.sub(rf"\A{me}\b[\s,:]*|\s{me}\Z", "", text, flags=re.IGNORECASE)
+        return re.sub(rf"\A(/[^\s@]+){me}\b", r"\1", text, flags=re.IGNORECASE)
 
     def _names_me(self, message: Message) -> bool:
         if (replied := _replied(message)) and self._is_mine(replied):

@@ -18,18 +18,11 @@ from ...runtime.types.channel import (
     Sent,
     Unknown,
 )
-from ...runtime.types.messages import (
-    Address,
-    Button,
-    Inbound,
-    Kind,
-    Outbound,
-    Role,
-    unknown_command,
-)
+from ...runtime.types.chat_syntax import parse_command, unknown_command
+from ...runtime.types.messages import Address, Button, Inbound, Kind, Outbound, Role
 from ...runtime.utils.errors import Stopped
 from ...runtime.utils.secrets import scrub
-from .choices import Choices, ShownMessage
+from .choices import OpenChoices, ShownMessage
 from .session import ADDRESS, NAME, RunningBot, TerminalSession
 
 PASTE_S = 0.05  # lines that come this close together make one turn
@@ -46,7 +39,7 @@ class TerminalChannel(Channel):
         self._bot = bot
         self._alone = alone
         self._ids = map(str, itertools.count(int(time.time())))  # above those of earlier runs
-        self._choices = Choices()
+        self._choices = OpenChoices()
         self._latest: ShownMessage | None = None
         self._step = ""
         self._reader: TerminalSession | None = None
@@ -94,7 +87,7 @@ class TerminalChannel(Channel):
         if self._bot.is_idle(ADDRESS):
             self._choices.withdraw()
         asked = [self._latest] if self._latest and self._bot.is_asking(ADDRESS) else []
-        return [*(self._choices.open or asked)]
+        return [*(self._choices.messages or asked)]
 
     async def _take(self, line: str, session: TerminalSession, workspace: Path) -> None:
         if not self.host:
@@ -106,8 +99,8 @@ class TerminalChannel(Channel):
             message_id, button = choice
             kind, text = Kind.PRESS, button.data
             self._choices.withdraw(message_id)
-        elif line.startswith("/") and line.split()[0][1:] in self.host.commands:
-            kind, text = Kind.COMMAND, text[1:]
+        elif command := parse_command(text, self.host.commands):
+            kind, text = Kind.COMMAND, command
         elif self._bot.is_idle(ADDRESS):
             self._choices.withdraw()  # the conversation has moved on from an earlier offer
         inbound = Inbound(
@@ -149,20 +142,22 @@ class TerminalChannel(Channel):
                 return await self._show(message_id, markdown=f"(edited) {text}")
             case {"kind": "React", "emoji": emoji}:
                 return await self._show(message_id, plain=emoji)
-            case {"kind": "Status", "step": step} if step != self._step and not self._choices.open:
+            case {"kind": "Status", "step": step} if (
+                step != self._step and not self._choices.messages
+            ):
                 self._step = step
                 await self._show(message_id, markdown=f"… {step}")
         return Sent(message_id)  # a label or a status is not kept for a later client
 
     async def _message(self, message_id: str, send: Part, repeat: bool) -> Result:
         notes = [*(f"File: {path}" for path in send["files"]), REPEAT_MARK * repeat]
-        buttons = self._choices.numbered([Button(**each) for each in send["buttons"]])
-        offer = ShownMessage(message_id, send["text"], notes, buttons)
+        buttons = [Button(**button) for button in send["buttons"]]
+        offer = ShownMessage(message_id, send["text"], notes, buttons, self._choices.next_number())
         result = await self._show(message_id, markdown=offer.markdown, plain=offer.plain)
         if isinstance(result, Sent):
             self._latest, self._step = offer, ""
             if buttons:
-                self._choices.open.append(offer)
+                self._choices.messages.append(offer)
         return result
 
     async def _show(self, message_id: str, *, markdown: str = "", plain: str = "") -> Result:

@@ -1,46 +1,51 @@
-"""A terminal has no buttons, so each is a choice with a number."""
+"""Keeps track of the numbered choices that stand for buttons in a terminal."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...runtime.types.chat_syntax import find_choice, number_choices
 from ...runtime.types.messages import Button
 
 
 @dataclass(frozen=True)
 class ShownMessage:
-    """A message that was shown, with its buttons by their numbers."""
+    """A message that the terminal has shown, kept so that its choices can be answered."""
 
     message_id: str
     markdown: str
-    notes: list[str]
-    buttons: dict[str, Button]
+    notes: list[str]  # lines to show below the text, such as the paths of its files
+    buttons: list[Button]
+    first_number: int
 
     @property
     def plain(self) -> str:
-        choices = (f"  {number}. {button.label}" for number, button in self.buttons.items())
-        return "\n".join(filter(None, [*self.notes, *choices]))
+        """Return the lines that follow the Markdown: the notes, then the numbered choices."""
+        choices = number_choices((button.label for button in self.buttons), self.first_number)
+        return "\n".join(filter(None, [*self.notes, *(f"  {line}" for line in choices)]))
 
 
-class Choices:
+class OpenChoices:
+    """The messages whose choices can still be picked."""
+
     def __init__(self) -> None:
-        self.open: list[ShownMessage] = []
+        self.messages: list[ShownMessage] = []
 
-    def numbered(self, buttons: Sequence[Button]) -> dict[str, Button]:
-        """Numbers run on while another question is open, so that each means one thing."""
-        last = max((int(number) for each in self.open for number in each.buttons), default=0)
-        return {str(number): button for number, button in enumerate(buttons, last + 1)}
+    def next_number(self) -> int:
+        """Return the first unused number, so that no number means two choices at once."""
+        return max((shown.first_number + len(shown.buttons) for shown in self.messages), default=1)
 
     def find(self, answer: str) -> tuple[str, Button] | None:
-        """With its message's id. By its number, or by a label that only one choice has."""
-        named = []
-        for offer in self.open:
-            for number, button in offer.buttons.items():
-                if answer == number:
-                    return offer.message_id, button
-                if answer.casefold() == button.label.casefold():
-                    named.append((offer.message_id, button))
-        return named[0] if len(named) == 1 else None
+        """Return the button that `answer` picks, with the id of its message."""
+        choices = {
+            number: (shown.message_id, button)
+            for shown in self.messages
+            for number, button in enumerate(shown.buttons, shown.first_number)
+        }
+        labels = {number: button.label for number, (_, button) in choices.items()}
+        picked = find_choice(answer, labels)
+        return choices[picked] if picked else None
 
     def withdraw(self, message_id: str | None = None) -> None:
-        """Those of this message, or all."""
-        self.open = [each for each in self.open if message_id not in (None, each.message_id)]
+        """Close the choices of one message, or of all messages if no id is given."""
+        self.messages = [
+            shown for shown in self.messages if message_id not in (None, shown.message_id)
+        ]
