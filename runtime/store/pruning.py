@@ -197,7 +197,7 @@ class _Pruner:
         if not workspace or not os.path.lexists(path):
             return
         if attachment_files.has_digest(path):
-            is_unedited = attachment_files.is_as_sent(path)
+            is_unedited = attachment_files.is_unedited(path)
         else:
             is_unedited = to_timestamp(path.lstat().st_mtime) <= saved_by
         if is_unedited:

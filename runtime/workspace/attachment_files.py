@@ -40,8 +40,8 @@ def save(workspace: Path, relative: Path, source: IO[bytes]) -> Path:
 def workspace_of(path: Path) -> Path | None:
     """Return the workspace that holds this attachment, or None if the path is no attachment's."""
     for depth in (_CURRENT_DEPTH, _OLD_DEPTH):
-        steps = path.parts[-depth:]
-        if len(steps) == depth and steps[: len(ATTACHMENTS)] == ATTACHMENTS and ".." not in steps:
+        parts = path.parts[-depth:]
+        if len(parts) == depth and parts[: len(ATTACHMENTS)] == ATTACHMENTS and ".." not in parts:
             return path.parents[depth - 1]
     return None
 
@@ -52,7 +52,7 @@ def has_digest(path: Path) -> bool:
     return workspace is not None and len(path.parts) - len(workspace.parts) == _CURRENT_DEPTH
 
 
-def is_as_sent(path: Path) -> bool:
+def is_unedited(path: Path) -> bool:
     """Return whether the path's digest shows that this file is an unedited attachment."""
     workspace = workspace_of(path)
     if not workspace or not has_digest(path):
@@ -73,12 +73,12 @@ def _digest(source: IO[bytes]) -> str:
 
 def _write(workspace: Path, relative: Path, source: IO[bytes]) -> None:
     """Write under a new name first, since a link that leads elsewhere may have the final name."""
-    fresh, flags = f".{os.urandom(8).hex()}", os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    temporary, flags = f".{os.urandom(8).hex()}", os.O_WRONLY | os.O_CREAT | os.O_EXCL
     with open_folder(workspace, relative.parts[:-1], create=True) as folder:
         try:
-            with os.fdopen(os.open(fresh, flags, 0o644, dir_fd=folder), "wb") as file:
+            with os.fdopen(os.open(temporary, flags, 0o644, dir_fd=folder), "wb") as file:
                 shutil.copyfileobj(source, file)
-            os.replace(fresh, relative.name, src_dir_fd=folder, dst_dir_fd=folder)
+            os.replace(temporary, relative.name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
             with suppress(FileNotFoundError):
-                os.unlink(fresh, dir_fd=folder)
+                os.unlink(temporary, dir_fd=folder)

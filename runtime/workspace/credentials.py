@@ -30,7 +30,7 @@ _CREDENTIAL_IN_SETTINGS = re.compile(
 )
 
 
-def stores(user_home: Path, env: Mapping[str, str]) -> list[Path]:
+def known_stores(user_home: Path, env: Mapping[str, str]) -> list[Path]:
     """Return the real path of each known store, whether or not it exists yet."""
     config = Path(env.get("XDG_CONFIG_HOME") or user_home / ".config")
     named = (path for name in _VARIABLES for path in env.get(name, "").split(os.pathsep))
@@ -50,7 +50,7 @@ def application_folders(user_home: Path) -> list[Path]:
     return [user_home / name for name in (".config", ".local/share", ".local/state", "Library")]
 
 
-def has_none(settings: Path) -> bool:
+def has_no_credentials(settings: Path) -> bool:
     """Return whether a package manager's settings file holds nothing that looks like a login."""
     return settings.is_file() and not _CREDENTIAL_IN_SETTINGS.search(read_text_or_empty(settings))
 

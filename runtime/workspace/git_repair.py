@@ -22,7 +22,7 @@ _REBASE_STEPS = "rebase-merge/git-rebase-todo"
 
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
+class RepositorySnapshot:
     """A repository as it was before a turn's commands ran."""
 
     repository: Repository
@@ -30,14 +30,14 @@ class Snapshot:
     exec_lines: frozenset[str]
 
     @classmethod
-    def take(cls, repository: Repository) -> "Snapshot":
+    def take(cls, repository: Repository) -> "RepositorySnapshot":
         head = read_text_or_empty(repository.git_dir / "HEAD")
         steps = read_text_or_empty(repository.git_dir / _REBASE_STEPS)
         valid_head = head if _VALID_HEAD.match(head) else _DEFAULT_HEAD
         return cls(repository, valid_head, frozenset(_EXEC_LINE.findall(steps)))
 
     def repair(self) -> None:
-        self.repository.drop_redirect()
+        self.repository.remove_commondir_file()
         for step in (self._keep_recognizable, self._disarm_rebase):
             with suppress(OSError):  # The repository may have been deleted.
                 step()

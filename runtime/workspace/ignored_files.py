@@ -89,7 +89,7 @@ def _ignored_in(workspace: Path, repository: Repository, policy: Policy) -> Iter
     env = policy.outside_environment(policy.git_environment)
     try:
         with tempfile.TemporaryDirectory(dir=policy.launch) as scratch:
-            listing = IsolatedGit(repository, Path(scratch), policy, env, _GIT_TIMEOUT_S).git(
+            listing = IsolatedGit(repository, Path(scratch), policy, env, _GIT_TIMEOUT_S).run(
                 "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
             )
     except GitError as error:

@@ -72,12 +72,12 @@ class Policy:
         cache = (toolchains.user_cache_folder(env) or temp).resolve() / name
         user_home = Path(env.get("HOME") or Path.home()).resolve()
         data = Path(env.get("XDG_DATA_HOME") or user_home / ".local" / "share").resolve()
-        linked = [each.resolve() for each in (home.config, home.database) if each.is_symlink()]
+        linked = [path.resolve() for path in (home.config, home.database) if path.is_symlink()]
         if home.database.is_symlink():  # SQLite keeps the latest writes beside the target.
             linked += [Path(f"{home.database.resolve()}-{suffix}") for suffix in ("wal", "shm")]
         variables = {} if options.sandbox == "off" else toolchains.cache_variables(cache, env)
-        for each in options.pass_env:
-            secrets.hide_setting(each, env.get(each, ""))
+        for variable in options.pass_env:
+            secrets.hide_setting(variable, env.get(variable, ""))
         workspaces = tuple(dict.fromkeys(filter(None, (options.workspace, *projects))))
         launch = home.path.resolve() / "launch"
         if any(map(launch.is_relative_to, workspaces)):
@@ -96,7 +96,7 @@ class Policy:
             variables=variables | {"TMPDIR": str(temp)},
             pass_env=options.pass_env,
             user_home=user_home,
-            credentials=(*credentials.stores(user_home, env), launch),
+            credentials=(*credentials.known_stores(user_home, env), launch),
             readable=options.readable,
             hosts=options.hosts,
             launch=launch,
@@ -117,7 +117,7 @@ class Policy:
                 or self.hides(real)
             )
 
-        found = toolchains.Finder(self.user_home, env, is_safe).find()
+        found = toolchains.ToolchainFinder(self.user_home, env, is_safe).find()
         return replace(
             self,
             toolchains=tuple(found),
@@ -174,25 +174,25 @@ class Policy:
     def with_read_only(self, paths: Iterable[Path]) -> Self:
         """With these read-only. A whole workspace stays as it is."""
         policy = self
-        for path in sorted({Path(os.path.realpath(each)) for each in paths}):
+        for path in sorted({Path(os.path.realpath(path)) for path in paths}):
             if policy.can_write(path) and path not in self.roots:
                 policy = replace(policy, read_only=(*policy.read_only, path))
         return policy
 
     def hides(self, path: Path) -> bool:
-        return any(is_inside(path, each) for each in self.hidden)
+        return any(is_inside(path, hidden) for hidden in self.hidden)
 
     def can_read(self, path: Path) -> bool:
         """Return whether some conversation's commands may read this real path with no approval."""
         if self.mode == "off":
             return True
         enclosing = filter(None, map(self.enclosing_repository, self.workspaces))
-        opened = {*self.shared_folders, *self.toolchains, *self.git_settings}
-        opened.update(repository.top for repository in enclosing)
+        readable = {*self.shared_folders, *self.toolchains, *self.git_settings}
+        readable.update(repository.top for repository in enclosing)
         for folder in (path, *path.parents):
             if folder in self.hidden:
                 return False
-            if folder in opened:
+            if folder in readable:
                 return True
             if folder in self.credentials:
                 return False
@@ -200,17 +200,17 @@ class Policy:
 
     def enclosing_repository(self, workspace: Path) -> Repository | None:
         """Return the repository around a workspace, unless it is one that tracks the home."""
-        found = repositories.around(workspace)
+        found = repositories.find_enclosing(workspace)
         if found and found.top != workspace and self.user_home.is_relative_to(found.top):
             return None
         return found
 
     def can_write(self, path: Path) -> bool:
         """Of a path without links. The nearest folder that has a rule decides."""
-        for each in (path, *path.parents):
-            if each in self.read_only or each in self.hidden:
+        for folder in (path, *path.parents):
+            if folder in self.read_only or folder in self.hidden:
                 return False
-            if each in self.roots:
+            if folder in self.roots:
                 return True
         return False
 
@@ -228,7 +228,7 @@ class Policy:
         result = dict(env)
         for name in _SEARCH_PATHS & result.keys():
             places = result.pop(name).split(os.pathsep)
-            if safe := [each for each in places if not self.can_change(each)]:
+            if safe := [place for place in places if not self.can_change(place)]:
                 result[name] = os.pathsep.join(safe)
         result.setdefault("PATH", os.defpath)
         return result | {"PWD": "/" if self.can_write(current_folder()) else str(current_folder())}

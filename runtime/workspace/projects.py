@@ -22,7 +22,7 @@ class Projects:
     def replace_named(self, projects: Mapping[str, Path]) -> None:
         """In place of those before. Work under way in one of these may finish."""
         self.admitted.update(self.named.values())
-        self.named = {**projects, **{each: WorkspaceRef(each).encode() for each in self.on_workers}}
+        self.named = {**projects, **{name: WorkspaceRef(name).encode() for name in self.on_workers}}
 
     def folder(self, project: str | None, sent_from: str | None = None) -> Path:
         """`sent_from` is a message's own workspace, which stands in for the default."""

@@ -17,12 +17,12 @@ def installation_paths() -> list[Path]:
     to more folders. Each link's folder is included, and so is each link, which names its target.
     """
     lastword = Path(str(resources.files("lastword")))
-    own = (lastword.parent, lastword, *filter(Path.is_symlink, lastword.iterdir()))
-    packages = (each for each in sys.path if each.endswith(("site-packages", "dist-packages")))
-    return [*map(Path, (sys.prefix, sys.base_prefix, *packages)), *own]
+    source = (lastword.parent, lastword, *filter(Path.is_symlink, lastword.iterdir()))
+    packages = (path for path in sys.path if path.endswith(("site-packages", "dist-packages")))
+    return [*map(Path, (sys.prefix, sys.base_prefix, *packages)), *source]
 
 
-def with_absolute_paths(words: Sequence[str], folder: Path) -> list[str]:
+def with_absolute_paths(argv: Sequence[str], folder: Path) -> list[str]:
     """A command line that was meant for this folder, so that it can run in any other."""
 
     def is_path(number: int, word: str) -> bool:
@@ -31,14 +31,18 @@ def with_absolute_paths(words: Sequence[str], folder: Path) -> list[str]:
         # A bare name may be a module or a package, and a command could make a folder of that name.
         return number > 0 and ("/" in word or "." in word) and os.path.isfile(folder / word)  # noqa: PTH113
 
-    return [str(folder / each) if is_path(n, each) else each for n, each in enumerate(words)]
+    return [str(folder / word) if is_path(n, word) else word for n, word in enumerate(argv)]
 
 
-def program_files(words: Sequence[str], folder: Path, search_path: str) -> Iterator[Path]:
+def program_files(argv: Sequence[str], folder: Path, search_path: str) -> Iterator[Path]:
     """What a command line runs, as far as it shows: its program, its scripts, and their folders."""
-    command, *arguments = with_absolute_paths([os.path.expanduser(words[0]), *words[1:]], folder)  # noqa: PTH111
+    command, *arguments = with_absolute_paths([os.path.expanduser(argv[0]), *argv[1:]], folder)  # noqa: PTH111
     program = command if "/" in command else shutil.which(command, path=search_path)
-    scripts = (each for each in arguments if each.endswith(_SCRIPTS) and each.startswith("/"))
+    scripts = (
+        argument
+        for argument in arguments
+        if argument.endswith(_SCRIPTS) and argument.startswith("/")
+    )
     for path in map(Path, filter(None, (program, *scripts))):
         yield from (path, path.parent, Path(os.path.realpath(path)).parent)  # it imports from there
         for above in path.parents:

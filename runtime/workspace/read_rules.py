@@ -48,12 +48,12 @@ def resolve(
     closed = {*policy.credentials, *policy.members_only}
     if policy.guest_of is None:
         named.update(policy.shared_folders, granted_paths(grants))
-        named.update(filter(credentials.has_none, policy.package_settings))
+        named.update(filter(credentials.has_no_credentials, policy.package_settings))
         enclosing = policy.enclosing_repository(workspace)
-        if enclosing and not _lies_in(enclosing.top, named):
+        if enclosing and not _is_within(enclosing.top, named):
             with suppress(LastwordError):  # The rest of the repository then stays closed.
                 private = ignored_files.closed_around_workspace(policy, enclosing)
-                closed.update(path for path in private if not _lies_in(path, named))
+                closed.update(path for path in private if not _is_within(path, named))
                 named.add(enclosing.top)
     else:
         closed |= ignored_files.closed_to_guests(policy, workspace, repositories)
@@ -66,13 +66,13 @@ def resolve(
     readable = set(filter(is_real, named))
     for path in filter(os.path.exists, (*policy.toolchains, *policy.git_settings)):
         readable |= {path, Path(os.path.realpath(path))} - closed
-    if _lies_in(policy.user_home, readable):
+    if _is_within(policy.user_home, readable):
         closed.update(_private_in_home(policy, readable))
     closed = {path for path in closed - readable if is_real(path) and not policy.hides(path)}
-    return _without_idle_rules(readable, closed)
+    return _without_redundant_rules(readable, closed)
 
 
-def beside(folder: Path, kept: Collection[Path]) -> Iterator[Path]:
+def paths_except(folder: Path, kept: Collection[Path]) -> Iterator[Path]:
     """Yield the folder, or if it holds paths to keep, all that lies beside the way to them."""
     if folder in kept:
         return
@@ -81,7 +81,7 @@ def beside(folder: Path, kept: Collection[Path]) -> Iterator[Path]:
         return
     with suppress(OSError):
         for entry in folder.iterdir():
-            yield from beside(entry, kept)
+            yield from paths_except(entry, kept)
 
 
 def granted_paths(grants: Collection[Grant]) -> Iterator[Path]:
@@ -105,18 +105,20 @@ def _private_in_home(policy: Policy, readable: set[Path]) -> Iterator[Path]:
     """Yield the home's dotfiles, since any program may keep a token in one of them."""
     home = policy.user_home
     if not any(map(home.is_relative_to, policy.shared_folders)):
-        yield from beside(home, {*readable, *policy.hidden})  # It lies in a folder of the system.
+        yield from paths_except(
+            home, {*readable, *policy.hidden}
+        )  # It lies in a folder of the system.
         return
     kept = {*readable, *policy.hidden, home / ".git", home / ".gitignore"}
     for entry in (*home.glob(".*"), home / "Library"):
-        yield from beside(entry, kept)
+        yield from paths_except(entry, kept)
 
 
-def _lies_in(path: Path, folders: set[Path]) -> bool:
+def _is_within(path: Path, folders: set[Path]) -> bool:
     return path in folders or not folders.isdisjoint(path.parents)
 
 
-def _without_idle_rules(readable: set[Path], closed: set[Path]) -> ReadRules:
+def _without_redundant_rules(readable: set[Path], closed: set[Path]) -> ReadRules:
     """Drop each rule that only repeats the one above it, since every rule slows every command."""
 
     def is_open_above(path: Path) -> bool:

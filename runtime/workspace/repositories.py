@@ -26,7 +26,7 @@ class Repository:
         return tuple(dict.fromkeys((self.common_dir, self.git_dir)))
 
     @property
-    def access(self) -> str:
+    def grant_label(self) -> str:
         return (
             f"write {self.common_dir}, but not its hooks or config: commit, and also delete or "
             "rewrite branches, tags, stashes and history"
@@ -34,13 +34,13 @@ class Repository:
 
     @property
     def grant(self) -> Grant:
-        return Grant(f"git:{self.common_dir}", self.access)
+        return Grant(f"git:{self.common_dir}", self.grant_label)
 
     def is_granted_by(self, key: str) -> bool:
         """What follows a NUL in a key only makes it unique."""
         return key.partition("\0")[0] == self.grant.key
 
-    def controls(self) -> list[Path]:
+    def protected_paths(self) -> list[Path]:
         """What must stay read-only while `folders` are writable. Each of them exists."""
         with suppress(OSError):  # a sandbox cannot protect what is not there
             (self.common_dir / "hooks").mkdir(exist_ok=True)
@@ -48,34 +48,34 @@ class Repository:
             if "worktreeconfig" in read_text_or_empty(self.common_dir / "config").lower():
                 (self.git_dir / "config.worktree").touch(exist_ok=False)
         paths = [self.common_dir / name for name in ("hooks", "config", "modules", "worktrees")]
-        paths += [each / "config.worktree" for each in self.folders]
+        paths += [git_dir / "config.worktree" for git_dir in self.folders]
         if self.git_dir != self.common_dir:
             paths += [self.git_dir / "commondir", self.git_dir / "gitdir"]
-        return [each for each in paths if os.path.lexists(each)]
+        return [path for path in paths if os.path.lexists(path)]
 
     def can_be_guarded(self) -> bool:
         """A link can be replaced, whatever it leads to."""
-        return not any(map(os.path.islink, self.controls()))
+        return not any(map(os.path.islink, self.protected_paths()))
 
-    def used(self) -> float:
+    def last_used(self) -> float:
         """When git last wrote its index or HEAD."""
         try:
             return self.git_dir.stat().st_mtime
         except OSError:
             return 0
 
-    def borrowed(self) -> list[Path]:
+    def config_in_checkout(self) -> list[Path]:
         """The hooks and config that git takes from the checkout, as real paths."""
         config = self.common_dir / "config"
-        folders = [self.top / each for each in config_values(config, "hooksPath")]
-        folders += [each.parent for each in folders if each.name == "_"]  # husky's own hooks
-        for each in filter(self._holds, folders):
+        folders = [self.top / name for name in config_values(config, "hooksPath")]
+        folders += [folder.parent for folder in folders if folder.name == "_"]  # husky's own hooks
+        for folder in filter(self._is_in_checkout, folders):
             with suppress(OSError):
-                each.mkdir(parents=True)
-        paths = [*folders, *(self.common_dir / each for each in config_values(config, "path"))]
+                folder.mkdir(parents=True)
+        paths = [*folders, *(self.common_dir / name for name in config_values(config, "path"))]
         with suppress(OSError):
             paths += [self.common_dir / "hooks", *(self.common_dir / "hooks").iterdir()]
-        real = (Path(os.path.realpath(each)) for each in paths if self._holds(each))
+        real = (Path(os.path.realpath(path)) for path in paths if self._is_in_checkout(path))
         return [*filter(os.path.exists, real)]
 
     def is_genuine(self) -> bool:
@@ -92,49 +92,51 @@ class Repository:
         )
         return is_repository and (self.git_dir.is_relative_to(self.top) or self.top in real)
 
-    def _holds(self, path: Path) -> bool:
+    def _is_in_checkout(self, path: Path) -> bool:
         above = Path(os.path.realpath(path)).parents
         return self.top in above and self.common_dir not in above
 
-    def drop_redirect(self) -> None:
+    def remove_commondir_file(self) -> None:
         """Git takes hooks and config from where this file points. Only a worktree has one."""
         if self.common_dir.parent.name != "worktrees":
             with suppress(OSError):
                 (self.common_dir / "commondir").unlink()
 
 
-def at(top: Path) -> Repository | None:
-    own = top / ".git"
-    if pointer := read_text_or_empty(own):
-        own = top / pointer.removeprefix("gitdir:").strip()
+def find_at(top: Path) -> Repository | None:
+    git_dir = top / ".git"
+    if pointer := read_text_or_empty(git_dir):
+        git_dir = top / pointer.removeprefix("gitdir:").strip()
     try:
-        own = own.resolve(strict=True)
-        shared = own.parent.parent if own.parent.name == "worktrees" else own
+        git_dir = git_dir.resolve(strict=True)
+        common_dir = git_dir.parent.parent if git_dir.parent.name == "worktrees" else git_dir
     except (OSError, ValueError, RuntimeError):
         return None
     # Known by its config, since a command with a grant could take all else away for a while.
-    known = "repositoryformatversion" in read_text_or_empty(shared / "config").lower()
-    return Repository(top, own, shared) if known or os.path.lexists(own / "HEAD") else None
+    known = "repositoryformatversion" in read_text_or_empty(common_dir / "config").lower()
+    return (
+        Repository(top, git_dir, common_dir) if known or os.path.lexists(git_dir / "HEAD") else None
+    )
 
 
-def around(folder: Path) -> Repository | None:
-    return next(filter(None, map(at, (folder, *folder.parents))), None)
+def find_enclosing(folder: Path) -> Repository | None:
+    return next(filter(None, map(find_at, (folder, *folder.parents))), None)
 
 
-def below(workspace: Path, deepest: int) -> Iterator[Repository]:
+def find_nested(workspace: Path, max_depth: int) -> Iterator[Repository]:
     seen = set()
     folders = [(workspace, 0)]
     for folder, depth in folders:
         if folder in seen:
             continue
         seen.add(folder)
-        if os.path.lexists(folder / ".git") and (found := at(folder)):
+        if os.path.lexists(folder / ".git") and (found := find_at(folder)):
             if folder != workspace:
                 yield found
-            folders += ((each, depth + 1) for each in _submodules(folder))
-        if depth < deepest:
+            folders += ((submodule, depth + 1) for submodule in _submodules(folder))
+        if depth < max_depth:
             with suppress(OSError), os.scandir(folder) as entries:
-                names = (each.name for each in entries if each.is_dir(follow_symlinks=False))
+                names = (entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
                 folders += ((folder / name, depth + 1) for name in set(names) - _NOT_SEARCHED)
 
 
@@ -146,7 +148,7 @@ def _submodules(top: Path) -> Iterator[Path]:
 
 def config_values(file: Path, name: str) -> list[str]:
     """The values of a key, in any section of a file in git's config format."""
-    return [each.strip() for each in re.findall(_SETTING.format(name), read_text_or_empty(file))]
+    return [value.strip() for value in re.findall(_SETTING.format(name), read_text_or_empty(file))]
 
 
 def read_text_or_empty(file: Path) -> str:

@@ -24,15 +24,15 @@ def attachments_of(conversation: str) -> tuple[str, ...]:
 
 
 @contextmanager
-def open_folder(root: Path, steps: Sequence[str], *, create: bool = False) -> Iterator[int]:
+def open_folder(root: Path, parts: Sequence[str], *, create: bool = False) -> Iterator[int]:
     """The descriptor of a folder under `root`. No link is followed, so none can lead outside."""
     with ExitStack() as stack:
         stack.callback(os.close, folder := os.open(root, os.O_DIRECTORY))
-        for step in steps:
+        for part in parts:
             if create:
                 with suppress(FileExistsError):
-                    os.mkdir(step, dir_fd=folder)
-            folder = os.open(step, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+                    os.mkdir(part, dir_fd=folder)
+            folder = os.open(part, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
             stack.callback(os.close, folder)
         yield folder
 
@@ -71,9 +71,9 @@ def _is_plain(char: str) -> bool:
 def is_inside(path: Path, folder: Path) -> bool:
     """However either is spelt: macOS takes `.LASTWORD` for `.lastword`."""
     path = Path(os.path.realpath(path))
-    for each in (path, *path.parents):
+    for ancestor in (path, *path.parents):
         with suppress(OSError):
-            if each == folder or each.samefile(folder):
+            if ancestor == folder or ancestor.samefile(folder):
                 return True
     return False
 
@@ -86,12 +86,12 @@ def is_real(path: Path) -> bool:
 def links_along(path: Path) -> list[Path]:
     """Where each link lies that is followed on the way to this path."""
     links: list[Path] = []
-    ways = [path]
-    for way in ways:
-        for step in filter(os.path.islink, (way, *way.parents)):
-            if (link := Path(os.path.realpath(step.parent)) / step.name) not in links:
+    targets = [path]
+    for target in targets:
+        for part in filter(os.path.islink, (target, *target.parents)):
+            if (link := Path(os.path.realpath(part.parent)) / part.name) not in links:
                 links.append(link)
-                ways.append(link.parent / link.readlink())
+                targets.append(link.parent / link.readlink())
     return links
 
 

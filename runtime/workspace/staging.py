@@ -47,10 +47,10 @@ class Staging:
             raise BadCall("file_unreadable", path=name, reason=reason) from None
 
     def existing(self, files: Sequence[str]) -> tuple[str, ...]:
-        return tuple(each for each in files if Path(each).exists())
+        return tuple(file for file in files if Path(file).exists())
 
     def prune(self, unsent: Collection[str]) -> None:
-        needed = {Path(each).parent for each in unsent}
+        needed = {Path(file).parent for file in unsent}
         for folder in self._folder.glob("*"):
             with suppress(FileNotFoundError):  # the scratch folder of a copy that just ended
                 if folder not in needed and folder.stat().st_mtime < time.time() - KEEP_S:

@@ -70,7 +70,7 @@ def system() -> list[Path]:
     return [path for path in (*map(Path, _SYSTEM), resolver) if path.exists()]
 
 
-class Finder:
+class ToolchainFinder:
     """Follows `PATH` to the toolchains.
 
     `is_safe` says whether a path may be opened. It is false for whatever a command could replace
@@ -129,7 +129,7 @@ class Finder:
 
     def _is_in_a_project(self, programs: Path) -> bool:
         """Return whether these are a checkout's scripts, beside which its secrets may lie."""
-        checkout = repositories.around(programs)
+        checkout = repositories.find_enclosing(programs)
         if not checkout or self._home.is_relative_to(checkout.top):
             return False
         return not (self._manager_of(programs) or (programs.parent / "pyvenv.cfg").exists())

@@ -38,7 +38,7 @@ async def test_every_kind_of_tool_is_a_plain_function_that_works(chat, tmp_path)
     assert "chat.message" not in request.text
     ours = {"message", "schedule", "look_up", "chat_view_image"}
     codex_own = {name for name in request.tools.keys() - ours if not name.startswith("peers_")}
-    assert ours < request.tools.keys() and codex_own <= tools.CODEX_OWN
+    assert ours < request.tools.keys() and codex_own <= tools.RESERVED_NAMES
 
 
 async def test_the_form_follows_the_model_and_so_does_the_history(chat):

@@ -17,7 +17,7 @@ def test_each_conversation_has_its_own_folder(tmp_path):
     for conversation in ("telegram:1", "telegram:2"):
         path = receive(tmp_path, b"hello", conversation)
         assert path.parent.parent == tmp_path.joinpath(*attachments_of(conversation))
-        assert path.read_bytes() == b"hello" and attachment_files.is_as_sent(path)
+        assert path.read_bytes() == b"hello" and attachment_files.is_unedited(path)
 
 
 def test_saving_again_keeps_the_edits(tmp_path):
@@ -27,7 +27,7 @@ def test_saving_again_keeps_the_edits(tmp_path):
 
     assert receive(tmp_path, b"hello") == path
     assert receive(tmp_path, b"another file").read_bytes() == b"another file"
-    assert path.read_text() == "edited" and not attachment_files.is_as_sent(path)
+    assert path.read_text() == "edited" and not attachment_files.is_unedited(path)
 
 
 def test_a_link_in_its_place_is_replaced_and_not_followed(tmp_path):

@@ -32,14 +32,14 @@ class Claude(Agent):
 
     def __init__(
         self,
-        site: ClaudeEnvironment,
+        environment: ClaudeEnvironment,
         key: str | None,
         templates: PromptTemplates,
         clock: Clock,
         stall_timeout_s: float,
     ) -> None:
         self.dispatcher: Dispatcher | None = None  # once it runs
-        self._site = site
+        self._environment = environment
         self._key = key
         self._templates = templates
         self._clock = clock
@@ -54,7 +54,7 @@ class Claude(Agent):
     def prompt(self) -> str:  # type: ignore[override]
         # A reload may have changed the wording.
         return with_sandbox(
-            self._templates("claude.instructions"), self._site.policy, self._templates
+            self._templates("claude.instructions"), self._environment.policy, self._templates
         )
 
     def configure(self, section: Mapping[str, Any]) -> None:
@@ -70,19 +70,19 @@ class Claude(Agent):
             key = Finding("claude", "ok", f"It goes by {self._key}, which was not tried.")
         else:
             key = Finding("claude", "fail", _NO_KEY)
-        if self._site.policy.mode == "off":
+        if self._environment.policy.mode == "off":
             text = "Its sandbox is off, so commands can read the bot's token."
             return [key, Finding("claude", "warn", text)]
-        if problem := await self._site.sandbox_problem():
+        if problem := await self._environment.sandbox_problem():
             return [key, Finding("claude", "fail", problem)]
         return [key, Finding("claude", "ok", "Its sandbox can start.")]
 
     async def run(self, orders: AsyncIterator[Order], reports: Reports) -> None:
-        await self._site.prepare()
+        await self._environment.prepare()
         if not self._key:
             raise LastwordError(_NO_KEY)
         templates, clock, tasks = self._templates, self._clock, Tasks(self._clock)
-        pool = Pool(self._site, self._warm, reports, templates, clock, tasks)
+        pool = Pool(self._environment, self._warm, reports, templates, clock, tasks)
         self.dispatcher = Dispatcher(pool, reports, templates, clock, tasks, self._stall_timeout_s)
         try:
             tasks.spawn(pool.keep_trim())
@@ -91,4 +91,4 @@ class Claude(Agent):
             await tasks.failure
         finally:
             await tasks.close()
-            self._site.tidy()
+            self._environment.tidy()

@@ -19,7 +19,7 @@ from .process import Json
 from .sandbox import ExtraAccess
 
 
-def widening(
+def extra_access(
     read: Iterable[Path],
     write: Iterable[Path],
     network: bool,
@@ -29,13 +29,15 @@ def widening(
     """Claude Code cannot open a part of a read-only folder, so the whole of it is asked for."""
     paths: set[Path] = set()
     for path in write:
-        if above := {each for each in denied if path.is_relative_to(each)}:
+        if above := {folder for folder in denied if path.is_relative_to(folder)}:
             paths |= above
         elif not access.can_write(path):
             paths.add(path)
-    opened = [each for each in access.guarded if paths.intersection(each.folders)]
+    opened = [repository for repository in access.guarded if paths.intersection(repository.folders)]
     paths = {
-        p for p in paths if not any(p.is_relative_to(each.common_dir) for each in access.guarded)
+        p
+        for p in paths
+        if not any(p.is_relative_to(repository.common_dir) for repository in access.guarded)
     }
     closed = (path for path in read if not access.reading.allows(path))
     grants = tuple(dict.fromkeys(repository.grant for repository in opened))
@@ -43,40 +45,43 @@ def widening(
 
 
 def hosts(
-    line: str, wide: ExtraAccess, policy: Policy, repository: Repository | None
+    command_line: str, extra: ExtraAccess, policy: Policy, repository: Repository | None
 ) -> list[Host]:
     """Return the hosts that the command's card names, and that allowing it opens."""
-    if wide.network or _grant_for_any_command(wide, policy):
+    if extra.network or _grant_for_any_command(extra, policy):
         return []
-    return cards.hosts_needed(line, repository, policy)
+    return cards.hosts_needed(command_line, repository, policy)
 
 
 def command(
-    line: str,
+    command_line: str,
     reason: str,
-    wide: ExtraAccess,
+    extra: ExtraAccess,
     policy: Policy,
     workspace: Path,
     access: EffectivePolicy,
 ) -> Approval:
-    own = access.around(workspace)
-    reach = ", ".join(
+    repository = access.repository_containing(workspace)
+    description = ", ".join(
         [
-            *([cards.WHOLE_NETWORK] if wide.network else []),
-            *(each.label for each in wide.grants),
-            *(cards.opening("read", path) for path in sorted(wide.read)),
-            *(cards.opening("write", path) for path in sorted(wide.paths)),
-            *(host.grant.label for host in hosts(line, wide, policy, own)),
+            *([cards.WHOLE_NETWORK] if extra.network else []),
+            *(grant.label for grant in extra.grants),
+            *(cards.opening("read", path) for path in sorted(extra.read)),
+            *(cards.opening("write", path) for path in sorted(extra.paths)),
+            *(host.grant.label for host in hosts(command_line, extra, policy, repository)),
         ]
     )
-    warning = cards.credentials(policy, wide.read | wide.paths)
-    details = [("Command", line), ("Access", reach), warning, ("Reason", reason)]
-    if grant := _grant_for_any_command(wide, policy):
+    warning = cards.credentials(policy, extra.read | extra.paths)
+    details = [("Command", command_line), ("Access", description), warning, ("Reason", reason)]
+    if grant := _grant_for_any_command(extra, policy):
         details.append((REMEMBERED, cards.ANY_COMMAND))
     else:
-        grant = _grant([line, str(workspace), reach], f"{shell.label(line)} ({reach})")
+        grant = _grant(
+            [command_line, str(workspace), description],
+            f"{shell.label(command_line)} ({description})",
+        )
     approval = Approval("Run this command?", _shown(details), grant)
-    commits = own and own.grant in wide.grants and shell.COMMIT.search(line)
+    commits = repository and repository.grant in extra.grants and shell.COMMIT.search(command_line)
     return replace(approval, commits_in=workspace) if commits else approval
 
 
@@ -90,13 +95,13 @@ def file_read(path: Path, policy: Policy) -> Approval:
     return Approval("Read this?", _shown(details), grant)
 
 
-def _grant_for_any_command(wide: ExtraAccess, policy: Policy) -> Grant | None:
-    if wide.paths or wide.network:
+def _grant_for_any_command(extra: ExtraAccess, policy: Policy) -> Grant | None:
+    if extra.paths or extra.network:
         return None
-    if not wide.read:
-        return wide.grants[0] if len(wide.grants) == 1 else None
-    is_shareable = not wide.grants and cards.shareable(policy, wide.read)
-    return read_rules.grant_for(wide.read) if is_shareable else None
+    if not extra.read:
+        return extra.grants[0] if len(extra.grants) == 1 else None
+    is_shareable = not extra.grants and cards.shareable(policy, extra.read)
+    return read_rules.grant_for(extra.read) if is_shareable else None
 
 
 def file_change(path: Path, change: Json) -> Approval:

@@ -37,7 +37,7 @@ class BackgroundTasks:
     def __bool__(self) -> bool:
         return bool(self._commands)
 
-    def left(self, task: str, step: WorkStep, turn: int) -> None:
+    def started(self, task: str, step: WorkStep, turn: int) -> None:
         if task not in self._known:
             self._known.add(task)
             self._commands[task] = _Command(step, turn)
@@ -53,33 +53,39 @@ class BackgroundTasks:
         ok = notification["status"] == "completed"
         codes = re.findall(r"exit code (\d+)", notification["summary"])
         code = int(codes[-1]) if codes else None
-        output = _end_of(Path(notification["output_file"]))
+        output = _output_tail(Path(notification["output_file"]))
         command.result = replace(command.step, ok=ok, exit_code=code, output=output)
 
-    def read_in(self, prompt: str) -> None:
+    def dismiss_mentioned(self, prompt: str) -> None:
         """The model is about to be given this text, which names the commands that it reports."""
-        for task in [t for t, each in self._commands.items() if each.result and t in prompt]:
+        for task in [
+            task_id
+            for task_id, command in self._commands.items()
+            if command.result and task_id in prompt
+        ]:
             self._dismiss(task)
 
     def report(self) -> None:
-        for task, each in [*self._commands.items()]:
-            if each.result:
+        for task, command in [*self._commands.items()]:
+            if command.result:
                 del self._commands[task]
-                self._reports.send(BackgroundFinished(self._conversation, each.result))
+                self._reports.send(BackgroundFinished(self._conversation, command.result))
 
     def stop(self, process: Process, *, step: str | None = None, turn: int | None = None) -> int:
         """All of them, or one, or those of one turn."""
         tasks = [
             task
-            for task, each in self._commands.items()
-            if step in (None, each.step.id) and turn in (None, each.turn) and not each.result
+            for task, command in self._commands.items()
+            if step in (None, command.step.id)
+            and turn in (None, command.turn)
+            and not command.result
         ]
         for task in tasks:
             process.tell("stop_task", task_id=task)
             self._dismiss(task)
         return len(tasks)
 
-    def lose(self) -> None:
+    def report_lost(self) -> None:
         self.report()
         while self._commands:
             self._reports.send(
@@ -92,7 +98,7 @@ class BackgroundTasks:
         )
 
 
-def _end_of(path: Path) -> str:
+def _output_tail(path: Path) -> str:
     with suppress(OSError, ValueError), open_regular_file(Path("/"), path.relative_to("/")) as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - 8 * OUTPUT_CHARS))
         return translate.tail(file.read(8 * OUTPUT_CHARS).decode(errors="replace"))

@@ -17,7 +17,7 @@ from ...utils import platform
 from ...utils.errors import LastwordError
 from ...utils.text import one_line_error
 from ...workspace.isolation.hosts import Approve
-from ...workspace.isolation.network import Network
+from ...workspace.isolation.network import CommandNetwork
 from ...workspace.policy import Policy
 from ...workspace.repositories import read_text_or_empty
 from . import launch, sandbox
@@ -49,8 +49,8 @@ class ClaudeEnvironment:
         self._numbers = map(str, itertools.count(1))
         self._ignored = ""  # the user's own patterns for git
         # For every process: a guest's too must not run what a member's command has written.
-        self.outside = policy.outside_environment(env)
-        self.network = Network("claude", env, mount_links=True)
+        self.outside_env = policy.outside_environment(env)
+        self.network = CommandNetwork("claude", env, mount_links=True)
 
     @property
     def policy(self) -> Policy:
@@ -59,13 +59,15 @@ class ClaudeEnvironment:
     async def sandbox_problem(self) -> str | None:
         if sys.platform != "linux":
             return None
-        path = self.outside["PATH"]
-        if missing := [each for each in ("bwrap", "socat") if not shutil.which(each, path=path)]:
+        path = self.outside_env["PATH"]
+        if missing := [
+            program for program in ("bwrap", "socat") if not shutil.which(program, path=path)
+        ]:
             return (
                 f"Claude Code's sandbox needs {' and '.join(missing)}. Install the packages "
                 f"bubblewrap and socat, as with `sudo apt install bubblewrap socat`. {_OR_OFF}"
             )
-        failed, cause = await self._try("bwrap", *_TRIAL)
+        failed, cause = await self._run_program("bwrap", *_TRIAL)
         if not failed:
             return None
         return (
@@ -84,7 +86,7 @@ class ClaudeEnvironment:
         home = Path(self.env.get("HOME") or Path.home())
         file = Path(self.env.get("XDG_CONFIG_HOME") or home / ".config") / "git" / "ignore"
         with suppress(OSError):
-            unset, name = await self._try("git", "config", "--path", "core.excludesFile")
+            unset, name = await self._run_program("git", "config", "--path", "core.excludesFile")
             file = file if unset else Path(name.strip())
         self._ignored = "" if self.policy.hides(file) else read_text_or_empty(file)
 
@@ -98,7 +100,7 @@ class ClaudeEnvironment:
 
     @property
     def bwrap(self) -> str:
-        return shutil.which("bwrap", path=self.outside["PATH"]) or "bwrap"
+        return shutil.which("bwrap", path=self.outside_env["PATH"]) or "bwrap"
 
     def tidy(self) -> None:
         self.network.close()
@@ -117,13 +119,15 @@ class ClaudeEnvironment:
             ignored.write_bytes(os.fsencode(f"{self._ignored}\n{sandbox.placeholders(workspace)}"))
         script = launch.preamble_file(self.config, scratch)
         script.parent.mkdir(exist_ok=True)
-        script.write_bytes(os.fsencode(launch.preamble(policy, self.env, self.outside, ignored)))
+        script.write_bytes(
+            os.fsencode(launch.preamble(policy, self.env, self.outside_env, ignored))
+        )
         return scratch
 
-    async def _try(self, *command: str) -> tuple[bool, str]:
+    async def _run_program(self, *command: str) -> tuple[bool, str]:
         """Whether it failed, and what it printed."""
         child = await asyncio.create_subprocess_exec(
-            *command, env=self.outside, cwd="/", stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
+            *command, env=self.outside_env, cwd="/", stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
         )
         output, _ = await child.communicate()
         return bool(child.returncode), output.decode(errors="replace")

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 PROMPT_HOOK, TOOL_HOOK = "UserPromptSubmit", "PreToolUse"
 _HOOK_S = 2_000_000  # it may wait for a person
 HOOKS = {
-    each: [{"hookCallbackIds": [each], "timeout": _HOOK_S}] for each in (PROMPT_HOOK, TOOL_HOOK)
+    hook: [{"hookCallbackIds": [hook], "timeout": _HOOK_S}] for hook in (PROMPT_HOOK, TOOL_HOOK)
 }
 _AFTER_COMMAND = "AfterCommand"
 HOOKS |= {
@@ -35,13 +35,13 @@ class RequestHandler:
     def __init__(
         self, toolsets: Sequence[Toolset], guard: ToolGuard, templates: PromptTemplates
     ) -> None:
-        self._toolsets = {each.namespace: each for each in toolsets}
+        self._toolsets = {toolset.namespace: toolset for toolset in toolsets}
         self._guard = guard
         self._templates = templates
-        self._cleared: set[str] = set()
+        self._authorized: set[str] = set()
 
     def turn_ended(self) -> None:
-        self._cleared.clear()
+        self._authorized.clear()
         self._guard.finished()
 
     async def answer(self, request: Json, run: ClaudeRun | None) -> Json:
@@ -57,41 +57,44 @@ class RequestHandler:
             case {"subtype": "hook_callback", "input": call}:
                 decision = await self._decide(call, run)
                 return {"hookSpecificOutput": {"hookEventName": TOOL_HOOK, **decision}}
-            case {"tool_name": "AskUserQuestion", "input": given} if run and not run.over:
-                return await self._ask(given, run)
-            case {"tool_use_id": id, "input": given} if id in self._cleared:
+            case {"tool_name": "AskUserQuestion", "input": tool_input} if run and not run.is_over:
+                return await self._ask(tool_input, run)
+            case {"tool_use_id": id, "input": tool_input} if id in self._authorized:
                 try:
                     self._guard.confirm(id)  # The hook has decided the rest.
                 except ToolDenied as denial:
                     return {"behavior": "deny", "message": str(denial)}
-                return {"behavior": "allow", "updatedInput": given}
+                return {"behavior": "allow", "updatedInput": tool_input}
         return {"behavior": "deny", "message": self._templates("claude.not_allowed")}
 
     async def _decide(self, call: Json, run: ClaudeRun | None) -> Json:
         """Claude Code lets a tool run if its hook fails, so every failure here is a denial."""
-        id, tool, given = call["tool_use_id"], call["tool_name"], call["tool_input"]
+        id, tool, tool_input = call["tool_use_id"], call["tool_name"], call["tool_input"]
         if tool.startswith("mcp__"):
             return {"permissionDecision": "allow"}  # it is judged when it is called
         try:
-            if not run or run.over:
+            if not run or run.is_over:
                 raise ToolDenied(self._templates("claude.over"))
             if tool == _QUESTION:
                 return {}
-            given = await self._guard.clear(id, tool, given, run.line)
+            tool_input = await self._guard.authorize(id, tool, tool_input, run.line)
         except Exception as error:
-            return {"permissionDecision": "deny", "permissionDecisionReason": self._why(error)}
-        self._cleared.add(id)
+            return {
+                "permissionDecision": "deny",
+                "permissionDecisionReason": self._denial_reason(error),
+            }
+        self._authorized.add(id)
         # With "ask", Claude Code comes back to us once it has resolved the path itself.
         decision = "ask" if tool in tool_permissions.FILE_TOOLS else "allow"
-        return {"permissionDecision": decision, "updatedInput": given}
+        return {"permissionDecision": decision, "updatedInput": tool_input}
 
-    async def _ask(self, given: Json, run: ClaudeRun) -> Json:
+    async def _ask(self, tool_input: Json, run: ClaudeRun) -> Json:
         answers = {}
-        for each in given["questions"]:
-            if (answer := await run.line.ask(translate.question(each))) is None:
+        for question in tool_input["questions"]:
+            if (answer := await run.line.ask(translate.question(question))) is None:
                 return {"behavior": "deny", "message": self._templates("claude.unanswered")}
-            answers[each["question"]] = answer
-        return {"behavior": "allow", "updatedInput": given | {"answers": answers}}
+            answers[question["question"]] = answer
+        return {"behavior": "allow", "updatedInput": tool_input | {"answers": answers}}
 
     async def _serve(self, toolset: Toolset, rpc: Json, run: ClaudeRun | None) -> Json:
         """Each toolset is an MCP server."""
@@ -105,8 +108,12 @@ class RequestHandler:
                 }
             case "tools/list":
                 tools = [
-                    {"name": e.name, "description": e.description, "inputSchema": dict(e.schema)}
-                    for e in toolset.tools
+                    {
+                        "name": tool.name,
+                        "description": tool.description,
+                        "inputSchema": dict(tool.schema),
+                    }
+                    for tool in toolset.tools
                 ]
                 return {"tools": [tool | {"_meta": _TOOL_META} for tool in tools]}
             case "tools/call":
@@ -115,13 +122,13 @@ class RequestHandler:
 
     async def _call(self, namespace: str, params: Json, run: ClaudeRun | None) -> Json:
         id, arguments = params["_meta"]["claudecode/toolUseId"], params.get("arguments") or {}
-        if run and not run.over and namespace == tool_permissions.NAMESPACE:
+        if run and not run.is_over and namespace == tool_permissions.NAMESPACE:
             try:
                 return translate.tool_result(
                     True, await self._guard.request_access(arguments, run.line)
                 )
             except Exception as error:
-                return translate.tool_result(False, self._why(error))
+                return translate.tool_result(False, self._denial_reason(error))
         if not run or id not in run.calls or namespace == tool_permissions.NAMESPACE:
             return translate.tool_result(False, self._templates("claude.not_yours"))
         reply = await run.call(ToolCall(id, namespace, params["name"], scrub_json(arguments)))
@@ -129,7 +136,7 @@ class RequestHandler:
             return translate.tool_result(False, self._templates("claude.over"), ends=True)
         return translate.tool_result(reply.ok, reply.text, reply.images, ends=reply.releases)
 
-    def _why(self, error: Exception) -> str:
+    def _denial_reason(self, error: Exception) -> str:
         if isinstance(error, ToolDenied | LastwordError):
             return str(error)
         if not isinstance(error, Gone):

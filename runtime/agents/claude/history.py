@@ -38,9 +38,9 @@ class ClaudeHistory:
         with suppress(FileNotFoundError), history._journal.open("rb") as journal:
             for line in journal:
                 with suppress(ValueError):  # half written
-                    id, marks, if_lost = json.loads(line)
+                    id, fingerprints, if_lost = json.loads(line)
                     if id in saved:
-                        history._held.update(marks)
+                        history._held.update(fingerprints)
                         history.lost.clear()
                     elif if_lost:
                         history.lost.append(if_lost)
@@ -54,22 +54,22 @@ class ClaudeHistory:
             fork._journal.write_bytes(self._journal.read_bytes())
         return fork
 
-    def holds(self, given: Input) -> bool:
-        return _mark(given) in self._held
+    def holds(self, item: Input) -> bool:
+        return _fingerprint(item) in self._held
 
-    def note(self, id: str, inputs: Iterable[Input] = (), if_lost: str = "") -> None:
+    def write_journal(self, id: str, inputs: Iterable[Input] = (), if_lost: str = "") -> None:
         """A prompt that is about to be sent, or a call that is about to be made."""
         self._journal.parent.mkdir(exist_ok=True)
         with self._journal.open("a") as journal:
-            journal.write("\n" + json.dumps([id, [*map(_mark, inputs)], if_lost]))
+            journal.write("\n" + json.dumps([id, [*map(_fingerprint, inputs)], if_lost]))
 
-    def taken(self, inputs: Iterable[Input]) -> None:
+    def mark_seen(self, inputs: Iterable[Input]) -> None:
         self.empty, self.lost = False, []
-        self._held.update(map(_mark, inputs))
+        self._held.update(map(_fingerprint, inputs))
 
 
-def _mark(given: Input) -> str:
+def _fingerprint(item: Input) -> str:
     """After a restore from a backup, an id alone may stand for other input."""
-    return hashlib.sha256(
-        f"{given.id}\n{given.key}\n{given.text_without_note}".encode()
-    ).hexdigest()[:16]
+    return hashlib.sha256(f"{item.id}\n{item.key}\n{item.text_without_note}".encode()).hexdigest()[
+        :16
+    ]

@@ -77,18 +77,22 @@ def command(
 
 def withheld(policy: Policy, env: Mapping[str, str]) -> set[str]:
     """The variables that no command sees."""
-    telling = {name for name, value in env.items() if secrets.holds_credential(name, value)}
-    return telling.difference(policy.pass_env).union(policy.withheld)
+    secret_names = {name for name, value in env.items() if secrets.holds_credential(name, value)}
+    return secret_names.difference(policy.pass_env).union(policy.withheld)
 
 
 def environment(
-    policy: Policy, env: Mapping[str, str], outside: Mapping[str, str], config: Path, scratch: Path
+    policy: Policy,
+    env: Mapping[str, str],
+    outside_env: Mapping[str, str],
+    config: Path,
+    scratch: Path,
 ) -> dict[str, str]:
     """Of what commands may not see, Claude Code itself gets only what its provider needs."""
     secret = withheld(policy, env)
     kept = {
         name: value
-        for name, value in outside.items()
+        for name, value in outside_env.items()
         if (_FOR_CLAUDE.match(name) or name not in secret) and not _NOT_INHERITED.match(name)
     }
     kept.pop("PWD")
@@ -107,11 +111,11 @@ def preamble_file(config: Path, scratch: Path) -> Path:
 
 
 def preamble(
-    policy: Policy, env: Mapping[str, str], outside: Mapping[str, str], ignored: Path | None
+    policy: Policy, env: Mapping[str, str], outside_env: Mapping[str, str], ignored: Path | None
 ) -> str:
     """The shell runs it before each command. It puts back the search paths that were cut."""
     secret = withheld(policy, env)
-    cut = {name: value for name, value in env.items() if outside.get(name) != value}
+    cut = {name: value for name, value in env.items() if outside_env.get(name) != value}
     values = {name: value for name, value in cut.items() if name not in (*secret, "PWD")}
     if is_isolated(policy):
         values["PATH"] = with_shims(env.get("PATH", os.defpath))
@@ -135,7 +139,7 @@ def project_instructions(policy: Policy, workspace: Path, templates: PromptTempl
     A file counts only if commands may read it, since a command can make it a link to any other.
     Raises `LastwordError`.
     """
-    repository = repositories.around(workspace)
+    repository = repositories.find_enclosing(workspace)
     top = repository.top if repository else workspace
     folders = [folder for folder in (workspace, *workspace.parents) if folder.is_relative_to(top)]
     if not any(os.path.exists(folder / name) for folder in folders for name in _INSTRUCTION_FILES):  # noqa: PTH110

@@ -30,7 +30,7 @@ class Pool:
 
     def __init__(
         self,
-        site: ClaudeEnvironment,
+        environment: ClaudeEnvironment,
         warm: int,
         reports: Reports,
         templates: PromptTemplates,
@@ -38,12 +38,17 @@ class Pool:
         tasks: Tasks,
     ) -> None:
         self.sessions: list[ClaudeSession] = []
-        self._site = site
+        self._environment = environment
         self._warm = warm
         self._templates = templates
         self._clock = clock
         self._new_session = partial(
-            ClaudeSession, site=site, reports=reports, templates=templates, clock=clock, tasks=tasks
+            ClaudeSession,
+            environment=environment,
+            reports=reports,
+            templates=templates,
+            clock=clock,
+            tasks=tasks,
         )
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._models: tuple[Model, ...] = ()
@@ -62,7 +67,9 @@ class Pool:
 
     async def models(self) -> tuple[Model, ...]:
         if not self._models:
-            async with self.session("", Setup(None, self._site.policy.temp, "", ())) as session:
+            async with self.session(
+                "", Setup(None, self._environment.policy.temp, "", ())
+            ) as session:
                 session.close()
         return self._models
 
@@ -72,12 +79,12 @@ class Pool:
             self._trim()
 
     async def _find(self, conversation: str, setup: Setup) -> ClaudeSession:
-        site, config = self._site, self._site.config
+        environment, config = self._environment, self._environment.config
         # Claude Code looks for our bwrap as it starts.
-        site.network.prepare(site.policy_for(setup), setup, site.bwrap)
-        terms = await asyncio.to_thread(ProcessParams.of, setup, site, self._templates)
+        environment.network.prepare(environment.policy_for(setup), setup, environment.bwrap)
+        params = await asyncio.to_thread(ProcessParams.of, setup, environment, self._templates)
         last = next((e for e in self.of(conversation) if e.history.thread == setup.thread), None)
-        if last and last.terms == terms and not last.closing:
+        if last and last.params == params and not last.closing:
             return last
         for each in self.of(conversation):
             if each.closing or not each.background:
@@ -89,15 +96,15 @@ class Pool:
             # A process that stays for its commands keeps its thread, since two cannot share one.
             history = saved.forked() if last and not last.closing else saved
             try:
-                return await self._start(conversation, terms, history, saved.thread)
+                return await self._start(conversation, params, history, saved.thread)
             except LastwordError as error:
                 log.warning("The thread %s cannot be resumed. %s", saved.thread, error)
-        return await self._start(conversation, terms, ClaudeHistory(config), None)
+        return await self._start(conversation, params, ClaudeHistory(config), None)
 
     async def _start(
-        self, conversation: str, terms: ProcessParams, history: ClaudeHistory, origin: str | None
+        self, conversation: str, params: ProcessParams, history: ClaudeHistory, origin: str | None
     ) -> ClaudeSession:
-        session = self._new_session(conversation, terms, history, origin)
+        session = self._new_session(conversation, params, history, origin)
         self.sessions.append(session)
         session.main_task.add_done_callback(lambda _: self.sessions.remove(session))
         try:

@@ -40,7 +40,7 @@ class ClaudeRun:
     ) -> None:
         self.line = line
         self.turn = turn
-        self.ours = False  # the turn under way was started under one of its prompts
+        self.owns_turn = False  # the turn under way was started under one of its prompts
         self.calls: set[str] = set()  # the model's own, in those turns
         self._templates = templates
         self._clock = clock
@@ -63,19 +63,21 @@ class ClaudeRun:
         self._wake = asyncio.Event()
 
     @property
-    def over(self) -> bool:
+    def is_over(self) -> bool:
         """The model is to do nothing more."""
         return bool(self._released_at or self.line.aborted or self._ending)
 
     @property
     def wants_prompt(self) -> bool:
         """What Claude Code is about to give the model belongs to this run."""
-        return not self.over and (self.ours or any(e.started for e in self._prompts.values()))
+        return not self.is_over and (
+            self.owns_turn or any(prompt.started for prompt in self._prompts.values())
+        )
 
     @property
     def sending(self) -> bool:
         """It has input that Claude Code was not given yet."""
-        return bool(self._unsent) and not self.over
+        return bool(self._unsent) and not self.is_over
 
     # What the engine asks for
 
@@ -85,7 +87,7 @@ class ClaudeRun:
 
     def reply(self, reply: Reply) -> None:
         if reply.releases and not self._released_at:
-            self._withdraw()
+            self._cancel_queued_prompts()
             self._released_at = self._clock.monotonic()
             self._wake.set()
         self.line.take(reply)
@@ -111,8 +113,8 @@ class ClaudeRun:
         if self.turn is None:
             self._send("/compact", (), priority="later")  # the one text that is meant as a command
         else:
-            given, self._unsent = [*inputs, *self._unsent], []
-            self._prompt(notes, given)
+            pending, self._unsent = [*inputs, *self._unsent], []
+            self._send_prompt(notes, pending)
         while not self._ending:
             self._wake.clear()
             if process.gone:
@@ -142,38 +144,40 @@ class ClaudeRun:
         except TimeoutError:
             process.kill()
 
-    def _prompt(self, notes: Sequence[str], inputs: Sequence[Input]) -> None:
+    def _send_prompt(self, notes: Sequence[str], inputs: Sequence[Input]) -> None:
         """With `later`, it waits for a turn of its own."""
-        fresh = self._fresh(inputs)
+        fresh = self._unseen(inputs)
         content = translate.content([*self._history.lost, *notes], fresh)
         content = content or translate.content([self._nudge()], ())
         self._send(content, fresh, "\n".join(notes), priority="later", client_composed=True)
 
     def _send_steers(self) -> None:
         """Only into our own turn. Without `client_composed`, `@path` would read that file."""
-        if self.ours and self.sending:
-            fresh, self._unsent = self._fresh(self._unsent), []
+        if self.owns_turn and self.sending:
+            fresh, self._unsent = self._unseen(self._unsent), []
             if fresh:
                 self._send(translate.content((), fresh), fresh, client_composed=True)
 
-    def _fresh(self, inputs: Sequence[Input]) -> list[Input]:
-        if held := [each.id for each in inputs if self._history.holds(each)]:
+    def _unseen(self, inputs: Sequence[Input]) -> list[Input]:
+        if held := [item.id for item in inputs if self._history.holds(item)]:
             self.line.tell(agent.Seen(tuple(held)))
-        return [each for each in inputs if each.id not in held]
+        return [item for item in inputs if item.id not in held]
 
     def _send(
-        self, content: str | list[Json], inputs: Sequence[Input], note: str = "", **how: object
+        self, content: str | list[Json], inputs: Sequence[Input], note: str = "", **options: object
     ) -> None:
         assert self._process
-        self._history.note(uuid := str(uuid4()), inputs, note)
+        self._history.write_journal(uuid := str(uuid4()), inputs, note)
         self._prompts[uuid] = _Prompt(inputs)
         message = {"role": "user", "content": content}
-        self._process.send(type="user", uuid=uuid, message=message, parent_tool_use_id=None, **how)
+        self._process.send(
+            type="user", uuid=uuid, message=message, parent_tool_use_id=None, **options
+        )
 
     def _nudge(self) -> str:
         return element("lastword", {}, self._templates("claude.again"))
 
-    def _withdraw(self) -> None:
+    def _cancel_queued_prompts(self) -> None:
         """A steer that is left in the queue would open the next turn."""
         for uuid, prompt in self._prompts.items():
             if self._process and not prompt.started:
@@ -186,7 +190,7 @@ class ClaudeRun:
             self._wake.set()
 
     def _end(self, failure: Failure | None = None) -> None:
-        self._withdraw()
+        self._cancel_queued_prompts()
         self._ending = Ended(failure, intact=not self._interrupted_at)
         self._wake.set()
 
@@ -197,27 +201,29 @@ class ClaudeRun:
             return
         match frame:
             case {"type": "command_lifecycle", "command_uuid": uuid} if uuid in self._prompts:
-                self._moved(uuid, frame["state"])
+                self._on_prompt_state(uuid, frame["state"])
             case {"type": "system", "subtype": "init"}:
-                self.ours = bool(self._prompts.keys() & frame.get("user_message_uuids", ()))
-                if self.ours:
+                self.owns_turn = bool(self._prompts.keys() & frame.get("user_message_uuids", ()))
+                if self.owns_turn:
                     self._model = frame["model"]
                     self.line.tell(agent.Opened(frame["session_id"], self._model))
                     self._send_steers()
-            case {"type": "result"} if self.ours:
+            case {"type": "result"} if self.owns_turn:
                 self._turn_ended(frame)
             case {"type": "result"} if self._prompts.keys() & frame.get("user_message_uuids", ()):
                 self._contended()
-            case {"parent_tool_use_id": str()} if self.ours:
+            case {"parent_tool_use_id": str()} if self.owns_turn:
                 self._alive()  # a sub-agent's work is its own affair
-            case _ if self.ours:
+            case _ if self.owns_turn:
                 self._alive()
-                self._in_turn(frame)
+                self._on_turn_frame(frame)
 
     async def call(self, call: ToolCall) -> Reply:
-        made = wrap("call", {"tool": call.name}, json.dumps(call.arguments, ensure_ascii=False))
-        told = element("lastword", {}, f"{self._templates('claude.lost_call')}\n{made}")
-        self._history.note(call.id, if_lost=told)
+        call_text = wrap(
+            "call", {"tool": call.name}, json.dumps(call.arguments, ensure_ascii=False)
+        )
+        reminder = element("lastword", {}, f"{self._templates('claude.lost_call')}\n{call_text}")
+        self._history.write_journal(call.id, if_lost=reminder)
         return await self.line.call(call)
 
     def take_usage(self) -> list[Usage]:
@@ -228,31 +234,31 @@ class ClaudeRun:
     def step(self, id: str) -> WorkStep | None:
         return self._steps.get(id)
 
-    def _moved(self, uuid: str, state: str) -> None:
+    def _on_prompt_state(self, uuid: str, state: str) -> None:
         prompt = self._prompts[uuid]
         if state == "started":
             prompt.started = True
         elif state == "completed" and prompt.started:
             pass  # the result says whose turn it was
-        elif state in ("cancelled", "completed") and not self.ours:
+        elif state in ("cancelled", "completed") and not self.owns_turn:
             del self._prompts[uuid]  # no turn will start under it
             if not self._prompts:
                 self._end()
 
-    def _in_turn(self, frame: Json) -> None:
+    def _on_turn_frame(self, frame: Json) -> None:
         tell = self.line.tell
         match frame:
             case {"subtype": "status", "status": "requesting"}:
                 self._say(closing=not self._called)
                 self._called = False
-                self._see(frame.get("user_message_uuids", ()))
+                self._mark_seen(frame.get("user_message_uuids", ()))
                 tell(agent.Requested())
             case {"subtype": "status", "status": "compacting"} if _COMPACTION not in self._steps:
                 self._steps[_COMPACTION] = WorkStep(frame["uuid"], _COMPACTION, "")
                 tell(self._steps[_COMPACTION])
-            case {"subtype": "status", "compact_result": how} if _COMPACTION in self._steps:
-                tell(replace(self._steps.pop(_COMPACTION), ok=how == "success"))
-                if self.turn is None and how != "success":
+            case {"subtype": "status", "compact_result": options} if _COMPACTION in self._steps:
+                tell(replace(self._steps.pop(_COMPACTION), ok=options == "success"))
+                if self.turn is None and options != "success":
                     why = one_line_error(frame.get("compact_error") or "Claude Code failed.")
                     self._failure = Failure(FailureKind.OTHER, why)
             case {"subtype": "api_retry"}:
@@ -270,22 +276,24 @@ class ClaudeRun:
                 tell(self._failure)
             case {"type": "assistant", "message": {"content": blocks}}:
                 for block in blocks:
-                    self._wrote(block)
+                    self._on_content_block(block)
             case {"type": "user", "message": {"content": [*blocks]}}:
-                about = frame.get("tool_use_result")
-                goes_on = isinstance(about, dict) and "backgroundTaskId" in about
+                tool_result = frame.get("tool_use_result")
+                is_background = isinstance(tool_result, dict) and "backgroundTaskId" in tool_result
                 for block in blocks:
-                    if (step := self._steps.pop(block.get("tool_use_id"), None)) and not goes_on:
+                    if (
+                        step := self._steps.pop(block.get("tool_use_id"), None)
+                    ) and not is_background:
                         tell(translate.finished(step, block))
 
-    def _wrote(self, block: Json) -> None:
+    def _on_content_block(self, block: Json) -> None:
         if block["type"] == "text":
             self._prose.append(scrub(block["text"]))
         elif block["type"] == "tool_use":
             self._called = True
             self._say(closing=False)
             self.calls.add(block["id"])
-            if not self.over and (step := translate.step(block)):
+            if not self.is_over and (step := translate.step(block)):
                 self._steps[step.id] = step
                 self.line.tell(step)
 
@@ -294,41 +302,41 @@ class ClaudeRun:
         for text in texts:
             self.line.tell(agent.Said(text, closing))
 
-    def _see(self, uuids: Sequence[str]) -> None:
-        for uuid in [each for each in self._prompts if each in uuids]:
+    def _mark_seen(self, uuids: Sequence[str]) -> None:
+        for uuid in [uuid for uuid in self._prompts if uuid in uuids]:
             inputs = self._prompts.pop(uuid).inputs
-            self._history.taken(inputs)
+            self._history.mark_seen(inputs)
             if inputs:
-                self.line.tell(agent.Seen(tuple(each.id for each in inputs)))
+                self.line.tell(agent.Seen(tuple(item.id for item in inputs)))
 
     def _turn_ended(self, result: Json) -> None:
-        self.ours = False
+        self.owns_turn = False
         if self._last_request and self.turn is not None:
             self.line.tell(translate.context(self._last_request, result, self._model))
         failure, self._failure = self._failure, None
-        if result["is_error"] and not self.over:
+        if result["is_error"] and not self.is_over:
             why = " ".join(result.get("errors") or ()) or result.get("result") or result["subtype"]
             failure = failure or Failure(FailureKind.OTHER, one_line_error(why))
         elif self.turn is not None:
             failure = None  # it got over it
         self._say(closing=not (self._called or result["is_error"]))
         # These are in the history, even if no request was made with them.
-        for uuid in [uuid for uuid, each in self._prompts.items() if each.started]:
-            if self.over:
+        for uuid in [uuid for uuid, prompt in self._prompts.items() if prompt.started]:
+            if self.is_over:
                 del self._prompts[uuid]
             else:
-                self._history.taken(self._prompts.pop(uuid).inputs)
-        if failure or self.over or not self._prompts:  # else a steer opens the next turn
+                self._history.mark_seen(self._prompts.pop(uuid).inputs)
+        if failure or self.is_over or not self._prompts:  # else a steer opens the next turn
             self._end(failure)
 
     def _contended(self) -> None:
         """The text is in the history by now, so the next try only points to it."""
-        self._see([uuid for uuid, each in self._prompts.items() if each.started])
-        again = self._tries < TRIES and not self.over
+        self._mark_seen([uuid for uuid, prompt in self._prompts.items() if prompt.started])
+        again = self._tries < TRIES and not self.is_over
         self.line.tell(replace(_CONTENDED, will_retry=again))
         self._tries += 1
         if again:
-            self._prompt([self._nudge()], ())
+            self._send_prompt([self._nudge()], ())
         else:
             self._end(_CONTENDED)
 

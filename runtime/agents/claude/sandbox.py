@@ -17,7 +17,7 @@ from ...workspace.effective_policy import EffectivePolicy
 from ...workspace.isolation.network import is_isolated
 from ...workspace.isolation.wrapper import OWN_NETWORK
 from ...workspace.policy import Policy
-from ...workspace.read_rules import beside
+from ...workspace.read_rules import paths_except
 from ...workspace.safe_paths import is_real
 from .process import Json
 
@@ -43,7 +43,7 @@ class ExtraAccess:
     network: bool = False
 
 
-def at_start(policy: Policy, withheld: Iterable[str], own_files: Iterable[Path]) -> Json:
+def at_start(policy: Policy, withheld: Iterable[str], always_readable: Iterable[Path]) -> Json:
     """Every command may read `own_files`. Raises `LastwordError`."""
     if policy.mode == "off":
         return {}
@@ -56,7 +56,7 @@ def at_start(policy: Policy, withheld: Iterable[str], own_files: Iterable[Path])
             "failIfUnavailable": True,
             "allowUnsandboxedCommands": False,
             "autoAllowBashIfSandboxed": False,  # so a command needs our hook's consent
-            "filesystem": {"denyRead": hidden, "allowRead": _literal(own_files)},
+            "filesystem": {"denyRead": hidden, "allowRead": _literal(always_readable)},
             "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in withheld]},
         },
     }
@@ -66,10 +66,10 @@ _FILE_RULES = (("Read", ""), ("Read", "/**"), ("Edit", ""), ("Edit", "/**"))
 
 
 def for_command(
-    start: Json, policy: Policy, workspace: Path, access: EffectivePolicy, widening: ExtraAccess
+    start: Json, policy: Policy, workspace: Path, access: EffectivePolicy, extra: ExtraAccess
 ) -> Json:
     """It replaces the whole `sandbox` section. Raises `LastwordError`."""
-    opened = {*widening.read, *widening.paths}
+    opened = {*extra.read, *extra.paths}
     closed = {path for path in access.reading.closed if opened.isdisjoint((path, *path.parents))}
     closed = {_without_pattern(path, workspace) for path in closed}
     if _ROOT not in opened:
@@ -78,11 +78,11 @@ def for_command(
     files = {
         "denyRead": _literal({*closed, *policy.hidden}),
         "allowRead": start["sandbox"]["filesystem"]["allowRead"] + _literal(readable),
-        "allowWrite": _literal({*access.writable, *widening.paths}),
-        "denyWrite": _literal(denied(policy, workspace, access) - widening.paths),
+        "allowWrite": _literal({*access.writable, *extra.paths}),
+        "denyWrite": _literal(denied(policy, workspace, access) - extra.paths),
     }
     section = start["sandbox"] | {"filesystem": files}
-    has_network = policy.network or widening.network
+    has_network = policy.network or extra.network
     if not is_isolated(policy):
         return {"sandbox": section | {"network": {"allowedDomains": ["*"] if has_network else []}}}
     # Claude Code passes over our wrapper if it has to block Unix sockets, so the wrapper does that.
@@ -94,7 +94,7 @@ def for_command(
 
 
 def denied(policy: Policy, workspace: Path, access: EffectivePolicy) -> set[Path]:
-    paths = {path for each in access.read_only for path in beside(each, access.writable)}
+    paths = {path for folder in access.read_only for path in paths_except(folder, access.writable)}
     paths.update(filter(os.path.exists, (workspace / name for name in _AGENTS_CONFIG)))
     if policy.mode == "read-only" and not any(map(workspace.is_relative_to, access.writable)):
         paths.add(workspace)  # Claude Code lets commands write in the folder that it runs in
@@ -116,7 +116,7 @@ def may_write(workspace: Path, access: EffectivePolicy, path: Path) -> bool:
 
 def placeholders(workspace: Path) -> str:
     """As lines for git to ignore."""
-    top = found.top if (found := repositories.around(workspace)) else workspace
+    top = found.top if (found := repositories.find_enclosing(workspace)) else workspace
     paths = (workspace.relative_to(top) / name for name in _PLACEHOLDERS)
     return "".join(f"/{path}\n" for path in paths)
 

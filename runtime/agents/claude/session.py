@@ -17,7 +17,7 @@ from ...utils.tasks import Tasks
 from ...utils.text import one_line_error
 from ...workspace.isolation.hosts import HostAccess
 from ...workspace.isolation.network import is_isolated
-from ...workspace.isolation.scripts import Scripts
+from ...workspace.isolation.scripts import LaunchScripts
 from ...workspace.isolation.wrapper import OWN_NETWORK
 from ...workspace.policy import Policy
 from . import handlers, launch, sandbox, tool_permissions, translate
@@ -43,25 +43,25 @@ class ProcessParams:
     model: str
     effort: str | None
     guest: bool
-    scripts: Scripts
+    scripts: LaunchScripts
     hosts: HostAccess
 
     @classmethod
     def of(
-        cls, setup: Setup, site: ClaudeEnvironment, templates: PromptTemplates
+        cls, setup: Setup, environment: ClaudeEnvironment, templates: PromptTemplates
     ) -> "ProcessParams":
-        policy = site.policy_for(setup)
-        own = launch.project_instructions(policy, setup.workspace, templates)
+        policy = environment.policy_for(setup)
+        project_texts = launch.project_instructions(policy, setup.workspace, templates)
         return cls(
             policy,
             setup.workspace,
-            "\n\n".join([setup.instructions, *own]),
+            "\n\n".join([setup.instructions, *project_texts]),
             (*setup.toolsets, tool_permissions.toolset(templates)),
-            setup.model or site.env.get("ANTHROPIC_MODEL") or "default",
+            setup.model or environment.env.get("ANTHROPIC_MODEL") or "default",
             setup.effort,
             setup.read_only,
-            site.network.scripts(policy, setup),
-            site.network.hosts(policy, setup),
+            environment.network.scripts(policy, setup),
+            environment.network.hosts(policy, setup),
         )
 
 
@@ -73,33 +73,33 @@ class ClaudeSession:
     def __init__(
         self,
         conversation: str,
-        terms: ProcessParams,
+        params: ProcessParams,
         history: ClaudeHistory,
         origin: str | None,
         *,
-        site: ClaudeEnvironment,
+        environment: ClaudeEnvironment,
         reports: Reports,
         templates: PromptTemplates,
         clock: Clock,
         tasks: Tasks,
     ) -> None:
         self.conversation = conversation
-        self.terms = terms
+        self.params = params
         self.history = history
         self.background = BackgroundTasks(conversation, reports)
         self.run: ClaudeRun | None = None
         self.used_at = clock.monotonic()
         self.closing = False
         self._origin = origin
-        self._site = site
+        self._environment = environment
         self._reports = reports
         self._templates = templates
         self._clock = clock
         self._tasks = tasks
         self._answering: dict[str, asyncio.Task[None]] = {}
         self._started = asyncio.Event()
-        self._problem = ""
-        self.main_task = tasks.spawn(self._live())
+        self._start_error = ""
+        self.main_task = tasks.spawn(self._main())
 
     async def initialize(self) -> Json:
         """Once, before any run. Raises `Gone`, or `LastwordError` if it says why it failed."""
@@ -110,14 +110,14 @@ class ClaudeSession:
                     return await self.process.call(
                         "initialize",
                         hooks=handlers.HOOKS,
-                        appendSystemPrompt=self.terms.instructions,
+                        appendSystemPrompt=self.params.instructions,
                     )
                 except Refused as error:
-                    self._problem = str(error)
+                    self._start_error = str(error)
                     self.close()
         await asyncio.wait([self.main_task])
-        if self._problem:
-            raise LastwordError(f"Claude Code cannot start: {one_line_error(self._problem)}")
+        if self._start_error:
+            raise LastwordError(f"Claude Code cannot start: {one_line_error(self._start_error)}")
         raise Gone
 
     @asynccontextmanager
@@ -125,7 +125,7 @@ class ClaudeSession:
         self.run = run
         self._guard.begin(setup)
         try:
-            with self._site.networked(setup, run.line.approve):
+            with self._environment.networked(setup, run.line.approve):
                 yield
         finally:
             self.run, self.used_at = None, self._clock.monotonic()
@@ -136,14 +136,14 @@ class ClaudeSession:
             self.closing = True
             self.main_task.cancel()
 
-    async def _live(self) -> None:
+    async def _main(self) -> None:
         scratch = None
         try:
-            scratch = self._site.new_scratch(self.terms.policy, self.terms.workspace)
+            scratch = self._environment.new_scratch(self.params.policy, self.params.workspace)
             await self._serve(scratch)
-            self._problem = self._problem or (scratch / "log").read_text(errors="replace")
+            self._start_error = self._start_error or (scratch / "log").read_text(errors="replace")
         except (OSError, LastwordError) as error:
-            self._problem = str(error)
+            self._start_error = str(error)
         finally:
             self.closing = True
             self._started.set()
@@ -151,35 +151,37 @@ class ClaudeSession:
                 task.cancel()
             if self.run:
                 self.run.exited()
-            self.background.lose()
+            self.background.report_lost()
             if scratch:
                 shutil.rmtree(scratch, ignore_errors=True)
-                launch.preamble_file(self._site.config, scratch).unlink(missing_ok=True)
+                launch.preamble_file(self._environment.config, scratch).unlink(missing_ok=True)
 
     async def _serve(self, scratch: Path) -> None:
-        terms, site, thread = self.terms, self._site, self.history.thread
-        env = launch.environment(terms.policy, site.env, site.outside, site.config, scratch)
-        if is_isolated(terms.policy):
-            env |= {"PATH": f"{terms.scripts.folder}:{env['PATH']}", OWN_NETWORK: "1"}
-        secret = launch.withheld(terms.policy, site.env) & env.keys()
-        settings = sandbox.at_start(terms.policy, sorted(secret), [scratch / IGNORE_FILE])
-        servers = [each.namespace for each in terms.toolsets]
-        command = launch.command(settings, servers, terms.model, terms.effort, guest=terms.guest)
+        params, environment, thread = self.params, self._environment, self.history.thread
+        env = launch.environment(
+            params.policy, environment.env, environment.outside_env, environment.config, scratch
+        )
+        if is_isolated(params.policy):
+            env |= {"PATH": f"{params.scripts.folder}:{env['PATH']}", OWN_NETWORK: "1"}
+        secret = launch.withheld(params.policy, environment.env) & env.keys()
+        settings = sandbox.at_start(params.policy, sorted(secret), [scratch / IGNORE_FILE])
+        servers = [toolset.namespace for toolset in params.toolsets]
+        command = launch.command(settings, servers, params.model, params.effort, guest=params.guest)
         if self._origin:
             command.append(f"--resume={self._origin}")
         if self._origin != thread:
             command += [f"--session-id={thread}", *(["--fork-session"] if self._origin else [])]
-        starting = Process.start(command, env, terms.workspace, scratch / "log", self._clock)
+        starting = Process.start(command, env, params.workspace, scratch / "log", self._clock)
         async with starting as process:
             self.process = process
             self._guard = ToolGuard(
-                process, terms.policy, settings, terms.workspace, terms.hosts, self._templates
+                process, params.policy, settings, params.workspace, params.hosts, self._templates
             )
-            self._requests = RequestHandler(terms.toolsets, self._guard, self._templates)
+            self._requests = RequestHandler(params.toolsets, self._guard, self._templates)
             self._started.set()
             try:
                 async for frame in process.frames():
-                    self._hear(frame)
+                    self._on_frame(frame)
             except Exception:  # it ends this process, and so no other conversation's run
                 log.exception("What Claude Code said could not be taken.")
             finally:
@@ -188,46 +190,46 @@ class ClaudeSession:
 
     # What Claude Code says
 
-    def _hear(self, frame: Json) -> None:
+    def _on_frame(self, frame: Json) -> None:
         run = self.run
         match frame:
             case {"type": "control_request", "request": {"callback_id": handlers.PROMPT_HOOK}}:
-                self._admit(frame["request_id"], frame["request"]["input"]["prompt"])
+                self._on_prompt_hook(frame["request_id"], frame["request"]["input"]["prompt"])
             case {"type": "control_request", "request_id": id, "request": request}:
-                work = self._answer(id, request, run if run and run.ours else None)
+                work = self._answer(id, request, run if run and run.owns_turn else None)
                 self._answering[id] = self._tasks.spawn(work)
             case {"type": "control_cancel_request", "request_id": id}:
                 if task := self._answering.pop(id, None):
                     task.cancel()
             case {"type": "user", "message": {"content": [*blocks]}}:
-                for id in filter(None, (each.get("tool_use_id") for each in blocks)):
+                for id in filter(None, (block.get("tool_use_id") for block in blocks)):
                     self._guard.finished(id)
             case {"subtype": "task_started", "task_type": "local_bash", "is_backgrounded": True}:
-                self._left_running(frame["task_id"], frame.get("tool_use_id") or "")
+                self._on_background_start(frame["task_id"], frame.get("tool_use_id") or "")
             case {"subtype": "task_notification"}:
                 self.background.ended(frame)
-                if not (run and run.ours):
+                if not (run and run.owns_turn):
                     self.background.report()
             case {"type": "result"}:
                 self._requests.turn_ended()
-                self._problem = " ".join(frame.get("errors") or ())
+                self._start_error = " ".join(frame.get("errors") or ())
                 if rest := translate.unreported(frame, run.take_usage() if run else ()):
                     self._reports.send(BackgroundUsage(self.conversation, rest))
         match frame:  # a command that took too long has been moved to the background
             case {"type": "user", "tool_use_result": {"backgroundTaskId": str(task_id)}}:
-                self._left_running(task_id, frame["message"]["content"][0]["tool_use_id"])
+                self._on_background_start(task_id, frame["message"]["content"][0]["tool_use_id"])
         if run:
             run.on_frame(frame)
 
-    def _admit(self, request: str, prompt: str) -> None:
+    def _on_prompt_hook(self, request: str, prompt: str) -> None:
         """A turn of its own ends here, before any request. The engine reports what woke it."""
         if wanted := bool(self.run and self.run.wants_prompt):
-            self.background.read_in(prompt)
+            self.background.dismiss_mentioned(prompt)
         self.process.answer(request, {} if wanted else {"decision": "block"})
 
-    def _left_running(self, task: str, call: str) -> None:
+    def _on_background_start(self, task: str, call: str) -> None:
         if (run := self.run) and run.turn is not None and (step := run.step(call)):
-            self.background.left(task, step, run.turn)
+            self.background.started(task, step, run.turn)
 
     async def _answer(self, id: str, request: Json, run: ClaudeRun | None) -> None:
         try:

@@ -77,7 +77,7 @@ class ToolGuard:
         self,
         process: Process,
         policy: Policy,
-        start: Json,
+        start_settings: Json,
         workspace: Path,
         hosts: HostAccess,
         templates: PromptTemplates,
@@ -85,41 +85,43 @@ class ToolGuard:
         self._hosts = hosts
         self._process = process
         self._policy = policy
-        self._start = start
+        self._start_settings = start_settings
         self._workspace = workspace
         self._templates = templates
         self._grants: tuple[Grant, ...] = ()
-        self._found: EffectivePolicy | None = None
+        self._last_policy: EffectivePolicy | None = None
         self._permits: dict[
             str, ExtraAccess | ToolDenied
         ] = {}  # by command: its access, or why not
         self._watches: dict[str, PathWatch] = {}  # By the id of a file tool's call.
         self._applied: Json | None = None
-        self._plain: Json | None = None  # to go back to, while a command has a wider sandbox
+        self._default_settings: Json | None = (
+            None  # to go back to, while a command has a wider sandbox
+        )
         self._running: set[str] = set()
         self._none_running = asyncio.Event()
-        self._queue = asyncio.Lock()
+        self._sandbox_lock = asyncio.Lock()
 
     def begin(self, setup: Setup) -> None:
         self._grants, self._permits, self._watches = setup.grants, {}, {}
 
     async def hosts_answered(self) -> None:
-        await self._hosts.answered()
+        await self._hosts.wait_for_answers()
 
-    async def clear(self, id: str, tool: str, given: Json, line: Line) -> Json:
+    async def authorize(self, id: str, tool: str, tool_input: Json, line: Line) -> Json:
         """The input that the tool may run with. Raises `ToolDenied` or `LastwordError`."""
         if tool == "Agent":
             # A worktree of its own would be made outside the sandbox, and the result of a
             # sub-agent that outlived the turn would reach nobody.
-            return {k: v for k, v in given.items() if k != "isolation"} | {
+            return {k: v for k, v in tool_input.items() if k != "isolation"} | {
                 "run_in_background": False
             }
         if self._policy.mode == "off":
-            return given
+            return tool_input
         if tool == "Bash":
-            await self._fit_sandbox(id, given["command"])
+            await self._apply_sandbox(id, tool_input["command"])
         elif tool in FILE_TOOLS:
-            path = self._real(given["file_path"])
+            path = self._resolve(tool_input["file_path"])
             if sandbox.is_out_of_reach(self._policy, path):
                 raise ToolDenied(self._templates("claude.hidden", path=path))
             access = await self._access()
@@ -127,10 +129,10 @@ class ToolGuard:
                 if not access.reading.allows(path):
                     await self._approve(approvals.file_read(path, self._policy), line)
             elif not sandbox.may_write(self._workspace, access, path):
-                await self._approve(approvals.file_change(path, given), line)
+                await self._approve(approvals.file_change(path, tool_input), line)
             self._watches[id] = await PathWatch.begin(path, self._policy.can_write)
-            return given | {"file_path": str(path)}
-        return given
+            return tool_input | {"file_path": str(path)}
+        return tool_input
 
     def confirm(self, id: str) -> None:
         """Raise `ToolDenied` if a cleared file tool's path may now lead somewhere else."""
@@ -142,13 +144,15 @@ class ToolGuard:
         if not (self._running and (id is None or id in self._running)):
             return
         self._running = self._running - {id} if id else set()
-        if self._found:
-            self._found.repair_repositories()
+        if self._last_policy:
+            self._last_policy.repair_repositories()
         if not self._running:
             self._none_running.set()
-            if self._plain:  # the network is open to background commands too, so close it now
-                self._process.tell("apply_flag_settings", settings=self._plain)
-                self._applied = self._plain = None
+            if (
+                self._default_settings
+            ):  # the network is open to background commands too, so close it now
+                self._process.tell("apply_flag_settings", settings=self._default_settings)
+                self._applied = self._default_settings = None
 
     async def request_access(self, arguments: Any, line: Line) -> str:
         """The model's tool. Raises `ToolDenied` or `LastwordError`."""
@@ -159,53 +163,57 @@ class ToolGuard:
                 "read": [*to_read],
                 "write": [*to_write],
                 "network": bool(network),
-            } if all(isinstance(each, str) for each in (*to_read, *to_write)):
+            } if all(isinstance(name, str) for name in (*to_read, *to_write)):
                 pass
             case _:
                 raise ToolDenied(self._templates("claude.invalid"))
         if self._policy.mode == "off":
             return self._templates("claude.allowed")
         policy = self._policy
-        read, write = [*map(self._real, to_read)], [*map(self._real, to_write)]
+        read, write = [*map(self._resolve, to_read)], [*map(self._resolve, to_write)]
         for path in filter(policy.hides, (*read, *write)):
             raise ToolDenied(self._templates("claude.hidden", path=path))
         access = await self._access()
         denied = sandbox.denied(policy, self._workspace, access)
-        wide = approvals.widening(read, write, network and not policy.network, access, denied)
-        if wide != ExtraAccess():
+        extra = approvals.extra_access(read, write, network and not policy.network, access, denied)
+        if extra != ExtraAccess():
             self._permits[command] = ToolDenied(self._templates("claude.denied"))
-            hosts = approvals.hosts(command, wide, policy, access.around(self._workspace))
-            approval = approvals.command(command, reason, wide, policy, self._workspace, access)
+            hosts = approvals.hosts(
+                command, extra, policy, access.repository_containing(self._workspace)
+            )
+            approval = approvals.command(command, reason, extra, policy, self._workspace, access)
             try:
                 await self._approve(approval, line)
             except ToolDenied as refusal:
                 self._permits[command] = refusal
                 raise
-            self._permits[command] = wide
+            self._permits[command] = extra
             self._hosts.allow(hosts)
         return self._templates("claude.allowed")
 
-    async def _fit_sandbox(self, id: str, command: str) -> None:
+    async def _apply_sandbox(self, id: str, command: str) -> None:
         """A process has one sandbox at a time, so commands with different access take turns."""
-        if isinstance(wide := self._permits.pop(command, ExtraAccess()), ToolDenied):
-            raise wide
+        if isinstance(extra := self._permits.pop(command, ExtraAccess()), ToolDenied):
+            raise extra
         self._policy.prepare()
-        async with self._queue:
-            plain = await self._settings(ExtraAccess())
-            wanted = plain if wide == ExtraAccess() else await self._settings(wide)
+        async with self._sandbox_lock:
+            default = await self._settings(ExtraAccess())
+            wanted = default if extra == ExtraAccess() else await self._settings(extra)
             if wanted != self._applied:
                 while self._running:
                     self._none_running.clear()
                     await self._none_running.wait()
-                self._applied, self._plain = None, None if wanted == plain else plain
+                self._applied, self._default_settings = None, None if wanted == default else default
                 self._running.add(id)  # so that it is taken back even if the turn ends just now
                 await self._process.call("apply_flag_settings", settings=wanted)
                 self._applied = wanted
             self._running.add(id)
 
-    async def _settings(self, wide: ExtraAccess) -> Json:
-        access = await self._access(wide.grants)
-        return sandbox.for_command(self._start, self._policy, self._workspace, access, wide)
+    async def _settings(self, extra: ExtraAccess) -> Json:
+        access = await self._access(extra.grants)
+        return sandbox.for_command(
+            self._start_settings, self._policy, self._workspace, access, extra
+        )
 
     async def _approve(self, approval: Approval, line: Line) -> None:
         reply = await line.request_approval(approval)
@@ -216,12 +224,12 @@ class ToolGuard:
 
     async def _access(self, more: Sequence[Grant] = ()) -> EffectivePolicy:
         grants = (*self._grants, *more)
-        self._found = await asyncio.to_thread(
-            resolve_policy, self._policy, self._workspace, grants, self._found
+        self._last_policy = await asyncio.to_thread(
+            resolve_policy, self._policy, self._workspace, grants, self._last_policy
         )
-        return self._found
+        return self._last_policy
 
-    def _real(self, name: str) -> Path:
+    def _resolve(self, name: str) -> Path:
         try:
             path = os.path.realpath(self._workspace / Path(name.strip()).expanduser())
         except (ValueError, RuntimeError):

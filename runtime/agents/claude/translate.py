@@ -28,7 +28,7 @@ _IMAGE_BYTES = 32 << 20
 
 _IMAGES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
 _EXIT = re.compile(r"Exit code (\d+)\n?")
-_TROUBLES = {
+_KIND_BY_CODE = {
     "authentication_failed": FailureKind.LOGIN,
     "billing_error": FailureKind.USAGE_LIMIT,
     "rate_limit": FailureKind.RATE_LIMIT,
@@ -51,9 +51,9 @@ _NOTICES = {
 def content(notes: Sequence[str], inputs: Sequence[Input]) -> list[Json]:
     """It reads the images from the disk."""
     blocks: list[Json] = [{"type": "text", "text": note} for note in notes if note]
-    for each in inputs:
-        blocks.append({"type": "text", "text": each.text})
-        for path in each.images:
+    for item in inputs:
+        blocks.append({"type": "text", "text": item.text})
+        for path in item.images:
             blocks += _image(Path(path))
     return blocks
 
@@ -79,16 +79,16 @@ def tool_result(ok: bool, text: str, images: Sequence[str] = (), *, ends: bool =
 
 def step(call: Json) -> WorkStep | None:
     """None for a call that is no work of the agent's own."""
-    given = call["input"] if isinstance(call["input"], dict) else {}
+    tool_input = call["input"] if isinstance(call["input"], dict) else {}
     match call["name"]:
         case "Bash":
-            kind, text = "command", given.get("command")
+            kind, text = "command", tool_input.get("command")
         case "Write" | "Edit":
-            kind, text = "file_change", given.get("file_path")
+            kind, text = "file_change", tool_input.get("file_path")
         case "Read" as name:
-            kind, text = "tool", f"{name} {given.get('file_path')}"
+            kind, text = "tool", f"{name} {tool_input.get('file_path')}"
         case "Agent":
-            kind, text = "agent", given.get("description")
+            kind, text = "agent", tool_input.get("description")
         case _:
             return None
     return WorkStep(call["id"], kind, scrub(str(text or "")))
@@ -121,14 +121,14 @@ def unreported(result: Json, reported: Sequence[Usage]) -> Usage | None:
     """What a turn spent beyond its own requests: on sub-agents, and on compaction."""
     models = (result.get("model_usage_since_last_result") or {}).values()
 
-    def more(ours: int, *fields: str) -> int:
-        return max(0, int(sum(each[name] for each in models for name in fields)) - ours)
+    def more(owns_turn: int, *fields: str) -> int:
+        return max(0, int(sum(model[name] for model in models for name in fields)) - owns_turn)
 
     inputs = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
     rest = Usage(
-        more(sum(each.input_tokens for each in reported), *inputs),
-        more(sum(each.cached_input_tokens for each in reported), "cacheReadInputTokens"),
-        more(sum(each.output_tokens for each in reported), "outputTokens"),
+        more(sum(request.input_tokens for request in reported), *inputs),
+        more(sum(request.cached_input_tokens for request in reported), "cacheReadInputTokens"),
+        more(sum(request.output_tokens for request in reported), "outputTokens"),
     )
     return rest if rest.input_tokens or rest.output_tokens else None
 
@@ -138,33 +138,40 @@ def failure(frame: Json) -> Failure:
     detail = _text(frame["message"]["content"])
     with suppress(ValueError, KeyError, TypeError, RecursionError):  # it may quote the raw body
         detail = str(json.loads(detail[detail.index("{") :])["error"]["message"])
-    trouble = _TROUBLES.get(frame.get("api_error") or "") or _TROUBLES.get(frame["error"])
-    if not trouble and "usage limits" in detail:  # the API has no code for a spending limit
-        trouble = FailureKind.USAGE_LIMIT
-    trouble = trouble or FailureKind.OTHER
+    kind = _KIND_BY_CODE.get(frame.get("api_error") or "") or _KIND_BY_CODE.get(frame["error"])
+    if not kind and "usage limits" in detail:  # the API has no code for a spending limit
+        kind = FailureKind.USAGE_LIMIT
+    kind = kind or FailureKind.OTHER
     detail = re.sub(r"^API Error: (\d{3} )?", "", detail)
-    return Failure(trouble, one_line_error(detail), notice=_NOTICES.get(trouble))
+    return Failure(kind, one_line_error(detail), notice=_NOTICES.get(kind))
 
 
 def retry(frame: Json) -> Failure:
     if not (status := frame.get("error_status")):
         return Failure(FailureKind.UNREACHABLE, "the connection failed", will_retry=True)
-    trouble = _TROUBLES.get(frame.get("error") or "", FailureKind.OTHER)
-    return Failure(trouble, f"the provider answered {status}", will_retry=True)
+    kind = _KIND_BY_CODE.get(frame.get("error") or "", FailureKind.OTHER)
+    return Failure(kind, f"the provider answered {status}", will_retry=True)
 
 
 def question(asked: Json) -> Question:
     """Several choices can be given as a typed answer."""
-    labels = (scrub(each["label"]) for each in asked["options"])
+    labels = (scrub(option["label"]) for option in asked["options"])
     return Question(scrub(asked["question"]), tuple(labels))
 
 
-def models(hello: Json) -> tuple[Model, ...]:
-    default = next((e.get("resolvedModel") for e in hello["models"] if e["value"] == "default"), "")
+def models(response: Json) -> tuple[Model, ...]:
+    default = next(
+        (model.get("resolvedModel") for model in response["models"] if model["value"] == "default"),
+        "",
+    )
     return tuple(
-        Model(e["value"], (*e.get("supportedEffortLevels", ()),), e.get("resolvedModel") == default)
-        for e in hello["models"]
-        if e["value"] != "default"
+        Model(
+            model["value"],
+            (*model.get("supportedEffortLevels", ()),),
+            model.get("resolvedModel") == default,
+        )
+        for model in response["models"]
+        if model["value"] != "default"
     )
 
 
@@ -175,4 +182,4 @@ def tail(output: str) -> str:
 def _text(blocks: str | list[Json]) -> str:
     if isinstance(blocks, str):
         return blocks
-    return "\n".join(each["text"] for each in blocks if each["type"] == "text")
+    return "\n".join(block["text"] for block in blocks if block["type"] == "text")

@@ -172,7 +172,7 @@ class _Dispatcher:
         return agent.Skills(tuple(agent.Skill(e["name"], e["description"]) for e in found))
 
     async def _cli_threads(self, order: agent.ListCliThreads) -> TerminalEvent:
-        return await handoff.begun_in(await self._codex.reachable(), order.workspace)
+        return await handoff.list_cli_threads(await self._codex.reachable(), order.workspace)
 
     async def _hand_off(self, order: agent.HandOff) -> TerminalEvent:
         threads = self._session(order.conversation).threads(await self._codex.reachable())

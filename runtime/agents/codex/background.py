@@ -66,14 +66,14 @@ class BackgroundTerminals:
 
     def detach(self, rpc: Rpc, thread: CodexThread, turn: str | None) -> list[str]:
         """Return the items that the model has just gone on without."""
-        own = [command for command in self._all() if command.thread is thread]
-        left = [command for command in own if not command.detached]
-        for command in left:
+        in_thread = [command for command in self._all() if command.thread is thread]
+        detached = [command for command in in_thread if not command.detached]
+        for command in detached:
             command.detached = True
             self._announce(command)
-        if any(not command.process and command.turn == turn for command in own):
+        if any(not command.process and command.turn == turn for command in in_thread):
             self._look_up(rpc, thread)
-        return [command.step.id for command in left]
+        return [command.step.id for command in detached]
 
     def finished(self, thread: CodexThread, item: schema.CommandExecution) -> bool:
         """Whether its result may be news to the model."""
@@ -128,9 +128,9 @@ class BackgroundTerminals:
         return list(self._commands.values())
 
     def _announce(self, command: _Command) -> None:
-        is_own = command.root == command.turn  # a sub-agent's commands are its own affair
-        is_left = command.detached and command.process and not command.unwanted
-        if is_own and is_left and not command.announced:
+        is_top_level = command.root == command.turn  # a sub-agent's commands are its own affair
+        is_detached = command.detached and command.process and not command.unwanted
+        if is_top_level and is_detached and not command.announced:
             command.announced = True
             self._reports.send(BackgroundStarted(self._conversation, command.step))
 
@@ -143,9 +143,9 @@ class BackgroundTerminals:
     def _look_up(self, rpc: Rpc, thread: CodexThread) -> None:
         lookup = rpc.call(methods.TERMINALS_LIST, {"threadId": thread.id, "limit": 1000})
         self._lookups.add(lookup)
-        lookup.add_done_callback(partial(self._take_processes, rpc, thread))
+        lookup.add_done_callback(partial(self._on_lookup, rpc, thread))
 
-    def _take_processes(self, rpc: Rpc, thread: CodexThread, lookup: _Lookup) -> None:
+    def _on_lookup(self, rpc: Rpc, thread: CodexThread, lookup: _Lookup) -> None:
         self._lookups.discard(lookup)
         if lookup.exception():
             return  # Codex has exited or unloaded the thread, which ends its commands

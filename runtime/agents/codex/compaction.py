@@ -15,7 +15,7 @@ from .threads import ThreadLoader
 
 log = logging.getLogger(__name__)
 
-_INTERRUPTS = 20
+_INTERRUPT_ATTEMPTS = 20
 
 
 async def compact(
@@ -24,11 +24,13 @@ async def compact(
     """The thread that was compacted: this one, or a mended copy. Raises `AgentError`."""
     if not (error := await _compact(threads.server, thread, clock)):
         return thread
-    async for trial in history_repair.trials(threads, thread, setup, error, None, worked=False):
-        if not await _compact(threads.server, trial, clock):
-            trial.seed = ""
-            return trial
-        threads.discard(trial)
+    async for candidate in history_repair.candidates(
+        threads, thread, setup, error, None, has_responded=False
+    ):
+        if not await _compact(threads.server, candidate, clock):
+            candidate.seed = ""
+            return candidate
+        threads.discard(candidate)
     raise AgentError(errors.failure(error).detail)
 
 
@@ -37,7 +39,7 @@ async def read_usage(server: AppServer, thread: CodexThread, turn: str) -> Usage
     try:
         found = await server.rpc.call(methods.THREAD_READ, {"threadId": thread.id})
         file = Path(found["thread"]["path"])
-        return await asyncio.to_thread(history.spent_on_compaction, file, turn)
+        return await asyncio.to_thread(history.compaction_usage, file, turn)
     except (Gone, RpcError, OSError) as error:
         log.warning("A compaction's tokens are not counted: %r", error)
         return None
@@ -61,7 +63,7 @@ async def _try_once(server: AppServer, thread: CodexThread) -> schema.TurnError 
         await server.rpc.call("thread/compact/start", {"threadId": thread.id})
         await ended()
     finally:
-        for _ in range(_INTERRUPTS):  # one that comes too early is refused
+        for _ in range(_INTERRUPT_ATTEMPTS):  # one that comes too early is refused
             if not any(end.done() for end in ends):
                 server.rpc.tell("turn/interrupt", {"threadId": thread.id, "turnId": thread.active})
                 await ended(timeout=0.1)

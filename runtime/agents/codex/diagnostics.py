@@ -53,9 +53,13 @@ def describe_login(account: schema.GetAccountResponse | None) -> str:
 async def require_sandbox(server: AppServer, sandbox: CodexSandbox) -> None:
     if sandbox.policy.mode == "off":
         return
-    trial = {"command": ["/bin/sh", "-c", ":"], "cwd": "/", "sandboxPolicy": {"type": "readOnly"}}
+    candidate = {
+        "command": ["/bin/sh", "-c", ":"],
+        "cwd": "/",
+        "sandboxPolicy": {"type": "readOnly"},
+    }
     try:
-        result = await server.rpc.call(methods.COMMAND_EXEC, trial)
+        result = await server.rpc.call(methods.COMMAND_EXEC, candidate)
         cause = result["exitCode"] and (result["stderr"] or f"exit code {result['exitCode']}")
     except RpcError as error:
         cause = str(error)
@@ -80,8 +84,8 @@ async def examine(sandbox: CodexSandbox) -> AsyncIterator[Finding]:
         findings = [Finding("codex", "fail", str(error))]
         for name in ("login", "sandbox"):
             findings.append(Finding(name, "skipped", "Not checked until Codex starts."))
-    for each in findings:
-        yield each
+    for finding in findings:
+        yield finding
 
 
 async def _login(server: AppServer, sandbox: CodexSandbox) -> Finding:
@@ -106,7 +110,9 @@ async def _sandbox(server: AppServer, sandbox: CodexSandbox) -> Finding:
 
 
 def _trust(config: Json, sandbox: CodexSandbox) -> Iterator[Finding]:
-    entries = (project_config.trusted_as(config, each) for each in sandbox.policy.workspaces)
+    entries = (
+        project_config.trusted_as(config, workspace) for workspace in sandbox.policy.workspaces
+    )
     if trusted := ", ".join(map(str, dict.fromkeys(filter(None, entries)))):
         effect = (
             "With codex.trust_projects, their .codex config runs programs outside the sandbox."
@@ -123,7 +129,7 @@ def _rules(sandbox: CodexSandbox) -> Iterator[Finding]:
     for file in sorted(sandbox.codex_home.glob("rules/*.rules")):
         with suppress(OSError):
             rules = _RULE.findall(file.read_text("utf-8", "replace"))
-            patterns = (_PATTERN.search(each) for each in rules if not _NOT_ALLOWED.search(each))
+            patterns = (_PATTERN.search(rule) for rule in rules if not _NOT_ALLOWED.search(rule))
             if allowed := [" ".join(re.sub("[\"',]", " ", p[1]).split()) for p in patterns if p]:
                 text = (
                     f"{file} lets these through with no approval: {'; '.join(allowed)}.\n"

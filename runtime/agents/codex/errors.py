@@ -14,7 +14,7 @@ _LOG_IN = (
     "The model provider did not accept Codex's login. "
     "Log in again with `lastword login` on the bot's machine, or check the provider's key."
 )
-_SORTED = {
+_KIND_BY_CODE = {
     "unauthorized": FailureKind.LOGIN,
     "usageLimitExceeded": FailureKind.USAGE_LIMIT,
     "rateLimitExceeded": FailureKind.RATE_LIMIT,
@@ -23,9 +23,9 @@ _SORTED = {
     "internalServerError": FailureKind.SERVER,
     "serverOverloaded": FailureKind.SERVER,
 }
-_STATUSES = {401: FailureKind.LOGIN, 402: FailureKind.NO_CREDIT, 429: FailureKind.RATE_LIMIT}
+_KIND_BY_STATUS = {401: FailureKind.LOGIN, 402: FailureKind.NO_CREDIT, 429: FailureKind.RATE_LIMIT}
 # Each fits both a code, with spaces for its underscores, and a sentence.
-_WORDS = {
+_PATTERN_BY_KIND = {
     FailureKind.NO_CREDIT: r"insufficient (quota|credit|balance|funds)|credit balance|billing"
     r"|usage not included|upgrade to plus",
     FailureKind.USAGE_LIMIT: r"usage limit",
@@ -36,47 +36,56 @@ _WORDS = {
     r"|\bthe \S+ model is not supported",
     FailureKind.SERVER: r"server (had an )?error|overloaded",
 }
-_CUT = "stream disconnected before completion: "  # also before an error that came in the stream
-_PARTS = re.compile(r"image|vision|multimodal|encrypted|reasoning item|type 'reasoning'", re.I)
+_DISCONNECTED = (
+    "stream disconnected before completion: "  # also before an error that came in the stream
+)
+_NAMES_MEDIA = re.compile(
+    r"image|vision|multimodal|encrypted|reasoning item|type 'reasoning'", re.I
+)
 
 
 class ErrorSource(Enum):
     """How far an error points at what the request held."""
 
-    NOT = auto()
-    PERHAPS = auto()  # Codex hides the words of a 500, which is how llama.cpp refuses a picture
+    UNRELATED = auto()
+    POSSIBLY_CONTENT = (
+        auto()
+    )  # Codex hides the words of a 500, which is how llama.cpp refuses a picture
     SIZE = auto()  # Codex compacts before the next turn, if it has understood the error
     CONTENT = auto()
-    PARTS = auto()  # it names pictures or reasoning
+    MEDIA = auto()  # it names pictures or reasoning
 
 
 def failure(error: schema.TurnError, *, will_retry: bool = False) -> Failure:
-    code, detail = _opened(error)
-    trouble, notice = _trouble(error, code, detail), None
+    code, detail = _code_and_message(error)
+    kind, notice = _classify(error, code, detail), None
     if UNMERGEABLE in code:  # the relay's own words, which name the next step
         notice = f"The agent could not answer: {escape_markdown(one_line_error(detail))}"
-    elif trouble is FailureKind.LOGIN:
+    elif kind is FailureKind.LOGIN:
         notice = _LOG_IN
-    return Failure(trouble, one_line_error(detail), will_retry, notice)
+    return Failure(kind, one_line_error(detail), will_retry, notice)
 
 
-def blame(error: schema.TurnError) -> ErrorSource:
-    code, detail = _opened(error)
-    trouble, info = _trouble(error, code, detail), error.get("codexErrorInfo")
+def error_source(error: schema.TurnError) -> ErrorSource:
+    code, detail = _code_and_message(error)
+    kind, info = _classify(error, code, detail), error.get("codexErrorInfo")
     if auth.is_login_change_error(detail):
-        return ErrorSource.NOT
-    if trouble in (FailureKind.SERVER, FailureKind.UNREACHABLE):
-        return ErrorSource.PERHAPS
-    if trouble is FailureKind.CONTEXT_FULL:
+        return ErrorSource.UNRELATED
+    if kind in (FailureKind.SERVER, FailureKind.UNREACHABLE):
+        return ErrorSource.POSSIBLY_CONTENT
+    if kind is FailureKind.CONTEXT_FULL:
         return ErrorSource.SIZE
-    unsorted = not isinstance(info, str) or info in ("other", "badRequest")  # so no policy's block
+    unclassified = not isinstance(info, str) or info in (
+        "other",
+        "badRequest",
+    )  # so no policy's block
     cut_short = detail.startswith("Incomplete response")
-    if trouble is not FailureKind.OTHER or not unsorted or cut_short or UNMERGEABLE in code:
-        return ErrorSource.NOT
-    return ErrorSource.PARTS if _PARTS.search(f"{code} {detail}") else ErrorSource.CONTENT
+    if kind is not FailureKind.OTHER or not unclassified or cut_short or UNMERGEABLE in code:
+        return ErrorSource.UNRELATED
+    return ErrorSource.MEDIA if _NAMES_MEDIA.search(f"{code} {detail}") else ErrorSource.CONTENT
 
 
-def _opened(error: schema.TurnError) -> tuple[str, str]:
+def _code_and_message(error: schema.TurnError) -> tuple[str, str]:
     """The provider's code and words. Codex passes on the body of a 400 as it came."""
     text, body = str(error.get("message") or "no cause was given"), None
     with suppress(ValueError, RecursionError):
@@ -85,31 +94,35 @@ def _opened(error: schema.TurnError) -> tuple[str, str]:
         body = body["error"]
     if not isinstance(body, dict):
         return "", text
-    words = (body.get(key) for key in ("message", "error", "detail"))
+    phrases = (body.get(key) for key in ("message", "error", "detail"))
     codes = (body.get(key) for key in ("code", "type"))
     return (
-        " ".join(each for each in codes if isinstance(each, str)),
-        next((each for each in words if each and isinstance(each, str)), text),
+        " ".join(code for code in codes if isinstance(code, str)),
+        next((message for message in phrases if message and isinstance(message, str)), text),
     )
 
 
-def _trouble(error: schema.TurnError, code: str, detail: str) -> FailureKind:
+def _classify(error: schema.TurnError, code: str, detail: str) -> FailureKind:
     info = error.get("codexErrorInfo")
-    worded = _by_words(code) or _by_words(detail)
+    from_text = _kind_from_text(code) or _kind_from_text(detail)
     if info == "usageLimitExceeded" and not re.search("usage limit", detail, re.I):
-        return FailureKind.NO_CREDIT if worded is FailureKind.NO_CREDIT else FailureKind.USAGE_LIMIT
-    if isinstance(info, str) and info in _SORTED:
-        return _SORTED[info]
+        return (
+            FailureKind.NO_CREDIT if from_text is FailureKind.NO_CREDIT else FailureKind.USAGE_LIMIT
+        )
+    if isinstance(info, str) and info in _KIND_BY_CODE:
+        return _KIND_BY_CODE[info]
     match [*info.values()] if isinstance(info, dict) else None:
         case [{"httpStatusCode": int(status)}]:
             otherwise = FailureKind.SERVER if status >= 500 else FailureKind.OTHER
-            return _STATUSES.get(status) or worded or otherwise
+            return _KIND_BY_STATUS.get(status) or from_text or otherwise
         case [{"httpStatusCode": None}]:
-            return worded or FailureKind.UNREACHABLE
-    is_cut = detail.startswith(_CUT) and not _PARTS.search(detail)
-    return worded or (FailureKind.UNREACHABLE if is_cut else FailureKind.OTHER)
+            return from_text or FailureKind.UNREACHABLE
+    is_cut = detail.startswith(_DISCONNECTED) and not _NAMES_MEDIA.search(detail)
+    return from_text or (FailureKind.UNREACHABLE if is_cut else FailureKind.OTHER)
 
 
-def _by_words(text: str) -> FailureKind | None:
-    words = text[:1000].replace("_", " ").lower()
-    return next((each for each, pattern in _WORDS.items() if re.search(pattern, words)), None)
+def _kind_from_text(text: str) -> FailureKind | None:
+    phrases = text[:1000].replace("_", " ").lower()
+    return next(
+        (kind for kind, pattern in _PATTERN_BY_KIND.items() if re.search(pattern, phrases)), None
+    )

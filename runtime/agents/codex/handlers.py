@@ -27,8 +27,8 @@ class Approver(Protocol):
 
 async def decide(
     request: methods.Message,
-    under_way: Mapping[str, schema.ThreadItem],
-    person: Approver,
+    active_items: Mapping[str, schema.ThreadItem],
+    approver: Approver,
     server: AppServer,
 ) -> Json | None:
     """None for a request that Lastword does not know.
@@ -37,89 +37,91 @@ async def decide(
     """
     if not (thread := server.threads.get(request.thread)):
         return None
-    terms, request = thread.terms, replace(request, params=scrub_json(request.params))
+    params, request = thread.params, replace(request, params=scrub_json(request.params))
     match request:
         case methods.CommandApproval():
-            approval = approvals.command(request.params, terms)
-            hosts = approvals.hosts(request.params, terms)
-            if allowed := await _allowed(person, approval, terms):
-                terms.hosts.allow(hosts)
-                if is_isolated(terms.policy) and approvals.reaches_outside(request.params, terms):
-                    terms.scripts.widen(request.params["itemId"])
-            return {"decision": _word(allowed)}
+            approval = approvals.command(request.params, params)
+            hosts = approvals.hosts(request.params, params)
+            if allowed := await _allowed(approver, approval, params):
+                params.hosts.allow(hosts)
+                if is_isolated(params.policy) and approvals.reaches_outside(request.params, params):
+                    params.scripts.widen(request.params["itemId"])
+            return {"decision": _decision(allowed)}
         case methods.FileChangeApproval():
-            item = under_way.get(request.params["itemId"])
+            item = active_items.get(request.params["itemId"])
             changes = scrub_json(item["changes"]) if item and item["type"] == "fileChange" else []
             approval = approvals.file_change(request.params, changes)
-            allowed = bool(changes) and await _allowed(person, approval, terms)
-            return {"decision": _word(allowed)}
+            allowed = bool(changes) and await _allowed(approver, approval, params)
+            return {"decision": _decision(allowed)}
         case methods.PermissionsApproval():
             asked = request.params["permissions"].items()
-            wanted = cast(schema.PermissionProfile, {key: value for key, value in asked if value})
-            approval = approvals.permissions(wanted, request.params.get("reason"), terms)
+            requested = cast(
+                schema.PermissionProfile, {key: value for key, value in asked if value}
+            )
+            approval = approvals.permissions(requested, request.params.get("reason"), params)
             return {
-                "permissions": wanted if await _allowed(person, approval, terms) else {},
+                "permissions": requested if await _allowed(approver, approval, params) else {},
                 "scope": "turn",
             }
         case methods.UserInput():
-            return {"answers": await _answers(request.params["questions"], person)}
+            return {"answers": await _answers(request.params["questions"], approver)}
         case methods.Elicitation():
-            content = await _elicit(request.params, person, terms)
-            return {"action": _word(content is not None), "content": content}
+            content = await _elicit(request.params, approver, params)
+            return {"action": _decision(content is not None), "content": content}
     return None
 
 
-async def _allowed(person: Approver, approval: Approval, terms: ThreadParams) -> bool:
-    verdict = await person.approve(approval)
+async def _allowed(approver: Approver, approval: Approval, params: ThreadParams) -> bool:
+    verdict = await approver.approve(approval)
     if verdict is Verdict.GRANTED:
-        terms.granted.add(approval.grant.key)
+        params.granted.add(approval.grant.key)
     return verdict is not Verdict.DENIED
 
 
-def _word(allowed: bool) -> str:
+def _decision(allowed: bool) -> str:
     return "accept" if allowed else "decline"
 
 
-async def _answers(questions: Sequence[schema.UserInputQuestion], person: Approver) -> Json:
+async def _answers(questions: Sequence[schema.UserInputQuestion], approver: Approver) -> Json:
     answers = {}
-    for each in questions:
-        if each.get("isSecret"):
+    for question in questions:
+        if question.get("isSecret"):
             continue  # what is typed in a chat is stored, and is no secret
-        options = each.get("options") or ()
+        options = question.get("options") or ()
         notes = (f"- {o['label']}: {o['description']}" for o in options if o.get("description"))
-        text = "\n".join([each["question"], "", *notes]).strip()
+        text = "\n".join([question["question"], "", *notes]).strip()
         labels = tuple(option["label"] for option in options)
-        answer = await person.ask(Question(text, labels, each.get("isOther") or not labels))
+        answer = await approver.ask(Question(text, labels, question.get("isOther") or not labels))
         if answer is None:
             break
-        answers[each["id"]] = {"answers": [answer]}
+        answers[question["id"]] = {"answers": [answer]}
     return answers
 
 
 async def _elicit(
-    params: schema.ElicitationParams, person: Approver, terms: ThreadParams
+    request: schema.ElicitationParams, approver: Approver, params: ThreadParams
 ) -> Json | None:
     """The form's content, or None to decline."""
-    server, schema = params["serverName"], params.get("requestedSchema") or {}
-    if params["mode"] not in ("form", "url"):
+    server, schema = request["serverName"], request.get("requestedSchema") or {}
+    if request["mode"] not in ("form", "url"):
         return None
     if not (fields := schema.get("properties")):
-        arguments = (params.get("_meta") or {}).get("tool_params")
+        arguments = (request.get("_meta") or {}).get("tool_params")
         details = [
-            ("Request", params["message"]),
-            ("Link", params.get("url")),
+            ("Request", request["message"]),
+            ("Link", request.get("url")),
             ("Arguments", arguments and json.dumps(arguments, indent=1, ensure_ascii=False)),
         ]
-        label = f"{server}: {params['message']}"
-        approval = approvals.plain(f"The MCP server {server} asks", details, details, label)
-        return {} if await _allowed(person, approval, terms) else None
+        label = f"{server}: {request['message']}"
+        approval = approvals.exact_match(f"The MCP server {server} asks", details, details, label)
+        return {} if await _allowed(approver, approval, params) else None
     content = {}
     for name, field in fields.items():
         label = " ".join(filter(None, [field.get("title") or name, field.get("description")]))
-        text = escape_markdown(f"{server} asks: {params['message']}\n\n{label}")
+        text = escape_markdown(f"{server} asks: {request['message']}\n\n{label}")
         choices, optional = _choices(field), name not in (schema.get("required") or ())
         question = Question(text, (*choices, _SKIP if optional else "Decline"), not choices)
-        while (answer := await person.ask(question)) not in (None, question.options[-1]):
+        while (answer := await approver.ask(question)) not in (None, question.options[-1]):
             try:
                 content[name] = _value(field, choices, answer or "")
                 break
@@ -134,10 +136,10 @@ async def _elicit(
 def _choices(field: Json) -> dict[str, Any]:
     if field["type"] == "boolean":
         return {"Yes": True, "No": False}
-    among = field.get("items") or field
-    titled = among.get("oneOf") or among.get("anyOf") or ()
-    return {each["title"]: each["const"] for each in titled} or {
-        each: each for each in among.get("enum") or ()
+    item_schema = field.get("items") or field
+    titled = item_schema.get("oneOf") or item_schema.get("anyOf") or ()
+    return {option["title"]: option["const"] for option in titled} or {
+        value: value for value in item_schema.get("enum") or ()
     }
 
 

@@ -40,32 +40,36 @@ _ENVELOPE = re.compile(
 )
 
 
-async def begun_in(server: AppServer, workspace: Path) -> CliThreads:
-    which = {"cwd": str(workspace), "sourceKinds": ["cli", "exec"], "modelProviders": []}
+async def list_cli_threads(server: AppServer, workspace: Path) -> CliThreads:
+    filters = {"cwd": str(workspace), "sourceKinds": ["cli", "exec"], "modelProviders": []}
     page = await server.rpc.call(
-        methods.THREAD_LIST, which | {"limit": _LISTED, "sortKey": "updated_at"}
+        methods.THREAD_LIST, filters | {"limit": _LISTED, "sortKey": "updated_at"}
     )
-    theirs = (each for each in page["data"] if each["originator"] != launch.CLIENT)
-    return CliThreads(tuple(CliThread(e["id"], _title(e), e["updatedAt"]) for e in theirs))
+    cli_threads = (thread for thread in page["data"] if thread["originator"] != launch.CLIENT)
+    return CliThreads(
+        tuple(
+            CliThread(thread["id"], _title(thread), thread["updatedAt"]) for thread in cli_threads
+        )
+    )
 
 
 async def copy_in(threads: ThreadLoader, setup: Setup, thread: str) -> CopiedIn:
-    about, past = await _read(threads.server, thread)
-    copy = await threads.open(replace(setup, title=_title(about)), CodexHistory(past.items), "")
+    summary, past = await _read(threads.server, thread)
+    copy = await threads.open(replace(setup, title=_title(summary)), CodexHistory(past.items), "")
     return CopiedIn(copy.id)
 
 
 async def hand_off(threads: ThreadLoader, setup: Setup) -> HandedOff:
     server = threads.server
-    about, past = await _read(server, setup.thread or "")
+    summary, past = await _read(server, setup.thread or "")
     records = _records(past.items, setup.toolsets, threads.note("handed_off"))
     try:
         copy = await asyncio.to_thread(
-            _write_thread_file, server.codex_home, about, setup.workspace, records
+            _write_thread_file, server.codex_home, summary, setup.workspace, records
         )
     except OSError as error:
         raise AgentError(f"The copy cannot be written: {error.strerror}.") from None
-    name = f"From the chat: {about['name'] or 'no title'}"
+    name = f"From the chat: {summary['name'] or 'no title'}"
     await server.rpc.call("thread/name/set", {"threadId": copy, "name": name})
     is_usual = server.codex_home == Path.home() / ".codex"
     environment = () if is_usual else (("CODEX_HOME", str(server.codex_home)),)
@@ -74,10 +78,10 @@ async def hand_off(threads: ThreadLoader, setup: Setup) -> HandedOff:
 
 async def _read(server: AppServer, thread: str) -> tuple[ThreadSummary, CodexHistory]:
     """Without loading it, so it may be open elsewhere."""
-    about = (await server.rpc.call(methods.THREAD_READ, {"threadId": thread}))["thread"]
-    if not (past := await read_history(Path(about["path"]))).items:
+    summary = (await server.rpc.call(methods.THREAD_READ, {"threadId": thread}))["thread"]
+    if not (past := await read_history(Path(summary["path"]))).items:
         raise AgentError("Codex has no history of that conversation that can be read.")
-    return about, past
+    return summary, past
 
 
 def _title(thread: ThreadSummary) -> str:
@@ -106,7 +110,7 @@ def _write_thread_file(
     """Gives the new thread's id. Raises `OSError`."""
     thread, now = str(uuid4()), datetime.now(UTC)
     at = now.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    about = {
+    summary = {
         "id": thread,
         "timestamp": at,
         "cwd": str(workspace),
@@ -117,7 +121,7 @@ def _write_thread_file(
     }
     lines = (
         json.dumps({"timestamp": at, "type": kind, "payload": payload}) + "\n"
-        for kind, payload in [("session_meta", about), *records]
+        for kind, payload in [("session_meta", summary), *records]
     )
     path = codex_home / f"sessions/{now:%Y/%m/%d}/rollout-{now:%Y-%m-%dT%H-%M-%S}-{thread}.jsonl"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -142,7 +146,7 @@ def _answer(arguments: object) -> Iterator[Json]:
     if isinstance(arguments, dict):
         files = arguments.get("files")
         parts = [arguments.get("text"), *(files if isinstance(files, list) else ())]
-        if text := "\n".join(each for each in parts if isinstance(each, str)).strip():
+        if text := "\n".join(part for part in parts if isinstance(part, str)).strip():
             phase = "commentary" if arguments.get("final") is False else "final_answer"
             content = [{"type": "output_text", "text": text}]
             yield {"type": "message", "role": "assistant", "phase": phase, "content": content}

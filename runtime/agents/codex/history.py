@@ -52,7 +52,7 @@ def read(path: Path) -> CodexHistory:
     """Without the instructions and the context, which a new thread gets anew. Raises `OSError`."""
     items: list[Json] = []
     inputs: dict[int, str] = {}
-    for record in _whole(path):
+    for record in _records_with_base(path):
         match record:
             case {"type": "response_item", "payload": dict(item)}:
                 items.append(item)
@@ -63,7 +63,7 @@ def read(path: Path) -> CodexHistory:
     return CodexHistory([item for item in items if not _is_context(item)], inputs)
 
 
-def spent(path: Path, root_turn: str) -> list[Usage]:
+def turn_usage(path: Path, root_turn: str) -> list[Usage]:
     """By each request that goes back to that turn. Raises `OSError`."""
     found = []
     for record in _records(path):
@@ -74,7 +74,7 @@ def spent(path: Path, root_turn: str) -> list[Usage]:
     return found
 
 
-def spent_on_compaction(path: Path, turn: str) -> Usage | None:
+def compaction_usage(path: Path, turn: str) -> Usage | None:
     """Return the usage of that turn's last compaction. Raises `OSError`."""
     found = None
     for record in _records(path):
@@ -103,7 +103,7 @@ def has_plain_tools(path: Path) -> bool:
     return False
 
 
-def _whole(path: Path, end: float = inf) -> Iterator[object]:
+def _records_with_base(path: Path, end: float = inf) -> Iterator[object]:
     """A fork's file names the thread that it goes on from, and holds only the rest."""
     for record in _records(path, end):
         match record:
@@ -113,7 +113,7 @@ def _whole(path: Path, end: float = inf) -> Iterator[object]:
                 home = path.parents[4]
                 if not (names := find_thread_files(home, [base])):
                     raise OSError(errno.ENODATA, "the thread that it was forked from is gone")
-                yield from _whole(home / names[0], at)
+                yield from _records_with_base(home / names[0], at)
         yield record
 
 
@@ -125,8 +125,8 @@ def _records(path: Path, end: float = inf) -> Iterator[object]:
 
 
 def _is_context(item: Json) -> bool:
-    about = item.get("internal_chat_message_metadata_passthrough") or {}
-    kinds = about.get("content_item_kinds") or ()
+    metadata = item.get("internal_chat_message_metadata_passthrough") or {}
+    kinds = metadata.get("content_item_kinds") or ()
     return (
         item.get("role") in ("developer", "system")
         or item.get("type") == "configuration_update"
@@ -134,20 +134,20 @@ def _is_context(item: Json) -> bool:
     )
 
 
-def fingerprint(given: Input) -> str:
+def fingerprint(item: Input) -> str:
     """After a restore from a backup, an id alone may stand for other input."""
-    return hashlib.sha256(f"{given.key}\n{given.text_without_note}".encode()).hexdigest()[:16]
+    return hashlib.sha256(f"{item.key}\n{item.text_without_note}".encode()).hexdigest()[:16]
 
 
-def as_in_0_1_0(given: Input) -> str:
+def as_in_0_1_0(item: Input) -> str:
     """The same for any two inputs with one text, so it counts only in a turn that was cut off."""
-    return f"{zlib.crc32(given.text.encode()):x}"
+    return f"{zlib.crc32(item.text.encode()):x}"
 
 
 def client_id_for(inputs: Iterable[Input]) -> str | None:
-    return ",".join(f"{each.id}.{fingerprint(each)}" for each in inputs) or None
+    return ",".join(f"{item.id}.{fingerprint(item)}" for item in inputs) or None
 
 
 def inputs_named_in(client_id: str | None) -> dict[int, str]:
     pairs = re.findall(r"(?:^|,)(\d+)\.(\w+)", client_id or "")
-    return {int(number): each for number, each in pairs}
+    return {int(number): digest for number, digest in pairs}

@@ -42,11 +42,11 @@ class LoginServer(AppServer):
         except (Gone, RpcError) as error:
             raise _failed(str(error) or "Codex exited") from None
 
-    def _hear(self, message: methods.Message) -> None:
+    def _on_message(self, message: methods.Message) -> None:
         if isinstance(message, methods.LoginCompleted) and not self._outcome.done():
             self._outcome.set_result(message.params)
         else:
-            super()._hear(message)
+            super()._on_message(message)
 
 
 def _failed(cause: str) -> LastwordError:

@@ -11,7 +11,7 @@ from ...workspace.read_rules import ReadRules
 from .sandbox import CodexSandbox
 from .schema import Json
 
-NOWHERE = "/"
+NEUTRAL_FOLDER = "/"
 
 
 def _readable_instructions(
@@ -21,7 +21,7 @@ def _readable_instructions(
 
     Codex reads them through the sandbox, and fails the turn if one is closed.
     """
-    files = [*_instructions(config, workspace)]
+    files = [*_instruction_files(config, workspace)]
     for file in files:
         _require_readable(file, sandbox)
     closed = [file for file in files if not reading.allows(file.resolve())]
@@ -32,8 +32,8 @@ def _readable_instructions(
             f"{link} leads to {link.resolve()}, which commands may not read. "
             "Remove the link, or add that file to agent.readable."
         )
-    own = [file for file in files if file.parent == workspace and file not in closed]
-    return own, {"project_root_markers": []}  # With no marker, Codex looks in no folder above.
+    local = [file for file in files if file.parent == workspace and file not in closed]
+    return local, {"project_root_markers": []}  # With no marker, Codex looks in no folder above.
 
 
 def thread_params(
@@ -49,20 +49,22 @@ def thread_params(
         overrides = {"project_doc_max_bytes": 0}  # The search is slow.
     elif not overrides and config.get("project_root_markers") in (None, [".git"]):
         # The sandbox puts an empty .git in the workspace, which would hide the repository above.
-        overrides["project_root_markers"] = [".git" if repositories.at(workspace) else ".git/HEAD"]
+        overrides["project_root_markers"] = [
+            ".git" if repositories.find_at(workspace) else ".git/HEAD"
+        ]
     if sandbox.options.trust_projects and trusted_as(config, workspace):
         return str(workspace), overrides | {
             "projects": {str(workspace): {"trust_level": "trusted"}}
         }
     folders = (workspace, *workspace.parents[:-1])
-    overrides["projects"] = {str(each): {"trust_level": "untrusted"} for each in folders}
-    return NOWHERE if instructions else str(workspace), overrides
+    overrides["projects"] = {str(folder): {"trust_level": "untrusted"} for folder in folders}
+    return NEUTRAL_FOLDER if instructions else str(workspace), overrides
 
 
 def trusted_as(config: Json, workspace: Path) -> Path | None:
     """The entry in Codex's own config that trusts this workspace."""
     folders = [workspace]
-    if repository := repositories.around(workspace):
+    if repository := repositories.find_enclosing(workspace):
         folders += [repository.top, repository.common_dir.parent]
     for folder in folders:
         if level := ((config.get("projects") or {}).get(str(folder)) or {}).get("trust_level"):
@@ -70,7 +72,7 @@ def trusted_as(config: Json, workspace: Path) -> Path | None:
     return None
 
 
-def _instructions(config: Json, workspace: Path) -> Iterator[Path]:
+def _instruction_files(config: Json, workspace: Path) -> Iterator[Path]:
     if config.get("project_doc_max_bytes") == 0:
         return
     names = [
@@ -81,9 +83,13 @@ def _instructions(config: Json, workspace: Path) -> Iterator[Path]:
     folders = [workspace, *workspace.parents]
     markers = config.get("project_root_markers")
     if markers in (None, [".git"]):
-        top = repository.top if (repository := repositories.around(workspace)) else workspace
+        top = (
+            repository.top if (repository := repositories.find_enclosing(workspace)) else workspace
+        )
     else:
-        marked = (each for each in folders if any(os.path.lexists(each / m) for m in markers or ()))
+        marked = (
+            folder for folder in folders if any(os.path.lexists(folder / m) for m in markers or ())
+        )
         top = next(marked, workspace)
     for folder in folders[: folders.index(top) + 1]:
         yield from [folder / name for name in names if os.path.lexists(folder / name)][:1]

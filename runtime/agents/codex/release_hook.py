@@ -47,9 +47,11 @@ class ReleaseHook:
     def overrides(self) -> list[str]:
         command = json.dumps(self._command, ensure_ascii=False)
         hook = f'{{type="command",command={command},timeout={_PAUSE_S}}}'
-        return [f"hooks.{each}=[{{hooks=[{hook}]}}]" for each in ("PreModelRequest", "PreCompact")]
+        return [
+            f"hooks.{event}=[{{hooks=[{hook}]}}]" for event in ("PreModelRequest", "PreCompact")
+        ]
 
-    def trust(self, listing: schema.HooksListResponse) -> Json:
+    def trusted_hashes(self, listing: schema.HooksListResponse) -> Json:
         """Codex skips a hook unless the thread's config holds its hash."""
         hooks = (hook for entry in listing["data"] for hook in entry["hooks"])
         return {
@@ -62,7 +64,7 @@ class ReleaseHook:
         with suppress(OSError):  # on a full disk, the interrupt alone nearly always wins
             (self._folder / turn).touch()
 
-    def let_go(self, turn: str) -> None:
+    def clear_hold(self, turn: str) -> None:
         with suppress(OSError):
             (self._folder / turn).unlink()
 
@@ -74,7 +76,7 @@ class ReleaseHook:
         try:
             yield
         finally:
-            self.let_go(flag)
+            self.clear_hold(flag)
 
 
 def is_ours(hook_event: methods.HookStarted | methods.HookCompleted) -> bool:

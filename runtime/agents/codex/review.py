@@ -11,7 +11,7 @@ from ...types.agent import Ended, Requested, Said, Usage
 from ...utils.secrets import scrub
 from . import history, methods, translate
 from .rpc import RpcError
-from .run import CodexRun, Opening
+from .run import CodexRun, StartRequest
 from .schema import Json, ThreadItem
 from .server import AppServer, CodexThread
 
@@ -26,21 +26,23 @@ class ReviewRun(CodexRun):
         self._error = None  # the reviewer was not sent the history, so there is nothing to mend
         if self._turn:
             self._session.end_work(self._roots)
-            await self._count(server)
+            await self._report_usage(server)
         if self._findings and not (ending.failure or self._interrupted_at):
             self._line.tell(Said(scrub(self._findings), closing=True))
         return ending
 
-    async def _opening(self, server: AppServer, note: str, choice: Json) -> Opening:
+    async def _start_request(
+        self, server: AppServer, note: str, model_options: Json
+    ) -> StartRequest:
         thread, where = self._thread, {"threadId": self._thread.id}
         self._unsent = []
-        if choice:
-            await server.rpc.call("thread/settings/update", where | choice)
+        if model_options:
+            await server.rpc.call("thread/settings/update", where | model_options)
         if thread.seed:  # a review has no message for it to open
             content = [{"type": "input_text", "text": thread.seed}]
             seed = {"type": "message", "role": "user", "content": content}
             await server.rpc.call("thread/inject_items", where | {"items": [seed]})
-        self._announce()
+        self._emit_opened()
         target = {"type": "uncommittedChanges"}
         if self._start.review:
             target = {"type": "custom", "instructions": self._start.review}
@@ -54,22 +56,26 @@ class ReviewRun(CodexRun):
     def _turn_to_interrupt(self) -> str:
         return self._thread.active or self._turn
 
-    def _item(self, item: ThreadItem, *, finished: bool) -> None:
+    def _on_item(self, item: ThreadItem, *, finished: bool) -> None:
         if step := translate.step(item, finished=finished):
             self._line.tell(step)
         elif item["type"] == "exitedReviewMode":
             self._findings = item["review"]
 
-    async def _count(self, server: AppServer) -> None:
+    async def _report_usage(self, server: AppServer) -> None:
         """Codex reports none of the reviewer's tokens. They are in one of the latest such files."""
-        which = {"sourceKinds": ["subAgentReview"], "modelProviders": [], "sortKey": "updated_at"}
-        spent: list[Usage] = []
+        filters = {"sourceKinds": ["subAgentReview"], "modelProviders": [], "sortKey": "updated_at"}
+        usages: list[Usage] = []
         try:
-            for each in (await server.rpc.call(methods.THREAD_LIST, which | {"limit": 10}))["data"]:
-                if spent := await asyncio.to_thread(history.spent, Path(each["path"]), self._turn):
+            for summary in (await server.rpc.call(methods.THREAD_LIST, filters | {"limit": 10}))[
+                "data"
+            ]:
+                if usages := await asyncio.to_thread(
+                    history.turn_usage, Path(summary["path"]), self._turn
+                ):
                     break
         except (RpcError, OSError) as error:
             log.warning("A review's tokens are not counted: %s", error)
-        for usage in spent:
+        for usage in usages:
             self._line.tell(Requested())
             self._line.tell(usage)

@@ -117,13 +117,13 @@ class Rpc:
         if not self._process.stdin.is_closing():
             self._process.stdin.write(json.dumps(message).encode() + b"\n")
 
-    async def read(self, hear: Callable[[methods.Message], None]) -> None:
+    async def read(self, on_message: Callable[[methods.Message], None]) -> None:
         """Until Codex exits."""
         assert self._process.stdout
         try:
             while (line := await self._process.stdout.readline()).endswith(b"\n"):
                 try:
-                    self._take(safe_json.loads(line), hear)
+                    self._take(safe_json.loads(line), on_message)
                 except Exception:  # all conversations depend on this loop
                     log.exception("A line from Codex was skipped.")
         finally:
@@ -132,10 +132,10 @@ class Rpc:
                 if not call.answer.done():
                     call.answer.set_exception(Gone())
 
-    def _take(self, message: Json, hear: Callable[[methods.Message], None]) -> None:
+    def _take(self, message: Json, on_message: Callable[[methods.Message], None]) -> None:
         if "method" in message:
             kind = methods.MESSAGES.get(method := message["method"], methods.Message)
-            hear(kind(method, message.get("params") or {}, message.get("id")))
+            on_message(kind(method, message.get("params") or {}, message.get("id")))
         elif (call := self._calls.get(message["id"])) and not call.answer.done():
             match message:
                 case {"result": result}:

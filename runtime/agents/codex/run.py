@@ -39,9 +39,9 @@ RELEASE_S = 5.0  # the usage event can be late, or never come
 FAULT = Failure(
     agent.FailureKind.OTHER, "the bot met a fault, and its log has the cause", notice=BUG
 )
-_AGAIN_S = 0.1  # an interrupt that comes before the turn has started is refused
+_INTERRUPT_RETRY_S = 0.1  # an interrupt that comes before the turn has started is refused
 
-Opening = tuple[methods.Method[schema.TurnStartResponse], Json]
+StartRequest = tuple[methods.Method[schema.TurnStartResponse], Json]
 
 
 class CodexRun:
@@ -54,21 +54,23 @@ class CodexRun:
         self._roots = session.roots_of(start)
         self._start = start
         self._setup = start.setup
-        self._was_held = False
-        self._on_trial = False  # the thread is a mended copy, which the provider has yet to accept
+        self._was_locked = False
+        self._is_candidate = (
+            False  # the thread is a mended copy, which the provider has yet to accept
+        )
         self._opened: agent.Opened | None = None  # until the engine may know
         self._line = line
         self._server: AppServer | None = None
         self._turn = ""
         self._prose = Prose(line.tell)
-        self._given = [*start.inputs]
+        self._inputs = [*start.inputs]
         self._unsent = [*start.inputs]
         self._steering: asyncio.Future[object] | None = None
         self._answers: list[Callable[[], None]] = []  # that wait for a steer
-        self._unechoed: set[int] = set()
+        self._unconfirmed: set[int] = set()
         self._calls: dict[str, methods.Message] = {}
         self._asking: dict[int | str | None, asyncio.Task[None]] = {}
-        self._steps: dict[str, schema.ThreadItem] = {}  # under way
+        self._active_items: dict[str, schema.ThreadItem] = {}  # under way
         self._alive_at = self._clock.monotonic()
         self._wake = asyncio.Event()
         self._released_at: float | None = None
@@ -79,16 +81,16 @@ class CodexRun:
         self._retry: tuple[float, agent.FailureKind] | None = (
             None  # since when Codex waits, and why
         )
-        self._worked = False  # the model has answered a request
+        self._has_responded = False  # the model has answered a request
         self._reasoning: set[str] = set()  # threads
         self._error: schema.TurnError | None = None
         self._ending: Ended | None = None
-        self.task = self._codex.tasks.spawn(self._live(start.setup, start.note))
+        self.task = self._codex.tasks.spawn(self._main(start.setup, start.note))
 
     # What the engine asks for
 
     def steer(self, inputs: Sequence[Input]) -> None:
-        self._given += inputs
+        self._inputs += inputs
         self._unsent += inputs
         self._wake.set()
 
@@ -131,14 +133,14 @@ class CodexRun:
 
     # Its life
 
-    async def _live(self, setup: Setup, note: str) -> Ended | Died:
+    async def _main(self, setup: Setup, note: str) -> Ended | Died:
         session = self._session
         async with session.lock, self._codex.quarantine(session.deaths):
-            watchdog = self._codex.tasks.spawn(self._watch())
+            watchdog = self._codex.tasks.spawn(self._watchdog())
             ending: Ended | Died
             try:
                 with self._codex.sandbox.networked(setup, self._line.approve, self._pause):
-                    ending = await self._work(setup, note)
+                    ending = await self._execute(setup, note)
             except (RpcError, LastwordError) as error:
                 ending = Ended(Failure(agent.FailureKind.OTHER, one_line_error(str(error))))
             except Gone:
@@ -151,7 +153,7 @@ class CodexRun:
                 for task in (watchdog, *self._asking.values()):
                     task.cancel()
                 if self._turn:
-                    self._codex.hook.let_go(self._turn)
+                    self._codex.hook.clear_hold(self._turn)
             session.deaths = session.deaths + 1 if isinstance(ending, Died) else 0
             if self._aborted:
                 session.end_work(self._roots)  # what began while the interrupt was on its way
@@ -160,32 +162,32 @@ class CodexRun:
     def _pause(self) -> AbstractContextManager[None]:
         return self._codex.hook.pause(self._turn)
 
-    async def _work(self, setup: Setup, note: str) -> Ended:
+    async def _execute(self, setup: Setup, note: str) -> Ended:
         server = self._server = await self._codex.connected()
         threads = self._session.threads(server)
-        oldest = min((each.id for each in self._given), default=0)
+        oldest = min((item.id for item in self._inputs), default=0)
         thread = await threads.load(
             setup, oldest, self._line, busy=self._session.busy(setup.thread)
         )
-        self._was_held = threads.found_held
+        self._was_locked = threads.found_locked
         thread.inputs = {key: mark for key, mark in thread.inputs.items() if key >= oldest}
         ending = await self._take_turn(server, thread, note)
         if not self._error or self._aborted or self._released_at:
             return ending
         if self.compacting and history_repair.names_unknown_model(self._error):
-            trials = history_repair.without_previous_model(threads, thread, setup)
+            candidates = history_repair.without_previous_model(threads, thread, setup)
         else:
-            trials = history_repair.trials(
-                threads, thread, setup, self._error, self._line, worked=self._worked
+            candidates = history_repair.candidates(
+                threads, thread, setup, self._error, self._line, has_responded=self._has_responded
             )
-        async for trial in trials:
-            self._on_trial, self._worked = True, False
-            second_ending = await self._take_turn(server, trial, note)
-            if self._worked or not (second_ending.failure or self._aborted):
+        async for candidate in candidates:
+            self._is_candidate, self._has_responded = True, False
+            second_ending = await self._take_turn(server, candidate, note)
+            if self._has_responded or not (second_ending.failure or self._aborted):
                 log.warning("The provider refused a thread, so a mended copy replaces it.")
-                self._announce()
+                self._emit_opened()
                 return second_ending
-            threads.discard(trial)
+            threads.discard(candidate)
             if self._aborted:
                 break
         return ending
@@ -200,7 +202,7 @@ class CodexRun:
                 await self._clock.wait(auth.login_change_wait_s(retry))
             elif not await self._has_new_default(server, ending.failure):
                 break
-            ending = await self._try_turn(server, thread, "" if self._worked else note)
+            ending = await self._try_turn(server, thread, "" if self._has_responded else note)
         return ending
 
     async def _has_new_default(self, server: AppServer, failure: Failure) -> bool:
@@ -216,34 +218,38 @@ class CodexRun:
         if self._aborted:
             return Ended()
         self._thread, self._turn, self._ending = thread, "", None
-        self._unsent, self._unechoed = [*self._given], set()
-        self._steps.clear()  # Codex never completes the step in which an earlier try failed
-        self._opened = agent.Opened(thread.id, model or thread.model, self._was_held)
+        self._unsent, self._unconfirmed = [*self._inputs], set()
+        self._active_items.clear()  # Codex never completes the step in which an earlier try failed
+        self._opened = agent.Opened(thread.id, model or thread.model, self._was_locked)
         # A moved history has no marks until its first message. A crash before then moves it again.
-        if not (self._on_trial or (thread.inherited and thread.seed)):
-            self._announce()
+        if not (self._is_candidate or (thread.inherited and thread.seed)):
+            self._emit_opened()
         is_new = model and (model, effort) != (thread.model, thread.effort)
-        opening = await self._opening(
+        request = await self._start_request(
             server, note, {"model": model, "effort": effort} if is_new else {}
         )
-        async with self._session.bind(self, server, *opening):
+        async with self._session.bind(self, server, *request):
             thread.model, thread.effort = model or thread.model, effort
             server.reading.add_done_callback(self._on_exit)
             try:
-                return await self._attend(server)
+                return await self._event_loop(server)
             finally:
                 server.reading.remove_done_callback(self._on_exit)
                 if self._steering:
                     self._steering.cancel()
 
-    async def _opening(self, server: AppServer, note: str, choice: Json) -> Opening:
+    async def _start_request(
+        self, server: AppServer, note: str, model_options: Json
+    ) -> StartRequest:
         """The call that starts the turn. `choice` is of a model, if that has changed."""
-        wanted = {each.skill for each in self._unsent if each.skill}
+        wanted = {item.skill for item in self._unsent if item.skill}
         skills = await server.skills(self._setup.workspace) if wanted else ()
-        paths = {each["name"]: each["path"] for each in reversed(skills) if each["name"] in wanted}
+        paths = {
+            skill["name"]: skill["path"] for skill in reversed(skills) if skill["name"] in wanted
+        }
         message = self._next_message(self._thread.seed, note)
         message["input"] += ({"type": "skill", "name": n, "path": p} for n, p in paths.items())
-        return methods.TURN_START, {"threadId": self._thread.id} | message | choice
+        return methods.TURN_START, {"threadId": self._thread.id} | message | model_options
 
     @property
     def _turn_to_interrupt(self) -> str:
@@ -255,17 +261,17 @@ class CodexRun:
         if self._aborted:
             self._interrupt()
 
-    async def _attend(self, server: AppServer) -> Ended:
+    async def _event_loop(self, server: AppServer) -> Ended:
         while not self._ending:
             self._wake.clear()
             now, wait = self._clock.monotonic(), None
             if server.rpc.gone:
                 raise Gone
             if self._interrupted_at:
-                wait, late = _AGAIN_S, now - self._interrupted_at
+                wait, late = _INTERRUPT_RETRY_S, now - self._interrupted_at
                 if late > servers.PATIENCE_S:
                     server.rpc.kill("it did not end a turn")
-                elif late >= _AGAIN_S:
+                elif late >= _INTERRUPT_RETRY_S:
                     self._interrupt(again=True)
             elif self._released_at:
                 if (wait := self._released_at + RELEASE_S - now) <= 0:
@@ -277,7 +283,7 @@ class CodexRun:
             await self._clock.wait(wait, self._wake)
         return self._ending
 
-    def _limit_retry_wait(self, since: float, trouble: agent.FailureKind) -> float:
+    def _limit_retry_wait(self, since: float, kind: agent.FailureKind) -> float:
         """Return how much longer Codex may wait to retry. When that time is up, end the turn.
 
         Codex obeys a provider's `Retry-After` silently, even one of hours. The wait may last as
@@ -286,7 +292,7 @@ class CodexRun:
         patience = self._codex.stall_timeout_s
         if (left := since + patience - self._clock.monotonic()) <= 0:
             cause = f"Codex was still waiting to retry after {format_duration(patience)}"
-            self._failure = Failure(trouble, cause)
+            self._failure = Failure(kind, cause)
             self._interrupt()
         return left
 
@@ -309,24 +315,24 @@ class CodexRun:
 
     def _next_message(self, *notes: str) -> Json:
         """Without the input that the history holds already."""
-        given, self._unsent = self._unsent, []
-        fresh = [each for each in given if not self._in_history(each)]
-        self._unechoed |= {each.id for each in fresh}
-        if held := [each for each in given if each.id not in self._unechoed]:
-            self._line.tell(agent.Seen(tuple(each.id for each in held)))
+        pending, self._unsent = self._unsent, []
+        fresh = [item for item in pending if not self._in_history(item)]
+        self._unconfirmed |= {item.id for item in fresh}
+        if held := [item for item in pending if item.id not in self._unconfirmed]:
+            self._line.tell(agent.Seen(tuple(item.id for item in held)))
         return translate.user_message(notes, fresh, held)
 
-    def _in_history(self, given: Input) -> bool:
-        found = self._thread.inputs.get(given.id)
-        return found == history.fingerprint(given) or (
-            self._start.recovers and found == history.as_in_0_1_0(given)
+    def _in_history(self, pending: Input) -> bool:
+        found = self._thread.inputs.get(pending.id)
+        return found == history.fingerprint(pending) or (
+            self._start.recovers and found == history.as_in_0_1_0(pending)
         )
 
-    def _responded(self) -> None:
-        self._worked = True
-        self._announce()
+    def _on_response(self) -> None:
+        self._has_responded = True
+        self._emit_opened()
 
-    def _announce(self) -> None:
+    def _emit_opened(self) -> None:
         if opened := self._opened:
             self._opened = None
             self._line.tell(opened)
@@ -340,11 +346,11 @@ class CodexRun:
                 self._interrupted_at = self._clock.monotonic()
                 self._wake.set()
 
-    async def _watch(self) -> None:
+    async def _watchdog(self) -> None:
         """Work that makes no sound is no stall, as long as Codex itself still answers."""
         while True:
             await self._clock.wait(self._codex.stall_timeout_s / 2)
-            busy = self._calls or self._asking or self._steps or self._reasoning
+            busy = self._calls or self._asking or self._active_items or self._reasoning
             if self._server and (busy or self._retry):
                 self._alive()
                 await self._server.probe()
@@ -356,15 +362,15 @@ class CodexRun:
 
     @property
     def compacting(self) -> bool:
-        return any(each["type"] == "contextCompaction" for each in self._steps.values())
+        return any(step["type"] == "contextCompaction" for step in self._active_items.values())
 
-    def let_go(self, item: str) -> None:
-        self._steps.pop(item, None)
+    def forget_step(self, item: str) -> None:
+        self._active_items.pop(item, None)
 
     def owns(self, thread: CodexThread, message: methods.Message) -> bool:
         return thread is self._thread and message.turn in (self._turn, None)
 
-    def hear(self, message: methods.Message, usage: Usage | None) -> None:
+    def on_message(self, message: methods.Message, usage: Usage | None) -> None:
         assert self._server
         notify, compacting = self._line.tell, self.compacting
         if isinstance(message, methods.HookStarted | methods.TokensUsed | methods.TurnCompleted):
@@ -374,10 +380,10 @@ class CodexRun:
                 if self._released_at:
                     # The results are in the history. A steer goes in next, and then the hook holds.
                     self._intact = not self._calls
-                    if not (self._unechoed and self._server.trust):
+                    if not (self._unconfirmed and self._server.hook_trust):
                         self._interrupt()
                 if usage:
-                    self._responded()
+                    self._on_response()
                     self._count_without_hook()
                     notify(usage)
                     window = message.params["tokenUsage"]["modelContextWindow"]
@@ -395,11 +401,13 @@ class CodexRun:
                     self._interrupt()
                 self._count_without_hook()
                 notify(failed := errors.failure(report["error"], will_retry=report["willRetry"]))
-                if failed.will_retry and self._server.trust:  # only the hook shows the next try
+                if (
+                    failed.will_retry and self._server.hook_trust
+                ):  # only the hook shows the next try
                     self._retry = (self._clock.monotonic(), failed.kind)
                     self._wake.set()
             case methods.ToolCall(params=params) if not self._aborted:
-                self._responded()
+                self._on_response()
                 self._prose.more_follows()
                 self._calls[params["callId"]] = message
                 called = (params["namespace"] or "", params["tool"])
@@ -409,7 +417,7 @@ class CodexRun:
                 self._alive()
                 return
             case methods.ItemStarted() | methods.ItemCompleted():
-                self._item(
+                self._on_item(
                     message.params["item"], finished=isinstance(message, methods.ItemCompleted)
                 )
             case methods.TurnStarted():
@@ -420,9 +428,9 @@ class CodexRun:
                 failure = self._failure or (errors.failure(error) if error else None)
                 self._ending = Ended(failure, self._intact)
                 self._wake.set()
-        self.hear_helper(message)
+        self.on_subagent_message(message)
 
-    def hear_helper(self, message: methods.Message) -> None:
+    def on_subagent_message(self, message: methods.Message) -> None:
         """Of a sub-agent, only its signs of life, its pictures and its requests matter."""
         assert self._server
         self._alive()
@@ -435,17 +443,17 @@ class CodexRun:
                 if item["type"] == "reasoning":
                     self._reasoning.add(message.thread)  # Codex ends a stream that has died
                 elif translate.step(item, finished=False):
-                    self._steps[item["id"]] = item
+                    self._active_items[item["id"]] = item
             case methods.ItemCompleted():
                 self._reasoning.discard(message.thread)
-                self._steps.pop(message.params["item"]["id"], None)
+                self._active_items.pop(message.params["item"]["id"], None)
                 if picture := translate.picture(message.params["item"]):
                     self._line.tell(picture)
             case methods.RequestResolved():
                 if task := self._asking.pop(message.params["requestId"], None):
                     task.cancel()
             case _ if isinstance(message, methods.ToolCall) or self._aborted or self._ending:
-                self._server.turn_away(message)
+                self._server.reject(message)
             case _ if message.id is not None:
                 asking = self._ask(self._server, message)
                 self._asking[message.id] = self._codex.tasks.spawn(asking)
@@ -458,35 +466,35 @@ class CodexRun:
             self._ending = self._ending or Ended(FAULT, self._intact)
             self._wake.set()
 
-    def _item(self, item: schema.ThreadItem, *, finished: bool) -> None:
+    def _on_item(self, item: schema.ThreadItem, *, finished: bool) -> None:
         if item["type"] not in ("userMessage", "hookPrompt", "contextCompaction"):
-            self._responded()
+            self._on_response()
         if step := translate.step(item, finished=finished):
             if not finished:
                 self._prose.more_follows()
             self._line.tell(step)
         elif finished and item["type"] == "userMessage":
-            if not self._on_trial:
-                self._announce()
+            if not self._is_candidate:
+                self._emit_opened()
             seen = history.inputs_named_in(item.get("clientId"))
-            self._unechoed -= seen.keys()
+            self._unconfirmed -= seen.keys()
             self._prose.ends(whole=True)
             self._line.tell(agent.Seen(tuple(seen)))
         elif finished and item["type"] == "agentMessage":
-            for each in scrub_json(item.get("questions") or []):
-                question = agent.Question(each["title"], (*(each["options"] or ()),))
+            for asked in scrub_json(item.get("questions") or []):
+                question = agent.Question(asked["title"], (*(asked["options"] or ()),))
                 self._line.tell(agent.AsyncQuestion(question))
             if not item.get("questions"):
                 self._prose.add(item["text"], item.get("phase"))
 
     async def _ask(self, server: AppServer, request: methods.Message) -> None:
         try:
-            result = await handlers.decide(request, self._steps, self._line, server)
+            result = await handlers.decide(request, self._active_items, self._line, server)
             due = asyncio.Event()
             self._after_input(due.set)
             await due.wait()
         except asyncio.CancelledError:
-            server.turn_away(request)  # a sub-agent would wait for ever
+            server.reject(request)  # a sub-agent would wait for ever
             raise
         except Exception:
             log.exception("Codex's %s met a fault, and is refused.", request.method)
@@ -495,7 +503,7 @@ class CodexRun:
             self._asking.pop(request.id, None)
             self._alive()
         if result is None or self._aborted:
-            server.turn_away(request)
+            server.reject(request)
         else:
             server.rpc.answer(request, result)
 
@@ -507,5 +515,5 @@ class CodexRun:
 
     def _count_without_hook(self) -> None:
         """With no hook to say that a request left, its end has to."""
-        if self._server and not self._server.trust:
+        if self._server and not self._server.hook_trust:
             self._line.tell(agent.Requested())

@@ -19,10 +19,10 @@ from ...workspace import protected_files
 from ...workspace.effective_policy import EffectivePolicy, resolve_policy
 from ...workspace.isolation import wrapper
 from ...workspace.isolation.hosts import Approve, Pause
-from ...workspace.isolation.network import Network, is_isolated
+from ...workspace.isolation.network import CommandNetwork, is_isolated
 from ...workspace.isolation.scripts import with_shims
 from ...workspace.policy import Policy
-from ...workspace.read_rules import beside
+from ...workspace.read_rules import paths_except
 from ...workspace.safe_paths import ATTACHMENTS, is_inside, is_real
 from . import auth, launch
 from .config import CodexOptions
@@ -52,9 +52,9 @@ class CodexSandbox:
         self.policy = policy
         self.options = options
         self.codex_home = configured_home(env).resolve()
-        self._given = dict(env)
+        self._bot_env = dict(env)
         self._hidden: dict[Path, int] = {}  # each folder's inode, as first seen
-        self.network = Network("codex", env)
+        self.network = CommandNetwork("codex", env)
         self.env = policy.outside_environment(env) | {"CODEX_HOME": str(self.codex_home)}
 
     def for_setup(self, setup: Setup) -> "CodexSandbox":
@@ -69,7 +69,7 @@ class CodexSandbox:
 
     def prepare(self) -> dict[str, str]:
         """Makes what Codex needs on disk, and gives its environment. Raises `LastwordError`."""
-        if problem := self.uncovered():
+        if problem := self.moved_folder_problem():
             raise LastwordError(problem)
         for folder in self.policy.hidden if self.policy.mode != "off" else ():
             if re.search(r"[][*?]", str(folder)):  # Codex would take it for a pattern
@@ -86,7 +86,7 @@ class CodexSandbox:
             raise LastwordError(f"Cannot create {error.filename}: {error.strerror}.") from None
         if not self._hidden:
             watched = [self.codex_home] if self.policy.mode == "off" else self.policy.hidden
-            self._hidden = {each: _inode(each) for each in watched if each.is_dir()}
+            self._hidden = {folder: _inode(folder) for folder in watched if folder.is_dir()}
         return self.env | {"PATH": os.pathsep.join([*git, self.env["PATH"]]), "PWD": "/"}
 
     def networked(
@@ -97,7 +97,7 @@ class CodexSandbox:
         bwrap = shutil.which("bwrap", path=self.env["PATH"]) or str(bundled)
         return self.network.run(self.for_setup(setup).policy, setup, bwrap, approve, pause)
 
-    def uncovered(self) -> str | None:
+    def moved_folder_problem(self) -> str | None:
         """Files are hidden by their path, and an approved command can move a folder above them."""
         for folder, inode in self._hidden.items():
             if _inode(folder) != inode:
@@ -106,14 +106,14 @@ class CodexSandbox:
                 return f"{folder} has been moved, so {effect}. Move it back, or restart the bot."
         return None
 
-    def tidy(self, access: EffectivePolicy) -> None:
+    def repair(self, access: EffectivePolicy) -> None:
         """Undoes what a temp cleaner or the last command may have done."""
         with suppress(LastwordError):  # the next turn reports it
             self.policy.prepare()
         access.repair_repositories()
-        for each in access.guarded:
+        for repository in access.guarded:
             # Git removes it with the last worktree. No command starts if a rule's path is missing.
-            if (worktrees := each.common_dir / "worktrees") in access.read_only:
+            if (worktrees := repository.common_dir / "worktrees") in access.read_only:
                 with suppress(OSError):
                     worktrees.mkdir()
 
@@ -125,20 +125,20 @@ class CodexSandbox:
         auth.mask_secrets(config, self.env, self.codex_home)
 
     def for_thread(
-        self, config: Json, setup: Setup, before: EffectivePolicy | None
+        self, config: Json, setup: Setup, previous: EffectivePolicy | None
     ) -> tuple[EffectivePolicy, Json]:
         """What a thread's commands may read and write, and its config. Raises `LastwordError`."""
         self.prepare()
         workspace = setup.workspace
-        run_outside = [*self._programs(config, workspace)]
+        run_outside = [*self._unsandboxed_programs(config, workspace)]
         policy = self.policy.with_workspace(workspace).with_read_only(run_outside)
-        access = resolve_policy(policy, workspace, setup.grants, before)
+        access = resolve_policy(policy, workspace, setup.grants, previous)
         overrides = self._environment(config, setup)
         if self.policy.mode == "off":
             return access, overrides | {"default_permissions": ":danger-full-access"}
         readable, closed = _reading_rules(access, workspace)
         # In this form, Codex takes no path for a pattern.
-        files: Json = {str(path): {".": "read"} for path in (*self._own_files(), *readable)}
+        files: Json = {str(path): {".": "read"} for path in (*self._codex_files(), *readable)}
         files |= {str(path): {".": "write"} for path in access.writable}
         files |= {str(path): {".": "deny"} for path in closed}
         files |= dict.fromkeys(map(str, self._denied(config, access)), "deny")
@@ -147,9 +147,9 @@ class CodexSandbox:
             "network": {"enabled": self.policy.network},
         }
         overrides |= {"default_permissions": PROFILE, f"permissions.{PROFILE}": profile}
-        return access, overrides | self._servers_elsewhere(config, workspace)
+        return access, overrides | self._relocated_mcp_servers(config, workspace)
 
-    def _own_files(self) -> Iterator[Path]:
+    def _codex_files(self) -> Iterator[Path]:
         """Yield Codex's helpers, which start each command, and the user's skills."""
         yield from (bundled_package_dir().resolve(), self.codex_home / "tmp")
         if self.policy.guest_of is None:
@@ -160,12 +160,12 @@ class CodexSandbox:
         """Commands do search the folders that were taken out of Codex's own environment."""
         restored = {"PATH": self.env["PATH"]} | {
             name: value
-            for name, value in self._given.items()
+            for name, value in self._bot_env.items()
             if self.env.get(name) != value and name not in ("CODEX_HOME", "PWD")
         }
         # The helper that builds the sandbox starts with the command's environment.
         restored.pop("LD_LIBRARY_PATH", None)
-        overrides = _environment_overrides(self.policy, config, self._given, restored)
+        overrides = _environment_overrides(self.policy, config, self._bot_env, restored)
         if is_isolated(self.policy):
             # Codex looks for bwrap on this PATH. Our wrapper then gives the command its own.
             values = overrides["shell_environment_policy.set"]
@@ -175,36 +175,36 @@ class CodexSandbox:
         return overrides
 
     def _denied(self, config: Json, access: EffectivePolicy) -> Iterator[Path]:
-        yield from (each for each in self.policy.hidden if each != self.codex_home)
+        yield from (path for path in self.policy.hidden if path != self.codex_home)
         databases = config.get("sqlite_home") or self.env.get("CODEX_SQLITE_HOME")
         yield from {
-            Path(each).resolve() / _DATABASES for each in (self.codex_home, databases) if each
+            Path(folder).resolve() / _DATABASES for folder in (self.codex_home, databases) if folder
         }
-        names = {each.name for each in self.codex_home.iterdir()}
+        names = {entry.name for entry in self.codex_home.iterdir()}
         if not any(map(self.codex_home.is_relative_to, access.writable)):
             names |= _MADE_LATER  # inside a writable folder, Codex cannot deny what is missing
         names -= {*_READABLE, *fnmatch.filter(names, _DATABASES)}
         for path in map(self.codex_home.joinpath, sorted(names)):
             yield path.resolve() if path.is_symlink() else path
 
-    def _programs(self, config: Json, workspace: Path) -> Iterator[Path]:
+    def _unsandboxed_programs(self, config: Json, workspace: Path) -> Iterator[Path]:
         """The user's own, which Codex runs outside the sandbox."""
         path = self.env["PATH"]
         for server in _local_servers(config).values():
-            words = [server["command"], *(server.get("args") or ())]
+            argv = [server["command"], *(server.get("args") or ())]
             yield from protected_files.program_files(
-                words, workspace / (server.get("cwd") or ""), path
+                argv, workspace / (server.get("cwd") or ""), path
             )
         if config.get("notify"):
             yield from protected_files.program_files(config["notify"], workspace, path)
 
-    def _servers_elsewhere(self, config: Json, workspace: Path) -> Json:
+    def _relocated_mcp_servers(self, config: Json, workspace: Path) -> Json:
         """In the workspace, `python -m x` and `npx x` would run an `x` that a command put there."""
         moved = {}
         for name, server in _local_servers(config).items():
             if not server.get("cwd"):
-                words = [server["command"], *(server.get("args") or ())]
-                command, *arguments = protected_files.with_absolute_paths(words, workspace)
+                argv = [server["command"], *(server.get("args") or ())]
+                command, *arguments = protected_files.with_absolute_paths(argv, workspace)
                 moved[name] = {"command": command, "args": arguments, "cwd": "/"}
         return {"mcp_servers": moved} if moved else {}
 
@@ -220,7 +220,7 @@ def _reading_rules(access: EffectivePolicy, workspace: Path) -> tuple[set[Path],
         readable |= entries - closed
         closed -= entries
     kept = {*readable, *access.writable}
-    pieces = {piece for folder in closed for piece in beside(folder, kept)}
+    pieces = {piece for folder in closed for piece in paths_except(folder, kept)}
     return readable, set(filter(is_real, pieces))
 
 
@@ -233,29 +233,34 @@ def _inode(path: Path) -> int:
 
 def _local_servers(config: Json) -> Json:
     servers = config.get("mcp_servers") or {}
-    return {name: each for name, each in servers.items() if each.get("command")}
+    return {name: server for name, server in servers.items() if server.get("command")}
 
 
 def _environment_overrides(
     policy: Policy, config: Json, env: Mapping[str, str], restored: Json
 ) -> Json:
     """`restored` are variables that Codex itself has in another form than commands get."""
-    own = config.get(_ENVIRONMENT_SECTION) or {}
-    filters = own.get("filters") or {}
-    excluded = [*(own.get("exclude") or ()), *(k for k, v in filters.items() if v == "exclude")]
-    telling = (name for name, value in env.items() if secrets.holds_credential(name, value))
-    withheld = [*auth.key_variables(config), *telling, *policy.withheld]
+    user_policy = config.get(_ENVIRONMENT_SECTION) or {}
+    filters = user_policy.get("filters") or {}
+    excluded = [
+        *(user_policy.get("exclude") or ()),
+        *(k for k, v in filters.items() if v == "exclude"),
+    ]
+    secret_names = (name for name, value in env.items() if secrets.holds_credential(name, value))
+    withheld = [*auth.key_variables(config), *secret_names, *policy.withheld]
 
     # Codex applies `set` after the exclusions, so ours must respect the user's itself.
-    inherited = {"all": [*restored], "core": ["PATH"], "none": []}[own.get("inherit") or "all"]
+    inherited = {"all": [*restored], "core": ["PATH"], "none": []}[
+        user_policy.get("inherit") or "all"
+    ]
     passed = {name: restored[name] for name in inherited if name not in withheld}
     passed |= {name: env[name] for name in policy.pass_env if name in env and name not in passed}
     values = policy.variables | {
         name: value
         for name, value in passed.items()
-        if not any(fnmatchcase(name.upper(), each.upper()) for each in excluded)
+        if not any(fnmatchcase(name.upper(), pattern.upper()) for pattern in excluded)
     }
-    values |= (own.get("set") or {}) | {"TMPDIR": str(policy.temp)}
+    values |= (user_policy.get("set") or {}) | {"TMPDIR": str(policy.temp)}
 
     result: Json = {"ignore_default_excludes": False, "set": values}
     if filters:  # Codex takes one of the two forms, and drops the other
@@ -264,6 +269,6 @@ def _environment_overrides(
         result["filters"] = filters | more
     else:
         result["exclude"] = [*excluded, *withheld]
-        if own.get("include_only"):
-            result["include_only"] = own["include_only"]
+        if user_policy.get("include_only"):
+            result["include_only"] = user_policy["include_only"]
     return {f"{_ENVIRONMENT_SECTION}.{key}": value for key, value in result.items()}

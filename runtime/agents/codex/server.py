@@ -30,8 +30,8 @@ class CodexThread:
     """A thread that is loaded in this Codex: a conversation's own, or a sub-agent's."""
 
     id: str
-    hear: Callable[["CodexThread", methods.Message], None]
-    terms: ThreadParams
+    on_message: Callable[["CodexThread", methods.Message], None]
+    params: ThreadParams
     model: str = ""
     effort: str | None = None
     active: str | None = None  # the turn under way
@@ -46,7 +46,7 @@ class CodexThread:
     tokens: int = 0  # the total that Codex last reported
     tokens_before_compaction: int = 0
 
-    def opened_as(self, opened: schema.ThreadStartResponse) -> None:
+    def update_from(self, opened: schema.ThreadStartResponse) -> None:
         self.model, self.effort = opened["model"], opened["reasoningEffort"]
         self.file = Path(opened["thread"]["path"])
         self.title = opened["thread"]["name"] or ""
@@ -66,11 +66,11 @@ class CodexThread:
         if self.next_ending and not self.next_ending.done():
             self.next_ending.set_result(turn)
 
-    def spent(self, update: methods.TokensUsed) -> Usage | None:
+    def new_usage(self, update: methods.TokensUsed) -> Usage | None:
         """None if Codex repeats itself, as it does after a resume and after compaction."""
         total, last = update.params["tokenUsage"]["total"], update.params["tokenUsage"]["last"]
-        before, self.tokens = self.tokens, total["inputTokens"] + total["outputTokens"]
-        if update.turn not in self.roots or self.tokens <= before:
+        previous, self.tokens = self.tokens, total["inputTokens"] + total["outputTokens"]
+        if update.turn not in self.roots or self.tokens <= previous:
             return None
         return history.clamped_usage(
             last["inputTokens"], last["cachedInputTokens"], last["outputTokens"]
@@ -83,17 +83,17 @@ def _find(models: list[schema.Model], name: str | None) -> schema.Model | None:
 
 
 class AppServer:
-    def __init__(self, rpc: Rpc, sandbox: CodexSandbox, foreign: Callable[[], str]) -> None:
+    def __init__(self, rpc: Rpc, sandbox: CodexSandbox, foreign_result: Callable[[], str]) -> None:
         self.rpc = rpc
         self.threads: dict[str, CodexThread] = {}
         self.config: Json = {}  # holds credentials: never log it
-        self.trust: Json = {}  # empty if Codex is set up to run no hook of ours
-        self.route: Json = {}  # through the relay
+        self.hook_trust: Json = {}  # empty if Codex is set up to run no hook of ours
+        self.relay_config: Json = {}  # through the relay
         self._login = auth.read_login_stamp(sandbox.codex_home)
-        self.reading = asyncio.create_task(rpc.read(self._hear))
+        self.reading = asyncio.create_task(rpc.read(self._on_message))
         self.codex_home = sandbox.codex_home
         self._sandbox = sandbox
-        self._foreign = foreign
+        self._foreign_result = foreign_result
         self._models: list[schema.Model] = []
 
     @classmethod
@@ -102,7 +102,7 @@ class AppServer:
         cls,
         sandbox: CodexSandbox,
         hook: ReleaseHook | None = None,
-        foreign: Callable[[], str] = str,
+        foreign_result: Callable[[], str] = str,
     ) -> AsyncIterator[Self]:
         """Raises `LastwordError`. `foreign` gives the result of a call from no turn of ours."""
         env, more = sandbox.prepare(), hook.overrides() if hook else []
@@ -112,9 +112,9 @@ class AppServer:
             rpc = await Rpc.spawn(launch.command(*more), env)
         except OSError as error:
             raise LastwordError(f"Codex cannot be started: {error}.") from None
-        server = cls(rpc, sandbox, foreign)
+        server = cls(rpc, sandbox, foreign_result)
         try:
-            await server._greet(hook)
+            await server._initialize(hook)
             yield server
         finally:
             await rpc.close()
@@ -122,17 +122,19 @@ class AppServer:
             # Its background commands have ended too. The snapshots may be old by now, so a
             # full repair could undo what the user has done since.
             for thread in server.threads.values():
-                for repository in thread.terms.access.guarded:
-                    repository.drop_redirect()
+                for repository in thread.params.access.guarded:
+                    repository.remove_commondir_file()
 
-    async def _greet(self, hook: ReleaseHook | None) -> None:
+    async def _initialize(self, hook: ReleaseHook | None) -> None:
         try:
             await self.rpc.call("initialize", launch.HELLO)
             self.rpc.write({"method": "initialized"})
             self.config = (await self.rpc.call(methods.CONFIG_READ, {}))["config"]
             self._sandbox.learn_secrets(self.config)
             if hook:
-                self.trust = hook.trust(await self.rpc.call(methods.HOOKS_LIST, {"cwds": ["/"]}))
+                self.hook_trust = hook.trusted_hashes(
+                    await self.rpc.call(methods.HOOKS_LIST, {"cwds": ["/"]})
+                )
         except (Gone, RpcError) as error:
             await self.rpc.close()
             if isinstance(error, Gone) and self.rpc.killed:
@@ -149,14 +151,14 @@ class AppServer:
 
     @property
     def idle(self) -> bool:
-        return self.rpc.idle and not any(each.active for each in self.threads.values())
+        return self.rpc.idle and not any(thread.active for thread in self.threads.values())
 
-    async def terms(self, setup: Setup, loaded: CodexThread | None) -> ThreadParams:
+    async def thread_params(self, setup: Setup, loaded: CodexThread | None) -> ThreadParams:
         """Raises `RpcError`, as Codex itself does for a thread that it cannot open."""
-        before = loaded.terms if loaded and loaded.terms.workspace == setup.workspace else None
+        previous = loaded.params if loaded and loaded.params.workspace == setup.workspace else None
         try:
             return await asyncio.to_thread(
-                thread_params.build, self._sandbox, self.config, setup, before
+                thread_params.build, self._sandbox, self.config, setup, previous
             )
         except LastwordError as error:
             raise RpcError(str(error)) from None
@@ -177,8 +179,10 @@ class AppServer:
         listing = await self.rpc.call(
             methods.SKILLS_LIST, {"cwds": [str(workspace)], "forceReload": True}
         )
-        found = (skill for each in listing["data"] for skill in each["skills"] if skill["enabled"])
-        return [each for each in found if not self._sandbox.hides(Path(each["path"]).resolve())]
+        found = (
+            skill for entry in listing["data"] for skill in entry["skills"] if skill["enabled"]
+        )
+        return [skill for skill in found if not self._sandbox.hides(Path(skill["path"]).resolve())]
 
     async def wants_plain_tools(self, model: str | None) -> bool:
         """The servers of models that Codex does not list tend to drop or refuse namespaces."""
@@ -186,7 +190,7 @@ class AppServer:
             return choice == "plain"
         if not (model := model or self.config.get("model")):
             return False
-        return all(each["id"] != model for each in await self.models())
+        return all(listed["id"] != model for listed in await self.models())
 
     async def choose(
         self, model: str | None, effort: str | None, current: str = ""
@@ -213,31 +217,33 @@ class AppServer:
         except (Gone, RpcError):
             return
 
-    def turn_away(self, message: methods.Message) -> None:
+    def reject(self, message: methods.Message) -> None:
         if isinstance(message, methods.ToolCall):
-            self.rpc.answer(message, translate.tool_result(ToolResult(False, self._foreign())))
+            self.rpc.answer(
+                message, translate.tool_result(ToolResult(False, self._foreign_result()))
+            )
         elif message.id is not None:
             self.rpc.refuse(message, "This is not part of the turn under way.")
 
-    def _hear(self, message: methods.Message) -> None:
+    def _on_message(self, message: methods.Message) -> None:
         thread = self.threads.get(message.thread)
         if not thread and isinstance(message, methods.TurnStarted):
             thread = self._adopt(message)
         if thread:
             if isinstance(message, methods.HookStarted | methods.ItemCompleted):  # between commands
-                self._sandbox.tidy(thread.terms.access)
-                if self._sandbox.uncovered():
+                self._sandbox.repair(thread.params.access)
+                if self._sandbox.moved_folder_problem():
                     self.rpc.kill("a hidden folder has been moved")
-            thread.hear(thread, message)
+            thread.on_message(thread, message)
         else:
-            self.turn_away(message)
+            self.reject(message)
 
     def _adopt(self, started: methods.TurnStarted) -> CodexThread | None:
         """A sub-agent's thread belongs to the conversation of the turn at its root."""
         root, name = started.params["turn"].get("rootTurnId"), started.thread
-        parent = next((each for each in self.threads.values() if root in each.roots), None)
+        parent = next((thread for thread in self.threads.values() if root in thread.roots), None)
         return (
-            self.threads.setdefault(name, CodexThread(name, parent.hear, parent.terms))
+            self.threads.setdefault(name, CodexThread(name, parent.on_message, parent.params))
             if parent
             else None
         )

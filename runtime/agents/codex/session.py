@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 IDLE_S = 300.0  # then its threads are unloaded
 MAX_WARM = 200  # conversations. Each holds over a megabyte, and two file descriptors
 READ_S = 1.0  # a model that waits for a command has its result well within this time
-_HELD = "Another Codex has this conversation open. Close it there, and try again."
+_LOCKED = "Another Codex has this conversation open. Close it there, and try again."
 _LOST = "Codex no longer has this conversation's thread."
 
 
@@ -33,10 +33,10 @@ class BoundRun(Protocol):
     @property
     def compacting(self) -> bool: ...
     def begin(self, turn: str) -> None: ...
-    def let_go(self, item: str) -> None: ...
+    def forget_step(self, item: str) -> None: ...
     def owns(self, thread: CodexThread, message: methods.Message) -> bool: ...
-    def hear(self, message: methods.Message, usage: Usage | None) -> None: ...
-    def hear_helper(self, message: methods.Message) -> None: ...
+    def on_message(self, message: methods.Message, usage: Usage | None) -> None: ...
+    def on_subagent_message(self, message: methods.Message) -> None: ...
     def fail(self, *, ended: bool) -> None: ...
 
 
@@ -63,7 +63,7 @@ class CodexSession:
         self._last_run = ""
         self._turn = 0
         self._roots: set[str] = set()  # the Codex turns of that Lastword turn
-        self._early: list[tuple[CodexThread, methods.Message]] | None = None
+        self._buffered: list[tuple[CodexThread, methods.Message]] | None = None
 
     def roots_of(self, start: Start) -> set[str]:
         """For a new run, which shares them with the earlier runs of its turn."""
@@ -82,13 +82,13 @@ class CodexSession:
             async with self.lock:
                 threads = self.threads(await self.codex.reachable())
                 if not (thread := await threads.resume(setup, 0, busy=self.busy(setup.thread))):
-                    raise AgentError(_HELD if threads.found_held else _LOST)
-                mended = await compaction.compact(threads, thread, setup, self.codex.clock)
-                if mended is not thread:
-                    line.tell(Opened(mended.id, mended.model))
+                    raise AgentError(_LOCKED if threads.found_locked else _LOST)
+                compacted = await compaction.compact(threads, thread, setup, self.codex.clock)
+                if compacted is not thread:
+                    line.tell(Opened(compacted.id, compacted.model))
                 await self._settle()
         finally:
-            self._rest()
+            self._mark_idle()
 
     async def copy_in(self, setup: Setup, thread: str) -> CopiedIn:
         """A run may be at work meanwhile, in another thread."""
@@ -96,12 +96,12 @@ class CodexSession:
             threads = self.threads(await self.codex.reachable())
             return await handoff.copy_in(threads, setup, thread)
         finally:
-            self._rest()
+            self._mark_idle()
 
     def stop_background(self, command: str | None) -> int:
         if command:
             return self._background.end_one(self._server.rpc, command) if self._server else 0
-        count = self._background.running + sum(bool(each.active) for each in self._threads())
+        count = self._background.running + sum(bool(thread.active) for thread in self._threads())
         self.end_work(None)
         return count if self._server and not self._server.rpc.gone else 0
 
@@ -113,13 +113,13 @@ class CodexSession:
                 server,
                 BackgroundTerminals(self._conversation, self._reports),
             )
-        return ThreadLoader(server, self._hear, self.codex.templates, self.codex.clock)
+        return ThreadLoader(server, self._on_message, self.codex.templates, self.codex.clock)
 
     def busy(self, thread: str | None) -> bool:
         """Whether it has work under way, or one of its sub-agents has. They share its terms."""
-        own = self._server.threads.get(thread or "") if self._server else None
-        family = (each for each in self._threads() if own and each.terms is own.terms)
-        return any(each.active or self._background.holds(each) for each in family)
+        loaded = self._server.threads.get(thread or "") if self._server else None
+        family = (thread for thread in self._threads() if loaded and thread.params is loaded.params)
+        return any(thread.active or self._background.holds(thread) for thread in family)
 
     @asynccontextmanager
     async def bind(
@@ -130,21 +130,21 @@ class CodexSession:
         params: Json,
     ) -> AsyncIterator[None]:
         """The run's turn is the one that this call answers with. Until then, all news waits."""
-        self._early = []
+        self._buffered = []
         try:
             try:
                 run.begin((await server.rpc.call(method, params))["turn"]["id"])
                 self._run = run
             finally:
-                early, self._early = self._early, None
-                for thread, message in early:
-                    self._hear(thread, message)
+                buffered, self._buffered = self._buffered, None
+                for thread, message in buffered:
+                    self._on_message(thread, message)
             yield
             await self._settle()
         finally:
             self._run = None
             self._report_late()
-            self._rest()
+            self._mark_idle()
 
     def end_work(self, roots: set[str] | None) -> None:
         """The commands and sub-agents that go back to these turns. An interrupt ends neither."""
@@ -160,40 +160,40 @@ class CodexSession:
 
     # What Codex says
 
-    def _hear(self, thread: CodexThread, message: methods.Message) -> None:
-        if self._early is not None:
-            self._early.append((thread, message))
+    def _on_message(self, thread: CodexThread, message: methods.Message) -> None:
+        if self._buffered is not None:
+            self._buffered.append((thread, message))
             return
         try:
             self._route(thread, message)
         except Exception:
             log.exception("Codex's %s met a fault.", message.method)
             if self._server:
-                self._server.turn_away(message)
+                self._server.reject(message)
             if self._run:
                 self._run.fail(ended=isinstance(message, methods.TurnCompleted))
 
     def _route(self, thread: CodexThread, message: methods.Message) -> None:
-        usage = thread.spent(message) if isinstance(message, methods.TokensUsed) else None
-        run, own = self._run, None
-        self._note(thread, message)
+        usage = thread.new_usage(message) if isinstance(message, methods.TokensUsed) else None
+        run, run_usage = self._run, None
+        self._track(thread, message)
         if run and run.owns(thread, message):
             if not run.compacting:
-                own, usage = usage, None
-            run.hear(message, own)
-        elif run and self._is_helper(thread, message):
-            run.hear_helper(message)
+                run_usage, usage = usage, None
+            run.on_message(message, run_usage)
+        elif run and self._is_from_subagent(thread, message):
+            run.on_subagent_message(message)
         elif self._server:
-            self._server.turn_away(message)
+            self._server.reject(message)
         if usage:
             self._reports.send(BackgroundUsage(self._conversation, usage))
 
-    def _is_helper(self, thread: CodexThread, message: methods.Message) -> bool:
+    def _is_from_subagent(self, thread: CodexThread, message: methods.Message) -> bool:
         turn = message.turn or thread.active or ""
         root = thread.roots.get(turn)
         return root != turn and root in self._roots
 
-    def _note(self, thread: CodexThread, message: methods.Message) -> None:
+    def _track(self, thread: CodexThread, message: methods.Message) -> None:
         match message:
             case methods.TurnStarted():
                 thread.started(message.params["turn"])
@@ -240,7 +240,7 @@ class CodexSession:
         assert self._server
         for item in self._background.detach(self._server.rpc, thread, turn):
             if self._run:
-                self._run.let_go(item)
+                self._run.forget_step(item)
         self._report_late()
 
     def _ended_late(self, turn: str | None) -> None:
@@ -258,9 +258,9 @@ class CodexSession:
 
     def _threads(self) -> list[CodexThread]:
         loaded = self._server.threads.values() if self._server else ()
-        return [each for each in loaded if each.hear == self._hear]
+        return [thread for thread in loaded if thread.on_message == self._on_message]
 
-    def _rest(self) -> None:
+    def _mark_idle(self) -> None:
         self._keep_warm()
         if len(self._warm) > MAX_WARM:
             next(iter(self._warm))._unload()

@@ -86,9 +86,9 @@ class Supervisor:
             account = await diagnostics.require_login(server, self.sandbox)
             if not self._server:
                 await diagnostics.require_sandbox(server, self.sandbox)
-            if not server.trust:
+            if not server.hook_trust:
                 log.warning("Codex runs no hook of ours, so a release may cost a model request.")
-            server.route = self._reroute(server.config, account) if self._reroute else {}
+            server.relay_config = self._reroute(server.config, account) if self._reroute else {}
             async with self._replaced:
                 self._server = server
                 self._replaced.notify_all()
@@ -99,7 +99,7 @@ class Supervisor:
                 reports.send(Down())
 
     async def connected(self) -> AppServer:
-        if problem := self.sandbox.uncovered():  # Codex stays down until that is mended
+        if problem := self.sandbox.moved_folder_problem():  # Codex stays down until that is mended
             raise RpcError(problem)
         if self.up and (server := self._server) and server.has_old_login and server.idle:
             log.info("Codex has a new login, so it is restarted.")

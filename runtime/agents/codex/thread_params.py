@@ -6,7 +6,7 @@ from pathlib import Path
 from ...types.agent import Setup
 from ...workspace.effective_policy import EffectivePolicy
 from ...workspace.isolation.hosts import HostAccess
-from ...workspace.isolation.scripts import Scripts
+from ...workspace.isolation.scripts import LaunchScripts
 from ...workspace.policy import Policy
 from . import project_config, schema
 from .sandbox import CodexSandbox
@@ -32,19 +32,19 @@ class ThreadParams:
     read_only: bool
     policy: Policy
     hosts: HostAccess
-    scripts: Scripts
+    scripts: LaunchScripts
 
-    def hold_in(self, sandbox: schema.SandboxPolicy) -> bool:
+    def is_enforced_by(self, sandbox: schema.SandboxPolicy) -> bool:
         """Whether what Codex says of a thread's sandbox is no wider than these."""
         roots = {*map(Path, sandbox.get("writableRoots") or ())}
         return sandbox["type"] != "dangerFullAccess" and roots <= {*self.access.writable}
 
 
 def build(
-    sandbox: CodexSandbox, config: Json, setup: Setup, before: ThreadParams | None
+    sandbox: CodexSandbox, config: Json, setup: Setup, previous: ThreadParams | None
 ) -> ThreadParams:
     """`config` is Codex's own. It reads the disk, and raises `LastwordError`."""
-    workspace, known = setup.workspace, before.access if before else None
+    workspace, known = setup.workspace, previous.access if previous else None
     sandbox = sandbox.for_setup(setup)
     access, allowed = sandbox.for_thread(config, setup, known)
     opens_in, trusted = project_config.thread_params(sandbox, config, workspace, access.reading)
@@ -52,9 +52,9 @@ def build(
         servers = {name: {"enabled": False} for name in config.get("mcp_servers") or {}}
         allowed |= _NOT_FOR_GUESTS | {"mcp_servers": servers}
         # A saved rule would give a command the access that it names, and nobody would be asked.
-        if any(any(each.glob("rules/*.rules")) for each in (sandbox.codex_home, _SYSTEM)):
+        if any(any(folder.glob("rules/*.rules")) for folder in (sandbox.codex_home, _SYSTEM)):
             allowed["features.exec_permission_approvals"] = False
-    granted = {each.key for each in setup.grants}
+    granted = {grant.key for grant in setup.grants}
     policy, network = sandbox.policy, sandbox.network
     return ThreadParams(
         workspace,

@@ -24,7 +24,7 @@ from .thread_params import ThreadParams
 
 log = logging.getLogger(__name__)
 
-_HELD = "active writer"
+_LOCKED = "active writer"
 _RESUME_TRIES = 50  # a Codex that is exiting, or unloading it, holds a thread for a moment
 
 
@@ -34,25 +34,25 @@ class ThreadLoader:
     def __init__(
         self,
         server: AppServer,
-        hear: Callable[[CodexThread, methods.Message], None],
+        on_message: Callable[[CodexThread, methods.Message], None],
         templates: PromptTemplates,
         clock: Clock,
     ) -> None:
         self.server = server
         self.templates = templates
-        self.found_held = False  # another Codex has the thread that it was to resume
-        self._hear = hear
+        self.found_locked = False  # another Codex has the thread that it was to resume
+        self._on_message = on_message
         self._clock = clock
 
     async def load(self, setup: Setup, oldest_input: int, line: Line, *, busy: bool) -> CodexThread:
         plain = await self.server.wants_plain_tools(setup.model)
         thread = await self.resume(setup, oldest_input, busy=busy)
         # A guest must not type into a command that still runs, so it stays in the old thread.
-        apart = busy and thread and (setup.read_only or thread.terms.read_only)
-        if thread and not (setup.outdated or apart) and thread.plain == plain:
-            self._name(thread, setup.title)
+        must_separate = busy and thread and (setup.read_only or thread.params.read_only)
+        if thread and not (setup.outdated or must_separate) and thread.plain == plain:
+            self._set_title(thread, setup.title)
             return thread
-        past = await (self.history(thread) if thread else self._salvage(setup.thread))
+        past = await (self.history(thread) if thread else self._history_from_file(setup.thread))
         seed = self.note("moved") if past.items else await line.transcript()
         return await self.open(setup, past, seed)
 
@@ -63,21 +63,21 @@ class ThreadLoader:
         server, loaded = self.server, self.server.threads.get(setup.thread)
         if loaded and setup.outdated:
             return loaded
-        terms = await server.terms(setup, loaded)
+        params = await server.thread_params(setup, loaded)
         if loaded:
-            if busy or loaded.terms.config == terms.config:
-                access = replace(loaded.terms.access, snapshots=terms.access.snapshots)
-                loaded.terms = replace(loaded.terms, access=access)
+            if busy or loaded.params.config == params.config:
+                access = replace(loaded.params.access, snapshots=params.access.snapshots)
+                loaded.params = replace(loaded.params, access=access)
                 return loaded
             await server.rpc.call("thread/unsubscribe", {"threadId": loaded.id})
-        thread = server.threads[setup.thread] = CodexThread(setup.thread, self._hear, terms)
+        thread = server.threads[setup.thread] = CodexThread(setup.thread, self._on_message, params)
         try:
             await self._resume(thread, setup)
             await self._enter_workspace(thread)
             await self._recall_inputs(thread, oldest_input)
         except (RpcError, OSError) as error:
             del server.threads[thread.id]
-            self.found_held = _HELD in str(error)
+            self.found_locked = _LOCKED in str(error)
             log.warning("Replacing a thread that Codex cannot resume: %s", error)
             return None
         return thread
@@ -86,18 +86,20 @@ class ThreadLoader:
         """A new thread that goes on from this history. The `seed` opens its first message."""
         server, toolsets = self.server, setup.toolsets
         plain = await server.wants_plain_tools(setup.model)
-        terms = await server.terms(setup, server.threads.get(setup.thread or ""))
+        params = await server.thread_params(setup, server.threads.get(setup.thread or ""))
         offered = [*tools.plain(toolsets, self.templates)] if plain else tools.namespaced(toolsets)
-        own = {"dynamicTools": offered, "model": setup.model}
+        thread_options = {"dynamicTools": offered, "model": setup.model}
         opened = await server.rpc.call(
-            methods.THREAD_START, self._params(setup, terms, plain) | own
+            methods.THREAD_START, self._open_request(setup, params, plain) | thread_options
         )
-        thread = CodexThread(opened["thread"]["id"], self._hear, terms, plain=plain, seed=seed)
+        thread = CodexThread(
+            opened["thread"]["id"], self._on_message, params, plain=plain, seed=seed
+        )
         server.threads[thread.id] = thread
-        thread.opened_as(opened)
+        thread.update_from(opened)
         await self._enter_workspace(thread)
-        before = server.threads.get(setup.thread or "")
-        self._name(thread, (before and before.title) or setup.title)
+        previous = server.threads.get(setup.thread or "")
+        self._set_title(thread, (previous and previous.title) or setup.title)
         if past.items:
             thread.inherited, thread.inputs = True, dict(past.inputs)
             items = [*tools.renamed(past.items, toolsets, plain=plain)]
@@ -115,22 +117,22 @@ class ThreadLoader:
     def note(self, key: str) -> str:
         return element("lastword", {}, self.templates(f"notes.{key}"))
 
-    async def _salvage(self, thread: str | None) -> CodexHistory:
+    async def _history_from_file(self, thread: str | None) -> CodexHistory:
         """Its file may be there all the same: another Codex may have it open, for one."""
         home = self.server.codex_home
         names = await asyncio.to_thread(history.find_thread_files, home, [thread]) if thread else ()
         return await read_history(home / names[-1]) if names else CodexHistory()
 
-    def _name(self, thread: CodexThread, title: str) -> None:
+    def _set_title(self, thread: CodexThread, title: str) -> None:
         """Else Codex's lists show the envelope of its first message."""
         if title and not thread.title:
             thread.title = title
             self.server.rpc.tell("thread/name/set", {"threadId": thread.id, "name": title})
 
-    def _params(self, setup: Setup, terms: ThreadParams, plain: bool) -> Json:
-        config = terms.config | {"hooks.state": self.server.trust} | self.server.route
+    def _open_request(self, setup: Setup, params: ThreadParams, plain: bool) -> Json:
+        config = params.config | {"hooks.state": self.server.hook_trust} | self.server.relay_config
         return {
-            "cwd": terms.opens_in,
+            "cwd": params.opens_in,
             "developerInstructions": setup.instructions,
             "approvalPolicy": "on-request",
             "approvalsReviewer": "user",
@@ -138,33 +140,35 @@ class ThreadLoader:
         }
 
     async def _enter_workspace(self, thread: CodexThread) -> None:
-        if (folder := str(thread.terms.workspace)) != thread.terms.opens_in:
+        if (folder := str(thread.params.workspace)) != thread.params.opens_in:
             move = {"threadId": thread.id, "cwd": folder}
             await self.server.rpc.call("thread/settings/update", move)
 
     async def _resume(self, thread: CodexThread, setup: Setup) -> None:
-        params = self._params(setup, thread.terms, await self.server.wants_plain_tools(setup.model))
-        params |= {"threadId": thread.id, "excludeTurns": True}
+        request = self._open_request(
+            setup, thread.params, await self.server.wants_plain_tools(setup.model)
+        )
+        request |= {"threadId": thread.id, "excludeTurns": True}
         for left in reversed(range(_RESUME_TRIES)):
             try:
-                thread.opened_as(
-                    opened := await self.server.rpc.call(methods.THREAD_RESUME, params)
+                thread.update_from(
+                    opened := await self.server.rpc.call(methods.THREAD_RESUME, request)
                 )
                 break
             except RpcError as error:
-                if not left or not any(word in str(error) for word in (_HELD, "closing")):
+                if not left or not any(word in str(error) for word in (_LOCKED, "closing")):
                     raise
                 await self._clock.wait(0.1)
         # Codex passes over the config of a thread that it still has loaded.
-        if setup.read_only and not thread.terms.hold_in(opened["sandbox"]):
+        if setup.read_only and not thread.params.is_enforced_by(opened["sandbox"]):
             raise RpcError("it kept a wider sandbox than a guest's")
         thread.plain = await asyncio.to_thread(history.has_plain_tools, thread.file)
 
     async def _recall_inputs(self, thread: CodexThread, oldest: int) -> None:
         """Reads the history backwards, as far as input that is still unanswered could lie."""
-        params: Json = {"threadId": thread.id, "limit": 20, "sortDirection": "desc"}
+        request: Json = {"threadId": thread.id, "limit": 20, "sortDirection": "desc"}
         while oldest:
-            page = await self.server.rpc.call(methods.ITEMS_LIST, params)
+            page = await self.server.rpc.call(methods.ITEMS_LIST, request)
             for entry in page["data"]:
                 item = entry["item"]
                 if item["type"] == "userMessage" and (
@@ -175,7 +179,7 @@ class ThreadLoader:
                     thread.inputs = held | thread.inputs
             if not page["nextCursor"]:
                 return
-            params["cursor"] = page["nextCursor"]
+            request["cursor"] = page["nextCursor"]
 
 
 async def read_history(file: Path) -> CodexHistory:

@@ -17,7 +17,7 @@ PLAIN_CONFIG: Json = {
     "features.code_mode.direct_only_tool_namespaces": ["functions"],
 }
 
-CODEX_OWN = frozenset(
+RESERVED_NAMES = frozenset(
     """
     apply_patch exec exec_command image_generation imagegen list_mcp_resource_templates
     list_mcp_resources local_shell mcp read_mcp_resource request_permissions request_user_input
@@ -32,14 +32,17 @@ Origin = tuple[str, str]  # a tool's namespace and name
 def plain_names(toolsets: Sequence[Toolset]) -> dict[str, Origin]:
     """The first toolset has the first pick. A name that Codex uses gets the namespace in front."""
     names: dict[str, Origin] = {}
-    for each in toolsets:
-        for tool in each.tools:
-            stem = each.prefix + tool.name
-            if stem in CODEX_OWN or stem.startswith("mcp__"):
-                stem = f"{each.namespace}_{tool.name}"
+    for toolset in toolsets:
+        for tool in toolset.tools:
+            stem = toolset.prefix + tool.name
+            if stem in RESERVED_NAMES or stem.startswith("mcp__"):
+                stem = f"{toolset.namespace}_{tool.name}"
             endings = chain([""], (f"_{number}" for number in count(2)))
             choices = (stem[: NAME_CHARS - len(ending)] + ending for ending in endings)
-            names[next(name for name in choices if name not in names)] = (each.namespace, tool.name)
+            names[next(name for name in choices if name not in names)] = (
+                toolset.namespace,
+                tool.name,
+            )
     return names
 
 
@@ -47,25 +50,26 @@ def namespaced(toolsets: Sequence[Toolset]) -> list[Json]:
     return [
         {
             "type": "namespace",
-            "name": each.namespace,
-            "description": each.description,
-            "tools": [_function(tool, tool.name) for tool in each.tools],
+            "name": toolset.namespace,
+            "description": toolset.description,
+            "tools": [_function(tool, tool.name) for tool in toolset.tools],
         }
-        for each in toolsets
+        for toolset in toolsets
     ]
 
 
 def plain(toolsets: Sequence[Toolset], templates: PromptTemplates) -> Iterator[Json]:
     """What a namespace would say of its tools, the first of them says."""
     names = {origin: name for name, origin in plain_names(toolsets).items()}
-    for each in toolsets:
+    for toolset in toolsets:
         preface = ""
-        if each.prefix:
+        if toolset.prefix:
             preface = (
-                templates("sources.plain", prefix=each.prefix, about=each.description) + "\n\n"
+                templates("sources.plain", prefix=toolset.prefix, about=toolset.description)
+                + "\n\n"
             )
-        for tool in each.tools:
-            yield _function(tool, names[each.namespace, tool.name], preface)
+        for tool in toolset.tools:
+            yield _function(tool, names[toolset.namespace, tool.name], preface)
             preface = ""
 
 

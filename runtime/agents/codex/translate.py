@@ -32,9 +32,9 @@ def tool_result(result: ToolResult) -> Json:
 def user_message(notes: Sequence[str], inputs: Sequence[Input], held: Sequence[Input]) -> Json:
     """It names the inputs that the history has `held` too, since a moved one has lost its marks."""
     content: list[Json] = [{"type": "text", "text": note} for note in notes if note]
-    for each in inputs:
-        content.append({"type": "text", "text": each.text})
-        content += ({"type": "localImage", "path": path} for path in each.images)
+    for item in inputs:
+        content.append({"type": "text", "text": item.text})
+        content += ({"type": "localImage", "path": path} for path in item.images)
     client_id = history.client_id_for([*held, *inputs]) if content else None
     return {"input": content, "clientUserMessageId": client_id}
 
@@ -47,7 +47,7 @@ def step(item: schema.ThreadItem, *, finished: bool) -> WorkStep | None:
             kind, text = "command", command_line(item["command"])
             exit_code, output = item["exitCode"], scrub(item["aggregatedOutput"] or "")
         case "fileChange":
-            kind, text = "file_change", ", ".join(each["path"] for each in item["changes"])
+            kind, text = "file_change", ", ".join(change["path"] for change in item["changes"])
         case "mcpToolCall":
             kind, text = "tool", f"{item['server']}.{item['tool']}"
         case "imageGeneration" | "sleep":

@@ -20,7 +20,7 @@ from .worktrees import Worktrees, branch_of
 T = TypeVar("T")
 
 READ_S, WRITE_S = 15, 120
-_AT_ONCE = 3  # each takes one of the event loop's few threads
+_MAX_CONCURRENT = 3  # each takes one of the event loop's few threads
 
 
 class Git:
@@ -34,26 +34,26 @@ class Git:
         self._policy = policy
         self._scratch = scratch
         self._env = policy.outside_environment(env)
-        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._slots = asyncio.Semaphore(_MAX_CONCURRENT)
         shutil.rmtree(scratch, ignore_errors=True)  # what a crash left
 
     async def top(self, workspace: Path) -> Path | None:
         """Of its checkout. This one runs no git, and raises nothing."""
-        found = await asyncio.to_thread(repositories.around, workspace)
+        found = await asyncio.to_thread(repositories.find_enclosing, workspace)
         return found.top if found else None
 
     async def checkout(self, workspace: Path) -> Checkout:
-        return await self._with_shadow(
-            workspace, lambda it: Checkout(it.repository.top, branch_of(it, it.repository))
+        return await self._with_git(
+            workspace, lambda git: Checkout(git.repository.top, branch_of(git, git.repository))
         )
 
     async def changes(self, workspace: Path) -> CheckoutChanges:
         read = partial(changes.read, workspace=workspace, policy=self._policy)
-        return await self._with_shadow(workspace, read)
+        return await self._with_git(workspace, read)
 
     async def change_times(self, workspace: Path) -> list[float]:
         """When each uncommitted file of its checkout was last written."""
-        return await self._with_shadow(workspace, changes.times)
+        return await self._with_git(workspace, changes.times)
 
     async def worktrees(self, workspace: Path) -> list[Worktree]:
         return await self._with_worktrees(workspace, Worktrees.ours)
@@ -70,7 +70,7 @@ class Git:
 
     async def remove(self, workspace: Path, name: str) -> list[str]:
         """Remove the worktree, unless something would be lost. Return the refs that were made."""
-        return await self._with_worktrees(workspace, lambda it: it.remove(name))
+        return await self._with_worktrees(workspace, lambda worktrees: worktrees.remove(name))
 
     async def _with_worktrees(self, workspace: Path, work: Callable[[Worktrees], T]) -> T:
         branches = self._policy.branches
@@ -79,17 +79,17 @@ class Git:
                 f"Worktrees are kept in {branches}, which is hidden from the agent or has become "
                 "a link. Set XDG_DATA_HOME to another folder, and restart me."
             )
-        return await self._with_shadow(
-            workspace, lambda it: work(Worktrees(it, workspace, self._policy)), WRITE_S
+        return await self._with_git(
+            workspace, lambda git: work(Worktrees(git, workspace, self._policy)), WRITE_S
         )
 
-    async def _with_shadow(
+    async def _with_git(
         self, workspace: Path, work: Callable[[IsolatedGit], T], timeout_s: float = READ_S
     ) -> T:
         def run() -> T:
             if not workspace.is_dir() or workspace.resolve() != workspace:
                 raise GitError(f"{workspace} is missing, or has become a link.")
-            if not (repository := repositories.around(workspace)):
+            if not (repository := repositories.find_enclosing(workspace)):
                 raise GitError(f"{workspace} is not in a git repository.")
             self._scratch.mkdir(exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._scratch) as folder:

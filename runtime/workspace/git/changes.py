@@ -24,7 +24,7 @@ _ABSENT = "000000"
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class StatusEntry:
     path: str
     mode: str = _ABSENT  # in the last commit
     blob: str = ""
@@ -32,50 +32,56 @@ class Entry:
     ignored: bool = False
 
 
-def status(shadow: IsolatedGit, *options: str | Path, of: Repository | None = None) -> list[Entry]:
-    words = ("status", "--porcelain=v2", "-z", "--no-renames", "--ignore-submodules=dirty")
-    entries: dict[str, Entry] = {}
-    for line in shadow.git(*words, *options, of=of).split("\0"):
-        if line.startswith("1 "):
-            _, _, kind, mode, _, _, blob, _, path = line.split(" ", 8)
-            entries[path] = Entry(path, mode, blob, kind.startswith("S"))
-        elif line.startswith("u "):  # in conflict: our side stands for the last commit
-            _, _, kind, _, mode, _, _, _, blob, _, path = line.split(" ", 10)
-            entries[path] = Entry(path, mode, blob, kind.startswith("S"))
-        elif line.startswith(("? ", "! ")):
-            entry = Entry(line[2:], is_folder=line.endswith("/"), ignored=line.startswith("!"))
+def status(
+    git: IsolatedGit, *options: str | Path, checkout: Repository | None = None
+) -> list[StatusEntry]:
+    arguments = ("status", "--porcelain=v2", "-z", "--no-renames", "--ignore-submodules=dirty")
+    entries: dict[str, StatusEntry] = {}
+    for record in git.run(*arguments, *options, checkout=checkout).split("\0"):
+        if record.startswith("1 "):
+            _, _, kind, mode, _, _, blob, _, path = record.split(" ", 8)
+            entries[path] = StatusEntry(path, mode, blob, kind.startswith("S"))
+        elif record.startswith("u "):  # in conflict: our side stands for the last commit
+            _, _, kind, _, mode, _, _, _, blob, _, path = record.split(" ", 10)
+            entries[path] = StatusEntry(path, mode, blob, kind.startswith("S"))
+        elif record.startswith(("? ", "! ")):
+            entry = StatusEntry(
+                record[2:], is_folder=record.endswith("/"), ignored=record.startswith("!")
+            )
             entries.setdefault(entry.path, entry)
     return [*entries.values()]
 
 
-def times(shadow: IsolatedGit) -> list[float]:
+def times(git: IsolatedGit) -> list[float]:
     """When each changed file was last written."""
     found = []
-    for entry in status(shadow, "-uall")[: limits.DIFF_FILES]:
+    for entry in status(git, "-uall")[: limits.DIFF_FILES]:
         with suppress(OSError):
-            found.append((shadow.repository.top / entry.path).lstat().st_ctime)
+            found.append((git.repository.top / entry.path).lstat().st_ctime)
     return found
 
 
-def read(shadow: IsolatedGit, workspace: Path, policy: Policy) -> CheckoutChanges:
-    top = shadow.repository.top
-    entries = status(shadow, "-uall", "--", workspace.relative_to(top))
-    tracked = status(shadow, "-uno") if workspace != top else []
-    elsewhere = sum(not (top / each.path).is_relative_to(workspace) for each in tracked)
-    hidden = tuple(f"{each}/" for each in policy.hidden)  # a quick look, so that none is counted
-    entries = [each for each in entries if not f"{top}/{each.path}/".startswith(hidden)]
-    visible = (each for each in entries if _may_show(top, each.path, policy))
+def read(git: IsolatedGit, workspace: Path, policy: Policy) -> CheckoutChanges:
+    top = git.repository.top
+    entries = status(git, "-uall", "--", workspace.relative_to(top))
+    tracked = status(git, "-uno") if workspace != top else []
+    elsewhere = sum(not (top / entry.path).is_relative_to(workspace) for entry in tracked)
+    hidden = tuple(f"{path}/" for path in policy.hidden)  # a quick look, so that none is counted
+    entries = [entry for entry in entries if not f"{top}/{entry.path}/".startswith(hidden)]
+    visible = (entry for entry in entries if _may_show(top, entry.path, policy))
     chosen = [*islice(visible, limits.DIFF_FILES)]
     more = len(entries) - entries.index(chosen[-1]) - 1 if len(chosen) == limits.DIFF_FILES else 0
-    notes = _copy_sides(shadow, chosen)
+    notes = _copy_sides(git, chosen)
     compare = ("diff", "--no-index", "--no-prefix", "--find-renames")
-    counts = shadow.outside(*compare, "--numstat", "-z", "a", "b", ok=(0, 1))
-    patch = shadow.outside(*compare, "a", "b", ok=(0, 1))
-    files = {each.path: ChangedFile(each.path, notes=notes.get(each.path, ())) for each in chosen}
-    for old, file in _counted(counts):
+    counts = git.run_without_repository(*compare, "--numstat", "-z", "a", "b", ok=(0, 1))
+    patch = git.run_without_repository(*compare, "a", "b", ok=(0, 1))
+    files = {
+        entry.path: ChangedFile(entry.path, notes=notes.get(entry.path, ())) for entry in chosen
+    }
+    for old, file in _parse_numstat(counts):
         files.pop(old, None)
         files[file.path] = file
-    shown = (_masked(each) for _, each in sorted(files.items()))
+    shown = (_masked(file) for _, file in sorted(files.items()))
     return CheckoutChanges(tuple(shown), secrets.scrub(patch), more, elsewhere)
 
 
@@ -87,69 +93,69 @@ def _may_show(top: Path, path: str, policy: Policy) -> bool:
     return not policy.hides(file.parent if os.path.islink(file) else file)  # noqa: PTH114
 
 
-def _copy_sides(shadow: IsolatedGit, entries: list[Entry]) -> dict[str, tuple[str, ...]]:
+def _copy_sides(git: IsolatedGit, entries: list[StatusEntry]) -> dict[str, tuple[str, ...]]:
     """The old into `a`, and the new into `b`. Gives the reason for each that is left out."""
-    old, new = shadow.folder / "a", shadow.folder / "b"
+    old, new = git.folder / "a", git.folder / "b"
     old.mkdir()
     new.mkdir()
-    blobs = [each.blob for each in entries if each.mode not in (_ABSENT, SUBMODULE)]
-    asked = "".join(f"{each}\n" for each in blobs).encode()
-    found = shadow.git("cat-file", "--batch-check=%(objectsize)", given=asked).splitlines()
+    blobs = [entry.blob for entry in entries if entry.mode not in (_ABSENT, SUBMODULE)]
+    request = "".join(f"{blob}\n" for blob in blobs).encode()
+    found = git.run("cat-file", "--batch-check=%(objectsize)", stdin_data=request).splitlines()
     sizes = {blob: int(size) for blob, size in zip(blobs, found, strict=True) if size.isdigit()}
-    room, index = limits.DIFF_BYTES, ""
+    bytes_left, index = limits.DIFF_BYTES, ""
     notes: dict[str, tuple[str, ...]] = {}
     new_files = []
-    for each in entries:
-        is_new = ("new",) if each.mode == _ABSENT else ()
-        if each.is_folder or each.mode == SUBMODULE:
-            notes[each.path] = (*is_new, "repository")
+    for entry in entries:
+        is_new = ("new",) if entry.mode == _ABSENT else ()
+        if entry.is_folder or entry.mode == SUBMODULE:
+            notes[entry.path] = (*is_new, "repository")
             continue
-        most = min(room, limits.DIFF_FILE_BYTES)
+        max_bytes = min(bytes_left, limits.DIFF_FILE_BYTES)
         try:
-            content, mode = _current(shadow.repository.top, Path(each.path), most + 1)
-            size = 0 if is_new else sizes[each.blob]
+            content, mode = _working_content(git.repository.top, Path(entry.path), max_bytes + 1)
+            size = 0 if is_new else sizes[entry.blob]
         except (OSError, ValueError, KeyError):
-            notes[each.path] = (*is_new, "cannot be read")
+            notes[entry.path] = (*is_new, "cannot be read")
             continue
-        if max(size, len(content or b"")) > most:
-            notes[each.path] = (*is_new, "too large to compare")
+        if max(size, len(content or b"")) > max_bytes:
+            notes[entry.path] = (*is_new, "too large to compare")
             continue
-        room -= max(size, len(content or b""))
-        index += "" if is_new else f"{each.mode} {each.blob}\t{each.path}\0"
+        bytes_left -= max(size, len(content or b""))
+        index += "" if is_new else f"{entry.mode} {entry.blob}\t{entry.path}\0"
         if content is not None:
-            (new / each.path).parent.mkdir(parents=True, exist_ok=True)
-            (new / each.path).write_bytes(content)
-            (new / each.path).chmod(mode)
-            new_files += [each.path] if is_new else []
-    scratch = shadow.folder / "index"
-    shadow.git("update-index", "-z", "--index-info", given=os.fsencode(index), index=scratch)
+            (new / entry.path).parent.mkdir(parents=True, exist_ok=True)
+            (new / entry.path).write_bytes(content)
+            (new / entry.path).chmod(mode)
+            new_files += [entry.path] if is_new else []
+    scratch = git.folder / "index"
+    git.run("update-index", "-z", "--index-info", stdin_data=os.fsencode(index), index=scratch)
     links_as_text = ("-c", "core.symlinks=false")
-    shadow.git(*links_as_text, "checkout-index", "--all", f"--prefix={old}/", index=scratch)
-    _normalize_line_ends(shadow, scratch, new_files)
+    git.run(*links_as_text, "checkout-index", "--all", f"--prefix={old}/", index=scratch)
+    _normalize_line_ends(git, scratch, new_files)
     for copy in filter(Path.is_file, (*old.rglob("*"), *new.rglob("*"))):
         copy.write_bytes(secrets.scrub_bytes(copy.read_bytes()))
     return notes
 
 
-def _normalize_line_ends(shadow: IsolatedGit, index: Path, new_files: list[str]) -> None:
+def _normalize_line_ends(git: IsolatedGit, index: Path, new_files: list[str]) -> None:
     """Give both copies the line ends that git stores. `index` holds the old sides."""
-    listed = shadow.git("ls-files", "--eol", "-z", index=index)
+    listed = git.run("ls-files", "--eol", "-z", index=index)
     if new_files:
-        listed += shadow.git("ls-files", "--eol", "-z", "--others", "--", *new_files, index=index)
-    for line in listed.split("\0")[:-1]:
-        facts, _, path = line.partition("\t")
-        stored, working, attribute, *_ = facts.split()
-        if attribute == "attr/" and is_on(shadow.effective.get("core.autocrlf")):
+        listed += git.run("ls-files", "--eol", "-z", "--others", "--", *new_files, index=index)
+    for record in listed.split("\0")[:-1]:
+        info, _, path = record.partition("\t")
+        stored, working, attribute, *_ = info.split()
+        if attribute == "attr/" and is_on(git.effective.get("core.autocrlf")):
             attribute = "attr/text=auto"
         # With `auto`, git leaves a file alone if it is binary, or was committed with CRLF.
         is_left_alone = working == "w/-text" or stored in ("i/crlf", "i/mixed")
         converts = attribute == "attr/text" or (attribute == "attr/text=auto" and not is_left_alone)
         for side, is_converted in (("a", stored == "i/lf"), ("b", converts)):
-            if is_converted and (copy := shadow.folder / side / path).is_file():
+            if is_converted and (copy := git.folder / side / path).is_file():
                 copy.write_bytes(copy.read_bytes().replace(b"\r\n", b"\n"))
 
 
-def _current(top: Path, path: Path, most: int) -> tuple[bytes | None, int]:
+def _working_content(top: Path, path: Path, max_bytes: int) -> tuple[bytes | None, int]:
     """Its content, which is None if it is gone, and its mode. A link's content is its target."""
     with (
         suppress(FileNotFoundError, NotADirectoryError),
@@ -160,11 +166,11 @@ def _current(top: Path, path: Path, most: int) -> tuple[bytes | None, int]:
             return os.fsencode(os.readlink(path.name, dir_fd=folder)), 0o644
         if not stat.S_ISDIR(mode):
             with open_regular_file(top, path) as file:
-                return file.read(most), 0o755 if mode & stat.S_IXUSR else 0o644
+                return file.read(max_bytes), 0o755 if mode & stat.S_IXUSR else 0o644
     return None, 0
 
 
-def _counted(numstat: str) -> Iterator[tuple[str, ChangedFile]]:
+def _parse_numstat(numstat: str) -> Iterator[tuple[str, ChangedFile]]:
     """Each with its old path."""
     fields = numstat.split("\0")[:-1]
     for counts, old, new in zip(fields[::3], fields[1::3], fields[2::3], strict=True):

@@ -31,13 +31,13 @@ def briefly(changes: CheckoutChanges) -> str:
 
 def _total(changes: CheckoutChanges) -> str:
     files = changes.files
-    counts = _counts(sum(each.added for each in files), sum(each.removed for each in files))
+    counts = _counts(sum(file.added for file in files), sum(file.removed for file in files))
     return ", ".join(filter(None, [_files(len(files) + changes.more), counts]))
 
 
-def _lines(changes: CheckoutChanges, most: int) -> list[str]:
-    rest = len(changes.files[most:]) + changes.more
-    return [*map(_line, changes.files[:most]), *([f"and {rest:,} more"] if rest else [])]
+def _lines(changes: CheckoutChanges, limit: int) -> list[str]:
+    rest = len(changes.files[limit:]) + changes.more
+    return [*map(_line, changes.files[:limit]), *([f"and {rest:,} more"] if rest else [])]
 
 
 def _line(file: ChangedFile) -> str:

@@ -15,66 +15,66 @@ _SPARSE_SETTINGS = ("core.sparsecheckout", "core.sparsecheckoutcone", "index.spa
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
-def sparse_patterns(shadow: IsolatedGit) -> bytes | None:
+def sparse_patterns(git: IsolatedGit) -> bytes | None:
     """Return the patterns of the shadow's checkout, or None if it is not sparse."""
-    if is_on(shadow.effective.get("core.sparsecheckout")):
+    if is_on(git.effective.get("core.sparsecheckout")):
         with (
             suppress(FileNotFoundError),
-            open_regular_file(shadow.repository.git_dir, _PATTERNS) as file,
+            open_regular_file(git.repository.git_dir, _PATTERNS) as file,
         ):
             return file.read()
     return None
 
 
-def populate(shadow: IsolatedGit, checkout: Repository) -> None:
+def populate(git: IsolatedGit, checkout: Repository) -> None:
     """Write the files into the empty folder `checkout.top`.
 
     A worktree that has an index gets the files of that index, so that staged work comes back.
     """
     (checkout.git_dir / "index.lock").unlink(missing_ok=True)  # an earlier try may have been killed
     if (checkout.git_dir / "index").exists():
-        shadow.git("checkout-index", "--all", "--index", of=checkout)
+        git.run("checkout-index", "--all", "--index", checkout=checkout)
     else:
-        shadow.git(*_copy_sparseness(shadow, checkout), "read-tree", "-mu", "HEAD", of=checkout)
+        git.run(*_copy_sparseness(git, checkout), "read-tree", "-mu", "HEAD", checkout=checkout)
 
 
-def missing_content(shadow: IsolatedGit, checkout: Repository, *, is_new: bool) -> MissingContent:
+def missing_content(git: IsolatedGit, checkout: Repository, *, is_new: bool) -> MissingContent:
     submodules, files = [], []
-    for line in shadow.git("ls-files", "-tsz", of=checkout).split("\0")[:-1]:
-        facts, _, path = line.partition("\t")
-        tag, mode, *_ = facts.split()
+    for line in git.run("ls-files", "-tsz", checkout=checkout).split("\0")[:-1]:
+        info, _, path = line.partition("\t")
+        tag, mode, *_ = info.split()
         if tag == "S":  # the sparse patterns leave it out
             continue
         if mode != SUBMODULE:
             files.append(path)
         elif not os.path.lexists(checkout.top / path / ".git"):
             submodules.append(path)
-    asked = os.fsencode("".join(f"{path}\0" for path in files))
-    words = ("check-attr", "--stdin", "-z", "filter")
-    fields = shadow.git(*words, of=checkout, given=asked).split("\0")[:-1]
+    request = os.fsencode("".join(f"{path}\0" for path in files))
+    arguments = ("check-attr", "--stdin", "-z", "filter")
+    fields = git.run(*arguments, checkout=checkout, stdin_data=request).split("\0")[:-1]
     pointers, filters = 0, set()
     for path, name in zip(fields[::3], fields[2::3], strict=True):
         if name == "lfs":
             pointers += _is_lfs_pointer(checkout.top, path)
-        elif is_new and any(
-            f"filter.{name}.{k}" in shadow.effective for k in ("smudge", "process")
-        ):
+        elif is_new and any(f"filter.{name}.{k}" in git.effective for k in ("smudge", "process")):
             filters.add(name)
     return MissingContent(tuple(submodules), pointers, tuple(sorted(filters)))
 
 
-def _copy_sparseness(shadow: IsolatedGit, checkout: Repository) -> list[str]:
+def _copy_sparseness(git: IsolatedGit, checkout: Repository) -> list[str]:
     """Make the worktree as sparse as the main checkout. Return the options that tell our git."""
-    if (patterns := sparse_patterns(shadow)) is None:
+    if (patterns := sparse_patterns(git)) is None:
         return []
     (checkout.git_dir / _PATTERNS).parent.mkdir(exist_ok=True)
     (checkout.git_dir / _PATTERNS).write_bytes(patterns)
     options = []
     for key in _SPARSE_SETTINGS:
-        value = "true" if is_on(shadow.effective.get(key)) else "false"
+        value = "true" if is_on(git.effective.get(key)) else "false"
         options += ["-c", f"{key}={value}"]
-        if is_on(shadow.settings.get("extensions.worktreeconfig")):
-            shadow.outside("config", "--file", checkout.git_dir / "config.worktree", key, value)
+        if is_on(git.settings.get("extensions.worktreeconfig")):
+            git.run_without_repository(
+                "config", "--file", checkout.git_dir / "config.worktree", key, value
+            )
     return options
 
 

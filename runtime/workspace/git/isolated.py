@@ -39,7 +39,7 @@ def is_on(value: str | None) -> bool:
     return (value or "").lower() not in ("", "false", "no", "off", "0")
 
 
-def headless(checkout: Repository) -> Repository:
+def without_files(checkout: Repository) -> Repository:
     """Return the checkout for commands that need none of its files, which may be gone."""
     return Repository(checkout.git_dir, checkout.git_dir, checkout.common_dir)
 
@@ -62,34 +62,36 @@ class IsolatedGit:
         if not (program := shutil.which("git", path=env["PATH"])):
             raise GitError("git is not installed on the bot's machine.")
         self._program = program
-        self._users_env = env
-        for path in _read_by_git(repository):
+        self._user_env = env
+        for path in _paths_read_by_git(repository):
             if policy.hides(path):
                 raise GitError(f"{path} leads to files that are hidden from the agent.")
         self._env = {name: env[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in env}
         self._env |= {"LC_ALL": "C", "GIT_DIR": os.devnull}  # no repository at all
-        users = self._settings()
+        users = self._read_settings()
         self._env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
-        self.settings = self._settings("--file", repository.common_dir / "config", "--no-includes")
+        self.settings = self._read_settings(
+            "--file", repository.common_dir / "config", "--no-includes"
+        )
         self.effective = users | self.settings  # what the user's own git would go by
         own_config = repository.git_dir / "config.worktree"
         if is_on(self.settings.get("extensions.worktreeconfig")) and own_config.is_file():
-            self.effective |= self._settings("--file", own_config, "--no-includes")
-        self._build(self.effective, policy)
+            self.effective |= self._read_settings("--file", own_config, "--no-includes")
+        self._build_shadow(self.effective, policy)
 
-    def git(
+    def run(
         self,
-        *words: str | Path,
-        of: Repository | None = None,
-        given: bytes = b"",
+        *arguments: str | Path,
+        checkout: Repository | None = None,
+        stdin_data: bytes = b"",
         index: Path | None = None,
         ok: tuple[int, ...] = (0,),
     ) -> str:
         """What it prints. `of` is another checkout of the same repository."""
-        of = of or self.repository
+        checkout = checkout or self.repository
         env = self._env | {
-            "GIT_DIR": str(of.git_dir),
-            "GIT_WORK_TREE": str(of.top),
+            "GIT_DIR": str(checkout.git_dir),
+            "GIT_WORK_TREE": str(checkout.top),
             "GIT_COMMON_DIR": str(self.folder),
             "GIT_EXEC_PATH": str(self.folder / "bin"),
             "PATH": str(self.folder / "bin"),
@@ -97,12 +99,12 @@ class IsolatedGit:
             "GIT_LITERAL_PATHSPECS": "1",
             **({"GIT_INDEX_FILE": str(index)} if index else {}),
         }
-        return self._run(words, env, of.top, given, ok)
+        return self._run(arguments, env, checkout.top, stdin_data, ok)
 
-    def commit(self, ref: str, of: Repository | None = None) -> str:
+    def resolve_commit(self, ref: str, checkout: Repository | None = None) -> str:
         """Return the commit that a ref names, or an empty string."""
-        return self.git(
-            "rev-parse", "-q", "--verify", f"{ref}^{{commit}}", of=of, ok=(0, 1)
+        return self.run(
+            "rev-parse", "-q", "--verify", f"{ref}^{{commit}}", checkout=checkout, ok=(0, 1)
         ).strip()
 
     def fetch(self, url: str, objects: Sequence[str]) -> None:
@@ -120,7 +122,7 @@ class IsolatedGit:
             "core.fsmonitor": "",
         }
         env = {
-            **self._users_env,
+            **self._user_env,
             "GIT_DIR": str(self.repository.git_dir),
             "GIT_COMMON_DIR": str(self.folder),
             "GIT_ALLOW_PROTOCOL": _PROTOCOLS,
@@ -130,21 +132,21 @@ class IsolatedGit:
         }
         for number, (key, value) in enumerate(settings.items()):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        words = ("fetch", "lastword-source", "--filter=blob:none", "--stdin", "--no-tags")
+        arguments = ("fetch", "lastword-source", "--filter=blob:none", "--stdin", "--no-tags")
         quietly = ("--no-write-fetch-head", "--recurse-submodules=no", "--no-auto-gc")
         wanted = "".join(f"{name}\n" for name in objects).encode()
-        self._run((*words, *quietly), env, self.folder, wanted, (0,))
+        self._run((*arguments, *quietly), env, self.folder, wanted, (0,))
 
-    def outside(self, *words: str | Path, ok: tuple[int, ...] = (0,)) -> str:
+    def run_without_repository(self, *arguments: str | Path, ok: tuple[int, ...] = (0,)) -> str:
         """In the shadow's folder, with no repository."""
-        return self._run(words, self._env, self.folder, b"", ok)
+        return self._run(arguments, self._env, self.folder, b"", ok)
 
-    def _settings(self, *where: str | Path) -> dict[str, str]:
-        entries = self.outside("config", *where, "--list", "-z").split("\0")
-        parts = (each.partition("\n") for each in entries)
+    def _read_settings(self, *where: str | Path) -> dict[str, str]:
+        entries = self.run_without_repository("config", *where, "--list", "-z").split("\0")
+        parts = (entry.partition("\n") for entry in entries)
         return {key: value if has_value else "true" for key, has_value, value in parts}
 
-    def _build(self, settings: Mapping[str, str], policy: Policy) -> None:
+    def _build_shadow(self, settings: Mapping[str, str], policy: Policy) -> None:
         lines = ["[core]", "repositoryformatversion = 1", "quotepath = false"]
         for key in ("excludesfile", "attributesfile"):
             named = settings.get(f"core.{key}", "")
@@ -166,20 +168,20 @@ class IsolatedGit:
 
     def _run(
         self,
-        words: tuple[str | Path, ...],
+        arguments: tuple[str | Path, ...],
         env: Mapping[str, str],
         folder: Path,
-        given: bytes,
+        stdin_data: bytes,
         ok: tuple[int, ...],
     ) -> str:
         with (
             tempfile.TemporaryFile(dir=self.folder) as stdin,
             tempfile.TemporaryFile(dir=self.folder) as stderr,
         ):
-            stdin.write(given)
+            stdin.write(stdin_data)
             stdin.seek(0)
             with subprocess.Popen(
-                [self._program, *words],
+                [self._program, *arguments],
                 env=env,
                 cwd=folder,
                 stdin=stdin,
@@ -188,10 +190,10 @@ class IsolatedGit:
                 start_new_session=True,
             ) as process:
                 assert process.stdout
-                timer = threading.Timer(self._deadline - time.monotonic(), _end, [process])
+                timer = threading.Timer(self._deadline - time.monotonic(), _terminate, [process])
                 timer.start()
                 if len(output := process.stdout.read(_OUTPUT_BYTES)) == _OUTPUT_BYTES:
-                    _end(process)
+                    _terminate(process)
                 code = process.wait()
                 timer.cancel()
             if len(output) == _OUTPUT_BYTES:
@@ -201,18 +203,18 @@ class IsolatedGit:
             if time.monotonic() >= self._deadline:
                 raise GitError(f"git did not finish in {self._timeout_s:g} s.")
             stderr.seek(0)
-            said = scrub(stderr.read(100_000).decode(errors="replace")).strip().splitlines()
-            cause = next((each for each in said if each.startswith(("fatal:", "error:"))), "")
+            messages = scrub(stderr.read(100_000).decode(errors="replace")).strip().splitlines()
+            cause = next((line for line in messages if line.startswith(("fatal:", "error:"))), "")
             raise GitError(f"git failed: {cause.partition(' ')[2][:300] or f'exit code {code}'}")
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+def _terminate(process: subprocess.Popen[bytes]) -> None:
     """On this signal git removes its locks, and a worktree that is half made."""
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGTERM)
 
 
-def _read_by_git(repository: Repository) -> Iterator[Path]:
+def _paths_read_by_git(repository: Repository) -> Iterator[Path]:
     """Any of them may be a link, or name a folder, that the agent chose."""
     yield from (repository.top, *repository.folders)
     yield repository.git_dir / read_text_or_empty(repository.git_dir / "commondir").strip()
@@ -224,4 +226,4 @@ def _read_by_git(repository: Repository) -> Iterator[Path]:
         named = read_text_or_empty(store / "info" / "alternates").splitlines()
         if len(stores) + len(named) > _MAX_STORES:
             raise GitError(f"{stores[0]} borrows from over {_MAX_STORES} other folders.")
-        stores += {Path(os.path.realpath(store / each)) for each in named} - {*stores}
+        stores += {Path(os.path.realpath(store / name)) for name in named} - {*stores}

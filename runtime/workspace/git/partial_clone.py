@@ -17,33 +17,33 @@ from .types import FetchRequired, GitError
 
 
 def complete(
-    shadow: IsolatedGit, policy: Policy, commit: str, *, agreed: bool
+    git: IsolatedGit, policy: Policy, commit: str, *, agreed: bool
 ) -> FetchRequired | None:
     """Fetch what a checkout of this commit needs, or return what a person must agree to first."""
-    if not (url := _promisor_url(shadow)):
+    if not (url := _promisor_url(git)):
         return None
-    objects = shadow.repository.common_dir / "objects"
+    objects = git.repository.common_dir / "objects"
     for link in filter(os.path.islink, (objects, *objects.glob("*"), *objects.glob("pack/*"))):
         raise GitError(f"{link} is a link, and I do not write through one.")
     blobs: list[str] = []
-    if (patterns := sparse_patterns(shadow)) is not None:
-        stored = shadow.git("hash-object", "-w", "--stdin", given=patterns).strip()
+    if (patterns := sparse_patterns(git)) is not None:
+        stored = git.run("hash-object", "-w", "--stdin", stdin_data=patterns).strip()
         blobs = [f"--filter=sparse:oid={stored}"]
     for filters in (["--filter=blob:none"], blobs):  # the trees first, since they name the blobs
-        words = ("rev-list", "--objects", "--no-object-names", "--no-walk", "--missing=print")
-        listed = shadow.git(*words, *filters, commit).split()
+        arguments = ("rev-list", "--objects", "--no-object-names", "--no-walk", "--missing=print")
+        listed = git.run(*arguments, *filters, commit).split()
         if not (missing := [name[1:] for name in listed if name.startswith("?")]):
             continue
         if not (host := _host(url)):
-            url = _trusted_folder(shadow, policy, url)
+            url = _trusted_folder(git, policy, url)
         elif not (agreed or policy.network or policy.mode == "off"):
             return FetchRequired(host)
-        shadow.fetch(url, missing)
+        git.fetch(url, missing)
     return None
 
 
-def _promisor_url(shadow: IsolatedGit) -> str | None:
-    settings = shadow.settings
+def _promisor_url(git: IsolatedGit) -> str | None:
+    settings = git.settings
     keys = (re.fullmatch(r"remote\.(.+)\.promisor", key) for key in settings)
     remotes = [key[1] for key in keys if key and is_on(settings[key[0]])]
     remotes += filter(None, [settings.get("extensions.partialclone")])
@@ -71,10 +71,10 @@ def _host(url: str) -> str | None:
     )
 
 
-def _trusted_folder(shadow: IsolatedGit, policy: Policy, url: str) -> str:
+def _trusted_folder(git: IsolatedGit, policy: Policy, url: str) -> str:
     """Git runs `upload-pack` in that repository, with its config, so no command may write there."""
     named = unquote(urlsplit(url).path) if url.startswith("file://") else url
-    folder = Path(os.path.realpath(shadow.repository.top / named))
+    folder = Path(os.path.realpath(git.repository.top / named))
     if not folder.is_dir():
         raise GitError(f"This partial clone fetches from {folder}, which is missing.")
     if policy.hides(folder) or policy.can_change(folder):

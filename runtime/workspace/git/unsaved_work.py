@@ -13,14 +13,14 @@ from .. import attachment_files
 from ..repositories import Repository
 from ..safe_paths import ATTACHMENTS
 from . import changes
-from .isolated import IsolatedGit, headless
+from .isolated import IsolatedGit, without_files
 from .types import GitError
 
 KEPT_REFS = "refs/lastword/kept"
 # Ignored files that a tool makes again. Any other ignored file may be precious.
 _DISPOSABLE = {"node_modules", ".venv", "__pycache__", ".tox", ".DS_Store"}
 _CACHE_TAG = "CACHEDIR.TAG"  # pytest, mypy, ruff, uv and Cargo mark their folders with it
-_NAMED = 3  # files in a refusal
+_MAX_NAMED = 3  # files in a refusal
 # The file or ref by which git knows that an operation is paused, and the operation's name.
 _PAUSED = {
     "rebase-apply/applying": "git am",
@@ -35,59 +35,59 @@ _PAUSED = {
 }
 
 
-def require_no_work(shadow: IsolatedGit, checkout: Repository, *, has_files: bool) -> None:
+def require_no_work(git: IsolatedGit, checkout: Repository, *, has_files: bool) -> None:
     """Raise `GitError`, with the reason, if the worktree holds work that is in no commit."""
     for marker, operation in _PAUSED.items():
-        is_ref = marker.isupper() and shadow.commit(marker, headless(checkout))
+        is_ref = marker.isupper() and git.resolve_commit(marker, without_files(checkout))
         if is_ref or (checkout.git_dir / marker).exists():
             raise GitError(f"It has an unfinished {operation}. Finish or abort that first.")
-    found = _in_folder(shadow, checkout) if has_files else _in_record(shadow, checkout)
+    found = _work_in_folder(git, checkout) if has_files else _work_in_git_dir(git, checkout)
     for what, paths in found.items():
         if paths:
-            more = f" and {len(paths) - _NAMED:,} more" if paths[_NAMED:] else ""
-            raise GitError(f"It has {what}: {', '.join(paths[:_NAMED])}{more}.")
+            more = f" and {len(paths) - _MAX_NAMED:,} more" if paths[_MAX_NAMED:] else ""
+            raise GitError(f"It has {what}: {', '.join(paths[:_MAX_NAMED])}{more}.")
 
 
-def keep_stray_commits(shadow: IsolatedGit, checkout: Repository) -> list[str]:
+def keep_stray_commits(git: IsolatedGit, checkout: Repository) -> list[str]:
     """Give refs to the commits that only this worktree's reflog or own refs reach. Return the refs.
 
     Refusing the removal would not do, since an ordinary interactive rebase leaves such commits.
     """
     everything = ("--single-worktree", "--all", "--reflog")
     main = Repository(checkout.common_dir, checkout.common_dir, checkout.common_dir)
-    staying = shadow.git("rev-list", "--no-walk", *everything, of=main).split()
+    staying = git.run("rev-list", "--no-walk", *everything, checkout=main).split()
     # `--reflog` does not follow the shadow's link to the branches' reflogs.
-    staying += shadow.git("rev-list", "--walk-reflogs", "--branches", of=main).split()
-    wanted = [*filter(None, [shadow.commit("ORIG_HEAD", headless(checkout))])]
+    staying += git.run("rev-list", "--walk-reflogs", "--branches", checkout=main).split()
+    wanted = [*filter(None, [git.resolve_commit("ORIG_HEAD", without_files(checkout))])]
     wanted += (f"^{commit}" for commit in set(staying))
-    listed = shadow.git(
+    listed = git.run(
         *("rev-list", "--parents", *everything, "--stdin"),
-        of=headless(checkout),
-        given="".join(f"{line}\n" for line in wanted).encode(),
+        checkout=without_files(checkout),
+        stdin_data="".join(f"{line}\n" for line in wanted).encode(),
     )
     strays = [line.split() for line in listed.splitlines()]
     parents = {parent for _, *its_parents in strays for parent in its_parents}
     refs = {f"{KEPT_REFS}/{commit[:12]}": commit for commit, *_ in strays if commit not in parents}
     updates = "".join(f"update {ref} {commit}\n" for ref, commit in refs.items())
-    shadow.git("update-ref", "--stdin", of=main, given=updates.encode())
+    git.run("update-ref", "--stdin", checkout=main, stdin_data=updates.encode())
     return [*refs]
 
 
-def _in_folder(shadow: IsolatedGit, checkout: Repository) -> dict[str, list[str]]:
+def _work_in_folder(git: IsolatedGit, checkout: Repository) -> dict[str, list[str]]:
     top = checkout.top
-    entries = changes.status(shadow, "-unormal", "--ignored=matching", of=checkout)
+    entries = changes.status(git, "-unormal", "--ignored=matching", checkout=checkout)
     unwatched, submodules = [], []
-    for line in shadow.git("ls-files", "-vsz", of=checkout).split("\0")[:-1]:
-        facts, _, path = line.partition("\t")
-        if facts.split()[1] == changes.SUBMODULE and any((top / path).glob("*")):
+    for line in git.run("ls-files", "-vsz", checkout=checkout).split("\0")[:-1]:
+        info, _, path = line.partition("\t")
+        if info.split()[1] == changes.SUBMODULE and any((top / path).glob("*")):
             submodules.append(path)
-        elif not facts.startswith("H") and os.path.lexists(top / path):
+        elif not info.startswith("H") and os.path.lexists(top / path):
             unwatched.append(path)
     ignored: list[str] = []
     attachments: list[str] = []
     for path in (entry.path for entry in entries if entry.ignored):
         if ATTACHMENTS[0] in Path(path).parts:
-            attachments += (str(file.relative_to(top)) for file in _not_as_sent(top / path))
+            attachments += (str(file.relative_to(top)) for file in _edited_attachments(top / path))
         elif not _is_disposable(top, path):
             ignored.append(path)
     return {
@@ -99,11 +99,11 @@ def _in_folder(shadow: IsolatedGit, checkout: Repository) -> dict[str, list[str]
     }
 
 
-def _in_record(shadow: IsolatedGit, checkout: Repository) -> dict[str, list[str]]:
+def _work_in_git_dir(git: IsolatedGit, checkout: Repository) -> dict[str, list[str]]:
     staged = ""
     if (checkout.git_dir / "index").exists():
-        words = ("diff", "--cached", "--name-only", "--no-renames", "-z")
-        staged = shadow.git(*words, of=headless(checkout))
+        arguments = ("diff", "--cached", "--name-only", "--no-renames", "-z")
+        staged = git.run(*arguments, checkout=without_files(checkout))
     return {
         "staged work that is not committed": staged.split("\0")[:-1],
         "submodules, which may hold work": _submodule_repositories(checkout),
@@ -114,12 +114,12 @@ def _submodule_repositories(checkout: Repository) -> list[str]:
     return [folder.name for folder in checkout.git_dir.glob("modules/*")]
 
 
-def _not_as_sent(path: Path) -> Iterator[Path]:
+def _edited_attachments(path: Path) -> Iterator[Path]:
     """Yield the files at or under this path that Lastword did not write as they are now."""
     if path.is_dir() and not path.is_symlink():
         for child in sorted(path.iterdir()):
-            yield from _not_as_sent(child)
-    elif not (path.match(str(attachment_files.GITIGNORE)) or attachment_files.is_as_sent(path)):
+            yield from _edited_attachments(child)
+    elif not (path.match(str(attachment_files.GITIGNORE)) or attachment_files.is_unedited(path)):
         yield path
 
 

@@ -102,7 +102,7 @@ class HostAccess:
             self.allow([host], ticket)
         return allowed
 
-    async def answered(self) -> None:
+    async def wait_for_answers(self) -> None:
         """Wait until the run has no open card about a host."""
         if self._run and self._run.requests:
             await asyncio.wait(self._run.requests.values())

@@ -14,7 +14,7 @@ from ...utils.errors import LastwordError
 from ..policy import Policy
 from . import proxy
 from .hosts import Approve, HostAccess, Pause
-from .scripts import Scripts
+from .scripts import LaunchScripts
 
 MAX_CONNECTIONS = 256  # Each takes two file descriptors, and the bot needs some too.
 
@@ -24,21 +24,21 @@ def is_isolated(policy: Policy) -> bool:
     return sys.platform == "linux" and policy.mode != "off"
 
 
-class Network:
+class CommandNetwork:
     """`env` is Lastword's own. With `mount_links`, the wrapper makes links to toolchains work."""
 
     def __init__(self, agent: str, env: Mapping[str, str], *, mount_links: bool = False) -> None:
         self._agent = agent
         self._env = env
         self._mount_links = mount_links
-        self._hosts: dict[Scripts, HostAccess] = {}
+        self._hosts: dict[LaunchScripts, HostAccess] = {}
         self._tickets: dict[str, HostAccess] = {}
         self._socket: Path | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def scripts(self, policy: Policy, setup: Setup) -> Scripts:
+    def scripts(self, policy: Policy, setup: Setup) -> LaunchScripts:
         owner = (self._agent, os.getpid(), setup.conversation, setup.workspace, setup.read_only)
-        return Scripts.of(policy.launch, *owner)
+        return LaunchScripts.of(policy.launch, *owner)
 
     def hosts(self, policy: Policy, setup: Setup) -> HostAccess:
         return self._hosts.setdefault(self.scripts(policy, setup), HostAccess(policy.hosts))

@@ -40,13 +40,13 @@ exec {real} "$@"
 
 
 @dataclass(frozen=True)
-class Scripts:
+class LaunchScripts:
     """A folder that goes first on the `PATH` on which an agent looks for bwrap."""
 
     folder: Path
 
     @classmethod
-    def of(cls, parent: Path, *owner: object) -> "Scripts":
+    def of(cls, parent: Path, *owner: object) -> "LaunchScripts":
         return cls(parent / hashlib.sha256(repr(owner).encode()).hexdigest()[:16])
 
     @property
@@ -88,10 +88,10 @@ class Scripts:
 
     def _replace(self, name: str, text: str) -> None:
         """A command that starts just now sees the old file or the new one."""
-        fresh = self.folder / "fresh"
-        fresh.write_bytes(os.fsencode(text))
-        fresh.chmod(0o700)
-        fresh.replace(self.folder / name)
+        temporary = self.folder / "fresh"
+        temporary.write_bytes(os.fsencode(text))
+        temporary.chmod(0o700)
+        temporary.replace(self.folder / name)
 
 
 def with_shims(path: str) -> str:

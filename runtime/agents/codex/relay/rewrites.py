@@ -43,23 +43,33 @@ class _ToolCall:
 
 def attribute(items: Sequence[Item]) -> list[Item]:
     """Each call keeps its own result. What it notified becomes user messages that name it."""
-    calls, orphans = _calls(items)
-    replaced = {at: [_notice({}, items[at])] for at in orphans if _notified(items[at])}
+    calls, orphans = _group_calls(items)
+    replaced = {
+        index: [_notification_message({}, items[index])]
+        for index in orphans
+        if _is_notification(items[index])
+    }
     for call in calls:
-        own = next((at for at in call.outputs if not _notified(items[at])), None)
-        origin = _origin(call, None if own is None else items[own])
-        replaced |= {at: [_notice(origin, items[at])] for at in call.outputs if at != own}
-        if own is None and call.outputs:
+        result_at = next(
+            (index for index in call.outputs if not _is_notification(items[index])), None
+        )
+        origin = _origin(call, None if result_at is None else items[result_at])
+        replaced |= {
+            index: [_notification_message(origin, items[index])]
+            for index in call.outputs
+            if index != result_at
+        }
+        if result_at is None and call.outputs:
             # Codex repairs an interrupted call only if it has no output at all.
             repair = {"type": OUTPUT, "call_id": call.item["call_id"], "output": "aborted"}
             replaced[call.outputs[0]].insert(0, repair)
-    return _with(items, replaced)
+    return _apply_replacements(items, replaced)
 
 
 def merge(items: Sequence[Item]) -> list[Item]:
     """A call's outputs become one. Raises `Unmergeable` unless they are directly adjacent."""
     replaced: dict[int, list[Item]] = {}
-    for call in _calls(items)[0]:
+    for call in _group_calls(items)[0]:
         if len(call.outputs) < 2:
             continue
         first, *rest = call.outputs
@@ -68,32 +78,32 @@ def merge(items: Sequence[Item]) -> list[Item]:
                 f"A script's late output (call {call.item['call_id']}) came after other messages, "
                 'so it cannot be merged. Switch relay.late_outputs to "attribute", or use /new.'
             )
-        replaced |= {at: [] for at in rest}
-        replaced[first] = [_joined([items[at] for at in call.outputs])]
-    return _with(items, replaced)
+        replaced |= {index: [] for index in rest}
+        replaced[first] = [_joined([items[index] for index in call.outputs])]
+    return _apply_replacements(items, replaced)
 
 
-def _calls(items: Sequence[Item]) -> tuple[list[_ToolCall], list[int]]:
+def _group_calls(items: Sequence[Item]) -> tuple[list[_ToolCall], list[int]]:
     """The calls with their outputs, and the outputs whose call is missing."""
     calls: list[_ToolCall] = []
     orphans: list[int] = []
     latest: dict[str, _ToolCall] = {}  # some providers use an id again
-    for at, item in enumerate(items):
+    for index, item in enumerate(items):
         if not (call_id := item.get("call_id")):
             continue
         if item.get("type") == CALL:
             latest[call_id] = _ToolCall(item, len(calls) + 1)
             calls.append(latest[call_id])
         elif item.get("type") == OUTPUT:
-            (latest[call_id].outputs if call_id in latest else orphans).append(at)
+            (latest[call_id].outputs if call_id in latest else orphans).append(index)
     return calls, orphans
 
 
-def _with(items: Sequence[Item], replaced: dict[int, list[Item]]) -> list[Item]:
-    return [new for at, item in enumerate(items) for new in replaced.get(at, [item])]
+def _apply_replacements(items: Sequence[Item], replaced: dict[int, list[Item]]) -> list[Item]:
+    return [new for index, item in enumerate(items) for new in replaced.get(index, [item])]
 
 
-def _notified(output: Item) -> bool:
+def _is_notification(output: Item) -> bool:
     """Codex names the tool in these outputs only."""
     return bool(output.get("name"))
 
@@ -110,25 +120,29 @@ def _origin(call: _ToolCall, result: Item | None) -> dict[str, str]:
     }
 
 
-def _notice(origin: dict[str, str], output: Item) -> Item:
+def _notification_message(origin: dict[str, str], output: Item) -> Item:
     end = "</notify>"
     start = element("notify", origin or {"call": "no longer in view"}, "").removesuffix(end)
     # Texts are joined before they are defused, so that no tag can be put together from two.
     body = [
         _text(escape_envelope(part["text"])) if _is_text(part) else part
-        for part in _fused(_parts(output))
+        for part in _join_texts(_parts(output))
     ]
-    return {"type": "message", "role": "user", "content": _fused([_text(start), *body, _text(end)])}
+    return {
+        "type": "message",
+        "role": "user",
+        "content": _join_texts([_text(start), *body, _text(end)]),
+    }
 
 
 def _joined(outputs: Sequence[Item]) -> Item:
     joined = dict(outputs[0])
-    if all(isinstance(each["output"], str) for each in outputs):
-        joined["output"] = "\n".join(each["output"] for each in outputs)
+    if all(isinstance(output["output"], str) for output in outputs):
+        joined["output"] = "\n".join(output["output"] for output in outputs)
     else:
-        joined["output"] = [part for each in outputs for part in _parts(each)]
+        joined["output"] = [part for output in outputs for part in _parts(output)]
     for key, value in _ERRORS:
-        if any(each.get(key) == value for each in outputs):
+        if any(output.get(key) == value for output in outputs):
             joined[key] = value
     return joined
 
@@ -138,7 +152,7 @@ def _parts(output: Item) -> list[Item]:
     return [_text(body)] if isinstance(body, str) else body
 
 
-def _fused(parts: Sequence[Item]) -> list[Item]:
+def _join_texts(parts: Sequence[Item]) -> list[Item]:
     fused: list[Item] = []
     for is_text, run in groupby(parts, _is_text):
         alike = list(run)

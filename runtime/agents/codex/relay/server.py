@@ -21,7 +21,7 @@ HOST = "127.0.0.1"
 REQUEST_BYTES = 256 * 1024 * 1024  # a whole history, with its images
 
 _REWRITES = {"attribute": rewrites.attribute, "merge": rewrites.merge}
-_ONE_HOP = {
+_HOP_BY_HOP = {
     "connection",
     "content-length",
     "host",
@@ -76,16 +76,16 @@ class Relay:
         self, config: Mapping[str, Any], account: schema.GetAccountResponse | None
     ) -> dict[str, Any]:
         """Takes Codex's provider as the upstream, and gives the thread config that leads here."""
-        real = upstream.base_url(config, account)
-        here = real.with_scheme("http").with_host(HOST).with_port(self._port)
-        if proxy.from_environment(here):
+        provider_url = upstream.base_url(config, account)
+        relay_url = provider_url.with_scheme("http").with_host(HOST).with_port(self._port)
+        if proxy.from_environment(relay_url):
             raise LastwordError(
                 "Codex would send its credentials to the relay through your HTTP proxy. "
                 f'Add {HOST} to NO_PROXY, or set relay.late_outputs = "off".'
             )
-        if real.origin() != self._origin:
-            self._connect(real)
-        return upstream.overrides(config, here)
+        if provider_url.origin() != self._origin:
+            self._connect(provider_url)
+        return upstream.overrides(config, relay_url)
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         if self._origin is None:
@@ -97,7 +97,7 @@ class Relay:
         except rewrites.Unmergeable as error:
             return _error(400, str(error), rewrites.UNMERGEABLE)
         try:
-            answer = await self._client.request(
+            upstream_response = await self._client.request(
                 request.method,
                 # Only the path and the query are the caller's: the host is always the upstream.
                 URL(f"{self._origin}{request.rel_url.raw_path_qs}", encoded=True),
@@ -112,10 +112,10 @@ class Relay:
             # Only the type: the text of such an error can quote the URL and the headers.
             log.warning("The relay cannot reach %s: %s.", self._origin.host, type(error).__name__)
             return _error(502, f"The relay cannot reach {self._origin.host}.")
-        async with answer:
-            if 300 <= answer.status < 400 and "Location" in answer.headers:
+        async with upstream_response:
+            if 300 <= upstream_response.status < 400 and "Location" in upstream_response.headers:
                 return _error(400, "The provider redirects elsewhere. Correct its base URL.")
-            return await _stream(answer, request)
+            return await _stream(upstream_response, request)
 
     def _rewritten(self, body: bytes) -> bytes:
         """The same bytes, unless there is something to change."""
@@ -131,11 +131,15 @@ class Relay:
         return json.dumps({**payload, "input": items}, separators=(",", ":")).encode()
 
 
-async def _stream(answer: aiohttp.ClientResponse, request: web.Request) -> web.StreamResponse:
-    response = web.StreamResponse(status=answer.status, headers=_end_to_end(answer.headers))
+async def _stream(
+    upstream_response: aiohttp.ClientResponse, request: web.Request
+) -> web.StreamResponse:
+    response = web.StreamResponse(
+        status=upstream_response.status, headers=_end_to_end(upstream_response.headers)
+    )
     try:
         await response.prepare(request)
-        async for chunk in answer.content.iter_any():
+        async for chunk in upstream_response.content.iter_any():
             await response.write(chunk)
     except (aiohttp.ClientError, ConnectionError):
         if request.transport:
@@ -144,7 +148,7 @@ async def _stream(answer: aiohttp.ClientResponse, request: web.Request) -> web.S
 
 
 def _end_to_end(headers: Mapping[str, str], *without: str) -> list[tuple[str, str]]:
-    dropped = _ONE_HOP.union(without)
+    dropped = _HOP_BY_HOP.union(without)
     return [(name, value) for name, value in headers.items() if name.lower() not in dropped]
 
 

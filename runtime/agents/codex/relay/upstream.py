@@ -20,15 +20,15 @@ def base_url(config: Mapping[str, Any], account: schema.GetAccountResponse | Non
     else:
         provider = (config.get("model_providers") or {}).get(name) or {}
         if provider.get("aws"):
-            raise _cannot(f"requests to {name} are signed, and a rewrite breaks the signature")
+            raise _unusable(f"requests to {name} are signed, and a rewrite breaks the signature")
         if not (text := provider.get("base_url", "")):
-            raise _cannot(f"Codex's config has no model_providers.{name}.base_url")
+            raise _unusable(f"Codex's config has no model_providers.{name}.base_url")
     try:
         url = URL(text)
     except ValueError:
         url = URL()
     if url.scheme not in ("http", "https") or not url.host:
-        raise _cannot(f"the base URL of the provider {name} is not an http or https address")
+        raise _unusable(f"the base URL of the provider {name} is not an http or https address")
     return url
 
 
@@ -50,17 +50,17 @@ def _provider(config: Mapping[str, Any]) -> str:
 
 
 def _openai(config: Mapping[str, Any], account: schema.GetAccountResponse | None) -> str:
-    if own := config.get("openai_base_url"):
-        return str(own)
+    if configured := config.get("openai_base_url"):
+        return str(configured)
     if not (account and account["account"]):
-        raise _cannot("Codex is not logged in, so its provider is not known")
+        raise _unusable("Codex is not logged in, so its provider is not known")
     if account["account"]["type"] != "chatgpt":
         return _API
     routing = account.get("workspaceRouting") or {}
     if routing.get("accountRoutingOverride", "NO_CONSTRAINT") != "NO_CONSTRAINT":
-        raise _cannot("this ChatGPT workspace keeps its requests in one region")
+        raise _unusable("this ChatGPT workspace keeps its requests in one region")
     return f"{routing.get('backendOrigin', _CHATGPT).rstrip('/')}/backend-api/codex"
 
 
-def _cannot(reason: str) -> LastwordError:
+def _unusable(reason: str) -> LastwordError:
     return LastwordError(f'The relay cannot be used: {reason}. Set relay.late_outputs = "off".')
