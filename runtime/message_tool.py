@@ -54,7 +54,7 @@ class DeliveryRules:
     strict: bool = False  # an omitted `final` is progress
     private: bool = True
 
-    def judge(self, call: MessageCall) -> tuple[Intent, ReleasedBy | None]:
+    def classify(self, call: MessageCall) -> tuple[Intent, ReleasedBy | None]:
         """What a call is, and what releases the turn once it is confirmed."""
         if call.target != self.source:
             return Intent.CROSS_CHAT, None

@@ -88,7 +88,7 @@ async def _play(
                 if isinstance(call := _read(news, rules), BadCall):
                     link.send(Reply(start.id, id, False, call.invalid(templates).why))
                     continue
-                ends = rules.judge(call)[1] is not None
+                ends = rules.classify(call)[1] is not None
                 text = templates(
                     "results.released" if ends else "results.delivered", ids=len(heard)
                 )

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from ..runtime.store.reports.counters import Activity, ActivityReader
-from ..runtime.turn.events import Outcome
+from ..runtime.turn.effects import Outcome
 from ..runtime.utils.clock import from_timestamp
 from ..runtime.utils.errors import LastwordError
 

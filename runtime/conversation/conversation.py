@@ -36,9 +36,8 @@ from ..store.records import (
 )
 from ..store.store import Store
 from ..turn import events
-from ..turn.events import EndTurn, Outcome
+from ..turn.effects import EndTurn, Outcome
 from ..turn.factory import TurnFactory
-from ..turn.machine import Phase
 from ..turn.runner import TurnPlan, TurnRunner
 from ..types.agent import (
     AgentError,
@@ -222,21 +221,21 @@ class Conversation:
         guest = turn.plan.guest if (turn := self.latest_turn) else None
         return Sender(guest, self._roster.name(guest) or guest, Role.GUEST) if guest else None
 
-    def obstacle(self, origin: Origin) -> events.Broken | None:
+    def obstacle(self, origin: Origin) -> events.RuntimeFailure | None:
         """In any other folder, "delete the build folder" would hit the wrong one."""
         workspace = Path(origin.folder)
         if self.has_left(origin) and (
             self._projects.is_gone(origin.project) or is_missing(workspace)
         ):
-            return events.Broken(notices.origin_gone(workspace), "its folder is gone")
+            return events.RuntimeFailure(notices.origin_gone(workspace), "its folder is gone")
         if self._projects.is_gone(origin.project):
-            return events.Broken(notices.NO_PROJECT, "no such project")
+            return events.RuntimeFailure(notices.NO_PROJECT, "no such project")
         if not self._projects.has(workspace):
-            return events.Broken(notices.not_ours(workspace), "the workspace was given up")
+            return events.RuntimeFailure(notices.not_ours(workspace), "the workspace was given up")
         if is_missing(workspace):
             is_worktree = self._projects.is_worktree(workspace)
             notice = notices.no_worktree if is_worktree else notices.no_folder
-            return events.Broken(notice(workspace), "the workspace is missing")
+            return events.RuntimeFailure(notice(workspace), "the workspace is missing")
         return None
 
     async def transcript(self) -> str:
@@ -306,7 +305,7 @@ class Conversation:
                 self._outbox.notify(self.address, notice, restored=item.restored)
 
     def _pump(self) -> None:
-        if self._runner and self._runner.machine.phase is Phase.CLOSED:
+        if self._runner and self._runner.machine.closed:
             self._last_turn, self._runner, self._side = self._runner, None, None
             self._turn_over.set()
         if not (runner := self._runner):
@@ -348,9 +347,11 @@ class Conversation:
             return
         self._runner = runner
         if removed:
-            runner.feed(events.Revoked(tuple(item.id for item in removed), REMOVED))
+            runner.feed(events.AccessRevoked(tuple(item.id for item in removed), REMOVED))
         elif not found.workspace and self._projects.is_guess(self._state.project):
-            runner.feed(events.Broken(notices.UNKNOWN_FOLDER, "its workspace was not recorded"))
+            runner.feed(
+                events.RuntimeFailure(notices.UNKNOWN_FOLDER, "its workspace was not recorded")
+            )
         else:
             runner.feed(restart)
         self.dispatch()  # a fault may have closed the turn before it was fed
@@ -361,9 +362,9 @@ class Conversation:
             self._store.drop([item], why_not_allowed(item.inbound) or REMOVED)
         if (runner := self._runner) and self.working:
             if removed := [item.id for item in runner.items if why_not_allowed(item.inbound)]:
-                runner.feed(events.Revoked(tuple(removed), REMOVED))
+                runner.feed(events.AccessRevoked(tuple(removed), REMOVED))
             elif self.guest(*runner.items) and not runner.plan.guest:
-                runner.feed(events.Broken(notices.DEMOTED, "its sender became a guest"))
+                runner.feed(events.RuntimeFailure(notices.DEMOTED, "its sender became a guest"))
         self.dispatch()
 
     def notify(self, send: Send, turn: int | None = None) -> OutboxEntry:
@@ -490,12 +491,12 @@ class Conversation:
             )
             notice = self._budget.refusal(payer.person, under_way=True)
             if notice and runner and self.working:
-                runner.feed(events.Broken(notice, "past twice the daily limit of tokens"))
+                runner.feed(events.RuntimeFailure(notice, "past twice the daily limit of tokens"))
 
     def turn_ended(self, turn: int, ending: EndTurn, items: Sequence[InboxItem]) -> None:
         self._payer = self._runner.latest if self._runner else None
-        covers = set(ending.covers)
-        covered = [item for item in items if item.id in covers]
+        input_ids = set(ending.input_ids)
+        covered = [item for item in items if item.id in input_ids]
         if ending.notice:
             try:
                 send = self._last_word(turn, ending, ending.notice, covered)
@@ -504,16 +505,16 @@ class Conversation:
                 send = Send(ending.notice)
             restored = any(item.restored and item.inbound.job for item in covered)
             self._outbox.notify(self.address, send, turn, restored=restored)
-        if ending.dropped:
-            self._store.drop(covered, ending.dropped)
+        if ending.drop_reason:
+            self._store.drop(covered, ending.drop_reason)
         else:
             self._store.settle(covered)
-        left = [item for item in items if item.id not in covers]
+        left = [item for item in items if item.id not in input_ids]
         self._store.assign_to_turn(left, None)
         self._waiting.put_back(left)
-        if ending.tell or ending.poisoned:
-            thread = None if ending.poisoned else self.turn_state.thread
-            self._change_turn_state(note=ending.tell, thread=thread)
+        if ending.note_key or ending.discard_thread:
+            thread = None if ending.discard_thread else self.turn_state.thread
+            self._change_turn_state(note=ending.note_key, thread=thread)
 
     # Inside
 
@@ -525,7 +526,7 @@ class Conversation:
         if ending.outcome is Outcome.FAILED and {e.kind for e in inbounds} == {Kind.EVENT}:
             notice = notices.about_events((each.source for each in inbounds), notice)
         notice = notices.about_jobs((each for each in inbounds if each.job), notice)
-        if ending.at_limit and self._runner:
+        if ending.at_usage_limit and self._runner:
             return self._turns.offer_others(self.address, notice, turn, self._runner.plan)
         return Send(notice)
 

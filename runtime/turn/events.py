@@ -1,202 +1,127 @@
-"""What the turn machine is told, beside the agent's own reports, and what it asks for."""
+"""The events that the turn machine handles, besides those that come straight from the agent.
+
+Events refer to input by its inbox id, and to a delivery by its outbox id.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from enum import StrEnum
+from dataclasses import dataclass
 
 from ..message_tool import ParsedCall
 from ..types.agent import Died, Ended, Said, Seen
-from ..types.messages import Delivery, Receipt, ReleasedBy, Send
-
-
-class Outcome(StrEnum):
-    ANSWERED = "answered"
-    SILENT = "silent"
-    STOPPED = "stopped"
-    FAILED = "failed"
-
-
-class Reason(StrEnum):
-    START = "start"
-    REMINDER = "reminder"
-    RECOVERY = "recovery"
-
-
-# Events. Inputs are named by their inbox ids, and deliveries by their own.
+from ..types.messages import Receipt, Send
 
 
 @dataclass(frozen=True, slots=True)
-class Given:
-    inputs: Mapping[int, bool]  # whether a person addressed the bot in it
-    as_answer: bool = False  # it reaches the model as the answer to its question
-    rest: frozenset[int] = frozenset()  # those that were sent in one go with its earlier input
+class InputAdded:
+    """The conversation has given input to the turn."""
+
+    inputs: Mapping[int, bool]  # for each inbox id, whether a person addressed the bot in it
+    as_answer: bool = False  # the input reaches the model as the answer to its question
+    continuations: frozenset[int] = frozenset()  # those sent together with earlier input
 
 
 @dataclass(frozen=True, slots=True)
-class Expecting:
-    """Whether the rest of its input has arrived, but cannot be given yet."""
+class ContinuationPending:
+    """Says whether a continuation of the turn's input has arrived but is not ready yet."""
 
-    rest: bool
+    pending: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Called:
+class MessageCalled:
+    """The model has called the `message` tool."""
+
     call: str
     request: ParsedCall
 
 
 @dataclass(frozen=True, slots=True)
-class Settled:
+class DeliverySettled:
+    """The outbox has delivered a message, or has given up on it."""
+
     delivery: int
     receipt: Receipt
 
 
 @dataclass(frozen=True, slots=True)
-class Slow:
+class DeliveryDelayed:
     """A delivery has not gone out within a few seconds."""
 
     delivery: int
 
 
 @dataclass(frozen=True, slots=True)
-class Shown:
-    """The agent has something for the chat that is no call, such as a picture that it made."""
+class ImageProduced:
+    """The agent has made an image, which goes to the chat without a call of the `message` tool."""
 
     send: Send
 
 
 @dataclass(frozen=True, slots=True)
-class Began:
-    """The agent has taken up the run. A crash before this is not the turn's doing."""
+class RunStarted:
+    """The agent has started on the run. The turn is not blamed for a crash before this point."""
 
 
 @dataclass(frozen=True, slots=True)
-class Stepped:
+class StepFinished:
     """The agent has finished a step of its work, such as a command."""
 
 
 @dataclass(frozen=True, slots=True)
 class Stalled:
-    """No sign of life, with no command running and no call or question waiting."""
+    """The agent has been silent for too long, with no command running and no request open."""
 
 
 @dataclass(frozen=True, slots=True)
 class Stop:
-    pass
+    """A person has sent /stop, or pressed the Stop button."""
 
 
 @dataclass(frozen=True, slots=True)
-class Broken:
-    """The runtime cannot go on with this turn."""
+class RuntimeFailure:
+    """The runtime cannot continue the turn, for example because its workspace is missing."""
 
-    notice: str
-    error: str
+    notice: str  # for the chat
+    error: str  # for the database
 
 
 @dataclass(frozen=True, slots=True)
-class Revoked:
-    """Someone whose input it has is no longer allowed. It ends with no word to anyone."""
+class AccessRevoked:
+    """The sender of some of the turn's input is no longer allowed, so the turn ends silently."""
 
-    inputs: tuple[int, ...]  # theirs
+    inputs: tuple[int, ...]  # that sender's input
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
 class Restarted:
-    crashed: bool  # an orderly shutdown uses up no recovery
+    """The bot has restarted while the turn was open."""
+
+    crashed: bool  # an orderly shutdown does not use up a recovery
     alone: bool = True  # no other turn was open
 
 
 @dataclass(frozen=True, slots=True)
 class DiedAmongOthers(Died):
-    """The agent had other work too, which may be what it died of."""
+    """The agent died while it also had other work, so this turn may not be the cause."""
 
 
 Event = (
-    Given
-    | Expecting
-    | Called
-    | Shown
-    | Settled
-    | Slow
-    | Began
-    | Stepped
+    InputAdded
+    | ContinuationPending
+    | MessageCalled
+    | ImageProduced
+    | DeliverySettled
+    | DeliveryDelayed
+    | RunStarted
+    | StepFinished
+    | Stalled
     | Stop
-    | Broken
-    | Revoked
+    | RuntimeFailure
+    | AccessRevoked
     | Restarted
     | Seen
     | Said
     | Ended
     | Died
-    | Stalled
-)
-
-
-# Effects
-
-
-@dataclass(frozen=True, slots=True)
-class StartRun:
-    reason: Reason
-    inputs: tuple[int, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class SteerRun:
-    inputs: tuple[int, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Deliver:
-    delivery: Delivery
-
-
-@dataclass(frozen=True, slots=True)
-class Promote:
-    """Progress that is shown, or on its way, turns out to be the answer."""
-
-    delivery: Delivery  # as it is now
-
-
-@dataclass(frozen=True, slots=True)
-class AnswerCall:
-    call: str
-    ok: bool
-    key: str  # a section of prompts/results.md
-    slots: Mapping[str, object] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True)
-class Release:
-    by: ReleasedBy | None  # None for a skip
-
-
-@dataclass(frozen=True, slots=True)
-class AbortRun:
-    pass
-
-
-@dataclass(frozen=True, slots=True)
-class DropUnsent:
-    pass
-
-
-@dataclass(frozen=True, slots=True)
-class EndTurn:
-    """The turn's last effect. Input that it does not cover opens the next turn."""
-
-    outcome: Outcome
-    covers: tuple[int, ...]
-    released_by: ReleasedBy | None = None
-    notice: str | None = None  # the last word, where there is no answer
-    error: str | None = None
-    tell: str | None = None  # a section of prompts/notes.md, for the model's next turn
-    poisoned: bool = False  # the thread may hold what caused the crashes
-    dropped: str | None = None  # why the input that it covers gets no last word
-    at_limit: bool = False  # the agent's account is used up, so another agent may do better
-
-
-Effect = (
-    StartRun | SteerRun | Deliver | Promote | AnswerCall | Release | AbortRun | DropUnsent | EndTurn
 )

@@ -16,6 +16,7 @@ from ..types.agent import Setup
 from ..types.menu import Choice, Menu
 from ..types.messages import Address, Intent, Origin, Send
 from .machine import TurnMachine
+from .machine_state import Attempts
 from .recorder import TurnRecorder
 from .runner import Owner, TurnPlan, TurnRunner
 
@@ -101,10 +102,7 @@ class TurnFactory:
             self._store.delivery_ids,
             inputs={item.id: item.inbound.addressed for item in items},
             deliveries=[(e.delivery, e.receipt() if e.settled else None) for e in own],
-            reminders=found.reminders,
-            recoveries=found.recoveries,
-            tries=found.tries,
-            restarts=found.restarts,
+            attempts=Attempts(found.reminders, found.recoveries, found.restarts, found.tries),
         )
         runner = self._runner(plan, machine, owner)
         runner.tools.resume(found.calls)

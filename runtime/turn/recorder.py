@@ -8,7 +8,7 @@ from ..store.timeline import TurnEventKind
 from ..types import agent
 from ..types.agent import AgentEvent, ToolResult
 from ..types.messages import Address, ReleasedBy
-from .events import EndTurn, Outcome, Reason
+from .effects import EndTurn, Outcome, RunReason
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class TurnRecorder:
             case agent.Died():
                 self.record(TurnEventKind.DIED)
 
-    def run_started(self, reason: Reason) -> None:
+    def run_started(self, reason: RunReason) -> None:
         self.record(TurnEventKind.RUN, reason=reason)
         self._store.writer.flush_soon()  # a crash must find the turn, and count against it
 

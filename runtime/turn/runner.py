@@ -45,10 +45,10 @@ from ..utils.clock import Clock
 from ..utils.secrets import scrub
 from ..utils.tasks import Tasks
 from ..workspace.projects import is_missing
-from . import events
+from . import effects, events
 from .conflicts import ConflictTracker
-from .events import EndTurn, Reason
-from .machine import Phase, TurnMachine
+from .effects import EndTurn, RunReason
+from .machine import TurnMachine
 from .recorder import TurnRecorder
 from .run_state import Run
 
@@ -78,7 +78,7 @@ class Owner(Protocol):
     def turn_state(self) -> ConversationState: ...
     @property
     def guest_at_work(self) -> Sender | None: ...
-    def obstacle(self, origin: Origin) -> events.Broken | None: ...
+    def obstacle(self, origin: Origin) -> events.RuntimeFailure | None: ...
     def has_left(self, origin: Origin) -> bool: ...
     def context(self, items: Sequence[InboxItem], workspace: Path) -> Context: ...
     def role(self, items: Sequence[InboxItem]) -> Role: ...
@@ -157,11 +157,11 @@ class TurnRunner:
             self._owner.dispatch()
             return
         inputs = {item.id: item.inbound.addressed for item in items}
-        self.feed(events.Given(inputs, as_answer, rest))
+        self.feed(events.InputAdded(inputs, as_answer, rest))
 
     def expect(self, rest: bool) -> None:
-        if rest != self.machine.expecting:
-            self.feed(events.Expecting(rest))
+        if rest != self.machine.continuation_pending:
+            self.feed(events.ContinuationPending(rest))
 
     def resume(self, items: Sequence[InboxItem], entries: Sequence[OutboxEntry]) -> None:
         """With what its rebuilt machine knows already."""
@@ -182,8 +182,8 @@ class TurnRunner:
         if len(self._events) > 1:
             return
         machine = self.machine
-        phase, took_input = machine.phase, machine.takes_input
-        answers: list[events.AnswerCall] = []  # these follow the input that waited for a final
+        was_closed, took_input = machine.closed, machine.takes_input
+        answers: list[effects.AnswerCall] = []  # these follow the input that waited for a final
         while self._events:
             try:
                 self._handle(self._events[0], None if took_input else answers)
@@ -191,23 +191,25 @@ class TurnRunner:
                 self._abandon(error)
             self._events.popleft()
         has_room = machine.takes_input and (not took_input or isinstance(event, agent.Seen))
-        if has_room or (machine.phase is Phase.CLOSED and phase is not Phase.CLOSED):
+        if has_room or (machine.closed and not was_closed):
             self._owner.dispatch()
         for answer in answers:
             with self._contained():
                 self._perform(answer)
 
-    def _handle(self, event: events.Event, deferred: list[events.AnswerCall] | None) -> None:
+    def _handle(self, event: events.Event, deferred: list[effects.AnswerCall] | None) -> None:
         """Perform the event's effects. If the turn takes input again, answers go to `deferred`."""
-        machine, before = self.machine, self.machine.counts
-        effects = machine.handle(event)
-        self._telemetry.count(**{name: n - before[name] for name, n in machine.counts.items()})
+        machine, before = self.machine, self.machine.attempts.stored()
+        results = machine.handle(event)
+        self._telemetry.count(
+            **{name: n - before[name] for name, n in machine.attempts.stored().items()}
+        )
         if not machine.takes_input:
             deferred = None
-        for effect in effects:
+        for effect in results:
             if isinstance(effect, EndTurn):
                 self._end(effect)
-            elif deferred is not None and isinstance(effect, events.AnswerCall):
+            elif deferred is not None and isinstance(effect, effects.AnswerCall):
                 deferred.append(effect)
             else:
                 with self._contained():
@@ -294,7 +296,7 @@ class TurnRunner:
             yield
         except Exception as error:
             log.exception("The turn met a fault.", extra=self._telemetry.where)
-            self.feed(events.Broken(notices.BUG, _fault(error)))
+            self.feed(events.RuntimeFailure(notices.BUG, _fault(error)))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         async def contained() -> None:
@@ -331,7 +333,7 @@ class TurnRunner:
                 if news.was_held:
                     notice = notices.held_elsewhere(self.plan.agent.agent.title)
                     self._outbox.notify(self._address, Send(notice))
-                self.feed(events.Began())
+                self.feed(events.RunStarted())
             case agent.ContextUsed():
                 self._owner.context_used(news)
             case agent.Seen():
@@ -358,7 +360,7 @@ class TurnRunner:
             case agent.WorkStep():
                 self._checkouts.step(self.id, news)
                 if news.ok is not None:
-                    self.feed(events.Stepped())
+                    self.feed(events.StepFinished())
             case agent.Picture():
                 self._hold_news_for(self._shown(news))
 
@@ -371,16 +373,18 @@ class TurnRunner:
             if request.speech.files:
                 self._hold_news_for(self._called_with_files(call.id, request, request.speech))
                 return
-        self.feed(events.Called(call.id, request))
+        self.feed(events.MessageCalled(call.id, request))
 
-    async def _called_with_files(self, call: str, speak: MessageCall, send: Send) -> events.Called:
+    async def _called_with_files(
+        self, call: str, speak: MessageCall, send: Send
+    ) -> events.MessageCalled:
         request = await self._calls.stage_files(
             speak, send, self._address, self._setup.workspace, guest=self._setup.read_only
         )
-        return events.Called(call, request)
+        return events.MessageCalled(call, request)
 
-    async def _shown(self, picture: agent.Picture) -> events.Shown:
-        return events.Shown(await self._calls.stage_picture(picture))
+    async def _shown(self, picture: agent.Picture) -> events.ImageProduced:
+        return events.ImageProduced(await self._calls.stage_picture(picture))
 
     def _hold_news_for(self, event: Coroutine[Any, Any, events.Event]) -> None:
         """Keeps the machine's events in the agent's order, although this one takes a while."""
@@ -431,36 +435,36 @@ class TurnRunner:
 
     def _answer(self, run: Run, call: str, result: ToolResult, *, invalid: bool = False) -> None:
         result = replace(result, text=scrub(result.text))
-        releases = self.machine.phase is Phase.RELEASED
+        releases = self.machine.released
         run.reply(Reply(run.id, call, result.ok, result.text, result.images, releases=releases))
         self._telemetry.result(call, result, invalid=invalid)
 
     # What the machine asks for
 
-    def _perform(self, effect: events.Effect) -> None:
+    def _perform(self, effect: effects.Effect) -> None:
         run = self._run
         match effect:
-            case events.StartRun(reason, inputs):
+            case effects.StartRun(reason, inputs):
                 self._start(reason, inputs)
-            case events.SteerRun(inputs) if run:
+            case effects.SteerRun(inputs) if run:
                 run.steer(tuple(self._inputs[each] for each in inputs))
-            case events.Deliver(delivery):
+            case effects.Deliver(delivery):
                 self._deliver(delivery)
-            case events.Promote(final):
+            case effects.Promote(final):
                 self._outbox.promote(self._entries[final.id], final)
-            case events.AnswerCall(call, ok, key, slots) if run:
+            case effects.AnswerCall(call, ok, key, slots) if run:
                 result = self._calls.result(ok, key, **slots)
                 self._answer(run, call, result, invalid=key == "invalid")
-            case events.Release(by):
+            case effects.Release(by):
                 self._wind_down()
                 if by:
                     self._telemetry.released(by)
-            case events.AbortRun() if run:
+            case effects.AbortRun() if run:
                 run.abort()
-            case events.DropUnsent():
+            case effects.DropUnsent():
                 self._outbox.drop_turn(self.id)
 
-    def _start(self, reason: Reason, inputs: Sequence[int]) -> None:
+    def _start(self, reason: RunReason, inputs: Sequence[int]) -> None:
         # A reload may have taken its project away, which must not cut the turn off.
         goes_on = self._run is not None and not is_missing(self._setup.workspace)
         if not goes_on and (obstacle := self._owner.obstacle(self.plan.origin)):
@@ -468,14 +472,14 @@ class TurnRunner:
             return
         if self.plan.guest and not self.plan.agent.agent.abilities.guests:
             notice = notices.no_guests(self.plan.agent.agent.title)
-            self.feed(events.Broken(notice, "the agent takes no guests"))
+            self.feed(events.RuntimeFailure(notice, "the agent takes no guests"))
             return
         notes = [self._briefing.note("guest")] if self.plan.guest else []
         if self._owner.has_left(self.plan.origin) and any(i.inbound.origin for i in self.items):
             notes.append(self._briefing.note("job_moved", folder=self.plan.origin.folder))
-        if reason is Reason.REMINDER:
+        if reason is RunReason.REMINDER:
             notes.append(self._briefing.reminder())
-        elif reason is Reason.RECOVERY:
+        elif reason is RunReason.RECOVERY:
             self.approvals.forget_permissions()
             sent = (e.delivery.speech for e in self._entries.values() if e.state != State.FAILED)
             texts = [each.text for each in sent if isinstance(each, Send)]
@@ -489,7 +493,7 @@ class TurnRunner:
         given = tuple(self._inputs[each] for each in inputs)
         if key := self._owner.turn_state.note:
             given = (self._briefing.last_turn_note(key, self.id), *given)
-        note, recovers = "\n".join(notes), reason is Reason.RECOVERY
+        note, recovers = "\n".join(notes), reason is RunReason.RECOVERY
         start = agent.Start(
             run.id, str(self._address), self.id, setup, given, note, recovers, self.plan.review
         )
@@ -504,7 +508,7 @@ class TurnRunner:
     def _deliver(self, delivery: Delivery) -> None:
         restored = any(item.restored for item in self._items.values())
         entry = self._outbox.put(delivery, self.id, restored=restored)
-        slow = partial(self.feed, events.Slow(delivery.id))
+        slow = partial(self.feed, events.DeliveryDelayed(delivery.id))
         is_final = delivery.intent is Intent.FINAL
         self._watch(entry, None if is_final else self._tasks.call_later(GRACE_S, slow))
 
@@ -512,7 +516,7 @@ class TurnRunner:
         def settled(receipt: Receipt) -> None:
             if timer:
                 timer.cancel()
-            self.feed(events.Settled(entry.delivery.id, receipt))
+            self.feed(events.DeliverySettled(entry.delivery.id, receipt))
 
         earlier = list(self._entries.values())
         self._entries[entry.delivery.id] = entry
@@ -525,7 +529,7 @@ class TurnRunner:
     def _end(self, ending: EndTurn) -> None:
         self._ended = True
         outcome = ending.outcome
-        cut_off = outcome in (events.Outcome.STOPPED, events.Outcome.FAILED)
+        cut_off = outcome in (effects.Outcome.STOPPED, effects.Outcome.FAILED)
         steps: list[Callable[[], None]] = [
             self._wind_down,
             partial(self._checkouts.ended, self.id),
@@ -533,7 +537,7 @@ class TurnRunner:
             partial(self._telemetry.ended, ending),
             self.tools.interrupt if cut_off else self.tools.leave_running,
         ]
-        if outcome is events.Outcome.STOPPED:
+        if outcome is effects.Outcome.STOPPED:
             steps.append(self.approvals.withdraw_open_cards)
         for step in steps:  # a fault in one must not keep the others from happening
             with self._contained():

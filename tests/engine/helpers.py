@@ -3,16 +3,10 @@
 import itertools
 
 from lastword.runtime.message_tool import DeliveryRules, MessageCall
-from lastword.runtime.turn.events import (
-    AnswerCall,
-    Called,
-    Deliver,
-    Given,
-    Promote,
-    Restarted,
-    Settled,
-)
+from lastword.runtime.turn.effects import AnswerCall, Deliver, Promote
+from lastword.runtime.turn.events import DeliverySettled, InputAdded, MessageCalled, Restarted
 from lastword.runtime.turn.machine import TurnMachine
+from lastword.runtime.turn.machine_state import Attempts
 from lastword.runtime.types.messages import Address, Delivery, Receipt, Send, State
 
 HERE = Address("telegram", "1001")
@@ -34,12 +28,12 @@ class Play:
         self.turn = machine(self._rules, self._ids)
         self._calls = itertools.count(1)
         self._inputs, self._deliveries, self._receipts = {}, {}, {}  # what the store would hold
-        self(Given({1: addressed}))
+        self(InputAdded({1: addressed}))
 
     def __call__(self, event):
-        if isinstance(event, Given):
+        if isinstance(event, InputAdded):
             self._inputs |= event.inputs
-        elif isinstance(event, Settled):
+        elif isinstance(event, DeliverySettled):
             self._receipts[event.delivery] = event.receipt
         effects = self.turn.handle(event)
         for each in effects:
@@ -48,14 +42,14 @@ class Play:
         return effects
 
     def call(self, request):
-        return self(Called(f"c{next(self._calls)}", request))
+        return self(MessageCalled(f"c{next(self._calls)}", request))
 
     def say(self, text, final=None, to=HERE):
         return self.call(MessageCall(to, Send(text), final))
 
     def settle(self, receipt=CONFIRMED):
         """The newest send."""
-        return self(Settled(max(self._deliveries), receipt))
+        return self(DeliverySettled(max(self._deliveries), receipt))
 
     def said(self, text, final=None, to=HERE, receipt=CONFIRMED):
         self.say(text, final, to)
@@ -67,7 +61,7 @@ class Play:
             self._ids,
             inputs=self._inputs,
             deliveries=[(each, self._receipts.get(n)) for n, each in self._deliveries.items()],
-            **self.turn.counts,
+            attempts=Attempts(**self.turn.attempts.stored()),
         )
         return self(Restarted(crashed, alone))
 

@@ -14,8 +14,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from lastword.runtime.config import DeliveryMode
 from lastword.runtime.message_tool import DeliveryRules, InvalidCall, MessageCall, Skip
-from lastword.runtime.turn import events as s
-from lastword.runtime.turn.machine import Phase, TurnMachine
+from lastword.runtime.turn import effects, events
+from lastword.runtime.turn.machine import TurnMachine
+from lastword.runtime.turn.machine_state import Attempts
 from lastword.runtime.types.agent import Died, Ended, Failure, FailureKind, Said, Seen
 from lastword.runtime.types.messages import Intent, React, ReleasedBy, Send, State
 from lastword.runtime.utils import limits
@@ -38,7 +39,13 @@ other_requests = st.one_of(
     st.just(InvalidCall("No.")),
 )
 endings = st.sampled_from(
-    [Ended(), Ended(intact=False), Ended(Failure(FailureKind.SERVER, "500")), Died(), s.Stalled()]
+    [
+        Ended(),
+        Ended(intact=False),
+        Ended(Failure(FailureKind.SERVER, "500")),
+        Died(),
+        events.Stalled(),
+    ]
 )
 at_work = precondition(lambda world: world.running)
 
@@ -83,7 +90,7 @@ class World(RuleBasedStateMachine):
         self.prose_saw = set()
         self.rest, self.expecting = set(), False  # `rest` has not yet cost the model a final
         self.reminders = self.recoveries = 0
-        self.feed(s.Given(dict(self.owed)))
+        self.feed(events.InputAdded(dict(self.owed)))
 
     # What can happen
 
@@ -95,14 +102,14 @@ class World(RuleBasedStateMachine):
         self.owed[number] = addressed
         if self.turn.takes_input:
             self.given.add(number)
-            self.feed(s.Given({number: addressed}))
+            self.feed(events.InputAdded({number: addressed}))
         return None
 
     @precondition(lambda world: not world.closed)
     @rule()
     def the_rest_of_a_message_is_held_up(self):
         self.expecting = True
-        self.feed(s.Expecting(True))
+        self.feed(events.ContinuationPending(True))
 
     @precondition(lambda world: not world.closed)
     @rule(fits=st.booleans())
@@ -111,9 +118,9 @@ class World(RuleBasedStateMachine):
         if fits and self.turn.takes_input:
             self.given.add(number)
             self.rest.add(number)
-            self.feed(s.Given({number: True}, rest=frozenset([number])))
+            self.feed(events.InputAdded({number: True}, continuations=frozenset([number])))
         self.expecting = False
-        self.feed(s.Expecting(False))
+        self.feed(events.ContinuationPending(False))
 
     @precondition(lambda world: world.running and world.given - world.seen)
     @rule()
@@ -139,7 +146,7 @@ class World(RuleBasedStateMachine):
     def call(self, request):
         call = f"call {next(self.ids)}"
         self.calls.append((call, request, set(self.seen)))
-        self.feed(s.Called(call, request))
+        self.feed(events.MessageCalled(call, request))
 
     @at_work
     @rule(text=texts, closing=st.booleans())
@@ -159,17 +166,17 @@ class World(RuleBasedStateMachine):
     def a_send_settles(self, receipt):
         send = self.unsent[0]
         self.sends[send].receipt = receipt
-        self.feed(s.Settled(send, receipt))
+        self.feed(events.DeliverySettled(send, receipt))
 
     @precondition(lambda world: world.unsent)
     @rule()
     def a_send_is_slow(self):
-        self.feed(s.Slow(self.unsent[-1]))
+        self.feed(events.DeliveryDelayed(self.unsent[-1]))
 
     @precondition(lambda world: world.sends and not world.closed)
     @rule()
     def a_person_stops_it(self):
-        self.feed(s.Stop())
+        self.feed(events.Stop())
 
     @precondition(lambda world: not world.closed)
     @rule(crashed=st.booleans())
@@ -180,19 +187,19 @@ class World(RuleBasedStateMachine):
             self.delivery_ids,
             inputs=inputs,
             deliveries=[(each.delivery, each.receipt) for each in self.sends],
-            **self.turn.counts,
+            attempts=Attempts(**self.turn.attempts.stored()),
         )
         self.running = self.released = self.expecting = False
         self.calls.clear()
         self.rest.clear()
-        self.feed(s.Restarted(crashed), crash=crashed)
+        self.feed(events.Restarted(crashed), crash=crashed)
 
     @precondition(lambda world: world.ended)
-    @rule(event=endings | st.just(s.Stop()), final=finals)
+    @rule(event=endings | st.just(events.Stop()), final=finals)
     def an_ended_turn_hears_late_news(self, event, final):
         assert self.ended.handle(event) == []
-        late = s.Called("late", MessageCall(HERE, Send("Late"), final))
-        assert self.ended.handle(late) == [s.AnswerCall("late", False, "after_release")]
+        late = events.MessageCalled("late", MessageCall(HERE, Send("Late"), final))
+        assert self.ended.handle(late) == [effects.AnswerCall("late", False, "after_release")]
 
     # What must hold
 
@@ -222,38 +229,40 @@ class World(RuleBasedStateMachine):
         raise AssertionError(f"No last word for {self.owed}")
 
     def feed(self, event, *, crash=False):
-        effects = self.turn.handle(event)
+        results = self.turn.handle(event)
         self.failing = isinstance(event, Ended) and event.failure
-        for effect in effects:
+        for effect in results:
             self.perform(effect, crash)
-        if effects and isinstance(effects[-1], s.EndTurn):
+        if results and isinstance(results[-1], effects.EndTurn):
             self.ended, self.running, self.sends = self.turn, False, []
             if self.owed:
                 self.open_turn({})
         else:
-            assert not self.closed and not any(isinstance(e, s.EndTurn) for e in effects)
+            assert not self.closed and not any(isinstance(e, effects.EndTurn) for e in results)
 
     def perform(self, effect, crash):
-        if isinstance(effect, s.StartRun | s.SteerRun | s.Deliver | s.Promote):
+        if isinstance(
+            effect, effects.StartRun | effects.SteerRun | effects.Deliver | effects.Promote
+        ):
             assert not (self.released or self.finals(State.CONFIRMED) or self.finals(State.PENDING))
         match effect:
-            case s.StartRun(reason, inputs):
+            case effects.StartRun(reason, inputs):
                 assert not self.running and set(inputs) == self.given
                 self.running, self.seen = True, set(inputs)
-                self.reminders += reason is s.Reason.REMINDER
+                self.reminders += reason is effects.RunReason.REMINDER
                 self.recoveries += crash
                 assert self.reminders <= 1 and self.recoveries <= limits.RECOVERIES_IN_ALL
-            case s.Deliver(new):
+            case effects.Deliver(new):
                 twins = {e.state for e in self.sends if _shows_as(e, new.target, new.speech)}
                 assert not twins & {State.PENDING, State.CONFIRMED}
                 assert new.id == len(self.sends)
                 assert (new.intent is Intent.FINAL) == bool(new.releases)
                 self.sends.append(Booked(new))
                 self.check_final(new)
-            case s.Promote(final):
+            case effects.Promote(final):
                 self.sends[final.id].delivery = final
                 self.check_final(final)
-            case s.AnswerCall(call, ok, key):
+            case effects.AnswerCall(call, ok, key):
                 oldest, request, saw = self.calls.popleft()
                 assert call == oldest
                 assert not self.finals(State.PENDING), "a held final holds the model"
@@ -262,12 +271,12 @@ class World(RuleBasedStateMachine):
                 if key == "half_read":
                     assert self.rest - saw
                     self.rest.clear()
-            case s.Release(by):
+            case effects.Release(by):
                 assert bool(by) == bool(self.finals(State.CONFIRMED))
                 self.released = True
-            case s.EndTurn():
+            case effects.EndTurn():
                 self.check_last_word(effect)
-                for number in effect.covers:
+                for number in effect.input_ids:
                     del self.owed[number]
 
     def check_final(self, send):
@@ -286,24 +295,26 @@ class World(RuleBasedStateMachine):
         assert not send.releases or (send.target == HERE and isinstance(send.speech, Send))
 
     def check_last_word(self, close):
-        assert close.covers and set(close.covers) <= self.given
+        assert close.input_ids and set(close.input_ids) <= self.given
         answers = self.finals(State.CONFIRMED)
-        assert bool(close.notice) == (close.outcome in (s.Outcome.FAILED, s.Outcome.STOPPED))
-        if close.outcome is s.Outcome.ANSWERED:
+        assert bool(close.notice) == (
+            close.outcome in (effects.Outcome.FAILED, effects.Outcome.STOPPED)
+        )
+        if close.outcome is effects.Outcome.ANSWERED:
             assert [(each.answers, each.releases) for each in answers] == [
-                (close.covers, close.released_by)
+                (close.input_ids, close.released_by)
             ]
         else:
             assert not answers
-            assert close.outcome is s.Outcome.STOPPED or not self.finals(State.PENDING)
-        if close.outcome is s.Outcome.SILENT:
-            assert not any(self.owed[number] for number in close.covers)
+            assert close.outcome is effects.Outcome.STOPPED or not self.finals(State.PENDING)
+        if close.outcome is effects.Outcome.SILENT:
+            assert not any(self.owed[number] for number in close.input_ids)
             spoken = (e for e in self.sends if e.target == HERE and isinstance(e.speech, Send))
             assert all(each.state is State.FAILED for each in spoken)
 
     @property
     def closed(self):
-        return self.turn.phase is Phase.CLOSED
+        return self.turn.closed
 
     def finals(self, state):
         return [each for each in self.sends if each.releases and each.state is state]

@@ -3,18 +3,18 @@
 from lastword.runtime import notices
 from lastword.runtime.config import DeliveryMode
 from lastword.runtime.message_tool import InvalidCall, MessageCall, Skip
-from lastword.runtime.turn.events import (
+from lastword.runtime.turn.effects import (
     AbortRun,
     AnswerCall,
     Deliver,
     EndTurn,
     Outcome,
     Promote,
-    Reason,
     Release,
-    Slow,
+    RunReason,
     StartRun,
 )
+from lastword.runtime.turn.events import DeliveryDelayed
 from lastword.runtime.types.agent import Ended, Said
 from lastword.runtime.types.messages import (
     Delivery,
@@ -92,7 +92,7 @@ def test_a_send_refused_midway_says_which_parts_arrived(play):
 def test_an_unconfirmed_final_holds_its_call(play):
     turn = play()
     assert [type(each) for each in turn.say("Done", True)] == [Deliver]
-    assert turn(Slow(0)) == []
+    assert turn(DeliveryDelayed(0)) == []
     assert not turn.turn.over and not turn.turn.takes_input
     assert turn.settle()[0] == Release(EXPLICIT)
 
@@ -100,7 +100,7 @@ def test_an_unconfirmed_final_holds_its_call(play):
 def test_slow_progress_stays_queued_and_does_not_hold_the_model(play):
     turn = play()
     turn.say("Looking", False)
-    assert replies(turn(Slow(0))) == [(True, "queued")]
+    assert replies(turn(DeliveryDelayed(0))) == [(True, "queued")]
     assert turn.settle() == []
 
 
@@ -221,7 +221,7 @@ def test_in_automatic_mode_the_closing_prose_is_the_answer(play):
 def test_commentary_is_never_delivered(play):
     turn = play(mode=DeliveryMode.AUTOMATIC)
     turn(Said("Hmm.", closing=False))
-    assert turn(Ended()) == [StartRun(Reason.REMINDER, (1,))]
+    assert turn(Ended()) == [StartRun(RunReason.REMINDER, (1,))]
 
 
 def test_closing_prose_that_the_tool_has_sent_is_not_sent_again(play):

@@ -10,7 +10,8 @@ import pytest
 
 from lastword.runtime.config import DeliveryMode
 from lastword.runtime.message_tool import InvalidCall, MessageCall, Skip
-from lastword.runtime.turn.events import AnswerCall, Called, Deliver, Given, Settled, Slow
+from lastword.runtime.turn.effects import AnswerCall, Deliver
+from lastword.runtime.turn.events import DeliveryDelayed, DeliverySettled, InputAdded, MessageCalled
 from lastword.runtime.turn.machine import TurnMachine
 from lastword.runtime.types.agent import Said
 from lastword.runtime.types.messages import Edit, React, Send, State
@@ -44,7 +45,7 @@ def reading(applies, **changes):
         fits = isinstance(called.request, MessageCall) and applies(called.request)
         return replace(called, request=replace(called.request, **changes)) if fits else called
 
-    return hearing(Called, change)
+    return hearing(MessageCalled, change)
 
 
 def aloud(deliver):
@@ -73,7 +74,7 @@ WITHOUT = {
     "strict": (rule.test_under_the_strict_rule_only_true_releases, bent(rules={"strict": False})),
     "refused goes on": (
         rule.test_a_refused_send_says_why_and_the_turn_goes_on,
-        hearing(Settled, lambda event: replace(event, receipt=CONFIRMED)),
+        hearing(DeliverySettled, lambda event: replace(event, receipt=CONFIRMED)),
     ),
     "refused says so": (
         rule.test_a_refused_send_says_why_and_the_turn_goes_on,
@@ -81,7 +82,7 @@ WITHOUT = {
     ),
     "unconfirmed is held": (
         rule.test_an_unconfirmed_final_holds_its_call,
-        hearing(Slow, lambda event: Settled(event.delivery, CONFIRMED)),
+        hearing(DeliveryDelayed, lambda event: DeliverySettled(event.delivery, CONFIRMED)),
     ),
     "another chat": (
         rule.test_another_chat_or_topic_never_releases,
@@ -98,17 +99,18 @@ WITHOUT = {
     "skip is silent": (
         rule.test_skip_ends_the_turn_in_silence,
         hearing(
-            Called, lambda e: replace(e, request=InvalidCall("No.")) if e.request == Skip() else e
+            MessageCalled,
+            lambda e: replace(e, request=InvalidCall("No.")) if e.request == Skip() else e,
         ),
     ),
     "skip when addressed": (
         rule.test_skip_is_refused_if_a_person_addressed_the_bot,
-        hearing(Given, lambda event: Given(dict.fromkeys(event.inputs, False))),
+        hearing(InputAdded, lambda event: InputAdded(dict.fromkeys(event.inputs, False))),
     ),
     "skip after progress": (
         rule.test_skip_is_refused_after_progress_that_the_chat_may_show,
         hearing(
-            Settled,
+            DeliverySettled,
             lambda e: replace(e, receipt=REFUSED) if e.receipt.state is State.UNKNOWN else e,
         ),
     ),

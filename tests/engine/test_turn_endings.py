@@ -4,21 +4,23 @@ import pytest
 
 from lastword.runtime import notices
 from lastword.runtime.message_tool import Skip
-from lastword.runtime.turn.events import (
+from lastword.runtime.turn.effects import (
     AbortRun,
-    Began,
-    Broken,
     Deliver,
     DropUnsent,
     EndTurn,
-    Given,
     Outcome,
-    Reason,
-    Revoked,
-    Stalled,
+    RunReason,
     StartRun,
     SteerRun,
-    Stepped,
+)
+from lastword.runtime.turn.events import (
+    AccessRevoked,
+    InputAdded,
+    RunStarted,
+    RuntimeFailure,
+    Stalled,
+    StepFinished,
     Stop,
 )
 from lastword.runtime.types.agent import Died, Ended, Failure, FailureKind, Said, Seen
@@ -26,7 +28,7 @@ from lastword.runtime.types.messages import Intent, ReleasedBy, Send
 from tests.engine.helpers import GIVEN_UP, HERE, REFUSED, UNREACHABLE, deliver
 
 NO_LOGIN = Failure(FailureKind.LOGIN, "401")
-RECOVER = [StartRun(Reason.RECOVERY, (1,))]
+RECOVER = [StartRun(RunReason.RECOVERY, (1,))]
 
 
 def ending(effects):
@@ -34,7 +36,7 @@ def ending(effects):
     close = effects[-1]
     assert isinstance(close, EndTurn), effects
     assert not any(isinstance(each, StartRun | Deliver) for each in effects)
-    return close.outcome, close.covers, close.notice
+    return close.outcome, close.input_ids, close.notice
 
 
 @pytest.mark.parametrize("event", [Ended(), Ended(NO_LOGIN), Died(), Stalled()], ids=repr)
@@ -47,12 +49,12 @@ def test_nothing_follows_a_confirmed_final(play, event):
 
 
 @pytest.mark.parametrize(
-    ("event", "tell"), [(Ended(), None), (Ended(intact=False), "arrived"), (Died(), "arrived")]
+    ("event", "note_key"), [(Ended(), None), (Ended(intact=False), "arrived"), (Died(), "arrived")]
 )
-def test_the_model_is_told_of_a_final_whose_result_it_may_lack(play, event, tell):
+def test_the_model_is_told_of_a_final_whose_result_it_may_lack(play, event, note_key):
     turn = play()
     turn.said("Done", True)
-    assert [each.tell for each in turn(event)] == [tell]
+    assert [each.note_key for each in turn(event)] == [note_key]
 
 
 @pytest.mark.parametrize("with_progress", [True, False])
@@ -60,14 +62,14 @@ def test_no_final_draws_one_reminder_and_then_a_notice(play, with_progress):
     turn = play()
     if with_progress:
         turn.said("On it", False)
-    assert turn(Ended()) == [StartRun(Reason.REMINDER, (1,))]
+    assert turn(Ended()) == [StartRun(RunReason.REMINDER, (1,))]
     assert ending(turn(Ended())) == (Outcome.FAILED, (1,), notices.NO_ANSWER)
 
 
 def test_after_the_reminder_a_private_chat_gets_the_closing_prose(play):
     turn = play()
     turn(Said("4", closing=True))
-    assert turn(Ended()) == [StartRun(Reason.REMINDER, (1,))]
+    assert turn(Ended()) == [StartRun(RunReason.REMINDER, (1,))]
     assert turn(Ended()) == [deliver(0, HERE, Send("4"), Intent.FINAL, (1,), ReleasedBy.FALLBACK)]
     assert turn.settle() == [EndTurn(Outcome.ANSWERED, (1,), ReleasedBy.FALLBACK)]
 
@@ -88,22 +90,22 @@ def test_a_provider_failure_ends_in_a_notice_with_no_reminder(play, trouble):
 def test_three_crashes_at_the_same_point_end_in_a_notice_whoever_dies(play):
     turn = play()
     assert turn(Died()) == RECOVER
-    turn(Began())
+    turn(RunStarted())
     assert turn.restart() == RECOVER
-    turn(Began())
+    turn(RunStarted())
     effects = turn(Died())
     assert ending(effects) == (Outcome.FAILED, (1,), notices.CRASHED)
-    assert effects[-1].poisoned
+    assert effects[-1].discard_thread
 
 
 def ran_a_command(turn):
-    turn(Began())
-    turn(Stepped())
+    turn(RunStarted())
+    turn(StepFinished())
 
 
 def sent_progress(turn):
-    turn(Began())
-    turn.said(f"Step {turn.turn.counts['recoveries']}", False)
+    turn(RunStarted())
+    turn.said(f"Step {turn.turn.attempts.recoveries}", False)
 
 
 @pytest.mark.parametrize("between", [ran_a_command, sent_progress, lambda turn: None])
@@ -121,7 +123,7 @@ def test_a_crash_is_forgiven_if_the_turn_got_further_or_had_not_begun_up_to_a_li
 def test_an_orderly_stop_uses_up_no_recovery(play):
     turn = play()
     for _ in range(4):
-        turn(Began())
+        turn(RunStarted())
         assert turn.restart(crashed=False) == RECOVER
     assert turn(Died()) == RECOVER
 
@@ -131,9 +133,9 @@ def test_orderly_stops_count_only_while_the_agent_is_at_work(play):
     for _ in range(20):
         assert turn.restart(crashed=False) == RECOVER
     for _ in range(4):
-        turn(Began())
+        turn(RunStarted())
         assert turn.restart(crashed=False) == RECOVER
-    turn(Began())
+    turn(RunStarted())
     assert ending(turn.restart(crashed=False)) == (Outcome.FAILED, (1,), notices.RESTARTED)
 
 
@@ -144,7 +146,7 @@ def test_an_unsent_final_outlives_a_crash_with_no_rerun(play, who):
     assert (turn(Died()) if who == "codex" else turn.restart()) == []
     effects = turn.settle()
     assert ending(effects) == (Outcome.ANSWERED, (1,), None)
-    assert effects[-1].tell == "arrived"
+    assert effects[-1].note_key == "arrived"
 
 
 def test_a_restart_closes_a_turn_whose_final_was_confirmed(play):
@@ -163,7 +165,7 @@ def test_a_restart_after_a_refused_final_takes_the_turn_up_again(play):
 def test_a_final_that_cannot_be_delivered_ends_in_a_notice(play, receipt):
     effects = play().said("Done", True, receipt=receipt)
     assert ending(effects) == (Outcome.FAILED, (1,), notices.undelivered(receipt.error))
-    assert (effects[0], effects[-1].tell) == (AbortRun(), "undelivered")
+    assert (effects[0], effects[-1].note_key) == (AbortRun(), "undelivered")
 
 
 def test_a_stall_ends_in_a_notice(play):
@@ -173,28 +175,28 @@ def test_a_stall_ends_in_a_notice(play):
 
 def test_stop_ends_the_work_drops_what_is_unsent_and_covers_all_input(play):
     turn = play()
-    turn(Given({2: True}))
+    turn(InputAdded({2: True}))
     turn.say("Done", True)
     assert turn(Stop()) == [
         AbortRun(),
         DropUnsent(),
-        EndTurn(Outcome.STOPPED, (1, 2), None, notices.STOPPED, tell="stopped"),
+        EndTurn(Outcome.STOPPED, (1, 2), None, notices.STOPPED, note_key="stopped"),
     ]
 
 
 def test_a_fault_of_the_runtime_ends_in_a_notice_unless_the_answer_is_on_its_way(play):
-    assert ending(play()(Broken("Sorry.", "a bug"))) == (Outcome.FAILED, (1,), "Sorry.")
+    assert ending(play()(RuntimeFailure("Sorry.", "a bug"))) == (Outcome.FAILED, (1,), "Sorry.")
     turn = play()
     turn.say("Done", True)
-    assert turn(Broken("Sorry.", "a bug")) == [AbortRun()]
+    assert turn(RuntimeFailure("Sorry.", "a bug")) == [AbortRun()]
     assert ending(turn.settle()) == (Outcome.ANSWERED, (1,), None)
 
 
 def test_a_removed_persons_turn_ends_with_no_word_and_leaves_the_input_of_others(play):
     turn = play()
-    turn(Given({2: True}))
-    effects = turn(Revoked((1,), "removed"))
-    assert (effects[:2], effects[-1].dropped) == ([AbortRun(), DropUnsent()], "removed")
+    turn(InputAdded({2: True}))
+    effects = turn(AccessRevoked((1,), "removed"))
+    assert (effects[:2], effects[-1].drop_reason) == ([AbortRun(), DropUnsent()], "removed")
     assert ending(effects) == (Outcome.STOPPED, (1,), None)
 
 
@@ -203,7 +205,7 @@ def test_a_removed_persons_turn_ends_with_no_word_and_leaves_the_input_of_others
 
 def test_a_final_covers_steered_input_that_the_model_had_seen(play):
     turn = play()
-    assert turn(Given({2: True})) == [SteerRun((2,))]
+    assert turn(InputAdded({2: True})) == [SteerRun((2,))]
     turn(Seen((2,)))
     turn.said("Both done", True)
     assert ending(turn(Ended())) == (Outcome.ANSWERED, (1, 2), None)
@@ -212,7 +214,7 @@ def test_a_final_covers_steered_input_that_the_model_had_seen(play):
 @pytest.mark.parametrize("restarts", [True, False])
 def test_a_final_leaves_input_that_the_model_saw_after_writing_it(play, restarts):
     turn = play()
-    turn(Given({2: True}))
+    turn(InputAdded({2: True}))
     turn.say("Done", True)
     turn(Seen((2,)))
     turn.settle()
@@ -221,6 +223,6 @@ def test_a_final_leaves_input_that_the_model_saw_after_writing_it(play, restarts
 
 def test_a_skip_leaves_a_message_that_the_model_had_not_seen(play):
     turn = play(addressed=False)
-    turn(Given({2: True}))
+    turn(InputAdded({2: True}))
     turn.call(Skip())
     assert ending(turn(Ended())) == (Outcome.SILENT, (1,), None)

@@ -46,7 +46,7 @@ def goes_on(chat, monkeypatch):
     ("owner", "method", "asks_model"),
     [
         (TurnMachine, "handle", False),
-        (TurnMachine, "_speak", True),
+        (TurnMachine, "_process_message", True),
         (Conversation, "_origin", False),
         (TurnRunner, "_start", False),
     ],
