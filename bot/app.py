@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from . import event_targets
 from .bootstrap import sandboxing
 from .bootstrap.agents import Lineup
-from .channels.terminal.server import Terminal
+from .channels.terminal.channel import TerminalChannel
 from .config import validation
 from .config.reload import Reloader
 from .config.settings import Settings
@@ -63,9 +63,9 @@ def served_channels(settings: Settings, extensions: Extensions, home: Home) -> l
         own.insert(0, MatrixChannel(settings.matrix, home.channel("matrix")))
     if not extensions.serves_telegram(settings):
         return own
-    from .channels.telegram.service import Telegram
+    from .channels.telegram.channel import TelegramChannel
 
-    return [Telegram(settings.telegram), *own]
+    return [TelegramChannel(settings.telegram), *own]
 
 
 class App:
@@ -100,7 +100,7 @@ class App:
         self._settings = settings
         self._home = home
         self._clock = clock = clock or Clock()
-        self.terminal = Terminal(home.socket, self, alone=not channels)
+        self.terminal = TerminalChannel(home.socket, self, alone=not channels)
         self._channels = ChannelManager([*channels, self.terminal], clock)
         self._extensions = extensions
         self._sandbox = sandboxing.build(settings, home, env)

@@ -15,6 +15,14 @@ def split_ids(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
+def listed_roles(users: Iterable[object]) -> dict[str, Role]:
+    """Return the role of each id in an allowlist: the first is the owner, the rest are members."""
+    roles: dict[str, Role] = {}
+    for user in users:
+        roles.setdefault(str(user), Role.MEMBER if roles else Role.OWNER)
+    return roles
+
+
 def first_owner(people: Iterable[Address], role: Callable[[str], Role | None]) -> Address | None:
     """Where events go that name no target. Failing an owner, a member, and never a guest."""
     member = None
@@ -31,16 +39,14 @@ class AllowlistChannel(TextChannel):
 
     def __init__(self, name: str, users: Iterable[object], groups: Iterable[object]) -> None:
         self.name = name
-        self._users = [*map(str, users)]
+        self._roles = listed_roles(users)
         self._groups = [Address(name, str(each)) for each in groups]
 
     def role(self, person: str) -> Role | None:
-        if person not in self._users:
-            return None
-        return Role.OWNER if person == self._users[0] else Role.MEMBER
+        return self._roles.get(person)
 
     def people(self) -> Sequence[str]:
-        return self._users
+        return list(self._roles)
 
     def groups(self) -> Sequence[Address]:
         return self._groups

@@ -41,7 +41,7 @@ async def _chat_alone(bot: Bot, settings: Settings, folder: Path) -> None:
     )
     bot.bind_app(app)
     near, far = socket.socketpair()
-    app.terminal.serve(await Connection.over(far))
+    app.terminal.server.serve(await Connection.over(far))
     talk = asyncio.create_task((await _client(near, folder)).talk())
     talk.add_done_callback(lambda _: app.stop())
     try:

@@ -13,6 +13,7 @@ from ..bootstrap.agents import Lineup
 from ..bot import Bot
 from ..channels import BUILT_IN, Channel, matrix
 from ..channels.telegram import diagnostics
+from ..channels.telegram.channel import TelegramChannel
 from ..channels.telegram.config import TelegramOptions
 from ..channels.telegram.diagnostics import BotProfile
 from ..config import diff, validation
@@ -213,7 +214,7 @@ async def _telegram(report: _Report, settings: Settings, others: list[Channel], 
             _people(
                 settings,
                 [
-                    diagnostics.channel(
+                    TelegramChannel(
                         settings.telegram, stored_memos(home.database, "telegram:moved:")
                     ),
                     *others,

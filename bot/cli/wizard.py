@@ -11,10 +11,11 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from ..bootstrap import claude_code, sandboxing
-from ..channels.telegram import diagnostics, pairing
-from ..channels.telegram.channel import TokenRejected
+from ..channels.telegram import diagnostics, setup
+from ..channels.telegram.channel import TelegramChannel
 from ..channels.telegram.config import TelegramOptions
 from ..channels.telegram.diagnostics import BotProfile
+from ..channels.telegram.errors import TokenRejected
 from ..config import settings, validation
 from ..config.settings import Settings
 from ..runtime.utils.clock import Clock
@@ -132,9 +133,9 @@ def _pair(options: TelegramOptions, bot: BotProfile, force: bool) -> int:
     code = f"{secrets.randbelow(10**8):08}"
 
     async def wait() -> tuple[int, str]:
-        async with diagnostics.channel(options) as channel:
-            return await pairing.pair(
-                channel.bot, code, lambda name: say(f"{name} wrote, but not the code."), Clock()
+        async with TelegramChannel(options) as channel:
+            return await setup.pair(
+                channel.client, code, lambda name: say(f"{name} wrote, but not the code."), Clock()
             )
 
     say(

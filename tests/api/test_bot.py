@@ -134,7 +134,7 @@ def look(context: Context, order: int):
 
 defined = loaded()
 from lastword import *
-import lastword.app, lastword.channels.telegram.service, sqlmodel
+import lastword.app, lastword.channels.telegram.channel, sqlmodel
 print(json.dumps([bare, defined, before == state(), list(sqlmodel.SQLModel.metadata.tables)]))
 """
 

@@ -5,7 +5,8 @@ import tomllib
 
 import pytest
 
-from lastword.channels.telegram import diagnostics, pairing
+from lastword.channels.telegram import setup
+from lastword.channels.telegram.channel import TelegramChannel
 from lastword.channels.telegram.config import TelegramOptions
 from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import server_error
@@ -69,8 +70,8 @@ async def test_a_webhook_is_removed_only_when_told_and_ctrl_c_writes_nothing(sta
 @pytest.fixture
 async def bot(stage):
     options = TelegramOptions(token=stage.telegram.token, api_url=stage.telegram.url)
-    async with diagnostics.channel(options) as channel:
-        yield channel.bot
+    async with TelegramChannel(options) as channel:
+        yield channel.client
 
 
 async def test_only_the_code_in_a_private_chat_pairs(stage, bot):
@@ -81,15 +82,15 @@ async def test_only_the_code_in_a_private_chat_pairs(stage, bot):
     ann.post(voice="no text")
     ann.post(" 1234 5678 ")
     ann.post("My first task")
-    assert await pairing.pair(bot, "12345678", others.append, SkippingClock()) == (ann.id, "Ann")
+    assert await setup.pair(bot, "12345678", others.append, SkippingClock()) == (ann.id, "Ann")
     assert others == ["Eve", "Ann"]
     assert [each["message"]["text"] for each in stage.telegram.updates.pending] == ["My first task"]
 
 
 async def test_the_code_expires(stage, bot):
     clock = SkippingClock()
-    waiting = asyncio.create_task(pairing.pair(bot, "12345678", print, clock))
+    waiting = asyncio.create_task(setup.pair(bot, "12345678", print, clock))
     await stage.until(lambda: stage.telegram.updates.polling)
-    clock.elapse(pairing.PAIRING_S)
+    clock.elapse(setup.PAIRING_S)
     with pytest.raises(LastwordError, match="did not arrive"):
         await waiting

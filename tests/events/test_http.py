@@ -7,8 +7,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from lastword import event_targets
+from lastword.channels.telegram.channel import TelegramChannel
 from lastword.channels.telegram.config import TelegramOptions
-from lastword.channels.telegram.diagnostics import channel
 from lastword.runtime.channels import ChannelManager
 from lastword.runtime.utils import limits
 from lastword.web.events import routes
@@ -20,7 +20,7 @@ EVENT = {"id": "run-1", "source": "ci", "target": "telegram:1001", "content": "3
 
 def serve(accept):
     channels = ChannelManager(
-        [channel(TelegramOptions(token="1:not-a-token", allow_users=[1001]))], None
+        [TelegramChannel(TelegramOptions(token="1:not-a-token", allow_users=[1001]))], None
     )
 
     async def notify(*posted):

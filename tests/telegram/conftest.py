@@ -5,7 +5,7 @@ import pytest
 
 from lastword.channels.telegram.channel import TelegramChannel
 from lastword.channels.telegram.config import TelegramOptions
-from lastword.channels.telegram.polling import UpdateReceiver
+from lastword.runtime.types.channel import Host
 from lastword.runtime.types.messages import Address
 from lastword.runtime.utils.memos import Memos
 from lastword.testing import FakeTelegram
@@ -15,7 +15,7 @@ MENU = {"stop": "Stop the turn", "model": "Choose a model"}
 
 
 class Rig:
-    """The channel and the intake, over HTTP, with a list in place of the engine."""
+    """The channel and the channel, over HTTP, with a list in place of the engine."""
 
     group = -500
     forum = -1001234567890
@@ -53,10 +53,11 @@ class Rig:
     @asynccontextmanager
     async def listening(self, **changes):
         async with self.new_channel(**changes) as channel:
-            intake = UpdateReceiver(channel, self.options(**changes), self.accept, self.clock, MENU)
-            self.running = asyncio.create_task(intake.run())
+            memos = Memos(self.stored, self.stored.__setitem__)
+            channel.attach(Host(self.accept, MENU, memos, self.clock, door=None))
+            self.running = asyncio.create_task(channel.run())
             try:
-                yield intake
+                yield channel
             finally:
                 self.running.cancel()
                 with suppress(asyncio.CancelledError):
@@ -76,12 +77,6 @@ class Rig:
         address = to if isinstance(to, Address) else Address.parse((to or self.ann).address)
         parts = self.channel.split(outbound)
         return [await self.channel.send(address, part, repeat=repeat, key="") for part in parts]
-
-    async def eventually(self, condition):
-        async with asyncio.timeout(30):
-            while not (value := condition()):
-                await asyncio.sleep(0.005)
-        return value
 
 
 @pytest.fixture

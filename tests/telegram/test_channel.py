@@ -9,7 +9,7 @@ from telegram import MessageEntity
 
 from lastword.channels import REPEAT_MARK
 from lastword.channels.telegram import client
-from lastword.channels.telegram.channel import TelegramUnreachable, TokenRejected
+from lastword.channels.telegram.errors import TelegramUnreachable, TokenRejected
 from lastword.channels.telegram.formatting import TOPIC_MARK
 from lastword.runtime.types.channel import Refused, Retry, Sent, Unfetchable, Unknown
 from lastword.runtime.types.messages import (
@@ -96,7 +96,7 @@ async def test_a_gateway_s_own_answer_says_nothing_of_the_chat_or_token(rig, sta
     ):
         assert [type(result) for result in await rig.send(Send("hi"))] == [kind]
         with pytest.raises(TelegramUnreachable):
-            await rig.channel.identify()
+            await rig.channel.client.identify()
 
 
 async def test_the_proxy_of_the_environment_is_used(rig, monkeypatch):
@@ -279,14 +279,14 @@ async def test_a_download_gives_the_bytes_or_the_reason(rig):
 
 
 async def test_identify_tells_a_bad_token_from_an_outage(rig):
-    assert (await rig.channel.identify()).username == "lastword_bot"
+    assert (await rig.channel.client.identify()).username == "lastword_bot"
     async with rig.new_channel(token="1:wrong-token") as channel:
         with pytest.raises(TokenRejected, match="@BotFather") as rejected:
-            await channel.identify()
+            await channel.client.identify()
     assert "wrong-token" not in str(rejected.value)
     async with rig.telegram.outage():
         with pytest.raises(TelegramUnreachable, match="Connection refused"):
-            await rig.channel.identify()
+            await rig.channel.client.identify()
 
 
 @pytest.mark.parametrize(
@@ -298,7 +298,7 @@ async def test_a_missing_or_malformed_token_is_named(rig, token, cause):
 
 
 def test_polling_starts_without_the_slow_imports():
-    script = "import sys, lastword.channels.telegram.polling; print(*sys.modules)"
+    script = "import sys, lastword.channels.telegram.channel; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "telegram" in loaded
     assert not {"markdown_it", "aiohttp.web", "httpcore"} & set(loaded)
@@ -338,7 +338,7 @@ async def test_what_telegram_would_drop_is_sent_in_a_form_that_it_keeps(rig):
 
 async def test_the_fake_cleans_text_as_telegram_does(rig):
     code = MessageEntity("pre", offset=4, length=5)
-    await rig.channel.bot.send_message(rig.ann.id, "😀\r\n\t\ta\u202eb", entities=[code])
+    await rig.channel.client.send_message(rig.ann.id, "😀\r\n\t\ta\u202eb", entities=[code])
     [message] = rig.ann.messages
     assert message.text == "😀\n  ab"
     assert message.entities == [{"type": "pre", "offset": 3, "length": 4}]

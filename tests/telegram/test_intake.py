@@ -8,6 +8,7 @@ from lastword.channels.telegram.polling import POLL_GRACE_S, POLL_S, WEBHOOK_CHE
 from lastword.runtime.types.messages import Send
 from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import Gate, flood_wait, lost_response, refusal, server_error
+from tests.polling import eventually
 
 HOOK = "https://bot.example.com/telegram"
 
@@ -18,43 +19,43 @@ async def texts(rig):
 
 @asynccontextmanager
 async def hooked(rig, **changes):
-    async with rig.listening(webhook_url=HOOK, **changes) as intake:
+    async with rig.listening(webhook_url=HOOK, **changes) as channel:
         app = web.Application()
-        app.add_routes(intake.routes())
+        app.add_routes(channel.routes())
         async with TestClient(TestServer(app)) as client:
             rig.telegram.updates.webhook_proxy = str(client.make_url("/telegram"))
-            await rig.eventually(lambda: rig.telegram.called("setWebhook"))
-            await rig.eventually(lambda: intake.problem() is None)
-            yield intake, client
+            await eventually(lambda: rig.telegram.called("setWebhook"))
+            await eventually(lambda: channel.problem() is None)
+            yield channel, client
 
 
 async def test_it_polls_and_registers_the_menu_on_the_side(rig):
     gate = rig.telegram.hold(method="setMyCommands")
     rig.telegram.updates.allowed = ["poll"]  # left by another program
-    async with rig.listening() as intake:
+    async with rig.listening() as channel:
         await rig.telegram.until(lambda: rig.telegram.updates.polling)
         rig.ann.post("Hello")
         assert await texts(rig) == ["Hello"]
-        assert (intake.problem(), intake.routes()) == (None, [])
+        assert (channel.problem(), channel.routes()) == (None, [])
         gate.open()
         assert list(await rig.telegram.until(lambda: rig.telegram.methods.commands)) == [
             "stop",
             "model",
         ]
-    assert intake.problem()
+    assert channel.problem()
 
 
 async def test_nothing_is_acknowledged_until_it_is_stored(rig):
     rig.full_disk = True
     rig.ann.post("One")
     rig.ann.post("Two")
-    async with rig.listening() as intake:
+    async with rig.listening() as channel:
         await rig.telegram.until(lambda: len(rig.telegram.called("getUpdates")) > 3)
         assert len(rig.telegram.updates.pending) == 2
-        assert "disk is full" in intake.problem()
+        assert "disk is full" in channel.problem()
         rig.full_disk = False
         assert await texts(rig) == ["One", "Two"]
-        assert intake.problem() is None
+        assert channel.problem() is None
 
 
 async def test_update_ids_may_go_down_and_be_used_again(rig):
@@ -115,11 +116,11 @@ async def test_an_intake_that_is_stuck_says_so(rig):
     stuck = Gate()
     rig.accept = lambda _: stuck.pass_through()
     rig.ann.post("One")
-    async with rig.listening() as intake:
+    async with rig.listening() as channel:
         await stuck.reached()
-        assert intake.problem() is None
+        assert channel.problem() is None
         rig.clock.elapse(2 * (POLL_S + POLL_GRACE_S))
-        assert "No exchange with Telegram has finished" in intake.problem()
+        assert "No exchange with Telegram has finished" in channel.problem()
 
 
 async def test_failed_polls_back_off(rig):
@@ -132,10 +133,10 @@ async def test_failed_polls_back_off(rig):
 
 async def test_a_second_poller_is_named(rig):
     rig.clock.pause()
-    async with rig.listening() as intake:
+    async with rig.listening() as channel:
         await rig.telegram.until(lambda: rig.telegram.updates.polling)
-        await rig.channel.bot.get_updates()
-        assert "Another program is reading" in await rig.eventually(intake.problem)
+        await rig.channel.client.get_updates()
+        assert "Another program is reading" in await eventually(channel.problem)
         rig.clock.resume()
         rig.ann.post("One")
         assert await texts(rig) == ["One"]
@@ -143,9 +144,9 @@ async def test_a_second_poller_is_named(rig):
 
 async def test_it_starts_during_an_outage(rig):
     rig.ann.post("One")
-    async with rig.listening() as intake:
+    async with rig.listening() as channel:
         async with rig.telegram.outage():
-            await rig.eventually(lambda: "Connection refused" in (intake.problem() or ""))
+            await eventually(lambda: "Connection refused" in (channel.problem() or ""))
         assert await texts(rig) == ["One"]
 
 
@@ -172,22 +173,22 @@ async def test_switching_between_polling_and_a_webhook_drops_nothing(rig):
 
 async def test_the_webhook_answers_200_only_after_the_commit(rig):
     rig.full_disk = True
-    async with hooked(rig) as (intake, _):
+    async with hooked(rig) as (channel, _):
         rig.ann.post("One")
-        await rig.eventually(lambda: 503 in rig.telegram.updates.webhook_statuses)
+        await eventually(lambda: 503 in rig.telegram.updates.webhook_statuses)
         rig.clock.elapse(WEBHOOK_CHECK_S)
-        assert "webhook: 503" in await rig.eventually(intake.problem)
+        assert "webhook: 503" in await eventually(channel.problem)
         assert 200 not in rig.telegram.updates.webhook_statuses
         rig.full_disk = False
         rig.telegram.updates.push({"message": "unparsable"}, 1001)
         assert await texts(rig) == ["One"]
         rig.clock.elapse(WEBHOOK_CHECK_S)
-        await rig.eventually(lambda: intake.problem() is None)
+        await eventually(lambda: channel.problem() is None)
 
 
 async def test_a_webhook_that_was_removed_is_set_again(rig):
     async with hooked(rig):
-        await rig.channel.bot.delete_webhook()
+        await rig.channel.client.delete_webhook()
         rig.clock.elapse(WEBHOOK_CHECK_S)
         rig.ann.post("One")
         assert await texts(rig) == ["One"]
@@ -198,7 +199,7 @@ async def test_the_webhook_needs_its_secret_and_an_update(rig):
     message.text = "Hello"
     update = {"update_id": 1, "message": message.to_json()}
     async with hooked(rig) as (_, client):
-        right = await rig.eventually(lambda: rig.telegram.updates.webhook_secret)
+        right = await eventually(lambda: rig.telegram.updates.webhook_secret)
         assert len(right) == 64
 
         async def post(given, **body):

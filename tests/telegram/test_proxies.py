@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from lastword.channels.telegram.channel import TelegramUnreachable
+from lastword.channels.telegram.errors import TelegramUnreachable
 from lastword.config.settings import parse
 from lastword.runtime.agents.codex.relay.server import Relay
 from lastword.runtime.config import VoiceOptions
@@ -92,7 +92,7 @@ async def test_a_proxy_that_is_down_is_named(rig, scheme):
         with pytest.raises(
             TelegramUnreachable, match=r"\(from telegram.proxy\): Connection refused"
         ):
-            await channel.identify()
+            await channel.client.identify()
 
 
 @pytest.mark.parametrize("url", ["ftp://a:hunter2@b", "socks5://a:hunter2/x@b:1", "socks5://"])

@@ -4,6 +4,7 @@ import pytest
 
 from lastword.runtime.types.messages import Attachment, Button, Kind, Media, Send
 from lastword.testing import picture
+from tests.polling import eventually
 
 FILE = {"file_id": "f", "file_unique_id": "u"}
 SIZED = FILE | {"width": 9, "height": 9}
@@ -226,11 +227,11 @@ async def test_an_edit_is_input_only_if_the_content_changed(rig):
 
 async def test_an_edit_that_was_not_stored_is_still_new_the_next_time(rig):
     message = rig.ann.post("Fix a")
-    async with rig.listening() as intake:
+    async with rig.listening() as channel:
         await rig.heard()
         rig.full_disk = True
         rig.ann.edit(message, "Fix b")
-        await rig.eventually(intake.problem)
+        await eventually(channel.problem)
         rig.full_disk = False
         assert [each.text for each in await rig.heard()] == ["Fix a", "Fix b"]
 

@@ -10,7 +10,7 @@ from examples.helpdesk import Helpdesk, shop
 from lastword import Bot, Settings
 from lastword.bootstrap import claude_code, sandboxing
 from lastword.channels import ChannelAbilities, Sent, TextChannel
-from lastword.channels.telegram.service import Telegram
+from lastword.channels.telegram.channel import TelegramChannel
 from lastword.runtime.agents.codex.agent import Codex
 from lastword.runtime.agents.codex.release_hook import ReleaseHook
 from lastword.runtime.prompting.templates import PromptTemplates
@@ -67,7 +67,7 @@ class TestTelegram(ChannelContract):
     @pytest.fixture
     def channel(self, chat):
         self.chat = chat
-        return Telegram(Settings.model_validate(chat.settings).telegram)
+        return TelegramChannel(Settings.model_validate(chat.settings).telegram)
 
     async def say(self, text):
         self.chat.post(text)

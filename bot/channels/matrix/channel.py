@@ -16,13 +16,12 @@ from ...runtime.types.channel import (
 from ...runtime.types.messages import Address, Attachment, Outbound, Role
 from ...runtime.utils.clock import backoff
 from ...runtime.utils.memos import Memos
-from ..allowlist import first_owner
+from ..allowlist import first_owner, listed_roles
 from . import formatting, media
 from .addresses import ADDRESS_FORM, NAME, MatrixRooms
 from .client import HomeserverUnreachable, LoggedOut, MatrixClient, RateLimited, Rejected
 from .config import MatrixOptions
-from .rate_limit import TokenBucket
-from .sender import TYPING_S, MatrixSender
+from .sender import TYPING_S, MatrixSender, TokenBucket
 from .session import MatrixSession, connect
 from .signing import UNSIGNED
 from .sync import Syncer
@@ -124,9 +123,7 @@ class MatrixChannel(Channel):
         return self._rooms.resolve(address)
 
     def role(self, person: str) -> Role | None:
-        if person not in (users := self._rooms.options.allow_users):
-            return None
-        return Role.OWNER if person == users[0] else Role.MEMBER
+        return listed_roles(self._rooms.options.allow_users).get(person)
 
     def people(self) -> Sequence[str]:
         return self._rooms.options.allow_users

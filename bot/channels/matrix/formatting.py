@@ -1,17 +1,33 @@
 """Plans what goes out as single events, in JSON that the outbox can store."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...runtime.types.channel import Unsendable
-from ...runtime.types.messages import Delete, Edit, Outbound, React, Send, Status, Toast, Typing
+from ...runtime.types.chat_syntax import number_choices
+from ...runtime.types.messages import (
+    Button,
+    Delete,
+    Edit,
+    Outbound,
+    React,
+    Send,
+    Status,
+    Toast,
+    Typing,
+)
 from ...runtime.utils.secrets import scrub
 from ..markdown.rendering import render
 from ..markdown.spans import is_blank
-from . import choices, html
+from . import html
 from .addresses import EVENT_ID
 from .client import Json
-from .rate_limit import KEPT
+
+CHOICES = "lastword.choices"  # in a message's content: each choice's data
+PASSING = "lastword.passing"  # a status or a toast, which leaves the choices before it open
+_LABEL_CHARS = 100
+RESERVED_EVENTS = 2  # of the server's rate limit, kept for answers
 
 # An event holds 65,536 bytes, and encryption adds a third. The rest is for choices and the mark.
 _BODY_BYTES = 32_000
@@ -26,7 +42,7 @@ def split(outbound: Outbound) -> list[Json]:
         case Send():
             return _send(outbound)
         case Edit(message_id, None, buttons):
-            verdict = " · ".join(map(choices.label, buttons))
+            verdict = " · ".join(map(_choice_label, buttons))
             return [{"do": "close", "id": _id(message_id), "verdict": verdict, "needs": 1}]
         case Edit(message_id, text):
             return [{"do": "edit", "id": _id(message_id), "content": _one(text or "")}]
@@ -41,13 +57,13 @@ def split(outbound: Outbound) -> list[Json]:
         case Toast(press_id, text):
             if is_blank(text):
                 return [{"do": "nothing"}]
-            content = {"msgtype": "m.notice", "body": scrub(text), choices.PASSING: True}
+            content = {"msgtype": "m.notice", "body": scrub(text), PASSING: True}
             return [{"do": "text", "content": content, "reply_to": press_id}]
         case Status(step, elapsed, _, message_id):
             content = _one(f"{step} · {elapsed} · `!stop` ends it")
-            content |= {"msgtype": "m.notice", choices.PASSING: True}
+            content |= {"msgtype": "m.notice", PASSING: True}
             how = {"do": "edit", "id": message_id} if message_id else {"do": "text"}
-            return [{**how, "content": content, "needs": KEPT + 1}]
+            return [{**how, "content": content, "needs": RESERVED_EVENTS + 1}]
 
 
 def _send(send: Send) -> list[Json]:
@@ -59,7 +75,7 @@ def _send(send: Send) -> list[Json]:
     else:
         contents = _contents(source)
     if send.buttons:
-        contents[-1:] = [choices.offered((contents or _contents("…"))[-1], send.buttons)]
+        contents[-1:] = [_with_choices((contents or _contents("…"))[-1], send.buttons)]
     quiet = {"msgtype": "m.notice"} if send.silent else {}
     parts = [*({"do": "text", "content": each | quiet} for each in contents), *files]
     if not parts:
@@ -94,3 +110,16 @@ def _id(text: str, argument: str = "message_id") -> str:
     if not EVENT_ID.fullmatch(text.strip()):
         raise Unsendable(f"{argument} must be the id of a message in this chat. It starts with $.")
     return text.strip()
+
+
+def _with_choices(content: Json, buttons: Sequence[Button]) -> Json:
+    if not buttons:
+        return content
+    lines = number_choices(map(_choice_label, buttons))
+    text = "\n".join([*lines, "", "Send a number, or react with it."])
+    return html.with_lines(content, text) | {CHOICES: [each.data for each in buttons]}
+
+
+def _choice_label(button: Button) -> str:
+    """On one line, so that it cannot pass for another choice."""
+    return " ".join(scrub(button.label).split())[:_LABEL_CHARS]

@@ -9,10 +9,11 @@ from functools import partial
 from ...runtime.types.channel import Host
 from ...runtime.types.chat_syntax import parse_choice_number, parse_command, unknown_command
 from ...runtime.types.messages import Address, Inbound, Kind
-from . import choices, media, mentions
+from . import media
 from .addresses import EVENT_ID, NAME, MatrixRooms
 from .client import ACCOUNT_ERRORS, HomeserverUnreachable, Json
 from .e2ee import ENCRYPTED
+from .formatting import CHOICES, PASSING
 from .session import MatrixSession
 
 log = logging.getLogger(__name__)
@@ -143,12 +144,12 @@ class EventParser:
 
     async def _without_my_name(self, room: str, text: str, content: Json) -> tuple[str, bool]:
         """Also says whether the bot is mentioned."""
-        if not mentions.names(self._me, text, content):
+        if not _mentions(self._me, text, content):
             return text, False
         name = (await self._session.room(room)).members.get(self._me, self._me)
-        text = mentions.without_leading(text, self._me, name)
+        text = _without_leading_mention(text, self._me, name)
         if self._command(text):
-            text = mentions.without_trailing(text, self._me, name, content)
+            text = _without_trailing_mention(text, self._me, name, content)
         return text, True
 
     async def _fetch(self, room: str, event_id: str, *, last_try: bool) -> Json | None:
@@ -176,9 +177,9 @@ class EventParser:
         relation = _object(content, "m.relates_to")
         if relation.get("rel_type") == "m.replace":
             self._open = {at: id for at, id in self._open.items() if id != relation["event_id"]}
-        elif choices.CHOICES in content:
+        elif CHOICES in content:
             self._open[place] = event["event_id"]
-        elif "body" in content and choices.PASSING not in content:
+        elif "body" in content and PASSING not in content:
             self._open.pop(place, None)
             # A reminder to answer is a reply to the question, and so keeps that open.
             if "m.in_reply_to" in relation and not relation.get("is_falling_back"):
@@ -196,7 +197,8 @@ class EventParser:
         return await self._press(room, event, asked, number) if asked else None
 
     async def _press(self, room: str, event: Json, asked: Json, number: int) -> Inbound | None:
-        data = choices.chosen(asked, number) if asked["sender"] == self._me else None
+        offered = asked["content"].get(CHOICES, ()) if asked["sender"] == self._me else ()
+        data = str(offered[number - 1]) if number <= len(offered) else None
         if not (data and (inbound := await self._envelope(room, event, asked))):
             return None
         return replace(inbound, kind=Kind.PRESS, text=data, press_id=asked["event_id"])
@@ -228,3 +230,38 @@ def _address(room: str, event: Json) -> Address:
 def _object(content: Json, name: str) -> Json:
     """The server does not check what people's clients put in an event."""
     return value if isinstance(value := content.get(name), dict) else {}
+
+
+def _mentions(user: str, text: str, content: Json) -> bool:
+    """Return whether the message mentions the user."""
+    mentions = content.get("m.mentions")
+    listed = mentions.get("user_ids") if isinstance(mentions, dict) else None
+    if isinstance(listed, list) and user in listed:
+        return True
+    written = f"{text} {content.get('formatted_body', '')}"
+    return bool(re.search(rf"{_id_pattern(user)}(?![\w-]|\.\w)", written))
+
+
+def _without_leading_mention(text: str, user: str, name: str) -> str:
+    """Element X writes a Markdown link, and other clients the id or the display name."""
+    plain = rf"(?:{re.escape(user)}|@?{re.escape(name)})(?:[:,]?\s+|[:,](?=!))"
+    return re.sub(rf"\A\s*(?:{_link_pattern(user)}[:,]?\s*|{plain})", "", text)
+
+
+def _without_trailing_mention(text: str, user: str, name: str, content: Json) -> str:
+    """The display name counts only as a link, since it may be a command's argument."""
+    forms = [_link_pattern(user), re.escape(user)]
+    if str(content.get("formatted_body")).rstrip().endswith(f"{name}</a>"):
+        forms.append(f"@?{re.escape(name)}")
+    return re.sub(rf"\s(?:{'|'.join(forms)})\Z", "", text.rstrip())
+
+
+def _link_pattern(user: str) -> str:
+    return (
+        rf"\[(?:\\.|[^\]\\\n]){{0,300}}\]\(https://matrix\.to/#/{_id_pattern(user)}(?:\?[^\s)]*)?\)"
+    )
+
+
+def _id_pattern(user: str) -> str:
+    """Return a pattern for the id, of which a link may percent-encode any character."""
+    return "".join(f"(?:{re.escape(char)}|(?i:%{ord(char):02x}))" for char in user)

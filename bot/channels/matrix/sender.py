@@ -8,20 +8,50 @@ from pathlib import Path
 
 from ...runtime.types.channel import REPEAT_MARK, Part, Refused, Result, Retry, Sent, Unknown
 from ...runtime.types.messages import Address
-from . import choices, html, media
+from ...runtime.utils.clock import Clock
+from . import html, media
 from .addresses import MatrixRooms, Room
 from .client import HomeserverUnreachable, Json, RateLimited, Rejected, ServerError, path
-from .rate_limit import KEPT, TokenBucket
+from .formatting import CHOICES, RESERVED_EVENTS
 from .session import MatrixSession
 
 TYPING_S = 15
 _TAG = "lastword.tag"  # outside the encryption, so that any device of the bot's can read it back
 _READ_BACK = 200  # of the bot's latest events in a room
 _SEEDED = 3  # up to this many choices get a reaction each, to tap
+_KEYCAPS = [f"{digit}\ufe0f\u20e3" for digit in range(1, 10)]
+BURST, EVERY_S = 10, 5  # Synapse's default, which counts all of an account's rooms together
+_OVERDRAWN = 4  # further than a wrong estimate would go
 
 
 class _InDoubt(Exception):
     """The call that shows the part got no clear answer."""
+
+
+class TokenBucket:
+    """An estimate. It holds back no answer: only the server's own flood wait does."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._left, self._at = float(BURST), clock.now()
+
+    def has(self, events: int) -> bool:
+        return self._refilled() >= events
+
+    def spend(self) -> None:
+        """For an event that the server has taken. One that allows more is believed."""
+        self._left = self._refilled() - 1
+        if self._left < -_OVERDRAWN:
+            self._left = BURST
+
+    def exhaust(self, wait_s: float) -> None:
+        """The event that is due when the wait ends belongs to the answer that met it."""
+        self._left, self._at = -min(BURST, wait_s / EVERY_S), self._clock.now()
+
+    def _refilled(self) -> float:
+        now = self._clock.now()
+        self._left, self._at = min(BURST, self._left + max(0, now - self._at) / EVERY_S), now
+        return self._left
 
 
 class MatrixSender:
@@ -104,7 +134,7 @@ class MatrixSender:
                 content = part["content"]
         content = html.with_lines(content, REPEAT_MARK) if repeat else content
         event_id = await self._message(room, content | _placed(address, part.get("reply_to")), key)
-        await self._after(room, event_id, len(content.get(choices.CHOICES, ())), key)
+        await self._after(room, event_id, len(content.get(CHOICES, ())), key)
         return Sent(event_id)
 
     async def _find(self, room: str, key: str) -> str | None:
@@ -118,7 +148,7 @@ class MatrixSender:
         old = await self._session.event(room, part["id"])
         if not old or old["sender"] != self._session.user or "body" not in old["content"]:
             return Refused("there is no such message of the bot's in this chat")
-        if part["do"] == "edit" and choices.CHOICES in old["content"]:
+        if part["do"] == "edit" and CHOICES in old["content"]:
             return Refused("a message that offers choices cannot be edited")
         new = part.get("content") or html.with_lines(old["content"], f"→ {part['verdict']}")
         new = {name: value for name, value in new.items() if name != "m.relates_to"}
@@ -136,8 +166,8 @@ class MatrixSender:
         with suppress(HomeserverUnreachable, Rejected, _InDoubt):
             if room in self._typing:
                 await self._type(room, False)
-            if options <= _SEEDED and self._burst.has(KEPT + options):
-                for number, keycap in enumerate(choices.KEYCAPS[:options]):
+            if options <= _SEEDED and self._burst.has(RESERVED_EVENTS + options):
+                for number, keycap in enumerate(_KEYCAPS[:options]):
                     await self._react(room, event_id, keycap, f"{key}-{number}")
 
     async def _type(self, room: str, typing: bool) -> None:

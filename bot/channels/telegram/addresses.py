@@ -5,7 +5,7 @@ import logging
 from ...runtime.types.channel import ChannelAccess
 from ...runtime.types.messages import Address
 from ...runtime.utils.memos import Memos
-from ..allowlist import first_owner
+from ..allowlist import first_owner, listed_roles
 from .config import TelegramOptions
 
 log = logging.getLogger(__name__)
@@ -33,15 +33,14 @@ class TelegramChats:
         self._old = {new: old for old, new in self._new.items()}
 
     def update_allowlists(self, options: TelegramOptions) -> None:
-        self.users = tuple(str(each) for each in options.allow_users if each not in _SHARED_IDS)
-        self.listed = frozenset(self.users)
+        self.roles = listed_roles(user for user in options.allow_users if user not in _SHARED_IDS)
         self.groups = options.allow_groups
 
     def allows_user(self, user: int) -> bool:
-        return bool(self._door.role(f"{NAME}:{user}")) if self._door else str(user) in self.listed
+        return bool(self._door.role(f"{NAME}:{user}")) if self._door else str(user) in self.roles
 
     def first_owner(self) -> Address | None:
-        users = (Address(NAME, each) for each in self.users)
+        users = (Address(NAME, user) for user in self.roles)
         return first_owner(users, self._door.role) if self._door else next(users, None)
 
     def allows_chat(self, chat: int) -> bool:

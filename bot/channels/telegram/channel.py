@@ -4,31 +4,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from telegram import User
-from telegram.error import InvalidToken, TelegramError
+from telegram.error import TelegramError
 
-from ...runtime.types.channel import Channel, ChannelAbilities, Part, Rate, Result, Retry
+from ...runtime.types.channel import Channel, ChannelAbilities, Host, Part, Rate, Result, Retry
 from ...runtime.types.messages import Address, Attachment, Outbound, Role, Status
 from ...runtime.utils.clock import Clock
-from ...runtime.utils.errors import LastwordError
 from ...runtime.utils.memos import Memos
-from . import files, formatting, sender
+from . import formatting, media, sender
 from .addresses import ADDRESS_FORM, NAME, TelegramChats
-from .client import ResponseLost, TelegramClient
+from .client import TelegramClient
 from .config import TelegramOptions
-
-_FIX_TOKEN = "Copy it from @BotFather into telegram.token or TELEGRAM_BOT_TOKEN."
-
-
-class TokenRejected(LastwordError):
-    def __init__(self) -> None:
-        super().__init__(f"Telegram rejected the bot token. {_FIX_TOKEN}")
-
-
-class TelegramUnreachable(LastwordError):
-    """Telegram did not answer. It may later."""
+from .errors import ResponseLost
+from .polling import UpdateReceiver
 
 
 class TelegramChannel(Channel):
@@ -38,26 +27,34 @@ class TelegramChannel(Channel):
     )
     timeout_s = None  # each call has its own
 
-    def __init__(self, options: TelegramOptions, memos: Memos, clock: Clock | None = None) -> None:
-        token = options.token.get_secret_value() if options.token else ""
-        if not token:
-            raise LastwordError(
-                "No bot token is set. Run `lastword init`, or set TELEGRAM_BOT_TOKEN."
-            )
-        if not re.fullmatch(r"\d+:[\w-]+", token, re.ASCII):
-            raise LastwordError(f"The bot token is not of the form 123456:ABC-def. {_FIX_TOKEN}")
-        # A bot's own clock is not passed: time that a test skips must leave no send in doubt.
-        self.bot = TelegramClient(token, options, clock or Clock())
-        self.abilities = replace(self.abilities, file_bytes=self.bot.upload_bytes)
-        self.chats = TelegramChats(options, memos)
-        self.memos = memos
-        self._username: str | None = None
+    _receiver: UpdateReceiver  # set by `attach`
+
+    def __init__(
+        self, options: TelegramOptions, memos: Memos | None = None, clock: Clock | None = None
+    ) -> None:
+        """`memos` are for use outside a running bot, which supplies its own in `attach`."""
+        self._options = options
+        # Calls do not use the host's clock: time that a test skips must leave no send in doubt.
+        self.client = TelegramClient(options, clock or Clock())
+        self.abilities = replace(self.abilities, file_bytes=self.client.upload_bytes)
+        self.chats = TelegramChats(options, memos or Memos())
+
+    def attach(self, host: Host) -> None:
+        super().attach(host)
+        self.chats = TelegramChats(self._options, host.memos, host.door)
+        self._receiver = UpdateReceiver(self.client, self.chats, self._options, host)
+
+    def update_allowlists(self, options: TelegramOptions) -> None:
+        self.chats.update_allowlists(options)
 
     async def open(self) -> None:
-        await self.bot.request.initialize()  # `Bot.initialize` would call Telegram
+        await self.client.request.initialize()  # `Bot.initialize` would call Telegram
+
+    async def run(self) -> None:
+        await self._receiver.run()
 
     async def close(self) -> None:
-        await self.bot.request.shutdown()
+        await self.client.request.shutdown()
 
     async def __aenter__(self) -> Self:
         await self.open()
@@ -66,19 +63,11 @@ class TelegramChannel(Channel):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def identify(self) -> User:
-        """Raises `TokenRejected` or `TelegramUnreachable`."""
-        try:
-            me = await self.bot.get_me()
-        except InvalidToken:
-            raise TokenRejected from None
-        except (TelegramError, KeyError, TypeError) as error:
-            cause = error if isinstance(error, TelegramError) else "that is not the Bot API"
-            raise TelegramUnreachable(
-                f"Telegram cannot be reached: {cause}. Check the network and telegram.api_url."
-            ) from None
-        self._username = me.username
-        return me
+    def routes(self) -> Sequence[Any]:
+        return self._receiver.routes()
+
+    def problem(self) -> str | None:
+        return self._receiver.problem()
 
     @property
     def address_form(self) -> str:
@@ -89,12 +78,10 @@ class TelegramChannel(Channel):
         return self.chats.first_owner()
 
     def role(self, person: str) -> Role | None:
-        if person not in self.chats.listed:
-            return None
-        return Role.OWNER if person == self.chats.users[0] else Role.MEMBER
+        return self.chats.roles.get(person)
 
     def people(self) -> Sequence[str]:
-        return self.chats.users
+        return list(self.chats.roles)
 
     def groups(self) -> Sequence[Address]:
         return [self.chats.address(each, None) for each in self.chats.groups]
@@ -103,7 +90,8 @@ class TelegramChannel(Channel):
         return Address(NAME, person) if person.isdecimal() else None
 
     def invitation(self, code: str) -> str | None:
-        return self._username and f"https://t.me/{self._username}?start={code}"
+        username = self._receiver.username
+        return username and f"https://t.me/{username}?start={code}"
 
     def resolve(self, address: Address) -> Address | None:
         if not re.fullmatch(rf"{NAME}:-?[0-9]+(/[0-9]+)?", str(address)):
@@ -126,20 +114,20 @@ class TelegramChannel(Channel):
 
     def split(self, outbound: Outbound) -> Sequence[Part]:
         message = outbound.as_message() if isinstance(outbound, Status) else outbound
-        return formatting.split(message, self.bot.upload_bytes)
+        return formatting.split(message, self.client.upload_bytes)
 
     async def send(self, address: Address, part: Part, *, repeat: bool, key: str) -> Result:
         if repeat and not await self._answers():
             return Retry("Telegram does not answer")
-        return await sender.send(self.bot, self.chats, address, part, repeat)
+        return await sender.send(self.client, self.chats, address, part, repeat)
 
     async def fetch(self, attachment: Attachment) -> bytes | Path:
-        return await files.fetch(self.bot, attachment)
+        return await media.download(self.client, attachment)
 
     async def _answers(self) -> bool:
         """A part has few copies, and an outage that drops connections must not use them up."""
         try:
-            await self.bot.call("getMe")
+            await self.client.call("getMe")
         except TelegramError as error:
             return not isinstance(error, ResponseLost)
         return True

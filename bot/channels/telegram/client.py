@@ -2,20 +2,33 @@
 
 import json
 import logging
+import re
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
-from telegram import Bot
+from telegram import Bot, User
 from telegram.constants import FileSizeLimit
-from telegram.error import NetworkError, TelegramError
+from telegram.error import InvalidToken, TelegramError
 from telegram.request import BaseRequest, RequestData
 
 from ...runtime.utils import http_client, proxy
 from ...runtime.utils.clock import Clock
+from ...runtime.utils.errors import LastwordError
 from ...runtime.utils.proxy import Proxy
 from .config import TelegramOptions
+from .errors import (
+    FIX_TOKEN,
+    InternalError,
+    RateLimited,
+    RequestNotSent,
+    ResponseLost,
+    ServerError,
+    TelegramUnreachable,
+    TokenRejected,
+    TooLarge,
+)
 
 log = logging.getLogger(__name__)
 
@@ -25,39 +38,17 @@ TRANSFER_S = 300.0
 LOOPBACK_TRANSFER_S = 3600.0  # for files of 2 GB
 
 
-class RequestNotSent(NetworkError):
-    """The request never reached the Bot API."""
-
-
-class ResponseLost(NetworkError):
-    """The request left, and no answer came back."""
-
-
-class ServerError(NetworkError):
-    """A 5xx, which may come before or after the request took effect."""
-
-
-class TooLarge(TelegramError):
-    pass
-
-
-class InternalError(TelegramError):
-    """A fault in Lastword kept the request from leaving, and would do so again."""
-
-    def __init__(self, error: Exception) -> None:
-        super().__init__(f"Lastword raised {type(error).__name__}, and its log has the details")
-
-
-class RateLimited(TelegramError):
-    def __init__(self, seconds: float) -> None:
-        super().__init__(f"Telegram asks for a wait of {seconds:g} s")
-        self.seconds = seconds
-
-
 class TelegramClient(Bot):
     __slots__ = ()
 
-    def __init__(self, token: str, options: TelegramOptions, clock: Clock) -> None:
+    def __init__(self, options: TelegramOptions, clock: Clock) -> None:
+        token = options.token.get_secret_value() if options.token else ""
+        if not token:
+            raise LastwordError(
+                "No bot token is set. Run `lastword init`, or set TELEGRAM_BOT_TOKEN."
+            )
+        if not re.fullmatch(r"\d+:[\w-]+", token, re.ASCII):
+            raise LastwordError(f"The bot token is not of the form 123456:ABC-def. {FIX_TOKEN}")
         url = options.api_url.rstrip("/")
         request = _Request(_proxy(options), clock)
         super().__init__(token, f"{url}/bot", f"{url}/file/bot", request, request)
@@ -80,6 +71,18 @@ class TelegramClient(Bot):
     @property
     def transfer_s(self) -> float:
         return LOOPBACK_TRANSFER_S if self.on_loopback else TRANSFER_S
+
+    async def identify(self) -> User:
+        """Raises `TokenRejected` or `TelegramUnreachable`."""
+        try:
+            return await self.get_me()
+        except InvalidToken:
+            raise TokenRejected from None
+        except (TelegramError, KeyError, TypeError) as error:
+            cause = error if isinstance(error, TelegramError) else "that is not the Bot API"
+            raise TelegramUnreachable(
+                f"Telegram cannot be reached: {cause}. Check the network and telegram.api_url."
+            ) from None
 
     async def call(self, method: str, deadline_s: float | None = None, /, **parameters: Any) -> Any:
         """The result as JSON. A field that cannot be parsed must not undo a call that worked."""

@@ -5,10 +5,10 @@ from urllib.parse import urlsplit
 
 from telegram.error import TelegramError
 
-from ...runtime.utils.memos import Memos
 from . import errors
-from .channel import TelegramChannel, TelegramUnreachable
+from .channel import TelegramChannel
 from .config import TelegramOptions
+from .errors import TelegramUnreachable
 
 
 @dataclass(frozen=True)
@@ -23,17 +23,12 @@ class BotProfile:
         return urlsplit(self.webhook_url).hostname
 
 
-def channel(options: TelegramOptions, memos: Memos | None = None) -> TelegramChannel:
-    """For use outside a running bot."""
-    return TelegramChannel(options, memos or Memos())
-
-
 async def read(options: TelegramOptions) -> BotProfile:
     """Raises `LastwordError`."""
-    async with channel(options) as telegram:
-        me = await telegram.identify()
+    async with TelegramChannel(options) as telegram:
+        me = await telegram.client.identify()
         try:
-            webhook = await telegram.bot.get_webhook_info()
+            webhook = await telegram.client.get_webhook_info()
         except TelegramError as error:
             cause = errors.describe(error)
             raise TelegramUnreachable(f"Telegram cannot be reached: {cause}. Try again.") from None

@@ -1,11 +1,19 @@
 """Sorts a failed call: it never arrived, it was refused, or nobody can tell."""
 
-from telegram.error import BadRequest, ChatMigrated, Forbidden, InvalidToken, TelegramError
+from telegram.error import (
+    BadRequest,
+    ChatMigrated,
+    Forbidden,
+    InvalidToken,
+    NetworkError,
+    TelegramError,
+)
 
 from ...runtime.types.channel import Refused, Retry, Unknown
 from ...runtime.utils.errors import LastwordError
 from ...runtime.utils.secrets import scrub
-from .client import InternalError, RateLimited, RequestNotSent, ServerError, TooLarge
+
+FIX_TOKEN = "Copy it from @BotFather into telegram.token or TELEGRAM_BOT_TOKEN."
 
 TOPIC_GONE = ("thread not found", "topic_deleted", "topic_closed", "topic_id_invalid")
 REPLY_GONE = ("to be replied not found", "replied message not found")
@@ -18,6 +26,44 @@ CHAT_GONE = (
     "no rights to send a message",
     "not enough rights to send text",
 )
+
+
+class RequestNotSent(NetworkError):
+    """The request never reached the Bot API."""
+
+
+class ResponseLost(NetworkError):
+    """The request left, and no answer came back."""
+
+
+class ServerError(NetworkError):
+    """A 5xx, which may come before or after the request took effect."""
+
+
+class TooLarge(TelegramError):
+    pass
+
+
+class InternalError(TelegramError):
+    """A fault in Lastword kept the request from leaving, and would do so again."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(f"Lastword raised {type(error).__name__}, and its log has the details")
+
+
+class RateLimited(TelegramError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"Telegram asks for a wait of {seconds:g} s")
+        self.seconds = seconds
+
+
+class TokenRejected(LastwordError):
+    def __init__(self) -> None:
+        super().__init__(f"Telegram rejected the bot token. {FIX_TOKEN}")
+
+
+class TelegramUnreachable(LastwordError):
+    """Telegram did not answer. It may later."""
 
 
 def says(error: Exception, *phrases: str) -> bool:

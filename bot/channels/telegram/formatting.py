@@ -40,6 +40,18 @@ _VARIATION = "\ufe0f"
 _REACTIONS: dict[str, str] = {
     emoji.value.replace(_VARIATION, ""): emoji.value for emoji in ReactionEmoji
 }
+# In these, spaces indent as well as tabs do. Any other language may be one where they do not.
+_INDENTS_FREELY = re.compile(
+    r"c|c\+\+|cpp|cs|csharp|css|dart|gdscript|go|golang|html|java|javascript|js|json|jsx|kotlin|lua"
+    r"|php|py|python|rb|rs|ruby|rust|scala|scss|sql|swift|ts|tsx|typescript|xml|zig"
+)
+_BETWEEN_WORDS = re.compile(r"\S *\t")
+_CODE_FILE_NAMES = {
+    **dict.fromkeys(("make", "makefile", "mk"), "Makefile"),
+    **dict.fromkeys(("diff", "patch"), "changes.diff"),
+    **dict.fromkeys(("sh", "bash", "shell"), "script.sh"),
+    "tsv": "data.tsv",
+}
 
 
 def split(
@@ -114,9 +126,14 @@ def _with_text(source: str, files: list[dict[str, Any]], *, asks: bool) -> list[
 def _code_with_tabs(source: str) -> list[dict[str, Any]]:
     if "\t" not in source:
         return []
-    from . import code_files  # it loads the Markdown parser, as `_render` does
+    from ..markdown.parser import blocks  # slow to import, as in `_render`
 
-    found = code_files.files(source)
+    found: dict[tuple[str, str], None] = {}  # each file's name and content, without duplicates
+    for token in blocks(source):
+        if token.type in ("fence", "code_block") and "\t" in token.content.rstrip():
+            language = token.info.strip().lower().partition(" ")[0]
+            if not _INDENTS_FREELY.fullmatch(language) or _BETWEEN_WORDS.search(token.content):
+                found[_CODE_FILE_NAMES.get(language, "code.txt"), token.content] = None
     return [
         {"do": "document", "name": name, "content": content, "text": _WITH_TABS}
         for name, content in (found if len(found) <= _MOST_CODE_FILES else [("answer.md", source)])

@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from telegram import CallbackQuery, Message, MessageEntity, Update, User
@@ -17,27 +17,16 @@ from ..markdown.spans import units
 from . import content
 from .addresses import NAME, TelegramChats
 from .edits import EditDeduplicator
-from .fallback_parser import UNREADABLE, salvage
-from .forwards import ForwardGrouper
+from .grouping import ForwardGrouper, SeriesGrouper
 
 log = logging.getLogger(__name__)
 
 KINDS = ("message", "edited_message", "callback_query")
 GATHER_S = 1.3  # the items of an album come up to a second apart
+UNREADABLE = "[Part of this message is of a kind that cannot be read.]"
 
 _SPLIT_UNITS = 3_500  # a client cuts a long paste at a line break shortly before 4,096
-_PASTE_S = 3
-_SERIES_KEPT = 64
 _FILE_ID = re.compile(r'"file_unique_id": "([^"]*)"')
-
-
-@dataclass(slots=True)
-class _Series:
-    """An album or a split paste in a group. Only one of its messages names the bot."""
-
-    open_until: float = 0  # by Telegram's dates
-    addressed: bool = False
-    passed_over: dict[str, Inbound] = field(default_factory=dict)
 
 
 class UpdateParser:
@@ -58,10 +47,10 @@ class UpdateParser:
         self._chats = chats
         self._versions = EditDeduplicator(memos)
         self._forwards = ForwardGrouper()
+        self._series = SeriesGrouper(hear_everything)
         self._commands = commands
         self._hear_everything = hear_everything
         self._turn_away = turn_away
-        self._series: dict[object, _Series] = {}
 
     def read(self, raw: Mapping[str, Any]) -> list[Inbound]:
         """Never raises: an update that cannot be read must not hold up those behind it."""
@@ -76,7 +65,7 @@ class UpdateParser:
             return []
 
     def _salvage(self, raw: Mapping[str, Any]) -> list[Inbound]:
-        inbound = salvage(raw, self._chats, bot_id=self._me.id, username=self._username)
+        inbound = _parse_minimally(raw, self._chats, bot_id=self._me.id, username=self._username)
         if not inbound or not (inbound.addressed or self._hear_everything):
             return []
         if message := raw.get("message") or raw.get("edited_message"):
@@ -172,7 +161,7 @@ class UpdateParser:
         if self._forwards.continues(inbound, message, user.id):
             inbound = replace(inbound, addressed=True, continues=True)
         inbound = self._with_reply(inbound, message)
-        batch = self._in_series(inbound, message) if message.chat.id < 0 else [inbound]
+        batch = self._series.group(inbound, message) if message.chat.id < 0 else [inbound]
         if not batch[-1].addressed:
             if self._hear_everything:
                 batch = [replace(inbound, meta={**inbound.meta, "addressed": "false"})]
@@ -250,28 +239,6 @@ class UpdateParser:
             files += tuple(content.attachments(elsewhere))
         return replace(inbound, quote=quote or None, meta=meta, attachments=files)
 
-    def _in_series(self, inbound: Inbound, message: Message) -> list[Inbound]:
-        """The input, after the earlier items of its series if one of them names the bot."""
-        album, sent_at = message.media_group_id, message.date.timestamp()
-        key = (inbound.conversation, inbound.meta["sender_id"], album)
-        series = self._series.get(key)
-        if not series or sent_at > series.open_until:
-            series = _Series()
-        if message.edit_date or inbound.kind is Kind.COMMAND:
-            return [inbound]
-        if inbound.gather_s:
-            series.open_until = float("inf") if album else sent_at + _PASTE_S
-            self._series[key] = series
-            if len(self._series) > _SERIES_KEPT:
-                del self._series[next(iter(self._series))]
-        series.addressed |= inbound.addressed
-        if not series.addressed:
-            if not self._hear_everything:
-                series.passed_over[inbound.key] = inbound
-            return [inbound]
-        earlier = series.passed_over.values() if inbound.addressed else ()
-        return [replace(each, addressed=True) for each in (*earlier, inbound)]
-
     def _is_new(self, update: Update, message: Message, text: str, kind: Kind) -> bool:
         chat, number, edit = message.chat.id, message.message_id, bool(update.edited_message)
         if edit and message.location:
@@ -308,3 +275,41 @@ def _circumstances(update: Update, message: Message) -> dict[str, str]:
         "edited": update.edited_message and "true",
     }
     return {name: value for name, value in facts.items() if isinstance(value, str)}
+
+
+def _parse_minimally(
+    raw: Mapping[str, Any], chats: TelegramChats, *, bot_id: int, username: str
+) -> Inbound | None:
+    """None if the sender is not allowed. Raises if the update does not say who or where."""
+    press = raw.get("callback_query")
+    message = press["message"] if press else raw.get("message") or raw["edited_message"]
+    chat, user = message["chat"]["id"], (press or message)["from"]
+    if "sender_chat" in message or not (chats.allows_user(user["id"]) and chats.allows_chat(chat)):
+        return None
+    topic = message.get("message_thread_id") if message.get("is_topic_message") else None
+    words = str(message.get("text") or message.get("caption") or "")
+    replied = message.get("reply_to_message") or {}
+    to_bot = "forum_topic_created" not in replied and replied.get("from", {}).get("id") == bot_id
+    named = re.search(rf"@{re.escape(username)}\b", words, re.IGNORECASE)
+    meta = {"chat_id": str(chat), "sender_id": str(user["id"])}
+    addressed, edited = bool(press or chat > 0 or to_bot or named), "edited_message" in raw
+    if "forward_origin" in message:
+        meta["forwarded_from"] = "unknown"
+    if edited:
+        meta["edited"] = "true"
+    if not addressed:
+        meta["addressed"] = "false"
+    return Inbound(
+        key=f"{NAME}:{bot_id}:{raw['update_id']}:{chat}:{message['message_id']}",
+        conversation=chats.address(chat, topic),
+        source=NAME,
+        kind=Kind.PRESS if press else Kind.MESSAGE,
+        text=str(press.get("data", "")) if press else f"{words}\n{UNREADABLE}".strip(),
+        sender=str(user.get("first_name", user["id"])),
+        person=f"{NAME}:{user['id']}",
+        message_id=str(message["message_id"]),
+        press_id=str(press["id"]) if press else None,
+        addressed=addressed,
+        edited=edited,
+        meta=meta,
+    )

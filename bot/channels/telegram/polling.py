@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 from telegram import User
 from telegram.error import Conflict, InvalidToken, TelegramError
 
-from ...runtime.types.channel import Accept
-from ...runtime.utils.clock import Clock, backoff
+from ...runtime.types.channel import Host
+from ...runtime.utils.clock import backoff
 from ...runtime.utils.errors import LastwordError
 from . import errors
-from .channel import TelegramChannel, TelegramUnreachable, TokenRejected
-from .client import RateLimited
+from .addresses import TelegramChats
+from .client import TelegramClient
 from .config import TelegramOptions
+from .errors import RateLimited, TelegramUnreachable, TokenRejected
 from .parser import KINDS, UpdateParser
 
 if TYPE_CHECKING:
@@ -33,29 +34,24 @@ _STRANGER_TOAST = "Only the people that this bot works for can use its buttons."
 
 class UpdateReceiver:
     def __init__(
-        self,
-        channel: TelegramChannel,
-        options: TelegramOptions,
-        accept: Accept,
-        clock: Clock,
-        menu: Mapping[str, str],
+        self, client: TelegramClient, chats: TelegramChats, options: TelegramOptions, host: Host
     ) -> None:
-        self._channel = channel
-        self._bot = channel.bot
+        self.username: str | None = None  # the bot's, once Telegram has been reached
+        self._client = client
+        self._chats = chats
         self._options = options
-        self._accept = accept
-        self._clock = clock
-        self._menu = menu
+        self._host = host
+        self._clock = host.clock
         self._reader: UpdateParser | None = None
         self._errands: set[asyncio.Task[None]] = set()
         self._failures = 0
         self._problem: str | None = "Telegram has not been reached yet."
-        self._progress_at = clock.monotonic()
+        self._progress_at = host.clock.monotonic()
         self._webhook = None
         if options.webhook_url:
             from .webhook import Webhook  # aiohttp.web is slow to import
 
-            self._webhook = Webhook(self._bot, options.webhook_url)
+            self._webhook = Webhook(self._client, options.webhook_url)
 
     def routes(self) -> list["RouteDef"]:
         return [self._webhook.route(self._take)] if self._webhook else []
@@ -73,9 +69,9 @@ class UpdateReceiver:
         try:
             self._reader = UpdateParser(
                 await self._identify(),
-                self._channel.chats,
-                self._channel.memos,
-                commands=self._menu,
+                self._chats,
+                self._host.memos,
+                commands=self._host.commands,
                 hear_everything=self._options.hear_everything,
                 turn_away=lambda press: self._start(self._turn_away(press)),
             )
@@ -92,10 +88,11 @@ class UpdateReceiver:
     async def _identify(self) -> User:
         while True:
             try:
-                me = await self._channel.identify()
+                me = await self._client.identify()
             except TelegramUnreachable as error:
                 await self._failed(str(error))
             else:
+                self.username = me.username
                 log.info("Listening as @%s.", me.username)
                 self._succeeded()
                 return me
@@ -127,7 +124,7 @@ class UpdateReceiver:
 
     async def _updates(self, offset: int | None, wait_s: int) -> list[dict[str, Any]]:
         def poll() -> Coroutine[None, None, list[dict[str, Any]]]:
-            return self._bot.raw_updates(
+            return self._client.raw_updates(
                 wait_s + POLL_GRACE_S, offset=offset, timeout=wait_s, allowed_updates=KINDS
             )
 
@@ -137,7 +134,7 @@ class UpdateReceiver:
             if not errors.says(error, "webhook is active"):
                 raise
         log.warning("Removing the bot's webhook in order to poll. Waiting messages are kept.")
-        await self._bot.delete_webhook(drop_pending_updates=False)
+        await self._client.delete_webhook(drop_pending_updates=False)
         return await poll()
 
     async def _keep_webhook(self) -> None:
@@ -157,7 +154,7 @@ class UpdateReceiver:
         if not self._reader:
             raise LastwordError("The bot is still starting.")
         # Even with no input, the commit covers what the reader noted, such as a group's new id.
-        await self._accept([inbound for raw in batch for inbound in self._reader.read(raw)])
+        await self._host.accept([inbound for raw in batch for inbound in self._reader.read(raw)])
 
     def _succeeded(self, problem: str | None = None) -> None:
         if problem and problem != self._problem:
@@ -191,7 +188,7 @@ class UpdateReceiver:
         await asyncio.to_thread(importlib.import_module, "lastword.channels.markdown.rendering")
         for tries in range(1, _MENU_TRIES + 1):
             try:
-                await self._bot.set_my_commands(list(self._menu.items()))
+                await self._client.set_my_commands(list(self._host.commands.items()))
                 break
             except TelegramError as error:
                 log.warning("The command menu is not registered yet: %s.", errors.describe(error))
@@ -199,7 +196,7 @@ class UpdateReceiver:
 
     async def _turn_away(self, press: str) -> None:
         with suppress(TelegramError):
-            await self._bot.answer_callback_query(press, _STRANGER_TOAST)
+            await self._client.answer_callback_query(press, _STRANGER_TOAST)
 
 
 def _explain(error: Exception) -> str:

@@ -21,8 +21,8 @@ from ...runtime.types.channel import REPEAT_MARK, Part, Refused, Result, Sent
 from ...runtime.types.messages import Address
 from . import errors
 from .addresses import TelegramChats
-from .client import InternalError, ResponseLost, TelegramClient
-from .errors import says
+from .client import TelegramClient
+from .errors import InternalError, ResponseLost, says
 from .formatting import TOPIC_MARK
 
 log = logging.getLogger(__name__)
@@ -74,10 +74,10 @@ class _Call:
 
 
 async def send(
-    bot: TelegramClient, chats: TelegramChats, address: Address, part: Part, repeat: bool
+    client: TelegramClient, chats: TelegramChats, address: Address, part: Part, repeat: bool
 ) -> Result:
     try:
-        return await _send(bot, chats, address, part, repeat)
+        return await _send(client, chats, address, part, repeat)
     except Exception as error:
         # No doubt: once a request may have been taken, only a `TelegramError` can follow.
         log.exception("A part for %s could not be sent.", address)
@@ -85,7 +85,7 @@ async def send(
 
 
 async def _send(
-    bot: TelegramClient, chats: TelegramChats, address: Address, part: Part, repeat: bool
+    client: TelegramClient, chats: TelegramChats, address: Address, part: Part, repeat: bool
 ) -> Result:
     call = _Call(
         part,
@@ -100,7 +100,7 @@ async def _send(
         call = replace(call, topic=chats.general_topic(call.chat))
     while True:  # each fallback gives something up for good, so this ends
         try:
-            return await _perform(bot, call)
+            return await _perform(client, call)
         except ChatMigrated as error:
             chats.moved(int(address.chat), error.new_chat_id)
             # Message ids do not carry over: they would name other messages in the supergroup.
@@ -144,35 +144,35 @@ def _fallback(call: _Call, error: BadRequest) -> _Call | None:
     return replace(call, formatted=False) if call.formatted else None
 
 
-async def _perform(bot: TelegramClient, call: _Call) -> Sent:
+async def _perform(client: TelegramClient, call: _Call) -> Sent:
     part, chat = call.part, call.chat
     match call.do:
         case "edit":
-            await _edit(bot, call, "editMessageText", **call.as_text)
+            await _edit(client, call, "editMessageText", **call.as_text)
         case "caption":
-            await _edit(bot, call, "editMessageCaption", **call.as_caption)
+            await _edit(client, call, "editMessageCaption", **call.as_caption)
         case "buttons":
-            await _edit(bot, call, "editMessageReplyMarkup")
+            await _edit(client, call, "editMessageReplyMarkup")
         case "react":
-            await bot.set_message_reaction(chat, part["id"], part["emoji"])
+            await client.set_message_reaction(chat, part["id"], part["emoji"])
         case "delete":
-            await bot.delete_message(chat, part["id"])
+            await client.delete_message(chat, part["id"])
         case "typing":
-            await bot.send_chat_action(chat, ChatAction.TYPING, message_thread_id=call.topic)
+            await client.send_chat_action(chat, ChatAction.TYPING, message_thread_id=call.topic)
         case "toast":
-            await bot.answer_callback_query(part["press"], call.text or None)
+            await client.answer_callback_query(part["press"], call.text or None)
         case _:
-            return Sent(str(await _post(bot, call)))
+            return Sent(str(await _post(client, call)))
     return Sent()
 
 
-async def _edit(bot: TelegramClient, call: _Call, method: str, **content: Any) -> None:
-    await bot.call(
+async def _edit(client: TelegramClient, call: _Call, method: str, **content: Any) -> None:
+    await client.call(
         method, chat_id=call.chat, message_id=call.part["id"], reply_markup=call.keyboard, **content
     )
 
 
-async def _post(bot: TelegramClient, call: _Call) -> int:
+async def _post(client: TelegramClient, call: _Call) -> int:
     common: dict[str, Any] = {
         "chat_id": call.chat,
         "message_thread_id": call.topic,
@@ -184,12 +184,14 @@ async def _post(bot: TelegramClient, call: _Call) -> int:
             call.reply_to, allow_sending_without_reply=True
         )
     if call.do == "text":
-        answer = await bot.call("sendMessage", **common, **call.as_text)
+        answer = await client.call("sendMessage", **common, **call.as_text)
     else:
         method = "sendPhoto" if call.do == "photo" else "sendDocument"
         with _open(call.part) as stream:
             file = {call.do: InputFile(stream, call.part["name"], read_file_handle=False)}
-            answer = await bot.call(method, bot.transfer_s, **common, **file, **call.as_caption)
+            answer = await client.call(
+                method, client.transfer_s, **common, **file, **call.as_caption
+            )
     match answer:
         case {"message_id": int(number)}:
             return number

@@ -23,6 +23,7 @@ from ...runtime.types.messages import Address, Button, Inbound, Kind, Outbound, 
 from ...runtime.utils.errors import Stopped
 from ...runtime.utils.secrets import scrub
 from .choices import OpenChoices, ShownMessage
+from .server import TerminalServer
 from .session import ADDRESS, NAME, RunningBot, TerminalSession
 
 PASTE_S = 0.05  # lines that come this close together make one turn
@@ -35,7 +36,8 @@ class TerminalChannel(Channel):
     abilities = ChannelAbilities(buttons=True, edits=True, reactions=True, files=True, status=True)
     timeout_s = None  # a client that is suspended, or piped into a pager, will print it later
 
-    def __init__(self, bot: RunningBot, *, alone: bool) -> None:
+    def __init__(self, socket_path: Path, bot: RunningBot, *, alone: bool) -> None:
+        self.server = TerminalServer(socket_path, bot, self._run_session)
         self._bot = bot
         self._alone = alone
         self._ids = map(str, itertools.count(int(time.time())))  # above those of earlier runs
@@ -44,6 +46,12 @@ class TerminalChannel(Channel):
         self._step = ""
         self._reader: TerminalSession | None = None
         self._has_reader = asyncio.Event()
+
+    async def open(self) -> None:
+        await self.server.open()
+
+    async def close(self) -> None:
+        await self.server.close()
 
     @property
     def address_form(self) -> str:
@@ -61,7 +69,7 @@ class TerminalChannel(Channel):
 
     # In
 
-    async def attend(self, session: TerminalSession) -> None:
+    async def _run_session(self, session: TerminalSession) -> None:
         """Until its input has ended and has its last word. Raises `LastwordError`."""
         await self._bot.ready.wait()
         hello = session.hello

@@ -4,26 +4,31 @@ import asyncio
 import logging
 import socket
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import ExitStack
 from pathlib import Path
 
 from ...runtime import notices
 from ...runtime.utils.errors import LastwordError
 from ...runtime.utils.tasks import Tasks
-from .channel import TerminalChannel
 from .protocol import Bye, Connection, Hello, Packet, short_name
 from .session import RunningBot, TerminalSession
 
 log = logging.getLogger(__name__)
 
 
-class Terminal(TerminalChannel):
+class TerminalServer:
     """Whoever connects is the owner, so `path` must be in the home, which the agent cannot see."""
 
-    def __init__(self, path: Path, bot: RunningBot, *, alone: bool) -> None:
-        super().__init__(bot, alone=alone)
+    def __init__(
+        self,
+        path: Path,
+        bot: RunningBot,
+        run_session: Callable[[TerminalSession], Coroutine[None, None, None]],
+    ) -> None:
         self._path = path
+        self._bot = bot
+        self._run_session = run_session
         self._session: TerminalSession | None = None
         self._clients = Tasks()
         self._cleanup = ExitStack()
@@ -80,7 +85,7 @@ class Terminal(TerminalChannel):
                     return
 
         self._session = session
-        halves = [asyncio.create_task(listen()), asyncio.create_task(self.attend(session))]
+        halves = [asyncio.create_task(listen()), asyncio.create_task(self._run_session(session))]
         try:
             done, _ = await asyncio.wait(halves, return_when=asyncio.FIRST_COMPLETED)
             for each in done:

@@ -10,7 +10,8 @@ from telegram.error import BadRequest, TelegramError
 from ...runtime.types.channel import Unfetchable
 from ...runtime.types.messages import Attachment
 from . import errors
-from .client import InternalError, ResponseLost, ServerError, TelegramClient
+from .client import TelegramClient
+from .errors import InternalError, ResponseLost, ServerError
 
 log = logging.getLogger(__name__)
 
@@ -18,14 +19,14 @@ _DOWNLOAD_BYTES = 20 * 1024 * 1024
 _TOO_BIG = "it is over 20 MB, the most that Telegram lets a bot download"
 
 
-async def fetch(bot: TelegramClient, attachment: Attachment) -> bytes | Path:
+async def download(client: TelegramClient, attachment: Attachment) -> bytes | Path:
     """A path is the server's word: whoever reads it must check that it may be read."""
-    if (attachment.size or 0) > _DOWNLOAD_BYTES and not bot.on_loopback:
+    if (attachment.size or 0) > _DOWNLOAD_BYTES and not client.on_loopback:
         raise Unfetchable(_TOO_BIG)
     try:
         with suppress(ResponseLost, ServerError):  # worth a second try
-            return await _download(bot, attachment.ref)
-        return await _download(bot, attachment.ref)
+            return await _download_once(client, attachment.ref)
+        return await _download_once(client, attachment.ref)
     except TelegramError as error:
         if isinstance(error, BadRequest) and errors.says(error, "too big"):
             raise Unfetchable(_TOO_BIG) from None
@@ -37,12 +38,12 @@ async def fetch(bot: TelegramClient, attachment: Attachment) -> bytes | Path:
         raise Unfetchable(str(InternalError(error))) from None
 
 
-async def _download(bot: TelegramClient, ref: str) -> bytes | Path:
+async def _download_once(client: TelegramClient, ref: str) -> bytes | Path:
     # A server of one's own answers only once it has the whole file.
-    deadline_s = bot.transfer_s if bot.on_loopback else None
-    if not (place := (await bot.call("getFile", deadline_s, file_id=ref)).get("file_path")):
+    deadline_s = client.transfer_s if client.on_loopback else None
+    if not (place := (await client.call("getFile", deadline_s, file_id=ref)).get("file_path")):
         raise Unfetchable("the download failed: Telegram does not offer the file")
-    if bot.on_loopback and Path(place).is_absolute():
+    if client.on_loopback and Path(place).is_absolute():
         return Path(place)
     # A server elsewhere has no say over this machine's disk, so its paths stay URLs.
-    return await bot.request.retrieve(f"{bot.base_file_url}/{quote(place)}")
+    return await client.request.retrieve(f"{client.base_file_url}/{quote(place)}")

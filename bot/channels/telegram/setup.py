@@ -9,7 +9,8 @@ from telegram.error import NetworkError, TelegramError
 from ...runtime.utils.clock import Clock
 from ...runtime.utils.errors import LastwordError
 from . import errors
-from .client import RateLimited, TelegramClient
+from .client import TelegramClient
+from .errors import RateLimited
 from .parser import KINDS
 from .polling import POLL_GRACE_S, POLL_S
 
@@ -18,15 +19,15 @@ _PAIRED = 'Paired: you are my owner. I will answer once "lastword run" is starte
 
 
 async def pair(
-    bot: TelegramClient, code: str, passed_over: Callable[[str], None], clock: Clock
+    client: TelegramClient, code: str, passed_over: Callable[[str], None], clock: Clock
 ) -> tuple[int, str]:
     """The owner's id and name. `passed_over` is given the sender of each other private message."""
     try:
         async with clock.timeout(PAIRING_S):
-            await bot.delete_webhook(drop_pending_updates=False)
-            update = await _wait_for(bot, code, passed_over, clock)
+            await client.delete_webhook(drop_pending_updates=False)
+            update = await _wait_for(client, code, passed_over, clock)
             # Confirmed, or the code would be the agent's first task. What follows it is kept.
-            await _poll(bot, update["update_id"] + 1, 0, clock)
+            await _poll(client, update["update_id"] + 1, 0, clock)
     except TimeoutError:
         raise LastwordError(
             f"The code did not arrive within {PAIRING_S // 60} minutes. Run `lastword init` again."
@@ -38,16 +39,16 @@ async def pair(
         ) from None
     owner = update["message"]["from"]
     with suppress(TelegramError):
-        await bot.send_message(owner["id"], _PAIRED)
+        await client.send_message(owner["id"], _PAIRED)
     return owner["id"], owner["first_name"]
 
 
 async def _wait_for(
-    bot: TelegramClient, code: str, passed_over: Callable[[str], None], clock: Clock
+    client: TelegramClient, code: str, passed_over: Callable[[str], None], clock: Clock
 ) -> dict[str, Any]:
     offset = None
     while True:
-        batch = await _poll(bot, offset, POLL_S, clock)
+        batch = await _poll(client, offset, POLL_S, clock)
         offset = batch[-1]["update_id"] + 1 if batch else None
         for update in batch:
             message = update.get("message")
@@ -59,11 +60,11 @@ async def _wait_for(
 
 
 async def _poll(
-    bot: TelegramClient, offset: int | None, wait_s: int, clock: Clock
+    client: TelegramClient, offset: int | None, wait_s: int, clock: Clock
 ) -> list[dict[str, Any]]:
     while True:
         try:
-            return await bot.raw_updates(
+            return await client.raw_updates(
                 wait_s + POLL_GRACE_S, offset=offset, timeout=wait_s, allowed_updates=KINDS
             )
         except (NetworkError, RateLimited) as error:
