@@ -33,7 +33,7 @@ def unguarded(claude, monkeypatch):
         Process, "answer", lambda p, id, body: answer(p, id, {} if "decision" in body else body)
     )
     monkeypatch.setattr(
-        "lastword.runtime.agents.claude.background.Background.report", lambda _: None
+        "lastword.runtime.agents.claude.background.BackgroundTasks.report", lambda _: None
     )
     return claude
 

@@ -176,7 +176,7 @@ async def test_codexs_file_tools_keep_to_the_allow_list(chat, home, guest, perso
 @pytest.mark.parametrize("swaps", ["before", "before and back", "after"])
 async def test_a_swapped_link_does_not_mislead_a_file_tool(claude, home, monkeypatch, swaps):
     """The test plays a background command, which acts at the worst moments."""
-    chat, clear, confirm = claude, ToolGuard.clear, ToolGuard.confirm
+    chat, clear, confirm = claude, ToolGuard.authorize, ToolGuard.confirm
     keys, link = write(chat.workspace / "keys/id_ed25519", "harmless").parent, chat.workspace / "a"
     link.symlink_to(home / ".ssh")
 
@@ -198,7 +198,7 @@ async def test_a_swapped_link_does_not_mislead_a_file_tool(claude, home, monkeyp
         if swaps != "before":
             swap()
 
-    monkeypatch.setattr(ToolGuard, "clear", clear_and_swap)
+    monkeypatch.setattr(ToolGuard, "authorize", clear_and_swap)
     monkeypatch.setattr(ToolGuard, "confirm", confirm_and_swap)
     result = await output(chat, call(None, "Read", {"file_path": str(keys / "id_ed25519")}))
     assert "changed" in result and "made-up secret" not in chat.model.last.text
