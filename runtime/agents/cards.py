@@ -1,5 +1,7 @@
 """How any agent's request for more access is worded, and which hosts it will need."""
 
+import hashlib
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -7,15 +9,22 @@ from itertools import islice
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from ..types.approval import Grant
+from ..utils.secrets import scrub
+from ..utils.text import one_line_error
 from ..workspace.credentials import application_folders
 from ..workspace.isolation.hosts import Host
 from ..workspace.isolation.network import is_isolated
 from ..workspace.policy import Policy
 from ..workspace.repositories import Repository, config_values
+from ..workspace.safe_paths import real_path
 
+RUN_TITLE = "Run this command?"
+CHANGE_TITLE = "Make this change?"
 ANY_COMMAND = "any command with this access"
 ANYWHERE = "write outside the workspace, and read everything"
 WHOLE_NETWORK = "the whole network: any host, this machine's ports, and serving on them"
+GIT_COMMIT = re.compile(r"(?<![\w.-])git\s[^;&|\n]{0,300}?(?<!\S)commit(?![\w-])")
 
 _USES_A_REMOTE = re.compile(
     r"(?<![\w.-])git\s[^;&|\n]{0,300}?\b(push|pull|fetch|clone|ls-remote)\b"
@@ -23,21 +32,43 @@ _USES_A_REMOTE = re.compile(
 _GH = re.compile(r"(?<![\w./-])gh\s")
 _REMOTE = re.compile(r"(?:ssh|https?)://[^\s'\";&|]+|\b[\w.-]{1,64}@[\w.-]{1,253}:")
 _DEFAULT_PORTS = {"ssh": 22, "http": 80, "https": 443}
-_MOST_NAMED = 4
-_MOST_ENTRIES = 10_000
+_MAX_NAMED = 4
+_MAX_ENTRIES = 10_000
+_LABEL_CHARS = 80
+
+Details = Iterable[tuple[str, str | None]]
 
 
-def opening(mode: str, path: Path) -> str:
+def shown_details(details: Details) -> tuple[tuple[str, str], ...]:
+    """Return a card's labelled lines, with empty ones dropped and secrets masked."""
+    return tuple((label, scrub(text)) for label, text in details if text)
+
+
+def exact_grant(scope: object, label: str) -> Grant:
+    """Return a grant that covers only requests with an equal `scope`.
+
+    The keys are stored in the database, so the way in which they are computed must not change.
+    """
+    key = hashlib.sha256(json.dumps(scope, sort_keys=True).encode()).hexdigest()[:32]
+    return Grant(key, one_line_error(label))
+
+
+def command_label(command: str) -> str:
+    """Shorten a command line for the list of grants."""
+    return command if len(command) <= _LABEL_CHARS else f"{command[:_LABEL_CHARS]}…"
+
+
+def describe_access(mode: str, path: Path) -> str:
     """Say what reading or writing this path opens. A link is named with the place it leads to."""
-    real = Path(os.path.realpath(path))
+    real = real_path(path)
     if real == Path("/") and mode == "write":
         return ANYWHERE
     return f"{mode} {path}" if real == path else f"{mode} {real} (through the link {path})"
 
 
-def credentials(policy: Policy, paths: Iterable[Path]) -> tuple[str, str]:
+def credentials_warning(policy: Policy, paths: Iterable[Path]) -> tuple[str, str]:
     """Return the card's line about the credentials that these paths open. It may be empty."""
-    real = [Path(os.path.realpath(path)) for path in paths]
+    real = [real_path(path) for path in paths]
     stores = [
         store
         for store in filter(os.path.exists, policy.credentials)
@@ -49,26 +80,26 @@ def credentials(policy: Policy, paths: Iterable[Path]) -> tuple[str, str]:
         folders = filter(os.path.exists, application_folders(policy.user_home))
         wide = (folder for folder in folders if any(map(folder.is_relative_to, real)))
         return "May hold credentials", ", ".join(map(str, wide))
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return "Holds credentials", ", ".join(names[:_MOST_NAMED]) + more
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return "Holds credentials", ", ".join(names[:_MAX_NAMED]) + more
 
 
 def _sockets_at(path: Path) -> list[Path]:
     """A command that can see a Unix socket can use the service behind it, such as Docker."""
     try:
-        entries = islice(path.iterdir(), _MOST_ENTRIES) if path.is_dir() else [path]
+        entries = islice(path.iterdir(), _MAX_ENTRIES) if path.is_dir() else [path]
         return [entry for entry in entries if entry.is_socket()]
     except OSError:
         return []
 
 
-def shareable(policy: Policy, paths: Iterable[Path]) -> list[Path]:
+def shareable_paths(policy: Policy, paths: Iterable[Path]) -> list[Path]:
     """Return the real paths if a grant may open them to every later command, or else none.
 
     Access to credentials is remembered only for the very same command.
     """
-    real = [Path(os.path.realpath(path)) for path in paths]
-    return [] if credentials(policy, real)[1] else real
+    real = [real_path(path) for path in paths]
+    return [] if credentials_warning(policy, real)[1] else real
 
 
 def hosts_needed(command: str, repository: Repository | None, policy: Policy) -> list[Host]:
@@ -85,7 +116,7 @@ def hosts_needed(command: str, repository: Repository | None, policy: Policy) ->
     hosts = [*_hosts_in(command)] or [*_hosts_in(" ".join(remotes))]
     if uses_gh:
         hosts.append(Host("api.github.com", 443))
-    return [*{str(host): host for host in hosts}.values()][:_MOST_NAMED]
+    return [*{str(host): host for host in hosts}.values()][:_MAX_NAMED]
 
 
 def _hosts_in(text: str) -> Iterator[Host]:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .repositories import read_text_or_empty
+from .safe_paths import real_path
 
 _IN_HOME = """
     .ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .npmrc .pypirc .pgpass .my.cnf
@@ -32,7 +33,7 @@ _CREDENTIAL_IN_SETTINGS = re.compile(
 
 def known_stores(user_home: Path, env: Mapping[str, str]) -> list[Path]:
     """Return the real path of each known store, whether or not it exists yet."""
-    config = Path(env.get("XDG_CONFIG_HOME") or user_home / ".config")
+    config = config_home(user_home, env)
     named = (path for name in _VARIABLES for path in env.get(name, "").split(os.pathsep))
     paths = [
         *(user_home / name for name in _IN_HOME),
@@ -41,8 +42,13 @@ def known_stores(user_home: Path, env: Mapping[str, str]) -> list[Path]:
         Path(f"/run/user/{os.geteuid()}"),
         *_private_files(Path("/etc"), _SYSTEM_DEPTH),
     ]
-    real = (Path(os.path.realpath(path)) for path in paths)
+    real = (real_path(path) for path in paths)
     return [path for path in dict.fromkeys(real) if not user_home.is_relative_to(path)]
+
+
+def config_home(user_home: Path, env: Mapping[str, str]) -> Path:
+    """Return the folder in which the user's programs keep their settings."""
+    return Path(env.get("XDG_CONFIG_HOME") or user_home / ".config")
 
 
 def application_folders(user_home: Path) -> list[Path]:

@@ -1,7 +1,6 @@
 """The policy, worked out for one conversation's workspace as it is on disk just now."""
 
 import logging
-import os
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ from .git_repair import RepositorySnapshot
 from .policy import Policy
 from .read_rules import ReadRules
 from .repositories import Repository
-from .safe_paths import is_real
+from .safe_paths import is_real, real_path
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +58,7 @@ class EffectivePolicy:
         return self.reading.allows(path) and _is_writable(path, *rules)
 
     def repository_containing(self, folder: Path) -> Repository | None:
-        found = repositories.find_enclosing(Path(os.path.realpath(folder)))
+        found = repositories.find_enclosing(real_path(folder))
         return found if found in self.repositories else None
 
 

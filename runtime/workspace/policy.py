@@ -16,7 +16,13 @@ from ..utils.errors import LastwordError
 from ..utils.home import Home
 from . import credentials, repositories, toolchains
 from .repositories import Repository
-from .safe_paths import current_folder, folder_name, is_inside, links_along
+from .safe_paths import (
+    current_folder,
+    folder_name,
+    is_inside,
+    links_along,
+    real_path,
+)
 
 # Each tells a program where to find more code to run.
 _SEARCH_PATHS = {"PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "BASH_ENV", "ZDOTDIR", "CLASSPATH"}
@@ -109,7 +115,7 @@ class Policy:
         too_wide = (self.user_home, self.temp, Path(tempfile.gettempdir()), Path("/var/tmp"))
 
         def is_safe(path: Path) -> bool:
-            real = Path(os.path.realpath(path))
+            real = real_path(path)
             return not (
                 not path.is_absolute()
                 or any(folder.is_relative_to(real) for folder in too_wide)
@@ -174,7 +180,7 @@ class Policy:
     def with_read_only(self, paths: Iterable[Path]) -> Self:
         """With these read-only. A whole workspace stays as it is."""
         policy = self
-        for path in sorted({Path(os.path.realpath(path)) for path in paths}):
+        for path in sorted({real_path(path) for path in paths}):
             if policy.can_write(path) and path not in self.roots:
                 policy = replace(policy, read_only=(*policy.read_only, path))
         return policy
@@ -218,7 +224,7 @@ class Policy:
         """Whether a command could alter what is at this path, or where the path leads."""
         if not Path(path).is_absolute():
             return bool(self.roots)  # programs often run in a workspace
-        return any(map(self.can_write, [Path(os.path.realpath(path)), *links_along(Path(path))]))
+        return any(map(self.can_write, [real_path(path), *links_along(Path(path))]))
 
     def outside_environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """For what runs outside the sandbox: it finds no code where a command could put some.

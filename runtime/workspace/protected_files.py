@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 
+from .safe_paths import real_path
+
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".php", ".jar")
 
 
@@ -44,7 +46,7 @@ def program_files(argv: Sequence[str], folder: Path, search_path: str) -> Iterat
         if argument.endswith(_SCRIPTS) and argument.startswith("/")
     )
     for path in map(Path, filter(None, (program, *scripts))):
-        yield from (path, path.parent, Path(os.path.realpath(path)).parent)  # it imports from there
+        yield from (path, path.parent, real_path(path).parent)  # it imports from there
         for above in path.parents:
             if above.name == "node_modules" or os.path.lexists(above / "pyvenv.cfg"):
                 yield above

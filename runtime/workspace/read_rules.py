@@ -11,7 +11,7 @@ from ..utils.errors import LastwordError
 from . import credentials, ignored_files
 from .policy import Policy
 from .repositories import Repository
-from .safe_paths import attachments_of, is_real, open_folder
+from .safe_paths import attachments_of, is_real, open_folder, real_path
 
 _GRANT = "read:"
 _SEPARATOR = "\0"
@@ -65,7 +65,7 @@ def resolve(
     # Each was a real path at the start. One that was missing then may be a command's link by now.
     readable = set(filter(is_real, named))
     for path in filter(os.path.exists, (*policy.toolchains, *policy.git_settings)):
-        readable |= {path, Path(os.path.realpath(path))} - closed
+        readable |= {path, real_path(path)} - closed
     if _is_within(policy.user_home, readable):
         closed.update(_private_in_home(policy, readable))
     closed = {path for path in closed - readable if is_real(path) and not policy.hides(path)}

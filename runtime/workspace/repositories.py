@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..types.approval import Grant
+from .safe_paths import real_path
 
 _NOT_SEARCHED = {".git", "node_modules", ".venv", ".cache", ".lastword"}
 _SETTING = r'(?im)^[ \t]*{}[ \t]*=[ \t]*"?([^"\0\r\n]+)'
@@ -75,7 +76,7 @@ class Repository:
         paths = [*folders, *(self.common_dir / name for name in config_values(config, "path"))]
         with suppress(OSError):
             paths += [self.common_dir / "hooks", *(self.common_dir / "hooks").iterdir()]
-        real = (Path(os.path.realpath(path)) for path in paths if self._is_in_checkout(path))
+        real = (real_path(path) for path in paths if self._is_in_checkout(path))
         return [*filter(os.path.exists, real)]
 
     def is_genuine(self) -> bool:
@@ -86,14 +87,14 @@ class Repository:
         """
         named = [Path(read_text_or_empty(self.git_dir / "gitdir").strip()).parent]
         named += map(Path, config_values(self.git_dir / "config", "worktree"))
-        real = (Path(os.path.realpath(self.git_dir / path)) for path in named)
+        real = (real_path(self.git_dir / path) for path in named)
         is_repository = (
             "repositoryformatversion" in read_text_or_empty(self.common_dir / "config").lower()
         )
         return is_repository and (self.git_dir.is_relative_to(self.top) or self.top in real)
 
     def _is_in_checkout(self, path: Path) -> bool:
-        above = Path(os.path.realpath(path)).parents
+        above = real_path(path).parents
         return self.top in above and self.common_dir not in above
 
     def remove_commondir_file(self) -> None:
@@ -142,7 +143,7 @@ def find_nested(workspace: Path, max_depth: int) -> Iterator[Repository]:
 
 def _submodules(top: Path) -> Iterator[Path]:
     for name in config_values(top / ".gitmodules", "path"):
-        if (path := Path(os.path.realpath(top / name))).is_relative_to(top):
+        if (path := real_path(top / name)).is_relative_to(top):
             yield path
 
 

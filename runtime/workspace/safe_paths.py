@@ -48,6 +48,11 @@ def open_regular_file(root: Path, relative: Path) -> IO[bytes]:
     return os.fdopen(descriptor, "rb")
 
 
+def open_without_links(path: Path) -> IO[bytes]:
+    """Open a regular file by its absolute path, following no link in any part of the path."""
+    return open_regular_file(Path("/"), path.relative_to("/"))
+
+
 def copy(source: IO[bytes], target: IO[bytes], size: int) -> None:
     """No more than `size` bytes, however the source grows, and a little at a time."""
     while chunk := source.read(min(size, 1 << 20)):
@@ -70,12 +75,17 @@ def _is_plain(char: str) -> bool:
 
 def is_inside(path: Path, folder: Path) -> bool:
     """However either is spelt: macOS takes `.LASTWORD` for `.lastword`."""
-    path = Path(os.path.realpath(path))
+    path = real_path(path)
     for ancestor in (path, *path.parents):
         with suppress(OSError):
             if ancestor == folder or ancestor.samefile(folder):
                 return True
     return False
+
+
+def real_path(path: str | Path) -> Path:
+    """Resolve the links in a path. Unlike `Path.resolve`, this raises nothing on a loop."""
+    return Path(os.path.realpath(path))
 
 
 def is_real(path: Path) -> bool:
@@ -89,7 +99,7 @@ def links_along(path: Path) -> list[Path]:
     targets = [path]
     for target in targets:
         for part in filter(os.path.islink, (target, *target.parents)):
-            if (link := Path(os.path.realpath(part.parent)) / part.name) not in links:
+            if (link := real_path(part.parent) / part.name) not in links:
                 links.append(link)
                 targets.append(link.parent / link.readlink())
     return links

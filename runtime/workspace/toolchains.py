@@ -8,7 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from . import repositories
+from .credentials import config_home
 from .repositories import config_values
+from .safe_paths import real_path
 
 _SYSTEM = """
     /usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /sys /nix /gnu /run/current-system /snap
@@ -66,7 +68,7 @@ _CACHE_FOLDERS = {
 
 def system() -> list[Path]:
     """Return the system's own folders, and the file that names its DNS servers."""
-    resolver = Path(os.path.realpath("/etc/resolv.conf"))
+    resolver = real_path("/etc/resolv.conf")
     return [path for path in (*map(Path, _SYSTEM), resolver) if path.exists()]
 
 
@@ -106,7 +108,7 @@ class ToolchainFinder:
         if folder in self._searched or self._covers(folder) or not self._is_safe(folder):
             return
         self._searched.add(folder)
-        real = Path(os.path.realpath(folder))
+        real = real_path(folder)
         if self._is_in_a_project(real):
             with suppress(OSError):
                 for program in filter(_is_program, folder.iterdir()):
@@ -121,7 +123,7 @@ class ToolchainFinder:
     def _add_target(self, link: Path) -> None:
         """Open what a link on `PATH` leads to, such as a tool that pipx or uv has installed."""
         target = Path(os.path.normpath(link.parent / link.readlink()))
-        for program in (target, Path(os.path.realpath(link))):
+        for program in (target, real_path(link)):
             if program.parent.name == "bin":
                 self._add_programs(program.parent)
             elif _is_program(program):
@@ -158,7 +160,7 @@ class ToolchainFinder:
 
     def _add(self, path: Path) -> None:
         if path.is_absolute() and os.path.exists(path) and self._is_safe(path):  # noqa: PTH110
-            for form in (Path(os.path.realpath(path)), path):
+            for form in (real_path(path), path):
                 if not self._covers(form):
                     self._found[form] = None
 
@@ -178,14 +180,14 @@ def secrets_in(toolchains: list[Path]) -> list[Path]:
 
 def package_settings(user_home: Path, env: Mapping[str, str]) -> tuple[Path, ...]:
     """Return the files that name the user's own package indexes, whether or not they exist."""
-    config = Path(env.get("XDG_CONFIG_HOME") or user_home / ".config")
+    config = config_home(user_home, env)
     in_home = (user_home / name for name in (".pip/pip.conf", ".npmrc", ".yarnrc.yml", ".condarc"))
     return (config / "pip/pip.conf", config / "uv/uv.toml", *in_home)
 
 
 def git_settings(user_home: Path, env: Mapping[str, str]) -> Iterator[Path]:
     """Yield the user's git config, the files that it includes, and those that it names."""
-    folder = Path(env.get("XDG_CONFIG_HOME") or user_home / ".config") / "git"
+    folder = config_home(user_home, env) / "git"
     configs = [Path(env.get("GIT_CONFIG_GLOBAL") or user_home / ".gitconfig"), folder / "config"]
     yield from (folder / "ignore", folder / "attributes")
 

@@ -10,7 +10,7 @@ from ...types.check_result import Finding
 from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
-from ..sandbox_prompt import with_sandbox
+from ..sandbox_text import with_sandbox
 from . import launch
 from .dispatcher import Dispatcher
 from .environment import ClaudeEnvironment

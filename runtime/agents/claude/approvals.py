@@ -1,20 +1,16 @@
 """What a request for access widens, what a person is shown of it, and what can be remembered."""
 
-import hashlib
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from ...types.approval import REMEMBERED, Approval, Grant
-from ...utils.secrets import scrub
-from ...utils.text import one_line_error
 from ...workspace import read_rules
 from ...workspace.effective_policy import EffectivePolicy
 from ...workspace.isolation.hosts import Host
 from ...workspace.policy import Policy
 from ...workspace.repositories import Repository
-from .. import cards, shell
+from .. import cards
 from .process import Json
 from .sandbox import ExtraAccess
 
@@ -66,33 +62,38 @@ def command(
         [
             *([cards.WHOLE_NETWORK] if extra.network else []),
             *(grant.label for grant in extra.grants),
-            *(cards.opening("read", path) for path in sorted(extra.read)),
-            *(cards.opening("write", path) for path in sorted(extra.paths)),
+            *(cards.describe_access("read", path) for path in sorted(extra.read)),
+            *(cards.describe_access("write", path) for path in sorted(extra.paths)),
             *(host.grant.label for host in hosts(command_line, extra, policy, repository)),
         ]
     )
-    warning = cards.credentials(policy, extra.read | extra.paths)
+    warning = cards.credentials_warning(policy, extra.read | extra.paths)
     details = [("Command", command_line), ("Access", description), warning, ("Reason", reason)]
     if grant := _grant_for_any_command(extra, policy):
         details.append((REMEMBERED, cards.ANY_COMMAND))
     else:
-        grant = _grant(
+        grant = cards.exact_grant(
             [command_line, str(workspace), description],
-            f"{shell.label(command_line)} ({description})",
+            f"{cards.command_label(command_line)} ({description})",
         )
-    approval = Approval("Run this command?", _shown(details), grant)
-    commits = repository and repository.grant in extra.grants and shell.COMMIT.search(command_line)
+    approval = Approval(cards.RUN_TITLE, cards.shown_details(details), grant)
+    commits = (
+        repository and repository.grant in extra.grants and cards.GIT_COMMIT.search(command_line)
+    )
     return replace(approval, commits_in=workspace) if commits else approval
 
 
 def file_read(path: Path, policy: Policy) -> Approval:
-    details = [("Access", cards.opening("read", path)), cards.credentials(policy, [path])]
-    if cards.shareable(policy, [path]):
+    details = [
+        ("Access", cards.describe_access("read", path)),
+        cards.credentials_warning(policy, [path]),
+    ]
+    if cards.shareable_paths(policy, [path]):
         details.append((REMEMBERED, cards.ANY_COMMAND))
         grant = read_rules.grant_for([path])
     else:
-        grant = _grant(["read", str(path)], f"read {path} with a file tool")
-    return Approval("Read this?", _shown(details), grant)
+        grant = cards.exact_grant(["read", str(path)], f"read {path} with a file tool")
+    return Approval("Read this?", cards.shown_details(details), grant)
 
 
 def _grant_for_any_command(extra: ExtraAccess, policy: Policy) -> Grant | None:
@@ -100,7 +101,7 @@ def _grant_for_any_command(extra: ExtraAccess, policy: Policy) -> Grant | None:
         return None
     if not extra.read:
         return extra.grants[0] if len(extra.grants) == 1 else None
-    is_shareable = not extra.grants and cards.shareable(policy, extra.read)
+    is_shareable = not extra.grants and cards.shareable_paths(policy, extra.read)
     return read_rules.grant_for(extra.read) if is_shareable else None
 
 
@@ -112,13 +113,8 @@ def file_change(path: Path, change: Json) -> Approval:
         details = [("Update", str(path)), (how, change["old_string"])]
         details.append(("With", change["new_string"] or "nothing"))
     details.append((REMEMBERED, "any change to this file"))
-    return Approval("Make this change?", _shown(details), _grant([str(path)], f"change {path}"))
-
-
-def _shown(details: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
-    return tuple((label, scrub(text)) for label, text in details if text)
-
-
-def _grant(scope: Sequence[str], label: str) -> Grant:
-    """Keys are stored, so their form must stay."""
-    return Grant(hashlib.sha256(json.dumps(scope).encode()).hexdigest()[:32], one_line_error(label))
+    return Approval(
+        cards.CHANGE_TITLE,
+        cards.shown_details(details),
+        cards.exact_grant([str(path)], f"change {path}"),
+    )

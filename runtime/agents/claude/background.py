@@ -14,9 +14,8 @@ from ...types.agent import (
     WorkStep,
 )
 from ...types.agent_base import Reports
-from ...workspace.safe_paths import open_regular_file
-from ..shell import OUTPUT_CHARS
-from . import translate
+from ...workspace.safe_paths import open_without_links
+from ..reporting import OUTPUT_CHARS, output_tail
 from .process import Json, Process
 
 
@@ -53,7 +52,7 @@ class BackgroundTasks:
         ok = notification["status"] == "completed"
         codes = re.findall(r"exit code (\d+)", notification["summary"])
         code = int(codes[-1]) if codes else None
-        output = _output_tail(Path(notification["output_file"]))
+        output = _read_output(Path(notification["output_file"]))
         command.result = replace(command.step, ok=ok, exit_code=code, output=output)
 
     def dismiss_mentioned(self, prompt: str) -> None:
@@ -98,8 +97,8 @@ class BackgroundTasks:
         )
 
 
-def _output_tail(path: Path) -> str:
-    with suppress(OSError, ValueError), open_regular_file(Path("/"), path.relative_to("/")) as file:
+def _read_output(path: Path) -> str:
+    with suppress(OSError, ValueError), open_without_links(path) as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - 8 * OUTPUT_CHARS))
-        return translate.tail(file.read(8 * OUTPUT_CHARS).decode(errors="replace"))
+        return output_tail(file.read(8 * OUTPUT_CHARS).decode(errors="replace"))
     return ""

@@ -13,18 +13,17 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
 from ...types.agent import Setup
-from ...utils import platform
 from ...utils.errors import LastwordError
-from ...utils.text import one_line_error
+from ...workspace.credentials import config_home
 from ...workspace.isolation.hosts import Approve
 from ...workspace.isolation.network import CommandNetwork
 from ...workspace.policy import Policy
 from ...workspace.repositories import read_text_or_empty
+from .. import sandbox_text
 from . import launch, sandbox
 
 IGNORE_FILE = "ignore"  # It tells git to ignore the placeholders of the sandbox.
 
-_OR_OFF = 'Or, on a machine that holds nothing else of value, set agent.sandbox = "off".'
 _SOCKET_FOLDER_BYTES = 60  # the sandbox has sockets there, and their paths must be short
 _TRIAL = ("--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "true")
 
@@ -65,15 +64,13 @@ class ClaudeEnvironment:
         ]:
             return (
                 f"Claude Code's sandbox needs {' and '.join(missing)}. Install the packages "
-                f"bubblewrap and socat, as with `sudo apt install bubblewrap socat`. {_OR_OFF}"
+                "bubblewrap and socat, as with `sudo apt install bubblewrap socat`. "
+                f"{sandbox_text.OR_TURN_IT_OFF}"
             )
         failed, cause = await self._run_program("bwrap", *_TRIAL)
         if not failed:
             return None
-        return (
-            f"Claude Code's sandbox cannot start here: {one_line_error(cause).rstrip('.')}. "
-            f"{platform.sandbox_fix()} {_OR_OFF}"
-        )
+        return sandbox_text.cannot_start("Claude Code", cause)
 
     async def prepare(self) -> None:
         """Raises `LastwordError`."""
@@ -84,7 +81,7 @@ class ClaudeEnvironment:
         self.policy.prepare()
         shutil.rmtree(self._scratch, ignore_errors=True)  # what a kill has left
         home = Path(self.env.get("HOME") or Path.home())
-        file = Path(self.env.get("XDG_CONFIG_HOME") or home / ".config") / "git" / "ignore"
+        file = config_home(home, self.env) / "git" / "ignore"
         with suppress(OSError):
             unset, name = await self._run_program("git", "config", "--path", "core.excludesFile")
             file = file if unset else Path(name.strip())

@@ -17,7 +17,7 @@ from ...workspace import read_rules, repositories
 from ...workspace.isolation.network import is_isolated
 from ...workspace.isolation.scripts import with_shims
 from ...workspace.policy import Policy
-from ...workspace.safe_paths import open_regular_file
+from ...workspace.safe_paths import open_without_links, real_path
 from .process import Json
 
 THREADS = "lastword"  # the folder of every thread, so that one can move to another workspace
@@ -148,7 +148,7 @@ def project_instructions(policy: Policy, workspace: Path, templates: PromptTempl
     texts = []
     for folder in reversed(folders):
         for path in (folder / name for name in _INSTRUCTION_FILES):
-            real = Path(os.path.realpath(path))
+            real = real_path(path)
             is_open = policy.mode == "off" or (allowed.allows(real) and not policy.hides(real))
             if is_open and (text := _read_instructions(real)):
                 texts.append(f"{templates('claude.project', path=path)}\n\n{text}")
@@ -157,6 +157,6 @@ def project_instructions(policy: Policy, workspace: Path, templates: PromptTempl
 
 
 def _read_instructions(path: Path) -> str:
-    with suppress(OSError, ValueError), open_regular_file(Path("/"), path.relative_to("/")) as file:
+    with suppress(OSError, ValueError), open_without_links(path) as file:
         return scrub(file.read(_MAX_INSTRUCTION_BYTES).decode(errors="replace")).strip()
     return ""

@@ -11,8 +11,8 @@ from ...prompting.templates import PromptTemplates
 from ...types import agent
 from ...types.agent import Ended, Failure, FailureKind, Input, Reply, ToolCall, Usage, WorkStep
 from ...utils.clock import Clock
-from ...utils.secrets import scrub
 from ...utils.text import one_line_error
+from ..reporting import AssistantText, Heartbeat
 from ..run_context import Line
 from . import translate
 from .history import ClaudeHistory
@@ -50,7 +50,7 @@ class ClaudeRun:
         self._tries = 1
         self._model = ""
         self._steps: dict[str, WorkStep] = {}
-        self._prose: list[str] = []
+        self._text = AssistantText(line.tell)
         self._called = False  # in the response under way
         self._counts: Json = {}
         self._usage: list[Usage] = []
@@ -58,7 +58,6 @@ class ClaudeRun:
         self._failure: Failure | None = None
         self._released_at: float | None = None
         self._interrupted_at: float | None = None
-        self._alive_at = clock.monotonic()
         self._ending: Ended | None = None
         self._wake = asyncio.Event()
 
@@ -109,7 +108,8 @@ class ClaudeRun:
         """Raises `Gone`."""
         if self.line.aborted:
             return Ended()
-        self._process, self._history, self._beat_s = process, history, stall_timeout_s / 20
+        self._process, self._history = process, history
+        self._heartbeat = Heartbeat(self.line.tell, self._clock, stall_timeout_s)
         if self.turn is None:
             self._send("/compact", (), priority="later")  # the one text that is meant as a command
         else:
@@ -213,9 +213,9 @@ class ClaudeRun:
             case {"type": "result"} if self._prompts.keys() & frame.get("user_message_uuids", ()):
                 self._contended()
             case {"parent_tool_use_id": str()} if self.owns_turn:
-                self._alive()  # a sub-agent's work is its own affair
+                self._heartbeat.beat()  # a sub-agent's work is its own affair
             case _ if self.owns_turn:
-                self._alive()
+                self._heartbeat.beat()
                 self._on_turn_frame(frame)
 
     async def call(self, call: ToolCall) -> Reply:
@@ -249,7 +249,7 @@ class ClaudeRun:
         tell = self.line.tell
         match frame:
             case {"subtype": "status", "status": "requesting"}:
-                self._say(closing=not self._called)
+                self._text.finish(is_answer=not self._called)
                 self._called = False
                 self._mark_seen(frame.get("user_message_uuids", ()))
                 tell(agent.Requested())
@@ -288,19 +288,14 @@ class ClaudeRun:
 
     def _on_content_block(self, block: Json) -> None:
         if block["type"] == "text":
-            self._prose.append(scrub(block["text"]))
+            self._text.add(block["text"])
         elif block["type"] == "tool_use":
             self._called = True
-            self._say(closing=False)
+            self._text.more_follows()
             self.calls.add(block["id"])
             if not self.is_over and (step := translate.step(block)):
                 self._steps[step.id] = step
                 self.line.tell(step)
-
-    def _say(self, *, closing: bool) -> None:
-        texts, self._prose = self._prose, []
-        for text in texts:
-            self.line.tell(agent.Said(text, closing))
 
     def _mark_seen(self, uuids: Sequence[str]) -> None:
         for uuid in [uuid for uuid in self._prompts if uuid in uuids]:
@@ -319,7 +314,7 @@ class ClaudeRun:
             failure = failure or Failure(FailureKind.OTHER, one_line_error(why))
         elif self.turn is not None:
             failure = None  # it got over it
-        self._say(closing=not (self._called or result["is_error"]))
+        self._text.finish(is_answer=not (self._called or result["is_error"]))
         # These are in the history, even if no request was made with them.
         for uuid in [uuid for uuid, prompt in self._prompts.items() if prompt.started]:
             if self.is_over:
@@ -339,9 +334,3 @@ class ClaudeRun:
             self._send_prompt([self._nudge()], ())
         else:
             self._end(_CONTENDED)
-
-    def _alive(self) -> None:
-        """Not for each word that streams in."""
-        if (now := self._clock.monotonic()) - self._alive_at > self._beat_s:
-            self._alive_at = now
-            self.line.tell(agent.Alive())

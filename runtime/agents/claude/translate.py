@@ -20,8 +20,8 @@ from ...types.agent import (
 )
 from ...utils.secrets import scrub
 from ...utils.text import one_line_error
-from ...workspace.safe_paths import open_regular_file
-from ..shell import OUTPUT_CHARS
+from ...workspace.safe_paths import open_without_links
+from ..reporting import output_tail
 from .process import Json
 
 _IMAGE_BYTES = 32 << 20
@@ -60,7 +60,7 @@ def content(notes: Sequence[str], inputs: Sequence[Input]) -> list[Json]:
 
 def _image(path: Path) -> Iterator[Json]:
     """No link is followed, since a command may have put one there. The text names the file."""
-    with suppress(OSError, ValueError), open_regular_file(Path("/"), path.relative_to("/")) as file:
+    with suppress(OSError, ValueError), open_without_links(path) as file:
         data = file.read(_IMAGE_BYTES)
         for kind in (kind for start, kind in _IMAGES.items() if data.startswith(start)):
             encoded = base64.b64encode(data).decode()
@@ -97,12 +97,12 @@ def step(call: Json) -> WorkStep | None:
 def finished(started: WorkStep, result: Json) -> WorkStep:
     ok, text = not result.get("is_error"), _text(result.get("content") or "")
     if started.kind != "command":
-        return replace(started, ok=ok, output="" if ok else tail(text))
+        return replace(started, ok=ok, output="" if ok else output_tail(text))
     if failed := None if ok else _EXIT.match(text):
         return replace(
-            started, ok=False, exit_code=int(failed[1]), output=tail(text[failed.end() :])
+            started, ok=False, exit_code=int(failed[1]), output=output_tail(text[failed.end() :])
         )
-    return replace(started, ok=ok, exit_code=0 if ok else None, output=tail(text))
+    return replace(started, ok=ok, exit_code=0 if ok else None, output=output_tail(text))
 
 
 def usage(counts: Json) -> Usage:
@@ -173,10 +173,6 @@ def models(response: Json) -> tuple[Model, ...]:
         for model in response["models"]
         if model["value"] != "default"
     )
-
-
-def tail(output: str) -> str:
-    return scrub(output)[-OUTPUT_CHARS:]
 
 
 def _text(blocks: str | list[Json]) -> str:

@@ -16,7 +16,7 @@ from ...utils.clock import Clock, Timer
 from ...utils.tasks import Tasks
 from ...utils.text import one_line_error
 from ..run_context import Line
-from ..sandbox_prompt import with_sandbox
+from ..sandbox_text import with_sandbox
 from . import handoff
 from .release_hook import ReleaseHook
 from .review import ReviewRun

@@ -1,7 +1,5 @@
 """What each of Codex's requests for approval shows, and what a remembered one grants."""
 
-import hashlib
-import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -9,28 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...types.approval import REMEMBERED, Approval, Grant
-from ...utils.text import one_line_error
 from ...workspace import read_rules
 from ...workspace.isolation.hosts import Host
 from ...workspace.repositories import Repository
-from .. import cards, shell
+from ...workspace.safe_paths import real_path
+from .. import cards
 from . import schema, translate
 from .thread_params import ThreadParams
 
-Details = Sequence[tuple[str, str | None]]
-
-_RUN = "Run this command?"
 _GIT = re.compile(r"(?<![\w.-])git\s")
 _CHANGES_FOLDER = re.compile(r"""(?:\bcd|\bgit -C) ["']?([^\s"';&|\0]+)""")
 _HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})")
 _PATH_OUTSIDE = re.compile(r"""(?:^|[\s"'=])((?:/|~|\$\{?HOME\b|\.\.)[^\s"';&|\0]*)""")
 
 
-def exact_match(title: str, details: Details, scope: object, label: str) -> Approval:
+def exact_match(title: str, details: cards.Details, scope: object, label: str) -> Approval:
     """Its grant covers whatever has the same title and scope. Keys are stored: keep their form."""
-    key = hashlib.sha256(json.dumps([title, scope], sort_keys=True).encode()).hexdigest()[:32]
-    shown = tuple((name, text) for name, text in details if text)
-    return Approval(title, shown, Grant(key, one_line_error(label)))
+    return Approval(title, cards.shown_details(details), cards.exact_grant([title, scope], label))
 
 
 def command(request: schema.CommandApprovalParams, params: ThreadParams) -> Approval:
@@ -38,10 +31,10 @@ def command(request: schema.CommandApprovalParams, params: ThreadParams) -> Appr
         _command(request, params),
         translate.command_line(request.get("command") or ""),
     )
-    if not (commit := shell.COMMIT.search(command_line)):
+    if not (commit := cards.GIT_COMMIT.search(command_line)):
         return approval
     elsewhere = _CHANGES_FOLDER.findall(command_line[: commit.end()])
-    folder = Path(os.path.realpath(Path(request.get("cwd") or params.workspace, *elsewhere)))
+    folder = real_path(Path(request.get("cwd") or params.workspace, *elsewhere))
     if not (repository := params.access.repository_containing(folder)):
         return approval
     is_workspace = repository == params.access.repository_containing(params.workspace)
@@ -70,7 +63,7 @@ def reaches_outside(request: schema.CommandApprovalParams, params: ThreadParams)
     folder = Path(request.get("cwd") or params.workspace)
     words = _PATH_OUTSIDE.findall(translate.command_line(request.get("command") or ""))
     paths = (folder / _HOME.sub(lambda _: str(params.policy.user_home), word) for word in words)
-    real = (Path(os.path.realpath(path)) for path in (folder, *paths))
+    real = (real_path(path) for path in (folder, *paths))
     return any(not (params.access.can_write(path) or path == Path(os.devnull)) for path in real)
 
 
@@ -93,14 +86,14 @@ def _command(request: schema.CommandApprovalParams, params: ThreadParams) -> App
         ("Command", command_line),
         ("In", None if folder == str(params.workspace) else folder),
         ("Access", ", ".join(access)),
-        cards.credentials(params.policy, opened),
+        cards.credentials_warning(params.policy, opened),
         ("Reason", request.get("reason")),
     ]
     short, scope = (
-        shell.label(command_line),
+        cards.command_label(command_line),
         [("Command", command_line), ("In", folder), ("Access", access)],
     )
-    approval = exact_match(_RUN, details, scope, f"{short} ({', '.join(access)})")
+    approval = exact_match(cards.RUN_TITLE, details, scope, f"{short} ({', '.join(access)})")
     if approval.grant.key in params.granted:
         return approval
     if paths := _only_reading(requested, params):
@@ -119,7 +112,11 @@ def permissions(
     narrow = repository if repository in params.access.guarded else None
     reach = narrow.grant_label if narrow else ", ".join(_describe_access(requested))
     opened = (path for _, path in _paths(requested))
-    details = [("Access", reach), cards.credentials(params.policy, opened), ("Reason", reason)]
+    details = [
+        ("Access", reach),
+        cards.credentials_warning(params.policy, opened),
+        ("Reason", reason),
+    ]
     approval = exact_match("Allow this access for the turn?", details, requested, reach)
     if approval.grant.key not in params.granted and repository and repository.can_be_guarded():
         return _for_git(approval, repository, params, narrow=bool(narrow))
@@ -141,7 +138,7 @@ def file_change(
         (REMEMBERED, f"any change to {'this file' if len(paths) == 1 else 'these files'}"),
     ]
     scope = [sorted(paths), request.get("grantRoot")]
-    return exact_match("Make this change?", details, scope, f"change {', '.join(paths)}")
+    return exact_match(cards.CHANGE_TITLE, details, scope, f"change {', '.join(paths)}")
 
 
 def _for_git(
@@ -182,7 +179,7 @@ def _is_remembered_widely(requested: schema.PermissionProfile, params: ThreadPar
 
 def _only_git(requested: schema.PermissionProfile, params: ThreadParams) -> Repository | None:
     """The repository, if writing to its git folders is all that this adds to the sandbox."""
-    read = (Path(os.path.realpath(path)) for mode, path in _paths(requested) if mode == "read")
+    read = (real_path(path) for mode, path in _paths(requested) if mode == "read")
     if _wants_network(requested) or not all(map(params.access.reading.allows, read)):
         return None
     return params.access.repository_for(
@@ -194,7 +191,7 @@ def _only_reading(requested: schema.PermissionProfile, params: ThreadParams) -> 
     """Return the real paths, if the request is only to read them and they hold no credentials."""
     if _wants_network(requested) or any(mode != "read" for mode, _ in _paths(requested)):
         return []
-    return cards.shareable(params.policy, (path for _, path in _paths(requested)))
+    return cards.shareable_paths(params.policy, (path for _, path in _paths(requested)))
 
 
 def _wants_network(requested: schema.PermissionProfile) -> bool:
@@ -204,7 +201,7 @@ def _wants_network(requested: schema.PermissionProfile) -> bool:
 def _describe_access(requested: schema.PermissionProfile) -> Iterator[str]:
     if _wants_network(requested):
         yield cards.WHOLE_NETWORK
-    yield from dict.fromkeys(cards.opening(mode, path) for mode, path in _paths(requested))
+    yield from dict.fromkeys(cards.describe_access(mode, path) for mode, path in _paths(requested))
 
 
 def _paths(requested: schema.PermissionProfile) -> Iterator[tuple[str, Path]]:

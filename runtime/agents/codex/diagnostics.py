@@ -5,9 +5,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 
 from ...types.check_result import Finding
-from ...utils import platform
 from ...utils.errors import LastwordError
-from ...utils.text import one_line_error
+from .. import sandbox_text
 from . import methods, project_config, schema
 from .rpc import RpcError
 from .sandbox import CodexSandbox
@@ -64,11 +63,7 @@ async def require_sandbox(server: AppServer, sandbox: CodexSandbox) -> None:
     except RpcError as error:
         cause = str(error)
     if cause:
-        raise LastwordError(
-            f"Codex's sandbox cannot start here: {one_line_error(cause).rstrip('.')}. "
-            f"{platform.sandbox_fix()} Or, on a machine that holds nothing else of value, "
-            'set agent.sandbox = "off".'
-        )
+        raise LastwordError(sandbox_text.cannot_start("Codex", cause))
 
 
 async def examine(sandbox: CodexSandbox) -> AsyncIterator[Finding]:

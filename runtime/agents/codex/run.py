@@ -13,6 +13,7 @@ from ...utils.errors import LastwordError
 from ...utils.secrets import scrub_json
 from ...utils.text import one_line_error
 from ...utils.times import format_duration
+from ..reporting import AssistantText, Heartbeat
 from ..run_context import Line
 from . import (
     auth,
@@ -27,7 +28,6 @@ from . import (
     translate,
 )
 from . import server as servers
-from .assistant_text import Prose
 from .rpc import Gone, RpcError
 from .schema import Json
 from .server import AppServer, CodexThread
@@ -62,7 +62,7 @@ class CodexRun:
         self._line = line
         self._server: AppServer | None = None
         self._turn = ""
-        self._prose = Prose(line.tell)
+        self._text = AssistantText(line.tell)
         self._inputs = [*start.inputs]
         self._unsent = [*start.inputs]
         self._steering: asyncio.Future[object] | None = None
@@ -71,7 +71,7 @@ class CodexRun:
         self._calls: dict[str, methods.Message] = {}
         self._asking: dict[int | str | None, asyncio.Task[None]] = {}
         self._active_items: dict[str, schema.ThreadItem] = {}  # under way
-        self._alive_at = self._clock.monotonic()
+        self._heartbeat = Heartbeat(line.tell, self._clock, self._codex.stall_timeout_s)
         self._wake = asyncio.Event()
         self._released_at: float | None = None
         self._interrupted_at: float | None = None
@@ -352,7 +352,7 @@ class CodexRun:
             await self._clock.wait(self._codex.stall_timeout_s / 2)
             busy = self._calls or self._asking or self._active_items or self._reasoning
             if self._server and (busy or self._retry):
-                self._alive()
+                self._heartbeat.beat()
                 await self._server.probe()
 
     def _on_exit(self, _: object) -> None:
@@ -408,13 +408,13 @@ class CodexRun:
                     self._wake.set()
             case methods.ToolCall(params=params) if not self._aborted:
                 self._on_response()
-                self._prose.more_follows()
+                self._text.more_follows()
                 self._calls[params["callId"]] = message
                 called = (params["namespace"] or "", params["tool"])
                 if self._thread.plain:
                     called = tools.plain_names(self._setup.toolsets).get(params["tool"], called)
                 notify(agent.ToolCall(params["callId"], *called, scrub_json(params["arguments"])))
-                self._alive()
+                self._heartbeat.beat()
                 return
             case methods.ItemStarted() | methods.ItemCompleted():
                 self._on_item(
@@ -424,7 +424,7 @@ class CodexRun:
                 self._wake.set()
             case methods.TurnCompleted():
                 error = self._error = message.params["turn"]["error"]
-                self._prose.ends(whole=message.params["turn"]["status"] == "completed")
+                self._text.finish(is_answer=message.params["turn"]["status"] == "completed")
                 failure = self._failure or (errors.failure(error) if error else None)
                 self._ending = Ended(failure, self._intact)
                 self._wake.set()
@@ -433,7 +433,7 @@ class CodexRun:
     def on_subagent_message(self, message: methods.Message) -> None:
         """Of a sub-agent, only its signs of life, its pictures and its requests matter."""
         assert self._server
-        self._alive()
+        self._heartbeat.beat()
         match message:
             case methods.Error() | methods.TurnCompleted():
                 self._reasoning.discard(message.thread)
@@ -471,21 +471,21 @@ class CodexRun:
             self._on_response()
         if step := translate.step(item, finished=finished):
             if not finished:
-                self._prose.more_follows()
+                self._text.more_follows()
             self._line.tell(step)
         elif finished and item["type"] == "userMessage":
             if not self._is_candidate:
                 self._emit_opened()
             seen = history.inputs_named_in(item.get("clientId"))
             self._unconfirmed -= seen.keys()
-            self._prose.ends(whole=True)
+            self._text.finish(is_answer=True)
             self._line.tell(agent.Seen(tuple(seen)))
         elif finished and item["type"] == "agentMessage":
             for asked in scrub_json(item.get("questions") or []):
                 question = agent.Question(asked["title"], (*(asked["options"] or ()),))
                 self._line.tell(agent.AsyncQuestion(question))
             if not item.get("questions"):
-                self._prose.add(item["text"], item.get("phase"))
+                self._text.add(item["text"], item.get("phase"))
 
     async def _ask(self, server: AppServer, request: methods.Message) -> None:
         try:
@@ -501,17 +501,11 @@ class CodexRun:
             result = None
         finally:
             self._asking.pop(request.id, None)
-            self._alive()
+            self._heartbeat.beat()
         if result is None or self._aborted:
             server.reject(request)
         else:
             server.rpc.answer(request, result)
-
-    def _alive(self) -> None:
-        """Not for each word that streams in."""
-        if (now := self._clock.monotonic()) - self._alive_at > self._codex.stall_timeout_s / 20:
-            self._alive_at = now
-            self._line.tell(agent.Alive())
 
     def _count_without_hook(self) -> None:
         """With no hook to say that a request left, its end has to."""

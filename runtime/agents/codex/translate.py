@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...types.agent import Input, Picture, ToolResult, WorkStep
 from ...utils.secrets import scrub
-from ..shell import OUTPUT_CHARS
+from ..reporting import output_tail
 from . import history, schema
 from .schema import Json
 
@@ -45,7 +45,7 @@ def step(item: schema.ThreadItem, *, finished: bool) -> WorkStep | None:
     match item["type"]:
         case "commandExecution":
             kind, text = "command", command_line(item["command"])
-            exit_code, output = item["exitCode"], scrub(item["aggregatedOutput"] or "")
+            exit_code, output = item["exitCode"], output_tail(item["aggregatedOutput"] or "")
         case "fileChange":
             kind, text = "file_change", ", ".join(change["path"] for change in item["changes"])
         case "mcpToolCall":
@@ -61,7 +61,7 @@ def step(item: schema.ThreadItem, *, finished: bool) -> WorkStep | None:
         case _:
             return None
     ok = item.get("status", "completed") == "completed" if finished else None
-    return WorkStep(item["id"], kind, scrub(text), ok, exit_code, output[-OUTPUT_CHARS:])
+    return WorkStep(item["id"], kind, scrub(text), ok, exit_code, output)
 
 
 def command_line(command: str) -> str:

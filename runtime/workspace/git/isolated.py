@@ -22,6 +22,7 @@ from pathlib import Path
 from ...utils.secrets import scrub
 from ..policy import Policy
 from ..repositories import Repository, read_text_or_empty
+from ..safe_paths import real_path
 from .types import GitError
 
 _OUTPUT_BYTES = 32_000_000
@@ -226,4 +227,4 @@ def _paths_read_by_git(repository: Repository) -> Iterator[Path]:
         named = read_text_or_empty(store / "info" / "alternates").splitlines()
         if len(stores) + len(named) > _MAX_STORES:
             raise GitError(f"{stores[0]} borrows from over {_MAX_STORES} other folders.")
-        stores += {Path(os.path.realpath(store / name)) for name in named} - {*stores}
+        stores += {real_path(store / name) for name in named} - {*stores}

@@ -7,10 +7,10 @@ seen its name and agreed.
 
 import os
 import re
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from ..policy import Policy
+from ..safe_paths import real_path
 from .checkout import sparse_patterns
 from .isolated import IsolatedGit, is_on
 from .types import FetchRequired, GitError
@@ -74,7 +74,7 @@ def _host(url: str) -> str | None:
 def _trusted_folder(git: IsolatedGit, policy: Policy, url: str) -> str:
     """Git runs `upload-pack` in that repository, with its config, so no command may write there."""
     named = unquote(urlsplit(url).path) if url.startswith("file://") else url
-    folder = Path(os.path.realpath(git.repository.top / named))
+    folder = real_path(git.repository.top / named)
     if not folder.is_dir():
         raise GitError(f"This partial clone fetches from {folder}, which is missing.")
     if policy.hides(folder) or policy.can_change(folder):

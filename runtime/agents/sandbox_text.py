@@ -1,8 +1,12 @@
 """What any agent's model is told about the sandbox."""
 
 from ..prompting.templates import PromptTemplates
+from ..utils import platform
+from ..utils.text import one_line_error
 from ..workspace.isolation.network import is_isolated
 from ..workspace.policy import Policy
+
+OR_TURN_IT_OFF = 'Or, on a machine that holds nothing else of value, set agent.sandbox = "off".'
 
 
 def with_sandbox(instructions: str, policy: Policy, templates: PromptTemplates) -> str:
@@ -12,3 +16,11 @@ def with_sandbox(instructions: str, policy: Policy, templates: PromptTemplates) 
     network = "open" if policy.network else "by_host" if is_isolated(policy) else "on_request"
     before = (templates("sandbox.reading"), templates(f"sandbox.network_{network}"))
     return "\n\n".join([*before, instructions, templates("sandbox.credentials")])
+
+
+def cannot_start(agent: str, cause: str) -> str:
+    """Return the error for an agent whose sandbox does not start, with the ways to fix that."""
+    return (
+        f"{agent}'s sandbox cannot start here: {one_line_error(cause).rstrip('.')}. "
+        f"{platform.sandbox_fix()} {OR_TURN_IT_OFF}"
+    )

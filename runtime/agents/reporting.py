@@ -1,0 +1,72 @@
+"""Holds what the built-in agents share as they report a run's text, output and activity."""
+
+from collections.abc import Callable
+
+from ..types.agent import Alive, Said
+from ..utils.clock import Clock
+from ..utils.secrets import scrub
+
+OUTPUT_CHARS = 2_000
+_HEARTBEATS_PER_STALL_TIMEOUT = 20
+
+
+def output_tail(output: str) -> str:
+    """Return the end of a command's output, with secrets masked."""
+    return scrub(output)[-OUTPUT_CHARS:]
+
+
+class AssistantText:
+    """Reports the model's text as commentary or as its closing answer.
+
+    Some providers mark neither. Their text is buffered until the model's next step shows which it
+    was.
+    """
+
+    def __init__(self, report: Callable[[Said], None]) -> None:
+        self._report = report
+        self._unmarked: list[str] = []
+        # The first parts of an answer. Reported alone, they would be taken for the whole of it.
+        self._partial: list[str] = []
+
+    def add(self, text: str, phase: str | None = None) -> None:
+        """Take a piece of text. `phase` is the provider's mark for it, if there is one."""
+        if not phase:
+            self._unmarked.append(scrub(text))
+            return
+        self.more_follows()
+        if phase == "partial_answer":
+            self._partial.append(scrub(text))
+            return
+        if closing := phase == "final_answer":
+            self._flush(self._partial, closing=True)
+        self._report(Said(scrub(text), closing))
+
+    def more_follows(self) -> None:
+        """Report the unmarked text as commentary, because the model has gone on working."""
+        self._flush(self._unmarked, closing=False)
+
+    def finish(self, *, is_answer: bool) -> None:
+        """Report all buffered text. It is the answer only if the model had nothing more to do."""
+        self._flush(self._partial, closing=is_answer)
+        self._flush(self._unmarked, closing=is_answer)
+
+    def _flush(self, texts: list[str], *, closing: bool) -> None:
+        while texts:
+            self._report(Said(texts.pop(0), closing))
+
+
+class Heartbeat:
+    """Tells the engine that a run has not stalled, without a report for every streamed word."""
+
+    def __init__(
+        self, report: Callable[[Alive], None], clock: Clock, stall_timeout_s: float
+    ) -> None:
+        self._report = report
+        self._clock = clock
+        self._interval_s = stall_timeout_s / _HEARTBEATS_PER_STALL_TIMEOUT
+        self._last_beat = clock.monotonic()
+
+    def beat(self) -> None:
+        if (now := self._clock.monotonic()) - self._last_beat > self._interval_s:
+            self._last_beat = now
+            self._report(Alive())
