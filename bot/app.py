@@ -20,6 +20,7 @@ from .runtime.access.invitations import InvitationService
 from .runtime.access.roles import AccessControl
 from .runtime.agents.codex.supervisor import Supervisor
 from .runtime.channels import ChannelManager
+from .runtime.commands.registry import command_menu
 from .runtime.engine import Engine, EngineConfig
 from .runtime.events.wakeup import watch_wakeup_fifo
 from .runtime.maintenance import index_loop, prune_loop
@@ -28,7 +29,6 @@ from .runtime.store import recovery, schema
 from .runtime.store.store import Store
 from .runtime.store.writer import Writer
 from .runtime.types.channel import Channel, Host
-from .runtime.types.extensions import menu
 from .runtime.types.messages import Address, Inbound
 from .runtime.utils import limits
 from .runtime.utils.clock import Clock
@@ -214,7 +214,7 @@ class App:
         settings, clock, channels = self._settings, self._clock, self._channels
         found = await writer.call(lambda db: recovery.read(db, clock.now()))
         store = self._store = Store(writer, found, clock)
-        commands = menu(self._extensions.commands.values())
+        commands = command_menu(self._extensions.commands.values())
         roster = self._roster = AccessControl(channels, settings.access, store.memos, clock)
         door = InvitationService(
             roster, store.memos, clock, allows="allow" not in self._extensions.commands

@@ -17,7 +17,6 @@ from .channels import BUILT_IN
 from .registry import Extensions
 from .runtime.types.agent_base import Agent
 from .runtime.types.channel import Channel
-from .runtime.types.extensions import MENU, REPLACEABLE
 from .runtime.types.messages import CHANNEL_NAME
 from .runtime.utils import secrets
 from .runtime.utils.errors import LastwordError, Stopped
@@ -103,9 +102,11 @@ class Bot:
         A call that a crash or a timeout cut off is made again only if the tool is `repeatable`.
         """
         from .decorators import as_tool, name_of
+        from .runtime.tools import RESERVED_TOOL_NAMES
 
         def add(function: F) -> F:
-            called = self._free("tool", name_of(function, name, "tool"), {"message", *tools})
+            taken = {*tools, *RESERVED_TOOL_NAMES}
+            called = self._free("tool", name_of(function, name, "tool"), taken)
             tools[called] = as_tool(
                 function,
                 called,
@@ -136,9 +137,10 @@ class Bot:
     ) -> F | Callable[[F], F]:
         """Answers `/NAME` with what the function returns, and without the model."""
         from .decorators import as_command, name_of
+        from .runtime.commands.registry import RESERVED_COMMAND_NAMES
 
         def add(function: F) -> F:
-            taken = {*commands, *(each for each in MENU if each not in REPLACEABLE)}
+            taken = {*commands, *RESERVED_COMMAND_NAMES}
             called = self._free("command", name_of(function, name, "command"), taken)
             commands[called] = as_command(function, called, timeout_s=timeout_s, role=role)
             return function

@@ -1,6 +1,6 @@
 """Builds the engine's parts and joins them. Each is given just what it needs."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,16 +12,10 @@ from .agents.supervisor import AgentHandle
 from .approvals.manager import ApprovalManager
 from .approvals.turn import TurnApprovals
 from .channels import ChannelManager
-from .commands import CommandDispatcher, control, custom, info, model, people, project
-from .commands import agent as agent_command
-from .commands import jobs as jobs_command
-from .commands.branch import Branches
-from .commands.command import Handler
-from .commands.diff import diff
-from .commands.handoff import handoff
-from .commands.help import Introduction
-from .commands.resume import Resume
-from .commands.review import review
+from .commands import people
+from .commands.base import CommandServices
+from .commands.dispatcher import CommandDispatcher
+from .commands.registry import all_commands
 from .config import AgentOptions, EventOptions, VoiceOptions
 from .conversation.background import BackgroundTracker
 from .conversation.conversation import Conversation
@@ -45,7 +39,7 @@ from .turn.factory import TurnFactory
 from .turn.runner import TurnRunner
 from .types.agent import Toolbox
 from .types.agent_base import Agent
-from .types.extensions import BotCommand, BotTool, entries
+from .types.extensions import BotCommand, BotTool
 from .types.messages import Address
 from .utils.clock import Clock
 from .utils.tasks import Tasks
@@ -161,35 +155,28 @@ class Engine:
             store=store,
             tasks=tasks,
         )
-        choose_agent = partial(
-            agent_command.agent,
-            links=self.links,
+        services = CommandServices(
+            commands=all_commands(bot.commands),
+            options=options,
+            has_voice=bot.voice is not None,
+            reload_config=bot.reload,
+            access=bot.roster,
+            agents=self.links,
+            background=background,
+            budget=budget,
+            channels=channels,
+            invitations=bot.door,
+            jobs=jobs,
+            outbox=outbox,
+            projects=bot.projects,
             store=store,
-            accept=lambda i: self.inbox.accept(i),
-        )
-        commands = CommandDispatcher(
-            _handlers(
-                bot,
-                jobs,
-                background,
-                budget,
-                outbox,
-                store,
-                clock,
-                tasks,
-                lambda: self.inbox.conversations.values(),
-                choose_agent,
-            ),
-            entries(bot.commands),
-            channels,
-            asks,
-            store,
-            tasks,
-            lambda items: self.inbox.route(items),
+            workspaces=machines,
+            clock=clock,
+            tasks=tasks,
         )
         self.inbox: Inbox = Inbox(
             new_conversation,
-            commands,
+            partial(CommandDispatcher, services, asks),
             channels,
             bot.roster,
             store,
@@ -257,56 +244,3 @@ class Engine:
 
     def _cancelled(self, job: Job) -> None:
         self.inbox.conversations[job.conversation].job_cancelled(job.id)
-
-
-def _handlers(
-    bot: EngineConfig,
-    jobs: PendingJobs,
-    background: BackgroundTracker,
-    budget: TokenBudget,
-    outbox: Outbox,
-    store: Store,
-    clock: Clock,
-    tasks: Tasks,
-    everyone: Callable[[], Iterable[Conversation]],
-    choose_agent: Handler,
-) -> Mapping[str, Handler]:
-    introduction = Introduction(
-        entries(bot.commands), bot.channels, bot.projects, bot.machines, voice=bot.voice is not None
-    )
-    later = partial(jobs_command.status_lines, jobs=jobs, background=background)
-    branches = Branches(bot.machines, bot.projects, background, everyone)
-    resume = Resume(store, bot.projects, branches, clock)
-    built_in: dict[str, Handler] = {
-        "start": introduction.start,
-        "help": introduction.help,
-        "new": control.new,
-        "stop": control.stop,
-        "status": partial(
-            info.status,
-            projects=bot.projects,
-            grants=store.project_grants,
-            later=later,
-            machines=bot.machines,
-        ),
-        "jobs": partial(jobs_command.jobs, jobs=jobs, background=background),
-        "last": partial(info.last, store=store, staging=bot.machines.staging),
-        "model": model.model,
-        "agent": choose_agent,
-        "project": partial(project.project, projects=bot.projects, resume=resume),
-        "branch": branches,
-        "resume": resume,
-        "review": partial(review, store=store),
-        "handoff": partial(handoff, projects=bot.projects),
-        "diff": partial(diff, machines=bot.machines, projects=bot.projects, channels=bot.channels),
-        "compact": partial(control.compact, budget=budget, timeout_s=bot.options.stall_timeout_s),
-        "usage": partial(model.usage, store=store, budget=budget, zone=jobs.zone),
-        "invite": partial(people.invite, door=bot.door, channels=bot.channels, outbox=outbox),
-        "people": partial(people.people, roster=bot.roster),
-        "allow": partial(people.allow, channels=bot.channels, roster=bot.roster),
-        "reload": partial(control.reload, read_again=bot.reload),
-    }
-    return built_in | {
-        each.name: partial(custom.run, command=each, store=store, clock=clock, tasks=tasks)
-        for each in bot.commands
-    }

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from . import notices
 from .access.roles import AccessControl
 from .channels import ChannelManager
-from .commands import CommandDispatcher
+from .commands.dispatcher import CommandDispatcher
 from .conversation.background import BackgroundTracker, Starter
 from .conversation.conversation import REMOVED, Conversation
 from .outbox.outbox import NOT_ALLOWED
@@ -37,7 +37,7 @@ class Inbox:
     def __init__(
         self,
         new_conversation: Callable[[ConversationState], Conversation],
-        commands: CommandDispatcher,
+        new_commands: Callable[["Inbox"], CommandDispatcher],
         channels: ChannelManager,
         roster: AccessControl,
         store: Store,
@@ -47,7 +47,7 @@ class Inbox:
     ) -> None:
         self.conversations: dict[Address, Conversation] = {}
         self._new_conversation = new_conversation
-        self._commands = commands
+        self._commands = new_commands(self)
         self._channels = channels
         self._roster = roster
         self._store = store

@@ -1,73 +1,61 @@
-"""/agent, and the offer to try another agent that follows a usage limit."""
+"""The /agent command, which chooses a conversation's agent or retries a failed turn on another."""
 
 from collections.abc import Awaitable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ..agents.registry import AgentRegistry
 from ..agents.supervisor import AgentHandle
-from ..conversation.conversation import Conversation
 from ..store.inbox import RETRY_KEY
-from ..store.records import InboxItem
-from ..store.store import Store
-from ..types.channel import Accept
 from ..types.menu import Choice, Menu
+from ..types.messages import Role
 from ..utils.text import escape_markdown
-from .command import Answer
-from .control import meanwhile
+from .base import Answer, CommandContext, command
 
 
-def agent(
-    conversation: Conversation,
-    item: InboxItem,
-    arguments: str,
-    *,
-    links: AgentRegistry,
-    store: Store,
-    accept: Accept,
-) -> Answer | Awaitable[Answer]:
-    """`/agent NAME TURN` also gives it the input of that failed turn."""
-    name, turn, *_ = *arguments.casefold().split(), "", ""
+@command("agent", "Show or choose the agent", role=Role.GUEST, shared_role=Role.MEMBER)
+def agent(ctx: CommandContext) -> Answer | Awaitable[Answer]:
+    """Show or choose the agent.
+
+    `/agent NAME TURN` also retries that failed turn. A usage-limit notice has buttons for it.
+    """
+    name, turn, *_ = *ctx.arguments.casefold().split(), "", ""
     if turn.isdecimal() and len(turn) < 18:
-        return _try_again(conversation, item, name, int(turn), links, store, accept)
-    return _choose(conversation, name, links.for_workspace(conversation.workspace(item)))
+        return _retry_turn(ctx, name, int(turn))
+    return _choose(ctx, name, ctx.services.agents.for_workspace(ctx.workspace))
 
 
-def _choose(conversation: Conversation, name: str, agents: Mapping[str, AgentHandle]) -> str | Menu:
+def _choose(ctx: CommandContext, name: str, agents: Mapping[str, AgentHandle]) -> str | Menu:
     if name not in agents:
         unknown = f"There is no agent {escape_markdown(name)} here. " if name else ""
-        text = f"{unknown}The agent is {conversation.agent.agent.title}."
+        text = f"{unknown}The agent is {ctx.agent.title}."
         if len(agents) == 1:
             return f"{text} This bot has no other."
-        return Menu(text, [Choice(each.agent.title, f"agent {n}") for n, each in agents.items()])
-    conversation.choose_agent(name)
+        choices = [Choice(handle.agent.title, f"agent {key}") for key, handle in agents.items()]
+        return Menu(text, choices)
+    ctx.conversation.choose_agent(name)
     text = f"{agents[name].agent.title} answers here from the next turn on."
-    return text + meanwhile(conversation)
+    return text + ctx.running_work_note()
 
 
-async def _try_again(
-    conversation: Conversation,
-    item: InboxItem,
-    name: str,
-    turn: int,
-    links: AgentRegistry,
-    store: Store,
-    accept: Accept,
-) -> str | Menu:
-    """Run a failed turn's input again, where it was asked.
+async def _retry_turn(ctx: CommandContext, name: str, turn: int) -> str | Menu:
+    """Submit a failed turn's input again, to run in the folder where it was first sent.
 
-    The copies have keys of their own, so a second press adds nothing.
+    The copies have fixed keys, so the inbox drops those of a second press as duplicates.
     """
-    failed = await store.failed_input(conversation.address, turn)
+    failed = await ctx.services.store.failed_input(ctx.address, turn)
     origin = failed[0].origin if failed else None
-    agents = links.for_workspace(Path(origin.folder) if origin else conversation.workspace(item))
-    chosen = _choose(conversation, name, agents)
+    agents = ctx.services.agents.for_workspace(Path(origin.folder) if origin else ctx.workspace)
+    answer = _choose(ctx, name, agents)
     if name not in agents:
-        return chosen
+        return answer
     if not origin:
-        return f"{chosen} That turn has nothing left to try."
-    where = f" in `{origin.folder}`, where it was asked," if conversation.has_left(origin) else ""
-    await accept(
-        [replace(each, key=RETRY_KEY + each.key, repeats=failed[0].request) for each in failed]
+        return f"{answer} That turn has nothing left to try."
+    has_left = ctx.conversation.has_left(origin)
+    where = f" in `{origin.folder}`, where it was asked," if has_left else ""
+    await ctx.inbox.accept(
+        [
+            replace(inbound, key=RETRY_KEY + inbound.key, repeats=failed[0].request)
+            for inbound in failed
+        ]
     )
     return f"Trying that{where} with {agents[name].agent.title}, which answers here from now on."

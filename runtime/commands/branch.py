@@ -1,15 +1,13 @@
-"""/branch: a git worktree for each conversation that wants one."""
+"""The /branch command, which gives a conversation a git worktree of its own."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from ..conversation.background import BackgroundTracker
 from ..conversation.conversation import Conversation
 from ..notices import NO_PROJECT
-from ..store.records import InboxItem
 from ..types.menu import Choice, Menu
+from ..types.messages import Role
 from ..utils.secrets import scrub
 from ..utils.text import escape_markdown
 from ..workspace.git.types import (
@@ -20,188 +18,189 @@ from ..workspace.git.types import (
     Worktree,
 )
 from ..workspace.git.unsaved_work import KEPT_REFS
-from ..workspace.projects import Projects
-from ..workspace.router import AnyGit, WorkspaceRouter
-from .command import Holding
-from .control import meanwhile
+from .base import Blocking, CommandContext, command
 
 BACK = "-"  # no branch can have this name
-_NAMED = 3  # submodules in an answer
+_MAX_LISTED_SUBMODULES = 3
 _USAGE = (
     "`/branch NAME` moves this conversation to a branch in a folder of its own. "
     f"`/branch {BACK}` moves it back, and `/branch remove NAME` removes such a folder."
 )
 
 
-class Branches:
-    def __init__(
-        self,
-        machines: WorkspaceRouter,
-        projects: Projects,
-        background: BackgroundTracker,
-        everyone: Callable[[], Iterable[Conversation]],
-    ) -> None:
-        self._machines = machines
-        self._projects = projects
-        self._background = background
-        self._everyone = everyone
-        self._lock = asyncio.Lock()  # or two conversations could both find a worktree free
+async def is_git_project(ctx: CommandContext) -> bool:
+    folder = ctx.project_folder
+    return bool(await ctx.git(folder).top(folder))
 
-    def __call__(
-        self, conversation: Conversation, item: InboxItem, arguments: str
-    ) -> str | Holding:
-        if self._projects.is_gone(conversation.state.chosen_project):
-            return NO_PROJECT
-        return Holding(self._answer(conversation, item, arguments.split()))
 
-    @asynccontextmanager
-    async def if_free(
-        self, conversation: Conversation, main: Path, folder: Path | None
-    ) -> AsyncIterator[Path | None]:
-        """That worktree, if it is there and no other conversation's. None takes it meanwhile."""
-        async with self._lock:
-            worktrees: Iterable[Worktree] = ()
-            with suppress(GitError):
-                git = self._machines.git(conversation.address, main)
-                worktrees = await git.worktrees(main) if folder else ()
-            there = (each for each in worktrees if each.workspace == folder and not each.missing)
-            yield folder if any(not self._other_in(e, conversation) for e in there) else None
+@command(
+    "branch",
+    "Work on a git branch, in a folder of its own",
+    role=Role.MEMBER,
+    listed_if=is_git_project,
+)
+def branch(ctx: CommandContext) -> str | Blocking:
+    return NO_PROJECT if ctx.project_is_gone else Blocking(_run(ctx))
 
-    async def _answer(
-        self, conversation: Conversation, item: InboxItem, words: list[str]
-    ) -> str | Menu:
-        main = conversation.project_folder(item)
-        if words == [BACK]:
-            return _move_back(conversation, item, main)
-        try:
-            async with self._lock:
-                match words:
-                    case []:
-                        return await self._list(conversation, item, main)
-                    case ["remove", name]:
-                        return await self._remove(conversation, item, main, name)
-                    case ["fetch", name]:
-                        return await self._enter(conversation, item, main, name, fetch=True)
-                    case [name] if name != "remove":
-                        return await self._enter(conversation, item, main, name)
-        except GitError as error:
-            return escape_markdown(str(error))
-        return f"A branch's name is one word. {_USAGE}"
 
-    async def _list(self, conversation: Conversation, item: InboxItem, main: Path) -> Menu:
-        git = self._git(conversation, item)
-        here, branch = conversation.workspace(item), (await git.checkout(main)).branch
-        lines = [_line(f"Main checkout, on {branch or 'no branch'}", ["here"] * (here == main))]
-        choices = [Choice("Main checkout", f"branch {BACK}")] * (here != main)
-        for each in await git.worktrees(main):
-            is_here, other = here.is_relative_to(each.top), self._other_in(each, conversation)
-            facts = ["here"] * is_here + ["its folder was deleted"] * each.missing
-            lines.append(
-                _line(each.name, facts + ([f"in use by {other.address}"] if other else []))
-            )
-            name = scrub(each.name)
-            if not other and (each.missing or not is_here):
+@asynccontextmanager
+async def reserve_worktree(
+    ctx: CommandContext, main: Path, folder: Path | None
+) -> AsyncIterator[Path | None]:
+    """Yield `folder` if it is a worktree of `main` that no other conversation uses, or else None.
+
+    No other conversation can take the worktree until the block ends.
+    """
+    async with ctx.services.worktree_lock:
+        worktrees: Iterable[Worktree] = ()
+        with suppress(GitError):
+            git = ctx.git(main)
+            worktrees = await git.worktrees(main) if folder else ()
+        is_free = any(
+            worktree.workspace == folder and not worktree.missing and not _other_user(ctx, worktree)
+            for worktree in worktrees
+        )
+        yield folder if is_free else None
+
+
+async def _run(ctx: CommandContext) -> str | Menu:
+    main, words = ctx.project_folder, ctx.arguments.split()
+    if words == [BACK]:
+        return _move_back(ctx, main)
+    try:
+        async with ctx.services.worktree_lock:
+            match words:
+                case []:
+                    return await _list(ctx, main)
+                case ["remove", name]:
+                    return await _remove(ctx, main, name)
+                case ["fetch", name]:
+                    return await _enter(ctx, main, name, fetch=True)
+                case [name] if name != "remove":
+                    return await _enter(ctx, main, name)
+    except GitError as error:
+        return escape_markdown(str(error))
+    return f"A branch's name is one word. {_USAGE}"
+
+
+async def _list(ctx: CommandContext, main: Path) -> Menu:
+    git, here = ctx.git(main), ctx.workspace
+    main_branch = (await git.checkout(main)).branch or "no branch"
+    lines = [_list_item(f"Main checkout, on {main_branch}", ["here"] if here == main else [])]
+    choices = [] if here == main else [Choice("Main checkout", f"branch {BACK}")]
+    for worktree in await git.worktrees(main):
+        is_here, other = here.is_relative_to(worktree.top), _other_user(ctx, worktree)
+        remarks = ["here"] if is_here else []
+        if worktree.missing:
+            remarks.append("its folder was deleted")
+        if other:
+            remarks.append(f"in use by {other.address}")
+        lines.append(_list_item(worktree.name, remarks))
+        if not other:
+            name = scrub(worktree.name)
+            if worktree.missing or not is_here:
                 choices.append(Choice(name, f"branch {name}"))
-            if not other:
-                choices.append(Choice(f"Remove {name}", f"branch remove {name}"))
-        return Menu("\n".join([*lines, "", _USAGE]), choices)
+            choices.append(Choice(f"Remove {name}", f"branch remove {name}"))
+    return Menu("\n".join([*lines, "", _USAGE]), choices)
 
-    async def _enter(
-        self,
-        conversation: Conversation,
-        item: InboxItem,
-        main: Path,
-        name: str,
-        *,
-        fetch: bool = False,
-    ) -> str | Menu:
-        git = self._git(conversation, item)
-        if name == (await git.checkout(main)).branch:
-            return _move_back(conversation, item, main)
-        if other := self._other_in(await _find(git, main, name), conversation):
-            return _in_use(name, other)
-        others = (each for each in self._everyone() if each is not conversation)
-        taken = [folder for other in others for folder in self._held_by(other)]
-        entered = await git.enter(main, name, taken, fetch=fetch)
-        if isinstance(entered, FetchRequired):
-            text = (
-                f"This is a partial clone, and it lacks files of {escape_markdown(name)}. "
-                f"May I fetch them from {escape_markdown(entered.host)}, with this "
-                "machine's git login? "
-                "Until then, this conversation stays where it is."
-            )
-            return Menu(scrub(text), [Choice("Fetch", f"branch fetch {scrub(name)}")])
-        conversation.move(item, entered.worktree.workspace)
-        text = f"Now on {escape_markdown(name)}, in `{entered.worktree.workspace}`."
-        if entered.made_from:
-            text += (
-                " It is a new branch, from the last commit of "
-                f"{escape_markdown(entered.made_from)}."
-            )
-        text += meanwhile(conversation)
-        return scrub("\n\n".join([text, *_what_it_lacks(entered.lacking)]))
 
-    async def _remove(
-        self, conversation: Conversation, item: InboxItem, main: Path, name: str
-    ) -> str:
-        git = self._git(conversation, item)
-        worktrees = await git.worktrees(main)
-        if not (worktree := next((each for each in worktrees if each.name == name), None)):
-            text = f"{escape_markdown(name)} has no folder of its own. /branch lists those that do."
-            here = conversation.workspace(item)
-            if here != main and not any(here.is_relative_to(each.top) for each in worktrees):
-                # A crash came between the removal and its answer, so the command is run again.
-                text += f" {_move_back(conversation, item, main)}"
-            return text
-        if other := self._other_in(worktree, conversation):
-            return _in_use(name, other)
-        kept = f"I kept {escape_markdown(name)}."
-        left_running = self._background.folders(conversation.address)
-        if _any_in(conversation.busy_folders | left_running, worktree):
-            return f"{kept} Work is under way there. Wait for it, or use /stop."
-        try:
-            refs = await git.remove(main, name)
-        except InterruptedGitError as error:
-            text = (
-                f"I cannot tell whether {escape_markdown(name)} was removed. "
-                f"{escape_markdown(str(error))}"
-            )
-        except GitError as error:
-            return f"{kept} {escape_markdown(str(error))}"
-        else:
-            text = f"Removed the folder of {escape_markdown(name)}. The branch is still in git."
-            if refs:
-                text += (
-                    " Some commits that were made there are on no branch, so I kept them: "
-                    f"`git log --glob={KEPT_REFS} --not --branches` lists them."
-                )
-        if _any_in(conversation.folders, worktree):
-            text += f" {_move_back(conversation, item, main)}"
+async def _enter(ctx: CommandContext, main: Path, name: str, *, fetch: bool = False) -> str | Menu:
+    git, shown = ctx.git(main), escape_markdown(name)
+    if name == (await git.checkout(main)).branch:
+        return _move_back(ctx, main)
+    if other := _other_user(ctx, _named(await git.worktrees(main), name)):
+        return _in_use_notice(name, other)
+    taken = [folder for other in _others(ctx) for folder in _folders_in_use(ctx, other)]
+    entered = await git.enter(main, name, taken, fetch=fetch)
+    if isinstance(entered, FetchRequired):
+        text = (
+            f"This is a partial clone, and it lacks files of {shown}. "
+            f"May I fetch them from {escape_markdown(entered.host)}, with this "
+            "machine's git login? Until then, this conversation stays where it is."
+        )
+        return Menu(scrub(text), [Choice("Fetch", f"branch fetch {scrub(name)}")])
+    ctx.conversation.move(ctx.item, entered.worktree.workspace)
+    text = f"Now on {shown}, in `{entered.worktree.workspace}`."
+    if base := entered.made_from:
+        text += f" It is a new branch, from the last commit of {escape_markdown(base)}."
+    text += ctx.running_work_note()
+    return scrub("\n\n".join([text, *_missing_content_notes(entered.lacking)]))
+
+
+async def _remove(ctx: CommandContext, main: Path, name: str) -> str:
+    git, shown = ctx.git(main), escape_markdown(name)
+    worktrees = await git.worktrees(main)
+    if not (worktree := _named(worktrees, name)):
+        text = f"{shown} has no folder of its own. /branch lists those that do."
+        here = ctx.workspace
+        if here != main and not any(here.is_relative_to(tree.top) for tree in worktrees):
+            # The bot crashed between the removal and its answer, and is repeating the command.
+            text += f" {_move_back(ctx, main)}"
         return text
+    if other := _other_user(ctx, worktree):
+        return _in_use_notice(name, other)
+    busy = ctx.conversation.busy_folders | ctx.services.background.folders(ctx.address)
+    if _contains_any(worktree, busy):
+        return f"I kept {shown}. Work is under way there. Wait for it, or use /stop."
+    try:
+        kept_refs = await git.remove(main, name)
+    except InterruptedGitError as error:
+        text = f"I cannot tell whether {shown} was removed. {escape_markdown(str(error))}"
+    except GitError as error:
+        return f"I kept {shown}. {escape_markdown(str(error))}"
+    else:
+        text = f"Removed the folder of {shown}. The branch is still in git."
+        if kept_refs:
+            text += (
+                " Some commits that were made there are on no branch, so I kept them: "
+                f"`git log --glob={KEPT_REFS} --not --branches` lists them."
+            )
+    if _contains_any(worktree, ctx.conversation.folders):
+        text += f" {_move_back(ctx, main)}"
+    return text
 
-    def _git(self, conversation: Conversation, item: InboxItem) -> AnyGit:
-        return self._machines.git(conversation.address, conversation.project_folder(item))
 
-    def _other_in(self, worktree: Worktree | None, asking: Conversation) -> Conversation | None:
-        """One that was deleted holds nobody: that frees the branch of a chat that is gone."""
-        if not worktree or worktree.missing:
-            return None
-        others = (each for each in self._everyone() if each is not asking)
-        return next((each for each in others if _any_in(self._held_by(each), worktree)), None)
-
-    def _held_by(self, conversation: Conversation) -> set[Path]:
-        return conversation.folders | self._background.folders(conversation.address)
+def _move_back(ctx: CommandContext, main: Path) -> str:
+    ctx.conversation.move(ctx.item, None)
+    return f"Now in the main checkout, `{main}`." + ctx.running_work_note()
 
 
-async def _find(git: AnyGit, main: Path, name: str) -> Worktree | None:
-    return next((each for each in await git.worktrees(main) if each.name == name), None)
+def _others(ctx: CommandContext) -> list[Conversation]:
+    return [other for other in ctx.inbox.conversations.values() if other is not ctx.conversation]
 
 
-def _what_it_lacks(lacking: MissingContent) -> Iterator[str]:
+def _other_user(ctx: CommandContext, worktree: Worktree | None) -> Conversation | None:
+    """Return another conversation that uses the worktree, if there is one.
+
+    A deleted worktree has no user, so deleting its folder frees the branch of a chat that is gone.
+    """
+    if not worktree or worktree.missing:
+        return None
+    for other in _others(ctx):
+        if _contains_any(worktree, _folders_in_use(ctx, other)):
+            return other
+    return None
+
+
+def _folders_in_use(ctx: CommandContext, conversation: Conversation) -> set[Path]:
+    return conversation.folders | ctx.services.background.folders(conversation.address)
+
+
+def _named(worktrees: Iterable[Worktree], name: str) -> Worktree | None:
+    return next((worktree for worktree in worktrees if worktree.name == name), None)
+
+
+def _contains_any(worktree: Worktree, folders: Iterable[Path]) -> bool:
+    return any(folder.is_relative_to(worktree.top) for folder in folders)
+
+
+def _missing_content_notes(lacking: MissingContent) -> Iterator[str]:
+    """Yield a paragraph for each kind of content that a new worktree was checked out without."""
     if paths := lacking.submodules:
-        more = f" and {len(paths) - _NAMED:,} more" if paths[_NAMED:] else ""
+        listed, rest = paths[:_MAX_LISTED_SUBMODULES], paths[_MAX_LISTED_SUBMODULES:]
+        more = f" and {len(rest):,} more" if rest else ""
         yield (
-            f"Its submodules are empty: {escape_markdown(', '.join(paths[:_NAMED]))}{more}. "
+            f"Its submodules are empty: {escape_markdown(', '.join(listed))}{more}. "
             "To get them, ask me to run `git submodule update --init --recursive`."
         )
     if number := lacking.lfs_files:
@@ -217,16 +216,7 @@ def _what_it_lacks(lacking: MissingContent) -> Iterator[str]:
         )
 
 
-def _any_in(folders: Iterable[Path], worktree: Worktree) -> bool:
-    return any(each.is_relative_to(worktree.top) for each in folders)
-
-
-def _move_back(conversation: Conversation, item: InboxItem, main: Path) -> str:
-    conversation.move(item, None)
-    return f"Now in the main checkout, `{main}`." + meanwhile(conversation)
-
-
-def _in_use(name: str, other: Conversation) -> str:
+def _in_use_notice(name: str, other: Conversation) -> str:
     return (
         f"{escape_markdown(name)} is in use by another conversation, "
         f"{escape_markdown(str(other.address))}. "
@@ -234,5 +224,5 @@ def _in_use(name: str, other: Conversation) -> str:
     )
 
 
-def _line(name: str, facts: list[str]) -> str:
-    return "- " + escape_markdown(scrub(name) + (f" ({', '.join(facts)})" if facts else ""))
+def _list_item(name: str, remarks: list[str]) -> str:
+    return "- " + escape_markdown(scrub(name) + (f" ({', '.join(remarks)})" if remarks else ""))

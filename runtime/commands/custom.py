@@ -1,13 +1,10 @@
-"""The commands that a bot adds."""
+"""Runs the custom commands that a bot adds with `@bot.command`."""
 
 import asyncio
 import logging
 from dataclasses import replace
 from functools import partial
 
-from ..conversation.conversation import Conversation
-from ..store.records import InboxItem
-from ..store.store import Store
 from ..tools.executor import idempotency_key
 from ..types.extensions import BotCommand, Context
 from ..types.messages import Send
@@ -15,43 +12,46 @@ from ..utils import limits
 from ..utils.clock import Clock
 from ..utils.fault_isolation import IsolatedError, run_isolated
 from ..utils.secrets import scrub
-from ..utils.tasks import Tasks
 from ..utils.text import escape_markdown
+from .base import Command, CommandContext
 
 log = logging.getLogger(__name__)
 
 
-async def run(
-    conversation: Conversation,
-    item: InboxItem,
-    arguments: str,
-    *,
-    command: BotCommand,
-    store: Store,
-    clock: Clock,
-    tasks: Tasks,
-) -> str:
-    """At most once: what it does may not be safe to repeat, and it may be what crashed the bot."""
+def as_command(custom: BotCommand) -> Command:
+    return Command(custom.name, custom.description, partial(_run, custom), custom.role, custom.role)
+
+
+async def _run(command: BotCommand, ctx: CommandContext) -> str:
+    """Run a custom command at most once, even across a restart.
+
+    Its effect may not be safe to repeat, and it may be what crashed the bot.
+    """
+    store, clock, tasks = ctx.services.store, ctx.services.clock, ctx.services.tasks
     name = escape_markdown(f"/{command.name}")
-    if item.handed:
+    if ctx.item.handed:
         return f"A restart cut {name} off, and it may have done part of its work. Please check."
-    context = conversation.context([item], conversation.workspace(item))
-    store.mark_started(item)
+    context = ctx.conversation.context([ctx.item], ctx.workspace)
+    store.mark_started(ctx.item)
     await store.commit()
-    key = idempotency_key(store.memos, item, command.name)
-    context = replace(context, arguments=arguments, idempotency_key=key)
+    key = idempotency_key(store.memos, ctx.item, command.name)
+    context = replace(context, arguments=ctx.arguments, idempotency_key=key)
     if command.cancellable:
         return await _call(command, context, command.timeout_s, clock)
-    call, over = tasks.spawn(_call(command, context, None, clock)), asyncio.Event()
-    call.add_done_callback(lambda _: over.set())
-    if await clock.wait(command.timeout_s, over):
+
+    # A plain function runs in a thread, which cannot be stopped. Report its result when it ends.
+    call, finished = tasks.spawn(_call(command, context, None, clock)), asyncio.Event()
+    call.add_done_callback(lambda _: finished.set())
+    if await clock.wait(command.timeout_s, finished):
         return str(await call)
     log.error("The command /%s did not finish within %g s.", command.name, command.timeout_s)
 
-    async def follow_up() -> None:
-        conversation.notify(Send(f"{name}, which was still running, has ended.\n\n{await call}"))
+    async def report_late_result() -> None:
+        ctx.conversation.notify(
+            Send(f"{name}, which was still running, has ended.\n\n{await call}")
+        )
 
-    tasks.spawn(follow_up())
+    tasks.spawn(report_late_result())
     return (
         f"{name} did not finish within {command.timeout_s:g} s. It is still running, and may yet "
         "take effect. I will say how it ends."

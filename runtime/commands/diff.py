@@ -1,45 +1,30 @@
-"""/diff."""
+"""The /diff and /review commands, which show and review a workspace's uncommitted changes."""
 
 import asyncio
 from collections.abc import Awaitable
+from dataclasses import replace
 from pathlib import Path
 
-from ..channels import ChannelManager
-from ..conversation.conversation import Conversation
 from ..notices import NO_PROJECT
-from ..store.records import InboxItem
-from ..types.channel import ChannelAbilities
-from ..types.messages import Send
+from ..types.messages import Kind, Role, Send
 from ..utils.text import code_block, escape_markdown
 from ..workspace.git import changes_text
 from ..workspace.git.types import GitError
-from ..workspace.projects import Projects
-from ..workspace.router import AnyGit, WorkspaceRouter
-from ..workspace.staging import Staging
+from ..workspace.router import AnyGit
+from .base import Answer, CommandContext, command
+from .branch import is_git_project
 
-SHOWN_CHARS = 2_500  # a longer diff comes as a file
+MAX_INLINE_CHARS = 2_500  # a longer diff is sent as a file
 
 
-def diff(
-    conversation: Conversation,
-    item: InboxItem,
-    _: str,
-    *,
-    machines: WorkspaceRouter,
-    projects: Projects,
-    channels: ChannelManager,
-) -> str | Awaitable[str | Send]:
-    if projects.is_gone(conversation.state.chosen_project):
+@command("diff", "Show what is not committed", role=Role.MEMBER, listed_if=is_git_project)
+def diff(ctx: CommandContext) -> str | Awaitable[str | Send]:
+    if ctx.project_is_gone:
         return NO_PROJECT
-    abilities = channels[conversation.address].abilities
-    workspace = conversation.workspace(item)
-    git = machines.git(conversation.address, workspace)
-    return _answer(git, workspace, abilities, machines.staging)
+    return _show_changes(ctx, ctx.git(ctx.workspace), ctx.workspace)
 
 
-async def _answer(
-    git: AnyGit, workspace: Path, abilities: ChannelAbilities, staging: Staging
-) -> str | Send:
+async def _show_changes(ctx: CommandContext, git: AnyGit, workspace: Path) -> str | Send:
     try:
         changes = await git.changes(workspace)
     except GitError as error:
@@ -47,10 +32,34 @@ async def _answer(
     summary, patch = changes_text.in_full(changes), changes.patch
     if not patch:
         return summary
-    if len(patch) <= SHOWN_CHARS:
+    if len(patch) <= MAX_INLINE_CHARS:
         return f"{summary}\n\n{code_block(patch[:-1], 'diff')}"
+    abilities, staging = ctx.channel.abilities, ctx.services.workspaces.staging
     if abilities.files and len(content := patch.encode()) <= abilities.file_bytes:
         file = await asyncio.to_thread(staging.add_bytes, content, "changes.diff")
         return Send(summary, (str(file),))
-    opening = code_block(patch[:SHOWN_CHARS].rpartition("\n")[0], "diff")
-    return f"{summary}\n\n{opening}\n\nThe rest is too long to show here."
+    beginning = code_block(patch[:MAX_INLINE_CHARS].rpartition("\n")[0], "diff")
+    return f"{summary}\n\n{beginning}\n\nThe rest is too long to show here."
+
+
+@command(
+    "review",
+    "Review what is not committed, or what you name",
+    role=Role.MEMBER,
+    listed_if=lambda ctx: ctx.agent.abilities.review,
+)
+def review(ctx: CommandContext) -> Answer:
+    """Start a turn in the agent's review mode.
+
+    The command is turned into a message, so that it queues, recovers and stops like any other.
+    """
+    if not ctx.agent.abilities.review:
+        return f"{ctx.agent.title} has no review of its own. Ask for one in a message."
+    item, text = ctx.item, f"/review {ctx.arguments}".strip()
+    item.inbound = replace(
+        item.inbound, kind=Kind.MESSAGE, text=text, addressed=True, review=ctx.arguments
+    )
+    ctx.services.store.save_item(item)
+    ctx.conversation.add(item)
+    ctx.conversation.dispatch()
+    return None

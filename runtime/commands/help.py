@@ -1,82 +1,60 @@
-"""/start and /help. They offer only what works here, and what this person may use."""
+"""The /start and /help commands. They list only what works in this chat for this person."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable
 
-from ..channels import ChannelManager
-from ..conversation.conversation import GLANCE_S, Conversation
-from ..store.records import InboxItem
 from ..types.channel import Channel
-from ..types.extensions import MENU, MenuEntry
+from ..types.messages import Role
 from ..utils.secrets import scrub
 from ..utils.text import escape_markdown, excerpt
-from ..workspace.projects import Projects
-from ..workspace.router import WorkspaceRouter
-from . import skills
-from .project import place
+from .base import OPTIONAL_REQUEST_S, Command, CommandContext, Condition, command
+from .skills import list_skills
 
-MOST_SKILLS = 30
+MAX_LISTED_SKILLS = 30
 _DESCRIPTION_CHARS = 70
 
 
-class Introduction:
-    def __init__(
-        self,
-        menu: Mapping[str, MenuEntry],
-        channels: ChannelManager,
-        projects: Projects,
-        machines: WorkspaceRouter,
-        *,
-        voice: bool,
-    ) -> None:
-        self._menu = menu
-        self._channels = channels
-        self._projects = projects
-        self._machines = machines
-        self._voice = voice
+@command("start", "What this bot is", role=Role.GUEST)
+async def start(ctx: CommandContext) -> str:
+    return await _introduction(ctx)
 
-    async def start(self, conversation: Conversation, item: InboxItem, _: str) -> str:
-        address, role = conversation.address, conversation.role([item])
-        channel = self._channels[address]
-        title, where = conversation.agent.agent.title, place(conversation, item, self._projects)
-        things = "a task"
-        if type(channel).fetch is not Channel.fetch:
-            things += ", a screenshot" + (
-                ", a file or a voice note" if self._voice else " or a file"
-            )
-        off, is_private = await self._switched_off(conversation, item), channel.is_private(address)
-        lines = (
-            escape_markdown(f"{channel.abilities.command_mark}{name}: {entry.description}")
-            for name, entry in self._menu.items()
-            if role.covers(entry.private if is_private else entry.shared)
-            and name != "start"
-            and not (name in off and entry is MENU[name])
-        )
-        return f"I am a {title} agent, at work in {where}. Send me {things}.\n\n" + "\n".join(lines)
 
-    async def help(self, conversation: Conversation, item: InboxItem, arguments: str) -> str:
-        text = await self.start(conversation, item, arguments)
-        mark = self._channels[conversation.address].abilities.command_mark
-        found = await skills.listed(conversation, item, GLANCE_S)
-        lines = [
-            f"{escape_markdown(mark + name)}: "
-            f"{excerpt(scrub(found[name].description), _DESCRIPTION_CHARS)}"
-            for name in sorted(found.keys() - self._menu.keys())
-        ]
-        if (more := len(lines) - MOST_SKILLS) > 0:
-            lines[MOST_SKILLS:] = [f"and {more} more"]
-        return "\n".join([text, "", "Skills:", *lines]) if lines else text
+@command("help", "List the commands and skills", role=Role.GUEST)
+async def help(ctx: CommandContext) -> str:
+    text, mark = await _introduction(ctx), ctx.channel.abilities.command_mark
+    skills = await list_skills(ctx, OPTIONAL_REQUEST_S)
+    lines = [
+        f"{escape_markdown(mark + name)}: "
+        f"{excerpt(scrub(skills[name].description), _DESCRIPTION_CHARS)}"
+        for name in sorted(skills.keys() - ctx.services.commands.keys())
+    ]
+    if (more := len(lines) - MAX_LISTED_SKILLS) > 0:
+        lines[MAX_LISTED_SKILLS:] = [f"and {more} more"]
+    return "\n".join([text, "", "Skills:", *lines]) if lines else text
 
-    async def _switched_off(self, conversation: Conversation, item: InboxItem) -> set[str]:
-        abilities = conversation.agent.agent.abilities
-        folder = conversation.project_folder(item)
-        has_git = bool(await self._machines.git(conversation.address, folder).top(folder))
-        is_on = {
-            "model": abilities.models,
-            "compact": abilities.compact,
-            "review": abilities.review,
-            "handoff": abilities.handoff,
-            "project": bool(self._projects.named or conversation.state.chosen_project),
-            "branch": has_git,
-            "diff": has_git,
-        }
-        return {name for name, on in is_on.items() if not on}
+
+async def _introduction(ctx: CommandContext) -> str:
+    accepted = "a task"
+    if type(ctx.channel).fetch is not Channel.fetch:  # the channel can download attachments
+        accepted += ", a screenshot"
+        accepted += ", a file or a voice note" if ctx.services.has_voice else " or a file"
+    greeting = (
+        f"I am a {ctx.agent.title} agent, at work in {ctx.describe_workspace()}. "
+        f"Send me {accepted}."
+    )
+    mark = ctx.channel.abilities.command_mark
+    lines = [
+        escape_markdown(f"{mark}{listed.name}: {listed.description}")
+        for listed in await _listed_commands(ctx)
+    ]
+    return "\n".join([greeting, "", *lines])
+
+
+async def _listed_commands(ctx: CommandContext) -> list[Command]:
+    commands = ctx.services.commands.values()
+    allowed = [cmd for cmd in commands if cmd.name != "start" and ctx.may_use(cmd)]
+    is_met: dict[Condition | None, bool] = {None: True}  # a shared condition is evaluated once
+    for condition in (cmd.listed_if for cmd in allowed):
+        if condition and condition not in is_met:
+            result = condition(ctx)
+            is_met[condition] = await result if isinstance(result, Awaitable) else result
+    return [cmd for cmd in allowed if is_met[cmd.listed_if]]

@@ -1,78 +1,73 @@
-"""/jobs."""
+"""The /jobs command, which lists and cancels scheduled jobs and background shell commands."""
 
 from collections.abc import Awaitable
 
-from ..conversation.background import BackgroundTracker
-from ..conversation.conversation import Conversation
-from ..jobs.pending import PendingJobs
 from ..store.jobs import BackgroundCommand
-from ..store.records import InboxItem
 from ..types.menu import Choice, Menu
+from ..types.messages import Role
 from ..utils.text import excerpt
 from ..utils.times import format_time
-from .command import Answer
+from .base import Answer, CommandContext, command
 
-LINE_CHARS = 120
+_EXCERPT_CHARS = 120
 NOT_YOURS = "Only a member or an owner can cancel what somebody else asked for."
 
 
-def jobs(
-    conversation: Conversation,
-    item: InboxItem,
-    arguments: str,
-    *,
-    jobs: PendingJobs,
-    background: BackgroundTracker,
-) -> Answer | Awaitable[Answer]:
-    address, person = conversation.address, item.inbound.person
-    is_guest = conversation.guest(item)
-    opening = ""
-    match arguments.casefold().split():
+@command("jobs", "List or cancel jobs and background commands", role=Role.GUEST)
+def jobs(ctx: CommandContext) -> Answer | Awaitable[Answer]:
+    match ctx.arguments.casefold().split():
         case ["cancel", number]:
-            if job := jobs.find(address, number):
-                if is_guest and job.person != person:
-                    return NOT_YOURS
-                jobs.cancel(job)
-                return f"Cancelled job {job.id}: {excerpt(job.prompt, LINE_CHARS)}"
-            opening = "That job has already fired or been cancelled, or never was here."
+            return _cancel_job(ctx, number)
         case ["stop", number]:
-            if command := next((e for e in background.of(address) if str(e.id) == number), None):
-                if is_guest and command.person != person:
-                    return NOT_YOURS
-                return _stop(conversation, command)
-            opening = "That command is not running."
-    return _listed(conversation, opening, jobs, background)
+            for running in ctx.services.background.of(ctx.address):
+                if str(running.id) == number:
+                    return _stop(ctx, running) if _may_cancel(ctx, running.person) else NOT_YOURS
+            return _list(ctx, "That command is not running.")
+    return _list(ctx)
 
 
-async def _stop(conversation: Conversation, command: BackgroundCommand) -> str:
-    if await conversation.stop_command(command.agent, command.step):
-        return f"Stopped command {command.id}: {excerpt(command.command, LINE_CHARS)}"
+def job_status_lines(ctx: CommandContext) -> list[str]:
+    """Return the lines of /status about background commands and scheduled jobs."""
+    lines = [
+        f"In the background: {excerpt(running.command, _EXCERPT_CHARS)}"
+        for running in ctx.services.background.of(ctx.address)
+    ]
+    if pending := ctx.services.jobs.of(ctx.address):
+        soonest = format_time(pending[0].due_at, ctx.services.jobs.zone)
+        lines.append(f"Jobs: {len(pending)}, the next on {soonest}. /jobs lists them.")
+    return lines
+
+
+def _may_cancel(ctx: CommandContext, requester: str | None) -> bool:
+    return not ctx.is_guest or requester == ctx.person
+
+
+def _cancel_job(ctx: CommandContext, number: str) -> Answer:
+    if not (job := ctx.services.jobs.find(ctx.address, number)):
+        return _list(ctx, "That job has already fired or been cancelled, or never was here.")
+    if not _may_cancel(ctx, job.person):
+        return NOT_YOURS
+    ctx.services.jobs.cancel(job)
+    return f"Cancelled job {job.id}: {excerpt(job.prompt, _EXCERPT_CHARS)}"
+
+
+async def _stop(ctx: CommandContext, running: BackgroundCommand) -> str:
+    if await ctx.conversation.stop_command(running.agent, running.step):
+        return f"Stopped command {running.id}: {excerpt(running.command, _EXCERPT_CHARS)}"
     return "That command has just ended."
 
 
-def _listed(
-    conversation: Conversation, opening: str, jobs: PendingJobs, background: BackgroundTracker
-) -> Menu:
-    paragraphs, choices = [], []
-    for job in jobs.of(conversation.address):
+def _list(ctx: CommandContext, preface: str = "") -> Menu:
+    pending, paragraphs, choices = ctx.services.jobs, [], []
+    for job in pending.of(ctx.address):
         whose = f", for {excerpt(job.sender, 40)}" if job.sender else ""
-        task = excerpt(job.prompt, LINE_CHARS)
-        paragraphs.append(f"**Job {job.id}**{whose}: {task}\nDue {jobs.when(job)}.")
+        task = excerpt(job.prompt, _EXCERPT_CHARS)
+        paragraphs.append(f"**Job {job.id}**{whose}: {task}\nDue {pending.describe_due(job)}.")
         choices.append(Choice(f"Cancel job {job.id}", f"jobs cancel {job.id}"))
-    for each in background.of(conversation.address):
-        line, since = excerpt(each.command, LINE_CHARS), format_time(each.created_at, jobs.zone)
-        paragraphs.append(f"**Command {each.id}**: {line}\nIn the background since {since}.")
-        choices.append(Choice(f"Cancel command {each.id}", f"jobs stop {each.id}"))
+    for running in ctx.services.background.of(ctx.address):
+        line = excerpt(running.command, _EXCERPT_CHARS)
+        since = format_time(running.created_at, pending.zone)
+        paragraphs.append(f"**Command {running.id}**: {line}\nIn the background since {since}.")
+        choices.append(Choice(f"Cancel command {running.id}", f"jobs stop {running.id}"))
     listed = paragraphs or ["There are no jobs and no background commands here."]
-    return Menu("\n\n".join(filter(None, [opening, *listed])), choices)
-
-
-def status_lines(
-    conversation: Conversation, *, jobs: PendingJobs, background: BackgroundTracker
-) -> list[str]:
-    running = background.of(conversation.address)
-    lines = [f"In the background: {excerpt(each.command, LINE_CHARS)}" for each in running]
-    if pending := jobs.of(conversation.address):
-        soonest = format_time(pending[0].due_at, jobs.zone)
-        lines.append(f"Jobs: {len(pending)}, the next on {soonest}. /jobs lists them.")
-    return lines
+    return Menu("\n\n".join(filter(None, [preface, *listed])), choices)

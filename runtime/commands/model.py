@@ -1,114 +1,112 @@
-"""/model and /usage."""
+"""The /model and /usage commands, which choose the model and report token use and rate limits."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
 
-from ..access.budgets import TokenBudget
-from ..conversation.conversation import GLANCE_S, Conversation
 from ..notices import who
-from ..store.records import InboxItem
 from ..store.reports.people import Spending, Tokens
-from ..store.store import Store
-from ..types.agent import (
-    AgentError,
-    Model,
-    RateLimitWindow,
-)
+from ..types.agent import AgentError, Model, RateLimitWindow
 from ..types.menu import Choice, Menu
 from ..types.messages import Role
 from ..utils.text import escape_markdown
+from .base import OPTIONAL_REQUEST_S, CommandContext, command
 
 
-async def model(conversation: Conversation, item: InboxItem, arguments: str) -> str | Menu:
-    link = conversation.agent
-    if not link.agent.abilities.models:
-        return f"{link.agent.title} has no choice of models."
-    models = (await link.list_models()).models
-    name, effort, *_ = *arguments.casefold().split(), "", ""
-    found = next((each for each in models if each.id.casefold() == name), None)
+@command(
+    "model",
+    "Show or choose the model and effort",
+    role=Role.GUEST,
+    shared_role=Role.MEMBER,
+    reserved=True,
+    listed_if=lambda ctx: ctx.agent.abilities.models,
+)
+async def model(ctx: CommandContext) -> str | Menu:
+    handle = ctx.conversation.agent
+    if not handle.agent.abilities.models:
+        return f"{handle.agent.title} has no choice of models."
+    models = (await handle.list_models()).models
+    name, effort, *_ = *ctx.arguments.casefold().split(), "", ""
+    found = next((option for option in models if option.id.casefold() == name), None)
     if name == "default" or (found and effort in ("", *found.efforts)):
-        conversation.choose_model(found.id if found else None, effort if found and effort else None)
-        text = f"Model: {chosen(conversation)}, from the next turn on."
-        return Menu(text, _efforts(found) if found and not effort else ())
-    if found:
-        return Menu(
-            f"The efforts of `{found.id}` are: {', '.join(found.efforts)}.", _efforts(found)
+        ctx.conversation.choose_model(
+            found.id if found else None, effort if found and effort else None
         )
-    choices = "\n".join(f"`{each.id}`: {', '.join(each.efforts)}" for each in models)
-    unknown = f"{link.agent.title} has no model {escape_markdown(name)}."
-    opening = unknown if name else f"Model: {chosen(conversation)}."
+        text = f"Model: {_describe_choice(ctx)}, from the next turn on."
+        return Menu(text, _effort_choices(found) if found and not effort else ())
+    if found:
+        text = f"The efforts of `{found.id}` are: {', '.join(found.efforts)}."
+        return Menu(text, _effort_choices(found))
+    listing = "\n".join(f"`{option.id}`: {', '.join(option.efforts)}" for option in models)
+    unknown = f"{handle.agent.title} has no model {escape_markdown(name)}."
+    opening = unknown if name else f"Model: {_describe_choice(ctx)}."
+    choices = [Choice(option.id, f"model {option.id}") for option in models]
     return Menu(
-        f"{opening}\nChoose with `/model NAME EFFORT`, or `/model default`.\n\n{choices}",
-        [
-            *(Choice(each.id, f"model {each.id}") for each in models),
-            Choice("Default", "model default"),
-        ],
+        f"{opening}\nChoose with `/model NAME EFFORT`, or `/model default`.\n\n{listing}",
+        [*choices, Choice("Default", "model default")],
     )
 
 
-def _efforts(model: Model) -> list[Choice]:
-    return [Choice(f"{each} effort", f"model {model.id} {each}") for each in model.efforts]
+def _effort_choices(model: Model) -> list[Choice]:
+    return [Choice(f"{effort} effort", f"model {model.id} {effort}") for effort in model.efforts]
 
 
-def chosen(conversation: Conversation) -> str:
-    state, default = conversation.state, f"{conversation.agent.agent.title}'s default"
-    effort = f", {state.effort} effort" if state.effort else ""
-    return (f"`{state.model}`" if state.model else default) + effort
+def _describe_choice(ctx: CommandContext) -> str:
+    state = ctx.conversation.state
+    name = f"`{state.model}`" if state.model else f"{ctx.agent.title}'s default"
+    return f"{name}, {state.effort} effort" if state.effort else name
 
 
-async def in_use(conversation: Conversation) -> str:
-    """As `chosen`, with the name of the model that the default stands for."""
-    link, name = conversation.agent, conversation.state.default_model
-    if conversation.state.model:
-        return chosen(conversation)
-    if link.up and link.agent.abilities.models:
+async def describe_model_in_use(ctx: CommandContext) -> str:
+    """Describe the chosen model and effort, and name the agent's default model if that applies."""
+    handle, state = ctx.conversation.agent, ctx.conversation.state
+    if state.model:
+        return _describe_choice(ctx)
+    name = state.default_model
+    if handle.up and handle.agent.abilities.models:
         with suppress(AgentError):
-            listed = await link.list_models(GLANCE_S)
-            name = listed.default or name or next((e.id for e in listed.models if e.default), None)
-    return f"{escape_markdown(name)}, {chosen(conversation)}" if name else chosen(conversation)
+            listed = await handle.list_models(OPTIONAL_REQUEST_S)
+            marked = (option.id for option in listed.models if option.default)
+            name = listed.default or name or next(marked, None)
+    choice = _describe_choice(ctx)
+    return f"{escape_markdown(name)}, {choice}" if name else choice
 
 
-async def usage(
-    conversation: Conversation,
-    item: InboxItem,
-    _: str,
-    *,
-    store: Store,
-    budget: TokenBudget,
-    zone: tzinfo,
-) -> str:
-    link = conversation.agent
-    allowances: Sequence[RateLimitWindow] = ()
-    if link.agent.abilities.limits:
+@command("usage", "Tokens used, and the account's limits", role=Role.GUEST, reserved=True)
+async def usage(ctx: CommandContext) -> str:
+    handle, services = ctx.conversation.agent, ctx.services
+    windows: Sequence[RateLimitWindow] = ()
+    if handle.agent.abilities.limits:
         with suppress(AgentError):
-            allowances = await link.read_limits()
-    spent = conversation.state
-    total = f"This conversation: {spent.input_tokens:,} tokens in, {spent.output_tokens:,} out."
-    sees_all, people = conversation.role([item]) is Role.OWNER, await store.spending()
-    shown = [each for each in people if sees_all or each == item.inbound.person]
-    by_person = (_spending(each, people[each], budget.limit(each)) for each in shown)
-    account = "\n".join([total, *(_line(each, zone) for each in allowances)])
-    return "\n\n".join([account, *by_person])
+            windows = await handle.read_limits()
+    state, sees_everyone = ctx.conversation.state, ctx.role is Role.OWNER
+    total = f"This conversation: {state.input_tokens:,} tokens in, {state.output_tokens:,} out."
+    limits = [_describe_window(window, services.jobs.zone) for window in windows]
+    by_person = [
+        _describe_spending(person, spent, services.budget.limit(person))
+        for person, spent in (await services.store.spending()).items()
+        if sees_everyone or person == ctx.person
+    ]
+    return "\n\n".join(["\n".join([total, *limits]), *by_person])
 
 
-def _spending(person: str, spent: Spending, limit: int | None) -> str:
+def _describe_spending(person: str, spent: Spending, limit: int | None) -> str:
     return (
-        f"{who(person, spent.name)}\nToday: {_tokens(spent.today, limit)}\n"
-        f"Last 30 days: {_tokens(spent.last_30_days)}"
+        f"{who(person, spent.name)}\nToday: {_describe_tokens(spent.today, limit)}\n"
+        f"Last 30 days: {_describe_tokens(spent.last_30_days)}"
     )
 
 
-def _tokens(spent: Tokens, limit: int | None = None) -> str:
+def _describe_tokens(spent: Tokens, limit: int | None = None) -> str:
     cached = spent.cached_input_tokens / (spent.input_tokens or 1)
-    most = f" of {limit:,}" if limit else ""
-    return f"{spent.total:,}{most} tokens, {cached:.0%} of the input cached"
+    of_limit = f" of {limit:,}" if limit else ""
+    return f"{spent.total:,}{of_limit} tokens, {cached:.0%} of the input cached"
 
 
-def _line(allowance: RateLimitWindow, zone: tzinfo) -> str:
-    minutes, resets_at = allowance.window_minutes, allowance.resets_at
-    window = f"{minutes / 60:g}-hour limit" if minutes else "Limit"
-    line = f"{window}: {allowance.used_percent:.0f}% used"
+def _describe_window(window: RateLimitWindow, zone: tzinfo) -> str:
+    minutes, resets_at = window.window_minutes, window.resets_at
+    name = f"{minutes / 60:g}-hour limit" if minutes else "Limit"
+    text = f"{name}: {window.used_percent:.0f}% used"
     if resets_at:
-        line += f", resets {datetime.fromtimestamp(resets_at, zone):%a %d %b, %H:%M %Z}"
-    return f"{line}."
+        text += f", resets {datetime.fromtimestamp(resets_at, zone):%a %d %b, %H:%M %Z}"
+    return f"{text}."

@@ -1,58 +1,53 @@
-"""/project."""
+"""The /project command, which moves a conversation to another of the configured projects."""
 
 from collections.abc import Awaitable
 
-from ..conversation.conversation import Conversation
-from ..store.records import InboxItem
 from ..types.menu import Choice, Menu
+from ..types.messages import Role
 from ..utils.text import escape_markdown
-from ..workspace.projects import Projects, is_missing
-from .control import meanwhile
-from .resume import Resume
+from .base import CommandContext, command
+from .resume import latest_thread_choices
 
 
-def project(
-    conversation: Conversation,
-    item: InboxItem,
-    arguments: str,
-    *,
-    projects: Projects,
-    resume: Resume,
-) -> str | Menu | Awaitable[Menu]:
-    wanted, chosen = " ".join(arguments.split()), conversation.state.chosen_project
-    names = {name.casefold(): name for name in ("default", *projects.named)}
-    if not (projects.named or chosen):
+def _has_choice(ctx: CommandContext) -> bool:
+    return bool(ctx.services.projects.named or ctx.conversation.state.chosen_project)
+
+
+@command(
+    "project",
+    "Show or choose the project",
+    role=Role.GUEST,
+    shared_role=Role.MEMBER,
+    reserved=True,
+    listed_if=_has_choice,
+)
+def project(ctx: CommandContext) -> str | Menu | Awaitable[Menu]:
+    if not _has_choice(ctx):
         return "There is only one workspace. Name more under `[projects]` in config.toml."
-    first = projects.default.name
-    if name := names.get(wanted.casefold()) or (wanted.casefold() == first.casefold() and first):
-        if (choice := name if name in projects.named else None) == chosen:
-            return f"Already working in {place(conversation, item, projects)}."
-        conversation.new_thread(item, choice)
-        where = place(conversation, item, projects)
-        text = f"Now working in {where}. Your next message starts a fresh conversation."
-        return _with_offer(text + meanwhile(conversation), conversation, choice, resume)
-    choices = "\n".join(f"`/project {name}`" for name in names.values())
+    projects, wanted = ctx.services.projects, " ".join(ctx.arguments.split())
+    names = {name.casefold(): name for name in ("default", *projects.named)}
+    default_name = projects.default.name  # the default project also goes by its folder's name
+    if name := ({default_name.casefold(): default_name} | names).get(wanted.casefold()):
+        return _switch(ctx, name if name in projects.named else None)
+    listing = "\n".join(f"`/project {name}`" for name in names.values())
     opening = f"There is no project {escape_markdown(wanted)}. " if wanted else ""
     return Menu(
-        f"{opening}Working in {place(conversation, item, projects)}. Choose with:\n{choices}",
+        f"{opening}Working in {ctx.describe_workspace()}. Choose with:\n{listing}",
         [
-            Choice(name if name in projects.named else first, f"project {name}")
+            Choice(name if name in projects.named else default_name, f"project {name}")
             for name in names.values()
         ],
     )
 
 
-async def _with_offer(
-    text: str, conversation: Conversation, project: str | None, resume: Resume
-) -> Menu:
-    return Menu(text, await resume.last_in(conversation, project))
+def _switch(ctx: CommandContext, name: str | None) -> str | Awaitable[Menu]:
+    if name == ctx.conversation.state.chosen_project:
+        return f"Already working in {ctx.describe_workspace()}."
+    ctx.conversation.new_thread(ctx.item, name)
+    where = ctx.describe_workspace()
+    text = f"Now working in {where}. Your next message starts a fresh conversation."
+    return _offer_to_resume(ctx, text + ctx.running_work_note(), name)
 
 
-def place(conversation: Conversation, command: InboxItem, projects: Projects) -> str:
-    """Where a message sent now would be worked on."""
-    chosen = conversation.state.chosen_project
-    if chosen and projects.is_gone(chosen):
-        return f"{escape_markdown(chosen)}, a project that is no longer in config.toml"
-    folder = projects.folder(chosen, command.inbound.workspace)
-    folder = conversation.state.moved(folder, command.id + 1)
-    return f"`{folder}`, which is missing" if is_missing(folder) else f"`{folder}`"
+async def _offer_to_resume(ctx: CommandContext, text: str, name: str | None) -> Menu:
+    return Menu(text, await latest_thread_choices(ctx, name))

@@ -1,139 +1,165 @@
-"""/resume: this chat's earlier conversations, and for an owner those of the agent's own CLI."""
+"""The /resume and /handoff commands, which continue a conversation at another time or place.
 
+/resume returns to one of the chat's earlier conversations or, for an owner, to a copy of one from
+the agent's own CLI. /handoff goes the other way: it copies this conversation for that CLI.
+"""
+
+import shlex
+from collections.abc import Awaitable
 from pathlib import Path
 
-from ..conversation.conversation import Conversation
+from ..agents.supervisor import AgentHandle
 from ..notices import NO_PROJECT, needs_role
 from ..store.archived_threads import ThreadSummary
-from ..store.records import ArchivedThread, InboxItem
-from ..store.store import Store
-from ..types.agent import (
-    AgentError,
-    CliThread,
-)
+from ..store.records import ArchivedThread
+from ..types.agent import AgentError, CliThread, Setup
 from ..types.menu import Choice, Menu
 from ..types.messages import Role
-from ..utils.clock import Clock
 from ..utils.secrets import scrub
-from ..utils.text import escape_markdown, excerpt, shortened
+from ..utils.text import code_block, escape_markdown, excerpt, shortened
 from ..utils.times import format_age
-from ..workspace.projects import Projects
-from .branch import Branches
-from .command import Holding
-from .control import meanwhile
+from ..workspace.ref import WorkspaceRef
+from .base import Blocking, CommandContext, command
+from .branch import reserve_worktree
 
-SHOWN = 10  # of each kind
-_CLI = "cli"
-_LABEL_CHARS = 28  # of first words, so that a phone shows the project and the age too
+MAX_LISTED = 10  # of the chat's conversations, and again of the CLI's
+_LABEL_CHARS = 28  # short enough that a phone also shows the project and the age
 _TITLE_CHARS = 80
-_NO_WORDS = "(no words)"
+_UNTITLED = "(no words)"
 _UNKNOWN = "This chat has no such conversation. /resume lists those that it has."
 
 
-class Resume:
-    def __init__(self, store: Store, projects: Projects, branches: Branches, clock: Clock) -> None:
-        self._store = store
-        self._projects = projects
-        self._branches = branches
-        self._clock = clock
+@command("resume", "Go on with an earlier conversation", role=Role.GUEST, shared_role=Role.MEMBER)
+def resume(ctx: CommandContext) -> str | Blocking:
+    match ctx.arguments.split():
+        case []:
+            return Blocking(_list(ctx))
+        case [number] if number.isdecimal() and len(number) < 18:
+            return Blocking(_resume_archived(ctx, int(number)))
+        case ["cli", thread]:
+            return Blocking(_resume_from_cli(ctx, thread))
+    return _UNKNOWN
 
-    def __call__(
-        self, conversation: Conversation, item: InboxItem, arguments: str
-    ) -> str | Holding:
-        match arguments.split():
-            case []:
-                return Holding(self._list(conversation, item))
-            case [number] if number.isdecimal() and len(number) < 18:
-                return Holding(self._go_back(conversation, item, int(number)))
-            case [word, thread] if word == _CLI:
-                return Holding(self._copy_in(conversation, item, thread))
+
+async def latest_thread_choices(ctx: CommandContext, project: str | None) -> list[Choice]:
+    """Return a choice that resumes the chat's latest conversation in a project, if it has one."""
+    found = await ctx.services.store.find_archived_threads(ctx.address, 1, project=project)
+    return [_choice(ctx, summary, "Resume: ") for summary in found]
+
+
+async def _list(ctx: CommandContext) -> str | Menu:
+    found = await ctx.services.store.find_archived_threads(ctx.address, MAX_LISTED + 1)
+    others = [summary for summary in found if not ctx.conversation.state.is_in(summary.earlier)]
+    dated = [(summary.used_at, _choice(ctx, summary)) for summary in others[:MAX_LISTED]]
+    note = ""
+    try:
+        for thread in (await _cli_threads(ctx))[:MAX_LISTED]:
+            label = _label(ctx, thread.title, "CLI", thread.used_at)
+            dated.append((thread.used_at, Choice(label, f"resume cli {thread.id}")))
+            note = " One from the CLI goes on from a copy."
+    except AgentError as error:
+        note = f" Those of the CLI cannot be listed: {escape_markdown(str(error))}"
+    if not dated:
+        return f"This chat has no earlier conversation.{note}"
+    dated.sort(key=lambda pair: pair[0], reverse=True)
+    return Menu(f"Which conversation shall go on?{note}", [choice for _, choice in dated])
+
+
+async def _resume_archived(ctx: CommandContext, first_turn: int) -> str:
+    conversation, projects = ctx.conversation, ctx.services.projects
+    if not (
+        found := await ctx.services.store.find_archived_threads(
+            ctx.address, 1, first_turn=first_turn
+        )
+    ):
         return _UNKNOWN
-
-    async def last_in(self, conversation: Conversation, project: str | None) -> list[Choice]:
-        found = await self._store.find_archived_threads(conversation.address, 1, project=project)
-        return [self._choice(each, "Resume: ") for each in found]
-
-    async def _list(self, conversation: Conversation, item: InboxItem) -> str | Menu:
-        found = await self._store.find_archived_threads(conversation.address, SHOWN + 1)
-        others = [each for each in found if not conversation.state.is_in(each.earlier)][:SHOWN]
-        choices = [(each.used_at, self._choice(each)) for each in others]
-        note = ""
-        try:
-            for each in (await self._cli_threads(conversation, item))[:SHOWN]:
-                label = self._label(each.title, "CLI", each.used_at)
-                choices.append((each.used_at, Choice(label, f"resume {_CLI} {each.id}")))
-                note = " One from the CLI goes on from a copy."
-        except AgentError as error:
-            note = f" Those of the CLI cannot be listed: {escape_markdown(str(error))}"
-        if not choices:
-            return f"This chat has no earlier conversation.{note}"
-        newest_first = sorted(choices, key=lambda each: -each[0])
-        return Menu(f"Which conversation shall go on?{note}", [each for _, each in newest_first])
-
-    async def _go_back(self, conversation: Conversation, item: InboxItem, number: int) -> str:
-        if not (
-            found := await self._store.find_archived_threads(
-                conversation.address, 1, first_turn=number
-            )
-        ):
-            return _UNKNOWN
-        [listed], earlier = found, found[0].earlier
-        if conversation.state.is_in(earlier):
-            return "That is the conversation that you are in."
-        if self._projects.is_gone(earlier.project):
-            return (
-                f"Its project, {escape_markdown(earlier.project or '')}, is no longer "
-                "in config.toml."
-            )
-        main = self._projects.folder(earlier.project, item.inbound.workspace)
-        was_on_branch = self._projects.is_worktree(listed.workspace or main)
-        wanted = listed.workspace if was_on_branch else None
-        async with self._branches.if_free(conversation, main, wanted) as worktree:
-            conversation.resume_thread(item, earlier)
-            conversation.move(item, worktree)
-        text = _going_on(listed.first_words, worktree or main)
-        if wanted and not worktree:
-            text += " The folder of its branch is gone, or in use by another conversation."
-        return text + meanwhile(conversation)
-
-    async def _copy_in(self, conversation: Conversation, item: InboxItem, thread: str) -> str:
-        if conversation.role([item]) is not Role.OWNER:
-            return needs_role("Going on from the CLI", Role.OWNER)
-        if self._projects.is_gone(project := conversation.state.chosen_project):
-            return NO_PROJECT
-        # Any other id could be that of another chat's thread.
-        listed = await self._cli_threads(conversation, item)
-        if not (found := next((each for each in listed if each.id == thread), None)):
-            return _UNKNOWN
-        link, (setup, fingerprint) = conversation.agent, conversation.setup(item, afresh=True)
-        copy = await link.copy_in(str(conversation.address), setup, thread)
-        conversation.resume_thread(
-            item, ArchivedThread(None, project, link.agent.name, copy, fingerprint, note="from_cli")
-        )
-        text = _going_on(found.title, setup.workspace)
-        return f"{text} This is a copy: the CLI's own stays as it is." + meanwhile(conversation)
-
-    async def _cli_threads(
-        self, conversation: Conversation, item: InboxItem
-    ) -> tuple[CliThread, ...]:
-        link = conversation.agent
-        if not (link.agent.abilities.cli_threads and conversation.role([item]) is Role.OWNER):
-            return ()
-        return await link.list_cli_threads(conversation.workspace(item))
-
-    def _choice(self, listed: ThreadSummary, opening: str = "") -> Choice:
-        folder = listed.workspace
-        if not folder or self._projects.is_worktree(folder):
-            folder = self._projects.default
-        label = self._label(
-            listed.first_words, listed.earlier.project or folder.name, listed.used_at
-        )
-        return Choice(opening + label, f"resume {listed.earlier.first_turn}")
-
-    def _label(self, words: str, where: str, used_at: float) -> str:
-        words = shortened(scrub(words), _LABEL_CHARS) or _NO_WORDS
-        return f"{words} · {where} · {format_age(self._clock.now() - used_at)}"
+    summary, thread = found[0], found[0].earlier
+    if conversation.state.is_in(thread):
+        return "That is the conversation that you are in."
+    if projects.is_gone(thread.project):
+        return f"Its project, {escape_markdown(thread.project or '')}, is no longer in config.toml."
+    main = projects.folder(thread.project, ctx.item.inbound.workspace)
+    wanted = summary.workspace if projects.is_worktree(summary.workspace or main) else None
+    async with reserve_worktree(ctx, main, wanted) as worktree:
+        conversation.resume_thread(ctx.item, thread)
+        conversation.move(ctx.item, worktree)
+    text = _resumed_notice(summary.first_words, worktree or main)
+    if wanted and not worktree:
+        text += " The folder of its branch is gone, or in use by another conversation."
+    return text + ctx.running_work_note()
 
 
-def _going_on(words: str, folder: Path) -> str:
-    return f"Going on with “{excerpt(scrub(words), _TITLE_CHARS) or _NO_WORDS}”, in `{folder}`."
+async def _resume_from_cli(ctx: CommandContext, thread_id: str) -> str:
+    conversation = ctx.conversation
+    if ctx.role is not Role.OWNER:
+        return needs_role("Going on from the CLI", Role.OWNER)
+    if ctx.project_is_gone:
+        return NO_PROJECT
+    project = conversation.state.chosen_project
+    # Accept only a listed id. Any other could belong to another chat's thread.
+    listed = await _cli_threads(ctx)
+    if not (found := next((thread for thread in listed if thread.id == thread_id), None)):
+        return _UNKNOWN
+    handle, (setup, fingerprint) = conversation.agent, conversation.setup(ctx.item, afresh=True)
+    copy = await handle.copy_in(str(ctx.address), setup, thread_id)
+    thread = ArchivedThread(None, project, handle.agent.name, copy, fingerprint, note="from_cli")
+    conversation.resume_thread(ctx.item, thread)
+    text = _resumed_notice(found.title, setup.workspace)
+    return f"{text} This is a copy: the CLI's own stays as it is." + ctx.running_work_note()
+
+
+async def _cli_threads(ctx: CommandContext) -> tuple[CliThread, ...]:
+    if not (ctx.agent.abilities.cli_threads and ctx.role is Role.OWNER):
+        return ()
+    return await ctx.conversation.agent.list_cli_threads(ctx.workspace)
+
+
+def _choice(ctx: CommandContext, summary: ThreadSummary, prefix: str = "") -> Choice:
+    projects, folder, thread = ctx.services.projects, summary.workspace, summary.earlier
+    if not folder or projects.is_worktree(folder):
+        folder = projects.default
+    label = _label(ctx, summary.first_words, thread.project or folder.name, summary.used_at)
+    return Choice(prefix + label, f"resume {thread.first_turn}")
+
+
+def _label(ctx: CommandContext, title: str, where: str, used_at: float) -> str:
+    title = shortened(scrub(title), _LABEL_CHARS) or _UNTITLED
+    return f"{title} · {where} · {format_age(ctx.services.clock.now() - used_at)}"
+
+
+def _resumed_notice(title: str, folder: Path) -> str:
+    return f"Going on with “{excerpt(scrub(title), _TITLE_CHARS) or _UNTITLED}”, in `{folder}`."
+
+
+@command(
+    "handoff",
+    "Go on in the agent's own CLI",
+    role=Role.OWNER,
+    listed_if=lambda ctx: ctx.agent.abilities.handoff,
+)
+def handoff(ctx: CommandContext) -> str | Awaitable[str]:
+    """Copy the conversation for the agent's CLI, and answer with the shell line that opens it."""
+    if ctx.project_is_gone:
+        return NO_PROJECT
+    conversation = ctx.conversation
+    setup, _ = conversation.setup(ctx.item)
+    if not ctx.agent.abilities.handoff:
+        return f"A conversation with {ctx.agent.title} cannot be handed to a CLI."
+    if not setup.thread:
+        return "There is nothing to hand off yet."
+    return _copy_for_cli(conversation.agent, str(ctx.address), setup, working=conversation.working)
+
+
+async def _copy_for_cli(handle: AgentHandle, address: str, setup: Setup, *, working: bool) -> str:
+    copy = await handle.hand_off(address, setup)
+    variables = (f"{name}={shlex.quote(value)}" for name, value in copy.environment)
+    folder, machine = setup.workspace, "the bot's machine"
+    if copy.workspace and (ref := WorkspaceRef.parse(copy.workspace)).worker:
+        folder, machine = ref.path, f"the worker {escape_markdown(ref.worker)}"
+    change_folder = shlex.join(["cd", str(folder)])
+    shell_line = " ".join([change_folder, "&&", *variables, shlex.join(copy.command)])
+    note = " The work under way goes on here, and the copy lacks its end." if working else ""
+    return (
+        f"Run this on {machine}:\n{code_block(scrub(shell_line), 'sh')}\n"
+        f"It opens a copy, so this chat's conversation stays as it is.{note}"
+    )

@@ -1,85 +1,83 @@
-"""/NAME, where that is none of the bot's commands: a skill, a slip of the thumb, or just text."""
+"""Handles a `/NAME` that is not a command of the bot: an agent's skill, a typo, or plain text."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 
-from ..conversation.conversation import ASK_S, Conversation
+from ..agents.supervisor import REQUEST_TIMEOUT_S
 from ..store.records import InboxItem
-from ..store.store import Store
 from ..types.agent import AgentError, Skill
 from ..types.menu import Choice, Menu
 from ..types.messages import Address, Kind
 from ..utils.text import escape_markdown
-from .command import Answer
+from .base import Answer, CommandContext
 
-_ALIKE = 0.75  # two letters of four are swapped, or one of four is wrong
+_TYPO_SIMILARITY = 0.75  # two letters of four are swapped, or one of four is wrong
 
 
-async def listed(conversation: Conversation, item: InboxItem, timeout_s: float) -> dict[str, Skill]:
-    """By the command that runs each. There are none while the agent cannot say."""
-    link = conversation.agent
-    if link.agent.abilities.skills:
+async def list_skills(ctx: CommandContext, timeout_s: float) -> dict[str, Skill]:
+    """Return the agent's skills by command name, or none if the agent does not answer."""
+    if ctx.agent.abilities.skills:
         with suppress(AgentError):
-            skills = await link.list_skills(conversation.workspace(item), timeout_s)
-            return {_as_command(each.name): each for each in reversed(skills)}
+            skills = await ctx.conversation.agent.list_skills(ctx.workspace, timeout_s)
+            return {_command_name(skill.name): skill for skill in reversed(skills)}
     return {}
 
 
-class UnknownCommands:
-    def __init__(
-        self, commands: Collection[str], store: Store, pass_on: Callable[[InboxItem], None]
-    ) -> None:
-        self._pass_on = pass_on
-        self._commands = commands
-        self._store = store
-        self._asked_about: dict[Address, str] = {}  # sent once more, it goes to the agent
+class UnknownCommandHandler:
+    """Suggests a correction for an unknown command, or gives it to `forward` as a message."""
 
-    async def take(self, conversation: Conversation, item: InboxItem) -> Answer:
-        inbound = item.inbound
+    def __init__(self, forward: Callable[[InboxItem], None]) -> None:
+        self._forward = forward
+        # The last suspected typo in each chat. If it is sent again, it goes to the agent.
+        self._last_typo: dict[Address, str] = {}
+
+    async def handle(self, ctx: CommandContext) -> Answer:
+        item, inbound, store = ctx.item, ctx.item.inbound, ctx.services.store
         typed = inbound.unknown_command or ""
         name, *arguments = typed.split(maxsplit=1)
-        skills = await listed(conversation, item, ASK_S)
-        meant = _nearest(_as_command(name), [*self._commands, *skills])
-        is_repeat = self._asked_about.pop(conversation.address, None) == typed
+        skills = await list_skills(ctx, REQUEST_TIMEOUT_S)
+        suggestion = _closest_name(_command_name(name), [*ctx.services.commands, *skills])
+        is_repeat = self._last_typo.pop(ctx.address, None) == typed
         inbound = replace(inbound, unknown_command=None)
-        if skill := skills.get(_as_command(name)):
+        if skill := skills.get(_command_name(name)):
             meta = {key: value for key, value in inbound.meta.items() if key != "addressed"}
             inbound = replace(inbound, skill=skill.name, addressed=True, meta=meta)
         elif not inbound.addressed and inbound.kind is Kind.COMMAND:
-            self._store.drop([item], "it names no command or skill of this bot")
+            store.drop([item], "it names no command or skill of this bot")
             return None
-        elif meant and inbound.addressed and not (is_repeat or inbound.attachments):
-            self._asked_about[conversation.address] = typed
-            return _ask(name, meant, arguments)
-        as_written = not skill and inbound.text[1:].strip() == typed  # it may have another mark
-        item.inbound = replace(
-            inbound, kind=Kind.MESSAGE, text=inbound.text if as_written else f"/{typed}"
-        )
-        self._store.save_item(item)
-        self._pass_on(item)
+        elif suggestion and inbound.addressed and not (is_repeat or inbound.attachments):
+            self._last_typo[ctx.address] = typed
+            return _did_you_mean(name, suggestion, arguments)
+        # Plain text keeps its first character, which is not a slash on every channel.
+        keep_text = not skill and inbound.text[1:].strip() == typed
+        text = inbound.text if keep_text else f"/{typed}"
+        item.inbound = replace(inbound, kind=Kind.MESSAGE, text=text)
+        store.save_item(item)
+        self._forward(item)
         return None
 
 
-def _as_command(name: str) -> str:
-    """A chat makes a link of a command only as far as its first hyphen."""
+def _command_name(name: str) -> str:
+    """Return a name with underscores only, because a chat ends a command's link at a hyphen."""
     return re.sub(r"\W", "_", name.lower())
 
 
-def _nearest(name: str, known: list[str]) -> str | None:
-    jumbled = (each for each in known if sorted(each) == sorted(name))
-    return next(jumbled, None) or next(iter(get_close_matches(name, known, 1, _ALIKE)), None)
+def _closest_name(name: str, known: list[str]) -> str | None:
+    anagrams = [candidate for candidate in known if sorted(candidate) == sorted(name)]
+    matches = anagrams or get_close_matches(name, known, 1, _TYPO_SIMILARITY)
+    return matches[0] if matches else None
 
 
-def _ask(name: str, meant: str, arguments: list[str]) -> Menu:
+def _did_you_mean(name: str, suggestion: str, arguments: list[str]) -> Menu:
     choices = [
-        Choice(f"/{meant}", " ".join([meant, *arguments])),
+        Choice(f"/{suggestion}", " ".join([suggestion, *arguments])),
         Choice("Send it to the agent", " ".join([name, *arguments])),
     ]
     return Menu(
-        escape_markdown(f"There is no command /{name}. Did you mean /{meant}? ")
+        escape_markdown(f"There is no command /{name}. Did you mean /{suggestion}? ")
         + "If it is for the agent, send it once more.",
-        choices if all(each.fits_a_button for each in choices) else (),
+        choices if all(choice.fits_a_button for choice in choices) else (),
     )

@@ -58,8 +58,6 @@ from .queue import InputQueue
 
 log = logging.getLogger(__name__)
 
-ASK_S = 15  # for what an agent answers at once
-GLANCE_S = 3  # for what a command can also do without
 REMOVED = "its sender is no longer allowed"
 
 

@@ -48,7 +48,7 @@ class PendingJobs:
     def find(self, conversation: Address, number: str) -> Job | None:
         return next((job for job in self.of(conversation) if str(job.id) == number), None)
 
-    def when(self, job: Job) -> str:
+    def describe_due(self, job: Job) -> str:
         ahead = format_duration(job.due_at - self._clock.now())
         words = f"{format_time(job.due_at, self.zone)} (in {ahead})"
         return f"{words}, and then by the rule `{job.cron}`" if job.cron else words

@@ -151,7 +151,7 @@ class ScheduleTool:
             counted_at=now,
         )
         self._jobs.add(job)
-        return self._templates("jobs.added", id=job.id, when=self._jobs.when(job))
+        return self._templates("jobs.added", id=job.id, when=self._jobs.describe_due(job))
 
     def _twin(self, prompt: str, timing: Timing, caller: Caller, added: list[Job]) -> str | None:
         """What to say if this turn has added the same job before, as it may after a crash."""
@@ -159,7 +159,7 @@ class ScheduleTool:
         for job in (*pending, *added):
             if (job.prompt, job.rule) == (prompt, str(timing)):
                 key = "jobs.added" if job in pending else "jobs.fired"
-                return self._templates(key, id=job.id, when=self._jobs.when(job))
+                return self._templates(key, id=job.id, when=self._jobs.describe_due(job))
         return None
 
     def _require_room(self, caller: Caller) -> None:
@@ -187,7 +187,9 @@ class ScheduleTool:
 
     def _lines(self, jobs: Sequence[Job]) -> str:
         lines = (
-            self._templates("jobs.line", id=job.id, when=self._jobs.when(job), prompt=job.prompt)
+            self._templates(
+                "jobs.line", id=job.id, when=self._jobs.describe_due(job), prompt=job.prompt
+            )
             for job in jobs
         )
         return escape_envelope("\n".join(lines))

@@ -14,7 +14,7 @@ from .outbox import Outbox
 
 QUIET_S = 0.4  # an answer this quick needs no typing indicator
 UPDATE_S = 5.0
-STOP = "stop:"
+STOP_BUTTON_PREFIX = "stop:"
 
 
 class Activity(NamedTuple):
@@ -64,7 +64,7 @@ class StatusIndicator:
         self, address: Address, turn: int, activity: Callable[[], Activity], over: asyncio.Event
     ) -> None:
         # Never cancelled mid-call: that would lose the id of a message that must be removed.
-        began, stop = self._clock.monotonic(), Button("Stop", f"{STOP}{turn}")
+        began, stop = self._clock.monotonic(), Button("Stop", f"{STOP_BUTTON_PREFIX}{turn}")
         due = self._status_after_s if self._channels[address].abilities.status else None
         message_id, pause = None, min(QUIET_S, self._status_after_s)
         while not await self._clock.wait(pause, over):

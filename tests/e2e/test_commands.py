@@ -1,7 +1,7 @@
 """The chat's commands, and what the chat shows while a turn is at work."""
 
+from lastword.runtime.commands.registry import all_commands
 from lastword.runtime.outbox.status import QUIET_S
-from lastword.runtime.types.extensions import MENU
 from lastword.testing import Gate, final, hang, prose, shell
 
 
@@ -17,7 +17,7 @@ async def test_every_command_is_in_the_menu_and_answers_during_a_turn(chat):
     asked = chat.post("Work")
     await gate.reached()
     menu = await chat.until(lambda: chat.telegram.called("setMyCommands"))
-    assert [each["command"] for each in menu[0].params["commands"]] == [*MENU]
+    assert [each["command"] for each in menu[0].params["commands"]] == [*all_commands()]
     for command, words in {
         "/start": "/stop: Stop",
         "/help": str(chat.workspace),

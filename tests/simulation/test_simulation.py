@@ -1,6 +1,6 @@
 import pytest
 
-from lastword.runtime.types.extensions import MENU
+from lastword.runtime.commands.registry import all_commands
 from tests.simulation.commands import BUILT_IN
 from tests.simulation.host import Template
 from tests.simulation.running import run_batch
@@ -17,7 +17,9 @@ def template():
 
 
 def test_every_built_in_command_takes_part():
-    assert BUILT_IN.keys() == MENU.keys(), "Add the command to tests/simulation/commands.py."
+    assert BUILT_IN.keys() == all_commands().keys(), (
+        "Add the command to tests/simulation/commands.py."
+    )
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 import pytest
 
 from lastword import Context
-from lastword.runtime.types.extensions import MENU
+from lastword.runtime.commands.registry import all_commands
 from lastword.testing import Gate, final, hang, schedule, shell, tool
 
 pytestmark = pytest.mark.usefixtures("bot")
@@ -46,7 +46,7 @@ def is_refusal(text):
 
 
 def test_every_built_in_command_has_a_row():
-    assert COMMANDS.keys() == MENU.keys()
+    assert COMMANDS.keys() == all_commands().keys()
 
 
 @pytest.mark.parametrize("group", [False, True], ids=["private", "group"])

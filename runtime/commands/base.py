@@ -1,0 +1,212 @@
+"""Defines the `@command` decorator, the context that a command receives, and what it may return."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from ..access.budgets import TokenBudget
+from ..access.invitations import InvitationService
+from ..access.roles import AccessControl
+from ..agents.registry import AgentRegistry
+from ..channels import ChannelManager
+from ..config import AgentOptions
+from ..conversation.background import BackgroundTracker
+from ..conversation.conversation import Conversation
+from ..jobs.pending import PendingJobs
+from ..outbox.outbox import Outbox
+from ..store.records import InboxItem
+from ..store.store import Store
+from ..types.agent_base import Agent
+from ..types.channel import Channel
+from ..types.menu import Menu
+from ..types.messages import Address, Inbound, Role, Send
+from ..utils.clock import Clock
+from ..utils.tasks import Tasks
+from ..utils.text import escape_markdown, excerpt
+from ..workspace.projects import Projects, is_missing
+from ..workspace.router import AnyGit, WorkspaceRouter
+
+OPTIONAL_REQUEST_S = 3  # the timeout for an agent request whose answer a command can do without
+
+Answer = str | Send | Menu | None
+"""A command's reply. A string is Markdown. None means that something else answers the input."""
+
+
+@dataclass(frozen=True, slots=True)
+class Blocking:
+    """A pending answer that decides where later input goes, so that input has to wait for it."""
+
+    answer: Awaitable[Answer]
+
+
+Handler = Callable[["CommandContext"], Answer | Awaitable[Answer] | Blocking]
+Condition = Callable[["CommandContext"], bool | Awaitable[bool]]
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    """A chat command. See `command` for the meaning of the fields."""
+
+    name: str
+    description: str
+    handler: Handler
+    role: Role
+    shared_role: Role
+    reserved: bool = False
+    listed_if: Condition | None = None
+
+    def required_role(self, *, private: bool) -> Role:
+        return self.role if private else self.shared_role
+
+
+def command(
+    name: str,
+    description: str,
+    *,
+    role: Role,
+    shared_role: Role | None = None,
+    reserved: bool = False,
+    listed_if: Condition | None = None,
+) -> Callable[[Handler], Command]:
+    """Turn a function into the chat command `/name`.
+
+    A plain function runs at once, in order with the conversation's other input, and may return an
+    awaitable for the rest of its work. An `async` function runs later, as a task.
+
+    Args:
+        name: What a person types after the slash.
+        description: The command's line in /help and in the channel's menu.
+        role: The lowest role that may type the command or press a button that stands for it.
+        shared_role: The lowest role in a chat that several people share, if it differs.
+        reserved: Forbids a bot to replace the command with a custom one. A new command must leave
+            this off, because an existing bot may already use the name.
+        listed_if: Says whether /help lists the command in this conversation.
+    """
+
+    def decorate(handler: Handler) -> Command:
+        return Command(name, description, handler, role, shared_role or role, reserved, listed_if)
+
+    return decorate
+
+
+class CommandInbox(Protocol):
+    """The part of the inbox that commands use."""
+
+    @property
+    def conversations(self) -> Mapping[Address, Conversation]: ...
+    async def accept(self, inbounds: Sequence[Inbound]) -> None: ...
+    def route(self, items: Sequence[InboxItem]) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class CommandServices:
+    """The parts of the engine that commands may use. All conversations share them."""
+
+    commands: Mapping[str, Command]
+    options: AgentOptions
+    has_voice: bool
+    reload_config: Callable[[], str]  # returns a report, as plain text
+    access: AccessControl
+    agents: AgentRegistry
+    background: BackgroundTracker
+    budget: TokenBudget
+    channels: ChannelManager
+    invitations: InvitationService
+    jobs: PendingJobs
+    outbox: Outbox
+    projects: Projects
+    store: Store
+    workspaces: WorkspaceRouter
+    clock: Clock
+    tasks: Tasks
+    # Without this lock, two conversations could both find the same worktree free.
+    worktree_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+@dataclass(frozen=True, slots=True)
+class CommandContext:
+    """One use of a command: who sent it, where, and with which arguments."""
+
+    conversation: Conversation
+    item: InboxItem
+    arguments: str  # the text after the command's name
+    services: CommandServices
+    inbox: CommandInbox
+
+    @property
+    def address(self) -> Address:
+        return self.conversation.address
+
+    @property
+    def channel(self) -> Channel:
+        return self.services.channels[self.address]
+
+    @property
+    def is_private(self) -> bool:
+        return self.channel.is_private(self.address)
+
+    @property
+    def person(self) -> str | None:
+        return self.item.inbound.person
+
+    @property
+    def role(self) -> Role:
+        return self.conversation.role([self.item])
+
+    @property
+    def is_guest(self) -> bool:
+        return bool(self.conversation.guest(self.item))
+
+    @property
+    def agent(self) -> Agent:
+        """The agent that the conversation has chosen."""
+        return self.conversation.agent.agent
+
+    @property
+    def workspace(self) -> Path:
+        """The folder in which the conversation works: a worktree, or else the project's folder."""
+        return self.conversation.workspace(self.item)
+
+    @property
+    def project_folder(self) -> Path:
+        return self.conversation.project_folder(self.item)
+
+    @property
+    def project_is_gone(self) -> bool:
+        """Whether the conversation's project has been removed from config.toml."""
+        return self.services.projects.is_gone(self.conversation.state.chosen_project)
+
+    def may_use(self, command: Command) -> bool:
+        return self.role.covers(command.required_role(private=self.is_private))
+
+    def git(self, folder: Path) -> AnyGit:
+        """Return the git client for a folder, which may be on a worker."""
+        return self.services.workspaces.git(self.address, folder)
+
+    def describe_workspace(self) -> str:
+        """Return, as Markdown, the folder in which a message sent now would be worked on."""
+        state = self.conversation.state
+        if (project := state.chosen_project) and self.project_is_gone:
+            return f"{escape_markdown(project)}, a project that is no longer in config.toml"
+        folder = self.services.projects.folder(project, self.item.inbound.workspace)
+        folder = state.moved(folder, self.item.id + 1)
+        return f"`{folder}`, which is missing" if is_missing(folder) else f"`{folder}`"
+
+    def running_work_note(self) -> str:
+        """Return sentences about work that keeps running after a command moves the conversation.
+
+        The result is empty or starts with a space, so it can be appended to an answer.
+        """
+        text = ""
+        if self.conversation.working:
+            text = " The work under way will finish first; /stop ends it."
+        match self.services.background.of(self.address):
+            case [only]:
+                line = excerpt(only.command, 80)
+                text += f" A background command ({line}) is still running; /jobs can end it."
+            case [_, *_] as running:
+                count = len(running)
+                text += f" {count} background commands are still running; /jobs can end them."
+        return text
