@@ -1,4 +1,4 @@
-"""A chat inside an existing aiohttp app, beside Telegram if the settings have that.
+"""Adds a chat to an existing aiohttp app. Telegram also runs if it is configured.
 
 Run `lastword init` once, and then `python helpdesk.py`. It prints a `curl` command to try.
 """
@@ -12,9 +12,9 @@ from aiohttp import web
 from lastword import Bot
 from lastword.channels import Address, ChannelAbilities, Result, Send, Sent, TextChannel
 
-# The app as it was, with its own login
+# The existing app, which has its own login
 
-TOKENS = web.AppKey[Mapping[str, str]]("tokens")  # each bearer token, with its user
+TOKENS = web.AppKey[Mapping[str, str]]("tokens")  # maps bearer tokens to users
 
 
 def shop(tokens: Mapping[str, str]) -> web.Application:
@@ -34,13 +34,13 @@ def logged_in(request: web.Request) -> str:
 
 
 class Helpdesk(TextChannel):
-    """Each user of the app has one conversation, `helpdesk:USER`."""
+    """A channel in which each user of the app has one conversation, `helpdesk:USER`."""
 
     name = "helpdesk"
-    abilities = ChannelAbilities(dedup_s=24 * 3600)  # since `show` files each answer by its key
+    abilities = ChannelAbilities(dedup_s=24 * 3600)  # `show` ignores a key that it has seen
 
     def __init__(self, app: web.Application) -> None:
-        # In place of the app's database: for each user, the bot's messages.
+        # The bot's messages, by user and key. A real app would keep them in its database.
         self.answers: defaultdict[str, dict[str, str]] = defaultdict(dict)
         app.add_routes([web.post("/chat", self.ask), web.get("/chat", self.read)])
 
@@ -49,7 +49,7 @@ class Helpdesk(TextChannel):
         return Sent(key)
 
     async def ask(self, request: web.Request) -> web.Response:
-        """A client that is not sure of its request may repeat it, with the same `?id=`."""
+        """Pass a user's message to the bot. A client may safely retry with the same `?id=`."""
         user, text = logged_in(request), (await request.read()).decode(errors="replace")
         if not text.strip():
             raise web.HTTPBadRequest(text="Send the message as the body.")
@@ -61,12 +61,12 @@ class Helpdesk(TextChannel):
 
 
 def add_chat(app: web.Application, bot: Bot) -> None:
-    async def life(app: web.Application) -> AsyncIterator[None]:
+    async def run_bot(app: web.Application) -> AsyncIterator[None]:
         async with bot:
             yield
 
     bot.add_channel(Helpdesk(app))
-    app.cleanup_ctx.append(life)
+    app.cleanup_ctx.append(run_bot)
 
 
 if __name__ == "__main__":

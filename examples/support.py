@@ -2,7 +2,7 @@
 
 from lastword import Bot, Context
 
-# In place of the shop's database: each customer's orders.
+# Each customer's orders. A real shop would query its database.
 ORDERS = {
     "telegram:1001": {"A-17": "shipped on Monday", "A-18": "being packed"},
     "telegram:1002": {"B-4": "waiting for payment"},
@@ -22,8 +22,11 @@ async def order_status(context: Context, order: str) -> str:
 @bot.command
 async def orders(context: Context) -> str:
     """List your orders."""
-    own = ORDERS.get(context.person.id, {}) if context.person else {}
-    return "\n".join(f"{order}: {status}" for order, status in own.items()) or "You have none."
+    their_orders = ORDERS.get(context.person.id, {}) if context.person else {}
+    return (
+        "\n".join(f"{order}: {status}" for order, status in their_orders.items())
+        or "You have none."
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A simulated chat: the real bot, in this process, with the real Codex."""
+"""Provides `Chat`, which runs the real bot in the test's process and lets the test talk to it."""
 
 import asyncio
 import os
@@ -24,28 +24,28 @@ from .fake_telegram.state import Message
 from .fake_telegram.users import Person
 from .stage import GROUP, USERS, Stage
 
-_REAL_PATIENCE_S = 600
+_REAL_MODEL_PATIENCE_S = 600
 
 
 class User(Person):
-    """A person who can wait for the bot."""
+    """A fake Telegram user who can also wait for the bot to finish a turn."""
 
     def __init__(self, chat: "Chat", person: Person) -> None:
         super().__init__(person.telegram, person.user, person.room, person.topic)
         self._chat = chat
 
     def post(self, text: str = "", **content: Any) -> Message:
-        """Says something, and does not wait."""
+        """Send a message to the bot without waiting for its answer."""
         self._chat.start_once()
         return super().post(text, **content)
 
     async def send(self, text: str = "", **content: Any) -> Turn | None:
-        """Says something, and waits for its last word. None if that took no turn."""
+        """Send a message, and return its turn once that ends. Return None if it opened no turn."""
         __tracebackhide__ = True
         return await self._chat.turn_of(self.post(text, **content))
 
     async def press(self, label: str, on: Message | None = None) -> Press:
-        """Waits for a button with this label, presses it, and waits for the bot's toast."""
+        """Wait for a button with this label, press it, and wait for the bot to acknowledge it."""
         __tracebackhide__ = True
         holder = on or await self._chat.until(lambda: self.with_button(label), f"{label!r}")
         press = self.tap(label, holder)
@@ -53,20 +53,23 @@ class User(Person):
         return press
 
     async def post_event(self, text: str, *, source: str = "ci", id: str | None = None) -> str:
-        """An outside event for this conversation. Returns its key once it is accepted."""
+        """Submit an external event for this conversation, and return its key once accepted."""
         event = posted(source, Address.parse(self.address), text, id)
         await self._chat.start()
         await self._chat.app.accept([event])
         return event.key
 
     async def event(self, text: str, *, source: str = "ci", id: str | None = None) -> Turn | None:
-        """The same, and waits for its turn."""
+        """Submit an external event for this conversation, and return its turn once that ends."""
         __tracebackhide__ = True
         return await self._chat.turn_of(await self.post_event(text, source=source, id=id))
 
 
 class Chat(Stage):
-    """It speaks as Ann, the owner, in her private chat. The bot starts when it is first needed."""
+    """A simulated chat with an in-process bot, which starts when it is first needed.
+
+    Methods such as `send` and `press` act as Ann, the owner, in her private chat.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.clock = SkippingClock()
@@ -76,7 +79,7 @@ class Chat(Stage):
         self._bot = Bot()
         self._agents: dict[str, Agent] = {}
         self._app: App | None = None
-        self._running: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
         self.owner = owner = self.user("Ann")
         self.send, self.post, self.receives = owner.send, owner.post, owner.receives
         self.event, self.post_event = owner.event, owner.post_event
@@ -100,7 +103,7 @@ class Chat(Stage):
         return self.owner.messages
 
     def user(self, name: str = "Ann", *, group: bool = False, topic: int | None = None) -> User:
-        """An allowed person, in their private chat or in the allowed group."""
+        """Return an allowed user, in their private chat or in the allowed group."""
         if name not in self._ids:
             if len(self._ids) == len(USERS):
                 raise ValueError(f"A chat has {len(USERS)} users. Use telegram.person for more.")
@@ -108,6 +111,7 @@ class Chat(Stage):
         return self._person(self._ids[name], name, group, topic)
 
     def stranger(self, *, group: bool = False, topic: int | None = None) -> User:
+        """Return a user who is not allowed to use the bot."""
         return self._person(6001, "Stranger", group, topic)
 
     def _person(self, id: int, name: str, group: bool, topic: int | None) -> User:
@@ -117,41 +121,43 @@ class Chat(Stage):
     # Settings
 
     def configure(self, **sections: dict[str, Any] | None) -> None:
-        self._require_down()
+        self._require_stopped()
         super().configure(**sections)
 
     def use(self, bot: Bot) -> None:
-        """Its tools, commands, channels and agents, with the agents' settings that it was given.
+        """Run this bot's tools, commands, channels and agents, with its agent settings.
 
-        Until the test ends, `async with bot` starts this chat, and never the real thing.
+        Until the test ends, `async with bot` starts this chat instead of a real bot.
         """
-        self._require_down()
-        self._bot, bot.lifecycle_override = bot, self._life
+        self._require_stopped()
+        self._bot, bot.lifecycle_override = bot, self._lifespan
         self._cleanup.callback(setattr, bot, "lifecycle_override", None)
         if given := bot.given_settings:
-            own = given.model_dump(include={"agent", "agents"}, exclude_unset=True, mode="json")
-            own.get("agent", {}).pop("workspace", None)
-            self.configure(**own)
+            sections = given.model_dump(
+                include={"agent", "agents"}, exclude_unset=True, mode="json"
+            )
+            sections.get("agent", {}).pop("workspace", None)
+            self.configure(**sections)
 
     def use_fake_agent(self) -> FakeAgent:
-        """It answers in place of Codex, from the same script, in a fraction of the time."""
+        """Replace Codex with an in-process agent, which follows the same script much faster."""
         self.configure(agent={"name": FakeAgent.name})
         agent = self._agents[FakeAgent.name] = FakeAgent(self.model)
         return agent
 
     def use_real_model(self) -> None:
-        """Codex gets your own environment, and so your login, config and model. It costs tokens."""
-        self._require_down()
+        """Give Codex the user's real environment, login and model. Such a test spends tokens."""
+        self._require_stopped()
         if self.settings.get("codex", {}).get("tools") == "namespaced":
             self.configure(codex={"tools": None})
         self.env = dict(os.environ)
-        self.patience_s = _REAL_PATIENCE_S
+        self.patience_s = _REAL_MODEL_PATIENCE_S
 
-    def _require_down(self) -> None:
-        if self._running:
+    def _require_stopped(self) -> None:
+        if self._task:
             raise RuntimeError("The bot is running. Do this first, or after `await chat.stop()`.")
 
-    # The bot's life
+    # Starting and stopping the bot
 
     @property
     def app(self) -> App:
@@ -160,37 +166,37 @@ class Chat(Stage):
         return self._app
 
     def start_once(self) -> None:
-        """A bot that the test has stopped stays down."""
+        """Start the bot if it has never run. A bot that the test has stopped stays stopped."""
         if not self._app:
             self._launch()
 
     async def start(self) -> None:
-        """Raises what keeps the bot from starting."""
+        """Start the bot and wait until it is ready, or raise the error that stopped it."""
         __tracebackhide__ = True
-        if not self._running:
+        if not self._task:
             self._launch()
         await self.until(self.app.ready.is_set, "the bot to start")
 
     async def stop(self) -> None:
-        """As SIGTERM does."""
-        running, self._running = self._running, None
-        if running:
+        """Stop the bot gracefully, as SIGTERM does."""
+        task, self._task = self._task, None
+        if task:
             self.app.stop()
-            await asyncio.wait_for(running, self.patience_s)
+            await asyncio.wait_for(task, self.patience_s)
 
     async def crash(self) -> None:
-        """The bot is cut off: what it had not committed is lost."""
-        running, self._running = self._running, None
-        if running:
-            running.cancel()
-            await asyncio.gather(running, return_exceptions=True)
+        """Stop the bot abruptly, so that it loses whatever it has not committed."""
+        task, self._task = self._task, None
+        if task:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
 
     async def restart(self, *, crash: bool = False) -> None:
         await (self.crash() if crash else self.stop())
         await self.start()
 
     async def crash_codex(self) -> None:
-        """Kills it, and returns once the bot has noticed."""
+        """Kill the Codex process, and wait until the bot has noticed."""
         await self.start()
         agent = self.app.agent
         pid = await self.until(lambda: agent.pid if agent.up else None, "Codex to start")
@@ -198,31 +204,31 @@ class Chat(Stage):
         await self.until(lambda: not agent.up or agent.pid != pid, "the bot to miss Codex")
 
     async def crash_agent(self) -> None:
-        """The same for the default agent. Of Claude Code, it kills every process."""
+        """Kill every process of the default agent, and wait until the bot has noticed."""
         await self.start()
-        link = self.app.engine.agents[self.settings["agent"].get("name", "codex")]
-        if isinstance(fake := link.agent, FakeAgent):
-            await self.until(lambda: link.up, "the fake agent to start")
+        handle = self.app.engine.agents[self.settings["agent"].get("name", "codex")]
+        if isinstance(fake := handle.agent, FakeAgent):
+            await self.until(lambda: handle.up, "the fake agent to start")
             fake.crash()
             await self.until(lambda: not fake.crashed, "it to be started again")
-        elif link.agent.name == "claude":
+        elif handle.agent.name == "claude":
             pool = self._claude.pool
             sessions = await self.until(lambda: [*pool.sessions], "Claude Code to start")
-            for each in sessions:
-                each.process.kill()
+            for session in sessions:
+                session.process.kill()
             await self.until(lambda: all(e.life.done() for e in sessions), "the bot to miss it")
-        elif link.agent.name == "codex":
+        elif handle.agent.name == "codex":
             await self.crash_codex()
         else:
-            raise TypeError(f"The kit cannot crash {link.agent.title}. Use restart(crash=True).")
+            raise TypeError(f"The kit cannot crash {handle.agent.title}. Use restart(crash=True).")
 
     @property
     def _claude(self) -> Any:
-        """Its dispatcher. The kit does not import it."""
+        """Return Claude Code's dispatcher, untyped because the kit may not import it."""
         return vars(self.app.engine.agents["claude"].agent)["dispatcher"]
 
     @asynccontextmanager
-    async def _life(self) -> AsyncIterator[None]:
+    async def _lifespan(self) -> AsyncIterator[None]:
         await self.start()
         try:
             yield
@@ -238,76 +244,81 @@ class Chat(Stage):
             settings, self.home, channels, extensions, env=self.env, read=read, clock=self.clock
         )
         bot.bind_app(app)
-        self._app, self._running = app, asyncio.create_task(app.run())
-        self._running.add_done_callback(lambda _: bot.bind_app(None))
+        self._app, self._task = app, asyncio.create_task(app.run())
+        self._task.add_done_callback(lambda _: bot.bind_app(None))
 
-    def _check(self) -> None:
+    def _raise_if_failed(self) -> None:
         __tracebackhide__ = True
-        if (running := self._running) and running.done():
-            self._running = None
-            running.result()
+        if (task := self._task) and task.done():
+            self._task = None
+            task.result()
             raise AssertionError("The bot stopped by itself.")
-        super()._check()
+        super()._raise_if_failed()
 
     # Waiting
 
     async def turn_of(self, posted: Message | str) -> Turn | None:
-        """Waits until a message or event has its last word, and all of that turn's sends settle."""
+        """Wait until a message or event has its last word, and return its turn, if any.
+
+        All the turn's deliveries have settled by then.
+        """
         __tracebackhide__ = True
         await self.start()
         key, what = _identify(posted)
 
-        def over() -> bool:
-            # With no row, it was ignored once the bot has confirmed every update.
+        def is_done() -> bool:
+            # If the bot has confirmed every update and stored no row, it ignored the message.
             row = self._watch.input(key)
             return bool(row.done) if row else not self.telegram.updates.pending
 
-        await self.until(over, f"the last word on {what}")
+        await self.until(is_done, f"the last word on {what}")
         row = self._watch.input(key)
         return self._watch.turns(row.turn_id)[0] if row and row.turn_id else None
 
     async def steered(self, posted: Message | str) -> None:
-        """Waits until the agent holds a message or event that was posted mid-turn."""
+        """Wait until a message or event that was posted mid-turn has reached the agent."""
         __tracebackhide__ = True
         await self.start()
         key, what = _identify(posted)
         await self.until(lambda: self._watch.input(key), f"{what} to arrive")
         await self.flush()
         await self.until(lambda: (row := self._watch.input(key)) and row.turn_id, f"{what} to join")
-        links = self.app.engine.agents
-        await self.until(lambda: all(each.idle for each in links.values()), f"{what} to leave")
-        if links["codex"].started:
+        handles = self.app.engine.agents
+        await self.until(
+            lambda: all(handle.idle for handle in handles.values()), f"{what} to leave"
+        )
+        if handles["codex"].started:
             server = await self.app.agent.connected()
             await self.until(lambda: server.rpc.idle, f"Codex to take {what}")
-        if "claude" in links and links["claude"].up:
+        if "claude" in handles and handles["claude"].up:
             runs = self._claude.runs.values()
             await self.until(lambda: not any(e.sending for e in runs), f"it to take {what}")
 
     async def settle(self) -> list[Turn]:
-        """Waits until nothing is in flight in any conversation, and returns all turns."""
+        """Wait until the bot is idle in every conversation, and return all turns."""
         __tracebackhide__ = True
         await self.start()
-        await self.app.accept([])  # what another process has stored
+        await self.app.accept([])  # picks up input that another process has stored
         await self.until(
             lambda: not self.telegram.updates.pending and self.app.engine.idle, "the bot to be idle"
         )
         return self.turns
 
     async def flush(self) -> None:
-        """Commits the bot's latest writes, which otherwise reach the database a moment later."""
-        if self._running and not self._running.done() and self.app.ready.is_set():
+        """Commit the bot's pending writes now, so that the test can read them from the database."""
+        if self._task and not self._task.done() and self.app.ready.is_set():
             with suppress(TimeoutError, Stopped):
                 await asyncio.wait_for(self.app.accept([]), 2)
 
     def verify(self) -> None:
-        """Fails if the bot fell over, or the model's script did not fit what happened."""
+        """Fail if the bot crashed, or if the model's script did not match the requests."""
         __tracebackhide__ = True
-        self._check()
+        self._raise_if_failed()
         self.model.verify()
 
 
 def _identify(posted: Message | str) -> tuple[str, str]:
-    """A glob for its inbox key, and a name for it."""
+    """Return a glob for a message's or event's inbox key, and a name for error messages."""
     if isinstance(posted, str):
         return posted, "the event"
     return f"telegram:*:{posted.room.id}:{posted.id}", repr(posted.text[:80])

@@ -1,4 +1,4 @@
-"""A clock on which back-offs and flood waits take no real time."""
+"""Provides the test clock, on which back-offs and flood waits take no real time."""
 
 import asyncio
 import time
@@ -7,10 +7,13 @@ from contextlib import suppress
 
 from ..runtime.utils.clock import Clock, Timer
 
-_BREATH_S = 0.002  # before each jump, so that a retry loop cannot starve everything else
+# The real delay before each jump, so that a retry loop cannot starve the other tasks.
+_JUMP_DELAY_S = 0.002
 
 
 class _Timer:
+    """A timeout whose deadline the test can move or freeze."""
+
     def __init__(self, action: Callable[[], object], running: set["_Timer"]) -> None:
         self._action = action
         self._running = running
@@ -34,10 +37,11 @@ class _Timer:
 
 
 class SkippingClock(Clock):
-    """Runs at the real pace, and jumps ahead to the first sleeper's deadline.
+    """A clock that runs in real time, but makes `sleep` return almost at once.
 
-    Timers watch real work, so no jump moves them. `elapse` does.
-    `monotonic` must agree with the event loop's own time.
+    When a task sleeps, the time of day jumps to the earliest sleeper's deadline. Timers from
+    `call_later` are timeouts on real work, so jumps do not affect them: use `elapse` for that. The
+    `monotonic` argument must agree with the event loop's time.
     """
 
     def __init__(
@@ -47,7 +51,7 @@ class SkippingClock(Clock):
     ) -> None:
         self._time_of_day = time_of_day
         self._monotonic = monotonic
-        self.slept: list[float] = []  # every wait that was asked for, in seconds
+        self.slept: list[float] = []  # the duration of every `sleep`, in seconds
         self._skipped = 0.0
         self._elapsed = 0.0
         self._timers: set[_Timer] = set()
@@ -74,7 +78,7 @@ class SkippingClock(Clock):
         future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._sleepers[future] = self.now() + seconds
         try:
-            self._plan()
+            self._schedule_jump()
             await future
         finally:
             self._sleepers.pop(future, None)
@@ -85,55 +89,56 @@ class SkippingClock(Clock):
                 await self._advanced.wait()
 
     def pause(self) -> None:
-        """Stop skipping: a wait now takes its real time, or lasts until `advance` or `resume`."""
+        """Stop skipping. A sleep now takes its real time, unless `advance` or `resume` ends it."""
         self._paused = True
-        self._plan()
+        self._schedule_jump()
 
     def resume(self) -> None:
+        """Start skipping sleeps again after `pause`."""
         self._paused = False
-        self._plan()
+        self._schedule_jump()
 
     def advance(self, seconds: float) -> None:
-        """Moves the time of day. Set back, it makes no wait longer."""
+        """Move the time of day. Moving it backwards does not lengthen any sleep."""
         self._skipped += seconds
-        self._sleepers = {each: due + min(0, seconds) for each, due in self._sleepers.items()}
+        self._sleepers = {future: due + min(0, seconds) for future, due in self._sleepers.items()}
         self._advanced.set()
         self._advanced.clear()
-        self._wake()
+        self._wake_sleepers()
 
     def elapse(self, seconds: float) -> None:
-        """As `advance`, and the timeouts that are running lose that time too."""
+        """Move the time of day, and bring every running timeout that much closer to firing."""
         self._elapsed += seconds
         for timer in list(self._timers):
             timer.set(timer.when - seconds, self._frozen_at)
         self.advance(seconds)
 
     def freeze(self) -> None:
-        """From now on only `elapse` runs a timer down, however slow the machine is."""
+        """Stop timeouts from running in real time, so that only `elapse` can make one fire."""
         self._frozen_at = self._frozen_at or self._monotonic()
         self.elapse(0)
 
-    def _plan(self) -> None:
+    def _schedule_jump(self) -> None:
         if self._timer:
-            if not self._paused and self._timer.when() <= self._monotonic() + _BREATH_S:
+            if not self._paused and self._timer.when() <= self._monotonic() + _JUMP_DELAY_S:
                 return
             self._timer.cancel()
             self._timer = None
         if self._sleepers:
             wait = min(self._sleepers.values()) - self.now()
-            delay = wait if self._paused else min(wait, _BREATH_S)
+            delay = wait if self._paused else min(wait, _JUMP_DELAY_S)
             self._timer = asyncio.get_running_loop().call_later(delay, self._jump)
 
     def _jump(self) -> None:
         self._timer = None
         if self._sleepers and not self._paused:
             self._skipped += max(0, min(self._sleepers.values()) - self.now())
-        self._wake()
+        self._wake_sleepers()
 
-    def _wake(self) -> None:
+    def _wake_sleepers(self) -> None:
         for future, deadline in list(self._sleepers.items()):
             if deadline <= self.now():
                 del self._sleepers[future]
                 if not future.done():
                     future.set_result(None)
-        self._plan()
+        self._schedule_jump()

@@ -1,4 +1,4 @@
-"""A `CODEX_HOME` whose Codex talks to a scripted model, and to nothing else."""
+"""Writes a `CODEX_HOME` that points Codex at the scripted model and at nothing else."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,10 @@ from typing import Any
 
 
 def codex_config(model_url: str) -> dict[str, Any]:
-    """It leaves out what Lastword sets for itself, so that a test shows whether Lastword does."""
+    """Return Codex's settings for the scripted model.
+
+    Settings that Lastword passes to Codex are left out, so that tests notice if it stops doing so.
+    """
     return {
         "model": "mock-model",
         "model_provider": "mock",
@@ -28,14 +31,17 @@ def codex_config(model_url: str) -> dict[str, Any]:
 
 
 def write_codex_home(path: Path, model_url: str, config: Mapping[str, Any] | None = None) -> Path:
-    """`config` is laid over the scripted model's. `{"model": None}` gives Codex's default model."""
+    """Write Codex's `config.toml` in `path`, with `config` overriding the kit's settings.
+
+    `{"model": None}` selects Codex's default model.
+    """
     path.mkdir(parents=True, exist_ok=True)
     (path / "config.toml").write_text(toml(merged(codex_config(model_url), config or {})), "utf-8")
     return path
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Tables are merged key by key, and None removes a key."""
+    """Return `base` with `changes` merged in recursively. A value of None removes its key."""
     result = dict(base)
     for key, value in changes.items():
         if value is None:

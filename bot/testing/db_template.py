@@ -1,4 +1,4 @@
-"""Empty databases, migrated once, for each chat to copy: Lastword's, and Codex's own."""
+"""Creates Lastword's and Codex's empty databases once, so that each test can copy them."""
 
 import shutil
 import subprocess
@@ -12,11 +12,14 @@ from .sync import PATIENCE_S
 
 
 class DatabaseTemplate:
+    """Migrated, empty databases. Copying them is much faster than migrating in every test."""
+
     def __init__(self, folder: Path) -> None:
         self._database = folder / "lastword.db"
         self._codex = write_codex_home(folder / "codex", model_url="")
         migrate(self._database)
-        # With no input, Codex sets itself up and exits. If it cannot, the first chat says why.
+        # Given no input, Codex creates its databases and exits. A failure is ignored here, because
+        # the first test that starts Codex reports it.
         env = dict.fromkeys(("HOME", "CODEX_HOME"), str(self._codex))
         subprocess.run(
             launch.command(), env=env, input=b"", capture_output=True, timeout=PATIENCE_S

@@ -1,4 +1,4 @@
-"""An agent with no process and no sandbox, which does what the scripted model says."""
+"""Provides a fast in-process agent for tests, which does what the scripted model says."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -28,15 +28,18 @@ from .model import ScriptedModel
 
 
 @dataclass
-class _History:
+class _Thread:
+    """A model thread, with the id and key of each input that it already holds."""
+
     thread: ScriptedThread
     inputs: set[tuple[int, str]] = field(default_factory=set)
 
 
 class FakeAgent(SimpleAgent):
-    """It reports a `shell` step, and asks for its approval, but runs no command.
+    """An agent with no subprocess and no sandbox.
 
-    Its threads outlive a restart of the bot, as they would on a disk.
+    It reports a `shell` step and asks for its approval, but does not run the command. Its threads
+    survive a restart of the bot, as a real agent's do on disk.
     """
 
     name = "fake"
@@ -44,7 +47,7 @@ class FakeAgent(SimpleAgent):
 
     def __init__(self, model: ScriptedModel) -> None:
         self._model = model
-        self._histories: dict[str | None, _History] = {}
+        self._histories: dict[str | None, _Thread] = {}
         self._crashed = asyncio.Event()
 
     @property
@@ -52,11 +55,11 @@ class FakeAgent(SimpleAgent):
         return self._crashed.is_set()
 
     def crash(self) -> None:
-        """Its runs are cut off, and the bot starts it again."""
+        """Simulate a crash, which cuts off the agent's runs and makes the bot restart it."""
         self._crashed.set()
 
     def forget(self) -> None:
-        """Its threads are gone."""
+        """Delete all the agent's threads."""
         self._histories.clear()
 
     async def run(self, orders: AsyncIterator[Order], reports: Reports) -> None:
@@ -74,39 +77,39 @@ class FakeAgent(SimpleAgent):
             thread.add_input(start.note)
         inputs: Sequence[Input] = start.inputs
         while True:
-            _add(history, inputs, line)
+            _add_inputs(history, inputs, line)
             line.tell(Requested())
             called = released = False
-            async for news in thread.respond(start.setup):
-                if isinstance(news, Failure):
-                    return Ended(news)
-                if not isinstance(news, ToolCall):
-                    line.tell(news)
-                elif news.name == "exec_command" and not news.namespace:
+            async for event in thread.respond(start.setup):
+                if isinstance(event, Failure):
+                    return Ended(event)
+                if not isinstance(event, ToolCall):
+                    line.tell(event)
+                elif event.name == "exec_command" and not event.namespace:
                     called = True
-                    thread.add_result(news, await _pretend_to_run(news, line))
+                    thread.add_result(event, await _pretend_to_run(event, line))
                 else:
-                    reply = await line.call(news)
+                    reply = await line.call(event)
                     called, released = True, released or reply.releases
-                    thread.add_result(news, reply.text)
+                    thread.add_result(event, reply.text)
             if released or not ((inputs := line.new_inputs()) or called):
                 return None
 
-    async def _new_history(self, line: Line) -> _History:
-        history = _History(self._model.thread())
+    async def _new_history(self, line: Line) -> _Thread:
+        history = _Thread(self._model.thread())
         if transcript := await line.transcript():
             history.thread.add_input(transcript)
         self._histories[history.thread.id] = history
         return history
 
 
-def _add(history: _History, inputs: Sequence[Input], line: Line) -> None:
-    for each in inputs:
-        if (each.id, each.key) not in history.inputs:
-            history.inputs.add((each.id, each.key))
-            history.thread.add_input(each.text)
+def _add_inputs(history: _Thread, inputs: Sequence[Input], line: Line) -> None:
+    for item in inputs:
+        if (item.id, item.key) not in history.inputs:
+            history.inputs.add((item.id, item.key))
+            history.thread.add_input(item.text)
     if inputs:
-        line.tell(Seen(tuple(each.id for each in inputs)))
+        line.tell(Seen(tuple(item.id for item in inputs)))
 
 
 async def _pretend_to_run(call: ToolCall, line: Line) -> str:

@@ -1,4 +1,4 @@
-"""The HTTP server under each stand-in."""
+"""Provides the local HTTP server that the kit's fake services are built on."""
 
 import asyncio
 import socket
@@ -14,13 +14,13 @@ T = TypeVar("T")
 
 
 class LoopbackServer(ABC):
-    """Listens on a free port of 127.0.0.1. Use it with `async with`, or `start` and `close`."""
+    """An HTTP server on a free port of 127.0.0.1. Use `async with`, or `start` and `close`."""
 
     max_body_bytes = 256 << 20
 
     def __init__(self) -> None:
         self.changes = ChangeNotifier()
-        self._socket = _bound(0)
+        self._socket = _bind(0)
         self.port: int = self._socket.getsockname()[1]
         self._runner: web.AppRunner | None = None
 
@@ -48,18 +48,19 @@ class LoopbackServer(ABC):
     async def until(
         self, condition: Callable[[], T | None], timeout: float | None = PATIENCE_S
     ) -> T:
-        """The condition's first true value. It is tried each time this server's state changes."""
+        """Wait for `condition` to return a true value, checking whenever this server changes."""
         return await self.changes.until(condition, timeout)
 
     async def _stop_listening(self) -> None:
-        """Drops every connection, and keeps the port so that no other test is given it."""
+        """Drop every connection, but keep the port bound so that no other test gets it."""
         runner, self._runner = self._runner, None
         if runner is None or runner.server is None:
             return
         for site in runner.sites:
             await site.stop()
-        self._socket = _bound(self.port)
-        for _ in range(3):  # a connection just accepted takes two rounds of the loop to be listed
+        self._socket = _bind(self.port)
+        # A newly accepted connection is listed only after two iterations of the event loop.
+        for _ in range(3):
             await asyncio.sleep(0)
         for connection in runner.server.connections:
             if connection.transport:
@@ -68,13 +69,13 @@ class LoopbackServer(ABC):
 
 
 def drop(request: web.Request) -> NoReturn:
-    """Closes the connection, with no response or no end to it."""
+    """Close the request's connection without sending or finishing the response."""
     if request.transport:
         request.transport.close()
     raise asyncio.CancelledError
 
 
-def _bound(port: int) -> socket.socket:
+def _bind(port: int) -> socket.socket:
     # asyncio turns Nagle's algorithm off only on sockets that name their protocol.
     sock = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

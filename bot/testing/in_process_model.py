@@ -1,4 +1,4 @@
-"""The scripted model with no HTTP, for an agent that does not speak the Responses API."""
+"""Lets a custom agent use the scripted model through method calls, with no HTTP."""
 
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -10,7 +10,7 @@ from .model_request import Request
 from .steps import HttpError, Json, Step, StreamCut, TokenUsage
 from .sync import Gate
 
-_TROUBLES: dict[object, FailureKind] = {
+_FAILURE_KINDS: dict[object, FailureKind] = {
     "usage_limit_reached": FailureKind.USAGE_LIMIT,
     "context_length_exceeded": FailureKind.CONTEXT_FULL,
     401: FailureKind.LOGIN,
@@ -20,7 +20,7 @@ _TROUBLES: dict[object, FailureKind] = {
 
 
 class ScriptedThread:
-    """One history. `ScriptedModel.thread()` makes it."""
+    """One conversation with the scripted model. Get one from `ScriptedModel.thread()`."""
 
     def __init__(self, next_step: Callable[[Request], Awaitable[Step]]) -> None:
         self.id = uuid4().hex
@@ -28,13 +28,15 @@ class ScriptedThread:
         self._items: list[Json] = []
 
     def add_input(self, text: str) -> None:
+        """Append a user message to the history."""
         self._items.append({"role": "user", "content": text})
 
     def add_result(self, call: ToolCall, text: str) -> None:
+        """Append the result of a tool call to the history."""
         self._items.append({"type": "function_call_output", "call_id": call.id, "output": text})
 
     async def respond(self, setup: Setup) -> AsyncIterator[ToolCall | Said | Usage | Failure]:
-        """One model request. The last thing that it yields is its `Usage`, or a `Failure`."""
+        """Make one model request, and yield its output. The last item is `Usage` or `Failure`."""
         step = await self._next_step(self._request(setup))
         usage: Usage | None = Usage(100, 0, 10)
         for part in step.parts:
@@ -62,7 +64,7 @@ class ScriptedThread:
         toolsets = [
             {
                 "type": "namespace",
-                "name": each.namespace,
+                "name": toolset.namespace,
                 "tools": [
                     {
                         "type": "function",
@@ -70,10 +72,10 @@ class ScriptedThread:
                         "description": tool.description,
                         "parameters": dict(tool.schema),
                     }
-                    for tool in each.tools
+                    for tool in toolset.tools
                 ],
             }
-            for each in setup.toolsets
+            for toolset in setup.toolsets
         ]
         items = [{"role": "developer", "content": setup.instructions}, *self._items]
         body = {"model": setup.model or "mock-model", "input": items, "tools": toolsets}
@@ -89,10 +91,10 @@ def _output(item: Json) -> ToolCall | Said:
     return ToolCall(uuid4().hex, item.get("namespace", ""), item["name"], arguments)
 
 
-def _usage(given: Json) -> Usage:
-    cached = given["input_tokens_details"]["cached_tokens"]
-    return Usage(given["input_tokens"], cached, given["output_tokens"])
+def _usage(usage: Json) -> Usage:
+    cached = usage["input_tokens_details"]["cached_tokens"]
+    return Usage(usage["input_tokens"], cached, usage["output_tokens"])
 
 
 def _failure(kind: object, error: Json) -> Failure:
-    return Failure(_TROUBLES.get(kind, FailureKind.OTHER), error["message"])
+    return Failure(_FAILURE_KINDS.get(kind, FailureKind.OTHER), error["message"])

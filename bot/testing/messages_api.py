@@ -1,4 +1,4 @@
-"""The script's steps in the Messages API, which Claude Code speaks."""
+"""Translates the scripted model's steps to Anthropic's Messages API, for Claude Code."""
 
 import json
 from collections.abc import Iterator
@@ -13,15 +13,15 @@ from .model_request import Request
 from .steps import HttpError, Json, Step, StreamCut, TokenUsage, tokens
 from .sync import Gate
 
-_YIELD_MS = 10_000  # a `shell` step that yields sooner is meant to be left running
-_ERRORS = {  # the API tells these by their words
+_BACKGROUND_BELOW_MS = 10_000  # a `shell` step with a shorter yield time runs in the background
+_ERROR_MESSAGES = {  # the Messages API has no codes for these, only the wording
     "usage_limit_reached": "Your credit balance is too low to access the Anthropic API.",
     "context_length_exceeded": "prompt is too long: 999999 tokens > 200000 maximum",
 }
 
 
 class MessagesRequest(Request):
-    """It reads like any other request. Only `body` has the API's own form."""
+    """A Messages API request, converted to read like any `Request`. Only `body` differs."""
 
     @property
     def thread(self) -> str:
@@ -34,15 +34,15 @@ class MessagesRequest(Request):
     @property
     def tools(self) -> dict[str, Json]:
         tools = self.body.get("tools") or ()
-        return {each["name"].removeprefix("mcp__").replace("__", ".", 1): each for each in tools}
+        return {tool["name"].removeprefix("mcp__").replace("__", ".", 1): tool for tool in tools}
 
     @property
     def prompts(self) -> list[str]:
-        """What the bot sent, without what Claude Code adds."""
-        own = (
-            each["content"][0].get("text", "") for each in self._items if each.get("role") == "user"
+        """Return the user messages that the bot sent, without those that Claude Code adds."""
+        texts = (
+            item["content"][0].get("text", "") for item in self._items if item.get("role") == "user"
         )
-        return [text.strip() for text in own if not text.startswith(("<system-reminder>", "["))]
+        return [text.strip() for text in texts if not text.startswith(("<system-reminder>", "["))]
 
     @cached_property
     def _items(self) -> list[Json]:
@@ -75,11 +75,12 @@ def _parts(content: str | list[Json]) -> list[Json]:
 
 
 async def play(step: Step, request: Request, http: web.Request) -> web.StreamResponse:
+    """Stream a step as a Messages API response."""
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     *_, usage = (
-        each.usage for each in (*tokens(100).parts, *step.parts) if type(each) is TokenUsage
+        part.usage for part in (*tokens(100).parts, *step.parts) if type(part) is TokenUsage
     )
-    counts = _counts(usage)
+    counts = _usage(usage)
     message = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "content": []}
     message |= {"model": request.model}
     events: list[Json] = [{"type": "message_start", "message": message | {"usage": counts}}]
@@ -88,7 +89,7 @@ async def play(step: Step, request: Request, http: web.Request) -> web.StreamRes
     async def flush() -> None:
         if blocks or events[-1]["type"] == "message_stop":
             await response.prepare(http)
-            lines = (f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
+            lines = (f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
             await response.write("".join(lines).encode())
             events.clear()
 
@@ -108,16 +109,16 @@ async def play(step: Step, request: Request, http: web.Request) -> web.StreamRes
                 return _error(400, error["code"], error["message"])
             case dict():
                 for block in _blocks(part):
-                    events += _streamed(block, len(blocks))
+                    events += _block_events(block, len(blocks))
                     blocks.append(block)
-    stop = {"stop_reason": "tool_use" if any("name" in each for each in blocks) else "end_turn"}
+    stop = {"stop_reason": "tool_use" if any("name" in block for block in blocks) else "end_turn"}
     events += [{"type": "message_delta", "delta": stop, "usage": counts}, {"type": "message_stop"}]
     await flush()
     await response.write_eof()
     return response
 
 
-def _counts(usage: Json | None) -> Json:
+def _usage(usage: Json | None) -> Json:
     if not usage:
         return {"input_tokens": 0, "output_tokens": 0}
     cached = usage["input_tokens_details"]["cached_tokens"]
@@ -129,13 +130,13 @@ def _counts(usage: Json | None) -> Json:
 
 
 def error_headers(error: Json) -> dict[str, str]:
-    """`provider_error(429, retry_after=60)` also sends that header, in either API."""
+    """Return the `Retry-After` header for `provider_error(429, retry_after=60)`, if any."""
     return {"Retry-After": str(error["retry_after"])} if "retry_after" in error else {}
 
 
 def _error(status: int, kind: str | None, text: str) -> web.Response:
-    if kind in _ERRORS:
-        status, text = 400, _ERRORS[kind]
+    if kind in _ERROR_MESSAGES:
+        status, text = 400, _ERROR_MESSAGES[kind]
     error = {"type": "invalid_request_error" if status == 400 else "api_error", "message": text}
     return web.json_response({"type": "error", "error": error}, status=status)
 
@@ -144,38 +145,38 @@ def _blocks(item: Json) -> Iterator[Json]:
     if item["type"] == "message":
         yield {"type": "text", "text": item["content"][0]["text"]}
         return
-    name, given = item["name"], item.get("arguments", "{}")
+    name, arguments = item["name"], item.get("arguments", "{}")
     with suppress(ValueError):
-        given = json.loads(given)
+        arguments = json.loads(arguments)
     if item.get("namespace"):
-        yield _call(f"mcp__{item['namespace']}__{name}", given)
+        yield _tool_use(f"mcp__{item['namespace']}__{name}", arguments)
     elif name == "exec_command":
-        yield from _command(given)
+        yield from _shell_calls(arguments)
     else:
-        yield _call(name, given)
+        yield _tool_use(name, arguments)
 
 
-def _command(given: Json) -> Iterator[Json]:
-    """A `shell` step has Codex's arguments."""
-    if "justification" in given:
-        wanted = given.get("additional_permissions") or {"file_system": {"write": ["/"]}}
+def _shell_calls(arguments: Json) -> Iterator[Json]:
+    """Convert a `shell` step, which has Codex's arguments, to Claude Code's tool calls."""
+    if "justification" in arguments:
+        wanted = arguments.get("additional_permissions") or {"file_system": {"write": ["/"]}}
         access = {
-            "command": given["cmd"],
-            "reason": given["justification"],
+            "command": arguments["cmd"],
+            "reason": arguments["justification"],
             "read": wanted.get("file_system", {}).get("read", []),
             "write": wanted.get("file_system", {}).get("write", []),
             "network": wanted.get("network", {}).get("enabled", False),
         }
-        yield _call("mcp__lastword_sandbox__request_access", access)
-    left = given.get("yield_time_ms", _YIELD_MS) < _YIELD_MS
-    yield _call("Bash", {"command": given["cmd"], "run_in_background": left})
+        yield _tool_use("mcp__lastword_sandbox__request_access", access)
+    in_background = arguments.get("yield_time_ms", _BACKGROUND_BELOW_MS) < _BACKGROUND_BELOW_MS
+    yield _tool_use("Bash", {"command": arguments["cmd"], "run_in_background": in_background})
 
 
-def _call(name: str, given: object) -> Json:
-    return {"type": "tool_use", "id": f"toolu_{uuid4().hex}", "name": name, "input": given}
+def _tool_use(name: str, arguments: object) -> Json:
+    return {"type": "tool_use", "id": f"toolu_{uuid4().hex}", "name": name, "input": arguments}
 
 
-def _streamed(block: Json, index: int) -> list[Json]:
+def _block_events(block: Json, index: int) -> list[Json]:
     if block["type"] == "text":
         empty, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
     else:

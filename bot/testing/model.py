@@ -1,4 +1,7 @@
-"""A model's server that plays a script, in the Responses API and in the Messages API."""
+"""Fakes a model provider: an HTTP server that answers each request with a scripted step.
+
+It speaks OpenAI's Responses API for Codex, and Anthropic's Messages API for Claude Code.
+"""
 
 import asyncio
 import inspect
@@ -14,38 +17,48 @@ from .http_server import LoopbackServer, drop
 from .in_process_model import ScriptedThread
 from .messages_api import MessagesRequest
 from .model_request import Request
-from .steps import HttpError, Json, Step, StreamCut, TokenUsage, provider_error, together, tokens
+from .steps import (
+    HttpError,
+    Json,
+    Step,
+    StepPart,
+    StreamCut,
+    TokenUsage,
+    provider_error,
+    together,
+    tokens,
+)
 from .sync import Gate
 
 Responder = Callable[[Request], Step | Awaitable[Step]]
 Condition = str | Callable[[Request], object]
 
-# A model takes time to write a call. Codex may swap two that reach it in the same instant.
-_WRITING_S = 0.02
+# A real model takes time to write each call. Codex may reorder two calls that arrive together.
+_BETWEEN_CALLS_S = 0.02
 
 
 class ScriptedModel(LoopbackServer):
-    """`respond` answers the requests for which the script has no step."""
+    """A model that follows a script. `respond` handles requests for which it has no step."""
 
     def __init__(self, respond: Responder | None = None, *, keep_requests: bool = True) -> None:
         super().__init__()
         self.url = f"http://127.0.0.1:{self.port}/v1"
         self.respond = respond
         self.requests: list[Request] = []
-        self.count = 0  # of requests, kept or not
-        self.played: list[Step] = []
+        self.count = 0  # the number of requests, even without `keep_requests`
         self.problems: list[str] = []
-        self.catalog: list[Json] | None = None  # what Codex gets when it asks for the models
-        self._keep = keep_requests
+        self.catalog: list[Json] | None = None  # the response to Codex's request for /models
+        self._keep_requests = keep_requests
         self._scripts: dict[Condition | None, deque[Step | Responder | Gate]] = {}
-        self._fruitless: tuple[str, list[str], Step] | None = None
+        self._last_failure: tuple[str, list[str], Step] | None = None
         self._ids = itertools.count(1)
 
     def will(self, *steps: Step | Responder | Gate, when: Condition | None = None) -> None:
-        """Adds steps, one for each request. A gate holds the step after it until it is opened.
+        """Add steps to the script, one for each request.
 
-        Steps with `when` are kept for requests whose `text` has that in it, or that pass that
-        test. They let conversations run side by side.
+        A gate holds the step after it until the test opens the gate. With `when`, the steps are
+        used only for requests whose `text` contains that string, or for which that function returns
+        true. This lets several conversations run at once.
         """
         for step in steps:
             if not (isinstance(step, Step | Gate) or callable(step)):
@@ -54,24 +67,26 @@ class ScriptedModel(LoopbackServer):
 
     @property
     def last(self) -> Request:
+        """Return the most recent request."""
         if not self.requests:
             raise AssertionError("The model was sent no request.")
         return self.requests[-1]
 
     @property
     def unused(self) -> list[Step | Responder | Gate]:
+        """Return the steps that no request has consumed yet."""
         return [step for script in self._scripts.values() for step in script]
 
     def thread(self) -> ScriptedThread:
-        """For an agent to ask in its own process, in place of its model's API."""
+        """Start a thread that an agent can use in process, without a model API."""
         return ScriptedThread(self._next_step)
 
     def forget(self) -> None:
-        """Drops the steps that are left."""
+        """Discard the remaining steps."""
         self._scripts.clear()
 
     def verify(self) -> None:
-        """Fails if a request found no step, or a step was never asked for."""
+        """Fail if a request had no step, or if a step was never used."""
         __tracebackhide__ = True
         if self.problems:
             raise AssertionError(self.problems[0])
@@ -90,38 +105,43 @@ class ScriptedModel(LoopbackServer):
         raw = await http.read()
         try:
             if is_messages:
-                asked = MessagesRequest(raw, http.headers)
-                return await messages_api.play(await self._step_unless_retried(asked), asked, http)
+                messages_request = MessagesRequest(raw, http.headers)
+                return await messages_api.play(
+                    await self._step_unless_retried(messages_request), messages_request, http
+                )
             request = Request(raw, http.headers)
-            return await self._play(_as_offered(await self._next_step(request), request), http)
+            return await self._stream_response(
+                _adapt_tool_names(await self._next_step(request), request), http
+            )
         except ConnectionError:
             drop(http)
 
     async def _step_unless_retried(self, request: MessagesRequest) -> Step:
-        """Claude Code asks again after a 400 or an empty response, and gets the same once more."""
-        if self._fruitless and self._fruitless[:2] == (request.thread, request.prompts):
-            return self._fruitless[2]
+        """Return the next step, or repeat the last one if Claude Code is retrying.
+
+        Claude Code retries after a 400 or an empty response. The retry must not consume a step.
+        """
+        if self._last_failure and self._last_failure[:2] == (request.thread, request.prompts):
+            return self._last_failure[2]
         step = await self._next_step(request)
-        is_refusal = any(isinstance(each, HttpError) and each.status == 400 for each in step.parts)
+        is_refusal = any(isinstance(part, HttpError) and part.status == 400 for part in step.parts)
         if is_refusal or not step.parts:
-            self._fruitless = (request.thread, request.prompts, step)
+            self._last_failure = (request.thread, request.prompts, step)
         return step
 
     async def _next_step(self, request: Request) -> Step:
         self.count += 1
-        if self._keep:
+        if self._keep_requests:
             self.requests.append(request)
-            request.opening = next(each for each in self.requests if each.thread == request.thread)
+            request.first_in_thread = next(r for r in self.requests if r.thread == request.thread)
         try:
-            step = await self._choose(request)
-        except Exception as error:  # from the test's own function, so the test has to hear of it
-            step = self._complain(f"Choosing the model's step raised {error!r}.")
-        if self._keep:
-            self.played.append(step)
+            step = await self._choose_step(request)
+        except Exception as error:  # raised by the test's responder, so it must fail the test
+            step = self._record_problem(f"Choosing the model's step raised {error!r}.")
         self.changes.notify()
         return step
 
-    async def _choose(self, request: Request) -> Step:
+    async def _choose_step(self, request: Request) -> Step:
         script = next(
             (
                 script
@@ -138,7 +158,7 @@ class ScriptedModel(LoopbackServer):
             script.popleft()
         step = script.popleft() if script else self.respond
         if step is None:
-            return self._complain(
+            return self._record_problem(
                 f"The model has no step for request {self.count}. Add one with `model.will(…)`. "
                 f"The request ends with:\n{request.news[-600:]}"
             )
@@ -148,11 +168,11 @@ class ScriptedModel(LoopbackServer):
             raise TypeError(f"{chosen!r} is not a step")
         return together(*gates, chosen) if gates else chosen
 
-    def _complain(self, problem: str) -> Step:
+    def _record_problem(self, problem: str) -> Step:
         self.problems.append(problem)
         return provider_error(400, "The test's script has no step for this request.")
 
-    async def _play(self, step: Step, http: web.Request) -> web.StreamResponse:
+    async def _stream_response(self, step: Step, http: web.Request) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         events: list[Json] = []
         usage = None
@@ -181,9 +201,9 @@ class ScriptedModel(LoopbackServer):
                 case _:
                     if events and events[-1].get("item", {}).get("call_id") and "name" in part:
                         await flush()
-                        await asyncio.sleep(_WRITING_S)
+                        await asyncio.sleep(_BETWEEN_CALLS_S)
                     events.append(self._event(part))
-        if not any(each["type"] == "response.failed" for each in events):
+        if not any(event["type"] == "response.failed" for event in events):
             done = {"id": f"resp_{next(self._ids)}", "usage": usage}
             events.append({"type": "response.completed", "response": done})
         await flush()
@@ -198,15 +218,15 @@ class ScriptedModel(LoopbackServer):
         return {"type": "response.output_item.done", "item": item}
 
 
-def _as_offered(step: Step, request: Request) -> Step:
-    """With `codex.tools = "plain"`, a model calls the chat's tools without their namespace."""
+def _adapt_tool_names(step: Step, request: Request) -> Step:
+    """Remove the `chat` namespace from tool calls if `codex.tools = "plain"` is in effect."""
     offered = {name.removeprefix("functions.") for name in request.tools}
     if "message" not in offered:
         return step
-    parts: list[Json | Gate | StreamCut | HttpError | TokenUsage] = []
+    parts: list[StepPart] = []
     for part in step.parts:
         if isinstance(part, dict) and part.get("namespace") == "chat":
-            prefixed = f"chat_{part['name']}"  # where Codex has a tool of that name
+            prefixed = f"chat_{part['name']}"  # used when Codex has its own tool of that name
             name = prefixed if prefixed in offered else part["name"]
             parts.append(part | {"namespace": None, "name": name})
         else:

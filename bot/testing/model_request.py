@@ -1,4 +1,4 @@
-"""What the model was sent."""
+"""Gives tests a readable view of a request that the agent sent to the scripted model."""
 
 import json
 import time
@@ -11,13 +11,13 @@ Json = dict[str, Any]
 
 
 class Request:
-    """One model request. Each carries its thread's whole history."""
+    """One request to the model. It contains the whole history of its thread."""
 
     def __init__(self, raw: bytes, headers: Mapping[str, str]) -> None:
         self.raw = raw
         self.headers = headers
         self.at = time.perf_counter()
-        self.opening: Request | None = None  # the first request of its thread
+        self.first_in_thread: Request | None = None
 
     @cached_property
     def body(self) -> Json:
@@ -37,47 +37,52 @@ class Request:
 
     @property
     def texts(self) -> list[str]:
-        """Each message that the model did not write itself, Codex's own context included."""
-        return [_text(item["content"]) for item in self.items if _is_told(item)]
+        """Return every message that the model did not write, including the agent's context."""
+        return [_text(item["content"]) for item in self.items if _is_input_message(item)]
 
     @property
     def results(self) -> list[str]:
-        """What its tool calls returned."""
+        """Return the results of all the tool calls in the thread."""
         return [_text(item["output"]) for item in self.items if "output" in item]
 
     @property
     def text(self) -> str:
-        """All the messages and tool results, joined, with the answers from an earlier thread."""
-        return _joined(self.items, self.opening.items if self.opening else [])
+        """Return all input messages and tool results as one string.
+
+        The model's own answers are included only if they were carried over from an earlier thread.
+        """
+        return _join_texts(self.items, self.first_in_thread.items if self.first_in_thread else [])
 
     @property
     def news(self) -> str:
-        """The part of `text` that came after the model last wrote anything."""
+        """Return the part of `text` that was added after the model's last output."""
         items = self.items
         start = len(items)
-        while start and (_is_told(items[start - 1]) or "output" in items[start - 1]):
+        while start and (_is_input_message(items[start - 1]) or "output" in items[start - 1]):
             start -= 1
-        return _joined(items[start:], [])
+        return _join_texts(items[start:], [])
 
     @property
     def images(self) -> list[str]:
-        """As data URLs."""
+        """Return the images in the thread, as data URLs."""
         contents = (item.get("content") or item.get("output") for item in self.items)
-        parts = (part for each in contents if isinstance(each, list) for part in each)
+        parts = (part for content in contents if isinstance(content, list) for part in content)
         return [part["image_url"] for part in parts if "image_url" in part]
 
     @property
     def tools(self) -> dict[str, Json]:
-        """The tools offered directly, by `name` or `namespace.name`."""
+        """Return the tools that the model can call directly, by `name` or `namespace.name`."""
         # A code-mode model is given its tools as an input item.
         holders = [self.body, *(i for i in self.items if i.get("type") == "additional_tools")]
-        return dict(pair for holder in holders for pair in _named(holder.get("tools") or [], ""))
+        return dict(
+            pair for holder in holders for pair in _tools_by_name(holder.get("tools") or [], "")
+        )
 
     def __repr__(self) -> str:
         return f"<Request …{self.news[-200:]!r}>"
 
 
-def _is_told(item: Json) -> bool:
+def _is_input_message(item: Json) -> bool:
     return "content" in item and item.get("role") in ("user", "developer", "system")
 
 
@@ -87,18 +92,18 @@ def _text(content: str | list[Json]) -> str:
     return "\n".join(part["text"] for part in content if "text" in part)
 
 
-def _joined(items: list[Json], carried_over: list[Json]) -> str:
+def _join_texts(items: list[Json], carried_over: list[Json]) -> str:
     texts = []
     for item in items:
-        if _is_told(item) or "output" in item:
+        if _is_input_message(item) or "output" in item:
             texts.append(_text(item["output" if "output" in item else "content"]))
-        elif item in carried_over and (answer := _answer(item)):
+        elif item in carried_over and (answer := _assistant_text(item)):
             texts.append(answer)
     return "\n".join(texts)
 
 
-def _answer(item: Json) -> str | None:
-    """What the model said with this item, in prose or through the `message` tool."""
+def _assistant_text(item: Json) -> str | None:
+    """Return what the model said in this item, as plain text or through the `message` tool."""
     if item.get("role") == "assistant":
         return _text(item["content"])
     if item.get("name") == "message":
@@ -107,9 +112,9 @@ def _answer(item: Json) -> str | None:
     return None
 
 
-def _named(tools: list[Json], prefix: str) -> Iterator[tuple[str, Json]]:
+def _tools_by_name(tools: list[Json], prefix: str) -> Iterator[tuple[str, Json]]:
     for tool in tools:
         if tool["type"] == "namespace":
-            yield from _named(tool["tools"], f"{tool['name']}.")
+            yield from _tools_by_name(tool["tools"], f"{tool['name']}.")
         else:
             yield f"{prefix}{tool.get('name', tool['type'])}", tool

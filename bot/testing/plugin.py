@@ -1,4 +1,7 @@
-"""The `chat` fixture. pytest loads this in every run, so only the fixture imports the bot."""
+"""The pytest plugin that provides the `chat` fixture and explains failed chat tests.
+
+pytest loads this module in every run, so the bot is imported only when a test uses the fixture.
+"""
 
 import os
 from collections.abc import AsyncIterator, Generator
@@ -15,7 +18,7 @@ _CHAT: "pytest.StashKey[Chat]" = pytest.StashKey()
 
 @pytest.fixture(scope="session")
 def lastword_template(tmp_path_factory: pytest.TempPathFactory) -> "DatabaseTemplate":
-    """What every chat starts from."""
+    """Return the empty databases that each chat copies when it starts."""
     from .db_template import DatabaseTemplate
 
     return DatabaseTemplate(tmp_path_factory.mktemp("lastword"))
@@ -38,11 +41,11 @@ else:
         tmp_path_factory: pytest.TempPathFactory,
         monkeypatch: pytest.MonkeyPatch,
     ) -> AsyncIterator["Chat"]:
-        """The real bot and the real Codex, between a fake Telegram and a scripted model."""
+        """Return a simulated chat: the real bot and Codex, a fake Telegram and a scripted model."""
         from .chat import Chat
 
-        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-        monkeypatch.setenv("no_proxy", f"{direct},127.0.0.1" if direct else "127.0.0.1")
+        no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        monkeypatch.setenv("no_proxy", f"{no_proxy},127.0.0.1" if no_proxy else "127.0.0.1")
         async with Chat(tmp_path_factory.mktemp("chat")) as chat:
             lastword_template.copy_to(chat)
             request.node.stash[_CHAT] = chat
@@ -52,24 +55,27 @@ else:
 
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_pycollect_makeitem() -> Generator[None, Any, Any]:
-    """Marks the tests that use our fixture, before pytest-asyncio looks for its mark."""
+    """Mark async tests that use `chat` as asyncio tests, before pytest-asyncio reads the marks."""
     from inspect import iscoroutinefunction
 
-    made = yield
-    for item in made if isinstance(made, list) else [made]:
+    collected = yield
+    for item in collected if isinstance(collected, list) else [collected]:
         if (
             isinstance(item, pytest.Function)
             and {"chat", "lastword_template"} <= set(item.fixturenames)
             and iscoroutinefunction(item.obj)
         ):
-            # A chat lives on its test's own loop, whatever the project's default.
+            # A chat needs an event loop per test, whatever the project's default scope is.
             item.add_marker(pytest.mark.asyncio(loop_scope="function"), append=False)
-    return made
+    return collected
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    """Here, and not in the fixture's teardown, a script that did not fit fails the test itself."""
+    """Verify the model's script after the test body, and add the chat to a failure's report.
+
+    Doing this in the fixture's teardown would report an error instead of failing the test.
+    """
     __tracebackhide__ = True
     try:
         yield
@@ -77,11 +83,11 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
             chat.verify()
     except (Exception, pytest.fail.Exception):
         if chat := item.stash.get(_CHAT, None):
-            _explain(item, chat)
+            _add_report_sections(item, chat)
         raise
 
 
-def _explain(item: pytest.Item, chat: "Chat") -> None:
+def _add_report_sections(item: pytest.Item, chat: "Chat") -> None:
     from ..runtime.utils.errors import LastwordError
     from . import report
 

@@ -1,4 +1,4 @@
-"""All that surrounds a bot under test: the stand-ins, the folders, the settings."""
+"""Sets up everything around a bot under test: fake services, folders and `config.toml`."""
 
 import asyncio
 import os
@@ -21,15 +21,15 @@ from .sync import PATIENCE_S
 
 T = TypeVar("T")
 
-USERS = range(1001, 1010)  # allowed; the first is the owner
+USERS = range(1001, 1010)  # the allowed users, of whom the first is the owner
 GROUP = -1001000000001  # an allowed supergroup
 
 _POLL_S = 0.01
-_INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH")
+_INHERITED_ENV = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
 class Stage:
-    """Use it with `async with`. `spawn` runs `lastword` on it, as a process of its own."""
+    """A test environment with no bot in it yet. Use `async with`, and `spawn` to run one."""
 
     def __init__(self, folder: Path, clock: Clock | None = None) -> None:
         self.folder = folder = folder.resolve()
@@ -48,10 +48,10 @@ class Stage:
                 "allow_groups": [GROUP],
             },
             "agent": {"workspace": self.workspace},
-            "codex": {"tools": "namespaced"},  # as for Codex's own models, which the script plays
+            "codex": {"tools": "namespaced"},  # the script imitates one of Codex's own models
             "voice": {"url": self.transcriber.url},
         }
-        self.env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
+        self.env = {name: os.environ[name] for name in _INHERITED_ENV if name in os.environ} | {
             "HOME": str(folder / "home"),
             "TMPDIR": str(folder / "tmp"),
             "CODEX_HOME": str(self.codex_home),
@@ -77,18 +77,21 @@ class Stage:
     # Before the bot starts
 
     def configure(self, **sections: dict[str, Any] | None) -> None:
-        """Lays sections over the bot's `config.toml`, key by key. None removes one."""
+        """Merge sections into the bot's `config.toml`. A value of None removes its key."""
         self.settings = merged(self.settings, sections)
         self.home.config.write_text(toml(self.settings), "utf-8")
 
     def configure_codex(self, **config: Any) -> None:
-        """The same for Codex's `config.toml`. `model=None` gives Codex's default model."""
+        """Merge settings into Codex's `config.toml`. `model=None` selects its default model."""
         kept = merged(self._codex_config, config)
         self._codex_config = kept | {key: None for key, value in config.items() if value is None}
         write_codex_home(self.codex_home, self.model.url, self._codex_config)
 
     def use_claude(self, *, default: bool = True) -> None:
-        """The real Claude Code answers, from the same script. Else it is there for `/agent`."""
+        """Point the real Claude Code at the scripted model, and make it the default agent.
+
+        With `default=False`, Codex stays the default, and `/agent` can switch to Claude Code.
+        """
         self.configure(agent={"name": "claude"} if default else {})
         self.env |= {
             "ANTHROPIC_BASE_URL": self.model.url.removesuffix("/v1"),
@@ -98,7 +101,7 @@ class Stage:
         }
 
     def prompts(self, **texts: str) -> None:
-        """`chat="…"` replaces `chat.md`."""
+        """Override prompt templates. For example, `chat="…"` replaces `chat.md`."""
         folder = self.folder / "prompts"
         self.configure(agent={"prompts": folder})
         folder.mkdir(exist_ok=True)
@@ -108,47 +111,53 @@ class Stage:
     async def spawn(
         self, *arguments: str, inside: Sequence[str] = (), **options: Any
     ) -> asyncio.subprocess.Process:
-        """`lastword ARGUMENTS`, with asyncio's subprocess options. It ends with the stage."""
-        # -P, or the home, a folder called lastword, could be imported in the package's place.
+        """Start `lastword ARGUMENTS` as a subprocess, which is terminated when the stage closes.
+
+        `inside` is a command to run it under. `options` are asyncio's subprocess options.
+        """
+        # Without -P, Python could import the home folder, also named lastword, as the package.
         program = (sys.executable, "-P", "-c", "from lastword.cli import main; main()")
         options = {"env": self.env, "cwd": self.folder, "stdin": DEVNULL, **options}
         process = await asyncio.create_subprocess_exec(*inside, *program, *arguments, **options)
-        self._cleanup.push_async_callback(_end, process)
+        self._cleanup.push_async_callback(_terminate, process)
         return process
 
     # What happened
 
     @property
     def turns(self) -> list[Turn]:
-        """Oldest first."""
+        """Return all the turns in the bot's database, oldest first."""
         return self._watch.turns() if self.home.database.exists() else []
 
     def rows(self, query: str, *values: Any) -> list[Row]:
-        """Any read-only SQL."""
+        """Run a read-only SQL query on the bot's database, and return its rows."""
         return self._watch.rows(query, values)
 
     async def until(self, condition: Callable[[], T | None], what: str = "the condition") -> T:
-        """The condition's first true value."""
+        """Poll `condition` until it returns a true value, and return that value.
+
+        The wait fails after `patience_s`, with `what` in the message.
+        """
         __tracebackhide__ = True
         loop = asyncio.get_running_loop()
         deadline = loop.time() + self.patience_s
         while True:
-            self._check()
+            self._raise_if_failed()
             if value := condition():
                 return value
             if loop.time() > deadline:
                 raise AssertionError(f"Waited {self.patience_s:g} s in vain for {what}.")
             await asyncio.sleep(_POLL_S)
 
-    def _check(self) -> None:
-        """Raises what makes further waiting pointless."""
+    def _raise_if_failed(self) -> None:
+        """Raise any failure that makes further waiting pointless."""
         __tracebackhide__ = True
         if self.model.problems:
             raise AssertionError(self.model.problems[0])
 
 
-async def _end(process: asyncio.subprocess.Process) -> None:
-    for how in (signal.SIGTERM, signal.SIGKILL):
+async def _terminate(process: asyncio.subprocess.Process) -> None:
+    for signal_number in (signal.SIGTERM, signal.SIGKILL):
         with suppress(ProcessLookupError, TimeoutError):
-            process.send_signal(how)
+            process.send_signal(signal_number)
             await asyncio.wait_for(process.wait(), 10)

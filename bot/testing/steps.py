@@ -1,4 +1,4 @@
-"""What the scripted model does. One step is one response."""
+"""Builds the steps of the scripted model's script. Each step is one model response."""
 
 import json
 from collections.abc import Mapping
@@ -12,26 +12,34 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class StreamCut:
-    """The stream breaks off here."""
+    """The point in a response at which the connection drops."""
 
 
 @dataclass(frozen=True)
 class HttpError:
+    """An HTTP error that is returned in place of a response."""
+
     status: int
     error: Json
 
 
 @dataclass(frozen=True)
 class TokenUsage:
+    """The token usage that a response reports, or None to report none."""
+
     usage: Json | None
+
+
+# A `Json` part is an output item or a stream event of the Responses API.
+StepPart = Json | Gate | StreamCut | HttpError | TokenUsage
 
 
 @dataclass(frozen=True, repr=False)
 class Step:
+    """One scripted response of the model. `label` names it in failure messages."""
+
     label: str
-    parts: tuple[
-        Json | Gate | StreamCut | HttpError | TokenUsage, ...
-    ]  # Json: an output item or an event
+    parts: tuple[StepPart, ...]
 
     def __repr__(self) -> str:
         return self.label
@@ -39,11 +47,11 @@ class Step:
 
 def _label(name: str, /, *values: object, **options: object) -> str:
     shown = [*map(repr, values), *(f"{key}={value!r}" for key, value in options.items())]
-    return f"{name}({', '.join(each if len(each) < 80 else each[:78] + '…' for each in shown)})"
+    return f"{name}({', '.join(text if len(text) < 80 else text[:78] + '…' for text in shown)})"
 
 
 def call(namespace: str | None, name: str, arguments: Any) -> Step:
-    """Any tool call. Arguments that are a string go out as they are, JSON or not."""
+    """Make the model call any tool. String arguments are sent unchanged, even if not JSON."""
     raw = arguments if isinstance(arguments, str) else json.dumps(arguments)
     item = {"type": "function_call", "name": name, "arguments": raw}
     where = {"namespace": namespace} if namespace else {}
@@ -51,42 +59,50 @@ def call(namespace: str | None, name: str, arguments: Any) -> Step:
 
 
 def tool(name: str, /, **arguments: Any) -> Step:
-    """A call of one of the bot's own tools."""
+    """Make the model call one of the bot's custom tools."""
     return Step(_label("tool", name, **arguments), call("chat", name, arguments).parts)
 
 
 def schedule(prompt: str | None = None, **arguments: Any) -> Step:
-    """A call of the `schedule` tool. With a prompt, its action is `add`."""
+    """Make the model call the `schedule` tool. Given a prompt, the action is `add`."""
     arguments = arguments if prompt is None else {"action": "add", "prompt": prompt, **arguments}
     return Step(_label("schedule", **arguments), call("chat", "schedule", arguments).parts)
 
 
-def _say(label: str, arguments: Mapping[str, Any]) -> Step:
+def _message_call(label: str, arguments: Mapping[str, Any]) -> Step:
     return Step(label, call("chat", "message", arguments).parts)
 
 
 def progress(text: str, **arguments: Any) -> Step:
-    """A send with `final=false`."""
-    return _say(_label("progress", text, **arguments), {"text": text, "final": False, **arguments})
+    """Make the model send a progress message (`final=false`), after which the turn goes on."""
+    return _message_call(
+        _label("progress", text, **arguments), {"text": text, "final": False, **arguments}
+    )
 
 
 def final(text: str, **arguments: Any) -> Step:
-    """A send with `final=true`."""
-    return _say(_label("final", text, **arguments), {"text": text, "final": True, **arguments})
+    """Make the model send its answer (`final=true`)."""
+    return _message_call(
+        _label("final", text, **arguments), {"text": text, "final": True, **arguments}
+    )
 
 
 def message(text: str | None = None, **arguments: Any) -> Step:
-    """A call of the `message` tool with just these arguments, so `final` is omitted."""
+    """Make the model call the `message` tool with only these arguments, omitting `final`."""
     arguments = arguments if text is None else {"text": text, **arguments}
-    return _say(_label("message", **arguments), arguments)
+    return _message_call(_label("message", **arguments), arguments)
 
 
 def skip() -> Step:
-    return _say("skip()", {"action": "skip"})
+    """Make the model say that no answer is needed."""
+    return _message_call("skip()", {"action": "skip"})
 
 
 def shell(command: str, *, ask: str | None = None, **arguments: Any) -> Step:
-    """A real command in the real sandbox. `ask` is the reason given for asking for approval."""
+    """Make the model run a real command in the real sandbox.
+
+    With `ask`, the model requests approval first, and gives that text as its reason.
+    """
     if ask is not None:
         wider = "additional_permissions" in arguments
         kind = "with_additional_permissions" if wider else "require_escalated"
@@ -96,18 +112,18 @@ def shell(command: str, *, ask: str | None = None, **arguments: Any) -> Step:
 
 
 def recorded(command: str) -> Step:
-    """Stands for a command of a recorded turn. It runs `true` in its place."""
+    """Represent a command from a recorded turn without running it. `true` runs instead."""
     return Step(_label("recorded", command), shell("true").parts)
 
 
 def code(script: str) -> Step:
-    """JavaScript for code mode's `exec` tool, which Codex's default model has."""
+    """Make the model run JavaScript with the `exec` tool of Codex's code mode."""
     item = {"type": "custom_tool_call", "name": "exec", "input": script}
     return Step(_label("code", script), (item,))
 
 
 def prose(text: str, *, closing: bool = True) -> Step:
-    """Plain text: the model's closing words, or its commentary."""
+    """Make the model write plain text: its closing words or, if not `closing`, commentary."""
     item = {
         "type": "message",
         "role": "assistant",
@@ -118,13 +134,16 @@ def prose(text: str, *, closing: bool = True) -> Step:
 
 
 def together(*steps: Step | Gate) -> Step:
-    """Several things in one response, in this order. With none, the response is empty."""
+    """Combine several steps into one response, in order. With no steps, the response is empty."""
     parts = [part for step in steps for part in (step.parts if isinstance(step, Step) else [step])]
     return Step(f"together({', '.join(map(repr, steps))})", tuple(parts))
 
 
 def tokens(input: int | None, output: int = 10, *, cached: int = 0) -> Step:
-    """Inside `together`: the response's usage, in place of 100 and 10. None reports none."""
+    """Set a response's token usage, inside `together`. The default is 100 in and 10 out.
+
+    `tokens(None)` makes the response report no usage.
+    """
     if input is None:
         return Step("tokens(None)", (TokenUsage(None),))
     usage = {
@@ -137,7 +156,10 @@ def tokens(input: int | None, output: int = 10, *, cached: int = 0) -> Step:
 
 
 def provider_error(kind: int | str = 500, text: str = "The provider failed.", **more: Any) -> Step:
-    """An HTTP status, or an error code such as `usage_limit_reached`, `context_length_exceeded`."""
+    """Make the model request fail with an HTTP status or with a provider's error code.
+
+    The codes include `usage_limit_reached` and `context_length_exceeded`.
+    """
     label, error = _label("provider_error", kind), {"message": text, **more}
     if isinstance(kind, int):
         return Step(label, (HttpError(kind, error),))
@@ -148,13 +170,14 @@ def provider_error(kind: int | str = 500, text: str = "The provider failed.", **
 
 
 def cut() -> Step:
-    """The connection drops. Inside `together`, it drops after what comes before.
+    """Drop the model's connection. Inside `together`, it drops after the earlier steps.
 
-    Claude Code may lose what it had not read yet. A `Gate` before the cut gives it the time.
+    Claude Code may lose the part that it has not read yet. Put a `Gate` before the cut to give it
+    time.
     """
     return Step("cut()", (StreamCut(),))
 
 
 def hang() -> Step:
-    """The response never ends."""
+    """Make the model's response never finish."""
     return Step("hang()", (Gate(),))

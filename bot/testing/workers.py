@@ -1,4 +1,4 @@
-"""A real Temporal server, and machines that each run a real `lastword worker`."""
+"""Runs a real Temporal server and real `lastword worker` processes for tests and benchmarks."""
 
 import socket
 import subprocess
@@ -19,7 +19,7 @@ def free_port() -> int:
 
 
 class TemporalServer:
-    """The development server. Without a `database`, a restart forgets all."""
+    """Temporal's development server. Without a `database`, it loses its state on restart."""
 
     def __init__(self, database: Path | None = None) -> None:
         self._port = free_port()
@@ -28,7 +28,7 @@ class TemporalServer:
         self.process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        """It does not wait, since the bot and the workers do."""
+        """Start the server without waiting for it. The bot and the workers retry until it is up."""
         command = ["temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1"]
         self.process = subprocess.Popen(
             [*command, "--port", str(self._port), *self._flags],
@@ -43,14 +43,17 @@ class TemporalServer:
 
 
 def configure_workers(stage: Stage, temporal: TemporalServer) -> None:
-    """Workers serve the bot's project `site`."""
+    """Configure the stage's bot to run its project `site` on workers."""
     port = free_port()
     section = {"temporal": temporal.address, "url": f"http://127.0.0.1:{port}", "token": TOKEN}
     stage.configure(http={"port": port}, workers=section | {"projects": [PROJECT]})
 
 
 class WorkerMachine:
-    """It has its own home, Codex and checkout, and shares only the stage's scripted model."""
+    """A simulated machine for one worker, with its own home, Codex and checkout.
+
+    It shares only the scripted model with the stage.
+    """
 
     def __init__(self, stage: Stage, folder: Path, name: str, **sections: Any) -> None:
         self.folder = folder = folder.resolve()
@@ -64,9 +67,9 @@ class WorkerMachine:
             "LASTWORD_HOME": str(folder / "lastword"),
         }
         self._stage = stage
-        self._earlier = 0  # the length of the log when its worker last started
-        for each in (PROJECT, "home", "tmp", "lastword"):
-            (folder / each).mkdir(parents=True, exist_ok=True)
+        self._log_start = 0  # the length of the log when its worker last started
+        for subfolder in (PROJECT, "home", "tmp", "lastword"):
+            (folder / subfolder).mkdir(parents=True, exist_ok=True)
         settings = {
             "workers": stage.settings["workers"] | {"name": name},
             "projects": {PROJECT: self.workspace},
@@ -79,13 +82,13 @@ class WorkerMachine:
 
     @property
     def log(self) -> str:
-        """Since its worker last started."""
-        return (self.folder / "log").read_bytes()[self._earlier :].decode()
+        """Return what the worker has logged since it last started."""
+        return (self.folder / "log").read_bytes()[self._log_start :].decode()
 
     async def start(self, *arguments: str, inside: Sequence[str] = ()) -> None:
-        """`inside` is a command that runs it. The stage ends it."""
+        """Start the worker, under the command `inside` if given. The stage terminates it."""
         with (self.folder / "log").open("a") as log:
-            self._earlier = log.tell()
+            self._log_start = log.tell()
             self.process = await self._stage.spawn(
                 "worker", *arguments, inside=inside, env=self.env, cwd=self.folder, stderr=log
             )
@@ -96,8 +99,10 @@ class WorkerMachine:
         await self.process.wait()
 
     async def ready(self) -> None:
-        def is_on() -> bool:
+        """Wait until the worker has connected to the bot and accepts runs."""
+
+        def is_ready() -> bool:
             assert self.process.returncode is None, self.log
             return all(words in self.log for words in ("Connected to the bot", "Taking runs"))
 
-        await self._stage.until(is_on, f"the worker {self.name}")
+        await self._stage.until(is_ready, f"the worker {self.name}")

@@ -212,7 +212,7 @@ TestBoasts = channel_with(abilities=ChannelAbilities(dedup_s=60))
 """
 BREACHES = {
     "TestGoesOnAfterRelease::test_it_carries_calls_and_results_until_a_release[direct]": "no step",
-    "TestIgnoresAbort::test_an_abort_ends_its_own_run_and_no_other[piped]": "for the news Ended",
+    "TestIgnoresAbort::test_an_abort_ends_its_own_run_and_no_other[piped]": "for the event Ended",
     "TestDropsSteer::test_it_does_what_its_abilities_say[direct]": "did not reach the model",
     "TestForgets::test_a_thread_keeps_its_history_when_its_setup_changes[direct]": "was dropped",
     "TestLetsAnyoneIn::test_a_stranger_is_not_heard": "A stranger reached the model",

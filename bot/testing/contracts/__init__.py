@@ -1,4 +1,4 @@
-"""pytest suites that hold an agent or a channel of your own to what Lastword expects of it."""
+"""Provides pytest suites that check a custom agent or channel against Lastword's needs."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What the engine relies on in an agent."""
+"""Defines the tests that every `Agent` implementation must pass."""
 
 from collections.abc import AsyncIterator
 from dataclasses import replace
@@ -33,9 +33,10 @@ from .pipe import JsonPipeAgent
 
 
 class AgentContract:
-    """Subclass it as `Test…`, with a fixture `agent` whose model is `chat.model`.
+    """A reusable test suite for an agent.
 
-    Each test runs twice: directly, and across a JSON pipe that repeats reports.
+    Subclass it as `Test…`, with a fixture `agent` that returns an agent whose model is
+    `chat.model`. Each test runs twice: directly, and through a JSON pipe that duplicates reports.
     """
 
     @pytest_asyncio.fixture(loop_scope="function", params=["direct", "piped"])
@@ -119,24 +120,24 @@ class AgentContract:
         await gate.reached(chat.patience_s)
         calling = await driver.start({2: "Another"}, conversation="test:2")
         call = await calling.next(ToolCall)
-        driver.link.send(Abort(hanging.id))
+        driver.handle.send(Abort(hanging.id))
         await hanging.next(Ended)
         calling.reply(call, "It arrived.")
         call = await calling.next(ToolCall)
-        driver.link.send(Abort(calling.id))  # while it waits for a reply
-        driver.link.send(Reply(calling.id, call.id, True, "Too late."))
+        driver.handle.send(Abort(calling.id))  # while it waits for a reply
+        driver.handle.send(Reply(calling.id, call.id, True, "Too late."))
         await calling.next(Ended)
-        driver.link.send(Abort(calling.id))
-        driver.link.send(Abort("no such run"))
+        driver.handle.send(Abort(calling.id))
+        driver.handle.send(Abort("no such run"))
         await (await driver.start({3: "Once more"}, thread=hanging.thread)).release()
 
     async def test_it_does_what_its_abilities_say(self, driver: AgentDriver, chat: Chat) -> None:
-        can, gate = driver.link.agent.abilities, Gate()
+        abilities, gate = driver.handle.agent.abilities, Gate()
         chat.model.will(gate, progress("Looking"))
         run = await driver.start({1: "Hello"})
         await gate.reached(chat.patience_s)
-        if can.steer:
-            driver.link.send(Steer(run.id, (Input(2, "And another thing"),)))
+        if abilities.steer:
+            driver.handle.send(Steer(run.id, (Input(2, "And another thing"),)))
         gate.open()
         call = await run.next(ToolCall)
         assert run.seen == {1}, "That response was written before the steer."
@@ -145,22 +146,22 @@ class AgentContract:
         for _ in range(20):
             run.reply(call, "It arrived.")
             call = await run.next(ToolCall)
-            if not can.steer or "And another thing" in chat.model.last.text:
+            if not abilities.steer or "And another thing" in chat.model.last.text:
                 break
         else:
             pytest.fail("The steer did not reach the model.")
-        assert run.seen == ({1, 2} if can.steer else {1})
+        assert run.seen == ({1, 2} if abilities.steer else {1})
         run.reply(call, "Delivered.", releases=True)
         await run.next(Ended)
 
         chat.model.respond = lambda _: prose("A summary.")
-        if can.compact:
+        if abilities.compact:
             setup = replace(driver.setup, thread=run.thread)
             compaction = await driver.begin(Compact("compact", "test:1", setup))
             assert (await compaction.next(Ended)).failure is None
-        if can.background:
+        if abilities.background:
             assert await (await driver.begin(Close("close", "test:1"))).next(Closed) == Closed(0)
-        if can.models:
+        if abilities.models:
             assert (await (await driver.begin(ListModels("models"))).next(Models)).models
-        if can.limits:
+        if abilities.limits:
             await (await driver.begin(ReadLimits("limits"))).next(Limits)

@@ -1,4 +1,4 @@
-"""What the engine relies on in a channel."""
+"""Defines the tests that every `Channel` implementation must pass."""
 
 import asyncio
 import json
@@ -37,30 +37,31 @@ _POLL_S = 0.01
 
 
 class ChannelContract:
-    """Subclass it as `Test…`, with a fixture `channel` and the far end: `say` and `shown`.
+    """A reusable test suite for a channel, which runs it in a real bot with the fake agent.
 
-    The channel is served by a real bot with the fake agent.
+    Subclass it as `Test…`, with a fixture `channel`, and implement `say` and `shown` to act as the
+    person in the chat.
     """
 
     async def say(self, text: str) -> None:
-        """An allowed person says this to the bot, always in the same conversation."""
+        """Send `text` to the bot as an allowed person, always in the same conversation."""
         raise NotImplementedError("A channel's contract needs `say`.")
 
     async def shown(self) -> Sequence[str]:
-        """The bot's messages that this person sees there, oldest first. It may lag behind."""
+        """Return the bot's messages that the person sees, oldest first. The list may lag."""
         raise NotImplementedError("A channel's contract needs `shown`.")
 
     async def say_as_stranger(self, text: str) -> None:
-        """Optional: someone who is not allowed says this to the bot."""
+        """Send `text` to the bot as someone who is not allowed. Implementing this is optional."""
         pytest.skip("It needs `say_as_stranger`.")
 
     def outage(self) -> AbstractAsyncContextManager[object]:
-        """Optional: while this lasts, the channel cannot reach its server."""
+        """Return a context in which the channel cannot reach its server. This is optional."""
         pytest.skip("It needs `outage`.")
 
     @pytest_asyncio.fixture(loop_scope="function")
     async def context(self, channel: Channel, chat: Chat) -> AsyncIterator[Context]:
-        """Starts the bot, and finds out with a command where the person is."""
+        """Start the bot, and return a command's context, which names the person's conversation."""
         bot, found = Bot(), []
 
         @bot.command
@@ -78,27 +79,29 @@ class ChannelContract:
         chat.configure(telegram=None)
         await chat.start()
         await self.say("/where am I")
-        await self._until_shown("Noted.", chat)
+        await self._wait_for_text("Noted.", chat)
         yield found[0]
-        await chat.crash()  # before the far end goes
+        await chat.crash()  # before the fixtures stop the channel's server
 
-    async def _shown_when(
-        self, ready: Callable[[list[str]], bool], chat: Chat, complaint: str
+    async def _wait_until_shown(
+        self, ready: Callable[[list[str]], bool], chat: Chat, failure: str
     ) -> list[str]:
-        """A message that is `Sent` may still be on its way to the person."""
+        """Poll `shown` until `ready` accepts it, because a sent message may arrive late."""
         __tracebackhide__ = True
         deadline = asyncio.get_running_loop().time() + chat.patience_s
         while not ready(shown := list(await self.shown())):
             await chat.until(lambda: True)  # raises what has gone wrong meanwhile
             if asyncio.get_running_loop().time() > deadline:
-                raise AssertionError(f"{complaint} It shows {shown}.")
+                raise AssertionError(f"{failure} It shows {shown}.")
             await asyncio.sleep(_POLL_S)
-        return shown[1:]  # after the command's answer
+        return shown[1:]  # without the answer to /where
 
-    async def _until_shown(self, words: str, chat: Chat) -> list[str]:
+    async def _wait_for_text(self, words: str, chat: Chat) -> list[str]:
         __tracebackhide__ = True
-        complaint = f"{words!r} never came."
-        await self._shown_when(lambda shown: any(words in each for each in shown), chat, complaint)
+        failure = f"{words!r} never came."
+        await self._wait_until_shown(
+            lambda shown: any(words in text for text in shown), chat, failure
+        )
         await chat.settle()
         return list(await self.shown())[1:]
 
@@ -111,13 +114,13 @@ class ChannelContract:
         assert context.person and context.person.id.startswith(f"{channel.name}:")
         chat.model.will(progress("Looking"), final("1 < 2 & 3 > 2, Grüße 👋"), final("Again."))
         await self.say("Is a < b & c? 🙂")
-        await self._until_shown("Grüße", chat)
+        await self._wait_for_text("Grüße", chat)
         assert f'<channel source="{channel.name}"' in chat.model.last.text
         assert "Is a < b & c? 🙂" in chat.model.last.text
         assert chat.turns[0].attempts == ["confirmed"] * 2, "A send that is shown gives Sent."
         await chat.restart()
         await self.say("Is a < b & c? 🙂")  # the same words are a new message
-        shown = await self._until_shown("Again.", chat)
+        shown = await self._wait_for_text("Again.", chat)
         assert list(shown) == ["Looking", "1 < 2 & 3 > 2, Grüße 👋", "Again."]
 
     async def test_a_long_answer_arrives_whole_and_in_order(
@@ -126,16 +129,20 @@ class ChannelContract:
         words = [f"word{number}" for number in range(1_200)]
         chat.model.will(final(" ".join(words)))
         await self.say("Tell me all")
-        shown = await self._until_shown(words[-1], chat)
+        shown = await self._wait_for_text(words[-1], chat)
         assert " ".join(shown).split() == words
 
     async def test_a_repeat_is_marked_on_every_part(
         self, channel: Channel, context: Context, chat: Chat
     ) -> None:
         results = await _send(channel, context, Send("x" * 9_000), repeat=True)
-        assert all(isinstance(each, Sent) for each in results), f"No room for the mark? {results}"
-        shown = await self._shown_when(lambda s: len(s) > len(results), chat, "A part is missing.")
-        assert [REPEAT_MARK in each for each in shown] == [True] * len(results), "No repeat mark."
+        assert all(isinstance(result, Sent) for result in results), (
+            f"No room for the mark? {results}"
+        )
+        shown = await self._wait_until_shown(
+            lambda s: len(s) > len(results), chat, "A part is missing."
+        )
+        assert [REPEAT_MARK in text for text in shown] == [True] * len(results), "No repeat mark."
 
     async def test_it_does_what_its_abilities_say(
         self, channel: Channel, context: Context, chat: Chat, tmp_path: Path
@@ -145,31 +152,33 @@ class ChannelContract:
             assert isinstance(last, Sent), f"{outbound} gave {results}."
             return last.message_id
 
-        can, stop = channel.abilities, Button("Stop", "stop:1")
+        abilities, stop = channel.abilities, Button("Stop", "stop:1")
         first = await sent(Send("First"), "a key")
-        if can.dedup_s:
+        if abilities.dedup_s:
             await sent(Send("First"), "a key")
         await sent(Send("Second"))
-        shown = await self._until_shown("Second", chat)
+        shown = await self._wait_for_text("Second", chat)
         assert shown == ["First", "Second"], "With dedup_s, a key shows only once."
-        if can.edits:
+        if abilities.edits:
             await sent(Edit(first, "Edited"))
-            shown = await self._until_shown("Edited", chat)
+            shown = await self._wait_for_text("Edited", chat)
             assert shown == ["Edited", "Second"], "An edit replaces its message."
-        if can.reactions:
+        if abilities.reactions:
             await sent(React(first, "👍"))
-        if can.typing_s:
+        if abilities.typing_s:
             await sent(Typing())
-        if can.status:
+        if abilities.status:
             status = await sent(Status("Thinking", "5 s", stop))
             await sent(Status("Thinking", "10 s", stop, status))
             await sent(Delete(status))
             await sent(Send("Third"))
             left = [*shown, "Third"]
-            await self._shown_when(lambda s: s[1:] == left, chat, "A deleted status must be gone.")
-        if can.buttons:
+            await self._wait_until_shown(
+                lambda s: s[1:] == left, chat, "A deleted status must be gone."
+            )
+        if abilities.buttons:
             assert await sent(Send("Choose", buttons=(stop,))), "A press needs the message's id."
-        if can.files:
+        if abilities.files:
             (file := tmp_path / "notes.txt").write_text("Notes")
             await sent(Send("A file", (str(file),)))
 
@@ -177,9 +186,9 @@ class ChannelContract:
         chat.model.respond = lambda _: final("Hello.")
         await self.say_as_stranger("Let me in")
         await self.say("It is me")
-        await self._until_shown("Hello.", chat)
-        heard = [each.text for each in chat.model.requests]
-        assert not any("Let me in" in each for each in heard), "A stranger reached the model."
+        await self._wait_for_text("Hello.", chat)
+        prompts = [request.text for request in chat.model.requests]
+        assert not any("Let me in" in text for text in prompts), "A stranger reached the model."
 
     async def test_an_outage_is_a_result_and_passes(
         self, channel: Channel, context: Context, chat: Chat
@@ -189,7 +198,7 @@ class ChannelContract:
         assert isinstance(result, Retry | Unknown), "An outage gives Retry or Unknown."
         chat.model.will(final("Back."))
         await self.say("Are you there?")
-        await self._until_shown("Back.", chat)
+        await self._wait_for_text("Back.", chat)
 
 
 async def _send(
@@ -200,8 +209,8 @@ async def _send(
     repeat: bool = False,
     key: str | None = None,
 ) -> list[Result]:
-    """Each part goes through JSON, as it does in the outbox."""
-    parts = json.loads(json.dumps([dict(each) for each in channel.split(outbound)]))
+    """Send each part of `outbound`, after a round trip through JSON as in the outbox."""
+    parts = json.loads(json.dumps([dict(part) for part in channel.split(outbound)]))
     assert parts, "`split` gives at least one part."
     address = Address.parse(context.conversation)
     return [await channel.send(address, p, repeat=repeat, key=key or uuid4().hex) for p in parts]

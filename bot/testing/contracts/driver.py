@@ -1,4 +1,4 @@
-"""Stands where the engine would: gives an agent orders, and waits for its news."""
+"""Drives an agent in the engine's place, so that the agent contract can test it alone."""
 
 import asyncio
 from dataclasses import replace
@@ -36,75 +36,77 @@ TRANSCRIPT = "Earlier, Ann asked about a heron."
 
 
 class TrackedOrder:
-    """One order that has an id, and the news about it."""
+    """One order that was sent to the agent, with the events that it has reported about it."""
 
-    def __init__(self, order: Start | Request, link: AgentHandle, chat: Chat) -> None:
+    def __init__(self, order: Start | Request, handle: AgentHandle, chat: Chat) -> None:
         self.id = order.id
-        self.news: list[AgentEvent] = []
-        self._link = link
+        self.events: list[AgentEvent] = []
+        self._handle = handle
         self._chat = chat
         self._read = 0
-        link.begin(order, self._hear)
+        handle.begin(order, self._on_event)
 
     @property
     def seen(self) -> set[int]:
-        return {id for each in self.all(Seen) for id in each.inputs}
+        return {id for event in self.all(Seen) for id in event.inputs}
 
     @property
     def thread(self) -> str:
         opened = self.all(Opened)
-        assert opened, f"The run must report its thread as Opened. It reported {self.news}."
+        assert opened, f"The run must report its thread as Opened. It reported {self.events}."
         return opened[-1].thread
 
     def all(self, kind: type[T]) -> list[T]:
-        return [each for each in self.news if isinstance(each, kind)]
+        return [event for event in self.events if isinstance(event, kind)]
 
     async def next(self, kind: type[T]) -> T:
-        """The next news of that kind. Fails if the exchange ends with none."""
+        """Wait for the next event of this type. Fail if the order ends without one."""
         __tracebackhide__ = True
         while True:
-            await self._chat.until(lambda: self.news[self._read :], f"the news {kind.__name__}")
-            news, self._read = self.news[self._read], self._read + 1
-            if isinstance(news, kind):
-                return news
-            assert not isinstance(news, TerminalEvent), f"{news} came, and no {kind.__name__}."
+            await self._chat.until(lambda: self.events[self._read :], f"the event {kind.__name__}")
+            event, self._read = self.events[self._read], self._read + 1
+            if isinstance(event, kind):
+                return event
+            assert not isinstance(event, TerminalEvent), f"{event} came, and no {kind.__name__}."
 
     def reply(self, call: ToolCall, text: str, *, releases: bool = False) -> None:
-        self._link.send(Reply(self.id, call.id, True, text, releases=releases))
+        self._handle.send(Reply(self.id, call.id, True, text, releases=releases))
 
     async def release(self) -> None:
-        """Answers its next call as a delivered final, and waits for its end."""
+        """Answer the next tool call as a delivered final, and wait for the run to end."""
         __tracebackhide__ = True
         self.reply(await self.next(ToolCall), "Delivered. The turn is over.", releases=True)
         assert (ended := await self.next(Ended)).failure is None, f"It ended in {ended}."
 
-    def _hear(self, news: AgentEvent) -> None:
-        self.news.append(news)
-        if isinstance(news, TranscriptWanted):
-            self._link.send(Reply(self.id, news.id, True, TRANSCRIPT))
+    def _on_event(self, event: AgentEvent) -> None:
+        self.events.append(event)
+        if isinstance(event, TranscriptWanted):
+            self._handle.send(Reply(self.id, event.id, True, TRANSCRIPT))
 
 
 class AgentDriver:
+    """Runs an agent during an `async with` block, and sends it orders."""
+
     def __init__(self, agent: Agent, chat: Chat) -> None:
-        self.link = AgentHandle(agent, lambda news: None, lambda: None, chat.clock)
+        self.handle = AgentHandle(agent, lambda event: None, lambda: None, chat.clock)
         self.setup = Setup(None, chat.workspace, INSTRUCTIONS, (TOOLS,))
         self._chat = chat
         self._turns = count(1)
 
     async def __aenter__(self) -> "AgentDriver":
-        self._life = asyncio.create_task(self.link.run(essential=True))
+        self._task = asyncio.create_task(self.handle.run(essential=True))
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._life.cancel()
-        await asyncio.gather(self._life, return_exceptions=True)
+        self._task.cancel()
+        await asyncio.gather(self._task, return_exceptions=True)
 
     async def begin(self, order: Start | Request) -> TrackedOrder:
         __tracebackhide__ = True
-        await self._chat.until(lambda: self.link.up or self._life.done(), "the news Ready")
-        if self._life.done():
-            self._life.result()
-        return TrackedOrder(order, self.link, self._chat)
+        await self._chat.until(lambda: self.handle.up or self._task.done(), "the event Ready")
+        if self._task.done():
+            self._task.result()
+        return TrackedOrder(order, self.handle, self._chat)
 
     async def start(
         self, inputs: dict[int, str], *, conversation: str = "test:1", note: str = "", **setup: Any

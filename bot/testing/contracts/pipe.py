@@ -1,4 +1,4 @@
-"""An agent at the far end of a pipe that carries JSON, and repeats reports."""
+"""Wraps an agent in a JSON pipe, to test that it would also work on another machine."""
 
 import asyncio
 import socket
@@ -19,38 +19,43 @@ _LINE_BYTES = 64 << 20
 
 
 class JsonPipeAgent(Agent):
-    """Each report comes twice, and once more after the next, as if a connection had been remade."""
+    """Forwards orders and reports as JSON lines, and duplicates reports as a reconnect would.
+
+    Each report is sent twice, and a third time after the next report.
+    """
 
     name = "piped"
 
-    def __init__(self, far: Agent) -> None:
-        self.abilities, self.prompt = far.abilities, far.prompt
-        self._far = far
+    def __init__(self, remote: Agent) -> None:
+        self.abilities, self.prompt = remote.abilities, remote.prompt
+        self._remote = remote
 
     async def run(self, orders: AsyncIterator[Order], reports: Reports) -> None:
-        (near_in, near_out), (far_in, far_out) = [
+        (local_in, local_out), (remote_in, remote_out) = [
             await asyncio.open_connection(sock=end, limit=_LINE_BYTES)
             for end in socket.socketpair()
         ]
-        far_reports = Reports()
+        remote_reports = Reports()
 
         async def send_orders() -> None:
             async for order in orders:
-                near_out.write(f"{encode_order(order)}\n".encode())
+                local_out.write(f"{encode_order(order)}\n".encode())
 
         async def send_reports() -> None:
             last = ""
-            while line := f"{encode_report(await far_reports.next())}\n":
-                far_out.write((line + last + line).encode())
+            while line := f"{encode_report(await remote_reports.next())}\n":
+                remote_out.write((line + last + line).encode())
                 last = line
 
         async def read_reports() -> None:
-            async for line in near_in:
+            async for line in local_in:
                 reports.forward(decode_report(line))
 
-        with closing(near_out), closing(far_out):
+        with closing(local_out), closing(remote_out):
             async with asyncio.TaskGroup() as group:
-                for carry in (send_orders, send_reports, read_reports):
-                    group.create_task(carry())
-                await self._far.run((decode_order(line) async for line in far_in), far_reports)
-                raise RuntimeError(f"The agent {self._far.title} stopped by itself.")
+                for pump in (send_orders, send_reports, read_reports):
+                    group.create_task(pump())
+                await self._remote.run(
+                    (decode_order(line) async for line in remote_in), remote_reports
+                )
+                raise RuntimeError(f"The agent {self._remote.title} stopped by itself.")

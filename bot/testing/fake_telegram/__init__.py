@@ -1,1 +1,1 @@
-"""A fake Telegram: a Bot API server, its chats and its users."""
+"""Fakes Telegram for tests: a Bot API server, with its chats and users."""

@@ -1,4 +1,4 @@
-"""What can go wrong with a call to Telegram. Give these to `FakeTelegram.fail`."""
+"""Defines the faults that a test can inject into the bot's calls with `FakeTelegram.fail`."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,10 @@ from ..sync import Gate
 
 @dataclass(frozen=True)
 class TelegramFault:
+    """One way in which a Bot API call fails or is delayed."""
+
     name: str
-    arrives: bool = False  # the call takes effect all the same
+    arrives: bool = False  # the call takes effect despite the fault
     status: int | None = None  # None drops the connection
     description: str = ""
     retry_after: int = 0
@@ -16,25 +18,25 @@ class TelegramFault:
 
 
 def flood_wait(seconds: int = 30) -> TelegramFault:
-    """A 429. Until the time is up, every call to that chat gets one too."""
+    """Fail with a 429. Every call to that chat also gets one until `seconds` have passed."""
     return TelegramFault("flood_wait", status=429, retry_after=seconds)
 
 
 def server_error(status: int = 502, *, arrives: bool = False) -> TelegramFault:
-    """A 5xx. With `arrives`, the chat shows the message all the same."""
+    """Fail with a 5xx status. With `arrives`, the message still appears in the chat."""
     return TelegramFault("server_error", arrives, status)
 
 
 def lost_request() -> TelegramFault:
-    """The connection drops, and the chat shows nothing."""
+    """Drop the connection before the message reaches the chat."""
     return TelegramFault("lost_request")
 
 
 def lost_response() -> TelegramFault:
-    """The chat shows the message, and the connection drops before the bot is told."""
+    """Show the message in the chat, but drop the connection before the bot gets the response."""
     return TelegramFault("lost_response", arrives=True)
 
 
 def refusal(description: str = "Bad Request: CHAT_RESTRICTED", status: int = 400) -> TelegramFault:
-    """An error that no retry mends."""
+    """Fail with a permanent error, which a retry cannot fix."""
     return TelegramFault("refusal", status=status, description=description)

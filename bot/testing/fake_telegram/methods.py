@@ -1,4 +1,4 @@
-"""The Bot API's methods, over the chats that the fake Telegram holds."""
+"""Implements the fake Telegram's Bot API methods, such as `sendMessage` and `getFile`."""
 
 import mimetypes
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ...runtime.utils.clock import Clock
-from . import validation as rules
+from . import validation
 from .state import File, Message, Room
 from .validation import ApiError, Json, bad_request
 
@@ -17,17 +17,21 @@ SENDS = ("sendMessage", "sendPhoto", "sendDocument", "sendMediaGroup")
 
 @dataclass(eq=False)
 class Press:
+    """A button press. `toast` is the text with which the bot acknowledged it."""
+
     id: str
     toast: str | None = None  # None until the bot answers it
 
 
 class ApiMethods:
+    """The fake's chats and files, and the handlers that act on them, by name in `table`."""
+
     def __init__(self, clock: Clock, me: Callable[[], Json]) -> None:
         self.rooms: dict[int, Room] = {}
         self.files: dict[str, File] = {}
         self.presses: dict[str, Press] = {}
         self.commands: dict[str, str] = {}
-        self.local_folder: Path | None = None  # set it, and the server acts as with `--local`
+        self.local_folder: Path | None = None  # if set, imitate a server run with `--local`
         self._clock = clock
         self._me = me
         self.table: dict[str, Callable[[Json], Any]] = {
@@ -49,11 +53,12 @@ class ApiMethods:
         }
 
     def attach(self, message: Message, file: File) -> None:
+        """Store a file and attach it to a message."""
         file_id = f"file{len(self.files) + 1}"
         self.files[file_id] = message.file = file
         body: Json = {"file_id": file_id, "file_unique_id": file_id, "file_size": len(file.data)}
         if file.kind == "photo":
-            width, height = rules.picture_size(file.data) or (800, 600)
+            width, height = validation.picture_size(file.data) or (800, 600)
             message.extra["photo"] = [body | {"width": width, "height": height}]
         elif file.kind == "voice":
             message.extra["voice"] = body | {"duration": 1, "mime_type": "audio/ogg"}
@@ -79,15 +84,15 @@ class ApiMethods:
         topic = int(params.get("message_thread_id", 0))
         if not topic or (room.type != "private" and not room.forum):
             return None
-        if topic not in room.topics:  # General, whose id is 1, is never among them
+        if topic not in room.topics:  # the General topic, with id 1, is never listed
             raise bad_request("message thread not found")
         if topic in room.closed_topics:
             raise bad_request("TOPIC_CLOSED")
         return topic
 
-    def _new(self, room: Room, params: Json) -> Message:
+    def _new_message(self, room: Room, params: Json) -> Message:
         topic = self._topic(room, params)
-        keyboard = rules.checked_keyboard(params)
+        keyboard = validation.checked_keyboard(params)
         reply = params.get("reply_parameters") or params | {
             "message_id": params.get("reply_to_message_id")
         }
@@ -102,8 +107,8 @@ class ApiMethods:
 
     def _send_message(self, params: Json) -> Json:
         room = self._room(params)
-        content = rules.checked_text(params)
-        message = self._new(room, params)
+        content = validation.checked_text(params)
+        message = self._new_message(room, params)
         message.text, message.entities = content
         return message.to_json()
 
@@ -114,17 +119,17 @@ class ApiMethods:
             raise bad_request(f"there is no {kind} in the request")
         if not value.data:
             raise bad_request("file must be non-empty")
-        if len(value.data) > rules.UPLOAD_BYTES and not self.local_folder:
+        if len(value.data) > validation.UPLOAD_BYTES and not self.local_folder:
             raise ApiError(413, "Request Entity Too Large")
         if kind == "photo":
-            rules.check_photo(value.data)
+            validation.check_photo(value.data)
         return File(kind, value.name, value.data)
 
     def _send_file(self, kind: str, params: Json) -> Json:
         room = self._room(params)
-        content = rules.checked_text(params, "caption")
+        content = validation.checked_text(params, "caption")
         file = self._upload(kind, params.get(kind), params)
-        message = self._new(room, params)
+        message = self._new_message(room, params)
         message.text, message.entities = content
         self.attach(message, file)
         return message.to_json()
@@ -137,8 +142,8 @@ class ApiMethods:
         if len(kinds) > 1 and kinds & {"document", "audio"}:
             raise bad_request("documents and audio can't be mixed with other media types")
         files = [self._upload(item["type"], item["media"], params) for item in items]
-        contents = [rules.checked_text(item, "caption") for item in items]
-        album = [self._new(room, params) for _ in items]
+        contents = [validation.checked_text(item, "caption") for item in items]
+        album = [self._new_message(room, params) for _ in items]
         for message, file, content in zip(album, files, contents, strict=True):
             message.text, message.entities = content
             message.extra["media_group_id"] = str(album[0].id)
@@ -165,9 +170,9 @@ class ApiMethods:
         if key and key != ("caption" if message.file else "text"):
             raise bad_request(f"there is no {key} in the message to edit")
         text, entities = (
-            rules.checked_text(params, key) if key else (message.text, message.entities)
+            validation.checked_text(params, key) if key else (message.text, message.entities)
         )
-        keyboard = rules.checked_keyboard(params)  # an edit that names none removes the buttons
+        keyboard = validation.checked_keyboard(params)  # an edit without one removes it
         before = (message.text.strip(), message.entities, message.keyboard)
         if (text.strip(), entities, keyboard) == before:
             raise bad_request(
@@ -192,7 +197,7 @@ class ApiMethods:
         emojis = [reaction.get("emoji") for reaction in params.get("reaction") or []]
         if len(emojis) > 1:
             raise bad_request("REACTIONS_TOO_MANY")
-        if not rules.REACTIONS.issuperset(emojis):
+        if not validation.REACTIONS.issuperset(emojis):
             raise bad_request("REACTION_INVALID")
         message.reaction = emojis[0] if emojis else None
         return True
@@ -220,9 +225,9 @@ class ApiMethods:
         file_id = params.get("file_id", "")
         if not (file := self.files.get(file_id)):
             raise bad_request("invalid file_id")
-        if len(file.data) > rules.DOWNLOAD_BYTES and not self.local_folder:
+        if len(file.data) > validation.DOWNLOAD_BYTES and not self.local_folder:
             raise bad_request("file is too big")
-        suffix = PurePosixPath(file.name).suffix  # the sender's name for it is not kept
+        suffix = PurePosixPath(file.name).suffix  # Telegram drops the rest of the file's name
         path = f"{file.kind}s/{file_id}{suffix if suffix[1:].isalnum() else ''}"
         if self.local_folder:
             saved = self.local_folder / path
@@ -238,8 +243,8 @@ class ApiMethods:
         }
 
     def _set_commands(self, params: Json) -> bool:
-        rules.check_commands(params["commands"])
-        self.commands = {each["command"]: each["description"] for each in params["commands"]}
+        validation.check_commands(params["commands"])
+        self.commands = {item["command"]: item["description"] for item in params["commands"]}
         return True
 
     def _get_commands(self, _: Json) -> list[Json]:

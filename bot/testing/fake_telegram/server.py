@@ -1,4 +1,4 @@
-"""A fake Bot API server with Telegram's limits and errors, and with faults on demand."""
+"""Serves a fake Telegram Bot API over HTTP, with Telegram's limits and injectable faults."""
 
 import asyncio
 import json
@@ -18,7 +18,7 @@ from aiohttp import web
 from ...runtime.utils.clock import Clock
 from ..http_server import LoopbackServer, drop
 from ..sync import Gate
-from . import validation as rules
+from . import validation
 from .faults import TelegramFault
 from .methods import SENDS, ApiMethods
 from .state import File, Message, Room, is_status
@@ -26,7 +26,14 @@ from .updates import UpdateQueue
 from .users import Person
 from .validation import ApiError, Json
 
-_OWN_METHODS = ("download", "getMe", "getUpdates", "setWebhook", "deleteWebhook", "getWebhookInfo")
+_SERVER_METHODS = (
+    "download",
+    "getMe",
+    "getUpdates",
+    "setWebhook",
+    "deleteWebhook",
+    "getWebhookInfo",
+)
 _ROUTE = re.compile(r"(/file)?/bot(\d+:[^/]+)/(.+)")
 _JSON_FIELD = re.compile(  # in a form, these come as JSON and the rest as plain text
     r"(caption_)?entities|reply_(markup|parameters)|link_preview_options|allowed_updates|commands"
@@ -37,13 +44,13 @@ _JSON_FIELD = re.compile(  # in a form, these come as JSON and the rest as plain
 
 @dataclass(eq=False)
 class ApiCall:
-    """One request from the bot."""
+    """One Bot API request that the bot made, and its outcome."""
 
     method: str
     params: Json
-    at: float  # on the fake's clock
+    at: float  # on the fake server's clock
     fault: TelegramFault | None = None
-    status: int | None = None  # None while it waits, and if the connection was dropped
+    status: int | None = None  # None while pending, or if the connection was dropped
     error: str | None = None
     result: Any = field(default=None, repr=False)
 
@@ -58,13 +65,15 @@ class ApiCall:
 
 
 @dataclass
-class _Plan:
+class _FaultPlan:
+    """A sequence of faults for the calls that match a filter."""
+
     method: str | None
     text: str
     chat: int | None
     faults: Iterator[TelegramFault | None]
 
-    def covers(self, call: ApiCall) -> bool:
+    def matches(self, call: ApiCall) -> bool:
         if self.text not in call.text or self.chat not in (None, call.chat):
             return False
         if self.method:
@@ -74,9 +83,9 @@ class _Plan:
 
 
 class FakeTelegram(LoopbackServer):
-    """Point `telegram.api_url` at `url`, and `telegram.token` at `token`."""
+    """A fake Bot API server. Set `telegram.api_url` to `url`, and `telegram.token` to `token`."""
 
-    max_body_bytes = rules.LOCAL_UPLOAD_BYTES
+    max_body_bytes = validation.LOCAL_UPLOAD_BYTES
 
     def __init__(self, clock: Clock | None = None, *, rate_limits: bool = False) -> None:
         super().__init__()
@@ -90,7 +99,7 @@ class FakeTelegram(LoopbackServer):
         self.updates = UpdateQueue(self.clock, self.changes)
         self.methods = ApiMethods(self.clock, lambda: self.me)
         self.rooms = self.methods.rooms
-        self._plans: list[_Plan] = []
+        self._fault_plans: list[_FaultPlan] = []
         self._flood_until: dict[int | None, float] = {}
         self._recent: defaultdict[object, deque[float]] = defaultdict(deque)
 
@@ -101,14 +110,15 @@ class FakeTelegram(LoopbackServer):
 
     @property
     def messages(self) -> list[Message]:
-        """All that the bot ever showed in any chat, deleted or not, oldest first."""
+        """Return every message that the bot has sent, including deleted ones, oldest first."""
         everything = (m for room in self.rooms.values() for m in room.messages.values())
         return sorted((m for m in everything if m.from_bot), key=lambda m: m.shown_at)
 
     def called(self, method: str) -> list[ApiCall]:
+        """Return the bot's calls of one API method."""
         return [call for call in self.calls if call.method == method]
 
-    # People and places
+    # Users and chats
 
     def person(
         self,
@@ -118,7 +128,7 @@ class FakeTelegram(LoopbackServer):
         group: int | None = None,
         topic: int | None = None,
     ) -> Person:
-        """A user in their private chat, or in a group. Chats and topics are made on first use."""
+        """Return a user in their private chat or in a group, creating the chat and topic if new."""
         chat = id if group is None else group
         room = self.rooms.setdefault(chat, Room(chat, name if group is None else "Team"))
         user = {"id": id, "is_bot": False, "first_name": name}
@@ -135,7 +145,7 @@ class FakeTelegram(LoopbackServer):
         return Person(self, user, room, topic)
 
     def upgrade(self, group: int, to: int | None = None) -> int:
-        """Makes a group a supergroup, and returns its new id."""
+        """Upgrade a group to a supergroup, and return its new id."""
         old, to = self.rooms[group], to or group - 10**12
         new = self.rooms[to] = Room(to, old.title)
         old.upgraded_to = to
@@ -164,23 +174,26 @@ class FakeTelegram(LoopbackServer):
         chat: int | None = None,
         times: int | None = 1,
     ) -> None:
-        """The next calls that match meet these faults, one each. None lets a call through.
+        """Apply these faults to the next matching calls, one each. None lets a call succeed.
 
-        With no `method`, that is any new message but the status message. "*" is every method,
-        and "download" is a file's download. `times=None` repeats the faults until `heal`.
+        Without `method`, any new message matches, except the status message. "*" matches every
+        method, and "download" matches file downloads. `times=None` repeats the faults until `heal`
+        is called.
         """
-        if not all(isinstance(each, TelegramFault | None) for each in faults):
+        if not all(isinstance(fault, TelegramFault | None) for fault in faults):
             raise TypeError("Call each fault, as in fail(lost_response()).")
         rounds = repeat(faults) if times is None and faults else repeat(faults, times or 0)
-        self._plan(_Plan(method, text, chat, chain.from_iterable(rounds)))
+        self._add_fault_plan(_FaultPlan(method, text, chat, chain.from_iterable(rounds)))
 
     def fail_randomly(
         self, chances: Mapping[TelegramFault, float], *, seed: int, method: str | None = None
     ) -> None:
-        """Until `heal`, each call meets each fault with its chance."""
-        dice = random.Random(seed)
+        """Apply each fault to each call with its given probability, until `heal` is called."""
+        rng = random.Random(seed)
         faults, weights = [*chances, None], [*chances.values(), 1 - sum(chances.values())]
-        self._plan(_Plan(method, "", None, (dice.choices(faults, weights)[0] for _ in repeat(0))))
+        self._add_fault_plan(
+            _FaultPlan(method, "", None, (rng.choices(faults, weights)[0] for _ in repeat(0)))
+        )
 
     def hold(
         self,
@@ -190,20 +203,23 @@ class FakeTelegram(LoopbackServer):
         chat: int | None = None,
         arrives: bool = False,
     ) -> Gate:
-        """The next call that matches hangs at the gate: before it takes effect, or once it has."""
+        """Hold the next matching call at a gate, and return the gate.
+
+        The call is held before it takes effect or, with `arrives`, afterwards.
+        """
         gate = Gate()
         self.fail(TelegramFault("hold", arrives, gate=gate), method=method, text=text, chat=chat)
         return gate
 
     def heal(self) -> None:
-        """Forgets the faults still to come."""
-        self._plans.clear()
+        """Cancel all the faults that have not happened yet."""
+        self._fault_plans.clear()
 
     @asynccontextmanager
     async def outage(self) -> AsyncIterator[None]:
-        """Inside it, connections are refused. People can still post."""
+        """Refuse the bot's connections during the `async with` block. Users can still post."""
         await self._stop_listening()
-        await asyncio.sleep(0.01)  # the bot's pool has to see its idle connections close
+        await asyncio.sleep(0.01)  # lets the bot's pool see its idle connections close
         try:
             yield
         finally:
@@ -213,18 +229,18 @@ class FakeTelegram(LoopbackServer):
         await self.updates.close()
         await super().close()
 
-    def _plan(self, plan: _Plan) -> None:
-        if plan.method not in (None, "*", *_OWN_METHODS, *self.methods.table):
+    def _add_fault_plan(self, plan: _FaultPlan) -> None:
+        if plan.method not in (None, "*", *_SERVER_METHODS, *self.methods.table):
             raise ValueError(f"The fake Telegram has no method {plan.method!r}.")
-        self._plans.append(plan)
+        self._fault_plans.append(plan)
         if plan.method in ("getUpdates", "*"):
-            self.updates.end_poll()  # or the poll that is waiting would escape the fault
+            self.updates.end_poll()  # otherwise a pending long poll would miss the fault
 
     def _next_fault(self, call: ApiCall) -> TelegramFault | None:
-        for plan in [plan for plan in self._plans if plan.covers(call)]:
+        for plan in [plan for plan in self._fault_plans if plan.matches(call)]:
             for fault in plan.faults:
                 return fault
-            self._plans.remove(plan)
+            self._fault_plans.remove(plan)
         return None
 
     # Serving
@@ -236,7 +252,7 @@ class FakeTelegram(LoopbackServer):
         try:
             params = {"path": name} if is_file else await _params(request)
         except ValueError as error:
-            return _error(rules.bad_request(f"can't parse the request: {error}"))
+            return _error(validation.bad_request(f"can't parse the request: {error}"))
         call = ApiCall("download" if is_file else name, params, self.clock.now())
         self.calls.append(call)
         try:
@@ -252,7 +268,7 @@ class FakeTelegram(LoopbackServer):
             self.changes.notify()
 
     async def _answer(self, call: ApiCall, request: web.Request) -> web.Response:
-        self._check_pace(call)
+        self._check_rate_limits(call)
         fault = call.fault = self._next_fault(call)
         if fault is None:
             return await self._perform(call)
@@ -266,25 +282,26 @@ class FakeTelegram(LoopbackServer):
         if fault.retry_after:
             if call.chat:
                 self._flood_until[call.chat] = self.clock.now() + fault.retry_after
-            raise rules.too_many_requests(fault.retry_after)
+            raise validation.too_many_requests(fault.retry_after)
         raise ApiError(fault.status, fault.description or web.Response(status=fault.status).reason)
 
-    def _check_pace(self, call: ApiCall) -> None:
+    def _check_rate_limits(self, call: ApiCall) -> None:
         now = self.clock.now()
         if (wait := self._flood_until.get(call.chat, 0) - now) <= 0.01:
-            self._flood_until.pop(call.chat, None)  # for good, even if the clock is set back
+            self._flood_until.pop(call.chat, None)  # stays over even if the clock is set back
         else:
-            raise rules.too_many_requests(math.ceil(wait))
+            raise validation.too_many_requests(math.ceil(wait))
         if not (self.rate_limits and call.chat and call.method in (*SENDS, "editMessageText")):
             return
-        # Telegram allows short bursts above one a second in a chat, and does not say how long.
+        # Telegram allows bursts above one message a second in a chat, but does not document their
+        # length, so the limit for a private chat is a guess.
         limits = [("all", 30, 1), (call.chat, 20, 60 if call.chat < 0 else 10)]
         for key, count, seconds in limits:
             recent = self._recent[key]
             while recent and recent[0] <= now - seconds:
                 recent.popleft()
             if len(recent) >= count:
-                raise rules.too_many_requests(math.ceil(recent[0] + seconds - now))
+                raise validation.too_many_requests(math.ceil(recent[0] + seconds - now))
         for key, _, _ in limits:
             self._recent[key].append(now)
 
@@ -313,7 +330,9 @@ class FakeTelegram(LoopbackServer):
                 try:
                     call.result = method(call.params)
                 except (KeyError, TypeError, ValueError, AttributeError) as error:
-                    raise rules.bad_request(f"can't parse the parameters: {error!r}") from error
+                    raise validation.bad_request(
+                        f"can't parse the parameters: {error!r}"
+                    ) from error
             case _:
                 raise ApiError(404, "Not Found")
         return web.json_response({"ok": True, "result": call.result})

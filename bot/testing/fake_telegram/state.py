@@ -1,4 +1,4 @@
-"""What the fake Telegram holds: chats, and the messages in them."""
+"""Defines the chats, messages and files that the fake Telegram stores."""
 
 import time
 from dataclasses import dataclass, field
@@ -15,10 +15,12 @@ class File:
 
 @dataclass(eq=False)
 class Message:
+    """A message in a fake Telegram chat, from a user or from the bot."""
+
     room: "Room" = field(repr=False)
     id: int
     sender: Json = field(repr=False)
-    date: float = field(repr=False)  # on the fake's clock
+    date: float = field(repr=False)  # on the fake server's clock
     text: str = ""  # or the caption
     topic: int | None = None
     entities: list[Json] = field(default_factory=list, repr=False)
@@ -26,7 +28,7 @@ class Message:
     file: File | None = None
     reply_to: int | None = None
     silent: bool = False
-    reaction: str | None = None  # the bot's
+    reaction: str | None = None  # the bot's reaction to it
     earlier: list[str] = field(default_factory=list)  # its text before each edit
     deleted: bool = False
     extra: Json = field(default_factory=dict, repr=False)  # further fields of the API's Message
@@ -38,7 +40,7 @@ class Message:
 
     @property
     def buttons(self) -> dict[str, str]:
-        """Each label, with its callback data."""
+        """Return the callback data of each button, by label."""
         return {b["text"]: b.get("callback_data", "") for row in self.keyboard for b in row}
 
     @property
@@ -46,7 +48,7 @@ class Message:
         return is_status(self.keyboard)
 
     def to_json(self, *, nested: bool = False) -> Json:
-        """As the Bot API shows it."""
+        """Return the message as a Bot API `Message` object."""
         body: Json = {
             "message_id": self.id,
             "from": self.sender,
@@ -71,18 +73,20 @@ class Message:
 
 
 def is_status(keyboard: list[list[Json]]) -> bool:
-    """Lastword's status message is the one with the Stop button."""
+    """Return whether a keyboard has the Stop button, which marks Lastword's status message."""
     return any(b.get("callback_data", "").startswith("stop:") for row in keyboard for b in row)
 
 
 @dataclass(eq=False)
 class Room:
-    """A chat. Its id tells its type, as in Telegram."""
+    """A Telegram chat. As in Telegram, its id determines whether it is private or a group."""
 
     id: int
     title: str
-    messages: dict[int, Message] = field(default_factory=dict, repr=False)  # deleted ones too
-    topics: dict[int, Message] = field(default_factory=dict, repr=False)  # each one's creation
+    messages: dict[int, Message] = field(default_factory=dict, repr=False)  # including deleted ones
+    topics: dict[int, Message] = field(
+        default_factory=dict, repr=False
+    )  # the first message of each
     closed_topics: set[int] = field(default_factory=set)
     forum: bool = False
     forbidden: str | None = None  # why the bot may not write here
@@ -106,5 +110,6 @@ class Room:
         return message
 
     def find(self, message_id: int | str) -> Message | None:
+        """Return the message with this id, unless it is unknown or deleted."""
         message = self.messages.get(int(message_id))
         return message if message and not message.deleted else None

@@ -1,4 +1,4 @@
-"""How updates reach the bot: `getUpdates` or a webhook, never both."""
+"""Queues the fake Telegram's updates, and delivers them by `getUpdates` or by webhook."""
 
 import asyncio
 import re
@@ -11,59 +11,62 @@ from ...runtime.utils.clock import Clock
 from ..sync import ChangeNotifier
 from .validation import ApiError, Json, bad_request
 
-_KEPT_S = 24 * 3600
+_RETENTION_S = 24 * 3600
 _OFF_BY_DEFAULT = ("message_reaction", "message_reaction_count", "chat_member")
 
 
 @dataclass(eq=False)
-class _Waiting:
+class _QueuedUpdate:
     update: Json
     chat: int | None
     expires: float
-    repeat: bool  # served once more, whatever the offset
+    repeat: bool  # deliver it once more, whatever the offset
 
 
 class UpdateQueue:
+    """The updates that the bot has not confirmed. Polling and a webhook exclude each other."""
+
     def __init__(self, clock: Clock, changes: ChangeNotifier) -> None:
-        self.next_id = 1000  # Telegram picks a random one after an idle week: set it lower
+        self.next_id = 1000  # lower it to imitate Telegram's reset after an idle week
         self.allowed: list[str] = []
         self.webhook_url = ""
         self.webhook_secret = ""
-        self.webhook_proxy = ""  # the loopback URL that stands behind a public `webhook_url`
+        self.webhook_proxy = ""  # a loopback URL to post to instead of a public `webhook_url`
         self.webhook_statuses: list[int | None] = []  # of each attempt; None for no response
         self._clock = clock
         self._changes = changes
-        self._queue: list[_Waiting] = []
+        self._queue: list[_QueuedUpdate] = []
         self._poll: asyncio.Future[None] | None = None
         self._last_poll: tuple[int | None, float] = (None, 0)
-        self._couriers: dict[int | None, asyncio.Task[None]] = {}
+        self._webhook_tasks: dict[int | None, asyncio.Task[None]] = {}
         self._last_error: Json = {}
 
     @property
     def pending(self) -> list[Json]:
-        """The updates that the bot has not confirmed."""
-        return [waiting.update for waiting in self._queue]
+        """Return the updates that the bot has not confirmed."""
+        return [queued.update for queued in self._queue]
 
     @property
     def polling(self) -> bool:
-        """A `getUpdates` call is waiting."""
+        """Return whether a `getUpdates` long poll is waiting."""
         return self._poll is not None and not self._poll.done()
 
     def push(self, update: Json, chat: int | None = None) -> Json:
-        """Queues any update, valid or not. One that has its `update_id` already is a repeat."""
+        """Queue an update, valid or not. One that already has an `update_id` is a duplicate."""
         kind = next((key for key in update if key != "update_id"), "")
         if (kind not in self.allowed) if self.allowed else (kind in _OFF_BY_DEFAULT):
             return update
         if not (repeat := "update_id" in update):
             update = {"update_id": self.next_id, **update}
             self.next_id += 1
-        self._queue.append(_Waiting(update, chat, self._clock.now() + _KEPT_S, repeat))
+        self._queue.append(_QueuedUpdate(update, chat, self._clock.now() + _RETENTION_S, repeat))
         self.end_poll()
         self._dispatch()
         self._changes.notify()
         return update
 
     async def poll(self, params: Json) -> list[Json]:
+        """Handle `getUpdates`: confirm the updates before the offset, and wait for new ones."""
         if self.webhook_url:
             raise ApiError(
                 409,
@@ -89,11 +92,12 @@ class UpdateQueue:
                 await asyncio.wait_for(poll, timeout)
             except TimeoutError:
                 return []
-        for waiting in self._queue[:limit]:
-            waiting.repeat = False
+        for queued in self._queue[:limit]:
+            queued.repeat = False
         return self.pending[:limit]
 
     def end_poll(self, conflict: str = "") -> None:
+        """End the waiting long poll, with a 409 error if `conflict` is given."""
         if self._poll and not self._poll.done():
             if conflict:
                 self._poll.set_exception(ApiError(409, f"Conflict: {conflict}"))
@@ -101,11 +105,15 @@ class UpdateQueue:
                 self._poll.set_result(None)
 
     def _confirm(self, offset: int) -> None:
-        self._queue = [each for each in self._queue if each.expires > self._clock.now()]
+        self._queue = [queued for queued in self._queue if queued.expires > self._clock.now()]
         if offset < 0:
             self._queue = self._queue[offset:]
         elif offset <= self.next_id + 10:  # an offset far past the tail is ignored
-            self._queue = [w for w in self._queue if w.repeat or w.update["update_id"] >= offset]
+            self._queue = [
+                queued
+                for queued in self._queue
+                if queued.repeat or queued.update["update_id"] >= offset
+            ]
 
     async def set_webhook(self, params: Json) -> None:
         url, secret = params.get("url", ""), params.get("secret_token", "")
@@ -132,24 +140,24 @@ class UpdateQueue:
         }
 
     async def close(self) -> None:
-        for courier in self._couriers.values():
-            courier.cancel()
-        await asyncio.gather(*self._couriers.values(), return_exceptions=True)
-        self._couriers.clear()
+        for task in self._webhook_tasks.values():
+            task.cancel()
+        await asyncio.gather(*self._webhook_tasks.values(), return_exceptions=True)
+        self._webhook_tasks.clear()
 
     def _dispatch(self) -> None:
-        for chat in {waiting.chat for waiting in self._queue} if self.webhook_url else ():
-            if chat not in self._couriers or self._couriers[chat].done():
-                self._couriers[chat] = asyncio.create_task(self._carry(chat))
+        for chat in {queued.chat for queued in self._queue} if self.webhook_url else ():
+            if chat not in self._webhook_tasks or self._webhook_tasks[chat].done():
+                self._webhook_tasks[chat] = asyncio.create_task(self._deliver_by_webhook(chat))
 
-    async def _carry(self, chat: int | None) -> None:
-        """One chat's updates, in order: one that keeps failing holds up the rest."""
+    async def _deliver_by_webhook(self, chat: int | None) -> None:
+        """Post one chat's updates in order, retrying each until the webhook accepts it."""
         delay = 0.0
-        while waiting := next((each for each in self._queue if each.chat == chat), None):
-            status, retry_after = await self._post(waiting.update)
+        while queued := next((queued for queued in self._queue if queued.chat == chat), None):
+            status, retry_after = await self._post(queued.update)
             self.webhook_statuses.append(status)
-            if (status and 200 <= status < 300) or waiting.expires < self._clock.now():
-                self._queue.remove(waiting)
+            if (status and 200 <= status < 300) or queued.expires < self._clock.now():
+                self._queue.remove(queued)
                 delay = 0
                 self._changes.notify()
                 continue

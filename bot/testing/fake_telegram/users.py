@@ -1,4 +1,4 @@
-"""The people in the fake Telegram: what they do, and what they see."""
+"""Simulates Telegram users, who post messages, press buttons and read the bot's replies."""
 
 import re
 import struct
@@ -15,11 +15,11 @@ from .validation import Json, units
 
 T = TypeVar("T")
 
-_MARKED = re.compile(r"(?<![\w/@])(?:(?P<bot_command>/\w+(?:@\w+)?)(?![\w/])|(?P<mention>@\w{4,}))")
+_ENTITY = re.compile(r"(?<![\w/@])(?:(?P<bot_command>/\w+(?:@\w+)?)(?![\w/])|(?P<mention>@\w{4,}))")
 
 
 class TelegramServer(Protocol):
-    """What a person uses of the fake Telegram."""
+    """The part of `FakeTelegram` that a `Person` uses."""
 
     clock: Clock
     rooms: dict[int, Room]
@@ -43,7 +43,7 @@ class Person:
         self.user = user
         self.topic = topic
         self._room = room
-        self._read = (room, room.last_id)
+        self._last_read = (room, room.last_id)
 
     @property
     def id(self) -> int:
@@ -51,7 +51,7 @@ class Person:
 
     @property
     def room(self) -> Room:
-        """People follow their group when it becomes a supergroup."""
+        """Return the user's chat, following a group that has been upgraded to a supergroup."""
         return self.telegram.rooms[self._room.upgraded_to or self._room.id]
 
     @property
@@ -60,7 +60,7 @@ class Person:
 
     @property
     def messages(self) -> list[Message]:
-        """The bot's messages that this conversation shows now, but for the status message."""
+        """Return the bot's messages now visible in this conversation, except its status message."""
         return [message for message in self._shown() if not message.is_status]
 
     @property
@@ -72,13 +72,16 @@ class Person:
         return next((message for message in self._shown() if message.is_status), None)
 
     async def receives(self, text: str = "", timeout: float | None = PATIENCE_S) -> Message:
-        """The bot's next message with this text in it, after the one that this last returned."""
+        """Wait for the bot's next message that contains `text`, and return it.
+
+        Each call continues after the message that the previous call returned.
+        """
 
         def unread() -> Message | None:
-            room, read = self._read
+            room, read = self._last_read
             for message in self._shown(after=read if room is self.room else 0):
                 if text in message.text and not message.is_status:
-                    self._read = (message.room, message.id)
+                    self._last_read = (message.room, message.id)
                     return message
             return None
 
@@ -99,7 +102,7 @@ class Person:
         reply_to: Message | None = None,
         **fields: Any,
     ) -> Message:
-        """Says something, and does not wait. `fields` go into the API's Message as they are."""
+        """Send a message without waiting. `fields` are added to the Bot API's `Message` object."""
         message = self.room.add(self.user, self.telegram.clock.now())
         message.text, message.entities, message.topic = text, _entities(text), self.topic
         message.reply_to = reply_to.id if reply_to else None
@@ -111,7 +114,7 @@ class Person:
             audio = voice.encode() if isinstance(voice, str) else voice
             self.telegram.methods.attach(message, File("voice", "voice.oga", audio))
         message.extra |= fields
-        self._tell("message", message)
+        self._push_update("message", message)
         return message
 
     def edit(self, message: Message, text: str) -> None:
@@ -119,14 +122,17 @@ class Person:
         message.text, message.entities = text, _entities(text)
         message.extra.pop("entities", None)
         message.extra["edit_date"] = int(self.telegram.clock.now())
-        self._tell("edited_message", message)
+        self._push_update("edited_message", message)
 
     def delete(self, message: Message) -> None:
-        """The bot is not told."""
+        """Delete a message. As in Telegram, the bot gets no update."""
         message.deleted = True
 
     def tap(self, label: str, on: Message | None = None, *, data: str | None = None) -> Press:
-        """Presses the newest button with this label. `data` is what a stale screen would send."""
+        """Press the newest button with this label, without waiting.
+
+        `data` overrides the callback data, to simulate a client that shows an outdated keyboard.
+        """
         on = on or self.with_button(label)
         if on is None or (data is None and label not in on.buttons):
             raise AssertionError(f"No button says {label!r}. The chat shows {self.texts}.")
@@ -144,20 +150,21 @@ class Person:
         return press
 
     def with_button(self, label: str) -> Message | None:
+        """Return the bot's newest message that has a button with this label, if any."""
         return next((m for m in reversed([*self._shown()]) if label in m.buttons), None)
 
     def block(self) -> None:
-        """Blocks the bot or, in a group, removes it."""
+        """Block the bot or, in a group, remove it."""
         self.room.forbidden = (
             "bot was blocked by the user"
             if self.room.type == "private"
             else f"bot was kicked from the {self.room.type} chat"
         )
-        self._tell_membership("member", "kicked")
+        self._push_membership_change("member", "kicked")
 
     def unblock(self) -> None:
         self.room.forbidden = None
-        self._tell_membership("kicked", "member")
+        self._push_membership_change("kicked", "member")
 
     def _shown(self, after: int = 0) -> Iterator[Message]:
         room = self.room
@@ -165,7 +172,7 @@ class Person:
             if (message := room.find(number)) and message.from_bot and message.topic == self.topic:
                 yield message
 
-    def _tell(self, kind: str, message: Message) -> None:
+    def _push_update(self, kind: str, message: Message) -> None:
         if (
             self.room.type == "private"
             or not self.telegram.privacy_mode
@@ -174,14 +181,14 @@ class Person:
             self.telegram.updates.push({kind: message.to_json()}, self.room.id)
 
     def _is_for_bot(self, message: Message) -> bool:
-        """What privacy mode lets through. A plain mention is not part of it."""
+        """Return whether privacy mode lets a message reach the bot. A plain mention does not."""
         if command := re.match(r"/\w+(?:@(\w+))?", message.text):
-            spoke = any(each.from_bot for each in self.room.messages.values())
-            return command[1] == self.telegram.username if command[1] else spoke
+            bot_has_spoken = any(earlier.from_bot for earlier in self.room.messages.values())
+            return command[1] == self.telegram.username if command[1] else bot_has_spoken
         target = self.room.messages.get(message.reply_to or 0)
         return bool(target and target.from_bot)
 
-    def _tell_membership(self, old: str, new: str) -> None:
+    def _push_membership_change(self, old: str, new: str) -> None:
         member = {"user": self.telegram.me, "until_date": 0}
         change = {
             "chat": self.room.to_json(),
@@ -196,12 +203,12 @@ class Person:
 def _entities(text: str) -> list[Json]:
     return [
         {"type": found.lastgroup, "offset": units(text[: found.start()]), "length": units(found[0])}
-        for found in _MARKED.finditer(text)
+        for found in _ENTITY.finditer(text)
     ]
 
 
 def picture(width: int = 8, height: int = 8) -> bytes:
-    """A black PNG."""
+    """Return a black PNG image, to send as a photo in a test."""
 
     def chunk(body: bytes) -> bytes:
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))

@@ -1,4 +1,7 @@
-"""What Telegram refuses, in its own words. None of this is shared with the bot that it checks."""
+"""Checks the bot's requests as Telegram does, and raises Telegram's own error messages.
+
+It shares no code with the Telegram channel, so that it can catch that channel's mistakes.
+"""
 
 import re
 import struct
@@ -25,12 +28,14 @@ _ENTITY_TYPE = re.compile(
     "mention|hashtag|cashtag|bot_command|url|email|phone_number|bold|italic|underline|spoiler"
     "|strikethrough|(expandable_)?blockquote|code|pre|text_link|text_mention|custom_emoji|date_time"
 )
-_BECOMES_SPACE = re.compile(r"[\x00-\x09\x0b\x0c\x0e-\x1f]")  # the tab among them, even in code
+_BECOMES_SPACE = re.compile(r"[\x00-\x09\x0b\x0c\x0e-\x1f]")  # includes tabs, even in code
 _REMOVED = re.compile(r"[\r\u2028-\u202e\u030a\u0333\u033f]")
 _BLANK = re.compile(r"[\s\u200b-\u200f\u202e\u2800\ufeff]*")
 
 
 class ApiError(Exception):
+    """An error response of the Bot API."""
+
     def __init__(self, code: int, description: str, **parameters: int) -> None:
         super().__init__(description)
         self.code = code
@@ -48,11 +53,12 @@ def too_many_requests(seconds: int) -> ApiError:
 
 
 def units(text: str) -> int:
+    """Return the length of `text` in UTF-16 code units, which Telegram's offsets count."""
     return len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
 def checked_text(params: Json, key: str = "text") -> tuple[str, list[Json]]:
-    """A message's text or caption, and its entities, as Telegram keeps them."""
+    """Validate a message's text or caption, and return it and its entities as Telegram would."""
     text: str = params.get(key, "")
     caption = key == "caption"
     if params.get("parse_mode"):
@@ -70,7 +76,7 @@ def checked_text(params: Json, key: str = "text") -> tuple[str, list[Json]]:
     for entity in entities:
         _check_entity(entity, text.encode("utf-16-le"))
     if _REMOVED.search(text):
-        entities = [_moved(entity, text.encode("utf-16-le")) for entity in entities]
+        entities = [_shift_entity(entity, text.encode("utf-16-le")) for entity in entities]
     kept = [entity for entity in entities if entity["length"]][:ENTITIES]
     size = sum(12 + len((e.get("url") or e.get("language") or "").encode()) for e in kept)
     if size > ENTITY_BYTES:
@@ -82,8 +88,8 @@ def _cleaned(text: str) -> str:
     return _REMOVED.sub("", _BECOMES_SPACE.sub(" ", text))
 
 
-def _moved(entity: Json, utf16: bytes) -> Json:
-    """Over the same words, once the text is cleaned."""
+def _shift_entity(entity: Json, utf16: bytes) -> Json:
+    """Return an entity adjusted to cover the same words after the text has been cleaned."""
     start, end = (
         units(_cleaned(utf16[: 2 * position].decode("utf-16-le")))
         for position in (entity["offset"], entity["offset"] + entity["length"])
@@ -122,6 +128,7 @@ def _is_link(url: str) -> bool:
 
 
 def checked_keyboard(params: Json) -> list[list[Json]]:
+    """Validate a message's inline keyboard, and return its non-empty rows."""
     rows: list[list[Json]] = (params.get("reply_markup") or {}).get("inline_keyboard") or []
     for button in (button for row in rows for button in row):
         if not button.get("text"):
@@ -143,7 +150,7 @@ def check_photo(data: bytes) -> None:
 
 
 def picture_size(data: bytes) -> tuple[int, ...] | None:
-    """Of a PNG, GIF or JPEG."""
+    """Return the width and height of a PNG, GIF or JPEG image, or None for other data."""
     try:
         if data.startswith(b"\x89PNG\r\n\x1a\n"):
             return struct.unpack_from(">II", data, 16)
