@@ -1,6 +1,9 @@
 """Who is allowed, for a command that runs beside the bot or without it."""
 
-from .channels.allowlist import AllowlistChannel, first_owner
+from .channels import Channel
+from .channels.allowlist import first_owner
+from .channels.matrix.descriptor import DESCRIPTOR as MATRIX
+from .channels.telegram.descriptor import DESCRIPTOR as TELEGRAM
 from .config.settings import Settings
 from .runtime.access.roles import AccessControl
 from .runtime.store.reports.memos import stored_memos
@@ -18,9 +21,6 @@ def default_target(settings: Settings, home: Home) -> Address | None:
     return first_owner(listed, roster(settings, home).role)
 
 
-def _channels(settings: Settings) -> list[AllowlistChannel]:
-    telegram, matrix = settings.telegram, settings.matrix
-    found = [AllowlistChannel("telegram", telegram.allow_users, telegram.allow_groups)]
-    return found + (
-        [AllowlistChannel("matrix", matrix.allow_users, matrix.allow_rooms)] if matrix else []
-    )
+def _channels(settings: Settings) -> list[Channel]:
+    channels = [TELEGRAM.allowlist(settings.telegram)]
+    return channels + ([MATRIX.allowlist(settings.matrix)] if settings.matrix else [])

@@ -37,10 +37,17 @@ def first_owner(people: Iterable[Address], role: Callable[[str], Role | None]) -
 class AllowlistChannel(TextChannel):
     """Stands for a built-in channel outside the bot, where its token or extra may be missing."""
 
-    def __init__(self, name: str, users: Iterable[object], groups: Iterable[object]) -> None:
+    def __init__(
+        self, name: str, address_form: str, users: Iterable[object], groups: Iterable[object]
+    ) -> None:
         self.name = name
+        self._address_form = address_form
         self._roles = listed_roles(users)
         self._groups = [Address(name, str(each)) for each in groups]
+
+    @property
+    def address_form(self) -> str:
+        return self._address_form
 
     def role(self, person: str) -> Role | None:
         return self._roles.get(person)

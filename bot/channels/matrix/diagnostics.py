@@ -5,9 +5,12 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 
+from ...diagnostics import ChannelDiagnosis
 from ...runtime.types.check_result import Finding
+from ...runtime.utils.errors import LastwordError
 from . import device as devices
 from . import signing
+from .addresses import NAME
 from .client import LoggedOut, MatrixClient, path
 from .config import MatrixOptions
 from .session import connect
@@ -17,14 +20,23 @@ async def set_up(options: MatrixOptions, folder: Path) -> str | None:
     """Log in, and make and sign the device's keys. Return what is wrong if they are unsigned."""
     async with aclosing(MatrixClient(options.homeserver)) as api:
         if devices.load(folder, options.user):  # its token would say nothing about the password
-            async with _visiting(api, options):
+            async with temporary_login(api, options):
                 pass
         session = await connect(api, options, folder, time.time())
         session.keys.close()
         if session.refusal:
             return f"{signing.UNSIGNED}\n{session.refusal}"
-        keys = await _keys(api, session.device, folder)
+        keys = await check_keys(api, session.device, folder)
         return None if keys.verdict == "ok" else keys.text
+
+
+async def diagnose(options: MatrixOptions, diagnosis: ChannelDiagnosis) -> None:
+    """Check the login, the device's keys and the allowed rooms. Raises `LastwordError`."""
+    rooms = [group.chat for group in diagnosis.read_access().groups() if group.channel == NAME]
+    async for finding in examine(options, diagnosis.home.channel(NAME), rooms):
+        diagnosis.report.add(finding)
+    if not options.allow_users:
+        raise LastwordError("Nobody is allowed. Set matrix.allow_users.")
 
 
 async def examine(
@@ -38,11 +50,11 @@ async def examine(
             with suppress(LoggedOut):
                 joined = (await api.call("GET", path("joined_rooms")))["joined_rooms"]
                 yield Finding("matrix", "ok", f"{options.user}, as the device {device.id}.")
-                yield await _keys(api, device, folder)
+                yield await check_keys(api, device, folder)
                 for room in (each for each in rooms if each not in joined):
                     yield Finding("rooms", "warn", f"The bot is not in {room}. Invite it.")
                 return
-        async with _visiting(api, options):
+        async with temporary_login(api, options):
             was_known = not device and await signing.has_identity(api, options.user)
         yield Finding("matrix", "ok", f"{options.user}. Its device is made when the bot starts.")
         if was_known:
@@ -55,7 +67,7 @@ async def examine(
 
 
 @asynccontextmanager
-async def _visiting(api: MatrixClient, options: MatrixOptions) -> AsyncIterator[None]:
+async def temporary_login(api: MatrixClient, options: MatrixOptions) -> AsyncIterator[None]:
     """Logged in as a device that has no keys, and is gone afterwards."""
     await devices.log_in(api, devices.credentials(options), "LASTWORD_CHECK")
     try:
@@ -64,7 +76,7 @@ async def _visiting(api: MatrixClient, options: MatrixOptions) -> AsyncIterator[
         await api.call("POST", path("logout"), {})
 
 
-async def _keys(api: MatrixClient, device: devices.Device, folder: Path) -> Finding:
+async def check_keys(api: MatrixClient, device: devices.Device, folder: Path) -> Finding:
     if await signing.is_signed(api, device):
         return Finding("keys", "ok", f"Cross-signed, and kept in {folder}.")
     if device.signed:  # another client has since replaced the account's identity

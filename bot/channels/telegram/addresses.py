@@ -12,8 +12,8 @@ log = logging.getLogger(__name__)
 
 NAME = "telegram"
 ADDRESS_FORM = "telegram:CHAT or telegram:CHAT/TOPIC"
-_MOVED = "telegram:moved:"
-_FORUM = "telegram:forum:"
+MOVED_MEMO = "telegram:moved:"
+_FORUM_MEMO = "telegram:forum:"
 _GENERAL = 1  # a forum's first topic, which is written to as the chat itself
 # Telegram puts these in `from` for every anonymous admin, every channel and its own service.
 _SHARED_IDS = frozenset({1087968824, 136817688, 777000})
@@ -29,7 +29,7 @@ class TelegramChats:
         self.update_allowlists(options)
         self._door = door
         self._memos = memos
-        self._new: dict[int, int] = {int(old): new for old, new in memos.under(_MOVED).items()}
+        self._new: dict[int, int] = {int(old): new for old, new in memos.under(MOVED_MEMO).items()}
         self._old = {new: old for old, new in self._new.items()}
 
     def update_allowlists(self, options: TelegramOptions) -> None:
@@ -68,15 +68,15 @@ class TelegramChats:
         return self._new.get(chat, chat)
 
     def note_forum(self, chat: int, is_forum: bool) -> None:
-        if is_forum != bool(self._memos.get(f"{_FORUM}{chat}")):
-            self._memos.set(f"{_FORUM}{chat}", is_forum or None)
+        if is_forum != bool(self._memos.get(f"{_FORUM_MEMO}{chat}")):
+            self._memos.set(f"{_FORUM_MEMO}{chat}", is_forum or None)
 
     def general_topic(self, chat: int) -> int | None:
         """Return the id of a forum's General topic. A send must omit it, but typing needs it."""
-        return _GENERAL if self._memos.get(f"{_FORUM}{chat}") else None
+        return _GENERAL if self._memos.get(f"{_FORUM_MEMO}{chat}") else None
 
     def moved(self, old: int, new: int) -> None:
         if self._new.get(old) != new:
             log.info("Group %d became the supergroup %d.", old, new)
             self._new[old], self._old[new] = new, old
-            self._memos.set(f"{_MOVED}{old}", new)
+            self._memos.set(f"{MOVED_MEMO}{old}", new)

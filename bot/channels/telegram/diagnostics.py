@@ -5,7 +5,10 @@ from urllib.parse import urlsplit
 
 from telegram.error import TelegramError
 
+from ...diagnostics import ChannelDiagnosis, CheckWarning
+from ...runtime.utils.errors import LastwordError
 from . import errors
+from .addresses import NAME
 from .channel import TelegramChannel
 from .config import TelegramOptions
 from .errors import TelegramUnreachable
@@ -37,4 +40,53 @@ async def read(options: TelegramOptions) -> BotProfile:
         not me.can_read_all_group_messages,
         webhook.url or "",
         webhook.last_error_message if webhook.pending_update_count else None,
+    )
+
+
+async def diagnose(options: TelegramOptions, diagnosis: ChannelDiagnosis) -> None:
+    """Check the token, the allowed people, the webhook and privacy mode."""
+    report, bot = diagnosis.report, None
+    with report.check("token"):
+        bot = await read(options)
+        report.ok(f"@{bot.username}")
+    if not bot:
+        report.skip(("people", "webhook", "groups"), "the token works")
+        return
+    with report.check("people"):
+        if not options.allow_users:
+            raise LastwordError(
+                "Nobody is allowed. Run `lastword init`, or set telegram.allow_users."
+            )
+        report.ok(diagnosis.describe_people())
+    with report.check("webhook"):
+        report.ok(_check_webhook(options, bot))
+    with report.check("groups"):
+        has_groups = any(group.channel == NAME for group in diagnosis.read_access().groups())
+        report.ok(_check_privacy_mode(bot, has_groups=has_groups))
+
+
+def _check_webhook(options: TelegramOptions, bot: BotProfile) -> str:
+    if not bot.webhook_url:
+        return "It is set when the bot starts." if options.webhook_url else "None. The bot polls."
+    if bot.webhook_url != options.webhook_url:
+        raise LastwordError(
+            f"The bot's messages go to another webhook, at {bot.webhook_host}. `lastword run` "
+            "takes them over.\nIf another program needs them, give Lastword a bot of its own."
+        )
+    if bot.webhook_error:
+        raise LastwordError(
+            f"Telegram cannot deliver to it: {bot.webhook_error}.\n"
+            "Check that the bot runs, and that the proxy leads to /telegram on http.port."
+        )
+    return f"Set, at {bot.webhook_host}."
+
+
+def _check_privacy_mode(bot: BotProfile, *, has_groups: bool) -> str:
+    if not bot.privacy_mode:
+        return "Privacy mode is off, so mentions reach the bot."
+    if not has_groups:
+        return "Privacy mode is on, which matters only once you allow a group."
+    raise CheckWarning(
+        "Privacy mode is on, so a mention reaches the bot only where it is an admin.\n"
+        "Send /setprivacy to @BotFather, choose Disable, and add the bot to each group again."
     )

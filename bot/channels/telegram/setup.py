@@ -1,21 +1,97 @@
-"""Finds the owner: whoever first sends a one-time code to the bot, in a private chat."""
+"""Telegram's steps of `lastword init`: check the bot's token, and pair with its owner."""
 
+import asyncio
+import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from telegram.error import NetworkError, TelegramError
 
+from ...config.wizard import Wizard
 from ...runtime.utils.clock import Clock
+from ...runtime.utils.console import ask, confirm, say
 from ...runtime.utils.errors import LastwordError
-from . import errors
+from . import diagnostics, errors
+from .channel import TelegramChannel
 from .client import TelegramClient
-from .errors import RateLimited
+from .config import TelegramOptions
+from .diagnostics import BotProfile
+from .errors import RateLimited, TokenRejected
 from .parser import KINDS
 from .polling import POLL_GRACE_S, POLL_S
 
 PAIRING_S = 600
 _PAIRED = 'Paired: you are my owner. I will answer once "lastword run" is started on my machine.'
+_GROUPS_COMMENT = "To add a group, write to the bot there. The log then gives the group's id."
+
+
+def set_up(wizard: Wizard[TelegramOptions]) -> None:
+    """Ask for whatever no flag or variable supplies, and write config.toml."""
+    given = wizard.from_environment()
+    users = (wizard.parse({"allow_users": [wizard.owner]}) if wizard.owner else given).allow_users
+    with wizard.editing_config():  # a running bot would take the pairing code
+        options, bot = _ask_token(wizard, given)
+        say(f"The bot is @{bot.username}.")
+        wizard.ask_workspace()
+        has_own_server = options.api_url != TelegramOptions().api_url
+        section = {
+            "token": options.token and options.token.get_secret_value(),
+            "api_url": options.api_url if has_own_server else None,
+            "proxy": options.proxy and options.proxy.get_secret_value(),
+            "allow_users": list(users) or [_find_owner(options, bot, force=wizard.force)],
+            "allow_groups": [],
+        }
+        wizard.write_config(section, {"allow_groups": _GROUPS_COMMENT})
+    if given.token not in (None, options.token):
+        say("The environment holds another bot token, which overrides this one. Unset it.")
+    wizard.log_agent_in()
+    say(f"Ready. Start the bot with `lastword run`, and write to https://t.me/{bot.username}")
+
+
+def _ask_token(
+    wizard: Wizard[TelegramOptions], given: TelegramOptions
+) -> tuple[TelegramOptions, BotProfile]:
+    """Return options with a token that Telegram accepts, and the profile of that bot."""
+    api_url = wizard.flags.get("api_url") or given.api_url
+
+    def check(token: str) -> tuple[TelegramOptions, BotProfile]:
+        if not token:
+            raise LastwordError("The token is empty. Paste the one that @BotFather gave you.")
+        options = wizard.parse({"token": token, "api_url": api_url, "proxy": given.proxy})
+        try:
+            return options, asyncio.run(diagnostics.read(options))
+        except TokenRejected:
+            raise LastwordError("Telegram rejected that token. Copy it from @BotFather.") from None
+
+    if token := wizard.flags.get("token") or (given.token and given.token.get_secret_value()):
+        return check(token)
+    say("In Telegram, send /newbot to @BotFather. It answers with a token.")
+    return ask("Bot token (not shown):", check, instead="Give --token.", secret=True)
+
+
+def _find_owner(options: TelegramOptions, bot: BotProfile, *, force: bool) -> int:
+    """Show a one-time code, and return the id of the person who sends it to the bot."""
+    if bot.webhook_url and not force:
+        confirm(
+            f"This bot's messages go to a webhook at {bot.webhook_host}. Remove that, to pair?",
+            instead="Give --force to remove it, or --owner.",
+        )
+    code = f"{secrets.randbelow(10**8):08}"
+
+    async def wait() -> tuple[int, str]:
+        async with TelegramChannel(options) as channel:
+            return await pair(
+                channel.client, code, lambda name: say(f"{name} wrote, but not the code."), Clock()
+            )
+
+    say(
+        f"To become the owner, send the code {code} to @{bot.username}, or open\n"
+        f"  https://t.me/{bot.username}?start={code}\nWaiting…"
+    )
+    user, name = asyncio.run(wait())
+    say(f"Paired with {name} (id {user}).")
+    return user
 
 
 async def pair(

@@ -1,0 +1,71 @@
+"""Matrix's steps of `lastword init`: log the bot in, create its keys, and write `[matrix]`."""
+
+import asyncio
+import os
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from ...config.wizard import Wizard
+from ...runtime.config import Secret, Url
+from ...runtime.utils.console import ask, say
+from ...runtime.utils.errors import LastwordError
+from .addresses import NAME
+from .config import MatrixOptions, MatrixUser
+from .diagnostics import set_up as _create_device
+
+_ROOMS_COMMENT = (
+    "Direct chats need no entry. To add a shared room, invite the bot and send !allow there."
+)
+
+
+def set_up(wizard: Wizard[MatrixOptions]) -> None:
+    """Ask for whatever no flag or variable supplies, and add `[matrix]` to config.toml."""
+    with wizard.editing_config(may_extend=True):  # a running bot may be using the device
+        options = wizard.from_environment(_ask_missing(wizard))
+        wizard.ask_workspace()
+        problem = asyncio.run(_create_device(options, wizard.home.channel(NAME)))
+        say(f"Logged in as {options.user}.")
+        section = {
+            "homeserver": options.homeserver,
+            "user": options.user,
+            "password": options.password and options.password.get_secret_value(),
+            "allow_users": list(options.allow_users),
+            "allow_rooms": [],
+        }
+        wizard.write_config(section, {"allow_rooms": _ROOMS_COMMENT})
+    wizard.log_agent_in()
+    if problem:
+        raise LastwordError(problem)
+    say(f"Ready. Start the bot with `lastword run`, and open a direct chat with {options.user}")
+
+
+def _ask_missing(wizard: Wizard[MatrixOptions]) -> dict[str, Any]:
+    """Return the options that the environment does not set, from flags or from questions."""
+    homeserver, user, owner = wizard.flags.get("homeserver"), wizard.flags.get("user"), wizard.owner
+    questions = [
+        ("homeserver", Url, homeserver, "The server, such as https://matrix.org:", "--homeserver"),
+        ("user", MatrixUser, user, "The bot's own account, such as @bot:matrix.org:", "--user"),
+        ("password", Secret, None, "Its password (not shown):", "LASTWORD_MATRIX__PASSWORD"),
+        ("allow_users", MatrixUser, owner, "Your own id, such as @you:matrix.org:", "--owner"),
+    ]
+    answers = {}
+    for key, kind, flag, question, instead in questions:
+        if not os.environ.get(variable := f"LASTWORD_MATRIX__{key.upper()}"):
+            answers[key] = _ask_option(key, kind, flag, question, instead)
+        elif flag:
+            raise LastwordError(f"{variable} would override {instead}. Unset it.")
+    return answers
+
+
+def _ask_option(key: str, kind: Any, flag: str | None, question: str, instead: str) -> Any:
+    def validate(answer: str) -> Any:
+        try:
+            return TypeAdapter(kind).validate_python(answer)
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise LastwordError(f"matrix.{key}: {reason}.") from None
+
+    if flag:
+        return validate(flag)
+    return ask(question, validate, instead=f"Give {instead}.", secret=kind is Secret)

@@ -1,0 +1,71 @@
+"""Tells the application how to configure, build, check and set up the Telegram channel."""
+
+import re
+from typing import TYPE_CHECKING
+
+from ...runtime.types.channel import Channel
+from ...runtime.types.messages import Address
+from ...runtime.utils.errors import LastwordError
+from ...runtime.utils.home import Home
+from ..allowlist import AllowlistChannel
+from ..descriptor import ChannelDescriptor
+from .addresses import ADDRESS_FORM, MOVED_MEMO, NAME, TelegramChats
+from .config import TelegramOptions
+
+if TYPE_CHECKING:
+    from ...config.wizard import Wizard
+    from ...diagnostics import ChannelDiagnosis
+    from ...runtime.access.roles import AccessControl
+
+
+class TelegramDescriptor(ChannelDescriptor[TelegramOptions]):
+    name = NAME
+    options_type = TelegramOptions
+    is_default = True
+    variables = {"TELEGRAM_BOT_TOKEN": "token"}  # noqa: RUF012
+    library_loggers = ("telegram",)
+    init_flags = ("token", "api_url")
+
+    @property
+    def allowlist_settings(self) -> str:
+        return "telegram.allow_users or allow_groups"
+
+    def validate(self, options: TelegramOptions, *, has_http: bool) -> None:
+        if options.webhook_url and not has_http:
+            raise LastwordError("telegram.webhook_url needs a port to listen on. Set http.port.")
+
+    def build(self, options: TelegramOptions, home: Home) -> Channel:
+        from .channel import TelegramChannel
+
+        return TelegramChannel(options)
+
+    def allowlist(self, options: TelegramOptions) -> Channel:
+        return AllowlistChannel(NAME, ADDRESS_FORM, options.allow_users, options.allow_groups)
+
+    def resolve_target(
+        self, options: TelegramOptions, home: Home, access: "AccessControl", address: Address
+    ) -> Address | None:
+        from ...runtime.store.reports.memos import stored_memos
+
+        if address.topic and not address.topic.isdecimal():
+            raise ValueError(f"{str(address)!r} is not {ADDRESS_FORM}")
+        if not re.fullmatch(r"-?[0-9]+", address.chat):
+            return None
+        chats = TelegramChats(options, stored_memos(home.database, MOVED_MEMO))
+        target = chats.address(int(address.chat), int(address.topic or 0))
+        if (is_allowed := access.chat(target)) is None:
+            is_allowed = chats.allows_chat(int(address.chat))
+        return target if is_allowed else None
+
+    async def diagnose(self, options: TelegramOptions, diagnosis: "ChannelDiagnosis") -> None:
+        from .diagnostics import diagnose
+
+        await diagnose(options, diagnosis)
+
+    def set_up(self, wizard: "Wizard[TelegramOptions]") -> None:
+        from .setup import set_up
+
+        set_up(wizard)
+
+
+DESCRIPTOR = TelegramDescriptor()
