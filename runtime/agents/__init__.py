@@ -1,1 +1,1 @@
-"""One folder for each agent, behind the `Agent` protocol."""
+"""The built-in agents, Codex and Claude Code, and the code that runs and supervises any agent."""

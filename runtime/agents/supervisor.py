@@ -1,4 +1,4 @@
-"""The engine's end of one agent: keeps it running, carries orders to it and hands out its news."""
+"""Keeps one agent running, sends it the engine's orders and routes its events to listeners."""
 
 import asyncio
 import logging
@@ -61,7 +61,7 @@ T = TypeVar("T")
 
 REQUEST_TIMEOUT_S = 15
 COPY_TIMEOUT_S = 60  # for a request that copies a whole thread
-STEADY_S = 10  # an agent that lasted this long starts the back-off afresh
+STABLE_AFTER_S = 10  # the restart back-off is reset once an agent has run for this long
 
 
 def new_id() -> str:
@@ -69,33 +69,36 @@ def new_id() -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class _Exchange:
+class _OpenOrder:
+    """A run or request that the agent has not finished yet."""
+
     order: Start | Request
     listener: Callable[[AgentEvent], None]
 
 
 class AgentHandle:
-    """`hear` takes the news that belongs to a conversation, and to none of its runs.
+    """The engine's interface to one agent.
 
-    `went_down` is called whenever the agent has stopped working.
+    `on_conversation_event` gets the events that belong to a conversation but to none of its runs.
+    `on_down` is called whenever the agent has stopped working.
     """
 
     def __init__(
         self,
         agent: Agent,
-        hear: Callable[[ConversationEvent], None],
-        went_down: Callable[[], None],
+        on_conversation_event: Callable[[ConversationEvent], None],
+        on_down: Callable[[], None],
         clock: Clock,
     ) -> None:
         self.agent = agent
         self.up = False
         self.was_ready = asyncio.Event()
-        self._hear = hear
-        self._went_down = went_down
+        self._on_conversation_event = on_conversation_event
+        self._on_down = on_down
         self._clock = clock
         self._orders: asyncio.Queue[Order] = asyncio.Queue()
         self._needed = asyncio.Event()
-        self._exchanges: dict[str, _Exchange] = {}  # those under way, by their order's id
+        self._open: dict[str, _OpenOrder] = {}  # by order id
         self._last_report = 0
 
     @property
@@ -104,22 +107,26 @@ class AgentHandle:
 
     @property
     def idle(self) -> bool:
-        """The agent has taken every order."""
+        """Whether the agent has read every order that it was sent."""
         return self._orders.empty()
 
     @property
     def busy(self) -> bool:
-        """Some exchange has not had its last news."""
-        return bool(self._exchanges)
+        """Whether the agent has an unfinished run or request."""
+        return bool(self._open)
 
     def begin(self, order: Start | Request, listener: Callable[[AgentEvent], None]) -> None:
-        """The listener hears nothing before this returns, and nothing after the last news."""
-        self._exchanges[order.id] = _Exchange(order, listener)
+        """Send a run or request to the agent, and pass the events that answer it to `listener`.
+
+        The listener is never called before this returns, nor after a `TerminalEvent`.
+        """
+        self._open[order.id] = _OpenOrder(order, listener)
         self._orders.put_nowait(order)
         self._needed.set()
 
     def send(self, order: Steer | Reply | Abort) -> None:
-        if order.run in self._exchanges or isinstance(order, Abort):
+        """Send an order to a run. After the run has ended, only an `Abort` is still passed on."""
+        if order.run in self._open or isinstance(order, Abort):
             self._orders.put_nowait(order)
 
     # Plain requests. Each raises `AgentError` if the agent fails, stops or does not answer in time.
@@ -170,32 +177,34 @@ class AgentHandle:
     async def _request(
         self,
         order: Request,
-        answer: type[T],
+        answer_type: type[T],
         timeout_s: float = REQUEST_TIMEOUT_S,
-        meanwhile: Callable[[AgentEvent], None] = lambda news: None,
+        on_event: Callable[[AgentEvent], None] = lambda event: None,
     ) -> T:
-        """Raises `AgentError`."""
-        heard: asyncio.Queue[AgentEvent] = asyncio.Queue()
-        self.begin(order, heard.put_nowait)
+        events: asyncio.Queue[AgentEvent] = asyncio.Queue()
+        self.begin(order, events.put_nowait)
         try:
             async with self._clock.timeout(timeout_s):
-                while not isinstance(news := await heard.get(), TerminalEvent):
-                    meanwhile(news)
+                while not isinstance(event := await events.get(), TerminalEvent):
+                    on_event(event)
         except TimeoutError:
             raise AgentError(f"{self.agent.title} did not answer. Please try again.") from None
         finally:
-            if self._exchanges.pop(order.id, None) and isinstance(order, Compact):
+            if self._open.pop(order.id, None) and isinstance(order, Compact):
                 self.send(Abort(order.id))
-        if isinstance(news, Ended) and news.failure:
-            raise AgentError(news.failure.detail)
-        if not isinstance(news, answer):
+        if isinstance(event, Ended) and event.failure:
+            raise AgentError(event.failure.detail)
+        if not isinstance(event, answer_type):
             raise AgentError(f"{self.agent.title} stopped. Please try again.")
-        return news
+        return event
+
+    # Supervision
 
     async def run(self, *, essential: bool) -> None:
-        """Until cancelled. Only an essential agent starts before it is needed.
+        """Run the agent until cancelled, and restart it with back-off whenever it stops.
 
-        Raises `LastwordError` if an essential one is not fit for work at its start.
+        An essential agent starts at once, and this raises `LastwordError` if it stops before it has
+        ever been ready. Any other agent starts with its first order.
         """
         if essential:
             self._needed.set()
@@ -204,96 +213,99 @@ class AgentHandle:
             began = self._clock.monotonic()
             ending: Ended | Died = Died()
             try:
-                await self._serve()
+                await self._run_once()
                 cause = f"The agent {title} stopped by itself."
-            except IsolatedError as fault:
-                cause = f"The agent {title} {fault}. The log has the traceback."
+            except IsolatedError as error:
+                cause = f"The agent {title} {error}. The log has the traceback."
             except LastwordError as error:
                 cause = str(error)
                 ending = Ended(Failure(FailureKind.OTHER, " ".join(cause.split())))
             except Exception:
-                log.exception("A report of the agent %s could not be taken.", title)
+                log.exception("A report of the agent %s could not be handled.", title)
                 cause = f"The agent {title} gave a faulty report. The log has the traceback."
             if essential and not self.was_ready.is_set():
                 raise LastwordError(cause)
             log.error("%s", cause)
-            self._end_all(ending, essential=essential)
-            if self._clock.monotonic() - began > STEADY_S:
+            self._end_open_orders(ending, essential=essential)
+            if self._clock.monotonic() - began > STABLE_AFTER_S:
                 failures = count(1)
             await self._clock.sleep(backoff(next(failures), first=0.05))
 
-    async def _serve(self) -> None:
+    async def _run_once(self) -> None:
         reports, self._last_report = Reports(), 0
-        what, orders = f"The agent {self.agent.title}", _each_of(self._orders)
-        work = partial(self.agent.run, orders, reports)
+        label = f"The agent {self.agent.title}"
+        work = partial(self.agent.run, _iterate(self._orders), reports)
         try:
-            # Both end together: what the agent says as it is shut down is no news.
+            # The two tasks are cancelled together, so reports made during shutdown are ignored.
             async with asyncio.TaskGroup() as group:
                 reading = group.create_task(self._read(reports))
                 running = group.create_task(
-                    run_isolated(what, work, None, self._clock, expected=(LastwordError,))
+                    run_isolated(label, work, None, self._clock, expected=(LastwordError,))
                 )
                 running.add_done_callback(lambda _: reading.cancel())
         except ExceptionGroup as errors:
-            self._take_rest(reports)
+            self._drain(reports)
             raise errors.exceptions[0] from None
-        self._take_rest(reports)
+        self._drain(reports)
 
     async def _read(self, reports: Reports) -> None:
         while True:
-            self._take(await reports.next())
+            self._route(await reports.next())
 
-    def _take_rest(self, reports: Reports) -> None:
-        for report in reports.rest():
-            self._take(report)
+    def _drain(self, reports: Reports) -> None:
+        for report in reports.drain():
+            self._route(report)
 
-    def _take(self, report: Report) -> None:
+    def _route(self, report: Report) -> None:
         if report.number <= self._last_report:
-            return
+            return  # a duplicate
         self._last_report = report.number
-        exchange = self._exchanges.get(report.about or "")
+        open_order = self._open.get(report.order_id or "")
         try:
-            news = validate(report.news, exchange.order if exchange else None)
-        except InvalidEvent as mistake:
-            self._reject(mistake, exchange)
+            event = validate(report.event, open_order.order if open_order else None)
+        except InvalidEvent as error:
+            self._reject(error, open_order)
             return
-        if isinstance(news, Ready | Down):
-            self.up = isinstance(news, Ready)
-            if self.up:
-                self.was_ready.set()
-            else:
-                self._went_down()
-        elif isinstance(news, ConversationEvent):
-            self._hear(news)
-        elif exchange:
-            if isinstance(news, TerminalEvent):
-                del self._exchanges[exchange.order.id]
-            exchange.listener(news)
-        elif report.about is None:
-            self._reject(InvalidEvent(f"{type(news).__name__} came without its order's id"), None)
+        if isinstance(event, Ready):
+            self.up = True
+            self.was_ready.set()
+        elif isinstance(event, Down):
+            self.up = False
+            self._on_down()
+        elif isinstance(event, ConversationEvent):
+            self._on_conversation_event(event)
+        elif open_order:
+            if isinstance(event, TerminalEvent):
+                del self._open[open_order.order.id]
+            open_order.listener(event)
+        elif report.order_id is None:
+            self._reject(InvalidEvent(f"{type(event).__name__} came without its order's id"), None)
 
-    def _reject(self, mistake: InvalidEvent, exchange: _Exchange | None) -> None:
-        """End the exchange that an invalid report was about. The agent's other work goes on."""
-        log.error("The agent %s gave an invalid report: %s.", self.agent.title, mistake)
-        if not exchange:
+    def _reject(self, error: InvalidEvent, open_order: _OpenOrder | None) -> None:
+        """Fail the run or request that an invalid report belongs to. Other work goes on."""
+        log.error("The agent %s gave an invalid report: %s.", self.agent.title, error)
+        if not open_order:
             return
-        del self._exchanges[exchange.order.id]
-        if isinstance(exchange.order, Start | Compact):
-            self.send(Abort(exchange.order.id))
+        del self._open[open_order.order.id]
+        if isinstance(open_order.order, Start | Compact):
+            self.send(Abort(open_order.order.id))
         cause = f"{self.agent.title} gave an invalid report, and the log has the cause."
-        exchange.listener(Ended(Failure(FailureKind.OTHER, cause)))
+        open_order.listener(Ended(Failure(FailureKind.OTHER, cause)))
 
-    def _end_all(self, ending: Ended | Died, *, essential: bool) -> None:
-        """With the orders that it had not taken. New ones go to its next life."""
+    def _end_open_orders(self, ending: Ended | Died, *, essential: bool) -> None:
+        """End every run and request of an agent that has stopped, even those that it never read.
+
+        Orders that are sent from now on go to the restarted agent.
+        """
         self.up, self._orders = False, asyncio.Queue()
         if not essential:
             self._needed.clear()
-        # One by one, so that each listener finds the link `busy` with the rest.
-        for exchange in [*self._exchanges]:
-            self._exchanges.pop(exchange).listener(ending)
-        self._went_down()
+        # Remove them one at a time, so that each listener sees `busy` while others remain.
+        for order_id in [*self._open]:
+            self._open.pop(order_id).listener(ending)
+        self._on_down()
 
 
-async def _each_of(orders: asyncio.Queue[Order]) -> AsyncIterator[Order]:
+async def _iterate(orders: asyncio.Queue[Order]) -> AsyncIterator[Order]:
     while True:
         yield await orders.get()

@@ -1,4 +1,4 @@
-"""Checks an agent's news against its declared types, before the engine acts on it."""
+"""Checks each event from an agent against its declared types, before the engine acts on it."""
 
 from functools import cache
 from typing import Any
@@ -9,23 +9,23 @@ from ..types.agent import AgentEvent, Died, Ended, Request, Start, TerminalEvent
 
 
 class InvalidEvent(Exception):
-    """The message names the field and its type. It leaves out the value, which may be secret."""
+    """An agent reported a malformed event. The message omits the value, which may be secret."""
 
 
-def validate(news: AgentEvent, order: Start | Request | None) -> AgentEvent:
-    """Return the news with each field in its declared type: a list becomes a tuple, for example.
+def validate(event: AgentEvent, order: Start | Request | None) -> AgentEvent:
+    """Return the event with each field in its declared type: a list becomes a tuple, for example.
 
-    `order` began the exchange that the news is about. Raises `InvalidEvent`.
+    `order` is the run or request that the event belongs to. Raises `InvalidEvent`.
     """
-    kind: type = type(news)
+    kind: type = type(event)
     if (
         isinstance(order, Start)
-        and isinstance(news, TerminalEvent)
-        and not isinstance(news, Ended | Died)
+        and isinstance(event, TerminalEvent)
+        and not isinstance(event, Ended | Died)
     ):
         raise InvalidEvent(f"a run ends in Ended or Died, and not in {kind.__name__}")
     try:
-        valid: AgentEvent = _adapter(kind).validate_python((news,))[0]
+        valid: AgentEvent = _adapter(kind).validate_python((event,))[0]
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join([kind.__name__, *map(str, first["loc"][1:])])
@@ -36,6 +36,6 @@ def validate(news: AgentEvent, order: Start | Request | None) -> AgentEvent:
 
 @cache
 def _adapter(kind: type) -> TypeAdapter[Any]:
-    """The adapter is for a 1-tuple, because pydantic takes no config for a bare dataclass."""
+    """Return an adapter for a 1-tuple, because pydantic takes no config for a bare dataclass."""
     config = ConfigDict(revalidate_instances="always")
     return TypeAdapter(tuple[kind], config=config)  # type: ignore[valid-type]

@@ -1,6 +1,8 @@
-"""What the engine needs from an agent: it takes orders, and gives one numbered stream of reports.
+"""The messages that the engine and an agent exchange.
 
-Both are plain data, so that they can cross a pipe (`lastword.runtime.types.serialization`).
+The engine sends *orders*, such as `Start`. The agent answers with *events*, such as `ToolCall` and
+`Ended`, each wrapped in a numbered `Report`. All are plain data, so that the agent can run in
+another process or on a worker (see `serialization.py`).
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,11 +13,13 @@ from typing import Any, Protocol
 
 from .approval import Approval, Grant
 
-# What the agent is given
+# Values inside orders
 
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    """A function that the model may call. `schema` is the JSON Schema of its arguments."""
+
     name: str
     description: str
     schema: Mapping[str, Any]
@@ -23,10 +27,12 @@ class Tool:
 
 @dataclass(frozen=True, slots=True)
 class Toolset:
+    """A group of tools that share a namespace."""
+
     namespace: str
     description: str
     tools: tuple[Tool, ...]
-    prefix: str = ""  # for its tools' names, where there are no namespaces
+    prefix: str = ""  # goes before the tools' names if the model does not support namespaces
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,24 +45,29 @@ class ToolResult:
 
 @dataclass(frozen=True, slots=True)
 class Input:
-    """The agent puts an id into a thread's history once, however often it is given."""
+    """A message or event for the model to read.
+
+    The engine may give the same input more than once, but the agent adds it to a thread only once.
+    """
 
     id: int
     text: str
     images: tuple[str, ...] = ()  # paths
-    key: str = ""  # tells it from other input, where a restored backup gives out its id again
-    skill: str | None = None  # one from `Skills`, which the person asked for by name
-    files: tuple[str, ...] = ()  # the paths of all its attachments, which its text names too
+    key: str = ""  # tells two inputs apart if a restored backup has reused an id
+    skill: str | None = None  # the skill that the person asked for by name
+    files: tuple[str, ...] = ()  # the paths of all attachments, which `text` also names
 
     @property
     def text_without_note(self) -> str:
-        """Without a note that the runtime adds only the first time that it is given."""
+        """The text without the note that the runtime appends only on the first attempt."""
         return self.text.partition("\n<lastword>")[0]
 
 
 @dataclass(frozen=True, slots=True)
 class Setup:
-    thread: str | None  # None starts a new one
+    """The thread, folder, instructions, tools and model with which the agent is to work."""
+
+    thread: str | None  # None starts a new thread
     workspace: Path
     instructions: str
     toolsets: tuple[Toolset, ...]
@@ -65,34 +76,37 @@ class Setup:
     grants: tuple[Grant, ...] = ()
     outdated: bool = False  # the thread was opened with another workspace, instructions or tools
     title: str = ""  # the turn's first words, for a thread that has no name yet
-    # A guest's run. Unless it is approved, it changes nothing and uses none of the user's
-    # credentials or servers. It cannot reach what other runs of the thread have left running.
+    # Set for a guest's run. Without approval, such a run changes nothing and uses none of the
+    # user's credentials or servers. It cannot reach commands that other runs have left running.
     read_only: bool = False
-    conversation: str = ""  # its address. A guest's run reads only this conversation's attachments
+    conversation: str = ""  # the address. A guest's run reads only this conversation's attachments
 
 
-# Orders. Each that has an `id` begins an exchange, and the reports about it carry that id.
+# Orders. If an order has an `id`, every report that answers it carries that id.
 
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """Begins a run: one stretch of work. It ends in one `Ended` or `Died`, aborted or not."""
+    """Start a run. Every run ends in exactly one `Ended` or `Died`, even if it is aborted."""
 
     id: str
     conversation: str
     turn: int  # a reminder or a recovery is a further run of the same turn
     setup: Setup
     inputs: tuple[Input, ...]
-    note: str = ""  # the runtime's own words, which go before the input
+    note: str = ""  # text from the runtime, which goes before the input
     recovers: bool = False  # an earlier run of this turn was cut off
-    # The run is the agent's own review: of what this says, or if it is empty, of all that is not
-    # committed. It is never steered, and its closing `Said` is sent as the final.
+    # If set, the run is a code review of what this text names, or of all uncommitted changes if
+    # it is empty. A review is never steered, and its closing `Said` is sent as the final.
     review: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Steer:
-    """Input that is not reported as `Seen` did not reach the model, and is given again later."""
+    """Add input to a run in progress.
+
+    The engine gives any input that the agent does not report as `Seen` again in a later run.
+    """
 
     run: str
     inputs: tuple[Input, ...]
@@ -100,21 +114,21 @@ class Steer:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """To a `ToolCall`, an `ApprovalWanted`, a `QuestionAsked` or a `TranscriptWanted`.
+    """Answer a `ToolCall`, an `ApprovalWanted`, a `QuestionAsked` or a `TranscriptWanted`.
 
-    The model request that it starts must hold the input of every earlier `Steer`.
+    The model request that follows a reply must include the input of every earlier `Steer`.
 
     If nobody answered an approval, the reply is not `ok`, and its `text` tells the model why. An
     agent that can be steered has been given that text in a `Steer` already.
     """
 
     run: str
-    to: str
+    to: str  # the id of the event that it answers
     ok: bool
     text: str = ""
     images: tuple[str, ...] = ()  # data URLs
     releases: bool = False  # keep the result, and end the run with no further model request
-    granted: bool = False  # an approval holds for the whole conversation
+    granted: bool = False  # the approval holds for the whole conversation
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,9 +140,9 @@ class Abort:
 
 @dataclass(frozen=True, slots=True)
 class Compact:
-    """Shorten the thread. It comes between turns, and ends in `Ended`.
+    """Shorten a thread's history, between turns. The agent answers with `Ended`.
 
-    Before that, `Opened` names the thread that takes its place, if there is one.
+    If a new thread replaces the old one, the agent first reports it as `Opened`.
     """
 
     id: str
@@ -138,32 +152,30 @@ class Compact:
 
 @dataclass(frozen=True, slots=True)
 class Close:
-    """End what the conversation's earlier turns left running. It ends in `Closed`."""
+    """Stop a conversation's background commands and sub-agents. The answer is `Closed`."""
 
     id: str
     conversation: str
-    command: str | None = (
-        None  # only this one, of those that the agent reported as `BackgroundStarted`
-    )
+    command: str | None = None  # if set, stop only the `BackgroundStarted` command with this id
 
 
 @dataclass(frozen=True, slots=True)
 class ListModels:
-    """It ends in `Models`, or in `Ended` with a failure."""
+    """List the models that the agent can use. The answer is `Models`."""
 
     id: str
 
 
 @dataclass(frozen=True, slots=True)
 class ReadLimits:
-    """It ends in `Limits`."""
+    """Read how much of the account's usage limits is used. The answer is `Limits`."""
 
     id: str
 
 
 @dataclass(frozen=True, slots=True)
 class ListSkills:
-    """It ends in `Skills`."""
+    """List the skills that are available in a workspace. The answer is `Skills`."""
 
     id: str
     workspace: Path
@@ -171,9 +183,9 @@ class ListSkills:
 
 @dataclass(frozen=True, slots=True)
 class ListCliThreads:
-    """What was begun in the agent's own CLI in this folder. It ends in `CliThreads`.
+    """List the threads that were started in the agent's own CLI in a workspace.
 
-    A thread that holds a conversation of any bot is never among them.
+    The answer is `CliThreads`. It never includes a thread that holds a conversation of any bot.
     """
 
     id: str
@@ -182,23 +194,20 @@ class ListCliThreads:
 
 @dataclass(frozen=True, slots=True)
 class CopyIn:
-    """Make a thread that goes on from one of `CliThreads`, which stays as it is.
-
-    It ends in `CopiedIn`.
-    """
+    """Copy a thread of the agent's own CLI for the chat to continue. The answer is `CopiedIn`."""
 
     id: str
     conversation: str
     setup: Setup  # of the new thread
-    thread: str
+    thread: str  # the id of a `CliThread`, which stays unchanged
 
 
 @dataclass(frozen=True, slots=True)
 class HandOff:
-    """Copy the setup's thread for the agent's own CLI. It ends in `HandedOff`.
+    """Copy the setup's thread for the agent's own CLI. The answer is `HandedOff`.
 
-    In the copy, answers read as answers, and no tool of the bot's is on offer. A run may be at work
-    in the thread meanwhile.
+    The copy shows sent answers as ordinary assistant messages, and has none of the bot's tools. A
+    run may be in progress in the original thread meanwhile.
     """
 
     id: str
@@ -206,23 +215,25 @@ class HandOff:
     setup: Setup
 
 
-# Each of these may also end in `Ended` with a failure, whose detail the chat is told.
+# The agent may also answer a request with an `Ended` that has a failure. The chat sees its detail.
 Request = Compact | Close | ListModels | ReadLimits | ListSkills | ListCliThreads | CopyIn | HandOff
 Order = Start | Steer | Reply | Abort | Request
 
 
-# News of a run
+# Events of a run
 
 
 @dataclass(frozen=True, slots=True)
 class Queued:
-    """The run waits for a worker, until it is `Placed`. That is no stall."""
+    """The run is waiting for a worker, until `Placed` follows. The wait is not a stall."""
 
     notice: str | None = None  # Markdown for the chat
 
 
 @dataclass(frozen=True, slots=True)
 class Placed:
+    """A worker has taken the run."""
+
     worker: str
     agent: str
     moved_from: str | None = None  # the worker that had the conversation until now
@@ -230,7 +241,7 @@ class Placed:
 
 @dataclass(frozen=True, slots=True)
 class Opened:
-    """The thread that the run works in. The conversation's next `Setup` names it."""
+    """The run works in this thread. The conversation's next `Setup` will name it."""
 
     thread: str
     model: str
@@ -239,18 +250,20 @@ class Opened:
 
 @dataclass(frozen=True, slots=True)
 class Seen:
-    """The model's next response is written with these inputs in view."""
+    """The inputs with these ids are part of the request for the model's next response."""
 
     inputs: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Requested:
-    """A model request left."""
+    """The agent has sent a request to the model."""
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """The tokens that one model request used."""
+
     input_tokens: int
     cached_input_tokens: int
     output_tokens: int
@@ -261,11 +274,13 @@ class ContextUsed:
     """How full the model's context is after a request, for /status."""
 
     tokens: int
-    window: int | None = None  # the most that it holds
+    window: int | None = None  # the size of the model's context window
 
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """The model calls one of the bot's tools. The engine answers with a `Reply`."""
+
     id: str
     namespace: str
     name: str
@@ -274,7 +289,7 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Said:
-    """Plain prose. It is `closing` if it is the model's answer, not its commentary."""
+    """The model wrote text outside a tool call: its answer if `closing`, or else commentary."""
 
     text: str
     closing: bool
@@ -282,6 +297,8 @@ class Said:
 
 @dataclass(frozen=True, slots=True)
 class WorkStep:
+    """A step of the agent's own work, such as a shell command, has started or finished."""
+
     id: str
     kind: str
     text: str
@@ -305,31 +322,35 @@ class FailureKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """An error of the model's provider or of the agent."""
+
     kind: FailureKind
     detail: str  # one plain sentence
     will_retry: bool = False
-    notice: str | None = None  # Markdown for the chat, where the agent knows the next step best
+    notice: str | None = None  # Markdown to show in the chat in place of the usual notice
 
 
 @dataclass(frozen=True, slots=True)
 class Ended:
+    """The run or request is over."""
+
     failure: Failure | None = None
     intact: bool = True  # every tool result is known to be in the history
 
 
 @dataclass(frozen=True, slots=True)
 class Died:
-    """The run was cut off, and may be taken up again."""
+    """The run was cut off, and the engine may recover it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Alive:
-    """A sign of life with nothing to tell. Any other report is one too."""
+    """A heartbeat, which shows that the run has not stalled. Any other event shows that too."""
 
 
 @dataclass(frozen=True, slots=True)
 class Picture:
-    """One that the agent made for the person to see. It is sent as progress."""
+    """An image that the agent made for the person to see. It is sent as progress."""
 
     name: str
     content: bytes
@@ -337,20 +358,24 @@ class Picture:
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """A question for a person in the chat, with optional answers to choose from."""
+
     text: str
     options: tuple[str, ...] = ()
-    typed: bool = True  # a typed answer will do
+    typed: bool = True  # the person may type an answer instead of choosing an option
 
 
 @dataclass(frozen=True, slots=True)
 class ApprovalWanted:
+    """The agent waits for a person to allow an action. The `Reply` is `ok` if they do."""
+
     id: str
     approval: Approval
 
 
 @dataclass(frozen=True, slots=True)
 class QuestionAsked:
-    """The reply's text is the answer. It is not `ok` if nobody answers."""
+    """The agent waits for an answer: the text of the `Reply`, which is not `ok` if none comes."""
 
     id: str
     question: Question
@@ -372,18 +397,18 @@ class Withdrawn:
 
 @dataclass(frozen=True, slots=True)
 class TranscriptWanted:
-    """For a new thread. The reply's text is the recent conversation, ready for the model."""
+    """The agent needs the recent conversation for a new thread. It is the text of the `Reply`."""
 
     id: str
 
 
-# News of the other exchanges
+# Answers to requests
 
 
 @dataclass(frozen=True, slots=True)
 class Model:
     id: str
-    efforts: tuple[str, ...]
+    efforts: tuple[str, ...]  # the levels of reasoning effort that the model supports
     default: bool
 
 
@@ -399,7 +424,7 @@ class RateLimitWindow:
 @dataclass(frozen=True, slots=True)
 class Models:
     models: tuple[Model, ...]
-    default: str | None = None  # what runs if none is chosen. The settings may name an unlisted one
+    default: str | None = None  # the model that runs if none is chosen, which may be unlisted
 
 
 @dataclass(frozen=True, slots=True)
@@ -442,14 +467,14 @@ class CopiedIn:
 
 @dataclass(frozen=True, slots=True)
 class HandedOff:
-    """What opens the copy, when it is run in the workspace. The runtime quotes it for a shell."""
+    """The command that opens the copy, to be run in the workspace. The runtime quotes it."""
 
     command: tuple[str, ...]  # the program by its full path, and its arguments
     environment: tuple[tuple[str, str], ...] = ()  # it goes to the chat, so it holds no secret
     workspace: Path | None = None  # a worker adds this, since the bot does not know its folders
 
 
-# News that belongs to no exchange
+# Events that answer no order
 
 
 @dataclass(frozen=True, slots=True)
@@ -459,15 +484,15 @@ class Ready:
 
 @dataclass(frozen=True, slots=True)
 class Down:
-    """The agent cannot work just now, and will say `Ready` when it can. Orders still come.
+    """The agent cannot work just now, and will report `Ready` when it can. It still gets orders.
 
-    The commands that it had left running count as lost.
+    Its background commands count as lost.
     """
 
 
 @dataclass(frozen=True, slots=True)
 class BackgroundUsage:
-    """Usage that is no run's own: that of sub-agents, compaction and turns that have ended."""
+    """Tokens were used outside any run: by sub-agents, compaction or a turn that has ended."""
 
     conversation: str
     usage: Usage
@@ -475,7 +500,7 @@ class BackgroundUsage:
 
 @dataclass(frozen=True, slots=True)
 class BackgroundStarted:
-    """The model went on without this command. One more event says how the command ends."""
+    """The model left a command running in the background. A later event says how it ends."""
 
     conversation: str
     command: WorkStep
@@ -544,15 +569,17 @@ AgentEvent = (
 ConversationEvent = (
     BackgroundUsage | BackgroundStarted | BackgroundDismissed | BackgroundLost | BackgroundFinished
 )
-# What ends an exchange
+# The last event about an order
 TerminalEvent = Ended | Died | Models | Limits | Closed | Skills | CliThreads | CopiedIn | HandedOff
 
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    number: int  # counts up from 1. One that is not above the last is a repeat, and is ignored
-    news: AgentEvent
-    about: str | None = None  # the id of the order that began the exchange
+    """An event with a sequence number, which lets the engine ignore duplicates."""
+
+    number: int  # counts up from 1
+    event: AgentEvent
+    order_id: str | None = None  # of the run or request that the event belongs to
 
 
 class AgentError(Exception):
@@ -567,4 +594,4 @@ class Toolbox(Protocol):
     def is_repeatable(self, call: ToolCall) -> bool: ...
 
     async def call(self, call: ToolCall) -> ToolResult:
-        """A failure is a result, not an error."""
+        """Execute a tool call. A failure is returned as a result, and never raised."""

@@ -1,4 +1,4 @@
-"""The base class of an agent, and the stream of reports that it writes."""
+"""`Agent`, the base class of every agent, and the queue to which an agent writes its reports."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -12,36 +12,40 @@ from .check_result import Finding
 
 
 class Reports:
-    """The stream that an agent writes. Nothing here waits."""
+    """The queue of reports from an agent to the engine. Writing to it never blocks."""
 
     def __init__(self) -> None:
         self._queue: asyncio.Queue[Report] = asyncio.Queue()
         self._number = 0
 
-    def send(self, news: AgentEvent, about: str | None = None) -> None:
+    def send(self, event: AgentEvent, order_id: str | None = None) -> None:
+        """Report an event. `order_id` names the run or request that it belongs to, if any."""
         self._number += 1
-        self.forward(Report(self._number, news, about))
+        self.forward(Report(self._number, event, order_id))
 
     def forward(self, report: Report) -> None:
-        """For a report that was numbered elsewhere, such as at the far end of a pipe."""
-        if not (isinstance(report, Report) and isinstance(report.news, AgentEvent)):
-            raise TypeError(f"An agent reports news, such as Said or Ended, and not {report!r}.")
+        """Pass on a report that was numbered elsewhere, such as in another process."""
+        if not (isinstance(report, Report) and isinstance(report.event, AgentEvent)):
+            raise TypeError(f"An agent reports events, such as Said or Ended, and not {report!r}.")
         self._queue.put_nowait(report)
 
     async def next(self) -> Report:
         return await self._queue.get()
 
-    def rest(self) -> list[Report]:
-        """Those that have not been read."""
+    def drain(self) -> list[Report]:
+        """Remove and return all unread reports."""
         return [self._queue.get_nowait() for _ in range(self._queue.qsize())]
 
 
 @dataclass(frozen=True, slots=True)
 class AgentAbilities:
-    """What an agent can do beyond `Start`, `Reply` and `Abort`. It gets no other orders."""
+    """The optional features that an agent supports.
 
-    steer: bool = False
-    compact: bool = False
+    Every agent gets `Start`, `Reply` and `Abort`. It gets another order only if it sets the flag.
+    """
+
+    steer: bool = False  # `Steer`
+    compact: bool = False  # `Compact`
     background: bool = False  # `Close`
     models: bool = False  # `ListModels`
     limits: bool = False  # `ReadLimits`
@@ -49,36 +53,39 @@ class AgentAbilities:
     review: bool = False  # `Start.review`
     cli_threads: bool = False  # `ListCliThreads` and `CopyIn`
     handoff: bool = False  # `HandOff`
-    guests: bool = False  # it obeys `Setup.read_only`
+    guests: bool = False  # the agent obeys `Setup.read_only`
 
 
 class Agent(ABC):
-    """What does the work. Only `name` and `run` have no default."""
+    """A program that drives a model to answer a conversation, such as Codex or Claude Code.
 
-    name: str  # for `agent.name`, the database and /healthz
+    A subclass must set `name` and implement `run`.
+    """
+
+    name: str  # as used in the setting `agent.name`, the database and /healthz
     abilities = AgentAbilities()
-    prompt = ""  # its own paragraph of the instructions
+    prompt = ""  # a paragraph that the agent adds to the model's instructions
 
     @property
     def title(self) -> str:
-        """Its name in a sentence."""
+        """The agent's name as it is written in messages to people."""
         return self.name.capitalize()
 
     def configure(self, section: Mapping[str, Any]) -> None:
-        """Given `[agents.NAME]` of the settings, before `run`. Raises `LastwordError`."""
+        """Apply the `[agents.NAME]` settings, before `run`. Raise `LastwordError` if invalid."""
         if section:
             raise LastwordError(
                 f"The agent {self.name} has no settings. Remove agents.{self.name}."
             )
 
     async def check(self) -> Sequence[Finding]:
-        """For `lastword doctor`. It must be safe beside a running bot."""
+        """Return the agent's findings for `lastword doctor`, which may run while the bot does."""
         return ()
 
     @abstractmethod
     async def run(self, orders: AsyncIterator[Order], reports: Reports) -> None:
-        """Until cancelled. It must go on reading orders while it works.
+        """Carry out orders until cancelled. Keep reading new orders while runs are in progress.
 
-        If it raises, its runs count as `Died` and it is started again. A `LastwordError` before
-        its first `Ready` says that it is not fit for work, and why.
+        If this raises, the agent's runs count as `Died` and it is called again. To say that the
+        agent cannot work at all, raise `LastwordError` with the reason before reporting `Ready`.
         """

@@ -1,4 +1,4 @@
-"""What a person is asked to allow, and what can be remembered of it."""
+"""The types for asking a person to approve an action, and for remembering their answer."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,7 +9,7 @@ REMEMBERED = "For this conversation"  # the label of a detail that says what the
 
 @dataclass(frozen=True, slots=True)
 class Grant:
-    """What "Allow for this conversation" remembers, until /new."""
+    """The permission that "Allow for this conversation" gives, which lasts until /new."""
 
     key: str  # a later approval whose grant has this key is given without asking
     label: str  # one line that says what is granted
@@ -18,13 +18,15 @@ class Grant:
 
 @dataclass(frozen=True, slots=True)
 class Approval:
+    """An action that needs a person's permission, as the chat shows it."""
+
     title: str
-    details: tuple[tuple[str, str], ...]  # (label, text to be shown whole and as it is)
+    details: tuple[tuple[str, str], ...]  # (label, text to be shown in full and verbatim)
     grant: Grant
-    commits_in: Path | None = None  # for a git commit: the chat adds what is uncommitted there
+    commits_in: Path | None = None  # for a git commit: the folder whose changes the chat lists
 
 
 class Verdict(StrEnum):
     DENIED = "denied"
     ONCE = "once"
-    GRANTED = "granted"  # for the conversation, just now or earlier
+    GRANTED = "granted"  # allowed for the whole conversation, just now or earlier

@@ -1,4 +1,4 @@
-"""Orders and reports as lines of JSON, for an agent at the far end of a pipe."""
+"""Converts orders and reports to and from JSON, for an agent that runs in another process."""
 
 import json
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from .agent import AgentEvent, Order, Report
 
 
 class Codec:
-    """Dataclasses of these kinds, as JSON values that name their kind."""
+    """Converts instances of the given dataclasses to and from `{"type": ..., "data": ...}`."""
 
     def __init__(self, kinds: Iterable[type]) -> None:
         self._kinds = {kind.__name__: kind for kind in kinds}
@@ -29,6 +29,7 @@ _CODEC = Codec((*get_args(Order), *get_args(AgentEvent)))
 
 
 def encode_order(order: Order) -> str:
+    """Return an order as one line of JSON, without a line break."""
     return json.dumps(_CODEC.dump(order))
 
 
@@ -38,7 +39,9 @@ def decode_order(line: str | bytes) -> Order:
 
 
 def encode_report(report: Report) -> str:
-    return json.dumps({"number": report.number, "about": report.about, **_CODEC.dump(report.news)})
+    """Return a report as one line of JSON, without a line break."""
+    header = {"number": report.number, "about": report.order_id}
+    return json.dumps(header | _CODEC.dump(report.event))
 
 
 def decode_report(line: str | bytes) -> Report:
@@ -48,6 +51,6 @@ def decode_report(line: str | bytes) -> Report:
 
 @cache
 def _adapter(kind: type) -> TypeAdapter[Any]:
-    """Of a tuple, since pydantic takes no config for a bare dataclass."""
+    """Return an adapter for a 1-tuple, because pydantic takes no config for a bare dataclass."""
     config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
     return TypeAdapter(tuple[kind], config=config)  # type: ignore[valid-type]

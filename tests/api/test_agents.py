@@ -183,7 +183,7 @@ async def test_an_agent_that_breaks_at_every_run_leaves_the_bot_up(chat, bot, ca
         assert (await chat.turn_of(asked)).outcome == "failed"
         await chat.flush()
     assert len(chat.texts) == 2 and "private" not in str(chat.texts)
-    trace = {raises: "in raises", babbles: "An agent reports news", misreports: "'no address'"}
+    trace = {raises: "in raises", babbles: "An agent reports events", misreports: "'no address'"}
     assert fault is hangs or trace[fault] in tracebacks(caplog)
 
 
