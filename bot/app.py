@@ -18,7 +18,7 @@ from .config.settings import Settings
 from .registry import Extensions
 from .runtime.access.invitations import InvitationService
 from .runtime.access.roles import AccessControl
-from .runtime.agents.codex.supervisor import Supervisor
+from .runtime.agents.codex.supervisor import CodexSupervisor
 from .runtime.channels import ChannelManager
 from .runtime.commands.registry import command_menu
 from .runtime.engine import Engine, EngineConfig
@@ -114,7 +114,7 @@ class App:
         self._closed = False
 
     @property
-    def agent(self) -> Supervisor:
+    def agent(self) -> CodexSupervisor:
         """Codex's process, for the test kit."""
         assert self._agents.codex.supervisor
         return self._agents.codex.supervisor

@@ -31,7 +31,7 @@ class Line:
     def tell(self, news: AgentEvent) -> None:
         self._reports.send(news, self._run)
 
-    def take(self, reply: Reply) -> bool:
+    def reply(self, reply: Reply) -> bool:
         """Whether it answers something that was asked here."""
         waiting = self._waiting.pop(reply.to, None)
         if waiting and not waiting.done():
@@ -42,7 +42,7 @@ class Line:
         """No reply will come any more, so all that is asked counts as refused."""
         self.aborted = True
         for request in list(self._waiting):
-            self.take(Reply(self._run, request, ok=False))
+            self.reply(Reply(self._run, request, ok=False))
 
     def steer(self, inputs: Sequence[Input]) -> None:
         self._steered += inputs

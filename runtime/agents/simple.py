@@ -52,7 +52,7 @@ class SimpleAgent(Agent):
                     case Steer(run, inputs) if run in lines:
                         lines[run].steer(inputs)
                     case Reply(run) if run in lines:
-                        lines[run].take(order)
+                        lines[run].reply(order)
                     case Abort(run) if run in tasks:
                         tasks[run].cancel()
                         lines[run].abort()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lastword.runtime.agents.claude.process import Process
+from lastword.runtime.agents.claude.process import ClaudeProcess
 from lastword.runtime.agents.claude.run import TRIES
 from lastword.testing import Gate, call, final, progress, prose, shell, skip, together, tokens
 
@@ -20,7 +20,7 @@ def charged(chat):
 @pytest.fixture
 def unguarded(claude, monkeypatch):
     """Takes away what keeps its own turns from starting, and the bot's report of their cause."""
-    send, answer = Process.send, Process.answer
+    send, answer = ClaudeProcess.send, ClaudeProcess.answer
 
     def merging(process, **frame):
         if claude.merges and frame.pop("priority", None):
@@ -28,9 +28,11 @@ def unguarded(claude, monkeypatch):
         send(process, **frame)
 
     claude.merges = 0
-    monkeypatch.setattr(Process, "send", merging)
+    monkeypatch.setattr(ClaudeProcess, "send", merging)
     monkeypatch.setattr(
-        Process, "answer", lambda p, id, body: answer(p, id, {} if "decision" in body else body)
+        ClaudeProcess,
+        "answer",
+        lambda p, id, body: answer(p, id, {} if "decision" in body else body),
     )
     monkeypatch.setattr(
         "lastword.runtime.agents.claude.background.BackgroundTasks.report", lambda _: None
@@ -98,12 +100,12 @@ async def test_a_merged_prompt_is_contended_and_tried_again(unguarded):
 
 async def test_a_prompt_that_is_merged_every_time_ends_in_a_notice(unguarded, monkeypatch):
     """Each try is held back until another finished command has begun a turn to fall into."""
-    chat, held, send = unguarded, [], Process.send
+    chat, held, send = unguarded, [], ClaudeProcess.send
     names = [f"file{number}" for number in range(TRIES)]
     chat.model.will(together(*map(waiting_for, names)), final("Started."))
     await chat.send("Build")
     monkeypatch.setattr(
-        Process, "send", lambda p, **f: held.append((p, f)) if "uuid" in f else send(p, **f)
+        ClaudeProcess, "send", lambda p, **f: held.append((p, f)) if "uuid" in f else send(p, **f)
     )
     chat.merges, asked = TRIES, chat.post("And now?")
     for name in names:

@@ -7,7 +7,7 @@ import sys
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lastword.runtime.agents.codex.rpc import Rpc
+from lastword.runtime.agents.codex.rpc import CodexRpc
 from lastword.runtime.agents.codex.translate import command_line
 from lastword.runtime.utils import safe_json
 
@@ -49,7 +49,7 @@ async def test_the_reader_outlives_any_depth():
 print('{"method": "deep", "params": {"arguments": %s, "id": 7}}' % ("[" * 10**5 + "]" * 10**5))
 print('{"method": "next"}')
 """
-    rpc, heard = await Rpc.spawn([sys.executable, "-c", codex], {}), []
+    rpc, heard = await CodexRpc.spawn([sys.executable, "-c", codex], {}), []
     await rpc.read(heard.append)
     await rpc.close()
     assert [each.method for each in heard] == ["deep", "next"]

@@ -14,7 +14,7 @@ from ..sandbox_text import with_sandbox
 from . import launch
 from .dispatcher import Dispatcher
 from .environment import ClaudeEnvironment
-from .pool import Pool
+from .pool import SessionPool
 
 WARM = 4  # idle processes, of about 145 MB each
 
@@ -82,7 +82,7 @@ class Claude(Agent):
         if not self._key:
             raise LastwordError(_NO_KEY)
         templates, clock, tasks = self._templates, self._clock, Tasks(self._clock)
-        pool = Pool(self._environment, self._warm, reports, templates, clock, tasks)
+        pool = SessionPool(self._environment, self._warm, reports, templates, clock, tasks)
         self.dispatcher = Dispatcher(pool, reports, templates, clock, tasks, self._stall_timeout_s)
         try:
             tasks.spawn(pool.keep_trim())

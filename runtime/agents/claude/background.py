@@ -16,7 +16,7 @@ from ...types.agent import (
 from ...types.agent_base import Reports
 from ...workspace.safe_paths import open_without_links
 from ..reporting import OUTPUT_CHARS, output_tail
-from .process import Json, Process
+from .process import ClaudeProcess, Json
 
 
 @dataclass
@@ -70,7 +70,9 @@ class BackgroundTasks:
                 del self._commands[task]
                 self._reports.send(BackgroundFinished(self._conversation, command.result))
 
-    def stop(self, process: Process, *, step: str | None = None, turn: int | None = None) -> int:
+    def stop(
+        self, process: ClaudeProcess, *, step: str | None = None, turn: int | None = None
+    ) -> int:
         """All of them, or one, or those of one turn."""
         tasks = [
             task
@@ -80,7 +82,7 @@ class BackgroundTasks:
             and not command.result
         ]
         for task in tasks:
-            process.tell("stop_task", task_id=task)
+            process.call_nowait("stop_task", task_id=task)
             self._dismiss(task)
         return len(tasks)
 

@@ -15,8 +15,8 @@ from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
 from ...utils.text import one_line_error
 from ..run_context import Line
-from .pool import Pool
-from .process import Gone
+from .pool import SessionPool
+from .process import ProcessExited
 from .run import ClaudeRun
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 class Dispatcher:
     def __init__(
         self,
-        pool: Pool,
+        pool: SessionPool,
         reports: Reports,
         templates: PromptTemplates,
         clock: Clock,
@@ -122,7 +122,7 @@ class Dispatcher:
 async def _or_failure(work: Coroutine[Any, Any, TerminalEvent]) -> TerminalEvent:
     try:
         return await work
-    except Gone:
+    except ProcessExited:
         return Died()
     except LastwordError as error:
         cause = one_line_error(str(error))

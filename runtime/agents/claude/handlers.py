@@ -9,7 +9,7 @@ from ...utils import limits
 from ...utils.errors import LastwordError
 from ...utils.secrets import scrub_json
 from . import tool_permissions, translate
-from .process import Gone, Json, Refused
+from .process import Json, ProcessExited, RpcError
 from .run import ClaudeRun
 from .tool_permissions import ToolDenied, ToolGuard
 
@@ -139,7 +139,7 @@ class RequestHandler:
     def _denial_reason(self, error: Exception) -> str:
         if isinstance(error, ToolDenied | LastwordError):
             return str(error)
-        if not isinstance(error, Gone):
-            what = "Claude Code refused its sandbox" if isinstance(error, Refused) else "A fault"
+        if not isinstance(error, ProcessExited):
+            what = "Claude Code refused its sandbox" if isinstance(error, RpcError) else "A fault"
             log.error("%s, so a tool was denied.", what, exc_info=error)
         return self._templates("claude.not_allowed")

@@ -16,7 +16,7 @@ from ...utils.tasks import Tasks
 from . import translate
 from .environment import ClaudeEnvironment
 from .history import ClaudeHistory
-from .process import Gone
+from .process import ProcessExited
 from .session import ClaudeSession, ProcessParams
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ IDLE_S = 300.0
 _LOOK_S = 30.0
 
 
-class Pool:
+class SessionPool:
     """`warm` idle processes are kept. One that has a run or a background command is not idle."""
 
     def __init__(
@@ -58,7 +58,7 @@ class Pool:
 
     @asynccontextmanager
     async def session(self, conversation: str, setup: Setup) -> AsyncIterator[ClaudeSession]:
-        """It waits for the conversation's last run to end. Raises `Gone` or `LastwordError`."""
+        """It waits for the conversation's last run to end. Raises `ProcessExited` or `LastwordError`."""
         try:
             async with self._locks[conversation]:
                 yield await self._find(conversation, setup)
@@ -109,7 +109,7 @@ class Pool:
         session.main_task.add_done_callback(lambda _: self.sessions.remove(session))
         try:
             self._models = translate.models(await session.initialize())
-        except (asyncio.CancelledError, Gone):
+        except (asyncio.CancelledError, ProcessExited):
             session.close()
             raise
         return session

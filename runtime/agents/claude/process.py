@@ -24,15 +24,15 @@ _LINE_BYTES = 256 << 20
 _WATCHED = '(trap "" TERM; read _ <"$0"; kill -KILL 0) >/dev/null 2>&1 & exec "$@"'
 
 
-class Gone(Exception):
+class ProcessExited(Exception):
     """The process has ended."""
 
 
-class Refused(Exception):
+class RpcError(Exception):
     """It answered a request with an error."""
 
 
-class Process:
+class ClaudeProcess:
     def __init__(self, child: asyncio.subprocess.Process) -> None:
         self.pid = child.pid
         self.gone = False
@@ -87,26 +87,26 @@ class Process:
         if not self._child.stdin.is_closing():
             self._child.stdin.write(json.dumps(frame).encode() + b"\n")
 
-    def tell(self, subtype: str, **request: Any) -> str:
+    def call_nowait(self, subtype: str, **request: Any) -> str:
         """A request whose answer does not matter."""
         id = next(self._ids)
         self.send(type="control_request", request_id=id, request={"subtype": subtype, **request})
         return id
 
     async def call(self, subtype: str, **request: Any) -> Json:
-        """Raises `Gone` or `Refused`."""
+        """Raises `ProcessExited` or `RpcError`."""
         if self.gone:
-            raise Gone
-        id = self.tell(subtype, **request)
+            raise ProcessExited
+        id = self.call_nowait(subtype, **request)
         self._calls[id] = asyncio.get_running_loop().create_future()
         try:
             answer = await self._calls[id]
         finally:
             del self._calls[id]
         if not answer:
-            raise Gone
+            raise ProcessExited
         if answer["subtype"] != "success":
-            raise Refused(answer.get("error"))
+            raise RpcError(answer.get("error"))
         return answer.get("response") or {}
 
     def answer(self, request: str, response: Json) -> None:

@@ -16,7 +16,7 @@ from ..reporting import AssistantText, Heartbeat
 from ..run_context import Line
 from . import translate
 from .history import ClaudeHistory
-from .process import PATIENCE_S, Gone, Json, Process
+from .process import PATIENCE_S, ClaudeProcess, Json, ProcessExited
 
 RELEASE_S = 5.0  # the response that held the final may never end
 TRIES = 3  # of a prompt that is merged into a turn of Claude Code's own
@@ -44,7 +44,7 @@ class ClaudeRun:
         self.calls: set[str] = set()  # the model's own, in those turns
         self._templates = templates
         self._clock = clock
-        self._process: Process | None = None
+        self._process: ClaudeProcess | None = None
         self._prompts: dict[str, _Prompt] = {}  # by uuid, until the model has seen them
         self._unsent: list[Input] = []
         self._tries = 1
@@ -89,7 +89,7 @@ class ClaudeRun:
             self._cancel_queued_prompts()
             self._released_at = self._clock.monotonic()
             self._wake.set()
-        self.line.take(reply)
+        self.line.reply(reply)
 
     def abort(self) -> None:
         self.line.abort()
@@ -99,13 +99,13 @@ class ClaudeRun:
 
     async def work(
         self,
-        process: Process,
+        process: ClaudeProcess,
         history: ClaudeHistory,
         notes: Sequence[str],
         inputs: Sequence[Input],
         stall_timeout_s: float,
     ) -> Ended:
-        """Raises `Gone`."""
+        """Raises `ProcessExited`."""
         if self.line.aborted:
             return Ended()
         self._process, self._history = process, history
@@ -118,7 +118,7 @@ class ClaudeRun:
         while not self._ending:
             self._wake.clear()
             if process.gone:
-                raise Gone
+                raise ProcessExited
             if self._interrupted_at:
                 if not await self._wait(self._interrupted_at + PATIENCE_S):
                     process.kill()
@@ -136,7 +136,7 @@ class ClaudeRun:
     async def _wait(self, until: float) -> bool:
         return await self._clock.wait(until - self._clock.monotonic(), self._wake)
 
-    async def _probe(self, process: Process) -> None:
+    async def _probe(self, process: ClaudeProcess) -> None:
         """Work that makes no sound is no stall, as long as Claude Code itself still answers."""
         try:
             async with self._clock.timeout(PATIENCE_S):
@@ -181,11 +181,11 @@ class ClaudeRun:
         """A steer that is left in the queue would open the next turn."""
         for uuid, prompt in self._prompts.items():
             if self._process and not prompt.started:
-                self._process.tell("cancel_async_message", message_uuid=uuid)
+                self._process.call_nowait("cancel_async_message", message_uuid=uuid)
 
     def _interrupt(self) -> None:
         if self._process and not (self._ending or self._interrupted_at):
-            self._process.tell("interrupt", cancel_queued=True)
+            self._process.call_nowait("interrupt", cancel_queued=True)
             self._interrupted_at = self._clock.monotonic()
             self._wake.set()
 

@@ -25,7 +25,7 @@ from .background import BackgroundTasks
 from .environment import IGNORE_FILE, ClaudeEnvironment
 from .handlers import RequestHandler
 from .history import ClaudeHistory
-from .process import Gone, Json, Process, Refused
+from .process import ClaudeProcess, Json, ProcessExited, RpcError
 from .run import ClaudeRun
 from .tool_permissions import ToolGuard
 
@@ -68,7 +68,7 @@ class ProcessParams:
 class ClaudeSession:
     """With `origin`, it goes on from that saved thread: as itself, or as a fork of it."""
 
-    process: Process
+    process: ClaudeProcess
 
     def __init__(
         self,
@@ -102,9 +102,9 @@ class ClaudeSession:
         self.main_task = tasks.spawn(self._main())
 
     async def initialize(self) -> Json:
-        """Once, before any run. Raises `Gone`, or `LastwordError` if it says why it failed."""
+        """Once, before any run. Raises `ProcessExited`, or `LastwordError` if it says why it failed."""
         await self._started.wait()
-        with suppress(Gone):
+        with suppress(ProcessExited):
             if not self.main_task.done():
                 try:
                     return await self.process.call(
@@ -112,13 +112,13 @@ class ClaudeSession:
                         hooks=handlers.HOOKS,
                         appendSystemPrompt=self.params.instructions,
                     )
-                except Refused as error:
+                except RpcError as error:
                     self._start_error = str(error)
                     self.close()
         await asyncio.wait([self.main_task])
         if self._start_error:
             raise LastwordError(f"Claude Code cannot start: {one_line_error(self._start_error)}")
-        raise Gone
+        raise ProcessExited
 
     @asynccontextmanager
     async def bind(self, run: ClaudeRun, setup: Setup) -> AsyncIterator[None]:
@@ -171,7 +171,7 @@ class ClaudeSession:
             command.append(f"--resume={self._origin}")
         if self._origin != thread:
             command += [f"--session-id={thread}", *(["--fork-session"] if self._origin else [])]
-        starting = Process.start(command, env, params.workspace, scratch / "log", self._clock)
+        starting = ClaudeProcess.start(command, env, params.workspace, scratch / "log", self._clock)
         async with starting as process:
             self.process = process
             self._guard = ToolGuard(

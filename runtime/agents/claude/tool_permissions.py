@@ -16,7 +16,7 @@ from ...workspace.isolation.hosts import HostAccess
 from ...workspace.policy import Policy
 from ..run_context import Line
 from . import approvals, sandbox
-from .process import Json, Process
+from .process import ClaudeProcess, Json
 from .sandbox import ExtraAccess
 
 NAMESPACE = "lastword_sandbox"
@@ -75,7 +75,7 @@ class ToolGuard:
 
     def __init__(
         self,
-        process: Process,
+        process: ClaudeProcess,
         policy: Policy,
         start_settings: Json,
         workspace: Path,
@@ -151,7 +151,7 @@ class ToolGuard:
             if (
                 self._default_settings
             ):  # the network is open to background commands too, so close it now
-                self._process.tell("apply_flag_settings", settings=self._default_settings)
+                self._process.call_nowait("apply_flag_settings", settings=self._default_settings)
                 self._applied = self._default_settings = None
 
     async def request_access(self, arguments: Any, line: Line) -> str:

@@ -20,11 +20,11 @@ from ..sandbox_text import with_sandbox
 from . import handoff
 from .release_hook import ReleaseHook
 from .review import ReviewRun
-from .rpc import Gone, RpcError
-from .run import FAULT, CodexRun
+from .rpc import ProcessExited, RpcError
+from .run import UNEXPECTED_FAILURE, CodexRun
 from .sandbox import CodexSandbox
 from .session import CodexSession
-from .supervisor import Reroute, Supervisor
+from .supervisor import CodexSupervisor, Reroute
 
 log = logging.getLogger(__name__)
 
@@ -53,12 +53,14 @@ class Codex(Agent):
         clock: Clock,
         stall_timeout_s: float,
     ) -> None:
-        self.supervisor: Supervisor | None = None  # while it runs
+        self.supervisor: CodexSupervisor | None = None  # while it runs
         self._relay = relay
         self._sandbox = sandbox
         self._templates = templates
         self._clock = clock
-        self._new_supervisor = partial(Supervisor, sandbox, hook, templates, clock, stall_timeout_s)
+        self._new_supervisor = partial(
+            CodexSupervisor, sandbox, hook, templates, clock, stall_timeout_s
+        )
 
     @property
     def prompt(self) -> str:  # type: ignore[override]
@@ -85,7 +87,7 @@ class Codex(Agent):
 
 
 class _Dispatcher:
-    def __init__(self, codex: Supervisor, reports: Reports) -> None:
+    def __init__(self, codex: CodexSupervisor, reports: Reports) -> None:
         self._codex = codex
         self._reports = reports
         self._sessions: dict[str, CodexSession] = {}
@@ -185,11 +187,11 @@ class _Dispatcher:
 async def _or_failure(work: Awaitable[TerminalEvent]) -> TerminalEvent:
     try:
         return await work
-    except (Gone, RpcError) as error:
+    except (ProcessExited, RpcError) as error:
         cause = one_line_error(str(error)) or "Codex exited. Please try again."
         return Ended(Failure(FailureKind.OTHER, cause))
     except AgentError as error:
         return Ended(Failure(FailureKind.OTHER, str(error)))
     except Exception:
         log.exception("A request to Codex met a fault.")
-        return Ended(FAULT)
+        return Ended(UNEXPECTED_FAILURE)

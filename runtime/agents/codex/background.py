@@ -12,7 +12,7 @@ from functools import partial
 from ...types.agent import BackgroundDismissed, BackgroundFinished, BackgroundStarted, WorkStep
 from ...types.agent_base import Reports
 from . import methods, schema, translate
-from .rpc import Gone, Rpc, RpcError
+from .rpc import CodexRpc, ProcessExited, RpcError
 from .schema import Json
 from .server import CodexThread
 
@@ -64,7 +64,7 @@ class BackgroundTerminals:
             command = _Command(thread, turn, root, item["processId"], step)
             self._commands.setdefault((thread.id, item["id"]), command)
 
-    def detach(self, rpc: Rpc, thread: CodexThread, turn: str | None) -> list[str]:
+    def detach(self, rpc: CodexRpc, thread: CodexThread, turn: str | None) -> list[str]:
         """Return the items that the model has just gone on without."""
         in_thread = [command for command in self._all() if command.thread is thread]
         detached = [command for command in in_thread if not command.detached]
@@ -91,7 +91,7 @@ class BackgroundTerminals:
         if self._lookups:
             await asyncio.wait(self._lookups)
 
-    async def report(self, rpc: Rpc, root: str | None) -> None:
+    async def report(self, rpc: CodexRpc, root: str | None) -> None:
         """Those that have ended, of one turn or of all. Asking takes the result from the model."""
         for key, command in list(self._commands.items()):
             if command.result and root in (None, command.root) and self._commands.pop(key, None):
@@ -99,7 +99,7 @@ class BackgroundTerminals:
                     # Codex keeps an exited process until the model has read its result.
                     reply = await rpc.call(methods.TERMINATE, command.handle)
                     unread = reply["terminated"]
-                except Gone:
+                except ProcessExited:
                     return  # it is reported as lost, with the others
                 except RpcError:
                     unread = True  # a report too many does the least harm
@@ -108,7 +108,7 @@ class BackgroundTerminals:
                 else:
                     self._reports.send(BackgroundDismissed(self._conversation, command.step.id))
 
-    def end(self, rpc: Rpc, roots: set[str] | None) -> None:
+    def end(self, rpc: CodexRpc, roots: set[str] | None) -> None:
         """Those that go back to these turns, or with None all. The model is not told."""
         unwanted = [command for command in self._all() if roots is None or command.root in roots]
         for command in unwanted:
@@ -118,7 +118,7 @@ class BackgroundTerminals:
         for thread in {command.thread for command in unwanted if not command.process}:
             self._look_up(rpc, thread)
 
-    def end_one(self, rpc: Rpc, item: str) -> int:
+    def end_one(self, rpc: CodexRpc, item: str) -> int:
         found = [c for c in self._all() if c.step.id == item and c.process and not c.result]
         for command in found:
             self._end(rpc, command)
@@ -134,18 +134,18 @@ class BackgroundTerminals:
             command.announced = True
             self._reports.send(BackgroundStarted(self._conversation, command.step))
 
-    def _end(self, rpc: Rpc, command: _Command) -> None:
+    def _end(self, rpc: CodexRpc, command: _Command) -> None:
         del self._commands[command.thread.id, command.step.id]
-        rpc.tell(methods.TERMINATE, command.handle)
+        rpc.call_nowait(methods.TERMINATE, command.handle)
         if command.announced:
             self._reports.send(BackgroundDismissed(self._conversation, command.step.id))
 
-    def _look_up(self, rpc: Rpc, thread: CodexThread) -> None:
+    def _look_up(self, rpc: CodexRpc, thread: CodexThread) -> None:
         lookup = rpc.call(methods.TERMINALS_LIST, {"threadId": thread.id, "limit": 1000})
         self._lookups.add(lookup)
         lookup.add_done_callback(partial(self._on_lookup, rpc, thread))
 
-    def _on_lookup(self, rpc: Rpc, thread: CodexThread, lookup: _Lookup) -> None:
+    def _on_lookup(self, rpc: CodexRpc, thread: CodexThread, lookup: _Lookup) -> None:
         self._lookups.discard(lookup)
         if lookup.exception():
             return  # Codex has exited or unloaded the thread, which ends its commands

@@ -9,7 +9,7 @@ from typing import Any
 from ...types.agent import AgentError, Setup, Usage
 from ...utils.clock import Clock
 from . import auth, errors, history, history_repair, methods, schema
-from .rpc import Gone, RpcError
+from .rpc import ProcessExited, RpcError
 from .server import AppServer, CodexThread
 from .threads import ThreadLoader
 
@@ -40,7 +40,7 @@ async def read_usage(server: AppServer, thread: CodexThread, turn: str) -> Usage
         found = await server.rpc.call(methods.THREAD_READ, {"threadId": thread.id})
         file = Path(found["thread"]["path"])
         return await asyncio.to_thread(history.compaction_usage, file, turn)
-    except (Gone, RpcError, OSError) as error:
+    except (ProcessExited, RpcError, OSError) as error:
         log.warning("A compaction's tokens are not counted: %r", error)
         return None
 
@@ -65,8 +65,10 @@ async def _try_once(server: AppServer, thread: CodexThread) -> schema.TurnError 
     finally:
         for _ in range(_INTERRUPT_ATTEMPTS):  # one that comes too early is refused
             if not any(end.done() for end in ends):
-                server.rpc.tell("turn/interrupt", {"threadId": thread.id, "turnId": thread.active})
+                server.rpc.call_nowait(
+                    "turn/interrupt", {"threadId": thread.id, "turnId": thread.active}
+                )
                 await ended(timeout=0.1)
     if not done.done():
-        raise Gone
+        raise ProcessExited
     return done.result()["error"]

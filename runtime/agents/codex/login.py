@@ -9,7 +9,7 @@ from ...utils import secrets
 from ...utils.errors import LastwordError
 from ...utils.text import one_line_error
 from . import methods, schema
-from .rpc import Gone, RpcError
+from .rpc import ProcessExited, RpcError
 from .schema import Json
 from .server import AppServer
 
@@ -39,7 +39,7 @@ class LoginServer(AppServer):
     async def _begin(self, method: Json) -> schema.LoginAccountResponse:
         try:
             return await self.rpc.call(methods.LOGIN_START, method)
-        except (Gone, RpcError) as error:
+        except (ProcessExited, RpcError) as error:
             raise _failed(str(error) or "Codex exited") from None
 
     def _on_message(self, message: methods.Message) -> None:

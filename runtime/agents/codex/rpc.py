@@ -32,7 +32,7 @@ class RpcError(Exception):
     """Codex refused a call."""
 
 
-class Gone(Exception):
+class ProcessExited(Exception):
     """Codex has exited."""
 
 
@@ -43,11 +43,11 @@ class _PendingCall:
     retries: int = 0
 
 
-class Rpc:
+class CodexRpc:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self.pid = process.pid
         self.gone = False
-        self.complaint = ""  # the end of its standard error
+        self.stderr_tail = ""  # the end of its standard error
         self._process = process
         self._ids = itertools.count(1)
         self._calls: dict[int, _PendingCall] = {}
@@ -83,11 +83,11 @@ class Rpc:
     @overload
     def call(self, method: str, params: Params, within_s: float = 0) -> Awaitable[object]: ...
     def call(self, method: str, params: Params, within_s: float = 0) -> Future[Any]:
-        """It leaves at once. Awaiting it raises `RpcError` or `Gone`."""
+        """It leaves at once. Awaiting it raises `RpcError` or `ProcessExited`."""
         loop = asyncio.get_running_loop()
         answer: Future[object] = loop.create_future()
         if self.gone:
-            answer.set_exception(Gone())
+            answer.set_exception(ProcessExited())
             return answer
         number = next(self._ids)
         request = {"id": number, "method": method, "params": params}
@@ -102,7 +102,7 @@ class Rpc:
         answer.add_done_callback(forget)
         return answer
 
-    def tell(self, method: str, params: Params) -> None:
+    def call_nowait(self, method: str, params: Params) -> None:
         """A call that leaves at once, and whose answer does not matter."""
         self.write({"id": next(self._ids), "method": method, "params": params})
 
@@ -130,7 +130,7 @@ class Rpc:
             self.gone = True
             for call in self._calls.values():
                 if not call.answer.done():
-                    call.answer.set_exception(Gone())
+                    call.answer.set_exception(ProcessExited())
 
     def _take(self, message: Json, on_message: Callable[[methods.Message], None]) -> None:
         if "method" in message:
@@ -184,5 +184,5 @@ class Rpc:
         assert self._process.stderr
         while line := await self._process.stderr.readline():
             text = scrub(line.decode(errors="replace"))
-            self.complaint = (self.complaint + text)[-2000:]
+            self.stderr_tail = (self.stderr_tail + text)[-2000:]
             log.debug("Codex: %s", text.rstrip())

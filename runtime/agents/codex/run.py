@@ -28,7 +28,7 @@ from . import (
     translate,
 )
 from . import server as servers
-from .rpc import Gone, RpcError
+from .rpc import ProcessExited, RpcError
 from .schema import Json
 from .server import AppServer, CodexThread
 from .session import CodexSession
@@ -36,7 +36,7 @@ from .session import CodexSession
 log = logging.getLogger(__name__)
 
 RELEASE_S = 5.0  # the usage event can be late, or never come
-FAULT = Failure(
+UNEXPECTED_FAILURE = Failure(
     agent.FailureKind.OTHER, "the bot met a fault, and its log has the cause", notice=BUG
 )
 _INTERRUPT_RETRY_S = 0.1  # an interrupt that comes before the turn has started is refused
@@ -95,7 +95,7 @@ class CodexRun:
         self._wake.set()
 
     def reply(self, reply: Reply) -> None:
-        if self._line.take(reply):
+        if self._line.reply(reply):
             return
         if reply.releases and self._turn and not (self._released_at or self._ending):
             self._codex.hook.hold(self._turn)
@@ -143,12 +143,12 @@ class CodexRun:
                     ending = await self._execute(setup, note)
             except (RpcError, LastwordError) as error:
                 ending = Ended(Failure(agent.FailureKind.OTHER, one_line_error(str(error))))
-            except Gone:
+            except ProcessExited:
                 ending = Died()
             except Exception:
                 log.exception("A run of Codex met a fault.")
                 self._interrupt()
-                ending = Ended(FAULT)
+                ending = Ended(UNEXPECTED_FAILURE)
             finally:
                 for task in (watchdog, *self._asking.values()):
                     task.cancel()
@@ -266,7 +266,7 @@ class CodexRun:
             self._wake.clear()
             now, wait = self._clock.monotonic(), None
             if server.rpc.gone:
-                raise Gone
+                raise ProcessExited
             if self._interrupted_at:
                 wait, late = _INTERRUPT_RETRY_S, now - self._interrupted_at
                 if late > servers.PATIENCE_S:
@@ -339,7 +339,7 @@ class CodexRun:
 
     def _interrupt(self, *, again: bool = False) -> None:
         if self._server and self._turn and not self._ending and (again or not self._interrupted_at):
-            self._server.rpc.tell(
+            self._server.rpc.call_nowait(
                 "turn/interrupt", {"threadId": self._thread.id, "turnId": self._turn_to_interrupt}
             )
             if not again:  # a repeat comes from `_attend`, which would spin if it woke itself
@@ -460,10 +460,10 @@ class CodexRun:
 
     def fail(self, *, ended: bool) -> None:
         """Something that Codex said could not be taken in."""
-        self._failure = FAULT
+        self._failure = UNEXPECTED_FAILURE
         self._interrupt()
         if ended:
-            self._ending = self._ending or Ended(FAULT, self._intact)
+            self._ending = self._ending or Ended(UNEXPECTED_FAILURE, self._intact)
             self._wake.set()
 
     def _on_item(self, item: schema.ThreadItem, *, finished: bool) -> None:

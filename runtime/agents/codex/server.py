@@ -12,7 +12,7 @@ from ...utils.errors import LastwordError
 from ...utils.text import one_line_error
 from . import auth, history, launch, methods, schema, thread_params, translate
 from .release_hook import ReleaseHook
-from .rpc import Gone, Rpc, RpcError
+from .rpc import CodexRpc, ProcessExited, RpcError
 from .sandbox import CodexSandbox
 from .schema import Json
 from .thread_params import ThreadParams
@@ -83,7 +83,9 @@ def _find(models: list[schema.Model], name: str | None) -> schema.Model | None:
 
 
 class AppServer:
-    def __init__(self, rpc: Rpc, sandbox: CodexSandbox, foreign_result: Callable[[], str]) -> None:
+    def __init__(
+        self, rpc: CodexRpc, sandbox: CodexSandbox, foreign_result: Callable[[], str]
+    ) -> None:
         self.rpc = rpc
         self.threads: dict[str, CodexThread] = {}
         self.config: Json = {}  # holds credentials: never log it
@@ -109,7 +111,7 @@ class AppServer:
         if not sandbox.options.connectors:
             more += launch.NO_CONNECTORS
         try:
-            rpc = await Rpc.spawn(launch.command(*more), env)
+            rpc = await CodexRpc.spawn(launch.command(*more), env)
         except OSError as error:
             raise LastwordError(f"Codex cannot be started: {error}.") from None
         server = cls(rpc, sandbox, foreign_result)
@@ -135,11 +137,11 @@ class AppServer:
                 self.hook_trust = hook.trusted_hashes(
                     await self.rpc.call(methods.HOOKS_LIST, {"cwds": ["/"]})
                 )
-        except (Gone, RpcError) as error:
+        except (ProcessExited, RpcError) as error:
             await self.rpc.close()
-            if isinstance(error, Gone) and self.rpc.killed:
+            if isinstance(error, ProcessExited) and self.rpc.killed:
                 raise KilledAtStart("Codex was killed as it started. Is memory short?") from None
-            cause = str(error) or self.rpc.complaint.rpartition("Error:")[2] or "it exited"
+            cause = str(error) or self.rpc.stderr_tail.rpartition("Error:")[2] or "it exited"
             raise LastwordError(
                 f"Codex did not start: {one_line_error(cause)}\n"
                 f"Check its config, {self._sandbox.codex_home / 'config.toml'}."
@@ -214,7 +216,7 @@ class AppServer:
         """A Codex that has frozen is ended, and so replaced."""
         try:
             await self.rpc.call("thread/loaded/list", {"limit": 1}, PATIENCE_S)
-        except (Gone, RpcError):
+        except (ProcessExited, RpcError):
             return
 
     def reject(self, message: methods.Message) -> None:

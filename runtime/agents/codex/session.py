@@ -15,7 +15,7 @@ from . import compaction, handoff, history, methods
 from .background import BackgroundTerminals
 from .schema import Json, TurnStartResponse
 from .server import AppServer, CodexThread
-from .supervisor import Supervisor
+from .supervisor import CodexSupervisor
 from .threads import ThreadLoader
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class CodexSession:
     def __init__(
         self,
         conversation: str,
-        codex: Supervisor,
+        codex: CodexSupervisor,
         warm: dict["CodexSession", Timer],
         reports: Reports,
     ) -> None:
@@ -154,8 +154,8 @@ class CodexSession:
         for thread in self._threads():
             root = thread.roots.get(thread.active or "")
             if root and (roots is None or (root in roots and root != thread.active)):
-                rpc.tell("turn/interrupt", {"threadId": thread.id, "turnId": thread.active})
-                rpc.tell("thread/backgroundTerminals/clean", {"threadId": thread.id})
+                rpc.call_nowait("turn/interrupt", {"threadId": thread.id, "turnId": thread.active})
+                rpc.call_nowait("thread/backgroundTerminals/clean", {"threadId": thread.id})
         self._background.end(rpc, roots)
 
     # What Codex says
@@ -277,4 +277,4 @@ class CodexSession:
                 self._keep_warm()
             elif self._server:
                 del self._server.threads[thread.id]
-                self._server.rpc.tell("thread/unsubscribe", {"threadId": thread.id})
+                self._server.rpc.call_nowait("thread/unsubscribe", {"threadId": thread.id})

@@ -16,7 +16,7 @@ from ...utils.tasks import Tasks
 from . import diagnostics, methods, schema
 from . import server as servers
 from .release_hook import ReleaseHook
-from .rpc import Gone, RpcError
+from .rpc import ProcessExited, RpcError
 from .sandbox import CodexSandbox
 from .schema import Json
 from .server import AppServer
@@ -30,7 +30,7 @@ QUARANTINE_S = 60
 Reroute = Callable[[Json, schema.GetAccountResponse | None], Json]
 
 
-class Supervisor:
+class CodexSupervisor:
     """`reroute` takes Codex's config and account, and gives the thread config for the relay."""
 
     def __init__(
@@ -71,7 +71,7 @@ class Supervisor:
             try:
                 await self._serve(reports)
                 log.warning("Codex exited. Starting it again.")
-            except (Gone, servers.KilledAtStart):
+            except (ProcessExited, servers.KilledAtStart):
                 log.warning("Codex exited as it started. Starting it again.")
             except LastwordError as error:
                 if not self._server:
@@ -132,7 +132,7 @@ class Supervisor:
     async def models(self) -> Sequence[Model]:
         try:
             listed = await (await self.reachable()).models(fresh=True)
-        except (Gone, RpcError) as error:
+        except (ProcessExited, RpcError) as error:
             cause = str(error) or "it exited"
             raise AgentError(f"Codex cannot list its models: {cause}.") from None
         return [
@@ -146,7 +146,7 @@ class Supervisor:
         ]
 
     async def allowances(self) -> Sequence[RateLimitWindow]:
-        with suppress(AgentError, Gone, RpcError, TimeoutError):
+        with suppress(AgentError, ProcessExited, RpcError, TimeoutError):
             if self.up:
                 asked = (await self.reachable()).rpc.call(methods.RATE_LIMITS_READ, {})
                 windows = (await asyncio.wait_for(asked, 3))["rateLimits"]

@@ -29,7 +29,7 @@ _RESUME_TRIES = 50  # a Codex that is exiting, or unloading it, holds a thread f
 
 
 class ThreadLoader:
-    """Each method raises `RpcError` or `Gone`."""
+    """Each method raises `RpcError` or `ProcessExited`."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class ThreadLoader:
     def discard(self, thread: CodexThread) -> None:
         """For one that no conversation has taken up."""
         self.server.threads.pop(thread.id, None)
-        self.server.rpc.tell("thread/delete", {"threadId": thread.id})
+        self.server.rpc.call_nowait("thread/delete", {"threadId": thread.id})
 
     async def history(self, thread: CodexThread) -> CodexHistory:
         return await read_history(thread.file)
@@ -127,7 +127,7 @@ class ThreadLoader:
         """Else Codex's lists show the envelope of its first message."""
         if title and not thread.title:
             thread.title = title
-            self.server.rpc.tell("thread/name/set", {"threadId": thread.id, "name": title})
+            self.server.rpc.call_nowait("thread/name/set", {"threadId": thread.id, "name": title})
 
     def _open_request(self, setup: Setup, params: ThreadParams, plain: bool) -> Json:
         config = params.config | {"hooks.state": self.server.hook_trust} | self.server.relay_config
