@@ -1,70 +1,54 @@
-"""The short way to an agent: one method that does the work of a run."""
+"""`SimpleAgent`, the base class for a custom agent that needs only one method."""
 
 import asyncio
 import logging
 from abc import abstractmethod
 from collections.abc import AsyncIterator
-from functools import partial
 
-from ..types.agent import (
-    Abort,
-    Died,
-    Ended,
-    Failure,
-    FailureKind,
-    Order,
-    Ready,
-    Reply,
-    Start,
-    Steer,
-)
+from ..types.agent import Died, Ended, Failure, FailureKind, Order, Ready, Start
 from ..types.agent_base import Agent, Reports
+from .dispatcher import Dispatcher
 from .run_context import Line
 
 log = logging.getLogger(__name__)
 
 
 class SimpleAgent(Agent):
-    """Each run is a task, which an abort cancels. Its abilities may be `steer` and `guests`."""
+    """An agent that calls `work` in a new task for each run. An abort cancels that task.
+
+    Of the abilities, it may have only `steer` and `guests`.
+    """
 
     @abstractmethod
     async def work(self, start: Start, line: Line) -> Ended | Died | None:
-        """Until a reply releases, or the model has no more to say. None stands for `Ended()`."""
+        """Do one run, until a reply releases it or the model has no more to say.
+
+        Returning None is the same as returning `Ended()`.
+        """
 
     async def run(self, orders: AsyncIterator[Order], reports: Reports) -> None:
-        lines: dict[str, Line] = {}
-        tasks: dict[str, asyncio.Task[Ended | Died]] = {}
-
-        def finish(run: str, task: asyncio.Task[Ended | Died]) -> None:
-            del tasks[run]
-            # A run that is cancelled along with the agent has no ending: it counts as `Died`.
-            if lines.pop(run).aborted or not task.cancelled():
-                reports.send(Ended() if task.cancelled() else task.result(), run)
-
         reports.send(Ready())
         async with asyncio.TaskGroup() as group:
-            async for order in orders:
-                match order:
-                    case Start(id):
-                        lines[id] = Line(reports, id)
-                        tasks[id] = group.create_task(self._contained(order, lines[id]))
-                        tasks[id].add_done_callback(partial(finish, id))
-                    case Steer(run, inputs) if run in lines:
-                        lines[run].steer(inputs)
-                    case Reply(run) if run in lines:
-                        lines[run].reply(order)
-                    case Abort(run) if run in tasks:
-                        tasks[run].cancel()
-                        lines[run].abort()
+            await _SimpleDispatcher(self, reports, group).serve(orders)
 
-    async def _contained(self, start: Start, line: Line) -> Ended | Died:
-        """A fault ends just this run. Only the log has its message, which may be secret."""
+
+class _SimpleDispatcher(Dispatcher[Line]):
+    def __init__(self, agent: SimpleAgent, reports: Reports, group: asyncio.TaskGroup) -> None:
+        super().__init__(reports, group.create_task)
+        self._agent = agent
+
+    def create_run(self, start: Start, line: Line) -> Line:
+        return line
+
+    async def execute(self, run: Line, start: Start) -> Ended | Died:
         try:
-            ending = await self.work(start, line) or Ended()
+            ending = await self._agent.work(start, run) or Ended()
             if not isinstance(ending, Ended | Died):
                 raise TypeError(f"`work` gives Ended, Died or None, and not {ending!r}.")
         except Exception as error:
-            log.exception("The agent %s raised.", self.title)
-            cause = f"{self.title} raised {type(error).__name__}, and the log has the cause"
+            # The error's message may hold a secret, so only the log gets it.
+            title = self._agent.title
+            log.exception("The agent %s raised.", title)
+            cause = f"{title} raised {type(error).__name__}, and the log has the cause"
             return Ended(Failure(FailureKind.OTHER, cause))
         return ending

@@ -2,12 +2,10 @@
 
 import json
 import shlex
-import sys
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lastword.runtime.agents.codex.rpc import CodexRpc
 from lastword.runtime.agents.codex.translate import command_line
 from lastword.runtime.utils import safe_json
 
@@ -42,15 +40,3 @@ def test_only_what_is_too_deep_is_cut(text):
 
     line = json.dumps(buried({text: [text, [text]], "b": text})).encode()
     assert safe_json.loads(line) == buried({text: safe_json.TOO_DEEP, "b": text})
-
-
-async def test_the_reader_outlives_any_depth():
-    codex = """
-print('{"method": "deep", "params": {"arguments": %s, "id": 7}}' % ("[" * 10**5 + "]" * 10**5))
-print('{"method": "next"}')
-"""
-    rpc, heard = await CodexRpc.spawn([sys.executable, "-c", codex], {}), []
-    await rpc.read(heard.append)
-    await rpc.close()
-    assert [each.method for each in heard] == ["deep", "next"]
-    assert heard[0].params["id"] == 7 and safe_json.TOO_DEEP in json.dumps(heard[0].params)

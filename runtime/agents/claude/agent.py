@@ -12,7 +12,7 @@ from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
 from ..sandbox_text import with_sandbox
 from . import launch
-from .dispatcher import Dispatcher
+from .dispatcher import ClaudeDispatcher
 from .environment import ClaudeEnvironment
 from .pool import SessionPool
 
@@ -38,7 +38,7 @@ class Claude(Agent):
         clock: Clock,
         stall_timeout_s: float,
     ) -> None:
-        self.dispatcher: Dispatcher | None = None  # once it runs
+        self.dispatcher: ClaudeDispatcher | None = None  # once it runs
         self._environment = environment
         self._key = key
         self._templates = templates
@@ -83,7 +83,9 @@ class Claude(Agent):
             raise LastwordError(_NO_KEY)
         templates, clock, tasks = self._templates, self._clock, Tasks(self._clock)
         pool = SessionPool(self._environment, self._warm, reports, templates, clock, tasks)
-        self.dispatcher = Dispatcher(pool, reports, templates, clock, tasks, self._stall_timeout_s)
+        self.dispatcher = ClaudeDispatcher(
+            pool, reports, templates, clock, tasks, self._stall_timeout_s
+        )
         try:
             tasks.spawn(pool.keep_trim())
             tasks.spawn(self.dispatcher.serve(orders))

@@ -11,7 +11,7 @@ from ...workspace.isolation.hosts import Host
 from ...workspace.policy import Policy
 from ...workspace.repositories import Repository
 from .. import cards
-from .process import Json
+from ..process import Json
 from .sandbox import ExtraAccess
 
 

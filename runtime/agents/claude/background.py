@@ -15,8 +15,9 @@ from ...types.agent import (
 )
 from ...types.agent_base import Reports
 from ...workspace.safe_paths import open_without_links
+from ..process import Json
 from ..reporting import OUTPUT_CHARS, output_tail
-from .process import ClaudeProcess, Json
+from .process import ClaudeProcess
 
 
 @dataclass

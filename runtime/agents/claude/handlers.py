@@ -8,8 +8,8 @@ from ...types.agent import ToolCall, Toolset
 from ...utils import limits
 from ...utils.errors import LastwordError
 from ...utils.secrets import scrub_json
+from ..process import Json, ProcessExited, RpcError
 from . import tool_permissions, translate
-from .process import Json, ProcessExited, RpcError
 from .run import ClaudeRun
 from .tool_permissions import ToolDenied, ToolGuard
 

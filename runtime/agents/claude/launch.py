@@ -18,7 +18,7 @@ from ...workspace.isolation.network import is_isolated
 from ...workspace.isolation.scripts import with_shims
 from ...workspace.policy import Policy
 from ...workspace.safe_paths import open_without_links, real_path
-from .process import Json
+from ..process import Json
 
 THREADS = "lastword"  # the folder of every thread, so that one can move to another workspace
 

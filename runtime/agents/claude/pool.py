@@ -13,10 +13,10 @@ from ...types.agent_base import Reports
 from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
+from ..process import ProcessExited
 from . import translate
 from .environment import ClaudeEnvironment
 from .history import ClaudeHistory
-from .process import ProcessExited
 from .session import ClaudeSession, ProcessParams
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class SessionPool:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._models: tuple[Model, ...] = ()
 
-    def of(self, conversation: str) -> list[ClaudeSession]:
+    def sessions_of(self, conversation: str) -> list[ClaudeSession]:
         return [each for each in self.sessions if each.conversation == conversation]
 
     @asynccontextmanager
@@ -83,10 +83,12 @@ class SessionPool:
         # Claude Code looks for our bwrap as it starts.
         environment.network.prepare(environment.policy_for(setup), setup, environment.bwrap)
         params = await asyncio.to_thread(ProcessParams.of, setup, environment, self._templates)
-        last = next((e for e in self.of(conversation) if e.history.thread == setup.thread), None)
+        last = next(
+            (e for e in self.sessions_of(conversation) if e.history.thread == setup.thread), None
+        )
         if last and last.params == params and not last.closing:
             return last
-        for each in self.of(conversation):
+        for each in self.sessions_of(conversation):
             if each.closing or not each.background:
                 each.close()
                 await asyncio.wait([each.main_task])  # until it has saved its thread

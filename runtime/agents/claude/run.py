@@ -12,11 +12,12 @@ from ...types import agent
 from ...types.agent import Ended, Failure, FailureKind, Input, Reply, ToolCall, Usage, WorkStep
 from ...utils.clock import Clock
 from ...utils.text import one_line_error
+from ..process import Json, ProcessExited
 from ..reporting import AssistantText, Heartbeat
 from ..run_context import Line
 from . import translate
 from .history import ClaudeHistory
-from .process import PATIENCE_S, ClaudeProcess, Json, ProcessExited
+from .process import PATIENCE_S, ClaudeProcess
 
 RELEASE_S = 5.0  # the response that held the final may never end
 TRIES = 3  # of a prompt that is merged into a turn of Claude Code's own

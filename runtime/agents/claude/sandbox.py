@@ -19,7 +19,7 @@ from ...workspace.isolation.wrapper import OWN_NETWORK
 from ...workspace.policy import Policy
 from ...workspace.read_rules import paths_except
 from ...workspace.safe_paths import is_real
-from .process import Json
+from ..process import Json
 
 # In a workspace, these tell an agent what to run outside its sandbox.
 _AGENTS_CONFIG = (".claude", ".mcp.json", ".codex", ".agents")

@@ -20,12 +20,13 @@ from ...workspace.isolation.network import is_isolated
 from ...workspace.isolation.scripts import LaunchScripts
 from ...workspace.isolation.wrapper import OWN_NETWORK
 from ...workspace.policy import Policy
+from ..process import Json, ProcessExited, RpcError
 from . import handlers, launch, sandbox, tool_permissions, translate
 from .background import BackgroundTasks
 from .environment import IGNORE_FILE, ClaudeEnvironment
 from .handlers import RequestHandler
 from .history import ClaudeHistory
-from .process import ClaudeProcess, Json, ProcessExited, RpcError
+from .process import ClaudeProcess
 from .run import ClaudeRun
 from .tool_permissions import ToolGuard
 
@@ -180,8 +181,7 @@ class ClaudeSession:
             self._requests = RequestHandler(params.toolsets, self._guard, self._templates)
             self._started.set()
             try:
-                async for frame in process.frames():
-                    self._on_frame(frame)
+                await process.read(self._on_frame)
             except Exception:  # it ends this process, and so no other conversation's run
                 log.exception("What Claude Code said could not be taken.")
             finally:

@@ -14,9 +14,10 @@ from ...types.approval import Approval, Grant
 from ...workspace.effective_policy import EffectivePolicy, resolve_policy
 from ...workspace.isolation.hosts import HostAccess
 from ...workspace.policy import Policy
+from ..process import Json
 from ..run_context import Line
 from . import approvals, sandbox
-from .process import ClaudeProcess, Json
+from .process import ClaudeProcess
 from .sandbox import ExtraAccess
 
 NAMESPACE = "lastword_sandbox"

@@ -21,8 +21,8 @@ from ...types.agent import (
 from ...utils.secrets import scrub
 from ...utils.text import one_line_error
 from ...workspace.safe_paths import open_without_links
+from ..process import Json
 from ..reporting import output_tail
-from .process import Json
 
 _IMAGE_BYTES = 32 << 20
 

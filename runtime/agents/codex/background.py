@@ -11,8 +11,9 @@ from functools import partial
 
 from ...types.agent import BackgroundDismissed, BackgroundFinished, BackgroundStarted, WorkStep
 from ...types.agent_base import Reports
+from ..process import ProcessExited, RpcError
 from . import methods, schema, translate
-from .rpc import CodexRpc, ProcessExited, RpcError
+from .rpc import CodexRpc
 from .schema import Json
 from .server import CodexThread
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from ...types.agent import AgentError, Setup, Usage
 from ...utils.clock import Clock
+from ..process import ProcessExited, RpcError
 from . import auth, errors, history, history_repair, methods, schema
-from .rpc import ProcessExited, RpcError
 from .server import AppServer, CodexThread
 from .threads import ThreadLoader
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from ...types.check_result import Finding
 from ...utils.errors import LastwordError
 from .. import sandbox_text
+from ..process import RpcError
 from . import methods, project_config, schema
-from .rpc import RpcError
 from .sandbox import CodexSandbox
 from .schema import Json
 from .server import AppServer

@@ -8,8 +8,8 @@ from typing import Any
 from ...utils import secrets
 from ...utils.errors import LastwordError
 from ...utils.text import one_line_error
+from ..process import ProcessExited, RpcError
 from . import methods, schema
-from .rpc import ProcessExited, RpcError
 from .schema import Json
 from .server import AppServer
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ...types.agent import Ended, Requested, Said, Usage
 from ...utils.secrets import scrub
+from ..process import RpcError
 from . import history, methods, translate
-from .rpc import RpcError
 from .run import CodexRun, StartRequest
 from .schema import Json, ThreadItem
 from .server import AppServer, CodexThread

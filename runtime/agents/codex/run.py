@@ -2,19 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 
-from ...notices import BUG
 from ...types import agent
 from ...types.agent import Died, Ended, Failure, Input, Reply, Setup, Start, Usage
 from ...utils.errors import LastwordError
 from ...utils.secrets import scrub_json
 from ...utils.text import one_line_error
 from ...utils.times import format_duration
+from ..dispatcher import UNEXPECTED_FAILURE
+from ..process import ProcessExited, RpcError
 from ..reporting import AssistantText, Heartbeat
-from ..run_context import Line
+from ..run_context import Line, ReplyQueue
 from . import (
     auth,
     errors,
@@ -28,7 +29,6 @@ from . import (
     translate,
 )
 from . import server as servers
-from .rpc import ProcessExited, RpcError
 from .schema import Json
 from .server import AppServer, CodexThread
 from .session import CodexSession
@@ -36,9 +36,6 @@ from .session import CodexSession
 log = logging.getLogger(__name__)
 
 RELEASE_S = 5.0  # the usage event can be late, or never come
-UNEXPECTED_FAILURE = Failure(
-    agent.FailureKind.OTHER, "the bot met a fault, and its log has the cause", notice=BUG
-)
 _INTERRUPT_RETRY_S = 0.1  # an interrupt that comes before the turn has started is refused
 
 StartRequest = tuple[methods.Method[schema.TurnStartResponse], Json]
@@ -66,7 +63,7 @@ class CodexRun:
         self._inputs = [*start.inputs]
         self._unsent = [*start.inputs]
         self._steering: asyncio.Future[object] | None = None
-        self._answers: list[Callable[[], None]] = []  # that wait for a steer
+        self._replies = ReplyQueue(self._has_pending_input)
         self._unconfirmed: set[int] = set()
         self._calls: dict[str, methods.Message] = {}
         self._asking: dict[int | str | None, asyncio.Task[None]] = {}
@@ -85,7 +82,11 @@ class CodexRun:
         self._reasoning: set[str] = set()  # threads
         self._error: schema.TurnError | None = None
         self._ending: Ended | None = None
-        self.task = self._codex.tasks.spawn(self._main(start.setup, start.note))
+
+    @property
+    def connected(self) -> bool:
+        """Whether the run has reached Codex, so that an abort must interrupt its turn there."""
+        return self._server is not None
 
     # What the engine asks for
 
@@ -101,23 +102,15 @@ class CodexRun:
             self._codex.hook.hold(self._turn)
             self._released_at, self._intact = self._clock.monotonic(), False
             self._wake.set()
-        self._after_input(partial(self._answer_call, reply))
+        self._replies.add(partial(self._answer_call, reply), releases=bool(self._released_at))
 
     def _answer_call(self, reply: Reply) -> None:
         if self._server and (request := self._calls.pop(reply.to, None)):
             result = agent.ToolResult(reply.ok, reply.text, reply.images)
             self._server.rpc.answer(request, translate.tool_result(result))
 
-    def _after_input(self, answer: Callable[[], None]) -> None:
-        """An answer starts the model's next request, so Codex must have all input before it."""
-        self._answers.append(answer)
-        self._answer_if_due()
-
-    def _answer_if_due(self) -> None:
-        if self._released_at or self._aborted or not (self._unsent or self._steering):
-            answers, self._answers = self._answers, []
-            for answer in answers:
-                answer()
+    def _has_pending_input(self) -> bool:
+        return bool(self._unsent or self._steering) and not self._aborted
 
     def abort(self) -> None:
         if self._aborted:
@@ -125,16 +118,14 @@ class CodexRun:
         self._aborted = True
         self._line.abort()
         self._session.end_work(self._roots)
-        if not self._server:
-            self.task.cancel()
-        elif not self.task.done():
+        if self._server:
             self._codex.tasks.spawn(self._server.probe())
             self._interrupt()
 
     # Its life
 
-    async def _main(self, setup: Setup, note: str) -> Ended | Died:
-        session = self._session
+    async def run(self) -> Ended | Died:
+        session, setup, note = self._session, self._start.setup, self._start.note
         async with session.lock, self._codex.quarantine(session.deaths):
             watchdog = self._codex.tasks.spawn(self._watchdog())
             ending: Ended | Died
@@ -300,7 +291,7 @@ class CodexRun:
         """Without waiting for Codex's answer, which must not hold up the turn's end."""
         message = self._next_message()
         if not message["input"]:
-            self._answer_if_due()
+            self._replies.flush()
             return
         where = {"threadId": self._thread.id, "expectedTurnId": self._turn}
         self._steering = asyncio.ensure_future(server.rpc.call("turn/steer", where | message))
@@ -310,7 +301,7 @@ class CodexRun:
         if not call.cancelled():
             call.exception()  # the turn has just ended: the engine hands the input over again
         self._steering = None
-        self._answer_if_due()
+        self._replies.flush()
         self._wake.set()
 
     def _next_message(self, *notes: str) -> Json:
@@ -491,7 +482,7 @@ class CodexRun:
         try:
             result = await handlers.decide(request, self._active_items, self._line, server)
             due = asyncio.Event()
-            self._after_input(due.set)
+            self._replies.add(due.set)
             await due.wait()
         except asyncio.CancelledError:
             server.reject(request)  # a sub-agent would wait for ever

@@ -10,9 +10,10 @@ from typing import Self
 from ...types.agent import Setup, ToolResult, Usage
 from ...utils.errors import LastwordError
 from ...utils.text import one_line_error
+from ..process import ProcessExited, RpcError
 from . import auth, history, launch, methods, schema, thread_params, translate
 from .release_hook import ReleaseHook
-from .rpc import CodexRpc, ProcessExited, RpcError
+from .rpc import CodexRpc
 from .sandbox import CodexSandbox
 from .schema import Json
 from .thread_params import ThreadParams

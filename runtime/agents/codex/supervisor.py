@@ -2,21 +2,21 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 from ...prompting.templates import PromptTemplates
-from ...types.agent import AgentError, Down, Model, RateLimitWindow, Ready
+from ...types.agent import AgentError, Down, Ready
 from ...types.agent_base import Reports
 from ...utils import limits
 from ...utils.clock import Clock, backoff
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
-from . import diagnostics, methods, schema
+from ..process import ProcessExited, RpcError
+from . import diagnostics, schema
 from . import server as servers
 from .release_hook import ReleaseHook
-from .rpc import ProcessExited, RpcError
 from .sandbox import CodexSandbox
 from .schema import Json
 from .server import AppServer
@@ -128,33 +128,3 @@ class CodexSupervisor:
                     async with self.clock.timeout(QUARANTINE_S):
                         await held.enter_async_context(self._quarantine)
             yield
-
-    async def models(self) -> Sequence[Model]:
-        try:
-            listed = await (await self.reachable()).models(fresh=True)
-        except (ProcessExited, RpcError) as error:
-            cause = str(error) or "it exited"
-            raise AgentError(f"Codex cannot list its models: {cause}.") from None
-        return [
-            Model(
-                each["id"],
-                tuple(effort["reasoningEffort"] for effort in each["supportedReasoningEfforts"]),
-                each["isDefault"],
-            )
-            for each in listed
-            if not each["hidden"]
-        ]
-
-    async def allowances(self) -> Sequence[RateLimitWindow]:
-        with suppress(AgentError, ProcessExited, RpcError, TimeoutError):
-            if self.up:
-                asked = (await self.reachable()).rpc.call(methods.RATE_LIMITS_READ, {})
-                windows = (await asyncio.wait_for(asked, 3))["rateLimits"]
-                return [
-                    RateLimitWindow(
-                        each["usedPercent"], each["windowDurationMins"], each["resetsAt"]
-                    )
-                    for each in (windows.get("primary"), windows.get("secondary"))
-                    if each
-                ]
-        return []

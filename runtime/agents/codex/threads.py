@@ -14,10 +14,10 @@ from ...prompting.envelope import element
 from ...prompting.templates import PromptTemplates
 from ...types.agent import Setup
 from ...utils.clock import Clock
+from ..process import RpcError
 from ..run_context import Line
 from . import history, methods, tools
 from .history import CodexHistory
-from .rpc import RpcError
 from .schema import Json
 from .server import AppServer, CodexThread
 from .thread_params import ThreadParams

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from ... import notices
+from ...agents.run_context import ReplyQueue
 from ...agents.supervisor import AgentHandle
 from ...types import agent
 from ...types.agent import (
@@ -45,13 +46,9 @@ class _Exchange:
     preparing: asyncio.Task[None] | None = None  # until the agent has been given it
     in_order: asyncio.Lock = field(default_factory=asyncio.Lock)  # steers wait for their files
     steers: int = 0  # that the agent has not been given yet
-    replies: list[Reply] = field(default_factory=list)  # that wait for those
-    released: bool = False  # no model request follows, so replies need not wait
 
-    def pass_on_replies(self) -> None:
-        """A reply starts the model's next request, so the agent must have all steers before it."""
-        while self.link and self.replies and (self.released or not self.steers):
-            self.link.send(self.replies.pop(0))
+    def __post_init__(self) -> None:
+        self.replies = ReplyQueue(lambda: self.steers > 0)
 
 
 class WorkerSession:
@@ -118,10 +115,8 @@ class WorkerSession:
             case Steer(run) if run in self._exchanges:
                 self._exchanges[run].steers += 1
                 self._tasks.spawn(self._steer(self._exchanges[run], order))
-            case Reply(run) if found := self._exchanges.get(run):
-                found.replies.append(order)
-                found.released |= order.releases
-                found.pass_on_replies()
+            case Reply(run) if (found := self._exchanges.get(run)) and found.link:
+                found.replies.add(partial(found.link.send, order), releases=order.releases)
             case Abort(run) if (found := self._exchanges.get(run)) and found.preparing:
                 found.preparing.cancel()
                 self._hear(run, Ended())
@@ -174,7 +169,7 @@ class WorkerSession:
                     inputs = await self._errands.with_files(order.run, order.inputs, workspace)
                     exchange.link.send(Steer(order.run, inputs))
         exchange.steers -= 1
-        exchange.pass_on_replies()
+        exchange.replies.flush()
 
     async def _run_errand(self, call: RunGit | SendFile, id: str) -> None:
         if isinstance(call, RunGit):
