@@ -1,4 +1,4 @@
-"""Claude Code behind the `Agent` boundary."""
+"""The `Agent` implementation that runs Claude Code."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ from .dispatcher import ClaudeDispatcher
 from .environment import ClaudeEnvironment
 from .pool import SessionPool
 
-WARM = 4  # idle processes, of about 145 MB each
+WARM = 4  # the default number of idle processes to keep, of about 145 MB each
 
 _NO_KEY = (
     "Claude Code has no key. Set ANTHROPIC_API_KEY in the bot's environment, or the variables of "
@@ -25,7 +25,7 @@ _NO_KEY = (
 
 
 class Claude(Agent):
-    """`key` names the variable that gives it a key or a provider."""
+    """`key` is the name of the environment variable that sets its API key or provider, if any."""
 
     name = "claude"
     abilities = AgentAbilities(steer=True, compact=True, background=True, models=True, guests=True)
@@ -52,7 +52,7 @@ class Claude(Agent):
 
     @property
     def prompt(self) -> str:  # type: ignore[override]
-        # A reload may have changed the wording.
+        # This is built on each access, because a reload may change the templates.
         return with_sandbox(
             self._templates("claude.instructions"), self._environment.policy, self._templates
         )
@@ -87,7 +87,7 @@ class Claude(Agent):
             pool, reports, templates, clock, tasks, self._stall_timeout_s
         )
         try:
-            tasks.spawn(pool.keep_trim())
+            tasks.spawn(pool.close_idle_loop())
             tasks.spawn(self.dispatcher.serve(orders))
             reports.send(Ready())
             await tasks.failure

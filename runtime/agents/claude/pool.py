@@ -1,4 +1,4 @@
-"""The processes of all conversations: finds one for a run, and closes those that are idle."""
+"""Finds or starts the Claude Code process for each run, and closes idle processes."""
 
 import asyncio
 import logging
@@ -22,11 +22,15 @@ from .session import ClaudeSession, ProcessParams
 log = logging.getLogger(__name__)
 
 IDLE_S = 300.0
-_LOOK_S = 30.0
+_CHECK_INTERVAL_S = 30.0
 
 
 class SessionPool:
-    """`warm` idle processes are kept. One that has a run or a background command is not idle."""
+    """The sessions of all conversations, each with its own process.
+
+    Up to `warm` idle sessions are kept for `IDLE_S`. A session that has a run or a background
+    command is not idle.
+    """
 
     def __init__(
         self,
@@ -54,48 +58,52 @@ class SessionPool:
         self._models: tuple[Model, ...] = ()
 
     def sessions_of(self, conversation: str) -> list[ClaudeSession]:
-        return [each for each in self.sessions if each.conversation == conversation]
+        return [session for session in self.sessions if session.conversation == conversation]
 
     @asynccontextmanager
     async def session(self, conversation: str, setup: Setup) -> AsyncIterator[ClaudeSession]:
-        """It waits for the conversation's last run to end. Raises `ProcessExited` or `LastwordError`."""
+        """Wait for the conversation's previous run to end, then yield a session for the next.
+
+        Raises `ProcessExited` or `LastwordError`.
+        """
         try:
             async with self._locks[conversation]:
-                yield await self._find(conversation, setup)
+                yield await self._find_or_start(conversation, setup)
         finally:
-            self._trim()
+            self._close_idle()
 
     async def models(self) -> tuple[Model, ...]:
+        """Return the models that Claude Code lists as it starts. Start it if it never has."""
         if not self._models:
-            async with self.session(
-                "", Setup(None, self._environment.policy.temp, "", ())
-            ) as session:
+            setup = Setup(None, self._environment.policy.temp, "", ())
+            async with self.session("", setup) as session:
                 session.close()
         return self._models
 
-    async def keep_trim(self) -> None:
+    async def close_idle_loop(self) -> None:
         while True:
-            await self._clock.wait(_LOOK_S)
-            self._trim()
+            await self._clock.wait(_CHECK_INTERVAL_S)
+            self._close_idle()
 
-    async def _find(self, conversation: str, setup: Setup) -> ClaudeSession:
+    async def _find_or_start(self, conversation: str, setup: Setup) -> ClaudeSession:
         environment, config = self._environment, self._environment.config
-        # Claude Code looks for our bwrap as it starts.
+        # Claude Code looks for Lastword's bwrap wrapper as it starts.
         environment.network.prepare(environment.policy_for(setup), setup, environment.bwrap)
         params = await asyncio.to_thread(ProcessParams.of, setup, environment, self._templates)
+        sessions = self.sessions_of(conversation)
         last = next(
-            (e for e in self.sessions_of(conversation) if e.history.thread == setup.thread), None
+            (session for session in sessions if session.history.thread == setup.thread), None
         )
         if last and last.params == params and not last.closing:
             return last
-        for each in self.sessions_of(conversation):
-            if each.closing or not each.background:
-                each.close()
-                await asyncio.wait([each.main_task])  # until it has saved its thread
-        if setup.thread and (
-            saved := await asyncio.to_thread(ClaudeHistory.read, config, setup.thread)
-        ):
-            # A process that stays for its commands keeps its thread, since two cannot share one.
+        for session in sessions:
+            if session.closing or not session.background:
+                session.close()
+                await asyncio.wait([session.main_task])  # until it has saved its thread
+        thread = setup.thread
+        if thread and (saved := await asyncio.to_thread(ClaudeHistory.read, config, thread)):
+            # Two processes cannot share a thread, so fork it if the old process stays alive for
+            # its background commands.
             history = saved.forked() if last and not last.closing else saved
             try:
                 return await self._start(conversation, params, history, saved.thread)
@@ -116,13 +124,15 @@ class SessionPool:
             raise
         return session
 
-    def _trim(self) -> None:
+    def _close_idle(self) -> None:
         idle = [
-            each
-            for each in self.sessions
-            if not (each.closing or each.background or self._locks[each.conversation].locked())
+            session
+            for session in self.sessions
+            if not (
+                session.closing or session.background or self._locks[session.conversation].locked()
+            )
         ]
-        idle.sort(key=lambda each: -each.used_at)
-        for number, each in enumerate(idle):
-            if number >= self._warm or self._clock.monotonic() - each.used_at >= IDLE_S:
-                each.close()
+        idle.sort(key=lambda session: -session.used_at)
+        for number, session in enumerate(idle):
+            if number >= self._warm or self._clock.monotonic() - session.used_at >= IDLE_S:
+                session.close()

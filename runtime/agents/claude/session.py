@@ -103,7 +103,7 @@ class ClaudeSession:
         self.main_task = tasks.spawn(self._main())
 
     async def initialize(self) -> Json:
-        """Once, before any run. Raises `ProcessExited`, or `LastwordError` if it says why it failed."""
+        """Once, before any run. Raises `ProcessExited`, or `LastwordError` with the cause."""
         await self._started.wait()
         with suppress(ProcessExited):
             if not self.main_task.done():

@@ -1,4 +1,4 @@
-"""Codex behind the `Agent` boundary: hands each order to the session or the run that it is for."""
+"""The `Agent` implementation that runs Codex."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
@@ -52,7 +52,7 @@ class Codex(Agent):
 
     @property
     def prompt(self) -> str:  # type: ignore[override]
-        # A reload may have changed the wording.
+        # This is built on each access, because a reload may change the templates.
         return with_sandbox(self._templates("codex"), self._sandbox.policy, self._templates)
 
     async def run(self, orders: AsyncIterator[Order], reports: Reports) -> None:

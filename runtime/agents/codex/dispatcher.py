@@ -96,7 +96,7 @@ class CodexDispatcher(Dispatcher[CodexRun]):
         return agent.Skills(tuple(skills))
 
     async def list_cli_threads(self, workspace: Path) -> agent.CliThreads:
-        return await handoff.begun_in(await self._codex.reachable(), workspace)
+        return await handoff.list_cli_threads(await self._codex.reachable(), workspace)
 
     async def copy_in(self, conversation: str, setup: Setup, cli_thread: str) -> agent.CopiedIn:
         return await self._session(conversation).copy_in(setup, cli_thread)

@@ -1,4 +1,4 @@
-"""Keeps one Codex running for all conversations."""
+"""Runs the one Codex process that all conversations share, and restarts it when it exits."""
 
 import asyncio
 import logging
@@ -23,16 +23,14 @@ from .server import AppServer
 
 log = logging.getLogger(__name__)
 
-STEADY_S = 3  # a Codex that lasted this long starts the back-off afresh
-QUARANTINE_S = 60
+STABLE_AFTER_S = 3  # the restart back-off is reset once Codex has run for this long
+QUARANTINE_S = 60  # the longest that a run waits for its turn in `quarantine`
 
-
+# Takes Codex's config and account, and returns the thread config that routes through the relay.
 Reroute = Callable[[Json, schema.GetAccountResponse | None], Json]
 
 
 class CodexSupervisor:
-    """`reroute` takes Codex's config and account, and gives the thread config for the relay."""
-
     def __init__(
         self,
         sandbox: CodexSandbox,
@@ -63,7 +61,10 @@ class CodexSupervisor:
         return self._server.rpc.pid if self._server and self.up else None
 
     async def run(self, reports: Reports) -> None:
-        """Until cancelled. Raises `LastwordError` if the first Codex is not fit for work."""
+        """Keep Codex running until cancelled.
+
+        Raises `LastwordError` if Codex is unusable at its first start, for example with no login.
+        """
         self.hook.reset()
         failures = 0
         while True:
@@ -77,7 +78,7 @@ class CodexSupervisor:
                 if not self._server:
                     raise
                 log.error("%s", error)
-            failures = 1 if self.clock.monotonic() - began > STEADY_S else failures + 1
+            failures = 1 if self.clock.monotonic() - began > STABLE_AFTER_S else failures + 1
             await self.clock.sleep(backoff(failures, first=0.05))
 
     async def _serve(self, reports: Reports) -> None:
@@ -99,7 +100,8 @@ class CodexSupervisor:
                 reports.send(Down())
 
     async def connected(self) -> AppServer:
-        if problem := self.sandbox.moved_folder_problem():  # Codex stays down until that is mended
+        """Return the running Codex, waiting for as long as a restart takes. Raises `RpcError`."""
+        if problem := self.sandbox.moved_folder_problem():  # Codex stays down until that is fixed
             raise RpcError(problem)
         if self.up and (server := self._server) and server.has_old_login and server.idle:
             log.info("Codex has a new login, so it is restarted.")
@@ -111,6 +113,7 @@ class CodexSupervisor:
         return self._server
 
     async def reachable(self) -> AppServer:
+        """Like `connected`, but raise `AgentError` if Codex is not back within a few seconds."""
         try:
             async with self.clock.timeout(servers.PATIENCE_S):
                 return await self.connected()
@@ -121,7 +124,10 @@ class CodexSupervisor:
 
     @asynccontextmanager
     async def quarantine(self, deaths: int) -> AsyncIterator[None]:
-        """Last tries go one by one, so that a message that crashes Codex fails alone."""
+        """Run last recovery attempts one at a time, so that input that crashes Codex fails alone.
+
+        `deaths` is how often Codex has died during the conversation's latest runs.
+        """
         async with AsyncExitStack() as held:
             if deaths >= limits.RECOVERIES:
                 with suppress(TimeoutError):
