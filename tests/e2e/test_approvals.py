@@ -71,14 +71,14 @@ async def test_deny_runs_nothing_and_a_grant_lasts_until_new(chat):
     assert mark.read_text() == "x\n" * 2
 
 
-async def test_a_request_that_nobody_answers_expires_and_the_model_is_told(chat, either):
+async def test_a_request_that_nobody_answers_expires_and_the_model_is_told(chat, each_agent):
     chat.configure(agent={"approval_timeout_s": 0.3})
     chat.model.will(touch(chat.folder / "mark"), final("I could not."))
     await chat.send("Go")
     await chat.until(lambda: [*chat.messages[0].buttons] == ["Expired"])
     assert not (chat.folder / "mark").exists()
     assert "so it expired" in chat.model.last.news and chat.model.count == 2
-    if either == "claude":  # Codex words the result itself, so there only a note can correct it
+    if each_agent == "claude":  # Codex words the result itself, so there only a note can correct it
         result = chat.model.last.results[-1]
         assert "so it expired" in result and "Denied" not in result
 

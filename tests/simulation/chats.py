@@ -53,7 +53,8 @@ class Chat:
 
     @property
     def troubled_until(self):
-        return max(self.fault_ends_at, self._retry_by, self.sibling._flood_ends_at)
+        floods = (self._flood_ends_at, self.sibling._flood_ends_at)
+        return max(self.fault_ends_at, self._retry_by, *floods)
 
     def break_down(self, fault):
         self.fault, self.fault_ends_at = fault, self._ledger.now() + FAULT_S
