@@ -77,7 +77,7 @@ async def test_it_is_still_known_after_new(chat, approved, running):
     assert "still running" not in chat.texts[-1]
 
 
-async def test_a_change_of_project_says_how_many_commands_still_run(chat, either):
+async def test_a_change_of_project_says_how_many_commands_still_run(chat, each_agent):
     (other := chat.folder / "other").mkdir()
     chat.configure(projects={"other": other})
     servers = [shell(f"sleep {seconds}", yield_time_ms=250) for seconds in (3018, 3019)]

@@ -204,17 +204,19 @@ async def test_a_swapped_link_does_not_mislead_a_file_tool(claude, home, monkeyp
     assert "changed" in result and "made-up secret" not in chat.model.last.text
 
 
-async def test_a_link_cannot_make_a_closed_file_the_projects_instructions(chat, either, home):
+async def test_a_link_cannot_make_a_closed_file_the_projects_instructions(chat, each_agent, home):
     chat.configure(agent={"workspace": home})
     (home / "AGENTS.md").symlink_to(write(home / ".tool/token", "made-up secret"))
     chat.model.respond = lambda request: final("Hello.")
     await chat.send("Hello")
     assert not any("made-up secret" in request.text for request in chat.model.requests)
-    assert ("agent.readable" if either == "codex" else "Hello.") in chat.texts[-1]
+    assert ("agent.readable" if each_agent == "codex" else "Hello.") in chat.texts[-1]
 
 
 @pytest.mark.parametrize("ignored", ["", "AGENTS.md"])
-async def test_a_guest_gets_the_instructions_unless_git_ignores_them(chat, either, guest, ignored):
+async def test_a_guest_gets_the_instructions_unless_git_ignores_them(
+    chat, each_agent, guest, ignored
+):
     commit(repository(chat.workspace), {".gitignore": f".DS_Store\n{ignored}\n", "a": "a"})
     write(chat.workspace / "AGENTS.md", "Tabs, never spaces.")
     for name in ("page.tsx", ".DS_Store"):
@@ -225,7 +227,7 @@ async def test_a_guest_gets_the_instructions_unless_git_ignores_them(chat, eithe
     assert ("never spaces" in chat.model.last.text) == (not ignored)
 
 
-async def test_a_sibling_projects_private_files_stay_closed(chat, either, home):
+async def test_a_sibling_projects_private_files_stay_closed(chat, each_agent, home):
     top = commit(
         repository(home / "mono"), {"app/a": "a", "lib/b": "b", ".gitignore": ".env\nnode_modules"}
     )
@@ -254,7 +256,7 @@ async def test_a_checkout_on_the_path_lends_only_its_programs(chat, home):
     )
 
 
-async def test_package_settings_are_open_until_they_hold_a_login(chat, either, home):
+async def test_package_settings_are_open_until_they_hold_a_login(chat, each_agent, home):
     files = {"pip": write(home / ".config/pip/pip.conf", "[global]\nindex-url = http://a.test/\n")}
     files["npm"] = write(home / ".npmrc", "registry=http://a.test/\n")
     assert (await output(chat, reads(files))).split() == ["pip", "npm"]
