@@ -9,16 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import event_targets
-from .bootstrap import sandboxing
-from .bootstrap.agents import Lineup
+from .bootstrap.agents import build_agents, configure_agents
+from .bootstrap.sandbox import Sandbox
 from .channels.terminal.channel import TerminalChannel
 from .config import validation
 from .config.reload import Reloader
 from .config.settings import Settings
-from .registry import Extensions
+from .registry import Extensions, reserved_source_names
 from .runtime.access.invitations import InvitationService
 from .runtime.access.roles import AccessControl
-from .runtime.agents.codex.supervisor import CodexSupervisor
 from .runtime.channels import ChannelManager
 from .runtime.commands.registry import command_menu
 from .runtime.engine import Engine, EngineConfig
@@ -48,24 +47,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 LAST_COMMIT_S = 3
-
-
-def served_channels(settings: Settings, extensions: Extensions, home: Home) -> list[Channel]:
-    own = list(extensions.channels.values())
-    if settings.matrix:
-        from .channels import matrix
-
-        if "matrix" in extensions.channels:
-            raise LastwordError("This bot adds a channel named matrix. Remove [matrix].")
-        matrix.require_extra()
-        from .channels.matrix.channel import MatrixChannel
-
-        own.insert(0, MatrixChannel(settings.matrix, home.channel("matrix")))
-    if not extensions.serves_telegram(settings):
-        return own
-    from .channels.telegram.channel import TelegramChannel
-
-    return [TelegramChannel(settings.telegram), *own]
 
 
 class App:
@@ -103,21 +84,15 @@ class App:
         self.terminal = TerminalChannel(home.socket, self, alone=not channels)
         self._channels = ChannelManager([*channels, self.terminal], clock)
         self._extensions = extensions
-        self._sandbox = sandboxing.build(settings, home, env)
+        self._sandbox = Sandbox(settings, home, env)
         self._templates = PromptTemplates(settings.agent.prompts)
-        self._agents = Lineup(
-            settings, extensions, home, self._sandbox, env, self._templates, clock
+        self._agents = build_agents(
+            settings, extensions, home, self._sandbox, self._templates, clock
         )
         self._env = env
         self._built = asyncio.Event()
         self._stopping = asyncio.Event()
         self._closed = False
-
-    @property
-    def agent(self) -> CodexSupervisor:
-        """Codex's process, for the test kit."""
-        assert self._agents.codex.supervisor
-        return self._agents.codex.supervisor
 
     @property
     def policy(self) -> Policy:
@@ -131,7 +106,7 @@ class App:
 
     async def notify(self, text: str, source: str, target: str | None, id: str | None) -> None:
         await self._built.wait()
-        await self.accept([event_targets.event(text, source, target, id, self._channels)])
+        await self.accept([event_targets.build_event(text, source, target, id, self._channels)])
 
     def is_idle(self, conversation: Address) -> bool:
         return self.engine.is_idle(conversation)
@@ -145,7 +120,7 @@ class App:
         validation.check_workspace(folder, policy.hidden, "give another --workspace")
         if folder in policy.workspaces:
             return folder, []
-        warnings = sandboxing.widen(self._sandbox, folder, self._settings, self._home, self._env)
+        warnings = self._sandbox.add_workspace(folder, self._settings)
         self._projects.admitted.add(folder)
         return folder, warnings
 
@@ -177,9 +152,9 @@ class App:
         """Until `stop`. Cancelling it is a crash: what is not committed is lost."""
         async with AsyncExitStack() as stack:
             stack.callback(self._close)
-            validation.check(self._settings, self._sandbox.policy, self._home, self._env)
+            validation.check(self._settings, self._sandbox)
             validation.check_workers(self._settings)
-            self._agents.configure()
+            configure_agents(self._agents, self._settings)
             stack.enter_context(self._home.locked())
             stack.callback(self.policy.remove_temp)
             await asyncio.to_thread(schema.migrate, self._home.database)
@@ -258,7 +233,7 @@ class App:
         if settings.schedules:
             from .runtime.jobs.schedules import Schedules
 
-            options = event_targets.resolved("schedules", settings.schedules, self._channels)
+            options = event_targets.resolve_targets("schedules", settings.schedules, self._channels)
             target = self._channels.default_target
             schedules = Schedules(options, target, self.accept, self._store.memos, self._clock)
 
@@ -294,7 +269,7 @@ class App:
             channels=self._channels,
             roster=self._roster,
             door=door,
-            agents=[*self._agents],
+            agents=list(self._agents.values()),
             tools=list(own.tools.values()),
             commands=list(own.commands.values()),
             sources=sources,
@@ -321,14 +296,14 @@ class App:
         from .runtime.mcp.manager import McpManager
 
         return McpManager(
-            event_targets.resolved("sources", self._settings.sources, self._channels),
+            event_targets.resolve_targets("sources", self._settings.sources, self._channels),
             self._channels.default_target,
             self.accept,
             self._store.memos,
             self._clock,
-            self._sandbox.env,  # a source that saw the bot's token might poll with it
+            self._sandbox.outside_env,  # a source that saw the bot's token might poll with it
             self._templates,
-            channels=event_targets.channel_names(self._channels),
+            channels=reserved_source_names(channel.name for channel in self._channels),
         )
 
     async def _serve_http(self, stack: AsyncExitStack) -> None:

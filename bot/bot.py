@@ -13,8 +13,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
-from .channels import BUILT_IN
-from .registry import Extensions
+from .registry import RESERVED_AGENT_NAMES, RESERVED_CHANNEL_NAMES, Extensions
 from .runtime.types.agent_base import Agent
 from .runtime.types.channel import Channel
 from .runtime.types.messages import CHANNEL_NAME
@@ -29,8 +28,6 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 TIMEOUT_S = 60
-
-_HEALTH_CHECKS = ("intake", "outbox", "store", "temporal")  # /healthz lists agents beside these
 
 
 class Bot:
@@ -151,13 +148,13 @@ class Bot:
     def add_channel(self, channel: Channel) -> None:
         """Serves it beside Telegram, or alone if the settings have no [telegram]."""
         channels = self.extensions.channels
-        taken = {*channels, *BUILT_IN, "lastword", "background", "schedule", "event"}
+        taken = {*channels, *RESERVED_CHANNEL_NAMES}
         channels[self._free("channel", _name_of(channel, Channel), taken)] = channel
 
     def add_agent(self, agent: Agent) -> None:
         """The setting `agent.name` makes it the one that answers."""
         agents = self.extensions.agents
-        taken = {*agents, "codex", "claude", *_HEALTH_CHECKS}
+        taken = {*agents, *RESERVED_AGENT_NAMES}
         agents[self._free("agent", _name_of(agent, Agent), taken)] = agent
 
     def _free(self, kind: str, name: str, taken: Collection[str]) -> str:
@@ -229,10 +226,11 @@ class Bot:
 
     def _build(self, settings: "Settings") -> "App":
         from . import logs
-        from .app import App, served_channels
+        from .app import App
+        from .bootstrap.channels import build_channels
 
         self._stack.enter_context(logs.masked())
-        channels = served_channels(settings, self.extensions, self.home)
+        channels = build_channels(settings, self.extensions, self.home)
         app = App(
             settings, self.home, channels, self.extensions, env=os.environ, read=self.read_settings
         )

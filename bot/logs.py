@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .config.settings import LogOptions
+from .registry import channel_descriptors
 from .runtime.utils.clock import to_timestamp
 from .runtime.utils.secrets import scrub, scrub_json
 
@@ -69,7 +70,10 @@ class _Mask(logging.Handler):
 @contextmanager
 def masked() -> Iterator[None]:
     """Keeps secrets out of a log that someone else has set up."""
-    mask, loggers = _Mask(), [*map(logging.getLogger, ("lastword", "telegram"))]
+    libraries = (
+        name for channel in channel_descriptors().values() for name in channel.library_loggers
+    )
+    mask, loggers = _Mask(), [logging.getLogger(name) for name in ("lastword", *libraries)]
     for each in loggers:
         each.handlers.insert(0, mask)
     try:

@@ -180,7 +180,3 @@ class ScheduleOptions(Section):
     timezone: str = "UTC"
     target: Target | None = None
     prompt: str = Field(min_length=1)
-
-
-class RelayOptions(Section):
-    late_outputs: Literal["off", "attribute", "merge"] = "off"

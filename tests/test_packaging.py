@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from lastword.bootstrap import sandboxing
+from lastword.bootstrap.sandbox import Sandbox
 from lastword.config.settings import Settings
 from lastword.runtime.utils.home import Home
 
@@ -22,7 +22,7 @@ def test_only_lastword_is_importable(tmp_path):
 def test_an_agent_that_works_in_this_checkout_cannot_change_the_running_code(tmp_path):
     env = {"HOME": str(tmp_path), "PATH": os.defpath}
     settings = Settings(agent={"workspace": ROOT})
-    policy = sandboxing.build(settings, Home(tmp_path / "home"), env).policy
+    policy = Sandbox(settings, Home(tmp_path / "home"), env).policy
     assert policy.can_change(ROOT / "docs" / "new.md")
     for folder in ("src", "bot", "runtime", "prompts", "migrations"):
         assert not policy.can_change(ROOT / folder / "new.py"), folder

@@ -1,1 +1,1 @@
-"""Builds the agents, the sandbox policy and a worker from the settings."""
+"""Builds the channels, the agents, the sandbox policy and a worker from the settings."""

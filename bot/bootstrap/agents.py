@@ -1,54 +1,73 @@
-"""The agents that a bot or a worker has. Building them starts nothing."""
+"""Builds and configures the agents of a bot or a worker, without starting them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import Any
 
 from ..config.settings import Settings
-from ..registry import Extensions
-from ..runtime.agents.codex.agent import Codex
-from ..runtime.agents.codex.release_hook import ReleaseHook
-from ..runtime.agents.codex.sandbox import CodexSandbox
+from ..registry import AGENTS, Extensions, agent_descriptors
+from ..runtime.agents.descriptor import AgentContext, AgentDescriptor
 from ..runtime.prompting.templates import PromptTemplates
 from ..runtime.types.agent_base import Agent
 from ..runtime.utils.clock import Clock
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home
-from . import claude_code
+from ..runtime.workspace.policy import Policy
+from .sandbox import Sandbox
 
 
-class Lineup:
-    """Codex, then Claude Code if it is there, then the bot's own."""
+def build_agents(
+    settings: Settings,
+    extensions: Extensions,
+    home: Home,
+    sandbox: Sandbox,
+    templates: PromptTemplates,
+    clock: Clock,
+) -> dict[str, Agent]:
+    """Return by name the built-in agents that are named or available, then the custom ones."""
+    named = {settings.agent.name, *settings.agents}
+    built_in = {
+        name: descriptor.build(agent_context(name, settings, home, sandbox), templates, clock)
+        for name, descriptor in agent_descriptors().items()
+        if name in named or descriptor.is_available(sandbox.env)
+    }
+    return built_in | extensions.agents
 
-    def __init__(
-        self,
-        settings: Settings,
-        extensions: Extensions,
-        home: Home,
-        sandbox: CodexSandbox,
-        env: Mapping[str, str],
-        templates: PromptTemplates,
-        clock: Clock,
-    ) -> None:
-        hook, stall_s = ReleaseHook(home.released), settings.agent.stall_timeout_s
-        self.codex = Codex(sandbox, hook, settings.relay, templates, clock, stall_s)
-        claude = claude_code.build(settings, home, sandbox, env, templates, clock)
-        self.beside_codex = [*claude, *extensions.agents.values()]
-        self._settings = settings
 
-    def __iter__(self) -> Iterator[Agent]:
-        return iter([self.codex, *self.beside_codex])
+def configure_agents(agents: Mapping[str, Agent], settings: Settings) -> None:
+    """Give each agent its `[agents.NAME]` section. Raises `LastwordError` for an unknown name."""
+    known = dict.fromkeys([*agents, *AGENTS])
+    if (name := settings.agent.name) not in known:
+        raise LastwordError(
+            f"agent.name: there is no agent {name}. Choose {' or '.join(known)}, "
+            "or run a bot that adds it, with --app."
+        )
+    for name in settings.agents.keys() - agents.keys():
+        raise LastwordError(
+            f"agents.{name}: this bot adds no such agent. Remove that section, or give --app."
+        )
+    for name, agent in agents.items():
+        agent.configure(settings.agents.get(name, {}))
 
-    def configure(self) -> None:
-        """Gives each agent its section of the settings. Raises `LastwordError`."""
-        settings, agents = self._settings, {each.name: each for each in self.beside_codex}
-        known = dict.fromkeys([Codex.name, *agents, claude_code.NAME])
-        if (name := settings.agent.name) not in known:
-            raise LastwordError(
-                f"agent.name: there is no agent {name}. Choose {' or '.join(known)}, "
-                "or run a bot that adds it, with --app."
-            )
-        for name in settings.agents.keys() - agents.keys():
-            raise LastwordError(
-                f"agents.{name}: this bot adds no such agent. Remove that section, or give --app."
-            )
-        for name, agent in agents.items():
-            agent.configure(settings.agents.get(name, {}))
+
+def agent_context(name: str, settings: Settings, home: Home, sandbox: Sandbox) -> AgentContext:
+    """Return what the descriptor of this built-in agent works with."""
+    descriptors = agent_descriptors()
+
+    def sections(descriptor: AgentDescriptor) -> dict[str, Any]:
+        return {section: getattr(settings, section) for section in descriptor.sections}
+
+    def current_policy() -> Policy:
+        return sandbox.policy.with_read_only(
+            path
+            for other in descriptors.values()
+            if other.name != name
+            for path in other.trusted_paths(sections(other), sandbox.policy)
+        )
+
+    return AgentContext(
+        options=settings.agent,
+        sections=sections(descriptors[name]),
+        home=home,
+        env=sandbox.env,
+        current_policy=current_policy,
+    )

@@ -16,13 +16,13 @@ from ..runtime.utils.errors import LastwordError
 from ..runtime.workers.config import NAME, NAMING
 from ..runtime.workspace.git import Git
 from ..runtime.workspace.staging import Staging
-from . import sandboxing
-from .agents import Lineup
+from .agents import build_agents, configure_agents
+from .sandbox import Sandbox
 
 
-def is_worker(settings: Settings, own: Extensions) -> bool:
-    """Both ends have `[workers]`, but only the bot has a port or a channel."""
-    has_channel = own.channels or settings.matrix or settings.telegram.model_fields_set
+def is_worker(settings: Settings, extensions: Extensions) -> bool:
+    """Return whether these are a worker's settings: `[workers]`, with no port and no channel."""
+    has_channel = extensions.channels or settings.configured_channels()
     return bool(settings.workers and not (settings.http or has_channel))
 
 
@@ -47,16 +47,16 @@ async def work(bot: Bot) -> None:
 
     assert settings.workers
     logs.configure(settings.log)
-    sandbox = sandboxing.build(settings, home, env)
+    sandbox = Sandbox(settings, home, env)
     policy, templates = sandbox.policy, PromptTemplates(settings.agent.prompts)
-    validation.check(settings, policy, home, env)
-    agents = Lineup(settings, bot.extensions, home, sandbox, env, templates, clock)
-    agents.configure()
+    validation.check(settings, sandbox)
+    agents = build_agents(settings, bot.extensions, home, sandbox, templates, clock)
+    configure_agents(agents, settings)
     with home.locked(), ExitStack() as stack:
         stack.callback(policy.remove_temp)
         worker = Worker(
             settings.workers,
-            sorted(agents, key=lambda each: each.name != settings.agent.name),
+            sorted(agents.values(), key=lambda agent: agent.name != settings.agent.name),
             Folders(settings.workers.worker_name, settings.projects, policy.branches),
             Git(policy, home.git, env),
             Staging(home.outgoing, policy),

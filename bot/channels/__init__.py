@@ -63,5 +63,3 @@ __all__ = [
     "Unknown",
     "Unsendable",
 ]
-
-BUILT_IN = ("telegram", "terminal")

@@ -32,8 +32,6 @@ class ChannelDescriptor(ABC, Generic[Options]):
 
     name: ClassVar[str]  # of the folder, the channel and its section of the settings
     options_type: type[Options]
-    # The default channel is served even without its section, if the bot has no other channel.
-    is_default: ClassVar[bool] = False
     # Conventional environment variables that set an option: the option's name, by variable.
     variables: ClassVar[Mapping[str, str]] = {}
     library_loggers: ClassVar[Sequence[str]] = ()  # whose records may hold a secret

@@ -4,16 +4,18 @@ import re
 import shutil
 import stat
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
-from ..runtime.agents.codex.history import find_thread_files, is_thread_file
+from ..runtime.agents.descriptor import ThreadFiles
 from ..runtime.store import backup
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home
 
-# It is laid out as a home is, with one more folder for what belongs in Codex's home.
-CODEX = "codex"
+AgentThreads = Mapping[str, ThreadFiles]  # by the agent's name
+
+# An archive is laid out like a home, with one more folder for the threads of each agent.
 _LAYOUT = Home(Path())
 
 
@@ -22,32 +24,34 @@ def is_archive(path: Path) -> bool:
         return file.read(2) == b"PK"
 
 
-def pack(target: Path, database: Path, home: Home, codex_home: Path) -> None:
+def pack(target: Path, database: Path, home: Home, agents: AgentThreads) -> None:
     """`database` is a snapshot, in a folder that can take more of them."""
     files = {_LAYOUT.database: database, _LAYOUT.config: home.config}
     for path in backup.unsent_files(database):
         if path.is_relative_to(home.outgoing):
             files[path.relative_to(home.path)] = path
     for path in home.channels.glob("*/*"):
-        if _belongs(str(place := path.relative_to(home.path))):
+        if _is_expected(str(place := path.relative_to(home.path)), agents):
             files[place] = path
             if path.suffix == ".db":
                 files[place] = database.with_name(f"{len(files)}.db")
                 backup.copy_other(path, files[place])
-    for name in find_thread_files(codex_home, set(backup.threads(database))):
-        files[Path(CODEX, name)] = codex_home / name
+    thread_ids = set(backup.threads(database))
+    for agent, threads in agents.items():
+        for name in threads.find(threads.folder, thread_ids):
+            files[Path(agent, name)] = threads.folder / name
     with ZipFile(target, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
         for place, path in files.items():
             if path.exists():
                 archive.write(path, place)
 
 
-def unpack(source: Path, folder: Path) -> None:
+def unpack(source: Path, folder: Path, agents: AgentThreads) -> None:
     """Only what `pack` could have written, and only as plain files inside the folder."""
     try:
         with ZipFile(source) as archive:
             members = archive.infolist()
-            _vet(members, room=shutil.disk_usage(folder).free)
+            _check_members(members, agents, free_bytes=shutil.disk_usage(folder).free)
             for member in members:
                 path = folder / member.filename
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -58,11 +62,11 @@ def unpack(source: Path, folder: Path) -> None:
         raise LastwordError(f"It is damaged ({str(error)[:200] or 'cut short'}).") from None
 
 
-def _vet(members: list[ZipInfo], room: int) -> None:
+def _check_members(members: list[ZipInfo], agents: AgentThreads, free_bytes: int) -> None:
     for member in members:
         plain = stat.S_IFMT(member.external_attr >> 16) in (0, stat.S_IFREG)
         packed_as_ours = member.compress_type in (ZIP_STORED, ZIP_DEFLATED)
-        if not (plain and packed_as_ours and _belongs(member.filename)):
+        if not (plain and packed_as_ours and _is_expected(member.filename, agents)):
             raise LastwordError(f"It holds {member.filename[:200]!r}, which no backup would.")
     names = {member.filename for member in members}
     if len(names) < len(members):
@@ -70,14 +74,17 @@ def _vet(members: list[ZipInfo], room: int) -> None:
     if _LAYOUT.database.name not in names:
         raise LastwordError("It holds no database.")
     # Twice, since the database is copied once more to be checked.
-    if (needed := 2 * sum(member.file_size for member in members)) > room:
-        raise LastwordError(f"It needs {needed / 1e6:,.0f} MB, and {room / 1e6:,.0f} MB are free.")
+    if (needed := 2 * sum(member.file_size for member in members)) > free_bytes:
+        raise LastwordError(
+            f"It needs {needed / 1e6:,.0f} MB, and {free_bytes / 1e6:,.0f} MB are free."
+        )
 
 
-def _belongs(name: str) -> bool:
+def _is_expected(name: str, agents: AgentThreads) -> bool:
+    """Return whether `pack` could have written a file of this name."""
     top, *rest = name.split("/")
-    if top == CODEX:
-        return is_thread_file("/".join(rest))
+    if top in agents:
+        return agents[top].is_valid_name("/".join(rest))
     if top == _LAYOUT.outgoing.name:
         return len(rest) == 2 and not {"", ".", ".."} & set(rest)
     if top == _LAYOUT.channels.name:

@@ -4,16 +4,16 @@ import os
 import shutil
 import time
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from ..bootstrap import sandboxing
+from ..bootstrap.sandbox import Sandbox
 from ..config import settings
-from ..runtime.agents.codex.history import has_thread_file
+from ..registry import agent_descriptors
 from ..runtime.store import backup
 from ..runtime.store.connection import Damaged
 from ..runtime.store.decisions import Replaced
@@ -72,16 +72,16 @@ def require_hidden(target: Path, database: Path, home: Home, *, full: bool) -> N
 def _widest_policy(database: Path, home: Home) -> Policy:
     """Return a policy that reads all that the sandbox of any conversation does."""
     worked_in = backup.workspaces(database)  # `lastword chat` can work in any folder
-    policy = sandboxing.build(settings.load(home.config), home, os.environ, worked_in).policy
+    policy = Sandbox(settings.load(home.config), home, os.environ, worked_in).policy
     granted = read_rules.granted_paths(backup.grants(database))
     # With the sandbox off, nothing is hidden from members, but a guest is still kept to a project.
     return replace(policy, mode="read-only", readable=(*policy.readable, *granted))
 
 
-def write(database: Path, target: Path, *, full: tuple[Home, Path] | None = None) -> None:
+def write(database: Path, target: Path, *, full_from: Home | None = None) -> None:
     """Only its owner can read it, and it appears whole or not at all.
 
-    `full` is Lastword's home and Codex's, for a backup that holds more than the database.
+    With `full_from`, write a zip file that also holds that home's files and the agents' threads.
     """
     if os.path.lexists(target):
         raise LastwordError(f"{target} already exists. Name a new file for the backup.")
@@ -90,23 +90,27 @@ def write(database: Path, target: Path, *, full: tuple[Home, Path] | None = None
             draft = copy = Path(folder, "copy.db")
             copy.touch(0o600)
             backup.snapshot(database, copy)
-            if full:
+            if full_from:
                 draft = Path(folder, "full.zip")
                 draft.touch(0o600)
-                archive.pack(draft, copy, *full)
+                archive.pack(draft, copy, full_from, _agent_threads(os.environ))
             _flush(draft)
             draft.rename(target)
     except OSError as error:
         raise LastwordError(f"Cannot write {target}: {_reason(error)}.") from None
 
 
-def restore(source: Path, home: Home, codex_home: Path) -> Restored:
+def restore(source: Path, home: Home, env: Mapping[str, str]) -> Restored:
     """Nothing is touched until all of the backup has been unpacked and checked."""
     try:
         with home.locked(), TemporaryDirectory(prefix="restoring-", dir=home.path) as folder:
             new = Home(Path(folder))
-            knew = _prepare(source, new, home)
-            threads = _add_missing(new.path / archive.CODEX, codex_home, has_thread_file)
+            agents = _agent_threads(env)
+            knew = _prepare(source, new, home, agents)
+            threads = sum(
+                _add_missing(new.path / agent, files.folder, files.exists)
+                for agent, files in agents.items()
+            )
             _add_missing(new.outgoing, home.outgoing, os.path.lexists)
             keys = _add_keys(new, home)
             unused = None
@@ -120,11 +124,19 @@ def restore(source: Path, home: Home, codex_home: Path) -> Restored:
         raise LastwordError(f"Cannot restore {source}: {_reason(error)}.") from None
 
 
-def _prepare(source: Path, new: Home, home: Home) -> Replaced:
+def _agent_threads(env: Mapping[str, str]) -> archive.AgentThreads:
+    return {
+        name: threads
+        for name, descriptor in agent_descriptors().items()
+        if (threads := descriptor.thread_files(env))
+    }
+
+
+def _prepare(source: Path, new: Home, home: Home, agents: archive.AgentThreads) -> Replaced:
     try:
         database = source
         if archive.is_archive(source):
-            archive.unpack(source, new.path)
+            archive.unpack(source, new.path, agents)
             database = new.database.rename(new.path / "unpacked.db")
             if new.config.exists():
                 tomllib.loads(new.config.read_text("utf-8"))

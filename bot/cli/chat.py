@@ -11,6 +11,7 @@ from ..bot import Bot
 from ..channels.terminal.client import TerminalClient
 from ..channels.terminal.protocol import Connection, connect
 from ..config.settings import Settings, parse
+from ..registry import CHANNELS
 
 
 async def chat(bot: Bot, workspace: str | None) -> None:
@@ -28,7 +29,7 @@ async def _chat_alone(bot: Bot, settings: Settings, folder: Path) -> None:
     from ..app import App
 
     def kept(settings: Settings) -> Settings:
-        off, defaults = {"telegram", "http", "sources", "schedules"}, Settings.model_construct()
+        off, defaults = {*CHANNELS, "http", "sources", "schedules"}, Settings.model_construct()
         if settings.workers:  # they come in at the port
             off = off - {"http"} if settings.http else off | {"workers"}
         return settings.model_copy(update={key: value for key, value in defaults if key in off})

@@ -1,284 +1,205 @@
-"""`lastword doctor`: a line for each check, with the fix. It is safe beside a running bot."""
+"""`lastword doctor`: checks the set-up and prints each result. It is safe beside a running bot."""
 
 import os
-import textwrap
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 
-from .. import access, event_targets
-from ..bootstrap import sandboxing, worker
-from ..bootstrap.agents import Lineup
+from .. import access, registry
+from ..bootstrap import worker
+from ..bootstrap.agents import agent_context, build_agents, configure_agents
+from ..bootstrap.channels import served_channel_names
+from ..bootstrap.sandbox import Sandbox
 from ..bot import Bot
-from ..channels import BUILT_IN, Channel, matrix
-from ..channels.telegram import diagnostics
-from ..channels.telegram.channel import TelegramChannel
-from ..channels.telegram.config import TelegramOptions
-from ..channels.telegram.diagnostics import BotProfile
 from ..config import diff, validation
 from ..config.settings import Settings
+from ..diagnostics import ChannelDiagnosis, CheckWarning, DoctorReport
+from ..event_targets import TargetNotAllowed
 from ..registry import Extensions
 from ..runtime.access.roles import AccessControl
-from ..runtime.agents.codex import diagnostics as codex
 from ..runtime.channels import ChannelManager
 from ..runtime.events import event
 from ..runtime.jobs.schedules import Schedule
 from ..runtime.prompting.templates import PromptTemplates
 from ..runtime.store import schema
 from ..runtime.store.reports.memos import stored_memos
+from ..runtime.types.agent_base import Agent
 from ..runtime.types.check_result import Finding
+from ..runtime.types.messages import Address
 from ..runtime.utils.clock import Clock
-from ..runtime.utils.console import say
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home
-from ..runtime.workspace.policy import Policy
-from .doctor_model import try_model
+from .doctor_model import check_model
 
 
-class _Doubt(LastwordError):
-    """The bot can run, but perhaps not as its owner expects."""
-
-
-class _Report:
-    def __init__(self) -> None:
-        self.passed = True
-        self.optional = False  # a finding that fails is only a warning
-        self._name = ""
-
-    @contextmanager
-    def check(self, name: str) -> Iterator[None]:
-        """An error inside is this check's finding."""
-        self._name = name
-        try:
-            yield
-        except LastwordError as error:
-            self._name = name
-            self.passed &= isinstance(error, _Doubt)
-            self.line("warn" if isinstance(error, _Doubt) else "FAIL", str(error))
-
-    def ok(self, text: str) -> None:
-        self.line("ok", text)
-
-    def add(self, finding: Finding) -> None:
-        if self.optional and finding.verdict == "fail":
-            text = f"{finding.text}\nThe workers' projects do not need this."
-            finding = Finding(finding.check, "warn", text)
-        self._name = finding.check
-        self.passed &= finding.verdict != "fail"
-        shown = {"fail": "FAIL", "skipped": "-"}.get(finding.verdict, finding.verdict)
-        self.line(shown, finding.text)
-
-    def skip(self, names: tuple[str, ...], until: str) -> None:
-        for self._name in names:
-            self.line("-", f"Not checked until {until}.")
-
-    def line(self, verdict: str, text: str) -> None:
-        say(f"{verdict:6}{self._name:11}{textwrap.indent(text, ' ' * 17).lstrip()}")
-
-
-async def examine(bot: Bot, *, model: bool = False) -> bool:
-    """Whether nothing failed."""
-    report, home, own = _Report(), bot.home, bot.extensions
-    settings, agents = None, [*own.agents.values()]
+async def run_checks(bot: Bot, *, with_model: bool = False) -> bool:
+    """Run and print every check, and return whether none failed."""
+    report, home, extensions = DoctorReport(), bot.home, bot.extensions
+    settings, agents = None, extensions.agents
     with report.check("settings"):
         settings = bot.read_settings()
-        if worker.is_worker(settings, own):
+        if worker.is_worker(settings, extensions):
             settings = worker.as_worker(settings)
         else:
             validation.check_workers(settings)
         templates = PromptTemplates(settings.agent.prompts)
-        validation.check_webhook(settings)
-        sandbox = sandboxing.build(settings, home, os.environ)
-        lineup = Lineup(settings, own, home, sandbox, os.environ, templates, Clock())
-        agents = lineup.beside_codex
-        lineup.configure()
-        _events(settings, own, home)
-        found = str(home.config) if home.config.exists() else "From the environment alone."
-        report.ok("As the bot gives them." if bot.given_settings else found)
+        validation.check_channels(settings)
+        sandbox = Sandbox(settings, home, os.environ)
+        agents = build_agents(settings, extensions, home, sandbox, templates, Clock())
+        configure_agents(agents, settings)
+        _check_sources_and_schedules(settings, extensions, home)
+        origin = str(home.config) if home.config.exists() else "From the environment alone."
+        report.ok("As the bot gives them." if bot.given_settings else origin)
     if not settings:
         return False
-    if report.passed and (running := diff.published(home)):
+    if report.passed and (running := diff.read_published(home)):
         with report.check("running"):
-            report.ok(_running(settings, running))
-    sandbox = sandboxing.build(settings, home, os.environ)
-    if added := _added(own):
+            report.ok(_compare_with_running_bot(settings, running))
+    if added := _describe_extensions(extensions):
         report.add(Finding("bot", "ok", added))
-    is_worker = worker.is_worker(settings, own)
-    others = [*await _matrix(report, settings, home), *own.channels.values()]
-    if own.serves_telegram(settings) and not is_worker:
-        await _telegram(report, settings, others, home)
-    elif settings.matrix and report.passed:
-        with report.check("people"):
-            report.ok(_people(settings, others, home))
-    await _workers(report, settings, home, is_worker=is_worker)
-    report.optional = bool(settings.workers and not is_worker)  # it may never run an agent itself
-    if settings.agent.name == "codex":
-        async for finding in codex.examine(sandbox):
-            report.add(finding)
-    for agent in agents:
-        with report.check(agent.name):
-            for finding in await agent.check():
-                report.add(finding)
-    report.optional = False
+    sandbox, is_worker = Sandbox(settings, home, os.environ), worker.is_worker(settings, extensions)
+    if not is_worker:
+        await _check_channels(report, settings, extensions, home)
+    await _check_workers(report, settings, home, is_worker=is_worker)
+    # A bot that has workers may never run an agent itself.
+    needs_agents = is_worker or not settings.workers
+    for finding in await _check_agents(settings, home, sandbox, agents.values()):
+        if finding.verdict == "fail" and not needs_agents:
+            text = f"{finding.text}\nThe workers' projects do not need this."
+            finding = replace(finding, verdict="warn", text=text)
+        report.add(finding)
     with report.check("workspace"):
-        report.ok(_workspace(settings, sandbox.policy, home))
+        report.ok(_check_workspaces(settings, sandbox))
     if not is_worker:
         with report.check("database"):
-            report.ok(_database(home))
-    if model:
+            report.ok(_check_database(home))
+    if with_model:
         with report.check("model"):
-            report.add(await try_model(settings, home, own))
+            report.add(await check_model(settings, home, extensions))
     return report.passed
 
 
-async def _workers(report: _Report, settings: Settings, home: Home, *, is_worker: bool) -> None:
-    if not (settings.workers and find_spec("temporalio")):  # the settings' check has said so
-        return
-    from ..runtime.workers.diagnostics import examine
-
-    serves = [*settings.projects] if is_worker else []
-    if serves:
-        report.add(
-            Finding("worker", "ok", f"{settings.workers.worker_name}, for {', '.join(serves)}.")
-        )
-    is_off = not (is_worker or diff.published(home))
-    async for finding in examine(settings.workers, os.environ, serves, bot_is_off=is_off):
-        report.add(finding)
+def _check_sources_and_schedules(settings: Settings, extensions: Extensions, home: Home) -> None:
+    reserved = registry.reserved_source_names([*settings.channel_sections(), *extensions.channels])
+    for name in settings.sources:
+        event.source_name(name, reserved)
+    target = access.default_target(settings, home)
+    target = target or ChannelManager(extensions.channels.values(), Clock()).default_target()
+    for name, options in settings.schedules.items():
+        Schedule(name, options, lambda: target, time.time())
 
 
-def _running(settings: Settings, running: diff.Digests) -> str:
-    if names := diff.between(running, diff.digests(settings)):
-        raise _Doubt(
+def _compare_with_running_bot(settings: Settings, running: diff.Digests) -> str:
+    if names := diff.changed_names(running, diff.digests(settings)):
+        raise CheckWarning(
             f"The running bot differs from these settings in: {', '.join(names)}.\n"
             "Send it /reload or SIGHUP, and it says whether any of them needs a restart."
         )
     return "The running bot has these settings."
 
 
-def _events(settings: Settings, own: Extensions, home: Home) -> None:
-    for name in settings.sources:
-        event.source_name(name, (*BUILT_IN, *settings.further_channels, *own.channels))
-    target = access.default_target(settings, home)
-    target = target or ChannelManager(own.channels.values(), Clock()).default_target()
-    for name, options in settings.schedules.items():
-        Schedule(name, options, lambda: target, time.time())
-
-
-def _added(own: Extensions) -> str:
+def _describe_extensions(extensions: Extensions) -> str:
     kinds = {
-        "Tools": [*own.tools],
-        "Commands": [f"/{name}" for name in own.commands],
-        "Channels": [*own.channels],
-        "Agents": [*own.agents],
+        "Tools": [*extensions.tools],
+        "Commands": [f"/{name}" for name in extensions.commands],
+        "Channels": [*extensions.channels],
+        "Agents": [*extensions.agents],
     }
     return " ".join(f"{kind}: {', '.join(names)}." for kind, names in kinds.items() if names)
 
 
-async def _matrix(report: _Report, settings: Settings, home: Home) -> list[Channel]:
-    """Gives the channel, if the bot would serve it."""
-    served: list[Channel] = []
-    if options := settings.matrix:
-        with report.check("matrix"):
-            matrix.require_extra()
-            from ..channels.matrix import channel
-            from ..channels.matrix import diagnostics as matrix_diagnostics
-
-            folder = home.channel("matrix")
-            served.append(
-                channel.MatrixChannel(options, folder, stored_memos(home.database, "matrix:"))
-            )
-            groups = access.roster(settings, home).groups()
-            rooms = [each.chat for each in groups if each.channel == "matrix"]
-            async for finding in matrix_diagnostics.examine(options, folder, rooms):
-                report.add(finding)
-            if not options.allow_users:
-                raise LastwordError("Nobody is allowed. Set matrix.allow_users.")
-    return served
-
-
-async def _telegram(report: _Report, settings: Settings, others: list[Channel], home: Home) -> None:
-    bot = None
-    with report.check("token"):
-        bot = await diagnostics.read(settings.telegram)
-        report.ok(f"@{bot.username}")
-    if not bot:
-        report.skip(("people", "webhook", "groups"), "the token works")
-        return
-    with report.check("people"):
-        if not settings.telegram.allow_users:
-            raise LastwordError(
-                "Nobody is allowed. Run `lastword init`, or set telegram.allow_users."
-            )
-        report.ok(
-            _people(
-                settings,
-                [
-                    TelegramChannel(
-                        settings.telegram, stored_memos(home.database, "telegram:moved:")
-                    ),
-                    *others,
-                ],
-                home,
-            )
-        )
-    with report.check("webhook"):
-        report.ok(_webhook(settings.telegram, bot))
-    with report.check("groups"):
-        report.ok(_groups(access.roster(settings, home), bot))
-
-
-def _people(settings: Settings, served: list[Channel], home: Home) -> str:
-    channels = ChannelManager(served, Clock())
-    roster = AccessControl(channels, settings.access, stored_memos(home.database), Clock())
-    for section in ("sources", "schedules"):
-        for name, each in getattr(settings, section).items():
-            if each.target and roster.chat(each.target) is None:
-                event_targets.resolved(section, {name: each}, channels)
-    if warnings := roster.apply_settings():
-        raise _Doubt("\n".join(warnings))
-    return f"Allowed: {', '.join(f'{who} ({role})' for who, role in roster.people().items())}."
-
-
-def _webhook(options: TelegramOptions, bot: BotProfile) -> str:
-    if not bot.webhook_url:
-        return "It is set when the bot starts." if options.webhook_url else "None. The bot polls."
-    if bot.webhook_url != options.webhook_url:
-        raise LastwordError(
-            f"The bot's messages go to another webhook, at {bot.webhook_host}. `lastword run` "
-            "takes them over.\nIf another program needs them, give Lastword a bot of its own."
-        )
-    if bot.webhook_error:
-        raise LastwordError(
-            f"Telegram cannot deliver to it: {bot.webhook_error}.\n"
-            "Check that the bot runs, and that the proxy leads to /telegram on http.port."
-        )
-    return f"Set, at {bot.webhook_host}."
-
-
-def _groups(roster: AccessControl, bot: BotProfile) -> str:
-    if not bot.privacy_mode:
-        return "Privacy mode is off, so mentions reach the bot."
-    if not any(each.channel == "telegram" for each in roster.groups()):
-        return "Privacy mode is on, which matters only once you allow a group."
-    raise _Doubt(
-        "Privacy mode is on, so a mention reaches the bot only where it is an admin.\n"
-        "Send /setprivacy to @BotFather, choose Disable, and add the bot to each group again."
+async def _check_channels(
+    report: DoctorReport, settings: Settings, extensions: Extensions, home: Home
+) -> None:
+    diagnosis = ChannelDiagnosis(
+        report,
+        home,
+        read_access=partial(access.roster, settings, home),
+        describe_people=partial(_check_people, settings, extensions, home),
     )
+    names = served_channel_names(settings, extensions)
+    for name in names:
+        await registry.channel_descriptors()[name].diagnose(getattr(settings, name), diagnosis)
+    if names and report.passed and "people" not in report.printed:
+        with report.check("people"):
+            report.ok(diagnosis.describe_people())
 
 
-def _workspace(settings: Settings, policy: Policy, home: Home) -> str:
-    doubts = validation.check_folders(settings, policy, home, os.environ)
-    folders = [str(each) for each in policy.workspaces if os.path.isdir(each)]  # noqa: PTH112
+def _check_people(settings: Settings, extensions: Extensions, home: Home) -> str:
+    """Check the roles and the targets of sources and schedules, and list who is allowed."""
+    descriptors = registry.channel_descriptors()
+    sections = {
+        name: getattr(settings, name) for name in served_channel_names(settings, extensions)
+    }
+    allowlists = [descriptors[name].allowlist(options) for name, options in sections.items()]
+    channels = ChannelManager([*allowlists, *extensions.channels.values()], Clock())
+    access_control = AccessControl(channels, settings.access, stored_memos(home.database), Clock())
+
+    def is_allowed(target: Address) -> bool:
+        if (options := sections.get(target.channel)) is None:
+            return bool(channels.resolve(target))
+        try:
+            descriptor = descriptors[target.channel]
+            return bool(descriptor.resolve_target(options, home, access_control, target))
+        except ValueError:
+            return False
+
+    for section in ("sources", "schedules"):
+        for name, entry in getattr(settings, section).items():
+            # A chat that an owner has allowed or removed cannot keep the bot from starting.
+            target = entry.target
+            if target and access_control.chat(target) is None and not is_allowed(target):
+                raise TargetNotAllowed(f"{section}.{name}.target", target, channels)
+    if warnings := access_control.apply_settings():
+        raise CheckWarning("\n".join(warnings))
+    people = (f"{person} ({role})" for person, role in access_control.people().items())
+    return f"Allowed: {', '.join(people)}."
+
+
+async def _check_workers(
+    report: DoctorReport, settings: Settings, home: Home, *, is_worker: bool
+) -> None:
+    if not (settings.workers and find_spec("temporalio")):
+        return  # The check of the settings has already reported a missing extra.
+    from ..runtime.workers.diagnostics import examine
+
+    projects = [*settings.projects] if is_worker else []
+    if projects:
+        text = f"{settings.workers.worker_name}, for {', '.join(projects)}."
+        report.add(Finding("worker", "ok", text))
+    bot_is_off = not (is_worker or diff.read_published(home))
+    async for finding in examine(settings.workers, os.environ, projects, bot_is_off=bot_is_off):
+        report.add(finding)
+
+
+async def _check_agents(
+    settings: Settings, home: Home, sandbox: Sandbox, agents: Iterable[Agent]
+) -> list[Finding]:
+    findings: list[Finding] = []
+    for name, descriptor in registry.agent_descriptors().items():
+        findings += await descriptor.diagnose(agent_context(name, settings, home, sandbox))
+    for agent in agents:
+        try:
+            findings += await agent.check()
+        except LastwordError as error:
+            findings.append(Finding(agent.name, "fail", str(error)))
+    return findings
+
+
+def _check_workspaces(settings: Settings, sandbox: Sandbox) -> str:
+    warnings = validation.check_folders(settings, sandbox)
+    folders = [str(path) for path in sandbox.policy.workspaces if os.path.isdir(path)]  # noqa: PTH112
     for folder in folders:
         if settings.agent.sandbox != "read-only" and not os.access(folder, os.W_OK):
             raise LastwordError(f"This user cannot write to {folder}. Change its owner or mode.")
-    if doubts:
-        raise _Doubt("\n".join(doubts))
+    if warnings:
+        raise CheckWarning("\n".join(warnings))
     return ", ".join(folders)
 
 
-def _database(home: Home) -> str:
+def _check_database(home: Home) -> str:
     for path in (home.path, home.database):
         if path.exists() and not os.access(path, os.W_OK):
             raise LastwordError(f"This user cannot write to {path}. Change its owner or mode.")

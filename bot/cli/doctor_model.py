@@ -5,8 +5,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from ..bootstrap import sandboxing
-from ..bootstrap.agents import Lineup
+from ..bootstrap.agents import build_agents
+from ..bootstrap.sandbox import Sandbox
 from ..config.settings import Settings
 from ..registry import Extensions
 from ..runtime import message_tool
@@ -41,15 +41,15 @@ class _Nowhere(TextChannel):
         raise NotImplementedError
 
 
-async def try_model(settings: Settings, home: Home, own: Extensions) -> Finding:
+async def check_model(settings: Settings, home: Home, own: Extensions) -> Finding:
     """It shares no folder with a running bot, and runs none of the bot's own tools."""
     clock, templates, options = Clock(), PromptTemplates(settings.agent.prompts), settings.agent
     with tempfile.TemporaryDirectory(prefix="lastword-trial-") as name:
         folder = Path(name).resolve()
         (workspace := folder / "workspace").mkdir()
-        sandbox = sandboxing.build(settings, home, {**os.environ, "TMPDIR": str(folder)})
-        agents = Lineup(settings, own, Home(folder), sandbox, os.environ, templates, clock)
-        chosen = next(each for each in agents if each.name == options.name)
+        sandbox = Sandbox(settings, home, {**os.environ, "TMPDIR": str(folder)})
+        agents = build_agents(settings, own, Home(folder), sandbox, templates, clock)
+        chosen = agents[options.name]
         tools = [each.tool for each in own.tools.values()]
         briefing = PromptBuilder(options, templates, tools, None, clock)
         address = Address.parse(f"{_Nowhere.name}:doctor")

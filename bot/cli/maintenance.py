@@ -45,7 +45,7 @@ def backup(
     require_file(source)
     path = path or backups.default_path(home, full=full)
     backups.require_hidden(path, source, home, full=full)
-    backups.write(source, path, full=(home, _codex_home()) if full else None)
+    backups.write(source, path, full_from=home if full else None)
     typer.echo(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB).")
     if full:
         typer.echo("It holds the secrets in your config. Keep it where the agent cannot read it.")
@@ -61,7 +61,7 @@ def restore(
     from ..runtime.utils.home import Home
     from . import backups
 
-    done = backups.restore(path, Home.from_environment(), _codex_home())
+    done = backups.restore(path, Home.from_environment(), os.environ)
     what = ["the database"] + ["the config"] * done.config
     what += [count(done.threads, "thread")] * bool(done.threads)
     what += [f"the keys of {name}" for name in done.keys]
@@ -83,12 +83,6 @@ def restore(
         typer.echo("The token and the other settings are those of the backup: check them.")
     if done.replaced:
         typer.echo(f"What was there before is in {done.replaced}.")
-
-
-def _codex_home() -> Path:
-    from ..runtime.agents.codex.sandbox import configured_home
-
-    return configured_home(os.environ)
 
 
 @commands.command()

@@ -2,12 +2,12 @@
 
 import io
 import os
-import re
 import sys
 from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
+from .. import registry
 from ..runtime.utils.errors import LastwordError
 
 if TYPE_CHECKING:
@@ -38,8 +38,7 @@ def notify(
     """Tell the agent of an event, as in: make test 2>&1 | lastword notify --source ci"""
     import time
 
-    from ..bootstrap import sandboxing
-    from ..channels import BUILT_IN
+    from ..bootstrap.sandbox import Sandbox
     from ..config.settings import load
     from ..runtime.events import event
     from ..runtime.store import inbox
@@ -48,9 +47,9 @@ def notify(
     home = Home.from_environment()
     # Mistakes are named now, and not after the command before the pipe has run for an hour.
     settings = load(home.config)
-    address = _allowed(target, settings, home)
-    name = event.source_name(source, (*BUILT_IN, *settings.further_channels))
-    sandboxing.build(settings, home, os.environ)  # it learns the secrets that a log may quote
+    address = _resolve_target(target, settings, home)
+    name = event.source_name(source, registry.reserved_source_names(settings.channel_sections()))
+    Sandbox(settings, home, os.environ)  # This registers the secrets that a log may quote.
     inbound = event.posted(name, address, _content(text), event_id or None)
     home.create()
     inbox.put_from_outside(home.database, inbound, time.time())
@@ -58,53 +57,39 @@ def notify(
         print("Stored. The bot is not running, and will take it when it starts.", file=sys.stderr)
 
 
-def _allowed(target: str | None, settings: "Settings", home: "Home") -> "Address":
+def _resolve_target(target: str | None, settings: "Settings", home: "Home") -> "Address":
+    """Return the allowed chat that `--target` names, or by default the first owner's."""
     from .. import access
-    from ..channels.matrix.addresses import MatrixRooms
-    from ..channels.telegram.addresses import ADDRESS_FORM, NAME, TelegramChats
-    from ..runtime.store.reports.memos import stored_memos
     from ..runtime.types.messages import Address
 
+    descriptors, sections = registry.channel_descriptors(), settings.channel_sections()
+    default = registry.DEFAULT_CHANNEL
     try:
+        form = descriptors[default].allowlist(sections[default]).address_form
         address = (
-            access.default_target(settings, home)
-            if target is None
-            else Address.parse(target, ADDRESS_FORM)
+            access.default_target(settings, home) if target is None else Address.parse(target, form)
         )
+        if address is None:
+            raise LastwordError(
+                f"There is nobody to tell: {default}.allow_users is empty. "
+                "Run `lastword init`, or give --target."
+            )
+        access_control = access.roster(settings, home)
+        if access_control.chat(address) is False:
+            raise LastwordError(f"{address} was removed with /people. Give another --target.")
+        if address.channel not in sections:
+            known = " and ".join(descriptor.title for descriptor in descriptors.values())
+            raise LastwordError(
+                f"--target {address} is not allowed. This command knows {known}. "
+                "For another channel, use POST /events."
+            )
+        descriptor, options = descriptors[address.channel], sections[address.channel]
+        if resolved := descriptor.resolve_target(options, home, access_control, address):
+            return resolved
     except ValueError as error:
         raise LastwordError(f"--target: {error}.") from None
-    if address is None:
-        raise LastwordError(
-            "There is nobody to tell: telegram.allow_users is empty. "
-            "Run `lastword init`, or give --target."
-        )
-    on_matrix = settings.matrix if address.channel == "matrix" else None
-    if address.topic and not (on_matrix or address.topic.isdecimal()):
-        raise LastwordError(f"--target: {target!r} is not {ADDRESS_FORM}.")
-    decided = access.roster(settings, home).chat(address)
-    if decided is False:
-        raise LastwordError(f"{address} was removed with /people. Give another --target.")
-    if on_matrix:
-        if decided:  # an owner's !allow counts as an entry
-            on_matrix = on_matrix.model_copy(update={"allow_rooms": (address.chat,)})
-        if found := MatrixRooms(on_matrix, stored_memos(home.database, "matrix:")).resolve(address):
-            return found
-        raise LastwordError(
-            f"--target {address} is not allowed. Add it to matrix.allow_users or allow_rooms."
-        )
-    if address.channel != NAME:
-        raise LastwordError(
-            f"--target {address} is not allowed. This command knows Telegram and Matrix. "
-            "For another channel, use POST /events."
-        )
-    chats = TelegramChats(settings.telegram, stored_memos(home.database, f"{NAME}:moved:"))
-    if re.fullmatch(r"-?[0-9]+", address.chat):
-        found = chats.address(int(address.chat), int(address.topic or 0))
-        decided = access.roster(settings, home).chat(found)
-        if chats.allows_chat(int(address.chat)) if decided is None else decided:
-            return found
     raise LastwordError(
-        f"--target {address} is not allowed. Add it to telegram.allow_users or allow_groups."
+        f"--target {address} is not allowed. Add it to {descriptor.allowlist_settings}."
     )
 
 

@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from ..registry import DEFAULT_CHANNEL
 from .options import UNITS, Database, database_path, parse_time
 
 commands = typer.Typer()
@@ -35,7 +36,7 @@ def _conversation(text: str) -> str:
     from ..runtime.types.messages import Address
 
     try:
-        return str(Address.parse(text if ":" in text else f"telegram:{text}", _FORM))
+        return str(Address.parse(text if ":" in text else f"{DEFAULT_CHANNEL}:{text}", _FORM))
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
 

@@ -1,11 +1,10 @@
 """`run`, `chat`, `worker` and `demo`: the ways to run Lastword."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from .agent_name import AgentName
-from .app_loader import AppOption, find_bot
+from .options import AppOption, load_bot
 
 commands = typer.Typer()
 
@@ -13,7 +12,7 @@ commands = typer.Typer()
 @commands.command()
 def run(app: AppOption = None) -> None:
     """Run the bot, until Ctrl-C or SIGTERM. SIGHUP reads config.toml again."""
-    find_bot(app).run()
+    load_bot(app).run()
 
 
 @commands.command()
@@ -29,7 +28,7 @@ def chat(
 
     from .chat import chat as run_chat
 
-    asyncio.run(run_chat(find_bot(app), workspace))
+    asyncio.run(run_chat(load_bot(app), workspace))
 
 
 @commands.command()
@@ -39,16 +38,18 @@ def worker(app: AppOption = None) -> None:
 
     from ..bootstrap.worker import work
 
-    asyncio.run(work(find_bot(app)))
+    asyncio.run(work(load_bot(app)))
 
 
 @commands.command()
 def demo(
-    agent: Annotated[AgentName, typer.Option(help="The agent that plays them.")] = AgentName.CODEX,
+    agent: Annotated[
+        Literal["codex", "claude"], typer.Option(help="The agent that plays them.")
+    ] = "codex",
 ) -> None:
     """Play a few short chats. Needs no token, login or network."""
     import asyncio
 
     from ..testing.demo import play
 
-    asyncio.run(play(typer.echo, claude=agent is AgentName.CLAUDE))
+    asyncio.run(play(typer.echo, claude=agent == "claude"))

@@ -1,28 +1,32 @@
-"""`lastword init`, `login` and `doctor`."""
+"""The commands that set a bot up and check it: `init`, `login` and `doctor`."""
 
-from enum import StrEnum
-from typing import Annotated
+import os
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from .. import registry
 from ..runtime.utils.errors import LastwordError
-from .agent_name import AgentName
-from .app_loader import AppOption, find_bot
-from .login_method import Method
+from .options import AppOption, load_bot
 
 commands = typer.Typer()
 
-
-class ChannelName(StrEnum):
-    TELEGRAM = "telegram"
-    MATRIX = "matrix"
+LoginMethod = Literal["device-code", "api-key"]
+if TYPE_CHECKING:
+    ChannelName = str
+    AgentName = str
+else:  # Typer makes a choice of a `Literal`.
+    ChannelName = Literal[registry.CHANNELS]
+    AgentName = Literal[registry.AGENTS]
 
 
 @commands.command()
 def init(
     channel: Annotated[
         ChannelName, typer.Option(help="Where people chat with the bot.")
-    ] = ChannelName.TELEGRAM,
+    ] = registry.DEFAULT_CHANNEL,
     token: Annotated[
         str | None, typer.Option(help="From @BotFather. Or set TELEGRAM_BOT_TOKEN.")
     ] = None,
@@ -33,7 +37,7 @@ def init(
         str | None, typer.Option(metavar="ID", help="Your user id, in place of pairing.")
     ] = None,
     login: Annotated[
-        Method | None, typer.Option(help="How to log Codex in, if it needs that.")
+        LoginMethod | None, typer.Option(help="How to log Codex in, if it needs that.")
     ] = None,
     api_url: Annotated[
         str | None, typer.Option(metavar="URL", help="A Bot API server of your own.")
@@ -52,30 +56,61 @@ def init(
     ] = False,
 ) -> None:
     """Set up the bot: its account, workspace, owner and Codex's login."""
-    from . import wizard, wizard_matrix
+    from ..config.wizard import Wizard
+    from ..runtime.utils.home import Home
 
-    if channel is ChannelName.MATRIX:
-        if token or api_url:
-            raise LastwordError("--token and --api-url are for Telegram. Leave them out.")
-        wizard_matrix.run(homeserver, user, workspace, owner, login, agent, force=force)
-    elif homeserver or user:
-        raise LastwordError("--homeserver and --user are for Matrix. Add --channel matrix.")
-    else:
-        wizard.run(token, workspace, owner, login, api_url, agent, force=force)
+    flags = {"token": token, "api_url": api_url, "homeserver": homeserver, "user": user}
+    given = {name: value for name, value in flags.items() if value}
+    _refuse_flags_of_other_channels(channel, set(given))
+    descriptor = registry.channel_descriptors()[channel]
+    wizard = Wizard(
+        channel=descriptor,
+        home=Home.from_environment(),
+        flags=given,
+        owner=owner,
+        workspace=workspace,
+        agent=agent,
+        force=force,
+        set_up_agent=partial(_set_up_agent, method=login, replace_login=False),
+    )
+    descriptor.set_up(wizard)
+
+
+def _refuse_flags_of_other_channels(channel: str, given: set[str]) -> None:
+    descriptors = registry.channel_descriptors()
+    foreign = given - set(descriptors[channel].init_flags)
+    for name, other in descriptors.items():
+        if foreign & set(other.init_flags):
+            flags = " and ".join(f"--{flag.replace('_', '-')}" for flag in other.init_flags)
+            is_default = name == registry.DEFAULT_CHANNEL
+            fix = "Leave them out." if is_default else f"Add --channel {name}."
+            raise LastwordError(f"{flags} are for {other.title}. {fix}")
 
 
 @commands.command()
 def login(
     method: Annotated[
-        Method | None,
+        LoginMethod | None,
         typer.Argument(help="A ChatGPT plan, or an API key, which is read from standard input."),
     ] = None,
 ) -> None:
     """Log Codex in, with a device code or an API key."""
-    from ..runtime.utils.home import Home
-    from . import codex_login
+    _set_up_agent(registry.DEFAULT_AGENT, method=method, replace_login=True)
 
-    codex_login.log_in(Home.from_environment(), method, again=True)
+
+def _set_up_agent(name: str, *, method: str | None, replace_login: bool) -> None:
+    """Run a built-in agent's set-up step. For a custom agent, run the default agent's."""
+    from ..bootstrap.agents import agent_context
+    from ..bootstrap.sandbox import Sandbox
+    from ..config.settings import Settings, load
+    from ..runtime.utils.home import Home
+
+    home, settings = Home.from_environment(), Settings()
+    with suppress(LastwordError):  # A mistake in the settings need not hold up the login.
+        settings = load(home.config)
+    name = name if name in registry.AGENTS else registry.DEFAULT_AGENT
+    context = agent_context(name, settings, home, Sandbox(settings, home, os.environ))
+    registry.agent_descriptors()[name].set_up(context, method, replace_login=replace_login)
 
 
 @commands.command()
@@ -88,7 +123,7 @@ def doctor(
     """Check the set-up, and say how to fix what is wrong."""
     import asyncio
 
-    from .doctor import examine
+    from .doctor import run_checks
 
-    if not asyncio.run(examine(find_bot(app), model=model)):
+    if not asyncio.run(run_checks(load_bot(app), with_model=model)):
         raise typer.Exit(1)

@@ -1,4 +1,4 @@
-"""How a running bot's settings differ from those in the file."""
+"""Finds the settings that differ between a running bot and config.toml, by their digests."""
 
 import hashlib
 import json
@@ -10,48 +10,54 @@ from pydantic import BaseModel, SecretStr
 from ..runtime.utils.home import Home
 from .settings import Settings
 
-Digests = Mapping[str, str]  # of each setting's value, by the setting's name
+Digests = Mapping[str, str]  # a hash of each setting's value, by a name such as "agent.workspace"
 
-PROMPTS = "prompts"  # stands for the text of the files in `agent.prompts`
+PROMPTS = "prompts"  # the name under which the text of the files in `agent.prompts` is hashed
 
 
 def digests(settings: Settings) -> dict[str, str]:
+    """Return a digest of each setting, and one of the prompt overrides' text."""
     files = sorted(settings.agent.prompts.glob("*.md")) if settings.agent.prompts else []
-    texts = [(each.name, each.read_bytes()) for each in files]
-    return {
-        name: hashlib.sha256(json.dumps(value, default=_plain, sort_keys=True).encode()).hexdigest()
-        for name, value in (*_each_setting(settings), (PROMPTS, texts))
-    }
+    prompts = [(file.name, file.read_bytes()) for file in files]
+    return {name: _digest(value) for name, value in (*_flatten(settings), (PROMPTS, prompts))}
 
 
-def between(ours: Digests, theirs: Digests) -> list[str]:
-    return sorted(name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))
+def changed_names(old: Digests, new: Digests) -> list[str]:
+    """Return the names of the settings that were changed, added or removed."""
+    return sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
 
 
 def publish(home: Home, running: Digests) -> None:
-    """For `doctor`. Not in the database, since a password can be guessed from its digest."""
+    """Write the running bot's digests to a private file, for `lastword doctor` to compare.
+
+    They stay out of the database, because a password can be guessed from its digest.
+    """
     draft = home.running.with_suffix(".new")
     draft.touch(0o600)
     draft.write_text(json.dumps(running))
     draft.replace(home.running)
 
 
-def published(home: Home) -> Digests | None:
-    """None unless a bot is running."""
+def read_published(home: Home) -> Digests | None:
+    """Return the digests of the running bot's settings, or None if no bot is running."""
     try:
         return json.loads(home.running.read_text()) if home.wake_bot() else None
     except FileNotFoundError:
         return None
 
 
-def _each_setting(settings: Settings) -> Iterator[tuple[str, Any]]:
-    """A section that is off has none."""
+def _flatten(settings: Settings) -> Iterator[tuple[str, Any]]:
+    """Yield each setting's dotted name and value. A section that is off yields nothing."""
     for section, values in settings:
         for key, value in dict(values or {}).items():
             yield f"{section}.{key}", value
 
 
-def _plain(value: object) -> object:
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, default=_to_json, sort_keys=True).encode()).hexdigest()
+
+
+def _to_json(value: object) -> object:
     if isinstance(value, SecretStr):
         return value.get_secret_value()
     return dict(value) if isinstance(value, BaseModel) else str(value)

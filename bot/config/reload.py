@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from .. import event_targets
-from ..bootstrap import sandboxing
+from ..bootstrap.sandbox import Sandbox
 from ..runtime.access.roles import AccessControl
-from ..runtime.agents.codex.sandbox import CodexSandbox
 from ..runtime.channels import ChannelManager
 from ..runtime.prompting.templates import PromptTemplates
 from ..runtime.utils.errors import LastwordError
@@ -42,7 +41,7 @@ class Reloader:
     prepare: Callable[[Settings], Callable[[], None]]
     home: Home
     env: Mapping[str, str]
-    sandbox: CodexSandbox
+    sandbox: Sandbox
     channels: ChannelManager
     roster: AccessControl
     projects: Projects
@@ -65,11 +64,11 @@ class Reloader:
     def _reload(self) -> list[str]:
         wanted, home, env = self.read(), self.home, self.env
         templates = PromptTemplates(wanted.agent.prompts)
-        validation.check_folders(wanted, sandboxing.build(wanted, home, env).policy, home, env)
-        validation.check_webhook(wanted)
+        validation.check_folders(wanted, Sandbox(wanted, home, env))
+        validation.check_channels(wanted)
         validation.check_workers(wanted)
         digests = diff.digests(wanted)
-        changed = diff.between(self._digests, digests)
+        changed = diff.changed_names(self._digests, digests)
         sandbox, warnings = self._widened(wanted)
         live = [name for name in changed if self._is_live(name, wanted, sandbox)]
         settings = _taking(self.settings, wanted, live)
@@ -93,18 +92,16 @@ class Reloader:
         lists = {"Reloaded": live, "What needs a restart": sorted({*changed} - {*live})}
         return [f"{what}: {', '.join(names)}." for what, names in lists.items() if names] + warnings
 
-    def _widened(self, wanted: Settings) -> tuple[CodexSandbox, list[str]]:
+    def _widened(self, wanted: Settings) -> tuple[Sandbox, list[str]]:
         """A copy, with each new project that can be guarded without a restart."""
         sandbox, warnings = copy.copy(self.sandbox), []
         for folder in wanted.projects.values():
             if folder not in sandbox.policy.workspaces:
                 with suppress(LastwordError):
-                    warnings += sandboxing.widen(
-                        sandbox, folder, self.settings, self.home, self.env
-                    )
+                    warnings += sandbox.add_workspace(folder, self.settings)
         return sandbox, warnings
 
-    def _is_live(self, name: str, wanted: Settings, sandbox: CodexSandbox) -> bool:
+    def _is_live(self, name: str, wanted: Settings, sandbox: Sandbox) -> bool:
         section, _, key = name.partition(".")
         if section == "projects":
             return key not in wanted.projects or wanted.projects[key] in sandbox.policy.workspaces
@@ -123,7 +120,7 @@ class Reloader:
             raise LastwordError(
                 "That would leave no owner. Check access.owners and the allowlists."
             )
-        event_targets.resolved("sources", wanted.sources, self.channels)
+        event_targets.resolve_targets("sources", wanted.sources, self.channels)
         return self.prepare(settings)
 
     def _list_people(self, settings: Settings) -> None:
@@ -133,7 +130,7 @@ class Reloader:
 
     @property
     def _listings(self) -> dict[str, Listing]:
-        built_in = (each for each in self.channels if each.name in Settings.model_fields)
+        built_in = (each for each in self.channels if each.name in self.settings.channel_sections())
         return {each.name: each for each in built_in if isinstance(each, Listing)}
 
     def _publish(self) -> None:

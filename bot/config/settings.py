@@ -1,19 +1,18 @@
-"""Reads `config.toml` and the environment, and says plainly what is wrong with them."""
+"""Defines `Settings`, reads it from config.toml and the environment, and explains mistakes."""
 
 import difflib
 import os
-import re
 import tomllib
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
     Field,
     ModelWrapValidatorHandler,
     ValidationError,
+    create_model,
     field_validator,
     model_validator,
 )
@@ -25,15 +24,18 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from ..channels.matrix.config import MatrixOptions
-from ..channels.telegram.config import TelegramOptions
-from ..runtime.agents.codex.config import CodexOptions
+from ..registry import (
+    CHANNELS,
+    DEFAULT_AGENT,
+    DEFAULT_CHANNEL,
+    agent_descriptors,
+    channel_descriptors,
+)
 from ..runtime.config import (
     AccessOptions,
     AgentOptions,
     EventOptions,
     Folder,
-    RelayOptions,
     ScheduleOptions,
     Secret,
     Section,
@@ -44,18 +46,22 @@ from ..runtime.utils.errors import LastwordError
 from ..runtime.workers.config import WorkerOptions
 
 
-def is_own_variable(name: str) -> bool:
-    """No other program sees these."""
-    return name.upper().startswith("LASTWORD_") or name == "TELEGRAM_BOT_TOKEN"
+def is_bot_variable(name: str) -> bool:
+    """Return whether an environment variable configures the bot, so no other program may see it."""
+    return name.upper().startswith("LASTWORD_") or any(
+        name in channel.variables for channel in channel_descriptors().values()
+    )
 
 
 class AgentSettings(AgentOptions):
-    name: str = "codex"
+    """The `[agent]` section, with the default and the check that only the application knows."""
+
+    name: str = DEFAULT_AGENT
 
     @field_validator("pass_env")
     @classmethod
-    def _none_of_ours(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        for name in filter(is_own_variable, names):
+    def _refuse_bot_variables(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in filter(is_bot_variable, names):
             raise ValueError(f"{name} is the bot's own, and no command may see it")
         return names
 
@@ -75,12 +81,40 @@ class LogOptions(Section):
     format: Literal["text", "json"] = "text"
 
 
-class Settings(Section):
-    telegram: TelegramOptions = Field(default_factory=TelegramOptions)
-    matrix: MatrixOptions | None = None
+def _registered_sections() -> dict[str, Any]:
+    """Return a pydantic field for each section that a built-in channel or agent declares."""
+    fields: dict[str, Any] = {}
+    for name, channel in channel_descriptors().items():
+        section = channel.options_type
+        if name == DEFAULT_CHANNEL:
+            fields[name] = (section, Field(default_factory=section))
+        else:
+            fields[name] = (section | None, None)
+    for agent in agent_descriptors().values():
+        for name, section in agent.sections.items():
+            fields[name] = (section, Field(default_factory=section))
+    return fields
+
+
+if TYPE_CHECKING:
+
+    class _RegisteredSections(Section):
+        """A type checker cannot follow `create_model`, so it is shown no fields."""
+
+else:
+    _RegisteredSections = create_model(
+        "_RegisteredSections", __base__=Section, **_registered_sections()
+    )
+
+
+class Settings(_RegisteredSections):
+    """All of a bot's settings, with one attribute for each section of config.toml.
+
+    The sections of the built-in channels and agents, such as `telegram`, come from the registry.
+    """
+
     agent: AgentSettings = Field(default_factory=AgentSettings)
     access: AccessOptions = Field(default_factory=AccessOptions)
-    codex: CodexOptions = Field(default_factory=CodexOptions)
     agents: dict[str, dict[str, Any]] = Field(default_factory=dict)
     projects: dict[str, Folder] = Field(default_factory=dict)
     voice: VoiceOptions | None = None
@@ -89,40 +123,50 @@ class Settings(Section):
     events: EventOptions = Field(default_factory=EventOptions)
     sources: dict[str, SourceOptions] = Field(default_factory=dict)
     schedules: dict[str, ScheduleOptions] = Field(default_factory=dict)
-    relay: RelayOptions = Field(default_factory=RelayOptions)
     store: StoreOptions = Field(default_factory=StoreOptions)
     log: LogOptions = Field(default_factory=LogOptions)
-    _written: tuple[tuple[str, Path], ...] = ()
+    _unresolved_folders: tuple[tuple[str, Path], ...] = ()
 
     @model_validator(mode="wrap")
     @classmethod
-    def _keep_written(cls, values: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+    def _keep_unresolved_folders(
+        cls, values: Any, validate: ModelWrapValidatorHandler[Self]
+    ) -> Self:
         settings = validate(values)
         if isinstance(values, dict):
             agent = dict(values.get("agent", {}))
             paths = [(f"agent.{key}", agent.get(key)) for key in ("workspace", "prompts")]
             for key in ("readable", "writable"):
                 paths += [(f"agent.{key}", folder) for folder in agent.get(key, ())]
-            paths += [(f"projects.{key}", each) for key, each in values.get("projects", {}).items()]
-            settings._written = tuple(
-                (key, Path(str(each).strip()).expanduser().absolute())
-                for key, each in paths
-                if each
+            paths += [(f"projects.{key}", path) for key, path in values.get("projects", {}).items()]
+            settings._unresolved_folders = tuple(
+                (key, Path(str(path).strip()).expanduser().absolute())
+                for key, path in paths
+                if path
             )
         return settings
 
     @property
-    def folders_as_written(self) -> tuple[tuple[str, Path], ...]:
-        """Each with its setting's name. In the settings themselves, links have been followed."""
-        return self._written
+    def unresolved_folders(self) -> tuple[tuple[str, Path], ...]:
+        """Return each folder setting's name and its path as written, before links are followed."""
+        return self._unresolved_folders
 
-    @property
-    def further_channels(self) -> tuple[str, ...]:
-        """Those that only a section turns on. No source of events may then go by their name."""
-        return ("matrix",) if self.matrix else ()
+    def channel_sections(self) -> dict[str, Section]:
+        """Return the built-in channels' sections by name. The default channel always has one."""
+        return {name: section for name in CHANNELS if (section := getattr(self, name))}
+
+    def configured_channels(self) -> list[str]:
+        """Return the names of the built-in channels that the user has turned on with a section."""
+        return [
+            name
+            for name, section in self.channel_sections().items()
+            if name != DEFAULT_CHANNEL or section.model_fields_set
+        ]
 
 
-class _WithEnvironment(BaseSettings, Settings):
+class _SettingsWithEnvironment(BaseSettings, Settings):
+    """Lets `LASTWORD_SECTION__KEY` variables override the values that it is given."""
+
     model_config = SettingsConfigDict(
         env_prefix="LASTWORD_", env_nested_delimiter="__", env_ignore_empty=True
     )
@@ -140,68 +184,61 @@ class _WithEnvironment(BaseSettings, Settings):
 
 
 def load(config: Path) -> Settings:
-    """The file, which may be absent, under the environment."""
-    return _under_environment(read(config), f"In {config} or the environment")
+    """Return the settings in a file, which may be absent, overridden by the environment."""
+    return _apply_environment(read(config), f"In {config} or the environment")
 
 
 def from_environment(**values: Any) -> Settings:
-    return _under_environment(values, "In the environment")
+    """Return the settings in `values`, overridden by the environment. No file is read."""
+    return _apply_environment(values, "In the environment")
 
 
 def parse(**values: Any) -> Settings:
-    """What a flag or an answer gives, by the same rules as the file."""
+    """Validate values from code, flags or answers by the file's rules, ignoring the environment."""
     try:
         return Settings(**values)
     except ValidationError as error:
-        raise LastwordError(_problems(error)) from None
+        raise LastwordError(_describe_errors(error)) from None
 
 
-def _under_environment(values: dict[str, Any], where: str) -> Settings:
-    for key in values:  # pydantic-settings would take `_env_file` for an option of its own
-        if key not in Settings.model_fields:
-            raise LastwordError(f"{where}: {_unknown([key])}")
-    if token := os.environ.get("TELEGRAM_BOT_TOKEN", "").strip():
-        section = values.setdefault("telegram", {})
-        if isinstance(section, dict):
-            section["token"] = token
-    _check_environment()
+def read(config: Path) -> dict[str, Any]:
+    """Return the TOML file's contents without validating them, or nothing if it is absent."""
     try:
-        return _WithEnvironment(**values)
+        return tomllib.loads(config.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise LastwordError(f"Cannot read {config}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise LastwordError(f"{config} is not UTF-8 at line {line}. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:  # The line is not quoted, since it may hold a secret.
+        raise LastwordError(
+            f"{config} is not valid TOML: {error}.\n"
+            'Retype or remove that line. It needs plain spaces and straight quotes: key = "text".'
+        ) from None
+
+
+def _apply_environment(values: dict[str, Any], where: str) -> Settings:
+    for key in values:  # pydantic-settings would take `_env_file` for an option of its own.
+        if key not in Settings.model_fields:
+            raise LastwordError(f"{where}: {_describe_unknown_key([key])}")
+    for name, channel in channel_descriptors().items():
+        for variable, key in channel.variables.items():
+            value = os.environ.get(variable, "").strip()
+            if value and isinstance(section := values.setdefault(name, {}), dict):
+                section[key] = value
+    _refuse_misspelt_variables()
+    try:
+        return _SettingsWithEnvironment(**values)
     except ValidationError as error:
-        raise LastwordError(f"{where}: {_problems(error)}") from None
+        raise LastwordError(f"{where}: {_describe_errors(error)}") from None
     except SettingsError as error:
         raise LastwordError(f"In the environment: {error}. Write lists as JSON.") from None
 
 
-def read(config: Path) -> dict[str, Any]:
-    try:
-        text = config.read_text(encoding="utf-8-sig")
-    except FileNotFoundError:
-        return {}
-    except UnicodeDecodeError:
-        raise LastwordError(f"{config} is not UTF-8 text. Save it as UTF-8.") from None
-    except OSError as error:
-        raise LastwordError(f"Cannot read {config}: {error.strerror}.") from None
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise LastwordError(f"{config} is not valid TOML: {error}.\n{_fix(text, error)}") from None
-
-
-def _fix(text: str, error: tomllib.TOMLDecodeError) -> str:
-    """Names what pasting leaves behind, which may not show. The line itself may hold a secret."""
-    if place := re.search(r"line (\d+), column (\d+)", str(error)):
-        rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
-        if rest.startswith("```"):
-            return "Remove the ``` lines, which came with a paste."
-        if not rest[:1].isascii():
-            name = unicodedata.name(rest[0], "character").lower()
-            return f"That is a {name}. Retype the line with plain spaces and straight quotes."
-    return 'Fix that line. Text needs straight quotes, as in token = "123:abc".'
-
-
-def _check_environment() -> None:
-    """pydantic-settings passes over a variable whose section is misspelt."""
+def _refuse_misspelt_variables() -> None:
+    """Raise for a variable whose section is misspelt, which pydantic-settings would ignore."""
     for name in os.environ:
         section, nested, _ = name.removeprefix("LASTWORD_").lower().partition("__")
         if not name.startswith("LASTWORD_") or section in Settings.model_fields:
@@ -210,37 +247,45 @@ def _check_environment() -> None:
             meant = "LASTWORD_" + name.removeprefix("LASTWORD_").replace("_", "__", 1)
             raise LastwordError(f"In the environment, {name} is unknown. Did you mean {meant}?")
         if nested:
-            raise LastwordError(f"In the environment, {name}: {_unknown([section])}")
+            raise LastwordError(f"In the environment, {name}: {_describe_unknown_key([section])}")
 
 
-def _problems(error: ValidationError) -> str:
-    errors = sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    return "\n".join(_explain(each) for each in errors[:2])
+def _describe_errors(error: ValidationError) -> str:
+    """Describe the first two errors. Unknown keys come first, since they often cause the rest."""
+    errors = sorted(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+    return "\n".join(map(_describe_error, errors[:2]))
 
 
-def _explain(error: ErrorDetails) -> str:
-    """Never quotes the value, which may be a secret."""
+def _describe_error(error: ErrorDetails) -> str:
+    """Describe one error without quoting the value, which may be a secret."""
     path = [step for step in error["loc"] if isinstance(step, str)]
     if error["type"] == "extra_forbidden":
-        return _unknown(path)
+        return _describe_unknown_key(path)
     return f"{'.'.join(path)}: {error['msg'].removeprefix('Value error, ')}."
 
 
-def _unknown(path: Sequence[str]) -> str:
+def _describe_unknown_key(path: Sequence[str]) -> str:
+    """Name an unknown key, and suggest a similar one or the same one in another section."""
     *parents, key = path
-    siblings = list(_section_at(parents).model_fields)
-    near = [".".join([*parents, name]) for name in difflib.get_close_matches(key, siblings, 1)]
+    siblings = list(_section_type(parents).model_fields)
+    similar = [".".join([*parents, name]) for name in difflib.get_close_matches(key, siblings, 1)]
     elsewhere = [
-        f"{name}.{key}" for name in Settings.model_fields if key in _section_at([name]).model_fields
+        f"{name}.{key}"
+        for name in Settings.model_fields
+        if key in _section_type([name]).model_fields
     ]
-    guesses = near + elsewhere if parents else elsewhere + near  # a heading may be missing
+    # A key at the top level most likely lacks its section's heading.
+    guesses = similar + elsewhere if parents else elsewhere + similar
     hint = f"Did you mean {guesses[0]}?" if guesses else f"Known here: {', '.join(siblings)}."
     return f"unknown key {'.'.join(path)}. {hint}"
 
 
-def _section_at(path: Sequence[str]) -> type[BaseModel]:
+def _section_type(path: Sequence[str]) -> type[BaseModel]:
+    """Return the model that defines the keys under this path."""
     if not path:
         return Settings
     annotation = Settings.model_fields[path[0]].annotation
-    kinds = (annotation, *get_args(annotation))
-    return next((k for k in kinds if isinstance(k, type) and issubclass(k, Section)), Section)
+    for candidate in (annotation, *get_args(annotation)):
+        if isinstance(candidate, type) and issubclass(candidate, Section):
+            return candidate
+    return Section

@@ -2,34 +2,35 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..bootstrap import sandboxing
+from ..bootstrap.sandbox import Sandbox
+from ..registry import channel_descriptors
 from ..runtime.utils.errors import LastwordError, MissingExtra
-from ..runtime.utils.home import Home
-from ..runtime.workspace.policy import Policy
 from ..runtime.workspace.safe_paths import is_inside
 from .settings import Settings
 
 log = logging.getLogger(__name__)
 
 
-def check(settings: Settings, policy: Policy, home: Home, env: Mapping[str, str]) -> None:
-    doubts = check_folders(settings, policy, home, env)
-    check_webhook(settings)
-    for each in doubts:
-        log.warning("%s", each)
+def check(settings: Settings, sandbox: Sandbox) -> None:
+    """Check the folders and the channels before a start, and log any warnings."""
+    warnings = check_folders(settings, sandbox)
+    check_channels(settings)
+    for warning in warnings:
+        log.warning("%s", warning)
 
 
-def check_webhook(settings: Settings) -> None:
-    if settings.telegram.webhook_url and not settings.http:
-        raise LastwordError("telegram.webhook_url needs a port to listen on. Set http.port.")
+def check_channels(settings: Settings) -> None:
+    """Check that the other settings give each channel what it needs, such as a port."""
+    for name, options in settings.channel_sections().items():
+        channel_descriptors()[name].validate(options, has_http=bool(settings.http))
 
 
 def check_workers(settings: Settings) -> None:
-    """On the bot's end."""
+    """Check `[workers]` in a bot's settings. A worker's own settings have other rules."""
     if not (options := settings.workers):
         return
     require_workers_extra()
@@ -37,8 +38,8 @@ def check_workers(settings: Settings) -> None:
         raise LastwordError("[workers] needs a port that workers can reach. Set http.port.")
     if not options.projects:
         raise LastwordError('Name what workers serve, as in workers.projects = ["site"].')
-    own = {name.casefold() for name in ("default", *settings.projects)}
-    for name in (each for each in options.projects if each.casefold() in own):
+    local = {name.casefold() for name in ("default", *settings.projects)}
+    for name in (name for name in options.projects if name.casefold() in local):
         raise LastwordError(
             f"workers.projects: the bot has a project {name} of its own. Rename one of the two."
         )
@@ -49,35 +50,35 @@ def require_workers_extra() -> None:
         raise MissingExtra("[workers]", "workers")
 
 
-def check_folders(
-    settings: Settings, policy: Policy, home: Home, env: Mapping[str, str]
-) -> list[str]:
-    """Gives the warnings: what is wrong, but need not stop the bot."""
+def check_folders(settings: Settings, sandbox: Sandbox) -> list[str]:
+    """Check the configured folders, and return warnings for problems that need not stop the bot."""
+    hidden = sandbox.policy.hidden
     if not settings.agent.workspace:
         raise LastwordError("No workspace is set. Run `lastword init`, or set agent.workspace.")
-    check_workspace(settings.agent.workspace, policy.hidden, "change agent.workspace")
-    sandboxing.check(settings, policy, home, env)
-    doubts = [*sandboxing.doubts(settings, policy, env)]
-    others = [("workspace", f"projects.{name}", each) for name, each in settings.projects.items()]
-    others += [("path", "agent.writable", each) for each in settings.agent.writable]
-    for noun, setting, folder in others:
-        _refuse_hidden(noun, folder, policy.hidden, f"change {setting}")
-        if problem := _unusable(noun, folder, f"change {setting}"):
-            doubts.append(problem)
+    check_workspace(settings.agent.workspace, hidden, "change agent.workspace")
+    sandbox.check_links(settings)
+    warnings = list(sandbox.warnings(settings))
+    folders = [("workspace", f"projects.{name}", path) for name, path in settings.projects.items()]
+    folders += [("path", "agent.writable", path) for path in settings.agent.writable]
+    for noun, setting, folder in folders:
+        _refuse_hidden(noun, folder, hidden, f"change {setting}")
+        if problem := _folder_problem(noun, folder, f"change {setting}"):
+            warnings.append(problem)
     for path in settings.agent.readable:
-        _refuse_hidden("path", path, policy.hidden, "change agent.readable")
+        _refuse_hidden("path", path, hidden, "change agent.readable")
         if not os.path.exists(path):  # noqa: PTH110
-            doubts.append(f"{path} does not exist. Create it, or change agent.readable.")
-    return doubts
+            warnings.append(f"{path} does not exist. Create it, or change agent.readable.")
+    return warnings
 
 
 def check_workspace(folder: Path, hidden: Sequence[Path], fix: str) -> None:
-    if problem := _unusable("workspace", folder, fix):
+    """Raise unless the folder exists and lies outside `hidden`. `fix` ends the error's advice."""
+    if problem := _folder_problem("workspace", folder, fix):
         raise LastwordError(problem)
     _refuse_hidden("workspace", folder, hidden, fix)
 
 
-def _unusable(noun: str, folder: Path, fix: str) -> str | None:
+def _folder_problem(noun: str, folder: Path, fix: str) -> str | None:
     try:
         if not folder.is_dir():
             return f"The {noun} {folder} is not a folder. Create it, or {fix}."
@@ -87,9 +88,9 @@ def _unusable(noun: str, folder: Path, fix: str) -> str | None:
 
 
 def _refuse_hidden(noun: str, folder: Path, hidden: Sequence[Path], fix: str) -> None:
-    for each in hidden:
-        if is_inside(folder, each):
+    for hidden_path in hidden:
+        if is_inside(folder, hidden_path):
             raise LastwordError(
-                f"The {noun} {folder} is in {each}, which is hidden from the agent. "
+                f"The {noun} {folder} is in {hidden_path}, which is hidden from the agent. "
                 f"Move it, or {fix}."
             )

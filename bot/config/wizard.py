@@ -11,7 +11,7 @@ from typing import Any, Generic
 
 import tomlkit
 
-from ..bootstrap import sandboxing
+from ..bootstrap.sandbox import Sandbox
 from ..channels.descriptor import ChannelDescriptor, Options
 from ..runtime.utils.console import ask, confirm, say
 from ..runtime.utils.errors import LastwordError
@@ -82,7 +82,7 @@ class Wizard(Generic[Options]):
         """Ask where the agent should work, unless a flag or a variable says so."""
         if self._is_extending:
             return
-        hidden = sandboxing.build(self._settings, self.home, os.environ).policy.hidden
+        hidden = Sandbox(self._settings, self.home, os.environ).policy.hidden
         default = str(Path.cwd()) if Path(".git").exists() else ""
 
         def parse(answer: str) -> Path:

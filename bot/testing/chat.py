@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..agents import Agent
-from ..app import App, served_channels
+from ..app import App
+from ..bootstrap.channels import build_channels
 from ..bot import Bot
 from ..config.settings import Settings, parse
 from ..runtime.events.event import posted
@@ -198,7 +199,7 @@ class Chat(Stage):
     async def crash_codex(self) -> None:
         """Kill the Codex process, and wait until the bot has noticed."""
         await self.start()
-        agent = self.app.agent
+        agent = self.codex_supervisor
         pid = await self.until(lambda: agent.pid if agent.up else None, "Codex to start")
         os.kill(pid, signal.SIGKILL)
         await self.until(lambda: not agent.up or agent.pid != pid, "the bot to miss Codex")
@@ -223,6 +224,11 @@ class Chat(Stage):
             raise TypeError(f"The kit cannot crash {handle.agent.title}. Use restart(crash=True).")
 
     @property
+    def codex_supervisor(self) -> Any:
+        """Return what keeps the running bot's Codex process alive. This is internal."""
+        return vars(self.app.engine.agents["codex"].agent)["supervisor"]
+
+    @property
     def _claude(self) -> Any:
         """Return Claude Code's dispatcher, untyped because the kit may not import it."""
         return vars(self.app.engine.agents["claude"].agent)["dispatcher"]
@@ -239,7 +245,7 @@ class Chat(Stage):
         settings, read = Settings.model_validate(self.settings), lambda: parse(**self.settings)
         bot = self._bot
         extensions = replace(bot.extensions, agents=bot.extensions.agents | self._agents)
-        channels = served_channels(settings, extensions, self.home)
+        channels = build_channels(settings, extensions, self.home)
         app = App(
             settings, self.home, channels, extensions, env=self.env, read=read, clock=self.clock
         )
@@ -288,7 +294,7 @@ class Chat(Stage):
             lambda: all(handle.idle for handle in handles.values()), f"{what} to leave"
         )
         if handles["codex"].started:
-            server = await self.app.agent.connected()
+            server = await self.codex_supervisor.connected()
             await self.until(lambda: server.rpc.idle, f"Codex to take {what}")
         if "claude" in handles and handles["claude"].up:
             runs = self._claude.runs.values()

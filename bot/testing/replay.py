@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from ..channels import BUILT_IN, REPEAT_MARK
+from ..channels import REPEAT_MARK
 from ..channels.telegram import formatting
+from ..registry import reserved_source_names
 from ..runtime import message_tool
 from ..runtime.approvals.manager import ALLOW, ALLOW_ALWAYS, ALLOW_IN_PROJECT
 from ..runtime.events.event import source_name
@@ -438,7 +439,7 @@ def _replays_as_message(row: InboxRow) -> bool:
 
 def _post_event(text: str, source: str) -> str:
     try:
-        source_name(source, BUILT_IN)
+        source_name(source, reserved_source_names())
     except LastwordError:  # a reserved source, such as a schedule
         source = "recorded"
     return f"await ann.post_event({text!r}, source={source!r})"

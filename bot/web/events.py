@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ..event_targets import NotAllowed
+from ..event_targets import TargetNotAllowed
 from ..runtime.utils import limits
 from ..runtime.utils.errors import InboxFull, LastwordError, Stopped
 from ..runtime.utils.secrets import scrub, scrub_json
@@ -32,7 +32,7 @@ def routes(token: str, notify: Notify) -> list[web.RouteDef]:
         body = await _body(request)
         try:
             await notify(body.content, body.source, body.target, body.id)
-        except NotAllowed as error:
+        except TargetNotAllowed as error:
             raise _refusal(web.HTTPForbidden, error) from None
         except Stopped as error:
             raise _refusal(web.HTTPServiceUnavailable, error) from None

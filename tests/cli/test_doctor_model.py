@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from lastword.cli.doctor_model import try_model
+from lastword.cli.doctor_model import check_model
 from lastword.config.settings import load
 from lastword.registry import Extensions
 from lastword.testing import final, message, progress, prose, provider_error
@@ -30,7 +30,7 @@ async def test_it_says_what_the_model_did_instead(stage, monkeypatch):
         (provider_error(400, "No such thing."), "fail", "No such thing."),
     ]:
         stage.model.will(step)
-        finding = await try_model(load(stage.home.config), stage.home, Extensions())
+        finding = await check_model(load(stage.home.config), stage.home, Extensions())
         assert finding.verdict == verdict and words in finding.text
 
 
@@ -49,7 +49,7 @@ async def test_only_a_message_that_the_chat_would_get_is_the_final(stage, monkey
         (final("Hello."), "ok", "set final"),
     ]:
         stage.model.will(*no_answers, last)
-        finding = await try_model(load(stage.home.config), stage.home, Extensions())
+        finding = await check_model(load(stage.home.config), stage.home, Extensions())
         assert finding.verdict == verdict and words in finding.text
     assert stage.model.count == 12
 

@@ -72,9 +72,9 @@ def test_a_form_that_works_like_the_clean_one(read, tmp_path, clean, typed):
     ("clean", "typed", "cause"),
     [
         (f'"{TOKEN}"', TOKEN, "line 2.*\n.*straight quotes"),
-        (f'"{TOKEN}"', f"“{TOKEN}”", "line 2.*\n.*left double quotation mark"),
-        ("token =", "token\u00a0=", "line 2.*\n.*no-break space"),
-        ("[telegram]", "```toml\n[telegram]", "Remove the ```"),
+        (f'"{TOKEN}"', f"“{TOKEN}”", "line 2.*\n.*straight quotes"),
+        ("token =", "token\u00a0=", "line 2.*\n.*plain spaces"),
+        ("[telegram]", "```toml\n[telegram]", "line 1.*\n.*remove that line"),
         ("[telegram]\n", "", "Did you mean telegram.token?"),
         ("[agent]", "[agnet]", "Did you mean agent?"),
         ("[agent]\n", "", "Did you mean agent.workspace?"),

@@ -180,7 +180,7 @@ async def test_codex_waiting_out_a_long_retry_after_is_not_called_a_stall(chat):
     asked = chat.post("Hello")
     await chat.until(lambda: chat.model.count)
     await chat.until(lambda: chat.rows("SELECT 1 FROM turn_events WHERE kind = 'model.error'"))
-    server = await chat.app.agent.connected()
+    server = await chat.codex_supervisor.connected()
     for seconds in (300, 280):  # a wait of just under ten minutes could still succeed
         chat.clock.elapse(seconds)
         await server.probe()
@@ -198,7 +198,7 @@ async def test_a_short_retry_after_does_not_limit_the_request_that_follows(chat)
     chat.model.will(provider_error(429, retry_after=0), gate := Gate(), final("Hi."))
     asked = chat.post("Hello")
     await gate.reached()
-    server = await chat.app.agent.connected()
+    server = await chat.codex_supervisor.connected()
     await server.probe()  # all that Codex said before the request has now been read
     chat.clock.elapse(400)
     await server.probe()

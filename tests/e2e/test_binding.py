@@ -57,7 +57,7 @@ async def test_a_sub_agent_may_ask_only_while_its_turn_is_under_way(chat):
 async def test_a_turn_that_codex_starts_itself_reaches_nobody(chat):
     chat.model.will(final("Mine."), together(final("Foreign."), tokens(7000)), prose("Oh."))
     await chat.send("Hello")
-    server = await chat.app.agent.connected()
+    server = await chat.codex_supervisor.connected()
     foreign = {"threadId": chat.model.last.thread, "input": [{"type": "text", "text": "Go"}]}
     await server.rpc.call("turn/start", foreign)
     await chat.until(lambda: spent(chat) == 7200)
@@ -95,7 +95,7 @@ async def test_an_idle_thread_is_unloaded_and_comes_back_whole(chat):
     chat.model.will(final("One."), final("Two."))
     await chat.send("Remember 42")
     chat.clock.elapse(IDLE_S)
-    server = await chat.app.agent.connected()
+    server = await chat.codex_supervisor.connected()
     while (await server.rpc.call("thread/loaded/list", {}))["data"]:
         await asyncio.sleep(0.1)
     turn = await chat.send("Well?")
@@ -109,4 +109,4 @@ async def test_past_the_limit_the_longest_idle_thread_is_unloaded(chat, monkeypa
     for name in ("Ann", "Bob", "Ann", "Cat"):
         await chat.user(name).send("Hello")
     ann, _, _, cat = (each.thread for each in chat.model.requests)
-    assert {*(await chat.app.agent.connected()).threads} == {ann, cat}
+    assert {*(await chat.codex_supervisor.connected()).threads} == {ann, cat}

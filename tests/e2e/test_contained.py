@@ -60,6 +60,6 @@ async def test_a_turn_that_a_fault_in_the_agent_cuts_off_is_recovered(chat):
     async def fault():
         raise KeyError("row 17")
 
-    chat.app.agent.tasks.spawn(fault())
+    chat.codex_supervisor.tasks.spawn(fault())
     turn = await chat.turn_of(asked)
     assert (chat.texts, turn.recoveries, turn.reminders) == (["Back."], 1, 0)

@@ -79,7 +79,7 @@ async def test_a_thread_that_another_codex_holds_is_not_gone(chat):
     chat.model.will(shell("echo $((6 * 707))"), final("One."), final("Two."))
     await chat.send("Work it out")
     await chat.restart()
-    async with AppServer.start(chat.app._sandbox) as other:
+    async with AppServer.start(chat.app.engine.agents["codex"].agent._sandbox) as other:
         await other.rpc.call("thread/resume", {"threadId": chat.model.last.thread})
         asked = chat.post("Well?")
         await chat.until(lambda: chat.clock.elapse(0.1) or chat.model.count == 3)

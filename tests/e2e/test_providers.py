@@ -131,11 +131,11 @@ async def test_a_model_that_is_reasoning_has_not_stalled(chat):
     chat.model.will(together(begins, gate := Gate(), Step("end", (REASONING,)), final("Got it.")))
     asked = chat.post("Think hard")
     await gate.reached()
-    server = await chat.app.agent.connected()
+    server = await chat.codex_supervisor.connected()
     for _ in range(12):
         await server.probe()
         await chat.flush()
-        chat.clock.elapse(chat.app.agent.stall_timeout_s / 6)
+        chat.clock.elapse(chat.codex_supervisor.stall_timeout_s / 6)
     gate.open()
     assert (await chat.turn_of(asked)).outcome == "answered"
 
@@ -158,8 +158,8 @@ async def test_a_steer_that_codex_does_not_answer_holds_nothing_up_after_stop(ch
     chat.post("And this")
     await chat.until(lambda: "turn/steer" in log.read_text())
     await chat.send("/stop")
-    pid = chat.app.agent.pid
-    assert ((await chat.send("Hello")).outcome, chat.app.agent.pid) == ("answered", pid)
+    pid = chat.codex_supervisor.pid
+    assert ((await chat.send("Hello")).outcome, chat.codex_supervisor.pid) == ("answered", pid)
 
 
 class Painter(ScriptedModel):

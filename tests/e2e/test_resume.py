@@ -174,7 +174,7 @@ async def test_the_copy_for_the_cli_reads_as_a_conversation_and_can_come_back(ch
     assert "4242" in copy.text and not {"message", "chat.message"} & copy.tools.keys()
     assert [each["name"] for each in copy.items if "name" in each] == ["exec_command"]
 
-    server = await chat.app.agent.connected()
+    server = await chat.codex_supervisor.connected()
     read = await server.rpc.call("thread/read", {"threadId": copy.thread, "includeTurns": True})
     shown = [item for turn in read["thread"]["turns"] for item in turn["items"]]
     assert [each.get("text") or each["content"][0]["text"] for each in shown] == [

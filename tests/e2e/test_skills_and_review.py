@@ -75,9 +75,9 @@ async def test_a_review_waits_its_turn_and_can_fail_be_stopped_and_outlive_a_cra
     await chat.until(lambda: chat.model.count == 3)
     await chat.send("/stop")
     assert (await chat.turn_of(asked)).outcome == "stopped"
-    pid, asked = chat.app.agent.pid, chat.post("/review")
+    pid, asked = chat.codex_supervisor.pid, chat.post("/review")
     await chat.until(lambda: chat.model.count == 4)
-    assert chat.app.agent.pid == pid
+    assert chat.codex_supervisor.pid == pid
     await chat.restart(crash=True)
     assert (await chat.turn_of(asked)).outcome == "answered" and "Off by one" in chat.texts[-1]
 

@@ -65,7 +65,8 @@ async def test_only_a_failed_turn_of_this_conversation_is_tried_again(chat):
 
 
 @pytest.mark.slow
-def test_a_bot_without_claude_code_imports_none_of_it():
+def test_a_bot_without_claude_code_imports_only_its_descriptor():
     script = "import sys, lastword.app, lastword.cli.doctor, lastword.testing.chat as _; "
-    script += "print([name for name in sys.modules if 'agents.claude' in name])"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+    script += "print([name for name in sys.modules if 'agents.claude.' in name])"
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output == "['lastword.runtime.agents.claude.descriptor']\n"

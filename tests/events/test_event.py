@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lastword.channels import BUILT_IN
+from lastword.registry import reserved_source_names
 from lastword.runtime.events import event
 from lastword.runtime.utils import secrets
 from lastword.runtime.utils.errors import LastwordError
@@ -21,7 +21,7 @@ from tests.events.helpers import OWNER
 )
 def test_names_that_no_source_may_take(name):
     with pytest.raises(LastwordError, match=r"reserved|cannot name"):
-        event.source_name(name, BUILT_IN)
+        event.source_name(name, reserved_source_names())
 
 
 def test_what_counts_as_a_repeat():

@@ -24,7 +24,7 @@ def serve(accept):
     )
 
     async def notify(*posted):
-        await accept([event_targets.event(*posted, channels)])
+        await accept([event_targets.build_event(*posted, channels)])
 
     app = web.Application(client_max_size=limits.BODY_BYTES)
     app.add_routes(routes(TOKEN, notify))

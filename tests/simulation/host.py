@@ -188,7 +188,7 @@ class Host:
         backups.write(self.home.database, self._backup)
 
     def restore(self):
-        backups.restore(self._backup, self.home, self.folder / "codex")
+        backups.restore(self._backup, self.home, {"CODEX_HOME": str(self.folder / "codex")})
 
     def _is_up(self):
         life = self.life
@@ -234,9 +234,9 @@ class Host:
         for name, replacement in {
             "lastword.app.Writer": new_writer,
             "lastword.decorators.threading": SimpleNamespace(Thread=LockstepThread),
-            "lastword.bootstrap.agents.Lineup.__iter__": lambda lineup: iter(lineup.beside_codex),
+            "lastword.app.build_agents": lambda settings, extensions, *_: extensions.agents,
             "lastword.app.schema": SimpleNamespace(migrate=lambda path: None),
-            "lastword.bootstrap.sandboxing.doubts": lambda *_: (),
+            "lastword.bootstrap.sandbox.Sandbox.warnings": lambda *_: (),
             "lastword.runtime.maintenance.INDEX_EVERY_S": 86_400,
             "lastword.runtime.utils.secrets._known": [*secrets._known],
         }.items():

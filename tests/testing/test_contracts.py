@@ -8,11 +8,11 @@ from aiohttp.test_utils import TestServer as Server
 
 from examples.helpdesk import Helpdesk, shop
 from lastword import Bot, Settings
-from lastword.bootstrap import claude_code, sandboxing
+from lastword.bootstrap.agents import build_agents
+from lastword.bootstrap.sandbox import Sandbox
 from lastword.channels import ChannelAbilities, Sent, TextChannel
 from lastword.channels.telegram.channel import TelegramChannel
-from lastword.runtime.agents.codex.agent import Codex
-from lastword.runtime.agents.codex.release_hook import ReleaseHook
+from lastword.registry import Extensions
 from lastword.runtime.prompting.templates import PromptTemplates
 from lastword.testing import FakeAgent, final, progress, tool
 from lastword.testing.contracts import AgentContract, ChannelContract
@@ -34,17 +34,18 @@ class TestCodex(AgentContract):
 class TestClaude(AgentContract):
     @pytest.fixture
     def agent(self, claude):
-        settings = Settings.model_validate(claude.settings)
-        sandbox = sandboxing.build(settings, claude.home, claude.env)
-        return claude_code.build(
-            settings, claude.home, sandbox, claude.env, PromptTemplates(), claude.clock
-        )[0]
+        return build(claude, "claude")
 
 
 def codex(chat):
+    return build(chat, "codex")
+
+
+def build(chat, name):
     settings = Settings.model_validate(chat.settings)
-    sandbox, hook = sandboxing.build(settings, chat.home, chat.env), ReleaseHook(chat.home.released)
-    return Codex(sandbox, hook, settings.relay, PromptTemplates(None), chat.clock, 60)
+    sandbox = Sandbox(settings, chat.home, chat.env)
+    agents = build_agents(settings, Extensions(), chat.home, sandbox, PromptTemplates(), chat.clock)
+    return agents[name]
 
 
 async def test_a_bot_with_codex_across_the_pipe_does_each_thing_once(chat):

@@ -34,7 +34,7 @@ async def test_wrong(bob, chat):
     chat.model.will(progress("Digging"), shell("sleep 600", yield_time_ms=250), gate, final("No."))
     bob.post("Is it clean?")
     await gate.reached()
-    Path("codex.pid").write_text(str(chat.app.agent.pid))
+    Path("codex.pid").write_text(str(chat.codex_supervisor.pid))
     assert bob.texts == ["Yes."]
 """
 

@@ -57,7 +57,7 @@ def test_every_value_outlives_the_migration(old):
 @pytest.mark.parametrize("restored", [False, True])
 async def test_the_open_turn_is_answered_and_the_unsent_final_delivered(chat, old, restored):
     if restored:
-        restore(old, chat.home, chat.codex_home)
+        restore(old, chat.home, chat.env)
     else:
         shutil.copy(old, chat.home.database)
     chat.clock.advance(from_timestamp(rows(old, "turn_events")[-1]["at"]) - chat.clock.now())

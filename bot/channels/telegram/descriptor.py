@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 class TelegramDescriptor(ChannelDescriptor[TelegramOptions]):
     name = NAME
     options_type = TelegramOptions
-    is_default = True
     variables = {"TELEGRAM_BOT_TOKEN": "token"}  # noqa: RUF012
     library_loggers = ("telegram",)
     init_flags = ("token", "api_url")

@@ -12,7 +12,6 @@ import pytest_asyncio
 
 from ...bot import Bot
 from ...channels import (
-    BUILT_IN,
     REPEAT_MARK,
     Address,
     Button,
@@ -29,6 +28,7 @@ from ...channels import (
     Typing,
     Unknown,
 )
+from ...registry import BUILT_IN_CHANNEL_NAMES
 from ...runtime.types.extensions import Context
 from ..chat import Chat
 from ..steps import final, progress
@@ -70,7 +70,7 @@ class ChannelContract:
             found.append(context)
             return "Noted."
 
-        if channel.name in BUILT_IN:
+        if channel.name in BUILT_IN_CHANNEL_NAMES:
             bot.extensions.channels[channel.name] = channel
         else:
             bot.add_channel(channel)

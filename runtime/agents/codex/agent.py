@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from functools import partial
 
-from ...config import RelayOptions
 from ...prompting.templates import PromptTemplates
 from ...types.agent import Order
 from ...types.agent_base import Agent, AgentAbilities, Reports
 from ...utils.clock import Clock
 from ...utils.tasks import Tasks
 from ..sandbox_text import with_sandbox
+from .config import RelayOptions
 from .dispatcher import CodexDispatcher
 from .release_hook import ReleaseHook
 from .sandbox import CodexSandbox

@@ -1,5 +1,7 @@
-"""The `[codex]` section of the settings."""
+"""Codex's settings: the `[codex]` and `[relay]` sections, and the location of its home."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal
 
 from ...config import Section
@@ -9,3 +11,13 @@ class CodexOptions(Section):
     tools: Literal["auto", "namespaced", "plain"] = "auto"
     connectors: bool = False
     trust_projects: bool = False
+
+
+class RelayOptions(Section):
+    late_outputs: Literal["off", "attribute", "merge"] = "off"
+
+
+def configured_home(env: Mapping[str, str]) -> Path:
+    """Return Codex's home as the environment names it, with links unresolved."""
+    default = Path(env.get("HOME") or Path.home()) / ".codex"
+    return Path(env.get("CODEX_HOME") or default).expanduser().absolute()

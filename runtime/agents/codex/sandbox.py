@@ -5,7 +5,7 @@ import fnmatch
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -25,7 +25,7 @@ from ...workspace.policy import Policy
 from ...workspace.read_rules import paths_except
 from ...workspace.safe_paths import ATTACHMENTS, is_inside, is_real
 from . import auth, launch
-from .config import CodexOptions
+from .config import CodexOptions, configured_home
 from .schema import Json
 
 PROFILE = "lastword"
@@ -40,22 +40,23 @@ _MADE_LATER = {"auth.json", ".credentials.json", "sessions", "archived_sessions"
 _ENVIRONMENT_SECTION = "shell_environment_policy"
 
 
-def configured_home(env: Mapping[str, str]) -> Path:
-    default = Path(env.get("HOME") or Path.home()) / ".codex"
-    return Path(env.get("CODEX_HOME") or default).expanduser().absolute()
-
-
 class CodexSandbox:
     """`env` is Lastword's own. The policy must hide Codex's home."""
 
-    def __init__(self, policy: Policy, options: CodexOptions, env: Mapping[str, str]) -> None:
-        self.policy = policy
+    def __init__(
+        self, current_policy: Callable[[], Policy], options: CodexOptions, env: Mapping[str, str]
+    ) -> None:
+        self._current_policy = current_policy
         self.options = options
         self.codex_home = configured_home(env).resolve()
         self._bot_env = dict(env)
         self._hidden: dict[Path, int] = {}  # each folder's inode, as first seen
         self.network = CommandNetwork("codex", env)
-        self.env = policy.outside_environment(env) | {"CODEX_HOME": str(self.codex_home)}
+        self.env = self.policy.outside_environment(env) | {"CODEX_HOME": str(self.codex_home)}
+
+    @property
+    def policy(self) -> Policy:
+        return self._current_policy()
 
     def for_setup(self, setup: Setup) -> "CodexSandbox":
         """Return this sandbox, or a narrower one for a guest's turn. Raises `LastwordError`."""
@@ -63,7 +64,8 @@ class CodexSandbox:
             return self
         self.policy.prepare()  # their folder is inside its temp folder
         limited = copy.copy(self)
-        limited.policy = self.policy.for_guests(setup.conversation)
+        guest_policy = self.policy.for_guests(setup.conversation)
+        limited._current_policy = lambda: guest_policy
         limited.options = self.options.model_copy(update={"trust_projects": False})
         return limited
 

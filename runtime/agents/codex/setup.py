@@ -1,45 +1,38 @@
-"""Codex's login, as a dialogue."""
+"""The terminal dialogue that logs Codex in, for `lastword init` and `lastword login`."""
 
 import asyncio
-import os
 import re
-from contextlib import suppress
 
-from ..bootstrap import sandboxing
-from ..config.settings import Settings, load
-from ..runtime.agents.codex import auth, diagnostics
-from ..runtime.agents.codex.login import LoginServer
-from ..runtime.agents.codex.sandbox import CodexSandbox
-from ..runtime.utils.console import ask, say
-from ..runtime.utils.errors import LastwordError
-from ..runtime.utils.home import Home
-from .login_method import Method
+from ...utils.console import ask, say
+from ...utils.errors import LastwordError
+from ...utils.home import Home
+from . import auth, diagnostics
+from .login import LoginServer
+from .sandbox import CodexSandbox
 
+_DEVICE_CODE, _API_KEY = "device-code", "api-key"
+_METHOD_BY_ANSWER = {"": _DEVICE_CODE, "1": _DEVICE_CODE, "2": _API_KEY}
 _ENABLE_FIRST = (
     "Device-code login must first be enabled in ChatGPT's settings, under Security. "
     "In a workspace, its admin does that."
 )
-_CHOICES = {"": Method.DEVICE_CODE, "1": Method.DEVICE_CODE, "2": Method.API_KEY}
 
 
-def log_in(home: Home, method: Method | None, *, again: bool) -> None:
-    """If Codex needs a login. `again` replaces the one that it has."""
-    settings = Settings()
-    with suppress(LastwordError):  # a mistake in them need not hold up the login
-        settings = load(home.config)
-    sandbox = sandboxing.build(settings, home, os.environ)
-    if not asyncio.run(_is_due(sandbox, again)):
+def log_in(sandbox: CodexSandbox, home: Home, method: str | None, *, replace_login: bool) -> None:
+    """Log Codex in if its provider needs a login and it has none, or `replace_login` is set."""
+    if not asyncio.run(_needs_login(sandbox, replace_login)):
         return
     if not method:
         say("Log Codex in with:\n  1. a ChatGPT plan, by device code\n  2. an OpenAI API key")
         say(f"For 1: {_ENABLE_FIRST}")
-        method = ask("Which? [1]", _method, instead="Run `lastword login device-code` or api-key.")
-    elif method is Method.DEVICE_CODE:
+        instead = "Run `lastword login device-code` or api-key."
+        method = ask("Which? [1]", _parse_method, instead=instead)
+    elif method == _DEVICE_CODE:
         say(_ENABLE_FIRST)
     key = None
-    if method is Method.API_KEY:
+    if method == _API_KEY:
         instead = "Pipe the key into `lastword login api-key`."
-        key = ask("API key (not shown):", _key, instead=instead, secret=True)
+        key = ask("API key (not shown):", _parse_key, instead=instead, secret=True)
     asyncio.run(_log_in(sandbox, key))
     say("Codex has the key. Your first message will try it." if key else "Codex is logged in.")
     try:
@@ -51,15 +44,16 @@ def log_in(home: Home, method: Method | None, *, again: bool) -> None:
         say(advice)
 
 
-async def _is_due(sandbox: CodexSandbox, again: bool) -> bool:
+async def _needs_login(sandbox: CodexSandbox, replace_login: bool) -> bool:
     async with LoginServer.start(sandbox) as server:
         try:
             account = await diagnostics.require_login(server, sandbox)
         except diagnostics.NotLoggedIn:
             return True
-    due = again and (not account or account["requiresOpenaiAuth"])
-    say(diagnostics.describe_login(account) + (" A new login replaces that one." if due else ""))
-    return due
+    needed = replace_login and (not account or account["requiresOpenaiAuth"])
+    note = " A new login replaces that one." if needed else ""
+    say(diagnostics.describe_login(account) + note)
+    return needed
 
 
 async def _log_in(sandbox: CodexSandbox, key: str | None) -> None:
@@ -72,13 +66,13 @@ async def _log_in(sandbox: CodexSandbox, key: str | None) -> None:
             )
 
 
-def _method(answer: str) -> Method:
-    if answer not in _CHOICES:
+def _parse_method(answer: str) -> str:
+    if answer not in _METHOD_BY_ANSWER:
         raise LastwordError("Answer 1 or 2.")
-    return _CHOICES[answer]
+    return _METHOD_BY_ANSWER[answer]
 
 
-def _key(answer: str) -> str:
+def _parse_key(answer: str) -> str:
     if not re.fullmatch(r"[!-~]+", answer):
         raise LastwordError("That is not an API key. Paste the key alone, such as sk-abc123.")
     return answer
