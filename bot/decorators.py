@@ -1,4 +1,7 @@
-"""Makes a tool or a command of a Python function. A mistake is named where it is defined."""
+"""Turns a function decorated with `@bot.tool` or `@bot.command` into what the engine calls.
+
+A mistake in such a function is raised when it is decorated, and not when it is first called.
+"""
 
 import asyncio
 import contextvars
@@ -24,11 +27,12 @@ Function = Callable[..., Any]
 
 _TOOL_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _COMMAND_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
-_MENU_CHARS = 256
-_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+_MAX_HELP_CHARS = 256
+_BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
 def name_of(function: Function, given: str | None, kind: str) -> str:
+    """Return the name that was given for a tool or command, or else the function's own."""
     if not callable(function) or not (name := given or getattr(function, "__name__", None)):
         raise LastwordError(
             f"{function!r} is no function with a name. Use @bot.{kind}, or @bot.{kind}(name=…)."
@@ -39,19 +43,20 @@ def name_of(function: Function, given: str | None, kind: str) -> str:
 def as_tool(
     function: Function, name: str, *, approval: bool, timeout_s: float, role: str, repeatable: bool
 ) -> BotTool:
+    """Return a tool whose description and JSON Schema come from the function's signature."""
     what = f"The tool {name}"
     if not _TOOL_NAME.fullmatch(name):
         raise LastwordError(f"{what} needs a name of up to 64 ASCII letters, digits, _ and -.")
-    description = _docstring(function, what)
+    description = _require_docstring(function, what)
     _check_call(function, timeout_s, what)
-    context_name, parameters = _parameters(function, what)
-    # Under aliases, since a model cannot have a field called `json` or `copy`.
+    context_name, parameters = _split_parameters(function, what)
+    # The fields have aliases, because a pydantic model cannot have one called `json` or `copy`.
     fields: dict[str, Any] = {
-        f"field_{each.name}": (
-            Annotated[each.annotation, Field(alias=each.name)],
-            ... if each.default is each.empty else each.default,
+        f"field_{param.name}": (
+            Annotated[param.annotation, Field(alias=param.name)],
+            ... if param.default is param.empty else param.default,
         )
-        for each in parameters
+        for param in parameters
     }
     try:
         model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
@@ -66,47 +71,50 @@ def as_tool(
         try:
             checked = model.model_validate(arguments)
         except ValidationError as error:
-            raise ValueError(_problems(error)) from None
+            raise ValueError(_describe_errors(error)) from None
         return {name.removeprefix("field_"): value for name, value in checked}
 
     call = partial(_call, function, context_name)
     cancellable = inspect.iscoroutinefunction(function)
     return BotTool(
-        tool, check, call, approval, timeout_s, _role(role, what), repeatable, cancellable
+        tool, check, call, approval, timeout_s, _parse_role(role, what), repeatable, cancellable
     )
 
 
 def as_command(function: Function, name: str, *, timeout_s: float, role: str) -> BotCommand:
+    """Return a chat command whose help line is the first line of the function's docstring."""
     what = f"The command /{name}"
     if not _COMMAND_NAME.fullmatch(name):
         raise LastwordError(f"{what} needs a name of up to 32 small ASCII letters, digits and _.")
-    description = _docstring(function, what).partition("\n")[0].removesuffix(".")[:_MENU_CHARS]
+    description = (
+        _require_docstring(function, what).partition("\n")[0].removesuffix(".")[:_MAX_HELP_CHARS]
+    )
     _check_call(function, timeout_s, what)
-    context_name, parameters = _parameters(function, what)
-    if needed := [each.name for each in parameters if each.default is each.empty]:
+    context_name, parameters = _split_parameters(function, what)
+    if needed := [param.name for param in parameters if param.default is param.empty]:
         raise LastwordError(
             f"{what} cannot be given {needed[0]}. What follows its name is in context.arguments."
         )
     call = partial(_call, function, context_name, arguments={})
     cancellable = inspect.iscoroutinefunction(function)
-    return BotCommand(name, description, call, timeout_s, _role(role, what), cancellable)
+    return BotCommand(name, description, call, timeout_s, _parse_role(role, what), cancellable)
 
 
 class _WithoutTitles(GenerateJsonSchema):
-    """A title only repeats the argument's name, in every request to the model."""
+    """Omits the fields' titles, which would repeat each name in every request to the model."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
-def _role(role: str, what: str) -> Role:
+def _parse_role(role: str, what: str) -> Role:
     try:
         return Role(role)
     except ValueError:
         raise LastwordError(f"{what} has the role {role!r}. Choose: {', '.join(Role)}.") from None
 
 
-def _docstring(function: Function, what: str) -> str:
+def _require_docstring(function: Function, what: str) -> str:
     if not (text := inspect.getdoc(function)):
         raise LastwordError(f"{what} needs a docstring, which says what it is for.")
     return text
@@ -119,36 +127,37 @@ def _check_call(function: Function, timeout_s: float, what: str) -> None:
         raise LastwordError(f"{what} needs a timeout_s that is a number above 0.")
 
 
-def _parameters(function: Function, what: str) -> tuple[str | None, list[inspect.Parameter]]:
-    """The name of the one that takes the context, and the others."""
+def _split_parameters(function: Function, what: str) -> tuple[str | None, list[inspect.Parameter]]:
+    """Return the name of the parameter that takes the `Context`, if any, and all the others."""
     try:
         hints = get_type_hints(function, localns={"Context": Context}, include_extras=True)
     except (NameError, TypeError) as error:
         raise LastwordError(f"{what} has annotations that cannot be read: {error}.") from None
     context_name, others = None, []
-    for name, each in inspect.signature(function).parameters.items():
+    for name, param in inspect.signature(function).parameters.items():
         hint = hints.get(name, Context if name == "context" else Any)
-        if each.kind not in _NAMED:
+        if param.kind not in _BY_KEYWORD:
             raise LastwordError(f"{what} must take its arguments by name, and {name} is not one.")
         if hint in (Context, Context | None):
             context_name = name
         else:
-            others.append(each.replace(annotation=hint))
+            others.append(param.replace(annotation=hint))
     return context_name, others
 
 
-def _problems(error: ValidationError) -> str:
+def _describe_errors(error: ValidationError) -> str:
     return " ".join(
-        f"{'.'.join(map(str, each['loc']))[:80] or 'arguments'}: {each['msg']}."
-        for each in error.errors()[:8]
+        f"{'.'.join(map(str, details['loc']))[:80] or 'arguments'}: {details['msg']}."
+        for details in error.errors()[:8]
     )
 
 
 async def _call(
     function: Function, context_name: str | None, context: Context, arguments: Mapping[str, Any]
 ) -> str:
+    """Call the developer's function, sync or async, and return its result as text or JSON."""
     call = partial(function, **arguments, **({context_name: context} if context_name else {}))
-    result = call() if inspect.iscoroutinefunction(function) else await _in_thread(call)
+    result = call() if inspect.iscoroutinefunction(function) else await _run_in_thread(call)
     if inspect.isawaitable(result):
         result = await result
     if result is None or isinstance(result, str):
@@ -156,15 +165,19 @@ async def _call(
     return to_json(result, fallback=str).decode()
 
 
-async def _in_thread(call: Callable[[], Any]) -> Any:
-    """Not in asyncio's pool: a few calls that hang would use it up, and hold up the exit."""
+async def _run_in_thread(call: Callable[[], Any]) -> Any:
+    """Run a blocking function in a new daemon thread.
+
+    It avoids asyncio's thread pool, which a few hung calls would exhaust, and which would then hold
+    up the exit.
+    """
     result: Future[Any] = Future()
     result.set_running_or_notify_cancel()
 
     def work() -> None:
         try:
             result.set_result(call())
-        except StopIteration as error:  # which asyncio cannot pass on
+        except StopIteration as error:  # An asyncio future cannot carry this exception.
             result.set_exception(RuntimeError(repr(error)).with_traceback(error.__traceback__))
         except BaseException as error:
             result.set_exception(error)

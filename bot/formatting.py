@@ -1,4 +1,4 @@
-"""Numbers and other people's text, made fit to read."""
+"""Formats numbers and untrusted text for the command line's reports and the inspection page."""
 
 import re
 
@@ -9,27 +9,32 @@ _DIRECTION = re.compile(r"([\u202a-\u202e\u2066-\u2069]+)")
 
 
 def prose(text: str) -> str:
-    """As `visible`, but with its direction marks. They need a block of their own to stay in."""
+    """Escape control characters, except for the direction marks that right-to-left text needs.
+
+    Show the result in a block of its own, so that those marks cannot reorder other text.
+    """
     pieces = _DIRECTION.split(text)
-    return "".join(each if n % 2 else visible(each) for n, each in enumerate(pieces))
+    return "".join(piece if index % 2 else visible(piece) for index, piece in enumerate(pieces))
 
 
 def excerpt(text: str, width: int = 200) -> str:
-    """Prose on a line that it shares, where its direction marks could reorder the rest."""
+    """Shorten text to part of a line, dropping direction marks that could reorder the rest."""
     return one_line(_DIRECTION.sub("", text), width)
 
 
 def channel_name(address: str) -> str:
+    """Return the capitalized channel of an address: "Telegram" for "telegram:1001"."""
     return address.partition(":")[0].capitalize()
 
 
 def one_line(text: str, width: int = 200) -> str:
+    """Escape control characters, collapse whitespace, and cut the text to `width`."""
     line = " ".join(visible(text).split())
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
 def person(id: str, name: str | None) -> str:
-    """With the id, since anyone can take any name."""
+    """Format a person's name with their id, because anyone can choose any name."""
     return f"{one_line(name, 30)} ({one_line(id)})" if name else one_line(id)
 
 
@@ -46,6 +51,7 @@ def duration(seconds: float) -> str:
 
 
 def amount(number: float) -> str:
+    """Abbreviate a large number, as in "1.2k" or "3M"."""
     for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if number >= size * 0.99995:
             return f"{number / size:.1f}".removesuffix(".0") + letter
@@ -53,7 +59,7 @@ def amount(number: float) -> str:
 
 
 def share(part: int, whole: int) -> str:
-    """Never rounds a few to none, or most to all."""
+    """Format a fraction as a percentage, never rounding it to 0% or 100%."""
     if not whole:
         return "-"
     if 0 < part < whole / 100:
@@ -62,6 +68,7 @@ def share(part: int, whole: int) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """Format a number with its noun, as in "1 turn" or "2 turns"."""
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
@@ -70,4 +77,5 @@ def tokens(read: int, cached: int, written: int) -> str:
 
 
 def for_terminal(error: Exception) -> str:
+    """Return an error's message with secrets masked and control characters escaped."""
     return visible(scrub(str(error)))

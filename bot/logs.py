@@ -1,4 +1,4 @@
-"""One line per record, as text or JSON, with the turn that it is about and with no secret."""
+"""Sets up logging as text or JSON lines, and keeps secrets out of every record."""
 
 import json
 import logging
@@ -12,6 +12,8 @@ from .runtime.utils.secrets import scrub, scrub_json
 
 
 class _Formatter(logging.Formatter):
+    """Formats a record on one line, with its conversation and turn, and with secrets masked."""
+
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -44,7 +46,7 @@ class _Formatter(logging.Formatter):
 
 
 def configure(options: LogOptions, *, quiet: bool = False) -> None:
-    """`quiet` is for a chat in the same terminal, which routine records would interrupt."""
+    """Log to standard error. `quiet` drops info records, which would interrupt a terminal chat."""
     level = "warning" if quiet and options.level == "info" else options.level
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(options.format == "json"))
@@ -53,8 +55,8 @@ def configure(options: LogOptions, *, quiet: bool = False) -> None:
     logging.getLogger("lastword").setLevel(level.upper())
 
 
-class _Mask(logging.Handler):
-    """Changes each record on its way up to the handlers of the program that runs the bot."""
+class _MaskingHandler(logging.Handler):
+    """Masks the secrets in each record before it reaches the host program's own handlers."""
 
     def emit(self, record: logging.LogRecord) -> None:
         record.msg, record.args = scrub(record.getMessage()), ()
@@ -62,22 +64,26 @@ class _Mask(logging.Handler):
             trace = logging.Formatter().formatException(record.exc_info)
             if (clean := scrub(trace)) != trace:
                 record.msg, record.exc_info = f"{record.msg}\n{clean}", None
-        last = logging.lastResort  # Python would use it, but for this handler
+        # Python uses its last-resort handler only if it finds no other, and it has found this one.
+        last = logging.lastResort
         if last and not logging.getLogger().handlers and record.levelno >= last.level:
             last.handle(record)
 
 
 @contextmanager
 def masked() -> Iterator[None]:
-    """Keeps secrets out of a log that someone else has set up."""
+    """Mask secrets in Lastword's records, even if the host program has set up the logging."""
     libraries = (
         name for channel in channel_descriptors().values() for name in channel.library_loggers
     )
-    mask, loggers = _Mask(), [logging.getLogger(name) for name in ("lastword", *libraries)]
-    for each in loggers:
-        each.handlers.insert(0, mask)
+    mask, loggers = (
+        _MaskingHandler(),
+        [logging.getLogger(name) for name in ("lastword", *libraries)],
+    )
+    for logger in loggers:
+        logger.handlers.insert(0, mask)
     try:
         yield
     finally:
-        for each in loggers:
-            each.removeHandler(mask)
+        for logger in loggers:
+            logger.removeHandler(mask)

@@ -1,4 +1,7 @@
-"""The sections of the settings that belong to the engine."""
+"""Defines the sections of config.toml that the engine reads, and the field types they share.
+
+docs/reference/settings.md describes each setting.
+"""
 
 import re
 from datetime import tzinfo
@@ -31,6 +34,7 @@ def _folder(path: Any) -> Path:
 
 
 def _secret(value: Any) -> Any:
+    """Register the value as a secret, so that it is masked from now on."""
     if isinstance(value, str | int):
         value = str(value).strip()
         secrets.hide(value)
@@ -38,6 +42,7 @@ def _secret(value: Any) -> Any:
 
 
 def _variables(values: Any) -> Any:
+    """Convert a table's values to text, and register those that look like secrets."""
     if isinstance(values, dict):
         values = {
             name: str(value).strip() if isinstance(value, str | int) else value
@@ -49,13 +54,13 @@ def _variables(values: Any) -> Any:
 
 
 def _headers(values: dict[str, SecretStr]) -> dict[str, SecretStr]:
-    """A header's last word is its token, whatever the scheme is called."""
+    """Register the last word of each secret header too, which is the token in "Bearer TOKEN"."""
     for name, value in values.items():
         secrets.hide_setting(name, value.get_secret_value().rpartition(" ")[2])
     return values
 
 
-def _passed(name: str) -> str:
+def _variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", name):
         raise ValueError('must list names of variables, such as "GH_TOKEN"')
     return name
@@ -63,13 +68,13 @@ def _passed(name: str) -> str:
 
 def _host(entry: str) -> str:
     """Return the entry as the proxy spells a host: in lower case and ASCII, with no final dot."""
-    found = re.fullmatch(r"(\*\.)?([\w.-]+?)\.?(:\d{1,5})?", entry.lower())
-    if not found:
+    match = re.fullmatch(r"(\*\.)?([\w.-]+?)\.?(:\d{1,5})?", entry.lower())
+    if not match:
         raise ValueError(
             'must list hosts with no scheme or path, such as "api.example.org", '
             '"*.example.org" or "localhost:5432"'
         )
-    wildcard, name, port = found.groups("")
+    wildcard, name, port = match.groups("")
     if name in ("localhost", "127.0.0.1"):
         if not port:
             raise ValueError('must name a port of this machine, such as "localhost:5432"')
@@ -102,12 +107,16 @@ Target = Annotated[Address, PlainValidator(lambda value: Address.parse(str(value
 
 
 class Section(BaseModel):
+    """The base of every section of the settings. It is immutable, and refuses unknown keys."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, str_strip_whitespace=True, defer_build=True
     )
 
 
 class DeliveryMode(StrEnum):
+    """Whether only the message tool reaches the chat, or the model's closing text does too."""
+
     MESSAGE_TOOL_ONLY = "message_tool_only"
     AUTOMATIC = "automatic"
 
@@ -124,7 +133,7 @@ class AgentOptions(Section):
     hosts: tuple[Annotated[str, AfterValidator(_host)], ...] = ()
     readable: tuple[Folder, ...] = ()
     writable: tuple[Folder, ...] = ()
-    pass_env: tuple[Annotated[str, AfterValidator(_passed)], ...] = ()
+    pass_env: tuple[Annotated[str, AfterValidator(_variable_name)], ...] = ()
     stall_timeout_s: float = Field(600, gt=0)
     approval_timeout_s: float = Field(3600, gt=0)
     status_after_s: float = Field(5, gt=0)
@@ -142,7 +151,7 @@ class AccessOptions(Section):
     tokens_per_day: int | None = Field(None, gt=0)
 
     @model_validator(mode="after")
-    def _one_role_each(self) -> Self:
+    def _refuse_two_roles(self) -> Self:
         for person in {*self.owners} & {*self.guests}:
             raise ValueError(f"{person} is among both the owners and the guests")
         return self
@@ -169,7 +178,7 @@ class SourceOptions(Section):
     surface_notifications: bool = False
 
     @model_validator(mode="after")
-    def _one_transport(self) -> Self:
+    def _require_one_transport(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("set either command or url")
         return self

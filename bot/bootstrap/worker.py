@@ -1,4 +1,4 @@
-"""Builds a worker from the settings, and runs it until a signal."""
+"""Builds and runs a worker: a process that runs agents for a bot on another machine."""
 
 import asyncio
 import os
@@ -27,7 +27,10 @@ def is_worker(settings: Settings, extensions: Extensions) -> bool:
 
 
 def as_worker(settings: Settings) -> Settings:
-    """It needs no `agent.workspace`, and serves none. Raises `LastwordError`."""
+    """Check a worker's settings, and return them with its first project as the workspace.
+
+    A worker serves only its `[projects]`, so it needs no `agent.workspace` of its own.
+    """
     if not settings.workers:
         raise LastwordError("A worker needs [workers], with the bot's url and token.")
     validation.require_workers_extra()
@@ -39,8 +42,8 @@ def as_worker(settings: Settings) -> Settings:
     return settings.model_copy(update={"agent": agent})
 
 
-async def work(bot: Bot) -> None:
-    """Of the `bot`, it uses the settings and the agents."""
+async def run_worker(bot: Bot) -> None:
+    """Run a worker with this bot's settings and agents, until SIGINT or SIGTERM."""
     settings, home, env, clock = as_worker(bot.read_settings()), bot.home, os.environ, Clock()
     from ..runtime.workers.client.folders import Folders
     from ..runtime.workers.client.worker import Worker
@@ -62,6 +65,6 @@ async def work(bot: Bot) -> None:
             Staging(home.outgoing, policy),
             clock,
         )
-        for each in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(each, worker.stop)
+        for signal_number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(signal_number, worker.stop)
         await worker.run(env)

@@ -1,4 +1,7 @@
-"""The `lastword` command. Each command imports what it needs when it runs, so --help is quick."""
+"""The `lastword` command line.
+
+Each subcommand imports what it needs only when it runs, so that `--help` is quick.
+"""
 
 import atexit
 import gc
@@ -13,7 +16,7 @@ from ..runtime.utils import platform
 from ..runtime.utils.errors import LastwordError
 from . import maintenance, notify, reports, run, setup
 
-_START_S = 5
+_STARTUP_S = 5
 
 app = typer.Typer(
     help="A Codex agent behind a Telegram bot. Every accepted message gets a last word.",
@@ -26,8 +29,8 @@ for module in (setup, run, notify, reports, maintenance):
     app.add_typer(module.commands)
 
 
-def _say_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         typer.echo(f"lastword {version('lastword')}")
@@ -38,18 +41,21 @@ def _say_version(asked: bool) -> None:
 def _options(
     version: Annotated[
         bool,
-        typer.Option("--version", help="Show the version.", callback=_say_version, is_eager=True),
+        typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True),
     ] = False,
 ) -> None:
     pass
 
 
-def _collect_less_at_first() -> None:
-    """Imports make many objects that last. Looking for garbage among them, as they are made and
-    again at the exit, would be a quarter of a short command's time."""
-    as_usual = threading.Timer(_START_S, gc.set_threshold, gc.get_threshold())
-    as_usual.daemon = True
-    as_usual.start()  # or a bot's garbage would pile up for days
+def _defer_garbage_collection() -> None:
+    """Run the garbage collector less often for the first seconds, and skip it at the exit.
+
+    Imports create many long-lived objects. Scanning them would take a quarter of a short command's
+    time.
+    """
+    restore_threshold = threading.Timer(_STARTUP_S, gc.set_threshold, gc.get_threshold())
+    restore_threshold.daemon = True
+    restore_threshold.start()  # Otherwise a long-running bot's garbage would pile up.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
 
@@ -58,9 +64,9 @@ def main() -> None:
     # python-telegram-bot imports httpx, which loads Rich and Pygments for a command line of its
     # own unless that import fails. They would be a fifth of the time to start.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    _collect_less_at_first()
+    _defer_garbage_collection()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has every character
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a character.
     platform.adjust_defaults()
     try:
         app()

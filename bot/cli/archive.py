@@ -1,4 +1,4 @@
-"""A full backup: a zip file of the database, the config, keys, unsent files and threads."""
+"""Packs and unpacks a full backup: the database, config, keys, unsent files and threads."""
 
 import re
 import shutil
@@ -25,29 +25,29 @@ def is_archive(path: Path) -> bool:
 
 
 def pack(target: Path, database: Path, home: Home, agents: AgentThreads) -> None:
-    """`database` is a snapshot, in a folder that can take more of them."""
+    """Write the zip file. `database` is a snapshot, and its folder is used for other snapshots."""
     files = {_LAYOUT.database: database, _LAYOUT.config: home.config}
     for path in backup.unsent_files(database):
         if path.is_relative_to(home.outgoing):
             files[path.relative_to(home.path)] = path
     for path in home.channels.glob("*/*"):
-        if _is_expected(str(place := path.relative_to(home.path)), agents):
-            files[place] = path
+        if _is_expected(str(name_in_zip := path.relative_to(home.path)), agents):
+            files[name_in_zip] = path
             if path.suffix == ".db":
-                files[place] = database.with_name(f"{len(files)}.db")
-                backup.copy_other(path, files[place])
+                files[name_in_zip] = database.with_name(f"{len(files)}.db")
+                backup.copy_other(path, files[name_in_zip])
     thread_ids = set(backup.threads(database))
     for agent, threads in agents.items():
         for name in threads.find(threads.folder, thread_ids):
             files[Path(agent, name)] = threads.folder / name
     with ZipFile(target, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for place, path in files.items():
+        for name_in_zip, path in files.items():
             if path.exists():
-                archive.write(path, place)
+                archive.write(path, name_in_zip)
 
 
 def unpack(source: Path, folder: Path, agents: AgentThreads) -> None:
-    """Only what `pack` could have written, and only as plain files inside the folder."""
+    """Extract the zip file into a folder, refusing any entry that `pack` could not have written."""
     try:
         with ZipFile(source) as archive:
             members = archive.infolist()
@@ -64,9 +64,9 @@ def unpack(source: Path, folder: Path, agents: AgentThreads) -> None:
 
 def _check_members(members: list[ZipInfo], agents: AgentThreads, free_bytes: int) -> None:
     for member in members:
-        plain = stat.S_IFMT(member.external_attr >> 16) in (0, stat.S_IFREG)
-        packed_as_ours = member.compress_type in (ZIP_STORED, ZIP_DEFLATED)
-        if not (plain and packed_as_ours and _is_expected(member.filename, agents)):
+        is_regular_file = stat.S_IFMT(member.external_attr >> 16) in (0, stat.S_IFREG)
+        known_compression = member.compress_type in (ZIP_STORED, ZIP_DEFLATED)
+        if not (is_regular_file and known_compression and _is_expected(member.filename, agents)):
             raise LastwordError(f"It holds {member.filename[:200]!r}, which no backup would.")
     names = {member.filename for member in members}
     if len(names) < len(members):

@@ -1,4 +1,4 @@
-"""What `lastword backup` and `lastword restore` do."""
+"""Writes and restores backups, for `lastword backup` and `lastword restore`."""
 
 import os
 import shutil
@@ -28,12 +28,14 @@ _UNUSED_CONFIG = "config.from-backup.toml"
 
 @dataclass(frozen=True)
 class Restored:
+    """What a restore did, for the command to report."""
+
     config: bool
     threads: int
-    keys: list[str]  # the channels that got theirs back
+    keys: list[str]  # the channels whose keys were restored
     replaced: Path | None  # the folder that now holds what was there before
     knew: Replaced  # what the replaced database knew about the time after the backup
-    unused_config: Path | None  # the backup's, if the present one stays for its allowlists
+    unused_config: Path | None  # the backup's config, if the current one was kept instead
 
 
 def default_path(home: Home, *, full: bool) -> Path:
@@ -41,10 +43,10 @@ def default_path(home: Home, *, full: bool) -> Path:
     try:
         home.backups.mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
-        raise LastwordError(f"Cannot write in {home.backups}: {_reason(error)}.") from None
+        raise LastwordError(f"Cannot write in {home.backups}: {_describe_error(error)}.") from None
     suffix = ".zip" if full else ".db"
     numbers = chain([""], (f"-{number}" for number in count(2)))
-    paths = (home.backups / f"lastword-{_now()}{number}{suffix}" for number in numbers)
+    paths = (home.backups / f"lastword-{_timestamp()}{number}{suffix}" for number in numbers)
     return next(path for path in paths if not os.path.lexists(path))
 
 
@@ -53,24 +55,24 @@ def require_hidden(target: Path, database: Path, home: Home, *, full: bool) -> N
     real = Path(os.path.realpath(target))
     if real.is_relative_to(home.path):
         return  # This needs no settings, so it works even if they are broken.
-    way_out = f"give no path to write into {home.backups}"
+    alternative = f"give no path to write into {home.backups}"
     try:
         policy = _widest_policy(database, home)
     except LastwordError as error:
         raise LastwordError(
             f"Cannot tell whether the agent can read {real}, so nothing was written. "
-            f"Correct the settings, or {way_out}. {error}"
+            f"Correct the settings, or {alternative}. {error}"
         ) from None
-    if policy.can_read(real) or policy.can_read(real.parent):  # the draft lies beside the file
+    if policy.can_read(real) or policy.can_read(real.parent):  # A draft is written there too.
         holds = "everyone's chats" + (" and the bot's secrets" if full else "")
         raise LastwordError(
             f"The agent can read files in {real.parent}, and a backup holds {holds}, so nothing "
-            f"was written. Name another folder, or {way_out}."
+            f"was written. Name another folder, or {alternative}."
         )
 
 
 def _widest_policy(database: Path, home: Home) -> Policy:
-    """Return a policy that reads all that the sandbox of any conversation does."""
+    """Return a policy that can read everything that any conversation's sandbox can."""
     worked_in = backup.workspaces(database)  # `lastword chat` can work in any folder
     policy = Sandbox(settings.load(home.config), home, os.environ, worked_in).policy
     granted = read_rules.granted_paths(backup.grants(database))
@@ -79,7 +81,7 @@ def _widest_policy(database: Path, home: Home) -> Policy:
 
 
 def write(database: Path, target: Path, *, full_from: Home | None = None) -> None:
-    """Only its owner can read it, and it appears whole or not at all.
+    """Write a backup atomically, as a file that only its owner can read.
 
     With `full_from`, write a zip file that also holds that home's files and the agents' threads.
     """
@@ -94,34 +96,34 @@ def write(database: Path, target: Path, *, full_from: Home | None = None) -> Non
                 draft = Path(folder, "full.zip")
                 draft.touch(0o600)
                 archive.pack(draft, copy, full_from, _agent_threads(os.environ))
-            _flush(draft)
+            _fsync(draft)
             draft.rename(target)
     except OSError as error:
-        raise LastwordError(f"Cannot write {target}: {_reason(error)}.") from None
+        raise LastwordError(f"Cannot write {target}: {_describe_error(error)}.") from None
 
 
 def restore(source: Path, home: Home, env: Mapping[str, str]) -> Restored:
-    """Nothing is touched until all of the backup has been unpacked and checked."""
+    """Put a backup in place. Nothing is changed until all of it has been unpacked and checked."""
     try:
         with home.locked(), TemporaryDirectory(prefix="restoring-", dir=home.path) as folder:
             new = Home(Path(folder))
             agents = _agent_threads(env)
             knew = _prepare(source, new, home, agents)
             threads = sum(
-                _add_missing(new.path / agent, files.folder, files.exists)
+                _copy_missing(new.path / agent, files.folder, files.exists)
                 for agent, files in agents.items()
             )
-            _add_missing(new.outgoing, home.outgoing, os.path.lexists)
-            keys = _add_keys(new, home)
+            _copy_missing(new.outgoing, home.outgoing, os.path.lexists)
+            keys = _restore_keys(new, home)
             unused = None
             if knew is not Replaced.UNRELATED and _access_differs(new.config, home.config):
                 unused = new.config.rename(new.path / _UNUSED_CONFIG)
-            config, replaced = new.config.exists(), _swap(new, home)
+            config, replaced = new.config.exists(), _swap_in(new, home)
             if unused and replaced:
                 unused = unused.rename(replaced / unused.name)
             return Restored(config, threads, keys, replaced, knew, unused)
     except OSError as error:
-        raise LastwordError(f"Cannot restore {source}: {_reason(error)}.") from None
+        raise LastwordError(f"Cannot restore {source}: {_describe_error(error)}.") from None
 
 
 def _agent_threads(env: Mapping[str, str]) -> archive.AgentThreads:
@@ -133,6 +135,7 @@ def _agent_threads(env: Mapping[str, str]) -> archive.AgentThreads:
 
 
 def _prepare(source: Path, new: Home, home: Home, agents: archive.AgentThreads) -> Replaced:
+    """Unpack and check the backup in the temporary home `new`, and ready its database for use."""
     try:
         database = source
         if archive.is_archive(source):
@@ -155,7 +158,7 @@ def _prepare(source: Path, new: Home, home: Home, agents: archive.AgentThreads) 
 
 
 def _access_differs(one: Path, other: Path) -> bool:
-    """Return whether two configs can both be read, and allow other people, chats or roles."""
+    """Return whether two configs are both readable, and differ in their allowlists or roles."""
 
     def access(config: Path) -> dict[tuple[str, str], object]:
         return {
@@ -171,57 +174,66 @@ def _access_differs(one: Path, other: Path) -> bool:
     return False
 
 
-def _add_missing(source: Path, target: Path, is_there: Callable[[Path], bool]) -> int:
-    """A file that is there already is the same, or a thread that has gone further since."""
+def _copy_missing(source: Path, target: Path, exists: Callable[[Path], bool]) -> int:
+    """Copy the files that `target` lacks, and return their number.
+
+    A file that exists is either identical or a thread that has continued since, so it is kept.
+    """
     added = 0
     for file in (path for path in source.rglob("*") if path.is_file()):
-        if not is_there(place := target / file.relative_to(source)):
+        if not exists(place := target / file.relative_to(source)):
             target.mkdir(mode=0o700, parents=True, exist_ok=True)
             place.parent.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(dir=place.parent) as folder:  # so that no half file stays
+            with TemporaryDirectory(dir=place.parent) as folder:  # This makes the copy atomic.
                 draft = Path(shutil.copy(file, folder))
-                _flush(draft)
+                _fsync(draft)
                 draft.rename(place)
             added += 1
     return added
 
 
-def _add_keys(new: Home, home: Home) -> list[str]:
-    """Keys that are there already have gone further, and old ones must not be mixed in."""
-    missing = [e for e in new.channels.glob("*") if not any(home.channel(e.name).glob("*"))]
+def _restore_keys(new: Home, home: Home) -> list[str]:
+    """Restore the keys of each channel that has none, and return those channels' names.
+
+    Existing keys are newer than the backup's, and old ones must not be mixed in with them.
+    """
+    missing = [
+        folder for folder in new.channels.glob("*") if not any(home.channel(folder.name).glob("*"))
+    ]
     for folder in missing:
         (folder / RESTORED).touch(0o600)
         for path in (*folder.iterdir(), folder):
-            _flush(path)
+            _fsync(path)
         folder.chmod(0o700)
         home.channels.mkdir(mode=0o700, exist_ok=True)
         folder.rename(home.channel(folder.name))
-    return [each.name for each in missing]
+    return [folder.name for folder in missing]
 
 
-def _swap(new: Home, home: Home) -> Path | None:
+def _swap_in(new: Home, home: Home) -> Path | None:
+    """Move the new database and config in, and return the folder that now holds the old ones."""
     moves = {new.database: home.database}
     if new.config.exists():
         moves[new.config] = home.config
     for path in moves:
-        _flush(path)
+        _fsync(path)
     logs = [Path(f"{home.database}{ending}") for ending in ("-wal", "-shm", "-journal")]
     kept = None
     if old := [path for path in (*moves.values(), *logs) if os.path.lexists(path)]:
-        kept = Path(mkdtemp(prefix=f"replaced-{_now()}-", dir=home.path))
+        kept = Path(mkdtemp(prefix=f"replaced-{_timestamp()}-", dir=home.path))
         for path in old:
             path.rename(kept / path.name)
     for path, place in moves.items():
         path.rename(place)
-    _flush(home.path)
+    _fsync(home.path)
     return kept
 
 
-def _now() -> str:
+def _timestamp() -> str:
     return time.strftime("%Y%m%d-%H%M%S", time.gmtime())
 
 
-def _flush(path: Path) -> None:
+def _fsync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -229,5 +241,5 @@ def _flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def _reason(error: OSError) -> str:
+def _describe_error(error: OSError) -> str:
     return f"{error.strerror or error}" + (f" ({error.filename})" if error.filename else "")

@@ -1,4 +1,4 @@
-"""`lastword chat`: joins the bot that is running, or else runs one for as long as it lasts."""
+"""`lastword chat`: connects the terminal to the running bot, or starts a bot for the session."""
 
 import asyncio
 import os
@@ -17,44 +17,50 @@ from ..registry import CHANNELS
 async def chat(bot: Bot, workspace: str | None) -> None:
     settings = bot.read_settings()
     logs.configure(settings.log, quiet=True)
-    folder = _folder(workspace) if workspace else settings.agent.workspace
+    folder = _parse_workspace(workspace) if workspace else settings.agent.workspace
     if connected := connect(bot.home.socket):
-        await (await _client(connected, folder)).talk()
+        await (await _start_client(connected, folder)).talk()
     else:
-        await _chat_alone(bot, settings, folder or _folder("."))
+        await _chat_with_new_bot(bot, settings, folder or _parse_workspace("."))
 
 
-async def _chat_alone(bot: Bot, settings: Settings, folder: Path) -> None:
-    """Nothing that belongs to the other channels is started."""
+async def _chat_with_new_bot(bot: Bot, settings: Settings, folder: Path) -> None:
+    """Run a bot that serves only this terminal, until the user leaves."""
     from ..app import App
 
-    def kept(settings: Settings) -> Settings:
+    def terminal_only(settings: Settings) -> Settings:
         off, defaults = {*CHANNELS, "http", "sources", "schedules"}, Settings.model_construct()
-        if settings.workers:  # they come in at the port
+        if settings.workers:  # Workers connect through the HTTP port.
             off = off - {"http"} if settings.http else off | {"workers"}
         return settings.model_copy(update={key: value for key, value in defaults if key in off})
 
     def read() -> Settings:
-        return kept(bot.read_settings())
+        return terminal_only(bot.read_settings())
 
     app = App(
-        kept(settings), bot.home, [], bot.extensions, env=os.environ, read=read, workspace=folder
+        terminal_only(settings),
+        bot.home,
+        [],
+        bot.extensions,
+        env=os.environ,
+        read=read,
+        workspace=folder,
     )
     bot.bind_app(app)
-    near, far = socket.socketpair()
-    app.terminal.server.serve(await Connection.over(far))
-    talk = asyncio.create_task((await _client(near, folder)).talk())
+    client_socket, server_socket = socket.socketpair()
+    app.terminal.server.serve(await Connection.over(server_socket))
+    talk = asyncio.create_task((await _start_client(client_socket, folder)).talk())
     talk.add_done_callback(lambda _: app.stop())
     try:
         await app.run()
-    finally:  # the bot's own error says more than the client's
+    finally:  # If both fail, raise the bot's error, which says more than the client's.
         talk.cancel()
         await asyncio.gather(talk, return_exceptions=True)
     if not talk.cancelled():
         talk.result()
 
 
-async def _client(connected: socket.socket, folder: Path | None) -> TerminalClient:
+async def _start_client(connected: socket.socket, folder: Path | None) -> TerminalClient:
     client = TerminalClient(await Connection.over(connected), folder)
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGINT, client.interrupt)
@@ -62,7 +68,8 @@ async def _client(connected: socket.socket, folder: Path | None) -> TerminalClie
     return client
 
 
-def _folder(name: str) -> Path:
+def _parse_workspace(name: str) -> Path:
+    """Parse a path by the same rules as the setting `agent.workspace`."""
     folder = parse(agent={"workspace": name}).agent.workspace
     assert folder
     return folder

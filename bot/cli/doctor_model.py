@@ -1,4 +1,4 @@
-"""`lastword doctor --model`: one real turn, to see whether the model can speak to a chat."""
+"""`lastword doctor --model`: runs one real turn, to check that the model uses the message tool."""
 
 import asyncio
 import os
@@ -27,13 +27,13 @@ from ..runtime.utils.clock import Clock
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home
 
-CALLS = 10  # then the model is cut off
+MAX_CALLS = 10  # The trial ends after this many tool calls and work steps.
 
-_AUTOMATIC = 'Choose another model, or set agent.delivery = "automatic".'
+_ADVICE = 'Choose another model, or set agent.delivery = "automatic".'
 
 
-class _Nowhere(TextChannel):
-    """The model is told of it. Nothing is sent."""
+class _NullChannel(TextChannel):
+    """A channel for the prompt to describe. The trial never sends anything through it."""
 
     name = "terminal"
 
@@ -41,25 +41,28 @@ class _Nowhere(TextChannel):
         raise NotImplementedError
 
 
-async def check_model(settings: Settings, home: Home, own: Extensions) -> Finding:
-    """It shares no folder with a running bot, and runs none of the bot's own tools."""
+async def check_model(settings: Settings, home: Home, extensions: Extensions) -> Finding:
+    """Ask the default agent's model to say hello, and report how it answered.
+
+    The trial shares no folder with a running bot, and runs none of the bot's custom tools.
+    """
     clock, templates, options = Clock(), PromptTemplates(settings.agent.prompts), settings.agent
     with tempfile.TemporaryDirectory(prefix="lastword-trial-") as name:
         folder = Path(name).resolve()
         (workspace := folder / "workspace").mkdir()
         sandbox = Sandbox(settings, home, {**os.environ, "TMPDIR": str(folder)})
-        agents = build_agents(settings, own, Home(folder), sandbox, templates, clock)
+        agents = build_agents(settings, extensions, Home(folder), sandbox, templates, clock)
         chosen = agents[options.name]
-        tools = [each.tool for each in own.tools.values()]
-        briefing = PromptBuilder(options, templates, tools, None, clock)
-        address = Address.parse(f"{_Nowhere.name}:doctor")
-        setup, _ = briefing.setup(ConversationState(address), chosen, _Nowhere(), workspace)
-        hello = Inbound("doctor", address, _Nowhere.name, Kind.MESSAGE, "Please say hello.")
-        start = Start(new_id(), str(address), 1, setup, (briefing.input(InboxItem(1, hello)),))
-        link = AgentHandle(chosen, lambda news: None, lambda: None, clock)
-        running = asyncio.create_task(link.run(essential=True))
+        tools = [custom.tool for custom in extensions.tools.values()]
+        prompts = PromptBuilder(options, templates, tools, None, clock)
+        address = Address.parse(f"{_NullChannel.name}:doctor")
+        setup, _ = prompts.setup(ConversationState(address), chosen, _NullChannel(), workspace)
+        hello = Inbound("doctor", address, _NullChannel.name, Kind.MESSAGE, "Please say hello.")
+        start = Start(new_id(), str(address), 1, setup, (prompts.input(InboxItem(1, hello)),))
+        handle = AgentHandle(chosen, lambda event: None, lambda: None, clock)
+        running = asyncio.create_task(handle.run(essential=True))
         rules = DeliveryRules(address, options.delivery, strict=options.omitted_final == "progress")
-        turn = asyncio.create_task(_play(link, start, templates, rules))
+        turn = asyncio.create_task(_run_turn(handle, start, templates, rules))
         try:
             ends, stall_s = [running, turn], options.stall_timeout_s
             await asyncio.wait(ends, timeout=stall_s, return_when=asyncio.FIRST_COMPLETED)
@@ -67,42 +70,42 @@ async def check_model(settings: Settings, home: Home, own: Extensions) -> Findin
                 running.result()
             if not turn.done():
                 raise LastwordError(f"The model gave no answer in {stall_s:g} s.")
-            return _judge(turn.result(), rules)
+            return _evaluate(turn.result(), rules)
         finally:
             running.cancel()
             turn.cancel()
             await asyncio.gather(running, turn, return_exceptions=True)
 
 
-async def _play(
-    link: AgentHandle, start: Start, templates: PromptTemplates, rules: DeliveryRules
+async def _run_turn(
+    handle: AgentHandle, start: Start, templates: PromptTemplates, rules: DeliveryRules
 ) -> list[AgentEvent]:
-    """Stands in for the engine: each valid send is confirmed, and all else is refused."""
+    """Stand in for the engine: confirm each valid send, refuse all else, and return the events."""
     queue: asyncio.Queue[AgentEvent] = asyncio.Queue()
-    link.begin(start, queue.put_nowait)
-    heard: list[AgentEvent] = []
-    while sum(isinstance(each, agent.ToolCall | agent.WorkStep) for each in heard) < CALLS:
-        heard.append(news := await queue.get())
-        match news:
-            case agent.ToolCall(id) if is_message(news):
-                if isinstance(call := _read(news, rules), BadCall):
-                    link.send(Reply(start.id, id, False, call.invalid(templates).why))
+    handle.begin(start, queue.put_nowait)
+    events: list[AgentEvent] = []
+    while sum(isinstance(event, agent.ToolCall | agent.WorkStep) for event in events) < MAX_CALLS:
+        events.append(event := await queue.get())
+        match event:
+            case agent.ToolCall(id) if is_message(event):
+                if isinstance(call := _parse_call(event, rules), BadCall):
+                    handle.send(Reply(start.id, id, False, call.invalid(templates).why))
                     continue
                 ends = rules.classify(call)[1] is not None
                 text = templates(
-                    "results.released" if ends else "results.delivered", ids=len(heard)
+                    "results.released" if ends else "results.delivered", ids=len(events)
                 )
-                link.send(Reply(start.id, id, True, text, releases=ends))
+                handle.send(Reply(start.id, id, True, text, releases=ends))
             case agent.ToolCall(id):
-                link.send(Reply(start.id, id, False, templates("results.tool_denied")))
+                handle.send(Reply(start.id, id, False, templates("results.tool_denied")))
             case agent.ApprovalWanted(id) | agent.QuestionAsked(id) | agent.TranscriptWanted(id):
-                link.send(Reply(start.id, id, False))
+                handle.send(Reply(start.id, id, False))
             case agent.Ended() | agent.Died():
                 break
-    return heard
+    return events
 
 
-def _read(call: agent.ToolCall, rules: DeliveryRules) -> MessageCall | BadCall:
+def _parse_call(call: agent.ToolCall, rules: DeliveryRules) -> MessageCall | BadCall:
     """Parse a call of the message tool as the engine does, with only one chat allowed."""
 
     def resolve(address: Address) -> Address | None:
@@ -117,31 +120,32 @@ def _read(call: agent.ToolCall, rules: DeliveryRules) -> MessageCall | BadCall:
     return request if isinstance(request, MessageCall) else BadCall("skip_addressed")
 
 
-def _judge(heard: list[AgentEvent], rules: DeliveryRules) -> Finding:
-    model = next((news.model for news in heard if isinstance(news, agent.Opened)), "The model")
+def _evaluate(events: list[AgentEvent], rules: DeliveryRules) -> Finding:
+    """Decide from the trial's events whether the model can deliver an answer."""
+    model = next((event.model for event in events if isinstance(event, agent.Opened)), "The model")
     calls = [
-        _read(news, rules)
-        for news in heard
-        if isinstance(news, agent.ToolCall) and is_message(news)
+        _parse_call(event, rules)
+        for event in events
+        if isinstance(event, agent.ToolCall) and is_message(event)
     ]
     sends = [
         call for call in calls if isinstance(call, MessageCall) and isinstance(call.speech, Send)
     ]
     if any(send.final for send in sends):
         return Finding("model", "ok", f"{model} used the message tool, and set final.")
-    match heard[-1]:
+    match events[-1]:
         case agent.Ended(agent.Failure(detail=detail)):
             return Finding("model", "fail", f"{model} could not answer: {detail}")
         case agent.Died():
             return Finding("model", "fail", "The agent stopped in mid-turn. Try again.")
     if rules.mode is DeliveryMode.AUTOMATIC:
-        if any(isinstance(each, agent.Said) and each.closing for each in heard):
+        if any(isinstance(event, agent.Said) and event.closing for event in events):
             return Finding("model", "ok", f"{model} wrote a closing message, which is its answer.")
         return Finding("model", "fail", f"{model} wrote no closing message. Choose another model.")
     if sends:
-        text = f"{model} used the message tool, but did not set final to true.\n{_AUTOMATIC}"
+        text = f"{model} used the message tool, but did not set final to true.\n{_ADVICE}"
         return Finding("model", "warn", text)
     if calls:
-        text = f"{model} called the message tool, but sent no message with it.\n{_AUTOMATIC}"
+        text = f"{model} called the message tool, but sent no message with it.\n{_ADVICE}"
         return Finding("model", "fail", text)
-    return Finding("model", "fail", f"{model} did not use the message tool.\n{_AUTOMATIC}")
+    return Finding("model", "fail", f"{model} did not use the message tool.\n{_ADVICE}")

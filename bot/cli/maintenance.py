@@ -1,4 +1,4 @@
-"""Commands that copy, replace or tidy the database. All but `restore` work beside a bot."""
+"""The commands `backup`, `restore` and `prune`. Only `restore` needs the bot to be stopped."""
 
 import os
 import time
@@ -12,8 +12,8 @@ from .options import UNITS, Database, database_path, parse_time
 commands = typer.Typer()
 
 
-def _cutoff(text: str) -> float:
-    """A slip here would remove everything."""
+def _parse_cutoff(text: str) -> float:
+    """Parse `--older-than` strictly, because a slip here could remove all of the history."""
     if text.strip().endswith("m"):
         raise typer.BadParameter(f"{text!r} could mean minutes or months. Use s, h, d or w")
     if (moment := parse_time(text)) > time.time():
@@ -61,28 +61,28 @@ def restore(
     from ..runtime.utils.home import Home
     from . import backups
 
-    done = backups.restore(path, Home.from_environment(), os.environ)
-    what = ["the database"] + ["the config"] * done.config
-    what += [count(done.threads, "thread")] * bool(done.threads)
-    what += [f"the keys of {name}" for name in done.keys]
+    restored = backups.restore(path, Home.from_environment(), os.environ)
+    what = ["the database"] + ["the config"] * restored.config
+    what += [count(restored.threads, "thread")] * bool(restored.threads)
+    what += [f"the keys of {name}" for name in restored.keys]
     typer.echo(f"Restored from {path}: {', '.join(what)}.")
-    if done.knew is Replaced.LATER:
+    if restored.knew is Replaced.LATER:
         typer.echo("People, roles, invitations and grants stay as they were last decided.")
     else:
-        ended = "invitations and grants" if done.knew is Replaced.UNREADABLE else "invitations"
+        ended = "invitations and grants" if restored.knew is Replaced.UNREADABLE else "invitations"
         typer.echo(
             "There is no readable record of what was decided after this backup, so someone who was "
             f"removed since may be back: check /people. The backup's {ended} have ended."
         )
-    if done.unused_config:
+    if restored.unused_config:
         typer.echo(
             "Your config.toml stays, since the backup's has other allowlists or roles. "
-            f"The backup's is {done.unused_config}."
+            f"The backup's is {restored.unused_config}."
         )
-    if done.config:
+    if restored.config:
         typer.echo("The token and the other settings are those of the backup: check them.")
-    if done.replaced:
-        typer.echo(f"What was there before is in {done.replaced}.")
+    if restored.replaced:
+        typer.echo(f"What was there before is in {restored.replaced}.")
 
 
 @commands.command()
@@ -90,7 +90,7 @@ def prune(
     older_than: Annotated[
         float | None,
         typer.Option(
-            parser=_cutoff,
+            parser=_parse_cutoff,
             metavar="WHEN",
             help="An age (90d) or UTC time. [default: store.retention_days]",
         ),
@@ -110,10 +110,10 @@ def prune(
                 "Nothing was removed. Give an age (--older-than 90d), or set store.retention_days."
             )
         older_than = time.time() - days * UNITS["d"]
-    gone = pruning.prune(home, older_than)
+    removed = pruning.prune(home, older_than)
     typer.echo(
-        f"Removed {count(gone.turns, 'turn')}, {count(gone.inputs, 'input')}, "
-        f"{count(gone.sends, 'send')} and {count(gone.files, 'file')}."
+        f"Removed {count(removed.turns, 'turn')}, {count(removed.inputs, 'input')}, "
+        f"{count(removed.sends, 'send')} and {count(removed.files, 'file')}."
     )
-    if gone.edited:
-        typer.echo(f"Kept {count(gone.edited, 'attachment')} that the agent has edited.")
+    if removed.edited:
+        typer.echo(f"Kept {count(removed.edited, 'attachment')} that the agent has edited.")

@@ -1,4 +1,4 @@
-"""`lastword notify`: an event from a shell, kept until the bot can take it."""
+"""`lastword notify`: stores an event from a shell, for the bot to handle now or at its start."""
 
 import io
 import os
@@ -45,12 +45,12 @@ def notify(
     from ..runtime.utils.home import Home
 
     home = Home.from_environment()
-    # Mistakes are named now, and not after the command before the pipe has run for an hour.
+    # Check the arguments before reading input, since a piped command may run for an hour.
     settings = load(home.config)
     address = _resolve_target(target, settings, home)
     name = event.source_name(source, registry.reserved_source_names(settings.channel_sections()))
     Sandbox(settings, home, os.environ)  # This registers the secrets that a log may quote.
-    inbound = event.posted(name, address, _content(text), event_id or None)
+    inbound = event.posted(name, address, _read_content(text), event_id or None)
     home.create()
     inbox.put_from_outside(home.database, inbound, time.time())
     if not home.wake_bot():
@@ -93,17 +93,20 @@ def _resolve_target(target: str | None, settings: "Settings", home: "Home") -> "
     )
 
 
-def _content(text: str | None) -> str:
-    """With text given, standard input is left alone: it may be the calling script's own."""
+def _read_content(text: str | None) -> str:
+    """Return the event's text from the argument, or else from standard input.
+
+    With an argument, standard input is left alone, because the calling script may be reading it.
+    """
     if sys.stdin and not sys.stdin.isatty() and text in (None, "-"):
-        text = _end_of(io.TextIOWrapper(sys.stdin.buffer, "utf-8", errors="replace"))
+        text = _read_tail(io.TextIOWrapper(sys.stdin.buffer, "utf-8", errors="replace"))
     if not (text and text.strip()):
         raise LastwordError("There is nothing to tell. Give the text, or pipe some output in.")
     return text
 
 
-def _end_of(output: TextIO) -> str:
-    """A log has its verdict at the end. It is read in constant memory."""
+def _read_tail(output: TextIO) -> str:
+    """Read piped output in constant memory and keep its end, which is where a log's result is."""
     from ..runtime.utils.limits import EVENT_CHARS
     from ..runtime.utils.secrets import scrub
 
@@ -112,7 +115,7 @@ def _end_of(output: TextIO) -> str:
         end += chunk
         dropped += max(0, len(end) - 2 * EVENT_CHARS)
         end = end[-2 * EVENT_CHARS :]
-    end = scrub(end)  # before the cut, which could leave half a secret
+    end = scrub(end)  # Mask first, because the cut could leave half of a secret.
     if not dropped and len(end) <= EVENT_CHARS:
         return end
     kept = end[-(EVENT_CHARS - 100) :]

@@ -28,6 +28,7 @@ Database = Annotated[
 
 
 def parse_time(text: str) -> float:
+    """Return the Unix time that an age such as "7d", or an ISO time in UTC, refers to."""
     if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip()):
         return max(0, time.time() - float(age[1]) * UNITS[age[2]])
     with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""Commands that read the database, whether or not the bot runs."""
+"""Commands that report on the database, such as `turns` and `stats`, with or without a bot."""
 
 import json
 import time
@@ -29,21 +29,26 @@ class Outcome(StrEnum):
     open = "open"
 
 
-_FORM = "a conversation, such as telegram:CHAT or telegram:CHAT/TOPIC"
+_ADDRESS_FORM = "a conversation, such as telegram:CHAT or telegram:CHAT/TOPIC"
 
 
-def _conversation(text: str) -> str:
+def _parse_conversation(text: str) -> str:
     from ..runtime.types.messages import Address
 
     try:
-        return str(Address.parse(text if ":" in text else f"{DEFAULT_CHANNEL}:{text}", _FORM))
+        return str(
+            Address.parse(text if ":" in text else f"{DEFAULT_CHANNEL}:{text}", _ADDRESS_FORM)
+        )
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
 
 
 @contextmanager
 def _reading(given: Path | None) -> Iterator[Path]:
-    """SQLite keeps no checksums, so rubbish inside a value shows only when that value is used."""
+    """Yield the database's path, and turn an error caused by a damaged row into a clear message.
+
+    SQLite keeps no checksums, so damage inside a value shows only when that value is used.
+    """
     from ..runtime.utils.errors import LastwordError
 
     database = database_path(given)
@@ -56,12 +61,14 @@ def _reading(given: Path | None) -> Iterator[Path]:
         ) from error
 
 
-def _when(meaning: str) -> object:
+def _time_option(meaning: str) -> object:
     return typer.Option(parser=parse_time, metavar="WHEN", help=meaning)
 
 
-Since = Annotated[float | None, _when("From this age (30m, 12h, 7d) or UTC time (2026-03-01).")]
-Until = Annotated[float | None, _when("Before this age or UTC time.")]
+Since = Annotated[
+    float | None, _time_option("From this age (30m, 12h, 7d) or UTC time (2026-03-01).")
+]
+Until = Annotated[float | None, _time_option("Before this age or UTC time.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 JsonLines = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 Limit = Annotated[
@@ -75,7 +82,7 @@ def list_turns(
     context: typer.Context,
     conversation: Annotated[
         str | None,
-        typer.Option(parser=_conversation, metavar="CHAT", help="Such as telegram:1001."),
+        typer.Option(parser=_parse_conversation, metavar="CHAT", help="Such as telegram:1001."),
     ] = None,
     outcome: Annotated[Outcome | None, typer.Option(help="How the turn ended.")] = None,
     since: Since = None,
@@ -125,8 +132,8 @@ def show(
 
     as_json |= bool(context.parent and context.parent.params["as_json"])
     with _reading(database or context.obj) as path:
-        story = History(path).turn_detail(turn)
-        text = json.dumps(story.as_json(), indent=2) if as_json else as_text(story)
+        detail = History(path).turn_detail(turn)
+        text = json.dumps(detail.as_json(), indent=2) if as_json else as_text(detail)
     typer.echo(text)
 
 
@@ -172,13 +179,13 @@ def search(
             typer.echo("Nothing matches.", err=True)
         elif not as_json:
             typer.echo(TURNS_HEADING)
-        for each in reversed(found):
-            typer.echo(json.dumps(found_json(each)) if as_json else found_line(each))
+        for result in reversed(found):
+            typer.echo(json.dumps(found_json(result)) if as_json else found_line(result))
 
 
 @commands.command()
 def stats(
-    since: Annotated[float | None, _when("From this age or UTC time. [default: 7d]")] = None,
+    since: Annotated[float | None, _time_option("From this age or UTC time. [default: 7d]")] = None,
     until: Until = None,
     as_json: AsJson = False,
     database: Database = None,
@@ -194,7 +201,7 @@ def stats(
         figures = store.stats(path, since, until)
         spent = people.by_person(path, time.time())
     if as_json:
-        by_person = {person: asdict(each) for person, each in spent.items()}
+        by_person = {person: asdict(usage) for person, usage in spent.items()}
         typer.echo(json.dumps(asdict(figures) | {"by_person": by_person}, indent=2))
     else:
         typer.echo("\n\n".join(filter(None, [stats_text(figures, since), spending_text(spent)])))

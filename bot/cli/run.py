@@ -1,4 +1,4 @@
-"""`run`, `chat`, `worker` and `demo`: the ways to run Lastword."""
+"""The commands that run Lastword: `run`, `chat`, `worker` and `demo`."""
 
 from typing import Annotated, Literal
 
@@ -36,9 +36,9 @@ def worker(app: AppOption = None) -> None:
     """Work on this machine's projects for a bot elsewhere. SIGTERM lets its turns finish."""
     import asyncio
 
-    from ..bootstrap.worker import work
+    from ..bootstrap.worker import run_worker
 
-    asyncio.run(work(load_bot(app)))
+    asyncio.run(run_worker(load_bot(app)))
 
 
 @commands.command()

@@ -1,0 +1,1 @@
+"""The routes that a running bot serves on its `[http]` port."""

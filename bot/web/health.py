@@ -1,4 +1,4 @@
-"""`/healthz` and `/metrics`."""
+"""Serves `/healthz` and `/metrics`, for monitoring a running bot."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ from aiohttp import web
 
 from ..runtime.store.reports.counters import ActivityReader
 from ..runtime.utils.secrets import scrub
-from .server import bears
+from .server import has_bearer_token
 
 if TYPE_CHECKING:
     from .metrics import Metrics
@@ -19,35 +19,38 @@ if TYPE_CHECKING:
 def routes(
     token: str | None, problems: Callable[[], Mapping[str, str | None]], database: Path
 ) -> list[web.RouteDef]:
-    """`problems` maps each part to what is wrong with it, or None. The database must exist."""
-    tally = ActivityReader(database)
-    one_at_a_time = asyncio.Lock()
+    """Return the two routes. The database must exist already.
 
-    def trusted(request: web.Request) -> bool:
-        return not token or bears(request, token)
+    `problems` returns what is wrong with each part of the bot, or None for a healthy part.
+    """
+    activity = ActivityReader(database)
+    scrape_lock = asyncio.Lock()
+
+    def is_authorized(request: web.Request) -> bool:
+        return not token or has_bearer_token(request, token)
 
     @cache
-    def meters() -> "Metrics":
+    def load_metrics() -> "Metrics":
         from .metrics import Metrics
 
-        return Metrics(tally)
+        return Metrics(activity)
 
     async def healthz(request: web.Request) -> web.Response:
         parts = problems()
         failing = {part: problem for part, problem in parts.items() if problem}
         body: dict[str, object] = {"ok": not failing, "failing": list(failing)}
-        if trusted(request):  # a reason may name a chat or a path
+        if is_authorized(request):  # A reason may name a chat or a path.
             body["reasons"] = {part: scrub(problem) for part, problem in failing.items()}
         return web.json_response(body, status=503 if failing else 200)
 
     async def metrics(request: web.Request) -> web.Response:
-        if not trusted(request):
+        if not is_authorized(request):
             raise web.HTTPUnauthorized(
                 text="Send http.token as a bearer token.\n", headers={"WWW-Authenticate": "Bearer"}
             )
         parts = dict(problems())
-        async with one_at_a_time:
-            text = await asyncio.to_thread(lambda: meters().scrape(parts))
+        async with scrape_lock:
+            text = await asyncio.to_thread(lambda: load_metrics().scrape(parts))
         return web.Response(
             body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         )

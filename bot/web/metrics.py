@@ -1,4 +1,7 @@
-"""The Prometheus metrics. Counters start at 0 with the process, so a prune never lowers one."""
+"""Computes the Prometheus metrics from the database each time they are scraped.
+
+Counters start at 0 with the process, so pruning the database never lowers one.
+"""
 
 import logging
 import time
@@ -17,8 +20,8 @@ _SECONDS = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 
 
 class Metrics:
-    def __init__(self, tally: ActivityReader) -> None:
-        self._tally = tally
+    def __init__(self, reader: ActivityReader) -> None:
+        self._reader = reader
         self._registry = registry = CollectorRegistry()
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -50,17 +53,18 @@ class Metrics:
             self._turns.labels(outcome)
 
     def scrape(self, problems: Mapping[str, str | None]) -> bytes:
+        """Update the metrics with the activity since the last scrape, and return their text."""
         for part, problem in problems.items():
             self._healthy.labels(part).set(not problem)
         try:
-            self._count(self._tally.poll())
+            self._update(self._reader.poll())
         except LastwordError as error:
             log.warning("The metrics are stale: %s", error)
             self._healthy.labels("store").set(0)
         return generate_latest(self._registry)
 
-    def _count(self, news: Activity) -> None:
-        for turn in news.turns:
+    def _update(self, activity: Activity) -> None:
+        for turn in activity.turns:
             self._turns.labels(turn["outcome"]).inc()
             self._reminders.inc(turn["reminders"])
             self._requests.inc(turn["model_requests"])
@@ -73,11 +77,11 @@ class Metrics:
                 self._first_word.observe(turn["first_word_s"])
             if turn["final_s"] is not None:
                 self._final.observe(turn["final_s"])
-        for send in news.sends:
+        for send in activity.sends:
             self._sends.labels(send["intent"], send["state"]).inc()
             self._attempts.inc(send["attempts"])
-        self._open.set(news.open_turns)
-        self._unsent.set(news.unsent)
-        self._unanswered.set(news.unanswered)
-        oldest = news.oldest_unanswered_at
+        self._open.set(activity.open_turns)
+        self._unsent.set(activity.unsent)
+        self._unanswered.set(activity.unanswered)
+        oldest = activity.oldest_unanswered_at
         self._oldest.set(max(0, time.time() - from_timestamp(oldest)) if oldest else 0)

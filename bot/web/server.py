@@ -1,4 +1,4 @@
-"""What Lastword's HTTP servers share."""
+"""Runs an aiohttp application on a port, and checks the bearer token of a request."""
 
 import hmac
 from collections.abc import AsyncIterator
@@ -11,7 +11,7 @@ from ..runtime.utils.errors import LastwordError
 
 @asynccontextmanager
 async def listening(app: web.Application, host: str, port: int, fix: str) -> AsyncIterator[int]:
-    """Yields the port. `fix` is the advice for when it cannot be had."""
+    """Serve the application and yield its port. `fix` is the advice if it cannot be bound."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     try:
@@ -25,7 +25,8 @@ async def listening(app: web.Application, host: str, port: int, fix: str) -> Asy
         await runner.cleanup()
 
 
-def bears(request: web.Request, token: str) -> bool:
+def has_bearer_token(request: web.Request, token: str) -> bool:
+    """Return whether the request carries this token. An empty token matches nothing."""
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    right = hmac.compare_digest(given.strip().encode(errors="replace"), token.encode())
-    return bool(token) and right and scheme.lower() == "bearer"
+    matches = hmac.compare_digest(given.strip().encode(errors="replace"), token.encode())
+    return bool(token) and matches and scheme.lower() == "bearer"

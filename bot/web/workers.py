@@ -1,17 +1,19 @@
-"""`/workers`: where workers connect, and fetch and hand in files."""
+"""Serves `/workers`, where remote workers connect to the bot and download and upload files."""
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from ..runtime.workers.messages import VERSION, VERSION_HEADER
 from ..runtime.workers.server.server import WorkerServer
-from .server import bears
+from .server import has_bearer_token
 
 
 def routes(token: str, worker_server: WorkerServer) -> list[web.RouteDef]:
     def guarded(handler: Handler) -> Handler:
+        """Require the workers' token and the same protocol version."""
+
         async def handle(request: web.Request) -> web.StreamResponse:
-            if not bears(request, token):
+            if not has_bearer_token(request, token):
                 raise web.HTTPUnauthorized
             if request.headers.get(VERSION_HEADER) != VERSION:
                 raise web.HTTPConflict(headers={VERSION_HEADER: VERSION})
