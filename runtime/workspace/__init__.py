@@ -1,1 +1,1 @@
-"""What the agent may touch, and the files that go in and out."""
+"""Decides what an agent may touch in a workspace, and moves files in and out of it safely."""

@@ -1,4 +1,4 @@
-"""Where attachments lie in a workspace, and whether one is still what the chat sent.
+"""Stores a chat's attachments in a workspace, and detects whether the agent has edited one.
 
 An attachment is saved as `.lastword/attachments/CONVERSATION/INPUT-DIGEST/NAME`. The digest is that
 of its content, so any machine can tell from the path alone whether the agent has edited the file.
@@ -20,12 +20,15 @@ _CURRENT_DEPTH, _OLD_DEPTH = len(ATTACHMENTS) + 3, len(ATTACHMENTS) + 2
 
 
 def path_for(conversation: str, label: str, name: str, source: IO[bytes]) -> Path:
-    """Return the place of a new attachment, relative to the workspace."""
+    """Return the path for a new attachment, relative to the workspace."""
     return Path(*attachments_of(conversation), f"{label}-{_digest(source)}", safe_name(name))
 
 
 def save(workspace: Path, relative: Path, source: IO[bytes]) -> Path:
-    """Write an attachment, unless it is there already: the agent may have edited it since."""
+    """Write an attachment and return its full path.
+
+    An existing file is left alone, because the agent may have edited it.
+    """
     if workspace_of(relative) != Path():
         raise ValueError(f"{relative} is not the path of an attachment")
     _write(workspace, GITIGNORE, io.BytesIO(b"*\n"))
@@ -38,7 +41,7 @@ def save(workspace: Path, relative: Path, source: IO[bytes]) -> Path:
 
 
 def workspace_of(path: Path) -> Path | None:
-    """Return the workspace that holds this attachment, or None if the path is no attachment's."""
+    """Return the workspace that holds this attachment, or None for any other path."""
     for depth in (_CURRENT_DEPTH, _OLD_DEPTH):
         parts = path.parts[-depth:]
         if len(parts) == depth and parts[: len(ATTACHMENTS)] == ATTACHMENTS and ".." not in parts:
@@ -47,13 +50,13 @@ def workspace_of(path: Path) -> Path | None:
 
 
 def has_digest(path: Path) -> bool:
-    """Return whether this is an attachment's path in the current form."""
+    """Return whether this attachment's path includes the digest of its content."""
     workspace = workspace_of(path)
     return workspace is not None and len(path.parts) - len(workspace.parts) == _CURRENT_DEPTH
 
 
 def is_unedited(path: Path) -> bool:
-    """Return whether the path's digest shows that this file is an unedited attachment."""
+    """Return whether this file is an attachment whose content still matches its digest."""
     workspace = workspace_of(path)
     if not workspace or not has_digest(path):
         return False
@@ -72,7 +75,7 @@ def _digest(source: IO[bytes]) -> str:
 
 
 def _write(workspace: Path, relative: Path, source: IO[bytes]) -> None:
-    """Write under a new name first, since a link that leads elsewhere may have the final name."""
+    """Write a file through a temporary name, so that a link at the final name is not followed."""
     temporary, flags = f".{os.urandom(8).hex()}", os.O_WRONLY | os.O_CREAT | os.O_EXCL
     with open_folder(workspace, relative.parts[:-1], create=True) as folder:
         try:

@@ -1,4 +1,4 @@
-"""Fetches what people attach, saves it inside the workspace, and has voice notes transcribed."""
+"""Downloads the files that people attach, saves them in the workspace, and transcribes speech."""
 
 import asyncio
 import io
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 
 class Attachments:
+    """Turns the attachments of an incoming message into files that the agent can read."""
+
     def __init__(
         self,
         channels: ChannelManager,
@@ -37,15 +39,19 @@ class Attachments:
         self.voice = voice
         self._channels = channels
         self._policy = policy
-        self._folder_for = folder_for  # a worker's workspace has a stand-in on this machine
+        # Maps a worker's workspace to the local folder in which its attachments wait.
+        self._folder_for = folder_for
         self._templates = templates
         self._clock = clock
 
     async def fetch(self, inbound: Inbound, workspace: Path, item: int) -> tuple[Attachment, ...]:
-        """Each with its path, or with the problem that the model is told."""
+        """Download a message's attachments.
+
+        Each returned attachment has either its path or a description of the problem for the model.
+        """
         fetched = []
         for number, attachment in enumerate(inbound.attachments):
-            label = f"{item}-{number}" if number else str(item)  # two can have the same name
+            label = f"{item}-{number}" if number else str(item)  # Two can have the same name.
             fetched.append(await self._fetch(inbound.conversation, attachment, workspace, label))
         return tuple(fetched)
 
@@ -96,14 +102,19 @@ class Attachments:
             return source.read()
 
     def _open(self, content: bytes | Path) -> IO[bytes]:
-        """A path comes from a server, which must not get the agent a file that is hidden."""
+        """Open downloaded content, which is bytes or the path of a local file.
+
+        Such a path comes from the chat server, which must not be able to hand the agent a hidden
+        file.
+        """
         if isinstance(content, bytes):
             return io.BytesIO(content)
         try:
             path = content.resolve(strict=True)
             if self._policy.hides(path):
                 raise Unfetchable("the server named a file that is hidden from the agent")
-            if not path.stat().st_size:  # as all of /proc is, which holds the bot's environment
+            # Files in /proc have size 0, and one holds the bot's environment.
+            if not path.stat().st_size:
                 raise Unfetchable("the server named a file that is empty")
             return open_regular_file(path.parent, Path(path.name))
         except (OSError, ValueError, RuntimeError) as error:
@@ -113,6 +124,7 @@ class Attachments:
             ) from None
 
     def _problem(self, attachment: Attachment, note: str, reason: object) -> Attachment:
+        """Log why an attachment could not be used, and return it with that reason for the model."""
         problem = scrub(self._templates(f"notes.{note}", reason=reason))
         log.warning("%s", problem)
         return replace(attachment, problem=problem)

@@ -1,4 +1,4 @@
-"""Where people keep credentials, so that the sandbox can close those places and name them."""
+"""Lists the places where users keep credentials, so that the sandbox can close them."""
 
 import os
 import re
@@ -32,7 +32,7 @@ _CREDENTIAL_IN_SETTINGS = re.compile(
 
 
 def known_stores(user_home: Path, env: Mapping[str, str]) -> list[Path]:
-    """Return the real path of each known store, whether or not it exists yet."""
+    """Return the real path of each known credential store, whether or not it exists yet."""
     config = config_home(user_home, env)
     named = (path for name in _VARIABLES for path in env.get(name, "").split(os.pathsep))
     paths = [
@@ -52,7 +52,7 @@ def config_home(user_home: Path, env: Mapping[str, str]) -> Path:
 
 
 def application_folders(user_home: Path) -> list[Path]:
-    """Return the folders in which any program may keep a token, under a name of its own."""
+    """Return the folders in which any application may keep a token under any name."""
     return [user_home / name for name in (".config", ".local/share", ".local/state", "Library")]
 
 
@@ -62,7 +62,7 @@ def has_no_credentials(settings: Path) -> bool:
 
 
 def _private_files(folder: Path, depth: int) -> Iterator[Path]:
-    """Yield what this user can read there although others cannot, as root can read /etc/shadow."""
+    """Yield the paths that this user can read but others cannot, such as /etc/shadow for root."""
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_symlink() or not os.access(entry, os.R_OK):

@@ -1,4 +1,4 @@
-"""The policy, worked out for one conversation's workspace as it is on disk just now."""
+"""Applies the sandbox policy to one workspace, given the repositories that are on disk now."""
 
 import logging
 from collections.abc import Collection
@@ -23,30 +23,35 @@ _TOO_MANY = (
     "%s has %d git repositories. All but the %d that were used last are read-only, and a change "
     "to one needs an approval. Name the ones that you work on under [projects]."
 )
-# How many folders down repositories are looked for. Submodules are found at any depth.
+# How many levels are searched for repositories, at first and on later scans. Submodules are found
+# at any depth.
 _SEARCH_DEPTH, _RESCAN_DEPTH = 8, 2
 
 
 @dataclass(frozen=True, slots=True)
 class EffectivePolicy:
-    """What a conversation's commands may read and write. The nearest rule decides."""
+    """The paths that one conversation's commands may read and write.
+
+    The rule on the nearest enclosing folder decides.
+    """
 
     reading: ReadRules
     writable: tuple[Path, ...]
     read_only: tuple[Path, ...]
     repositories: tuple[Repository, ...]
-    guarded: tuple[Repository, ...]  # their hooks and config stay read-only if `.git` is opened
+    # The repositories whose hooks and config stay read-only even if `.git` becomes writable.
+    guarded: tuple[Repository, ...]
     snapshots: tuple[RepositorySnapshot, ...] = field(
         default=(), compare=False
-    )  # One for each guarded.
+    )  # One for each guarded repository.
 
     def repair_repositories(self) -> None:
-        """Call this after each command, which may have been allowed to write in `.git`."""
+        """Undo dangerous changes to `.git`. Call this after each command."""
         for snapshot in self.snapshots:
             snapshot.repair()
 
     def repository_for(self, paths: set[Path]) -> Repository | None:
-        """The one whose git folders are all that writing to these paths would add."""
+        """Return the repository whose git grant is all that writing these paths needs, if any."""
         for repository in self.repositories:
             if paths & {*repository.folders} and paths <= {*repository.folders, *self.writable}:
                 return repository
@@ -58,6 +63,7 @@ class EffectivePolicy:
         return self.reading.allows(path) and _is_writable(path, *rules)
 
     def repository_containing(self, folder: Path) -> Repository | None:
+        """Return the known repository that contains this folder, if any."""
         found = repositories.find_enclosing(real_path(folder))
         return found if found in self.repositories else None
 
@@ -65,10 +71,14 @@ class EffectivePolicy:
 def resolve_policy(
     policy: Policy, workspace: Path, grants: Collection[Grant], previous: EffectivePolicy | None
 ) -> EffectivePolicy:
-    """Raises `LastwordError`. It reads the disk: less deeply, given what it found `before`."""
+    """Scan a workspace, and return what its commands may read and write with these grants.
+
+    If the `previous` result is given, the scan is shallower. Raises `LastwordError`.
+    """
     if policy.mode == "off":
         return EffectivePolicy(ReadRules((Path("/"),), ()), (), (), (), ())
-    # Each was a real path at the start. One that was missing then may be a command's link by now.
+    # These paths had no links at the start, but a command may since have created a missing one as a
+    # link.
     if not _is_real_folder(workspace):
         raise LastwordError(
             f"{workspace} is missing, or has become a link. Make it a folder again."
@@ -100,16 +110,17 @@ def resolve_policy(
             guarded.append(repository)
             read_only.update(repository.protected_paths())
             writable.update(repository.folders if repository in granted else ())
-    if _is_writable(policy.branches, writable, read_only):  # other conversations work there
+    if _is_writable(policy.branches, writable, read_only):  # Other conversations work there.
         with suppress(OSError):
             policy.branches.mkdir(mode=0o700, parents=True, exist_ok=True)
         read_only.add(policy.branches)
     read_only |= {path for path in policy.hidden if _is_writable(path, writable, read_only)}
-    # A folder that has a rule cannot be moved. One that has none could be, with all that is in it.
+    # A folder with a rule of its own cannot be renamed. One with no rule could be, with the
+    # protected paths in it, so every ancestor gets a rule.
     workspaces = {*filter(_is_real_folder, policy.workspaces)}
     ancestors = workspaces.union(*(path.parents for path in writable | read_only | workspaces))
-    # Holding the rest in place would slow every command. So all that is above them, up to a folder
-    # that is held anyway, is read-only.
+    # A rule for each ancestor of the remaining repositories would slow every command. So the
+    # highest ancestor that has no rule yet becomes read-only as a whole.
     for path in (path for repository in overflow for path in _git_files(policy, repository, roots)):
         if _is_writable(path, writable, read_only):
             read_only.add(
@@ -137,7 +148,7 @@ def resolve_policy(
 
 
 def _git_files(policy: Policy, repository: Repository, roots: list[Path]) -> set[Path]:
-    """All that tells git what to run there."""
+    """Return the paths from which git takes this repository's hooks and config."""
     paths = {*filter(policy.can_write, repository.config_in_checkout())}
     if any(map(repository.top.is_relative_to, roots)):
         entry = repository.top / ".git"
@@ -148,6 +159,7 @@ def _git_files(policy: Policy, repository: Repository, roots: list[Path]) -> set
 def _find_repositories(
     policy: Policy, workspace: Path, roots: list[Path], previous: EffectivePolicy | None
 ) -> list[Repository]:
+    """Return the repositories that this conversation may use, in and around its folders."""
     searched = sorted({workspace, *roots} - {policy.temp, policy.cache})
     depth, known = (
         (_RESCAN_DEPTH, [repository.top for repository in previous.repositories])
@@ -184,7 +196,7 @@ def _find_repositories(
 def _belongs_to_another_conversation(
     repository: Repository, policy: Policy, workspace: Path
 ) -> bool:
-    """A grant must not open the index of another conversation's worktree."""
+    """Return whether this is another conversation's worktree, which no grant may open."""
     top = repository.top
     is_own = workspace.is_relative_to(top) or (
         workspace.is_relative_to(policy.branches) and top.is_relative_to(workspace)
@@ -197,6 +209,6 @@ def _is_real_folder(path: Path) -> bool:
 
 
 def _is_writable(path: Path, writable: set[Path], read_only: set[Path]) -> bool:
-    """Whether the nearest rule lets a command write there."""
+    """Return whether the rule nearest to this path lets a command write there."""
     nearest = next((p for p in (path, *path.parents) if p in writable or p in read_only), None)
     return nearest in writable

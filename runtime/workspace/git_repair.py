@@ -23,7 +23,7 @@ _REBASE_STEPS = "rebase-merge/git-rebase-todo"
 
 @dataclass(frozen=True, slots=True)
 class RepositorySnapshot:
-    """A repository as it was before a turn's commands ran."""
+    """A repository's HEAD and rebase commands as they were before a turn's commands ran."""
 
     repository: Repository
     head: str
@@ -37,13 +37,18 @@ class RepositorySnapshot:
         return cls(repository, valid_head, frozenset(_EXEC_LINE.findall(steps)))
 
     def repair(self) -> None:
+        """Undo any change since the snapshot that would make git run a command's code."""
         self.repository.remove_commondir_file()
         for step in (self._keep_recognizable, self._disarm_rebase):
             with suppress(OSError):  # The repository may have been deleted.
                 step()
 
     def _keep_recognizable(self) -> None:
-        """If `.git` is damaged, git takes the checkout for a repository, and obeys its `config`."""
+        """Restore the files by which git recognizes `.git` as a repository.
+
+        If `.git` is damaged, git may take the checkout itself for a repository and obey a `config`
+        file in it.
+        """
         for folder in (self.repository.common_dir / name for name in ("objects", "refs")):
             if not folder.is_dir():
                 folder.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""The files that git ignores, such as `.env`, where commands must not read them."""
+"""Finds git-ignored files, such as `.env`, that sandboxed commands must not read."""
 
 import logging
 import os
@@ -82,6 +82,7 @@ def _within_limit(paths: set[Path], workspace: Path) -> set[Path]:
 
 
 def _ignored_in(workspace: Path, repository: Repository, policy: Policy) -> Iterator[Path]:
+    """Yield the paths under `workspace` that this repository ignores."""
     top = repository.top
     if not (top.is_relative_to(workspace) or workspace.is_relative_to(top)):
         return
@@ -95,7 +96,7 @@ def _ignored_in(workspace: Path, repository: Repository, policy: Policy) -> Iter
     except GitError as error:
         raise LastwordError(f"I cannot tell which files git ignores. {error}") from None
     for name in filter(None, listing.split("\0")):
-        # A link shows only what is readable where it leads.
+        # A link needs no rule, because it gives access only to a target that is readable anyway.
         if workspace in (path := top / name).parents and not os.path.islink(path):  # noqa: PTH114
             yield path
         elif workspace.is_relative_to(path):

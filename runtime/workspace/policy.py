@@ -1,4 +1,7 @@
-"""What an agent's commands may read, write, reach and see. Each agent only translates it."""
+"""Defines the sandbox policy: what commands may read, write, connect to and see.
+
+Each agent translates this one policy into the settings of its own sandbox.
+"""
 
 import hashlib
 import os
@@ -36,31 +39,31 @@ _READ_BY_EVERY_SHELL = (".bashrc", ".zshenv")
 
 @dataclass(frozen=True)
 class Policy:
-    """Plain data. It holds no secret."""
+    """The sandbox's rules for all conversations, as plain data that holds no secret."""
 
     mode: Literal["workspace", "read-only", "off"]
     network: bool
     hidden: tuple[Path, ...]
-    workspaces: tuple[Path, ...]  # a command writes only in that of its own conversation
-    writable: tuple[Path, ...]  # from any workspace. With `temp` and `cache`
-    read_only: tuple[Path, ...]  # these run outside the sandbox, though they lie in the above
-    branches: Path  # the worktrees of /branch. Each is a workspace too
+    workspaces: tuple[Path, ...]  # A command writes only in its own conversation's.
+    writable: tuple[Path, ...]  # Writable from any workspace. Includes `temp` and `cache`.
+    read_only: tuple[Path, ...]  # Code in writable folders that runs outside the sandbox.
+    branches: Path  # The folder of /branch's worktrees, each of which is a workspace too.
     temp: Path
     cache: Path
-    variables: dict[str, str]  # set for every command
-    pass_env: tuple[str, ...]  # commands see these, although they may hold credentials
+    variables: dict[str, str]  # Environment variables that every command gets.
+    pass_env: tuple[str, ...]  # Variables that commands see even if they hold credentials.
     user_home: Path
-    credentials: tuple[Path, ...]  # these stay closed, even inside a folder that is readable
+    credentials: tuple[Path, ...]  # These stay closed, even inside a readable folder.
     readable: tuple[Path, ...]  # `agent.readable`
     hosts: tuple[str, ...]  # `agent.hosts`
-    launch: Path  # the scripts that start commands, and the proxy's socket
-    git_environment: dict[str, str]  # the variables by which git finds the user's settings
-    toolchains: tuple[Path, ...] = ()  # with the system's folders. They may be links
-    git_settings: tuple[Path, ...] = ()  # these may be links too
+    launch: Path  # The folder of the launch scripts and the proxy's socket.
+    git_environment: dict[str, str]  # The variables by which git finds the user's settings.
+    toolchains: tuple[Path, ...] = ()  # Includes the system's folders. May be links.
+    git_settings: tuple[Path, ...] = ()  # May be links.
     package_settings: tuple[Path, ...] = ()  # Each is readable while it holds no login.
-    withheld: tuple[str, ...] = ()  # commands never see these variables
-    guest_of: str | None = None  # the conversation, in the policy for a guest
-    members_only: tuple[Path, ...] = ()  # closed to a guest, even inside the system's folders
+    withheld: tuple[str, ...] = ()  # Variables that commands never see.
+    guest_of: str | None = None  # The conversation, if this is the policy for a guest's turn.
+    members_only: tuple[Path, ...] = ()  # Closed to guests, even inside the system's folders.
 
     @classmethod
     def build(
@@ -72,7 +75,10 @@ class Policy:
         projects: Iterable[Path] = (),
         hidden: Iterable[Path] = (),
     ) -> Self:
-        """`hidden` is where the agents keep their logins. Nothing is written yet."""
+        """Build the policy from the settings, without writing anything to disk.
+
+        `hidden` lists the folders in which the agents keep their logins.
+        """
         name = "lastword-" + hashlib.sha256(os.fsencode(home.path)).hexdigest()[:12]
         temp = Path(env.get("TMPDIR") or tempfile.gettempdir()).resolve() / name
         cache = (toolchains.user_cache_folder(env) or temp).resolve() / name
@@ -87,7 +93,7 @@ class Policy:
         workspaces = tuple(dict.fromkeys(filter(None, (options.workspace, *projects))))
         launch = home.path.resolve() / "launch"
         if any(map(launch.is_relative_to, workspaces)):
-            # Codex passes over a bwrap that lies under the folder in which a command runs.
+            # Codex ignores a bwrap that is under the folder in which a command runs.
             launch = temp.with_name(f"{name}-launch")
         policy = cls(
             mode=options.sandbox,
@@ -111,7 +117,10 @@ class Policy:
         return policy.with_read_only([*policy._dotfiles(user_home), launch])
 
     def with_toolchains(self, env: Mapping[str, str]) -> Self:
-        """Open the toolchains and git's settings. Call this once the programs are protected."""
+        """Return a policy that also lets commands read the toolchains and git's settings.
+
+        Call this after the programs that run outside the sandbox have been made read-only.
+        """
         too_wide = (self.user_home, self.temp, Path(tempfile.gettempdir()), Path("/var/tmp"))
 
         def is_safe(path: Path) -> bool:
@@ -134,20 +143,20 @@ class Policy:
 
     @property
     def roots(self) -> tuple[Path, ...]:
-        """Where the commands of some conversation write without an approval."""
+        """The folders in which some conversation's commands may write without an approval."""
         if self.mode == "off":
-            return ()  # there is no outside to guard
+            return ()  # With no sandbox, there is no boundary to guard.
         workspaces = (*self.workspaces, self.branches) if self.mode == "workspace" else ()
         return (*workspaces, *self.writable)
 
     @property
     def shared_folders(self) -> tuple[Path, ...]:
-        """The folders that the commands of every member read, and those of a guest do not."""
+        """The folders that every member's commands may read, and a guest's may not."""
         software = () if self.user_home.is_relative_to(_ADD_ON_SOFTWARE) else (_ADD_ON_SOFTWARE,)
         return (*self.workspaces, self.branches, *self.writable, *self.readable, *software)
 
     def with_workspace(self, workspace: Path) -> Self:
-        """With a worktree among the workspaces, which the settings do not name."""
+        """Return a policy that counts this folder as a workspace, if it is a /branch worktree."""
         if not workspace.is_relative_to(self.branches):
             return self
         return replace(self, workspaces=(*self.workspaces, workspace))
@@ -178,7 +187,7 @@ class Policy:
         )
 
     def with_read_only(self, paths: Iterable[Path]) -> Self:
-        """With these read-only. A whole workspace stays as it is."""
+        """Return a policy in which these paths are read-only. A whole workspace stays writable."""
         policy = self
         for path in sorted({real_path(path) for path in paths}):
             if policy.can_write(path) and path not in self.roots:
@@ -186,6 +195,7 @@ class Policy:
         return policy
 
     def hides(self, path: Path) -> bool:
+        """Return whether this path is, or leads into, a folder that is hidden from the agent."""
         return any(is_inside(path, hidden) for hidden in self.hidden)
 
     def can_read(self, path: Path) -> bool:
@@ -212,7 +222,10 @@ class Policy:
         return found
 
     def can_write(self, path: Path) -> bool:
-        """Of a path without links. The nearest folder that has a rule decides."""
+        """Return whether some conversation's commands may write at this real path.
+
+        The rule on the nearest enclosing folder decides.
+        """
         for folder in (path, *path.parents):
             if folder in self.read_only or folder in self.hidden:
                 return False
@@ -221,15 +234,16 @@ class Policy:
         return False
 
     def can_change(self, path: str | Path) -> bool:
-        """Whether a command could alter what is at this path, or where the path leads."""
+        """Return whether a command could alter the file at this path, or where the path leads."""
         if not Path(path).is_absolute():
-            return bool(self.roots)  # programs often run in a workspace
+            return bool(self.roots)  # A relative path is often resolved inside a workspace.
         return any(map(self.can_write, [real_path(path), *links_along(Path(path))]))
 
     def outside_environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        """For what runs outside the sandbox: it finds no code where a command could put some.
+        """Return the environment for a program that runs outside the sandbox.
 
-        `PWD` is where such a program should start: `/`, if a command can write in our own folder.
+        Its search paths leave out every folder in which a command could plant code. `PWD` is the
+        folder in which to start it, which is `/` if commands can write in Lastword's own.
         """
         result = dict(env)
         for name in _SEARCH_PATHS & result.keys():
@@ -240,7 +254,7 @@ class Policy:
         return result | {"PWD": "/" if self.can_write(current_folder()) else str(current_folder())}
 
     def prepare(self) -> None:
-        """Makes the agent's own folders. A temp cleaner may remove them at any time."""
+        """Create the agent's temp, cache and launch folders, which a temp cleaner may remove."""
         for folder in (self.temp, self.cache, self.launch):
             try:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -251,12 +265,13 @@ class Policy:
                 raise LastwordError(f"{folder} belongs to someone else. Remove it.")
 
     def remove_temp(self) -> None:
-        """Once every agent has stopped, since they share it."""
+        """Delete the temp and launch folders. All agents share them, so stop the agents first."""
         for folder in (self.temp, self.launch):
             shutil.rmtree(folder, ignore_errors=True)
 
     def _dotfiles(self, user_home: Path) -> Iterator[Path]:
-        """Shells, git and most other programs take commands from them."""
+        """Yield the dotfiles to keep read-only, because shells and git run commands from them."""
         if self.can_write(user_home):
             yield from user_home.glob(".*")
-        yield from (user_home / name for name in _READ_BY_EVERY_SHELL)  # even if missing, or links
+        # These are protected even if they are missing or are links.
+        yield from (user_home / name for name in _READ_BY_EVERY_SHELL)

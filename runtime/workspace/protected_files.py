@@ -1,4 +1,7 @@
-"""The files of programs that run outside the sandbox: Lastword itself, and MCP servers."""
+"""Finds the code that runs outside the sandbox, so that the policy can make it read-only.
+
+That code is Lastword's own installation, and the programs of MCP servers.
+"""
 
 import os
 import shutil
@@ -25,7 +28,7 @@ def installation_paths() -> list[Path]:
 
 
 def with_absolute_paths(argv: Sequence[str], folder: Path) -> list[str]:
-    """A command line that was meant for this folder, so that it can run in any other."""
+    """Return a command line with its relative paths resolved against `folder`."""
 
     def is_path(number: int, word: str) -> bool:
         if word.partition("/")[0] in (".", "..") or (number == 0 and "/" in word):
@@ -37,7 +40,7 @@ def with_absolute_paths(argv: Sequence[str], folder: Path) -> list[str]:
 
 
 def program_files(argv: Sequence[str], folder: Path, search_path: str) -> Iterator[Path]:
-    """What a command line runs, as far as it shows: its program, its scripts, and their folders."""
+    """Yield the program and scripts that a command line names, and the folders they load from."""
     command, *arguments = with_absolute_paths([os.path.expanduser(argv[0]), *argv[1:]], folder)  # noqa: PTH111
     program = command if "/" in command else shutil.which(command, path=search_path)
     scripts = (
@@ -46,7 +49,8 @@ def program_files(argv: Sequence[str], folder: Path, search_path: str) -> Iterat
         if argument.endswith(_SCRIPTS) and argument.startswith("/")
     )
     for path in map(Path, filter(None, (program, *scripts))):
-        yield from (path, path.parent, real_path(path).parent)  # it imports from there
+        # A script imports modules from its own folder.
+        yield from (path, path.parent, real_path(path).parent)
         for above in path.parents:
             if above.name == "node_modules" or os.path.lexists(above / "pyvenv.cfg"):
                 yield above

@@ -1,4 +1,7 @@
-"""What one conversation's commands may read with no approval. Everything else looks missing."""
+"""Computes the paths that one conversation's commands may read without an approval.
+
+To those commands, every other path looks missing.
+"""
 
 import os
 from collections.abc import Collection, Iterable, Iterator
@@ -19,9 +22,10 @@ _SEPARATOR = "\0"
 
 @dataclass(frozen=True, slots=True)
 class ReadRules:
-    """An allow-list with exceptions. The rule nearest to a path decides."""
+    """An allow-list of paths with exceptions. The rule nearest to a path decides."""
 
-    readable: tuple[Path, ...]  # A toolchain's or git's path may be a link. Its target is here too.
+    # For a link to a toolchain or a git setting, its target is listed too.
+    readable: tuple[Path, ...]
     closed: tuple[Path, ...]  # Each lies inside something that is readable.
 
     def allows(self, path: Path) -> bool:
@@ -43,7 +47,10 @@ def grant_for(paths: Iterable[Path]) -> Grant:
 def resolve(
     policy: Policy, workspace: Path, repositories: list[Repository], grants: Collection[Grant]
 ) -> ReadRules:
-    """`repositories` are those of the workspace. Raises `LastwordError`."""
+    """Return the read rules for a workspace, its repositories and a conversation's grants.
+
+    Raises `LastwordError`.
+    """
     named = {workspace, *policy.writable}
     closed = {*policy.credentials, *policy.members_only}
     if policy.guest_of is None:
@@ -62,7 +69,8 @@ def resolve(
         with suppress(OSError), open_folder(workspace, attachments, create=True):
             named.add(workspace.joinpath(*attachments))
     named.update(set(_git_folders(policy, workspace, repositories)) - closed)
-    # Each was a real path at the start. One that was missing then may be a command's link by now.
+    # These paths had no links at the start, but a command may since have created a missing one as a
+    # link.
     readable = set(filter(is_real, named))
     for path in filter(os.path.exists, (*policy.toolchains, *policy.git_settings)):
         readable |= {path, real_path(path)} - closed
@@ -73,7 +81,7 @@ def resolve(
 
 
 def paths_except(folder: Path, kept: Collection[Path]) -> Iterator[Path]:
-    """Yield the folder, or if it holds paths to keep, all that lies beside the way to them."""
+    """Yield the fewest paths that cover everything in `folder` except the `kept` paths."""
     if folder in kept:
         return
     if not any(path.is_relative_to(folder) for path in kept):
@@ -85,13 +93,14 @@ def paths_except(folder: Path, kept: Collection[Path]) -> Iterator[Path]:
 
 
 def granted_paths(grants: Collection[Grant]) -> Iterator[Path]:
+    """Yield the paths that these grants let commands read."""
     for grant in grants:
         if grant.key.startswith(_GRANT):
             yield from map(Path, grant.key.removeprefix(_GRANT).split(_SEPARATOR))
 
 
 def _git_folders(policy: Policy, workspace: Path, repositories: list[Repository]) -> Iterator[Path]:
-    """Yield what git needs outside the workspace, as in a worktree or a project's subfolder."""
+    """Yield the git directories outside the workspace that git needs, as for a worktree."""
     enclosing = policy.enclosing_repository(workspace)
     for repository in repositories:
         is_inside = repository.top.is_relative_to(workspace)
@@ -107,7 +116,7 @@ def _private_in_home(policy: Policy, readable: set[Path]) -> Iterator[Path]:
     if not any(map(home.is_relative_to, policy.shared_folders)):
         yield from paths_except(
             home, {*readable, *policy.hidden}
-        )  # It lies in a folder of the system.
+        )  # The home is inside a system folder, so all of it is closed.
         return
     kept = {*readable, *policy.hidden, home / ".git", home / ".gitignore"}
     for entry in (*home.glob(".*"), home / "Library"):
@@ -119,7 +128,7 @@ def _is_within(path: Path, folders: set[Path]) -> bool:
 
 
 def _without_redundant_rules(readable: set[Path], closed: set[Path]) -> ReadRules:
-    """Drop each rule that only repeats the one above it, since every rule slows every command."""
+    """Drop each rule that repeats its parent's, because every rule slows every command."""
 
     def is_open_above(path: Path) -> bool:
         nearest = (folder for folder in path.parents if folder in readable or folder in closed)

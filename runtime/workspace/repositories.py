@@ -1,4 +1,4 @@
-"""The git repositories of a workspace, and the parts of each that make git run a program."""
+"""Finds the git repositories in a workspace, and the files that can make git run a program."""
 
 import os
 import re
@@ -17,17 +17,20 @@ _TEXT_BYTES = 1 << 20
 
 @dataclass(frozen=True, slots=True)
 class Repository:
-    top: Path  # the checkout
-    git_dir: Path  # its index and HEAD
-    common_dir: Path  # its objects, config and hooks. The same as `own`, but in a worktree
+    """One checkout of a git repository, found without running git."""
+
+    top: Path  # The top folder of the working tree.
+    git_dir: Path  # Holds the index and HEAD.
+    common_dir: Path  # Holds objects, config and hooks. It differs only in a worktree.
 
     @property
     def folders(self) -> tuple[Path, ...]:
-        """What a commit writes to."""
+        """The git directories that a commit writes to."""
         return tuple(dict.fromkeys((self.common_dir, self.git_dir)))
 
     @property
     def grant_label(self) -> str:
+        """The description of this repository's git grant on an approval card."""
         return (
             f"write {self.common_dir}, but not its hooks or config: commit, and also delete or "
             "rewrite branches, tags, stashes and history"
@@ -35,17 +38,19 @@ class Repository:
 
     @property
     def grant(self) -> Grant:
+        """The grant that lets commands write in this repository's git directories."""
         return Grant(f"git:{self.common_dir}", self.grant_label)
 
     def is_granted_by(self, key: str) -> bool:
-        """What follows a NUL in a key only makes it unique."""
+        """Return whether a key is that of this repository's grant, ignoring any unique suffix."""
         return key.partition("\0")[0] == self.grant.key
 
     def protected_paths(self) -> list[Path]:
-        """What must stay read-only while `folders` are writable. Each of them exists."""
-        with suppress(OSError):  # a sandbox cannot protect what is not there
+        """Return the existing paths that must stay read-only while `folders` are writable."""
+        with suppress(OSError):  # A sandbox cannot protect a path that does not exist.
             (self.common_dir / "hooks").mkdir(exist_ok=True)
-            (self.common_dir / "worktrees").mkdir(exist_ok=True)  # /branch may add one at any time
+            # /branch may add a worktree at any time.
+            (self.common_dir / "worktrees").mkdir(exist_ok=True)
             if "worktreeconfig" in read_text_or_empty(self.common_dir / "config").lower():
                 (self.git_dir / "config.worktree").touch(exist_ok=False)
         paths = [self.common_dir / name for name in ("hooks", "config", "modules", "worktrees")]
@@ -55,21 +60,22 @@ class Repository:
         return [path for path in paths if os.path.lexists(path)]
 
     def can_be_guarded(self) -> bool:
-        """A link can be replaced, whatever it leads to."""
+        """Return False if a protected path is a link, which a command could replace."""
         return not any(map(os.path.islink, self.protected_paths()))
 
     def last_used(self) -> float:
-        """When git last wrote its index or HEAD."""
+        """Return the time at which git last wrote the index or HEAD."""
         try:
             return self.git_dir.stat().st_mtime
         except OSError:
             return 0
 
     def config_in_checkout(self) -> list[Path]:
-        """The hooks and config that git takes from the checkout, as real paths."""
+        """Return the real paths of the hooks and config files that are in the working tree."""
         config = self.common_dir / "config"
         folders = [self.top / name for name in config_values(config, "hooksPath")]
-        folders += [folder.parent for folder in folders if folder.name == "_"]  # husky's own hooks
+        # Husky keeps the user's hooks one level up.
+        folders += [folder.parent for folder in folders if folder.name == "_"]
         for folder in filter(self._is_in_checkout, folders):
             with suppress(OSError):
                 folder.mkdir(parents=True)
@@ -80,7 +86,7 @@ class Repository:
         return [*filter(os.path.exists, real)]
 
     def is_genuine(self) -> bool:
-        """Return whether its git folder belongs to its checkout.
+        """Return whether the git directory really belongs to this checkout.
 
         A command can write a `.git` file that names any repository, but cannot make that
         repository name the checkout in return.
@@ -98,13 +104,17 @@ class Repository:
         return self.top in above and self.common_dir not in above
 
     def remove_commondir_file(self) -> None:
-        """Git takes hooks and config from where this file points. Only a worktree has one."""
+        """Delete a `commondir` file that a command may have planted in the main git directory.
+
+        Git takes hooks and config from where that file points. Only a worktree should have one.
+        """
         if self.common_dir.parent.name != "worktrees":
             with suppress(OSError):
                 (self.common_dir / "commondir").unlink()
 
 
 def find_at(top: Path) -> Repository | None:
+    """Return the repository whose working tree starts at `top`, if there is one."""
     git_dir = top / ".git"
     if pointer := read_text_or_empty(git_dir):
         git_dir = top / pointer.removeprefix("gitdir:").strip()
@@ -113,7 +123,8 @@ def find_at(top: Path) -> Repository | None:
         common_dir = git_dir.parent.parent if git_dir.parent.name == "worktrees" else git_dir
     except (OSError, ValueError, RuntimeError):
         return None
-    # Known by its config, since a command with a grant could take all else away for a while.
+    # The config identifies a repository, because a command with the git grant could temporarily
+    # remove everything else.
     known = "repositoryformatversion" in read_text_or_empty(common_dir / "config").lower()
     return (
         Repository(top, git_dir, common_dir) if known or os.path.lexists(git_dir / "HEAD") else None
@@ -121,10 +132,12 @@ def find_at(top: Path) -> Repository | None:
 
 
 def find_enclosing(folder: Path) -> Repository | None:
+    """Return the nearest repository that contains this folder, if there is one."""
     return next(filter(None, map(find_at, (folder, *folder.parents))), None)
 
 
 def find_nested(workspace: Path, max_depth: int) -> Iterator[Repository]:
+    """Yield the repositories up to `max_depth` levels below a workspace, and their submodules."""
     seen = set()
     folders = [(workspace, 0)]
     for folder, depth in folders:
@@ -148,12 +161,15 @@ def _submodules(top: Path) -> Iterator[Path]:
 
 
 def config_values(file: Path, name: str) -> list[str]:
-    """The values of a key, in any section of a file in git's config format."""
+    """Return the values of a key in any section of a file in git's config format."""
     return [value.strip() for value in re.findall(_SETTING.format(name), read_text_or_empty(file))]
 
 
 def read_text_or_empty(file: Path) -> str:
-    """Empty unless it is a readable file: a command may have left a pipe there."""
+    """Return a small file's text, or an empty string if it is not a readable regular file.
+
+    This never blocks, even if a command has left a pipe in the file's place.
+    """
     with suppress(OSError):
         if file.is_file():
             with open(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as stream:  # noqa: PTH123

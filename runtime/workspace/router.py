@@ -1,4 +1,4 @@
-"""Reaches a workspace on whichever machine has it: this one, or a worker."""
+"""Routes git and file operations to the machine that has the workspace: this one or a worker."""
 
 import asyncio
 from collections.abc import Collection, Sequence
@@ -15,7 +15,7 @@ from .staging import Staging
 
 
 class AnyGit(Protocol):
-    """`Git`, here or on a worker."""
+    """The interface of `Git`, whether it runs on this machine or on a worker."""
 
     async def top(self, workspace: Path) -> Path | None: ...
     async def checkout(self, workspace: Path) -> Checkout: ...
@@ -29,17 +29,20 @@ class AnyGit(Protocol):
 
 
 class Workers(Protocol):
-    """A project may have several. A conversation belongs with the one that ran its last turn."""
+    """What the engine needs from the workers.
 
-    incoming: Path  # where attachments wait for them
+    A project may have several workers. A conversation stays with the one that ran its last turn.
+    """
+
+    incoming: Path  # The folder in which attachments wait for a worker to download them.
 
     def agents(self, project: str) -> Sequence[Agent]:
-        """The default first. Each is the same object at every call."""
+        """Return a project's agents, with the default first. Every call gives the same objects."""
 
     def git(self, conversation: Address) -> AnyGit: ...
 
     def worker(self, conversation: Address, workspace: Path) -> str:
-        """Which one it belongs with, in words."""
+        """Describe the worker that has this conversation, for the chat."""
 
     async def stage(
         self, conversation: Address, workspace: Path, name: str, limit: int, guest_of: str | None
@@ -48,6 +51,8 @@ class Workers(Protocol):
 
 @dataclass(frozen=True)
 class WorkspaceRouter:
+    """Chooses between the local and the remote implementation for each workspace."""
+
     local_git: Git
     staging: Staging
     workers: Workers | None
@@ -66,10 +71,12 @@ class WorkspaceRouter:
         return await asyncio.to_thread(self.staging.stage, workspace, name, limit, guest_of)
 
     def attachments_in(self, workspace: Path) -> Path:
+        """Return the local folder in which to save the attachments for this workspace."""
         workers = self._of(workspace)
         return workers.incoming if workers else workspace
 
     def worker(self, conversation: Address, workspace: Path) -> str | None:
+        """Describe the worker that has this conversation, or return None if it runs here."""
         workers = self._of(workspace)
         return workers.worker(conversation, workspace) if workers else None
 

@@ -1,4 +1,4 @@
-"""Reaches into a workspace, where the agent can swap any folder for a link at any moment."""
+"""Opens files in a workspace safely, although the agent can swap any folder for a link."""
 
 import hashlib
 import os
@@ -19,13 +19,13 @@ def folder_name(conversation: str) -> str:
 
 
 def attachments_of(conversation: str) -> tuple[str, ...]:
-    """Return the steps from a workspace to the folder of one conversation's attachments."""
+    """Return the path parts from a workspace to one conversation's attachment folder."""
     return (*ATTACHMENTS, folder_name(conversation))
 
 
 @contextmanager
 def open_folder(root: Path, parts: Sequence[str], *, create: bool = False) -> Iterator[int]:
-    """The descriptor of a folder under `root`. No link is followed, so none can lead outside."""
+    """Open a folder under `root` without following links, and yield its file descriptor."""
     with ExitStack() as stack:
         stack.callback(os.close, folder := os.open(root, os.O_DIRECTORY))
         for part in parts:
@@ -38,7 +38,10 @@ def open_folder(root: Path, parts: Sequence[str], *, create: bool = False) -> It
 
 
 def open_regular_file(root: Path, relative: Path) -> IO[bytes]:
-    """Open for reading, with no link followed. A pipe or a device would never end."""
+    """Open a file under `root` for reading, without following links.
+
+    Raises `ValueError` for a pipe or a device, on which a read might never end.
+    """
     with open_folder(root, relative.parts[:-1]) as folder:
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         descriptor = os.open(relative.name or ".", flags, dir_fd=folder)
@@ -54,13 +57,13 @@ def open_without_links(path: Path) -> IO[bytes]:
 
 
 def copy(source: IO[bytes], target: IO[bytes], size: int) -> None:
-    """No more than `size` bytes, however the source grows, and a little at a time."""
+    """Copy at most `size` bytes in chunks, even if the source grows meanwhile."""
     while chunk := source.read(min(size, 1 << 20)):
         size -= target.write(chunk)
 
 
 def safe_name(name: str) -> str:
-    """With nothing that a shell or a path reads specially, and within 255 bytes."""
+    """Return a file name of at most 255 bytes with no character special to a shell or a path."""
     runs = groupby(name, key=_is_plain)
     return (
         "".join("".join(run) if plain else "_" for plain, run in runs)[-60:].lstrip(".-") or "file"
@@ -68,13 +71,19 @@ def safe_name(name: str) -> str:
 
 
 def _is_plain(char: str) -> bool:
-    """Many scripts write their vowels as marks, and some spell with invisible joiners."""
+    """Return whether a character may stay in a file name.
+
+    Marks and joiners stay, because many scripts need them to write vowels and to spell.
+    """
     kind = unicodedata.category(char)
     return kind[0] in "LMN" or kind == "So" or char in "_.-\u200c\u200d\u0f0b"
 
 
 def is_inside(path: Path, folder: Path) -> bool:
-    """However either is spelt: macOS takes `.LASTWORD` for `.lastword`."""
+    """Return whether a path leads into a folder, however either of them is spelled.
+
+    For example, macOS treats `.LASTWORD` and `.lastword` as the same folder.
+    """
     path = real_path(path)
     for ancestor in (path, *path.parents):
         with suppress(OSError):
@@ -94,7 +103,7 @@ def is_real(path: Path) -> bool:
 
 
 def links_along(path: Path) -> list[Path]:
-    """Where each link lies that is followed on the way to this path."""
+    """Return the location of every link that is followed when this path is resolved."""
     links: list[Path] = []
     targets = [path]
     for target in targets:
@@ -106,7 +115,7 @@ def links_along(path: Path) -> list[Path]:
 
 
 def current_folder() -> Path:
-    """The folder in which Lastword runs, unless that has been deleted."""
+    """Return the process's working directory, or `/` if that has been deleted."""
     try:
         return Path.cwd()
     except OSError:

@@ -1,4 +1,4 @@
-"""Copies the files that the agent sends, so that a retry sends what the agent meant."""
+"""Keeps copies of the files that the agent sends, so that a retry sends the same content."""
 
 import hashlib
 import io
@@ -19,16 +19,18 @@ from . import effective_policy
 from .policy import Policy
 from .safe_paths import copy, open_regular_file
 
-KEEP_S = 7 * 24 * 3600  # for /last
+KEEP_S = 7 * 24 * 3600  # /last can send a file again for this long.
 
 
 class Staging:
+    """The folder of outgoing files, each stored under the hash of its content."""
+
     def __init__(self, folder: Path, policy: Policy) -> None:
         self._folder = folder
         self._policy = policy
 
     def stage(self, workspace: Path, name: str, limit: int, guest_of: str | None = None) -> str:
-        """Copy a file and return the copy's path, which is the same for the same content.
+        """Check that the agent may send a file, copy it, and return the copy's path.
 
         `guest_of` is the conversation, if the turn is a guest's. Raises `BadCall`.
         """
@@ -47,24 +49,31 @@ class Staging:
             raise BadCall("file_unreadable", path=name, reason=reason) from None
 
     def existing(self, files: Sequence[str]) -> tuple[str, ...]:
+        """Return those of these staged files that have not been pruned."""
         return tuple(file for file in files if Path(file).exists())
 
     def prune(self, unsent: Collection[str]) -> None:
+        """Delete old copies, except those that the outbox has yet to send."""
         needed = {Path(file).parent for file in unsent}
         for folder in self._folder.glob("*"):
-            with suppress(FileNotFoundError):  # the scratch folder of a copy that just ended
+            # It was the scratch folder of a copy that has just finished.
+            with suppress(FileNotFoundError):
                 if folder not in needed and folder.stat().st_mtime < time.time() - KEEP_S:
                     shutil.rmtree(folder, ignore_errors=True)
 
     def add_from_worker(self, source: IO[bytes], size: int, name: str) -> Path:
-        """A file that a worker has staged. Raises `BadCall`."""
+        """Store a file that a worker uploaded. Raises `BadCall` if it holds a secret."""
         return self._store(source, size, name, check_secrets=True)
 
     def add_bytes(self, content: bytes, name: str) -> Path:
+        """Store content that Lastword or the agent has in memory, and return its path."""
         return self._store(io.BytesIO(content), len(content), name, check_secrets=False)
 
     def _store(self, source: IO[bytes], size: int, name: str, *, check_secrets: bool) -> Path:
-        """It is the copy that is vetted, since the agent can still change the source."""
+        """Copy a stream into the staging folder.
+
+        The copy is checked for secrets and not the source, which the agent can still change.
+        """
         self._folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             with (fresh := Path(scratch, "copy")).open("w+b") as file:
@@ -82,7 +91,7 @@ class Staging:
 
 
 def _may_read(policy: Policy, workspace: Path, path: Path) -> bool:
-    """The agent can send only a file that its commands could read with no approval."""
+    """Return whether commands could read this file without an approval, as sending requires."""
     return effective_policy.resolve_policy(
         policy.with_workspace(workspace), workspace, (), None
     ).reading.allows(path)

@@ -1,4 +1,7 @@
-"""Finds what commands must read outside a workspace: the system, toolchains and git's settings."""
+"""Finds the system folders and toolchains that commands need, and gives them their own caches.
+
+Commands do not share the user's package caches, because they could poison them.
+"""
 
 import os
 import shutil
@@ -44,7 +47,8 @@ _CERTIFICATES = """
 """.split()  # noqa: SIM905
 _GIT_FILE_SETTINGS = ("excludesFile", "attributesFile", "hooksPath", "template", "templateDir")
 
-# Most tools follow the first. The others do not, or the user may have pointed them elsewhere.
+# Most tools obey the first variable. The others do not, or the user may have pointed them
+# elsewhere.
 _CACHE_FOLDERS = {
     "XDG_CACHE_HOME": "",
     "UV_CACHE_DIR": "uv",
@@ -73,7 +77,7 @@ def system() -> list[Path]:
 
 
 class ToolchainFinder:
-    """Follows `PATH` to the toolchains.
+    """Finds the installed toolchains by following `PATH`.
 
     `is_safe` says whether a path may be opened. It is false for whatever a command could replace
     with a link, since the next search would then open the place that the link leads to.
@@ -90,7 +94,7 @@ class ToolchainFinder:
         self._searched: set[Path] = set()
 
     def find(self) -> list[Path]:
-        """Return the system's folders and the toolchains. A link is followed by its target."""
+        """Return the system's folders and the toolchains, listing both a link and its target."""
         search_path = self._env.get("PATH", os.defpath)
         # Lastword's own Python starts each command.
         for folder in (*search_path.split(os.pathsep), f"{sys.base_prefix}/bin"):
@@ -105,6 +109,7 @@ class ToolchainFinder:
         return [*self._found]
 
     def _add_programs(self, folder: Path) -> None:
+        """Add a folder of programs, its installation, and the targets of the links in it."""
         if folder in self._searched or self._covers(folder) or not self._is_safe(folder):
             return
         self._searched.add(folder)
@@ -137,6 +142,7 @@ class ToolchainFinder:
         return not (self._manager_of(programs) or (programs.parent / "pyvenv.cfg").exists())
 
     def _manager_of(self, programs: Path) -> Path | None:
+        """Return the root of the version manager or SDK that contains these programs, if any."""
         for folder in reversed(programs.parents):
             rows = (all((folder / name).exists() for name in row) for row in _INSTALLATIONS)
             if not self._home.is_relative_to(folder) and any(rows):
@@ -144,7 +150,7 @@ class ToolchainFinder:
         return None
 
     def _installation(self, programs: Path) -> list[Path]:
-        """Return what the programs in this folder need, and no more of the folder above."""
+        """Return the folders that the programs in this folder need, and nothing else above it."""
         if manager := self._manager_of(programs):
             return [manager]
         prefix = programs.parent
@@ -207,7 +213,7 @@ def git_settings(user_home: Path, env: Mapping[str, str]) -> Iterator[Path]:
 
 
 def user_cache_folder(env: Mapping[str, str]) -> Path | None:
-    """None for a user who has no home to write in, as in some containers."""
+    """Return the user's cache folder, or None if it is not writable, as in some containers."""
     folder = Path(env.get("XDG_CACHE_HOME") or Path(env.get("HOME") or Path.home()) / ".cache")
     return (
         folder if os.access(folder if os.path.lexists(folder) else folder.parent, os.W_OK) else None
@@ -215,12 +221,13 @@ def user_cache_folder(env: Mapping[str, str]) -> Path | None:
 
 
 def cache_variables(cache: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that point package managers and compilers at the agent's cache."""
     result = {name: str(cache / folder) for name, folder in _CACHE_FOLDERS.items()}
-    if " " not in str(cache):  # Maven splits its arguments at spaces
+    if " " not in str(cache):  # Maven splits its arguments at spaces.
         result["MAVEN_ARGS"] = (
             f"{env.get('MAVEN_ARGS', '')} -Dmaven.repo.local={cache}/maven".strip()
         )
-    # These are installed, not cached: the agent could not fetch them again.
+    # Playwright's browsers are an installation, which the agent could not fetch again.
     if (users := user_cache_folder(env)) and (browsers := users / "ms-playwright").is_dir():
         result["PLAYWRIGHT_BROWSERS_PATH"] = env.get("PLAYWRIGHT_BROWSERS_PATH", str(browsers))
     return result

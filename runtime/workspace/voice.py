@@ -1,4 +1,4 @@
-"""Speech to text, through an OpenAI-compatible endpoint."""
+"""Transcribes voice notes through an OpenAI-compatible endpoint."""
 
 import json
 import re
@@ -19,17 +19,22 @@ _ERROR_CHARS = 400
 
 
 class NotTranscribed(Exception):
-    """The model reads the reason."""
+    """A voice note could not be transcribed. The message tells the model why."""
 
 
 def model(options: VoiceOptions) -> str:
-    """OpenAI ends whisper-1 on 2027-02-26. Other servers go on knowing that name."""
+    """Return the configured transcription model, or the default for the endpoint.
+
+    OpenAI retires whisper-1 on 2027-02-26, but other servers still go by that name.
+    """
     host = urlsplit(options.url).hostname or ""
-    openai = f".{host}".endswith(".api.openai.com")  # with its regions, such as eu.api.openai.com
+    # This includes regions, such as eu.api.openai.com.
+    openai = f".{host}".endswith(".api.openai.com")
     return options.model or ("gpt-transcribe" if openai else "whisper-1")
 
 
 async def transcribe(options: VoiceOptions, name: str, audio: bytes) -> str:
+    """Return the text of an audio file. Raises `NotTranscribed`."""
     form = aiohttp.FormData({"model": model(options)})
     form.add_field("file", audio, filename=name)
     key = options.api_key
@@ -48,7 +53,7 @@ async def transcribe(options: VoiceOptions, name: str, audio: bytes) -> str:
         raise NotTranscribed(f"{str(error).rstrip('.')}.") from None
     except (aiohttp.ClientError, TimeoutError):
         raise NotTranscribed("the endpoint could not be reached.") from None
-    except ValueError:  # its own words might quote the key
+    except ValueError:  # The error's text might quote the key.
         raise NotTranscribed("voice.url or voice.api_key cannot be put in a request.") from None
     answer: object = body
     with suppress(ValueError):
@@ -64,7 +69,7 @@ async def transcribe(options: VoiceOptions, name: str, audio: bytes) -> str:
 
 
 def _explanation(answer: object, authorization: str) -> str:
-    """Return the endpoint's own words on one short line. They may quote the credential."""
+    """Return the endpoint's error message on one short line, with the API key masked."""
     match answer:
         case {"error": {"message": str(text)}} | {"error": str(text)} | {"detail": str(text)}:
             pass
@@ -73,6 +78,6 @@ def _explanation(answer: object, authorization: str) -> str:
         case _:
             text = json.dumps(answer, ensure_ascii=False)
     text = scrub(text)
-    if credential := authorization.partition(" ")[2]:  # `scrub` passes over a short one
+    if credential := authorization.partition(" ")[2]:  # `scrub` ignores a short key.
         text = re.sub(rf"(?<!\w){re.escape(credential)}(?!\w)", MASK, text)
     return shortened("".join(char if char.isprintable() else " " for char in text), _ERROR_CHARS)

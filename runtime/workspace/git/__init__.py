@@ -1,4 +1,7 @@
-"""All the git that Lastword runs itself. `isolated.py` keeps a repository's programs out."""
+"""Runs the git operations that Lastword itself needs, such as those of /diff and /branch.
+
+`isolated.py` makes sure that none of them runs a program that the repository configures.
+"""
 
 import asyncio
 import os
@@ -20,14 +23,15 @@ from .worktrees import Worktrees, branch_of
 T = TypeVar("T")
 
 READ_S, WRITE_S = 15, 120
-_MAX_CONCURRENT = 3  # each takes one of the event loop's few threads
+_MAX_CONCURRENT = 3  # Each takes one of the event loop's few threads.
 
 
 class Git:
-    """It takes and gives plain data, so the machine that has a checkout could answer instead.
+    """The async interface to git on this machine.
 
-    Each method takes a workspace, which may be a subfolder of its checkout, and raises `GitError`.
-    No command may be able to write in `scratch`.
+    Arguments and results are plain data, so that a worker can answer the same calls. Each method
+    takes a workspace, which may be a subfolder of its checkout, and raises `GitError`. Sandboxed
+    commands must not be able to write in `scratch`.
     """
 
     def __init__(self, policy: Policy, scratch: Path, env: Mapping[str, str]) -> None:
@@ -35,41 +39,48 @@ class Git:
         self._scratch = scratch
         self._env = policy.outside_environment(env)
         self._slots = asyncio.Semaphore(_MAX_CONCURRENT)
-        shutil.rmtree(scratch, ignore_errors=True)  # what a crash left
+        shutil.rmtree(scratch, ignore_errors=True)  # A crash may have left files there.
 
     async def top(self, workspace: Path) -> Path | None:
-        """Of its checkout. This one runs no git, and raises nothing."""
+        """Return the top folder of the workspace's checkout, if any. This never raises."""
         found = await asyncio.to_thread(repositories.find_enclosing, workspace)
         return found.top if found else None
 
     async def checkout(self, workspace: Path) -> Checkout:
+        """Return the top folder and the current branch of the workspace's checkout."""
         return await self._with_git(
             workspace, lambda git: Checkout(git.repository.top, branch_of(git, git.repository))
         )
 
     async def changes(self, workspace: Path) -> CheckoutChanges:
+        """Return the workspace's uncommitted changes."""
         read = partial(changes.read, workspace=workspace, policy=self._policy)
         return await self._with_git(workspace, read)
 
     async def change_times(self, workspace: Path) -> list[float]:
-        """When each uncommitted file of its checkout was last written."""
+        """Return the time at which each uncommitted file of the checkout was last changed."""
         return await self._with_git(workspace, changes.times)
 
     async def worktrees(self, workspace: Path) -> list[Worktree]:
+        """Return the worktrees that Lastword has made for the workspace's repository."""
         return await self._with_worktrees(workspace, Worktrees.ours)
 
     async def enter(
         self, workspace: Path, branch: str, taken: Collection[Path], *, fetch: bool = False
     ) -> EnteredWorktree | FetchRequired:
-        """Make the branch and its worktree, if need be, in a folder that is not `taken`.
+        """Return a branch's worktree, creating the branch and the worktree if they are missing.
 
-        `fetch` says that a person has agreed to an earlier `FetchRequired`.
+        A new worktree gets a folder that is not in `taken`. `fetch` says that a person has agreed
+        to an earlier `FetchRequired`.
         """
         enter = partial(Worktrees.enter, name=branch, taken=taken, fetch=fetch)
         return await self._with_worktrees(workspace, enter)
 
     async def remove(self, workspace: Path, name: str) -> list[str]:
-        """Remove the worktree, unless something would be lost. Return the refs that were made."""
+        """Remove a worktree unless work would be lost.
+
+        Return the refs that were created to keep commits which only that worktree reached.
+        """
         return await self._with_worktrees(workspace, lambda worktrees: worktrees.remove(name))
 
     async def _with_worktrees(self, workspace: Path, work: Callable[[Worktrees], T]) -> T:
@@ -86,6 +97,8 @@ class Git:
     async def _with_git(
         self, workspace: Path, work: Callable[[IsolatedGit], T], timeout_s: float = READ_S
     ) -> T:
+        """Call `work` in a thread with an `IsolatedGit`, and turn its errors into `GitError`."""
+
         def run() -> T:
             if not workspace.is_dir() or workspace.resolve() != workspace:
                 raise GitError(f"{workspace} is missing, or has become a link.")
@@ -102,5 +115,6 @@ class Git:
                 return await asyncio.to_thread(run)
         except OSError as error:
             raise GitError(scrub(f"{error.filename or workspace}: {error.strerror}.")) from None
-        except (GitError, ValueError, RuntimeError) as error:  # a NUL in a name, a loop of links
+        # The last two come from a NUL in a name and from a loop of links.
+        except (GitError, ValueError, RuntimeError) as error:
             raise GitError(scrub(str(error))) from None

@@ -1,7 +1,8 @@
-"""What has changed in a checkout since its last commit.
+"""Computes the uncommitted changes of a checkout, with a patch.
 
-Git only lists the files. We copy both sides of each into the shadow, following no link and masking
-secrets, and compare the copies. So the cost has a bound, and the repository is only read.
+Git only lists the changed files. This module copies both versions of each into a scratch folder,
+following no link and masking secrets, and compares the copies. That bounds the cost, and the
+repository is only read.
 """
 
 import os
@@ -25,23 +26,26 @@ _ABSENT = "000000"
 
 @dataclass(frozen=True, slots=True)
 class StatusEntry:
+    """One path in the output of `git status`."""
+
     path: str
-    mode: str = _ABSENT  # in the last commit
+    mode: str = _ABSENT  # The mode and blob are those of the last commit.
     blob: str = ""
-    is_folder: bool = False  # a submodule, or another repository
+    is_folder: bool = False  # It is a submodule or a nested repository.
     ignored: bool = False
 
 
 def status(
     git: IsolatedGit, *options: str | Path, checkout: Repository | None = None
 ) -> list[StatusEntry]:
+    """Run `git status` with these options, and parse its output."""
     arguments = ("status", "--porcelain=v2", "-z", "--no-renames", "--ignore-submodules=dirty")
     entries: dict[str, StatusEntry] = {}
     for record in git.run(*arguments, *options, checkout=checkout).split("\0"):
         if record.startswith("1 "):
             _, _, kind, mode, _, _, blob, _, path = record.split(" ", 8)
             entries[path] = StatusEntry(path, mode, blob, kind.startswith("S"))
-        elif record.startswith("u "):  # in conflict: our side stands for the last commit
+        elif record.startswith("u "):  # In a conflict, "our" side counts as the last commit.
             _, _, kind, _, mode, _, _, _, blob, _, path = record.split(" ", 10)
             entries[path] = StatusEntry(path, mode, blob, kind.startswith("S"))
         elif record.startswith(("? ", "! ")):
@@ -53,7 +57,7 @@ def status(
 
 
 def times(git: IsolatedGit) -> list[float]:
-    """When each changed file was last written."""
+    """Return the time at which each uncommitted file was last changed."""
     found = []
     for entry in status(git, "-uall")[: limits.DIFF_FILES]:
         with suppress(OSError):
@@ -62,11 +66,13 @@ def times(git: IsolatedGit) -> list[float]:
 
 
 def read(git: IsolatedGit, workspace: Path, policy: Policy) -> CheckoutChanges:
+    """Return the uncommitted changes under `workspace`, leaving out hidden files."""
     top = git.repository.top
     entries = status(git, "-uall", "--", workspace.relative_to(top))
     tracked = status(git, "-uno") if workspace != top else []
     elsewhere = sum(not (top / entry.path).is_relative_to(workspace) for entry in tracked)
-    hidden = tuple(f"{path}/" for path in policy.hidden)  # a quick look, so that none is counted
+    # This cheap check also keeps hidden files out of the count. `_may_show` does the full one.
+    hidden = tuple(f"{path}/" for path in policy.hidden)
     entries = [entry for entry in entries if not f"{top}/{entry.path}/".startswith(hidden)]
     visible = (entry for entry in entries if _may_show(top, entry.path, policy))
     chosen = [*islice(visible, limits.DIFF_FILES)]
@@ -86,15 +92,18 @@ def read(git: IsolatedGit, workspace: Path, policy: Policy) -> CheckoutChanges:
 
 
 def _may_show(top: Path, path: str, policy: Policy) -> bool:
-    """The agent can write an index that names any path."""
+    """Return whether a listed path may be shown. The agent can put any path in the index."""
     if path.startswith("/") or ".." in path.split("/"):
         return False
-    file = top / path  # of a link, only the target's name is shown
+    file = top / path  # For a link, only the target's name is shown.
     return not policy.hides(file.parent if os.path.islink(file) else file)  # noqa: PTH114
 
 
 def _copy_sides(git: IsolatedGit, entries: list[StatusEntry]) -> dict[str, tuple[str, ...]]:
-    """The old into `a`, and the new into `b`. Gives the reason for each that is left out."""
+    """Copy each file's committed version into `a/` and its current version into `b/`.
+
+    Return notes that say why a file was left out, by path.
+    """
     old, new = git.folder / "a", git.folder / "b"
     old.mkdir()
     new.mkdir()
@@ -138,7 +147,7 @@ def _copy_sides(git: IsolatedGit, entries: list[StatusEntry]) -> dict[str, tuple
 
 
 def _normalize_line_ends(git: IsolatedGit, index: Path, new_files: list[str]) -> None:
-    """Give both copies the line ends that git stores. `index` holds the old sides."""
+    """Give both copies the line endings that git stores. `index` lists the old versions."""
     listed = git.run("ls-files", "--eol", "-z", index=index)
     if new_files:
         listed += git.run("ls-files", "--eol", "-z", "--others", "--", *new_files, index=index)
@@ -156,7 +165,10 @@ def _normalize_line_ends(git: IsolatedGit, index: Path, new_files: list[str]) ->
 
 
 def _working_content(top: Path, path: Path, max_bytes: int) -> tuple[bytes | None, int]:
-    """Its content, which is None if it is gone, and its mode. A link's content is its target."""
+    """Return a file's content and mode in the working tree.
+
+    The content of a deleted file is None, and that of a link is its target.
+    """
     with (
         suppress(FileNotFoundError, NotADirectoryError),
         open_folder(top, path.parts[:-1]) as folder,
@@ -171,7 +183,7 @@ def _working_content(top: Path, path: Path, max_bytes: int) -> tuple[bytes | Non
 
 
 def _parse_numstat(numstat: str) -> Iterator[tuple[str, ChangedFile]]:
-    """Each with its old path."""
+    """Yield the old path and the line counts of each file in `git diff --numstat -z`."""
     fields = numstat.split("\0")[:-1]
     for counts, old, new in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
         notes: tuple[str, ...] = ()

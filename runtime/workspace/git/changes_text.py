@@ -1,4 +1,4 @@
-"""Uncommitted changes as the chat shows them."""
+"""Formats a checkout's uncommitted changes for the chat."""
 
 from ...utils.text import code_block, visible
 from .types import ChangedFile, CheckoutChanges
@@ -8,7 +8,7 @@ _NAME_CHARS = 80
 
 
 def in_full(changes: CheckoutChanges) -> str:
-    """Markdown."""
+    """Return a Markdown summary of the changes, with a line for each file."""
     parts = ["Nothing has changed here since the last commit."]
     if changes.files:
         parts = [f"**{_total(changes)}**", code_block("\n".join(_lines(changes, _LISTED)))]
@@ -20,7 +20,7 @@ def in_full(changes: CheckoutChanges) -> str:
 
 
 def briefly(changes: CheckoutChanges) -> str:
-    """One plain line, which is empty if nothing has changed."""
+    """Return a one-line plain summary of the changes, or an empty string if there are none."""
     parts = []
     if changes.files:
         parts.append(f"{_total(changes)}: {', '.join(_lines(changes, _LISTED_BRIEFLY))}")

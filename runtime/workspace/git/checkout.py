@@ -1,4 +1,4 @@
-"""Writes the files of a worktree, and finds what it lacks because no filter was run."""
+"""Checks out the files of a new worktree, and reports content that isolated git cannot provide."""
 
 import os
 from contextlib import suppress
@@ -16,7 +16,7 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 def sparse_patterns(git: IsolatedGit) -> bytes | None:
-    """Return the patterns of the shadow's checkout, or None if it is not sparse."""
+    """Return the checkout's sparse-checkout patterns, or None if it is not sparse."""
     if is_on(git.effective.get("core.sparsecheckout")):
         with (
             suppress(FileNotFoundError),
@@ -27,11 +27,12 @@ def sparse_patterns(git: IsolatedGit) -> bytes | None:
 
 
 def populate(git: IsolatedGit, checkout: Repository) -> None:
-    """Write the files into the empty folder `checkout.top`.
+    """Check out a worktree's files into the empty folder `checkout.top`.
 
     A worktree that has an index gets the files of that index, so that staged work comes back.
     """
-    (checkout.git_dir / "index.lock").unlink(missing_ok=True)  # an earlier try may have been killed
+    # An earlier attempt may have been killed.
+    (checkout.git_dir / "index.lock").unlink(missing_ok=True)
     if (checkout.git_dir / "index").exists():
         git.run("checkout-index", "--all", "--index", checkout=checkout)
     else:
@@ -39,11 +40,12 @@ def populate(git: IsolatedGit, checkout: Repository) -> None:
 
 
 def missing_content(git: IsolatedGit, checkout: Repository, *, is_new: bool) -> MissingContent:
+    """Return the submodules, LFS files and filters that this worktree was left without."""
     submodules, files = [], []
     for line in git.run("ls-files", "-tsz", checkout=checkout).split("\0")[:-1]:
         info, _, path = line.partition("\t")
         tag, mode, *_ = info.split()
-        if tag == "S":  # the sparse patterns leave it out
+        if tag == "S":  # The sparse patterns leave this file out.
             continue
         if mode != SUBMODULE:
             files.append(path)
@@ -62,7 +64,7 @@ def missing_content(git: IsolatedGit, checkout: Repository, *, is_new: bool) -> 
 
 
 def _copy_sparseness(git: IsolatedGit, checkout: Repository) -> list[str]:
-    """Make the worktree as sparse as the main checkout. Return the options that tell our git."""
+    """Copy the main checkout's sparse settings to a worktree, and return them as git options."""
     if (patterns := sparse_patterns(git)) is None:
         return []
     (checkout.git_dir / _PATTERNS).parent.mkdir(exist_ok=True)

@@ -1,9 +1,10 @@
 """Runs git on a repository without letting it see that repository's config or hooks.
 
-The agent can write both, and attributes too. But an attribute only names a filter or a driver:
-the program is always in a config. Git takes its config and hooks from `$GIT_COMMON_DIR`, so that
-is a scratch folder of ours, the shadow. It links to the repository's objects and refs, has no
-hooks, and has a config that we write. The user's and the system's config are left out as well.
+The agent can write both, and attributes too. But an attribute only names a filter or a driver: the
+program is always in a config. Git takes its config and hooks from `$GIT_COMMON_DIR`, so that
+variable points at a scratch folder, called the shadow. The shadow links to the repository's objects
+and refs, has no hooks, and has a config that this module writes. The user's and the system's config
+are left out as well.
 """
 
 import os
@@ -32,7 +33,7 @@ _LINKED = ("objects", "refs", "packed-refs", "reftable", "logs", "worktrees", "s
 _CORE = ["autocrlf", "eol", "filemode", "ignorecase", "precomposeunicode", "symlinks"]
 _CORE += ["sharedrepository"]
 _EXTENSIONS = ["objectformat", "refstorage"]
-_PROTOCOLS = "file:git:http:https:ssh"  # any other one names a helper program
+_PROTOCOLS = "file:git:http:https:ssh"  # Any other protocol makes git run a helper program.
 
 
 def is_on(value: str | None) -> bool:
@@ -41,12 +42,16 @@ def is_on(value: str | None) -> bool:
 
 
 def without_files(checkout: Repository) -> Repository:
-    """Return the checkout for commands that need none of its files, which may be gone."""
+    """Return the checkout for git commands that need no working tree, which may be gone."""
     return Repository(checkout.git_dir, checkout.git_dir, checkout.common_dir)
 
 
 class IsolatedGit:
-    """`folder` is empty, and no command can write there. Each method raises `GitError`."""
+    """Runs git commands on one repository, all within one deadline.
+
+    `folder` becomes the shadow. It must be empty, and sandboxed commands must not be able to write
+    there. Each method raises `GitError`.
+    """
 
     def __init__(
         self,
@@ -68,13 +73,13 @@ class IsolatedGit:
             if policy.hides(path):
                 raise GitError(f"{path} leads to files that are hidden from the agent.")
         self._env = {name: env[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in env}
-        self._env |= {"LC_ALL": "C", "GIT_DIR": os.devnull}  # no repository at all
+        self._env |= {"LC_ALL": "C", "GIT_DIR": os.devnull}  # Git then finds no repository.
         users = self._read_settings()
         self._env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
         self.settings = self._read_settings(
             "--file", repository.common_dir / "config", "--no-includes"
         )
-        self.effective = users | self.settings  # what the user's own git would go by
+        self.effective = users | self.settings  # The settings that the user's own git would use.
         own_config = repository.git_dir / "config.worktree"
         if is_on(self.settings.get("extensions.worktreeconfig")) and own_config.is_file():
             self.effective |= self._read_settings("--file", own_config, "--no-includes")
@@ -88,7 +93,11 @@ class IsolatedGit:
         index: Path | None = None,
         ok: tuple[int, ...] = (0,),
     ) -> str:
-        """What it prints. `of` is another checkout of the same repository."""
+        """Run git and return its output.
+
+        `checkout` selects another checkout of the same repository, and `ok` lists the exit codes
+        that count as success.
+        """
         checkout = checkout or self.repository
         env = self._env | {
             "GIT_DIR": str(checkout.git_dir),
@@ -96,7 +105,7 @@ class IsolatedGit:
             "GIT_COMMON_DIR": str(self.folder),
             "GIT_EXEC_PATH": str(self.folder / "bin"),
             "PATH": str(self.folder / "bin"),
-            "GIT_OPTIONAL_LOCKS": "0",  # or `git status` rewrites the index
+            "GIT_OPTIONAL_LOCKS": "0",  # Otherwise `git status` rewrites the index.
             "GIT_LITERAL_PATHSPECS": "1",
             **({"GIT_INDEX_FILE": str(index)} if index else {}),
         }
@@ -129,7 +138,8 @@ class IsolatedGit:
             "GIT_ALLOW_PROTOCOL": _PROTOCOLS,
             "GIT_TERMINAL_PROMPT": "0",
             "LC_ALL": "C",
-            "GIT_CONFIG_COUNT": str(len(settings)),  # not as arguments: a URL can hold a password
+            # The settings are not passed as arguments, because a URL can hold a password.
+            "GIT_CONFIG_COUNT": str(len(settings)),
         }
         for number, (key, value) in enumerate(settings.items()):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
@@ -139,7 +149,7 @@ class IsolatedGit:
         self._run((*arguments, *quietly), env, self.folder, wanted, (0,))
 
     def run_without_repository(self, *arguments: str | Path, ok: tuple[int, ...] = (0,)) -> str:
-        """In the shadow's folder, with no repository."""
+        """Run git in the shadow folder with no repository, and return its output."""
         return self._run(arguments, self._env, self.folder, b"", ok)
 
     def _read_settings(self, *where: str | Path) -> dict[str, str]:
@@ -148,6 +158,7 @@ class IsolatedGit:
         return {key: value if has_value else "true" for key, has_value, value in parts}
 
     def _build_shadow(self, settings: Mapping[str, str], policy: Policy) -> None:
+        """Write the shadow's config, links and `git` script."""
         lines = ["[core]", "repositoryformatversion = 1", "quotepath = false"]
         for key in ("excludesfile", "attributesfile"):
             named = settings.get(f"core.{key}", "")
@@ -161,7 +172,8 @@ class IsolatedGit:
         (self.folder / "config").write_bytes(os.fsencode("\n".join([*lines, ""])))
         for name in _LINKED:
             (self.folder / name).symlink_to(self.repository.common_dir / name)
-        # The only program that git can find. A git that it starts in a submodule gets the shadow.
+        # This script is the only program that git can find. It makes a git that is started in a
+        # submodule use the shadow too.
         (script := self.folder / "bin" / "git").parent.mkdir()
         shadow, program = shlex.quote(str(self.folder)), shlex.quote(self._program)
         script.write_bytes(os.fsencode(f'#!/bin/sh\nGIT_COMMON_DIR={shadow} exec {program} "$@"\n'))
@@ -210,13 +222,13 @@ class IsolatedGit:
 
 
 def _terminate(process: subprocess.Popen[bytes]) -> None:
-    """On this signal git removes its locks, and a worktree that is half made."""
+    """Send git SIGTERM, on which it removes its locks and any half-made worktree."""
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGTERM)
 
 
 def _paths_read_by_git(repository: Repository) -> Iterator[Path]:
-    """Any of them may be a link, or name a folder, that the agent chose."""
+    """Yield the paths that git will read and that the agent may have redirected elsewhere."""
     yield from (repository.top, *repository.folders)
     yield repository.git_dir / read_text_or_empty(repository.git_dir / "commondir").strip()
     for folder in (*repository.folders, repository.common_dir / "info"):

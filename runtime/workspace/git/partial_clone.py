@@ -19,7 +19,10 @@ from .types import FetchRequired, GitError
 def complete(
     git: IsolatedGit, policy: Policy, commit: str, *, agreed: bool
 ) -> FetchRequired | None:
-    """Fetch what a checkout of this commit needs, or return what a person must agree to first."""
+    """Fetch the objects that a checkout of this commit needs.
+
+    Return `FetchRequired` instead if a person must first agree to the host.
+    """
     if not (url := _promisor_url(git)):
         return None
     objects = git.repository.common_dir / "objects"
@@ -29,7 +32,8 @@ def complete(
     if (patterns := sparse_patterns(git)) is not None:
         stored = git.run("hash-object", "-w", "--stdin", stdin_data=patterns).strip()
         blobs = [f"--filter=sparse:oid={stored}"]
-    for filters in (["--filter=blob:none"], blobs):  # the trees first, since they name the blobs
+    # Trees come first, because they name the blobs.
+    for filters in (["--filter=blob:none"], blobs):
         arguments = ("rev-list", "--objects", "--no-object-names", "--no-walk", "--missing=print")
         listed = git.run(*arguments, *filters, commit).split()
         if not (missing := [name[1:] for name in listed if name.startswith("?")]):
@@ -43,6 +47,7 @@ def complete(
 
 
 def _promisor_url(git: IsolatedGit) -> str | None:
+    """Return the URL from which a partial clone fetches, or None for a full clone."""
     settings = git.settings
     keys = (re.fullmatch(r"remote\.(.+)\.promisor", key) for key in settings)
     remotes = [key[1] for key in keys if key and is_on(settings[key[0]])]
@@ -72,7 +77,10 @@ def _host(url: str) -> str | None:
 
 
 def _trusted_folder(git: IsolatedGit, policy: Policy, url: str) -> str:
-    """Git runs `upload-pack` in that repository, with its config, so no command may write there."""
+    """Return the path of a local remote, after checking that no command can change it.
+
+    Git runs `upload-pack` in that repository, with that repository's config.
+    """
     named = unquote(urlsplit(url).path) if url.startswith("file://") else url
     folder = real_path(git.repository.top / named)
     if not folder.is_dir():

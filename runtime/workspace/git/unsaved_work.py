@@ -1,4 +1,4 @@
-"""Finds what would be lost if a worktree were removed.
+"""Finds the work that would be lost if a worktree were removed.
 
 Work lies in two places: the worktree's folder, and git's record of it in `.git/worktrees`. The
 record holds the index, the reflog, the state of a paused rebase and the submodules' repositories,
@@ -20,7 +20,7 @@ KEPT_REFS = "refs/lastword/kept"
 # Ignored files that a tool makes again. Any other ignored file may be precious.
 _DISPOSABLE = {"node_modules", ".venv", "__pycache__", ".tox", ".DS_Store"}
 _CACHE_TAG = "CACHEDIR.TAG"  # pytest, mypy, ruff, uv and Cargo mark their folders with it
-_MAX_NAMED = 3  # files in a refusal
+_MAX_NAMED = 3  # A refusal names at most this many files.
 # The file or ref by which git knows that an operation is paused, and the operation's name.
 _PAUSED = {
     "rebase-apply/applying": "git am",
@@ -49,7 +49,7 @@ def require_no_work(git: IsolatedGit, checkout: Repository, *, has_files: bool) 
 
 
 def keep_stray_commits(git: IsolatedGit, checkout: Repository) -> list[str]:
-    """Give refs to the commits that only this worktree's reflog or own refs reach. Return the refs.
+    """Create and return refs for the commits that only this worktree's reflog or refs reach.
 
     Refusing the removal would not do, since an ordinary interactive rebase leaves such commits.
     """
@@ -74,6 +74,7 @@ def keep_stray_commits(git: IsolatedGit, checkout: Repository) -> list[str]:
 
 
 def _work_in_folder(git: IsolatedGit, checkout: Repository) -> dict[str, list[str]]:
+    """Return the paths in a worktree's folder that may hold work, by kind of work."""
     top = checkout.top
     entries = changes.status(git, "-unormal", "--ignored=matching", checkout=checkout)
     unwatched, submodules = [], []
@@ -100,6 +101,7 @@ def _work_in_folder(git: IsolatedGit, checkout: Repository) -> dict[str, list[st
 
 
 def _work_in_git_dir(git: IsolatedGit, checkout: Repository) -> dict[str, list[str]]:
+    """Return the work that git still holds for a worktree whose folder is gone, by kind."""
     staged = ""
     if (checkout.git_dir / "index").exists():
         arguments = ("diff", "--cached", "--name-only", "--no-renames", "-z")
@@ -115,7 +117,7 @@ def _submodule_repositories(checkout: Repository) -> list[str]:
 
 
 def _edited_attachments(path: Path) -> Iterator[Path]:
-    """Yield the files at or under this path that Lastword did not write as they are now."""
+    """Yield the files at or under this path that are not attachments as they were received."""
     if path.is_dir() and not path.is_symlink():
         for child in sorted(path.iterdir()):
             yield from _edited_attachments(child)
@@ -124,6 +126,7 @@ def _edited_attachments(path: Path) -> Iterator[Path]:
 
 
 def _is_disposable(top: Path, path: str) -> bool:
+    """Return whether an ignored path is a cache or a build product that a tool can recreate."""
     parts = Path(path).parts
     tagged = (top.joinpath(*parts[: n + 1], _CACHE_TAG).exists() for n in range(len(parts)))
     return bool(_DISPOSABLE & {*parts}) or path.endswith((".pyc", ".egg-info/")) or any(tagged)

@@ -1,7 +1,7 @@
-"""Makes, lists and removes the worktrees of one repository.
+"""Creates, lists and removes the worktrees of one repository.
 
-A worktree's folder is whole or absent, whenever Lastword is killed. It is filled under a scratch
-name and then renamed, and it gets a scratch name again before it is deleted.
+A worktree's folder is either complete or absent, whenever Lastword is killed. It is populated under
+a temporary name and then renamed, and it is renamed again before it is deleted.
 """
 
 import hashlib
@@ -22,12 +22,12 @@ from .checkout import missing_content, populate
 from .isolated import IsolatedGit, without_files
 from .types import EnteredWorktree, FetchRequired, GitError, Worktree
 
-# Scratch names. No worktree's name starts with a dot.
+# The prefixes of temporary folders. No worktree's name starts with a dot.
 _POPULATING, _DISCARDED = ".filling-", ".discarded-"
 
 
 def branch_of(git: IsolatedGit, checkout: Repository) -> str | None:
-    """During a rebase, the one that is being rebased."""
+    """Return the branch that is checked out or being rebased, or None if HEAD is detached."""
     names = [
         read_text_or_empty(checkout.git_dir / f"rebase-{kind}" / "head-name")
         for kind in ("merge", "apply")
@@ -38,7 +38,10 @@ def branch_of(git: IsolatedGit, checkout: Repository) -> str | None:
 
 
 class Worktrees:
-    """The shadow is of `workspace`'s checkout. Each method raises `GitError`."""
+    """Manages the worktrees of the repository that contains `workspace`.
+
+    `git` must be set up for that workspace's checkout. Each method raises `GitError`.
+    """
 
     def __init__(self, git: IsolatedGit, workspace: Path, policy: Policy) -> None:
         self._git = git
@@ -49,6 +52,7 @@ class Worktrees:
         self._folder = policy.branches / f"{safe_name(main.common_dir.parent.name)}-{digest}"
 
     def ours(self) -> list[Worktree]:
+        """Return the worktrees that Lastword made, sorted by name."""
         self._empty_discarded()
         found = (
             self._describe(checkout)
@@ -60,7 +64,10 @@ class Worktrees:
     def enter(
         self, name: str, taken: Collection[Path], *, fetch: bool
     ) -> EnteredWorktree | FetchRequired:
-        """`taken` has folders that a new one must not get, although they are missing."""
+        """Return the worktree of a branch, creating the branch and the worktree if necessary.
+
+        `taken` lists folders that a new worktree must not get, even though they are missing.
+        """
         valid = self._git.run_without_repository("check-ref-format", "--branch", name, ok=(0, 128))
         if valid != f"{name}\n" or name == "@":
             raise GitError(f"Git does not take {name} as the name of a branch.")
@@ -84,7 +91,7 @@ class Worktrees:
         remote, start = self._start_of(name)
         if must_fetch := partial_clone.complete(self._git, self._policy, start, agreed=fetch):
             return must_fetch
-        for folder in ("logs", "worktrees"):  # git could not make them through the shadow's links
+        for folder in ("logs", "worktrees"):  # Git cannot create these through the shadow's links.
             (self._main.common_dir / folder).mkdir(exist_ok=True)
         made_from = self._make_branch(name, remote, start)
         top = self._free_folder(name, [*taken, *(other.top for other in self._linked_worktrees())])
@@ -95,7 +102,7 @@ class Worktrees:
         return replace(entered, made_from=made_from)
 
     def remove(self, name: str) -> list[str]:
-        """Remove it unless something would be lost. The branch itself stays.
+        """Remove a worktree unless work would be lost. Its branch stays.
 
         Return the refs that now keep the commits which only this worktree reached.
         """
@@ -112,15 +119,15 @@ class Worktrees:
         self._require_merged(checkout, even_on_a_branch=is_complete)
         kept = unsaved_work.keep_stray_commits(self._git, checkout)
         self._discard(checkout.top)
-        (checkout.git_dir / "gitdir").unlink()  # from here on, git does not know the worktree
+        (checkout.git_dir / "gitdir").unlink()  # From here on, git does not know the worktree.
         shutil.rmtree(checkout.git_dir)
         self._empty_discarded()
         return kept
 
-    # What there is
+    # Listing
 
     def _linked_worktrees(self) -> Iterator[Repository]:
-        """As the repository records them. A worktree's own `.git` file is not asked."""
+        """Yield the worktrees in the repository's records, without trusting their `.git` files."""
         common_dir = self._main.common_dir
         for git_dir in sorted(common_dir.glob("worktrees/*")):
             if (pointer := read_text_or_empty(git_dir / "gitdir").strip()) and (
@@ -148,10 +155,10 @@ class Worktrees:
         name = branch_of(self._git, checkout) or top.name
         return Worktree(name, top, top / self._subfolder, missing=not top.is_dir())
 
-    # Making one
+    # Creating
 
     def _require_no_links(self) -> None:
-        """Git would write through them, outside the sandbox."""
+        """Refuse links inside `.git`, through which git would write outside the sandbox."""
         git_dir, common_dir = self._main.git_dir, self._main.common_dir
         if (git_dir / read_text_or_empty(git_dir / "commondir").strip()).resolve() != common_dir:
             raise GitError(f"{git_dir / 'commondir'} points to another repository. Remove it.")
@@ -180,7 +187,7 @@ class Worktrees:
         return remote, start
 
     def _make_branch(self, name: str, remote: str | None, start: str) -> str | None:
-        """Return what the branch was made from, or None if it was there."""
+        """Create a branch and return the name of its start point, or None if it existed."""
         if self._git.resolve_commit(f"refs/heads/{name}"):
             return None
         self._git.run("branch", "--", name, start)
@@ -200,7 +207,7 @@ class Worktrees:
     def _create_folder(
         self, checkout: Repository, name: str, taken: Collection[Path]
     ) -> Repository:
-        """Give a folder to a worktree that has none. Its index and its reflog stay as they are."""
+        """Check out the files of a worktree that has no folder, keeping its index and reflog."""
         git_dir, top = checkout.git_dir, checkout.top
         scratch = self._folder / f"{_POPULATING}{git_dir.name}"
         for unfinished in (top, scratch):
@@ -225,7 +232,7 @@ class Worktrees:
         return replace(checkout, top=top)
 
     def _finish_entering(self, checkout: Repository, *, is_new: bool) -> EnteredWorktree:
-        """Make the workspace's subfolder, which the branch may lack."""
+        """Create the workspace's subfolder, which the branch may lack, and describe the result."""
         _write_git_pointer(checkout.top, checkout.git_dir)
         worktree = self._describe(checkout)
         try:
@@ -237,9 +244,10 @@ class Worktrees:
             worktree, lacking=missing_content(self._git, checkout, is_new=is_new)
         )
 
-    # Removing one
+    # Removing
 
     def _require_merged(self, checkout: Repository, *, even_on_a_branch: bool) -> None:
+        """Raise `GitError` if HEAD has commits that no other branch, remote or tag contains."""
         branch = branch_of(self._git, checkout)
         head = self._git.resolve_commit("HEAD", without_files(checkout))
         if not head or (branch and not even_on_a_branch):
@@ -250,18 +258,18 @@ class Worktrees:
             raise GitError(f"It has {commits} neither merged nor pushed.")
 
     def _discard(self, folder: Path) -> None:
-        """Take a folder away in one step. `_empty_discarded` deletes it."""
+        """Move a folder aside in one atomic step, for `_empty_discarded` to delete."""
         with suppress(FileNotFoundError):
             folder.rename(self._folder / f"{_DISCARDED}{os.urandom(8).hex()}")
 
     def _empty_discarded(self) -> None:
-        """Delete the folders that were discarded, also by a removal that was cut off."""
+        """Delete the discarded folders, including those that an interrupted removal left."""
         for folder in self._folder.glob(f"{_DISCARDED}*"):
             shutil.rmtree(folder, ignore_errors=True)
 
 
 def _write_git_pointer(top: Path, git_dir: Path) -> None:
-    """Make a worktree's `.git` file name git's record of it."""
+    """Make a worktree's `.git` file point at its git directory."""
     pointer, text = top / ".git", f"gitdir: {git_dir}\n"
     if read_text_or_empty(pointer) != text:
         pointer.unlink(missing_ok=True)
@@ -274,7 +282,7 @@ def _is_initializing(checkout: Repository) -> bool:
 
 
 def _is_complete(checkout: Repository) -> bool:
-    """Return False if the folder was deleted by hand, or git was cut off before it was filled."""
+    """Return False if a worktree's folder was deleted, or git was killed while populating it."""
     if not checkout.top.is_dir():
         return False
     has_files = any(path.name != ".git" for path in checkout.top.iterdir())

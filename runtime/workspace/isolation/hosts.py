@@ -1,4 +1,4 @@
-"""Which hosts a run's commands may reach, and how a person is asked about the others."""
+"""Decides which hosts sandboxed commands may reach, and asks a person about the others."""
 
 import asyncio
 import os
@@ -18,11 +18,14 @@ Pause = Callable[[], AbstractContextManager[object]]
 
 @dataclass(frozen=True, slots=True)
 class Host:
+    """The destination of a command's connection."""
+
     name: str
     port: int
 
     @classmethod
     def of(cls, name: str, port: int) -> "Host":
+        """Return the host with its name normalized, so that every loopback name is `localhost`."""
         name = name.lower().removesuffix(".")
         return cls(THIS_MACHINE if name in ("127.0.0.1", "::1") else name, port)
 
@@ -35,20 +38,22 @@ class Host:
         return Grant(f"host:{self}", f"connect to {self}", for_project=True)
 
     def is_listed(self, entries: Iterable[str]) -> bool:
-        """Return whether an entry of `agent.hosts` covers it."""
+        """Return whether an entry of `agent.hosts` covers this host."""
         forms = (self.name, f"{self.name}:{self.port}")
         return any(fnmatchcase(form, entry) for entry in entries for form in forms)
 
 
 @dataclass
 class _Run:
+    """The way to ask for approval during the current run, and the requests made so far."""
+
     approve: Approve
     pause: Pause
     requests: dict[str, asyncio.Task[bool]] = field(default_factory=dict)
 
 
 class HostAccess:
-    """The hosts of one conversation in one workspace.
+    """Tracks the hosts that one conversation's commands may reach in one workspace.
 
     Each command has the ticket of the run that started it. A plain "Allow" is kept under that
     ticket, so it holds for as long as the run's commands do, and for no later run.
@@ -65,7 +70,10 @@ class HostAccess:
     def run(
         self, grants: Iterable[Grant], approve: Approve, pause: Pause = nullcontext
     ) -> Iterator[None]:
-        """Ask through this run. `pause` keeps its model waiting while a person decides."""
+        """Send requests for approval to a run while the block lasts.
+
+        `pause` keeps the run's model waiting while a person decides.
+        """
         self._granted = {grant.key for grant in grants}
         if self.ticket in self._allowed:
             self.ticket = os.urandom(12).hex()
@@ -83,11 +91,15 @@ class HostAccess:
         return is_allowed or host.grant.key in self._granted or host.is_listed(self._listed)
 
     def allow(self, hosts: Iterable[Host], ticket: str | None = None) -> None:
+        """Let the commands with this ticket, by default the current run's, reach these hosts."""
         for host in hosts:
             self._allowed.setdefault(ticket or self.ticket, set()).add(str(host))
 
     async def admits(self, host: Host, ticket: str) -> bool:
-        """Ask a person if need be. A run asks about a host once. Between runs nobody is asked."""
+        """Return whether a command may connect to the host, asking a person if necessary.
+
+        A run asks about each host once. Between runs, nobody is asked.
+        """
         if self.covers(host, ticket):
             return True
         if not (run := self._run):
@@ -103,7 +115,7 @@ class HostAccess:
         return allowed
 
     async def wait_for_answers(self) -> None:
-        """Wait until the run has no open card about a host."""
+        """Wait until every request about a host in the current run has been answered."""
         if self._run and self._run.requests:
             await asyncio.wait(self._run.requests.values())
 

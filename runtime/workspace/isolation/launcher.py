@@ -20,6 +20,7 @@ _CHUNK_BYTES = 1 << 16
 
 
 def run(ticket: str, ports: str, name: str, program: str, *arguments: str) -> None:
+    """Start the loopback listeners in the background, and replace this process with the command."""
     greetings = {}  # Each connection begins with a line that tells the proxy what it is for.
     for port in map(int, filter(None, ports.split(","))):
         for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
@@ -37,15 +38,14 @@ def run(ticket: str, ports: str, name: str, program: str, *arguments: str) -> No
         env[key] = env[key.lower()] = url
     env["NO_PROXY"] = env["no_proxy"] = "localhost,127.0.0.1,::1,0.0.0.0"
     env["NODE_USE_ENV_PROXY"] = "1"
-    for number in (
-        signal.SIGPIPE,
-        signal.SIGXFSZ,
-    ):  # Python ignores them, and so would the command.
+    # Python ignores these signals, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execve(program, [name, *arguments], env)
 
 
 def connect(host: str, port: str) -> None:
+    """Tunnel standard input and output to a host through the proxy."""
     proxy_port = int(os.environ["ALL_PROXY"].rpartition(":")[2])
     proxy = socket.create_connection(("127.0.0.1", proxy_port))
     target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -63,7 +63,7 @@ def connect(host: str, port: str) -> None:
 
 
 def _in_background(work: Callable[[], None]) -> None:
-    """Work in a process that the command cannot wait for, and that ends with the sandbox."""
+    """Call `work` in a process that the command cannot wait for, and that ends with the sandbox."""
     if child := os.fork():
         os.waitpid(child, 0)
         return

@@ -1,4 +1,4 @@
-"""The network of one agent's commands: the proxy's socket, and each conversation's hosts."""
+"""Serves the proxy socket for one agent's commands, and applies each conversation's host rules."""
 
 import asyncio
 import os
@@ -25,7 +25,11 @@ def is_isolated(policy: Policy) -> bool:
 
 
 class CommandNetwork:
-    """`env` is Lastword's own. With `mount_links`, the wrapper makes links to toolchains work."""
+    """Gives one agent's sandboxed commands their way to the network.
+
+    `env` is Lastword's environment. With `mount_links`, the bwrap wrapper also mounts the
+    toolchains that are reached through links.
+    """
 
     def __init__(self, agent: str, env: Mapping[str, str], *, mount_links: bool = False) -> None:
         self._agent = agent
@@ -37,17 +41,22 @@ class CommandNetwork:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def scripts(self, policy: Policy, setup: Setup) -> LaunchScripts:
+        """Return the launch scripts of this setup's conversation and workspace."""
         owner = (self._agent, os.getpid(), setup.conversation, setup.workspace, setup.read_only)
         return LaunchScripts.of(policy.launch, *owner)
 
     def hosts(self, policy: Policy, setup: Setup) -> HostAccess:
+        """Return the host rules of this setup's conversation and workspace."""
         return self._hosts.setdefault(self.scripts(policy, setup), HostAccess(policy.hosts))
 
     @contextmanager
     def run(
         self, policy: Policy, setup: Setup, bwrap: str, approve: Approve, pause: Pause = nullcontext
     ) -> Iterator[None]:
-        """Prepare a run's commands to start, and ask about hosts. Raises `LastwordError`."""
+        """Write a run's launch scripts, and route its requests for hosts to `approve`.
+
+        Raises `LastwordError`.
+        """
         with self.hosts(policy, setup).run(setup.grants, approve, pause):
             self.prepare(policy, setup, bwrap)
             yield
@@ -80,6 +89,7 @@ class CommandNetwork:
         self._socket, self._tickets = None, {}
 
     def _listen(self, folder: Path) -> Path:
+        """Start to listen on the proxy's Unix socket if necessary, and return its path."""
         if self._socket and self._socket.exists():
             return self._socket
         path = folder / f"{self._agent}-{os.getpid()}.sock"
@@ -96,6 +106,7 @@ class CommandNetwork:
         return path
 
     def _keep(self, task: asyncio.Task[None]) -> None:
+        """Hold on to a task until it ends, so that `close` can cancel it."""
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -110,6 +121,7 @@ class CommandNetwork:
             await asyncio.Future()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Serve one connection, whose first line has its ticket and, for loopback, a port."""
         malformed = (EOFError, ValueError, OverflowError, asyncio.LimitOverrunError)
         with closing(writer), suppress(OSError, *malformed):
             ticket, _, port = (await reader.readline()).decode().strip().partition(" ")

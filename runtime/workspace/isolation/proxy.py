@@ -1,4 +1,4 @@
-"""An HTTP proxy for sandboxed commands. It connects only to the hosts that they may reach."""
+"""Implements the HTTP proxy that connects sandboxed commands to allowed hosts only."""
 
 import asyncio
 import ipaddress
@@ -23,7 +23,7 @@ _HOP_HEADER = re.compile(rb"(?im)^(proxy-[\w-]+|connection|keep-alive|host):.*\n
 
 
 class _Refusal(Exception):
-    """The command is given this status and message."""
+    """A request is refused. The command receives this HTTP status and message."""
 
     def __init__(self, status: str, message: str) -> None:
         body = f"Lastword's sandbox: {message}\n"
@@ -73,7 +73,10 @@ def _parse(request_line: bytes, headers: bytes) -> tuple[Host, bytes]:
 
 
 async def _connect(host: Host, scheme: str, admits: Admits, env: Mapping[str, str]) -> Streams:
-    """Even the name is looked up only once it is allowed, since a lookup can carry data out."""
+    """Connect to a host if it is allowed.
+
+    Its name is looked up only after that check, because a DNS lookup can carry data out.
+    """
     if _is_this_machine(host.name):
         return await _connect_to_address(host, [host.name], admits)
     await _require(host, admits)
@@ -90,7 +93,11 @@ async def _connect(host: Host, scheme: str, admits: Admits, env: Mapping[str, st
 
 
 async def _connect_to_address(host: Host, addresses: list[str], admits: Admits) -> Streams:
-    """An allowed name must not lead to this machine's ports, or to a cloud's metadata service."""
+    """Connect to the first of a host's addresses that answers.
+
+    This machine and link-local addresses need an approval of their own, so that an allowed name
+    cannot lead to local ports or to a cloud's metadata service.
+    """
     failure: Exception = OSError()
     for address in addresses:
         if _is_this_machine(address):
@@ -106,7 +113,10 @@ async def _connect_to_address(host: Host, addresses: list[str], admits: Admits) 
 
 
 def _is_this_machine(name: str) -> bool:
-    """An address is this machine's if the route to it starts there. Asking sends no packet."""
+    """Return whether a name or address belongs to this machine.
+
+    An address does if the route to it starts at that same address. The check sends no packet.
+    """
     try:
         address = ipaddress.ip_address(name)
         address = getattr(address, "ipv4_mapped", None) or address

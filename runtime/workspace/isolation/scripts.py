@@ -1,4 +1,4 @@
-"""Writes the scripts and settings with which one conversation's commands start."""
+"""Writes the `bwrap` wrapper script and the shims through which sandboxed commands start."""
 
 import hashlib
 import json
@@ -41,12 +41,13 @@ exec {real} "$@"
 
 @dataclass(frozen=True)
 class LaunchScripts:
-    """A folder that goes first on the `PATH` on which an agent looks for bwrap."""
+    """One conversation's folder of scripts, which goes first on the agent's `PATH`."""
 
     folder: Path
 
     @classmethod
     def of(cls, parent: Path, *owner: object) -> "LaunchScripts":
+        """Return the scripts in a subfolder of `parent` whose name is a hash of `owner`."""
         return cls(parent / hashlib.sha256(repr(owner).encode()).hexdigest()[:16])
 
     @property
@@ -62,7 +63,10 @@ class LaunchScripts:
         socket: Path | None,
         ticket: str | None,
     ) -> None:
-        """`path` is the commands' own `PATH`. With no ticket, they get no way to the proxy."""
+        """Write the scripts and their settings.
+
+        `path` is the commands' `PATH`. If `ticket` is None, commands cannot reach the proxy.
+        """
         (self.folder / "bin").mkdir(parents=True, exist_ok=True)
         script = _BWRAP.format(
             python=_PYTHON,
@@ -87,7 +91,7 @@ class LaunchScripts:
         (self.folder / f"{wrapper.WIDE}{call.encode().hex()}").touch()
 
     def _replace(self, name: str, text: str) -> None:
-        """A command that starts just now sees the old file or the new one."""
+        """Replace a file atomically, because a command may be starting at this moment."""
         temporary = self.folder / "fresh"
         temporary.write_bytes(os.fsencode(text))
         temporary.chmod(0o700)

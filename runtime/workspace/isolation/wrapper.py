@@ -25,6 +25,7 @@ _SYSTEM_CALLS = {"x86_64": (0xC000003E, 41), "aarch64": (0xC00000B7, 198)}
 
 
 def main(folder: str, arguments: list[str]) -> None:
+    """Run the real bwrap with the agent's arguments, adjusted for the proxy and the policy."""
     with open(f"{folder}/settings.json", "rb") as file:  # noqa: PTH123
         settings = json.load(file)
     split = arguments.index("--")
@@ -54,6 +55,7 @@ def main(folder: str, arguments: list[str]) -> None:
 
 
 def _adjust_codex(folder: str, ticket: str | None, options: list[str], command: list[str]) -> None:
+    """Restore a Codex command's `PATH`, apply an approved widening, and allow its sockets."""
     # Codex searched a PATH on which no command can put a program. The command gets the whole one.
     if path := os.environ.pop(COMMAND_PATH, None):
         tools_of_codex = os.environ["PATH"].partition(folder)[0]
@@ -71,7 +73,7 @@ def _adjust_codex(folder: str, ticket: str | None, options: list[str], command: 
 
 
 def _adjust_claude(ticket: str | None, options: list[str], command: list[str]) -> None:
-    """Take out the way to Claude Code's own proxy, which is set to refuse every host."""
+    """Disconnect a command from Claude Code's own proxy, which is set to refuse every host."""
     for at in reversed(range(len(options) - 2)):
         name = options[at + 1].upper()
         if options[at] == "--setenv" and ("PROXY" in name or name == "GIT_SSH_COMMAND"):
@@ -84,6 +86,7 @@ def _adjust_claude(ticket: str | None, options: list[str], command: list[str]) -
 
 
 def _was_widened(folder: str) -> bool:
+    """Return whether a person let this call write anywhere. The permission is used up."""
     try:
         os.unlink(f"{folder}/{WIDE}{os.environ['CODEX_TOOL_CALL_ID'].encode().hex()}")  # noqa: PTH108
     except (KeyError, OSError):
@@ -92,7 +95,7 @@ def _was_widened(folder: str) -> bool:
 
 
 def _allow_writing_anywhere(options: list[str]) -> None:
-    """Start from the whole disk in place of an empty root. Codex's denials stay as they are."""
+    """Mount the whole disk in place of an empty root, keeping the paths that Codex denies."""
     at = options.index("--tmpfs")
     if options[at + 1] == "/":
         options[at : at + 2] = ["--bind", "/", "/"]
@@ -102,7 +105,7 @@ def _allow_writing_anywhere(options: list[str]) -> None:
 
 
 def _mounts(options: list[str]) -> list[tuple[str, str]]:
-    """Return each option that mounts something, with the place, in order."""
+    """Return each mount option with its mount point, in order."""
     return [
         (option, options[at + 2] if "bind" in option else options[at + 1])
         for at, option in enumerate(options[:-1])
@@ -115,12 +118,13 @@ def _lies_in(path: str, folder: str) -> bool:
 
 
 def _is_closed(path: str, options: list[str]) -> bool:
+    """Return whether the last mount that covers this path is an empty tmpfs."""
     covering = [option for option, place in _mounts(options) if _lies_in(path, place)]
     return covering[-1:] == ["--tmpfs"]
 
 
 def _empty_folders(options: list[str]) -> list[str]:
-    """Return the empty folders that stand for closed ones. A write there would be lost unseen."""
+    """Return the tmpfs mounts that hide closed folders, where a write would vanish silently."""
     places: list[str] = []
     for option, place in _mounts(options):
         if option == "--remount-ro":
