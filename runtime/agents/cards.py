@@ -1,4 +1,4 @@
-"""How any agent's request for more access is worded, and which hosts it will need."""
+"""Holds the wording and the checks that Codex's and Claude Code's approval cards share."""
 
 import hashlib
 import json
@@ -59,7 +59,7 @@ def command_label(command: str) -> str:
 
 
 def describe_access(mode: str, path: Path) -> str:
-    """Say what reading or writing this path opens. A link is named with the place it leads to."""
+    """Describe reading or writing a path, naming a link together with its target."""
     real = real_path(path)
     if real == Path("/") and mode == "write":
         return ANYWHERE
@@ -67,7 +67,7 @@ def describe_access(mode: str, path: Path) -> str:
 
 
 def credentials_warning(policy: Policy, paths: Iterable[Path]) -> tuple[str, str]:
-    """Return the card's line about the credentials that these paths open. It may be empty."""
+    """Return the card's label and text for the credentials in these paths, if any."""
     real = [real_path(path) for path in paths]
     stores = [
         store
@@ -85,7 +85,7 @@ def credentials_warning(policy: Policy, paths: Iterable[Path]) -> tuple[str, str
 
 
 def _sockets_at(path: Path) -> list[Path]:
-    """A command that can see a Unix socket can use the service behind it, such as Docker."""
+    """Return the Unix sockets at a path, through which a command could use, say, Docker."""
     try:
         entries = islice(path.iterdir(), _MAX_ENTRIES) if path.is_dir() else [path]
         return [entry for entry in entries if entry.is_socket()]

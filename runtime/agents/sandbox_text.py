@@ -1,4 +1,4 @@
-"""What any agent's model is told about the sandbox."""
+"""Words what the built-in agents say about the sandbox, to the model and to the bot's owner."""
 
 from ..prompting.templates import PromptTemplates
 from ..utils import platform
@@ -10,7 +10,7 @@ OR_TURN_IT_OFF = 'Or, on a machine that holds nothing else of value, set agent.s
 
 
 def with_sandbox(instructions: str, policy: Policy, templates: PromptTemplates) -> str:
-    """Return an agent's own instructions, between the paragraphs that hold for this policy."""
+    """Return an agent's instructions, with the paragraphs that describe this policy."""
     if policy.mode == "off":
         return f"{templates('sandbox.off')}\n\n{instructions}"
     network = "open" if policy.network else "by_host" if is_isolated(policy) else "on_request"

@@ -1,4 +1,4 @@
-"""What a request for access widens, what a person is shown of it, and what can be remembered."""
+"""Builds the approval cards for Claude Code's requests for access, and their grants."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -22,7 +22,10 @@ def extra_access(
     access: EffectivePolicy,
     denied: set[Path],
 ) -> ExtraAccess:
-    """Claude Code cannot open a part of a read-only folder, so the whole of it is asked for."""
+    """Return the access that a request needs beyond what commands already have.
+
+    Claude Code cannot open a part of a read-only folder, so the whole folder is asked for.
+    """
     paths: set[Path] = set()
     for path in write:
         if above := {folder for folder in denied if path.is_relative_to(folder)}:
@@ -57,6 +60,7 @@ def command(
     workspace: Path,
     access: EffectivePolicy,
 ) -> Approval:
+    """Return the approval for running a command with extra access."""
     repository = access.repository_containing(workspace)
     description = ", ".join(
         [
@@ -84,6 +88,7 @@ def command(
 
 
 def file_read(path: Path, policy: Policy) -> Approval:
+    """Return the approval for a file tool's read outside the allow-list."""
     details = [
         ("Access", cards.describe_access("read", path)),
         cards.credentials_warning(policy, [path]),
@@ -97,6 +102,7 @@ def file_read(path: Path, policy: Policy) -> Approval:
 
 
 def _grant_for_any_command(extra: ExtraAccess, policy: Policy) -> Grant | None:
+    """Return a grant for all later commands, if the request is for git or for reading only."""
     if extra.paths or extra.network:
         return None
     if not extra.read:
@@ -106,6 +112,7 @@ def _grant_for_any_command(extra: ExtraAccess, policy: Policy) -> Grant | None:
 
 
 def file_change(path: Path, change: Json) -> Approval:
+    """Return the approval for a file tool's write outside the sandbox."""
     if "content" in change:
         details = [("Write", f"{path}\n{change['content']}")]
     else:

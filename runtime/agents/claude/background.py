@@ -1,4 +1,4 @@
-"""The commands that one process has running in the background."""
+"""Tracks and reports the background commands of one Claude Code process."""
 
 import os
 import re
@@ -28,23 +28,26 @@ class _Command:
 
 
 class BackgroundTasks:
+    """The background commands of one process. It is true while there are any."""
+
     def __init__(self, conversation: str, reports: Reports) -> None:
         self._conversation = conversation
         self._reports = reports
-        self._commands: dict[str, _Command] = {}  # by Claude Code's task id
+        self._commands: dict[str, _Command] = {}  # By Claude Code's task id.
         self._known: set[str] = set()
 
     def __bool__(self) -> bool:
         return bool(self._commands)
 
     def started(self, task: str, step: WorkStep, turn: int) -> None:
+        """Record and report that a command has gone to the background."""
         if task not in self._known:
             self._known.add(task)
             self._commands[task] = _Command(step, turn)
             self._reports.send(BackgroundStarted(self._conversation, step))
 
     def ended(self, notification: Json) -> None:
-        """Its result waits for `report`, since a turn under way may yet read it."""
+        """Record a command's result. `report` sends it later, as the model may yet read it."""
         if not (command := self._commands.get(task := notification["task_id"])):
             return
         if notification["status"] == "stopped":
@@ -57,7 +60,7 @@ class BackgroundTasks:
         command.result = replace(command.step, ok=ok, exit_code=code, output=output)
 
     def dismiss_mentioned(self, prompt: str) -> None:
-        """The model is about to be given this text, which names the commands that it reports."""
+        """Drop the finished commands whose results this prompt is about to give to the model."""
         for task in [
             task_id
             for task_id, command in self._commands.items()
@@ -66,6 +69,7 @@ class BackgroundTasks:
             self._dismiss(task)
 
     def report(self) -> None:
+        """Send the engine the results that the model has not read."""
         for task, command in [*self._commands.items()]:
             if command.result:
                 del self._commands[task]
@@ -74,7 +78,7 @@ class BackgroundTasks:
     def stop(
         self, process: ClaudeProcess, *, step: str | None = None, turn: int | None = None
     ) -> int:
-        """All of them, or one, or those of one turn."""
+        """Stop all running commands, or one step's or one turn's, and return how many."""
         tasks = [
             task
             for task, command in self._commands.items()
@@ -88,6 +92,7 @@ class BackgroundTasks:
         return len(tasks)
 
     def report_lost(self) -> None:
+        """Report the remaining results, and the other commands as lost with the process."""
         self.report()
         while self._commands:
             self._reports.send(
@@ -101,6 +106,7 @@ class BackgroundTasks:
 
 
 def _read_output(path: Path) -> str:
+    """Return the end of a command's output file, or an empty string if it cannot be read."""
     with suppress(OSError, ValueError), open_without_links(path) as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - 8 * OUTPUT_CHARS))
         return output_tail(file.read(8 * OUTPUT_CHARS).decode(errors="replace"))

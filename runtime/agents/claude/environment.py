@@ -1,4 +1,4 @@
-"""Where Claude Code runs: its folders, and what must hold before it can do any work."""
+"""Prepares the machine for Claude Code: checks its sandbox, and manages its folders."""
 
 import asyncio
 import hashlib
@@ -24,14 +24,15 @@ from . import launch, sandbox
 
 IGNORE_FILE = "ignore"  # It tells git to ignore the placeholders of the sandbox.
 
-_SOCKET_FOLDER_BYTES = 60  # the sandbox has sockets there, and their paths must be short
+_SOCKET_FOLDER_BYTES = 60  # The sandbox keeps sockets there, whose paths must be short.
 _TRIAL = ("--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "true")
 
 
 class ClaudeEnvironment:
-    """`config` is Claude Code's own folder, which the policy must hide. `env` is Lastword's.
+    """The folders, variables and network that all Claude Code processes share.
 
-    `policy_now` gives the policy, which changes when the bot takes up another workspace.
+    `config` is Claude Code's own folder, which the policy must hide. `env` is Lastword's
+    environment. `policy_now` returns the policy, which changes when the bot gains a workspace.
     """
 
     def __init__(
@@ -40,14 +41,14 @@ class ClaudeEnvironment:
         self._policy_now, policy = policy_now, policy_now()
         self.config = config
         self.env = env
-        # Beside the commands' temp folder, since they must not write here.
+        # This is beside the commands' temp folder and not in it, since they must not write here.
         self._scratch = policy.temp.with_name(f"{policy.temp.name}-claude")
         if len(bytes(self._scratch)) > _SOCKET_FOLDER_BYTES:
             digest = hashlib.sha256(bytes(self._scratch)).hexdigest()[:12]
             self._scratch = Path("/tmp").resolve() / f"lastword-{digest}-claude"
         self._numbers = map(str, itertools.count(1))
-        self._ignored = ""  # the user's own patterns for git
-        # For every process: a guest's too must not run what a member's command has written.
+        self._ignored = ""  # The user's global gitignore patterns.
+        # A guest's process uses this too, so that it runs nothing that a member's command wrote.
         self.outside_env = policy.outside_environment(env)
         self.network = CommandNetwork("claude", env, mount_links=True)
 
@@ -56,6 +57,7 @@ class ClaudeEnvironment:
         return self._policy_now()
 
     async def sandbox_problem(self) -> str | None:
+        """Return why the sandbox cannot start on this machine, or None if it can."""
         if sys.platform != "linux":
             return None
         path = self.outside_env["PATH"]
@@ -73,13 +75,13 @@ class ClaudeEnvironment:
         return sandbox_text.cannot_start("Claude Code", cause)
 
     async def prepare(self) -> None:
-        """Raises `LastwordError`."""
+        """Check that Claude Code can run, and create its folders. Raises `LastwordError`."""
         launch.binary()
         if self.policy.mode != "off" and (problem := await self.sandbox_problem()):
             raise LastwordError(problem)
         sandbox.at_start(self.policy, (), ())
         self.policy.prepare()
-        shutil.rmtree(self._scratch, ignore_errors=True)  # what a kill has left
+        shutil.rmtree(self._scratch, ignore_errors=True)  # A killed bot leaves files there.
         home = Path(self.env.get("HOME") or Path.home())
         file = config_home(home, self.env) / "git" / "ignore"
         with suppress(OSError):
@@ -92,6 +94,7 @@ class ClaudeEnvironment:
         return self.network.run(self.policy_for(setup), setup, self.bwrap, approve)
 
     def policy_for(self, setup: Setup) -> Policy:
+        """Return the policy for a run's workspace, narrowed if the run is a guest's."""
         policy = self.policy.with_workspace(setup.workspace)
         return policy.for_guests(setup.conversation) if setup.read_only else policy
 
@@ -100,13 +103,17 @@ class ClaudeEnvironment:
         return shutil.which("bwrap", path=self.outside_env["PATH"]) or "bwrap"
 
     def tidy(self) -> None:
+        """Close the network and delete the temporary folders, once every process has ended."""
         self.network.close()
         scripts = launch.preamble_file(self.config, self._scratch).parent
         for folder in (self._scratch, scripts):
             shutil.rmtree(folder, ignore_errors=True)
 
     def new_scratch(self, policy: Policy, workspace: Path) -> Path:
-        """For one process. Raises `OSError` or `LastwordError`."""
+        """Create the scratch folder and shell preamble of one process, and return the folder.
+
+        Raises `OSError` or `LastwordError`.
+        """
         replace(self.policy, cache=self._scratch).prepare()
         policy.prepare()
         self.config.mkdir(mode=0o700, exist_ok=True)
@@ -122,7 +129,7 @@ class ClaudeEnvironment:
         return scratch
 
     async def _run_program(self, *command: str) -> tuple[bool, str]:
-        """Whether it failed, and what it printed."""
+        """Run a program outside the sandbox, and return whether it failed and what it printed."""
         child = await asyncio.create_subprocess_exec(
             *command, env=self.outside_env, cwd="/", stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
         )

@@ -1,4 +1,4 @@
-"""Answers what Claude Code asks of us: its hooks, its permission prompts, and our tools' calls."""
+"""Answers Claude Code's control requests: hooks, permission prompts and MCP tool calls."""
 
 import logging
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from .tool_permissions import ToolDenied, ToolGuard
 log = logging.getLogger(__name__)
 
 PROMPT_HOOK, TOOL_HOOK = "UserPromptSubmit", "PreToolUse"
-_HOOK_S = 2_000_000  # it may wait for a person
+_HOOK_S = 2_000_000  # A hook may wait for a person.
 HOOKS = {
     hook: [{"hookCallbackIds": [hook], "timeout": _HOOK_S}] for hook in (PROMPT_HOOK, TOOL_HOOK)
 }
@@ -32,6 +32,8 @@ _TOOL_META = {"anthropic/maxResultSizeChars": 3 * limits.TOOL_RESULT_CHARS}
 
 
 class RequestHandler:
+    """Answers the control requests of one Claude Code process."""
+
     def __init__(
         self, toolsets: Sequence[Toolset], guard: ToolGuard, templates: PromptTemplates
     ) -> None:
@@ -45,7 +47,11 @@ class RequestHandler:
         self._guard.finished()
 
     async def answer(self, request: Json, run: ClaudeRun | None) -> Json:
-        """`run` is the one whose turn is under way. A turn of Claude Code's own has none."""
+        """Return the response to a control request.
+
+        `run` is the run whose turn is under way. It is None in a turn that Claude Code began
+        itself.
+        """
         match request:
             case {"subtype": "mcp_message", "server_name": server, "message": rpc}:
                 result = await self._serve(self._toolsets[server], rpc, run)
@@ -68,10 +74,13 @@ class RequestHandler:
         return {"behavior": "deny", "message": self._templates("claude.not_allowed")}
 
     async def _decide(self, call: Json, run: ClaudeRun | None) -> Json:
-        """Claude Code lets a tool run if its hook fails, so every failure here is a denial."""
+        """Return the PreToolUse hook's decision on a tool call.
+
+        Claude Code lets a tool run if its hook fails, so every exception here becomes a denial.
+        """
         id, tool, tool_input = call["tool_use_id"], call["tool_name"], call["tool_input"]
         if tool.startswith("mcp__"):
-            return {"permissionDecision": "allow"}  # it is judged when it is called
+            return {"permissionDecision": "allow"}  # `_call` checks these tools.
         try:
             if not run or run.is_over:
                 raise ToolDenied(self._templates("claude.over"))
@@ -89,6 +98,7 @@ class RequestHandler:
         return {"permissionDecision": decision, "updatedInput": tool_input}
 
     async def _ask(self, tool_input: Json, run: ClaudeRun) -> Json:
+        """Put the model's questions to a person, and return the answers as the tool's input."""
         answers = {}
         for question in tool_input["questions"]:
             if (answer := await run.line.ask(translate.question(question))) is None:
@@ -97,7 +107,7 @@ class RequestHandler:
         return {"behavior": "allow", "updatedInput": tool_input | {"answers": answers}}
 
     async def _serve(self, toolset: Toolset, rpc: Json, run: ClaudeRun | None) -> Json:
-        """Each toolset is an MCP server."""
+        """Answer an MCP request. Claude Code sees each toolset as an MCP server."""
         match rpc.get("method"):
             case "initialize":
                 return {
@@ -121,6 +131,7 @@ class RequestHandler:
         return {}
 
     async def _call(self, namespace: str, params: Json, run: ClaudeRun | None) -> Json:
+        """Carry out a call of `request_access`, or pass any other tool's call to the engine."""
         id, arguments = params["_meta"]["claudecode/toolUseId"], params.get("arguments") or {}
         if run and not run.is_over and namespace == tool_permissions.NAMESPACE:
             try:
@@ -137,6 +148,7 @@ class RequestHandler:
         return translate.tool_result(reply.ok, reply.text, reply.images, ends=reply.releases)
 
     def _denial_reason(self, error: Exception) -> str:
+        """Return what the model is told about a denial, and log an unexpected error."""
         if isinstance(error, ToolDenied | LastwordError):
             return str(error)
         if not isinstance(error, ProcessExited):

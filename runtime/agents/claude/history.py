@@ -1,7 +1,7 @@
-"""A thread on the disk: which inputs it holds, and what a kill has cut off its end.
+"""Tracks which inputs a Claude Code thread has saved, and what a kill cut off its end.
 
-Claude Code saves a prompt or a call a moment after it has acted on it. So each is first written to
-a journal of ours, under its id, and counts as saved only if the thread's file has that id.
+Claude Code saves a prompt or a call a moment after it has acted on it. So Lastword first writes
+each to a journal, under its id, and counts it as saved only if the thread's file has that id.
 """
 
 import hashlib
@@ -20,24 +20,26 @@ _ID = re.compile(rb'"(?:source_uuid|uuid|id)":"([^"]+)"')
 
 
 class ClaudeHistory:
+    """What is known about the content of one thread. With no id given, the thread is new."""
+
     def __init__(self, config: Path, thread: str | None = None) -> None:
         self.thread = thread or str(uuid4())
         self.empty = True
-        self.lost: list[str] = []  # what the model must be told again, with the next prompt
+        self.lost: list[str] = []  # Text that the next prompt must repeat to the model.
         self._config = config
         self._journal = config / "journals" / self.thread
         self._held: set[str] = set()
 
     @classmethod
     def read(cls, config: Path, thread: str) -> Self | None:
-        """None if nothing of it was saved."""
+        """Load a thread's state from its file and journal, or return None if nothing was saved."""
         history = cls(config, thread)
         saved: set[str] = set()
         with suppress(OSError), (config / "projects" / THREADS / f"{thread}.jsonl").open("rb") as f:
             saved = {id.decode() for line in f for id in _ID.findall(line)}
         with suppress(FileNotFoundError), history._journal.open("rb") as journal:
             for line in journal:
-                with suppress(ValueError):  # half written
+                with suppress(ValueError):  # The line may be half written.
                     id, fingerprints, if_lost = json.loads(line)
                     if id in saved:
                         history._held.update(fingerprints)
@@ -48,6 +50,7 @@ class ClaudeHistory:
         return history if saved else None
 
     def forked(self) -> "ClaudeHistory":
+        """Return the history for a new thread that starts as a copy of this one."""
         fork = ClaudeHistory(self._config)
         fork.empty, fork._held = False, {*self._held}
         with suppress(FileNotFoundError):
@@ -55,21 +58,26 @@ class ClaudeHistory:
         return fork
 
     def holds(self, item: Input) -> bool:
+        """Return whether this input is already in the thread."""
         return _fingerprint(item) in self._held
 
     def write_journal(self, id: str, inputs: Iterable[Input] = (), if_lost: str = "") -> None:
-        """A prompt that is about to be sent, or a call that is about to be made."""
+        """Record a prompt or a call before it is sent.
+
+        `if_lost` is the text to give the model later if Claude Code turns out not to have saved it.
+        """
         self._journal.parent.mkdir(exist_ok=True)
         with self._journal.open("a") as journal:
             journal.write("\n" + json.dumps([id, [*map(_fingerprint, inputs)], if_lost]))
 
     def mark_seen(self, inputs: Iterable[Input]) -> None:
+        """Record that Claude Code has added these inputs to the thread."""
         self.empty, self.lost = False, []
         self._held.update(map(_fingerprint, inputs))
 
 
 def _fingerprint(item: Input) -> str:
-    """After a restore from a backup, an id alone may stand for other input."""
+    """Return a hash of an input, since after a restore the same id may mean other input."""
     return hashlib.sha256(f"{item.id}\n{item.key}\n{item.text_without_note}".encode()).hexdigest()[
         :16
     ]

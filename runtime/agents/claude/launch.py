@@ -1,4 +1,4 @@
-"""The command line and the environment of a Claude Code process."""
+"""Builds the command line, environment and project instructions of a Claude Code process."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from ...workspace.policy import Policy
 from ...workspace.safe_paths import open_without_links, real_path
 from ..process import Json
 
-THREADS = "lastword"  # the folder of every thread, so that one can move to another workspace
+THREADS = "lastword"  # All threads share this folder, so that one can move to another workspace.
 
 # No wake-ups, plan mode, tool search or web access. Grep and Glob would walk through folders
 # outside the sandbox, so the model searches with commands.
@@ -29,12 +29,14 @@ _FIXED = {
     "CLAUDE_CODE_PROJECT_DIR_NAME": THREADS,
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
-    "CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS": "1",  # its `git status` would run git filters
-    "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",  # it may repeat a call that has run
+    "CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS": "1",  # Its `git status` would run git filters.
+    # The fallback may repeat a call that has already run.
+    "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
     "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",
-    "MCP_TOOL_TIMEOUT": "2000000000",  # a final waits for as long as the chat is out of reach
+    "MCP_TOOL_TIMEOUT": "2000000000",  # A final waits for as long as the chat is unreachable.
 }
-_DEFAULTS = {"CLAUDE_CODE_MAX_RETRIES": "4"}  # its own ten take minutes, even for a wrong key
+# Claude Code's default of ten retries takes minutes, even for a wrong key.
+_DEFAULTS = {"CLAUDE_CODE_MAX_RETRIES": "4"}
 # Claude Code gets these even if commands must not: its provider's settings, and the user's proxy.
 _FOR_CLAUDE = re.compile(r"ANTHROPIC_|AWS_|AZURE_|CLAUDE_CODE_|(?i:(https?|all)_proxy$)")
 # These would make it the child of the user's own Claude Code, or undo a part of the sandbox.
@@ -43,12 +45,13 @@ _NOT_INHERITED = re.compile(
     r"|SANDBOX|HOST_|PLUGIN|SIMPLE|CHILD|MESSAGING|EXECPATH)"
 )
 
-_INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")  # a folder's first one counts
+# Only the first that a folder has is read.
+_INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
 _MAX_INSTRUCTION_BYTES = 64 << 10
 
 
 def binary() -> Path:
-    """The pinned one, and never another installation."""
+    """Return the path of the pinned Claude Code. No other installation is ever used."""
     if not (package := find_spec("claude_agent_sdk")) or not package.origin:
         raise MissingExtra("Claude Code", "claude")
     return Path(package.origin).parent / "_bundled" / "claude"
@@ -57,14 +60,15 @@ def binary() -> Path:
 def command(
     settings: Json, servers: Iterable[str], model: str, effort: str | None, *, guest: bool
 ) -> list[str]:
+    """Return the command line for a process with these settings and MCP servers."""
     mcp = {"mcpServers": {name: {"type": "sdk", "name": name} for name in servers}}
     return [
         str(binary()),
         *("--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"),
-        "--include-partial-messages",  # only these give the usage of a single request
-        "--setting-sources=",  # so no hook, server or setting of a repository or of the user
+        "--include-partial-messages",  # Only these give the usage of a single request.
+        "--setting-sources=",  # Load no hook, server or setting of a repository or of the user.
         "--strict-mcp-config",
-        "--system-prompt-snapshot=off",  # else a resumed thread keeps its old instructions
+        "--system-prompt-snapshot=off",  # Otherwise a resumed thread keeps its old instructions.
         "--permission-mode=default",
         "--permission-prompt-tool=stdio",
         f"--tools={_TOOLS}" if guest else f"--tools={_TOOLS},Agent",
@@ -76,7 +80,7 @@ def command(
 
 
 def withheld(policy: Policy, env: Mapping[str, str]) -> set[str]:
-    """The variables that no command sees."""
+    """Return the names of the environment variables that no command may see."""
     secret_names = {name for name, value in env.items() if secrets.holds_credential(name, value)}
     return secret_names.difference(policy.pass_env).union(policy.withheld)
 
@@ -88,7 +92,7 @@ def environment(
     config: Path,
     scratch: Path,
 ) -> dict[str, str]:
-    """Of what commands may not see, Claude Code itself gets only what its provider needs."""
+    """Return a process's environment, with no secrets except those that its provider needs."""
     secret = withheld(policy, env)
     kept = {
         name: value
@@ -106,14 +110,20 @@ def environment(
 
 
 def preamble_file(config: Path, scratch: Path) -> Path:
-    """Among the hidden files, since a command with a wider sandbox runs it too."""
+    """Return the path of a process's shell preamble.
+
+    It is among the hidden files, because a command with a wider sandbox runs it too.
+    """
     return config / "preambles" / scratch.name
 
 
 def preamble(
     policy: Policy, env: Mapping[str, str], outside_env: Mapping[str, str], ignored: Path | None
 ) -> str:
-    """The shell runs it before each command. It puts back the search paths that were cut."""
+    """Return the script that the shell runs before each command.
+
+    The script restores the search paths that were removed for Claude Code, and unsets secrets.
+    """
     secret = withheld(policy, env)
     cut = {name: value for name, value in env.items() if outside_env.get(name) != value}
     values = {name: value for name, value in cut.items() if name not in (*secret, "PWD")}
@@ -134,10 +144,11 @@ def _can_unset(name: str) -> bool:
 
 
 def project_instructions(policy: Policy, workspace: Path, templates: PromptTemplates) -> list[str]:
-    """Return those of each folder from the top of the repository down to the workspace.
+    """Return the CLAUDE.md or AGENTS.md of each folder from the repository's top downwards.
 
-    A file counts only if commands may read it, since a command can make it a link to any other.
-    Raises `LastwordError`.
+    Claude Code itself would load these only together with the project's hooks and settings. A file
+    counts only if commands may read it, since a command can make it a link to any other. Raises
+    `LastwordError`.
     """
     repository = repositories.find_enclosing(workspace)
     top = repository.top if repository else workspace

@@ -1,4 +1,4 @@
-"""One run: sends its prompts, follows the turns that start under them, and ends."""
+"""Drives one run on Claude Code: sends its prompts, and reports the turns that they start."""
 
 import asyncio
 import json
@@ -19,8 +19,8 @@ from . import translate
 from .history import ClaudeHistory
 from .process import PATIENCE_S, ClaudeProcess
 
-RELEASE_S = 5.0  # the response that held the final may never end
-TRIES = 3  # of a prompt that is merged into a turn of Claude Code's own
+RELEASE_S = 5.0  # The response that contains the final may never end.
+TRIES = 3  # The attempts for a prompt that Claude Code merges into a turn of its own.
 _CONTENDED = Failure(
     FailureKind.CONTENDED, "the prompt was merged into a turn of Claude Code's own"
 )
@@ -34,25 +34,25 @@ class _Prompt:
 
 
 class ClaudeRun:
-    """A compaction is one too. It has no turn, and so no tools."""
+    """One run of the engine, or a compaction, which has no `turn` and so no tools."""
 
     def __init__(
         self, line: Line, turn: int | None, templates: PromptTemplates, clock: Clock
     ) -> None:
         self.line = line
         self.turn = turn
-        self.owns_turn = False  # the turn under way was started under one of its prompts
-        self.calls: set[str] = set()  # the model's own, in those turns
+        self.owns_turn = False  # One of this run's prompts started the turn under way.
+        self.calls: set[str] = set()  # The ids of the model's tool calls in those turns.
         self._templates = templates
         self._clock = clock
         self._process: ClaudeProcess | None = None
-        self._prompts: dict[str, _Prompt] = {}  # by uuid, until the model has seen them
+        self._prompts: dict[str, _Prompt] = {}  # By uuid, until the model has seen them.
         self._unsent: list[Input] = []
         self._tries = 1
         self._model = ""
         self._steps: dict[str, WorkStep] = {}
         self._text = AssistantText(line.tell)
-        self._called = False  # in the response under way
+        self._called = False  # The current response contains a tool call.
         self._counts: Json = {}
         self._usage: list[Usage] = []
         self._last_request: Usage | None = None
@@ -64,22 +64,22 @@ class ClaudeRun:
 
     @property
     def is_over(self) -> bool:
-        """The model is to do nothing more."""
+        """Whether the run was released, aborted or ended, so that the model must do no more."""
         return bool(self._released_at or self.line.aborted or self._ending)
 
     @property
     def wants_prompt(self) -> bool:
-        """What Claude Code is about to give the model belongs to this run."""
+        """Whether the prompt that Claude Code is about to give the model belongs to this run."""
         return not self.is_over and (
             self.owns_turn or any(prompt.started for prompt in self._prompts.values())
         )
 
     @property
     def sending(self) -> bool:
-        """It has input that Claude Code was not given yet."""
+        """Whether the run has input that Claude Code has not been given yet."""
         return bool(self._unsent) and not self.is_over
 
-    # What the engine asks for
+    # Orders from the engine
 
     def steer(self, inputs: Sequence[Input]) -> None:
         self._unsent += inputs
@@ -96,7 +96,7 @@ class ClaudeRun:
         self.line.abort()
         self._interrupt()
 
-    # Its life
+    # The main task
 
     async def work(
         self,
@@ -106,13 +106,14 @@ class ClaudeRun:
         inputs: Sequence[Input],
         stall_timeout_s: float,
     ) -> Ended:
-        """Raises `ProcessExited`."""
+        """Send the run's prompt, and wait until the run ends or the process exits."""
         if self.line.aborted:
             return Ended()
         self._process, self._history = process, history
         self._heartbeat = Heartbeat(self.line.tell, self._clock, stall_timeout_s)
         if self.turn is None:
-            self._send("/compact", (), priority="later")  # the one text that is meant as a command
+            # This is the only text that is meant as a slash command.
+            self._send("/compact", (), priority="later")
         else:
             pending, self._unsent = [*inputs, *self._unsent], []
             self._send_prompt(notes, pending)
@@ -132,13 +133,14 @@ class ClaudeRun:
         return self._ending
 
     def exited(self) -> None:
+        """Wake the run, because its process has exited."""
         self._wake.set()
 
     async def _wait(self, until: float) -> bool:
         return await self._clock.wait(until - self._clock.monotonic(), self._wake)
 
     async def _probe(self, process: ClaudeProcess) -> None:
-        """Work that makes no sound is no stall, as long as Claude Code itself still answers."""
+        """Kill the process if it no longer answers. Silent work alone is not a stall."""
         try:
             async with self._clock.timeout(PATIENCE_S):
                 await process.call("mcp_status")
@@ -146,20 +148,24 @@ class ClaudeRun:
             process.kill()
 
     def _send_prompt(self, notes: Sequence[str], inputs: Sequence[Input]) -> None:
-        """With `later`, it waits for a turn of its own."""
+        """Send input with the priority `later`, which makes it wait for a turn of its own."""
         fresh = self._unseen(inputs)
         content = translate.content([*self._history.lost, *notes], fresh)
         content = content or translate.content([self._nudge()], ())
         self._send(content, fresh, "\n".join(notes), priority="later", client_composed=True)
 
     def _send_steers(self) -> None:
-        """Only into our own turn. Without `client_composed`, `@path` would read that file."""
+        """Send the unsent input, but only into a turn of this run's.
+
+        Without `client_composed`, Claude Code would read the file for any `@path` in the text.
+        """
         if self.owns_turn and self.sending:
             fresh, self._unsent = self._unseen(self._unsent), []
             if fresh:
                 self._send(translate.content((), fresh), fresh, client_composed=True)
 
     def _unseen(self, inputs: Sequence[Input]) -> list[Input]:
+        """Return the inputs that the thread does not hold yet, and report the others as seen."""
         if held := [item.id for item in inputs if self._history.holds(item)]:
             self.line.tell(agent.Seen(tuple(held)))
         return [item for item in inputs if item.id not in held]
@@ -179,7 +185,7 @@ class ClaudeRun:
         return element("lastword", {}, self._templates("claude.again"))
 
     def _cancel_queued_prompts(self) -> None:
-        """A steer that is left in the queue would open the next turn."""
+        """Withdraw the prompts that have not started, which would otherwise open another turn."""
         for uuid, prompt in self._prompts.items():
             if self._process and not prompt.started:
                 self._process.call_nowait("cancel_async_message", message_uuid=uuid)
@@ -195,9 +201,10 @@ class ClaudeRun:
         self._ending = Ended(failure, intact=not self._interrupted_at)
         self._wake.set()
 
-    # What Claude Code says
+    # Frames from Claude Code
 
     def on_frame(self, frame: Json) -> None:
+        """Handle one frame of the process's output."""
         if self._ending or not self._process:
             return
         match frame:
@@ -214,12 +221,13 @@ class ClaudeRun:
             case {"type": "result"} if self._prompts.keys() & frame.get("user_message_uuids", ()):
                 self._contended()
             case {"parent_tool_use_id": str()} if self.owns_turn:
-                self._heartbeat.beat()  # a sub-agent's work is its own affair
+                self._heartbeat.beat()  # A sub-agent's steps are not reported.
             case _ if self.owns_turn:
                 self._heartbeat.beat()
                 self._on_turn_frame(frame)
 
     async def call(self, call: ToolCall) -> Reply:
+        """Pass a tool call to the engine, after writing it to the journal in case of a kill."""
         call_text = wrap(
             "call", {"tool": call.name}, json.dumps(call.arguments, ensure_ascii=False)
         )
@@ -228,7 +236,7 @@ class ClaudeRun:
         return await self.line.call(call)
 
     def take_usage(self) -> list[Usage]:
-        """What it has reported since the last result."""
+        """Return the usage that the run has reported since this was last called."""
         usage, self._usage = self._usage, []
         return usage
 
@@ -240,9 +248,9 @@ class ClaudeRun:
         if state == "started":
             prompt.started = True
         elif state == "completed" and prompt.started:
-            pass  # the result says whose turn it was
+            pass  # The result frame says whose turn it was.
         elif state in ("cancelled", "completed") and not self.owns_turn:
-            del self._prompts[uuid]  # no turn will start under it
+            del self._prompts[uuid]  # No turn will start for this prompt.
             if not self._prompts:
                 self._end()
 
@@ -314,7 +322,7 @@ class ClaudeRun:
             why = " ".join(result.get("errors") or ()) or result.get("result") or result["subtype"]
             failure = failure or Failure(FailureKind.OTHER, one_line_error(why))
         elif self.turn is not None:
-            failure = None  # it got over it
+            failure = None  # The turn recovered from the error.
         self._text.finish(is_answer=not (self._called or result["is_error"]))
         # These are in the history, even if no request was made with them.
         for uuid in [uuid for uuid, prompt in self._prompts.items() if prompt.started]:
@@ -322,11 +330,14 @@ class ClaudeRun:
                 del self._prompts[uuid]
             else:
                 self._history.mark_seen(self._prompts.pop(uuid).inputs)
-        if failure or self.is_over or not self._prompts:  # else a steer opens the next turn
+        if failure or self.is_over or not self._prompts:  # Otherwise a steer opens the next turn.
             self._end(failure)
 
     def _contended(self) -> None:
-        """The text is in the history by now, so the next try only points to it."""
+        """Retry a prompt that Claude Code merged into a turn of its own.
+
+        The text is in the history by now, so the next attempt only refers to it.
+        """
         self._mark_seen([uuid for uuid, prompt in self._prompts.items() if prompt.started])
         again = self._tries < TRIES and not self.is_over
         self.line.tell(replace(_CONTENDED, will_retry=again))

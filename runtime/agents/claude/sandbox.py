@@ -1,7 +1,8 @@
-"""Puts the sandbox policy in Claude Code's terms.
+"""Translates the sandbox policy into Claude Code's settings.
 
-What it denies at its start stays denied, and what it is told later can be taken back. So it starts
-with just the hidden files, and is told the rest before a command. A denial beats any allowance.
+A path that is denied at the start stays denied, while later settings can be replaced. So a process
+starts with only the hidden files denied, and gets the other rules before each command. A denial
+overrides any allowance.
 """
 
 import os
@@ -21,30 +22,31 @@ from ...workspace.read_rules import paths_except
 from ...workspace.safe_paths import is_real
 from ..process import Json
 
-# In a workspace, these tell an agent what to run outside its sandbox.
+# In a workspace, these files tell an agent what to run outside its sandbox.
 _AGENTS_CONFIG = (".claude", ".mcp.json", ".codex", ".agents")
-# Claude Code puts a device in the place of each that is missing, which `git add` fails on.
+# Claude Code mounts a device in place of each of these that is missing, and `git add` fails on it.
 _PLACEHOLDERS = (
     *(".claude", ".mcp.json", ".gitconfig", ".gitmodules", ".ripgreprc", ".idea"),
     *(".vscode", ".bashrc", ".bash_profile", ".zshrc", ".zprofile", ".profile"),
 )
 _PATTERN = re.compile(r"[][*?]")
 _ROOT = Path("/")
-_KERNEL = tuple(map(Path, ("/proc", "/sys", "/dev")))  # a file tool would see the bot's processes
+# Through these, a file tool would see the bot's processes.
+_KERNEL = tuple(map(Path, ("/proc", "/sys", "/dev")))
 
 
 @dataclass(frozen=True)
 class ExtraAccess:
-    """What one command was allowed."""
+    """The access beyond the policy that a person has allowed for one command."""
 
-    paths: frozenset[Path] = frozenset()  # to write
+    paths: frozenset[Path] = frozenset()  # The paths to write.
     read: frozenset[Path] = frozenset()
     grants: tuple[Grant, ...] = ()
     network: bool = False
 
 
 def at_start(policy: Policy, withheld: Iterable[str], always_readable: Iterable[Path]) -> Json:
-    """Every command may read `own_files`. Raises `LastwordError`."""
+    """Return the settings with which a process starts. Raises `LastwordError`."""
     if policy.mode == "off":
         return {}
     hidden = _literal(policy.hidden)
@@ -55,7 +57,7 @@ def at_start(policy: Policy, withheld: Iterable[str], always_readable: Iterable[
             "enabled": True,
             "failIfUnavailable": True,
             "allowUnsandboxedCommands": False,
-            "autoAllowBashIfSandboxed": False,  # so a command needs our hook's consent
+            "autoAllowBashIfSandboxed": False,  # Every command then needs our hook's consent.
             "filesystem": {"denyRead": hidden, "allowRead": _literal(always_readable)},
             "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in withheld]},
         },
@@ -68,7 +70,10 @@ _FILE_RULES = (("Read", ""), ("Read", "/**"), ("Edit", ""), ("Edit", "/**"))
 def for_command(
     start: Json, policy: Policy, workspace: Path, access: EffectivePolicy, extra: ExtraAccess
 ) -> Json:
-    """It replaces the whole `sandbox` section. Raises `LastwordError`."""
+    """Return the settings for one command, which replace the whole `sandbox` section.
+
+    Raises `LastwordError`.
+    """
     opened = {*extra.read, *extra.paths}
     closed = {path for path in access.reading.closed if opened.isdisjoint((path, *path.parents))}
     closed = {_without_pattern(path, workspace) for path in closed}
@@ -85,7 +90,7 @@ def for_command(
     has_network = policy.network or extra.network
     if not is_isolated(policy):
         return {"sandbox": section | {"network": {"allowedDomains": ["*"] if has_network else []}}}
-    # Claude Code passes over our wrapper if it has to block Unix sockets, so the wrapper does that.
+    # Claude Code skips our wrapper if it has to block Unix sockets, so the wrapper blocks them.
     section["network"] = {"allowedDomains": [], "allowAllUnixSockets": True}
     if has_network:
         withheld = [*section["credentials"]["envVars"], {"name": OWN_NETWORK, "mode": "deny"}]
@@ -94,15 +99,16 @@ def for_command(
 
 
 def denied(policy: Policy, workspace: Path, access: EffectivePolicy) -> set[Path]:
+    """Return the paths that commands must not write, although they are in writable folders."""
     paths = {path for folder in access.read_only for path in paths_except(folder, access.writable)}
     paths.update(filter(os.path.exists, (workspace / name for name in _AGENTS_CONFIG)))
     if policy.mode == "read-only" and not any(map(workspace.is_relative_to, access.writable)):
-        paths.add(workspace)  # Claude Code lets commands write in the folder that it runs in
+        paths.add(workspace)  # Claude Code would let commands write in its own folder.
     return paths
 
 
 def is_out_of_reach(policy: Policy, path: Path) -> bool:
-    """Return whether no approval lets a file tool use this path. It runs outside the sandbox."""
+    """Return whether file tools, which have no sandbox, may not use a path even if approved."""
     in_kernel = path == _ROOT or any(map(path.is_relative_to, _KERNEL))
     return in_kernel or policy.hides(path)
 
@@ -115,7 +121,7 @@ def may_write(workspace: Path, access: EffectivePolicy, path: Path) -> bool:
 
 
 def placeholders(workspace: Path) -> str:
-    """As lines for git to ignore."""
+    """Return gitignore lines for the placeholder files that the sandbox creates."""
     top = found.top if (found := repositories.find_enclosing(workspace)) else workspace
     paths = (workspace.relative_to(top) / name for name in _PLACEHOLDERS)
     return "".join(f"/{path}\n" for path in paths)
@@ -129,9 +135,10 @@ def _without_pattern(path: Path, workspace: Path) -> Path:
 
 
 def _literal(paths: Iterable[Path]) -> list[str]:
+    """Return the paths as strings, refusing any that Claude Code would read as a pattern."""
     names = sorted(map(str, paths))
     for name in names:
-        if _PATTERN.search(name):  # it would pass over the rule, as a pattern
+        if _PATTERN.search(name):  # Claude Code would silently skip the rule.
             raise LastwordError(
                 f"The sandbox cannot hide or guard {name}, since its path has one of [ ] * ? in "
                 "it. Rename it."

@@ -1,4 +1,7 @@
-"""One process at work on one thread. It keeps Claude Code's own turns away from our runs."""
+"""Runs one Claude Code process for one thread, and routes its output to the current run.
+
+Claude Code also starts turns by itself, as when a background command ends. Those are blocked.
+"""
 
 import asyncio
 import logging
@@ -35,7 +38,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ProcessParams:
-    """All that is fixed when a process starts."""
+    """Everything that is fixed when a process starts. A change needs a new process."""
 
     policy: Policy
     workspace: Path
@@ -67,7 +70,10 @@ class ProcessParams:
 
 
 class ClaudeSession:
-    """With `origin`, it goes on from that saved thread: as itself, or as a fork of it."""
+    """One Claude Code process and the thread that it works on.
+
+    If `origin` is given, the process resumes that saved thread, or a fork of it.
+    """
 
     process: ClaudeProcess
 
@@ -103,7 +109,10 @@ class ClaudeSession:
         self.main_task = tasks.spawn(self._main())
 
     async def initialize(self) -> Json:
-        """Once, before any run. Raises `ProcessExited`, or `LastwordError` with the cause."""
+        """Wait for the process to start, register the hooks, and return its response.
+
+        Call this once, before any run. Raises `LastwordError` if the process says why it failed.
+        """
         await self._started.wait()
         with suppress(ProcessExited):
             if not self.main_task.done():
@@ -123,6 +132,7 @@ class ClaudeSession:
 
     @asynccontextmanager
     async def bind(self, run: ClaudeRun, setup: Setup) -> AsyncIterator[None]:
+        """Route the process's output and its requests for hosts to `run` while the block lasts."""
         self.run = run
         self._guard.begin(setup)
         try:
@@ -182,13 +192,13 @@ class ClaudeSession:
             self._started.set()
             try:
                 await process.read(self._on_frame)
-            except Exception:  # it ends this process, and so no other conversation's run
+            except Exception:  # This ends one process, and no other conversation's run.
                 log.exception("What Claude Code said could not be taken.")
             finally:
                 self.closing = True
                 self._guard.finished()
 
-    # What Claude Code says
+    # Frames from Claude Code
 
     def _on_frame(self, frame: Json) -> None:
         run = self.run
@@ -215,14 +225,17 @@ class ClaudeSession:
                 self._start_error = " ".join(frame.get("errors") or ())
                 if rest := translate.unreported(frame, run.take_usage() if run else ()):
                     self._reports.send(BackgroundUsage(self.conversation, rest))
-        match frame:  # a command that took too long has been moved to the background
+        match frame:  # A command that took too long has been moved to the background.
             case {"type": "user", "tool_use_result": {"backgroundTaskId": str(task_id)}}:
                 self._on_background_start(task_id, frame["message"]["content"][0]["tool_use_id"])
         if run:
             run.on_frame(frame)
 
     def _on_prompt_hook(self, request: str, prompt: str) -> None:
-        """A turn of its own ends here, before any request. The engine reports what woke it."""
+        """Block a turn that Claude Code started by itself, before it makes any request.
+
+        The engine reports the event that caused the turn instead.
+        """
         if wanted := bool(self.run and self.run.wants_prompt):
             self.background.dismiss_mentioned(prompt)
         self.process.answer(request, {} if wanted else {"decision": "block"})

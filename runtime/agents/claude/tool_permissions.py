@@ -1,4 +1,4 @@
-"""Holds each of Claude Code's own tools to the sandbox policy, just before it runs."""
+"""Enforces the sandbox policy on each of Claude Code's built-in tools, just before it runs."""
 
 import asyncio
 import os
@@ -40,6 +40,13 @@ _TIMESTAMP_STEP_NS = 20_000_000  # A second change within this time may get the 
 
 @dataclass(frozen=True, slots=True)
 class PathWatch:
+    """Detects a link that a command swaps in while a file tool is being authorized.
+
+    File tools run outside the sandbox. Claude Code resolves a tool's path when it checks
+    permissions, and refuses to open a path that resolves differently later. Our hook resolves the
+    path before that. The two results are the same if no folder on the way has changed in between.
+    """
+
     path: Path
     change_times: dict[Path, int]
 
@@ -64,15 +71,19 @@ def _change_time(folder: Path) -> int:
 
 
 class ToolDenied(Exception):
-    """The model is given the message."""
+    """A tool call is not allowed. The model is given the message."""
 
 
 def toolset(templates: PromptTemplates) -> Toolset:
+    """Return the toolset with `request_access`, by which the model asks for a wider sandbox."""
     return Toolset(NAMESPACE, "", (Tool("request_access", templates("claude.access"), _SCHEMA),))
 
 
 class ToolGuard:
-    """`start` is the settings that the process was started with."""
+    """Authorizes the tool calls of one process, and sets its sandbox for each command.
+
+    `start_settings` are the settings with which the process was started.
+    """
 
     def __init__(
         self,
@@ -93,24 +104,28 @@ class ToolGuard:
         self._last_policy: EffectivePolicy | None = None
         self._permits: dict[
             str, ExtraAccess | ToolDenied
-        ] = {}  # by command: its access, or why not
+        ] = {}  # The access or the denial that `request_access` gave, by command.
         self._watches: dict[str, PathWatch] = {}  # By the id of a file tool's call.
         self._applied: Json | None = None
         self._default_settings: Json | None = (
-            None  # to go back to, while a command has a wider sandbox
+            None  # The settings to restore after a command with a wider sandbox.
         )
         self._running: set[str] = set()
         self._none_running = asyncio.Event()
         self._sandbox_lock = asyncio.Lock()
 
     def begin(self, setup: Setup) -> None:
+        """Take a new run's grants, and forget what earlier runs were permitted."""
         self._grants, self._permits, self._watches = setup.grants, {}, {}
 
     async def hosts_answered(self) -> None:
         await self._hosts.wait_for_answers()
 
     async def authorize(self, id: str, tool: str, tool_input: Json, line: Line) -> Json:
-        """The input that the tool may run with. Raises `ToolDenied` or `LastwordError`."""
+        """Check a tool call, asking a person if necessary, and return the input to run it with.
+
+        Raises `ToolDenied` or `LastwordError`.
+        """
         if tool == "Agent":
             # A worktree of its own would be made outside the sandbox, and the result of a
             # sub-agent that outlived the turn would reach nobody.
@@ -136,12 +151,12 @@ class ToolGuard:
         return tool_input
 
     def confirm(self, id: str) -> None:
-        """Raise `ToolDenied` if a cleared file tool's path may now lead somewhere else."""
+        """Raise `ToolDenied` if an authorized file tool's path may now lead somewhere else."""
         if (watch := self._watches.pop(id, None)) and not watch.is_unchanged():
             raise ToolDenied(self._templates("claude.path_changed"))
 
     def finished(self, id: str | None = None) -> None:
-        """One tool has given its result, or with None all have."""
+        """Repair `.git` and restore the default sandbox after one command, or with None all."""
         if not (self._running and (id is None or id in self._running)):
             return
         self._running = self._running - {id} if id else set()
@@ -151,12 +166,15 @@ class ToolGuard:
             self._none_running.set()
             if (
                 self._default_settings
-            ):  # the network is open to background commands too, so close it now
+            ):  # Background commands share the wider network, so close it now.
                 self._process.call_nowait("apply_flag_settings", settings=self._default_settings)
                 self._applied = self._default_settings = None
 
     async def request_access(self, arguments: Any, line: Line) -> str:
-        """The model's tool. Raises `ToolDenied` or `LastwordError`."""
+        """Carry out the model's `request_access` call, and return the text of its result.
+
+        Raises `ToolDenied` or `LastwordError`.
+        """
         match {"read": [], "write": [], "network": False} | arguments:
             case {
                 "command": str(command),
@@ -193,7 +211,11 @@ class ToolGuard:
         return self._templates("claude.allowed")
 
     async def _apply_sandbox(self, id: str, command: str) -> None:
-        """A process has one sandbox at a time, so commands with different access take turns."""
+        """Give the process the sandbox that this command was permitted.
+
+        A process has one sandbox at a time, so commands with different access run one after
+        another.
+        """
         if isinstance(extra := self._permits.pop(command, ExtraAccess()), ToolDenied):
             raise extra
         self._policy.prepare()
@@ -205,7 +227,8 @@ class ToolGuard:
                     self._none_running.clear()
                     await self._none_running.wait()
                 self._applied, self._default_settings = None, None if wanted == default else default
-                self._running.add(id)  # so that it is taken back even if the turn ends just now
+                # This gets the sandbox restored even if the turn ends right now.
+                self._running.add(id)
                 await self._process.call("apply_flag_settings", settings=wanted)
                 self._applied = wanted
             self._running.add(id)
@@ -235,6 +258,6 @@ class ToolGuard:
             path = os.path.realpath(self._workspace / Path(name.strip()).expanduser())
         except (ValueError, RuntimeError):
             raise ToolDenied(self._templates("claude.hidden", path=name)) from None
-        if path != path.strip():  # Claude Code would trim it, and so open another
+        if path != path.strip():  # Claude Code would trim the name, and so open another file.
             raise ToolDenied(self._templates("claude.hidden", path=name))
         return Path(path)

@@ -1,4 +1,4 @@
-"""Claude Code's wire shapes, to and from the engine's values."""
+"""Converts between Claude Code's JSON frames and the engine's types."""
 
 import base64
 import json
@@ -49,7 +49,7 @@ _NOTICES = {
 
 
 def content(notes: Sequence[str], inputs: Sequence[Input]) -> list[Json]:
-    """It reads the images from the disk."""
+    """Return the content blocks of a user message, reading its images from disk."""
     blocks: list[Json] = [{"type": "text", "text": note} for note in notes if note]
     for item in inputs:
         blocks.append({"type": "text", "text": item.text})
@@ -59,7 +59,10 @@ def content(notes: Sequence[str], inputs: Sequence[Input]) -> list[Json]:
 
 
 def _image(path: Path) -> Iterator[Json]:
-    """No link is followed, since a command may have put one there. The text names the file."""
+    """Yield an image's block, or nothing if it cannot be read. The text still names the file.
+
+    No link is followed, because a command may have put one there.
+    """
     with suppress(OSError, ValueError), open_without_links(path) as file:
         data = file.read(_IMAGE_BYTES)
         for kind in (kind for start, kind in _IMAGES.items() if data.startswith(start)):
@@ -69,7 +72,10 @@ def _image(path: Path) -> Iterator[Json]:
 
 
 def tool_result(ok: bool, text: str, images: Sequence[str] = (), *, ends: bool = False) -> Json:
-    """Claude Code ends no turn on an error, so a result that `ends` one is never marked so."""
+    """Return the MCP result of a tool call.
+
+    Claude Code never ends a turn on an error, so a result that `ends` one is not marked as one.
+    """
     blocks: list[Json] = [{"type": "text", "text": text}]
     for url in images:
         kind, _, data = url.removeprefix("data:").partition(";base64,")
@@ -78,7 +84,7 @@ def tool_result(ok: bool, text: str, images: Sequence[str] = (), *, ends: bool =
 
 
 def step(call: Json) -> WorkStep | None:
-    """None for a call that is no work of the agent's own."""
+    """Return the work step for a tool call, or None if that tool is not shown as a step."""
     tool_input = call["input"] if isinstance(call["input"], dict) else {}
     match call["name"]:
         case "Bash":
@@ -95,6 +101,7 @@ def step(call: Json) -> WorkStep | None:
 
 
 def finished(started: WorkStep, result: Json) -> WorkStep:
+    """Return a step with the outcome and the output from its tool result."""
     ok, text = not result.get("is_error"), _text(result.get("content") or "")
     if started.kind != "command":
         return replace(started, ok=ok, output="" if ok else output_tail(text))
@@ -106,7 +113,7 @@ def finished(started: WorkStep, result: Json) -> WorkStep:
 
 
 def usage(counts: Json) -> Usage:
-    """Of one request. Claude Code counts what is cached apart from the rest of the input."""
+    """Return one request's usage, adding the cached tokens that Claude Code counts apart."""
     cached = counts.get("cache_read_input_tokens") or 0
     fresh = (counts.get("input_tokens") or 0) + (counts.get("cache_creation_input_tokens") or 0)
     return Usage(fresh + cached, cached, counts.get("output_tokens") or 0)
@@ -118,7 +125,7 @@ def context(last_request: Usage, result: Json, model: str) -> ContextUsed:
 
 
 def unreported(result: Json, reported: Sequence[Usage]) -> Usage | None:
-    """What a turn spent beyond its own requests: on sub-agents, and on compaction."""
+    """Return what a turn spent beyond its own requests, on sub-agents and compaction."""
     models = (result.get("model_usage_since_last_result") or {}).values()
 
     def more(owns_turn: int, *fields: str) -> int:
@@ -134,12 +141,13 @@ def unreported(result: Json, reported: Sequence[Usage]) -> Usage | None:
 
 
 def failure(frame: Json) -> Failure:
-    """From the assistant's message that stands for an error."""
+    """Return the failure in an assistant message that stands for an API error."""
     detail = _text(frame["message"]["content"])
-    with suppress(ValueError, KeyError, TypeError, RecursionError):  # it may quote the raw body
+    # The text may quote the raw body.
+    with suppress(ValueError, KeyError, TypeError, RecursionError):
         detail = str(json.loads(detail[detail.index("{") :])["error"]["message"])
     kind = _KIND_BY_CODE.get(frame.get("api_error") or "") or _KIND_BY_CODE.get(frame["error"])
-    if not kind and "usage limits" in detail:  # the API has no code for a spending limit
+    if not kind and "usage limits" in detail:  # The API has no code for a spending limit.
         kind = FailureKind.USAGE_LIMIT
     kind = kind or FailureKind.OTHER
     detail = re.sub(r"^API Error: (\d{3} )?", "", detail)
@@ -147,6 +155,7 @@ def failure(frame: Json) -> Failure:
 
 
 def retry(frame: Json) -> Failure:
+    """Return the failure that an `api_retry` frame reports."""
     if not (status := frame.get("error_status")):
         return Failure(FailureKind.UNREACHABLE, "the connection failed", will_retry=True)
     kind = _KIND_BY_CODE.get(frame.get("error") or "", FailureKind.OTHER)
@@ -154,12 +163,13 @@ def retry(frame: Json) -> Failure:
 
 
 def question(asked: Json) -> Question:
-    """Several choices can be given as a typed answer."""
+    """Convert a question of the model's. A person can type an answer to choose several options."""
     labels = (scrub(option["label"]) for option in asked["options"])
     return Question(scrub(asked["question"]), tuple(labels))
 
 
 def models(response: Json) -> tuple[Model, ...]:
+    """Return the models that the response to `initialize` lists."""
     default = next(
         (model.get("resolvedModel") for model in response["models"] if model["value"] == "default"),
         "",

@@ -1,4 +1,4 @@
-"""What each of Codex's requests for approval shows, and what a remembered one grants."""
+"""Builds the approval cards for Codex's requests, and the grants that remember a decision."""
 
 import os
 import re
@@ -22,11 +22,12 @@ _PATH_OUTSIDE = re.compile(r"""(?:^|[\s"'=])((?:/|~|\$\{?HOME\b|\.\.)[^\s"';&|\0
 
 
 def exact_match(title: str, details: cards.Details, scope: object, label: str) -> Approval:
-    """Its grant covers whatever has the same title and scope. Keys are stored: keep their form."""
+    """Return an approval whose grant covers only requests with the same title and scope."""
     return Approval(title, cards.shown_details(details), cards.exact_grant([title, scope], label))
 
 
 def command(request: schema.CommandApprovalParams, params: ThreadParams) -> Approval:
+    """Return the approval for a command, noting the checkout in which it commits, if any."""
     approval, command_line = (
         _command(request, params),
         translate.command_line(request.get("command") or ""),
@@ -68,6 +69,7 @@ def reaches_outside(request: schema.CommandApprovalParams, params: ThreadParams)
 
 
 def _command(request: schema.CommandApprovalParams, params: ThreadParams) -> Approval:
+    """Build a command's card, and choose what "Allow for this conversation" would grant."""
     requested, folder = request.get("additionalPermissions") or {}, request.get("cwd")
     command_line, access = (
         translate.command_line(request.get("command") or ""),
@@ -108,6 +110,7 @@ def _command(request: schema.CommandApprovalParams, params: ThreadParams) -> App
 def permissions(
     requested: schema.PermissionProfile, reason: str | None, params: ThreadParams
 ) -> Approval:
+    """Return the approval for the model's request for more access during the whole turn."""
     repository = _only_git(requested, params)
     narrow = repository if repository in params.access.guarded else None
     reach = narrow.grant_label if narrow else ", ".join(_describe_access(requested))
@@ -126,6 +129,7 @@ def permissions(
 def file_change(
     request: schema.FileChangeApprovalParams, changes: Sequence[schema.FileUpdateChange]
 ) -> Approval:
+    """Return the approval for a patch that writes outside the sandbox."""
     details: list[tuple[str, str | None]] = []
     paths = []
     for change in changes:
@@ -144,7 +148,10 @@ def file_change(
 def _for_git(
     approval: Approval, repository: Repository, params: ThreadParams, *, narrow: bool
 ) -> Approval:
-    """With the repository's grant. A `narrow` request asks for no more than that."""
+    """Return the approval with the repository's git grant as the thing to remember.
+
+    A `narrow` request asks for no more than that grant, so the grant also approves later ones.
+    """
     key, label = repository.grant.key, repository.grant.label
     if not narrow:
         return _with_grant(approval, Grant(_unique_key(key), label), f"only {label}")
@@ -153,7 +160,7 @@ def _for_git(
 
 
 def _unique_key(key: str) -> str:
-    """No later request has this key, so each is put to a person.
+    """Return a grant key that no later request will match, so that a person sees each one.
 
     Codex cannot narrow a request, and the same git command may run another hook next time.
     """
@@ -161,6 +168,7 @@ def _unique_key(key: str) -> str:
 
 
 def _with_grant(approval: Approval, grant: Grant, what: str) -> Approval:
+    """Return the approval with another grant, and a line that says what it covers."""
     return Approval(approval.title, (*approval.details, (REMEMBERED, what)), grant)
 
 
@@ -178,7 +186,7 @@ def _is_remembered_widely(requested: schema.PermissionProfile, params: ThreadPar
 
 
 def _only_git(requested: schema.PermissionProfile, params: ThreadParams) -> Repository | None:
-    """The repository, if writing to its git folders is all that this adds to the sandbox."""
+    """Return the repository if writing its git directories is all that the request adds."""
     read = (real_path(path) for mode, path in _paths(requested) if mode == "read")
     if _wants_network(requested) or not all(map(params.access.reading.allows, read)):
         return None
@@ -205,7 +213,10 @@ def _describe_access(requested: schema.PermissionProfile) -> Iterator[str]:
 
 
 def _paths(requested: schema.PermissionProfile) -> Iterator[tuple[str, Path]]:
-    """Codex also has patterns and names for places. Each of those counts as the whole disk."""
+    """Yield the mode and path of each access that a request asks for.
+
+    Codex can also name a pattern or a special place. Each of those counts as the whole disk.
+    """
     for mode, name in _files(requested):
         if mode != "deny":
             yield mode, Path(name or "/")

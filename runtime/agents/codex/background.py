@@ -1,4 +1,4 @@
-"""The commands that a conversation has running, which outlive both their turn and an interrupt.
+"""Tracks a conversation's background commands, which outlive both their turn and an interrupt.
 
 Codex announces a command that needs an approval before it has a process, and does not announce the
 start of that process. So the process is looked up when the model goes on without the command, or
@@ -17,20 +17,22 @@ from .rpc import CodexRpc
 from .schema import Json
 from .server import CodexThread
 
-_Key = tuple[str, str]  # the ids of a command's thread and item
+_Key = tuple[str, str]  # The ids of a command's thread and item.
 _Lookup = asyncio.Future[schema.ThreadBackgroundTerminalsListResponse]
 
 
 @dataclass
 class _Command:
+    """What is known about one command that Codex has started."""
+
     thread: CodexThread
     turn: str | None
-    root: str | None  # the Codex turn that it goes back to
+    root: str | None  # The top-level turn. It differs from `turn` for a sub-agent.
     process: str | None
     step: WorkStep
-    detached: bool = False  # the model went on without it
-    announced: bool = False  # the engine has been told so
-    unwanted: bool = False  # it is ended as soon as its process is known
+    detached: bool = False  # The model went on without waiting for it.
+    announced: bool = False  # The engine has been sent `BackgroundStarted`.
+    unwanted: bool = False  # It is to be ended as soon as its process is known.
     result: WorkStep | None = None
 
     @property
@@ -39,6 +41,8 @@ class _Command:
 
 
 class BackgroundTerminals:
+    """Follows one conversation's commands, and reports those that run in the background."""
+
     def __init__(self, conversation: str, reports: Reports) -> None:
         self._conversation = conversation
         self._reports = reports
@@ -54,19 +58,20 @@ class BackgroundTerminals:
         return any(command.result for command in self._all())
 
     def holds(self, thread: CodexThread) -> bool:
+        """Return whether this thread has a command with a process, and so must stay loaded."""
         return any(command.thread is thread and command.process for command in self._all())
 
     def started(self, thread: CodexThread, turn: str | None, item: schema.CommandExecution) -> None:
         for key, old in list(self._commands.items()):
             if not old.process and old.turn not in old.thread.roots:
-                del self._commands[key]  # its approval was withdrawn many turns ago
+                del self._commands[key]  # Its approval was withdrawn many turns ago.
         if step := translate.step(item, finished=False):
             root = thread.roots.get(turn or "")
             command = _Command(thread, turn, root, item["processId"], step)
             self._commands.setdefault((thread.id, item["id"]), command)
 
     def detach(self, rpc: CodexRpc, thread: CodexThread, turn: str | None) -> list[str]:
-        """Return the items that the model has just gone on without."""
+        """Mark a thread's unfinished commands as background ones, and return their item ids."""
         in_thread = [command for command in self._all() if command.thread is thread]
         detached = [command for command in in_thread if not command.detached]
         for command in detached:
@@ -77,7 +82,7 @@ class BackgroundTerminals:
         return [command.step.id for command in detached]
 
     def finished(self, thread: CodexThread, item: schema.CommandExecution) -> bool:
-        """Whether its result may be news to the model."""
+        """Record that a command has ended, and return whether it ran in the background."""
         if command := self._commands.get(key := (thread.id, item["id"])):
             command.process = command.process or item["processId"]
             self._announce(command)
@@ -88,12 +93,15 @@ class BackgroundTerminals:
         return False
 
     async def wait_for_lookups(self) -> None:
-        """Call this before a run ends, so that the engine knows which turn left a command."""
+        """Wait for pending process lookups, so that a command is reported before its run ends."""
         if self._lookups:
             await asyncio.wait(self._lookups)
 
     async def report(self, rpc: CodexRpc, root: str | None) -> None:
-        """Those that have ended, of one turn or of all. Asking takes the result from the model."""
+        """Report the finished commands of one top-level turn, or of all if `root` is None.
+
+        Asking Codex whether the model has read a result also takes that result away from the model.
+        """
         for key, command in list(self._commands.items()):
             if command.result and root in (None, command.root) and self._commands.pop(key, None):
                 try:
@@ -101,16 +109,16 @@ class BackgroundTerminals:
                     reply = await rpc.call(methods.TERMINATE, command.handle)
                     unread = reply["terminated"]
                 except ProcessExited:
-                    return  # it is reported as lost, with the others
+                    return  # The command is reported as lost, with the others.
                 except RpcError:
-                    unread = True  # a report too many does the least harm
+                    unread = True  # A needless report does less harm than a missing one.
                 if unread:
                     self._reports.send(BackgroundFinished(self._conversation, command.result))
                 else:
                     self._reports.send(BackgroundDismissed(self._conversation, command.step.id))
 
     def end(self, rpc: CodexRpc, roots: set[str] | None) -> None:
-        """Those that go back to these turns, or with None all. The model is not told."""
+        """Kill the commands of these top-level turns, or all of them. The model is not told."""
         unwanted = [command for command in self._all() if roots is None or command.root in roots]
         for command in unwanted:
             command.unwanted = True
@@ -120,6 +128,7 @@ class BackgroundTerminals:
             self._look_up(rpc, thread)
 
     def end_one(self, rpc: CodexRpc, item: str) -> int:
+        """Kill the running command with this item id, and return how many were killed."""
         found = [c for c in self._all() if c.step.id == item and c.process and not c.result]
         for command in found:
             self._end(rpc, command)
@@ -129,7 +138,7 @@ class BackgroundTerminals:
         return list(self._commands.values())
 
     def _announce(self, command: _Command) -> None:
-        is_top_level = command.root == command.turn  # a sub-agent's commands are its own affair
+        is_top_level = command.root == command.turn  # A sub-agent's commands are not reported.
         is_detached = command.detached and command.process and not command.unwanted
         if is_top_level and is_detached and not command.announced:
             command.announced = True
@@ -149,7 +158,7 @@ class BackgroundTerminals:
     def _on_lookup(self, rpc: CodexRpc, thread: CodexThread, lookup: _Lookup) -> None:
         self._lookups.discard(lookup)
         if lookup.exception():
-            return  # Codex has exited or unloaded the thread, which ends its commands
+            return  # Codex has exited or unloaded the thread, which ends its commands.
         for terminal in lookup.result()["data"]:
             if command := self._commands.get((thread.id, terminal["itemId"])):
                 command.process = terminal["processId"]

@@ -1,4 +1,4 @@
-"""Has Codex replace a thread's history with a summary."""
+"""Compacts a Codex thread, which replaces its history with a summary."""
 
 import asyncio
 import logging
@@ -21,7 +21,10 @@ _INTERRUPT_ATTEMPTS = 20
 async def compact(
     threads: ThreadLoader, thread: CodexThread, setup: Setup, clock: Clock
 ) -> CodexThread:
-    """The thread that was compacted: this one, or a mended copy. Raises `AgentError`."""
+    """Compact a thread, and return it or the repaired copy that took its place.
+
+    Raises `AgentError`.
+    """
     if not (error := await _compact(threads.server, thread, clock)):
         return thread
     async for candidate in history_repair.candidates(
@@ -46,7 +49,7 @@ async def read_usage(server: AppServer, thread: CodexThread, turn: str) -> Usage
 
 
 async def _compact(server: AppServer, thread: CodexThread, clock: Clock) -> schema.TurnError | None:
-    """The error, if it fails."""
+    """Compact a thread, retrying during a login change. Return the error if that fails."""
     for retry in range(1, auth.LOGIN_CHANGE_RETRIES + 1):
         error = await _try_once(server, thread)
         if not (error and auth.is_login_change_error(error["message"])):
@@ -56,6 +59,7 @@ async def _compact(server: AppServer, thread: CodexThread, clock: Clock) -> sche
 
 
 async def _try_once(server: AppServer, thread: CodexThread) -> schema.TurnError | None:
+    """Start a compaction and wait for it to end. If this is cancelled, interrupt it."""
     done = thread.next_ending = asyncio.Future[schema.Turn]()
     ends: list[asyncio.Future[Any]] = [done, server.reading]
     ended = partial(asyncio.wait, ends, return_when=asyncio.FIRST_COMPLETED)
@@ -63,7 +67,7 @@ async def _try_once(server: AppServer, thread: CodexThread) -> schema.TurnError 
         await server.rpc.call("thread/compact/start", {"threadId": thread.id})
         await ended()
     finally:
-        for _ in range(_INTERRUPT_ATTEMPTS):  # one that comes too early is refused
+        for _ in range(_INTERRUPT_ATTEMPTS):  # Codex refuses an interrupt that comes too early.
             if not any(end.done() for end in ends):
                 server.rpc.call_nowait(
                     "turn/interrupt", {"threadId": thread.id, "turnId": thread.active}

@@ -1,4 +1,4 @@
-"""What `lastword doctor` says about Codex."""
+"""Checks Codex's login, sandbox and config, both at the bot's start and for `lastword doctor`."""
 
 import re
 from collections.abc import AsyncIterator, Iterator
@@ -19,6 +19,8 @@ _NOT_ALLOWED = re.compile(r"""decision\s*=\s*["'](prompt|forbidden)""")
 
 
 class NotLoggedIn(LastwordError):
+    """Codex's provider needs an OpenAI login, and there is none."""
+
     def __init__(self) -> None:
         super().__init__("Codex is not logged in. Run `lastword login`.")
 
@@ -26,12 +28,16 @@ class NotLoggedIn(LastwordError):
 async def require_login(
     server: AppServer, sandbox: CodexSandbox
 ) -> schema.GetAccountResponse | None:
-    """The account, if it can be read."""
+    """Return Codex's account, or None if it cannot be read just now.
+
+    Raises `LastwordError`, with the fix, if Codex has no login or key.
+    """
     providers = server.config.get("model_providers") or {}
     variable = (providers.get(server.config.get("model_provider")) or {}).get("env_key")
     if variable and not sandbox.env.get(variable):
         raise LastwordError(f"Codex's provider takes its key from {variable}. Set that variable.")
-    with suppress(RpcError):  # it asks the backend about a ChatGPT login, and that may be down
+    # Codex asks OpenAI about a ChatGPT login, and that service may be down.
+    with suppress(RpcError):
         account = await server.rpc.call(methods.ACCOUNT_READ, {})
         if account["requiresOpenaiAuth"] and not account["account"]:
             raise NotLoggedIn
@@ -40,6 +46,7 @@ async def require_login(
 
 
 def describe_login(account: schema.GetAccountResponse | None) -> str:
+    """Return a sentence that says how Codex is logged in."""
     if not account:
         return "Codex has a login, but cannot check it just now."
     if not (account["requiresOpenaiAuth"] and account["account"]):
@@ -50,6 +57,7 @@ def describe_login(account: schema.GetAccountResponse | None) -> str:
 
 
 async def require_sandbox(server: AppServer, sandbox: CodexSandbox) -> None:
+    """Run a trivial command in Codex's sandbox, and raise `LastwordError` if that fails."""
     if sandbox.policy.mode == "off":
         return
     candidate = {
@@ -67,6 +75,7 @@ async def require_sandbox(server: AppServer, sandbox: CodexSandbox) -> None:
 
 
 async def examine(sandbox: CodexSandbox) -> AsyncIterator[Finding]:
+    """Start Codex, and yield the result of each check of `lastword doctor`."""
     try:
         async with AppServer.start(sandbox) as server:
             findings = [await _login(server, sandbox), await _sandbox(server, sandbox)]
@@ -105,6 +114,7 @@ async def _sandbox(server: AppServer, sandbox: CodexSandbox) -> Finding:
 
 
 def _trust(config: Json, sandbox: CodexSandbox) -> Iterator[Finding]:
+    """Warn if Codex's own config trusts one of the bot's workspaces."""
     entries = (
         project_config.trusted_as(config, workspace) for workspace in sandbox.policy.workspaces
     )
@@ -121,6 +131,7 @@ def _trust(config: Json, sandbox: CodexSandbox) -> Iterator[Finding]:
 
 
 def _rules(sandbox: CodexSandbox) -> Iterator[Finding]:
+    """Warn about saved Codex rules that let commands through without an approval."""
     for file in sorted(sandbox.codex_home.glob("rules/*.rules")):
         with suppress(OSError):
             rules = _RULE.findall(file.read_text("utf-8", "replace"))
@@ -135,6 +146,7 @@ def _rules(sandbox: CodexSandbox) -> Iterator[Finding]:
 
 
 def _hooks(listing: schema.HooksListResponse, config: Json) -> Iterator[Finding]:
+    """Warn if the user has hooks or a notify program, which run outside the sandbox."""
     if config.get("notify") or any(entry["hooks"] for entry in listing["data"]):
         text = (
             "Codex has hooks or a notify program of yours, and runs them outside the sandbox.\n"

@@ -1,4 +1,8 @@
-"""Sorts Codex's errors. It sorts some itself, and of the rest leaves a code, a status or words."""
+"""Classifies Codex's errors, so that the chat is told the cause and a thread can be repaired.
+
+Codex classifies some errors itself. For the rest there is only the provider's error code, HTTP
+status or message.
+"""
 
 import json
 import re
@@ -24,7 +28,7 @@ _KIND_BY_CODE = {
     "serverOverloaded": FailureKind.SERVER,
 }
 _KIND_BY_STATUS = {401: FailureKind.LOGIN, 402: FailureKind.NO_CREDIT, 429: FailureKind.RATE_LIMIT}
-# Each fits both a code, with spaces for its underscores, and a sentence.
+# Each pattern matches both a message and a code whose underscores have become spaces.
 _PATTERN_BY_KIND = {
     FailureKind.NO_CREDIT: r"insufficient (quota|credit|balance|funds)|credit balance|billing"
     r"|usage not included|upgrade to plus",
@@ -36,30 +40,29 @@ _PATTERN_BY_KIND = {
     r"|\bthe \S+ model is not supported",
     FailureKind.SERVER: r"server (had an )?error|overloaded",
 }
-_DISCONNECTED = (
-    "stream disconnected before completion: "  # also before an error that came in the stream
-)
+_DISCONNECTED = "stream disconnected before completion: "  # It also precedes errors in the stream.
 _NAMES_MEDIA = re.compile(
     r"image|vision|multimodal|encrypted|reasoning item|type 'reasoning'", re.I
 )
 
 
 class ErrorSource(Enum):
-    """How far an error points at what the request held."""
+    """The part of a request that an error suggests was at fault."""
 
     UNRELATED = auto()
     POSSIBLY_CONTENT = (
         auto()
-    )  # Codex hides the words of a 500, which is how llama.cpp refuses a picture
-    SIZE = auto()  # Codex compacts before the next turn, if it has understood the error
+    )  # Codex hides the message of a 500, which is how llama.cpp refuses an image.
+    SIZE = auto()  # Codex compacts before the next turn, if it has recognized the error.
     CONTENT = auto()
-    MEDIA = auto()  # it names pictures or reasoning
+    MEDIA = auto()  # The error mentions images or reasoning.
 
 
 def failure(error: schema.TurnError, *, will_retry: bool = False) -> Failure:
+    """Convert a turn's error into the engine's `Failure`."""
     code, detail = _code_and_message(error)
     kind, notice = _classify(error, code, detail), None
-    if UNMERGEABLE in code:  # the relay's own words, which name the next step
+    if UNMERGEABLE in code:  # The relay's message already names the next step.
         notice = f"The agent could not answer: {escape_markdown(one_line_error(detail))}"
     elif kind is FailureKind.LOGIN:
         notice = _LOG_IN
@@ -67,6 +70,7 @@ def failure(error: schema.TurnError, *, will_retry: bool = False) -> Failure:
 
 
 def error_source(error: schema.TurnError) -> ErrorSource:
+    """Return which part of the request, if any, seems to have caused this error."""
     code, detail = _code_and_message(error)
     kind, info = _classify(error, code, detail), error.get("codexErrorInfo")
     if auth.is_login_change_error(detail):
@@ -78,7 +82,7 @@ def error_source(error: schema.TurnError) -> ErrorSource:
     unclassified = not isinstance(info, str) or info in (
         "other",
         "badRequest",
-    )  # so no policy's block
+    )  # Any other class, such as a block by a content policy, cannot be repaired.
     cut_short = detail.startswith("Incomplete response")
     if kind is not FailureKind.OTHER or not unclassified or cut_short or UNMERGEABLE in code:
         return ErrorSource.UNRELATED
@@ -86,7 +90,7 @@ def error_source(error: schema.TurnError) -> ErrorSource:
 
 
 def _code_and_message(error: schema.TurnError) -> tuple[str, str]:
-    """The provider's code and words. Codex passes on the body of a 400 as it came."""
+    """Return the provider's error code and message. Codex passes on a 400's body as it came."""
     text, body = str(error.get("message") or "no cause was given"), None
     with suppress(ValueError, RecursionError):
         body, _ = json.JSONDecoder().raw_decode(text, text.index("{"))

@@ -1,4 +1,4 @@
-"""Puts Codex's approvals, questions and MCP elicitations to a person, and words the answer."""
+"""Answers Codex's approval requests, questions and MCP elicitations by asking a person."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -19,10 +19,12 @@ _SKIP = "Skip"
 
 
 class Approver(Protocol):
+    """The way to put an approval or a question to the people in a conversation."""
+
     async def approve(self, approval: Approval) -> Verdict: ...
 
     async def ask(self, question: Question) -> str | None:
-        """None if nobody answers."""
+        """Return the person's answer, or None if nobody answers."""
 
 
 async def decide(
@@ -31,9 +33,10 @@ async def decide(
     approver: Approver,
     server: AppServer,
 ) -> Json | None:
-    """None for a request that Lastword does not know.
+    """Ask a person about a request of Codex's, and return the result to send back.
 
-    Codex is never told to remember an approval: Lastword does, so that it outlives a restart.
+    Return None for a request that Lastword does not know. Codex is never told to remember an
+    approval: Lastword remembers it, so that it survives a restart.
     """
     if not (thread := server.threads.get(request.thread)):
         return None
@@ -83,10 +86,11 @@ def _decision(allowed: bool) -> str:
 
 
 async def _answers(questions: Sequence[schema.UserInputQuestion], approver: Approver) -> Json:
+    """Ask the model's questions one by one, until one goes unanswered."""
     answers = {}
     for question in questions:
         if question.get("isSecret"):
-            continue  # what is typed in a chat is stored, and is no secret
+            continue  # What is typed in a chat is stored, so it would not stay secret.
         options = question.get("options") or ()
         notes = (f"- {o['label']}: {o['description']}" for o in options if o.get("description"))
         text = "\n".join([question["question"], "", *notes]).strip()
@@ -101,7 +105,7 @@ async def _answers(questions: Sequence[schema.UserInputQuestion], approver: Appr
 async def _elicit(
     request: schema.ElicitationParams, approver: Approver, params: ThreadParams
 ) -> Json | None:
-    """The form's content, or None to decline."""
+    """Fill in an MCP server's form by asking for each field. Return None to decline."""
     server, schema = request["serverName"], request.get("requestedSchema") or {}
     if request["mode"] not in ("form", "url"):
         return None
@@ -134,6 +138,7 @@ async def _elicit(
 
 
 def _choices(field: Json) -> dict[str, Any]:
+    """Return the values that a form field allows, by button label. Free text has none."""
     if field["type"] == "boolean":
         return {"Yes": True, "No": False}
     item_schema = field.get("items") or field
@@ -144,6 +149,7 @@ def _choices(field: Json) -> dict[str, Any]:
 
 
 def _value(field: Json, choices: dict[str, Any], answer: str) -> Any:
+    """Convert an answer to a form field's type. Raises `ValueError`."""
     match field["type"]:
         case "integer":
             return int(answer)

@@ -1,4 +1,7 @@
-"""Threads on their way from Codex's own CLI, and to it. Either way, a copy goes on."""
+"""Copies threads between the bot and Codex's own CLI, for /resume and /handoff.
+
+In both directions the work continues in a copy, and the original stays as it is.
+"""
 
 import asyncio
 import json
@@ -33,7 +36,7 @@ from .threads import ThreadLoader, read_history
 _LISTED = 50
 _TITLE_CHARS = 200
 
-Record = tuple[str, Json]  # its type and its payload
+Record = tuple[str, Json]  # The type and the payload of a line in a thread's file.
 
 _ENVELOPE = re.compile(
     r'<channel source="(?P<source>[^"]*)"(?P<more>[^>]*)>(?P<body>.*)</channel>', re.S
@@ -41,6 +44,7 @@ _ENVELOPE = re.compile(
 
 
 async def list_cli_threads(server: AppServer, workspace: Path) -> CliThreads:
+    """Return the latest threads that were started in this workspace outside the bot."""
     filters = {"cwd": str(workspace), "sourceKinds": ["cli", "exec"], "modelProviders": []}
     page = await server.rpc.call(
         methods.THREAD_LIST, filters | {"limit": _LISTED, "sortKey": "updated_at"}
@@ -54,12 +58,14 @@ async def list_cli_threads(server: AppServer, workspace: Path) -> CliThreads:
 
 
 async def copy_in(threads: ThreadLoader, setup: Setup, thread: str) -> CopiedIn:
+    """Open a new thread for the bot with the history of a CLI thread."""
     summary, past = await _read(threads.server, thread)
     copy = await threads.open(replace(setup, title=_title(summary)), CodexHistory(past.items), "")
     return CopiedIn(copy.id)
 
 
 async def hand_off(threads: ThreadLoader, setup: Setup) -> HandedOff:
+    """Copy the conversation's thread for the CLI, and return the command that resumes it."""
     server = threads.server
     summary, past = await _read(server, setup.thread or "")
     records = _records(past.items, setup.toolsets, threads.note("handed_off"))
@@ -77,7 +83,7 @@ async def hand_off(threads: ThreadLoader, setup: Setup) -> HandedOff:
 
 
 async def _read(server: AppServer, thread: str) -> tuple[ThreadSummary, CodexHistory]:
-    """Without loading it, so it may be open elsewhere."""
+    """Read a thread's summary and history without loading it, since it may be open elsewhere."""
     summary = (await server.rpc.call(methods.THREAD_READ, {"threadId": thread}))["thread"]
     if not (past := await read_history(Path(summary["path"]))).items:
         raise AgentError("Codex has no history of that conversation that can be read.")
@@ -89,9 +95,10 @@ def _title(thread: ThreadSummary) -> str:
 
 
 def _records(items: Sequence[Json], toolsets: Sequence[Toolset], note: str) -> Iterator[Record]:
-    """The model reads the response items, and the screen shows the events."""
+    """Yield the lines of the CLI's copy: response items for the model, events for the screen."""
     for item in _with_answers(tools.renamed(items, toolsets, plain=False)):
-        # Reasoning is refused without the call that it led to, and an id without its reasoning.
+        # Providers refuse reasoning without the call that it led to, and an id without its
+        # reasoning.
         if item["type"] != "reasoning":
             yield "response_item", {key: value for key, value in item.items() if key != "id"}
         if item["type"] == "message":
@@ -107,7 +114,11 @@ def _records(items: Sequence[Json], toolsets: Sequence[Toolset], note: str) -> I
 def _write_thread_file(
     codex_home: Path, original: ThreadSummary, workspace: Path, records: Iterable[Record]
 ) -> str:
-    """Gives the new thread's id. Raises `OSError`."""
+    """Write a new thread's file, and return the thread's id. Raises `OSError`.
+
+    The file is written directly, because a thread that app-server fills with a history shows none
+    of it in the CLI and appears in no list.
+    """
     thread, now = str(uuid4()), datetime.now(UTC)
     at = now.isoformat(timespec="milliseconds").replace("+00:00", "Z")
     summary = {
@@ -131,7 +142,7 @@ def _write_thread_file(
 
 
 def _with_answers(items: Iterable[Json]) -> Iterator[Json]:
-    """What the `message` tool sent becomes the model's own words."""
+    """Yield a history in which each call of the `message` tool is an assistant message."""
     sends: set[str] = set()
     for item in items:
         if (item.get("namespace"), item.get("name")) == (message_tool.NAMESPACE, message_tool.NAME):
@@ -153,7 +164,7 @@ def _answer(arguments: object) -> Iterator[Json]:
 
 
 def _as_typed(text: str) -> str:
-    """Empty for the notes of the runtime and of Codex, which nobody typed."""
+    """Return a user message without its envelope, or "" for a note that nobody typed."""
     if not (envelope := _ENVELOPE.match(text)):
         return "" if text.startswith("<") else text
     by_person = ' sender="' in envelope["more"]

@@ -1,4 +1,9 @@
-"""Reads a thread's history from Codex's file, so that another thread can go on from it."""
+"""Finds and reads the files in which Codex stores its threads.
+
+Codex can resume a thread from its one file. The file also shows which inputs the history holds,
+even after a crash: the client id of each user message names its inputs, and Codex stores that id.
+So no input goes into a thread twice.
+"""
 
 import errno
 import hashlib
@@ -15,7 +20,8 @@ from ...types.agent import Input, Usage
 from ...utils import safe_json
 from .schema import Json
 
-_MAX_TOKENS = 10**9  # in one request. Sums of whatever a provider claims could overflow
+# The most that one request can count. Sums of whatever a provider claims could overflow.
+_MAX_TOKENS = 10**9
 _CONTEXT = ("agents_md.", "environments.")
 
 _THREAD_FILE = re.compile(
@@ -25,18 +31,21 @@ _THREAD_FILE = re.compile(
 
 
 def is_thread_file(name: str) -> bool:
-    """`name` is relative to Codex's home."""
+    """Return whether a path relative to Codex's home is that of a thread's file."""
     return bool(_THREAD_FILE.fullmatch(name))
 
 
 def has_thread_file(path: Path) -> bool:
-    """Compressed or not."""
+    """Return whether this thread file exists, in compressed or plain form."""
     plain = str(path).removesuffix(".zst")
     return os.path.lexists(plain) or os.path.lexists(f"{plain}.zst")
 
 
 def find_thread_files(codex_home: Path, threads: Collection[str]) -> list[str]:
-    """Only of these threads: the same home holds its owner's other sessions."""
+    """Return the files of these threads, relative to Codex's home.
+
+    The same home holds the user's other sessions, which are left out.
+    """
     paths = codex_home.glob("sessions/*/*/*/rollout-*")
     matches = (_THREAD_FILE.fullmatch(path.relative_to(codex_home).as_posix()) for path in paths)
     return sorted(match[0] for match in matches if match and match["thread"] in threads)
@@ -44,12 +53,17 @@ def find_thread_files(codex_home: Path, threads: Collection[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class CodexHistory:
-    items: list[Json] = field(default_factory=list)  # as the model is sent them
-    inputs: dict[int, str] = field(default_factory=dict)  # the marks of those that it holds
+    """The content of a thread, from which another thread can continue."""
+
+    items: list[Json] = field(default_factory=list)  # In the form that is sent to the model.
+    inputs: dict[int, str] = field(default_factory=dict)  # Each input's fingerprint, by its id.
 
 
 def read(path: Path) -> CodexHistory:
-    """Without the instructions and the context, which a new thread gets anew. Raises `OSError`."""
+    """Return a thread's history. Raises `OSError`.
+
+    Instructions and environment context are left out, because a new thread gets its own.
+    """
     items: list[Json] = []
     inputs: dict[int, str] = {}
     for record in _records_with_base(path):
@@ -64,7 +78,7 @@ def read(path: Path) -> CodexHistory:
 
 
 def turn_usage(path: Path, root_turn: str) -> list[Usage]:
-    """By each request that goes back to that turn. Raises `OSError`."""
+    """Return the token usage of each request under a top-level turn. Raises `OSError`."""
     found = []
     for record in _records(path):
         match record:
@@ -88,6 +102,7 @@ def compaction_usage(path: Path, turn: str) -> Usage | None:
 
 
 def clamped_usage(*counts: int) -> Usage:
+    """Return a `Usage` whose counts are neither negative nor absurdly large."""
     return Usage(*(min(max(count, 0), _MAX_TOKENS) for count in counts))
 
 
@@ -96,7 +111,7 @@ def _usage(counts: Json) -> Usage:
 
 
 def has_plain_tools(path: Path) -> bool:
-    """Raises `OSError`."""
+    """Return whether a thread was opened with tools in no namespace. Raises `OSError`."""
     match next(_records(path), None):
         case {"payload": {"dynamic_tools": [{"type": "function"}, *_]}}:
             return True
@@ -104,7 +119,7 @@ def has_plain_tools(path: Path) -> bool:
 
 
 def _records_with_base(path: Path, end: float = inf) -> Iterator[object]:
-    """A fork's file names the thread that it goes on from, and holds only the rest."""
+    """Yield a thread's records, after those of the thread that it was forked from, if any."""
     for record in _records(path, end):
         match record:
             case {
@@ -120,7 +135,7 @@ def _records_with_base(path: Path, end: float = inf) -> Iterator[object]:
 def _records(path: Path, end: float = inf) -> Iterator[object]:
     with path.open("rb") as file:
         while file.tell() < end and (line := file.readline()):
-            with suppress(ValueError):  # a crash can leave half a line
+            with suppress(ValueError):  # A crash can leave half a line.
                 yield safe_json.loads(line)
 
 
@@ -135,7 +150,7 @@ def _is_context(item: Json) -> bool:
 
 
 def fingerprint(item: Input) -> str:
-    """After a restore from a backup, an id alone may stand for other input."""
+    """Return a hash of an input, since after a restore the same id may mean other input."""
     return hashlib.sha256(f"{item.key}\n{item.text_without_note}".encode()).hexdigest()[:16]
 
 
@@ -145,9 +160,11 @@ def as_in_0_1_0(item: Input) -> str:
 
 
 def client_id_for(inputs: Iterable[Input]) -> str | None:
+    """Return the client id for a user message that carries these inputs."""
     return ",".join(f"{item.id}.{fingerprint(item)}" for item in inputs) or None
 
 
 def inputs_named_in(client_id: str | None) -> dict[int, str]:
+    """Return the fingerprints that a message's client id lists, by input id."""
     pairs = re.findall(r"(?:^|,)(\d+)\.(\w+)", client_id or "")
     return {int(number): digest for number, digest in pairs}

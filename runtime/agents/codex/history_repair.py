@@ -1,7 +1,7 @@
-"""Mends a thread whose provider refuses its history, which would else fail every later request.
+"""Repairs a thread whose history the provider refuses, and which would fail every later turn.
 
-It tries copies with more and more left out. A copy is kept only if the provider answers it, so a
-refusal with another cause costs the conversation nothing.
+The repair tries copies of the thread with more and more left out. A copy is kept only if the
+provider answers it, so a refusal with another cause costs the conversation nothing.
 """
 
 from collections.abc import AsyncIterator, Iterator
@@ -26,10 +26,11 @@ async def candidates(
     *,
     has_responded: bool,
 ) -> AsyncIterator[CodexThread]:
-    """Each replaces the one before. `worked` says that the model had answered in the failed turn.
+    """Yield new threads to try in place of a refused one, each with less of its history.
 
-    The last has only the conversation's transcript. A compaction, which has no `line`, stops short
-    of that.
+    `has_responded` says that the model had answered earlier in the failed turn. The last candidate
+    has only the conversation's transcript. A compaction passes no `line`, and stops before that
+    one.
     """
     if (cause := error_source(error)) is ErrorSource.UNRELATED:
         return
@@ -42,7 +43,7 @@ async def candidates(
     if cause in (ErrorSource.POSSIBLY_CONTENT, ErrorSource.SIZE) and not repeated:
         return
     if not line and cause is ErrorSource.CONTENT:
-        cause = ErrorSource.MEDIA  # a summary keeps no picture and no reasoning anyway
+        cause = ErrorSource.MEDIA  # A summary keeps no images and no reasoning anyway.
     last_tried = complete = await threads.history(thread)
     placeholder = threads.templates("notes.refused_picture")
     for note, shorter in _reduced_histories(complete, cause, placeholder, repeated=repeated):
@@ -69,7 +70,7 @@ async def without_previous_model(
 
 
 async def _previous_error_source(threads: ThreadLoader, thread: CodexThread) -> ErrorSource:
-    """Of the turn before the last. Codex keeps each turn's error, through a restart too."""
+    """Return what caused the turn before the last to fail. Codex stores each turn's error."""
     params = {"threadId": thread.id, "limit": 2, "sortDirection": "desc", "itemsView": "notLoaded"}
     turns = (await threads.server.rpc.call(methods.TURNS_LIST, params))["data"]
     return (
@@ -80,13 +81,13 @@ async def _previous_error_source(threads: ThreadLoader, thread: CodexThread) -> 
 def _reduced_histories(
     past: CodexHistory, cause: ErrorSource, placeholder: str, *, repeated: bool
 ) -> Iterator[tuple[str, CodexHistory]]:
-    """Each with the note that tells the model what is missing."""
+    """Yield ever smaller histories, each with the key of a note on what was left out."""
     answered, unanswered = _split_at_last_response(past.items)
     without_images = [_without_images(item, placeholder) for item in unanswered]
     yield "mended_parts", replace(past, items=answered + without_images)
     if cause is ErrorSource.POSSIBLY_CONTENT or not (repeated or cause is ErrorSource.MEDIA):
         return
-    if repeated:  # with no marks, this turn's input is given anew
+    if repeated:  # Without the fingerprints, this turn's input is sent again.
         results = [item for item in without_images if item.get("role") != "user"]
         if len(without_images) - len(results) > 1 and cause is not ErrorSource.MEDIA:
             yield "mended_messages", CodexHistory(answered + results)
@@ -99,7 +100,7 @@ def _reduced_histories(
 
 
 def _split_at_last_response(items: list[Json]) -> tuple[list[Json], list[Json]]:
-    """After the last thing that the model wrote."""
+    """Split a history after the last item that the model wrote."""
     at = len(items)
     while at and (items[at - 1].get("role") == "user" or "output" in items[at - 1]):
         at -= 1

@@ -1,4 +1,7 @@
-"""How Codex is started. All that Lastword needs is an override: Codex's config stays as it is."""
+"""Builds the command line that starts `codex app-server`, and a `git` shim for its `PATH`.
+
+Every setting that Lastword needs is passed as an override, so Codex's config stays as it is.
+"""
 
 import hashlib
 import os
@@ -18,23 +21,23 @@ _OVERRIDES = (
     "agents.interrupt_message=false",
     # Without this, a code-mode model has the message tool only inside `exec`.
     f'features.code_mode.direct_only_tool_namespaces=["{NAMESPACE}"]',
-    "allow_login_shell=false",  # a login shell would replace the bot's PATH with the system's
+    "allow_login_shell=false",  # A login shell would replace the bot's PATH with the system's.
     "features.hooks=true",
-    "features.goals=false",  # a goal starts turns that nobody asked for
-    "features.instant_interrupt=false",  # a steer would drop the response that is being written
-    "features.unbounded_connection_retries=false",  # an outage must end in a notice
-    "features.exec_permission_approvals=true",  # one approval for the network and a path
+    "features.goals=false",  # A goal starts turns that nobody asked for.
+    "features.instant_interrupt=false",  # A steer would drop the response that is being written.
+    "features.unbounded_connection_retries=false",  # An outage must end in a notice.
+    "features.exec_permission_approvals=true",  # One approval can cover the network and a path.
     "features.default_mode_request_user_input=true",
-    "features.shell_snapshot=false",  # it copies the environment, and slows a first turn
-    "features.skill_mcp_dependency_install=false",  # a repository's skill could name any program
-    "features.skill_search=false",  # it ranks the skills each turn, only for Codex's own metrics
+    "features.shell_snapshot=false",  # A snapshot copies the environment, and slows a first turn.
+    "features.skill_mcp_dependency_install=false",  # A repository's skill could name any program.
+    "features.skill_search=false",  # It ranks the skills at each turn, only for Codex's metrics.
     "thread_unload_delay_secs=1",
     # Codex cuts the middle out of a longer result. Its token is 4 bytes, so any character fits.
     f"tool_output_token_limit={limits.TOOL_RESULT_CHARS}",
 )
 NO_CONNECTORS = ("features.apps=false", "features.plugins=false")
 
-CLIENT = "lastword"  # Codex keeps it with each thread that we open
+CLIENT = "lastword"  # Codex stores this name with each thread that the bot opens.
 HELLO: Json = {
     "clientInfo": {"name": CLIENT, "title": "Lastword", "version": "1"},
     "capabilities": {
@@ -60,12 +63,16 @@ _NO_STATUS = 'case "$*" in "-c safe.bareRepository=explicit "*" status "*) exit 
 
 
 def command(*more: str) -> list[str]:
+    """Return the command line for Codex, with `more` as further config overrides."""
     flags = (word for override in (*_OVERRIDES, *more) for word in ("-c", override))
     return [str(bundled_codex_path()), "app-server", *flags]
 
 
 def write_git_shim(codex_home: Path, safe_path: str) -> list[str]:
-    """Return the script's folder. It lies beside Codex's helpers, where commands cannot write."""
+    """Write a `git` script that blocks Codex's `git status`, and return its `PATH` entries.
+
+    The script lies beside Codex's helpers, where commands cannot write. Without git, there is none.
+    """
     if not (real := shutil.which("git", path=safe_path)):
         return []
     script = os.fsencode(f'#!/bin/sh\n{_NO_STATUS}exec {shlex.quote(real)} "$@"\n')

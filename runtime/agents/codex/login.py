@@ -1,4 +1,4 @@
-"""Logs Codex in. The login is Codex's own, and is kept where Codex keeps it."""
+"""Logs Codex in with an API key or a device code. Codex stores the login itself."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,14 +15,17 @@ from .server import AppServer
 
 
 class LoginServer(AppServer):
-    """A Codex that is started only to log in."""
+    """A Codex process that is started only to log in."""
 
     async def with_api_key(self, key: str) -> None:
         secrets.hide(key)
         await self._begin({"type": "apiKey", "apiKey": key})
 
     async def with_device_code(self, show: Callable[[str, str], None]) -> None:
-        """`show` is given the page to open and the code to type. Codex ends the wait itself."""
+        """Log in to ChatGPT, and wait until that succeeds or Codex gives up.
+
+        `show` is called with the page to open and the code to type there.
+        """
         begun = await self._begin({"type": "chatgptDeviceCode"})
         show(begun["verificationUrl"], begun["userCode"])
         ends: list[asyncio.Future[Any]] = [self._outcome, self.reading]

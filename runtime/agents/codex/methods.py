@@ -1,4 +1,4 @@
-"""Codex's methods: a class for each message that Lastword reads, and the type of each answer."""
+"""Names the JSON-RPC methods of Codex that Lastword uses, with the types of their payloads."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class Message:
-    """A notification, or with an `id` a request."""
+    """A notification from Codex or, if it has an `id`, a request that needs an answer."""
 
     method: str
     params: Mapping[str, object]
@@ -114,7 +114,10 @@ MESSAGES: dict[str, type[Message]] = {
 
 
 class Method(str, Generic[R]):
-    """The name of a method whose answer is read. Any other goes by a plain string."""
+    """The name of a Codex method, typed with its result.
+
+    A method whose result is not read is named by a plain string.
+    """
 
 
 CONFIG_READ = Method[schema.ConfigReadResponse]("config/read")

@@ -1,4 +1,4 @@
-"""What Codex takes from a repository: its AGENTS.md always, its `.codex` config only if trusted."""
+"""Controls what Codex loads from a repository: AGENTS.md always, `.codex` only if trusted."""
 
 import os
 import stat
@@ -39,10 +39,11 @@ def _readable_instructions(
 def thread_params(
     sandbox: CodexSandbox, config: Json, workspace: Path, reading: ReadRules
 ) -> tuple[str, Json]:
-    """The folder that a thread opens in, and its config. Raises `LastwordError`.
+    """Return the folder in which to open a thread, and its project config.
 
-    Codex grants trust to a folder that has no verdict, so ours always has one. It drops the
-    AGENTS.md of a thread that opens in an untrusted folder, but not of one that moves there.
+    Codex trusts a folder that has no trust level, so the config always sets one. Codex drops the
+    AGENTS.md of a thread that opens in an untrusted folder, but not of one that moves there, so
+    such a thread opens in `/`. Raises `LastwordError`.
     """
     instructions, overrides = _readable_instructions(sandbox, config, workspace, reading)
     if not instructions:
@@ -62,7 +63,7 @@ def thread_params(
 
 
 def trusted_as(config: Json, workspace: Path) -> Path | None:
-    """The entry in Codex's own config that trusts this workspace."""
+    """Return the folder through which Codex's own config trusts this workspace, if any."""
     folders = [workspace]
     if repository := repositories.find_enclosing(workspace):
         folders += [repository.top, repository.common_dir.parent]
@@ -73,6 +74,7 @@ def trusted_as(config: Json, workspace: Path) -> Path | None:
 
 
 def _instruction_files(config: Json, workspace: Path) -> Iterator[Path]:
+    """Yield the AGENTS.md files that Codex would load for this workspace."""
     if config.get("project_doc_max_bytes") == 0:
         return
     names = [
@@ -96,6 +98,7 @@ def _instruction_files(config: Json, workspace: Path) -> Iterator[Path]:
 
 
 def _require_readable(file: Path, sandbox: CodexSandbox) -> None:
+    """Raise `LastwordError`, with the cause, if Codex would fail to read this file."""
     try:
         found = file.stat()
         # In the sandbox, even root is bound by a file's mode.

@@ -1,4 +1,4 @@
-"""Holds back the model request that would follow a release.
+"""Keeps Codex from making another model request after the final message was delivered.
 
 Codex has no way to end a turn from a tool, and its next request leaves milliseconds after the
 result is stored. It does wait for a `PreModelRequest` hook, so ours sleeps while the turn has a
@@ -25,11 +25,13 @@ _PAUSE_S = 2_000_000  # The engine ends a pause, when its card is answered or ex
 
 
 class ReleaseHook:
+    """The hook's shell command, and the flag files that make it wait."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        # Shell built-ins only until it has to wait, since it runs before every request.
-        # A Codex that is killed cannot end its hooks, so it looks for Codex each second. If the
-        # kill came first, its parent is another process, and the flag or the count ends it.
+        # The hook runs before every request, so it uses only shell built-ins until it has to wait.
+        # A Codex that is killed cannot end its hooks, so the hook checks that Codex is alive. If
+        # Codex died first, the hook has another parent, and the flag or the count ends it.
         flags = shlex.quote(str(folder))
         self._command = (
             'read -r l; t=${l#*\\"turn_id\\":\\"}; t=${t%%\\"*}; '
@@ -40,11 +42,13 @@ class ReleaseHook:
         )
 
     def reset(self) -> None:
+        """Remove the flag files that an earlier run of the bot left."""
         shutil.rmtree(self._folder, ignore_errors=True)
         with suppress(OSError):
             self._folder.mkdir()
 
     def overrides(self) -> list[str]:
+        """Return the config overrides that install the hook."""
         command = json.dumps(self._command, ensure_ascii=False)
         hook = f'{{type="command",command={command},timeout={_PAUSE_S}}}'
         return [
@@ -52,7 +56,7 @@ class ReleaseHook:
         ]
 
     def trusted_hashes(self, listing: schema.HooksListResponse) -> Json:
-        """Codex skips a hook unless the thread's config holds its hash."""
+        """Return the thread config that trusts the hook. Codex skips it without that."""
         hooks = (hook for entry in listing["data"] for hook in entry["hooks"])
         return {
             hook["key"]: {"trusted_hash": hook["currentHash"]}
@@ -61,7 +65,8 @@ class ReleaseHook:
         }
 
     def hold(self, turn: str) -> None:
-        with suppress(OSError):  # on a full disk, the interrupt alone nearly always wins
+        """Make the hook wait before this turn's next model request."""
+        with suppress(OSError):  # On a full disk, the interrupt alone nearly always comes in time.
             (self._folder / turn).touch()
 
     def clear_hold(self, turn: str) -> None:
@@ -80,6 +85,7 @@ class ReleaseHook:
 
 
 def is_ours(hook_event: methods.HookStarted | methods.HookCompleted) -> bool:
+    """Return whether an event is about Lastword's hook, and not one of the user's."""
     run = hook_event.params["run"]
     return "<session-flags>" in run["id"]
 

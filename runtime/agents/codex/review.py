@@ -1,6 +1,7 @@
-"""A run that is Codex's own review. A reviewer works in a thread of its own, and asks for nothing.
+"""Runs Codex's built-in code review, for /review.
 
-Codex passes on the reviewer's steps, and puts its findings into the conversation's history.
+The reviewer works in a thread of its own and asks for no approvals. Codex passes on its steps, and
+puts its findings into the conversation's history.
 """
 
 import asyncio
@@ -19,11 +20,13 @@ log = logging.getLogger(__name__)
 
 
 class ReviewRun(CodexRun):
+    """A run that starts a review instead of a turn, and reports the findings as its answer."""
+
     _findings = ""
 
     async def _take_turn(self, server: AppServer, thread: CodexThread, note: str) -> Ended:
         ending = await super()._take_turn(server, thread, note)
-        self._error = None  # the reviewer was not sent the history, so there is nothing to mend
+        self._error = None  # The reviewer is not sent the history, so no repair can help.
         if self._turn:
             self._session.end_work(self._roots)
             await self._report_usage(server)
@@ -38,7 +41,7 @@ class ReviewRun(CodexRun):
         self._unsent = []
         if model_options:
             await server.rpc.call("thread/settings/update", where | model_options)
-        if thread.seed:  # a review has no message for it to open
+        if thread.seed:  # A review has no user message that could carry the seed.
             content = [{"type": "input_text", "text": thread.seed}]
             seed = {"type": "message", "role": "user", "content": content}
             await server.rpc.call("thread/inject_items", where | {"items": [seed]})
@@ -49,7 +52,7 @@ class ReviewRun(CodexRun):
         return methods.REVIEW_START, where | {"target": target}
 
     def begin(self, turn: str) -> None:
-        self._thread.roots[turn] = turn  # only the reviewer's turn is reported as started
+        self._thread.roots[turn] = turn  # Codex reports only the start of the reviewer's turn.
         super().begin(turn)
 
     @property
@@ -63,7 +66,7 @@ class ReviewRun(CodexRun):
             self._findings = item["review"]
 
     async def _report_usage(self, server: AppServer) -> None:
-        """Codex reports none of the reviewer's tokens. They are in one of the latest such files."""
+        """Report the reviewer's tokens. Codex records them only in the reviewer's thread file."""
         filters = {"sourceKinds": ["subAgentReview"], "modelProviders": [], "sortKey": "updated_at"}
         usages: list[Usage] = []
         try:

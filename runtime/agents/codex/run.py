@@ -1,4 +1,4 @@
-"""One Codex turn: starts it, steers it, reports on it, and ends it."""
+"""Drives one run on Codex: starts a turn, steers it, reports its events and ends it."""
 
 import asyncio
 import logging
@@ -35,13 +35,18 @@ from .session import CodexSession
 
 log = logging.getLogger(__name__)
 
-RELEASE_S = 5.0  # the usage event can be late, or never come
-_INTERRUPT_RETRY_S = 0.1  # an interrupt that comes before the turn has started is refused
+RELEASE_S = 5.0  # The usage event that triggers a release can be late or missing.
+_INTERRUPT_RETRY_S = 0.1  # Codex refuses an interrupt that comes before the turn starts.
 
 StartRequest = tuple[methods.Method[schema.TurnStartResponse], Json]
 
 
 class CodexRun:
+    """One run of the engine, carried out as a Codex turn.
+
+    A run may take several attempts, as after a login change or a repair of the thread's history.
+    """
+
     _thread: CodexThread
 
     def __init__(self, session: CodexSession, start: Start, line: Line) -> None:
@@ -52,10 +57,9 @@ class CodexRun:
         self._start = start
         self._setup = start.setup
         self._was_locked = False
-        self._is_candidate = (
-            False  # the thread is a mended copy, which the provider has yet to accept
-        )
-        self._opened: agent.Opened | None = None  # until the engine may know
+        self._is_candidate = False  # The thread is a repaired copy that is not accepted yet.
+        # This report is held until the thread is sure to be kept.
+        self._opened: agent.Opened | None = None
         self._line = line
         self._server: AppServer | None = None
         self._turn = ""
@@ -67,19 +71,19 @@ class CodexRun:
         self._unconfirmed: set[int] = set()
         self._calls: dict[str, methods.Message] = {}
         self._asking: dict[int | str | None, asyncio.Task[None]] = {}
-        self._active_items: dict[str, schema.ThreadItem] = {}  # under way
+        self._active_items: dict[str, schema.ThreadItem] = {}
         self._heartbeat = Heartbeat(line.tell, self._clock, self._codex.stall_timeout_s)
         self._wake = asyncio.Event()
         self._released_at: float | None = None
         self._interrupted_at: float | None = None
         self._intact = True
         self._aborted = False
-        self._failure: Failure | None = None  # why this run itself has interrupted the turn
+        self._failure: Failure | None = None  # Why this run has itself interrupted the turn.
         self._retry: tuple[float, agent.FailureKind] | None = (
             None  # since when Codex waits, and why
         )
-        self._has_responded = False  # the model has answered a request
-        self._reasoning: set[str] = set()  # threads
+        self._has_responded = False
+        self._reasoning: set[str] = set()  # The threads in which the model is reasoning.
         self._error: schema.TurnError | None = None
         self._ending: Ended | None = None
 
@@ -88,7 +92,7 @@ class CodexRun:
         """Whether the run has reached Codex, so that an abort must interrupt its turn there."""
         return self._server is not None
 
-    # What the engine asks for
+    # Orders from the engine
 
     def steer(self, inputs: Sequence[Input]) -> None:
         self._inputs += inputs
@@ -122,7 +126,7 @@ class CodexRun:
             self._codex.tasks.spawn(self._server.probe())
             self._interrupt()
 
-    # Its life
+    # The main task
 
     async def run(self) -> Ended | Died:
         session, setup, note = self._session, self._start.setup, self._start.note
@@ -147,13 +151,15 @@ class CodexRun:
                     self._codex.hook.clear_hold(self._turn)
             session.deaths = session.deaths + 1 if isinstance(ending, Died) else 0
             if self._aborted:
-                session.end_work(self._roots)  # what began while the interrupt was on its way
+                # More may have started while the interrupt was on its way.
+                session.end_work(self._roots)
             return ending
 
     def _pause(self) -> AbstractContextManager[None]:
         return self._codex.hook.pause(self._turn)
 
     async def _execute(self, setup: Setup, note: str) -> Ended:
+        """Load the thread and take a turn. If the provider refuses the history, try repairs."""
         server = self._server = await self._codex.connected()
         threads = self._session.threads(server)
         oldest = min((item.id for item in self._inputs), default=0)
@@ -197,7 +203,7 @@ class CodexRun:
         return ending
 
     async def _has_new_default(self, server: AppServer, failure: Failure) -> bool:
-        """Whether the provider refused a model that only a stale list named as the default."""
+        """Return whether the refused model was the default only in an outdated model list."""
         if failure.kind is not agent.FailureKind.UNKNOWN_MODEL:
             return False
         await server.models(fresh=True)
@@ -205,14 +211,17 @@ class CodexRun:
         return model not in ("", self._thread.model)
 
     async def _try_turn(self, server: AppServer, thread: CodexThread, note: str) -> Ended:
+        """Start one Codex turn in this thread, and wait for it to end."""
         model, effort = await server.choose(self._setup.model, self._setup.effort, thread.model)
         if self._aborted:
             return Ended()
         self._thread, self._turn, self._ending = thread, "", None
         self._unsent, self._unconfirmed = [*self._inputs], set()
-        self._active_items.clear()  # Codex never completes the step in which an earlier try failed
+        # Codex never completes the item in which an earlier attempt failed.
+        self._active_items.clear()
         self._opened = agent.Opened(thread.id, model or thread.model, self._was_locked)
-        # A moved history has no marks until its first message. A crash before then moves it again.
+        # A copied history has no fingerprints until its first message, so it is not reported before
+        # then. After a crash it is simply copied again.
         if not (self._is_candidate or (thread.inherited and thread.seed)):
             self._emit_opened()
         is_new = model and (model, effort) != (thread.model, thread.effort)
@@ -232,7 +241,10 @@ class CodexRun:
     async def _start_request(
         self, server: AppServer, note: str, model_options: Json
     ) -> StartRequest:
-        """The call that starts the turn. `choice` is of a model, if that has changed."""
+        """Return the method and parameters that start the turn.
+
+        `model_options` is empty unless the model or the effort has changed.
+        """
         wanted = {item.skill for item in self._unsent if item.skill}
         skills = await server.skills(self._setup.workspace) if wanted else ()
         paths = {
@@ -247,12 +259,14 @@ class CodexRun:
         return self._turn
 
     def begin(self, turn: str) -> None:
+        """Record the id that Codex gave to this run's turn."""
         self._turn = turn
         self._roots.add(turn)
         if self._aborted:
             self._interrupt()
 
     async def _event_loop(self, server: AppServer) -> Ended:
+        """Send steers and interrupts as they fall due, until the turn ends."""
         while not self._ending:
             self._wake.clear()
             now, wait = self._clock.monotonic(), None
@@ -288,7 +302,7 @@ class CodexRun:
         return left
 
     def _steer(self, server: AppServer) -> None:
-        """Without waiting for Codex's answer, which must not hold up the turn's end."""
+        """Send the unsent input into the turn, without letting the call delay the turn's end."""
         message = self._next_message()
         if not message["input"]:
             self._replies.flush()
@@ -299,13 +313,14 @@ class CodexRun:
 
     def _steered(self, call: asyncio.Future[object]) -> None:
         if not call.cancelled():
-            call.exception()  # the turn has just ended: the engine hands the input over again
+            # It fails if the turn has just ended. The engine then sends the input again.
+            call.exception()
         self._steering = None
         self._replies.flush()
         self._wake.set()
 
     def _next_message(self, *notes: str) -> Json:
-        """Without the input that the history holds already."""
+        """Build a user message from the unsent input, skipping what the history already holds."""
         pending, self._unsent = self._unsent, []
         fresh = [item for item in pending if not self._in_history(item)]
         self._unconfirmed |= {item.id for item in fresh}
@@ -333,12 +348,12 @@ class CodexRun:
             self._server.rpc.call_nowait(
                 "turn/interrupt", {"threadId": self._thread.id, "turnId": self._turn_to_interrupt}
             )
-            if not again:  # a repeat comes from `_attend`, which would spin if it woke itself
+            if not again:  # `_event_loop` sends the repeats, and would spin if it woke itself.
                 self._interrupted_at = self._clock.monotonic()
                 self._wake.set()
 
     async def _watchdog(self) -> None:
-        """Work that makes no sound is no stall, as long as Codex itself still answers."""
+        """Keep silent work from counting as a stall, as long as Codex still answers a probe."""
         while True:
             await self._clock.wait(self._codex.stall_timeout_s / 2)
             busy = self._calls or self._asking or self._active_items or self._reasoning
@@ -349,19 +364,22 @@ class CodexRun:
     def _on_exit(self, _: object) -> None:
         self._wake.set()
 
-    # What Codex says
+    # Messages from Codex
 
     @property
     def compacting(self) -> bool:
         return any(step["type"] == "contextCompaction" for step in self._active_items.values())
 
     def forget_step(self, item: str) -> None:
+        """Stop counting an item as active, because its command has gone to the background."""
         self._active_items.pop(item, None)
 
     def owns(self, thread: CodexThread, message: methods.Message) -> bool:
+        """Return whether a message belongs to this run's own turn."""
         return thread is self._thread and message.turn in (self._turn, None)
 
     def on_message(self, message: methods.Message, usage: Usage | None) -> None:
+        """Handle a message about this run's turn. `usage` is the new token usage in it, if any."""
         assert self._server
         notify, compacting = self._line.tell, self.compacting
         if isinstance(message, methods.HookStarted | methods.TokensUsed | methods.TurnCompleted):
@@ -394,7 +412,7 @@ class CodexRun:
                 notify(failed := errors.failure(report["error"], will_retry=report["willRetry"]))
                 if (
                     failed.will_retry and self._server.hook_trust
-                ):  # only the hook shows the next try
+                ):  # Only the hook reveals the next attempt.
                     self._retry = (self._clock.monotonic(), failed.kind)
                     self._wake.set()
             case methods.ToolCall(params=params) if not self._aborted:
@@ -422,7 +440,7 @@ class CodexRun:
         self.on_subagent_message(message)
 
     def on_subagent_message(self, message: methods.Message) -> None:
-        """Of a sub-agent, only its signs of life, its pictures and its requests matter."""
+        """Handle what matters from any thread: signs of life, generated images and requests."""
         assert self._server
         self._heartbeat.beat()
         match message:
@@ -432,7 +450,7 @@ class CodexRun:
                 self._reasoning.discard(message.thread)
                 item = message.params["item"]
                 if item["type"] == "reasoning":
-                    self._reasoning.add(message.thread)  # Codex ends a stream that has died
+                    self._reasoning.add(message.thread)  # Codex itself ends a dead stream.
                 elif translate.step(item, finished=False):
                     self._active_items[item["id"]] = item
             case methods.ItemCompleted():
@@ -450,7 +468,7 @@ class CodexRun:
                 self._asking[message.id] = self._codex.tasks.spawn(asking)
 
     def fail(self, *, ended: bool) -> None:
-        """Something that Codex said could not be taken in."""
+        """End the run as failed, because handling one of Codex's messages raised an exception."""
         self._failure = UNEXPECTED_FAILURE
         self._interrupt()
         if ended:
@@ -479,13 +497,14 @@ class CodexRun:
                 self._text.add(item["text"], item.get("phase"))
 
     async def _ask(self, server: AppServer, request: methods.Message) -> None:
+        """Put one of Codex's requests to a person, and send back the answer."""
         try:
             result = await handlers.decide(request, self._active_items, self._line, server)
             due = asyncio.Event()
             self._replies.add(due.set)
             await due.wait()
         except asyncio.CancelledError:
-            server.reject(request)  # a sub-agent would wait for ever
+            server.reject(request)  # Otherwise a sub-agent would wait forever.
             raise
         except Exception:
             log.exception("Codex's %s met a fault, and is refused.", request.method)
@@ -499,6 +518,6 @@ class CodexRun:
             server.rpc.answer(request, result)
 
     def _count_without_hook(self) -> None:
-        """With no hook to say that a request left, its end has to."""
+        """Count a model request as it ends, if there is no hook to report its start."""
         if self._server and not self._server.hook_trust:
             self._line.tell(agent.Requested())

@@ -1,4 +1,4 @@
-"""Puts the sandbox policy in Codex's terms."""
+"""Translates the sandbox policy into Codex's permission profile and shell environment."""
 
 import copy
 import fnmatch
@@ -33,7 +33,8 @@ PROFILE = "lastword"
 # Codex cannot allow a folder inside a denied one, so its home is denied entry by entry.
 # It resolves every entry many times a turn, so one pattern stands for all its databases.
 _READABLE = {"skills", "plugins", "tmp", "AGENTS.md"}
-_READABLE |= {"installation_id", ".sandbox_migration", "thread-writer-locks"}  # they hold no secret
+# These hold no secret.
+_READABLE |= {"installation_id", ".sandbox_migration", "thread-writer-locks"}
 _DATABASES = "*.sqlite*"
 _MADE_LATER = {"auth.json", ".credentials.json", "sessions", "archived_sessions", "history.jsonl"}
 
@@ -41,7 +42,10 @@ _ENVIRONMENT_SECTION = "shell_environment_policy"
 
 
 class CodexSandbox:
-    """`env` is Lastword's own. The policy must hide Codex's home."""
+    """Prepares Codex's environment, and the sandbox config of each thread.
+
+    `env` is Lastword's environment. The policy must hide Codex's home.
+    """
 
     def __init__(
         self, current_policy: Callable[[], Policy], options: CodexOptions, env: Mapping[str, str]
@@ -50,7 +54,7 @@ class CodexSandbox:
         self.options = options
         self.codex_home = configured_home(env).resolve()
         self._bot_env = dict(env)
-        self._hidden: dict[Path, int] = {}  # each folder's inode, as first seen
+        self._hidden: dict[Path, int] = {}  # Each hidden folder's inode, as first seen.
         self.network = CommandNetwork("codex", env)
         self.env = self.policy.outside_environment(env) | {"CODEX_HOME": str(self.codex_home)}
 
@@ -62,7 +66,7 @@ class CodexSandbox:
         """Return this sandbox, or a narrower one for a guest's turn. Raises `LastwordError`."""
         if not setup.read_only:
             return self
-        self.policy.prepare()  # their folder is inside its temp folder
+        self.policy.prepare()  # The guest's temp folder is inside the shared one.
         limited = copy.copy(self)
         guest_policy = self.policy.for_guests(setup.conversation)
         limited._current_policy = lambda: guest_policy
@@ -70,11 +74,11 @@ class CodexSandbox:
         return limited
 
     def prepare(self) -> dict[str, str]:
-        """Makes what Codex needs on disk, and gives its environment. Raises `LastwordError`."""
+        """Create what Codex needs on disk, and return its environment. Raises `LastwordError`."""
         if problem := self.moved_folder_problem():
             raise LastwordError(problem)
         for folder in self.policy.hidden if self.policy.mode != "off" else ():
-            if re.search(r"[][*?]", str(folder)):  # Codex would take it for a pattern
+            if re.search(r"[][*?]", str(folder)):  # Codex would take the path for a pattern.
                 raise LastwordError(
                     f"The sandbox cannot hide {folder}, since its path has one of [ ] * ? in it. "
                     "Move it, and set LASTWORD_HOME or CODEX_HOME."
@@ -82,7 +86,7 @@ class CodexSandbox:
         self.policy.prepare()
         try:
             self.codex_home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (self.codex_home / "sessions").mkdir(exist_ok=True)  # so that it is hidden at once
+            (self.codex_home / "sessions").mkdir(exist_ok=True)  # It must exist to be hidden.
             git = launch.write_git_shim(self.codex_home, self.env["PATH"])
         except OSError as error:
             raise LastwordError(f"Cannot create {error.filename}: {error.strerror}.") from None
@@ -100,7 +104,10 @@ class CodexSandbox:
         return self.network.run(self.for_setup(setup).policy, setup, bwrap, approve, pause)
 
     def moved_folder_problem(self) -> str | None:
-        """Files are hidden by their path, and an approved command can move a folder above them."""
+        """Return an error message if a hidden folder has been moved, or else None.
+
+        Files are hidden by their path, and an approved command can move a folder above them.
+        """
         for folder, inode in self._hidden.items():
             if _inode(folder) != inode:
                 is_off = self.policy.mode == "off"
@@ -109,8 +116,8 @@ class CodexSandbox:
         return None
 
     def repair(self, access: EffectivePolicy) -> None:
-        """Undoes what a temp cleaner or the last command may have done."""
-        with suppress(LastwordError):  # the next turn reports it
+        """Undo the damage that a temp cleaner or the last command may have done."""
+        with suppress(LastwordError):  # The next turn reports the error.
             self.policy.prepare()
         access.repair_repositories()
         for repository in access.guarded:
@@ -120,6 +127,7 @@ class CodexSandbox:
                     worktrees.mkdir()
 
     def hides(self, path: Path) -> bool:
+        """Return whether a path is hidden from commands. Parts of Codex's home are not."""
         readable = any(is_inside(path, self.codex_home / name) for name in _READABLE)
         return self.policy.hides(path) and not readable
 
@@ -129,7 +137,10 @@ class CodexSandbox:
     def for_thread(
         self, config: Json, setup: Setup, previous: EffectivePolicy | None
     ) -> tuple[EffectivePolicy, Json]:
-        """What a thread's commands may read and write, and its config. Raises `LastwordError`."""
+        """Return a thread's effective policy, and the Codex config that enforces it.
+
+        Raises `LastwordError`.
+        """
         self.prepare()
         workspace = setup.workspace
         run_outside = [*self._unsandboxed_programs(config, workspace)]
@@ -159,7 +170,10 @@ class CodexSandbox:
             yield from filter(is_real, (*skills, self.codex_home / "plugins"))
 
     def _environment(self, config: Json, setup: Setup) -> Json:
-        """Commands do search the folders that were taken out of Codex's own environment."""
+        """Return the config for commands' environment.
+
+        Commands get back the search paths that were removed from Codex's own environment.
+        """
         restored = {"PATH": self.env["PATH"]} | {
             name: value
             for name, value in self._bot_env.items()
@@ -177,6 +191,7 @@ class CodexSandbox:
         return overrides
 
     def _denied(self, config: Json, access: EffectivePolicy) -> Iterator[Path]:
+        """Yield the hidden paths, listing the private entries of Codex's home one by one."""
         yield from (path for path in self.policy.hidden if path != self.codex_home)
         databases = config.get("sqlite_home") or self.env.get("CODEX_SQLITE_HOME")
         yield from {
@@ -184,13 +199,13 @@ class CodexSandbox:
         }
         names = {entry.name for entry in self.codex_home.iterdir()}
         if not any(map(self.codex_home.is_relative_to, access.writable)):
-            names |= _MADE_LATER  # inside a writable folder, Codex cannot deny what is missing
+            names |= _MADE_LATER  # Inside a writable folder, Codex cannot deny a missing path.
         names -= {*_READABLE, *fnmatch.filter(names, _DATABASES)}
         for path in map(self.codex_home.joinpath, sorted(names)):
             yield path.resolve() if path.is_symlink() else path
 
     def _unsandboxed_programs(self, config: Json, workspace: Path) -> Iterator[Path]:
-        """The user's own, which Codex runs outside the sandbox."""
+        """Yield the files of the user's MCP servers and notify program, which have no sandbox."""
         path = self.env["PATH"]
         for server in _local_servers(config).values():
             argv = [server["command"], *(server.get("args") or ())]
@@ -201,7 +216,10 @@ class CodexSandbox:
             yield from protected_files.program_files(config["notify"], workspace, path)
 
     def _relocated_mcp_servers(self, config: Json, workspace: Path) -> Json:
-        """In the workspace, `python -m x` and `npx x` would run an `x` that a command put there."""
+        """Return the config that starts local MCP servers in `/` instead of the workspace.
+
+        In the workspace, `python -m x` and `npx x` would run an `x` that a command put there.
+        """
         moved = {}
         for name, server in _local_servers(config).items():
             if not server.get("cwd"):
@@ -241,7 +259,10 @@ def _local_servers(config: Json) -> Json:
 def _environment_overrides(
     policy: Policy, config: Json, env: Mapping[str, str], restored: Json
 ) -> Json:
-    """`restored` are variables that Codex itself has in another form than commands get."""
+    """Merge the policy's environment with the user's own `shell_environment_policy`.
+
+    `restored` holds the variables whose values for commands differ from Codex's own.
+    """
     user_policy = config.get(_ENVIRONMENT_SECTION) or {}
     filters = user_policy.get("filters") or {}
     excluded = [
@@ -265,7 +286,7 @@ def _environment_overrides(
     values |= (user_policy.get("set") or {}) | {"TMPDIR": str(policy.temp)}
 
     result: Json = {"ignore_default_excludes": False, "set": values}
-    if filters:  # Codex takes one of the two forms, and drops the other
+    if filters:  # Codex accepts only one of the two forms, and drops the other.
         known = {name.upper() for name in filters}
         more = {name.upper(): "exclude" for name in withheld if name.upper() not in known}
         result["filters"] = filters | more

@@ -1,6 +1,6 @@
-"""The objects that Codex sends, under its own names, with just the fields that Lastword reads.
+"""Declares the types of the JSON objects that Codex sends, with only the fields that are read.
 
-A test holds them against the schema of the pinned Codex.
+The names are Codex's own. A test checks the types against the schema of the pinned Codex.
 """
 
 from typing import Any, Literal, NotRequired, TypedDict
@@ -83,7 +83,7 @@ class ImageGeneration(TypedDict):
     type: Literal["imageGeneration"]
     id: str
     status: str
-    result: NotRequired[str]  # in base64
+    result: NotRequired[str]  # The image, in base64.
     savedPath: NotRequired[str | None]
 
 
@@ -127,7 +127,7 @@ ThreadItem = (
 
 class TurnError(TypedDict):
     message: str
-    codexErrorInfo: object  # a name, or a name with an HTTP status
+    codexErrorInfo: object  # An error's name, alone or with an HTTP status.
 
 
 class Turn(TypedDict):
@@ -158,8 +158,8 @@ class TokenUsageBreakdown(TypedDict):
 
 
 class ThreadTokenUsage(TypedDict):
-    total: TokenUsageBreakdown  # of the thread
-    last: TokenUsageBreakdown  # of one request
+    total: TokenUsageBreakdown  # For the whole thread.
+    last: TokenUsageBreakdown  # For the latest request.
     modelContextWindow: int | None
 
 
@@ -197,7 +197,7 @@ class DynamicToolCallParams(TypedDict):
 
 
 class FileSystemPath(TypedDict, total=False):
-    """It has one of the three."""
+    """A place in a permission request. Exactly one of the three fields is present."""
 
     path: str
     pattern: str
@@ -327,7 +327,7 @@ class GetAccountResponse(TypedDict):
 
 
 class LoginAccountResponse(TypedDict):
-    """To a login with a device code."""
+    """The response to a login with a device code."""
 
     verificationUrl: str
     userCode: str
@@ -357,8 +357,8 @@ class ThreadSummary(TypedDict):
     id: str
     path: str
     name: str | None
-    preview: str  # its first message
-    originator: str | None  # the client that opened it
+    preview: str  # The thread's first message.
+    originator: str | None  # The client that opened the thread.
     parentThreadId: str | None
     modelProvider: str
     cliVersion: str
@@ -379,7 +379,7 @@ class SandboxPolicy(TypedDict):
 
 
 class ThreadStartResponse(TypedDict):
-    """A resume has the same answer."""
+    """The response to both `thread/start` and `thread/resume`."""
 
     thread: ThreadSummary
     model: str
@@ -416,7 +416,7 @@ class SkillsListResponse(TypedDict):
 
 
 class TurnStartResponse(TypedDict):
-    """A review's start has the same answer."""
+    """The response to both `turn/start` and `review/start`."""
 
     turn: Turn
 

@@ -1,4 +1,4 @@
-"""One running Codex: what it was asked at its start, and whose each of its threads is."""
+"""Represents one running `codex app-server`, and routes its messages to the loaded threads."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -18,33 +18,35 @@ from .sandbox import CodexSandbox
 from .schema import Json
 from .thread_params import ThreadParams
 
-PATIENCE_S = 10.0  # for what a healthy Codex does at once
+PATIENCE_S = 10.0  # The timeout for what a healthy Codex does at once.
 _TURNS_KEPT = 64
 
 
 class KilledAtStart(LastwordError):
-    """Unlike an exit, it says nothing about Codex's setup."""
+    """Codex was killed as it started. Unlike an exit, that does not mean a wrong setup."""
 
 
 @dataclass(eq=False)
 class CodexThread:
-    """A thread that is loaded in this Codex: a conversation's own, or a sub-agent's."""
+    """The state of a thread that Codex has loaded, for a conversation or a sub-agent."""
 
     id: str
     on_message: Callable[["CodexThread", methods.Message], None]
     params: ThreadParams
     model: str = ""
     effort: str | None = None
-    active: str | None = None  # the turn under way
-    roots: dict[str, str] = field(default_factory=dict)  # each recent turn's root turn
-    inputs: dict[int, str] = field(default_factory=dict)  # recent ones that its history holds
-    seed: str = ""  # until the history holds it
-    plain: bool = False  # its tools have no namespaces
-    inherited: bool = False  # it began with another thread's history
+    active: str | None = None  # The id of the turn under way.
+    roots: dict[str, str] = field(default_factory=dict)  # The top-level turn of each recent turn.
+    # The fingerprints of recent inputs in the history, by id.
+    inputs: dict[int, str] = field(default_factory=dict)
+    seed: str = ""  # Text to put before the first message, until the history holds it.
+    plain: bool = False  # Its tools have no namespaces.
+    inherited: bool = False  # It began with a copy of another thread's history.
     file: Path = Path()
     title: str = ""
-    next_ending: asyncio.Future[schema.Turn] | None = None  # of a turn that no run attends
-    tokens: int = 0  # the total that Codex last reported
+    # Receives the end of a turn that has no run, such as a compaction.
+    next_ending: asyncio.Future[schema.Turn] | None = None
+    tokens: int = 0  # The total that Codex last reported.
     tokens_before_compaction: int = 0
 
     def update_from(self, opened: schema.ThreadStartResponse) -> None:
@@ -59,7 +61,11 @@ class CodexThread:
             del self.roots[next(iter(self.roots))]
 
     def ends_with(self, turn: str | None) -> bool:
-        """A review starts as the reviewer's turn, and ends as the turn at its root."""
+        """Return whether this turn's completion ends the thread's active turn.
+
+        A review starts under the reviewer's turn id, and completes under that of its top-level
+        turn.
+        """
         return self.active is not None and turn in (self.active, self.roots[self.active])
 
     def ended(self, turn: schema.Turn) -> None:
@@ -68,7 +74,7 @@ class CodexThread:
             self.next_ending.set_result(turn)
 
     def new_usage(self, update: methods.TokensUsed) -> Usage | None:
-        """None if Codex repeats itself, as it does after a resume and after compaction."""
+        """Return the usage in an update, or None for a repeat, as after a resume or compaction."""
         total, last = update.params["tokenUsage"]["total"], update.params["tokenUsage"]["last"]
         previous, self.tokens = self.tokens, total["inputTokens"] + total["outputTokens"]
         if update.turn not in self.roots or self.tokens <= previous:
@@ -84,14 +90,16 @@ def _find(models: list[schema.Model], name: str | None) -> schema.Model | None:
 
 
 class AppServer:
+    """One Codex process, with its config, its model list and its loaded threads."""
+
     def __init__(
         self, rpc: CodexRpc, sandbox: CodexSandbox, foreign_result: Callable[[], str]
     ) -> None:
         self.rpc = rpc
         self.threads: dict[str, CodexThread] = {}
-        self.config: Json = {}  # holds credentials: never log it
-        self.hook_trust: Json = {}  # empty if Codex is set up to run no hook of ours
-        self.relay_config: Json = {}  # through the relay
+        self.config: Json = {}  # This holds credentials, so never log it.
+        self.hook_trust: Json = {}  # Empty if Codex is set up to run no hook of ours.
+        self.relay_config: Json = {}  # The thread config that routes requests through the relay.
         self._login = auth.read_login_stamp(sandbox.codex_home)
         self.reading = asyncio.create_task(rpc.read(self._on_message))
         self.codex_home = sandbox.codex_home
@@ -107,7 +115,10 @@ class AppServer:
         hook: ReleaseHook | None = None,
         foreign_result: Callable[[], str] = str,
     ) -> AsyncIterator[Self]:
-        """Raises `LastwordError`. `foreign` gives the result of a call from no turn of ours."""
+        """Start and initialize Codex, and stop it when the block ends. Raises `LastwordError`.
+
+        `foreign_result` returns the text with which to refuse a tool call that belongs to no run.
+        """
         env, more = sandbox.prepare(), hook.overrides() if hook else []
         if not sandbox.options.connectors:
             more += launch.NO_CONNECTORS
@@ -150,6 +161,7 @@ class AppServer:
 
     @property
     def has_old_login(self) -> bool:
+        """Whether `lastword login` has run since this process started."""
         return auth.read_login_stamp(self.codex_home) not in (None, self._login)
 
     @property
@@ -157,7 +169,10 @@ class AppServer:
         return self.rpc.idle and not any(thread.active for thread in self.threads.values())
 
     async def thread_params(self, setup: Setup, loaded: CodexThread | None) -> ThreadParams:
-        """Raises `RpcError`, as Codex itself does for a thread that it cannot open."""
+        """Return the parameters with which to load a thread for this setup.
+
+        Raises `RpcError`, as Codex itself does for a thread that it cannot open.
+        """
         previous = loaded.params if loaded and loaded.params.workspace == setup.workspace else None
         try:
             return await asyncio.to_thread(
@@ -167,7 +182,7 @@ class AppServer:
             raise RpcError(str(error)) from None
 
     async def models(self, *, fresh: bool = False) -> list[schema.Model]:
-        """The hidden ones too.
+        """Return Codex's models, including the hidden ones.
 
         Until Codex has fetched the account's list, it gives a bundled one. Asking may make it wait
         for the provider, so the last answer is reused unless the caller needs a `fresh` one.
@@ -178,7 +193,10 @@ class AppServer:
         return self._models
 
     async def skills(self, workspace: Path) -> list[schema.SkillMetadata]:
-        """Codex reads them outside the sandbox, so one that links to a hidden file is left out."""
+        """Return the enabled skills for a workspace.
+
+        Codex reads skills outside the sandbox, so one that links to a hidden file is left out.
+        """
         listing = await self.rpc.call(
             methods.SKILLS_LIST, {"cwds": [str(workspace)], "forceReload": True}
         )
@@ -188,7 +206,10 @@ class AppServer:
         return [skill for skill in found if not self._sandbox.hides(Path(skill["path"]).resolve())]
 
     async def wants_plain_tools(self, model: str | None) -> bool:
-        """The servers of models that Codex does not list tend to drop or refuse namespaces."""
+        """Return whether to offer this model its tools without namespaces.
+
+        The servers of models that Codex does not list tend to drop or refuse namespaces.
+        """
         if (choice := self._sandbox.options.tools) != "auto":
             return choice == "plain"
         if not (model := model or self.config.get("model")):
@@ -198,9 +219,10 @@ class AppServer:
     async def choose(
         self, model: str | None, effort: str | None, current: str = ""
     ) -> tuple[str, str | None]:
-        """With Codex's defaults spelt out, since a thread would keep its last choice.
+        """Return the model and effort for a turn, with Codex's defaults filled in.
 
-        `current` is the thread's model. Only a fresh list may move the thread to another default.
+        Without them, a thread would keep its last choice. `current` is the thread's model. Only a
+        fresh model list may move the thread to another default.
         """
         if not model:
             model, effort = self.config.get("model"), self.config.get("model_reasoning_effort")
@@ -214,13 +236,14 @@ class AppServer:
         return model or "", effort
 
     async def probe(self) -> None:
-        """A Codex that has frozen is ended, and so replaced."""
+        """Check that Codex still answers. If it does not, it is killed and then replaced."""
         try:
             await self.rpc.call("thread/loaded/list", {"limit": 1}, PATIENCE_S)
         except (ProcessExited, RpcError):
             return
 
     def reject(self, message: methods.Message) -> None:
+        """Refuse a request that belongs to no active run. A notification is ignored."""
         if isinstance(message, methods.ToolCall):
             self.rpc.answer(
                 message, translate.tool_result(ToolResult(False, self._foreign_result()))
@@ -233,7 +256,8 @@ class AppServer:
         if not thread and isinstance(message, methods.TurnStarted):
             thread = self._adopt(message)
         if thread:
-            if isinstance(message, methods.HookStarted | methods.ItemCompleted):  # between commands
+            # These events come between commands.
+            if isinstance(message, methods.HookStarted | methods.ItemCompleted):
                 self._sandbox.repair(thread.params.access)
                 if self._sandbox.moved_folder_problem():
                     self.rpc.kill("a hidden folder has been moved")
@@ -242,7 +266,7 @@ class AppServer:
             self.reject(message)
 
     def _adopt(self, started: methods.TurnStarted) -> CodexThread | None:
-        """A sub-agent's thread belongs to the conversation of the turn at its root."""
+        """Register a sub-agent's new thread under the conversation whose turn started it."""
         root, name = started.params["turn"].get("rootTurnId"), started.thread
         parent = next((thread for thread in self.threads.values() if root in thread.roots), None)
         return (

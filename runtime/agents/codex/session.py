@@ -1,4 +1,4 @@
-"""One conversation's threads. It binds a run to its Codex turn, and keeps all else away from it."""
+"""Routes Codex's messages for one conversation, so that a run sees only its own turn."""
 
 import asyncio
 import logging
@@ -20,15 +20,15 @@ from .threads import ThreadLoader
 
 log = logging.getLogger(__name__)
 
-IDLE_S = 300.0  # then its threads are unloaded
-MAX_WARM = 200  # conversations. Each holds over a megabyte, and two file descriptors
-READ_S = 1.0  # a model that waits for a command has its result well within this time
+IDLE_S = 300.0  # A conversation's threads are unloaded after this long with no work.
+MAX_WARM = 200  # Each idle conversation holds over a megabyte, and two file descriptors.
+READ_S = 1.0  # A model that waits for a command reads its result well within this time.
 _LOCKED = "Another Codex has this conversation open. Close it there, and try again."
 _LOST = "Codex no longer has this conversation's thread."
 
 
 class BoundRun(Protocol):
-    """The run that has the thread."""
+    """What a session needs from the run that currently has its thread."""
 
     @property
     def compacting(self) -> bool: ...
@@ -41,7 +41,10 @@ class BoundRun(Protocol):
 
 
 class CodexSession:
-    """`warm` is shared: it has the sessions with loaded threads, the longest idle first."""
+    """One conversation's loaded threads, background commands and current run.
+
+    All sessions share `warm`, which lists those with loaded threads, the longest idle first.
+    """
 
     def __init__(
         self,
@@ -51,8 +54,8 @@ class CodexSession:
         reports: Reports,
     ) -> None:
         self.codex = codex
-        self.lock = asyncio.Lock()  # held by whatever has the thread: a run, or work between runs
-        self.deaths = 0  # of Codex, under this conversation's last runs
+        self.lock = asyncio.Lock()  # A run holds this, and so does a compaction between runs.
+        self.deaths = 0  # How many of this conversation's runs in a row Codex has died in.
         self._conversation = conversation
         self._warm = warm
         self._reports = reports
@@ -62,22 +65,26 @@ class CodexSession:
         self._run: BoundRun | None = None
         self._last_run = ""
         self._turn = 0
-        self._roots: set[str] = set()  # the Codex turns of that Lastword turn
+        self._roots: set[str] = set()  # The Codex turns of that Lastword turn.
         self._buffered: list[tuple[CodexThread, methods.Message]] | None = None
 
     def roots_of(self, start: Start) -> set[str]:
-        """For a new run, which shares them with the earlier runs of its turn."""
+        """Register a new run, and return the Codex turns of its Lastword turn.
+
+        The runs of one turn share the set, so that an abort also ends what earlier ones started.
+        """
         self._last_run = start.id
         if start.turn != self._turn:
             self._turn, self._roots = start.turn, set()
         return self._roots
 
     def abort_ended(self, run: str) -> None:
+        """Stop the work that a finished run left, if it was this conversation's last run."""
         if run == self._last_run:
             self.end_work(self._roots)
 
     async def compact(self, setup: Setup, line: Line) -> None:
-        """An outdated thread is compacted as it is, and moves afterwards."""
+        """Compact the thread. If its setup is outdated, it is replaced only at the next run."""
         try:
             async with self.lock:
                 threads = self.threads(await self.codex.reachable())
@@ -91,7 +98,7 @@ class CodexSession:
             self._mark_idle()
 
     async def copy_in(self, setup: Setup, thread: str) -> CopiedIn:
-        """A run may be at work meanwhile, in another thread."""
+        """Copy a CLI thread into a new thread. A run may be active in another one meanwhile."""
         try:
             threads = self.threads(await self.codex.reachable())
             return await handoff.copy_in(threads, setup, thread)
@@ -99,15 +106,17 @@ class CodexSession:
             self._mark_idle()
 
     def stop_background(self, command: str | None) -> int:
+        """Stop one background command, or all work if `command` is None. Return the count."""
         if command:
             return self._background.end_one(self._server.rpc, command) if self._server else 0
         count = self._background.running + sum(bool(thread.active) for thread in self._threads())
         self.end_work(None)
         return count if self._server and not self._server.rpc.gone else 0
 
-    # For a run
+    # The interface for a run
 
     def threads(self, server: AppServer) -> ThreadLoader:
+        """Return a loader whose threads send their messages to this session."""
         if server is not self._server:
             self._server, self._background = (
                 server,
@@ -116,7 +125,7 @@ class CodexSession:
         return ThreadLoader(server, self._on_message, self.codex.templates, self.codex.clock)
 
     def busy(self, thread: str | None) -> bool:
-        """Whether it has work under way, or one of its sub-agents has. They share its terms."""
+        """Return whether a thread or one of its sub-agents has work under way."""
         loaded = self._server.threads.get(thread or "") if self._server else None
         family = (thread for thread in self._threads() if loaded and thread.params is loaded.params)
         return any(thread.active or self._background.holds(thread) for thread in family)
@@ -129,7 +138,10 @@ class CodexSession:
         method: methods.Method[TurnStartResponse],
         params: Json,
     ) -> AsyncIterator[None]:
-        """The run's turn is the one that this call answers with. Until then, all news waits."""
+        """Start a turn, and route its messages to `run` while the block lasts.
+
+        The run's turn is the one whose id this call returns. Until then, messages are buffered.
+        """
         self._buffered = []
         try:
             try:
@@ -147,7 +159,10 @@ class CodexSession:
             self._mark_idle()
 
     def end_work(self, roots: set[str] | None) -> None:
-        """The commands and sub-agents that go back to these turns. An interrupt ends neither."""
+        """Stop the commands and sub-agents of these turns, or of all turns.
+
+        An interrupt of the turn itself stops neither.
+        """
         if not self._server:
             return
         rpc = self._server.rpc
@@ -158,7 +173,7 @@ class CodexSession:
                 rpc.call_nowait("thread/backgroundTerminals/clean", {"threadId": thread.id})
         self._background.end(rpc, roots)
 
-    # What Codex says
+    # Messages from Codex
 
     def _on_message(self, thread: CodexThread, message: methods.Message) -> None:
         if self._buffered is not None:
@@ -194,6 +209,7 @@ class CodexSession:
         return root != turn and root in self._roots
 
     def _track(self, thread: CodexThread, message: methods.Message) -> None:
+        """Update the state of the thread and of its background commands from a message."""
         match message:
             case methods.TurnStarted():
                 thread.started(message.params["turn"])
@@ -219,7 +235,7 @@ class CodexSession:
                     self._ended_late(message.turn)
 
     def _compacted(self, thread: CodexThread, turn: str) -> None:
-        """Codex reports no usage for a compaction that the provider does, as OpenAI does."""
+        """Read the cost of a compaction by the provider, for which Codex reports no usage."""
         if self._server and thread.tokens == thread.tokens_before_compaction:
             task = self.codex.tasks.spawn(self._charge_compaction(self._server, thread, turn))
             self._charging.add(task)
@@ -236,7 +252,7 @@ class CodexSession:
             await asyncio.wait(self._charging)
 
     def _between_steps(self, thread: CodexThread, turn: str | None) -> None:
-        """The model waits for no command just now, so what it has not read can be taken from it."""
+        """Detach unfinished commands and report unread results, while the model waits for none."""
         assert self._server
         for item in self._background.detach(self._server.rpc, thread, turn):
             if self._run:
@@ -244,7 +260,10 @@ class CodexSession:
         self._report_late()
 
     def _ended_late(self, turn: str | None) -> None:
-        """The model may be reading it at this moment, above all if its own turn started it."""
+        """Report a background command's result, unless the model may be reading it right now.
+
+        A command of the current turn is left for the next pause between steps.
+        """
         if not self._run:
             self._report_late()
         elif turn not in self._roots:
@@ -261,6 +280,7 @@ class CodexSession:
         return [thread for thread in loaded if thread.on_message == self._on_message]
 
     def _mark_idle(self) -> None:
+        """Restart the idle timer, and unload the longest idle session if too many are loaded."""
         self._keep_warm()
         if len(self._warm) > MAX_WARM:
             next(iter(self._warm))._unload()

@@ -1,4 +1,4 @@
-"""The terms that a thread is loaded on: where it works, and what its commands may do there."""
+"""Computes the parameters with which Codex loads a thread: its folder, sandbox and network."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,18 +24,20 @@ _NOT_FOR_GUESTS = {
 
 @dataclass(frozen=True)
 class ThreadParams:
+    """Everything about a thread's sandbox that is fixed when Codex loads the thread."""
+
     workspace: Path
-    opens_in: str  # it moves to the workspace before its first turn
+    opens_in: str  # The thread opens here, and moves to the workspace before its first turn.
     config: Json
     access: EffectivePolicy
-    granted: set[str]  # the keys of the conversation's grants. It grows during a turn
+    granted: set[str]  # The keys of the conversation's grants. The set grows during a turn.
     read_only: bool
     policy: Policy
     hosts: HostAccess
     scripts: LaunchScripts
 
     def is_enforced_by(self, sandbox: schema.SandboxPolicy) -> bool:
-        """Whether what Codex says of a thread's sandbox is no wider than these."""
+        """Return whether the sandbox that Codex reports is no wider than these parameters."""
         roots = {*map(Path, sandbox.get("writableRoots") or ())}
         return sandbox["type"] != "dangerFullAccess" and roots <= {*self.access.writable}
 
@@ -43,7 +45,10 @@ class ThreadParams:
 def build(
     sandbox: CodexSandbox, config: Json, setup: Setup, previous: ThreadParams | None
 ) -> ThreadParams:
-    """`config` is Codex's own. It reads the disk, and raises `LastwordError`."""
+    """Return the parameters for a setup, given Codex's own `config`.
+
+    This reads the disk, and raises `LastwordError`.
+    """
     workspace, known = setup.workspace, previous.access if previous else None
     sandbox = sandbox.for_setup(setup)
     access, allowed = sandbox.for_thread(config, setup, known)

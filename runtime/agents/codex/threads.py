@@ -1,4 +1,4 @@
-"""Loads a conversation's thread.
+"""Opens or resumes the Codex thread of a conversation.
 
 Codex fixes a thread's tools and instructions when it opens. So when they change, the history moves
 to a new thread. Only a history that is gone is replaced by the conversation's short transcript.
@@ -25,11 +25,11 @@ from .thread_params import ThreadParams
 log = logging.getLogger(__name__)
 
 _LOCKED = "active writer"
-_RESUME_TRIES = 50  # a Codex that is exiting, or unloading it, holds a thread for a moment
+_RESUME_TRIES = 50  # A Codex that is exiting or unloading a thread locks it for a moment.
 
 
 class ThreadLoader:
-    """Each method raises `RpcError` or `ProcessExited`."""
+    """Loads threads into one Codex process. Each method raises `RpcError` if Codex refuses."""
 
     def __init__(
         self,
@@ -40,11 +40,12 @@ class ThreadLoader:
     ) -> None:
         self.server = server
         self.templates = templates
-        self.found_locked = False  # another Codex has the thread that it was to resume
+        self.found_locked = False  # Another Codex process had the thread that was to be resumed.
         self._on_message = on_message
         self._clock = clock
 
     async def load(self, setup: Setup, oldest_input: int, line: Line, *, busy: bool) -> CodexThread:
+        """Return the thread for a run: the existing one, or a new one with its history."""
         plain = await self.server.wants_plain_tools(setup.model)
         thread = await self.resume(setup, oldest_input, busy=busy)
         # A guest must not type into a command that still runs, so it stays in the old thread.
@@ -57,7 +58,10 @@ class ThreadLoader:
         return await self.open(setup, past, seed)
 
     async def resume(self, setup: Setup, oldest_input: int, *, busy: bool) -> CodexThread | None:
-        """The thread as it is. New terms need a fresh load, which waits while it is `busy`."""
+        """Return the conversation's existing thread, or None if it cannot be resumed.
+
+        A change of parameters needs a reload, which is put off while the thread is `busy`.
+        """
         if not setup.thread:
             return None
         server, loaded = self.server, self.server.threads.get(setup.thread)
@@ -83,7 +87,7 @@ class ThreadLoader:
         return thread
 
     async def open(self, setup: Setup, past: CodexHistory, seed: str) -> CodexThread:
-        """A new thread that goes on from this history. The `seed` opens its first message."""
+        """Start a new thread with this history. The `seed` text precedes its first message."""
         server, toolsets = self.server, setup.toolsets
         plain = await server.wants_plain_tools(setup.model)
         params = await server.thread_params(setup, server.threads.get(setup.thread or ""))
@@ -107,7 +111,7 @@ class ThreadLoader:
         return thread
 
     def discard(self, thread: CodexThread) -> None:
-        """For one that no conversation has taken up."""
+        """Delete a thread that no conversation has adopted."""
         self.server.threads.pop(thread.id, None)
         self.server.rpc.call_nowait("thread/delete", {"threadId": thread.id})
 
@@ -115,16 +119,17 @@ class ThreadLoader:
         return await read_history(thread.file)
 
     def note(self, key: str) -> str:
+        """Return a prompt template's note to the model, in Lastword's envelope."""
         return element("lastword", {}, self.templates(f"notes.{key}"))
 
     async def _history_from_file(self, thread: str | None) -> CodexHistory:
-        """Its file may be there all the same: another Codex may have it open, for one."""
+        """Read the history of a thread that cannot be resumed, as when it is open elsewhere."""
         home = self.server.codex_home
         names = await asyncio.to_thread(history.find_thread_files, home, [thread]) if thread else ()
         return await read_history(home / names[-1]) if names else CodexHistory()
 
     def _set_title(self, thread: CodexThread, title: str) -> None:
-        """Else Codex's lists show the envelope of its first message."""
+        """Give a thread a title, or Codex's lists would show its first message's envelope."""
         if title and not thread.title:
             thread.title = title
             self.server.rpc.call_nowait("thread/name/set", {"threadId": thread.id, "name": title})
@@ -159,13 +164,13 @@ class ThreadLoader:
                 if not left or not any(word in str(error) for word in (_LOCKED, "closing")):
                     raise
                 await self._clock.wait(0.1)
-        # Codex passes over the config of a thread that it still has loaded.
+        # Codex ignores the config for a thread that it still has loaded.
         if setup.read_only and not thread.params.is_enforced_by(opened["sandbox"]):
             raise RpcError("it kept a wider sandbox than a guest's")
         thread.plain = await asyncio.to_thread(history.has_plain_tools, thread.file)
 
     async def _recall_inputs(self, thread: CodexThread, oldest: int) -> None:
-        """Reads the history backwards, as far as input that is still unanswered could lie."""
+        """Find which inputs from `oldest` on are in the history, reading it backwards."""
         request: Json = {"threadId": thread.id, "limit": 20, "sortDirection": "desc"}
         while oldest:
             page = await self.server.rpc.call(methods.ITEMS_LIST, request)
@@ -183,6 +188,7 @@ class ThreadLoader:
 
 
 async def read_history(file: Path) -> CodexHistory:
+    """Read a thread's file off the event loop. A missing file gives an empty history."""
     try:
         return await asyncio.to_thread(history.read, file)
     except FileNotFoundError:

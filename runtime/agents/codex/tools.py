@@ -1,4 +1,4 @@
-"""Offers the toolsets to the model: each in its namespace, or all as plain functions."""
+"""Converts the bot's toolsets into Codex's dynamic tools, in namespaces or as plain functions."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, count
@@ -7,13 +7,13 @@ from ...prompting.templates import PromptTemplates
 from ...types.agent import Tool, Toolset
 from .schema import Json
 
-NAME_CHARS = 64  # what providers allow
+NAME_CHARS = 64  # The longest tool name that providers allow.
 
 PLAIN_CONFIG: Json = {
     # Codex's sub-agents come in a namespace, which some providers refuse.
     "features.multi_agent": False,
     "agents.enabled": False,
-    # Else a code-mode model would have plain functions only inside `exec`.
+    # Otherwise a code-mode model would have plain functions only inside `exec`.
     "features.code_mode.direct_only_tool_namespaces": ["functions"],
 }
 
@@ -26,11 +26,14 @@ RESERVED_NAMES = frozenset(
     """.split()  # noqa: SIM905
 )
 
-Origin = tuple[str, str]  # a tool's namespace and name
+Origin = tuple[str, str]  # A tool's namespace and name.
 
 
 def plain_names(toolsets: Sequence[Toolset]) -> dict[str, Origin]:
-    """The first toolset has the first pick. A name that Codex uses gets the namespace in front."""
+    """Choose a unique plain name for each tool, and return the tools by those names.
+
+    Earlier toolsets choose first. A name that Codex itself uses is prefixed with the namespace.
+    """
     names: dict[str, Origin] = {}
     for toolset in toolsets:
         for tool in toolset.tools:
@@ -47,6 +50,7 @@ def plain_names(toolsets: Sequence[Toolset]) -> dict[str, Origin]:
 
 
 def namespaced(toolsets: Sequence[Toolset]) -> list[Json]:
+    """Return the tool definitions with one namespace for each toolset."""
     return [
         {
             "type": "namespace",
@@ -59,7 +63,7 @@ def namespaced(toolsets: Sequence[Toolset]) -> list[Json]:
 
 
 def plain(toolsets: Sequence[Toolset], templates: PromptTemplates) -> Iterator[Json]:
-    """What a namespace would say of its tools, the first of them says."""
+    """Yield the tool definitions as plain functions. A toolset's first tool describes the set."""
     names = {origin: name for name, origin in plain_names(toolsets).items()}
     for toolset in toolsets:
         preface = ""
@@ -74,7 +78,7 @@ def plain(toolsets: Sequence[Toolset], templates: PromptTemplates) -> Iterator[J
 
 
 def renamed(items: Sequence[Json], toolsets: Sequence[Toolset], *, plain: bool) -> Iterator[Json]:
-    """A history whose calls go by the names that are on offer, since a model imitates them."""
+    """Yield a history whose calls use the tools' current names, since models imitate them."""
     origins = plain_names(toolsets)
     names = {origin: name for name, origin in origins.items()}
     for item in items:

@@ -1,4 +1,4 @@
-"""Codex's items, to and from the engine's values."""
+"""Converts between Codex's JSON items and the engine's types."""
 
 import base64
 import re
@@ -30,7 +30,11 @@ def tool_result(result: ToolResult) -> Json:
 
 
 def user_message(notes: Sequence[str], inputs: Sequence[Input], held: Sequence[Input]) -> Json:
-    """It names the inputs that the history has `held` too, since a moved one has lost its marks."""
+    """Return the parameters of a user message with these notes and inputs.
+
+    Its client id also names the inputs already `held` in the history, because a copied history has
+    lost its client ids.
+    """
     content: list[Json] = [{"type": "text", "text": note} for note in notes if note]
     for item in inputs:
         content.append({"type": "text", "text": item.text})
@@ -40,7 +44,7 @@ def user_message(notes: Sequence[str], inputs: Sequence[Input], held: Sequence[I
 
 
 def step(item: schema.ThreadItem, *, finished: bool) -> WorkStep | None:
-    """None for an item that is no work of the agent's own."""
+    """Return the work step for an item, or None if the item is a message or the like."""
     exit_code, output = None, ""
     match item["type"]:
         case "commandExecution":
@@ -65,18 +69,22 @@ def step(item: schema.ThreadItem, *, finished: bool) -> WorkStep | None:
 
 
 def command_line(command: str) -> str:
-    """As the model wrote it, without the system's shell around it."""
+    """Return a command as the model wrote it, without the `sh -c` that Codex wraps it in."""
     if not (shell := _SHELL.match(command)):
         return command
     script, at = [], shell.end()
-    while piece := _WORD_PIECE.match(command, at):  # shlex takes quadratic time over a long word
+    # shlex would take quadratic time over a long word.
+    while piece := _WORD_PIECE.match(command, at):
         text, at = piece[piece.lastgroup or 0], piece.end()
         script.append(re.sub(r'\\(["\\])', r"\1", text) if piece["double"] else text)
     return "".join(script) if script and at == len(command) else command
 
 
 def picture(item: schema.ThreadItem) -> Picture | None:
-    """One that the model has generated. Codex tells it that the person sees it already."""
+    """Return the image that the model generated in this item, if any.
+
+    The image must be sent, because Codex tells the model that the person already sees it.
+    """
     if item["type"] != "imageGeneration" or item["status"] != "completed":
         return None
     if encoded := item.get("result"):

@@ -1,7 +1,7 @@
-"""Rewrites the items of a model request so that each call has one output.
+"""Rewrites the items of a model request so that each tool call has exactly one output.
 
 A script's `notify()` adds outputs under the call id of its `exec`. These functions are pure, and
-what they make of an item depends on no later request, so the history's prefix stays cacheable.
+the rewrite of an item depends on no later request, so the history's prefix stays cacheable.
 """
 
 import re
@@ -27,22 +27,22 @@ _ERRORS = (
     ("is_error", True),
     ("success", False),
 )
-UNMERGEABLE = "relay_unmergeable"  # the code of the error that Codex is given
+UNMERGEABLE = "relay_unmergeable"  # The code of the error that Codex is given.
 
 
 class Unmergeable(Exception):
-    """The message is fit for a chat."""
+    """A call's outputs cannot be merged. The message can be shown in a chat."""
 
 
 @dataclass
 class _ToolCall:
     item: Item
     number: int
-    outputs: list[int] = field(default_factory=list)  # positions in the request
+    outputs: list[int] = field(default_factory=list)  # Their positions in the request.
 
 
 def attribute(items: Sequence[Item]) -> list[Item]:
-    """Each call keeps its own result. What it notified becomes user messages that name it."""
+    """Keep each call's own result, and turn its notifications into user messages that name it."""
     calls, orphans = _group_calls(items)
     replaced = {
         index: [_notification_message({}, items[index])]
@@ -67,7 +67,7 @@ def attribute(items: Sequence[Item]) -> list[Item]:
 
 
 def merge(items: Sequence[Item]) -> list[Item]:
-    """A call's outputs become one. Raises `Unmergeable` unless they are directly adjacent."""
+    """Join each call's outputs into one. Raises `Unmergeable` unless they are adjacent."""
     replaced: dict[int, list[Item]] = {}
     for call in _group_calls(items)[0]:
         if len(call.outputs) < 2:
@@ -84,10 +84,10 @@ def merge(items: Sequence[Item]) -> list[Item]:
 
 
 def _group_calls(items: Sequence[Item]) -> tuple[list[_ToolCall], list[int]]:
-    """The calls with their outputs, and the outputs whose call is missing."""
+    """Return the calls with their outputs, and the positions of outputs that have no call."""
     calls: list[_ToolCall] = []
     orphans: list[int] = []
-    latest: dict[str, _ToolCall] = {}  # some providers use an id again
+    latest: dict[str, _ToolCall] = {}  # Some providers reuse ids.
     for index, item in enumerate(items):
         if not (call_id := item.get("call_id")):
             continue
@@ -104,11 +104,12 @@ def _apply_replacements(items: Sequence[Item], replaced: dict[int, list[Item]]) 
 
 
 def _is_notification(output: Item) -> bool:
-    """Codex names the tool in these outputs only."""
+    """Return whether an output came from `notify()`. Only those carry the tool's name."""
     return bool(output.get("name"))
 
 
 def _origin(call: _ToolCall, result: Item | None) -> dict[str, str]:
+    """Return the attributes that tell the model which script sent a notification."""
     # Only the start of the result is Codex's own. The rest is what the script printed.
     head = _parts(result)[:1] if result else []
     if head and (cell := _CELL.match(head[0].get("text", ""))):
@@ -123,7 +124,7 @@ def _origin(call: _ToolCall, result: Item | None) -> dict[str, str]:
 def _notification_message(origin: dict[str, str], output: Item) -> Item:
     end = "</notify>"
     start = element("notify", origin or {"call": "no longer in view"}, "").removesuffix(end)
-    # Texts are joined before they are defused, so that no tag can be put together from two.
+    # Texts are joined before they are escaped, so that two cannot form a tag together.
     body = [
         _text(escape_envelope(part["text"])) if _is_text(part) else part
         for part in _join_texts(_parts(output))

@@ -1,4 +1,4 @@
-"""A loopback relay between Codex and its provider. It rewrites requests, and nothing else."""
+"""Serves a loopback HTTP relay that rewrites Codex's model requests and forwards them."""
 
 import json
 import logging
@@ -18,7 +18,7 @@ from . import rewrites, upstream
 log = logging.getLogger(__name__)
 
 HOST = "127.0.0.1"
-REQUEST_BYTES = 256 * 1024 * 1024  # a whole history, with its images
+REQUEST_BYTES = 256 * 1024 * 1024  # A request holds a whole history, with its images.
 
 _REWRITES = {"attribute": rewrites.attribute, "merge": rewrites.merge}
 _HOP_BY_HOP = {
@@ -36,6 +36,8 @@ _HOP_BY_HOP = {
 
 
 class Relay:
+    """The relay's server, as an async context manager. Responses pass through unchanged."""
+
     _client: aiohttp.ClientSession
     _port: int
 
@@ -43,7 +45,7 @@ class Relay:
         self._rewrite = _REWRITES[mode]
         self._origin: URL | None = None
         self._stack = AsyncExitStack()
-        self._clients = AsyncExitStack()  # closed last, once no request is under way
+        self._clients = AsyncExitStack()  # These close last, once no request is under way.
         self._stack.push_async_exit(self._clients)
 
     async def __aenter__(self) -> Self:
@@ -64,7 +66,7 @@ class Relay:
         self._client = http_client.session(
             proxy.from_environment(upstream_url),
             connections=0,
-            timeout=aiohttp.ClientTimeout(sock_connect=30),  # Codex times the rest itself
+            timeout=aiohttp.ClientTimeout(sock_connect=30),  # Codex has its own other timeouts.
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
@@ -75,7 +77,7 @@ class Relay:
     def reroute(
         self, config: Mapping[str, Any], account: schema.GetAccountResponse | None
     ) -> dict[str, Any]:
-        """Takes Codex's provider as the upstream, and gives the thread config that leads here."""
+        """Forward to Codex's provider from now on, and return the thread config for the relay."""
         provider_url = upstream.base_url(config, account)
         relay_url = provider_url.with_scheme("http").with_host(HOST).with_port(self._port)
         if proxy.from_environment(relay_url):
@@ -91,7 +93,8 @@ class Relay:
         if self._origin is None:
             return _error(503, "The relay does not know Codex's provider yet.")
         if "Upgrade" in request.headers:
-            return _error(426, "The relay speaks plain HTTP.")  # on 426, Codex does so at once
+            # On a 426, Codex falls back at once.
+            return _error(426, "The relay speaks plain HTTP.")
         try:
             body = self._rewritten(await request.read())
         except rewrites.Unmergeable as error:
@@ -101,7 +104,8 @@ class Relay:
                 request.method,
                 # Only the path and the query are the caller's: the host is always the upstream.
                 URL(f"{self._origin}{request.rel_url.raw_path_qs}", encoded=True),
-                headers=_end_to_end(request.headers, "content-encoding"),  # aiohttp has decoded it
+                # aiohttp has already decoded the body.
+                headers=_end_to_end(request.headers, "content-encoding"),
                 data=body or None,
                 allow_redirects=False,
             )
@@ -109,7 +113,7 @@ class Relay:
             log.warning("The relay %s.", error)
             return _error(502, f"The relay {error}.")
         except (aiohttp.ClientError, TimeoutError) as error:
-            # Only the type: the text of such an error can quote the URL and the headers.
+            # Only the type is logged, because the error's text can quote the URL and the headers.
             log.warning("The relay cannot reach %s: %s.", self._origin.host, type(error).__name__)
             return _error(502, f"The relay cannot reach {self._origin.host}.")
         async with upstream_response:
@@ -118,14 +122,14 @@ class Relay:
             return await _stream(upstream_response, request)
 
     def _rewritten(self, body: bytes) -> bytes:
-        """The same bytes, unless there is something to change."""
+        """Return a request's body after the rewrite, or the same bytes if nothing changes."""
         if rewrites.OUTPUT.encode() not in body:
             return body
         try:
             payload = json.loads(body)
             items = self._rewrite(payload["input"])
         except (ValueError, LookupError, TypeError, AttributeError):
-            return body  # not a model request: the provider is the judge of it
+            return body  # This is no model request, so the provider can judge it.
         if items == payload["input"]:
             return body
         return json.dumps({**payload, "input": items}, separators=(",", ":")).encode()
@@ -143,7 +147,7 @@ async def _stream(
             await response.write(chunk)
     except (aiohttp.ClientError, ConnectionError):
         if request.transport:
-            request.transport.close()  # a stream that was cut must look cut
+            request.transport.close()  # Codex must see that the stream was cut.
     return response
 
 

@@ -1,4 +1,4 @@
-"""Finds Codex's provider in its config, and says how to send a thread's requests elsewhere."""
+"""Finds the URL of Codex's model provider, and builds the config that points Codex at the relay."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ _CHATGPT = "https://chatgpt.com"
 
 
 def base_url(config: Mapping[str, Any], account: schema.GetAccountResponse | None) -> URL:
-    """Where Codex would send its model requests."""
+    """Return the URL to which Codex would send its model requests. Raises `LastwordError`."""
     name = _provider(config)
     if name == "openai":
         text = _openai(config, account)
@@ -33,12 +33,15 @@ def base_url(config: Mapping[str, Any], account: schema.GetAccountResponse | Non
 
 
 def overrides(config: Mapping[str, Any], url: URL) -> dict[str, Any]:
-    """The provider keeps its name and its credentials, so a thread can resume without the relay."""
+    """Return the thread config that sends model requests to `url`.
+
+    The provider keeps its name and credentials, so the thread can later resume without the relay.
+    """
     name = _provider(config)
     plain = {"features.enable_request_compression": False}
     if name == "openai":
         return {"openai_base_url": str(url), **plain}
-    # Nested, since a provider's name may hold a dot.
+    # The key is nested, because a provider's name may contain a dot.
     return {
         "model_providers": {name: {"base_url": str(url), "supports_websockets": False}},
         **plain,
