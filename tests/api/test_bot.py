@@ -142,10 +142,11 @@ print(json.dumps([bare, defined, before == state(), list(sqlmodel.SQLModel.metad
 def test_importing_loads_nothing_heavy_and_changes_nothing(tmp_path):
     output = subprocess.check_output([sys.executable, "-c", IMPORT], cwd=tmp_path)
     bare, defined, unchanged, tables = json.loads(output)
-    assert bare == ["lastword"]
+    assert bare == ["lastword", "lazy_loader"]
     pydantic = {"pydantic", "pydantic_core", "annotated_types"}
     assert {*defined} <= {
         "lastword",
+        "lazy_loader",
         "typing_extensions",
         "typing_inspection",
         *pydantic,
