@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -147,6 +148,17 @@ class App:
             ready.cancel()
             self.stop()
             await life
+
+    async def run_until_signal(self) -> None:
+        """Run the bot as a process's only job: SIGINT and SIGTERM stop it, and SIGHUP reloads."""
+        loop, reloads = asyncio.get_running_loop(), Tasks()
+        loop.add_signal_handler(signal.SIGINT, self.stop)
+        loop.add_signal_handler(signal.SIGTERM, self.stop)
+        loop.add_signal_handler(signal.SIGHUP, lambda: reloads.spawn(self.reload()))
+        try:
+            await self.run()
+        finally:
+            await reloads.close()
 
     async def run(self) -> None:
         """Until `stop`. Cancelling it is a crash: what is not committed is lost."""

@@ -1,6 +1,6 @@
-"""`Bot`: collects what a developer adds, and runs Lastword with it.
+"""Defines `Bot`, the public class with which a developer extends and runs Lastword.
 
-The heavy parts are imported when the bot starts, so that defining one stays quick.
+The heavy modules are imported only when the bot starts, so that defining one stays quick.
 """
 
 import asyncio
@@ -31,9 +31,10 @@ TIMEOUT_S = 60
 
 
 class Bot:
-    """With no `settings`, it reads config.toml and the environment when it starts.
+    """A chat bot, to which you can add tools, commands, channels and agents before running it.
 
-    `home` is the folder for its config and database. Each running bot needs its own.
+    With no `settings`, it reads config.toml and the environment when it starts. `home` is the
+    folder for its config and database, and each running bot needs a different one.
     """
 
     def __init__(
@@ -56,7 +57,7 @@ class Bot:
         self._home = Home(Path(home).expanduser().resolve()) if home else None
         self._app: App | None = None
         self._stack = AsyncExitStack()
-        # Internal: the test kit's own way to run it, so that a test never starts the real bot.
+        # Internal: the test kit sets this, so that `async with bot` never starts the real bot.
         self.lifecycle_override: Callable[[], AbstractAsyncContextManager[None]] | None = None
 
     @property
@@ -64,11 +65,12 @@ class Bot:
         return self._home or Home.from_environment()
 
     def read_settings(self) -> "Settings":
+        """Return the settings given to the constructor, or else read them afresh."""
         from .config.settings import load
 
         return self.given_settings or load(self.home.config)
 
-    # What it is made of
+    # Extensions
 
     @overload
     def tool(self, function: F, /) -> F: ...
@@ -94,19 +96,20 @@ class Bot:
         role: str = "member",
         repeatable: bool = False,
     ) -> F | Callable[[F], F]:
-        """Offers a function to the model. With `approval`, a person is asked before each call.
+        """Register a function as a tool that the model can call.
 
-        A call that a crash or a timeout cut off is made again only if the tool is `repeatable`.
+        With `approval`, a person is asked before each call. A call that a crash or a timeout cut
+        off is made again only if the tool is `repeatable`.
         """
         from .decorators import as_tool, name_of
         from .runtime.tools import RESERVED_TOOL_NAMES
 
         def add(function: F) -> F:
             taken = {*tools, *RESERVED_TOOL_NAMES}
-            called = self._free("tool", name_of(function, name, "tool"), taken)
-            tools[called] = as_tool(
+            claimed = self._claim_name("tool", name_of(function, name, "tool"), taken)
+            tools[claimed] = as_tool(
                 function,
-                called,
+                claimed,
                 approval=approval,
                 timeout_s=timeout_s,
                 role=role,
@@ -132,32 +135,33 @@ class Bot:
         timeout_s: float = TIMEOUT_S,
         role: str = "member",
     ) -> F | Callable[[F], F]:
-        """Answers `/NAME` with what the function returns, and without the model."""
+        """Register a function as the chat command `/NAME`. Its result is the reply."""
         from .decorators import as_command, name_of
         from .runtime.commands.registry import RESERVED_COMMAND_NAMES
 
         def add(function: F) -> F:
             taken = {*commands, *RESERVED_COMMAND_NAMES}
-            called = self._free("command", name_of(function, name, "command"), taken)
-            commands[called] = as_command(function, called, timeout_s=timeout_s, role=role)
+            claimed = self._claim_name("command", name_of(function, name, "command"), taken)
+            commands[claimed] = as_command(function, claimed, timeout_s=timeout_s, role=role)
             return function
 
         commands = self.extensions.commands
         return add(function) if function else add
 
     def add_channel(self, channel: Channel) -> None:
-        """Serves it beside Telegram, or alone if the settings have no [telegram]."""
+        """Serve a custom channel. Telegram is then served only if the settings have [telegram]."""
         channels = self.extensions.channels
         taken = {*channels, *RESERVED_CHANNEL_NAMES}
-        channels[self._free("channel", _name_of(channel, Channel), taken)] = channel
+        channels[self._claim_name("channel", _checked_name(channel, Channel), taken)] = channel
 
     def add_agent(self, agent: Agent) -> None:
-        """The setting `agent.name` makes it the one that answers."""
+        """Add a custom agent. Set `agent.name` to its name to make it the default agent."""
         agents = self.extensions.agents
         taken = {*agents, *RESERVED_AGENT_NAMES}
-        agents[self._free("agent", _name_of(agent, Agent), taken)] = agent
+        agents[self._claim_name("agent", _checked_name(agent, Agent), taken)] = agent
 
-    def _free(self, kind: str, name: str, taken: Collection[str]) -> str:
+    def _claim_name(self, kind: str, name: str, taken: Collection[str]) -> str:
+        """Return the name if it is still free and the bot has not started, or else raise."""
         if self._app:
             raise LastwordError(f"The bot is running. Add the {kind} {name} before it starts.")
         if name in taken:
@@ -167,11 +171,13 @@ class Bot:
     # Running
 
     def run(self) -> None:
-        """Until Ctrl-C or SIGTERM. SIGHUP reloads. If it cannot start, the program says why."""
+        """Run the bot until Ctrl-C or SIGTERM, reloading its settings on SIGHUP.
+
+        If the bot cannot start, the program exits with a message that gives the cause.
+        """
         from . import logs
         from .formatting import for_terminal
         from .runtime.utils import platform
-        from .signals import until_signalled
 
         async def serve() -> None:
             self._require_stopped()
@@ -179,7 +185,7 @@ class Bot:
             if not logging.getLogger().handlers:
                 logs.configure(settings.log)
             async with self._stack:
-                await until_signalled(self._build(settings))
+                await self._build_app(settings).run_until_signal()
 
         platform.adjust_defaults()
         try:
@@ -188,15 +194,14 @@ class Bot:
             sys.exit(for_terminal(error))
 
     async def __aenter__(self) -> Self:
-        """Returns once it is at work. Raises `LastwordError` if it cannot start."""
+        """Start the bot in the background and wait until it is ready. Raises `LastwordError`."""
         self._require_stopped()
         try:
-            life = (
-                self.lifecycle_override()
-                if self.lifecycle_override
-                else self._build(self.read_settings()).running()
-            )
-            await self._stack.enter_async_context(life)
+            if self.lifecycle_override:
+                lifecycle = self.lifecycle_override()
+            else:
+                lifecycle = self._build_app(self.read_settings()).running()
+            await self._stack.enter_async_context(lifecycle)
         except BaseException:
             await self._stack.aclose()
             raise
@@ -208,9 +213,9 @@ class Bot:
     async def notify(
         self, text: str, *, source: str = "app", target: str | None = None, id: str | None = None
     ) -> None:
-        """Tells the agent of an outside event. Returns once that is committed.
+        """Send the agent an outside event, and return once the event is committed.
 
-        `target` is a conversation. A second event with the same source and `id` is ignored.
+        `target` is a chat's address. A second event with the same source and `id` is ignored.
         """
         given = {"text": text, "source": source, "target": target or "", "id": id or ""}
         for name, value in given.items():
@@ -221,10 +226,13 @@ class Bot:
         await self._app.notify(text, source, target, id)
 
     def bind_app(self, app: "App | None") -> None:
-        """Internal: for the command line and the test kit, which build the app themselves."""
+        """Record the app that is running this bot, so that `notify` can reach it.
+
+        This is internal, for the command line and the test kit, which build the app themselves.
+        """
         self._app = app
 
-    def _build(self, settings: "Settings") -> "App":
+    def _build_app(self, settings: "Settings") -> "App":
         from . import logs
         from .app import App
         from .bootstrap.channels import build_channels
@@ -244,16 +252,17 @@ class Bot:
 
 
 def hide_secret(value: str) -> None:
-    """Masks a credential of your own in chats, the log, the database and the model's input."""
+    """Mask a credential of your own in chats, the log, the database and the model's input."""
     if not (isinstance(value, str) and len(value.strip()) >= secrets.SHORTEST):
         raise LastwordError(f"A secret is a str of {secrets.SHORTEST} characters or more.")
     secrets.hide(value.strip())
 
 
-def _name_of(part: object, kind: type) -> str:
-    word = kind.__name__
+def _checked_name(part: object, kind: type) -> str:
+    """Check that a custom channel or agent is well formed, and return its name."""
+    base = kind.__name__
     if not isinstance(part, kind):
-        raise LastwordError(f"{part!r} is no {word}. Pass an instance of a subclass of {word}.")
+        raise LastwordError(f"{part!r} is no {base}. Pass an instance of a subclass of {base}.")
     name = getattr(part, "name", None)
     if not (isinstance(name, str) and CHANNEL_NAME.fullmatch(name)):
         raise LastwordError(
@@ -262,6 +271,6 @@ def _name_of(part: object, kind: type) -> str:
     for method, _ in inspect.getmembers(kind, inspect.isfunction):
         if not callable(getattr(part, method)):
             raise LastwordError(
-                f"{type(part).__name__}.{method} hides a method of {word}. Give it another name."
+                f"{type(part).__name__}.{method} hides a method of {base}. Give it another name."
             )
     return name

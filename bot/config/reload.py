@@ -1,4 +1,8 @@
-"""/reload and SIGHUP: a running bot takes up what it can of its settings, or else nothing."""
+"""Applies changed settings to a running bot, for `/reload` and SIGHUP.
+
+Only some settings can change without a restart, and the report names the others. If any setting is
+invalid, nothing is changed.
+"""
 
 import copy
 import logging
@@ -24,20 +28,20 @@ log = logging.getLogger(__name__)
 
 
 @runtime_checkable
-class Listing(Protocol):
-    """A channel whose section of the settings has its name, and allowlists named `allow_*`."""
+class Reloadable(Protocol):
+    """A built-in channel whose `allow_*` settings can change while it runs."""
 
     def update_allowlists(self, options: Any) -> None: ...
 
 
 @dataclass(kw_only=True)
 class Reloader:
-    """It never waits, so no input meets half of a change."""
+    """Rereads the settings and applies them. It never awaits, so no input sees half a change."""
 
-    settings: Settings  # those in force
+    settings: Settings  # the settings in force
     read: Callable[[], Settings]
-    # Checks the settings as far as the rest of the bot uses them, and gives the step that hands
-    # them over. Raises `LastwordError`.
+    # Validates the settings that the app itself applies, such as schedules, and returns the
+    # function that applies them. Raises `LastwordError`.
     prepare: Callable[[Settings], Callable[[], None]]
     home: Home
     env: Mapping[str, str]
@@ -52,7 +56,7 @@ class Reloader:
         self._publish()
 
     def __call__(self) -> str:
-        """What came of it, as plain text. The log has it too."""
+        """Reload the settings, and log and return a report in plain text."""
         try:
             report = scrub("\n".join(self._reload()) or "Nothing has changed.")
         except LastwordError as error:
@@ -69,31 +73,31 @@ class Reloader:
         validation.check_workers(wanted)
         digests = diff.digests(wanted)
         changed = diff.changed_names(self._digests, digests)
-        sandbox, warnings = self._widened(wanted)
-        live = [name for name in changed if self._is_live(name, wanted, sandbox)]
-        settings = _taking(self.settings, wanted, live)
+        sandbox, warnings = self._with_new_projects(wanted)
+        reloadable = [name for name in changed if self._is_reloadable(name, wanted, sandbox)]
+        settings = _merge(self.settings, wanted, reloadable)
         try:
-            hand_over = self._try_people(settings, wanted)
+            apply = self._try_access(settings, wanted)
         except LastwordError:
-            self._list_people(self.settings)
+            self._apply_access(self.settings)
             raise
 
-        # From here on, nothing is refused.
+        # Everything has been validated, so nothing below can fail.
         self.sandbox.policy = sandbox.policy
         self.projects.replace_named(settings.projects)
         if settings.agent.prompts == wanted.agent.prompts:
             self.templates.replace_with(templates)
         self.settings = settings
-        hand_over()
+        apply()
         warnings += self.roster.apply_settings()
-        kept = {name: each for name, each in self._digests.items() if name not in live}
-        self._digests = kept | {name: digests[name] for name in live if name in digests}
+        kept = {name: digest for name, digest in self._digests.items() if name not in reloadable}
+        self._digests = kept | {name: digests[name] for name in reloadable if name in digests}
         self._publish()
-        lists = {"Reloaded": live, "What needs a restart": sorted({*changed} - {*live})}
+        lists = {"Reloaded": reloadable, "What needs a restart": sorted({*changed} - {*reloadable})}
         return [f"{what}: {', '.join(names)}." for what, names in lists.items() if names] + warnings
 
-    def _widened(self, wanted: Settings) -> tuple[Sandbox, list[str]]:
-        """A copy, with each new project that can be guarded without a restart."""
+    def _with_new_projects(self, wanted: Settings) -> tuple[Sandbox, list[str]]:
+        """Return a copy of the sandbox with the new projects that need no restart, and warnings."""
         sandbox, warnings = copy.copy(self.sandbox), []
         for folder in wanted.projects.values():
             if folder not in sandbox.policy.workspaces:
@@ -101,21 +105,26 @@ class Reloader:
                     warnings += sandbox.add_workspace(folder, self.settings)
         return sandbox, warnings
 
-    def _is_live(self, name: str, wanted: Settings, sandbox: Sandbox) -> bool:
+    def _is_reloadable(self, name: str, wanted: Settings, sandbox: Sandbox) -> bool:
+        """Return whether a change to this setting can take effect without a restart."""
         section, _, key = name.partition(".")
         if section == "projects":
             return key not in wanted.projects or wanted.projects[key] in sandbox.policy.workspaces
-        if name in ("agent.prompts", PROMPTS):  # commands under way might write in a new folder
+        if name in ("agent.prompts", PROMPTS):  # Running commands might write to the new folder.
             folder, known = wanted.agent.prompts, self.settings.agent.prompts
             return not folder or folder == known or not sandbox.policy.can_write(folder)
         if key.startswith("allow_"):
-            return section in self._listings and getattr(wanted, section) is not None
+            return section in self._reloadable_channels and getattr(wanted, section) is not None
         return section in ("access", "schedules") or name == "agent.instructions"
 
-    def _try_people(self, settings: Settings, wanted: Settings) -> Callable[[], None]:
-        """Targets can be checked only against the allowlists that are in force."""
+    def _try_access(self, settings: Settings, wanted: Settings) -> Callable[[], None]:
+        """Apply the allowlists and roles, check what depends on them, and return the last step.
+
+        Targets can be checked only against the allowlists in force, so the caller must put the old
+        ones back if this raises.
+        """
         had_owners = bool(self.roster.owners())
-        self._list_people(settings)
+        self._apply_access(settings)
         if had_owners and not self.roster.owners():
             raise LastwordError(
                 "That would leave no owner. Check access.owners and the allowlists."
@@ -123,15 +132,19 @@ class Reloader:
         event_targets.resolve_targets("sources", wanted.sources, self.channels)
         return self.prepare(settings)
 
-    def _list_people(self, settings: Settings) -> None:
+    def _apply_access(self, settings: Settings) -> None:
         self.roster.options = settings.access
-        for name, channel in self._listings.items():
+        for name, channel in self._reloadable_channels.items():
             channel.update_allowlists(getattr(settings, name))
 
     @property
-    def _listings(self) -> dict[str, Listing]:
-        built_in = (each for each in self.channels if each.name in self.settings.channel_sections())
-        return {each.name: each for each in built_in if isinstance(each, Listing)}
+    def _reloadable_channels(self) -> dict[str, Reloadable]:
+        sections = self.settings.channel_sections()
+        return {
+            channel.name: channel
+            for channel in self.channels
+            if channel.name in sections and isinstance(channel, Reloadable)
+        }
 
     def _publish(self) -> None:
         try:
@@ -140,8 +153,8 @@ class Reloader:
             log.warning("`doctor` will not know this bot's settings: %s", error)
 
 
-def _taking(running: Settings, wanted: Settings, names: Iterable[str]) -> Settings:
-    """`running`, with these settings as they are in `wanted`."""
+def _merge(running: Settings, wanted: Settings, names: Iterable[str]) -> Settings:
+    """Return `running`, with the named settings taken from `wanted`."""
     for section, key in (name.split(".", 1) for name in names if name != PROMPTS):
         old, new = getattr(running, section), getattr(wanted, section)
         if not isinstance(old, dict):
@@ -149,6 +162,6 @@ def _taking(running: Settings, wanted: Settings, names: Iterable[str]) -> Settin
         elif key in new:
             values = old | {key: new[key]}
         else:
-            values = {name: each for name, each in old.items() if name != key}
+            values = {name: value for name, value in old.items() if name != key}
         running = running.model_copy(update={section: values})
     return running

@@ -46,6 +46,7 @@ def check_workers(settings: Settings) -> None:
 
 
 def require_workers_extra() -> None:
+    """Raise `MissingExtra` unless Temporal's client library is installed."""
     if not find_spec("temporalio"):
         raise MissingExtra("[workers]", "workers")
 
