@@ -5,7 +5,6 @@ import logging
 import signal
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +22,7 @@ from .runtime.channels import ChannelManager
 from .runtime.commands.registry import command_menu
 from .runtime.engine import Engine, EngineConfig
 from .runtime.events.wakeup import watch_wakeup_fifo
+from .runtime.jobs.schedules import Schedule
 from .runtime.maintenance import index_loop, prune_loop
 from .runtime.prompting.templates import PromptTemplates
 from .runtime.store import recovery, schema
@@ -77,7 +77,6 @@ class App:
         self._configured = workspace in (None, settings.agent.workspace)
         settings = _working_in(workspace, settings)
         self._read = lambda: _working_in(workspace, read())
-        self._schedules: asyncio.Task[None] | None = None
         self.ready = asyncio.Event()
         self._settings = settings
         self._home = home
@@ -219,7 +218,7 @@ class App:
         self._reloader = Reloader(
             settings=settings,
             read=self._read,
-            prepare=partial(self._prepare, inlets),
+            prepare=self._prepare,
             home=self._home,
             env=self._env,
             sandbox=self._sandbox,
@@ -237,24 +236,20 @@ class App:
         inlets.spawn(
             prune_loop(self._home, retention_days, bot.machines.staging, engine.outbox, clock)
         )
-        self._prepare(inlets, self._settings)()
+        self._prepare(self._settings)()
 
-    def _prepare(self, inlets: Tasks, settings: Settings) -> Callable[[], None]:
+    def _prepare(self, settings: Settings) -> Callable[[], None]:
         """Gives the step that puts them in force. Raises `LastwordError` for a wrong schedule."""
-        schedules = None
-        if settings.schedules:
-            from .runtime.jobs.schedules import Schedules
-
-            options = event_targets.resolve_targets("schedules", settings.schedules, self._channels)
-            target = self._channels.default_target
-            schedules = Schedules(options, target, self.accept, self._store.memos, self._clock)
+        configured = event_targets.resolve_targets("schedules", settings.schedules, self._channels)
+        schedules = [
+            Schedule(name, options, self._channels.default_target, self._clock.now())
+            for name, options in configured.items()
+        ]
 
         def hand_over() -> None:
             self._settings = settings
             self.engine.briefing.extra_instructions = settings.agent.instructions
-            if self._schedules:
-                self._schedules.cancel()
-            self._schedules = inlets.spawn(schedules.run()) if schedules else None
+            self.engine.scheduler.set_schedules(schedules)
 
         return hand_over
 
@@ -361,7 +356,7 @@ class App:
         for channel in self._channels:
             # With no other way in, a bot whose token is rejected had better say so and end.
             inlets.spawn(self._channels.keep_running(channel, essential=self._is_only(channel)))
-        inlets.spawn(self.engine.firing.run())
+        inlets.spawn(self.engine.scheduler.run())
         inlets.spawn(watch_wakeup_fifo(self._home, self.accept))
         inlets.spawn(index_loop(self._home, self._clock))
         if self._essential:

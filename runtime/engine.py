@@ -24,7 +24,7 @@ from .events.rate_limit import SourceRateLimiter
 from .inbox import Inbox
 from .jobs import schedule_tool
 from .jobs.pending import PendingJobs
-from .jobs.scheduler import JobScheduler
+from .jobs.scheduler import Scheduler
 from .outbox.outbox import Outbox
 from .outbox.status import StatusIndicator
 from .prompting.builder import PromptBuilder
@@ -186,7 +186,16 @@ class Engine:
         )
         bot.roster.changed = self._recheck_rights
         bot.door.joined = partial(people.welcome, outbox=outbox)
-        self.firing = JobScheduler(jobs, self.inbox, channels, bot.roster, templates, clock)
+        self.scheduler = Scheduler(
+            jobs,
+            accept=self.inbox.accept,
+            is_unanswered=self._job_is_unanswered,
+            channels=channels,
+            access=bot.roster,
+            templates=templates,
+            memos=store.memos,
+            clock=clock,
+        )
         self.briefing = briefing
         self._background = background
         self._asks = asks
@@ -241,6 +250,10 @@ class Engine:
             lambda: self.inbox.commands_lost(key),
             clock,
         )
+
+    def _job_is_unanswered(self, job: Job) -> bool:
+        conversation = self.inbox.conversations.get(job.conversation)
+        return conversation is not None and conversation.has_pending_job(job.id)
 
     def _cancelled(self, job: Job) -> None:
         self.inbox.conversations[job.conversation].job_cancelled(job.id)

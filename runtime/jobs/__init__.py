@@ -1,1 +1,1 @@
-"""Work that runs at a set time: the model's jobs and the configured schedules."""
+"""Prompts that run at a set time: the jobs that the model adds, and the configured schedules."""

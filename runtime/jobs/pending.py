@@ -1,4 +1,4 @@
-"""The jobs that are still to fire. Each change is committed."""
+"""Keeps the scheduled jobs that have yet to fire in memory, and stores each change to them."""
 
 import asyncio
 import logging
@@ -12,36 +12,39 @@ from ..store.jobs import Job, JobOutcome, JobStore
 from ..types.messages import Address, Inbound
 from ..utils.clock import Clock
 from ..utils.times import format_duration, format_time
-from .schedules import REWIND_S, next_due
+from .due_time import next_cron_time
 
 log = logging.getLogger(__name__)
 
 
 class PendingJobs:
-    """`cancelled` is told of each job that is cancelled, since its input may be waiting."""
+    """The pending jobs of all conversations.
+
+    `on_cancel` is called for each cancelled job, because input from its last firing may be queued.
+    """
 
     def __init__(
         self,
-        found: Iterable[Job],
+        jobs: Iterable[Job],
         ids: Iterator[int],
         store: JobStore,
         zone: tzinfo,
         clock: Clock,
-        cancelled: Callable[[Job], None],
+        on_cancel: Callable[[Job], None],
     ) -> None:
         self.ids = ids
         self.zone = zone
-        self.added = asyncio.Event()
-        self._jobs = {job.id: job for job in found}
+        self.wakeup = asyncio.Event()  # wakes the scheduler when it has had nothing to watch
+        self._jobs = {job.id: job for job in jobs}
         self._store = store
         self._clock = clock
-        self._cancelled = cancelled
+        self._on_cancel = on_cancel
 
     def __iter__(self) -> Iterator[Job]:
         return iter([*self._jobs.values()])
 
     def of(self, conversation: Address) -> list[Job]:
-        """The soonest first."""
+        """Return a conversation's jobs, the one that is due soonest first."""
         here = (job for job in self if job.conversation == conversation)
         return sorted(here, key=lambda job: job.due_at)
 
@@ -49,6 +52,7 @@ class PendingJobs:
         return next((job for job in self.of(conversation) if str(job.id) == number), None)
 
     def describe_due(self, job: Job) -> str:
+        """Say in words when a job is next due, and by which rule it repeats."""
         ahead = format_duration(job.due_at - self._clock.now())
         words = f"{format_time(job.due_at, self.zone)} (in {ahead})"
         return f"{words}, and then by the rule `{job.cron}`" if job.cron else words
@@ -56,43 +60,43 @@ class PendingJobs:
     def add(self, job: Job) -> None:
         self._jobs[job.id] = job
         self._store.add(job)
-        self.added.set()
+        self.wakeup.set()
 
     def cancel(self, job: Job) -> None:
         if job.id in self._jobs:
             self.end(self._jobs[job.id], JobOutcome.CANCELLED)
-            self._cancelled(job)
+            self._on_cancel(job)
 
-    def end(self, job: Job, ending: JobOutcome) -> None:
+    def end(self, job: Job, outcome: JobOutcome) -> None:
         del self._jobs[job.id]
-        self._store.save(job, ending)
+        self._store.save(job, outcome)
 
-    def take_up(self, job: Job) -> None:
-        """At the start. What is not due yet cannot have fired since a backup."""
+    def refresh_at_start(self, job: Job) -> None:
+        """Update a job that is not due yet, when the bot starts.
+
+        Such a job cannot have fired since a backup, so it no longer counts as restored from one.
+        """
         now = self._clock.now()
         if job.due_at > now:
             job = replace(job, restored=False)
-            if job.cron:  # the time zone may be another one
-                self.move_on(job, max(now, job.counted_at))
+            if job.cron:  # the configured time zone may have changed
+                self.reschedule(job, max(now, job.counted_at))
             else:
                 self._save(job)
 
-    def mend(self, job: Job) -> None:
-        """A rule does not wait for a time that only a wrong clock had reached."""
-        if job.cron and (now := self._clock.now()) < job.counted_at - REWIND_S:
-            self.move_on(job, now)
-
     def fire(self, job: Job, inbound: Inbound) -> None:
+        """Store the job's input in the inbox, and reschedule or end the job in the same commit."""
         self._store.add_input(inbound, restored=job.restored)
         job = replace(job, fired=job.fired + 1, restored=False)
         if job.cron:
-            self.move_on(job, self._clock.now())
+            self.reschedule(job, self._clock.now())
         else:
             self.end(job, JobOutcome.FIRED)
 
-    def move_on(self, job: Job, since: float) -> None:
+    def reschedule(self, job: Job, since: float) -> None:
+        """Make a recurring job due at its rule's first time after `since`."""
         try:
-            due = next_due(job.cron or "", self.zone, since).timestamp()
+            due = next_cron_time(job.cron or "", self.zone, since).timestamp()
         except CronSimError as error:
             log.error("Gave up job %d, with the rule %r: %s.", job.id, job.cron, error)
             self.end(job, JobOutcome.UNREADABLE)

@@ -105,7 +105,7 @@ class ScheduleTool:
             raise BadCall("unknown_argument", name=unknown[0][:40], known=", ".join(_ARGUMENTS))
         match given.get("action", "add" if "prompt" in given else None):
             case "add":
-                return await self._add(_prompt(given), Timing.of(given), caller)
+                return await self._add(_prompt(given), Timing.from_arguments(given), caller)
             case "cancel":
                 return await self._cancel(given, caller)
             case "list":

@@ -1,95 +1,156 @@
-"""Turns each job into input for its conversation, when it is due."""
+"""The scheduler, which puts each job and each configured schedule in the inbox when it is due.
 
+The model adds a job for a person with the `schedule` tool. It runs with that person's rights, and
+its times are in the agent's time zone. A schedule is a section of config.toml. It arrives as an
+event, and has its own time zone, UTC by default. Either fires only once for all the due times that
+passed while the bot was down.
+"""
+
+import asyncio
 import logging
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 from ..access.roles import AccessControl
 from ..channels import ChannelManager
-from ..inbox import Inbox
+from ..events.retry import submit_with_retry
 from ..prompting.templates import PromptTemplates
 from ..store.jobs import Job, JobOutcome
 from ..store.tables import JOB_KEY
+from ..types.channel import Accept
 from ..types.messages import Inbound, Kind
 from ..utils.clock import Clock
+from ..utils.memos import Memos
 from ..utils.times import format_duration, format_time
+from .due_time import clock_was_corrected
 from .pending import PendingJobs
-from .schedules import LOOK_S, RETRY_S
+from .schedules import Schedule
 
 log = logging.getLogger(__name__)
 
-SOURCE = "schedule:job"
-LATE_S = 60
+JOB_SOURCE = "schedule:job"
+LATE_AFTER_S = 60  # the model is told when a job fires later than this
+RETRY_S = 60
+POLL_S = 1.0  # a longer wait would miss a jump of the clock, or a suspend of the machine
 
 
-class JobScheduler:
+class Scheduler:
+    """Polls the clock, and fires the jobs and schedules that are due, earliest first."""
+
     def __init__(
         self,
         jobs: PendingJobs,
-        inbox: Inbox,
+        *,
+        accept: Accept,
+        is_unanswered: Callable[[Job], bool],
         channels: ChannelManager,
-        roster: AccessControl,
+        access: AccessControl,
         templates: PromptTemplates,
+        memos: Memos,
         clock: Clock,
     ) -> None:
         self._jobs = jobs
-        self._inbox = inbox
+        self._accept = accept
+        self._is_unanswered = is_unanswered  # whether the job's last firing awaits its last word
         self._channels = channels
-        self._roster = roster
+        self._access = access
         self._templates = templates
+        self._memos = memos
         self._clock = clock
+        self._schedules: Sequence[Schedule] = ()
+        self._submitting: dict[Schedule, asyncio.Task[None]] = {}
+
+    def set_schedules(self, schedules: Sequence[Schedule]) -> None:
+        """Replace the configured schedules, at the start or after a reload."""
+        for task in self._submitting.values():
+            task.cancel()
+        self._schedules, self._submitting = schedules, {}
+        for schedule in schedules:
+            schedule.load(self._memos, self._clock.now())
+        self._jobs.wakeup.set()
 
     async def run(self) -> None:
-        """Until cancelled."""
-        for job in self._served():
-            self._jobs.take_up(job)
-        while True:
-            self._jobs.added.clear()
-            try:
-                fired = [self._look_at(job) for job in self._served()]
-                if any(fired):
-                    await self._inbox.accept([])
-            except Exception:
-                log.exception("Firing the jobs failed. Trying again in %d s.", RETRY_S)
-                await self._clock.wait(RETRY_S)
-            await (self._clock.poll_interval(LOOK_S) if self._served() else self._jobs.added.wait())
+        """Fire jobs and schedules until cancelled."""
+        for job in self._served_jobs():
+            self._jobs.refresh_at_start(job)
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                self._jobs.wakeup.clear()
+                try:
+                    self._fire_schedules(tasks)
+                    fired = [self._fire_job_if_due(job) for job in self._served_jobs()]
+                    if any(fired):
+                        await self._accept([])  # routes the input that the jobs have stored
+                except Exception:
+                    log.exception("Firing the jobs failed. Trying again in %d s.", RETRY_S)
+                    await self._clock.wait(RETRY_S)
+                if self._schedules or self._served_jobs():
+                    await self._clock.poll_interval(POLL_S)
+                else:
+                    await self._jobs.wakeup.wait()
 
-    def _served(self) -> list[Job]:
-        """Return the jobs in the order of their times, which is the order in which they fire."""
+    # Jobs
+
+    def _served_jobs(self) -> list[Job]:
+        """Return the jobs of the channels that the bot serves, in the order in which they fire."""
         served = (job for job in self._jobs if self._channels.serves(job.conversation))
         return sorted(served, key=lambda job: job.due_at)
 
-    def _look_at(self, job: Job) -> bool:
-        """Whether it fired."""
-        now, conversation = self._clock.now(), self._inbox.conversations.get(job.conversation)
-        removed = job.person and not self._roster.role(job.person)
-        if removed or not self._channels.resolve(job.conversation):
+    def _fire_job_if_due(self, job: Job) -> bool:
+        """Fire, postpone or drop a job as needed, and return whether it fired."""
+        now = self._clock.now()
+        person_removed = job.person and not self._access.role(job.person)
+        if person_removed or not self._channels.resolve(job.conversation):
             log.warning("Dropped job %d: its person or its chat is no longer allowed.", job.id)
             self._jobs.end(job, JobOutcome.DROPPED)
         elif job.due_at > now:
-            self._jobs.mend(job)
-        elif job.cron and conversation and conversation.has_pending_job(job.id):
-            self._jobs.move_on(job, now)  # a slow check must not pile up behind itself
+            if job.cron and clock_was_corrected(job.counted_at, now):
+                self._jobs.reschedule(job, now)
+        elif job.cron and self._is_unanswered(job):
+            self._jobs.reschedule(job, now)  # the firings of a slow job must not pile up
         else:
-            self._jobs.fire(job, self._input(job, now))
+            self._jobs.fire(job, self._job_input(job, now))
             return True
         return False
 
-    def _input(self, job: Job, now: float) -> Inbound:
+    def _job_input(self, job: Job, now: float) -> Inbound:
         meta = {"job": str(job.id), "due": format_time(job.due_at, self._jobs.zone)}
-        inbound = Inbound(
+        if job.cron:
+            meta["cron"] = job.cron
+        if now - job.due_at > LATE_AFTER_S:
+            meta["late"] = self._templates("notes.job_late", by=format_duration(now - job.due_at))
+        return Inbound(
             f"{JOB_KEY}{job.id}:{job.fired + 1}",
             job.conversation,
-            SOURCE,
+            JOB_SOURCE,
             Kind.JOB,
             job.prompt,
             sender=job.sender,
             person=job.person,
             addressed=not job.cron,
+            meta=meta,
             job=job.id,
             origin=job.origin,
         )
-        if job.cron:
-            meta["cron"] = job.cron
-        if now - job.due_at > LATE_S:
-            meta["late"] = self._templates("notes.job_late", by=format_duration(now - job.due_at))
-        return replace(inbound, meta=meta)
+
+    # Configured schedules
+
+    def _fire_schedules(self, tasks: asyncio.TaskGroup) -> None:
+        """Submit each due schedule in its own task, so that a full inbox delays nothing else."""
+        now = self._clock.now()
+        for schedule in sorted(self._schedules, key=lambda schedule: schedule.due.timestamp()):
+            if schedule in self._submitting:
+                continue
+            if schedule.due.timestamp() <= now:
+                self._submitting[schedule] = tasks.create_task(self._submit(schedule, now))
+            elif clock_was_corrected(schedule.counted_at, now):
+                schedule.reschedule(self._memos, now)
+
+    async def _submit(self, schedule: Schedule, now: float) -> None:
+        try:
+            # After a crash between these two steps, the inbox drops the same event as a duplicate.
+            await submit_with_retry(self._accept, [schedule.due_event()], self._clock)
+            schedule.reschedule(self._memos, now)
+        except Exception:
+            log.exception("Schedule %s failed. Trying again in %d s.", schedule.name, RETRY_S)
+            await self._clock.wait(RETRY_S)
+        del self._submitting[schedule]

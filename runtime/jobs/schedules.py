@@ -1,92 +1,25 @@
-"""Sends each schedule's prompt once per due time, and once for all that downtime made it miss."""
+"""A recurring prompt from a `[schedules.NAME]` section of config.toml, and when it is next due."""
 
-import asyncio
-import logging
-import math
-from collections.abc import Callable, Mapping
-from datetime import datetime, tzinfo
+from collections.abc import Callable
 
-from cronsim import CronSim, CronSimError
+from cronsim import CronSimError
 
 from ..config import ScheduleOptions
 from ..events import event
-from ..events.retry import submit_with_retry
-from ..types.channel import Accept
-from ..types.messages import Address
-from ..utils.clock import Clock
+from ..types.messages import Address, Inbound
 from ..utils.errors import LastwordError
 from ..utils.memos import Memos
 from ..utils.times import named_zone
-
-log = logging.getLogger(__name__)
-
-RETRY_S = 60
-LOOK_S = 1.0  # the wall clock can jump, or the machine sleep, under a longer wait
-REWIND_S = 86_400  # a clock set back by more than this was wrong before, and is right now
-
-
-class Schedules:
-    def __init__(
-        self,
-        options: Mapping[str, ScheduleOptions],
-        default_target: Callable[[], Address | None],
-        accept: Accept,
-        memos: Memos,
-        clock: Clock,
-    ) -> None:
-        self._accept = accept
-        self._memos = memos
-        self._clock = clock
-        self._schedules = [
-            Schedule(name, each, default_target, clock.now()) for name, each in options.items()
-        ]
-
-    async def run(self) -> None:
-        """Until cancelled."""
-        async with asyncio.TaskGroup() as tasks:
-            for schedule in sorted(self._schedules, key=self._first_due):
-                tasks.create_task(self._keep_following(schedule))
-            await asyncio.Future()
-
-    def _first_due(self, schedule: "Schedule") -> float:
-        """Return a time by which those that downtime made overdue are put in order."""
-        try:
-            return schedule.after(self._memos.get(schedule.key)["since"]).timestamp()
-        except Exception:  # it has never run, or `_follow` will log what is wrong
-            return math.inf
-
-    async def _keep_following(self, schedule: "Schedule") -> None:
-        while True:
-            try:
-                await self._follow(schedule)
-            except Exception:
-                log.exception("Schedule %s failed. Trying again in %d s.", schedule.name, RETRY_S)
-            await self._clock.wait(RETRY_S)
-
-    async def _follow(self, schedule: "Schedule") -> None:
-        memo = self._memos.get(schedule.key)
-        if memo and memo["rule"] == schedule.rule:
-            since = memo["since"]
-        else:
-            since = self._note(schedule, self._clock.now())
-        while True:
-            due = schedule.after(since)
-            while since - REWIND_S < (now := self._clock.now()) < due.timestamp():
-                await self._clock.poll_interval(min(LOOK_S, due.timestamp() - now))
-            if now >= due.timestamp():
-                # After a crash between these two steps the due time is the same: a repeat.
-                fired = event.scheduled(
-                    schedule.name, schedule.target(), schedule.prompt, due.isoformat()
-                )
-                await submit_with_retry(self._accept, [fired], self._clock)
-            since = self._note(schedule, now)
-
-    def _note(self, schedule: "Schedule", since: float) -> float:
-        self._memos.set(schedule.key, {"rule": schedule.rule, "since": since})
-        return since
+from .due_time import next_cron_time
 
 
 class Schedule:
+    """A configured schedule. The constructor raises `LastwordError` if its settings are wrong.
+
+    `due` is the first time after `counted_at` that the cron rule matches. `counted_at` is stored
+    in a memo, so that a time that passes while the bot is down is still due at the next start.
+    """
+
     def __init__(
         self,
         name: str,
@@ -95,16 +28,16 @@ class Schedule:
         now: float,
     ) -> None:
         self.name = name
-        self.key = f"schedule:{name}"
-        self.rule = f"{options.cron} {options.timezone}"
-        self.prompt = options.prompt
-        self._cron = options.cron
+        self._options = options
+        self._default_target = default_target
+        self._memo_key = f"schedule:{name}"
+        self._rule = f"{options.cron} {options.timezone}"
         try:
             self._zone = named_zone(options.timezone)
         except ValueError as error:
             raise LastwordError(f"schedules.{name}.timezone: {error}.") from None
         try:
-            self.after(now)
+            self._count_from(now)
         except CronSimError as error:
             raise LastwordError(
                 f"schedules.{name}.cron: {options.cron!r}: {str(error).lower()}. "
@@ -115,22 +48,26 @@ class Schedule:
                 f"schedules.{name} has nowhere to send its prompt. "
                 "Set its target, or allow a person to chat with the bot."
             )
-        self.target: Callable[[], Address] = lambda: options.target or default_target() or target
+        self._initial_target = target
 
-    def after(self, since: float) -> datetime:
-        return next_due(self._cron, self._zone, since)
+    def load(self, memos: Memos, now: float) -> None:
+        """Continue from the stored time. A new or changed schedule starts from `now`."""
+        match memos.get(self._memo_key):
+            case {"rule": self._rule, "since": float(since) | int(since)}:
+                self._count_from(since)
+            case _:
+                self.reschedule(memos, now)
 
+    def reschedule(self, memos: Memos, since: float) -> None:
+        """Make the schedule due at its first time after `since`, and store that."""
+        self._count_from(since)
+        memos.set(self._memo_key, {"rule": self._rule, "since": since})
 
-def next_due(cron: str, zone: tzinfo, since: float) -> datetime:
-    """Raises `CronSimError`."""
-    if len(cron.split()) == 6:  # cronsim would read the first as seconds
-        raise CronSimError("Wrong number of fields")
-    try:
-        times = CronSim(cron, datetime.fromtimestamp(since, zone))
-    except ValueError:  # from `int`, for such as "²"
-        raise CronSimError("Bad number") from None
-    # In the hour that a clock change repeats, cronsim's first answer may lie in the past.
-    for due in times:
-        if due.timestamp() > since:
-            return due
-    raise CronSimError("No date matches")
+    def due_event(self) -> Inbound:
+        """Return the event for the current due time."""
+        target = self._options.target or self._default_target() or self._initial_target
+        return event.scheduled(self.name, target, self._options.prompt, self.due.isoformat())
+
+    def _count_from(self, since: float) -> None:
+        self.due = next_cron_time(self._options.cron, self._zone, since)
+        self.counted_at = since

@@ -13,12 +13,13 @@ from lastword.runtime.types.messages import Address
 from lastword.runtime.utils.errors import InboxFull
 from lastword.runtime.utils.memos import Memos
 from lastword.testing.clock import SkippingClock
+from tests.polling import eventually
 
 OWNER = Address("telegram", "1001")
 SERVERS = Path(__file__).with_name("servers")
 
 
-class Inbox:
+class FakeInbox:
     """The engine's `Accept`, without the engine."""
 
     def __init__(self):
@@ -43,13 +44,6 @@ class Inbox:
 
 def memos():
     return Memos({}, lambda key, value: json.dumps(value))
-
-
-async def until(condition):
-    async with asyncio.timeout(40):
-        while not (found := condition()):
-            await asyncio.sleep(0.01)
-    return found
 
 
 @asynccontextmanager
@@ -94,7 +88,7 @@ def build(options, inbox=None, known=None, clock=None, name="peers", default=OWN
     return McpManager(
         {name: SourceOptions(**options)},
         lambda: default,
-        inbox or Inbox(),
+        inbox or FakeInbox(),
         known or memos(),
         clock or SkippingClock(),
         {"PATH": os.environ["PATH"]},
@@ -106,7 +100,7 @@ def build(options, inbox=None, known=None, clock=None, name="peers", default=OWN
 @asynccontextmanager
 async def connected(*args, **options):
     async with running(build(*args, **options)) as sources:
-        await until(sources.toolsets)
+        await eventually(sources.toolsets)
         yield sources
 
 

@@ -12,7 +12,7 @@ from lastword.channels.telegram.config import TelegramOptions
 from lastword.runtime.channels import ChannelManager
 from lastword.runtime.utils import limits
 from lastword.web.events import routes
-from tests.events.helpers import OWNER, Inbox
+from tests.events.helpers import OWNER, FakeInbox
 
 TOKEN = "the-events-token"
 EVENT = {"id": "run-1", "source": "ci", "target": "telegram:1001", "content": "3 failed"}
@@ -55,7 +55,7 @@ async def test_the_answer_waits_for_the_commit():
 
 
 async def test_a_repeated_id_is_accepted_and_ignored():
-    inbox = Inbox()
+    inbox = FakeInbox()
     async with serve(inbox) as client:
         for change in ({}, {"content": "again"}, {"source": "cd"}, {"id": 2, "target": None}):
             assert await post(client, EVENT | change) == (202, None)
@@ -68,7 +68,7 @@ async def test_a_repeated_id_is_accepted_and_ignored():
 
 @pytest.mark.parametrize("authorization", [None, "Bearer", "Bearer nö", f"Basic {TOKEN}", TOKEN])
 async def test_the_token_is_checked_before_the_body(authorization):
-    async with serve(Inbox()) as client:
+    async with serve(FakeInbox()) as client:
         status, _ = await post(client, b"not JSON", authorization)
     assert status == 401
 
@@ -92,7 +92,7 @@ async def test_the_token_is_checked_before_the_body(authorization):
     ],
 )
 async def test_a_refusal_names_its_cause(body, status, cause):
-    inbox = Inbox()
+    inbox = FakeInbox()
     async with serve(inbox) as client:
         answer = await post(client, body)
     assert answer[0] == status and cause in answer[1]
@@ -100,14 +100,14 @@ async def test_a_refusal_names_its_cause(body, status, cause):
 
 
 async def test_a_full_inbox_asks_for_a_later_try():
-    inbox = Inbox()
+    inbox = FakeInbox()
     inbox.full = True
     async with serve(inbox) as client:
         assert await post(client) == (429, "Too many events are waiting.")
 
 
 async def test_content_with_half_an_emoji_is_accepted():
-    inbox = Inbox()
+    inbox = FakeInbox()
     async with serve(inbox) as client:
         assert await post(client, EVENT | {"content": "cut \ud83d"}) == (202, None)
     assert [each.text for each in inbox.events.values()] == ["cut ?"]

@@ -12,7 +12,7 @@ from lastword.runtime.mcp import connection, framing, manager, tools
 from lastword.runtime.utils.safe_json import TOO_DEEP
 from lastword.testing.clock import SkippingClock
 from tests.events.helpers import (
-    Inbox,
+    FakeInbox,
     arguments,
     bare,
     build,
@@ -25,8 +25,8 @@ from tests.events.helpers import (
     push,
     running,
     tool,
-    until,
 )
+from tests.polling import eventually
 
 DEEP = {"content": [], "structuredContent": {"tree": "<deep>"}}
 HUGE = {"content": [{"type": "text", "text": "<huge>"}]}
@@ -76,7 +76,7 @@ async def test_what_is_too_deep_is_cut_and_what_is_too_large_ends_the_connection
     way, tmp_path, unused_tcp_port, caplog
 ):
     caplog.set_level(logging.INFO)
-    inbox, offered = Inbox(), [tool("deep", inputSchema={"default": "<deep>"}), tool("do")]
+    inbox, offered = FakeInbox(), [tool("deep", inputSchema={"default": "<deep>"}), tool("do")]
     async with (
         served(way, tmp_path, unused_tcp_port, tools=offered) as options,
         connected(options, inbox) as sources,
@@ -85,10 +85,12 @@ async def test_what_is_too_deep_is_cut_and_what_is_too_large_ends_the_connection
         deep = await call(sources, result=DEEP, pushes=[push("a tree", tree="<deep>")])
         assert deep.ok and TOO_DEEP in deep.text
         if way != "json":
-            assert await until(lambda: inbox.texts) == ["a tree"]
+            assert await eventually(lambda: inbox.texts) == ["a tree"]
         assert not (await call(sources, result=HUGE)).ok
-        await until(lambda: "not connected: it sent a message of more than 32 MiB" in caplog.text)
-        await until(lambda: caplog.text.count("is connected") == 2)
+        await eventually(
+            lambda: "not connected: it sent a message of more than 32 MiB" in caplog.text
+        )
+        await eventually(lambda: caplog.text.count("is connected") == 2)
         assert (await call(sources)).ok
     assert "Traceback" not in caplog.text
 
@@ -151,32 +153,32 @@ def test_tools_that_an_earlier_release_stored_are_vetted(tmp_path):
 
 
 async def test_long_events_that_find_no_room_make_the_server_wait(tmp_path):
-    inbox, long = Inbox(), "x" * (manager.QUEUED_CHARS + 1)
+    inbox, long = FakeInbox(), "x" * (manager.QUEUED_CHARS + 1)
     inbox.full = True
     async with connected(bare(tmp_path), inbox) as sources:
         answer = asyncio.create_task(call(sources, pushes=[push(long), push("next")]))
-        await until(lambda: inbox.refusals > 2)
+        await eventually(lambda: inbox.refusals > 2)
         assert not answer.done()
         inbox.full = False
         assert (await answer).ok
-        await until(lambda: "next" in inbox.texts)
+        await eventually(lambda: "next" in inbox.texts)
 
 
 async def test_a_call_and_a_handshake_have_their_time(tmp_path, caplog):
     clock = SkippingClock()
     async with connected(bare(tmp_path), clock=clock) as sources:
         answer = asyncio.create_task(call(sources, pause_s=600))
-        await until(lambda: clock.elapse(connection.CALL_S) or answer.done())
+        await eventually(lambda: clock.elapse(connection.CALL_S) or answer.done())
         assert "gave no answer" in answer.result().text
-        hurry = asyncio.create_task(until(lambda: clock.elapse(10)))
+        hurry = asyncio.create_task(eventually(lambda: clock.elapse(10)))
     async with running(build({"command": "sleep", "args": ["600"]}, clock=clock)) as sources:
         await sources.ready()
-        await until(lambda: "is not connected: it did not answer in time" in caplog.text)
+        await eventually(lambda: "is not connected: it did not answer in time" in caplog.text)
     hurry.cancel()
 
 
 async def test_a_programming_error_stays_in_its_source(tmp_path, caplog):
-    inbox, known, faults = Inbox(), memos(), [KeyError("a bug")]
+    inbox, known, faults = FakeInbox(), memos(), [KeyError("a bug")]
     inbox.poison, store = "poison", known.set
 
     def store_at_the_second_try(key, value):
@@ -188,7 +190,7 @@ async def test_a_programming_error_stays_in_its_source(tmp_path, caplog):
     async with connected(bare(tmp_path), inbox, known) as sources:
         assert len(pids(tmp_path)) == 2 and known.get("source:peers")
         await call(sources, pushes=[push(text) for text in ("before", "poison", "after")])
-        await until(lambda: "after" in inbox.texts)
+        await eventually(lambda: "after" in inbox.texts)
     assert inbox.texts == ["before", "after"]
     assert len([record for record in caplog.records if record.exc_info]) == 2
     assert "KeyError: 'a bug'" in caplog.text and "ZeroDivisionError" in caplog.text

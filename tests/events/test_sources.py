@@ -18,7 +18,7 @@ from lastword.testing.clock import SkippingClock
 from tests.events.helpers import (
     OWNER,
     SERVERS,
-    Inbox,
+    FakeInbox,
     bare,
     build,
     call,
@@ -29,8 +29,8 @@ from tests.events.helpers import (
     push,
     running,
     tool,
-    until,
 )
+from tests.polling import eventually
 
 
 def logged(data):
@@ -39,7 +39,7 @@ def logged(data):
 
 async def test_three_kinds_of_push_are_events_and_logs_stay_logs(tmp_path, caplog):
     caplog.set_level(logging.INFO)
-    inbox = Inbox()
+    inbox = FakeInbox()
     pushes = [
         push("one", chat_id="c", sender_id=7),
         logged("an ordinary log"),
@@ -50,7 +50,7 @@ async def test_three_kinds_of_push_are_events_and_logs_stay_logs(tmp_path, caplo
         logged({"to_session": True, "message": "three", "msgId": "m3"}),
     ]
     async with connected(bare(tmp_path, pushes=pushes), inbox):
-        await until(lambda: "three" in inbox.texts)
+        await eventually(lambda: "three" in inbox.texts)
     assert [(event.text, event.meta) for event in inbox.events.values()] == [
         ("one", {"chat_id": "c", "sender_id": "7"}),
         ("two", {}),
@@ -64,7 +64,7 @@ async def test_three_kinds_of_push_are_events_and_logs_stay_logs(tmp_path, caplo
 
 async def test_nothing_is_surfaced_by_default(tmp_path, caplog):
     caplog.set_level(logging.INFO)
-    inbox, options = Inbox(), bare(tmp_path, pushes=[push("hello")])
+    inbox, options = FakeInbox(), bare(tmp_path, pushes=[push("hello")])
     del options["surface_notifications"]
     async with connected(options, inbox) as sources:
         assert (await call(sources)).ok
@@ -73,33 +73,33 @@ async def test_nothing_is_surfaced_by_default(tmp_path, caplog):
 
 
 async def test_a_burst_keeps_its_order_through_a_full_inbox(tmp_path):
-    inbox, texts = Inbox(), [str(n) for n in range(3000)]
+    inbox, texts = FakeInbox(), [str(n) for n in range(3000)]
     inbox.full = True
     async with connected(bare(tmp_path), inbox) as sources:
         first = await call(sources, pushes=[push(text) for text in texts[:500]])
         assert first.ok  # answered, although its events have nowhere to go yet
         rest = asyncio.create_task(call(sources, pushes=[push(text) for text in texts[500:]]))
-        await until(lambda: inbox.refusals > 2)
+        await eventually(lambda: inbox.refusals > 2)
         inbox.full = False
-        await until(lambda: texts[-1] in inbox.texts)
+        await eventually(lambda: texts[-1] in inbox.texts)
         await rest
     assert inbox.texts == texts
 
 
 async def test_a_backlog_too_long_to_hold_does_not_block_the_listing(tmp_path):
-    inbox, texts = Inbox(), [str(n) for n in range(1500)]
+    inbox, texts = FakeInbox(), [str(n) for n in range(1500)]
     async with connected(bare(tmp_path, pushes=[push(text) for text in texts]), inbox):
-        await until(lambda: texts[-1] in inbox.texts)
+        await eventually(lambda: texts[-1] in inbox.texts)
     assert inbox.texts == texts
 
 
 async def test_a_server_that_dies_comes_back_and_its_last_words_are_kept(tmp_path):
-    inbox = Inbox()
+    inbox = FakeInbox()
     options = bare(tmp_path, pushes=[push("again", message_id="1"), push("hello")])
     async with connected(options, inbox) as sources:
         result = await call(sources, pushes=[push("goodbye")], exit=True)
         assert not result.ok and "may have taken effect" in result.text
-        await until(lambda: inbox.texts.count("hello") == 2)
+        await eventually(lambda: inbox.texts.count("hello") == 2)
     assert inbox.texts == ["again", "hello", "goodbye", "hello"]
 
 
@@ -112,7 +112,7 @@ async def test_tools_are_remembered_while_the_source_is_down(tmp_path, caplog):
         await sources.ready()
         assert sources.toolsets() == offered
         assert "is not connected" in (await call(sources, "a")).text
-        await until(lambda: len(clock.slept) > 6)
+        await eventually(lambda: len(clock.slept) > 6)
     assert clock.slept[:7] == [1, 2, 4, 8, 16, 30, 30]
     assert "No such file or directory: 'no-such-bridge'" in caplog.text
     async with running(build(bare(tmp_path, tools=[tool("a"), tool("b")]), known=known)) as sources:
@@ -123,16 +123,16 @@ async def test_tools_are_remembered_while_the_source_is_down(tmp_path, caplog):
 async def test_a_changed_tool_list_is_followed(tmp_path):
     async with connected(bare(tmp_path)) as sources:
         await call(sources, tools=[tool("files.read"), tool("files-read")])
-        await until(lambda: names(sources) == ["files_read", "files_read_2"])
+        await eventually(lambda: names(sources) == ["files_read", "files_read_2"])
         assert json.loads((await call(sources, "files_read_2")).text)["name"] == "files.read"
         assert "no tool do" in (await call(sources)).text
 
 
 async def test_a_server_may_have_no_tools(tmp_path):
-    inbox = Inbox()
+    inbox = FakeInbox()
     async with running(build(bare(tmp_path, tools=[], pushes=[push("hi")]), inbox)) as sources:
         await sources.ready()
-        await until(lambda: inbox.texts)
+        await eventually(lambda: inbox.texts)
         assert sources.toolsets() == []
 
 
@@ -163,8 +163,8 @@ async def test_stderr_is_logged_and_no_process_is_left(tmp_path, caplog):
     caplog.set_level(logging.INFO)
     clock, options = SkippingClock(), bare(tmp_path, linger=True) | {"env": {"GREETING": "ahoy"}}
     async with connected(options, clock=clock):
-        await until(lambda: "Source peers: starting with ahoy" in caplog.text)
-        hurry = asyncio.create_task(until(lambda: clock.elapse(1)))
+        await eventually(lambda: "Source peers: starting with ahoy" in caplog.text)
+        hurry = asyncio.create_task(eventually(lambda: clock.elapse(1)))
     hurry.cancel()
     (pid,) = pids(tmp_path)
     with pytest.raises(ProcessLookupError):
@@ -188,7 +188,7 @@ def listening(port):
 async def official(port):
     process = await asyncio.create_subprocess_exec(sys.executable, SERVERS / "official.py", port)
     try:
-        await until(lambda: listening(int(port)))
+        await eventually(lambda: listening(int(port)))
         yield
     finally:
         process.kill()
@@ -205,7 +205,7 @@ async def test_an_http_server_is_heard_again_after_its_restart(unused_tcp_port, 
                 await asyncio.sleep(0.05)
         return result
 
-    inbox, port, clock = Inbox(), str(unused_tcp_port), SkippingClock()
+    inbox, port, clock = FakeInbox(), str(unused_tcp_port), SkippingClock()
     options = {
         "url": f"http://127.0.0.1:{port}/mcp",
         "headers": {"Authorization": "Bearer peer-bridge-token"},
@@ -215,10 +215,10 @@ async def test_an_http_server_is_heard_again_after_its_restart(unused_tcp_port, 
     async with running(build(options, inbox, clock=clock)) as sources:
         async with official(port):
             clock.resume()
-            await until(sources.toolsets)
+            await eventually(sources.toolsets)
             assert (await heard("one")).text == "for [secret]"
             clock.pause()
-        await until(lambda: clock.elapse(2) or "its event stream ended" in caplog.text)
+        await eventually(lambda: clock.elapse(2) or "its event stream ended" in caplog.text)
         async with official(port):
             clock.resume()
             assert (await heard("two")).ok

@@ -15,7 +15,7 @@ SPRING, AUTUMN = "2031-03-30T00:00+01:00", "2031-10-26T00:00+02:00"  # repeated 
 
 
 def due(now, **given):
-    first = Timing.of(given).first_due(datetime.fromisoformat(now).timestamp(), BERLIN)
+    first = Timing.from_arguments(given).first_due(datetime.fromisoformat(now).timestamp(), BERLIN)
     return format_time(first, BERLIN)
 
 
@@ -79,5 +79,5 @@ def test_the_zone_is_the_machines_unless_it_is_set(monkeypatch):
 def test_the_machines_zone_may_be_a_posix_rule(monkeypatch, rule, at, utc):
     monkeypatch.setenv("TZ", rule)
     now = datetime.fromisoformat("2031-01-01T00:00Z").timestamp()
-    first = Timing.of({"at": at}).first_due(now, AgentOptions(name="any").zone)
+    first = Timing.from_arguments({"at": at}).first_due(now, AgentOptions(name="any").zone)
     assert format_time(first, ZoneInfo("UTC")).endswith(f"{utc} UTC")
