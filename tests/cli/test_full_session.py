@@ -7,7 +7,7 @@ import pytest
 
 from lastword.testing import Gate, final, prose, schedule, shell
 from lastword.testing.stage import GROUP
-from tests.e2e.laptop import codex_exec, press, take_over
+from tests.e2e.codex_cli import codex_exec, press, take_over
 from tests.e2e.repos import commit, git, repository, writing
 from tests.engine.test_prompts import BUDGET_BYTES, ours_in
 

@@ -7,7 +7,7 @@ import pytest
 
 from lastword.runtime.store import backup, pruning
 from lastword.testing import Gate, Step, final, progress, prose, shell, together
-from tests.e2e.laptop import codex_exec, press, take_over
+from tests.e2e.codex_cli import codex_exec, press, take_over
 from tests.e2e.repos import repository
 from tests.e2e.test_history import REASONING
 
