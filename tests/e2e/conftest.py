@@ -9,7 +9,7 @@ from lastword.runtime.agents.codex import launch
 
 @pytest.fixture
 def shim(chat, monkeypatch):
-    """Runs the real Codex behind shim.py, from the bot's next start on."""
+    """Return a function that puts shim.py, with a plan, in front of Codex at its next start."""
     real = launch.command
 
     def use(**plan):

@@ -1,29 +1,16 @@
 """The account behind Codex: its login changes, its models differ, and its provider sets limits."""
 
-import base64
 import json
 import subprocess
-from datetime import UTC, datetime
 
 import pytest
 from codex_cli_bin import bundled_codex_path
 
 from lastword.testing import Gate, Step, final, hang, prose, provider_error, shell, together, tokens
+from tests.e2e.helpers import log_in
 
 UNAVAILABLE = "failed to load configuration: application network policy is unavailable"
 ACCOUNTS_MODEL = "gpt-5.5"
-
-
-def log_in(chat):
-    """With a made-up ChatGPT plan."""
-    account = "made-up-account"
-    plan = {"chatgpt_plan_type": "plus", "chatgpt_user_id": account, "chatgpt_account_id": account}
-    claims = json.dumps({"https://api.openai.com/auth": plan, "exp": 2**32}).encode()
-    token = f"e30.{base64.urlsafe_b64encode(claims).decode().rstrip('=')}.x"
-    tokens = {"id_token": token, "access_token": token, "refresh_token": "made-up-refresh-token"}
-    login = {"tokens": tokens | {"account_id": account}}
-    login["last_refresh"] = datetime.now(UTC).isoformat()
-    (chat.codex_home / "auth.json").write_text(json.dumps(login))
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from aiohttp.test_utils import TestServer
 
 from lastword.runtime import notices
 from lastword.testing import call, final, lost_request, shell
+from tests.e2e.repos import git
 
 BUTTONS = ["Allow", "Allow for this conversation", "Deny"]
 NETWORK = {"network": {"enabled": True}}
@@ -149,10 +150,6 @@ async def remote(tmp_path):
     app.add_routes([web.route("*", "/git/{_:.*}", receive_pack), web.static("/files", tmp_path)])
     async with TestServer(app) as server:
         yield str(server.make_url("/")), bare
-
-
-def git(folder, *words):
-    return subprocess.check_output(["git", "-C", folder, *words], text=True, stderr=-2)
 
 
 @pytest.mark.slow

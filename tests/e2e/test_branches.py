@@ -9,6 +9,7 @@ import pytest
 from lastword import Bot, Context
 from lastword.runtime.workspace.git import Git
 from lastword.testing import Gate, final, shell
+from tests.e2e.helpers import say
 from tests.e2e.repos import (
     REMEMBER,
     approvals,
@@ -25,11 +26,6 @@ from tests.e2e.repos import (
 @pytest.fixture(autouse=True)
 def site(chat):
     return commit(repository(chat.workspace), {"a.txt": "one\n"})
-
-
-async def say(person, command):
-    await person.send(command)
-    return person.texts[-1]
 
 
 def worktree(site, name):

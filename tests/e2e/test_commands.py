@@ -3,13 +3,7 @@
 from lastword.runtime.commands.registry import all_commands
 from lastword.runtime.outbox.status import QUIET_S
 from lastword.testing import Gate, final, hang, prose, shell
-
-
-async def ask(chat, command):
-    shown = len(chat.texts)
-    assert await chat.send(command) is None
-    [answer] = chat.texts[shown:]
-    return answer
+from tests.e2e.helpers import ask
 
 
 async def test_every_command_is_in_the_menu_and_answers_during_a_turn(chat):

@@ -156,3 +156,14 @@ async def test_a_looping_model_cannot_flood_the_chat(chat, finishes):
     chat.model.will(together(*loop, final("Done.")))
     await chat.send("Go")
     assert chat.texts == [*steps[: limits.SENDS_PER_TURN], "Done." if finishes else notices.LOOPING]
+
+
+async def test_codex_is_not_restarted_for_being_slow_to_obey_an_interrupt(chat, shim):
+    shim(hold={"turn/interrupt": 3})  # so the bot has to repeat the interrupt twice
+    chat.model.will(gate := Gate(), hang(), final("Still here."))
+    chat.post("Work")
+    await gate.reached()
+    pid = chat.codex_supervisor.pid
+    await chat.send("/stop")
+    await chat.send("Hello?")
+    assert (chat.texts[-1], chat.codex_supervisor.pid) == ("Still here.", pid)

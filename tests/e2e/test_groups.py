@@ -83,3 +83,12 @@ async def test_one_mention_brings_a_whole_paste_and_the_photo_that_it_replies_to
     paths = re.findall('<attachment .*?path="(.*?)"', chat.model.last.news)
     assert [Path(path).read_bytes() for path in paths] == [picture(9, 9), picture(8, 8)]
     assert len(set(chat.model.last.images)) == 2
+
+
+async def test_a_stop_after_the_bot_s_name_stops_the_work_in_a_group(chat):
+    ann, gate = chat.user(group=True), Gate()
+    chat.model.will(gate, final("Too late."))
+    question = ann.post("@lastword_bot count the files")
+    await gate.reached()
+    ann.post("@lastword_bot /stop")
+    assert (await chat.turn_of(question)).outcome == "stopped"

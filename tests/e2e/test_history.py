@@ -6,8 +6,7 @@ import pytest
 
 from lastword.runtime.agents.codex.server import AppServer
 from lastword.testing import Step, final, hang, picture, prose, shell, together
-
-REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "SEALED"}
+from tests.e2e.helpers import REASONING
 
 
 async def change(chat, words):

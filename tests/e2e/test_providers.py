@@ -19,8 +19,7 @@ from lastword.testing import (
     together,
     tokens,
 )
-
-REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "SEALED"}
+from tests.e2e.helpers import REASONING
 
 
 def refusing(what, refusal):

@@ -4,12 +4,7 @@ import sys
 from pathlib import Path
 
 from lastword.testing import call, final, together
-
-
-def question(**more):
-    options = [{"label": name, "description": f"Use {name}"} for name in ("SQLite", "Postgres")]
-    asked = {"id": "db", "header": "Store", "question": "Which store?", "options": options}
-    return call(None, "request_user_input", {"questions": [asked | more]})
+from tests.e2e.helpers import question
 
 
 async def test_a_question_takes_a_press_or_a_typed_answer(chat):

@@ -8,20 +8,14 @@ import pytest
 from lastword.runtime.store import backup, pruning
 from lastword.testing import Gate, Step, final, progress, prose, shell, together
 from tests.e2e.codex_cli import codex_exec, press, take_over
+from tests.e2e.helpers import REASONING, say
 from tests.e2e.repos import repository
-from tests.e2e.test_history import REASONING
 
 
 @pytest.fixture
 def fake(chat):
     chat.model.respond = lambda request: final("Done.")
     return chat.use_fake_agent()
-
-
-async def say(person, *texts):
-    for text in texts:
-        await person.send(text)
-    return person.texts[-1]
 
 
 async def offered(person):

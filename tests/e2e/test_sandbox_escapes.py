@@ -1,10 +1,8 @@
 """Nothing that the agent wrote runs outside the sandbox, and what is hidden stays so."""
 
-import base64
 import json
 import shlex
 import sys
-from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -15,6 +13,7 @@ from lastword.runtime.utils import limits
 from lastword.runtime.utils.errors import LastwordError
 from lastword.runtime.utils.home import Home
 from lastword.testing import final, shell
+from tests.e2e.helpers import log_in
 from tests.e2e.repos import REMEMBER, approvals, attempts, git, program, repository, run, writing
 
 SERVER = Path(__file__).with_name("form_server.py")
@@ -270,14 +269,6 @@ async def test_a_folder_that_a_command_could_point_elsewhere_is_refused(chat, se
         await chat.start()
     name(chat.folder / "own/site")
     await chat.start()
-
-
-def log_in(chat, refresh_token):
-    claims = {"https://api.openai.com/auth": {"chatgpt_plan_type": "plus"}, "exp": 2**32}
-    token = f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.x"
-    tokens = {"id_token": token, "access_token": token, "refresh_token": refresh_token}
-    login = {"tokens": tokens | {"account_id": "a"}, "last_refresh": datetime.now(UTC).isoformat()}
-    (chat.codex_home / "auth.json").write_text(json.dumps(login))
 
 
 @pytest.mark.parametrize("on", [False, True])

@@ -1,29 +1,11 @@
 """/review, a skill by its name, a mistyped command, and what /start and /status say."""
 
-import json
-
 import pytest
 
 from lastword import Bot, Context
-from lastword.testing import Gate, final, hang, prose, provider_error, shell, together, tokens
+from lastword.testing import Gate, final, hang, provider_error, shell, together, tokens
+from tests.e2e.helpers import REVIEWED, ask
 from tests.e2e.repos import attempts, commit, repository
-from tests.e2e.test_commands import ask
-
-FINDINGS = {
-    "findings": [
-        {
-            "title": "Off by one",
-            "body": "The last row is left out.",
-            "confidence_score": 0.9,
-            "priority": 1,
-            "code_location": {"absolute_file_path": "/a.py", "line_range": {"start": 1, "end": 1}},
-        }
-    ],
-    "overall_correctness": "patch is incorrect",
-    "overall_explanation": "One bug.",
-    "overall_confidence_score": 0.8,
-}
-REVIEWED = prose(json.dumps(FINDINGS))
 
 
 def skill(folder, name):

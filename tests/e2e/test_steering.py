@@ -1,6 +1,5 @@
 """Input during a turn is neither lost nor seen twice, wherever it falls."""
 
-import asyncio
 from functools import partial
 
 import pytest
@@ -8,16 +7,16 @@ import pytest
 from lastword.runtime import notices
 from lastword.runtime.utils import limits
 from lastword.testing import Gate, final, hang, progress, prose, refusal, shell
-from tests.e2e.test_questions import question
+from tests.e2e.helpers import question
 
 EVE = {"type": "hidden_user", "date": 1, "sender_user_name": "Eve"}
 
 
-async def stored(chat, text, **fields):
-    posted = chat.post(text, **fields)
+async def post_and_store(chat, text, **fields):
+    """Post a message, and wait until the bot has stored it and passed it to its conversation."""
+    chat.post(text, **fields)
     await chat.until(lambda: chat.rows("SELECT 1 FROM inbox WHERE text = ?", text))
-    await asyncio.sleep(0.1)  # for Codex to take the steer
-    return posted
+    await chat.flush()
 
 
 async def test_one_final_covers_a_message_that_came_mid_tool(chat):
@@ -35,8 +34,8 @@ async def test_a_message_before_the_turn_has_started_joins_it(chat, shim):
     shim(delay={"turn/start": 0.3})
     chat.model.respond = lambda r: final("Both.") if "Second" in r.text else progress("One")
     await chat.start()
-    await stored(chat, "First")
-    await stored(chat, "Second")
+    await post_and_store(chat, "First")
+    await post_and_store(chat, "Second")
     [turn] = await chat.settle()
     assert (len(turn.inputs), chat.model.last.text.count("Second")) == (2, 1)
 
@@ -71,7 +70,7 @@ async def test_the_result_of_a_failed_final_does_not_overtake_a_message(chat, sh
     first_part = chat.telegram.hold()
     asked = chat.post("First")
     await first_part.reached()
-    await stored(chat, "Second")
+    await post_and_store(chat, "Second")
     first_part.open()
     turn = await chat.turn_of(asked)
     assert (chat.texts[-1], len(turn.inputs)) == ("Both.", 2)
@@ -99,7 +98,9 @@ async def test_a_message_during_the_final_opens_the_next_turn(chat, shim, moment
         shim(delay={"turn/interrupt": 0.4})
     chat.post("First")
     await (chat.receives("One.") if moment == "released" else gate.reached())
-    await stored(chat, "Second")
+    await (
+        chat.steered(chat.post("Second")) if moment == "written" else post_and_store(chat, "Second")
+    )
     gate.open()
     turns = await chat.settle()
     assert chat.texts == ["One.", "Two."]
@@ -114,7 +115,7 @@ async def test_a_comment_and_its_forward_get_one_answer(chat, while_busy):
     chat.model.will(gate, final("Summarise what?"), final("A summary."))
     chat.post("Summarise this", date=100)
     await gate.reached()  # so the first did not wait for the second
-    await stored(chat, "The article", forward_origin=EVE, date=100)
+    await chat.steered(chat.post("The article", forward_origin=EVE, date=100))
     gate.open()
     [turn] = await chat.settle()
     assert (chat.texts, len(turn.inputs)) == (["A summary."], 2)
@@ -125,7 +126,7 @@ async def test_a_steered_forward_is_not_given_again_after_a_restart(chat, each_a
     chat.model.will(gate := Gate(), progress("Reading"), hang(), final("A summary."))
     chat.post("Summarise this", date=100)
     await gate.reached()
-    await stored(chat, "The article", forward_origin=EVE, date=100)
+    await chat.steered(chat.post("The article", forward_origin=EVE, date=100))
     gate.open()
     await chat.until(lambda: chat.model.count == 2)
     await chat.restart()
@@ -174,8 +175,8 @@ async def test_queue_waits_for_the_turn(chat):
     chat.model.will(gate, progress("Looking"), final("One."), final("Two and three."))
     chat.post("First")
     await gate.reached()
-    await stored(chat, "Second")
-    await stored(chat, "Third")
+    await post_and_store(chat, "Second")
+    await post_and_store(chat, "Third")
     gate.open()
     assert [len(turn.inputs) for turn in await chat.settle()] == [1, 2]
     assert ["Second" in each.text for each in chat.model.requests] == [False, False, True]

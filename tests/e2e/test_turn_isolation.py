@@ -1,9 +1,8 @@
 """A turn gets only its own items, calls and tokens."""
 
-import asyncio
-
 from lastword.runtime.agents.codex.session import IDLE_S
 from lastword.testing import Gate, call, final, progress, prose, shell, skip, together, tokens
+from tests.polling import eventually
 
 SPAWN = call("multi_agent_v1", "spawn_agent", {"message": "Help out", "fork_context": True})
 
@@ -96,8 +95,11 @@ async def test_an_idle_thread_is_unloaded_and_comes_back_whole(chat):
     await chat.send("Remember 42")
     chat.clock.elapse(IDLE_S)
     server = await chat.codex_supervisor.connected()
-    while (await server.rpc.call("thread/loaded/list", {}))["data"]:
-        await asyncio.sleep(0.1)
+
+    async def is_unloaded():
+        return not (await server.rpc.call("thread/loaded/list", {}))["data"]
+
+    await eventually(is_unloaded)
     turn = await chat.send("Well?")
     assert chat.model.last.thread == chat.model.requests[0].thread
     assert ("Remember 42" in chat.model.last.text, turn.model_requests) == (True, 1)

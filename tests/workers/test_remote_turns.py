@@ -13,8 +13,8 @@ from lastword.inspect.server import serving
 from lastword.testing import Gate, final, progress, prose, schedule, shell, tool
 from lastword.testing.fake_telegram.users import picture
 from lastword.testing.workers import TOKEN
+from tests.e2e.helpers import REVIEWED
 from tests.e2e.repos import attempts, commit, git, repository, run, writing
-from tests.e2e.test_skills_and_review import REVIEWED
 from tests.events.test_bot_events import after, leave_running
 from tests.workers.helpers import on_site, processes, without
 
