@@ -4,7 +4,7 @@ from .channels.allowlist import first_owner
 from .config.settings import Settings
 from .registry import channel_descriptors
 from .runtime.access.roles import AccessControl
-from .runtime.store.reports.memos import stored_memos
+from .runtime.store.access import stored_access
 from .runtime.types.channel import Channel
 from .runtime.types.messages import Address
 from .runtime.utils.clock import Clock
@@ -13,7 +13,7 @@ from .runtime.utils.home import Home
 
 def roster(settings: Settings, home: Home) -> AccessControl:
     return AccessControl(
-        allowlist_channels(settings), settings.access, stored_memos(home.database), Clock()
+        allowlist_channels(settings), settings.access, stored_access(home.database), Clock()
     )
 
 

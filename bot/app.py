@@ -201,9 +201,9 @@ class App:
         found = await writer.call(lambda db: recovery.read(db, clock.now()))
         store = self._store = Store(writer, found, clock)
         commands = command_menu(self._extensions.commands.values())
-        roster = self._roster = AccessControl(channels, settings.access, store.memos, clock)
+        roster = self._roster = AccessControl(channels, settings.access, store.access, clock)
         door = InvitationService(
-            roster, store.memos, clock, allows="allow" not in self._extensions.commands
+            roster, store.access, clock, allows="allow" not in self._extensions.commands
         )
         channels.attach(Host(self.accept, commands, store.memos, clock, door))
         for warning in roster.apply_settings():

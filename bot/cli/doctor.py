@@ -24,7 +24,7 @@ from ..runtime.events import event
 from ..runtime.jobs.schedules import Schedule
 from ..runtime.prompting.templates import PromptTemplates
 from ..runtime.store import schema
-from ..runtime.store.reports.memos import stored_memos
+from ..runtime.store.access import stored_access
 from ..runtime.types.agent_base import Agent
 from ..runtime.types.check_result import Finding
 from ..runtime.types.messages import Address
@@ -135,7 +135,7 @@ def _check_people(settings: Settings, extensions: Extensions, home: Home) -> str
     }
     allowlists = [descriptors[name].allowlist(options) for name, options in sections.items()]
     channels = ChannelManager([*allowlists, *extensions.channels.values()], Clock())
-    access_control = AccessControl(channels, settings.access, stored_memos(home.database), Clock())
+    access_control = AccessControl(channels, settings.access, stored_access(home.database), Clock())
 
     def is_allowed(target: Address) -> bool:
         if (options := sections.get(target.channel)) is None:

@@ -137,7 +137,7 @@ def _heard(row: InboxRow) -> Bubble:
         message_ids=[details.get("message_id")],
         quote=details.get("quote"),
         files=files,
-        edited=bool(details.get("edited") or "edited" in details.get("meta", ())),
+        edited=bool(details.get("edited")),
         job=row.job,
     )
 

@@ -1,95 +1,111 @@
-"""The ways in for those who are not allowed yet: an invitation, and an owner's /allow."""
+"""Admits new people and groups, through an invitation or an owner's /allow."""
 
 import hashlib
 import logging
 import os
 from collections.abc import Callable
 
+from ..store.access import AccessStore, Invitation
 from ..types.messages import Address, Role
 from ..utils import secrets
 from ..utils.clock import Clock
-from ..utils.memos import Memos
 from .roles import AccessControl
 
 log = logging.getLogger(__name__)
 
 VALID_S = 86_400
-GUESSES, GUESSES_S = 5, 3600  # for each person
-_INVITATION = "access:invitation:"
+GUESSES = 5  # the wrong codes that one person may try within the window
+GUESS_WINDOW_S = 3600
 
 
 class InvitationService:
-    """Implements `ChannelAccess`: it redeems invitations and tells channels who is allowed."""
+    """Makes and redeems invitations. Channels see it as `host.door`.
+
+    `allows` is false if the bot defines an /allow command of its own.
+    """
 
     def __init__(
-        self, roster: AccessControl, memos: Memos, clock: Clock, *, allows: bool = True
+        self, access: AccessControl, store: AccessStore, clock: Clock, *, allows: bool = True
     ) -> None:
-        # Called with the newcomer, their name and role, and the chat that invited them.
+        # This is called with the newcomer, their name and role, and the chat that invited them.
         self.joined: Callable[[str, str, Role, Address], None] = lambda *_: None
-        self._roster = roster
-        self._memos = memos
+        self._access = access
+        self._invitations = store.invitations
         self._clock = clock
         self._allows = allows
         self._guesses: dict[str, list[float]] = {}
 
     def role(self, person: str) -> Role | None:
-        return self._roster.role(person)
+        return self._access.role(person)
 
     def chat(self, address: Address) -> bool | None:
-        return self._roster.chat(address)
+        return self._access.chat(address)
 
     def preprocess_command(
         self, command: str, address: Address, person: str, name: str, *, private: bool
     ) -> str:
+        """Act on `/start CODE` and /allow, and return the command without any invitation code.
+
+        A channel calls this before authorization, since both come from chats that are not allowed.
+        """
         match command.split():
-            case ["start", code] if self._redeem(code, address, person, name, private):
-                return "start"
+            case ["start", code]:
+                is_invitation = _hash(code) in self._invitations
+                if is_invitation:
+                    secrets.hide(code)
+                # A person who is allowed already does not use the invitation up.
+                if private and not self.role(person):
+                    self._redeem(code, address, person, name)
+                return "start" if is_invitation else command
             case ["allow"] if self._allows and not private and self.role(person) is Role.OWNER:
-                self._roster.set_group_allowed(address, True)
+                self._access.set_group_allowed(address, True)
         return command
 
     def invite(self, code: str, role: Role, by: str, chat: Address) -> None:
-        """Only a hash of the code is kept."""
+        """Store an invitation under the hash of its code, and delete those that have expired."""
         now = self._clock.now()
-        for key, each in self._memos.under(_INVITATION).items():
-            if now - each["at"] > VALID_S:
-                self._memos.set(_INVITATION + key, None)
-        self._memos.set(_key(code), {"role": role, "by": by, "chat": str(chat), "at": now})
+        for code_hash, invitation in list(self._invitations.items()):
+            if now - invitation.created_at > VALID_S:
+                del self._invitations[code_hash]
+        self._invitations[_hash(code)] = Invitation(role, by, str(chat), now)
 
-    def _redeem(self, code: str, address: Address, person: str, name: str, private: bool) -> bool:
-        """Whether it is an invitation's code. One who is allowed already does not use it up."""
-        invitation, now = self._memos.get(_key(code)), self._clock.now()
-        if invitation:
-            secrets.hide(code)
-        if self.role(person) or not private:
-            return bool(invitation)
-        self._guesses = {
-            who: recent
-            for who, times in self._guesses.items()
-            if (recent := [each for each in times if now - each < GUESSES_S])
-        }
-        if len(self._guesses.setdefault(person, [])) >= GUESSES:
-            return bool(invitation)
-        if not (
-            invitation
-            and now - invitation["at"] <= VALID_S
-            and invitation["at"] > (self._roster.removed_at(person) or 0)
-            and self.role(invitation["by"]) is Role.OWNER
-        ):
-            self._guesses[person].append(now)
+    def _redeem(self, code: str, address: Address, person: str, name: str) -> None:
+        """Admit the person if the code is valid and they have not guessed too often."""
+        guesses = self._recent_guesses(person)
+        if len(guesses) >= GUESSES:
+            return
+        invitation = self._invitations.get(_hash(code))
+        if not (invitation and self._is_valid(invitation, person)):
+            guesses.append(self._clock.now())
             log.warning("%s tried an invitation that is not valid.", person)
-            return bool(invitation)
-        role = Role.GUEST if person in self._roster.options.guests else Role(invitation["role"])
-        self._memos.set(_key(code), None)
-        self._roster.set_role(person, role, address)
-        log.info("%s joined as a %s, invited by %s.", person, role, invitation["by"])
-        self.joined(person, name, role, Address.parse(invitation["chat"]))
-        return True
+            return
+        role = Role.GUEST if person in self._access.options.guests else invitation.role
+        del self._invitations[_hash(code)]
+        self._access.set_role(person, role, address)
+        log.info("%s joined as a %s, invited by %s.", person, role, invitation.invited_by)
+        self.joined(person, name, role, Address.parse(invitation.chat))
+
+    def _is_valid(self, invitation: Invitation, person: str) -> bool:
+        return (
+            self._clock.now() - invitation.created_at <= VALID_S
+            and invitation.created_at > (self._access.removed_at(person) or 0)
+            and self.role(invitation.invited_by) is Role.OWNER
+        )
+
+    def _recent_guesses(self, person: str) -> list[float]:
+        """Forget everyone's old guesses, and return the list of this person's recent ones."""
+        now = self._clock.now()
+        self._guesses = {
+            guesser: recent
+            for guesser, times in self._guesses.items()
+            if (recent := [time for time in times if now - time < GUESS_WINDOW_S])
+        }
+        return self._guesses.setdefault(person, [])
 
 
 def new_code() -> str:
     return os.urandom(16).hex()
 
 
-def _key(code: str) -> str:
-    return _INVITATION + hashlib.sha256(code.encode(errors="replace")).hexdigest()
+def _hash(code: str) -> str:
+    return hashlib.sha256(code.encode(errors="replace")).hexdigest()

@@ -1,172 +1,171 @@
-"""Who may chat, where, and in which role.
+"""Decides who may chat with the bot, where, and in which role.
 
-Each channel says whom its settings list. `[access]` names the owners and guests among them. Over
-both lies what owners decided from the chat, until the settings say something new of that person.
+Each channel's settings list the people and groups that it allows, and `[access]` names the owners
+and guests among them. What an owner decides from the chat overrides both, until the settings
+change for that person or group. A person is always named as `CHANNEL:ID`.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, replace
-
-from pydantic import TypeAdapter
+from dataclasses import replace
 
 from ..config import AccessOptions
+from ..store.access import AccessStore, Contact, GroupDecision, RoleDecision
 from ..types.channel import Channel
 from ..types.messages import Address, Inbound, Kind, Role
 from ..utils.clock import Clock
-from ..utils.memos import Memos
-
-_PERSON, _GROUP, _SEEN = "access:person:", "access:group:", "access:seen:"
-
-
-@dataclass(frozen=True, slots=True)
-class _Decision:
-    """An owner's, with what the settings said at the time."""
-
-    role: Role | None  # None if they were removed
-    at: float
-    chat: str | None  # their private one, which opens and closes with them
-    listed: bool
-    named: Role | None  # in `[access]`
 
 
 class AccessControl:
+    """Answers questions about roles and allowed chats, and records the owners' decisions."""
+
     def __init__(
-        self, channels: Iterable[Channel], options: AccessOptions, memos: Memos, clock: Clock
+        self, channels: Iterable[Channel], options: AccessOptions, store: AccessStore, clock: Clock
     ) -> None:
         self.options = options
-        self.changed: Callable[[], None] = lambda: None  # someone may have lost a right
-        self._channels = {each.name: each for each in channels}
-        self._memos = memos
+        # This is called whenever someone may have lost a right.
+        self.changed: Callable[[], None] = lambda: None
+        self._channels = {channel.name: channel for channel in channels}
+        self._decisions = store.roles
+        self._groups = store.groups
+        self._contacts = store.contacts
         self._clock = clock
-        self._people = TypeAdapter(dict[str, _Decision]).validate_python(memos.under(_PERSON))
-        self._groups = memos.under(_GROUP)  # each has `allowed`, `listed` and `name`
-        self._seen = memos.under(_SEEN)  # each has `name` and `chat`
 
     # People
 
     def role(self, person: str) -> Role | None:
-        """`person` is `CHANNEL:ID`. None if they are not allowed."""
-        channel, own_id = self._split(person)
+        """Return the person's role, or None if they are not allowed."""
+        channel, user_id = self._split(person)
         if not channel:
             return None
-        if decision := self._standing(person):
+        if decision := self._effective_decision(person):
             return decision.role
-        if not (role := channel.role(own_id)):
+        if not (role := channel.role(user_id)):
             return None
-        if role is Role.OWNER and self.options.owners and own_id in channel.people():
-            role = Role.MEMBER  # it was only the default
-        return self._named(person) or role
+        if role is Role.OWNER and self.options.owners and user_id in channel.people():
+            role = Role.MEMBER  # The channel's default owner gives way to `access.owners`.
+        return self._configured_role(person) or role
 
     def people(self) -> dict[str, Role]:
-        """All who are allowed by name, the owners first."""
-        listed = (f"{name}:{id}" for name, each in self._channels.items() for id in each.people())
-        known = (*self.options.owners, *listed, *self.options.guests, *self._people)
+        """Return the role of everyone who is allowed by name, with the owners first."""
+        listed = (
+            f"{channel.name}:{user_id}"
+            for channel in self._channels.values()
+            for user_id in channel.people()
+        )
+        known = (*self.options.owners, *listed, *self.options.guests, *self._decisions)
         roles = {person: role for person in known if (role := self.role(person))}
-        return dict(sorted(roles.items(), key=lambda each: [*Role].index(each[1])))
+        return dict(sorted(roles.items(), key=lambda item: [*Role].index(item[1])))
 
     def owners(self) -> list[str]:
         return [person for person, role in self.people().items() if role is Role.OWNER]
 
     def name(self, person: str) -> str | None:
-        """The one that they last wrote under."""
-        name: str | None = self._seen.get(person, {}).get("name")
-        return name
+        """Return the name under which the person last wrote."""
+        contact = self._contacts.get(person)
+        return contact.name if contact else None
 
     def private_chat(self, person: str) -> Address | None:
-        channel, own_id = self._split(person)
-        if address := channel and channel.private_chat(own_id):
+        """Return the chat in which the person can be reached in private, if one is known."""
+        channel, user_id = self._split(person)
+        if address := channel and channel.private_chat(user_id):
             return address
-        seen = self._seen.get(person, {}).get("chat")
-        return Address.parse(seen) if channel and seen else None
+        contact = self._contacts.get(person)
+        return Address.parse(contact.chat) if channel and contact and contact.chat else None
 
     def removed_at(self, person: str) -> float | None:
-        decision = self._people.get(person)
-        return decision.at if decision and not decision.role else None
+        """Return when an owner removed the person, or None if they are not removed."""
+        decision = self._decisions.get(person)
+        return decision.decided_at if decision and not decision.role else None
 
     def remember_sender(self, inbound: Inbound) -> None:
-        """Learns a person's name, and where they can be asked in private."""
+        """Store the sender's name, and their chat if it is private."""
         person, address = inbound.person, inbound.conversation
         if not (person and inbound.sender) or inbound.kind in (Kind.EVENT, Kind.JOB):
             return
-        before = self._seen.get(person, {})
-        private = self._channels[address.channel].is_private(address)
-        now = {"name": inbound.sender, "chat": _chat(address) if private else before.get("chat")}
-        # A channel that is open to all would make this grow without end.
-        if now != before and (self.role(person) is not Role.MEMBER or self._by_name(person)):
-            self._seen[person] = now
-            self._memos.set(_SEEN + person, now)
+        known = self._contacts.get(person)
+        if self._channels[address.channel].is_private(address):
+            contact = Contact(inbound.sender, _without_topic(address))
+        else:
+            contact = Contact(inbound.sender, known.chat if known else None)
+        # Unnamed members are left out, or a channel that is open to all would fill the table.
+        if contact != known and (self.role(person) is not Role.MEMBER or self._is_named(person)):
+            self._contacts[person] = contact
 
     def set_role(self, person: str, role: Role | None, chat: Address | None = None) -> None:
-        """Admits them, changes their role, or with None removes them."""
-        channel, own_id = self._split(person)
+        """Admit the person or change their role. A role of None removes them."""
+        channel, user_id = self._split(person)
         assert channel
-        before, chat = self._people.get(person), chat or channel.private_chat(own_id)
-        private = _chat(chat) if chat else before.chat if before else None
-        settings = bool(channel.role(own_id)), self._named(person)
-        self._keep(person, _Decision(role, self._clock.now(), private, *settings))
+        previous, chat = self._decisions.get(person), chat or channel.private_chat(user_id)
+        self._decisions[person] = RoleDecision(
+            role=role,
+            decided_at=self._clock.now(),
+            chat=_without_topic(chat) if chat else previous.chat if previous else None,
+            listed=bool(channel.role(user_id)),
+            configured_role=self._configured_role(person),
+        )
         self.changed()
 
-    # What input may do
+    # The rights of an input
 
     def role_of(self, inbound: Inbound) -> Role:
-        """An outside event is a member's, unless it goes to a guest's own chat."""
+        """Return the role with which the input acts.
+
+        An outside event acts as a member, unless it goes to a guest's private chat.
+        """
         if self.guest_for(inbound):
             return Role.GUEST
         return (inbound.person and self.role(inbound.person)) or Role.MEMBER
 
     def guest_for(self, inbound: Inbound) -> str | None:
-        """The guest with whose rights this input acts, if it does."""
-        if person := inbound.person:
-            return person if self.role(person) in (Role.GUEST, None) else None
-        here = _chat(inbound.conversation)
-        known = (*self.options.guests, *self._people, *self._seen)
-        holders = (each for each in known if str(self.private_chat(each)) == here)
-        return next((each for each in holders if self.role(each) is Role.GUEST), None)
+        """Return the guest whose limited rights apply to the input, if any."""
+        if inbound.person:
+            return inbound.person if self.role(inbound.person) in (Role.GUEST, None) else None
+        chat = _without_topic(inbound.conversation)
+        for person in (*self.options.guests, *self._decisions, *self._contacts):
+            if str(self.private_chat(person)) == chat and self.role(person) is Role.GUEST:
+                return person
+        return None
 
     # Chats
 
     def chat(self, address: Address) -> bool | None:
-        """Whether owners have opened or closed it. None leaves it to the channel's settings."""
-        here = _chat(address)
-        if group := self._groups.get(here):
-            return bool(group["allowed"])
-        for person, each in self._people.items():
-            if each.chat == here and (decision := self._standing(person)):
+        """Return whether owners have allowed the chat, or None if that is up to the settings."""
+        chat = _without_topic(address)
+        if group := self._groups.get(chat):
+            return group.allowed
+        for person, stored in self._decisions.items():
+            if stored.chat == chat and (decision := self._effective_decision(person)):
                 return decision.role is not None
         return None
 
     def groups(self) -> dict[Address, str | None]:
-        """Those that are allowed, each with its title if that is known."""
-        known = [address for each in self._channels.values() for address in each.groups()]
-        known += [
-            each for each in map(Address.parse, self._groups) if each.channel in self._channels
-        ]
-        return {
-            each: self._groups.get(str(each), {}).get("name")
-            for each in known
-            if self.chat(each) is not False
+        """Return the allowed groups, each with its title if that is known."""
+        titles: dict[Address, str | None] = {
+            address: None for channel in self._channels.values() for address in channel.groups()
         }
+        for chat, decision in self._groups.items():
+            if (address := Address.parse(chat)).channel in self._channels:
+                titles[address] = decision.title
+        return {group: title for group, title in titles.items() if self.chat(group) is not False}
 
     def set_group_allowed(self, address: Address, allowed: bool, name: str | None = None) -> None:
-        here = _chat(address)
-        self._groups[here] = {"allowed": allowed, "listed": self._lists(here), "name": name}
-        self._memos.set(_GROUP + here, self._groups[here])
+        chat = _without_topic(address)
+        self._groups[chat] = GroupDecision(allowed, self._is_listed_group(chat), name)
         self.changed()
 
     # The settings
 
     def apply_settings(self) -> list[str]:
-        """Forgets each decision that they have overruled. Gives the warnings about them."""
-        for person, decision in list(self._people.items()):
-            if (standing := self._standing(person)) != decision:
-                self._keep(person, standing)
-        for here, group in list(self._groups.items()):
-            if (
-                Address.parse(here).channel in self._channels
-                and self._lists(here) != group["listed"]
-            ):
-                del self._groups[here]
-                self._memos.set(_GROUP + here, None)
+        """Drop the decisions that the settings overrule, and return warnings about `[access]`."""
+        for person, stored in list(self._decisions.items()):
+            if not (effective := self._effective_decision(person)):
+                del self._decisions[person]
+            elif effective != stored:
+                self._decisions[person] = effective
+        for chat, group in list(self._groups.items()):
+            is_served = Address.parse(chat).channel in self._channels
+            if is_served and self._is_listed_group(chat) != group.listed:
+                del self._groups[chat]
         self.changed()
         return [
             f"access names {person}, who is not allowed, so that has no effect."
@@ -174,44 +173,40 @@ class AccessControl:
             if self._split(person)[0] and not self.role(person)
         ]
 
-    def _standing(self, person: str) -> _Decision | None:
-        """What is left of a decision, with the settings as they are now."""
-        decision, (channel, own_id) = self._people.get(person), self._split(person)
+    def _effective_decision(self, person: str) -> RoleDecision | None:
+        """Return the owner's decision about the person, as far as the settings let it stand."""
+        decision, (channel, user_id) = self._decisions.get(person), self._split(person)
         if not (decision and channel):
             return decision
-        listed, named = bool(channel.role(own_id)), self._named(person)
+        listed, configured = bool(channel.role(user_id)), self._configured_role(person)
         if listed != decision.listed:
             return None
-        if named == decision.named or not decision.role:
+        if configured == decision.configured_role or not decision.role:
             return decision
-        return None if listed else replace(decision, role=named or Role.MEMBER, named=named)
+        if listed:
+            return None
+        return replace(decision, role=configured or Role.MEMBER, configured_role=configured)
 
-    def _by_name(self, person: str) -> bool:
-        """An owner has admitted them, or their channel's settings list them."""
-        channel, own_id = self._split(person)
-        return person in self._people or bool(channel and own_id in channel.people())
+    def _is_named(self, person: str) -> bool:
+        """Return whether an owner has decided about the person, or their channel lists them."""
+        channel, user_id = self._split(person)
+        return person in self._decisions or bool(channel and user_id in channel.people())
 
-    def _named(self, person: str) -> Role | None:
+    def _configured_role(self, person: str) -> Role | None:
         if person in self.options.guests:
             return Role.GUEST
         return Role.OWNER if person in self.options.owners else None
 
-    def _lists(self, group: str) -> bool:
-        address = Address.parse(group)
+    def _is_listed_group(self, chat: str) -> bool:
+        address = Address.parse(chat)
         return address in self._channels[address.channel].groups()
 
-    def _keep(self, person: str, decision: _Decision | None) -> None:
-        if decision:
-            self._people[person] = decision
-        else:
-            del self._people[person]
-        self._memos.set(_PERSON + person, asdict(decision) if decision else None)
-
     def _split(self, person: str) -> tuple[Channel | None, str]:
-        name, _, own_id = person.partition(":")
-        return self._channels.get(name), own_id
+        """Return the person's channel, if the bot serves it, and their id on that channel."""
+        name, _, user_id = person.partition(":")
+        return self._channels.get(name), user_id
 
 
-def _chat(address: Address) -> str:
-    """Its topics are allowed along with a chat."""
+def _without_topic(address: Address) -> str:
+    """Return the address of the whole chat, since a decision covers all of its topics."""
     return f"{address.channel}:{address.chat}"

@@ -11,7 +11,7 @@ from sqlmodel import Session, col, delete, insert, select, update
 
 from ..types.approval import Grant
 from ..utils.errors import LastwordError
-from ..utils.memos import INVITATION, POSITION
+from ..utils.memos import POSITION
 from . import decisions, schema
 from .connection import driver, open_database, transaction
 from .prepared import to_json
@@ -23,6 +23,7 @@ from .tables import (
     ConversationRow,
     DeliveryRow,
     InboxRow,
+    InvitationRow,
     JobRow,
     MemoRow,
     ProjectGrantRow,
@@ -133,8 +134,8 @@ def _mark_restored(database: Path, used: dict[str, int]) -> None:
             db.exec(update(DeliveryRow).where(UNSENT).values(restored=True))
             for table in (JobRow, BackgroundRow):
                 db.exec(update(table).where(col(table.ended_at).is_(None)).values(restored=True))
-            for prefix in (POSITION, INVITATION):  # an invitation may have been used since
-                db.exec(delete(MemoRow).where(col(MemoRow.key).startswith(prefix)))
+            db.exec(delete(MemoRow).where(col(MemoRow.key).startswith(POSITION)))
+            db.exec(delete(InvitationRow))  # Any of them may have been used since.
             own = _last_ids(db)
             for name in _NUMBERED:
                 last = max(own.get(name, 0) + ID_GAP, used.get(name, 0))

@@ -10,99 +10,118 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import func, inspect
+from sqlalchemy import func
 from sqlmodel import Session, col, delete, insert, select, update
 
 from ..utils.errors import LastwordError
-from ..utils.memos import ACCESS, DATABASE_ID, GROUP, PERSON
+from ..utils.memos import DATABASE_ID
+from . import access
 from .connection import from_json, open_database, transaction
 from .prepared import to_json
-from .tables import ConversationRow, InboxRow, MemoRow, ProjectGrantRow
+from .query_helpers import primary_key, upsert
+from .schema import open_upgraded
+from .tables import (
+    Base,
+    ConversationRow,
+    GroupDecisionRow,
+    InboxRow,
+    MemoRow,
+    ProjectGrantRow,
+    RoleDecisionRow,
+)
 
 # After a restore, a database's decisions are newer than its last input. This memo says how new.
-_KNOWN_UNTIL = f"{ACCESS}known until"
+_KNOWN_UNTIL = "restore:known_until"
 
 
 class Replaced(Enum):
-    """What the replaced database knows about the time after the backup."""
+    """How the database that a restore replaces is related to the backup."""
 
-    LATER = auto()  # it is the same bot's, and has gone on from the backup
-    UNRELATED = auto()  # it is missing, was started afresh, or is older than the backup
+    LATER = auto()  # It belongs to the same bot, and has continued from the backup.
+    UNRELATED = auto()  # It is missing, was started afresh, or is older than the backup.
     UNREADABLE = auto()
 
 
 @dataclass(frozen=True)
 class _Decisions:
+    """Everything about access that one database holds."""
+
     database_id: str | None
-    known_until: str  # a time, or empty if the database has had no input
-    memos: dict[str, Any]
+    known_until: str  # a timestamp, or empty if the database has had no input
+    access_rows: Sequence[Base]
     conversation_grants: dict[str, Sequence[Any]]
-    project_grants: list[dict[str, Any]]
+    project_grants: Sequence[ProjectGrantRow]
 
 
 def carry_over(replaced: Path, restored: Path) -> Replaced:
-    """Change `restored`, which has the current schema. `replaced` may have an older one."""
+    """Copy the decisions of `replaced` into `restored`, and return how the two are related.
+
+    `restored` must have the current schema. `replaced` may have any.
+    """
     with open_database(restored) as db:
         backup = _read(db)
     if not replaced.exists():
         return Replaced.UNRELATED
     try:
-        with open_database(replaced) as db:
+        with open_upgraded(replaced) as db:
             present = _read(db)
     except LastwordError:
         # Any grant may have been ended since, and it takes only one approval to give it again.
-        _write(restored, backup, _Decisions(None, "", backup.memos, {}, []))
+        _write(restored, backup, replace(backup, conversation_grants={}, project_grants=[]))
         return Replaced.UNREADABLE
     is_older = present.known_until and present.known_until < backup.known_until
     if backup.database_id and present.database_id == backup.database_id and not is_older:
-        memos = present.memos | {_KNOWN_UNTIL: present.known_until}
-        _write(restored, backup, replace(present, memos=memos))
+        _write(restored, backup, present)
         return Replaced.LATER
-    memos = backup.memos | {
-        key: value
-        for key, value in present.memos.items()
-        if key not in backup.memos or _overrules(key, value, backup.memos[key])
-    }
-    _write(restored, backup, replace(backup, memos=memos))
+    merged = _merge(backup.access_rows, present.access_rows)
+    _write(restored, backup, replace(backup, access_rows=merged))
     return Replaced.UNRELATED
 
 
-def _overrules(key: str, present: dict[str, Any], backup: dict[str, Any]) -> bool:
-    """Compare two decisions of unrelated databases. One about a group has no time."""
-    if key.startswith(PERSON):
-        return bool(present.get("at", 0) >= backup.get("at", 0))
-    return key.startswith(GROUP) and not present.get("allowed")
+def _merge(backup: Sequence[Base], present: Sequence[Base]) -> list[Base]:
+    """Combine the access rows of two unrelated databases."""
+    merged = {_identity(row): row for row in backup}
+    for row in present:
+        match merged.setdefault(_identity(row), row), row:
+            case RoleDecisionRow() as old, RoleDecisionRow() as new:
+                overrules = new.decided_at >= old.decided_at
+            case _, GroupDecisionRow() as group:
+                overrules = not group.allowed  # It has no time, so the safer decision wins.
+            case _:
+                overrules = False
+        if overrules:
+            merged[_identity(row)] = row
+    return list(merged.values())
+
+
+def _identity(row: Base) -> tuple[object, ...]:
+    return type(row), *(getattr(row, name) for name in primary_key(type(row)))
 
 
 def _read(db: Session) -> _Decisions:
-    tables = inspect(db.connection()).get_table_names()
-    if not tables:
-        return _Decisions(None, "", {}, {}, [])
-    rows = db.exec(select(MemoRow).where(col(MemoRow.key).startswith(ACCESS)))
-    memos = {row.key: from_json(row.value) for row in rows}
+    def memo(key: str) -> Any:
+        return from_json(db.exec(select(MemoRow.value).where(MemoRow.key == key)).first() or "null")
+
     last_input = db.exec(select(func.max(InboxRow.received_at))).one()
-    has_project_grants = ProjectGrantRow.__tablename__ in tables
-    project_grants = db.exec(select(ProjectGrantRow)).all() if has_project_grants else []
     return _Decisions(
-        database_id=db.exec(select(MemoRow.value).where(MemoRow.key == DATABASE_ID)).first(),
-        known_until=max(last_input or "", memos.get(_KNOWN_UNTIL) or ""),
-        memos=memos,
+        database_id=memo(DATABASE_ID),
+        known_until=max(last_input or "", memo(_KNOWN_UNTIL) or ""),
+        access_rows=access.read_rows(db),
         conversation_grants=dict(db.exec(select(ConversationRow.id, ConversationRow.grants)).all()),
-        project_grants=[grant.model_dump() for grant in project_grants],
+        project_grants=db.exec(select(ProjectGrantRow)).all(),
     )
 
 
 def _write(restored: Path, backup: _Decisions, wanted: _Decisions) -> None:
     with open_database(restored, write=True) as db, transaction(db):
-        db.exec(delete(MemoRow).where(col(MemoRow.key).startswith(ACCESS)))
-        for key, value in wanted.memos.items():
-            db.exec(insert(MemoRow).values(key=key, value=to_json(value)))
-        db.exec(delete(ProjectGrantRow))
-        for grant in wanted.project_grants:
-            db.exec(insert(ProjectGrantRow).values(grant))
+        for model in (*access.ACCESS_TABLES, ProjectGrantRow):
+            db.exec(delete(model))
+        for row in (*wanted.access_rows, *wanted.project_grants):
+            db.exec(insert(type(row)).values(row.model_dump()))
+        db.exec(upsert(MemoRow).values(key=_KNOWN_UNTIL, value=to_json(wanted.known_until)))
         # A conversation gains no grant, since a later one may belong to its thread after a /new.
         for conversation, grants in backup.conversation_grants.items():
             standing = wanted.conversation_grants.get(conversation) or []
             kept = [grant for grant in grants or [] if grant in standing]
-            row = update(ConversationRow).where(col(ConversationRow.id) == conversation)
-            db.exec(row.values(grants=kept))
+            its_row = update(ConversationRow).where(col(ConversationRow.id) == conversation)
+            db.exec(its_row.values(grants=kept))

@@ -141,11 +141,10 @@ def _has_room(db: Session, event: dict[str, Any]) -> bool:
 def _inbound(row: dict[str, Any]) -> Inbound:
     fields = {name: row[name] for name in _FIELDS}
     fields["conversation"] = Address.parse(row["conversation"])
-    try:
-        edited = "edited" in row["details"]["meta"]  # where release 0.1.0 noted it
-        return _INBOUND.validate_python({"edited": edited} | row["details"] | fields)
-    except (ValueError, TypeError, KeyError):
-        if row["kind"] == Kind.PRESS:
-            raise ValueError("a press is nothing without its details") from None
-        log.warning("The details of input %d cannot be read. Only its text is taken.", row["id"])
-        return _INBOUND.validate_python(fields)
+    if row["details"]:  # Broken JSON is read as an empty object.
+        with suppress(ValueError, TypeError):
+            return _INBOUND.validate_python(row["details"] | fields)
+    if row["kind"] == Kind.PRESS:
+        raise ValueError("a press is nothing without its details")
+    log.warning("The details of input %d cannot be read. Only its text is taken.", row["id"])
+    return _INBOUND.validate_python(fields)

@@ -2,13 +2,27 @@
 
 import json
 from collections.abc import Collection
+from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, case, exists, func, or_
+from sqlalchemy import ColumnElement, Insert, case, exists, func, or_
+from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import col, select
 
 from ..types.messages import COMMAND_BUTTON_PREFIX, Intent, State
-from .tables import DeliveryRow, InboxRow, TurnRow
+from .tables import Base, DeliveryRow, InboxRow, TurnRow
+
+
+def primary_key(model: type[Base]) -> list[str]:
+    return Base.metadata.tables[str(model.__tablename__)].primary_key.columns.keys()
+
+
+@cache
+def upsert(model: type[Base]) -> Insert:
+    """Return a statement that inserts a row, or overwrites the one with the same primary key."""
+    add, key = insert(model), primary_key(model)
+    others = {name: value for name, value in add.excluded.items() if name not in key}
+    return add.on_conflict_do_update(index_elements=key, set_=others)
 
 
 def json_at(column: object, path: str) -> ColumnElement[Any]:

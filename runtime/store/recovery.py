@@ -17,13 +17,14 @@ from sqlmodel import Session, col, select, update
 from ..types.approval import Grant
 from ..types.messages import Address, Kind, State
 from ..utils.clock import from_timestamp, to_timestamp
-from . import deliveries, inbox, tool_calls
+from . import access, deliveries, inbox, tool_calls
 from .inbox import UNREADABLE, rate_limit_key
 from .jobs import BackgroundCommand, Job, unended
 from .query_helpers import UNSENT
 from .records import ConversationState, InboxItem, OpenTurn, OutboxEntry
 from .tables import (
     LAST_IDS,
+    Base,
     ConversationRow,
     DeliveryRow,
     InboxRow,
@@ -48,6 +49,7 @@ class RecoveredState:
     handovers: list[tuple[str, float]]  # of the last hour's events: (source, when)
     spent: dict[tuple[str, str], int]  # today's tokens, by day and person
     memos: dict[str, Any]
+    access_rows: list[Base]
     last_ids: dict[str, int]
     jobs: list[Job]
     background: list[BackgroundCommand]
@@ -68,6 +70,7 @@ def read(db: Session, now: float) -> RecoveredState:
             for row in db.exec(select(SpendingRow).where(SpendingRow.day >= to_timestamp(now)[:10]))
         },
         memos=dict(_memos(db)),
+        access_rows=access.read_rows(db),
         last_ids=dict(db.exec(select(LAST_IDS.c.name, LAST_IDS.c.seq)).all()),
         jobs=list(unended(db, Job, to_timestamp(now))),
         background=list(unended(db, BackgroundCommand, to_timestamp(now))),

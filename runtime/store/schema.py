@@ -1,10 +1,13 @@
 """Says whether a database is whole and current, and brings it up to date."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from sqlalchemy import String, column, func, inspect, table
-from sqlmodel import select
+from sqlmodel import Session, select
 
 from ..utils.errors import LastwordError
 from .connection import Damaged, driver, open_database
@@ -25,18 +28,24 @@ def check(path: Path) -> bool:
     if not path.exists():
         return False
     with open_database(path) as db:
-        if not (tables := inspect(db.connection()).get_table_names()):
-            return False
-        if _VERSION.name not in tables:
-            raise LastwordError(f"{path} is not a Lastword database. Move it away.")
-        revision = db.exec(select(func.max(_VERSION.c.version_num))).one()
-    if not (isinstance(revision, str) and revision.isdigit()):
-        raise Damaged(path, "it names no schema")
-    if revision not in revisions():
+        revision = _revision(db, path)
+    if revision and revision not in revisions():
         raise LastwordError(
             f"{path} was written by a newer Lastword (schema {revision}). Upgrade Lastword."
         )
-    return bool(revision == revisions()[-1])
+    return revision == revisions()[-1]
+
+
+def _revision(db: Session, path: Path) -> str | None:
+    """Return the revision of the database's schema, or None if it has no tables yet."""
+    if not (tables := inspect(db.connection()).get_table_names()):
+        return None
+    if _VERSION.name not in tables:
+        raise LastwordError(f"{path} is not a Lastword database. Move it away.")
+    revision = db.exec(select(func.max(_VERSION.c.version_num))).one()
+    if not (isinstance(revision, str) and revision.isdigit()):
+        raise Damaged(path, "it names no schema")
+    return revision
 
 
 def verify(path: Path, *, name: Path | None = None) -> None:
@@ -76,10 +85,38 @@ def migrate(path: Path) -> None:
     if path.exists() and path.stat().st_size <= CHECKED_AT_START:
         verify(path)
     if not current:
-        from .upgrade import upgrade  # Alembic is large, and seldom needed
-
-        upgrade(path)
+        _upgrade(path)
     _require_tables(path)
+
+
+@contextmanager
+def open_upgraded(path: Path) -> Iterator[Session]:
+    """Open a database of any release for reading with today's tables, and leave it unchanged.
+
+    If its schema is older, a temporary copy is migrated and read in its place.
+    """
+    with open_database(path) as db:
+        revision = _revision(db, path)
+        if revision and revision >= revisions()[-1]:
+            yield db
+            return
+        try:
+            # The copy holds everyone's chats, so it stays in the same protected folder.
+            with TemporaryDirectory(prefix=".upgraded-", dir=path.parent) as folder:
+                (copy := Path(folder, path.name)).touch(0o600)
+                with open_database(copy, write=True) as target:
+                    driver(db).backup(driver(target))
+                _upgrade(copy)
+                with open_database(copy) as upgraded:
+                    yield upgraded
+        except OSError as error:
+            raise LastwordError(f"Cannot make a copy of {path}: {error.strerror}.") from None
+
+
+def _upgrade(path: Path) -> None:
+    from .upgrade import upgrade  # Alembic is slow to import, and seldom needed.
+
+    upgrade(path)
 
 
 def require_file(path: Path) -> None:

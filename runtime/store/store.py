@@ -19,16 +19,16 @@ from ..utils.clock import Clock, to_timestamp
 from ..utils.memos import Memos
 from ..utils.secrets import scrub, scrub_json
 from . import archived_threads, deliveries, inbox, recovery
+from .access import AccessStore
 from .grants import ProjectGrants
 from .jobs import JobStore
 from .prepared import fetch
-from .query_helpers import TYPED_OR_SPOKEN
+from .query_helpers import TYPED_OR_SPOKEN, upsert
 from .records import ConversationState, InboxItem, OutboxEntry
 from .reports import people
 from .tables import (
     ApprovalRow,
     ArchivedThreadRow,
-    Base,
     ConversationRow,
     DeliveryRow,
     InboxRow,
@@ -42,13 +42,6 @@ from .tool_calls import ToolCallStore
 from .writer import Writer
 
 Utterance = tuple[str | None, str | None, str]  # source, sender, text
-
-
-def _put(model: type[Base], *key: str) -> Insert:
-    """Adds the row, or overwrites the one with that key."""
-    add = insert(model)
-    others = {name: value for name, value in add.excluded.items() if name not in key}
-    return add.on_conflict_do_update(index_elements=key, set_=others)
 
 
 def _spend() -> Insert:
@@ -70,9 +63,9 @@ _SPEND = _spend()
 _SET_INPUT = update(InboxRow).where(col(InboxRow.id) == bindparam("row"))
 _SET_TURN = update(TurnRow).where(col(TurnRow.id) == bindparam("row"))
 _SET_DELIVERY = update(DeliveryRow).where(col(DeliveryRow.id) == bindparam("row"))
-_PUT_CONVERSATION = _put(ConversationRow, "id")
-_PUT_EARLIER = _put(ArchivedThreadRow, "conversation", "first_turn")
-_PUT_MEMO = _put(MemoRow, "key")
+_PUT_CONVERSATION = upsert(ConversationRow)
+_PUT_EARLIER = upsert(ArchivedThreadRow)
+_PUT_MEMO = upsert(MemoRow)
 _DELETE_MEMO = delete(MemoRow).where(col(MemoRow.key) == bindparam("key"))
 _RECENT_TURNS = (
     select(TurnRow.id)
@@ -93,6 +86,7 @@ class Store:
         self.delivery_ids = count(found.last_ids.get("deliveries", 0) + 1)
         self.job_ids = count(found.last_ids.get("jobs", 0) + 1)
         self.background_ids = count(found.last_ids.get("background_commands", 0) + 1)
+        self.access = AccessStore(found.access_rows, writer)
         self.jobs = JobStore(writer, clock)
         self.project_grants = ProjectGrants(found.project_grants, writer, clock)
         self.tool_calls = ToolCallStore(found.last_ids.get("tool_calls", 0), writer, clock)

@@ -336,6 +336,52 @@ class ProjectGrantRow(Base, table=True):
     granted_by: str | None = _optional("Who allowed it, as `CHANNEL:ID`")
 
 
+class RoleDecisionRow(Base, table=True):
+    """Internal. An owner's decision to admit or remove a person, or to change their role."""
+
+    __tablename__ = "role_decisions"
+
+    person: str = _column("`CHANNEL:ID`", primary_key=True)
+    role: str | None = _optional("`owner`, `member` or `guest`; null if the person was removed")
+    decided_at: str = _column("When the owner decided")
+    chat: str | None = _optional("The person's private chat, which is allowed while they are")
+    listed: bool = _column("Whether the channel's settings allowed the person at that time")
+    configured_role: str | None = _optional("The role that `[access]` gave them at that time")
+
+
+class GroupDecisionRow(Base, table=True):
+    """Internal. An owner's decision to allow or remove a group."""
+
+    __tablename__ = "group_decisions"
+
+    chat: str = _column("`CHANNEL:CHAT`", primary_key=True)
+    allowed: bool = _column("Whether the bot answers in the group")
+    listed: bool = _column("Whether the channel's settings allowed the group at that time")
+    title: str | None = _optional("The group's title")
+
+
+class ContactRow(Base, table=True):
+    """Internal. How to name an allowed person, and where to reach them in private."""
+
+    __tablename__ = "contacts"
+
+    person: str = _column("`CHANNEL:ID`", primary_key=True)
+    name: str = _column("The name under which they last wrote")
+    chat: str | None = _optional("The private chat in which they last wrote")
+
+
+class InvitationRow(Base, table=True):
+    """Internal. An invitation that has not been used. A backup holds none."""
+
+    __tablename__ = "invitations"
+
+    code_hash: str = _column("The SHA-256 of its code, which is not stored", primary_key=True)
+    role: str = _column("The role that it gives")
+    invited_by: str = _column("The owner who made it, as `CHANNEL:ID`")
+    chat: str = _column("The conversation in which it was made")
+    created_at: str = _column("When it was made")
+
+
 class SpendingRow(Base, table=True):
     """One person's tokens on one day, with those of their jobs, sub-agents and compactions."""
 

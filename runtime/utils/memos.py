@@ -6,9 +6,6 @@ from typing import Any
 # A key that starts with this holds a place in a stream that the far end can replay. A backup
 # leaves it out, since all that came after it would be acted on a second time.
 POSITION = "position:"
-# Keys that start with these hold decisions about access, which a restore does not turn back.
-ACCESS = "access:"
-PERSON, GROUP, INVITATION = f"{ACCESS}person:", f"{ACCESS}group:", f"{ACCESS}invitation:"
 # A random value that a database shares only with its backups.
 DATABASE_ID = "outbox:salt"
 

@@ -333,7 +333,9 @@ async def test_an_edit_that_changes_nothing_does_nothing_at_any_age(rig):
 async def test_edits_of_messages_that_the_first_release_took(rig):
     forgotten, remembered = rig.ann.post("/stop"), rig.ann.post("Fix a")
     await rig.hear()
-    rig.inbox, rig.stored = {}, {"telegram:seen:1001": {"2": [zlib.crc32(b"Fix a\0"), 1001]}}
+    checksum = zlib.crc32(b"Fix a\0")
+    rig.inbox = {}
+    rig.stored = {"telegram:seen:1001:0": f"2:{checksum}:1001", "telegram:seen_from:1001": 2}
     rig.ann.edit(forgotten, "/stop")
     rig.ann.edit(remembered, "Fix a")
     rig.ann.edit(forgotten, "Go on")

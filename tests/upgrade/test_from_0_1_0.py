@@ -1,10 +1,8 @@
-"""What release 0.1.0 stored, and what its users wrote for it."""
+"""The database, threads, settings and prompts of release 0.1.0 work with this release."""
 
 import re
 import shutil
-import sqlite3
 import tomllib
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,38 +11,28 @@ from pydantic import SecretStr
 from lastword.cli.backups import restore
 from lastword.config.settings import load
 from lastword.inspect.timeline import as_text
-from lastword.runtime.store import schema
+from lastword.runtime.store import inbox, schema
+from lastword.runtime.store.connection import open_database
 from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.store.reports.history import Filter, History
 from lastword.runtime.store.search import index_batch
 from lastword.runtime.utils.clock import from_timestamp
 from lastword.testing import final, prose, together
+from tests.upgrade.helpers import assert_contains, contents, execute, load_dump, memos, rows
 
 RELEASE = Path(__file__).with_name("release-0.1.0")
 
 
 @pytest.fixture
 def old(tmp_path):
-    with closing(sqlite3.connect(path := tmp_path / "old.db")) as db:
-        db.execute("PRAGMA journal_mode = WAL")
-        db.execute("PRAGMA synchronous = OFF")
-        db.executescript((RELEASE / "lastword.sql").read_text("utf-8"))
-    return path
-
-
-def rows(path, table):
-    with closing(sqlite3.connect(path)) as db:
-        db.row_factory = sqlite3.Row
-        return [dict(row) for row in db.execute(f"SELECT * FROM {table}")]
+    return load_dump(tmp_path / "old.db", (RELEASE / "lastword.sql").read_text("utf-8"))
 
 
 def test_every_value_outlives_the_migration(old):
-    tables = [each["name"] for each in rows(old, "sqlite_master") if each["type"] == "table"]
-    before = {table: rows(old, table) for table in tables if table != "alembic_version"}
+    before = contents(old)
     schema.migrate(old)
     assert schema.examine(old)
-    for table, had in before.items():
-        assert [{name: row[name] for name in had[0]} for row in rows(old, table)] == had
+    assert_contains(old, before)
     assert "echo 4242" in as_text(History(old).turn_detail(1))
     in_the_tables = History(old).turns(Filter(search="telegram"))
     index_batch(old)
@@ -52,6 +40,31 @@ def test_every_value_outlives_the_migration(old):
         rows(old, "search_index")
         and History(old).turns(Filter(search="telegram")) == in_the_tables != []
     )
+
+
+def test_message_versions_move_to_pages_where_those_of_0_2_0_win(old):
+    execute(old, "INSERT INTO memos VALUES ('telegram:seen:1001:0', ?)", '"3:7:2000 8:9:2001"')
+    execute(old, "INSERT INTO memos VALUES ('telegram:seen:-5', ?)", '{"49": [1, 2], "50": [3, 4]}')
+    schema.migrate(old)
+    assert memos(old) == {
+        "telegram:seen:1001:0": '"3:7:2000 8:9:2001 1:389723901:1000 6:1298772405:1002"',
+        "telegram:seen_from:1001": "1",
+        "telegram:seen:1002:0": '"1:62587546:1003"',
+        "telegram:seen_from:1002": "1",
+        "telegram:seen:-5:0": '"49:1:2"',
+        "telegram:seen:-5:1": '"50:3:4"',
+        "telegram:seen_from:-5": "49",
+        "flood:telegram:1002": "1798287538.2070596",
+    }
+
+
+def test_an_edited_message_is_still_known_as_an_edit(old):
+    execute(old, "UPDATE inbox SET details = json_set(details, '$.meta.edited', 'true') WHERE id=4")
+    execute(old, "UPDATE inbox SET details = 'not JSON' WHERE id = 1")
+    schema.migrate(old)
+    with open_database(old) as db:
+        waiting = inbox.unsettled(db, 0, "2026-12-27")
+    assert [(item.id, item.inbound.edited) for item in waiting] == [(4, True), (5, False)]
 
 
 @pytest.mark.parametrize("restored", [False, True])

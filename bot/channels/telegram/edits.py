@@ -20,7 +20,7 @@ class EditDeduplicator:
         memo = f"{NAME}:seen:{chat}:{number // _PAGE}"
         entries = (map(int, each.split(":")) for each in (self._memos.get(memo) or "").split())
         page = {n: (crc, source) for n, crc, source in entries}
-        known = page.get(number) or self._from_0_1(chat).get(number)
+        known = page.get(number)
         if edit and known and known[0] == checksum:
             return known[1] == update
         page[number] = (checksum, update)
@@ -29,9 +29,4 @@ class EditDeduplicator:
 
     def predates(self, chat: int, number: int) -> bool:
         """Whether the message is older than all that is known, so that nobody can tell."""
-        return number < min(self._from_0_1(chat), default=0)
-
-    def _from_0_1(self, chat: int) -> dict[int, tuple[int, int]]:
-        """Release 0.1.0 kept each chat's last 20 messages."""
-        kept = self._memos.get(f"{NAME}:seen:{chat}") or {}
-        return {int(number): (crc, source) for number, (crc, source) in kept.items()}
+        return bool(number < (self._memos.get(f"{NAME}:seen_from:{chat}") or 0))

@@ -12,7 +12,7 @@ from ..connection import open_database
 from ..tables import MemoRow
 
 
-def stored_memos(database: Path, prefix: str = "access:") -> Memos:
+def stored_memos(database: Path, prefix: str) -> Memos:
     """Nothing that is set in them is saved. Empty if there is nothing to read."""
     known = {}
     with suppress(LastwordError, ValueError), open_database(database) as db:
