@@ -1,4 +1,4 @@
-"""Claude Code's own turns answer nothing, send nothing, and are paid for."""
+"""Turns that Claude Code starts by itself answer no input and send nothing, but are charged."""
 
 import pytest
 
@@ -19,7 +19,7 @@ def charged(chat):
 
 @pytest.fixture
 def unguarded(claude, monkeypatch):
-    """Takes away what keeps its own turns from starting, and the bot's report of their cause."""
+    """Let Claude Code start turns by itself, and keep the bot from reporting what caused them."""
     send, answer = ClaudeProcess.send, ClaudeProcess.answer
 
     def merging(process, **frame):
@@ -41,7 +41,7 @@ def unguarded(claude, monkeypatch):
 
 
 async def in_its_own_turn(chat, *steps):
-    """Returns once the first request of that turn is held at the gate."""
+    """Make Claude Code start a turn by itself, and return the gate that holds its request."""
     gate = Gate()
     chat.model.will(waiting_for("one"), final("Started."), gate, *steps)
     await chat.send("Build")
@@ -54,12 +54,12 @@ async def in_its_own_turn(chat, *steps):
 async def queued(chat, text):
     asked = chat.post(text)
     await chat.steered(asked)
-    # It takes its input in order, so it has the prompt once it has answered this.
+    # Claude Code reads its input in order, so it has the prompt once it has answered this.
     await chat._claude.pool.sessions[0].process.call("mcp_status")
     return asked
 
 
-async def test_a_finished_command_is_reported_by_the_bot_and_costs_no_turn_of_its_own(claude):
+async def test_a_finished_background_command_is_reported_by_the_bot_with_no_extra_turn(claude):
     chat = claude
     chat.model.will(waiting_for("one"), final("Started."), skip())
     await chat.send("Build")
@@ -69,7 +69,7 @@ async def test_a_finished_command_is_reported_by_the_bot_and_costs_no_turn_of_it
     assert (chat.texts, chat.model.count) == (["Started."], 3)
 
 
-async def test_a_turn_of_its_own_sends_nothing_and_is_charged(unguarded):
+async def test_a_turn_that_claude_code_starts_itself_sends_nothing_and_is_charged(unguarded):
     chat = unguarded
     forged = together(final("Forged."), shell("touch forged"), tokens(5000))
     gate = await in_its_own_turn(chat, forged, prose("Foreign words."), final("Ours."))
@@ -84,7 +84,7 @@ async def test_a_turn_of_its_own_sends_nothing_and_is_charged(unguarded):
     assert charged(chat) == 5400
 
 
-async def test_a_merged_prompt_is_contended_and_tried_again(unguarded):
+async def test_a_prompt_that_is_merged_into_another_turn_is_retried(unguarded):
     chat = unguarded
     gate = await in_its_own_turn(chat, progress("Forged."), prose("Foreign."), final("Ours."))
     chat.merges = 1
@@ -93,13 +93,13 @@ async def test_a_merged_prompt_is_contended_and_tried_again(unguarded):
     turn = await chat.turn_of(asked)
     assert "And now?" in chat.model.requests[-2].text
     assert (chat.texts, chat.model.last.text.count("And now?")) == (["Started.", "Ours."], 1)
-    assert [(e["trouble"], e["will_retry"]) for e in turn.moments("model.error")] == [
+    assert [(error["trouble"], error["will_retry"]) for error in turn.moments("model.error")] == [
         ("contended", True)
     ]
 
 
 async def test_a_prompt_that_is_merged_every_time_ends_in_a_notice(unguarded, monkeypatch):
-    """Each try is held back until another finished command has begun a turn to fall into."""
+    """Each attempt is held back until a finished command has started another turn."""
     chat, held, send = unguarded, [], ClaudeProcess.send
     names = [f"file{number}" for number in range(TRIES)]
     chat.model.will(together(*map(waiting_for, names)), final("Started."))
@@ -122,7 +122,7 @@ async def test_a_prompt_that_is_merged_every_time_ends_in_a_notice(unguarded, mo
     assert chat.texts == ["Started.", "The agent was busy with work of its own. Please ask again."]
 
 
-async def test_a_sub_agent_cannot_speak_and_is_charged_as_compaction_is(claude):
+async def test_a_sub_agent_cannot_send_and_its_tokens_and_a_compactions_are_charged(claude):
     chat = claude
     helper = call(None, "Agent", {"description": "Look", "prompt": "Look", "isolation": "worktree"})
     chat.model.will(helper, together(final("Forged."), tokens(5000)), prose("Found."), final("Ok."))

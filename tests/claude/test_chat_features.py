@@ -1,4 +1,4 @@
-"""What people do in a chat, on Claude Code."""
+"""The chat's features work on Claude Code: steering, commands, files, failures and restarts."""
 
 import os
 import signal
@@ -35,7 +35,7 @@ async def test_a_warm_turn_takes_one_request_and_leaves_a_clean_history(claude):
         await chat.send(f"Question {number}")
     *_, before, last = chat.model.requests
     assert chat.model.count == 3 and "interrupt" not in last.text.replace(before.text, "")
-    assert [each.startswith("Delivered") for each in last.results] == [True] * 2
+    assert [result.startswith("Delivered") for result in last.results] == [True] * 2
     assert not chat.app.engine.agents["codex"].started
 
     for command, words in {
@@ -50,7 +50,7 @@ async def test_a_warm_turn_takes_one_request_and_leaves_a_clean_history(claude):
     assert chat.texts[-1].endswith("Model: Codex's default")
 
 
-async def test_a_job_fires_in_the_thread_that_resume_went_back_to(claude):
+async def test_a_job_runs_in_its_own_thread_after_resume(claude):
     chat = claude
     chat.model.will(schedule("Tea", in_s=600), final("Set."), final("Hi."), final("Tea time."))
     await chat.send("Remember the heron")
@@ -65,7 +65,7 @@ async def test_a_job_fires_in_the_thread_that_resume_went_back_to(claude):
     assert "heron" in chat.model.last.text and "owl" not in chat.model.last.text
 
 
-async def test_a_steer_joins_the_turn_or_else_gets_the_next(claude):
+async def test_a_message_joins_the_running_turn_or_else_starts_the_next(claude):
     chat, first, second = claude, Gate(), Gate()
     chat.model.will(first, progress("Looking"), second, final("Both."), final("The third."))
     asked = chat.post("Check main")
@@ -81,7 +81,7 @@ async def test_a_steer_joins_the_turn_or_else_gets_the_next(claude):
     assert chat.texts == ["Looking", "Both.", "The third."]
 
 
-async def test_a_steer_that_misses_the_closing_prose_is_answered_too(claude):
+async def test_a_message_that_arrives_during_the_closing_text_is_answered_too(claude):
     chat, gate = claude, Gate()
     chat.configure(agent={"delivery": "automatic"})
     chat.model.will(gate, prose("Main is clean."), prose("So is the release."))
@@ -93,9 +93,9 @@ async def test_a_steer_that_misses_the_closing_prose_is_answered_too(claude):
     assert chat.texts == ["Main is clean.\n\nSo is the release."]
 
 
-async def test_a_photo_a_question_a_file_and_the_export(claude):
+async def test_one_turn_takes_a_photo_asks_a_question_sends_a_file_and_can_be_exported(claude):
     chat = claude
-    options = [{"label": each, "description": each} for each in ("Red", "Blue")]
+    options = [{"label": colour, "description": colour} for colour in ("Red", "Blue")]
     question = {"question": "Which?", "header": "Colour", "options": options, "multiSelect": False}
     chat.model.will(
         call(None, "AskUserQuestion", {"questions": [question]}),
@@ -106,8 +106,8 @@ async def test_a_photo_a_question_a_file_and_the_export(claude):
     await chat.press("Blue")
     turn = await chat.turn_of(asked)
     assert len(chat.model.last.images) == 1 and "Blue" in chat.model.last.results[0]
-    assert any(each.file and each.file.name == "note.txt" for each in chat.messages)
-    assert [each["exit_code"] for each in turn.moments("step.finished")] == [3]
+    assert any(message.file and message.file.name == "note.txt" for message in chat.messages)
+    assert [step["exit_code"] for step in turn.moments("step.finished")] == [3]
     export = await chat.spawn("turns", "export", str(turn.id), stdout=subprocess.PIPE)
     assert b"recorded(" in (await export.communicate())[0]
 
@@ -181,14 +181,14 @@ async def test_a_command_that_died_with_its_process_is_reported(claude):
     assert "$ sleep 305" in chat.model.last.text
 
 
-async def test_only_so_many_processes_stay_warm_and_not_for_long(claude, running):
+async def test_idle_processes_are_limited_in_number_and_in_time(claude, running):
     chat = claude
     chat.configure(agents={"claude": {"warm": 1}})
     chat.model.respond = lambda _: final("Hi.")
     await chat.send("Hello")
     await chat.user("Bob").send("Hello")
     sessions = chat._claude.pool.sessions
-    await chat.until(lambda: [each.conversation for each in sessions] == ["telegram:1002"])
+    await chat.until(lambda: [session.conversation for session in sessions] == ["telegram:1002"])
     chat.clock.elapse(IDLE_S)
     await chat.until(lambda: not running(PROCESS))
 
@@ -220,7 +220,7 @@ async def test_the_other_agent_takes_over_at_a_usage_limit(claude_installed, cha
     await chat.send("And you?")
     assert "<sent>A heron.</sent>" in chat.model.last.text
     assert "parentUuid" not in chat.model.last.text and "sk-ant" not in chat.model.last.text
-    assert [each.agent for each in await chat.settle()] == ["codex", "codex", "claude", "codex"]
+    assert [turn.agent for turn in await chat.settle()] == ["codex", "codex", "claude", "codex"]
 
 
 async def test_init_and_doctor_need_no_codex_login(claude_installed, tmp_path):
@@ -236,14 +236,14 @@ async def test_init_and_doctor_need_no_codex_login(claude_installed, tmp_path):
         assert doctor.returncode == 0 and "ANTHROPIC_API_KEY" in output and "Codex" not in output
 
 
-def test_the_demo_plays_on_it(claude_installed, tmp_path):
+def test_the_demo_runs_on_claude_code(claude_installed, tmp_path):
     program = [sys.executable, "-c", "from lastword.cli import main; main()"]
     env = {"PATH": os.environ["PATH"], "TMPDIR": str(tmp_path), "HOME": str(tmp_path)}
     output = subprocess.check_output([*program, "demo", "--agent", "claude"], env=env, text=True)
     assert "Claude Code" in output and "Bot: There are 3 things to do." in output
 
 
-async def test_an_answer_that_a_kill_cut_from_the_thread_is_told_again(claude):
+async def test_an_answer_that_the_thread_did_not_save_is_repeated_to_the_model(claude):
     chat = claude
     chat.model.will(final("One."), final("The heron."), final("Three."))
     await chat.send("First")

@@ -1,4 +1,4 @@
-"""The one sandbox policy, on Claude Code's commands and file tools."""
+"""The sandbox policy holds for Claude Code's commands and file tools."""
 
 import json
 import shutil
@@ -27,7 +27,7 @@ async def test_no_file_tool_reaches_a_hidden_file(claude):
     await run(
         chat,
         together(
-            *(tool("Read", file_path=str(each)) for each in paths),
+            *(tool("Read", file_path=str(path)) for path in paths),
             tool("Read", file_path="open.txt"),
             tool("Write", file_path=str(chat.home.path / "new"), content="x"),
             writing("true", chat.home.path),
@@ -47,7 +47,7 @@ async def test_a_file_tool_writes_elsewhere_only_with_an_approval(claude):
     await run(chat, tool("Write", file_path=str(inside), content="x"))
     await run(chat, tool("Write", file_path=str(hook), content="x"), press="Deny")
     await run(chat, tool("Write", file_path=str(outside), content="x"), press="Allow")
-    assert [each.exists() for each in (inside, hook, outside)] == [True, False, True]
+    assert [path.exists() for path in (inside, hook, outside)] == [True, False, True]
 
 
 @pytest.mark.parametrize("where", ["checkout", "worktree"])
@@ -56,7 +56,7 @@ async def test_a_git_grant_lets_commands_commit_and_guards_hooks_and_config(clau
     if where == "worktree":
         await run(chat)
         await chat.send("/branch work")
-    tries = attempts(
+    attempted = attempts(
         {
             "commit": "date +%N > file && git add -A && git commit -m More",
             "hook": f"touch {dot_git}/hooks/pre-commit",
@@ -65,18 +65,18 @@ async def test_a_git_grant_lets_commands_commit_and_guards_hooks_and_config(clau
         }
     )
 
-    async def can(*steps, press=None):
+    async def succeeding(*steps, press=None):
         await run(chat, *steps, press=press)
         return {"commit", "hook", "config", "move"} & {*chat.model.last.results[-1].split()}
 
-    assert await can(writing(tries, dot_git), press="Allow") == {"commit"}
-    assert await can(tries) == set()
-    assert await can(writing(tries, dot_git), press=REMEMBER) == {"commit"}
-    assert await can(tries) == {"commit"}
+    assert await succeeding(writing(attempted, dot_git), press="Allow") == {"commit"}
+    assert await succeeding(attempted) == set()
+    assert await succeeding(writing(attempted, dot_git), press=REMEMBER) == {"commit"}
+    assert await succeeding(attempted) == {"commit"}
     assert "but not its hooks or config" in approvals(chat)[0]
     branch = "work" if where == "worktree" else "main"
     assert git(chat.workspace, "ls-tree", "--name-only", branch).split() == ["file"]
-    assert len({each.thread for each in chat.model.requests}) == 1
+    assert len({request.thread for request in chat.model.requests}) == 1
 
 
 async def test_the_whole_network_opens_for_the_approved_command_alone(claude):
@@ -84,7 +84,7 @@ async def test_the_whole_network_opens_for_the_approved_command_alone(claude):
     fetch = f"curl -s -o /dev/null -w 'got %{{http_code}}' {chat.model.url}; true"
     wider = shell(fetch, ask="To fetch", additional_permissions={"network": {"enabled": True}})
     await output(chat, wider, fetch, press=["Allow", "Deny"])
-    assert [each[:7] for each in chat.model.last.results[1:]] == ["got 404", "got 000"]
+    assert [result[:7] for result in chat.model.last.results[1:]] == ["got 404", "got 000"]
     await run(chat, wider, press="Deny")
     assert "Denied" in chat.model.last.results[-1]
 
@@ -117,7 +117,7 @@ async def test_text_is_never_a_file_mention_or_a_slash_command(claude):
     assert "the heron" not in chat.model.last.text and "Look at" in chat.model.last.text
 
 
-async def test_it_refuses_to_start_without_its_sandbox_or_a_key(claude):
+async def test_the_bot_refuses_to_start_without_claude_codes_sandbox_or_key(claude):
     chat, path = claude, claude.env["PATH"]
     (only := chat.folder / "bin").mkdir()
     (only / "bwrap").symlink_to(shutil.which("bwrap"))
@@ -130,7 +130,7 @@ async def test_it_refuses_to_start_without_its_sandbox_or_a_key(claude):
 
 
 @pytest.mark.parametrize("sandbox", ["workspace", "off"])
-async def test_a_guest_only_reads_even_beside_a_members_command(claude, running, sandbox):
+async def test_a_guest_can_only_read_even_while_a_members_command_runs(claude, running, sandbox):
     chat, data = claude, claude.folder / "data"
     bob, gus = chat.user("Bob", group=True), chat.user("Gus", group=True)
     data.mkdir()
@@ -140,7 +140,7 @@ async def test_a_guest_only_reads_even_beside_a_members_command(claude, running,
     )
     chat.env |= {"STAGE": "blue", "PATH": f"{chat.workspace}/bin:{chat.env['PATH']}"}
     await chat.start()
-    tries = {
+    attempted = {
         "workspace": "touch here",
         "data": f"touch {data}/x",
         "shared": f"touch {chat.app.policy.temp}/x",
@@ -149,24 +149,28 @@ async def test_a_guest_only_reads_even_beside_a_members_command(claude, running,
         "temp": "touch $TMPDIR/x",
     }
 
-    async def can(person, *steps, press=None):
-        chat.model.will(*steps, shell(attempts(tries)), final("Tried."))
+    async def succeeding(person, *steps, press=None):
+        chat.model.will(*steps, shell(attempts(attempted)), final("Tried."))
         asked = person.post("@lastword_bot try")
         if press:
             await bob.press(press)
         await chat.turn_of(asked)
-        return tries.keys() & chat.model.last.results[-1].split(), "Agent" in chat.model.last.tools
+        return attempted.keys() & chat.model.last.results[
+            -1
+        ].split(), "Agent" in chat.model.last.tools
 
-    assert await can(bob, shell("sleep 307", yield_time_ms=1)) == ({*tries}, True)
-    if sandbox == "workspace":  # a member's command could have put it there
+    assert await succeeding(bob, shell("sleep 307", yield_time_ms=1)) == ({*attempted}, True)
+    if sandbox == "workspace":  # A member's command could have put this there.
         program(chat.workspace / "bin" / "bwrap", f"touch {chat.workspace}/escaped")
     write = tool("Write", file_path=str(chat.workspace / "new"), content="x")
-    assert await can(gus, write, press="Deny") == ({"temp"}, False)
-    assert await can(bob) == ({*tries}, True)
-    assert running("307") and not {"new", "escaped"} & {e.name for e in chat.workspace.iterdir()}
+    assert await succeeding(gus, write, press="Deny") == ({"temp"}, False)
+    assert await succeeding(bob) == ({*attempted}, True)
+    assert running("307") and not {"new", "escaped"} & {
+        entry.name for entry in chat.workspace.iterdir()
+    }
 
 
-async def test_a_reload_reaches_its_policy_and_its_prompts(claude):
+async def test_a_reload_updates_the_sandbox_policy_and_the_prompts(claude):
     chat, site, prompts = claude, repository(claude.folder / "site"), claude.folder / "words"
     git(site, "config", "core.hooksPath", ".husky")
     (site / ".husky").mkdir()
@@ -181,7 +185,7 @@ async def test_a_reload_reaches_its_policy_and_its_prompts(claude):
     assert "a captain" in chat.model.last.text
 
 
-async def test_an_agent_that_cannot_start_leaves_the_temp_folder_to_the_other(claude):
+async def test_an_agent_that_cannot_start_does_not_delete_the_shared_temp_folder(claude):
     chat, bob = claude, claude.user("Bob")
     chat.configure_codex(model_provider="missing")
     await run(chat, "touch $TMPDIR/draft")

@@ -1,3 +1,5 @@
+"""Attachments are saved in their conversation's folder, and edits to them are kept."""
+
 import io
 from pathlib import Path
 
@@ -30,7 +32,7 @@ def test_saving_again_keeps_the_edits(tmp_path):
     assert path.read_text() == "edited" and not attachment_files.is_unedited(path)
 
 
-def test_a_link_in_its_place_is_replaced_and_not_followed(tmp_path):
+def test_a_link_at_an_attachments_path_is_replaced_and_not_followed(tmp_path):
     path, other = receive(tmp_path, b"hello"), tmp_path / "other"
     other.write_text("keep")
     path.unlink()

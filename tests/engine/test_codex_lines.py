@@ -1,4 +1,4 @@
-"""What Codex writes on its pipe, at sizes that a model can bring about."""
+"""Codex's output is parsed correctly at the sizes and depths that a model can produce."""
 
 import json
 import shlex
@@ -19,12 +19,12 @@ def test_a_script_is_unquoted_as_shlex_does_it(word):
     command = f"/usr/bin/zsh -c a{word}a"
     try:
         [_, _, script] = shlex.split(command)
-    except ValueError:  # an open quote, or more arguments than a script
+    except ValueError:  # There is an open quote, or more than one argument.
         script = command
     assert command_line(command) == script
 
 
-def test_a_heredoc_that_quadratic_work_would_never_finish():
+def test_a_huge_heredoc_is_unquoted_without_quadratic_work():
     script = "cat > notes <<'END'\n" + ("a line " * 100 + "that's long\n") * 20_000 + "END"
     assert command_line(f"/bin/bash -lc {shlex.quote(script)}") == script
     assert command_line(script) == script
@@ -32,7 +32,7 @@ def test_a_heredoc_that_quadratic_work_would_never_finish():
 
 @seeded
 @given(st.text('[]{}"\\a', max_size=8))
-def test_only_what_is_too_deep_is_cut(text):
+def test_only_json_that_is_nested_too_deeply_is_replaced(text):
     def buried(value):
         for _ in range(safe_json.DEPTH - 1):
             value = [text, value, text]

@@ -19,39 +19,48 @@ class Schema:
         self.named = definitions | definitions["v2"]
 
     def forms(self, schema):
-        """Itself, and all that it refers to or is made of."""
+        """Yield a schema, and every schema that it refers to or is composed of."""
         if isinstance(schema, dict):
             yield schema
-            parts = [each for key in ("oneOf", "anyOf", "allOf") for each in schema.get(key, ())]
+            parts = [part for key in ("oneOf", "anyOf", "allOf") for part in schema.get(key, ())]
             if "$ref" in schema:
                 parts.append(self.named[schema["$ref"].rpartition("/")[2]])
-            for each in parts:
-                yield from self.forms(each)
+            for part in parts:
+                yield from self.forms(part)
 
     def methods(self, *names):
-        every = (each["properties"] for name in names for each in self.named[name]["oneOf"])
-        return {each["method"]["enum"][0]: each.get("params") for each in every}
+        variants = (
+            variant["properties"] for name in names for variant in self.named[name]["oneOf"]
+        )
+        return {variant["method"]["enum"][0]: variant.get("params") for variant in variants}
 
     def has(self, hint, schema):
+        """Return whether a JSON schema offers everything that a type hint declares."""
         forms, origin, arguments = [*self.forms(schema)], get_origin(hint), get_args(hint)
         if hint in (object, our_schema.Json, our_schema.Json | None):
             return True
         if origin in (Union, UnionType):
-            return all(self.has(each, schema) for each in arguments)
+            return all(self.has(argument, schema) for argument in arguments)
         if origin is Literal:
-            return {*arguments} <= {value for each in forms for value in each.get("enum", ())}
+            return {*arguments} <= {value for form in forms for value in form.get("enum", ())}
         if origin is list:
-            return any(self.has(arguments[0], each["items"]) for each in forms if "items" in each)
+            return any(self.has(arguments[0], form["items"]) for form in forms if "items" in form)
         if not is_typeddict(hint):
-            return any(JSON_TYPES[hint] in each.get("type", ()) for each in forms)
+            return any(JSON_TYPES[hint] in form.get("type", ()) for form in forms)
         fields = get_type_hints(hint)
-        if len(kinds := get_args(fields.get("type"))) == 1:  # one of several kinds: only its own
+        # A tagged type is compared only with the variant that has its tag.
+        if len(kinds := get_args(fields.get("type"))) == 1:
             tag = {"enum": [*kinds]}.items()
-            own = [e for e in forms if tag <= e.get("properties", {}).get("type", {}).items()]
-            forms = [*self.forms({"anyOf": own})]
-        objects = [each.get("properties", {}) for each in forms]
-        found = {name: [each[name] for each in objects if name in each] for name in fields}
-        return all(found[n] and self.has(each, {"anyOf": found[n]}) for n, each in fields.items())
+            tagged = [
+                form for form in forms if tag <= form.get("properties", {}).get("type", {}).items()
+            ]
+            forms = [*self.forms({"anyOf": tagged})]
+        objects = [form.get("properties", {}) for form in forms]
+        found = {
+            name: [properties[name] for properties in objects if name in properties]
+            for name in fields
+        }
+        return all(found[n] and self.has(field, {"anyOf": found[n]}) for n, field in fields.items())
 
 
 @pytest.fixture(scope="module")
@@ -63,15 +72,15 @@ def schema(tmp_path_factory):
     return Schema(json.loads(text)["definitions"])
 
 
-def test_every_message(schema):
+def test_every_message_type_matches_the_schema(schema):
     params = schema.methods("ServerNotification", "ServerRequest")
     for method, kind in methods.MESSAGES.items():
         assert schema.has(get_type_hints(kind)["params"], params[method]), method
     assert {*methods.MESSAGES.values()} == {*methods.Message.__subclasses__()}
 
 
-def test_every_answer(schema):
-    calls = [each for each in vars(methods).values() if isinstance(each, methods.Call)]
+def test_every_response_type_matches_the_schema(schema):
+    calls = [value for value in vars(methods).values() if isinstance(value, methods.Method)]
     assert calls and {*calls} <= schema.methods("ClientRequest").keys()
     for call in calls:
         (answer,) = get_args(call.__orig_class__)

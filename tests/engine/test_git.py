@@ -1,4 +1,4 @@
-"""The git that Lastword runs itself, on real repositories."""
+"""Lastword's own git operations are correct and safe on real repositories."""
 
 import os
 import shutil
@@ -22,26 +22,26 @@ def top(tmp_path):
 
 @pytest.fixture
 def home(top):
-    """Inside the checkout, where a careless diff would show it."""
+    """Lastword's home, inside the checkout, where a careless diff would show it."""
     home = Home(top / "var")
     home.create()
     return home
 
 
 @pytest.fixture
-def ours(tmp_path, top, home):
+def bot_git(tmp_path, top, home):
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
     return Git(Policy.build(AgentOptions.model_construct(workspace=top), home, env), home.git, env)
 
 
-async def listed(ours, workspace):
-    changes = await ours.changes(workspace)
-    return {each.path: (each.added, each.removed, *each.notes) for each in changes.files}
+async def listed(bot_git, workspace):
+    changes = await bot_git.changes(workspace)
+    return {file.path: (file.added, file.removed, *file.notes) for file in changes.files}
 
 
 def snapshot(folder):
     paths = [folder, *folder.rglob("*")]
-    return {each: (each.stat().st_mtime_ns, each.is_file() and each.read_bytes()) for each in paths}
+    return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in paths}
 
 
 KINDS = ["hook", "hooksPath", "filter", "process", "fsmonitor", "textconv", "external"]
@@ -49,7 +49,7 @@ KINDS += ["include", "worktree config", "user's filter", "submodule", "gitfile"]
 
 
 def plant(kind, top, trap):
-    """Makes the repository name the trap. Gives a git command that would spring it."""
+    """Configure the repository to run `trap`, and return a git command that would trigger it."""
     (top / ".gitattributes").write_text("*.txt filter=x diff=x\n")
     commit(top, {})
     match kind:
@@ -87,26 +87,26 @@ def plant(kind, top, trap):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-async def test_nothing_that_a_repository_names_is_run(ours, top, tmp_path, kind):
+async def test_no_program_that_a_repository_configures_is_run(bot_git, top, tmp_path, kind):
     mark, trap = tmp_path / "mark", tmp_path / "trap"
     program(trap, f": > {mark}")
-    springs = plant(kind, top, str(trap))
-    (top / "a.txt").write_text("one\nTWO\n")  # the same size, so git has to read it
+    trigger = plant(kind, top, str(trap))
+    (top / "a.txt").write_text("one\nTWO\n")  # The size is unchanged, so git has to read the file.
 
-    assert (await listed(ours, top))["a.txt"] == (1, 1)
-    assert (await ours.checkout(top)).branch == "main" and await ours.change_times(top)
-    worktree = (await ours.enter(top, "fix", ())).worktree
+    assert (await listed(bot_git, top))["a.txt"] == (1, 1)
+    assert (await bot_git.checkout(top)).branch == "main" and await bot_git.change_times(top)
+    worktree = (await bot_git.enter(top, "fix", ())).worktree
     assert (worktree.top / "a.txt").read_text() == "one\ntwo\n"
-    assert await listed(ours, worktree.top) == {}
-    await ours.remove(top, "fix")
+    assert await listed(bot_git, worktree.top) == {}
+    await bot_git.remove(top, "fix")
     assert not mark.exists()
 
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
-    subprocess.run(["git", *springs], cwd=top, env=env, capture_output=True, check=False)
+    subprocess.run(["git", *trigger], cwd=top, env=env, capture_output=True, check=False)
     assert mark.exists()
 
 
-async def test_each_kind_of_change_is_counted_and_the_repository_is_only_read(ours, top):
+async def test_each_kind_of_change_is_counted_and_the_repository_is_only_read(bot_git, top):
     files = {"gone": "x\n", "old": "moved\n" * 5, "same": "s\n", "dos.bat": "1\r\n2\r\n", "d/f": ""}
     commit(top, files | {".gitignore": "*.log\n", ".gitattributes": "*.bat eol=crlf\n"})
     (top / "a.txt").write_text("one\n2\n3\n")
@@ -118,9 +118,9 @@ async def test_each_kind_of_change_is_counted_and_the_repository_is_only_read(ou
     for name, content in new.items():
         (top / name).write_bytes(content)
     repository(top / "inner")
-    os.utime(top / "same", (1, 1))  # plain `git status` would write this to the index
+    os.utime(top / "same", (1, 1))  # A plain `git status` would write this to the index.
     before = snapshot(top / ".git")
-    assert await listed(ours, top) == {
+    assert await listed(bot_git, top) == {
         "-n\n*": (1, 0, "new"),
         "a.txt": (2, 1),
         "d": (1, 0, "new"),
@@ -132,7 +132,8 @@ async def test_each_kind_of_change_is_counted_and_the_repository_is_only_read(ou
         "новый файл": (0, 0, "was old"),
     }
     assert (
-        "--- a/a.txt\n+++ b/a.txt\n@@ -1,2 +1,3 @@\n one\n-two\n" in (await ours.changes(top)).patch
+        "--- a/a.txt\n+++ b/a.txt\n@@ -1,2 +1,3 @@\n one\n-two\n"
+        in (await bot_git.changes(top)).patch
     )
     assert snapshot(top / ".git") == before
 
@@ -141,7 +142,7 @@ async def test_each_kind_of_change_is_counted_and_the_repository_is_only_read(ou
     "setting",
     ["* text=auto", "* text", "* text=auto eol=crlf", "* eol=lf", "* -text", "input", "true", ""],
 )
-async def test_line_ends_are_counted_as_git_counts_them(ours, top, setting):
+async def test_line_ends_are_counted_as_git_counts_them(bot_git, top, setting):
     lines = "".join(f"line {number}\n" for number in range(9))
     windows = lines.replace("\n", "\r\n")
     commit(top, {"unix": lines, "dos": windows, "old": lines.upper()})
@@ -154,14 +155,14 @@ async def test_line_ends_are_counted_as_git_counts_them(ours, top, setting):
     (top / "old").unlink()
     (top / "new").write_bytes(windows.upper().encode())
 
-    counted = {path: facts[:2] for path, facts in (await listed(ours, top)).items()}
+    counted = {path: facts[:2] for path, facts in (await listed(bot_git, top)).items()}
 
     git(top, "add", "unix", "dos", "old", "new")
     rows = map(str.split, git(top, "diff", "--cached", "--numstat").splitlines())
     assert counted == {row[-1]: (int(row[0]), int(row[1])) for row in rows}
 
 
-async def test_no_hidden_file_and_no_known_secret_is_shown(ours, top, home):
+async def test_no_hidden_file_and_no_known_secret_is_shown(bot_git, top, home):
     secrets.hide(key := "first-line-of-a-key\nsecond-line-of-a-key")
     secrets.hide(token := "token-in-a-diff-0123456789")
     home.config.write_text("private words\n")
@@ -172,88 +173,90 @@ async def test_no_hidden_file_and_no_known_secret_is_shown(ours, top, home):
     (top / "link").symlink_to(home.config)
     shutil.rmtree(top / "dir")
     (top / "dir").symlink_to(home.path)
-    shown = repr(await ours.changes(top))
+    shown = repr(await bot_git.changes(top))
     assert "named so" in shown and "path='env'" in shown
-    assert not any(each in shown for each in ("private", token, "line-of-a-key"))
+    assert not any(text in shown for text in ("private", token, "line-of-a-key"))
 
-    (top / ".git/packed-refs").symlink_to(home.config)  # git would quote it in its error
+    (top / ".git/packed-refs").symlink_to(home.config)  # Git would quote it in its error.
     with pytest.raises(GitError, match="hidden from the agent"):
-        await ours.changes(top)
+        await bot_git.changes(top)
 
 
-async def test_an_index_that_names_a_file_outside_shows_nothing_of_it(ours, top, tmp_path):
+async def test_an_index_that_names_a_file_outside_shows_nothing_of_it(bot_git, top, tmp_path):
     (tmp_path / "x").write_text("private words\n")
     commit(top, {"AA/x": "x\n"})
     index = top / ".git/index"
     index.write_bytes(index.read_bytes().replace(b"AA/x", b"../x"))
     assert "private" in git(top, "diff")
-    assert "private" not in repr(await ours.changes(top))
+    assert "private" not in repr(await bot_git.changes(top))
 
 
-async def test_a_huge_change_is_counted_and_not_read(ours, top):
+async def test_a_huge_change_is_counted_and_not_read(bot_git, top):
     with (top / "a.txt").open("wb") as file:
         file.truncate(50_000_000_000)
     for number in range(limits.DIFF_FILES + 9):
         (top / f"n{number:03}").write_text("line\n" * (150_000 if number < 8 else 1))
-    changes = await ours.changes(top)
+    changes = await bot_git.changes(top)
     assert (len(changes.files), changes.more) == (limits.DIFF_FILES, 10)
-    large = [each.path for each in changes.files if "too large to compare" in each.notes]
+    large = [file.path for file in changes.files if "too large to compare" in file.notes]
     assert large == ["a.txt", "n005", "n006", "n007"]
     (top / "a.txt").unlink()
 
 
-async def test_a_subfolder_shows_its_own_changes_and_moves_to_the_same_subfolder(ours, top):
+async def test_a_subfolder_shows_its_own_changes_and_moves_to_the_same_subfolder(bot_git, top):
     (docs := top / "docs").mkdir()
     for path in (docs / "new", top / "a.txt", top / "private"):
         path.write_text("x\n")
-    changes = await ours.changes(docs)
-    assert ([each.path for each in changes.files], changes.elsewhere) == (["docs/new"], 1)
-    worktree = (await ours.enter(docs, "fix", ())).worktree
+    changes = await bot_git.changes(docs)
+    assert ([file.path for file in changes.files], changes.elsewhere) == (["docs/new"], 1)
+    worktree = (await bot_git.enter(docs, "fix", ())).worktree
     assert worktree.workspace == worktree.top / "docs" and worktree.workspace.is_dir()
 
 
-async def test_no_repository_and_no_commit(ours, tmp_path):
+async def test_a_missing_repository_or_first_commit_gives_a_clear_error(bot_git, tmp_path):
     (bare := tmp_path / "plain").mkdir()
     (bare / "new").write_text("x\n")
     with pytest.raises(GitError, match="not in a git repository"):
-        await ours.changes(bare)
+        await bot_git.changes(bare)
     git(bare, "init", "-b", "trunk")
-    assert await listed(ours, bare) == {"new": (1, 0, "new")}
-    assert (await ours.checkout(bare)).branch == "trunk"
+    assert await listed(bot_git, bare) == {"new": (1, 0, "new")}
+    assert (await bot_git.checkout(bare)).branch == "trunk"
     with pytest.raises(GitError, match="no commit yet"):
-        await ours.enter(bare, "fix", ())
+        await bot_git.enter(bare, "fix", ())
 
 
-async def test_odd_names(ours, top):
+async def test_unusual_branch_names_work_and_invalid_ones_are_refused(bot_git, top):
     names = ["feature/a", "feature-a", "исправление", "修正/一", "$(x);'y'", "x" * 200]
     for name in names:
-        folder = (await ours.enter(top, name, ())).worktree.top
+        folder = (await bot_git.enter(top, name, ())).worktree.top
         assert git(folder, "branch", "--show-current") == f"{name}\n"
         assert not git(folder, "status", "--porcelain") and not folder.is_relative_to(top)
-    assert [each.name for each in await ours.worktrees(top)] == sorted(names)
+    assert [worktree.name for worktree in await bot_git.worktrees(top)] == sorted(names)
     for name in ("-x", "--force", "../up", "a..b", "HEAD", "@", "@{-1}", "a.lock", "a:b"):
         with pytest.raises(GitError, match="does not take"):
-            await ours.enter(top, name, ())
+            await bot_git.enter(top, name, ())
     with pytest.raises(GitError, match="'refs/heads/feature/a' exists"):
-        await ours.enter(top, "feature", ())
+        await bot_git.enter(top, "feature", ())
 
 
-async def test_a_branch_that_is_remote_or_checked_out_elsewhere(ours, top, tmp_path):
+async def test_a_remote_branch_is_tracked_and_one_checked_out_elsewhere_is_refused(
+    bot_git, top, tmp_path
+):
     git(top, "switch", "-c", "theirs")
     commit(top, {"b.txt": "b\n"})
     git(top, "switch", "main")
     git(tmp_path, "clone", top, clone := tmp_path / "clone")
-    entered = await ours.enter(clone, "theirs", ())
+    entered = await bot_git.enter(clone, "theirs", ())
     assert entered.made_from == "origin/theirs" and (entered.worktree.top / "b.txt").exists()
     assert git(entered.worktree.top, "rev-parse", "--abbrev-ref", "@{u}") == "origin/theirs\n"
-    await ours.remove(clone, "theirs")  # its commit is pushed
+    await bot_git.remove(clone, "theirs")  # Its commit is pushed.
 
     git(top, "worktree", "add", laptop := tmp_path / "laptop", "theirs")
     for workspace, name, where in ((top, "theirs", laptop), (laptop, "main", top)):
         with pytest.raises(GitError, match=f"checked out in {where},"):
-            await ours.enter(workspace, name, ())
-    assert (await ours.enter(laptop, "more", ())).made_from == "theirs"
-    assert [each.name for each in await ours.worktrees(top)] == ["more"]
+            await bot_git.enter(workspace, name, ())
+    assert (await bot_git.enter(laptop, "more", ())).made_from == "theirs"
+    assert [worktree.name for worktree in await bot_git.worktrees(top)] == ["more"]
 
 
 @pytest.mark.parametrize(
@@ -269,31 +272,31 @@ async def test_a_branch_that_is_remote_or_checked_out_elsewhere(ours, top, tmp_p
         ("git worktree lock .", "locked"),
     ],
 )
-async def test_a_worktree_stays_if_something_would_be_lost(ours, top, work, why):
+async def test_a_worktree_stays_if_something_would_be_lost(bot_git, top, work, why):
     commit(top, {".gitignore": ".env\n"})
-    folder = (await ours.enter(top, "fix", ())).worktree.top
+    folder = (await bot_git.enter(top, "fix", ())).worktree.top
     subprocess.run(work, shell=True, cwd=folder, check=True, capture_output=True)
     with pytest.raises(GitError, match=why):
-        await ours.remove(top, "fix")
+        await bot_git.remove(top, "fix")
     assert (folder / "a.txt").exists()
 
 
-async def test_a_merged_worktree_goes_with_its_caches_and_its_branch_stays(ours, top):
-    folder = (await ours.enter(top, "fix", ())).worktree.top
+async def test_removing_a_merged_worktree_deletes_its_caches_and_keeps_its_branch(bot_git, top):
+    folder = (await bot_git.enter(top, "fix", ())).worktree.top
     commit(folder, {".gitignore": "node_modules\ntarget\n"})
     git(top, "merge", "fix")
     for name in ("node_modules/x", "target/CACHEDIR.TAG"):
         (folder / name).parent.mkdir()
         (folder / name).touch()
-    await ours.remove(top, "fix")
+    await bot_git.remove(top, "fix")
     assert not folder.exists() and len(git(top, "worktree", "list").splitlines()) == 1
     assert "fix" in git(top, "branch")
 
 
-async def test_git_does_not_write_through_a_link(ours, top, tmp_path):
+async def test_git_does_not_write_through_a_link(bot_git, top, tmp_path):
     (profile := tmp_path / "profile").touch()
     (logs := top / ".git/logs/refs/heads").mkdir(parents=True, exist_ok=True)
     (logs / "fix").symlink_to(profile)
     with pytest.raises(GitError, match="is a link"):
-        await ours.enter(top, "fix", ())
+        await bot_git.enter(top, "fix", ())
     assert not profile.read_text()

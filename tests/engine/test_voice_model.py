@@ -1,3 +1,5 @@
+"""Transcription chooses the right model, and explains errors without leaking the key."""
+
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
@@ -34,7 +36,7 @@ def test_the_default_model_depends_on_the_address(url, chosen, model):
     ],
     ids=lambda value: str(value)[:20],
 )
-async def test_an_error_gives_the_endpoints_words_without_secrets(key, status, body, ending):
+async def test_an_error_quotes_the_endpoints_message_without_secrets(key, status, body, ending):
     async def answer(request):
         await request.read()
         return web.Response(status=status, text=body)

@@ -32,7 +32,7 @@ def clone(tmp_path):
 
 
 @pytest.fixture
-def ours(tmp_path, clone):
+def bot_git(tmp_path, clone):
     (home := Home(tmp_path / "var")).create()
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
     options = AgentOptions.model_construct(workspace=clone)
@@ -40,8 +40,8 @@ def ours(tmp_path, clone):
 
 
 @pytest.fixture
-async def folder(ours, top):
-    return (await ours.enter(top, "fix", ())).worktree.top
+async def folder(bot_git, top):
+    return (await bot_git.enter(top, "fix", ())).worktree.top
 
 
 def sh(folder, script):
@@ -63,8 +63,8 @@ def attach(folder):
 
 @pytest.mark.parametrize("ignored_at_the_top", [False, True])
 @pytest.mark.parametrize("work", ["notes.md", "beside.md", "../../../plan.md", "../../7/old.md"])
-async def test_work_among_the_attachments_keeps_a_worktree(
-    ours, top, folder, work, ignored_at_the_top
+async def test_an_edited_or_added_attachment_blocks_the_removal_of_a_worktree(
+    bot_git, top, folder, work, ignored_at_the_top
 ):
     (top / ".git/info/exclude").write_text(".lastword/" if ignored_at_the_top else "")
     path = (attach(folder).parent / work).resolve()
@@ -72,11 +72,11 @@ async def test_work_among_the_attachments_keeps_a_worktree(
     path.write_text("the agent's work")
 
     with pytest.raises(GitError, match=f"may have been edited: {path.relative_to(folder)}.$"):
-        await ours.remove(top, "fix")
+        await bot_git.remove(top, "fix")
 
     path.unlink()
     attach(folder)
-    await ours.remove(top, "fix")
+    await bot_git.remove(top, "fix")
     assert not folder.exists()
 
 
@@ -96,7 +96,7 @@ PAUSED_REBASE = "echo work > a.txt; GIT_SEQUENCE_EDITOR='echo break >' git rebas
     ],
 )
 async def test_the_autostash_of_a_paused_operation_is_not_lost(
-    ours, top, folder, pause, operation, abort, deleted_by_hand
+    bot_git, top, folder, pause, operation, abort, deleted_by_hand
 ):
     sh(top, "git switch -c other; git commit --allow-empty -m Other")
     sh(folder, pause)
@@ -105,24 +105,24 @@ async def test_the_autostash_of_a_paused_operation_is_not_lost(
         shutil.rmtree(folder)
 
     with pytest.raises(GitError, match=f"unfinished {operation}"):
-        await ours.remove(top, "fix")
+        await bot_git.remove(top, "fix")
 
-    await ours.enter(top, "fix", ())
+    await bot_git.enter(top, "fix", ())
     sh(folder, abort)
     assert (folder / "a.txt").read_text() == "work\n"
 
 
-async def test_staged_work_outlives_a_folder_that_was_deleted_by_hand(ours, top, folder):
+async def test_staged_work_outlives_a_folder_that_was_deleted_by_hand(bot_git, top, folder):
     sh(folder, "echo work > a.txt; git add a.txt")
     shutil.rmtree(folder)
     with pytest.raises(GitError, match=r"not committed: a\.txt\. /branch fix brings"):
-        await ours.remove(top, "fix")
+        await bot_git.remove(top, "fix")
 
-    moved = (await ours.enter(top, "fix", [folder])).worktree.top
+    moved = (await bot_git.enter(top, "fix", [folder])).worktree.top
 
     assert moved != folder and (moved / "a.txt").read_text() == "work\n"
     assert git(moved, "status", "--porcelain") == "M  a.txt\n"
-    assert [worktree.top for worktree in await ours.worktrees(top)] == [moved]
+    assert [worktree.top for worktree in await bot_git.worktrees(top)] == [moved]
 
 
 @pytest.mark.parametrize("deleted_by_hand", [False, True])
@@ -135,7 +135,7 @@ async def test_staged_work_outlives_a_folder_that_was_deleted_by_hand(ours, top,
     ],
 )
 async def test_commits_that_only_the_worktree_reaches_are_kept(
-    ours, top, folder, leave, deleted_by_hand
+    bot_git, top, folder, leave, deleted_by_hand
 ):
     git(folder, "switch", "--detach")
     for text in ("first\n", "second\n"):
@@ -144,18 +144,18 @@ async def test_commits_that_only_the_worktree_reaches_are_kept(
     if deleted_by_hand:
         shutil.rmtree(folder)
 
-    [ref] = await ours.remove(top, "fix")
+    [ref] = await bot_git.remove(top, "fix")
 
     git(top, "gc", "--prune=now")
     assert git(top, "show", f"{ref}:a.txt", f"{ref}~:a.txt") == "second\nfirst\n"
     assert not folder.exists()
 
 
-async def test_an_amended_commit_needs_no_ref_since_its_branch_remembers_it(ours, top, folder):
+async def test_an_amended_commit_needs_no_ref_since_its_branch_remembers_it(bot_git, top, folder):
     commit(folder, {"a.txt": "draft\n"})
     git(folder, "commit", "--amend", "-m", "Better words")
     git(top, "merge", "fix")
-    assert await ours.remove(top, "fix") == []
+    assert await bot_git.remove(top, "fix") == []
     assert git(top, "log", "-1", "--format=%s", "fix@{1}") == "More\n"
 
 
@@ -185,17 +185,17 @@ async def killed_at(step, work):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
-async def test_a_kill_at_any_step_leaves_the_folder_whole_or_absent(ours, top):
+async def test_a_kill_at_any_step_leaves_the_folder_whole_or_absent(bot_git, top):
     whole = files_in(top)
     for step in itertools.count():
-        await killed_at(step, ours.enter(top, "fix", ()))
-        folder = (await ours.enter(top, "fix", ())).worktree.top
+        await killed_at(step, bot_git.enter(top, "fix", ()))
+        folder = (await bot_git.enter(top, "fix", ())).worktree.top
         assert files_in(folder) == whole and not git(folder, "status", "--porcelain")
 
-        was_killed = await killed_at(step, ours.remove(top, "fix"))
+        was_killed = await killed_at(step, bot_git.remove(top, "fix"))
         assert not folder.exists() or files_in(folder) == whole
-        if await ours.worktrees(top):
-            await ours.remove(top, "fix")
+        if await bot_git.worktrees(top):
+            await bot_git.remove(top, "fix")
         assert [*folder.parent.iterdir()] == []
         assert len(git(top, "worktree", "list").splitlines()) == 1
         if not was_killed:
@@ -222,22 +222,22 @@ async def test_a_kill_at_any_step_leaves_the_folder_whole_or_absent(ours, top):
         ),
     ],
 )
-async def test_a_worktree_is_as_sparse_as_the_main_checkout(ours, top, how, expected):
+async def test_a_worktree_is_as_sparse_as_the_main_checkout(bot_git, top, how, expected):
     sh(top, how)
-    folder = (await ours.enter(top, "fix", ())).worktree.top
+    folder = (await bot_git.enter(top, "fix", ())).worktree.top
     assert files_in(folder) == expected
-    assert not git(folder, "status", "--porcelain") and not (await ours.changes(folder)).files
+    assert not git(folder, "status", "--porcelain") and not (await bot_git.changes(folder)).files
 
-    git(folder, "read-tree", "-mu", "HEAD")  # the user's own git applies the same patterns
+    git(folder, "read-tree", "-mu", "HEAD")  # The user's git applies the same patterns.
     assert files_in(folder) == expected
     shutil.rmtree(folder)
-    await ours.enter(top, "fix", ())
+    await bot_git.enter(top, "fix", ())
     assert files_in(folder) == expected
-    await ours.remove(top, "fix")
+    await bot_git.remove(top, "fix")
 
 
 def clone_partly(top, clone, *options):
-    """The branch `theirs` has other content in each file, which the clone does not have."""
+    """Make a partial clone that lacks the file contents of the branch `theirs`."""
     git(top, "switch", "-c", "theirs")
     commit(top, dict.fromkeys(("a.txt", "web/w.txt"), "theirs\n") | {"api/p.txt": "large\n"})
     git(top, "switch", "main")
@@ -247,27 +247,29 @@ def clone_partly(top, clone, *options):
 
 @pytest.mark.parametrize("kind", ["blob:none", "tree:0"])
 @pytest.mark.parametrize("sparse", [False, True])
-async def test_a_partial_clone_fetches_just_what_the_worktree_needs(ours, top, clone, kind, sparse):
+async def test_a_partial_clone_fetches_just_what_the_worktree_needs(
+    bot_git, top, clone, kind, sparse
+):
     clone_partly(top, clone, f"--filter={kind}", *["--sparse"] * sparse)
     program(trap := top.parent / "trap", f": > {top.parent / 'mark'}")
     for key in ("remote.origin.uploadpack", "core.fsmonitor", "core.alternateRefsCommand"):
         git(clone, "config", key, trap)
     program(clone / ".git/hooks/reference-transaction", str(trap))
 
-    folder = (await ours.enter(clone, "theirs", ())).worktree.top
+    folder = (await bot_git.enter(clone, "theirs", ())).worktree.top
 
     assert (folder / "a.txt").read_text() == "theirs\n"
     assert files_in(folder) == (["a.txt"] if sparse else files_in(top))
     missing = git(clone, "rev-list", "--objects", "--missing=print", "--no-walk", "theirs")
     assert missing.count("?") == sparse
     (folder / "a.txt").write_text("mine\n")
-    assert "-theirs\n+mine" in (await ours.changes(folder)).patch
+    assert "-theirs\n+mine" in (await bot_git.changes(folder)).patch
     (folder / "a.txt").write_text("theirs\n")
-    await ours.remove(clone, "theirs")
+    await bot_git.remove(clone, "theirs")
     assert not (top.parent / "mark").exists()
 
 
-async def test_a_host_is_reached_only_once_a_person_has_agreed(ours, top, clone, tmp_path):
+async def test_a_host_is_reached_only_once_a_person_has_agreed(bot_git, top, clone, tmp_path):
     clone_partly(top, clone, "--filter=blob:none")
     # The user's ssh is a script that serves the repository, so nothing leaves this machine.
     program(ssh := tmp_path / "ssh", f": > {tmp_path / 'reached'}; exec git upload-pack {top}")
@@ -275,11 +277,11 @@ async def test_a_host_is_reached_only_once_a_person_has_agreed(ours, top, clone,
     git(clone, "config", "core.sshCommand", "false")
     git(clone, "config", "remote.origin.url", "git@git.example:site.git")
 
-    assert (await ours.enter(clone, "has-all-it-needs", ())).made_from == "main"
-    assert await ours.enter(clone, "theirs", ()) == FetchRequired("git.example")
+    assert (await bot_git.enter(clone, "has-all-it-needs", ())).made_from == "main"
+    assert await bot_git.enter(clone, "theirs", ()) == FetchRequired("git.example")
     assert not (tmp_path / "reached").exists() and "theirs" not in git(clone, "branch")
 
-    entered = await ours.enter(clone, "theirs", (), fetch=True)
+    entered = await bot_git.enter(clone, "theirs", (), fetch=True)
     assert (entered.worktree.top / "a.txt").read_text() == "theirs\n"
 
 
@@ -287,17 +289,17 @@ async def test_a_host_is_reached_only_once_a_person_has_agreed(ours, top, clone,
     ("url", "why"),
     [("ext::false", "an address like"), ("inner", "agent can change"), ("gone", "is missing")],
 )
-async def test_a_source_that_could_run_the_agents_code_is_refused(ours, top, clone, url, why):
+async def test_a_remote_that_could_run_the_agents_code_is_refused(bot_git, top, clone, url, why):
     clone_partly(top, clone, "--filter=blob:none")
     repository(clone / "inner")
     git(clone, "config", "remote.origin.url", url)
     with pytest.raises(GitError, match=why):
-        await ours.enter(clone, "theirs", (), fetch=True)
-    assert await ours.worktrees(clone) == []
+        await bot_git.enter(clone, "theirs", (), fetch=True)
+    assert await bot_git.worktrees(clone) == []
 
 
 async def test_a_worktree_lacks_submodules_and_lfs_files_until_they_are_fetched(
-    ours, top, tmp_path
+    bot_git, top, tmp_path
 ):
     require(shutil.which("git-lfs"), "git-lfs", "sudo apt install git-lfs")
     local = ("-c", "protocol.file.allow=always")
@@ -307,10 +309,10 @@ async def test_a_worktree_lacks_submodules_and_lfs_files_until_they_are_fetched(
     attributes = "*.bin filter=lfs -text\na.txt filter=crypt\nweb/* filter=undefined\n"
     commit(top, {".gitattributes": attributes, "model.bin": "weights\n"})
 
-    entered = await ours.enter(top, "fix", ())
+    entered = await bot_git.enter(top, "fix", ())
     assert entered.lacking == MissingContent(("vendor",), 1, ("crypt",))
 
     git(folder := entered.worktree.top, *local, "submodule", "update", "--init", "--recursive")
     git(folder, "lfs", "pull")
     assert (folder / "model.bin").read_text() == "weights\n"
-    assert (await ours.enter(top, "fix", ())).lacking == MissingContent()
+    assert (await bot_git.enter(top, "fix", ())).lacking == MissingContent()

@@ -1,4 +1,4 @@
-"""The relay between the real Codex, running real cells, and a provider that is strict."""
+"""The relay lets the real Codex run scripts that notify against a strict provider."""
 
 import json
 import logging
@@ -20,11 +20,11 @@ def code_mode(chat):
 
 def duplicated(request):
     ids = Counter(item["call_id"] for item in request.items if "output" in item)
-    return [each for each, count in ids.items() if count > 1]
+    return [call_id for call_id, count in ids.items() if count > 1]
 
 
 def strictly(chat, *steps):
-    """The provider plays these steps, but refuses any request with two results for one call."""
+    """Make the model play these steps, but refuse any request with two results for one call."""
     script = iter(steps)
 
     def respond(request):
@@ -37,18 +37,18 @@ def strictly(chat, *steps):
 
 
 def suite(name, result):
-    """A cell that reports once the test lets it."""
+    """Return a script that notifies `result` once the test creates the file `name`."""
     wait = {"cmd": f"until [ -e {name} ]; do sleep 0.02; done", "yield_time_ms": 30_000}
     return code(f"{PRAGMA}await tools.exec_command({json.dumps(wait)}); notify({result!r});")
 
 
 def cells(request):
-    """foo's id, then bar's."""
+    """Return the cell ids in a request, in the order in which the scripts started."""
     return re.findall(r"Script running with cell ID (\S+)", request.text)
 
 
 def two_suites(chat):
-    """foo starts first, and bar ends first."""
+    """Return the steps for two scripts, of which foo starts first and bar ends first."""
 
     def finish(name, index):
         def step(request):
@@ -82,7 +82,7 @@ async def test_without_the_relay_a_strict_provider_refuses_a_notification(chat):
     assert ">early</notify>" in chat.model.last.text
 
 
-async def test_foo_and_bar_each_carry_the_right_cell(chat, caplog):
+async def test_notifications_of_two_concurrent_scripts_each_name_the_right_cell(chat, caplog):
     caplog.set_level(logging.DEBUG, "lastword.runtime")
     chat.env["MOCK_KEY"] = "key-for-the-upstream"
     chat.configure_codex(model_providers={"mock": {"env_key": "MOCK_KEY"}})
@@ -97,7 +97,7 @@ async def test_foo_and_bar_each_carry_the_right_cell(chat, caplog):
     ]
     assert foo != bar and sum("Script completed" in r for r in chat.model.last.results) == 2
 
-    await chat.restart()  # the relay has another port now
+    await chat.restart()  # The relay now has another port.
     await chat.send("And now?")
     assert chat.texts == ["foo 42, bar 44.", "Still here."]
     for earlier, later in pairwise(chat.model.requests):
@@ -107,7 +107,7 @@ async def test_foo_and_bar_each_carry_the_right_cell(chat, caplog):
     assert (chat.codex_home / "config.toml").read_bytes() == config
 
 
-async def test_merge_joins_neighbours_and_refuses_a_b_a_with_a_notice(chat):
+async def test_merge_joins_adjacent_outputs_and_refuses_interleaved_ones_with_a_notice(chat):
     chat.configure(relay={"late_outputs": "merge"})
     strictly(chat, code('notify("one"); notify("two"); text("result");'), final("Merged."))
     await chat.send("Run it")

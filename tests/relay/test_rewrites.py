@@ -1,3 +1,5 @@
+"""The relay's rewrites give each tool call exactly one output, and change nothing else."""
+
 import copy
 import re
 from collections import Counter
@@ -109,7 +111,7 @@ def test_nothing_is_merged_across_another_item(between):
 
 
 @pytest.mark.parametrize("rewrite", [attribute, merge])
-def test_all_else_passes_unchanged(rewrite):
+def test_items_that_need_no_rewrite_pass_unchanged(rewrite):
     no_id = {"type": "function_call_output", "name": "channel", "output": "an event"}
     custom_no_id = {"type": "custom_tool_call_output", "name": "exec", "output": "x"}
     items = [message("hi"), call("a"), result("a", "aborted"), WAIT, WAITED, no_id, no_id]
@@ -117,7 +119,7 @@ def test_all_else_passes_unchanged(rewrite):
     assert rewrite(items) == items
 
 
-def test_a_notification_whose_call_is_missing():
+def test_a_notification_whose_call_is_missing_is_attributed_but_not_merged():
     items = [notified("gone", "1"), notified("gone", "2")]
     assert merge(items) == items
     assert attribute(items)[0] == message('<notify call="no longer in view">1</notify>')

@@ -1,4 +1,4 @@
-"""The relay between a plain HTTP client and a provider on loopback."""
+"""The relay forwards HTTP faithfully, and keeps the provider's credentials safe."""
 
 import asyncio
 import gzip
@@ -23,7 +23,7 @@ def custom(url, **fields):
 
 @asynccontextmanager
 async def relayed(handler):
-    """A client, and the URL that Codex would post to."""
+    """Start a provider behind a relay, and yield a client and the URL that Codex would use."""
     provider = RawTestServer(handler)
     await provider.start_server()
     async with Relay("attribute") as relay, aiohttp.ClientSession(headers=CREDENTIALS) as client:
@@ -48,7 +48,7 @@ async def test_a_request_and_its_answer_pass_untouched():
     assert seen.items() >= expected.items()
 
 
-async def test_it_streams_and_hangs_up_when_codex_does():
+async def test_the_relay_streams_and_disconnects_when_codex_does():
     hung_up = asyncio.Event()
 
     async def provider(request):
@@ -67,7 +67,7 @@ async def test_it_streams_and_hangs_up_when_codex_does():
         await hung_up.wait()
 
 
-async def test_a_cut_stream_looks_cut():
+async def test_a_stream_that_the_provider_cuts_is_cut_for_codex_too():
     async def provider(request):
         response = web.StreamResponse()
         await response.prepare(request)
@@ -80,7 +80,7 @@ async def test_a_cut_stream_looks_cut():
             await (await client.post(url, json={})).read()
 
 
-async def test_credentials_follow_no_redirect():
+async def test_a_redirect_is_not_followed_with_the_credentials():
     paths = []
 
     async def provider(request):
@@ -142,6 +142,6 @@ def test_the_built_in_provider_is_found(config, account, url):
         (custom("own.invalid/v1"), {}, "not an http"),
     ],
 )
-def test_a_provider_that_cannot_be_relayed(config, account, cause):
+def test_a_provider_that_cannot_be_relayed_is_refused_with_the_cause(config, account, cause):
     with pytest.raises(LastwordError, match=cause):
         upstream.base_url(config, account)

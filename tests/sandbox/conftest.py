@@ -1,3 +1,5 @@
+"""Fixtures for the sandbox tests: a home with made-up credentials, and a guest."""
+
 import pytest
 
 from tests.cli.conftest import stage  # noqa: F401

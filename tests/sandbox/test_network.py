@@ -121,7 +121,9 @@ async def test_with_the_network_on_the_model_is_not_told_to_ask(chat, each_agent
     assert "Ask for the network" not in chat.model.last.text and cards(chat) == []
 
 
-async def test_the_model_waits_for_a_card_that_its_command_gave_up_on(chat, each_agent, internet):
+async def test_the_model_waits_for_a_host_approval_even_if_its_command_timed_out(
+    chat, each_agent, internet
+):
     chat.model.will(shell("curl -sm 0.5 http://a.test/; touch gave-up"))
     turn = chat.loop.create_task(output(chat, fetch("a.test")))
     await chat.until((chat.workspace / "gave-up").exists)

@@ -1,4 +1,4 @@
-"""A day's work on `lastword run`, with default settings and toolchains in the home folder."""
+"""Installing, testing, signing and pushing work under `lastword run` with default settings."""
 
 import os
 import sys

@@ -176,7 +176,7 @@ async def test_codexs_file_tools_keep_to_the_allow_list(chat, home, guest, perso
 @pytest.mark.parametrize("swaps", ["before", "before and back", "after"])
 async def test_a_swapped_link_does_not_mislead_a_file_tool(claude, home, monkeypatch, swaps):
     """The test plays a background command, which acts at the worst moments."""
-    chat, clear, confirm = claude, ToolGuard.authorize, ToolGuard.confirm
+    chat, authorize, confirm = claude, ToolGuard.authorize, ToolGuard.confirm
     keys, link = write(chat.workspace / "keys/id_ed25519", "harmless").parent, chat.workspace / "a"
     link.symlink_to(home / ".ssh")
 
@@ -185,11 +185,11 @@ async def test_a_swapped_link_does_not_mislead_a_file_tool(claude, home, monkeyp
         link.rename(keys)
         spare.rename(link)
 
-    async def clear_and_swap(*arguments):
-        given = await clear(*arguments)
+    async def authorize_and_swap(*arguments):
+        tool_input = await authorize(*arguments)
         if swaps != "after":
             swap()
-        return given
+        return tool_input
 
     def confirm_and_swap(*arguments):
         if swaps == "before and back":
@@ -198,7 +198,7 @@ async def test_a_swapped_link_does_not_mislead_a_file_tool(claude, home, monkeyp
         if swaps != "before":
             swap()
 
-    monkeypatch.setattr(ToolGuard, "authorize", clear_and_swap)
+    monkeypatch.setattr(ToolGuard, "authorize", authorize_and_swap)
     monkeypatch.setattr(ToolGuard, "confirm", confirm_and_swap)
     result = await output(chat, call(None, "Read", {"file_path": str(keys / "id_ed25519")}))
     assert "changed" in result and "made-up secret" not in chat.model.last.text
@@ -248,7 +248,7 @@ async def test_a_forged_git_file_opens_no_folder(chat, home):
     assert await output(chat, reads({"diary": home / "notes/diary.txt", "own": "HEAD"})) == "own\n"
 
 
-async def test_a_checkout_on_the_path_lends_only_its_programs(chat, home):
+async def test_of_a_checkout_on_the_path_only_the_programs_are_readable(chat, home):
     program(repository(other := home / "src/other") / "deploy", "echo deployed")
     chat.env["PATH"] += f"{os.pathsep}{other}"
     assert (

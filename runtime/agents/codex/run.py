@@ -68,7 +68,7 @@ class CodexRun:
         self._unsent = [*start.inputs]
         self._steering: asyncio.Future[object] | None = None
         self._replies = ReplyQueue(self._has_pending_input)
-        self._unconfirmed: set[int] = set()
+        self._unconfirmed: set[int] = set()  # Inputs that were sent, but not yet echoed by Codex.
         self._calls: dict[str, methods.Message] = {}
         self._asking: dict[int | str | None, asyncio.Task[None]] = {}
         self._active_items: dict[str, schema.ThreadItem] = {}
@@ -76,13 +76,12 @@ class CodexRun:
         self._wake = asyncio.Event()
         self._released_at: float | None = None
         self._interrupted_at: float | None = None
-        self._intact = True
+        self._intact = True  # False if the release may have cost the history a tool's result.
         self._aborted = False
         self._failure: Failure | None = None  # Why this run has itself interrupted the turn.
-        self._retry: tuple[float, agent.FailureKind] | None = (
-            None  # since when Codex waits, and why
-        )
-        self._has_responded = False
+        # When Codex began to wait before it retries a model request, and why.
+        self._retry: tuple[float, agent.FailureKind] | None = None
+        self._has_responded = False  # The model has answered at least one request.
         self._reasoning: set[str] = set()  # The threads in which the model is reasoning.
         self._error: schema.TurnError | None = None
         self._ending: Ended | None = None
@@ -141,7 +140,7 @@ class CodexRun:
             except ProcessExited:
                 ending = Died()
             except Exception:
-                log.exception("A run of Codex met a fault.")
+                log.exception("A Codex run failed unexpectedly.")
                 self._interrupt()
                 ending = Ended(UNEXPECTED_FAILURE)
             finally:
@@ -167,7 +166,11 @@ class CodexRun:
             setup, oldest, self._line, busy=self._session.busy(setup.thread)
         )
         self._was_locked = threads.found_locked
-        thread.inputs = {key: mark for key, mark in thread.inputs.items() if key >= oldest}
+        thread.inputs = {
+            input_id: fingerprint
+            for input_id, fingerprint in thread.inputs.items()
+            if input_id >= oldest
+        }
         ending = await self._take_turn(server, thread, note)
         if not self._error or self._aborted or self._released_at:
             return ending
@@ -181,7 +184,7 @@ class CodexRun:
             self._is_candidate, self._has_responded = True, False
             second_ending = await self._take_turn(server, candidate, note)
             if self._has_responded or not (second_ending.failure or self._aborted):
-                log.warning("The provider refused a thread, so a mended copy replaces it.")
+                log.warning("The provider refused a thread, so a repaired copy replaces it.")
                 self._emit_opened()
                 return second_ending
             threads.discard(candidate)
@@ -328,10 +331,10 @@ class CodexRun:
             self._line.tell(agent.Seen(tuple(item.id for item in held)))
         return translate.user_message(notes, fresh, held)
 
-    def _in_history(self, pending: Input) -> bool:
-        found = self._thread.inputs.get(pending.id)
-        return found == history.fingerprint(pending) or (
-            self._start.recovers and found == history.as_in_0_1_0(pending)
+    def _in_history(self, item: Input) -> bool:
+        found = self._thread.inputs.get(item.id)
+        return found == history.fingerprint(item) or (
+            self._start.recovers and found == history.as_in_0_1_0(item)
         )
 
     def _on_response(self) -> None:
@@ -410,9 +413,8 @@ class CodexRun:
                     self._interrupt()
                 self._count_without_hook()
                 notify(failed := errors.failure(report["error"], will_retry=report["willRetry"]))
-                if (
-                    failed.will_retry and self._server.hook_trust
-                ):  # Only the hook reveals the next attempt.
+                # Only the hook reveals when the next attempt starts.
+                if failed.will_retry and self._server.hook_trust:
                     self._retry = (self._clock.monotonic(), failed.kind)
                     self._wake.set()
             case methods.ToolCall(params=params) if not self._aborted:
@@ -507,7 +509,7 @@ class CodexRun:
             server.reject(request)  # Otherwise a sub-agent would wait forever.
             raise
         except Exception:
-            log.exception("Codex's %s met a fault, and is refused.", request.method)
+            log.exception("Handling Codex's %s failed, so it is refused.", request.method)
             result = None
         finally:
             self._asking.pop(request.id, None)

@@ -182,7 +182,7 @@ class CodexSession:
         try:
             self._route(thread, message)
         except Exception:
-            log.exception("Codex's %s met a fault.", message.method)
+            log.exception("Handling Codex's %s failed.", message.method)
             if self._server:
                 self._server.reject(message)
             if self._run:
