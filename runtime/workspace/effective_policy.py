@@ -41,9 +41,8 @@ class EffectivePolicy:
     repositories: tuple[Repository, ...]
     # The repositories whose hooks and config stay read-only even if `.git` becomes writable.
     guarded: tuple[Repository, ...]
-    snapshots: tuple[RepositorySnapshot, ...] = field(
-        default=(), compare=False
-    )  # One for each guarded repository.
+    # One for each guarded repository.
+    snapshots: tuple[RepositorySnapshot, ...] = field(default=(), compare=False)
 
     def repair_repositories(self) -> None:
         """Undo dangerous changes to `.git`. Call this after each command."""

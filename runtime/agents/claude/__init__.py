@@ -1,1 +1,1 @@
-"""Claude Code, over its stream-json pipes: one process for each conversation."""
+"""Runs Claude Code as an agent, with one stream-json process for each conversation."""

@@ -22,6 +22,8 @@ from .process import ClaudeProcess
 
 @dataclass
 class _Command:
+    """A background command, the turn that started it, and its result once it has ended."""
+
     step: WorkStep
     turn: int
     result: WorkStep | None = None

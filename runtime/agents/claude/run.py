@@ -29,6 +29,8 @@ _COMPACTION = "compaction"
 
 @dataclass
 class _Prompt:
+    """A prompt that was sent to Claude Code, and that the model has not seen yet."""
+
     inputs: Sequence[Input]
     started: bool = False
 

@@ -107,9 +107,8 @@ class ToolGuard:
         ] = {}  # The access or the denial that `request_access` gave, by command.
         self._watches: dict[str, PathWatch] = {}  # By the id of a file tool's call.
         self._applied: Json | None = None
-        self._default_settings: Json | None = (
-            None  # The settings to restore after a command with a wider sandbox.
-        )
+        # The settings to restore after a command with a wider sandbox.
+        self._default_settings: Json | None = None
         self._running: set[str] = set()
         self._none_running = asyncio.Event()
         self._sandbox_lock = asyncio.Lock()
@@ -164,9 +163,8 @@ class ToolGuard:
             self._last_policy.repair_repositories()
         if not self._running:
             self._none_running.set()
-            if (
-                self._default_settings
-            ):  # Background commands share the wider network, so close it now.
+            # Background commands share the wider network, so close it now.
+            if self._default_settings:
                 self._process.call_nowait("apply_flag_settings", settings=self._default_settings)
                 self._applied = self._default_settings = None
 

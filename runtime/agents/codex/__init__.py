@@ -1,1 +1,1 @@
-"""Codex's app-server behind the `Agent` protocol."""
+"""Runs Codex as an agent, through one `codex app-server` that all conversations share."""

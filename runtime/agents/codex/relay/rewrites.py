@@ -36,6 +36,8 @@ class Unmergeable(Exception):
 
 @dataclass
 class _ToolCall:
+    """A tool call in a request, with its ordinal number and its outputs."""
+
     item: Item
     number: int
     outputs: list[int] = field(default_factory=list)  # Their positions in the request.
