@@ -21,7 +21,7 @@ from .runtime.access.roles import AccessControl
 from .runtime.channels import ChannelManager
 from .runtime.commands.registry import command_menu
 from .runtime.engine import Engine, EngineConfig
-from .runtime.events.wakeup import watch_wakeup_fifo
+from .runtime.events.intake import watch_wakeup_fifo
 from .runtime.jobs.schedules import Schedule
 from .runtime.maintenance import index_loop, prune_loop
 from .runtime.prompting.templates import PromptTemplates

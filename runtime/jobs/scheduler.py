@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 from ..access.roles import AccessControl
 from ..channels import ChannelManager
-from ..events.retry import submit_with_retry
+from ..events.intake import submit_with_retry
 from ..prompting.templates import PromptTemplates
 from ..store.jobs import Job, JobOutcome
 from ..store.tables import JOB_KEY

@@ -1,9 +1,11 @@
 """One connection to an MCP server, from the handshake until it breaks."""
 
 import asyncio
+import json
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -18,7 +20,7 @@ from pydantic import ValidationError
 from ..utils import safe_json
 from ..utils.clock import Clock
 from ..utils.secrets import scrub, scrub_json
-from . import notifications, tools
+from . import tools
 
 if TYPE_CHECKING:
     from mcp.client._transport import ReadStream, TransportStreams
@@ -28,13 +30,21 @@ log = logging.getLogger(__name__)
 ANSWER_S = 60  # for the handshake, which may wait for `npx` to fetch the server
 CALL_S = 240
 LOG_CHARS = 8192
+_CHANNELS = ("notifications/claude/channel", "notifications/channel")
+_TEXTS = ("content", "message", "text")
+
+
+@dataclass(frozen=True, slots=True)
+class Push:
+    text: str
+    meta: Mapping[str, Any]
 
 
 class Connection:
     def __init__(
         self,
         name: str,
-        on_push: Callable[[notifications.Push], Awaitable[None]],
+        on_push: Callable[[Push], Awaitable[None]],
         on_listing: Callable[[tools.Listing], None],
         clock: Clock,
     ) -> None:
@@ -119,7 +129,7 @@ class Connection:
                 log.warning("Source %s sent something that is no MCP message.", self._name)
             elif not isinstance(message, types.JSONRPCNotification):
                 await to_session.send(item)
-            elif push := notifications.read(message.method, message.params or {}):
+            elif push := read_push(message.method, message.params or {}):
                 await self._on_push(push)
             elif message.method == "notifications/tools/list_changed":
                 self._stale.set()
@@ -137,3 +147,22 @@ def _mended(error: ValidationError) -> SessionMessage | Exception:
         return SessionMessage(types.jsonrpc_message_adapter.validate_python(message, by_name=False))
     except ValueError:
         return error
+
+
+def read_push(method: str, params: Mapping[str, Any]) -> Push | None:
+    if method in _CHANNELS:
+        return _push(params)
+    data = params.get("data")
+    if method == "notifications/message" and isinstance(data, dict):
+        return _push(data) if data.get("to_session") is True else None
+    return None
+
+
+def _push(payload: Mapping[str, Any]) -> Push:
+    fields = {key: value for key, value in payload.items() if key not in ("to_session", "_meta")}
+    meta = fields.pop("meta") if isinstance(fields.get("meta"), dict) else {}
+    key = next((key for key in _TEXTS if key in fields), None)
+    content = fields.pop(key) if key else fields
+    text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+    # Some servers put ids such as `msgId` beside the text.
+    return Push(text, {**fields, **meta})

@@ -5,12 +5,31 @@ import logging
 from ..store.records import OutboxEntry
 from ..store.store import Store
 from ..store.timeline import TurnEventKind
-from ..types.channel import Refused, Result, Retry, Sent, Unknown
-from ..types.messages import Intent
+from ..types.channel import Channel, Part, Refused, Result, Retry, Sent, Unknown
+from ..types.messages import Address, Intent
+from ..utils.clock import Clock
+from ..utils.fault_isolation import IsolatedError, run_isolated
 
 log = logging.getLogger(__name__)
 
 CRASH = Unknown("Lastword stopped while this was being sent")
+
+
+async def send(
+    channel: Channel, address: Address, part: Part, clock: Clock, *, repeat: bool, key: str
+) -> Result:
+    """A channel that raises or hangs may have shown the part first, so that is a doubt."""
+
+    async def call() -> Result:
+        result = await channel.send(address, part, repeat=repeat, key=key)
+        if not isinstance(result, Result):
+            raise TypeError(f"A send gives Sent, Retry, Refused or Unknown, and not {result!r}.")
+        return result
+
+    try:
+        return await run_isolated(f"A send to {address}", call, channel.timeout_s, clock)
+    except IsolatedError as fault:
+        return Unknown(f"the channel {fault}")
 
 
 def record(store: Store, entry: OutboxEntry, result: Result, **attempt: object) -> None:

@@ -29,7 +29,7 @@ from ..utils.clock import Clock, backoff
 from ..utils.limits import SERVER_ERRORS_S
 from ..utils.secrets import scrub
 from ..utils.tasks import Tasks
-from . import attempts, channel_calls, duplicates
+from . import attempts, parts
 from .rate_limit import SendRateLimiter
 
 log = logging.getLogger(__name__)
@@ -88,10 +88,10 @@ class Outbox:
 
     def put(self, delivery: Delivery, turn: int | None, *, restored: bool = False) -> OutboxEntry:
         """It is `restored` if it answers input from a backup, which may have its answer already."""
-        delivery = replace(delivery, speech=channel_calls.without_secrets(delivery.speech))
+        delivery = replace(delivery, speech=parts.without_secrets(delivery.speech))
         entry = OutboxEntry(delivery, turn, restored=restored)
         try:
-            entry.parts = channel_calls.split(self._channels[delivery.target], delivery.speech)
+            entry.parts = parts.split(self._channels[delivery.target], delivery.speech)
         except Unsendable as why:
             entry.state, entry.error, entry.settled = State.FAILED, str(why), True
         self._store.add_delivery(entry)
@@ -177,7 +177,7 @@ class Outbox:
                 if not isinstance(outbound, Typing) and not self._pacer.take_spare(address):
                     return Retry("the chat is busy")
             part, key = (
-                channel_calls.split(channel, channel_calls.without_secrets(outbound))[0],
+                parts.split(channel, parts.without_secrets(outbound))[0],
                 os.urandom(12).hex(),
             )
         except Unsendable as why:
@@ -185,9 +185,7 @@ class Outbox:
         except Exception:
             log.exception("The channel of %s raised.", address)
             return Refused("the channel raised")
-        send = partial(
-            channel_calls.send, channel, address, part, self._clock, repeat=repeat, key=key
-        )
+        send = partial(attempts.send, channel, address, part, self._clock, repeat=repeat, key=key)
         result = await send()
         for _ in range(MAX_COPIES if channel.abilities.dedup_s else 0):
             # Or a status message whose id was lost would stay for ever.
@@ -263,7 +261,7 @@ class Outbox:
         await self._store.commit()
         key = f"{self._store.memos.get(_SALT)}-{entry.delivery.id}-{len(entry.message_ids)}"
         began = self._clock.monotonic()
-        result = await channel_calls.send(
+        result = await attempts.send(
             channel, target, entry.next_part, self._clock, repeat=repeat, key=key
         )
         if not isinstance(result, Unknown):
@@ -288,7 +286,7 @@ class Outbox:
             return True
         earlier = self._earlier.get(entry.delivery.id)
         channel = self._channels[entry.delivery.target]
-        return bool(earlier and duplicates.may_be_shown(entry.next_part, earlier, channel))
+        return bool(earlier and parts.may_be_shown(entry.next_part, earlier, channel))
 
     def _retry_is_safe(self, entry: OutboxEntry) -> bool:
         """The channel still knows the key, and would show nothing twice."""
@@ -298,7 +296,7 @@ class Outbox:
         return 0 <= self._clock.now() - since < channel.abilities.dedup_s
 
     def _apply(self, entry: OutboxEntry, result: Result, *, repeat: bool, took_s: float) -> None:
-        digest = duplicates.digest(entry.next_part, self._channels[entry.delivery.target])
+        digest = parts.digest(entry.next_part, self._channels[entry.delivery.target])
         how = {"repeat": repeat, "took_s": round(took_s, 3), "digest": digest}
         if retry_is_safe := self._retry_is_safe(entry):
             how["same_key"] = True

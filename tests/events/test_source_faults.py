@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
-from lastword.runtime.mcp import connection, framing, manager, tools
+from lastword.runtime.mcp import connection, framing, source, tools
 from lastword.runtime.utils.safe_json import TOO_DEEP
 from lastword.testing.clock import SkippingClock
 from tests.events.helpers import (
@@ -153,7 +153,7 @@ def test_tools_that_an_earlier_release_stored_are_vetted(tmp_path):
 
 
 async def test_long_events_that_find_no_room_make_the_server_wait(tmp_path):
-    inbox, long = FakeInbox(), "x" * (manager.QUEUED_CHARS + 1)
+    inbox, long = FakeInbox(), "x" * (source.QUEUED_CHARS + 1)
     inbox.full = True
     async with connected(bare(tmp_path), inbox) as sources:
         answer = asyncio.create_task(call(sources, pushes=[push(long), push("next")]))

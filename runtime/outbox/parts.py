@@ -1,14 +1,15 @@
 """Puts things to a channel, and turns whatever it does, a fault too, into a result."""
 
+import hashlib
 import json
 import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ..types.channel import Channel, Part, Result, Unknown, Unsendable
-from ..types.messages import Address, Edit, Outbound, React, Send, Status, Toast
-from ..utils.clock import Clock
-from ..utils.fault_isolation import IsolatedError, run_isolated
+from ..store.records import OutboxEntry
+from ..types.channel import Channel, Part, Unsendable
+from ..types.messages import Edit, Outbound, React, Send, Status, Toast
 from ..utils.secrets import scrub
 
 log = logging.getLogger(__name__)
@@ -49,18 +50,33 @@ def split(channel: Channel, outbound: Outbound) -> list[Part]:
     return [first, *rest]
 
 
-async def send(
-    channel: Channel, address: Address, part: Part, clock: Clock, *, repeat: bool, key: str
-) -> Result:
-    """A channel that raises or hangs may have shown the part first, so that is a doubt."""
+def may_be_shown(part: Part, earlier: Sequence[OutboxEntry], channel: Channel) -> bool:
+    """`earlier` are the turn's deliveries to the same chat, oldest first."""
+    speeches = (each.delivery.speech for each in earlier if each.message_ids)
+    edited = {each.message_id for each in speeches if isinstance(each, Edit)}
+    looks = _looks(part, channel)
+    return any(
+        message_id not in edited and _looks(shown, channel) == looks
+        for entry in earlier
+        if isinstance(entry.delivery.speech, Send)
+        for shown, message_id in _perhaps_shown(entry)
+    )
 
-    async def call() -> Result:
-        result = await channel.send(address, part, repeat=repeat, key=key)
-        if not isinstance(result, Result):
-            raise TypeError(f"A send gives Sent, Retry, Refused or Unknown, and not {result!r}.")
-        return result
 
+def digest(part: Part, channel: Channel) -> str:
+    """Lets `audit` see that two attempts would show the same."""
+    return hashlib.sha256(_looks(part, channel).encode()).hexdigest()[:16]
+
+
+def _looks(part: Part, channel: Channel) -> str:
     try:
-        return await run_isolated(f"A send to {address}", call, channel.timeout_s, clock)
-    except IsolatedError as fault:
-        return Unknown(f"the channel {fault}")
+        return json.dumps(channel.appearance(part), sort_keys=True)
+    except Exception:
+        log.exception("The channel %s could not say how a part looks.", channel.name)
+        return json.dumps(part, sort_keys=True)
+
+
+def _perhaps_shown(entry: OutboxEntry) -> Iterator[tuple[Part, str | None]]:
+    yield from zip(entry.parts, entry.message_ids, strict=False)
+    if entry.doubt_since is not None:
+        yield entry.next_part, None
