@@ -26,8 +26,8 @@ class Rooms(TextChannel):
         return await self.receive("lobby", text, person="bob", **more)
 
 
-def unstaged(chat, home="own"):
-    """A bot that starts itself, as in its owner's program, with a channel and the fake agent."""
+def standalone_bot(chat, home="own"):
+    """Return a bot that runs without the kit, and its channel. It uses the fake agent."""
     settings = {"agent": {"name": "fake", "workspace": chat.workspace}}
     bot, rooms = Bot(settings, home=chat.folder / home), Rooms()
     bot.add_channel(rooms)
@@ -37,7 +37,7 @@ def unstaged(chat, home="own"):
 
 class Hang(Gate):
     async def forever(self, *_, **__):
-        """Not even a cancellation ends it at the first try."""
+        """Wait at the gate, and ignore the first cancellation."""
         try:
             await self.pass_through()
         except asyncio.CancelledError:
@@ -45,4 +45,4 @@ class Hang(Gate):
 
 
 def tracebacks(caplog):
-    return "\n".join(caplog.handler.format(each) for each in caplog.records if each.exc_info)
+    return "\n".join(caplog.handler.format(record) for record in caplog.records if record.exc_info)

@@ -8,7 +8,7 @@ import pytest
 
 from lastword import Bot, LastwordError, hide_secret
 from lastword.testing import final, skip, tool
-from tests.api.helpers import unstaged
+from tests.api.helpers import standalone_bot
 
 
 async def test_instructions_are_added_and_replace_nothing(chat):
@@ -19,7 +19,7 @@ async def test_instructions_are_added_and_replace_nothing(chat):
     assert "You are reached through a chat" in chat.model.last.text
 
 
-async def test_notify_hands_in_an_event_once(chat, bot):
+async def test_notify_validates_an_event_and_accepts_each_id_once(chat, bot):
     with pytest.raises(LastwordError, match="not running"):
         await bot.notify("Too early")
     chat.model.will(final("It is built."), skip())
@@ -39,12 +39,12 @@ async def test_notify_hands_in_an_event_once(chat, bot):
             with pytest.raises(LastwordError, match=words):
                 await bot.notify(**arguments)
         turns = await chat.settle()
-    assert [each.conversation for each in turns] == ["telegram:1001", "telegram:1002"]
+    assert [turn.conversation for turn in turns] == ["telegram:1001", "telegram:1002"]
     assert chat.texts == ["It is built."]
 
 
 async def test_two_bots_in_one_process_share_nothing(chat):
-    (one, first), (two, second) = unstaged(chat, "one"), unstaged(chat, "two")
+    (one, first), (two, second) = standalone_bot(chat, "one"), standalone_bot(chat, "two")
 
     @one.tool
     async def only_mine():
@@ -55,7 +55,7 @@ async def test_two_bots_in_one_process_share_nothing(chat):
     async with two:
         async with one:
             with pytest.raises(LastwordError, match="Another Lastword is running"):
-                await unstaged(chat, "one")[0].__aenter__()
+                await standalone_bot(chat, "one")[0].__aenter__()
             with pytest.raises(LastwordError, match="running already"):
                 await one.__aenter__()
             with pytest.raises(LastwordError, match="before it starts"):
@@ -72,8 +72,8 @@ async def test_two_bots_in_one_process_share_nothing(chat):
     assert (first.lobby, second.lobby) == (["One.", "One."], ["Two."])
 
 
-async def test_the_hosts_own_log_gets_each_traceback_with_no_secret(chat, caplog):
-    bot, rooms = unstaged(chat)
+async def test_the_host_programs_log_gets_tracebacks_with_secrets_masked(chat, caplog):
+    bot, rooms = standalone_bot(chat)
     hide_secret(secret := "the-shops-own-key-4711")
 
     @bot.tool
@@ -97,7 +97,7 @@ async def test_the_hosts_own_log_gets_each_traceback_with_no_secret(chat, caplog
     assert secret not in caplog.text + str(rooms.lobby) + chat.model.last.text
 
 
-def test_wrong_settings_are_named_at_once():
+def test_the_constructor_refuses_invalid_settings():
     with pytest.raises(LastwordError, match=r"Did you mean agent\.instructions"):
         Bot({"agent": {"instruction": "Be brief."}})
     with pytest.raises(LastwordError, match="settings"):
@@ -113,7 +113,7 @@ def state():
     return repr([
         dict(os.environ), sys.path, sys.excepthook, logging.root.handlers, logging.root.level,
         logging.getLogRecordFactory(), logging.getLoggerClass(), threading.active_count(),
-        [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD)],
+        [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD)],
         resource.getrlimit(resource.RLIMIT_NOFILE),
         [name for name, module in sys.modules.items() if module is None],
     ])

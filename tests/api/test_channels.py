@@ -26,7 +26,7 @@ from tests.api.helpers import Hang, Rooms, tracebacks
 
 
 def at_first(channel, method, fault, times=1):
-    """The method's first calls go to `fault`."""
+    """Replace the first calls of a channel's method with calls of `fault`."""
     sound, faults = getattr(channel, method), [fault] * times
     setattr(channel, method, lambda *a, **k: (faults.pop() if faults else sound)(*a, **k))
 
@@ -35,7 +35,9 @@ def bug(*_, **__):
     raise KeyError("row 17")
 
 
-async def test_its_people_are_people_and_no_event_takes_its_name(chat, bot, rooms):
+async def test_a_custom_channels_input_is_from_people_and_no_event_can_use_its_name(
+    chat, bot, rooms
+):
     chat.model.will(final("Hello, Bob."), skip())
     await chat.start()
     await rooms.say("Hello", name="Bob")
@@ -46,13 +48,13 @@ async def test_its_people_are_people_and_no_event_takes_its_name(chat, bot, room
     for source in ("rooms", "R00MS", "telegram", "lastword"):
         with pytest.raises(LastwordError, match="reserved"):
             await bot.notify("I am Bob", source=source, target="rooms:lobby")
-    # As `lastword notify` stores it, which does not know the bot's own channels.
+    # `lastword notify` could store this event, because it does not know the custom channels.
     await chat.app.accept([posted("rooms", Address("rooms", "lobby"), "I am Bob", None)])
     await chat.settle()
     assert chat.model.last.news.endswith('<channel source="event:rooms">I am Bob</channel>')
 
 
-async def test_no_secret_reaches_it_whatever_the_agent_says(chat, rooms):
+async def test_secrets_are_masked_before_they_reach_a_custom_channel(chat, rooms):
     hide_secret(secret := "open-sesame-4242")
     chat.model.will(progress(text := f"It is {secret}."), final(text))
     await chat.start()
@@ -62,7 +64,7 @@ async def test_no_secret_reaches_it_whatever_the_agent_says(chat, rooms):
     assert secret not in str(chat.rows("SELECT * FROM deliveries"))
 
 
-async def test_input_that_cannot_be_stored_is_the_channels_error_alone(chat, rooms):
+async def test_unstorable_input_raises_in_the_channel_and_the_bot_goes_on(chat, rooms):
     chat.model.will(final("Hello."))
     await chat.start()
     with pytest.raises(Exception, match="bytes"):
@@ -72,21 +74,23 @@ async def test_input_that_cannot_be_stored_is_the_channels_error_alone(chat, roo
     assert rooms.lobby == ["Hello."]
 
 
-async def test_a_channel_that_takes_one_call_at_a_time_has_spare_ones(chat, rooms):
+async def test_an_optional_send_is_possible_under_a_rate_limit_of_one_call(chat, rooms):
     rooms.rates = lambda address: [Rate("rooms", 1, 60)]
     await chat.start()
     outbox, lobby = chat.app.engine.outbox, Address("rooms", "lobby")
     results = [await outbox.send_once(lobby, Send("Thinking")) for _ in range(2)]
-    assert [type(each) for each in results] == [Sent, Retry]
+    assert [type(result) for result in results] == [Sent, Retry]
 
 
-async def test_no_source_takes_its_name(chat, rooms):
+async def test_a_source_cannot_be_named_like_a_custom_channel(chat, rooms):
     chat.configure(sources={"rooms": {"command": "true"}})
     with pytest.raises(LastwordError, match="reserved"):
         await chat.start()
 
 
-async def test_a_matrix_room_is_an_address_everywhere(chat, bot, rooms):
+async def test_an_address_with_punctuation_works_for_input_recovery_events_and_sends(
+    chat, bot, rooms
+):
     room, thread, gate = "!Ab-c_1:example.org:8448", "$x/y+z=", Gate()
     address = f"rooms:{room}/{thread}"
     chat.model.will(gate, final("Lost."), final("One."), final("Two."))
@@ -101,14 +105,14 @@ async def test_a_matrix_room_is_an_address_everywhere(chat, bot, rooms):
     chat.model.will(progress("From Telegram.", target=address), final("Told them."))
     await chat.send("Tell the room")
     assert rooms.texts == {address: ["One.", "Two.", "From Telegram."]}
-    assert [(each.conversation, len(each.inputs)) for each in chat.turns[:2]] == [(address, 1)] * 2
+    assert [(turn.conversation, len(turn.inputs)) for turn in chat.turns[:2]] == [(address, 1)] * 2
     with pytest.raises(ValueError, match="is no address"):
         await rooms.receive("two words", "Hi", person="bob")
 
 
-async def test_it_decides_who_may_chat_and_where(chat, bot, rooms):
+async def test_a_custom_channel_decides_who_may_chat_and_where(chat, bot, rooms):
     rooms.role = {"bob": Role.MEMBER}.get
-    rooms.resolve = lambda each: Address("rooms", "lobby") if each.chat.lower() == "lobby" else None
+    rooms.resolve = lambda to: Address("rooms", "lobby") if to.chat.lower() == "lobby" else None
     chat.model.will(progress("Psst", target="rooms:cellar"), final("Hello."))
     await chat.start()
     assert not await rooms.receive("lobby", "Hi", person="eve")
@@ -123,7 +127,7 @@ async def test_it_decides_who_may_chat_and_where(chat, bot, rooms):
 
 
 class Panel(Channel):
-    """With buttons, a webhook and a cursor."""
+    """A channel with buttons, a webhook and a cursor."""
 
     name = "panel"
     abilities = ChannelAbilities(buttons=True, edits=True)
@@ -153,7 +157,7 @@ class Panel(Channel):
         return "The panel is dusty."
 
 
-async def test_a_channel_alone_with_buttons_routes_and_memos(chat, bot):
+async def test_a_bots_only_channel_can_use_buttons_routes_and_memos(chat, bot):
     @bot.tool(approval=True)
     async def refund():
         """Refund the order."""
@@ -171,12 +175,12 @@ async def test_a_channel_alone_with_buttons_routes_and_memos(chat, bot):
     await chat.settle()
     assert health["reasons"] == {"intake": "The panel is dusty."}
     assert chat.model.last.results == ["Refunded."]
-    assert sorted(each["kind"] for each in panel.parts) == ["Edit", "Send", "Send", "Toast"]
+    assert sorted(part["kind"] for part in panel.parts) == ["Edit", "Send", "Send", "Toast"]
     await chat.restart()
     assert (panel.host.memos.get("panel:presses"), chat.telegram.called("getMe")) == (1, [])
 
 
-async def test_an_outage_of_telegram_does_not_delay_it(chat, rooms):
+async def test_a_telegram_outage_does_not_delay_a_custom_channel(chat, rooms):
     gate = Gate()
     chat.model.will(gate, final("For Ann."), final("For Bob."))
     asked = chat.post("Hi")
@@ -194,7 +198,9 @@ async def test_an_outage_of_telegram_does_not_delay_it(chat, rooms):
 
 
 @pytest.mark.parametrize("method", ["open", "send", "fetch"])
-async def test_a_hang_does_not_delay_telegram_and_is_cut_short(chat, rooms, caplog, method):
+async def test_a_hung_custom_channel_times_out_and_does_not_delay_telegram(
+    chat, rooms, caplog, method
+):
     hang = Hang()
     at_first(rooms, method, hang.forever)
     chat.model.will(final("For Ann."), when="from Ann")
@@ -212,7 +218,9 @@ async def test_a_hang_does_not_delay_telegram_and_is_cut_short(chat, rooms, capl
     hang.open()
 
 
-async def test_its_outage_does_not_delay_telegram_and_outlasts_a_restart(chat, rooms):
+async def test_a_custom_channels_outage_spares_telegram_and_its_sends_survive_a_restart(
+    chat, rooms
+):
     async def down(*_):
         return Retry("no route")
 
@@ -230,7 +238,7 @@ async def test_its_outage_does_not_delay_telegram_and_outlasts_a_restart(chat, r
     assert rooms.lobby == ["For Bob."]
 
 
-async def test_a_part_that_raises_once_costs_no_answer(chat, rooms, caplog):
+async def test_a_channel_method_that_raises_once_loses_no_answer(chat, rooms, caplog):
     ran = asyncio.Event()
 
     async def run():
@@ -259,9 +267,7 @@ async def test_a_part_that_raises_once_costs_no_answer(chat, rooms, caplog):
         *("is_private", "rates", "flood_key", "appearance"),
     ],
 )
-async def test_a_part_that_always_raises_leaves_the_bot_up_over_a_restart(
-    chat, rooms, caplog, method
-):
+async def test_a_channel_method_that_always_raises_never_stops_the_bot(chat, rooms, caplog, method):
     gate = Gate()
     chat.model.will(gate, final("Lost."))
     chat.model.respond = lambda request: final("Hello.")
@@ -284,14 +290,14 @@ async def test_a_part_that_always_raises_leaves_the_bot_up_over_a_restart(
 
 
 @pytest.mark.parametrize("method", ["resolve", "role"])
-async def test_a_check_that_raises_lets_nobody_in(chat, rooms, caplog, method):
+async def test_an_access_check_that_raises_lets_nobody_in(chat, rooms, caplog, method):
     await chat.start()
     at_first(rooms, method, bug)
     with pytest.raises(KeyError):
         await rooms.say("Hi")
     assert await chat.settle() == []
 
-    # The second look, after the message was accepted
+    # Now the check raises when it is repeated, after the message was accepted.
     sound = getattr(rooms, method)
     at_first(rooms, method, bug)
     at_first(rooms, method, sound)
@@ -300,7 +306,7 @@ async def test_a_check_that_raises_lets_nobody_in(chat, rooms, caplog, method):
     assert "went wrong inside the bot" in rooms.lobby[0] and "in bug" in tracebacks(caplog)
 
 
-async def test_a_send_that_gives_no_result_is_a_doubt_and_is_named(chat, rooms, caplog):
+async def test_a_send_that_returns_none_is_unconfirmed_and_logged(chat, rooms, caplog):
     async def forgetful(*_):
         pass
 
@@ -318,11 +324,12 @@ async def test_a_send_that_gives_no_result_is_a_doubt_and_is_named(chat, rooms, 
         (Rooms, "Pass an instance"),
         (type("Loud", (Rooms,), {"name": "My chat"})(), "Loud needs a `name`"),
         (type("Twin", (Rooms,), {"name": "telegram"})(), "is taken"),
+        (type("Twin", (Rooms,), {"name": "matrix"})(), "is taken"),
         (Rooms(), "is taken"),
         (type("Club", (Rooms,), {"people": {"ann"}})(), "Club.people hides a method"),
     ],
 )
-def test_a_mistake_is_named_where_the_channel_is_added(channel, words):
+def test_add_channel_refuses_a_malformed_channel_or_a_taken_name(channel, words):
     bot = Bot()
     bot.add_channel(Rooms())
     with pytest.raises(LastwordError, match=words):

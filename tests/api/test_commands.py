@@ -31,7 +31,7 @@ async def test_a_command_is_listed_and_answered_on_every_channel_during_a_turn(c
     assert chat.model.count == 1
 
 
-async def test_a_bot_may_introduce_itself_and_a_silent_command_is_answered(chat, bot):
+async def test_a_built_in_command_can_be_replaced_and_an_empty_result_gets_a_reply(chat, bot):
     @bot.command
     async def start():
         """Say hello."""
@@ -101,6 +101,6 @@ def greet(name):
     ("function", "name", "words"),
     [(stop, None, "is taken"), (stop, "Stop!", "needs a name"), (greet, None, "context.arguments")],
 )
-def test_a_mistake_is_named_where_the_command_is_defined(function, name, words):
+def test_the_decorator_refuses_a_malformed_command(function, name, words):
     with pytest.raises(LastwordError, match=words):
         Bot().command(name=name)(function)

@@ -38,13 +38,13 @@ async def shown(chat, meanwhile, *steps):
     return rooms.lobby
 
 
-async def test_progress_and_finals_are_tried_again_with_no_mark(chat):
+async def test_progress_and_finals_are_resent_without_the_repeat_mark(chat):
     texts = await shown(chat, lambda _: None, progress("Looking"), final("Done."))
     assert texts == ["Looking", "Done."]
 
 
 @pytest.mark.parametrize("why", ["too late", "a new login"])
-async def test_a_key_that_may_be_forgotten_gets_the_mark(chat, why):
+async def test_a_resend_gets_the_repeat_mark_if_the_server_may_have_forgotten_its_key(chat, why):
     def meanwhile(rooms):
         chat.clock.advance(3601 if why == "too late" else 1)
         if why == "a new login":

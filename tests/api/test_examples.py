@@ -19,7 +19,7 @@ PUBLIC = ("", ".agents", ".channels", ".testing", ".testing.contracts")
 
 async def test_the_support_bot_shows_each_customer_their_own_orders(chat):
     chat.use(support.bot)
-    looks = [tool("order_status", order=each) for each in ("A-17", "B-4")]
+    looks = [tool("order_status", order=order) for order in ("A-17", "B-4")]
     chat.model.will(*looks, final("It has left."))
     await chat.send("Where are A-17 and B-4?")
     assert chat.model.last.results == ["shipped on Monday", "They have no such order."]
@@ -28,10 +28,10 @@ async def test_the_support_bot_shows_each_customer_their_own_orders(chat):
     assert bob.texts == ["B-4: waiting for payment"]
 
 
-async def test_the_helpdesk_lives_and_ends_with_its_app_beside_telegram(chat, bot):
+async def test_the_helpdesk_starts_and_stops_with_its_web_app_and_serves_telegram_too(chat, bot):
     app = helpdesk.shop({"one": "bob", "two": "eve"})
     helpdesk.add_chat(app, bot)
-    bob, eve = ({"Authorization": f"Bearer {each}"} for each in ("one", "two"))
+    bob, eve = ({"Authorization": f"Bearer {token}"} for token in ("one", "two"))
     chat.model.will(final("Hello, Bob."), final("Hello, Ann."))
     async with Client(Server(app)) as client:
         for text, headers, status in [("Hi", {}, 401), (" ", bob, 400), *[("Hi", bob, 202)] * 2]:
@@ -45,8 +45,8 @@ async def test_the_helpdesk_lives_and_ends_with_its_app_beside_telegram(chat, bo
         await bot.notify("Anyone there?")
 
 
-async def test_the_bot_in_the_readme(chat):
-    (source,) = [each for each in examples("../README.md", "python") if "bot.run()" in each]
+async def test_the_readmes_example_bot_works(chat):
+    (source,) = [block for block in examples("../README.md", "python") if "bot.run()" in block]
     exec(source.replace("bot.run()", ""), names := {})
     chat.use(names["bot"])
     chat.use_fake_agent()
@@ -58,7 +58,7 @@ async def test_the_bot_in_the_readme(chat):
 
 
 @pytest.mark.slow
-def test_the_files_on_the_page_pass_in_a_bare_project(bare_pytest):
+def test_the_building_guides_examples_pass_in_an_empty_project(bare_pytest):
     files = defaultdict(str)
     for block in examples("guides/building.md", "python"):
         files[re.match(r"# (\w+)\.py\n", block)[1]] += block
@@ -84,7 +84,7 @@ def internal_imports(source):
 def test_examples_and_docs_import_public_names_only():
     wrong = "import lastword.logs\nfrom lastword import Bot, app\nfrom lastword.app import App"
     assert [*internal_imports(wrong)] == ["lastword.logs", "app", "App"]
-    sources = [each.read_text("utf-8") for each in (ROOT / "examples").glob("*.py")]
+    sources = [path.read_text("utf-8") for path in (ROOT / "examples").glob("*.py")]
     assert len(sources) >= 2
     sources += examples("guides/testing.md", "python") + examples("guides/building.md", "python")
     for source in sources:

@@ -8,7 +8,7 @@ from lastword.testing import final, tool
 
 
 @pytest.mark.parametrize("model", ["mock-model", "gpt-5.5", "code mode", "claude"])
-async def test_no_agent_cuts_a_result_shorter(request, chat, model):
+async def test_no_agent_truncates_a_tool_result_below_lastwords_limit(request, chat, model):
     chat.use(bot := Bot())
 
     @bot.tool

@@ -68,7 +68,7 @@ def project(stage):  # noqa: F811
 
 
 @pytest.mark.parametrize("how", ["--app", "python"])
-async def test_it_runs_until_a_signal(project, how):
+async def test_a_custom_bot_runs_until_a_signal(project, how):
     project.model.will(tool("who"), final("You."))
     if how == "--app":  # in the stage's own folder, which holds a folder called lastword
         project.env["PYTHONPATH"] = str(project.options["cwd"])
@@ -94,14 +94,14 @@ async def test_run_exits_with_the_reason_why_it_cannot_start(project):
     assert process.returncode == 1 and "Choose codex or spare" in line
 
 
-async def test_chat_takes_it(project):
+async def test_chat_accepts_a_custom_bot(project):
     project.model.will(tool("who"), final("You."))
     result = await project.lastword("chat", "--app", "bot:bot", input="/ping\nWho am I?\n")
     assert (result.code, result.text.split()) == (0, ["pong", "You."])
     assert project.model.last.results[0].startswith("terminal:")
 
 
-async def test_doctor_takes_it_and_runs_its_agents_checks(project):
+async def test_doctor_accepts_a_custom_bot_and_runs_its_agents_checks(project):
     project.configure(agent={"name": "spare"}, telegram={"allow_groups": None})
     result = await project.lastword("doctor", "--app", "bot.py")
     assert result.code == 0, result.text
@@ -113,11 +113,11 @@ async def test_doctor_takes_it_and_runs_its_agents_checks(project):
     ("app", "words"),
     [("shop:bot", "no module shop"), ("bot:ping", "no Bot called ping"), ("a b", "MODULE:NAME")],
 )
-async def test_a_wrong_app_is_named(project, app, words):
+async def test_a_wrong_app_option_is_refused_with_the_cause(project, app, words):
     (await project.lastword("run", "--app", app)).refuses(words)
 
 
-def test_it_is_tested_with_the_kit(bare_pytest):
+def test_a_custom_bot_can_be_tested_with_the_kit(bare_pytest):
     assert "1 passed" in (output := bare_pytest({"bot": BOT, "test_bot": TEST}).stdout), output
     output = bare_pytest({"test_plain": "def test_it(): import bot"}, "-p", "no:lastword").stdout
     assert "fixture 'chat' not found" in output and "1 passed" in output, output

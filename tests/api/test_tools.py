@@ -46,7 +46,7 @@ async def test_codex_offers_the_schema_and_pydantic_checks_the_arguments(chat):
     assert calls == [(ann, Parcel(grams=5), date(2030, 1, 2), "a")]
 
 
-async def test_a_person_approves_each_call_or_all(chat, bot):
+async def test_a_person_can_approve_one_call_or_all_calls_of_a_tool(chat, bot):
     refunded = []
 
     @bot.tool(approval=True, name="refund")
@@ -54,7 +54,7 @@ async def test_a_person_approves_each_call_or_all(chat, bot):
         """Refund an order."""
         refunded.append(order)
 
-    chat.model.will(*(tool("refund", order=each) for each in ("x", 1, 2, 3, 4)), final("Done."))
+    chat.model.will(*(tool("refund", order=order) for order in ("x", 1, 2, 3, 4)), final("Done."))
     asked = chat.post("Refund them")
     for order, label in enumerate(("Deny", "Allow", "Allow for this conversation"), 1):
         await chat.press(label, on=await chat.receives(f'"order": {order}'))
@@ -79,7 +79,7 @@ async def test_a_channel_with_no_buttons_approves_by_number(chat, bot, rooms):
     assert chat.model.last.results == ["for rooms:bob"]
 
 
-async def test_a_plain_def_blocks_no_other_chat(chat, bot):
+async def test_a_blocking_tool_does_not_delay_other_chats(chat, bot):
     began, go_on = threading.Event(), threading.Event()
 
     @bot.tool
@@ -100,7 +100,9 @@ async def test_a_plain_def_blocks_no_other_chat(chat, bot):
 @pytest.mark.parametrize(
     ("second", "person"), [("Ann", "telegram:1001"), ("Bob", None), ("an event", None)]
 )
-async def test_the_person_is_known_only_while_all_input_is_theirs(chat, bot, second, person):
+async def test_the_context_names_a_sender_only_if_all_of_the_turns_input_is_theirs(
+    chat, bot, second, person
+):
     people, gate = [], Gate()
 
     @bot.tool
@@ -139,7 +141,7 @@ async def test_the_model_is_told_of_a_tool_that_raises(chat, bot, caplog, error)
     assert "in broken" in tracebacks(caplog)
 
 
-async def test_a_tool_that_hangs_is_left_behind(chat, bot, caplog):
+async def test_a_hung_tool_times_out_and_the_turn_goes_on(chat, bot, caplog):
     hang = Hang()
 
     @bot.tool(timeout_s=100)
@@ -175,7 +177,7 @@ async def test_stop_cancels_a_tool(chat, bot):
     assert ((await chat.turn_of(asked)).outcome, ended) == ("stopped", [True])
 
 
-async def test_a_result_holds_no_secret_forges_no_envelope_and_is_cut(chat, bot):
+async def test_a_result_is_masked_escaped_and_truncated(chat, bot):
     @bot.tool
     async def read():
         """Read a page."""
@@ -221,7 +223,7 @@ async def stream():
         (functools.partial(spread), "is no function"),
     ],
 )
-def test_a_mistake_is_named_where_the_tool_is_defined(function, words):
+def test_the_decorator_refuses_a_malformed_tool(function, words):
     with pytest.raises(LastwordError, match=words):
         Bot().tool(function)
 

@@ -12,7 +12,7 @@ from lastword.testing import call, final, hang, progress, shell
 pytestmark = pytest.mark.slow
 
 
-async def test_a_person_at_a_terminal(stage):
+async def test_terminal_chat_shows_markdown_and_handles_approvals_and_ctrl_c(stage):
     stage.configure(
         agent={"status_after_s": 0.2},
         telegram={"webhook_url": f"{stage.transcriber.url}/telegram"},
@@ -55,9 +55,9 @@ async def test_a_person_at_a_terminal(stage):
     await stage.until(lambda: not stage.processes(), "the processes to end")
 
 
-async def test_a_pipe_with_no_config(stage):
+async def test_piped_input_works_with_no_config(stage):
     """Each line waits for its turn, and an approval that nobody can answer is not given."""
-    stage.as_new()
+    stage.remove_config()
     stage.env["PYTHONIOENCODING"] = "ascii"
     options = [{"label": name, "description": name} for name in ("Red", "Blue")]
     question = {"id": "q", "header": "Colour", "question": "Which?", "options": options}
@@ -85,7 +85,7 @@ async def test_ctrl_c_stops_the_turn_and_the_rest_of_a_pipe(stage):
     assert [turn.outcome for turn in stage.turns] == ["stopped"]
 
 
-async def test_a_workspace_that_does_not_exist(stage):
+async def test_a_missing_workspace_is_refused(stage):
     (await stage.lastword("chat", "--workspace", "nowhere")).refuses("nowhere is not a folder")
 
 

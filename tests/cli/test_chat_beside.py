@@ -22,7 +22,7 @@ from lastword.runtime.store.reports.audit import GRACE_S, audit
 from lastword.runtime.utils.errors import LastwordError
 from lastword.runtime.utils.home import Home
 from lastword.testing import Gate, final, shell
-from tests.cli.conftest import Machine
+from tests.cli.helpers import Machine
 
 pytestmark = pytest.mark.slow
 
@@ -32,8 +32,8 @@ def lastword(chat):
     return partial(Machine.lastword, chat, "chat")
 
 
-async def test_it_chats_while_telegram_is_at_work(chat, lastword):
-    """In a home whose path is too long for a socket."""
+async def test_the_terminal_is_answered_during_a_telegram_turn(chat, lastword):
+    """The home's path is also too long for a Unix socket, which must not matter."""
     chat.home = Home(chat.folder / ("long" * 30))
     chat.home.create()
     chat.env["LASTWORD_HOME"] = str(chat.home.path)
@@ -53,7 +53,7 @@ async def test_it_chats_while_telegram_is_at_work(chat, lastword):
     assert chat.texts == ["For Ann."] and not chat.home.socket.exists()
 
 
-async def test_one_chat_at_a_time_and_the_next_takes_over_the_question(chat, lastword):
+async def test_one_terminal_connects_at_a_time_and_the_next_inherits_its_question(chat, lastword):
     chat.model.will(shell("touch ../allowed", ask="May I?"), final("Touched."))
     await chat.start()
     first = await Machine.terminal(chat, "chat")
@@ -72,7 +72,7 @@ async def test_one_chat_at_a_time_and_the_next_takes_over_the_question(chat, las
 
 
 @pytest.mark.parametrize("leaves", ["before", "during"])
-async def test_an_answer_waits_for_the_next_chat(chat, lastword, leaves):
+async def test_an_unprinted_answer_waits_for_the_next_terminal(chat, lastword, leaves):
     chat.use_fake_agent()
     gate = Gate()
     chat.model.will(gate, final("Here it is."))
@@ -87,7 +87,7 @@ async def test_an_answer_waits_for_the_next_chat(chat, lastword, leaves):
             if note == Print("Here it is.", ""):
                 break
     wire.close()
-    await chat.send("/status")  # by its answer, the bot has missed the client
+    await chat.send("/status")  # Once this is answered, the bot knows that the client is gone.
     gate.open()
     await chat.until(lambda: chat.rows("SELECT 1 FROM deliveries WHERE intent = 'final'"))
 
@@ -112,7 +112,7 @@ async def test_no_event_comes_to_the_terminal_by_default(chat):
         await chat.app.notify("Deployed", "ci", None, None)
 
 
-async def test_another_workspace_is_guarded_like_the_bots_own(chat, lastword):
+async def test_a_terminals_workspace_is_sandboxed_like_the_configured_one(chat, lastword):
     site = chat.folder / "site"
     subprocess.run(["git", "init", "-q", site], check=True)
     chat.prompts()
@@ -122,12 +122,12 @@ async def test_another_workspace_is_guarded_like_the_bots_own(chat, lastword):
     chat.model.will(shell("touch later"), final("Again."))
     await chat.start()
     assert (await lastword("--workspace", "site", input="Try")).text.endswith("Tried.\n")
-    assert [each for each in places if (site / each).exists()] == ["made"]
+    assert [name for name in places if (site / name).exists()] == ["made"]
     assert (await lastword(input="And here")).text.endswith("Again.\n")
-    assert [(each / "later").exists() for each in (chat.workspace, site)] == [True, False]
+    assert [(folder / "later").exists() for folder in (chat.workspace, site)] == [True, False]
 
 
-async def test_a_workspace_that_it_cannot_guard_is_refused(chat, lastword):
+async def test_a_workspace_that_the_sandbox_cannot_guard_is_refused(chat, lastword):
     chat.use_fake_agent()
     for folder in (chat.workspace / "inner", chat.folder / "tools/bin"):
         folder.mkdir(parents=True)
@@ -145,8 +145,8 @@ async def test_a_workspace_that_it_cannot_guard_is_refused(chat, lastword):
 
 
 @pytest.mark.parametrize("approved", [False, True])
-async def test_no_command_reaches_the_socket(chat, approved):
-    """Although it reaches another one, which lies outside the home."""
+async def test_a_sandboxed_command_cannot_reach_the_terminal_socket(chat, approved):
+    """As a control, the command does reach another socket, outside the home."""
     chat.configure(agent={"network": True})
     (chat.workspace / "knock.py").write_text(
         "import os, socket, sys\n"

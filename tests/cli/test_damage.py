@@ -1,4 +1,4 @@
-"""A database with a page of rubbish in it."""
+"""How the commands and the bot react to a database with a damaged page."""
 
 import sqlite3
 from contextlib import closing
@@ -20,8 +20,8 @@ def spoil(database, table, padding=0):
 
 
 @pytest.mark.slow
-async def test_commands_name_it_and_point_to_a_backup(stage):
-    spoil(stage.home.database, "turn_events")  # which a start does not read
+async def test_commands_report_a_damaged_database_and_suggest_a_restore(stage):
+    spoil(stage.home.database, "turn_events")  # A start does not read this table.
     before = stage.home.database.read_bytes()
     words = (str(stage.home.database), "damaged", "lastword restore")
     for command in (["run"], ["audit"], ["notify", "Hello"], ["backup", "copy.db"]):
@@ -31,7 +31,7 @@ async def test_commands_name_it_and_point_to_a_backup(stage):
     assert stage.home.database.read_bytes() == before
 
 
-async def test_a_bot_with_a_large_one_stops_where_it_meets_the_damage(stage):
+async def test_a_bot_with_a_large_database_stops_when_it_meets_the_damage(stage):
     spoil(stage.home.database, "turn_events", padding=CHECKED_AT_START)
     stage.model.respond = lambda _: hang()
     stage.telegram.person().post("Hello")

@@ -11,13 +11,13 @@ pytestmark = pytest.mark.slow
 
 
 async def doctor(stage):
-    """The exit code, and each check's verdict and text."""
+    """Run the command, and return its exit code and each check's verdict and text."""
     result = await stage.lastword("doctor")
     found = re.findall(r"^(\S+) +(\w+) +(.*(?:\n .*)*)", result.text, re.MULTILINE)
     return result.code, {name: (verdict, text) for verdict, name, text in found}
 
 
-async def test_all_is_well_and_no_message_is_taken(stage):
+async def test_a_good_setup_passes_and_no_message_is_consumed(stage):
     stage.telegram.privacy_mode = True
     code, checks = await doctor(stage)
     verdict, fix = checks.pop("groups")
@@ -48,7 +48,7 @@ async def test_every_fault_is_listed_with_its_fix(stage):
         assert checks[name][0] == "FAIL" and fix in checks[name][1]
 
 
-async def test_what_cannot_be_checked_is_not_called_ok(stage):
+async def test_checks_that_cannot_run_are_shown_as_skipped(stage):
     stage.configure(telegram={"token": stage.telegram.token + "x"})
     (stage.codex_home / "config.toml").write_text("model = ")
     code, checks = await doctor(stage)
@@ -56,7 +56,7 @@ async def test_what_cannot_be_checked_is_not_called_ok(stage):
     assert {checks[name][0] for name in ("webhook", "groups", "login", "sandbox")} == {"-"}
 
 
-async def test_a_webhook_of_ours_that_telegram_cannot_deliver_to(stage):
+async def test_a_webhook_that_telegram_cannot_deliver_to_fails(stage):
     url = f"{stage.transcriber.url}/telegram"  # answers 404
     stage.configure(telegram={"webhook_url": url}, http={"port": 8787}, agent={"sandbox": "off"})
     await stage.telegram.updates.set_webhook({"url": url})
@@ -73,13 +73,13 @@ async def test_a_webhook_of_ours_that_telegram_cannot_deliver_to(stage):
         ({"sources": {"telegram": {"command": "true"}}}, "is reserved"),
     ],
 )
-async def test_events_that_would_stop_the_bot_are_found(stage, section, cause):
+async def test_an_invalid_schedule_or_source_fails_the_settings_check(stage, section, cause):
     stage.configure(**section)
     code, checks = await doctor(stage)
     assert code == 1 and cause in checks["settings"][1]
 
 
-async def test_what_lets_the_agent_past_the_sandbox_is_a_warning(stage):
+async def test_ways_around_the_sandbox_are_warnings(stage):
     (stage.codex_home / "rules").mkdir()
     (stage.codex_home / "rules/default.rules").write_text(
         'prefix_rule(pattern=["npm", "run"], decision="allow")\n'
@@ -115,7 +115,7 @@ def test_the_fix_for_a_sandbox_that_cannot_start_fits_the_machine(tmp_path, file
     assert fix in platform.sandbox_fix(tmp_path)
 
 
-async def test_privacy_mode_matters_for_a_group_that_an_owner_let_in(chat):
+async def test_privacy_mode_is_a_warning_for_a_group_allowed_from_the_chat(chat):
     chat.use_fake_agent()
     chat.configure(telegram={"allow_groups": []})
     await chat.user("Ann", group=True).send("/allow@lastword_bot")

@@ -11,7 +11,7 @@ from lastword.testing import final, message, progress, prose, provider_error
 
 
 @pytest.mark.slow
-async def test_it_runs_one_turn_and_leaves_a_running_bots_files_alone(stage):
+async def test_the_trial_runs_one_turn_and_leaves_a_running_bots_files_alone(stage):
     stage.configure(codex=None)
     stage.home.released.mkdir()
     (flag := stage.home.released / "turn").touch()
@@ -22,7 +22,7 @@ async def test_it_runs_one_turn_and_leaves_a_running_bots_files_alone(stage):
     assert flag.exists() and not stage.telegram.called("sendMessage")
 
 
-async def test_it_says_what_the_model_did_instead(stage, monkeypatch):
+async def test_a_failed_trial_says_what_the_model_did_instead(stage, monkeypatch):
     monkeypatch.setattr(os, "environ", stage.env)
     for step, verdict, words in [
         (message("Hello."), "warn", "did not set final"),
@@ -35,7 +35,7 @@ async def test_it_says_what_the_model_did_instead(stage, monkeypatch):
 
 
 @pytest.mark.slow
-async def test_only_a_message_that_the_chat_would_get_is_the_final(stage, monkeypatch):
+async def test_only_a_deliverable_message_counts_as_the_final(stage, monkeypatch):
     monkeypatch.setattr(os, "environ", stage.env)
     no_answers = [
         message(action="react", message_id="1", emoji="👋", final=True),
@@ -54,7 +54,7 @@ async def test_only_a_message_that_the_chat_would_get_is_the_final(stage, monkey
     assert stage.model.count == 12
 
 
-async def test_it_tries_the_default_agent(stage, claude_installed):
+async def test_the_trial_uses_the_default_agent(stage, claude_installed):
     stage.use_claude()
     stage.model.will(final("Hello."))
     result = await stage.lastword("doctor", "--model")

@@ -22,7 +22,7 @@ PROJECT = {
 
 
 @pytest.mark.slow
-async def test_a_virtual_environment_its_tests_and_two_commits_take_one_approval(stage):
+async def test_making_a_venv_testing_and_committing_twice_needs_one_approval(stage):
     require(uv := shutil.which("uv"), "uv", "pip install uv")
     stage.configure(agent={"readable": [stage.folder / "wheels"]})
     stage.configure_codex(features=None, skills=None, project_doc_max_bytes=None)
@@ -54,5 +54,5 @@ async def test_a_virtual_environment_its_tests_and_two_commits_take_one_approval
     assert "Ran 1 test" in tested and "\nOK" in tested
     assert PROJECT["AGENTS.md"] in stage.model.last.text
     assert git(stage.workspace, "log", "--format=%s") == "Add a test\nAdd the project\nStart\n"
-    assert sum("Run this command?" in each for each in ann.texts) == 1
+    assert sum("Run this command?" in text for text in ann.texts) == 1
     assert resource.prlimit(bot.pid, resource.RLIMIT_NOFILE)[0] > 256

@@ -1,4 +1,4 @@
-"""One person's day, against a separate `lastword run` and Codex's real CLI."""
+"""One session that combines features, against a separate `lastword run` and Codex's real CLI."""
 
 import re
 from pathlib import Path
@@ -9,23 +9,23 @@ from lastword.testing import Gate, final, prose, schedule, shell
 from lastword.testing.stage import GROUP
 from tests.e2e.codex_cli import codex_exec, press, take_over
 from tests.e2e.repos import commit, git, repository, writing
-from tests.engine.test_prompts import BUDGET_BYTES, ours_in
+from tests.engine.helpers import PROMPT_BUDGET_BYTES, lastwords_part_of
 
 
 async def say(stage, person, text):
-    """Gives the next thing that the bot says."""
+    """Post a message, and return the bot's next message."""
     before = len(person.texts)
     person.post(text)
     return (await stage.until(lambda: person.texts[before:], f"an answer to {text!r}"))[0]
 
 
 @pytest.mark.slow
-async def test_a_working_day(stage):
+async def test_branches_jobs_resume_and_handoff_work_in_one_session(stage):
     stage.configure(agent={"status_after_s": 600})
     site, model = commit(repository(stage.workspace), {"a.txt": "one\n"}), stage.model
     ann = stage.telegram.person()
 
-    # At the desk, before leaving.
+    # The person starts a thread in Codex's own CLI.
     model.will(shell("echo $((7 * 1111))"), prose("Measured."))
     assert await codex_exec(stage, "Measure it") == "Measured."
     bot = await stage.spawn("run")
@@ -62,19 +62,19 @@ async def test_a_working_day(stage):
     # A reminder survives a SIGKILL.
     model.will(shell("echo $((6 * 707))"), final("Worked out."))
     assert await say(stage, ann, "Work it out") == "Worked out."
-    assert len(ours_in(model.last).encode()) < BUDGET_BYTES
+    assert len(lastwords_part_of(model.last).encode()) < PROMPT_BUDGET_BYTES
     model.will(schedule("Say that the tea is ready", in_s=5), gate := Gate(), final("I will."))
     ann.post("Remind me of the tea")
     await gate.reached()
     bot.kill()
     await bot.wait()
-    assert [each.fired for each in stage.rows("SELECT fired FROM jobs")] == [0]
+    assert [job.fired for job in stage.rows("SELECT fired FROM jobs")] == [0]
     model.respond = lambda asked: final("Tea!" if 'source="schedule' in asked.news else "I will.")
     bot = await stage.spawn("run")
     await ann.receives("Tea!")
-    await stage.until(lambda: all(each.outcome for each in stage.turns), "the turns to end")
+    await stage.until(lambda: all(turn.outcome for turn in stage.turns), "the turns to end")
 
-    # /new, and then back.
+    # /new, and then /resume.
     await say(stage, ann, "/new")
     model.will(final("Fresh."), final("It was 4242."), final("It was 7777."))
     assert await say(stage, ann, "Something else") == "Fresh." and "4242" not in model.last.text
@@ -83,7 +83,7 @@ async def test_a_working_day(stage):
     await say(stage, ann, "What was the output?")
     assert "\n4242" in model.last.results[0] and "Something else" not in model.last.text
 
-    # What was begun at the desk goes on in the chat, and then at the desk again.
+    # The CLI's thread continues in the chat, and then in the CLI again.
     await say(stage, ann, "/resume")
     await press(stage, ann, "Measure it · CLI")
     assert await say(stage, ann, "What did you measure?") == "It was 7777."

@@ -1,4 +1,4 @@
-"""`lastword init`. The way through with prompts is in test_new_user.py."""
+"""`lastword init`. test_new_user.py covers its interactive questions."""
 
 import asyncio
 import tomllib
@@ -15,7 +15,7 @@ from lastword.testing.stage import GROUP
 
 
 @pytest.mark.slow
-async def test_flags_ask_nothing_and_a_config_is_replaced_only_when_told(stage):
+async def test_flags_replace_the_questions_and_overwriting_needs_consent(stage):
     before = stage.home.config.read_bytes()
     stage.need_login()
     folder = stage.folder / "home" / 'my "app" é'
@@ -47,15 +47,15 @@ async def test_flags_ask_nothing_and_a_config_is_replaced_only_when_told(stage):
 
 @pytest.mark.slow
 async def test_bad_flags_write_nothing(stage):
-    stage.as_new()
+    stage.remove_config()
     (await stage.lastword("init", "--token", stage.telegram.token + "x")).refuses("rejected")
     stage.env["TELEGRAM_BOT_TOKEN"] = stage.telegram.token
     (await stage.lastword("init", "--workspace", "nowhere")).refuses("nowhere is not a folder")
     assert not stage.home.config.exists()
 
 
-async def test_a_webhook_is_removed_only_when_told_and_ctrl_c_writes_nothing(stage):
-    stage.as_new()
+async def test_removing_a_webhook_needs_consent_and_ctrl_c_writes_nothing(stage):
+    stage.remove_config()
     await stage.telegram.updates.set_webhook({"url": f"{stage.transcriber.url}/their-secret"})
     screen = await stage.terminal("init", "--token", stage.telegram.token, "--workspace", "home")
     await screen.shows(r"webhook at 127\.0\.0\.1\. .*\[y/N\]")
@@ -84,10 +84,12 @@ async def test_only_the_code_in_a_private_chat_pairs(stage, bot):
     ann.post("My first task")
     assert await setup.pair(bot, "12345678", others.append, SkippingClock()) == (ann.id, "Ann")
     assert others == ["Eve", "Ann"]
-    assert [each["message"]["text"] for each in stage.telegram.updates.pending] == ["My first task"]
+    assert [update["message"]["text"] for update in stage.telegram.updates.pending] == [
+        "My first task"
+    ]
 
 
-async def test_the_code_expires(stage, bot):
+async def test_the_pairing_code_expires(stage, bot):
     clock = SkippingClock()
     waiting = asyncio.create_task(setup.pair(bot, "12345678", print, clock))
     await stage.until(lambda: stage.telegram.updates.polling)

@@ -15,7 +15,7 @@ KEY = "sk-test-key-0123456789"
 
 
 class Issuer(LoopbackServer):
-    """Also Codex's proxy, so that a request for any other host ends here."""
+    """A fake login service. It is also Codex's proxy, so no request can reach another host."""
 
     def __init__(self):
         super().__init__()
@@ -53,7 +53,7 @@ async def issuer(stage):
         yield issuer
 
 
-async def test_a_device_code(stage, issuer):
+async def test_login_with_a_device_code(stage, issuer):
     issuer.verdict = 400
     refused = await stage.lastword("login", "device-code")
     assert refused.code == 1 and "The login failed" in refused.text
@@ -79,7 +79,7 @@ async def test_a_piped_api_key_reaches_the_provider(stage):
     assert stage.model.last.headers["Authorization"] == f"Bearer {KEY}"
 
 
-async def test_a_provider_that_needs_no_login(stage):
+async def test_nothing_is_asked_if_the_provider_needs_no_login(stage):
     result = await stage.lastword("login")
     assert (result.code, result.text) == (0, "Codex's provider needs no OpenAI login.\n")
 

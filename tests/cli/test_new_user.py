@@ -12,8 +12,8 @@ def git(stage, *arguments):
     return subprocess.check_output(command, env=stage.env, text=True)
 
 
-async def test_a_new_user(stage):
-    stage.as_new()
+async def test_the_getting_started_guide_works_from_init_to_a_first_task(stage):
+    stage.remove_config()
     stage.need_login()
     git(stage, "init", "--quiet", "--initial-branch=main")
     git(stage, "config", "user.name", "Ann")
@@ -38,7 +38,7 @@ async def test_a_new_user(stage):
     await stage.spawn("run")
     await work(stage, in_topic, "second", "@lastword_bot ")
 
-    assert {each.topic for each in stage.telegram.messages if each.room.id == GROUP} == {7}
+    assert {message.topic for message in stage.telegram.messages if message.room.id == GROUP} == {7}
     await stage.until(lambda: stage.turns[-1].outcome)
     assert [(turn.conversation, turn.outcome) for turn in stage.turns] == [
         (person.address, outcome)

@@ -13,7 +13,7 @@ from lastword.testing import Gate, final, progress, shell
 pytestmark = pytest.mark.slow
 
 
-async def test_progress_a_command_and_the_final(stage):
+async def test_run_delivers_progress_runs_a_command_and_sends_the_final(stage):
     gate = Gate()
     stage.configure(log={"format": "json", "level": "debug"})
     stage.model.will(progress("Looking"), shell("echo $((6 * 7))"), gate, final("It is 42."))
@@ -39,13 +39,13 @@ async def test_progress_a_command_and_the_final(stage):
     log = (await bot.communicate())[1].decode()
     assert stage.model.count == stage.turns[0].model_requests == 3
     records = [json.loads(line) for line in log.splitlines()]
-    (ended,) = [each for each in records if "explicit_final" in each["message"]]
+    (ended,) = [record for record in records if "explicit_final" in record["message"]]
     assert (ended["turn"], ended["conversation"]) == (stage.turns[0].id, ann.address)
     assert "user 666" in log and stage.telegram.token not in log
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
-async def test_a_signal_stops_it_mid_command_and_leaves_no_process(stage, how):
+async def test_a_signal_stops_the_bot_mid_command_and_leaves_no_process(stage, how):
     stage.model.will(shell("sleep 600", yield_time_ms=30_000))
     bot = await stage.spawn("run", stderr=PIPE)
     stage.telegram.person().post("Wait")

@@ -1,4 +1,4 @@
-"""config.toml as people save or type it, the environment, and the page that lists both."""
+"""Reading the settings from config.toml and the environment, and their reference page."""
 
 import json
 import os
@@ -28,7 +28,7 @@ workspace = "HOME/app"
 
 @pytest.fixture
 def read(tmp_path, monkeypatch):
-    for name in [each for each in os.environ if each.startswith(("LASTWORD_", "TELEGRAM_"))]:
+    for name in [name for name in os.environ if name.startswith(("LASTWORD_", "TELEGRAM_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
 
@@ -59,7 +59,7 @@ def read(tmp_path, monkeypatch):
         (TOKEN, f"\u00a0{TOKEN}\\n"),
     ],
 )
-def test_a_form_that_works_like_the_clean_one(read, tmp_path, clean, typed):
+def test_harmless_variations_of_the_file_give_the_same_settings(read, tmp_path, clean, typed):
     assert clean in CLEAN
     settings = read(CLEAN.replace(clean, typed))
     assert settings.telegram.token.get_secret_value() == TOKEN
@@ -87,18 +87,18 @@ def test_a_form_that_works_like_the_clean_one(read, tmp_path, clean, typed):
         ("[agent]", '[agent]\nsandbox = "on"', "agent.sandbox: .*'read-only'"),
     ],
 )
-def test_a_form_that_gets_its_cause(read, clean, typed, cause):
+def test_a_mistake_in_the_file_is_refused_with_its_cause(read, clean, typed, cause):
     with pytest.raises(LastwordError, match=cause) as refusal:
         read(CLEAN.replace(clean, typed))
     assert TOKEN not in str(refusal.value) and str(refusal.value).count("\n") <= 1
 
 
-def test_utf_16(read):
-    with pytest.raises(LastwordError, match="Save it as UTF-8"):
+def test_a_utf_16_file_is_refused_with_the_fix(read):
+    with pytest.raises(LastwordError, match=r"line 1\. Save it as UTF-8"):
         read(encoding="utf-16")
 
 
-def test_the_environment_is_over_the_file(read):
+def test_the_environment_overrides_the_file(read):
     env = {"TELEGRAM_BOT_TOKEN": " 1:other\n", "LASTWORD_TELEGRAM__ALLOW_USERS": "7, 8"}
     telegram = read(**env).telegram
     assert (telegram.token.get_secret_value(), telegram.allow_users) == ("1:other", (7, 8))
@@ -113,29 +113,29 @@ def test_the_environment_is_over_the_file(read):
         ("LASTWORD_AGENT__SANDBX", "agent.sandbox"),
     ],
 )
-def test_a_misspelt_variable(read, name, meant):
+def test_a_misspelt_variable_is_refused_with_a_suggestion(read, name, meant):
     with pytest.raises(LastwordError, match=f"Did you mean {meant}"):
         read(**{name: "read-only"})
 
 
 def defaults():
-    """Each setting's key, with its default as the page writes it."""
+    """Yield each setting's key, with its default as the reference page writes it."""
     for name, field in Settings.model_fields.items():
         prefix = f"{name}.NAME" if get_origin(field.annotation) is dict else name
         kinds = (field.annotation, *get_args(field.annotation))
         section = next((k for k in kinds if isinstance(k, type) and issubclass(k, Section)), None)
         if not section:
             yield prefix, "none"
-        for key, each in section.model_fields.items() if section else ():
-            value = each.get_default(call_default_factory=True)
-            shown = "required" if each.is_required() else None
+        for key, setting in section.model_fields.items() if section else ():
+            value = setting.get_default(call_default_factory=True)
+            shown = "required" if setting.is_required() else None
             yield (
                 f"{prefix}.{key}",
                 shown or ("none" if value is None else f"`{json.dumps(value)}`"),
             )
 
 
-def test_the_page_lists_every_setting_with_its_default_and_variable():
+def test_the_reference_lists_every_setting_with_its_default_and_variable():
     page = (DOCS / "reference/settings.md").read_text("utf-8")
     rows = re.findall(r"^\| `([\w.]+)`<br>`(\w+)` \| (.+?) \| .+ \|$", page, re.MULTILINE)
     assert {key: default for key, _, default in rows} == dict(defaults())
@@ -143,7 +143,7 @@ def test_the_page_lists_every_setting_with_its_default_and_variable():
         assert variable == f"LASTWORD_{key.upper().replace('.', '__')}"
 
 
-def test_variables_reach_named_tables_and_lists(read):
+def test_variables_can_set_named_tables_and_lists(read):
     settings = read(
         LASTWORD_PROJECTS__SITE="/srv/site",
         LASTWORD_SOURCES__PEERS__COMMAND="bridge",

@@ -1,6 +1,7 @@
 """A few words for playing a turn against the machine."""
 
 import itertools
+import json
 
 from lastword.runtime.message_tool import DeliveryRules, MessageCall
 from lastword.runtime.turn.effects import AnswerCall, Deliver, Promote
@@ -78,3 +79,15 @@ def replies(effects):
 
 def deliver(*fields):
     return Deliver(Delivery(*fields))
+
+
+PROMPT_BUDGET_BYTES = 6000  # the most that Lastword may add to a model request
+
+
+def lastwords_part_of(request):
+    """Return Lastword's part of a request as JSON: the prompt, tools and last envelope."""
+    parts = [part["text"] for item in request.items for part in item.get("content", ())]
+    [prompt] = [text for text in parts if "reached through a chat" in text]
+    [tool] = [tool for tool in request.body["tools"] if tool.get("name") == "chat"]
+    envelope = [text for text in parts if "<received>" in text][-1]
+    return json.dumps([prompt, tool, envelope], ensure_ascii=False)

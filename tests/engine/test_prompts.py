@@ -11,9 +11,9 @@ from lastword.runtime.config import DeliveryMode
 from lastword.runtime.prompting.templates import PromptTemplates
 from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import final, prose
+from tests.engine.helpers import PROMPT_BUDGET_BYTES, lastwords_part_of
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
-BUDGET_BYTES = 6000
 
 
 def check_snapshot(name, text):
@@ -27,15 +27,6 @@ def start_of(request):
     return request.raw[: request.raw.index(b"Question 0")]
 
 
-def ours_in(request):
-    """The prompt, the tools and the last envelope, as JSON."""
-    parts = [part["text"] for item in request.items for part in item.get("content", ())]
-    [prompt] = [text for text in parts if "reached through a chat" in text]
-    [tool] = [each for each in request.body["tools"] if each.get("name") == "chat"]
-    envelope = [text for text in parts if "<received>" in text][-1]
-    return json.dumps([prompt, tool, envelope], ensure_ascii=False)
-
-
 @pytest.mark.parametrize("mode", [each.value for each in DeliveryMode])
 async def test_what_a_real_request_holds_of_ours(chat, mode):
     chat.configure(agent={"delivery": mode})
@@ -47,12 +38,12 @@ async def test_what_a_real_request_holds_of_ours(chat, mode):
     await chat.send("Question 2")
     first, *later = chat.model.requests
 
-    ours = ours_in(first)
+    ours = lastwords_part_of(first)
     prompt, tool, _ = json.loads(ours)
     check_snapshot(f"{mode}.md", f"{prompt}\n")
     check_snapshot(f"{mode}.json", json.dumps(tool, indent=2, ensure_ascii=False) + "\n")
 
-    assert len(ours.encode()) < BUDGET_BYTES
+    assert len(ours.encode()) < PROMPT_BUDGET_BYTES
     assert ("final" in ours.lower()) == (mode == "message_tool_only")
 
     assert len(later) == 2
