@@ -14,12 +14,10 @@ from .approvals.turn import TurnApprovals
 from .channels import ChannelManager
 from .commands import people
 from .commands.base import CommandServices
-from .commands.dispatcher import CommandDispatcher
 from .commands.registry import all_commands
 from .config import AgentOptions, EventOptions, VoiceOptions
 from .conversation.background import BackgroundTracker
-from .conversation.conversation import Conversation
-from .conversation.queue import InputQueue
+from .conversation.conversation import ConversationServices
 from .events.rate_limit import SourceRateLimiter
 from .inbox import Inbox
 from .jobs import schedule_tool
@@ -29,14 +27,13 @@ from .outbox.outbox import Outbox
 from .outbox.status import StatusIndicator
 from .prompting.builder import PromptBuilder
 from .prompting.templates import PromptTemplates
+from .router import ConversationRouter
 from .store.jobs import Job
 from .store.recovery import RecoveredState
 from .store.store import Store
 from .tools import executor
 from .tools.dispatcher import ToolDispatcher
 from .turn.conflicts import ConflictTracker
-from .turn.factory import TurnFactory
-from .turn.runner import TurnRunner
 from .types.agent import Toolbox
 from .types.agent_base import Agent
 from .types.extensions import BotCommand, BotTool
@@ -78,43 +75,57 @@ class Engine:
         self, bot: EngineConfig, store: Store, found: RecoveredState, clock: Clock, tasks: Tasks
     ) -> None:
         options, channels, templates = bot.options, bot.channels, bot.templates
-        machines, new_link = bot.machines, partial(self._link, clock=clock)
-        self.links = AgentRegistry(bot.agents, options.name, machines.workers, new_link, tasks)
-        self.agents = self.links.local
-        self.outbox = outbox = Outbox(channels, store, clock, tasks)
-        presence = StatusIndicator(
-            channels, outbox, store.memos, options.status_after_s, clock, tasks
-        )
-        budget = TokenBudget(found.spent, bot.roster, store, options.zone, clock)
-        asks = ApprovalManager(
-            channels, bot.roster, outbox, store, options.approval_timeout_s, clock, tasks
+        access, workspaces = bot.roster, bot.machines
+        new_handle = partial(self._new_handle, clock=clock)
+        agents = AgentRegistry(bot.agents, options.name, workspaces.workers, new_handle, tasks)
+        outbox = Outbox(channels, store, clock, tasks)
+        budget = TokenBudget(found.spent, access, store, options.zone, clock)
+        approvals = ApprovalManager(
+            channels, access, outbox, store, options.approval_timeout_s, clock, tasks
         )
         jobs = PendingJobs(
             found.jobs, store.job_ids, store.jobs, options.zone, clock, self._cancelled
         )
-        background = BackgroundTracker(
-            found.background, store.background_ids, store.jobs, templates, clock
-        )
+        background = BackgroundTracker(found.background, agents, store, templates, clock)
         tools = [each.tool for each in bot.tools]
         is_free = all(each.name != schedule_tool.NAME for each in tools)
         schedule = schedule_tool.ScheduleTool(jobs, store, templates, clock, offered=is_free)
         briefing = PromptBuilder(options, templates, [*schedule.tools, *tools], bot.sources, clock)
-        self._checkouts = ConflictTracker(machines, outbox, store.memos, tasks)
-        new_runner = partial(
-            TurnRunner,
+        inbox = Inbox(found.items, briefing.add_timestamp, store, tasks)
+        self._services = ConversationServices(
+            options=options,
+            access=access,
+            agents=agents,
+            approvals=approvals,
+            attachments=Attachments(
+                channels, bot.policy, workspaces.attachments_in, bot.voice, templates, clock
+            ),
+            background=background,
+            budget=budget,
+            channels=channels,
+            conflicts=ConflictTracker(workspaces, outbox, store.memos, tasks),
             outbox=outbox,
-            presence=presence,
-            asks=asks,
+            projects=bot.projects,
+            prompts=briefing,
+            rate_limiter=SourceRateLimiter(
+                bot.events.turns_per_hour, found.handovers, store.memos, clock
+            ),
+            schedule_tool=schedule,
+            status=StatusIndicator(
+                channels, outbox, store.memos, options.status_after_s, clock, tasks
+            ),
+            store=store,
+            tools=ToolDispatcher(bot.tools, bot.sources, channels, workspaces, templates, clock),
             new_approvals=partial(
                 TurnApprovals,
-                asks=asks,
-                checkouts=self._checkouts,
+                manager=approvals,
                 project_grants=store.project_grants,
-                roster=bot.roster,
-                submit=lambda inbound: self.inbox.submit(inbound),
+                access=access,
+                workspaces=workspaces,
+                inbox=inbox,
                 tasks=tasks,
             ),
-            new_tool_runs=partial(
+            new_executor=partial(
                 executor.ToolExecutor,
                 store=store,
                 outbox=outbox,
@@ -122,138 +133,102 @@ class Engine:
                 clock=clock,
                 tasks=tasks,
             ),
-            calls=ToolDispatcher(bot.tools, bot.sources, channels, machines, templates, clock),
-            schedule=schedule,
-            briefing=briefing,
-            checkouts=self._checkouts,
-            stall_timeout_s=options.stall_timeout_s,
             clock=clock,
             tasks=tasks,
         )
-        new_waiting = partial(
-            InputQueue,
-            attachments=Attachments(
-                channels, bot.policy, machines.attachments_in, bot.voice, templates, clock
-            ),
-            briefing=briefing,
-            cap=SourceRateLimiter(bot.events.turns_per_hour, found.handovers, store.memos, clock),
-            outbox=outbox,
-            presence=presence,
-            store=store,
-            tasks=tasks,
-        )
-        new_conversation = partial(
-            Conversation,
-            new_waiting=new_waiting,
-            turns=TurnFactory(options, self.links, channels, briefing, store, new_runner),
-            projects=bot.projects,
-            roster=bot.roster,
-            budget=budget,
-            asks=asks,
-            background=background,
-            outbox=outbox,
-            store=store,
-            tasks=tasks,
-        )
-        services = CommandServices(
+        command_services = CommandServices(
             commands=all_commands(bot.commands),
             options=options,
             has_voice=bot.voice is not None,
             reload_config=bot.reload,
-            access=bot.roster,
-            agents=self.links,
+            access=access,
+            agents=agents,
             background=background,
             budget=budget,
             channels=channels,
+            inbox=inbox,
             invitations=bot.door,
             jobs=jobs,
             outbox=outbox,
             projects=bot.projects,
             store=store,
-            workspaces=machines,
+            workspaces=workspaces,
             clock=clock,
             tasks=tasks,
         )
-        self.inbox: Inbox = Inbox(
-            new_conversation,
-            partial(CommandDispatcher, services, asks),
-            channels,
-            bot.roster,
-            store,
-            background,
-            briefing.add_timestamp,
-            tasks,
-        )
-        bot.roster.changed = self._recheck_rights
+        self._router = router = ConversationRouter(inbox, self._services, command_services)
+        access.changed = router.recheck_access
         bot.door.joined = partial(people.welcome, outbox=outbox)
         self.scheduler = Scheduler(
             jobs,
-            accept=self.inbox.accept,
-            is_unanswered=self._job_is_unanswered,
+            accept=inbox.accept,
+            is_unanswered=router.is_job_unanswered,
             channels=channels,
-            access=bot.roster,
+            access=access,
             templates=templates,
             memos=store.memos,
             clock=clock,
         )
         self.briefing = briefing
-        self._background = background
-        self._asks = asks
-        self._channels = channels
-        self._presence = presence
+        self.agents = agents.local
+        self.inbox = inbox
+        self.outbox = outbox
         self._store = store
 
     @property
     def idle(self) -> bool:
-        """No input waits, no turn is open, no delivery is unsettled, and all is committed."""
-        at_rest = self.inbox.idle and not self._checkouts.looking
-        return at_rest and self.outbox.idle and self._store.writer.idle
+        """Whether no input, turn or delivery is outstanding, and every write is committed."""
+        parts = (
+            self.inbox,
+            self._router,
+            self._services.conflicts,
+            self.outbox,
+            self._store.writer,
+        )
+        return all(part.idle for part in parts)
 
     @property
     def asking(self) -> bool:
-        return any(map(self.is_asking, self.inbox.conversations))
+        """Whether any conversation is waiting for a person's answer."""
+        return any(map(self.is_asking, self._router.conversations))
 
     def is_idle(self, address: Address) -> bool:
-        """All that this conversation was given has its last word, and that has gone out."""
-        return self.inbox.is_idle(address) and not self.outbox.waiting(address)
+        """Return whether all of that conversation's input has a last word that has gone out."""
+        return self._router.is_idle(address) and not self.outbox.waiting(address)
 
     def is_asking(self, address: Address) -> bool:
-        """Its turn waits for a person's answer, and the question has gone out."""
-        conversation = self.inbox.conversations.get(address)
-        turn = conversation.turn if conversation else None
-        return bool(turn and self._asks.waiting(turn.id)) and not self.outbox.waiting(address)
+        """Return whether that conversation has sent a question, and waits for the answer."""
+        conversation = self._router.conversations.get(address)
+        if not (conversation and conversation.turn) or self.outbox.waiting(address):
+            return False
+        return self._services.approvals.is_waiting(conversation.turn.id)
 
     def start(self, found: RecoveredState) -> None:
-        """Takes up all that was in flight when Lastword last stopped."""
+        """Continue everything that was in flight when the bot last stopped."""
         crashed = not self._store.memos.get(_CLEAN)
         self._store.memos.set(_CLEAN, None)
         self.outbox.restore(found.unsent)
-        self._presence.remove_stale_messages()
+        self._services.status.remove_stale_messages()
         executor.report_interrupted_calls(
-            found.cut_off_calls, self._channels, self._store, self.outbox
+            found.cut_off_calls, self._services.channels, self._store, self.outbox
         )
-        self.inbox.start(found, crashed=crashed)
+        self._router.restore(found, crashed=crashed)
 
     async def drain(self) -> None:
+        """Prepare for an orderly shutdown, so that the next start does not count a crash."""
         await self.outbox.pause(DRAIN_S)
-        self._background.lost()  # the reports wait in the inbox for the next start
+        self._services.background.lost()  # the reports wait in the inbox for the next start
         self._store.memos.set(_CLEAN, True)
 
-    def _recheck_rights(self) -> None:
-        self.inbox.recheck()
-        self._asks.recheck()
+    # The agents and the jobs are built before the router, so they reach it through these methods.
 
-    def _link(self, key: str, agent: Agent, clock: Clock) -> AgentHandle:
+    def _new_handle(self, key: str, agent: Agent, clock: Clock) -> AgentHandle:
         return AgentHandle(
             agent,
-            lambda news: self.inbox.hear(key, news),
-            lambda: self.inbox.commands_lost(key),
+            lambda event: self._router.on_agent_event(key, event),
+            lambda: self._router.on_agent_down(key),
             clock,
         )
 
-    def _job_is_unanswered(self, job: Job) -> bool:
-        conversation = self.inbox.conversations.get(job.conversation)
-        return conversation is not None and conversation.has_pending_job(job.id)
-
     def _cancelled(self, job: Job) -> None:
-        self.inbox.conversations[job.conversation].job_cancelled(job.id)
+        self._router.conversations[job.conversation].drop_job(job.id)

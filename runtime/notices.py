@@ -167,9 +167,11 @@ def about_events(sources: Iterable[str], notice: str) -> str:
     )
 
 
-def about_jobs(jobs: Iterable[Inbound], notice: str) -> str:
+def about_jobs(inputs: Iterable[Inbound], notice: str) -> str:
     """With each job's own words, so that a reminder reminds even when the model cannot."""
-    lines = (f"Job {each.job} got no answer: {excerpt(each.text, 500)}" for each in jobs)
+    lines = (
+        f"Job {each.job} got no answer: {excerpt(each.text, 500)}" for each in inputs if each.job
+    )
     return "\n\n".join([*lines, notice])
 
 

@@ -194,7 +194,7 @@ class ApprovalManager:
         self._outbox.notify(here, Send(notices.NO_APPROVER))
         return Decision(Verdict.DENIED, no_answer=NoAnswer.UNDELIVERED)
 
-    def recheck(self) -> None:
+    def recheck_owners(self) -> None:
         """Take each request away from an owner who no longer is one."""
         for ask in list(self._asks.values()):
             if ask.owner and self._roster.role(ask.owner) is not Role.OWNER:
@@ -209,7 +209,7 @@ class ApprovalManager:
     def offer(self, asker: Requester, question: Question) -> None:
         self._open(replace(asker, waiting=False), question.text, question)
 
-    def waiting(self, turn: int) -> bool:
+    def is_waiting(self, turn: int) -> bool:
         return any(ask.turn == turn for ask in self._awaited())
 
     def withdraw(self, turn: int) -> None:
@@ -222,7 +222,7 @@ class ApprovalManager:
             ask.turn == turn and ask.is_approval and ask.asker.guest for ask in self._awaited()
         )
 
-    def typed(self, message: Inbound) -> int | None:
+    def take_typed_answer(self, message: Inbound) -> int | None:
         """The turn whose question it answered, if any. That may be another conversation's."""
         plain = message.text.strip() and not (message.attachments or message.edited)
         if not (message.addressed and plain):

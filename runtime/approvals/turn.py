@@ -1,26 +1,33 @@
-"""Decides one turn's requests for approval: from a grant, or by asking a person.
+"""Decides one turn's requests for approval: from a stored grant, or by asking a person.
 
-A turn that no person is talking to, such as a job's, must not hold up someone's message while its
-card waits. When a message arrives, the turn goes on without an answer, and the card stays open. If
-someone allows it later, the turn's input is submitted again together with that permission.
+A request appears in the chat as a *card*, which is a message with buttons. A turn that no person is
+talking to, such as a job's, must not hold up someone's message while its card is unanswered. So
+when a message arrives, the turn goes on without an answer, and the card stays open. If someone
+allows it later, the turn's input is submitted again together with that permission.
 """
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from ..access.roles import AccessControl
 from ..agents.supervisor import new_id
+from ..inbox import Inbox
+from ..state.threads import Threads
 from ..store.grants import ProjectGrants
 from ..store.records import InboxItem
-from ..turn.conflicts import ConflictTracker
 from ..types.agent import Question
 from ..types.approval import Approval, Grant, Verdict
-from ..types.messages import Inbound, Permission, Role
+from ..types.messages import Address, Inbound, Permission, Role
 from ..utils.secrets import scrub
 from ..utils.tasks import Tasks
+from ..workspace.git import changes_text
+from ..workspace.git.types import GitError
+from ..workspace.router import WorkspaceRouter
 from .manager import ApprovalManager, Decision, NoAnswer, Requester
 from .text import Details, plain_text
 
@@ -30,138 +37,156 @@ T = TypeVar("T")
 
 
 class AskingTurn(Protocol):
+    """What approvals need to know about the input of the turn that asks. See `TurnInputs`."""
+
     @property
     def items(self) -> Sequence[InboxItem]: ...
     @property
-    def over(self) -> bool: ...
+    def answered(self) -> bool: ...
     @property
     def unattended(self) -> bool: ...
-    @property
-    def conversation_grants(self) -> tuple[Grant, ...]: ...
-    def new_asker(self) -> Requester: ...
-    def remember(self, grant: Grant) -> None: ...
-    def waits_for_person(self) -> None: ...
+    def requester(self) -> Requester: ...
 
 
 class TurnApprovals:
-    """`submit` commits new input and has it taken up."""
+    """The approvals and questions of one turn. It calls `on_wait` as it starts to wait for one."""
 
     def __init__(
         self,
         turn: AskingTurn,
+        threads: Threads,
+        on_wait: Callable[[], None],
         *,
-        asks: ApprovalManager,
-        checkouts: ConflictTracker,
+        manager: ApprovalManager,
         project_grants: ProjectGrants,
-        roster: AccessControl,
-        submit: Callable[[Inbound], None],
+        access: AccessControl,
+        workspaces: WorkspaceRouter,
+        inbox: Inbox,
         tasks: Tasks,
     ) -> None:
+        self.waiting_for = 0  # the number of cards that the turn is waiting for
         self._turn = turn
-        self._asks = asks
-        self._checkouts = checkouts
+        self._threads = threads
+        self._on_wait = on_wait
+        self._manager = manager
         self._project_grants = project_grants
-        self._roster = roster
-        self._submit = submit
+        self._access = access
+        self._workspaces = workspaces
+        self._inbox = inbox
         self._tasks = tasks
-        self.blocking = 0  # the number of cards that the turn is waiting for
-        self._spent: set[int] = set()  # the inputs whose permission has been used
-        self._in_the_way: asyncio.Future[None] = asyncio.Future()
-        self._left_open: list[asyncio.Task[Any]] = []
+        self._used_permissions: set[int] = set()  # by the inbox id of the input that carried each
+        self._message_waiting: asyncio.Future[None] = asyncio.Future()
+        self._open_cards: list[asyncio.Task[Any]] = []  # those that the turn no longer waits for
 
     def grants(self) -> tuple[Grant, ...]:
-        """Return the grants that hold for the turn at this moment. A guest has none."""
-        if (asker := self._turn.new_asker()).guest:
+        """Return the grants that hold for the turn at this moment. A guest's turn has none."""
+        if (requester := self._turn.requester()).guest:
             return ()
-        of_project = self._project_grants.of(asker.origin.project_folder)
-        return (*self._turn.conversation_grants, *of_project)
+        of_project = self._project_grants.of(requester.origin.project_folder)
+        return (*self._threads.turn_state.grants, *of_project)
 
     async def approve(self, approval: Approval) -> Decision:
-        asker = self._turn.new_asker()
-        if self._turn.over:
+        """Decide a request from a grant or by asking, and store any grant that the person gives."""
+        requester = self._turn.requester()
+        if self._turn.answered:
             return Decision(Verdict.DENIED)
         if any(grant.key == approval.grant.key for grant in self.grants()):
             return Decision(Verdict.GRANTED)
-        if approval.commits_in:  # the turn may end, or get the grant, while git looks
-            return await self.approve(await self._checkouts.with_changes(approval, asker.address))
+        if folder := approval.commits_in:
+            # Start again afterwards, because the turn may end or gain the grant while git runs.
+            return await self.approve(await self._with_changes(approval, requester.address, folder))
 
         async def ask() -> Decision:
-            decision = await self._asks.approve(asker, approval)
+            decision = await self._manager.approve(requester, approval)
             if decision.for_project:
-                folder, person = asker.origin.project_folder, decision.by and decision.by.person
-                self._project_grants.add(folder, approval.grant, person or None)
+                person = decision.by.person if decision.by else None
+                self._project_grants.add(requester.origin.project_folder, approval.grant, person)
             return decision
 
-        decision = await self._decide(asker, plain_text(approval.title, approval.details), ask)
+        decision = await self._decide(requester, plain_text(approval.title, approval.details), ask)
         if decision.verdict is Verdict.GRANTED and not decision.for_project:
-            self._turn.remember(approval.grant)
+            grants = (*self._threads.turn_state.grants, approval.grant)
+            self._threads.update_turn_state(grants=grants)
         return decision
 
     async def confirm(self, title: str, details: Details) -> Decision:
-        """Ask for an approval that is never remembered."""
-        asker = self._turn.new_asker()
+        """Ask for an approval that is never stored as a grant."""
+        requester, request = self._turn.requester(), plain_text(title, details)
         return await self._decide(
-            asker, plain_text(title, details), lambda: self._asks.confirm(asker, title, details)
+            requester, request, lambda: self._manager.confirm(requester, title, details)
         )
 
     async def ask(self, question: Question) -> str | None:
-        asker = self._turn.new_asker()
-        return await self._unless_in_the_way(asker, self._asks.ask(asker, question))
+        """Ask a question in the chat, and return the answer, or None if there is none."""
+        requester = self._turn.requester()
+        return await self._wait(requester, self._manager.ask(requester, question))
 
-    def make_way(self) -> None:
+    def stop_waiting(self) -> None:
         """Stop waiting for cards, because a person's message is waiting behind this turn."""
-        if not self._in_the_way.done():
-            self._in_the_way.set_result(None)
+        if not self._message_waiting.done():
+            self._message_waiting.set_result(None)
 
     def forget_permissions(self) -> None:
-        """Call this at a recovery, since the run that was cut off may have used them."""
-        self._spent.update(item.id for item in self._turn.items)
+        """Treat the input's permissions as used, because a run that was cut off may have."""
+        self._used_permissions.update(item.id for item in self._turn.items)
 
     def withdraw_open_cards(self) -> None:
-        for task in self._left_open:
+        for task in self._open_cards:
             task.cancel()
 
+    async def _with_changes(self, approval: Approval, address: Address, folder: Path) -> Approval:
+        """Add to the approval of a commit a summary of the uncommitted changes."""
+        approval = replace(approval, commits_in=None)
+        with suppress(GitError):
+            changes = await self._workspaces.git(address, folder).changes(folder)
+            if changes and (summary := changes_text.briefly(changes)):
+                return replace(approval, details=(*approval.details, ("Uncommitted", summary)))
+        return approval
+
     async def _decide(
-        self, asker: Requester, request: str, ask: Callable[[], Awaitable[Decision]]
+        self, requester: Requester, request: str, ask: Callable[[], Awaitable[Decision]]
     ) -> Decision:
+        """Use the permission that the turn's input carries for this request, or else ask."""
         request = scrub(request)
         if earlier := self._use_permission(request):
             return earlier
 
         async def ask_and_follow_up() -> Decision:
             decision = await ask()
-            if decision.allowed and decision.by and not asker.waiting:
-                self._submit_again(asker, request, decision, decision.by)
+            if decision.allowed and decision.by and not requester.waiting:
+                self._submit_again(requester, request, decision, decision.by)
             return decision
 
-        decision = await self._unless_in_the_way(asker, ask_and_follow_up())
+        decision = await self._wait(requester, ask_and_follow_up())
         return decision or Decision(Verdict.DENIED, no_answer=NoAnswer.LEFT_OPEN)
 
-    async def _unless_in_the_way(
-        self, asker: Requester, asking: Coroutine[Any, Any, T]
-    ) -> T | None:
-        """Return the answer, or None if the card was left open for a message's sake."""
+    async def _wait(self, requester: Requester, asking: Coroutine[Any, Any, T]) -> T | None:
+        """Return a card's answer, or None if the card was left open to let a message through."""
         unattended = self._turn.unattended
-        self.blocking += 1
+        self.waiting_for += 1
         try:
-            if not (unattended and self._in_the_way.done()):
-                self._turn.waits_for_person()
-            return await (self._until_a_message(asker, asking) if unattended else asking)
+            if not (unattended and self._message_waiting.done()):
+                self._on_wait()
+            return await (self._wait_unless_message(requester, asking) if unattended else asking)
         finally:
-            self.blocking -= 1
+            self.waiting_for -= 1
 
-    async def _until_a_message(self, asker: Requester, asking: Coroutine[Any, Any, T]) -> T | None:
-        async def contained() -> T | Exception:
+    async def _wait_unless_message(
+        self, requester: Requester, asking: Coroutine[Any, Any, T]
+    ) -> T | None:
+        async def isolated() -> T | Exception:
             try:
                 return await asking
-            except Exception as error:  # raised in this task, it would end the bot
-                log.exception("A request for an answer met a fault.", extra={"turn": asker.turn})
+            except Exception as error:  # if this task raised it, the bot would stop
+                log.exception(
+                    "A request for an answer met a fault.", extra={"turn": requester.turn}
+                )
                 return error
 
-        task: asyncio.Task[T | Exception] = self._tasks.spawn(contained())
+        task: asyncio.Task[T | Exception] = self._tasks.spawn(isolated())
         task.add_done_callback(lambda _: asking.close())  # it may be cancelled before it starts
         try:
-            either: list[asyncio.Future[Any]] = [task, self._in_the_way]
+            either: list[asyncio.Future[Any]] = [task, self._message_waiting]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             task.cancel()
@@ -170,33 +195,34 @@ class TurnApprovals:
             if isinstance(answer := task.result(), Exception):
                 raise answer
             return answer
-        asker.waiting = False
-        self._left_open.append(task)
+        requester.waiting = False
+        self._open_cards.append(task)
         return None
 
     def _submit_again(
-        self, asker: Requester, request: str, decision: Decision, by: Inbound
+        self, requester: Requester, request: str, decision: Decision, by: Inbound
     ) -> None:
+        """Submit the turn's first input again, with the permission that was given too late."""
         remembered = decision.verdict is Verdict.GRANTED and not decision.for_project
         first = self._turn.items[0].inbound
-        self._submit(
+        self._inbox.submit(
             replace(
                 first,
                 key=f"allowed:{new_id()}",
                 repeats=first.request,
                 addressed=True,
-                origin=asker.origin,
+                origin=requester.origin,
                 permission=Permission(request, by.person, by.sender, remembered),
             )
         )
 
     def _use_permission(self, request: str) -> Decision | None:
-        """Use up an earlier Allow for this very request, if its giver may still approve."""
+        """Use up an earlier Allow for exactly this request, if its giver may still approve."""
         for item in self._turn.items:
             given = item.inbound.permission
-            if given and given.request == request and item.id not in self._spent:
-                self._spent.add(item.id)
-                role = self._roster.role(given.person) if given.person else Role.MEMBER
+            if given and given.request == request and item.id not in self._used_permissions:
+                self._used_permissions.add(item.id)
+                role = self._access.role(given.person) if given.person else Role.MEMBER
                 if role and role.covers(Role.MEMBER):
                     by = replace(item.inbound, person=given.person, sender=given.sender)
                     return Decision(Verdict.GRANTED if given.remembered else Verdict.ONCE, by)

@@ -32,7 +32,7 @@ def _choose(ctx: CommandContext, name: str, agents: Mapping[str, AgentHandle]) -
             return f"{text} This bot has no other."
         choices = [Choice(handle.agent.title, f"agent {key}") for key, handle in agents.items()]
         return Menu(text, choices)
-    ctx.conversation.choose_agent(name)
+    ctx.conversation.threads.choose_agent(name)
     text = f"{agents[name].agent.title} answers here from the next turn on."
     return text + ctx.running_work_note()
 
@@ -50,9 +50,9 @@ async def _retry_turn(ctx: CommandContext, name: str, turn: int) -> str | Menu:
         return answer
     if not origin:
         return f"{answer} That turn has nothing left to try."
-    has_left = ctx.conversation.has_left(origin)
+    has_left = ctx.conversation.workspaces.has_left(origin)
     where = f" in `{origin.folder}`, where it was asked," if has_left else ""
-    await ctx.inbox.accept(
+    await ctx.services.inbox.accept(
         [
             replace(inbound, key=RETRY_KEY + inbound.key, repeats=failed[0].request)
             for inbound in failed

@@ -14,6 +14,7 @@ from ..channels import ChannelManager
 from ..config import AgentOptions
 from ..conversation.background import BackgroundTracker
 from ..conversation.conversation import Conversation
+from ..inbox import Inbox
 from ..jobs.pending import PendingJobs
 from ..outbox.outbox import Outbox
 from ..store.records import InboxItem
@@ -21,7 +22,7 @@ from ..store.store import Store
 from ..types.agent_base import Agent
 from ..types.channel import Channel
 from ..types.menu import Menu
-from ..types.messages import Address, Inbound, Role, Send
+from ..types.messages import Address, Role, Send
 from ..utils.clock import Clock
 from ..utils.tasks import Tasks
 from ..utils.text import escape_markdown, excerpt
@@ -91,12 +92,11 @@ def command(
     return decorate
 
 
-class CommandInbox(Protocol):
-    """The part of the inbox that commands use."""
+class CommandRouter(Protocol):
+    """The part of the conversation router that commands use."""
 
     @property
     def conversations(self) -> Mapping[Address, Conversation]: ...
-    async def accept(self, inbounds: Sequence[Inbound]) -> None: ...
     def route(self, items: Sequence[InboxItem]) -> None: ...
 
 
@@ -113,6 +113,7 @@ class CommandServices:
     background: BackgroundTracker
     budget: TokenBudget
     channels: ChannelManager
+    inbox: Inbox
     invitations: InvitationService
     jobs: PendingJobs
     outbox: Outbox
@@ -133,7 +134,7 @@ class CommandContext:
     item: InboxItem
     arguments: str  # the text after the command's name
     services: CommandServices
-    inbox: CommandInbox
+    router: CommandRouter
 
     @property
     def address(self) -> Address:
@@ -153,25 +154,25 @@ class CommandContext:
 
     @property
     def role(self) -> Role:
-        return self.conversation.role([self.item])
+        return self.conversation.rights.role([self.item])
 
     @property
     def is_guest(self) -> bool:
-        return bool(self.conversation.guest(self.item))
+        return bool(self.conversation.rights.guest(self.item))
 
     @property
     def agent(self) -> Agent:
         """The agent that the conversation has chosen."""
-        return self.conversation.agent.agent
+        return self.conversation.threads.agent.agent
 
     @property
     def workspace(self) -> Path:
         """The folder in which the conversation works: a worktree, or else the project's folder."""
-        return self.conversation.workspace(self.item)
+        return self.conversation.workspaces.of(self.item)
 
     @property
     def project_folder(self) -> Path:
-        return self.conversation.project_folder(self.item)
+        return self.conversation.workspaces.project_folder(self.item)
 
     @property
     def project_is_gone(self) -> bool:

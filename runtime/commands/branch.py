@@ -166,7 +166,7 @@ def _move_back(ctx: CommandContext, main: Path) -> str:
 
 
 def _others(ctx: CommandContext) -> list[Conversation]:
-    return [other for other in ctx.inbox.conversations.values() if other is not ctx.conversation]
+    return [other for other in ctx.router.conversations.values() if other is not ctx.conversation]
 
 
 def _other_user(ctx: CommandContext, worktree: Worktree | None) -> Conversation | None:

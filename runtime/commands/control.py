@@ -11,7 +11,8 @@ from .base import Answer, CommandContext, command
 @command("stop", "Stop the work under way", role=Role.GUEST, reserved=True)
 def stop(ctx: CommandContext) -> Answer | Awaitable[Answer]:
     conversation = ctx.conversation
-    if conversation.stop(ctx.item):
+    if conversation.has_work_to_stop(ctx.item):
+        conversation.stop(ctx.item)
         return None
     if conversation.working or not conversation.may_stop_all(ctx.item):
         return NOT_YOURS
@@ -19,7 +20,7 @@ def stop(ctx: CommandContext) -> Answer | Awaitable[Answer]:
 
 
 async def _stop_background(ctx: CommandContext) -> str:
-    if await ctx.conversation.stop_background():
+    if await ctx.services.background.stop_all(ctx.address):
         return "Stopped what was running in the background."
     return "Nothing is running."
 
@@ -50,7 +51,7 @@ def compact(ctx: CommandContext) -> str:
         return refusal
     if conversation.compacting:
         return "I am at it already."
-    conversation.compact(ctx.item, ctx.services.options.stall_timeout_s)
+    conversation.compact(ctx.item)
     return "I will compact when this turn ends." if conversation.turn else "Compacting."
 
 

@@ -31,7 +31,7 @@ async def _run(command: BotCommand, ctx: CommandContext) -> str:
     name = escape_markdown(f"/{command.name}")
     if ctx.item.handed:
         return f"A restart cut {name} off, and it may have done part of its work. Please check."
-    context = ctx.conversation.context([ctx.item], ctx.workspace)
+    context = ctx.conversation.rights.context([ctx.item], ctx.workspace)
     store.mark_started(ctx.item)
     await store.commit()
     key = idempotency_key(store.memos, ctx.item, command.name)
@@ -47,8 +47,8 @@ async def _run(command: BotCommand, ctx: CommandContext) -> str:
     log.error("The command /%s did not finish within %g s.", command.name, command.timeout_s)
 
     async def report_late_result() -> None:
-        ctx.conversation.notify(
-            Send(f"{name}, which was still running, has ended.\n\n{await call}")
+        ctx.services.outbox.notify(
+            ctx.address, Send(f"{name}, which was still running, has ended.\n\n{await call}")
         )
 
     tasks.spawn(report_late_result())

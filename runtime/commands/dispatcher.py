@@ -19,7 +19,7 @@ from ..types.chat_syntax import unknown_command
 from ..types.menu import Menu
 from ..types.messages import COMMAND_BUTTON_PREFIX, Address, Kind, Send
 from ..utils.text import escape_markdown
-from .base import Answer, Blocking, CommandContext, CommandInbox, CommandServices
+from .base import Answer, Blocking, CommandContext, CommandRouter, CommandServices
 from .skills import UnknownCommandHandler
 
 log = logging.getLogger(__name__)
@@ -27,14 +27,14 @@ log = logging.getLogger(__name__)
 
 class CommandDispatcher:
     def __init__(
-        self, services: CommandServices, approvals: ApprovalManager, inbox: CommandInbox
+        self, services: CommandServices, approvals: ApprovalManager, router: CommandRouter
     ) -> None:
         self.under_way: Counter[Address] = Counter()
         self._services = services
         self._commands = services.commands
         self._store = services.store
         self._approvals = approvals
-        self._inbox = inbox
+        self._router = router
         self._unknown = UnknownCommandHandler(self._route_first)
         self._held: dict[Address, list[InboxItem]] = {}
 
@@ -106,7 +106,7 @@ class CommandDispatcher:
         self, conversation: Conversation, item: InboxItem
     ) -> Answer | Awaitable[Answer] | Blocking:
         name, arguments, *_ = *item.inbound.text.split(maxsplit=1), "", ""
-        ctx = CommandContext(conversation, item, arguments, self._services, self._inbox)
+        ctx = CommandContext(conversation, item, arguments, self._services, self._router)
         if item.inbound.unknown_command:
             return Blocking(self._unknown.handle(ctx))
         command = self._commands.get(name) or self._commands["help"]
@@ -123,7 +123,7 @@ class CommandDispatcher:
         self, conversation: Conversation, item: InboxItem, pending: Awaitable[Answer]
     ) -> None:
         await self._finish(conversation, item, pending)
-        self._inbox.route(self._held.pop(conversation.address))
+        self._router.route(self._held.pop(conversation.address))
 
     async def _finish(
         self, conversation: Conversation, item: InboxItem, pending: Awaitable[Answer]
@@ -141,4 +141,4 @@ class CommandDispatcher:
         if isinstance(answer, Menu):
             answer = answer.as_send(self._services.channels[conversation.address].abilities)
         if answer is not None:
-            conversation.reply([item], Send(answer) if isinstance(answer, str) else answer)
+            self._services.outbox.reply([item], Send(answer) if isinstance(answer, str) else answer)

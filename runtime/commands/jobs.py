@@ -52,7 +52,7 @@ def _cancel_job(ctx: CommandContext, number: str) -> Answer:
 
 
 async def _stop(ctx: CommandContext, running: BackgroundCommand) -> str:
-    if await ctx.conversation.stop_command(running.agent, running.step):
+    if await ctx.services.background.stop(running):
         return f"Stopped command {running.id}: {excerpt(running.command, _EXCERPT_CHARS)}"
     return "That command has just ended."
 

@@ -22,14 +22,14 @@ from .base import OPTIONAL_REQUEST_S, CommandContext, command
     listed_if=lambda ctx: ctx.agent.abilities.models,
 )
 async def model(ctx: CommandContext) -> str | Menu:
-    handle = ctx.conversation.agent
+    handle = ctx.conversation.threads.agent
     if not handle.agent.abilities.models:
         return f"{handle.agent.title} has no choice of models."
     models = (await handle.list_models()).models
     name, effort, *_ = *ctx.arguments.casefold().split(), "", ""
     found = next((option for option in models if option.id.casefold() == name), None)
     if name == "default" or (found and effort in ("", *found.efforts)):
-        ctx.conversation.choose_model(
+        ctx.conversation.threads.choose_model(
             found.id if found else None, effort if found and effort else None
         )
         text = f"Model: {_describe_choice(ctx)}, from the next turn on."
@@ -59,7 +59,7 @@ def _describe_choice(ctx: CommandContext) -> str:
 
 async def describe_model_in_use(ctx: CommandContext) -> str:
     """Describe the chosen model and effort, and name the agent's default model if that applies."""
-    handle, state = ctx.conversation.agent, ctx.conversation.state
+    handle, state = ctx.conversation.threads.agent, ctx.conversation.state
     if state.model:
         return _describe_choice(ctx)
     name = state.default_model
@@ -74,7 +74,7 @@ async def describe_model_in_use(ctx: CommandContext) -> str:
 
 @command("usage", "Tokens used, and the account's limits", role=Role.GUEST, reserved=True)
 async def usage(ctx: CommandContext) -> str:
-    handle, services = ctx.conversation.agent, ctx.services
+    handle, services = ctx.conversation.threads.agent, ctx.services
     windows: Sequence[RateLimitWindow] = ()
     if handle.agent.abilities.limits:
         with suppress(AgentError):

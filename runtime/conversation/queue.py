@@ -1,4 +1,9 @@
-"""One conversation's input that no turn has yet, and what holds it back."""
+"""Holds a conversation's input until a turn can take it.
+
+Besides a busy turn, three things make input wait: attachments that are still being downloaded, the
+pause in which the rest of an album or a long paste may arrive, and the hourly rate limit on events
+and jobs.
+"""
 
 import asyncio
 import logging
@@ -8,49 +13,36 @@ from pathlib import Path
 
 from .. import notices
 from ..events.rate_limit import SourceRateLimiter
-from ..outbox.outbox import Outbox
-from ..outbox.status import StatusIndicator
-from ..prompting.builder import PromptBuilder
 from ..store.inbox import rate_limit_key
 from ..store.records import InboxItem
-from ..store.store import Store
-from ..types.messages import Address, Kind, Media, Send
-from ..utils import limits
-from ..utils.tasks import Tasks
+from ..turn.context import TurnServices
+from ..types.messages import Address, Kind, Send
 from ..workspace.attachments import Attachments
 
 log = logging.getLogger(__name__)
 
 
 class InputQueue:
-    """`ready` is called when something that held input back has passed."""
+    """The waiting input of one conversation. It calls `on_ready` whenever a wait has ended."""
 
     def __init__(
         self,
         address: Address,
-        ready: Callable[[], None],
-        *,
+        on_ready: Callable[[], None],
         attachments: Attachments,
-        briefing: PromptBuilder,
-        cap: SourceRateLimiter,
-        outbox: Outbox,
-        presence: StatusIndicator,
-        store: Store,
-        tasks: Tasks,
+        rate_limiter: SourceRateLimiter,
+        services: TurnServices,
     ) -> None:
         self._address = address
-        self._ready = ready
+        self._on_ready = on_ready
         self._attachments = attachments
-        self._briefing = briefing
-        self._cap = cap
-        self._outbox = outbox
-        self._presence = presence
-        self._store = store
-        self._tasks = tasks
+        self._rate_limiter = rate_limiter
+        self._services = services
+        self._tasks = services.tasks
         self._items: list[InboxItem] = []
-        self._fetching: dict[int, asyncio.Task[None]] = {}
-        self._gathering: asyncio.Task[None] | None = None
-        self._capped: set[str] = set()
+        self._downloads: dict[int, asyncio.Task[None]] = {}  # by inbox id
+        self._gather_timer: asyncio.Task[None] | None = None
+        self._limited_sources: set[str] = set()
 
     def __len__(self) -> int:
         return len(self._items)
@@ -59,12 +51,12 @@ class InputQueue:
         return iter(self._items)
 
     @property
-    def held(self) -> bool:
-        """Attachments are being fetched, or more of an album or a long paste may come."""
-        return bool(self._fetching or self._gathering)
+    def incomplete(self) -> bool:
+        """Whether attachments are being downloaded, or more of an album or a paste may arrive."""
+        return bool(self._downloads or self._gather_timer)
 
     @property
-    def messages(self) -> int:
+    def message_count(self) -> int:
         return sum(item.inbound.kind is Kind.MESSAGE for item in self._items)
 
     @property
@@ -72,130 +64,128 @@ class InputQueue:
         return bool(self._items) and self._items[-1].inbound.kind is Kind.MESSAGE
 
     @property
-    def rest(self) -> InboxItem | None:
-        """The oldest message, if it was sent in one go with one that no longer waits."""
+    def continuation(self) -> InboxItem | None:
+        """The oldest message, if it continues one that has already left the queue."""
         oldest = next((item for item in self._items if item.inbound.kind is Kind.MESSAGE), None)
         return oldest if oldest and oldest.inbound.continues else None
 
-    def any_before(self, inbox_id: int) -> bool:
-        """Whether older input could go now."""
-        return any(item.id < inbox_id and not self._is_capped(item) for item in self._items)
-
-    def refusal(self, message: InboxItem) -> str | None:
-        """The notice for a message that no turn could take."""
-        inbound = message.inbound
-        only_voice = not inbound.text and {e.media for e in inbound.attachments} == {Media.VOICE}
-        if only_voice and inbound.addressed and not self._attachments.voice:
-            return notices.NO_TRANSCRIBER
-        too_long = len(inbound.text) > limits.MESSAGE_CHARS
-        return notices.TOO_LONG if too_long or self._chars(message) > limits.MESSAGE_CHARS else None
+    def has_input_before(self, inbox_id: int) -> bool:
+        """Return whether older input is waiting, not counting input held by the rate limit."""
+        return any(item.id < inbox_id and not self._is_rate_limited(item) for item in self._items)
 
     def add(self, item: InboxItem, workspace: Path) -> None:
-        """`workspace` is where its attachments go."""
+        """Append the input, and start to download its attachments into the workspace."""
         inbound = item.inbound
         self._items.append(item)
         if inbound.kind is Kind.MESSAGE:
-            self._gather(inbound.gather_s)
-        if any(not (each.path or each.problem) for each in inbound.attachments):
-            fetch = self._fetching[item.id] = self._tasks.spawn(self._fetch(item, workspace))
+            self._gather_for(inbound.gather_s)
+        if any(not (attachment.path or attachment.problem) for attachment in inbound.attachments):
+            download = self._downloads[item.id] = self._tasks.spawn(self._download(item, workspace))
             if inbound.addressed:
-                typing = self._tasks.spawn(self._presence.keep_typing(self._address))
-                fetch.add_done_callback(lambda _: typing.cancel())
+                typing = self._tasks.spawn(self._services.status.keep_typing(self._address))
+                download.add_done_callback(lambda _: typing.cancel())
 
     def put_back(self, items: Iterable[InboxItem]) -> None:
+        """Return to the front of the queue the input that a turn did not answer."""
         self._items[:0] = items
 
     def take(
-        self, room: int, fits: Callable[[InboxItem], bool], beside: Sequence[InboxItem] = ()
+        self, max_chars: int, fits: Callable[[InboxItem], bool], joining: Sequence[InboxItem] = ()
     ) -> list[InboxItem]:
-        """The oldest, until they fill that many characters or one does not fit.
+        """Remove and return the oldest items, until they reach `max_chars` or one does not fit.
 
-        `beside` is the input of the turn that they would join.
+        `joining` is the input of the running turn that the items would join, if there is one.
         """
         taken: list[InboxItem] = []
         kept: list[InboxItem] = []
+        room = max_chars
         for item in self._items:
-            if room > 0 and (self._is_capped(item) or not _may_join(item, beside, taken)):
+            if room > 0 and (
+                self._is_rate_limited(item) or not _may_share_turn(item, joining, taken)
+            ):
                 kept.append(item)
             elif room > 0 and fits(item):
                 taken.append(item)
-                room -= self._chars(item)
+                room -= len(self._services.prompts.input(item).text)
             else:
                 kept.append(item)
                 room = 0
         self._items = kept
-        for source in filter(None, {_counted_as(item) for item in taken}):
-            self._cap.count(source)
+        for source in filter(None, {_limited_source(item) for item in taken}):
+            self._rate_limiter.count(source)
         return taken
 
-    def withdraw(self, which: Callable[[InboxItem], bool]) -> list[InboxItem]:
-        gone = [item for item in self._items if which(item)]
-        self._items = [item for item in self._items if item not in gone]
-        for item in gone:
-            if fetch := self._fetching.pop(item.id, None):
-                fetch.cancel()
-        if not self.messages:
-            self._gather(0)
-        return gone
+    def remove(self, matches: Callable[[InboxItem], bool]) -> list[InboxItem]:
+        """Remove and return the matching items, and cancel their downloads."""
+        removed = [item for item in self._items if matches(item)]
+        self._items = [item for item in self._items if item not in removed]
+        for item in removed:
+            if download := self._downloads.pop(item.id, None):
+                download.cancel()
+        if not self.message_count:
+            self._gather_for(0)
+        return removed
 
-    def holds(self, job: int) -> bool:
-        return any(item.inbound.job == job for item in self._items)
-
-    def _chars(self, item: InboxItem) -> int:
-        """Of all that the model would be given for it."""
-        return len(self._briefing.input(item).text)
-
-    def _is_capped(self, item: InboxItem) -> bool:
-        if not (source := _counted_as(item)):
+    def _is_rate_limited(self, item: InboxItem) -> bool:
+        """Return whether the item's source is at its hourly limit. If so, wait for that to end."""
+        if not (source := _limited_source(item)):
             return False
-        if source not in self._capped and self._cap.wait_s(source):
-            self._capped.add(source)
-            self._tasks.spawn(self._uncap(source))
-            if self._cap.should_notify(self._address, source):
-                most = self._cap.per_hour
+        if source not in self._limited_sources and self._rate_limiter.wait_s(source):
+            self._limited_sources.add(source)
+            self._tasks.spawn(self._wait_for_capacity(source))
+            if self._rate_limiter.should_notify(self._address, source):
+                limit = self._rate_limiter.per_hour
                 notice = (
-                    notices.jobs_capped(most) if item.inbound.job else notices.capped(source, most)
+                    notices.jobs_capped(limit)
+                    if item.inbound.job
+                    else notices.capped(source, limit)
                 )
-                self._outbox.notify(self._address, Send(notice))
-        return source in self._capped
+                self._services.outbox.notify(self._address, Send(notice))
+        return source in self._limited_sources
 
-    async def _uncap(self, source: str) -> None:
-        await self._cap.wait_for_capacity(source)
-        self._capped.discard(source)
-        self._ready()
+    async def _wait_for_capacity(self, source: str) -> None:
+        await self._rate_limiter.wait_for_capacity(source)
+        self._limited_sources.discard(source)
+        self._on_ready()
 
-    def _gather(self, seconds: float) -> None:
-        if self._gathering:
-            self._gathering.cancel()
-        self._gathering = self._tasks.call_later(seconds, self._gathered) if seconds else None
+    def _gather_for(self, seconds: float) -> None:
+        """Restart the pause in which more of an album or a paste may arrive. Zero ends it."""
+        if self._gather_timer:
+            self._gather_timer.cancel()
+        self._gather_timer = self._tasks.call_later(seconds, self._gathered) if seconds else None
 
     def _gathered(self) -> None:
-        self._gathering = None
-        self._ready()
+        self._gather_timer = None
+        self._on_ready()
 
-    async def _fetch(self, item: InboxItem, workspace: Path) -> None:
+    async def _download(self, item: InboxItem, workspace: Path) -> None:
         try:
             fetched = await self._attachments.fetch(item.inbound, workspace, item.id)
             item.inbound = replace(item.inbound, attachments=fetched)
-            self._store.save_item(item)
+            self._services.store.save_item(item)
         except Exception:
             log.exception("Attachments met a fault.", extra={"conversation": self._address})
             self._items.remove(item)
-            notice = self._outbox.notify(self._address, Send(notices.BUG))
-            self._store.settle([item], reply=notice.delivery.id)
-        del self._fetching[item.id]
-        self._ready()
+            self._services.outbox.reply([item], Send(notices.BUG))
+        del self._downloads[item.id]
+        self._on_ready()
 
 
-def _counted_as(item: InboxItem) -> str | None:
+def _limited_source(item: InboxItem) -> str | None:
+    """Return the rate limit that the item counts against. It counts only for its first turn."""
     return None if item.handed else rate_limit_key(item.inbound)
 
 
-def _may_join(item: InboxItem, running: Sequence[InboxItem], taken: Sequence[InboxItem]) -> bool:
-    """A job has a turn to itself. But a reminder does not wait for its own person's long turn."""
+def _may_share_turn(
+    item: InboxItem, running: Sequence[InboxItem], taken: Sequence[InboxItem]
+) -> bool:
+    """Return whether the item may be in one turn with the `running` and the `taken` input.
+
+    A job opens a turn of its own. But a reminder joins a running turn of the same person, so that
+    a long turn does not make it late.
+    """
     inbound = item.inbound
-    if inbound.kind is Kind.JOB and running:
-        others = (each.inbound for each in (*running, *taken))
-        return inbound.addressed and all(each.person == inbound.person for each in others)
-    opens = not running and taken
-    return not (opens and Kind.JOB in (inbound.kind, taken[0].inbound.kind))
+    if running:
+        same_person = (other.inbound.person == inbound.person for other in (*running, *taken))
+        return inbound.kind is not Kind.JOB or (inbound.addressed and all(same_person))
+    return not taken or Kind.JOB not in (inbound.kind, taken[0].inbound.kind)

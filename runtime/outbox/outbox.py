@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..channels import ChannelManager
-from ..store.records import OutboxEntry
+from ..store.records import InboxItem, OutboxEntry
 from ..store.store import Store
 from ..store.tables import ABSENT
 from ..types.channel import Refused, Result, Retry, Sent, Unknown, Unsendable
@@ -105,6 +105,11 @@ class Outbox:
         """The runtime's own words."""
         notice = Delivery(next(self._store.delivery_ids), target, send, Intent.NOTICE)
         return self.put(notice, turn, restored=restored)
+
+    def reply(self, items: Sequence[InboxItem], send: Send) -> None:
+        """Send a notice as the last word for input of one conversation that needs no turn."""
+        notice = self.notify(items[0].inbound.conversation, send)
+        self._store.settle(items, reply=notice.delivery.id)
 
     def restore(self, unsent: Sequence[OutboxEntry]) -> None:
         for entry in unsent:

@@ -8,18 +8,16 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 
 from .. import notices
 from ..outbox.outbox import Outbox
 from ..types.agent import WorkStep
-from ..types.approval import Approval
 from ..types.messages import Address, Send
 from ..utils.memos import Memos
 from ..utils.tasks import Tasks
-from ..workspace.git import changes_text
 from ..workspace.git.types import GitError
 from ..workspace.router import WorkspaceRouter
 
@@ -49,7 +47,7 @@ class ConflictTracker:
     def __init__(
         self, machines: WorkspaceRouter, outbox: Outbox, memos: Memos, tasks: Tasks
     ) -> None:
-        self.looking = False
+        self.idle = True  # False while git is being asked about the changes
         self._machines = machines
         self._outbox = outbox
         self._memos = memos
@@ -57,20 +55,11 @@ class ConflictTracker:
         self._turns: dict[int, _Turn] = {}
         self._due: set[_Turn] = set()  # they stay here, should they end before the next look
 
-    async def with_changes(self, approval: Approval, address: Address) -> Approval:
-        """A commit's approval, with the summary that /diff gives."""
-        folder, approval = approval.commits_in, replace(approval, commits_in=None)
-        with suppress(GitError):
-            changes = folder and await self._machines.git(address, folder).changes(folder)
-            if changes and (summary := changes_text.briefly(changes)):
-                return replace(approval, details=(*approval.details, ("Uncommitted", summary)))
-        return approval
-
-    def began(self, turn: int, address: Address, workspace: Path) -> None:
+    def turn_started(self, turn: int, address: Address, workspace: Path) -> None:
         self._turns[turn] = _Turn(address, workspace)
         self._look_soon()  # before it can write over what the others changed
 
-    def step(self, turn: int, news: WorkStep) -> None:
+    def record_step(self, turn: int, news: WorkStep) -> None:
         if news.kind not in (_EDIT, _COMMAND) or not (found := self._turns.get(turn)):
             return
         if not (step := next((each for each in found.steps if each.id == news.id), None)):
@@ -79,14 +68,14 @@ class ConflictTracker:
             step.ended = time.time()
             self._look_soon()
 
-    def ended(self, turn: int) -> None:
+    def turn_ended(self, turn: int) -> None:
         self._turns.pop(turn, None)
 
     def _look_soon(self) -> None:
         if len(self._turns) > 1 and any(each.steps for each in self._turns.values()):
             self._due.update(self._turns.values())
-            if not self.looking:
-                self.looking = True
+            if self.idle:
+                self.idle = False
                 self._tasks.spawn(self._look())
 
     async def _look(self) -> None:
@@ -103,7 +92,7 @@ class ConflictTracker:
                 if top and len(turns) > 1 and not all(self._was_told(e, top) for e in turns):
                     with suppress(GitError):
                         await self._look_at(top, turns)
-        self.looking = False
+        self.idle = True
 
     async def _look_at(self, top: Path, turns: Sequence[_Turn]) -> None:
         for written in await self._machines.git(turns[0].address, top).change_times(top):

@@ -1,127 +1,90 @@
-"""Opens turns, new ones and those that a restart cut off."""
+"""Builds a turn's plan, machine and runner, for a new turn or for one that a restart cut off."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..agents.registry import AgentRegistry
 from ..agents.supervisor import AgentHandle
-from ..channels import ChannelManager
-from ..config import AgentOptions, DeliveryMode
+from ..config import DeliveryMode
 from ..message_tool import DeliveryRules
-from ..prompting.builder import PromptBuilder
 from ..store.records import ConversationState, InboxItem, OpenTurn
-from ..store.store import Store
 from ..types.agent import Setup
-from ..types.menu import Choice, Menu
-from ..types.messages import Address, Intent, Origin, Send
+from ..types.messages import Address, Intent, Origin
+from .context import TurnPlan, TurnScope, TurnServices
 from .machine import TurnMachine
 from .machine_state import Attempts
-from .recorder import TurnRecorder
-from .runner import Owner, TurnPlan, TurnRunner
-
-SEED_TURNS = 20
-
-NewRunner = Callable[[TurnPlan, TurnMachine, Owner, TurnRecorder], TurnRunner]
+from .runner import TurnRunner
 
 
 class TurnFactory:
-    def __init__(
-        self,
-        options: AgentOptions,
-        links: AgentRegistry,
-        channels: ChannelManager,
-        briefing: PromptBuilder,
-        store: Store,
-        new_runner: NewRunner,
-    ) -> None:
-        self.links = links
-        self._options = options
-        self._channels = channels
-        self._briefing = briefing
-        self._store = store
-        self._new_runner = new_runner
+    """Opens the turns of one conversation."""
 
-    def is_private(self, address: Address) -> bool:
-        return self._channels[address].is_private(address)
-
-    def offer_others(self, address: Address, notice: str, turn: int, tried: TurnPlan) -> Send:
-        """The notice of a turn that met a usage limit."""
-        links = self.links.for_workspace(tried.setup.workspace)
-        others = (each.agent for each in links.values() if each is not tried.agent)
-        choices = [Choice(f"Try with {e.title}", f"agent {e.name} {turn}") for e in others]
-        return Menu(notice, choices).as_send(self._channels[address].abilities)
-
-    def steers(self, runner: TurnRunner, item: InboxItem) -> bool:
-        """The rest of a message never waits for a turn of its own, if the agent can take it."""
-        wanted = self._options.while_busy == "steer" or item.inbound.continues
-        return wanted and runner.plan.agent.agent.abilities.steer
+    def __init__(self, scope: TurnScope, services: TurnServices) -> None:
+        self._scope = scope
+        self._services = services
 
     def setup(
-        self, state: ConversationState, link: AgentHandle, folder: Path, guest: str | None = None
+        self, state: ConversationState, handle: AgentHandle, folder: Path, guest: str | None = None
     ) -> tuple[Setup, str]:
-        if state.chosen_agent not in (None, link.agent.name):  # the model is that other agent's
+        """Return the setup with which that agent works in that folder, and its fingerprint."""
+        if state.chosen_agent not in (None, handle.agent.name):  # the model is another agent's
             state = replace(state, model=None, effort=None)
-        channel = self._channels[state.address]
-        setup, fingerprint = self._briefing.setup(state, link.agent, channel, folder)
+        channel = self._services.channels[state.address]
+        setup, fingerprint = self._services.prompts.setup(state, handle.agent, channel, folder)
         return replace(setup, read_only=True, grants=()) if guest else setup, fingerprint
 
-    async def transcript(self, state: ConversationState) -> str:
-        return self._briefing.transcript(await self._store.transcript(state, SEED_TURNS))
-
-    def open(
-        self, owner: Owner, items: Sequence[InboxItem], origin: Origin, guest: str | None
-    ) -> TurnRunner:
-        state, workspace = owner.turn_state, Path(origin.folder)
-        link = self.links.pick(state.chosen_agent or state.agent, workspace)
-        review = _review(items, link)
-        rules, setup = self._rules(state, review), self.setup(state, link, workspace, guest)
-        turn = self._store.open_turn(
-            state.address, rules.mode, agent=link.agent.name, origin=origin
+    def open(self, items: Sequence[InboxItem], origin: Origin, guest: str | None) -> TurnRunner:
+        """Record a new turn and return its runner, which the caller then gives the items to."""
+        state, store = self._scope.threads.turn_state, self._services.store
+        workspace = Path(origin.folder)
+        handle = self._services.agents.pick(state.chosen_agent or state.agent, workspace)
+        review = _review_request(items, handle)
+        rules, setup = (
+            self._rules(state.address, review),
+            self.setup(state, handle, workspace, guest),
         )
-        plan = TurnPlan(turn, rules, link, *setup, origin, guest, review)
-        return self._runner(plan, TurnMachine(rules, self._store.delivery_ids), owner)
+        turn = store.open_turn(state.address, rules.mode, agent=handle.agent.name, origin=origin)
+        plan = TurnPlan(turn, rules, handle, *setup, origin, guest, review)
+        return TurnRunner(plan, TurnMachine(rules, store.delivery_ids), self._scope, self._services)
 
     def reopen(
-        self,
-        owner: Owner,
-        found: OpenTurn,
-        items: Sequence[InboxItem],
-        origin: Origin,
-        guest: str | None,
+        self, stored: OpenTurn, items: Sequence[InboxItem], origin: Origin, guest: str | None
     ) -> TurnRunner:
-        """Its machine waits to be told of the restart."""
-        state, workspace = owner.turn_state, Path(origin.folder)
-        link = self.links.pick(found.agent or state.agent, workspace)
-        own = [each for each in found.deliveries if each.delivery.intent is not Intent.NOTICE]
-        setup = self.setup(state, link, workspace, guest)
-        review = _review(items, link)
-        plan = TurnPlan(found.id, self._rules(state, review), link, *setup, origin, guest, review)
-        machine = TurnMachine.rebuilt(
-            plan.rules,
-            self._store.delivery_ids,
-            inputs={item.id: item.inbound.addressed for item in items},
-            deliveries=[(e.delivery, e.receipt() if e.settled else None) for e in own],
-            attempts=Attempts(found.reminders, found.recoveries, found.restarts, found.tries),
+        """Rebuild a turn from the database. The caller then tells its runner about the restart."""
+        state, workspace = self._scope.threads.turn_state, Path(origin.folder)
+        handle = self._services.agents.pick(stored.agent or state.agent, workspace)
+        review = _review_request(items, handle)
+        rules, setup = (
+            self._rules(state.address, review),
+            self.setup(state, handle, workspace, guest),
         )
-        runner = self._runner(plan, machine, owner)
-        runner.tools.resume(found.calls)
-        runner.resume(items, own)
+        plan = TurnPlan(stored.id, rules, handle, *setup, origin, guest, review)
+        sent = [entry for entry in stored.deliveries if entry.delivery.intent is not Intent.NOTICE]
+        machine = TurnMachine.rebuilt(
+            rules,
+            self._services.store.delivery_ids,
+            inputs={item.id: item.inbound.addressed for item in items},
+            deliveries=[
+                (entry.delivery, entry.receipt() if entry.settled else None) for entry in sent
+            ],
+            attempts=Attempts(stored.reminders, stored.recoveries, stored.restarts, stored.tries),
+        )
+        runner = TurnRunner(plan, machine, self._scope, self._services)
+        runner.requests.tools.resume(stored.calls)
+        runner.restore(items, sent)
         return runner
 
-    def _runner(self, plan: TurnPlan, machine: TurnMachine, owner: Owner) -> TurnRunner:
-        telemetry = TurnRecorder(self._store, plan.id, plan.rules.source)
-        return self._new_runner(plan, machine, owner, telemetry)
-
-    def _rules(self, state: ConversationState, review: str | None) -> DeliveryRules:
-        """A reviewer has no `message` tool, so its closing words are the answer."""
+    def _rules(self, address: Address, review: str | None) -> DeliveryRules:
+        options = self._services.options
         return DeliveryRules(
-            state.address,
-            self._options.delivery if review is None else DeliveryMode.AUTOMATIC,
-            strict=self._options.omitted_final == "progress",
-            private=self.is_private(state.address),
+            address,
+            # A reviewer has no `message` tool, so its closing prose is the answer.
+            options.delivery if review is None else DeliveryMode.AUTOMATIC,
+            strict=options.omitted_final == "progress",
+            private=self._services.channels[address].is_private(address),
         )
 
 
-def _review(items: Sequence[InboxItem], link: AgentHandle) -> str | None:
-    return items[0].inbound.review if items and link.agent.abilities.review else None
+def _review_request(items: Sequence[InboxItem], handle: AgentHandle) -> str | None:
+    """Return the arguments of the /review that opens the turn, if the agent can do reviews."""
+    return items[0].inbound.review if items and handle.agent.abilities.review else None

@@ -17,11 +17,11 @@ RESULT_CHARS = 2_000
 
 class TurnRecorder:
     def __init__(self, store: Store, turn: int, conversation: Address) -> None:
-        self.where = {"turn": turn, "conversation": conversation}  # for a log record
+        self.log_fields = {"turn": turn, "conversation": conversation}  # for a log record
         self._store = store
         self._turn = turn
 
-    def news(self, news: AgentEvent) -> None:
+    def agent_event(self, news: AgentEvent) -> None:
         match news:
             case agent.Queued(notice) if notice:
                 self.record(TurnEventKind.QUEUED, notice=notice)
@@ -31,10 +31,10 @@ class TurnRecorder:
             case agent.Opened(model=model):
                 self._store.set_model(self._turn, model)
             case agent.Requested():
-                self.count(model_requests=1)
+                self.increment(model_requests=1)
                 self.record(TurnEventKind.REQUEST)
             case agent.Usage():
-                self.count(**asdict(news))
+                self.increment(**asdict(news))
                 self.record(TurnEventKind.USAGE, **asdict(news))
             case agent.WorkStep(id, kind, text, ok=None):
                 self.record(TurnEventKind.STEP_STARTED, id=id, kind=kind, text=text)
@@ -57,7 +57,7 @@ class TurnRecorder:
         self.record(TurnEventKind.RUN, reason=reason)
         self._store.writer.flush_soon()  # a crash must find the turn, and count against it
 
-    def result(self, call: str, result: ToolResult, *, invalid: bool) -> None:
+    def tool_result(self, call: str, result: ToolResult, *, invalid: bool) -> None:
         text = result.text[:RESULT_CHARS]
         self.record(TurnEventKind.RESULT, call=call, ok=result.ok, invalid=invalid, text=text)
 
@@ -71,9 +71,9 @@ class TurnRecorder:
         self._store.close_turn(self._turn, ending.outcome, ending.released_by, ending.error)
         self._store.writer.flush_soon()
         how = ending.released_by or ending.error or "-"
-        log.info("Turn %s: %s", ending.outcome, how, extra=self.where)
+        log.info("Turn %s: %s", ending.outcome, how, extra=self.log_fields)
 
-    def count(self, **amounts: int) -> None:
+    def increment(self, **amounts: int) -> None:
         if any(amounts.values()):
             self._store.increment(self._turn, **amounts)
 

@@ -1,8 +1,6 @@
-"""One run of the agent, as its turn sees it: what is under way, and whether it has stalled."""
+"""Tracks one run of the agent for its turn: the steps under way, open requests, and stalls."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any
 
 from ..agents.supervisor import AgentHandle, new_id
 from ..outbox import status
@@ -10,34 +8,32 @@ from ..types import agent
 from ..types.agent import Abort, AgentEvent, Input, Reply, Steer, TerminalEvent
 from ..utils.clock import Clock
 
-Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 
-
-class Run:
-    def __init__(self, link: AgentHandle, spawn: Spawn, clock: Clock) -> None:
+class RunState:
+    def __init__(self, handle: AgentHandle, clock: Clock) -> None:
         self.id = new_id()
         self.aborted = False
-        self.queued = False
-        self._link = link
-        self._spawn = spawn
+        self.queued = False  # the run is waiting for a worker
+        self._handle = handle
         self._clock = clock
-        self._steps: dict[str, str] = {}
-        self._background: set[str] = set()  # the steps that the model went on without
-        self._unanswered: set[str] = set()
-        self._errands: dict[str, asyncio.Task[None]] = {}  # each finds the reply to a request
+        self._steps: dict[str, str] = {}  # a description of each step under way, by its id
+        self._background_steps: set[str] = set()
+        self._unanswered: set[str] = set()  # the ids of the agent's open requests
+        self._request_tasks: dict[str, asyncio.Task[None]] = {}
         self._released = False
-        self._heard_at = clock.monotonic()
+        self._last_activity = clock.monotonic()
         self._over = asyncio.Event()
 
     @property
     def step(self) -> str | None:
-        """The latest that is under way, as Markdown."""
+        """A Markdown description of the newest step that is under way."""
         return next(reversed(self._steps.values()), None)
 
-    def note(self, news: AgentEvent) -> None:
-        self._heard_at = self._clock.monotonic()
-        self.queued = isinstance(news, agent.Queued)
-        match news:
+    def observe(self, event: AgentEvent) -> None:
+        """Update the state from an event that the agent has reported for this run."""
+        self._last_activity = self._clock.monotonic()
+        self.queued = isinstance(event, agent.Queued)
+        match event:
             case agent.WorkStep(id, kind, text, ok=None):
                 self._steps[id] = status.describe(kind, text)
             case agent.WorkStep(id):
@@ -46,46 +42,52 @@ class Run:
                 self._unanswered.add(id)
             case agent.Withdrawn(id):
                 self._unanswered.discard(id)
-                if errand := self._errands.pop(id, None):
-                    errand.cancel()
-            case _ if isinstance(news, TerminalEvent):
+                if task := self._request_tasks.pop(id, None):
+                    task.cancel()
+            case _ if isinstance(event, TerminalEvent):
                 self._steps.clear()
                 self._over.set()
 
-    def left_running(self, step: str) -> None:
-        self._background.add(step)
+    def moved_to_background(self, step: str) -> None:
+        """Stop counting this step as a reason for the agent to be silent."""
+        self._background_steps.add(step)
 
     def steer(self, inputs: tuple[Input, ...]) -> None:
-        self._link.send(Steer(self.id, inputs))
+        self._handle.send(Steer(self.id, inputs))
 
-    def find_reply(self, request: str, errand: Coroutine[Any, Any, None]) -> None:
-        """The errand is cancelled if the request is withdrawn, or the run aborted."""
-        self._errands[request] = self._spawn(errand)
+    def track_request(self, request: str, task: asyncio.Task[None]) -> None:
+        """Cancel the task that serves a request if the request is withdrawn or the run aborted."""
+        self._request_tasks[request] = task
 
     def reply(self, reply: Reply) -> None:
-        self._heard_at = self._clock.monotonic()
+        self._last_activity = self._clock.monotonic()
         self._released |= reply.releases
         self._unanswered.discard(reply.to)
-        self._errands.pop(reply.to, None)
-        self._link.send(reply)
+        self._request_tasks.pop(reply.to, None)
+        self._handle.send(reply)
 
     def abort(self) -> None:
         if not self.aborted:
             self.aborted = True
             self._over.set()
-            self._link.send(Abort(self.id))
-        while self._errands:
-            self._errands.popitem()[1].cancel()
+            self._handle.send(Abort(self.id))
+        while self._request_tasks:
+            self._request_tasks.popitem()[1].cancel()
 
-    async def stalls(self, timeout_s: float) -> bool:
-        """Waits until it has, or is over. Waiting for someone or something is no stall."""
-        while not await self._clock.wait(
-            self._heard_at + timeout_s - self._clock.monotonic(), self._over
-        ):
-            if self._clock.monotonic() - self._heard_at >= timeout_s:
-                if self._released or not (
-                    self._steps.keys() - self._background or self._unanswered or self.queued
-                ):
+    async def wait_for_stall(self, timeout_s: float) -> bool:
+        """Return True when the agent has been silent that long for no reason, or False at the end.
+
+        A running step, an open request or a wait for a worker is a reason, until the release.
+        """
+        while not await self._clock.wait(timeout_s - self._silent_for(), self._over):
+            if self._silent_for() >= timeout_s:
+                waits = (
+                    self._steps.keys() - self._background_steps or self._unanswered or self.queued
+                )
+                if self._released or not waits:
                     return True
-                self._heard_at = self._clock.monotonic()
+                self._last_activity = self._clock.monotonic()
         return False
+
+    def _silent_for(self) -> float:
+        return self._clock.monotonic() - self._last_activity

@@ -7,8 +7,8 @@ import pytest
 from lastword.runtime import notices
 from lastword.runtime.approvals.manager import ApprovalManager
 from lastword.runtime.conversation.background import BackgroundTracker
-from lastword.runtime.conversation.conversation import Conversation
 from lastword.runtime.prompting.builder import PromptBuilder
+from lastword.runtime.state.workspaces import Workspaces
 from lastword.runtime.turn.conflicts import ConflictTracker
 from lastword.runtime.turn.factory import TurnFactory
 from lastword.runtime.turn.machine import TurnMachine
@@ -47,8 +47,8 @@ def goes_on(chat, monkeypatch):
     [
         (TurnMachine, "handle", False),
         (TurnMachine, "_process_message", True),
-        (Conversation, "_origin", False),
-        (TurnRunner, "_start", False),
+        (Workspaces, "origin", False),
+        (TurnRunner, "_start_run", False),
     ],
 )
 async def test_a_fault_in_a_turn_ends_it_in_a_notice(chat, bug, goes_on, owner, method, asks_model):
@@ -72,7 +72,7 @@ async def test_a_fault_in_steering_ends_the_turn_for_all_its_input(chat, bug, go
 
 @pytest.mark.parametrize(
     ("owner", "method"),
-    [(TurnMachine, "_run_ended"), (ConflictTracker, "ended"), (ApprovalManager, "withdraw")],
+    [(TurnMachine, "_run_ended"), (ConflictTracker, "turn_ended"), (ApprovalManager, "withdraw")],
 )
 async def test_a_fault_after_the_answer_adds_no_notice(chat, bug, goes_on, owner, method):
     bug(owner, method)
@@ -83,7 +83,7 @@ async def test_a_fault_after_the_answer_adds_no_notice(chat, bug, goes_on, owner
 
 
 async def test_a_fault_in_a_notices_buttons_leaves_its_text(chat, bug, goes_on):
-    bug(TurnFactory, "offer_others")
+    bug(Menu, "as_send")
     chat.model.will(provider_error("usage_limit_reached"))
     await chat.send("Hello")
     assert "usage limit" in chat.texts[0]
@@ -139,7 +139,7 @@ async def test_a_fault_in_a_jobs_card_still_reminds(chat, bug, goes_on):
 
 
 async def test_a_fault_in_a_background_report_does_not_end_the_agent(chat, agent, bug, goes_on):
-    bug(BackgroundTracker, "left")
+    bug(BackgroundTracker, "started")
     chat.model.will(agent.leaves_running("make", final("Started.")))
     await chat.send("Build it")
     assert (chat.texts, len(agent.starts)) == (["Started."], 1)

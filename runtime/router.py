@@ -1,0 +1,194 @@
+"""Owns the conversations, and passes each of them its input and the agents' background events.
+
+Input is checked against the allowlists again here, because access can change while input waits,
+also while the bot is down.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from . import notices
+from .commands.base import CommandServices
+from .commands.dispatcher import CommandDispatcher
+from .conversation.background import Starter
+from .conversation.conversation import SENDER_REMOVED, Conversation, ConversationServices
+from .inbox import Inbox
+from .outbox.outbox import NOT_ALLOWED
+from .store.jobs import Job
+from .store.records import ConversationState, InboxItem
+from .store.recovery import RecoveredState
+from .turn.events import Restarted
+from .types.agent import (
+    BackgroundDismissed,
+    BackgroundFinished,
+    BackgroundLost,
+    BackgroundStarted,
+    BackgroundUsage,
+    ConversationEvent,
+)
+from .types.messages import Address, Inbound, Kind, Send
+
+log = logging.getLogger(__name__)
+
+
+class ConversationRouter:
+    def __init__(
+        self, inbox: Inbox, services: ConversationServices, command_services: CommandServices
+    ) -> None:
+        self.conversations: dict[Address, Conversation] = {}
+        self._inbox = inbox
+        self._services = services
+        self._access = services.access
+        self._background = services.background
+        self._channels = services.channels
+        self._commands = CommandDispatcher(command_services, services.approvals, self)
+        inbox.connect(self.route)
+
+    @property
+    def idle(self) -> bool:
+        """Whether no command is running, and no conversation has a turn or waiting input."""
+        conversations = self.conversations.values()
+        return not self._commands.under_way and all(
+            conversation.idle for conversation in conversations
+        )
+
+    def is_idle(self, address: Address) -> bool:
+        conversation = self.conversations.get(address)
+        return not conversation or (conversation.idle and not self._commands.under_way[address])
+
+    def is_job_unanswered(self, job: Job) -> bool:
+        """Return whether the job has fired and is still waiting for its last word."""
+        conversation = self.conversations.get(job.conversation)
+        return conversation is not None and conversation.has_pending_job(job.id)
+
+    def restore(self, recovered: RecoveredState, *, crashed: bool) -> None:
+        """Continue the turns and the input that were in flight when the bot last stopped."""
+        for state in recovered.conversations:
+            if self._channels.serves(state.address):
+                self.conversations[state.address] = Conversation(state, self._services)
+        by_turn: defaultdict[int | None, list[InboxItem]] = defaultdict(list)
+        for item in recovered.items:
+            by_turn[item.turn].append(item)
+        restart = Restarted(crashed, alone=len(recovered.turns) == 1)
+        with ExitStack() as stack:
+            for conversation in self.conversations.values():
+                stack.enter_context(conversation.loading())
+            for turn in recovered.turns:
+                if self._channels.serves(turn.conversation):
+                    with self._isolated(turn.conversation):
+                        items = by_turn[turn.id]
+                        revoked = [item for item in items if self._why_not_allowed(item.inbound)]
+                        self._conversation(turn.conversation).restore_turn(
+                            turn, items, revoked, restart
+                        )
+            self.route(by_turn[None])
+        self.on_agent_down(None)
+
+    # Input
+
+    def route(self, items: Sequence[InboxItem]) -> None:
+        """Give each input to its conversation, or run it if it is a command or a button press."""
+        touched: dict[Address, Conversation] = {}
+        for item in items:
+            if not self._channels.serves(address := item.inbound.conversation):
+                continue
+            with self._isolated(address, item):
+                if reason := self._why_not_allowed(item.inbound):
+                    log.warning("Dropped input for %s: %s.", address, reason)
+                    self._services.store.drop([item], reason)
+                    continue
+                self._access.remember_sender(item.inbound)
+                if not self._commands.holds(item):
+                    touched[address] = self._conversation(address)
+                    self._route_item(touched[address], item)
+        for conversation in touched.values():
+            conversation.dispatch()
+
+    def _route_item(self, conversation: Conversation, item: InboxItem) -> None:
+        if item.inbound.kind is Kind.COMMAND or item.inbound.unknown_command:
+            conversation.dispatch()  # input that was sent before a /stop or a /new goes first
+            self._commands.run(conversation, item)
+        elif item.inbound.kind is Kind.PRESS:
+            self._commands.press(conversation, item)
+        else:
+            conversation.add(item)
+
+    def _conversation(self, address: Address) -> Conversation:
+        """Return the conversation at that address, creating it if it is new."""
+        if address not in self.conversations:
+            state = ConversationState(address)
+            self._services.store.save_conversation(state)
+            self.conversations[address] = Conversation(state, self._services)
+        return self.conversations[address]
+
+    @contextmanager
+    def _isolated(self, address: Address, item: InboxItem | None = None) -> Iterator[None]:
+        """Log an exception and answer the input, so that it cannot stop the bot at every start."""
+        try:
+            yield
+        except Exception:
+            log.exception("Input could not be taken up.", extra={"conversation": address})
+            if item:
+                self._services.outbox.reply([item], Send(notices.BUG))
+
+    # Background work
+
+    def on_agent_event(self, agent: str, event: ConversationEvent) -> None:
+        """Handle what an agent reports about a conversation outside any run."""
+        if not (conversation := self.conversations.get(Address.parse(event.conversation))):
+            return
+        address = conversation.address
+        # An agent may report a command just after the turn that started it has ended.
+        turn = conversation.latest_turn
+        with self._isolated(address):
+            match event:
+                case BackgroundUsage(usage=usage):
+                    conversation.charge(usage)
+                case BackgroundStarted(command=step):
+                    if conversation.turn:
+                        conversation.turn.moved_to_background(step.id)
+                    self._background.started(agent, address, step, Starter.of(turn))
+                    self._recheck_background(address)
+                case BackgroundDismissed(command=step_id):
+                    self._background.dismissed(agent, address, step_id)
+                case BackgroundLost(command=step_id):
+                    if self._background.lost(agent, (address, step_id)):
+                        self._inbox.poll()
+                case BackgroundFinished(command=step):
+                    self._background.finished(agent, address, step, Starter.of(turn))
+                    self._inbox.poll()
+
+    def on_agent_down(self, agent: str | None) -> None:
+        """Report as lost the background commands of that agent, or for None of every agent."""
+        if self._background.lost(agent):
+            self._inbox.poll()
+
+    # Changes of access
+
+    def recheck_access(self) -> None:
+        """End the work that relies on a right which its person or its chat has just lost."""
+        for address, conversation in list(self.conversations.items()):
+            with self._isolated(address):
+                conversation.recheck_access(self._why_not_allowed)
+                self._recheck_background(address)
+        self._services.approvals.recheck_owners()
+
+    def _recheck_background(self, address: Address) -> None:
+        """Stop each background command whose people have been removed or made guests."""
+        for command in self._background.of(address):
+            starter = self._background.starter(command)
+            inputs = starter.inputs if starter else ()
+            removed = not self._channels.resolve(address) or any(map(self._why_not_allowed, inputs))
+            demoted = starter and not starter.as_guest and any(map(self._access.guest_for, inputs))
+            if removed or demoted:
+                self._background.revoke(command)
+                if not all(map(self._why_not_allowed, inputs)):  # someone is still waiting for it
+                    notice = Send(notices.command_ended(command.command))
+                    self._services.outbox.notify(address, notice)
+
+    def _why_not_allowed(self, inbound: Inbound) -> str | None:
+        if not self._channels.resolve(inbound.conversation):
+            return NOT_ALLOWED
+        return SENDER_REMOVED if inbound.person and not self._access.role(inbound.person) else None

@@ -1,0 +1,1 @@
+"""The in-memory state of one conversation, which the conversation shares with its turns."""

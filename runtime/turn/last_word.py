@@ -1,0 +1,58 @@
+"""Settles a turn's input when the turn ends, and sends the notice if there was no answer."""
+
+import logging
+from collections.abc import Sequence
+
+from .. import notices
+from ..store.records import InboxItem
+from ..types.menu import Choice, Menu
+from ..types.messages import Kind, Send
+from .context import TurnPlan, TurnServices
+from .effects import EndTurn, Outcome
+
+log = logging.getLogger(__name__)
+
+
+def settle_input(
+    plan: TurnPlan, ending: EndTurn, items: Sequence[InboxItem], services: TurnServices
+) -> list[InboxItem]:
+    """Give the input that the ending covers its last word, and return the rest for a later turn."""
+    covered_ids, store = set(ending.input_ids), services.store
+    covered = [item for item in items if item.id in covered_ids]
+    if ending.notice:
+        try:
+            send = _full_notice(plan, ending, ending.notice, covered, services)
+        except Exception:
+            log.exception("A notice could not be completed.", extra={"turn": plan.id})
+            send = Send(ending.notice)
+        restored = any(item.restored and item.inbound.job for item in covered)
+        services.outbox.notify(plan.address, send, plan.id, restored=restored)
+    if ending.drop_reason:
+        store.drop(covered, ending.drop_reason)
+    else:
+        store.settle(covered)
+    unanswered = [item for item in items if item.id not in covered_ids]
+    store.assign_to_turn(unanswered, None)
+    return unanswered
+
+
+def _full_notice(
+    plan: TurnPlan,
+    ending: EndTurn,
+    notice: str,
+    covered: Sequence[InboxItem],
+    services: TurnServices,
+) -> Send:
+    """Add to a notice the events or jobs it is about, and at a usage limit offer other agents."""
+    inbounds = [item.inbound for item in covered]
+    if ending.outcome is Outcome.FAILED and {inbound.kind for inbound in inbounds} == {Kind.EVENT}:
+        notice = notices.about_events((inbound.source for inbound in inbounds), notice)
+    notice = notices.about_jobs(inbounds, notice)
+    if not ending.at_usage_limit:
+        return Send(notice)
+    handles = services.agents.for_workspace(plan.setup.workspace).values()
+    others = (handle.agent for handle in handles if handle is not plan.agent)
+    choices = [
+        Choice(f"Try with {agent.title}", f"agent {agent.name} {plan.id}") for agent in others
+    ]
+    return Menu(notice, choices).as_send(services.channels[plan.address].abilities)
