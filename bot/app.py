@@ -1,4 +1,4 @@
-"""The one place where a bot's parts are built, started and stopped."""
+"""Assembles a bot from its settings, starts its parts in order, and stops them again."""
 
 import asyncio
 import logging
@@ -47,20 +47,21 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-LAST_COMMIT_S = 3
+LAST_COMMIT_S = 3  # how long a stopping bot waits for its final commit
 
 
 class App:
-    """One life of a bot. It serves the terminal beside `channels`.
+    """One run of a bot, from its start to its stop. It serves `channels` and the terminal.
 
-    `env` is what Codex and the sources inherit. `workspace` stands in for the configured one.
-    `read` gives the settings as they are now, for a reload.
+    The agents and the sources inherit `env`. `read` returns the current settings, for a reload.
+    `workspace` overrides the configured workspace.
     """
 
     engine: Engine
     worker_server: "WorkerServer | None" = None
     _store: Store
     _projects: Projects
+    _reloader: Reloader
 
     def __init__(
         self,
@@ -74,9 +75,9 @@ class App:
         clock: Clock | None = None,
         workspace: Path | None = None,
     ) -> None:
-        self._configured = workspace in (None, settings.agent.workspace)
-        settings = _working_in(workspace, settings)
-        self._read = lambda: _working_in(workspace, read())
+        self._workspace_is_configured = workspace in (None, settings.agent.workspace)
+        settings = _with_workspace(workspace, settings)
+        self._read = lambda: _with_workspace(workspace, read())
         self.ready = asyncio.Event()
         self._settings = settings
         self._home = home
@@ -90,7 +91,7 @@ class App:
             settings, extensions, home, self._sandbox, self._templates, clock
         )
         self._env = env
-        self._built = asyncio.Event()
+        self._built = asyncio.Event()  # set once the engine exists, or never will
         self._stopping = asyncio.Event()
         self._closed = False
 
@@ -99,6 +100,7 @@ class App:
         return self._sandbox.policy
 
     async def accept(self, inbounds: Sequence[Inbound]) -> None:
+        """Commit input to the inbox, waiting for the start if need be. Raises `Stopped`."""
         await self._built.wait()
         if self._closed:
             raise Stopped
@@ -115,7 +117,10 @@ class App:
         return self.engine.is_asking(conversation)
 
     def admit(self, folder: Path | None) -> tuple[Path, list[str]]:
-        """The workspace for a terminal, with any warnings about it. Raises `LastwordError`."""
+        """Allow the workspace that a terminal asks for, and return it with any warnings.
+
+        Raises `LastwordError` if the folder is unusable, or the sandbox cannot guard it.
+        """
         folder, policy = folder or self._projects.default, self._sandbox.policy
         validation.check_workspace(folder, policy.hidden, "give another --workspace")
         if folder in policy.workspaces:
@@ -125,28 +130,32 @@ class App:
         return folder, warnings
 
     async def reload(self) -> None:
-        """The log says what came of it."""
+        """Reread the settings and apply them. The result is only logged."""
         await self._built.wait()
         if not self._closed:
-            self._reloader()
+            self._reloader.reload()
 
     def stop(self) -> None:
+        """Ask `run` to shut the bot down in order, and return without waiting."""
         self._stopping.set()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Beside other work. What ends it early is logged at once, and raised on the way out."""
-        life, ready = asyncio.create_task(self.run()), asyncio.create_task(self.ready.wait())
+        """Run the bot in the background for the duration of the block.
+
+        An error that stops it early is logged at once, and raised when the block ends.
+        """
+        main_task, ready = asyncio.create_task(self.run()), asyncio.create_task(self.ready.wait())
         try:
-            await asyncio.wait([life, ready], return_when=asyncio.FIRST_COMPLETED)
-            if life.done():
-                life.result()
-            life.add_done_callback(_log_early_end)
+            await asyncio.wait([main_task, ready], return_when=asyncio.FIRST_COMPLETED)
+            if main_task.done():
+                main_task.result()
+            main_task.add_done_callback(_log_early_end)
             yield
         finally:
             ready.cancel()
             self.stop()
-            await life
+            await main_task
 
     async def run_until_signal(self) -> None:
         """Run the bot as a process's only job: SIGINT and SIGTERM stop it, and SIGHUP reloads."""
@@ -160,9 +169,9 @@ class App:
             await reloads.close()
 
     async def run(self) -> None:
-        """Until `stop`. Cancelling it is a crash: what is not committed is lost."""
+        """Run the bot until `stop` is called. Cancelling acts as a crash, with no last commit."""
         async with AsyncExitStack() as stack:
-            stack.callback(self._close)
+            stack.callback(self._refuse_input)
             validation.check(self._settings, self._sandbox)
             validation.check_workers(self._settings)
             configure_agents(self._agents, self._settings)
@@ -172,118 +181,120 @@ class App:
             writer = Writer(self._home.database)
             stack.push_async_callback(writer.close)
             stack.push_async_callback(self._channels.close)
-            # Two groups, since input stops before the work on it does.
-            inlets, work = Tasks(self._clock), Tasks(self._clock)
+            # There are two groups of tasks, because input must stop before the work on it does.
+            ingress, work = Tasks(self._clock), Tasks(self._clock)
             stack.push_async_callback(work.close)
-            stack.push_async_callback(inlets.close)
-            await self._start(stack, writer, inlets, work)
-            stopping: asyncio.Future[Any] = inlets.spawn(self._stopping.wait())
-            ends = [stopping, inlets.failure, work.failure, writer.ended]
+            stack.push_async_callback(ingress.close)
+            await self._start(stack, writer, ingress, work)
+            stopping: asyncio.Future[Any] = ingress.spawn(self._stopping.wait())
+            ends = [stopping, ingress.failure, work.failure, writer.ended]
             done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-            await inlets.close()
-            self._close()
-            if not work.failure.done():  # a bug counts as a crash, so that it cannot loop
+            await ingress.close()
+            self._refuse_input()
+            # A bug gets no orderly shutdown. It must count as a crash, or it could repeat for ever.
+            if not work.failure.done():
                 await self.engine.drain()
                 await work.close()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._store.commit(), LAST_COMMIT_S)
-            for each in done:
-                each.result()
+            for future in done:
+                future.result()
 
-    def _close(self) -> None:
+    def _refuse_input(self) -> None:
         self._closed = True
-        self._built.set()  # so that nobody waits for it in vain
+        self._built.set()
 
     async def _start(
-        self, stack: AsyncExitStack, writer: Writer, inlets: Tasks, work: Tasks
+        self, stack: AsyncExitStack, writer: Writer, ingress: Tasks, work: Tasks
     ) -> None:
+        """Recover the stored state, build the engine, and spawn the long-running tasks."""
         settings, clock, channels = self._settings, self._clock, self._channels
-        found = await writer.call(lambda db: recovery.read(db, clock.now()))
-        store = self._store = Store(writer, found, clock)
-        commands = command_menu(self._extensions.commands.values())
-        roster = self._roster = AccessControl(channels, settings.access, store.access, clock)
-        door = InvitationService(
-            roster, store.access, clock, allows="allow" not in self._extensions.commands
+        recovered = await writer.call(lambda db: recovery.read(db, clock.now()))
+        store = self._store = Store(writer, recovered, clock)
+        custom_commands = self._extensions.commands
+        access = AccessControl(channels, settings.access, store.access, clock)
+        invitations = InvitationService(
+            access, store.access, clock, allows="allow" not in custom_commands
         )
-        channels.attach(Host(self.accept, commands, store.memos, clock, door))
-        for warning in roster.apply_settings():
+        menu = command_menu(custom_commands.values())
+        channels.attach(Host(self.accept, menu, store.memos, clock, invitations))
+        for warning in access.apply_settings():
             log.warning("%s", warning)
-        sources = self._sources()
-        bot = self._blueprint(door, self._machines(work), sources)
-        engine = self.engine = Engine(bot, store, found, clock, work)
-        for name, link in engine.agents.items():
-            work.spawn(link.run(essential=name == self._essential))
-        for channel in channels:
-            work.spawn(channels.open(channel))
+        sources = self._build_sources()
+        router = self._build_workspace_router(work)
+        self._projects = self._build_projects()
+        stack.callback(self._home.running.unlink, missing_ok=True)
         self._reloader = Reloader(
             settings=settings,
             read=self._read,
-            prepare=self._prepare,
+            prepare=self._prepare_settings,
             home=self._home,
             env=self._env,
             sandbox=self._sandbox,
             channels=channels,
-            roster=roster,
+            access=access,
             projects=self._projects,
             templates=self._templates,
         )
-        stack.callback(self._home.running.unlink, missing_ok=True)
-        engine.start(found)
+        config = EngineConfig(
+            options=settings.agent,
+            events=settings.events,
+            voice=settings.voice,
+            projects=self._projects,
+            templates=self._templates,
+            policy=self.policy,
+            machines=router,
+            channels=channels,
+            roster=access,
+            door=invitations,
+            agents=list(self._agents.values()),
+            tools=list(self._extensions.tools.values()),
+            commands=list(custom_commands.values()),
+            sources=sources,
+            reload=self._reloader.reload,
+        )
+        engine = self.engine = Engine(config, store, recovered, clock, work)
+        for name, handle in engine.agents.items():
+            work.spawn(handle.run(essential=name == self._essential_agent))
+        for channel in channels:
+            work.spawn(channels.open(channel))
+        engine.start(recovered)
         self._built.set()
         await self._serve_http(stack)
-        inlets.spawn(self._take_in(inlets, sources))
+        ingress.spawn(self._start_ingress(ingress, sources))
         retention_days = settings.store.retention_days
-        inlets.spawn(
-            prune_loop(self._home, retention_days, bot.machines.staging, engine.outbox, clock)
-        )
-        self._prepare(self._settings)()
+        ingress.spawn(prune_loop(self._home, retention_days, router.staging, engine.outbox, clock))
+        apply_settings = self._prepare_settings(self._settings)
+        apply_settings()
 
-    def _prepare(self, settings: Settings) -> Callable[[], None]:
-        """Gives the step that puts them in force. Raises `LastwordError` for a wrong schedule."""
+    def _prepare_settings(self, settings: Settings) -> Callable[[], None]:
+        """Validate the schedules, and return a function that puts the settings in force."""
         configured = event_targets.resolve_targets("schedules", settings.schedules, self._channels)
         schedules = [
             Schedule(name, options, self._channels.default_target, self._clock.now())
             for name, options in configured.items()
         ]
 
-        def hand_over() -> None:
+        def apply() -> None:
             self._settings = settings
             self.engine.briefing.extra_instructions = settings.agent.instructions
             self.engine.scheduler.set_schedules(schedules)
 
-        return hand_over
+        return apply
 
-    def _blueprint(
-        self, door: InvitationService, machines: WorkspaceRouter, sources: "McpManager | None"
-    ) -> EngineConfig:
-        settings, own = self._settings, self._extensions
+    def _build_projects(self) -> Projects:
+        settings = self._settings
         assert settings.agent.workspace
-        self._projects = Projects(
+        return Projects(
             settings.agent.workspace,
             settings.projects,
-            self._sandbox.policy.branches,
-            self._configured,
+            self.policy.branches,
+            self._workspace_is_configured,
             on_workers=settings.workers.projects if settings.workers else (),
         )
-        return EngineConfig(
-            options=settings.agent,
-            events=settings.events,
-            voice=settings.voice,
-            projects=self._projects,
-            templates=self._templates,
-            policy=self._sandbox.policy,
-            machines=machines,
-            channels=self._channels,
-            roster=self._roster,
-            door=door,
-            agents=list(self._agents.values()),
-            tools=list(own.tools.values()),
-            commands=list(own.commands.values()),
-            sources=sources,
-            reload=lambda: self._reloader(),
-        )
 
-    def _machines(self, work: Tasks) -> WorkspaceRouter:
+    def _build_workspace_router(self, work: Tasks) -> WorkspaceRouter:
+        """Return the router to local and remote workspaces, starting the workers' server."""
         home, policy = self._home, self._sandbox.policy
         staging = Staging(home.outgoing, policy)
         if options := self._settings.workers:
@@ -297,7 +308,7 @@ class App:
             work.spawn(self.worker_server.prune_attachments_loop())
         return WorkspaceRouter(Git(policy, home.git, self._env), staging, self.worker_server)
 
-    def _sources(self) -> "McpManager | None":
+    def _build_sources(self) -> "McpManager | None":
         if not self._settings.sources:
             return None
         from .runtime.mcp.manager import McpManager
@@ -308,7 +319,7 @@ class App:
             self.accept,
             self._store.memos,
             self._clock,
-            self._sandbox.outside_env,  # a source that saw the bot's token might poll with it
+            self._sandbox.outside_env,  # A source that saw the bot's token might poll with it.
             self._templates,
             channels=reserved_source_names(channel.name for channel in self._channels),
         )
@@ -336,10 +347,11 @@ class App:
         await stack.enter_async_context(server.listening(app, options.host, options.port, fix))
 
     def _problems(self) -> dict[str, str | None]:
+        """Return what is wrong with each part of the bot, or None, for `/healthz`."""
         agents = {
-            name: None if link.up else f"{link.agent.title} is not running."
-            for name, link in self.engine.agents.items()
-            if link.started
+            name: None if handle.up else f"{handle.agent.title} is not running."
+            for name, handle in self.engine.agents.items()
+            if handle.started
         }
         return {
             "intake": self._channels.problem(),
@@ -349,35 +361,40 @@ class App:
             "store": self._store.writer.problem,
         }
 
-    async def _take_in(self, inlets: Tasks, sources: "McpManager | None") -> None:
+    async def _start_ingress(self, ingress: Tasks, sources: "McpManager | None") -> None:
+        """Start everything that produces input, and then mark the bot as ready."""
         if sources:
-            inlets.spawn(sources.run())
+            ingress.spawn(sources.run())
             await sources.ready()
         for channel in self._channels:
-            # With no other way in, a bot whose token is rejected had better say so and end.
-            inlets.spawn(self._channels.keep_running(channel, essential=self._is_only(channel)))
-        inlets.spawn(self.engine.scheduler.run())
-        inlets.spawn(watch_wakeup_fifo(self._home, self.accept))
-        inlets.spawn(index_loop(self._home, self._clock))
-        if self._essential:
-            await self.engine.agents[self._essential].was_ready.wait()
+            # If the only channel's token is rejected, the bot exits with that error.
+            ingress.spawn(
+                self._channels.keep_running(channel, essential=self._is_only_channel(channel))
+            )
+        ingress.spawn(self.engine.scheduler.run())
+        ingress.spawn(watch_wakeup_fifo(self._home, self.accept))
+        ingress.spawn(index_loop(self._home, self._clock))
+        if self._essential_agent:
+            await self.engine.agents[self._essential_agent].was_ready.wait()
         self.ready.set()
 
     @property
-    def _essential(self) -> str | None:
-        """The agent that it cannot start without. A bot with workers may well have no login."""
+    def _essential_agent(self) -> str | None:
+        """Return the agent that must start for the bot to. A bot with workers needs none."""
         return None if self._settings.workers else self._settings.agent.name
 
-    def _is_only(self, channel: Channel) -> bool:
-        return all(each in (channel, self.terminal) for each in self._channels)
+    def _is_only_channel(self, channel: Channel) -> bool:
+        """Return whether the bot has no other channel, apart from the terminal."""
+        return all(other in (channel, self.terminal) for other in self._channels)
 
 
-def _working_in(workspace: Path | None, settings: Settings) -> Settings:
+def _with_workspace(workspace: Path | None, settings: Settings) -> Settings:
+    """Return the settings with `agent.workspace` overridden, if a workspace is given."""
     agent = settings.agent.model_copy(update={"workspace": workspace})
     return settings.model_copy(update={"agent": agent}) if workspace else settings
 
 
-def _log_early_end(life: asyncio.Task[None]) -> None:
-    if not life.cancelled() and (error := life.exception()):
+def _log_early_end(main_task: asyncio.Task[None]) -> None:
+    if not main_task.cancelled() and (error := main_task.exception()):
         is_bug = not isinstance(error, LastwordError)
         log.error("The bot has stopped: %s", error, exc_info=error if is_bug else None)

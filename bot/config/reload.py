@@ -47,7 +47,7 @@ class Reloader:
     env: Mapping[str, str]
     sandbox: Sandbox
     channels: ChannelManager
-    roster: AccessControl
+    access: AccessControl
     projects: Projects
     templates: PromptTemplates
 
@@ -55,17 +55,18 @@ class Reloader:
         self._digests = diff.digests(self.settings)
         self._publish()
 
-    def __call__(self) -> str:
+    def reload(self) -> str:
         """Reload the settings, and log and return a report in plain text."""
         try:
-            report = scrub("\n".join(self._reload()) or "Nothing has changed.")
+            report = scrub("\n".join(self._apply_changes()) or "Nothing has changed.")
         except LastwordError as error:
             log.error("%s", report := scrub(f"Nothing was changed. {error}"))
         else:
             log.info("%s", report)
         return report
 
-    def _reload(self) -> list[str]:
+    def _apply_changes(self) -> list[str]:
+        """Validate and apply the new settings, and return the lines of the report."""
         wanted, home, env = self.read(), self.home, self.env
         templates = PromptTemplates(wanted.agent.prompts)
         validation.check_folders(wanted, Sandbox(wanted, home, env))
@@ -89,7 +90,7 @@ class Reloader:
             self.templates.replace_with(templates)
         self.settings = settings
         apply()
-        warnings += self.roster.apply_settings()
+        warnings += self.access.apply_settings()
         kept = {name: digest for name, digest in self._digests.items() if name not in reloadable}
         self._digests = kept | {name: digests[name] for name in reloadable if name in digests}
         self._publish()
@@ -123,9 +124,9 @@ class Reloader:
         Targets can be checked only against the allowlists in force, so the caller must put the old
         ones back if this raises.
         """
-        had_owners = bool(self.roster.owners())
+        had_owners = bool(self.access.owners())
         self._apply_access(settings)
-        if had_owners and not self.roster.owners():
+        if had_owners and not self.access.owners():
             raise LastwordError(
                 "That would leave no owner. Check access.owners and the allowlists."
             )
@@ -133,7 +134,7 @@ class Reloader:
         return self.prepare(settings)
 
     def _apply_access(self, settings: Settings) -> None:
-        self.roster.options = settings.access
+        self.access.options = settings.access
         for name, channel in self._reloadable_channels.items():
             channel.update_allowlists(getattr(settings, name))
 
