@@ -13,7 +13,7 @@ from contenders import CHATS, contenders, taking_turns
 
 LIVES = 6
 WITHOUT = {
-    "the release hook": "release_hook.ReleaseHook.trust = lambda *_: {}",
+    "the release hook": "release_hook.ReleaseHook.trusted_hashes = lambda *_: {}",
     "the sandbox": "os.environ['LASTWORD_AGENT__SANDBOX'] = 'off'",
     "fsync": "lastword.runtime.store.connection.DURABILITY = 'PRAGMA synchronous = OFF'",
 }

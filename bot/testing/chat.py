@@ -217,7 +217,9 @@ class Chat(Stage):
             sessions = await self.until(lambda: [*pool.sessions], "Claude Code to start")
             for session in sessions:
                 session.process.kill()
-            await self.until(lambda: all(e.life.done() for e in sessions), "the bot to miss it")
+            await self.until(
+                lambda: all(e.main_task.done() for e in sessions), "the bot to miss it"
+            )
         elif handle.agent.name == "codex":
             await self.crash_codex()
         else:

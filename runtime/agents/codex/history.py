@@ -154,8 +154,12 @@ def fingerprint(item: Input) -> str:
     return hashlib.sha256(f"{item.key}\n{item.text_without_note}".encode()).hexdigest()[:16]
 
 
-def as_in_0_1_0(item: Input) -> str:
-    """The same for any two inputs with one text, so it counts only in a turn that was cut off."""
+def legacy_fingerprint(item: Input) -> str:
+    """Return the fingerprint that Lastword 0.1.0 wrote into threads for this input.
+
+    Those are in Codex's own files, which no database migration reaches. Two inputs with the same
+    text get the same one, so it counts only when a turn that was cut off is recovered.
+    """
     return f"{zlib.crc32(item.text.encode()):x}"
 
 

@@ -334,7 +334,7 @@ class CodexRun:
     def _in_history(self, item: Input) -> bool:
         found = self._thread.inputs.get(item.id)
         return found == history.fingerprint(item) or (
-            self._start.recovers and found == history.as_in_0_1_0(item)
+            self._start.recovers and found == history.legacy_fingerprint(item)
         )
 
     def _on_response(self) -> None:
