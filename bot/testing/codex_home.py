@@ -1,9 +1,11 @@
 """Writes a `CODEX_HOME` that points Codex at the scripted model and at nothing else."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import tomlkit
 
 
 def codex_config(model_url: str) -> dict[str, Any]:
@@ -36,7 +38,7 @@ def write_codex_home(path: Path, model_url: str, config: Mapping[str, Any] | Non
     `{"model": None}` selects Codex's default model.
     """
     path.mkdir(parents=True, exist_ok=True)
-    (path / "config.toml").write_text(toml(merged(codex_config(model_url), config or {})), "utf-8")
+    write_toml(path / "config.toml", merged(codex_config(model_url), config or {}))
     return path
 
 
@@ -53,17 +55,7 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
-def toml(table: Mapping[str, Any]) -> str:
-    return "".join(f"{pair}\n" for pair in _pairs(table))
-
-
-def _pairs(table: Mapping[str, Any]) -> Iterator[str]:
-    return (f"{_value(key)} = {_value(value)}" for key, value in table.items())
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(_pairs(value)) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_value, value)) + "]"
-    return json.dumps(value, ensure_ascii=False, default=str)
+def write_toml(path: Path, settings: Mapping[str, Any]) -> None:
+    """Write settings as TOML, converting values such as paths to strings."""
+    plain = json.loads(json.dumps(settings, default=str))
+    path.write_text(tomlkit.dumps(plain), "utf-8")

@@ -5,9 +5,8 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
-Json = dict[str, Any]
+from .steps import Json
 
 
 class Request:

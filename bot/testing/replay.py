@@ -23,8 +23,7 @@ from ..runtime.types.messages import Address, Send
 from ..runtime.utils import limits
 from ..runtime.utils.errors import LastwordError
 from .stage import GROUP, USERS
-
-Json = dict[str, Any]
+from .steps import Json
 
 _PROVIDER_ERRORS: dict[str, int | str] = {
     FailureKind.LOGIN: 401,

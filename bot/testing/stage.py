@@ -10,10 +10,11 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any, Self, TypeVar
 
-from ..runtime.store.reports.polling import DatabaseReader, Row, Turn
+from ..runtime.store.reports.polling import DatabaseReader, Row
+from ..runtime.store.reports.polling import Turn as Turn  # the package exports it
 from ..runtime.utils.clock import Clock
 from ..runtime.utils.home import Home
-from .codex_home import merged, toml, write_codex_home
+from .codex_home import merged, write_codex_home, write_toml
 from .fake_telegram.server import FakeTelegram
 from .fake_transcriber import FakeTranscriber
 from .model import ScriptedModel
@@ -63,7 +64,7 @@ class Stage:
         for path in (self.workspace, folder / "home", folder / "tmp"):
             path.mkdir(parents=True, exist_ok=True)
         self.home.create()
-        self.home.config.write_text(toml(self.settings), "utf-8")
+        write_toml(self.home.config, self.settings)
         write_codex_home(self.codex_home, self.model.url)
 
     async def __aenter__(self) -> Self:
@@ -79,7 +80,7 @@ class Stage:
     def configure(self, **sections: dict[str, Any] | None) -> None:
         """Merge sections into the bot's `config.toml`. A value of None removes its key."""
         self.settings = merged(self.settings, sections)
-        self.home.config.write_text(toml(self.settings), "utf-8")
+        write_toml(self.home.config, self.settings)
 
     def configure_codex(self, **config: Any) -> None:
         """Merge settings into Codex's `config.toml`. `model=None` selects its default model."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .codex_home import merged, toml, write_codex_home
+from .codex_home import merged, write_codex_home, write_toml
 from .stage import Stage
 
 TOKEN = "the-token-of-the-workers"
@@ -75,7 +75,7 @@ class WorkerMachine:
             "projects": {PROJECT: self.workspace},
             "codex": stage.settings["codex"],
         }
-        (folder / "lastword" / "config.toml").write_text(toml(merged(settings, sections)), "utf-8")
+        write_toml(folder / "lastword" / "config.toml", merged(settings, sections))
         write_codex_home(
             self.codex_home, stage.model.url, {"skills": {"bundled": {"enabled": False}}}
         )
