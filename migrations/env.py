@@ -1,4 +1,4 @@
-"""Alembic's entry point. `lastword.runtime.store.upgrade` hands it the connection."""
+"""Runs the migrations for Alembic, on the connection that `store.schema.upgrade` passes in."""
 
 from alembic import context
 

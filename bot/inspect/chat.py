@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from markupsafe import Markup
 
 from ..channels.telegram import formatting
 from ..formatting import prose
+from ..runtime.approvals.manager import VERDICTS
 from ..runtime.store.reports.history import History, TurnDetail
 from ..runtime.store.reports.unassigned import UnassignedInput
 from ..runtime.store.tables import DeliveryRow, InboxRow
 from ..runtime.store.timeline import TurnEventKind
-from . import approvals
 from .html import as_html
 from .photos import is_photo
 from .timeline import file_names, send_title, typed
@@ -51,6 +52,14 @@ class Bubble:
     tone: str = "plain"
     job: int | None = None
     earlier_turn: int | None = None  # whose message it is, if this turn only changed it
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    """An approval or a question that a turn put to a person."""
+
+    kind: str
+    result: str | None  # None while it can still be answered
 
 
 def bubbles(story: TurnDetail, history: History) -> list[Bubble]:
@@ -101,8 +110,8 @@ def _edit(bubble: Bubble, body: Markup) -> None:
 
 
 def _sends(story: TurnDetail) -> Iterator[Bubble]:
-    asked = approvals.by_delivery(story)
-    attempts = [event.data for event in story.events if event.kind == TurnEventKind.ATTEMPT]
+    asked = _requests_by_delivery(story)
+    attempts = story.attempts
     repeated = {each["delivery_id"] for each in attempts if each["repeat"]}
     for row in (each for each in story.deliveries if each.action == "send"):
         bubble = _said(row, send_title(row, story))
@@ -166,3 +175,34 @@ def _said(row: DeliveryRow, title: str) -> Bubble:
         remark=remark,
         tone=tone,
     )
+
+
+def _requests_by_delivery(story: TurnDetail) -> dict[int, _Request]:
+    """Return the turn's approvals and questions, by the id of the notice that asked each one.
+
+    No record links the two, so each is matched to the next notice that starts with its text.
+    """
+    answers = {event.data["id"]: event.data for event in story.events_of(TurnEventKind.ANSWERED)}
+    endings = story.events_of(TurnEventKind.RESTARTED, TurnEventKind.ENDED)
+    last_ending = max((event.id for event in endings), default=0)
+    notices = [row for row in story.deliveries if row.intent == "notice"]
+    requests: dict[int, _Request] = {}
+    for event in story.events_of(TurnEventKind.ASKED):
+        asked, is_approval = event.data, event.data["kind"] == "approval"
+        result: str | None
+        if asked["id"] in answers:
+            result = _describe_answer(answers[asked["id"]], is_approval)
+        else:  # A crash ends an approval without a record.
+            result = "Expired" if is_approval and last_ending > event.id else None
+        for row in notices:
+            if row.id > max(requests, default=0) and row.text.startswith(asked["text"]):
+                requests[row.id] = _Request(asked["kind"], result)
+                break
+    return requests
+
+
+def _describe_answer(closed: dict[str, Any], is_approval: bool) -> str:
+    if (answer := closed["answer"]) is None:
+        return closed.get("verdict") or "Nobody answered"
+    result = VERDICTS.get(answer, answer) if is_approval else f"✓ {answer}"
+    return f"{result} · {closed['by']}" if closed.get("by") else result

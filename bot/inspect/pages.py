@@ -12,7 +12,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from .. import formatting
-from ..runtime.store.reports import jobs
 from ..runtime.store.reports.history import OUTCOMES, Filter, History, UnknownTurn
 from ..runtime.store.reports.stats import stats
 from ..runtime.store.reports.unassigned import unassigned_inputs
@@ -133,12 +132,11 @@ class Pages:
         return web.Response(content_type=found[0], body=found[1])
 
     def _jobs(self, request: web.Request) -> web.Response:
-        path = self._history.path
         return self._page(
             request,
             "jobs",
-            jobs=jobs.latest(path, JobRow, ended=rows.PAGE_ROWS),
-            commands=jobs.latest(path, BackgroundRow, ended=rows.PAGE_ROWS),
+            jobs=self._history.jobs(JobRow, ended=rows.PAGE_ROWS),
+            commands=self._history.jobs(BackgroundRow, ended=rows.PAGE_ROWS),
             bot_runs=self._history.bot_runs(),
             live=True,
         )

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from ..formatting import channel_name, count, duration, one_line
 from ..runtime.store.reports.history import TurnDetail
-from ..runtime.store.timeline import TurnEventKind
 from ..runtime.types.messages import COMMAND_BUTTON_PREFIX
 from .blockers import waits_for
 
@@ -91,7 +90,7 @@ def _refused_final(story: TurnDetail) -> Iterator[str]:
 
 
 def _refused(story: TurnDetail) -> list[int]:
-    attempts = (event.data for event in story.events if event.kind == TurnEventKind.ATTEMPT)
+    attempts = story.attempts
     return [each["delivery_id"] for each in attempts if each["result"] == "refused"]
 
 
@@ -105,7 +104,7 @@ def _detours(story: TurnDetail) -> Iterator[str]:
 
 
 def _send_troubles(story: TurnDetail) -> Iterator[str]:
-    attempts = [event.data for event in story.events if event.kind == TurnEventKind.ATTEMPT]
+    attempts = story.attempts
     waits = [each.get("wait_s", 0) for each in attempts if each["result"] == "flood_wait"]
     troubles = []
     if len(waits) == 1:

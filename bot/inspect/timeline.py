@@ -7,12 +7,12 @@ from textwrap import fill
 from typing import Any
 
 from ..formatting import count, duration, one_line, tokens
+from ..runtime.approvals.manager import DENY
 from ..runtime.store.reports.history import TurnDetail
 from ..runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
 from ..runtime.store.timeline import TurnEventKind
 from ..runtime.utils.clock import from_timestamp
 from ..runtime.utils.console import visible
-from .approvals import was_allowed
 from .summary import verdict
 
 _TEXT_LINES = 12
@@ -248,7 +248,7 @@ class _Reader:
                 ask.note, ask.tone = "nobody answered", "warn"
             else:
                 ask.note = f"{data.get('by') or 'a person'} answered “{data['answer']}”"
-            if (work := self._approvals.pop(data["id"], None)) and not was_allowed(data):
+            if (work := self._approvals.pop(data["id"], None)) and data["answer"] in (None, DENY):
                 self._not_allowed[work.key] = "denied" if data["answer"] else "not approved"
 
     def _work_asked_about(self, request: str) -> Entry | None:
@@ -307,7 +307,7 @@ def _send(row: DeliveryRow, story: TurnDetail) -> Entry:
         note += f" ({row.error})"
     tone = {"failed": "bad", "unknown": "warn"}.get(row.state, "plain")
     end = from_timestamp(row.settled_at) if row.settled_at else None
-    asked = (event.data["text"] for event in story.events if event.kind == TurnEventKind.ASKED)
+    asked = (event.data["text"] for event in story.events_of(TurnEventKind.ASKED))
     text = "" if row.intent == "notice" and row.text in asked else row.text  # shown with the ask
     start, title = from_timestamp(row.created_at), send_title(row, story)
     return Entry("send", start, end, title, note, text, tone, key=f"send-{row.id}", is_prose=True)

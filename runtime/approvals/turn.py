@@ -18,7 +18,7 @@ from ..access.roles import AccessControl
 from ..agents.supervisor import new_id
 from ..inbox import Inbox
 from ..state.threads import Threads
-from ..store.grants import ProjectGrants
+from ..store.access import ProjectGrants
 from ..store.records import InboxItem
 from ..types.agent import Question
 from ..types.approval import Approval, Grant, Verdict

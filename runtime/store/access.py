@@ -1,7 +1,8 @@
-"""Stores who has been admitted or removed, which groups are open, and the unused invitations."""
+"""Stores decisions about access: people's roles, allowed groups, invitations and project grants."""
 
 import logging
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -10,19 +11,35 @@ from typing import Annotated, TypeVar
 
 from pydantic import BeforeValidator, PlainSerializer, TypeAdapter
 from sqlalchemy import Delete, Insert, bindparam
-from sqlmodel import Session, delete, select
+from sqlalchemy.dialects.sqlite import insert
+from sqlmodel import Session, col, delete, select
 
+from ..types.approval import Grant
 from ..types.messages import Role
-from ..utils.clock import from_timestamp, to_timestamp
+from ..utils.clock import Clock, from_timestamp, to_timestamp
 from ..utils.errors import LastwordError
+from ..utils.secrets import scrub
 from .query_helpers import primary_key, upsert
 from .schema import open_upgraded
-from .tables import Base, ContactRow, GroupDecisionRow, InvitationRow, RoleDecisionRow
+from .tables import (
+    Base,
+    ContactRow,
+    GroupDecisionRow,
+    InvitationRow,
+    ProjectGrantRow,
+    RoleDecisionRow,
+)
 from .writer import Writer
 
 log = logging.getLogger(__name__)
 
 ACCESS_TABLES = (RoleDecisionRow, GroupDecisionRow, ContactRow, InvitationRow)
+
+_ADD_GRANT = insert(ProjectGrantRow).on_conflict_do_nothing()
+_DELETE_GRANT = delete(ProjectGrantRow).where(
+    col(ProjectGrantRow.project_folder) == bindparam("project_folder"),
+    col(ProjectGrantRow.key) == bindparam("key"),
+)
 
 Record = TypeVar("Record")
 # A time that is seconds since the epoch in memory, and text in the database.
@@ -118,6 +135,37 @@ class AccessStore:
         self.groups = CachedTable(GroupDecisionRow, GroupDecision, rows, writer)
         self.contacts = CachedTable(ContactRow, Contact, rows, writer)
         self.invitations = CachedTable(InvitationRow, Invitation, rows, writer)
+
+
+class ProjectGrants:
+    """A project is identified by its main folder, so its worktrees share its grants."""
+
+    def __init__(self, found: Iterable[tuple[str, Grant]], writer: Writer, clock: Clock) -> None:
+        self._grants: defaultdict[str, dict[str, Grant]] = defaultdict(dict)
+        for project_folder, grant in found:
+            self._grants[project_folder][grant.key] = grant
+        self._writer = writer
+        self._clock = clock
+
+    def of(self, project_folder: str) -> tuple[Grant, ...]:
+        return tuple(self._grants.get(project_folder, {}).values())
+
+    def add(self, project_folder: str, grant: Grant, person: str | None) -> None:
+        self._grants[project_folder][grant.key] = grant
+        self._writer.write(
+            _ADD_GRANT,
+            project_folder=project_folder,
+            key=grant.key,
+            label=scrub(grant.label),
+            granted_at=to_timestamp(self._clock.now()),
+            granted_by=person,
+        )
+        self._writer.flush_soon()
+
+    def remove(self, project_folder: str, grant: Grant) -> None:
+        del self._grants[project_folder][grant.key]
+        self._writer.write(_DELETE_GRANT, project_folder=project_folder, key=grant.key)
+        self._writer.flush_soon()
 
 
 def read_rows(db: Session) -> list[Base]:

@@ -3,7 +3,6 @@
 A row that makes no sense is logged and closed or passed over. It never stops the start.
 """
 
-import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from sqlmodel import Session, col, select, update
 from ..types.approval import Grant
 from ..types.messages import Address, Kind, State
 from ..utils.clock import from_timestamp, to_timestamp
-from . import access, deliveries, inbox, tool_calls
+from . import access, deliveries, inbox, memos, tool_calls
 from .inbox import UNREADABLE, rate_limit_key
 from .jobs import BackgroundCommand, Job, unended
 from .query_helpers import UNSENT
@@ -28,7 +27,6 @@ from .tables import (
     ConversationRow,
     DeliveryRow,
     InboxRow,
-    MemoRow,
     ProjectGrantRow,
     SpendingRow,
     ToolCallRow,
@@ -69,7 +67,7 @@ def read(db: Session, now: float) -> RecoveredState:
             (row.day, row.person): row.input_tokens + row.output_tokens
             for row in db.exec(select(SpendingRow).where(SpendingRow.day >= to_timestamp(now)[:10]))
         },
-        memos=dict(_memos(db)),
+        memos=memos.read(db),
         access_rows=access.read_rows(db),
         last_ids=dict(db.exec(select(LAST_IDS.c.name, LAST_IDS.c.seq)).all()),
         jobs=list(unended(db, Job, to_timestamp(now))),
@@ -142,12 +140,6 @@ def _handovers(db: Session, since: str) -> Iterator[tuple[str, float]]:
         if source := rate_limit_key(row):
             with _passing_over(f"the time of an event from {source!r}"):
                 yield source, from_timestamp(str(row.handed_at))
-
-
-def _memos(db: Session) -> Iterator[tuple[str, Any]]:
-    for memo in db.exec(select(MemoRow)):
-        with _passing_over(f"memo {memo.key!r}"):
-            yield memo.key, json.loads(memo.value)
 
 
 @contextmanager

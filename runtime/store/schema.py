@@ -1,5 +1,6 @@
 """Says whether a database is whole and current, and brings it up to date."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
@@ -10,10 +11,11 @@ from sqlalchemy import String, column, func, inspect, table
 from sqlmodel import Session, select
 
 from ..utils.errors import LastwordError
-from .connection import Damaged, driver, open_database
+from .connection import ERRORS, Damaged, connect, driver, explained, open_database, transaction
 from .tables import Base
 
 CHECKED_AT_START = 32_000_000  # bytes. A start must not get slower as the history grows
+_ALEMBIC_LOCK = threading.Lock()  # Alembic keeps the running migration in module globals.
 _VERSION = table("alembic_version", column("version_num", String))
 
 
@@ -85,7 +87,7 @@ def migrate(path: Path) -> None:
     if path.exists() and path.stat().st_size <= CHECKED_AT_START:
         verify(path)
     if not current:
-        _upgrade(path)
+        upgrade(path)
     _require_tables(path)
 
 
@@ -106,17 +108,29 @@ def open_upgraded(path: Path) -> Iterator[Session]:
                 (copy := Path(folder, path.name)).touch(0o600)
                 with open_database(copy, write=True) as target:
                     driver(db).backup(driver(target))
-                _upgrade(copy)
+                upgrade(copy)
                 with open_database(copy) as upgraded:
                     yield upgraded
         except OSError as error:
             raise LastwordError(f"Cannot make a copy of {path}: {error.strerror}.") from None
 
 
-def _upgrade(path: Path) -> None:
-    from .upgrade import upgrade  # Alembic is slow to import, and seldom needed.
+def upgrade(path: Path) -> None:
+    """Run the migrations that the database lacks, and create it if it does not exist."""
+    # Alembic is slow to import, and seldom needed.
+    from alembic import command
+    from alembic.config import Config
 
-    upgrade(path)
+    config = Config()
+    config.set_main_option("script_location", str(files("lastword.migrations")).replace("%", "%%"))
+    try:
+        with _ALEMBIC_LOCK, connect(path, "rwc") as db:
+            driver(db).execute("PRAGMA journal_mode = WAL")
+            with transaction(db):  # one for all, so that a crash cannot leave half a schema
+                config.attributes["connection"] = db.connection()
+                command.upgrade(config, "head")
+    except ERRORS as error:
+        raise explained(error, path, "set up") from None
 
 
 def require_file(path: Path) -> None:

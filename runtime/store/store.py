@@ -1,7 +1,6 @@
 """What the running engine writes and reads. Memory leads; the database follows, in order."""
 
 import asyncio
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from functools import cache
@@ -11,17 +10,16 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import Insert, Update, bindparam, func
 from sqlalchemy.dialects.sqlite import insert
-from sqlmodel import Session, col, delete, select, update
+from sqlmodel import Session, col, select, update
 
 from ..types.agent import Usage
 from ..types.messages import Address, Inbound, Intent, Origin, State
 from ..utils.clock import Clock, to_timestamp
-from ..utils.memos import Memos
 from ..utils.secrets import scrub, scrub_json
 from . import archived_threads, deliveries, inbox, recovery
-from .access import AccessStore
-from .grants import ProjectGrants
+from .access import AccessStore, ProjectGrants
 from .jobs import JobStore
+from .memos import persistent_memos
 from .prepared import fetch
 from .query_helpers import TYPED_OR_SPOKEN, upsert
 from .records import ConversationState, InboxItem, OutboxEntry
@@ -32,7 +30,6 @@ from .tables import (
     ConversationRow,
     DeliveryRow,
     InboxRow,
-    MemoRow,
     SpendingRow,
     TurnEventRow,
     TurnRow,
@@ -65,8 +62,6 @@ _SET_TURN = update(TurnRow).where(col(TurnRow.id) == bindparam("row"))
 _SET_DELIVERY = update(DeliveryRow).where(col(DeliveryRow.id) == bindparam("row"))
 _PUT_CONVERSATION = upsert(ConversationRow)
 _PUT_EARLIER = upsert(ArchivedThreadRow)
-_PUT_MEMO = upsert(MemoRow)
-_DELETE_MEMO = delete(MemoRow).where(col(MemoRow.key) == bindparam("key"))
 _RECENT_TURNS = (
     select(TurnRow.id)
     .where(TurnRow.conversation == bindparam("address"), TurnRow.first_turn == bindparam("first"))
@@ -81,7 +76,7 @@ _CONVERSATION = TypeAdapter(ConversationState)
 class Store:
     def __init__(self, writer: Writer, found: recovery.RecoveredState, clock: Clock) -> None:
         self.writer = writer
-        self.memos = Memos(found.memos, self._save_memo)
+        self.memos = persistent_memos(found.memos, writer)
         self.last_turn = found.last_ids.get("turns", 0)
         self.delivery_ids = count(found.last_ids.get("deliveries", 0) + 1)
         self.job_ids = count(found.last_ids.get("jobs", 0) + 1)
@@ -251,13 +246,6 @@ class Store:
             return _lines(db, sorted(turn["id"] for turn in recent))
 
         return await self.writer.call(read)
-
-    def _save_memo(self, key: str, value: Any) -> None:
-        if value is None:
-            self._write(_DELETE_MEMO, key=key)
-        else:
-            self._write(_PUT_MEMO, key=key, value=json.dumps(value))
-        self.writer.flush_soon()
 
     def _now(self) -> str:
         return to_timestamp(self._clock.now())

@@ -13,7 +13,6 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import NullPool, create_engine
 
 from lastword.runtime.store import schema, tables
-from lastword.runtime.store.upgrade import upgrade
 from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import Stage
 
@@ -21,7 +20,7 @@ from lastword.testing import Stage
 @pytest.fixture(scope="module")
 def migrated(tmp_path_factory):
     path = tmp_path_factory.mktemp("schema") / "lastword.db"
-    upgrade(path)
+    schema.upgrade(path)
     return path
 
 

@@ -39,7 +39,7 @@ class MatrixDescriptor(ChannelDescriptor[MatrixOptions]):
     def resolve_target(
         self, options: MatrixOptions, home: Home, access: "AccessControl", address: Address
     ) -> Address | None:
-        from ...runtime.store.reports.memos import stored_memos
+        from ...runtime.store.memos import stored_memos
 
         if access.chat(address):  # an owner's !allow counts as an entry in the allowlist
             options = options.model_copy(update={"allow_rooms": (address.chat,)})

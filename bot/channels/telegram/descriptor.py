@@ -44,7 +44,7 @@ class TelegramDescriptor(ChannelDescriptor[TelegramOptions]):
     def resolve_target(
         self, options: TelegramOptions, home: Home, access: "AccessControl", address: Address
     ) -> Address | None:
-        from ...runtime.store.reports.memos import stored_memos
+        from ...runtime.store.memos import stored_memos
 
         if address.topic and not address.topic.isdecimal():
             raise ValueError(f"{str(address)!r} is not {ADDRESS_FORM}")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, case, exists, func
 from sqlmodel import Session, col, select
@@ -17,8 +17,10 @@ from .. import search
 from ..connection import open_database
 from ..query_helpers import NO_QUESTION, among, json_at
 from ..schema import require_current
-from ..tables import DeliveryRow, InboxRow, TurnEventRow, TurnRow
+from ..tables import BackgroundRow, DeliveryRow, InboxRow, JobRow, TurnEventRow, TurnRow
 from ..timeline import TurnEventKind
+
+JobTable = TypeVar("JobTable", bound=JobRow | BackgroundRow)
 
 OUTCOMES = ("answered", "silent", "stopped", "failed", "open")
 LAST_ID = 2**63 - 1
@@ -89,6 +91,14 @@ class TurnDetail:
         """How far what is unfinished has come. With no bot, that is its last record."""
         last = from_timestamp(self.events[-1].at if self.events else self.turn.started_at)
         return max(last, self.read_at) if self.bot_runs else last
+
+    def events_of(self, *kinds: TurnEventKind) -> list[TurnEventRow]:
+        return [event for event in self.events if event.kind in kinds]
+
+    @property
+    def attempts(self) -> list[dict[str, Any]]:
+        """The data of each attempt to send something to the channel."""
+        return [event.data for event in self.events_of(TurnEventKind.ATTEMPT)]
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -197,6 +207,13 @@ class History:
         with open_database(self.path) as db:
             ours = [row for row in db.exec(sent) if set(message_ids) & set(row.message_ids)]
             return [*_in_order(db.exec(heard).all()), *ours]
+
+    def jobs(self, table: type[JobTable], *, ended: int) -> list[JobTable]:
+        """Return all pending jobs or background commands, and then the last `ended` of the rest."""
+        rows = select(table).order_by(col(table.id).desc())
+        is_open = col(table.ended_at).is_(None)
+        with open_database(self.path) as db:
+            return [*db.exec(rows.where(is_open)), *db.exec(rows.where(~is_open).limit(ended))]
 
     def has_conversation(self, address: str) -> bool:
         return bool(self._ids(Filter(address), limit=1))
