@@ -1,4 +1,4 @@
-"""Who is allowed, for a command that runs beside the bot or without it."""
+"""Works out who is allowed, for command-line tools that run outside the bot's process."""
 
 from .channels.allowlist import first_owner
 from .config.settings import Settings
@@ -12,14 +12,18 @@ from .runtime.utils.home import Home
 
 
 def roster(settings: Settings, home: Home) -> AccessControl:
+    """Return the access control that the settings and the owners' stored decisions give."""
     return AccessControl(
         allowlist_channels(settings), settings.access, stored_access(home.database), Clock()
     )
 
 
 def default_target(settings: Settings, home: Home) -> Address | None:
+    """Return the chat that receives events that name no target, which is normally an owner's."""
     listed = (
-        Address(each.name, id) for each in allowlist_channels(settings) for id in each.people()
+        Address(channel.name, id)
+        for channel in allowlist_channels(settings)
+        for id in channel.people()
     )
     return first_owner(listed, roster(settings, home).role)
 

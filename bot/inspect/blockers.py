@@ -1,4 +1,4 @@
-"""Works out from an open turn's records what it is waiting for."""
+"""Works out from an open turn's timeline what the turn is waiting for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,42 +15,50 @@ _ENDS = (TurnEventKind.STEP_FINISHED, TurnEventKind.ANSWERED, TurnEventKind.RESU
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    what: str  # follows "waits for"
+    what: str  # a phrase that completes "the turn waits for"
     seconds: float
-    background: Sequence[str]  # the steps that the model has gone on without
+    background: Sequence[str]  # the steps that still run in the background
 
 
-def waits_for(story: TurnDetail) -> Wait:
+def waits_for(detail: TurnDetail) -> Wait:
+    """Return what an open turn is waiting for, and how long it has waited."""
     unfinished: dict[tuple[str, object], TurnEventRow] = {}
-    passed = 0  # what began before this event holds up nothing, since the model has gone on
-    what, since = "the agent to start on it", story.turn.started_at
-    for event in story.events:
+    last_request = (
+        0  # Work that began before this event blocks nothing, since the model has moved on.
+    )
+    what, since = "the agent to start on it", detail.turn.started_at
+    for event in detail.events:
         key = event.kind.partition(".")[0], event.data.get("id", event.data.get("call"))
         if event.kind in _STARTS:
             unfinished[key] = event
         elif event.kind in _ENDS:
-            if (start := unfinished.pop(key, None)) and start.id > passed:
+            if (start := unfinished.pop(key, None)) and start.id > last_request:
                 what, since = "the model", event.at
         elif event.kind == TurnEventKind.REQUEST:
-            passed, what, since = event.id, "the model", event.at
+            last_request, what, since = event.id, "the model", event.at
         elif event.kind == TurnEventKind.ERROR and event.data["will_retry"]:
             what = f"the model, which is asked again after “{one_line(event.data['detail'], 80)}”"
         elif event.kind in (TurnEventKind.DIED, TurnEventKind.RESTARTED):
             unfinished.clear()
             what, since = "the agent to start again", event.at
 
-    left = [each for each in unfinished.values() if each.id < passed]
-    background = [_name(each) for each in left if each.kind == TurnEventKind.STEP_STARTED]
-    holding = [each for each in unfinished.values() if each.id > passed or _is_approval(each)]
-    if holding:
-        event = max(holding, key=lambda each: (each.kind == TurnEventKind.ASKED, each.id))
-        what, since = _name(event), event.at
-    what, since = _stuck_send(story) or (what, since)
-    return Wait(what, max(0, story.until - from_timestamp(since)), background)
+    left_behind = [start for start in unfinished.values() if start.id < last_request]
+    background = [
+        _describe(start) for start in left_behind if start.kind == TurnEventKind.STEP_STARTED
+    ]
+    blocking = [
+        start for start in unfinished.values() if start.id > last_request or _is_approval(start)
+    ]
+    if blocking:
+        event = max(blocking, key=lambda start: (start.kind == TurnEventKind.ASKED, start.id))
+        what, since = _describe(event), event.at
+    what, since = _stuck_send(detail) or (what, since)
+    return Wait(what, max(0, detail.until - from_timestamp(since)), background)
 
 
-def _stuck_send(story: TurnDetail) -> tuple[str, str] | None:
-    for send in story.deliveries:
+def _stuck_send(detail: TurnDetail) -> tuple[str, str] | None:
+    """Describe the delivery that blocks the turn, if any, and return when it was queued."""
+    for send in detail.deliveries:
         if not send.settled_at and (send.intent != "progress" or send.error):
             kind = send.intent.replace("cross_chat", "send")
             cause = f" ({one_line(send.error)})" if send.error else ""
@@ -62,7 +70,7 @@ def _is_approval(event: TurnEventRow) -> bool:
     return event.kind == TurnEventKind.ASKED and event.data["kind"] == "approval"
 
 
-def _name(event: TurnEventRow) -> str:
+def _describe(event: TurnEventRow) -> str:
     data = event.data
     if event.kind == TurnEventKind.CALL:
         return one_line(f"the tool {data['namespace']}.{data['name']}", 80)

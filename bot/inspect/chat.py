@@ -1,4 +1,4 @@
-"""A turn as its chat: what people said, and what the bot sent or tried to send."""
+"""Rebuilds a turn's messages as chat bubbles for the inspection page."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from .html import as_html
 from .photos import is_photo
 from .timeline import file_names, send_title, typed
 
-_FATES = {
+_DELIVERY_REMARKS = {
     "pending": ("warn", "Waiting in the outbox"),
     "sending": ("warn", "Being sent"),
     "unknown": ("warn", "May not have arrived"),
@@ -29,14 +29,16 @@ _FATES = {
 class File:
     name: str
     caption: str = ""
-    photo: str | None = None  # its path on the page's server
-    content: str = ""  # if the channel made it out of the message
+    photo: str | None = None  # the picture's path on the page's server
+    content: str = ""  # set if the channel turned part of the message into this file
 
 
 @dataclass(slots=True)
 class Bubble:
+    """One message as the page shows it, with its later edits and reactions applied."""
+
     key: str
-    ours: bool
+    ours: bool  # whether the bot sent it
     at: str
     title: str
     body: Markup
@@ -51,7 +53,7 @@ class Bubble:
     remark: str = ""
     tone: str = "plain"
     job: int | None = None
-    earlier_turn: int | None = None  # whose message it is, if this turn only changed it
+    earlier_turn: int | None = None  # the turn that owns the message, if this one only changed it
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,45 +64,58 @@ class _Request:
     result: str | None  # None while it can still be answered
 
 
-def bubbles(story: TurnDetail, history: History) -> list[Bubble]:
-    changes = [row for row in story.deliveries if row.action != "send"]
-    changed = {row.details["message_id"] for row in changes if _can_sit(row, story)}
+def bubbles(detail: TurnDetail, history: History) -> list[Bubble]:
+    """Return what people said in the turn and what the bot sent or tried to send, in order."""
+    changes = [row for row in detail.deliveries if row.action != "send"]
+    changed = {row.details["message_id"] for row in changes if _changes_own_chat(row, detail)}
     shown: list[Bubble] = []
-    for row in story.inputs:
-        new = _heard(row)
-        if new.edited and (old := _holder(shown, row.details.get("message_id"))):
+    for row in detail.inputs:
+        new = _input_bubble(row)
+        if new.edited and (old := _bubble_with(shown, row.details.get("message_id"))):
             _edit(old, new.body)
         else:
             shown.append(new)
-    shown += _sends(story)
-    changed -= {each for bubble in shown for each in bubble.message_ids}
-    for earlier in history.earlier_messages(story.turn, changed):
-        shown.append(_heard(earlier) if isinstance(earlier, InboxRow) else _said(earlier, "Sent"))
+    shown += _send_bubbles(detail)
+    changed -= {message_id for bubble in shown for message_id in bubble.message_ids}
+    for earlier in history.earlier_messages(detail.turn, changed):
+        shown.append(
+            _input_bubble(earlier)
+            if isinstance(earlier, InboxRow)
+            else _delivery_bubble(earlier, "Sent")
+        )
         shown[-1].earlier_turn = earlier.turn_id
     for change in changes:
-        old = _holder(shown, change.details["message_id"]) if _can_sit(change, story) else None
+        old = (
+            _bubble_with(shown, change.details["message_id"])
+            if _changes_own_chat(change, detail)
+            else None
+        )
         if old and change.action == "react":
             old.reaction = change.text
         elif old and len(old.message_ids) == 1:
             _edit(old, as_html(change.text))
         else:
-            title = f"{send_title(change, story)}, message {change.details['message_id']}"
-            shown.append(_said(change, title))
+            title = f"{send_title(change, detail)}, message {change.details['message_id']}"
+            shown.append(_delivery_bubble(change, title))
     return sorted(shown, key=lambda bubble: bubble.at)
 
 
-def loose_bubbles(loose: UnassignedInput) -> list[Bubble]:
-    return [_heard(loose.input), *([_said(loose.reply, "Reply")] if loose.reply else [])]
+def unassigned_bubbles(unassigned: UnassignedInput) -> list[Bubble]:
+    """Return an input that had no turn, and the bot's reply if there was one."""
+    return [
+        _input_bubble(unassigned.input),
+        *([_delivery_bubble(unassigned.reply, "Reply")] if unassigned.reply else []),
+    ]
 
 
-def _can_sit(change: DeliveryRow, story: TurnDetail) -> bool:
-    """Whether this edit or reaction changed a message of the turn's own chat."""
-    return change.state == "confirmed" and change.target == story.turn.conversation
+def _changes_own_chat(change: DeliveryRow, detail: TurnDetail) -> bool:
+    """Return whether this edit or reaction changed a message in the turn's own chat."""
+    return change.state == "confirmed" and change.target == detail.turn.conversation
 
 
-def _holder(shown: Sequence[Bubble], message_id: str | None) -> Bubble | None:
+def _bubble_with(shown: Sequence[Bubble], message_id: str | None) -> Bubble | None:
     return next(
-        (each for each in shown[::-1] if message_id and message_id in each.message_ids), None
+        (bubble for bubble in shown[::-1] if message_id and message_id in bubble.message_ids), None
     )
 
 
@@ -109,14 +124,15 @@ def _edit(bubble: Bubble, body: Markup) -> None:
     bubble.body, bubble.edited = body, True
 
 
-def _sends(story: TurnDetail) -> Iterator[Bubble]:
-    asked = _requests_by_delivery(story)
-    attempts = story.attempts
-    repeated = {each["delivery_id"] for each in attempts if each["repeat"]}
-    for row in (each for each in story.deliveries if each.action == "send"):
-        bubble = _said(row, send_title(row, story))
-        if row.target != story.turn.conversation:
-            bubble.message_ids = ()  # another chat has its own numbers
+def _send_bubbles(detail: TurnDetail) -> Iterator[Bubble]:
+    asked = _requests_by_delivery(detail)
+    repeated = {attempt["delivery_id"] for attempt in detail.attempts if attempt["repeat"]}
+    for row in detail.deliveries:
+        if row.action != "send":
+            continue
+        bubble = _delivery_bubble(row, send_title(row, detail))
+        if row.target != detail.turn.conversation:
+            bubble.message_ids = ()  # Another chat has its own message ids.
         if row.id in repeated:
             bubble.remark = bubble.remark or "Marked as a possible repeat"
         if ask := asked.get(row.id):
@@ -126,22 +142,23 @@ def _sends(story: TurnDetail) -> Iterator[Bubble]:
         yield bubble
 
 
-def _heard(row: InboxRow) -> Bubble:
+def _input_bubble(row: InboxRow) -> Bubble:
     details = row.details
     files = [
         File(
-            each["name"],
-            each.get("transcript") or each.get("problem") or "",
+            attachment["name"],
+            attachment.get("transcript") or attachment.get("problem") or "",
             f"inputs/{row.id}/photos/{number}" if is_photo(row, number) else None,
         )
-        for number, each in enumerate(details.get("attachments", ()))
+        for number, attachment in enumerate(details.get("attachments", ()))
     ]
-    spoken = row.kind not in ("event", "job")
+    from_person = row.kind not in ("event", "job")
     return Bubble(
         key=f"input-{row.id}",
         ours=False,
         at=row.received_at,
-        title=(spoken and row.sender) or f"{row.kind.capitalize()} from {row.sender or row.source}",
+        title=(from_person and row.sender)
+        or f"{row.kind.capitalize()} from {row.sender or row.source}",
         body=Markup("<p>{}</p>").format(prose(typed(row))) if row.text else Markup(),
         message_ids=[details.get("message_id")],
         quote=details.get("quote"),
@@ -151,14 +168,14 @@ def _heard(row: InboxRow) -> Bubble:
     )
 
 
-def _said(row: DeliveryRow, title: str) -> Bubble:
-    tone, remark = _FATES.get(row.state, ("plain", ""))
+def _delivery_bubble(row: DeliveryRow, title: str) -> Bubble:
+    tone, remark = _DELIVERY_REMARKS.get(row.state, ("plain", ""))
     if remark and row.error:
         remark += f": {row.error}"
-    text, made = formatting.as_shown(
+    text, generated = formatting.as_shown(
         row.text, row.parts if row.target.startswith("telegram:") else ()
     )
-    files = [File(each["name"], each["text"], content=each["content"]) for each in made]
+    files = [File(item["name"], item["text"], content=item["content"]) for item in generated]
     files += [
         File(name, photo=f"sends/{row.id}/photos/{number}" if is_photo(row, number) else None)
         for number, name in enumerate(file_names(row))
@@ -171,23 +188,23 @@ def _said(row: DeliveryRow, title: str) -> Bubble:
         body=as_html(text) if text else Markup(),
         message_ids=row.message_ids,
         files=files,
-        buttons=[each["label"] for each in row.details.get("buttons", ())],
+        buttons=[item["label"] for item in row.details.get("buttons", ())],
         remark=remark,
         tone=tone,
     )
 
 
-def _requests_by_delivery(story: TurnDetail) -> dict[int, _Request]:
+def _requests_by_delivery(detail: TurnDetail) -> dict[int, _Request]:
     """Return the turn's approvals and questions, by the id of the notice that asked each one.
 
     No record links the two, so each is matched to the next notice that starts with its text.
     """
-    answers = {event.data["id"]: event.data for event in story.events_of(TurnEventKind.ANSWERED)}
-    endings = story.events_of(TurnEventKind.RESTARTED, TurnEventKind.ENDED)
+    answers = {event.data["id"]: event.data for event in detail.events_of(TurnEventKind.ANSWERED)}
+    endings = detail.events_of(TurnEventKind.RESTARTED, TurnEventKind.ENDED)
     last_ending = max((event.id for event in endings), default=0)
-    notices = [row for row in story.deliveries if row.intent == "notice"]
+    notices = [row for row in detail.deliveries if row.intent == "notice"]
     requests: dict[int, _Request] = {}
-    for event in story.events_of(TurnEventKind.ASKED):
+    for event in detail.events_of(TurnEventKind.ASKED):
         asked, is_approval = event.data, event.data["kind"] == "approval"
         result: str | None
         if asked["id"] in answers:

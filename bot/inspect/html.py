@@ -1,4 +1,4 @@
-"""A message's Markdown as HTML. It is read as the channels read it, and its text stays text."""
+"""Renders a message's Markdown as safe HTML, with the same parser that the channels use."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -44,13 +44,16 @@ def _table(rows: Sequence[Sequence[str]]) -> Iterator[Markup]:
     yield Markup('<div class="wide" tabindex="0"><table>')
     for number, row in enumerate(rows):
         cell = Markup("<td>{}</td>" if number else "<th>{}</th>")
-        cells = (cell.format(_inline(parser.inline(each))) for each in row)
+        cells = (cell.format(_inline(parser.inline(text))) for text in row)
         yield Markup("<tr>{}</tr>").format(Markup().join(cells))
     yield Markup("</table></div>")
 
 
 def _inline(tokens: Sequence[Token]) -> Markup:
-    """Only a web address becomes a link. A picture is one too, so that nothing is fetched."""
+    """Render inline Markdown. Only web addresses become links.
+
+    An image becomes a link too, so that the page fetches nothing.
+    """
     line = rendering.render_inline(tokens)
     starts = {0, len(line.text), *(at for span in line.spans for at in (span.start, span.end))}
     waiting = [*reversed(line.spans)]

@@ -1,4 +1,4 @@
-"""The pages: the list, one turn, one input that got no turn, the jobs, and the charts."""
+"""Handles the inspection page's requests: the list, one turn or input, the jobs and the charts."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -21,10 +21,10 @@ from ..runtime.utils.console import visible
 from ..runtime.utils.errors import LastwordError
 from . import query, rows
 from .charts import charts
-from .chat import bubbles, loose_bubbles
+from .chat import bubbles, unassigned_bubbles
 from .photos import photo
 from .summary import verdict
-from .text_output import fate
+from .text_output import describe_outcome
 from .waterfall import waterfall
 
 _PERIODS = (7, 30, 90)
@@ -43,7 +43,7 @@ class Pages:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self._templates.globals |= {"root": root, "words": formatting, "listed": self._listed}
+        self._templates.globals |= {"root": root, "words": formatting, "listed": self._list_url}
         self._templates.filters["prose"] = lambda text: escape(formatting.prose(text))
 
     def routes(self) -> list[web.AbstractRouteDef]:
@@ -88,20 +88,21 @@ class Pages:
         )
 
     def _turn(self, request: web.Request) -> web.Response:
-        story = self._history.turn_detail(int(request.match_info["id"]))
-        before, after = self._history.neighbours(story.turn)
+        detail = self._history.turn_detail(int(request.match_info["id"]))
+        before, after = self._history.neighbours(detail.turn)
         return self._page(
             request,
             "turn",
-            turn=story.turn,
-            people={row.person: row.sender for row in story.inputs if row.person},
+            turn=detail.turn,
+            people={row.person: row.sender for row in detail.inputs if row.person},
             before=before,
             after=after,
-            verdict=verdict(story),
-            bubbles=bubbles(story, self._history),
-            waterfall=waterfall(story),
-            bot_runs=story.bot_runs,
-            live=not story.turn.ended_at or any(not each.settled_at for each in story.deliveries),
+            verdict=verdict(detail),
+            bubbles=bubbles(detail, self._history),
+            waterfall=waterfall(detail),
+            bot_runs=detail.bot_runs,
+            live=not detail.turn.ended_at
+            or any(not delivery.settled_at for delivery in detail.deliveries),
         )
 
     def _input(self, request: web.Request) -> web.Response:
@@ -113,21 +114,21 @@ class Pages:
             if not row.turn_id:
                 raise web.HTTPNotFound
             raise web.HTTPFound(f"{self._root}turns/{row.turn_id}")
-        [loose] = found
+        [unassigned] = found
         return self._page(
             request,
             "input",
             input=row,
-            fate=fate(loose),
-            bubbles=loose_bubbles(loose),
+            fate=describe_outcome(unassigned),
+            bubbles=unassigned_bubbles(unassigned),
             bot_runs=self._history.bot_runs(),
-            live=not row.settled_at or bool(loose.reply and not loose.reply.settled_at),
+            live=not row.settled_at or bool(unassigned.reply and not unassigned.reply.settled_at),
         )
 
     def _photo(self, request: web.Request) -> web.Response:
-        asked, history = request.match_info, self._history
-        row = (history.input if asked["table"] == "inputs" else history.delivery)(int(asked["id"]))
-        if not (found := row and photo(row, int(asked["number"]))):
+        match, history = request.match_info, self._history
+        row = (history.input if match["table"] == "inputs" else history.delivery)(int(match["id"]))
+        if not (found := row and photo(row, int(match["number"]))):
             raise web.HTTPNotFound
         return web.Response(content_type=found[0], body=found[1])
 
@@ -156,14 +157,15 @@ class Pages:
             periods=_PERIODS,
         )
 
-    def _listed(self, **filters: object) -> str:
-        """The link to the list with these filters."""
+    def _list_url(self, **filters: object) -> str:
+        """Return the URL of the list of turns with these filters."""
         given = {name: value for name, value in filters.items() if value}
         return f"{self._root}?{urlencode(given, errors='replace')}".removesuffix("?")
 
     def _page(
         self, request: web.Request, name: str, status: int = 200, **values: object
     ) -> web.Response:
+        """Render a template, with times in the reader's zone."""
         zone = query.zone_of(request)
 
         def local(stamp: str, form: str = "%Y-%m-%d %H:%M") -> str:
@@ -178,6 +180,8 @@ class Pages:
 def _in_thread(
     page: Callable[[web.Request], web.Response],
 ) -> Callable[[web.Request], Awaitable[web.Response]]:
+    """Wrap a page so that its database queries do not block the event loop."""
+
     async def handler(request: web.Request) -> web.Response:
         return await asyncio.to_thread(page, request)
 

@@ -1,4 +1,4 @@
-"""The pictures among a turn's files, for as long as they are on this machine."""
+"""Reads the images among a turn's files, so that the inspection page can show them."""
 
 import re
 from contextlib import suppress
@@ -8,25 +8,30 @@ from ..runtime.store.tables import DeliveryRow, InboxRow
 from ..runtime.workspace.attachment_files import workspace_of
 from ..runtime.workspace.safe_paths import open_regular_file
 
-MOST_BYTES = 20_000_000
-# By content, and only kinds that can hold no script.
-_KINDS = re.compile(
+MAX_BYTES = 20_000_000
+# An image is recognized by its content, and only in formats that cannot hold a script.
+_IMAGE_SIGNATURES = re.compile(
     rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.S
 )
 
 
 def is_photo(row: InboxRow | DeliveryRow, number: int) -> bool:
-    return bool(_KINDS.match(_read(row, number, 16)))
+    return bool(_IMAGE_SIGNATURES.match(_read(row, number, 16)))
 
 
 def photo(row: InboxRow | DeliveryRow, number: int) -> tuple[str, bytes] | None:
-    """With its content type."""
-    content = _read(row, number, MOST_BYTES)
-    return (f"image/{kind.lastgroup}", content) if (kind := _KINDS.match(content)) else None
+    """Return the content type and bytes of a message's file, if it exists and is an image."""
+    content = _read(row, number, MAX_BYTES)
+    return (
+        (f"image/{kind.lastgroup}", content) if (kind := _IMAGE_SIGNATURES.match(content)) else None
+    )
 
 
 def _read(row: InboxRow | DeliveryRow, number: int, size: int) -> bytes:
-    """The agent can write where attachments are, so no link inside the workspace is followed."""
+    """Read up to `size` bytes of a message's file, or nothing if it is missing or too large.
+
+    The agent can write where attachments are stored, so no link inside the workspace is followed.
+    """
     with suppress(OSError, ValueError, LookupError, TypeError):
         if isinstance(row, InboxRow):
             path = Path(row.details["attachments"][number]["path"])
@@ -36,5 +41,5 @@ def _read(row: InboxRow | DeliveryRow, number: int, size: int) -> bytes:
             path = Path(row.details["files"][number])
             root = path.parent
         with open_regular_file(root, path.relative_to(root)) as file:
-            return file.read(size) if path.stat().st_size <= MOST_BYTES else b""
+            return file.read(size) if path.stat().st_size <= MAX_BYTES else b""
     return b""

@@ -1,4 +1,4 @@
-"""The figures and the audit, as plain text."""
+"""Formats the statistics, each person's spending and the audit as text for the terminal."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +9,7 @@ from ..runtime.store.reports.stats import Figures, Latency, Stats
 from ..runtime.utils.clock import to_timestamp
 
 _GROUPS_SHOWN = 20
-_FATES = {
+_INPUT_OUTCOMES = {
     "in_flight": "in flight",
     "notice": "ended in a notice",
     "unreachable": "could not be reached",
@@ -36,7 +36,7 @@ def stats_text(stats: Stats, since: float) -> str:
         [
             heading,
             "\n".join(f"{name:17}{value}" for name, value in facts.items()),
-            _table("DAY", stats.by_day, most=len(stats.by_day)),
+            _table("DAY", stats.by_day, limit=len(stats.by_day)),
             _table("MODEL", stats.by_model),
             _table("CONVERSATION", stats.by_conversation),
         ]
@@ -47,24 +47,30 @@ def spending_text(people: Mapping[str, Spending]) -> str:
     rows = [["TOKENS BY PERSON", "TODAY", "CACHED", "LAST 30 DAYS", "CACHED"]]
     for id, spent in people.items():
         rows.append([person(id, spent.name)])
-        for each in (spent.today, spent.last_30_days):
-            rows[-1] += [f"{each.total:,}", share(each.cached_input_tokens, each.input_tokens)]
+        for period in (spent.today, spent.last_30_days):
+            rows[-1] += [
+                f"{period.total:,}",
+                share(period.cached_input_tokens, period.input_tokens),
+            ]
     return "\n".join(_aligned(rows)) if people else ""
 
 
 def audit_text(report: Audit) -> str:
-    fates = ", ".join(
-        f"{number:,} {_FATES.get(fate, fate)}" for fate, number in report.inputs.items()
+    outcome_counts = ", ".join(
+        f"{number:,} {_INPUT_OUTCOMES.get(outcome, outcome)}"
+        for outcome, number in report.inputs.items()
     )
-    inputs = count(sum(report.inputs.values()), "input") + (f": {fates}." if fates else ".")
+    inputs = count(sum(report.inputs.values()), "input") + (
+        f": {outcome_counts}." if outcome_counts else "."
+    )
     for reason, number in report.dropped.items():
         inputs += f"\nDropped {count(number, 'input')}: {one_line(reason)}"
     for reason, number in report.unreachable.items():
         inputs += f"\nCould not reply to {count(number, 'input')}: {one_line(reason)}"
     for noun, outcomes in (("job", report.jobs), ("background command", report.background)):
         if outcomes:
-            each = ", ".join(f"{number:,} {one_line(name)}" for name, number in outcomes.items())
-            inputs += f"\n{count(sum(outcomes.values()), noun)}: {each}."
+            counts = ", ".join(f"{number:,} {one_line(name)}" for name, number in outcomes.items())
+            inputs += f"\n{count(sum(outcomes.values()), noun)}: {counts}."
     if not report.findings:
         return f"{inputs}\nNo findings: the promise holds."
     findings = [one_line(str(finding)) for finding in report.findings]
@@ -84,13 +90,13 @@ def _latency(latency: Latency | None, form: str = "{} / {}") -> str:
     return form.format(duration(latency.p50), duration(latency.p95)) if latency else "-"
 
 
-def _table(title: str, groups: Mapping[str, Figures], most: int = _GROUPS_SHOWN) -> str:
+def _table(title: str, groups: Mapping[str, Figures], limit: int = _GROUPS_SHOWN) -> str:
     heading = [title, "TURNS", "ANSWERED", "FAILED", "OMITTED", "REMINDED"]
     heading += ["FIRST P50/P95", "FINAL P50/P95", "IN", "CACHED", "OUT"]
-    rows = [heading, *(_row(name, each) for name, each in list(groups.items())[:most])]
+    rows = [heading, *(_row(name, figures) for name, figures in list(groups.items())[:limit])]
     lines = _aligned(rows)
-    if len(groups) > most:
-        lines.append(f"… {len(groups) - most:,} more in --json")
+    if len(groups) > limit:
+        lines.append(f"… {len(groups) - limit:,} more in --json")
     return "\n".join(lines)
 
 

@@ -1,4 +1,4 @@
-"""Serves the pages on loopback, and only to whoever has the link."""
+"""Serves the inspection page on loopback, to those who have its secret link."""
 
 import hmac
 import secrets
@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler, Middleware
 from ..web.server import listening
 from .pages import Pages
 
-# With any port, because a tunnel may change it.
+# The Host header may have any port, because a tunnel can change it.
 _HOSTS = ("127.0.0.1", "localhost")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -26,7 +26,7 @@ _HEADERS = {
 
 @asynccontextmanager
 async def serving(database: Path, port: int = 0) -> AsyncIterator[str]:
-    """Yields the link."""
+    """Serve the page while the block runs, and yield its link."""
     # The token is in the path: a cookie would also go to every other port of this host.
     token = secrets.token_urlsafe(24)
     pages = Pages(database, root=f"/{token}/")
@@ -38,6 +38,8 @@ async def serving(database: Path, port: int = 0) -> AsyncIterator[str]:
 
 
 def _guard(token: str) -> Middleware:
+    """Return a middleware that refuses requests with a foreign Host header or a wrong token."""
+
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.headers.get("Host", "").partition(":")[0] not in _HOSTS:

@@ -1,4 +1,4 @@
-"""Says in plain sentences what released or ended a turn, and what held it up."""
+"""Summarizes in plain sentences how a turn ended and what delayed it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _RELEASES = {
     "fallback": "The model sent no final, even after a reminder, so its closing prose was "
     "delivered as the answer.",
 }
-_SEND_TROUBLES = {
+_SEND_PROBLEMS = {
     "lost": ("lost response", "lost responses"),
     "server_error": ("server error", "server errors"),
     "never_left": ("request that never left", "requests that never left"),
@@ -26,37 +26,45 @@ _SEND_TROUBLES = {
 }
 
 
-def verdict(story: TurnDetail) -> str:
+def verdict(detail: TurnDetail) -> str:
+    """Return a paragraph that says how the turn ended, or what it is still waiting for."""
     return " ".join(
-        [*_refused_final(story), _ending(story), *_detours(story), *_send_troubles(story)]
+        [
+            *_refused_final(detail),
+            _ending(detail),
+            *_reminders_and_recoveries(detail),
+            *_send_problems(detail),
+        ]
     )
 
 
-def _ending(story: TurnDetail) -> str:
-    turn = story.turn
+def _ending(detail: TurnDetail) -> str:
+    turn = detail.turn
     match turn.outcome:
         case None:
-            return _still_open(story)
+            return _still_open(detail)
         case "answered":
             release = _RELEASES.get(turn.released_by or "", "The turn was answered.")
             return release.format(channel=channel_name(turn.conversation))
         case "silent":
             return "Nobody had addressed the bot and the model had nothing to say, so it skipped."
-        case "stopped" if why := next(filter(None, (it.dropped for it in story.inputs)), None):
+        case "stopped" if why := next(filter(None, (row.dropped for row in detail.inputs)), None):
             return f"The turn was ended with no notice: {one_line(why)}."
         case "stopped":
-            return f"A person stopped the turn. {_notice(story)}"
+            return f"A person stopped the turn. {_notice(detail)}"
     cause = one_line(turn.error or "no cause was recorded", 400).rstrip(".")
-    return f"The turn failed: {cause}. {_notice(story)}"
+    return f"The turn failed: {cause}. {_notice(detail)}"
 
 
-def _notice(story: TurnDetail) -> str:
+def _notice(detail: TurnDetail) -> str:
+    """Return a sentence that says whether the turn's closing notice reached the chat."""
     notices = [
-        each
-        for each in story.deliveries
-        if each.intent == "notice" and each.action == "send"
+        row
+        for row in detail.deliveries
+        if row.intent == "notice" and row.action == "send"
         if all(
-            key["data"].startswith(COMMAND_BUTTON_PREFIX) for key in each.details.get("buttons", ())
+            button["data"].startswith(COMMAND_BUTTON_PREFIX)
+            for button in row.details.get("buttons", ())
         )
     ]
     if not notices:
@@ -66,36 +74,37 @@ def _notice(story: TurnDetail) -> str:
         return "The chat got a notice."
     if not notice.settled_at:
         return "Its notice is still in the outbox."
-    fate = "may not have arrived" if notice.state == "unknown" else "could not be delivered"
-    return f"Its notice {fate}: {one_line(notice.error or 'no cause was recorded').rstrip('.')}."
+    problem = "may not have arrived" if notice.state == "unknown" else "could not be delivered"
+    return f"Its notice {problem}: {one_line(notice.error or 'no cause was recorded').rstrip('.')}."
 
 
-def _still_open(story: TurnDetail) -> str:
-    wait = waits_for(story)
-    if not story.bot_runs:
+def _still_open(detail: TurnDetail) -> str:
+    wait = waits_for(detail)
+    if not detail.bot_runs:
         return (
             f"The bot is not running. The turn was waiting for {wait.what}. "
             "It is taken up again when you start `lastword run`."
         )
     sentence = f"The turn is still open: it waits for {wait.what}, {duration(wait.seconds)} so far."
-    return " ".join([sentence, *(f"{each} runs in the background." for each in wait.background)])
+    return " ".join([sentence, *(f"{step} runs in the background." for step in wait.background)])
 
 
-def _refused_final(story: TurnDetail) -> Iterator[str]:
-    finals = [each for each in story.deliveries if each.intent == "final"]
-    if len(finals) > 1 and finals[0].id in _refused(story):
+def _refused_final(detail: TurnDetail) -> Iterator[str]:
+    finals = [row for row in detail.deliveries if row.intent == "final"]
+    if len(finals) > 1 and finals[0].id in _refused(detail):
         cause = one_line(finals[0].error or "no cause was recorded").rstrip(".")
         channel = channel_name(finals[0].target)
         yield f"{channel} refused the first final ({cause}), and the model answered again."
 
 
-def _refused(story: TurnDetail) -> list[int]:
-    attempts = story.attempts
-    return [each["delivery_id"] for each in attempts if each["result"] == "refused"]
+def _refused(detail: TurnDetail) -> list[int]:
+    """Return the ids of the deliveries that the channel refused."""
+    attempts = detail.attempts
+    return [attempt["delivery_id"] for attempt in attempts if attempt["result"] == "refused"]
 
 
-def _detours(story: TurnDetail) -> Iterator[str]:
-    turn = story.turn
+def _reminders_and_recoveries(detail: TurnDetail) -> Iterator[str]:
+    turn = detail.turn
     if turn.reminders and turn.released_by != "fallback":
         yield "The model had to be reminded to answer."
     if turn.recoveries:
@@ -103,23 +112,23 @@ def _detours(story: TurnDetail) -> Iterator[str]:
         yield f"It was taken up again {times} after a crash."
 
 
-def _send_troubles(story: TurnDetail) -> Iterator[str]:
-    attempts = story.attempts
-    waits = [each.get("wait_s", 0) for each in attempts if each["result"] == "flood_wait"]
-    troubles = []
+def _send_problems(detail: TurnDetail) -> Iterator[str]:
+    attempts = detail.attempts
+    waits = [attempt.get("wait_s", 0) for attempt in attempts if attempt["result"] == "flood_wait"]
+    problems = []
     if len(waits) == 1:
-        troubles.append(f"a flood wait of {duration(waits[0])}")
+        problems.append(f"a flood wait of {duration(waits[0])}")
     elif waits:
-        troubles.append(f"{len(waits)} flood waits of {duration(sum(waits))} in all")
-    results = Counter(each["result"] for each in attempts)
-    results["refused"] -= any(_refused_final(story))  # it has its own sentence
-    for result, (one, many) in _SEND_TROUBLES.items():
+        problems.append(f"{len(waits)} flood waits of {duration(sum(waits))} in all")
+    results = Counter(attempt["result"] for attempt in attempts)
+    results["refused"] -= any(_refused_final(detail))  # it has its own sentence
+    for result, (one, many) in _SEND_PROBLEMS.items():
         if number := results[result]:
-            troubles.append(f"a {one}" if number == 1 else f"{number} {many}")
-    if not troubles:
+            problems.append(f"a {one}" if number == 1 else f"{number} {many}")
+    if not problems:
         return
-    *others, last = troubles
+    *others, last = problems
     met = f"{', '.join(others)} and {last}" if others else last
-    marked = sum(each["repeat"] and each["result"] == "confirmed" for each in attempts)
+    marked = sum(attempt["repeat"] and attempt["result"] == "confirmed" for attempt in attempts)
     repeats = f", so {count(marked, 'message')} went out marked as a possible repeat"
     yield f"Sending met {met}{repeats if marked else ''}."

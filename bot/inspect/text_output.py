@@ -1,4 +1,4 @@
-"""Turns, input that got none, and approvals, as lines of plain text."""
+"""Formats turns, input without a turn, and approvals as lines of text for the terminal."""
 
 from typing import Any
 
@@ -36,7 +36,11 @@ def turn_line(summary: TurnSummary) -> str:
 
 
 def found_line(found: TurnSummary | UnassignedInput) -> str:
-    """Input with no turn has no page of `turns show`, so a second line says what became of it."""
+    """Format one search result.
+
+    Input without a turn cannot be opened with `turns show`, so a second line says what became of
+    it.
+    """
     if isinstance(found, TurnSummary):
         return turn_line(found)
     row = found.input
@@ -44,7 +48,7 @@ def found_line(found: TurnSummary | UnassignedInput) -> str:
     line = _LINE.format(
         "-", row.received_at[:19], one_line(row.conversation), "no turn", "-", asked
     )
-    return f"{line}\n{'':9}{fate(found)}"
+    return f"{line}\n{'':9}{describe_outcome(found)}"
 
 
 def found_json(found: TurnSummary | UnassignedInput) -> dict[str, Any]:
@@ -65,17 +69,18 @@ def approval_text(row: ApprovalRow) -> str:
     )
 
 
-def fate(loose: UnassignedInput) -> str:
-    row, reply = loose.input, loose.reply
+def describe_outcome(unassigned: UnassignedInput) -> str:
+    """Return a sentence that says what became of an input that had no turn."""
+    row, reply = unassigned.input, unassigned.reply
     if row.dropped:
         return f"It was dropped with no reply: {one_line(row.dropped).rstrip('.')}."
     if not row.settled_at:
         return "It is still waiting."
     if not reply:
         return "It was closed with no reply."
-    said = f"“{one_line(reply.text)}”"
+    quoted = f"“{one_line(reply.text)}”"
     if reply.state == "confirmed":
-        return f"The bot replied {said}"
+        return f"The bot replied {quoted}"
     state = "has not got through" if reply.settled_at else "is still in the outbox"
     cause = f" ({one_line(reply.error)})" if reply.error else ""
-    return f"The bot's reply {state}{cause}: {said}"
+    return f"The bot's reply {state}{cause}: {quoted}"

@@ -1,4 +1,4 @@
-"""A turn's records as one list of entries, which the terminal and the page both show."""
+"""Turns a turn's records into timeline entries, which both the terminal and the page show."""
 
 import json
 from collections import Counter
@@ -23,7 +23,7 @@ _RUNS = {
     "reminder": "The agent ended with no final, so the model was reminded",
     "recovery": "The thread was resumed",
 }
-_MISHAPS: dict[str, str] = {
+_INTERRUPTIONS: dict[str, str] = {
     TurnEventKind.DIED: "The agent exited",
     TurnEventKind.STALLED: "The agent showed no sign of life",
     TurnEventKind.RESTARTED: "Lastword restarted and found the turn open",
@@ -40,28 +40,31 @@ _IN_DOUBT = ("lost", "server_error", "crash")
 
 
 @dataclass(slots=True)
-class Entry:
+class TimelineEntry:
+    """One line of a timeline, such as an input, a model request, a tool call or a send."""
+
     lane: str  # input, model, tool, ask, send or turn
     start: float
-    end: float | None  # None while it goes on
+    end: float | None  # None while it is unfinished
     title: str
     note: str = ""
     text: str = ""  # people's, the model's or a command's own words
     tone: str = "plain"  # or good, warn, bad
-    attempts: list["Entry"] = field(default_factory=list)
-    key: str = ""  # the same at every reading of an open turn
-    is_prose: bool = False  # and so its direction marks may take effect
+    attempts: list["TimelineEntry"] = field(default_factory=list)
+    key: str = ""  # identifies the entry across refreshes of an open turn
+    is_prose: bool = False  # prose may use Unicode direction marks, unlike code
 
 
-def entries(story: TurnDetail) -> list[Entry]:
-    reader = _Reader(story)
-    for event in story.events:
-        reader.read(event)
-    return reader.finish()
+def entries(detail: TurnDetail) -> list[TimelineEntry]:
+    builder = _TimelineBuilder(detail)
+    for event in detail.events:
+        builder.read(event)
+    return builder.finish()
 
 
-def as_text(story: TurnDetail) -> str:
-    turn = story.turn
+def as_text(detail: TurnDetail) -> str:
+    """Format a turn's whole timeline for `lastword turns show`."""
+    turn = detail.turn
     began = from_timestamp(turn.started_at)
     state = "open"
     if turn.ended_at:
@@ -73,14 +76,14 @@ def as_text(story: TurnDetail) -> str:
         f"{count(turn.model_requests, 'model request')}, {cost}",
         "",
     ]
-    for entry in entries(story):
+    for entry in entries(detail):
         lines += _lines(entry, entry.lane, began)
         for attempt in entry.attempts:
             lines += _lines(attempt, "", began)
-    return "\n".join([*lines, "", fill(verdict(story), 100, break_long_words=False)])
+    return "\n".join([*lines, "", fill(verdict(detail), 100, break_long_words=False)])
 
 
-def _lines(entry: Entry, lane: str, began: float) -> list[str]:
+def _lines(entry: TimelineEntry, lane: str, began: float) -> list[str]:
     took = "unfinished" if entry.end is None else duration(entry.end - entry.start)
     facts = one_line(entry.title) + (f": {one_line(entry.note, 400)}" if entry.note else "")
     head = f"{entry.start - began:9.3f}  {lane:5}  {'' if lane else '  '}{facts}"
@@ -92,20 +95,22 @@ def _lines(entry: Entry, lane: str, began: float) -> list[str]:
     return [head if took == "0 ms" else f"{head} [{took}]", *quoted]
 
 
-class _Reader:
-    """Pairs each start with its end."""
+class _TimelineBuilder:
+    """Reads a turn's events in order, and pairs each start with its end to make an entry."""
 
-    def __init__(self, story: TurnDetail) -> None:
-        self._inputs = {row.id: row for row in story.inputs}
-        self._unqueued = list(story.deliveries)
-        self._sends = {row.id: (row, _send(row, story)) for row in story.deliveries}
-        self._entries: list[Entry] = []
-        self._open: dict[tuple[str, object], Entry] = {}
-        self._run: Entry | None = None  # lasts until the agent first does something
-        self._request: Entry | None = None
+    def __init__(self, detail: TurnDetail) -> None:
+        self._inputs = {row.id: row for row in detail.inputs}
+        self._unqueued = list(detail.deliveries)
+        self._sends = {row.id: (row, _send(row, detail)) for row in detail.deliveries}
+        self._entries: list[TimelineEntry] = []
+        self._open: dict[tuple[str, object], TimelineEntry] = {}
+        self._run: TimelineEntry | None = None  # lasts until the agent first does something
+        self._request: TimelineEntry | None = None
         self._requests = 0
         self._tries: Counter[tuple[int, int]] = Counter()  # by delivery and part
-        self._approvals: dict[object, Entry | None] = {}  # each with the work that waits for it
+        self._approvals: dict[
+            object, TimelineEntry | None
+        ] = {}  # each with the work that waits for it
         self._not_allowed: dict[str, str] = {}  # by that work's key
 
     def read(self, event: TurnEventRow) -> None:
@@ -124,7 +129,7 @@ class _Reader:
             case TurnEventKind.RUN:
                 tone = "plain" if data["reason"] == "start" else "warn"
                 self._model_answered(at)
-                self._run = Entry("turn", at, None, _RUNS[data["reason"]], tone=tone)
+                self._run = TimelineEntry("turn", at, None, _RUNS[data["reason"]], tone=tone)
                 self._entries.append(self._run)
             case (
                 TurnEventKind.REQUEST
@@ -138,7 +143,7 @@ class _Reader:
             case TurnEventKind.STEP_STARTED | TurnEventKind.STEP_FINISHED:
                 self._step(kind, at, data)
             case TurnEventKind.ASKED | TurnEventKind.ANSWERED:
-                self._ask(kind, at, data)
+                self._request_to_person(kind, at, data)
             case TurnEventKind.ATTEMPT:
                 if data["delivery_id"] in self._sends:
                     delivery, send = self._sends[data["delivery_id"]]
@@ -146,30 +151,39 @@ class _Reader:
                     send.attempts.append(_attempt(delivery, self._tries[part], at, data))
             case TurnEventKind.DIED | TurnEventKind.STALLED | TurnEventKind.RESTARTED:
                 self._cut_off(at)
-                self._entries.append(Entry("turn", at, at, _MISHAPS[kind], tone="bad"))
+                self._entries.append(
+                    TimelineEntry("turn", at, at, _INTERRUPTIONS[kind], tone="bad")
+                )
             case TurnEventKind.QUEUED:
                 title = "Waited for a worker"
-                self._entries.append(Entry("turn", at, at, title, text=data["notice"], tone="warn"))
+                self._entries.append(
+                    TimelineEntry("turn", at, at, title, text=data["notice"], tone="warn")
+                )
             case TurnEventKind.PLACED:
                 note = f"moved from {data['moved_from']}" if data["moved_from"] else ""
                 title, tone = f"On the worker {data['worker']}", "warn" if note else "plain"
-                self._entries.append(Entry("turn", at, at, title, note, tone=tone))
+                self._entries.append(TimelineEntry("turn", at, at, title, note, tone=tone))
             case TurnEventKind.RELEASE:
-                self._entries.append(Entry("turn", at, at, "Released", data["released_by"]))
+                self._entries.append(TimelineEntry("turn", at, at, "Released", data["released_by"]))
             case TurnEventKind.ENDED:
                 self._cut_off(at)
                 tone = {"answered": "good", "failed": "bad"}.get(data["outcome"], "plain")
                 error = data.get("error") or ""
-                self._entries.append(Entry("turn", at, at, "Ended", data["outcome"], error, tone))
+                self._entries.append(
+                    TimelineEntry("turn", at, at, "Ended", data["outcome"], error, tone)
+                )
             case _:
-                self._entries.append(Entry("turn", at, at, kind, text=_json(data)))
+                self._entries.append(TimelineEntry("turn", at, at, kind, text=_json(data)))
 
-    def finish(self) -> list[Entry]:
+    def finish(self) -> list[TimelineEntry]:
         self._queue_sends(before=float("inf"))
         return self._entries
 
     def _queue_sends(self, before: float) -> None:
-        """A send has no event of its own. It follows the events of the instant that queued it."""
+        """Add entries for the deliveries that were queued before this time.
+
+        A delivery has no event of its own, so it is placed after the events of the same instant.
+        """
         while self._unqueued and from_timestamp(self._unqueued[0].created_at) < before:
             self._entries.append(self._sends[self._unqueued.pop(0).id][1])
 
@@ -177,27 +191,33 @@ class _Reader:
         self._model_answered(at)
         if kind == TurnEventKind.REQUEST:
             self._requests += 1
-            self._request = Entry("model", at, None, f"Request {self._requests}")
+            self._request = TimelineEntry("model", at, None, f"Request {self._requests}")
             self._entries.append(self._request)
         elif kind == TurnEventKind.USAGE:
             note = tokens(data["input_tokens"], data["cached_input_tokens"], data["output_tokens"])
             if self._request and not self._request.note:
                 self._request.note = note
             else:
-                self._entries.append(Entry("model", at, at, "Usage", note))
+                self._entries.append(TimelineEntry("model", at, at, "Usage", note))
         elif kind == TurnEventKind.PROSE:
             title = "Closing prose" if data["closing"] else "Commentary"
-            self._entries.append(Entry("model", at, at, title, text=data["text"], is_prose=True))
+            self._entries.append(
+                TimelineEntry("model", at, at, title, text=data["text"], is_prose=True)
+            )
         else:
             retry = data["will_retry"]
             note = data["trouble"].replace("_", " ") + (", will retry" if retry else "")
             tone = "warn" if retry else "bad"
             self._entries.append(
-                Entry("model", at, at, "Provider error", note, data["detail"], tone)
+                TimelineEntry("model", at, at, "Provider error", note, data["detail"], tone)
             )
 
     def _model_answered(self, at: float) -> None:
-        """Usage comes only after the response's tools have run, and that is not model time."""
+        """End the open model request at its first sign of a response.
+
+        The usage event would be too late, because it comes only after the response's tools have
+        run.
+        """
         for entry in (self._run, self._request):
             if entry and entry.end is None:
                 entry.end = at
@@ -206,7 +226,7 @@ class _Reader:
         if kind == TurnEventKind.CALL:
             self._model_answered(at)
             arguments = data["arguments"]
-            entry = Entry("tool", at, None, f"{data['namespace']}.{data['name']}")
+            entry = TimelineEntry("tool", at, None, f"{data['namespace']}.{data['name']}")
             if data["namespace"] == "chat" and isinstance(arguments, dict):
                 # Its text is shown with the send.
                 shown = [f"{k}={_json(v)}" for k, v in arguments.items() if k != "text"]
@@ -227,7 +247,7 @@ class _Reader:
         key = ("step", data["id"])
         if ("tool", key) not in self._open:
             title = data["kind"].replace("_", " ").capitalize()
-            self._begin(key, Entry("tool", at, None, title, text=data["text"]))
+            self._begin(key, TimelineEntry("tool", at, None, title, text=data["text"]))
         if kind == TurnEventKind.STEP_FINISHED and (step := self._end("tool", key, at)):
             code = data.get("exit_code")
             step.note = f"exit {code}" if code is not None else "" if data["ok"] else "failed"
@@ -236,13 +256,13 @@ class _Reader:
                 step.note, step.tone = self._not_allowed[step.key], "warn"
             step.text = f"{data['text']}\n{data.get('output') or ''}".strip()
 
-    def _ask(self, kind: str, at: float, data: dict[str, Any]) -> None:
+    def _request_to_person(self, kind: str, at: float, data: dict[str, Any]) -> None:
         if kind == TurnEventKind.ASKED:
             self._model_answered(at)
             title = data["kind"].capitalize()
             if data["kind"] == "approval":
                 self._approvals[data["id"]] = self._work_asked_about(data["text"])
-            self._begin(data["id"], Entry("ask", at, None, title, text=data["text"]))
+            self._begin(data["id"], TimelineEntry("ask", at, None, title, text=data["text"]))
         elif ask := self._end("ask", data["id"], at):
             if data["answer"] is None:
                 ask.note, ask.tone = "nobody answered", "warn"
@@ -251,21 +271,22 @@ class _Reader:
             if (work := self._approvals.pop(data["id"], None)) and data["answer"] in (None, DENY):
                 self._not_allowed[work.key] = "denied" if data["answer"] else "not approved"
 
-    def _work_asked_about(self, request: str) -> Entry | None:
-        """Of the work under way, the latest that the request quotes, or else the latest."""
-        work = [each for each in reversed(self._open.values()) if each.lane == "tool"]
-        return next((each for each in work if each.text in request), work[0] if work else None)
+    def _work_asked_about(self, request: str) -> TimelineEntry | None:
+        """Guess which running tool an approval is for: the latest it quotes, else the latest."""
+        work = [entry for entry in reversed(self._open.values()) if entry.lane == "tool"]
+        return next((entry for entry in work if entry.text in request), work[0] if work else None)
 
-    def _begin(self, key: object, entry: Entry) -> None:
+    def _begin(self, key: object, entry: TimelineEntry) -> None:
         self._open[entry.lane, key] = entry
         self._entries.append(entry)
 
-    def _end(self, lane: str, key: object, at: float) -> Entry | None:
+    def _end(self, lane: str, key: object, at: float) -> TimelineEntry | None:
         if entry := self._open.pop((lane, key), None):
             entry.end = at
         return entry
 
     def _cut_off(self, at: float) -> None:
+        """End every unfinished entry, and mark it as having no result."""
         self._model_answered(at)
         for entry in self._open.values():
             entry.end, entry.tone = at, "warn"
@@ -278,42 +299,45 @@ def file_names(row: DeliveryRow) -> list[str]:
 
 
 def typed(row: InboxRow) -> str:
+    """Return an input's text as the person typed it, with the slash of a command."""
     return f"/{row.text}" if row.kind == "command" else row.text
 
 
-def send_title(row: DeliveryRow, story: TurnDetail) -> str:
+def send_title(row: DeliveryRow, detail: TurnDetail) -> str:
     title = (row.intent if row.action == "send" else row.action).replace("_", "-").capitalize()
-    return title if row.target == story.turn.conversation else f"{title} to {row.target}"
+    return title if row.target == detail.turn.conversation else f"{title} to {row.target}"
 
 
-def _input(row: InboxRow, at: float, how: str) -> Entry:
+def _input(row: InboxRow, at: float, how: str) -> TimelineEntry:
     notes = {"steer": ["steered in"], "answer": ["answers a question"]}.get(how, [])
     if (waited := at - from_timestamp(row.received_at)) >= 1:
         notes.append(f"waited {duration(waited)}")
-    notes += [f"with {each['name']}" for each in row.details.get("attachments", ())]
+    notes += [f"with {attachment['name']}" for attachment in row.details.get("attachments", ())]
     origin = row.source if row.kind == "event" else row.sender or row.source
     title = f"{row.kind.capitalize()} from {origin}"
-    return Entry("input", at, at, title, ", ".join(notes), typed(row), is_prose=True)
+    return TimelineEntry("input", at, at, title, ", ".join(notes), typed(row), is_prose=True)
 
 
-def _send(row: DeliveryRow, story: TurnDetail) -> Entry:
+def _send(row: DeliveryRow, detail: TurnDetail) -> TimelineEntry:
     note = row.state + (f" in {len(row.parts)} parts" if len(row.parts) > 1 else "")
     if row.attempts > len(row.message_ids) + (row.state in ("failed", "sending")):
         note += f" after {count(row.attempts, 'attempt')}"
-    if receipts := [each for each in row.message_ids if each]:
+    if receipts := [message_id for message_id in row.message_ids if message_id]:
         note += f", message {', '.join(receipts)}"
     note += "".join(f", with {name}" for name in file_names(row))
     if row.error and row.state != "confirmed":
         note += f" ({row.error})"
     tone = {"failed": "bad", "unknown": "warn"}.get(row.state, "plain")
     end = from_timestamp(row.settled_at) if row.settled_at else None
-    asked = (event.data["text"] for event in story.events_of(TurnEventKind.ASKED))
+    asked = (event.data["text"] for event in detail.events_of(TurnEventKind.ASKED))
     text = "" if row.intent == "notice" and row.text in asked else row.text  # shown with the ask
-    start, title = from_timestamp(row.created_at), send_title(row, story)
-    return Entry("send", start, end, title, note, text, tone, key=f"send-{row.id}", is_prose=True)
+    start, title = from_timestamp(row.created_at), send_title(row, detail)
+    return TimelineEntry(
+        "send", start, end, title, note, text, tone, key=f"send-{row.id}", is_prose=True
+    )
 
 
-def _attempt(row: DeliveryRow, number: int, at: float, data: dict[str, Any]) -> Entry:
+def _attempt(row: DeliveryRow, number: int, at: float, data: dict[str, Any]) -> TimelineEntry:
     result = data["result"]
     title = f"Attempt {number}"
     if len(row.parts) > 1:
@@ -333,7 +357,7 @@ def _attempt(row: DeliveryRow, number: int, at: float, data: dict[str, Any]) -> 
         note += ", marked as a possible repeat"
     tone = {"confirmed": "good", "refused": "bad", "unreachable": "bad"}.get(result, "warn")
     start = max(at - data["took_s"], from_timestamp(row.created_at))
-    return Entry(
+    return TimelineEntry(
         "send", start, end, title, note, tone=tone, key=f"send-{row.id}-{data['part']}-{number}"
     )
 

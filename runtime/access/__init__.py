@@ -1,1 +1,1 @@
-"""Access control: roles, invitations and token budgets."""
+"""Controls who may use the bot, through roles, invitations and token budgets."""

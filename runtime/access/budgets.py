@@ -1,4 +1,4 @@
-"""Counts each person's tokens, and holds them to `access.tokens_per_day`. Days are UTC."""
+"""Counts the tokens that each person uses in a UTC day, and enforces `access.tokens_per_day`."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -19,13 +19,13 @@ class TokenBudget:
     def __init__(
         self,
         spent: Mapping[tuple[str, str], int],
-        roster: AccessControl,
+        access: AccessControl,
         store: Store,
         zone: tzinfo,
         clock: Clock,
     ) -> None:
         self._spent = Counter(spent)  # by day and person
-        self._roster = roster
+        self._access = access
         self._store = store
         self._zone = zone
         self._clock = clock
@@ -35,11 +35,15 @@ class TokenBudget:
         self._store.add_spending(self._today(), person, name, usage)
 
     def limit(self, person: str) -> int | None:
-        is_owner = self._roster.role(person) is Role.OWNER
-        return None if is_owner else self._roster.options.tokens_per_day
+        """Return the person's daily limit in tokens, or None if they have none."""
+        is_owner = self._access.role(person) is Role.OWNER
+        return None if is_owner else self._access.options.tokens_per_day
 
     def refusal(self, person: str | None, *, under_way: bool = False) -> str | None:
-        """The notice for one who is past the limit. A turn under way may go on to twice that."""
+        """Return the notice for a person who has reached their limit, or None if they have not.
+
+        A turn that is already under way may continue up to twice the limit.
+        """
         if not (person and (limit := self.limit(person))):
             return None
         if self._spent[self._today(), person] < limit * (2 if under_way else 1):
@@ -47,7 +51,7 @@ class TokenBudget:
         now = self._clock.now()
         midnight = (now // _DAY_S + 1) * _DAY_S
         resets = f"{format_time(midnight, self._zone)}, in {format_duration(midnight - now)}"
-        name = notices.who(person, self._roster.name(person))
+        name = notices.who(person, self._access.name(person))
         return notices.over_limit(name, limit, resets, under_way=under_way)
 
     def _today(self) -> str:

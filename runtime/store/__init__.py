@@ -1,1 +1,1 @@
-"""The only place that knows SQL."""
+"""The SQLite database: its tables, migrations, writes and queries. All SQL lives here."""

@@ -138,11 +138,14 @@ class AccessStore:
 
 
 class ProjectGrants:
-    """A project is identified by its main folder, so its worktrees share its grants."""
+    """The approvals that hold for a whole project, in every conversation and across restarts.
 
-    def __init__(self, found: Iterable[tuple[str, Grant]], writer: Writer, clock: Clock) -> None:
+    A project is identified by its main folder, so its worktrees share its grants.
+    """
+
+    def __init__(self, stored: Iterable[tuple[str, Grant]], writer: Writer, clock: Clock) -> None:
         self._grants: defaultdict[str, dict[str, Grant]] = defaultdict(dict)
-        for project_folder, grant in found:
+        for project_folder, grant in stored:
             self._grants[project_folder][grant.key] = grant
         self._writer = writer
         self._clock = clock

@@ -1,4 +1,4 @@
-"""The conversations that a chat has left, for /resume. Their turns give their words and age."""
+"""Finds the threads that a chat has left, so that /resume can list them."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,38 +13,44 @@ from .query_helpers import TYPED_OR_SPOKEN
 from .records import ArchivedThread
 from .tables import ArchivedThreadRow, InboxRow, TurnRow
 
-ITS_TURNS = select(func.max(TurnRow.id)).where(
+LAST_TURN_OF_THREAD = select(func.max(TurnRow.id)).where(
     TurnRow.first_turn == ArchivedThreadRow.first_turn,
     TurnRow.conversation == ArchivedThreadRow.conversation,
 )
-_WORDS_CHARS = 200
+_PREVIEW_CHARS = 200
 
 
 @dataclass(frozen=True, slots=True)
 class ThreadSummary:
+    """An archived thread, with what its turns say about it."""
+
     earlier: ArchivedThread
     first_words: str
     used_at: float
     workspace: Path | None  # of its last turn
 
 
-def find(db: Session, address: Address, most: int, **which: object) -> list[ThreadSummary]:
-    """Those with such columns, the last used first. One that has had no turn is left out."""
-    last_turn = ITS_TURNS.correlate(ArchivedThreadRow).scalar_subquery()
-    query = select(ArchivedThreadRow, last_turn).filter_by(conversation=str(address), **which)
-    found = []
-    for row, last in db.exec(query.order_by(last_turn.desc()).limit(most)).all():
+def find(db: Session, address: Address, limit: int, **columns: object) -> list[ThreadSummary]:
+    """Return the chat's threads that have these column values, with the last used first.
+
+    A thread that has had no turn is left out.
+    """
+    last_turn = LAST_TURN_OF_THREAD.correlate(ArchivedThreadRow).scalar_subquery()
+    query = select(ArchivedThreadRow, last_turn).filter_by(conversation=str(address), **columns)
+    summaries = []
+    for row, last in db.exec(query.order_by(last_turn.desc()).limit(limit)).all():
         if last and (turn := db.get(TurnRow, last)):
-            earlier = ArchivedThread(**row.model_dump(exclude={"conversation"}))
+            thread = ArchivedThread(**row.model_dump(exclude={"conversation"}))
             workspace = Path(turn.workspace) if turn.workspace else None
             with suppress(ValueError):  # a damaged row must not hide the others
                 used_at = from_timestamp(turn.ended_at or turn.started_at)
-                found.append(ThreadSummary(earlier, _first_words(db, row), used_at, workspace))
-    return found
+                summaries.append(ThreadSummary(thread, _first_words(db, row), used_at, workspace))
+    return summaries
 
 
 def _first_words(db: Session, row: ArchivedThreadRow) -> str:
-    words = func.substr(TYPED_OR_SPOKEN, 1, _WORDS_CHARS)
+    """Return the start of the first input in the thread that has any text."""
+    words = func.substr(TYPED_OR_SPOKEN, 1, _PREVIEW_CHARS)
     query = (
         select(words)
         .select_from(TurnRow)

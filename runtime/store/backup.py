@@ -1,4 +1,4 @@
-"""Copies of the database that a bot can later carry on from."""
+"""Copies the database for a backup, and prepares a backup to be used as the database again."""
 
 import shutil
 import sqlite3
@@ -41,7 +41,7 @@ _GRANTS = TypeAdapter(list[Grant])
 
 
 def snapshot(database: Path, copy: Path) -> None:
-    """Of a database that may be in use. The copy is fit to be put in its place by hand."""
+    """Copy a database that may be in use. The copy can safely be put in its place by hand."""
     schema.require_file(database)
     current = schema.check(database)
     with open_database(database) as source, open_database(copy, write=True) as target:
@@ -50,13 +50,13 @@ def snapshot(database: Path, copy: Path) -> None:
         except sqlite3.OperationalError as error:
             raise LastwordError(f"Cannot copy {database}: {error}. Nothing was kept.") from None
     schema.verify(copy, name=database)
-    # An older schema has no place for the marks, and is left so that its release can open it.
+    # A database with an older schema is left as it is, so that its own release can open it.
     if current:
         _mark_restored(copy, {})
 
 
 def copy_other(database: Path, copy: Path) -> None:
-    """Of any SQLite file that may be in use, such as a channel's keys."""
+    """Copy any other SQLite file that may be in use, such as a channel's keys."""
     try:
         with closing(sqlite3.connect(database)) as source, closing(sqlite3.connect(copy)) as target:
             source.backup(target)
@@ -65,23 +65,26 @@ def copy_other(database: Path, copy: Path) -> None:
 
 
 def prepare_restore(backup: Path, copy: Path, *, replacing: Path) -> decisions.Replaced:
-    """Make an up-to-date database of a backup, which is only read."""
+    """Turn a copy of the backup into a current database that can take the place of `replacing`.
+
+    The backup itself is only read.
+    """
     shutil.copyfile(backup, copy)
-    with suppress(FileNotFoundError):  # a database that was moved aside has its last commits here
+    with suppress(FileNotFoundError):  # A database that was moved aside has its last commits here.
         shutil.copyfile(f"{backup}-wal", f"{copy}-wal")
     if not copy.stat().st_size:
         raise LastwordError(f"{copy} is empty.")
     schema.verify(copy)
     schema.migrate(copy)
     used: dict[str, int] = {}
-    with suppress(LastwordError), open_database(replacing) as db:  # it may well be damaged, or gone
+    with suppress(LastwordError), open_database(replacing) as db:  # It may be damaged or missing.
         used = _last_ids(db)
     _mark_restored(copy, used)
     return decisions.carry_over(replacing, copy)
 
 
 def workspaces(database: Path) -> list[Path]:
-    """Return the folders of this machine in which turns have worked, as far as that can be read."""
+    """Return the local folders in which turns have worked, as far as they can be read."""
     with suppress(LastwordError), open_database(database) as db:
         named = map(Path, filter(None, db.exec(select(TurnRow.workspace).distinct())))
         return [folder for folder in named if folder.is_absolute() and folder.is_dir()]
@@ -93,7 +96,7 @@ def grants(database: Path) -> list[Grant]:
     found = []
     with suppress(LastwordError), open_database(database) as db:
         for stored in db.exec(select(ConversationRow.grants)):
-            with suppress(ValueError):  # the bot passes over these too
+            with suppress(ValueError):  # The bot skips damaged grants too.
                 found += _GRANTS.validate_python(stored)
         # This comes last, since an older schema has no such table.
         found += (Grant(row.key, row.label) for row in db.exec(select(ProjectGrantRow)))
@@ -101,6 +104,7 @@ def grants(database: Path) -> list[Grant]:
 
 
 def threads(database: Path) -> list[str]:
+    """Return the id of every agent thread that the database refers to."""
     is_current = schema.check(database)
     with open_database(database) as db:
         found = [*db.exec(select(ConversationRow.thread))]
@@ -110,23 +114,25 @@ def threads(database: Path) -> list[str]:
 
 
 def unsent_files(database: Path) -> set[Path]:
+    """Return the files of all deliveries that have not been sent yet."""
     with open_database(database) as db:
         sends = db.exec(select(DeliveryRow.details).where(UNSENT))
         return {Path(file) for details in sends for file in details.get("files", ())}
 
 
 def move_unsent_files(database: Path, outgoing: Path) -> None:
-    """Sends name their files in full, and the home may have been elsewhere."""
+    """Point unsent deliveries at `outgoing`, since the backup may come from another home folder."""
     files = unsent_files(database)
     with open_database(database, write=True) as db, transaction(db):
         for file in files:
-            old, new = (to_json(str(it)) for it in (file, outgoing.joinpath(*file.parts[-2:])))
+            old, new = (to_json(str(path)) for path in (file, outgoing.joinpath(*file.parts[-2:])))
             columns = (col(DeliveryRow.details), col(DeliveryRow.parts))
-            moved = {each: func.replace(each, old, new) for each in columns}
+            moved = {column: func.replace(column, old, new) for column in columns}
             db.exec(update(DeliveryRow).where(UNSENT).values(moved))
 
 
 def _mark_restored(database: Path, used: dict[str, int]) -> None:
+    """Flag unfinished work as possibly done already, and move the id counters past `used`."""
     with open_database(database, write=True) as db:
         driver(db).execute("PRAGMA journal_mode = WAL")
         with transaction(db):
@@ -136,9 +142,9 @@ def _mark_restored(database: Path, used: dict[str, int]) -> None:
                 db.exec(update(table).where(col(table.ended_at).is_(None)).values(restored=True))
             db.exec(delete(MemoRow).where(col(MemoRow.key).startswith(POSITION)))
             db.exec(delete(InvitationRow))  # Any of them may have been used since.
-            own = _last_ids(db)
+            last_ids = _last_ids(db)
             for name in _NUMBERED:
-                last = max(own.get(name, 0) + ID_GAP, used.get(name, 0))
+                last = max(last_ids.get(name, 0) + ID_GAP, used.get(name, 0))
                 db.exec(delete(LAST_IDS).where(LAST_IDS.c.name == name))
                 db.exec(insert(LAST_IDS).values(name=name, seq=last))
 

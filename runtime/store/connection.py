@@ -1,4 +1,4 @@
-"""Opens the database, and says what is wrong when that fails."""
+"""Opens SQLite connections, and turns SQLite's errors into messages for the operator."""
 
 import json
 import sqlite3
@@ -21,10 +21,13 @@ Mode = Literal["ro", "rw", "rwc"]  # SQLite's names: read, write too, create too
 DURABILITY = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
 ERRORS = (sqlite3.Error, DBAPIError)  # from the driver, bare or as SQLAlchemy wraps them
 _BUSY_S = 10
-_wanted: ContextVar[tuple[Path, Mode, float]] = ContextVar("what the engine opens next")
+# The one engine serves all files, so this tells it which file to open next, and how.
+_next_connection: ContextVar[tuple[Path, Mode, float]] = ContextVar("next_connection")
 
 
 class Damaged(LastwordError):
+    """The database file is corrupt."""
+
     def __init__(self, path: Path, cause: object) -> None:
         super().__init__(
             f"Cannot read {path}: it is damaged ({cause}). Put a backup in its place with "
@@ -35,8 +38,8 @@ class Damaged(LastwordError):
 
 @contextmanager
 def connect(path: Path, mode: Mode, *, busy_s: float = _BUSY_S) -> Iterator[Session]:
-    """Outside any transaction. `busy_s` is how long a statement waits for another's lock."""
-    _wanted.set((path.absolute(), mode, busy_s))
+    """Open a session with no transaction. A statement waits up to `busy_s` for a lock."""
+    _next_connection.set((path.absolute(), mode, busy_s))
     with _engine().connect() as connection:
         info = {"driver": connection.connection.driver_connection}
         with Session(connection, info=info) as db:
@@ -45,53 +48,62 @@ def connect(path: Path, mode: Mode, *, busy_s: float = _BUSY_S) -> Iterator[Sess
 
 @contextmanager
 def open_database(path: Path, *, write: bool = False) -> Iterator[Session]:
-    """Beside a running bot. A reader sees one snapshot throughout; a writer uses `transaction`."""
+    """Open an existing database, even while the bot runs, and explain any error.
+
+    A reader sees one snapshot throughout. A writer should use `transaction`.
+    """
     try:
         with connect(path, "rw" if write else "ro") as db:
             if not write:
                 driver(db).execute("BEGIN")
             yield db
     except ERRORS as error:
-        raise explained(error, path, "change" if write else "read") from None
+        raise explain_error(error, path, "change" if write else "read") from None
     except UnicodeDecodeError:  # SQLite's own message, which quotes the rubbish that it found
         raise Damaged(path, "malformed database schema") from None
 
 
 @contextmanager
 def transaction(db: Session) -> Iterator[sqlite3.Connection]:
-    """Takes the write lock at once: one that is taken after a read cannot be waited for."""
+    """Run a write transaction.
+
+    The write lock is taken at the start, because SQLite cannot wait for it after a read.
+    """
     with driver(db) as connection:
         connection.execute("BEGIN IMMEDIATE")
         yield connection
 
 
 def driver(db: Session) -> sqlite3.Connection:
+    """Return the `sqlite3` connection beneath a session."""
     return cast("sqlite3.Connection", db.info["driver"])
 
 
-def cause(error: BaseException) -> BaseException:
+def driver_error(error: BaseException) -> BaseException:
+    """Return the `sqlite3` error, without SQLAlchemy's wrapper if it has one."""
     return error.orig if isinstance(error, DBAPIError) and error.orig else error
 
 
-def code(error: BaseException) -> int:
-    """SQLite's primary result code, or 0 for an error that is not SQLite's."""
-    return getattr(cause(error), "sqlite_errorcode", 0) & 0xFF
+def result_code(error: BaseException) -> int:
+    """Return SQLite's primary result code, or 0 if the error did not come from SQLite."""
+    return getattr(driver_error(error), "sqlite_errorcode", 0) & 0xFF
 
 
-def explained(error: BaseException, path: Path, verb: str) -> LastwordError:
-    bad_header = str(cause(error)) == "unsupported file format"  # it has no code of its own
-    if bad_header or code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-        return Damaged(path, cause(error))
-    return LastwordError(f"Cannot {verb} {path}: {cause(error)}.")
+def explain_error(error: BaseException, path: Path, verb: str) -> LastwordError:
+    """Return an error for the operator. `verb` says what was being done to the file."""
+    bad_header = str(driver_error(error)) == "unsupported file format"  # This has no error code.
+    if bad_header or result_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return Damaged(path, driver_error(error))
+    return LastwordError(f"Cannot {verb} {path}: {driver_error(error)}.")
 
 
 def _open_file() -> sqlite3.Connection:
-    path, mode, busy_s = _wanted.get()
+    path, mode, busy_s = _next_connection.get()
     uri = f"{path.as_uri()}?mode={mode}"
     db = sqlite3.connect(uri, uri=True, timeout=busy_s, isolation_level=None)
     db.text_factory = partial(str, encoding="utf-8", errors="replace")
     db.create_function("fold", 1, _fold)
-    db.create_function("holds", 2, _holds)
+    db.create_function("contains_words", 2, _contains_words)
     if mode != "ro":
         db.executescript(DURABILITY)
     return db
@@ -99,32 +111,35 @@ def _open_file() -> sqlite3.Connection:
 
 @cache
 def _engine() -> Engine:
-    """One for all files. It holds no connection, but remembers its compiled statements."""
+    """Return the shared SQLAlchemy engine, which caches compiled statements but no connections."""
     return create_engine(
         "sqlite://",
         creator=_open_file,
         poolclass=NullPool,
         json_deserializer=from_json,
-        hide_parameters=True,  # they hold what people said, and errors go to the log
+        hide_parameters=True,  # Parameters hold what people said, and errors are logged.
     )
 
 
 def fold(text: str) -> str:
-    """As a search compares it. SQLite's own lower() knows only ASCII, and FTS5 stops at a NUL."""
+    """Normalize text for a case-insensitive search.
+
+    SQLite's own lower() handles only ASCII, and FTS5 stops reading at a NUL.
+    """
     return text.casefold().replace("\0", " ")
 
 
 def _fold(raw: bytes | None) -> str | None:
-    """It takes bytes, since the driver fails a query whose text argument is damaged."""
+    """Fold text in SQL. It takes bytes, because the driver rejects text that is not valid UTF-8."""
     return None if raw is None else fold(raw.decode(errors="replace"))
 
 
-def _holds(text: str, words: str) -> bool:
+def _contains_words(text: str, words: str) -> bool:
     return all(word in text for word in words.split())
 
 
 def from_json(text: str) -> Any:
-    """One broken value must not fail a query for the other rows."""
+    """Decode a JSON column. A damaged value becomes `{}`, so that it cannot fail a whole query."""
     try:
         return json.loads(text)
     except (ValueError, TypeError, RecursionError):

@@ -1,4 +1,4 @@
-"""Turns a delivery into its row, and back."""
+"""Converts outbox entries to rows of the `deliveries` table, and back."""
 
 from typing import Any
 
@@ -18,8 +18,8 @@ _ACTIONS: dict[str, TypeAdapter[Any]] = {
 }
 
 
-def fixed(entry: OutboxEntry) -> dict[str, Any]:
-    """The columns that are written once."""
+def initial_columns(entry: OutboxEntry) -> dict[str, Any]:
+    """Return the columns that describe what is to be sent, and where."""
     delivery = entry.delivery
     action = type(delivery.speech).__name__.lower()
     details = _ACTIONS[action].dump_python(delivery.speech, warnings=False)
@@ -32,17 +32,17 @@ def fixed(entry: OutboxEntry) -> dict[str, Any]:
         "details": details,
         "parts": entry.parts,
         "restored": entry.restored,
-        **purpose(delivery),
+        **intent_columns(delivery),
     }
 
 
-def purpose(delivery: Delivery) -> dict[str, Any]:
-    """The columns that change when progress turns out to be the final."""
+def intent_columns(delivery: Delivery) -> dict[str, Any]:
+    """Return the columns that change when a progress message becomes the final answer."""
     return {"intent": delivery.intent, "answers": delivery.answers, "releases": delivery.releases}
 
 
-def changing(entry: OutboxEntry, now: str) -> dict[str, Any]:
-    """Those that an attempt changes."""
+def attempt_columns(entry: OutboxEntry, now: str) -> dict[str, Any]:
+    """Return the columns that an attempt to send can change."""
     return {
         "message_ids": entry.message_ids,
         "state": entry.state,
@@ -56,7 +56,7 @@ def changing(entry: OutboxEntry, now: str) -> dict[str, Any]:
 
 
 def read(row: DeliveryRow) -> OutboxEntry | None:
-    """None if the row makes no sense."""
+    """Return the outbox entry that a row holds, or None if the row is damaged."""
     try:
         text = None if row.action == "edit" and not row.text else row.text
         speech = _ACTIONS[row.action].validate_python(row.details | {_text_field(row.action): text})

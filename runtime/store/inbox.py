@@ -1,4 +1,4 @@
-"""The inbox table: what the bot and `lastword notify` both write."""
+"""Reads and writes the `inbox` table, for both the bot and `lastword notify`."""
 
 import logging
 from collections.abc import Sequence
@@ -28,11 +28,11 @@ log = logging.getLogger(__name__)
 
 FULL = f"{limits.WAITING_EVENTS} events of this source are waiting already. Try again later."
 UNREADABLE = "its row could not be read"
-RETRY_KEY = "again:"  # before the key of input that is given once more, to another agent
+RETRY_KEY = "again:"  # the prefix for the key of input that is retried
 
 _INBOUND = TypeAdapter(Inbound)
 _ORIGIN = TypeAdapter(Origin)
-# The fields of `Inbound` that have a column. Its address has too; the rest are in `details`.
+# These fields of `Inbound` have their own columns, as does its address. The rest go in `details`.
 _FIELDS = ("key", "source", "kind", "sender", "text", "addressed", "person", "workspace", "job")
 ADD = insert(InboxRow).on_conflict_do_nothing(index_elements=[col(InboxRow.key)])
 _KNOWN = select(InboxRow.id).where(InboxRow.key == bindparam("key"))
@@ -55,7 +55,10 @@ _FAILED = (
 
 
 def columns(inbound: Inbound) -> dict[str, Any]:
-    """Secrets are masked before an event is cut, so that a cut cannot leave half of one."""
+    """Return the row for an input, with secrets masked and a long event truncated.
+
+    Masking comes first, so that the cut cannot leave half of a secret.
+    """
     details = _INBOUND.dump_python(inbound, exclude={"conversation", "meta"}, warnings=False)
     details = scrub_json(details | {"meta": dict(inbound.meta)})
     row = {name: details.pop(name) for name in _FIELDS}
@@ -65,7 +68,7 @@ def columns(inbound: Inbound) -> dict[str, Any]:
 
 
 def put(db: Session, rows: Sequence[dict[str, Any]], now: str) -> bool:
-    """Drops repeats. False if too many events of one source are waiting."""
+    """Insert input rows, skipping duplicates. Return False if an event's source is at its limit."""
     for row in rows:
         if row["kind"] == Kind.EVENT and not _has_room(db, row):
             return False
@@ -74,7 +77,10 @@ def put(db: Session, rows: Sequence[dict[str, Any]], now: str) -> bool:
 
 
 def unsettled(db: Session, after: int, now: str) -> list[InboxItem]:
-    """Input that cannot be read is dropped, so that it holds up no other."""
+    """Return the input with an id above `after` that has not had its last word.
+
+    A row that cannot be read is dropped, so that it does not hold up the others.
+    """
     items = []
     for row in fetch(db, _UNSETTLED, after=after):
         try:
@@ -85,17 +91,7 @@ def unsettled(db: Session, after: int, now: str) -> list[InboxItem]:
                 update(InboxRow).filter_by(id=row["id"]).values(settled_at=now, dropped=UNREADABLE)
             )
         else:
-            handed, restored = bool(row["handed_at"]), bool(row["restored"])
-            items.append(
-                InboxItem(row["id"], inbound, row["turn_id"], handed=handed, restored=restored)
-            )
-            with suppress(ValueError, TypeError):
-                items[-1].received_at = from_timestamp(row["received_at"])
-            origin = inbound.origin
-            if origin and (
-                left := db.get(ArchivedThreadRow, (row["conversation"], origin.first_turn))
-            ):
-                items[-1].earlier = ArchivedThread(**left.model_dump(exclude={"conversation"}))
+            items.append(_item(db, row, inbound))
     return items
 
 
@@ -111,21 +107,28 @@ def failed(db: Session, conversation: Address, turn: int) -> list[Inbound]:
 
 
 def read_origin(stored: object) -> Origin | None:
+    """Return the origin that a JSON column holds, or None if it is missing or damaged."""
     try:
         return _ORIGIN.validate_python(stored)
     except ValueError:
         return None
 
 
-def rate_limit_key(given: Inbound | InboxRow) -> str | None:
-    """What the hourly cap counts it under. One person's repeating jobs are like one source."""
-    if given.kind == Kind.JOB and not given.addressed:
-        return f"jobs:{given.person}"
-    return given.source if given.kind == Kind.EVENT else None
+def rate_limit_key(inbound: Inbound | InboxRow) -> str | None:
+    """Return the source under which the hourly rate limit counts an input, if it is limited.
+
+    All of one person's repeating jobs count as one source.
+    """
+    if inbound.kind == Kind.JOB and not inbound.addressed:
+        return f"jobs:{inbound.person}"
+    return inbound.source if inbound.kind == Kind.EVENT else None
 
 
 def put_from_outside(path: Path, inbound: Inbound, now: float) -> None:
-    """For another process, whether the bot is up or not. `Home.ring` then tells the bot."""
+    """Add input from another process, whether or not the bot is running.
+
+    Call `Home.wake_bot` afterwards, so that a running bot reads it at once.
+    """
     migrate(path)
     with open_database(path, write=True) as db, transaction(db):
         if not put(db, [columns(inbound)], to_timestamp(now)):
@@ -133,9 +136,21 @@ def put_from_outside(path: Path, inbound: Inbound, now: float) -> None:
 
 
 def _has_room(db: Session, event: dict[str, Any]) -> bool:
-    """A repeat needs none."""
+    """Return whether the event's source is under its limit. A duplicate always fits."""
     [waiting] = fetch(db, _WAITING_EVENTS, **event)
     return waiting["events"] < limits.WAITING_EVENTS or any(fetch(db, _KNOWN, **event))
+
+
+def _item(db: Session, row: dict[str, Any], inbound: Inbound) -> InboxItem:
+    handed, restored = bool(row["handed_at"]), bool(row["restored"])
+    item = InboxItem(row["id"], inbound, row["turn_id"], handed=handed, restored=restored)
+    with suppress(ValueError, TypeError):
+        item.received_at = from_timestamp(row["received_at"])
+    if origin := inbound.origin:
+        thread = db.get(ArchivedThreadRow, (row["conversation"], origin.first_turn))
+        if thread:
+            item.earlier = ArchivedThread(**thread.model_dump(exclude={"conversation"}))
+    return item
 
 
 def _inbound(row: dict[str, Any]) -> Inbound:

@@ -1,4 +1,4 @@
-"""The tables of work that comes back later: jobs, and background commands."""
+"""Stores the model's scheduled jobs and its background commands."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class JobOutcome(StrEnum):
+    """How a job or a background command ended."""
+
     FIRED = "fired"
     CANCELLED = "cancelled"
     DROPPED = "dropped"
@@ -34,6 +36,8 @@ class JobOutcome(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """A prompt that the model has scheduled. `JobRow` describes the fields."""
+
     id: int
     conversation: Address
     turn_id: int
@@ -54,6 +58,8 @@ class Job:
 
 @dataclass(frozen=True, slots=True)
 class BackgroundCommand:
+    """A command that runs on after its turn. `BackgroundRow` describes the fields."""
+
     id: int
     conversation: Address
     turn_id: int | None
@@ -75,7 +81,11 @@ _SET = {kind: update(row).where(row.id == bindparam("row")) for kind, row in _RO
 
 
 class JobStore:
-    """What is written in one step is committed together, so a job fires and moves on as one."""
+    """Writes jobs and background commands.
+
+    Writes from one step of the event loop share a commit, so a job's input and its next due time
+    are saved together or not at all.
+    """
 
     def __init__(self, writer: Writer, clock: Clock) -> None:
         self._writer = writer
@@ -86,17 +96,18 @@ class JobStore:
         self._writer.flush_soon()
 
     def save(self, record: T, ending: JobOutcome | None = None) -> None:
+        """Save the record's current values. With an `ending`, also mark it as ended."""
         end = {"outcome": ending, "ended_at": to_timestamp(self._clock.now())} if ending else {}
         self._writer.write(_SET[type(record)], row=record.id, **_columns(record), **end)
         self._writer.flush_soon()
 
     def add_input(self, inbound: Inbound, *, restored: bool) -> None:
-        """The inbox takes it up at its next `accept`."""
+        """Add the input that a job or command causes. The next `Store.accept` returns it."""
         more = {"received_at": to_timestamp(self._clock.now()), "restored": restored}
         self._writer.write(inbox.ADD, **inbox.columns(inbound), **more)
 
     async def history(self, turn: int, ids: Collection[int]) -> list[Job]:
-        """The jobs with these ids, and those that this turn added and nobody cancelled."""
+        """Return the jobs with these ids, and those that this turn added and nobody cancelled."""
         added = (col(JobRow.turn_id) == turn) & col(JobRow.outcome).is_distinct_from("cancelled")
         query = select(JobRow).where(added | among(JobRow.id, ids))
         rows = await self._writer.call(lambda db: db.exec(query).all())
@@ -104,6 +115,7 @@ class JobStore:
 
 
 def unended(db: Session, kind: type[T], now: str) -> Iterator[T]:
+    """Yield the jobs or commands that have not ended, and close any whose row is damaged."""
     table = _ROWS[kind]
     for row in db.exec(select(table).where(table.ended_at.is_(None)).order_by(table.id)).all():
         if record := _read(kind, row):

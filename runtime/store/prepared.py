@@ -1,7 +1,7 @@
-"""Runs the statements that every turn needs. Each is compiled from the models only once.
+"""Runs the frequent SQL statements directly on the driver, compiling each one only once.
 
-A turn has some 25, and a session takes several times as long over each as SQLite does.
-A statement must be a constant, since it is remembered by identity.
+A turn runs about 25 statements, and a SQLAlchemy session takes several times as long over each as
+SQLite does. A statement must be a constant, because the cache finds it by identity.
 """
 
 import json
@@ -21,6 +21,8 @@ to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Write(NamedTuple):
+    """A compiled statement with its parameters, ready for the driver."""
+
     sql: str
     values: Mapping[str, Any]
 
@@ -32,13 +34,14 @@ class _Compiled(NamedTuple):
 
 
 def prepare(statement: UpdateBase, values: Mapping[str, Any]) -> Write:
-    """`values` are the columns to write, and the statement's named parameters."""
+    """Compile a write. `values` holds the columns to write and the statement's named parameters."""
     sql, constants, json_names = _compile(statement, *values)
     encoded = {name: to_json(values[name]) for name in json_names}
     return Write(sql, {**constants, **values, **encoded})
 
 
 def fetch(db: Session, query: Select[Any], /, **values: Any) -> Iterator[dict[str, Any]]:
+    """Run a query, and yield each row as a dict with its JSON columns decoded."""
     sql, constants, json_names = _compile(query)
     cursor = driver(db).execute(sql, {**constants, **values})
     names = [column[0] for column in cursor.description]

@@ -1,4 +1,4 @@
-"""Prunes the database while the bot runs."""
+"""Deletes old turns, messages and their files, in batches small enough for a running bot."""
 
 import logging
 import os
@@ -19,7 +19,7 @@ from ..utils.home import Home
 from ..workspace import attachment_files
 from ..workspace.safe_paths import open_folder
 from . import search
-from .archived_threads import ITS_TURNS
+from .archived_threads import LAST_TURN_OF_THREAD
 from .connection import driver, open_database, transaction
 from .query_helpers import (
     CONFIRMED,
@@ -60,6 +60,8 @@ _NEEDED_AS_REPLY = col(DeliveryRow.id).in_(
 
 @dataclass(slots=True)
 class Pruned:
+    """Counts of what a prune has removed."""
+
     turns: int = 0
     inputs: int = 0
     sends: int = 0
@@ -68,13 +70,14 @@ class Pruned:
 
 
 def prune(home: Home, before: float) -> Pruned:
-    """Remove what was over before that time, but nothing that is unanswered or unsent."""
+    """Remove what ended before this time, except anything that is unanswered or unsent."""
     require_current(home.database)
     with open_database(home.database, write=True) as db:
         return _Pruner(db, home.outgoing).run(to_timestamp(max(0, before)))
 
 
-def _old_loose_inputs(before: str) -> SelectOfScalar[int]:
+def _old_unassigned_inputs(before: str) -> SelectOfScalar[int]:
+    """Select the old inputs that had no turn, and whose reply arrived if they needed one."""
     needs_no_reply = (col(InboxRow.kind) == Kind.PRESS) | col(InboxRow.dropped).is_not(None)
     return (
         select(InboxRow.id)
@@ -88,6 +91,7 @@ def _old_loose_inputs(before: str) -> SelectOfScalar[int]:
 
 
 def _old_turns(before: str) -> SelectOfScalar[int]:
+    """Select the old turns that had their last word, and that nothing else still needs."""
     outcome = col(TurnRow.outcome)
     had_last_word = case(
         (outcome == "answered", TURNS_CONFIRMED_FINALS > 0),
@@ -107,7 +111,8 @@ def _old_turns(before: str) -> SelectOfScalar[int]:
     )
 
 
-def _old_loose_sends(before: str) -> SelectOfScalar[int]:
+def _old_unassigned_sends(before: str) -> SelectOfScalar[int]:
+    """Select the old, confirmed deliveries that belong to no turn and answer no remaining input."""
     return select(DeliveryRow.id).where(
         col(DeliveryRow.turn_id).is_(None),
         CONFIRMED,
@@ -117,6 +122,7 @@ def _old_loose_sends(before: str) -> SelectOfScalar[int]:
 
 
 def _old_keys() -> SelectOfScalar[int]:
+    """Select the emptied inbox rows whose keys are too old to meet a duplicate."""
     expired = InboxRow.received_at < to_timestamp(time.time() - KEYS_KEPT_S)
     return select(InboxRow.id).where(_IN_NO_TURN, InboxRow.kind == PRUNED, expired)
 
@@ -129,27 +135,29 @@ class _Pruner:
 
     def run(self, before: str) -> Pruned:
         driver(self._db).execute("PRAGMA secure_delete = ON")
-        # Inputs go before the replies that they point to, so the audit holds at every commit.
-        for table in (JobRow, BackgroundRow):  # and likewise these before their inputs
+        # A row is deleted before the rows that it refers to, so the audit passes at every commit.
+        for table in (JobRow, BackgroundRow):
             ended = select(table.id).where(col(table.ended_at) < before)
             self._in_batches(ended, partial(self._remove_rows, table))
-        self._in_batches(_old_loose_inputs(before), self._remove_loose_inputs)
+        self._in_batches(_old_unassigned_inputs(before), self._remove_unassigned_inputs)
         self._in_batches(_old_turns(before), self._remove_turns)
-        self._in_batches(_old_loose_sends(before), self._remove_loose_sends)
+        self._in_batches(_old_unassigned_sends(before), self._remove_unassigned_sends)
         self._in_batches(_old_keys(), partial(self._remove_rows, InboxRow))
         if self._pruned != Pruned():
             while search.purge(self._db):
                 time.sleep(_PAUSE_S)
-        with transaction(self._db):  # the days that the reports show stay
+        with transaction(self._db):  # Spending is kept for as long as the reports show it.
             oldest = min(before[:10], first_day(time.time()))
             self._db.exec(delete(SpendingRow).where(col(SpendingRow.day) < oldest))
-            self._db.exec(delete(ArchivedThreadRow).where(ITS_TURNS.scalar_subquery().is_(None)))
+            self._db.exec(
+                delete(ArchivedThreadRow).where(LAST_TURN_OF_THREAD.scalar_subquery().is_(None))
+            )
         return self._pruned
 
     def _in_batches(
         self, query: SelectOfScalar[int], remove: Callable[[Sequence[int]], None]
     ) -> None:
-        """One short transaction for each batch. The search itself takes no lock."""
+        """Select ids without a lock, and remove them in one short transaction for each batch."""
         ids = self._db.exec(query).all()
         for start in range(0, len(ids), _BATCH):
             with transaction(self._db):
@@ -157,11 +165,11 @@ class _Pruner:
                 remove(ids[start : start + _BATCH])
             time.sleep(time.monotonic() - began)  # SQLite's lock is not fair: let the bot have it
 
-    def _remove_loose_inputs(self, ids: Sequence[int]) -> None:
+    def _remove_unassigned_inputs(self, ids: Sequence[int]) -> None:
         self._remove_inputs(col(InboxRow.id).in_(ids))
-        search.forget(self._db, (-each for each in ids))
+        search.forget(self._db, (-input_id for input_id in ids))
 
-    def _remove_loose_sends(self, ids: Sequence[int]) -> None:
+    def _remove_unassigned_sends(self, ids: Sequence[int]) -> None:
         self._remove_sends(col(DeliveryRow.id).in_(ids))
 
     def _remove_rows(
@@ -179,20 +187,20 @@ class _Pruner:
         self._pruned.turns += removed.rowcount
         search.forget(self._db, ids)
 
-    def _remove_inputs(self, these: ColumnElement[bool]) -> None:
+    def _remove_inputs(self, condition: ColumnElement[bool]) -> None:
         saved_by = func.coalesce(InboxRow.handed_at, InboxRow.settled_at, InboxRow.received_at)
-        for details, when in self._db.exec(select(InboxRow.details, saved_by).where(these)):
+        for details, when in self._db.exec(select(InboxRow.details, saved_by).where(condition)):
             for attachment in details.get("attachments", ()):
                 self._remove_attachment(Path(attachment.get("path") or ""), when)
-        # The row stays a while longer, because its key is what drops a repeat.
+        # The row stays a while longer, because its key is needed to detect a duplicate.
         emptied = dict.fromkeys(
             ("sender", "person", "workspace", "dropped", "turn_id", "reply_id", "job")
         )
         blank = update(InboxRow).values(kind=PRUNED, text="", details={}, **emptied)
-        self._pruned.inputs += self._db.exec(blank.where(these)).rowcount
+        self._pruned.inputs += self._db.exec(blank.where(condition)).rowcount
 
     def _remove_attachment(self, path: Path, saved_by: str) -> None:
-        """Remove it unless it was edited. `saved_by` is a time before which no turn had it."""
+        """Remove an attachment unless it was edited. No turn had the file before `saved_by`."""
         workspace = attachment_files.workspace_of(path)
         if not workspace or not os.path.lexists(path):
             return
@@ -206,18 +214,18 @@ class _Pruner:
             self._pruned.edited += 1
             log.info("Kept the attachment %r, which has been edited.", str(path))
 
-    def _remove_sends(self, these: ColumnElement[bool]) -> None:
-        for file in self._files(these) - self._files(UNSENT):
+    def _remove_sends(self, condition: ColumnElement[bool]) -> None:
+        for file in self._files(condition) - self._files(UNSENT):
             if (path := Path(file)).is_relative_to(self._outgoing):
                 self._remove_file(self._outgoing, path)
-        self._pruned.sends += self._db.exec(delete(DeliveryRow).where(these)).rowcount
+        self._pruned.sends += self._db.exec(delete(DeliveryRow).where(condition)).rowcount
 
     def _files(self, sends: ColumnElement[bool]) -> set[str]:
         found = self._db.exec(select(DeliveryRow.details).where(sends))
         return {file for details in found for file in details.get("files", ())}
 
     def _remove_file(self, root: Path, path: Path) -> None:
-        """With its folder, if that leaves it empty."""
+        """Remove a file below `root`, and also its folder if that is then empty."""
         *folders, name = path.relative_to(root).parts
         if ".." in folders or not folders:
             return

@@ -1,4 +1,7 @@
-"""Pieces that several queries share. "Turn" in a name means that of the enclosing query."""
+"""Defines the SQL expressions that several queries share.
+
+An expression with "turn" in its name refers to the turn of the query that contains it.
+"""
 
 import json
 from collections.abc import Collection
@@ -26,22 +29,26 @@ def upsert(model: type[Base]) -> Insert:
 
 
 def json_at(column: object, path: str) -> ColumnElement[Any]:
-    """Null if it is not there, or if the column holds no JSON at all."""
+    """Extract a value from a JSON column. It is null if the path is missing or the JSON damaged."""
     return case((func.json_valid(column), func.json_extract(column, path)))
 
 
 def among(column: Any, ids: Collection[int]) -> ColumnElement[bool]:
-    """As `in_`, for more ids than a statement may have parameters."""
-    each = func.json_each(json.dumps([*ids])).table_valued("value")
-    return col(column).in_(select(each.c.value))
+    """Test a column like `in_`, but for more ids than a statement may have parameters."""
+    values = func.json_each(json.dumps([*ids])).table_valued("value")
+    return col(column).in_(select(values.c.value))
 
 
 def turn_has_send(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    """Test whether the turn has a delivery that meets these conditions."""
     return exists().where(col(DeliveryRow.turn_id) == TurnRow.id, *conditions).correlate(TurnRow)
 
 
 def turn_has_notice(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
-    """A question is no last word, and neither is the edit that closes one."""
+    """Test whether the turn has a notice that counts as its last word.
+
+    A question does not count, and neither does the edit that closes one.
+    """
     return turn_has_send(
         col(DeliveryRow.intent) == Intent.NOTICE,
         col(DeliveryRow.action) == "send",
@@ -50,7 +57,7 @@ def turn_has_notice(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
     )
 
 
-# A question has buttons for its answers. A notice's own only offer a command.
+# A question's buttons carry its answers, whereas the buttons of any other notice run a command.
 NO_QUESTION = or_(
     json_at(DeliveryRow.details, "$.buttons[0]").is_(None),
     json_at(DeliveryRow.details, "$.buttons[0].data").startswith(COMMAND_BUTTON_PREFIX),
@@ -61,7 +68,7 @@ TYPED_OR_SPOKEN = col(InboxRow.text) + func.coalesce(
 UNANSWERED = col(InboxRow.settled_at).is_(None)
 CONFIRMED = col(DeliveryRow.state) == State.CONFIRMED
 UNSENT = col(DeliveryRow.settled_at).is_(None)
-# It was ended with no word to anyone, as when its sender is no longer allowed.
+# The turn was ended without a message, for example because its sender is no longer allowed.
 TURN_WAS_DROPPED = (
     exists()
     .where(col(InboxRow.turn_id) == TurnRow.id, col(InboxRow.dropped).is_not(None))

@@ -1,4 +1,4 @@
-"""What the engine keeps in memory about work in flight. The store holds a copy of each."""
+"""Defines the records of work in flight, which the engine holds in memory and the store saves."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,18 +13,18 @@ from .tool_calls import CallRecord
 
 @dataclass(frozen=True, slots=True)
 class WorktreeChange:
-    """A /branch. Later input that is meant for the project's folder goes to the worktree."""
+    """A /branch command. Later input for the project's folder goes to the worktree instead."""
 
     at: int  # the command's inbox id
     project_folder: str
-    worktree: str | None  # None moves back
+    worktree: str | None  # None returns to the project's folder
 
 
 @dataclass(frozen=True, slots=True)
 class ArchivedThread:
-    """What it takes to go on with a conversation that the chat is not in."""
+    """Everything that is needed to continue a thread that the chat has left."""
 
-    first_turn: int | None  # None if it has had no turn here
+    first_turn: int | None  # None if the thread has had no turn in this chat
     project: str | None
     agent: str | None = None
     thread: str | None = None
@@ -33,19 +33,21 @@ class ArchivedThread:
 
 
 class ThreadChange(NamedTuple):
-    """A /new, /project or /resume that waits for the input before it."""
+    """A /new, /project or /resume command that takes effect once earlier input is answered."""
 
     at: int  # the command's inbox id
     project: str | None
-    to: ArchivedThread | None = None  # None starts afresh
+    to: ArchivedThread | None = None  # None starts a new thread
 
 
 @dataclass(frozen=True, slots=True)
 class ConversationState:
+    """The stored state of one chat or topic: its thread, its choices and its token counts."""
+
     address: Address
     thread: str | None = None
     fingerprint: str | None = None
-    first_turn: int = 0  # tells it from the chat's earlier conversations
+    first_turn: int = 0  # identifies the thread among the chat's archived ones
     project: str | None = None
     model: str | None = None
     effort: str | None = None
@@ -54,57 +56,59 @@ class ConversationState:
     switches: tuple[ThreadChange, ...] = ()
     input_tokens: int = 0
     output_tokens: int = 0
-    agent: str | None = None  # the one that holds the thread
+    agent: str | None = None  # the agent that holds the thread
     chosen_agent: str | None = None
-    moves: tuple[WorktreeChange, ...] = ()  # the last, and those that earlier input may still need
-    default_model: str | None = None  # that of the last turn, if none was chosen
-    context: ContextUsed | None = None  # after the last request
+    moves: tuple[WorktreeChange, ...] = ()  # the latest, and any that queued input still needs
+    default_model: str | None = None  # the last turn's model, if none was chosen
+    context: ContextUsed | None = None  # how full the context was after the last request
 
     def moved(self, folder: Path, at: int) -> Path:
-        """Where input with this inbox id works, if it is meant for that project's folder."""
-        last = next((each for each in reversed(self.moves) if each.at < at), None)
+        """Return the folder for the input with id `at`: the project's, or its /branch worktree."""
+        last = next((change for change in reversed(self.moves) if change.at < at), None)
         applies = last and last.project_folder == str(folder)
         return Path(last.worktree) if last and applies and last.worktree else folder
 
     @property
     def chosen_project(self) -> str | None:
-        """The one that a message sent now would work in."""
+        """The project in which a message sent now would work."""
         return self.switches[-1].project if self.switches else self.project
 
     @property
     def as_archived(self) -> ArchivedThread:
+        """The current thread, in the form in which it is archived."""
         return ArchivedThread(
             self.first_turn, self.project, self.agent, self.thread, self.fingerprint, self.note
         )
 
     @property
     def chosen(self) -> ArchivedThread:
-        """The conversation that a message sent now would be part of."""
+        """The thread that a message sent now would join."""
         if not self.switches:
             return self.as_archived
         return self.switches[-1].to or ArchivedThread(None, self.chosen_project)
 
-    def is_in(self, earlier: ArchivedThread) -> bool:
-        return self.chosen.first_turn == earlier.first_turn
+    def is_in(self, thread: ArchivedThread) -> bool:
+        """Return whether a message sent now would join this thread."""
+        return self.chosen.first_turn == thread.first_turn
 
 
 @dataclass(slots=True)
 class InboxItem:
-    """An inbox row that is still owed a last word."""
+    """An accepted input that has not had its last word yet."""
 
     id: int
     inbound: Inbound
     turn: int | None = None
-    handed: bool = False
+    handed: bool = False  # it was given to a turn, or it is a command that was started
     restored: bool = False  # from a backup, so it may have been answered since
     received_at: float | None = None
-    earlier: ArchivedThread | None = None  # the conversation of its origin, as the database had it
-    announced: bool = False  # it is a job, and the chat was told that a card holds it up
+    earlier: ArchivedThread | None = None  # the stored thread that its origin names
+    announced: bool = False  # the chat was told that this job waits for an open question
 
 
 @dataclass(slots=True)
 class OutboxEntry:
-    """A delivery, and how far it has got. Its parts go out in order."""
+    """A delivery and the progress of sending it. Its parts go out in order."""
 
     delivery: Delivery
     turn: int | None
@@ -112,8 +116,8 @@ class OutboxEntry:
     message_ids: list[str | None] = field(default_factory=list)
     state: State = State.PENDING
     attempts: int = 0
-    lost: int = 0
-    doubt_since: float | None = None
+    lost: int = 0  # copies of the current part whose response was lost
+    doubt_since: float | None = None  # when a copy of the current part first went unconfirmed
     error: str | None = None
     settled: bool = False
     restored: bool = False  # from a backup, so it may have been sent since
@@ -123,13 +127,13 @@ class OutboxEntry:
         return self.parts[len(self.message_ids)]
 
     def receipt(self, *, permanent: bool = False) -> Receipt:
-        arrived = tuple(each for each in self.message_ids if each is not None)
+        arrived = tuple(message_id for message_id in self.message_ids if message_id is not None)
         return Receipt(self.state, arrived, len(self.parts), self.error, permanent)
 
 
 @dataclass(slots=True)
 class OpenTurn:
-    """A turn that a restart found open."""
+    """A turn that had not ended when the bot last stopped."""
 
     id: int
     conversation: Address
@@ -138,7 +142,7 @@ class OpenTurn:
     tries: int
     deliveries: list[OutboxEntry]
     agent: str | None = None
-    workspace: Path | None = None  # release 0.1.0 did not record it
+    workspace: Path | None = None  # None if it was not recorded
     origin: Origin | None = None
     restarts: int = 0
     calls: list[CallRecord] = field(default_factory=list)

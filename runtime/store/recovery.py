@@ -1,6 +1,7 @@
-"""Reads what was in flight when Lastword last stopped. Its cost does not grow with the history.
+"""Loads the work that was in flight when Lastword last stopped.
 
-A row that makes no sense is logged and closed or passed over. It never stops the start.
+The cost does not grow with the history. A damaged row is logged, and then closed or skipped, so it
+never prevents a start.
 """
 
 import logging
@@ -40,11 +41,13 @@ _CONVERSATION = TypeAdapter(ConversationState)
 
 @dataclass(frozen=True)
 class RecoveredState:
+    """Everything that the engine loads from the database as it starts."""
+
     conversations: list[ConversationState]
     items: list[InboxItem]
     turns: list[OpenTurn]
     unsent: list[OutboxEntry]
-    handovers: list[tuple[str, float]]  # of the last hour's events: (source, when)
+    handovers: list[tuple[str, float]]  # the source and time of the last hour's events
     spent: dict[tuple[str, str], int]  # today's tokens, by day and person
     memos: dict[str, Any]
     access_rows: list[Base]
@@ -56,7 +59,7 @@ class RecoveredState:
 
 
 def read(db: Session, now: float) -> RecoveredState:
-    unsent = {each.delivery.id: each for each in _unsent(db, to_timestamp(now))}
+    unsent = {entry.delivery.id: entry for entry in _unsent(db, to_timestamp(now))}
     return RecoveredState(
         conversations=list(_conversations(db)),
         items=inbox.unsettled(db, 0, to_timestamp(now)),
@@ -109,7 +112,7 @@ def _open_turns(db: Session, unsent: dict[int, OutboxEntry], now: str) -> Iterat
             reminders=turn.reminders,
             recoveries=turn.recoveries,
             tries=turn.tries,
-            deliveries=[each for each in sends if each],
+            deliveries=[entry for entry in sends if entry],
             agent=turn.agent,
             workspace=Path(turn.workspace) if turn.workspace else None,
             origin=inbox.read_origin(turn.origin),
@@ -120,7 +123,7 @@ def _open_turns(db: Session, unsent: dict[int, OutboxEntry], now: str) -> Iterat
 
 def _conversations(db: Session) -> Iterator[ConversationState]:
     for row in db.exec(select(ConversationRow)):
-        with _passing_over(f"conversation {row.id!r}"):
+        with _skip_if_damaged(f"conversation {row.id!r}"):
             fields = {name: getattr(row, name) for name in ConversationRow.model_fields}
             fields["address"] = Address.parse(row.id)
             try:
@@ -133,17 +136,18 @@ def _conversations(db: Session) -> Iterator[ConversationState]:
 
 
 def _handovers(db: Session, since: str) -> Iterator[tuple[str, float]]:
+    """Yield the source and time of each recent batch of events, for the hourly rate limit."""
     query = select(InboxRow).where(col(InboxRow.handed_at) > since)
     query = query.where(col(InboxRow.kind).in_([Kind.EVENT, Kind.JOB]))
     query = query.group_by(InboxRow.source, col(InboxRow.person), col(InboxRow.handed_at))
     for row in db.exec(query.order_by(col(InboxRow.handed_at))):
         if source := rate_limit_key(row):
-            with _passing_over(f"the time of an event from {source!r}"):
+            with _skip_if_damaged(f"the time of an event from {source!r}"):
                 yield source, from_timestamp(str(row.handed_at))
 
 
 @contextmanager
-def _passing_over(what: str) -> Iterator[None]:
+def _skip_if_damaged(what: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError):

@@ -1,4 +1,4 @@
-"""Says whether a database is whole and current, and brings it up to date."""
+"""Checks the database for damage and for the version of its schema, and migrates it."""
 
 import threading
 from collections.abc import Iterator
@@ -11,22 +11,23 @@ from sqlalchemy import String, column, func, inspect, table
 from sqlmodel import Session, select
 
 from ..utils.errors import LastwordError
-from .connection import ERRORS, Damaged, connect, driver, explained, open_database, transaction
+from .connection import ERRORS, Damaged, connect, driver, explain_error, open_database, transaction
 from .tables import Base
 
-CHECKED_AT_START = 32_000_000  # bytes. A start must not get slower as the history grows
+# Only a file of up to this many bytes is verified at the start, which must not slow as it grows.
+CHECKED_AT_START = 32_000_000
 _ALEMBIC_LOCK = threading.Lock()  # Alembic keeps the running migration in module globals.
 _VERSION = table("alembic_version", column("version_num", String))
 
 
 def revisions() -> list[str]:
-    """A migration's file name starts with its revision."""
+    """Return the revisions of all migrations in order, from the start of their file names."""
     names = (file.name for file in files("lastword.migrations.versions").iterdir())
     return sorted(name.partition("_")[0] for name in names if name[0].isdigit())
 
 
 def check(path: Path) -> bool:
-    """Whether it is current. One that this release cannot use is an error, and is not touched."""
+    """Return whether the schema is current. Raise if this release cannot use the file at all."""
     if not path.exists():
         return False
     with open_database(path) as db:
@@ -51,7 +52,7 @@ def _revision(db: Session, path: Path) -> str | None:
 
 
 def verify(path: Path, *, name: Path | None = None) -> None:
-    """Reads every page. `name` is what to call the file, if it is a copy of another."""
+    """Read every page, and raise `Damaged` if any is corrupt. Errors call the file `name`."""
     try:
         with open_database(path) as db:
             (verdict,) = driver(db).execute("PRAGMA integrity_check(1)").fetchone()
@@ -62,18 +63,18 @@ def verify(path: Path, *, name: Path | None = None) -> None:
 
 
 def _require_tables(path: Path) -> None:
-    """Of a current database."""
+    """Raise `Damaged` if a database with the current schema lacks a table or a column."""
     with open_database(path) as db:
-        found = inspect(db.connection())
-        tables = found.get_table_names()
+        inspector = inspect(db.connection())
+        tables = inspector.get_table_names()
         for name, wanted in Base.metadata.tables.items():
-            columns = found.get_columns(name) if name in tables else []
-            if not {each["name"] for each in columns}.issuperset(wanted.columns.keys()):
+            columns = inspector.get_columns(name) if name in tables else []
+            if not {info["name"] for info in columns}.issuperset(wanted.columns.keys()):
                 raise Damaged(path, f"all or part of the table {name} is missing")
 
 
 def examine(path: Path) -> bool:
-    """As `check`, after a search of the whole file for damage."""
+    """Check the whole file for damage, and return whether its schema is current."""
     if current := check(path):
         _require_tables(path)
     if path.exists():
@@ -82,7 +83,7 @@ def examine(path: Path) -> bool:
 
 
 def migrate(path: Path) -> None:
-    """Creates the database, or brings it up to date. A damaged one is an error."""
+    """Create the database or bring it up to date. Raise `Damaged` if it is corrupt."""
     current = check(path)
     if path.exists() and path.stat().st_size <= CHECKED_AT_START:
         verify(path)
@@ -126,11 +127,11 @@ def upgrade(path: Path) -> None:
     try:
         with _ALEMBIC_LOCK, connect(path, "rwc") as db:
             driver(db).execute("PRAGMA journal_mode = WAL")
-            with transaction(db):  # one for all, so that a crash cannot leave half a schema
+            with transaction(db):  # All steps share it, so a crash cannot leave half a schema.
                 config.attributes["connection"] = db.connection()
                 command.upgrade(config, "head")
     except ERRORS as error:
-        raise explained(error, path, "set up") from None
+        raise explain_error(error, path, "set up") from None
 
 
 def require_file(path: Path) -> None:

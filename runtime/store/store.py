@@ -1,4 +1,8 @@
-"""What the running engine writes and reads. Memory leads; the database follows, in order."""
+"""Provides the running engine's reads and writes of the database.
+
+The engine's in-memory state is authoritative. A write returns at once, and is committed later in
+the order in which it was made. Await `Store.commit` where it must be on disk first.
+"""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -41,7 +45,8 @@ from .writer import Writer
 Utterance = tuple[str | None, str | None, str]  # source, sender, text
 
 
-def _spend() -> Insert:
+def _spending_statement() -> Insert:
+    """Return a statement that adds tokens to a person's total for a day."""
     add = insert(SpendingRow)
     sums = {
         name: getattr(SpendingRow, name) + add.excluded[name] for name in asdict(Usage(0, 0, 0))
@@ -50,46 +55,49 @@ def _spend() -> Insert:
     return add.on_conflict_do_update(index_elements=["day", "person"], set_=sums | {"name": name})
 
 
-# Each is compiled once for each set of columns that it is given. `row` is the id to change.
+# Each statement is compiled once for each set of columns that it is given. `row` is the key of the
+# row to change.
 _ADD_TURN = insert(TurnRow)
 _ADD_EVENT = insert(TurnEventRow)
 _ADD_DELIVERY = insert(DeliveryRow)
 _ADD_APPROVAL = insert(ApprovalRow)
 _SET_APPROVAL = update(ApprovalRow).where(col(ApprovalRow.token) == bindparam("row"))
-_SPEND = _spend()
+_ADD_SPENDING = _spending_statement()
 _SET_INPUT = update(InboxRow).where(col(InboxRow.id) == bindparam("row"))
 _SET_TURN = update(TurnRow).where(col(TurnRow.id) == bindparam("row"))
 _SET_DELIVERY = update(DeliveryRow).where(col(DeliveryRow.id) == bindparam("row"))
 _PUT_CONVERSATION = upsert(ConversationRow)
-_PUT_EARLIER = upsert(ArchivedThreadRow)
+_PUT_ARCHIVED_THREAD = upsert(ArchivedThreadRow)
 _RECENT_TURNS = (
     select(TurnRow.id)
     .where(TurnRow.conversation == bindparam("address"), TurnRow.first_turn == bindparam("first"))
     .where(TurnRow.outcome != "failed")
     .order_by(col(TurnRow.id).desc())
-    .limit(bindparam("most"))
+    .limit(bindparam("limit"))
 )
 
 _CONVERSATION = TypeAdapter(ConversationState)
 
 
 class Store:
-    def __init__(self, writer: Writer, found: recovery.RecoveredState, clock: Clock) -> None:
+    """The engine's interface to the database."""
+
+    def __init__(self, writer: Writer, recovered: recovery.RecoveredState, clock: Clock) -> None:
         self.writer = writer
-        self.memos = persistent_memos(found.memos, writer)
-        self.last_turn = found.last_ids.get("turns", 0)
-        self.delivery_ids = count(found.last_ids.get("deliveries", 0) + 1)
-        self.job_ids = count(found.last_ids.get("jobs", 0) + 1)
-        self.background_ids = count(found.last_ids.get("background_commands", 0) + 1)
-        self.access = AccessStore(found.access_rows, writer)
+        self.memos = persistent_memos(recovered.memos, writer)
+        self.last_turn = recovered.last_ids.get("turns", 0)
+        self.delivery_ids = count(recovered.last_ids.get("deliveries", 0) + 1)
+        self.job_ids = count(recovered.last_ids.get("jobs", 0) + 1)
+        self.background_ids = count(recovered.last_ids.get("background_commands", 0) + 1)
+        self.access = AccessStore(recovered.access_rows, writer)
         self.jobs = JobStore(writer, clock)
-        self.project_grants = ProjectGrants(found.project_grants, writer, clock)
-        self.tool_calls = ToolCallStore(found.last_ids.get("tool_calls", 0), writer, clock)
+        self.project_grants = ProjectGrants(recovered.project_grants, writer, clock)
+        self.tool_calls = ToolCallStore(recovered.last_ids.get("tool_calls", 0), writer, clock)
         self._write = writer.write
         self._clock = clock
 
     async def commit(self) -> None:
-        """Returns once all that was written so far is on disk."""
+        """Wait until everything that was written so far is on disk."""
         await self.writer.call(lambda db: None)
 
     # The inbox
@@ -97,8 +105,12 @@ class Store:
     def accept(
         self, inbounds: Sequence[Inbound], after: int
     ) -> asyncio.Future[tuple[bool, list[InboxItem]]]:
-        """Whether there was room, and all input newer than `after`, other processes' included."""
-        rows, now = [inbox.columns(each) for each in inbounds], self._now()
+        """Commit input to the inbox.
+
+        The result says whether there was room for it, and lists all unsettled input with an id
+        above `after`. That includes input that other processes have added.
+        """
+        rows, now = [inbox.columns(inbound) for inbound in inbounds], self._now()
         return self.writer.call(
             lambda db: (inbox.put(db, rows, now), inbox.unsettled(db, after, now))
         )
@@ -107,27 +119,29 @@ class Store:
         self._write(_SET_INPUT, row=item.id, **inbox.columns(item.inbound))
 
     def assign_to_turn(self, items: Iterable[InboxItem], turn: int | None) -> None:
-        """To a turn, or back to the queue."""
+        """Record that a turn has taken this input. A turn of None returns it to the queue."""
         when = {"handed_at": self._now()} if turn else {}
         for item in items:
             self._write(_SET_INPUT, row=item.id, turn_id=turn, **when)
 
     def mark_started(self, command: InboxItem) -> None:
-        """Notes that it was taken up, for what must not be done twice."""
+        """Record that a command has started, so that a restart does not run it twice."""
         self._write(_SET_INPUT, row=command.id, handed_at=self._now())
 
     def settle(self, items: Iterable[InboxItem], *, reply: int | None = None) -> None:
+        """Record that input has had its last word. `reply` is its delivery, if it had no turn."""
         for item in items:
             self._write(_SET_INPUT, row=item.id, settled_at=self._now(), reply_id=reply)
 
     def drop(self, items: Iterable[InboxItem], reason: str) -> None:
-        """Settles input that is to get no last word. `lastword audit` shows the reason."""
+        """Settle input that will get no last word. `lastword audit` shows the reason."""
         for item in items:
             self._write(_SET_INPUT, row=item.id, settled_at=self._now(), dropped=scrub(reason))
 
     # Turns
 
     def open_turn(self, address: Address, mode: str, *, agent: str, origin: Origin) -> int:
+        """Record the start of a turn, and return its id."""
         self.last_turn += 1
         self._write(
             _ADD_TURN,
@@ -149,12 +163,13 @@ class Store:
         self._write(_SET_TURN, row=turn, worker=worker, agent=agent)
 
     def increment(self, turn: int, **amounts: int) -> None:
+        """Add to the turn's counters. Each keyword names a column."""
         more = {f"more_{name}": amount for name, amount in amounts.items()}
-        self._write(_adding(*amounts), row=turn, **more)
+        self._write(_increment_statement(*amounts), row=turn, **more)
 
     def set_first_timestamp(self, turn: int, column: str) -> None:
-        """Note the first time that something happened."""
-        self._write(_marking(column), row=turn, now=self._now())
+        """Set one of the turn's time columns to now, unless it is set already."""
+        self._write(_first_timestamp_statement(column), row=turn, now=self._now())
 
     def close_turn(
         self, turn: int, outcome: str, released_by: str | None, error: str | None
@@ -163,10 +178,11 @@ class Store:
         self._write(_SET_TURN, row=turn, ended_at=self._now(), **ending)
         self.add_turn_event(turn, TurnEventKind.ENDED, **ending)
 
-    def add_turn_event(self, turn: int, moment: TurnEventKind, /, **data: Any) -> None:
-        self._write(_ADD_EVENT, turn_id=turn, at=self._now(), kind=moment, data=scrub_json(data))
+    def add_turn_event(self, turn: int, kind: TurnEventKind, /, **data: Any) -> None:
+        """Append an event to the turn's timeline, with secrets masked."""
+        self._write(_ADD_EVENT, turn_id=turn, at=self._now(), kind=kind, data=scrub_json(data))
 
-    # Who allowed what, and who spent what
+    # Approvals and spending
 
     def open_approval(
         self, token: str, turn: int, conversation: Address, what: str, asker: Inbound | None
@@ -187,7 +203,7 @@ class Store:
         self._write(_SET_APPROVAL, row=token, verdict=verdict, decided_at=self._now(), **who)
 
     def add_spending(self, day: str, person: str, name: str | None, usage: Usage) -> None:
-        self._write(_SPEND, day=day, person=person, name=name, **asdict(usage))
+        self._write(_ADD_SPENDING, day=day, person=person, name=name, **asdict(usage))
 
     async def spending(self) -> dict[str, people.Spending]:
         return await self.writer.call(lambda db: people.spending(db, self._clock.now()))
@@ -196,16 +212,20 @@ class Store:
 
     def add_delivery(self, entry: OutboxEntry) -> None:
         now = self._now()
-        row = deliveries.fixed(entry) | deliveries.changing(entry, now)
+        row = deliveries.initial_columns(entry) | deliveries.attempt_columns(entry, now)
         self._write(_ADD_DELIVERY, created_at=now, **row)
 
     def save_delivery(self, entry: OutboxEntry) -> None:
-        self._write(_SET_DELIVERY, row=entry.delivery.id, **deliveries.changing(entry, self._now()))
+        columns = deliveries.attempt_columns(entry, self._now())
+        self._write(_SET_DELIVERY, row=entry.delivery.id, **columns)
 
     def promote_delivery(self, entry: OutboxEntry) -> None:
-        self._write(_SET_DELIVERY, row=entry.delivery.id, **deliveries.purpose(entry.delivery))
+        """Record that a progress message has become the turn's final answer."""
+        columns = deliveries.intent_columns(entry.delivery)
+        self._write(_SET_DELIVERY, row=entry.delivery.id, **columns)
 
     async def last_final(self, conversation: Address) -> OutboxEntry | None:
+        """Return the conversation's most recent final answer, whether or not it was delivered."""
         query = (
             select(DeliveryRow)
             .join(TurnRow, col(TurnRow.id) == DeliveryRow.turn_id)
@@ -224,26 +244,34 @@ class Store:
         self._write(_PUT_CONVERSATION, id=str(conversation.address), **row)
 
     async def failed_input(self, conversation: Address, turn: int) -> list[Inbound]:
+        """Return the input that a failed turn left unanswered, unless it has been retried."""
         return await self.writer.call(lambda db: inbox.failed(db, conversation, turn))
 
     def archive_thread(self, state: ConversationState) -> None:
-        self._write(_PUT_EARLIER, conversation=str(state.address), **asdict(state.as_archived))
+        """Save the conversation's current thread, so that /resume can return to it."""
+        self._write(
+            _PUT_ARCHIVED_THREAD, conversation=str(state.address), **asdict(state.as_archived)
+        )
 
     async def find_archived_threads(
-        self, address: Address, most: int, **which: object
+        self, address: Address, limit: int, **columns: object
     ) -> list[archived_threads.ThreadSummary]:
-        return await self.writer.call(lambda db: archived_threads.find(db, address, most, **which))
+        """Return the chat's archived threads that have these column values, last used first."""
+        return await self.writer.call(
+            lambda db: archived_threads.find(db, address, limit, **columns)
+        )
 
     async def transcript(self, conversation: ConversationState, turns: int) -> list[Utterance]:
-        """`source, sender, text` of the last turns, oldest first. Our own side has no source.
+        """Return what was said in the conversation's most recent turns, oldest first.
 
-        Failed turns are left out: their input may be what made them fail.
+        The bot's own messages have no source. Failed turns are left out, because their input may be
+        what made them fail.
         """
         where = {"address": str(conversation.address), "first": conversation.first_turn}
 
         def read(db: Session) -> list[Utterance]:
-            recent = fetch(db, _RECENT_TURNS, most=turns, **where)
-            return _lines(db, sorted(turn["id"] for turn in recent))
+            recent = fetch(db, _RECENT_TURNS, limit=turns, **where)
+            return _utterances(db, sorted(turn["id"] for turn in recent))
 
         return await self.writer.call(read)
 
@@ -252,30 +280,31 @@ class Store:
 
 
 @cache
-def _adding(*columns: str) -> Update:
+def _increment_statement(*columns: str) -> Update:
     return _SET_TURN.values(
         {name: getattr(TurnRow, name) + bindparam(f"more_{name}") for name in columns}
     )
 
 
 @cache
-def _marking(column: str) -> Update:
+def _first_timestamp_statement(column: str) -> Update:
     return _SET_TURN.values({column: func.coalesce(getattr(TurnRow, column), bindparam("now"))})
 
 
-def _lines(db: Session, turns: Sequence[int]) -> list[Utterance]:
-    if not turns:  # as for each new conversation
+def _utterances(db: Session, turns: Sequence[int]) -> list[Utterance]:
+    """Return the input and then the confirmed final answers of each of these turns."""
+    if not turns:  # This saves two queries in every new conversation.
         return []
-    lines: dict[int | None, list[Utterance]] = {turn: [] for turn in turns}
+    by_turn: dict[int | None, list[Utterance]] = {turn: [] for turn in turns}
     inputs = select(InboxRow.turn_id, InboxRow.source, InboxRow.sender, TYPED_OR_SPOKEN)
     inputs = inputs.where(col(InboxRow.turn_id).in_(turns)).order_by(col(InboxRow.id))
     for turn, source, sender, text in db.exec(inputs):
-        lines[turn].append((source, sender, text))
+        by_turn[turn].append((source, sender, text))
     finals = select(DeliveryRow.turn_id, DeliveryRow.text).where(
         col(DeliveryRow.turn_id).in_(turns),
         DeliveryRow.intent == Intent.FINAL,
         DeliveryRow.state == State.CONFIRMED,
     )
     for turn, text in db.exec(finals.order_by(col(DeliveryRow.id))):
-        lines[turn].append((None, None, text))
-    return [line for each in lines.values() for line in each]
+        by_turn[turn].append((None, None, text))
+    return [utterance for of_turn in by_turn.values() for utterance in of_turn]

@@ -1,4 +1,4 @@
-"""The tables. Their descriptions are the schema page of the docs.
+"""Defines the database's tables. Their descriptions are published in docs/reference/tables.md.
 
 Times are UTC text, `YYYY-MM-DD HH:MM:SS.SSS`, and enumerations are lower-case text.
 """
@@ -9,13 +9,13 @@ from sqlalchemy import JSON, Index, Integer, String, column, table
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
-PRUNED = "pruned"  # the kind of an input of which only the key is left
-ABSENT = "absent:"  # memos: each conversation whose sends wait for somebody to be there
-FLOODED = "flood:"  # memos: when each flood wait ends
-# How the key of an input starts, if it is a job's firing or a background command's report.
+PRUNED = "pruned"  # the kind of an input that was pruned down to its key
+ABSENT = "absent:"  # the memo prefix for a conversation whose sends wait until someone connects
+FLOODED = "flood:"  # the memo prefix for the time at which a flood wait ends
+# The key prefixes of the input that a job or a background command causes.
 JOB_KEY, BACKGROUND_KEY = "job:", "background:"
 # Ids are never reused, so that pruning cannot make an old id mean something new.
-_FRESH_IDS = {"sqlite_autoincrement": True}
+_AUTOINCREMENT = {"sqlite_autoincrement": True}
 
 
 class Base(SQLModel, registry=registry()):
@@ -30,22 +30,22 @@ def _optional(description: str, **options: Any) -> Any:
     return _column(description, default=None, **options)
 
 
-def _filled_with(value: str) -> dict[str, Any]:
-    """By SQLite, and not by SQLAlchemy, which a prepared write goes around."""
+def _server_default(value: str) -> dict[str, Any]:
+    """Have SQLite fill in a default, because a prepared write bypasses SQLAlchemy's defaults."""
     return {"server_default": value, "default": None}
 
 
 def _count(description: str) -> Any:
-    return _column(description, default=0, sa_column_kwargs=_filled_with("0"))
+    return _column(description, default=0, sa_column_kwargs=_server_default("0"))
 
 
 def _flag(description: str) -> Any:
-    return _column(description, default=False, sa_column_kwargs=_filled_with("0"))
+    return _column(description, default=False, sa_column_kwargs=_server_default("0"))
 
 
 def _list(description: str) -> Any:
     return _column(
-        description, default_factory=list, sa_type=JSON, sa_column_kwargs=_filled_with("[]")
+        description, default_factory=list, sa_type=JSON, sa_column_kwargs=_server_default("[]")
     )
 
 
@@ -53,9 +53,9 @@ def _origin() -> Any:
     return _optional("Internal. The project, folder and conversation of the work", sa_type=JSON)
 
 
-def _open(name: str, closed_at: str) -> Index:
-    """Finds what is still in flight at a restart, however long the history is."""
-    return Index(f"ix_{name}_open", "id", sqlite_where=column(closed_at).is_(None))
+def _unfinished_index(name: str, closed_at: str) -> Index:
+    """Index the unfinished rows, so that a restart finds them quickly in a long history."""
+    return Index(f"ix_{name}_unfinished_index", "id", sqlite_where=column(closed_at).is_(None))
 
 
 class ConversationRow(Base, table=True):
@@ -64,25 +64,25 @@ class ConversationRow(Base, table=True):
     __tablename__ = "conversations"
 
     id: str = _column("`CHANNEL:CHAT` or `CHANNEL:CHAT/TOPIC`", primary_key=True)
-    input_tokens: int = _count("All input tokens, late and foreign usage included")
-    output_tokens: int = _count("All output tokens, likewise")
+    input_tokens: int = _count("All input tokens, including those used outside its turns")
+    output_tokens: int = _count("All output tokens, counted the same way")
     thread: str | None = _optional("Internal. The agent's thread")
     fingerprint: str | None = _optional(
-        "Internal. Of the prompt, tools and workspace of that thread"
+        "Internal. A hash of that thread's prompt, tools and workspace"
     )
     first_turn: int = _count(
-        "Internal. The id for the first turn since /new, which its turns carry"
+        "Internal. The id of the first turn since /new, which identifies the thread"
     )
-    project: str | None = _optional("Chosen with /project")
-    model: str | None = _optional("Chosen with /model")
-    effort: str | None = _optional("Chosen with /model")
+    project: str | None = _optional("The project chosen with /project")
+    model: str | None = _optional("The model chosen with /model")
+    effort: str | None = _optional("The reasoning effort chosen with /model")
     note: str | None = _optional("Internal. What the model is to be told at its next turn")
     grants: list[dict[str, Any]] = _list("Internal. What was allowed for this conversation")
     switches: list[Any] = _list(
         "Internal. Each /new, /project or /resume that waits for earlier input to be answered"
     )
     agent: str | None = _optional("Internal. The agent that holds the thread")
-    chosen_agent: str | None = _optional("Chosen with /agent")
+    chosen_agent: str | None = _optional("The agent chosen with /agent")
     moves: list[Any] = _list("Internal. The worktree chosen with /branch, and from which input on")
     default_model: str | None = _optional("Internal. The last turn's model, if none was chosen")
     context: dict[str, Any] | None = _optional(
@@ -91,28 +91,28 @@ class ConversationRow(Base, table=True):
 
 
 class ArchivedThreadRow(Base, table=True):
-    """Internal. A conversation that its chat has left, and that /resume can go on with."""
+    """Internal. A thread that its chat has left, and that /resume can continue."""
 
     __tablename__ = "earlier_conversations"
 
     conversation: str = _column("The chat", primary_key=True)
-    first_turn: int = _column("As its turns carry it", primary_key=True)
-    project: str | None = _optional("Chosen with /project")
+    first_turn: int = _column("The `first_turn` of the thread's turns", primary_key=True)
+    project: str | None = _optional("The project chosen with /project")
     agent: str | None = _optional("The agent that holds the thread")
     thread: str | None = _optional("The agent's thread")
-    fingerprint: str | None = _optional("Of the prompt, tools and workspace of that thread")
+    fingerprint: str | None = _optional("A hash of that thread's prompt, tools and workspace")
     note: str | None = _optional("What the model is to be told at its next turn")
 
 
 class TurnRow(Base, table=True):
-    """From accepted input to last word."""
+    """A turn: the work from accepted input to its last word."""
 
     __tablename__ = "turns"
     __table_args__ = (
-        _open("turns", "ended_at"),
+        _unfinished_index("turns", "ended_at"),
         Index("ix_turns_conversation_outcome", "conversation", "outcome"),
         Index("ix_turns_first_turn", "first_turn", "conversation"),
-        _FRESH_IDS,
+        _AUTOINCREMENT,
     )
 
     id: int = _column("Rises with time", primary_key=True)
@@ -128,20 +128,20 @@ class TurnRow(Base, table=True):
     )
     model: str | None = _optional("The model that ran")
     model_requests: int = _count("The turn's own requests, failed ones included")
-    input_tokens: int = _count("Of those requests")
+    input_tokens: int = _count("The input tokens of those requests")
     cached_input_tokens: int = _count("The part of the input tokens read from the cache")
-    output_tokens: int = _count("Of those requests")
+    output_tokens: int = _count("The output tokens of those requests")
     error: str | None = _optional("Why it failed")
     first_word_at: str | None = _optional("When the chat first showed progress or an answer")
     final_at: str | None = _optional("When the final was confirmed")
     omitted_finals: int = _count("Sends in which the model left `final` out")
     reminders: int = _count("Times that the model was reminded to answer")
-    recoveries: int = _count("Times that it was taken up again after a crash")
+    recoveries: int = _count("Times that the turn was resumed after a crash")
     agent: str | None = _optional("The agent that ran it")
     workspace: str | None = _optional("The folder that it worked in")
     worker: str | None = _optional("The worker that ran it last. Null on the bot's own machine")
     first_turn: int | None = _optional("Internal. The same for all turns from one /new on")
-    tries: int = _count("Internal. Runs that the agent began since the turn last got any further")
+    tries: int = _count("Internal. Runs that the agent began since the turn last made progress")
     restarts: int = _count("Internal. Orderly restarts that came while the agent was at work on it")
     origin: dict[str, Any] | None = _origin()
 
@@ -150,7 +150,7 @@ class InboxRow(Base, table=True):
     """Accepted input. It is committed before its sender is told that it arrived."""
 
     __tablename__ = "inbox"
-    __table_args__ = (_open("inbox", "settled_at"), _FRESH_IDS)
+    __table_args__ = (_unfinished_index("inbox", "settled_at"), _AUTOINCREMENT)
 
     id: int = _column("In order of arrival", primary_key=True)
     key: str = _column("Internal. A second input with the same key is dropped", unique=True)
@@ -161,7 +161,7 @@ class InboxRow(Base, table=True):
     )
     sender: str | None = _optional("The person's name")
     text: str = _column("What was said")
-    addressed: bool = _column("A person spoke to the bot or waits for this, so a skip is refused")
+    addressed: bool = _column("A person expects an answer, so the model may not skip it")
     details: dict[str, Any] = _column(
         "Internal. Attachments, quote and envelope fields", sa_type=JSON
     )
@@ -170,7 +170,7 @@ class InboxRow(Base, table=True):
     settled_at: str | None = _optional("Null while it is still owed a last word")
     turn_id: int | None = _optional("The turn that answered it, or is at work on it", index=True)
     reply_id: int | None = _optional("The delivery that answered it, if no turn did")
-    person: str | None = _optional("Whose it is, as `CHANNEL:ID`. Null for an outside event")
+    person: str | None = _optional("Who it came from, as `CHANNEL:ID`. Null for an outside event")
     workspace: str | None = _optional("Internal. The folder that it was meant for")
     dropped: str | None = _optional("Why it gets no last word, such as its sender's removal")
     restored: bool = _flag(
@@ -183,7 +183,7 @@ class DeliveryRow(Base, table=True):
     """The outbox. A row is committed before its first part is tried."""
 
     __tablename__ = "deliveries"
-    __table_args__ = (_open("deliveries", "settled_at"), _FRESH_IDS)
+    __table_args__ = (_unfinished_index("deliveries", "settled_at"), _AUTOINCREMENT)
 
     id: int = _column("In order of sending", primary_key=True)
     turn_id: int | None = _optional("Null for a reply to a command", index=True)
@@ -218,7 +218,7 @@ class DeliveryRow(Base, table=True):
 
 
 class TurnEventRow(Base, table=True):
-    """A turn's timeline."""
+    """One event in a turn's timeline."""
 
     __tablename__ = "turn_events"
 
@@ -230,10 +230,10 @@ class TurnEventRow(Base, table=True):
 
 
 class JobRow(Base, table=True):
-    """What the model has scheduled. A row is committed before the tool answers."""
+    """A prompt that the model has scheduled. A row is committed before the tool answers."""
 
     __tablename__ = "jobs"
-    __table_args__ = (_open("jobs", "ended_at"), _FRESH_IDS)
+    __table_args__ = (_unfinished_index("jobs", "ended_at"), _AUTOINCREMENT)
 
     id: int = _column("As /jobs shows it", primary_key=True)
     conversation: str = _column("Where it fires")
@@ -244,12 +244,12 @@ class JobRow(Base, table=True):
     prompt: str = _column("What the model is given")
     rule: str = _column("As the model gave it: `in_s`, `at` or `cron`, a space, and the value")
     cron: str | None = _optional("Null if it fires once")
-    chain: int = _column("How many jobs' turns lie between it and a person's word")
+    chain: int = _column("How many jobs in a row led to this one since a person last wrote")
     created_at: str = _column("When it was asked for")
     due_at: str = _column("When it fires next, or was last due")
-    counted_at: str = _column("Internal. The time from which that was worked out")
+    counted_at: str = _column("Internal. The time from which `due_at` was calculated")
     fired: int = _count("How often it has fired")
-    ended_at: str | None = _optional("Null while it is still to fire")
+    ended_at: str | None = _optional("Null while it is pending")
     outcome: str | None = _optional(
         "`fired`, `cancelled`, `dropped` if its person or chat was removed, or `unreadable`"
     )
@@ -258,15 +258,15 @@ class JobRow(Base, table=True):
 
 
 class BackgroundRow(Base, table=True):
-    """A command that the model went on without."""
+    """A command that the model left running in the background."""
 
     __tablename__ = "background_commands"
-    __table_args__ = (_open("background_commands", "ended_at"), _FRESH_IDS)
+    __table_args__ = (_unfinished_index("background_commands", "ended_at"), _AUTOINCREMENT)
 
     id: int = _column("As /jobs shows it", primary_key=True)
     conversation: str = _column("Where its end is reported")
     turn_id: int | None = _optional("The turn that started it, which may have been pruned")
-    person: str | None = _optional("Whose turn that was, if it was one person's")
+    person: str | None = _optional("The person whose turn started it, if there was just one")
     sender: str | None = _optional("That person's name")
     agent: str = _column("The agent that runs it")
     step: str = _column("Internal. The agent's id for it")
@@ -285,12 +285,12 @@ class ToolCallRow(Base, table=True):
     """A call of a bot's own tool or of a source's. A row is committed before the call begins."""
 
     __tablename__ = "tool_calls"
-    __table_args__ = (_open("tool_calls", "ended_at"), _FRESH_IDS)
+    __table_args__ = (_unfinished_index("tool_calls", "ended_at"), _AUTOINCREMENT)
 
     id: int = _column("In order of calling", primary_key=True)
     key: str = _column("`Context.idempotency_key`. A repeat has the same key", index=True)
     turn_id: int = _column("The turn that made the call", index=True)
-    conversation: str = _column("That turn's")
+    conversation: str = _column("That turn's conversation")
     name: str = _column("The tool")
     arguments: str = _column("As the model gave them, in JSON")
     repeatable: bool = _column("The tool says that it is safe to repeat")
@@ -303,17 +303,19 @@ class ToolCallRow(Base, table=True):
 
 
 class ApprovalRow(Base, table=True):
-    """A request that was put to a person. One that a grant covers has no row."""
+    """A request for a person's approval. A request that a grant covers has no row."""
 
     __tablename__ = "approvals"
 
     id: int = _column("In order of asking", primary_key=True)
     token: str = _column("The `id` of its `ask.opened` event", unique=True)
     turn_id: int = _column("The turn that needed it", index=True)
-    conversation: str = _column("That turn's. A guest's request may be decided in another")
+    conversation: str = _column(
+        "That turn's conversation. A guest's request may be decided in another"
+    )
     what: str = _column("The request, as plain text")
     asked_at: str = _column("When it was queued")
-    asked_by: str | None = _optional("Whose input the turn had last, as `CHANNEL:ID`, if anyone's")
+    asked_by: str | None = _optional("The sender of the turn's last input, as `CHANNEL:ID`, if any")
     asker: str | None = _optional("Their name")
     verdict: str | None = _optional(
         "`once`, `granted` (for the conversation), `granted_for_project`, `denied`, `expired`, "
@@ -390,27 +392,27 @@ class SpendingRow(Base, table=True):
     day: str = _column("`YYYY-MM-DD`, in UTC", primary_key=True)
     person: str = _column("`CHANNEL:ID`", primary_key=True)
     name: str | None = _optional("Their name")
-    input_tokens: int = _count("Of all requests")
+    input_tokens: int = _count("The input tokens of all requests")
     cached_input_tokens: int = _count("The part of the input tokens read from the cache")
-    output_tokens: int = _count("Of all requests")
+    output_tokens: int = _count("The output tokens of all requests")
 
 
 class MemoRow(Base, table=True):
-    """Internal. Small facts that outlive a restart, such as flood waits."""
+    """Internal. Small values that are kept across restarts, such as flood waits."""
 
     __tablename__ = "memos"
 
-    key: str = _column("Starts with the part that owns it", primary_key=True)
+    key: str = _column("Starts with the name of the component that owns it", primary_key=True)
     value: str = _column("JSON")
 
 
 class SearchQueueRow(Base, table=True):
-    """Internal. What the FTS5 table `search_index` has yet to take in. Triggers fill it."""
+    """Internal. Entries that are not yet in the FTS5 table `search_index`. Triggers add them."""
 
     __tablename__ = "search_queue"
 
     entry: int = _column("A turn's id, or minus that of an input with no turn", primary_key=True)
 
 
-# SQLite's own table of the highest id that each of ours has ever held.
+# SQLite's own record of the highest id that each table has ever used.
 LAST_IDS = table("sqlite_sequence", column("name", String), column("seq", Integer))

@@ -1,4 +1,4 @@
-"""The kinds of `turn_events` rows, each with the keys of its `data`."""
+"""Lists the kinds of event in a turn's timeline, each with the keys of its `data`."""
 
 from enum import StrEnum
 
@@ -17,9 +17,9 @@ class TurnEventKind(StrEnum):
     STALLED = "agent.stalled"
     """The agent showed no sign of life."""
     REQUEST = "model.request"
-    """A model request left."""
+    """A request was sent to the model."""
     USAGE = "model.usage"
-    """Its response and tool calls ended: `input_tokens`, `cached_input_tokens`, `output_tokens`."""
+    """A response and its calls ended: `input_tokens`, `cached_input_tokens`, `output_tokens`."""
     PROSE = "model.prose"
     """The model wrote plain text: `text`, `closing` (false for commentary)."""
     ERROR = "model.error"
@@ -27,16 +27,18 @@ class TurnEventKind(StrEnum):
     CALL = "tool.call"
     """The model called one of our tools: `call`, `namespace`, `name`, `arguments`."""
     RESULT = "tool.result"
-    """What it was told: `call`, `ok`, `invalid` (its arguments were refused), `text`."""
+    """A tool answered: `call`, `ok`, `invalid` (its arguments were refused), `text`."""
     STEP_STARTED = "step.started"
-    """`id`, `kind` (`command`, `file_change`, `tool`, `search`, `agent`, `compaction`), `text`."""
+    """The agent began a step: `id`, `kind` (`command`, `file_change`, `tool`, `search`, `agent` or
+    `compaction`), `text`."""
     STEP_FINISHED = "step.finished"
-    """The same keys, with `ok`, `exit_code` and the end of the `output`."""
+    """A step ended. It has the same keys, with `ok`, `exit_code` and the end of the `output`."""
     ASKED = "ask.opened"
     """A person was asked: `id`, `kind` (`approval` or `question`), `text`, `options`."""
     ANSWERED = "ask.closed"
-    """`id`, `answer` (the option or typed text; null if expired or withdrawn), the `verdict` that
-    the chat showed, and who gave it: `by` (their name) and `person`."""
+    """The approval or question was closed: `id`, `answer` (the option or typed text; null if it
+    expired or was withdrawn), the `verdict` that the chat showed, and who gave it: `by` (their
+    name) and `person`."""
     ATTEMPT = "send.attempt"
     """One call to the channel ended: `delivery_id`, `part` (from 0), its `digest`, `repeat`,
     `took_s`, `result` (`confirmed`, `never_left`, `flood_wait`, `refused`, `unreachable`, `lost`,
@@ -47,4 +49,4 @@ class TurnEventKind(StrEnum):
     RELEASE = "turn.dynamic_tool_terminal_release"
     """A confirmed final from the `message` tool released the turn: `released_by`."""
     ENDED = "turn.ended"
-    """`outcome`, `released_by`, `error`."""
+    """The turn ended: `outcome`, `released_by`, `error`."""

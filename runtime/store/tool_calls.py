@@ -1,4 +1,4 @@
-"""The record of tool calls, which lets a recovery tell a finished call from one in doubt."""
+"""Records tool calls, so that a recovery can tell a finished call from an interrupted one."""
 
 from dataclasses import asdict, dataclass
 from enum import StrEnum
@@ -21,6 +21,8 @@ class CallOutcome(StrEnum):
 
 @dataclass(slots=True)
 class CallRecord:
+    """One call of a bot's or a source's tool. `ToolCallRow` describes the fields."""
+
     id: int
     key: str
     turn_id: int
@@ -52,6 +54,7 @@ class ToolCallStore:
         self._writer.flush_soon()
 
     async def latest(self, key: str) -> CallRecord | None:
+        """Return the most recent call with this idempotency key."""
         found = await self._writer.call(lambda db: read(db, col(ToolCallRow.key) == key))
         return found[-1] if found else None
 

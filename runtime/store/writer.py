@@ -1,4 +1,4 @@
-"""One thread that commits, in order and in groups, all that the event loop writes."""
+"""Commits the event loop's database writes on one background thread, in order and in batches."""
 
 import asyncio
 import logging
@@ -13,32 +13,34 @@ from typing import Any, NamedTuple, TypeVar
 from sqlalchemy import UpdateBase
 from sqlmodel import Session
 
-from .connection import cause, code, connect, explained, transaction
+from .connection import connect, driver_error, explain_error, result_code, transaction
 from .prepared import Write, prepare
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-LINGER_S = 0.25  # what nobody waits for rides with the next commit, or goes after this long
+LINGER_S = 0.25  # A write that nobody waits for is committed within this time.
 RETRY_S = 0.2
-_PASSING = {  # the same commit may work later
+_TRANSIENT = {  # The same commit may succeed later.
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
     sqlite3.SQLITE_FULL,
     sqlite3.SQLITE_IOERR,
     sqlite3.SQLITE_CANTOPEN,
 }
-_LASTING = {  # no commit will
+_FATAL = {  # No commit will succeed.
     sqlite3.SQLITE_CORRUPT,
     sqlite3.SQLITE_NOTADB,
     sqlite3.SQLITE_READONLY,
     sqlite3.SQLITE_PERM,
 }
-_OF_THE_DATABASE = _PASSING | _LASTING  # any other error is the fault of the change that met it
+_DATABASE_ERRORS = _TRANSIENT | _FATAL  # Any other error is a bug in one change.
 
 
 class Call(NamedTuple):
+    """A function to run in the writer's transaction, and the future for its result."""
+
     work: Callable[[Session], Any]
     future: asyncio.Future[Any]
 
@@ -47,13 +49,14 @@ Change = Write | Call
 
 
 class Writer:
-    """All that is written in one step of the event loop is committed together or not at all.
+    """Queues writes, and commits all those from one step of the event loop together or not at all.
 
-    The exception is a change with a bug in it: it is logged and left out, and the others go on.
+    The exception is a change that fails because of a bug. It is logged and left out, and the rest
+    of its batch is committed.
     """
 
     def __init__(self, path: Path) -> None:
-        self.problem: str | None = None
+        self.problem: str | None = None  # why the database cannot be written at present
         self._path = path
         self._loop = asyncio.get_running_loop()
         self._changes: list[Change] = []
@@ -63,44 +66,48 @@ class Writer:
         self._linger: asyncio.Handle | None = None
         self._closed = threading.Event()
         self._db: Session | None = None
-        # It fails if the database does, in a way that waiting will not cure. So do all calls.
+        # After a fatal database error, this future fails, and so does every call.
         self.ended: asyncio.Future[None] = self._loop.create_future()
         self._stopped: asyncio.Future[None] = self._loop.create_future()
-        threading.Thread(target=self._work, name="store", daemon=True).start()
+        threading.Thread(target=self._run, name="store", daemon=True).start()
 
     @property
     def idle(self) -> bool:
         return not self._uncommitted
 
     def write(self, statement: UpdateBase, /, **values: Any) -> None:
-        """The values are taken as they are now, so the caller may go on changing them."""
+        """Queue a write. The values are captured now, so the caller may go on changing them."""
         self._add(prepare(statement, values))
-        self._linger = self._linger or self._loop.call_later(LINGER_S, self._hand_over)
+        self._linger = self._linger or self._loop.call_later(LINGER_S, self._submit_batch)
 
     def call(self, work: Callable[[Session], T]) -> asyncio.Future[T]:
-        """Its result, once it is committed with all before it. `work` may be run again."""
+        """Run `work` after all earlier writes, and resolve to its result once that is committed.
+
+        `work` may run more than once, because a batch can be retried.
+        """
         future: asyncio.Future[T] = self._loop.create_future()
         self._add(Call(work, future))
         self.flush_soon()
         return future
 
     def flush_soon(self) -> None:
-        self._soon = self._soon or self._loop.call_soon(self._hand_over)
+        """Commit the queued changes at the end of this step of the event loop."""
+        self._soon = self._soon or self._loop.call_soon(self._submit_batch)
 
     async def close(self) -> None:
-        """What is not committed by now is dropped, as in a crash."""
+        """Stop the thread. Anything that is not committed yet is lost, as in a crash."""
         self._closed.set()
         self._batches.put([])
         await asyncio.wait([self._stopped])
         if not self.ended.done():
             self.ended.set_result(None)
-        self.ended.exception()  # seen: whoever waited for a call has been told
+        self.ended.exception()  # Mark it as retrieved: each caller has had the error already.
 
     def _add(self, change: Change) -> None:
         self._changes.append(change)
         self._uncommitted += 1
 
-    def _hand_over(self) -> None:
+    def _submit_batch(self) -> None:
         for handle in (self._soon, self._linger):
             if handle:
                 handle.cancel()
@@ -108,26 +115,26 @@ class Writer:
         self._batches.put(self._changes)
         self._changes = []
 
-    def _committed(self, changes: list[Change], results: list[Any]) -> None:
+    def _on_committed(self, changes: list[Change], results: list[Any]) -> None:
         self._uncommitted -= len(changes)
         for change, result in zip(changes, results, strict=True):
             if isinstance(change, Call) and not change.future.done():
                 change.future.set_result(result)
 
-    def _failed(self, changes: list[Change], error: Exception) -> None:
+    def _on_failed(self, changes: list[Change], error: Exception) -> None:
         self._uncommitted -= len(changes)
         for change in changes:
             if isinstance(change, Call) and not change.future.done():
                 change.future.set_exception(error)
 
-    def _broke(self, error: Exception) -> None:
+    def _on_fatal_error(self, error: Exception) -> None:
         self.problem = str(error)
         if not self.ended.done():
             self.ended.set_exception(error)
 
-    # In the thread
+    # These methods run in the writer's thread.
 
-    def _work(self) -> None:
+    def _run(self) -> None:
         broken: Exception | None = None
         try:
             with ExitStack() as self._cleanup:
@@ -139,36 +146,42 @@ class Writer:
                         if not broken:
                             self._commit(changes)
                     except Exception as error:
-                        broken = explained(error, self._path, "write to") if code(error) else error
-                        self._loop.call_soon_threadsafe(self._broke, broken)
+                        broken = (
+                            explain_error(error, self._path, "write to")
+                            if result_code(error)
+                            else error
+                        )
+                        self._loop.call_soon_threadsafe(self._on_fatal_error, broken)
                     if broken:
-                        self._loop.call_soon_threadsafe(self._failed, changes, broken)
+                        self._loop.call_soon_threadsafe(self._on_failed, changes, broken)
         finally:
             self._loop.call_soon_threadsafe(self._stopped.set_result, None)
 
     def _commit(self, changes: list[Change]) -> None:
+        """Commit one batch, retrying for as long as the database is locked, full or unreachable."""
         while changes and not self._closed.is_set():
             try:
-                results = self._try(changes)
-            except _LeftOut:
+                results = self._try_commit(changes)
+            except _RetryBatch:
                 continue
             except Exception as error:
-                if code(error) not in _PASSING:
+                if result_code(error) not in _TRANSIENT:
                     raise
                 if not self.problem:
                     log.error(
-                        "Cannot write to the database: %s. Waiting until I can.", cause(error)
+                        "Cannot write to the database: %s. Waiting until I can.",
+                        driver_error(error),
                     )
-                self.problem = str(cause(error))
+                self.problem = str(driver_error(error))
                 self._closed.wait(RETRY_S)
             else:
                 if self.problem:
                     log.info("The database can be written again.")
                 self.problem = None
-                self._loop.call_soon_threadsafe(self._committed, changes, results)
+                self._loop.call_soon_threadsafe(self._on_committed, changes, results)
                 return
 
-    def _try(self, changes: list[Change]) -> list[Any]:
+    def _try_commit(self, changes: list[Change]) -> list[Any]:
         # Opened here, so that a database that is locked or full at the start is waited for too.
         db = self._db = self._db or self._cleanup.enter_context(
             connect(self._path, "rw", busy_s=RETRY_S)
@@ -182,17 +195,17 @@ class Writer:
                         results.append(None)
                     else:
                         results.append(change.work(db))
-                        db.expunge_all()  # or a later read would be given these rows again
+                        db.expunge_all()  # Otherwise a later read would get these cached rows.
                 except Exception as error:
-                    if code(error) in _OF_THE_DATABASE:
+                    if result_code(error) in _DATABASE_ERRORS:
                         raise
                     log.exception("A database change failed, and is left out.")
                     self._loop.call_soon_threadsafe(
-                        self._failed, [changes.pop(len(results))], error
+                        self._on_failed, [changes.pop(len(results))], error
                     )
-                    raise _LeftOut from error
+                    raise _RetryBatch from error
         return results
 
 
-class _LeftOut(Exception):
-    """Rolls back what a failed change had done. The other changes are then run again."""
+class _RetryBatch(Exception):
+    """Rolls back a batch in which one change failed, so that it can run again without that one."""

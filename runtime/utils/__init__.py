@@ -1,1 +1,1 @@
-"""What every part needs: time, tasks, text, secrets and errors."""
+"""General-purpose helpers that any part of Lastword may use."""

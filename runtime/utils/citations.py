@@ -16,7 +16,7 @@ _ENTITY_NAME = re.compile(r'\[\s*"[^"]*",\s*("(?:[^"\\]|\\.)*+")')
 
 
 def strip_citations(text: str) -> str:
-    """`text` with no markers. Lone private-use characters stay: icon fonts draw with them."""
+    """Remove the markers from text. Lone private-use characters stay, since icon fonts use them."""
     kept: list[str] = []
     start = 0
     for marker in _ANY.finditer(text):
@@ -30,7 +30,7 @@ def strip_citations(text: str) -> str:
 
 
 def _words_in(marker: re.Match[str]) -> str:
-    """What a marker adds to its sentence: most add nothing, but some stand for a name or link."""
+    """Return the words that a marker stands for. Most have none, but some are a name or a link."""
     fields = (marker["fields"] or "").split("\ue202")[1:]
     if marker["kind"] == "url" and fields:
         is_address = len(fields) > 1 and fields[1].startswith(("http://", "https://"))

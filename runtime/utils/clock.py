@@ -1,4 +1,7 @@
-"""The one clock. Tests pass another, which skips back-offs and can make a timeout pass at once."""
+"""Provides the clock that all waits and timestamps use, and converts times to and from text.
+
+Tests substitute a clock that skips back-offs and can make a timeout pass at once.
+"""
 
 import asyncio
 import time
@@ -14,28 +17,28 @@ class Timer(Protocol):
 
 class Clock:
     def now(self) -> float:
-        """The time of day, which can jump."""
+        """Return the wall-clock time, which can jump."""
         return time.time()
 
     def monotonic(self) -> float:
-        """The seconds that timers count."""
+        """Return the monotonic time, by which timers run."""
         return time.monotonic()
 
     async def sleep(self, seconds: float) -> None:
-        """A back-off or a flood wait: nothing is expected to happen meanwhile."""
+        """Sleep through a back-off or a flood wait, during which nothing else is expected."""
         await asyncio.sleep(seconds)
 
     async def poll_interval(self, seconds: float) -> None:
-        """The pause between two looks at the time of day."""
+        """Sleep between two checks of the wall-clock time."""
         await asyncio.sleep(seconds)
 
     def call_later(self, seconds: float, action: Callable[[], object]) -> Timer:
-        """A timer, which runs while real work goes on. All the waits below are built on it."""
+        """Start a timer that runs alongside real work. `timeout` and `wait` are built on it."""
         return asyncio.get_running_loop().call_later(seconds, action)
 
     @asynccontextmanager
     async def timeout(self, seconds: float | None) -> AsyncIterator[None]:
-        """As `asyncio.timeout`."""
+        """Limit the time of a block like `asyncio.timeout`, but by this clock."""
         async with asyncio.timeout(None) as limit:
             timer = (
                 None if seconds is None else self.call_later(seconds, lambda: limit.reschedule(0))
@@ -47,7 +50,7 @@ class Clock:
                     timer.cancel()
 
     async def wait(self, seconds: float | None, event: asyncio.Event | None = None) -> bool:
-        """Until the time is up or the event is set. Says whether it was set."""
+        """Wait until the event is set or the time is up, and return whether the event was set."""
         event = event or asyncio.Event()
         with suppress(TimeoutError):
             async with self.timeout(seconds):
@@ -56,12 +59,12 @@ class Clock:
 
 
 def backoff(failures: int, *, first: float = 1, maximum: float = 30) -> float:
-    """The wait after that many failures in a row."""
+    """Return the exponential delay in seconds after this many consecutive failures."""
     return min(maximum, first * 2.0 ** min(failures - 1, 30))
 
 
 def to_timestamp(seconds: float) -> str:
-    """Sortable UTC, in the form that SQLite's own date functions read and write."""
+    """Format a time as sortable UTC text, which SQLite's date functions also understand."""
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S.%f")[:-3]
 
 

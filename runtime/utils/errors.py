@@ -1,11 +1,13 @@
-"""Errors whose message is written for the person who runs Lastword."""
+"""Defines the errors whose messages are written for the person who runs Lastword."""
 
 
 class LastwordError(Exception):
-    """Names a cause and its fix in a line or two. The command line shows it with no traceback."""
+    """An error that names its cause and the fix. The command line shows it without a traceback."""
 
 
 class MissingExtra(LastwordError):
+    """A feature needs an optional dependency that is not installed."""
+
     def __init__(self, what: str, extra: str) -> None:
         super().__init__(
             f"{what} needs the `{extra}` extra, which is not installed. In Lastword's folder, "
@@ -18,7 +20,7 @@ class InboxFull(LastwordError):
 
 
 class Stopped(LastwordError):
-    """Nothing was stored."""
+    """The bot is not running, so the input was not stored."""
 
     def __init__(self) -> None:
         super().__init__("The bot is not running, so it takes no input. Try again later.")

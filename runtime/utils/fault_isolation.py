@@ -1,4 +1,4 @@
-"""Runs code that may raise or hang, such as a bot's own tool, so that the fault stays there."""
+"""Runs code that may raise or hang, such as a bot's own tool, without harm to its caller."""
 
 import asyncio
 import logging
@@ -13,11 +13,15 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-TIDY_S = 6  # when its caller is cancelled, the code has this long to clean up
+TIDY_S = 6  # When its caller is cancelled, the code has this long to clean up.
 
 
 class IsolatedError(Exception):
-    """Says what the code did, such as "raised KeyError". The rest may be secret: the log has it."""
+    """The isolated code failed.
+
+    The message says only how, such as "raised KeyError". The details may be secret, so they go only
+    to the log.
+    """
 
 
 class TimedOut(IsolatedError):
@@ -26,6 +30,8 @@ class TimedOut(IsolatedError):
 
 
 class Hang(Exception):
+    """Carries the stack of code that timed out into the log."""
+
     def __init__(self, stack: str) -> None:
         super().__init__(f"it was waiting here:\n{stack.rstrip()}")
 
@@ -38,7 +44,11 @@ async def run_isolated(
     *,
     expected: tuple[type[Exception], ...] = (),
 ) -> T:
-    """Return its result, or raise `IsolatedError` or one of the `expected` errors."""
+    """Run `work` in its own task with a timeout, and return its result.
+
+    An error of an `expected` type is raised as it is. Any other failure is logged under the name
+    `what`, and raised as `IsolatedError`.
+    """
 
     async def attempt() -> tuple[T] | BaseException:
         try:
@@ -46,7 +56,7 @@ async def run_isolated(
         except (Exception, SystemExit) as error:
             return error
 
-    # In a task of its own, so that even code that swallows its cancellation is left behind.
+    # With a separate task, the caller can abandon even code that ignores its cancellation.
     task, finished = asyncio.create_task(attempt()), asyncio.Event()
     task.add_done_callback(lambda _: finished.set())
     try:
@@ -73,7 +83,7 @@ async def run_isolated(
 
 
 def _frames(coroutine: Any) -> Iterator[tuple[FrameType, int]]:
-    """Where it waits, from the outermost call in."""
+    """Yield the frames in which a coroutine is suspended, outermost first."""
     while frame := getattr(coroutine, "cr_frame", None):
         yield frame, frame.f_lineno
         coroutine = coroutine.cr_await

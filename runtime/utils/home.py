@@ -1,4 +1,4 @@
-"""`$LASTWORD_HOME`: what is kept there, and the lock that gives it one owner."""
+"""Names the files in `$LASTWORD_HOME`, and locks the folder so that only one bot uses it."""
 
 import fcntl
 import os
@@ -10,11 +10,13 @@ from typing import Self
 
 from .errors import LastwordError
 
-RESTORED = "restored"  # a file that says that a channel's folder came from a backup
+RESTORED = "restored"  # a marker file in a channel's folder that came from a backup
 
 
 @dataclass(frozen=True)
 class Home:
+    """The folder in which one bot keeps its settings, database and other files."""
+
     path: Path
 
     @classmethod
@@ -31,27 +33,27 @@ class Home:
 
     @property
     def outgoing(self) -> Path:
-        """Copies of the files that the agent sends."""
+        """The folder with copies of the files that the agent sends."""
         return self.path / "outgoing"
 
     @property
     def incoming(self) -> Path:
-        """Attachments, for workers to fetch."""
+        """The folder with attachments for workers to fetch."""
         return self.path / "incoming"
 
     @property
     def backups(self) -> Path:
-        """Where `lastword backup` writes if it is given no path."""
+        """The folder in which `lastword backup` writes if it is given no path."""
         return self.path / "backups"
 
     @property
     def released(self) -> Path:
-        """A flag file for each turn that must make no further model request."""
+        """The folder with a flag file for each turn that must make no further model request."""
         return self.path / "released"
 
     @property
     def git(self) -> Path:
-        """Scratch folders for the git that Lastword runs."""
+        """The folder with scratch space for the git commands that Lastword runs."""
         return self.path / "git"
 
     @property
@@ -59,22 +61,22 @@ class Home:
         return self.path / "channels"
 
     def channel(self, name: str) -> Path:
-        """A channel's own files, such as its keys. A full backup takes the `.json` and `.db`."""
+        """Return the folder for a channel's files. A full backup includes its `.json` and `.db`."""
         return self.channels / name
 
     @property
     def wakeup_fifo(self) -> Path:
-        """A named pipe. A byte written to it makes the running bot look at its inbox."""
+        """The named pipe through which another process makes the running bot read its inbox."""
         return self.path / "bell"
 
     @property
     def socket(self) -> Path:
-        """Where a running bot listens for `lastword chat`."""
+        """The socket on which a running bot listens for `lastword chat`."""
         return self.path / "chat.sock"
 
     @property
     def running(self) -> Path:
-        """A digest of each setting that the running bot has."""
+        """The file with a digest of each setting that the running bot uses."""
         return self.path / "running.json"
 
     def create(self) -> None:
@@ -88,7 +90,7 @@ class Home:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The kernel drops the lock with the process, so a crash leaves nothing to clean up."""
+        """Hold the home's lock, or raise if another bot has it. A crash releases the lock."""
         self.create()
         with (self.path / "lock").open("a") as file:
             try:
@@ -101,16 +103,20 @@ class Home:
             yield
 
     def has_bot(self) -> bool:
-        """By the bell, since a try at the lock could turn away a bot that is just starting."""
+        """Return whether a bot is running on this home.
+
+        This opens the wakeup pipe, because testing the lock could turn away a bot that is just
+        starting.
+        """
         return self.wake_bot(b"")
 
-    def wake_bot(self, sound: bytes = b".") -> bool:
-        """Whether a running bot heard it."""
+    def wake_bot(self, data: bytes = b".") -> bool:
+        """Make a running bot read its inbox, and return whether there is one."""
         try:
             pipe = os.open(self.wakeup_fifo, os.O_WRONLY | os.O_NONBLOCK)
         except OSError:
             return False
-        with suppress(BlockingIOError):  # full of rings already
-            os.write(pipe, sound)
+        with suppress(BlockingIOError):  # A full pipe will wake the bot anyway.
+            os.write(pipe, data)
         os.close(pipe)
         return True

@@ -1,4 +1,4 @@
-"""An aiohttp session that goes through an HTTP or SOCKS proxy, and says so when that fails."""
+"""Creates aiohttp sessions that can use an HTTP or SOCKS proxy, and explains connection errors."""
 
 import os
 import ssl
@@ -11,25 +11,28 @@ from .proxy import SOCKS_PORT, Proxy
 
 
 class ProxyFailed(aiohttp.ClientConnectionError):
-    """No request left. The message is safe to show."""
+    """The proxy made no connection, so no request was sent. The message is safe to show."""
 
 
 def session(
     proxy: Proxy | None, *, connections: int = 100, **options: Any
 ) -> aiohttp.ClientSession:
-    """Not `trust_env`, which knows neither ALL_PROXY nor SOCKS. 0 `connections` is no limit."""
+    """Return a session that connects through the proxy, if any. 0 `connections` means no limit.
+
+    aiohttp's own `trust_env` is not used, because it supports neither ALL_PROXY nor SOCKS.
+    """
     if proxy is None:
         return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=connections), **options)
     if proxy.url.scheme in ("http", "https"):
-        connector = _Named(proxy, limit=connections)
+        connector = _ProxyErrorConnector(proxy, limit=connections)
         return aiohttp.ClientSession(connector=connector, proxy=proxy.url, **options)
-    return aiohttp.ClientSession(connector=_socks(proxy, connections), **options)
+    return aiohttp.ClientSession(connector=_socks_connector(proxy, connections), **options)
 
 
-def _socks(proxy: Proxy, connections: int) -> aiohttp.TCPConnector:
-    from aiohttp_socks import ProxyConnector, ProxyType  # 20 ms that most starts can save
+def _socks_connector(proxy: Proxy, connections: int) -> aiohttp.TCPConnector:
+    from aiohttp_socks import ProxyConnector, ProxyType  # This takes 20 ms to import.
 
-    class Socks(_Named, ProxyConnector):
+    class Socks(_ProxyErrorConnector, ProxyConnector):
         pass
 
     url = proxy.url
@@ -46,22 +49,24 @@ def _socks(proxy: Proxy, connections: int) -> aiohttp.TCPConnector:
     )
 
 
-class _Named(aiohttp.TCPConnector):
+class _ProxyErrorConnector(aiohttp.TCPConnector):
+    """A connector whose errors name the proxy."""
+
     def __init__(self, proxy: Proxy, **options: Any) -> None:
         super().__init__(**options)
-        self._through = proxy
+        self._via_proxy = proxy
 
-    async def connect(self, req: aiohttp.ClientRequest, *more: Any, **named: Any) -> Connection:
+    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
         try:
-            return await super().connect(req, *more, **named)
+            return await super().connect(req, *args, **kwargs)
         except Exception as error:  # the SOCKS library's errors have no common base
             raise ProxyFailed(
-                f"cannot connect to {req.url.host} through {self._through}: {cause(error)}"
+                f"cannot connect to {req.url.host} through {self._via_proxy}: {cause(error)}"
             ) from None
 
 
 def cause(error: BaseException) -> str:
-    """Why no connection was made. aiohttp's own words can hold the URL, and so a token."""
+    """Say why a connection failed, without aiohttp's own message, whose URL may hold a token."""
     match error:
         case aiohttp.ClientHttpProxyError(status=407):
             return "it wants a user and password that it knows"

@@ -1,17 +1,17 @@
-"""Small facts that outlive a restart."""
+"""Defines `Memos`, a key-value store for small values that must survive a restart."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
-# A key that starts with this holds a place in a stream that the far end can replay. A backup
-# leaves it out, since all that came after it would be acted on a second time.
+# A memo with this prefix holds a position in a stream that the server can replay. A backup leaves
+# it out, because everything after that position would otherwise be acted on a second time.
 POSITION = "position:"
-# A random value that a database shares only with its backups.
+# This memo holds a random value that a database shares only with its backups.
 DATABASE_ID = "outbox:salt"
 
 
 class Memos:
-    """Reads come from memory. A change is committed in order with all else that is stored."""
+    """Reads values from memory, and commits each change in order with the bot's other writes."""
 
     def __init__(
         self,
@@ -25,7 +25,7 @@ class Memos:
         return self._known.get(key)
 
     def set(self, key: str, value: Any) -> None:
-        """The value must be JSON. None forgets the key."""
+        """Store a value, which must be serializable as JSON. None deletes the key."""
         if value is None:
             self._known.pop(key, None)
         else:
@@ -33,4 +33,5 @@ class Memos:
         self._save(key, value)
 
     def under(self, prefix: str) -> dict[str, Any]:
+        """Return the memos whose keys have this prefix, with the prefix removed."""
         return {k.removeprefix(prefix): v for k, v in self._known.items() if k.startswith(prefix)}

@@ -1,4 +1,4 @@
-"""What differs from one machine to the next."""
+"""Adapts the process to its operating system, and explains how to enable the sandbox there."""
 
 import os
 import resource
@@ -11,7 +11,7 @@ MACOS_ROOTS = Path("/etc/ssl/cert.pem")
 
 
 def adjust_defaults() -> None:
-    """Mends two defaults, before anything connects."""
+    """Raise the open-file limit and find macOS's root certificates, before anything connects."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, DESCRIPTORS)
     if 0 <= soft < wanted:
@@ -25,8 +25,8 @@ def adjust_defaults() -> None:
 
 
 def sandbox_fix(root: Path = Path("/")) -> str:
-    """What lets a sandbox start on this machine. It needs unprivileged user namespaces."""
-    if any((root / each).exists() for each in (".dockerenv", "run/.containerenv")):
+    """Return advice on enabling the unprivileged user namespaces that the sandbox needs."""
+    if any((root / marker).exists() for marker in (".dockerenv", "run/.containerenv")):
         return (
             "A container's default profile forbids user namespaces. Start the "
             "container with `--security-opt seccomp=unconfined`, and where the host has AppArmor, "

@@ -1,4 +1,4 @@
-"""Which proxy a connection goes through. Its password is in no message."""
+"""Chooses the proxy for a connection, and opens tunnels through it. Passwords are never shown."""
 
 import asyncio
 import os
@@ -27,7 +27,7 @@ class Proxy:
 
 
 def parse(text: str) -> URL:
-    """Raises `ValueError`. As for curl, an address with no scheme is that of an HTTP proxy."""
+    """Parse a proxy's address, or raise `ValueError`. As in curl, no scheme means an HTTP proxy."""
     text = text.strip()
     try:
         url = URL(text if "://" in text else f"http://{text}")
@@ -42,7 +42,7 @@ def parse(text: str) -> URL:
 
 
 def from_environment(target: str | URL, env: Mapping[str, str] = os.environ) -> Proxy | None:
-    """HTTPS_PROXY or HTTP_PROXY, or else ALL_PROXY, unless NO_PROXY names the host."""
+    """Return the proxy that HTTPS_PROXY, HTTP_PROXY or ALL_PROXY gives, unless NO_PROXY applies."""
     scheme, _, rest = str(target).partition("://")
     host = rest.partition("/")[0].rpartition("@")[2]
     # A name in lower case sorts last, and so wins.

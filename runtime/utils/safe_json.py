@@ -1,4 +1,4 @@
-"""Reads JSON from another program, which may hold more than Python's own parser takes."""
+"""Parses JSON from other programs, even if its nesting or its integers exceed Python's limits."""
 
 import json
 import re
@@ -11,15 +11,15 @@ _STRING_OR_BRACKET = re.compile(rb'"[^"]*"?|([\[{])|([\]}])')
 
 
 def loads(data: bytes) -> Any:
-    """Raises `ValueError` if it is not JSON."""
+    """Parse JSON, cutting off very deep nesting. Raise `ValueError` if it is not JSON."""
     return json.loads(shallow(data), parse_int=_integer)
 
 
 def shallow(data: bytes) -> bytes:
-    """With `TOO_DEEP` in place of each object or array that lies deeper than `DEPTH`."""
+    """Return the JSON with `TOO_DEEP` in place of each object or array nested beyond `DEPTH`."""
     if data.count(b"[") + data.count(b"{") <= DEPTH:
         return data
-    unescaped = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")  # of the same length
+    unescaped = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")  # This keeps offsets intact.
     kept, start, depth = [], 0, 0
     for token in _STRING_OR_BRACKET.finditer(unescaped):
         if token[1]:

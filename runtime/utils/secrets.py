@@ -1,4 +1,4 @@
-"""Keeps known secrets out of logs, the database, the model and chats."""
+"""Remembers the process's secrets, and masks them in logs, the database, prompts and chats."""
 
 import os
 import re
@@ -24,6 +24,8 @@ _PLAIN = re.compile(rf"/?{_WORD}([-_./]{_WORD}){{0,3}}")  # production, us-east-
 
 @dataclass
 class _Followed:
+    """A file of secrets that another program may rewrite."""
+
     path: Path
     read: Callable[[bytes], Iterable[str]]
     version: tuple[int, int] | None = None
@@ -34,26 +36,27 @@ _followed: dict[str, _Followed] = {}
 
 
 def hide(secret: str) -> None:
-    """Mask this value from now on, in the whole process. Of "Bearer TOKEN", the token too."""
-    for each in (secret, _SCHEME.sub("", secret)):
-        if len(each) >= SHORTEST and each not in _known:
-            _known[:] = sorted([*_known, each], key=len, reverse=True)  # other threads read it
+    """Mask this value throughout the process from now on. For "Bearer TOKEN", mask TOKEN too."""
+    for value in (secret, _SCHEME.sub("", secret)):
+        if len(value) >= SHORTEST and value not in _known:
+            _known[:] = sorted([*_known, value], key=len, reverse=True)  # atomic, for other threads
 
 
 def hide_setting(name: str, value: str) -> None:
-    """The same, but for plain words, numbers and paths whose name suggests no credential."""
+    """Mask a setting's value, unless it is a plain word, number or path with a harmless name."""
     is_path = value.startswith("/") and any(map(os.path.exists, value.split(os.pathsep)))
     if _CREDENTIAL.search(name) or not (is_path or _PLAIN.fullmatch(value)):
         hide(value)
 
 
 def follow(name: str, path: Path, read: Callable[[bytes], Iterable[str]]) -> None:
-    """Mask what `read` finds in this file, whenever another program rewrites it."""
+    """Mask the secrets that `read` finds in this file, and read it again whenever it changes."""
     _followed[name] = _Followed(path, read)
     _current()
 
 
 def _current() -> list[str]:
+    """Return all known secrets, after rereading any followed file that has changed."""
     for file in [*_followed.values()]:
         with suppress(OSError, ValueError):  # missing, or half written
             found = file.path.stat()
@@ -65,7 +68,7 @@ def _current() -> list[str]:
 
 
 def scrub(text: str) -> str:
-    """The text without secrets, and without lone surrogates, which nothing can store or send."""
+    """Mask the secrets in text, and replace lone surrogates, which cannot be stored or sent."""
     return _scrub(text, _current())
 
 
@@ -82,6 +85,7 @@ def scrub_bytes(content: bytes) -> bytes:
 
 
 def found_in(content: bytes | mmap) -> bool:
+    """Return whether the content contains any known secret."""
     return any(content.find(secret.encode(errors="replace")) >= 0 for secret in _current())
 
 
@@ -96,6 +100,7 @@ def holds_credential(name: str, value: str) -> bool:
 
 
 def scrub_json(value: Any) -> Any:
+    """Mask the secrets in every string and key of a JSON value."""
     return _scrub_json(value, _current())
 
 

@@ -1,4 +1,4 @@
-"""Background work that ends together, and whose first failure is not lost."""
+"""Runs background tasks as a group that is cancelled together and reports its first failure."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -8,7 +8,11 @@ from .clock import Clock
 
 
 class Tasks:
-    """Unlike a TaskGroup, it takes work at any time: once closed, it drops it."""
+    """A group of tasks. `failure` receives the first exception that any of them raises.
+
+    Unlike `asyncio.TaskGroup`, it accepts work at any time. Work that is spawned after `close` is
+    cancelled.
+    """
 
     def __init__(self, clock: Clock | None = None) -> None:
         self._clock = clock or Clock()

@@ -1,4 +1,4 @@
-"""Other people's text, made fit for a message."""
+"""Escapes and shortens untrusted text, so that it can be put into a chat message."""
 
 import re
 import unicodedata
@@ -7,27 +7,29 @@ from .secrets import scrub
 
 
 def escape_markdown(text: str) -> str:
-    """Markdown that shows this text as it is."""
+    """Return Markdown that displays this text literally."""
     return re.sub(r"([\\`*_\[\]<>~|#&!])", r"\\\1", text)
 
 
 def code_block(text: str, language: str = "") -> str:
+    """Return a fenced Markdown code block that the text cannot break out of."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def excerpt(text: str, most: int) -> str:
-    """As `literal`, on one line, and cut to that many characters."""
-    return escape_markdown(shortened(text, most))
+def excerpt(text: str, limit: int) -> str:
+    """Return the text as escaped Markdown on one line, cut to `limit` characters."""
+    return escape_markdown(shortened(text, limit))
 
 
-def shortened(text: str, most: int) -> str:
+def shortened(text: str, limit: int) -> str:
+    """Return the text on one line, cut to `limit` characters."""
     line = " ".join(text.split())
-    return line if len(line) <= most else f"{line[: most - 1]}…"
+    return line if len(line) <= limit else f"{line[: limit - 1]}…"
 
 
 def one_line_error(text: str) -> str:
-    """What a program printed, on one short line and without secrets."""
+    """Return a program's error output on one short line, with secrets masked."""
     return " ".join(scrub(text).split())[:400]
 
 

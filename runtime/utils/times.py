@@ -1,4 +1,4 @@
-"""Time zones, and times as people read them."""
+"""Finds time zones, and formats times and durations for people to read."""
 
 import io
 import os
@@ -15,7 +15,7 @@ _DEFAULT_CHANGES = ",M3.2.0,M11.1.0"  # what the C library assumes for a rule th
 
 
 def named_zone(name: str) -> ZoneInfo:
-    """Raises ValueError."""
+    """Return the time zone with this name, or raise `ValueError`."""
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -39,13 +39,13 @@ def machine_zone() -> tzinfo:
 
 
 def format_time(seconds: float, zone: tzinfo) -> str:
-    """Such as "Mon 5 May 2031, 09:00 CEST"."""
+    """Format a time like "Mon 5 May 2031, 09:00 CEST"."""
     moment = datetime.fromtimestamp(seconds, zone)
     return f"{moment:%a} {moment.day} {moment:%b %Y, %H:%M %Z}"
 
 
 def format_duration(seconds: float) -> str:
-    """Such as "2 h 5 min"."""
+    """Format a duration like "2 h 5 min"."""
     if (seconds := max(0, round(seconds))) < 60:
         return f"{seconds} s"
     hours, minutes = divmod(round(seconds / 60), 60)
@@ -55,5 +55,5 @@ def format_duration(seconds: float) -> str:
 
 
 def format_age(seconds: float) -> str:
-    """In its largest unit, such as "2 h ago"."""
+    """Format an age in its largest unit, like "2 h ago"."""
     return "just now" if seconds < 60 else " ".join([*format_duration(seconds).split()[:2], "ago"])

@@ -1,1 +1,1 @@
-"""Readings of the database, whether or not the bot is running."""
+"""Read-only queries for the audit, the statistics and the history. They need no running bot."""

@@ -1,4 +1,4 @@
-"""Checks the promise against the database: every accepted message gets a last word."""
+"""Checks the database against the promise that every accepted message gets a last word."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -47,9 +47,9 @@ from .duplicates import unmarked_repeats
 
 GRACE_S = 600  # far above any back-off
 EVENT_GRACE_S = 3600 + GRACE_S  # a source's hourly cap may hold its events
-PATIENCE_S = SERVER_ERRORS_S + GRACE_S
+STUCK_AFTER_S = SERVER_ERRORS_S + GRACE_S
 
-_OWED_A_WORD = col(InboxRow.kind).not_in([Kind.PRESS, PRUNED])
+_NEEDS_LAST_WORD = col(InboxRow.kind).not_in([Kind.PRESS, PRUNED])
 _SETTLED = col(InboxRow.settled_at).is_not(None)
 _DROPPED = col(InboxRow.dropped).is_not(None)
 _ITS_TURN = col(TurnRow.id) == InboxRow.turn_id
@@ -63,12 +63,15 @@ _ENDED_AT = {
     "call": ToolCallRow.ended_at,
 }
 
-# A sentence, and a query for the id of each row that it is true of, and then for its blanks.
+# A rule is a problem's description and a query for the rows that have the problem. The query
+# selects each row's id, followed by the values for the description's placeholders.
 Rule = tuple[str, Select[Any] | Select[Any, Any] | Select[Any, Any, Any]]
 
 
 @dataclass(frozen=True, slots=True)
 class AuditFinding:
+    """One row that breaks a rule."""
+
     subject: str  # "input", "turn", "send", "job", "command" or "call"
     id: int
     problem: str
@@ -79,20 +82,24 @@ class AuditFinding:
 
 @dataclass(frozen=True, slots=True)
 class Audit:
-    inputs: dict[str, int]  # how many met each fate
+    inputs: dict[str, int]  # the number of inputs with each outcome
     findings: list[AuditFinding]
     dropped: dict[str, int]  # how many inputs were dropped for each reason
-    unreachable: dict[str, int]  # and how many could not be reached
+    unreachable: dict[str, int]  # how many replies could not be delivered for each reason
     jobs: dict[str, int]  # how many are pending, and how many had each outcome
-    background: dict[str, int]  # likewise, of background commands
+    background: dict[str, int]  # the same for background commands
 
 
 def audit(database: Path, now: float, since: float | None = None) -> Audit:
-    """With `since`, it leaves out what was over before then, and the search for damage."""
+    """Count what became of the input, and return every violation.
+
+    With `since`, the audit leaves out what ended before that time, and skips the check of the file
+    for damage.
+    """
     require_current(database)
     if since is None:
         verify(database)
-    scope = {subject: _not_over(ended, since) for subject, ended in _ENDED_AT.items()}
+    scope = {subject: _in_scope(ended, since) for subject, ended in _ENDED_AT.items()}
     rules = {"input": _input_rules(now), "turn": _turn_rules(now), "send": _send_rules()}
     rules |= {"job": _job_rules(now), "command": _background_rules(), "call": _call_rules(now)}
     with open_database(database) as db:
@@ -104,18 +111,19 @@ def audit(database: Path, now: float, since: float | None = None) -> Audit:
         ]
         sends = chain(_stuck_sends(db, now), unmarked_repeats(db, scope["send"]))
         findings += [AuditFinding("send", send, problem) for send, problem in sends]
-        fates: Counter[str] = Counter()
+        outcomes: Counter[str] = Counter()
         reasons: dict[str, dict[str, int]] = {"dropped": {}, "unreachable": {}}
-        for fate, reason, number in _fates(db, scope["input"]):
-            fates[fate] += number
-            if fate in reasons:
-                reasons[fate][reason or "no cause was recorded"] = number
+        for outcome, reason, number in _input_outcomes(db, scope["input"]):
+            outcomes[outcome] += number
+            if outcome in reasons:
+                reasons[outcome][reason or "no cause was recorded"] = number
         reasons["jobs"] = _outcomes(db, JobRow, "pending", scope["job"])
         reasons["background"] = _outcomes(db, BackgroundRow, "running", scope["command"])
-        return Audit(dict(fates.most_common()), findings, **reasons)
+        return Audit(dict(outcomes.most_common()), findings, **reasons)
 
 
-def _not_over(ended_at: Any, since: float | None) -> ColumnElement[bool]:
+def _in_scope(ended_at: Any, since: float | None) -> ColumnElement[bool]:
+    """Test whether a row is unfinished, or ended no earlier than `since`."""
     return (
         true()
         if since is None
@@ -126,12 +134,15 @@ def _not_over(ended_at: Any, since: float | None) -> ColumnElement[bool]:
 def _outcomes(
     db: Session, table: type[JobRow | BackgroundRow], unended: str, scope: ColumnElement[bool]
 ) -> dict[str, int]:
+    """Count the jobs or commands by outcome. `unended` is the label for those that have none."""
     outcome = func.coalesce(table.outcome, unended)
     return dict(db.exec(select(outcome, func.count()).where(scope).group_by(outcome)).all())
 
 
-def _fates(db: Session, scope: ColumnElement[bool]) -> Sequence[tuple[str, str | None, int]]:
-    """How many inputs met each fate for each reason, the commonest first."""
+def _input_outcomes(
+    db: Session, scope: ColumnElement[bool]
+) -> Sequence[tuple[str, str | None, int]]:
+    """Count the inputs by outcome and reason, with the most common first."""
     reply = aliased(DeliveryRow)
     replied, has_reply = col(reply.state) == State.CONFIRMED, col(reply.id).is_not(None)
     # A reply is what a command asks for. To a message, it says why there will be no answer.
@@ -161,7 +172,7 @@ def _fates(db: Session, scope: ColumnElement[bool]) -> Sequence[tuple[str, str |
         .select_from(InboxRow)
         .outerjoin(TurnRow, _ITS_TURN)
         .outerjoin(reply, col(reply.id) == InboxRow.reply_id)
-        .where(_OWED_A_WORD, scope)
+        .where(_NEEDS_LAST_WORD, scope)
     )
     return db.exec(query.group_by("fate", "reason").order_by(func.count().desc())).all()
 
@@ -171,7 +182,7 @@ def _input_rules(now: float) -> Iterator[Rule]:
     yield (
         "was closed with no turn and no reply",
         select(InboxRow.id).where(
-            _SETTLED, turn.is_(None), reply.is_(None), _OWED_A_WORD, ~_DROPPED
+            _SETTLED, turn.is_(None), reply.is_(None), _NEEDS_LAST_WORD, ~_DROPPED
         ),
     )
     yield (
@@ -206,7 +217,7 @@ def _input_rules(now: float) -> Iterator[Rule]:
     yield (
         "has waited since {} UTC with no turn at work on it",
         select(InboxRow.id, InboxRow.received_at).where(
-            ~_SETTLED, _later(InboxRow.received_at, last_busy) < overdue
+            ~_SETTLED, _latest_of(InboxRow.received_at, last_busy) < overdue
         ),
     )
 
@@ -247,7 +258,7 @@ def _turn_rules(now: float) -> Iterator[Rule]:
         "is open, but nothing has happened in it since {} UTC",
         select(TurnRow.id, last_sign).where(
             col(TurnRow.ended_at).is_(None),
-            last_sign < to_timestamp(now - PATIENCE_S),
+            last_sign < to_timestamp(now - STUCK_AFTER_S),
             ~turn_has_send(UNSENT),
         ),
     )
@@ -322,7 +333,7 @@ def _call_rules(now: float) -> Iterator[Rule]:
         calls.where(
             col(ToolCallRow.ended_at).is_(None),
             TurnRow.id == ToolCallRow.turn_id,
-            col(TurnRow.ended_at) < to_timestamp(now - PATIENCE_S),
+            col(TurnRow.ended_at) < to_timestamp(now - STUCK_AFTER_S),
         ),
     )
 
@@ -343,7 +354,10 @@ def _has_key(key: ColumnElement[str]) -> ColumnElement[bool]:
 
 
 def _stuck_sends(db: Session, now: float) -> Iterator[tuple[int, str]]:
-    """Only the first unsent delivery of a conversation can be stuck: the others wait behind it."""
+    """Yield the id and problem of each delivery that has waited too long.
+
+    Only a conversation's first unsent delivery can be stuck, since the others wait behind it.
+    """
     earlier = aliased(DeliveryRow)
     way_clear = (
         select(earlier.settled_at)
@@ -359,7 +373,7 @@ def _stuck_sends(db: Session, now: float) -> Iterator[tuple[int, str]]:
     firsts = select(func.min(DeliveryRow.id)).where(UNSENT).group_by(DeliveryRow.target)
     query = select(
         DeliveryRow,
-        _later(DeliveryRow.created_at, way_clear.scalar_subquery()),
+        _latest_of(DeliveryRow.created_at, way_clear.scalar_subquery()),
         last_attempt.scalar_subquery(),
     ).where(col(DeliveryRow.id).in_(firsts.correlate(None)))
     for send, queued, tried in db.exec(query):
@@ -367,7 +381,7 @@ def _stuck_sends(db: Session, now: float) -> Iterator[tuple[int, str]]:
             continue
         due = max(from_timestamp(queued), _flood_wait_end(db, send.target))
         last_sign = max(due, from_timestamp(tried)) if tried else due
-        if send.attempts and now - due > PATIENCE_S:
+        if send.attempts and now - due > STUCK_AFTER_S:
             yield send.id, f"to {send.target} has not got through since {to_timestamp(due)} UTC"
         # A reply to a command has no timeline, so the time of its last attempt is not known.
         elif (tried or not send.attempts) and now - last_sign > GRACE_S:
@@ -378,11 +392,12 @@ def _stuck_sends(db: Session, now: float) -> Iterator[tuple[int, str]]:
 
 
 def _flood_wait_end(db: Session, target: str) -> float:
-    """A flood wait may hold a topic, its whole chat, or its whole channel."""
-    held = [target, target.rpartition("/")[0], target.partition(":")[0]]
-    its_own = col(MemoRow.key).in_([f"{FLOODED}{each}" for each in held])
-    return db.exec(select(func.max(cast(MemoRow.value, Float))).where(its_own)).one() or 0
+    """Return when the last flood wait on the target, its chat or its channel ends, or 0."""
+    scopes = [target, target.rpartition("/")[0], target.partition(":")[0]]
+    applies = col(MemoRow.key).in_([f"{FLOODED}{scope}" for scope in scopes])
+    return db.exec(select(func.max(cast(MemoRow.value, Float))).where(applies)).one() or 0
 
 
-def _later(time: object, maybe: object) -> ColumnElement[Any]:
+def _latest_of(time: object, maybe: object) -> ColumnElement[Any]:
+    """Return the later of two timestamps, of which the second may be null."""
     return func.max(time, func.coalesce(maybe, ""))

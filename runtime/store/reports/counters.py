@@ -1,4 +1,7 @@
-"""What has finished since the last look, at a cost that does not grow with the history."""
+"""Reads the turns and deliveries that have finished since the last read, for the metrics.
+
+The cost of a read does not grow with the history.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,8 +25,10 @@ _WAITING = select(func.count(), func.min(InboxRow.received_at)).where(UNANSWERED
 
 @dataclass(frozen=True, slots=True)
 class Activity:
+    """What has finished since the last read, and how much is still in flight."""
+
     turns: list[Row]  # that have ended
-    sends: list[Row]  # that the outbox is done with
+    sends: list[Row]  # that have settled
     open_turns: int
     unsent: int
     unanswered: int
@@ -31,7 +36,7 @@ class Activity:
 
 
 class _Bookmark:
-    """The newest row seen in a table, and the older rows that had not finished by then."""
+    """A position in a table: the newest row seen, and the older rows that were unfinished."""
 
     def __init__(self, db: Session, query: "Select[*tuple[Any, ...]]", finished: str) -> None:
         self._query, self._finished = query, finished
@@ -45,14 +50,14 @@ class _Bookmark:
         return [dict(row) for row in db.connection().execute(query).mappings()]
 
     def move_past(self, rows: list[Row]) -> list[Row]:
-        """Returns those that have finished."""
+        """Advance past these rows, and return those that have finished."""
         self._newest = max([self._newest, *(row["id"] for row in rows)])
         self.open = [row["id"] for row in rows if not row[self._finished]]
         return [row for row in rows if row[self._finished]]
 
 
 class ActivityReader:
-    """Reports each turn and send once, if it finishes after this was made."""
+    """Reports each turn and delivery exactly once, if it finishes after the reader was created."""
 
     def __init__(self, database: Path) -> None:
         self._database = database
@@ -64,7 +69,7 @@ class ActivityReader:
         with open_database(self._database) as db:
             turns, sends = self._turns.read(db), self._sends.read(db)
             unanswered, oldest = db.exec(_WAITING).one()
-        # Only now, so that a read that fails loses nothing.
+        # The bookmarks move only after every query has succeeded, so a failed read loses nothing.
         turns, sends = self._turns.move_past(turns), self._sends.move_past(sends)
         return Activity(
             turns, sends, len(self._turns.open), len(self._sends.open), unanswered, oldest

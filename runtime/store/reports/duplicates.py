@@ -1,4 +1,4 @@
-"""Finds parts that may have been shown, and then went out again with no mark."""
+"""Finds messages that may have reached a chat twice without the mark of a possible repeat."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -22,11 +22,11 @@ class _Attempt(NamedTuple):
     target: str
     intent: str
     action: str
-    edits: str | None  # the id of a message
+    edits: str | None  # the id of the message that it edits
 
 
 def unmarked_repeats(db: Session, sends: ColumnElement[bool]) -> Iterator[tuple[int, str]]:
-    """Each as the send's id, and what is wrong with it."""
+    """Yield the id and problem of each delivery that repeated a part without a mark."""
     query = (
         select(TurnEventRow.turn_id, TurnEventRow.data, DeliveryRow.id, DeliveryRow.target)
         .add_columns(col(DeliveryRow.intent), col(DeliveryRow.action))
@@ -38,10 +38,10 @@ def unmarked_repeats(db: Session, sends: ColumnElement[bool]) -> Iterator[tuple[
     )
     attempts = map(_Attempt._make, db.connection().execute(query))
     for _, of_one_turn in groupby(attempts, key=lambda attempt: attempt.turn):
-        yield from dict.fromkeys(_in_turn(of_one_turn))
+        yield from dict.fromkeys(_repeats_in_turn(of_one_turn))
 
 
-def _in_turn(attempts: Iterable[_Attempt]) -> Iterator[tuple[int, str]]:
+def _repeats_in_turn(attempts: Iterable[_Attempt]) -> Iterator[tuple[int, str]]:
     shown: dict[tuple[str, str], list[_Attempt]] = {}  # by target and digest
     edited: set[tuple[str, str | None]] = set()
     for attempt in attempts:
@@ -49,16 +49,23 @@ def _in_turn(attempts: Iterable[_Attempt]) -> Iterator[tuple[int, str]]:
             edited.add((attempt.target, attempt.edits))
         if attempt.action != "send" or not (digest := attempt.data.get("digest")):
             continue
-        alike = shown.setdefault((attempt.target, digest), [])
-        standing = (it for it in alike if (it.target, it.data.get("message_id")) not in edited)
-        twins = (each for each in standing if _is_twin(each, attempt))
-        if not attempt.data["repeat"] and (twin := next(twins, None)):
+        same_content = shown.setdefault((attempt.target, digest), [])
+        unedited = (
+            earlier
+            for earlier in same_content
+            if (earlier.target, earlier.data.get("message_id")) not in edited
+        )
+        duplicates = (earlier for earlier in unedited if _is_duplicate(earlier, attempt))
+        if not attempt.data["repeat"] and (original := next(duplicates, None)):
             part = attempt.data["part"] + 1
-            yield attempt.send, f"repeated part {part} with no mark, after send {twin.send} had it"
-        alike.append(attempt)
+            yield (
+                attempt.send,
+                f"repeated part {part} with no mark, after send {original.send} had it",
+            )
+        same_content.append(attempt)
 
 
-def _is_twin(first: _Attempt, second: _Attempt) -> bool:
+def _is_duplicate(first: _Attempt, second: _Attempt) -> bool:
     if first.send == second.send:  # a long text may well hold the same passage twice
         return first.data["part"] == second.data["part"] and not second.data.get("same_key")
     return Intent.NOTICE not in (first.intent, second.intent)

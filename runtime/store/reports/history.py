@@ -1,4 +1,4 @@
-"""Reads past and open turns, whether or not the bot is running."""
+"""Looks up past and open turns, for `lastword turns` and the inspection page."""
 
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -26,7 +26,7 @@ OUTCOMES = ("answered", "silent", "stopped", "failed", "open")
 LAST_ID = 2**63 - 1
 _PREVIEW_CHARS = 300
 _TURNS_BACK = 200  # how far to look for the message that an edit or a reaction is on
-GIST = func.substr(
+INPUT_PREVIEW = func.substr(
     func.coalesce(
         case((col(InboxRow.kind) == "command", "/"), else_="") + func.nullif(InboxRow.text, ""),
         json_at(InboxRow.details, "$.attachments[0].transcript"),
@@ -40,6 +40,8 @@ GIST = func.substr(
 
 @dataclass(frozen=True, slots=True)
 class Filter:
+    """The conditions that select turns, or inputs without a turn."""
+
     conversation: str | None = None
     outcome: str | None = None  # one of OUTCOMES
     since: float | None = None
@@ -51,33 +53,33 @@ class Filter:
     place: str | None = None  # part of a conversation's address
     channel: str | None = None
     agent: str | None = None
-    person: str | None = None  # who had input in it, as `CHANNEL:ID`
-    job: int | None = None  # that fired
+    person: str | None = None  # someone who had input in the turn, as `CHANNEL:ID`
+    job: int | None = None  # the job that caused the turn
 
     @property
     def needs_turn(self) -> bool:
-        """Whether it asks for something that only a turn has."""
+        """Whether the filter tests something that an input without a turn does not have."""
         return bool(self.outcome or self.agent)
 
 
 @dataclass(frozen=True, slots=True)
 class TurnSummary:
-    """A turn, with the start of its first input and of its last word."""
+    """A turn, with previews of its first input and its last word."""
 
     turn: TurnRow
     sender: str | None
     input: str | None
     last_word: str | None
-    gist: str | None  # the input as a person would know it: a voice note's words, or a file's name
+    gist: str | None  # the input's text, or else a voice note's words or a file's name
 
     def as_json(self) -> dict[str, Any]:
-        said = {"sender": self.sender, "input": self.input, "last_word": self.last_word}
-        return fields(self.turn) | said
+        previews = {"sender": self.sender, "input": self.input, "last_word": self.last_word}
+        return fields(self.turn) | previews
 
 
 @dataclass(frozen=True, slots=True)
 class TurnDetail:
-    """All that is known of one turn. `inputs` includes what it saw and left to a later turn."""
+    """Every record of one turn. `inputs` includes input that it saw but left to a later turn."""
 
     turn: TurnRow
     inputs: tuple[InboxRow, ...]
@@ -88,7 +90,7 @@ class TurnDetail:
 
     @property
     def until(self) -> float:
-        """How far what is unfinished has come. With no bot, that is its last record."""
+        """The time up to which unfinished work has run: now, or the last event if no bot runs."""
         last = from_timestamp(self.events[-1].at if self.events else self.turn.started_at)
         return max(last, self.read_at) if self.bot_runs else last
 
@@ -110,20 +112,20 @@ class TurnDetail:
 
 
 class History:
-    """Holds nothing open between calls, so any thread may use it."""
+    """Queries the turns in a database. It keeps no connection open, so any thread may use it."""
 
     def __init__(self, path: Path) -> None:
         require_current(path)
         self.path = path
 
     def bot_runs(self) -> bool:
-        """On this very database, and not on one of which this is a copy."""
+        """Return whether a bot is running on this very file, and not on the original of a copy."""
         home = Home(self.path.resolve().parent)
         return home.database == self.path.resolve() and home.has_bot()
 
     def turns(self, wanted: Filter | None = None, *, limit: int | None = 20) -> list[TurnSummary]:
-        """Newest first."""
-        asked = select(InboxRow).where(InboxRow.turn_id == TurnRow.id).order_by(col(InboxRow.id))
+        """Return the turns that match the filter, newest first."""
+        inputs = select(InboxRow).where(InboxRow.turn_id == TurnRow.id).order_by(col(InboxRow.id))
         last_word = (
             select(func.substr(DeliveryRow.text, 1, _PREVIEW_CHARS))
             .where(DeliveryRow.turn_id == TurnRow.id, DeliveryRow.action == "send")
@@ -131,38 +133,46 @@ class History:
             .where(NO_QUESTION)
             .order_by(col(DeliveryRow.id).desc())
         )
-        sender = asked.with_only_columns(func.coalesce(InboxRow.sender, InboxRow.source))
-        text = asked.with_only_columns(func.substr(InboxRow.text, 1, _PREVIEW_CHARS))
-        previews = (sender, text, last_word, asked.with_only_columns(GIST))
+        sender = inputs.with_only_columns(func.coalesce(InboxRow.sender, InboxRow.source))
+        text = inputs.with_only_columns(func.substr(InboxRow.text, 1, _PREVIEW_CHARS))
+        previews = (sender, text, last_word, inputs.with_only_columns(INPUT_PREVIEW))
         query: Select[*tuple[Any, ...]] = Select(
-            TurnRow, *(each.limit(1).scalar_subquery() for each in previews)
+            TurnRow, *(preview.limit(1).scalar_subquery() for preview in previews)
         )
         with open_database(self.path) as db:
-            these = _chosen(db, wanted or Filter(), limit)
-            found = db.exec(query.where(*these).order_by(col(TurnRow.id).desc()).limit(limit))
+            conditions = _matching(db, wanted or Filter(), limit)
+            found = db.exec(query.where(*conditions).order_by(col(TurnRow.id).desc()).limit(limit))
             return [TurnSummary(*row) for row in found]
 
     def count(self, wanted: Filter, *, searched: int) -> int:
-        """A search stops counting at `searched`."""
+        """Count the turns that match the filter. A search stops counting at `searched`."""
         with open_database(self.path) as db:
-            these = _chosen(db, wanted, searched)
-            return db.exec(select(func.count()).select_from(TurnRow).where(*these)).one()
+            conditions = _matching(db, wanted, searched)
+            return db.exec(select(func.count()).select_from(TurnRow).where(*conditions)).one()
 
     def follow(self, wanted: Filter, *, limit: int = 20) -> Iterator[list[TurnSummary]]:
-        """The latest turns, oldest first. Each later step gives those that have opened or ended."""
+        """Yield the latest turns, oldest first, and then those that opened or ended since."""
         newest = max(self._ids(Filter(), limit=1), default=0)
         watched = self._ids(Filter(outcome="open"))
         shown_open: frozenset[int] = frozenset()
         found = self.turns(replace(wanted, below=newest + 1), limit=limit)
-        watched -= {each.turn.id for each in found if each.turn.ended_at}
+        watched -= {summary.turn.id for summary in found if summary.turn.ended_at}
         while True:
-            yield [s for s in reversed(found) if s.turn.ended_at or s.turn.id not in shown_open]
-            shown_open = frozenset(each.turn.id for each in found if not each.turn.ended_at)
+            yield [
+                summary
+                for summary in reversed(found)
+                if summary.turn.ended_at or summary.turn.id not in shown_open
+            ]
+            shown_open = frozenset(
+                summary.turn.id for summary in found if not summary.turn.ended_at
+            )
             watched |= shown_open | self._ids(Filter(above=newest))
             newest = max([newest, *watched])
             still_open = self._ids(Filter(outcome="open"))
             found = self.turns(replace(wanted, among=watched), limit=None)
-            watched = (watched & still_open) - {s.turn.id for s in found if s.turn.ended_at}
+            watched = (watched & still_open) - {
+                summary.turn.id for summary in found if summary.turn.ended_at
+            }
 
     def turn_detail(self, turn_id: int) -> TurnDetail:
         with open_database(self.path) as db:
@@ -172,15 +182,15 @@ class History:
             events = db.exec(select(TurnEventRow).filter_by(turn_id=turn_id)).all()
             deliveries = db.exec(select(DeliveryRow).filter_by(turn_id=turn_id)).all()
             handed = [
-                each.data.get("inbox_id") for each in events if each.kind == TurnEventKind.INPUT
+                event.data.get("inbox_id") for event in events if event.kind == TurnEventKind.INPUT
             ]
-            its_own = col(InboxRow.turn_id) == turn_id
-            inputs = db.exec(select(InboxRow).where(its_own | col(InboxRow.id).in_(handed)))
+            belongs = col(InboxRow.turn_id) == turn_id
+            inputs = db.exec(select(InboxRow).where(belongs | col(InboxRow.id).in_(handed)))
             rows = _in_order(inputs.all()), _in_order(deliveries), _in_order(events)
         return TurnDetail(turn, *rows, self.bot_runs(), time.time())
 
     def neighbours(self, turn: TurnRow) -> tuple[int | None, int | None]:
-        """The turns before and after it in its conversation."""
+        """Return the ids of the turns before and after this one in its conversation."""
         after = select(func.min(TurnRow.id)).where(
             TurnRow.conversation == turn.conversation, TurnRow.id > turn.id
         )
@@ -191,11 +201,11 @@ class History:
     def earlier_messages(
         self, turn: TurnRow, message_ids: Collection[str]
     ) -> list[InboxRow | DeliveryRow]:
-        """Those that the latest turns before this one heard or sent in its conversation."""
+        """Return the messages with these ids from the conversation's recent turns."""
         if not message_ids:
             return []
         turns = self._ids(Filter(turn.conversation, below=turn.id), limit=_TURNS_BACK)
-        heard = select(InboxRow).where(
+        received = select(InboxRow).where(
             among(InboxRow.turn_id, turns),
             json_at(InboxRow.details, "$.message_id").in_(message_ids),
         )
@@ -205,8 +215,8 @@ class History:
             DeliveryRow.action == "send",
         )
         with open_database(self.path) as db:
-            ours = [row for row in db.exec(sent) if set(message_ids) & set(row.message_ids)]
-            return [*_in_order(db.exec(heard).all()), *ours]
+            deliveries = [row for row in db.exec(sent) if set(message_ids) & set(row.message_ids)]
+            return [*_in_order(db.exec(received).all()), *deliveries]
 
     def jobs(self, table: type[JobTable], *, ended: int) -> list[JobTable]:
         """Return all pending jobs or background commands, and then the last `ended` of the rest."""
@@ -233,22 +243,29 @@ class History:
 
 
 class UnknownTurn(LastwordError):
-    """It never was, or has been pruned."""
+    """The turn never existed, or has been pruned."""
 
 
-def _chosen(db: Session, wanted: Filter, limit: int | None) -> list[ColumnElement[bool]]:
+def _matching(db: Session, wanted: Filter, limit: int | None) -> list[ColumnElement[bool]]:
+    """Return the SQL conditions for the whole filter, including its search."""
     if not wanted.search:
         return [*_conditions(wanted)]
     if wanted.among is not None:
-        return [*_conditions(wanted), search.turn_holds(wanted.search)]
+        return [*_conditions(wanted), search.turn_matches(wanted.search)]
 
-    def fits(entry: search.Entry) -> list[ColumnElement[bool]]:
+    def conditions_for(entry: search.Entry) -> list[ColumnElement[bool]]:
         return [select(TurnRow.id).where(TurnRow.id == entry, *_conditions(wanted)).exists()]
 
-    return [among(TurnRow.id, search.find(db, wanted.search, turns=True, fits=fits, limit=limit))]
+    return [
+        among(
+            TurnRow.id,
+            search.find(db, wanted.search, turns=True, conditions_for=conditions_for, limit=limit),
+        )
+    ]
 
 
-def in_place(conversation: Any, wanted: Filter) -> Iterator[ColumnElement[bool]]:
+def conversation_conditions(conversation: Any, wanted: Filter) -> Iterator[ColumnElement[bool]]:
+    """Yield the SQL conditions that the filter puts on a column of conversation addresses."""
     if wanted.conversation:
         yield conversation == wanted.conversation
     if wanted.place:
@@ -258,9 +275,9 @@ def in_place(conversation: Any, wanted: Filter) -> Iterator[ColumnElement[bool]]
 
 
 def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
-    """All but the search."""
+    """Yield the SQL conditions for the filter, except for its search."""
     turn, started = col(TurnRow.id), col(TurnRow.started_at)
-    yield from in_place(TurnRow.conversation, wanted)
+    yield from conversation_conditions(TurnRow.conversation, wanted)
     if wanted.agent:
         yield func.coalesce(TurnRow.agent, "unknown") == wanted.agent
     if wanted.person:
@@ -292,5 +309,5 @@ def _in_order(rows: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def fields(row: TurnRow | InboxRow | DeliveryRow | TurnEventRow) -> dict[str, Any]:
-    """In the table's order, which `model_dump` does not keep."""
+    """Return a row as a dict in the order of its columns, which `model_dump` does not keep."""
     return {name: getattr(row, name) for name in type(row).model_fields}

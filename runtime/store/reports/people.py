@@ -1,4 +1,4 @@
-"""Who spent what, and who allowed what."""
+"""Reports how many tokens each person has used, and who allowed which requests."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ class Tokens:
 
     @property
     def total(self) -> int:
-        """What counts towards `access.tokens_per_day`."""
+        """The tokens that count towards `access.tokens_per_day`."""
         return self.input_tokens + self.output_tokens
 
 
@@ -33,33 +33,35 @@ class Spending:
 
 
 def by_person(database: Path, now: float) -> dict[str, Spending]:
-    """By their ids, the dearest first."""
+    """Return each person's spending by their id, with the highest first."""
     require_current(database)
     with open_database(database) as db:
         return spending(db, now)
 
 
 def spending(db: Session, now: float) -> dict[str, Spending]:
+    """Return each person's spending from an open database, with the highest first."""
     today, first = to_timestamp(now)[:10], first_day(now)
     query = select(SpendingRow).where(col(SpendingRow.day).between(first, today))
     days: dict[str, list[SpendingRow]] = {}
     for row in db.exec(query.order_by(col(SpendingRow.day))):
         days.setdefault(row.person, []).append(row)
-    found = {
-        person: Spending(rows[-1].name, _sum([r for r in rows if r.day == today]), _sum(rows))
+    by_id = {
+        person: Spending(rows[-1].name, _sum([row for row in rows if row.day == today]), _sum(rows))
         for person, rows in days.items()
     }
-    return dict(sorted(found.items(), key=lambda each: -each[1].last_30_days.total))
+    return dict(sorted(by_id.items(), key=lambda item: -item[1].last_30_days.total))
 
 
 def first_day(now: float) -> str:
+    """Return the first UTC day that the spending report covers."""
     return to_timestamp(max(0, now - (DAYS - 1) * 86_400))[:10]
 
 
 def approvals(
     database: Path, *, since: float | None = None, person: str | None = None, limit: int
 ) -> list[ApprovalRow]:
-    """The latest, oldest first. `person` asked for them, or decided them."""
+    """Return the latest approvals, oldest first. `person` must have asked or decided them."""
     require_current(database)
     query = select(ApprovalRow).where(ApprovalRow.asked_at >= to_timestamp(since or 0))
     if person:

@@ -1,4 +1,4 @@
-"""Reads rows as plain values, cheaply enough that a test can wait on them."""
+"""Reads turns and other rows as plain values for the test kit, cheaply enough to be polled."""
 
 import json
 from collections.abc import Sequence
@@ -35,12 +35,12 @@ _NEWEST_INPUT = (
 
 
 class Row(SimpleNamespace):
-    """Its columns are its attributes, with JSON decoded."""
+    """A database row whose columns are attributes, with JSON decoded."""
 
 
 @dataclass(frozen=True)
 class Turn:
-    """A row of `turns` as it was when read, with the rows that belong to it."""
+    """A snapshot of one turn, with its inputs, deliveries and timeline events."""
 
     id: int
     conversation: str
@@ -72,21 +72,23 @@ class Turn:
     events: list[Row] = field(repr=False)
 
     def moments(self, kind: str) -> list[dict[str, Any]]:
-        """The data of each timeline event of this kind."""
+        """Return the data of each timeline event of this kind."""
         return [event.data for event in self.events if event.kind == kind]
 
     @property
     def attempts(self) -> list[str]:
-        """How each call to the channel ended."""
+        """The result of each attempt to send something to the channel."""
         return [attempt["result"] for attempt in self.moments("send.attempt")]
 
 
 class DatabaseReader:
+    """Reads the database of a bot under test."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 
     def rows(self, query: str, values: Sequence[Any] = ()) -> list[Row]:
-        """For a test's own SQL."""
+        """Run a test's own SQL query, and return its rows."""
         with open_database(self._path) as db:
             rows = db.connection().exec_driver_sql(query, tuple(values)).mappings().all()
         return [
@@ -111,7 +113,7 @@ class DatabaseReader:
             ]
 
     def input(self, key: str) -> Row | None:
-        """The newest input whose key matches this glob. `done` says that it has its last word."""
+        """Return the newest input whose key matches this glob. It is `done` after its last word."""
         with open_database(self._path) as db:
             return next(iter(_plain(db.connection().execute(_NEWEST_INPUT, {"key": key}))), None)
 

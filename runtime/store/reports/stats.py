@@ -1,4 +1,4 @@
-"""Figures for the turns that started in a stretch of time."""
+"""Computes statistics about the turns in a period: outcomes, latencies and token counts."""
 
 import math
 from collections import Counter, defaultdict
@@ -49,6 +49,8 @@ class Latency:
 
 @dataclass(frozen=True, slots=True)
 class Figures:
+    """The statistics of one group of turns."""
+
     turns: int
     outcomes: dict[str, int]
     released_by: dict[str, int]
@@ -73,7 +75,7 @@ class Stats:
 
 
 def stats(database: Path, since: float, until: float | None = None, *, zone: tzinfo = UTC) -> Stats:
-    """The zone says where a day ends."""
+    """Return the statistics of the turns that started in a period. Days are counted in `zone`."""
     require_current(database)
     query = TIMED_TURNS.where(col(TurnRow.started_at) >= to_timestamp(since))
     if until is not None:
@@ -95,6 +97,7 @@ def stats(database: Path, since: float, until: float | None = None, *, zone: tzi
 
 
 def _by(group_of: Callable[[RowMapping], str], rows: Sequence[RowMapping]) -> dict[str, Figures]:
+    """Group the rows, and return each group's figures, with the largest group first."""
     groups = defaultdict(list)
     for row in rows:
         groups[group_of(row)].append(row)
@@ -124,8 +127,8 @@ def _figures(rows: Sequence[RowMapping]) -> Figures:
 
 
 def _latency(seconds: Sequence[float | None]) -> Latency | None:
-    """By nearest rank, so that each figure is a time that some turn really took."""
-    known = sorted(each for each in seconds if each is not None)
+    """Return nearest-rank percentiles, so that each one is a time that some turn really took."""
+    known = sorted(value for value in seconds if value is not None)
     if not known:
         return None
     return Latency(*(known[math.ceil(len(known) * rank / 100) - 1] for rank in (50, 95)))

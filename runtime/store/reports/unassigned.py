@@ -1,4 +1,4 @@
-"""Input that has no turn: it waits for one, was dropped, or was answered by the bot itself."""
+"""Looks up input that has no turn, because it still waits, was dropped or got a direct reply."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,11 +14,13 @@ from .. import search
 from ..connection import open_database
 from ..query_helpers import among
 from ..tables import PRUNED, DeliveryRow, InboxRow
-from .history import GIST, Filter, TurnSummary, fields, in_place
+from .history import INPUT_PREVIEW, Filter, TurnSummary, conversation_conditions, fields
 
 
 @dataclass(frozen=True, slots=True)
 class UnassignedInput:
+    """An input without a turn, with the bot's reply if there was one."""
+
     input: InboxRow
     reply: DeliveryRow | None
     gist: str
@@ -30,39 +32,44 @@ class UnassignedInput:
 def unassigned_inputs(
     database: Path, wanted: Filter, *, limit: int, commands: bool = True
 ) -> list[UnassignedInput]:
-    """Newest first. The ids in `wanted` are those of inputs, and its outcome is not looked at."""
+    """Return the inputs without a turn that match the filter, newest first.
+
+    The ids in `wanted` are taken as ids of inputs, and its outcome is ignored.
+    """
     kinds_left_out = [PRUNED, Kind.PRESS, *([] if commands else [Kind.COMMAND])]
-    these = [col(InboxRow.kind).not_in(kinds_left_out), *_conditions(wanted)]
+    conditions = [col(InboxRow.kind).not_in(kinds_left_out), *_conditions(wanted)]
 
-    def fits(entry: search.Entry) -> list[ColumnElement[bool]]:
-        return [select(InboxRow.id).where(InboxRow.id == -entry, *these).exists()]
+    def conditions_for(entry: search.Entry) -> list[ColumnElement[bool]]:
+        return [select(InboxRow.id).where(InboxRow.id == -entry, *conditions).exists()]
 
-    query = select(InboxRow, DeliveryRow, GIST).select_from(InboxRow)
+    query = select(InboxRow, DeliveryRow, INPUT_PREVIEW).select_from(InboxRow)
     query = query.outerjoin(DeliveryRow, col(DeliveryRow.id) == InboxRow.reply_id)
     with open_database(database) as db:
         if wanted.search:
-            ids = search.find(db, wanted.search, turns=False, fits=fits, limit=limit)
-            these = [among(InboxRow.id, ids)]
-        found = db.exec(query.where(*these).order_by(col(InboxRow.id).desc()).limit(limit))
+            ids = search.find(
+                db, wanted.search, turns=False, conditions_for=conditions_for, limit=limit
+            )
+            conditions = [among(InboxRow.id, ids)]
+        found = db.exec(query.where(*conditions).order_by(col(InboxRow.id).desc()).limit(limit))
         return [UnassignedInput(*row) for row in found]
 
 
 def newest_first(
     turns: Iterable[TurnSummary], inputs: Iterable[UnassignedInput]
 ) -> list[TurnSummary | UnassignedInput]:
-    """Each keeps its own order, which is that of its ids."""
-    found: list[TurnSummary | UnassignedInput] = []
+    """Interleave turns and inputs by time, keeping the order within each of the two lists."""
+    merged: list[TurnSummary | UnassignedInput] = []
     waiting = list(inputs)
-    for each in turns:
-        while waiting and waiting[0].input.received_at > each.turn.started_at:
-            found.append(waiting.pop(0))
-        found.append(each)
-    return [*found, *waiting]
+    for summary in turns:
+        while waiting and waiting[0].input.received_at > summary.turn.started_at:
+            merged.append(waiting.pop(0))
+        merged.append(summary)
+    return [*merged, *waiting]
 
 
 def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
     yield col(InboxRow.turn_id).is_(None)
-    yield from in_place(InboxRow.conversation, wanted)
+    yield from conversation_conditions(InboxRow.conversation, wanted)
     if wanted.person:
         yield col(InboxRow.person) == wanted.person
     if wanted.job:
