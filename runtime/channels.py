@@ -1,10 +1,10 @@
-"""The channels that a bot serves, each kept running apart from the others."""
+"""Opens, runs and closes a bot's channels, and restarts any that fails."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, count
+from itertools import count
 
 from .types.channel import Channel, ChannelAccess, Host
 from .types.messages import Address, Role
@@ -14,17 +14,19 @@ from .utils.fault_isolation import IsolatedError, run_isolated
 
 log = logging.getLogger(__name__)
 
-STEADY_S = 60  # a channel that lasted this long starts the back-off afresh
-CLOSE_S = 5
+STABLE_AFTER_S = 60  # a channel that ran for this long starts its back-off again from the minimum
+CLOSE_TIMEOUT_S = 5
 
 
 class ChannelManager:
+    """The channels that a bot serves. Index it with an address to get its channel."""
+
     def __init__(self, channels: Iterable[Channel], clock: Clock) -> None:
-        self._by_name = {each.name: each for each in channels}
+        self._by_name = {channel.name: channel for channel in channels}
         self._clock = clock
         self._opened = {name: asyncio.Event() for name in self._by_name}
-        self._down: dict[str, str] = {}
-        self._door: ChannelAccess | None = None
+        self._down: dict[str, str] = {}  # why each stopped channel is down
+        self._access: ChannelAccess | None = None
 
     def __iter__(self) -> Iterator[Channel]:
         return iter(self._by_name.values())
@@ -33,28 +35,38 @@ class ChannelManager:
         return self._by_name[address.channel]
 
     def serves(self, address: Address) -> bool:
-        """What belongs to a channel that is not served just now stays in the store, untouched."""
+        """Return whether the address's channel is one of this bot's.
+
+        Stored work for any other channel is left untouched until that channel is served again.
+        """
         return address.channel in self._by_name
 
     def resolve(self, address: Address) -> Address | None:
+        """Return the address in its channel's canonical form, or None if it is not allowed."""
         found = self[address].resolve(address) if self.serves(address) else None
         return None if found and self.was_removed(found) else found
 
     def was_removed(self, address: Address) -> bool:
-        """By an owner, from the chat."""
-        return self._door is not None and self._door.chat(address) is False
+        """Return whether an owner has removed this chat with /people."""
+        return self._access is not None and self._access.chat(address) is False
 
     def default_target(self) -> Address | None:
-        """Of the channels' own, an owner's chat comes first. It follows /people."""
-        found, door = [*filter(None, (each.default_target for each in self))], self._door
-        owners = (each for each in found if door and door.role(str(each)) is Role.OWNER)
-        return next(chain(owners, found), None)
+        """Return the chat for events that name no target.
+
+        Among the channels' default targets, it prefers the chat of someone who is now an owner.
+        """
+        targets = [target for channel in self if (target := channel.default_target)]
+        for target in targets:
+            if self._access and self._access.role(str(target)) is Role.OWNER:
+                return target
+        return targets[0] if targets else None
 
     @property
     def address_form(self) -> str:
-        return " or ".join(each.address_form for each in self)
+        return " or ".join(channel.address_form for channel in self)
 
     def problem(self) -> str | None:
+        """Return what is wrong with the channels, for the health check, or None."""
         return " ".join(filter(None, map(self._problem, self))) or None
 
     def _problem(self, channel: Channel) -> str | None:
@@ -64,21 +76,21 @@ class ChannelManager:
             log.exception("The channel %s raised.", channel.name)
             return f"The channel {channel.name} raised {type(error).__name__}."
 
-    # Their lives
+    # Lifecycle
 
     def attach(self, host: Host) -> None:
-        self._door = host.door
+        self._access = host.door
         for channel in self:
             channel.attach(host)
 
     async def open(self, channel: Channel) -> None:
-        """Tries until it is open."""
+        """Open a channel, and retry with back-off until that succeeds."""
         for failures in count(1):
             with suppress(LastwordError):
                 await self._call(channel, channel.open, channel.timeout_s)
                 self._opened[channel.name].set()
                 return
-            await self._rest(channel, failures)
+            await self._back_off(channel, failures)
 
     def is_open(self, address: Address) -> bool:
         return self._opened[address.channel].is_set()
@@ -87,49 +99,56 @@ class ChannelManager:
         await self._opened[address.channel].wait()
 
     async def keep_running(self, channel: Channel, *, essential: bool) -> None:
-        """An essential channel that says that it cannot go on ends the bot, with its reason."""
+        """Run a channel until cancelled, and restart it whenever it stops.
+
+        If an essential channel raises `LastwordError`, which means that it cannot go on, the error
+        is raised and ends the bot.
+        """
         await self._opened[channel.name].wait()
         failures = count(1)
         while True:
-            began = self._clock.monotonic()
+            started = self._clock.monotonic()
             try:
                 await self._call(channel, channel.run, None)
                 self._down[channel.name] = f"The channel {channel.name} stopped."
-            except _Faulty:
+            except _ChannelCrashed:
                 pass
             except LastwordError:
                 if essential:
                     raise
-            if self._clock.monotonic() - began > STEADY_S:
+            if self._clock.monotonic() - started > STABLE_AFTER_S:
                 failures = count(1)
-            await self._rest(channel, next(failures))
+            await self._back_off(channel, next(failures))
 
     async def close(self) -> None:
         for channel in self:
             if self._opened[channel.name].is_set():
                 with suppress(LastwordError):
-                    await self._call(channel, channel.close, CLOSE_S)
+                    await self._call(channel, channel.close, CLOSE_TIMEOUT_S)
             channel.host = None
 
     async def _call(
         self, channel: Channel, step: Callable[[], Awaitable[None]], timeout_s: float | None
     ) -> None:
-        """Raises `LastwordError`, once it has noted why the channel is down."""
+        """Call a lifecycle method of a channel.
+
+        If it fails, record why the channel is down, and raise `LastwordError`.
+        """
         what = f"The channel {channel.name}"
         try:
             await run_isolated(what, step, timeout_s, self._clock, expected=(LastwordError,))
         except IsolatedError as fault:
             self._down[channel.name] = f"{what} {fault}."
-            raise _Faulty from None
+            raise _ChannelCrashed from None
         except LastwordError as error:
             self._down[channel.name] = str(error)
             raise
 
-    async def _rest(self, channel: Channel, failures: int) -> None:
+    async def _back_off(self, channel: Channel, failures: int) -> None:
         log.error("%s Starting it again.", self._down[channel.name])
         await self._clock.wait(backoff(failures, first=0.1, maximum=60))
         del self._down[channel.name]
 
 
-class _Faulty(LastwordError):
-    """It raised or hung, which says nothing about its settings."""
+class _ChannelCrashed(LastwordError):
+    """A channel raised an unexpected exception or hung, so its settings may well be right."""

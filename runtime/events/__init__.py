@@ -1,1 +1,1 @@
-"""Outside events: how they become input, and the limit on their rate."""
+"""Events from outside the chat, such as webhooks: how they become input, and their rate limit."""

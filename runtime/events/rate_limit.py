@@ -1,4 +1,4 @@
-"""Caps how often one source's events reach the model, so that a loop cannot spend without end."""
+"""Limits how often each event source reaches the model, so that a loop cannot spend without end."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
@@ -11,39 +11,46 @@ HOUR_S = 3600
 
 
 class SourceRateLimiter:
-    """A steer counts like a turn: two agents could keep one turn going for ever."""
+    """A sliding one-hour window for each event source.
+
+    Joining a running turn counts like starting one. Otherwise two agents that answer each other
+    could keep a single turn going for ever.
+    """
 
     def __init__(
-        self, per_hour: int, earlier: Iterable[tuple[str, float]], memos: Memos, clock: Clock
+        self, per_hour: int, history: Iterable[tuple[str, float]], memos: Memos, clock: Clock
     ) -> None:
         self.per_hour = per_hour
         self._memos = memos
         self._clock = clock
-        self._handovers: defaultdict[str, deque[float]] = defaultdict(
-            lambda: deque(maxlen=per_hour)
-        )
-        for source, when in earlier:
-            self._handovers[source].append(when)
+        self._times: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=per_hour))
+        for source, when in history:
+            self._times[source].append(when)
 
     def count(self, source: str) -> None:
-        self._handovers[source].append(self._clock.now())
+        """Record that events from this source have just been given to the model."""
+        self._times[source].append(self._clock.now())
 
     def wait_s(self, source: str) -> float:
-        handovers = self._handovers[source]
-        if len(handovers) < self.per_hour:
+        """Return the seconds until this source may reach the model again, or 0 if it may now."""
+        times = self._times[source]
+        if len(times) < self.per_hour:
             return 0
         now = self._clock.now()
-        if handovers[-1] > now:  # the clock was set back, which must not make the wait longer
-            back = handovers[-1] - now
-            handovers.extend([when - back for when in handovers])
-        return max(0, handovers[0] + HOUR_S - now)
+        if times[-1] > now:  # the clock was set back, which must not lengthen the wait
+            shift = times[-1] - now
+            times.extend([when - shift for when in times])
+        return max(0, times[0] + HOUR_S - now)
 
     async def wait_for_capacity(self, source: str) -> None:
         while wait := self.wait_s(source):
             await self._clock.sleep(wait)
 
     def should_notify(self, conversation: Address, source: str) -> bool:
-        """A source that stays at its cap is one piece of news, not one an hour."""
+        """Record that a source is at its limit, and return whether to tell the chat.
+
+        The chat is told once for as long as the source stays at its limit, not every hour.
+        """
         key, now = f"capped:{conversation}:{source}", self._clock.now()
         last: float | None = self._memos.get(key)
         self._memos.set(key, now)

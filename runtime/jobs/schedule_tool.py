@@ -1,4 +1,4 @@
-"""The `schedule` tool: its schema, who may add a job, and what the model is told."""
+"""The `schedule` tool, with which the model adds, lists and cancels jobs."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -35,22 +35,22 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """The turn that calls. `confirm` asks the chat."""
+    """The turn that calls the `schedule` tool."""
 
     conversation: Address
     turn: int
     origin: Origin
     inputs: Sequence[Inbound]
-    confirm: Callable[[str, Details], Awaitable[Decision]]
-    guest: Sender | None  # whose turn it is, if it is a guest's
+    confirm: Callable[[str, Details], Awaitable[Decision]]  # asks the chat for approval
+    guest: Sender | None  # the guest who owns the turn, if any
 
     @property
     def has_event(self) -> bool:
-        return any(each.kind is Kind.EVENT for each in self.inputs)
+        return any(inbound.kind is Kind.EVENT for inbound in self.inputs)
 
 
 class ScheduleTool:
-    """It is not `offered` in a bot that has a tool of this name itself."""
+    """Implements the tool. `offered` is False if the bot has a custom tool of the same name."""
 
     def __init__(
         self,
@@ -69,12 +69,9 @@ class ScheduleTool:
 
     @property
     def tools(self) -> list[Tool]:
-        properties = {
-            name: kind | {"description": self._templates(f"jobs.{name}")}
-            if name != "action"
-            else kind
-            for name, kind in _ARGUMENTS.items()
-        }
+        properties = {name: dict(schema) for name, schema in _ARGUMENTS.items()}
+        for name in properties.keys() - {"action"}:
+            properties[name]["description"] = self._templates(f"jobs.{name}")
         schema = {"type": "object", "properties": properties, "additionalProperties": False}
         return [Tool(NAME, self._templates("jobs.tool"), schema)] if self._offered else []
 
@@ -82,13 +79,16 @@ class ScheduleTool:
         return self._offered and (call.namespace, call.name) == (NAMESPACE, NAME)
 
     def recovery_note(self, conversation: Address, turn: int) -> str:
-        """For a turn that is recovered, whose history may lack the results. Empty if none."""
+        """List the pending jobs that a turn has added, or return "" if there are none.
+
+        A recovered turn needs this, because its history may lack the results of its calls.
+        """
         jobs = [job for job in self._jobs.of(conversation) if job.turn_id == turn]
-        return self._templates("jobs.recovery", jobs=self._lines(jobs)) if jobs else ""
+        return self._templates("jobs.recovery", jobs=self._format_jobs(jobs)) if jobs else ""
 
     async def call(self, arguments: Any, caller: Caller) -> ToolResult:
         try:
-            text = await self._act(arguments, caller)
+            text = await self._run_action(arguments, caller)
         except BadCall as bad:
             why = bad.invalid(self._templates).why
             return ToolResult(
@@ -97,7 +97,7 @@ class ScheduleTool:
         await self._store.commit()
         return ToolResult(True, text)
 
-    async def _act(self, arguments: Any, caller: Caller) -> str:
+    async def _run_action(self, arguments: Any, caller: Caller) -> str:
         if not isinstance(arguments, dict):
             raise BadCall("not_an_object")
         given = {name: value for name, value in arguments.items() if value not in (None, "")}
@@ -105,41 +105,45 @@ class ScheduleTool:
             raise BadCall("unknown_argument", name=unknown[0][:40], known=", ".join(_ARGUMENTS))
         match given.get("action", "add" if "prompt" in given else None):
             case "add":
-                return await self._add(_prompt(given), Timing.from_arguments(given), caller)
+                return await self._add(_parse_prompt(given), Timing.from_arguments(given), caller)
             case "cancel":
                 return await self._cancel(given, caller)
             case "list":
                 now = format_time(self._clock.now(), self._jobs.zone)
-                lines = self._lines(self._jobs.of(caller.conversation))
+                lines = self._format_jobs(self._jobs.of(caller.conversation))
                 return self._templates("jobs.listed" if lines else "jobs.none", now=now, jobs=lines)
         raise BadCall("wrong_type", name="action", kind="add, list or cancel")
 
     async def _add(self, prompt: str, timing: Timing, caller: Caller) -> str:
-        parents = {each.job for each in caller.inputs if each.job}
+        parents = {inbound.job for inbound in caller.inputs if inbound.job}
         history = await self._store.jobs.history(caller.turn, parents)
         added = [job for job in history if job.turn_id == caller.turn]
-        if twin := self._twin(prompt, timing, caller, added):
-            return twin
+        if duplicate := self._duplicate_result(prompt, timing, caller, added):
+            return duplicate
         now = self._clock.now()
         due = timing.first_due(now, self._jobs.zone)
-        self._require_room(caller)
+        self._check_job_limit(caller)
 
-        asker, chain = _asker(caller), 0
-        if asker and asker.kind is Kind.JOB:
-            links = [job.chain for job in history if job.id in parents]
-            chain = 1 + max(links, default=limits.JOB_CHAIN)
-        if not asker or (chain and (added or timing.cron or chain > limits.JOB_CHAIN)):
+        requester, chain = _requester(caller), 0
+        if requester and requester.kind is Kind.JOB:
+            chains = [job.chain for job in history if job.id in parents]
+            chain = 1 + max(chains, default=limits.JOB_CHAIN)
+        # Without approval, a job may add only one one-off job, in a chain of limited length.
+        if not requester or (chain and (added or timing.cron or chain > limits.JOB_CHAIN)):
             details = [("Task", prompt), ("First due", format_time(due, self._jobs.zone))]
             details += [("Repeats by the rule", timing.cron)] if timing.cron else []
-            asker, chain = await self._approver("Schedule this job?", details, caller), 0
-            self._require_room(caller)
-        guest = caller.guest  # whoever allowed it, a guest's job must not gain their rights
+            requester, chain = (
+                await self._require_approval("Schedule this job?", details, caller),
+                0,
+            )
+            self._check_job_limit(caller)
+        guest = caller.guest  # a guest's job must not gain the rights of whoever approved it
         job = Job(
             id=next(self._jobs.ids),
             conversation=caller.conversation,
             turn_id=caller.turn,
-            person=guest.id if guest else asker.person,
-            sender=guest.name if guest else asker.sender,
+            person=guest.id if guest else requester.person,
+            sender=guest.name if guest else requester.sender,
             workspace=caller.origin.folder,
             origin=caller.origin,
             prompt=prompt,
@@ -153,8 +157,10 @@ class ScheduleTool:
         self._jobs.add(job)
         return self._templates("jobs.added", id=job.id, when=self._jobs.describe_due(job))
 
-    def _twin(self, prompt: str, timing: Timing, caller: Caller, added: list[Job]) -> str | None:
-        """What to say if this turn has added the same job before, as it may after a crash."""
+    def _duplicate_result(
+        self, prompt: str, timing: Timing, caller: Caller, added: list[Job]
+    ) -> str | None:
+        """Return the result for a job that this turn has already added, as after a crash."""
         pending = [job for job in self._jobs.of(caller.conversation) if job.turn_id == caller.turn]
         for job in (*pending, *added):
             if (job.prompt, job.rule) == (prompt, str(timing)):
@@ -162,7 +168,7 @@ class ScheduleTool:
                 return self._templates(key, id=job.id, when=self._jobs.describe_due(job))
         return None
 
-    def _require_room(self, caller: Caller) -> None:
+    def _check_job_limit(self, caller: Caller) -> None:
         if len(self._jobs.of(caller.conversation)) >= limits.JOBS:
             raise BadCall("job_limit", limit=limits.JOBS)
 
@@ -171,13 +177,14 @@ class ScheduleTool:
             raise BadCall("missing", name="id")
         if not (job := self._jobs.find(caller.conversation, str(given["id"]))):
             raise BadCall("job_unknown")
-        asker = _asker(caller)
-        if not asker or asker.person != job.person:
-            await self._approver(f"Cancel job {job.id}?", [("Task", job.prompt)], caller)
+        requester = _requester(caller)
+        if not requester or requester.person != job.person:
+            await self._require_approval(f"Cancel job {job.id}?", [("Task", job.prompt)], caller)
         self._jobs.cancel(job)
         return self._templates("jobs.cancelled", id=job.id)
 
-    async def _approver(self, title: str, details: Details, caller: Caller) -> Inbound:
+    async def _require_approval(self, title: str, details: Details, caller: Caller) -> Inbound:
+        """Ask the chat for approval, and return the approving input. Raise `BadCall` otherwise."""
         decision = await caller.confirm(title, details)
         if decision.no_answer:
             raise BadCall("job_unanswered", why=self._templates(f"notes.{decision.no_answer}"))
@@ -185,7 +192,7 @@ class ScheduleTool:
             raise BadCall("job_denied")
         return decision.by
 
-    def _lines(self, jobs: Sequence[Job]) -> str:
+    def _format_jobs(self, jobs: Sequence[Job]) -> str:
         lines = (
             self._templates(
                 "jobs.line", id=job.id, when=self._jobs.describe_due(job), prompt=job.prompt
@@ -195,16 +202,18 @@ class ScheduleTool:
         return escape_envelope("\n".join(lines))
 
 
-def _asker(caller: Caller) -> Inbound | None:
-    """The input that a job goes back to. None unless it is clearly one person's wish."""
-    asking = [each for each in caller.inputs if each.addressed] or caller.inputs
-    people = {each.person for each in asking} | ({caller.guest.id} if caller.guest else set())
+def _requester(caller: Caller) -> Inbound | None:
+    """Return the input that asked for the job, or None unless it is clearly from one person."""
+    candidates = [inbound for inbound in caller.inputs if inbound.addressed] or caller.inputs
+    people = {inbound.person for inbound in candidates} | (
+        {caller.guest.id} if caller.guest else set()
+    )
     if caller.has_event or len(people) != 1:
         return None
-    return next((each for each in asking if each.kind is Kind.MESSAGE), asking[0])
+    return next((inbound for inbound in candidates if inbound.kind is Kind.MESSAGE), candidates[0])
 
 
-def _prompt(given: dict[str, Any]) -> str:
+def _parse_prompt(given: dict[str, Any]) -> str:
     if not isinstance(prompt := given.get("prompt", ""), str):
         raise BadCall("wrong_type", name="prompt", kind="a string")
     if not prompt.strip():

@@ -1,4 +1,4 @@
-"""One connection to an MCP server, from the handshake until it breaks."""
+"""One connection to an MCP server: the handshake, its tool list, tool calls and notifications."""
 
 import asyncio
 import json
@@ -27,20 +27,22 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-ANSWER_S = 60  # for the handshake, which may wait for `npx` to fetch the server
-CALL_S = 240
+HANDSHAKE_TIMEOUT_S = 60  # long enough for `npx` to fetch the server; also for tools/list
+CALL_TIMEOUT_S = 240
 LOG_CHARS = 8192
-_CHANNELS = ("notifications/claude/channel", "notifications/channel")
-_TEXTS = ("content", "message", "text")
+_PUSH_METHODS = ("notifications/claude/channel", "notifications/channel")
+_TEXT_KEYS = ("content", "message", "text")
 
 
 @dataclass(frozen=True, slots=True)
 class Push:
+    """A notification from an MCP server that is meant for the model."""
+
     text: str
     meta: Mapping[str, Any]
 
 
-class Connection:
+class McpConnection:
     def __init__(
         self,
         name: str,
@@ -60,32 +62,32 @@ class Connection:
         return self._session is not None
 
     async def run(self, transport: AbstractAsyncContextManager["TransportStreams"]) -> None:
-        """Ends only by raising."""
-        to_session, rest = anyio.create_memory_object_stream[SessionMessage | Exception]()
-        us = types.Implementation(name="lastword", version=version("lastword"))
-        with to_session, rest:
+        """Connect, and serve the connection until it breaks. This never returns normally."""
+        to_session, session_input = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        client_info = types.Implementation(name="lastword", version=version("lastword"))
+        with to_session, session_input:
             async with transport as (read, write), anyio.create_task_group() as tasks:
-                tasks.start_soon(self._sort, read, to_session)
-                requests: JSONRPCDispatcher[Any] = JSONRPCDispatcher(rest, write)
+                tasks.start_soon(self._route_messages, read, to_session)
+                requests: JSONRPCDispatcher[Any] = JSONRPCDispatcher(session_input, write)
                 async with ClientSession(
-                    dispatcher=requests, client_info=us, validate_tool_results=False
+                    dispatcher=requests, client_info=client_info, validate_tool_results=False
                 ) as session:
                     await self._serve(session, requests)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> Mapping[str, Any]:
-        """Only while `up`. Raises `TimeoutError`, or what the SDK raises."""
+        """Call a tool while the connection is `up`. Raise `TimeoutError` or the SDK's errors."""
         assert self._session
         try:
-            async with self._clock.timeout(CALL_S):
+            async with self._clock.timeout(CALL_TIMEOUT_S):
                 reply = await self._session.call_tool(tool, arguments)
             return reply.model_dump(mode="json", by_alias=True, exclude_none=True)
         except SessionNotFoundError:
-            self._stale.set()  # the listing fails likewise, which ends this connection
+            self._stale.set()  # listing the tools will fail too, and end this connection
             raise
 
     async def _serve(self, session: ClientSession, requests: JSONRPCDispatcher[Any]) -> NoReturn:
-        # Not the 2026 protocol's `server/discover`: without a session a server cannot push.
-        async with self._clock.timeout(ANSWER_S):
+        # The 2026 protocol's `server/discover` opens no session, so the server could not push.
+        async with self._clock.timeout(HANDSHAKE_TIMEOUT_S):
             server = await session.initialize()
         try:
             while True:
@@ -97,33 +99,41 @@ class Connection:
         finally:
             self._session = None
 
-    async def _list_tools(self, requests: JSONRPCDispatcher[Any]) -> list[tools.Entry]:
-        """Not the SDK's `list_tools`, to which one bad tool spoils the whole list."""
-        listed: list[tools.Entry] = []
-        room, params = tools.COUNT, None
-        async with self._clock.timeout(ANSWER_S):
-            while room > 0:  # a cursor may lead in a circle
+    async def _list_tools(self, requests: JSONRPCDispatcher[Any]) -> list[tools.ToolEntry]:
+        """Fetch the server's tools, and skip any that is invalid.
+
+        The SDK's `list_tools` would reject the whole list because of one invalid tool.
+        """
+        listed: list[tools.ToolEntry] = []
+        remaining, params = tools.MAX_TOOLS, None
+        async with self._clock.timeout(HANDSHAKE_TIMEOUT_S):
+            while remaining > 0:  # a cursor may lead in a circle
                 page = await requests.send_raw_request("tools/list", params)
                 if not isinstance(found := page.get("tools"), list):
                     raise ConnectionError("its answer to tools/list holds no list of tools")
-                listed += tools.entries(self._name, found[:room])
-                room -= len(found) or 1
-                if room >= 0 and not page.get("nextCursor"):
+                listed += tools.entries(self._name, found[:remaining])
+                remaining -= len(found) or 1
+                if remaining >= 0 and not page.get("nextCursor"):
                     return listed
                 params = {"cursor": page.get("nextCursor")}
         log.warning(
-            "Source %s: all after its first %d tools are left out.", self._name, tools.COUNT
+            "Source %s: all after its first %d tools are left out.", self._name, tools.MAX_TOOLS
         )
         return listed
 
-    async def _sort(
+    async def _route_messages(
         self,
         read: "ReadStream[SessionMessage | Exception]",
         to_session: ObjectSendStream[SessionMessage | Exception],
     ) -> NoReturn:
-        """Takes notifications ahead of the SDK's own queue, which drops and reorders them."""
+        """Handle notifications here, and pass all other messages to the SDK's session.
+
+        The SDK's own queue would drop and reorder notifications.
+        """
         async for received in read:
-            item = _mended(received) if isinstance(received, ValidationError) else received
+            item = (
+                _repair_surrogates(received) if isinstance(received, ValidationError) else received
+            )
             message = item.message if isinstance(item, SessionMessage) else None
             if isinstance(item, ValidationError):
                 log.warning("Source %s sent something that is no MCP message.", self._name)
@@ -139,8 +149,11 @@ class Connection:
         raise ConnectionError("it closed the connection")
 
 
-def _mended(error: ValidationError) -> SessionMessage | Exception:
-    """JavaScript cuts emoji in half, and the SDK refuses the whole message that holds one."""
+def _repair_surrogates(error: ValidationError) -> SessionMessage | Exception:
+    """Parse a message that the SDK refused for holding half an emoji, as JavaScript can send.
+
+    Return the original error if the message is invalid for another reason.
+    """
     try:
         text = error.errors()[0]["input"]
         message = scrub_json(safe_json.loads(text.encode())) if isinstance(text, str) else None
@@ -150,18 +163,19 @@ def _mended(error: ValidationError) -> SessionMessage | Exception:
 
 
 def read_push(method: str, params: Mapping[str, Any]) -> Push | None:
-    if method in _CHANNELS:
-        return _push(params)
+    """Return the content of a notification if it is meant for the model, or else None."""
+    if method in _PUSH_METHODS:
+        return _parse_push(params)
     data = params.get("data")
     if method == "notifications/message" and isinstance(data, dict):
-        return _push(data) if data.get("to_session") is True else None
+        return _parse_push(data) if data.get("to_session") is True else None
     return None
 
 
-def _push(payload: Mapping[str, Any]) -> Push:
+def _parse_push(payload: Mapping[str, Any]) -> Push:
     fields = {key: value for key, value in payload.items() if key not in ("to_session", "_meta")}
     meta = fields.pop("meta") if isinstance(fields.get("meta"), dict) else {}
-    key = next((key for key in _TEXTS if key in fields), None)
+    key = next((key for key in _TEXT_KEYS if key in fields), None)
     content = fields.pop(key) if key else fields
     text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
     # Some servers put ids such as `msgId` beside the text.

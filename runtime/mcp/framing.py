@@ -1,27 +1,30 @@
-"""Cuts what an MCP server sends into pieces that are safe to parse. The SDK sets no such limits."""
+"""Limits the size and nesting depth of an MCP server's messages, which the MCP SDK does not do."""
 
 from collections.abc import AsyncIterable, AsyncIterator
 
 from ..utils.safe_json import shallow
 
-MESSAGE_BYTES = 32 * 1024 * 1024  # a tool's result may hold images
+MAX_MESSAGE_BYTES = 32 * 1024 * 1024  # a tool's result may hold images
 
 
 class TooLarge(ConnectionError):
     def __init__(self) -> None:
-        super().__init__(f"it sent a message of more than {MESSAGE_BYTES >> 20} MiB")
+        super().__init__(f"it sent a message of more than {MAX_MESSAGE_BYTES >> 20} MiB")
 
 
-async def pieces(chunks: AsyncIterable[bytes], *, by_line: bool) -> AsyncIterator[bytes]:
-    """Each line with its ending, or else the whole."""
-    piece = bytearray()
+async def frames(chunks: AsyncIterable[bytes], *, by_line: bool) -> AsyncIterator[bytes]:
+    """Yield each line of a stream with its ending or, without `by_line`, the whole stream.
+
+    Raise `TooLarge` if one is over the size limit. Too deeply nested JSON gets a placeholder.
+    """
+    frame = bytearray()
     async for chunk in chunks:
         for part in chunk.splitlines(keepends=True) if by_line else [chunk]:
-            piece += part
-            if len(piece) > MESSAGE_BYTES:
+            frame += part
+            if len(frame) > MAX_MESSAGE_BYTES:
                 raise TooLarge
             if by_line and part.endswith((b"\n", b"\r")):
-                yield shallow(bytes(piece))
-                piece.clear()
-    if piece:
-        yield shallow(bytes(piece))
+                yield shallow(bytes(frame))
+                frame.clear()
+    if frame:
+        yield shallow(bytes(frame))

@@ -1,4 +1,4 @@
-"""An MCP server on streamable HTTP."""
+"""Connects to an MCP server over streamable HTTP."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
@@ -22,47 +22,47 @@ REOPEN_S = 2.0  # the SDK reopens a broken event stream after 1 s
 async def connect(
     url: str, headers: Mapping[str, str], clock: Clock
 ) -> AsyncIterator["TransportStreams"]:
-    opened: list[httpx2.Response] = []  # the latest stream of pushes
+    event_streams: list[httpx2.Response] = []  # holds only the latest one
     too_large = asyncio.Event()
-    reached = False
+    has_succeeded = False
 
-    async def note(response: httpx2.Response) -> None:
-        nonlocal reached
+    async def on_response(response: httpx2.Response) -> None:
+        nonlocal has_succeeded
         if response.request.method == "GET" and response.is_success:
-            opened[:] = [response]
+            event_streams[:] = [response]
         elif response.request.method == "POST" and response.status_code in (401, 403):
             raise PermissionError(f"HTTP {response.status_code}: check the source's headers")
-        elif response.request.method == "POST" and response.is_error and not reached:
+        elif response.request.method == "POST" and response.is_error and not has_succeeded:
             raise ConnectionError(f"HTTP {response.status_code}: check the source's url")
-        reached |= response.is_success
-        response.stream = _Body(response, too_large)
-        response.headers.pop("content-encoding", None)  # `_Body` has decoded it
+        has_succeeded |= response.is_success
+        response.stream = _LimitedBody(response, too_large)
+        response.headers.pop("content-encoding", None)  # `_LimitedBody` has decoded it
 
-    async def watch() -> None:
-        # When the SDK gives that stream up it tells nobody, and the source would stay deaf.
+    async def watch_event_stream() -> None:
+        # The SDK gives up on the stream silently, and no notification would ever arrive again.
         while True:
-            closed = [stream for stream in opened if stream.is_closed]
+            closed = [stream for stream in event_streams if stream.is_closed]
             if await clock.wait(REOPEN_S, too_large):
                 raise framing.TooLarge
-            if closed and closed == opened:
+            if closed and closed == event_streams:
                 raise ConnectionError("its event stream ended")
 
     timeout = httpx2.Timeout(30, read=300)
-    hooks = {"response": [note]}
+    hooks = {"response": [on_response]}
     async with (
         httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks=hooks) as http,
         streamable_http_client(
-            url, http_client=http, max_sse_event_size=framing.MESSAGE_BYTES
+            url, http_client=http, max_sse_event_size=framing.MAX_MESSAGE_BYTES
         ) as streams,
         anyio.create_task_group() as tasks,
     ):
-        tasks.start_soon(watch)
+        tasks.start_soon(watch_event_stream)
         yield streams
         tasks.cancel_scope.cancel()
 
 
-class _Body(httpx2.AsyncByteStream):
-    """A response's body within the limits. It counts after decompression."""
+class _LimitedBody(httpx2.AsyncByteStream):
+    """A response body that enforces the message limits. It counts bytes after decompression."""
 
     def __init__(self, response: httpx2.Response, too_large: asyncio.Event) -> None:
         self._original = httpx2.Response(
@@ -77,8 +77,8 @@ class _Body(httpx2.AsyncByteStream):
         kind = self._original.headers.get("content-type", "").lower()
         chunks = self._original.aiter_bytes()
         try:
-            async for piece in framing.pieces(chunks, by_line=kind.startswith("text/event-stream")):
-                yield piece
+            async for frame in framing.frames(chunks, by_line=kind.startswith("text/event-stream")):
+                yield frame
         except framing.TooLarge:
             self._too_large.set()  # the SDK swallows the errors of an event stream
             raise

@@ -1,4 +1,4 @@
-"""Keeps the configured MCP servers connected, takes in what they push, and offers their tools."""
+"""Runs all the configured MCP servers, offers their tools to the model and routes its calls."""
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -17,11 +17,11 @@ from ..types.messages import Address
 from ..utils.clock import Clock
 from ..utils.memos import Memos
 from . import tools
-from .source import Source, describe_error
+from .source import McpSource, describe_error
 
 log = logging.getLogger(__name__)
 
-READY_S = 8
+READY_TIMEOUT_S = 8
 
 
 class McpManager:
@@ -40,7 +40,7 @@ class McpManager:
         self._templates = templates
         self._clock = clock
         self._sources = {
-            namespace: Source(
+            namespace: McpSource(
                 event.source_name(name, channels),
                 options[name],
                 default_target,
@@ -53,20 +53,20 @@ class McpManager:
         }
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Keep every server connected and forward its events, until cancelled."""
         # Under anyio's cancellation, unlike asyncio's, the SDK finishes stopping its children.
         async with anyio.create_task_group() as tasks:
             for source in self._sources.values():
                 tasks.start_soon(source.stay_connected)
-                tasks.start_soon(source.take_in)
+                tasks.start_soon(source.forward_events)
             await anyio.sleep_forever()
 
     async def ready(self) -> None:
-        """Waits a little, so that the first turn starts with the tools that it will keep."""
+        """Wait briefly for the servers' tool lists, so that the first turn already has them."""
         with suppress(TimeoutError):
-            async with self._clock.timeout(READY_S):
+            async with self._clock.timeout(READY_TIMEOUT_S):
                 for source in self._sources.values():
-                    await source.tried.wait()
+                    await source.attempted.wait()
 
     def toolsets(self) -> Sequence[Toolset]:
         return [
@@ -76,6 +76,7 @@ class McpManager:
         ]
 
     def is_repeatable(self, call: ToolCall) -> bool:
+        """Return whether the tool's server has marked it as read-only or idempotent."""
         if not (source := self._sources.get(call.namespace)):
             return False
         name = tools.tool_names(source.listing).get(call.name)

@@ -1,4 +1,7 @@
-"""An MCP server on stdio. The SDK's own transport would read a line of any length."""
+"""Runs an MCP server as a child process, and talks to it over stdin and stdout.
+
+The SDK's own stdio transport is not used, because it reads lines of any length.
+"""
 
 import asyncio
 import logging
@@ -22,23 +25,23 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-EXIT_S = 2.0  # after its input has ended, and again after SIGTERM
+EXIT_TIMEOUT_S = 2.0  # after its input has ended, and again after SIGTERM
 
 
 @asynccontextmanager
 async def connect(
     name: str, command: Sequence[str], env: Mapping[str, str], folder: str | None, clock: Clock
 ) -> AsyncIterator["TransportStreams"]:
-    heard, read = anyio.create_memory_object_stream[SessionMessage | Exception]()
-    write, to_say = anyio.create_memory_object_stream[SessionMessage]()
-    async with heard, read, write, to_say, _log_pipe(name) as stderr:
+    received, read = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    write, outgoing = anyio.create_memory_object_stream[SessionMessage]()
+    async with received, read, write, outgoing, _log_pipe(name) as stderr:
         process = await anyio.open_process(
             command, env=env, cwd=folder, stderr=stderr, start_new_session=True
         )
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(_listen, process, heard)
-                tasks.start_soon(_speak, process, to_say)
+                tasks.start_soon(_read_messages, process, received)
+                tasks.start_soon(_write_messages, process, outgoing)
                 yield read, write
                 tasks.cancel_scope.cancel()
         finally:
@@ -46,25 +49,27 @@ async def connect(
                 await _stop(process, clock)
 
 
-async def _listen(process: Process, heard: ObjectSendStream[SessionMessage | Exception]) -> None:
+async def _read_messages(
+    process: Process, received: ObjectSendStream[SessionMessage | Exception]
+) -> None:
     assert process.stdout
-    async with heard:
-        async for line in framing.pieces(process.stdout, by_line=True):
+    async with received:
+        async for line in framing.frames(process.stdout, by_line=True):
             if text := line.decode(errors="replace").strip():
-                await heard.send(_message(text))
+                await received.send(_parse(text))
 
 
-def _message(text: str) -> SessionMessage | Exception:
+def _parse(text: str) -> SessionMessage | Exception:
     try:
         return SessionMessage(types.jsonrpc_message_adapter.validate_json(text, by_name=False))
     except ValidationError as error:
         return error
 
 
-async def _speak(process: Process, to_say: ObjectReceiveStream[SessionMessage]) -> None:
+async def _write_messages(process: Process, outgoing: ObjectReceiveStream[SessionMessage]) -> None:
     assert process.stdin
-    async for each in to_say:
-        line = each.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n"
+    async for item in outgoing:
+        line = item.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n"
         try:
             await process.stdin.send(line.encode())
         except (anyio.BrokenResourceError, anyio.ClosedResourceError):
@@ -72,36 +77,36 @@ async def _speak(process: Process, to_say: ObjectReceiveStream[SessionMessage]) 
 
 
 async def _stop(process: Process, clock: Clock) -> None:
-    """As MCP asks: the end of its input, then SIGTERM, then SIGKILL."""
+    """Stop the server as MCP specifies: close its input, then send SIGTERM, then SIGKILL."""
     assert process.stdin
     assert process.stdout
     with suppress(TimeoutError):
-        async with clock.timeout(EXIT_S):
+        async with clock.timeout(EXIT_TIMEOUT_S):
             await process.stdin.aclose()
-            async for _ in process.stdout:  # it cannot exit while a full pipe holds it
+            async for _ in process.stdout:  # it cannot exit while it is blocked on a full pipe
                 pass
             await process.wait()
     if process.returncode is None:
-        await terminate_posix_process_tree(process, EXIT_S)
+        await terminate_posix_process_tree(process, EXIT_TIMEOUT_S)
     with suppress(TimeoutError):
-        async with clock.timeout(EXIT_S):
+        async with clock.timeout(EXIT_TIMEOUT_S):
             await process.aclose()
 
 
 @asynccontextmanager
 async def _log_pipe(name: str) -> AsyncIterator[TextIO]:
-    """What is written here goes through our log, which masks secrets."""
+    """Yield a pipe for the server's stderr. Its lines go to the bot's log, which masks secrets."""
     read_end, write_end = os.pipe()
     with os.fdopen(read_end, "rb") as source, os.fdopen(write_end, "w") as sink:
         loop = asyncio.get_running_loop()
-        pipe, _ = await loop.connect_read_pipe(lambda: _Lines(name), source)
+        pipe, _ = await loop.connect_read_pipe(lambda: _LineLogger(name), source)
         try:
             yield sink
         finally:
             pipe.close()
 
 
-class _Lines(asyncio.Protocol):
+class _LineLogger(asyncio.Protocol):
     def __init__(self, name: str) -> None:
         self._name = name
         self._rest = b""

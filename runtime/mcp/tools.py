@@ -1,5 +1,7 @@
-"""Offers a server's tools in a form that the agent and its provider accept. One that they refused
-would fail every turn, in all conversations."""
+"""Converts an MCP server's tools and results to a form that the agent and its provider accept.
+
+A single tool that they refused would fail every turn of every conversation.
+"""
 
 import json
 import logging
@@ -15,24 +17,24 @@ from ..utils.secrets import scrub, scrub_json
 
 log = logging.getLogger(__name__)
 
-COUNT = 256  # of one source's tools
-LISTING_CHARS = 1_000_000  # all of them together
-ABOUT_CHARS = 16_000  # a tool's description, or a server's instructions
+MAX_TOOLS = 256  # of one source's tools
+LISTING_CHARS = 1_000_000  # of all of one source's tools together
+DESCRIPTION_CHARS = 16_000  # a tool's description, or a server's instructions
 RESULT_CHARS = 64_000
 _NAME_CHARS = 60  # with room for a number, within the 64 that providers allow
 _PREFIX_CHARS = 24  # of a source's name, so that its tools' own names still show
-_DESCRIPTION_CHARS = 1024  # of a namespace
+_NAMESPACE_DESCRIPTION_CHARS = 1024
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # providers refuse the rest
 
-Entry = Mapping[str, Any]
+ToolEntry = Mapping[str, Any]
 """A tool's `name`, `description` and `schema`, and `repeatable` if its server says so."""
 
 Listing = Mapping[str, Any]
-"""What a server says of itself, as JSON: its `instructions`, and its `tools` sorted by name."""
+"""A server's `instructions` and its `tools`, sorted by name, as JSON that a memo can store."""
 
 
-def entries(source: str, listed: Iterable[object]) -> Iterator[Entry]:
-    """Those tools of a `tools/list` result that can be offered."""
+def entries(source: str, listed: Iterable[object]) -> Iterator[ToolEntry]:
+    """Yield the tools of a `tools/list` result that can be offered, and log the others."""
     for tool in scrub_json(list(listed)):
         name = tool.get("name") if isinstance(tool, dict) else None
         if not isinstance(name, str):
@@ -44,9 +46,9 @@ def entries(source: str, listed: Iterable[object]) -> Iterator[Entry]:
         except Unsupported as reason:
             log.info("Source %s: %.80r has its schema given as text: %s.", source, name, reason)
         except ValueError as reason:
-            _leave_out(source, name, reason)
+            _log_skipped(source, name, reason)
             continue
-        entry = {"name": name, "description": _cut(tool.get("description")), "schema": schema}
+        entry = {"name": name, "description": _truncate(tool.get("description")), "schema": schema}
         match tool:
             case {"annotations": {"readOnlyHint": True} | {"idempotentHint": True}} | {
                 "repeatable": True
@@ -55,34 +57,38 @@ def entries(source: str, listed: Iterable[object]) -> Iterator[Entry]:
         yield entry
 
 
-def listing(source: str, instructions: str | None, tools: Iterable[Entry]) -> Listing:
-    kept, room = {}, LISTING_CHARS
+def listing(source: str, instructions: str | None, tools: Iterable[ToolEntry]) -> Listing:
+    """Build a server's listing, without the tools that would pass the size limit."""
+    kept, remaining = {}, LISTING_CHARS
     for name, tool in {tool["name"]: tool for tool in tools}.items():
-        if (size := len(json.dumps(tool, ensure_ascii=False))) > room:
-            _leave_out(source, name, f"the source's tools pass {LISTING_CHARS:,} characters")
+        if (size := len(json.dumps(tool, ensure_ascii=False))) > remaining:
+            _log_skipped(source, name, f"the source's tools pass {LISTING_CHARS:,} characters")
         else:
-            kept[name], room = tool, room - size
-    return {"instructions": _cut(instructions), "tools": [kept[name] for name in sorted(kept)]}
+            kept[name], remaining = tool, remaining - size
+    return {"instructions": _truncate(instructions), "tools": [kept[name] for name in sorted(kept)]}
 
 
-def remembered(source: str, stored: Listing | None) -> Listing:
-    """Vetted again, since a release with other limits may have stored it."""
+def restore_listing(source: str, stored: Listing | None) -> Listing:
+    """Validate a stored listing again, since a release with other limits may have stored it."""
     stored = stored or listing(source, None, [])
-    tools = ({**tool, "inputSchema": tool["schema"]} for tool in stored["tools"][:COUNT])
+    tools = ({**tool, "inputSchema": tool["schema"]} for tool in stored["tools"][:MAX_TOOLS])
     return listing(source, stored["instructions"], entries(source, tools))
 
 
-def _leave_out(source: str, name: str, reason: object) -> None:
+def _log_skipped(source: str, name: str, reason: object) -> None:
     log.warning("Source %s: the tool %.80r is left out, since %s.", source, name, reason)
 
 
-def _cut(about: object) -> str:
-    text = scrub(about) if isinstance(about, str) else ""
-    return text if len(text) <= ABOUT_CHARS else text[: ABOUT_CHARS - 1] + "…"
+def _truncate(value: object) -> str:
+    text = scrub(value) if isinstance(value, str) else ""
+    return text if len(text) <= DESCRIPTION_CHARS else text[: DESCRIPTION_CHARS - 1] + "…"
 
 
 def safe_names(names: Iterable[str], prefix: str = "") -> dict[str, str]:
-    """From a safe name to the real one. Code mode reads `-` as `_`, so only `_` is used."""
+    """Return a map from unique, provider-safe names to the given names.
+
+    An agent that calls tools from code reads `-` as `_`, so only `_` is used.
+    """
     safe: dict[str, str] = {}
     for name in names:
         stem = prefix + re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
@@ -97,18 +103,22 @@ def safe_names(names: Iterable[str], prefix: str = "") -> dict[str, str]:
 
 
 def tool_names(listed: Listing) -> dict[str, str]:
+    """Return a map from the tool names that the model sees to the server's own."""
     return safe_names(tool["name"] for tool in listed["tools"])
 
 
 def toolset(namespace: str, source: str, listed: Listing, templates: PromptTemplates) -> Toolset:
+    """Build the toolset that offers a server's tools and instructions to the model."""
     about = templates("sources.toolset", source=source)
     preface = ""
     if listed["instructions"]:
-        advice = templates("sources.instructions", text=escape_envelope(listed["instructions"]))
-        if len(about) + 1 + len(advice) <= _DESCRIPTION_CHARS:
-            about += f"\n{advice}"
+        instructions = templates(
+            "sources.instructions", text=escape_envelope(listed["instructions"])
+        )
+        if len(about) + 1 + len(instructions) <= _NAMESPACE_DESCRIPTION_CHARS:
+            about += f"\n{instructions}"
         else:
-            preface = f"{advice}\n\n"  # a tool's description has no such limit
+            preface = f"{instructions}\n\n"  # a tool's description has no such limit
     tools = []
     for name, tool in zip(tool_names(listed), listed["tools"], strict=True):
         description, schema = preface + escape_envelope(tool["description"]), tool["schema"]
@@ -122,11 +132,13 @@ def toolset(namespace: str, source: str, listed: Listing, templates: PromptTempl
         tools.append(Tool(name, description, schema))
         preface = ""
     [name] = safe_names([source])
-    return Toolset(namespace, about[:_DESCRIPTION_CHARS], tuple(tools), f"{name[:_PREFIX_CHARS]}_")
+    return Toolset(
+        namespace, about[:_NAMESPACE_DESCRIPTION_CHARS], tuple(tools), f"{name[:_PREFIX_CHARS]}_"
+    )
 
 
 def result(reply: Mapping[str, Any], templates: PromptTemplates) -> ToolResult:
-    """A `tools/call` result, for the model."""
+    """Convert the reply to a `tools/call` into a tool result for the model."""
     texts, images = [], []
     for block in reply["content"]:
         match block:

@@ -1,1 +1,1 @@
-"""Ordered, durable and paced delivery to the channels."""
+"""Sends the bot's messages to the channels in order, within rate limits and across restarts."""

@@ -1,4 +1,4 @@
-"""What the log and the timeline say of each try at a part."""
+"""Makes one attempt to send a part through a channel, and records the attempt's result."""
 
 import logging
 
@@ -18,7 +18,10 @@ CRASH = Unknown("Lastword stopped while this was being sent")
 async def send(
     channel: Channel, address: Address, part: Part, clock: Clock, *, repeat: bool, key: str
 ) -> Result:
-    """A channel that raises or hangs may have shown the part first, so that is a doubt."""
+    """Send one part, and return a result whatever the channel does.
+
+    A channel that raises or hangs may have shown the part first, so that gives `Unknown`.
+    """
 
     async def call() -> Result:
         result = await channel.send(address, part, repeat=repeat, key=key)
@@ -33,10 +36,11 @@ async def send(
 
 
 def record(store: Store, entry: OutboxEntry, result: Result, **attempt: object) -> None:
-    delivery, facts = entry.delivery, _facts(result)
+    """Add an attempt to its turn's timeline, and log it if it was not confirmed."""
+    delivery, outcome = entry.delivery, _describe(result)
     if not isinstance(result, Sent):
         where = {"turn": entry.turn, "conversation": delivery.target}
-        log.warning("Send %d: %s (%s)", delivery.id, facts["result"], result.reason, extra=where)
+        log.warning("Send %d: %s (%s)", delivery.id, outcome["result"], result.reason, extra=where)
     if entry.turn:
         part = len(entry.message_ids)
         store.add_turn_event(
@@ -45,13 +49,13 @@ def record(store: Store, entry: OutboxEntry, result: Result, **attempt: object) 
             delivery_id=delivery.id,
             part=part,
             **attempt,
-            **facts,
+            **outcome,
         )
         if isinstance(result, Sent) and delivery.intent in (Intent.PROGRESS, Intent.FINAL):
             store.set_first_timestamp(entry.turn, "first_word_at")
 
 
-def _facts(result: Result) -> dict[str, object]:
+def _describe(result: Result) -> dict[str, object]:
     match result:
         case Sent(message_id):
             return {"result": "confirmed", "message_id": message_id}

@@ -1,4 +1,4 @@
-"""Puts things to a channel, and turns whatever it does, a fault too, into a result."""
+"""Splits an outgoing message into parts, one for each channel call, and detects duplicate parts."""
 
 import hashlib
 import json
@@ -18,7 +18,10 @@ T = TypeVar("T", bound=Outbound)
 
 
 def without_secrets(outbound: T) -> T:
-    """Here, so that the promise rests on no channel and no agent."""
+    """Return an outgoing message with its secrets masked.
+
+    The outbox does this itself, so that the guarantee depends on no channel and no agent.
+    """
     masked: dict[str, Any] = {}
     if isinstance(outbound, Status):
         masked["step"] = scrub(outbound.step)
@@ -30,17 +33,17 @@ def without_secrets(outbound: T) -> T:
 
 
 def split(channel: Channel, outbound: Outbound) -> list[Part]:
-    """Raises `Unsendable`."""
-    can = channel.abilities
+    """Have the channel split a message into parts. Raise `Unsendable` if it cannot send it."""
+    abilities = channel.abilities
     match outbound:
-        case Send(files=files) if files and not can.files:
+        case Send(files=files) if files and not abilities.files:
             raise Unsendable("this chat takes no files")
-        case Edit() if not can.edits:
+        case Edit() if not abilities.edits:
             raise Unsendable("this chat's messages cannot be edited")
-        case React() if not can.reactions:
+        case React() if not abilities.reactions:
             raise Unsendable("this chat has no reactions")
     try:
-        # Through JSON, so that a part is the same before and after it is stored.
+        # The round trip through JSON makes a part the same before and after it is stored.
         first, *rest = json.loads(json.dumps([dict(part) for part in channel.split(outbound)]))
     except Unsendable:
         raise
@@ -51,24 +54,28 @@ def split(channel: Channel, outbound: Outbound) -> list[Part]:
 
 
 def may_be_shown(part: Part, earlier: Sequence[OutboxEntry], channel: Channel) -> bool:
-    """`earlier` are the turn's deliveries to the same chat, oldest first."""
-    speeches = (each.delivery.speech for each in earlier if each.message_ids)
-    edited = {each.message_id for each in speeches if isinstance(each, Edit)}
-    looks = _looks(part, channel)
+    """Return whether the chat may already show an identical part from an earlier delivery.
+
+    `earlier` holds the same turn's deliveries to the same chat, oldest first. A message that has
+    since been edited does not count.
+    """
+    sent = (entry.delivery.speech for entry in earlier if entry.message_ids)
+    edited = {outbound.message_id for outbound in sent if isinstance(outbound, Edit)}
+    appearance = _appearance(part, channel)
     return any(
-        message_id not in edited and _looks(shown, channel) == looks
+        message_id not in edited and _appearance(shown, channel) == appearance
         for entry in earlier
         if isinstance(entry.delivery.speech, Send)
-        for shown, message_id in _perhaps_shown(entry)
+        for shown, message_id in _possibly_shown_parts(entry)
     )
 
 
 def digest(part: Part, channel: Channel) -> str:
-    """Lets `audit` see that two attempts would show the same."""
-    return hashlib.sha256(_looks(part, channel).encode()).hexdigest()[:16]
+    """Return a hash of how a part looks, with which `lastword audit` finds duplicate sends."""
+    return hashlib.sha256(_appearance(part, channel).encode()).hexdigest()[:16]
 
 
-def _looks(part: Part, channel: Channel) -> str:
+def _appearance(part: Part, channel: Channel) -> str:
     try:
         return json.dumps(channel.appearance(part), sort_keys=True)
     except Exception:
@@ -76,7 +83,7 @@ def _looks(part: Part, channel: Channel) -> str:
         return json.dumps(part, sort_keys=True)
 
 
-def _perhaps_shown(entry: OutboxEntry) -> Iterator[tuple[Part, str | None]]:
+def _possibly_shown_parts(entry: OutboxEntry) -> Iterator[tuple[Part, str | None]]:
     yield from zip(entry.parts, entry.message_ids, strict=False)
     if entry.doubt_since is not None:
         yield entry.next_part, None

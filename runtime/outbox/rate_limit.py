@@ -1,4 +1,4 @@
-"""Keeps calls within a channel's rates, and holds a chat for as long as its flood wait lasts."""
+"""Keeps outgoing calls within a channel's rate limits, and honours the waits that it demands."""
 
 from collections import defaultdict, deque
 from functools import partial
@@ -11,11 +11,17 @@ from ..utils.clock import Clock
 from ..utils.memos import Memos
 from ..utils.tasks import Tasks
 
-_LENGTH = "flood length:"  # memos: how long each flood wait was asked to be
-_UNKNOWN_LENGTH_S = 60
+_FLOOD_LENGTH = "flood length:"  # the prefix of the memos that hold each flood wait's length
+_DEFAULT_FLOOD_S = 60
 
 
 class SendRateLimiter:
+    """Counts the calls under each of a channel's rates, and tracks flood waits.
+
+    A flood wait is a pause that the chat service demands after too many calls. It is stored in
+    memos, so it outlasts a restart.
+    """
+
     def __init__(self, channels: ChannelManager, memos: Memos, clock: Clock, tasks: Tasks) -> None:
         self._channels = channels
         self._memos = memos
@@ -23,47 +29,50 @@ class SendRateLimiter:
         self._tasks = tasks
         self._calls: defaultdict[Rate, deque[float]] = defaultdict(deque)
         for key, until in memos.under(FLOODED).items():
-            self._hold(key, min(until - clock.now(), memos.get(_LENGTH + key) or _UNKNOWN_LENGTH_S))
+            self._start_flood_wait(
+                key, min(until - clock.now(), memos.get(_FLOOD_LENGTH + key) or _DEFAULT_FLOOD_S)
+            )
 
-    async def wait(self, address: Address) -> None:
-        """Until a message may go to this address. It then counts as sent."""
+    async def acquire(self, address: Address) -> None:
+        """Wait until a message may be sent to this address, and count it as sent."""
         while (delay := self._delay(address, spare=0)) > 0:
             await self._clock.sleep(delay)
-        self._spend(address)
+        self._record_call(address)
 
-    def take_spare(self, address: Address) -> bool:
-        """Room for a call that can be done without, if it will delay no real message."""
-        if room := self._delay(address, spare=2) <= 0:
-            self._spend(address)
-        return room
+    def try_acquire_spare(self, address: Address) -> bool:
+        """Count an optional call and return True, unless that could delay a real message."""
+        if has_capacity := self._delay(address, spare=2) <= 0:
+            self._record_call(address)
+        return has_capacity
 
-    def flood(self, address: Address, seconds: float) -> None:
+    def record_flood_wait(self, address: Address, seconds: float) -> None:
         key = self._channels[address].flood_key(address)
-        self._hold(key, max(seconds, self.flood_left(address)))
+        self._start_flood_wait(key, max(seconds, self.flood_remaining_s(address)))
 
-    def flood_left(self, address: Address) -> float:
+    def flood_remaining_s(self, address: Address) -> float:
         key = self._channels[address].flood_key(address)
         if (until := self._memos.get(FLOODED + key)) is None:
             return 0
-        left: float = min(until - self._clock.now(), self._memos.get(_LENGTH + key))
-        if left <= 0:
-            self._lift(key, until)
-        return max(0, left)
+        remaining: float = min(until - self._clock.now(), self._memos.get(_FLOOD_LENGTH + key))
+        if remaining <= 0:
+            self._end_flood_wait(key, until)
+        return max(0, remaining)
 
-    def _hold(self, key: str, seconds: float) -> None:
-        """The time of day can be set back, so a timer ends the wait too."""
+    def _start_flood_wait(self, key: str, seconds: float) -> None:
+        """Store a flood wait. A timer also ends it, in case the time of day is set back."""
         until = self._clock.now() + seconds
         self._memos.set(FLOODED + key, until)
-        self._memos.set(_LENGTH + key, seconds)
-        self._tasks.call_later(max(0, seconds), partial(self._lift, key, until))
+        self._memos.set(_FLOOD_LENGTH + key, seconds)
+        self._tasks.call_later(max(0, seconds), partial(self._end_flood_wait, key, until))
 
-    def _lift(self, key: str, until: float) -> None:
+    def _end_flood_wait(self, key: str, until: float) -> None:
         if self._memos.get(FLOODED + key) == until:
             self._memos.set(FLOODED + key, None)
-            self._memos.set(_LENGTH + key, None)
+            self._memos.set(_FLOOD_LENGTH + key, None)
 
     def _delay(self, address: Address, spare: int) -> float:
-        now, delay = self._clock.now(), self.flood_left(address)
+        """Return the seconds until a call may be made, with `spare` calls of each rate unused."""
+        now, delay = self._clock.now(), self.flood_remaining_s(address)
         for rate in self._channels[address].rates(address):
             calls = self._calls[rate]
             # The upper bound forgets calls from before the clock was set back.
@@ -73,6 +82,6 @@ class SendRateLimiter:
                 delay = max(delay, calls[0] + rate.seconds - now if calls else 0, 0.001)
         return delay
 
-    def _spend(self, address: Address) -> None:
+    def _record_call(self, address: Address) -> None:
         for rate in self._channels[address].rates(address):
             self._calls[rate].append(self._clock.now())

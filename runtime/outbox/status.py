@@ -1,4 +1,4 @@
-"""Shows that a turn is at work: typing, and after a while one status message with a Stop button."""
+"""Shows that a turn is running: a typing indicator, then a status message with a Stop button."""
 
 import asyncio
 from collections.abc import Callable
@@ -18,8 +18,10 @@ STOP_BUTTON_PREFIX = "stop:"
 
 
 class Activity(NamedTuple):
+    """What a turn is doing now."""
+
     step: str  # Markdown
-    working: bool  # and not waiting for a person
+    working: bool  # False while the turn waits for a person
 
 
 class StatusIndicator:
@@ -38,67 +40,69 @@ class StatusIndicator:
         self._status_after_s = status_after_s
         self._clock = clock
         self._tasks = tasks
-        self._typing_until: dict[tuple[str, str], float] = {}  # a chat's topics share one budget
+        self._typing_until: dict[tuple[str, str], float] = {}  # for a chat and all its topics
 
     def show(
         self, address: Address, turn: int, activity: Callable[[], Activity]
     ) -> Callable[[], None]:
-        """Until the function that it returns is called."""
-        over = asyncio.Event()
-        self._tasks.spawn(self._show(address, turn, activity, over))
-        return over.set
+        """Start showing a turn's activity, and return a function that ends the display."""
+        finished = asyncio.Event()
+        self._tasks.spawn(self._show(address, turn, activity, finished))
+        return finished.set
 
     async def keep_typing(self, address: Address) -> None:
-        """Until cancelled: for work that comes before a turn."""
+        """Show the typing indicator until cancelled, for work that comes before a turn."""
         while True:
             await self._clock.wait(QUIET_S)
-            await self._type(address)
+            await self._send_typing(address)
 
     def remove_stale_messages(self) -> None:
+        """Delete the status messages that were still showing when the bot last stopped."""
         for key, message_id in self._memos.under("status:").items():
             address = Address.parse(key.partition(" ")[0])
             if self._channels.serves(address):
                 self._tasks.spawn(self._remove(address, message_id))
 
     async def _show(
-        self, address: Address, turn: int, activity: Callable[[], Activity], over: asyncio.Event
+        self, address: Address, turn: int, activity: Callable[[], Activity], finished: asyncio.Event
     ) -> None:
-        # Never cancelled mid-call: that would lose the id of a message that must be removed.
-        began, stop = self._clock.monotonic(), Button("Stop", f"{STOP_BUTTON_PREFIX}{turn}")
+        # Cancelling this task in a call would lose the id of a message that must be deleted.
+        started, stop = self._clock.monotonic(), Button("Stop", f"{STOP_BUTTON_PREFIX}{turn}")
         due = self._status_after_s if self._channels[address].abilities.status else None
         message_id, pause = None, min(QUIET_S, self._status_after_s)
-        while not await self._clock.wait(pause, over):
-            elapsed, (step, working) = self._clock.monotonic() - began, activity()
+        while not await self._clock.wait(pause, finished):
+            elapsed, (step, working) = self._clock.monotonic() - started, activity()
             pause = min(1.0, self._status_after_s)
             if self._outbox.waiting(address):
                 continue
             if due is not None and elapsed >= due and (working or message_id):
                 due = elapsed + max(min(UPDATE_S, self._status_after_s * 2), min(elapsed / 10, 30))
-                status = Status(step, _duration(elapsed), stop, message_id)
+                status = Status(step, _format_elapsed(elapsed), stop, message_id)
                 result = await self._outbox.send_once(address, status)
                 if isinstance(result, Sent) and not message_id:
                     message_id = result.message_id
-                    self._memos.set(_key(address, message_id), message_id)
+                    self._memos.set(_memo_key(address, message_id), message_id)
                 elif isinstance(result, Refused) or not (message_id or isinstance(result, Retry)):
-                    due = None  # a second one might stand beside the first
+                    due = None  # give up, since a retry might leave two status messages
             elif working:
-                await self._type(address)
+                await self._send_typing(address)
         if message_id:
             await self._remove(address, message_id)
 
-    async def _type(self, address: Address) -> None:
+    async def _send_typing(self, address: Address) -> None:
         chat, now = (address.channel, address.chat), self._clock.monotonic()
-        lasts_s = self._channels[address].abilities.typing_s
-        if lasts_s and now >= self._typing_until.get(chat, 0):
-            self._typing_until[chat] = now + 0.9 * lasts_s
+        duration_s = self._channels[address].abilities.typing_s
+        if duration_s and now >= self._typing_until.get(chat, 0):
+            self._typing_until[chat] = now + 0.9 * duration_s
             await self._outbox.send_once(address, Typing())
 
     async def _remove(self, address: Address, message_id: str) -> None:
         await self._outbox.send_until_settled(address, Delete(message_id))
-        self._memos.set(_key(address, message_id), None)
+        self._memos.set(_memo_key(address, message_id), None)
 
 
 def describe(kind: str, text: str) -> str:
+    """Describe an agent's step for the status message, as in "Running `make`"."""
     verbs = {"command": "Running", "file_change": "Editing", "tool": "Using", "search": "Searching"}
     line = " ".join(text[:200].replace("`", "'").split())
     if kind in verbs and line:
@@ -106,10 +110,10 @@ def describe(kind: str, text: str) -> str:
     return {"agent": "Working with a sub-agent", "compaction": "Compacting"}.get(kind, "Working")
 
 
-def _key(address: Address, message_id: str) -> str:
+def _memo_key(address: Address, message_id: str) -> str:
     return f"status:{address} {message_id}"
 
 
-def _duration(seconds: float) -> str:
+def _format_elapsed(seconds: float) -> str:
     minutes, rest = divmod(int(seconds), 60)
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"

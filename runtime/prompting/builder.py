@@ -1,10 +1,9 @@
-"""Builds all that the model is given: its instructions and tools, input, notes and a seed."""
+"""Builds everything that the model reads: instructions, tools, input, notes and transcripts."""
 
 import hashlib
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 from .. import message_tool
@@ -23,12 +22,12 @@ from ..utils.times import format_time
 from .envelope import element, escape_envelope, wrap
 from .templates import PromptTemplates
 
-SEED_CHARS = 24_000
+SEED_CHARS = 24_000  # of the transcript that a new thread starts with
 EXCERPT_CHARS = 4_000
-RECOVERY_CALLS = 20  # the latest ones are listed in a recovery's note
-FRESH_S = 60
+RECOVERY_CALLS = 20  # how many of the latest tool calls a recovery note lists
+FRESH_S = 60  # a message's timestamp this recent also tells the model the time
 TITLE_CHARS = 60
-_NOTE_IDS = 2**40  # above those of the inbox
+_NOTE_IDS = 2**40  # the ids of notes start here, above those of the inbox
 
 
 class PromptBuilder:
@@ -36,14 +35,14 @@ class PromptBuilder:
         self,
         options: AgentOptions,
         templates: PromptTemplates,
-        own: Sequence[Tool],
+        tools: Sequence[Tool],
         sources: Toolbox | None,
         clock: Clock,
     ) -> None:
         self._mode = options.delivery
         self.extra_instructions = options.instructions  # a reload changes it
         self._templates = templates
-        self._own = own
+        self._tools = tools
         self._sources = sources
         self._zone = options.zone
         self._clock = clock
@@ -51,13 +50,19 @@ class PromptBuilder:
     def setup(
         self, state: ConversationState, agent: Agent, channel: Channel, workspace: Path
     ) -> tuple[Setup, str]:
-        """With its fingerprint, which covers all that is fixed when a thread opens."""
+        """Return the setup for a conversation's next run, and its fingerprint.
+
+        The fingerprint covers all that is fixed when a thread opens, so a changed one means that
+        the thread is outdated.
+        """
         templates = self._templates
         paragraphs = (templates("chat", channel=channel.name), agent.prompt, templates(self._mode))
         instructions = "\n\n".join(filter(None, [*paragraphs, self.extra_instructions]))
         message = message_tool.tool(self._mode, templates, channel.address_form)
-        ours = Toolset(message_tool.NAMESPACE, templates("tool.namespace"), (message, *self._own))
-        toolsets = (ours, *(self._sources.toolsets() if self._sources else ()))
+        built_in = Toolset(
+            message_tool.NAMESPACE, templates("tool.namespace"), (message, *self._tools)
+        )
+        toolsets = (built_in, *(self._sources.toolsets() if self._sources else ()))
         fixed = repr((instructions, toolsets, str(workspace)))
         fingerprint = hashlib.sha256(fixed.encode()).hexdigest()[:16]
         thread = state.thread if state.agent == agent.name else None
@@ -75,70 +80,83 @@ class PromptBuilder:
         return setup, fingerprint
 
     def add_timestamp(self, inbound: Inbound) -> Inbound:
-        """Before it is stored, since a thread knows input that it holds by its exact text."""
+        """Add to a person's message the time at which it was received.
+
+        Do this before storing it. A thread recognizes input that it already holds by its exact
+        text, so the text must be the same after a restart.
+        """
         if inbound.kind is not Kind.MESSAGE:
             return inbound
         return replace(inbound, received=format_time(self._clock.now(), self._zone))
 
     def input(self, item: InboxItem) -> Input:
+        """Wrap an inbox item in its envelope, as input for the model."""
         inbound = item.inbound
-        own = {"sender": inbound.sender, "message_id": inbound.message_id}
+        reserved = {"sender": inbound.sender, "message_id": inbound.message_id}
         if inbound.kind is Kind.EVENT and inbound.person:
-            del own["sender"]  # a command's output is not the word of the person whose it was
+            del reserved["sender"]  # a background command's output is not its owner's words
         source = inbound.source
         if inbound.kind is Kind.EVENT and looks_like(source, inbound.conversation.channel):
-            source = f"event:{source}"  # only what a channel says may pass for a person's word
+            source = f"event:{source}"  # an event must not pass for a person's message
         attributes: dict[str, object] = {"source": source}
         attributes |= {name: value for name, value in inbound.meta.items() if name != "source"}
-        attributes |= {name: value for name, value in own.items() if value is not None}
+        attributes |= {name: value for name, value in reserved.items() if value is not None}
         body = [
             wrap("quote", {}, inbound.quote) if inbound.quote else "",
             escape_envelope(inbound.text),
             *map(self._attachment, inbound.attachments),
         ]
-        images = (each.path for each in inbound.attachments if each.media is Media.IMAGE)
+        images = (file.path for file in inbound.attachments if file.media is Media.IMAGE)
         text = element("channel", attributes, "\n".join(filter(None, body)))
         if inbound.received:
             text += "\n" + wrap("received", {}, inbound.received)
         if inbound.permission:
             text += "\n" + self.note("allowed_late", request=inbound.permission.request)
-        files = tuple(each.path for each in inbound.attachments if each.path)
+        files = tuple(file.path for file in inbound.attachments if file.path)
         return Input(item.id, text, tuple(filter(None, images)), inbound.key, inbound.skill, files)
 
-    def as_continuation(self, given: Input) -> Input:
-        return replace(given, text=f"{given.text}\n{self.note('rest')}")
+    def as_continuation(self, model_input: Input) -> Input:
+        """Add a note that this input is the rest of the previous message."""
+        return replace(model_input, text=f"{model_input.text}\n{self.note('rest')}")
 
     def time_of_day(self, items: Iterable[InboxItem]) -> str:
-        """Empty if a message says it already. In the instructions, it would defeat the cache."""
+        """Return a note with the current time, or "" if a recent message already carries it.
+
+        The time is not in the instructions, where it would defeat the provider's prompt cache.
+        """
         now = self._clock.now()
         dated = (item for item in items if item.inbound.received)
-        if any(abs(now - (each.received_at or 0)) < FRESH_S for each in dated):
+        if any(abs(now - (item.received_at or 0)) < FRESH_S for item in dated):
             return ""
         return element(
             "lastword", {}, self._templates("notes.now", time=format_time(now, self._zone))
         )
 
     def note(self, key: str, **slots: object) -> str:
-        defused = {name: escape_envelope(str(value)) for name, value in slots.items()}
-        return element("lastword", {}, self._templates(f"notes.{key}", **defused))
+        """Return a note from the runtime to the model, from a section of prompts/notes.md."""
+        escaped = {name: escape_envelope(str(value)) for name, value in slots.items()}
+        return element("lastword", {}, self._templates(f"notes.{key}", **escaped))
 
     def note_as_input(self, key: str) -> Input:
         """Return a note that can be steered into a run, under an id that no thread holds yet."""
         return Input(2 * _NOTE_IDS + int.from_bytes(os.urandom(5)), self.note(key))
 
     def last_turn_note(self, key: str, turn: int) -> Input:
-        """As an input, which a thread takes only once, whatever a crash makes the bot forget.
+        """Return a note about the previous turn, as an input with a fixed id.
 
-        Told again later, "your last answer did arrive" would be about another answer.
+        A thread accepts an id only once, even if a crash makes the bot send it again. Repeated
+        later, "your last answer did arrive" would be about the wrong answer.
         """
         return Input(_NOTE_IDS + turn, self.note(key))
 
     def reminder(self) -> str:
+        """Return the note for a model that ended its run without answering."""
         return self.note(f"reminder_{self._mode}")
 
     def recovery(
         self, sent: Sequence[str], jobs: str = "", calls: Sequence[CallRecord] = ()
     ) -> str:
+        """Return the note that tells the model what an interrupted turn has already done."""
         lines = [
             self._templates("notes.recovery"),
             self._templates("notes.recovery_sent" if sent else "notes.recovery_unsent"),
@@ -147,7 +165,7 @@ class PromptBuilder:
         ]
         if calls:
             lines.append(self._templates("notes.recovery_calls"))
-            lines.extend(map(_call, calls[-RECOVERY_CALLS:]))
+            lines.extend(map(_call_element, calls[-RECOVERY_CALLS:]))
         return element("lastword", {}, "\n".join(lines))
 
     def _attachment(self, attachment: Attachment) -> str:
@@ -156,13 +174,16 @@ class PromptBuilder:
             return element("attachment", attributes, wrap("transcript", {}, attachment.transcript))
         return wrap("attachment", attributes, attachment.problem or "")
 
-    def transcript(self, said: Sequence[tuple[str | None, str | None, str]]) -> str:
-        """From each message's source, sender and text, oldest first. Ours have no source."""
+    def transcript(self, messages: Sequence[tuple[str | None, str | None, str]]) -> str:
+        """Return as many of the latest messages as fit, to give a new thread its history.
+
+        Each message is a source, a sender and a text, oldest first. The bot's own have no source.
+        """
         lines: list[str] = []
-        room = SEED_CHARS
-        for source, sender, text in reversed(said):
+        remaining = SEED_CHARS
+        for source, sender, text in reversed(messages):
             excerpt = _excerpt(text, EXCERPT_CHARS)
-            if (room := room - len(excerpt)) < 0:
+            if (remaining := remaining - len(excerpt)) < 0:
                 break
             origin = {"source": source, "sender": sender}
             lines.append(wrap("earlier", origin, excerpt) if source else wrap("sent", {}, excerpt))
@@ -172,15 +193,18 @@ class PromptBuilder:
 
 
 def title(items: Iterable[InboxItem]) -> str:
-    inbounds = (item.inbound for item in items)
-    texts = ([each.text, *(a.transcript or a.name for a in each.attachments)] for each in inbounds)
-    return shortened(scrub(" ".join(chain(*texts))), TITLE_CHARS)
+    """Return a short title for a thread, from the first words of its input."""
+    texts = []
+    for item in items:
+        texts.append(item.inbound.text)
+        texts += [file.transcript or file.name for file in item.inbound.attachments]
+    return shortened(scrub(" ".join(texts)), TITLE_CHARS)
 
 
-def _call(record: CallRecord) -> str:
+def _call_element(record: CallRecord) -> str:
     attributes = {"tool": record.name, "outcome": record.outcome or "running"}
     return wrap("call", attributes, _excerpt(record.arguments, 500))
 
 
-def _excerpt(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[:most]}…"
+def _excerpt(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}…"

@@ -1,4 +1,7 @@
-"""Names the origin of all that goes into a thread, in text that no content can forge."""
+"""Wraps text for the model in XML-like tags, called envelopes, that say where it came from.
+
+Content is escaped so that it cannot close its envelope or forge another.
+"""
 
 import re
 import unicodedata
@@ -10,16 +13,19 @@ _TAGS = (
     *("quote", "attachment", "transcript", "earlier", "sent", "call"),
 )
 _OPENING = re.compile(r"[<＜﹤]([^<＜﹤]*)")
-# Only our own tags are defused, so that code and markup reach the model as they were written.
-_OUR_NAME = re.compile(rf"[\W_]*(?:{'|'.join(_TAGS)})(?![\w-])", re.IGNORECASE)
+# Only Lastword's own tags are escaped, so that other code and markup reach the model unchanged.
+_ENVELOPE_TAG = re.compile(rf"[\W_]*(?:{'|'.join(_TAGS)})(?![\w-])", re.IGNORECASE)
 
 
 def escape_envelope(text: str) -> str:
-    return _OPENING.sub(lambda m: f"&lt;{m[1]}" if _OUR_NAME.match(_as_read(m[1])) else m[0], text)
+    """Escape anything in the text that a model could read as one of the envelope tags."""
+    return _OPENING.sub(
+        lambda m: f"&lt;{m[1]}" if _ENVELOPE_TAG.match(_normalize(m[1])) else m[0], text
+    )
 
 
 def element(tag: str, attributes: Mapping[str, object], body: str) -> str:
-    """`body` must be defused already, or be made of other elements."""
+    """Return an element around `body`, which must be escaped already or consist of elements."""
     pairs = "".join(
         f' {name}="{attribute(value)}"' for name, value in attributes.items() if value is not None
     )
@@ -27,18 +33,20 @@ def element(tag: str, attributes: Mapping[str, object], body: str) -> str:
 
 
 def wrap(tag: str, attributes: Mapping[str, object], text: str) -> str:
+    """Return an element around untrusted text, which is escaped."""
     return element(tag, attributes, escape_envelope(text))
 
 
 def attribute(value: object) -> str:
+    """Escape a value for use inside an attribute's double quotes, on one line."""
     escaped = escape(str(value), quote=False).replace('"', "&quot;")
     return escape_envelope(" ".join(escaped.splitlines()))
 
 
-def _as_read(text: str) -> str:
-    """With wide letters made plain, and without accents or invisible characters."""
+def _normalize(text: str) -> str:
+    """Return text as a model may read it: wide letters plain, and no accents or invisibles."""
     if text.isascii():
         return text
-    # One by one, since sorting a long run of accents takes quadratic time.
-    letters = "".join(unicodedata.normalize("NFKD", each) for each in text)
-    return "".join(each for each in letters if unicodedata.category(each) not in ("Cf", "Mn"))
+    # Normalize each character alone: a long run of accents would take quadratic time to sort.
+    letters = "".join(unicodedata.normalize("NFKD", char) for char in text)
+    return "".join(char for char in letters if unicodedata.category(char) not in ("Cf", "Mn"))

@@ -1,4 +1,4 @@
-"""Reads what the model is told from prompts/, or from the folder that overrides it."""
+"""Loads the prompt templates from prompts/, and from the user's folder that overrides them."""
 
 import re
 from importlib.resources import files
@@ -11,7 +11,10 @@ _SLOT = re.compile(r"\{(\w+)\}")
 
 
 class PromptTemplates:
-    """`NAME` is a whole file, and `NAME.key` is its section `## key`."""
+    """The prompt templates. Call it with a template's name and the values of its `{slots}`.
+
+    `NAME` stands for the whole file NAME.md, and `NAME.key` for its section `## key`.
+    """
 
     def __init__(self, overrides: Path | None = None) -> None:
         self._texts: dict[str, str] = {}
@@ -24,13 +27,14 @@ class PromptTemplates:
     def __call__(self, name: str, /, **slots: object) -> str:
         return _SLOT.sub(lambda slot: str(slots.get(slot[1], slot[0])), self._texts[name])
 
-    def truncate(self, result: str, most: int) -> str:
-        """A tool's result, with a word on what is left out."""
-        if (extra := len(result) - most) <= 0:
+    def truncate(self, result: str, limit: int) -> str:
+        """Cut a tool's result to `limit` characters, and add a note of how much is missing."""
+        if (extra := len(result) - limit) <= 0:
             return result
-        return f"{result[:most]}\n{self('sources.cut', count=f'{extra:,}')}"
+        return f"{result[:limit]}\n{self('sources.cut', count=f'{extra:,}')}"
 
     def replace_with(self, other: "PromptTemplates") -> None:
+        """Take over another set's templates, so that a reload reaches all users of this one."""
         self._texts = other._texts
 
     def _add(self, file_name: str, text: str) -> None:
@@ -54,7 +58,7 @@ class PromptTemplates:
                 raise LastwordError(f"Cannot read {file}: {error.strerror}.") from None
             except UnicodeDecodeError:
                 raise LastwordError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-            keyed = any(key.startswith(f"{file.stem}.") for key in known_keys)
-            if keyed and (unknown := self._texts.keys() - known_keys):
+            has_sections = any(key.startswith(f"{file.stem}.") for key in known_keys)
+            if has_sections and (unknown := self._texts.keys() - known_keys):
                 heading = min(unknown).partition(".")[2]
                 raise LastwordError(f"In {file}, '## {heading}' replaces no section. Rename it.")

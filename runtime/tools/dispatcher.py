@@ -1,4 +1,4 @@
-"""Deals with the model's calls: reads those of the message tool, and makes the others."""
+"""Routes the model's tool calls: parses those of `message`, and checks and runs the others."""
 
 import asyncio
 import json
@@ -24,11 +24,14 @@ from ..utils.clock import Clock
 from ..utils.fault_isolation import IsolatedError, run_isolated
 from ..utils.secrets import scrub
 from ..workspace.router import WorkspaceRouter
-from .executor import ToolExecutor, Work
+from .executor import PreparedCall, ToolExecutor
 
 
 class CallingTurn(Protocol):
-    """Its role and context are read when a tool begins, since an approval can take an hour."""
+    """The turn that makes a tool call.
+
+    Its role and context are read only when the tool starts, since an approval can take an hour.
+    """
 
     approvals: TurnApprovals
     tools: ToolExecutor
@@ -46,21 +49,22 @@ def is_message(call: ToolCall) -> bool:
 class ToolDispatcher:
     def __init__(
         self,
-        own: Sequence[BotTool],
+        custom_tools: Sequence[BotTool],
         sources: Toolbox | None,
         channels: ChannelManager,
-        machines: WorkspaceRouter,
+        workspaces: WorkspaceRouter,
         templates: PromptTemplates,
         clock: Clock,
     ) -> None:
-        self._own = {(message_tool.NAMESPACE, each.tool.name): each for each in own}
+        self._custom = {(message_tool.NAMESPACE, tool.tool.name): tool for tool in custom_tools}
         self._sources = sources
         self._channels = channels
-        self._machines = machines
+        self._workspaces = workspaces
         self._templates = templates
         self._clock = clock
 
     def result(self, ok: bool, key: str, /, **slots: object) -> ToolResult:
+        """Return a tool result whose text is a section of prompts/results.md."""
         return ToolResult(ok, self._templates(f"results.{key}", **slots))
 
     # The message tool
@@ -68,85 +72,100 @@ class ToolDispatcher:
     def parse_message(
         self, call: ToolCall, rules: DeliveryRules, sent: Iterable[OutboxEntry], guest: str | None
     ) -> ParsedCall:
-        """`sent` is what the turn has said. In a group, a guest's turn can edit nothing else."""
-        form = self._channels[rules.source].address_form
+        """Parse a call of the `message` tool, or return why it is invalid.
+
+        A guest's turn may write only to its own chat. In a group, it may edit only the messages in
+        `sent`, which are the ones that the turn itself has sent.
+        """
+        address_form = self._channels[rules.source].address_form
 
         def resolve(address: Address) -> Address | None:
             found = self._channels.resolve(address)
             return None if guest and found != rules.source else found
 
         try:
-            request = message_tool.parse(call.arguments, rules.mode, rules.source, resolve, form)
+            request = message_tool.parse(
+                call.arguments, rules.mode, rules.source, resolve, address_form
+            )
         except BadCall as bad:
             return bad.invalid(self._templates)
         match request:
             case MessageCall(speech=Edit(message_id)) if guest and not rules.private:
-                if not any(message_id in each.message_ids for each in sent):
+                if not any(message_id in entry.message_ids for entry in sent):
                     return BadCall("guest_edit").invalid(self._templates)
         return request
 
     async def stage_files(
-        self, speak: MessageCall, send: Send, source: Address, workspace: Path, *, guest: bool
+        self, call: MessageCall, send: Send, source: Address, workspace: Path, *, guest: bool
     ) -> ParsedCall:
-        limit = self._channels[speak.target].abilities.file_bytes
-        stage = partial(self._machines.stage, source, workspace, limit=limit, guest=guest)
+        """Copy a message's files out of the workspace, and return the call with the copies."""
+        limit = self._channels[call.target].abilities.file_bytes
+        stage = partial(self._workspaces.stage, source, workspace, limit=limit, guest=guest)
         try:
             files = tuple([await stage(name) for name in send.files])
         except BadCall as bad:
             return bad.invalid(self._templates)
-        return replace(speak, speech=replace(send, files=files))
+        return replace(call, speech=replace(send, files=files))
 
     async def stage_picture(self, picture: Picture) -> Send:
-        name = Path(picture.name).name
-        return Send(
-            "",
-            (
-                str(
-                    await asyncio.to_thread(self._machines.staging.add_bytes, picture.content, name)
-                ),
-            ),
-        )
+        """Save an image that the agent generated, and return a message that sends it."""
+        staging, name = self._workspaces.staging, Path(picture.name).name
+        file = await asyncio.to_thread(staging.add_bytes, picture.content, name)
+        return Send("", (str(file),))
 
-    # The other tools
+    # Custom tools and MCP tools
 
     async def dispatch(self, call: ToolCall, turn: CallingTurn) -> ToolResult:
-        own, sources = self._own.get((call.namespace, call.name)), self._sources
-        check = partial(self._check_role, turn, own.role if own else Role.MEMBER)
+        """Check the role, arguments and approval of a custom or MCP tool's call, and run it."""
+        custom, sources = self._custom.get((call.namespace, call.name)), self._sources
+        check = partial(self._check_role, turn, custom.role if custom else Role.MEMBER)
         if refusal := check():
             return refusal
-        if own:
+        if custom:
             try:
-                start = partial(self._call_own, own, await self._arguments(own, call), turn)
+                start = partial(
+                    self._call_custom, custom, await self._validate_arguments(custom, call), turn
+                )
             except ValueError as error:
                 return self.result(False, "tool_arguments", why=error)
             except IsolatedError as fault:
                 return self.result(False, "tool_fault", fault=fault)
-            ask = partial(self._ask, call, turn, approval=own.approval, repeatable=own.repeatable)
-            work = Work(call, start, ask, check, own.repeatable, own.cancellable, own.timeout_s)
+            approve = partial(
+                self._get_approval,
+                call,
+                turn,
+                approval=custom.approval,
+                repeatable=custom.repeatable,
+            )
+            prepared = PreparedCall(
+                call, start, approve, check, custom.repeatable, custom.cancellable, custom.timeout_s
+            )
         elif sources and call.namespace != message_tool.NAMESPACE:
             repeatable = sources.is_repeatable(call)
-            ask = partial(self._ask, call, turn, approval=False, repeatable=repeatable)
-            # A source's call has a time limit of its own.
-            work = Work(call, lambda key: sources.call(call), ask, check, repeatable)
+            approve = partial(self._get_approval, call, turn, approval=False, repeatable=repeatable)
+            # The MCP connection applies its own timeout.
+            prepared = PreparedCall(
+                call, lambda key: sources.call(call), approve, check, repeatable
+            )
         else:
             return self.result(False, "unknown_tool")
-        return await turn.tools.run(work, turn.items)
+        return await turn.tools.run(prepared, turn.items)
 
     def _check_role(self, turn: CallingTurn, needed: Role) -> ToolResult | None:
         return None if turn.role().covers(needed) else self.result(False, "tool_role", role=needed)
 
-    async def _arguments(self, own: BotTool, call: ToolCall) -> dict[str, object]:
+    async def _validate_arguments(self, custom: BotTool, call: ToolCall) -> dict[str, object]:
         async def check() -> dict[str, object]:
-            return own.check(call.arguments)
+            return custom.check(call.arguments)
 
         what = f"The tool {call.name}"
         return await run_isolated(what, check, None, self._clock, expected=(ValueError,))
 
-    async def _ask(
+    async def _get_approval(
         self, call: ToolCall, turn: CallingTurn, *, approval: bool, repeatable: bool
     ) -> ToolResult | None:
-        """Get the approval that the call needs, if any. Return the refusal if there is none."""
-        request = _approval(call)
+        """Ask for the approval that the call needs, if any. Return a refusal, or None to go on."""
+        request = _approval_request(call)
         if not repeatable and any(item.restored for item in turn.items):
             details = (*request.details, ("Note", notices.FROM_A_BACKUP))
             decision = await turn.approvals.confirm(request.title, details)
@@ -158,15 +177,15 @@ class ToolDispatcher:
             return ToolResult(False, self._templates(f"notes.{decision.no_answer}"))
         return None if decision.allowed else self.result(False, "tool_denied")
 
-    async def _call_own(
-        self, own: BotTool, arguments: dict[str, object], turn: CallingTurn, key: str
+    async def _call_custom(
+        self, custom: BotTool, arguments: dict[str, object], turn: CallingTurn, key: str
     ) -> ToolResult:
-        text = scrub(await own.call(replace(turn.context(), idempotency_key=key), arguments))
+        text = scrub(await custom.call(replace(turn.context(), idempotency_key=key), arguments))
         text = self._templates.truncate(text, limits.TOOL_RESULT_CHARS)
         return ToolResult(True, escape_envelope(text) or self._templates("sources.done"))
 
 
-def _approval(call: ToolCall) -> Approval:
+def _approval_request(call: ToolCall) -> Approval:
     arguments = json.dumps(call.arguments, ensure_ascii=False, indent=1)
     grant = Grant(f"tool:{call.name}", f"the tool {call.name}, with any arguments")
     details = (("Arguments", arguments),) if call.arguments else ()

@@ -1,9 +1,10 @@
-"""Runs the tools of a bot and of its sources, so that no effect happens twice or unnoticed.
+"""Runs custom and MCP tools so that no side effect happens twice or goes unnoticed.
 
-A call is committed before it begins. Its key is made from the turn's first input, the tool, the
-arguments and the number of identical calls before it. A recovery or a retry that repeats the call
-therefore finds the record: a finished call gives its stored result, and one that was cut off is in
-doubt and is not run again. A call also outlives the agent's run, so the chat can be told its fate.
+A call is committed before it starts. Its idempotency key is made from the turn's first input, the
+tool, the arguments and the number of identical calls before it. A recovery or a retry that repeats
+the call therefore finds its record. A finished call returns its stored result. An interrupted call
+is "in doubt", and is not run again unless the tool is repeatable. A call also outlives the agent's
+run, so the chat can be told how it ended.
 """
 
 import asyncio
@@ -34,36 +35,36 @@ from ..utils.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
-_SALT = "tools:salt"  # a memo that keeps this database's keys apart from another's
+_SALT = "tools:salt"  # a memo that makes this database's idempotency keys unique
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
-    """One call, ready to be made."""
+class PreparedCall:
+    """A validated tool call, with the callbacks that approve and start it."""
 
     call: ToolCall
     start: Callable[[str], Awaitable[ToolResult]]  # takes the idempotency key
-    ask: Callable[[], Awaitable[ToolResult | None]]  # gets any approval, or returns the refusal
-    check: Callable[[], ToolResult | None]  # returns the refusal, if the turn lacks the right now
+    approve: Callable[[], Awaitable[ToolResult | None]]  # returns a refusal, or None
+    check: Callable[[], ToolResult | None]  # returns a refusal if the turn's role is now too low
     repeatable: bool
     cancellable: bool = True
     timeout_s: float | None = None
 
 
 @dataclass(slots=True)
-class _Running:
+class _RunningCall:
     record: CallRecord
-    work: Work
+    prepared: PreparedCall
     task: asyncio.Task[None] = field(init=False)
-    began: bool = False
+    started: bool = False
     announced: bool = False  # the chat was told that it is still running
-    left_behind: bool = False  # the model ended the turn without its result
+    abandoned: bool = False  # the model ended the turn without its result
     result: ToolResult | None = None
-    over: asyncio.Event = field(default_factory=asyncio.Event)
+    finished: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class ToolExecutor:
-    """The calls of one turn."""
+    """Runs and records the tool calls of one turn."""
 
     def __init__(
         self,
@@ -84,138 +85,147 @@ class ToolExecutor:
         self._clock = clock
         self._tasks = tasks
         self._records: dict[str, CallRecord] = {}  # the latest for each key
-        self._running: dict[str, _Running] = {}
-        self._taken: set[str] = set()  # the keys of this run's calls that are not up for a retry
+        self._running: dict[str, _RunningCall] = {}
+        self._used_keys: set[str] = set()  # of this run's calls, except those that failed
 
     def resume(self, records: Iterable[CallRecord]) -> None:
-        """Take the calls from before a restart. One that had not ended is in doubt."""
+        """Load the turn's calls from before a restart. One that had not ended is in doubt."""
         for record in records:
             record.outcome = record.outcome or CallOutcome.IN_DOUBT
             self._records[record.key] = record
 
     def recover(self) -> list[CallRecord]:
-        """Start the count of identical calls again, and return the calls to tell the model of."""
-        self._taken = set()
+        """Restart the count of identical calls, and return the calls for the recovery note."""
+        self._used_keys = set()
         return [record for record in self._records.values() if not record.repeatable]
 
-    async def run(self, work: Work, items: Sequence[InboxItem]) -> ToolResult:
-        first, call, taken = min(items, key=lambda item: item.id), work.call, self._taken
+    async def run(self, prepared: PreparedCall, items: Sequence[InboxItem]) -> ToolResult:
+        """Run a call for the turn with this input, unless its record shows that it already ran."""
+        first, call, used_keys = (
+            min(items, key=lambda item: item.id),
+            prepared.call,
+            self._used_keys,
+        )
         identity = (call.namespace, call.name, json.dumps(call.arguments, sort_keys=True))
         keys = (idempotency_key(self._store.memos, first, *identity, n) for n in count())
-        taken.add(key := next(key for key in keys if key not in taken))
-        if first.inbound.repeats and key not in self._records:
-            self._remember(await self._store.tool_calls.latest(key))
-        result = await self._result(key, work)
+        used_keys.add(key := next(key for key in keys if key not in used_keys))
+        if first.inbound.repeats and key not in self._records:  # this turn retries a failed one
+            record = await self._store.tool_calls.latest(key)
+            if record:
+                self._records.setdefault(key, record)
+        result = await self._execute(key, prepared)
         if not result.ok:
-            taken.discard(key)  # the model's next try is the same call, and keeps its key
+            used_keys.discard(key)  # a retry counts as the same call, and keeps its key
         return result
 
     def interrupt(self) -> None:
         """End the calls of a turn that was stopped or has failed, and tell the chat of each."""
         for running in list(self._running.values()):
-            if running.began and not running.work.cancellable:
-                self._announce(running)
+            if running.started and not running.prepared.cancellable:
+                self._announce_still_running(running)
                 continue
             running.task.cancel()
-            if running.began:
-                self._leave_in_doubt(running, self._told(False, "tool_in_doubt"))
+            if running.started:
+                self._end_in_doubt(running, self._template_result(False, "tool_in_doubt"))
             else:
-                self._end(running, CallOutcome.FAILED, self._told(False, "after_release"))
+                self._end(
+                    running, CallOutcome.FAILED, self._template_result(False, "after_release")
+                )
 
     def leave_running(self) -> None:
         """Let the calls of an answered turn finish, and tell the chat of any that fails."""
         for running in self._running.values():
-            running.left_behind = True
+            running.abandoned = True
 
-    def _remember(self, record: CallRecord | None) -> None:
-        if record:
-            self._records.setdefault(record.key, record)
-
-    async def _result(self, key: str, work: Work) -> ToolResult:
+    async def _execute(self, key: str, prepared: PreparedCall) -> ToolResult:
         if key not in self._running:
-            if refusal := self._from_record(key, work) or await work.ask():
+            if refusal := self._result_of_repeat(key, prepared) or await prepared.approve():
                 return refusal
             # A run that died may have made the same call while the approval was open.
             if key not in self._running:
-                if known := self._from_record(key, work):
+                if known := self._result_of_repeat(key, prepared):
                     return known
-                self._begin(key, work)
+                self._begin(key, prepared)
         running = self._running[key]
-        # A call that can be cancelled keeps its own time, so that the log says where it hung.
-        if not await self._clock.wait(None if work.cancellable else work.timeout_s, running.over):
-            log.error("The tool %s did not finish within %g s.", work.call.name, work.timeout_s)
-            self._announce(running)
-            return self._told(False, "tool_fault", fault=TimedOut(work.timeout_s))
+        # A cancellable call times out in its own task, so that the log shows where it hung.
+        if not await self._clock.wait(
+            None if prepared.cancellable else prepared.timeout_s, running.finished
+        ):
+            log.error(
+                "The tool %s did not finish within %g s.", prepared.call.name, prepared.timeout_s
+            )
+            self._announce_still_running(running)
+            return self._template_result(False, "tool_fault", fault=TimedOut(prepared.timeout_s))
         assert running.result
         return running.result
 
-    def _from_record(self, key: str, work: Work) -> ToolResult | None:
-        """Return what the model is told in place of a repeat, or None if the call may be made."""
+    def _result_of_repeat(self, key: str, prepared: PreparedCall) -> ToolResult | None:
+        """Return the result for a call that must not be repeated, or None if it may run."""
         record = self._records.get(key)
-        if not record or work.repeatable or record.outcome == CallOutcome.FAILED:
+        if not record or prepared.repeatable or record.outcome == CallOutcome.FAILED:
             return None
         if record.outcome == CallOutcome.RETURNED:
-            return self._told(True, "tool_repeated", result=record.result)
-        return self._told(False, "tool_in_doubt")
+            return self._template_result(True, "tool_repeated", result=record.result)
+        return self._template_result(False, "tool_in_doubt")
 
-    def _begin(self, key: str, work: Work) -> None:
-        arguments = scrub(json.dumps(work.call.arguments, ensure_ascii=False))
+    def _begin(self, key: str, prepared: PreparedCall) -> None:
+        arguments = scrub(json.dumps(prepared.call.arguments, ensure_ascii=False))
         number, where = next(self._store.tool_calls.ids), (self._turn, str(self._address))
-        record = CallRecord(number, key, *where, work.call.name, arguments, work.repeatable)
+        record = CallRecord(number, key, *where, prepared.call.name, arguments, prepared.repeatable)
         self._store.tool_calls.begin(record)
-        self._records[key], running = record, _Running(record, work)
+        self._records[key], running = record, _RunningCall(record, prepared)
         self._running[key] = running
         running.task = self._tasks.spawn(self._attempt(running))
 
-    async def _attempt(self, running: _Running) -> None:
-        work, record = running.work, running.record
+    async def _attempt(self, running: _RunningCall) -> None:
+        prepared, record = running.prepared, running.record
         await self._store.commit()
-        if refusal := work.check():
+        if refusal := prepared.check():
             self._end(running, CallOutcome.FAILED, refusal)
             return
-        running.began = True
-        what, start = f"The tool {record.name}", partial(work.start, record.key)
+        running.started = True
+        what, start = f"The tool {record.name}", partial(prepared.start, record.key)
         try:
-            timeout_s = work.timeout_s if work.cancellable else None
+            timeout_s = prepared.timeout_s if prepared.cancellable else None
             result = await run_isolated(what, start, timeout_s, self._clock)
         except IsolatedError as fault:
-            result = self._told(False, "tool_fault", fault=fault)
+            result = self._template_result(False, "tool_fault", fault=fault)
             result = replace(result, in_doubt=isinstance(fault, TimedOut))
         if result.in_doubt:
-            self._leave_in_doubt(running, result)
+            self._end_in_doubt(running, result)
             return
         self._end(running, CallOutcome.RETURNED if result.ok else CallOutcome.FAILED, result)
-        if running.announced or (running.left_behind and not result.ok):
-            self._say(notices.tool_ended(record.name, ok=result.ok))
+        if running.announced or (running.abandoned and not result.ok):
+            self._notify(notices.tool_ended(record.name, ok=result.ok))
 
-    def _end(self, running: _Running, outcome: CallOutcome, result: ToolResult) -> None:
+    def _end(self, running: _RunningCall, outcome: CallOutcome, result: ToolResult) -> None:
         stored = None if outcome is CallOutcome.IN_DOUBT else scrub(result.text)
         self._store.tool_calls.end(running.record, outcome, stored)
         del self._running[running.record.key]
         running.result = result
-        running.over.set()
+        running.finished.set()
 
-    def _leave_in_doubt(self, running: _Running, result: ToolResult) -> None:
+    def _end_in_doubt(self, running: _RunningCall, result: ToolResult) -> None:
         self._end(running, CallOutcome.IN_DOUBT, result)
         if not running.record.repeatable:
-            self._say(notices.tool_in_doubt(running.record.name, by_restart=False))
+            self._notify(notices.tool_in_doubt(running.record.name, by_restart=False))
 
-    def _announce(self, running: _Running) -> None:
+    def _announce_still_running(self, running: _RunningCall) -> None:
         if not running.announced:
             running.announced = True
-            self._say(notices.tool_running(running.record.name))
+            self._notify(notices.tool_running(running.record.name))
 
-    def _say(self, notice: str) -> None:
+    def _notify(self, notice: str) -> None:
         self._outbox.notify(self._address, Send(notice))
 
-    def _told(self, ok: bool, key: str, **slots: object) -> ToolResult:
+    def _template_result(self, ok: bool, key: str, **slots: object) -> ToolResult:
         return ToolResult(ok, self._templates(f"results.{key}", **slots))
 
 
 def report_interrupted_calls(
     cut_off: Iterable[CallRecord], channels: ChannelManager, store: Store, outbox: Outbox
 ) -> None:
-    """At the start, tell each chat of the calls that were running when Lastword last stopped."""
+    """At the start, tell each chat about the tool calls that the last shutdown interrupted."""
     if not store.memos.get(_SALT):
         store.memos.set(_SALT, os.urandom(8).hex())
     for record in cut_off:

@@ -1,7 +1,7 @@
-"""Vets the JSON Schema of a tool's arguments.
+"""Validates the JSON Schema of a tool's arguments, and converts it to a form that agents accept.
 
-Every tool goes with every request, so one schema that the agent or its provider refuses fails
-every turn of every conversation.
+Every tool is sent with every model request, so one schema that the agent or its provider refuses
+would fail every turn of every conversation.
 """
 
 import json
@@ -12,50 +12,50 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote
 
-DEPTH = 64  # objects and arrays, one inside the other
-CHARS = 100_000  # as JSON
+MAX_DEPTH = 64  # objects and arrays, one inside the other
+MAX_CHARS = 100_000  # as JSON
 
-_CHOICES = ("allOf", "anyOf", "oneOf")
-_MAPS = ("properties", "$defs", "definitions")
-_NOT_AT_THE_TOP = (*_CHOICES, "$ref", "enum", "const", "not")
+_COMBINATORS = ("allOf", "anyOf", "oneOf")
+_SCHEMA_MAPS = ("properties", "$defs", "definitions")
+_NOT_AT_THE_TOP = (*_COMBINATORS, "$ref", "enum", "const", "not")
 _ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 Schema = dict[str, Any]
 
 
 class Unsupported(ValueError):
-    """The schema is within the limits, so a model could still be given it as text."""
+    """The schema uses a form that agents refuse, but it is small enough to be given as text."""
 
 
 def usable_schema(schema: object) -> Schema:
-    """A copy that can be offered, or a `ValueError` with the reason.
+    """Return a copy of a schema that agents accept, or raise `ValueError` with the reason.
 
-    It may allow more than the original did, so the tool still checks its own arguments.
+    The copy may allow more than the original did, so the tool must still check its arguments.
     """
-    copy = _plain(schema, DEPTH)
-    if len(json.dumps(copy, ensure_ascii=False)) > CHARS:
-        raise ValueError(f"its schema is longer than {CHARS:,} characters")
+    copy = _json_copy(schema, MAX_DEPTH)
+    if len(json.dumps(copy, ensure_ascii=False)) > MAX_CHARS:
+        raise ValueError(f"its schema is longer than {MAX_CHARS:,} characters")
     if not isinstance(copy, dict) or not _allows_objects(copy):
         raise ValueError("its schema does not describe an object of named arguments")
     _check_keywords(copy)
     _check_references(copy)
-    flat = _flattened(copy)
-    _check_references(flat)  # one may have pointed into a choice that is gone
+    flat = _flatten(copy)
+    _check_references(flat)  # a $ref may have pointed into a combinator that is now gone
     for name in flat.get("properties", {}):
         if not _ARGUMENT_NAME.fullmatch(name):
             raise Unsupported(f"some providers refuse the argument name {name[:80]!r}")
     return flat
 
 
-def _plain(value: object, depth: int) -> Any:
-    """With only the numbers that every JSON parser takes."""
+def _json_copy(value: object, depth: int) -> Any:
+    """Deep-copy a JSON value, and replace the numbers that some JSON parsers refuse."""
     if isinstance(value, dict | list | tuple) and not depth:
-        raise ValueError(f"its schema is nested more than {DEPTH} levels deep")
+        raise ValueError(f"its schema is nested more than {MAX_DEPTH} levels deep")
     match value:
         case dict():
-            return {str(key): _plain(each, depth - 1) for key, each in value.items()}
+            return {str(key): _json_copy(item, depth - 1) for key, item in value.items()}
         case list() | tuple():
-            return [_plain(each, depth - 1) for each in value]
+            return [_json_copy(item, depth - 1) for item in value]
         case int() if not -(2**63) <= value < 2**64:
             return float(value) if value.bit_length() < 1024 else None
         case float() if not math.isfinite(value):
@@ -71,18 +71,22 @@ def _allows_objects(schema: Schema) -> bool:
 
 
 def _check_keywords(schema: object) -> None:
-    """Agents read a part of JSON Schema: no tuples, for one, which zod writes as `items: []`."""
-    for each in _within(schema):
-        for key, value in each.items():
-            if not _fits(key, value):
+    """Raise `Unsupported` for a keyword in a form that agents cannot read.
+
+    Agents read only a subset of JSON Schema. For example, they refuse the `items: []` that zod
+    writes for a tuple.
+    """
+    for node in _walk(schema):
+        for key, value in node.items():
+            if not _is_supported(key, value):
                 raise Unsupported(f"its schema uses {key!r} in a form that is not supported")
 
 
-def _fits(key: str, value: object) -> bool:
+def _is_supported(key: str, value: object) -> bool:
     match key:
-        case _ if key in _MAPS:
+        case _ if key in _SCHEMA_MAPS:
             return isinstance(value, dict) and all(map(_is_schema, value.values()))
-        case _ if key in _CHOICES:
+        case _ if key in _COMBINATORS:
             return isinstance(value, list) and bool(value) and all(map(_is_schema, value))
         case "items" | "additionalProperties":
             return _is_schema(value)
@@ -107,20 +111,28 @@ def _is_schema(value: object) -> bool:
     return isinstance(value, dict | bool)
 
 
-def _within(schema: object) -> Iterator[Schema]:
-    """Itself, and then its parts. A schema's parts are read only after it has been yielded."""
-    waiting = [schema]
-    while waiting:
-        if isinstance(each := waiting.pop(), dict):
-            yield each
-            waiting += (part for key in _MAPS for part in each.get(key, {}).values())
-            waiting += (part for key in _CHOICES for part in each.get(key, []))
-            waiting += (each.get("items"), each.get("additionalProperties"))
+def _walk(schema: object) -> Iterator[Schema]:
+    """Yield a schema and all its subschemas.
+
+    A node's children are read only after it has been yielded, so the caller can validate it first.
+    """
+    stack = [schema]
+    while stack:
+        if isinstance(node := stack.pop(), dict):
+            yield node
+            stack += (child for key in _SCHEMA_MAPS for child in node.get(key, {}).values())
+            stack += (child for key in _COMBINATORS for child in node.get(key, []))
+            stack += (node.get("items"), node.get("additionalProperties"))
 
 
 def _check_references(root: Schema) -> None:
-    """A tree that holds trees is fine. A schema that simply is itself means nothing."""
-    graph = {id(each): [id(other) for other in _same_value(each, root)] for each in _within(root)}
+    """Raise `Unsupported` for a `$ref` that is dangling or circular.
+
+    A recursive type, such as a tree, is fine. A schema that is defined as itself is not.
+    """
+    graph = {
+        id(node): [id(other) for other in _applied_schemas(node, root)] for node in _walk(root)
+    }
     if not all(other in graph for others in graph.values() for other in others):
         raise Unsupported("its schema has a $ref to something that is no schema")
     try:
@@ -129,15 +141,15 @@ def _check_references(root: Schema) -> None:
         raise Unsupported("its schema has a $ref that leads in a circle") from None
 
 
-def _same_value(schema: Schema, root: Schema) -> list[Schema]:
-    """The other schemas that speak of the very value that this one describes."""
-    others = [each for key in _CHOICES for each in schema.get(key, [])]
+def _applied_schemas(schema: Schema, root: Schema) -> list[Schema]:
+    """Return the schemas that apply to the same value as this one, by combinator or `$ref`."""
+    others = [other for key in _COMBINATORS for other in schema.get(key, [])]
     if "$ref" in schema:
-        others.append(_target(schema["$ref"], root))
-    return [each for each in others if isinstance(each, dict)]
+        others.append(_resolve(schema["$ref"], root))
+    return [other for other in others if isinstance(other, dict)]
 
 
-def _target(reference: str, root: Schema) -> Any:
+def _resolve(reference: str, root: Schema) -> Any:
     start, *steps = unquote(reference).split("/")
     found: Any = root if start == "#" else None
     try:
@@ -151,12 +163,12 @@ def _target(reference: str, root: Schema) -> Any:
     return found
 
 
-def _flattened(root: Schema) -> Schema:
-    """Providers want one plain object at the top, so it gets the arguments of every choice."""
+def _flatten(root: Schema) -> Schema:
+    """Merge top-level combinators and `$ref` into the single object that providers require."""
     flat = {key: value for key, value in root.items() if key not in _NOT_AT_THE_TOP}
     parts, seen = [root], {id(root)}
-    for part in parts:  # grows
-        for other in _same_value(part, root):
+    for part in parts:  # the list grows during the loop
+        for other in _applied_schemas(part, root):
             if id(other) not in seen:
                 seen.add(id(other))
                 parts.append(other)
@@ -165,7 +177,7 @@ def _flattened(root: Schema) -> Schema:
         for part in parts:
             for name, form in part.get("properties", {}).items():
                 forms.setdefault(name, {})[json.dumps(form)] = form
-        flat["properties"] = {name: _any_of(list(each.values())) for name, each in forms.items()}
+        flat["properties"] = {name: _any_of([*found.values()]) for name, found in forms.items()}
         flat["required"] = sorted(_always_required(root) & forms.keys())
         flat.pop("additionalProperties", None)
     return flat | {"type": "object"}
@@ -176,11 +188,14 @@ def _any_of(forms: list[Any]) -> Any:
 
 
 def _always_required(root: Schema) -> set[str]:
-    """Looks one level down, which may miss a name but never demands one too many."""
+    """Return the arguments that every alternative of the schema requires.
+
+    It looks only one level down, so it may miss a name but never requires one too many.
+    """
 
     def names(part: Any) -> set[str]:
         if isinstance(part, dict) and "$ref" in part and "required" not in part:
-            part = _target(part["$ref"], root)
+            part = _resolve(part["$ref"], root)
         return set(part.get("required", [])) if isinstance(part, dict) else set()
 
     required = names(root).union(*map(names, root.get("allOf", [])))

@@ -56,7 +56,7 @@ async def test_setting_the_clock_back_brings_no_flood_wait_back(chat, restarts):
 
 
 async def test_the_limit_on_input_counts_the_envelopes_of_events_too(chat):
-    meta = {f"field_{number}": '"' * event.META_CHARS for number in range(event.META_FIELDS)}
+    meta = {f"field_{n}": '"' * event.MAX_META_CHARS for n in range(event.MAX_META_FIELDS)}
     here = Address.parse(chat.owner.address)
     chat.configure(agent={"while_busy": "queue"})
     chat.configure_codex(model_context_window=10**8)

@@ -101,7 +101,7 @@ async def test_a_line_that_never_ends_is_refused():
             yield b"x" * 65536
 
     with pytest.raises(framing.TooLarge):
-        await anext(framing.pieces(endless(), by_line=True))
+        await anext(framing.frames(endless(), by_line=True))
 
 
 async def test_a_bad_tool_costs_only_itself(tmp_path, caplog):
@@ -121,7 +121,7 @@ async def test_a_bad_tool_costs_only_itself(tmp_path, caplog):
     assert all(each.schema["type"] == "object" for each in toolset.tools)
     described = toolset.tools[1]
     assert "$ref" not in str(described.schema) and described.description.endswith(json.dumps(loop))
-    assert len(described.description) < tools.ABOUT_CHARS + 200
+    assert len(described.description) < tools.DESCRIPTION_CHARS + 200
     assert "'deep' is left out, since its schema is nested more than 64" in caplog.text
     assert caplog.text.count("is left out") == 5
 
@@ -153,7 +153,7 @@ def test_tools_that_an_earlier_release_stored_are_vetted(tmp_path):
 
 
 async def test_long_events_that_find_no_room_make_the_server_wait(tmp_path):
-    inbox, long = FakeInbox(), "x" * (source.QUEUED_CHARS + 1)
+    inbox, long = FakeInbox(), "x" * (source.MAX_QUEUED_CHARS + 1)
     inbox.full = True
     async with connected(bare(tmp_path), inbox) as sources:
         answer = asyncio.create_task(call(sources, pushes=[push(long), push("next")]))
@@ -168,7 +168,7 @@ async def test_a_call_and_a_handshake_have_their_time(tmp_path, caplog):
     clock = SkippingClock()
     async with connected(bare(tmp_path), clock=clock) as sources:
         answer = asyncio.create_task(call(sources, pause_s=600))
-        await eventually(lambda: clock.elapse(connection.CALL_S) or answer.done())
+        await eventually(lambda: clock.elapse(connection.CALL_TIMEOUT_S) or answer.done())
         assert "gave no answer" in answer.result().text
         hurry = asyncio.create_task(eventually(lambda: clock.elapse(10)))
     async with running(build({"command": "sleep", "args": ["600"]}, clock=clock)) as sources:
