@@ -35,7 +35,7 @@ EFFECTS_OF_TOOLS = ("deploy", "refund", "export")
 CLOSE_UP_S = 3  # the end of a long wait, in which no timer is late
 
 _MOVED_TO = re.compile(
-    r"(?:Now working in|Now on \w+, in|Now in the main checkout,|”, in) `([^`]+)`"
+    r"(?:(?:Now|Already) working in|Now on \w+, in|Now in the main checkout,|”, in) `([^`]+)`"
 )
 
 
