@@ -45,7 +45,7 @@ def as_worker(settings: Settings) -> Settings:
 async def run_worker(bot: Bot) -> None:
     """Run a worker with this bot's settings and agents, until SIGINT or SIGTERM."""
     settings, home, env, clock = as_worker(bot.read_settings()), bot.home, os.environ, Clock()
-    from ..runtime.workers.client.folders import Folders
+    from ..runtime.workers.client.folders import WorkerFolders
     from ..runtime.workers.client.worker import Worker
 
     assert settings.workers
@@ -60,7 +60,7 @@ async def run_worker(bot: Bot) -> None:
         worker = Worker(
             settings.workers,
             sorted(agents.values(), key=lambda agent: agent.name != settings.agent.name),
-            Folders(settings.workers.worker_name, settings.projects, policy.branches),
+            WorkerFolders(settings.workers.worker_name, settings.projects, policy.branches),
             Git(policy, home.git, env),
             Staging(home.outgoing, policy),
             clock,

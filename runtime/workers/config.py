@@ -1,4 +1,4 @@
-"""`[workers]`, which is the same section on the bot and on each worker."""
+"""Defines and validates the `[workers]` settings, which the bot and each worker share."""
 
 import ipaddress
 import re
@@ -16,13 +16,13 @@ NAMING = "a name has up to 63 ASCII letters, digits, dots, dashes and _"
 _TOKEN = re.compile(r"[!-~]{16,}")
 
 
-def _name(name: str) -> str:
+def _check_name(name: str) -> str:
     if not NAME.fullmatch(name):
         raise ValueError(NAMING)
     return name
 
 
-def _token(token: SecretStr) -> SecretStr:
+def _check_token(token: SecretStr) -> SecretStr:
     if not _TOKEN.fullmatch(token.get_secret_value()):
         raise ValueError("needs 16 or more ASCII characters. `openssl rand -hex 32` makes one")
     return token
@@ -34,12 +34,12 @@ def _is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[str, AfterValidator(_check_name)]
 
 
 class WorkerOptions(Section):
     url: Url
-    token: Annotated[Secret, AfterValidator(_token)]
+    token: Annotated[Secret, AfterValidator(_check_token)]
     temporal: str | None = None
     private_network: bool = False
     projects: tuple[Name, ...] = ()
@@ -47,7 +47,7 @@ class WorkerOptions(Section):
     runs: int = Field(4, gt=0)
 
     @model_validator(mode="after")
-    def _not_in_the_clear(self) -> Self:
+    def _check_url(self) -> Self:
         url = urlsplit(self.url)
         if not url.hostname or url.username or url.query or url.fragment:
             raise ValueError('url must be an address such as "https://bot.example.org"')
@@ -60,6 +60,7 @@ class WorkerOptions(Section):
 
     @property
     def worker_name(self) -> str:
+        """The configured name of this worker, or else one made from its host name."""
         host = NAME.search(socket.gethostname().partition(".")[0])
         return self.name or (host[0] if host else "worker")
 

@@ -1,4 +1,4 @@
-"""Reaches the bot at `workers.url`, for a worker and for `doctor`."""
+"""The HTTP client with which a worker, or `lastword doctor`, reaches the bot."""
 
 from typing import Any
 
@@ -7,44 +7,49 @@ import aiohttp
 from ..utils import http_client
 from ..utils.errors import LastwordError
 from .config import WorkerOptions
-from .messages import VERSION, VERSION_HEADER, credentials
-from .transport import SILENT_S
+from .messages import VERSION, VERSION_HEADER, request_headers
+from .transport import SILENCE_TIMEOUT_S
 
-_PATIENCE = aiohttp.ClientTimeout(sock_connect=SILENT_S, sock_read=60)
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=SILENCE_TIMEOUT_S, sock_read=60)
 
 
-class Unreachable(LastwordError):
-    """It may pass."""
+class BotUnreachable(LastwordError):
+    """The bot did not answer, which may be temporary."""
 
 
 def session(options: WorkerOptions) -> aiohttp.ClientSession:
-    return http_client.session(None, headers=credentials(options), timeout=_PATIENCE)
+    return http_client.session(None, headers=request_headers(options), timeout=_TIMEOUT)
 
 
-def unreachable(options: WorkerOptions, error: Exception) -> Unreachable:
+def unreachable(options: WorkerOptions, error: Exception) -> BotUnreachable:
     status = getattr(error, "status", None)
-    why = f"HTTP {status}" if status else http_client.cause(error)
-    return Unreachable(f"No bot with [workers] answers at {options.url} ({why}).")
+    reason = f"HTTP {status}" if status else http_client.cause(error)
+    return BotUnreachable(f"No bot with [workers] answers at {options.url} ({reason}).")
 
 
-async def workers(
+async def fetch_workers(
     http: aiohttp.ClientSession, options: WorkerOptions
 ) -> dict[str, list[dict[str, Any]]]:
-    """Those that are on, for each of the bot's projects. Raises `LastwordError`."""
-    patience = aiohttp.ClientTimeout(SILENT_S)
+    """Return the connected workers of each project, as the bot lists them.
+
+    Raises `LastwordError` if the bot is unreachable, refuses the token or has another version.
+    """
+    timeout = aiohttp.ClientTimeout(SILENCE_TIMEOUT_S)
     try:
-        async with http.get(options.endpoint(""), timeout=patience, allow_redirects=False) as got:
-            theirs = got.headers.get(VERSION_HEADER)
-            if got.status == 401:
+        async with http.get(
+            options.endpoint(""), timeout=timeout, allow_redirects=False
+        ) as response:
+            bot_version = response.headers.get(VERSION_HEADER)
+            if response.status == 401:
                 raise LastwordError("The bot refused workers.token. Give both ends the same one.")
-            if theirs and theirs != VERSION:
+            if bot_version and bot_version != VERSION:
                 raise LastwordError(
-                    f"The bot is Lastword {theirs}, and this is {VERSION}. "
+                    f"The bot is Lastword {bot_version}, and this is {VERSION}. "
                     "Install the same version on both ends."
                 )
-            if got.status != 200 or not theirs:
-                raise aiohttp.ClientResponseError(got.request_info, (), status=got.status)
-            found: dict[str, list[dict[str, Any]]] = await got.json()
+            if response.status != 200 or not bot_version:
+                raise aiohttp.ClientResponseError(response.request_info, (), status=response.status)
+            found: dict[str, list[dict[str, Any]]] = await response.json()
     except (aiohttp.ClientError, OSError) as error:
         raise unreachable(options, error) from None
     return found

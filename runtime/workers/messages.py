@@ -1,4 +1,4 @@
-"""What the bot and a worker say to each other, beside an agent's orders and news."""
+"""The messages that the bot and a worker exchange, in addition to agent orders and events."""
 
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -14,14 +14,14 @@ VERSION = version("lastword")
 VERSION_HEADER = "Lastword-Version"
 
 
-def credentials(options: WorkerOptions) -> dict[str, str]:
-    """The headers of each request to the bot."""
+def request_headers(options: WorkerOptions) -> dict[str, str]:
+    """Return the HTTP headers with which a worker authenticates to the bot."""
     return {"Authorization": f"Bearer {options.token.get_secret_value()}", VERSION_HEADER: VERSION}
 
 
 @dataclass(frozen=True, slots=True)
 class AgentInfo:
-    """One of a worker's agents."""
+    """The description of one of a worker's agents."""
 
     name: str
     title: str
@@ -34,26 +34,31 @@ class AgentInfo:
 
 @dataclass(frozen=True, slots=True)
 class Hello:
+    """A worker's first message, which says what it can do.
+
+    The bot stores the last one of each project, so its class and field names must not change.
+    """
+
     name: str
-    projects: dict[str, str]  # each with its folder there
-    agents: tuple[AgentInfo, ...]  # its default first
-    runs: int  # how many it does at once
+    projects: dict[str, str]  # the folder of each project, by name
+    agents: tuple[AgentInfo, ...]  # the default agent first
+    runs: int  # how many runs the worker can do at once
 
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """Temporal gave it this ticket. The answer is a `Start` about the ticket, or `Refused`."""
+    """The worker got this ticket from Temporal. The bot answers with its `Start`, or `Refused`."""
 
     ticket: str
 
 
 @dataclass(frozen=True, slots=True)
-class Leaving:
-    """It takes no new turn, and waits for `Farewell`."""
+class Draining:
+    """The worker wants to stop. It takes no new turn, and waits for `ShutdownAllowed`."""
 
 
 @dataclass(frozen=True, slots=True)
-class Done:
+class CallResult:
     """The answer to `RunGit` or `SendFile`."""
 
     value: Any = None
@@ -61,7 +66,7 @@ class Done:
 
 @dataclass(frozen=True, slots=True)
 class BadFile:
-    """The answer to `SendFile` for a file that may not be sent, as in `BadCall`."""
+    """The answer to `SendFile` if the file cannot be sent. The fields are those of `BadCall`."""
 
     key: str
     slots: dict[str, str]
@@ -72,12 +77,16 @@ class BadFile:
 
 @dataclass(frozen=True, slots=True)
 class Welcome:
-    projects: tuple[str, ...]  # those that the bot has workers for
+    """The bot accepts a worker's `Hello`."""
+
+    projects: tuple[str, ...]  # the bot's `workers.projects`
 
 
 @dataclass(frozen=True, slots=True)
 class RunGit:
-    method: str  # of `Git`
+    """The bot asks the worker to call a method of `Git`."""
+
+    method: str
     workspace: Path
     name: str | None = None
     taken: tuple[Path, ...] | None = None
@@ -86,7 +95,7 @@ class RunGit:
 
 @dataclass(frozen=True, slots=True)
 class SendFile:
-    """Upload a file that the model named."""
+    """The bot asks the worker to upload a file that the model wants to send."""
 
     workspace: Path
     name: str
@@ -95,8 +104,8 @@ class SendFile:
 
 
 @dataclass(frozen=True, slots=True)
-class Farewell:
-    """None of its turns is left."""
+class ShutdownAllowed:
+    """The draining worker has no turns left, and may exit."""
 
 
 # From either
@@ -104,18 +113,31 @@ class Farewell:
 
 @dataclass(frozen=True, slots=True)
 class Refused:
-    """The answer to a `Hello`, a `Claim` or a `RunGit`."""
+    """The negative answer to a `Hello`, a `Claim` or a `RunGit`."""
 
-    why: str = ""
+    reason: str = ""
 
 
-Own = Hello | Claim | Leaving | Done | BadFile | Welcome | RunGit | SendFile | Farewell | Refused
-Body = Own | Order | AgentEvent
+ControlMessage = (
+    Hello
+    | Claim
+    | Draining
+    | CallResult
+    | BadFile
+    | Welcome
+    | RunGit
+    | SendFile
+    | ShutdownAllowed
+    | Refused
+)
+Body = ControlMessage | Order | AgentEvent
 CODEC = Codec(get_args(Body))
 
 
 @dataclass(frozen=True, slots=True)
 class Frame:
+    """One message on the WebSocket, with its routing information."""
+
     body: Body
-    about: str = ""  # the exchange, ticket or call that it belongs to
-    agent: str = ""  # which of the worker's it is for, or from
+    ref: str = ""  # the id of the order, ticket or call that the message belongs to
+    agent: str = ""  # the name of the worker's agent that it is for or from

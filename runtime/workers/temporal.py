@@ -1,6 +1,7 @@
-"""What both ends know of Temporal: how to reach it, the queues, and the one workflow.
+"""The Temporal connection, task queues and workflow that the bot and its workers share.
 
-All that Temporal is given is a queue's name and a random ticket, which only the bot can redeem.
+Temporal never sees a conversation. It gets only a queue's name and a random ticket, which a worker
+must present to the bot to receive the run.
 """
 
 import asyncio
@@ -36,10 +37,10 @@ HEARTBEAT_S = 4
 # The SDK raises a bare RuntimeError when it cannot connect.
 FAILURES = (RPCError, RuntimeError, TimeoutError)
 
-_DEFAULT = "127.0.0.1:7233"
-_GOODBYE_S = 1
-_QUEUED = timedelta(hours=1)  # then the bot queues it anew, so what a dead bot left runs out
-_LONGEST = timedelta(days=30)
+_DEFAULT_ADDRESS = "127.0.0.1:7233"
+_SHUTDOWN_TIMEOUT_S = 1
+_MAX_QUEUE_TIME = timedelta(hours=1)  # a dead bot's tickets expire; a live bot queues them again
+_MAX_RUN_TIME = timedelta(days=30)
 
 
 def project_queue(project: str) -> str:
@@ -50,8 +51,11 @@ def worker_queue(worker: str) -> str:
     return f"lastword/worker/{worker}"
 
 
-class Server:
-    """The address may be in the settings. All else comes from the SDK's own configuration."""
+class TemporalConfig:
+    """How to connect to Temporal.
+
+    The address may come from `workers.temporal`. The rest comes from the SDK's own configuration.
+    """
 
     def __init__(self, options: WorkerOptions, env: Mapping[str, str]) -> None:
         file = temporal_keys.config_file(env)
@@ -61,11 +65,11 @@ class Server:
             )
         except (RuntimeError, OSError) as error:
             raise LastwordError(f"Temporal's configuration cannot be read: {error}") from None
-        self.address = options.temporal or self._config.get("target_host") or _DEFAULT
+        self.address = options.temporal or self._config.get("target_host") or _DEFAULT_ADDRESS
         self._config["target_host"] = self.address
 
     async def connect(self, identity: str) -> Client:
-        """Raises one of `FAILURES`, or `LastwordError` for what no waiting mends."""
+        """Return a client. Raises one of `FAILURES`, or `LastwordError` if a retry cannot help."""
         try:
             return await Client.connect(**self._config, identity=identity, runtime=_runtime())
         except ValueError as error:
@@ -74,14 +78,17 @@ class Server:
             ) from None
 
     def problem(self, error: BaseException) -> str:
-        """The SDK's own words are a dump of nested errors, whose last quote is the cause."""
+        """Return one sentence that says why Temporal cannot be used.
+
+        The SDK's message is a dump of nested errors, in which the last quoted text is the cause.
+        """
         quotes = re.findall(r'message: "([^"]+)"', str(error))
         cause = quotes[-1] if quotes else str(error) or "no answer in time"
         return f"Temporal at {self.address} cannot be used: {cause.rstrip('.')}."
 
 
 async def probe(client: Client) -> None:
-    """Raises one of `FAILURES`, unless the server lets it into its namespace."""
+    """Check that the server admits this client to its namespace. Raises one of `FAILURES`."""
     await client.workflow_service.describe_namespace(
         DescribeNamespaceRequest(namespace=client.namespace)
     )
@@ -89,14 +96,16 @@ async def probe(client: Client) -> None:
 
 @cache
 def _runtime() -> Runtime:
-    """Left alone, the SDK prints each of its retries, past the log and its masks."""
+    """Return an SDK runtime that uses our log, where secrets are masked, instead of printing."""
     forwarding = LogForwardingConfig(logging.getLogger("temporalio"))
     config = LoggingConfig(TelemetryFilter("ERROR", "ERROR"), forwarding)
     return Runtime(telemetry=TelemetryConfig(logging=config), worker_heartbeat_interval=None)
 
 
 @workflow.defn(name="lastword.run", sandboxed=False)
-class Run:
+class RunWorkflow:
+    """Offers one ticket on a task queue, and lasts until the worker has finished that run."""
+
     @workflow.run
     async def run(self, queue: str, ticket: str) -> str:
         try:
@@ -104,10 +113,10 @@ class Run:
                 ACTIVITY,
                 ticket,
                 task_queue=queue,
-                schedule_to_start_timeout=_QUEUED,
-                start_to_close_timeout=_LONGEST,
+                schedule_to_start_timeout=_MAX_QUEUE_TIME,
+                start_to_close_timeout=_MAX_RUN_TIME,
                 heartbeat_timeout=timedelta(seconds=HEARTBEAT_S),
-                retry_policy=RetryPolicy(maximum_attempts=1),  # the turn machine decides on that
+                retry_policy=RetryPolicy(maximum_attempts=1),  # the turn machine decides on retries
             )
         except ActivityError:
             return "lost"
@@ -115,11 +124,14 @@ class Run:
 
 
 async def keep_polling(worker: Worker) -> None:
-    """Until cancelled, which takes no longer if the server is down. Raises one of `FAILURES`."""
+    """Run a Temporal worker until cancelled. Raises one of `FAILURES`.
+
+    Cancellation is quick even if the server is down.
+    """
     running = asyncio.create_task(worker.run())
     running.add_done_callback(lambda task: task.cancelled() or task.exception())
     try:
         await asyncio.shield(running)
     finally:
         running.cancel()
-        await asyncio.wait([running], timeout=_GOODBYE_S)
+        await asyncio.wait([running], timeout=_SHUTDOWN_TIMEOUT_S)

@@ -105,7 +105,7 @@ async def test_workers_that_die_freeze_and_leave_and_a_bot_that_is_killed(bot, m
 
     asked, gate = await under_way("Four", final("Four."))
     desk.process.terminate()
-    await bot.until(lambda: bot.app.worker_server.pool.connections["desk"].leaving)
+    await bot.until(lambda: bot.app.worker_server.pool.connections["desk"].draining)
     bot.model.will(final("Bob's."))
     await bot.user("Bob").send("/project site")
     assert (await bot.user("Bob").send("Mine")).worker == "laptop"

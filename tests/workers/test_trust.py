@@ -17,8 +17,8 @@ from lastword.runtime.workers import connect
 from lastword.runtime.workers.config import WorkerOptions
 from lastword.runtime.workers.messages import (
     AgentInfo,
+    CallResult,
     Claim,
-    Done,
     Hello,
     Refused,
     RunGit,
@@ -84,22 +84,22 @@ async def test_a_worker_can_act_only_on_the_runs_that_it_was_given(bot, machine)
     bot.model.will(gate := Gate(), final("From the laptop."))
     asked = bot.post("Hello", file=("a.txt", b"quince"))
     await gate.reached(bot.patience_s)
-    [run] = bot.app.worker_server.pool.connections["laptop"].exchanges
+    [run] = bot.app.worker_server.pool.connections["laptop"].open_orders
 
     options = WorkerOptions(**bot.settings["workers"])
     async with (
         connect.session(options) as http,
         http.ws_connect(options.endpoint("/socket")) as socket,
-        Transport(socket) as pipe,
+        Transport(socket) as transport,
     ):
-        frames, offer = pipe.frames(), AgentInfo("codex", "Codex", AgentAbilities(), "")
-        pipe.send(Hello("another", {"site": "/site"}, (offer,), 1))
+        frames, info = transport.frames(), AgentInfo("codex", "Codex", AgentAbilities(), "")
+        transport.send(Hello("another", {"site": "/site"}, (info,), 1))
         assert (await anext(frames)).body == Welcome(("site",))
         call = ToolCall("1", "chat", "message", {"text": "From another.", "final": True})
         late = BackgroundFinished(bot.owner.address, WorkStep("1", "command", "true", ok=True))
-        for news in (call, Ended(), late):
-            pipe.send(news, run, "codex")
-        pipe.send(Claim(run))
+        for event in (call, Ended(), late):
+            transport.send(event, run, "codex")
+        transport.send(Claim(run))
         assert (await anext(frames)).body == Refused()
         url = options.endpoint(f"/runs/{run}/file")
         assert (await http.get(url, params={"name": str(bot.home.config)})).status == 404
@@ -112,7 +112,9 @@ async def test_a_worker_can_act_only_on_the_runs_that_it_was_given(bot, machine)
         answers = {"checkout": here | {"branch": "main"}, "worktrees": []}
         async for frame in frames:
             assert isinstance(frame.body, RunGit)
-            pipe.send(Done(answers.get(frame.body.method, {"worktree": here})), frame.about)
+            transport.send(
+                CallResult(answers.get(frame.body.method, {"worktree": here})), frame.ref
+            )
             if frame.body.method == "enter":
                 break
         await bob.receives(f"in workers:/site@another{bot.workspace}.")

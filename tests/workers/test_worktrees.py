@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from lastword.runtime.workers.server.connection import Connection
+from lastword.runtime.workers.server.connection import WorkerConnection
 from lastword.testing import final
 from tests.e2e.repos import commit, git, make_partial, repository
 from tests.workers.helpers import on_site
@@ -82,13 +82,13 @@ async def test_fetching_kept_commits_and_a_worker_killed_in_a_removal(bot, machi
     await bot.send("/branch remove fix")
     assert "so I kept them" in bot.texts[-1] and not folder.exists()
 
-    def call_a_dying_worker(connection, what, call=Connection.call):
+    def call_a_dying_worker(connection, what, call=WorkerConnection.call):
         if what.method == "remove":
             laptop.process.kill()
         return call(connection, what)
 
     await bot.send("/branch fix")
-    monkeypatch.setattr(Connection, "call", call_a_dying_worker)
+    monkeypatch.setattr(WorkerConnection, "call", call_a_dying_worker)
     await bot.send("/branch remove fix")
     assert "I cannot tell whether fix was removed" in bot.texts[-1]
     assert "Now in the main checkout" in bot.texts[-1]

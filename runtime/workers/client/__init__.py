@@ -1,1 +1,1 @@
-"""A worker's end: takes runs from Temporal, and does them for the bot."""
+"""The code that runs on a worker: it takes runs from Temporal and does them for the bot."""

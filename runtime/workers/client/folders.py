@@ -1,4 +1,4 @@
-"""A worker's own folders, from the names that the bot has for them."""
+"""Maps the bot's references to workspaces onto a worker's folders, and refuses all others."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,32 +9,38 @@ from ...workspace.ref import WorkspaceRef
 
 
 @dataclass(frozen=True)
-class Folders:
+class WorkerFolders:
     worker: str
     projects: Mapping[str, Path]
     branches: Path
 
-    def workspace(self, named: Path) -> Path:
-        """A project's folder, or a worktree. Commands will write there. Raises `LastwordError`."""
-        folder = self.checkout(named)
+    def workspace(self, remote_path: Path) -> Path:
+        """Return the project folder or worktree in which commands will run.
+
+        Raises `LastwordError` if it is missing, or is not one of this worker's.
+        """
+        folder = self.checkout(remote_path)
         if not (folder in self.projects.values() or folder.is_relative_to(self.branches)):
             raise LastwordError(f"{folder} is not among the folders of the worker {self.worker}.")
         if not folder.is_dir():
             raise LastwordError(f"The folder {folder} is missing on the worker {self.worker}.")
         return folder
 
-    def checkout(self, named: Path) -> Path:
-        """The same, or a folder in or above one, which git only reads."""
-        ref = WorkspaceRef.parse(named)
+    def checkout(self, remote_path: Path) -> Path:
+        """Like `workspace`, but also allow a folder in or above one, since git only reads it."""
+        ref = WorkspaceRef.parse(remote_path)
         if not (main := self.projects.get(project := ref.project or "")):
             raise LastwordError(f"The worker {self.worker} has no project {project}.")
         if not ref.worker:
             return main
         folder = ref.path
-        near = any(map(folder.is_relative_to, (main, self.branches))) or folder in main.parents
-        if ref.worker != self.worker or ".." in folder.parts or not near:
+        allowed = any(map(folder.is_relative_to, (main, self.branches))) or folder in main.parents
+        if ref.worker != self.worker or ".." in folder.parts or not allowed:
             raise LastwordError(f"{folder} is not among the folders of the worker {self.worker}.")
         return folder
 
-    def own(self, named: tuple[Path, ...]) -> list[Path]:
-        return [ref.path for ref in map(WorkspaceRef.parse, named) if ref.worker == self.worker]
+    def local_paths(self, remote_paths: tuple[Path, ...]) -> list[Path]:
+        """Return the local paths of those folders that are on this worker."""
+        return [
+            ref.path for ref in map(WorkspaceRef.parse, remote_paths) if ref.worker == self.worker
+        ]

@@ -1,4 +1,4 @@
-"""What a worker does for the bot without an agent: git, and files in both directions."""
+"""Runs git on a worker for the bot, and transfers files between the two."""
 
 import asyncio
 import tempfile
@@ -21,8 +21,8 @@ from ...workspace.git import Git
 from ...workspace.git.types import GitError
 from ...workspace.staging import Staging
 from ..config import WorkerOptions
-from ..messages import BadFile, Done, Refused, RunGit, SendFile
-from .folders import Folders
+from ..messages import BadFile, CallResult, Refused, RunGit, SendFile
+from .folders import WorkerFolders
 
 
 class RemoteCallHandler:
@@ -30,7 +30,7 @@ class RemoteCallHandler:
         self,
         options: WorkerOptions,
         http: aiohttp.ClientSession,
-        folders: Folders,
+        folders: WorkerFolders,
         git: Git,
         staging: Staging,
     ) -> None:
@@ -40,58 +40,71 @@ class RemoteCallHandler:
         self._git = git
         self._staging = staging
 
-    async def run_git(self, call: RunGit) -> Done | Refused:
+    async def run_git(self, call: RunGit) -> CallResult | Refused:
         try:
-            value = await self._git_says(call)
+            value = await self._call_git(call)
         except (GitError, LastwordError) as error:
             return Refused(notices.on_worker(str(error), self._options.worker_name))
-        return Done(to_jsonable_python(value))
+        return CallResult(to_jsonable_python(value))
 
-    async def send_file(self, call: SendFile, id: str) -> Done | BadFile:
-        """It is vetted here by this machine's policy and secrets, and again by the bot's."""
+    async def send_file(self, call: SendFile, id: str) -> CallResult | BadFile:
+        """Upload a file to the bot, if this machine's policy allows it and it holds no secret.
+
+        The bot checks the file again, against its own secrets.
+        """
         try:
             workspace = self._folders.workspace(call.workspace)
             copy = await asyncio.to_thread(
                 self._staging.stage, workspace, call.name, call.limit, call.guest_of
             )
             with Path(copy).open("rb") as file:
-                async with self._http.put(self._options.endpoint(f"/files/{id}"), data=file) as got:
-                    got.raise_for_status()
+                async with self._http.put(
+                    self._options.endpoint(f"/files/{id}"), data=file
+                ) as response:
+                    response.raise_for_status()
             await asyncio.to_thread(self._staging.prune, ())
-        except BadCall as bad:
-            return BadFile(bad.key, {name: str(each) for name, each in bad.slots.items()})
+        except BadCall as error:
+            return BadFile(error.key, {name: str(value) for name, value in error.slots.items()})
         except (LastwordError, OSError, aiohttp.ClientError) as error:
             reason = str(error) if isinstance(error, LastwordError) else cause(error)
             return BadFile("file_unreadable", {"path": call.name, "reason": reason})
-        return Done()
+        return CallResult()
 
-    async def with_files(
+    async def download_attachments(
         self, run: str, inputs: Sequence[Input], workspace: Path
     ) -> tuple[Input, ...]:
-        """Once their attachments are in the workspace. Raises `LastwordError`."""
-        for name in (name for each in inputs for name in each.files):
+        """Save the inputs' attachments in the workspace, and return the inputs with local paths.
+
+        Raises `LastwordError` if a download fails.
+        """
+        for name in (name for item in inputs for name in item.files):
             try:
-                await self._fetch(run, name, workspace)
+                await self._download(run, name, workspace)
             except (OSError, ValueError, aiohttp.ClientError) as error:
                 raise LastwordError(
                     f"The worker {self._options.worker_name} could not get {Path(name).name}: "
                     f"{cause(error)}."
                 ) from None
 
-        def here(names: Sequence[str]) -> tuple[str, ...]:
-            return tuple(str(workspace / each) for each in names)
+        def absolute(names: Sequence[str]) -> tuple[str, ...]:
+            return tuple(str(workspace / name) for name in names)
 
-        return tuple(replace(e, images=here(e.images), files=here(e.files)) for e in inputs)
+        return tuple(
+            replace(item, images=absolute(item.images), files=absolute(item.files))
+            for item in inputs
+        )
 
-    async def _fetch(self, run: str, name: str, workspace: Path) -> None:
+    async def _download(self, run: str, name: str, workspace: Path) -> None:
         url = self._options.endpoint(f"/runs/{run}/file")
         with tempfile.TemporaryFile() as file:
-            async with self._http.get(url, params={"name": name}, raise_for_status=True) as got:
-                async for piece in got.content.iter_any():
-                    file.write(piece)
+            async with self._http.get(
+                url, params={"name": name}, raise_for_status=True
+            ) as response:
+                async for chunk in response.content.iter_any():
+                    file.write(chunk)
             await asyncio.to_thread(attachment_files.save, workspace, Path(name), file)
 
-    async def _git_says(self, call: RunGit) -> Any:
+    async def _call_git(self, call: RunGit) -> Any:
         git, folder = self._git, self._folders.checkout(call.workspace)
         match call.method:
             case "top":
@@ -101,11 +114,11 @@ class RemoteCallHandler:
             case "changes":
                 return await git.changes(folder)
             case "change_times":
-                return [time.time() - each for each in await git.change_times(folder)]
+                return [time.time() - mtime for mtime in await git.change_times(folder)]
             case "worktrees":
                 return await git.worktrees(folder)
             case "enter":
-                taken = self._folders.own(call.taken or ())
+                taken = self._folders.local_paths(call.taken or ())
                 return await git.enter(folder, call.name or "", taken, fetch=call.fetch)
             case "remove":
                 return await git.remove(folder, call.name or "")

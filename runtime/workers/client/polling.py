@@ -1,4 +1,4 @@
-"""Takes tickets from Temporal: from the worker's own queue, and from each of its projects'."""
+"""Polls Temporal for tickets, on the worker's direct queue and on its projects' queues."""
 
 import asyncio
 import logging
@@ -22,53 +22,64 @@ from .. import temporal
 log = logging.getLogger(__name__)
 
 RETRY_S = 1
-_BEAT_S = 1
+_HEARTBEAT_INTERVAL_S = 1
 
 
 class SlotProvider(Protocol):
-    def has_room(self, *, own: bool) -> bool: ...
-    async def room(self, *, own: bool) -> None: ...
+    """The worker's capacity for runs. `direct` means a ticket from the worker's direct queue."""
+
+    def has_free_slot(self, *, direct: bool) -> bool: ...
+    async def wait_for_slot(self, *, direct: bool) -> None: ...
     def claim(self, ticket: str) -> asyncio.Future[bool]: ...
 
 
 async def poll(
-    server: temporal.Server, name: str, projects: Iterable[str], taker: SlotProvider, clock: Clock
+    config: temporal.TemporalConfig,
+    name: str,
+    projects: Iterable[str],
+    slots: SlotProvider,
+    clock: Clock,
 ) -> None:
-    """Until cancelled. Raises `LastwordError` if the server will never let it in."""
+    """Poll until cancelled, and reconnect as needed.
+
+    Raises `LastwordError` if Temporal's settings are wrong.
+    """
     queues = {temporal.worker_queue(name): True}
-    queues |= {temporal.project_queue(each): False for each in projects}
+    queues |= {temporal.project_queue(project): False for project in projects}
     warned = False
     while True:
         try:
-            client = await server.connect(name)
+            client = await config.connect(name)
             await temporal.probe(client)
-            log.info("Taking runs from Temporal at %s.", server.address)
+            log.info("Taking runs from Temporal at %s.", config.address)
             warned = False
             async with asyncio.TaskGroup() as group:
-                for queue, own in queues.items():
-                    group.create_task(temporal.keep_polling(_worker(client, queue, taker, own)))
+                for queue, direct in queues.items():
+                    group.create_task(
+                        temporal.keep_polling(_temporal_worker(client, queue, slots, direct))
+                    )
         except* temporal.FAILURES as errors:
             if not warned:
-                log.warning("%s Waiting for it.", server.problem(errors.exceptions[0]))
+                log.warning("%s Waiting for it.", config.problem(errors.exceptions[0]))
             warned = True
         await clock.wait(RETRY_S)
 
 
-def _worker(client: Client, queue: str, taker: SlotProvider, own: bool) -> Worker:
+def _temporal_worker(client: Client, queue: str, slots: SlotProvider, direct: bool) -> Worker:
     @activity.defn(name=temporal.ACTIVITY)
     async def run(ticket: str) -> str:
-        """The run lives outside its activity, so it goes on if Temporal gives up on it."""
-        # A poll that was under way as the last slot went may still bring a ticket.
-        while not taker.has_room(own=own):
-            if not own:
+        """Claim a ticket. The run is a separate task, so it survives a loss of this activity."""
+        # A poll that was in progress when the last slot was taken may still bring a ticket.
+        while not slots.has_free_slot(direct=direct):
+            if not direct:
                 return "declined"
-            room = asyncio.create_task(taker.room(own=True))
+            slot_free = asyncio.create_task(slots.wait_for_slot(direct=True))
             try:
-                await _beating_until(room)
+                await _heartbeat_until(slot_free)
             finally:
-                room.cancel()
-        await _beating_until(over := taker.claim(ticket))
-        return "ended" if over.result() else "refused"
+                slot_free.cancel()
+        await _heartbeat_until(finished := slots.claim(ticket))
+        return "ended" if finished.result() else "refused"
 
     unused = FixedSizeSlotSupplier(1)
     return Worker(
@@ -76,9 +87,9 @@ def _worker(client: Client, queue: str, taker: SlotProvider, own: bool) -> Worke
         task_queue=queue,
         activities=[run],
         max_concurrent_activity_task_polls=1,
-        max_heartbeat_throttle_interval=timedelta(seconds=_BEAT_S),
+        max_heartbeat_throttle_interval=timedelta(seconds=_HEARTBEAT_INTERVAL_S),
         tuner=WorkerTuner.create_composite(
-            activity_supplier=_Slots(lambda: taker.room(own=own)),
+            activity_supplier=_Slots(lambda: slots.wait_for_slot(direct=direct)),
             workflow_supplier=unused,
             local_activity_supplier=unused,
             nexus_supplier=unused,
@@ -86,19 +97,19 @@ def _worker(client: Client, queue: str, taker: SlotProvider, own: bool) -> Worke
     )
 
 
-async def _beating_until(done: asyncio.Future[bool] | asyncio.Future[None]) -> None:
-    while not (await asyncio.wait([done], timeout=_BEAT_S))[0]:
+async def _heartbeat_until(done: asyncio.Future[bool] | asyncio.Future[None]) -> None:
+    while not (await asyncio.wait([done], timeout=_HEARTBEAT_INTERVAL_S))[0]:
         activity.heartbeat()
 
 
 class _Slots(CustomSlotSupplier):
-    """All queues share the slots. So a poll holds none, and only waits until one is free."""
+    """Lets a poll start once a slot is free. It reserves none, because all queues share them."""
 
-    def __init__(self, room: Callable[[], Awaitable[None]]) -> None:
-        self._room = room
+    def __init__(self, wait_for_slot: Callable[[], Awaitable[None]]) -> None:
+        self._wait_for_slot = wait_for_slot
 
     async def reserve_slot(self, ctx: object) -> SlotPermit:
-        await self._room()
+        await self._wait_for_slot()
         return SlotPermit()
 
     def try_reserve_slot(self, ctx: object) -> None:

@@ -1,4 +1,4 @@
-"""A worker's agents for as long as one connection lasts. With it end all their commands."""
+"""Passes the bot's orders to a worker's agents, and sends their events back."""
 
 import asyncio
 import logging
@@ -32,165 +32,189 @@ from ...utils.tasks import Tasks
 from ...utils.text import escape_markdown
 from ..messages import AgentInfo, Body, Claim, Frame, Refused, RunGit, SendFile
 from ..transport import Transport
-from .folders import Folders
+from .folders import WorkerFolders
 from .handlers import RemoteCallHandler
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Exchange:
-    link: AgentHandle | None
+class _OpenOrder:
+    """A run or request from the bot that has not finished yet."""
+
+    handle: AgentHandle | None
     ticket: str
-    named: Path | None  # its workspace, as the bot names it
-    preparing: asyncio.Task[None] | None = None  # until the agent has been given it
-    in_order: asyncio.Lock = field(default_factory=asyncio.Lock)  # steers wait for their files
-    steers: int = 0  # that the agent has not been given yet
+    remote_path: Path | None  # its workspace, as the bot names it
+    preparing: asyncio.Task[None] | None = None  # set until the agent has been given the order
+    lock: asyncio.Lock = field(
+        default_factory=asyncio.Lock
+    )  # keeps steers in order during downloads
+    pending_steers: int = 0  # those that the agent has not been given yet
 
     def __post_init__(self) -> None:
-        self.replies = ReplyQueue(lambda: self.steers > 0)
+        self.replies = ReplyQueue(lambda: self.pending_steers > 0)
 
 
 class WorkerSession:
-    """`agents` has the default first. `changed` is called when it may have more room, or less."""
+    """Runs a worker's agents for as long as one connection lasts. Their commands end with it.
+
+    The first of `agents` is the default.
+    """
 
     def __init__(
         self,
         agents: Sequence[Agent],
-        folders: Folders,
-        errands: RemoteCallHandler,
-        changed: Callable[[], None],
+        folders: WorkerFolders,
+        remote_calls: RemoteCallHandler,
+        on_slot_freed: Callable[[], None],
         clock: Clock,
         tasks: Tasks,
     ) -> None:
-        self.pipe: Transport | None = None
-        self.runs: dict[str, asyncio.Future[bool]] = {}  # by ticket: whether the bot gave one
+        self.transport: Transport | None = None
+        self.runs: dict[str, asyncio.Future[bool]] = {}  # see `claim`; by ticket
         self._folders = folders
-        self._errands = errands
-        self._changed = changed
+        self._remote_calls = remote_calls
+        self._on_slot_freed = on_slot_freed
         self._tasks = tasks
-        self._exchanges: dict[str, _Exchange] = {}
-        self._links = {
-            each.name: AgentHandle(
-                each,
-                partial(self._send, agent=each.name),
-                partial(self._send, Down(), agent=each.name),
+        self._open_orders: dict[str, _OpenOrder] = {}
+        self._handles = {
+            local.name: AgentHandle(
+                local,
+                partial(self._send, agent=local.name),
+                partial(self._send, Down(), agent=local.name),
                 clock,
             )
-            for each in agents
+            for local in agents
         }
 
     @property
-    def offers(self) -> tuple[AgentInfo, ...]:
-        agents = (each.agent for each in self._links.values())
+    def agent_infos(self) -> tuple[AgentInfo, ...]:
+        agents = (handle.agent for handle in self._handles.values())
         return tuple(
-            AgentInfo(each.name, each.title, each.abilities, each.prompt) for each in agents
+            AgentInfo(local.name, local.title, local.abilities, local.prompt) for local in agents
         )
 
     async def start(self) -> None:
-        """Returns once the default agent is ready. If it is not fit for work, `tasks` fails."""
-        default, *others = self._links.values()
+        """Start the agents, and wait until the default one is ready or `tasks` fails."""
+        default, *others = self._handles.values()
         self._tasks.spawn(default.run(essential=True))
-        for link in others:
-            self._tasks.spawn(link.run(essential=False))
+        for handle in others:
+            self._tasks.spawn(handle.run(essential=False))
         await default.was_ready.wait()
 
     def claim(self, ticket: str) -> asyncio.Future[bool]:
-        """Done when the run has ended, or the bot has refused the ticket."""
-        over = self.runs[ticket] = asyncio.Future()
+        """Ask the bot for the run that a ticket stands for.
+
+        The future becomes True when the run has ended, or False if the bot refuses or disconnects.
+        """
+        finished = self.runs[ticket] = asyncio.Future()
         self._send(Claim(ticket))
-        return over
+        return finished
 
     def end(self) -> None:
-        self.pipe = None
+        self.transport = None
         for ticket in list(self.runs):
-            self._free(ticket, ran=False)
+            self._free_slot(ticket, ran=False)
 
-    def take(self, frame: Frame) -> None:
+    def handle_frame(self, frame: Frame) -> None:
         match order := frame.body:
             case Refused():
-                self._free(frame.about, ran=False)
+                self._free_slot(frame.ref, ran=False)
             case RunGit() | SendFile():
-                self._tasks.spawn(self._run_errand(order, frame.about))
-            case Steer(run) if run in self._exchanges:
-                self._exchanges[run].steers += 1
-                self._tasks.spawn(self._steer(self._exchanges[run], order))
-            case Reply(run) if (found := self._exchanges.get(run)) and found.link:
-                found.replies.add(partial(found.link.send, order), releases=order.releases)
-            case Abort(run) if (found := self._exchanges.get(run)) and found.preparing:
-                found.preparing.cancel()
-                self._hear(run, Ended())
-            case Abort(run) if (found := self._exchanges.get(run)) and found.link:
-                found.link.send(order)
+                self._tasks.spawn(self._answer_call(order, frame.ref))
+            case Steer(run) if run in self._open_orders:
+                self._open_orders[run].pending_steers += 1
+                self._tasks.spawn(self._steer(self._open_orders[run], order))
+            case Reply(run) if (target := self._open_orders.get(run)) and target.handle:
+                target.replies.add(partial(target.handle.send, order), releases=order.releases)
+            case Abort(run) if (target := self._open_orders.get(run)) and target.preparing:
+                target.preparing.cancel()
+                self._report(run, Ended())
+            case Abort(run) if (target := self._open_orders.get(run)) and target.handle:
+                target.handle.send(order)
             case Abort():
-                for link in self._links.values():
-                    if link.started:
-                        link.send(order)
+                for handle in self._handles.values():
+                    if handle.started:
+                        handle.send(order)
             case _ if isinstance(order, Start | Request):
                 setup = getattr(order, "setup", order)
-                exchange = self._exchanges[order.id] = _Exchange(
-                    self._links.get(frame.agent), frame.about, getattr(setup, "workspace", None)
+                open_order = self._open_orders[order.id] = _OpenOrder(
+                    self._handles.get(frame.agent), frame.ref, getattr(setup, "workspace", None)
                 )
-                exchange.preparing = self._tasks.spawn(self._begin(exchange, order, frame.agent))
+                open_order.preparing = self._tasks.spawn(
+                    self._begin(open_order, order, frame.agent)
+                )
 
-    async def _begin(self, exchange: _Exchange, order: Start | Request, name: str) -> None:
-        async with exchange.in_order:
+    async def _begin(self, open_order: _OpenOrder, order: Start | Request, name: str) -> None:
+        async with open_order.lock:
             try:
-                if not exchange.link:
+                if not open_order.handle:
                     raise LastwordError(f"The worker {self._folders.worker} has no agent {name}.")
-                order = await self._as_here(order, exchange.link.agent)
+                order = await self._localize(order, open_order.handle.agent)
             except LastwordError as error:
                 notice = escape_markdown(str(error))
-                self._hear(order.id, Ended(Failure(FailureKind.OTHER, str(error), notice=notice)))
+                self._report(order.id, Ended(Failure(FailureKind.OTHER, str(error), notice=notice)))
             else:
-                exchange.preparing = None
-                exchange.link.begin(order, partial(self._hear, order.id))
+                open_order.preparing = None
+                open_order.handle.begin(order, partial(self._report, order.id))
 
-    async def _as_here(self, order: Start | Request, by: Agent) -> Start | Request:
+    async def _localize(self, order: Start | Request, local: Agent) -> Start | Request:
+        """Return the order with this machine's paths, once its attachments are downloaded."""
         if isinstance(order, agent.ListSkills | agent.ListCliThreads):
             return replace(order, workspace=self._folders.workspace(order.workspace))
         if not isinstance(order, Start | agent.Compact | agent.CopyIn | agent.HandOff):
             return order
-        if order.setup.read_only and not by.abilities.guests:
-            raise LastwordError(notices.no_guests(by.title))
+        if order.setup.read_only and not local.abilities.guests:
+            raise LastwordError(notices.no_guests(local.title))
         workspace = self._folders.workspace(order.setup.workspace)
         order = replace(order, setup=replace(order.setup, workspace=workspace))
         if isinstance(order, Start):
-            inputs = await self._errands.with_files(order.id, order.inputs, workspace)
+            inputs = await self._remote_calls.download_attachments(
+                order.id, order.inputs, workspace
+            )
             return replace(order, inputs=inputs)
         return order
 
-    async def _steer(self, exchange: _Exchange, order: Steer) -> None:
-        """One that fails is not `Seen`, and so gets a run of its own, which says why."""
-        async with exchange.in_order:
-            if exchange.link and exchange.named and exchange.link.agent.abilities.steer:
+    async def _steer(self, open_order: _OpenOrder, order: Steer) -> None:
+        """Download the attachments of new input, and pass it to the agent.
+
+        If that fails, the input is never `Seen`. It then gets a run of its own, which reports why.
+        """
+        async with open_order.lock:
+            if (
+                open_order.handle
+                and open_order.remote_path
+                and open_order.handle.agent.abilities.steer
+            ):
                 with suppress(LastwordError):
-                    workspace = self._folders.workspace(exchange.named)
-                    inputs = await self._errands.with_files(order.run, order.inputs, workspace)
-                    exchange.link.send(Steer(order.run, inputs))
-        exchange.steers -= 1
-        exchange.replies.flush()
+                    workspace = self._folders.workspace(open_order.remote_path)
+                    inputs = await self._remote_calls.download_attachments(
+                        order.run, order.inputs, workspace
+                    )
+                    open_order.handle.send(Steer(order.run, inputs))
+        open_order.pending_steers -= 1
+        open_order.replies.flush()
 
-    async def _run_errand(self, call: RunGit | SendFile, id: str) -> None:
+    async def _answer_call(self, call: RunGit | SendFile, id: str) -> None:
         if isinstance(call, RunGit):
-            self._send(await self._errands.run_git(call), id)
+            self._send(await self._remote_calls.run_git(call), id)
         else:
-            self._send(await self._errands.send_file(call, id), id)
+            self._send(await self._remote_calls.send_file(call, id), id)
 
-    def _hear(self, id: str, news: AgentEvent) -> None:
-        exchange = self._exchanges[id]
-        if exchange.named and isinstance(news, agent.HandedOff):
-            news = replace(news, workspace=self._folders.checkout(exchange.named))
-        self._send(news, id)
-        if isinstance(news, TerminalEvent):
-            del self._exchanges[id]
-            self._free(exchange.ticket, ran=True)
+    def _report(self, id: str, event: AgentEvent) -> None:
+        open_order = self._open_orders[id]
+        if open_order.remote_path and isinstance(event, agent.HandedOff):
+            event = replace(event, workspace=self._folders.checkout(open_order.remote_path))
+        self._send(event, id)
+        if isinstance(event, TerminalEvent):
+            del self._open_orders[id]
+            self._free_slot(open_order.ticket, ran=True)
 
-    def _free(self, ticket: str, *, ran: bool) -> None:
-        if over := self.runs.pop(ticket, None):
-            over.set_result(ran)
-            self._changed()
+    def _free_slot(self, ticket: str, *, ran: bool) -> None:
+        if finished := self.runs.pop(ticket, None):
+            finished.set_result(ran)
+            self._on_slot_freed()
 
-    def _send(self, body: Body, about: str = "", agent: str = "") -> None:
-        if self.pipe:
-            self.pipe.send(body, about, agent)
+    def _send(self, body: Body, ref: str = "", agent: str = "") -> None:
+        if self.transport:
+            self.transport.send(body, ref, agent)

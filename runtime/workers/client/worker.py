@@ -1,4 +1,4 @@
-"""`lastword worker`: stays connected to the bot, and does as many runs as it has room for."""
+"""The main loop of `lastword worker`, which stays connected to the bot and does its runs."""
 
 import asyncio
 import logging
@@ -16,27 +16,27 @@ from ...workspace.git import Git
 from ...workspace.staging import Staging
 from .. import connect, temporal
 from ..config import WorkerOptions
-from ..messages import Farewell, Hello, Leaving, Refused, Welcome
-from ..transport import SILENT_S, Transport
+from ..messages import Draining, Hello, Refused, ShutdownAllowed, Welcome
+from ..transport import SILENCE_TIMEOUT_S, Transport
 from . import polling
-from .folders import Folders
+from .folders import WorkerFolders
 from .handlers import RemoteCallHandler
 from .session import WorkerSession
 
 log = logging.getLogger(__name__)
 
 RETRY_S = 0.5
-_REFUSALS = 4  # the bot takes a while to miss this worker's own last connection
+_MAX_NAME_REFUSALS = 4  # the bot takes a while to notice that the previous connection is dead
 
 
 class Worker:
-    """`agents` has the default first."""
+    """A worker process. The first of `agents` is its default."""
 
     def __init__(
         self,
         options: WorkerOptions,
         agents: Sequence[Agent],
-        folders: Folders,
+        folders: WorkerFolders,
         git: Git,
         staging: Staging,
         clock: Clock,
@@ -47,113 +47,117 @@ class Worker:
         self._git = git
         self._staging = staging
         self._clock = clock
-        self._shift: WorkerSession | None = None  # while the bot has it on
-        self._leaving = False
+        self._session: WorkerSession | None = None  # set while connected to the bot
+        self._draining = False
         self._change = asyncio.Event()
         self._stopping = asyncio.Event()
 
     async def run(self, env: Mapping[str, str]) -> None:
-        """Until `stop`. Raises `LastwordError` for what no waiting mends."""
+        """Work until `stop` is called. Raises `LastwordError` if a retry cannot help."""
         options, tasks = self._options, Tasks(self._clock)
-        server = temporal.Server(options, env)
+        config = temporal.TemporalConfig(options, env)
         async with connect.session(options) as http:
             try:
                 projects = self._folders.projects
-                tasks.spawn(polling.poll(server, options.worker_name, projects, self, self._clock))
-                await _first(tasks, self._work(http), self._stopping.wait())
+                tasks.spawn(polling.poll(config, options.worker_name, projects, self, self._clock))
+                await _wait_for_first(tasks, self._run_sessions(http), self._stopping.wait())
             finally:
                 await tasks.close()
 
     def stop(self) -> None:
-        """Its turns finish first. Asked again, it cuts them off."""
-        if self._leaving or not (self._shift and self._shift.pipe):
+        """Stop once the current turns have finished. A second call stops at once."""
+        if self._draining or not (self._session and self._session.transport):
             self._stopping.set()
         else:
             log.info("Stopping once my turns have finished. Ask again to stop at once.")
-            self._shift.pipe.send(Leaving())
-        self._leaving = True
+            self._session.transport.send(Draining())
+        self._draining = True
 
-    # For Temporal
+    # `polling.SlotProvider`
 
-    def has_room(self, *, own: bool) -> bool:
-        """A turn's further runs come through its `own` queue, also while it is leaving."""
-        is_free = self._shift is not None and len(self._shift.runs) < self._options.runs
-        return is_free and (own or not self._leaving)
+    def has_free_slot(self, *, direct: bool) -> bool:
+        """Return whether the worker can take a run.
 
-    async def room(self, *, own: bool) -> None:
-        while not self.has_room(own=own):
+        A draining worker still takes runs from its direct queue, to finish its turns.
+        """
+        is_free = self._session is not None and len(self._session.runs) < self._options.runs
+        return is_free and (direct or not self._draining)
+
+    async def wait_for_slot(self, *, direct: bool) -> None:
+        while not self.has_free_slot(direct=direct):
             await self._change.wait()
 
     def claim(self, ticket: str) -> asyncio.Future[bool]:
-        assert self._shift
-        return self._shift.claim(ticket)
-
-    # Inside
+        assert self._session
+        return self._session.claim(ticket)
 
     def _changed(self) -> None:
         change, self._change = self._change, asyncio.Event()
         change.set()
 
-    async def _work(self, http: aiohttp.ClientSession) -> None:
-        errands = RemoteCallHandler(self._options, http, self._folders, self._git, self._staging)
-        while not self._leaving:
+    async def _run_sessions(self, http: aiohttp.ClientSession) -> None:
+        remote_calls = RemoteCallHandler(
+            self._options, http, self._folders, self._git, self._staging
+        )
+        while not self._draining:
             tasks = Tasks(self._clock)
-            shift = WorkerSession(
-                self._agents, self._folders, errands, self._changed, self._clock, tasks
+            session = WorkerSession(
+                self._agents, self._folders, remote_calls, self._changed, self._clock, tasks
             )
             try:
-                await _first(tasks, self._do_shift(http, shift))
+                await _wait_for_first(tasks, self._run_session(http, session))
             finally:
                 await tasks.close()
 
-    async def _do_shift(self, http: aiohttp.ClientSession, shift: WorkerSession) -> None:
-        await shift.start()
+    async def _run_session(self, http: aiohttp.ClientSession, session: WorkerSession) -> None:
+        """Start the agents, connect to the bot as soon as it answers, and serve it once."""
+        await session.start()
         problem, refusals = None, 0
         while True:
             try:
-                if await self._serve(http, shift):
+                if await self._serve(http, session):
                     return
             except _NameTaken as taken:
-                if (refusals := refusals + 1) == _REFUSALS:
+                if (refusals := refusals + 1) == _MAX_NAME_REFUSALS:
                     raise
                 log.warning("%s", taken)
-            except connect.Unreachable as error:
+            except connect.BotUnreachable as error:
                 if str(error) != problem:
                     log.warning("%s Waiting for it.", problem := str(error))
             await self._clock.wait(RETRY_S)
 
-    async def _serve(self, http: aiohttp.ClientSession, shift: WorkerSession) -> bool:
-        """Until the connection ends. False if it did so before the bot's welcome."""
+    async def _serve(self, http: aiohttp.ClientSession, session: WorkerSession) -> bool:
+        """Serve the bot until the connection ends. Return whether the bot had sent `Welcome`."""
         options, folders = self._options, self._folders.projects
-        await connect.workers(http, options)  # a refused upgrade would not say why
+        await connect.fetch_workers(http, options)  # a refused WebSocket would not say why
         try:
-            async with self._clock.timeout(SILENT_S):
+            async with self._clock.timeout(SILENCE_TIMEOUT_S):
                 socket = await http.ws_connect(
                     options.endpoint("/socket"), timeout=aiohttp.ClientWSTimeout(ws_close=0.1)
                 )
         except (aiohttp.ClientError, OSError) as error:
             raise connect.unreachable(options, error) from None
-        async with socket, Transport(socket) as pipe, aclosing(pipe.frames()) as frames:
+        async with socket, Transport(socket) as transport, aclosing(transport.frames()) as frames:
             projects = {name: str(folder) for name, folder in folders.items()}
-            pipe.send(Hello(options.worker_name, projects, shift.offers, options.runs))
+            transport.send(Hello(options.worker_name, projects, session.agent_infos, options.runs))
             answer = first.body if (first := await anext(frames, None)) else None
             if isinstance(answer, Refused):
-                raise _NameTaken(answer.why)
+                raise _NameTaken(answer.reason)
             if not isinstance(answer, Welcome):
                 return False
             for name in folders.keys() - answer.projects:
                 log.warning("The bot's workers.projects lacks %s, so it gets no work.", name)
             log.info("Connected to the bot as %s, for %s.", options.worker_name, ", ".join(folders))
-            shift.pipe, self._shift = pipe, shift
+            session.transport, self._session = transport, session
             self._changed()
             try:
                 async for frame in frames:
-                    if isinstance(frame.body, Farewell):
+                    if isinstance(frame.body, ShutdownAllowed):
                         return True
-                    shift.take(frame)
+                    session.handle_frame(frame)
             finally:
-                self._shift = None
-                shift.end()
+                self._session = None
+                session.end()
         log.warning("The bot is gone. Ending all commands.")
         return True
 
@@ -162,10 +166,10 @@ class _NameTaken(LastwordError):
     pass
 
 
-async def _first(tasks: Tasks, *works: Coroutine[Any, Any, object]) -> None:
-    """Until one of them has ended, or any of the tasks has failed."""
+async def _wait_for_first(tasks: Tasks, *coroutines: Coroutine[Any, Any, object]) -> None:
+    """Run the coroutines until one of them ends, or until any task in `tasks` fails."""
     tasks.failure.add_done_callback(asyncio.Future.exception)  # or asyncio logs it once more
-    ends = [*map(tasks.spawn, works), tasks.failure]
+    ends = [*map(tasks.spawn, coroutines), tasks.failure]
     done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-    for each in done:
-        each.result()
+    for task in done:
+        task.result()

@@ -1,1 +1,1 @@
-"""The bot's end: who is connected, where each run goes, and each worker's agents as its own."""
+"""The bot's side of workers: it accepts their connections and schedules runs on them."""

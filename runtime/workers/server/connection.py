@@ -1,4 +1,4 @@
-"""One connected worker. It is heard only about the runs and conversations that it was given."""
+"""Tracks the orders and calls that the bot has sent to one connected worker."""
 
 import asyncio
 from collections.abc import Callable
@@ -19,59 +19,65 @@ from ...types.agent import (
     Start,
     TerminalEvent,
 )
-from ..messages import AgentInfo, BadFile, Done, Frame, Hello, Refused, RunGit, SendFile
+from ..messages import AgentInfo, BadFile, CallResult, Frame, Hello, Refused, RunGit, SendFile
 from ..transport import Transport
 
 Listener = Callable[[AgentEvent], None]
-Answer = Done | BadFile | Refused
+Answer = CallResult | BadFile | Refused
 
 
 class WorkerUnavailable(Exception):
-    """The message is fit for a chat."""
+    """The worker that is needed is not connected. The message is fit for a chat."""
 
 
 @dataclass
-class Exchange:
+class OpenOrder:
+    """A run or request that the worker has not finished yet."""
+
     listener: Listener
     is_run: bool
-    files: dict[str, Path] = field(default_factory=dict)  # those that the worker may fetch for it
+    files: dict[str, Path] = field(default_factory=dict)  # the attachments that may be downloaded
 
 
-class Connection:
-    def __init__(self, hello: Hello, pipe: Transport, changed: Callable[[], None]) -> None:
+class WorkerConnection:
+    """A connected worker. Events about work that it was not given are ignored."""
+
+    def __init__(
+        self, hello: Hello, transport: Transport, on_order_finished: Callable[[], None]
+    ) -> None:
         self.name = hello.name
         self.hello = hello
-        self.pipe = pipe
-        self.leaving = False
-        self.exchanges: dict[str, Exchange] = {}
-        self.turns: dict[str, int] = {}  # the last that it had of each conversation
-        self._changed = changed
+        self.transport = transport
+        self.draining = False
+        self.open_orders: dict[str, OpenOrder] = {}
+        self.turns: dict[str, int] = {}  # each conversation's latest turn on this worker
+        self._on_order_finished = on_order_finished
         self._conversations: dict[tuple[str, str], Listener] = {}  # by agent and address
-        self._left_running: dict[tuple[str, str, str], Listener] = {}  # and by command
+        self._background: dict[tuple[str, str, str], Listener] = {}  # by those and the command's id
         self._calls: dict[str, asyncio.Future[Answer | None]] = {}
 
     @property
     def running(self) -> int:
-        return sum(each.is_run for each in self.exchanges.values())
+        return sum(order.is_run for order in self.open_orders.values())
 
-    def offer(self, agent: str | None) -> AgentInfo | None:
-        """None stands for its default."""
-        return next((each for each in self.hello.agents if agent in (None, each.name)), None)
+    def info(self, agent: str | None) -> AgentInfo | None:
+        """Return the worker's agent of that name, or its default agent for None."""
+        return next((info for info in self.hello.agents if agent in (None, info.name)), None)
 
     def begin(
         self, order: Start | Request, agent: str, listener: Listener, ticket: str = ""
     ) -> None:
-        self.exchanges[order.id] = Exchange(listener, isinstance(order, Start))
+        self.open_orders[order.id] = OpenOrder(listener, isinstance(order, Start))
         if conversation := getattr(order, "conversation", None):
             self._conversations[agent, conversation] = listener
         if isinstance(order, Start):
             self.turns[order.conversation] = order.turn
-        self.pipe.send(order, ticket, agent)
+        self.transport.send(order, ticket, agent)
 
-    async def call(self, what: RunGit | SendFile, id: str | None = None) -> Answer:
-        """Raises `WorkerUnavailable`."""
+    async def call(self, request: RunGit | SendFile, id: str | None = None) -> Answer:
+        """Send a request to the worker, and return its answer. Raises `WorkerUnavailable`."""
         pending = self._calls[id := id or new_id()] = asyncio.Future()
-        self.pipe.send(what, id)
+        self.transport.send(request, id)
         try:
             answer = await pending
         finally:
@@ -80,44 +86,48 @@ class Connection:
             raise WorkerUnavailable(f"The worker {self.name} went away. Please try again.")
         return answer
 
-    def take(self, frame: Frame) -> None:
+    def handle_frame(self, frame: Frame) -> None:
         body = frame.body
         if isinstance(body, Answer):
-            if (pending := self._calls.get(frame.about)) and not pending.done():
+            if (pending := self._calls.get(frame.ref)) and not pending.done():
                 pending.set_result(body)
         elif isinstance(body, Down):
             self._lose_commands(frame.agent)
         elif isinstance(body, ConversationEvent):
-            self._hear(frame.agent, body)
-        elif isinstance(body, AgentEvent) and (exchange := self.exchanges.get(frame.about)):
+            self._on_conversation_event(frame.agent, body)
+        elif isinstance(body, AgentEvent) and (open_order := self.open_orders.get(frame.ref)):
             if isinstance(body, TerminalEvent):
-                del self.exchanges[frame.about]
-                self._changed()
-            exchange.listener(body)
+                del self.open_orders[frame.ref]
+                self._on_order_finished()
+            open_order.listener(body)
 
-    def lost(self) -> None:
-        """The worker ends all that it had running, as soon as it finds out."""
-        while self.exchanges:
-            self.exchanges.popitem()[1].listener(Died())
+    def disconnected(self) -> None:
+        """Fail all of the worker's work. The worker stops that work too, as soon as it notices."""
+        while self.open_orders:
+            self.open_orders.popitem()[1].listener(Died())
         for pending in self._calls.values():
             if not pending.done():
                 pending.set_result(None)
         self._lose_commands(None)
 
-    def _hear(self, agent: str, news: ConversationEvent) -> None:
-        """A command's end goes where its start went, though the chat has another project by now."""
-        if not (listener := self._conversations.get(key := (agent, news.conversation))):
-            return
-        match news:
-            case BackgroundStarted(command=step):
-                self._left_running[*key, step.id] = listener
-            case BackgroundFinished(command=step):
-                listener = self._left_running.pop((*key, step.id), listener)
-            case BackgroundDismissed(command=id) | BackgroundLost(command=id):
-                listener = self._left_running.pop((*key, id), listener)
-        listener(news)
+    def _on_conversation_event(self, agent: str, event: ConversationEvent) -> None:
+        """Pass an event to its conversation's listener.
 
-    def _lose_commands(self, only: str | None) -> None:
-        for agent, conversation, command in list(self._left_running):
-            if only in (None, agent):
-                self._hear(agent, BackgroundLost(conversation, command))
+        The end of a background command goes to the listener that got its start, even if the chat
+        has switched to another project since.
+        """
+        if not (listener := self._conversations.get(key := (agent, event.conversation))):
+            return
+        match event:
+            case BackgroundStarted(command=step):
+                self._background[*key, step.id] = listener
+            case BackgroundFinished(command=step):
+                listener = self._background.pop((*key, step.id), listener)
+            case BackgroundDismissed(command=id) | BackgroundLost(command=id):
+                listener = self._background.pop((*key, id), listener)
+        listener(event)
+
+    def _lose_commands(self, only_agent: str | None) -> None:
+        for agent, conversation, command in list(self._background):
+            if only_agent in (None, agent):
+                self._on_conversation_event(agent, BackgroundLost(conversation, command))

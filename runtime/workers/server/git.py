@@ -1,4 +1,4 @@
-"""Git on the worker that a conversation belongs with."""
+"""Runs git for a conversation whose workspace is on a worker."""
 
 import time
 from collections.abc import Collection
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class RemoteGit:
-    """As `Git`."""
+    """Has the same methods as `Git`, and forwards each call to the conversation's worker."""
 
     def __init__(self, pool: WorkerPool, conversation: str) -> None:
         self._pool = pool
@@ -44,9 +44,9 @@ class RemoteGit:
         return await self._run(RunGit("changes", workspace), CheckoutChanges)
 
     async def change_times(self, workspace: Path) -> list[float]:
-        """They travel as ages, since two machines' clocks differ."""
+        """Return the times on the bot's clock. The worker sends ages, since clocks differ."""
         ages = await self._run(RunGit("change_times", workspace), list[float])
-        return [time.time() - each for each in ages]
+        return [time.time() - age for age in ages]
 
     async def worktrees(self, workspace: Path) -> list[Worktree]:
         return await self._run(RunGit("worktrees", workspace), list[Worktree])
@@ -62,18 +62,16 @@ class RemoteGit:
     async def remove(self, workspace: Path, name: str) -> list[str]:
         return await self._run(RunGit("remove", workspace, name), list[str])
 
-    async def _run(self, call: RunGit, kind: type[T]) -> T:
+    async def _run(self, call: RunGit, result_type: type[T]) -> T:
         try:
             worker = self._pool.reach(self._conversation, call.workspace)
             answer = await worker.call(call)
             if isinstance(answer, Refused):
-                raise GitError(answer.why)
-            value = TypeAdapter(kind).validate_python(getattr(answer, "value", None))
-        except WorkerUnavailable as why:
-            raise InterruptedGitError(str(why)) from None
+                raise GitError(answer.reason)
+            value = TypeAdapter(result_type).validate_python(getattr(answer, "value", None))
+        except WorkerUnavailable as error:
+            raise InterruptedGitError(str(error)) from None
         except ValidationError:
             raise GitError("The worker's answer was not understood.") from None
-        named: T = qualify_paths(
-            worker.name, WorkspaceRef.parse(call.workspace).project or "", value
-        )
-        return named
+        project = WorkspaceRef.parse(call.workspace).project or ""
+        return cast(T, qualify_paths(worker.name, project, value))

@@ -1,4 +1,4 @@
-"""All that a bot with `[workers]` has more: the workers' machines, and the routes to the bot."""
+"""Serves the connections and file transfers of workers, and gives the engine access to them."""
 
 import asyncio
 import logging
@@ -26,26 +26,26 @@ from ..config import NAME, WorkerOptions
 from ..messages import (
     BadFile,
     Claim,
-    Farewell,
+    Draining,
     Hello,
-    Leaving,
     Refused,
     SendFile,
+    ShutdownAllowed,
     Welcome,
 )
-from ..transport import SILENT_S, Transport
+from ..transport import SILENCE_TIMEOUT_S, Transport
 from .agent import RemoteAgent
-from .connection import Connection, WorkerUnavailable
+from .connection import WorkerConnection, WorkerUnavailable
 from .git import RemoteGit
 from .pool import WorkerPool
 from .scheduler import RunScheduler
 
 log = logging.getLogger(__name__)
 
-FILE_S = 600
-_TIDY_S = 3600
-_LULL_S = 0.5  # a turn's next run comes sooner than this
-_FILE_FAULTS = ("file_outside", "file_size", "file_secret", "file_unreadable")
+UPLOAD_TIMEOUT_S = 600
+_PRUNE_INTERVAL_S = 3600
+_DRAIN_QUIET_S = 0.5  # longer than the gap between two runs of one turn
+_FILE_ERROR_KEYS = ("file_outside", "file_size", "file_secret", "file_unreadable")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,10 @@ class _Upload:
 
 
 class WorkerServer:
-    """It is the engine's `Workers`. Whoever serves its routes has checked the token."""
+    """Implements the engine's `Workers` protocol, and the HTTP handlers under `/workers`.
+
+    The handlers do not check the token: the web server does that before it calls them.
+    """
 
     def __init__(
         self,
@@ -69,7 +72,9 @@ class WorkerServer:
     ) -> None:
         self.incoming = incoming
         self.pool = WorkerPool(memos, clock)
-        self.scheduler = RunScheduler(temporal.Server(options, env), self.pool, clock, tasks)
+        self.scheduler = RunScheduler(
+            temporal.TemporalConfig(options, env), self.pool, clock, tasks
+        )
         self._projects = options.projects
         self._staging = staging
         self._clock = clock
@@ -79,9 +84,9 @@ class WorkerServer:
         incoming.mkdir(exist_ok=True)
 
     async def prune_attachments_loop(self) -> None:
-        """Drops its copies of old attachments, but none while a message waits for a worker."""
+        """Delete the bot's copies of old attachments, except while a run waits for a worker."""
         while True:
-            await self._clock.wait(_TIDY_S)
+            await self._clock.wait(_PRUNE_INTERVAL_S)
             if not self.scheduler.is_waiting:
                 await asyncio.to_thread(self._drop_attachments, self._clock.now() - KEEP_S)
 
@@ -92,10 +97,10 @@ class WorkerServer:
                     path.unlink()
                     path.parent.rmdir()
 
-    # For the engine
+    # The `Workers` protocol
 
     def agents(self, project: str) -> Sequence[Agent]:
-        names: list[str | None] = [each.name for each in self.pool.offers(project)]
+        names: list[str | None] = [info.name for info in self.pool.agent_infos(project)]
         for name in (wanted := names or [None]):
             if (project, name) not in self._agents:
                 agent = RemoteAgent(project, name, self.pool, self.scheduler, self.incoming)
@@ -106,24 +111,24 @@ class WorkerServer:
         return RemoteGit(self.pool, str(conversation))
 
     def worker(self, conversation: Address, workspace: Path) -> str:
-        if name := self.pool.holder(str(conversation), workspace):
+        if name := self.pool.assigned_worker(str(conversation), workspace):
             return name if name in self.pool.connections else f"{name}, which is off"
-        names = [
-            each.name for each in self.pool.serving(WorkspaceRef.parse(workspace).project or "")
-        ]
+        project = WorkspaceRef.parse(workspace).project or ""
+        names = [worker.name for worker in self.pool.serving(project)]
         return " or ".join(names) or "none is on"
 
     async def stage(
         self, conversation: Address, workspace: Path, name: str, limit: int, guest_of: str | None
     ) -> str:
+        """Have the worker upload a file that the model wants to send. Return the copy's path."""
         id = new_id()
         try:
             with tempfile.TemporaryFile(dir=self.incoming) as file:
                 self._uploads[id] = _Upload(file, limit)
                 worker = self.pool.reach(str(conversation), workspace)
-                async with self._clock.timeout(FILE_S):
+                async with self._clock.timeout(UPLOAD_TIMEOUT_S):
                     answer = await worker.call(SendFile(workspace, name, limit, guest_of), id)
-                if isinstance(answer, BadFile) and answer.key in _FILE_FAULTS:
+                if isinstance(answer, BadFile) and answer.key in _FILE_ERROR_KEYS:
                     raise BadCall(answer.key, **answer.slots)
                 if not (size := file.tell()):
                     raise WorkerUnavailable("the worker sent nothing")
@@ -135,23 +140,24 @@ class WorkerServer:
         finally:
             self._uploads.pop(id, None)
 
-    # For workers
+    # HTTP handlers, which workers call
 
     async def connect(self, request: web.Request) -> web.StreamResponse:
+        """Serve one worker's WebSocket until it disconnects."""
         socket = web.WebSocketResponse(timeout=0.1, compress=False)
         await socket.prepare(request)
-        async with Transport(socket) as pipe:
-            frames = pipe.frames()
+        async with Transport(socket) as transport:
+            frames = transport.frames()
             first = await anext(frames, None)
             hello = first.body if first else None
             if not (isinstance(hello, Hello) and NAME.fullmatch(hello.name) and hello.agents):
                 return socket
-            if not await self._is_free(hello.name):
-                pipe.send(Refused(f"Another worker is called {hello.name}. Set workers.name."))
+            if not await self._wait_for_name(hello.name):
+                transport.send(Refused(f"Another worker is called {hello.name}. Set workers.name."))
                 await anext(frames, None)
                 return socket
-            worker = Connection(hello, pipe, self.pool.changed)
-            pipe.send(Welcome(self._projects))
+            worker = WorkerConnection(hello, transport, self.pool.changed)
+            transport.send(Welcome(self._projects))
             self.pool.add(worker)
             log.info("The worker %s is on, for %s.", worker.name, ", ".join(hello.projects))
             try:
@@ -159,66 +165,73 @@ class WorkerServer:
                     match frame.body:
                         case Claim(ticket):
                             if not self.scheduler.claim(ticket, worker):
-                                pipe.send(Refused(), ticket)
-                        case Leaving() if not worker.leaving:
-                            self._tasks.spawn(self._see_off(worker))
+                                transport.send(Refused(), ticket)
+                        case Draining() if not worker.draining:
+                            self._tasks.spawn(self._drain(worker))
                         case _:
-                            worker.take(frame)
+                            worker.handle_frame(frame)
             finally:
                 self.pool.remove(worker)
                 log.info("The worker %s is off.", worker.name)
-        if pipe.fell_silent and request.transport:
+        if transport.timed_out and request.transport:
             request.transport.abort()
         return socket
 
     async def attachment(self, request: web.Request) -> web.StreamResponse:
-        """Only the worker that was given a run knows its id."""
+        """Serve an attachment of a run. Only the worker that has the run knows its id."""
         for worker in self.pool.connections.values():
-            run = worker.exchanges.get(request.match_info["run"])
+            run = worker.open_orders.get(request.match_info["run"])
             if run and (path := run.files.get(request.query.get("name", ""))):
                 return web.FileResponse(path)
         raise web.HTTPNotFound
 
     async def upload(self, request: web.Request) -> web.StreamResponse:
+        """Receive a file that `stage` has asked for."""
         if not (upload := self._uploads.pop(request.match_info["id"], None)):
             raise web.HTTPNotFound
         with suppress(ValueError):  # the file is closed: nobody waits for it any more
-            async for piece in request.content.iter_any():
-                if upload.file.tell() + len(piece) > upload.limit:
+            async for chunk in request.content.iter_any():
+                if upload.file.tell() + len(chunk) > upload.limit:
                     upload.file.seek(0)
                     raise web.HTTPRequestEntityTooLarge(upload.limit, 0)
-                upload.file.write(piece)
+                upload.file.write(chunk)
         return web.Response()
 
     def listing(self) -> dict[str, list[dict[str, object]]]:
-        def of(project: str) -> list[dict[str, object]]:
+        """Return the connected workers of each project, and how busy they are."""
+
+        def describe(project: str) -> list[dict[str, object]]:
             return [
-                {"name": each.name, "running": each.running, "runs": each.hello.runs}
-                for each in self.pool.serving(project)
+                {"name": worker.name, "running": worker.running, "runs": worker.hello.runs}
+                for worker in self.pool.serving(project)
             ]
 
-        return {project: of(project) for project in self._projects}
+        return {project: describe(project) for project in self._projects}
 
-    async def _is_free(self, name: str) -> bool:
-        """A worker may be back before its last connection has been missed."""
+    async def _wait_for_name(self, name: str) -> bool:
+        """Return whether a worker's name is free, after a short wait if it is in use.
+
+        A worker may reconnect before the bot has noticed that its previous connection is dead.
+        """
         with suppress(TimeoutError):
-            async with self._clock.timeout(SILENT_S / 2):
+            async with self._clock.timeout(SILENCE_TIMEOUT_S / 2):
                 while name in self.pool.connections:
                     await self.pool.next_change.wait()
         return name not in self.pool.connections
 
-    async def _see_off(self, worker: Connection) -> None:
-        worker.leaving = True
+    async def _drain(self, worker: WorkerConnection) -> None:
+        """Give a worker no new turns, and let it exit once its current turns have finished."""
+        worker.draining = True
         self.pool.changed()
 
         def is_busy() -> bool:
-            return bool(worker.exchanges) or self.scheduler.has_work_for(worker)
+            return bool(worker.open_orders) or self.scheduler.has_work_for(worker)
 
         while self.pool.connections.get(worker.name) is worker:
             if is_busy():
                 await self.pool.next_change.wait()
                 continue
-            await self._clock.wait(_LULL_S)
+            await self._clock.wait(_DRAIN_QUIET_S)
             if not is_busy():
-                worker.pipe.send(Farewell())
+                worker.transport.send(ShutdownAllowed())
                 return
