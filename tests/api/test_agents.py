@@ -1,9 +1,13 @@
+"""A bot can add its own agent, and survives that agent's mistakes."""
+
+import re
+from pathlib import Path
+
 import pytest
 
-from lastword import LastwordError
+from lastword import LastwordError, agents
 from lastword.agents import (
     Agent,
-    BackgroundUsage,
     Closed,
     Ended,
     Failure,
@@ -16,8 +20,15 @@ from lastword.agents import (
     Usage,
     WorkStep,
 )
+from lastword.runtime.types.agent import BackgroundUsage
 from lastword.testing import Gate
 from tests.api.helpers import tracebacks
+
+
+def test_the_guide_shows_every_exported_name():
+    guide = (Path(__file__).parents[2] / "docs/guides/building.md").read_text()
+    code = " ".join(re.findall(r"`([^`]+)`", guide.replace("```", "`")))
+    assert set(agents.__all__) - set(re.findall(r"\w+", code)) == set()
 
 
 class Parrot(SimpleAgent):
@@ -35,7 +46,7 @@ class Parrot(SimpleAgent):
 
     async def work(self, start, line):
         self.setup, text = start.setup, start.inputs[-1].text
-        line.tell(Seen(tuple(each.id for each in start.inputs)))
+        line.tell(Seen(tuple(item.id for item in start.inputs)))
         if "raise" in text:
             raise KeyError("private")
         if "hang" in text:
@@ -50,18 +61,22 @@ def parrot(chat, bot):
     return parrot
 
 
-async def test_it_brings_its_own_prompt_and_settings(chat, parrot):
+async def test_a_custom_agent_has_its_own_prompt_and_settings(chat, parrot):
     chat.configure(agent={"instructions": "Be brief."}, agents={"parrot": {"wort": "Hallo"}})
     with pytest.raises(LastwordError, match="has only `word`"):
         await chat.start()
     chat.configure(agents={"parrot": {"wort": None, "word": "Hello"}})
     await chat.send("Hi")
     assert chat.texts == ["Hello"]
-    told = parrot.setup.instructions
-    assert "You are a parrot." in told and told.endswith("Be brief.") and "Codex" not in told
+    instructions = parrot.setup.instructions
+    assert (
+        "You are a parrot." in instructions
+        and instructions.endswith("Be brief.")
+        and "Codex" not in instructions
+    )
 
 
-async def test_what_it_cannot_do_is_never_asked_of_it(chat, parrot):
+async def test_an_agent_gets_no_order_that_its_abilities_lack(chat, parrot):
     asked = chat.post("hang")
     await parrot.gate.reached()
     later = chat.post("No steer")
@@ -89,21 +104,21 @@ async def test_work_that_raises_or_hangs_gets_a_notice(chat, parrot, caplog):
 
 
 class Careless(SimpleAgent):
-    """Its first run reports `news`, or returns it if it is an ending. Later runs answer."""
+    """Its first run reports `event`, or returns it if it is an ending. Later runs answer."""
 
     name = "careless"
 
-    def __init__(self, news):
-        self.news = news
+    def __init__(self, event):
+        self.event = event
         self.was_aborted = False
 
     async def work(self, start, line):
-        news, self.news = self.news, None
-        line.tell(Seen([given.id for given in start.inputs]))  # a list will do for a tuple
-        if isinstance(news, Ended):
-            return news
-        if news:
-            line.tell(news)
+        event, self.event = self.event, None
+        line.tell(Seen([item.id for item in start.inputs]))  # a list will do for a tuple
+        if isinstance(event, Ended):
+            return event
+        if event:
+            line.tell(event)
             try:
                 await Gate().pass_through()
             finally:
@@ -114,7 +129,7 @@ class Careless(SimpleAgent):
 
 
 @pytest.mark.parametrize(
-    ("news", "mistake"),
+    ("event", "mistake"),
     [
         (Ended("private"), "Ended.failure is of type str"),
         (Ended(Failure("private", "No quota")), "Ended.failure.kind is of type str"),
@@ -126,17 +141,17 @@ class Careless(SimpleAgent):
         (Closed(0), "a run ends in Ended or Died, and not in Closed"),
     ],
 )
-async def test_an_invalid_report_ends_its_turn_in_a_notice(chat, bot, caplog, news, mistake):
-    bot.add_agent(agent := Careless(news))
+async def test_an_invalid_report_ends_its_turn_in_a_notice(chat, bot, caplog, event, mistake):
+    bot.add_agent(agent := Careless(event))
     chat.configure(agent={"name": "careless"})
     assert (await chat.send("Hi")).outcome == "failed"
     assert "Careless gave an invalid report" in chat.texts[0]
     assert mistake in caplog.text and "private" not in caplog.text + chat.texts[0]
     assert (await chat.send("Again")).outcome == "answered"
-    assert agent.was_aborted or isinstance(news, Ended)
+    assert agent.was_aborted or isinstance(event, Ended)
 
 
-async def test_a_failure_may_name_its_trouble_with_a_string(chat, bot):
+async def test_a_failure_may_give_its_kind_as_a_string(chat, bot):
     bot.add_agent(Careless(Ended(Failure("usage_limit", "No quota"))))
     chat.configure(agent={"name": "careless"})
     await chat.send("Hi")
@@ -161,15 +176,15 @@ async def hangs(start, reports):
     await Gate().pass_through()
 
 
-async def babbles(start, reports):
+async def reports_a_string(start, reports):
     reports.send("Hello", start.id)
 
 
-async def misreports(start, reports):
+async def reports_a_bad_address(start, reports):
     reports.send(BackgroundUsage("no address", Usage(1, 0, 1)))
 
 
-@pytest.mark.parametrize("fault", [raises, hangs, babbles, misreports])
+@pytest.mark.parametrize("fault", [raises, hangs, reports_a_string, reports_a_bad_address])
 async def test_an_agent_that_breaks_at_every_run_leaves_the_bot_up(chat, bot, caplog, fault):
     bot.add_agent(agent := Brittle())
     agent.take = fault
@@ -183,11 +198,15 @@ async def test_an_agent_that_breaks_at_every_run_leaves_the_bot_up(chat, bot, ca
         assert (await chat.turn_of(asked)).outcome == "failed"
         await chat.flush()
     assert len(chat.texts) == 2 and "private" not in str(chat.texts)
-    trace = {raises: "in raises", babbles: "An agent reports events", misreports: "'no address'"}
+    trace = {
+        raises: "in raises",
+        reports_a_string: "An agent reports events",
+        reports_a_bad_address: "'no address'",
+    }
     assert fault is hangs or trace[fault] in tracebacks(caplog)
 
 
-async def test_a_default_agent_that_is_unfit_or_unknown_keeps_the_bot_from_starting(chat, bot):
+async def test_a_default_agent_that_is_unusable_or_unknown_keeps_the_bot_from_starting(chat, bot):
     class Unfit(Agent):
         name = "unfit"
 

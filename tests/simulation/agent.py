@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from lastword import agents
 from lastword.agents import AgentAbilities, SimpleAgent
+from lastword.runtime.types import agent as agents
 from tests.simulation.channel import chat_of
 from tests.simulation.chats import Injected
 from tests.simulation.model import ModelRun

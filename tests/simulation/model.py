@@ -11,8 +11,8 @@ import re
 from collections import deque
 from dataclasses import dataclass, field, replace
 
-from lastword import agents
 from lastword.agents import Ended, Failure, FailureKind, Verdict
+from lastword.runtime.types import agent as agents
 from tests.simulation.channel import NAME, chat_of
 from tests.simulation.ledger import Effect, Origin, Run, names_in
 from tests.simulation.people import GROUP, GUEST, MEMBER

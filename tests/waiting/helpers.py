@@ -1,12 +1,6 @@
-from lastword.agents import (
-    AgentAbilities,
-    BackgroundDismissed,
-    BackgroundStarted,
-    Close,
-    Closed,
-    WorkStep,
-)
+from lastword.agents import AgentAbilities, Close, Closed, WorkStep
 from lastword.runtime.store.reports.audit import audit
+from lastword.runtime.types.agent import BackgroundDismissed, BackgroundStarted
 from lastword.testing import FakeAgent
 
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from lastword.agents import AsyncQuestion, BackgroundFinished, Question, WorkStep
+from lastword.agents import Question, WorkStep
+from lastword.runtime.types.agent import AsyncQuestion, BackgroundFinished
 from lastword.testing import Gate, final, hang, provider_error, schedule, shell
 from tests.waiting.helpers import Puppet, findings, later
 
