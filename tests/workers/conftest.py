@@ -19,7 +19,7 @@ def temporal():
 
 @pytest.fixture
 def bot(chat, temporal):
-    """The chat, with a project `site` that workers serve."""
+    """The `chat` fixture, with a project `site` that workers serve."""
     configure_workers(chat, temporal)
     chat.patience_s *= 2
     return chat
@@ -27,7 +27,7 @@ def bot(chat, temporal):
 
 @pytest.fixture
 def machine(bot, tmp_path_factory, lastword_template):
-    """Makes one, whose worker has yet to be started."""
+    """Return a function that makes a machine. Its worker is not started yet."""
 
     def make(name, **sections):
         made = WorkerMachine(bot, tmp_path_factory.mktemp(name), name, **sections)

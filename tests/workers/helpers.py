@@ -8,16 +8,16 @@ from tests.programs import require
 
 
 async def on_site(bot, *machines, inside=()):
-    """Starts the bot and the workers, and chooses their project."""
-    for each in machines:
-        await each.start(inside=inside)
+    """Start the bot and the workers, and switch the chat to their project."""
+    for machine in machines:
+        await machine.start(inside=inside)
     await bot.send("/project site")
-    for each in machines:
-        await each.ready()
+    for machine in machines:
+        await machine.ready()
 
 
 async def doctor(bot, env):
-    """On the machine with that environment: the exit code, and each check's verdict and text."""
+    """Run `lastword doctor` in `env`. Return its exit code, and each check's verdict and text."""
     process = await bot.spawn("doctor", env=env, stdout=PIPE)
     text = (await process.communicate())[0].decode()
     found = re.findall(r"^(\S+) +(\w+) +(.*(?:\n .*)*)", text, re.MULTILINE)
@@ -25,13 +25,13 @@ async def doctor(bot, env):
 
 
 def without(folder):
-    """A command that runs a program to which that folder is empty."""
+    """Return a command prefix under which a program sees `folder` as empty."""
     require(shutil.which("bwrap"), "bwrap", "sudo apt install bubblewrap")
     return ["bwrap", "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", str(folder)]
 
 
 def processes(machine, word):
-    """The ids of that machine's processes that have this word as an argument."""
+    """Return the ids of the machine's processes that have `word` as an argument."""
     found = []
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, UnicodeDecodeError):

@@ -1,4 +1,4 @@
-"""What an agent tracks and passes on holds on a worker as it does on the bot's own machine."""
+"""Background commands and tool results behave on a worker as they do on the bot's machine."""
 
 from lastword import Bot
 from lastword.testing import final, shell, tool
@@ -29,9 +29,9 @@ async def test_an_approved_command_that_is_left_running_is_tracked(bot, machine)
 
 
 async def test_a_long_tool_result_reaches_the_model_whole(bot, machine):
-    bot.use(own := Bot())
+    bot.use(custom := Bot())
 
-    @own.tool
+    @custom.tool
     def report() -> str:
         """Read the report."""
         return "x" * 78_000

@@ -1,4 +1,4 @@
-"""Codex on a worker, through Temporal, is held to what every agent is."""
+"""Codex on a worker, scheduled through Temporal, passes the agent contract."""
 
 from dataclasses import replace
 

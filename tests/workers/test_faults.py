@@ -1,4 +1,4 @@
-"""What the chat gets when a worker, the bot or Temporal is away."""
+"""Messages are still answered when a worker, the bot or Temporal goes down."""
 
 import signal
 
@@ -19,23 +19,23 @@ def only_the_clock_ends_the_wait_for_a_worker(monkeypatch):
     monkeypatch.setattr(pool, "RETURN_S", RETURN_S)
 
 
-async def passing(bot, seconds, condition):
-    """Lets that much time pass at a stroke, until the condition holds."""
+async def elapse_until(bot, seconds, condition):
+    """Move the clock forward in steps of `seconds`, until the condition holds."""
     await bot.until(lambda: condition() or bot.clock.elapse(seconds))
 
 
 async def test_with_no_worker_a_message_waits_through_restarts_until_one_comes(bot, machine):
     bob, kept = bot.user("Bob"), bot.home.incoming
-    for each in (bot.owner, bob):
-        await each.send("/project site")
+    for person in (bot.owner, bob):
+        await person.send("/project site")
     asked, stopped = bot.post("Read this", file=("a.txt", b"quince")), bob.post("Mine")
     await bot.until(lambda: len(bot.turns) == 2)
-    await passing(bot, RETURN_S, lambda: NO_WORKER in bot.texts and NO_WORKER in bob.texts)
+    await elapse_until(bot, RETURN_S, lambda: NO_WORKER in bot.texts and NO_WORKER in bob.texts)
     await bob.send("/stop")
     assert (await bot.turn_of(stopped)).outcome == "stopped"
     for crash in (False, True):
         await bot.restart(crash=crash)
-        bot.clock.elapse(2 * KEEP_S)  # far more than a stall
+        bot.clock.elapse(2 * KEEP_S)  # far longer than the stall timeout
         await bot.send("/status")
         assert "Worker: none is on" in bot.texts[-1]
     more = bot.post("And this")
@@ -61,21 +61,21 @@ async def test_with_no_worker_a_message_waits_through_restarts_until_one_comes(b
     assert (await bot.turn_of(again)).outcome == "answered"
     assert "quince" in bot.model.requests[1].results[0]
     assert bot.texts.count(NO_WORKER) == 1 and bot.texts[-1] == "Read."
-    await passing(bot, 3600, lambda: not [*kept.rglob("a.txt")])
+    await elapse_until(bot, 3600, lambda: not [*kept.rglob("a.txt")])
 
 
-async def test_workers_that_die_freeze_and_leave_and_a_bot_that_is_killed(bot, machine):
+async def test_turns_survive_a_killed_bot_and_killed_frozen_or_stopped_workers(bot, machine):
     await on_site(bot, laptop := machine("laptop"))
     await (desk := machine("desk")).start()
 
-    async def under_way(text, *steps):
+    async def start_turn(text, *steps):
         bot.model.will(*steps[:-1], together(gate := Gate(), steps[-1]))
         asked = bot.post(text)
         await gate.reached(bot.patience_s)
         return asked, gate
 
-    # It is back in time, so it goes on with its own thread, although another is free.
-    asked, _ = await under_way("The word is quince", hang())
+    # The laptop reconnects in time, so it keeps the conversation although the desk is free.
+    asked, _ = await start_turn("The word is quince", hang())
     await desk.ready()
     await laptop.kill()
     bot.model.will(final("One."))
@@ -83,14 +83,14 @@ async def test_workers_that_die_freeze_and_leave_and_a_bot_that_is_killed(bot, m
     turn = await bot.turn_of(asked)
     assert (turn.worker, turn.recoveries) == ("laptop", 1)
 
-    asked, _ = await under_way("Two", hang())
+    asked, _ = await start_turn("Two", hang())
     bot.model.will(final("Two."))
     await bot.restart(crash=True)
     assert (await bot.turn_of(asked)).worker == "laptop"
-    assert len({each.thread for each in bot.model.requests}) == 1
+    assert len({request.thread for request in bot.model.requests}) == 1
 
-    # Only the worker is frozen. Its Codex goes on, and has an answer for it when it wakes.
-    asked, gate = await under_way("Three", leave_running("sleep 303"), final("Stale."))
+    # Only the worker process is frozen. Its Codex goes on, and has a stale answer when it wakes.
+    asked, gate = await start_turn("Three", leave_running("sleep 303"), final("Stale."))
     laptop.process.send_signal(signal.SIGSTOP)
     bot.model.respond = lambda _: final("Three." if "Three." not in bot.texts else "It was lost.")
     gate.open()
@@ -103,7 +103,7 @@ async def test_workers_that_die_freeze_and_leave_and_a_bot_that_is_killed(bot, m
     await bot.until(lambda: "laptop" in bot.app.worker_server.pool.connections)
     await bot.settle()
 
-    asked, gate = await under_way("Four", final("Four."))
+    asked, gate = await start_turn("Four", final("Four."))
     desk.process.terminate()
     await bot.until(lambda: bot.app.worker_server.pool.connections["desk"].draining)
     bot.model.will(final("Bob's."))
@@ -116,8 +116,8 @@ async def test_workers_that_die_freeze_and_leave_and_a_bot_that_is_killed(bot, m
         "This conversation has moved from the worker laptop to desk. "
         "Work that was not committed and pushed stayed on laptop."
     )
-    said = [each for each in bot.texts[1:] if each != "It was lost."]
-    assert said == ["One.", "Two.", moved, "Three.", "Four."]
+    texts = [text for text in bot.texts[1:] if text != "It was lost."]
+    assert texts == ["One.", "Two.", moved, "Three.", "Four."]
 
 
 async def test_while_temporal_is_down_runs_go_on_and_new_ones_wait(bot, machine, temporal):
@@ -130,7 +130,7 @@ async def test_while_temporal_is_down_runs_go_on_and_new_ones_wait(bot, machine,
     temporal.kill()
     try:
         waiting = bob.post("Two")
-        await passing(bot, 0.05, lambda: "Temporal" in bob.texts[-1])
+        await elapse_until(bot, 0.05, lambda: "Temporal" in bob.texts[-1])
         assert temporal.address in bot.app.worker_server.scheduler.problem
         gate.open()
         assert (await bot.turn_of(asked)).recoveries == 0
@@ -138,7 +138,7 @@ async def test_while_temporal_is_down_runs_go_on_and_new_ones_wait(bot, machine,
         code, checks = await doctor(bot, bot.env)
         assert (code, checks["temporal"][0], checks["workers"][0]) == (1, "FAIL", "ok")
     finally:
-        temporal.start()  # it has forgotten all
+        temporal.start()  # with none of its earlier state
     assert (await bot.turn_of(waiting)).worker == "laptop"
     assert (bot.texts[1:], cy.texts, bob.texts[2:]) == (["Under way."], ["Local."], ["New."])
-    await passing(bot, 0.05, lambda: not bot.app.worker_server.scheduler.problem)
+    await elapse_until(bot, 0.05, lambda: not bot.app.worker_server.scheduler.problem)

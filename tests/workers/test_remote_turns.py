@@ -1,6 +1,5 @@
-"""All that works on the bot's own machine works on a worker, with no folder in common."""
+"""Turns and commands work on a worker that shares no folder with the bot."""
 
-import asyncio
 import json
 import re
 import subprocess
@@ -21,33 +20,40 @@ from tests.workers.helpers import on_site, processes, without
 KEY = "a-key-that-only-the-worker-has"
 
 
-def delay_downloads(monkeypatch, wait):
+def hold_downloads(monkeypatch):
+    """Return a gate at which every download of an attachment by a worker waits."""
     from lastword.runtime.workers.server.server import WorkerServer  # It needs the workers extra.
 
-    attachment = WorkerServer.attachment
+    gate, attachment = Gate(), WorkerServer.attachment
 
-    async def delayed(hub, request):
-        await wait()
-        return await attachment(hub, request)
+    async def held(server, request):
+        await gate.pass_through()
+        return await attachment(server, request)
 
-    monkeypatch.setattr(WorkerServer, "attachment", delayed)
+    monkeypatch.setattr(WorkerServer, "attachment", held)
+    return gate
 
 
-async def test_a_result_does_not_overtake_a_file_on_its_way(bot, machine, monkeypatch):
-    delay_downloads(monkeypatch, lambda: asyncio.sleep(0.5))
+async def test_a_tool_result_waits_for_earlier_input_to_be_downloaded(bot, machine, monkeypatch):
+    download = hold_downloads(monkeypatch)
     await on_site(bot, machine("laptop"))
     bot.model.will(gate := Gate(), progress("Working"), final("Both."))
     asked = bot.post("First")
     await gate.reached()
-    await bot.steered(bot.post("And this", file=("a.txt", b"a")))
+    bot.post("And this", file=("a.txt", b"a"))
+    await download.reached()
     gate.open()
+    await bot.receives("Working")
+    # Orders reach the worker in sequence, so once it has listed its models, it has the result too.
+    bot.post("/model")
+    await bot.receives("Choose with")
+    download.open()
     await bot.turn_of(asked)
     assert "a.txt" in bot.model.requests[1].text
 
 
-async def test_a_final_does_not_wait_for_a_file_on_its_way(bot, machine, monkeypatch):
-    download = Gate()
-    delay_downloads(monkeypatch, download.pass_through)
+async def test_a_final_does_not_wait_for_a_download(bot, machine, monkeypatch):
+    download = hold_downloads(monkeypatch)
     await on_site(bot, machine("laptop"))
     bot.model.will(gate := Gate(), final("One."), final("Two."))
     asked = bot.post("First")
@@ -61,15 +67,15 @@ async def test_a_final_does_not_wait_for_a_file_on_its_way(bot, machine, monkeyp
     assert (bot.texts[-2:], bot.model.last.text.count("And this")) == (["One.", "Two."], 1)
 
 
-async def test_a_turn_with_all_that_a_turn_can_have(bot, machine, temporal):
-    own = Bot()
+async def test_files_tools_approvals_and_secrets_work_in_a_remote_turn(bot, machine, temporal):
+    custom = Bot()
 
-    @own.tool
+    @custom.tool
     def where(context: Context) -> str:
         """Says where the turn works."""
         return str(context.workspace)
 
-    bot.use(own)
+    bot.use(custom)
     bot.configure_codex(model_provider="none of these")  # the bot needs no agent of its own
     laptop = machine("laptop", agent={"pass_env": ["SITE_KEY"]})
     laptop.env["SITE_KEY"] = KEY
@@ -107,13 +113,13 @@ async def test_a_turn_with_all_that_a_turn_can_have(bot, machine, temporal):
         page = await (await http.get(f"{link}turns/{turn.id}")).text()
     assert "<li>on laptop</li>" in page and "On the worker laptop" in page
 
-    def temporal_says(*words):
+    def temporal_cli(*words):
         flags = ("--address", temporal.address, "--output", "json")
         return json.loads(subprocess.check_output(["temporal", "workflow", *words, *flags]))
 
-    newest = temporal_says("list", "--limit", "1")[0]["execution"]["workflowId"]
-    history = json.dumps(temporal_says("show", "--workflow-id", newest))
-    given = {json.loads(b64decode(each)) for each in re.findall(r'"data": "(.*?)"', history)}
+    newest = temporal_cli("list", "--limit", "1")[0]["execution"]["workflowId"]
+    history = json.dumps(temporal_cli("show", "--workflow-id", newest))
+    given = {json.loads(b64decode(data)) for data in re.findall(r'"data": "(.*?)"', history)}
     [ticket] = given - {"lastword/project/site", "ended"}
     assert re.fullmatch("[0-9a-f]{16}", ticket)
 
@@ -129,7 +135,7 @@ async def test_a_turn_with_all_that_a_turn_can_have(bot, machine, temporal):
         assert words in bot.texts[-1].replace("\n\n", "\n")
 
 
-async def test_commands_in_the_background_jobs_and_stop(bot, machine):
+async def test_background_commands_jobs_and_stop_work_on_a_worker(bot, machine):
     await on_site(bot, laptop := machine("laptop"))
     bot.model.will(leave_running(f"{after('go')}; echo built-$((6*7))"))
     bot.model.will(schedule("Look again", in_s=3600), final("Started."))
@@ -156,10 +162,10 @@ async def test_commands_in_the_background_jobs_and_stop(bot, machine):
     await bot.until(lambda: not processes(laptop, "302"))
     await bot.send("/stop")
     await bot.until(lambda: not processes(laptop, "301"))
-    assert {each.worker for each in await bot.settle()} == {"laptop"}
+    assert {turn.worker for turn in await bot.settle()} == {"laptop"}
 
 
-async def test_diff_review_branch_and_guests(bot, machine):
+async def test_diff_review_branch_and_guests_work_on_a_worker(bot, machine):
     bot.configure(access={"guests": [f"telegram:{(gus := bot.user('Gus', group=True)).id}"]})
     laptop = machine("laptop")
     commit(repository(laptop.workspace), {"a.txt": "old\n"})
@@ -189,7 +195,7 @@ async def test_diff_review_branch_and_guests(bot, machine):
     assert "I kept fix" in bot.texts[-1]
     shared = laptop.workspace / ".git"
     await run(bot, writing("git commit -am Fix", shared, shared / "worktrees/fix"), press="Allow")
-    assert any("Uncommitted" in each and "a.txt" in each for each in bot.texts)
+    assert any("Uncommitted" in text and "a.txt" in text for text in bot.texts)
     git(laptop.workspace, "checkout", "a.txt")
     git(laptop.workspace, "merge", "fix")
     await bot.send("/branch remove fix")
@@ -211,4 +217,4 @@ async def test_a_worker_serves_the_agents_of_its_own_config(bot, machine, claude
     assert bot.model.requests[0].thread == bot.model.requests[1].thread
     await bot.send("/agent codex")
     third = await bot.send("And with the other")
-    assert [each.agent for each in (first, second, third)] == ["claude", "claude", "codex"]
+    assert [turn.agent for turn in (first, second, third)] == ["claude", "claude", "codex"]

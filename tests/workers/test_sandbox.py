@@ -1,4 +1,4 @@
-"""A worker applies the allow-list and asks about hosts, as the bot's own machine does."""
+"""A worker applies the allow-list and asks about hosts, as the bot's machine does."""
 
 from lastword.testing import final, shell
 from tests.e2e.repos import commit, repository

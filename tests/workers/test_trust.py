@@ -1,4 +1,4 @@
-"""Who is let in, what a worker may act on, and what stays on each machine."""
+"""Which workers the bot admits, what they may act on, and which secrets stay on each machine."""
 
 import asyncio
 import ssl
@@ -33,7 +33,7 @@ from tests.workers.helpers import doctor, on_site
 API_KEY = "a-made-up-key-for-temporal"
 
 
-def test_plain_http_is_for_loopback_and_private_networks():
+def test_plain_http_is_allowed_only_on_loopback_and_private_networks():
     def read(url, **more):
         return Bot({"workers": {"url": url, "token": TOKEN, **more}})
 
@@ -46,8 +46,8 @@ def test_plain_http_is_for_loopback_and_private_networks():
 
 
 def test_the_docs_set_up_a_bot_and_a_worker():
-    ends = [Bot(tomllib.loads(each)) for each in examples("guides/workers.md", "toml")]
-    assert [is_worker(each.read_settings(), each.extensions) for each in ends] == [False, True]
+    bots = [Bot(tomllib.loads(text)) for text in examples("guides/workers.md", "toml")]
+    assert [is_worker(bot.read_settings(), bot.extensions) for bot in bots] == [False, True]
 
 
 async def test_a_bot_without_workers_imports_nothing_of_temporal(chat):
@@ -68,10 +68,10 @@ async def test_a_wrong_token_or_version_ends_the_worker_with_the_reason(bot, mac
     (installed := old.folder / "lib" / "lastword-0.0.1.dist-info").mkdir(parents=True)
     (installed / "METADATA").write_text("Metadata-Version: 2.1\nName: lastword\nVersion: 0.0.1\n")
     old.env["PYTHONPATH"] = str(installed.parent)
-    for each, reason in ((wrong, "refused workers.token"), (old, "and this is 0.0.1")):
-        await each.start()
-        assert await each.process.wait() == 1
-        assert reason in each.log and "Traceback" not in each.log
+    for worker, reason in ((wrong, "refused workers.token"), (old, "and this is 0.0.1")):
+        await worker.start()
+        assert await worker.process.wait() == 1
+        assert reason in worker.log and "Traceback" not in worker.log
     assert bot.texts == []
 
     code, checks = await doctor(bot, bot.env)  # the bot needs no login of its own
@@ -124,7 +124,7 @@ async def test_a_worker_can_act_only_on_the_runs_that_it_was_given(bot, machine)
 
 
 async def test_tls_and_an_api_key_come_from_temporals_own_config(bot, machine, temporal, tmp_path):
-    """The development server has no TLS, so a proxy gives it some. It checks no key."""
+    """Temporal's development server has no TLS, so a proxy adds it. Neither checks the key."""
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     make += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"

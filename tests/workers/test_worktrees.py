@@ -1,4 +1,4 @@
-"""What /branch says about a worktree on a worker."""
+"""/branch and /diff work on the worktrees of a worker."""
 
 from pathlib import Path
 
@@ -26,7 +26,7 @@ async def in_worktree(bot, machine, files):
     return worktree(site, "fix")
 
 
-async def test_an_attachment_keeps_a_worktree_only_while_it_is_edited(bot, machine):
+async def test_a_worktree_with_an_edited_attachment_is_not_removed(bot, machine):
     folder = await in_worktree(bot, machine, {"a.txt": "one\n"})
     bot.model.will(final("Read."))
     await bot.send("Read this", file=("notes.txt", b"as sent"))
@@ -41,7 +41,7 @@ async def test_an_attachment_keeps_a_worktree_only_while_it_is_edited(bot, machi
     assert "Removed the folder of fix" in bot.texts[-1] and not folder.exists()
 
 
-async def test_a_paused_rebase_keeps_a_worktree_and_its_autostash(bot, machine):
+async def test_a_worktree_with_a_paused_rebase_is_not_removed(bot, machine):
     folder = await in_worktree(bot, machine, {"a.txt": "one\n"})
     (folder / "a.txt").write_text("not committed\n")
     git(folder, "-c", "sequence.editor=echo break >", "rebase", "-i", "--autostash", "HEAD")
@@ -63,7 +63,9 @@ async def test_a_diff_counts_only_the_changed_line_of_a_crlf_file(bot, machine):
     assert "a.txt +1 -1" in "\n".join(bot.texts)
 
 
-async def test_fetching_kept_commits_and_a_worker_killed_in_a_removal(bot, machine, monkeypatch):
+async def test_branch_fetches_keeps_commits_and_reports_a_cut_off_removal(
+    bot, machine, monkeypatch
+):
     laptop = machine("laptop")
     site = repository(laptop.workspace)
     repository(site / "vendor")
