@@ -76,7 +76,8 @@ def _digest(source: IO[bytes]) -> str:
 
 def _write(workspace: Path, relative: Path, source: IO[bytes]) -> None:
     """Write a file through a temporary name, so that a link at the final name is not followed."""
-    temporary, flags = f".{os.urandom(8).hex()}", os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    temporary = f".{os.urandom(8).hex()}"
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     with open_folder(workspace, relative.parts[:-1], create=True) as folder:
         try:
             with os.fdopen(os.open(temporary, flags, 0o644, dir_fd=folder), "wb") as file:

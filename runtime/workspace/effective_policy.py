@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from ..types.approval import Grant
@@ -91,6 +91,7 @@ def resolve_policy(
         for repository in found
         if any(repository.is_granted_by(grant.key) for grant in grants)
     }
+    # If there are too many to guard, prefer the workspace's own, then granted, then recent ones.
     found.sort(
         key=lambda repository: (
             not workspace.is_relative_to(repository.top),
@@ -122,9 +123,8 @@ def resolve_policy(
     # highest ancestor that has no rule yet becomes read-only as a whole.
     for path in (path for repository in overflow for path in _git_files(policy, repository, roots)):
         if _is_writable(path, writable, read_only):
-            read_only.add(
-                next((parent for parent in reversed(path.parents) if parent not in ancestors), path)
-            )
+            without_rule = (parent for parent in reversed(path.parents) if parent not in ancestors)
+            read_only.add(next(without_rule, path))
         read_only.add(path)
     read_only -= writable
     writable |= {
@@ -160,36 +160,22 @@ def _find_repositories(
 ) -> list[Repository]:
     """Return the repositories that this conversation may use, in and around its folders."""
     searched = sorted({workspace, *roots} - {policy.temp, policy.cache})
-    depth, known = (
-        (_RESCAN_DEPTH, [repository.top for repository in previous.repositories])
-        if previous
-        else (_SEARCH_DEPTH, [])
-    )
-    nested = (
-        repository for root in searched for repository in repositories.find_nested(root, depth)
-    )
-    found = {
-        *filter(
-            None,
-            [
-                repositories.find_enclosing(workspace),
-                *map(repositories.find_at, (*searched, *known)),
-            ],
-        ),
-        *islice(nested, limits.REPOSITORIES + 1),
-    }
+    depth = _RESCAN_DEPTH if previous else _SEARCH_DEPTH
+    known = [repository.top for repository in previous.repositories] if previous else []
+    direct = [repositories.find_enclosing(workspace), *map(repositories.find_at, searched + known)]
+    nested = chain.from_iterable(repositories.find_nested(root, depth) for root in searched)
+    found = {*filter(None, direct), *islice(nested, limits.REPOSITORIES + 1)}
     if len(found) > limits.REPOSITORIES:
         raise LastwordError(
             f"{workspace} holds over {limits.REPOSITORIES} git repositories, which is more than "
             "the sandbox can protect. Choose a smaller folder as the workspace."
         )
-    visible = (repository for repository in found if not any(map(policy.hides, repository.folders)))
-    available = (
+    return [
         repository
-        for repository in visible
-        if not _belongs_to_another_conversation(repository, policy, workspace)
-    )
-    return sorted(available, key=lambda repository: repository.top)
+        for repository in sorted(found, key=lambda repository: repository.top)
+        if not any(map(policy.hides, repository.folders))
+        and not _belongs_to_another_conversation(repository, policy, workspace)
+    ]
 
 
 def _belongs_to_another_conversation(

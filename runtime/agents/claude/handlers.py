@@ -132,7 +132,8 @@ class RequestHandler:
 
     async def _call(self, namespace: str, params: Json, run: ClaudeRun | None) -> Json:
         """Carry out a call of `request_access`, or pass any other tool's call to the engine."""
-        id, arguments = params["_meta"]["claudecode/toolUseId"], params.get("arguments") or {}
+        id = params["_meta"]["claudecode/toolUseId"]
+        arguments = params.get("arguments") or {}
         if run and not run.is_over and namespace == tool_permissions.NAMESPACE:
             try:
                 return translate.tool_result(

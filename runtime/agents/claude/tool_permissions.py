@@ -187,7 +187,8 @@ class ToolGuard:
         if self._policy.mode == "off":
             return self._templates("claude.allowed")
         policy = self._policy
-        read, write = [*map(self._resolve, to_read)], [*map(self._resolve, to_write)]
+        read = [*map(self._resolve, to_read)]
+        write = [*map(self._resolve, to_write)]
         for path in filter(policy.hides, (*read, *write)):
             raise ToolDenied(self._templates("claude.hidden", path=path))
         access = await self._access()

@@ -28,10 +28,8 @@ def exact_match(title: str, details: cards.Details, scope: object, label: str) -
 
 def command(request: schema.CommandApprovalParams, params: ThreadParams) -> Approval:
     """Return the approval for a command, noting the checkout in which it commits, if any."""
-    approval, command_line = (
-        _command(request, params),
-        translate.command_line(request.get("command") or ""),
-    )
+    approval = _command(request, params)
+    command_line = _command_line(request)
     if not (commit := cards.GIT_COMMIT.search(command_line)):
         return approval
     elsewhere = _CHANGES_FOLDER.findall(command_line[: commit.end()])
@@ -47,7 +45,7 @@ def hosts(request: schema.CommandApprovalParams, params: ThreadParams) -> list[H
     requested = request.get("additionalPermissions") or {}
     if _is_remembered_widely(requested, params) or _wants_network(requested):
         return []
-    command_line = translate.command_line(request.get("command") or "")
+    command_line = _command_line(request)
     return cards.hosts_needed(
         command_line, _repository(command_line, request.get("cwd"), params), params.policy
     )
@@ -62,19 +60,22 @@ def reaches_outside(request: schema.CommandApprovalParams, params: ThreadParams)
     if request.get("additionalPermissions") or request.get("reason"):
         return False
     folder = Path(request.get("cwd") or params.workspace)
-    words = _PATH_OUTSIDE.findall(translate.command_line(request.get("command") or ""))
+    words = _PATH_OUTSIDE.findall(_command_line(request))
     paths = (folder / _HOME.sub(lambda _: str(params.policy.user_home), word) for word in words)
     real = (real_path(path) for path in (folder, *paths))
     return any(not (params.access.can_write(path) or path == Path(os.devnull)) for path in real)
 
 
+def _command_line(request: schema.CommandApprovalParams) -> str:
+    return translate.command_line(request.get("command") or "")
+
+
 def _command(request: schema.CommandApprovalParams, params: ThreadParams) -> Approval:
     """Build a command's card, and choose what "Allow for this conversation" would grant."""
-    requested, folder = request.get("additionalPermissions") or {}, request.get("cwd")
-    command_line, access = (
-        translate.command_line(request.get("command") or ""),
-        [*_describe_access(requested)],
-    )
+    requested = request.get("additionalPermissions") or {}
+    folder = request.get("cwd")
+    command_line = _command_line(request)
+    access = [*_describe_access(requested)]
     if network := request.get("networkApprovalContext"):
         access.append(f"network: {network['host']}")
     repository = None if network else _only_git(requested, params)
@@ -91,11 +92,9 @@ def _command(request: schema.CommandApprovalParams, params: ThreadParams) -> App
         cards.credentials_warning(params.policy, opened),
         ("Reason", request.get("reason")),
     ]
-    short, scope = (
-        cards.command_label(command_line),
-        [("Command", command_line), ("In", folder), ("Access", access)],
-    )
-    approval = exact_match(cards.RUN_TITLE, details, scope, f"{short} ({', '.join(access)})")
+    label = cards.command_label(command_line)
+    scope = [("Command", command_line), ("In", folder), ("Access", access)]
+    approval = exact_match(cards.RUN_TITLE, details, scope, f"{label} ({', '.join(access)})")
     if approval.grant.key in params.granted:
         return approval
     if paths := _only_reading(requested, params):
@@ -103,7 +102,7 @@ def _command(request: schema.CommandApprovalParams, params: ThreadParams) -> App
     if repository and repository.can_be_guarded():
         return _for_git(approval, repository, params, narrow=bool(narrow))
     if unbounded_git:
-        return _with_grant(approval, Grant(_unique_key("once"), f"{short} (once)"), "nothing more")
+        return _with_grant(approval, Grant(_unique_key("once"), f"{label} (once)"), "nothing more")
     return approval
 
 
@@ -113,14 +112,14 @@ def permissions(
     """Return the approval for the model's request for more access during the whole turn."""
     repository = _only_git(requested, params)
     narrow = repository if repository in params.access.guarded else None
-    reach = narrow.grant_label if narrow else ", ".join(_describe_access(requested))
+    description = narrow.grant_label if narrow else ", ".join(_describe_access(requested))
     opened = (path for _, path in _paths(requested))
     details = [
-        ("Access", reach),
+        ("Access", description),
         cards.credentials_warning(params.policy, opened),
         ("Reason", reason),
     ]
-    approval = exact_match("Allow this access for the turn?", details, requested, reach)
+    approval = exact_match("Allow this access for the turn?", details, requested, description)
     if approval.grant.key not in params.granted and repository and repository.can_be_guarded():
         return _for_git(approval, repository, params, narrow=bool(narrow))
     return approval

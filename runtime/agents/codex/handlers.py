@@ -106,7 +106,8 @@ async def _elicit(
     request: schema.ElicitationParams, approver: Approver, params: ThreadParams
 ) -> Json | None:
     """Fill in an MCP server's form by asking for each field. Return None to decline."""
-    server, schema = request["serverName"], request.get("requestedSchema") or {}
+    server = request["serverName"]
+    schema = request.get("requestedSchema") or {}
     if request["mode"] not in ("form", "url"):
         return None
     if not (fields := schema.get("properties")):
@@ -123,7 +124,8 @@ async def _elicit(
     for name, field in fields.items():
         label = " ".join(filter(None, [field.get("title") or name, field.get("description")]))
         text = escape_markdown(f"{server} asks: {request['message']}\n\n{label}")
-        choices, optional = _choices(field), name not in (schema.get("required") or ())
+        choices = _choices(field)
+        optional = name not in (schema.get("required") or ())
         question = Question(text, (*choices, _SKIP if optional else "Decline"), not choices)
         while (answer := await approver.ask(question)) not in (None, question.options[-1]):
             try:

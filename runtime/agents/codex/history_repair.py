@@ -34,12 +34,8 @@ async def candidates(
     """
     if (cause := error_source(error)) is ErrorSource.UNRELATED:
         return
-    before = (
-        ErrorSource.UNRELATED if has_responded else await _previous_error_source(threads, thread)
-    )
-    repeated = (
-        before not in (ErrorSource.UNRELATED, ErrorSource.POSSIBLY_CONTENT) or before is cause
-    )
+    repeated = not has_responded and await _failed_before(threads, thread, cause)
+    # A server error may pass, and Codex compacts a full context itself, so wait for a repeat.
     if cause in (ErrorSource.POSSIBLY_CONTENT, ErrorSource.SIZE) and not repeated:
         return
     if not line and cause is ErrorSource.CONTENT:
@@ -69,13 +65,18 @@ async def without_previous_model(
     yield await threads.open(setup, await threads.history(thread), thread.seed)
 
 
-async def _previous_error_source(threads: ThreadLoader, thread: CodexThread) -> ErrorSource:
-    """Return what caused the turn before the last to fail. Codex stores each turn's error."""
+async def _failed_before(threads: ThreadLoader, thread: CodexThread, cause: ErrorSource) -> bool:
+    """Return whether the previous turn also failed, on its content or with this same cause.
+
+    Codex stores each turn's error, so this holds across a restart.
+    """
     params = {"threadId": thread.id, "limit": 2, "sortDirection": "desc", "itemsView": "notLoaded"}
     turns = (await threads.server.rpc.call(methods.TURNS_LIST, params))["data"]
-    return (
-        error_source(error) if turns[1:] and (error := turns[1]["error"]) else ErrorSource.UNRELATED
-    )
+    if len(turns) < 2 or not (error := turns[1]["error"]):
+        return False
+    previous = error_source(error)
+    is_certain = previous not in (ErrorSource.UNRELATED, ErrorSource.POSSIBLY_CONTENT)
+    return is_certain or previous is cause
 
 
 def _reduced_histories(
@@ -92,9 +93,8 @@ def _reduced_histories(
         if len(without_images) - len(results) > 1 and cause is not ErrorSource.MEDIA:
             yield "mended_messages", CodexHistory(answered + results)
     text_only = [_without_images(item, placeholder) for item in past.items]
-    if (
-        plain := [item for item in text_only if item["type"] != "reasoning"]
-    ) != answered + without_images:
+    plain = [item for item in text_only if item["type"] != "reasoning"]
+    if plain != answered + without_images:
         # A call that has its id is refused without the reasoning that came with it.
         yield "mended_parts", replace(past, items=[item | {"id": None} for item in plain])
 

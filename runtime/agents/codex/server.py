@@ -225,7 +225,8 @@ class AppServer:
         fresh model list may move the thread to another default.
         """
         if not model:
-            model, effort = self.config.get("model"), self.config.get("model_reasoning_effort")
+            model = self.config.get("model")
+            effort = self.config.get("model_reasoning_effort")
         if model and effort:
             return model, effort
         found = _find(await self.models(), model)

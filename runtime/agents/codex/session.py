@@ -1,4 +1,8 @@
-"""Routes Codex's messages for one conversation, so that a run sees only its own turn."""
+"""Routes Codex's messages for one conversation, so that a run sees only its own turn.
+
+A sub-agent works in a thread and turns of its own. The "root" of any turn is the top-level turn
+that caused it, which is how a sub-agent's work is traced to a run.
+"""
 
 import asyncio
 import logging
@@ -64,8 +68,9 @@ class CodexSession:
         self._charging: set[asyncio.Task[None]] = set()
         self._run: BoundRun | None = None
         self._last_run = ""
-        self._turn = 0
+        self._turn = 0  # The id of the latest Lastword turn.
         self._roots: set[str] = set()  # The Codex turns of that Lastword turn.
+        # While a turn is being started, messages wait here.
         self._buffered: list[tuple[CodexThread, methods.Message]] | None = None
 
     def roots_of(self, start: Start) -> set[str]:
@@ -118,15 +123,13 @@ class CodexSession:
     def threads(self, server: AppServer) -> ThreadLoader:
         """Return a loader whose threads send their messages to this session."""
         if server is not self._server:
-            self._server, self._background = (
-                server,
-                BackgroundTerminals(self._conversation, self._reports),
-            )
+            self._server = server
+            self._background = BackgroundTerminals(self._conversation, self._reports)
         return ThreadLoader(server, self._on_message, self.codex.templates, self.codex.clock)
 
-    def busy(self, thread: str | None) -> bool:
+    def busy(self, thread_id: str | None) -> bool:
         """Return whether a thread or one of its sub-agents has work under way."""
-        loaded = self._server.threads.get(thread or "") if self._server else None
+        loaded = self._server.threads.get(thread_id or "") if self._server else None
         family = (thread for thread in self._threads() if loaded and thread.params is loaded.params)
         return any(thread.active or self._background.holds(thread) for thread in family)
 

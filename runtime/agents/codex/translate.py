@@ -49,7 +49,8 @@ def step(item: schema.ThreadItem, *, finished: bool) -> WorkStep | None:
     match item["type"]:
         case "commandExecution":
             kind, text = "command", command_line(item["command"])
-            exit_code, output = item["exitCode"], output_tail(item["aggregatedOutput"] or "")
+            exit_code = item["exitCode"]
+            output = output_tail(item["aggregatedOutput"] or "")
         case "fileChange":
             kind, text = "file_change", ", ".join(change["path"] for change in item["changes"])
         case "mcpToolCall":

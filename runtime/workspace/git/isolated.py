@@ -175,7 +175,8 @@ class IsolatedGit:
         # This script is the only program that git can find. It makes a git that is started in a
         # submodule use the shadow too.
         (script := self.folder / "bin" / "git").parent.mkdir()
-        shadow, program = shlex.quote(str(self.folder)), shlex.quote(self._program)
+        shadow = shlex.quote(str(self.folder))
+        program = shlex.quote(self._program)
         script.write_bytes(os.fsencode(f'#!/bin/sh\nGIT_COMMON_DIR={shadow} exec {program} "$@"\n'))
         script.chmod(0o700)
 

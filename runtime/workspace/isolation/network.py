@@ -63,7 +63,8 @@ class CommandNetwork:
 
     def prepare(self, policy: Policy, setup: Setup, bwrap: str) -> None:
         """Write the conversation's scripts, unless they are up to date. Raises `LastwordError`."""
-        scripts, hosts = self.scripts(policy, setup), self.hosts(policy, setup)
+        scripts = self.scripts(policy, setup)
+        hosts = self.hosts(policy, setup)
         if not is_isolated(policy) or (hosts.ticket in self._tickets and scripts.exist):
             return
         links = (*policy.toolchains, *policy.git_settings) if self._mount_links else ()
@@ -94,7 +95,8 @@ class CommandNetwork:
             return self._socket
         path = folder / f"{self._agent}-{os.getpid()}.sock"
         path.unlink(missing_ok=True)
-        listener, descriptor = socket.socket(socket.AF_UNIX), os.open(folder, os.O_PATH)
+        listener = socket.socket(socket.AF_UNIX)
+        descriptor = os.open(folder, os.O_PATH)
         try:
             listener.bind(f"/proc/self/fd/{descriptor}/{path.name}")  # Its path may be too long.
         finally:
