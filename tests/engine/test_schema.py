@@ -1,4 +1,4 @@
-"""The migrations, and databases that this release must leave alone."""
+"""The migrations match the models, and an unusable database is left untouched."""
 
 import shutil
 import sqlite3
@@ -29,12 +29,12 @@ def engine(path):
 
 
 def has_a_model(name, *_):
-    """No model can describe an FTS5 table or a trigger. The tests of search try those."""
+    """No model can describe an FTS5 table or a trigger. The search tests cover those."""
     return not (name or "").startswith("search_") or name == "search_queue"
 
 
 def unseen_by_alembic(path):
-    """Its comparison passes over AUTOINCREMENT and the conditions of partial indexes."""
+    """Return what Alembic does not compare: AUTOINCREMENT and the conditions of partial indexes."""
     with closing(sqlite3.connect(path)) as db:
         rows = db.execute("SELECT name, type, sql FROM sqlite_master WHERE sql IS NOT NULL")
         return {
@@ -54,9 +54,9 @@ def test_models_and_migrations_agree(migrated, tmp_path):
     assert unseen_by_alembic(migrated) == unseen_by_alembic(tmp_path / "models.db")
 
 
-def test_the_quick_check_knows_the_revisions_that_alembic_does(migrated):
+def test_revisions_read_from_file_names_match_alembics(migrated):
     scripts = ScriptDirectory(str(files("lastword.migrations"))).walk_revisions()
-    assert schema.revisions() == [each.revision for each in scripts][::-1]
+    assert schema.revisions() == [script.revision for script in scripts][::-1]
     assert schema.check(migrated)
 
 
@@ -84,7 +84,7 @@ async def test_a_newer_database_is_refused_and_left_untouched(migrated, tmp_path
         assert stage.telegram.calls == []
 
 
-def test_a_file_that_is_not_ours_is_refused_and_left_untouched(tmp_path):
+def test_a_file_that_is_not_a_lastword_database_is_refused_and_left_untouched(tmp_path):
     text, foreign = tmp_path / "text.db", tmp_path / "foreign.db"
     text.write_text("Not a database, but long enough to have been one's header.\n" * 5)
     with closing(sqlite3.connect(foreign)) as db:

@@ -1,4 +1,4 @@
-"""The store on a real database: what it keeps, and what it survives."""
+"""The store saves and recovers its state on a real database, and survives damage and bugs."""
 
 import asyncio
 import sqlite3
@@ -77,7 +77,7 @@ async def leave_work(path):
         await store.commit()
 
 
-async def test_a_restart_finds_all_as_it_was_left(path):
+async def test_a_restart_recovers_everything_that_was_stored(path):
     photo = Attachment(Media.IMAGE, "ref", "किराया.png", size=3)
     inbound = message(person="chat:1", edited=True, attachments=(photo,), meta={"a": "b"})
     conversation = ConversationState(
@@ -111,7 +111,7 @@ async def test_a_restart_finds_all_as_it_was_left(path):
         assert (turn.agent, turn.workspace) == ("one", Path("/site"))
         assert (turn.reminders, turn.recoveries, turn.deliveries) == (2, 3, sends)
         assert (found.unsent, found.conversations) == (sends[1:], [conversation])
-        assert [each.inbound for each in found.items] == [replace(inbound, workspace="/site")]
+        assert [item.inbound for item in found.items] == [replace(inbound, workspace="/site")]
     assert sql(path, "SELECT dropped FROM inbox") == [(None,), ("its sender was removed",)]
 
 
@@ -134,7 +134,9 @@ async def test_a_restart_finds_all_as_it_was_left(path):
         ("memos", "value = '{'", (2, 2, 2, 1)),
     ],
 )
-async def test_a_row_that_makes_no_sense_holds_up_no_other(path, caplog, table, change, left):
+async def test_a_damaged_row_does_not_stop_the_others_from_loading(
+    path, caplog, table, change, left
+):
     await leave_work(path)
     sql(path, f"UPDATE {table} SET {change} WHERE rowid = 1")
     async with opened(path) as (store, found):
@@ -146,7 +148,7 @@ async def test_a_row_that_makes_no_sense_holds_up_no_other(path, caplog, table, 
         assert item.inbound.key == "c"
 
 
-async def test_a_job_with_a_bug_is_logged_and_the_others_are_committed(path, caplog):
+async def test_a_write_with_a_bug_is_logged_and_the_rest_of_its_batch_is_committed(path, caplog):
     def half_done(db):
         driver(db).execute("DELETE FROM memos")
         raise ZeroDivisionError
@@ -166,7 +168,7 @@ async def test_a_job_with_a_bug_is_logged_and_the_others_are_committed(path, cap
     assert "in half_done" in caplog.text and "NOT NULL" in caplog.text
 
 
-async def test_nobody_waits_for_ever_on_a_database_that_is_beyond_repair(path):
+async def test_a_fatal_database_error_fails_every_waiting_call(path):
     async with opened(path) as (store, _):
         await store.writer.call(lambda db: driver(db).execute("PRAGMA query_only = ON"))
         for waiting in (store.accept([message()], 0), store.commit(), store.writer.ended):
@@ -174,7 +176,7 @@ async def test_nobody_waits_for_ever_on_a_database_that_is_beyond_repair(path):
                 await waiting
 
 
-async def test_commits_reach_the_disk_itself(path):
+async def test_commits_are_fully_synced_to_disk(path):
     def pragmas(db):
         return [driver(db).execute(f"PRAGMA {n}").fetchone() for n in ("synchronous", "fullfsync")]
 
@@ -188,7 +190,7 @@ async def test_several_databases_are_set_up_at_once_in_one_process(tmp_path):
     assert all(map(schema.check, paths))
 
 
-def test_an_application_keeps_its_own_tables_and_pays_only_for_what_it_uses(path):
+def test_importing_lastword_leaves_an_applications_tables_and_imports_alone(path):
     code = f"""
 import pathlib, sys, lastword, lastword.cli
 assert "sqlalchemy" not in sys.modules

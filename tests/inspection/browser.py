@@ -29,7 +29,7 @@ async def listed(page):
     """The ids of the turns in the list."""
     await page.wait_for_load_state()
     rows = await page.locator(".turns li").evaluate_all("rows => rows.map(row => row.id)")
-    return [int(each.removeprefix("turn-")) for each in rows if each.startswith("turn-")]
+    return [int(row.removeprefix("turn-")) for row in rows if row.startswith("turn-")]
 
 
 async def follow(page, link):

@@ -33,9 +33,9 @@ class Records:
         return self.sql(query, *values)[0][0]
 
     def bot(self):
-        """Holds the bell, as a running bot does, until the result is closed."""
-        os.mkfifo(bell := Home(self.path.parent).wakeup_fifo)
-        return os.fdopen(os.open(bell, os.O_RDWR), "rb")
+        """Make it look as if a bot is running, until the returned file is closed."""
+        os.mkfifo(fifo := Home(self.path.parent).wakeup_fifo)
+        return os.fdopen(os.open(fifo, os.O_RDWR), "rb")
 
     def ago(self, seconds):
         return to_timestamp(self.now - seconds)
@@ -70,7 +70,7 @@ class Records:
         self.event(turn, "send.attempt", age=age, **data)
 
     def turn(self, asked="hello", said="hi", *, outcome="answered", age=60, took=2, **row):
-        """With its input and its last word. `outcome=None` leaves it open."""
+        """Write a turn with its input and its last word. `outcome=None` leaves it open."""
         details = row.pop("details", {})
         ended = self.ago(age - took) if outcome else None
         usual = {"conversation": CHAT, "delivery": "message_tool_only", "model": "gpt-test"}

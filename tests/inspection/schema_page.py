@@ -20,7 +20,7 @@ _TYPES = {"VARCHAR": "text", "INTEGER": "integer", "BOOLEAN": "0 or 1", "JSON": 
 
 def generated():
     lines = []
-    for model in (each for each in vars(tables).values() if hasattr(each, "__table__")):
+    for model in (value for value in vars(tables).values() if hasattr(value, "__table__")):
         table = model.__table__
         lines += ["", f"## {table.name}", "", model.__doc__, ""]
         lines += ["| Column | Type | Meaning |", "|---|---|---|"]

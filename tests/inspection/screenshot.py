@@ -32,7 +32,7 @@ async def play(stage):
         together(final(ANSWER), tokens(8600, 90, cached=8300)),
     ]
     (stage.workspace / "backup.log").write_text("tar: No space left on device\n")
-    stage.model.will(*(each for pair in zip(gates, steps, strict=True) for each in pair))
+    stage.model.will(*(step for pair in zip(gates, steps, strict=True) for step in pair))
     stage.telegram.fail(flood_wait(3), lost_response(), text="The disk is full")
     await stage.spawn("run")
     ann = stage.telegram.person()

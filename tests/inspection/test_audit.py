@@ -1,3 +1,5 @@
+"""`lastword audit` finds each violation, and accepts what is only slow."""
+
 import json
 
 import pytest
@@ -12,7 +14,7 @@ def findings(records):
     return [str(finding) for finding in audit(records.path, records.now).findings]
 
 
-def test_a_kept_promise_has_no_findings(records, lastword):
+def test_a_healthy_database_has_no_findings(records, lastword):
     for outcome in ("answered", "silent", "stopped", "failed", "failed", None):
         records.turn(outcome=outcome)
     records.sql("UPDATE deliveries SET state = 'failed' WHERE turn_id = 5")
@@ -50,7 +52,7 @@ def test_a_kept_promise_has_no_findings(records, lastword):
         ("""UPDATE deliveries SET details = '{"buttons": [{}]}'""", "turn 2 ended as failed with"),
     ],
 )
-def test_a_doctored_database_is_caught(records, lastword, doctoring, finding):
+def test_each_kind_of_broken_row_is_a_finding(records, lastword, doctoring, finding):
     records.turn(age=2 * DAY)
     records.turn(age=2 * DAY, outcome="failed")
     assert findings(records) == []
@@ -66,7 +68,7 @@ def test_messages_refused_at_the_limit_count_as_notices(records, lastword):
     assert lastword("audit").startswith("4 inputs: 3 ended in a notice, 1 answered.")
 
 
-def test_it_says_why_input_got_no_last_word(records, lastword):
+def test_the_audit_says_why_input_got_no_last_word(records, lastword):
     turn = records.turn(outcome="stopped", age=2 * DAY)
     records.sql("DELETE FROM deliveries")
     records.input(settled_at=records.ago(2 * DAY))
@@ -96,7 +98,9 @@ def test_it_says_why_input_got_no_last_word(records, lastword):
         ("never_left", {}, False),
     ],
 )
-def test_a_part_that_may_have_shown_needs_its_mark(records, first, again, found):
+def test_an_unmarked_repeat_of_a_part_that_may_have_arrived_is_a_finding(
+    records, first, again, found
+):
     turn = records.turn()
     progress, final = records.send(turn_id=turn, intent="progress"), 1
     records.attempt(turn, progress, first, part=1, digest="same")
@@ -155,7 +159,7 @@ def test_a_send_that_is_being_retried_is_in_flight_for_a_day(records):
     ]
 
 
-def test_a_send_that_was_never_tried_is_stuck_unless_its_place_has_just_come(records):
+def test_an_untried_send_is_stuck_unless_it_has_just_reached_the_front_of_the_queue(records):
     records.send(age=2 * HOUR, intent="notice", settled_at=records.ago(1))
     records.send(age=2 * HOUR, intent="notice", state="pending")
     assert findings(records) == []
@@ -163,7 +167,7 @@ def test_a_send_that_was_never_tried_is_stuck_unless_its_place_has_just_come(rec
     assert "send 2 to telegram:1001 has not been tried" in findings(records)[0]
 
 
-def test_since_leaves_out_what_was_over_but_not_what_is_still_owed(records, lastword):
+def test_since_leaves_out_finished_work_but_not_unfinished_work(records, lastword):
     records.input(age=9 * DAY, settled_at=records.ago(9 * DAY))
     records.turn(age=8 * DAY)
     records.turn()

@@ -149,7 +149,9 @@ async def test_a_backup_taken_mid_turn_restores_and_the_turn_is_answered(chat, t
 
 
 @pytest.mark.parametrize("by_hand", [False, True])
-async def test_what_was_sent_since_is_marked_and_new_input_is_seen(chat, tmp_path, by_hand):
+async def test_after_a_restore_possible_repeats_are_marked_and_new_input_is_answered(
+    chat, tmp_path, by_hand
+):
     asked = await held_final(chat, final("The answer."), final("Red."), final("Green."))
     run(chat, "backup", copy := tmp_path / "copy.db")
     chat.clock.resume()
@@ -200,7 +202,7 @@ async def test_a_full_backup_carries_the_bot_to_new_folders(chat, tmp_path):
     assert any("4242" in result for result in chat.model.last.results)
 
 
-def test_what_is_replaced_is_kept_and_a_thread_that_went_on_stays(records, lastword, tmp_path):
+def test_a_restore_keeps_the_replaced_files_and_any_newer_thread(records, lastword, tmp_path):
     home, thread = Home(records.path.parent), tmp_path / THREAD
     records.turn("before")
     records.insert("conversations", id="telegram:1001", thread="a" * 36)

@@ -1,3 +1,5 @@
+"""`lastword turns` and `lastword stats` filter, format and report errors correctly."""
+
 import json
 import os
 import re
@@ -56,7 +58,7 @@ def test_turns_are_filtered(records, lastword):
         ("--outcome", "good", "answered"),
     ],
 )
-def test_a_bad_filter_says_what_would_do(lastword, option, value, hint):
+def test_a_bad_filter_is_refused_with_the_valid_forms(lastword, option, value, hint):
     assert hint in lastword("turns", option, value, exit_code=2)
 
 
@@ -66,7 +68,7 @@ def test_follow_reports_each_opening_and_ending_once(records):
     answered = History(records.path).follow(Filter(outcome="answered"))
 
     def step(steps):
-        return [(each.turn.id, each.turn.outcome) for each in next(steps)]
+        return [(summary.turn.id, summary.turn.outcome) for summary in next(steps)]
 
     assert (step(everything), step(answered)) == ([(1, None)], [])
     assert (step(everything), step(answered)) == ([], [])
@@ -131,7 +133,7 @@ def test_reading_neither_waits_for_a_writer_nor_writes(records, lastword):
 
 
 @pytest.mark.parametrize("turn", [7, 10**30])
-def test_an_unknown_id_is_one_line(lastword, turn):
+def test_an_unknown_id_gives_a_one_line_error(lastword, turn):
     with pytest.raises(LastwordError, match=rf"^There is no turn {turn}\. .*them\.$"):
         lastword("turns", "show", turn)
 
@@ -149,7 +151,7 @@ def test_an_unknown_id_is_one_line(lastword, turn):
         (lambda records: overwrite(records, b"CREATE TABLE", b"CREATE \xff"), "malformed.*restore"),
     ],
 )
-def test_an_unusable_database_is_one_line(records, lastword, damage, cause):
+def test_an_unusable_database_gives_a_one_line_error(records, lastword, damage, cause):
     damage(records)
     existed = records.path.exists()
     for command in [*READERS, ["prune", "--older-than", "1d"]]:
@@ -159,7 +161,7 @@ def test_an_unusable_database_is_one_line(records, lastword, damage, cause):
     assert records.path.exists() == existed
 
 
-def test_rubbish_inside_a_value_is_named_as_damage(records, lastword):
+def test_a_corrupt_value_is_reported_as_damage(records, lastword):
     records.turn()
     records.sql("UPDATE turns SET started_at = 'rubbish'")
     for command in (["turns"], ["turns", "show", 1]):

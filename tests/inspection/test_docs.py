@@ -1,3 +1,5 @@
+"""The table reference and the inspection guide match the code."""
+
 import re
 import tomllib
 

@@ -1,3 +1,5 @@
+"""Reading the database does not get slower as the history grows."""
+
 import sqlite3
 import time
 

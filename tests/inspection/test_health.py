@@ -1,3 +1,5 @@
+"""The /healthz and /metrics routes report the bot's state."""
+
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
@@ -34,7 +36,7 @@ async def scrape(client):
     }
 
 
-async def test_health_names_the_failing_part_and_gives_reasons_only_for_the_token(client, parts):
+async def test_health_names_the_failing_part_and_gives_reasons_only_with_the_token(client, parts):
     assert (await client.get("/healthz")).status == 200
 
     parts["outbox"] = "telegram:1001 is stuck"
@@ -82,6 +84,6 @@ async def test_an_unreadable_database_shows_as_an_unhealthy_store(client, record
     assert (metrics["healthy", "store"], metrics["turns_total", "answered"]) == (1, 1)
 
 
-async def test_the_scheme_may_be_in_any_case(client):
+async def test_the_authorization_scheme_is_case_insensitive(client):
     offered = {"Authorization": BEARER["Authorization"].replace("Bearer", "bearer")}
     assert (await client.get("/metrics", headers=offered)).status == 200

@@ -1,6 +1,5 @@
-"""The readers and the docs' examples, on what the real bot and the real Codex wrote."""
+"""The reports and the docs' examples work on a database that the real bot and Codex wrote."""
 
-import asyncio
 import re
 import shlex
 from unittest.mock import ANY
@@ -24,6 +23,7 @@ from lastword.testing import (
     skip,
 )
 from tests.doc_examples import examples
+from tests.polling import eventually
 
 
 def timeless(text):
@@ -90,7 +90,7 @@ async def test_the_queries_in_the_docs_answer_their_questions(chat):
     await chat.settle()
 
 
-async def test_each_way_of_ending_has_its_sentence_and_passes_the_audit(chat):
+async def test_each_turn_outcome_is_summarized_and_passes_the_audit(chat):
     def story(turn):
         return History(chat.home.database).turn_detail(turn.id)
 
@@ -142,6 +142,9 @@ async def test_the_running_bot_serves_its_health_and_its_metrics(chat):
         metrics = (await (await client.get("/metrics")).text()).splitlines()
         assert 'lastword_turns_total{outcome="answered"} 1.0' in metrics
         assert "lastword_send_attempts_total 3.0" in metrics
-        async with chat.telegram.outage(), asyncio.timeout(chat.patience_s):
-            while await failing() != (503, ["intake"]):
-                await asyncio.sleep(0.02)
+
+        async def reports_the_outage():
+            return await failing() == (503, ["intake"])
+
+        async with chat.telegram.outage():
+            await eventually(reports_the_outage)

@@ -1,3 +1,5 @@
+"""The full-text search finds every turn, before and after it is indexed."""
+
 import json
 import sqlite3
 from contextlib import closing
@@ -25,7 +27,7 @@ def index(records):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("indexed", [False, True])
-def test_all_that_was_said_is_found(records, lastword, indexed):
+def test_search_finds_text_in_every_field(records, lastword, indexed):
     voice = {"name": "voice.ogg", "transcript": "Позвони бухгалтеру"}
     records.turn("", details={"attachments": [{"name": "Q3 budget.xlsx"}, voice]}, age=99)
     records.turn("Why did the nightly backup fail?", "磁盘已满", age=98)
@@ -71,7 +73,7 @@ def test_all_that_was_said_is_found(records, lastword, indexed):
     assert "give a word" in lastword("search", " ", exit_code=2)
 
 
-def test_what_changes_after_it_was_indexed_is_found_once(records, lastword):
+def test_an_entry_that_changes_after_indexing_is_found_once(records, lastword):
     turn = records.turn("deploy")
     index(records)
     records.send("a late word", turn_id=turn)
@@ -80,12 +82,12 @@ def test_what_changes_after_it_was_indexed_is_found_once(records, lastword):
     assert found(lastword, "deploy") == found(lastword, "late") == [1]
 
 
-def test_follow_searches_too(records):
+def test_follow_applies_the_search_filter(records):
     steps = History(records.path).follow(Filter(search="ploy"))
     assert next(steps) == []
     records.turn("lunch")
     records.turn("Deploy")
-    assert [each.turn.id for each in next(steps)] == [2]
+    assert [summary.turn.id for summary in next(steps)] == [2]
 
 
 def test_the_index_survives_a_backup_and_keeps_nothing_that_was_pruned(records, lastword, tmp_path):
@@ -105,7 +107,7 @@ def test_the_index_survives_a_backup_and_keeps_nothing_that_was_pruned(records, 
     records.sql("INSERT INTO search_index (search_index) VALUES ('integrity-check')")
 
 
-async def test_the_running_bot_indexes_what_has_ended(chat):
+async def test_the_running_bot_indexes_finished_turns(chat):
     chat.use_fake_agent()
     chat.model.will(final("The disk is full."))
     await chat.send("Why?")

@@ -1,3 +1,5 @@
+"""The inspection page's server checks each request and explains its errors."""
+
 import asyncio
 import os
 import re
@@ -38,7 +40,7 @@ async def test_only_a_loopback_host_header_is_answered(link, get):
     assert {host: (await get(link, Host=host))[0] for host in hosts} == hosts
 
 
-async def test_every_response_has_the_policy_and_nothing_can_be_posted(link, get):
+async def test_every_response_has_a_content_security_policy_and_post_is_refused(link, get):
     for url in (link, f"{link}static/live.js", f"{link}turns/1", str(URL(link).origin())):
         headers = (await get(url))[2]
         assert headers["Content-Security-Policy"].startswith("default-src 'none';")
@@ -62,19 +64,19 @@ async def test_every_response_has_the_policy_and_nothing_can_be_posted(link, get
         ("stats?days=0", 400, "is a whole number from 1 to 366."),
     ],
 )
-async def test_what_cannot_be_shown_is_explained(link, get, path, status, words):
+async def test_a_bad_request_gets_a_page_that_explains_it(link, get, path, status, words):
     got, text, _ = await get(link + path)
     assert got == status and words in text
 
 
-async def test_a_database_that_has_gone_is_explained(records, link, get):
+async def test_a_missing_database_gets_a_page_that_explains_it(records, link, get):
     records.path.unlink()
     for path in ("", "turns/1", "stats"):
         status, text, _ = await get(link + path)
         assert status == 503 and str(records.path) in text
 
 
-async def test_a_port_in_use_is_one_line(records, link):
+async def test_a_port_in_use_gives_a_one_line_error(records, link):
     port = URL(link).port
     with pytest.raises(LastwordError, match=rf"^Cannot listen on .*:{port}: address already"):
         async with serving(records.path, port):

@@ -8,7 +8,7 @@ from tests.cli.conftest import stage  # noqa: F401
 def team(chat):
     """Ann is the owner, Bob a member, and Gus and Gil are guests."""
     _, _, *guests = map(chat.user, ("Ann", "Bob", "Gus", "Gil"))
-    chat.configure(access={"guests": [f"telegram:{each.id}" for each in guests]})
+    chat.configure(access={"guests": [f"telegram:{guest.id}" for guest in guests]})
     return chat
 
 

@@ -5,7 +5,7 @@ from lastword.testing.chat import User
 
 
 def outsider(chat, id=7001, name="Nia", *, group=None):
-    """One whom config.toml does not list."""
+    """Return a user whom config.toml does not list."""
     return User(chat, chat.telegram.person(id, name, group=group))
 
 
@@ -19,7 +19,7 @@ async def invite(chat, role=""):
 
 
 async def answers(chat, person):
-    """Whether the bot hears them there."""
+    """Return whether the bot replies to this person in their chat."""
     before = len(person.texts)
     await person.send("/status@lastword_bot")
     return len(person.texts) > before

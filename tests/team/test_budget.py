@@ -1,4 +1,4 @@
-"""Tokens by person, and `access.tokens_per_day`."""
+"""Tokens are counted for each person, and `access.tokens_per_day` limits them."""
 
 import pytest
 
@@ -14,7 +14,7 @@ def limited(chat, bot):
     chat.clock.advance(DAY - chat.clock.now() % DAY + 60)  # so that no test meets midnight
 
 
-async def test_one_past_the_limit_is_told_when_it_resets_and_the_others_go_on(chat):
+async def test_a_person_over_the_limit_is_told_when_it_resets_and_others_are_unaffected(chat):
     bob, cy = chat.user("Bob"), chat.user("Cy")
     chat.model.will(costing(1200, progress("Looking")), final("Finished."))
     await bob.send("Work")
@@ -38,7 +38,7 @@ async def test_a_turn_ends_at_twice_the_limit(chat):
     assert 2000 <= turn.input_tokens <= 2800
 
 
-async def test_a_job_counts_against_who_asked_and_is_refused_once(chat):
+async def test_a_job_is_charged_to_its_creator_and_is_refused_once(chat):
     bob = chat.user("Bob", group=True)
     chat.model.will(schedule("Check", cron="0 * * * *"), final("Noted."), costing(1500))
     await bob.send("@lastword_bot check hourly")
@@ -51,7 +51,7 @@ async def test_a_job_counts_against_who_asked_and_is_refused_once(chat):
     assert (noted, done) == ("Noted.", "Done.") and "Bob (telegram:1002) has used" in refusal
 
 
-async def test_usage_shows_an_owner_everyone_and_the_others_themselves(chat):
+async def test_usage_shows_everyone_to_an_owner_and_only_their_own_to_others(chat):
     bob, cy = chat.user("Bob"), chat.user("Cy")
     chat.model.will(costing(600), costing(400, cached=300), costing(50))
     await bob.send("Yesterday")

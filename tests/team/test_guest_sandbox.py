@@ -19,7 +19,7 @@ def attempt(chat):
 
 def reach(chat):
     """What the last attempt could write, and whether it saw the variable that is passed on."""
-    result = next(each for each in reversed(chat.model.last.results) if "stage=" in each)
+    result = next(text for text in reversed(chat.model.last.results) if "stage=" in text)
     return len(re.findall("wrote ", result)), "stage=blue" in result
 
 
@@ -49,7 +49,7 @@ async def test_a_guest_only_reads_and_the_next_member_has_all_rights_back(team, 
         team.model.will(attempt(team), final("Tried."))
         await person.send("@lastword_bot try")
         assert reach(team) == expected
-    assert len({each.thread for each in team.model.requests}) == 1
+    assert len({request.thread for request in team.model.requests}) == 1
 
     count = team.model.count
     team.model.will(hang(), attempt(team), final("Tried again."))
@@ -78,7 +78,7 @@ async def test_a_rule_that_codex_has_saved_allows_a_guest_nothing(team, sandbox)
     asked = gus.post("@lastword_bot try")
     await bob.press("Allow")
     await team.turn_of(asked)
-    assert [each.name for each in team.workspace.glob("*.txt")] == ["4.txt"]
+    assert [path.name for path in team.workspace.glob("*.txt")] == ["4.txt"]
 
 
 async def test_a_guest_can_neither_type_into_a_members_command_nor_end_it(team):
@@ -97,7 +97,7 @@ async def test_a_guest_can_neither_type_into_a_members_command_nor_end_it(team):
 
     team.model.will(shell("touch back.txt"), final("Back."))
     await bob.send("@lastword_bot write")
-    assert [each.name for each in team.workspace.glob("[bt]*")] == ["back.txt"]
+    assert [path.name for path in team.workspace.glob("[bt]*")] == ["back.txt"]
     await bob.send("/stop@lastword_bot")
     assert "in the background" in bob.texts[-1]
 

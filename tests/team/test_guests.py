@@ -1,4 +1,4 @@
-"""A guest's approvals, and what keeps their turn apart from the others'."""
+"""A guest needs other people's approvals, and their turns are kept apart from others'."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from tests.api.helpers import Rooms
 pytestmark = pytest.mark.usefixtures("bot")
 
 
-async def test_from_a_private_chat_the_owner_is_asked_each_time(team):
+async def test_every_approval_from_a_guests_private_chat_goes_to_the_owner(team):
     gus = team.user("Gus")
     team.model.will(shell("make", ask="Build"), shell("make", ask="Build"), final("Done."))
     asked = gus.post("Build it")
@@ -18,14 +18,14 @@ async def test_from_a_private_chat_the_owner_is_asked_each_time(team):
         await gus.receives("I have asked")
         await team.owner.press(label, request)
     await team.turn_of(asked)
-    assert "telegram:1001" in gus.texts[0] and not any(each.buttons for each in gus.messages)
+    assert "telegram:1001" in gus.texts[0] and not any(message.buttons for message in gus.messages)
     rows = team.rows("SELECT * FROM approvals")
-    assert [each.verdict for each in rows] == ["once", "denied"]
-    people = {(each.conversation, each.asked_by, each.decided_by) for each in rows}
+    assert [row.verdict for row in rows] == ["once", "denied"]
+    people = {(row.conversation, row.asked_by, row.decided_by) for row in rows}
     assert people == {("telegram:1003", "telegram:1003", "telegram:1001")}
 
 
-async def test_in_a_group_a_member_decides_and_their_grant_is_not_the_guests(team):
+async def test_in_a_group_a_member_approves_and_their_grants_do_not_cover_the_guest(team):
     bob, gus = team.user("Bob", group=True), team.user("Gus", group=True)
     team.model.will(*[shell("make", ask="Build"), final("Done.")] * 2)
     asked = bob.post("@lastword_bot build")
@@ -61,10 +61,10 @@ async def test_a_guest_on_a_channel_without_buttons_cannot_type_their_own_approv
     await rooms.say("1")
     await team.press("Deny")
     await team.settle()
-    assert [each.verdict for each in team.rows("SELECT verdict FROM approvals")] == ["denied"]
+    assert [row.verdict for row in team.rows("SELECT verdict FROM approvals")] == ["denied"]
 
 
-async def test_a_guests_job_is_confirmed_by_the_owner_and_stays_the_guests(team):
+async def test_a_guests_job_needs_the_owners_approval_and_keeps_a_guests_rights(team):
     gus = team.user("Gus")
     team.model.will(schedule("Tea", in_s=600), final("Noted."))
     event = await gus.post_event("Remind him")
@@ -86,7 +86,7 @@ async def test_a_guests_turn_is_shared_with_nobody(team, first, second):
     (late := team.user(second, group=True)).post("@lastword_bot two")
     await late.send("/status@lastword_bot")
     gate.open()
-    assert [len(each.inputs) for each in await team.settle()] == [1, 1]
+    assert [len(turn.inputs) for turn in await team.settle()] == [1, 1]
 
 
 async def test_a_guest_cannot_write_to_another_chat(team):

@@ -1,4 +1,4 @@
-"""/invite, /people and /allow."""
+"""Owners admit and remove people and groups with /invite, /people and /allow."""
 
 import pytest
 
@@ -13,7 +13,7 @@ OTHER_GROUP = -1001000000002
 
 
 @pytest.mark.parametrize(("word", "role"), [("", "member"), ("guest", "guest")])
-async def test_a_link_lets_one_person_in_for_good(chat, word, role, caplog):
+async def test_an_invitation_admits_one_person_permanently(chat, word, role, caplog):
     nia, late = outsider(chat), outsider(chat, 7002, "Lee")
     code = await invite(chat, word)
     await chat.restart()
@@ -23,20 +23,20 @@ async def test_a_link_lets_one_person_in_for_good(chat, word, role, caplog):
     await late.send(f"/start {code}")
     await chat.restart(crash=True)
     assert await answers(chat, nia) and not await answers(chat, late) and late.texts == []
-    stored = b"".join(each.read_bytes() for each in chat.home.path.glob("lastword.db*"))
+    stored = b"".join(path.read_bytes() for path in chat.home.path.glob("lastword.db*"))
     assert code.encode() not in stored and code not in caplog.text
 
 
-async def test_a_link_in_doubt_is_marked_and_a_refused_one_is_reported(chat):
+async def test_a_resent_invitation_is_marked_and_an_undeliverable_one_is_reported(chat):
     chat.fail(lost_response(), text="t.me")
     await chat.send("/invite")
-    assert ["may be a repeat" in each for each in chat.texts] == [False, True, False]
+    assert ["may be a repeat" in text for text in chat.texts] == [False, True, False]
     chat.fail(refusal(), text="t.me")
     await chat.send("/invite")
     assert "could not send the link" in chat.texts[-1]
 
 
-async def test_a_link_lasts_a_day(chat):
+async def test_an_invitation_expires_after_a_day(chat):
     first, second = await invite(chat), await invite(chat)
     nia, lee = outsider(chat), outsider(chat, 7002, "Lee")
     chat.clock.advance(86_000)
@@ -46,7 +46,7 @@ async def test_a_link_lasts_a_day(chat):
     assert (len(nia.texts), lee.texts) == (1, [])
 
 
-async def test_guessing_gets_silence_and_then_an_hour_in_which_no_code_works(chat):
+async def test_wrong_codes_get_no_reply_and_lock_the_guesser_out_for_an_hour(chat):
     code, nia = await invite(chat), outsider(chat)
     for guess in (*range(invitations.GUESSES), code):
         await nia.send(f"/start {guess}")
@@ -56,7 +56,7 @@ async def test_guessing_gets_silence_and_then_an_hour_in_which_no_code_works(cha
     assert await answers(chat, nia)
 
 
-async def test_no_link_is_made_in_a_group_or_for_an_owner(chat):
+async def test_no_invitation_is_made_in_a_group_or_for_the_owner_role(chat):
     ann = chat.user(group=True)
     await ann.send("/invite@lastword_bot")
     await chat.send("/invite owner")
@@ -65,8 +65,8 @@ async def test_no_link_is_made_in_a_group_or_for_an_owner(chat):
 
 async def test_two_people_with_one_name_are_told_apart_and_changed_by_buttons(chat):
     twins = outsider(chat, 1002, "Sam"), outsider(chat, 1003, "Sam")
-    for each in twins:
-        await each.send("/status")
+    for person in twins:
+        await person.send("/status")
     await chat.send("/people")
     await chat.press("Sam (telegram:1003)")
     await chat.press("Make guest")
@@ -97,13 +97,13 @@ async def test_removal_ends_the_turn_and_the_jobs_at_once_and_outlasts_a_restart
     assert await answers(chat, bob)
 
 
-async def test_the_last_owner_stays(chat):
+async def test_the_last_owner_cannot_be_removed_or_demoted(chat):
     for action in ("remove", "member"):
         await chat.send(f"/people telegram:1001 {action}")
         assert "last owner" in chat.texts[-1]
 
 
-async def test_only_an_owners_allow_admits_a_group_and_people_removes_it(chat):
+async def test_only_an_owner_can_allow_a_group_and_the_people_command_removes_it(chat):
     ann = outsider(chat, 1001, "Ann", group=OTHER_GROUP)
     bob = outsider(chat, 1002, "Bob", group=OTHER_GROUP)
     await bob.send("/allow@lastword_bot")
@@ -134,7 +134,7 @@ async def test_events_go_to_an_owner_and_notify_knows_who_was_invited(chat):
     await nia.receives("Three.")
 
 
-async def test_events_pass_over_a_guest_when_the_only_owner_was_invited(chat):
+async def test_events_go_to_a_listed_member_when_the_first_listed_user_is_a_guest(chat):
     await outsider(chat).send(f"/start {await invite(chat)}")
     await chat.send("/people telegram:7001 owner")
     await chat.send("/people telegram:1001 guest")
@@ -143,7 +143,7 @@ async def test_events_pass_over_a_guest_when_the_only_owner_was_invited(chat):
     await chat.user("Bob").receives("Built.")
 
 
-async def test_a_first_message_does_not_look_at_everyone_else(team, bot, monkeypatch):
+async def test_a_first_message_does_not_look_up_everyone_elses_role(team, bot, monkeypatch):
     team.configure(telegram={"allow_users": [*range(1001, 1500)]})
     await team.start()
     asked, role = set(), AccessControl.role
@@ -153,7 +153,7 @@ async def test_a_first_message_does_not_look_at_everyone_else(team, bot, monkeyp
     assert asked == {f"telegram:{bob.id}"}
 
 
-async def test_no_kind_of_event_goes_to_one_who_has_become_a_guest(chat):
+async def test_no_event_goes_by_default_to_a_person_who_has_become_a_guest(chat):
     bob = chat.user("Bob")
     chat.configure(schedules={"hourly": {"cron": "0 * * * *", "prompt": "Report."}})
     await chat.send("/people telegram:1002 owner")

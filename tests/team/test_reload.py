@@ -1,4 +1,4 @@
-"""/reload."""
+"""/reload applies changed settings to a running bot."""
 
 import pytest
 
@@ -18,7 +18,7 @@ def folder(parent, name):
     return parent / name
 
 
-async def test_people_and_access_change_with_no_turn_cut_off(chat, bot):
+async def test_reloading_people_and_access_interrupts_no_turn(chat, bot):
     bob, cy, nia, gate = chat.user("Bob"), chat.user("Cy"), outsider(chat), Gate()
     chat.model.will(gate, final("Done."))
     asked = bob.post("Work")
@@ -34,7 +34,7 @@ async def test_people_and_access_change_with_no_turn_cut_off(chat, bot):
     assert await reload(chat) == "Nothing has changed."
 
 
-async def test_the_file_overrules_the_chat_only_where_it_says_something_new(chat, bot):
+async def test_the_config_overrules_an_owners_decision_only_where_it_has_changed(chat, bot):
     for person in (1002, 1003):
         await chat.send(f"/people telegram:{person} guest")
     await reload(chat, access={"owners": ["telegram:1001", "telegram:1003"]})
@@ -52,7 +52,7 @@ async def test_a_new_project_and_new_prompts_reach_codex_with_the_history(chat):
     said = await reload(chat, projects={"site": site}, agent=agent)
     assert "projects.site" in said and "restart" not in said
     await bob.send("Hello")
-    assert all(each in chat.model.last.text for each in ("a captain", "Be brief.", "Remember 42"))
+    assert all(text in chat.model.last.text for text in ("a captain", "Be brief.", "Remember 42"))
     await bob.send("/project site")
     await bob.send("Make a file")
     assert (site / "made").exists()
@@ -60,7 +60,7 @@ async def test_a_new_project_and_new_prompts_reach_codex_with_the_history(chat):
     assert await reload(chat) == "Reloaded: prompts."
 
 
-async def test_a_turn_ends_in_a_project_that_is_taken_away_under_it(chat, bot):
+async def test_a_running_turn_finishes_in_a_project_that_a_reload_removes(chat, bot):
     bob, gate = chat.user("Bob"), Gate()
     chat.configure(projects={"site": folder(chat.folder, "site")})
     await bob.send("/project site")
@@ -74,7 +74,7 @@ async def test_a_turn_ends_in_a_project_that_is_taken_away_under_it(chat, bot):
     assert "/project" in bob.texts[-1]
 
 
-async def test_schedules_come_and_go(chat, bot):
+async def test_a_reload_adds_and_removes_schedules(chat, bot):
     await reload(chat, schedules={"tea": {"cron": "0 * * * *", "prompt": "Tea"}})
     chat.model.will(final("Tea time."), when="Tea")
     chat.clock.advance(3600)
@@ -83,10 +83,10 @@ async def test_schedules_come_and_go(chat, bot):
     chat.model.will(final("Cake time."), when="Cake")
     chat.clock.advance(3600)
     await chat.receives("Cake time.")
-    assert [len(each.inputs) for each in await chat.settle()] == [1, 1]
+    assert [len(turn.inputs) for turn in await chat.settle()] == [1, 1]
 
 
-async def test_what_needs_a_restart_is_named_until_then(chat, bot):
+async def test_settings_that_need_a_restart_are_named_until_the_restart(chat, bot):
     inner = folder(folder(chat.workspace, "a"), "b")  # a command could swap it for a link
     agent = {"network": True, "prompts": folder(chat.workspace, "words")}
     for _ in range(2):

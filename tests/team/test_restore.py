@@ -86,7 +86,7 @@ async def test_the_job_of_a_person_who_was_removed_since_does_not_run(chat):
     assert bob.texts == ["Noted."] and len(chat.turns) == 3
 
 
-async def test_the_wrong_backup_and_then_the_right_one(chat):
+async def test_decisions_survive_two_restores_in_a_row(chat):
     await chat.send("/status")
     monday = await back_up(chat)
     chat.clock.advance(60)
@@ -142,7 +142,9 @@ async def test_a_grant_that_was_ended_since_does_not_come_back(chat):
 
 
 @pytest.mark.parametrize("present", ["missing", "damaged", "new", "older"])
-async def test_with_no_later_record_people_are_the_backups_and_invitations_end(chat, present):
+async def test_without_a_later_database_people_come_from_the_backup_and_invitations_end(
+    chat, present
+):
     nia, lee = outsider(chat), outsider(chat, 7002, "Lee")
     await chat.send("/status")
     older = await back_up(chat, name="sunday")

@@ -1,4 +1,4 @@
-"""Every command and every button, in every role."""
+"""Each command and button works only for the roles that may use it."""
 
 import pytest
 
@@ -8,8 +8,8 @@ from lastword.testing import Gate, final, hang, schedule, shell, tool
 
 pytestmark = pytest.mark.usefixtures("bot")
 
-ROLES = {"guest": "Gus", "member": "Bob", "owner": "Ann"}  # the least first
-# The least role in one's own chat, and in a group. A new command needs a row.
+ROLES = {"guest": "Gus", "member": "Bob", "owner": "Ann"}  # from the fewest rights to the most
+# The lowest role that may use each command, in private and in a group. A new command needs a row.
 COMMANDS = {
     "start": ("guest", "guest"),
     "help": ("guest", "guest"),
@@ -45,13 +45,13 @@ def is_refusal(text):
     return text.startswith("Only ") and text.endswith(" here.")
 
 
-def test_every_built_in_command_has_a_row():
+def test_every_built_in_command_is_in_the_table_of_roles():
     assert COMMANDS.keys() == all_commands().keys()
 
 
 @pytest.mark.parametrize("group", [False, True], ids=["private", "group"])
 @pytest.mark.parametrize("role", ROLES)
-async def test_every_command_typed_and_as_a_menus_button(team, role, group):
+async def test_a_command_needs_the_same_role_whether_typed_or_pressed(team, role, group):
     person = team.user(ROLES[role], group=group)
     await person.send("/help@lastword_bot")
     (holder,) = person.messages
@@ -62,14 +62,16 @@ async def test_every_command_typed_and_as_a_menus_button(team, role, group):
         person.tap("any", holder, data=f"run:{name}")
         await team.settle()
         pressed[name] = not is_refusal(person.texts[shown:][-1])
-    assert typed == pressed == {name: covers(role, each[group]) for name, each in COMMANDS.items()}
+    assert (
+        typed == pressed == {name: covers(role, least[group]) for name, least in COMMANDS.items()}
+    )
     listed = {name for name in COMMANDS if f"/{name}:" in holder.text}
     assert listed == {name for name in COMMANDS if typed[name]} - NOT_OFFERED
 
 
 @pytest.mark.parametrize("label", ["Allow", "Allow for this conversation", "Deny"])
 @pytest.mark.parametrize("role", ROLES)
-async def test_an_approvals_buttons(team, role, label):
+async def test_an_approvals_buttons_obey_the_pressers_role(team, role, label):
     person, asker = team.user(ROLES[role], group=True), team.user("Cy", group=True)
     team.model.will(shell("make", ask="Build"), final("Done."))
     asked = asker.post("@lastword_bot build")
@@ -94,7 +96,7 @@ async def test_an_approvals_buttons(team, role, label):
         ("Bob", "Ann", True),
     ],
 )
-async def test_stopping_a_turn(team, whose, by, stops, how):
+async def test_the_role_decides_who_may_stop_a_turn(team, whose, by, stops, how):
     asker, person, gate = team.user(whose, group=True), team.user(by, group=True), Gate()
     team.model.will(gate, hang() if stops else final("Done."))
     asked = asker.post("@lastword_bot work")
@@ -112,7 +114,7 @@ async def test_stopping_a_turn(team, whose, by, stops, how):
     ("whose", "by", "cancels"),
     [("Gus", "Gus", True), ("Bob", "Gus", False), ("Gus", "Bob", True), ("Bob", "Ann", True)],
 )
-async def test_a_jobs_cancel_button(team, whose, by, cancels):
+async def test_the_role_decides_who_may_cancel_a_job(team, whose, by, cancels):
     person = team.user(by, group=True)
     team.model.will(schedule("Tea", in_s=600), final("Noted."))
     await team.user(whose, group=True).send("@lastword_bot remind me")
@@ -124,7 +126,7 @@ async def test_a_jobs_cancel_button(team, whose, by, cancels):
 
 
 @pytest.mark.parametrize("role", ROLES)
-async def test_a_bots_own_tools_and_commands(team, bot, role):
+async def test_custom_tools_and_commands_require_their_declared_role(team, bot, role):
     ran = []
 
     def note(context: Context, what: str = "") -> str:
@@ -149,7 +151,7 @@ async def test_a_bots_own_tools_and_commands(team, bot, role):
     assert ran == [(name, role) for name in least if covers(role, least[name])] * 2
 
 
-async def test_with_no_access_section_a_second_user_does_all_that_they_could(chat):
+async def test_without_an_access_section_a_second_user_keeps_their_usual_rights(chat):
     bob = chat.user("Bob", group=True)
     chat.model.will(shell("make", ask="Build"), final("Done."))
     asked = bob.post("@lastword_bot build")

@@ -93,7 +93,7 @@ async def test_the_open_turn_is_answered_and_the_unsent_final_delivered(chat, ol
     assert (report.inputs, report.findings, chat.model.count) == ({"answered": 5}, [], 1)
 
 
-async def test_its_thread_moves_whole_and_holds_the_open_turns_input_once(chat, old):
+async def test_the_old_thread_moves_whole_and_holds_the_open_turns_input_once(chat, old):
     """thread.jsonl is Ann's thread, with other paths and without Codex's own prompts."""
     shutil.copy(old, chat.home.database)
     thread = rows(old, "conversations")[0]["thread"]
@@ -128,7 +128,7 @@ def test_every_setting_keeps_its_value():
     compare(tomllib.loads(config.read_text("utf-8")), load(config))
 
 
-async def test_an_edited_copy_of_its_prompts_applies(chat):
+async def test_an_edited_copy_of_the_old_prompts_still_applies(chat):
     texts = {file.stem: file.read_text("utf-8") for file in RELEASE.glob("prompts/*.md")}
     texts["chat"] += "\nAnswer like a ship's captain."
     texts["notes"] = texts["notes"].replace("You ended without", "Ahoy, you ended without")

@@ -1,4 +1,4 @@
-"""The chat as the person saw it, from what the real bot wrote."""
+"""The page shows a real bot's chat as the person saw it."""
 
 import pytest
 from playwright.async_api import expect
@@ -69,7 +69,7 @@ async def test_markdown_is_rendered_and_loses_nothing(page, records):
     ]
 
 
-async def test_each_line_has_its_own_direction_but_a_command_shows_its_marks(page, records):
+async def test_prose_follows_its_text_direction_but_a_command_shows_direction_marks(page, records):
     text = "An English line that is longer\nשלום עולם!\nCall \u202a+972 3\u202c"
     turn = records.turn(text, text)
     records.event(turn, "step.started", id="1", kind="command", text="cat \u202etxt.exe")
@@ -88,7 +88,7 @@ async def test_each_line_has_its_own_direction_but_a_command_shows_its_marks(pag
     assert await page.locator(".tool code").inner_text() == r"cat \u202etxt.exe"
 
 
-async def test_parts_files_and_retries(bot, open_page):
+async def test_a_send_shows_its_parts_files_and_retries(bot, open_page):
     long = "A line of the report.\n\n" * 800 + "The very end."
     bot.model.will(progress("word " * 1000), final("First try."), final(long))
     bot.fail(refusal(), text="First try")
@@ -101,7 +101,7 @@ async def test_parts_files_and_retries(bot, open_page):
     assert "), and the model answered again. " in verdict
     assert "Sending met a flood wait of 8 s and a lost response," in verdict
     sends = await page.locator(".send:not(.nested) .note").all_inner_texts()
-    assert [each.partition(", message")[0].partition(" (")[0] for each in sends] == [
+    assert [send.partition(", message")[0].partition(" (")[0] for send in sends] == [
         "confirmed in 2 parts",
         "failed",
         "confirmed in 2 parts after 4 attempts",
@@ -118,7 +118,7 @@ async def test_parts_files_and_retries(bot, open_page):
     await expect(answer).to_contain_text("Marked as a possible repeat")
 
 
-async def test_photos_edits_and_reactions(bot, open_page):
+async def test_photos_edits_and_reactions_appear_on_their_messages(bot, open_page):
     (bot.workspace / "chart.png").write_bytes(picture(40, 30))
     (bot.workspace / "fake.png").write_text("<svg onload=alert(1)>")
     bot.model.will(final("Helo."))
@@ -159,7 +159,7 @@ async def test_photos_edits_and_reactions(bot, open_page):
     assert (await page.request.get("inputs/2/photos/0")).status == 404
 
 
-async def test_an_expired_approval_a_stop_and_the_message_that_it_dropped(bot, open_page):
+async def test_an_expired_approval_a_stop_and_a_dropped_message_are_shown(bot, open_page):
     bot.configure(agent={"approval_timeout_s": 777})
     bot.model.will(shell("make", ask="To build"), gate := Gate(), final("Unsaid."))
     asked = bot.post("Build")

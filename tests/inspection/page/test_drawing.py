@@ -77,7 +77,9 @@ async def test_charts_are_drawn_to_scale(page, records):
         chart = page.locator("figure", has_text=title)
         top = await chart.locator(".ticks span").first.text_content()
         whole = (await chart.locator("svg").bounding_box())["height"]
-        boxes = [await each.bounding_box() for each in await chart.locator(f"rect.{series}").all()]
+        boxes = [
+            await block.bounding_box() for block in await chart.locator(f"rect.{series}").all()
+        ]
         return top, [round(box["height"] / whole, 2) for box in boxes]
 
     assert await heights("Outcomes", "answered") == ("4", [0.75, 0.25])

@@ -18,8 +18,8 @@ async def top_of(locator):
 
 @pytest.mark.parametrize("number", [30, 6], ids=["mid-page", "the last row"])
 async def test_a_new_turn_moves_no_focus_selection_or_click(page, records, number):
-    for each in range(1, 56):
-        records.turn(f"question {each}")
+    for number in range(1, 56):
+        records.turn(f"question {number}")
     await page.goto("./")
     await page.get_by_label("Search").fill("half a wo")
     row = page.locator(f"#turn-{number}")
@@ -118,7 +118,7 @@ async def test_a_real_turn_says_what_it_waits_for_until_the_bot_dies(bot, open_p
     await expect(turns.locator("#command-1")).to_contain_text("cut off sleep 300")
 
 
-async def test_trouble_with_the_pages_server_is_said_in_view(page, records):
+async def test_a_failure_of_the_pages_server_is_shown_on_the_page(page, records):
     for _ in range(30):
         records.turn()
     await page.clock.install()

@@ -1,3 +1,5 @@
+"""`lastword prune` deletes old data, and nothing that is still needed."""
+
 import io
 import os
 
@@ -29,7 +31,7 @@ def attach(records, path, age=OLD):
     return path
 
 
-def test_old_turns_go_with_all_their_rows(records, lastword):
+def test_old_turns_are_deleted_with_all_their_rows(records, lastword):
     for outcome in ("answered", "silent", "stopped", "failed") * 51:  # more than one batch
         records.turn("a private matter", outcome=outcome, age=OLD)
     reply = records.send(intent="notice", age=OLD)
@@ -49,7 +51,7 @@ def test_old_turns_go_with_all_their_rows(records, lastword):
     assert b"a private matter" not in records.path.read_bytes()
 
 
-def test_nothing_unanswered_or_unsent_goes(records):
+def test_nothing_unanswered_or_unsent_is_deleted(records):
     records.turn(outcome=None, age=OLD)
     records.input(age=OLD)
     records.send(age=OLD, intent="notice", state="pending")
@@ -73,7 +75,7 @@ def test_a_send_stays_while_a_kept_input_points_to_it(records):
     assert prune_a_month(records) == Pruned()
 
 
-def test_a_pruned_input_still_drops_its_repeat_for_a_week(records):
+def test_a_duplicate_of_a_pruned_input_is_still_dropped_for_a_week(records):
     records.turn(age=8 * DAY)
     records.turn("a private matter", age=2 * HOUR)
 
@@ -86,7 +88,7 @@ def test_a_pruned_input_still_drops_its_repeat_for_a_week(records):
     assert (report.inputs, report.findings) == ({}, [])
 
 
-def test_files_go_with_their_turn(records, tmp_path):
+def test_files_are_deleted_with_their_turn(records, tmp_path):
     folder = tmp_path / "workspace/.lastword/attachments"
     attach(records, folder / "1/old.png")
     attach(records, folder / "2/gone.png").unlink()
@@ -142,7 +144,7 @@ def test_no_link_is_followed_out_of_the_workspace(records, tmp_path, depth):
     assert precious.read_text() == "keep"
 
 
-def test_a_path_that_is_no_attachment_is_left(records, tmp_path):
+def test_a_file_that_is_not_an_attachment_is_kept(records, tmp_path):
     other = attach(records, tmp_path / "a/b/c/notes.txt")
     climbing = attach(records, tmp_path / "workspace/.lastword/attachments/../notes.txt")
     assert prune_a_month(records).files == 0
@@ -163,7 +165,7 @@ def test_a_backup_cannot_be_pruned_since_its_files_are_the_live_ones(records, la
 
 
 @pytest.mark.parametrize(("cutoff", "why"), [("3m", "months"), ("2999-01-01", "future")])
-def test_a_slip_that_would_remove_everything_is_refused(records, lastword, cutoff, why):
+def test_an_age_that_would_delete_everything_is_refused(records, lastword, cutoff, why):
     kept = records.turn(age=DAY)
     assert why in lastword("prune", "--older-than", cutoff, exit_code=2)
     assert ids(records, "turns") == [kept]

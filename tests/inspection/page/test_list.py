@@ -1,4 +1,4 @@
-"""The list, its search, and the figures that lead to it."""
+"""The page's list of turns can be searched, paged and reached from the statistics."""
 
 import json
 from datetime import datetime, timedelta, timezone
@@ -40,7 +40,7 @@ async def test_search_finds_what_was_said_and_back_resets_the_form(page, records
     await expect(page.get_by_label("Conversation")).to_have_value("-1002")
 
 
-async def test_paging_passes_each_turn_and_each_input_with_no_turn_once(page, records):
+async def test_paging_shows_each_turn_and_each_unassigned_input_once(page, records):
     for number in range(60):
         records.turn(age=900 - number)
         if number % 2:
@@ -55,7 +55,7 @@ async def test_paging_passes_each_turn_and_each_input_with_no_turn_once(page, re
     assert await page.get_by_text("Older").count() == 0
 
 
-async def test_waiting_input_leads_to_its_turn_once_it_has_one(page, records):
+async def test_a_waiting_input_redirects_to_its_turn_once_it_has_one(page, records):
     waiting = records.input("Are you there?")
     await page.goto("./")
     await follow(page, page.get_by_role("link", name="waiting"))
@@ -67,7 +67,7 @@ async def test_waiting_input_leads_to_its_turn_once_it_has_one(page, records):
         await expect(page.locator("header")).to_contain_text("waits for the agent to start on it")
 
 
-async def test_every_figure_is_the_count_of_the_list_that_it_opens(page, records, lastword):
+async def test_every_statistic_links_to_a_list_with_that_many_turns(page, records, lastword):
     for hours in range(9 * 24 - 1, 0, -5):
         outcome = "failed" if hours % 3 == 0 else "answered"
         place = {"conversation": "matrix:!room:example.org", "agent": "claude"} if hours % 2 else {}
@@ -95,7 +95,7 @@ async def test_a_columns_figures_are_reached_by_touch_keyboard_and_mouse(page, r
         records.turn(outcome=outcome, age=2 * DAY, input_tokens=1234)
     records.turn(input_tokens=5)
     await page.goto("stats")
-    outcomes, tokens = (page.locator("figure", has_text=each) for each in ("Outcomes", "Tokens"))
+    outcomes, tokens = (page.locator("figure", has_text=title) for title in ("Outcomes", "Tokens"))
 
     await outcomes.locator("a").last.focus()
     await page.keyboard.press("Tab")
@@ -111,7 +111,7 @@ async def test_a_columns_figures_are_reached_by_touch_keyboard_and_mouse(page, r
 
 
 @pytest.mark.parametrize(("zone", "hours"), [("Asia/Calcutta", 5.5), ("Pacific/Honolulu", -10)])
-async def test_times_and_days_are_the_readers(open_page, records, zone, hours):
+async def test_times_and_days_use_the_readers_time_zone(open_page, records, zone, hours):
     now = datetime.now(timezone(timedelta(hours=hours)))
     midnight = (now - timedelta(1)).replace(hour=0, minute=0, second=0, microsecond=0)
     for seconds in (-60, 60):
@@ -127,7 +127,7 @@ async def test_times_and_days_are_the_readers(open_page, records, zone, hours):
     await expect(page.locator("#turn-2 time")).to_have_text(f"{midnight.date()} 00:01")
 
 
-async def test_a_job_leads_to_its_turns_and_its_person(bot, open_page):
+async def test_a_job_links_to_its_turns_and_its_person(bot, open_page):
     bot.use_fake_agent()
     bot.model.will(schedule("Check the build", in_s=60), schedule("Weekly", cron="0 9 * * 1"))
     bot.model.will(final("Set."), final("It is green."))

@@ -1,4 +1,4 @@
-"""A team's day, with `lastword run` as a process of its own and the real Codex."""
+"""Invitations, approvals and reloads work with a separate `lastword run` and the real Codex."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ from tests.team.helpers import code_in, costing
 pytestmark = pytest.mark.slow
 
 
-async def test_invite_ask_approve_reach_the_limit_and_remove(stage):
+async def test_a_guest_is_invited_approved_limited_and_removed(stage):
     repository(stage.workspace)
     stage.configure(telegram={"allow_users": [1001]}, access={"tokens_per_day": 5000})
     ann, gus = stage.telegram.person(), stage.telegram.person(7001, "Gus")
@@ -37,7 +37,7 @@ async def test_invite_ask_approve_reach_the_limit_and_remove(stage):
     assert "touch allowed" in (await ann.receives("The guest Gus")).text
     await press("Allow")
     await gus.receives("Saved.")
-    assert [each.name for each in stage.workspace.glob("*ed")] == ["allowed"]
+    assert [path.name for path in stage.workspace.glob("*ed")] == ["allowed"]
 
     await stage.until(lambda: stage.turns[0].input_tokens == 6200)
     gus.post("And another")
@@ -56,8 +56,8 @@ async def test_invite_ask_approve_reach_the_limit_and_remove(stage):
     audit = await stage.lastword("audit")
     assert audit.code == 0 and "No findings" in audit.text
     listed = (await stage.lastword("approvals")).text
-    for each in ("Gus (telegram:7001)", "Ann (telegram:1001)", "once", "touch allowed"):
-        assert each in listed
+    for expected in ("Gus (telegram:7001)", "Ann (telegram:1001)", "once", "touch allowed"):
+        assert expected in listed
     (row,) = (
         await stage.lastword("approvals", "--json", "--person", "telegram:1001")
     ).text.splitlines()
@@ -69,7 +69,7 @@ async def test_invite_ask_approve_reach_the_limit_and_remove(stage):
     assert figures["by_person"]["telegram:7001"]["today"]["cached_input_tokens"] == 3100
 
 
-async def test_sighup_reloads_and_doctor_says_what_the_running_bot_lacks(stage):
+async def test_sighup_reloads_and_doctor_names_settings_that_are_not_applied_yet(stage):
     ann, nia, gate = stage.telegram.person(), stage.telegram.person(7001, "Nia"), Gate()
     bot = await stage.spawn("run", stderr=PIPE)
 
