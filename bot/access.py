@@ -11,7 +11,7 @@ from .runtime.utils.clock import Clock
 from .runtime.utils.home import Home
 
 
-def roster(settings: Settings, home: Home) -> AccessControl:
+def load_access_control(settings: Settings, home: Home) -> AccessControl:
     """Return the access control that the settings and the owners' stored decisions give."""
     return AccessControl(
         allowlist_channels(settings), settings.access, stored_access(home.database), Clock()
@@ -25,7 +25,7 @@ def default_target(settings: Settings, home: Home) -> Address | None:
         for channel in allowlist_channels(settings)
         for id in channel.people()
     )
-    return first_owner(listed, roster(settings, home).role)
+    return first_owner(listed, load_access_control(settings, home).role)
 
 
 def allowlist_channels(settings: Settings) -> list[Channel]:

@@ -214,7 +214,7 @@ class App:
         custom_commands = self._extensions.commands
         access = AccessControl(channels, settings.access, store.access, clock)
         invitations = InvitationService(
-            access, store.access, clock, allows="allow" not in custom_commands
+            access, store.access, clock, handles_allow="allow" not in custom_commands
         )
         menu = command_menu(custom_commands.values())
         channels.attach(Host(self.accept, menu, store.memos, clock, invitations))

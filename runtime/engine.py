@@ -157,8 +157,8 @@ class Engine:
             tasks=tasks,
         )
         self._router = router = ConversationRouter(inbox, self._services, command_services)
-        access.changed = router.recheck_access
-        bot.door.joined = partial(people.welcome, outbox=outbox)
+        access.on_change = router.recheck_access
+        bot.door.on_join = partial(people.welcome, outbox=outbox)
         self.scheduler = Scheduler(
             jobs,
             accept=inbox.accept,

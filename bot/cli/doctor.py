@@ -116,7 +116,7 @@ async def _check_channels(
     diagnosis = ChannelDiagnosis(
         report,
         home,
-        read_access=partial(access.roster, settings, home),
+        read_access=partial(access.load_access_control, settings, home),
         describe_people=partial(_check_people, settings, extensions, home),
     )
     names = served_channel_names(settings, extensions)

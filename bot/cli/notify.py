@@ -74,7 +74,7 @@ def _resolve_target(target: str | None, settings: "Settings", home: "Home") -> "
                 f"There is nobody to tell: {default}.allow_users is empty. "
                 "Run `lastword init`, or give --target."
             )
-        access_control = access.roster(settings, home)
+        access_control = access.load_access_control(settings, home)
         if access_control.chat(address) is False:
             raise LastwordError(f"{address} was removed with /people. Give another --target.")
         if address.channel not in sections:

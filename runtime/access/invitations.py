@@ -21,18 +21,18 @@ GUESS_WINDOW_S = 3600
 class InvitationService:
     """Makes and redeems invitations. Channels see it as `host.door`.
 
-    `allows` is false if the bot defines an /allow command of its own.
+    `handles_allow` is false if the bot defines an /allow command of its own.
     """
 
     def __init__(
-        self, access: AccessControl, store: AccessStore, clock: Clock, *, allows: bool = True
+        self, access: AccessControl, store: AccessStore, clock: Clock, *, handles_allow: bool = True
     ) -> None:
         # This is called with the newcomer, their name and role, and the chat that invited them.
-        self.joined: Callable[[str, str, Role, Address], None] = lambda *_: None
+        self.on_join: Callable[[str, str, Role, Address], None] = lambda *_: None
         self._access = access
         self._invitations = store.invitations
         self._clock = clock
-        self._allows = allows
+        self._handles_allow = handles_allow
         self._guesses: dict[str, list[float]] = {}
 
     def role(self, person: str) -> Role | None:
@@ -57,7 +57,9 @@ class InvitationService:
                 if private and not self.role(person):
                     self._redeem(code, address, person, name)
                 return "start" if is_invitation else command
-            case ["allow"] if self._allows and not private and self.role(person) is Role.OWNER:
+            case ["allow"] if (
+                self._handles_allow and not private and self.role(person) is Role.OWNER
+            ):
                 self._access.set_group_allowed(address, True)
         return command
 
@@ -83,7 +85,7 @@ class InvitationService:
         del self._invitations[_hash(code)]
         self._access.set_role(person, role, address)
         log.info("%s joined as a %s, invited by %s.", person, role, invitation.invited_by)
-        self.joined(person, name, role, Address.parse(invitation.chat))
+        self.on_join(person, name, role, Address.parse(invitation.chat))
 
     def _is_valid(self, invitation: Invitation, person: str) -> bool:
         return (

@@ -23,7 +23,7 @@ class AccessControl:
     ) -> None:
         self.options = options
         # This is called whenever someone may have lost a right.
-        self.changed: Callable[[], None] = lambda: None
+        self.on_change: Callable[[], None] = lambda: None
         self._channels = {channel.name: channel for channel in channels}
         self._decisions = store.roles
         self._groups = store.groups
@@ -103,7 +103,7 @@ class AccessControl:
             listed=bool(channel.role(user_id)),
             configured_role=self._configured_role(person),
         )
-        self.changed()
+        self.on_change()
 
     # The rights of an input
 
@@ -151,7 +151,7 @@ class AccessControl:
     def set_group_allowed(self, address: Address, allowed: bool, name: str | None = None) -> None:
         chat = _without_topic(address)
         self._groups[chat] = GroupDecision(allowed, self._is_listed_group(chat), name)
-        self.changed()
+        self.on_change()
 
     # The settings
 
@@ -166,7 +166,7 @@ class AccessControl:
             is_served = Address.parse(chat).channel in self._channels
             if is_served and self._is_listed_group(chat) != group.listed:
                 del self._groups[chat]
-        self.changed()
+        self.on_change()
         return [
             f"access names {person}, who is not allowed, so that has no effect."
             for person in (*self.options.owners, *self.options.guests)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..utils.text import code_block, escape_markdown, visible
+from ..utils.text import code_block, escape_invisible, escape_markdown
 
 Details = Sequence[tuple[str, str]]  # each with its label
 
@@ -10,7 +10,7 @@ _LINE_CHARS = 200
 
 
 def request_text(title: str, details: Details) -> str:
-    lines = (_detail(label, visible(text)) for label, text in details)
+    lines = (_detail(label, escape_invisible(text)) for label, text in details)
     return "\n".join([f"**{escape_markdown(title)}**", *lines])
 
 

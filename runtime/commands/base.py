@@ -192,7 +192,7 @@ class CommandContext:
         if (project := state.chosen_project) and self.project_is_gone:
             return f"{escape_markdown(project)}, a project that is no longer in config.toml"
         folder = self.services.projects.folder(project, self.item.inbound.workspace)
-        folder = state.moved(folder, self.item.id + 1)
+        folder = state.folder_for(folder, self.item.id + 1)
         return f"`{folder}`, which is missing" if is_missing(folder) else f"`{folder}`"
 
     def running_work_note(self) -> str:

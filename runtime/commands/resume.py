@@ -49,7 +49,7 @@ async def latest_thread_choices(ctx: CommandContext, project: str | None) -> lis
 
 async def _list(ctx: CommandContext) -> str | Menu:
     found = await ctx.services.store.find_archived_threads(ctx.address, MAX_LISTED + 1)
-    others = [summary for summary in found if not ctx.conversation.state.is_in(summary.earlier)]
+    others = [summary for summary in found if not ctx.conversation.state.is_in(summary.thread)]
     dated = [(summary.used_at, _choice(ctx, summary)) for summary in others[:MAX_LISTED]]
     note = ""
     try:
@@ -73,7 +73,7 @@ async def _resume_archived(ctx: CommandContext, first_turn: int) -> str:
         )
     ):
         return _UNKNOWN
-    summary, thread = found[0], found[0].earlier
+    summary, thread = found[0], found[0].thread
     if conversation.state.is_in(thread):
         return "That is the conversation that you are in."
     if projects.is_gone(thread.project):
@@ -118,7 +118,7 @@ async def _cli_threads(ctx: CommandContext) -> tuple[CliThread, ...]:
 
 
 def _choice(ctx: CommandContext, summary: ThreadSummary, prefix: str = "") -> Choice:
-    projects, folder, thread = ctx.services.projects, summary.workspace, summary.earlier
+    projects, folder, thread = ctx.services.projects, summary.workspace, summary.thread
     if not folder or projects.is_worktree(folder):
         folder = projects.default
     label = _label(ctx, summary.first_words, thread.project or folder.name, summary.used_at)

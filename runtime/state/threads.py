@@ -76,7 +76,7 @@ class Threads:
         """Point `turn_state` at the thread of this origin."""
         if origin.first_turn == self._state.first_turn:
             return
-        known = (self._archived.get(origin.first_turn), *(item.earlier for item in items))
+        known = (self._archived.get(origin.first_turn), *(item.origin_thread for item in items))
         thread = next(filter(None, known), ArchivedThread(origin.first_turn, origin.project))
         self._side_state = replace(self._state, **asdict(thread), grants=(), context=None)
 

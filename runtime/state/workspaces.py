@@ -33,7 +33,7 @@ class Workspaces:
         """Return the input's workspace: a worktree, or else its project's folder."""
         if origin := item.inbound.origin:
             return Path(origin.folder)
-        return self._threads.state.moved(self.project_folder(item), item.id)
+        return self._threads.state.folder_for(self.project_folder(item), item.id)
 
     def project_folder(self, item: InboxItem) -> Path:
         """Return the main folder of the project that the input belongs to."""
@@ -59,7 +59,7 @@ class Workspaces:
     def has_left(self, origin: Origin) -> bool:
         """Return whether a message sent now would go to another thread or folder than this."""
         state = self._threads.state
-        folder = state.moved(Path(origin.project_folder), sys.maxsize)
+        folder = state.folder_for(Path(origin.project_folder), sys.maxsize)
         return origin.first_turn != state.chosen.first_turn or origin.folder != str(folder)
 
     def problem(self, origin: Origin) -> WorkspaceProblem | None:

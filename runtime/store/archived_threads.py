@@ -24,7 +24,7 @@ _PREVIEW_CHARS = 200
 class ThreadSummary:
     """An archived thread, with what its turns say about it."""
 
-    earlier: ArchivedThread
+    thread: ArchivedThread
     first_words: str
     used_at: float
     workspace: Path | None  # of its last turn

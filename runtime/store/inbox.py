@@ -149,7 +149,7 @@ def _item(db: Session, row: dict[str, Any], inbound: Inbound) -> InboxItem:
     if origin := inbound.origin:
         thread = db.get(ArchivedThreadRow, (row["conversation"], origin.first_turn))
         if thread:
-            item.earlier = ArchivedThread(**thread.model_dump(exclude={"conversation"}))
+            item.origin_thread = ArchivedThread(**thread.model_dump(exclude={"conversation"}))
     return item
 
 

@@ -62,7 +62,7 @@ class ConversationState:
     default_model: str | None = None  # the last turn's model, if none was chosen
     context: ContextUsed | None = None  # how full the context was after the last request
 
-    def moved(self, folder: Path, at: int) -> Path:
+    def folder_for(self, folder: Path, at: int) -> Path:
         """Return the folder for the input with id `at`: the project's, or its /branch worktree."""
         last = next((change for change in reversed(self.moves) if change.at < at), None)
         applies = last and last.project_folder == str(folder)
@@ -102,7 +102,7 @@ class InboxItem:
     handed: bool = False  # it was given to a turn, or it is a command that was started
     restored: bool = False  # from a backup, so it may have been answered since
     received_at: float | None = None
-    earlier: ArchivedThread | None = None  # the stored thread that its origin names
+    origin_thread: ArchivedThread | None = None  # the stored thread that its origin names
     announced: bool = False  # the chat was told that this job waits for an open question
 
 

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-TIDY_S = 6  # When its caller is cancelled, the code has this long to clean up.
+CLEANUP_S = 6  # When its caller is cancelled, the code has this long to clean up.
 
 
 class IsolatedError(Exception):
@@ -69,7 +69,7 @@ async def run_isolated(
         raise TimedOut(timeout_s) from None
     except asyncio.CancelledError:
         task.cancel()
-        await clock.wait(TIDY_S, finished)
+        await clock.wait(CLEANUP_S, finished)
         raise
     if task.cancelled():
         log.error("%s was cancelled from within.", what)

@@ -33,7 +33,7 @@ def one_line_error(text: str) -> str:
     return " ".join(scrub(text).split())[:400]
 
 
-def visible(text: str) -> str:
+def escape_invisible(text: str) -> str:
     """Escape invisible characters, which could hide or reorder part of what a person approves."""
     return "".join(
         ascii(char)[1:-1]

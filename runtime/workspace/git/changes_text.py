@@ -1,6 +1,6 @@
 """Formats a checkout's uncommitted changes for the chat."""
 
-from ...utils.text import code_block, visible
+from ...utils.text import code_block, escape_invisible
 from .types import ChangedFile, CheckoutChanges
 
 _LISTED, _LISTED_BRIEFLY = 30, 4
@@ -46,7 +46,7 @@ def _line(file: ChangedFile) -> str:
 
 
 def _short(name: str) -> str:
-    name = visible(name).replace("\n", "\\n").replace("\t", "\\t")
+    name = escape_invisible(name).replace("\n", "\\n").replace("\t", "\\t")
     return name if len(name) <= _NAME_CHARS else f"…{name[-_NAME_CHARS:]}"
 
 
