@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from lastword.runtime.store import recovery, schema
+from lastword.runtime.store.access import RoleDecision
 from lastword.runtime.store.connection import driver
 from lastword.runtime.store.records import ConversationState, OutboxEntry, ThreadChange
 from lastword.runtime.store.store import Store
@@ -28,6 +29,7 @@ from lastword.runtime.types.messages import (
     Media,
     Origin,
     React,
+    Role,
     Send,
     State,
 )
@@ -146,6 +148,18 @@ async def test_a_damaged_row_does_not_stop_the_others_from_loading(
         assert "be read" in caplog.text
         _, [item] = await store.accept([message("c")], 2)
         assert item.inbound.key == "c"
+
+
+@pytest.mark.parametrize("change", ["role = 'king'", "decided_at = 'soon'", "decided_at = x'00'"])
+async def test_a_damaged_role_decision_does_not_hide_the_others(path, caplog, change):
+    decision = RoleDecision(Role.GUEST, 1.5, "chat:2", True, Role.OWNER)
+    async with opened(path) as (store, _):
+        store.access.roles.update({"chat:1": decision, "chat:2": decision})
+        await store.commit()
+    sql(path, f"UPDATE role_decisions SET {change} WHERE person = 'chat:1'")
+    async with opened(path) as (store, _):
+        assert dict(store.access.roles) == {"chat:2": decision}
+        assert "'chat:1' in role_decisions" in caplog.text
 
 
 async def test_a_write_with_a_bug_is_logged_and_the_rest_of_its_batch_is_committed(path, caplog):
