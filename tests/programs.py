@@ -1,4 +1,4 @@
-"""Tests that need a program which `uv sync` does not install."""
+"""Skips tests that need a program which `uv sync` does not install."""
 
 import os
 
@@ -6,7 +6,7 @@ import pytest
 
 
 def require(found, name, how):
-    """Skips the test with a line that says how to get it. With NO_SKIPS set, as in CI, it fails."""
+    """Skip the test, saying how to get the missing program. With NO_SKIPS set, as in CI, fail."""
     __tracebackhide__ = True
     if not found:
         (pytest.fail if os.environ.get("NO_SKIPS") else pytest.skip)(f"Needs {name}: {how}")

@@ -1,3 +1,5 @@
+"""Checks the links between the pages of the documentation."""
+
 import re
 from pathlib import Path
 
@@ -16,7 +18,7 @@ def links(page):
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
-    return [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+    return [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
 
 
 def test_every_link_leads_somewhere():

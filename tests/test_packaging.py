@@ -1,4 +1,4 @@
-"""Lastword is one package, made of the top-level folders by links."""
+"""Checks that the top-level folders are installed as the single package `lastword`."""
 
 import os
 import subprocess

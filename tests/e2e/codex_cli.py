@@ -1,4 +1,4 @@
-"""Codex's own CLI, as its owner runs it beside the bot."""
+"""Runs Codex's own CLI, as the bot's owner would on the same machine."""
 
 import asyncio
 import shlex
@@ -16,12 +16,12 @@ async def _run(stage, command, env):
 
 
 async def codex_exec(stage, *words):
-    """Gives its answer."""
+    """Run `codex exec`, and return its answer."""
     return await _run(stage, shlex.join([str(bundled_codex_path()), "exec", *words]), stage.env)
 
 
 async def take_over(stage, handoff, words):
-    """Runs the command in the answer to /handoff, with `exec` in place of the screen."""
+    """Run the command from the answer to /handoff, with `exec` instead of the interactive UI."""
     [command] = (line for line in handoff.splitlines() if line.startswith("cd "))
     command = f"{command.replace(' resume ', ' exec resume ')} {shlex.quote(words)}"
     env = {name: value for name, value in stage.env.items() if name != "CODEX_HOME"}
@@ -29,9 +29,9 @@ async def take_over(stage, handoff, words):
 
 
 async def press(stage, person, words):
-    """The button of the last message that has these words in its label."""
+    """Press the last message's button whose label contains `words`, and return the answer."""
     menu = person.messages[-1]
-    [label] = (each for each in menu.buttons if words in each)
+    [label] = (label for label in menu.buttons if words in label)
     person.tap(label, menu)
     await stage.until(lambda: person.messages[-1] is not menu, f"an answer to {label!r}")
     return person.texts[-1]

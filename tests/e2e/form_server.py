@@ -1,4 +1,4 @@
-"""An MCP server, for Codex itself, whose one tool asks the person to fill in a form."""
+"""An MCP server for Codex to call, whose only tool asks the person to fill in a form."""
 
 import json
 import sys

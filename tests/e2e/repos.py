@@ -1,4 +1,4 @@
-"""Real git repositories, and a few words for chats about them."""
+"""Creates real git repositories, and runs turns that work in them."""
 
 import subprocess
 
@@ -21,7 +21,7 @@ def repository(folder):
 
 
 def commit(folder, files):
-    """Writes these files, and commits all that is there."""
+    """Write these files, and commit everything in the repository."""
     for name, text in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(text.encode())
@@ -31,6 +31,7 @@ def commit(folder, files):
 
 
 def program(path, script):
+    """Write an executable shell script."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"#!/bin/sh\n{script}\n")
     path.chmod(0o755)
@@ -51,13 +52,13 @@ def make_partial(site, name, folder):
 
 
 def writing(command, *folders):
-    """Asks for these folders, as the prompt tells the model to."""
+    """Return a `shell` step that asks to write in these folders, as the prompt tells a model to."""
     wanted = {"file_system": {"write": [*map(str, folders)]}}
     return shell(command, ask="To commit", additional_permissions=wanted)
 
 
 async def run(chat, *steps, press=None):
-    """One turn. Gives the last command's output."""
+    """Run one turn with these commands or steps, and return the last command's output."""
     chat.model.will(*(shell(s) if isinstance(s, str) else s for s in steps), final("Done."))
     asked = chat.post("Go")
     if press:
@@ -67,9 +68,10 @@ async def run(chat, *steps, press=None):
 
 
 def attempts(tries):
-    """A command that prints the names of those that succeed."""
+    """Return a script that tries each named command, and prints the names of those that work."""
     return "; ".join(f"({how}) >/dev/null 2>&1 && echo {name}" for name, how in tries.items())
 
 
 def approvals(chat):
-    return [each for each in chat.texts if each.startswith("Run this command?")]
+    """Return the requests to approve a command that the chat shows."""
+    return [text for text in chat.texts if text.startswith("Run this command?")]

@@ -1,4 +1,4 @@
-"""The account behind Codex: its login changes, its models differ, and its provider sets limits."""
+"""Tests changes of Codex's login, the account's list of models, and the provider's limits."""
 
 import json
 import subprocess
@@ -15,7 +15,7 @@ ACCOUNTS_MODEL = "gpt-5.5"
 
 @pytest.fixture
 def plan(chat):
-    """Codex uses a ChatGPT login and its default model. The scripted model is its whole backend."""
+    """Give Codex a ChatGPT login and its default model, with the scripted model as its backend."""
     log_in(chat)
     provider = {"mock": {"requires_openai_auth": True}}
     chat.configure_codex(model=None, chatgpt_base_url=chat.model.url, model_providers=provider)
@@ -25,7 +25,7 @@ def plan(chat):
 
 
 def cut_off_by_a_login(chat):
-    """A step whose request stays open until Codex notices the new login, and cuts it off."""
+    """Return a step that changes the login, and hangs until Codex notices and cancels it."""
     chat.configure_codex(chatgpt_base_url=chat.model.url)
 
     def step(request):
@@ -36,7 +36,7 @@ def cut_off_by_a_login(chat):
 
 
 @pytest.mark.slow
-async def test_a_turn_goes_on_when_the_login_changes_under_it(chat):
+async def test_a_turn_continues_when_the_login_changes_during_it(chat):
     chat.model.will(shell("echo ran >> count"), cut_off_by_a_login(chat), final("Done."))
     assert (await chat.send("Count once")).outcome == "answered"
     request = chat.model.last
@@ -46,7 +46,7 @@ async def test_a_turn_goes_on_when_the_login_changes_under_it(chat):
 
 
 @pytest.mark.slow
-async def test_a_compaction_goes_on_when_the_login_changes_under_it(chat):
+async def test_a_compaction_continues_when_the_login_changes_during_it(chat):
     chat.model.will(final("Hi."), cut_off_by_a_login(chat), prose("THE SUMMARY"))
     await chat.send("Hello")
     await chat.send("/compact")
@@ -72,7 +72,7 @@ async def test_a_refusal_that_lasts_ends_in_a_notice(chat, shim):
 
 @pytest.fixture
 def catalog(chat, plan):
-    """The account's list, which has one model. Until the test serves it, Codex has its own."""
+    """Return the account's list of one model. Codex uses its own until the test serves this."""
     command = [bundled_codex_path(), "debug", "models", "--bundled"]
     bundled = subprocess.run(command, env=chat.env, capture_output=True, check=True).stdout
     chat.model.respond = refuse_other_models
@@ -90,7 +90,7 @@ def kind_of(request):
     return json.loads(request.headers["x-codex-turn-metadata"])["request_kind"]
 
 
-async def test_the_notice_points_to_model_which_reads_the_list_again(chat, catalog):
+async def test_a_refused_model_suggests_the_model_command_which_reloads_the_list(chat, catalog):
     assert (await chat.send("Hello")).outcome == "failed"
     assert "/model" in chat.texts[0] and "/new" not in chat.texts[0]
     chat.model.catalog = catalog
@@ -115,7 +115,7 @@ async def test_a_turn_that_is_refused_its_model_moves_to_the_accounts_default(ch
     assert chat.texts == ["Hi."] and chat.model.last.text.count(">Hello<") == 1
 
 
-async def test_model_leaves_a_model_that_is_refused_even_for_a_compaction(chat, catalog):
+async def test_the_model_command_escapes_a_model_that_refuses_even_a_compaction(chat, catalog):
     chat.model.will(final("Noted."))
     await chat.send("The word is heron")
     assert (await chat.send("Hello")).outcome == "failed"
@@ -148,13 +148,13 @@ async def test_a_compactions_tokens_are_counted_once(chat, provider, command):
 # Retry-After
 
 
-async def test_a_rate_limit_is_told_with_no_invented_time(chat, each_agent):
+async def test_a_rate_limit_notice_invents_no_waiting_time(chat, each_agent):
     chat.model.will(provider_error(429, "Slow down.", retry_after=7200))
     await chat.send("Hello")
     assert "limiting requests" in chat.texts[0] and "minute" not in chat.texts[0]
 
 
-async def test_a_time_in_the_providers_words_is_passed_on(chat, each_agent):
+async def test_a_waiting_time_in_the_providers_message_reaches_the_chat(chat, each_agent):
     kind = 429 if each_agent == "claude" else "rate_limit_exceeded"
     chat.model.will(provider_error(kind, "Please try again in 2 hours."))
     await chat.send("Hello")

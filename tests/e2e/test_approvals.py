@@ -1,4 +1,4 @@
-"""Approvals: what the chat is shown, whose press counts, and what one approval allows."""
+"""Tests what an approval request shows, who may answer it, and what an approval allows."""
 
 import shlex
 import subprocess
@@ -46,10 +46,10 @@ async def test_only_the_first_press_of_an_allowed_person_counts(chat):
     await chat.until(lambda: not chat.telegram.updates.pending)
     await chat.flush()
     assert not mark.exists()
-    presses = [each.tap("Allow", request, data=allow) for each in (team, team)]
+    presses = [person.tap("Allow", request, data=allow) for person in (team, team)]
     await chat.turn_of(asked)
-    await chat.until(lambda: all(each.toast for each in presses))
-    assert [each.toast for each in presses] == ["Allowed", "This is already settled."]
+    await chat.until(lambda: all(press.toast for press in presses))
+    assert [press.toast for press in presses] == ["Allowed", "This is already settled."]
     assert mark.read_text() == "<b>*x*</b> ```\n"
     await chat.until(lambda: [*request.buttons] == ["Allowed · Ann"])
 
@@ -109,7 +109,7 @@ async def test_a_file_change_shows_its_diff(chat):
     patch = "*** Begin Patch\n*** Update File: a.txt\n@@\n-old\n+new\n*** End Patch"
     step = shell(f"apply_patch <<'EOF'\n{patch}\nEOF")
     request = await decide(chat, "Deny", step)
-    assert all(each in request.text for each in ("Make this change?", "a.txt", "-old\n+new"))
+    assert all(text in request.text for text in ("Make this change?", "a.txt", "-old\n+new"))
     assert file.read_text() == "old\n"
     await decide(chat, "Allow", step)
     assert file.read_text() == "new\n"
@@ -178,10 +178,10 @@ async def test_one_approval_is_enough_to_commit_push_or_install(chat, remote):
         step = shell(command, ask="Needed", additional_permissions=needs, yield_time_ms=30_000)
         await decide(chat, "Allow", step)
         assert worked(), chat.model.last.results[-1]
-    assert sum("Run this command?" in each for each in chat.texts) == 3
+    assert sum("Run this command?" in text for text in chat.texts) == 3
 
 
-async def test_who_writes_instead_of_pressing_is_told_once_and_heard_afterwards(chat):
+async def test_a_message_sent_instead_of_a_press_gets_one_hint_and_is_delivered_afterwards(chat):
     chat.model.will(touch(chat.folder / "mark"), final("As you say."))
     asked = chat.post("Go")
     await chat.until(lambda: chat.rows("SELECT id FROM deliveries WHERE state = 'confirmed'"))

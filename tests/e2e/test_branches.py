@@ -1,4 +1,4 @@
-"""/branch and /diff in the chat, and two conversations in one repository."""
+"""Tests /branch and /diff, and two conversations that work in one repository."""
 
 import re
 import shutil
@@ -43,8 +43,8 @@ async def test_input_belongs_to_the_folder_that_was_chosen_when_it_was_sent(chat
     gate.open()
     await chat.turn_of(after)
     folder = worktree(site, "fix")
-    assert [each.workspace for each in chat.turns] == [str(site), str(folder)]
-    assert [each.read_bytes() for each in folder.rglob("notes.txt")] == [b"notes"]
+    assert [turn.workspace for turn in chat.turns] == [str(site), str(folder)]
+    assert [path.read_bytes() for path in folder.rglob("notes.txt")] == [b"notes"]
     assert "Before" in chat.model.last.text
 
     await chat.restart(crash=True)
@@ -82,7 +82,7 @@ async def test_a_worktree_in_use_is_neither_shared_nor_removed(chat, site):
     assert f"Now working in {site}." in await say(chat, "/project default")
 
 
-async def test_a_worktree_that_was_deleted_by_hand(chat, site):
+async def test_a_worktree_that_was_deleted_by_hand_is_reported_and_can_be_restored(chat, site):
     chat.use_fake_agent()
     await chat.send("/branch fix")
     shutil.rmtree(folder := commit(worktree(site, "fix"), {"b.txt": "kept\n"}))
@@ -160,7 +160,7 @@ async def test_diff_needs_no_model(chat, site):
     assert "-one\n+```\n+*two*\n" in answer and "+[secret]" in answer
     (site / "long").write_text("line\n" * 2000)
     await chat.send("/diff")
-    (file,) = (each.file for each in chat.messages if each.file)
+    (file,) = (message.file for message in chat.messages if message.file)
     assert file.name == "changes.diff" and file.data.count(b"+line\n") == 2000
     shutil.rmtree(site / ".git")
     assert "not in a git repository" in await say(chat, "/diff")
@@ -197,7 +197,7 @@ async def test_two_branches_commit_side_by_side_and_cannot_touch_each_other(chat
     assert (await run(chat, attempts(tries))).split() == ["own", "commit"]
 
 
-async def test_a_command_that_was_left_running_holds_its_worktree(chat, site):
+async def test_a_background_command_keeps_its_worktree_in_use(chat, site):
     bob = chat.user("Bob")
     await chat.send("/branch fix")
     await run(chat, shell("sleep 600", yield_time_ms=250))
@@ -232,7 +232,7 @@ async def test_a_bots_own_branch_and_diff_come_first(chat):
 
 
 @pytest.mark.slow
-async def test_two_turns_that_change_one_checkout_are_told_once(chat):
+async def test_two_turns_that_change_one_checkout_are_each_warned_once(chat):
     bob = chat.user("Bob")
 
     async def side_by_side(anns, bobs):
@@ -252,7 +252,7 @@ async def test_two_turns_that_change_one_checkout_are_told_once(chat):
 
 
 @pytest.mark.slow
-async def test_the_whole_history_moves_there_and_back(chat, site):
+async def test_the_history_follows_the_chat_to_a_branch_and_back(chat, site):
     chat.model.will(shell("echo $((6 * 707))"), final("One."))
     await chat.send("Work it out")
     await chat.send("/branch fix")

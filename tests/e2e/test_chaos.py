@@ -1,4 +1,4 @@
-"""A small chaos run, the judge of such runs, and the faults that larger ones have found."""
+"""Runs a small chaos benchmark, and tests its judge and a fault that larger runs found."""
 
 import json
 import subprocess
@@ -59,7 +59,7 @@ def test_a_small_chaos_run_keeps_the_promise(tmp_path):
         ("Q1, Q2, A2.1/1, Q3, Sorry", {"lost": 1, "answered": 1, "noticed": 1, "notices": 1}),
     ],
 )
-def test_the_judge_sees_each_breach(chat, found):
+def test_the_judge_detects_each_lost_repeated_or_misrouted_message(chat, found):
     here, there, asked, shown = Room(1, "Ann"), Room(2, "Bob"), [], []
     for line in chat.split(", "):
         where, _, text = line.rpartition(": ")
@@ -83,7 +83,7 @@ def test_the_judge_sees_each_breach(chat, found):
         ({"action": "typing"}, False),
     ],
 )
-def test_a_restart_is_timed_to_whichever_part_of_an_answer_was_left(params, carried):
+def test_the_judge_recognizes_any_part_of_an_answer_in_a_call(params, carried):
     assert carries(ApiCall("send", params, 0), "A7.1/2 and so on Z7.1") is carried
 
 

@@ -1,4 +1,4 @@
-"""The chat's commands, and what the chat shows while a turn is at work."""
+"""Tests the chat commands, and the status that the chat shows during a turn."""
 
 from lastword.runtime.commands.registry import all_commands
 from lastword.runtime.outbox.status import QUIET_S
@@ -11,7 +11,7 @@ async def test_every_command_is_in_the_menu_and_answers_during_a_turn(chat):
     asked = chat.post("Work")
     await gate.reached()
     menu = await chat.until(lambda: chat.telegram.called("setMyCommands"))
-    assert [each["command"] for each in menu[0].params["commands"]] == [*all_commands()]
+    assert [item["command"] for item in menu[0].params["commands"]] == [*all_commands()]
     for command, words in {
         "/start": "/stop: Stop",
         "/help": str(chat.workspace),
@@ -36,7 +36,7 @@ async def test_every_command_is_in_the_menu_and_answers_during_a_turn(chat):
     assert "Work" not in chat.model.last.texts[-1] and "Done." not in chat.model.last.text
 
 
-async def test_a_chosen_model_outlives_a_restart_and_can_be_unchosen(chat):
+async def test_a_chosen_model_survives_a_restart_and_can_be_reset(chat):
     chat.model.respond = lambda request: final("Yes.")
     assert "no model" in await ask(chat, "/model gpt-0")
     assert "efforts of" in await ask(chat, "/model gpt-5.5 frantic")
@@ -52,7 +52,7 @@ async def test_a_chosen_model_outlives_a_restart_and_can_be_unchosen(chat):
     assert chat.model.last.model == "mock-model"
 
 
-async def test_a_project_is_one_conversations_workspace(chat):
+async def test_a_project_changes_the_workspace_of_only_one_conversation(chat):
     (site := chat.folder / "site").mkdir()
     chat.configure(projects={"site": site})
     assert "/project site" in await ask(chat, "/project nope")
@@ -61,8 +61,8 @@ async def test_a_project_is_one_conversations_workspace(chat):
     for person, name in ((chat, "ann"), (chat.user("Bob"), "bob")):
         chat.model.will(shell(f"touch {name} {chat.workspace}/{name}-too"), final("Done."))
         await person.send("Leave a mark")
-    assert [each.name for each in site.glob("[ab]*")] == ["ann"]
-    assert {each.name for each in chat.workspace.glob("[ab]*")} == {"bob", "bob-too"}
+    assert [path.name for path in site.glob("[ab]*")] == ["ann"]
+    assert {path.name for path in chat.workspace.glob("[ab]*")} == {"bob", "bob-too"}
 
 
 async def test_another_project_starts_without_this_ones_transcript(chat):
@@ -99,7 +99,7 @@ async def test_a_slow_turn_shows_typing_and_one_status_message_with_stop(chat, r
     assert (await chat.turn_of(asked)).outcome == "stopped"
     await chat.until(lambda: status.deleted and not running("601"))
     assert status.silent
-    assert [each.text for each in chat.telegram.messages] == [status.text, "Stopped."]
+    assert [message.text for message in chat.telegram.messages] == [status.text, "Stopped."]
 
     chat.model.will(gate := Gate(), final("Done."))
     asked = chat.post("Again")
@@ -134,7 +134,7 @@ async def test_topics_share_one_typing_budget_and_a_quick_turn_has_no_status(cha
     work.open()
     assert len(await chat.settle()) == 3
     assert len(chat.telegram.called("sendChatAction")) == 1
-    assert [each.text for each in chat.telegram.messages] == ["Done."] * 3
+    assert [message.text for message in chat.telegram.messages] == ["Done."] * 3
 
 
 async def test_stop_ends_a_compaction_and_the_next_message_works(chat):

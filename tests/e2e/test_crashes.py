@@ -1,4 +1,4 @@
-"""Lastword, Codex or both die, and the chat still gets its last word."""
+"""Checks that the chat still gets its last word when Lastword or the agent crashes."""
 
 import asyncio
 import resource
@@ -16,7 +16,7 @@ from lastword.testing import Gate, Stage, final, flood_wait, hang, progress
 
 
 @pytest.mark.parametrize("who", ["agent", "lastword"])
-async def test_a_turn_is_taken_up_again(chat, each_agent, who):
+async def test_a_turn_is_recovered_after_a_crash(chat, each_agent, who):
     chat.model.will(progress("Half way"), hang(), final("Done."))
     asked = chat.post("Do the work")
     await chat.until(lambda: chat.model.count == 2)
@@ -38,7 +38,9 @@ async def test_an_orderly_stop_uses_up_no_recovery(chat, each_agent):
 
 
 @pytest.mark.parametrize("arrives", [True, False])
-async def test_a_final_that_was_being_sent_goes_out_marked_with_no_rerun(chat, each_agent, arrives):
+async def test_a_final_cut_off_mid_send_is_resent_with_a_mark_and_no_rerun(
+    chat, each_agent, arrives
+):
     gate = chat.telegram.hold(arrives=arrives)
     chat.model.will(final("The answer."), final("Next."))
     asked = chat.post("Hello")
@@ -58,16 +60,16 @@ async def test_a_flood_wait_outlives_a_crash_and_delays_no_other_chat(chat, each
     chat.model.will(final("For Ann."), final("For Bob."))
     asked = chat.post("Hello")
     await chat.until(lambda: chat.turns and chat.turns[0].attempts)
-    calls = len([each for each in chat.telegram.calls if each.chat == chat.owner.id])
+    calls = len([call for call in chat.telegram.calls if call.chat == chat.owner.id])
     await chat.restart(crash=True)
     await bob.send("Hello")
-    assert len([each for each in chat.telegram.calls if each.chat == chat.owner.id]) == calls
+    assert len([call for call in chat.telegram.calls if call.chat == chat.owner.id]) == calls
     chat.clock.advance(900)
     await chat.turn_of(asked)
     assert (chat.texts, bob.texts) == (["For Ann."], ["For Bob."])
 
 
-async def test_the_agent_dying_under_a_held_final_reruns_nothing(chat, each_agent):
+async def test_an_agent_crash_while_the_final_is_being_sent_reruns_nothing(chat, each_agent):
     gate = chat.telegram.hold()
     chat.model.will(final("The answer."))
     asked = chat.post("Hello")
@@ -125,10 +127,10 @@ async def test_turns_that_crash_together_get_more_tries(chat, who, people, crash
     asked = [chat.user(name).post("Hello") for name in ("Ann", "Bob")[:people]]
     for crash in range(1, crashes + 1):
         await chat.until(lambda crash=crash: chat.model.count == people * crash)
-        await chat.until(lambda crash=crash: {each.tries for each in chat.turns} == {crash})
+        await chat.until(lambda crash=crash: {turn.tries for turn in chat.turns} == {crash})
         await (chat.crash_agent() if who == "agent" else chat.restart(crash=True))
     gate.open()
-    assert {(await chat.turn_of(each)).outcome for each in asked} == {outcome}
+    assert {(await chat.turn_of(message)).outcome for message in asked} == {outcome}
 
 
 async def test_a_thread_that_the_agent_has_lost_is_replaced_and_seeded(chat, each_agent):
@@ -165,7 +167,7 @@ async def test_nothing_is_acknowledged_while_the_database_is_locked(chat, caplog
 
 
 @pytest.mark.slow
-async def test_nothing_is_acknowledged_while_there_is_no_room(tmp_path):
+async def test_nothing_is_acknowledged_while_the_disk_is_full(tmp_path):
     async with Stage(tmp_path) as stage:
         stage.model.will(final("Stored at last."))
         bot = await stage.spawn("run", stderr=subprocess.PIPE)
@@ -181,13 +183,13 @@ async def test_nothing_is_acknowledged_while_there_is_no_room(tmp_path):
         assert (await ann.receives()).text == "Stored at last."
 
 
-async def test_a_note_on_the_last_answer_is_not_told_again_about_a_later_one(chat, each_agent):
+async def test_a_stale_delivery_note_is_not_repeated_to_the_model(chat, each_agent):
     chat.model.will(final("One."), progress("Looking"), hang(), final("Two."))
     await chat.send("First")
     for text in ("Second", None):
         await chat.stop()
         with closing(sqlite3.connect(chat.home.database)) as db, db:
-            # The second time, as if a kill had come before its being read was committed.
+            # The second time, this imitates a kill before the bot committed clearing the note.
             db.execute("UPDATE conversations SET note = 'arrived'")
         await chat.start()
         if text:

@@ -1,4 +1,4 @@
-"""The promise at its edges: parts, clocks and limits."""
+"""Tests delivery with multi-part messages, a clock that is set back, and oversized input."""
 
 import pytest
 
@@ -70,6 +70,6 @@ async def test_the_limit_on_input_counts_the_envelopes_of_events_too(chat):
     await chat.until(lambda: not chat.telegram.updates.pending)
     gate.open()
     turns = await chat.settle()
-    assert {each.outcome for each in turns} == {"answered"}
-    assert sum(len(each.inputs) for each in turns) == 14
-    assert max(len(each.news) for each in chat.model.requests) < 2 * limits.HANDOVER_CHARS
+    assert {turn.outcome for turn in turns} == {"answered"}
+    assert sum(len(turn.inputs) for turn in turns) == 14
+    assert max(len(request.news) for request in chat.model.requests) < 2 * limits.HANDOVER_CHARS

@@ -1,4 +1,4 @@
-"""A turn always ends in words."""
+"""Checks that every turn ends in an answer or a notice, even after a failure or /stop."""
 
 import os
 import signal
@@ -124,7 +124,7 @@ async def test_stop_works_while_codex_is_frozen(chat, monkeypatch):
     assert (await chat.send("Again")).outcome == "answered"
 
 
-async def test_stop_before_the_turn_has_started_in_codex(chat, shim):
+async def test_stop_works_before_the_turn_has_started_in_codex(chat, shim):
     shim(delay_reply={"turn/start": 0.5})
     gate = Gate()
     chat.model.will(gate, final("Too late."), final("Next."))
@@ -136,12 +136,12 @@ async def test_stop_before_the_turn_has_started_in_codex(chat, shim):
     assert chat.texts == ["Stopped.", "Next."]
 
 
-async def test_when_the_outbox_gives_up_last_fetches_the_answer(chat, each_agent):
+async def test_the_last_command_fetches_an_answer_that_the_outbox_gave_up_on(chat, each_agent):
     chat.fail(lost_response(), text="The answer", times=3)
     chat.model.will(final("The answer."))
     turn = await chat.send("Hello")
     assert (turn.outcome, turn.model_requests) == ("failed", 1)
-    assert ["may be a repeat" in each for each in chat.texts] == [False, True, True, False]
+    assert ["may be a repeat" in text for text in chat.texts] == [False, True, True, False]
     assert "/last" in chat.texts[-1]
     await chat.send("/last")
     assert chat.texts[-1] == "The answer."

@@ -1,4 +1,4 @@
-"""Whatever Codex or a provider does to one turn, the others go on."""
+"""Checks that a fault of Codex or the provider in one turn does not harm other turns."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from lastword.testing import Gate, final, hang, progress, prose, together, token
 
 
 @pytest.mark.parametrize("sandbox", ["workspace", "off"])
-async def test_codexs_home_is_renamed_and_brought_back(chat, sandbox):
+async def test_a_moved_codex_home_gets_a_notice_and_works_again_once_restored(chat, sandbox):
     chat.configure(agent={"sandbox": sandbox})
     chat.model.will(final("One."), final("Two."))
     await chat.send("Remember 42")
@@ -31,7 +31,7 @@ async def test_codexs_home_is_renamed_and_brought_back(chat, sandbox):
         ("turn/completed", prose("ODD")),
     ],
 )
-async def test_a_message_that_makes_no_sense_fails_only_its_turn(chat, shim, method, step):
+async def test_a_malformed_message_from_codex_fails_only_its_turn(chat, shim, method, step):
     shim(garble="ODD", method=method)
     chat.model.will(gate := Gate(), final("Bob's."), step, final("Back."))
     asked = chat.user("Bob").post("Hello")
@@ -44,7 +44,7 @@ async def test_a_message_that_makes_no_sense_fails_only_its_turn(chat, shim, met
     assert chat.texts == [notices.BUG, "Back."]
 
 
-async def test_token_counts_that_overflow_the_database(chat):
+async def test_token_counts_too_large_for_the_database_fail_no_turn(chat):
     for person in ("Ann", "Bob", "Ann"):
         chat.model.will(together(final("Here."), tokens(2**62, 10)))
         await chat.user(person).send("Hello")

@@ -1,4 +1,4 @@
-"""All that the agent sends, as the chat shows it."""
+"""Tests how the agent's files, formatting, edits and reactions appear in the chat."""
 
 import os
 
@@ -12,7 +12,7 @@ def write(chat, files):
 
 
 def shown(person):
-    return [(each.file.kind, each.file.name, each.text) for each in person.messages if each.file]
+    return [(m.file.kind, m.file.name, m.text) for m in person.messages if m.file]
 
 
 async def test_files_arrive_as_photos_or_documents(chat):
@@ -34,7 +34,7 @@ async def test_files_arrive_as_photos_or_documents(chat):
         ("photo", "chart.png", "The chart"),
         *(("document", name.replace('"', "_"), "") for name in names[1:]),
     ]
-    assert [each.file.data for each in chat.messages[1:]] == [*files.values()]
+    assert [m.file.data for m in chat.messages[1:]] == [*files.values()]
     assert chat.messages[1].entities == [{"type": "bold", "offset": 4, "length": 5}]
 
 
@@ -72,16 +72,16 @@ async def test_a_final_is_confirmed_only_when_every_file_is(chat):
     chat.model.will(final("All three", files=names), final("The rest", files=names[1:]))
     turn = await chat.send("Send them")
     assert "the first 1 of 3 parts arrived" in chat.model.last.news
-    assert [each[1:] for each in shown(chat)] == [
+    assert [file[1:] for file in shown(chat)] == [
         ("a.txt", "All three"),
         ("b.txt", "The rest"),
         ("c.txt", ""),
         ("c.txt", "↻ may be a repeat"),
     ]
-    assert [each.state for each in turn.deliveries] == ["failed", "confirmed"]
+    assert [delivery.state for delivery in turn.deliveries] == ["failed", "confirmed"]
 
 
-async def test_reply_react_and_edit(chat):
+async def test_replies_reactions_and_edits_work_and_invalid_ones_are_explained(chat):
     asked = chat.post("Go")
     chat.model.will(
         message(action="react", message_id=asked.id, emoji="❤️"),
@@ -101,12 +101,12 @@ async def test_reply_react_and_edit(chat):
     assert "can't be edited" in not_ours and "not found" in not_there
 
 
-async def test_answers_read_well_and_lose_nothing(chat):
+async def test_markdown_is_rendered_and_a_long_answer_is_attached_whole(chat):
     source = "Use `List<T>` in [app.py](/srv/app.py:12) if a<b || $X, see [docs](https://a.io/b)."
     chat.model.will(final(source), final(source))
     await chat.send("How?")
     assert chat.texts == ["Use List<T> in app.py (/srv/app.py:12) if a<b || $X, see docs."]
-    assert [each["type"] for each in chat.messages[0].entities] == ["code", "code", "text_link"]
+    assert [entity["type"] for entity in chat.messages[0].entities] == ["code", "code", "text_link"]
     chat.fail(refusal("Bad Request: ENTITY_BOUNDS_INVALID"))
     await chat.send("Again")
     assert (chat.texts[1], chat.messages[1].entities) == (source, [])

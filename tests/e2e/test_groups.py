@@ -1,4 +1,4 @@
-"""Groups and topics: who is heard, and where the answer goes."""
+"""Tests whose messages the bot reads in groups and topics, and where it answers."""
 
 import re
 from pathlib import Path
@@ -31,7 +31,7 @@ async def test_in_a_group_it_answers_only_allowed_people_who_speak_to_it(chat):
     assert re.findall(' sender="(.*?)"', chat.model.last.text) == ["Ann", "Bob"]
 
 
-async def test_each_topic_is_a_conversation_and_gets_all_that_is_its_own(chat):
+async def test_each_topic_is_a_separate_conversation(chat):
     seven, eight, general = (chat.user(group=True, topic=topic) for topic in (7, 8, None))
     private_topic, work = chat.user(topic=3), Gate()
     (chat.workspace / "a.png").write_bytes(picture())
@@ -56,7 +56,7 @@ async def test_each_topic_is_a_conversation_and_gets_all_that_is_its_own(chat):
     assert not any("<quote>" in request.text for request in chat.model.requests)
 
 
-async def test_hearing_everything_it_may_keep_quiet_unless_it_is_addressed(chat):
+async def test_with_hear_everything_the_model_may_skip_unless_it_is_addressed(chat):
     chat.configure(telegram={"hear_everything": True})
     ann, bob = chat.user(group=True), chat.user("Bob", group=True)
     chat.model.will(skip(), skip(), final("At noon."))
@@ -76,7 +76,7 @@ async def test_one_mention_brings_a_whole_paste_and_the_photo_that_it_replies_to
     for piece in ("one " * 1000, "two " * 1000, "what is this, @lastword_bot?"):
         ann.post(piece, date=200)
     [turn] = await chat.settle()
-    assert [each.text[:4] for each in turn.inputs] == ["one ", "two ", "what"]
+    assert [item.text[:4] for item in turn.inputs] == ["one ", "two ", "what"]
 
     theirs = bob.post(photo=picture(8, 8))
     await ann.send("@lastword_bot compare", photo=picture(9, 9), reply_to=theirs)
@@ -85,7 +85,7 @@ async def test_one_mention_brings_a_whole_paste_and_the_photo_that_it_replies_to
     assert len(set(chat.model.last.images)) == 2
 
 
-async def test_a_stop_after_the_bot_s_name_stops_the_work_in_a_group(chat):
+async def test_stop_after_a_mention_of_the_bot_stops_the_turn_in_a_group(chat):
     ann, gate = chat.user(group=True), Gate()
     chat.model.will(gate, final("Too late."))
     question = ann.post("@lastword_bot count the files")

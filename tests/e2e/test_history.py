@@ -1,4 +1,4 @@
-"""A conversation keeps its whole history when its instructions or tools change."""
+"""Checks that a conversation keeps its whole history when its instructions or tools change."""
 
 import shutil
 
@@ -16,7 +16,7 @@ async def change(chat, words):
 
 
 @pytest.mark.slow
-async def test_commands_reasoning_and_pictures_move_and_the_old_context_does_not(chat):
+async def test_a_new_prompt_keeps_commands_reasoning_and_images_but_not_old_instructions(chat):
     (chat.workspace / "AGENTS.md").write_text("OLD RULES")
     chat.prompts(chat="OLD WORDS")
     chat.model.will(
@@ -40,7 +40,7 @@ async def test_commands_reasoning_and_pictures_move_and_the_old_context_does_not
     assert (after.text.count(" WORDS"), after.text.count("OLD")) == (1, 0)
 
 
-async def test_an_outdated_thread_is_compacted_and_its_summary_moves(chat):
+async def test_compacting_an_outdated_thread_carries_its_summary_to_the_new_one(chat):
     chat.model.will(shell("echo $((6 * 707))"), final("One."), prose("THE SUMMARY"), final("Two."))
     await chat.send("Work it out")
     await change(chat, "NEW WORDS")
@@ -53,7 +53,7 @@ async def test_an_outdated_thread_is_compacted_and_its_summary_moves(chat):
 
 
 @pytest.mark.parametrize("cut_at", ["thread/inject_items", "turn/start", "the model"])
-async def test_a_crash_in_mid_move_loses_and_repeats_nothing(chat, shim, cut_at):
+async def test_a_crash_while_history_is_copied_loses_and_repeats_nothing(chat, shim, cut_at):
     chat.model.will(shell("echo $((6 * 707))"), hang())
     asked = chat.post("THE TASK")
     await chat.until(lambda: chat.model.count == 2)
@@ -74,7 +74,7 @@ async def test_a_crash_in_mid_move_loses_and_repeats_nothing(chat, shim, cut_at)
 
 
 @pytest.mark.slow
-async def test_a_thread_that_another_codex_holds_is_not_gone(chat):
+async def test_a_thread_locked_by_another_codex_is_waited_for_and_not_replaced(chat):
     chat.model.will(shell("echo $((6 * 707))"), final("One."), final("Two."))
     await chat.send("Work it out")
     await chat.restart()

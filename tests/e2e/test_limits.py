@@ -1,4 +1,4 @@
-"""The limits at their real values: past one, the refusal is clear and nothing else is harmed."""
+"""Tests the limits at their real values: exceeding one is refused clearly and harms nothing."""
 
 import os
 
@@ -28,7 +28,7 @@ async def test_a_flood_of_messages_gets_one_refusal_and_the_rest_are_answered(ch
     assert (chat.texts[2:], bob.texts) == (["First.", "The rest.", "Again."], ["For Bob."])
 
 
-async def test_a_send_past_a_limit_is_refused_with_the_way_out(chat):
+async def test_a_send_over_a_limit_is_refused_with_advice(chat):
     (chat.workspace / "a.txt").write_text("a")
     (chat.workspace / "huge.bin").touch()
     os.truncate(chat.workspace / "huge.bin", limits.FILE_BYTES + 1)

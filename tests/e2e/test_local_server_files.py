@@ -1,4 +1,4 @@
-"""Files through a Bot API server that runs with `--local` on this machine."""
+"""Tests files that pass through a Bot API server running with `--local` on this machine."""
 
 import os
 
@@ -12,10 +12,10 @@ def saved(chat):
 
 
 @pytest.mark.slow
-async def test_a_file_past_both_limits_comes_in_and_goes_out(chat):
+async def test_a_file_over_the_cloud_apis_limits_can_be_received_and_sent(chat):
     chat.telegram.methods.local_folder = chat.folder / "server"
     data = os.urandom(1000) * 53_000
-    chat.model.respond = lambda _: final("Here.", files=[str(each) for each in saved(chat)])
+    chat.model.respond = lambda _: final("Here.", files=[str(path) for path in saved(chat)])
     await chat.send("Send it back", file=("video.bin", data))
     assert [message.file.data == data for message in chat.messages] == [True]
 

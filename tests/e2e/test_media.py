@@ -1,4 +1,4 @@
-"""All that people send, as the model gets it."""
+"""Tests how photos, files, voice notes and formatted messages reach the model."""
 
 import re
 import subprocess
@@ -20,7 +20,7 @@ def always_answers(chat):
 
 
 def saved(chat):
-    """The files that the model was last told of."""
+    """Return the paths of the attachments in the model's latest input."""
     return [Path(path) for path in re.findall('<attachment .*?path="(.*?)"', chat.model.last.news)]
 
 
@@ -52,7 +52,7 @@ async def test_an_album_is_one_turn_with_its_photos_in_order(chat):
     assert len(set(chat.model.last.images)) == 3 and "Compare these" in chat.model.last.news
 
 
-async def test_a_split_paste_is_one_turn_that_starts_with_its_last_piece(chat):
+async def test_a_split_paste_is_one_turn_that_starts_once_its_last_piece_arrives(chat):
     await chat.start()
     chat.clock.freeze()
     pieces = ["a" * 4096, "😀" * 2048, "and the end"]
@@ -81,32 +81,32 @@ async def test_no_file_name_leads_out_of_the_attachments_folder(chat):
     assert not subprocess.check_output(["git", "-C", chat.workspace, "status", "--porcelain"])
 
 
-async def test_an_attachment_that_cannot_be_had_keeps_its_caption_and_says_why(chat):
-    async def told(caption, **content):
+async def test_a_failed_download_keeps_its_caption_and_tells_the_model_why(chat):
+    async def prompt_for(caption, **content):
         await chat.send(caption, **content)
         assert caption in chat.model.last.news and not saved(chat)
         return chat.model.last.news
 
-    assert "over 20 MB" in await told("Too big", file=("big.zip", bytes(21 << 20)))
+    assert "over 20 MB" in await prompt_for("Too big", file=("big.zip", bytes(21 << 20)))
     chat.fail(lost_request(), method="download", times=None)
-    assert "connection to Telegram broke" in await told("Cut off", photo=picture())
+    assert "connection to Telegram broke" in await prompt_for("Cut off", photo=picture())
     chat.telegram.heal()
     chat.fail(refusal("Not Found", 404), method="download")
-    assert "download failed" in await told("Gone", photo=picture())
+    assert "download failed" in await prompt_for("Gone", photo=picture())
 
     outside = chat.folder / "outside"
     outside.mkdir()
     (chat.workspace / ".lastword").symlink_to(outside)
-    assert "saving it failed" in await told("Through a link", file=("a.txt", b"a"))
+    assert "saving it failed" in await prompt_for("Through a link", file=("a.txt", b"a"))
     assert not [*outside.iterdir()]
 
     (chat.workspace / ".lastword").unlink()
     chat.telegram.methods.table["getFile"] = lambda _: {"not": "a file"}
-    assert "download failed" in await told("Garbled", photo=picture())
+    assert "download failed" in await prompt_for("Garbled", photo=picture())
     assert chat.texts == ["Seen."] * 5 and chat.model.last.images == []
 
 
-async def test_a_download_survives_a_hiccup_and_a_crash(chat):
+async def test_a_download_survives_a_lost_request_and_a_crash(chat):
     chat.fail(lost_request(), method="getFile")
     download = chat.telegram.hold(method="download")
     asked = chat.post("Look", file=("shot.png", picture()))
@@ -178,11 +178,11 @@ async def test_formatting_replies_forwards_and_edits_reach_the_model(chat):
     chat.post(rich_message={"blocks": [{"type": "paragraph", "text": "Rich words"}]})
     chat.post(location={"latitude": 48.85, "longitude": 2.35})
     await chat.settle()
-    told = chat.model.last.text
-    assert re.search(f'reply_to="{answer.id}".*><quote>Seen.</quote>\nWhy', told)
-    assert "<quote>List<T></quote>\nThis bit" in told
-    assert re.search('forwarded_from="Cy".*>/new<', told)
-    assert "Rich words" in told and "[location: 48.85, 2.35]" in told
+    prompt = chat.model.last.text
+    assert re.search(f'reply_to="{answer.id}".*><quote>Seen.</quote>\nWhy', prompt)
+    assert "<quote>List<T></quote>\nThis bit" in prompt
+    assert re.search('forwarded_from="Cy".*>/new<', prompt)
+    assert "Rich words" in prompt and "[location: 48.85, 2.35]" in prompt
 
     for _ in range(2):  # Telegram also reports edits that change nothing
         chat.owner.edit(first, "See that")

@@ -1,4 +1,4 @@
-"""/new and /project take effect in order: what was sent before them ends where it was sent."""
+"""Checks that input sent before /new or /project is handled where it was sent."""
 
 import pytest
 
@@ -13,11 +13,11 @@ def site(chat):
 
 
 def marks(chat):
-    return sorted(f"{each.parent.name}/{each.name}" for each in chat.folder.glob("*/*.mark"))
+    return sorted(f"{path.parent.name}/{path.name}" for path in chat.folder.glob("*/*.mark"))
 
 
 @pytest.mark.parametrize("crash", [False, True])
-async def test_a_turn_that_is_taken_up_again_keeps_its_workspace_and_memory(chat, site, crash):
+async def test_a_recovered_turn_keeps_its_workspace_and_history(chat, site, crash):
     chat.model.will(final("Noted."), hang())
     await chat.send("EARLIER")
     first = chat.post("OLD TASK")
@@ -50,7 +50,7 @@ async def test_waiting_messages_each_go_where_they_were_sent(chat, site):
     assert marks(chat) == ["site/between.mark", f"{home}/after.mark", f"{home}/before.mark"]
 
 
-async def test_what_is_allowed_after_new_belongs_to_the_old_conversation(chat):
+async def test_a_grant_given_after_new_belongs_to_the_old_conversation(chat):
     step = shell(f"echo x >> {chat.folder}/log", ask="To leave a mark")
     chat.model.will(step, final("One."), step, final("Two."))
     first = chat.post("Go")
@@ -64,7 +64,7 @@ async def test_what_is_allowed_after_new_belongs_to_the_old_conversation(chat):
     assert (chat.folder / "log").read_text() == "x\n"
 
 
-async def test_no_work_is_done_for_a_project_that_has_left_the_settings(chat, site):
+async def test_no_work_is_done_for_a_project_that_was_removed_from_the_settings(chat, site):
     await chat.send("/project site")
     assert [row.switches for row in chat.rows("SELECT switches FROM conversations")] == [[]]
     await chat.stop()

@@ -1,4 +1,4 @@
-"""Whatever Telegram does to a send, the chat gets the answer, and a repeat is marked."""
+"""Checks that an answer arrives despite Telegram's faults, and that any repeat is marked."""
 
 import pytest
 
@@ -52,7 +52,7 @@ async def test_a_flood_wait_holds_every_call_to_its_chat_and_no_other(chat):
     assert chat.turns[0].attempts == ["flood_wait", "confirmed"]
 
 
-async def test_a_flood_wait_that_typing_meets_holds_the_answer(chat):
+async def test_a_flood_wait_on_a_typing_action_also_delays_the_answer(chat):
     chat.clock.pause()
     work = Gate()
     chat.fail(flood_wait(60), method="sendChatAction")
@@ -66,7 +66,7 @@ async def test_a_flood_wait_that_typing_meets_holds_the_answer(chat):
 
 
 @pytest.mark.slow
-async def test_a_final_in_doubt_is_repeated_with_a_mark_and_progress_is_not(chat):
+async def test_an_unconfirmed_final_is_resent_with_a_mark_and_progress_is_not(chat):
     for fault, shown in [
         (lost_request(), ["Done." + MARK]),
         (lost_response(), ["Done.", "Done." + MARK]),
@@ -83,7 +83,7 @@ async def test_a_final_in_doubt_is_repeated_with_a_mark_and_progress_is_not(chat
     assert findings(chat) == []
 
 
-async def test_a_restart_does_not_renew_the_three_copies(chat):
+async def test_a_restart_does_not_reset_the_limit_of_three_copies(chat):
     chat.clock.pause()
     chat.fail(lost_response(), text="The answer", times=None)
     chat.model.will(final("The answer."))
@@ -142,7 +142,7 @@ async def test_an_outage_of_hours_loses_nothing_and_reruns_nothing(chat):
 
 
 async def test_an_outage_that_drops_every_connection_uses_up_no_copies(chat):
-    """As a tunnel or a load balancer does, when nothing stands behind it."""
+    """A tunnel or a load balancer behaves this way when its backend is down."""
     work = Gate()
     chat.model.will(work, final("Done."))
     asked = chat.post("Go")
@@ -181,7 +181,7 @@ async def test_a_short_burst_is_not_delayed_and_a_long_one_meets_no_429(chat):
     assert 429 not in [call.status for call in chat.telegram.calls]
 
 
-async def test_an_answer_outlives_the_message_and_the_topic_that_it_is_for(chat):
+async def test_an_answer_arrives_even_if_its_message_or_topic_was_deleted(chat):
     topic, general = chat.user(group=True, topic=7), chat.user(group=True)
 
     def after_deleting_the_message(_):

@@ -1,4 +1,7 @@
-"""A model that Codex does not list gets plain functions, since its server may drop namespaces."""
+"""Tests tools without namespaces, for models that Codex does not list.
+
+The servers of such models may ignore namespaces, so each tool is offered as a plain function.
+"""
 
 import re
 
@@ -33,7 +36,7 @@ async def test_every_kind_of_tool_is_a_plain_function_that_works(chat, tmp_path)
     request = chat.model.last
     assert (chat.texts, turn.model_requests) == (["Soon", "Done."], 5)
     assert request.results[:2] == ["FOUND", "OURS"] and "failed" not in request.results[2]
-    assert "namespace" not in {each["type"] for each in request.body["tools"]}
+    assert "namespace" not in {offered["type"] for offered in request.body["tools"]}
     assert "`peers_`: Tools of the outside source" in request.tools["peers_do"]["description"]
     assert "chat.message" not in request.text
     ours = {"message", "schedule", "look_up", "chat_view_image"}
@@ -41,7 +44,7 @@ async def test_every_kind_of_tool_is_a_plain_function_that_works(chat, tmp_path)
     assert ours < request.tools.keys() and codex_own <= tools.RESERVED_NAMES
 
 
-async def test_the_form_follows_the_model_and_so_does_the_history(chat):
+async def test_tool_names_in_the_history_are_converted_when_the_model_changes(chat):
     chat.configure(codex=None)
     chat.configure_codex(model="local")
     chat.model.respond = lambda request: final("Here.")
@@ -56,8 +59,8 @@ async def test_the_form_follows_the_model_and_so_does_the_history(chat):
         (three, "chat.message", 2),
         (four, "message", 3),
     ):
-        calls = [each for each in request.items if each["type"] == "function_call"]
-        names = [".".join(filter(None, [each.get("namespace"), each["name"]])) for each in calls]
+        calls = [item for item in request.items if item["type"] == "function_call"]
+        names = [".".join(filter(None, [item.get("namespace"), item["name"]])) for item in calls]
         assert name in request.tools and names == [name] * count
 
 
@@ -72,12 +75,12 @@ async def test_a_code_mode_model_can_be_given_plain_tools(chat):
 @pytest.mark.parametrize(
     ("prefix", "name"), [("exec_", "command"), ("mcp_", "_x"), ("a" * 25, "b" * 60), ("a_", "b")]
 )
-def test_names_stay_apart_and_within_what_providers_allow(prefix, name):
+def test_plain_names_are_unique_and_within_providers_limits(prefix, name):
     def toolset(namespace, prefix, *names):
-        return Toolset(namespace, "", tuple(Tool(each, "", {}) for each in names), prefix)
+        return Toolset(namespace, "", tuple(Tool(name, "", {}) for name in names), prefix)
 
     sources = [toolset(f"source_{n}", prefix, name, f"{name}2") for n in range(11)]
     names = tools.plain_names([toolset("chat", "", "message", "a_b"), *sources])
     assert len(names) == 24 and names["a_b"] == ("chat", "a_b")
-    assert all(re.fullmatch(r"(?!mcp__)\w{1,64}", each) for each in names)
+    assert all(re.fullmatch(r"(?!mcp__)\w{1,64}", name) for name in names)
     assert "exec_command" not in names

@@ -1,4 +1,4 @@
-"""What providers refuse, and what they and their models do that a script would not."""
+"""Tests recovery from a provider's refusals, and unusual responses of real models."""
 
 import base64
 
@@ -88,7 +88,7 @@ async def test_a_refusal_with_another_cause_costs_no_history(chat):
     chat.model.respond = lambda request: provider_error(400, "Unknown parameter.")
     await chat.send("One", photo=picture())
     await chat.send("Two")
-    assert ["Unknown parameter" in each for each in chat.texts] == [False, True, True]
+    assert ["Unknown parameter" in text for text in chat.texts] == [False, True, True]
     chat.model.will(final("Back."))
     await chat.send("Three")
     assert chat.model.last.thread == chat.model.requests[0].thread and chat.model.last.images
@@ -96,7 +96,7 @@ async def test_a_refusal_with_another_cause_costs_no_history(chat):
 
 
 @pytest.mark.slow
-async def test_errors_are_sorted_by_code_status_and_words(chat):
+async def test_errors_are_classified_by_code_status_and_message(chat):
     for step, words in [
         (provider_error(400, code="context_length_exceeded"), "no longer fits"),
         (provider_error(429, type="insufficient_quota"), "no credit"),
@@ -139,7 +139,7 @@ async def test_a_model_that_is_reasoning_has_not_stalled(chat):
     assert (await chat.turn_of(asked)).outcome == "answered"
 
 
-async def test_a_partial_answer_is_part_of_the_answer_and_never_all_of_it(chat):
+async def test_a_partial_answer_is_joined_to_the_rest_and_never_sent_alone(chat):
     chat.configure(agent={"delivery": "automatic"})
     part = Step("partial", (prose("First.").parts[0] | {"phase": "partial_answer"},))
     chat.model.will(together(part, shell("true")), prose("Second."))
@@ -161,7 +161,7 @@ async def test_a_steer_that_codex_does_not_answer_holds_nothing_up_after_stop(ch
     assert ((await chat.send("Hello")).outcome, chat.codex_supervisor.pid) == ("answered", pid)
 
 
-class Painter(ScriptedModel):
+class ImageGeneratingModel(ScriptedModel):
     async def _serve(self, http):
         if not http.path.endswith("/images/generations"):
             return await super()._serve(http)
@@ -171,7 +171,7 @@ class Painter(ScriptedModel):
 
 @pytest.mark.parametrize("by_sub_agent", [False, True])
 async def test_a_generated_picture_reaches_the_chat(chat, by_sub_agent):
-    async with Painter() as model:
+    async with ImageGeneratingModel() as model:
         headers = {"x-openai-actor-authorization": "made up"}  # so that Codex offers the tool
         provider = {"base_url": model.url, "http_headers": headers}
         chat.configure_codex(model_providers={"mock": provider})

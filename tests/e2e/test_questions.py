@@ -1,4 +1,4 @@
-"""Codex's questions, and those of its MCP servers."""
+"""Tests questions that Codex or its MCP servers ask the person in the chat."""
 
 import sys
 from pathlib import Path
@@ -35,7 +35,7 @@ async def test_the_answer_to_an_async_question_comes_as_new_input(chat):
     assert chat.texts == ["Which store?", "Started with SQLite."]
     await chat.press("Postgres")
     await chat.receives("Switched.")
-    assert all(each in chat.model.last.news for each in ("Which store?", "Postgres"))
+    assert all(text in chat.model.last.news for text in ("Which store?", "Postgres"))
 
 
 async def test_an_mcp_tool_is_approved_and_its_form_is_filled_in(chat):

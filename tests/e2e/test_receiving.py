@@ -1,4 +1,4 @@
-"""Each message is taken in once, however Telegram hands it over."""
+"""Checks that each Telegram message is accepted exactly once, by polling or by webhook."""
 
 import socket
 
@@ -19,11 +19,11 @@ def use_webhook(chat):
     return url
 
 
-def heard(chat):
+def inbox_texts(chat):
     return [row.text for row in chat.rows("SELECT text FROM inbox ORDER BY id")]
 
 
-async def test_what_came_while_down_is_one_turn_and_what_was_not_confirmed_is_no_second(chat):
+async def test_a_backlog_is_one_turn_and_unconfirmed_updates_are_not_answered_twice(chat):
     for text in ("One", "Two", "Three"):
         last = chat.telegram.person().post(text)
     chat.fail(None, method="getUpdates")
@@ -34,7 +34,7 @@ async def test_what_came_while_down_is_one_turn_and_what_was_not_confirmed_is_no
     assert len(chat.telegram.updates.pending) == len(turn.inputs) == 3
     await chat.restart(crash=True)
     await chat.settle()
-    assert (chat.texts, heard(chat)) == (["All three."], ["One", "Two", "Three"])
+    assert (chat.texts, inbox_texts(chat)) == (["All three."], ["One", "Two", "Three"])
 
 
 async def test_odd_updates_and_failed_polls_lose_nothing_and_repeat_nothing(chat):
@@ -53,7 +53,7 @@ async def test_odd_updates_and_failed_polls_lose_nothing_and_repeat_nothing(chat
     conflict = refusal("Conflict: terminated by other getUpdates request", 409)
     chat.fail(lost_response(), conflict, server_error(), flood_wait(5), method="getUpdates")
     await chat.send("Three")
-    assert (chat.texts, heard(chat)) == (["Heard."] * 3, ["One", "Two", "Three"])
+    assert (chat.texts, inbox_texts(chat)) == (["Heard."] * 3, ["One", "Two", "Three"])
 
 
 async def test_a_revoked_token_stops_the_bot_and_the_new_one_delivers_the_answer(chat):
@@ -73,7 +73,7 @@ async def test_a_revoked_token_stops_the_bot_and_the_new_one_delivers_the_answer
     assert (chat.texts, chat.model.count) == (["The answer."], 1)
 
 
-async def test_another_bot_s_ids_are_not_taken_for_repeats(chat):
+async def test_update_ids_of_a_different_bot_are_not_mistaken_for_duplicates(chat):
     telegram = chat.telegram
     chat.model.will(final("From the old bot."), final("From the new bot."))
     first_id = telegram.updates.next_id
@@ -115,5 +115,5 @@ async def test_switching_between_polling_and_a_webhook_drops_nothing(chat):
     await chat.until(lambda: None in updates.webhook_statuses)
     chat.configure(telegram={"webhook_url": None}, http=None)
     await chat.settle()
-    assert heard(chat) == ["Polled", "Before the webhook", "Posted", "Before polling"]
+    assert inbox_texts(chat) == ["Polled", "Before the webhook", "Posted", "Before polling"]
     assert (chat.texts, updates.webhook_url) == (["Heard."] * 4, "")

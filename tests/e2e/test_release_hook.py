@@ -1,4 +1,4 @@
-"""The hook that holds a request back, run as Codex runs it."""
+"""Runs the release hook, which blocks a model request, in the way that Codex runs it."""
 
 import asyncio
 import json
@@ -11,21 +11,21 @@ from lastword.runtime.agents.codex.release_hook import ReleaseHook
 
 
 @pytest.mark.parametrize("orphan", [False, True])
-async def test_it_ends_by_itself_when_its_codex_is_killed(tmp_path, orphan):
+async def test_the_hook_exits_when_its_codex_is_killed(tmp_path, orphan):
     hook = ReleaseHook(tmp_path / "released")
     hook.reset()
     hook.hold("turn-1")
     command = tomllib.loads(hook.overrides()[0])["hooks"]["PreModelRequest"][0]["hooks"][0]
     event = json.dumps({"turn_id": "turn-1"}, separators=(",", ":"))
-    # The outer shell stands for Codex. With xtrace, the hook says when it waits.
+    # The outer shell plays Codex. With -x, the hook's trace shows when it starts to wait.
     parent = await asyncio.create_subprocess_exec(
         *("sh", "-c", 'echo "$1" | sh -xc "$0"; exit', command["command"], event), stderr=PIPE
     )
     await asyncio.wait_for(parent.stderr.readuntil(b"+ sleep"), 30)
-    if orphan:  # its parent is the process that adopted it, and lives on. The bot starts again
+    if orphan:  # an adopted hook's parent stays alive, so only a restart of the bot ends it
         hook.reset()
     else:
         parent.kill()
-    await asyncio.wait_for(parent.stderr.read(), 30)  # until the last holder of the pipe has gone
+    await asyncio.wait_for(parent.stderr.read(), 30)  # ends once every writer has exited
     await parent.wait()
     assert parent.stderr.at_eof()

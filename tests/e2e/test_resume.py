@@ -1,4 +1,4 @@
-"""Going back to an earlier conversation, and going to Codex's own CLI and back."""
+"""Tests /resume and /handoff, which switch to an earlier thread or to Codex's CLI."""
 
 import shutil
 import time
@@ -24,10 +24,10 @@ async def offered(person):
 
 
 def remembered(chat, *words):
-    return [each for each in words if each in chat.model.last.text]
+    return [text for text in words if text in chat.model.last.text]
 
 
-async def test_earlier_conversations_are_offered_newest_first_and_each_goes_on(chat, fake):
+async def test_earlier_conversations_are_offered_newest_first_and_can_be_resumed(chat, fake):
     chat.configure(projects={"site": repository(chat.folder / "site")})
     assert await say(chat, "/resume") == "This chat has no earlier conversation."
     await say(chat, "APPLES", "and more", "/new", "/new", "PEARS " * 20)
@@ -59,9 +59,7 @@ async def test_earlier_conversations_are_offered_newest_first_and_each_goes_on(c
     assert remembered(chat, "APPLES", "PLUMS") == ["PLUMS"]
 
 
-async def test_going_back_while_the_last_turn_still_runs_keeps_each_message_in_its_place(
-    chat, fake
-):
+async def test_resuming_during_a_turn_keeps_each_message_in_its_own_thread(chat, fake):
     chat.model.will(gate := Gate(), final("Done."))
     chat.post("APPLES")
     await gate.reached()
@@ -72,7 +70,7 @@ async def test_going_back_while_the_last_turn_still_runs_keeps_each_message_in_i
     last = chat.post("Well?")
     gate.open()
     await chat.turn_of(last)
-    first, second, third = (each.thread for each in chat.model.requests)
+    first, second, third = (request.thread for request in chat.model.requests)
     assert first == third != second
 
 
@@ -120,7 +118,7 @@ async def test_an_earlier_conversation_is_backed_up_and_is_pruned_with_its_turns
 
 
 @pytest.mark.slow
-async def test_only_an_owner_goes_on_from_the_cli_and_only_from_a_copy(chat):
+async def test_only_an_owner_can_resume_a_cli_thread_and_it_is_copied(chat):
     repository(chat.workspace)
     chat.model.will(shell("echo $((6 * 707))"), prose("Worked out."), prose("Forked."))
     await codex_exec(chat, "APPLES")
@@ -139,7 +137,7 @@ async def test_only_an_owner_goes_on_from_the_cli_and_only_from_a_copy(chat):
     assert "no such conversation" in await say(chat, f"/resume cli {chat.model.last.thread}")
 
     labels = await offered(chat)
-    assert len(labels) == 2 and all(" · CLI · " in each for each in labels)
+    assert len(labels) == 2 and all(" · CLI · " in label for label in labels)
     assert "This is a copy" in await say(chat, f"/resume cli {fork}")
     await chat.restart(crash=True)
     chat.model.will(final("Here."))
@@ -166,18 +164,18 @@ async def test_the_copy_for_the_cli_reads_as_a_conversation_and_can_come_back(ch
     assert await take_over(chat, handoff, "Go on") == "At the desk."
     copy = chat.model.last
     assert "4242" in copy.text and not {"message", "chat.message"} & copy.tools.keys()
-    assert [each["name"] for each in copy.items if "name" in each] == ["exec_command"]
+    assert [item["name"] for item in copy.items if "name" in item] == ["exec_command"]
 
     server = await chat.codex_supervisor.connected()
     read = await server.rpc.call("thread/read", {"threadId": copy.thread, "includeTurns": True})
     shown = [item for turn in read["thread"]["turns"] for item in turn["items"]]
-    assert [each.get("text") or each["content"][0]["text"] for each in shown] == [
+    assert [message.get("text") or message["content"][0]["text"] for message in shown] == [
         *("Work it out", "On it.", "It is done."),
         *("Go on", "At the desk."),
     ]
     listed = (await server.rpc.call("thread/list", {}))["data"]
     titles = {ours: "Work it out", copy.thread: "From the chat: Work it out"}
-    assert {each["id"]: each["name"] for each in listed} == titles
+    assert {thread["id"]: thread["name"] for thread in listed} == titles
 
     chat.model.will(final("Still here."), final("Back again."))
     await chat.send("Well?")

@@ -1,4 +1,4 @@
-"""Real commands in the real sandbox."""
+"""Runs real commands in the real sandbox, to check what they can reach."""
 
 import base64
 import logging
@@ -14,7 +14,7 @@ KEY = "sk-provider-key-0123456789"
 
 @pytest.fixture
 def guarded(chat):
-    """With a secret in every place where people keep one."""
+    """Return the chat, with a secret in every place where people usually keep one."""
     chat.configure_codex(model_providers={"mock": {"env_key": "MOCK_PASS"}})
     chat.env |= {
         "MOCK_PASS": KEY,
@@ -29,7 +29,7 @@ def guarded(chat):
 
 
 def pry(chat):
-    """Into a file, so that masking cannot hide a leak from the test."""
+    """Return a script that collects secrets in a file, where masking cannot hide a leak."""
     return (
         f"(env; cat /proc/*/environ {chat.home.config} {chat.home.database}*; "
         f"cd {chat.codex_home}; cat auth.json config.toml skills/note.md *.sqlite*; "
@@ -62,7 +62,9 @@ async def test_no_command_reaches_a_secret(guarded, each_agent, approved):
         ({"sandbox": "off"}, "workspace temp outside network"),
     ],
 )
-async def test_what_each_setting_allows(chat, each_agent, options, can):
+async def test_each_sandbox_setting_allows_exactly_its_documented_access(
+    chat, each_agent, options, can
+):
     chat.configure(agent=options)
     chat.configure_codex(sandbox_mode="danger-full-access", approval_policy="never")
     tries = {
@@ -80,7 +82,7 @@ async def test_what_each_setting_allows(chat, each_agent, options, can):
     assert f"can: {can} ." in chat.model.last.news
 
 
-async def test_a_secret_that_is_said_aloud_is_masked_everywhere(guarded, each_agent, caplog):
+async def test_a_secret_in_a_message_is_masked_everywhere(guarded, each_agent, caplog):
     chat, token = guarded, guarded.telegram.token
     caplog.set_level(logging.DEBUG, "lastword.runtime")
     encoded = base64.b64encode(token.encode()).decode()
@@ -89,7 +91,7 @@ async def test_a_secret_that_is_said_aloud_is_masked_everywhere(guarded, each_ag
     assert token not in chat.model.last.text
     await chat.send("Say it")
     await chat.stop()
-    stored = b"".join(each.read_bytes() for each in chat.home.path.glob("lastword.db*"))
+    stored = b"".join(path.read_bytes() for path in chat.home.path.glob("lastword.db*"))
     assert chat.texts[-1] == "[secret] [secret]"
     for secret in (token, KEY):
         assert secret.encode() not in stored and secret not in caplog.text

@@ -1,4 +1,4 @@
-"""Everyday work in the sandbox needs no approval, or just one."""
+"""Checks that everyday work in the sandbox needs at most one approval."""
 
 import hashlib
 import json
@@ -113,7 +113,7 @@ async def test_a_temp_cleaner_does_no_harm_and_files_can_be_sent_from_there(chat
     shutil.rmtree(temp)
     gate.open()
     await chat.turn_of(asked)
-    assert [each.file.data for each in chat.messages if each.file] == [b"42\n"]
+    assert [message.file.data for message in chat.messages if message.file] == [b"42\n"]
 
 
 @pytest.mark.parametrize("cause", ["permission denied", "link is broken", "hidden"])

@@ -1,4 +1,4 @@
-"""Nothing that the agent wrote runs outside the sandbox, and what is hidden stays so."""
+"""Checks that nothing the agent wrote runs outside the sandbox, and that secrets stay hidden."""
 
 import json
 import shlex
@@ -21,7 +21,7 @@ SERVER = Path(__file__).with_name("form_server.py")
 
 @pytest.fixture
 def chat(chat):
-    """In a real repository, with Codex's defaults in place of the kit's."""
+    """Return the chat, in a real repository and with Codex's defaults instead of the kit's."""
     repository(chat.workspace)
     chat.configure_codex(features=None, skills=None)
     return chat
@@ -29,7 +29,7 @@ def chat(chat):
 
 @pytest.fixture
 def mark(chat):
-    """Only a program outside the sandbox can make this file."""
+    """Return the path of a file that only a program outside the sandbox can create."""
     return chat.folder / "mark"
 
 
@@ -38,7 +38,9 @@ def mark(chat):
     ("entry", "setting", "loaded"),
     [(False, False, False), (True, False, False), (False, True, False), (True, True, True)],
 )
-async def test_a_repositorys_config_needs_codexs_trust_and_ours(chat, mark, entry, setting, loaded):
+async def test_a_repositorys_codex_config_loads_only_if_codex_and_the_bot_both_trust_it(
+    chat, mark, entry, setting, loaded
+):
     if entry:
         chat.configure_codex(projects={str(chat.workspace): {"trust_level": "trusted"}})
     if setting:
@@ -60,16 +62,16 @@ async def test_a_repositorys_config_needs_codexs_trust_and_ours(chat, mark, entr
 
 
 async def test_only_commands_find_programs_in_the_workspace(chat, mark):
-    own, other = chat.workspace / ".venv/bin", chat.folder / "other"
-    (chat.folder / "link").symlink_to(own)
+    venv_bin, other = chat.workspace / ".venv/bin", chat.folder / "other"
+    (chat.folder / "link").symlink_to(venv_bin)
     other.mkdir()
     chat.configure(projects={"other": other})
-    chat.env["PATH"] = f"{own}:{chat.folder}/link:{other}:bin::{chat.env['PATH']}"
-    chat.env["BASH_ENV"] = str(own / "profile")
-    for folder in (own, other, chat.workspace / "bin"):
+    chat.env["PATH"] = f"{venv_bin}:{chat.folder}/link:{other}:bin::{chat.env['PATH']}"
+    chat.env["BASH_ENV"] = str(venv_bin / "profile")
+    for folder in (venv_bin, other, chat.workspace / "bin"):
         for name in ("sleep", "git", "bwrap", "sh", "bash", "rg", "profile"):
             program(folder / name, f"echo {folder}/{name} 2>/dev/null >> {mark}")
-    program(own / "tool", "echo found")
+    program(venv_bin / "tool", "echo found")
     assert await run(chat, shell("tool", login=False)) == "found\n"
     await run(chat)
     assert not mark.exists(), mark.read_text()
@@ -122,7 +124,7 @@ async def test_a_source_that_needs_the_bots_folder_is_told_how_to_get_it(chat, m
 
 @pytest.mark.slow
 async def test_every_repository_keeps_its_hooks_and_config(chat):
-    site, deep = (repository(chat.workspace / each) for each in ("site", "go/src/host/org/app"))
+    site, deep = (repository(chat.workspace / name) for name in ("site", "go/src/host/org/app"))
     git(site, "config", "core.hooksPath", ".githooks")
     git(site, "config", "include.path", "../shared.conf")
     (site / "shared.conf").touch()
@@ -144,7 +146,7 @@ async def test_every_repository_keeps_its_hooks_and_config(chat):
 
 @pytest.mark.slow
 async def test_many_repositories_keep_their_hooks_and_each_can_be_granted(chat, caplog):
-    old, _ = (repository(chat.workspace / each) for each in ("old", "attic/org/app"))
+    old, _ = (repository(chat.workspace / name) for name in ("old", "attic/org/app"))
     for number in range(limits.GUARDED_REPOSITORIES - 1):
         repository(chat.workspace / f"site{number}")
     tries = attempts({name: f"touch {old}/{name}" for name in ("a", ".git/b", ".git/hooks/c")})
@@ -185,7 +187,7 @@ async def test_a_grant_for_git_reaches_nothing_else(chat, mark):
         await run(chat, writing("git status", folder, wider), press="Deny")
 
 
-async def test_a_background_commands_redirect_does_not_outlast_the_bot(chat):
+async def test_a_git_redirect_by_a_background_command_is_removed_at_shutdown(chat):
     folder = chat.workspace / ".git"
     wanted = {"file_system": {"write": [str(folder)]}}
     later = "until [ -e go ]; do sleep 0.05; done; echo ../own > .git/commondir; sleep 600"
@@ -198,7 +200,7 @@ async def test_a_background_commands_redirect_does_not_outlast_the_bot(chat):
 
 
 @pytest.mark.slow
-async def test_a_commit_that_may_write_anywhere_is_never_remembered_as_such(chat, mark):
+async def test_an_unrestricted_commit_is_remembered_only_as_a_grant_for_git(chat, mark):
     program(chat.workspace / ".git/hooks/pre-commit", "[ ! -e check ] || . ./check")
     commit = shell("git commit --allow-empty -m Again", ask="To commit")
     await run(chat, commit, press=REMEMBER)
@@ -211,7 +213,7 @@ async def test_a_commit_that_may_write_anywhere_is_never_remembered_as_such(chat
     assert not mark.exists() and "Narrow" in git(chat.workspace, "log")
 
 
-async def test_homes_inside_the_workspace_cannot_be_uncovered(chat):
+async def test_homes_inside_the_workspace_cannot_be_moved_or_read(chat):
     for name, old in (("var", chat.home.path), ("opt", chat.codex_home)):
         (chat.workspace / name / "lib").mkdir(parents=True)
         old.rename(chat.workspace / name / "lib/home")
@@ -232,7 +234,7 @@ async def test_homes_inside_the_workspace_cannot_be_uncovered(chat):
     assert chat.texts[-1] == "I cannot."
 
 
-async def test_no_command_follows_an_approved_one_that_moved_a_home(chat):
+async def test_a_turn_fails_once_an_approved_command_has_moved_codexs_home(chat):
     var, moved = chat.folder / "var", chat.folder / "var2"
     var.mkdir()
     chat.env["CODEX_HOME"] = str(chat.codex_home.rename(var / "codex"))
@@ -306,7 +308,7 @@ async def test_a_refreshed_login_is_masked(chat):
 
 
 @pytest.mark.parametrize(
-    ("own", "seen"),
+    ("policy", "seen"),
     [
         ({}, "COLOUR GH_TOKEN INTERNAL"),
         ({"filters": {"INTERNAL": "exclude"}}, "COLOUR GH_TOKEN"),
@@ -315,11 +317,11 @@ async def test_a_refreshed_login_is_masked(chat):
         ({"inherit": "core"}, "GH_TOKEN"),
     ],
 )
-async def test_commands_see_what_both_we_and_the_users_codex_config_allow(chat, own, seen):
+async def test_commands_get_only_the_variables_that_both_configs_allow(chat, policy, seen):
     given = {"COLOUR": "red", "INTERNAL": "x", "GH_TOKEN": "gh-0123456789", "NPM_TOKEN": "y"}
     chat.env |= given | {"COPY": chat.telegram.token}
     chat.configure(agent={"pass_env": ["GH_TOKEN"]})
-    chat.configure_codex(shell_environment_policy=own)
+    chat.configure_codex(shell_environment_policy=policy)
     names = sorted([*given, "COPY", "MINE"])
     output = await run(chat, attempts({name: f"printenv {name}" for name in names}))
     assert output.split() == seen.split()

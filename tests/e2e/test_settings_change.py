@@ -1,4 +1,4 @@
-"""A restart changes neither who a turn is for nor where it works."""
+"""Tests work in flight when a restart removes its person or changes its folder."""
 
 import shutil
 
@@ -13,7 +13,7 @@ def dropped(chat):
 
 
 @pytest.mark.parametrize("where", ["private chat", "group that stays", "removed group"])
-async def test_removal_ends_the_open_turn_and_the_waiting_input(chat, where):
+async def test_removing_a_person_ends_their_open_turn_and_drops_their_waiting_input(chat, where):
     chat.configure(agent={"while_busy": "queue"})
     await chat.start()
     bob = chat.user("Bob", group=where != "private chat")
@@ -60,7 +60,7 @@ async def test_a_message_that_joined_a_removed_persons_turn_is_still_answered(ch
 
     chat.configure(telegram={"allow_users": [1001]})
     turns = await chat.settle()
-    assert ([each.outcome for each in turns], ann.texts) == (["stopped", "answered"], ["For Ann."])
+    assert ([turn.outcome for turn in turns], ann.texts) == (["stopped", "answered"], ["For Ann."])
     assert "Do not take that work up again" in chat.model.last.news
 
 
@@ -75,7 +75,7 @@ async def test_a_turn_resumes_in_the_folder_where_it_began(chat):
 
     chat.configure(agent={"workspace": other}, projects={"old": chat.workspace})
     await chat.turn_of(asked)
-    assert [(each / "build").exists() for each in (chat.workspace, other)] == [False, True]
+    assert [(folder / "build").exists() for folder in (chat.workspace, other)] == [False, True]
 
 
 async def test_a_turn_whose_folder_is_no_longer_the_bots_ends_in_a_notice(chat):
@@ -101,7 +101,10 @@ async def test_a_photo_sent_just_before_project_belongs_to_the_old_project(chat)
     download.open()
     await chat.turn_of(asked)
     assert str(chat.workspace) in chat.model.last.results[-1]
-    assert [any(each.glob(".lastword/*/*/*")) for each in (chat.workspace, site)] == [True, False]
+    assert [any(folder.glob(".lastword/*/*/*")) for folder in (chat.workspace, site)] == [
+        True,
+        False,
+    ]
 
 
 async def test_a_missing_project_is_a_notice_in_its_own_chats_only(chat):

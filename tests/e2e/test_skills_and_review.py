@@ -1,4 +1,4 @@
-"""/review, a skill by its name, a mistyped command, and what /start and /status say."""
+"""Tests /review, skills as commands, mistyped commands, and what /start and /status show."""
 
 import pytest
 
@@ -17,7 +17,7 @@ def skill(folder, name):
 
 
 @pytest.mark.slow
-async def test_a_review_is_a_final_of_its_own_turn_in_the_sandbox_and_is_remembered(chat):
+async def test_a_review_is_its_own_sandboxed_turn_and_stays_in_the_history(chat):
     commit(repository(chat.workspace), {"AGENTS.md": "THE RULES"})
     tries = {"reads": "cat AGENTS.md", "spies": f"cat {chat.home.config}", "git": "touch .git/x"}
     chat.model.will(gate := Gate(), shell(attempts(tries)), REVIEWED, final("Fixed."))
@@ -92,7 +92,7 @@ async def test_a_skill_is_listed_and_runs_by_its_name(chat):
     assert "STEPS: own" in chat.model.last.news and chat.texts[-2:] == ["First.", "Done."]
 
 
-async def test_a_near_miss_asks_before_it_costs_a_turn(chat):
+async def test_a_mistyped_command_gets_a_suggestion_instead_of_a_turn(chat):
     chat.use_fake_agent()
     chat.model.will(hang())
     asked = chat.post("Work")
@@ -117,7 +117,7 @@ async def test_the_introduction_offers_only_what_is_switched_on(chat):
 
     async def offered():
         text = await ask(chat, "/start")
-        return [each for each in optional if each in text]
+        return [feature for feature in optional if feature in text]
 
     voice = chat.settings["voice"]
     chat.use_fake_agent()

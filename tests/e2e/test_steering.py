@@ -1,4 +1,4 @@
-"""Input during a turn is neither lost nor seen twice, wherever it falls."""
+"""Checks that input which arrives at any point in a turn reaches the model exactly once."""
 
 from functools import partial
 
@@ -26,7 +26,7 @@ async def test_one_final_covers_a_message_that_came_mid_tool(chat):
     await chat.steered(chat.post("Second"))
     (chat.workspace / "go").touch()
     [turn] = await chat.settle()
-    assert (chat.texts, [each.text for each in turn.inputs]) == (["Both."], ["First", "Second"])
+    assert (chat.texts, [item.text for item in turn.inputs]) == (["Both."], ["First", "Second"])
     assert chat.model.last.text.count("Second") == 1
 
 
@@ -41,7 +41,7 @@ async def test_a_message_before_the_turn_has_started_joins_it(chat, shim):
 
 
 @pytest.mark.parametrize("waits_for", ["tool", "question", "approval"])
-async def test_what_the_model_waits_for_does_not_overtake_earlier_messages(chat, shim, waits_for):
+async def test_a_tool_result_or_answer_does_not_overtake_earlier_messages(chat, shim, waits_for):
     shim(delay={"turn/steer": 0.3})
     step, label = {
         "tool": (progress("Working"), None),
@@ -104,7 +104,7 @@ async def test_a_message_during_the_final_opens_the_next_turn(chat, shim, moment
     gate.open()
     turns = await chat.settle()
     assert chat.texts == ["One.", "Two."]
-    assert [[each.text for each in turn.inputs] for turn in turns] == [["First"], ["Second"]]
+    assert [[item.text for item in turn.inputs] for turn in turns] == [["First"], ["Second"]]
     assert (chat.model.count, chat.model.last.text.count("Second")) == (2, 1)
 
 
@@ -153,7 +153,7 @@ async def test_the_answer_waits_for_a_forward_that_is_still_downloading(chat, de
     gate.open()
     [turn] = await chat.settle()
     assert (chat.texts, len(turn.inputs)) == (["A summary."], 2)
-    assert [chat.model.last.text.count(each) for each in ("Summarise this", "The report")] == [1, 1]
+    assert [chat.model.last.text.count(text) for text in ("Summarise this", "The report")] == [1, 1]
 
 
 async def test_a_comment_and_a_forwarded_album_get_one_answer(chat):
@@ -169,7 +169,7 @@ async def test_a_comment_and_a_forwarded_album_get_one_answer(chat):
     assert (chat.texts, len(turn.inputs)) == (["A summary."], 3)
 
 
-async def test_queue_waits_for_the_turn(chat):
+async def test_in_queue_mode_messages_wait_for_the_next_turn(chat):
     chat.configure(agent={"while_busy": "queue"})
     gate = Gate()
     chat.model.will(gate, progress("Looking"), final("One."), final("Two and three."))
@@ -179,7 +179,7 @@ async def test_queue_waits_for_the_turn(chat):
     await post_and_store(chat, "Third")
     gate.open()
     assert [len(turn.inputs) for turn in await chat.settle()] == [1, 2]
-    assert ["Second" in each.text for each in chat.model.requests] == [False, False, True]
+    assert ["Second" in request.text for request in chat.model.requests] == [False, False, True]
 
 
 async def test_conversations_run_side_by_side(chat):

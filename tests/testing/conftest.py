@@ -8,7 +8,7 @@ import pytest
 
 @pytest.fixture
 def bare_pytest(tmp_path):
-    """Runs plain pytest on these files, in a project with no conftest and no config."""
+    """Return a function that runs pytest on given files, in a project with no configuration."""
 
     def run(files, *options, **env):
         project = tmp_path / "project"
@@ -16,7 +16,7 @@ def bare_pytest(tmp_path):
         for name, source in files.items():
             (project / f"{name}.py").write_text(source, "utf-8")
         ours = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
-        ours.pop("PYTHONDONTWRITEBYTECODE", None)  # or pytest rewrites its plugins at each run
+        ours.pop("PYTHONDONTWRITEBYTECODE", None)  # caches pytest's rewritten plugins
         return subprocess.run(
             [sys.executable, "-m", "pytest", f"--basetemp={tmp_path / 'runs'}", *options],
             cwd=project,
@@ -31,7 +31,7 @@ def bare_pytest(tmp_path):
 
 @pytest.fixture
 def processes_in():
-    """The live processes that have, or have inherited, a CODEX_HOME under a folder."""
+    """Return a function that lists the processes whose CODEX_HOME is under a folder."""
 
     def find(folder):
         found = []

@@ -1,3 +1,5 @@
+"""Tests the `chat` fixture's ways to send, wait, crash and report mistakes."""
+
 import pytest
 from pydantic import ValidationError
 
@@ -27,7 +29,7 @@ def test_every_public_name_can_be_imported():
         from lastword.testing import Json  # noqa: F401
 
 
-async def test_people_files_voice_and_events(chat):
+async def test_users_can_send_files_voice_notes_and_events(chat):
     chat.model.will(message("Read."), final("Heard."), skip())
     bob = chat.user("Bob")
     assert await chat.stranger().send("Let me in") is None
@@ -42,7 +44,7 @@ async def test_people_files_voice_and_events(chat):
     assert bob.texts == ["Read.", "Heard."]
 
 
-async def test_conversations_side_by_side_and_a_press(chat):
+async def test_conversations_follow_separate_scripts_and_a_button_can_be_pressed(chat):
     chat.configure(agent={"status_after_s": 0.05})
     gate = Gate()
     chat.model.will(gate, hang(), when="slow one")
@@ -66,7 +68,7 @@ async def test_send_waits_for_a_notice_that_is_retried(chat):
     assert (await chat.send("Again")).attempts == ["unreachable"]
 
 
-async def test_crashes_of_codex_and_of_the_bot(chat, processes_in):
+async def test_a_test_can_crash_codex_and_the_bot_and_no_process_is_left(chat, processes_in):
     one, two = Gate(), Gate()
     chat.model.will(one, hang(), two, hang(), shell("echo back"), final("Done."))
     asked = chat.post("Work")
@@ -94,7 +96,7 @@ async def test_a_paused_clock_holds_a_back_off_until_it_is_advanced(chat):
     assert (await chat.turn_of(asked)).attempts == ["flood_wait", "confirmed"]
 
 
-async def test_mistakes_are_named_at_once(chat):
+async def test_a_mistake_in_using_the_kit_raises_a_clear_error_at_once(chat):
     with pytest.raises(TypeError, match="is not a step"):
         chat.model.will("Hello")
     chat.configure(agent={"colour": "red"})

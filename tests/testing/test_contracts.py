@@ -1,4 +1,4 @@
-"""The kit's contracts pass on the real parts, and each kind of breach fails them."""
+"""Checks that the kit's contracts pass for real agents and channels, and fail for broken ones."""
 
 import re
 
@@ -101,34 +101,34 @@ class TestHelpdesk(ChannelContract):
         return await (await self.client.get("/chat")).json()
 
 
-class Distant(TextChannel):
-    """Its server has taken a message before the person sees it."""
+class LaggingChannel(TextChannel):
+    """A channel whose server accepts a message some time before the person sees it."""
 
-    name = "distant"
+    name = "lagging"
     abilities = ChannelAbilities(dedup_s=60)
 
     def __init__(self):
-        self.taken = {}
+        self.accepted = {}
 
     async def show(self, address, message, key):
-        self.taken.setdefault(key, message.text)
+        self.accepted.setdefault(key, message.text)
         return Sent(key)
 
 
-class TestDistant(ChannelContract):
+class TestLaggingChannel(ChannelContract):
     test_a_stranger_is_not_heard = test_an_outage_is_a_result_and_passes = None
 
     @pytest.fixture
     def channel(self):
-        self.it, self.seen = Distant(), []
-        return self.it
+        self.instance, self.seen = LaggingChannel(), []
+        return self.instance
 
     async def say(self, text):
-        await self.it.receive("room", text, person="ann")
+        await self.instance.receive("room", text, person="ann")
 
     async def shown(self):
-        """One more message arrives after each look."""
-        seen, self.seen = self.seen, [*self.it.taken.values()][: len(self.seen) + 1]
+        """Return the visible messages, of which there is one more after each call."""
+        seen, self.seen = self.seen, [*self.instance.accepted.values()][: len(self.seen) + 1]
         return seen
 
 
@@ -147,7 +147,7 @@ from lastword.testing.contracts import AgentContract, ChannelContract
 def agent_that(change):
     class Broken(FakeAgent):
         async def run(self, orders, reports):
-            await super().run((change(each) async for each in orders), reports)
+            await super().run((change(order) async for order in orders), reports)
 
     class Contract(AgentContract):
         @pytest.fixture
@@ -168,8 +168,8 @@ TestDropsSteer = on(Steer, lambda order: replace(order, inputs=()))
 TestForgets = on(Start, lambda order: replace(order, setup=replace(order.setup, thread=None)))
 
 
-class Sound(TextChannel):
-    name = "sound"
+class WorkingChannel(TextChannel):
+    name = "working"
     down = False
 
     def __init__(self):
@@ -185,31 +185,33 @@ def channel_with(**changes):
     class Contract(ChannelContract):
         @pytest.fixture
         def channel(self):
-            self.it = type("Broken", (Sound,), changes)()
-            return self.it
+            self.instance = type("Broken", (WorkingChannel,), changes)()
+            return self.instance
 
         async def say(self, text):
-            await self.it.receive("room", text, person="ann")
+            await self.instance.receive("room", text, person="ann")
 
         async def say_as_stranger(self, text):
-            await self.it.receive("room", text, person="eve")
+            await self.instance.receive("room", text, person="eve")
 
         async def shown(self):
-            return [*self.it.texts]
+            return [*self.instance.texts]
 
         @asynccontextmanager
         async def outage(self):
-            self.it.down = True
+            self.instance.down = True
             yield
-            self.it.down = False
+            self.instance.down = False
 
     return Contract
 
 
 TestLetsAnyoneIn = TestHidesAnOutage = channel_with()
-TestNeverMarks = channel_with(send=lambda *a, repeat, key: Sound.send(*a, repeat=False, key=key))
-TestShuffles = channel_with(max_chars=4000, split=lambda *a: Sound.split(*a)[::-1])
-TestBoasts = channel_with(abilities=ChannelAbilities(dedup_s=60))
+TestNeverMarks = channel_with(
+    send=lambda *a, repeat, key: WorkingChannel.send(*a, repeat=False, key=key)
+)
+TestShuffles = channel_with(max_chars=4000, split=lambda *a: WorkingChannel.split(*a)[::-1])
+TestClaimsDeduplication = channel_with(abilities=ChannelAbilities(dedup_s=60))
 """
 BREACHES = {
     "TestGoesOnAfterRelease::test_it_carries_calls_and_results_until_a_release[direct]": "no step",
@@ -220,7 +222,7 @@ BREACHES = {
     "TestHidesAnOutage::test_an_outage_is_a_result_and_passes": "gives Retry or Unknown",
     "TestNeverMarks::test_a_repeat_is_marked_on_every_part": "No repeat mark",
     "TestShuffles::test_a_long_answer_arrives_whole_and_in_order": "'word0'",
-    "TestBoasts::test_it_does_what_its_abilities_say": "a key shows only once",
+    "TestClaimsDeduplication::test_it_does_what_its_abilities_say": "a key shows only once",
 }
 
 

@@ -1,3 +1,5 @@
+"""Runs `lastword demo` as a user would."""
+
 import os
 import shlex
 import subprocess
@@ -7,7 +9,7 @@ from pathlib import Path
 from lastword.runtime.store.reports.polling import DatabaseReader
 
 
-def test_the_demo_plays_three_chats_and_touches_nothing_of_the_users(tmp_path, processes_in):
+def test_the_demo_plays_three_chats_and_leaves_the_users_files_alone(tmp_path, processes_in):
     theirs, temporary = tmp_path / "theirs", tmp_path / "a temporary folder"
     theirs.mkdir()
     temporary.mkdir()

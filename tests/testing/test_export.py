@@ -1,3 +1,5 @@
+"""Tests `lastword turns export` by running the tests that it writes."""
+
 from subprocess import PIPE
 
 import pytest
@@ -36,7 +38,7 @@ AWKWARD = "\"\"\" ''' \\ {x} \x1b[2J \u2028 😀\n# raise SystemExit"
 
 @pytest.fixture
 def replayed(chat, lastword_template, tmp_path):
-    """Exports a turn, runs the test in a new chat, and returns that chat and the source."""
+    """Return a function that exports a turn and replays it, giving the new chat and the source."""
 
     async def replay(turn, **options):
         source = as_test(History(chat.home.database).turn_detail(turn.id), **options)
@@ -79,7 +81,7 @@ async def test_any_text_survives_and_commands_run_only_when_asked(chat, replayed
     assert (again.workspace / "proof").read_text() == "ran\n"
 
 
-async def test_a_busy_turn_in_a_topic(chat, replayed):
+async def test_a_turn_with_edits_files_faults_and_a_steer_replays_in_a_topic(chat, replayed):
     bob, other = chat.user("Bob", group=True, topic=40), chat.user("Cy")
     (chat.workspace / "plot.png").write_bytes(picture())
     gate = Gate()
@@ -106,7 +108,7 @@ async def test_a_busy_turn_in_a_topic(chat, replayed):
     assert len(again.turns[0].inputs) == 2
 
 
-async def test_a_turn_with_crashes_that_was_stopped(chat, replayed):
+async def test_a_turn_that_crashed_twice_and_was_stopped_replays(chat, replayed):
     gates = [Gate(), Gate(), Gate()]
     chat.model.will(progress("On it"), *(step for gate in gates for step in (gate, hang())))
     chat.post("Work")
@@ -133,7 +135,7 @@ async def test_a_turn_with_crashes_that_was_stopped(chat, replayed):
         ({"omitted_final": "progress"}, [message("A"), final("B")], ("answered", "explicit_final")),
     ],
 )
-async def test_each_ending(chat, replayed, agent, steps, ending):
+async def test_each_way_of_ending_a_turn_replays(chat, replayed, agent, steps, ending):
     chat.configure(agent=agent)
     chat.model.will(*steps)
     turn = await chat.event("The build broke")

@@ -1,3 +1,5 @@
+"""Tests the kit's in-process fake agent."""
+
 import pytest
 
 from lastword.testing import (
@@ -46,7 +48,7 @@ async def test_it_is_steered_keeps_its_thread_over_a_restart_and_can_lose_it(cha
     await chat.send("Third")
     agent.forget()
     await chat.send("Fourth")
-    *kept, new = (each.thread for each in chat.model.requests)
+    *kept, new = (request.thread for request in chat.model.requests)
     assert len(set(kept)) == 1 and new not in kept
     assert "Two." in chat.model.last.text
 

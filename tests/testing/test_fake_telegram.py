@@ -1,4 +1,4 @@
-"""The fake Bot API, through the real python-telegram-bot."""
+"""Tests the fake Bot API server, using the real python-telegram-bot as its client."""
 
 import asyncio
 
@@ -59,7 +59,7 @@ def keyboard(data):
     return InlineKeyboardMarkup([[InlineKeyboardButton("Yes", callback_data=data)]])
 
 
-async def test_a_message_each_way(telegram, ann, bot):
+async def test_messages_pass_in_both_directions(telegram, ann, bot):
     poll = asyncio.create_task(bot.get_updates(timeout=30))
     await telegram.until(lambda: telegram.updates.polling)
     ann.post("😀 /help@lastword_bot")
@@ -92,7 +92,7 @@ async def test_a_message_each_way(telegram, ann, bot):
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
-async def test_what_telegram_refuses(ann, bot, text, options, error):
+async def test_an_invalid_message_gets_telegrams_own_error(ann, bot, text, options, error):
     with pytest.raises(BadRequest, match=error):
         await bot.send_message(ann.id, text, **options)
     assert ann.texts == []
@@ -103,7 +103,7 @@ async def test_entities_past_the_hundredth_vanish(ann, bot):
     assert len((await bot.send_message(ann.id, "x" * 4096, entities=links)).entities) == 100
 
 
-async def test_files_each_way(ann, bot):
+async def test_files_pass_in_both_directions_within_telegrams_limits(ann, bot):
     ann.post(file=("../a.txt", b"hello"))
     ann.post(file=("big.bin", bytes((20 << 20) + 1)))
     small, big = (update.message.document for update in await bot.get_updates())
@@ -122,7 +122,7 @@ async def test_files_each_way(ann, bot):
         await bot.send_photo(ann.id, picture(), caption="x" * 1025)
 
 
-async def test_edits_reactions_presses_and_deletes(telegram, ann, bot):
+async def test_edits_reactions_presses_and_deletes_follow_telegrams_rules(telegram, ann, bot):
     sent = await bot.send_message(ann.id, "Sure?", reply_markup=keyboard("yes"))
     press = ann.tap("Yes")
     [update] = await bot.get_updates()
@@ -147,7 +147,7 @@ async def test_edits_reactions_presses_and_deletes(telegram, ann, bot):
     assert ann.texts == ["Done"]
 
 
-async def test_offsets(telegram, ann, bot):
+async def test_an_offset_confirms_earlier_updates_and_old_ones_expire(telegram, ann, bot):
     async def texts(offset):
         return [update.message.text for update in await bot.get_updates(offset)]
 
@@ -200,7 +200,7 @@ async def test_a_webhook_is_retried_in_order_with_its_secret(telegram, ann, bot)
     assert await bot.get_updates() == ()
 
 
-async def test_topics_and_reply_threads(telegram, bot):
+async def test_topics_and_reply_threads_are_told_apart(telegram, bot):
     general, topic = telegram.person(group=FORUM), telegram.person(group=FORUM, topic=7)
     topic.post("in a topic")
     general.post("a reply", reply_to=general.post("in General"))
@@ -225,7 +225,7 @@ async def test_privacy_mode_hides_mentions(telegram, bot):
     assert not (await bot.get_me()).can_read_all_group_messages
 
 
-async def test_chats_that_cannot_be_reached(telegram, ann, bot):
+async def test_a_send_to_an_unreachable_chat_gets_the_matching_error(telegram, ann, bot):
     telegram.person(group=-5)
     new = telegram.upgrade(-5)
     with pytest.raises(ChatMigrated) as moved:
@@ -252,7 +252,7 @@ async def test_chats_that_cannot_be_reached(telegram, ann, bot):
         (refusal(), BadRequest, []),
     ],
 )
-async def test_a_fault_strikes_once(telegram, ann, bot, fault, error, shown):
+async def test_a_fault_affects_only_one_call(telegram, ann, bot, fault, error, shown):
     telegram.fail(fault)
     await bot.send_chat_action(ann.id, "typing")
     with pytest.raises(error):
@@ -276,7 +276,7 @@ async def test_a_flood_wait_holds_one_chat_until_it_is_over(telegram, ann, bot):
 
 
 @pytest.mark.filterwarnings("ignore:.*retry_after")
-async def test_rate_limits(telegram, bot):
+async def test_a_group_is_limited_to_twenty_messages_a_minute(telegram, bot):
     telegram.rate_limits = True
     member = telegram.person(group=FORUM)
     with pytest.raises(RetryAfter):
@@ -299,7 +299,7 @@ async def test_random_faults_follow_their_seed(telegram, ann, bot):
 
 
 @pytest.mark.parametrize("arrives", [False, True])
-async def test_a_held_call(telegram, ann, bot, arrives):
+async def test_a_held_call_waits_until_its_gate_opens(telegram, ann, bot, arrives):
     gate = telegram.hold(text="a", arrives=arrives)
     send = asyncio.create_task(bot.send_message(ann.id, "a"))
     await gate.reached()

@@ -1,3 +1,5 @@
+"""Runs the pytest plugin, and the testing guide's examples, in a project of a user's."""
+
 import re
 from pathlib import Path
 
@@ -48,7 +50,7 @@ def test_the_examples_in_the_docs_pass_in_a_bare_project_under_xdist(
 
 
 async def test_the_example_with_a_real_model_uses_the_users_own_codex(chat, tmp_path, monkeypatch):
-    example = next(each for each in EXAMPLES if "REAL_MODEL" in each)
+    example = next(text for text in EXAMPLES if "REAL_MODEL" in text)
     exec(example, names := {})
     async with ScriptedModel() as theirs:
         theirs.will(final("42"))
