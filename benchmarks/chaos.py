@@ -1,9 +1,12 @@
-"""The promise under faults: `python benchmarks/chaos.py [--seed N]`. It needs Linux.
+"""Checks that every message gets a last word while processes are killed and Telegram fails.
 
-People write to a real `lastword run` with its real agent, while both are killed at random and
-Telegram fails at random. The seed fixes the messages, the kills and the run of faults, but not
-how the processes interleave. Exits with 1 if the promise is broken or a target is missed.
-With `--workers N`, the agents are on workers. Those and Temporal are then among the victims.
+Usage: `python benchmarks/chaos.py [--seed N]`. It needs Linux.
+It exits with 1 if a message is lost, repeated or misrouted, or if a target is missed.
+
+Simulated users write to a real `lastword run` with a real agent. Both are killed at random, and
+Telegram fails at random. The seed fixes the messages, the kills and the sequence of faults, but not
+how the processes interleave. With `--workers N`, the agents run on workers, and the workers and
+Temporal are killed too.
 """
 
 import argparse
@@ -22,16 +25,16 @@ from pathlib import Path
 
 from chaos_common import (
     BotProcess,
-    end_orphans,
-    flags,
-    line,
+    argument_parser,
+    format_message,
+    kill_orphans,
     measure_and_print,
     processes,
     run_audit,
 )
 from chaos_judge import Verdict, carries, judge
 from chaos_model import Model
-from chaos_workers import VICTIMS, Crew, aside
+from chaos_workers import VICTIMS, WorkerFleet, info_kind
 
 from lastword.runtime.utils.clock import from_timestamp
 from lastword.testing import (
@@ -45,7 +48,7 @@ from lastword.testing import (
 from lastword.testing.fake_telegram.state import Message
 from lastword.testing.fake_telegram.users import Person
 
-FAULTS = {  # each call to Telegram meets these, with these chances
+FAULTS = {  # the probability of each fault, for every call to Telegram
     flood_wait(1): 0.02,
     flood_wait(4): 0.005,
     server_error(502): 0.015,
@@ -55,8 +58,8 @@ FAULTS = {  # each call to Telegram meets these, with these chances
 }
 AGENTS = {"codex": "Codex", "claude": "Claude Code"}
 RESTART_TARGET_S = 3
-NOTICE_TARGET = 0.005  # of the messages. None of them causes a crash
-PATIENCE_S = 90  # with nothing new in any chat for this long, what is unanswered is lost
+NOTICE_TARGET = 0.005  # the highest share of messages that may end in a notice
+PATIENCE_S = 90  # after this long with no new reply, unanswered messages count as lost
 
 
 @dataclass
@@ -66,6 +69,8 @@ class Restart:
 
 
 class Chaos:
+    """One chaos run, which posts the messages and kills the processes on a seeded schedule."""
+
     def __init__(self, stage: Stage, model: Model, options: argparse.Namespace) -> None:
         self.stage = stage
         self.model = model
@@ -78,76 +83,81 @@ class Chaos:
         self._people = [_person(stage, number) for number in range(options.conversations)]
         stage.configure(
             telegram={
-                "allow_users": [each.id for each in self._people],
-                "allow_groups": sorted({each.room.id for each in self._people if each.room.id < 0}),
+                "allow_users": [person.id for person in self._people],
+                "allow_groups": sorted(
+                    {person.room.id for person in self._people if person.room.id < 0}
+                ),
             }
         )
-        self.crew = None
+        self.fleet = None
         if options.workers:
-            self.crew = Crew(stage, options.workers, options.conversations, options.seed)
-            model.workspaces = [each.workspace for each in self.crew.machines]
+            self.fleet = WorkerFleet(stage, options.workers, options.conversations, options.seed)
+            model.workspaces = [machine.workspace for machine in self.fleet.machines]
 
     async def run(self) -> None:
         telegram = self.stage.telegram
         telegram.rate_limits = True
         await self.bot.start()
         await self.stage.until(lambda: telegram.called("getUpdates"), "Lastword to start")
-        if self.crew:
-            await self.crew.start(self._people)
+        if self.fleet:
+            await self.fleet.start(self._people)
         telegram.fail_randomly(FAULTS, seed=self.options.seed, method="*")
         began = time.monotonic()
         await asyncio.gather(self._write(began), self._kill(began))
         await self._settle()
-        if self.crew:
-            self.bot.exits += await self.crew.stop()
+        if self.fleet:
+            self.bot.exits += await self.fleet.stop()
         await self.bot.stop()
 
     def verdict(self) -> Verdict:
-        return judge(self.asked, [each for each in self.stage.telegram.messages if not aside(each)])
+        return judge(
+            self.asked,
+            [message for message in self.stage.telegram.messages if not info_kind(message)],
+        )
 
     async def _write(self, began: float) -> None:
-        """A third of the messages follow hard on the one before, and so fall inside its turn."""
-        dice, plan = random.Random(f"{self.options.seed} messages"), []
+        """Post the messages. A third closely follow the previous one, to land inside its turn."""
+        rng, plan = random.Random(f"{self.options.seed} messages"), []
         for _ in range(self.options.messages):
-            if plan and dice.random() < 1 / 3:
-                plan.append((plan[-1][0] + dice.uniform(0, 0.8), plan[-1][1]))
+            if plan and rng.random() < 1 / 3:
+                plan.append((plan[-1][0] + rng.uniform(0, 0.8), plan[-1][1]))
             else:
-                plan.append((dice.uniform(0, self._seconds), dice.choice(self._people)))
-        for number, (at, person) in enumerate(sorted(plan, key=lambda each: each[0]), 1):
+                plan.append((rng.uniform(0, self._seconds), rng.choice(self._people)))
+        for number, (at, person) in enumerate(sorted(plan, key=lambda entry: entry[0]), 1):
             await asyncio.sleep(began + at - time.monotonic())
             mention = f"@{self.stage.telegram.username} " if person.room.id < 0 else ""
             self.asked.append(person.post(f"{mention}Q{number}"))
 
     async def _kill(self, began: float) -> None:
-        """Half the kills wait for an answer to leave the model: chance seldom hits that moment."""
-        dice = random.Random(f"{self.options.seed} kills")
-        others = VICTIMS if self.crew else (AGENTS[self.options.agent], "both")
-        for at in sorted(dice.uniform(0, self._seconds) for _ in range(self.options.kills)):
-            whom = dice.choice(("Lastword", *others))
-            aimed, delay = dice.random() < 0.5, dice.uniform(0, 0.06)
+        """Kill processes. Half the kills are timed to an answer, which chance would seldom hit."""
+        rng = random.Random(f"{self.options.seed} kills")
+        others = VICTIMS if self.fleet else (AGENTS[self.options.agent], "both")
+        for at in sorted(rng.uniform(0, self._seconds) for _ in range(self.options.kills)):
+            target = rng.choice(("Lastword", *others))
+            aimed, delay = rng.random() < 0.5, rng.uniform(0, 0.06)
             await asyncio.sleep(began + at - time.monotonic())
-            await self.bot.revive()
+            await self.bot.restart_if_exited()
             if aimed:
                 self.model.answering.clear()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.model.answering.wait(), 3)
                 await asyncio.sleep(delay)
-            if whom in VICTIMS:
-                await self.crew.strike(whom)
-            while not self.crew and whom != "Lastword" and not self._kill_agent():
+            if target in VICTIMS:
+                await self.fleet.take_down(target)
+            while not self.fleet and target != "Lastword" and not self._kill_agent():
                 await asyncio.sleep(0.05)
-                await self.bot.revive()
-            if whom in ("Lastword", "both"):
-                await self.bot.revive()
+                await self.bot.restart_if_exited()
+            if target in ("Lastword", "both"):
+                await self.bot.restart_if_exited()
                 await self.bot.kill()
                 killed_at = time.time()
                 await asyncio.sleep(0.1)  # as a service manager does
                 self.restarts.append(Restart(killed_at, time.time()))
                 await self.bot.start()
-            self.kills[whom] += 1
+            self.kills[target] += 1
 
     def _kill_agent(self) -> bool:
-        """Every process of it: Claude Code has one for each conversation."""
+        """Kill all the agent's processes, and return whether there were any."""
         killed = False
         for pid, parent, words in processes(self.stage.folder):
             if parent == self.bot.process.pid and {"app-server", "--strict-mcp-config"} & {*words}:
@@ -157,32 +167,36 @@ class Chaos:
         return killed
 
     async def _settle(self) -> None:
-        """Until all is answered and the bot has nothing left to send, which could be a repeat."""
-        owed = (
+        """Wait until every message is answered and nothing, not even a repeat, is left to send."""
+        unsettled = (
             "SELECT 1 FROM inbox WHERE settled_at IS NULL"
             " UNION SELECT 1 FROM deliveries WHERE settled_at IS NULL"
         )
         ended = time.perf_counter()
-        while self.verdict().lost or self.stage.rows(owed):
-            news = (each.shown_at for each in self.stage.telegram.messages if not each.is_status)
-            if time.perf_counter() - max([ended, *news]) > PATIENCE_S:
+        while self.verdict().lost or self.stage.rows(unsettled):
+            shown_at = (
+                message.shown_at
+                for message in self.stage.telegram.messages
+                if not message.is_status
+            )
+            if time.perf_counter() - max([ended, *shown_at]) > PATIENCE_S:
                 return
-            await self.bot.revive()
+            await self.bot.restart_if_exited()
             await asyncio.sleep(0.25)
 
     def restart_delays(self) -> list[float]:
-        """From each restart to Telegram's first sight of a final that the kill had left unsent.
+        """Return the seconds from each restart until Telegram got a final that was left unsent.
 
-        Only the choice of finals comes from the database. One is left out if a flood wait held its
-        chat, a fault met a send ahead of it, the next kill came within the target, or it was
-        given up.
+        The database is used only to find those finals. A final is ignored if a flood wait held its
+        chat, an earlier send met a fault, the next kill came within the target time, or the outbox
+        gave up on it.
         """
         finals = self.stage.rows(
             "SELECT target, text, created_at, settled_at FROM deliveries"
             " WHERE intent = 'final' AND state = 'confirmed'"
         )
         calls, delays = self.stage.telegram.calls, []
-        ends = [*(each.killed_at for each in self.restarts[1:]), time.time()]
+        ends = [*(restart.killed_at for restart in self.restarts[1:]), time.time()]
         for restart, end in zip(self.restarts, ends, strict=False):
             for row in finals:
                 if (
@@ -210,7 +224,7 @@ def _wait_s(call) -> int:
 
 
 def _person(stage: Stage, number: int) -> Person:
-    """Of every ten conversations, two are topics of one group and one is a plain group."""
+    """Return a user. Of every ten conversations, two are topics and one is a plain group."""
     tens, unit = divmod(number, 10)
     group = {1: -(10**12) - 1 - tens, 2: -(10**12) - 1 - tens, 3: -1 - tens}.get(unit)
     topic = 10 + unit if unit in (1, 2) else None
@@ -232,15 +246,17 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
             await chaos.run()
             audit = await run_audit(stage)
     finally:
-        if chaos.crew:
-            chaos.crew.temporal.kill()
-        orphans = end_orphans(stage.folder)
+        if chaos.fleet:
+            chaos.fleet.temporal.kill()
+        orphans = kill_orphans(stage.folder)
     verdict, delays, telegram = chaos.verdict(), chaos.restart_delays(), stage.telegram
     everything = sorted([*chaos.asked, *telegram.messages], key=lambda each: each.shown_at)
-    (folder / "chats.txt").write_text("".join(f"{line(each)}\n" for each in everything), "utf-8")
+    (folder / "chats.txt").write_text(
+        "".join(f"{format_message(message)}\n" for message in everything), "utf-8"
+    )
     fates = audit["inputs"]
     ended = fates.get("answered", 0) + fates.get("notice", 0)
-    ended -= options.conversations if chaos.crew else 0  # each began with /project
+    ended -= options.conversations if chaos.fleet else 0  # each began with /project
     return {
         "seconds": round(time.monotonic() - began),
         "messages": len(chaos.asked),
@@ -249,9 +265,9 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
         "model requests": stage.model.count,
         "answered": len(verdict.answered),
         "ended in a notice": len(verdict.noticed),
-        "notices": dict(Counter(each.text[:40] for each in verdict.notices)),
-        "asides": dict(Counter(filter(None, map(aside, telegram.messages)))),
-        "files": sum(bool(each.file) for each in telegram.messages),
+        "notices": dict(Counter(notice.text[:40] for notice in verdict.notices)),
+        "asides": dict(Counter(filter(None, map(info_kind, telegram.messages)))),
+        "files": sum(bool(message.file) for message in telegram.messages),
         "marked repeats": len(verdict.marked),
         "marked, but the only copy": len(verdict.marked_firsts),
         # Codex can be killed between storing a message and storing its id.
@@ -265,10 +281,10 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
         },
         "audit": fates,
         "broken": {
-            "lost": [line(chaos.asked[number - 1]) for number in sorted(verdict.lost)],
-            "unmarked repeats": [*map(line, verdict.unmarked)],
-            "misrouted": [*map(line, verdict.misrouted)],
-            "needless answers": [*map(line, verdict.needless)],
+            "lost": [format_message(chaos.asked[number - 1]) for number in sorted(verdict.lost)],
+            "unmarked repeats": [*map(format_message, verdict.unmarked)],
+            "misrouted": [*map(format_message, verdict.misrouted)],
+            "needless answers": [*map(format_message, verdict.needless)],
             "exits of its own": chaos.bot.exits,
             "faults of the model": stage.model.problems,
             "audit findings": audit["findings"]
@@ -287,12 +303,12 @@ def missed_targets(report: dict) -> Iterator[str]:
 
 
 def main() -> int:
-    parser = flags(__doc__, kills=50, rate=3)
+    parser = argument_parser(__doc__, kills=50, rate=3)
     parser.add_argument("--agent", choices=AGENTS, default="codex")
     parser.add_argument("--workers", type=int, default=0, help="needs `temporal` on the PATH")
     report = measure_and_print(measure, parser.parse_args())
-    for each in (missed := [*missed_targets(report)]):
-        print(each, file=sys.stderr)
+    for problem in (missed := [*missed_targets(report)]):
+        print(problem, file=sys.stderr)
     return int(bool(missed) or any(report["broken"].values()))
 
 

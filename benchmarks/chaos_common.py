@@ -1,4 +1,4 @@
-"""What the chaos runs on Telegram and Matrix share: the bot's process, the flags and the report."""
+"""Holds the process control and reporting that the Telegram and Matrix chaos runs share."""
 
 import argparse
 import asyncio
@@ -19,17 +19,17 @@ from lastword.testing.fake_telegram.state import Message
 
 
 class BotProcess:
-    """`lastword run`, through all its lives."""
+    """A `lastword run` process that can be killed and started again."""
 
     def __init__(self, stage: Stage) -> None:
-        self.exits: list[int] = []  # those that nobody caused
+        self.exits: list[int] = []  # the codes of unexpected exits
         self._stage = stage
 
     async def start(self) -> None:
         with (self._stage.folder / "lastword.log").open("a") as log:
             self.process = await self._stage.spawn("run", stdout=log, stderr=log)
 
-    async def revive(self) -> None:
+    async def restart_if_exited(self) -> None:
         if self.process.returncode is not None:
             self.exits.append(self.process.returncode)
             await self.start()
@@ -45,7 +45,7 @@ class BotProcess:
 
 
 def processes(folder: Path) -> Iterator[tuple[int, int, list[str]]]:
-    """The id, parent and arguments of each process that has one of this run's homes."""
+    """Yield the id, parent and arguments of each process whose HOME is under `folder`."""
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if os.fsencode(f"\0HOME={folder}/") in (process / "environ").read_bytes():
@@ -53,8 +53,8 @@ def processes(folder: Path) -> Iterator[tuple[int, int, list[str]]]:
                 yield int(process.name), int(parent), (process / "cmdline").read_text().split("\0")
 
 
-def end_orphans(folder: Path) -> Counter[str]:
-    """Gives how many there were of each program."""
+def kill_orphans(folder: Path) -> Counter[str]:
+    """Kill the run's remaining processes, and return their count by program."""
     orphans = [*processes(folder)]
     for pid, _, _ in orphans:
         with suppress(ProcessLookupError):
@@ -68,14 +68,14 @@ async def run_audit(stage: Stage) -> dict:
     return json.loads(output) | {"exit": process.returncode}
 
 
-def line(message: Message) -> str:
+def format_message(message: Message) -> str:
     when = time.strftime("%H:%M:%S", time.gmtime(message.date)) + f"{message.date % 1:.3f}"[1:]
     where = f"{message.room.id}/{message.topic}" if message.topic else message.room.id
     words = message.text.replace(" and so on", "").split()
     return f"{when} {where} {' '.join(words)}" + (f" [{message.file.name}]" if message.file else "")
 
 
-def flags(description: str, *, kills: int, rate: float) -> argparse.ArgumentParser:
+def argument_parser(description: str, *, kills: int, rate: float) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--messages", type=int, default=1000)
@@ -92,15 +92,18 @@ def measure_and_print(measure: Callable, options: argparse.Namespace) -> dict:
         sys.exit(f"{options.keep} exists already.")
     with tempfile.TemporaryDirectory() as scratch:
         report = asyncio.run(measure(options.keep or Path(scratch), options))
-    print(json.dumps(report, indent=2)) if options.json else _print(report)
+    if options.json:
+        print(json.dumps(report, indent=2))
+    else:
+        _print(report)
     return report
 
 
 def _print(report: dict) -> None:
     for name, value in report.items():
         if isinstance(value, dict):
-            value = ", ".join(f"{key}: {each}" for key, each in value.items()) or "none"
+            value = ", ".join(f"{key}: {item}" for key, item in value.items()) or "none"
         if name != "broken":
             print(f"{name:30}{value}")
     for name, cases in report["broken"].items():
-        print(f"{name:30}{len(cases)}", *(f"\n    {each}" for each in cases[:10]))
+        print(f"{name:30}{len(cases)}", *(f"\n    {case}" for case in cases[:10]))

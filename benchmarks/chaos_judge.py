@@ -1,9 +1,9 @@
-"""Judges a chaos run by what the chats showed. It knows nothing of Lastword's tables.
+"""Judges a chaos run only by what the chats showed, without reading Lastword's tables.
 
-Message 7 reads "Q7". Its answer is the pieces "A7.1/2" and "A7.2/2", in messages or in files,
-and progress on it is "P7". A long piece ends with "Z7.1", so its tail has a name of its own when
-it is cut in two. No piece or tail may show twice unless the part that holds it is marked.
-Whatever else the bot shows is a notice, but for the model's `IDLE`.
+Message 7 reads "Q7", and progress on it reads "P7". Its answer consists of pieces, such as "A7.1/2"
+and "A7.2/2", in messages or in files. A long piece ends with "Z7.1", so that its tail can be
+identified if it is split. No piece or tail may appear twice unless it is marked as a repeat. Any
+other message of the bot's is a notice, except the model's `IDLE`.
 """
 
 import re
@@ -25,21 +25,21 @@ PROGRESS = re.compile(r"\bP(\d+)\b")
 
 @dataclass
 class Verdict:
-    """Messages are named by their numbers."""
+    """The outcome of a run. The integers are the numbers of the users' messages."""
 
     answered: list[int] = field(default_factory=list)
     noticed: list[int] = field(default_factory=list)  # their last word was a notice
     lost: list[int] = field(default_factory=list)
-    unmarked: list[Message] = field(default_factory=list)  # repeats
-    marked: list[Message] = field(default_factory=list)  # repeats
-    marked_firsts: list[Message] = field(default_factory=list)  # the copy in doubt never showed
+    unmarked: list[Message] = field(default_factory=list)  # repeats without the mark
+    marked: list[Message] = field(default_factory=list)  # repeats with the mark
+    marked_firsts: list[Message] = field(default_factory=list)  # marked, but the only copy
     misrouted: list[Message] = field(default_factory=list)
     needless: list[Message] = field(default_factory=list)  # the model was run for nothing
     notices: list[Message] = field(default_factory=list)
 
 
 def judge(asked: Sequence[Message], shown: Sequence[Message]) -> Verdict:
-    """`asked` is what people posted, and `shown` is what the bot did. Both are oldest first."""
+    """Compare the users' messages with the bot's. Both sequences are oldest first."""
     verdict = Verdict()
     questions, replies = defaultdict(dict), defaultdict(list)
     for message in asked:
@@ -48,36 +48,38 @@ def judge(asked: Sequence[Message], shown: Sequence[Message]) -> Verdict:
         if not message.is_status:
             replies[place(message)].append(message)
     for where in questions.keys() | replies.keys():
-        _conversation(questions[where], replies[where], verdict)
+        _judge_conversation(questions[where], replies[where], verdict)
     return verdict
 
 
 def carries(call: ApiCall, answer: str) -> bool:
-    """Whether the call holds a part of that answer, which may be only a tail or a file."""
-    files = (each.data.decode() for each in call.params.values() if isinstance(each, File))
-    return bool(_answered(" ".join([call.text, *files])) & _answered(answer))
+    """Return whether an API call contains any part of `answer`, even just a tail or a file."""
+    files = (value.data.decode() for value in call.params.values() if isinstance(value, File))
+    return bool(_answer_numbers(" ".join([call.text, *files])) & _answer_numbers(answer))
 
 
-def _answered(text: str) -> set[str]:
-    return {each[0] for each in (*PIECE.findall(text), *TAIL.findall(text))}
+def _answer_numbers(text: str) -> set[str]:
+    return {found[0] for found in (*PIECE.findall(text), *TAIL.findall(text))}
 
 
 def place(message: Message) -> tuple[int, int | None]:
     return message.room.id, message.topic
 
 
-def _conversation(questions: dict[int, Message], replies: list[Message], verdict: Verdict) -> None:
+def _judge_conversation(
+    questions: dict[int, Message], replies: list[Message], verdict: Verdict
+) -> None:
     said = set()
     missing = {}  # by message: the pieces of its answer that have not shown
-    passed = set()  # over, for a later message: no notice can be theirs any more
+    passed = set()  # skipped for a later message, so no later notice can belong to them
     noticed = set()
     last_notice, room_for_notices = None, 0
     for reply in replies:
         text = reply.text.removesuffix(MARK).strip()
         text += f" {reply.file.data.decode()}" if reply.file else ""
-        pieces = [tuple(map(int, each)) for each in PIECE.findall(text)]
+        pieces = [tuple(map(int, found)) for found in PIECE.findall(text)]
         tails = {(int(number), f"tail {piece}") for number, piece in TAIL.findall(text)}
-        about = {each[0] for each in (*pieces, *tails)} | set(map(int, PROGRESS.findall(text)))
+        about = {found[0] for found in (*pieces, *tails)} | set(map(int, PROGRESS.findall(text)))
         if about - questions.keys():
             verdict.misrouted.append(reply)
             continue
@@ -89,12 +91,12 @@ def _conversation(questions: dict[int, Message], replies: list[Message], verdict
             said |= contents | itself
             for number, piece, of in pieces:
                 missing.setdefault(number, set(range(1, of + 1))).discard(piece)
-                passed |= {each for each in questions if each < number and each not in missing}
+                passed |= {other for other in questions if other < number and other not in missing}
         elif text == IDLE:
             verdict.needless.append(reply)
             continue
         else:
-            # A notice names no message, so it stands for those that were waiting when it showed.
+            # A notice names no message, so it counts for all those that were waiting.
             waiting = {n for n, q in questions.items() if q.id < reply.id and missing.get(n, True)}
             if text != last_notice:
                 room_for_notices = 1

@@ -1,9 +1,11 @@
-"""Exactly once, on a real Synapse: `python benchmarks/chaos_matrix.py [--seed N]`. It needs Linux.
+"""Checks that each message on Matrix is answered exactly once, despite kills and faults.
 
-People write in encrypted rooms to a real `lastword run` with its real Codex. The bot reaches the
-server through a proxy that fails at random, and the bot and the server are killed. The verdict
-rests on what the people's own clients then read and decrypt. Exits with 1 if anything was lost,
-misrouted, repeated or marked.
+Usage: `python benchmarks/chaos_matrix.py [--seed N]`. It needs Linux.
+It exits with 1 if anything was lost, misrouted, repeated or marked as a repeat.
+
+Simulated users write in encrypted rooms to a real `lastword run` with the real Codex. The bot
+reaches a real Synapse through a proxy that fails at random, and both the bot and Synapse are
+killed. The verdict rests on what the users' own clients can read and decrypt afterwards.
 """
 
 import argparse
@@ -17,7 +19,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import matrix_server as faults
-from chaos_common import BotProcess, end_orphans, flags, line, measure_and_print, run_audit
+from chaos_common import (
+    BotProcess,
+    argument_parser,
+    format_message,
+    kill_orphans,
+    measure_and_print,
+    run_audit,
+)
 from chaos_judge import judge
 from chaos_model import Model
 from matrix_people import Person
@@ -26,18 +35,18 @@ from matrix_server import Proxy, Synapse, password
 from lastword.testing import ScriptedModel, Stage
 from lastword.testing.fake_telegram.state import File, Message, Room
 
-FAULTS = {  # each of the bot's calls meets these, with these chances
+FAULTS = {  # the probability of each fault, for every call that the bot makes
     faults.LOST_REQUEST: 0.03,
     faults.LOST_RESPONSE: 0.03,
     faults.SERVER_ERROR: 0.01,
     faults.LATE_ERROR: 0.01,
 }
-PATIENCE_S = 180  # with nothing new for this long, what is unanswered is lost
+PATIENCE_S = 180  # after this long with no change, unanswered messages count as lost
 SEND = "PUT .*/send/"
 
 
 class NeverRepeats(Model):
-    """It does not say an answer as progress and then again, so any repeat is Lastword's."""
+    """A model that never sends an answer as progress first, so any repeat is Lastword's fault."""
 
     def _kind(self, number: int) -> str:
         return super()._kind(number).replace("rehearsed", "short")
@@ -72,7 +81,7 @@ class Chaos:
         self._bot_id = synapse.register("bot")["user_id"]
 
     async def prepare(self, stack: AsyncExitStack) -> None:
-        """Each person has two direct chats, a shared room, and a thread in that."""
+        """Give each user two direct chats, a shared room and a thread in that room."""
         people, shared = [], []
         for _ in range(-(-self.options.conversations // 4)):
             person = Person(self.synapse.url, self.synapse.register("user"))
@@ -87,102 +96,104 @@ class Chaos:
                 Conversation(person, await person.create(bot, is_direct=True)),
             ]
         matrix = {"homeserver": self.proxy.url, "user": bot, "password": password(bot)}
-        allowed = {"allow_users": [each.id for each in people], "allow_rooms": shared}
+        allowed = {"allow_users": [person.id for person in people], "allow_rooms": shared}
         self.stage.configure(telegram=None, matrix=matrix | allowed)
 
     async def run(self) -> None:
         await self.bot.start()
-        for each in self._conversations:
-            while self._bot_id not in await each.person.members(each.room):
+        for conversation in self._conversations:
+            while self._bot_id not in await conversation.person.members(conversation.room):
                 assert self.bot.process.returncode is None, (
                     "Lastword did not start. See lastword.log."
                 )
                 await asyncio.sleep(0.2)
-            if each.in_thread:
-                each.thread = await each.person.say(each.room, "A topic")
+            if conversation.in_thread:
+                conversation.thread = await conversation.person.say(conversation.room, "A topic")
         self.proxy.fail_randomly(FAULTS, self.options.seed)
         await self._write_and_kill()
         await self._settle()
         await self.bot.stop()
 
     async def _write_and_kill(self) -> None:
-        """Writing waits for the kill before last, so that on a slow machine too they mingle."""
-        options, dice = self.options, random.Random(self.options.seed)
+        """Post the messages and kill processes between them.
+
+        Each kill waits for the previous one, so that they interleave with messages on a slow
+        machine too.
+        """
+        options, rng = self.options, random.Random(self.options.seed)
         victims = [
             ("Lastword", "Synapse", "Lastword", "both", "Lastword")[n % 5]
             for n in range(options.kills)
         ]
         kills = dict(
-            zip(
-                sorted(dice.sample(range(1, options.messages), options.kills)), victims, strict=True
-            )
+            zip(sorted(rng.sample(range(1, options.messages), options.kills)), victims, strict=True)
         )
         conversation, killing = self._conversations[0], None
         async with asyncio.TaskGroup() as group:
             for number in range(1, options.messages + 1):
-                if dice.random() > 1 / 3:  # the rest follow hard on the one before
-                    conversation = dice.choice(self._conversations[: options.conversations])
-                    await asyncio.sleep(dice.expovariate(options.rate * 2 / 3))
+                if rng.random() > 1 / 3:  # the others closely follow the previous one
+                    conversation = rng.choice(self._conversations[: options.conversations])
+                    await asyncio.sleep(rng.expovariate(options.rate * 2 / 3))
                 group.create_task(conversation.ask(number))
                 if number in kills:
                     if killing:
                         await killing
-                    killing = group.create_task(self._kill(kills[number], dice.uniform(0, 0.05)))
+                    killing = group.create_task(self._kill(kills[number], rng.uniform(0, 0.05)))
 
-    async def _kill(self, whom: str, delay_s: float) -> None:
-        """Just after a send has left, which is when a kill leaves it in doubt."""
-        await self.bot.revive()
+    async def _kill(self, target: str, delay_s: float) -> None:
+        """Kill `target` just after a send has left, so that the send's outcome is unknown."""
+        await self.bot.restart_if_exited()
         calls, deadline = self.proxy.calls, time.monotonic() + 60
         before = len(calls)
         while time.monotonic() < deadline and not any("/send/" in c.line for c in calls[before:]):
             await asyncio.sleep(0.005)
         await asyncio.sleep(delay_s)
-        await self.bot.revive()
-        if whom != "Lastword":
+        await self.bot.restart_if_exited()
+        if target != "Lastword":
             self.synapse.kill()
-        if whom != "Synapse":
+        if target != "Synapse":
             await self.bot.kill()
             await self.bot.start()
-        if whom != "Lastword":
+        if target != "Lastword":
             await asyncio.to_thread(self.synapse.start)
-        self.kills[whom] += 1
+        self.kills[target] += 1
 
     async def _settle(self) -> None:
-        """Until the bot has all the messages and nothing left to send, which could be a repeat."""
-        count = (
+        """Wait until the bot has every message and nothing, not even a repeat, is left to send."""
+        query = (
             "SELECT (SELECT count(*) FROM inbox) AS taken,"
             " (SELECT count(*) FROM inbox WHERE settled_at IS NULL)"
-            " + (SELECT count(*) FROM deliveries WHERE settled_at IS NULL) AS owed"
+            " + (SELECT count(*) FROM deliveries WHERE settled_at IS NULL) AS unsettled"
         )
         before, changed = None, time.monotonic()
         while time.monotonic() - changed < PATIENCE_S:
-            (row,) = self.stage.rows(count)
-            if row.taken >= self.options.messages and not row.owed:
+            (row,) = self.stage.rows(query)
+            if row.taken >= self.options.messages and not row.unsettled:
                 return
-            if (row.taken, row.owed) != before:
-                before, changed = (row.taken, row.owed), time.monotonic()
-            await self.bot.revive()
+            if (row.taken, row.unsettled) != before:
+                before, changed = (row.taken, row.unsettled), time.monotonic()
+            await self.bot.restart_if_exited()
             await asyncio.sleep(0.25)
 
     async def read(self) -> tuple[list[Message], list[Message], list[Message]]:
-        """What people asked, what the bot showed, and what of that was not encrypted for them."""
+        """Return the users' messages, the bot's readable messages, and its unreadable ones."""
         asked, shown, unreadable = [], [], []
-        readers = {each.room: each.person for each in self._conversations}
+        readers = {conversation.room: conversation.person for conversation in self._conversations}
         for number, (room_id, person) in enumerate(readers.items()):
             room, threads = Room(number, room_id), {None: None}
-            for each in await person.read(room_id):
-                if each.text.endswith("ends it"):  # a status message that was left
+            for event in await person.read(room_id):
+                if event.text.endswith("ends it"):  # a leftover status message
                     continue
-                message = room.add({}, each.at)
+                message = room.add({}, event.at)
                 message.text, message.topic = (
-                    each.text,
-                    threads.setdefault(each.thread, len(threads)),
+                    event.text,
+                    threads.setdefault(event.thread, len(threads)),
                 )
-                if "file" in each.content:
-                    message.file = File("document", each.text, await person.download(each))
-                if each.sender == self._bot_id:
-                    (shown if each.encrypted else unreadable).append(message)
-                elif each.text.startswith("Q"):
+                if "file" in event.content:
+                    message.file = File("document", event.text, await person.download(event))
+                if event.sender == self._bot_id:
+                    (shown if event.encrypted else unreadable).append(message)
+                elif event.text.startswith("Q"):
                     asked.append(message)
         return asked, shown, unreadable
 
@@ -193,7 +204,7 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
     stage.model = ScriptedModel(NeverRepeats(options.seed, stage.workspace), keep_requests=False)
     stage.configure_codex()
     async with AsyncExitStack() as stack:
-        stack.callback(end_orphans, stage.folder)
+        stack.callback(kill_orphans, stage.folder)
         synapse.start()
         stack.callback(synapse.kill)
         proxy = await stack.enter_async_context(Proxy(synapse.url))
@@ -202,10 +213,12 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
         await chaos.run()
         asked, shown, unreadable = await chaos.read()
         audit = await run_audit(stage)
-    verdict, sends = judge(asked, shown), Counter(each.line for each in proxy.called(SEND))
-    arrived = Counter(each.line for each in proxy.called(SEND) if each.status == 200)
+    verdict, sends = judge(asked, shown), Counter(call.line for call in proxy.called(SEND))
+    arrived = Counter(call.line for call in proxy.called(SEND) if call.status == 200)
     everything = sorted([*asked, *shown, *unreadable], key=lambda each: each.date)
-    (folder / "chats.txt").write_text("".join(f"{line(e)[:200]}\n" for e in everything), "utf-8")
+    (folder / "chats.txt").write_text(
+        "".join(f"{format_message(e)[:200]}\n" for e in everything), "utf-8"
+    )
     return {
         "seconds": round(time.monotonic() - began),
         "messages": len(asked),
@@ -213,19 +226,19 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
         "faults": dict(proxy.faults),
         "answered": len(verdict.answered),
         "ended in a notice": len(verdict.noticed),
-        "notices": dict(Counter(each.text[:40] for each in verdict.notices)),
+        "notices": dict(Counter(notice.text[:40] for notice in verdict.notices)),
         "the bot's messages": len(shown),
-        "files": sum(bool(each.file) for each in shown),
+        "files": sum(bool(message.file) for message in shown),
         "sends tried again": sum(tries > 1 for tries in sends.values()),
         "sends that arrived twice": sum(times > 1 for times in arrived.values()),
         "audit": audit["inputs"],
         "broken": {
             "lost": [f"Q{number}" for number in sorted(verdict.lost)],
-            "repeats": [*map(line, verdict.unmarked + verdict.marked)],
-            "marks": [*map(line, verdict.marked + verdict.marked_firsts)],
-            "misrouted": [*map(line, verdict.misrouted)],
-            "unreadable or in the clear": [*map(line, unreadable)],
-            "needless answers": [*map(line, verdict.needless)],
+            "repeats": [*map(format_message, verdict.unmarked + verdict.marked)],
+            "marks": [*map(format_message, verdict.marked + verdict.marked_firsts)],
+            "misrouted": [*map(format_message, verdict.misrouted)],
+            "unreadable or in the clear": [*map(format_message, unreadable)],
+            "needless answers": [*map(format_message, verdict.needless)],
             "exits of its own": chaos.bot.exits,
             "faults of the model": stage.model.problems,
             "audit findings": audit["findings"],
@@ -234,7 +247,7 @@ async def measure(folder: Path, options: argparse.Namespace) -> dict:
 
 
 def main() -> int:
-    parser = flags(__doc__, kills=30, rate=2)
+    parser = argument_parser(__doc__, kills=30, rate=2)
     options = parser.parse_args()
     if not faults.PYTHON.exists():
         parser.error(f"it needs Synapse: {faults.INSTALL}")

@@ -1,7 +1,8 @@
-"""The model of a chaos run. Like a real one, it knows only what its request holds.
+"""Simulates the model for chaos runs. Like a real model, it knows only what each request holds.
 
-It answers every message there that it has not answered yet. An answer counts as given when its
-result or a note from the runtime says that it arrived, so a wrong note shows as a loss or a repeat.
+It answers every message in the request that it has not answered yet. An answer counts as given when
+its tool result or a note from the runtime says that it arrived. A wrong note therefore shows up as
+a lost or repeated answer.
 """
 
 import asyncio
@@ -20,16 +21,16 @@ from lastword.testing import final, message, progress, prose, shell
 from lastword.testing.model_request import Request
 from lastword.testing.steps import Step
 
-_WORDING = PromptTemplates()
+_TEMPLATES = PromptTemplates()
 
 
 @dataclass
-class Reading:
-    """What a thread's history says."""
+class ThreadState:
+    """What a thread's history says about which messages were asked and answered."""
 
     asked: Counter[int] = field(default_factory=Counter)
     answered: set[int] = field(default_factory=set)
-    unconfirmed: set[int] = field(default_factory=set)  # its last answer, with no word on it yet
+    unconfirmed: set[int] = field(default_factory=set)  # the last answer, until it is confirmed
     announced: set[int] = field(default_factory=set)
     rehearsed: set[int] = field(default_factory=set)  # answers that it has sent as progress
     ran: bool = False
@@ -39,7 +40,7 @@ class Reading:
     def open(self) -> list[int]:
         return [number for number in self.asked if number not in self.answered]
 
-    def read(self, request: Request) -> "Reading":
+    def read(self, request: Request) -> "ThreadState":
         calls, commands = {}, set()
         for item in request.items:
             if item.get("type") == "function_call":
@@ -57,64 +58,66 @@ class Reading:
                 text, result = calls.get(item["call_id"], ""), str(item["output"])
                 self.ran |= item["call_id"] in commands
                 if _answers(text) and "Delivered" in result:
-                    self._close(_answers(text))
+                    self._mark_answered(_answers(text))
             elif item.get("role") in ("user", "system"):
                 for part in item["content"]:
-                    self._told(part.get("text", ""))
+                    self._read_input(part.get("text", ""))
         return self
 
-    def _told(self, text: str) -> None:
-        for said in re.findall(r"^<channel .*?</channel>", text, re.DOTALL | re.MULTILINE):
-            self.asked.update(map(int, QUESTION.findall(said)))
+    def _read_input(self, text: str) -> None:
+        for envelope in re.findall(r"^<channel .*?</channel>", text, re.DOTALL | re.MULTILINE):
+            self.asked.update(map(int, QUESTION.findall(envelope)))
         for note in re.findall(r"^<lastword>(.*?)</lastword>", text, re.DOTALL | re.MULTILINE):
-            if _says(note, "arrived") or _says(note, "undelivered"):
-                self._close(self.unconfirmed)
-            elif note.startswith(_WORDING("claude.lost_call")):
+            if _is_note(note, "arrived") or _is_note(note, "undelivered"):
+                self._mark_answered(self.unconfirmed)
+            elif note.startswith(_TEMPLATES("claude.lost_call")):
                 if '"final": false' in note:
                     self.rehearsed |= _answers(note.replace("\\n", " "))
                 else:
                     self.unconfirmed = _answers(note.replace("\\n", " ")) or self.unconfirmed
-            elif _says(note, "recovery"):
+            elif _is_note(note, "recovery"):
                 self.announced, self.prompted = set(map(int, PROGRESS.findall(note))), True
-            elif _says(note, "reminder_message_tool_only"):
+            elif _is_note(note, "reminder_message_tool_only"):
                 self.prompted = True
 
-    def _close(self, numbers: set[int]) -> None:
+    def _mark_answered(self, numbers: set[int]) -> None:
         self.answered |= numbers
         self.unconfirmed, self.ran, self.prompted = set(), False, False
 
 
 class Model:
+    """Chooses the scripted model's next step, with seeded variety in how it answers."""
+
     def __init__(self, seed: int, workspace: Path) -> None:
-        self.workspaces = [workspace]  # a file that it sends is put in each
+        self.workspaces = [workspace]  # each gets a copy of every file that is sent
         self.seen_twice: set[int] = set()
         self.answering = asyncio.Event()  # set as each answer leaves
         self._seed = seed
 
     async def __call__(self, request: Request) -> Step:
-        reading = Reading().read(request)
-        self.seen_twice |= {number for number, times in reading.asked.items() if times > 1}
-        if not (numbers := reading.open):
+        state = ThreadState().read(request)
+        self.seen_twice |= {number for number, times in state.asked.items() if times > 1}
+        if not (numbers := state.open):
             return final(IDLE)
-        dice = random.Random(f"{self._seed} {numbers[0]}")
-        announces, runs, forgets, omits = (dice.random() < p for p in (0.3, 0.25, 0.04, 0.1))
-        await asyncio.sleep(dice.uniform(0.02, 0.4))
-        if announces and numbers[0] not in reading.announced:
+        rng = random.Random(f"{self._seed} {numbers[0]}")
+        announces, runs, forgets, omits = (rng.random() < p for p in (0.3, 0.25, 0.04, 0.1))
+        await asyncio.sleep(rng.uniform(0.02, 0.4))
+        if announces and numbers[0] not in state.announced:
             return progress(f"Working on P{numbers[0]}.")
-        if runs and not reading.ran:
-            return shell(f"sleep {dice.uniform(0, 0.5):.2f}", login=False)
-        if forgets and not reading.prompted:
+        if runs and not state.ran:
+            return shell(f"sleep {rng.uniform(0, 0.5):.2f}", login=False)
+        if forgets and not state.prompted:
             return prose("Done, I think.")
         first = numbers[0]
-        if self._kind(first) == "rehearsed" and first not in reading.rehearsed:
+        if self._kind(first) == "rehearsed" and first not in state.rehearsed:
             return progress(self._answer(first))
         self.answering.set()
-        files = [self._file(each) for each in numbers if self._kind(each) == "file"]
+        files = [self._file(number) for number in numbers if self._kind(number) == "file"]
         answers = [*map(self._answer, numbers)]
-        if len("\n\n".join(answers)) > LONG_CHARS and reading.rehearsed.intersection(numbers):
-            # It would go as a file, and so say again in another form what it has sent as progress.
+        if len("\n\n".join(answers)) > LONG_CHARS and state.rehearsed.intersection(numbers):
+            # This would be sent as a file, which would repeat its progress in another form.
             answers = [
-                text if number in reading.rehearsed else " ".join(_pieces(text))
+                text if number in state.rehearsed else " ".join(_pieces(text))
                 for number, text in zip(numbers, answers, strict=True)
             ]
         text = "\n\n".join(answers)
@@ -128,9 +131,7 @@ class Model:
         match self._kind(number):
             case "long":  # two of its pieces do not fit in one message
                 return _long(number, pieces=3, chars=2500)
-            case (
-                "rehearsed"
-            ):  # each piece fills a message, so it is the same part whatever follows it
+            case "rehearsed":  # each piece fills a message, so later text cannot change its part
                 return _long(number, pieces=2, chars=TEXT_ROOM - 2)
             case "file":
                 return f"A{number}.1/2"
@@ -156,8 +157,8 @@ def _answers(text: str) -> set[int]:
 
 
 def _pieces(text: str) -> list[str]:
-    return [each[0] for each in PIECE.finditer(text)]
+    return [found[0] for found in PIECE.finditer(text)]
 
 
-def _says(note: str, key: str) -> bool:
-    return note.startswith(_WORDING(f"notes.{key}").partition("{")[0])
+def _is_note(note: str, key: str) -> bool:
+    return note.startswith(_TEMPLATES(f"notes.{key}").partition("{")[0])

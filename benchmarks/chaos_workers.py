@@ -1,4 +1,4 @@
-"""The workers of a chaos run and their Temporal server, and what is done to them."""
+"""Starts, kills and freezes the workers and the Temporal server of a chaos run."""
 
 import asyncio
 import random
@@ -11,12 +11,17 @@ from lastword.testing.fake_telegram.users import Person
 from lastword.testing.workers import PROJECT, TemporalServer, WorkerMachine, configure_workers
 
 VICTIMS = ("a worker", "a worker, frozen", "Temporal")
-AWAY_S = 15  # at most. So some workers are back in time, and others lose their conversations
-# These say what goes on, and are nobody's last word. The judge must not take them for one.
-ASIDES = ("Now working in", "No worker for", "This conversation has moved", "Temporal, which")
+MAX_OUTAGE_S = 15  # some workers return in time, and others lose their conversations
+# These messages only report a state. The judge must not count them as last words.
+INFO_MESSAGES = (
+    "Now working in",
+    "No worker for",
+    "This conversation has moved",
+    "Temporal, which",
+)
 
 
-class Crew:
+class WorkerFleet:
     def __init__(self, stage: Stage, size: int, runs: int, seed: int) -> None:
         self.temporal = TemporalServer(stage.folder / "temporal.db")
         configure_workers(stage, self.temporal)
@@ -26,44 +31,44 @@ class Crew:
             for name in (f"worker{number}" for number in range(1, size + 1))
         ]
         self._stage = stage
-        self._dice = random.Random(f"{seed} workers")
-        self._away: dict[object, asyncio.Task[None]] = {}
+        self._rng = random.Random(f"{seed} workers")
+        self._outages: dict[object, asyncio.Task[None]] = {}
 
     async def start(self, people: Sequence[Person]) -> None:
         self.temporal.start()
-        for each in self.machines:
-            await each.start()
-        for each in self.machines:
-            await each.ready()
-        for each in people:
-            each.post(f"/project@{self._stage.telegram.username} {PROJECT}")
-        for each in people:
-            await each.receives("Now working in")
+        for machine in self.machines:
+            await machine.start()
+        for machine in self.machines:
+            await machine.ready()
+        for person in people:
+            person.post(f"/project@{self._stage.telegram.username} {PROJECT}")
+        for person in people:
+            await person.receives("Now working in")
 
-    async def strike(self, whom: str) -> None:
-        """It comes back by itself. Meanwhile others may be struck, and so all be away at once."""
-        victim = self.temporal if whom == "Temporal" else self._dice.choice(self.machines)
-        away_s = self._dice.uniform(0.1, AWAY_S)
-        if victim in self._away:
-            await self._away[victim]
-        self._away[victim] = asyncio.create_task(self._absence(victim, whom, away_s))
+    async def take_down(self, target: str) -> None:
+        """Take a worker or Temporal down for a random time. Outages may overlap."""
+        victim = self.temporal if target == "Temporal" else self._rng.choice(self.machines)
+        outage_s = self._rng.uniform(0.1, MAX_OUTAGE_S)
+        if victim in self._outages:
+            await self._outages[victim]
+        self._outages[victim] = asyncio.create_task(self._outage(victim, target, outage_s))
 
     async def stop(self) -> list[int]:
-        """Gives the exit codes that are not those of an orderly stop."""
-        await asyncio.gather(*self._away.values())
-        for each in self.machines:
-            await each.ready()
-            each.process.terminate()
-        return [code for each in self.machines if (code := await each.process.wait())]
+        """Stop the workers, and return any exit codes other than 0."""
+        await asyncio.gather(*self._outages.values())
+        for machine in self.machines:
+            await machine.ready()
+            machine.process.terminate()
+        return [code for machine in self.machines if (code := await machine.process.wait())]
 
-    async def _absence(
-        self, victim: WorkerMachine | TemporalServer, whom: str, seconds: float
+    async def _outage(
+        self, victim: WorkerMachine | TemporalServer, target: str, seconds: float
     ) -> None:
         if isinstance(victim, TemporalServer):
             victim.kill()
             await asyncio.sleep(seconds)
             victim.start()
-        elif whom == "a worker":
+        elif target == "a worker":
             await victim.kill()
             await asyncio.sleep(seconds)
             await victim.start()
@@ -73,5 +78,6 @@ class Crew:
             victim.process.send_signal(signal.SIGCONT)
 
 
-def aside(message: Message) -> str | None:
-    return next(filter(message.text.startswith, ASIDES), None)
+def info_kind(message: Message) -> str | None:
+    """Return which of `INFO_MESSAGES` a message starts with, if any."""
+    return next(filter(message.text.startswith, INFO_MESSAGES), None)

@@ -1,4 +1,4 @@
-"""Lastword or the floor as a process, with its own Codex, fake Bot API and instant model."""
+"""Runs Lastword or the floor, a minimal baseline bot, as a process for benchmarks to measure."""
 
 import asyncio
 import os
@@ -23,8 +23,8 @@ async def contenders(*names):
         yield [await stack.enter_async_context(Contender(name, folder)) for name in names]
 
 
-async def taking_turns(bots, rounds):
-    """Each bot once a round, at Telegram's pace. The next waits until the last is quiet."""
+async def round_robin(bots, rounds):
+    """Yield each bot once a round, at Telegram's pace, after the previous one has gone idle."""
     for _ in range(rounds):
         began = time.monotonic()
         for bot in bots:
@@ -35,6 +35,8 @@ async def taking_turns(bots, rounds):
 
 
 class Contender(Stage):
+    """One measured bot, with its own Codex, fake Telegram and instant model."""
+
     def __init__(self, name, folder):
         super().__init__(Path(folder, name))
         self.name = name
@@ -51,7 +53,7 @@ class Contender(Stage):
         await super().__aexit__(*error)
 
     async def start(self, command=None):
-        """Seconds until its first poll."""
+        """Start the bot, and return the seconds until its first poll."""
         url = f"{self.telegram.url}/bot{self.telegram.token}"
         floor = [sys.executable, FLOOR, url, self.workspace]
         command = command or (floor if self.name.startswith("floor") else [LASTWORD, "run"])
@@ -73,24 +75,24 @@ class Contender(Stage):
         return self._people.setdefault(chat, self.telegram.person(chat))
 
     async def ask(self, chats):
-        """Seconds from one message in each of these chats until the last answer shows."""
+        """Post one message in each chat, and return the seconds until the last answer shows."""
         people = [*map(self.person, chats)]
         began = time.perf_counter()
         for person in people:
             person.post("Hello")
         answers = [await person.receives(timeout=300) for person in people]
-        assert {each.text for each in answers} == {"Done."}, answers
+        assert {answer.text for answer in answers} == {"Done."}, answers
         self.turns_taken += len(people)
-        return max(each.shown_at for each in answers) - began
+        return max(answer.shown_at for answer in answers) - began
 
     async def quiet(self):
-        """Waits until its processes have stopped working, so that they disturb no other."""
+        """Wait until the bot's processes use no more CPU, so that they disturb no other bot."""
         before = None
         while before != (before := self.cpu_s()):
             await asyncio.sleep(0.05)
 
     def tree(self):
-        """Its processes' folders in /proc. The first is its own."""
+        """Return the /proc folders of the bot's process and its descendants, the bot's first."""
         found = [Path(f"/proc/{self._process.pid}")]
         for process in found:
             with suppress(OSError):
@@ -99,23 +101,25 @@ class Contender(Stage):
         return found
 
     def memory_mb(self):
-        """Anonymous pages, of each process."""
-        return self._each("status", lambda text: int(text.split("RssAnon:")[1].split()[0]) / 1024)
+        """Return the anonymous resident memory of each of the bot's processes, in MB."""
+        return self._read_proc(
+            "status", lambda text: int(text.split("RssAnon:")[1].split()[0]) / 1024
+        )
 
     def cpu_s(self):
         def seconds(stat):
             return sum(map(int, stat.rpartition(")")[2].split()[11:15])) / os.sysconf("SC_CLK_TCK")
 
-        return sum(self._each("stat", seconds))
+        return sum(self._read_proc("stat", seconds))
 
     def descriptors(self):
-        return sum(len([*each.glob("fd/*")]) for each in self.tree())
+        return sum(len([*process.glob("fd/*")]) for process in self.tree())
 
     def _answer(self, request):
         self.requested_at = time.perf_counter()
         return final("Done.")
 
-    def _each(self, name, read):
+    def _read_proc(self, name, read):
         values = []
         for process in self.tree():
             with suppress(OSError, IndexError):  # it has just ended

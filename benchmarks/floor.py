@@ -1,6 +1,6 @@
-"""The floor: the least that can pass text between Telegram and one warm Codex.
+"""The speed baseline: the smallest bot that passes text between Telegram and one warm Codex.
 
-No storage, retries or formatting. Usage: floor.py BOT_URL WORKSPACE
+It has no storage, retries or formatting. Usage: floor.py BOT_URL WORKSPACE
 """
 
 import asyncio

@@ -1,6 +1,6 @@
-"""The floor for Claude Code: the least that can pass text between Telegram and a warm process.
+"""The speed baseline for Claude Code: the smallest bot that connects it to Telegram.
 
-No storage, retries, sandbox or formatting. Usage: floor_claude.py BOT_URL WORKSPACE
+It has no storage, retries, sandbox or formatting. Usage: floor_claude.py BOT_URL WORKSPACE
 """
 
 import asyncio

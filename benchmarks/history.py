@@ -1,8 +1,8 @@
-"""What reading costs at 1,000,000 turns against 100,000, with the same daily traffic.
+"""Compares the cost of reports and searches on 100,000 and on 1,000,000 stored turns.
 
-    uv run python benchmarks/history.py
-
-It needs 3 GB of temporary space, and exits 1 if a bounded reading costs more than twice as much.
+Usage: `uv run python benchmarks/history.py`. It needs 3 GB of temporary space. Both databases have
+the same daily traffic. It exits with 1 if a query that should not grow with the history takes over
+twice as long.
 """
 
 import argparse
@@ -79,6 +79,7 @@ _ROWS = """
 
 
 def generate(path, turns, daily, now):
+    """Create a database with this many synthetic turns, `daily` a day up to `now`."""
     migrate(path)
     with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA journal_mode = OFF")
@@ -92,7 +93,7 @@ def generate(path, turns, daily, now):
 
 
 def bounded(path, turns, now):
-    """What must not grow with the history, each as far as the text that is printed."""
+    """Return the queries whose cost must not grow with the history, including their formatting."""
 
     def listing(**wanted):
         steps = History(path).follow(Filter(**wanted))
@@ -142,7 +143,10 @@ def unbounded(path, turns, now):
 
 
 def compare(small, large, runs):
-    """Medians, with the two sizes taking turns so that other load falls on both."""
+    """Print each case's median time at both sizes, and return the ratios.
+
+    The two sizes alternate, so that other load on the machine affects both.
+    """
     ratios = []
     for name in small:
         times = [[_seconds(cases[name]) for cases in (small, large)] for _ in range(runs)]

@@ -1,6 +1,6 @@
-"""A bot with nothing slow at either end, so that only the routing of turns is left to measure.
+"""A bot whose agent and channel take no time, so that workers.py can measure routing alone.
 
-Its chats all work in the project that `CROWD_PROJECT` names. It prints each answer as a line.
+All its chats work in the project that `CROWD_PROJECT` names. It prints each answer as a line.
 """
 
 import asyncio
@@ -19,12 +19,12 @@ class Instant(SimpleAgent):
 
     async def work(self, start, line):
         line.tell(Opened(start.conversation, "none"))
-        line.tell(Seen(tuple(each.id for each in start.inputs)))
+        line.tell(Seen(tuple(item.id for item in start.inputs)))
         await line.call(ToolCall("1", "chat", "message", {"text": "Done.", "final": True}))
 
 
 class Crowd(TextChannel):
-    """Each chat writes again as soon as it has been answered. There are no rate limits."""
+    """A channel with no rate limits, whose chats write again as soon as they are answered."""
 
     name = "crowd"
 

@@ -1,8 +1,8 @@
-"""What a simulated chat costs a test: `python benchmarks/kit.py [TESTS]`.
+"""Measures how long a test with the `chat` fixture takes.
 
-Runs plain pytest in an empty project. A test's cost is its setup, call and teardown, so it
-includes starting and ending its own Codex. Exits with 1 if, after the first test, the
-mean is a second or more.
+Usage: `python benchmarks/kit.py [TESTS]`. It runs plain pytest in an empty project. A test's time
+covers setup, call and teardown, so it includes starting and stopping Codex. It exits with 1 if the
+tests after the first take a second or more on average.
 """
 
 import statistics

@@ -1,4 +1,4 @@
-"""A person on Matrix: nio's own client, with a device and keys, and no code of Lastword's."""
+"""Simulates a Matrix user with nio's client, its own device and keys, and no Lastword code."""
 
 import asyncio
 import io
@@ -22,7 +22,7 @@ _NO_EVENTS = {"room": {"timeline": {"limit": 1}, "ephemeral": {"not_types": ["*"
 
 @dataclass
 class Message:
-    """As a client shows it, with its edits applied."""
+    """A Matrix message as a client shows it, with its edits applied."""
 
     id: str
     sender: str
@@ -58,7 +58,7 @@ class Person:
         await self.client.close()
 
     async def call(self, method: str, where: str, body: dict | None = None, **query: str) -> dict:
-        """Until the server is there to answer."""
+        """Call the client API, retrying until the server is reachable."""
         url = f"{self._url}/_matrix/client/v3/{where}"
         headers = {"Authorization": f"Bearer {self.client.access_token}"}
         while True:
@@ -142,7 +142,7 @@ class Person:
         return await self.send(room, {"m.relates_to": relation}, "m.reaction")
 
     async def upload(self, data: bytes, *, encrypted: bool = True) -> dict:
-        """Gives the part of a message that names the file."""
+        """Upload a file, and return the message fields that refer to it."""
         sent, key = await self.client.upload(
             io.BytesIO(data), encrypt=encrypted, filesize=len(data)
         )
@@ -159,7 +159,7 @@ class Person:
         return decrypt_attachment(data, file["key"]["k"], file["hashes"]["sha256"], file["iv"])
 
     async def read(self, room: str) -> list[Message]:
-        """All that the server holds, oldest first. What has no key reads "UNDECRYPTABLE"."""
+        """Return a room's messages, oldest first. One without its key reads "UNDECRYPTABLE"."""
         events, known = self._events.setdefault(room, []), len(self._events[room])
         while True:
             start = {"from": self._read_to[room]} if room in self._read_to else {}
@@ -168,13 +168,13 @@ class Person:
                 break
             events += page["chunk"]
             self._read_to[room] = page["end"]
-        if any(each["type"] == ENCRYPTED for each in events[known:]):
+        if any(event["type"] == ENCRYPTED for event in events[known:]):
             await self.sync()
-        events[:] = (self._decrypted(room, each) for each in events)
+        events[:] = (self._decrypted(room, event) for event in events)
         return _shown(events)
 
     async def until(self, look: Callable, what: str = "the condition"):
-        """The first true value that the async `look` gives."""
+        """Poll the async function `look` until it returns a true value, and return that value."""
         deadline = time.monotonic() + PATIENCE_S
         while not (found := await look()):
             assert time.monotonic() < deadline, f"Waited {PATIENCE_S} s in vain for {what}."

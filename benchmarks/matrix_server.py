@@ -1,4 +1,4 @@
-"""A real Synapse on loopback, alone or federated, and a proxy that fails in front of it."""
+"""Runs a real Synapse on loopback, alone or federated, and a proxy that injects faults."""
 
 import asyncio
 import hmac
@@ -45,10 +45,10 @@ def password(user: str) -> str:
 
 
 class Synapse:
-    """Its rates are lifted. `limit` sets one for an account."""
+    """A Synapse process with its rate limits lifted. `limit` sets one for an account."""
 
     def __init__(self, folder: Path, federation: dict | None = None) -> None:
-        """It takes up the server that the folder holds, if any. See `federated` for the rest."""
+        """Reuse the server in `folder`, or configure a new one, with `federation` if given."""
         self.folder, self._config = folder, folder / "synapse.yaml"
         if not self._config.exists():
             folder.mkdir(parents=True, exist_ok=True)
@@ -87,7 +87,7 @@ class Synapse:
             return json.load(response)
 
     def register(self, name: str, *, admin: bool = False) -> dict:
-        """A new account, whose name starts with this. Gives its id, a device and a token."""
+        """Create an account whose name starts with `name`, and return its id, device and token."""
         where, name = "_synapse/admin/v1/register", f"{name}{random.randbytes(3).hex()}"
         nonce, secret = self.call("GET", where)["nonce"], password(f"@{name}")
         signed = "\0".join([nonce, name, secret, "admin" if admin else "notadmin"])
@@ -160,7 +160,7 @@ def _config(changes: dict) -> dict:
         "trusted_key_servers": [],
         "bcrypt_rounds": 4,
         "presence": {"enabled": False},
-        # Or a first sync would be given the answer to another, from up to two minutes before.
+        # Otherwise an initial sync could get a cached response that is up to two minutes old.
         "caches": {"sync_response_cache_duration": 0},
         **dict.fromkeys(["rc_message", "rc_room_creation"], _FAST),
         "rc_login": dict.fromkeys(["address", "account", "failed_attempts"], _FAST),
@@ -178,11 +178,13 @@ class ProxiedCall:
 
 
 class Proxy(LoopbackServer):
+    """An HTTP proxy in front of Synapse, which records calls and can make them fail."""
+
     def __init__(self, upstream: str) -> None:
         super().__init__()
         self.url = f"http://127.0.0.1:{self.port}"
         self.calls: list[ProxiedCall] = []
-        self.rule: Callable[[str], str | None] = lambda line: None  # gives a call's fault
+        self.rule: Callable[[str], str | None] = lambda line: None  # chooses each call's fault
         self.answers: dict[str, tuple[int, dict]] = {}  # by pattern, in place of the server's
         self._upstream = upstream
 
@@ -196,19 +198,19 @@ class Proxy(LoopbackServer):
 
     @property
     def faults(self) -> Counter[str]:
-        return Counter(each.fault for each in self.calls if each.fault)
+        return Counter(call.fault for call in self.calls if call.fault)
 
     def called(self, pattern: str) -> list[ProxiedCall]:
-        return [each for each in self.calls if re.search(pattern, each.line)]
+        return [call for call in self.calls if re.search(pattern, call.line)]
 
     def fail(self, pattern: str, *faults: str) -> None:
-        """The next calls that match meet these, in turn."""
+        """Apply these faults to the next calls that match `pattern`, one each."""
         left = [*faults]
         self.rule = lambda line: left.pop(0) if left and re.search(pattern, line) else None
 
     def fail_randomly(self, chances: dict[str, float], seed: int) -> None:
-        dice, weights = random.Random(seed), [*chances.values(), 1 - sum(chances.values())]
-        self.rule = lambda _: dice.choices([*chances, None], weights)[0]
+        rng, weights = random.Random(seed), [*chances.values(), 1 - sum(chances.values())]
+        self.rule = lambda _: rng.choices([*chances, None], weights)[0]
 
     @asynccontextmanager
     async def offline(self) -> AsyncIterator[None]:
@@ -230,8 +232,10 @@ class Proxy(LoopbackServer):
         if call.fault != SERVER_ERROR:
             with suppress(aiohttp.ClientError):
                 forwarding = self._forward(request, body, call)
-                # What has left a client reaches the server, even if the client then dies.
-                answer = await (forwarding if request.method == "GET" else _whole(forwarding))
+                # A write that has left the client reaches the server, even if the client dies.
+                answer = await (
+                    forwarding if request.method == "GET" else _uncancellable(forwarding)
+                )
                 response = response if call.fault == LATE_ERROR else answer
         if call.fault == LOST_RESPONSE:
             drop(request)
@@ -239,17 +243,17 @@ class Proxy(LoopbackServer):
 
     async def _forward(self, request: web.Request, body: bytes, call: ProxiedCall) -> web.Response:
         url = URL(self._upstream + request.raw_path, encoded=True)
-        headers = {k: v for k, v in request.headers.items() if k in _PASSED}
+        headers = {k: v for k, v in request.headers.items() if k in _FORWARDED_HEADERS}
         async with self._http.request(request.method, url, data=body, headers=headers) as answer:
             content, call.status = await answer.read(), answer.status
-        headers = {k: v for k, v in answer.headers.items() if k in _PASSED}
+        headers = {k: v for k, v in answer.headers.items() if k in _FORWARDED_HEADERS}
         return web.Response(status=answer.status, body=content, headers=headers)
 
 
-_PASSED = ("Authorization", "Content-Type", "Retry-After")
+_FORWARDED_HEADERS = ("Authorization", "Content-Type", "Retry-After")
 
 
-async def _whole(work):
+async def _uncancellable(work):
     task = asyncio.ensure_future(work)
     task.add_done_callback(lambda _: task.cancelled() or task.exception())
     return await asyncio.shield(task)

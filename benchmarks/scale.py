@@ -1,7 +1,7 @@
-"""Whether cost stays flat as Lastword grows: `uv run python benchmarks/scale.py [PART...]`.
+"""Checks that time and memory stay flat as conversations, history and turns grow.
 
-The parts are `conversations`, `history`, `soak`, `regulars` and `idle`.
-Exits with 1 if a target is missed.
+Usage: `uv run python benchmarks/scale.py [PART...]`. The parts are `conversations`, `history`,
+`soak`, `regulars` and `idle`. It exits with 1 if a target is missed.
 """
 
 import asyncio
@@ -19,7 +19,10 @@ SAMPLES = 100
 
 
 async def turn_ms(bots, sizes):
-    """Each bot has that many conversations, all in use. The timed ones have equal histories."""
+    """Give each bot that many active conversations, and return each bot's median turn in ms.
+
+    The timed conversations have histories of equal length.
+    """
     for bot, size in zip(bots, sizes, strict=True):
         await bot.start()
         for first in reversed(range(0, size, 20)):
@@ -27,8 +30,8 @@ async def turn_ms(bots, sizes):
         await bot.quiet()
     times = [[] for _ in bots]
     for number in range(SAMPLES):
-        for bot, own in zip(bots, times, strict=True):
-            own.append(await bot.ask([CHATS[number % 20]]) * 1000)
+        for bot, samples in zip(bots, times, strict=True):
+            samples.append(await bot.ask([CHATS[number % 20]]) * 1000)
             await bot.quiet()
     return [*map(median, times)]
 
@@ -50,16 +53,17 @@ async def history():
 
 
 async def soak():
-    """10,000 turns, 10 at a time. After 10 turns a chat falls silent and a new one begins."""
-    return await is_level(lambda step: CHATS[step : step + 10])
+    """Run 10,000 turns, 10 at a time. After 10 turns, each chat is replaced by a new one."""
+    return await stays_level(lambda step: CHATS[step : step + 10])
 
 
 async def regulars():
-    """10,000 turns, 10 at a time, all in the same 100 chats."""
-    return await is_level(lambda step: CHATS[step % 10 * 10 :][:10])
+    """Run 10,000 turns, 10 at a time, all in the same 100 chats."""
+    return await stays_level(lambda step: CHATS[step % 10 * 10 :][:10])
 
 
-async def is_level(chats_at):
+async def stays_level(chats_at):
+    """Return whether memory and file descriptors stop growing by halfway through the turns."""
     print("| Turns | Lastword, MB | Codex, MB | File descriptors |\n|--:|--:|--:|--:|")
     levels = []
     async with contenders("lastword") as (bot,):
@@ -69,10 +73,11 @@ async def is_level(chats_at):
             bot.telegram.calls.clear()
             if step % 100 == 99:
                 await bot.quiet()
-                (own, *codex), files = bot.memory_mb(), bot.descriptors()
-                levels.append((own, sum(codex), files))
+                (lastword, *codex), files = bot.memory_mb(), bot.descriptors()
+                levels.append((lastword, sum(codex), files))
                 print(
-                    f"| {bot.turns_taken:,} | {own:.0f} | {sum(codex):.0f} | {files} |", flush=True
+                    f"| {bot.turns_taken:,} | {lastword:.0f} | {sum(codex):.0f} | {files} |",
+                    flush=True,
                 )
     print(f"Model requests a turn: {bot.model.count / bot.turns_taken:.4f}")
     halfway, end = levels[4], levels[-1]
@@ -80,7 +85,7 @@ async def is_level(chats_at):
 
 
 async def idle():
-    """Codex's own timers tick in an idle minute too, so the floor shows what is not ours."""
+    """Measure CPU use in an idle minute. The floor shows how much of it is Codex's own."""
     async with contenders("lastword", "floor") as bots:
         for bot in bots:
             await bot.start()
@@ -94,6 +99,6 @@ async def idle():
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (conversations, history, soak, regulars, idle)}
+    parts = {part.__name__: part for part in (conversations, history, soak, regulars, idle)}
     held = [asyncio.run(parts[name]()) for name in sys.argv[1:] or parts]
     sys.exit(not all(held))

@@ -1,6 +1,7 @@
-"""Lastword against the floor, taking turns in one run: `uv run python benchmarks/speed.py`.
+"""Compares Lastword's speed and memory with the floor, a minimal baseline bot.
 
-A second floor shows the noise. Exits with 1 if a target is missed. Needs Linux.
+Usage: `uv run python benchmarks/speed.py`. It needs Linux. The bots alternate within one run, and a
+second copy of the floor shows the noise. It exits with 1 if a target is missed.
 """
 
 import asyncio
@@ -10,10 +11,10 @@ import time
 from collections import defaultdict
 from statistics import median
 
-from contenders import CHATS, LASTWORD, contenders, taking_turns
+from contenders import CHATS, LASTWORD, contenders, round_robin
 
 NAMES = ("floor", "floor again", "lastword")
-LIVES = 6  # each contender is started this often, and goes through all the measures
+STARTS = 6  # each contender is started this often, and goes through all the measures
 
 MEASURES = {  # unit and target
     "Message to final, warm": ("ms", 1.15),
@@ -26,33 +27,33 @@ MEASURES = {  # unit and target
 }
 
 
-async def life(bots, chats, samples):
-    async def each(measure, action, times=1):
-        async for contender in taking_turns(bots, times):
+async def measure_one_start(bots, chats, samples):
+    async def record(measure, action, times=1):
+        async for contender in round_robin(bots, times):
             samples[measure][contender.name].append(await action(contender) * 1000)
 
-    await each("Start to first poll", lambda bot: bot.start())
-    await each("A new chat's first message", lambda bot: bot.ask(chats[:1]))
-    await each("Message to final, warm", lambda bot: bot.ask(chats[:1]), 15)
+    await record("Start to first poll", lambda bot: bot.start())
+    await record("A new chat's first message", lambda bot: bot.ask(chats[:1]))
+    await record("Message to final, warm", lambda bot: bot.ask(chats[:1]), 15)
     for contender in bots:
         samples["Memory after 16 turns"][contender.name].append(sum(contender.memory_mb()))
-    await each("20 new chats at once", lambda bot: bot.ask(chats[1:21]))
-    await each("20 chats at once, warm", lambda bot: bot.ask(chats[1:21]), 2)
+    await record("20 new chats at once", lambda bot: bot.ask(chats[1:21]))
+    await record("20 chats at once, warm", lambda bot: bot.ask(chats[1:21]), 2)
     for contender in bots:
         await contender.stop()
 
 
 async def first_start(samples):
     async with contenders(*NAMES) as bots:
-        async for contender in taking_turns(bots, 1):
+        async for contender in round_robin(bots, 1):
             took = await contender.start() * 1000
             samples["Start to first poll, on a new home"][contender.name].append(took)
 
 
 def calls(contender):
-    """In its last life, beside polling and what a start needs."""
+    """Count the bot's API calls since its last start, except polling and start-up calls."""
     send_once = ("getUpdates", "getMe", "setMyCommands")
-    return sum(each.method not in send_once for each in contender.telegram.calls)
+    return sum(call.method not in send_once for call in contender.telegram.calls)
 
 
 def help_ms():
@@ -61,7 +62,7 @@ def help_ms():
     return (time.perf_counter() - began) * 1000
 
 
-async def main(lives):
+async def main(starts):
     samples, helps = defaultdict(lambda: defaultdict(list)), []
     async with contenders(*NAMES) as bots:
         floor, _, ours = bots
@@ -70,9 +71,9 @@ async def main(lives):
             await contender.ask(CHATS[-1:])
             await contender.quiet()
             await contender.stop()
-        for number in range(lives):
+        for number in range(starts):
             before = ours.turns_taken
-            await life(bots, CHATS[number * 21 :], samples)
+            await measure_one_start(bots, CHATS[number * 21 :], samples)
             await first_start(samples)
             helps += [help_ms() for _ in range(3)]
 
@@ -95,4 +96,4 @@ async def main(lives):
 
 
 if __name__ == "__main__":
-    sys.exit(asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else LIVES)))
+    sys.exit(asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else STARTS)))

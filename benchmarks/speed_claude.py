@@ -1,7 +1,8 @@
-"""A warm turn on Claude Code, against its floor, taking turns in one run.
+"""Compares a warm turn on Claude Code with the floor, a minimal baseline bot.
 
-`uv run --extra claude python benchmarks/speed_claude.py [ROUNDS]`. A second floor shows the noise.
-Exits with 1 if a target is missed. Needs Linux.
+Usage: `uv run --extra claude python benchmarks/speed_claude.py [ROUNDS]`. It needs Linux. The bots
+alternate within one run, and a second copy of the floor shows the noise. It exits with 1 if a
+target is missed.
 """
 
 import asyncio
@@ -11,7 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from contenders import CHATS, contenders, taking_turns
+from contenders import CHATS, contenders, round_robin
 
 NAMES = ("floor", "floor again", "lastword")
 FLOOR = Path(__file__).with_name("floor_claude.py")
@@ -27,9 +28,9 @@ async def main(rounds):
             bot.env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
             url = f"{bot.telegram.url}/bot{bot.telegram.token}"
             await bot.start(None if bot is ours else [sys.executable, FLOOR, url, bot.workspace])
-        async for bot in taking_turns(bots, 3):
+        async for bot in round_robin(bots, 3):
             await bot.ask(CHATS[:1])
-        async for bot in taking_turns(bots, rounds):
+        async for bot in round_robin(bots, rounds):
             samples[bot.name].append(await bot.ask(CHATS[:1]) * 1000)
     low, again, high = (median(samples[name]) for name in NAMES)
     requests = ours.model.count / ours.turns_taken

@@ -1,7 +1,8 @@
-"""What workers cost and give: `uv run --extra workers python benchmarks/workers.py [PART...]`.
+"""Measures the latency, throughput and failover time of remote workers.
 
-The parts are `latency`, `scaling`, `moving` and `routing`. Exits with 1 if a target is missed.
-Needs Linux, and `temporal` on the PATH.
+Usage: `uv run --extra workers python benchmarks/workers.py [PART...]`. The parts are `latency`,
+`scaling`, `moving` and `routing`. It needs Linux, and `temporal` on the PATH. It exits with 1 if a
+target is missed.
 """
 
 import asyncio
@@ -30,8 +31,8 @@ WINDOW_S = 10
 
 
 @asynccontextmanager
-async def server():
-    """With a database on disk, as docs/guides/workers.md has it."""
+async def temporal_server():
+    """Run Temporal with a database on disk, as docs/guides/workers.md sets it up."""
     with TemporaryDirectory() as folder:
         temporal = TemporalServer(Path(folder, "temporal.db"))
         temporal.start()
@@ -43,8 +44,8 @@ async def server():
 
 @asynccontextmanager
 async def fleet(size, runs=4):
-    """A running bot, and that many workers with a real Codex each."""
-    async with server() as (temporal, folder), Contender("bot", folder) as bot:
+    """Run a bot with `size` workers, each with a real Codex."""
+    async with temporal_server() as (temporal, folder), Contender("bot", folder) as bot:
         bot.patience_s = 120
         bot.configure_codex(skills={"bundled": {"enabled": False}})  # as on a `WorkerMachine`
         configure_workers(bot, temporal)
@@ -53,45 +54,48 @@ async def fleet(size, runs=4):
             WorkerMachine(bot, folder / name, name, workers={"runs": runs}) for name in names
         ]
         await bot.start()
-        for each in machines:
-            await each.start()
-        for each in machines:
-            await each.ready()
+        for machine in machines:
+            await machine.start()
+        for machine in machines:
+            await machine.ready()
         yield bot, machines
 
 
-async def on_site(bot, chats):
+async def switch_to_project(bot, chats):
     people = [*map(bot.person, chats)]
-    for each in people:
-        each.post(f"/project {PROJECT}")
-    for each in people:
-        await each.receives("Now working in")
+    for person in people:
+        person.post(f"/project {PROJECT}")
+    for person in people:
+        await person.receives("Now working in")
     return people
 
 
 async def latency():
-    """One bot has a local chat and a remote one, which take turns."""
+    """Compare a local and a remote chat of one bot, which alternate."""
     local, remote = CHATS[:2]
     times = {local: [], remote: []}
     async with fleet(1) as (bot, _):
-        await on_site(bot, [remote])
+        await switch_to_project(bot, [remote])
         for number in range(-3, SAMPLES):
             for chat in (local, remote) if number % 2 else (remote, local):
                 took = await bot.ask([chat])
                 times[chat] += [took * 1000] * (number >= 0)
                 await asyncio.sleep(PACE_S / 2)
-        assert {each.worker for each in bot.turns} == {None, "w0"}
+        assert {turn.worker for turn in bot.turns} == {None, "w0"}
     here, there = map(median, times.values())
     print(f"A warm turn, local and remote: {here:.0f} and {there:.0f} ms, {there - here:+.0f} ms")
-    print("  90th percentiles:", *(f"{quantiles(each, n=10)[-1]:.0f}" for each in times.values()))
+    print(
+        "  90th percentiles:",
+        *(f"{quantiles(samples, n=10)[-1]:.0f}" for samples in times.values()),
+    )
     return there - here <= EXTRA_MS
 
 
 async def turns_a_minute(size):
-    """All messages come at once, each in a new chat. So Temporal alone shares them out."""
+    """Measure throughput with every message in a new chat, so that Temporal distributes them."""
     async with fleet(size, RUNS) as (bot, _):
         warming, chats = CHATS[-size * RUNS :], CHATS[: size * RUNS * WAVES]
-        await on_site(bot, [*warming, *chats])
+        await switch_to_project(bot, [*warming, *chats])
         await bot.ask(warming)
         wait = shell(f"sleep {WAIT_S}", login=False, yield_time_ms=30_000)
         bot.model.respond = lambda request: final("Done.") if request.results else wait
@@ -105,16 +109,16 @@ async def scaling():
 
 
 async def moving():
-    """From the signal to the other worker's answer."""
+    """Measure the time from killing or freezing a worker until the other worker answers."""
     times = {signal.SIGKILL: [], signal.SIGSTOP: []}
     async with fleet(2) as (bot, machines):
-        [person] = await on_site(bot, CHATS[:1])
+        [person] = await switch_to_project(bot, CHATS[:1])
         for how in [*times] * 3:
             bot.model.will(together(gate := Gate(), final("Too late.")))
             person.post("Hello")
             await gate.reached()
             name = await bot.until(lambda: (turn := bot.turns[-1]).outcome is None and turn.worker)
-            [victim] = (each for each in machines if each.name == name)
+            [victim] = (machine for machine in machines if machine.name == name)
             victim.process.send_signal(how)
             began = time.perf_counter()
             await person.receives("has moved")
@@ -123,7 +127,7 @@ async def moving():
             await victim.start()
             await victim.ready()
     for how, seconds in times.items():
-        print(f"The answer after {how.name}:", *(f"{each:.1f} s" for each in seconds))
+        print(f"The answer after {how.name}:", *(f"{took:.1f} s" for took in seconds))
     return max(map(max, times.values())) <= MOVE_S
 
 
@@ -133,7 +137,7 @@ def cpu_s(process):
 
 
 async def route(project):
-    async with server() as (temporal, folder), Stage(folder / "bot") as stage:
+    async with temporal_server() as (temporal, folder), Stage(folder / "bot") as stage:
         configure_workers(stage, temporal)
         instant, app = {"agent": {"name": "instant"}}, ("--app", "instant_bot:bot")
         stage.configure(telegram=None, **instant)
@@ -153,7 +157,7 @@ async def route(project):
 
         await answers(WINDOW_S / 2)
         parts = {"bot": bot, "worker": worker.process, "Temporal": temporal.process}
-        before = {name: cpu_s(each) for name, each in parts.items()}
+        before = {name: cpu_s(process) for name, process in parts.items()}
         count = await answers(WINDOW_S)
         spent = (f"{n} {(cpu_s(e) - before[n]) / count * 1000:.1f}" for n, e in parts.items())
         print(f"Turns a second in {project}: {count / WINDOW_S:.0f}. CPU ms a turn:", *spent)
@@ -166,7 +170,7 @@ async def routing():
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (latency, scaling, moving, routing)}
+    parts = {part.__name__: part for part in (latency, scaling, moving, routing)}
     held = []
     for name in sys.argv[1:] or parts:
         held.append(asyncio.run(parts[name]()))
