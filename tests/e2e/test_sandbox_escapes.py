@@ -122,7 +122,6 @@ async def test_a_source_that_needs_the_bots_folder_is_told_how_to_get_it(chat, m
     assert f"can load code from {chat.workspace}" in caplog.text
 
 
-@pytest.mark.slow
 async def test_every_repository_keeps_its_hooks_and_config(chat):
     site, deep = (repository(chat.workspace / name) for name in ("site", "go/src/host/org/app"))
     git(site, "config", "core.hooksPath", ".githooks")
@@ -170,7 +169,6 @@ async def test_in_a_home_folder_the_agent_changes_no_shell_that_codex_starts(cha
     assert not mark.exists() and "Choose a smaller folder" in caplog.text
 
 
-@pytest.mark.slow
 async def test_a_grant_for_git_reaches_nothing_else(chat, mark):
     folder = chat.workspace / ".git"
     await run(chat, writing("git commit --allow-empty -m One", folder), press=REMEMBER)
