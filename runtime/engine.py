@@ -138,7 +138,6 @@ class Engine:
         )
         command_services = CommandServices(
             commands=all_commands(bot.commands),
-            options=options,
             has_voice=bot.voice is not None,
             reload_config=bot.reload,
             access=access,

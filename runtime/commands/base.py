@@ -10,8 +10,8 @@ from ..access.budgets import TokenBudget
 from ..access.invitations import InvitationService
 from ..access.roles import AccessControl
 from ..agents.registry import AgentRegistry
+from ..agents.supervisor import AgentHandle
 from ..channels import ChannelManager
-from ..config import AgentOptions
 from ..conversation.background import BackgroundTracker
 from ..conversation.conversation import Conversation
 from ..inbox import Inbox
@@ -105,7 +105,6 @@ class CommandServices:
     """The parts of the engine that commands may use. All conversations share them."""
 
     commands: Mapping[str, Command]
-    options: AgentOptions
     has_voice: bool
     reload_config: Callable[[], str]  # returns a report, as plain text
     access: AccessControl
@@ -161,9 +160,13 @@ class CommandContext:
         return bool(self.conversation.rights.guest(self.item))
 
     @property
+    def agent_handle(self) -> AgentHandle:
+        """The handle for making requests to the agent that the conversation has chosen."""
+        return self.conversation.threads.agent
+
+    @property
     def agent(self) -> Agent:
-        """The agent that the conversation has chosen."""
-        return self.conversation.threads.agent.agent
+        return self.agent_handle.agent
 
     @property
     def workspace(self) -> Path:

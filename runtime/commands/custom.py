@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def as_command(custom: BotCommand) -> Command:
+    """Wrap a bot's custom command so that it is dispatched like a built-in one."""
     return Command(custom.name, custom.description, partial(_run, custom), custom.role, custom.role)
 
 
@@ -47,9 +48,8 @@ async def _run(command: BotCommand, ctx: CommandContext) -> str:
     log.error("The command /%s did not finish within %g s.", command.name, command.timeout_s)
 
     async def report_late_result() -> None:
-        ctx.services.outbox.notify(
-            ctx.address, Send(f"{name}, which was still running, has ended.\n\n{await call}")
-        )
+        text = f"{name}, which was still running, has ended.\n\n{await call}"
+        ctx.services.outbox.notify(ctx.address, Send(text))
 
     tasks.spawn(report_late_result())
     return (

@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class CommandDispatcher:
+    """Checks a command's role, calls its handler and replies. `under_way` counts running ones."""
+
     def __init__(
         self, services: CommandServices, approvals: ApprovalManager, router: CommandRouter
     ) -> None:

@@ -22,7 +22,7 @@ from .base import OPTIONAL_REQUEST_S, CommandContext, command
     listed_if=lambda ctx: ctx.agent.abilities.models,
 )
 async def model(ctx: CommandContext) -> str | Menu:
-    handle = ctx.conversation.threads.agent
+    handle = ctx.agent_handle
     if not handle.agent.abilities.models:
         return f"{handle.agent.title} has no choice of models."
     models = (await handle.list_models()).models
@@ -59,7 +59,7 @@ def _describe_choice(ctx: CommandContext) -> str:
 
 async def describe_model_in_use(ctx: CommandContext) -> str:
     """Describe the chosen model and effort, and name the agent's default model if that applies."""
-    handle, state = ctx.conversation.threads.agent, ctx.conversation.state
+    handle, state = ctx.agent_handle, ctx.conversation.state
     if state.model:
         return _describe_choice(ctx)
     name = state.default_model
@@ -74,7 +74,7 @@ async def describe_model_in_use(ctx: CommandContext) -> str:
 
 @command("usage", "Tokens used, and the account's limits", role=Role.GUEST, reserved=True)
 async def usage(ctx: CommandContext) -> str:
-    handle, services = ctx.conversation.threads.agent, ctx.services
+    handle, services = ctx.agent_handle, ctx.services
     windows: Sequence[RateLimitWindow] = ()
     if handle.agent.abilities.limits:
         with suppress(AgentError):

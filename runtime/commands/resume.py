@@ -100,10 +100,8 @@ async def _resume_from_cli(ctx: CommandContext, thread_id: str) -> str:
     listed = await _cli_threads(ctx)
     if not (found := next((thread for thread in listed if thread.id == thread_id), None)):
         return _UNKNOWN
-    handle, (setup, fingerprint) = (
-        conversation.threads.agent,
-        conversation.setup(ctx.item, afresh=True),
-    )
+    handle = ctx.agent_handle
+    setup, fingerprint = conversation.setup(ctx.item, afresh=True)
     copy = await handle.copy_in(str(ctx.address), setup, thread_id)
     thread = ArchivedThread(None, project, handle.agent.name, copy, fingerprint, note="from_cli")
     conversation.resume_thread(ctx.item, thread)
@@ -114,7 +112,7 @@ async def _resume_from_cli(ctx: CommandContext, thread_id: str) -> str:
 async def _cli_threads(ctx: CommandContext) -> tuple[CliThread, ...]:
     if not (ctx.agent.abilities.cli_threads and ctx.role is Role.OWNER):
         return ()
-    return await ctx.conversation.threads.agent.list_cli_threads(ctx.workspace)
+    return await ctx.agent_handle.list_cli_threads(ctx.workspace)
 
 
 def _choice(ctx: CommandContext, summary: ThreadSummary, prefix: str = "") -> Choice:
@@ -150,9 +148,7 @@ def handoff(ctx: CommandContext) -> str | Awaitable[str]:
         return f"A conversation with {ctx.agent.title} cannot be handed to a CLI."
     if not setup.thread:
         return "There is nothing to hand off yet."
-    return _copy_for_cli(
-        conversation.threads.agent, str(ctx.address), setup, working=conversation.working
-    )
+    return _copy_for_cli(ctx.agent_handle, str(ctx.address), setup, working=conversation.working)
 
 
 async def _copy_for_cli(handle: AgentHandle, address: str, setup: Setup, *, working: bool) -> str:

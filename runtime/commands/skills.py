@@ -21,7 +21,7 @@ async def list_skills(ctx: CommandContext, timeout_s: float) -> dict[str, Skill]
     """Return the agent's skills by command name, or none if the agent does not answer."""
     if ctx.agent.abilities.skills:
         with suppress(AgentError):
-            skills = await ctx.conversation.threads.agent.list_skills(ctx.workspace, timeout_s)
+            skills = await ctx.agent_handle.list_skills(ctx.workspace, timeout_s)
             return {_command_name(skill.name): skill for skill in reversed(skills)}
     return {}
 

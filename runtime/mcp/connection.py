@@ -43,6 +43,8 @@ class Push:
 
 
 class McpConnection:
+    """An MCP client session, which reports pushes and tool lists through its callbacks."""
+
     def __init__(
         self,
         name: str,

@@ -25,6 +25,8 @@ READY_TIMEOUT_S = 8
 
 
 class McpManager:
+    """The bot's MCP sources. It is the engine's `Toolbox`."""
+
     def __init__(
         self,
         options: Mapping[str, SourceOptions],

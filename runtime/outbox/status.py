@@ -25,6 +25,8 @@ class Activity(NamedTuple):
 
 
 class StatusIndicator:
+    """Sends typing indicators, and creates, updates and deletes each turn's status message."""
+
     def __init__(
         self,
         channels: ChannelManager,

@@ -31,6 +31,8 @@ _NOTE_IDS = 2**40  # the ids of notes start here, above those of the inbox
 
 
 class PromptBuilder:
+    """Turns the settings, the templates and each input into text for the model."""
+
     def __init__(
         self,
         options: AgentOptions,

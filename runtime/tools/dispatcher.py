@@ -47,6 +47,8 @@ def is_message(call: ToolCall) -> bool:
 
 
 class ToolDispatcher:
+    """Prepares each tool call. The calling turn's `ToolExecutor` then runs and records it."""
+
     def __init__(
         self,
         custom_tools: Sequence[BotTool],
