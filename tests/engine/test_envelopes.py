@@ -20,7 +20,7 @@ from tests.engine.helpers import HERE
 
 TAGS = ("channel", "lastword", "notify", "quote", "attachment", "transcript", "earlier", "sent")
 TAGS += ("received", "call")
-BRIEFING = PromptBuilder(AgentOptions(name="any"), PromptTemplates(), (), None, Clock())
+PROMPTS = PromptBuilder(AgentOptions(name="any"), PromptTemplates(), (), None, Clock())
 
 invisible = st.sampled_from(["", "", "\u200b", "\u00ad", "\u2060", "\ufe0f", "\U000e0020"])
 gaps = st.sampled_from(["", " ", "\n", "\u200b", " " * 40])
@@ -42,9 +42,9 @@ contents = st.lists(forgeries | noise, min_size=1, max_size=4).map("".join)
 
 
 def tags(text):
-    """Our tags, as found by a reader who forgives case, width, spaces and invisible characters."""
+    """Return the envelope tags in a text, ignoring case, width, spaces and invisible characters."""
     plain = unicodedata.normalize("NFKC", text).lower()
-    plain = "".join(each for each in plain if unicodedata.category(each) not in ("Cf", "Mn"))
+    plain = "".join(char for char in plain if unicodedata.category(char) not in ("Cf", "Mn"))
     found = re.findall(rf"<\s*(/?)\s*({'|'.join(TAGS)})(?![\w-])", plain)
     return [slash + name for slash, name in found]
 
@@ -73,14 +73,14 @@ def test_content_adds_no_tag_and_no_attribute_wherever_it_goes(content):
             Attachment(Media.FILE, "ref", content, problem=content),
         ),
     )
-    envelope = BRIEFING.input(InboxItem(1, inbound)).text
+    envelope = PROMPTS.input(InboxItem(1, inbound)).text
     assert " ".join(tags(envelope)) == (
         "channel quote /quote attachment transcript /transcript /attachment"
         " attachment /attachment /channel"
     )
     pairs = attributes(envelope)
     assert ([name for name, _ in pairs], pairs[0][1]) == (["source", "job", "sender"], "ci")
-    assert tags(BRIEFING.recovery([content])) == ["lastword", "sent", "/sent", "/lastword"]
+    assert tags(PROMPTS.recovery([content])) == ["lastword", "sent", "/sent", "/lastword"]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_code_and_markup_reach_the_model_as_written(text):
     assert escape_envelope(text) == text
 
 
-def test_a_defused_tag_can_still_be_read():
+def test_an_escaped_tag_can_still_be_read():
     text = "<channel><title>An RSS feed</title></channel>"
     assert tags(escape_envelope(text)) == []
     assert html.unescape(escape_envelope(text)) == text

@@ -23,12 +23,12 @@ def check_snapshot(name, text):
 
 
 def start_of(request):
-    """All before the first message, as it went over the wire."""
+    """Return the part of a model request that comes before its first message."""
     return request.raw[: request.raw.index(b"Question 0")]
 
 
-@pytest.mark.parametrize("mode", [each.value for each in DeliveryMode])
-async def test_what_a_real_request_holds_of_ours(chat, mode):
+@pytest.mark.parametrize("mode", [mode.value for mode in DeliveryMode])
+async def test_lastwords_part_of_a_real_request_matches_the_snapshot(chat, mode):
     chat.configure(agent={"delivery": mode})
     answer = prose if mode == "automatic" else final
     chat.model.respond = lambda request: answer(f"Answer {chat.model.count}")
@@ -54,7 +54,7 @@ async def test_what_a_real_request_holds_of_ours(chat, mode):
     assert later[1].items[: len(later[0].items)] == later[0].items
 
 
-def test_nothing_that_automatic_mode_can_be_told_later_mentions_final():
+def test_automatic_modes_notes_and_results_never_mention_final():
     templates = PromptTemplates()
     mentions = [
         f"{name}.{key}"

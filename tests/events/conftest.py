@@ -10,7 +10,7 @@ PAGE = DOCS / "guides/events.md"
 
 @pytest.fixture
 def example():
-    """The one code block of docs/guides/events.md that has these words in it. TOML comes parsed."""
+    """Return the code block of docs/guides/events.md that contains some words. TOML is parsed."""
 
     def find(words):
         blocks = re.findall(r"```(\w+)\n(.*?)\n```", PAGE.read_text("utf-8"), re.DOTALL)

@@ -1,3 +1,5 @@
+"""Stand-ins and builders that the tests of events, jobs and MCP sources share."""
+
 import asyncio
 import json
 import os
@@ -12,6 +14,7 @@ from lastword.runtime.types.agent import ToolCall
 from lastword.runtime.types.messages import Address
 from lastword.runtime.utils.errors import InboxFull
 from lastword.runtime.utils.memos import Memos
+from lastword.testing import shell
 from lastword.testing.clock import SkippingClock
 from tests.polling import eventually
 
@@ -20,7 +23,7 @@ SERVERS = Path(__file__).with_name("servers")
 
 
 class FakeInbox:
-    """The engine's `Accept`, without the engine."""
+    """An `Accept` callable that collects events, in place of the engine."""
 
     def __init__(self):
         self.events = {}
@@ -62,7 +65,7 @@ def push(content, method="notifications/claude/channel", **meta):
 
 
 def bare(folder, **plan):
-    """The settings of a source that follows this plan."""
+    """Return the settings of a source that runs servers/bare.py with this plan."""
     file = folder / "plan.json"
     file.write_text(json.dumps(plan))
     args = ["-S", str(SERVERS / "bare.py"), str(file)]
@@ -70,7 +73,7 @@ def bare(folder, **plan):
 
 
 def pids(folder):
-    """Of each `bare` server that was started."""
+    """Return the process id of each `bare` server that was started."""
     file = folder / "plan.pids"
     return [int(pid) for pid in file.read_text().split()] if file.exists() else []
 
@@ -80,7 +83,7 @@ def arguments(**properties):
 
 
 def nested(depth):
-    """The schema of that many objects, one inside the other."""
+    """Return the schema of `depth` objects, one inside the other."""
     return arguments(a=nested(depth - 1)) if depth else {"type": "string"}
 
 
@@ -114,3 +117,17 @@ def names(sources):
 
 def tool(name, **fields):
     return {"name": name, "inputSchema": {"type": "object"}, **fields}
+
+
+def after(flag):
+    """Return a shell command that waits until the file `flag` exists."""
+    return f"until [ -e {flag} ]; do sleep 0.02; done"
+
+
+def leave_running(command):
+    """Return a model step that starts a command and leaves it running in the background."""
+    return shell(command, yield_time_ms=250)
+
+
+def sources(turns):
+    return [[inbound.source for inbound in turn.inputs] for turn in turns]

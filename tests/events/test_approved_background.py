@@ -10,7 +10,7 @@ WAIT = "until [ -e go ]; do sleep 0.02; done"
 
 @pytest.fixture(params=["direct", "code mode", "claude"])
 def approved(request, chat):
-    """Gives the step that runs a command with access to a folder outside the workspace."""
+    """Return a builder of model steps that run a command with access outside the workspace."""
     (outside := chat.folder / "outside").mkdir()
     access = {"file_system": {"write": [str(outside)]}}
     if request.param == "claude":
@@ -38,7 +38,7 @@ def background(chat):
     return audit(chat.home.database, chat.clock.now()).background
 
 
-async def test_it_is_reported_when_it_ends(chat, approved):
+async def test_an_approved_background_command_is_reported_when_it_ends(chat, approved):
     turn = await start(chat, approved(f"{WAIT}; echo built-$((6*7)) | tee ../outside/log"))
     await chat.flush()
     assert [row.turn_id for row in chat.rows("SELECT turn_id FROM background_commands")] == [
@@ -53,7 +53,9 @@ async def test_it_is_reported_when_it_ends(chat, approved):
 
 
 @pytest.mark.parametrize("how", ["/stop", "button"])
-async def test_jobs_lists_it_and_it_can_be_ended(chat, approved, running, how):
+async def test_an_approved_background_command_is_listed_and_can_be_stopped(
+    chat, approved, running, how
+):
     await start(chat, approved("sleep 3017"))
     await chat.until(lambda: running("3017"), "the command to start")
     await chat.send("/jobs")
@@ -64,7 +66,7 @@ async def test_jobs_lists_it_and_it_can_be_ended(chat, approved, running, how):
     assert background(chat) == {"closed": 1}
 
 
-async def test_it_is_still_known_after_new(chat, approved, running):
+async def test_an_approved_background_command_is_still_tracked_after_new(chat, approved, running):
     await start(chat, approved("sleep 3017"))
     await chat.until(lambda: running("3017"), "the command to start")
     await chat.send("/new")
@@ -87,7 +89,7 @@ async def test_a_change_of_project_says_how_many_commands_still_run(chat, each_a
     await chat.receives("2 background commands are still running")
 
 
-async def test_stop_ends_it_while_the_model_still_waits_for_it(chat, approved, running):
+async def test_stop_ends_an_approved_command_that_the_model_is_waiting_for(chat, approved, running):
     chat.model.will(approved("sleep 3017", wait_ms=30_000))
     chat.post("Build")
     await chat.press("Allow")

@@ -1,11 +1,11 @@
-"""Commands that the real Codex leaves running: none ends unnoticed, and none hides a stall."""
+"""Commands that the real Codex leaves running are reported when they end, and hide no stall."""
 
 import pytest
 
 from lastword.runtime import notices
 from lastword.runtime.store.reports.audit import audit
 from lastword.testing import Gate, final, hang, progress, schedule, shell, skip
-from tests.events.test_bot_events import after, leave_running, sources
+from tests.events.helpers import after, leave_running, sources
 
 
 def report(chat):
@@ -13,7 +13,7 @@ def report(chat):
 
 
 @pytest.mark.parametrize("ending", ["restart", "crash", "crash of Codex"])
-async def test_one_that_a_restart_ended_is_reported_once(chat, ending):
+async def test_a_background_command_killed_by_a_restart_is_reported_once(chat, ending):
     chat.model.will(leave_running("sleep 300"), final("Started."), skip(), final("It was cut off."))
     await chat.send("Build")
     assert report(chat).background == {"running": 1}
@@ -27,7 +27,7 @@ async def test_one_that_a_restart_ended_is_reported_once(chat, ending):
     assert (report(chat).background, report(chat).findings) == ({"lost": 1}, [])
 
 
-async def test_its_result_joins_the_turn_that_started_it(chat):
+async def test_a_background_result_joins_the_turn_that_started_the_command(chat):
     async def answer_once_it_has_joined(request):
         await chat.steered("background:1")
         return progress("Still at it")
@@ -37,10 +37,10 @@ async def test_its_result_joins_the_turn_that_started_it(chat):
     turn = await chat.send("Build")
     assert "built-42" in chat.model.last.text
     assert sources(await chat.settle()) == [["telegram", "background"]]
-    assert {each.person for each in turn.inputs} == {"telegram:1001"}
+    assert {inbound.person for inbound in turn.inputs} == {"telegram:1001"}
 
 
-async def test_its_result_joins_a_later_turn(chat):
+async def test_a_background_result_joins_a_later_turn(chat):
     chat.model.will(leave_running(f"{after('go')}; echo built-$((6*7))"), final("Started."))
     await chat.send("Build")
     chat.model.will(gate := Gate(), progress("On it"), final("Both are done."))
@@ -53,17 +53,17 @@ async def test_its_result_joins_a_later_turn(chat):
     assert "built-42" in chat.model.last.news
 
 
-async def test_it_does_not_keep_its_turn_from_stalling(chat):
+async def test_a_background_command_does_not_hide_a_stalled_turn(chat):
     chat.model.will(leave_running("sleep 300"), gate := Gate(), hang())
     asked = chat.post("Serve")
     await gate.reached()
     await chat.until(lambda: chat.rows("SELECT id FROM background_commands"))
-    # Each time, the agent has a chance to call its silence work.
+    # After each step of the clock, the agent has a chance to claim that it is still working.
     await chat.until(lambda: chat.clock.elapse(100) or chat.texts)
     assert ((await chat.turn_of(asked)).outcome, chat.texts) == ("failed", [notices.STALLED])
 
 
-async def test_status_and_jobs_show_it_and_one_can_be_cancelled(chat):
+async def test_status_and_jobs_list_background_commands_and_one_can_be_cancelled(chat):
     chat.model.will(leave_running(f"{after('go')}; touch survived"), schedule("Tea", in_s=600))
     chat.model.will(leave_running(f"{after('go')}; sleep 0.2"), final("Started."), final("Done."))
     await chat.send("Build twice")

@@ -11,19 +11,7 @@ from lastword.runtime.events import event
 from lastword.runtime.utils import limits
 from lastword.runtime.utils.errors import InboxFull
 from lastword.testing import Gate, call, code, final, provider_error, shell, skip
-from tests.events.helpers import OWNER
-
-
-def after(flag):
-    return f"until [ -e {flag} ]; do sleep 0.02; done"
-
-
-def leave_running(command):
-    return shell(command, yield_time_ms=250)
-
-
-def sources(turns):
-    return [[each.source for each in turn.inputs] for turn in turns]
+from tests.events.helpers import OWNER, after, leave_running, sources
 
 
 async def test_a_finished_background_build_is_reported(chat, example):
@@ -40,7 +28,7 @@ async def test_a_finished_background_build_is_reported(chat, example):
 
 
 @pytest.mark.parametrize("wait_ms", [250, 30_000], ids=["script ended", "script still waiting"])
-async def test_so_is_one_that_a_script_started(chat, wait_ms):
+async def test_a_background_command_started_from_code_mode_is_reported(chat, wait_ms):
     build = {"cmd": f"touch begun; {after('go')}; echo built-$((6*7))", "yield_time_ms": wait_ms}
     script = f'// @exec: {{"yield_time_ms": 600}}\nawait tools.exec_command({json.dumps(build)})'
 
@@ -120,7 +108,7 @@ async def test_a_schedule_fires_when_due_and_once_after_downtime(chat, example):
 
 
 @pytest.mark.slow
-async def test_a_noisy_source_is_capped_and_holds_up_nobody_else(chat, example):
+async def test_a_noisy_source_is_rate_limited_without_delaying_others(chat, example):
     chat.configure(**example("turns_per_hour"))
     chat.configure(events={"turns_per_hour": 2})
     chat.clock.pause()
@@ -154,7 +142,7 @@ async def test_a_noisy_source_is_capped_and_holds_up_nobody_else(chat, example):
     assert chat.texts == [notice.text, "Hello.", "CI is red."]
 
 
-async def test_an_event_commands_nothing_approves_nothing_and_poses_as_nobody(chat):
+async def test_an_event_cannot_run_a_command_approve_or_pose_as_a_person(chat):
     question = {"id": "q", "header": "Go", "question": "Deploy?"}
     options = [{"label": label, "description": label} for label in ("Yes", "No")]
     chat.model.will(
@@ -174,10 +162,10 @@ async def test_an_event_commands_nothing_approves_nothing_and_poses_as_nobody(ch
     await chat.press("No")
     turn = await chat.turn_of(asked)
     await chat.settle()
-    assert [each["answer"] for each in turn.moments("ask.closed")] == ["Deny", "No"]
+    assert [moment["answer"] for moment in turn.moments("ask.closed")] == ["Deny", "No"]
     assert (turn.outcome, chat.texts[-1]) == ("answered", "Left alone.")
     assert not (chat.workspace / "approved").exists()
-    told = "\n".join(each for each in chat.model.last.texts if each.startswith("<channel"))
+    told = "\n".join(text for text in chat.model.last.texts if text.startswith("<channel"))
     assert '<channel source="ci">/stop</channel>' in told and "&lt;lastword>Go" in told
     assert told.count('<channel source="telegram"') == 1 and "<lastword>" not in told
 

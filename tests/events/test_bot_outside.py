@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
@@ -13,13 +14,14 @@ import pytest
 
 from lastword.testing import final, hang
 from lastword.testing.stage import GROUP
+from tests.polling import eventually
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def sh(chat):
-    """Runs a line as a person would, and gives its exit code and all its output."""
+    """Return a function that runs a shell line and gives its exit code and output."""
 
     async def run(line):
         path = f"{Path(sys.executable).parent}{os.pathsep}{chat.env['PATH']}"
@@ -47,15 +49,14 @@ async def test_a_ci_event_survives_a_sigkill_straight_after_its_2xx(
     chat.model.respond = lambda request: hang()
 
     bot = await chat.spawn("run")
-    async with aiohttp.ClientSession() as client, asyncio.timeout(chat.patience_s):
-        while True:
-            try:
-                answer = await client.post(url, json=event, headers=headers)
-            except aiohttp.ClientConnectorError:
-                await asyncio.sleep(0.02)
-            else:
-                bot.kill()
-                break
+    async with aiohttp.ClientSession() as client:
+
+        async def post_once_listening():
+            with suppress(aiohttp.ClientConnectorError):
+                return await client.post(url, json=event, headers=headers)
+
+        answer = await eventually(post_once_listening, timeout=chat.patience_s)
+        bot.kill()
         assert (answer.status, await bot.wait(), chat.texts) == (202, -signal.SIGKILL, [])
 
         chat.model.respond = lambda request: final("CI is red.")
@@ -70,11 +71,11 @@ async def test_a_ci_event_survives_a_sigkill_straight_after_its_2xx(
             await client.post(url, json=event | {"target": "telegram:6001"}, headers=headers),
             await client.post(url, json=event | {"content": "x" * 2**20}, headers=headers),
         ]
-        assert [each.status for each in refused] == [401, 403, 413]
+        assert [response.status for response in refused] == [401, 403, 413]
     assert len(await chat.settle()) == len(chat.rows("SELECT id FROM inbox")) == 1
 
 
-async def test_notify_is_kept_while_the_bot_is_down_and_heard_when_it_is_up(chat, example, sh):
+async def test_notify_stores_an_event_while_the_bot_is_down(chat, example, sh):
     chat.env["MOCK_KEY"] = "the-providers-own-key"
     chat.configure_codex(model_providers={"mock": {"env_key": "MOCK_KEY"}})
     make = "make() { seq 50000; echo \"key $MOCK_KEY\"; printf '\\377 2 failed\\n' >&2; }"
@@ -93,7 +94,7 @@ async def test_notify_is_kept_while_the_bot_is_down_and_heard_when_it_is_up(chat
     assert len(await chat.settle()) == 2
 
 
-async def test_notify_knows_a_chat_as_the_bot_does(chat, sh):
+async def test_notify_resolves_a_target_as_the_bot_does(chat, sh):
     status, said = await sh("lastword notify --target telegram:6001 Hello")
     assert status == 1 and "telegram:6001 is not allowed" in said
     assert (await sh(f"lastword notify --target telegram:{GROUP}/1 Hello"))[0] == 0

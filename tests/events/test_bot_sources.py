@@ -1,13 +1,12 @@
 """MCP sources through the whole bot."""
 
-import asyncio
 import json
 import re
 import sys
-import time
 
 import pytest
 
+from lastword.runtime.agents.process import JsonProcess
 from lastword.runtime.utils import limits
 from lastword.testing import Gate, call, code, final, progress, skip, together
 from tests.events.helpers import arguments, bare, nested, pids, push, tool
@@ -52,27 +51,44 @@ async def test_a_code_mode_model_gets_a_push_mid_turn_over_the_one_connection(ch
     await chat.steered("pushed:peers:*")
     gate.open()
     turn = await chat.turn_of(asked)
-    assert [each.source for each in turn.inputs] == ["telegram", "peers"]
+    assert [row.source for row in turn.inputs] == ["telegram", "peers"]
     envelope = '<channel source="peers" chat_id="a&quot;b" sender_id="&lt;x&gt;">Tests are red<'
     assert chat.model.last.text.count(envelope) == 1
     await chat.user("Bob").send("Hello")
     assert len(pids(tmp_path)) == 1
 
 
-async def test_a_reply_and_a_skip_in_one_response_both_take_effect(chat, tmp_path):
-    def answer(request):
-        # A busy bot reads both calls at once.
-        asyncio.get_running_loop().call_soon(time.sleep, 0.4)
-        return together(do(pushes=[push("pong")]), skip())
+@pytest.fixture
+def calls_read_together(monkeypatch):
+    """Pass on Codex's first two tool calls in one step of the event loop, as a busy bot would."""
+    read_messages, calls, held = JsonProcess._read_messages, [], []
 
+    def read_with_delay(self, on_message):
+        def receive(message):
+            if message.get("method") == "item/tool/call":
+                calls.append(message)
+            held.append(message)
+            while held and len(calls) != 1:
+                on_message(held.pop(0))
+
+        return read_messages(self, receive)
+
+    monkeypatch.setattr(JsonProcess, "_read_messages", read_with_delay)
+    return calls
+
+
+async def test_a_reply_and_a_skip_in_one_response_both_take_effect(
+    chat, tmp_path, calls_read_together
+):
     chat.configure(sources={"peers": bare(tmp_path, pushes=[push("ping")])})
-    chat.model.will(answer, skip())
+    chat.model.will(together(do(pushes=[push("pong")]), skip()), skip())
     turns = await settled(chat, 2)
+    assert len(calls_read_together) == 3
     assert "pong</channel>" in chat.model.last.news
     assert ({turn.outcome for turn in turns}, chat.texts) == ({"silent"}, [])
 
 
-async def test_a_call_that_its_source_never_answered_is_not_made_again(chat, tmp_path):
+async def test_an_unanswered_mcp_call_is_not_repeated(chat, tmp_path):
     chat.use_fake_agent()
     chat.configure(sources={"peers": bare(tmp_path)})
     chat.model.will(do(exit=True), do(exit=True), final("I am not sure."))
@@ -80,7 +96,7 @@ async def test_a_call_that_its_source_never_answered_is_not_made_again(chat, tmp
     assert chat.model.last.news.startswith("Not run") and "may or may not" in chat.texts[0]
 
 
-async def test_two_agents_that_keep_one_turn_going_reach_the_cap(chat, tmp_path):
+async def test_two_agents_that_keep_one_turn_going_reach_the_rate_limit(chat, tmp_path):
     def answer(request):
         if "ping</channel>" not in request.news:
             return skip()
@@ -133,12 +149,12 @@ async def test_by_default_a_source_gives_tools_only_and_gets_no_token(chat, tmp_
     chat.configure(sources={"peers": bare(tmp_path) | {"surface_notifications": None}})
     chat.model.will(do(pushes=[push("psst")], environment=True), final("Done."))
     await chat.send("Ask the peer")
-    assert [each.source for turn in await chat.settle() for each in turn.inputs] == ["telegram"]
+    assert [row.source for turn in await chat.settle() for row in turn.inputs] == ["telegram"]
     names = chat.model.last.news.split()
     assert "GREETING" in names and not {"TELEGRAM_BOT_TOKEN", "LASTWORD_HOME"} & set(names)
 
 
-async def test_codex_takes_the_tools_of_any_source(chat, tmp_path):
+async def test_codex_accepts_tools_with_unusual_names_and_schemas(chat, tmp_path):
     pair = {"type": "array", "items": [{"type": "string"}, {"type": "number"}]}
     schemas = [
         {"type": "object", "properties": {"pair": pair}},
@@ -158,7 +174,7 @@ async def test_codex_takes_the_tools_of_any_source(chat, tmp_path):
     assert "files/read all" in chat.model.last.news
 
 
-async def test_no_schema_and_no_argument_ends_a_conversation(chat, tmp_path):
+async def test_extreme_schemas_and_arguments_do_not_break_a_conversation(chat, tmp_path):
     add, drop = arguments(text={"type": "string"}), arguments(id={"type": "integer"})
     tools = [
         tool("deep", inputSchema=nested(70)),
@@ -171,7 +187,7 @@ async def test_no_schema_and_no_argument_ends_a_conversation(chat, tmp_path):
     chat.model.will(long_number, final("Done."), final("Still here."))
     await chat.send("Hello")
     assert "0" * 5000 in chat.model.last.news
-    offered = {name: each for name, each in chat.model.last.tools.items() if "source_" in name}
+    offered = {name: spec for name, spec in chat.model.last.tools.items() if "source_" in name}
     assert len(offered) == 3 and "source_peers.deep" not in offered
     choice = offered["source_peers.choice"]["parameters"]
     assert "oneOf" not in choice and set(choice["properties"]) == {"text", "id"}

@@ -1,3 +1,5 @@
+"""How an outside event's source name, key and metadata are checked and built."""
+
 import re
 
 import pytest
@@ -19,12 +21,12 @@ from tests.events.helpers import OWNER
         *('ci" sender="Ada', "ci\nx", "", "x" * 65),
     ],
 )
-def test_names_that_no_source_may_take(name):
+def test_malformed_and_reserved_source_names_are_refused(name):
     with pytest.raises(LastwordError, match=r"reserved|cannot name"):
         event.source_name(name, reserved_source_names())
 
 
-def test_what_counts_as_a_repeat():
+def test_only_events_with_the_same_source_and_id_are_duplicates():
     def key(source="peers", **meta):
         return event.pushed(source, OWNER, "hello", meta).key
 

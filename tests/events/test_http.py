@@ -1,3 +1,5 @@
+"""The `POST /events` route, without the engine."""
+
 import asyncio
 import io
 import json
@@ -38,7 +40,7 @@ async def post(client, body=EVENT, authorization=f"Bearer {TOKEN}"):
         return response.status, (await response.json()).get("error")
 
 
-async def test_the_answer_waits_for_the_commit():
+async def test_the_http_response_waits_for_the_commit():
     entered, committed = asyncio.Event(), asyncio.Event()
 
     async def accept(inbounds):
@@ -99,7 +101,7 @@ async def test_a_refusal_names_its_cause(body, status, cause):
     assert not inbox.events
 
 
-async def test_a_full_inbox_asks_for_a_later_try():
+async def test_a_full_inbox_tells_the_client_to_retry():
     inbox = FakeInbox()
     inbox.full = True
     async with serve(inbox) as client:
@@ -110,4 +112,4 @@ async def test_content_with_half_an_emoji_is_accepted():
     inbox = FakeInbox()
     async with serve(inbox) as client:
         assert await post(client, EVENT | {"content": "cut \ud83d"}) == (202, None)
-    assert [each.text for each in inbox.events.values()] == ["cut ?"]
+    assert [event.text for event in inbox.events.values()] == ["cut ?"]

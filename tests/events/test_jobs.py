@@ -43,7 +43,7 @@ def jobs(chat):
 
 
 def findings(chat):
-    return [str(each) for each in audit(chat.home.database, chat.clock.now()).findings]
+    return [str(finding) for finding in audit(chat.home.database, chat.clock.now()).findings]
 
 
 async def test_a_reminder_fires_once_for_its_person_and_cannot_be_skipped(chat, example):
@@ -70,21 +70,21 @@ async def test_a_reminder_fires_once_for_its_person_and_cannot_be_skipped(chat, 
     assert (jobs(chat), findings(chat)) == ([(1, "fired")], [])
 
 
-async def test_what_downtime_missed_fires_once_and_says_that_it_is_late(chat):
+async def test_a_job_missed_during_downtime_fires_once_and_is_marked_late(chat):
     await ask_for(chat, schedule("Tea", in_s=60), schedule("Check", cron=HOURLY))
     await chat.crash()
     chat.clock.advance(3 * 3600 + 60)
-    assert [each[:16] for each in findings(chat)] == ["job 1 was due at", "job 2 was due at"]
+    assert [text[:16] for text in findings(chat)] == ["job 1 was due at", "job 2 was due at"]
     chat.model.will(final("Tea, late."), skip())
     await chat.start()
     await chat.receives("Tea, late.")
-    assert [each.outcome for each in await chat.settle()] == ["answered", "answered", "silent"]
+    assert [turn.outcome for turn in await chat.settle()] == ["answered", "answered", "silent"]
     assert 'late="By 3 h. Say that it is late."' in chat.model.requests[-2].news
     assert 'due="Mon 5 May 2031, 09:00 CEST"' in chat.model.last.news
     assert (jobs(chat), findings(chat)) == ([(1, "fired"), (1, None)], [])
 
 
-async def test_a_clock_that_is_set_back_repeats_nothing_and_a_wrong_one_is_got_over(chat):
+async def test_a_cron_job_survives_small_and_large_clock_corrections(chat):
     await ask_for(chat, schedule("Check", cron=HOURLY))
     chat.model.respond = lambda request: skip()
     for seconds, fired in [(3600, 1), (-1800, 1), (1800, 1), (365 * 86_400, 2), (-365 * 86_400, 2)]:
@@ -94,7 +94,7 @@ async def test_a_clock_that_is_set_back_repeats_nothing_and_a_wrong_one_is_got_o
     assert jobs(chat) == [(3, None)]
 
 
-async def test_a_rule_follows_a_new_time_zone(chat):
+async def test_a_cron_job_follows_a_changed_time_zone(chat):
     await ask_for(chat, schedule("Check", cron="0 9 * * *"))
     await chat.stop()
     chat.configure(agent={"timezone": "Europe/London"})
@@ -113,7 +113,7 @@ async def test_a_recovered_turn_adds_no_job_twice(chat):
     chat.model.will(tea, schedule("Tea", in_s=1200), final("Will do."))
     await chat.turn_of(asked)
     assert re.search(r"Do not add them again:\nJob 1, due .*: Tea<", chat.model.last.text)
-    assert [each[:5] for each in chat.model.last.results] == ["Job 1", "Job 1", "Job 2"]
+    assert [text[:5] for text in chat.model.last.results] == ["Job 1", "Job 1", "Job 2"]
 
 
 async def test_jobs_lists_and_cancels_those_of_its_own_chat(chat):
@@ -133,7 +133,7 @@ async def test_jobs_lists_and_cancels_those_of_its_own_chat(chat):
     assert jobs(chat) == [(0, "cancelled")] * 2
 
 
-async def test_bad_calls_and_the_limit_are_named(chat):
+async def test_invalid_calls_and_the_job_limit_give_clear_errors(chat):
     refusals = {
         "in the past. It is Mon 5 May 2031, 08:00 CEST": schedule("Tea", at="2031-05-05T07:00"),
         "needs `prompt`": schedule(" ", in_s=5),
@@ -149,7 +149,7 @@ async def test_bad_calls_and_the_limit_are_named(chat):
     assert len(jobs(chat)) == limits.JOBS
 
 
-async def test_an_events_turn_needs_approval_and_the_job_is_the_approvers(chat):
+async def test_a_job_from_an_event_needs_approval_and_belongs_to_the_approver(chat):
     ann, bob = chat.user("Ann", group=True), chat.user("Bob", group=True)
     add = schedule("Look again", in_s=600)
     chat.model.will(add, add, schedule(action="cancel", id=1), skip())
@@ -161,12 +161,12 @@ async def test_an_events_turn_needs_approval_and_the_job_is_the_approvers(chat):
         await who.press(label, asking)
         seen.append(asking)
     await chat.turn_of(event)
-    assert [each[:6] for each in chat.model.last.results] == ["Failed", "Job 1 ", "Failed"]
+    assert [text[:6] for text in chat.model.last.results] == ["Failed", "Job 1 ", "Failed"]
     [job] = chat.rows("SELECT * FROM jobs")
     assert (job.person, job.outcome) == (f"telegram:{bob.id}", None)
 
 
-async def test_a_chain_of_jobs_ends_at_a_person(chat):
+async def test_a_long_chain_of_jobs_needs_approval(chat):
     again = schedule("Look again", in_s=600)
     await ask_for(chat, again)
     for _ in range(limits.JOB_CHAIN):
@@ -182,7 +182,7 @@ async def test_a_chain_of_jobs_ends_at_a_person(chat):
 @pytest.mark.parametrize(
     "steps", [[schedule("B", cron=HOURLY)], [schedule("B", in_s=600), schedule("C", in_s=600)]]
 )
-async def test_a_job_does_not_multiply_unapproved(chat, steps):
+async def test_a_job_needs_approval_to_add_several_or_recurring_jobs(chat, steps):
     await ask_for(chat, schedule("A", in_s=600))
     chat.model.will(*steps, final("Done."))
     chat.clock.advance(600)
@@ -191,7 +191,7 @@ async def test_a_job_does_not_multiply_unapproved(chat, steps):
     assert len(jobs(chat)) == len(steps)
 
 
-async def test_only_ones_own_reminder_joins_a_turn_and_a_check_does_not_pile_up(chat):
+async def test_a_turn_takes_only_its_persons_reminder_and_cron_firings_do_not_pile_up(chat):
     ann, bob = chat.user("Ann", group=True), chat.user("Bob", group=True)
     chat.model.will(schedule("Bob's tea", in_s=600), final("Yes."))
     await bob.send("@lastword_bot Remind me")
@@ -206,10 +206,10 @@ async def test_only_ones_own_reminder_joins_a_turn_and_a_check_does_not_pile_up(
     await chat.steered(ann.post("@lastword_bot And this"))
     gate.open()
     turns = await chat.settle()
-    assert [[each.job for each in turn.inputs] for turn in turns[1:]] == [[None, 3, None], [1], [2]]
+    assert [[row.job for row in turn.inputs] for turn in turns[1:]] == [[None, 3, None], [1], [2]]
 
 
-async def test_a_cancelled_check_that_waits_is_dropped(chat):
+async def test_cancelling_a_cron_job_drops_its_queued_firing(chat):
     chat.model.will(schedule("Check", cron=HOURLY), gate := Gate(), final("Done."))
     chat.post("Work")
     await gate.reached()
@@ -220,7 +220,7 @@ async def test_a_cancelled_check_that_waits_is_dropped(chat):
     assert (len(await chat.settle()), findings(chat)) == (1, [])
 
 
-async def test_checks_are_capped_for_each_person_and_reminders_are_not(chat):
+async def test_cron_jobs_are_rate_limited_per_person_and_reminders_are_not(chat):
     chat.configure(events={"turns_per_hour": 2})
     await ask_for(chat, schedule("Check", cron="* * * * *"), schedule("Tea", in_s=290))
     chat.model.will(skip(), skip(), final("Tea."))
@@ -235,7 +235,7 @@ async def test_checks_are_capped_for_each_person_and_reminders_are_not(chat):
     assert jobs(chat) == [(3, None), (1, "fired")]
 
 
-async def test_a_reminder_still_reminds_when_its_turn_fails_or_is_stopped(chat):
+async def test_the_notice_quotes_a_reminder_whose_turn_fails_or_is_stopped(chat):
     await ask_for(chat, schedule("Call the bank", in_s=600), schedule("Tea", in_s=1200))
     chat.model.will(provider_error("usage_limit_reached"), gate := Gate(), hang())
     await later(chat, 600)
@@ -271,13 +271,13 @@ async def test_a_restored_backup_marks_only_what_may_have_fired(chat, tmp_path):
     chat.model.will(final("Tea."), final("Tea."), final("Lunch."))
     await later(chat, 600)
     await chat.stop()
-    for each in chat.home.database.parent.glob(f"{chat.home.database.name}*"):
-        each.unlink()
+    for file in chat.home.database.parent.glob(f"{chat.home.database.name}*"):
+        file.unlink()
     shutil.copy(copy, chat.home.database)
     await chat.start()
     await chat.until(lambda: len(chat.texts) == 3)
     await later(chat, 7200)
-    assert ["may be a repeat" in each for each in chat.texts[1:]] == [False, True, False]
+    assert ["may be a repeat" in text for text in chat.texts[1:]] == [False, True, False]
     await ask_for(chat, schedule("Dinner", in_s=600))
     assert f"Job {backup.ID_GAP + 3} " in chat.model.last.news
 
@@ -295,7 +295,7 @@ async def test_prune_keeps_the_jobs_that_are_still_to_fire(chat):
     assert chat.texts[-1] == "Checked."
 
 
-async def test_a_bots_own_schedule_and_jobs_come_first(chat):
+async def test_a_custom_schedule_tool_and_jobs_command_replace_the_built_in_ones(chat):
     bot = Bot()
 
     @bot.tool(name="schedule")
@@ -311,7 +311,7 @@ async def test_a_bots_own_schedule_and_jobs_come_first(chat):
 
 
 async def test_a_damaged_row_holds_up_no_other_job_and_the_audit_finds_it(chat):
-    await ask_for(chat, *(schedule(each, in_s=600) for each in "ABC"))
+    await ask_for(chat, *(schedule(name, in_s=600) for name in "ABC"))
     await chat.stop()
     with closing(sqlite3.connect(chat.home.database)) as db, db:
         db.execute("UPDATE jobs SET due_at = 'soon' WHERE id = 1")
@@ -329,7 +329,7 @@ async def test_a_damaged_row_holds_up_no_other_job_and_the_audit_finds_it(chat):
     ]
 
 
-async def test_usage_gives_its_times_in_the_zone(chat):
+async def test_usage_shows_times_in_the_configured_zone(chat):
     class Limited(Agent):
         name, abilities = "limited", AgentAbilities(limits=True)
 

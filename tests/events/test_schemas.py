@@ -1,3 +1,5 @@
+"""How a tool's JSON Schema is validated and converted for the agents."""
+
 import json
 
 import pytest
@@ -15,7 +17,7 @@ def ref(name):
     return {"$ref": f"#/$defs/{name}"}
 
 
-def test_a_choice_at_the_top_becomes_one_object():
+def test_a_top_level_combinator_becomes_one_object():
     add = arguments(op={"const": "add"}, text=TEXT) | {"required": ["op", "text"]}
     drop = arguments(op={"const": "drop"}, id=TEXT) | {"required": ["op", "id"]}
     merged = {"op": {"anyOf": [{"const": "add"}, {"const": "drop"}]}, "text": TEXT, "id": TEXT}
@@ -27,11 +29,11 @@ def test_a_choice_at_the_top_becomes_one_object():
 @pytest.mark.parametrize(
     "schema", [{}, {"type": ["object", "null"]}, {"enum": [{}]}, {"not": {"required": ["a"]}}]
 )
-def test_the_top_is_a_plain_object(schema):
+def test_the_top_level_is_always_a_plain_object(schema):
     assert usable_schema(schema) == {"type": "object"}
 
 
-def test_a_model_that_holds_itself_keeps_its_arguments():
+def test_a_recursive_model_keeps_its_arguments():
     class Tree(BaseModel):
         name: str
         children: list["Tree"] = []
@@ -64,7 +66,7 @@ def test_references_are_followed_once_each():
         (arguments(**{"$filter": TEXT}), "argument name '.filter'", True),
     ],
 )
-def test_a_refusal_says_why(schema, reason, fit_for_text):
+def test_a_refused_schema_gives_the_reason(schema, reason, fit_for_text):
     with pytest.raises(ValueError, match=reason) as refusal:
         usable_schema(schema)
     assert isinstance(refusal.value, Unsupported) == fit_for_text
@@ -84,7 +86,7 @@ LEAVES = ["object", "a", "#", "#/$defs/a", "#/oneOf/0", "#/not", True, None, 10*
         max_leaves=8,
     )
 )
-def test_anything_is_either_usable_or_refused(schema):
+def test_any_json_is_either_a_usable_schema_or_refused(schema):
     try:
         usable = usable_schema(schema)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Servers that send too much, too deep or nonsense, and faults of our own."""
+"""MCP servers that send oversized, deeply nested or invalid data, and bugs in handling them."""
 
 import asyncio
 import json
@@ -34,7 +34,7 @@ HUGE = {"content": [{"type": "text", "text": "<huge>"}]}
 
 @asynccontextmanager
 async def served(way, folder, port, **plan):
-    """The settings of a `bare` server: on stdio, or behind HTTP with compressed JSON or events."""
+    """Yield the settings of a `bare` server on stdio, or on HTTP with compressed JSON or events."""
     options = bare(folder, **plan)
     if way == "stdio":
         yield options
@@ -72,7 +72,7 @@ async def served(way, folder, port, **plan):
 
 
 @pytest.mark.parametrize("way", ["stdio", "json", "events"])
-async def test_what_is_too_deep_is_cut_and_what_is_too_large_ends_the_connection(
+async def test_deep_json_is_cut_and_an_oversized_message_ends_the_connection(
     way, tmp_path, unused_tcp_port, caplog
 ):
     caplog.set_level(logging.INFO)
@@ -104,7 +104,7 @@ async def test_a_line_that_never_ends_is_refused():
         await anext(framing.frames(endless(), by_line=True))
 
 
-async def test_a_bad_tool_costs_only_itself(tmp_path, caplog):
+async def test_an_invalid_tool_is_skipped_and_the_others_are_offered(tmp_path, caplog):
     loop = arguments(a={"$ref": "#/properties/a"})
     offered = [
         *("nonsense", {"name": 7}, {"name": "no_schema"}, tool("2fa", annotations=[1])),
@@ -118,7 +118,7 @@ async def test_a_bad_tool_costs_only_itself(tmp_path, caplog):
         assert names(sources) == ["tool_2fa", "loop", "no_schema", "untyped"]
         assert json.loads((await call(sources, "tool_2fa")).text)["name"] == "2fa"
         [toolset] = sources.toolsets()
-    assert all(each.schema["type"] == "object" for each in toolset.tools)
+    assert all(offered.schema["type"] == "object" for offered in toolset.tools)
     described = toolset.tools[1]
     assert "$ref" not in str(described.schema) and described.description.endswith(json.dumps(loop))
     assert len(described.description) < tools.DESCRIPTION_CHARS + 200
@@ -139,20 +139,20 @@ async def test_a_bad_tool_costs_only_itself(tmp_path, caplog):
     ],
     ids=["many", "in a circle", "long"],
 )
-async def test_a_list_of_tools_has_an_end(tmp_path, caplog, plan, kept, reason):
+async def test_a_tool_list_is_limited_in_count_and_size(tmp_path, caplog, plan, kept, reason):
     async with connected(bare(tmp_path, **plan)) as sources:
         assert len(names(sources)) == kept
     assert reason in caplog.text
 
 
-def test_tools_that_an_earlier_release_stored_are_vetted(tmp_path):
+def test_tools_stored_by_an_earlier_release_are_validated_again(tmp_path):
     known = memos()
     stored = [{"name": f"d{n}", "description": "", "schema": nested(n)} for n in (1, 70)]
     known.set("source:peers", {"instructions": "", "tools": stored})
     assert names(build(bare(tmp_path), known=known)) == ["d1"]
 
 
-async def test_long_events_that_find_no_room_make_the_server_wait(tmp_path):
+async def test_large_events_make_the_server_wait_while_the_inbox_is_full(tmp_path):
     inbox, long = FakeInbox(), "x" * (source.MAX_QUEUED_CHARS + 1)
     inbox.full = True
     async with connected(bare(tmp_path), inbox) as sources:
@@ -164,7 +164,7 @@ async def test_long_events_that_find_no_room_make_the_server_wait(tmp_path):
         await eventually(lambda: "next" in inbox.texts)
 
 
-async def test_a_call_and_a_handshake_have_their_time(tmp_path, caplog):
+async def test_calls_and_handshakes_time_out(tmp_path, caplog):
     clock = SkippingClock()
     async with connected(bare(tmp_path), clock=clock) as sources:
         answer = asyncio.create_task(call(sources, pause_s=600))
@@ -177,7 +177,7 @@ async def test_a_call_and_a_handshake_have_their_time(tmp_path, caplog):
     hurry.cancel()
 
 
-async def test_a_programming_error_stays_in_its_source(tmp_path, caplog):
+async def test_a_bug_in_handling_a_source_does_not_stop_it(tmp_path, caplog):
     inbox, known, faults = FakeInbox(), memos(), [KeyError("a bug")]
     inbox.poison, store = "poison", known.set
 

@@ -62,7 +62,7 @@ async def test_three_kinds_of_push_are_events_and_logs_stay_logs(tmp_path, caplo
     assert "Source peers: an ordinary log" in caplog.text
 
 
-async def test_nothing_is_surfaced_by_default(tmp_path, caplog):
+async def test_pushes_do_not_become_events_by_default(tmp_path, caplog):
     caplog.set_level(logging.INFO)
     inbox, options = FakeInbox(), bare(tmp_path, pushes=[push("hello")])
     del options["surface_notifications"]
@@ -93,7 +93,7 @@ async def test_a_backlog_too_long_to_hold_does_not_block_the_listing(tmp_path):
     assert inbox.texts == texts
 
 
-async def test_a_server_that_dies_comes_back_and_its_last_words_are_kept(tmp_path):
+async def test_a_server_that_dies_is_restarted_and_its_last_pushes_are_kept(tmp_path):
     inbox = FakeInbox()
     options = bare(tmp_path, pushes=[push("again", message_id="1"), push("hello")])
     async with connected(options, inbox) as sources:
@@ -155,8 +155,8 @@ async def test_results_and_failures_reach_the_model_as_text(tmp_path):
             await call(sources, result={"content": "malformed"}),
             await sources.call(ToolCall("1", "source_peers", "do", [1])),
         ]
-    assert [each.text for each in failures[:2]] == ["The call failed: no peer"] * 2
-    assert all(not each.ok and each.text.startswith("The call failed") for each in failures)
+    assert [result.text for result in failures[:2]] == ["The call failed: no peer"] * 2
+    assert all(not result.ok and result.text.startswith("The call failed") for result in failures)
 
 
 async def test_stderr_is_logged_and_no_process_is_left(tmp_path, caplog):
@@ -196,14 +196,14 @@ async def official(port):
 
 
 @pytest.mark.slow
-async def test_an_http_server_is_heard_again_after_its_restart(unused_tcp_port, caplog):
+async def test_pushes_resume_after_an_http_server_restarts(unused_tcp_port, caplog):
     async def heard(word):
-        # The server drops what it pushes before our event stream is open.
-        async with asyncio.timeout(40):
-            while word.upper() not in inbox.texts:
-                result = await call(sources, "shout", text=word)
-                await asyncio.sleep(0.05)
-        return result
+        async def shout():
+            result = await call(sources, "shout", text=word)
+            return word.upper() in inbox.texts and result
+
+        # The server drops what it pushes before our event stream is open, so keep asking.
+        return await eventually(shout)
 
     inbox, port, clock = FakeInbox(), str(unused_tcp_port), SkippingClock()
     options = {
@@ -224,7 +224,7 @@ async def test_an_http_server_is_heard_again_after_its_restart(unused_tcp_port, 
             assert (await heard("two")).ok
 
 
-async def test_refused_credentials_are_named(unused_tcp_port, caplog):
+async def test_the_log_reports_refused_credentials(unused_tcp_port, caplog):
     async def refuse(request):
         return web.Response(status=401)
 

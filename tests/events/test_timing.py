@@ -40,17 +40,17 @@ def test_a_clock_change_neither_loses_nor_doubles_a_time(now, given, words):
     [
         ({}, "job_when"),
         ({"in_s": 5, "cron": "* * * * *"}, "job_when"),
-        *(({"in_s": each}, "wrong_type") for each in (0, -5, True, "soon", float("nan"))),
-        *(({"in_s": each}, "job_far") for each in (1e12, 10**400, float("inf"))),
-        *(({"at": each}, "wrong_type") for each in ("09:00", "2031-05-05", "2031-02-30T09:00", 7)),
+        *(({"in_s": bad}, "wrong_type") for bad in (0, -5, True, "soon", float("nan"))),
+        *(({"in_s": bad}, "job_far") for bad in (1e12, 10**400, float("inf"))),
+        *(({"at": bad}, "wrong_type") for bad in ("09:00", "2031-05-05", "2031-02-30T09:00", 7)),
         ({"at": "2031-03-29T23:59"}, "job_past"),
         ({"at": "9999-12-31T23:59"}, "job_far"),
-        *(({"cron": each}, "job_cron") for each in ("daily", "* * * * * *", "0 0 30 2 *", 5)),
-        *(({"cron": each}, "job_cron") for each in ("² * * * *", "9" * 5000 + " * * * *")),
+        *(({"cron": bad}, "job_cron") for bad in ("daily", "* * * * * *", "0 0 30 2 *", 5)),
+        *(({"cron": bad}, "job_cron") for bad in ("² * * * *", "9" * 5000 + " * * * *")),
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_time_that_is_none_is_refused(given, refusal):
+def test_an_invalid_time_is_refused(given, refusal):
     with pytest.raises(BadCall) as bad:
         due(SPRING, **given)
     assert bad.value.key == refusal

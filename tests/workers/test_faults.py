@@ -7,7 +7,7 @@ import pytest
 from lastword.runtime.workers.server import pool
 from lastword.runtime.workspace.staging import KEEP_S
 from lastword.testing import Gate, final, hang, shell, together
-from tests.events.test_bot_events import leave_running
+from tests.events.helpers import leave_running
 from tests.workers.helpers import doctor, on_site, processes
 
 NO_WORKER = "No worker for site is on. This waits until one comes, or until /stop."

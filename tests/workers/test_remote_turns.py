@@ -14,7 +14,7 @@ from lastword.testing.fake_telegram.users import picture
 from lastword.testing.workers import TOKEN
 from tests.e2e.helpers import REVIEWED
 from tests.e2e.repos import attempts, commit, git, repository, run, writing
-from tests.events.test_bot_events import after, leave_running
+from tests.events.helpers import after, leave_running
 from tests.workers.helpers import on_site, processes, without
 
 KEY = "a-key-that-only-the-worker-has"

@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from lastword.testing import Gate, final, shell
-from tests.events.test_bot_events import leave_running
+from tests.events.helpers import leave_running
 from tests.inspection.browser import DESKTOP, PHONE, follow
 
 pytestmark = [pytest.mark.asyncio(loop_scope="session"), pytest.mark.slow]
