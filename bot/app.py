@@ -243,10 +243,10 @@ class App:
             projects=self._projects,
             templates=self._templates,
             policy=self.policy,
-            machines=router,
+            workspaces=router,
             channels=channels,
-            roster=access,
-            door=invitations,
+            access=access,
+            invitations=invitations,
             agents=list(self._agents.values()),
             tools=list(self._extensions.tools.values()),
             commands=list(custom_commands.values()),
@@ -277,7 +277,7 @@ class App:
 
         def apply() -> None:
             self._settings = settings
-            self.engine.briefing.extra_instructions = settings.agent.instructions
+            self.engine.prompts.extra_instructions = settings.agent.instructions
             self.engine.scheduler.set_schedules(schedules)
 
         return apply

@@ -1,4 +1,4 @@
-"""Builds the engine's parts and joins them. Each is given just what it needs."""
+"""Builds the parts of the runtime for one bot, connects them, and starts and stops them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -45,13 +45,13 @@ from .workspace.policy import Policy
 from .workspace.projects import Projects
 from .workspace.router import WorkspaceRouter
 
-DRAIN_S = 3  # a shutdown waits this long for calls under way, so that none is left in doubt
-_CLEAN = "engine:stopped cleanly"
+DRAIN_S = 3  # how long a shutdown waits for sends under way, so that their result is known
+_STOPPED_CLEANLY = "engine:stopped cleanly"  # the key of a memo
 
 
 @dataclass(frozen=True)
 class EngineConfig:
-    """What one bot is made of."""
+    """The settings, channels, agents and extensions from which an engine is built."""
 
     options: AgentOptions
     events: EventOptions
@@ -59,63 +59,74 @@ class EngineConfig:
     projects: Projects
     templates: PromptTemplates
     policy: Policy
-    machines: WorkspaceRouter
+    workspaces: WorkspaceRouter
     channels: ChannelManager
-    roster: AccessControl
-    door: InvitationService
+    access: AccessControl
+    invitations: InvitationService
     agents: Sequence[Agent]
     tools: Sequence[BotTool]
     commands: Sequence[BotCommand]
     sources: Toolbox | None
-    reload: Callable[[], str]  # gives what came of it, as plain text
+    reload: Callable[[], str]  # reloads config.toml, and returns a report in plain text
 
 
 class Engine:
+    """The runtime of one bot. Input enters through `inbox`, and messages leave through `outbox`."""
+
     def __init__(
-        self, bot: EngineConfig, store: Store, found: RecoveredState, clock: Clock, tasks: Tasks
+        self,
+        config: EngineConfig,
+        store: Store,
+        recovered: RecoveredState,
+        clock: Clock,
+        tasks: Tasks,
     ) -> None:
-        options, channels, templates = bot.options, bot.channels, bot.templates
-        access, workspaces = bot.roster, bot.machines
+        options, channels, templates = config.options, config.channels, config.templates
+        access, workspaces = config.access, config.workspaces
         new_handle = partial(self._new_handle, clock=clock)
-        agents = AgentRegistry(bot.agents, options.name, workspaces.workers, new_handle, tasks)
+        agents = AgentRegistry(config.agents, options.name, workspaces.workers, new_handle, tasks)
         outbox = Outbox(channels, store, clock, tasks)
-        budget = TokenBudget(found.spent, access, store, options.zone, clock)
+        budget = TokenBudget(recovered.spent, access, store, options.zone, clock)
         approvals = ApprovalManager(
             channels, access, outbox, store, options.approval_timeout_s, clock, tasks
         )
         jobs = PendingJobs(
-            found.jobs, store.job_ids, store.jobs, options.zone, clock, self._cancelled
+            recovered.jobs, store.job_ids, store.jobs, options.zone, clock, self._on_job_cancelled
         )
-        background = BackgroundTracker(found.background, agents, store, templates, clock)
-        tools = [each.tool for each in bot.tools]
-        is_free = all(each.name != schedule_tool.NAME for each in tools)
-        schedule = schedule_tool.ScheduleTool(jobs, store, templates, clock, offered=is_free)
-        briefing = PromptBuilder(options, templates, [*schedule.tools, *tools], bot.sources, clock)
-        inbox = Inbox(found.items, briefing.add_timestamp, store, tasks)
+        background = BackgroundTracker(recovered.background, agents, store, templates, clock)
+        tools = [custom.tool for custom in config.tools]
+        offered = all(tool.name != schedule_tool.NAME for tool in tools)  # a bot's own tool wins
+        schedule = schedule_tool.ScheduleTool(jobs, store, templates, clock, offered=offered)
+        prompts = PromptBuilder(
+            options, templates, [*schedule.tools, *tools], config.sources, clock
+        )
+        inbox = Inbox(recovered.items, prompts.add_timestamp, store, tasks)
         self._services = ConversationServices(
             options=options,
             access=access,
             agents=agents,
             approvals=approvals,
             attachments=Attachments(
-                channels, bot.policy, workspaces.attachments_in, bot.voice, templates, clock
+                channels, config.policy, workspaces.attachments_in, config.voice, templates, clock
             ),
             background=background,
             budget=budget,
             channels=channels,
             conflicts=ConflictTracker(workspaces, outbox, store.memos, tasks),
             outbox=outbox,
-            projects=bot.projects,
-            prompts=briefing,
+            projects=config.projects,
+            prompts=prompts,
             rate_limiter=SourceRateLimiter(
-                bot.events.turns_per_hour, found.handovers, store.memos, clock
+                config.events.turns_per_hour, recovered.handovers, store.memos, clock
             ),
             schedule_tool=schedule,
             status=StatusIndicator(
                 channels, outbox, store.memos, options.status_after_s, clock, tasks
             ),
             store=store,
-            tools=ToolDispatcher(bot.tools, bot.sources, channels, workspaces, templates, clock),
+            tools=ToolDispatcher(
+                config.tools, config.sources, channels, workspaces, templates, clock
+            ),
             new_approvals=partial(
                 TurnApprovals,
                 manager=approvals,
@@ -137,19 +148,19 @@ class Engine:
             tasks=tasks,
         )
         command_services = CommandServices(
-            commands=all_commands(bot.commands),
-            has_voice=bot.voice is not None,
-            reload_config=bot.reload,
+            commands=all_commands(config.commands),
+            has_voice=config.voice is not None,
+            reload_config=config.reload,
             access=access,
             agents=agents,
             background=background,
             budget=budget,
             channels=channels,
             inbox=inbox,
-            invitations=bot.door,
+            invitations=config.invitations,
             jobs=jobs,
             outbox=outbox,
-            projects=bot.projects,
+            projects=config.projects,
             store=store,
             workspaces=workspaces,
             clock=clock,
@@ -157,7 +168,7 @@ class Engine:
         )
         self._router = router = ConversationRouter(inbox, self._services, command_services)
         access.on_change = router.recheck_access
-        bot.door.on_join = partial(people.welcome, outbox=outbox)
+        config.invitations.on_join = partial(people.welcome, outbox=outbox)
         self.scheduler = Scheduler(
             jobs,
             accept=inbox.accept,
@@ -168,7 +179,7 @@ class Engine:
             memos=store.memos,
             clock=clock,
         )
-        self.briefing = briefing
+        self.prompts = prompts
         self.agents = agents.local
         self.inbox = inbox
         self.outbox = outbox
@@ -202,22 +213,22 @@ class Engine:
             return False
         return self._services.approvals.is_waiting(conversation.turn.id)
 
-    def start(self, found: RecoveredState) -> None:
+    def start(self, recovered: RecoveredState) -> None:
         """Continue everything that was in flight when the bot last stopped."""
-        crashed = not self._store.memos.get(_CLEAN)
-        self._store.memos.set(_CLEAN, None)
-        self.outbox.restore(found.unsent)
+        crashed = not self._store.memos.get(_STOPPED_CLEANLY)
+        self._store.memos.set(_STOPPED_CLEANLY, None)
+        self.outbox.restore(recovered.unsent)
         self._services.status.remove_stale_messages()
         executor.report_interrupted_calls(
-            found.cut_off_calls, self._services.channels, self._store, self.outbox
+            recovered.cut_off_calls, self._services.channels, self._store, self.outbox
         )
-        self._router.restore(found, crashed=crashed)
+        self._router.restore(recovered, crashed=crashed)
 
     async def drain(self) -> None:
         """Prepare for an orderly shutdown, so that the next start does not count a crash."""
         await self.outbox.pause(DRAIN_S)
         self._services.background.lost()  # the reports wait in the inbox for the next start
-        self._store.memos.set(_CLEAN, True)
+        self._store.memos.set(_STOPPED_CLEANLY, True)
 
     # The agents and the jobs are built before the router, so they reach it through these methods.
 
@@ -229,5 +240,5 @@ class Engine:
             clock,
         )
 
-    def _cancelled(self, job: Job) -> None:
+    def _on_job_cancelled(self, job: Job) -> None:
         self._router.conversations[job.conversation].drop_job(job.id)

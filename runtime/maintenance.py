@@ -1,4 +1,4 @@
-"""Work beside the turns: drops old files and turns, and keeps the search index up to date."""
+"""Background loops that delete old files and turns, and keep the search index up to date."""
 
 import asyncio
 import logging
@@ -13,14 +13,15 @@ from .workspace.staging import Staging
 
 log = logging.getLogger(__name__)
 
-EVERY_S = 3600
+PRUNE_EVERY_S = 3600
 INDEX_EVERY_S = 60
-_PAUSE_S = 0.05  # between two batches, in which the bot has the database to itself
+_PAUSE_S = 0.05  # between two batches, so that the bot's own writes get through
 
 
 async def prune_loop(
     home: Home, retention_days: float | None, staging: Staging, outbox: Outbox, clock: Clock
 ) -> None:
+    """Every hour, delete old staged files, and turns that are past the retention period."""
     while True:
         try:
             await asyncio.to_thread(staging.prune, outbox.unsent_files())
@@ -28,11 +29,11 @@ async def prune_loop(
                 await asyncio.to_thread(prune, home, clock.now() - retention_days * 86_400)
         except (LastwordError, OSError) as error:
             log.warning("Removing old data failed, and will be tried again: %s", error)
-        await clock.wait(EVERY_S)
+        await clock.wait(PRUNE_EVERY_S)
 
 
 async def index_loop(home: Home, clock: Clock) -> None:
-    """No search waits for this: it reads what is not yet in the index from the tables."""
+    """Index new messages every minute. Until then, a search finds them in the tables."""
     while True:
         await clock.wait(INDEX_EVERY_S)
         try:

@@ -1,4 +1,4 @@
-"""The `message` tool: its schema in each mode, and a call parsed into (what to send, `final`)."""
+"""Defines the `message` tool, through which the model speaks, and parses each call of it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,18 +29,22 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True, slots=True)
 class MessageCall:
+    """A valid call that sends or edits a message, or reacts to one."""
+
     target: Address
-    speech: OutboundMessage  # what a channel gets, and the send's identity
-    final: bool | None = None  # for the turn machine alone
+    speech: OutboundMessage  # two calls with the same text and files count as one send
+    final: bool | None = None  # only the turn machine reads this. It never reaches a channel
 
 
 @dataclass(frozen=True, slots=True)
 class Skip:
-    pass
+    """A call with which the model asks to end the turn without a message."""
 
 
 @dataclass(frozen=True, slots=True)
 class InvalidCall:
+    """A call whose arguments were refused."""
+
     why: str  # a sentence that the model can act on
 
 
@@ -49,13 +53,15 @@ ParsedCall = MessageCall | Skip | InvalidCall
 
 @dataclass(frozen=True, slots=True)
 class DeliveryRules:
-    source: Address
+    """The settings that decide which of a turn's messages is its final answer."""
+
+    source: Address  # the turn's conversation
     mode: DeliveryMode = DeliveryMode.MESSAGE_TOOL_ONLY
     strict: bool = False  # an omitted `final` is progress
-    private: bool = True
+    private: bool = True  # the conversation is a private chat
 
     def classify(self, call: MessageCall) -> tuple[Intent, ReleasedBy | None]:
-        """What a call is, and what releases the turn once it is confirmed."""
+        """Return a call's intent and, for a final, how it will release the turn."""
         if call.target != self.source:
             return Intent.CROSS_CHAT, None
         if not isinstance(call.speech, Send) or self.mode is DeliveryMode.AUTOMATIC:
@@ -68,7 +74,7 @@ class DeliveryRules:
 
 
 class BadCall(Exception):
-    """Names a section of prompts/results.md, and fills its slots."""
+    """A tool call has bad arguments. `key` is the section of prompts/results.md that says why."""
 
     def __init__(self, key: str, **slots: object) -> None:
         self.key, self.slots = key, slots
@@ -84,6 +90,7 @@ def _arguments(mode: DeliveryMode) -> list[str]:
 
 
 def tool(mode: DeliveryMode, templates: PromptTemplates, address_form: str) -> Tool:
+    """Return the tool's definition. In automatic mode, it has no `final` argument."""
     properties = {
         name: _ARGUMENTS[name] | {"description": templates(f"tool.{name}", address=address_form)}
         for name in _arguments(mode)
@@ -99,7 +106,11 @@ def parse(
     resolve: Callable[[Address], Address | None],
     address_form: str,
 ) -> MessageCall | Skip:
-    """Raises `BadCall`. The paths of files are still the model's own."""
+    """Parse a call's arguments, or raise `BadCall`. File paths are not checked here.
+
+    `resolve` returns None for a target that is not allowed. `address_form` describes the syntax
+    of an address, for the error.
+    """
     if not isinstance(arguments, dict):
         raise BadCall("not_an_object")
     given = {name: value for name, value in arguments.items() if value not in (None, "", [])}
@@ -146,7 +157,7 @@ def _id(given: dict[str, Any], name: str) -> str:
 
 def _files(given: dict[str, Any]) -> tuple[str, ...]:
     files = given.get("files", [])
-    if not isinstance(files, list) or not all(isinstance(each, str) for each in files):
+    if not isinstance(files, list) or not all(isinstance(path, str) for path in files):
         raise BadCall("wrong_type", name="files", kind="a list of paths")
     if len(files) > limits.SEND_FILES:
         raise BadCall("too_many_files", limit=limits.SEND_FILES)

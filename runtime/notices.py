@@ -1,4 +1,7 @@
-"""What the runtime itself says in a chat: the cause, then the next step."""
+"""The text of the notices that the bot itself sends to a chat, as opposed to the model's messages.
+
+A notice is Markdown. It names the cause, and then the next step.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -54,7 +57,7 @@ NO_TRANSCRIBER = (
     "OpenAI-compatible transcription endpoint, and restart me. Until then, please type."
 )
 
-_TROUBLES = {
+_FAILURES = {
     FailureKind.LOGIN: "The model provider did not accept the agent's login or key. "
     "Renew it on the bot's machine, then ask again.",
     FailureKind.USAGE_LIMIT: "The account has reached its usage limit. "
@@ -72,18 +75,19 @@ _TROUBLES = {
 }
 
 
-def held_elsewhere(agent: str) -> str:
+def thread_open_elsewhere(agent: str) -> str:
     return (
         f"Another {agent} has this conversation open, so I go on from a copy. What is said there "
         "from now on does not reach this chat. /handoff makes a copy that is meant for the CLI."
     )
 
 
-def failed(failure: Failure) -> str:
-    if notice := failure.notice or _TROUBLES.get(failure.kind):
+def agent_failure(failure: Failure) -> str:
+    """Return the notice for a failure that the agent has reported."""
+    if notice := failure.notice or _FAILURES.get(failure.kind):
         return notice
     detail = escape_markdown(failure.detail.rstrip("."))
-    if failure.kind is FailureKind.RATE_LIMIT:  # only the provider's words can say for how long
+    if failure.kind is FailureKind.RATE_LIMIT:  # only the provider's text says how long to wait
         return f"The model provider is limiting requests: {detail}.\nAsk again later."
     return f"The agent could not answer: {detail}.\nTry again, or use /new if it keeps happening."
 
@@ -145,7 +149,7 @@ def shared_checkout(top: Path) -> str:
     )
 
 
-def not_ours(folder: Path) -> str:
+def folder_not_allowed(folder: Path) -> str:
     return (
         f"This was meant for {escape_markdown(str(folder))}, which is no longer one of this bot's "
         "folders, so I went no further. Part of the work may be done there."
@@ -160,7 +164,7 @@ def undelivered(reason: str) -> str:
 
 
 def about_events(sources: Iterable[str], notice: str) -> str:
-    """Nobody asked for an event's turn, so its notice must say what it is about."""
+    """Prefix a notice with the sources of its events, since nobody in the chat asked for them."""
     return (
         f"An event from {escape_markdown(', '.join(dict.fromkeys(sources)))} "
         f"got no answer. {notice}"
@@ -168,10 +172,8 @@ def about_events(sources: Iterable[str], notice: str) -> str:
 
 
 def about_jobs(inputs: Iterable[Inbound], notice: str) -> str:
-    """With each job's own words, so that a reminder reminds even when the model cannot."""
-    lines = (
-        f"Job {each.job} got no answer: {excerpt(each.text, 500)}" for each in inputs if each.job
-    )
+    """Prefix a notice with the text of any jobs, so that a reminder arrives without the model."""
+    lines = (f"Job {job.job} got no answer: {excerpt(job.text, 500)}" for job in inputs if job.job)
     return "\n\n".join([*lines, notice])
 
 
@@ -182,19 +184,19 @@ def job_held(job: Inbound) -> str:
     )
 
 
-def dropped(waiting: int) -> str:
+def messages_dropped(waiting: int) -> str:
     which = "1 message" if waiting == 1 else f"{waiting} messages"
     return f"I also dropped {which} that had not been started. Send again what you still need."
 
 
-def jobs_capped(per_hour: int) -> str:
+def jobs_rate_limited(per_hour: int) -> str:
     return (
         f"One person's repeating jobs have reached their hourly limit of turns ({per_hour}), "
         "so some will run late or less often. /jobs lists those of this chat."
     )
 
 
-def capped(source: str, per_hour: int) -> str:
+def events_rate_limited(source: str, per_hour: int) -> str:
     return (
         f"Events from {escape_markdown(source)} have reached their hourly limit "
         f"of turns ({per_hour}). "
@@ -208,7 +210,7 @@ def needs_role(what: str, role: Role) -> str:
 
 
 def who(person: str, name: str | None) -> str:
-    """With the id, since anyone can take any name."""
+    """Format a person as their name and their id. The id matters, as anyone can take any name."""
     return (
         f"{escape_markdown(' '.join(name.split()))} ({escape_markdown(person)})"
         if name
@@ -234,7 +236,7 @@ def guest_asks(name: str, *, private: bool) -> str:
     return f"The guest {name} needs an approval{where}"
 
 
-def waits_for(owner: str) -> str:
+def owner_was_asked(owner: str) -> str:
     return f"This needs an approval. I have asked {owner}."
 
 
@@ -252,14 +254,14 @@ def worker_off(worker: str) -> str:
     )
 
 
-def moved(left: str, worker: str) -> str:
+def moved_to_worker(previous: str, worker: str) -> str:
     return (
-        f"This conversation has moved from the worker {escape_markdown(left)} "
+        f"This conversation has moved from the worker {escape_markdown(previous)} "
         f"to {escape_markdown(worker)}. "
-        f"Work that was not committed and pushed stayed on {escape_markdown(left)}."
+        f"Work that was not committed and pushed stayed on {escape_markdown(previous)}."
     )
 
 
 def on_worker(text: str, worker: str) -> str:
-    """Words that send the reader to the bot's machine, for what happened on a worker's."""
+    """Reword a notice that points to the bot's machine, for something that happened on a worker."""
     return text.replace("the bot's machine", f"the worker {worker}")

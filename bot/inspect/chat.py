@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from ..channels.telegram import formatting
 from ..formatting import prose
-from ..runtime.approvals.manager import VERDICTS
+from ..runtime.approvals.card import VERDICTS
 from ..runtime.store.reports.history import History, TurnDetail
 from ..runtime.store.reports.unassigned import UnassignedInput
 from ..runtime.store.tables import DeliveryRow, InboxRow

@@ -7,7 +7,7 @@ from textwrap import fill
 from typing import Any
 
 from ..formatting import count, duration, one_line, tokens
-from ..runtime.approvals.manager import DENY
+from ..runtime.approvals.card import DENY
 from ..runtime.store.reports.history import TurnDetail
 from ..runtime.store.tables import DeliveryRow, InboxRow, TurnEventRow
 from ..runtime.store.timeline import TurnEventKind

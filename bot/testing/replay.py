@@ -11,7 +11,7 @@ from ..channels import REPEAT_MARK
 from ..channels.telegram import formatting
 from ..registry import reserved_source_names
 from ..runtime import message_tool
-from ..runtime.approvals.manager import ALLOW, ALLOW_ALWAYS, ALLOW_IN_PROJECT
+from ..runtime.approvals.card import ALLOW, ALLOW_ALWAYS, ALLOW_IN_PROJECT
 from ..runtime.events.event import source_name
 from ..runtime.jobs import schedule_tool
 from ..runtime.store.reports.history import TurnDetail

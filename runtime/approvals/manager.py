@@ -1,143 +1,67 @@
-"""Approvals and questions: a message with buttons, and the one press that counts."""
+"""Sends approval requests and questions to chats, and matches button presses and replies to them.
 
-import asyncio
+Each request is a `Card`. The first valid answer closes it, as does a timeout, a failed delivery or
+the end of its turn. Its buttons are then replaced by a label that says what happened.
+"""
+
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from dataclasses import replace
 
 from .. import notices
 from ..access.roles import AccessControl
 from ..channels import ChannelManager
 from ..outbox.outbox import Outbox
-from ..store.records import OutboxEntry
 from ..store.store import Store
 from ..store.timeline import TurnEventKind
 from ..types.agent import Question
 from ..types.approval import REMEMBERED, Approval, Verdict
 from ..types.chat_syntax import find_choice, number_choices
-from ..types.messages import (
-    Address,
-    Button,
-    Edit,
-    Inbound,
-    Kind,
-    Origin,
-    Receipt,
-    Role,
-    Send,
-    State,
-    Toast,
-)
+from ..types.menu import MAX_BUTTONS
+from ..types.messages import Address, Button, Edit, Inbound, Kind, Receipt, Role, Send, State, Toast
 from ..utils.clock import Clock
 from ..utils.tasks import Tasks
 from ..utils.text import escape_markdown
-from .text import Details, plain_text, request_text
+from .card import (
+    ALLOW,
+    ALLOW_ALWAYS,
+    ALLOW_IN_PROJECT,
+    DENY,
+    EXPIRED,
+    REASSIGNED,
+    UNDELIVERED,
+    VERDICTS,
+    WITHDRAWN,
+    Card,
+    Decision,
+    Details,
+    NoAnswer,
+    Requester,
+    markdown_text,
+    plain_text,
+)
 
-ALLOW, ALLOW_ALWAYS, DENY = "Allow", "Allow for this conversation", "Deny"
-ALLOW_IN_PROJECT = "Allow for this project"
-KEPT = 500  # closed requests, and questions that nobody is waiting on
-MOST_BUTTONS = 20  # more options than this are numbered
+MAX_IDLE_CARDS = 500  # how many closed cards, and questions that no turn waits for, stay in memory
 
-VERDICTS = {
-    ALLOW: "Allowed",
-    ALLOW_ALWAYS: "Allowed for this conversation",
-    ALLOW_IN_PROJECT: "Allowed for this project",
-    DENY: "Denied",
-}
-_LABEL = "done"  # the data of a button that only shows the verdict
-_UNDELIVERED, _EXPIRED, _REASSIGNED = "Not delivered", "Expired", "Passed to another owner"
-_STORED = {
+_LABEL_DATA = "done"  # the data of the button that only shows a closed card's label
+_STORED_VERDICTS = {  # by a card's answer, or else by its label
     ALLOW: "once",
     ALLOW_ALWAYS: "granted",
     ALLOW_IN_PROJECT: "granted_for_project",
     DENY: "denied",
-    _UNDELIVERED: "undelivered",
-    _EXPIRED: "expired",
+    UNDELIVERED: "undelivered",
+    EXPIRED: "expired",
 }
 
 
-class NoAnswer(StrEnum):
-    """Why no person decided. Each value is a section of prompts/notes.md."""
-
-    EXPIRED = "approval_expired"
-    UNDELIVERED = "approval_undelivered"
-    LEFT_OPEN = "approval_left_open"
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    verdict: Verdict
-    by: Inbound | None = None  # the press or message that decided
-    for_project: bool = False
-    no_answer: NoAnswer | None = None
-
-    @property
-    def allowed(self) -> bool:
-        return self.verdict is not Verdict.DENIED
-
-
-@dataclass(slots=True)
-class Requester:
-    """The turn behind one request."""
-
-    address: Address
-    turn: int
-    origin: Origin
-    guest: str | None  # whose turn it is, if it is a guest's
-    latest: Inbound | None  # of its input that a person sent
-    waiting: bool = True  # False if the turn goes on without the answer
-
-
-@dataclass
-class _Ask:
-    token: str  # random, so that no button from before a restart can match
-    asker: Requester
-    is_approval: bool
-    question: Question
-    sent: OutboxEntry
-    numbered: bool  # it has no buttons, so people type an option's number
-    answer: asyncio.Future[str | None] = field(default_factory=asyncio.Future)
-    reminded: bool = False
-    closed: str | None = None  # the verdict
-    answered_in: Inbound | None = None
-    owner: str | None = None  # the one who was asked, if it went to an owner's private chat
-
-    @property
-    def awaited(self) -> bool:
-        return self.asker.waiting
-
-    @property
-    def only_offered(self) -> bool:
-        """It is a question whose answer becomes a new message."""
-        return not (self.awaited or self.is_approval)
-
-    @property
-    def decision(self) -> Decision:
-        """Of an approval that is closed."""
-        answer = None if self.answer.cancelled() else self.answer.result()
-        if answer in (ALLOW_ALWAYS, ALLOW_IN_PROJECT):
-            return Decision(Verdict.GRANTED, self.answered_in, answer == ALLOW_IN_PROJECT)
-        why = {_EXPIRED: NoAnswer.EXPIRED, _UNDELIVERED: NoAnswer.UNDELIVERED}
-        verdict = Verdict.ONCE if answer == ALLOW else Verdict.DENIED
-        return Decision(verdict, self.answered_in, no_answer=why.get(self.closed or ""))
-
-    @property
-    def turn(self) -> int:
-        return self.asker.turn
-
-    @property
-    def elsewhere(self) -> bool:
-        """It went to an owner."""
-        return self.sent.delivery.target != self.asker.address
-
-
 class ApprovalManager:
+    """Holds the cards of all conversations."""
+
     def __init__(
         self,
         channels: ChannelManager,
-        roster: AccessControl,
+        access: AccessControl,
         outbox: Outbox,
         store: Store,
         timeout_s: float,
@@ -145,235 +69,254 @@ class ApprovalManager:
         tasks: Tasks,
     ) -> None:
         self._channels = channels
-        self._roster = roster
-        self._clock = clock
+        self._access = access
         self._outbox = outbox
         self._store = store
         self._timeout_s = timeout_s
+        self._clock = clock
         self._tasks = tasks
-        self._asks: dict[str, _Ask] = {}
+        self._cards: dict[str, Card] = {}  # by token, oldest first
 
-    async def approve(self, asker: Requester, approval: Approval) -> Decision:
+    # Asking
+
+    async def approve(self, requester: Requester, approval: Approval) -> Decision:
+        """Ask for an approval, and offer to remember it unless the turn is a guest's."""
         title, details = approval.title, approval.details
-        if asker.guest:
-            now = [detail for detail in details if detail[0] != REMEMBERED]
-            return await self.confirm(asker, title, now)
-        text = request_text(title, details)
-        wider = [ALLOW_IN_PROJECT] if approval.grant.for_project else []
-        question = Question(text, (ALLOW, ALLOW_ALWAYS, *wider, DENY), typed=False)
-        await self._wait(ask := self._open(asker, text, question, plain_text(title, details)))
-        return ask.decision
+        if requester.guest:
+            for_this_time = [(label, text) for label, text in details if label != REMEMBERED]
+            return await self.confirm(requester, title, for_this_time)
+        text = markdown_text(title, details)
+        for_project = [ALLOW_IN_PROJECT] if approval.grant.for_project else []
+        question = Question(text, (ALLOW, ALLOW_ALWAYS, *for_project, DENY), typed=False)
+        await self._wait(card := self._open(requester, text, question, plain_text(title, details)))
+        return card.decision()
 
-    async def confirm(self, asker: Requester, title: str, details: Details) -> Decision:
-        """Ask for an approval that is never remembered.
-
-        From a guest's private chat, it goes to one owner after another until it reaches one.
-        """
-        text, request, here = (
-            request_text(title, details),
-            plain_text(title, details),
-            asker.address,
-        )
-        elsewhere = bool(asker.guest) and self._channels[here].is_private(here)
-        if asker.guest:
-            text = f"{notices.guest_asks(self._who(asker.guest), private=elsewhere)}\n\n{text}"
+    async def confirm(self, requester: Requester, title: str, details: Details) -> Decision:
+        """Ask for an approval that holds only once. From a guest's private chat, ask an owner."""
+        address, guest = requester.address, requester.guest
+        text, request = markdown_text(title, details), plain_text(title, details)
+        forward = bool(guest) and self._channels[address].is_private(address)
+        if guest:
+            text = f"{notices.guest_asks(self._who(guest), private=forward)}\n\n{text}"
         question = Question(text, (ALLOW, DENY), typed=False)
-        if not elsewhere:
-            await self._wait(ask := self._open(asker, text, question, request))
-            return ask.decision
-        unreachable: set[str] = set()
-        while owner := next((o for o in self._roster.owners() if o not in unreachable), None):
-            if chat := self._roster.private_chat(owner):
-                ask = self._open(asker, text, question, request, chat)
-                ask.owner = owner
-                self._outbox.notify(here, Send(notices.waits_for(self._who(owner)), silent=True))
-                await self._wait(ask)
-                if ask.closed not in (_UNDELIVERED, _REASSIGNED):
-                    return ask.decision
-            unreachable.add(owner)
-        self._outbox.notify(here, Send(notices.NO_APPROVER))
+        if forward:
+            return await self._ask_owners(requester, question, request)
+        await self._wait(card := self._open(requester, text, question, request))
+        return card.decision()
+
+    async def _ask_owners(self, requester: Requester, question: Question, request: str) -> Decision:
+        """Send a request to one owner's private chat after another, until it reaches an owner."""
+        tried: set[str] = set()
+        while owner := next((name for name in self._access.owners() if name not in tried), None):
+            tried.add(owner)
+            if chat := self._access.private_chat(owner):
+                card = self._open(requester, question.text, question, request, chat)
+                card.owner = owner
+                notice = Send(notices.owner_was_asked(self._who(owner)), silent=True)
+                self._outbox.notify(requester.address, notice)
+                await self._wait(card)
+                if card.closed_as not in (UNDELIVERED, REASSIGNED):
+                    return card.decision()
+        self._outbox.notify(requester.address, Send(notices.NO_APPROVER))
         return Decision(Verdict.DENIED, no_answer=NoAnswer.UNDELIVERED)
 
-    def recheck_owners(self) -> None:
-        """Take each request away from an owner who no longer is one."""
-        for ask in list(self._asks.values()):
-            if ask.owner and self._roster.role(ask.owner) is not Role.OWNER:
-                self._close(ask, None, _REASSIGNED)
-
-    async def ask(self, asker: Requester, question: Question) -> str | None:
-        has_buttons = self._has_buttons(asker.address, question)
+    async def ask(self, requester: Requester, question: Question) -> str | None:
+        """Ask a question, and return the answer, or None if there is none."""
+        has_buttons = self._has_buttons(requester.address, question)
         hint = f"{'Choose one, or reply' if has_buttons else 'Reply'} with your answer."
         text = f"{question.text}\n\n_{hint}_" if question.typed else question.text
-        return await self._wait(self._open(asker, text, question))
+        return await self._wait(self._open(requester, text, question))
 
-    def offer(self, asker: Requester, question: Question) -> None:
-        self._open(replace(asker, waiting=False), question.text, question)
+    def offer(self, requester: Requester, question: Question) -> None:
+        """Ask a question without waiting. A press of one of its buttons becomes a new message."""
+        self._open(replace(requester, waiting=False), question.text, question)
 
     def is_waiting(self, turn: int) -> bool:
-        return any(ask.turn == turn for ask in self._awaited())
-
-    def withdraw(self, turn: int) -> None:
-        for ask in self._awaited():
-            if ask.turn == turn:
-                self._close(ask, None, "No longer needed")
+        """Return whether the turn is waiting for the answer to any card."""
+        return bool(self._awaited_by(turn))
 
     def waits_for_approver(self, turn: int) -> bool:
-        return any(
-            ask.turn == turn and ask.is_approval and ask.asker.guest for ask in self._awaited()
-        )
+        """Return whether a guest's turn is waiting for someone else's approval."""
+        return any(card.is_approval and card.requester.guest for card in self._awaited_by(turn))
+
+    def withdraw(self, turn: int) -> None:
+        """Close the cards that the turn is waiting for."""
+        for card in self._awaited_by(turn):
+            self._close(card, None, WITHDRAWN)
+
+    def recheck_owners(self) -> None:
+        """Close each card that was sent to someone who is no longer an owner."""
+        for card in list(self._cards.values()):
+            if card.owner and self._access.role(card.owner) is not Role.OWNER:
+                self._close(card, None, REASSIGNED)
+
+    # Answering
 
     def take_typed_answer(self, message: Inbound) -> int | None:
-        """The turn whose question it answered, if any. That may be another conversation's."""
-        plain = message.text.strip() and not (message.attachments or message.edited)
-        if not (message.addressed and plain):
+        """Use a message as the answer to an open card, if it is one, and return that card's turn.
+
+        The turn may be another conversation's, if the card was forwarded to an owner.
+        """
+        is_plain_text = message.text.strip() and not (message.attachments or message.edited)
+        if not (message.addressed and is_plain_text):
             return None
-        asks = [ask for ask in self._answerable(message) if ask.sent.attempts]
-        # Among those of several turns, a number is meant for the one that was shown last.
-        for ask in reversed(asks) if any(each.elsewhere for each in asks) else asks:
-            chosen = _chosen(ask.question, message.text) if ask.numbered else None
-            if chosen or ask.question.typed:
-                self._close(ask, chosen or message.text, "Answered", message)
-                return ask.turn
+        cards = [card for card in self._answerable(message) if card.entry.attempts]
+        if any(card.forwarded for card in cards):
+            cards.reverse()  # among the cards of several turns, a number means the newest
+        for card in cards:
+            chosen = _chosen_option(card.question, message.text) if card.numbered else None
+            if chosen or card.question.typed:
+                self._close(card, chosen or message.text, "Answered", message)
+                return card.requester.turn
         return None
 
     def remind(self, message: Inbound) -> None:
-        """The model reads nothing while it waits, so a person who writes instead is told, once."""
-        for ask in self._answerable(message):
-            if ask.sent.state is State.CONFIRMED and ask.awaited:
-                if ask.reminded or ask.elsewhere:
-                    continue
-                ask.reminded = True
-                notice = Send(notices.ANSWER_FIRST, reply_to=ask.sent.message_ids[-1])
-                self._outbox.notify(ask.sent.delivery.target, notice)
-
-    def _answerable(self, by: Inbound) -> list[_Ask]:
-        unanswered = (a for a in self._asks.values() if not (a.closed or a.only_offered))
-        here = (ask for ask in unanswered if ask.sent.delivery.target == by.conversation)
-        return [ask for ask in here if self._may_answer(ask, by)]
-
-    def _may_answer(self, ask: _Ask, by: Inbound) -> bool:
-        """A guest answers the questions of their own turn, and nothing else."""
-        guest = self._roster.guest_for(by)
-        return not guest or (guest == ask.asker.guest and not ask.is_approval)
+        """Tell a person, once for each card, that the model reads nothing until it is answered."""
+        for card in self._answerable(message):
+            is_shown = card.entry.state is State.CONFIRMED
+            if is_shown and card.awaited and not (card.reminded or card.forwarded):
+                card.reminded = True
+                notice = Send(notices.ANSWER_FIRST, reply_to=card.entry.message_ids[-1])
+                self._outbox.notify(card.address, notice)
 
     def press(self, press: Inbound) -> Inbound | None:
-        """Return the message that the press stands for, if no turn waits for its answer."""
+        """Handle a press of a card's button. If the card was only offered, return a message."""
         token, _, index = press.text.partition(":")
-        ask = self._asks.get(token)
-        if press.text == _LABEL or (ask and ask.closed):
+        card = self._cards.get(token)
+        if press.text == _LABEL_DATA or (card and card.closed_as):
             self.toast(press, "This is already settled.")
             return None
-        options = dict(enumerate(ask.question.options)) if ask else {}
-        answer = next((option for n, option in options.items() if str(n) == index), None)
-        if not ask or answer is None or ask.sent.delivery.target != press.conversation:
+        options = card.question.options if card else ()
+        answer = next((option for n, option in enumerate(options) if str(n) == index), None)
+        if not card or answer is None or card.address != press.conversation:
             self.toast(press, "This button has expired. Nothing was done.")
-            if press.message_id and not ask:
-                self._label(press.conversation, press.message_id, _EXPIRED)
+            if press.message_id and not card:
+                self._replace_buttons(press.conversation, press.message_id, EXPIRED)
             return None
-        if not self._may_answer(ask, press):
+        if not self._may_answer(card, press):
             self.toast(press, "Only a member or an owner can answer this.")
             return None
-        verdict = VERDICTS.get(answer, f"✓ {answer}")
-        self.toast(press, verdict)
-        self._close(ask, answer, verdict, press, press.message_id)
-        if not ask.only_offered:
+        label = VERDICTS.get(answer, f"✓ {answer}")
+        self.toast(press, label)
+        self._close(card, answer, label, press, press.message_id)
+        if not card.only_offered:
             return None
         return replace(
             press,
             kind=Kind.MESSAGE,
             text=answer,
-            quote=ask.question.text,
+            quote=card.question.text,
             addressed=True,
-            origin=ask.asker.origin,
+            origin=card.requester.origin,
         )
 
     def toast(self, press: Inbound, text: str) -> None:
+        """Acknowledge a button press with a short pop-up, if the channel has such a thing."""
         if press.press_id:
             toast = Toast(press.press_id, text[:200])
             self._tasks.spawn(self._outbox.send_once(press.conversation, toast))
 
-    def _has_buttons(self, address: Address, question: Question) -> bool:
-        fits = 0 < len(question.options) <= MOST_BUTTONS
-        return fits and self._channels[address].abilities.buttons
+    def _answerable(self, message: Inbound) -> list[Card]:
+        """Return the open cards in the message's chat that its sender may answer by typing."""
+        return [
+            card
+            for card in self._cards.values()
+            if not (card.closed_as or card.only_offered)
+            and card.address == message.conversation
+            and self._may_answer(card, message)
+        ]
 
-    def _who(self, person: str) -> str:
-        return notices.who(person, self._roster.name(person))
+    def _may_answer(self, card: Card, inbound: Inbound) -> bool:
+        """Return whether the sender may answer. A guest answers only their own turn's questions."""
+        guest = self._access.guest_for(inbound)
+        return not guest or (guest == card.requester.guest and not card.is_approval)
 
-    def _awaited(self) -> list[_Ask]:
-        return [ask for ask in self._asks.values() if ask.awaited and not ask.closed]
+    # The life of a card
 
     def _open(
         self,
-        asker: Requester,
+        requester: Requester,
         text: str,
         question: Question,
         request: str | None = None,
         address: Address | None = None,
-    ) -> _Ask:
-        """An approval has a `request`, which is how it is recorded."""
-        token, turn, address = os.urandom(9).hex(), asker.turn, address or asker.address
-        kind = "approval" if request else "question"
+    ) -> Card:
+        """Record and send a card. It is an approval if `request`, its plain text, is given."""
+        token, turn, address = os.urandom(9).hex(), requester.turn, address or requester.address
+        kind, options = "approval" if request else "question", question.options
         if request:
-            self._store.open_approval(token, turn, asker.address, request, asker.latest)
-        options = question.options
-        buttons = tuple(Button(option, f"{token}:{n}") for n, option in enumerate(options))
+            self._store.open_approval(token, turn, requester.address, request, requester.latest)
         self._store.add_turn_event(
             turn, TurnEventKind.ASKED, id=token, kind=kind, text=text, options=options
         )
         numbered = bool(options) and not self._has_buttons(address, question)
+        buttons = tuple(Button(option, f"{token}:{n}") for n, option in enumerate(options))
         send = Send(_with_numbers(text, options)) if numbered else Send(text, buttons=buttons)
-        sent = self._outbox.notify(address, send, turn)
-        ask = self._asks[token] = _Ask(token, asker, bool(request), question, sent, numbered)
+        entry = self._outbox.notify(address, send, turn)
+        card = self._cards[token] = Card(token, requester, bool(request), question, entry, numbered)
 
-        def settled(receipt: Receipt) -> None:
+        def on_settled(receipt: Receipt) -> None:
             if receipt.state is not State.CONFIRMED:
-                self._close(ask, None, _UNDELIVERED)
+                self._close(card, None, UNDELIVERED)
 
-        self._outbox.watch(sent, settled)
-        spare = [key for key, old in self._asks.items() if old.closed or old.only_offered]
-        for key in spare[:-KEPT]:
-            del self._asks[key]
-        return ask
+        self._outbox.watch(entry, on_settled)
+        idle = [old.token for old in self._cards.values() if old.closed_as or old.only_offered]
+        for old_token in idle[:-MAX_IDLE_CARDS]:
+            del self._cards[old_token]
+        return card
 
-    async def _wait(self, ask: _Ask) -> str | None:
+    async def _wait(self, card: Card) -> str | None:
+        """Return the card's answer. Close the card if the wait times out or is cancelled."""
         try:
             with suppress(TimeoutError):
                 async with self._clock.timeout(self._timeout_s):
-                    return await ask.answer
-            self._close(ask, None, _EXPIRED)
+                    return await card.answer
+            self._close(card, None, EXPIRED)
             return None
         finally:
-            self._close(ask, None, "No longer needed")
+            self._close(card, None, WITHDRAWN)
 
     def _close(
         self,
-        ask: _Ask,
+        card: Card,
         answer: str | None,
-        verdict: str,
+        label: str,
         by: Inbound | None = None,
         message_id: str | None = None,
     ) -> None:
-        if ask.closed:
+        """Record how a card ended, and show that in the chat. Only the first call has an effect."""
+        if card.closed_as:
             return
-        ask.closed, ask.answered_in = verdict, by
-        if not ask.answer.done():
-            ask.answer.set_result(answer)
+        card.closed_as, card.answered_by = label, by
+        if not card.answer.done():
+            card.answer.set_result(answer)
         name, person = (by.sender, by.person) if by else (None, None)
-        closed = {"answer": answer, "verdict": verdict, "by": name, "person": person}
-        self._store.add_turn_event(ask.turn, TurnEventKind.ANSWERED, id=ask.token, **closed)
-        if ask.is_approval:
-            self._store.close_approval(ask.token, _STORED.get(answer or verdict, "withdrawn"), by)
-        if ask.sent.state is State.CONFIRMED:
-            message_id = message_id or ask.sent.message_ids[-1]
-        self._outbox.drop(ask.sent)
-        if message_id and ask.question.options and not ask.numbered:
-            self._label(
-                ask.sent.delivery.target, message_id, f"{verdict} · {name}" if name else verdict
-            )
+        data = {"id": card.token, "answer": answer, "verdict": label, "by": name, "person": person}
+        self._store.add_turn_event(card.requester.turn, TurnEventKind.ANSWERED, **data)
+        if card.is_approval:
+            verdict = _STORED_VERDICTS.get(answer or label, "withdrawn")
+            self._store.close_approval(card.token, verdict, by)
+        if card.entry.state is State.CONFIRMED:
+            message_id = message_id or card.entry.message_ids[-1]
+        self._outbox.drop(card.entry)
+        if message_id and card.question.options and not card.numbered:
+            self._replace_buttons(card.address, message_id, f"{label} · {name}" if name else label)
 
-    def _label(self, address: Address, message_id: str, label: str) -> None:
-        edit = Edit(message_id, None, (Button(label, _LABEL),))
+    def _replace_buttons(self, address: Address, message_id: str, label: str) -> None:
+        edit = Edit(message_id, None, (Button(label, _LABEL_DATA),))
         self._tasks.spawn(self._outbox.send_until_settled(address, edit))
+
+    def _awaited_by(self, turn: int) -> list[Card]:
+        return [
+            card for card in self._cards.values() if card.awaited and card.requester.turn == turn
+        ]
+
+    def _has_buttons(self, address: Address, question: Question) -> bool:
+        fits = 0 < len(question.options) <= MAX_BUTTONS
+        return fits and self._channels[address].abilities.buttons
+
+    def _who(self, person: str) -> str:
+        return notices.who(person, self._access.name(person))
 
 
 def _with_numbers(text: str, options: Sequence[str]) -> str:
@@ -381,7 +324,7 @@ def _with_numbers(text: str, options: Sequence[str]) -> str:
     return "\n\n".join([text, "\n".join(lines), "Reply with a number to choose."])
 
 
-def _chosen(question: Question, typed: str) -> str | None:
+def _chosen_option(question: Question, typed: str) -> str | None:
     """Return the option that a typed answer picks, by its number or its label."""
     number = find_choice(typed, dict(enumerate(question.options, 1)))
     return question.options[number - 1] if number else None

@@ -1,6 +1,6 @@
 """Decides one turn's requests for approval: from a stored grant, or by asking a person.
 
-A request appears in the chat as a *card*, which is a message with buttons. A turn that no person is
+A request appears in the chat as a card, which is a message with buttons. A turn that no person is
 talking to, such as a job's, must not hold up someone's message while its card is unanswered. So
 when a message arrives, the turn goes on without an answer, and the card stays open. If someone
 allows it later, the turn's input is submitted again together with that permission.
@@ -28,8 +28,8 @@ from ..utils.tasks import Tasks
 from ..workspace.git import changes_text
 from ..workspace.git.types import GitError
 from ..workspace.router import WorkspaceRouter
-from .manager import ApprovalManager, Decision, NoAnswer, Requester
-from .text import Details, plain_text
+from .card import Decision, Details, NoAnswer, Requester, plain_text
+from .manager import ApprovalManager
 
 log = logging.getLogger(__name__)
 

@@ -259,7 +259,7 @@ class Conversation:
             self._store.settle([command])
             self.turn.handle(events.Stop())
             if dropped:
-                self._outbox.reply(dropped, Send(notices.dropped(len(dropped))))
+                self._outbox.reply(dropped, Send(notices.messages_dropped(len(dropped))))
         else:
             if self.may_stop_all(command) and not self.working:
                 self._services.background.stop_all_nowait(self.address)

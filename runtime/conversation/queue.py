@@ -136,9 +136,9 @@ class InputQueue:
             if self._rate_limiter.should_notify(self._address, source):
                 limit = self._rate_limiter.per_hour
                 notice = (
-                    notices.jobs_capped(limit)
+                    notices.jobs_rate_limited(limit)
                     if item.inbound.job
-                    else notices.capped(source, limit)
+                    else notices.events_rate_limited(source, limit)
                 )
                 self._services.outbox.notify(self._address, Send(notice))
         return source in self._limited_sources

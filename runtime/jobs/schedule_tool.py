@@ -4,8 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..approvals.manager import Decision
-from ..approvals.text import Details
+from ..approvals.card import Decision, Details
 from ..message_tool import NAMESPACE, BadCall
 from ..prompting.envelope import escape_envelope
 from ..prompting.templates import PromptTemplates

@@ -73,7 +73,9 @@ class Workspaces:
         if project_is_gone:
             return WorkspaceProblem(notices.NO_PROJECT, "no such project")
         if not self._projects.has(workspace):
-            return WorkspaceProblem(notices.not_ours(workspace), "the workspace was given up")
+            return WorkspaceProblem(
+                notices.folder_not_allowed(workspace), "the workspace was given up"
+            )
         if is_missing(workspace):
             is_worktree = self._projects.is_worktree(workspace)
             notice = notices.no_worktree if is_worktree else notices.no_folder

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..approvals.manager import Requester
+from ..approvals.card import Requester
 from ..prompting.builder import PromptBuilder
 from ..state.people import Rights
 from ..store.records import InboxItem

@@ -380,7 +380,9 @@ class TurnMachine:
             yield from self._send_prose(ReleasedBy.FALLBACK)
         elif failure:
             at_limit = failure.kind in (FailureKind.USAGE_LIMIT, FailureKind.NO_CREDIT)
-            yield from self._fail(notices.failed(failure), failure.detail, at_usage_limit=at_limit)
+            yield from self._fail(
+                notices.agent_failure(failure), failure.detail, at_usage_limit=at_limit
+            )
         elif reminded:
             yield from self._fail(notices.NO_ANSWER, "no answer, even after a reminder")
         else:

@@ -1,4 +1,4 @@
-"""Writes one turn's row and its timeline."""
+"""Records a turn in the database: the counters in its row, and the events of its timeline."""
 
 import logging
 from dataclasses import asdict
@@ -12,17 +12,18 @@ from .effects import EndTurn, Outcome, RunReason
 
 log = logging.getLogger(__name__)
 
-RESULT_CHARS = 2_000
+RESULT_CHARS = 2_000  # how much of a tool's result is recorded
 
 
 class TurnRecorder:
     def __init__(self, store: Store, turn: int, conversation: Address) -> None:
-        self.log_fields = {"turn": turn, "conversation": conversation}  # for a log record
+        self.log_fields = {"turn": turn, "conversation": conversation}  # a log call's `extra`
         self._store = store
         self._turn = turn
 
-    def agent_event(self, news: AgentEvent) -> None:
-        match news:
+    def agent_event(self, event: AgentEvent) -> None:
+        """Record an event that the agent has reported, if the timeline shows its kind."""
+        match event:
             case agent.Queued(notice) if notice:
                 self.record(TurnEventKind.QUEUED, notice=notice)
             case agent.Placed(worker, name, moved_from):
@@ -34,18 +35,16 @@ class TurnRecorder:
                 self.increment(model_requests=1)
                 self.record(TurnEventKind.REQUEST)
             case agent.Usage():
-                self.increment(**asdict(news))
-                self.record(TurnEventKind.USAGE, **asdict(news))
+                self.increment(**asdict(event))
+                self.record(TurnEventKind.USAGE, **asdict(event))
             case agent.WorkStep(id, kind, text, ok=None):
                 self.record(TurnEventKind.STEP_STARTED, id=id, kind=kind, text=text)
             case agent.WorkStep():
-                self.record(TurnEventKind.STEP_FINISHED, **asdict(news))
-            case agent.Failure(trouble, detail, will_retry):
-                self.record(
-                    TurnEventKind.ERROR, trouble=trouble, detail=detail, will_retry=will_retry
-                )
+                self.record(TurnEventKind.STEP_FINISHED, **asdict(event))
+            case agent.Failure(kind, detail, will_retry):
+                self.record(TurnEventKind.ERROR, trouble=kind, detail=detail, will_retry=will_retry)
             case agent.Said():
-                self.record(TurnEventKind.PROSE, **asdict(news))
+                self.record(TurnEventKind.PROSE, **asdict(event))
             case agent.ToolCall(id, namespace, name, arguments):
                 self.record(
                     TurnEventKind.CALL, call=id, namespace=namespace, name=name, arguments=arguments
@@ -55,7 +54,7 @@ class TurnRecorder:
 
     def run_started(self, reason: RunReason) -> None:
         self.record(TurnEventKind.RUN, reason=reason)
-        self._store.writer.flush_soon()  # a crash must find the turn, and count against it
+        self._store.writer.flush_soon()  # so that a crash during the run counts against the turn
 
     def tool_result(self, call: str, result: ToolResult, *, invalid: bool) -> None:
         text = result.text[:RESULT_CHARS]
@@ -74,8 +73,9 @@ class TurnRecorder:
         log.info("Turn %s: %s", ending.outcome, how, extra=self.log_fields)
 
     def increment(self, **amounts: int) -> None:
+        """Add to the counters in the turn's row, which are named by their columns."""
         if any(amounts.values()):
             self._store.increment(self._turn, **amounts)
 
-    def record(self, moment: TurnEventKind, /, **data: object) -> None:
-        self._store.add_turn_event(self._turn, moment, **data)
+    def record(self, kind: TurnEventKind, /, **data: object) -> None:
+        self._store.add_turn_event(self._turn, kind, **data)

@@ -5,7 +5,7 @@ Calls of the `message` tool are not handled here, because the turn machine decid
 
 from dataclasses import replace
 
-from ..approvals.manager import NoAnswer
+from ..approvals.card import NoAnswer
 from ..jobs.schedule_tool import Caller
 from ..store.records import InboxItem
 from ..types.agent import (

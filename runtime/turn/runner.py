@@ -174,7 +174,7 @@ class TurnRunner:
             case agent.Queued(notice) if notice:
                 self._notify(notice)
             case agent.Placed(worker, moved_from=previous) if previous:
-                self._notify(notices.moved(previous, worker))
+                self._notify(notices.moved_to_worker(previous, worker))
             case agent.Opened():
                 self._on_thread_opened(event)
             case agent.ContextUsed():
@@ -213,7 +213,7 @@ class TurnRunner:
             self._services.store.writer.flush_soon()  # a recovery must find the thread
         threads.update_turn_state(default_model=None if plan.setup.model else opened.model)
         if opened.was_held:
-            self._notify(notices.held_elsewhere(plan.agent.agent.title))
+            self._notify(notices.thread_open_elsewhere(plan.agent.agent.title))
         self.handle(events.RunStarted())
 
     def _on_message_call(self, call: ToolCall) -> None:

@@ -1,24 +1,27 @@
-"""An answer that offers choices. Each stands for a command, so no button holds state or expires."""
+"""Defines a message that offers choices, each of which runs a chat command.
+
+A button carries its whole command, so it needs no stored state and never expires.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..types.channel import ChannelAbilities
-from ..types.messages import COMMAND_BUTTON_PREFIX, Button, Send
 from ..utils.text import escape_markdown
+from .channel import ChannelAbilities
+from .messages import COMMAND_BUTTON_PREFIX, Button, Send
 
-MOST_BUTTONS = 20
-_DATA_BYTES = 64
+MAX_BUTTONS = 20  # on one message
+_MAX_DATA_BYTES = 64  # in one button
 
 
 @dataclass(frozen=True, slots=True)
 class Choice:
     label: str
-    command: str  # such as "project site"
+    command: str  # without the slash, such as "project site"
 
     @property
     def fits_a_button(self) -> bool:
-        return len((COMMAND_BUTTON_PREFIX + self.command).encode()) <= _DATA_BYTES
+        return len((COMMAND_BUTTON_PREFIX + self.command).encode()) <= _MAX_DATA_BYTES
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,16 +29,15 @@ class Menu:
     text: str  # Markdown
     choices: Sequence[Choice]
 
-    def as_send(self, can: ChannelAbilities) -> Send:
-        """A choice that can be no button is a line with the command to type."""
-        keys: list[Button] = []
+    def as_send(self, abilities: ChannelAbilities) -> Send:
+        """Render the menu. A choice that cannot be a button is listed with the command to type."""
+        buttons: list[Button] = []
         lines = []
-        for each in self.choices:
-            if can.buttons and len(keys) < MOST_BUTTONS and each.fits_a_button:
-                keys.append(Button(each.label, COMMAND_BUTTON_PREFIX + each.command))
+        for choice in self.choices:
+            if abilities.buttons and len(buttons) < MAX_BUTTONS and choice.fits_a_button:
+                buttons.append(Button(choice.label, COMMAND_BUTTON_PREFIX + choice.command))
             else:
-                lines.append(
-                    f"- {escape_markdown(each.label)}: "
-                    f"{escape_markdown(can.command_mark + each.command)}"
-                )
-        return Send("\n\n".join(filter(None, [self.text, "\n".join(lines)])), buttons=tuple(keys))
+                command = escape_markdown(abilities.command_mark + choice.command)
+                lines.append(f"- {escape_markdown(choice.label)}: {command}")
+        text = "\n\n".join(filter(None, [self.text, "\n".join(lines)]))
+        return Send(text, buttons=tuple(buttons))

@@ -140,7 +140,7 @@ async def test_a_slow_download_shows_typing_and_can_be_stopped(chat):
     download.open()
     assert await chat.turn_of(steer) is None
     await chat.settle()
-    assert chat.texts[2:] == [notices.STOPPED, notices.dropped(1)]
+    assert chat.texts[2:] == [notices.STOPPED, notices.messages_dropped(1)]
     assert not any("<attachment" in request.text for request in chat.model.requests)
 
 

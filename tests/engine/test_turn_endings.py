@@ -84,7 +84,7 @@ def test_a_group_never_gets_private_prose(play):
 @pytest.mark.parametrize("trouble", FailureKind)
 def test_a_provider_failure_ends_in_a_notice_with_no_reminder(play, trouble):
     failure = Failure(trouble, "It broke.")
-    assert ending(play()(Ended(failure))) == (Outcome.FAILED, (1,), notices.failed(failure))
+    assert ending(play()(Ended(failure))) == (Outcome.FAILED, (1,), notices.agent_failure(failure))
 
 
 def test_three_crashes_at_the_same_point_end_in_a_notice_whoever_dies(play):

@@ -176,7 +176,9 @@ class RemoteAgent(Agent):
         if isinstance(event, TerminalEvent):
             self._assigned.pop(order_id, None)
         if isinstance(event, Ended) and event.failure:
-            notice = notices.on_worker(notices.failed(event.failure), escape_markdown(worker))
+            notice = notices.on_worker(
+                notices.agent_failure(event.failure), escape_markdown(worker)
+            )
             event = replace(event, failure=replace(event.failure, notice=notice))
         self._reports.send(event, None if isinstance(event, ConversationEvent) else order_id)
 
