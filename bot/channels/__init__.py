@@ -1,4 +1,4 @@
-"""What a channel is made of. The folders here are the channels that come with Lastword."""
+"""Exports the public types for writing a channel. The subpackages are the built-in channels."""
 
 from ..runtime.types.channel import (
     REPEAT_MARK,

@@ -1,4 +1,4 @@
-"""The people and groups that the settings list, as the built-in channels and commands see them."""
+"""Interprets the lists of allowed people and groups in the built-in channels' settings."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from ..runtime.types.text_channel import TextChannel
 
 
 def split_ids(value: Any) -> Any:
-    """One id, or "1001, 1002" as people type it in the environment, is a list too."""
+    """Turn a single id, or text such as "1001, 1002" from the environment, into a list."""
     if isinstance(value, str):
         return [part.strip("'\"") for part in value.strip("[] ").replace(",", " ").split()]
     return [value] if isinstance(value, int) else value
@@ -24,7 +24,10 @@ def listed_roles(users: Iterable[object]) -> dict[str, Role]:
 
 
 def first_owner(people: Iterable[Address], role: Callable[[str], Role | None]) -> Address | None:
-    """Where events go that name no target. Failing an owner, a member, and never a guest."""
+    """Return the first owner among `people`, or else the first member, but never a guest.
+
+    This person receives the events that name no target.
+    """
     member = None
     for person in people:
         if (found := role(str(person))) is Role.OWNER:
@@ -35,7 +38,11 @@ def first_owner(people: Iterable[Address], role: Callable[[str], Role | None]) -
 
 
 class AllowlistChannel(TextChannel):
-    """Stands for a built-in channel outside the bot, where its token or extra may be missing."""
+    """A channel that knows who is allowed, but cannot send or receive.
+
+    Commands that run outside the bot use it, because the real channel's token or libraries may be
+    missing there.
+    """
 
     def __init__(
         self, name: str, address_form: str, users: Iterable[object], groups: Iterable[object]
@@ -43,7 +50,7 @@ class AllowlistChannel(TextChannel):
         self.name = name
         self._address_form = address_form
         self._roles = listed_roles(users)
-        self._groups = [Address(name, str(each)) for each in groups]
+        self._groups = [Address(name, str(group)) for group in groups]
 
     @property
     def address_form(self) -> str:

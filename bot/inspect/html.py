@@ -28,9 +28,9 @@ def _block(token: Token) -> Markup:
         case "inline":
             return _inline(token.children or [])
         case "fence" | "code_block" | "formula":
-            code = rendering.with_marks_shown(token.content.removesuffix("\n"))
+            code = rendering.reveal_hidden_characters(token.content.removesuffix("\n"))
             return Markup('<pre tabindex="0" data-language="{}"><code>{}</code></pre>').format(
-                rendering.with_marks_shown(token.info.strip()), code
+                rendering.reveal_hidden_characters(token.info.strip()), code
             )
         case "table":
             return Markup().join(_table(token.meta["rows"]))

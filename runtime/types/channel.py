@@ -1,4 +1,4 @@
-"""What the engine needs from a place where people chat."""
+"""Defines `Channel`, the interface to a chat service, and the results that a send can have."""
 
 import asyncio
 import os
@@ -25,20 +25,22 @@ from .messages import (
 REPEAT_MARK = "↻ may be a repeat"
 
 Part = Mapping[str, Any]
-"""One call to the channel, as JSON. The outbox stores it, and only the channel reads it."""
+"""The data for one call to the chat service, as JSON. Only its channel interprets it."""
 
 Accept = Callable[[Sequence[Inbound]], Awaitable[None]]
-"""Hands input to the engine. It returns once the input is committed."""
+"""Passes input to the engine, and returns once the input is committed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Sent:
+    """The part was delivered."""
+
     message_id: str = ""  # empty for a call that makes no message
 
 
 @dataclass(frozen=True, slots=True)
 class Retry:
-    """It did not arrive, and may later: it never left, or met a flood wait."""
+    """The part was not delivered, but may be later: it never left, or it hit a rate limit."""
 
     reason: str
     flood_wait_s: float | None = None
@@ -46,15 +48,15 @@ class Retry:
 
 @dataclass(frozen=True, slots=True)
 class Refused:
-    """It did not arrive, and never will."""
+    """The part was not delivered, and sending it again would not help."""
 
     reason: str
-    unreachable: bool = False  # nor will anything else for this chat
+    unreachable: bool = False  # no other message can reach this chat either
 
 
 @dataclass(frozen=True, slots=True)
 class Unknown:
-    """It may have arrived: the response was lost, or was a server error."""
+    """The part may have been delivered: the response was lost, or was a server error."""
 
     reason: str
     server_error: bool = False
@@ -65,7 +67,7 @@ Result = Sent | Retry | Refused | Unknown
 
 @dataclass(frozen=True, slots=True)
 class Rate:
-    """At most `count` calls in any `seconds`, shared by all that have the same `key`."""
+    """A limit of `count` calls in any `seconds`, shared by all addresses with the same `key`."""
 
     key: str
     count: int
@@ -73,134 +75,137 @@ class Rate:
 
 
 class Unsendable(Exception):
-    """The channel can tell beforehand that this would be refused. The model reads the reason."""
+    """The channel can tell in advance that a message would fail. The model is told why."""
 
 
 class Unfetchable(Exception):
-    """An attachment cannot be had. The model reads the reason."""
+    """An attachment cannot be downloaded. The model is told why."""
 
 
 @dataclass(frozen=True, slots=True)
 class ChannelAbilities:
-    """What a channel can do beyond text. The engine asks for nothing else."""
+    """Declares what a channel supports besides text. The engine uses nothing else."""
 
     buttons: bool = False  # without them, choices are numbered and people type the number
     edits: bool = False
     reactions: bool = False
     files: bool = False
-    file_bytes: int = limits.FILE_BYTES  # the largest file that it sends
-    status: bool = False  # it takes `Status` and `Delete`
-    typing_s: float = 0  # how long `Typing` shows
-    dedup_s: float = 0  # for this long, a second send with the same key shows nothing new
-    command_mark: str = "/"  # what /help puts before each name
+    file_bytes: int = limits.FILE_BYTES  # the size limit for a file that the bot sends
+    status: bool = False  # the channel accepts `Status` and `Delete`
+    typing_s: float = 0  # how long the typing indicator lasts
+    dedup_s: float = 0  # how long the service ignores a second send with the same key
+    command_mark: str = "/"  # the prefix that /help shows before each command
 
 
 class ChannelAccess(Protocol):
-    """Who is let in, with all that `[access]` and the owners have added to a channel's settings."""
+    """Tells a channel who is allowed, including by `[access]` and by owners' decisions."""
 
     def role(self, person: str) -> Role | None:
-        """`person` is `CHANNEL:ID`. None if they are not allowed."""
+        """Return the role of `person`, given as `CHANNEL:ID`, or None if they are not allowed."""
 
     def chat(self, address: Address) -> bool | None:
-        """Whether owners have opened or closed it. None leaves it to the channel's settings."""
+        """Return whether an owner has allowed or removed this chat, or None if none has."""
 
     def preprocess_command(
         self, command: str, address: Address, person: str, name: str, *, private: bool
     ) -> str:
-        """Show it each command, a stranger's too, before asking who is allowed.
+        """Apply a command that grants access, and return the command to pass to the engine.
 
-        `start CODE` redeems an invitation, and an owner's `allow` opens a group. It gives the
-        command to hand in, which is without the code.
+        Call this for every command before authorization, so that strangers can use invitations.
+        `start CODE` redeems an invitation, and is returned without the code. An owner's `allow`
+        allows a group.
         """
 
 
 @dataclass(frozen=True, slots=True)
 class Host:
-    """What a running bot lends its channels."""
+    """The services that a running bot provides to its channels."""
 
     accept: Accept
-    commands: Mapping[str, str]  # each name, with what it does
+    commands: Mapping[str, str]  # each command's name, with its help line
     memos: Memos
     clock: Clock
     door: ChannelAccess
 
 
 class Channel(ABC):
-    """A place where people chat. Only `name`, `split` and `send` have no default."""
+    """Connects the bot to a chat service. Subclasses must define `name`, `split` and `send`."""
 
     name: str
     abilities = ChannelAbilities()
     timeout_s: float | None = 60  # for one `send` or `fetch`
-    dedup_since: float = 0  # the time before which it knows no key, as after a new login
+    # The service remembers no send keys from before this time, such as that of a new login.
+    dedup_since: float = 0
     host: Host | None = None  # set while the bot runs
 
-    # Its life
+    # Lifecycle
 
     def attach(self, host: Host) -> None:
-        """The first call, when the bot starts."""
+        """Store the host's services. This is the first call when the bot starts."""
         self.host = host
 
     async def open(self) -> None:  # noqa: B027
-        """Nothing is sent until this has returned. If it raises, it is called again."""
+        """Prepare to send. Sends wait until this returns, and it is retried if it raises."""
 
     async def run(self) -> None:
-        """Takes input in, until cancelled. If it raises or returns, it is started again."""
+        """Receive input until cancelled. This is restarted if it raises or returns."""
         await asyncio.Event().wait()
 
     async def close(self) -> None:  # noqa: B027
-        """After the last send."""
+        """Release the channel's resources, after the last send."""
 
     def routes(self) -> Sequence[Any]:
-        """aiohttp routes, for the bot's own [http] port."""
+        """Return aiohttp routes to serve on the bot's `[http]` port."""
         return ()
 
     def problem(self) -> str | None:
-        """Why messages may not be coming in. /healthz reports it."""
+        """Return the reason why messages may not be arriving, if any, for /healthz."""
         return None
 
-    # Who may chat, and where
+    # Access and addresses
 
     @property
     def address_form(self) -> str:
-        """What its addresses look like, for the model and for errors."""
+        """Describe the format of this channel's addresses, for the model and for errors."""
         return f"{self.name}:CHAT"
 
     @property
     def default_target(self) -> Address | None:
-        """Where events go that name no target."""
+        """Return the conversation that receives events that name no target."""
         return None
 
     def resolve(self, address: Address) -> Address | None:
-        """The one spelling of this conversation, or None if it is not allowed.
+        """Return the canonical address of a conversation, or None if it is not allowed.
 
-        A channel that lists its chats also allows those that `host.door.chat` says are open.
+        A channel with an allowlist of chats must also accept those that `host.door.chat` allows.
         """
         return address
 
     def role(self, person: str) -> Role | None:
-        """What its own settings say of this id of its own. None if they do not allow it."""
+        """Return the role that the channel's settings give this user id, or None if not allowed."""
         return Role.MEMBER
 
     def people(self) -> Sequence[str]:
-        """The ids that its settings list, for /people."""
+        """Return the user ids that the channel's settings list, for /people."""
         return ()
 
     def groups(self) -> Sequence[Address]:
-        """The shared chats that its settings list."""
+        """Return the group chats that the channel's settings list."""
         return ()
 
     def private_chat(self, person: str) -> Address | None:
-        """With None, it is the private chat that they last wrote in."""
+        """Return a person's private chat, or None to use the one that they last wrote in."""
         return None
 
     def invitation(self, code: str) -> str | None:
-        """A link that has whoever opens it send `/start CODE`. None if it has no such links."""
+        """Return a link that makes its opener send `/start CODE`, or None if there are no links."""
         return None
 
     def is_private(self, address: Address) -> bool:
+        """Return whether the address is a chat with one person, rather than a group."""
         return True
 
-    # In
+    # Receiving
 
     async def receive(
         self,
@@ -213,9 +218,9 @@ class Channel(ABC):
         topic: str | None = None,
         attachments: Sequence[Attachment] = (),
     ) -> bool:
-        """Hands in what a person said. False if they or the chat are not allowed.
+        """Pass a person's message to the engine. Return False if they or the chat are not allowed.
 
-        Once it returns True, the message is committed and will get a last word. A second message
+        Once this returns True, the message is committed and will get a last word. A second message
         with the same `message_id` in that chat is ignored, so it is safe to try again.
         """
         if not self.host:
@@ -245,33 +250,40 @@ class Channel(ABC):
         return True
 
     async def fetch(self, attachment: Attachment) -> bytes | Path:
-        """The content, or a file on this machine to copy. Raises `Unfetchable`."""
+        """Return an attachment's content, or a local file to copy. Raises `Unfetchable`."""
         raise Unfetchable(f"{self.name} takes no attachments")
 
-    # Out
+    # Sending
 
     async def until_present(self, address: Address) -> None:  # noqa: B027
-        """For a place that is not always there, such as a window. Sends wait, and do not fail."""
+        """Wait until someone can read this chat, for a channel such as a terminal window.
+
+        Sends to the address wait for this, and do not fail meanwhile.
+        """
 
     @abstractmethod
     def split(self, outbound: Outbound) -> Sequence[Part]:
-        """At least one part, each with room left for the repeat mark. Raises `Unsendable`."""
+        """Split a message into one or more parts, one for each call. Raises `Unsendable`.
+
+        Each part must leave room for the repeat mark.
+        """
 
     @abstractmethod
     async def send(self, address: Address, part: Part, *, repeat: bool, key: str) -> Result:
-        """Try one part once, visibly marked if `repeat`. A failure is a result, not an error.
+        """Make one attempt to send a part, and return the outcome instead of raising.
 
-        `key` is the same at each try of this part, across restarts too.
+        If `repeat` is true, the part must visibly carry the repeat mark. `key` is the same for
+        every attempt at this part, even across restarts.
         """
 
     def appearance(self, part: Part) -> object:
-        """What a reader sees of it, as JSON. Two parts that look the same are a repeat."""
+        """Return what a reader sees of a part, as JSON, so that duplicates can be detected."""
         return {name: value for name, value in part.items() if name not in ("silent", "reply_to")}
 
     def rates(self, address: Address) -> Sequence[Rate]:
-        """The limits that a message to this address counts against."""
+        """Return the rate limits that a message to this address counts against."""
         return ()
 
     def flood_key(self, address: Address) -> str:
-        """A flood wait holds all addresses with the same key."""
+        """Return a key for rate limiting: a flood wait pauses all addresses with the same key."""
         return f"{self.name}:{address.chat}"

@@ -1,4 +1,4 @@
-"""The frozen values that pass between the parts."""
+"""Defines the immutable values that describe addresses, incoming input and outgoing messages."""
 
 import re
 from collections.abc import Mapping
@@ -15,14 +15,14 @@ _TOPIC = re.compile(r"\S{1,255}")
 
 @dataclass(frozen=True, slots=True)
 class Address:
-    """A conversation: `CHANNEL:CHAT` or `CHANNEL:CHAT/TOPIC`. Its channel knows what they mean."""
+    """Identifies a conversation, as `CHANNEL:CHAT` or `CHANNEL:CHAT/TOPIC`."""
 
     channel: str
     chat: str
     topic: str | None = None
 
     def __post_init__(self) -> None:
-        """Whatever can be made can be stored, and read back."""
+        """Reject any address that could not be stored as text and parsed again."""
         topic_fits = self.topic is None or _TOPIC.fullmatch(self.topic)
         fits = CHANNEL_NAME.fullmatch(self.channel) and _CHAT.fullmatch(self.chat) and topic_fits
         if not (fits and str(self).isprintable()):
@@ -33,7 +33,7 @@ class Address:
 
     @classmethod
     def parse(cls, text: str, form: str = "CHANNEL:CHAT or CHANNEL:CHAT/TOPIC") -> Self:
-        """`form` is what the error says that an address looks like."""
+        """Parse an address. On failure, the `ValueError` gives `form` as the expected format."""
         channel, _, rest = text.strip().partition(":")
         chat, slash, topic = rest.partition("/")
         try:
@@ -46,20 +46,23 @@ class Address:
 
 
 class Role(StrEnum):
-    """Each may do all that those below it may."""
+    """A person's level of access. Each role has all the rights of the roles below it."""
 
     OWNER = "owner"
     MEMBER = "member"
     GUEST = "guest"
 
     def covers(self, needed: "Role") -> bool:
+        """Return whether this role has at least the rights of `needed`."""
         return [*Role].index(self) <= [*Role].index(needed)
 
 
-# What comes in
+# Incoming
 
 
 class Kind(StrEnum):
+    """The kinds of input that a conversation receives."""
+
     MESSAGE = "message"  # from a person, for the agent
     EVENT = "event"  # from outside: untrusted, and never a command or an answer
     JOB = "job"  # what a person asked for earlier, now that it is due
@@ -68,6 +71,8 @@ class Kind(StrEnum):
 
 
 class Media(StrEnum):
+    """The kinds of attachment, which decide how the model receives one."""
+
     IMAGE = "image"  # shown to the model
     VOICE = "voice"  # transcribed
     FILE = "file"
@@ -75,11 +80,13 @@ class Media(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Attachment:
+    """A file that came with a message."""
+
     media: Media
-    ref: str  # the channel's own handle
-    name: str  # as the sender gave it: not safe as a path
+    ref: str  # the channel's identifier for downloading it
+    name: str  # chosen by the sender, so not safe to use as a path
     size: int | None = None
-    # Set once it has been fetched:
+    # These are set after the download.
     path: str | None = None
     transcript: str | None = None
     problem: str | None = None
@@ -87,7 +94,7 @@ class Attachment:
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Where a turn works. Whatever the turn causes later works there too."""
+    """Records where a turn ran, so that whatever it causes later runs in the same place."""
 
     project: str | None  # as chosen with /project
     project_folder: str
@@ -97,49 +104,53 @@ class Origin:
 
 @dataclass(frozen=True, slots=True)
 class Permission:
-    """An Allow that was pressed after the turn had gone on without it. It can be used once."""
+    """A single-use approval that was granted after its turn had stopped waiting for it."""
 
     request: str  # the approval, as plain text
     person: str | None
     sender: str | None
-    remembered: bool  # it was allowed for the conversation
+    remembered: bool  # it was allowed for the rest of the conversation
 
 
 @dataclass(frozen=True, slots=True)
 class Inbound:
-    key: str  # a second input with the same key is a repeat, and is dropped
+    """One piece of input for a conversation: a message, event, job, command or button press."""
+
+    key: str  # a second input with the same key is dropped as a duplicate
     conversation: Address
     source: str  # the channel's name, or the event's origin
     kind: Kind
     text: str
-    sender: str | None = None  # a name for people to read
+    sender: str | None = None  # the sender's display name
     message_id: str | None = None  # for a press, the message that holds the button
-    press_id: str | None = None  # what a `Toast` answers
-    addressed: bool = False  # a person spoke to the bot, so the model may not skip
+    press_id: str | None = None  # identifies the press, for the `Toast` that answers it
+    addressed: bool = False  # a person addressed the bot, so the model must answer
     quote: str | None = None  # the text that this replies to
     attachments: tuple[Attachment, ...] = ()
     gather_s: float = 0  # more of the same message may follow within this time
     meta: Mapping[str, str] = field(default_factory=dict)  # for the model's envelope only
     person: str | None = None  # the sender's id, as `CHANNEL:ID`. None for an outside event
-    workspace: str | None = None  # the folder that it is meant for
+    workspace: str | None = None  # the folder to work in, if the input names one
     edited: bool = False  # a new version of an earlier message
-    job: int | None = None  # the one that fired
-    received: str | None = None  # the time of a message, in words. The inbox sets it
-    continues: bool = False  # sent in one go with the message before, so they get one answer
-    unknown_command: str | None = None  # see `unknown_command`. It may be a skill, or a slip
-    skill: str | None = None  # the one that it names. The engine sets it
-    review: str | None = None  # what follows /review. The engine sets it
-    origin: Origin | None = None  # of the turn that caused it, if one did. The engine sets it
-    permission: Permission | None = None  # the engine sets it
-    repeats: str | None = None  # the `request` of the turn that it tries again. The engine sets it
+    job: int | None = None  # the id of the job that produced this input
+    received: str | None = None  # the time of arrival, formatted for the model by the inbox
+    # It was sent together with the previous message, so the two get one answer.
+    continues: bool = False
+    unknown_command: str | None = None  # "name arguments" if the text looks like an unknown command
+    # The engine sets the remaining fields.
+    skill: str | None = None  # the skill that the text invokes
+    review: str | None = None  # the arguments of /review
+    origin: Origin | None = None  # the origin of the turn that caused this input, if any
+    permission: Permission | None = None
+    repeats: str | None = None  # the `request` of the earlier input that this one retries
 
     @property
     def request(self) -> str:
-        """Return a key that this input shares with every further try at it."""
+        """Return a key that this input shares with every retry of it."""
         return self.repeats or self.key
 
 
-# What goes out
+# Outgoing
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,15 +161,19 @@ class Button:
 
 @dataclass(frozen=True, slots=True)
 class Send:
+    """A new message."""
+
     text: str  # Markdown
     files: tuple[str, ...] = ()  # absolute paths that Lastword owns
     reply_to: str | None = None
-    buttons: tuple[Button, ...] = ()  # under the last part
+    buttons: tuple[Button, ...] = ()  # shown under the last part
     silent: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Edit:
+    """A change to the text or the buttons of a message that the bot sent earlier."""
+
     message_id: str
     text: str | None  # None keeps the text and replaces only the buttons
     buttons: tuple[Button, ...] = ()
@@ -166,23 +181,27 @@ class Edit:
 
 @dataclass(frozen=True, slots=True)
 class React:
+    """An emoji reaction to a message."""
+
     message_id: str
     emoji: str
 
 
 @dataclass(frozen=True, slots=True)
 class Delete:
+    """The removal of a message that the bot sent earlier."""
+
     message_id: str
 
 
 @dataclass(frozen=True, slots=True)
 class Typing:
-    pass
+    """A signal to show the typing indicator."""
 
 
 @dataclass(frozen=True, slots=True)
 class Toast:
-    """A passing answer to a button press."""
+    """A short pop-up reply to a button press."""
 
     press_id: str
     text: str
@@ -190,7 +209,7 @@ class Toast:
 
 @dataclass(frozen=True, slots=True)
 class Status:
-    """What a long turn is doing. It is one message, which is rewritten and at last deleted."""
+    """The progress of a long turn, shown in one message that is edited and finally deleted."""
 
     step: str  # Markdown
     elapsed: str  # such as "1 min 5 s"
@@ -198,6 +217,7 @@ class Status:
     message_id: str | None = None  # None the first time
 
     def as_message(self) -> Send | Edit:
+        """Return the status as a new message the first time, and as an edit afterwards."""
         text = f"{self.step} · {self.elapsed}"
         if self.message_id:
             return Edit(self.message_id, text, buttons=(self.stop,))
@@ -209,7 +229,7 @@ Outbound = OutboundMessage | Delete | Typing | Toast | Status
 
 
 class Intent(StrEnum):
-    """Why something is sent. It stays in the runtime: no channel sees it."""
+    """The purpose of a delivery. Only the runtime uses it, and channels never see it."""
 
     PROGRESS = "progress"
     FINAL = "final"
@@ -218,6 +238,8 @@ class Intent(StrEnum):
 
 
 class ReleasedBy(StrEnum):
+    """The reason why a delivery counts as the turn's answer, and so releases the turn."""
+
     EXPLICIT_FINAL = "explicit_final"
     OMITTED_FINAL = "omitted_final"
     AUTOMATIC = "automatic"
@@ -226,17 +248,19 @@ class ReleasedBy(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
-    """One thing to be said in a chat. The turn machine, the outbox and the store share it."""
+    """An outgoing message with its destination and purpose, as the outbox tracks it."""
 
     id: int
     target: Address
     speech: OutboundMessage
     intent: Intent
-    answers: tuple[int, ...] = ()  # for a final, the input that the model had seen
+    answers: tuple[int, ...] = ()  # for a final, the ids of the input that the model had seen
     releases: ReleasedBy | None = None
 
 
 class State(StrEnum):
+    """How far a delivery, or one of its parts, has got."""
+
     PENDING = "pending"
     SENDING = "sending"
     CONFIRMED = "confirmed"
@@ -246,7 +270,7 @@ class State(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
-    """How a delivery ended."""
+    """The final outcome of a delivery."""
 
     state: State
     message_ids: tuple[str, ...] = ()  # of the parts that arrived

@@ -1,4 +1,4 @@
-"""The short way to a channel: one method that shows a message."""
+"""Provides `TextChannel`, a base class for channels that only need to show new messages."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -11,13 +11,19 @@ _MARK = f"\n\n{REPEAT_MARK}"
 
 
 class TextChannel(Channel):
-    """It carries Markdown, and files if its abilities say so."""
+    """A channel that sends Markdown text, and files if its abilities include them.
 
-    max_chars: int | None = None  # a longer text comes as several messages
+    A subclass implements `show`. This class splits long text and marks possible repeats.
+    """
+
+    max_chars: int | None = None  # longer text is split into several messages
 
     @abstractmethod
     async def show(self, address: Address, message: Send, key: str) -> Result:
-        """Try once to show it, and say what came of that. A repeat has its mark already."""
+        """Make one attempt to show a message, and return the outcome.
+
+        If the message may be a repeat, its text already carries the repeat mark.
+        """
 
     def split(self, outbound: Outbound) -> Sequence[Part]:
         if not isinstance(outbound, Send):
@@ -28,7 +34,7 @@ class TextChannel(Channel):
             replace(outbound, text=last, reply_to=None),
         ]
         sends[0] = replace(sends[0], reply_to=outbound.reply_to)
-        return [asdict(each) | {"files": list(each.files), "buttons": []} for each in sends]
+        return [asdict(send) | {"files": list(send.files), "buttons": []} for send in sends]
 
     async def send(self, address: Address, part: Part, *, repeat: bool, key: str) -> Result:
         text = (part["text"] + _MARK).strip() if repeat else part["text"]
@@ -36,12 +42,18 @@ class TextChannel(Channel):
         return await self.show(address, message, key)
 
     def _pieces(self, text: str) -> Iterator[str]:
-        """Cut at a paragraph, a line or a word, where one ends in the second half."""
-        room = max(1, self.max_chars - len(_MARK)) if self.max_chars else len(text)
+        """Yield pieces that fit `max_chars`, cut at a paragraph, line or word where possible.
+
+        A boundary counts only if it lies in the second half of the piece.
+        """
+        limit = max(1, self.max_chars - len(_MARK)) if self.max_chars else len(text)
         start = 0
-        while len(text) - start > room:
-            ends = (text.rfind(gap, start + room // 2, start + room) for gap in ("\n\n", "\n", " "))
-            end = next((each + 1 for each in ends if each > start), start + room)
+        while len(text) - start > limit:
+            ends = (
+                text.rfind(separator, start + limit // 2, start + limit)
+                for separator in ("\n\n", "\n", " ")
+            )
+            end = next((position + 1 for position in ends if position > start), start + limit)
             if piece := text[start:end].strip("\n").rstrip():
                 yield piece
             start = end

@@ -83,7 +83,7 @@ async def test_an_unprinted_answer_waits_for_the_next_terminal(chat, lastword, l
     await gate.reached()
     if leaves == "during":  # the answer reaches a client that never says that it printed it
         gate.open()
-        async for note in wire.notes():
+        async for note in wire.packets():
             if note == Print("Here it is.", ""):
                 break
     wire.close()

@@ -1,1 +1,1 @@
-"""Parsing Markdown, and cutting it into messages. Each channel puts the result in its own form."""
+"""Parses the model's Markdown and splits it into messages, for all the built-in channels."""

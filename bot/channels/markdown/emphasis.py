@@ -1,4 +1,4 @@
-"""Tells emphasis from arithmetic, globs and names, in any script."""
+"""Decides whether `*`, `_` and `~~` mean emphasis, or belong to arithmetic, a glob or a name."""
 
 import re
 import unicodedata
@@ -15,35 +15,38 @@ _ENDS_OPERAND = re.compile(r"[A-Za-z0-9Α-ω²³)\]]")
 _UNSPACED = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3000-\u9fff\uac00-\ud7af\uff00-\uffef]")
 
 
-def in_any_script(stock: Rule) -> Rule:
-    """CommonMark wants a space after bold that ends in punctuation, and many scripts have none."""
+def allow_without_spaces(standard_rule: Rule) -> Rule:
+    """Wrap an emphasis rule so that it also works in scripts that use no spaces.
+
+    CommonMark requires a space after bold text that ends in punctuation.
+    """
 
     def rule(state: StateInline, silent: bool) -> bool:
         start, known = state.pos, len(state.delimiters)
-        if not stock(state, silent):
+        if not standard_rule(state, silent):
             return False
         run = state.src[start : state.pos]
         before = state.src[start - 1] if start else " "
         after = state.src[state.pos] if state.pos < state.posMax else " "
         if run[0] == "_" or before.isspace() or after.isspace():
             return True
-        foreign = not (before + after).isascii()
+        non_ascii = not (before + after).isascii()
         ends_label = len(run) > 1 and before in ":!?."
         for delimiter in state.delimiters[known:]:
-            delimiter.open |= foreign and unicodedata.category(after) != "Pe"
-            delimiter.close |= (foreign or ends_label) and unicodedata.category(before) != "Ps"
+            delimiter.open |= non_ascii and unicodedata.category(after) != "Pe"
+            delimiter.close |= (non_ascii or ends_label) and unicodedata.category(before) != "Ps"
         return True
 
     return rule
 
 
 def follows_operand(tokens: Sequence[Token], index: int) -> bool:
-    """As in `2*3*4` and `handlers[name](event)`."""
+    """Return whether the token directly follows an operand, as in `2*3*4` or `f[name](x)`."""
     return bool(_ENDS_OPERAND.match(_text(tokens, index - 1)[-1:]))
 
 
 def is_literal(tokens: Sequence[Token], index: int) -> bool:
-    """Whether the emphasis that opens here is really arithmetic, a glob or a Python name."""
+    """Return whether the emphasis that opens here is really arithmetic, a glob or a Python name."""
     before, inside = _text(tokens, index - 1)[-1:], _text(tokens, index + 1)
     match tokens[index].markup:
         case "__":
@@ -54,7 +57,7 @@ def is_literal(tokens: Sequence[Token], index: int) -> bool:
             return False
         case "*" | "_" if before in ("/", ".", "=", "\\") or inside.startswith((*"./)]",)):
             return True
-        # 长*宽*高 is a product. Italics can look the same, but missing them loses less.
+        # 长*宽*高 is a product. Italics can look the same, but it is safer to keep the stars.
         case "*" if (
             before.isalnum() and inside.isalnum() and _text(tokens, index + 3)[:1].isalnum()
         ):
@@ -63,5 +66,6 @@ def is_literal(tokens: Sequence[Token], index: int) -> bool:
 
 
 def _text(tokens: Sequence[Token], index: int) -> str:
+    """Return the content of the token at `index` if it is plain text, and otherwise ""."""
     is_text = 0 <= index < len(tokens) and tokens[index].type == "text"
     return tokens[index].content if is_text else ""

@@ -1,32 +1,32 @@
-"""Parser rules that keep a LaTeX formula as it was written: none of its signs is Markdown."""
+"""Provides Markdown parser rules that leave LaTeX formulas exactly as they were written."""
 
 import re
 
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 
-_MOST_LINES = 60  # how far to look for the end, so that openings with none stay cheap
-_MOST_CHARS = 400
+_MAX_LINES = 60  # limits the search for the end, so that unclosed formulas stay cheap
+_MAX_CHARS = 400
 _OPENING = re.compile(r"\\\[|\$\$|\\begin\{[a-zA-Z*]+\}")
 _INLINE = re.compile(
     r"\\\((?P<round>[^`]+?)\\\)|\\\[(?P<square>[^`]+?)\\\]|\$\$(?P<double>[^`]+?)\$\$"
     # Prices and shell variables have dollars too, and there may be real Markdown between them.
     r"|\$(?!\s)(?P<single>(?:(?!\*\*|\]\()[^`$\n])+)(?<![\s(\[*_])\$(?![A-Za-z0-9{(])"
 )
-# Text in which every sign is escaped is no formula, but Markdown such as \[1\] or $a\_b$.
+# If every symbol is escaped, the text is Markdown such as \[1\] or $a\_b$, and not a formula.
 _ESCAPED = re.compile(r"(?:\\[\\`*_\[\]<>~|#&!]|[^\\`*_\[\]<>~|#&!])*+")
 
 
 def block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """A formula that opens at the start of one line and closes on a later one."""
-    first = line(state, start)
+    """Parse a formula that opens at the start of one line and closes on a later line."""
+    first = line_text(state, start)
     if state.is_code_block(start) or not (opening := _OPENING.match(first)):
         return False
     closing = {"\\[": "\\]", "$$": "$$"}.get(opening[0]) or opening[0].replace("begin", "end", 1)
     if closing in first[opening.end() :]:
         return False
-    for last in range(start + 1, min(end, start + _MOST_LINES)):
-        if (text := line(state, last)).startswith("```"):
+    for last in range(start + 1, min(end, start + _MAX_LINES)):
+        if (text := line_text(state, last)).startswith("```"):
             return False
         if closing in text:
             if not silent:
@@ -38,7 +38,8 @@ def block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 
 def inline(state: StateInline, silent: bool) -> bool:
-    found = _INLINE.match(state.src, state.pos, min(state.posMax, state.pos + _MOST_CHARS))
+    """Parse a formula within a line, and keep it as plain text."""
+    found = _INLINE.match(state.src, state.pos, min(state.posMax, state.pos + _MAX_CHARS))
     if not found or (not found["round"] and _ESCAPED.fullmatch(found[found.lastgroup or 0])):
         return False
     if not silent:
@@ -47,6 +48,6 @@ def inline(state: StateInline, silent: bool) -> bool:
     return True
 
 
-def line(state: StateBlock, number: int) -> str:
-    """Without its indentation, or the marks of the lists and quotes around it."""
+def line_text(state: StateBlock, number: int) -> str:
+    """Return a source line without its indentation or its list and quote markers."""
     return state.src[state.bMarks[number] + state.tShift[number] : state.eMarks[number]]

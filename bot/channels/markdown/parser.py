@@ -1,4 +1,4 @@
-"""Markdown as a coding agent writes it: CommonMark, less the rules that swallow characters."""
+"""Parses Markdown as a coding agent writes it: CommonMark without the rules that drop text."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from markdown_it.rules_inline import StateInline, emphasis, escape, newline, str
 from markdown_it.token import Token
 
 from . import latex
-from .emphasis import in_any_script
+from .emphasis import allow_without_spaces
 
 _BlockRule = Callable[[StateBlock, int, int, bool], bool]
 
@@ -18,7 +18,7 @@ _BlockRule = Callable[[StateBlock, int, int, bool], bool]
 _CELL_PIECE = re.compile(r"\\.|(?<!`)(`+)(?!`).+?(?<!`)\1(?!`)|`+|[^\\`|]+|.")
 _ESCAPED_OR_PATH = re.compile(r"\\\\|(\\[^\W_]|[^\W\d]\\\.\w)")
 _NEARBY = 200  # how far to look for the ends of a word
-_NEVER_MARKUP = frozenset("\n;,%{}^@/?'\":")  # so a backslash before one is meant to be seen
+_NEVER_MARKUP = frozenset("\n;,%{}^@/?'\":")  # a backslash before one of these is literal
 # Lines that only look like a quote, a heading or a list: ">= 5", "> 5 GB", "# of users", "-".
 _COMPARISON = re.compile(r">(?:\S|\s*$|\s+[-$€£]?\d++(?![.)] ))")
 _NUMBER_SIGN = re.compile(r"#+\s*$|#\s+[a-z]|#\s.*\s#\s*$")
@@ -27,7 +27,7 @@ _SUM_OR_DIFF = re.compile(r"[\s>]*(?:[+=×÷]|@@)")
 
 
 class _Parser(MarkdownIt):
-    """Keeps every link as it was written. The renderer decides which ones stay links."""
+    """A parser that keeps every link as written. The renderer decides which ones stay links."""
 
     def validateLink(self, url: str) -> bool:
         return True
@@ -37,7 +37,10 @@ class _Parser(MarkdownIt):
 
 
 def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """One token with the rows in `meta`, because the stock rule drops surplus cells."""
+    """Parse a table into one token with the rows in `meta`.
+
+    The standard rule would drop the cells that have no column heading.
+    """
     first = len(state.tokens)
     if not table(state, start, end, silent):
         return False
@@ -45,7 +48,7 @@ def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
         del state.tokens[first:]
         lines = (start, *range(start + 2, state.line))
         state.push("table", "table", 0).meta["rows"] = [
-            _cells(latex.line(state, line)) for line in lines
+            _cells(latex.line_text(state, line)) for line in lines
         ]
     return True
 
@@ -63,7 +66,10 @@ def _cells(line: str) -> list[str]:
 
 
 def _escape(state: StateInline, silent: bool) -> bool:
-    r"""Backslashes stay in a path, a pattern or a formula: `me\.config`, `\d+\.`, `\(\pi\)`."""
+    r"""Parse a backslash escape, but keep the backslashes of a path, pattern or formula.
+
+    Examples are `me\.config`, `\d+\.` and `\(\pi\)`.
+    """
     source, at = state.src, state.pos
     if source[at] != "\\" or source[at + 1 : at + 2] in _NEVER_MARKUP:
         return False
@@ -77,7 +83,7 @@ def _escape(state: StateInline, silent: bool) -> bool:
 
 
 def _newline(state: StateInline, silent: bool) -> bool:
-    """The stock rule drops the next line's indentation."""
+    """Parse a line break, and keep the next line's indentation, which the standard rule drops."""
     start = state.pos
     if not newline(state, silent):
         return False
@@ -85,9 +91,13 @@ def _newline(state: StateInline, silent: bool) -> bool:
     return True
 
 
-def _unless(lookalike: re.Pattern[str], stock: _BlockRule) -> _BlockRule:
+def _unless(lookalike: re.Pattern[str], standard_rule: _BlockRule) -> _BlockRule:
+    """Wrap a block rule so that it skips the lines that match `lookalike`."""
+
     def rule(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-        return not lookalike.match(latex.line(state, start)) and stock(state, start, end, silent)
+        return not lookalike.match(latex.line_text(state, start)) and standard_rule(
+            state, start, end, silent
+        )
 
     return rule
 
@@ -103,14 +113,15 @@ _PARSER.block.ruler.at("table", _table, {"alt": ["paragraph"]})
 _PARSER.inline.ruler.at("escape", _escape)
 _PARSER.inline.ruler.before("escape", "formula", latex.inline)
 _PARSER.inline.ruler.at("newline", _newline)
-_PARSER.inline.ruler.at("emphasis", in_any_script(emphasis.tokenize))
-_PARSER.inline.ruler.at("strikethrough", in_any_script(strikethrough.tokenize))
+_PARSER.inline.ruler.at("emphasis", allow_without_spaces(emphasis.tokenize))
+_PARSER.inline.ruler.at("strikethrough", allow_without_spaces(strikethrough.tokenize))
 
 
 def blocks(source: str) -> list[Token]:
-    """A list item's `meta["marker"]` is what to show for it.
+    """Parse Markdown into block tokens, and add hints for rendering lists.
 
-    A list with `meta["joined"]` goes on from the line above it, as the lines of a sum do.
+    A list item's `meta["marker"]` is the bullet or number to show. A list with `meta["joined"]`
+    continues the line above it, as the lines of a sum do.
     """
     tokens, lines = _PARSER.parse(source), re.split(r"\r\n?|\n", source)
     has_signs: list[bool] = []  # for each line: whether it stands in a sum or a diff
@@ -125,7 +136,7 @@ def blocks(source: str) -> list[Token]:
         elif token.type == "bullet_list_open" and token.map and (first := token.map[0]):
             token.meta["joined"] = has_signs[first - 1]
     for items in _numbered_lists(tokens):
-        # Writing "1." throughout asks for counting. Any other numbers are meant as they stand.
+        # A list that uses "1." throughout is renumbered. Any other numbers are kept.
         if all(item.info == "1" for item in items):
             for number, item in enumerate(items, 1):
                 item.meta["marker"] = f"{number}{item.markup}"
@@ -153,4 +164,5 @@ def _numbered_lists(tokens: Sequence[Token]) -> list[list[Token]]:
 
 
 def inline(source: str) -> list[Token]:
+    """Parse one line of Markdown, such as a table cell, into inline tokens."""
     return _PARSER.parseInline(source)[0].children or []

@@ -1,4 +1,4 @@
-"""Text with formatting, and how it is cut into messages."""
+"""Represents text with formatting spans, and splits it into pieces that fit in a message."""
 
 import re
 import unicodedata
@@ -12,28 +12,31 @@ from typing import Any
 MAX_SPANS = 90  # Telegram keeps 100, counting the links and mentions that it finds itself
 MAX_URL = 2000
 
-_INK = re.compile(r"[^\s\u200b-\u200f\u202a-\u202e\u2060\u2800\u3164\ufeff]")
+_VISIBLE = re.compile(r"[^\s\u200b-\u200f\u202a-\u202e\u2060\u2800\u3164\ufeff]")
 _BOUNDARIES = ("\n\n", "\n", ". ", "。", " ")
 _JOINER = "\u200d"
 
 
-def units(text: str) -> int:
-    """Telegram measures in UTF-16."""
+def utf16_length(text: str) -> int:
+    """Return the length of `text` in UTF-16 code units, which is how Telegram measures it."""
     return len(text.encode("utf-16-le", "replace")) // 2
 
 
-def spaced(text: str) -> str:
-    """Telegram would turn each tab into one space."""
+def expand_tabs(text: str) -> str:
+    """Replace tabs with spaces, because Telegram would turn each tab into a single space."""
     return text.expandtabs(4)
 
 
 def is_blank(text: str) -> bool:
-    return not _INK.search(text)
+    """Return whether `text` has no visible character."""
+    return not _VISIBLE.search(text)
 
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    kind: str  # an entity type
+    """One style, such as bold or a link, applied to a range of the text."""
+
+    kind: str  # the name of a Telegram entity type, such as "bold"
     start: int  # in characters
     end: int
     url: str = ""
@@ -41,26 +44,33 @@ class Span:
 
     @property
     def target(self) -> str:
-        """What stands for the link where there is no formatting."""
+        """Return the text to add after a link's label where links cannot be shown."""
         return f" ({self.url})" if self.url else ""
 
 
 @dataclass(frozen=True, slots=True)
 class Formatted:
+    """Plain text together with the spans that format it."""
+
     text: str
     spans: Sequence[Span] = ()  # by start, outer before inner
 
     def entities(self) -> list[dict[str, Any]]:
-        at = _offsets(self.text) if self.spans else []
+        """Return the spans as Telegram message entities, which count in UTF-16 code units."""
+        offsets = _offsets(self.text) if self.spans else []
         return [
-            {"type": span.kind, "offset": at[span.start], "length": at[span.end] - at[span.start]}
+            {
+                "type": span.kind,
+                "offset": offsets[span.start],
+                "length": offsets[span.end] - offsets[span.start],
+            }
             | ({"url": span.url} if span.url else {})
             | ({"language": span.language} if span.language else {})
             for span in self.spans
         ]
 
     def plain(self) -> str:
-        """Without formatting, and with each link's target written out."""
+        """Return the text without formatting, with each link's target written out."""
         pieces, done = [], 0
         for span in self.spans:
             if span.url:
@@ -68,53 +78,58 @@ class Formatted:
                 done = span.end
         return "".join(pieces) + self.text[done:]
 
-    def fits(self, room: int) -> bool:
-        return len(self.spans) <= MAX_SPANS and units(self.plain()) <= room
+    def fits(self, limit: int) -> bool:
+        """Return whether this fits in `limit` UTF-16 code units, even as plain text."""
+        return len(self.spans) <= MAX_SPANS and utf16_length(self.plain()) <= limit
 
-    def split(self, room: int) -> Iterator["Formatted"]:
-        """Pieces that fit, in linear time. `room` must be well above `MAX_URL`.
+    def split(self, limit: int) -> Iterator["Formatted"]:
+        """Yield pieces of at most `limit` code units, in linear time.
 
-        Link targets count against the room. That keeps a piece under Telegram's limit on the size
-        of entities, and lets it be sent as plain text if its formatting is refused.
+        Link targets count against the limit, which must therefore be well above `MAX_URL`. That
+        keeps a piece under Telegram's limit on the size of entities, and lets it be sent as plain
+        text if its formatting is refused.
         """
-        text, at = self.text, _offsets(self.text)
+        text, offsets = self.text, _offsets(self.text)
         ahead = deque(self.spans)
-        spans: list[Span] = []  # those that reach into the piece
+        spans: list[Span] = []  # the spans that overlap the current piece
         start = 0
         while start < len(text):
-            end = _furthest(at, start, room, chain(spans, ahead))
+            end = _furthest_end(offsets, start, limit, chain(spans, ahead))
             while ahead and ahead[0].start < end:
                 spans.append(ahead.popleft())
             if end < len(text):
-                end = _natural_cut(text, start, end, spans, room)
+                end = _natural_cut(text, start, end, spans, limit)
             while spans and spans[-1].start >= end:
                 ahead.appendleft(spans.pop())
             if not is_blank(text[start:end]):
-                yield _piece(text, start, end, spans)
+                yield _slice(text, start, end, spans)
             spans = [span for span in spans if span.end > end]
             start = end
 
 
 def _offsets(text: str) -> Sequence[int]:
-    if units(text) == len(text):
+    """Return the UTF-16 offset of each character of `text`, and of its end."""
+    if utf16_length(text) == len(text):
         return range(len(text) + 1)
     return list(accumulate((1 + (char > "\uffff") for char in text), initial=0))
 
 
-def _furthest(at: Sequence[int], start: int, room: int, spans: Iterator[Span]) -> int:
-    limit = at[start] + room
+def _furthest_end(offsets: Sequence[int], start: int, limit: int, spans: Iterator[Span]) -> int:
+    """Return the furthest end for a piece that stays within the limits on size and spans."""
+    end_offset = offsets[start] + limit
     for count, span in enumerate(spans, 1):
-        if at[span.start] >= limit:
+        if offsets[span.start] >= end_offset:
             break
-        if count > MAX_SPANS or at[span.start] + 2 > limit - units(span.target):
+        if count > MAX_SPANS or offsets[span.start] + 2 > end_offset - utf16_length(span.target):
             return span.start
-        limit -= units(span.target)
-    return bisect_right(at, limit) - 1
+        end_offset -= utf16_length(span.target)
+    return bisect_right(offsets, end_offset) - 1
 
 
-def _natural_cut(text: str, start: int, end: int, spans: Sequence[Span], room: int) -> int:
+def _natural_cut(text: str, start: int, end: int, spans: Sequence[Span], limit: int) -> int:
+    """Return the best place to cut at or before `end`, such as the end of a paragraph."""
     for span in spans:
-        if span.kind == "pre" and start < span.start < end < span.end <= span.start + room:
+        if span.kind == "pre" and start < span.start < end < span.end <= span.start + limit:
             return span.start  # code that fits in one message can be copied in one go
     for earliest in ((start + end) // 2, start + 1):
         for boundary in _BOUNDARIES:
@@ -125,7 +140,7 @@ def _natural_cut(text: str, start: int, end: int, spans: Sequence[Span], room: i
 
 
 def _inside_symbol(text: str, start: int, cut: int) -> bool:
-    """Whether the cut would part an accent from its letter, or break up an emoji."""
+    """Return whether a cut here would separate an accent from its letter, or split an emoji."""
     char = text[cut]
     if "🇦" <= char <= "🇿":  # flags are pairs of these
         run = re.match("[🇦-🇿]*", text[start:cut][::-1])
@@ -137,7 +152,8 @@ def _inside_symbol(text: str, start: int, cut: int) -> bool:
     )
 
 
-def _piece(text: str, start: int, end: int, spans: Sequence[Span]) -> Formatted:
+def _slice(text: str, start: int, end: int, spans: Sequence[Span]) -> Formatted:
+    """Return a range of the text with its spans, without the blank space around it."""
     body = text[start:end].lstrip("\n")
     start = end - len(body)
     body = body.rstrip()

@@ -20,11 +20,11 @@ from ...runtime.types.messages import (
     Typing,
 )
 from ...runtime.utils.secrets import scrub
-from ..markdown.spans import Formatted, is_blank, spaced, units
+from ..markdown.spans import Formatted, expand_tabs, is_blank, utf16_length
 
 TOPIC_MARK = "↪ This was meant for a topic that is closed or deleted."
 
-_MARKS = units(f"\n\n{TOPIC_MARK}\n\n{REPEAT_MARK}")
+_MARKS = utf16_length(f"\n\n{TOPIC_MARK}\n\n{REPEAT_MARK}")
 TEXT_ROOM = MessageLimit.MAX_TEXT_LENGTH - _MARKS
 CAPTION_ROOM = MessageLimit.CAPTION_LENGTH - _MARKS
 
@@ -162,8 +162,8 @@ def _body(piece: Formatted, source: str | None = None, room: int = TEXT_ROOM) ->
     """`plain` is for when Telegram refuses the formatting: the source, where that fits."""
     if not piece.spans:
         return {"text": piece.text}
-    source = spaced(source or "")
-    plain = source if source and units(source) <= room else piece.plain()
+    source = expand_tabs(source or "")
+    plain = source if source and utf16_length(source) <= room else piece.plain()
     return {"text": piece.text, "entities": piece.entities(), "plain": plain}
 
 

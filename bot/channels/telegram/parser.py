@@ -13,7 +13,7 @@ from telegram import CallbackQuery, Message, MessageEntity, Update, User
 from ...runtime.types.chat_syntax import parse_command, unknown_command
 from ...runtime.types.messages import Address, Inbound, Kind
 from ...runtime.utils.memos import Memos
-from ..markdown.spans import units
+from ..markdown.spans import utf16_length
 from . import content
 from .addresses import NAME, TelegramChats
 from .edits import EditDeduplicator
@@ -141,7 +141,7 @@ class UpdateParser:
         if not (user := self._allowed_sender(message, log_refusal=addressed)):
             return []
         address = self._chats.address(message.chat.id, _topic(message))
-        more = message.media_group_id or units(message.text or "") >= _SPLIT_UNITS
+        more = message.media_group_id or utf16_length(message.text or "") >= _SPLIT_UNITS
         inbound = Inbound(
             self._key(update, message.chat.id, message.message_id),
             address,

@@ -1,1 +1,1 @@
-"""The terminal as a channel. The bot serves it on a socket, and `lastword chat` is the client."""
+"""Implements the terminal channel: the bot serves a socket, and `lastword chat` is its client."""

@@ -1,4 +1,4 @@
-"""The terminal behind the engine's `Channel` protocol: what is shown, and what a line means."""
+"""Implements `Channel` for the terminal: it turns typed lines into input, and prints messages."""
 
 import asyncio
 import itertools
@@ -26,26 +26,31 @@ from .choices import OpenChoices, ShownMessage
 from .server import TerminalServer
 from .session import ADDRESS, NAME, RunningBot, TerminalSession
 
-PASTE_S = 0.05  # lines that come this close together make one turn
+_PASTE_S = 0.05  # lines that come this close together make one turn
 
 
 class TerminalChannel(Channel):
-    """It is `alone` in a bot that `lastword chat` runs for itself."""
+    """The channel behind `lastword chat`.
+
+    `alone` is true if the bot has no other channel, which makes the terminal the default target for
+    events.
+    """
 
     name = NAME
     abilities = ChannelAbilities(buttons=True, edits=True, reactions=True, files=True, status=True)
-    timeout_s = None  # a client that is suspended, or piped into a pager, will print it later
+    timeout_s = None  # a client that is suspended or piped into a pager may print much later
 
     def __init__(self, socket_path: Path, bot: RunningBot, *, alone: bool) -> None:
         self.server = TerminalServer(socket_path, bot, self._run_session)
         self._bot = bot
         self._alone = alone
-        self._ids = map(str, itertools.count(int(time.time())))  # above those of earlier runs
+        # Higher than the ids of earlier runs.
+        self._ids = map(str, itertools.count(int(time.time())))
         self._choices = OpenChoices()
         self._latest: ShownMessage | None = None
-        self._step = ""
-        self._reader: TerminalSession | None = None
-        self._has_reader = asyncio.Event()
+        self._last_status = ""
+        self._session: TerminalSession | None = None
+        self._has_session = asyncio.Event()
 
     async def open(self) -> None:
         await self.server.open()
@@ -67,10 +72,10 @@ class TerminalChannel(Channel):
     def role(self, person: str) -> Role:
         return Role.OWNER
 
-    # In
+    # Receiving
 
     async def _run_session(self, session: TerminalSession) -> None:
-        """Until its input has ended and has its last word. Raises `LastwordError`."""
+        """Serve one client until its input has ended and been answered. Raises `LastwordError`."""
         await self._bot.ready.wait()
         hello = session.hello
         workspace, warnings = self._bot.admit(Path(hello.workspace) if hello.workspace else None)
@@ -78,26 +83,30 @@ class TerminalChannel(Channel):
             f"Working in {workspace}. /help lists the commands.\n"
             "Ctrl-C stops the work under way, and Ctrl-D leaves."
         )
-        for text in (*warnings, *[greeting] * hello.typing):
+        for text in (*warnings, *[greeting] * hello.interactive):
             await session.show(plain=text)
-        for offer in self._left_open():
-            await session.show(markdown=offer.markdown, plain=offer.plain)
-        self._reader, self._step = session, ""
-        self._has_reader.set()
+        for message in self._unanswered():
+            await session.show(markdown=message.markdown, plain=message.plain)
+        self._session, self._last_status = session, ""
+        self._has_session.set()
         try:
-            await session.take_lines(lambda line: self._take(line, session, workspace))
+            await session.process_lines(lambda line: self._accept_line(line, session, workspace))
         finally:
-            self._reader = None
-            self._has_reader.clear()
+            self._session = None
+            self._has_session.clear()
 
-    def _left_open(self) -> list[ShownMessage]:
-        """The question that the last client did not answer, so that none is answered unseen."""
+    def _unanswered(self) -> list[ShownMessage]:
+        """Return the questions that the previous client left open.
+
+        A new client is shown them again, so that nobody answers a question without seeing it.
+        """
         if self._bot.is_idle(ADDRESS):
             self._choices.withdraw()
         asked = [self._latest] if self._latest and self._bot.is_asking(ADDRESS) else []
         return [*(self._choices.messages or asked)]
 
-    async def _take(self, line: str, session: TerminalSession, workspace: Path) -> None:
+    async def _accept_line(self, line: str, session: TerminalSession, workspace: Path) -> None:
+        """Pass a typed line to the engine as a button press, a command or a message."""
         if not self.host:
             raise Stopped
         if not line:
@@ -110,7 +119,7 @@ class TerminalChannel(Channel):
         elif command := parse_command(text, self.host.commands):
             kind, text = Kind.COMMAND, command
         elif self._bot.is_idle(ADDRESS):
-            self._choices.withdraw()  # the conversation has moved on from an earlier offer
+            self._choices.withdraw()  # the conversation has moved on from the earlier choices
         inbound = Inbound(
             f"{NAME}:{os.urandom(12).hex()}",
             ADDRESS,
@@ -125,14 +134,14 @@ class TerminalChannel(Channel):
             else None,
             message_id=message_id,
             addressed=True,
-            gather_s=PASTE_S if session.hello.typing and kind is Kind.MESSAGE else 0,
+            gather_s=_PASTE_S if session.hello.interactive and kind is Kind.MESSAGE else 0,
         )
         await self.host.accept([inbound])
 
-    # Out
+    # Sending
 
     async def until_present(self, address: Address) -> None:
-        await self._has_reader.wait()
+        await self._has_session.wait()
 
     def split(self, outbound: Outbound) -> Sequence[Part]:
         return [{"kind": type(outbound).__name__, **asdict(outbound)}]
@@ -141,7 +150,7 @@ class TerminalChannel(Channel):
         message_id = next(self._ids)
         match part:
             case {"kind": "Send"}:
-                return await self._message(message_id, part, repeat)
+                return await self._send_message(message_id, part, repeat)
             case {"kind": "Edit", "text": None, "buttons": buttons}:
                 self._choices.withdraw(part["message_id"])
                 labels = " ".join(f"[{button['label']}]" for button in buttons)
@@ -151,25 +160,27 @@ class TerminalChannel(Channel):
             case {"kind": "React", "emoji": emoji}:
                 return await self._show(message_id, plain=emoji)
             case {"kind": "Status", "step": step} if (
-                step != self._step and not self._choices.messages
+                step != self._last_status and not self._choices.messages
             ):
-                self._step = step
+                self._last_status = step
                 await self._show(message_id, markdown=f"… {step}")
         return Sent(message_id)  # a label or a status is not kept for a later client
 
-    async def _message(self, message_id: str, send: Part, repeat: bool) -> Result:
+    async def _send_message(self, message_id: str, send: Part, repeat: bool) -> Result:
         notes = [*(f"File: {path}" for path in send["files"]), REPEAT_MARK * repeat]
         buttons = [Button(**button) for button in send["buttons"]]
-        offer = ShownMessage(message_id, send["text"], notes, buttons, self._choices.next_number())
-        result = await self._show(message_id, markdown=offer.markdown, plain=offer.plain)
+        message = ShownMessage(
+            message_id, send["text"], notes, buttons, self._choices.next_number()
+        )
+        result = await self._show(message_id, markdown=message.markdown, plain=message.plain)
         if isinstance(result, Sent):
-            self._latest, self._step = offer, ""
+            self._latest, self._last_status = message, ""
             if buttons:
-                self._choices.messages.append(offer)
+                self._choices.messages.append(message)
         return result
 
     async def _show(self, message_id: str, *, markdown: str = "", plain: str = "") -> Result:
-        if not self._reader:
+        if not self._session:
             return Retry("no `lastword chat` is open")
-        shown = await self._reader.show(markdown=markdown, plain=plain)
+        shown = await self._session.show(markdown=markdown, plain=plain)
         return Sent(message_id) if shown else Unknown("`lastword chat` was closed meanwhile")

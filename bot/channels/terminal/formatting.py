@@ -1,4 +1,4 @@
-"""Markdown for a screen. It is read as the other channels read it, so no character is lost."""
+"""Renders Markdown for a terminal, with the same lossless parser that the other channels use."""
 
 from rich.console import Console
 from rich.text import Text
@@ -17,7 +17,7 @@ _STYLES = {
 
 
 def styled(markdown: str) -> str:
-    """With the escape codes that this terminal takes, and each link's target written out."""
+    """Return the text with terminal escape codes, and with each link's target written out."""
     formatted = render(markdown, tabs=True)
     text = Text(formatted.text)
     for span in formatted.spans:

@@ -1,4 +1,4 @@
-"""The socket between a bot and `lastword chat`. Each line on it is one note, as JSON."""
+"""Defines the protocol between a bot and `lastword chat`: one JSON packet a line, on a socket."""
 
 import asyncio
 import json
@@ -22,25 +22,29 @@ _PATH_BYTES = 100  # a socket's path ends at 108 bytes on Linux, and at 104 on m
 
 @dataclass(frozen=True)
 class Hello:
+    """Introduces the client. It is the first packet on a connection."""
+
     pid: int
     sender: str
-    typing: bool  # a person, and not a pipe
-    workspace: str | None  # None for the bot's own
+    interactive: bool  # the input comes from a person, and not from a pipe
+    workspace: str | None  # None means the bot's default workspace
 
 
 @dataclass(frozen=True)
 class InputLine:
+    """Carries one line of the client's standard input."""
+
     text: str | None  # None at the end of the input
 
 
 @dataclass(frozen=True)
 class Interrupt:
-    pass
+    """Reports that the person pressed Ctrl-C."""
 
 
 @dataclass(frozen=True)
 class Printed:
-    """The receipt for the oldest `Print` that has none."""
+    """Acknowledges the oldest `Print` that has not been acknowledged yet."""
 
 
 # From the bot
@@ -48,22 +52,26 @@ class Printed:
 
 @dataclass(frozen=True)
 class Welcome:
-    """It takes lines from here on."""
+    """Tells the client that it may start to send lines."""
 
 
 @dataclass(frozen=True)
 class Print:
+    """Asks the client to print a message."""
+
     markdown: str
-    plain: str  # on the lines below
+    plain: str  # printed below the Markdown
 
 
 @dataclass(frozen=True)
 class Prompt:
-    pass
+    """Asks the client to show its input prompt."""
 
 
 @dataclass(frozen=True)
 class Bye:
+    """Ends the chat, with an error to show if something went wrong."""
+
     error: str | None = None
 
 
@@ -72,6 +80,8 @@ _KINDS = {kind.__name__: kind for kind in Packet.__args__}
 
 
 class Connection:
+    """Sends and receives packets on one connected socket."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
@@ -80,29 +90,32 @@ class Connection:
     async def over(cls, connected: socket.socket) -> Self:
         return cls(*await asyncio.open_unix_connection(sock=connected, limit=sys.maxsize))
 
-    def send(self, note: Packet) -> None:
+    def send(self, packet: Packet) -> None:
         if not self._writer.is_closing():
-            self._writer.write(json.dumps([type(note).__name__, asdict(note)]).encode() + b"\n")
+            self._writer.write(json.dumps([type(packet).__name__, asdict(packet)]).encode() + b"\n")
 
-    async def notes(self) -> AsyncIterator[Packet]:
-        """Until the other end has gone. Raises `LastwordError`."""
+    async def packets(self) -> AsyncIterator[Packet]:
+        """Yield packets until the other end disconnects.
+
+        Raises `LastwordError` for an unknown one.
+        """
         with suppress(ConnectionError):
             while (line := await self._reader.readline()).endswith(b"\n"):
                 try:
                     kind, fields = json.loads(line)
-                    note = _KINDS[kind](**fields)
+                    packet = _KINDS[kind](**fields)
                 except (ValueError, TypeError, KeyError):
                     raise LastwordError(
                         "The running bot and this chat are of different versions. Restart the bot."
                     ) from None
-                yield note
+                yield packet
 
     def close(self) -> None:
         self._writer.close()
 
 
 def connect(path: Path) -> socket.socket | None:
-    """None if no bot listens there."""
+    """Connect to the bot's socket, or return None if no bot is listening on it."""
     client = socket.socket(socket.AF_UNIX)
     try:
         with short_name(path) as name:
@@ -115,7 +128,7 @@ def connect(path: Path) -> socket.socket | None:
 
 @contextmanager
 def short_name(path: Path) -> Iterator[str]:
-    """A name for the socket that is short enough, wherever its folder is."""
+    """Provide a name for the socket that fits the system's length limit, however long `path` is."""
     with ExitStack() as stack:
         if len(os.fsencode(path)) <= _PATH_BYTES:
             folder = path.parent

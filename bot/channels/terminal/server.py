@@ -1,4 +1,4 @@
-"""The terminal in a running bot: the channel, with the socket that `lastword chat` connects to."""
+"""Listens on the Unix socket that `lastword chat` connects to, and serves one client at a time."""
 
 import asyncio
 import logging
@@ -18,7 +18,11 @@ log = logging.getLogger(__name__)
 
 
 class TerminalServer:
-    """Whoever connects is the owner, so `path` must be in the home, which the agent cannot see."""
+    """Accepts connections, and passes each client's session to `run_session`.
+
+    Whoever connects is treated as the owner, so `path` must be in the bot's home, which the agent
+    cannot see.
+    """
 
     def __init__(
         self,
@@ -34,7 +38,7 @@ class TerminalServer:
         self._cleanup = ExitStack()
 
     async def open(self) -> None:
-        """The bot holds the home's lock by now, so a socket that is there is a dead bot's."""
+        """Start listening. The bot holds the home's lock, so any existing socket file is stale."""
         try:
             with ExitStack() as stack:
                 self._path.unlink(missing_ok=True)
@@ -56,23 +60,31 @@ class TerminalServer:
         self._cleanup.close()
         await self._clients.close()
 
-    def serve(self, wire: Connection) -> None:
-        self._clients.spawn(self._serve(wire)).add_done_callback(lambda _: wire.close())
+    def serve(self, connection: Connection) -> None:
+        """Serve a connected client in the background."""
+        self._clients.spawn(self._serve(connection)).add_done_callback(lambda _: connection.close())
 
-    async def _serve(self, wire: Connection) -> None:
-        notes = wire.notes()
+    async def _serve(self, connection: Connection) -> None:
+        packets = connection.packets()
         try:
-            if isinstance(hello := await anext(notes, None), Hello):
-                await self._hold(TerminalSession(wire, hello, self._bot), notes)
-            wire.send(Bye())
+            if isinstance(hello := await anext(packets, None), Hello):
+                await self._serve_exclusively(
+                    TerminalSession(connection, hello, self._bot), packets
+                )
+            connection.send(Bye())
         except LastwordError as error:
-            wire.send(Bye(str(error)))
+            connection.send(Bye(str(error)))
         except Exception:
             log.exception("A chat in a terminal met a fault.")
-            wire.send(Bye(notices.BUG))
+            connection.send(Bye(notices.BUG))
 
-    async def _hold(self, session: TerminalSession, notes: AsyncIterator[Packet]) -> None:
-        """One at a time: two would share a conversation, and each take the other's answers."""
+    async def _serve_exclusively(
+        self, session: TerminalSession, packets: AsyncIterator[Packet]
+    ) -> None:
+        """Run a session, or refuse it if another is open.
+
+        Two clients would share one conversation, and each would take the other's answers.
+        """
         if self._session:
             raise LastwordError(
                 f"Another `lastword chat` is open, as process {self._session.hello.pid}. "
@@ -80,18 +92,18 @@ class TerminalServer:
             )
 
         async def listen() -> None:
-            async for note in notes:
-                if not session.hear(note):
+            async for packet in packets:
+                if not session.handle(packet):
                     return
 
         self._session = session
-        halves = [asyncio.create_task(listen()), asyncio.create_task(self._run_session(session))]
+        tasks = [asyncio.create_task(listen()), asyncio.create_task(self._run_session(session))]
         try:
-            done, _ = await asyncio.wait(halves, return_when=asyncio.FIRST_COMPLETED)
-            for each in done:
-                each.result()
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
         finally:
-            for each in halves:
-                each.cancel()
+            for task in tasks:
+                task.cancel()
             session.end()
             self._session = None

@@ -1,4 +1,4 @@
-"""One `lastword chat`, at the bot's end of the socket. It decides when each line is taken."""
+"""Tracks one `lastword chat` client on the bot's side, and decides when to process its lines."""
 
 import asyncio
 from collections import deque
@@ -22,33 +22,35 @@ from .protocol import (
 NAME = "terminal"
 ADDRESS = Address(NAME, "local")
 
-LOOK_S = 0.05
+_POLL_S = 0.05
 
 
 class RunningBot(Protocol):
+    """The parts of the application that the terminal channel uses."""
+
     ready: asyncio.Event
 
     def is_idle(self, conversation: Address) -> bool: ...
     def is_asking(self, conversation: Address) -> bool: ...
     def admit(self, folder: Path | None) -> tuple[Path, list[str]]:
-        """The workspace, with any warnings about it. Raises `LastwordError`."""
+        """Return the workspace for a chat, with any warnings about it. Raises `LastwordError`."""
 
 
 class TerminalSession:
-    def __init__(self, wire: Connection, hello: Hello, bot: RunningBot) -> None:
+    def __init__(self, connection: Connection, hello: Hello, bot: RunningBot) -> None:
         self.hello = hello
-        self._wire = wire
+        self._connection = connection
         self._bot = bot
         self._lines: deque[str | None] = deque()
         self._receipts: deque[asyncio.Future[bool]] = deque()
         self._prompted = False
         self._stop_wanted = False
         self._stopped = False
-        self._over = False
+        self._ended = False
 
-    def hear(self, note: Packet) -> bool:
-        """False if it is time to leave."""
-        match note:
+    def handle(self, packet: Packet) -> bool:
+        """Process a packet from the client. Return False if the session should end."""
+        match packet:
             case InputLine(text):
                 self._lines.append(text)
             case Printed() if self._receipts:
@@ -61,38 +63,42 @@ class TerminalSession:
         return True
 
     async def show(self, *, markdown: str = "", plain: str = "") -> bool:
-        """Whether the client said that it has printed it."""
-        if self._over:
+        """Ask the client to print a message, and return whether it confirmed that."""
+        if self._ended:
             return False
         self._receipts.append(receipt := asyncio.Future[bool]())
-        self._wire.send(Print(markdown, plain))
+        self._connection.send(Print(markdown, plain))
         self._prompted = False
         return await receipt
 
     def end(self) -> None:
-        self._over = True
+        """Mark the session as ended, and fail the messages that still await confirmation."""
+        self._ended = True
         for receipt in self._receipts:
             if not receipt.done():
                 receipt.set_result(False)
 
-    async def take_lines(self, take: Callable[[str], Awaitable[None]]) -> None:
-        """Until the input has ended, and all of it has its last word."""
-        self._wire.send(Welcome())
-        ended = False
-        while not (ended and self._bot.is_idle(ADDRESS)):
-            quiet = self._bot.is_idle(ADDRESS) or self._bot.is_asking(ADDRESS)
-            unanswerable = ended and quiet and not self._stopped
+    async def process_lines(self, accept: Callable[[str], Awaitable[None]]) -> None:
+        """Pass each line to `accept`, until the input has ended and all of it is answered."""
+        self._connection.send(Welcome())
+        input_ended = False
+        while not (input_ended and self._bot.is_idle(ADDRESS)):
+            awaits_input = self._bot.is_idle(ADDRESS) or self._bot.is_asking(ADDRESS)
+            unanswerable = input_ended and awaits_input and not self._stopped
             if self._stop_wanted or unanswerable:
                 self._stop_wanted, self._stopped, self._prompted = False, True, False
-                ended |= not self.hello.typing  # the rest of a pipe must not start more work
-                await take("/stop")
-            elif self._lines and not ended and (quiet or self.hello.typing):
-                # A person may type at any time. A pipe's line waits until a person would reply.
+                input_ended |= (
+                    not self.hello.interactive
+                )  # the rest of a pipe must not start more work
+                await accept("/stop")
+            elif self._lines and not input_ended and (awaits_input or self.hello.interactive):
+                # A person may type at any time. A line from a pipe waits until the bot is idle or
+                # has asked a question.
                 line = self._lines.popleft()
-                ended, self._stopped, self._prompted = line is None, False, False
-                await take((line or "").strip())
+                input_ended, self._stopped, self._prompted = line is None, False, False
+                await accept((line or "").strip())
             else:
-                if quiet and self.hello.typing and not (ended or self._prompted):
+                if awaits_input and self.hello.interactive and not (input_ended or self._prompted):
                     self._prompted = True
-                    self._wire.send(Prompt())
-                await asyncio.sleep(LOOK_S)
+                    self._connection.send(Prompt())
+                await asyncio.sleep(_POLL_S)
