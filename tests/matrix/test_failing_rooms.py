@@ -117,7 +117,7 @@ async def test_a_failure_to_renew_one_devices_keys_stops_no_answer(world, monkey
     async def fail(self):
         raise ServerError("it answered HTTP 500")
 
-    monkeypatch.setattr(Encryption, "mend", fail)
+    monkeypatch.setattr(Encryption, "repair_sessions", fail)
     await world.chat.start()
     world.chat.model.will(final("Read."))
     await (await world.room()).ask("Hello", "Read.")

@@ -1,1 +1,4 @@
-"""Matrix. Its `e2ee`, `signing` and `media` need the `matrix` extra, as does what imports them."""
+"""Implements the Matrix channel.
+
+`e2ee`, `signing`, `media` and the modules that import them need the `matrix` extra.
+"""

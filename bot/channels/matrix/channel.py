@@ -1,4 +1,4 @@
-"""Matrix behind the engine's `Channel` protocol."""
+"""Implements `Channel` for Matrix, by joining its login session, sync loop and sender."""
 
 import logging
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from ...runtime.utils.memos import Memos
 from ..allowlist import first_owner, listed_roles
 from . import formatting, media
 from .addresses import ADDRESS_FORM, NAME, MatrixRooms
-from .client import HomeserverUnreachable, LoggedOut, MatrixClient, RateLimited, Rejected
+from .client import HomeserverUnreachable, LoggedOut, MatrixClient, RateLimited, RequestRejected
 from .config import MatrixOptions
 from .sender import TYPING_S, MatrixSender, TokenBucket
 from .session import MatrixSession, connect
@@ -30,22 +30,22 @@ log = logging.getLogger(__name__)
 
 DEDUP_S = 23 * 3600  # Synapse keeps a transaction id for a day
 _FETCH_TRIES = 6
-_TOLERATED = 3  # failures in a row that /healthz passes over
+_TOLERATED_FAILURES = 3  # /healthz reports a problem only after more failures in a row than this
 
 
 class MatrixChannel(Channel):
     name = NAME
     abilities = ChannelAbilities(
-        buttons=True,  # as numbers, to type or to react with
+        buttons=True,  # shown as numbered choices, to type or to react with
         edits=True,
         reactions=True,
         files=True,
         status=True,
         typing_s=TYPING_S,
         dedup_s=DEDUP_S,
-        command_mark="!",  # clients take "/" for their own commands
+        command_mark="!",  # clients keep "/" for their own commands
     )
-    timeout_s = None  # each call has its own
+    timeout_s = None  # each call has its own timeout
 
     def __init__(self, options: MatrixOptions, folder: Path, memos: Memos | None = None) -> None:
         """`folder` holds the device and its keys. `memos` are for use outside a running bot."""
@@ -59,32 +59,34 @@ class MatrixChannel(Channel):
         super().attach(host)
         self._host = host
         self._rooms = MatrixRooms(self._rooms.options, host.memos, host.door)
-        self._burst = TokenBucket(host.clock)
+        self._bucket = TokenBucket(host.clock)
         self._started = host.clock.monotonic()
 
     def update_allowlists(self, options: MatrixOptions) -> None:
         self._rooms.options = options
 
     async def open(self) -> None:
-        self._api = MatrixClient(self._rooms.options.homeserver)
+        self._client = MatrixClient(self._rooms.options.homeserver)
 
     async def close(self) -> None:
         self._disconnect()
-        await self._api.aclose()
+        await self._client.aclose()
 
     async def run(self) -> None:
-        intake, failures = None, 0
+        """Log in and sync until cancelled. After a failure, back off and log in if needed."""
+        syncer, failures = None, 0
         while True:
             try:
-                intake = intake or await self._connect()
-                await intake.step()
-                if not self._sender and self._session:  # it now knows who is in which room
-                    self._sender = MatrixSender(self._session, self._rooms, self._burst)
+                syncer = syncer or await self._connect()
+                await syncer.sync_once()
+                # The first sync has shown who is in each room.
+                if not self._sender and self._session:
+                    self._sender = MatrixSender(self._session, self._rooms, self._bucket)
                 self._problem, failures = None, 0
-            except (HomeserverUnreachable, Rejected) as error:
+            except (HomeserverUnreachable, RequestRejected) as error:
                 if isinstance(error, LoggedOut):
-                    intake = None
-                if (failures := failures + 1) > _TOLERATED:
+                    syncer = None
+                if (failures := failures + 1) > _TOLERATED_FAILURES:
                     self._problem = str(error)
                 log.warning("%s", error)
                 pause_s = backoff(failures, first=0.1, maximum=10)
@@ -95,11 +97,11 @@ class MatrixChannel(Channel):
     async def _connect(self) -> Syncer:
         self._disconnect()
         options, now = self._rooms.options, self._host.clock.now()
-        self._session = await connect(self._api, options, self._folder, now)
+        self._session = await connect(self._client, options, self._folder, now)
         self.dedup_since = self._session.device.created
         log.info("On Matrix as %s.", options.user)
-        if self._session.refusal:
-            log.warning("%s %s", UNSIGNED, self._session.refusal)
+        if self._session.signing_problem:
+            log.warning("%s %s", UNSIGNED, self._session.signing_problem)
         return Syncer(self._session, self._rooms, self._host, self._started)
 
     def _disconnect(self) -> None:
@@ -116,7 +118,7 @@ class MatrixChannel(Channel):
 
     @property
     def default_target(self) -> Address | None:
-        users = (Address(NAME, each) for each in self._rooms.options.allow_users)
+        users = (Address(NAME, user) for user in self._rooms.options.allow_users)
         return first_owner(users, self.host.door.role) if self.host else next(users, None)
 
     def resolve(self, address: Address) -> Address | None:
@@ -129,16 +131,16 @@ class MatrixChannel(Channel):
         return self._rooms.options.allow_users
 
     def groups(self) -> Sequence[Address]:
-        return [Address(NAME, each) for each in self._rooms.options.allow_rooms]
+        return [Address(NAME, room) for room in self._rooms.options.allow_rooms]
 
     def private_chat(self, person: str) -> Address | None:
         return Address(NAME, person)
 
     def is_private(self, address: Address) -> bool:
-        return bool(self._rooms.person(address.chat))
+        return bool(self._rooms.direct_user(address.chat))
 
     def flood_key(self, address: Address) -> str:
-        return NAME  # the server counts by account
+        return NAME  # the server's rate limit covers the whole account
 
     def split(self, outbound: Outbound) -> Sequence[Part]:
         return formatting.split(outbound)

@@ -1,4 +1,4 @@
-"""Calls to the homeserver. Each is tried once, and its error says whether it may have arrived."""
+"""Calls the Matrix homeserver, with errors that say whether a failed request may have arrived."""
 
 import json
 import re
@@ -17,11 +17,11 @@ Json = dict[str, Any]
 CALL_S = 30
 FILE_S = 300
 _FILE = re.compile(r"mxc://([\w\[][\w.:\]-]*)/([\w-]+)", re.ASCII)
-_FLOOD_WAIT_S = 5  # if the server names none
+_FLOOD_WAIT_S = 5  # used if the server does not say how long to wait
 
 
 class HomeserverUnreachable(LastwordError):
-    """It may work later."""
+    """The call failed for a reason that may be temporary."""
 
     def __init__(self, cause: str, *, may_have_arrived: bool = True) -> None:
         super().__init__(
@@ -33,26 +33,30 @@ class HomeserverUnreachable(LastwordError):
 
 
 class ServerError(HomeserverUnreachable):
-    pass
+    """The server, or a proxy in front of it, returned an error that is not a Matrix refusal."""
 
 
 class RateLimited(HomeserverUnreachable):
+    """The server returned a 429 status, and asks for a wait of `wait_s` seconds."""
+
     def __init__(self, wait_s: float) -> None:
         super().__init__(f"it asks for a wait of {wait_s:.0f} s", may_have_arrived=False)
         self.wait_s = wait_s
 
 
 class LoggedOut(HomeserverUnreachable):
+    """The access token is no longer valid. After a soft logout, the device can log in again."""
+
     def __init__(self, *, keeps_device: bool) -> None:
         super().__init__("it has logged this device out", may_have_arrived=False)
         self.keeps_device = keeps_device
 
 
-ACCOUNT_ERRORS = (RateLimited, LoggedOut)  # these concern every room, whichever call met them
+ACCOUNT_ERRORS = (RateLimited, LoggedOut)  # these affect every room, not just the current one
 
 
-class Rejected(LastwordError):
-    """The same call would be rejected again."""
+class RequestRejected(LastwordError):
+    """The server refused the request, and would refuse it again."""
 
     def __init__(self, status: int, answer: Json) -> None:
         self.status, self.answer, self.code = status, answer, answer.get("errcode")
@@ -60,11 +64,14 @@ class Rejected(LastwordError):
         super().__init__(f"The Matrix server refused: {self.reason}.")
 
 
-def path(*steps: str) -> str:
-    return "client/v3/" + "/".join(quote(step, safe="") for step in steps)
+def path(*segments: str) -> str:
+    """Return the path of a client API endpoint, with each segment escaped."""
+    return "client/v3/" + "/".join(quote(segment, safe="") for segment in segments)
 
 
 class MatrixClient:
+    """An HTTP client for one homeserver. It makes each call once, and leaves retries to callers."""
+
     def __init__(self, homeserver: str) -> None:
         self.token = ""
         self._base = str(URL(homeserver)).rstrip("/")
@@ -73,41 +80,44 @@ class MatrixClient:
     async def aclose(self) -> None:
         await self._http.close()
 
-    async def call(self, method: str, where: str, body: Json | None = None) -> Json:
-        return _object(await self._request(method, where, {}, CALL_S, json=body))
+    async def call(self, method: str, endpoint: str, body: Json | None = None) -> Json:
+        return _parse_object(await self._request(method, endpoint, {}, CALL_S, json=body))
 
-    async def get(self, where: str, query: Mapping[str, str], wait_s: float = 0) -> Json:
-        """`wait_s` is how long the server may hold the call on purpose."""
-        return _object(await self._request("GET", where, query, CALL_S + wait_s))
+    async def get(self, endpoint: str, query: Mapping[str, str], wait_s: float = 0) -> Json:
+        """Make a GET request with a query. `wait_s` is how long the server may hold a long poll."""
+        return _parse_object(await self._request("GET", endpoint, query, CALL_S + wait_s))
 
-    async def listing(self, where: str) -> list[Json]:
-        """For the few calls whose answer is a list."""
-        content = await self._request("GET", where, {}, CALL_S)
-        return list(_object(b'{"all": %b}' % content)["all"])
+    async def get_list(self, endpoint: str) -> list[Json]:
+        """Make a GET request to an endpoint that returns a JSON array."""
+        content = await self._request("GET", endpoint, {}, CALL_S)
+        return list(_parse_object(b'{"all": %b}' % content)["all"])
 
-    async def upload(self, content: bytes, kind: str) -> str:
-        answer = await self._request("POST", "media/v3/upload", {}, FILE_S, kind, data=content)
-        return str(_object(answer)["content_uri"])
+    async def upload(self, content: bytes, content_type: str) -> str:
+        """Upload a file, and return its `mxc://` URI."""
+        answer = await self._request(
+            "POST", "media/v3/upload", {}, FILE_S, content_type, data=content
+        )
+        return str(_parse_object(answer)["content_uri"])
 
     async def download(self, uri: str) -> bytes:
-        """Raises `ValueError` for what is no file's address."""
+        """Download a file. Raises `ValueError` if `uri` is not a valid `mxc://` URI."""
         if not (found := _FILE.fullmatch(uri)):
             raise ValueError(uri)
-        where = f"client/v1/media/download/{quote(found[1], safe=':')}/{found[2]}"
-        return await self._request("GET", where, {}, FILE_S, most=limits.FILE_BYTES)
+        endpoint = f"client/v1/media/download/{quote(found[1], safe=':')}/{found[2]}"
+        return await self._request("GET", endpoint, {}, FILE_S, max_bytes=limits.FILE_BYTES)
 
     async def _request(
         self,
         method: str,
-        where: str,
+        endpoint: str,
         query: Mapping[str, str],
         timeout_s: float,
-        kind: str = "application/json",
-        most: int | None = None,
+        content_type: str = "application/json",
+        max_bytes: int | None = None,
         **body: Any,
     ) -> bytes:
-        url = URL(f"{self._base}/_matrix/{where}", encoded=True).with_query(query)
-        headers = {"Content-Type": kind}
+        url = URL(f"{self._base}/_matrix/{endpoint}", encoded=True).with_query(query)
+        headers = {"Content-Type": content_type}
         if self.token:
             headers["Authorization"] = f"Bearer {self.token}"
         timeout = aiohttp.ClientTimeout(total=timeout_s)
@@ -118,8 +128,8 @@ class MatrixClient:
             ) as response:
                 async for chunk in response.content.iter_any():
                     content += chunk
-                    if most and len(content) > most:
-                        raise Rejected(413, {"error": f"it is over {most // 10**6} MB"})
+                    if max_bytes and len(content) > max_bytes:
+                        raise RequestRejected(413, {"error": f"it is over {max_bytes // 10**6} MB"})
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _unreachable(error, method) from None
         if response.status != 200:
@@ -140,7 +150,7 @@ def _unreachable(error: Exception, method: str) -> HomeserverUnreachable:
     return HomeserverUnreachable(cause, may_have_arrived=method == "PUT" or not no_connection)
 
 
-def _object(content: bytes) -> Json:
+def _parse_object(content: bytes) -> Json:
     try:
         if isinstance(value := json.loads(content), dict):
             return value
@@ -150,8 +160,9 @@ def _object(content: bytes) -> Json:
 
 
 def _failure(status: int, content: bytes, headers: Mapping[str, str]) -> LastwordError:
+    """Return the exception for a response whose status is not 200."""
     try:
-        answer = _object(content)
+        answer = _parse_object(content)
     except HomeserverUnreachable:
         answer = {}  # from a proxy in front of the server
     if status == 429:
@@ -163,4 +174,4 @@ def _failure(status: int, content: bytes, headers: Mapping[str, str]) -> Lastwor
         return LoggedOut(keeps_device=bool(answer.get("soft_logout")))
     if status >= 500 or not (answer or status == 413):
         return ServerError(f"it answered HTTP {status}")
-    return Rejected(status, answer)
+    return RequestRejected(status, answer)

@@ -10,7 +10,7 @@ from ...runtime.config import Secret, Section, Url
 from ..allowlist import split_ids
 
 
-def _matrix_id(text: str, *, room: bool = False) -> str:
+def _parse_id(text: str, *, room: bool = False) -> str:
     if room and not re.fullmatch(r"![!-.0-~]{1,254}", text.strip()):
         raise ValueError(
             "each is a room's id, which starts with !. Invite the bot, and its log has it"
@@ -20,8 +20,8 @@ def _matrix_id(text: str, *, room: bool = False) -> str:
     return text.strip()
 
 
-MatrixUser = Annotated[str, AfterValidator(_matrix_id)]
-MatrixRoom = Annotated[str, AfterValidator(lambda text: _matrix_id(text, room=True))]
+MatrixUser = Annotated[str, AfterValidator(_parse_id)]
+MatrixRoom = Annotated[str, AfterValidator(lambda text: _parse_id(text, room=True))]
 
 
 class MatrixOptions(Section):

@@ -1,4 +1,4 @@
-"""What `init` and `doctor` ask of the server."""
+"""Runs Matrix's checks for `lastword doctor`: the login, the device's keys and the rooms."""
 
 import time
 from collections.abc import AsyncIterator, Iterable
@@ -18,15 +18,16 @@ from .session import connect
 
 async def set_up(options: MatrixOptions, folder: Path) -> str | None:
     """Log in, and make and sign the device's keys. Return what is wrong if they are unsigned."""
-    async with aclosing(MatrixClient(options.homeserver)) as api:
-        if devices.load(folder, options.user):  # its token would say nothing about the password
-            async with temporary_login(api, options):
+    async with aclosing(MatrixClient(options.homeserver)) as client:
+        # A saved token would not show whether the password is right.
+        if devices.load(folder, options.user):
+            async with temporary_login(client, options):
                 pass
-        session = await connect(api, options, folder, time.time())
+        session = await connect(client, options, folder, time.time())
         session.keys.close()
-        if session.refusal:
-            return f"{signing.UNSIGNED}\n{session.refusal}"
-        keys = await check_keys(api, session.device, folder)
+        if session.signing_problem:
+            return f"{signing.UNSIGNED}\n{session.signing_problem}"
+        keys = await check_keys(client, session.device, folder)
         return None if keys.verdict == "ok" else keys.text
 
 
@@ -42,20 +43,23 @@ async def diagnose(options: MatrixOptions, diagnosis: ChannelDiagnosis) -> None:
 async def examine(
     options: MatrixOptions, folder: Path, rooms: Iterable[str]
 ) -> AsyncIterator[Finding]:
-    """It leaves the device alone, since a running bot may be using it. Raises `LastwordError`."""
+    """Yield the results of the checks. Raises `LastwordError`.
+
+    This does not change the device, because a running bot may be using it.
+    """
     device = devices.load(folder, options.user)
-    async with aclosing(MatrixClient(options.homeserver)) as api:
+    async with aclosing(MatrixClient(options.homeserver)) as client:
         if device and device.token:
-            api.token = device.token
+            client.token = device.token
             with suppress(LoggedOut):
-                joined = (await api.call("GET", path("joined_rooms")))["joined_rooms"]
+                joined = (await client.call("GET", path("joined_rooms")))["joined_rooms"]
                 yield Finding("matrix", "ok", f"{options.user}, as the device {device.id}.")
-                yield await check_keys(api, device, folder)
-                for room in (each for each in rooms if each not in joined):
+                yield await check_keys(client, device, folder)
+                for room in (room for room in rooms if room not in joined):
                     yield Finding("rooms", "warn", f"The bot is not in {room}. Invite it.")
                 return
-        async with temporary_login(api, options):
-            was_known = not device and await signing.has_identity(api, options.user)
+        async with temporary_login(client, options):
+            was_known = not device and await signing.has_identity(client, options.user)
         yield Finding("matrix", "ok", f"{options.user}. Its device is made when the bot starts.")
         if was_known:
             yield Finding(
@@ -67,17 +71,18 @@ async def examine(
 
 
 @asynccontextmanager
-async def temporary_login(api: MatrixClient, options: MatrixOptions) -> AsyncIterator[None]:
-    """Logged in as a device that has no keys, and is gone afterwards."""
-    await devices.log_in(api, devices.credentials(options), "LASTWORD_CHECK")
+async def temporary_login(client: MatrixClient, options: MatrixOptions) -> AsyncIterator[None]:
+    """Log in as a temporary device with no keys, to check the password, and log out afterwards."""
+    await devices.log_in(client, devices.credentials(options), "LASTWORD_CHECK")
     try:
         yield
     finally:
-        await api.call("POST", path("logout"), {})
+        await client.call("POST", path("logout"), {})
 
 
-async def check_keys(api: MatrixClient, device: devices.Device, folder: Path) -> Finding:
-    if await signing.is_signed(api, device):
+async def check_keys(client: MatrixClient, device: devices.Device, folder: Path) -> Finding:
+    """Check that other people's clients see the device as cross-signed."""
+    if await signing.is_signed(client, device):
         return Finding("keys", "ok", f"Cross-signed, and kept in {folder}.")
     if device.signed:  # another client has since replaced the account's identity
         advice = f"Stop the bot, delete {folder}, set matrix.password, and start it."

@@ -1,4 +1,4 @@
-"""Fetches the events of a room that a sync left out."""
+"""Fetches the events of a Matrix room that a sync left out."""
 
 from collections.abc import AsyncIterator
 
@@ -7,7 +7,7 @@ from .session import MatrixSession
 
 
 def membership(event: Json, user: str) -> str | None:
-    """Return what the event makes of this user, such as "invite" or "join"."""
+    """Return the membership that the event gives this user, such as "invite" or "join"."""
     if (event.get("type"), event.get("state_key")) != ("m.room.member", user):
         return None
     return str(event.get("content", {}).get("membership"))
@@ -23,12 +23,13 @@ def after_join(state: list[Json], timeline: list[Json], user: str) -> list[Json]
     for index, event in reversed([*enumerate(state + timeline)]):
         before = event.get("unsigned", {}).get("prev_content")
         was_joined = isinstance(before, dict) and before.get("membership") == "join"
-        if membership(event, user) == "join" and not was_joined:  # and so no mere change of name
+        if membership(event, user) == "join" and not was_joined:  # not just a change of name
             return timeline[max(0, index + 1 - len(state)) :]
     return None
 
 
 async def gap(session: MatrixSession, room: str, start: str, end: str) -> list[Json]:
+    """Return the events between two sync tokens, oldest first."""
     return [event async for event in _events(session, room, start, {"dir": "f", "to": end})]
 
 
@@ -52,7 +53,7 @@ async def _events(
 ) -> AsyncIterator[Json]:
     while start:
         span = query | {"from": start, "limit": "100"}
-        page = await session.api.get(path("rooms", room, "messages"), span)
+        page = await session.client.get(path("rooms", room, "messages"), span)
         for event in page["chunk"]:
             yield event
         start = page.get("end") if page.get("end") != start else None

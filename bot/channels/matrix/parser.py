@@ -1,4 +1,4 @@
-"""Turns a room's events into input."""
+"""Parses the events of Matrix rooms into input for the engine."""
 
 import logging
 import re
@@ -13,7 +13,7 @@ from . import media
 from .addresses import EVENT_ID, NAME, MatrixRooms
 from .client import ACCOUNT_ERRORS, HomeserverUnreachable, Json
 from .e2ee import ENCRYPTED
-from .formatting import CHOICES, PASSING
+from .formatting import CHOICES, TRANSIENT
 from .session import MatrixSession
 
 log = logging.getLogger(__name__)
@@ -24,61 +24,67 @@ UNDECRYPTABLE = (
 )
 MESSAGES = ("m.room.message", "m.sticker", ENCRYPTED)
 GATHER_S = 1.0  # clients send each file of a batch as a message of its own
-_OPEN = "matrix:open"  # a memo: in each place, the message whose choices a bare number answers
-_PREFIXES = "!/"  # of commands
+_OPEN_CHOICES_MEMO = "matrix:open"  # by conversation: the message that a bare number answers
+_PREFIXES = "!/"  # the characters that can start a command
 _QUOTED = re.compile(r"\A> (?:\* )?<@.*\n(?:>.*\n)*\n")  # what older clients put before a reply
 
-_Fetch = Callable[[str], Awaitable[Json | None]]  # gives an event of the room, by its id
+_Fetch = Callable[[str], Awaitable[Json | None]]  # returns an event of the room by its id
 
 
 class EventParser:
+    """Turns events into messages, commands and presses, and tracks which choices are open."""
+
     def __init__(self, session: MatrixSession, rooms: MatrixRooms, host: Host) -> None:
         self._session = session
         self._rooms = rooms
         self._host = host
         self._me = session.user
-        self._open: dict[str, str] = {}
+        self._open_choices: dict[str, str] = {}
 
     def rewind(self) -> None:
-        """To the sync token. A number that is read again must not answer a later question."""
-        self._open = dict(self._host.memos.get(_OPEN) or {})
+        """Reset the open choices to their state at the stored sync token.
 
-    def keep(self) -> None:
-        """With the new token."""
-        if self._open != (self._host.memos.get(_OPEN) or {}):
-            self._host.memos.set(_OPEN, dict(self._open))
+        Otherwise a number that is parsed a second time could answer a later question.
+        """
+        self._open_choices = dict(self._host.memos.get(_OPEN_CHOICES_MEMO) or {})
 
-    async def read(self, room: str, event: Json, *, late: bool, last_try: bool) -> Inbound | None:
-        """`event` is decrypted, unless its key never came. If `late`, it is out of its order.
+    def save(self) -> None:
+        """Store the open choices. Call this in the same commit as the new sync token."""
+        if self._open_choices != (self._host.memos.get(_OPEN_CHOICES_MEMO) or {}):
+            self._host.memos.set(_OPEN_CHOICES_MEMO, dict(self._open_choices))
 
-        On the `last_try`, an event that it refers to and that the server fails to give counts as
-        gone. Before that, the failure is raised.
+    async def parse(self, room: str, event: Json, *, late: bool, last_try: bool) -> Inbound | None:
+        """Return the input in an event, or None if the event is not input for the bot.
+
+        `event` is decrypted, unless its key never arrived. `late` means that it is being processed
+        out of order. If the server fails to supply an event that this one refers to, the error is
+        raised, except on the `last_try`, when that event is treated as deleted.
         """
         fetch = partial(self._fetch, room, last_try=last_try)
         content, sender = event["content"], event["sender"]
-        relation = _object(content, "m.relates_to")
+        relation = _dict_field(content, "m.relates_to")
         if sender == self._me:
             if not late:
-                self._note_own(room, event)
+                self._track_choices(room, event)
             return None
         if not self._rooms.allows_person(sender):
             return None
         if relation.get("rel_type") == "m.annotation":
-            return await self._reaction(room, event, fetch)
+            return await self._parse_reaction(room, event, fetch)
         if event["type"] not in MESSAGES or not content or content.get("msgtype") == "m.notice":
-            return None  # a call or the like, which is encrypted too; deleted; or another bot's
+            return None  # not a message (calls are encrypted too), deleted, or from another bot
         original = event
         if edited := relation.get("rel_type") == "m.replace":
             found = await fetch(str(relation.get("event_id")))
             if not found or found["sender"] != sender:
                 return None
-            original, content = found, _object(content, "m.new_content")
+            original, content = found, _dict_field(content, "m.new_content")
         files = () if edited else media.attachments(room, event)
         text = _text(content)
-        words, named = await self._without_my_name(room, text, content)
-        if command := None if files or edited else self._command(words):
-            command = await self._knock(room, sender, command)
-        if not (inbound := await self._envelope(room, event, original)):
+        body, is_mentioned = await self._strip_mention(room, text, content)
+        if command := None if files or edited else self._command(body):
+            command = await self._preprocess_command(room, sender, command)
+        if not (inbound := await self._base_inbound(room, event, original)):
             return None
         if command:
             return replace(inbound, kind=Kind.COMMAND, text=command)
@@ -86,14 +92,18 @@ class EventParser:
             return replace(inbound, text=UNDECRYPTABLE)
         target = _reply_target(original)
         replied = await fetch(target) if target else None
-        to_me = named or bool(replied and replied["sender"] == self._me)
-        if number := None if files or edited else parse_choice_number(words):
-            asked = replied if target or late else await self._open_in(room, event, fetch)
-            if asked and (press := await self._press(room, event, asked, number)):
+        is_addressed = is_mentioned or bool(replied and replied["sender"] == self._me)
+        if number := None if files or edited else parse_choice_number(body):
+            question = replied if target or late else await self._open_question(room, event, fetch)
+            if question and (press := await self._parse_choice(room, event, question, number)):
                 return press
-        if edited and self._command(words):
+        if edited and self._command(body):
             return None
-        if not (to_me or self._rooms.person(room) or await self._in_my_thread(inbound, fetch)):
+        if not (
+            is_addressed
+            or self._rooms.direct_user(room)
+            or await self._in_bot_thread(inbound, fetch)
+        ):
             return None
         if replied:
             quoted = media.attachments(room, replied) if replied["sender"] != self._me else ()
@@ -102,19 +112,22 @@ class EventParser:
             inbound = replace(inbound, quote=quote or None, meta=meta, attachments=quoted)
         return replace(
             inbound,
-            text=words or text,
+            text=body or text,
             edited=edited,
-            unknown_command=unknown_command(words, self._host.commands, _PREFIXES),
+            unknown_command=unknown_command(body, self._host.commands, _PREFIXES),
             attachments=files + inbound.attachments,
             gather_s=GATHER_S if files else 0,
             meta={**inbound.meta, **({"edited": "true"} if edited else {})},
         )
 
-    async def _envelope(self, room: str, event: Json, about: Json) -> Inbound | None:
-        """None unless the room is allowed. `about` says in which thread it is."""
+    async def _base_inbound(self, room: str, event: Json, subject: Json) -> Inbound | None:
+        """Return input with the sender and address filled in, or None if the room is not allowed.
+
+        The message id and the thread are taken from `subject`.
+        """
         sender, state = event["sender"], await self._session.room(room)
-        self._rooms.note(room, state)
-        if not (address := self._rooms.resolve(_address(room, about))):
+        self._rooms.update(room, state)
+        if not (address := self._rooms.resolve(_address(room, subject))):
             log.info("Ignored a message in %s. Send !allow there, or list it in allow_rooms.", room)
             return None
         return Inbound(
@@ -125,25 +138,26 @@ class EventParser:
             text="",
             sender=state.members.get(sender, sender),
             person=f"{NAME}:{sender}",
-            message_id=about["event_id"],
+            message_id=subject["event_id"],
             addressed=True,
             meta={"sender_id": sender, **({"chat_title": state.name} if state.name else {})},
         )
 
-    def _command(self, words: str) -> str | None:
-        return parse_command(words, self._host.commands, _PREFIXES)
+    def _command(self, body: str) -> str | None:
+        return parse_command(body, self._host.commands, _PREFIXES)
 
-    async def _knock(self, room: str, sender: str, command: str) -> str:
+    async def _preprocess_command(self, room: str, sender: str, command: str) -> str:
+        """Apply an invitation code or an owner's !allow, before the room is authorized."""
         state = await self._session.room(room)
-        self._rooms.note(room, state)
+        self._rooms.update(room, state)
         where, name = Address(NAME, room), state.members.get(sender, sender)
-        private = bool(self._rooms.person(room))
+        private = bool(self._rooms.direct_user(room))
         return self._host.door.preprocess_command(
             command, where, f"{NAME}:{sender}", name, private=private
         )
 
-    async def _without_my_name(self, room: str, text: str, content: Json) -> tuple[str, bool]:
-        """Also says whether the bot is mentioned."""
+    async def _strip_mention(self, room: str, text: str, content: Json) -> tuple[str, bool]:
+        """Return the text without the bot's mention, and whether the bot was mentioned."""
         if not _mentions(self._me, text, content):
             return text, False
         name = (await self._session.room(room)).members.get(self._me, self._me)
@@ -163,49 +177,63 @@ class EventParser:
             log.warning("Going on without the event %s in %s. %s", event_id, room, error)
             return None
 
-    async def _in_my_thread(self, inbound: Inbound, fetch: _Fetch) -> bool:
-        """A thread on one of the bot's messages is all replies to the bot."""
+    async def _in_bot_thread(self, inbound: Inbound, fetch: _Fetch) -> bool:
+        """Return whether the input is in a thread that starts with one of the bot's messages."""
         topic = inbound.conversation.topic
         root = await fetch(topic) if topic else None
         return bool(root and root["sender"] == self._me)
 
     # Choices
 
-    def _note_own(self, room: str, event: Json) -> None:
-        """The bot's own messages come back in the order in which people see them."""
-        content, place = event["content"], str(_address(room, event))
-        relation = _object(content, "m.relates_to")
+    def _track_choices(self, room: str, event: Json) -> None:
+        """Update the open choices from one of the bot's own events.
+
+        The server returns these events in the order in which people see them.
+        """
+        content, conversation = event["content"], str(_address(room, event))
+        relation = _dict_field(content, "m.relates_to")
         if relation.get("rel_type") == "m.replace":
-            self._open = {at: id for at, id in self._open.items() if id != relation["event_id"]}
+            self._open_choices = {
+                address: event_id
+                for address, event_id in self._open_choices.items()
+                if event_id != relation["event_id"]
+            }
         elif CHOICES in content:
-            self._open[place] = event["event_id"]
-        elif "body" in content and PASSING not in content:
-            self._open.pop(place, None)
+            self._open_choices[conversation] = event["event_id"]
+        elif "body" in content and TRANSIENT not in content:
+            self._open_choices.pop(conversation, None)
             # A reminder to answer is a reply to the question, and so keeps that open.
             if "m.in_reply_to" in relation and not relation.get("is_falling_back"):
-                self._open[place] = relation["m.in_reply_to"]["event_id"]
+                self._open_choices[conversation] = relation["m.in_reply_to"]["event_id"]
 
-    async def _open_in(self, room: str, event: Json, fetch: _Fetch) -> Json | None:
-        opened = self._open.get(str(_address(room, event)))
+    async def _open_question(self, room: str, event: Json, fetch: _Fetch) -> Json | None:
+        """Return the bot's message that a bare number in this conversation would answer."""
+        opened = self._open_choices.get(str(_address(room, event)))
         return await fetch(opened) if opened else None
 
-    async def _reaction(self, room: str, event: Json, fetch: _Fetch) -> Inbound | None:
+    async def _parse_reaction(self, room: str, event: Json, fetch: _Fetch) -> Inbound | None:
         relation = event["content"]["m.relates_to"]
         if not (number := parse_choice_number(str(relation.get("key")))):
             return None
-        asked = await fetch(str(relation.get("event_id")))
-        return await self._press(room, event, asked, number) if asked else None
+        question = await fetch(str(relation.get("event_id")))
+        return await self._parse_choice(room, event, question, number) if question else None
 
-    async def _press(self, room: str, event: Json, asked: Json, number: int) -> Inbound | None:
-        offered = asked["content"].get(CHOICES, ()) if asked["sender"] == self._me else ()
+    async def _parse_choice(
+        self, room: str, event: Json, question: Json, number: int
+    ) -> Inbound | None:
+        """Return a button press if `number` is one of the choices that `question` offers."""
+        offered = question["content"].get(CHOICES, ()) if question["sender"] == self._me else ()
         data = str(offered[number - 1]) if number <= len(offered) else None
-        if not (data and (inbound := await self._envelope(room, event, asked))):
+        if not (data and (inbound := await self._base_inbound(room, event, question))):
             return None
-        return replace(inbound, kind=Kind.PRESS, text=data, press_id=asked["event_id"])
+        return replace(inbound, kind=Kind.PRESS, text=data, press_id=question["event_id"])
 
 
 def _text(content: Json) -> str:
-    """A file's body is its caption only if the file's name is given apart, and differs."""
+    """Return a message's text, without the quoted reply that older clients put first.
+
+    A file's body counts as a caption only if the file has a separate, different name.
+    """
     body = _QUOTED.sub("", str(content.get("body", "")))
     if ("url" in content or "file" in content) and content.get("filename", body) == body:
         return ""
@@ -213,22 +241,25 @@ def _text(content: Json) -> str:
 
 
 def _reply_target(event: Json) -> str | None:
-    """The first message of a thread counts as a reply to its root."""
-    relation = _object(event["content"], "m.relates_to")
-    target = _object(relation, "m.in_reply_to").get("event_id")
+    """Return the id of the event that this one replies to.
+
+    The first message of a thread counts as a reply to the thread's root.
+    """
+    relation = _dict_field(event["content"], "m.relates_to")
+    target = _dict_field(relation, "m.in_reply_to").get("event_id")
     if not target or (relation.get("is_falling_back") and target != relation.get("event_id")):
         return None
     return str(target)
 
 
 def _address(room: str, event: Json) -> Address:
-    relation = _object(event["content"], "m.relates_to")
+    relation = _dict_field(event["content"], "m.relates_to")
     root = str(relation.get("event_id")) if relation.get("rel_type") == "m.thread" else ""
     return Address(NAME, room, root if EVENT_ID.fullmatch(root) else None)
 
 
-def _object(content: Json, name: str) -> Json:
-    """The server does not check what people's clients put in an event."""
+def _dict_field(content: Json, name: str) -> Json:
+    """Return a field if it is an object, or else {}. The server does not validate event content."""
     return value if isinstance(value := content.get(name), dict) else {}
 
 
@@ -243,13 +274,19 @@ def _mentions(user: str, text: str, content: Json) -> bool:
 
 
 def _without_leading_mention(text: str, user: str, name: str) -> str:
-    """Element X writes a Markdown link, and other clients the id or the display name."""
+    """Remove a mention from the start of the text.
+
+    Element X writes a Markdown link, and other clients write the id or the display name.
+    """
     plain = rf"(?:{re.escape(user)}|@?{re.escape(name)})(?:[:,]?\s+|[:,](?=!))"
     return re.sub(rf"\A\s*(?:{_link_pattern(user)}[:,]?\s*|{plain})", "", text)
 
 
 def _without_trailing_mention(text: str, user: str, name: str, content: Json) -> str:
-    """The display name counts only as a link, since it may be a command's argument."""
+    """Remove a mention from the end of a command.
+
+    The display name is removed only if it is a link, since it could be the command's argument.
+    """
     forms = [_link_pattern(user), re.escape(user)]
     if str(content.get("formatted_body")).rstrip().endswith(f"{name}</a>"):
         forms.append(f"@?{re.escape(name)}")

@@ -1,4 +1,4 @@
-"""Matrix's steps of `lastword init`: log the bot in, create its keys, and write `[matrix]`."""
+"""Runs Matrix's steps of `lastword init`: it logs the bot in, and writes `[matrix]`."""
 
 import asyncio
 import os

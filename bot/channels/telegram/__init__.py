@@ -1,1 +1,1 @@
-"""Telegram as a channel. Only this folder calls the Bot API."""
+"""Implements the Telegram channel. No other package calls the Bot API."""

@@ -1,4 +1,4 @@
-"""Telegram behind the engine's `Channel` protocol."""
+"""Implements `Channel` for Telegram, by joining its client, update receiver and sender."""
 
 import re
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class TelegramChannel(Channel):
     abilities = ChannelAbilities(
         buttons=True, edits=True, reactions=True, files=True, status=True, typing_s=5
     )
-    timeout_s = None  # each call has its own
+    timeout_s = None  # each call has its own timeout
 
     _receiver: UpdateReceiver  # set by `attach`
 
@@ -84,7 +84,7 @@ class TelegramChannel(Channel):
         return list(self.chats.roles)
 
     def groups(self) -> Sequence[Address]:
-        return [self.chats.address(each, None) for each in self.chats.groups]
+        return [self.chats.address(group, None) for group in self.chats.groups]
 
     def private_chat(self, person: str) -> Address | None:
         return Address(NAME, person) if person.isdecimal() else None
@@ -105,10 +105,10 @@ class TelegramChannel(Channel):
         return not address.chat.startswith("-")
 
     def rates(self, address: Address) -> Sequence[Rate]:
-        """Per chat and not per topic, as Telegram counts."""
+        """Return Telegram's rate limits, which apply to a whole chat and not to each topic."""
         rates = [Rate(f"{NAME}:{address.chat}", 5, 5), Rate(NAME, 30, 1)]
         if not self.is_private(address):
-            # Telegram counts a call when it arrives, so a minute to the dot would earn a 429.
+            # Telegram counts a call when it arrives, so exactly 60 s would sometimes get a 429.
             rates.append(Rate(f"{NAME}:{address.chat}:minute", 20, 62))
         return rates
 
@@ -117,15 +117,19 @@ class TelegramChannel(Channel):
         return formatting.split(message, self.client.upload_bytes)
 
     async def send(self, address: Address, part: Part, *, repeat: bool, key: str) -> Result:
-        if repeat and not await self._answers():
+        if repeat and not await self._is_reachable():
             return Retry("Telegram does not answer")
         return await sender.send(self.client, self.chats, address, part, repeat)
 
     async def fetch(self, attachment: Attachment) -> bytes | Path:
         return await media.download(self.client, attachment)
 
-    async def _answers(self) -> bool:
-        """A part has few copies, and an outage that drops connections must not use them up."""
+    async def _is_reachable(self) -> bool:
+        """Return whether Telegram responds at all.
+
+        The outbox resends a part only a few times, and an outage that drops connections must not
+        use those attempts up.
+        """
         try:
             await self.client.call("getMe")
         except TelegramError as error:

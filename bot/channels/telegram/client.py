@@ -1,4 +1,7 @@
-"""python-telegram-bot over aiohttp, with errors that say whether a request can have arrived."""
+"""Calls the Bot API, with errors that say whether a failed request may have arrived.
+
+It runs python-telegram-bot over aiohttp.
+"""
 
 import json
 import logging
@@ -33,12 +36,14 @@ from .errors import (
 log = logging.getLogger(__name__)
 
 CONNECT_S = 10.0
-CALL_S = 40.0  # generous, because a send that outlasts it is left in doubt
+CALL_S = 40.0  # generous, because a send that times out may or may not have arrived
 TRANSFER_S = 300.0
 LOOPBACK_TRANSFER_S = 3600.0  # for files of 2 GB
 
 
 class TelegramClient(Bot):
+    """A Bot API client that can also return results as raw JSON."""
+
     __slots__ = ()
 
     def __init__(self, options: TelegramOptions, clock: Clock) -> None:
@@ -50,12 +55,16 @@ class TelegramClient(Bot):
         if not re.fullmatch(r"\d+:[\w-]+", token, re.ASCII):
             raise LastwordError(f"The bot token is not of the form 123456:ABC-def. {FIX_TOKEN}")
         url = options.api_url.rstrip("/")
-        request = _Request(_proxy(options), clock)
+        request = _AiohttpRequest(_proxy(options), clock)
         super().__init__(token, f"{url}/bot", f"{url}/file/bot", request, request)
 
     @property
     def on_loopback(self) -> bool:
-        """Such a server may run with `--local`. No method tells, so it applies its own limits."""
+        """Return whether the Bot API server is on this machine, and so may run with `--local`.
+
+        No API method reveals that mode, so the larger limits are assumed and the server enforces
+        its own.
+        """
         host = urlsplit(self.base_url).hostname or ""
         try:
             return ip_address(host).is_loopback
@@ -64,16 +73,18 @@ class TelegramClient(Bot):
 
     @property
     def upload_bytes(self) -> int:
+        """Return the size limit for a file that the bot sends."""
         if self.on_loopback:
             return int(FileSizeLimit.FILESIZE_UPLOAD_LOCAL_MODE)
         return int(FileSizeLimit.FILESIZE_UPLOAD)
 
     @property
     def transfer_s(self) -> float:
+        """Return the timeout for an upload or a download."""
         return LOOPBACK_TRANSFER_S if self.on_loopback else TRANSFER_S
 
     async def identify(self) -> User:
-        """Raises `TokenRejected` or `TelegramUnreachable`."""
+        """Return the bot's own account. Raises `TokenRejected` or `TelegramUnreachable`."""
         try:
             return await self.get_me()
         except InvalidToken:
@@ -85,11 +96,17 @@ class TelegramClient(Bot):
             ) from None
 
     async def call(self, method: str, deadline_s: float | None = None, /, **parameters: Any) -> Any:
-        """The result as JSON. A field that cannot be parsed must not undo a call that worked."""
+        """Call a Bot API method, and return its result as raw JSON.
+
+        The result is not parsed, so an unexpected field cannot make a successful call look failed.
+        """
         return await self._post(method, parameters, read_timeout=deadline_s)
 
     async def raw_updates(self, deadline_s: float, **parameters: Any) -> list[dict[str, Any]]:
-        """`get_updates` parses a batch as a unit, so one bad update would block the rest."""
+        """Poll for updates, and return them as raw JSON.
+
+        `get_updates` parses a batch as a whole, so one malformed update would block the rest.
+        """
         return list(await self.call("getUpdates", deadline_s, **parameters))
 
 
@@ -99,13 +116,15 @@ def _proxy(options: TelegramOptions) -> Proxy | None:
     return proxy.from_environment(options.api_url)
 
 
-class _Request(BaseRequest):
+class _AiohttpRequest(BaseRequest):
+    """Makes python-telegram-bot's HTTP requests with aiohttp, and classifies their failures."""
+
     _session: aiohttp.ClientSession
 
-    def __init__(self, through: Proxy | None, clock: Clock) -> None:
+    def __init__(self, via: Proxy | None, clock: Clock) -> None:
         self._clock = clock
-        self._proxy = through
-        self._route = f", through {through}" if through else ""
+        self._proxy = via
+        self._route = f", through {via}" if via else ""
 
     @property
     def read_timeout(self) -> float:
@@ -138,7 +157,7 @@ class _Request(BaseRequest):
         except Exception as error:
             log.exception("A request to Telegram could not be encoded.")
             raise InternalError(error) from None
-        # aiohttp's messages can hold the URL, and so the token: none is passed on.
+        # aiohttp's error messages can contain the URL, and so the token. None is passed on.
         try:
             async with (
                 self._clock.timeout(deadline),
@@ -150,7 +169,7 @@ class _Request(BaseRequest):
                     allow_redirects=download,
                 ) as response,
             ):
-                status, answer = response.status, await response.read()
+                status, payload = response.status, await response.read()
         except http_client.ProxyFailed as error:
             raise RequestNotSent(str(error)) from None
         except aiohttp.ClientConnectorError as error:
@@ -171,8 +190,8 @@ class _Request(BaseRequest):
             log.exception("A request to Telegram raised, and may have left.")
             raise ResponseLost(f"the request raised {type(error).__name__}") from None
         if not (download and status == 200):
-            _check(status, answer, self._route)
-        return status, answer
+            _raise_for_response(status, payload, self._route)
+        return status, payload
 
 
 def _form(data: RequestData) -> aiohttp.FormData:
@@ -182,19 +201,19 @@ def _form(data: RequestData) -> aiohttp.FormData:
     return form
 
 
-def _check(status: int, body: bytes, route: str) -> None:
-    """Raises for the answers that python-telegram-bot would lump together."""
+def _raise_for_response(status: int, body: bytes, route: str) -> None:
+    """Raise a specific error for responses that python-telegram-bot does not tell apart."""
     if status >= 500:
         raise ServerError(f"Telegram answered HTTP {status}{route}")
     if status == 413:
         raise TooLarge("the upload is too large; Telegram's own server takes no file over 50 MB")
     try:
-        answer = json.loads(body.decode(errors="replace"))
+        payload = json.loads(body.decode(errors="replace"))
     except ValueError:
-        answer = None
-    if not isinstance(answer, dict) or ("result" if status < 300 else "ok") not in answer:
+        payload = None
+    if not isinstance(payload, dict) or ("result" if status < 300 else "ok") not in payload:
         # A proxy's own 403 or 404 says nothing about the chat or the token.
         kind = ResponseLost if status < 300 else RequestNotSent
         raise kind(f"the answer (HTTP {status}{route}) did not come from the Bot API")
     if status == 429:
-        raise RateLimited(float(answer.get("parameters", {}).get("retry_after", 1)))
+        raise RateLimited(float(payload.get("parameters", {}).get("retry_after", 1)))

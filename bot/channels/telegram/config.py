@@ -11,7 +11,7 @@ from ...runtime.utils import proxy
 from ..allowlist import split_ids
 
 
-def _id(value: Any, *, group: bool) -> int:
+def _parse_id(value: Any, *, group: bool) -> int:
     pattern, example = (r"-\d+", "-1001234567890") if group else (r"\d+", "123456789")
     if not re.fullmatch(pattern, str(value).strip()):
         raise ValueError(
@@ -20,12 +20,12 @@ def _id(value: Any, *, group: bool) -> int:
     return int(value)
 
 
-UserId = Annotated[int, BeforeValidator(lambda value: _id(value, group=False))]
-GroupId = Annotated[int, BeforeValidator(lambda value: _id(value, group=True))]
+UserId = Annotated[int, BeforeValidator(lambda value: _parse_id(value, group=False))]
+GroupId = Annotated[int, BeforeValidator(lambda value: _parse_id(value, group=True))]
 
 
-def _proxy(address: SecretStr) -> SecretStr:
-    """Not a `Secret`: only its password is masked, so that an error can name the proxy."""
+def _check_proxy(address: SecretStr) -> SecretStr:
+    """Validate the proxy's URL. Only its password is masked, so that errors can name the proxy."""
     proxy.parse(address.get_secret_value())
     return address
 
@@ -33,7 +33,7 @@ def _proxy(address: SecretStr) -> SecretStr:
 class TelegramOptions(Section):
     token: Secret | None = None
     api_url: Url = "https://api.telegram.org"
-    proxy: Annotated[SecretStr, AfterValidator(_proxy)] | None = None
+    proxy: Annotated[SecretStr, AfterValidator(_check_proxy)] | None = None
     allow_users: Annotated[tuple[UserId, ...], NoDecode, BeforeValidator(split_ids)] = ()
     allow_groups: Annotated[tuple[GroupId, ...], NoDecode, BeforeValidator(split_ids)] = ()
     hear_everything: bool = False

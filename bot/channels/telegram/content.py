@@ -1,4 +1,4 @@
-"""What a person's message says, as Markdown and attachments."""
+"""Extracts the content of an incoming Telegram message, as Markdown text and attachments."""
 
 import re
 from collections import defaultdict
@@ -24,26 +24,27 @@ _MARKERS = {"bold": "**", "italic": "*", "strikethrough": "~~", "spoiler": "||"}
 
 
 def text(message: Message) -> str:
-    """Empty for a service message, and for a file with no caption."""
+    """Return a message's text as Markdown. It is empty for a service message or a bare file."""
     written = markdown(
         message.text or message.caption or "", message.entities or message.caption_entities
     )
-    blocks = rich_message.words(message.api_kwargs.get("rich_message")).strip()
-    return "\n".join(filter(None, (_other(message), written, blocks)))
+    blocks = rich_message.extract_text(message.api_kwargs.get("rich_message")).strip()
+    return "\n".join(filter(None, (_describe_special_content(message), written, blocks)))
 
 
 def markdown(plain: str, entities: Sequence[MessageEntity]) -> str:
+    """Convert text and its Telegram entities to Markdown."""
     if not entities:
         return plain
-    wide = plain.encode("utf-16-le", "replace")
+    utf16 = plain.encode("utf-16-le", "replace")
 
     def between(start: int, end: int) -> str:
-        return wide[2 * start : 2 * end].decode("utf-16-le", "replace")
+        return utf16[2 * start : 2 * end].decode("utf-16-le", "replace")
 
     opens: dict[int, str] = defaultdict(str)
     closes: dict[int, str] = defaultdict(str)
     quotes: list[range] = []
-    for entity in sorted(entities, key=lambda each: (each.offset, -each.length)):
+    for entity in sorted(entities, key=lambda entity: (entity.offset, -entity.length)):
         start, end = entity.offset, entity.offset + entity.length
         before, after = _markers(entity, between(start, end))
         if entity.type.endswith("blockquote"):
@@ -53,7 +54,7 @@ def markdown(plain: str, entities: Sequence[MessageEntity]) -> str:
             after = after if between(end, end + 1) in ("", "\n") else f"{after}\n"
         opens[start] += before
         closes[end] = after + closes[end]
-    cuts = sorted({0, len(wide) // 2, *opens, *closes})
+    cuts = sorted({0, len(utf16) // 2, *opens, *closes})
     pieces = []
     for start, end in zip(cuts, [*cuts[1:], cuts[-1]], strict=True):
         piece = opens[start] + between(start, end)
@@ -63,6 +64,7 @@ def markdown(plain: str, entities: Sequence[MessageEntity]) -> str:
 
 
 def _markers(entity: MessageEntity, inside: str) -> tuple[str, str]:
+    """Return the Markdown that goes before and after an entity's text."""
     match entity.type:
         case MessageEntity.TEXT_LINK:
             return "[", f"]({entity.url})"
@@ -71,21 +73,22 @@ def _markers(entity: MessageEntity, inside: str) -> tuple[str, str]:
         case MessageEntity.BLOCKQUOTE | MessageEntity.EXPANDABLE_BLOCKQUOTE:
             return "> ", ""
         case MessageEntity.CODE:
-            ticks = _ticks(inside, 1)
+            ticks = _backticks(inside, 1)
             return (ticks, ticks) if ticks == "`" else (f"{ticks} ", f" {ticks}")
         case MessageEntity.PRE:
-            ticks = _ticks(inside, 3)
+            ticks = _backticks(inside, 3)
             return f"{ticks}{entity.language or ''}\n", f"\n{ticks}"
     marker = _MARKERS.get(entity.type, "")
     return marker, marker
 
 
-def _ticks(inside: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", inside))])
+def _backticks(inside: str, minimum: int) -> str:
+    """Return a run of backticks that is longer than any run in the code itself."""
+    return "`" * max([minimum, *(len(run) + 1 for run in re.findall("`+", inside))])
 
 
-def _other(message: Message) -> str:
-    """Content that is neither text nor a file, in words."""
+def _describe_special_content(message: Message) -> str:
+    """Describe content that is neither text nor a file, such as a location or a poll."""
     if sticker := message.sticker:
         return f"[sticker {sticker.emoji}]" if sticker.emoji else "[sticker]"
     if venue := message.venue:
@@ -97,9 +100,9 @@ def _other(message: Message) -> str:
         who = " ".join(filter(None, (contact.first_name, contact.last_name)))
         return f"[contact: {who}, {contact.phone_number}]"
     if poll := message.poll:
-        return "\n- ".join([f"[poll: {poll.question}]", *(each.text for each in poll.options)])
+        return "\n- ".join([f"[poll: {poll.question}]", *(option.text for option in poll.options)])
     if checklist := message.checklist:
-        tasks = (each.text for each in checklist.tasks)
+        tasks = (task.text for task in checklist.tasks)
         return "\n- ".join([f"[checklist: {checklist.title}]", *tasks])
     if dice := message.dice:
         return f"[dice {dice.emoji}: {dice.value}]"
@@ -110,6 +113,7 @@ def _other(message: Message) -> str:
 
 
 def attachments(message: Message | ExternalReplyInfo) -> Iterator[Attachment]:
+    """Yield the files of a message, with a photo in its largest size."""
     yield from rich_message.attachments(message.api_kwargs.get("rich_message"))
     if message.photo:
         photo = max(message.photo, key=lambda size: size.width * size.height)
@@ -132,10 +136,12 @@ def attachments(message: Message | ExternalReplyInfo) -> Iterator[Attachment]:
 
 
 def name(who: User | Chat) -> str:
+    """Return the display name of a user or a chat."""
     return who.full_name if isinstance(who, User) else who.effective_name or str(who.id)
 
 
 def origin(source: MessageOrigin) -> str:
+    """Return the name of a forwarded message's original sender."""
     match source:
         case MessageOriginUser():
             return name(source.sender_user)

@@ -1,4 +1,4 @@
-"""What Telegram says about a bot. Asking takes none of its messages."""
+"""Runs Telegram's checks for `lastword doctor`, without consuming any of the bot's messages."""
 
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -16,18 +16,20 @@ from .errors import TelegramUnreachable
 
 @dataclass(frozen=True)
 class BotProfile:
+    """What Telegram reports about a bot's account and its webhook."""
+
     username: str
     privacy_mode: bool
     webhook_url: str  # its path may hold another program's secret: show only the host
-    webhook_error: str | None  # why updates are waiting
+    webhook_error: str | None  # the last delivery error, if updates are waiting
 
     @property
     def webhook_host(self) -> str | None:
         return urlsplit(self.webhook_url).hostname
 
 
-async def read(options: TelegramOptions) -> BotProfile:
-    """Raises `LastwordError`."""
+async def fetch_profile(options: TelegramOptions) -> BotProfile:
+    """Ask Telegram for the bot's profile. Raises `LastwordError`."""
     async with TelegramChannel(options) as telegram:
         me = await telegram.client.identify()
         try:
@@ -47,7 +49,7 @@ async def diagnose(options: TelegramOptions, diagnosis: ChannelDiagnosis) -> Non
     """Check the token, the allowed people, the webhook and privacy mode."""
     report, bot = diagnosis.report, None
     with report.check("token"):
-        bot = await read(options)
+        bot = await fetch_profile(options)
         report.ok(f"@{bot.username}")
     if not bot:
         report.skip(("people", "webhook", "groups"), "the token works")

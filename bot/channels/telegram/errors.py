@@ -1,4 +1,4 @@
-"""Sorts a failed call: it never arrived, it was refused, or nobody can tell."""
+"""Defines the errors of Bot API calls, and classifies a failed send for the outbox."""
 
 from telegram.error import (
     BadRequest,
@@ -33,66 +33,73 @@ class RequestNotSent(NetworkError):
 
 
 class ResponseLost(NetworkError):
-    """The request left, and no answer came back."""
+    """The request was sent, but no response came back."""
 
 
 class ServerError(NetworkError):
-    """A 5xx, which may come before or after the request took effect."""
+    """Telegram returned a 5xx status, before or after the request took effect."""
 
 
 class TooLarge(TelegramError):
-    pass
+    """The server refused an upload because of its size."""
 
 
 class InternalError(TelegramError):
-    """A fault in Lastword kept the request from leaving, and would do so again."""
+    """A bug in Lastword kept the request from being sent, and would do so again."""
 
     def __init__(self, error: Exception) -> None:
         super().__init__(f"Lastword raised {type(error).__name__}, and its log has the details")
 
 
 class RateLimited(TelegramError):
+    """Telegram returned a 429 status, and asks for a wait of `seconds`."""
+
     def __init__(self, seconds: float) -> None:
         super().__init__(f"Telegram asks for a wait of {seconds:g} s")
         self.seconds = seconds
 
 
 class TokenRejected(LastwordError):
+    """Telegram does not accept the bot's token."""
+
     def __init__(self) -> None:
         super().__init__(f"Telegram rejected the bot token. {FIX_TOKEN}")
 
 
 class TelegramUnreachable(LastwordError):
-    """Telegram did not answer. It may later."""
+    """Telegram did not respond, but may do so later."""
 
 
-def says(error: Exception, *phrases: str) -> bool:
+def mentions(error: Exception, *phrases: str) -> bool:
+    """Return whether the error's description contains any of these lower-case phrases."""
     description = str(error).lower()
     return any(phrase in description for phrase in phrases)
 
 
 def describe(error: Exception) -> str:
+    """Return the error's description, with any secrets masked."""
     return scrub(str(error).removeprefix("Forbidden: ")) or type(error).__name__
 
 
-def unforeseen(error: Exception | None) -> Exception | None:
-    """The error, if the log should have its traceback."""
+def if_unexpected(error: Exception | None) -> Exception | None:
+    """Return the error if it points to a bug, so that the log gets its traceback."""
     return None if isinstance(error, TelegramError | LastwordError) else error
 
 
-def sort(error: TelegramError) -> Retry | Refused | Unknown:
+def classify(error: TelegramError) -> Retry | Refused | Unknown:
+    """Decide whether a failed send can be retried, was refused, or may have arrived."""
     reason = describe(error)
     match error:
         case RateLimited():
             return Retry(reason, flood_wait_s=error.seconds)
         case RequestNotSent():
             return Retry(reason)
-        case InvalidToken():  # it goes out once the token is put right
+        case InvalidToken():  # the part is sent once the token has been corrected
             return Retry("Telegram rejected the bot's token")
         case Forbidden():
             return Refused(reason, unreachable=True)
         case BadRequest():
-            return Refused(reason, unreachable=says(error, *CHAT_GONE, *TOPIC_GONE))
+            return Refused(reason, unreachable=mentions(error, *CHAT_GONE, *TOPIC_GONE))
         case TooLarge() | ChatMigrated() | InternalError():
             return Refused(reason)
     return Unknown(reason, server_error=isinstance(error, ServerError))

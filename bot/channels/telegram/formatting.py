@@ -1,4 +1,4 @@
-"""Plans what goes out as single Bot API calls, in JSON that the outbox can store."""
+"""Converts an outgoing message into parts: one Bot API call each, as JSON for the outbox."""
 
 import re
 from collections.abc import Sequence
@@ -28,9 +28,9 @@ _MARKS = utf16_length(f"\n\n{TOPIC_MARK}\n\n{REPEAT_MARK}")
 TEXT_ROOM = MessageLimit.MAX_TEXT_LENGTH - _MARKS
 CAPTION_ROOM = MessageLimit.CAPTION_LENGTH - _MARKS
 
-LONG_CHARS = 16_000  # more than this reads better as a file
-_MOST_MESSAGES = 12  # and so does text whose tables or formatting need more than this
-_MOST_CODE_FILES = 5
+LONG_CHARS = 16_000  # longer text is sent as a file
+_MAX_MESSAGES = 12  # so is text whose tables or formatting need more messages than this
+_MAX_CODE_FILES = 5
 _OPENING_CHARS = 3_000
 _TOAST_CHARS = 200
 _ROW_CHARS = 24  # buttons whose labels total more than this get a row each
@@ -40,7 +40,7 @@ _VARIATION = "\ufe0f"
 _REACTIONS: dict[str, str] = {
     emoji.value.replace(_VARIATION, ""): emoji.value for emoji in ReactionEmoji
 }
-# In these, spaces indent as well as tabs do. Any other language may be one where they do not.
+# In these languages, spaces indent as well as tabs do. In any other, the tabs may matter.
 _INDENTS_FREELY = re.compile(
     r"c|c\+\+|cpp|cs|csharp|css|dart|gdscript|go|golang|html|java|javascript|js|json|jsx|kotlin|lua"
     r"|php|py|python|rb|rs|ruby|rust|scala|scss|sql|swift|ts|tsx|typescript|xml|zig"
@@ -58,18 +58,32 @@ def split(
     outbound: OutboundMessage | Delete | Typing | Toast,
     upload_bytes: int = FileSizeLimit.FILESIZE_UPLOAD,
 ) -> Sequence[Part]:
+    """Return the parts that deliver `outbound`. Raises `Unsendable` if Telegram would refuse it."""
     match outbound:
         case Send():
-            return _send(outbound, upload_bytes)
+            return _message_parts(outbound, upload_bytes)
         case Edit(message_id, None, buttons):
-            return [{"do": "buttons", "id": _id(message_id), "buttons": _keyboard(buttons)}]
+            return [
+                {
+                    "do": "buttons",
+                    "id": _parse_message_id(message_id),
+                    "buttons": _keyboard(buttons),
+                }
+            ]
         case Edit(message_id, text, buttons):
-            body = _edited(scrub(text or ""))
-            return [{"do": "edit", "id": _id(message_id), "buttons": _keyboard(buttons), **body}]
+            body = _edit_body(scrub(text or ""))
+            return [
+                {
+                    "do": "edit",
+                    "id": _parse_message_id(message_id),
+                    "buttons": _keyboard(buttons),
+                    **body,
+                }
+            ]
         case React(message_id, emoji):
-            return [{"do": "react", "id": _id(message_id), "emoji": _reaction(emoji)}]
+            return [{"do": "react", "id": _parse_message_id(message_id), "emoji": _reaction(emoji)}]
         case Delete(message_id):
-            return [{"do": "delete", "id": _id(message_id)}]
+            return [{"do": "delete", "id": _parse_message_id(message_id)}]
         case Typing():
             return [{"do": "typing"}]
         case Toast(press_id, text):
@@ -77,53 +91,65 @@ def split(
 
 
 def as_shown(source: str, sent: Sequence[Part]) -> tuple[str, list[Part]]:
-    """Reads parts back: the Markdown that the chat showed, and the files that were made of it."""
-    made = [part for part in sent if "content" in part]
-    is_cut = any(part["text"] != _WITH_TABS for part in made)
-    return _opening(source) if is_cut else source, made
+    """Return the Markdown that the chat showed for these parts, and the files generated from it."""
+    generated = [part for part in sent if "content" in part]
+    is_cut = any(part["text"] != _WITH_TABS for part in generated)
+    return _opening(source) if is_cut else source, generated
 
 
 def _render(source: str) -> Formatted:
-    from ..markdown.rendering import render  # not needed until the bot is already listening
+    from ..markdown.rendering import render  # slow to import, and not needed at start-up
 
     return render(source)
 
 
-def _send(send: Send, upload_bytes: int) -> list[dict[str, Any]]:
+def _message_parts(send: Send, upload_bytes: int) -> list[dict[str, Any]]:
     source = scrub(send.text)
-    files = [_file(Path(path), upload_bytes) for path in send.files]
-    parts = files if is_blank(source) else _with_text(source, files, asks=bool(send.buttons))
+    files = [_file_part(Path(path), upload_bytes) for path in send.files]
+    parts = (
+        files if is_blank(source) else _text_parts(source, files, has_buttons=bool(send.buttons))
+    )
     if not parts:
         raise Unsendable("There is nothing to send: give some text or a file.")
     if send.reply_to:
-        parts[0]["reply_to"] = _id(send.reply_to, "reply_to")
+        parts[0]["reply_to"] = _parse_message_id(send.reply_to, "reply_to")
     if send.buttons:
         parts[-1]["buttons"] = _keyboard(send.buttons)
     return [part | {"silent": True} for part in parts] if send.silent else parts
 
 
-def _with_text(source: str, files: list[dict[str, Any]], *, asks: bool) -> list[dict[str, Any]]:
-    """What a person is asked to allow stays in the chat, where they will read it, if it can."""
-    if len(source) <= (_MOST_MESSAGES * TEXT_ROOM if asks else LONG_CHARS):
-        pieces = list(islice(_render(source).split(TEXT_ROOM), _MOST_MESSAGES + 1))
-        code = [] if asks else _code_with_tabs(source)
+def _text_parts(
+    source: str, files: list[dict[str, Any]], *, has_buttons: bool
+) -> list[dict[str, Any]]:
+    """Return the parts for text and its files. Very long text becomes an excerpt and a file.
+
+    A message with buttons gets a higher limit, so that people can read in the chat what they are
+    asked to approve.
+    """
+    if len(source) <= (_MAX_MESSAGES * TEXT_ROOM if has_buttons else LONG_CHARS):
+        pieces = list(islice(_render(source).split(TEXT_ROOM), _MAX_MESSAGES + 1))
+        code = [] if has_buttons else _code_file_parts(source)
         if len(pieces) == 1 and files and not code and pieces[0].fits(CAPTION_ROOM):
             return [files[0] | _body(pieces[0], source, CAPTION_ROOM), *files[1:]]
         if len(pieces) == 1:
             return [{"do": "text", **_body(pieces[0], source)}, *code, *files]
-        if len(pieces) <= _MOST_MESSAGES:
+        if len(pieces) <= _MAX_MESSAGES:
             return [*({"do": "text", **_body(piece)} for piece in pieces), *code, *files]
-    whole = {
+    document = {
         "do": "document",
         "name": "answer.md",
         "content": source,
         "text": f"That was the opening. This file has all {len(source):,} characters.",
     }
     opening = islice(_render(_opening(source)).split(TEXT_ROOM), 1)
-    return [*({"do": "text", **_body(piece)} for piece in opening), whole, *files]
+    return [*({"do": "text", **_body(piece)} for piece in opening), document, *files]
 
 
-def _code_with_tabs(source: str) -> list[dict[str, Any]]:
+def _code_file_parts(source: str) -> list[dict[str, Any]]:
+    """Return a file for each code block that would break if its tabs became spaces.
+
+    Telegram turns each tab in a message into a single space.
+    """
     if "\t" not in source:
         return []
     from ..markdown.parser import blocks  # slow to import, as in `_render`
@@ -136,16 +162,17 @@ def _code_with_tabs(source: str) -> list[dict[str, Any]]:
                 found[_CODE_FILE_NAMES.get(language, "code.txt"), token.content] = None
     return [
         {"do": "document", "name": name, "content": content, "text": _WITH_TABS}
-        for name, content in (found if len(found) <= _MOST_CODE_FILES else [("answer.md", source)])
+        for name, content in (found if len(found) <= _MAX_CODE_FILES else [("answer.md", source)])
     ]
 
 
 def _opening(source: str) -> str:
+    """Return the start of a long text, to show as an excerpt."""
     start = source.lstrip()[: _OPENING_CHARS * 2]
     return next(Formatted(start).split(_OPENING_CHARS), Formatted("")).text
 
 
-def _edited(source: str) -> dict[str, Any]:
+def _edit_body(source: str) -> dict[str, Any]:
     if is_blank(source):
         raise Unsendable("An edit needs the new text.")
     if len(source) <= LONG_CHARS:
@@ -158,16 +185,20 @@ def _edited(source: str) -> dict[str, Any]:
     )
 
 
-def _body(piece: Formatted, source: str | None = None, room: int = TEXT_ROOM) -> dict[str, Any]:
-    """`plain` is for when Telegram refuses the formatting: the source, where that fits."""
+def _body(piece: Formatted, source: str | None = None, limit: int = TEXT_ROOM) -> dict[str, Any]:
+    """Return a part's text and entities, with `plain` text for use if Telegram refuses those.
+
+    The plain text is the Markdown source if that fits.
+    """
     if not piece.spans:
         return {"text": piece.text}
     source = expand_tabs(source or "")
-    plain = source if source and utf16_length(source) <= room else piece.plain()
+    plain = source if source and utf16_length(source) <= limit else piece.plain()
     return {"text": piece.text, "entities": piece.entities(), "plain": plain}
 
 
-def _file(path: Path, upload_bytes: int) -> dict[str, Any]:
+def _file_part(path: Path, upload_bytes: int) -> dict[str, Any]:
+    """Return the part that uploads a file, as a photo if possible. Raises `Unsendable`."""
     name = re.sub(r'[\x00-\x1f\x7f"\\]', "_", scrub(path.name))  # it goes into a header
     try:
         size = path.stat().st_size
@@ -183,19 +214,21 @@ def _file(path: Path, upload_bytes: int) -> dict[str, Any]:
 
 
 def _keyboard(buttons: Sequence[Button]) -> list[list[list[str]]]:
+    """Lay the buttons out in one row if they are few and short, or else in one row each."""
     keys = [[scrub(button.label).strip() or "…", button.data] for button in buttons]
     if keys and sum(len(label) for label, _ in keys) <= _ROW_CHARS and len(keys) <= 4:
         return [keys]
     return [[key] for key in keys]
 
 
-def _id(text: str, argument: str = "message_id") -> int:
+def _parse_message_id(text: str, argument: str = "message_id") -> int:
     if not re.fullmatch(r"[0-9]{1,10}", text.strip()) or not 0 < int(text) < 2**31:
         raise Unsendable(f"{argument} must be the number of a message in this chat, such as 42.")
     return int(text)
 
 
 def _reaction(emoji: str) -> str:
+    """Return Telegram's spelling of a reaction emoji. Raises `Unsendable` if it has none."""
     if known := _REACTIONS.get(emoji.strip().replace(_VARIATION, "")):
         return known
     raise Unsendable(f"Telegram has no such reaction. Use one of: {' '.join(_REACTIONS.values())}")

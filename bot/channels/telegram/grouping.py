@@ -1,4 +1,7 @@
-"""Joins a forward to its comment, which a client sends as a message of its own just before."""
+"""Detects Telegram messages that a person sent together: forwards, albums and split pastes.
+
+A client sends these as separate messages, and in a group only one of them mentions the bot.
+"""
 
 from collections import deque
 from dataclasses import dataclass, field, replace
@@ -7,62 +10,69 @@ from telegram import Message
 
 from ...runtime.types.messages import Address, Inbound, Kind
 
-_PASTE_S = 3
+_PASTE_S = 3  # the longest gap between the pieces of a split paste
 _SERIES_KEPT = 64
-_APART_S = 2  # by Telegram's dates, which are whole seconds
-_KEPT = 256  # more than a batch, which may be read again
+_FORWARD_GAP_S = 2  # measured by Telegram's timestamps, which are whole seconds
+_RECENT_KEPT = 256  # more than a batch of updates, because a batch may be parsed again
 
 
 @dataclass(frozen=True, slots=True)
-class _Earlier:
-    writer: tuple[Address, int]
+class _RecentMessage:
+    author: tuple[Address, int]
     number: int
     sent_at: float
     forwarded: bool
 
 
 class ForwardGrouper:
+    """Links forwards to their comment, which a client sends as a separate message just before."""
+
     def __init__(self) -> None:
-        self._addressed: deque[_Earlier] = deque(maxlen=_KEPT)
+        self._addressed: deque[_RecentMessage] = deque(maxlen=_RECENT_KEPT)
 
     def continues(self, inbound: Inbound, message: Message, sender: int) -> bool:
-        """Whether it was sent in one go with a message to the bot, and one of them is a forward."""
+        """Return whether this message was sent together with an earlier one to the bot.
+
+        That holds only if one of the two is a forward.
+        """
         if message.edit_date or inbound.kind is not Kind.MESSAGE:
             return False
-        this = _Earlier(
+        current = _RecentMessage(
             (inbound.conversation, sender),
             message.message_id,
             message.date.timestamp(),
             bool(message.forward_origin),
         )
         continues = any(
-            each.writer == this.writer
-            and each.number < this.number
-            and this.sent_at - each.sent_at <= _APART_S
-            and (this.forwarded or (each.forwarded and inbound.addressed))
-            for each in self._addressed
+            earlier.author == current.author
+            and earlier.number < current.number
+            and current.sent_at - earlier.sent_at <= _FORWARD_GAP_S
+            and (current.forwarded or (earlier.forwarded and inbound.addressed))
+            for earlier in self._addressed
         )
         if continues or inbound.addressed:
-            self._addressed.append(this)
+            self._addressed.append(current)
         return continues
 
 
 @dataclass(slots=True)
 class _Series:
-    """An album or a split paste in a group. Only one of its messages names the bot."""
+    """The state of one album or split paste in a group."""
 
-    open_until: float = 0  # by Telegram's dates
+    open_until: float = 0  # a Telegram timestamp
     addressed: bool = False
-    passed_over: dict[str, Inbound] = field(default_factory=dict)
+    skipped: dict[str, Inbound] = field(default_factory=dict)
 
 
 class SeriesGrouper:
+    """Treats a whole album or split paste as addressed to the bot if any of its items is."""
+
     def __init__(self, hear_everything: bool) -> None:
         self._hear_everything = hear_everything
         self._series: dict[object, _Series] = {}
 
     def group(self, inbound: Inbound, message: Message) -> list[Inbound]:
-        """The input, after the earlier items of its series if one of them names the bot."""
+        """Return the input, preceded by the skipped items of its series if it mentions the bot."""
         album, sent_at = message.media_group_id, message.date.timestamp()
         key = (inbound.conversation, inbound.meta["sender_id"], album)
         series = self._series.get(key)
@@ -78,7 +88,7 @@ class SeriesGrouper:
         series.addressed |= inbound.addressed
         if not series.addressed:
             if not self._hear_everything:
-                series.passed_over[inbound.key] = inbound
+                series.skipped[inbound.key] = inbound
             return [inbound]
-        earlier = series.passed_over.values() if inbound.addressed else ()
-        return [replace(each, addressed=True) for each in (*earlier, inbound)]
+        earlier = series.skipped.values() if inbound.addressed else ()
+        return [replace(item, addressed=True) for item in (*earlier, inbound)]

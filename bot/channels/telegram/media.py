@@ -1,4 +1,4 @@
-"""Downloads, from Telegram or from a Bot API server that runs with `--local` on this machine."""
+"""Downloads attachments from Telegram, or from a Bot API server that runs with `--local`."""
 
 import logging
 from contextlib import suppress
@@ -20,7 +20,10 @@ _TOO_BIG = "it is over 20 MB, the most that Telegram lets a bot download"
 
 
 async def download(client: TelegramClient, attachment: Attachment) -> bytes | Path:
-    """A path is the server's word: whoever reads it must check that it may be read."""
+    """Return an attachment's content, or its path on a local server. Raises `Unfetchable`.
+
+    The server chooses the path, so the caller must check that the file may be read.
+    """
     if (attachment.size or 0) > _DOWNLOAD_BYTES and not client.on_loopback:
         raise Unfetchable(_TOO_BIG)
     try:
@@ -28,7 +31,7 @@ async def download(client: TelegramClient, attachment: Attachment) -> bytes | Pa
             return await _download_once(client, attachment.ref)
         return await _download_once(client, attachment.ref)
     except TelegramError as error:
-        if isinstance(error, BadRequest) and errors.says(error, "too big"):
+        if isinstance(error, BadRequest) and errors.mentions(error, "too big"):
             raise Unfetchable(_TOO_BIG) from None
         raise Unfetchable(f"the download failed: {errors.describe(error)}") from None
     except Unfetchable:
@@ -39,11 +42,11 @@ async def download(client: TelegramClient, attachment: Attachment) -> bytes | Pa
 
 
 async def _download_once(client: TelegramClient, ref: str) -> bytes | Path:
-    # A server of one's own answers only once it has the whole file.
+    # A local server responds only once it has fetched the whole file.
     deadline_s = client.transfer_s if client.on_loopback else None
-    if not (place := (await client.call("getFile", deadline_s, file_id=ref)).get("file_path")):
+    if not (file_path := (await client.call("getFile", deadline_s, file_id=ref)).get("file_path")):
         raise Unfetchable("the download failed: Telegram does not offer the file")
-    if client.on_loopback and Path(place).is_absolute():
-        return Path(place)
-    # A server elsewhere has no say over this machine's disk, so its paths stay URLs.
-    return await client.request.retrieve(f"{client.base_file_url}/{quote(place)}")
+    if client.on_loopback and Path(file_path).is_absolute():
+        return Path(file_path)
+    # A remote server must not name files on this machine, so its paths are treated as URLs.
+    return await client.request.retrieve(f"{client.base_file_url}/{quote(file_path)}")

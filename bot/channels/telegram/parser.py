@@ -1,4 +1,4 @@
-"""Decides which updates are input, from whom, and for which conversation."""
+"""Parses Telegram updates into input for the engine, and drops those that are not allowed."""
 
 import json
 import logging
@@ -21,7 +21,7 @@ from .grouping import ForwardGrouper, SeriesGrouper
 
 log = logging.getLogger(__name__)
 
-KINDS = ("message", "edited_message", "callback_query")
+UPDATE_TYPES = ("message", "edited_message", "callback_query")
 GATHER_S = 1.3  # the items of an album come up to a second apart
 UNREADABLE = "[Part of this message is of a kind that cannot be read.]"
 
@@ -30,7 +30,10 @@ _FILE_ID = re.compile(r'"file_unique_id": "([^"]*)"')
 
 
 class UpdateParser:
-    """Reading an update twice gives the same input, so a batch can be tried again."""
+    """Turns updates into input.
+
+    Parsing an update again gives the same input, so retries are safe.
+    """
 
     def __init__(
         self,
@@ -40,108 +43,113 @@ class UpdateParser:
         *,
         commands: Collection[str],
         hear_everything: bool,
-        turn_away: Callable[[str], None],  # given the id of a stranger's press
+        reject_press: Callable[[str], None],  # called with the id of a press that is not allowed
     ) -> None:
         self._me = me
         self._username = (me.username or "").lower()
         self._chats = chats
-        self._versions = EditDeduplicator(memos)
+        self._edits = EditDeduplicator(memos)
         self._forwards = ForwardGrouper()
         self._series = SeriesGrouper(hear_everything)
         self._commands = commands
         self._hear_everything = hear_everything
-        self._turn_away = turn_away
+        self._reject_press = reject_press
 
-    def read(self, raw: Mapping[str, Any]) -> list[Inbound]:
-        """Never raises: an update that cannot be read must not hold up those behind it."""
+    def parse(self, raw: Mapping[str, Any]) -> list[Inbound]:
+        """Return the input in an update.
+
+        This never raises, so a bad update cannot block later ones.
+        """
         try:
-            return self._update(Update.de_json(dict(raw)))
+            return self._parse_update(Update.de_json(dict(raw)))
         except Exception:
             log.exception("Update %s cannot be read in full.", raw.get("update_id"))
         try:
-            return self._salvage(raw)
+            return self._parse_fallback(raw)
         except Exception:
             log.exception("Update %s is dropped: it does not say who wrote.", raw.get("update_id"))
             return []
 
-    def _salvage(self, raw: Mapping[str, Any]) -> list[Inbound]:
+    def _parse_fallback(self, raw: Mapping[str, Any]) -> list[Inbound]:
+        """Return the basic input in an update that failed to parse, so that it is answered."""
         inbound = _parse_minimally(raw, self._chats, bot_id=self._me.id, username=self._username)
         if not inbound or not (inbound.addressed or self._hear_everything):
             return []
         if message := raw.get("message") or raw.get("edited_message"):
-            with suppress(Exception):  # if the fault lies here, the log has it already
+            with suppress(Exception):  # if the bug is here, it has already been logged
                 chat, number, update = (
                     message["chat"]["id"],
                     message["message_id"],
                     raw["update_id"],
                 )
-                if not self._versions.is_new(
+                if not self._edits.is_new(
                     chat, number, inbound.text, update=update, edit=inbound.edited
                 ):
                     return []
         return [inbound]
 
-    def _update(self, update: Update) -> list[Inbound]:
+    def _parse_update(self, update: Update) -> list[Inbound]:
         if (chat := update.effective_chat) and chat.id < 0 and self._chats.allows_chat(chat.id):
-            self._chats.note_forum(chat.id, bool(chat.is_forum))
+            self._chats.record_forum(chat.id, bool(chat.is_forum))
         if update.callback_query:
-            return self._press(update, update.callback_query)
+            return self._parse_press(update, update.callback_query)
         if message := update.message or update.edited_message:
-            self._follow_move(message)
-            return self._message(update, message)
+            self._record_migration(message)
+            return self._parse_message(update, message)
         return []
 
-    def _follow_move(self, message: Message) -> None:
+    def _record_migration(self, message: Message) -> None:
         old = message.migrate_from_chat_id or message.chat.id
         new = message.migrate_to_chat_id or message.chat.id
         if old != new and (self._chats.allows_chat(old) or self._chats.allows_chat(new)):
-            self._chats.moved(old, new)
+            self._chats.record_migration(old, new)
 
-    def _press(self, update: Update, press: CallbackQuery) -> list[Inbound]:
-        holder, user = press.message, press.from_user
-        if not (holder and self._chats.allows_chat(holder.chat.id)):
-            self._turn_away(press.id)
+    def _parse_press(self, update: Update, press: CallbackQuery) -> list[Inbound]:
+        message, user = press.message, press.from_user
+        if not (message and self._chats.allows_chat(message.chat.id)):
+            self._reject_press(press.id)
             return []
         if not self._chats.allows_user(user.id):
             log.info("Ignored a press by user %d, who is not in telegram.allow_users.", user.id)
-            self._turn_away(press.id)
+            self._reject_press(press.id)
             return []
-        topic = _topic(holder) if isinstance(holder, Message) else None
-        address = self._chats.address(holder.chat.id, topic)
+        topic = _topic(message) if isinstance(message, Message) else None
+        address = self._chats.address(message.chat.id, topic)
         return [
             Inbound(
-                self._key(update, holder.chat.id, holder.message_id),
+                self._key(update, message.chat.id, message.message_id),
                 address,
                 NAME,
                 Kind.PRESS,
                 press.data or "",
                 sender=content.name(user),
                 person=f"{NAME}:{user.id}",
-                message_id=str(holder.message_id),
+                message_id=str(message.message_id),
                 press_id=press.id,
                 addressed=True,
-                meta=_whereabouts(address, user),
+                meta=_location_meta(address, user),
             )
         ]
 
-    def _message(self, update: Update, message: Message) -> list[Inbound]:
+    def _parse_message(self, update: Update, message: Message) -> list[Inbound]:
         text, files = content.text(message), tuple(content.attachments(message))
         if not text and not files:
             if message.chat.id < 0 or not message.api_kwargs:
                 return []  # a service message
             text = UNREADABLE  # content that is newer than python-telegram-bot
         command = self._command(message, text)
-        # An edit never knocks: Telegram reports one for a mere reaction to an old /allow too.
+        # An edit must not grant access: Telegram also reports a reaction to an old /allow as an
+        # edit.
         sender = None if message.sender_chat or update.edited_message else message.from_user
         if command is not None and sender:
             command = self._chats.preprocess_command(
                 command, message.chat.id, sender.id, content.name(sender)
             )
-        addressed = message.chat.id > 0 or command is not None or self._names_me(message)
+        addressed = message.chat.id > 0 or command is not None or self._addresses_bot(message)
         if not (user := self._allowed_sender(message, log_refusal=addressed)):
             return []
         address = self._chats.address(message.chat.id, _topic(message))
-        more = message.media_group_id or utf16_length(message.text or "") >= _SPLIT_UNITS
+        has_more = message.media_group_id or utf16_length(message.text or "") >= _SPLIT_UNITS
         inbound = Inbound(
             self._key(update, message.chat.id, message.message_id),
             address,
@@ -155,8 +163,8 @@ class UpdateParser:
             edited=bool(update.edited_message),
             unknown_command=self._unknown_command(message, text),
             attachments=files,
-            gather_s=GATHER_S if more and update.message and command is None else 0,
-            meta=_whereabouts(address, user) | _circumstances(update, message),
+            gather_s=GATHER_S if has_more and update.message and command is None else 0,
+            meta=_location_meta(address, user) | _message_meta(update, message),
         )
         if self._forwards.continues(inbound, message, user.id):
             inbound = replace(inbound, addressed=True, continues=True)
@@ -165,28 +173,33 @@ class UpdateParser:
         if not batch[-1].addressed:
             if self._hear_everything:
                 batch = [replace(inbound, meta={**inbound.meta, "addressed": "false"})]
-            elif inbound.unknown_command:  # it counts only if it names a skill
+            elif inbound.unknown_command:  # the engine ignores it unless it names a skill
                 batch = [replace(inbound, kind=Kind.COMMAND, text=inbound.unknown_command)]
             else:
                 return []
         return batch if self._is_new(update, message, text, inbound.kind) else []
 
     def _key(self, update: Update, chat: int, message: int) -> str:
-        """Update ids start again at random after a quiet week, so they are not enough."""
+        """Return the key that identifies this input, so that duplicates are dropped.
+
+        The update id alone is not enough, because ids restart at random after a week without
+        updates.
+        """
         return f"{NAME}:{self._me.id}:{update.update_id}:{chat}:{message}"
 
     def _allowed_sender(self, message: Message, *, log_refusal: bool) -> User | None:
+        """Return the sender, or None if they are anonymous or they or the chat are not allowed."""
         chat, user = message.chat.id, message.from_user
         if message.sender_chat or not user:
-            why = f"an anonymous sender in chat {chat}"
+            refused = f"an anonymous sender in chat {chat}"
         elif not self._chats.allows_user(user.id):
-            why = f"user {user.id}. To allow them, add that id to telegram.allow_users"
+            refused = f"user {user.id}. To allow them, add that id to telegram.allow_users"
         elif not self._chats.allows_chat(chat):
-            why = f"group {chat}. To allow it, add that id to telegram.allow_groups"
+            refused = f"group {chat}. To allow it, add that id to telegram.allow_groups"
         else:
             return user
         if log_refusal:
-            log.warning("Ignored a message from %s.", why)
+            log.warning("Ignored a message from %s.", refused)
         return None
 
     def _command(self, message: Message, text: str) -> str | None:
@@ -201,74 +214,80 @@ class UpdateParser:
         return unknown_command(self._without_mention(text), self._commands)
 
     def _without_mention(self, text: str) -> str:
-        """People name the bot before a command or after it, as they do with any other message."""
+        """Remove the bot's name from the start or end of the text, and from `/command@bot`."""
         me = f"@{re.escape(self._username)}"
         text = re.sub(rf"\A{me}\b[\s,:]*|\s{me}\Z", "", text, flags=re.IGNORECASE)
         return re.sub(rf"\A(/[^\s@]+){me}\b", r"\1", text, flags=re.IGNORECASE)
 
-    def _names_me(self, message: Message) -> bool:
-        if (replied := _replied(message)) and self._is_mine(replied):
+    def _addresses_bot(self, message: Message) -> bool:
+        """Return whether the message mentions the bot or replies to it."""
+        if (replied := _replied(message)) and self._is_from_bot(replied):
             return True
-        for entity, words in (message.parse_entities() | message.parse_caption_entities()).items():
+        for entity, text in (message.parse_entities() | message.parse_caption_entities()).items():
             if entity.user and entity.user.id == self._me.id:
                 return True
             tagged = entity.type in (MessageEntity.MENTION, MessageEntity.BOT_COMMAND)
-            if tagged and words.lower().endswith(f"@{self._username}"):
+            if tagged and text.lower().endswith(f"@{self._username}"):
                 return True
-        unparsed = "rich_message" in message.api_kwargs  # it has no entities to go by
+        unparsed = "rich_message" in message.api_kwargs  # a rich message has no entities
         mention = rf"(?<!\w)@{re.escape(self._username)}\b"
         return unparsed and bool(re.search(mention, content.text(message), re.IGNORECASE))
 
-    def _is_mine(self, message: Message) -> bool:
+    def _is_from_bot(self, message: Message) -> bool:
         return message.from_user is not None and message.from_user.id == self._me.id
 
     def _with_reply(self, inbound: Inbound, message: Message) -> Inbound:
+        """Add the text, sender and files of the message that this one replies to."""
         quote = message.quote.text if message.quote else None
         meta, files = dict(inbound.meta), inbound.attachments
         if replied := _replied(message):
-            theirs = tuple(content.attachments(replied))
-            quote = quote or content.text(replied) or " ".join(f"[{a.name}]" for a in theirs)
+            quoted_files = tuple(content.attachments(replied))
+            quote = quote or content.text(replied) or " ".join(f"[{a.name}]" for a in quoted_files)
             meta["reply_to"] = str(replied.message_id)
             if author := replied.sender_chat or replied.from_user:
                 meta["reply_to_sender"] = content.name(author)
-            # In a group, a reply is how people show the bot a file that it did not hear.
-            if message.chat.id < 0 and inbound.addressed and not self._is_mine(replied):
-                files += theirs
-        elif elsewhere := message.external_reply:
-            meta["reply_to_sender"] = content.origin(elsewhere.origin)
-            files += tuple(content.attachments(elsewhere))
+            # In a group, people reply to a file to show it to the bot, which ignored it before.
+            if message.chat.id < 0 and inbound.addressed and not self._is_from_bot(replied):
+                files += quoted_files
+        elif external := message.external_reply:
+            meta["reply_to_sender"] = content.origin(external.origin)
+            files += tuple(content.attachments(external))
         return replace(inbound, quote=quote or None, meta=meta, attachments=files)
 
     def _is_new(self, update: Update, message: Message, text: str, kind: Kind) -> bool:
+        """Return False for an edit that should be ignored, such as one that changed nothing."""
         chat, number, edit = message.chat.id, message.message_id, bool(update.edited_message)
         if edit and message.location:
-            return False  # a live one moved
-        if edit and kind is Kind.COMMAND and self._versions.predates(chat, number):
+            return False  # a live location has moved
+        if edit and kind is Kind.COMMAND and self._edits.predates(chat, number):
             return False  # in doubt, an old /new must not run again
         file = message.effective_attachment
         file = file[-1] if isinstance(file, tuple) and file else file
         in_blocks = _FILE_ID.findall(json.dumps(message.api_kwargs.get("rich_message")))
         content = "\0".join([text, getattr(file, "file_unique_id", ""), *in_blocks])
-        return self._versions.is_new(chat, number, content, update=update.update_id, edit=edit)
+        return self._edits.is_new(chat, number, content, update=update.update_id, edit=edit)
 
 
 def _topic(message: Message) -> int | None:
-    """A plain reply in a supergroup has a thread id too."""
+    """Return the message's forum topic. A plain reply also has a thread id, but is in no topic."""
     return message.message_thread_id if message.is_topic_message else None
 
 
 def _replied(message: Message) -> Message | None:
-    """In a topic, a message that replies to nothing points at the topic's creation."""
+    """Return the message that this one replies to, if any.
+
+    In a topic, Telegram presents every other message as a reply to the topic's creation.
+    """
     replied = message.reply_to_message
     return None if replied is None or replied.forum_topic_created else replied
 
 
-def _whereabouts(address: Address, user: User) -> dict[str, str]:
+def _location_meta(address: Address, user: User) -> dict[str, str]:
     topic = {"topic_id": address.topic} if address.topic else {}
     return {"chat_id": address.chat, **topic, "sender_id": str(user.id)}
 
 
-def _circumstances(update: Update, message: Message) -> dict[str, str]:
+def _message_meta(update: Update, message: Message) -> dict[str, str]:
     facts = {
         "chat_title": message.chat.title,
         "forwarded_from": message.forward_origin and content.origin(message.forward_origin),
@@ -280,17 +299,21 @@ def _circumstances(update: Update, message: Message) -> dict[str, str]:
 def _parse_minimally(
     raw: Mapping[str, Any], chats: TelegramChats, *, bot_id: int, username: str
 ) -> Inbound | None:
-    """None if the sender is not allowed. Raises if the update does not say who or where."""
+    """Read only the sender, chat and text from a raw update, or return None if not allowed.
+
+    This shares no code with the full parser, because a bug there may be why it is needed. It raises
+    if the update names no sender or chat.
+    """
     press = raw.get("callback_query")
     message = press["message"] if press else raw.get("message") or raw["edited_message"]
     chat, user = message["chat"]["id"], (press or message)["from"]
     if "sender_chat" in message or not (chats.allows_user(user["id"]) and chats.allows_chat(chat)):
         return None
     topic = message.get("message_thread_id") if message.get("is_topic_message") else None
-    words = str(message.get("text") or message.get("caption") or "")
+    text = str(message.get("text") or message.get("caption") or "")
     replied = message.get("reply_to_message") or {}
     to_bot = "forum_topic_created" not in replied and replied.get("from", {}).get("id") == bot_id
-    named = re.search(rf"@{re.escape(username)}\b", words, re.IGNORECASE)
+    named = re.search(rf"@{re.escape(username)}\b", text, re.IGNORECASE)
     meta = {"chat_id": str(chat), "sender_id": str(user["id"])}
     addressed, edited = bool(press or chat > 0 or to_bot or named), "edited_message" in raw
     if "forward_origin" in message:
@@ -304,7 +327,7 @@ def _parse_minimally(
         conversation=chats.address(chat, topic),
         source=NAME,
         kind=Kind.PRESS if press else Kind.MESSAGE,
-        text=str(press.get("data", "")) if press else f"{words}\n{UNREADABLE}".strip(),
+        text=str(press.get("data", "")) if press else f"{text}\n{UNREADABLE}".strip(),
         sender=str(user.get("first_name", user["id"])),
         person=f"{NAME}:{user['id']}",
         message_id=str(message["message_id"]),

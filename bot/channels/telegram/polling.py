@@ -1,4 +1,7 @@
-"""Takes updates from Telegram, which hears that one arrived only after it is committed."""
+"""Receives updates from Telegram, by long polling or through a webhook.
+
+An update is acknowledged to Telegram only after its input is committed.
+"""
 
 import asyncio
 import importlib
@@ -18,7 +21,7 @@ from .addresses import TelegramChats
 from .client import TelegramClient
 from .config import TelegramOptions
 from .errors import RateLimited, TelegramUnreachable, TokenRejected
-from .parser import KINDS, UpdateParser
+from .parser import UPDATE_TYPES, UpdateParser
 
 if TYPE_CHECKING:
     from aiohttp.web import RouteDef
@@ -26,13 +29,15 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 POLL_S = 25
-POLL_GRACE_S = 10.0  # a poll that takes this much longer hangs, and is dropped
+POLL_GRACE_S = 10.0  # a poll that overruns by this much is abandoned
 WEBHOOK_CHECK_S = 60.0
 _MENU_TRIES = 5
 _STRANGER_TOAST = "Only the people that this bot works for can use its buttons."
 
 
 class UpdateReceiver:
+    """Keeps updates flowing from Telegram to the engine, and retries with back-off."""
+
     def __init__(
         self, client: TelegramClient, chats: TelegramChats, options: TelegramOptions, host: Host
     ) -> None:
@@ -42,8 +47,8 @@ class UpdateReceiver:
         self._options = options
         self._host = host
         self._clock = host.clock
-        self._reader: UpdateParser | None = None
-        self._errands: set[asyncio.Task[None]] = set()
+        self._parser: UpdateParser | None = None
+        self._background: set[asyncio.Task[None]] = set()
         self._failures = 0
         self._problem: str | None = "Telegram has not been reached yet."
         self._progress_at = host.clock.monotonic()
@@ -54,10 +59,10 @@ class UpdateReceiver:
             self._webhook = Webhook(self._client, options.webhook_url)
 
     def routes(self) -> list["RouteDef"]:
-        return [self._webhook.route(self._take)] if self._webhook else []
+        return [self._webhook.route(self._accept)] if self._webhook else []
 
     def problem(self) -> str | None:
-        """Why messages may not be coming in."""
+        """Return the reason why messages may not be arriving, if any."""
         quiet_s = self._clock.monotonic() - self._progress_at
         usual_s = WEBHOOK_CHECK_S if self._webhook else POLL_S + POLL_GRACE_S
         if not self._problem and quiet_s > 2 * usual_s:
@@ -65,36 +70,39 @@ class UpdateReceiver:
         return self._problem
 
     async def run(self) -> None:
-        """Until cancelled. Raises `LastwordError` if the token or the webhook is rejected."""
+        """Receive until cancelled.
+
+        Raises `LastwordError` if the token or the webhook is rejected.
+        """
         try:
-            self._reader = UpdateParser(
+            self._parser = UpdateParser(
                 await self._identify(),
                 self._chats,
                 self._host.memos,
                 commands=self._host.commands,
                 hear_everything=self._options.hear_everything,
-                turn_away=lambda press: self._start(self._turn_away(press)),
+                reject_press=lambda press: self._spawn(self._reject_press(press)),
             )
-            self._start(self._settle_in())
-            await (self._keep_webhook() if self._webhook else self._poll())
+            self._spawn(self._finish_startup())
+            await (self._maintain_webhook() if self._webhook else self._poll())
         except InvalidToken:
             raise TokenRejected from None
         finally:
             self._problem = "Messages are no longer being taken in."
-            for errand in self._errands:
-                errand.cancel()
-            await asyncio.gather(*self._errands, return_exceptions=True)
+            for task in self._background:
+                task.cancel()
+            await asyncio.gather(*self._background, return_exceptions=True)
 
     async def _identify(self) -> User:
         while True:
             try:
                 me = await self._client.identify()
             except TelegramUnreachable as error:
-                await self._failed(str(error))
+                await self._back_off(str(error))
             else:
                 self.username = me.username
                 log.info("Listening as @%s.", me.username)
-                self._succeeded()
+                self._record_success()
                 return me
 
     async def _poll(self) -> None:
@@ -102,42 +110,47 @@ class UpdateReceiver:
         wait_s = POLL_S
         while True:
             try:
-                batch = await self._updates(offset, wait_s)
+                batch = await self._get_updates(offset, wait_s)
                 if batch:
-                    await self._take(batch)
+                    await self._accept(batch)
             except InvalidToken:
                 raise
             except Conflict:
                 wait_s = POLL_S
-                await self._failed(
+                await self._back_off(
                     "Another program is reading this bot's messages, and takes some of them. "
                     "Stop it, or give Lastword a token of its own."
                 )
             except Exception as error:
-                wait_s = 0  # so that a recovery shows at once
-                await self._failed(_explain(error), error)
+                wait_s = 0  # so that the health check notices a recovery at once
+                await self._back_off(_explain(error), error)
             else:
-                # Ids can go down, so an offset is used once: kept, it could confirm unseen updates.
-                ids = [each["update_id"] for each in batch if type(each.get("update_id")) is int]
+                # Update ids can go down, so each offset is used only once. An old offset could
+                # acknowledge updates that were never received.
+                ids = [
+                    update["update_id"] for update in batch if type(update.get("update_id")) is int
+                ]
                 offset, wait_s = ids[-1] + 1 if ids else None, POLL_S
-                self._succeeded()
+                self._record_success()
 
-    async def _updates(self, offset: int | None, wait_s: int) -> list[dict[str, Any]]:
+    async def _get_updates(self, offset: int | None, wait_s: int) -> list[dict[str, Any]]:
+        """Poll once, first removing the bot's webhook if that prevents polling."""
+
         def poll() -> Coroutine[None, None, list[dict[str, Any]]]:
             return self._client.raw_updates(
-                wait_s + POLL_GRACE_S, offset=offset, timeout=wait_s, allowed_updates=KINDS
+                wait_s + POLL_GRACE_S, offset=offset, timeout=wait_s, allowed_updates=UPDATE_TYPES
             )
 
         try:
             return await poll()
         except Conflict as error:
-            if not errors.says(error, "webhook is active"):
+            if not errors.mentions(error, "webhook is active"):
                 raise
         log.warning("Removing the bot's webhook in order to poll. Waiting messages are kept.")
         await self._client.delete_webhook(drop_pending_updates=False)
         return await poll()
 
-    async def _keep_webhook(self) -> None:
+    async def _maintain_webhook(self) -> None:
         assert self._webhook
         while True:
             try:
@@ -145,27 +158,29 @@ class UpdateReceiver:
             except (InvalidToken, LastwordError):
                 raise
             except Exception as error:
-                await self._failed(_explain(error), error)
+                await self._back_off(_explain(error), error)
             else:
-                self._succeeded(problem)
+                self._record_success(problem)
                 await self._clock.wait(WEBHOOK_CHECK_S)
 
-    async def _take(self, batch: Sequence[Mapping[str, Any]]) -> None:
-        if not self._reader:
+    async def _accept(self, batch: Sequence[Mapping[str, Any]]) -> None:
+        if not self._parser:
             raise LastwordError("The bot is still starting.")
-        # Even with no input, the commit covers what the reader noted, such as a group's new id.
-        await self._host.accept([inbound for raw in batch for inbound in self._reader.read(raw)])
+        # Commit even if there is no input, to store what the parser recorded, such as a group's new
+        # id.
+        await self._host.accept([inbound for raw in batch for inbound in self._parser.parse(raw)])
 
-    def _succeeded(self, problem: str | None = None) -> None:
+    def _record_success(self, problem: str | None = None) -> None:
         if problem and problem != self._problem:
             log.warning("%s", problem)
         elif self._failures:
             log.info("Messages are coming in again.")
         self._failures, self._problem, self._progress_at = 0, problem, self._clock.monotonic()
 
-    async def _failed(self, problem: str, error: Exception | None = None) -> None:
+    async def _back_off(self, problem: str, error: Exception | None = None) -> None:
+        """Record a failure for the health check, and wait before the next attempt."""
         if problem != self._problem:
-            log.warning("%s Trying again.", problem, exc_info=errors.unforeseen(error))
+            log.warning("%s Trying again.", problem, exc_info=errors.if_unexpected(error))
         self._failures += 1
         self._problem = problem
         wait_s = (
@@ -173,18 +188,18 @@ class UpdateReceiver:
         )
         await self._clock.sleep(wait_s)
 
-    def _start(self, errand: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(errand)
-        self._errands.add(task)
-        task.add_done_callback(self._errand_ended)
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background_ended)
 
-    def _errand_ended(self, task: asyncio.Task[None]) -> None:
-        self._errands.discard(task)
+    def _background_ended(self, task: asyncio.Task[None]) -> None:
+        self._background.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("A side task of Telegram's intake raised.", exc_info=error)
 
-    async def _settle_in(self) -> None:
-        """What can wait until the first poll is on its way."""
+    async def _finish_startup(self) -> None:
+        """Load the Markdown renderer and register the command menu, in the background."""
         await asyncio.to_thread(importlib.import_module, "lastword.channels.markdown.rendering")
         for tries in range(1, _MENU_TRIES + 1):
             try:
@@ -194,7 +209,7 @@ class UpdateReceiver:
                 log.warning("The command menu is not registered yet: %s.", errors.describe(error))
                 await self._clock.sleep(backoff(tries, first=5, maximum=60))
 
-    async def _turn_away(self, press: str) -> None:
+    async def _reject_press(self, press: str) -> None:
         with suppress(TelegramError):
             await self._client.answer_callback_query(press, _STRANGER_TOAST)
 

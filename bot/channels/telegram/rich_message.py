@@ -1,4 +1,7 @@
-"""Reads a rich message: a tree of typed blocks that python-telegram-bot leaves as JSON."""
+"""Extracts text and files from a Telegram rich message, which is a tree of typed blocks.
+
+python-telegram-bot does not parse these, so the functions here work on raw JSON.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,13 +11,13 @@ from ...runtime.types.messages import Attachment, Media
 
 MODEL_IMAGES = ("image/png", "image/jpeg", "image/webp")
 
-# Keys that hold layout or handles, not words.
-_NOT_WORDS = re.compile(
+# Keys that hold layout or identifiers, rather than text.
+_NOT_TEXT = re.compile(
     r"type|v?align|language|style|callback_data|(anchor|reference)_name|.*_(id|type|format)"
 )
 # Keys under which a list is one run of text, and not a series of blocks.
 _INLINE = ("text", "summary", "credit", "caption")
-# Keys that say where a piece of text leads. Usually the text says the same.
+# Keys that hold a link's target, which is usually the same as its text.
 _TARGETS = (
     "url",
     "username",
@@ -25,7 +28,7 @@ _TARGETS = (
     "cashtag",
     "bot_command",
 )
-_MAX_COLUMNS = 100  # that one cell may span
+_MAX_COLUMNS = 100  # the most columns that one cell may span
 _NAMES = {
     "photo": "photo.jpg",
     "voice_note": "voice.ogg",
@@ -34,12 +37,12 @@ _NAMES = {
 }
 
 
-def words(node: Any, *, inline: bool = False) -> str:
-    """The words of every block, whether or not its type is known."""
+def extract_text(node: Any, *, inline: bool = False) -> str:
+    """Return the text of a block and its children, even if their types are unknown."""
     if isinstance(node, str):
         return node
     if isinstance(node, list):
-        pieces = (words(item, inline=inline) for item in node)
+        pieces = (extract_text(item, inline=inline) for item in node)
         return ("" if inline else "\n").join(filter(None, pieces))
     if not isinstance(node, Mapping):
         return ""
@@ -47,26 +50,28 @@ def words(node: Any, *, inline: bool = False) -> str:
         case {"latitude": latitude}:
             return f"[location: {latitude}, {node.get('longitude')}]"
         case {"type": "anchor" | "reference"}:  # its name is only for links to it
-            return words(node.get("text"), inline=True)
+            return extract_text(node.get("text"), inline=True)
         case {"type": "text_mention", "user": {"id": user}}:
-            return f"{words(node.get('text'), inline=True)} (tg://user?id={user})"
+            return f"{extract_text(node.get('text'), inline=True)} (tg://user?id={user})"
         case {"type": "table", "cells": list(rows)}:
-            return "\n".join(filter(None, (words(node.get("caption"), inline=True), _table(rows))))
+            return "\n".join(
+                filter(None, (extract_text(node.get("caption"), inline=True), _table(rows)))
+            )
         case {"label": str(label), "blocks": blocks}:
             box = "[x]" if node.get("is_checked") else "[ ]" if node.get("has_checkbox") else ""
-            return " ".join(filter(None, (label, box, words(blocks).replace("\n", "\n  "))))
+            return " ".join(filter(None, (label, box, extract_text(blocks).replace("\n", "\n  "))))
     pieces = (
-        words(value, inline=inline or key in _INLINE)
+        extract_text(value, inline=inline or key in _INLINE)
         for key, value in node.items()
-        if key not in _TARGETS and not _NOT_WORDS.fullmatch(key)
+        if key not in _TARGETS and not _NOT_TEXT.fullmatch(key)
     )
     text = (" " if inline else "\n").join(filter(None, pieces))
     targets = (str(node[key]) for key in _TARGETS if node.get(key))
-    hidden = [f"({target})" for target in targets if _bare(target) != _bare(text)]
+    hidden = [f"({target})" for target in targets if _normalize(target) != _normalize(text)]
     return " ".join(filter(None, (text, *hidden)))
 
 
-def _bare(text: str) -> str:
+def _normalize(text: str) -> str:
     """Drop what may differ between a target and its text, as in "@Ann" and "ann"."""
     return re.sub(r"\A[@#$/]|[\s()-]", "", text).casefold()
 
@@ -81,7 +86,11 @@ def _table(rows: list[list[Mapping[str, Any]]]) -> str:
         for cell in row:
             while free_from.get(len(line), 0) > number:
                 line.append("")
-            text = words(cell.get("text"), inline=True).replace("|", "\\|").replace("\n", "<br>")
+            text = (
+                extract_text(cell.get("text"), inline=True)
+                .replace("|", "\\|")
+                .replace("\n", "<br>")
+            )
             for piece in (text, *[""] * (min(cell.get("colspan", 1), _MAX_COLUMNS) - 1)):
                 free_from[len(line)] = number + cell.get("rowspan", 1)
                 line.append(piece)
@@ -92,7 +101,7 @@ def _table(rows: list[list[Mapping[str, Any]]]) -> str:
 
 
 def attachments(node: Any, key: str = "") -> Iterator[Attachment]:
-    """Every file, at any depth and in order. `key` is what the node stands under."""
+    """Yield every file under `node`, in order. `key` is the node's key in its parent."""
     if isinstance(node, list) and key == "photo" and node:  # one picture, in several sizes
         yield from attachments(max(node, key=lambda size: size["width"] * size["height"]), key)
     elif isinstance(node, list):

@@ -1,4 +1,4 @@
-"""Makes the call for one part, and falls back where a refusal leaves another way."""
+"""Sends one part to Telegram, and falls back to a simpler form if Telegram refuses it."""
 
 import io
 import logging
@@ -22,7 +22,7 @@ from ...runtime.types.messages import Address
 from . import errors
 from .addresses import TelegramChats
 from .client import TelegramClient
-from .errors import InternalError, ResponseLost, says
+from .errors import InternalError, ResponseLost, mentions
 from .formatting import TOPIC_MARK
 
 log = logging.getLogger(__name__)
@@ -30,12 +30,12 @@ log = logging.getLogger(__name__)
 # A preview would have Telegram fetch any address that the model writes.
 _NO_PREVIEW = LinkPreviewOptions(is_disabled=True)
 _NEW_MESSAGE = ("text", "photo", "document")
-_ALREADY_SO = ("message is not modified", "message to delete not found")
+_ALREADY_DONE = ("message is not modified", "message to delete not found")
 
 
 @dataclass(frozen=True, slots=True)
-class _Call:
-    """One way to deliver a part."""
+class _Attempt:
+    """One way of sending a part. A fallback is a copy with something changed or left out."""
 
     part: Part
     do: str
@@ -54,7 +54,11 @@ class _Call:
 
     @property
     def entities(self) -> list[MessageEntity] | None:
-        return [MessageEntity(**each) for each in self.part["entities"]] if self.formatted else None
+        return (
+            [MessageEntity(**entity) for entity in self.part["entities"]]
+            if self.formatted
+            else None
+        )
 
     @property
     def as_text(self) -> dict[str, Any]:
@@ -76,18 +80,19 @@ class _Call:
 async def send(
     client: TelegramClient, chats: TelegramChats, address: Address, part: Part, repeat: bool
 ) -> Result:
+    """Send a part, and return the outcome instead of raising."""
     try:
-        return await _send(client, chats, address, part, repeat)
+        return await _send_with_fallbacks(client, chats, address, part, repeat)
     except Exception as error:
-        # No doubt: once a request may have been taken, only a `TelegramError` can follow.
+        # Nothing was sent: once a request may have arrived, only a `TelegramError` is raised.
         log.exception("A part for %s could not be sent.", address)
-        return errors.sort(InternalError(error))
+        return errors.classify(InternalError(error))
 
 
-async def _send(
+async def _send_with_fallbacks(
     client: TelegramClient, chats: TelegramChats, address: Address, part: Part, repeat: bool
 ) -> Result:
-    call = _Call(
+    attempt = _Attempt(
         part,
         do=part["do"],
         chat=chats.current_id(address),
@@ -96,103 +101,109 @@ async def _send(
         marks=(REPEAT_MARK,) if repeat and part["do"] in _NEW_MESSAGE else (),
         formatted="entities" in part,
     )
-    if call.do == "typing" and not call.topic:
-        call = replace(call, topic=chats.general_topic(call.chat))
-    while True:  # each fallback gives something up for good, so this ends
+    if attempt.do == "typing" and not attempt.topic:
+        attempt = replace(attempt, topic=chats.general_topic(attempt.chat))
+    while True:  # each fallback removes something for good, so the loop ends
         try:
-            return await _perform(client, call)
+            return await _perform(client, attempt)
         except ChatMigrated as error:
-            chats.moved(int(address.chat), error.new_chat_id)
+            chats.record_migration(int(address.chat), error.new_chat_id)
             # Message ids do not carry over: they would name other messages in the supergroup.
-            if "id" in part or call.chat == error.new_chat_id:
-                return errors.sort(error)
-            call = replace(call, chat=error.new_chat_id, reply_to=None)
+            if "id" in part or attempt.chat == error.new_chat_id:
+                return errors.classify(error)
+            attempt = replace(attempt, chat=error.new_chat_id, reply_to=None)
         except BadRequest as error:
-            if says(error, *_ALREADY_SO):
+            if mentions(error, *_ALREADY_DONE):
                 return Sent()
-            if not (fallback := _fallback(call, error)):
-                return errors.sort(error)
+            if not (fallback := _fallback(attempt, error)):
+                return errors.classify(error)
             log.info("Telegram refused a part for %s (%s). Trying another way.", address, error)
-            call = fallback
+            attempt = fallback
         except TelegramError as error:
-            return errors.sort(error)
+            return errors.classify(error)
         except OSError as error:
             return Refused(f"{part['name']} cannot be read: {error.strerror}")
 
 
 def _open(part: Part) -> IO[bytes]:
-    """A file is streamed, since it may be larger than the memory."""
+    """Open the part's file as a stream, since it may be too large to hold in memory."""
     if "path" in part:
         return Path(part["path"]).open("rb")
     return io.BytesIO(part["content"].encode())
 
 
-def _fallback(call: _Call, error: BadRequest) -> _Call | None:
-    if says(error, *errors.CHAT_GONE, "message to edit not found", "message can't be edited"):
+def _fallback(attempt: _Attempt, error: BadRequest) -> _Attempt | None:
+    """Return the next thing to try after Telegram's refusal, or None if nothing would help."""
+    if mentions(error, *errors.CHAT_GONE, "message to edit not found", "message can't be edited"):
         return None
-    if says(error, *errors.TOPIC_GONE):
-        if call.topic and call.do in _NEW_MESSAGE:
-            return replace(call, topic=None, reply_to=None, marks=(TOPIC_MARK, *call.marks))
+    if mentions(error, *errors.TOPIC_GONE):
+        if attempt.topic and attempt.do in _NEW_MESSAGE:
+            return replace(attempt, topic=None, reply_to=None, marks=(TOPIC_MARK, *attempt.marks))
         return None
-    if call.reply_to and says(error, *errors.REPLY_GONE):
-        return replace(call, reply_to=None)
-    if call.do == "edit" and says(error, "no text in the message"):
-        return replace(call, do="caption")
-    if call.do == "photo" and not (call.formatted and says(error, "entit")):
-        return replace(call, do="document")
-    # Refusals of formatting have many descriptions, so any other one is worth a plain try.
-    return replace(call, formatted=False) if call.formatted else None
+    if attempt.reply_to and mentions(error, *errors.REPLY_GONE):
+        return replace(attempt, reply_to=None)
+    if attempt.do == "edit" and mentions(error, "no text in the message"):
+        return replace(attempt, do="caption")
+    if attempt.do == "photo" and not (attempt.formatted and mentions(error, "entit")):
+        return replace(attempt, do="document")
+    # Telegram describes bad formatting in many ways, so try plain text after any other refusal.
+    return replace(attempt, formatted=False) if attempt.formatted else None
 
 
-async def _perform(client: TelegramClient, call: _Call) -> Sent:
-    part, chat = call.part, call.chat
-    match call.do:
+async def _perform(client: TelegramClient, attempt: _Attempt) -> Sent:
+    part, chat = attempt.part, attempt.chat
+    match attempt.do:
         case "edit":
-            await _edit(client, call, "editMessageText", **call.as_text)
+            await _edit(client, attempt, "editMessageText", **attempt.as_text)
         case "caption":
-            await _edit(client, call, "editMessageCaption", **call.as_caption)
+            await _edit(client, attempt, "editMessageCaption", **attempt.as_caption)
         case "buttons":
-            await _edit(client, call, "editMessageReplyMarkup")
+            await _edit(client, attempt, "editMessageReplyMarkup")
         case "react":
             await client.set_message_reaction(chat, part["id"], part["emoji"])
         case "delete":
             await client.delete_message(chat, part["id"])
         case "typing":
-            await client.send_chat_action(chat, ChatAction.TYPING, message_thread_id=call.topic)
+            await client.send_chat_action(chat, ChatAction.TYPING, message_thread_id=attempt.topic)
         case "toast":
-            await client.answer_callback_query(part["press"], call.text or None)
+            await client.answer_callback_query(part["press"], attempt.text or None)
         case _:
-            return Sent(str(await _post(client, call)))
+            return Sent(str(await _send_new_message(client, attempt)))
     return Sent()
 
 
-async def _edit(client: TelegramClient, call: _Call, method: str, **content: Any) -> None:
+async def _edit(client: TelegramClient, attempt: _Attempt, method: str, **content: Any) -> None:
     await client.call(
-        method, chat_id=call.chat, message_id=call.part["id"], reply_markup=call.keyboard, **content
+        method,
+        chat_id=attempt.chat,
+        message_id=attempt.part["id"],
+        reply_markup=attempt.keyboard,
+        **content,
     )
 
 
-async def _post(client: TelegramClient, call: _Call) -> int:
+async def _send_new_message(client: TelegramClient, attempt: _Attempt) -> int:
+    """Send a text, photo or document, and return the new message's id."""
     common: dict[str, Any] = {
-        "chat_id": call.chat,
-        "message_thread_id": call.topic,
-        "disable_notification": call.part.get("silent"),
-        "reply_markup": call.keyboard,
+        "chat_id": attempt.chat,
+        "message_thread_id": attempt.topic,
+        "disable_notification": attempt.part.get("silent"),
+        "reply_markup": attempt.keyboard,
     }
-    if call.reply_to:
+    if attempt.reply_to:
         common["reply_parameters"] = ReplyParameters(
-            call.reply_to, allow_sending_without_reply=True
+            attempt.reply_to, allow_sending_without_reply=True
         )
-    if call.do == "text":
-        answer = await client.call("sendMessage", **common, **call.as_text)
+    if attempt.do == "text":
+        response = await client.call("sendMessage", **common, **attempt.as_text)
     else:
-        method = "sendPhoto" if call.do == "photo" else "sendDocument"
-        with _open(call.part) as stream:
-            file = {call.do: InputFile(stream, call.part["name"], read_file_handle=False)}
-            answer = await client.call(
-                method, client.transfer_s, **common, **file, **call.as_caption
+        method = "sendPhoto" if attempt.do == "photo" else "sendDocument"
+        with _open(attempt.part) as stream:
+            file = {attempt.do: InputFile(stream, attempt.part["name"], read_file_handle=False)}
+            response = await client.call(
+                method, client.transfer_s, **common, **file, **attempt.as_caption
             )
-    match answer:
+    match response:
         case {"message_id": int(number)}:
             return number
     raise ResponseLost("Telegram's answer names no message")

@@ -1,4 +1,4 @@
-"""Telegram's steps of `lastword init`: check the bot's token, and pair with its owner."""
+"""Runs Telegram's steps of `lastword init`: it checks the bot's token, and pairs with the owner."""
 
 import asyncio
 import secrets
@@ -18,7 +18,7 @@ from .client import TelegramClient
 from .config import TelegramOptions
 from .diagnostics import BotProfile
 from .errors import RateLimited, TokenRejected
-from .parser import KINDS
+from .parser import UPDATE_TYPES
 from .polling import POLL_GRACE_S, POLL_S
 
 PAIRING_S = 600
@@ -60,7 +60,7 @@ def _ask_token(
             raise LastwordError("The token is empty. Paste the one that @BotFather gave you.")
         options = wizard.parse({"token": token, "api_url": api_url, "proxy": given.proxy})
         try:
-            return options, asyncio.run(diagnostics.read(options))
+            return options, asyncio.run(diagnostics.fetch_profile(options))
         except TokenRejected:
             raise LastwordError("Telegram rejected that token. Copy it from @BotFather.") from None
 
@@ -95,14 +95,18 @@ def _find_owner(options: TelegramOptions, bot: BotProfile, *, force: bool) -> in
 
 
 async def pair(
-    client: TelegramClient, code: str, passed_over: Callable[[str], None], clock: Clock
+    client: TelegramClient, code: str, on_other_message: Callable[[str], None], clock: Clock
 ) -> tuple[int, str]:
-    """The owner's id and name. `passed_over` is given the sender of each other private message."""
+    """Wait for someone to send `code` in a private chat, and return their id and name.
+
+    `on_other_message` is called with the sender's name for every other private message.
+    """
     try:
         async with clock.timeout(PAIRING_S):
             await client.delete_webhook(drop_pending_updates=False)
-            update = await _wait_for(client, code, passed_over, clock)
-            # Confirmed, or the code would be the agent's first task. What follows it is kept.
+            update = await _wait_for_code(client, code, on_other_message, clock)
+            # Acknowledge the code, or it would become the agent's first task. Later updates are
+            # kept.
             await _poll(client, update["update_id"] + 1, 0, clock)
     except TimeoutError:
         raise LastwordError(
@@ -119,8 +123,8 @@ async def pair(
     return owner["id"], owner["first_name"]
 
 
-async def _wait_for(
-    client: TelegramClient, code: str, passed_over: Callable[[str], None], clock: Clock
+async def _wait_for_code(
+    client: TelegramClient, code: str, on_other_message: Callable[[str], None], clock: Clock
 ) -> dict[str, Any]:
     offset = None
     while True:
@@ -132,7 +136,7 @@ async def _wait_for(
                 # The link sends "/start CODE".
                 if "".join(message.get("text", "").removeprefix("/start").split()) == code:
                     return update
-                passed_over(message["from"]["first_name"])
+                on_other_message(message["from"]["first_name"])
 
 
 async def _poll(
@@ -141,7 +145,7 @@ async def _poll(
     while True:
         try:
             return await client.raw_updates(
-                wait_s + POLL_GRACE_S, offset=offset, timeout=wait_s, allowed_updates=KINDS
+                wait_s + POLL_GRACE_S, offset=offset, timeout=wait_s, allowed_updates=UPDATE_TYPES
             )
         except (NetworkError, RateLimited) as error:
             await clock.sleep(error.seconds if isinstance(error, RateLimited) else 1)

@@ -1,4 +1,4 @@
-"""Has Telegram post updates to Lastword, in place of polling."""
+"""Registers a webhook with Telegram, and receives the updates that Telegram posts to it."""
 
 import hmac
 import json
@@ -13,7 +13,7 @@ from telegram.error import BadRequest
 
 from ...runtime.utils.errors import LastwordError
 from . import errors
-from .parser import KINDS
+from .parser import UPDATE_TYPES
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +27,14 @@ class Webhook:
         self._bot = bot
         self._url = url
         self._registered = False
-        # One made from the token is the same after a restart, and gives the token away to nobody.
+        # A secret derived from the token survives a restart, and does not reveal the token.
         self._secret = hmac.new(bot.token.encode(), b"webhook", "sha256").hexdigest()
 
-    def route(self, take: Callable[[Sequence[Mapping[str, Any]]], Awaitable[None]]) -> web.RouteDef:
+    def route(
+        self, accept: Callable[[Sequence[Mapping[str, Any]]], Awaitable[None]]
+    ) -> web.RouteDef:
+        """Return the HTTP route, which responds with 200 only once the update is stored."""
+
         async def receive(request: web.Request) -> web.Response:
             given = request.headers.get(_HEADER, "").encode(errors="replace")
             if not hmac.compare_digest(given, self._secret.encode()):
@@ -42,9 +46,9 @@ class Webhook:
             if not isinstance(update, dict):
                 return web.Response(status=400, text="The body is not an update.")
             try:
-                await take([update])
+                await accept([update])
             except Exception as error:  # Telegram posts it again
-                cause, trace = errors.describe(error), errors.unforeseen(error)
+                cause, trace = errors.describe(error), errors.if_unexpected(error)
                 log.warning("An update is not stored yet: %s", cause, exc_info=trace)
                 return web.Response(status=503, text="Not stored. Try again.")
             return web.Response()
@@ -52,7 +56,7 @@ class Webhook:
         return web.post(PATH, receive)
 
     async def ensure(self) -> str | None:
-        """Sets the webhook, at first and whenever it is gone. Says why it fails, if it does."""
+        """Register the webhook if it is not set, and return Telegram's delivery problem, if any."""
         if self._registered:
             info = await self._bot.get_webhook_info()
             if info.url == self._url:
@@ -64,7 +68,7 @@ class Webhook:
         try:
             await self._bot.set_webhook(
                 self._url,
-                allowed_updates=KINDS,
+                allowed_updates=UPDATE_TYPES,
                 drop_pending_updates=False,
                 secret_token=self._secret,
             )
