@@ -47,9 +47,9 @@ class MatrixChannel(Channel):
     )
     timeout_s = None  # each call has its own timeout
 
-    def __init__(self, options: MatrixOptions, folder: Path, memos: Memos | None = None) -> None:
-        """`folder` holds the device and its keys. `memos` are for use outside a running bot."""
-        self._rooms = MatrixRooms(options, memos or Memos())
+    def __init__(self, options: MatrixOptions, folder: Path) -> None:
+        """`folder` holds the device and its keys."""
+        self._rooms = MatrixRooms(options, Memos())
         self._folder = folder
         self._session: MatrixSession | None = None
         self._sender: MatrixSender | None = None

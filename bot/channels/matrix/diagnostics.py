@@ -16,34 +16,19 @@ from .config import MatrixOptions
 from .session import connect
 
 
-async def set_up(options: MatrixOptions, folder: Path) -> str | None:
-    """Log in, and make and sign the device's keys. Return what is wrong if they are unsigned."""
-    async with aclosing(MatrixClient(options.homeserver)) as client:
-        # A saved token would not show whether the password is right.
-        if devices.load(folder, options.user):
-            async with temporary_login(client, options):
-                pass
-        session = await connect(client, options, folder, time.time())
-        session.keys.close()
-        if session.signing_problem:
-            return f"{signing.UNSIGNED}\n{session.signing_problem}"
-        keys = await check_keys(client, session.device, folder)
-        return None if keys.verdict == "ok" else keys.text
-
-
 async def diagnose(options: MatrixOptions, diagnosis: ChannelDiagnosis) -> None:
     """Check the login, the device's keys and the allowed rooms. Raises `LastwordError`."""
     rooms = [group.chat for group in diagnosis.read_access().groups() if group.channel == NAME]
-    async for finding in examine(options, diagnosis.home.channel(NAME), rooms):
+    async for finding in _check_account(options, diagnosis.home.channel(NAME), rooms):
         diagnosis.report.add(finding)
     if not options.allow_users:
         raise LastwordError("Nobody is allowed. Set matrix.allow_users.")
 
 
-async def examine(
+async def _check_account(
     options: MatrixOptions, folder: Path, rooms: Iterable[str]
 ) -> AsyncIterator[Finding]:
-    """Yield the results of the checks. Raises `LastwordError`.
+    """Yield results for the login, the keys and the rooms. Raises `LastwordError`.
 
     This does not change the device, because a running bot may be using it.
     """
@@ -55,8 +40,9 @@ async def examine(
                 joined = (await client.call("GET", path("joined_rooms")))["joined_rooms"]
                 yield Finding("matrix", "ok", f"{options.user}, as the device {device.id}.")
                 yield await check_keys(client, device, folder)
-                for room in (room for room in rooms if room not in joined):
-                    yield Finding("rooms", "warn", f"The bot is not in {room}. Invite it.")
+                for room in rooms:
+                    if room not in joined:
+                        yield Finding("rooms", "warn", f"The bot is not in {room}. Invite it.")
                 return
         async with temporary_login(client, options):
             was_known = not device and await signing.has_identity(client, options.user)

@@ -2,6 +2,9 @@
 
 import asyncio
 import os
+import time
+from contextlib import aclosing
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -12,7 +15,11 @@ from ...runtime.utils.console import ask, say
 from ...runtime.utils.errors import LastwordError
 from .addresses import NAME
 from .config import MatrixOptions, MatrixUser
-from .diagnostics import set_up as _create_device
+from . import device as devices
+from .client import MatrixClient
+from .diagnostics import check_keys, temporary_login
+from .session import connect
+from .signing import UNSIGNED
 
 _ROOMS_COMMENT = (
     "Direct chats need no entry. To add a shared room, invite the bot and send !allow there."
@@ -69,3 +76,20 @@ def _ask_option(key: str, kind: Any, flag: str | None, question: str, instead: s
     if flag:
         return validate(flag)
     return ask(question, validate, instead=f"Give {instead}.", secret=kind is Secret)
+
+
+async def _create_device(options: MatrixOptions, folder: Path) -> str | None:
+    """Log in, and create and cross-sign the device's keys. Return the problem if that fails."""
+    async with aclosing(MatrixClient(options.homeserver)) as client:
+        # A saved token would not show whether the password is right.
+        if devices.load(folder, options.user):
+            async with temporary_login(client, options):
+                pass
+        session = await connect(client, options, folder, time.time())
+        session.keys.close()
+        if session.signing_problem:
+            return f"{UNSIGNED}\n{session.signing_problem}"
+        keys = await check_keys(client, session.device, folder)
+        return None if keys.verdict == "ok" else keys.text
+
+

@@ -29,15 +29,12 @@ class TelegramChannel(Channel):
 
     _receiver: UpdateReceiver  # set by `attach`
 
-    def __init__(
-        self, options: TelegramOptions, memos: Memos | None = None, clock: Clock | None = None
-    ) -> None:
-        """`memos` are for use outside a running bot, which supplies its own in `attach`."""
+    def __init__(self, options: TelegramOptions, clock: Clock | None = None) -> None:
         self._options = options
         # Calls do not use the host's clock: time that a test skips must leave no send in doubt.
         self.client = TelegramClient(options, clock or Clock())
         self.abilities = replace(self.abilities, file_bytes=self.client.upload_bytes)
-        self.chats = TelegramChats(options, memos or Memos())
+        self.chats = TelegramChats(options, Memos())
 
     def attach(self, host: Host) -> None:
         super().attach(host)
