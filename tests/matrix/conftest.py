@@ -1,4 +1,4 @@
-"""One real Synapse for all these tests. Each has accounts of its own there."""
+"""Fixtures for one real Synapse that all these tests share. Each test has its own accounts."""
 
 import fcntl
 from contextlib import AsyncExitStack
@@ -18,7 +18,7 @@ def matrix_installed():
 
 @pytest.fixture(scope="session")
 def synapse(matrix_installed, tmp_path_factory, worker_id):
-    """The first worker that needs it starts it, and ends it when no other is using it."""
+    """Provide the server. The first xdist worker to need it starts it, and stops it at the end."""
     base = tmp_path_factory.getbasetemp()
     shared = base if worker_id == "master" else base.parent
     with (shared / "using").open("a") as using:
@@ -36,7 +36,7 @@ def synapse(matrix_installed, tmp_path_factory, worker_id):
 
 @pytest.fixture
 async def world(synapse, chat):
-    """A bot on Matrix alone, with the fake agent, and Ann, its owner. It has not started."""
+    """Provide a Matrix-only bot with the fake agent, not yet started, and its owner Ann."""
     from tests.matrix.world import World
 
     async with AsyncExitStack() as stack:
@@ -48,6 +48,6 @@ async def world(synapse, chat):
 
 @pytest.fixture
 async def direct(world):
-    """Ann's encrypted direct chat with the running bot."""
+    """Start the bot, and provide Ann's encrypted direct chat with it."""
     await world.chat.start()
     return await world.room()

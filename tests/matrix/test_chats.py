@@ -9,7 +9,7 @@ from lastword.channels.matrix.client import MatrixClient
 from lastword.testing import Gate, final, hang, message, picture, progress, shell
 
 
-async def test_a_direct_chat(world, direct):
+async def test_a_direct_chat_supports_formatting_edits_reactions_and_commands(world, direct):
     chat, ann = world.chat, world.ann
     chat.model.will(
         final(
@@ -54,7 +54,7 @@ async def test_a_direct_chat(world, direct):
     assert (await direct.texts())[:3] == ["Plain", "Mended.", "Changed."]
 
 
-async def test_a_reply_to_no_real_event_asks_the_server_nothing(world, direct, monkeypatch):
+async def test_a_reply_to_an_invalid_event_id_makes_no_request_for_it(world, direct, monkeypatch):
     asked, real = [], MatrixClient.call
     monkeypatch.setattr(MatrixClient, "call", lambda *a, **k: asked.append(a[2]) or real(*a, **k))
     world.chat.model.will(final("Hello."))
@@ -63,7 +63,7 @@ async def test_a_reply_to_no_real_event_asks_the_server_nothing(world, direct, m
 
 
 @pytest.mark.parametrize("encrypted", [True, False])
-async def test_files_both_ways_across_a_restart(world, encrypted):
+async def test_files_are_received_and_sent_across_a_restart(world, encrypted):
     chat, ann = world.chat, world.ann
     await chat.start()
     room = await world.room(encrypted=encrypted)
@@ -91,7 +91,7 @@ async def test_files_both_ways_across_a_restart(world, encrypted):
     assert (await ann.download(file)).decode().strip() == long.strip()
 
 
-async def test_invitations_mentions_and_threads(world):
+async def test_a_shared_room_needs_allowing_and_then_a_mention_or_reply(world):
     chat, bot = world.chat, world.bot
     bob, eve = await world.person("bob"), await world.person("eve")
     world.allow(bob)
@@ -120,7 +120,7 @@ async def test_invitations_mentions_and_threads(world):
     assert f"!people matrix:{room.id} remove" in menu.text
 
 
-async def test_approvals_and_menus_by_reaction_or_number(world):
+async def test_approvals_and_menus_are_answered_by_reaction_or_number(world):
     chat, bot = world.chat, world.bot
     gus = await world.person("gus")
     world.allow(gus)
@@ -179,7 +179,7 @@ async def test_a_message_gets_a_last_word_whichever_keys_are_missing(world, dire
     assert "Once more" in chat.model.last.news and await identity() != before
 
 
-async def test_what_is_meant_for_one_person_reaches_no_other(world, direct):
+async def test_a_private_answer_avoids_a_room_that_someone_else_was_invited_to(world, direct):
     chat, ann, eve = world.chat, world.ann, await world.person("eve")
     gate = Gate()
     chat.model.will(gate, final("Only for Ann."))
@@ -194,7 +194,7 @@ async def test_what_is_meant_for_one_person_reaches_no_other(world, direct):
     assert await direct.texts() == []
 
 
-async def test_a_mention_beside_a_command_is_no_part_of_it(world):
+async def test_a_mention_next_to_a_command_is_removed(world):
     chat, bot = world.chat, world.bot
     await chat.start()
     room = await world.room(await world.person("bob"))

@@ -21,7 +21,7 @@ class TestMatrix(ChannelContract):
         await self.room.say(text)
 
     async def shown(self):
-        return [each.text for each in await self.room.messages()]
+        return [message.text for message in await self.room.messages()]
 
     async def say_as_stranger(self, text):
         eve = await self.world.person("eve")

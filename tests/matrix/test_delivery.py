@@ -1,4 +1,4 @@
-"""Each message is taken once and each answer shows once, whatever the network does."""
+"""Each message is received once and each answer is shown once, whatever the network does."""
 
 import asyncio
 import json
@@ -13,7 +13,7 @@ from lastword.testing import Gate, final, progress
 SEND = "PUT .*/send/"
 
 
-async def test_a_send_in_doubt_shows_once_and_unmarked(world, direct):
+async def test_a_send_with_an_unknown_outcome_is_shown_once_and_unmarked(world, direct):
     chat, proxy = world.chat, world.proxy
     faults = [LOST_RESPONSE] * 4 + [LATE_ERROR, LOST_REQUEST, SERVER_ERROR, None]
     proxy.fail(SEND, *faults, *faults)
@@ -22,14 +22,14 @@ async def test_a_send_in_doubt_shows_once_and_unmarked(world, direct):
     assert await direct.texts() == ["Looking", "Done."]
     assert len(proxy.called(SEND)) == 16 and len({e.line for e in proxy.called(SEND)}) == 2
 
-    await left_in_doubt(world, direct, "Across a crash.", LOST_RESPONSE)
+    await crash_during_send(world, direct, "Across a crash.", LOST_RESPONSE)
     await chat.start()
     assert (await direct.texts())[2:] == ["Across a crash."]
     await chat.flush()
     assert audit(chat.home.database, chat.clock.now()).findings == []
 
 
-async def test_a_forgotten_transaction_is_looked_for_and_else_marked(world, direct):
+async def test_a_forgotten_transaction_is_found_in_history_or_resent_with_a_mark(world, direct):
     def a_day_passes():
         world.chat.clock.advance(86_400)
 
@@ -40,7 +40,7 @@ async def test_a_forgotten_transaction_is_looked_for_and_else_marked(world, dire
     shown = []
     for forget in (the_device_is_logged_out, a_day_passes):
         for fault, mark in ((LOST_RESPONSE, ""), (LOST_REQUEST, f"\n\n{REPEAT_MARK}")):
-            await left_in_doubt(world, direct, answer := f"Answer {len(shown)}.", fault)
+            await crash_during_send(world, direct, answer := f"Answer {len(shown)}.", fault)
             forget()
             await world.connected()
             shown.append(answer + mark)
@@ -48,8 +48,8 @@ async def test_a_forgotten_transaction_is_looked_for_and_else_marked(world, dire
             assert len(world.proxy.called(SEND)) == bool(mark)
 
 
-async def left_in_doubt(world, room, answer, fault):
-    """The bot dies while every try at this answer meets the fault."""
+async def crash_during_send(world, room, answer, fault):
+    """Crash the bot while every attempt to send this answer fails with `fault`."""
     world.proxy.calls.clear()
     world.proxy.fail(SEND, *[fault] * 1000)
     world.chat.clock.pause()
@@ -68,11 +68,11 @@ async def test_a_gap_is_filled_and_a_first_start_answers_no_history(world):
     await room.ask("!status", "")
     await chat.stop()
     words = [f"Word{number}" for number in range(60)]  # more than one sync holds
-    for each in words:
+    for word in words:
         await room.person.call(
             "PUT",
-            f"rooms/{room.id}/send/m.room.message/{each}",
-            {"msgtype": "m.text", "body": each},
+            f"rooms/{room.id}/send/m.room.message/{word}",
+            {"msgtype": "m.text", "body": word},
         )
     chat.model.respond = lambda _: final("Read.")
     await world.connected()
@@ -118,7 +118,7 @@ async def test_the_sync_token_waits_for_the_commit(world, direct, monkeypatch):
     await direct.shows("Done.")
 
 
-async def test_answers_keep_to_the_rate_and_no_status_takes_from_them(world, direct):
+async def test_answers_obey_the_rate_limit_and_take_priority_over_statuses(world, direct):
     chat, other = world.chat, await world.room()
     await other.ask("!status", "")
     status = Status("Thinking", "5 s", Button("Stop", "stop:1"))
@@ -137,7 +137,7 @@ async def test_answers_keep_to_the_rate_and_no_status_takes_from_them(world, dir
     assert "flood_wait" in chat.turns[-1].attempts
 
 
-async def test_beside_telegram_neither_outage_holds_up_the_other(world):
+async def test_an_outage_of_matrix_or_telegram_does_not_block_the_other(world):
     chat = world.chat
     chat.configure(telegram=world.telegram)
     await chat.start()

@@ -13,11 +13,11 @@ pytestmark = pytest.mark.slow
 BROKEN = 500, {"errcode": "M_UNKNOWN", "error": "Internal server error"}
 
 
-def taken(world):
+def inbox_texts(world):
     return [row.text for row in world.chat.rows("SELECT text FROM inbox ORDER BY id")]
 
 
-async def test_a_reply_goes_on_without_a_quote_that_the_server_cannot_give(world, direct):
+async def test_a_reply_is_processed_without_a_quote_that_cannot_be_fetched(world, direct):
     chat = world.chat
     chat.model.respond = lambda _: final("Read.")
     answer = await direct.ask("Hello", "Read.")
@@ -28,8 +28,8 @@ async def test_a_reply_goes_on_without_a_quote_that_the_server_cannot_give(world
     world.proxy.answers["GET .*/event/"] = BROKEN
     await direct.say("A lasting fault", reply_to=answer.id)
     await direct.say("Behind it")
-    await chat.until(lambda: len(taken(world)) == 4)
-    assert taken(world)[2:] == ["A lasting fault", "Behind it"]
+    await chat.until(lambda: len(inbox_texts(world)) == 4)
+    assert inbox_texts(world)[2:] == ["A lasting fault", "Behind it"]
     assert len(await direct.texts()) > 2
 
 
@@ -40,7 +40,7 @@ async def test_a_number_that_replies_to_an_unreadable_message_approves_nothing(w
     await direct.ask("Clean", "1. Allow")
     world.proxy.answers[f"/event/{quote(old.id)}"] = BROKEN
     await direct.say("1", reply_to=old.id)
-    await chat.until(lambda: len(taken(world)) == 3)
+    await chat.until(lambda: len(inbox_texts(world)) == 3)
     assert chat.rows("SELECT kind FROM inbox ORDER BY id")[-1].kind == "message"
 
 
@@ -62,11 +62,11 @@ async def test_a_room_whose_state_cannot_be_read_waits_alone_and_loses_nothing(w
     await chat.restart(crash=True)
     world.proxy.answers.clear()
     await broken.shows("Read.")
-    await chat.until(lambda: len(taken(world)) == 4)
-    assert taken(world) == ["Elsewhere", "Elsewhere again", "One [secret]", "Two"]
+    await chat.until(lambda: len(inbox_texts(world)) == 4)
+    assert inbox_texts(world) == ["Elsewhere", "Elsewhere again", "One [secret]", "Two"]
 
 
-async def test_a_gap_that_cannot_be_read_holds_up_nothing_and_is_filled_later(world):
+async def test_an_unreadable_gap_blocks_nothing_and_is_filled_later(world):
     chat = world.chat
     await chat.start()
     room = await world.room(encrypted=False)
@@ -79,8 +79,8 @@ async def test_a_gap_that_cannot_be_read_holds_up_nothing_and_is_filled_later(wo
     await chat.start()
     await room.shows("Read.")
     world.proxy.answers.clear()
-    await chat.until(lambda: len(taken(world)) == 53)
-    assert taken(world)[1:] == [*words[2:], *words[:2]]
+    await chat.until(lambda: len(inbox_texts(world)) == 53)
+    assert inbox_texts(world)[1:] == [*words[2:], *words[:2]]
 
 
 async def test_a_room_whose_state_is_malformed_holds_up_no_other(world, direct):
@@ -123,7 +123,7 @@ async def test_a_failure_to_renew_one_devices_keys_stops_no_answer(world, monkey
     await (await world.room()).ask("Hello", "Read.")
 
 
-async def test_a_late_key_that_opens_nonsense_holds_up_nothing(world, direct, monkeypatch, caplog):
+async def test_a_late_key_for_a_malformed_event_blocks_nothing(world, direct, monkeypatch, caplog):
     from lastword.channels.matrix.e2ee import Encryption
 
     chat, plain = world.chat, await world.room(encrypted=False)

@@ -26,7 +26,7 @@ def synapse(servers):
 
 @pytest.fixture
 async def bob(world, servers):
-    """He is on the other server. The bot has run once, so it has keys, and is now down."""
+    """Provide Bob, on the other server. The bot has run once to make its keys, and is stopped."""
     bob = await world.person("bob", servers[1])
     world.allow(bob)
     world.chat.model.respond = lambda _: final("Read.")
@@ -35,7 +35,7 @@ async def bob(world, servers):
     return bob
 
 
-def taken(world):
+def inbox_texts(world):
     return [row.text for row in world.chat.rows("SELECT text FROM inbox ORDER BY id")]
 
 
@@ -45,7 +45,7 @@ async def invite(world, room):
 
 async def test_what_is_said_between_the_invitation_and_the_join_is_answered(world, bob):
     for encrypted, count, visibility in [(True, 2, "shared"), (False, 105, "invited")]:
-        before = taken(world)
+        before = inbox_texts(world)
         room = world.seen_by(bob, await bob.create(encrypted=encrypted))
         state = f"rooms/{room.id}/state/m.room.history_visibility"
         await bob.call("PUT", state, {"history_visibility": visibility})
@@ -60,13 +60,13 @@ async def test_what_is_said_between_the_invitation_and_the_join_is_answered(worl
         await world.chat.start()
         assert (await room.shows("Read.")).encrypted == encrypted
         await room.say("After the join")
-        await world.chat.until(lambda: taken(world)[-1] == "After the join")
-        assert taken(world) == [*before, *texts, "After the join"]
+        await world.chat.until(lambda: inbox_texts(world)[-1] == "After the join")
+        assert inbox_texts(world) == [*before, *texts, "After the join"]
         await world.chat.settle()
         await world.chat.stop()
 
 
-async def test_that_history_is_fetched_later_if_it_fails_at_first(world, bob):
+async def test_history_before_the_join_is_fetched_later_if_it_fails_at_first(world, bob):
     room = world.seen_by(bob, await bob.create(world.bot, encrypted=False))
     await room.say("Before the join")
     world.proxy.answers["/messages.*dir=b"] = 200, {"chunk": []}  # as when Bob's server is down
@@ -75,8 +75,8 @@ async def test_that_history_is_fetched_later_if_it_fails_at_first(world, bob):
     await room.ask("After the join", "Read.")
     await world.chat.restart(crash=True)
     world.proxy.answers.clear()
-    await world.chat.until(lambda: len(taken(world)) == 2)
-    assert taken(world) == ["After the join", "Before the join"]
+    await world.chat.until(lambda: len(inbox_texts(world)) == 2)
+    assert inbox_texts(world) == ["After the join", "Before the join"]
 
 
 async def test_a_room_that_hides_its_history_leaves_nothing_to_fetch(world, bob):
@@ -88,5 +88,5 @@ async def test_a_room_that_hides_its_history_leaves_nothing_to_fetch(world, bob)
     await world.chat.start()
     await room.until(room.holds_bot, "the bot to join")
     await room.ask("After the join", "Read.")
-    assert taken(world) == ["After the join"]
+    assert inbox_texts(world) == ["After the join"]
     assert not world.chat.rows("SELECT 1 FROM memos WHERE key LIKE '%backlog%'")

@@ -1,4 +1,4 @@
-"""A new user's way: init, doctor, run, backup and restore, as processes."""
+"""The commands that a new Matrix user runs: init, doctor, run, backup and restore."""
 
 import json
 import re
@@ -26,7 +26,7 @@ def init(world, *more):
     return world.chat.lastword("init", "--channel", "matrix", *account, *more)
 
 
-async def test_from_init_to_a_restore_on_a_new_machine(world):
+async def test_a_bot_works_from_init_through_a_restore_on_a_new_machine(world):
     machine, ann, bot = world.chat, world.ann, world.bot
     machine.home.config.unlink()
     screen = await machine.terminal("init", "--channel", "matrix")
@@ -61,13 +61,13 @@ async def test_from_init_to_a_restore_on_a_new_machine(world):
     machine.model.will(final("The build failed."))
     assert (await machine.lastword("notify", "Red")).code == 0
     await room.shows("The build failed.")
-    await machine.until(lambda: all(each.ended_at for each in machine.turns))
+    await machine.until(lambda: all(turn.ended_at for turn in machine.turns))
     assert (await machine.lastword("backup", "--full", "all.zip")).code == 0
     machine.model.will(final("After the backup."))
     await room.ask("And now?", "After the backup.")
     running.terminate()
     await running.wait()
-    stored = b"".join(each.read_bytes() for each in machine.home.path.glob("lastword.db*"))
+    stored = b"".join(file.read_bytes() for file in machine.home.path.glob("lastword.db*"))
     assert token.encode() not in stored and password(bot).encode() not in stored
 
     (world.keys / "keys.db").unlink()
@@ -86,7 +86,7 @@ async def test_from_init_to_a_restore_on_a_new_machine(world):
     assert new_device != device and new_master == master
 
 
-async def test_each_fault_names_its_cause_and_its_fix(world):
+async def test_each_setup_error_names_its_cause_and_its_fix(world):
     machine = world.chat
     machine.configure(matrix={"password": "a-wrong-password"})
     report = await machine.lastword("doctor")
@@ -112,7 +112,7 @@ async def test_each_fault_names_its_cause_and_its_fix(world):
 
 
 @pytest.mark.slow
-async def test_doctor_misses_the_bot_in_the_rooms_that_are_allowed_now(world):
+async def test_doctor_warns_about_allowed_rooms_that_the_bot_is_not_in(world):
     machine, ann = world.chat, world.ann
     machine.configure(matrix={"allow_rooms": ["!kept:localhost", "!removed:localhost"]})
     running = await machine.spawn("run")

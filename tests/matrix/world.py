@@ -25,29 +25,31 @@ class World:
         return await self._stack.enter_async_context(person)
 
     def allow(self, *people):
-        self.chat.configure(matrix={"allow_users": [each.id for each in (self.ann, *people)]})
+        self.chat.configure(matrix={"allow_users": [person.id for person in (self.ann, *people)]})
 
     def seen_by(self, person, room_id):
         return Room(self, person, room_id)
 
     async def room(self, *others, by=None, **options):
-        """Once the bot and the others have joined it."""
+        """Create a room, and return it once the bot and the other people have joined."""
         by = by or self.ann
-        room = Room(self, by, await by.create(self.bot, *(each.id for each in others), **options))
-        for each in others:
-            await each.join(room.id)
+        room = Room(
+            self, by, await by.create(self.bot, *(person.id for person in others), **options)
+        )
+        for person in others:
+            await person.join(room.id)
         await room.until(room.holds_bot, "the bot to join")
         return room
 
     async def connected(self):
-        """Until the bot waits for news."""
+        """Start the bot, and return once it is waiting in a long sync."""
         self.proxy.calls.clear()
         await self.chat.start()
         await self.chat.until(lambda: self.proxy.called("timeout=30000"), "the bot to sync")
 
 
 class Room:
-    """As one person has it."""
+    """A Matrix room as one person sees it."""
 
     def __init__(self, world, person, id):
         self.id, self.person, self._world = id, person, world
@@ -65,7 +67,7 @@ class Room:
         return await self.person.react(self.id, message.id, key)
 
     async def ask(self, text, answer, **how):
-        """Gives the bot's next message that holds these words."""
+        """Send a message, and return the bot's next message that contains `answer`."""
         before = len(await self.messages())
         await self.say(text, **how)
         return await self.shows(answer, after=before)
@@ -74,27 +76,34 @@ class Room:
         return self._world.bot in await self.person.members(self.id)
 
     async def messages(self):
-        """The bot's."""
-        return [each for each in await self.person.read(self.id) if each.sender == self._world.bot]
+        """Return the bot's messages in this room."""
+        return [
+            message
+            for message in await self.person.read(self.id)
+            if message.sender == self._world.bot
+        ]
 
     async def texts(self):
-        """Once nothing more is on its way."""
+        """Return the texts of the bot's messages, once nothing more is being sent."""
         await self._world.chat.settle()
-        return [each.text for each in await self.messages()]
+        return [message.text for message in await self.messages()]
 
     async def shows(self, words, after=0):
-        async def look():
-            return next((e for e in (await self.messages())[after:] if words in e.text), None)
+        async def condition():
+            return next(
+                (message for message in (await self.messages())[after:] if words in message.text),
+                None,
+            )
 
-        return await self.until(look, repr(words))
+        return await self.until(condition, repr(words))
 
-    async def until(self, look, what):
+    async def until(self, condition, what):
         async def checked():
             await self._world.chat.until(lambda: True)  # raises what has gone wrong meanwhile
-            return await look()
+            return await condition()
 
         try:
             return await self.person.until(checked, what)
         except AssertionError as error:
-            texts = [each.text[:300] for each in await self.person.read(self.id)]
+            texts = [message.text[:300] for message in await self.person.read(self.id)]
             raise AssertionError(f"{error} The room shows {texts}.") from None

@@ -15,7 +15,7 @@ MENU = {"stop": "Stop the turn", "model": "Choose a model"}
 
 
 class Rig:
-    """The channel and the channel, over HTTP, with a list in place of the engine."""
+    """A Telegram channel on the fake server, with a dict in place of the engine's inbox."""
 
     group = -500
     forum = -1001234567890
@@ -40,9 +40,10 @@ class Rig:
         )
 
     def new_channel(self, **changes):
-        return TelegramChannel(
-            self.options(**changes), Memos(self.stored, self.stored.__setitem__), self.clock
-        )
+        channel = TelegramChannel(self.options(**changes), self.clock)
+        memos = Memos(self.stored, self.stored.__setitem__)
+        channel.attach(Host(self.accept, MENU, memos, self.clock, door=None))
+        return channel
 
     async def accept(self, inbounds):
         if self.full_disk:
@@ -53,8 +54,6 @@ class Rig:
     @asynccontextmanager
     async def listening(self, **changes):
         async with self.new_channel(**changes) as channel:
-            memos = Memos(self.stored, self.stored.__setitem__)
-            channel.attach(Host(self.accept, MENU, memos, self.clock, door=None))
             self.running = asyncio.create_task(channel.run())
             try:
                 yield channel
@@ -63,17 +62,18 @@ class Rig:
                 with suppress(asyncio.CancelledError):
                     await self.running
 
-    async def heard(self):
-        """All input, once Telegram has been told that every update arrived."""
+    async def received(self):
+        """Return all input so far, once the channel has acknowledged every pending update."""
         await self.telegram.until(lambda: not self.telegram.updates.pending)
         return list(self.inbox.values())
 
-    async def hear(self, **changes):
+    async def poll(self, **changes):
+        """Run a new channel until it has received the pending updates, and return all input."""
         async with self.listening(**changes):
-            return await self.heard()
+            return await self.received()
 
     async def send(self, outbound, to=None, *, repeat=False):
-        """The result of each part."""
+        """Send a message through the channel, and return the result of each part."""
         address = to if isinstance(to, Address) else Address.parse((to or self.ann).address)
         parts = self.channel.split(outbound)
         return [await self.channel.send(address, part, repeat=repeat, key="") for part in parts]

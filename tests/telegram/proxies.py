@@ -1,4 +1,4 @@
-"""A small real proxy on loopback. It takes every connection to one port, whatever the host."""
+"""A small HTTP and SOCKS5 proxy on loopback, which forwards every connection to one local port."""
 
 import asyncio
 import base64

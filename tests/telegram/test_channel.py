@@ -1,3 +1,5 @@
+"""Sending to Telegram, downloading from it, and classifying its failures."""
+
 import asyncio
 import subprocess
 import sys
@@ -28,7 +30,7 @@ from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import flood_wait, lost_request, lost_response, picture, refusal, server_error
 
 
-async def test_a_send_is_one_call_and_needs_no_identity(rig):
+async def test_a_send_makes_exactly_one_call(rig):
     question = rig.ann.post("Well?")
     send = Send("😀 **Yes**", reply_to=str(question.id), buttons=(Button("Ok", "ok"),), silent=True)
     results = await rig.send(send)
@@ -60,7 +62,7 @@ async def test_a_repeat_is_marked(rig):
         (refusal("Bad Request: have no write access to the chat"), Refused, {"unreachable": True}),
     ],
 )
-async def test_each_failure_is_sorted_and_not_tried_again(rig, fault, kind, facts):
+async def test_each_failure_is_classified_without_a_retry(rig, fault, kind, facts):
     rig.telegram.fail(fault)
     [result] = await rig.send(Send("hi"))
     assert type(result) is kind
@@ -68,14 +70,14 @@ async def test_each_failure_is_sorted_and_not_tried_again(rig, fault, kind, fact
     assert len(rig.telegram.calls) == 1
 
 
-async def test_a_refused_connection_never_left(rig):
+async def test_a_refused_connection_is_safe_to_retry(rig):
     async with rig.telegram.outage():
         assert await rig.send(Send("hi")) == [
             Retry("cannot connect to 127.0.0.1: Connection refused")
         ]
 
 
-async def test_a_send_with_no_answer_is_unknown(rig):
+async def test_a_send_that_times_out_has_an_unknown_outcome(rig):
     held, sending = rig.telegram.hold(), asyncio.create_task(rig.send(Send("hi")))
     await held.reached()
     rig.clock.elapse(client.CALL_S)
@@ -86,7 +88,7 @@ async def test_a_send_with_no_answer_is_unknown(rig):
     ("status", "body", "kind"),
     [(200, "<html>", Unknown), (200, "{}", Unknown), (403, "<html>", Retry), (404, "", Retry)],
 )
-async def test_a_gateway_s_own_answer_says_nothing_of_the_chat_or_token(rig, status, body, kind):
+async def test_a_gateway_error_is_not_blamed_on_the_chat_or_token(rig, status, body, kind):
     async def answer(_):
         return web.Response(status=status, text=body)
 
@@ -110,7 +112,7 @@ async def test_the_proxy_of_the_environment_is_used(rig, monkeypatch):
 
 
 @pytest.mark.parametrize("group", [None, -500])
-async def test_a_chat_that_threw_the_bot_out_is_unreachable(rig, group):
+async def test_a_chat_that_blocked_the_bot_is_unreachable(rig, group):
     person = rig.telegram.person(group=group)
     person.block()
     assert await rig.send(Send("**hi**"), person) == [Refused(person.room.forbidden, True)]
@@ -139,7 +141,7 @@ async def test_a_reply_to_a_deleted_message_stays_in_its_topic(rig):
 
 
 @pytest.mark.parametrize("deleted", [True, False])
-async def test_a_topic_that_is_gone_sends_to_its_chat_and_says_so(rig, deleted):
+async def test_a_message_for_a_missing_topic_goes_to_its_chat_with_a_note(rig, deleted):
     ann = rig.telegram.person(group=rig.forum, topic=7)
     if deleted:
         rig.telegram.delete_topic(rig.forum, 7)
@@ -216,7 +218,7 @@ async def test_an_edit_of_a_file_changes_its_caption(rig, tmp_path):
     assert rig.ann.texts == ["Final"]
 
 
-async def test_reactions_typing_and_toasts(rig):
+async def test_reactions_typing_and_toasts_are_delivered(rig):
     ann = rig.telegram.person(group=rig.forum, topic=7)
     message = ann.post("Thanks")
     await rig.send(Send("Sure?", buttons=(Button("Ok", "ok"),)), ann)
@@ -232,7 +234,7 @@ async def test_typing_names_a_forums_general_topic_and_a_send_does_not(rig):
     for is_forum in (True, False):
         ann.room.forum = is_forum
         ann.post("@lastword_bot hello")
-        await rig.hear()
+        await rig.poll()
         async with rig.new_channel() as rig.channel:
             assert await rig.send(Typing(), ann) == [Sent()]
             await rig.send(Send("Hello"), ann)
@@ -253,11 +255,11 @@ async def test_typing_names_a_forums_general_topic_and_a_send_does_not(rig):
         ("terminal:1001", "None"),
     ],
 )
-async def test_an_allowed_conversation_has_one_spelling(rig, given, resolved):
+async def test_an_allowed_address_resolves_to_its_canonical_form(rig, given, resolved):
     assert str(rig.channel.resolve(Address.parse(given))) == resolved
 
 
-async def test_topics_share_their_group_s_rates_and_chats_share_only_the_overall_one(rig):
+async def test_rate_limits_apply_per_chat_and_overall_but_not_per_topic(rig):
     private, one, two = (
         set(rig.channel.rates(Address.parse(f"telegram:{to}"))) for to in ("1001", "-5/2", "-5/3")
     )
@@ -324,7 +326,7 @@ async def test_code_that_needs_its_tabs_keeps_its_indentation_and_comes_as_a_fil
         (Send("```diff\n+\tb\n```", buttons=(Button("Allow", "yes"),)), []),
     ],
 )
-async def test_which_code_comes_as_a_file(rig, send, names):
+async def test_only_code_that_needs_its_tabs_is_attached_as_a_file(rig, send, names):
     await rig.send(send)
     assert [message.file.name for message in rig.ann.messages[1:]] == names
 

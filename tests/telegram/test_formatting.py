@@ -1,3 +1,5 @@
+"""Splitting outgoing messages into parts that Telegram accepts."""
+
 import json
 import re
 from collections import Counter
@@ -25,7 +27,7 @@ def covered(part, kind):
 
 
 def assert_valid(part):
-    """By the fake's rules, with both marks, as it is and as plain text."""
+    """Check a part against the fake server's rules, with both marks, formatted and plain."""
     assert json.loads(json.dumps(part)) == part
     key = "text" if part["do"] == "text" else "caption"
     marks = f"\n\n{TOPIC_MARK}\n\n{REPEAT_MARK}"
@@ -87,7 +89,7 @@ def test_no_word_is_lost_and_every_part_is_valid(shapes, times):
         assert words <= set(re.findall(r"w\d+z", " ".join(shown)))
 
 
-# Each has Markdown, and the signs in it that are no markup.
+# Each Markdown sample, with the symbols in it that are not markup.
 SIGNED = {
     **{f"W\n{sign}\nW": sign for sign in ("=", "-", "+", "*", ">", "<", "#", "==", "--", "===")},
     **{f"W {sign} W": sign for sign in "=-+*></|^~&%_\\"},
@@ -111,7 +113,7 @@ SIGNED = {
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.tuples(st.sampled_from(list(SIGNED)), st.sampled_from(["\n", "\n\n"]))))
-def test_no_sign_is_lost(pieces):
+def test_no_symbol_is_lost(pieces):
     source = "Start\n\n" + "".join(shape + gap for shape, gap in pieces)
     shown = "".join(checked_text(part)[0] for part in split(Send(source)) if part["do"] == "text")
     assert not Counter("".join(SIGNED[shape] for shape, _ in pieces)) - Counter(shown)
@@ -131,7 +133,7 @@ def test_cuts_fall_between_paragraphs():
     assert [part["text"].split("\n\n") for part in parts] == [[paragraph] * 5, [paragraph] * 3]
 
 
-def test_formatting_goes_on_after_a_cut():
+def test_formatting_continues_after_a_cut():
     lines = [f"    line {n} 😀" for n in range(500)]
     parts = split(Send("```python\n" + "\n".join(lines) + "\n```"))
     assert len(parts) == 2
@@ -161,7 +163,7 @@ def test_links_past_the_entity_limits_keep_their_targets():
     assert [entity["url"] for part in parts for entity in part["entities"]] == urls
 
 
-def test_a_long_answer_is_its_opening_and_a_file():
+def test_a_long_answer_becomes_an_excerpt_and_a_file():
     source = "**Summary** first.\n\n" + "word " * 3196
     assert len(source) == 16_000
     assert {part["do"] for part in split(Send(source))} == {"text"}
@@ -196,7 +198,7 @@ def test_the_reply_is_on_the_first_part_and_the_buttons_on_the_last():
         (React("1", "✅"), "Use one of: 👍"),
     ],
 )
-def test_a_doomed_send_is_refused_beforehand(outbound, reason):
+def test_a_message_that_telegram_would_refuse_is_rejected_in_advance(outbound, reason):
     with pytest.raises(Unsendable, match=reason):
         split(outbound)
 

@@ -1,4 +1,4 @@
-"""A Bot API server of one's own, run with `--local`."""
+"""The channel with a self-hosted Bot API server that runs with `--local`."""
 
 import os
 
@@ -17,7 +17,7 @@ def video(tmp_path):
     return Send("", (str(path),))
 
 
-async def test_it_gives_a_file_of_any_size_as_a_path(rig, tmp_path):
+async def test_a_local_server_provides_a_large_download_as_a_path(rig, tmp_path):
     rig.telegram.methods.local_folder = tmp_path
     rig.ann.post(file=(BIG.name, bytes(BIG.size)))
     assert await rig.channel.fetch(BIG) == tmp_path / "documents/file1.bin"
@@ -31,7 +31,7 @@ async def test_the_server_decides_whether_it_takes_a_large_file(rig, tmp_path, v
     assert len(rig.ann.messages[0].file.data) == 50_000_001
 
 
-async def test_a_server_elsewhere_names_no_path_and_keeps_the_limits(rig, tmp_path, video):
+async def test_a_remote_server_cannot_name_local_files_or_exceed_the_limits(rig, tmp_path, video):
     rig.telegram.methods.local_folder = tmp_path
     rig.ann.post(file=("a.txt", b"data"))
     # The fake serves as the proxy, so the name is never looked up.

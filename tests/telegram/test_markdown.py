@@ -1,3 +1,5 @@
+"""Rendering the model's Markdown as text with spans, without losing content."""
+
 import re
 
 import pytest
@@ -96,7 +98,7 @@ def test_lists_keep_their_shape():
         ("1. Pack\n2. Drive\n- or\n1. Stay\n2. Sleep", [1, 2, 1, 2]),
     ],
 )
-def test_a_list_whose_items_all_say_one_is_counted(source, numbers):
+def test_a_list_numbered_1_throughout_is_renumbered(source, numbers):
     assert [int(number) for number in re.findall(r"\d+", render(source).text)] == numbers
 
 
@@ -116,7 +118,7 @@ def test_code_cannot_hide_characters():
     assert styled(code_block("rm x\r#\x1b[2K \u202eevil")) == [("pre", "rm x␍#␛[2K ⟨U+202E⟩evil")]
 
 
-def test_a_fence_keeps_its_language_or_shows_what_stands_there():
+def test_a_fence_keeps_its_language_and_shows_any_other_info_text():
     assert render("```python\nx\n```").spans[0].language == "python"
     assert render("```ls -la\nx").text == "ls -la\nx"
 
@@ -179,7 +181,7 @@ def test_a_sum_keeps_its_minus_and_a_list_its_comparisons():
     )
 
 
-def test_dollars_that_are_no_formula_leave_markdown_alone():
+def test_dollar_signs_in_prices_do_not_start_a_formula():
     assert styled("$5 for *one*, $9 for **two** (in US$), or `$x`") == [
         ("italic", "one"),
         ("bold", "two"),
@@ -206,7 +208,7 @@ def test_bold_needs_no_space_around_it(before, inside, after):
     assert styled(f"{source}，{source}") == [("bold", inside)] * 2
 
 
-def test_other_emphasis_needs_none_either():
+def test_italics_and_strikethrough_need_no_space_around_them():
     assert styled("*注意：*请~~（旧）~~先**甲（*乙*）**备份") == [
         ("italic", "注意："),
         ("strikethrough", "（旧）"),

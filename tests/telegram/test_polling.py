@@ -1,3 +1,5 @@
+"""Receiving updates from Telegram, by polling or through a webhook."""
+
 from contextlib import asynccontextmanager
 
 import pytest
@@ -14,11 +16,11 @@ HOOK = "https://bot.example.com/telegram"
 
 
 async def texts(rig):
-    return [each.text for each in await rig.heard()]
+    return [inbound.text for inbound in await rig.received()]
 
 
 @asynccontextmanager
-async def hooked(rig, **changes):
+async def with_webhook(rig, **changes):
     async with rig.listening(webhook_url=HOOK, **changes) as channel:
         app = web.Application()
         app.add_routes(channel.routes())
@@ -29,7 +31,7 @@ async def hooked(rig, **changes):
             yield channel, client
 
 
-async def test_it_polls_and_registers_the_menu_on_the_side(rig):
+async def test_polling_does_not_wait_for_the_menu_to_be_registered(rig):
     gate = rig.telegram.hold(method="setMyCommands")
     rig.telegram.updates.allowed = ["poll"]  # left by another program
     async with rig.listening() as channel:
@@ -63,32 +65,32 @@ async def test_update_ids_may_go_down_and_be_used_again(rig):
         for text, update_id in (("One", 5000), ("Two", 7), ("Three", 5000)):
             rig.telegram.updates.next_id = update_id
             rig.ann.post(text)
-            await rig.heard()
+            await rig.received()
         assert await texts(rig) == ["One", "Two", "Three"]
 
 
-async def test_an_offset_is_not_kept_past_its_use(rig):
+async def test_an_offset_is_sent_only_once(rig):
     rig.ann.post("One")
     async with rig.listening():
-        await rig.heard()
+        await rig.received()
         rig.telegram.updates.end_poll()
         await rig.telegram.until(lambda: len(rig.telegram.called("getUpdates")) == 3)
     offsets = [call.params.get("offset") for call in rig.telegram.called("getUpdates")]
     assert offsets == [None, 1001, None]
 
 
-async def test_a_repeated_update_has_the_same_key_and_another_bot_s_does_not(rig):
+async def test_a_repeated_update_is_a_duplicate_only_for_the_same_bot(rig):
     rig.ann.post("One")
     [update] = rig.telegram.updates.pending
-    await rig.hear()
+    await rig.poll()
     rig.telegram.updates.push(update)
-    assert len(await rig.hear()) == 1
+    assert len(await rig.poll()) == 1
     rig.telegram.token = "8:another-token"
     rig.telegram.updates.push(update)
-    assert len(await rig.hear()) == 2
+    assert len(await rig.poll()) == 2
 
 
-async def test_an_unparsable_update_holds_up_nothing(rig):
+async def test_an_unparsable_update_does_not_block_later_ones(rig):
     rig.ann.post("One")
     rig.telegram.updates.push({"message": {"text": "From nobody"}})
     rig.telegram.updates.push({"callback_query": 7})
@@ -112,7 +114,7 @@ async def test_a_poll_that_hangs_is_dropped(rig):
         assert await texts(rig) == ["One"]
 
 
-async def test_an_intake_that_is_stuck_says_so(rig):
+async def test_a_stuck_receiver_is_reported_as_a_problem(rig):
     stuck = Gate()
     rig.accept = lambda _: stuck.pass_through()
     rig.ann.post("One")
@@ -127,11 +129,11 @@ async def test_failed_polls_back_off(rig):
     faults = (server_error(), lost_response(), server_error(), flood_wait(77))
     rig.telegram.fail(*faults, method="getUpdates")
     rig.ann.post("One")
-    assert len(await rig.hear()) == 1
+    assert len(await rig.poll()) == 1
     assert rig.clock.slept == [1, 2, 4, 77]
 
 
-async def test_a_second_poller_is_named(rig):
+async def test_a_second_poller_is_reported_as_a_problem(rig):
     rig.clock.pause()
     async with rig.listening() as channel:
         await rig.telegram.until(lambda: rig.telegram.updates.polling)
@@ -142,7 +144,7 @@ async def test_a_second_poller_is_named(rig):
         assert await texts(rig) == ["One"]
 
 
-async def test_it_starts_during_an_outage(rig):
+async def test_polling_can_start_during_an_outage(rig):
     rig.ann.post("One")
     async with rig.listening() as channel:
         async with rig.telegram.outage():
@@ -151,7 +153,7 @@ async def test_it_starts_during_an_outage(rig):
 
 
 @pytest.mark.parametrize("method", ["getMe", "getUpdates"])
-async def test_a_rejected_token_ends_it(rig, method):
+async def test_a_rejected_token_stops_the_channel(rig, method):
     rig.telegram.fail(refusal("Unauthorized", 401), method=method)
     with pytest.raises(LastwordError, match="rejected the bot token"):
         async with rig.listening():
@@ -160,10 +162,10 @@ async def test_a_rejected_token_ends_it(rig, method):
 
 async def test_switching_between_polling_and_a_webhook_drops_nothing(rig):
     rig.ann.post("One")
-    await rig.hear()
+    await rig.poll()
     rig.ann.post("Two")
-    async with hooked(rig):
-        await rig.heard()
+    async with with_webhook(rig):
+        await rig.received()
     assert rig.telegram.updates.webhook_statuses[-1] == 200
     rig.ann.post("Three")
     async with rig.listening():
@@ -173,7 +175,7 @@ async def test_switching_between_polling_and_a_webhook_drops_nothing(rig):
 
 async def test_the_webhook_answers_200_only_after_the_commit(rig):
     rig.full_disk = True
-    async with hooked(rig) as (channel, _):
+    async with with_webhook(rig) as (channel, _):
         rig.ann.post("One")
         await eventually(lambda: 503 in rig.telegram.updates.webhook_statuses)
         rig.clock.elapse(WEBHOOK_CHECK_S)
@@ -187,18 +189,18 @@ async def test_the_webhook_answers_200_only_after_the_commit(rig):
 
 
 async def test_a_webhook_that_was_removed_is_set_again(rig):
-    async with hooked(rig):
+    async with with_webhook(rig):
         await rig.channel.client.delete_webhook()
         rig.clock.elapse(WEBHOOK_CHECK_S)
         rig.ann.post("One")
         assert await texts(rig) == ["One"]
 
 
-async def test_the_webhook_needs_its_secret_and_an_update(rig):
+async def test_the_webhook_rejects_a_wrong_secret_or_a_malformed_body(rig):
     message = rig.ann.room.add(rig.ann.user, 1)
     message.text = "Hello"
     update = {"update_id": 1, "message": message.to_json()}
-    async with hooked(rig) as (_, client):
+    async with with_webhook(rig) as (_, client):
         right = await eventually(lambda: rig.telegram.updates.webhook_secret)
         assert len(right) == 64
 
@@ -213,7 +215,7 @@ async def test_the_webhook_needs_its_secret_and_an_update(rig):
         assert len(rig.inbox) == 1
 
 
-async def test_a_webhook_that_cannot_work_is_named(rig):
+async def test_a_refused_webhook_url_stops_the_channel_with_advice(rig):
     with pytest.raises(LastwordError, match="public HTTPS address"):
         async with rig.listening(webhook_url="http://bot.example.com/telegram"):
             await rig.running

@@ -1,3 +1,5 @@
+"""Outgoing connections through HTTP and SOCKS proxies."""
+
 import os
 import socket
 import tomllib
@@ -21,7 +23,7 @@ from tests.telegram.proxies import LOGIN, proxy_to
 
 @pytest.fixture
 def blocked():
-    """An address that refuses connections, so that only the proxy leads anywhere."""
+    """Provide an address that refuses connections, so that only the proxy can succeed."""
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         yield f"http://localhost:{closed.getsockname()[1]}"
@@ -47,7 +49,7 @@ async def test_polls_and_sends_go_through_the_proxy(rig, monkeypatch, blocked, s
             await rig.send(Send("hi"))
             assert rig.ann.texts == ["hi"]
             rig.ann.post(file=("a.txt", b"data"))
-            [inbound] = await rig.hear(**options)
+            [inbound] = await rig.poll(**options)
             assert await rig.channel.fetch(inbound.attachments[0]) == b"data"
     assert set(proxy.hosts) == {"localhost"}
 
@@ -72,7 +74,7 @@ async def test_no_proxy_exempts_a_host(rig, monkeypatch):
         ("http", LOGIN, "https", "TLS failed"),
     ],
 )
-async def test_a_proxy_that_fails_is_named_and_the_send_never_left(
+async def test_a_proxy_failure_names_the_proxy_and_is_safe_to_retry(
     rig, monkeypatch, blocked, scheme, login, api_scheme, cause
 ):
     async with proxy_to(rig.telegram.port) as proxy:
@@ -96,7 +98,7 @@ async def test_a_proxy_that_is_down_is_named(rig, scheme):
 
 
 @pytest.mark.parametrize("url", ["ftp://a:hunter2@b", "socks5://a:hunter2/x@b:1", "socks5://"])
-async def test_an_address_that_is_no_proxy_s_is_refused_and_not_quoted(rig, monkeypatch, url):
+async def test_an_invalid_proxy_url_is_refused_without_showing_its_password(rig, monkeypatch, url):
     with pytest.raises(LastwordError, match=r"telegram\.proxy: must be an HTTP or SOCKS") as first:
         parse(telegram={"proxy": url})
     monkeypatch.setenv("ALL_PROXY", url)
@@ -105,7 +107,7 @@ async def test_an_address_that_is_no_proxy_s_is_refused_and_not_quoted(rig, monk
     assert "hunter2" not in f"{first.value} {second.value}"
 
 
-async def test_voice_notes_and_the_relay_go_through_it_too(monkeypatch, blocked):
+async def test_voice_notes_and_the_relay_use_the_proxy(monkeypatch, blocked):
     async def answer(request):
         await request.read()
         return web.json_response({"text": "heard"})
@@ -125,7 +127,7 @@ async def test_voice_notes_and_the_relay_go_through_it_too(monkeypatch, blocked)
             await transcribe(voice, "voice.ogg", b"x")
 
 
-async def test_init_uses_the_setting_and_keeps_it(tmp_path, blocked):
+async def test_init_uses_the_proxy_setting_and_writes_it_to_the_config(tmp_path, blocked):
     async with Stage(tmp_path) as stage, proxy_to(stage.telegram.port) as proxy:
         url = stage.env["LASTWORD_TELEGRAM__PROXY"] = f"socks5://{LOGIN}@{proxy.address}"
         init = await stage.spawn(

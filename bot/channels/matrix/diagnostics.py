@@ -1,6 +1,5 @@
 """Runs Matrix's checks for `lastword doctor`: the login, the device's keys and the rooms."""
 
-import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
@@ -13,7 +12,6 @@ from . import signing
 from .addresses import NAME
 from .client import LoggedOut, MatrixClient, path
 from .config import MatrixOptions
-from .session import connect
 
 
 async def diagnose(options: MatrixOptions, diagnosis: ChannelDiagnosis) -> None:

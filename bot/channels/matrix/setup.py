@@ -13,10 +13,10 @@ from ...config.wizard import Wizard
 from ...runtime.config import Secret, Url
 from ...runtime.utils.console import ask, say
 from ...runtime.utils.errors import LastwordError
-from .addresses import NAME
-from .config import MatrixOptions, MatrixUser
 from . import device as devices
+from .addresses import NAME
 from .client import MatrixClient
+from .config import MatrixOptions, MatrixUser
 from .diagnostics import check_keys, temporary_login
 from .session import connect
 from .signing import UNSIGNED
@@ -91,5 +91,3 @@ async def _create_device(options: MatrixOptions, folder: Path) -> str | None:
             return f"{UNSIGNED}\n{session.signing_problem}"
         keys = await check_keys(client, session.device, folder)
         return None if keys.verdict == "ok" else keys.text
-
-
