@@ -260,7 +260,7 @@ class UpdateParser:
         if edit and message.location:
             return False  # a live location has moved
         if edit and kind is Kind.COMMAND and self._edits.predates(chat, number):
-            return False  # in doubt, an old /new must not run again
+            return False  # it may be unchanged, and an old /new must not run again
         file = message.effective_attachment
         file = file[-1] if isinstance(file, tuple) and file else file
         in_blocks = _FILE_ID.findall(json.dumps(message.api_kwargs.get("rich_message")))
