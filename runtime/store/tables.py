@@ -55,7 +55,7 @@ def _origin() -> Any:
 
 def _unfinished_index(name: str, closed_at: str) -> Index:
     """Index the unfinished rows, so that a restart finds them quickly in a long history."""
-    return Index(f"ix_{name}_unfinished_index", "id", sqlite_where=column(closed_at).is_(None))
+    return Index(f"ix_{name}_open", "id", sqlite_where=column(closed_at).is_(None))
 
 
 class ConversationRow(Base, table=True):
