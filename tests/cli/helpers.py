@@ -127,3 +127,10 @@ class Machine(Stage):
 
     def sleeping(self):
         return "sleep 600 " in self.processes()
+
+
+async def doctor(stage):
+    """Run `lastword doctor`, and return its exit code and each check's verdict and text."""
+    result = await stage.lastword("doctor")
+    found = re.findall(r"^(\S+) +(\w+) +(.*(?:\n .*)*)", result.text, re.MULTILINE)
+    return result.code, {name: (verdict, text) for verdict, name, text in found}

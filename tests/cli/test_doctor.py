@@ -1,20 +1,13 @@
 """`lastword doctor`."""
 
-import re
 import subprocess
 
 import pytest
 
 from lastword.runtime.utils import platform
+from tests.cli.helpers import doctor
 
 pytestmark = pytest.mark.slow
-
-
-async def doctor(stage):
-    """Run the command, and return its exit code and each check's verdict and text."""
-    result = await stage.lastword("doctor")
-    found = re.findall(r"^(\S+) +(\w+) +(.*(?:\n .*)*)", result.text, re.MULTILINE)
-    return result.code, {name: (verdict, text) for verdict, name, text in found}
 
 
 async def test_a_good_setup_passes_and_no_message_is_consumed(stage):

@@ -29,6 +29,7 @@ from tests.polling import eventually
 def timeless(text):
     for varying in (
         r"\d{4}-\d\d-\d\d [\d:.]+",
+        r"/\S+/backups/lastword-[\d-]+",
         r"(?m)^ *\d+\.\d{3} ",
         r"(?<!wait of )\b(\d+ min( \d+ s)?|[\d.]+ (m?s|MB))\b",
         r"\[\]|: waited|(?<=message )\d+",  # a slow turn's status message takes an id

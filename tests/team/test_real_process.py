@@ -8,7 +8,7 @@ from subprocess import PIPE
 import pytest
 
 from lastword.testing import Gate, final, shell
-from tests.cli.test_doctor import doctor
+from tests.cli.helpers import doctor
 from tests.e2e.repos import repository
 from tests.team.helpers import code_in, costing
 

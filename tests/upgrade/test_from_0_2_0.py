@@ -102,7 +102,7 @@ async def test_the_bot_finishes_its_work_and_lets_in_the_same_people(chat, tmp_p
     if how != "restored elsewhere":
         shutil.copy(database, chat.home.database)
     if how != "in place":
-        restored = restore(load("backup", tmp_path, chat.workspace), chat.home, chat.codex_home)
+        restored = restore(load("backup", tmp_path, chat.workspace), chat.home, chat.env)
         assert (restored.knew is Replaced.LATER) == (how == "restored over the database")
     stopped_at = from_timestamp(rows(database, "inbox")[-1]["received_at"])
     chat.clock.advance(stopped_at - chat.clock.now())
