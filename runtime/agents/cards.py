@@ -1,4 +1,4 @@
-"""Holds the wording and the checks that Codex's and Claude Code's approval cards share."""
+"""Holds the wording and the checks that the built-in agents' approval cards share."""
 
 import hashlib
 import json
