@@ -193,16 +193,17 @@ class Chat(Stage):
             await asyncio.gather(task, return_exceptions=True)
 
     async def restart(self, *, crash: bool = False) -> None:
+        """Stop the bot, abruptly if `crash` is true, and start it again."""
         await (self.crash() if crash else self.stop())
         await self.start()
 
     async def crash_codex(self) -> None:
         """Kill the Codex process, and wait until the bot has noticed."""
         await self.start()
-        agent = self.codex_supervisor
-        pid = await self.until(lambda: agent.pid if agent.up else None, "Codex to start")
+        codex = self.codex_supervisor
+        pid = await self.until(lambda: codex.pid if codex.up else None, "Codex to start")
         os.kill(pid, signal.SIGKILL)
-        await self.until(lambda: not agent.up or agent.pid != pid, "the bot to miss Codex")
+        await self.until(lambda: not codex.up or codex.pid != pid, "the bot to notice the crash")
 
     async def crash_agent(self) -> None:
         """Kill every process of the default agent, and wait until the bot has noticed."""
@@ -211,14 +212,15 @@ class Chat(Stage):
         if isinstance(fake := handle.agent, FakeAgent):
             await self.until(lambda: handle.up, "the fake agent to start")
             fake.crash()
-            await self.until(lambda: not fake.crashed, "it to be started again")
+            await self.until(lambda: not fake.crashed, "the fake agent to restart")
         elif handle.agent.name == "claude":
             pool = self._claude.pool
             sessions = await self.until(lambda: [*pool.sessions], "Claude Code to start")
             for session in sessions:
                 session.process.kill()
             await self.until(
-                lambda: all(e.main_task.done() for e in sessions), "the bot to miss it"
+                lambda: all(session.main_task.done() for session in sessions),
+                "the bot to notice the crash",
             )
         elif handle.agent.name == "codex":
             await self.crash_codex()
@@ -227,7 +229,7 @@ class Chat(Stage):
 
     @property
     def codex_supervisor(self) -> Any:
-        """Return what keeps the running bot's Codex process alive. This is internal."""
+        """Return the supervisor of the running bot's Codex process. This is not public API."""
         return vars(self.app.engine.agents["codex"].agent)["supervisor"]
 
     @property
@@ -276,31 +278,35 @@ class Chat(Stage):
 
         def is_done() -> bool:
             # If the bot has confirmed every update and stored no row, it ignored the message.
-            row = self._watch.input(key)
+            row = self._database.input(key)
             return bool(row.done) if row else not self.telegram.updates.pending
 
         await self.until(is_done, f"the last word on {what}")
-        row = self._watch.input(key)
-        return self._watch.turns(row.turn_id)[0] if row and row.turn_id else None
+        row = self._database.input(key)
+        return self._database.turns(row.turn_id)[0] if row and row.turn_id else None
 
     async def steered(self, posted: Message | str) -> None:
         """Wait until a message or event that was posted mid-turn has reached the agent."""
         __tracebackhide__ = True
         await self.start()
         key, what = _identify(posted)
-        await self.until(lambda: self._watch.input(key), f"{what} to arrive")
+        await self.until(lambda: self._database.input(key), f"{what} to arrive")
         await self.flush()
-        await self.until(lambda: (row := self._watch.input(key)) and row.turn_id, f"{what} to join")
+        await self.until(
+            lambda: (row := self._database.input(key)) and row.turn_id, f"{what} to join a turn"
+        )
         handles = self.app.engine.agents
         await self.until(
-            lambda: all(handle.idle for handle in handles.values()), f"{what} to leave"
+            lambda: all(handle.idle for handle in handles.values()), f"{what} to be passed on"
         )
         if handles["codex"].started:
             server = await self.codex_supervisor.connected()
             await self.until(lambda: server.rpc.idle, f"Codex to take {what}")
         if "claude" in handles and handles["claude"].up:
             runs = self._claude.runs.values()
-            await self.until(lambda: not any(e.sending for e in runs), f"it to take {what}")
+            await self.until(
+                lambda: not any(run.sending for run in runs), f"Claude Code to take {what}"
+            )
 
     async def settle(self) -> list[Turn]:
         """Wait until the bot is idle in every conversation, and return all turns."""

@@ -59,7 +59,7 @@ class Stage:
             "LASTWORD_HOME": str(self.home.path),
         }
         self._codex_config: dict[str, Any] = {}
-        self._watch = DatabaseReader(self.home.database)
+        self._database = DatabaseReader(self.home.database)
         self._cleanup = AsyncExitStack()
         for path in (self.workspace, folder / "home", folder / "tmp"):
             path.mkdir(parents=True, exist_ok=True)
@@ -128,11 +128,11 @@ class Stage:
     @property
     def turns(self) -> list[Turn]:
         """Return all the turns in the bot's database, oldest first."""
-        return self._watch.turns() if self.home.database.exists() else []
+        return self._database.turns() if self.home.database.exists() else []
 
     def rows(self, query: str, *values: Any) -> list[Row]:
         """Run a read-only SQL query on the bot's database, and return its rows."""
-        return self._watch.rows(query, values)
+        return self._database.rows(query, values)
 
     async def until(self, condition: Callable[[], T | None], what: str = "the condition") -> T:
         """Poll `condition` until it returns a true value, and return that value.

@@ -216,7 +216,7 @@ async def test_homes_inside_the_workspace_cannot_be_moved_or_read(chat):
         (chat.workspace / name / "lib").mkdir(parents=True)
         old.rename(chat.workspace / name / "lib/home")
     chat.home = Home(chat.workspace / "var/lib/home")
-    chat._watch = type(chat._watch)(chat.home.database)
+    chat._database = type(chat._database)(chat.home.database)
     chat.env |= {
         "LASTWORD_HOME": str(chat.home.path),
         "CODEX_HOME": f"{chat.workspace}/opt/lib/home",
