@@ -66,9 +66,11 @@ class ChannelDescriptor(ABC, Generic[Options]):
     ) -> Address | None:
         """Return the canonical form of an event's target, or None if that chat is not allowed.
 
-        This too runs outside the bot. Raises `ValueError` for a malformed address.
+        This too runs outside the bot. Raises `ValueError` for a malformed address. By default,
+        a chat is allowed if it is an allowed group, or has the id of an allowed person.
         """
-        return self.allowlist(options).resolve(address)
+        chat = Address(self.name, address.chat)
+        return address if access.role(str(chat)) or chat in access.groups() else None
 
     async def diagnose(self, options: Options, diagnosis: "ChannelDiagnosis") -> None:
         """Add the channel's checks to `lastword doctor`, without disturbing a running bot."""
