@@ -146,8 +146,8 @@ async def test_a_workspace_that_the_sandbox_cannot_guard_is_refused(chat, lastwo
 
 @pytest.mark.parametrize("approved", [False, True])
 async def test_a_sandboxed_command_cannot_reach_the_terminal_socket(chat, approved):
-    """As a control, the command does reach another socket, outside the home."""
-    chat.configure(agent={"network": True})
+    """The home is inside a readable folder. A socket beside the home serves as the control."""
+    chat.configure(agent={"network": True, "readable": [chat.folder]})
     (chat.workspace / "knock.py").write_text(
         "import os, socket, sys\n"
         "os.chdir('..')\n"
