@@ -2,7 +2,9 @@
 
 import pytest
 
-from lastword import registry
+from lastword import Settings, registry
+from lastword.bootstrap.agents import agent_context
+from lastword.bootstrap.sandbox import Sandbox
 from lastword.channels import Address
 from lastword.channels.allowlist import AllowlistChannel
 from lastword.channels.descriptor import ChannelDescriptor
@@ -17,6 +19,16 @@ def test_each_descriptor_is_named_like_its_folder():
     descriptors = registry.channel_descriptors() | registry.agent_descriptors()
     names = [descriptor.name for descriptor in descriptors.values()]
     assert names == [*registry.CHANNELS, *registry.AGENTS]
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_an_agent_cannot_write_the_project_config_that_another_agent_trusts(tmp_path, trusted):
+    workspace, home = tmp_path.resolve() / "app", Home(tmp_path / "home")
+    settings = Settings(agent={"workspace": workspace}, codex={"trust_projects": trusted})
+    sandbox = Sandbox(settings, home, {"HOME": str(tmp_path / "user")})
+    policy = agent_context("claude", settings, home, sandbox).current_policy()
+    assert policy.can_change(workspace / "main.py")
+    assert policy.can_change(workspace / ".codex/config.toml") is not trusted
 
 
 class RoomsDescriptor(ChannelDescriptor):
