@@ -208,8 +208,8 @@ class EventParser:
 
     async def _open_question(self, room: str, event: Json, fetch: _Fetch) -> Json | None:
         """Return the bot's message that a bare number in this conversation would answer."""
-        opened = self._open_choices.get(str(_address(room, event)))
-        return await fetch(opened) if opened else None
+        question_id = self._open_choices.get(str(_address(room, event)))
+        return await fetch(question_id) if question_id else None
 
     async def _parse_reaction(self, room: str, event: Json, fetch: _Fetch) -> Inbound | None:
         relation = event["content"]["m.relates_to"]

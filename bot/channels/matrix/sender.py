@@ -58,10 +58,8 @@ class TokenBucket:
 
     def _refilled(self) -> float:
         now = self._clock.now()
-        self._tokens, self._updated_at = (
-            min(_BUCKET_SIZE, self._tokens + max(0, now - self._updated_at) / _REFILL_S),
-            now,
-        )
+        gained = max(0, now - self._updated_at) / _REFILL_S
+        self._tokens, self._updated_at = min(_BUCKET_SIZE, self._tokens + gained), now
         return self._tokens
 
 
@@ -129,12 +127,9 @@ class MatrixSender:
     async def _perform(
         self, room: str, address: Address, part: Part, repeat: bool, key: str
     ) -> Result:
-        if (
-            repeat
-            and part["do"] in ("text", "file")
-            and (shown := await self._find_sent(room, key))
-        ):
-            return Sent(shown)
+        is_new_message = part["do"] in ("text", "file")
+        if repeat and is_new_message and (sent_id := await self._find_sent(room, key)):
+            return Sent(sent_id)
         match part["do"]:
             case "typing":
                 await self._set_typing(room, True)
@@ -170,9 +165,8 @@ class MatrixSender:
         event_filter = json.dumps({"senders": [self._session.user]})
         query = {"dir": "b", "limit": str(_READ_BACK), "filter": event_filter}
         events = (await self._client.get(path("rooms", room, "messages"), query))["chunk"]
-        return next(
-            (event["event_id"] for event in events if event["content"].get(_TAG) == _tag(key)), None
-        )
+        matches = (event for event in events if event["content"].get(_TAG) == _tag(key))
+        return next((event["event_id"] for event in matches), None)
 
     async def _edit(self, room: str, part: Part, key: str) -> Result:
         old = await self._session.event(room, part["id"])
@@ -199,9 +193,8 @@ class MatrixSender:
         with suppress(HomeserverUnreachable, RequestRejected, _OutcomeUnknown):
             if room in self._typing:
                 await self._set_typing(room, False)
-            if choice_count <= _MAX_REACTION_CHOICES and self._bucket.has(
-                RESERVED_EVENTS + choice_count
-            ):
+            has_spare_rate = self._bucket.has(RESERVED_EVENTS + choice_count)
+            if choice_count <= _MAX_REACTION_CHOICES and has_spare_rate:
                 for number, keycap in enumerate(_KEYCAPS[:choice_count]):
                     await self._react(room, event_id, keycap, f"{key}-{number}")
 

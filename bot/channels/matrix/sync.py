@@ -50,7 +50,7 @@ class Syncer:
         self._parser = EventParser(session, rooms, host)
         self._invitations = RoomInvitations(session, rooms, host)
         self._position = f"{POSITION}matrix {session.user}"
-        self._caught_up = False
+        self._caught_up = False  # whether the previous sync was processed to its end
 
     async def sync_once(self) -> None:
         """Run one sync and process it. If this is interrupted, the next sync repeats its events."""
@@ -59,7 +59,7 @@ class Syncer:
         batch = await self._sync(since, backlog)
         self._parser.rewind()
         keys.process_sync(batch)
-        released = self._queue_decryptable(backlog)
+        finished_memos = self._queue_decryptable(backlog)
         self._queue_events(batch, since, backlog)
         # A call for a failing room may take until its timeout, so the other rooms go first.
         for room in sorted(
@@ -71,7 +71,7 @@ class Syncer:
         self._invitations.record(batch.get("rooms", {}))
         self._parser.save()
         backlogs.save(self._memos, self._session.user, backlog)
-        for key in released:
+        for key in finished_memos:
             self._memos.set(key, None)
         if batch["next_batch"] != since:
             self._memos.set(self._position, batch["next_batch"])
@@ -87,9 +87,12 @@ class Syncer:
 
     async def _sync(self, since: str | None, backlog: Backlog) -> Json:
         """Wait for new events, but only until the next retry is due."""
-        max_wait_s = (
-            0 if not self._caught_up else 1 if self._memos.under(_AWAITING_KEY_MEMO) else POLL_S
-        )
+        if not self._caught_up:
+            max_wait_s = 0
+        elif self._memos.under(_AWAITING_KEY_MEMO):
+            max_wait_s = 1
+        else:
+            max_wait_s = POLL_S
         wait_s = backlogs.wait_s(backlog, self._host.clock.now(), max_wait_s)
         wait_s = min(wait_s, self._invitations.wait_s())
         self._caught_up = False
@@ -102,14 +105,14 @@ class Syncer:
 
     def _queue_decryptable(self, backlog: Backlog) -> list[str]:
         """Queue the messages whose keys have arrived or are overdue, and return their memo keys."""
-        released = []
+        memo_keys = []
         for event_id, pending in self._memos.under(_AWAITING_KEY_MEMO).items():
             room, raw = pending["room"], pending["event"]
             overdue = not 0 <= self._host.clock.now() - pending["at"] < KEY_WAIT_S
             if overdue or self._has_key(room, raw):
                 backlog.setdefault(room, []).append(BacklogEntry([raw], late=True))
-                released.append(_AWAITING_KEY_MEMO + event_id)
-        return released
+                memo_keys.append(_AWAITING_KEY_MEMO + event_id)
+        return memo_keys
 
     def _has_key(self, room: str, raw: Json) -> bool:
         try:

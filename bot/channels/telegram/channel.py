@@ -31,7 +31,7 @@ class TelegramChannel(Channel):
 
     def __init__(self, options: TelegramOptions, clock: Clock | None = None) -> None:
         self._options = options
-        # Calls do not use the host's clock: time that a test skips must leave no send in doubt.
+        # Timeouts do not use the host's clock, so time that a test skips cannot time out a send.
         self.client = TelegramClient(options, clock or Clock())
         self.abilities = replace(self.abilities, file_bytes=self.client.upload_bytes)
         self.chats = TelegramChats(options, Memos())

@@ -19,7 +19,7 @@ _RECENT_KEPT = 256  # more than a batch of updates, because a batch may be parse
 @dataclass(frozen=True, slots=True)
 class _RecentMessage:
     author: tuple[Address, int]
-    number: int
+    message_id: int
     sent_at: float
     forwarded: bool
 
@@ -45,7 +45,7 @@ class ForwardGrouper:
         )
         continues = any(
             earlier.author == current.author
-            and earlier.number < current.number
+            and earlier.message_id < current.message_id
             and current.sent_at - earlier.sent_at <= _FORWARD_GAP_S
             and (current.forwarded or (earlier.forwarded and inbound.addressed))
             for earlier in self._addressed

@@ -77,15 +77,11 @@ class UpdateParser:
             return []
         if message := raw.get("message") or raw.get("edited_message"):
             with suppress(Exception):  # if the bug is here, it has already been logged
-                chat, number, update = (
-                    message["chat"]["id"],
-                    message["message_id"],
-                    raw["update_id"],
+                chat, message_id = message["chat"]["id"], message["message_id"]
+                is_new = self._edits.is_new(
+                    chat, message_id, inbound.text, update=raw["update_id"], edit=inbound.edited
                 )
-                if not self._edits.is_new(
-                    chat, number, inbound.text, update=update, edit=inbound.edited
-                ):
-                    return []
+                return [inbound] if is_new else []
         return [inbound]
 
     def _parse_update(self, update: Update) -> list[Inbound]:
@@ -138,8 +134,7 @@ class UpdateParser:
                 return []  # a service message
             text = UNREADABLE  # content that is newer than python-telegram-bot
         command = self._command(message, text)
-        # An edit must not grant access: Telegram also reports a reaction to an old /allow as an
-        # edit.
+        # An edit must not grant access: Telegram reports a reaction to an old /allow as one.
         sender = None if message.sender_chat or update.edited_message else message.from_user
         if command is not None and sender:
             command = self._chats.preprocess_command(
@@ -256,16 +251,16 @@ class UpdateParser:
 
     def _is_new(self, update: Update, message: Message, text: str, kind: Kind) -> bool:
         """Return False for an edit that should be ignored, such as one that changed nothing."""
-        chat, number, edit = message.chat.id, message.message_id, bool(update.edited_message)
+        chat, message_id, edit = message.chat.id, message.message_id, bool(update.edited_message)
         if edit and message.location:
             return False  # a live location has moved
-        if edit and kind is Kind.COMMAND and self._edits.predates(chat, number):
+        if edit and kind is Kind.COMMAND and self._edits.predates(chat, message_id):
             return False  # it may be unchanged, and an old /new must not run again
         file = message.effective_attachment
         file = file[-1] if isinstance(file, tuple) and file else file
-        in_blocks = _FILE_ID.findall(json.dumps(message.api_kwargs.get("rich_message")))
-        content = "\0".join([text, getattr(file, "file_unique_id", ""), *in_blocks])
-        return self._edits.is_new(chat, number, content, update=update.update_id, edit=edit)
+        rich_file_ids = _FILE_ID.findall(json.dumps(message.api_kwargs.get("rich_message")))
+        fingerprint = "\0".join([text, getattr(file, "file_unique_id", ""), *rich_file_ids])
+        return self._edits.is_new(chat, message_id, fingerprint, update=update.update_id, edit=edit)
 
 
 def _topic(message: Message) -> int | None:
@@ -276,7 +271,8 @@ def _topic(message: Message) -> int | None:
 def _replied(message: Message) -> Message | None:
     """Return the message that this one replies to, if any.
 
-    In a topic, Telegram presents every other message as a reply to the topic's creation.
+    In a topic, Telegram presents a message that replies to nothing as a reply to the topic's
+    creation.
     """
     replied = message.reply_to_message
     return None if replied is None or replied.forum_topic_created else replied

@@ -166,8 +166,7 @@ class UpdateReceiver:
     async def _accept(self, batch: Sequence[Mapping[str, Any]]) -> None:
         if not self._parser:
             raise LastwordError("The bot is still starting.")
-        # Commit even if there is no input, to store what the parser recorded, such as a group's new
-        # id.
+        # Commit even with no input, to store what the parser recorded, such as a group's new id.
         await self._host.accept([inbound for raw in batch for inbound in self._parser.parse(raw)])
 
     def _record_success(self, problem: str | None = None) -> None:
@@ -183,10 +182,10 @@ class UpdateReceiver:
             log.warning("%s Trying again.", problem, exc_info=errors.if_unexpected(error))
         self._failures += 1
         self._problem = problem
-        wait_s = (
-            error.seconds if isinstance(error, RateLimited) else backoff(self._failures, maximum=15)
-        )
-        await self._clock.sleep(wait_s)
+        if isinstance(error, RateLimited):
+            await self._clock.sleep(error.seconds)
+        else:
+            await self._clock.sleep(backoff(self._failures, maximum=15))
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)

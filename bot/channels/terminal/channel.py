@@ -44,7 +44,7 @@ class TerminalChannel(Channel):
         self.server = TerminalServer(socket_path, bot, self._run_session)
         self._bot = bot
         self._alone = alone
-        # Higher than the ids of earlier runs.
+        # Message ids start from the time, so that they are higher than those of earlier runs.
         self._ids = map(str, itertools.count(int(time.time())))
         self._choices = OpenChoices()
         self._latest: ShownMessage | None = None
@@ -120,6 +120,7 @@ class TerminalChannel(Channel):
             kind, text = Kind.COMMAND, command
         elif self._bot.is_idle(ADDRESS):
             self._choices.withdraw()  # the conversation has moved on from the earlier choices
+        unknown = unknown_command(text, self.host.commands)
         inbound = Inbound(
             f"{NAME}:{os.urandom(12).hex()}",
             ADDRESS,
@@ -129,9 +130,7 @@ class TerminalChannel(Channel):
             sender=session.hello.sender,
             person=str(ADDRESS),
             workspace=str(workspace),
-            unknown_command=unknown_command(text, self.host.commands)
-            if kind is Kind.MESSAGE
-            else None,
+            unknown_command=unknown if kind is Kind.MESSAGE else None,
             message_id=message_id,
             addressed=True,
             gather_s=_PASTE_S if session.hello.interactive and kind is Kind.MESSAGE else 0,

@@ -45,7 +45,7 @@ class TerminalSession:
         self._receipts: deque[asyncio.Future[bool]] = deque()
         self._prompted = False
         self._stop_wanted = False
-        self._stopped = False
+        self._stopped = False  # /stop has been sent since the last line
         self._ended = False
 
     def handle(self, packet: Packet) -> bool:
@@ -87,9 +87,8 @@ class TerminalSession:
             unanswerable = input_ended and awaits_input and not self._stopped
             if self._stop_wanted or unanswerable:
                 self._stop_wanted, self._stopped, self._prompted = False, True, False
-                input_ended |= (
-                    not self.hello.interactive
-                )  # the rest of a pipe must not start more work
+                # The rest of a pipe must not start more work.
+                input_ended |= not self.hello.interactive
                 await accept("/stop")
             elif self._lines and not input_ended and (awaits_input or self.hello.interactive):
                 # A person may type at any time. A line from a pipe waits until the bot is idle or
