@@ -36,7 +36,8 @@ def _block(token: Token) -> Markup:
             return Markup().join(_table(token.meta["rows"]))
         case "list_item_open":
             return Markup('<li dir="auto" data-marker="{}">').format(token.meta["marker"])
-    tag = "h3" if token.type.startswith("heading") else token.tag  # the parser's, never the text's
+    # The tag's name comes from the parser, and never from the message's text.
+    tag = "h3" if token.type.startswith("heading") else token.tag
     return Markup("</{}>" if token.nesting < 0 else "<{}>").format(tag)
 
 

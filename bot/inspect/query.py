@@ -13,8 +13,8 @@ from ..runtime.store.reports.history import OUTCOMES, Filter, History
 from ..runtime.utils.times import machine_zone, named_zone
 
 DAY_S = 86_400
-TYPED = ("search", "conversation", "outcome", "days", "day")  # the form has a field for each
-LINKED = ("channel", "agent", "person", "job")  # these come from links
+TYPED = ("search", "conversation", "outcome", "days", "day")  # the filters that the form has
+LINKED = ("channel", "agent", "person", "job")  # the filters that only links set
 _LAST_ID = 10**18
 
 

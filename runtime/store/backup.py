@@ -30,9 +30,9 @@ from .tables import (
     TurnRow,
 )
 
-# The bot goes on after a backup, and the ids that it then uses live on in the agent's threads,
-# in buttons, in folder names and in the keys by which a channel drops repeats. A copy continues
-# this far ahead, so that none is used twice.
+# The bot keeps running after a backup, and the ids that it then uses remain in the agent's threads,
+# in buttons, in folder names and in the keys by which a channel drops duplicates. A restored copy
+# skips this many ids, so that none is used twice.
 ID_GAP = 1_000_000
 _NUMBERED = [
     str(model.__tablename__) for model in (InboxRow, TurnRow, DeliveryRow, JobRow, BackgroundRow)

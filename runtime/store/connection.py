@@ -15,7 +15,7 @@ from sqlmodel import Session, create_engine
 
 from ..utils.errors import LastwordError
 
-Mode = Literal["ro", "rw", "rwc"]  # SQLite's names: read, write too, create too
+Mode = Literal["ro", "rw", "rwc"]  # SQLite's modes: read, read and write, or also create
 
 # Acknowledged input outlives a power cut. On macOS a plain fsync leaves it in the drive's cache.
 DURABILITY = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
@@ -59,7 +59,7 @@ def open_database(path: Path, *, write: bool = False) -> Iterator[Session]:
             yield db
     except ERRORS as error:
         raise explain_error(error, path, "change" if write else "read") from None
-    except UnicodeDecodeError:  # SQLite's own message, which quotes the rubbish that it found
+    except UnicodeDecodeError:  # SQLite's error message quotes the corrupt bytes.
         raise Damaged(path, "malformed database schema") from None
 
 

@@ -119,7 +119,7 @@ def _write(restored: Path, backup: _Decisions, wanted: _Decisions) -> None:
         for row in (*wanted.access_rows, *wanted.project_grants):
             db.exec(insert(type(row)).values(row.model_dump()))
         db.exec(upsert(MemoRow).values(key=_KNOWN_UNTIL, value=to_json(wanted.known_until)))
-        # A conversation gains no grant, since a later one may belong to its thread after a /new.
+        # A conversation can only lose grants: a newer one may belong to a thread begun with /new.
         for conversation, grants in backup.conversation_grants.items():
             standing = wanted.conversation_grants.get(conversation) or []
             kept = [grant for grant in grants or [] if grant in standing]

@@ -43,7 +43,7 @@ def _socks_connector(proxy: Proxy, connections: int) -> aiohttp.TCPConnector:
         port=url.port or SOCKS_PORT,
         username=url.user,
         password=url.password,
-        # Where a host is blocked its name often is too, so the proxy looks it up if it can.
+        # A network that blocks a host often blocks its DNS too, so the proxy resolves the name.
         rdns=url.scheme != "socks4",
         limit=connections,
     )

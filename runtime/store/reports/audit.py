@@ -145,7 +145,7 @@ def _input_outcomes(
     """Count the inputs by outcome and reason, with the most common first."""
     reply = aliased(DeliveryRow)
     replied, has_reply = col(reply.state) == State.CONFIRMED, col(reply.id).is_not(None)
-    # A reply is what a command asks for. To a message, it says why there will be no answer.
+    # A direct reply answers a command. For a message, it is a notice that no answer will come.
     obeyed = replied & (col(InboxRow.kind) == Kind.COMMAND)
     fate = case(
         (_DROPPED, "dropped"),
