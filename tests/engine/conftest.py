@@ -1,9 +1,9 @@
 import pytest
 
-from tests.engine.helpers import Play
+from tests.engine.helpers import ScriptedTurn
 
 
 @pytest.fixture
 def play():
-    """A fixture, so that test_rules_are_needed.py can pass a bent machine's in its place."""
-    return Play
+    """Start a scripted turn. This is a fixture so that a test can also be run on a mutant."""
+    return ScriptedTurn

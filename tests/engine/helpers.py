@@ -1,4 +1,4 @@
-"""A few words for playing a turn against the machine."""
+"""Helpers that drive the turn machine directly, with no runner, agent or outbox."""
 
 import itertools
 import json
@@ -21,8 +21,8 @@ GIVEN_UP = Receipt(State.UNKNOWN, error="no answer", permanent=True)
 UNREACHABLE = Receipt(State.FAILED, error="blocked", permanent=True)
 
 
-class Play:
-    """A turn that has been given input 1. Each method returns the effects."""
+class ScriptedTurn:
+    """A turn that has been given input 1. Each method sends events, and returns the effects."""
 
     def __init__(self, machine=TurnMachine, *, addressed=True, **rules):
         self._rules, self._ids = DeliveryRules(HERE, **rules), itertools.count()
@@ -37,9 +37,9 @@ class Play:
         elif isinstance(event, DeliverySettled):
             self._receipts[event.delivery] = event.receipt
         effects = self.turn.handle(event)
-        for each in effects:
-            if isinstance(each, Deliver | Promote):
-                self._deliveries[each.delivery.id] = each.delivery
+        for effect in effects:
+            if isinstance(effect, Deliver | Promote):
+                self._deliveries[effect.delivery.id] = effect.delivery
         return effects
 
     def call(self, request):
@@ -49,10 +49,10 @@ class Play:
         return self.call(MessageCall(to, Send(text), final))
 
     def settle(self, receipt=CONFIRMED):
-        """The newest send."""
+        """Settle the newest delivery with that receipt."""
         return self(DeliverySettled(max(self._deliveries), receipt))
 
-    def said(self, text, final=None, to=HERE, receipt=CONFIRMED):
+    def say_and_settle(self, text, final=None, to=HERE, receipt=CONFIRMED):
         self.say(text, final, to)
         return self.settle(receipt)
 
@@ -61,7 +61,7 @@ class Play:
             self._rules,
             self._ids,
             inputs=self._inputs,
-            deliveries=[(each, self._receipts.get(n)) for n, each in self._deliveries.items()],
+            deliveries=[(effect, self._receipts.get(n)) for n, effect in self._deliveries.items()],
             attempts=Attempts(**self.turn.attempts.stored()),
         )
         return self(Restarted(crashed, alone))
@@ -72,9 +72,9 @@ class Play:
 
 
 def replies(effects):
-    """Each effect, which must be a reply, as (ok, key)."""
-    assert all(isinstance(each, AnswerCall) for each in effects), effects
-    return [(each.ok, each.key) for each in effects]
+    """Return the effects, which must all answer calls, as (ok, key) pairs."""
+    assert all(isinstance(effect, AnswerCall) for effect in effects), effects
+    return [(effect.ok, effect.key) for effect in effects]
 
 
 def deliver(*fields):

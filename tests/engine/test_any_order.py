@@ -1,7 +1,7 @@
-"""The promise holds whatever the order of events and crashes.
+"""The turn machine gives every input a last word, whatever the order of events and crashes.
 
-`World` stands for the runner, the outbox and the agent. It keeps its own books from the effects
-alone, and a crash builds the turn again from those books.
+`SimulatedTurn` plays the runner, the outbox and the agent. It keeps records of its own from the
+effects alone, and rebuilds the machine from those records after a crash.
 """
 
 import itertools
@@ -30,7 +30,7 @@ from tests.engine.helpers import (
     UNREACHABLE,
 )
 
-texts = st.sampled_from(["A", "B", "C"])  # few, so that sends meet their twins
+texts = st.sampled_from(["A", "B", "C"])  # few, so that some sends are duplicates
 finals = st.sampled_from([True, False, None])
 receipts = st.sampled_from([CONFIRMED, CONFIRMED, REFUSED, IN_DOUBT, GIVEN_UP, UNREACHABLE])
 other_requests = st.one_of(
@@ -47,12 +47,12 @@ endings = st.sampled_from(
         events.Stalled(),
     ]
 )
-at_work = precondition(lambda world: world.running)
+while_running = precondition(lambda world: world.running)
 
 
 @dataclass
-class Booked:
-    """A delivery, with what became of it."""
+class RecordedDelivery:
+    """A delivery, and its receipt once it has settled."""
 
     delivery: object
     receipt: object = None
@@ -65,7 +65,7 @@ class Booked:
         return self.receipt.state if self.receipt else State.PENDING
 
 
-class World(RuleBasedStateMachine):
+class SimulatedTurn(RuleBasedStateMachine):
     @initialize(
         mode=st.sampled_from(DeliveryMode),
         strict=st.booleans(),
@@ -75,22 +75,25 @@ class World(RuleBasedStateMachine):
     def begin(self, mode, strict, private, addressed):
         self.rules = DeliveryRules(HERE, mode, strict, private)
         self.ids = itertools.count(1)
-        self.owed = {}  # input with no last word yet: whether it addressed the bot
+        self.unanswered = {}  # input with no last word yet: whether it addressed the bot
         self.ended = None
         self.open_turn({next(self.ids): addressed})
 
     def open_turn(self, inputs):
-        self.owed |= inputs
+        self.unanswered |= inputs
         self.delivery_ids = itertools.count()
         self.turn = TurnMachine(self.rules, self.delivery_ids)
         self.running = self.released = False
-        self.given, self.seen = set(self.owed), set()
+        self.given, self.seen = set(self.unanswered), set()
         self.sends = []
         self.calls = deque()  # unanswered: the id, the request, and what the model had seen
         self.prose_saw = set()
-        self.rest, self.expecting = set(), False  # `rest` has not yet cost the model a final
+        self.rest, self.expecting = (
+            set(),
+            False,
+        )  # `rest`: continuations that can still refuse a final
         self.reminders = self.recoveries = 0
-        self.feed(events.InputAdded(dict(self.owed)))
+        self.feed(events.InputAdded(dict(self.unanswered)))
 
     # What can happen
 
@@ -99,7 +102,7 @@ class World(RuleBasedStateMachine):
         number = next(self.ids)
         if self.closed:
             return self.open_turn({number: addressed})
-        self.owed[number] = addressed
+        self.unanswered[number] = addressed
         if self.turn.takes_input:
             self.given.add(number)
             self.feed(events.InputAdded({number: addressed}))
@@ -114,7 +117,7 @@ class World(RuleBasedStateMachine):
     @precondition(lambda world: not world.closed)
     @rule(fits=st.booleans())
     def the_rest_is_ready(self, fits):
-        self.owed[number := next(self.ids)] = True
+        self.unanswered[number := next(self.ids)] = True
         if fits and self.turn.takes_input:
             self.given.add(number)
             self.rest.add(number)
@@ -129,32 +132,32 @@ class World(RuleBasedStateMachine):
         self.seen.add(number)
         self.feed(Seen((number,)))
 
-    @at_work
+    @while_running
     @rule(text=texts, final=finals, at_once=st.booleans())
     def the_model_sends(self, text, final, at_once):
         self.call(MessageCall(HERE, Send(text), final))
         if at_once and self.unsent:
             self.a_send_settles(CONFIRMED)
 
-    @at_work
+    @while_running
     @rule()
     def the_model_skips(self):
         self.call(Skip())
 
-    @at_work
+    @while_running
     @rule(request=other_requests)
     def call(self, request):
         call = f"call {next(self.ids)}"
         self.calls.append((call, request, set(self.seen)))
         self.feed(events.MessageCalled(call, request))
 
-    @at_work
+    @while_running
     @rule(text=texts, closing=st.booleans())
     def the_model_writes_prose(self, text, closing):
         self.prose_saw = set(self.seen) if closing else self.prose_saw
         self.feed(Said(text, closing))
 
-    @at_work
+    @while_running
     @rule(event=endings)
     def the_agent_ends(self, event):
         self.running = False
@@ -181,12 +184,12 @@ class World(RuleBasedStateMachine):
     @precondition(lambda world: not world.closed)
     @rule(crashed=st.booleans())
     def lastword_restarts(self, crashed):
-        inputs = {number: self.owed[number] for number in self.given}
+        inputs = {number: self.unanswered[number] for number in self.given}
         self.turn = TurnMachine.rebuilt(
             self.rules,
             self.delivery_ids,
             inputs=inputs,
-            deliveries=[(each.delivery, each.receipt) for each in self.sends],
+            deliveries=[(sent.delivery, sent.receipt) for sent in self.sends],
             attempts=Attempts(**self.turn.attempts.stored()),
         )
         self.running = self.released = self.expecting = False
@@ -196,7 +199,7 @@ class World(RuleBasedStateMachine):
 
     @precondition(lambda world: world.ended)
     @rule(event=endings | st.just(events.Stop()), final=finals)
-    def an_ended_turn_hears_late_news(self, event, final):
+    def a_closed_turn_gets_a_late_event(self, event, final):
         assert self.ended.handle(event) == []
         late = events.MessageCalled("late", MessageCall(HERE, Send("Late"), final))
         assert self.ended.handle(late) == [effects.AnswerCall("late", False, "after_release")]
@@ -206,7 +209,7 @@ class World(RuleBasedStateMachine):
     @invariant()
     def an_open_turn_waits_for_something_that_will_come(self):
         if self.closed:
-            assert not self.owed
+            assert not self.unanswered
         else:
             assert self.running or self.finals(State.PENDING) or self.expecting
             assert not self.calls or self.unsent or self.expecting
@@ -235,7 +238,7 @@ class World(RuleBasedStateMachine):
             self.perform(effect, crash)
         if results and isinstance(results[-1], effects.EndTurn):
             self.ended, self.running, self.sends = self.turn, False, []
-            if self.owed:
+            if self.unanswered:
                 self.open_turn({})
         else:
             assert not self.closed and not any(isinstance(e, effects.EndTurn) for e in results)
@@ -253,11 +256,11 @@ class World(RuleBasedStateMachine):
                 self.recoveries += crash
                 assert self.reminders <= 1 and self.recoveries <= limits.RECOVERIES_IN_ALL
             case effects.Deliver(new):
-                twins = {e.state for e in self.sends if _shows_as(e, new.target, new.speech)}
-                assert not twins & {State.PENDING, State.CONFIRMED}
+                duplicates = {e.state for e in self.sends if _shows_as(e, new.target, new.speech)}
+                assert not duplicates & {State.PENDING, State.CONFIRMED}
                 assert new.id == len(self.sends)
                 assert (new.intent is Intent.FINAL) == bool(new.releases)
-                self.sends.append(Booked(new))
+                self.sends.append(RecordedDelivery(new))
                 self.check_final(new)
             case effects.Promote(final):
                 self.sends[final.id].delivery = final
@@ -277,7 +280,7 @@ class World(RuleBasedStateMachine):
             case effects.EndTurn():
                 self.check_last_word(effect)
                 for number in effect.input_ids:
-                    del self.owed[number]
+                    del self.unanswered[number]
 
     def check_final(self, send):
         if send.releases and not self.failing:  # then, half an answer is better than none
@@ -301,27 +304,27 @@ class World(RuleBasedStateMachine):
             close.outcome in (effects.Outcome.FAILED, effects.Outcome.STOPPED)
         )
         if close.outcome is effects.Outcome.ANSWERED:
-            assert [(each.answers, each.releases) for each in answers] == [
+            assert [(sent.answers, sent.releases) for sent in answers] == [
                 (close.input_ids, close.released_by)
             ]
         else:
             assert not answers
             assert close.outcome is effects.Outcome.STOPPED or not self.finals(State.PENDING)
         if close.outcome is effects.Outcome.SILENT:
-            assert not any(self.owed[number] for number in close.input_ids)
+            assert not any(self.unanswered[number] for number in close.input_ids)
             spoken = (e for e in self.sends if e.target == HERE and isinstance(e.speech, Send))
-            assert all(each.state is State.FAILED for each in spoken)
+            assert all(sent.state is State.FAILED for sent in spoken)
 
     @property
     def closed(self):
         return self.turn.closed
 
     def finals(self, state):
-        return [each for each in self.sends if each.releases and each.state is state]
+        return [sent for sent in self.sends if sent.releases and sent.state is state]
 
     @property
     def unsent(self):
-        return [number for number, each in enumerate(self.sends) if not each.receipt]
+        return [number for number, sent in enumerate(self.sends) if not sent.receipt]
 
 
 def _shows_as(send, target, speech):
@@ -329,7 +332,7 @@ def _shows_as(send, target, speech):
     return both_sends and (send.target, send.speech.text) == (target, speech.text)
 
 
-TestAnyOrder = World.TestCase
+TestAnyOrder = SimulatedTurn.TestCase
 TestAnyOrder.settings = settings(
     max_examples=400, stateful_step_count=40, derandomize=True, database=None, deadline=None
 )

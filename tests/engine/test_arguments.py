@@ -16,7 +16,7 @@ WORDING = PromptTemplates()
 
 
 def parse(arguments, mode=DeliveryMode.MESSAGE_TOOL_ONLY):
-    """A request, or the sentence that the model gets."""
+    """Return the parsed call, or the error sentence that the model would get."""
     allowed = {each: each for each in (HERE, OTHER_CHAT, OTHER_TOPIC)}
     try:
         return message_tool.parse(
@@ -27,7 +27,7 @@ def parse(arguments, mode=DeliveryMode.MESSAGE_TOOL_ONLY):
 
 
 @pytest.mark.parametrize("final", [True, False, None])
-def test_final_is_split_off_and_null_is_omitted(final):
+def test_final_is_kept_apart_from_the_message_and_null_counts_as_omitted(final):
     request = parse({"text": "Hi", "final": final})
     assert request == MessageCall(HERE, Send("Hi"), final)
     assert not hasattr(request.speech, "final")
@@ -53,7 +53,7 @@ def test_automatic_mode_ignores_final_and_never_names_it():
         ({"action": "skip", "text": "Nothing to say", "final": True}, Skip()),
     ],
 )
-def test_good_arguments(arguments, request_):
+def test_valid_arguments_are_parsed(arguments, request_):
     assert parse(arguments) == request_
 
 
@@ -79,7 +79,7 @@ def test_good_arguments(arguments, request_):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_bad_arguments_get_a_sentence(arguments, sentence):
+def test_bad_arguments_get_a_sentence_that_explains_the_error(arguments, sentence):
     assert sentence in parse(arguments)
 
 
@@ -92,6 +92,6 @@ names = st.sampled_from(
 
 @settings(max_examples=200, derandomize=True, database=None, deadline=None)
 @given(values | st.dictionaries(names, values), st.sampled_from(DeliveryMode))
-def test_any_json_gives_a_request_or_a_whole_sentence(arguments, mode):
+def test_any_json_is_parsed_or_refused_with_a_whole_sentence(arguments, mode):
     result = parse(arguments, mode)
     assert isinstance(result, MessageCall | Skip) or (result.endswith(".") and "{" not in result)

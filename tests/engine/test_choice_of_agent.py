@@ -16,7 +16,7 @@ class Other(FakeAgent):
     name = "other"
 
 
-async def test_the_choice_is_one_conversations_and_outlives_new_and_a_restart(chat):
+async def test_the_chosen_agent_holds_for_one_chat_and_survives_new_and_a_restart(chat):
     bot = Bot()
     bot.add_agent(Other(chat.model))
     chat.use(bot)
@@ -46,7 +46,7 @@ async def test_a_notice_that_offers_the_other_agent_is_a_last_word(chat):
     assert not audit(chat.home.database, chat.clock.now()).findings
 
 
-async def test_an_empty_account_is_offered_the_other_agent_too(chat):
+async def test_the_other_agent_is_also_offered_when_the_account_has_no_credit(chat):
     bot = Bot()
     bot.add_agent(Other(chat.model))
     chat.use(bot)

@@ -27,7 +27,7 @@ CITE = marker("cite", "turn0search3")
         ("It rains【4:0†source】 here【F:app.py†L1-L4】.", "It rains here."),
     ],
 )
-def test_markers_go_and_the_sentence_stays(written, shown):
+def test_markers_are_removed_and_the_sentence_stays_intact(written, shown):
     assert strip_citations(written) == shown
 
 

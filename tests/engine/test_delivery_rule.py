@@ -1,5 +1,10 @@
 """What each call of the message tool does to the chat and to the turn."""
 
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
 from lastword.runtime import notices
 from lastword.runtime.config import DeliveryMode
 from lastword.runtime.message_tool import InvalidCall, MessageCall, Skip
@@ -14,7 +19,7 @@ from lastword.runtime.turn.effects import (
     RunReason,
     StartRun,
 )
-from lastword.runtime.turn.events import DeliveryDelayed
+from lastword.runtime.turn.events import DeliveryDelayed, DeliverySettled, InputAdded, MessageCalled
 from lastword.runtime.types.agent import Ended, Said
 from lastword.runtime.types.messages import (
     Delivery,
@@ -27,7 +32,18 @@ from lastword.runtime.types.messages import (
     State,
 )
 from lastword.runtime.utils import limits
-from tests.engine.helpers import HERE, IN_DOUBT, OTHER_CHAT, OTHER_TOPIC, REFUSED, deliver, replies
+from tests.engine import mutants
+from tests.engine.helpers import (
+    CONFIRMED,
+    HERE,
+    IN_DOUBT,
+    OTHER_CHAT,
+    OTHER_TOPIC,
+    REFUSED,
+    ScriptedTurn,
+    deliver,
+    replies,
+)
 
 EXPLICIT, OMITTED, AUTOMATIC = (
     ReleasedBy.EXPLICIT_FINAL,
@@ -66,16 +82,16 @@ def test_an_omitted_final_releases(play):
     assert turn(Ended()) == [EndTurn(Outcome.ANSWERED, (1,), OMITTED)]
 
 
-def test_under_the_strict_rule_only_true_releases(play):
+def test_in_strict_mode_only_an_explicit_final_releases(play):
     turn = play(strict=True)
-    assert replies(turn.said("Looking")) == [(True, "delivered")]
-    assert turn.said("Done", True)[0] == Release(EXPLICIT)
+    assert replies(turn.say_and_settle("Looking")) == [(True, "delivered")]
+    assert turn.say_and_settle("Done", True)[0] == Release(EXPLICIT)
 
 
 def test_a_refused_send_says_why_and_the_turn_goes_on(play):
     turn = play()
     for number, final in enumerate((True, None, False), 1):
-        assert turn.said("Done", final, receipt=REFUSED) == [
+        assert turn.say_and_settle("Done", final, receipt=REFUSED) == [
             AnswerCall(f"c{number}", False, "refused", {"reason": "too long"})
         ]
         assert turn.goes_on
@@ -83,15 +99,15 @@ def test_a_refused_send_says_why_and_the_turn_goes_on(play):
 
 def test_a_send_refused_midway_says_which_parts_arrived(play):
     turn = play()
-    assert turn.said("Long", True, receipt=Receipt(State.FAILED, ("5", "6"), 3, "bad")) == [
-        AnswerCall("c1", False, "partly", {"arrived": 2, "parts": 3, "reason": "bad"})
-    ]
+    assert turn.say_and_settle(
+        "Long", True, receipt=Receipt(State.FAILED, ("5", "6"), 3, "bad")
+    ) == [AnswerCall("c1", False, "partly", {"arrived": 2, "parts": 3, "reason": "bad"})]
     assert turn.goes_on
 
 
-def test_an_unconfirmed_final_holds_its_call(play):
+def test_a_finals_call_gets_no_result_until_the_final_is_confirmed(play):
     turn = play()
-    assert [type(each) for each in turn.say("Done", True)] == [Deliver]
+    assert [type(effect) for effect in turn.say("Done", True)] == [Deliver]
     assert turn(DeliveryDelayed(0)) == []
     assert not turn.turn.over and not turn.turn.takes_input
     assert turn.settle()[0] == Release(EXPLICIT)
@@ -104,7 +120,7 @@ def test_slow_progress_stays_queued_and_does_not_hold_the_model(play):
     assert turn.settle() == []
 
 
-def test_another_chat_or_topic_never_releases(play):
+def test_a_send_to_another_chat_or_topic_never_releases(play):
     turn = play()
     for target in (OTHER_CHAT, OTHER_TOPIC):
         for final in (True, None, False):
@@ -139,19 +155,19 @@ def test_skip_is_refused_if_a_person_addressed_the_bot(play):
 
 def test_skip_is_refused_after_progress_that_the_chat_may_show(play):
     turn = play(addressed=False)
-    turn.said("Looking", False, receipt=IN_DOUBT)
+    turn.say_and_settle("Looking", False, receipt=IN_DOUBT)
     assert replies(turn.call(Skip())) == [(False, "skip_after_progress")]
     assert turn.goes_on
 
     turn = play(addressed=False)
-    turn.said("Looking", False, receipt=REFUSED)
-    turn.said("For you", to=OTHER_CHAT)
+    turn.say_and_settle("Looking", False, receipt=REFUSED)
+    turn.say_and_settle("For you", to=OTHER_CHAT)
     assert turn.call(Skip())[0] == Release(None)
 
 
 def test_a_call_after_the_release_sends_nothing(play):
     turn = play()
-    turn.said("Done", True)
+    turn.say_and_settle("Done", True)
     assert replies(turn.say("And more", True)) == [(False, "after_release")]
     assert turn(Ended()) == [EndTurn(Outcome.ANSWERED, (1,), EXPLICIT)]
     assert replies(turn.say("Much later", False)) == [(False, "after_release")]
@@ -161,21 +177,21 @@ def test_calls_go_in_order_so_two_finals_give_one_answer(play):
     turn = play()
     turn.say("Looking", False)
     assert turn.say("One", True) == turn.say("Two", True) == []
-    assert [type(each) for each in turn.settle()] == [AnswerCall, Deliver]
+    assert [type(effect) for effect in turn.settle()] == [AnswerCall, Deliver]
     release, *rest = turn.settle()
     assert release == Release(EXPLICIT)
     assert replies(rest) == [(True, "released"), (False, "after_release")]
 
 
-def test_final_is_no_part_of_a_sends_identity(play):
+def test_progress_that_is_repeated_as_the_final_is_not_sent_again(play):
     turn = play()
-    turn.said("Done", False)
+    turn.say_and_settle("Done", False)
     assert turn.say("Done", True)[:2] == [promoted("Done", EXPLICIT), Release(EXPLICIT)]
 
 
-def test_a_send_after_its_twin_was_left_in_doubt_goes_out(play):
+def test_a_message_is_sent_again_if_its_first_copy_was_unconfirmed(play):
     turn = play()
-    assert replies(turn.said("Done", False, receipt=IN_DOUBT)) == [(False, "in_doubt")]
+    assert replies(turn.say_and_settle("Done", False, receipt=IN_DOUBT)) == [(False, "in_doubt")]
     assert turn.say("Done", True) == [deliver(1, HERE, Send("Done"), Intent.FINAL, (1,), EXPLICIT)]
 
 
@@ -188,9 +204,9 @@ def test_a_bad_call_is_explained_and_the_turn_goes_on(play):
 def test_past_the_limit_on_sends_only_a_final_goes_out(play):
     turn = play()
     for number in range(limits.SENDS_PER_TURN):
-        assert replies(turn.said(f"Step {number}", False)) == [(True, "delivered")]
+        assert replies(turn.say_and_settle(f"Step {number}", False)) == [(True, "delivered")]
     assert replies(turn.say("One more", False)) == [(False, "too_many_sends")]
-    assert turn.said("Done", True)[0] == Release(EXPLICIT)
+    assert turn.say_and_settle("Done", True)[0] == Release(EXPLICIT)
 
 
 def test_past_the_limit_on_calls_the_turn_fails(play):
@@ -207,7 +223,7 @@ def test_past_the_limit_on_calls_the_turn_fails(play):
 def test_in_automatic_mode_sends_never_release(play):
     turn = play(mode=DeliveryMode.AUTOMATIC)
     for final in (True, None):
-        assert replies(turn.said(f"Looking {final}", final)) == [(True, "delivered")]
+        assert replies(turn.say_and_settle(f"Looking {final}", final)) == [(True, "delivered")]
     assert turn.goes_on
 
 
@@ -226,9 +242,112 @@ def test_commentary_is_never_delivered(play):
 
 def test_closing_prose_that_the_tool_has_sent_is_not_sent_again(play):
     turn = play(mode=DeliveryMode.AUTOMATIC)
-    turn.said("Clean.")
+    turn.say_and_settle("Clean.")
     turn(Said("Clean.\n", closing=True))
     assert turn(Ended()) == [
         promoted("Clean.", AUTOMATIC),
         EndTurn(Outcome.ANSWERED, (1,), AUTOMATIC),
     ]
+
+
+# Each rule, with its test and a machine that lacks it
+
+MUTANTS = {
+    "progress goes on": (
+        test_progress_is_shown_silently_and_the_turn_goes_on,
+        mutants.changing_calls(lambda call: call.final is False, final=None),
+    ),
+    "progress is silent": (
+        test_progress_is_shown_silently_and_the_turn_goes_on,
+        mutants.changing_effects(Deliver, mutants.with_sound),
+    ),
+    "true releases": (
+        test_a_confirmed_final_releases,
+        mutants.changing_calls(lambda call: call.final, final=False),
+    ),
+    "omitted releases": (test_an_omitted_final_releases, mutants.machine(rules={"strict": True})),
+    "strict": (
+        test_in_strict_mode_only_an_explicit_final_releases,
+        mutants.machine(rules={"strict": False}),
+    ),
+    "refused goes on": (
+        test_a_refused_send_says_why_and_the_turn_goes_on,
+        mutants.changing_events(DeliverySettled, lambda event: replace(event, receipt=CONFIRMED)),
+    ),
+    "refused says so": (
+        test_a_refused_send_says_why_and_the_turn_goes_on,
+        mutants.reporting_success_for("refused"),
+    ),
+    "unconfirmed is held": (
+        test_a_finals_call_gets_no_result_until_the_final_is_confirmed,
+        mutants.changing_events(
+            DeliveryDelayed, lambda event: DeliverySettled(event.delivery, CONFIRMED)
+        ),
+    ),
+    "another chat": (
+        test_a_send_to_another_chat_or_topic_never_releases,
+        mutants.changing_calls(lambda call: call.target.chat != HERE.chat, target=HERE),
+    ),
+    "another topic": (
+        test_a_send_to_another_chat_or_topic_never_releases,
+        mutants.changing_calls(lambda call: call.target.chat == HERE.chat, target=HERE),
+    ),
+    "react and edit": (
+        test_react_and_edit_never_release,
+        mutants.changing_calls(
+            lambda call: isinstance(call.speech, React | Edit), speech=Send("As a send")
+        ),
+    ),
+    "skip is silent": (
+        test_skip_ends_the_turn_in_silence,
+        mutants.changing_events(
+            MessageCalled,
+            lambda e: replace(e, request=InvalidCall("No.")) if e.request == Skip() else e,
+        ),
+    ),
+    "skip when addressed": (
+        test_skip_is_refused_if_a_person_addressed_the_bot,
+        mutants.changing_events(
+            InputAdded, lambda event: InputAdded(dict.fromkeys(event.inputs, False))
+        ),
+    ),
+    "skip after progress": (
+        test_skip_is_refused_after_progress_that_the_chat_may_show,
+        mutants.changing_events(
+            DeliverySettled,
+            lambda e: replace(e, receipt=REFUSED) if e.receipt.state is State.UNKNOWN else e,
+        ),
+    ),
+    "after the release": (
+        test_a_call_after_the_release_sends_nothing,
+        mutants.reporting_success_for("after_release"),
+    ),
+    "calls in order": (
+        test_calls_go_in_order_so_two_finals_give_one_answer,
+        mutants.reporting_success_for("after_release"),
+    ),
+    "automatic sends": (
+        test_in_automatic_mode_sends_never_release,
+        mutants.machine(rules={"mode": DeliveryMode.MESSAGE_TOOL_ONLY}),
+    ),
+    "automatic prose": (
+        test_in_automatic_mode_the_closing_prose_is_the_answer,
+        mutants.changing_events(Said, lambda event: replace(event, closing=False)),
+    ),
+    "commentary": (
+        test_commentary_is_never_delivered,
+        mutants.changing_events(Said, lambda event: replace(event, closing=True)),
+    ),
+    "prose sent already": (
+        test_closing_prose_that_the_tool_has_sent_is_not_sent_again,
+        mutants.changing_events(Said, lambda event: replace(event, text=f"\u2060{event.text}")),
+    ),
+}
+
+
+@pytest.mark.parametrize("rule", MUTANTS)
+def test_the_test_of_each_rule_fails_on_a_machine_that_lacks_the_rule(rule):
+    test, mutant = MUTANTS[rule]
+    test(partial(ScriptedTurn, mutants.machine()))
+    with pytest.raises(AssertionError):
+        test(partial(ScriptedTurn, mutant))

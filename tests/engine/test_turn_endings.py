@@ -25,24 +25,24 @@ from lastword.runtime.turn.events import (
 )
 from lastword.runtime.types.agent import Died, Ended, Failure, FailureKind, Said, Seen
 from lastword.runtime.types.messages import Intent, ReleasedBy, Send
-from tests.engine.helpers import GIVEN_UP, HERE, REFUSED, UNREACHABLE, deliver
+from tests.engine.helpers import GIVEN_UP, HERE, REFUSED, UNREACHABLE, deliver, replies
 
 NO_LOGIN = Failure(FailureKind.LOGIN, "401")
 RECOVER = [StartRun(RunReason.RECOVERY, (1,))]
 
 
 def ending(effects):
-    """The outcome, the input that it covers, and its notice."""
+    """Return the outcome, the covered input and the notice of the effect that ends the turn."""
     close = effects[-1]
     assert isinstance(close, EndTurn), effects
-    assert not any(isinstance(each, StartRun | Deliver) for each in effects)
+    assert not any(isinstance(effect, StartRun | Deliver) for effect in effects)
     return close.outcome, close.input_ids, close.notice
 
 
 @pytest.mark.parametrize("event", [Ended(), Ended(NO_LOGIN), Died(), Stalled()], ids=repr)
 def test_nothing_follows_a_confirmed_final(play, event):
     turn = play()
-    turn.said("Done", True)
+    turn.say_and_settle("Done", True)
     assert turn(Stop()) == []
     assert ending(turn(event)) == (Outcome.ANSWERED, (1,), None)
     assert turn(Died()) == turn(Ended()) == []
@@ -53,15 +53,15 @@ def test_nothing_follows_a_confirmed_final(play, event):
 )
 def test_the_model_is_told_of_a_final_whose_result_it_may_lack(play, event, note_key):
     turn = play()
-    turn.said("Done", True)
-    assert [each.note_key for each in turn(event)] == [note_key]
+    turn.say_and_settle("Done", True)
+    assert [effect.note_key for effect in turn(event)] == [note_key]
 
 
 @pytest.mark.parametrize("with_progress", [True, False])
-def test_no_final_draws_one_reminder_and_then_a_notice(play, with_progress):
+def test_a_run_without_a_final_gets_one_reminder_and_then_a_notice(play, with_progress):
     turn = play()
     if with_progress:
-        turn.said("On it", False)
+        turn.say_and_settle("On it", False)
     assert turn(Ended()) == [StartRun(RunReason.REMINDER, (1,))]
     assert ending(turn(Ended())) == (Outcome.FAILED, (1,), notices.NO_ANSWER)
 
@@ -81,13 +81,13 @@ def test_a_group_never_gets_private_prose(play):
     assert ending(turn(Ended())) == (Outcome.FAILED, (1,), notices.NO_ANSWER)
 
 
-@pytest.mark.parametrize("trouble", FailureKind)
-def test_a_provider_failure_ends_in_a_notice_with_no_reminder(play, trouble):
-    failure = Failure(trouble, "It broke.")
+@pytest.mark.parametrize("kind", FailureKind)
+def test_a_provider_failure_ends_in_a_notice_with_no_reminder(play, kind):
+    failure = Failure(kind, "It broke.")
     assert ending(play()(Ended(failure))) == (Outcome.FAILED, (1,), notices.agent_failure(failure))
 
 
-def test_three_crashes_at_the_same_point_end_in_a_notice_whoever_dies(play):
+def test_three_crashes_of_agent_or_bot_without_progress_end_in_a_notice(play):
     turn = play()
     assert turn(Died()) == RECOVER
     turn(RunStarted())
@@ -105,12 +105,12 @@ def ran_a_command(turn):
 
 def sent_progress(turn):
     turn(RunStarted())
-    turn.said(f"Step {turn.turn.attempts.recoveries}", False)
+    turn.say_and_settle(f"Step {turn.turn.attempts.recoveries}", False)
 
 
 @pytest.mark.parametrize("between", [ran_a_command, sent_progress, lambda turn: None])
 @pytest.mark.parametrize(("alone", "limit"), [(True, 8), (False, 20)])
-def test_a_crash_is_forgiven_if_the_turn_got_further_or_had_not_begun_up_to_a_limit(
+def test_crashes_after_progress_or_before_the_run_starts_have_a_higher_limit(
     play, between, alone, limit
 ):
     turn = play()
@@ -151,19 +151,19 @@ def test_an_unsent_final_outlives_a_crash_with_no_rerun(play, who):
 
 def test_a_restart_closes_a_turn_whose_final_was_confirmed(play):
     turn = play()
-    turn.said("Done", True)
+    turn.say_and_settle("Done", True)
     assert ending(turn.restart()) == (Outcome.ANSWERED, (1,), None)
 
 
-def test_a_restart_after_a_refused_final_takes_the_turn_up_again(play):
+def test_a_restart_after_a_refused_final_starts_a_recovery(play):
     turn = play()
-    turn.said("Done", True, receipt=REFUSED)
+    turn.say_and_settle("Done", True, receipt=REFUSED)
     assert turn.restart() == RECOVER
 
 
 @pytest.mark.parametrize("receipt", [GIVEN_UP, UNREACHABLE], ids=["given up", "unreachable"])
 def test_a_final_that_cannot_be_delivered_ends_in_a_notice(play, receipt):
-    effects = play().said("Done", True, receipt=receipt)
+    effects = play().say_and_settle("Done", True, receipt=receipt)
     assert ending(effects) == (Outcome.FAILED, (1,), notices.undelivered(receipt.error))
     assert (effects[0], effects[-1].note_key) == (AbortRun(), "undelivered")
 
@@ -192,12 +192,19 @@ def test_a_fault_of_the_runtime_ends_in_a_notice_unless_the_answer_is_on_its_way
     assert ending(turn.settle()) == (Outcome.ANSWERED, (1,), None)
 
 
-def test_a_removed_persons_turn_ends_with_no_word_and_leaves_the_input_of_others(play):
+def test_a_removed_persons_turn_ends_silently_and_covers_only_their_input(play):
     turn = play()
     turn(InputAdded({2: True}))
     effects = turn(AccessRevoked((1,), "removed"))
     assert (effects[:2], effects[-1].drop_reason) == ([AbortRun(), DropUnsent()], "removed")
     assert ending(effects) == (Outcome.STOPPED, (1,), None)
+
+
+def test_a_call_that_arrives_after_its_run_was_aborted_sends_nothing(play):
+    turn = play()
+    turn.say("Done", True)
+    assert turn(RuntimeFailure("Sorry.", "a bug")) == [AbortRun()]
+    assert replies(turn.say("A second answer", True)) == [(False, "after_release")]
 
 
 # Input during a turn
@@ -207,12 +214,12 @@ def test_a_final_covers_steered_input_that_the_model_had_seen(play):
     turn = play()
     assert turn(InputAdded({2: True})) == [SteerRun((2,))]
     turn(Seen((2,)))
-    turn.said("Both done", True)
+    turn.say_and_settle("Both done", True)
     assert ending(turn(Ended())) == (Outcome.ANSWERED, (1, 2), None)
 
 
 @pytest.mark.parametrize("restarts", [True, False])
-def test_a_final_leaves_input_that_the_model_saw_after_writing_it(play, restarts):
+def test_a_final_does_not_cover_input_that_the_model_saw_after_writing_it(play, restarts):
     turn = play()
     turn(InputAdded({2: True}))
     turn.say("Done", True)
@@ -221,7 +228,7 @@ def test_a_final_leaves_input_that_the_model_saw_after_writing_it(play, restarts
     assert ending(turn.restart() if restarts else turn(Ended())) == (Outcome.ANSWERED, (1,), None)
 
 
-def test_a_skip_leaves_a_message_that_the_model_had_not_seen(play):
+def test_a_skip_does_not_cover_a_message_that_the_model_had_not_seen(play):
     turn = play(addressed=False)
     turn(InputAdded({2: True}))
     turn.call(Skip())

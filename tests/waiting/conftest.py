@@ -1,7 +1,7 @@
 import pytest
 
 from lastword import Bot
-from tests.waiting.helpers import Puppet
+from tests.waiting.helpers import PuppetAgent
 
 
 @pytest.fixture
@@ -12,10 +12,10 @@ def bot(chat):
 
 @pytest.fixture(autouse=True)
 def agent(chat, bot):
-    """The default agent. Ann is the owner, Bob a member and Gus a guest, and `site` a project."""
+    """Add the default agent, the owner Ann, the member Bob, the guest Gus and project `site`."""
     _, _, gus = map(chat.user, ("Ann", "Bob", "Gus"))
     (chat.folder / "site").mkdir()
-    bot.add_agent(agent := Puppet(chat.model))
+    bot.add_agent(agent := PuppetAgent(chat.model))
     chat.configure(
         agent={"name": agent.name},
         access={"guests": [f"telegram:{gus.id}"]},

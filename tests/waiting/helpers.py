@@ -4,8 +4,8 @@ from lastword.runtime.types.agent import BackgroundDismissed, BackgroundStarted
 from lastword.testing import FakeAgent
 
 
-class Puppet(FakeAgent):
-    """A fake agent that notes its runs, and through which a test can report anything."""
+class PuppetAgent(FakeAgent):
+    """A fake agent that records its runs, and through which a test can report any event."""
 
     name = "puppet"
     abilities = AgentAbilities(steer=True, guests=True, background=True)
@@ -48,14 +48,17 @@ class Puppet(FakeAgent):
 
 
 def findings(chat):
+    """Return the problems that `lastword audit` finds in the database."""
     return [str(finding) for finding in audit(chat.home.database, chat.clock.now()).findings]
 
 
 async def later(chat, seconds):
+    """Move the clock forward, and wait until the bot has done what became due."""
     await chat.start()
     chat.clock.advance(seconds)
     return await chat.settle()
 
 
 async def card(chat, person):
+    """Wait for an approval request in that person's chat, and return it."""
     return await chat.until(lambda: person.with_button("Deny"), "an approval card")

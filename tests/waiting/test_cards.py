@@ -1,4 +1,4 @@
-"""An approval that nobody answers: what the model is told, and whom the card may hold up."""
+"""An unanswered approval request is explained to the model, and holds up no other work."""
 
 import pytest
 
@@ -11,7 +11,7 @@ DEPLOY = shell("./deploy", ask="To deploy")
 
 @pytest.mark.parametrize("step", [DEPLOY, tool("refund")], ids=["command", "tool"])
 @pytest.mark.parametrize("fate", ["expired", "could not be shown"])
-async def test_the_model_is_told_that_nobody_refused(chat, bot, step, fate):
+async def test_the_model_is_told_that_an_unanswered_request_was_not_a_denial(chat, bot, step, fate):
     @bot.tool(approval=True)
     def refund():
         """Pay money back."""

@@ -1,4 +1,4 @@
-"""A bug in the engine ends the work that meets it, in a notice. The conversation goes on."""
+"""An exception in the engine ends only the affected work, with a notice. The chat goes on."""
 
 from dataclasses import replace
 
@@ -91,7 +91,7 @@ async def test_a_fault_in_a_notices_buttons_leaves_its_text(chat, bug, goes_on):
 
 
 @pytest.mark.parametrize(("owner", "method"), [(TurnFactory, "reopen"), (PromptBuilder, "input")])
-async def test_a_turn_that_cannot_be_taken_up_ends_in_a_notice(chat, bug, goes_on, owner, method):
+async def test_a_turn_that_cannot_be_restored_ends_in_a_notice(chat, bug, goes_on, owner, method):
     chat.model.will(hang())
     chat.post("Work")
     await chat.until(lambda: chat.model.count)
@@ -129,7 +129,7 @@ async def test_a_fault_in_fetching_a_file_ends_its_message_in_a_notice(chat, bug
     await goes_on()
 
 
-async def test_a_fault_in_a_jobs_card_still_reminds(chat, bug, goes_on):
+async def test_a_fault_in_a_jobs_approval_ends_in_a_notice_that_quotes_the_job(chat, bug, goes_on):
     chat.model.will(schedule("Deploy the site", in_s=600), final("Yes."), shell("x", ask="To do"))
     await chat.send("Deploy later")
     bug(ApprovalManager, "_open")

@@ -9,10 +9,10 @@ import pytest
 from lastword.agents import Question, WorkStep
 from lastword.runtime.types.agent import AsyncQuestion, BackgroundFinished
 from lastword.testing import Gate, final, hang, provider_error, schedule, shell
-from tests.waiting.helpers import Puppet, findings, later
+from tests.waiting.helpers import PuppetAgent, findings, later
 
 
-class Other(Puppet):
+class Other(PuppetAgent):
     name = "other"
 
 
@@ -79,7 +79,7 @@ async def test_a_report_does_not_join_a_turn_in_another_project(chat, agent):
     ]
 
 
-async def test_a_job_joins_the_conversation_after_new_and_stays_in_its_project(chat, agent):
+async def test_a_job_follows_a_new_thread_but_not_a_change_of_project(chat, agent):
     chat.model.will(schedule("Tidy up", in_s=600), schedule("Tidy more", in_s=1200), final("Yes."))
     await chat.send("Remind me")
     chat.model.respond = lambda request: final("Well.")
@@ -165,7 +165,7 @@ async def test_input_between_two_switches_keeps_its_project_through_a_restart(ch
     assert agent.setup.workspace == chat.folder / "site"
 
 
-async def test_an_event_that_the_hourly_cap_holds_stays_in_its_project(chat, agent):
+async def test_a_rate_limited_event_stays_in_its_project(chat, agent):
     chat.configure(events={"turns_per_hour": 1})
     chat.clock.pause()
     chat.model.respond = lambda request: final("Noted.")

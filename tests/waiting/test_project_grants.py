@@ -1,4 +1,4 @@
-"""The button "Allow for this project"."""
+""" "Allow for this project" stores a grant for every conversation of one project."""
 
 import pytest
 
@@ -12,7 +12,7 @@ IN_PROJECT = "Allow for this project"
 
 @pytest.fixture
 def reach(chat, agent):
-    """A step that asks for the host, and answers with the verdict."""
+    """Return a script step that asks to reach the host, and answers with the verdict."""
 
     async def step(request):
         return final(await agent.line.approve(Approval("Reach this host?", (), HOST)))
@@ -27,7 +27,9 @@ async def grant(chat, reach):
     await chat.turn_of(asked)
 
 
-async def test_it_holds_in_every_conversation_of_the_project_and_nowhere_else(chat, agent, reach):
+async def test_the_grant_holds_in_every_conversation_of_the_project_and_nowhere_else(
+    chat, agent, reach
+):
     await grant(chat, reach)
     await chat.send("/new")
     await chat.restart(crash=True)
@@ -44,7 +46,7 @@ async def test_it_holds_in_every_conversation_of_the_project_and_nowhere_else(ch
     assert (row.verdict, row.decided_by) == ("granted_for_project", "telegram:1001")
 
 
-async def test_only_a_grant_that_allows_it_gets_the_button_and_never_a_guests(chat, reach):
+async def test_the_button_is_offered_only_for_suitable_grants_and_never_to_a_guest(chat, reach):
     chat.model.will(shell("make", ask="To build"), final("No."), reach)
     for person in (chat.owner, chat.user("Gus")):
         asked = person.post("Go")
@@ -54,7 +56,7 @@ async def test_only_a_grant_that_allows_it_gets_the_button_and_never_a_guests(ch
         await chat.until(lambda: not chat.owner.with_button("Deny"))
 
 
-async def test_status_lists_it_and_takes_it_back(chat, agent, reach):
+async def test_status_lists_the_grant_and_can_revoke_it(chat, agent, reach):
     await grant(chat, reach)
     await chat.send("/status")
     assert "Allowed for this project:" in chat.texts[-1] and HOST.label in chat.texts[-1]

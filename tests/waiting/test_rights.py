@@ -8,7 +8,9 @@ from tests.waiting.helpers import card, findings
 
 @pytest.mark.parametrize("change", ["guest", "remove"])
 @pytest.mark.parametrize("shared", [False, True])
-async def test_a_background_command_ends_with_its_persons_rights(chat, agent, change, shared):
+async def test_a_background_command_is_stopped_when_its_person_loses_their_rights(
+    chat, agent, change, shared
+):
     ann, bob = chat.user("Ann", group=True), chat.user("Bob", group=True)
     chat.model.will(gate := Gate(), progress("On it"), agent.leaves_running("watch", final("Yes.")))
     asked = bob.post("@lastword_bot Watch the files")

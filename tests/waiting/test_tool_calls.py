@@ -9,13 +9,13 @@ from lastword import Context
 from lastword.runtime import notices
 from lastword.runtime.store import backup
 from lastword.testing import Gate, final, hang, provider_error, schedule, shell, tool
-from tests.waiting.helpers import Puppet, card, findings
+from tests.waiting.helpers import PuppetAgent, card, findings
 
 REFUND = tool("refund", order="A-17")
 
 
 class Shop:
-    """Its `refund` takes effect, and then waits at the gate if there is one."""
+    """Adds a `refund` tool, which takes effect and then waits at the gate if there is one."""
 
     def __init__(self, bot, gate=None, **options):
         self.keys, self.gate = [], gate
@@ -94,7 +94,7 @@ async def test_two_identical_calls_are_two_calls(chat, bot):
 
 
 async def test_a_retry_with_another_agent_repeats_no_call(chat, bot):
-    shop, other = Shop(bot), Puppet(chat.model)
+    shop, other = Shop(bot), PuppetAgent(chat.model)
     other.name = "other"
     bot.add_agent(other)
     chat.model.will(REFUND, provider_error("usage_limit_reached"), REFUND, final("Done."))
@@ -106,7 +106,7 @@ async def test_a_retry_with_another_agent_repeats_no_call(chat, bot):
 
 @pytest.mark.parametrize("waiting", [False, True])
 async def test_a_retry_shares_no_turn_with_other_input(chat, bot, waiting):
-    shop, other = Shop(bot), Puppet(chat.model)
+    shop, other = Shop(bot), PuppetAgent(chat.model)
     other.name = "other"
     bot.add_agent(other)
     chat.configure(agent={"while_busy": "queue" if waiting else "steer"})
@@ -171,7 +171,7 @@ async def test_a_request_from_a_backup_needs_an_approval_for_its_call(chat, bot,
 
 @pytest.mark.parametrize("fails", [False, True])
 @pytest.mark.parametrize("cause", ["/stop", "timeout"])
-async def test_the_chat_hears_how_a_plain_function_ends(chat, bot, cause, fails):
+async def test_the_chat_is_told_how_a_sync_tool_that_was_cut_off_ends(chat, bot, cause, fails):
     began, may_end = threading.Event(), threading.Event()
 
     @bot.tool(timeout_s=100)
@@ -199,7 +199,7 @@ async def test_the_chat_hears_how_a_plain_function_ends(chat, bot, cause, fails)
 
 
 @pytest.mark.parametrize("fails", [False, True])
-async def test_a_call_that_outlasts_the_answer_is_told_of_only_if_it_fails(chat, bot, fails):
+async def test_a_call_that_outlasts_the_answer_is_reported_only_if_it_fails(chat, bot, fails):
     gate = Gate()
 
     @bot.tool
@@ -220,7 +220,7 @@ async def test_a_call_that_outlasts_the_answer_is_told_of_only_if_it_fails(chat,
     assert chat.texts[1:] == [notices.tool_ended("refund", ok=False)] * fails
 
 
-async def test_the_chat_gets_the_answer_of_a_plain_command_that_outlasts_its_time(chat, bot):
+async def test_the_chat_gets_the_late_answer_of_a_sync_command_that_timed_out(chat, bot):
     began, may_end = threading.Event(), threading.Event()
 
     @bot.command(timeout_s=100)
