@@ -53,7 +53,7 @@ async def _complete_report(
     project_folder: str,
     project_grants: Sequence[Grant],
 ) -> Menu:
-    """Add the lines that have to wait for git or the agent, and those that follow them."""
+    """Finish the /status report with the worker, branch, model, context size and grants."""
     state = ctx.conversation.state
     if workspace:
         if worker := ctx.services.workspaces.worker(ctx.address, workspace):

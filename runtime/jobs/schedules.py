@@ -51,7 +51,7 @@ class Schedule:
         self._initial_target = target
 
     def load(self, memos: Memos, now: float) -> None:
-        """Continue from the stored time. A new or changed schedule starts from `now`."""
+        """Restore the schedule's due time from its memo. A new or changed one starts from `now`."""
         match memos.get(self._memo_key):
             case {"rule": self._rule, "since": float(since) | int(since)}:
                 self._count_from(since)

@@ -43,7 +43,7 @@ async def connect(
         while True:
             closed = [stream for stream in event_streams if stream.is_closed]
             if await clock.wait(REOPEN_S, too_large):
-                raise framing.TooLarge
+                raise framing.MessageTooLarge
             if closed and closed == event_streams:
                 raise ConnectionError("its event stream ended")
 
@@ -79,7 +79,7 @@ class _LimitedBody(httpx2.AsyncByteStream):
         try:
             async for frame in framing.frames(chunks, by_line=kind.startswith("text/event-stream")):
                 yield frame
-        except framing.TooLarge:
+        except framing.MessageTooLarge:
             self._too_large.set()  # the SDK swallows the errors of an event stream
             raise
 

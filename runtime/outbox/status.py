@@ -17,7 +17,7 @@ UPDATE_S = 5.0
 STOP_BUTTON_PREFIX = "stop:"
 
 
-class Activity(NamedTuple):
+class TurnActivity(NamedTuple):
     """What a turn is doing now."""
 
     step: str  # Markdown
@@ -45,7 +45,7 @@ class StatusIndicator:
         self._typing_until: dict[tuple[str, str], float] = {}  # for a chat and all its topics
 
     def show(
-        self, address: Address, turn: int, activity: Callable[[], Activity]
+        self, address: Address, turn: int, activity: Callable[[], TurnActivity]
     ) -> Callable[[], None]:
         """Start showing a turn's activity, and return a function that ends the display."""
         finished = asyncio.Event()
@@ -66,7 +66,11 @@ class StatusIndicator:
                 self._tasks.spawn(self._remove(address, message_id))
 
     async def _show(
-        self, address: Address, turn: int, activity: Callable[[], Activity], finished: asyncio.Event
+        self,
+        address: Address,
+        turn: int,
+        activity: Callable[[], TurnActivity],
+        finished: asyncio.Event,
     ) -> None:
         # Cancelling this task in a call would lose the id of a message that must be deleted.
         started, stop = self._clock.monotonic(), Button("Stop", f"{STOP_BUTTON_PREFIX}{turn}")

@@ -19,7 +19,7 @@ from typing import Any
 from .. import notices
 from ..config import DeliveryMode
 from ..message_tool import MessageCall
-from ..outbox.status import Activity
+from ..outbox.status import TurnActivity
 from ..prompting.builder import title
 from ..store.records import InboxItem, OutboxEntry
 from ..store.timeline import TurnEventKind
@@ -116,16 +116,16 @@ class TurnRunner:
         if self._run:
             self._run.moved_to_background(step)
 
-    def activity(self) -> Activity:
+    def activity(self) -> TurnActivity:
         """Return what the turn's status message should show now."""
         if self._services.approvals.waits_for_approver(self.id):
-            return Activity("Waiting for an approval", working=False)
+            return TurnActivity("Waiting for an approval", working=False)
         if self._services.approvals.is_waiting(self.id):
-            return Activity("Waiting for your answer", working=False)
+            return TurnActivity("Waiting for your answer", working=False)
         if self._run and self._run.queued:
-            return Activity("Waiting for a worker", working=False)
+            return TurnActivity("Waiting for a worker", working=False)
         step = self._run.step if self._run else None
-        return Activity(step or "Thinking", working=not self.machine.over)
+        return TurnActivity(step or "Thinking", working=not self.machine.over)
 
     def handle(self, event: events.Event) -> None:
         """Pass an event to the machine, and perform the effects that it returns."""

@@ -100,7 +100,7 @@ async def test_a_line_that_never_ends_is_refused():
         while True:
             yield b"x" * 65536
 
-    with pytest.raises(framing.TooLarge):
+    with pytest.raises(framing.MessageTooLarge):
         await anext(framing.frames(endless(), by_line=True))
 
 
