@@ -17,7 +17,8 @@ async def test_input_that_waited_behind_a_refused_final_is_steered_in_before_the
     gate = chat.telegram.hold(text="First part")
     chat.telegram.fail(refusal(), method="sendDocument")
     (chat.workspace / "report.txt").write_text("Report")
-    chat.model.will(final("First part", files=["report.txt"]), final("Both."))
+    too_long_for_a_caption = "First part. " * 100
+    chat.model.will(final(too_long_for_a_caption, files=["report.txt"]), final("Both."))
     chat.post("First")
     await gate.reached()
     monkeypatch.setattr(AgentHandle, "send", record)
