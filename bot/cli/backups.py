@@ -34,7 +34,7 @@ class Restored:
     threads: int
     keys: list[str]  # the channels whose keys were restored
     replaced: Path | None  # the folder that now holds what was there before
-    knew: Replaced  # what the replaced database knew about the time after the backup
+    history_since: Replaced  # what the replaced database held from after the backup
     unused_config: Path | None  # the backup's config, if the current one was kept instead
 
 
@@ -108,7 +108,7 @@ def restore(source: Path, home: Home, env: Mapping[str, str]) -> Restored:
         with home.locked(), TemporaryDirectory(prefix="restoring-", dir=home.path) as folder:
             new = Home(Path(folder))
             agents = _agent_threads(env)
-            knew = _prepare(source, new, home, agents)
+            history_since = _prepare(source, new, home, agents)
             threads = sum(
                 _copy_missing(new.path / agent, files.folder, files.exists)
                 for agent, files in agents.items()
@@ -116,12 +116,12 @@ def restore(source: Path, home: Home, env: Mapping[str, str]) -> Restored:
             _copy_missing(new.outgoing, home.outgoing, os.path.lexists)
             keys = _restore_keys(new, home)
             unused = None
-            if knew is not Replaced.UNRELATED and _access_differs(new.config, home.config):
+            if history_since is not Replaced.UNRELATED and _access_differs(new.config, home.config):
                 unused = new.config.rename(new.path / _UNUSED_CONFIG)
             config, replaced = new.config.exists(), _swap_in(new, home)
             if unused and replaced:
                 unused = unused.rename(replaced / unused.name)
-            return Restored(config, threads, keys, replaced, knew, unused)
+            return Restored(config, threads, keys, replaced, history_since, unused)
     except OSError as error:
         raise LastwordError(f"Cannot restore {source}: {_describe_error(error)}.") from None
 
@@ -144,7 +144,7 @@ def _prepare(source: Path, new: Home, home: Home, agents: archive.AgentThreads) 
             if new.config.exists():
                 tomllib.loads(new.config.read_text("utf-8"))
         new.database.touch(0o600)
-        knew = backup.prepare_restore(database, new.database, replacing=home.database)
+        history_since = backup.prepare_restore(database, new.database, replacing=home.database)
         backup.move_unsent_files(new.database, home.outgoing)
     except Damaged as error:
         why = f"It is damaged ({error.cause})."
@@ -153,7 +153,7 @@ def _prepare(source: Path, new: Home, home: Home, agents: archive.AgentThreads) 
     except LastwordError as error:
         why = str(error).replace(str(new.database), "it").removesuffix(" Move it away.")
     else:
-        return knew
+        return history_since
     raise LastwordError(f"Cannot restore {source}: {why[0].lower()}{why[1:]} Nothing was changed.")
 
 

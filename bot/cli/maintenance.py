@@ -66,10 +66,14 @@ def restore(
     what += [count(restored.threads, "thread")] * bool(restored.threads)
     what += [f"the keys of {name}" for name in restored.keys]
     typer.echo(f"Restored from {path}: {', '.join(what)}.")
-    if restored.knew is Replaced.LATER:
+    if restored.history_since is Replaced.LATER:
         typer.echo("People, roles, invitations and grants stay as they were last decided.")
     else:
-        ended = "invitations and grants" if restored.knew is Replaced.UNREADABLE else "invitations"
+        ended = (
+            "invitations and grants"
+            if restored.history_since is Replaced.UNREADABLE
+            else "invitations"
+        )
         typer.echo(
             "There is no readable record of what was decided after this backup, so someone who was "
             f"removed since may be back: check /people. The backup's {ended} have ended."
