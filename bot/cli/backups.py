@@ -142,7 +142,7 @@ def _prepare(source: Path, new: Home, home: Home, agents: archive.AgentThreads) 
             archive.unpack(source, new.path, agents)
             database = new.database.rename(new.path / "unpacked.db")
             if new.config.exists():
-                tomllib.loads(new.config.read_text("utf-8"))
+                tomllib.loads(new.config.read_text("utf-8-sig"))
         new.database.touch(0o600)
         history_since = backup.prepare_restore(database, new.database, replacing=home.database)
         backup.move_unsent_files(new.database, home.outgoing)
