@@ -52,7 +52,8 @@ async def check_model(settings: Settings, home: Home, extensions: Extensions) ->
         (workspace := folder / "workspace").mkdir()
         sandbox = Sandbox(settings, home, {**os.environ, "TMPDIR": str(folder)})
         agents = build_agents(settings, extensions, Home(folder), sandbox, templates, clock)
-        chosen = agents[options.name]
+        if not (chosen := agents.get(options.name)):
+            raise LastwordError(f"There is no agent {options.name}. Correct agent.name.")
         tools = [custom.tool for custom in extensions.tools.values()]
         prompts = PromptBuilder(options, templates, tools, None, clock)
         address = Address.parse(f"{_NullChannel.name}:doctor")

@@ -60,3 +60,9 @@ async def test_the_trial_uses_the_default_agent(stage, claude_installed):
     result = await stage.lastword("doctor", "--model")
     assert "used the message tool, and set final." in result.text
     assert "messages" in stage.model.last.body  # the form of Claude Code's requests
+
+
+async def test_an_unknown_default_agent_fails_the_trial_without_a_traceback(stage):
+    stage.configure(agent={"name": "codx"})
+    result = await stage.lastword("doctor", "--model")
+    assert result.code == 1 and "There is no agent codx" in result.text.splitlines()[-1]
