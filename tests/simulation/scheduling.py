@@ -129,9 +129,9 @@ class InlineWriter(Writer):
     async def close(self):
         self.cut_off()
 
-    def _work(self):
+    def _run(self):
         """The thread has nothing to do."""
 
-    def _hand_over(self):
-        super()._hand_over()
+    def _submit_batch(self):
+        super()._submit_batch()
         self._loop.call_soon(self._commit, self._batches.get())
