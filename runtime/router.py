@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 
 
 class ConversationRouter:
+    """Holds every conversation by its address, and receives all committed input from the inbox."""
+
     def __init__(
         self, inbox: Inbox, services: ConversationServices, command_services: CommandServices
     ) -> None:

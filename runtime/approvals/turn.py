@@ -127,7 +127,7 @@ class TurnApprovals:
             self._message_waiting.set_result(None)
 
     def forget_permissions(self) -> None:
-        """Treat the input's permissions as used, because a run that was cut off may have."""
+        """Treat the input's permissions as used, since an interrupted run may have used them."""
         self._used_permissions.update(item.id for item in self._turn.items)
 
     def withdraw_open_cards(self) -> None:

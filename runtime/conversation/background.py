@@ -150,7 +150,7 @@ class BackgroundTracker:
             handle.stop_background_nowait(str(conversation))
 
     def _handles(self) -> list[AgentHandle]:
-        """Return every agent that may run commands, which one does even after a chat leaves it."""
+        """Return all agents with background commands, which outlive a change of agent."""
         return [
             handle for handle in self._agents if handle.up and handle.agent.abilities.background
         ]

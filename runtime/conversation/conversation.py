@@ -2,7 +2,7 @@
 
 A conversation has one event queue, which it shares with its turn's runner. Each `@queued` method
 is an event. Events are handled one at a time and to completion, so nothing re-enters a conversation
-while it is changing. The other public methods only read.
+while it is changing. Only these events change its turn or its waiting input.
 
 The rest of a conversation's work is in its parts: `InputQueue` and `Admission` for waiting input,
 `Threads` and `Workspaces` for where it runs, `Rights` and `Spending` for the people behind it, and
@@ -59,6 +59,8 @@ class ConversationServices(TurnServices):
 
 
 class Conversation:
+    """One chat or topic. It has at most one open turn at a time."""
+
     def __init__(self, state: ConversationState, services: ConversationServices) -> None:
         self.address = state.address
         self.threads = Threads(state, services.agents, services.projects, services.store)
@@ -364,7 +366,7 @@ class Conversation:
             self.turn.add_input(items)
 
     def _apply_thread_changes(self) -> None:
-        """Carry out each /new, /project or /resume that no earlier input is waiting ahead of."""
+        """Carry out each /new, /project or /resume whose earlier input has all had its turn."""
         while change := self.threads.next_change:
             if self._loading or self._queue.has_input_before(change.at):
                 return

@@ -24,6 +24,8 @@ class WorkspaceProblem(NamedTuple):
 
 
 class Workspaces:
+    """Maps the input of one conversation to folders."""
+
     def __init__(self, threads: Threads, projects: Projects) -> None:
         self.sent_from: str | None = None  # the workspace of the last message that named one
         self._threads = threads

@@ -22,7 +22,7 @@ class InputAdded:
 
 @dataclass(frozen=True, slots=True)
 class ContinuationPending:
-    """Says whether a continuation of the turn's input has arrived but is not ready yet."""
+    """More of the turn's last message has arrived but is not ready, or that wait has ended."""
 
     pending: bool
 

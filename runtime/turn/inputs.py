@@ -14,6 +14,8 @@ from .machine import TurnMachine
 
 
 class TurnInputs:
+    """The input of one turn, in the order in which it was given."""
+
     def __init__(
         self, plan: TurnPlan, machine: TurnMachine, rights: Rights, prompts: PromptBuilder
     ) -> None:

@@ -75,9 +75,10 @@ class RunState:
             self._request_tasks.popitem()[1].cancel()
 
     async def wait_for_stall(self, timeout_s: float) -> bool:
-        """Return True when the agent has been silent that long for no reason, or False at the end.
+        """Wait until the agent stalls and return True, or until the run ends and return False.
 
-        A running step, an open request or a wait for a worker is a reason, until the release.
+        A stall is `timeout_s` of silence. Before the release, silence does not count while a step
+        is running, a request is open or the run is waiting for a worker.
         """
         while not await self._clock.wait(timeout_s - self._silent_for(), self._over):
             if self._silent_for() >= timeout_s:

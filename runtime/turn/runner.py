@@ -2,7 +2,7 @@
 
 The runner has no reference to its conversation. The two share one event queue, and the runner's
 code for the machine runs only inside an event of that queue. The conversation is already inside one
-when it calls a public method. Everything else, such as the agent, the outbox, a timer or an effect
+when it calls the runner. Everything else, such as the agent, the outbox, a timer or an effect
 that causes a further event, goes through a `@queued` method.
 
 An exception anywhere in a turn ends that turn with a notice, and affects no other turn.
@@ -45,6 +45,8 @@ PROGRESS_WAIT_S = 3  # how long the model waits for a progress message to go out
 
 
 class TurnRunner:
+    """Connects one turn's machine to the agent, the outbox and the database."""
+
     def __init__(
         self, plan: TurnPlan, machine: TurnMachine, scope: TurnScope, services: TurnServices
     ) -> None:

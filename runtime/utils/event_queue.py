@@ -1,8 +1,8 @@
-"""A queue that handles events one at a time, each to completion, without leaving the caller's step.
+"""A synchronous queue that handles events one at a time, each to completion.
 
 An event is handled at once if no other is being handled, and otherwise straight after those before
 it. So a handler is never re-entered, and everything that follows from one event happens in one step
-of the event loop, which the store commits as a unit. An `asyncio.Queue` would give only the first.
+of the event loop, which the store commits as a unit. An `asyncio.Queue` would take several steps.
 """
 
 import logging
