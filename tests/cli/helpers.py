@@ -95,7 +95,7 @@ class Machine(Stage):
         os.close(slave)
         return Screen(self, process, master)
 
-    def as_new(self):
+    def remove_config(self):
         """Remove the config, so that only the environment says where the fake Telegram is."""
         self.home.config.unlink()
         self.env["LASTWORD_TELEGRAM__API_URL"] = self.telegram.url
