@@ -18,8 +18,8 @@ async def top_of(locator):
 
 @pytest.mark.parametrize("number", [30, 6], ids=["mid-page", "the last row"])
 async def test_a_new_turn_moves_no_focus_selection_or_click(page, records, number):
-    for number in range(1, 56):
-        records.turn(f"question {number}")
+    for turn in range(1, 56):
+        records.turn(f"question {turn}")
     await page.goto("./")
     await page.get_by_label("Search").fill("half a wo")
     row = page.locator(f"#turn-{number}")
