@@ -103,7 +103,7 @@ async def test_the_bot_finishes_its_work_and_lets_in_the_same_people(chat, tmp_p
         shutil.copy(database, chat.home.database)
     if how != "in place":
         restored = restore(load("backup", tmp_path, chat.workspace), chat.home, chat.env)
-        assert (restored.knew is Replaced.LATER) == (how == "restored over the database")
+        assert (restored.history_since is Replaced.LATER) == (how == "restored over the database")
     stopped_at = from_timestamp(rows(database, "inbox")[-1]["received_at"])
     chat.clock.advance(stopped_at - chat.clock.now())
     bob, _, cy = map(chat.user, ("Bob", "Gus", "Cy"))
