@@ -115,8 +115,8 @@ class ScheduleTool:
 
     async def _add(self, prompt: str, timing: Timing, caller: Caller) -> str:
         parents = {inbound.job for inbound in caller.inputs if inbound.job}
-        history = await self._store.jobs.history(caller.turn, parents)
-        added = [job for job in history if job.turn_id == caller.turn]
+        chains = [job.chain for job in await self._store.jobs.with_ids(parents)] if parents else []
+        added = await self._store.jobs.added_for(caller.turn, caller.inputs)
         if duplicate := self._duplicate_result(prompt, timing, caller, added):
             return duplicate
         now = self._clock.now()
@@ -125,7 +125,6 @@ class ScheduleTool:
 
         requester, chain = _requester(caller), 0
         if requester and requester.kind is Kind.JOB:
-            chains = [job.chain for job in history if job.id in parents]
             chain = 1 + max(chains, default=limits.JOB_CHAIN)
         # Without approval, a job may add only one one-off job, in a chain of limited length.
         if not requester or (chain and (added or timing.cron or chain > limits.JOB_CHAIN)):
@@ -159,8 +158,9 @@ class ScheduleTool:
     def _duplicate_result(
         self, prompt: str, timing: Timing, caller: Caller, added: list[Job]
     ) -> str | None:
-        """Return the result for a job that this turn has already added, as after a crash."""
-        pending = [job for job in self._jobs.of(caller.conversation) if job.turn_id == caller.turn]
+        """Return the result for a job that was already added, before a crash or a retry."""
+        turns = {caller.turn, *(job.turn_id for job in added)}
+        pending = [job for job in self._jobs.of(caller.conversation) if job.turn_id in turns]
         for job in (*pending, *added):
             if (job.prompt, job.rule) == (prompt, str(timing)):
                 key = "jobs.added" if job in pending else "jobs.fired"

@@ -1,7 +1,7 @@
 """Reads and writes the `inbox` table, for both the bot and `lastword notify`."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -112,6 +112,13 @@ def read_origin(stored: object) -> Origin | None:
         return _ORIGIN.validate_python(stored)
     except ValueError:
         return None
+
+
+def earlier_keys(inbound: Inbound) -> Iterator[str]:
+    """Yield the key of each earlier try of this input."""
+    key = inbound.key
+    while key.startswith(RETRY_KEY):
+        yield (key := key.removeprefix(RETRY_KEY))
 
 
 def rate_limit_key(inbound: Inbound | InboxRow) -> str | None:

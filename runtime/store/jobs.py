@@ -1,13 +1,13 @@
 """Stores the model's scheduled jobs and its background commands."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import bindparam
+from sqlalchemy import ColumnElement, bindparam
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select, update
 
@@ -15,7 +15,7 @@ from ..types.messages import Address, Inbound, Origin
 from ..utils.clock import Clock, from_timestamp, to_timestamp
 from . import inbox
 from .query_helpers import among
-from .tables import BackgroundRow, JobRow
+from .tables import BackgroundRow, InboxRow, JobRow
 from .writer import Writer
 
 log = logging.getLogger(__name__)
@@ -106,11 +106,18 @@ class JobStore:
         more = {"received_at": to_timestamp(self._clock.now()), "restored": restored}
         self._writer.write(inbox.ADD, **inbox.columns(inbound), **more)
 
-    async def history(self, turn: int, ids: Collection[int]) -> list[Job]:
-        """Return the jobs with these ids, and those that this turn added and nobody cancelled."""
-        added = (col(JobRow.turn_id) == turn) & col(JobRow.outcome).is_distinct_from("cancelled")
-        query = select(JobRow).where(added | among(JobRow.id, ids))
-        rows = await self._writer.call(lambda db: db.exec(query).all())
+    async def with_ids(self, ids: Collection[int]) -> list[Job]:
+        return await self._select(among(JobRow.id, ids))
+
+    async def added_for(self, turn: int, inputs: Iterable[Inbound]) -> list[Job]:
+        """Return the uncancelled jobs that this turn or an earlier try of its input has added."""
+        keys = [key for inbound in inputs for key in inbox.earlier_keys(inbound)]
+        earlier_turns = select(InboxRow.turn_id).where(col(InboxRow.key).in_(keys))
+        added = (col(JobRow.turn_id) == turn) | col(JobRow.turn_id).in_(earlier_turns)
+        return await self._select(added & col(JobRow.outcome).is_distinct_from("cancelled"))
+
+    async def _select(self, condition: ColumnElement[bool]) -> list[Job]:
+        rows = await self._writer.call(lambda db: db.exec(select(JobRow).where(condition)).all())
         return [job for row in rows if (job := _read(Job, row))]
 
 

@@ -42,6 +42,19 @@ async def test_a_retry_runs_where_it_was_asked(chat, bot, agent, move, restart):
     assert findings(chat) == []
 
 
+async def test_a_retry_does_not_add_its_job_again(chat, bot, agent):
+    bot.add_agent(Other(chat.model))
+    tea = schedule("Tea", in_s=600)
+    chat.model.will(tea, provider_error("usage_limit_reached"), tea, final("Will do."))
+    await chat.send("Remind me of my tea")
+    await chat.press("Try with Other")
+    await chat.receives("Will do.")
+    assert chat.model.last.results[-1].startswith("Job 1 is saved.")
+    chat.model.respond = lambda request: final("Tea.")
+    await later(chat, 700)
+    assert chat.texts.count("Tea.") == 1
+
+
 @pytest.mark.parametrize("ending", ["finished", "restart", "crash"])
 async def test_a_background_report_goes_to_the_thread_that_started_it(chat, agent, ending):
     chat.model.will(agent.leaves_running("make", final("Started.")), final("Hello."))
