@@ -60,7 +60,7 @@ class Compactor:
 
     async def _compact(self, command: InboxItem, workspace: Path) -> None:
         threads, guest = self._scope.threads, self._scope.rights.guest(command)
-        self._scope.spending.last_payer = command.inbound
+        self._scope.meter.last_payer = command.inbound
         handle = self._services.agents.pick(threads.state.agent, workspace)
         setup, fingerprint = self._turns.setup(threads.state, handle, workspace, guest)
 

@@ -5,8 +5,8 @@ is an event. Events are handled one at a time and to completion, so nothing re-e
 while it is changing. Only these events change its turn or its waiting input.
 
 The rest of a conversation's work is in its parts: `InputQueue` and `Admission` for waiting input,
-`Threads` and `Workspaces` for where it runs, `Rights` and `Spending` for the people behind it, and
-`Compactor` for /compact.
+`Threads` and `Workspaces` for where it runs, `Rights` and `UsageMeter` for the people behind it,
+and `Compactor` for /compact.
 """
 
 import logging
@@ -20,7 +20,7 @@ from .. import notices
 from ..access.budgets import TokenBudget
 from ..access.roles import AccessControl
 from ..events.rate_limit import SourceRateLimiter
-from ..state.people import Rights, Spending
+from ..state.people import Rights, UsageMeter
 from ..state.threads import Threads
 from ..state.workspaces import Workspaces
 from ..store.records import ArchivedThread, ConversationState, InboxItem, OpenTurn, ThreadChange
@@ -72,9 +72,9 @@ class Conversation:
         self._store = services.store
         self._outbox = services.outbox
         self._events = EventQueue()
-        self._spending = Spending(self.threads, services.budget, services.access)
+        self._meter = UsageMeter(self.threads, services.budget, services.access)
         scope = TurnScope(
-            self.threads, self.workspaces, self.rights, self._spending, self._events, self.dispatch
+            self.threads, self.workspaces, self.rights, self._meter, self._events, self.dispatch
         )
         self._turns = TurnFactory(scope, services)
         self._compactor = Compactor(scope, self._turns, services)
@@ -305,7 +305,7 @@ class Conversation:
         if self.turn:
             self.turn.charge(usage)
         else:
-            self._spending.charge(usage, self._spending.last_payer)
+            self._meter.charge(usage, self._meter.last_payer)
 
     # The steps of those events
 

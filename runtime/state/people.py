@@ -38,7 +38,7 @@ class Rights:
         return Context(str(self._address), sender, workspace)
 
 
-class Spending:
+class UsageMeter:
     """Adds the tokens that the agent uses to the conversation's total and to a person's budget."""
 
     def __init__(self, threads: Threads, budget: TokenBudget, access: AccessControl) -> None:

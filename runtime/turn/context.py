@@ -14,7 +14,7 @@ from ..message_tool import DeliveryRules
 from ..outbox.outbox import Outbox
 from ..outbox.status import StatusIndicator
 from ..prompting.builder import PromptBuilder
-from ..state.people import Rights, Spending
+from ..state.people import Rights, UsageMeter
 from ..state.threads import Threads
 from ..state.workspaces import Workspaces
 from ..store.store import Store
@@ -53,7 +53,7 @@ class TurnScope:
     threads: Threads
     workspaces: Workspaces
     rights: Rights
-    spending: Spending
+    meter: UsageMeter
     events: EventQueue
     # Posts the event that makes the conversation look at its turn again. A turn posts it when it
     # can take more input, when it starts to wait for a person, and when it has closed.

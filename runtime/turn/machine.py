@@ -67,16 +67,16 @@ from .effects import (
 from .machine_state import (
     Attempts,
     AwaitedCall,
-    Closed,
+    ClosedPhase,
     ClosingProse,
     DeliveryLog,
     InputIds,
     InputLog,
     Phase,
     QueuedCall,
-    Released,
-    Waiting,
-    Working,
+    ReleasedPhase,
+    WaitingPhase,
+    WorkingPhase,
 )
 
 Effects = Iterator[Effect]
@@ -93,7 +93,7 @@ class TurnMachine:
         self.attempts = Attempts()
         self._rules = rules
         self._delivery_ids = delivery_ids
-        self._phase: Phase = Waiting()
+        self._phase: Phase = WaitingPhase()
         self._inputs = InputLog()
         self._sent = DeliveryLog()
         self._prose = ClosingProse()
@@ -124,11 +124,11 @@ class TurnMachine:
 
     @property
     def released(self) -> bool:
-        return isinstance(self._phase, Released)
+        return isinstance(self._phase, ReleasedPhase)
 
     @property
     def closed(self) -> bool:
-        return isinstance(self._phase, Closed)
+        return isinstance(self._phase, ClosedPhase)
 
     @property
     def over(self) -> bool:
@@ -138,7 +138,7 @@ class TurnMachine:
     @property
     def takes_input(self) -> bool:
         """Whether more input can join the turn now."""
-        return (isinstance(self._phase, Working) and not self._final_pending) or self._paused
+        return (isinstance(self._phase, WorkingPhase) and not self._final_pending) or self._paused
 
     @property
     def continuation_pending(self) -> bool:
@@ -154,13 +154,13 @@ class TurnMachine:
 
     def handle(self, event: events.Event) -> list[Effect]:
         """Apply an event, and return the effects to perform."""
-        if isinstance(event, events.MessageCalled) and not isinstance(self._phase, Working):
+        if isinstance(event, events.MessageCalled) and not isinstance(self._phase, WorkingPhase):
             return [AnswerCall(event.call, False, "after_release")]
         return [] if self.closed else [*self._apply(event), *self._process_calls()]
 
     def abandon(self, inputs: InputIds, error: str) -> EndTurn:
         """Close the turn after an exception that may have left the machine half updated."""
-        if isinstance(self._phase, Released | Closed):
+        if isinstance(self._phase, ReleasedPhase | ClosedPhase):
             return self._close(self._phase.ending)
         return self._close(EndTurn(Outcome.FAILED, inputs, notice=notices.BUG, error=error))
 
@@ -177,7 +177,7 @@ class TurnMachine:
                 inputs.seen |= inputs.addressed.keys() & ids
             case Said(text, closing=True) if text.strip():
                 self._prose.add(text, inputs)
-            case events.MessageCalled() if isinstance(phase, Working):
+            case events.MessageCalled() if isinstance(phase, WorkingPhase):
                 phase.calls.append(QueuedCall(event, inputs.seen_ids))
             case events.ImageProduced(send):
                 if self.takes_input and len(self._sent) < limits.SENDS_PER_TURN:
@@ -220,7 +220,7 @@ class TurnMachine:
         self._inputs.continuations |= event.continuations
         if event.as_answer:
             self._inputs.seen |= event.inputs.keys()
-        elif isinstance(self._phase, Waiting):
+        elif isinstance(self._phase, WaitingPhase):
             yield self._start_run(RunReason.START)
         else:
             yield SteerRun(tuple(event.inputs))
@@ -229,7 +229,7 @@ class TurnMachine:
 
     def _process_calls(self) -> Effects:
         """Handle the queued calls in order, until one must wait for a delivery or for input."""
-        if not isinstance(working := self._phase, Working):
+        if not isinstance(working := self._phase, WorkingPhase):
             return
         while self._phase is working and working.calls and not working.awaited:
             if self.continuation_pending and self._is_final(working.calls[0].event.request):
@@ -339,7 +339,7 @@ class TurnMachine:
 
     def _release(self, ending: EndTurn, answer: AnswerCall) -> Effects:
         """Answer the call that released the turn, and refuse the calls that are queued after it."""
-        later_calls, self._phase = self._working.calls, Released(ending)
+        later_calls, self._phase = self._working.calls, ReleasedPhase(ending)
         yield answer
         for queued in later_calls:
             yield AnswerCall(queued.event.call, False, "after_release")
@@ -349,13 +349,13 @@ class TurnMachine:
     def _run_ended(self, event: Ended | Died | events.Stalled) -> Effects:
         if isinstance(event, events.Stalled):
             yield AbortRun()
-        if isinstance(self._phase, Released):
+        if isinstance(self._phase, ReleasedPhase):
             # If the thread may lack the final's result, the next turn says that the final arrived.
             ending = self._phase.ending
             model_knows = (isinstance(event, Ended) and event.intact) or not ending.released_by
             yield self._close(replace(ending, note_key=None if model_knows else "arrived"))
             return
-        self._phase = Waiting()
+        self._phase = WaitingPhase()
         if self._final_pending:
             return  # the outbox has the answer, so the model is not needed again
         if isinstance(event, Died):
@@ -415,7 +415,7 @@ class TurnMachine:
             yield from self._fail(notices.CRASHED, TOO_MANY_CRASHES, discard_thread=True)
 
     def _start_run(self, reason: RunReason) -> StartRun:
-        self._phase = Working()
+        self._phase = WorkingPhase()
         self._inputs.seen = set(self._inputs.addressed)
         self.attempts.run_counted = False
         return StartRun(reason, self._inputs.all_ids)
@@ -434,7 +434,7 @@ class TurnMachine:
         discard_thread: bool = False,
         at_usage_limit: bool = False,
     ) -> Effects:
-        if not isinstance(self._phase, Waiting):
+        if not isinstance(self._phase, WaitingPhase):
             yield AbortRun()
         yield self._close(
             EndTurn(
@@ -449,14 +449,14 @@ class TurnMachine:
         )
 
     def _close(self, ending: EndTurn) -> EndTurn:
-        self._phase = Closed(ending)
+        self._phase = ClosedPhase(ending)
         return ending
 
     # Queries
 
     @property
-    def _working(self) -> Working:
-        assert isinstance(self._phase, Working)
+    def _working(self) -> WorkingPhase:
+        assert isinstance(self._phase, WorkingPhase)
         return self._phase
 
     @property
@@ -466,14 +466,14 @@ class TurnMachine:
     @property
     def _paused(self) -> bool:
         """Whether the run has ended, and the turn waits for a continuation to start another."""
-        waiting = isinstance(self._phase, Waiting)
+        waiting = isinstance(self._phase, WaitingPhase)
         return waiting and self.continuation_pending and not self._final_pending
 
     def _is_final(self, request: ParsedCall) -> bool:
         return isinstance(request, MessageCall) and bool(self._rules.classify(request)[1])
 
     def _is_awaited(self, delivery_id: int) -> bool:
-        awaited = self._phase.awaited if isinstance(self._phase, Working) else None
+        awaited = self._phase.awaited if isinstance(self._phase, WorkingPhase) else None
         return awaited is not None and awaited.delivery == delivery_id
 
 

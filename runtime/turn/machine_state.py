@@ -29,12 +29,12 @@ class AwaitedCall(NamedTuple):
 
 
 @dataclass
-class Waiting:
+class WaitingPhase:
     """No run is under way. The turn waits for input, or for the outbox to deliver its final."""
 
 
 @dataclass
-class Working:
+class WorkingPhase:
     """A run is under way. Its calls of the `message` tool are handled one at a time, in order."""
 
     calls: deque[QueuedCall] = field(default_factory=deque)
@@ -42,20 +42,20 @@ class Working:
 
 
 @dataclass
-class Released:
+class ReleasedPhase:
     """The turn has had its last word, and waits only for the run to end."""
 
     ending: EndTurn
 
 
 @dataclass
-class Closed:
+class ClosedPhase:
     """The turn is over."""
 
     ending: EndTurn
 
 
-Phase = Waiting | Working | Released | Closed
+Phase = WaitingPhase | WorkingPhase | ReleasedPhase | ClosedPhase
 
 
 @dataclass

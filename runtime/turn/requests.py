@@ -31,7 +31,7 @@ TRANSCRIPT_TURNS = 20  # how many earlier turns a new thread's transcript can ho
 AgentRequest = ToolCall | ApprovalWanted | QuestionAsked | TranscriptWanted
 
 
-class RequestHandler:
+class TurnRequests:
     """Serves the requests of one turn. To the tool dispatcher, it is the `CallingTurn`."""
 
     def __init__(

@@ -36,7 +36,7 @@ from .effects import EndTurn, Outcome, RunReason
 from .inputs import TurnInputs
 from .machine import TurnMachine
 from .recorder import TurnRecorder
-from .requests import AgentRequest, RequestHandler
+from .requests import AgentRequest, TurnRequests
 from .run_state import RunState
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class TurnRunner:
         self.inputs = TurnInputs(plan, machine, scope.rights, services.prompts)
         self.unanswered: list[InboxItem] = []  # once closed: the input that needs another turn
         self._recorder = TurnRecorder(services.store, plan.id, plan.address)
-        self.requests = RequestHandler(plan, machine, self.inputs, self._recorder, scope, services)
+        self.requests = TurnRequests(plan, machine, self.inputs, self._recorder, scope, services)
         self._scope = scope
         self._services = services
         self._events = scope.events
@@ -109,7 +109,7 @@ class TurnRunner:
 
     def charge(self, usage: Usage) -> None:
         """Charge tokens to the turn's person, and end the turn if they are far past their limit."""
-        notice = self._scope.spending.charge(usage, self.inputs.latest)
+        notice = self._scope.meter.charge(usage, self.inputs.latest)
         if notice and not self.machine.over:
             self.handle(events.RuntimeFailure(notice, "past twice the daily limit of tokens"))
 
@@ -392,7 +392,7 @@ class TurnRunner:
 
     def _settle(self, ending: EndTurn) -> None:
         threads = self._scope.threads
-        self._scope.spending.last_payer = self.inputs.latest
+        self._scope.meter.last_payer = self.inputs.latest
         self.unanswered = last_word.settle_input(
             self.plan, ending, self.inputs.items, self._services
         )
