@@ -45,6 +45,10 @@ UNKNOWN_FOLDER = (
     "Part of the work may be done. Ask again for what you still need."
 )
 DEMOTED = "This turn's sender is a guest from now on, so I ended it. Part of the work may be done."
+SHARED_WITH_REMOVED = (
+    "Someone who took part in this work was removed, so I went no further. "
+    "Part of it is done. Please check, and ask again for the rest."
+)
 NO_APPROVER = "This needs an owner's approval, and I cannot reach any owner. It is denied."
 NOT_YOURS = "Nothing of yours is running. A guest can stop only their own work."
 ANSWER_FIRST = "The agent is waiting for your answer here. It will read your message after that."

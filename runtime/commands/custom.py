@@ -5,6 +5,7 @@ import logging
 from dataclasses import replace
 from functools import partial
 
+from ..notices import NO_PROJECT
 from ..tools.executor import idempotency_key
 from ..types.extensions import BotCommand, Context
 from ..types.messages import Send
@@ -32,6 +33,8 @@ async def _run(command: BotCommand, ctx: CommandContext) -> str:
     name = escape_markdown(f"/{command.name}")
     if ctx.item.handed:
         return f"A restart cut {name} off, and it may have done part of its work. Please check."
+    if ctx.project_is_gone:  # in any other folder, the command would act on the wrong files
+        return NO_PROJECT
     context = ctx.conversation.rights.context([ctx.item], ctx.workspace)
     store.mark_started(ctx.item)
     await store.commit()

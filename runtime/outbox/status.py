@@ -88,6 +88,8 @@ class StatusIndicator:
                 if isinstance(result, Sent) and not message_id:
                     message_id = result.message_id
                     self._memos.set(_memo_key(address, message_id), message_id)
+                elif isinstance(result, Refused) and result.unreachable:
+                    pass  # the chat may be reachable again by the next update
                 elif isinstance(result, Refused) or not (message_id or isinstance(result, Retry)):
                     due = None  # give up, since a retry might leave two status messages
             elif working:

@@ -88,6 +88,12 @@ class ToolExecutor:
         self._running: dict[str, _RunningCall] = {}
         self._used_keys: set[str] = set()  # of this run's calls, except those that failed
 
+    @property
+    def may_have_had_effects(self) -> bool:
+        """Whether the turn has made a call that is not safe to repeat and has not failed."""
+        records = (record for record in self._records.values() if not record.repeatable)
+        return any(record.outcome != CallOutcome.FAILED for record in records)
+
     def resume(self, records: Iterable[CallRecord]) -> None:
         """Load the turn's calls from before a restart. One that had not ended is in doubt."""
         for record in records:

@@ -36,6 +36,15 @@ def settle_input(
     return unanswered
 
 
+def refuse_to_repeat(plan: TurnPlan, items: Sequence[InboxItem], services: TurnServices) -> None:
+    """End the input that shared a turn with a removed person, if that turn has called a tool.
+
+    A new turn would not know those calls, and so could make them a second time.
+    """
+    notice = notices.about_jobs((item.inbound for item in items), notices.SHARED_WITH_REMOVED)
+    services.outbox.reply(items, Send(notice))
+
+
 def _full_notice(
     plan: TurnPlan,
     ending: EndTurn,

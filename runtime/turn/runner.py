@@ -396,6 +396,9 @@ class TurnRunner:
         self.unanswered = last_word.settle_input(
             self.plan, ending, self.inputs.items, self._services
         )
+        if ending.drop_reason and self.unanswered and self.requests.tools.may_have_had_effects:
+            unanswered, self.unanswered = self.unanswered, []
+            last_word.refuse_to_repeat(self.plan, unanswered, self._services)
         if ending.note_key or ending.discard_thread:
             thread = None if ending.discard_thread else threads.turn_state.thread
             threads.update_turn_state(note=ending.note_key, thread=thread)

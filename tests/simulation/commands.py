@@ -75,6 +75,6 @@ BUILT_IN = {
     "reload": Command(OWNER, OWNER, "^Nothing has changed|^Reloaded|so that has no effect"),
 }
 COMMANDS = BUILT_IN | {
-    "ship": Command(MEMBER, MEMBER, "^Shipped|^A restart cut /ship", (NEW_REQUEST,)),  # tools.py
+    "ship": Command(MEMBER, MEMBER, f"^Shipped|^A restart cut /ship|{_NO_PROJECT}", (NEW_REQUEST,)),
     "tidy": Command(GUEST, GUEST, None, (NEW_REQUEST,)),  # a skill of the agent
 }

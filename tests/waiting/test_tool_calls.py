@@ -247,3 +247,36 @@ async def test_a_turn_that_restarts_the_bot_is_given_up_and_the_model_is_told(ch
     await chat.settle()
     assert (chat.texts, chat.model.count) == ([notices.RESTARTED], 5)
     assert "that may be the cause" in chat.model.requests[1].news
+
+
+@pytest.mark.parametrize("repeatable", [False, True])
+async def test_removing_someone_from_a_shared_turn_does_not_repeat_its_call(chat, bot, repeatable):
+    shop = Shop(bot, repeatable=repeatable)
+    ann, bob = chat.user("Ann", group=True), chat.user("Bob", group=True)
+    chat.model.will(first := Gate(), REFUND, second := Gate(), hang())
+    if repeatable:
+        chat.model.will(REFUND, final("Done."))
+    ann.post("@lastword_bot Refund A-17")
+    await first.reached()
+    await chat.steered(bob.post("@lastword_bot Yes, do"))
+    first.open()
+    await second.reached()
+    await chat.send(f"/people telegram:{bob.id} remove")
+    await chat.settle()
+    expected = (2, "Done.") if repeatable else (1, notices.SHARED_WITH_REMOVED)
+    assert (len(shop.keys), ann.texts[-1], findings(chat)) == (*expected, [])
+
+
+async def test_a_custom_command_does_not_run_in_another_folder_when_its_project_is_gone(chat, bot):
+    folders = []
+
+    @bot.command
+    async def clean(context: Context) -> None:
+        """Delete the build folder."""
+        folders.append(context.workspace)
+
+    await chat.send("/project site")
+    await chat.stop()
+    chat.configure(projects={"site": None, "notes": chat.folder / "site"})
+    await chat.send("/clean")
+    assert (folders, chat.texts[-1]) == ([], notices.NO_PROJECT)
