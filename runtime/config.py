@@ -123,6 +123,7 @@ class DeliveryMode(StrEnum):
 
 class AgentOptions(Section):
     name: str
+    profile: Literal["coding", "assistant"] = "coding"
     workspace: Folder | None = None
     instructions: str = ""
     delivery: DeliveryMode = DeliveryMode.MESSAGE_TOOL_ONLY
@@ -139,6 +140,11 @@ class AgentOptions(Section):
     status_after_s: float = Field(5, gt=0)
     prompts: Folder | None = None
     timezone: Annotated[str, AfterValidator(_zone)] | None = None
+
+    @property
+    def is_assistant(self) -> bool:
+        """Whether the model has only the bot's own tools: no shell and no files."""
+        return self.profile == "assistant"
 
     @property
     def zone(self) -> tzinfo:
