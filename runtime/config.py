@@ -155,6 +155,13 @@ class AccessOptions(Section):
     owners: tuple[PersonId, ...] = ()
     guests: tuple[PersonId, ...] = ()
     tokens_per_day: int | None = Field(None, gt=0)
+    # The rest are about visitors, who are the people that only `open` lets in.
+    open: bool = False
+    messages_per_hour: int = Field(60, gt=0)
+    visitor_tokens_per_day: int = Field(250_000, gt=0)
+    open_tokens_per_day: int = Field(5_000_000, gt=0)
+    visitor_file_bytes: int = Field(5_000_000, ge=0)
+    visitor_turns: int = Field(8, gt=0)
 
     @model_validator(mode="after")
     def _refuse_two_roles(self) -> Self:

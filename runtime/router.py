@@ -193,4 +193,6 @@ class ConversationRouter:
     def _why_not_allowed(self, inbound: Inbound) -> str | None:
         if not self._channels.resolve(inbound.conversation):
             return NOT_ALLOWED
-        return SENDER_REMOVED if inbound.person and not self._access.role(inbound.person) else None
+        if inbound.person and not self._access.admits(inbound.person, inbound.conversation):
+            return SENDER_REMOVED
+        return None

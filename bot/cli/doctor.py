@@ -46,6 +46,7 @@ async def run_checks(bot: Bot, *, with_model: bool = False) -> bool:
             validation.check_workers(settings)
         templates = PromptTemplates(settings.agent.prompts)
         validation.check_channels(settings)
+        validation.check_access(settings)
         sandbox = Sandbox(settings, home, os.environ)
         agents = build_agents(settings, extensions, home, sandbox, templates, Clock())
         configure_agents(agents, settings)

@@ -77,6 +77,8 @@ class Reloader:
         sandbox, warnings = self._with_new_projects(wanted)
         reloadable = [name for name in changed if self._is_reloadable(name, wanted, sandbox)]
         settings = _merge(self.settings, wanted, reloadable)
+        validation.check_access(wanted)
+        validation.check_access(settings)  # The running profile stays until a restart.
         try:
             apply = self._try_access(settings, wanted)
         except LastwordError:

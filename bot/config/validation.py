@@ -19,6 +19,7 @@ def check(settings: Settings, sandbox: Sandbox) -> None:
     """Check the folders and the channels before a start, and log any warnings."""
     warnings = check_folders(settings, sandbox)
     check_channels(settings)
+    check_access(settings)
     for warning in warnings:
         log.warning("%s", warning)
 
@@ -27,6 +28,15 @@ def check_channels(settings: Settings) -> None:
     """Check that the other settings give each channel what it needs, such as a port."""
     for name, options in settings.channel_sections().items():
         channel_descriptors()[name].validate(options, has_http=bool(settings.http))
+
+
+def check_access(settings: Settings) -> None:
+    """Refuse to open a bot to anyone unless its model is kept away from the machine."""
+    if settings.access.open and not settings.agent.is_assistant:
+        raise LastwordError(
+            "access.open would give every stranger a shell and the files of this machine. "
+            'Set agent.profile = "assistant" and start the bot again, or remove access.open.'
+        )
 
 
 def check_workers(settings: Settings) -> None:

@@ -26,6 +26,7 @@ from .fake_telegram.users import Person
 from .stage import GROUP, USERS, Stage
 
 _REAL_MODEL_PATIENCE_S = 600
+_FIRST_STRANGER = 6001
 
 
 class User(Person):
@@ -77,6 +78,7 @@ class Chat(Stage):
         super().__init__(folder, self.clock)
         self.configure_codex(skills={"bundled": {"enabled": False}})  # unpacking them is slow
         self._ids: dict[str, int] = {}
+        self._stranger_ids: dict[str, int] = {}
         self._bot = Bot()
         self._agents: dict[str, Agent] = {}
         self._app: App | None = None
@@ -111,9 +113,15 @@ class Chat(Stage):
             self._ids[name] = USERS[len(self._ids)]
         return self._person(self._ids[name], name, group, topic)
 
-    def stranger(self, *, group: bool = False, topic: int | None = None) -> User:
-        """Return a user who is not allowed to use the bot."""
-        return self._person(6001, "Stranger", group, topic)
+    def stranger(
+        self, name: str = "Stranger", *, group: bool = False, topic: int | None = None
+    ) -> User:
+        """Return a user whom the settings do not list. Each name is another person.
+
+        The bot ignores a stranger, unless `access.open` lets them in as a visitor.
+        """
+        id = self._stranger_ids.setdefault(name, _FIRST_STRANGER + len(self._stranger_ids))
+        return self._person(id, name, group, topic)
 
     def _person(self, id: int, name: str, group: bool, topic: int | None) -> User:
         person = self.telegram.person(id, name, group=GROUP if group else None, topic=topic)

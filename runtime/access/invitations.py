@@ -38,6 +38,12 @@ class InvitationService:
     def role(self, person: str) -> Role | None:
         return self._access.role(person)
 
+    def is_visitor(self, person: str) -> bool:
+        return self._access.is_visitor(person)
+
+    def admits(self, person: str, address: Address) -> bool:
+        return self._access.admits(person, address)
+
     def chat(self, address: Address) -> bool | None:
         return self._access.chat(address)
 
@@ -53,8 +59,8 @@ class InvitationService:
                 is_invitation = _hash(code) in self._invitations
                 if is_invitation:
                     secrets.hide(code)
-                # A person who is allowed already does not use the invitation up.
-                if private and not self.role(person):
+                # A person who is allowed by name already does not use the invitation up.
+                if private and (not self.role(person) or self.is_visitor(person)):
                     self._redeem(code, address, person, name)
                 return "start" if is_invitation else command
             case ["allow"] if (

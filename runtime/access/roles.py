@@ -3,6 +3,8 @@
 Each channel's settings list the people and groups that it allows, and `[access]` names the owners
 and guests among them. What an owner decides from the chat overrides both, until the settings
 change for that person or group. A person is always named as `CHANNEL:ID`.
+
+With `access.open`, everyone else is a *visitor*: a guest who may write only in their private chat.
 """
 
 from collections.abc import Callable, Iterable
@@ -29,6 +31,9 @@ class AccessControl:
         self._groups = store.groups
         self._contacts = store.contacts
         self._clock = clock
+        self._people_by_chat = {
+            contact.chat: person for person, contact in self._contacts.items() if contact.chat
+        }
 
     # People
 
@@ -39,11 +44,37 @@ class AccessControl:
             return None
         if decision := self._effective_decision(person):
             return decision.role
+        if self.is_visitor(person):
+            return Role.GUEST
         if not (role := channel.role(user_id)):
             return None
         if role is Role.OWNER and self.options.owners and user_id in channel.people():
             role = Role.MEMBER  # The channel's default owner gives way to `access.owners`.
         return self._configured_role(person) or role
+
+    def is_visitor(self, person: str | None) -> bool:
+        """Return whether the person is let in only because the bot is open to anyone."""
+        if not (self.options.open and person):
+            return False
+        channel, user_id = self._split(person)
+        if not channel or self._effective_decision(person):
+            return False
+        # A channel with no `role` of its own calls everyone a member, and so vouches for nobody.
+        if type(channel).role is Channel.role:
+            return not (self._configured_role(person) or user_id in channel.people())
+        return not channel.role(user_id)
+
+    def admits(self, person: str, address: Address) -> bool:
+        """Return whether the person may write in this chat, provided that the chat is allowed."""
+        if not self.is_visitor(person):
+            return self.role(person) is not None
+        is_private = self._channels[address.channel].is_private(address)
+        return is_private and self._person_at(address) in (None, person)
+
+    def visitor_at(self, address: Address) -> str | None:
+        """Return the visitor whose private chat this is, if any."""
+        person = self._person_at(address) if self.options.open else None
+        return person if self.is_visitor(person) else None
 
     def people(self) -> dict[str, Role]:
         """Return the role of everyone who is allowed by name, with the owners first."""
@@ -53,7 +84,8 @@ class AccessControl:
             for user_id in channel.people()
         )
         known = (*self.options.owners, *listed, *self.options.guests, *self._decisions)
-        roles = {person: role for person in known if (role := self.role(person))}
+        named = (person for person in known if not self.is_visitor(person))
+        roles = {person: role for person in named if (role := self.role(person))}
         return dict(sorted(roles.items(), key=lambda item: [*Role].index(item[1])))
 
     def owners(self) -> list[str]:
@@ -80,16 +112,19 @@ class AccessControl:
     def remember_sender(self, inbound: Inbound) -> None:
         """Store the sender's name, and their chat if it is private."""
         person, address = inbound.person, inbound.conversation
-        if not (person and inbound.sender) or inbound.kind in (Kind.EVENT, Kind.JOB):
+        name = inbound.sender or (person if self.is_visitor(person) else None)
+        if not (person and name) or inbound.kind in (Kind.EVENT, Kind.JOB):
             return
         known = self._contacts.get(person)
         if self._channels[address.channel].is_private(address):
-            contact = Contact(inbound.sender, _without_topic(address))
+            contact = Contact(name, _without_topic(address))
         else:
-            contact = Contact(inbound.sender, known.chat if known else None)
+            contact = Contact(name, known.chat if known else None)
         # Unnamed members are left out, or a channel that is open to all would fill the table.
         if contact != known and (self.role(person) is not Role.MEMBER or self._is_named(person)):
             self._contacts[person] = contact
+            if contact.chat:
+                self._people_by_chat[contact.chat] = person
 
     def set_role(self, person: str, role: Role | None, chat: Address | None = None) -> None:
         """Admit the person or change their role. A role of None removes them."""
@@ -120,8 +155,13 @@ class AccessControl:
         """Return the guest whose limited rights apply to the input, if any."""
         if inbound.person:
             return inbound.person if self.role(inbound.person) in (Role.GUEST, None) else None
-        chat = _without_topic(inbound.conversation)
-        for person in (*self.options.guests, *self._decisions, *self._contacts):
+        chat, last_writer = (
+            _without_topic(inbound.conversation),
+            self._person_at(inbound.conversation),
+        )
+        if last_writer and self.role(last_writer) is Role.GUEST:
+            return last_writer
+        for person in (*self.options.guests, *self._decisions):
             if str(self.private_chat(person)) == chat and self.role(person) is Role.GUEST:
                 return person
         return None
@@ -170,7 +210,7 @@ class AccessControl:
         return [
             f"access names {person}, who is not allowed, so that has no effect."
             for person in (*self.options.owners, *self.options.guests)
-            if self._split(person)[0] and not self.role(person)
+            if self._split(person)[0] and (not self.role(person) or self.is_visitor(person))
         ]
 
     def _effective_decision(self, person: str) -> RoleDecision | None:
@@ -186,6 +226,14 @@ class AccessControl:
         if listed:
             return None
         return replace(decision, role=configured or Role.MEMBER, configured_role=configured)
+
+    def _person_at(self, address: Address) -> str | None:
+        """Return the person whose private chat this is, if that is known."""
+        chat = _without_topic(address)
+        channel, user_id = self._split(chat)
+        if channel and str(channel.private_chat(user_id)) == chat and channel.is_private(address):
+            return chat  # The chat is named after its person, who need not have written yet.
+        return self._people_by_chat.get(chat)
 
     def _is_named(self, person: str) -> bool:
         """Return whether an owner has decided about the person, or their channel lists them."""

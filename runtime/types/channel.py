@@ -103,6 +103,12 @@ class ChannelAccess(Protocol):
     def role(self, person: str) -> Role | None:
         """Return the role of `person`, given as `CHANNEL:ID`, or None if they are not allowed."""
 
+    def is_visitor(self, person: str) -> bool:
+        """Return whether `person` is let in only because the bot is open to anyone."""
+
+    def admits(self, person: str, address: Address) -> bool:
+        """Return whether `person` may write in this chat. A visitor may only in private."""
+
     def chat(self, address: Address) -> bool | None:
         """Return whether an owner has allowed or removed this chat, or None if none has."""
 
@@ -231,7 +237,7 @@ class Channel(ABC):
             private = self.is_private(where)
             text = access.preprocess_command(command, where, person, name, private=private)
         address = self.resolve(where)
-        if not (address and access.role(person)) or access.chat(address) is False:
+        if not (address and access.admits(person, address)) or access.chat(address) is False:
             return False
         inbound = Inbound(
             key=f"{address} {message_id or os.urandom(12).hex()}",

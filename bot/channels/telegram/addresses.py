@@ -47,6 +47,12 @@ class TelegramChats:
             bool(self._access.role(f"{NAME}:{user}")) if self._access else str(user) in self.roles
         )
 
+    def allows_sender(self, user: int, chat: int) -> bool:
+        """Return whether a user may write in a chat, provided that the chat is allowed."""
+        if self._access:
+            return self._access.admits(f"{NAME}:{user}", self.address(chat, None))
+        return self.allows_user(user)
+
     def first_owner(self) -> Address | None:
         """Return the private chat that receives the events that name no target."""
         users = (Address(NAME, user) for user in self.roles)

@@ -105,7 +105,7 @@ class UpdateParser:
         if not (message and self._chats.allows_chat(message.chat.id)):
             self._reject_press(press.id)
             return []
-        if not self._chats.allows_user(user.id):
+        if not self._chats.allows_sender(user.id, message.chat.id):
             log.info("Ignored a press by user %d, who is not in telegram.allow_users.", user.id)
             self._reject_press(press.id)
             return []
@@ -187,7 +187,7 @@ class UpdateParser:
         chat, user = message.chat.id, message.from_user
         if message.sender_chat or not user:
             refused = f"an anonymous sender in chat {chat}"
-        elif not self._chats.allows_user(user.id):
+        elif not self._chats.allows_sender(user.id, chat):
             refused = f"user {user.id}. To allow them, add that id to telegram.allow_users"
         elif not self._chats.allows_chat(chat):
             refused = f"group {chat}. To allow it, add that id to telegram.allow_groups"
@@ -303,7 +303,9 @@ def _parse_minimally(
     press = raw.get("callback_query")
     message = press["message"] if press else raw.get("message") or raw["edited_message"]
     chat, user = message["chat"]["id"], (press or message)["from"]
-    if "sender_chat" in message or not (chats.allows_user(user["id"]) and chats.allows_chat(chat)):
+    if "sender_chat" in message or not (
+        chats.allows_sender(user["id"], chat) and chats.allows_chat(chat)
+    ):
         return None
     topic = message.get("message_thread_id") if message.get("is_topic_message") else None
     text = str(message.get("text") or message.get("caption") or "")
