@@ -19,7 +19,7 @@ from .registry import Extensions, reserved_source_names
 from .runtime.access.invitations import InvitationService
 from .runtime.access.roles import AccessControl
 from .runtime.channels import ChannelManager
-from .runtime.commands.registry import command_menu
+from .runtime.commands.registry import all_commands, help_lines, visitor_commands
 from .runtime.engine import Engine, EngineConfig
 from .runtime.events.intake import watch_wakeup_fifo
 from .runtime.jobs.schedules import Schedule
@@ -216,8 +216,7 @@ class App:
         invitations = InvitationService(
             access, store.access, clock, handles_allow="allow" not in custom_commands
         )
-        menu = command_menu(custom_commands.values())
-        channels.attach(Host(self.accept, menu, store.memos, clock, invitations))
+        channels.attach(self._build_host(access, invitations))
         for warning in access.apply_settings():
             log.warning("%s", warning)
         sources = self._build_sources()
@@ -281,6 +280,18 @@ class App:
             self.engine.scheduler.set_schedules(schedules)
 
         return apply
+
+    def _build_host(self, access: AccessControl, invitations: InvitationService) -> Host:
+        custom, assistant = self._extensions.commands.values(), self._settings.agent.is_assistant
+        for_visitors = help_lines(visitor_commands(custom))
+        return Host(
+            self.accept,
+            help_lines(all_commands(custom, assistant=assistant)),
+            self._store.memos,
+            self._clock,
+            invitations,
+            lambda: for_visitors if access.options.open else None,
+        )
 
     def _build_projects(self) -> Projects:
         settings = self._settings

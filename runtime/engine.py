@@ -14,7 +14,7 @@ from .approvals.turn import TurnApprovals
 from .channels import ChannelManager
 from .commands import people
 from .commands.base import CommandServices
-from .commands.registry import all_commands
+from .commands.registry import all_commands, visitor_commands
 from .config import AgentOptions, EventOptions, VoiceOptions
 from .conversation.background import BackgroundTracker
 from .conversation.conversation import ConversationServices
@@ -23,6 +23,7 @@ from .inbox import Inbox
 from .jobs import schedule_tool
 from .jobs.pending import PendingJobs
 from .jobs.scheduler import Scheduler
+from .outbox.audience import Audience
 from .outbox.outbox import Outbox
 from .outbox.status import StatusIndicator
 from .prompting.builder import PromptBuilder
@@ -85,7 +86,8 @@ class Engine:
         access, workspaces = config.access, config.workspaces
         new_handle = partial(self._new_handle, clock=clock)
         agents = AgentRegistry(config.agents, options.name, workspaces.workers, new_handle, tasks)
-        outbox = Outbox(channels, store, clock, tasks)
+        audience = Audience(access, templates, store.memos, clock)
+        outbox = Outbox(channels, audience, store, clock, tasks)
         budget = TokenBudget(recovered.spent, access, store, options.zone, clock)
         approvals = ApprovalManager(
             channels, access, outbox, store, options.approval_timeout_s, clock, tasks
@@ -148,7 +150,9 @@ class Engine:
             tasks=tasks,
         )
         command_services = CommandServices(
-            commands=all_commands(config.commands),
+            commands=all_commands(config.commands, assistant=options.is_assistant),
+            visitor_commands=visitor_commands(config.commands),
+            is_assistant=options.is_assistant,
             has_voice=config.voice is not None,
             reload_config=config.reload,
             access=access,

@@ -28,7 +28,7 @@ from .types.agent import (
     BackgroundUsage,
     ConversationEvent,
 )
-from .types.messages import Address, Inbound, Kind, Send
+from .types.messages import Address, Inbound, Kind
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +133,7 @@ class ConversationRouter:
         except Exception:
             log.exception("Input could not be taken up.", extra={"conversation": address})
             if item:
-                self._services.outbox.reply([item], Send(notices.BUG))
+                self._services.outbox.reply([item], notices.BUG)
 
     # Background work
 
@@ -187,7 +187,7 @@ class ConversationRouter:
             if removed or demoted:
                 self._background.revoke(command)
                 if not all(map(self._why_not_allowed, inputs)):  # someone is still waiting for it
-                    notice = Send(notices.command_ended(command.command))
+                    notice = notices.command_ended(command.command)
                     self._services.outbox.notify(address, notice)
 
     def _why_not_allowed(self, inbound: Inbound) -> str | None:

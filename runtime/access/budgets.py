@@ -8,6 +8,7 @@ from .. import notices
 from ..store.store import Store
 from ..types.agent import Usage
 from ..types.messages import Role
+from ..types.notice import Notice
 from ..utils.clock import Clock, to_timestamp
 from ..utils.times import format_duration, format_time
 from .roles import AccessControl
@@ -39,7 +40,7 @@ class TokenBudget:
         is_owner = self._access.role(person) is Role.OWNER
         return None if is_owner else self._access.options.tokens_per_day
 
-    def refusal(self, person: str | None, *, under_way: bool = False) -> str | None:
+    def refusal(self, person: str | None, *, under_way: bool = False) -> Notice | None:
         """Return the notice for a person who has reached their limit, or None if they have not.
 
         A turn that is already under way may continue up to twice the limit.

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
-from ..notices import BUG
+from ..notices import UNEXPECTED_FAILURE
 from ..types import agent
 from ..types.agent import (
     AgentError,
@@ -30,10 +30,6 @@ from .process import ProcessExited, RpcError
 from .run_context import Line
 
 log = logging.getLogger(__name__)
-
-UNEXPECTED_FAILURE = Failure(
-    FailureKind.OTHER, "the bot met a fault, and its log has the cause", notice=BUG
-)
 
 Work = Coroutine[Any, Any, TerminalEvent]
 

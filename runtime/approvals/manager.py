@@ -97,7 +97,8 @@ class ApprovalManager:
         text, request = markdown_text(title, details), plain_text(title, details)
         forward = bool(guest) and self._channels[address].is_private(address)
         if guest:
-            text = f"{notices.guest_asks(self._who(guest), private=forward)}\n\n{text}"
+            preface = notices.guest_asks(self._who(guest), private=forward)
+            text = f"{self._outbox.audience.full_words(preface)}\n\n{text}"
         question = Question(text, (ALLOW, DENY), typed=False)
         if forward:
             return await self._ask_owners(requester, question, request)
@@ -112,12 +113,12 @@ class ApprovalManager:
             if chat := self._access.private_chat(owner):
                 card = self._open(requester, question.text, question, request, chat)
                 card.owner = owner
-                notice = Send(notices.owner_was_asked(self._who(owner)), silent=True)
-                self._outbox.notify(requester.address, notice)
+                notice = notices.owner_was_asked(self._who(owner))
+                self._outbox.notify(requester.address, notice, silent=True)
                 await self._wait(card)
                 if card.closed_as not in (UNDELIVERED, REASSIGNED):
                     return card.decision()
-        self._outbox.notify(requester.address, Send(notices.NO_APPROVER))
+        self._outbox.notify(requester.address, notices.NO_APPROVER)
         return Decision(Verdict.DENIED, no_answer=NoAnswer.UNDELIVERED)
 
     async def ask(self, requester: Requester, question: Question) -> str | None:
@@ -176,8 +177,8 @@ class ApprovalManager:
             is_shown = card.entry.state is State.CONFIRMED
             if is_shown and card.awaited and not (card.reminded or card.forwarded):
                 card.reminded = True
-                notice = Send(notices.ANSWER_FIRST, reply_to=card.entry.message_ids[-1])
-                self._outbox.notify(card.address, notice)
+                shown = card.entry.message_ids[-1]
+                self._outbox.notify(card.address, notices.ANSWER_FIRST, reply_to=shown)
 
     def press(self, press: Inbound) -> Inbound | None:
         """Handle a press of a card's button. If the card was only offered, return a message."""
@@ -252,7 +253,8 @@ class ApprovalManager:
         numbered = bool(options) and not self._has_buttons(address, question)
         buttons = tuple(Button(option, f"{token}:{n}") for n, option in enumerate(options))
         send = Send(_with_numbers(text, options)) if numbered else Send(text, buttons=buttons)
-        entry = self._outbox.notify(address, send, turn)
+        # A question is in the model's words. An approval shows the bot's tools and their arguments.
+        entry = self._outbox.notify(address, send, turn, for_visitors=not request)
         card = self._cards[token] = Card(token, requester, bool(request), question, entry, numbered)
 
         def on_settled(receipt: Receipt) -> None:

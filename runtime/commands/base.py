@@ -23,6 +23,7 @@ from ..types.agent_base import Agent
 from ..types.channel import Channel
 from ..types.menu import Menu
 from ..types.messages import Address, Role, Send
+from ..types.notice import Notice
 from ..utils.clock import Clock
 from ..utils.tasks import Tasks
 from ..utils.text import escape_markdown, excerpt
@@ -31,7 +32,7 @@ from ..workspace.router import AnyGit, WorkspaceRouter
 
 OPTIONAL_REQUEST_S = 3  # the timeout for an agent request whose answer a command can do without
 
-Answer = str | Send | Menu | None
+Answer = Notice | str | Send | Menu | None
 """A command's reply. A string is Markdown. None means that something else answers the input."""
 
 
@@ -57,6 +58,8 @@ class Command:
     shared_role: Role
     reserved: bool = False
     listed_if: Condition | None = None
+    visitors: bool = False
+    coding_only: bool = False
 
     def required_role(self, *, private: bool) -> Role:
         return self.role if private else self.shared_role
@@ -70,6 +73,8 @@ def command(
     shared_role: Role | None = None,
     reserved: bool = False,
     listed_if: Condition | None = None,
+    visitors: bool = False,
+    coding_only: bool = False,
 ) -> Callable[[Handler], Command]:
     """Turn a function into the chat command `/name`.
 
@@ -84,10 +89,16 @@ def command(
         reserved: Forbids a bot to replace the command with a custom one. A new command must leave
             this off, because an existing bot may already use the name.
         listed_if: Says whether /help lists the command in this conversation.
+        visitors: Offers the command to visitors, and vouches that no answer of its tells them
+            about the machine, the agent, the model, the account or other people.
+        coding_only: Leaves the command out of a bot with the assistant profile.
     """
 
     def decorate(handler: Handler) -> Command:
-        return Command(name, description, handler, role, shared_role or role, reserved, listed_if)
+        roles = role, shared_role or role
+        return Command(
+            name, description, handler, *roles, reserved, listed_if, visitors, coding_only
+        )
 
     return decorate
 
@@ -105,6 +116,8 @@ class CommandServices:
     """The parts of the engine that commands may use. All conversations share them."""
 
     commands: Mapping[str, Command]
+    visitor_commands: Mapping[str, Command]
+    is_assistant: bool  # the bot has the assistant profile
     has_voice: bool
     reload_config: Callable[[], str]  # returns a report, as plain text
     access: AccessControl
@@ -160,6 +173,15 @@ class CommandContext:
         return bool(self.conversation.rights.guest(self.item))
 
     @property
+    def is_visitor(self) -> bool:
+        return self.services.access.is_visitor(self.person)
+
+    @property
+    def offered(self) -> Mapping[str, Command]:
+        """The commands that exist as far as the sender can tell, by name."""
+        return self.services.visitor_commands if self.is_visitor else self.services.commands
+
+    @property
     def agent_handle(self) -> AgentHandle:
         """The handle for making requests to the agent that the conversation has chosen."""
         return self.conversation.threads.agent
@@ -184,6 +206,10 @@ class CommandContext:
 
     def may_use(self, command: Command) -> bool:
         return self.role.covers(command.required_role(private=self.is_private))
+
+    def words(self, notice: Notice) -> str:
+        """Return a notice as this chat may read it, for use as part of a longer answer."""
+        return self.services.outbox.audience.words(self.address, notice)
 
     def git(self, folder: Path) -> AnyGit:
         """Return the git client for a folder, which may be on a worker."""

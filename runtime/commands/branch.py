@@ -18,7 +18,7 @@ from ..workspace.git.types import (
     Worktree,
 )
 from ..workspace.git.unsaved_work import KEPT_REFS
-from .base import Blocking, CommandContext, command
+from .base import Answer, Blocking, CommandContext, command
 
 BACK = "-"  # no branch can have this name
 _MAX_LISTED_SUBMODULES = 3
@@ -38,8 +38,9 @@ async def is_git_project(ctx: CommandContext) -> bool:
     "Work on a git branch, in a folder of its own",
     role=Role.MEMBER,
     listed_if=is_git_project,
+    coding_only=True,
 )
-def branch(ctx: CommandContext) -> str | Blocking:
+def branch(ctx: CommandContext) -> Answer | Blocking:
     return NO_PROJECT if ctx.project_is_gone else Blocking(_run(ctx))
 
 

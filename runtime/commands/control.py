@@ -2,35 +2,40 @@
 
 from collections.abc import Awaitable
 
-from ..notices import NOT_YOURS
+from .. import notices
 from ..types.messages import Role
 from ..utils.text import escape_markdown
 from .base import Answer, CommandContext, command
 
 
-@command("stop", "Stop the work under way", role=Role.GUEST, reserved=True)
+@command("stop", "Stop the work under way", role=Role.GUEST, reserved=True, visitors=True)
 def stop(ctx: CommandContext) -> Answer | Awaitable[Answer]:
     conversation = ctx.conversation
     if conversation.has_work_to_stop(ctx.item):
         conversation.stop(ctx.item)
         return None
     if conversation.working or not conversation.may_stop_all(ctx.item):
-        return NOT_YOURS
+        return notices.NOT_YOURS
     return _stop_background(ctx)
 
 
-async def _stop_background(ctx: CommandContext) -> str:
+async def _stop_background(ctx: CommandContext) -> Answer:
     if await ctx.services.background.stop_all(ctx.address):
         return "Stopped what was running in the background."
-    return "Nothing is running."
+    return notices.NOTHING_RUNNING
 
 
 @command(
-    "new", "Start a fresh conversation", role=Role.GUEST, shared_role=Role.MEMBER, reserved=True
+    "new",
+    "Start a fresh conversation",
+    role=Role.GUEST,
+    shared_role=Role.MEMBER,
+    reserved=True,
+    visitors=True,
 )
 def new(ctx: CommandContext) -> str:
     ctx.conversation.new_thread(ctx.item, ctx.conversation.state.chosen_project)
-    return "Your next message starts a fresh conversation." + ctx.running_work_note()
+    return ctx.words(notices.NEW_CONVERSATION) + ctx.running_work_note()
 
 
 @command(
@@ -41,7 +46,7 @@ def new(ctx: CommandContext) -> str:
     reserved=True,
     listed_if=lambda ctx: ctx.agent.abilities.compact,
 )
-def compact(ctx: CommandContext) -> str:
+def compact(ctx: CommandContext) -> Answer:
     conversation, agent, state = ctx.conversation, ctx.agent, ctx.conversation.state
     if not agent.abilities.compact:
         return f"{agent.title} cannot compact a conversation. /new starts a fresh one."

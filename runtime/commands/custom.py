@@ -5,15 +5,15 @@ import logging
 from dataclasses import replace
 from functools import partial
 
-from ..notices import NO_PROJECT
+from .. import notices
 from ..tools.executor import idempotency_key
 from ..types.extensions import BotCommand, Context
-from ..types.messages import Send
+from ..types.messages import Role
+from ..types.notice import Notice
 from ..utils import limits
 from ..utils.clock import Clock
 from ..utils.fault_isolation import IsolatedError, run_isolated
 from ..utils.secrets import scrub
-from ..utils.text import escape_markdown
 from .base import Command, CommandContext
 
 log = logging.getLogger(__name__)
@@ -21,20 +21,22 @@ log = logging.getLogger(__name__)
 
 def as_command(custom: BotCommand) -> Command:
     """Wrap a bot's custom command so that it is dispatched like a built-in one."""
-    return Command(custom.name, custom.description, partial(_run, custom), custom.role, custom.role)
+    role, handler = custom.role, partial(_run, custom)
+    return Command(
+        custom.name, custom.description, handler, role, role, visitors=role is Role.GUEST
+    )
 
 
-async def _run(command: BotCommand, ctx: CommandContext) -> str:
+async def _run(command: BotCommand, ctx: CommandContext) -> Notice:
     """Run a custom command at most once, even across a restart.
 
     Its effect may not be safe to repeat, and it may be what crashed the bot.
     """
     store, clock, tasks = ctx.services.store, ctx.services.clock, ctx.services.tasks
-    name = escape_markdown(f"/{command.name}")
     if ctx.item.handed:
-        return f"A restart cut {name} off, and it may have done part of its work. Please check."
+        return replace(notices.plain("command_cut_off", name=command.name), for_owners=True)
     if ctx.project_is_gone:  # in any other folder, the command would act on the wrong files
-        return NO_PROJECT
+        return notices.NO_PROJECT
     context = ctx.conversation.rights.context([ctx.item], ctx.workspace)
     store.mark_started(ctx.item)
     await store.commit()
@@ -47,28 +49,26 @@ async def _run(command: BotCommand, ctx: CommandContext) -> str:
     call, finished = tasks.spawn(_call(command, context, None, clock)), asyncio.Event()
     call.add_done_callback(lambda _: finished.set())
     if await clock.wait(command.timeout_s, finished):
-        return str(await call)
+        result: Notice = await call
+        return result
     log.error("The command /%s did not finish within %g s.", command.name, command.timeout_s)
 
     async def report_late_result() -> None:
-        text = f"{name}, which was still running, has ended.\n\n{await call}"
-        ctx.services.outbox.notify(ctx.address, Send(text))
+        ended = replace(notices.plain("command_ended", name=command.name), inner=await call)
+        ctx.services.outbox.notify(ctx.address, ended)
 
     tasks.spawn(report_late_result())
-    return (
-        f"{name} did not finish within {command.timeout_s:g} s. It is still running, and may yet "
-        "take effect. I will say how it ends."
-    )
+    return notices.plain("command_running", name=command.name, seconds=f"{command.timeout_s:g}")
 
 
 async def _call(
     command: BotCommand, context: Context, timeout_s: float | None, clock: Clock
-) -> str:
-    name, work = escape_markdown(f"/{command.name}"), partial(command.call, context)
+) -> Notice:
+    name, work = command.name, partial(command.call, context)
     try:
-        text = scrub(await run_isolated(f"The command /{command.name}", work, timeout_s, clock))
+        text = scrub(await run_isolated(f"The command /{name}", work, timeout_s, clock))
     except IsolatedError as fault:
-        return f"{name} failed: it {fault}. The bot's log has the details."
+        return replace(notices.plain("command_failed", name=name, fault=fault), for_owners=True)
     if len(text) > limits.SEND_CHARS:
-        return f"{name} is done, but its answer is over {limits.SEND_CHARS:,} characters."
-    return text if text.strip() else "Done."
+        return notices.plain("command_answer_too_long", name=name, limit=f"{limits.SEND_CHARS:,}")
+    return Notice("command_answer", {"answer": text}) if text.strip() else Notice("command_done")

@@ -17,8 +17,14 @@ from .branch import is_git_project
 MAX_INLINE_CHARS = 2_500  # a longer diff is sent as a file
 
 
-@command("diff", "Show what is not committed", role=Role.MEMBER, listed_if=is_git_project)
-def diff(ctx: CommandContext) -> str | Awaitable[str | Send]:
+@command(
+    "diff",
+    "Show what is not committed",
+    role=Role.MEMBER,
+    listed_if=is_git_project,
+    coding_only=True,
+)
+def diff(ctx: CommandContext) -> Answer | Awaitable[Answer]:
     if ctx.project_is_gone:
         return NO_PROJECT
     return _show_changes(ctx, ctx.git(ctx.workspace), ctx.workspace)
@@ -47,6 +53,7 @@ async def _show_changes(ctx: CommandContext, git: AnyGit, workspace: Path) -> st
     "Review what is not committed, or what you name",
     role=Role.MEMBER,
     listed_if=lambda ctx: ctx.agent.abilities.review,
+    coding_only=True,
 )
 def review(ctx: CommandContext) -> Answer:
     """Start a turn in the agent's review mode.

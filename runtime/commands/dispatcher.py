@@ -18,8 +18,8 @@ from ..types.agent import AgentError
 from ..types.chat_syntax import unknown_command
 from ..types.menu import Menu
 from ..types.messages import COMMAND_BUTTON_PREFIX, Address, Kind, Send
-from ..utils.text import escape_markdown
 from .base import Answer, Blocking, CommandContext, CommandRouter, CommandServices
+from .registry import BUILT_IN_COMMAND_NAMES
 from .skills import UnknownCommandHandler
 
 log = logging.getLogger(__name__)
@@ -109,9 +109,15 @@ class CommandDispatcher:
     ) -> Answer | Awaitable[Answer] | Blocking:
         name, arguments, *_ = *item.inbound.text.split(maxsplit=1), "", ""
         ctx = CommandContext(conversation, item, arguments, self._services, self._router)
-        if item.inbound.unknown_command:
-            return Blocking(self._unknown.handle(ctx))
-        command = self._commands.get(name) or self._commands["help"]
+        if unknown := item.inbound.unknown_command:
+            # A channel does not know the built-in commands that the profile leaves out.
+            name = unknown.split()[0].lower()
+            if name not in BUILT_IN_COMMAND_NAMES or not item.inbound.addressed:
+                return Blocking(self._unknown.handle(ctx))
+        offered = ctx.offered
+        if name not in offered and (name in self._commands or name in BUILT_IN_COMMAND_NAMES):
+            return notices.plain("no_such_command", name=name)
+        command = offered.get(name) or offered["help"]
         if not ctx.may_use(command):
             needed = command.required_role(private=ctx.is_private)
             return notices.needs_role(f"/{command.name}", needed)
@@ -133,7 +139,7 @@ class CommandDispatcher:
         try:
             self._reply(conversation, item, await pending)
         except AgentError as error:
-            self._reply(conversation, item, escape_markdown(str(error)))
+            self._reply(conversation, item, notices.plain("request_failed", reason=error))
         except Exception:
             log.exception("A command failed.", extra={"conversation": conversation.address})
             self._reply(conversation, item, notices.BUG)
@@ -143,4 +149,13 @@ class CommandDispatcher:
         if isinstance(answer, Menu):
             answer = answer.as_send(self._services.channels[conversation.address].abilities)
         if answer is not None:
-            self._services.outbox.reply([item], Send(answer) if isinstance(answer, str) else answer)
+            message = Send(answer) if isinstance(answer, str) else answer
+            self._services.outbox.reply([item], message, for_visitors=self._is_for_visitors(item))
+
+    def _is_for_visitors(self, item: InboxItem) -> bool:
+        """Return whether a visitor may read the answer to this command.
+
+        A name that is no command gets only the list of commands, or a suggestion from that list.
+        """
+        name, *_ = *item.inbound.text.split(maxsplit=1), ""
+        return name not in self._commands or name in self._services.visitor_commands

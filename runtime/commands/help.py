@@ -4,6 +4,7 @@ from collections.abc import Awaitable
 
 from ..types.channel import Channel
 from ..types.messages import Role
+from ..types.notice import Notice
 from ..utils.secrets import scrub
 from ..utils.text import escape_markdown, excerpt
 from .base import OPTIONAL_REQUEST_S, Command, CommandContext, Condition, command
@@ -13,12 +14,12 @@ MAX_LISTED_SKILLS = 30
 _DESCRIPTION_CHARS = 70
 
 
-@command("start", "What this bot is", role=Role.GUEST)
+@command("start", "What this bot is", role=Role.GUEST, visitors=True)
 async def start(ctx: CommandContext) -> str:
     return await _introduction(ctx)
 
 
-@command("help", "List the commands and skills", role=Role.GUEST)
+@command("help", "List the commands and skills", role=Role.GUEST, visitors=True)
 async def help(ctx: CommandContext) -> str:
     text, mark = await _introduction(ctx), ctx.channel.abilities.command_mark
     skills = await list_skills(ctx, OPTIONAL_REQUEST_S)
@@ -33,24 +34,25 @@ async def help(ctx: CommandContext) -> str:
 
 
 async def _introduction(ctx: CommandContext) -> str:
-    accepted = "a task"
+    accepted = "a message" if ctx.services.is_assistant else "a task"
     if type(ctx.channel).fetch is not Channel.fetch:  # the channel can download attachments
         accepted += ", a screenshot"
         accepted += ", a file or a voice note" if ctx.services.has_voice else " or a file"
-    greeting = (
-        f"I am a {ctx.agent.title} agent, at work in {ctx.describe_workspace()}. "
-        f"Send me {accepted}."
-    )
+    introduction = Notice("introduction_assistant")
+    if not ctx.services.is_assistant:
+        slots = {"agent": ctx.agent.title, "workspace": ctx.describe_workspace()}
+        introduction = Notice("introduction_coding", slots)
     mark = ctx.channel.abilities.command_mark
-    lines = [
+    commands = "\n".join(
         escape_markdown(f"{mark}{listed.name}: {listed.description}")
         for listed in await _listed_commands(ctx)
-    ]
-    return "\n".join([greeting, "", *lines])
+    )
+    slots = {"introduction": ctx.words(introduction), "accepted": accepted, "commands": commands}
+    return ctx.words(Notice("start", slots))
 
 
 async def _listed_commands(ctx: CommandContext) -> list[Command]:
-    commands = ctx.services.commands.values()
+    commands = ctx.offered.values()
     allowed = [cmd for cmd in commands if cmd.name != "start" and ctx.may_use(cmd)]
     is_met: dict[Condition | None, bool] = {None: True}  # a shared condition is evaluated once
     for condition in (cmd.listed_if for cmd in allowed):

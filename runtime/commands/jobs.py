@@ -13,7 +13,7 @@ _EXCERPT_CHARS = 120
 NOT_YOURS = "Only a member or an owner can cancel what somebody else asked for."
 
 
-@command("jobs", "List or cancel jobs and background commands", role=Role.GUEST)
+@command("jobs", "List or cancel jobs and background commands", role=Role.GUEST, visitors=True)
 def jobs(ctx: CommandContext) -> Answer | Awaitable[Answer]:
     match ctx.arguments.casefold().split():
         case ["cancel", number]:
@@ -69,5 +69,6 @@ def _list(ctx: CommandContext, preface: str = "") -> Menu:
         since = format_time(running.created_at, pending.zone)
         paragraphs.append(f"**Command {running.id}**: {line}\nIn the background since {since}.")
         choices.append(Choice(f"Cancel command {running.id}", f"jobs stop {running.id}"))
-    listed = paragraphs or ["There are no jobs and no background commands here."]
+    nothing = "no jobs" if ctx.services.is_assistant else "no jobs and no background commands"
+    listed = paragraphs or [f"There are {nothing} here."]
     return Menu("\n\n".join(filter(None, [preface, *listed])), choices)

@@ -7,6 +7,7 @@ from ..outbox.outbox import Outbox
 from ..types.channel import Refused
 from ..types.menu import Choice, Menu
 from ..types.messages import Address, Role, Send
+from ..types.notice import Notice
 from ..utils import secrets
 from ..utils.text import escape_markdown
 from .base import CommandContext, command
@@ -35,8 +36,7 @@ async def invite(ctx: CommandContext) -> str:
 
 def welcome(person: str, name: str, role: Role, chat: Address, *, outbox: Outbox) -> None:
     """Tell the chat in which an invitation was made that someone has used it."""
-    text = f"{who(person, name)} opened your invitation, and is now a {role}. See /people."
-    outbox.notify(chat, Send(text))
+    outbox.mention(chat, Notice("joined", {"person": who(person, name), "role": role}))
 
 
 @command("allow", "Let me work in this group", role=Role.OWNER)

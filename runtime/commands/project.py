@@ -20,6 +20,7 @@ def _has_choice(ctx: CommandContext) -> bool:
     shared_role=Role.MEMBER,
     reserved=True,
     listed_if=_has_choice,
+    coding_only=True,
 )
 def project(ctx: CommandContext) -> str | Menu | Awaitable[Menu]:
     if not _has_choice(ctx):

@@ -1,6 +1,7 @@
 """Lists the built-in chat commands, and combines them with a bot's custom ones."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from ..types.extensions import BotCommand
 from . import agent, branch, control, diff, help, jobs, model, people, project, resume, status
@@ -30,16 +31,36 @@ BUILT_IN_COMMANDS = (  # in the order of /help and of the channel's menu
     people.allow,
     control.reload,
 )
+BUILT_IN_COMMAND_NAMES = frozenset(command.name for command in BUILT_IN_COMMANDS)
 RESERVED_COMMAND_NAMES = frozenset(
     command.name for command in BUILT_IN_COMMANDS if command.reserved
 )
+# The assistant profile has no skills and no background commands.
+_ASSISTANT_DESCRIPTIONS = {"help": "List the commands", "jobs": "List or cancel scheduled jobs"}
 
 
-def all_commands(custom: Iterable[BotCommand] = ()) -> dict[str, Command]:
+def all_commands(
+    custom: Iterable[BotCommand] = (), *, assistant: bool = False
+) -> dict[str, Command]:
     """Return a bot's commands by name. A custom command replaces a built-in one of its name."""
-    return {command.name: command for command in (*BUILT_IN_COMMANDS, *map(as_command, custom))}
+    built_in = _assistant_commands() if assistant else BUILT_IN_COMMANDS
+    return {command.name: command for command in (*built_in, *map(as_command, custom))}
 
 
-def command_menu(custom: Iterable[BotCommand] = ()) -> dict[str, str]:
-    """Return the description of each of a bot's commands, by name, for a channel to show."""
-    return {name: command.description for name, command in all_commands(custom).items()}
+def visitor_commands(custom: Iterable[BotCommand] = ()) -> dict[str, Command]:
+    """Return the commands that visitors have. One that is closed to them replaces none of these."""
+    commands = (*_assistant_commands(), *map(as_command, custom))
+    return {command.name: command for command in commands if command.visitors}
+
+
+def help_lines(commands: Mapping[str, Command]) -> dict[str, str]:
+    """Return the description of each command, by name, for a channel to show."""
+    return {name: command.description for name, command in commands.items()}
+
+
+def _assistant_commands() -> list[Command]:
+    return [
+        replace(command, description=_ASSISTANT_DESCRIPTIONS.get(command.name, command.description))
+        for command in BUILT_IN_COMMANDS
+        if not command.coding_only
+    ]

@@ -19,7 +19,7 @@ from ..utils.secrets import scrub
 from ..utils.text import code_block, escape_markdown, excerpt, shortened
 from ..utils.times import format_age
 from ..workspace.ref import WorkspaceRef
-from .base import Blocking, CommandContext, command
+from .base import Answer, Blocking, CommandContext, command
 from .branch import reserve_worktree
 
 MAX_LISTED = 10  # of the chat's conversations, and again of the CLI's
@@ -83,13 +83,13 @@ async def _resume_archived(ctx: CommandContext, first_turn: int) -> str:
     async with reserve_worktree(ctx, main, wanted) as worktree:
         conversation.resume_thread(ctx.item, thread)
         conversation.move(ctx.item, worktree)
-    text = _resumed_notice(summary.first_words, worktree or main)
+    text = _resumed_notice(ctx, summary.first_words, worktree or main)
     if wanted and not worktree:
         text += " The folder of its branch is gone, or in use by another conversation."
     return text + ctx.running_work_note()
 
 
-async def _resume_from_cli(ctx: CommandContext, thread_id: str) -> str:
+async def _resume_from_cli(ctx: CommandContext, thread_id: str) -> Answer:
     conversation = ctx.conversation
     if ctx.role is not Role.OWNER:
         return needs_role("Going on from the CLI", Role.OWNER)
@@ -105,7 +105,7 @@ async def _resume_from_cli(ctx: CommandContext, thread_id: str) -> str:
     copy = await handle.copy_in(str(ctx.address), setup, thread_id)
     thread = ArchivedThread(None, project, handle.agent.name, copy, fingerprint, note="from_cli")
     conversation.resume_thread(ctx.item, thread)
-    text = _resumed_notice(found.title, setup.workspace)
+    text = _resumed_notice(ctx, found.title, setup.workspace)
     return f"{text} This is a copy: the CLI's own stays as it is." + ctx.running_work_note()
 
 
@@ -125,11 +125,13 @@ def _choice(ctx: CommandContext, summary: ThreadSummary, prefix: str = "") -> Ch
 
 def _label(ctx: CommandContext, title: str, where: str, used_at: float) -> str:
     title = shortened(scrub(title), _LABEL_CHARS) or _UNTITLED
-    return f"{title} · {where} · {format_age(ctx.services.clock.now() - used_at)}"
+    age = format_age(ctx.services.clock.now() - used_at)
+    return f"{title} · {age}" if ctx.services.is_assistant else f"{title} · {where} · {age}"
 
 
-def _resumed_notice(title: str, folder: Path) -> str:
-    return f"Going on with “{excerpt(scrub(title), _TITLE_CHARS) or _UNTITLED}”, in `{folder}`."
+def _resumed_notice(ctx: CommandContext, title: str, folder: Path) -> str:
+    where = "" if ctx.services.is_assistant else f", in `{folder}`"
+    return f"Going on with “{excerpt(scrub(title), _TITLE_CHARS) or _UNTITLED}”{where}."
 
 
 @command(
@@ -137,8 +139,9 @@ def _resumed_notice(title: str, folder: Path) -> str:
     "Go on in the agent's own CLI",
     role=Role.OWNER,
     listed_if=lambda ctx: ctx.agent.abilities.handoff,
+    coding_only=True,
 )
-def handoff(ctx: CommandContext) -> str | Awaitable[str]:
+def handoff(ctx: CommandContext) -> Answer | Awaitable[str]:
     """Copy the conversation for the agent's CLI, and answer with the shell line that opens it."""
     if ctx.project_is_gone:
         return NO_PROJECT

@@ -19,7 +19,7 @@ _TYPO_SIMILARITY = 0.75  # two letters of four are swapped, or one of four is wr
 
 async def list_skills(ctx: CommandContext, timeout_s: float) -> dict[str, Skill]:
     """Return the agent's skills by command name, or none if the agent does not answer."""
-    if ctx.agent.abilities.skills:
+    if ctx.agent.abilities.skills and not ctx.services.is_assistant:
         with suppress(AgentError):
             skills = await ctx.agent_handle.list_skills(ctx.workspace, timeout_s)
             return {_command_name(skill.name): skill for skill in reversed(skills)}
@@ -39,7 +39,7 @@ class UnknownCommandHandler:
         typed = inbound.unknown_command or ""
         name, *arguments = typed.split(maxsplit=1)
         skills = await list_skills(ctx, REQUEST_TIMEOUT_S)
-        suggestion = _closest_name(_command_name(name), [*ctx.services.commands, *skills])
+        suggestion = _closest_name(_command_name(name), [*ctx.offered, *skills])
         is_repeat = self._last_typo.pop(ctx.address, None) == typed
         inbound = replace(inbound, unknown_command=None)
         if skill := skills.get(_command_name(name)):
@@ -50,7 +50,7 @@ class UnknownCommandHandler:
             return None
         elif suggestion and inbound.addressed and not (is_repeat or inbound.attachments):
             self._last_typo[ctx.address] = typed
-            return _did_you_mean(name, suggestion, arguments)
+            return _did_you_mean(name, suggestion, arguments, ctx.services.is_assistant)
         # Plain text keeps its first character, which is not a slash on every channel.
         keep_text = not skill and inbound.text[1:].strip() == typed
         text = inbound.text if keep_text else f"/{typed}"
@@ -71,13 +71,17 @@ def _closest_name(name: str, known: list[str]) -> str | None:
     return matches[0] if matches else None
 
 
-def _did_you_mean(name: str, suggestion: str, arguments: list[str]) -> Menu:
+def _did_you_mean(name: str, suggestion: str, arguments: list[str], is_assistant: bool) -> Menu:
+    reader = "me" if is_assistant else "the agent"
     choices = [
         Choice(f"/{suggestion}", " ".join([suggestion, *arguments])),
-        Choice("Send it to the agent", " ".join([name, *arguments])),
+        Choice(
+            "Send it as it is" if is_assistant else "Send it to the agent",
+            " ".join([name, *arguments]),
+        ),
     ]
     return Menu(
         escape_markdown(f"There is no command /{name}. Did you mean /{suggestion}? ")
-        + "If it is for the agent, send it once more.",
+        + f"If it is for {reader}, send it once more.",
         choices if all(choice.fits_a_button for choice in choices) else (),
     )

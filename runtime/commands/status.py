@@ -14,7 +14,7 @@ from ..types.messages import Role, Send
 from ..utils.secrets import scrub
 from ..utils.text import escape_markdown, shortened
 from ..workspace.git.types import GitError
-from .base import CommandContext, command
+from .base import Answer, CommandContext, command
 from .jobs import job_status_lines
 from .model import describe_model_in_use
 
@@ -22,7 +22,7 @@ _REVOKE = "revoke "
 
 
 @command("status", "What is going on", role=Role.GUEST, reserved=True)
-def status(ctx: CommandContext) -> str | Awaitable[Menu]:
+def status(ctx: CommandContext) -> Answer | Awaitable[Menu]:
     """Report the conversation's state.
 
     `/status revoke CODE` revokes one of the project's grants. The report's buttons send it.
@@ -39,8 +39,9 @@ def status(ctx: CommandContext) -> str | Awaitable[Menu]:
     if conversation.waiting:
         lines.append(f"Waiting for their turn: {conversation.waiting}")
     lines += job_status_lines(ctx)
-    lines.append(f"Workspace: {ctx.describe_workspace()}")
-    if ctx.project_is_gone:
+    if not ctx.services.is_assistant:
+        lines.append(f"Workspace: {ctx.describe_workspace()}")
+    if ctx.project_is_gone or ctx.services.is_assistant:
         return _complete_report(ctx, lines, None, project_folder, ())
     grants = () if ctx.is_guest else ctx.services.store.project_grants.of(project_folder)
     return _complete_report(ctx, lines, ctx.workspace, project_folder, grants)
@@ -94,7 +95,7 @@ def _revoke_arguments(project_folder: str, grant: Grant) -> str:
     return _REVOKE + digest.hexdigest()[:10]
 
 
-def _revoke(ctx: CommandContext, project_folder: str) -> str:
+def _revoke(ctx: CommandContext, project_folder: str) -> Answer:
     if ctx.is_guest:
         return needs_role("Take back", Role.MEMBER)
     grants = ctx.services.store.project_grants
@@ -108,7 +109,7 @@ def _revoke(ctx: CommandContext, project_folder: str) -> str:
     return "This project has no such grant. /status lists those that it has."
 
 
-@command("last", "Send the last answer again", role=Role.GUEST, reserved=True)
+@command("last", "Send the last answer again", role=Role.GUEST, reserved=True, visitors=True)
 async def last(ctx: CommandContext) -> str | Send:
     entry = await ctx.services.store.last_final(ctx.address)
     if not entry or not isinstance(send := entry.delivery.speech, Send):

@@ -6,7 +6,8 @@ from ..outbox.outbox import Outbox
 from ..prompting.builder import PromptBuilder
 from ..store.records import InboxItem, OutboxEntry
 from ..store.store import Store
-from ..types.messages import Kind, Media, Send
+from ..types.messages import Kind, Media
+from ..types.notice import Notice
 from ..utils import limits
 
 
@@ -41,12 +42,13 @@ class Admission:
         elif not item.handed:
             # One notice covers a whole series of refusals, so that a flood causes no second flood.
             if not self._queue_full_notice:
-                notice = Send(notices.TOO_MANY, reply_to=inbound.message_id)
-                self._queue_full_notice = self._outbox.notify(inbound.conversation, notice)
+                self._queue_full_notice = self._outbox.notify(
+                    inbound.conversation, notices.TOO_MANY, reply_to=inbound.message_id
+                )
             self._store.settle([item], reply=self._queue_full_notice.delivery.id)
             return True
         if reason := self._why_unreadable(item):
-            self._outbox.reply([item], Send(reason, reply_to=inbound.message_id))
+            self._outbox.reply([item], reason, reply_to=inbound.message_id)
         return bool(reason)
 
     def refuse_over_budget(self, item: InboxItem) -> bool:
@@ -61,10 +63,10 @@ class Admission:
         else:
             self._refused_jobs.add(inbound.job)
             notice = notices.about_jobs([inbound], notice)
-            self._outbox.reply([item], Send(notice, reply_to=inbound.message_id))
+            self._outbox.reply([item], notice, reply_to=inbound.message_id)
         return True
 
-    def _why_unreadable(self, item: InboxItem) -> str | None:
+    def _why_unreadable(self, item: InboxItem) -> Notice | None:
         inbound = item.inbound
         media = {attachment.media for attachment in inbound.attachments}
         only_voice = not inbound.text and media == {Media.VOICE}

@@ -9,8 +9,6 @@ from ..store.records import InboxItem
 from ..turn.context import TurnScope, TurnServices
 from ..turn.factory import TurnFactory
 from ..types.agent import AgentError
-from ..types.messages import Send
-from ..utils.text import escape_markdown
 
 log = logging.getLogger(__name__)
 
@@ -46,15 +44,16 @@ class Compactor:
     async def _compact_and_report(self, command: InboxItem, workspace: Path) -> None:
         try:
             await self._compact(command, workspace)
-            report = Send("Compacted.", silent=True)
+            report = notices.COMPACTED
         except AgentError as error:
-            report = Send(f"Compacting failed: {escape_markdown(str(error))}")
+            report = notices.plain("compaction_failed", reason=error)
         except Exception:
             log.exception(
                 "A compaction failed.", extra={"conversation": command.inbound.conversation}
             )
-            report = Send(notices.BUG)
-        self._services.outbox.notify(command.inbound.conversation, report)
+            report = notices.BUG
+        silent = report is notices.COMPACTED
+        self._services.outbox.notify(command.inbound.conversation, report, silent=silent)
         self._request = self._task = None
         self._scope.post_changed()
 

@@ -31,7 +31,8 @@ from ..turn.factory import TurnFactory
 from ..turn.inputs import is_addressed_message
 from ..turn.runner import TurnRunner
 from ..types.agent import Setup, Usage
-from ..types.messages import Inbound, Intent, Kind, Origin, Send
+from ..types.messages import Inbound, Intent, Kind, Origin
+from ..types.notice import Notice
 from ..utils import limits
 from ..utils.event_queue import EventQueue, queued
 from ..workspace.attachments import Attachments
@@ -261,11 +262,11 @@ class Conversation:
             self._store.settle([command])
             self.turn.handle(events.Stop())
             if dropped:
-                self._outbox.reply(dropped, Send(notices.messages_dropped(len(dropped))))
+                self._outbox.reply(dropped, notices.messages_dropped(len(dropped)))
         else:
             if self.may_stop_all(command) and not self.working:
                 self._services.background.stop_all_nowait(self.address)
-            self._outbox.reply([*dropped, command], Send(notices.STOPPED))
+            self._outbox.reply([*dropped, command], notices.STOPPED)
         self.dispatch()
 
     @queued
@@ -314,14 +315,14 @@ class Conversation:
         inbound, turn, approvals = item.inbound, self.turn, self._services.approvals
         names_folder = inbound.workspace or inbound.origin
         if not names_folder and self._services.projects.is_guess(self.state.chosen_project):
-            self._outbox.reply([item], Send(notices.UNKNOWN_FOLDER))
+            self._outbox.reply([item], notices.UNKNOWN_FOLDER)
             return True
         may_be_answer = not (_needs_new_turn(item) or inbound.origin)
         if may_be_answer and (asking_turn := approvals.take_typed_answer(inbound)):
             if turn and turn.id == asking_turn:
                 turn.add_input([item], as_answer=True)
             else:
-                self._outbox.reply([item], Send("Passed on.", silent=True))
+                self._outbox.reply([item], notices.PASSED_ON, silent=True)
             return True
         backlog = self._queue.message_count + (turn.machine.unseen if turn else 0)
         if self._admission.refuse_message(item, backlog):
@@ -379,7 +380,7 @@ class Conversation:
         if held and self._services.projects.is_gone(self.state.project):  # its folder is unknown
             self._queue.remove(lambda item: item in held)
             sources = (item.inbound.source for item in held)
-            self._outbox.reply(held, Send(notices.about_events(sources, notices.PROJECT_WAS_GONE)))
+            self._outbox.reply(held, notices.about_events(sources, notices.PROJECT_WAS_GONE))
             return
         for item in held:
             item.inbound = replace(item.inbound, origin=self.workspaces.origin(item))
@@ -424,12 +425,12 @@ class Conversation:
         for item in (*turn.inputs.unseen, *self._queue):
             if item.inbound.kind is Kind.JOB and not (item.announced or item.inbound.permission):
                 item.announced = True
-                notice = Send(notices.job_held(item.inbound))
+                notice = notices.job_held(item.inbound)
                 self._outbox.notify(self.address, notice, restored=item.restored)
 
 
-def _bug_notice(items: Sequence[InboxItem]) -> Send:
-    return Send(notices.about_jobs((item.inbound for item in items), notices.BUG))
+def _bug_notice(items: Sequence[InboxItem]) -> Notice:
+    return notices.about_jobs([item.inbound for item in items], notices.BUG)
 
 
 def _needs_new_turn(item: InboxItem) -> bool:

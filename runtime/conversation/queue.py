@@ -16,7 +16,7 @@ from ..events.rate_limit import SourceRateLimiter
 from ..store.inbox import rate_limit_key
 from ..store.records import InboxItem
 from ..turn.context import TurnServices
-from ..types.messages import Address, Kind, Send
+from ..types.messages import Address, Kind
 from ..workspace.attachments import Attachments
 
 log = logging.getLogger(__name__)
@@ -140,7 +140,7 @@ class InputQueue:
                     if item.inbound.job
                     else notices.events_rate_limited(source, limit)
                 )
-                self._services.outbox.notify(self._address, Send(notice))
+                self._services.outbox.mention(self._address, notice)
         return source in self._limited_sources
 
     async def _wait_for_capacity(self, source: str) -> None:
@@ -166,7 +166,7 @@ class InputQueue:
         except Exception:
             log.exception("Attachments met a fault.", extra={"conversation": self._address})
             self._items.remove(item)
-            self._services.outbox.reply([item], Send(notices.BUG))
+            self._services.outbox.reply([item], notices.BUG)
         del self._downloads[item.id]
         self._on_ready()
 

@@ -31,12 +31,14 @@ from ..types.messages import (
     Toast,
     Typing,
 )
+from ..types.notice import Notice
 from ..utils.clock import Clock, backoff
 from ..utils.limits import SERVER_ERRORS_S
 from ..utils.memos import DATABASE_ID
 from ..utils.secrets import scrub
 from ..utils.tasks import Tasks
 from . import attempts, parts
+from .audience import Audience
 from .rate_limit import SendRateLimiter
 
 log = logging.getLogger(__name__)
@@ -51,7 +53,10 @@ NOT_ALLOWED = "the chat is no longer allowed"
 class Outbox:
     """Keeps a queue and a worker task for each conversation, so that none waits for another."""
 
-    def __init__(self, channels: ChannelManager, store: Store, clock: Clock, tasks: Tasks) -> None:
+    def __init__(
+        self, channels: ChannelManager, audience: Audience, store: Store, clock: Clock, tasks: Tasks
+    ) -> None:
+        self.audience = audience
         self._channels = channels
         self._store = store
         self._clock = clock
@@ -110,16 +115,55 @@ class Outbox:
         return entry
 
     def notify(
-        self, target: Address, send: Send, turn: int | None = None, *, restored: bool = False
+        self,
+        target: Address,
+        message: Notice | Send,
+        turn: int | None = None,
+        *,
+        restored: bool = False,
+        reply_to: str | None = None,
+        silent: bool = False,
+        for_visitors: bool = False,
     ) -> OutboxEntry:
-        """Queue a notice, which is a message from the runtime and not from the model."""
-        notice = Delivery(next(self._store.delivery_ids), target, send, Intent.NOTICE)
-        return self.put(notice, turn, restored=restored)
+        """Queue a message from the runtime, as opposed to one from the model.
 
-    def reply(self, items: Sequence[InboxItem], send: Send) -> None:
-        """Send a notice as the last word for input of one conversation that needs no turn."""
-        notice = self.notify(items[0].inbound.conversation, send)
-        self._store.settle(items, reply=notice.delivery.id)
+        A `Notice` is worded for its chat, and sent with `reply_to` and `silent`. A `Send` has its
+        words already, so it reaches a visitor only if the caller vouches with `for_visitors`.
+        """
+        if isinstance(message, Send) and not for_visitors and self.audience.is_visitor(target):
+            message = Notice("unmarked_message", {"text": message.text})
+        if isinstance(message, Notice):
+            self._report_to_owners(target, message)
+            message = Send(self.audience.words(target, message), reply_to=reply_to, silent=silent)
+        delivery = Delivery(next(self._store.delivery_ids), target, message, Intent.NOTICE)
+        return self.put(delivery, turn, restored=restored)
+
+    def mention(self, target: Address, notice: Notice) -> None:
+        """Queue a notice that answers nothing. A visitor who may not read it gets no message."""
+        if self.audience.may_read(target, notice):
+            self.notify(target, notice)
+        else:
+            self._report_to_owners(target, notice)
+
+    def reply(
+        self,
+        items: Sequence[InboxItem],
+        message: Notice | Send,
+        *,
+        reply_to: str | None = None,
+        silent: bool = False,
+        for_visitors: bool = False,
+    ) -> None:
+        """Send the last word for input of one conversation that needs no turn. See `notify`."""
+        target = items[0].inbound.conversation
+        entry = self.notify(
+            target, message, reply_to=reply_to, silent=silent, for_visitors=for_visitors
+        )
+        self._store.settle(items, reply=entry.delivery.id)
+
+    def _report_to_owners(self, chat: Address, notice: Notice) -> None:
+        for owners_chat, report in self.audience.reports(chat, notice).items():
+            self.notify(owners_chat, report)
 
     def restore(self, unsent: Sequence[OutboxEntry]) -> None:
         """Queue the deliveries that had not settled when the bot last stopped."""

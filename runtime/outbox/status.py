@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..channels import ChannelManager
 from ..types.channel import Refused, Retry, Sent
 from ..types.messages import Address, Button, Delete, Status, Typing
+from ..types.notice import Notice
 from ..utils.clock import Clock
 from ..utils.memos import Memos
 from ..utils.tasks import Tasks
@@ -83,7 +84,9 @@ class StatusIndicator:
                 continue
             if due is not None and elapsed >= due and (working or message_id):
                 due = elapsed + max(min(UPDATE_S, self._status_after_s * 2), min(elapsed / 10, 30))
-                status = Status(step, _format_elapsed(elapsed), stop, message_id)
+                notice = Notice("status_working" if working else "status_waiting", {"step": step})
+                text = self._outbox.audience.words(address, notice)
+                status = Status(text, _format_elapsed(elapsed), stop, message_id)
                 result = await self._outbox.send_once(address, status)
                 if isinstance(result, Sent) and not message_id:
                     message_id = result.message_id

@@ -1,6 +1,7 @@
 """Loads the prompt templates from prompts/, and from the user's folder that overrides them."""
 
 import re
+from difflib import get_close_matches
 from importlib.resources import files
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from ..utils.errors import LastwordError
 
 _HEADING = re.compile(r"^## (\w+)\n", re.MULTILINE)
 _SLOT = re.compile(r"\{(\w+)\}")
+_FOR_PEOPLE = ("notices", "visitors")  # the files that people read, and not the model
 
 
 class PromptTemplates:
@@ -18,6 +20,7 @@ class PromptTemplates:
 
     def __init__(self, overrides: Path | None = None) -> None:
         self._texts: dict[str, str] = {}
+        self._overridden: set[str] = set()
         for file in files("lastword.prompts").iterdir():
             if file.name.endswith(".md"):
                 self._add(file.name, file.read_text(encoding="utf-8"))
@@ -27,6 +30,13 @@ class PromptTemplates:
     def __call__(self, name: str, /, **slots: object) -> str:
         return _SLOT.sub(lambda slot: str(slots.get(slot[1], slot[0])), self._texts[name])
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._texts
+
+    def is_overridden(self, name: str) -> bool:
+        """Return whether the user's folder has this section."""
+        return name in self._overridden
+
     def truncate(self, result: str, limit: int) -> str:
         """Cut a tool's result to `limit` characters, and add a note of how much is missing."""
         if (extra := len(result) - limit) <= 0:
@@ -35,7 +45,7 @@ class PromptTemplates:
 
     def replace_with(self, other: "PromptTemplates") -> None:
         """Take over another set's templates, so that a reload reaches all users of this one."""
-        self._texts = other._texts
+        self._texts, self._overridden = other._texts, other._overridden
 
     def _add(self, file_name: str, text: str) -> None:
         name = file_name.removesuffix(".md")
@@ -53,12 +63,41 @@ class PromptTemplates:
                 raise LastwordError(f"{file} replaces no prompt. The prompts are: {known}.")
             known_keys = set(self._texts)
             try:
-                self._add(file.name, file.read_text(encoding="utf-8-sig"))
+                text = file.read_text(encoding="utf-8-sig")
             except OSError as error:
                 raise LastwordError(f"Cannot read {file}: {error.strerror}.") from None
             except UnicodeDecodeError:
                 raise LastwordError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+            if file.stem in _FOR_PEOPLE:
+                self._check_notices(file, text)
+            self._add(file.name, text)
+            self._overridden.update(f"{file.stem}.{key}" for key in _HEADING.findall(text))
             has_sections = any(key.startswith(f"{file.stem}.") for key in known_keys)
             if has_sections and (unknown := self._texts.keys() - known_keys):
                 heading = min(unknown).partition(".")[2]
                 raise LastwordError(f"In {file}, '## {heading}' replaces no section. Rename it.")
+
+    def _check_notices(self, file: Path, text: str) -> None:
+        """Refuse a file that would leave a notice empty, or show a person more than it should."""
+        preamble, *sections = re.split(r"(?m)^## (.*)$", text)
+        if preamble.strip():
+            raise LastwordError(f"{file} has text outside any section. Start it with a '## key'.")
+        keys = sections[::2]
+        for key, body in zip(keys, sections[1::2], strict=True):
+            where = f"In {file}, '## {key}'"
+            if (built_in := self._texts.get(f"{file.stem}.{key}")) is None:
+                names = (name.partition(".") for name in self._texts)
+                known = [section for stem, _, section in names if stem == file.stem and section]
+                closest = get_close_matches(key, known, 1)
+                fix = f"Did you mean '## {closest[0]}'?" if closest else "Rename or remove it."
+                raise LastwordError(f"{where} replaces no section. {fix}")
+            if keys.count(key) > 1:
+                raise LastwordError(f"{where} appears twice. Remove one.")
+            if not body.strip():
+                raise LastwordError(f"{where} is empty. Write its words, or remove it.")
+            offered, used = set(_SLOT.findall(built_in)), set(_SLOT.findall(body))
+            if unknown := used - offered:
+                slots = ", ".join(f"{{{slot}}}" for slot in sorted(offered)) or "none"
+                raise LastwordError(f"{where} cannot use {{{min(unknown)}}}. Its slots: {slots}.")
+            if "notice" in offered - used:
+                raise LastwordError(f"{where} needs {{notice}}, where the rest of the text goes.")

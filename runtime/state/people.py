@@ -9,6 +9,7 @@ from ..store.records import InboxItem
 from ..types.agent import Usage
 from ..types.extensions import Context, Sender
 from ..types.messages import Address, Inbound, Role
+from ..types.notice import Notice
 from .threads import Threads
 
 
@@ -47,7 +48,7 @@ class UsageMeter:
         self._budget = budget
         self._access = access
 
-    def charge(self, usage: Usage, payer: Inbound | None) -> str | None:
+    def charge(self, usage: Usage, payer: Inbound | None) -> Notice | None:
         """Charge the sender of `payer`. Return a notice if their running turn must now end."""
         state = self._threads.state
         self._threads.update(

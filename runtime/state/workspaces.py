@@ -12,6 +12,7 @@ from typing import NamedTuple
 from .. import notices
 from ..store.records import InboxItem, WorktreeChange
 from ..types.messages import Kind, Origin
+from ..types.notice import Notice
 from ..workspace.projects import Projects, is_missing
 from .threads import Threads
 
@@ -19,7 +20,7 @@ from .threads import Threads
 class WorkspaceProblem(NamedTuple):
     """The reason why a turn cannot run in its workspace."""
 
-    notice: str  # for the chat
+    notice: Notice  # for the chat
     error: str  # for the database
 
 

@@ -169,7 +169,8 @@ class ToolDispatcher:
         """Ask for the approval that the call needs, if any. Return a refusal, or None to go on."""
         request = _approval_request(call)
         if not repeatable and any(item.restored for item in turn.items):
-            details = (*request.details, ("Note", notices.FROM_A_BACKUP))
+            note = notices.words(notices.FROM_A_BACKUP, self._templates)
+            details = (*request.details, ("Note", note))
             decision = await turn.approvals.confirm(request.title, details)
         elif approval:
             decision = await turn.approvals.approve(request)

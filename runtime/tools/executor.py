@@ -26,7 +26,8 @@ from ..store.records import InboxItem
 from ..store.store import Store
 from ..store.tool_calls import CallOutcome, CallRecord
 from ..types.agent import ToolCall, ToolResult
-from ..types.messages import Address, Send
+from ..types.messages import Address
+from ..types.notice import Notice
 from ..utils.clock import Clock
 from ..utils.fault_isolation import IsolatedError, TimedOut, run_isolated
 from ..utils.memos import Memos
@@ -221,8 +222,8 @@ class ToolExecutor:
             running.announced = True
             self._notify(notices.tool_running(running.record.name))
 
-    def _notify(self, notice: str) -> None:
-        self._outbox.notify(self._address, Send(notice))
+    def _notify(self, notice: Notice) -> None:
+        self._outbox.notify(self._address, notice)
 
     def _template_result(self, ok: bool, key: str, **slots: object) -> ToolResult:
         return ToolResult(ok, self._templates(f"results.{key}", **slots))
@@ -239,7 +240,7 @@ def report_interrupted_calls(
         with suppress(ValueError):  # a damaged row must not stop the start
             address = Address.parse(record.conversation)
             if channels.serves(address) and not record.repeatable:
-                outbox.notify(address, Send(notices.tool_in_doubt(record.name, by_restart=True)))
+                outbox.notify(address, notices.tool_in_doubt(record.name, by_restart=True))
 
 
 def idempotency_key(memos: Memos, item: InboxItem, *call: object) -> str:

@@ -15,7 +15,7 @@ from pathlib import Path
 from .. import notices
 from ..outbox.outbox import Outbox
 from ..types.agent import WorkStep
-from ..types.messages import Address, Send
+from ..types.messages import Address
 from ..utils.memos import Memos
 from ..utils.tasks import Tasks
 from ..workspace.git.types import GitError
@@ -107,7 +107,7 @@ class ConflictTracker:
             for turn in authors:
                 if not self._was_warned(turn, top):
                     self._memos.set(_memo_key(turn, top), True)
-                    self._outbox.notify(turn.address, Send(notices.shared_checkout(top)))
+                    self._outbox.mention(turn.address, notices.shared_checkout(top))
 
     def _was_warned(self, turn: _Turn, top: Path) -> bool:
         return bool(self._memos.get(_memo_key(turn, top)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from ..types.messages import Delivery, ReleasedBy
+from ..types.notice import Notice
 
 
 class RunReason(StrEnum):
@@ -87,7 +88,7 @@ class EndTurn:
     outcome: Outcome
     input_ids: tuple[int, ...]  # the input that the last word covers
     released_by: ReleasedBy | None = None
-    notice: str | None = None  # the last word, if there is no answer
+    notice: Notice | None = None  # the last word, if there is no answer
     error: str | None = None
     note_key: str | None = None  # a section of prompts/notes.md, for the model's next turn
     discard_thread: bool = False  # the thread may contain what made the agent crash

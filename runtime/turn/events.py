@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ..message_tool import ParsedCall
 from ..types.agent import Died, Ended, Said, Seen
 from ..types.messages import Receipt, Send
+from ..types.notice import Notice
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +82,7 @@ class Stop:
 class RuntimeFailure:
     """The runtime cannot continue the turn, for example because its workspace is missing."""
 
-    notice: str  # for the chat
+    notice: Notice  # for the chat
     error: str  # for the database
 
 

@@ -27,7 +27,8 @@ class TurnFactory:
         self, state: ConversationState, handle: AgentHandle, folder: Path, guest: str | None = None
     ) -> tuple[Setup, str]:
         """Return the setup with which that agent works in that folder, and its fingerprint."""
-        if state.chosen_agent not in (None, handle.agent.name):  # the model is another agent's
+        is_other_agents = state.chosen_agent not in (None, handle.agent.name)
+        if is_other_agents or self._is_visitors(state):
             state = replace(state, model=None, effort=None)
         channel = self._services.channels[state.address]
         setup, fingerprint = self._services.prompts.setup(state, handle.agent, channel, folder)
@@ -37,7 +38,8 @@ class TurnFactory:
         """Record a new turn and return its runner, which the caller then gives the items to."""
         state, store = self._scope.threads.turn_state, self._services.store
         workspace = Path(origin.folder)
-        handle = self._services.agents.pick(state.chosen_agent or state.agent, workspace)
+        chosen = None if self._is_visitors(state) else state.chosen_agent or state.agent
+        handle = self._services.agents.pick(chosen, workspace)
         review = _review_request(items, handle)
         rules, setup = (
             self._rules(state.address, review),
@@ -73,6 +75,10 @@ class TurnFactory:
         runner.requests.tools.resume(stored.calls)
         runner.restore(items, sent)
         return runner
+
+    def _is_visitors(self, state: ConversationState) -> bool:
+        """Return whether the chat is a visitor's, where no earlier /model or /agent applies."""
+        return self._services.outbox.audience.is_visitor(state.address)
 
     def _rules(self, address: Address, review: str | None) -> DeliveryRules:
         options = self._services.options

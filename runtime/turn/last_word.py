@@ -7,6 +7,7 @@ from .. import notices
 from ..store.records import InboxItem
 from ..types.menu import Choice, Menu
 from ..types.messages import Kind, Send
+from ..types.notice import Notice
 from .context import TurnPlan, TurnServices
 from .effects import EndTurn, Outcome
 
@@ -21,12 +22,12 @@ def settle_input(
     covered = [item for item in items if item.id in covered_ids]
     if ending.notice:
         try:
-            send = _full_notice(plan, ending, ending.notice, covered, services)
+            message = _full_notice(plan, ending, ending.notice, covered, services)
         except Exception:
             log.exception("A notice could not be completed.", extra={"turn": plan.id})
-            send = Send(ending.notice)
+            message = ending.notice
         restored = any(item.restored and item.inbound.job for item in covered)
-        services.outbox.notify(plan.address, send, plan.id, restored=restored)
+        services.outbox.notify(plan.address, message, plan.id, restored=restored)
     if ending.drop_reason:
         store.drop(covered, ending.drop_reason)
     else:
@@ -41,27 +42,29 @@ def refuse_to_repeat(plan: TurnPlan, items: Sequence[InboxItem], services: TurnS
 
     A new turn would not know those calls, and so could make them a second time.
     """
-    notice = notices.about_jobs((item.inbound for item in items), notices.SHARED_WITH_REMOVED)
-    services.outbox.reply(items, Send(notice))
+    notice = notices.about_jobs([item.inbound for item in items], notices.SHARED_WITH_REMOVED)
+    services.outbox.reply(items, notice)
 
 
 def _full_notice(
     plan: TurnPlan,
     ending: EndTurn,
-    notice: str,
+    notice: Notice,
     covered: Sequence[InboxItem],
     services: TurnServices,
-) -> Send:
+) -> Notice | Send:
     """Add to a notice the events or jobs it is about, and at a usage limit offer other agents."""
     inbounds = [item.inbound for item in covered]
     if ending.outcome is Outcome.FAILED and {inbound.kind for inbound in inbounds} == {Kind.EVENT}:
         notice = notices.about_events((inbound.source for inbound in inbounds), notice)
     notice = notices.about_jobs(inbounds, notice)
-    if not ending.at_usage_limit:
-        return Send(notice)
+    audience = services.outbox.audience
+    if not ending.at_usage_limit or audience.is_visitor(plan.address):
+        return notice
     handles = services.agents.for_workspace(plan.setup.workspace).values()
     others = (handle.agent for handle in handles if handle is not plan.agent)
     choices = [
         Choice(f"Try with {agent.title}", f"agent {agent.name} {plan.id}") for agent in others
     ]
-    return Menu(notice, choices).as_send(services.channels[plan.address].abilities)
+    menu = Menu(audience.words(plan.address, notice), choices)
+    return menu.as_send(services.channels[plan.address].abilities)

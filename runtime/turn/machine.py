@@ -48,6 +48,7 @@ from ..types.messages import (
     Send,
     State,
 )
+from ..types.notice import Notice
 from ..utils import limits
 from . import events
 from .effects import (
@@ -427,7 +428,7 @@ class TurnMachine:
 
     def _fail(
         self,
-        notice: str,
+        notice: Notice,
         error: str,
         *,
         note_key: str | None = None,

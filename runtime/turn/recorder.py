@@ -3,6 +3,7 @@
 import logging
 from dataclasses import asdict
 
+from .. import notices
 from ..store.store import Store
 from ..store.timeline import TurnEventKind
 from ..types import agent
@@ -25,7 +26,7 @@ class TurnRecorder:
         """Record an event that the agent has reported, if the timeline shows its kind."""
         match event:
             case agent.Queued(notice) if notice:
-                self.record(TurnEventKind.QUEUED, notice=notice)
+                self.record(TurnEventKind.QUEUED, notice=notices.words(notice))
             case agent.Placed(worker, name, moved_from):
                 self._store.set_worker(self._turn, worker, name)
                 self.record(TurnEventKind.PLACED, worker=worker, moved_from=moved_from)

@@ -27,6 +27,7 @@ from ..tools.dispatcher import is_message
 from ..types import agent
 from ..types.agent import AgentEvent, ToolCall, Usage
 from ..types.messages import Delivery, Intent, Receipt, Send, State
+from ..types.notice import Notice
 from ..utils.citations import strip_citations
 from ..utils.event_queue import queued
 from ..workspace.projects import is_missing
@@ -365,8 +366,8 @@ class TurnRunner:
         self._entries[entry.delivery.id] = entry
         self._services.outbox.watch(entry, on_settled, earlier)
 
-    def _notify(self, text: str) -> None:
-        self._services.outbox.notify(self.plan.address, Send(text))
+    def _notify(self, notice: Notice) -> None:
+        self._services.outbox.mention(self.plan.address, notice)
 
     def _clear_chat(self) -> None:
         """Remove the turn's status message, and withdraw the requests that it is waiting on."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from .approval import Approval, Grant
+from .notice import Notice
 
 # Values inside orders
 
@@ -227,7 +228,7 @@ Order = Start | Steer | Reply | Abort | Request
 class Queued:
     """The run is waiting for a worker, until `Placed` follows. The wait is not a stall."""
 
-    notice: str | None = None  # Markdown for the chat
+    notice: Notice | None = None  # for the chat
 
 
 @dataclass(frozen=True, slots=True)
@@ -328,6 +329,7 @@ class Failure:
     detail: str  # one plain sentence
     will_retry: bool = False
     notice: str | None = None  # Markdown to show in the chat in place of the usual notice
+    worker: str | None = None  # where it happened, if on a worker. The bot sets this
 
 
 @dataclass(frozen=True, slots=True)

@@ -132,6 +132,13 @@ class Host:
     memos: Memos
     clock: Clock
     door: ChannelAccess
+    # Returns what replaces `commands` in the menu while the bot is open to anyone, or else None.
+    public_commands: Callable[[], Mapping[str, str] | None] = lambda: None
+
+    @property
+    def menu(self) -> Mapping[str, str]:
+        """The commands to show to everyone, with their help lines. A reload can change them."""
+        return self.public_commands() or self.commands
 
 
 class Channel(ABC):

@@ -10,6 +10,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from lastword.runtime import notices
+from lastword.runtime.notices import words
 from lastword.testing import call, final, lost_request, shell
 from tests.e2e.repos import git
 
@@ -189,7 +190,7 @@ async def test_a_message_sent_instead_of_a_press_gets_one_hint_and_is_delivered_
     await chat.steered(chat.post("Use the other folder"))
     await chat.press("Deny")
     await chat.turn_of(asked)
-    assert chat.texts[1:] == [notices.ANSWER_FIRST, "As you say."]
+    assert chat.texts[1:] == [words(notices.ANSWER_FIRST), "As you say."]
     assert "Use the other folder" in chat.model.last.text
 
 

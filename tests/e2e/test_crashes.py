@@ -11,6 +11,7 @@ import pytest
 
 from lastword import Bot
 from lastword.runtime import notices
+from lastword.runtime.notices import words
 from lastword.runtime.utils.errors import LastwordError
 from lastword.testing import Gate, Stage, final, flood_wait, hang, progress
 
@@ -106,7 +107,7 @@ async def test_a_message_that_always_crashes_codex_fails_alone(chat, shim):
     await chat.until(lambda: chat.turns[0].recoveries == 2)
     gate.open()
     turn = await chat.turn_of(poison)
-    assert chat.texts == [notices.CRASHED] and 2 <= turn.recoveries <= 4
+    assert chat.texts == [words(notices.CRASHED)] and 2 <= turn.recoveries <= 4
     assert (await chat.turn_of(waiting)).outcome == "answered"
     assert (await chat.send("Hello")).outcome == "answered"
 

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from lastword.runtime import notices
+from lastword.runtime.notices import words
 from lastword.runtime.utils import limits
 from lastword.testing import (
     Gate,
@@ -39,11 +40,11 @@ async def test_prose_is_the_fallback_in_a_private_chat_only(chat, each_agent):
     team = chat.user(group=True)
     chat.model.will(prose("Private thoughts"), prose("More of them"))
     turn = await team.send("@lastword_bot 2+2?")
-    assert (team.texts, turn.outcome) == ([notices.NO_ANSWER], "failed")
+    assert (team.texts, turn.outcome) == ([words(notices.NO_ANSWER)], "failed")
 
 
 async def test_provider_failures_are_put_in_plain_words(chat):
-    for step, words in [
+    for step, phrase in [
         (provider_error(401), "lastword login"),
         (provider_error(429), "limiting requests"),
         (provider_error("usage_limit_reached"), "usage limit"),
@@ -55,7 +56,7 @@ async def test_provider_failures_are_put_in_plain_words(chat):
     ]:
         chat.model.will(step)
         turn = await chat.send("Hello")
-        assert (turn.outcome, words in chat.texts[-1]) == ("failed", True), chat.texts[-1]
+        assert (turn.outcome, phrase in chat.texts[-1]) == ("failed", True), chat.texts[-1]
         assert "{" not in chat.texts[-1]
     chat.model.will(prose("A summary"), final("Back."))  # Codex compacts a full context by itself
     assert (await chat.send("Hello")).outcome == "answered"
@@ -74,7 +75,7 @@ async def test_a_stall_ends_in_a_notice_and_the_next_message_works(chat, each_ag
     await chat.start()
     assert (await chat.send("Hello")).outcome == "failed"
     assert (await chat.send("Sleep")).outcome == "answered"
-    assert chat.texts == [notices.STALLED, "Slept."]
+    assert chat.texts == [words(notices.STALLED), "Slept."]
 
 
 async def test_stop_ends_the_command_and_the_model_is_told(chat, each_agent, running):
@@ -155,7 +156,10 @@ async def test_a_looping_model_cannot_flood_the_chat(chat, finishes):
     loop = map(progress, steps)
     chat.model.will(together(*loop, final("Done.")))
     await chat.send("Go")
-    assert chat.texts == [*steps[: limits.SENDS_PER_TURN], "Done." if finishes else notices.LOOPING]
+    assert chat.texts == [
+        *steps[: limits.SENDS_PER_TURN],
+        "Done." if finishes else words(notices.LOOPING),
+    ]
 
 
 async def test_codex_is_not_restarted_for_being_slow_to_obey_an_interrupt(chat, shim):

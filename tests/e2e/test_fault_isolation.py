@@ -3,6 +3,7 @@
 import pytest
 
 from lastword.runtime import notices
+from lastword.runtime.notices import words
 from lastword.testing import Gate, final, hang, progress, prose, together, tokens
 
 
@@ -41,7 +42,7 @@ async def test_a_malformed_message_from_codex_fails_only_its_turn(chat, shim, me
     turn = await chat.turn_of(asked)
     assert (turn.outcome, turn.recoveries) == ("answered", 0)
     await chat.send("Again")
-    assert chat.texts == [notices.BUG, "Back."]
+    assert chat.texts == [words(notices.BUG), "Back."]
 
 
 async def test_token_counts_too_large_for_the_database_fail_no_turn(chat):

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from lastword.runtime import notices
+from lastword.runtime.notices import words
 from lastword.runtime.utils import limits
 from lastword.testing import Gate, final, progress, together
 
@@ -16,7 +17,7 @@ async def test_a_flood_of_messages_gets_one_refusal_and_the_rest_are_answered(ch
     chat.post("Begin")
     await work.reached()
     flood = [chat.post(f"Line {n}.") for n in range(limits.WAITING_MESSAGES + 50)]
-    refusal = await chat.receives(notices.TOO_MANY)
+    refusal = await chat.receives(words(notices.TOO_MANY))
     assert refusal.reply_to == flood[limits.WAITING_MESSAGES].id
     await chat.send("/status")
     assert "Waiting for their turn: 100" in chat.texts[-1]
@@ -51,7 +52,7 @@ async def test_a_looping_model_is_cut_off_and_the_chat_is_told(chat):
     lines = (progress(f"Step {n}") for n in range(1000))
     chat.model.respond = lambda _: together(*(next(lines) for _ in range(20)))
     turn = await chat.send("Go")
-    assert chat.texts[limits.SENDS_PER_TURN :] == [notices.LOOPING]
+    assert chat.texts[limits.SENDS_PER_TURN :] == [words(notices.LOOPING)]
     assert "too many messages" in chat.model.last.news
     assert (turn.outcome, turn.model_requests) == ("failed", limits.CALLS_PER_TURN // 20 + 1)
     chat.model.will(final("Back."))

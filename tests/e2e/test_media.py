@@ -8,6 +8,7 @@ import pytest
 
 from lastword.channels.telegram import parser
 from lastword.runtime import notices
+from lastword.runtime.notices import words
 from lastword.runtime.store.timeline import TurnEventKind
 from lastword.runtime.workspace.safe_paths import attachments_of
 from lastword.testing import final, hang, lost_request, picture, refusal
@@ -128,7 +129,7 @@ async def test_a_slow_download_shows_typing_and_can_be_stopped(chat):
     await chat.send("Never mind")
     download.open()
     await chat.settle()
-    assert chat.texts == [notices.STOPPED, "Seen."]
+    assert chat.texts == [words(notices.STOPPED), "Seen."]
 
     chat.model.will(hang())
     chat.post("Work")
@@ -140,7 +141,7 @@ async def test_a_slow_download_shows_typing_and_can_be_stopped(chat):
     download.open()
     assert await chat.turn_of(steer) is None
     await chat.settle()
-    assert chat.texts[2:] == [notices.STOPPED, notices.messages_dropped(1)]
+    assert chat.texts[2:] == [words(notices.STOPPED), words(notices.messages_dropped(1))]
     assert not any("<attachment" in request.text for request in chat.model.requests)
 
 

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from lastword.runtime import notices
+from lastword.runtime.notices import words
 from lastword.runtime.utils import limits
 from lastword.testing import Gate, final, hang, progress, prose, refusal, shell
 from tests.e2e.helpers import question
@@ -202,8 +203,8 @@ async def test_past_the_limit_on_waiting_input_one_notice_refuses_the_rest(chat)
     await gate.reached()
     for number in range(limits.WAITING_MESSAGES + 3):
         chat.post(f"More {number}.")
-    await chat.receives(notices.TOO_MANY)
+    await chat.receives(words(notices.TOO_MANY))
     gate.open()
     await chat.settle()
-    assert chat.texts == [notices.TOO_MANY, "One.", "The rest."]
+    assert chat.texts == [words(notices.TOO_MANY), "One.", "The rest."]
     assert "More 99." in chat.model.last.text and "More 100." not in chat.model.last.text

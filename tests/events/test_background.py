@@ -3,6 +3,7 @@
 import pytest
 
 from lastword.runtime import notices
+from lastword.runtime.notices import words
 from lastword.runtime.store.reports.audit import audit
 from lastword.testing import Gate, final, hang, progress, schedule, shell, skip
 from tests.events.helpers import after, leave_running, sources
@@ -60,7 +61,7 @@ async def test_a_background_command_does_not_hide_a_stalled_turn(chat):
     await chat.until(lambda: chat.rows("SELECT id FROM background_commands"))
     # After each step of the clock, the agent has a chance to claim that it is still working.
     await chat.until(lambda: chat.clock.elapse(100) or chat.texts)
-    assert ((await chat.turn_of(asked)).outcome, chat.texts) == ("failed", [notices.STALLED])
+    assert ((await chat.turn_of(asked)).outcome, chat.texts) == ("failed", [words(notices.STALLED)])
 
 
 async def test_status_and_jobs_list_background_commands_and_one_can_be_cancelled(chat):

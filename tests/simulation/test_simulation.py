@@ -1,5 +1,6 @@
 import pytest
 
+from lastword.runtime import notices
 from lastword.runtime.commands.registry import all_commands
 from tests.simulation.commands import BUILT_IN
 from tests.simulation.host import Template
@@ -32,7 +33,7 @@ def test_the_invariants_hold(template, seed):
 
 @pytest.mark.slow
 def test_a_fault_is_found_and_shrunk(template, monkeypatch):
-    monkeypatch.setattr("lastword.runtime.notices.STOPPED", "Something else.")
+    monkeypatch.setattr("lastword.runtime.notices.STOPPED", notices.COMPACTED)
     needed = [START, f"state.say({BOB}, plan=['think 20'])", f"state.command({BOB}, text='stop')"]
     padded = [START, "state.wait(seconds=2)", needed[1], "state.wait(seconds=2)", needed[2]]
     failure = shrink(template, replay(template, padded), seconds=600)

@@ -7,6 +7,7 @@ import pytest
 from lastword.runtime import notices
 from lastword.runtime.approvals.manager import ApprovalManager
 from lastword.runtime.conversation.background import BackgroundTracker
+from lastword.runtime.notices import words
 from lastword.runtime.prompting.builder import PromptBuilder
 from lastword.runtime.state.workspaces import Workspaces
 from lastword.runtime.turn.conflicts import ConflictTracker
@@ -56,7 +57,7 @@ async def test_a_fault_in_a_turn_ends_it_in_a_notice(chat, bug, goes_on, owner, 
     if asks_model:
         chat.model.will(final("Hello."))
     await chat.send("Hello")
-    assert chat.texts == [notices.BUG]
+    assert chat.texts == [words(notices.BUG)]
     await goes_on()
 
 
@@ -66,7 +67,7 @@ async def test_a_fault_in_steering_ends_the_turn_for_all_its_input(chat, bug, go
     await chat.until(lambda: chat.model.count)
     bug(TurnRecorder, "record")
     await chat.send("And this")
-    assert chat.texts == [notices.BUG]
+    assert chat.texts == [words(notices.BUG)]
     await goes_on()
 
 
@@ -98,7 +99,7 @@ async def test_a_turn_that_cannot_be_restored_ends_in_a_notice(chat, bug, goes_o
     await chat.stop()
     bug(owner, method)
     await chat.start()
-    await chat.receives(notices.BUG)
+    await chat.receives(words(notices.BUG))
     await goes_on()
 
 
@@ -108,7 +109,7 @@ async def test_a_fault_in_a_compaction_ends_it_in_a_notice(chat, agent, bug, goe
     await chat.send("Hello")
     bug(TurnFactory, "setup")
     await chat.send("/compact")
-    await chat.receives(notices.BUG)
+    await chat.receives(words(notices.BUG))
     await goes_on()
 
 
@@ -118,14 +119,14 @@ async def test_a_fault_in_a_commands_answer_ends_it_in_a_notice(chat, bug, goes_
     await chat.send("/new")
     bug(Menu, "as_send")
     await chat.send("/resume")
-    assert chat.texts[-1] == notices.BUG
+    assert chat.texts[-1] == words(notices.BUG)
     await goes_on()
 
 
 async def test_a_fault_in_fetching_a_file_ends_its_message_in_a_notice(chat, bug, goes_on):
     bug(Attachments, "fetch")
     await chat.send("Read this", file=("notes.txt", b"Notes"))
-    assert chat.texts == [notices.BUG]
+    assert chat.texts == [words(notices.BUG)]
     await goes_on()
 
 
@@ -134,7 +135,7 @@ async def test_a_fault_in_a_jobs_approval_ends_in_a_notice_that_quotes_the_job(c
     await chat.send("Deploy later")
     bug(ApprovalManager, "_open")
     chat.clock.advance(600)
-    assert "Deploy the site" in (await chat.receives(notices.BUG)).text
+    assert "Deploy the site" in (await chat.receives(words(notices.BUG))).text
     await goes_on()
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from lastword import Context
 from lastword.runtime import notices
+from lastword.runtime.notices import words
 from lastword.runtime.store import backup
 from lastword.testing import Gate, final, hang, provider_error, schedule, shell, tool
 from tests.waiting.helpers import PuppetAgent, card, findings
@@ -43,7 +44,7 @@ async def test_a_call_that_a_restart_cut_off_is_not_made_again_unasked(chat, bot
     await chat.turn_of(asked)
     assert len(shop.keys) == 1 and 'outcome="in_doubt"' in chat.model.requests[1].news
     assert chat.model.last.news.startswith("Not run")
-    assert chat.texts == [notices.tool_in_doubt("refund", by_restart=True), "I am not sure."]
+    assert chat.texts == [words(notices.tool_in_doubt("refund", by_restart=True)), "I am not sure."]
     chat.model.will(REFUND, final("Done."))
     await chat.send("It did not arrive. Do it again")
     await chat.restart()
@@ -217,7 +218,7 @@ async def test_a_call_that_outlasts_the_answer_is_reported_only_if_it_fails(chat
     gate.open()
     await chat.until(lambda: outcomes(chat) != [None])
     await chat.settle()
-    assert chat.texts[1:] == [notices.tool_ended("refund", ok=False)] * fails
+    assert chat.texts[1:] == [words(notices.tool_ended("refund", ok=False))] * fails
 
 
 async def test_the_chat_gets_the_late_answer_of_a_sync_command_that_timed_out(chat, bot):
@@ -245,7 +246,7 @@ async def test_a_turn_that_restarts_the_bot_is_given_up_and_the_model_is_told(ch
         await chat.until(lambda count=count: chat.model.count == count)
         await chat.restart()
     await chat.settle()
-    assert (chat.texts, chat.model.count) == ([notices.RESTARTED], 5)
+    assert (chat.texts, chat.model.count) == ([words(notices.RESTARTED)], 5)
     assert "that may be the cause" in chat.model.requests[1].news
 
 
@@ -263,7 +264,7 @@ async def test_removing_someone_from_a_shared_turn_does_not_repeat_its_call(chat
     await second.reached()
     await chat.send(f"/people telegram:{bob.id} remove")
     await chat.settle()
-    expected = (2, "Done.") if repeatable else (1, notices.SHARED_WITH_REMOVED)
+    expected = (2, "Done.") if repeatable else (1, words(notices.SHARED_WITH_REMOVED))
     assert (len(shop.keys), ann.texts[-1], findings(chat)) == (*expected, [])
 
 
@@ -279,4 +280,4 @@ async def test_a_custom_command_does_not_run_in_another_folder_when_its_project_
     await chat.stop()
     chat.configure(projects={"site": None, "notes": chat.folder / "site"})
     await chat.send("/clean")
-    assert (folders, chat.texts[-1]) == ([], notices.NO_PROJECT)
+    assert (folders, chat.texts[-1]) == ([], words(notices.NO_PROJECT))

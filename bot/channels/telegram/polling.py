@@ -49,6 +49,7 @@ class UpdateReceiver:
         self._clock = host.clock
         self._parser: UpdateParser | None = None
         self._background: set[asyncio.Task[None]] = set()
+        self._menu = host.menu  # as it was last registered
         self._failures = 0
         self._problem: str | None = "Telegram has not been reached yet."
         self._progress_at = host.clock.monotonic()
@@ -175,6 +176,9 @@ class UpdateReceiver:
         elif self._failures:
             log.info("Messages are coming in again.")
         self._failures, self._problem, self._progress_at = 0, problem, self._clock.monotonic()
+        if (menu := self._host.menu) != self._menu:  # after a reload
+            self._menu = menu
+            self._spawn(self._register_menu())
 
     async def _back_off(self, problem: str, error: Exception | None = None) -> None:
         """Record a failure for the health check, and wait before the next attempt."""
@@ -200,9 +204,12 @@ class UpdateReceiver:
     async def _finish_startup(self) -> None:
         """Load the Markdown renderer and register the command menu, in the background."""
         await asyncio.to_thread(importlib.import_module, "lastword.channels.markdown.rendering")
+        await self._register_menu()
+
+    async def _register_menu(self) -> None:
         for tries in range(1, _MENU_TRIES + 1):
             try:
-                await self._client.set_my_commands(list(self._host.commands.items()))
+                await self._client.set_my_commands(list(self._host.menu.items()))
                 break
             except TelegramError as error:
                 log.warning("The command menu is not registered yet: %s.", errors.describe(error))

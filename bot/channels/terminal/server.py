@@ -76,7 +76,7 @@ class TerminalServer:
             connection.send(Bye(str(error)))
         except Exception:
             log.exception("A chat in a terminal met a fault.")
-            connection.send(Bye(notices.BUG))
+            connection.send(Bye(notices.words(notices.BUG)))
 
     async def _serve_exclusively(
         self, session: TerminalSession, packets: AsyncIterator[Packet]

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 
+from ...notices import UNEXPECTED_FAILURE
 from ...types import agent
 from ...types.agent import Died, Ended, Failure, Input, Reply, Setup, Start, Usage
 from ...utils.errors import LastwordError
 from ...utils.secrets import scrub_json
 from ...utils.text import one_line_error
 from ...utils.times import format_duration
-from ..dispatcher import UNEXPECTED_FAILURE
 from ..process import ProcessExited, RpcError
 from ..reporting import AssistantText, Heartbeat
 from ..run_context import Line, ReplyQueue

@@ -165,7 +165,7 @@ class WorkerSession:
         if not isinstance(order, Start | agent.Compact | agent.CopyIn | agent.HandOff):
             return order
         if order.setup.read_only and not local.abilities.guests:
-            raise LastwordError(notices.no_guests(local.title))
+            raise LastwordError(notices.words(notices.no_guests(local.title)))
         workspace = self._folders.workspace(order.setup.workspace)
         order = replace(order, setup=replace(order.setup, workspace=workspace))
         if isinstance(order, Start):

@@ -26,7 +26,7 @@ from ...types.agent import (
     TerminalEvent,
 )
 from ...types.agent_base import Agent, AgentAbilities, Reports
-from ...utils.text import escape_markdown
+from ...types.notice import Notice
 from ...workspace.ref import WorkspaceRef, qualify_paths
 from ..messages import AgentInfo
 from .connection import WorkerConnection, WorkerUnavailable
@@ -119,8 +119,8 @@ class RemoteAgent(Agent):
                 self._request(order)
 
     def _place(self, order: Start) -> None:
-        def on_waiting(notice: str) -> None:
-            is_new = self._pool.should_notify(order, notice)
+        def on_waiting(notice: Notice) -> None:
+            is_new = self._pool.should_notify(order, notices.words(notice))
             self._reports.send(agent.Queued(notice if is_new else None), order.id)
 
         placement = Placement(order, self._name, on_waiting, partial(self._start_on_worker, order))
@@ -176,10 +176,7 @@ class RemoteAgent(Agent):
         if isinstance(event, TerminalEvent):
             self._assigned.pop(order_id, None)
         if isinstance(event, Ended) and event.failure:
-            notice = notices.on_worker(
-                notices.agent_failure(event.failure), escape_markdown(worker)
-            )
-            event = replace(event, failure=replace(event.failure, notice=notice))
+            event = replace(event, failure=replace(event.failure, worker=worker))
         self._reports.send(event, None if isinstance(event, ConversationEvent) else order_id)
 
     def _with_relative_paths(self, inputs: tuple[Input, ...]) -> tuple[Input, ...]:

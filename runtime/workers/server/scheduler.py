@@ -13,6 +13,7 @@ from temporalio.worker import Worker
 from ... import notices
 from ...agents.supervisor import new_id
 from ...types.agent import Start
+from ...types.notice import Notice
 from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
@@ -35,7 +36,7 @@ class Placement:
 
     order: Start
     agent: str | None
-    on_waiting: Callable[[str], None]  # takes a notice for the chat
+    on_waiting: Callable[[Notice], None]
     on_claimed: Callable[[WorkerConnection, str], None]  # takes the worker and the ticket
     ticket: str = field(default_factory=new_id)
     taken: bool = False
