@@ -18,6 +18,8 @@ from .commands.registry import all_commands, visitor_commands
 from .config import AgentOptions, EventOptions, VoiceOptions
 from .conversation.background import BackgroundTracker
 from .conversation.conversation import ConversationServices
+from .conversation.visitor_limits import VisitorLimits
+from .conversation.visitor_slots import VisitorSlots
 from .events.rate_limit import SourceRateLimiter
 from .inbox import Inbox
 from .jobs import schedule_tool
@@ -98,11 +100,15 @@ class Engine:
         background = BackgroundTracker(recovered.background, agents, store, templates, clock)
         tools = [custom.tool for custom in config.tools]
         offered = all(tool.name != schedule_tool.NAME for tool in tools)  # a bot's own tool wins
-        schedule = schedule_tool.ScheduleTool(jobs, store, templates, clock, offered=offered)
+        schedule = schedule_tool.ScheduleTool(
+            jobs, store, templates, clock, access.is_visitor, offered=offered
+        )
         prompts = PromptBuilder(
             options, templates, [*schedule.tools, *tools], config.sources, clock
         )
         inbox = Inbox(recovered.items, prompts.add_timestamp, store, tasks)
+        visitor_slots = VisitorSlots(access)
+        visitor_limits = VisitorLimits(access, budget, visitor_slots, outbox, store, clock)
         self._services = ConversationServices(
             options=options,
             access=access,
@@ -121,6 +127,8 @@ class Engine:
             rate_limiter=SourceRateLimiter(
                 config.events.turns_per_hour, recovered.handovers, store.memos, clock
             ),
+            visitor_limits=visitor_limits,
+            visitor_slots=visitor_slots,
             schedule_tool=schedule,
             status=StatusIndicator(
                 channels, outbox, store.memos, options.status_after_s, clock, tasks
@@ -245,4 +253,5 @@ class Engine:
         )
 
     def _on_job_cancelled(self, job: Job) -> None:
-        self._router.conversations[job.conversation].drop_job(job.id)
+        if conversation := self._router.conversations.get(job.conversation):
+            conversation.drop_job(job.id)

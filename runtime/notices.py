@@ -29,6 +29,7 @@ LOOPING = Notice("looping")
 BUG = Notice("bug")
 TOO_MANY = Notice("too_many", {"limit": str(limits.WAITING_MESSAGES)})
 TOO_LONG = Notice("too_long", {"limit": f"{limits.MESSAGE_CHARS:,}"})
+CROWDED = Notice("crowded", for_owners=True)
 NO_TRANSCRIBER = Notice("no_transcriber")
 NO_PROJECT = Notice("no_project")
 PROJECT_WAS_GONE = Notice("project_was_gone")
@@ -190,6 +191,20 @@ def needs_role(what: str, role: Role) -> Notice:
 def over_limit(person: str, limit: int, resets: str, *, under_way: bool) -> Notice:
     slots = {"person": person, "limit": f"{limit:,}", "resets": resets}
     return Notice("over_limit_under_way" if under_way else "over_limit", slots)
+
+
+def visitors_over_limit(limit: int, resets: str) -> Notice:
+    return Notice("visitors_over_limit", {"limit": f"{limit:,}", "resets": resets}, for_owners=True)
+
+
+def hourly_limit(limit: int, wait: str) -> Notice:
+    return Notice("hourly_limit", {"limit": f"{limit:,}", "wait": wait})
+
+
+def file_too_large(max_bytes: int) -> Notice:
+    if not max_bytes:
+        return Notice("no_files")
+    return Notice("file_too_large", {"size": f"{max_bytes / 1e6:g} MB"})
 
 
 def guest_asks(person: str, *, private: bool) -> Notice:

@@ -2,6 +2,9 @@
 
 Input is checked against the allowlists again here, because access can change while input waits,
 also while the bot is down.
+
+An assistant may have thousands of conversations, so it unloads the idle ones. Only their stored
+state stays in memory, and the next input loads them again.
 """
 
 import logging
@@ -32,6 +35,8 @@ from .types.messages import Address, Inbound, Kind
 
 log = logging.getLogger(__name__)
 
+UNLOAD_EVERY_S = 15
+
 
 class ConversationRouter:
     """Holds every conversation by its address, and receives all committed input from the inbox."""
@@ -39,7 +44,9 @@ class ConversationRouter:
     def __init__(
         self, inbox: Inbox, services: ConversationServices, command_services: CommandServices
     ) -> None:
-        self.conversations: dict[Address, Conversation] = {}
+        self.conversations: dict[Address, Conversation] = {}  # those that are loaded
+        self._unloaded: dict[Address, ConversationState] = {}
+        self._unused: set[Address] = set()  # idle, and without input since the last unloading
         self._inbox = inbox
         self._services = services
         self._access = services.access
@@ -67,9 +74,14 @@ class ConversationRouter:
 
     def restore(self, recovered: RecoveredState, *, crashed: bool) -> None:
         """Continue the turns and the input that were in flight when the bot last stopped."""
+        unloads = self._services.options.is_assistant
+        busy = {turn.conversation for turn in recovered.turns}
+        busy |= {item.inbound.conversation for item in recovered.items}
         for state in recovered.conversations:
             if self._channels.serves(state.address):
-                self.conversations[state.address] = Conversation(state, self._services)
+                self._unloaded[state.address] = state
+                if not unloads or state.switches or state.address in busy:
+                    self.find(state.address)
         by_turn: defaultdict[int | None, list[InboxItem]] = defaultdict(list)
         for item in recovered.items:
             by_turn[item.turn].append(item)
@@ -87,6 +99,27 @@ class ConversationRouter:
                         )
             self.route(by_turn[None])
         self.on_agent_down(None)
+        if unloads:
+            self._services.tasks.spawn(self._unload_loop())
+
+    # Loading and unloading
+
+    def find(self, address: Address) -> Conversation | None:
+        """Return the conversation at that address, loading it if need be, or None if it is new."""
+        self._unused.discard(address)
+        if state := self._unloaded.pop(address, None):
+            self.conversations[address] = Conversation(state, self._services)
+        return self.conversations.get(address)
+
+    async def _unload_loop(self) -> None:
+        """Unload each conversation that has been idle for a whole interval."""
+        while True:
+            await self._services.clock.wait(UNLOAD_EVERY_S)
+            idle = set(filter(self.is_idle, self.conversations))
+            for address in idle & self._unused:
+                self._unloaded[address] = self.conversations.pop(address).state
+            self._unused = idle - self._unused
+            self._services.visitor_limits.drop_expired()
 
     # Input
 
@@ -102,6 +135,9 @@ class ConversationRouter:
                     self._services.store.drop([item], reason)
                     continue
                 self._access.remember_sender(item.inbound)
+                loaded = self.conversations.get(address)
+                if self._services.visitor_limits.refuse(item, loaded.waiting if loaded else 0):
+                    continue
                 if not self._commands.holds(item):
                     touched[address] = self._conversation(address)
                     self._route_item(touched[address], item)
@@ -119,7 +155,7 @@ class ConversationRouter:
 
     def _conversation(self, address: Address) -> Conversation:
         """Return the conversation at that address, creating it if it is new."""
-        if address not in self.conversations:
+        if not self.find(address):
             state = ConversationState(address)
             self._services.store.save_conversation(state)
             self.conversations[address] = Conversation(state, self._services)
@@ -139,7 +175,7 @@ class ConversationRouter:
 
     def on_agent_event(self, agent: str, event: ConversationEvent) -> None:
         """Handle what an agent reports about a conversation outside any run."""
-        if not (conversation := self.conversations.get(Address.parse(event.conversation))):
+        if not (conversation := self.find(Address.parse(event.conversation))):
             return
         address = conversation.address
         # An agent may report a command just after the turn that started it has ended.
@@ -171,10 +207,12 @@ class ConversationRouter:
 
     def recheck_access(self) -> None:
         """End the work that relies on a right which its person or its chat has just lost."""
-        for address, conversation in list(self.conversations.items()):
-            with self._isolated(address):
-                conversation.recheck_access(self._why_not_allowed)
-                self._recheck_background(address)
+        # A slot that comes free must not start a turn in a conversation that is yet to be checked.
+        with self._services.visitor_slots.turns.paused():
+            for address, conversation in list(self.conversations.items()):
+                with self._isolated(address):
+                    conversation.recheck_access(self._why_not_allowed)
+                    self._recheck_background(address)
         self._services.approvals.recheck_owners()
 
     def _recheck_background(self, address: Address) -> None:

@@ -8,6 +8,7 @@ from ..runtime.store.reports.people import Spending
 from ..runtime.store.reports.stats import Figures, Latency, Stats
 from ..runtime.utils.clock import to_timestamp
 
+_PEOPLE_SHOWN = 30
 _GROUPS_SHOWN = 20
 _INPUT_OUTCOMES = {
     "in_flight": "in flight",
@@ -45,14 +46,16 @@ def stats_text(stats: Stats, since: float) -> str:
 
 def spending_text(people: Mapping[str, Spending]) -> str:
     rows = [["TOKENS BY PERSON", "TODAY", "CACHED", "LAST 30 DAYS", "CACHED"]]
-    for id, spent in people.items():
+    for id, spent in list(people.items())[:_PEOPLE_SHOWN]:
         rows.append([person(id, spent.name)])
         for period in (spent.today, spent.last_30_days):
             rows[-1] += [
                 f"{period.total:,}",
                 share(period.cached_input_tokens, period.input_tokens),
             ]
-    return "\n".join(_aligned(rows)) if people else ""
+    more = len(people) - _PEOPLE_SHOWN
+    lines = [*_aligned(rows), *([f"… {more:,} more in --json"] if more > 0 else [])]
+    return "\n".join(lines) if people else ""
 
 
 def audit_text(report: Audit) -> str:

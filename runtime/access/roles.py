@@ -7,11 +7,12 @@ change for that person or group. A person is always named as `CHANNEL:ID`.
 With `access.open`, everyone else is a *visitor*: a guest who may write only in their private chat.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ..config import AccessOptions
-from ..store.access import AccessStore, Contact, GroupDecision, RoleDecision
+from ..store.access import AccessStore, Contact, GroupDecision, PrivateChat, RoleDecision
 from ..types.channel import Channel
 from ..types.messages import Address, Inbound, Kind, Role
 from ..utils.clock import Clock
@@ -30,10 +31,13 @@ class AccessControl:
         self._decisions = store.roles
         self._groups = store.groups
         self._contacts = store.contacts
+        self._private_chats = store.private_chats
         self._clock = clock
-        self._people_by_chat = {
-            contact.chat: person for person, contact in self._contacts.items() if contact.chat
-        }
+        # These two indexes find a chat's person without a scan, however many people there are.
+        self._contacts_by_chat = {contact.chat: who for who, contact in self._contacts.items()}
+        self._decisions_by_chat: defaultdict[str | None, list[str]] = defaultdict(list)
+        for person, decision in self._decisions.items():
+            self._decisions_by_chat[decision.chat].append(person)
 
     # People
 
@@ -117,20 +121,23 @@ class AccessControl:
             return
         known = self._contacts.get(person)
         if self._channels[address.channel].is_private(address):
-            contact = Contact(name, _without_topic(address))
+            contact = Contact(name, chat := _without_topic(address))
+            if self.options.open and self._person_at(address) in (None, person):
+                self._claim(chat, person)
         else:
             contact = Contact(name, known.chat if known else None)
         # Unnamed members are left out, or a channel that is open to all would fill the table.
         if contact != known and (self.role(person) is not Role.MEMBER or self._is_named(person)):
             self._contacts[person] = contact
-            if contact.chat:
-                self._people_by_chat[contact.chat] = person
+            self._contacts_by_chat[contact.chat] = person
 
     def set_role(self, person: str, role: Role | None, chat: Address | None = None) -> None:
         """Admit the person or change their role. A role of None removes them."""
         channel, user_id = self._split(person)
         assert channel
         previous, chat = self._decisions.get(person), chat or channel.private_chat(user_id)
+        if not chat and self.is_visitor(person):
+            chat = self.private_chat(person)
         self._decisions[person] = RoleDecision(
             role=role,
             decided_at=self._clock.now(),
@@ -138,7 +145,21 @@ class AccessControl:
             listed=bool(channel.role(user_id)),
             configured_role=self._configured_role(person),
         )
+        self._decisions_by_chat[self._decisions[person].chat].append(person)
         self.on_change()
+
+    def unblock(self, person: str) -> None:
+        """Undo a person's removal, so that the settings decide about them again."""
+        del self._decisions[person]
+
+    def blocked(self) -> list[str]:
+        """Return the people whom an owner has removed or blocked, the latest first."""
+        times = {person: at for person in self._decisions if (at := self.removed_at(person))}
+        return sorted(times, key=times.__getitem__, reverse=True)
+
+    def visitors(self) -> list[str]:
+        """Return the visitors who have written."""
+        return [person for person in self._contacts if self.is_visitor(person)]
 
     # The rights of an input
 
@@ -173,8 +194,8 @@ class AccessControl:
         chat = _without_topic(address)
         if group := self._groups.get(chat):
             return group.allowed
-        for person, stored in self._decisions.items():
-            if stored.chat == chat and (decision := self._effective_decision(person)):
+        for person in self._decisions_by_chat.get(chat, ()):
+            if (decision := self._effective_decision(person)) and decision.chat == chat:
                 return decision.role is not None
         return None
 
@@ -233,7 +254,13 @@ class AccessControl:
         channel, user_id = self._split(chat)
         if channel and str(channel.private_chat(user_id)) == chat and channel.is_private(address):
             return chat  # The chat is named after its person, who need not have written yet.
-        return self._people_by_chat.get(chat)
+        claimed = self._private_chats.get(chat)
+        return claimed.person if claimed else self._contacts_by_chat.get(chat)
+
+    def _claim(self, chat: str, person: str) -> None:
+        """Record for good that a private chat is this person's, since they may have several."""
+        if chat != person and chat not in self._private_chats:
+            self._private_chats[chat] = PrivateChat(person)
 
     def _is_named(self, person: str) -> bool:
         """Return whether an owner has decided about the person, or their channel lists them."""

@@ -12,6 +12,8 @@ from ..types.messages import Role
 from ..utils.text import escape_markdown
 from .base import OPTIONAL_REQUEST_S, CommandContext, command
 
+_PEOPLE_LISTED = 30  # in /usage
+
 
 @command(
     "model",
@@ -87,6 +89,8 @@ async def usage(ctx: CommandContext) -> str:
         for person, spent in (await services.store.spending()).items()
         if sees_everyone or person == ctx.person
     ]
+    if (more := len(by_person) - _PEOPLE_LISTED) > 0:
+        by_person[_PEOPLE_LISTED:] = [f"And {more:,} more people, who used less."]
     return "\n\n".join(["\n".join([total, *limits]), *by_person])
 
 

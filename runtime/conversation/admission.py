@@ -9,6 +9,7 @@ from ..store.store import Store
 from ..types.messages import Kind, Media
 from ..types.notice import Notice
 from ..utils import limits
+from .visitor_limits import VisitorLimits
 
 
 class Admission:
@@ -17,6 +18,7 @@ class Admission:
     def __init__(
         self,
         budget: TokenBudget,
+        visitors: VisitorLimits,
         prompts: PromptBuilder,
         outbox: Outbox,
         store: Store,
@@ -24,6 +26,7 @@ class Admission:
         can_transcribe: bool,
     ) -> None:
         self._budget = budget
+        self._visitors = visitors
         self._prompts = prompts
         self._outbox = outbox
         self._store = store
@@ -57,6 +60,9 @@ class Admission:
         if not (notice := self._budget.refusal(inbound.person)):
             self._refused_jobs.discard(inbound.job)
             return False
+        is_reminder = inbound.kind is Kind.JOB and inbound.addressed  # Its notice quotes it.
+        if self._visitors.applies_to(item) and not is_reminder:
+            return self._visitors.refuse_over_budget(item)
         overheard = inbound.kind is Kind.MESSAGE and not inbound.addressed
         if overheard or (inbound.job and inbound.job in self._refused_jobs):
             self._store.drop([item], "its sender was past the daily limit of tokens")

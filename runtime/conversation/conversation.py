@@ -6,7 +6,7 @@ while it is changing. Only these events change its turn or its waiting input.
 
 The rest of a conversation's work is in its parts: `InputQueue` and `Admission` for waiting input,
 `Threads` and `Workspaces` for where it runs, `Rights` and `UsageMeter` for the people behind it,
-and `Compactor` for /compact.
+`Compactor` for /compact, and `TurnSlot` for a visitor's wait behind other visitors.
 """
 
 import logging
@@ -41,6 +41,8 @@ from .admission import Admission
 from .background import BackgroundTracker
 from .compaction import Compactor
 from .queue import InputQueue
+from .visitor_limits import VisitorLimits
+from .visitor_slots import TurnSlot, VisitorSlots
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +59,8 @@ class ConversationServices(TurnServices):
     budget: TokenBudget
     projects: Projects
     rate_limiter: SourceRateLimiter
+    visitor_limits: VisitorLimits
+    visitor_slots: VisitorSlots
 
 
 class Conversation:
@@ -80,10 +84,18 @@ class Conversation:
         self._turns = TurnFactory(scope, services)
         self._compactor = Compactor(scope, self._turns, services)
         self._queue = InputQueue(
-            self.address, self.dispatch, services.attachments, services.rate_limiter, services
+            self.address,
+            self.dispatch,
+            services.attachments,
+            services.rate_limiter,
+            services.visitor_limits,
+            services.visitor_slots,
+            services,
         )
+        self._slot = TurnSlot(self.address, services.visitor_slots, self.dispatch)
         self._admission = Admission(
             services.budget,
+            services.visitor_limits,
             services.prompts,
             services.outbox,
             services.store,
@@ -190,6 +202,7 @@ class Conversation:
                 self._outbox.reply(stuck, _bug_notice(stuck))
             if self.turn:
                 self.turn.expect_continuation(False)
+        self._update_slot()
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -228,6 +241,7 @@ class Conversation:
             self._store.close_turn(stored.id, Outcome.FAILED, None, "a fault in the bot")
             return
         self.turn = self.latest_turn = turn
+        self._slot.acquire()  # The turn goes on even without a slot, and then takes the next one.
         if revoked:
             turn.handle(events.AccessRevoked(tuple(item.id for item in revoked), SENDER_REMOVED))
         elif not stored.workspace and projects.is_guess(state.project):
@@ -340,10 +354,22 @@ class Conversation:
             self._queue.put_back(self.turn.unanswered)
             self.threads.end_turn()
             self.turn = None
+            self._slot.release()
+
+    def _update_slot(self) -> None:
+        """Give up a slot, or a place in the line for one, that no running turn needs."""
+        self._slot.count_waiting(self.waiting)
+        if not self.turn:
+            if self._slot.held or not self._queue:
+                self._slot.release()
+        elif self.turn.requests.approvals.waiting_for:
+            self._slot.step_aside()
 
     def _open_turn(self) -> None:
         self._queue.remove(self._admission.refuse_over_budget)  # a budget can run out meanwhile
         self._apply_thread_changes()
+        if not (self._queue.has_ready_input and self._slot.acquire()):
+            return
         keys: list[tuple[Origin, str | None, int | str | None]] = []
 
         def matches_first(item: InboxItem) -> bool:

@@ -16,8 +16,10 @@ from ..events.rate_limit import SourceRateLimiter
 from ..store.inbox import rate_limit_key
 from ..store.records import InboxItem
 from ..turn.context import TurnServices
-from ..types.messages import Address, Kind
-from ..workspace.attachments import Attachments
+from ..types.messages import Address, Attachment, Kind
+from ..workspace.attachments import Attachments, FileTooLarge
+from .visitor_limits import VisitorLimits
+from .visitor_slots import VisitorSlots
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +33,16 @@ class InputQueue:
         on_ready: Callable[[], None],
         attachments: Attachments,
         rate_limiter: SourceRateLimiter,
+        visitors: VisitorLimits,
+        slots: VisitorSlots,
         services: TurnServices,
     ) -> None:
         self._address = address
         self._on_ready = on_ready
         self._attachments = attachments
         self._rate_limiter = rate_limiter
+        self._visitors = visitors
+        self._slots = slots
         self._services = services
         self._tasks = services.tasks
         self._items: list[InboxItem] = []
@@ -54,6 +60,11 @@ class InputQueue:
     def incomplete(self) -> bool:
         """Whether attachments are being downloaded, or more of an album or a paste may arrive."""
         return bool(self._downloads or self._gather_timer)
+
+    @property
+    def has_ready_input(self) -> bool:
+        """Whether any input is waiting that the rate limit does not hold."""
+        return not all(map(self._is_rate_limited, self._items))
 
     @property
     def message_count(self) -> int:
@@ -80,10 +91,7 @@ class InputQueue:
         if inbound.kind is Kind.MESSAGE:
             self._gather_for(inbound.gather_s)
         if any(not (attachment.path or attachment.problem) for attachment in inbound.attachments):
-            download = self._downloads[item.id] = self._tasks.spawn(self._download(item, workspace))
-            if inbound.addressed:
-                typing = self._tasks.spawn(self._services.status.keep_typing(self._address))
-                download.add_done_callback(lambda _: typing.cancel())
+            self._downloads[item.id] = self._tasks.spawn(self._download(item, workspace))
 
     def put_back(self, items: Iterable[InboxItem]) -> None:
         """Return to the front of the queue the input that a turn did not answer."""
@@ -160,15 +168,29 @@ class InputQueue:
 
     async def _download(self, item: InboxItem, workspace: Path) -> None:
         try:
-            fetched = await self._attachments.fetch(item.inbound, workspace, item.id)
-            item.inbound = replace(item.inbound, attachments=fetched)
+            async with self._slots.download(self._address):
+                item.inbound = replace(item.inbound, attachments=await self._fetch(item, workspace))
             self._services.store.save_item(item)
+        except FileTooLarge:
+            self._items.remove(item)
+            self._visitors.refuse_file(item)
         except Exception:
             log.exception("Attachments met a fault.", extra={"conversation": self._address})
             self._items.remove(item)
             self._services.outbox.reply([item], notices.BUG)
         del self._downloads[item.id]
         self._on_ready()
+
+    async def _fetch(self, item: InboxItem, workspace: Path) -> tuple[Attachment, ...]:
+        """Return the input's downloaded attachments, and show the typing indicator meanwhile."""
+        status, max_bytes = self._services.status, self._visitors.file_bytes(item)
+        addressed = item.inbound.addressed
+        typing = self._tasks.spawn(status.keep_typing(self._address)) if addressed else None
+        try:
+            return await self._attachments.fetch(item.inbound, workspace, item.id, max_bytes)
+        finally:
+            if typing:
+                typing.cancel()
 
 
 def _limited_source(item: InboxItem) -> str | None:

@@ -57,6 +57,7 @@ class ScheduleTool:
         store: Store,
         templates: PromptTemplates,
         clock: Clock,
+        is_visitor: Callable[[str], bool],
         *,
         offered: bool,
     ) -> None:
@@ -64,6 +65,7 @@ class ScheduleTool:
         self._store = store
         self._templates = templates
         self._clock = clock
+        self._is_visitor = is_visitor
         self._offered = offered
 
     @property
@@ -168,7 +170,10 @@ class ScheduleTool:
         return None
 
     def _check_job_limit(self, caller: Caller) -> None:
-        if len(self._jobs.of(caller.conversation)) >= limits.JOBS:
+        jobs = self._jobs.of(caller.conversation)
+        if caller.guest and self._is_visitor(caller.guest.id):  # More topics give no more jobs.
+            jobs = [job for job in self._jobs if job.person == caller.guest.id]
+        if len(jobs) >= limits.JOBS:
             raise BadCall("job_limit", limit=limits.JOBS)
 
     async def _cancel(self, given: dict[str, Any], caller: Caller) -> str:

@@ -83,7 +83,7 @@ class Scheduler:
                 except Exception:
                     log.exception("Firing the jobs failed. Trying again in %d s.", RETRY_S)
                     await self._clock.wait(RETRY_S)
-                if self._schedules or self._served_jobs():
+                if self._schedules or any(map(self._is_served, self._jobs)):
                     await self._clock.poll_interval(POLL_S)
                 else:
                     await self._jobs.wakeup.wait()
@@ -92,14 +92,22 @@ class Scheduler:
 
     def _served_jobs(self) -> list[Job]:
         """Return the jobs of the channels that the bot serves, in the order in which they fire."""
-        served = (job for job in self._jobs if self._channels.serves(job.conversation))
-        return sorted(served, key=lambda job: job.due_at)
+        return sorted(filter(self._is_served, self._jobs), key=lambda job: job.due_at)
+
+    def _is_served(self, job: Job) -> bool:
+        return self._channels.serves(job.conversation)
+
+    def _is_allowed(self, job: Job, now: float) -> bool:
+        # Visitors may have thousands of jobs, so their chats are checked only when one is due.
+        if job.due_at > now and self._access.is_visitor(job.person):
+            return True
+        person_removed = job.person and not self._access.role(job.person)
+        return not person_removed and bool(self._channels.resolve(job.conversation))
 
     def _fire_job_if_due(self, job: Job) -> bool:
         """Fire, postpone or drop a job as needed, and return whether it fired."""
         now = self._clock.now()
-        person_removed = job.person and not self._access.role(job.person)
-        if person_removed or not self._channels.resolve(job.conversation):
+        if not self._is_allowed(job, now):
             log.warning("Dropped job %d: its person or its chat is no longer allowed.", job.id)
             self._jobs.end(job, JobOutcome.DROPPED)
         elif job.due_at > now:

@@ -11,7 +11,7 @@ import logging
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -63,6 +63,7 @@ class Outbox:
         self._tasks = tasks
         self._limiter = SendRateLimiter(channels, store.memos, clock, tasks)
         self._queues: dict[Address, deque[OutboxEntry]] = {}
+        self.unsent = 0  # the deliveries in all queues
         self._workers: dict[Address, asyncio.Task[None]] = {}
         self._watchers: dict[int, Callable[[Receipt], None]] = {}
         self._earlier: dict[int, Sequence[OutboxEntry]] = {}
@@ -281,6 +282,7 @@ class Outbox:
             self._queues[target] = deque()
             self._workers[target] = self._tasks.spawn(self._drain_queue(target))
         self._queues[target].append(entry)
+        self.unsent += 1
 
     async def _drain_queue(self, target: Address) -> None:
         queue, failures = self._queues[target], 0
@@ -306,19 +308,28 @@ class Outbox:
     async def _attempt(self, entry: OutboxEntry) -> Result:
         """Wait until the delivery's next part may be sent, and try to send it once."""
         target = entry.delivery.target
+        async with AsyncExitStack() as stack:
+            try:
+                await self._channels.until_open(target)
+                await self._until_present(target)
+                to_visitor = self.audience.is_visitor(target)
+                await stack.enter_async_context(
+                    self._limiter.sending(target, to_visitor=to_visitor)
+                )
+                await self._unpaused.wait()
+                allowed, repeat = self._channels.resolve(target), self._is_repeat(entry)
+            except Exception:
+                log.exception("The channel of %s raised.", target)
+                return Retry("the channel raised")
+            if not allowed:
+                self._settle(entry, State.FAILED, NOT_ALLOWED, permanent=True)
+                return Refused(NOT_ALLOWED)
+            return await self._send_next_part(entry, repeat=repeat)
+
+    async def _send_next_part(self, entry: OutboxEntry, *, repeat: bool) -> Result:
+        """Record an attempt at the delivery's next part, make it, and apply its result."""
+        target = entry.delivery.target
         channel = self._channels[target]
-        try:
-            await self._channels.until_open(target)
-            await self._until_present(target)
-            await self._limiter.acquire(target)
-            await self._unpaused.wait()
-            allowed, repeat = self._channels.resolve(target), self._is_repeat(entry)
-        except Exception:
-            log.exception("The channel of %s raised.", target)
-            return Retry("the channel raised")
-        if not allowed:
-            self._settle(entry, State.FAILED, NOT_ALLOWED, permanent=True)
-            return Refused(NOT_ALLOWED)
         previous_doubt = entry.doubt_since
         if channel.abilities.dedup_s:  # after a crash, only this records when the attempt was
             entry.doubt_since = previous_doubt or self._clock.now()
@@ -412,6 +423,7 @@ class Outbox:
         number = entry.delivery.id
         entry.state, entry.error, entry.settled = state, error, True
         self._queues[entry.delivery.target].remove(entry)
+        self.unsent -= 1
         self._dropped.discard(number)
         self._earlier.pop(number, None)
         self._store.save_delivery(entry)

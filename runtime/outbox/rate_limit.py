@@ -1,18 +1,24 @@
 """Keeps outgoing calls within a channel's rate limits, and honours the waits that it demands."""
 
+import asyncio
 from collections import defaultdict, deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 
 from ..channels import ChannelManager
 from ..store.tables import FLOODED
 from ..types.channel import Rate
 from ..types.messages import Address
+from ..utils import limits
 from ..utils.clock import Clock
 from ..utils.memos import Memos
 from ..utils.tasks import Tasks
 
 _FLOOD_LENGTH = "flood length:"  # the prefix of the memos that hold each flood wait's length
 _DEFAULT_FLOOD_S = 60
+_RESERVED_SHARE = 0.2  # of each rate, which sends to visitors leave for other people
+_FORGET_EVERY_S = 60
 
 
 class SendRateLimiter:
@@ -28,16 +34,30 @@ class SendRateLimiter:
         self._clock = clock
         self._tasks = tasks
         self._calls: defaultdict[Rate, deque[float]] = defaultdict(deque)
+        self._forgot_at = clock.monotonic()
+        self._visitor_sends = {
+            channel.name: asyncio.Semaphore(limits.VISITOR_SENDS) for channel in channels
+        }
         for key, until in memos.under(FLOODED).items():
             self._start_flood_wait(
                 key, min(until - clock.now(), memos.get(_FLOOD_LENGTH + key) or _DEFAULT_FLOOD_S)
             )
 
-    async def acquire(self, address: Address) -> None:
-        """Wait until a message may be sent to this address, and count it as sent."""
-        while (delay := self._delay(address, spare=0)) > 0:
-            await self._clock.sleep(delay)
-        self._record_call(address)
+    @asynccontextmanager
+    async def sending(self, address: Address, *, to_visitor: bool) -> AsyncIterator[None]:
+        """Wait until a message may be sent to this address in the block, and count it as sent.
+
+        Sends to visitors take turns, and leave part of each rate unused. So however many of them
+        wait, a send to anyone else is behind a few at most.
+        """
+        share = _RESERVED_SHARE if to_visitor else 0
+        if to_visitor and (delay := self._delay(address, share=share)) > 0:
+            await self._clock.sleep(delay)  # A chat's own wait must not use up a turn.
+        async with self._visitor_sends[address.channel] if to_visitor else nullcontext():
+            while (delay := self._delay(address, share=share)) > 0:
+                await self._clock.sleep(delay)
+            self._record_call(address)
+            yield
 
     def try_acquire_spare(self, address: Address) -> bool:
         """Count an optional call and return True, unless that could delay a real message."""
@@ -70,18 +90,27 @@ class SendRateLimiter:
             self._memos.set(FLOODED + key, None)
             self._memos.set(_FLOOD_LENGTH + key, None)
 
-    def _delay(self, address: Address, spare: int) -> float:
-        """Return the seconds until a call may be made, with `spare` calls of each rate unused."""
+    def _delay(self, address: Address, *, spare: int = 0, share: float = 0) -> float:
+        """Return the seconds until a call may be made, with that much of each rate unused."""
         now, delay = self._clock.now(), self.flood_remaining_s(address)
         for rate in self._channels[address].rates(address):
             calls = self._calls[rate]
             # The upper bound forgets calls from before the clock was set back.
             while calls and not now - rate.seconds < calls[0] <= now:
                 calls.popleft()
-            if len(calls) >= max(1, rate.count - spare):
-                delay = max(delay, calls[0] + rate.seconds - now if calls else 0, 0.001)
+            if len(calls) >= (usable := max(1, rate.count - spare - int(rate.count * share))):
+                delay = max(delay, calls[-usable] + rate.seconds - now, 0.001)
         return delay
 
     def _record_call(self, address: Address) -> None:
         for rate in self._channels[address].rates(address):
             self._calls[rate].append(self._clock.now())
+        if self._clock.monotonic() - self._forgot_at >= _FORGET_EVERY_S:
+            self._forget_quiet_rates()
+
+    def _forget_quiet_rates(self) -> None:
+        """Drop the rates that have no recent call, since each chat has rates of its own."""
+        now, self._forgot_at = self._clock.now(), self._clock.monotonic()
+        for rate, calls in list(self._calls.items()):
+            if not calls or calls[-1] + rate.seconds <= now:
+                del self._calls[rate]

@@ -104,6 +104,7 @@ class StatusIndicator:
         chat, now = (address.channel, address.chat), self._clock.monotonic()
         duration_s = self._channels[address].abilities.typing_s
         if duration_s and now >= self._typing_until.get(chat, 0):
+            self._typing_until = {key: end for key, end in self._typing_until.items() if now < end}
             self._typing_until[chat] = now + 0.9 * duration_s
             await self._outbox.send_once(address, Typing())
 

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -26,6 +26,7 @@ from .tables import (
     ContactRow,
     GroupDecisionRow,
     InvitationRow,
+    PrivateChatRow,
     ProjectGrantRow,
     RoleDecisionRow,
 )
@@ -33,7 +34,7 @@ from .writer import Writer
 
 log = logging.getLogger(__name__)
 
-ACCESS_TABLES = (RoleDecisionRow, GroupDecisionRow, ContactRow, InvitationRow)
+ACCESS_TABLES = (RoleDecisionRow, GroupDecisionRow, ContactRow, PrivateChatRow, InvitationRow)
 
 _ADD_GRANT = insert(ProjectGrantRow).on_conflict_do_nothing()
 _DELETE_GRANT = delete(ProjectGrantRow).where(
@@ -72,6 +73,29 @@ class Contact:
 
     name: str
     chat: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class PrivateChat:
+    person: str
+
+
+@dataclass(frozen=True, slots=True)
+class LimitNotice:
+    """The notice that answers all of a visitor's input that is past one limit."""
+
+    delivery: int
+    until: Timestamp
+
+
+@dataclass(frozen=True, slots=True)
+class VisitorCounts:
+    """What a visitor has used of their limits."""
+
+    hour_began_at: Timestamp
+    inputs: int = 0
+    last_input: int = 0  # an inbox id, so that no input is counted twice
+    notices: dict[str, LimitNotice] = field(default_factory=dict)  # by limit
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +158,7 @@ class AccessStore:
         self.roles = CachedTable(RoleDecisionRow, RoleDecision, rows, writer)
         self.groups = CachedTable(GroupDecisionRow, GroupDecision, rows, writer)
         self.contacts = CachedTable(ContactRow, Contact, rows, writer)
+        self.private_chats = CachedTable(PrivateChatRow, PrivateChat, rows, writer)
         self.invitations = CachedTable(InvitationRow, Invitation, rows, writer)
 
 

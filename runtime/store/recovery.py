@@ -32,6 +32,7 @@ from .tables import (
     SpendingRow,
     ToolCallRow,
     TurnRow,
+    VisitorRow,
 )
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,7 @@ class RecoveredState:
     spent: dict[tuple[str, str], int]  # today's tokens, by day and person
     memos: dict[str, Any]
     access_rows: list[Base]
+    visitors: list[VisitorRow]
     last_ids: dict[str, int]
     jobs: list[Job]
     background: list[BackgroundCommand]
@@ -72,6 +74,7 @@ def read(db: Session, now: float) -> RecoveredState:
         },
         memos=memos.read(db),
         access_rows=access.read_rows(db),
+        visitors=list(db.exec(select(VisitorRow))),
         last_ids=dict(db.exec(select(LAST_IDS.c.name, LAST_IDS.c.seq)).all()),
         jobs=list(unended(db, Job, to_timestamp(now))),
         background=list(unended(db, BackgroundCommand, to_timestamp(now))),

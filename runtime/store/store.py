@@ -12,7 +12,7 @@ from itertools import count
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Insert, Update, bindparam, func
+from sqlalchemy import Insert, Update, bindparam, case, func
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select, update
 
@@ -21,7 +21,7 @@ from ..types.messages import Address, Inbound, Intent, Origin, State
 from ..utils.clock import Clock, to_timestamp
 from ..utils.secrets import scrub, scrub_json
 from . import archived_threads, deliveries, inbox, recovery
-from .access import AccessStore, ProjectGrants
+from .access import AccessStore, CachedTable, ProjectGrants, VisitorCounts
 from .jobs import JobStore
 from .memos import persistent_memos
 from .prepared import fetch
@@ -37,6 +37,7 @@ from .tables import (
     SpendingRow,
     TurnEventRow,
     TurnRow,
+    VisitorRow,
 )
 from .timeline import TurnEventKind
 from .tool_calls import ToolCallStore
@@ -64,6 +65,12 @@ _ADD_APPROVAL = insert(ApprovalRow)
 _SET_APPROVAL = update(ApprovalRow).where(col(ApprovalRow.token) == bindparam("row"))
 _ADD_SPENDING = _spending_statement()
 _SET_INPUT = update(InboxRow).where(col(InboxRow.id) == bindparam("row"))
+_NOTICE = select(DeliveryRow.id).where(DeliveryRow.id == bindparam("notice"))
+_SETTLE_WITH_NOTICE = _SET_INPUT.values(
+    settled_at=bindparam("now"),
+    reply_id=_NOTICE.scalar_subquery(),
+    dropped=case((~_NOTICE.exists(), bindparam("reason"))),
+)
 _SET_TURN = update(TurnRow).where(col(TurnRow.id) == bindparam("row"))
 _SET_DELIVERY = update(DeliveryRow).where(col(DeliveryRow.id) == bindparam("row"))
 _PUT_CONVERSATION = upsert(ConversationRow)
@@ -90,6 +97,7 @@ class Store:
         self.job_ids = count(recovered.last_ids.get("jobs", 0) + 1)
         self.background_ids = count(recovered.last_ids.get("background_commands", 0) + 1)
         self.access = AccessStore(recovered.access_rows, writer)
+        self.visitors = CachedTable(VisitorRow, VisitorCounts, recovered.visitors, writer)
         self.jobs = JobStore(writer, clock)
         self.project_grants = ProjectGrants(recovered.project_grants, writer, clock)
         self.tool_calls = ToolCallStore(recovered.last_ids.get("tool_calls", 0), writer, clock)
@@ -132,6 +140,10 @@ class Store:
         """Record that input has had its last word. `reply` is its delivery, if it had no turn."""
         for item in items:
             self._write(_SET_INPUT, row=item.id, settled_at=self._now(), reply_id=reply)
+
+    def settle_with_notice(self, item: InboxItem, notice: int, reason: str) -> None:
+        """Record that an earlier notice answers the input. If that is deleted, drop the input."""
+        self._write(_SETTLE_WITH_NOTICE, row=item.id, notice=notice, reason=reason, now=self._now())
 
     def drop(self, items: Iterable[InboxItem], reason: str) -> None:
         """Settle input that will get no last word. `lastword audit` shows the reason."""

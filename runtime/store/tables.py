@@ -372,6 +372,29 @@ class ContactRow(Base, table=True):
     chat: str | None = _optional("The private chat in which they last wrote")
 
 
+class PrivateChatRow(Base, table=True):
+    """Internal. Whose a private chat is, in an open bot, unless its address says so."""
+
+    __tablename__ = "private_chats"
+
+    chat: str = _column("`CHANNEL:CHAT`", primary_key=True)
+    person: str = _column("Who wrote in it first. No other visitor may write there")
+
+
+class VisitorRow(Base, table=True):
+    """Internal. What a visitor has used of their limits. It is deleted once they have all reset."""
+
+    __tablename__ = "visitors"
+
+    person: str = _column("`CHANNEL:ID`", primary_key=True)
+    hour_began_at: str = _column("When the first input of their current hour arrived")
+    inputs: int = _column("How many messages, commands and presses that hour has had")
+    last_input: int = _column("The id of the latest of them")
+    notices: dict[str, Any] = _column(
+        "For each limit that they are past, its notice and its end", sa_type=JSON
+    )
+
+
 class InvitationRow(Base, table=True):
     """Internal. An invitation that has not been used. A backup holds none."""
 

@@ -29,6 +29,14 @@ JOB_CHARS = 4_000
 JOB_YEARS = 5
 JOB_CHAIN = 5  # jobs in a row that were each added by the turn of the one before
 
+# These are for visitors. Their other limits are settings, under `[access]`.
+VISITOR_MESSAGE_CHARS = 20_000  # with its quote
+VISITOR_RESERVE = 10  # uses of /stop, /forget and buttons, beyond the hourly limit
+VISITOR_BACKLOG = 10_000  # waiting inputs and unsent messages, beyond which input is refused
+VISITOR_APPROVALS = 32  # turns that wait for a person, besides `access.visitor_turns`
+VISITOR_DOWNLOADS = 4  # at once, with their transcriptions
+VISITOR_SENDS = 8  # at once, on each channel
+
 DIFF_FILES = 300  # the rest are only counted
 DIFF_FILE_BYTES = 1_000_000  # a larger file is only named
 DIFF_BYTES = 4_000_000  # of all the files that are compared

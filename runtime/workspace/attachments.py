@@ -24,6 +24,10 @@ from .voice import NotTranscribed, transcribe
 log = logging.getLogger(__name__)
 
 
+class FileTooLarge(Exception):
+    """A downloaded file is over its sender's size limit, so it was not saved."""
+
+
 class Attachments:
     """Turns the attachments of an incoming message into files that the agent can read."""
 
@@ -44,19 +48,29 @@ class Attachments:
         self._templates = templates
         self._clock = clock
 
-    async def fetch(self, inbound: Inbound, workspace: Path, item: int) -> tuple[Attachment, ...]:
+    async def fetch(
+        self, inbound: Inbound, workspace: Path, item: int, max_bytes: int | None = None
+    ) -> tuple[Attachment, ...]:
         """Download a message's attachments.
 
         Each returned attachment has either its path or a description of the problem for the model.
+        Raises `FileTooLarge` if one is over `max_bytes`.
         """
         fetched = []
         for number, attachment in enumerate(inbound.attachments):
             label = f"{item}-{number}" if number else str(item)  # Two can have the same name.
-            fetched.append(await self._fetch(inbound.conversation, attachment, workspace, label))
+            fetched.append(
+                await self._fetch(inbound.conversation, attachment, workspace, label, max_bytes)
+            )
         return tuple(fetched)
 
     async def _fetch(
-        self, conversation: Address, attachment: Attachment, workspace: Path, label: str
+        self,
+        conversation: Address,
+        attachment: Attachment,
+        workspace: Path,
+        label: str,
+        max_bytes: int | None,
     ) -> Attachment:
         channel = self._channels[conversation]
 
@@ -69,6 +83,8 @@ class Attachments:
             content = await run_isolated(
                 what, download, channel.timeout_s, self._clock, expected=(Unfetchable,)
             )
+            if max_bytes is not None and await asyncio.to_thread(self._size, content) > max_bytes:
+                raise FileTooLarge
             path = await asyncio.to_thread(
                 self._save, workspace, conversation, label, attachment.name, content
             )
@@ -96,6 +112,10 @@ class Attachments:
         with self._open(content) as source:
             relative = attachment_files.path_for(str(conversation), label, name, source)
             return attachment_files.save(self._folder_for(workspace), relative, source)
+
+    def _size(self, content: bytes | Path) -> int:
+        with self._open(content) as source:
+            return source.seek(0, io.SEEK_END)
 
     def _read(self, content: bytes | Path) -> bytes:
         with self._open(content) as source:

@@ -47,6 +47,28 @@ class MatrixRooms:
             return bool(self._access.role(f"{NAME}:{user}"))
         return user in self.options.allow_users
 
+    def is_visitor(self, user: str) -> bool:
+        return bool(self._access and self._access.is_visitor(f"{NAME}:{user}"))
+
+    def allows_sender(self, user: str, room: str) -> bool:
+        """Return whether a user may write in a room. A visitor may only in their direct chats."""
+        if not (self._access and self.is_visitor(user)):
+            return self.allows_person(user)
+        address = self.resolve(Address(NAME, room)) if self.direct_user(room) == user else None
+        return bool(address and self._access.admits(f"{NAME}:{user}", address))
+
+    def count_direct(self, user: str) -> int:
+        """Return how many direct chats the bot has with a user."""
+        return sum(person == user for person in self._memos.under(_DIRECT_MEMO).values())
+
+    def is_visitors_group(self, room: str, state: RoomState) -> bool:
+        """Return whether this is a group of visitors, in which the bot would answer nobody."""
+        others = [user for user in state.members if user != self.options.user]
+        if len(others) < 2 or self._is_group(room):
+            return False
+        allowed = [user for user in others if self.allows_person(user)]
+        return bool(allowed) and all(map(self.is_visitor, allowed))
+
     def _is_group(self, room: str) -> bool:
         decided = self._access.chat(Address(NAME, room)) if self._access else None
         return room in self.options.allow_rooms if decided is None else decided

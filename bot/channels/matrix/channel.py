@@ -134,7 +134,7 @@ class MatrixChannel(Channel):
         return [Address(NAME, room) for room in self._rooms.options.allow_rooms]
 
     def private_chat(self, person: str) -> Address | None:
-        return Address(NAME, person)
+        return Address(NAME, person) if person.startswith("@") else None
 
     def is_private(self, address: Address) -> bool:
         return bool(self._rooms.direct_user(address.chat))

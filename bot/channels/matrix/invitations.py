@@ -13,6 +13,9 @@ from .session import MatrixSession
 log = logging.getLogger(__name__)
 
 _MAX_PENDING = 100  # the most invitations to keep from people who are not allowed yet
+_MAX_PENDING_VISITORS = 1_000
+_VISITOR_ROOMS = 10  # the most direct chats that one visitor may have
+_VISITOR_JOINS = 5  # between two syncs, so that a flood of invitations delays nobody's messages
 _INVITED_MEMO = "matrix:invited"  # who invited the bot to each room that it has not joined
 
 
@@ -42,6 +45,10 @@ class RoomInvitations:
         ]
         for room in strangers[:-_MAX_PENDING]:
             del invited[room]
+        # Only each visitor's latest invitation counts, so one person cannot fill the list.
+        latest = {who: room for room, who in invited.items() if self._rooms.is_visitor(who)}
+        kept = set(list(latest.values())[-_MAX_PENDING_VISITORS:])
+        invited = {room: who for room, who in invited.items() if who not in latest or room in kept}
         if invited != known:
             self._memos.set(_INVITED_MEMO, invited)
 
@@ -66,13 +73,17 @@ class RoomInvitations:
         invited = self._memos.get(_INVITED_MEMO) or {}
         wanted = [room for room, inviter in invited.items() if self._rooms.allows_person(inviter)]
         self._retries = {room: retry for room, retry in self._retries.items() if room in wanted}
-        for room in wanted:
+        visitor_joins = 0
+        for room in sorted(wanted, key=lambda room: self._rooms.is_visitor(invited[room])):
             failures, due = self._retries.get(room, (0, -inf))
             if self._clock.monotonic() < due:
                 continue
+            visitor_joins += self._rooms.is_visitor(invited[room])
+            if visitor_joins > _VISITOR_JOINS:
+                self._retries[room] = failures, self._clock.monotonic()
+                continue
             try:
-                await self._session.client.call("POST", path("join", room), {})
-                log.info("Joined %s, invited by %s.", room, invited[room])
+                await self._answer(room, invited[room])
             except RequestRejected as error:
                 log.warning("Cannot join %s. %s", room, error)
             except (
@@ -87,3 +98,12 @@ class RoomInvitations:
             self._retries.pop(room, None)
             invited = {other: inviter for other, inviter in invited.items() if other != room}
             self._memos.set(_INVITED_MEMO, invited)
+
+    async def _answer(self, room: str, inviter: str) -> None:
+        """Join the room, or decline if a visitor has too many direct chats already."""
+        if self._rooms.is_visitor(inviter) and self._rooms.count_direct(inviter) >= _VISITOR_ROOMS:
+            await self._session.client.call("POST", path("rooms", room, "leave"), {})
+            log.info("Declined %s, because %s has too many direct chats.", room, inviter)
+        else:
+            await self._session.client.call("POST", path("join", room), {})
+            log.info("Joined %s, invited by %s.", room, inviter)

@@ -67,7 +67,7 @@ class EventParser:
             if not late:
                 self._track_choices(room, event)
             return None
-        if not self._rooms.allows_person(sender):
+        if not self._rooms.allows_sender(sender, room):
             return None
         if relation.get("rel_type") == "m.annotation":
             return await self._parse_reaction(room, event, fetch)

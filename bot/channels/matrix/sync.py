@@ -209,7 +209,11 @@ class Syncer:
                 event for event in self._relevant(events) if event["event_id"] not in entry.known
             ]
             entry.end, entry.failures = None, 0
-        self._rooms.update(room, await self._session.room(room))
+        self._rooms.update(room, state := await self._session.room(room))
+        if self._rooms.is_visitors_group(room, state):
+            log.info("Leaving %s, because visitors may write only in a direct chat.", room)
+            await self._client.call("POST", path("rooms", room, "leave"), {})
+            return
         while entry.events:
             if inbound := await self._parse_event(room, entry.events[0], entry):
                 inbounds.append(inbound)
@@ -220,7 +224,8 @@ class Syncer:
         try:
             event = self._session.keys.decrypt(room, raw)
             sender, key = raw["sender"], _AWAITING_KEY_MEMO + raw["event_id"]
-            if event or entry.late or not (raw["content"] and self._rooms.allows_person(sender)):
+            is_wanted = raw["content"] and self._rooms.allows_sender(sender, room)
+            if event or entry.late or not is_wanted:
                 last = entry.failures + 1 >= backlogs.TRIES
                 return await self._parser.parse(room, event or raw, late=entry.late, last_try=last)
             if not self._memos.get(key):

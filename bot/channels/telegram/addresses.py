@@ -53,6 +53,9 @@ class TelegramChats:
             return self._access.admits(f"{NAME}:{user}", self.address(chat, None))
         return self.allows_user(user)
 
+    def is_visitor(self, user: int) -> bool:
+        return bool(user > 0 and self._access and self._access.is_visitor(f"{NAME}:{user}"))
+
     def first_owner(self) -> Address | None:
         """Return the private chat that receives the events that name no target."""
         users = (Address(NAME, user) for user in self.roles)

@@ -1,11 +1,13 @@
 """Tells real edits from those that Telegram reports for a new reaction or a link preview."""
 
 import zlib
+from collections.abc import Callable
 
 from ...runtime.utils.memos import Memos
 from .addresses import NAME
 
 _MESSAGES_PER_MEMO = 50  # keeps each write small, however long the chat is
+_VISITOR_MESSAGES = 20  # memos stay in memory, so a visitor has only one, with their latest
 
 
 class EditDeduplicator:
@@ -14,7 +16,8 @@ class EditDeduplicator:
     The checksums are stored in memos, as `MESSAGE_ID:CHECKSUM:UPDATE_ID` entries.
     """
 
-    def __init__(self, memos: Memos) -> None:
+    def __init__(self, memos: Memos, is_visitor: Callable[[int], bool]) -> None:
+        self._is_visitor = is_visitor
         self._memos = memos
 
     def is_new(self, chat: int, message_id: int, content: str, *, update: int, edit: bool) -> bool:
@@ -23,13 +26,19 @@ class EditDeduplicator:
         Asking again about the same update gives the same answer, so a batch can be retried.
         """
         checksum = zlib.crc32(content.encode(errors="replace"))
-        memo = f"{NAME}:seen:{chat}:{message_id // _MESSAGES_PER_MEMO}"
-        entries = (map(int, entry.split(":")) for entry in (self._memos.get(memo) or "").split())
-        page = {stored_id: (crc, update_id) for stored_id, crc, update_id in entries}
-        known = page.get(message_id)
-        if edit and known and known[0] == checksum:
-            return known[1] == update
+        is_visitor, latest = self._is_visitor(chat), f"{NAME}:seen:{chat}:latest"
+        memo = latest if is_visitor else f"{NAME}:seen:{chat}:{message_id // _MESSAGES_PER_MEMO}"
+        page = self._read(memo)
+        if edit:
+            as_visitor = self._read(latest)  # The person may have been admitted by name since.
+            known = page.get(message_id) or as_visitor.get(message_id)
+            if known and known[0] == checksum:
+                return known[1] == update
+            if len(as_visitor) == _VISITOR_MESSAGES and message_id < min(as_visitor):
+                return False  # It may be unchanged.
         page[message_id] = (checksum, update)
+        if is_visitor:
+            page = dict(sorted(page.items())[-_VISITOR_MESSAGES:])
         self._memos.set(
             memo,
             " ".join(
@@ -37,6 +46,11 @@ class EditDeduplicator:
             ),
         )
         return True
+
+    def _read(self, memo: str) -> dict[int, tuple[int, int]]:
+        """Return the checksum and update id of each message in a memo."""
+        entries = (map(int, entry.split(":")) for entry in (self._memos.get(memo) or "").split())
+        return {stored_id: (crc, update_id) for stored_id, crc, update_id in entries}
 
     def predates(self, chat: int, message_id: int) -> bool:
         """Return whether the message is older than the chat's stored checksums."""

@@ -48,7 +48,7 @@ class UpdateParser:
         self._me = me
         self._username = (me.username or "").lower()
         self._chats = chats
-        self._edits = EditDeduplicator(memos)
+        self._edits = EditDeduplicator(memos, chats.is_visitor)
         self._forwards = ForwardGrouper()
         self._series = SeriesGrouper(hear_everything)
         self._commands = commands

@@ -32,7 +32,12 @@ class ClaudeDispatcher(Dispatcher[ClaudeRun]):
         self._last_start: dict[str, Start] = {}  # by conversation
 
     def create_run(self, start: Start, line: Line) -> ClaudeRun:
-        self._last_start[start.conversation] = start
+        alive = {session.conversation for session in self.pool.sessions}
+        self._last_start = {
+            conversation: last
+            for conversation, last in self._last_start.items()
+            if conversation in alive or last.id in self.runs
+        } | {start.conversation: start}
         return ClaudeRun(line, start.turn, self._templates, self._clock)
 
     async def execute(self, run: ClaudeRun, start: Start) -> Ended:

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from weakref import WeakValueDictionary
 
 from ...prompting.templates import PromptTemplates
 from ...types.agent import Model, Setup
@@ -54,7 +54,8 @@ class SessionPool:
             clock=clock,
             tasks=tasks,
         )
-        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        # By conversation. A lock lives only while a run holds it or waits for it.
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._models: tuple[Model, ...] = ()
 
     def sessions_of(self, conversation: str) -> list[ClaudeSession]:
@@ -67,7 +68,7 @@ class SessionPool:
         Raises `ProcessExited` or `LastwordError`.
         """
         try:
-            async with self._locks[conversation]:
+            async with self._lock(conversation):
                 yield await self._find_or_start(conversation, setup)
         finally:
             self._close_idle()
@@ -124,12 +125,15 @@ class SessionPool:
             raise
         return session
 
+    def _lock(self, conversation: str) -> asyncio.Lock:
+        return self._locks.setdefault(conversation, asyncio.Lock())
+
     def _close_idle(self) -> None:
         idle = [
             session
             for session in self.sessions
             if not (
-                session.closing or session.background or self._locks[session.conversation].locked()
+                session.closing or session.background or self._lock(session.conversation).locked()
             )
         ]
         idle.sort(key=lambda session: -session.used_at)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from ...types import agent
 from ...types.agent import AgentError, Died, Ended, Order, Setup, Start
@@ -25,7 +26,8 @@ class CodexDispatcher(Dispatcher[CodexRun]):
     def __init__(self, codex: CodexSupervisor, reports: Reports) -> None:
         super().__init__(reports, codex.tasks.spawn)
         self._codex = codex
-        self._sessions: dict[str, CodexSession] = {}  # by conversation
+        # By conversation. A session lives while a run, a loaded thread or a timer refers to it.
+        self._sessions: WeakValueDictionary[str, CodexSession] = WeakValueDictionary()
         self._unload_timers: dict[CodexSession, Timer] = {}  # shared by all sessions
 
     async def serve(self, orders: AsyncIterator[Order]) -> None:
@@ -46,7 +48,7 @@ class CodexDispatcher(Dispatcher[CodexRun]):
         return run.connected
 
     def after_abort(self, run_id: str) -> None:
-        for session in self._sessions.values():
+        for session in list(self._sessions.values()):
             session.abort_ended(run_id)
 
     async def compact(self, order: agent.Compact, line: Line) -> Ended:
@@ -106,8 +108,8 @@ class CodexDispatcher(Dispatcher[CodexRun]):
         return await handoff.hand_off(threads, setup)
 
     def _session(self, conversation: str) -> CodexSession:
-        if conversation not in self._sessions:
-            self._sessions[conversation] = CodexSession(
+        if not (session := self._sessions.get(conversation)):
+            session = self._sessions[conversation] = CodexSession(
                 conversation, self._codex, self._unload_timers, self._reports
             )
-        return self._sessions[conversation]
+        return session

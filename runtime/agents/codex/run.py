@@ -148,7 +148,7 @@ class CodexRun:
                     task.cancel()
                 if self._turn:
                     self._codex.hook.clear_hold(self._turn)
-            session.deaths = session.deaths + 1 if isinstance(ending, Died) else 0
+            session.run_ended(died=isinstance(ending, Died))
             if self._aborted:
                 # More may have started while the interrupt was on its way.
                 session.end_work(self._roots)

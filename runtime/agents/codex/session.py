@@ -83,6 +83,12 @@ class CodexSession:
             self._turn, self._roots = start.turn, set()
         return self._roots
 
+    def run_ended(self, *, died: bool) -> None:
+        """Count Codex's deaths. The timer keeps the session, and so the count, for the next run."""
+        self.deaths = self.deaths + 1 if died else 0
+        if died:
+            self._keep_warm()
+
     def abort_ended(self, run: str) -> None:
         """Stop the work that a finished run left, if it was this conversation's last run."""
         if run == self._last_run:
