@@ -249,6 +249,7 @@ class App:
             agents=list(self._agents.values()),
             tools=list(self._extensions.tools.values()),
             commands=list(custom_commands.values()),
+            instructions=self._extensions.instructions,
             sources=sources,
             reload=self._reloader.reload,
         )

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 TIMEOUT_S = 60
+INSTRUCTIONS_TIMEOUT_S = 10  # shorter, because every turn waits for them
 
 
 class Bot:
@@ -147,6 +148,27 @@ class Bot:
 
         commands = self.extensions.commands
         return add(function) if function else add
+
+    @overload
+    def instructions(self, function: F, /) -> F: ...
+    @overload
+    def instructions(self, /, *, timeout_s: float = INSTRUCTIONS_TIMEOUT_S) -> Callable[[F], F]: ...
+    def instructions(
+        self, function: F | None = None, /, *, timeout_s: float = INSTRUCTIONS_TIMEOUT_S
+    ) -> F | Callable[[F], F]:
+        """Register a function whose result is added to the prompt for each turn's person.
+
+        If it raises or times out, the turn ends in a notice and the model is not asked.
+        """
+        from .decorators import as_instructions
+
+        def add(function: F) -> F:
+            instructions = as_instructions(function, timeout_s=timeout_s)
+            self._claim_name("function", instructions.name, taken=())
+            self.extensions.instructions.append(instructions)
+            return function
+
+        return add if function is None else add(function)
 
     def add_channel(self, channel: Channel) -> None:
         """Serve a custom channel. Telegram is then served only if the settings have [telegram]."""

@@ -1,4 +1,4 @@
-"""Turns a function decorated with `@bot.tool` or `@bot.command` into what the engine calls.
+"""Turns a function under one of `Bot`'s decorators into what the engine calls.
 
 A mistake in such a function is raised when it is decorated, and not when it is first called.
 """
@@ -19,7 +19,7 @@ from pydantic_core import to_json
 
 from .runtime.tools.schema_validation import usable_schema
 from .runtime.types.agent import Tool
-from .runtime.types.extensions import BotCommand, BotTool, Context
+from .runtime.types.extensions import BotCommand, BotInstructions, BotTool, Context
 from .runtime.types.messages import Role
 from .runtime.utils.errors import LastwordError
 
@@ -98,6 +98,21 @@ def as_command(function: Function, name: str, *, timeout_s: float, role: str) ->
     call = partial(_call, function, context_name, arguments={})
     cancellable = inspect.iscoroutinefunction(function)
     return BotCommand(name, description, call, timeout_s, _parse_role(role, what), cancellable)
+
+
+def as_instructions(function: Function, *, timeout_s: float) -> BotInstructions:
+    """Return what the engine calls for a turn's instructions."""
+    if not callable(function):
+        raise LastwordError(
+            "@bot.instructions goes above a function. For fixed text, set agent.instructions."
+        )
+    name = getattr(function, "__name__", type(function).__name__)
+    what = f"The function {name}"
+    _check_call(function, timeout_s, what)
+    context_name, parameters = _split_parameters(function, what)
+    if needed := [param.name for param in parameters if param.default is param.empty]:
+        raise LastwordError(f"{what} cannot be given {needed[0]}. It may take only a Context.")
+    return BotInstructions(name, partial(_call, function, context_name, arguments={}), timeout_s)
 
 
 class _WithoutTitles(GenerateJsonSchema):

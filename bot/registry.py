@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .runtime.agents.descriptor import AgentDescriptor
     from .runtime.types.agent_base import Agent
     from .runtime.types.channel import Channel
-    from .runtime.types.extensions import BotCommand, BotTool
+    from .runtime.types.extensions import BotCommand, BotInstructions, BotTool
 
 CHANNELS = ("telegram", "matrix")  # folders in channels/
 AGENTS = ("codex", "claude")  # folders in runtime/agents/
@@ -56,9 +56,10 @@ def _load_descriptor(package: str, name: str) -> Any:
 
 @dataclass(frozen=True)
 class Extensions:
-    """The tools, commands, channels and agents that a developer has added to a `Bot`, by name."""
+    """What a developer has added to a `Bot`. All except the instructions are kept by name."""
 
     tools: dict[str, BotTool] = field(default_factory=dict)
     commands: dict[str, BotCommand] = field(default_factory=dict)
+    instructions: list[BotInstructions] = field(default_factory=list)
     channels: dict[str, Channel] = field(default_factory=dict)
     agents: dict[str, Agent] = field(default_factory=dict)

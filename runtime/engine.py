@@ -37,9 +37,10 @@ from .store.store import Store
 from .tools import executor
 from .tools.dispatcher import ToolDispatcher
 from .turn.conflicts import ConflictTracker
+from .turn.instructions import TurnInstructions
 from .types.agent import Toolbox
 from .types.agent_base import Agent
-from .types.extensions import BotCommand, BotTool
+from .types.extensions import BotCommand, BotInstructions, BotTool
 from .types.messages import Address
 from .utils.clock import Clock
 from .utils.tasks import Tasks
@@ -69,6 +70,7 @@ class EngineConfig:
     agents: Sequence[Agent]
     tools: Sequence[BotTool]
     commands: Sequence[BotCommand]
+    instructions: Sequence[BotInstructions]
     sources: Toolbox | None
     reload: Callable[[], str]  # reloads config.toml, and returns a report in plain text
 
@@ -121,6 +123,7 @@ class Engine:
             budget=budget,
             channels=channels,
             conflicts=ConflictTracker(workspaces, outbox, store.memos, tasks),
+            instructions=TurnInstructions(config.instructions, clock),
             outbox=outbox,
             projects=config.projects,
             prompts=prompts,

@@ -105,6 +105,7 @@ def _describe_extensions(extensions: Extensions) -> str:
     kinds = {
         "Tools": [*extensions.tools],
         "Commands": [f"/{name}" for name in extensions.commands],
+        "Instructions": [function.name for function in extensions.instructions],
         "Channels": [*extensions.channels],
         "Agents": [*extensions.agents],
     }

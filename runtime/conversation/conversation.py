@@ -371,12 +371,18 @@ class Conversation:
         if not (self._queue.has_ready_input and self._slot.acquire()):
             return
         keys: list[tuple[Origin, str | None, int | str | None]] = []
+        candidates: list[InboxItem] = []
 
         def matches_first(item: InboxItem) -> bool:
             # A review has a turn to itself, and a retry shares one only with the same retry.
             group = item.inbound.repeats if item.inbound.review is None else item.id
             keys.append((self.workspaces.origin(item), self.rights.guest(item), group))
-            return self.threads.precedes_next_change(item) and keys[-1] == keys[0]
+            candidates.append(item)
+            return (
+                self.threads.precedes_next_change(item)
+                and keys[-1] == keys[0]
+                and self._services.instructions.may_share_turn(candidates[0], item)
+            )
 
         if not (items := self._queue.take(limits.HANDOVER_CHARS, matches_first)):
             return
@@ -442,6 +448,7 @@ class Conversation:
             and self.threads.precedes_next_change(item)
             and self.workspaces.origin(item) == plan.origin
             and self.rights.guest(item) == plan.guest
+            and self._services.instructions.may_share_turn(turn.inputs.items[0], item)
         )
 
     def _announce_held_jobs(self, turn: TurnRunner) -> None:

@@ -26,6 +26,7 @@ from ..utils.clock import Clock
 from ..utils.event_queue import EventQueue
 from ..utils.tasks import Tasks
 from .conflicts import ConflictTracker
+from .instructions import TurnInstructions
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class TurnServices:
     approvals: ApprovalManager
     channels: ChannelManager
     conflicts: ConflictTracker
+    instructions: TurnInstructions
     outbox: Outbox
     prompts: PromptBuilder
     schedule_tool: ScheduleTool

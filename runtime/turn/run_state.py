@@ -1,11 +1,12 @@
 """Tracks one run of the agent for its turn: the steps under way, open requests, and stalls."""
 
 import asyncio
+from collections.abc import Callable
 
 from ..agents.supervisor import AgentHandle, new_id
 from ..outbox import status
 from ..types import agent
-from ..types.agent import Abort, AgentEvent, Input, Reply, Steer, TerminalEvent
+from ..types.agent import Abort, AgentEvent, Input, Reply, Start, Steer, TerminalEvent
 from ..utils.clock import Clock
 
 
@@ -16,6 +17,7 @@ class RunState:
         self.queued = False  # the run is waiting for a worker
         self._handle = handle
         self._clock = clock
+        self._early_inputs: list[Input] | None = []  # steered in before `begin`, then None
         self._steps: dict[str, str] = {}  # a description of each step under way, by its id
         self._background_steps: set[str] = set()
         self._unanswered: set[str] = set()  # the ids of the agent's open requests
@@ -52,8 +54,19 @@ class RunState:
         """Stop counting this step as a reason for the agent to be silent."""
         self._background_steps.add(step)
 
+    def begin(self, start: Start, listener: Callable[[AgentEvent], None]) -> None:
+        """Give the run to the agent, followed by any input that was steered in meanwhile."""
+        early, self._early_inputs = self._early_inputs, None
+        self._last_activity = self._clock.monotonic()
+        self._handle.begin(start, listener)
+        if early:
+            self.steer(tuple(early))
+
     def steer(self, inputs: tuple[Input, ...]) -> None:
-        self._handle.send(Steer(self.id, inputs))
+        if self._early_inputs is None:
+            self._handle.send(Steer(self.id, inputs))
+        else:
+            self._early_inputs += inputs
 
     def track_request(self, request: str, task: asyncio.Task[None]) -> None:
         """Cancel the task that serves a request if the request is withdrawn or the run aborted."""
@@ -70,7 +83,8 @@ class RunState:
         if not self.aborted:
             self.aborted = True
             self._over.set()
-            self._handle.send(Abort(self.id))
+            if self._early_inputs is None:
+                self._handle.send(Abort(self.id))
         while self._request_tasks:
             self._request_tasks.popitem()[1].cancel()
 

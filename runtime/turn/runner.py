@@ -315,7 +315,23 @@ class TurnRunner:
         start = agent.Start(
             run.id, str(plan.address), self.id, setup, inputs, note, recovers, plan.review
         )
-        plan.agent.begin(start, partial(self._on_agent_event, run))
+        if self._services.instructions and reason is not RunReason.REMINDER:
+            run.track_request("instructions", self._spawn(self._add_instructions(run, start)))
+        else:
+            self._begin(run, start)
+
+    async def _add_instructions(self, run: RunState, start: agent.Start) -> None:
+        """Begin the run once the bot has written its instructions. Aborting it cancels this."""
+        context = self._scope.rights.context(self.inputs.items[:1], self._setup.workspace)
+        written = await self._services.instructions.write(context)
+        if isinstance(written, events.RuntimeFailure):
+            self._post(written)
+            return
+        note = written and self._services.prompts.note("instructions", text=written)
+        self._begin(run, replace(start, note="\n".join(filter(None, [start.note, note]))))
+
+    def _begin(self, run: RunState, start: agent.Start) -> None:
+        run.begin(start, partial(self._on_agent_event, run))
         self._spawn(self._watch_for_stall(run))
 
     def _notes(self, reason: RunReason) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Describes the custom tools and commands that a bot adds, and the context that they receive."""
+"""Describes the tools, commands and instructions that a bot adds, and the context they receive."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -54,3 +54,12 @@ class BotCommand:
     timeout_s: float
     role: Role  # the lowest role that may use it
     cancellable: bool = True  # False for a plain `def`, whose thread cannot be stopped
+
+
+@dataclass(frozen=True, slots=True)
+class BotInstructions:
+    """A function that adds to the prompt for each turn, with `@bot.instructions`."""
+
+    name: str
+    call: Callable[[Context], Awaitable[str]]
+    timeout_s: float

@@ -14,6 +14,7 @@ CALLS_PER_TURN = 120  # then the turn is ended
 SEND_CHARS = 200_000
 SEND_FILES = 10
 TOOL_RESULT_CHARS = 100_000  # of the bot's own tools; the rest is cut, visibly
+INSTRUCTIONS_CHARS = 16_000  # from one `@bot.instructions` function; more ends the turn
 FILE_BYTES = 50_000_000
 
 # A turn is recovered this often after a crash. It gets more tries "among others", which means that
