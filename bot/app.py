@@ -250,7 +250,7 @@ class App:
             tools=list(self._extensions.tools.values()),
             commands=list(custom_commands.values()),
             instructions=self._extensions.instructions,
-            sources=sources,
+            mcp_tools=sources,
             reload=self._reloader.reload,
         )
         engine = self.engine = Engine(config, store, recovered, clock, work)

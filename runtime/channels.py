@@ -137,8 +137,8 @@ class ChannelManager:
         what = f"The channel {channel.name}"
         try:
             await run_isolated(what, step, timeout_s, self._clock, expected=(LastwordError,))
-        except IsolatedError as fault:
-            self._down[channel.name] = f"{what} {fault}."
+        except IsolatedError as error:
+            self._down[channel.name] = f"{what} {error}."
             raise _ChannelCrashed from None
         except LastwordError as error:
             self._down[channel.name] = str(error)

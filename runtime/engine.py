@@ -38,7 +38,7 @@ from .tools import executor
 from .tools.dispatcher import ToolDispatcher
 from .turn.conflicts import ConflictTracker
 from .turn.instructions import TurnInstructions
-from .types.agent import Toolbox
+from .types.agent import McpTools
 from .types.agent_base import Agent
 from .types.extensions import BotCommand, BotInstructions, BotTool
 from .types.messages import Address
@@ -71,7 +71,7 @@ class EngineConfig:
     tools: Sequence[BotTool]
     commands: Sequence[BotCommand]
     instructions: Sequence[BotInstructions]
-    sources: Toolbox | None
+    mcp_tools: McpTools | None  # of the servers under `[sources]`
     reload: Callable[[], str]  # reloads config.toml, and returns a report in plain text
 
 
@@ -106,7 +106,7 @@ class Engine:
             jobs, store, templates, clock, access.is_visitor, offered=offered
         )
         prompts = PromptBuilder(
-            options, templates, [*schedule.tools, *tools], config.sources, clock
+            options, templates, [*schedule.tools, *tools], config.mcp_tools, clock
         )
         inbox = Inbox(recovered.items, prompts.add_timestamp, store, tasks)
         visitor_slots = VisitorSlots(access)
@@ -128,7 +128,7 @@ class Engine:
             projects=config.projects,
             prompts=prompts,
             rate_limiter=SourceRateLimiter(
-                config.events.turns_per_hour, recovered.handovers, store.memos, clock
+                config.events.turns_per_hour, recovered.event_batches, store.memos, clock
             ),
             visitor_limits=visitor_limits,
             visitor_slots=visitor_slots,
@@ -138,7 +138,7 @@ class Engine:
             ),
             store=store,
             tools=ToolDispatcher(
-                config.tools, config.sources, channels, workspaces, templates, clock
+                config.tools, config.mcp_tools, channels, workspaces, templates, clock
             ),
             new_approvals=partial(
                 TurnApprovals,
@@ -242,7 +242,7 @@ class Engine:
     async def drain(self) -> None:
         """Prepare for an orderly shutdown, so that the next start does not count a crash."""
         await self.outbox.pause(DRAIN_S)
-        self._services.background.lost()  # the reports wait in the inbox for the next start
+        self._services.background.report_lost()  # the reports wait in the inbox for the next start
         self._store.memos.set(_STOPPED_CLEANLY, True)
 
     # The agents and the jobs are built before the router, so they reach it through these methods.

@@ -32,7 +32,7 @@ class MessageCall:
     """A valid call that sends or edits a message, or reacts to one."""
 
     target: Address
-    speech: OutboundMessage  # two calls with the same text and files count as one send
+    outbound: OutboundMessage  # two calls with the same text and files count as one send
     final: bool | None = None  # only the turn machine reads this. It never reaches a channel
 
 
@@ -64,7 +64,7 @@ class DeliveryRules:
         """Return a call's intent and, for a final, how it will release the turn."""
         if call.target != self.source:
             return Intent.CROSS_CHAT, None
-        if not isinstance(call.speech, Send) or self.mode is DeliveryMode.AUTOMATIC:
+        if not isinstance(call.outbound, Send) or self.mode is DeliveryMode.AUTOMATIC:
             return Intent.PROGRESS, None
         if call.final is True:
             return Intent.FINAL, ReleasedBy.EXPLICIT_FINAL
@@ -120,24 +120,24 @@ def parse(
     if not isinstance(final, bool | None):
         raise BadCall("wrong_type", name="final", kind="true or false")
 
-    speech: OutboundMessage
+    outbound: OutboundMessage
     match given.get("action", "send"):
         case "skip":
             return Skip()
         case "send":
             reply_to = _id(given, "reply_to") if "reply_to" in given else None
             files = _files(given)
-            speech = Send(
+            outbound = Send(
                 _text(given, "text") if "text" in given or not files else "", files, reply_to
             )
         case "edit":
-            speech = Edit(_id(given, "message_id"), _text(given, "text"))
+            outbound = Edit(_id(given, "message_id"), _text(given, "text"))
         case "react":
-            speech = React(_id(given, "message_id"), _text(given, "emoji"))
+            outbound = React(_id(given, "message_id"), _text(given, "emoji"))
         case _:
             raise BadCall("wrong_type", name="action", kind="send, react, edit or skip")
     target = _target(given, resolve, address_form) if "target" in given else source
-    return MessageCall(target, speech, final)
+    return MessageCall(target, outbound, final)
 
 
 def _text(given: dict[str, Any], name: str) -> str:

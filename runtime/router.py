@@ -85,10 +85,10 @@ class ConversationRouter:
         by_turn: defaultdict[int | None, list[InboxItem]] = defaultdict(list)
         for item in recovered.items:
             by_turn[item.turn].append(item)
-        restart = Restarted(crashed, alone=len(recovered.turns) == 1)
+        restart = Restarted(crashed, only_turn=len(recovered.turns) == 1)
         with ExitStack() as stack:
             for conversation in self.conversations.values():
-                stack.enter_context(conversation.loading())
+                stack.enter_context(conversation.restoring())
             for turn in recovered.turns:
                 if self._channels.serves(turn.conversation):
                     with self._isolated(turn.conversation):
@@ -192,7 +192,7 @@ class ConversationRouter:
                 case BackgroundDismissed(command=step_id):
                     self._background.dismissed(agent, address, step_id)
                 case BackgroundLost(command=step_id):
-                    if self._background.lost(agent, (address, step_id)):
+                    if self._background.report_lost(agent, (address, step_id)):
                         self._inbox.poll()
                 case BackgroundFinished(command=step):
                     self._background.finished(agent, address, step, Starter.of(turn))
@@ -200,7 +200,7 @@ class ConversationRouter:
 
     def on_agent_down(self, agent: str | None) -> None:
         """Report as lost the background commands of that agent, or for None of every agent."""
-        if self._background.lost(agent):
+        if self._background.report_lost(agent):
             self._inbox.poll()
 
     # Changes of access

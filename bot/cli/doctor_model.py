@@ -130,7 +130,7 @@ def _evaluate(events: list[AgentEvent], rules: DeliveryRules) -> Finding:
         if isinstance(event, agent.ToolCall) and is_message(event)
     ]
     sends = [
-        call for call in calls if isinstance(call, MessageCall) and isinstance(call.speech, Send)
+        call for call in calls if isinstance(call, MessageCall) and isinstance(call.outbound, Send)
     ]
     if any(send.final for send in sends):
         return Finding("model", "ok", f"{model} used the message tool, and set final.")

@@ -21,7 +21,7 @@ commands.add_typer(turns, name="turns")
 _FOLLOW_EVERY_S = 0.5
 
 
-class Outcome(StrEnum):
+class OutcomeFilter(StrEnum):
     answered = "answered"
     silent = "silent"
     stopped = "stopped"
@@ -84,7 +84,7 @@ def list_turns(
         str | None,
         typer.Option(parser=_parse_conversation, metavar="CHAT", help="Such as telegram:1001."),
     ] = None,
-    outcome: Annotated[Outcome | None, typer.Option(help="How the turn ended.")] = None,
+    outcome: Annotated[OutcomeFilter | None, typer.Option(help="How the turn ended.")] = None,
     since: Since = None,
     until: Until = None,
     search: Annotated[

@@ -26,7 +26,7 @@ _DELIVERY_REMARKS = {
 
 
 @dataclass(frozen=True, slots=True)
-class File:
+class ShownFile:
     name: str
     caption: str = ""
     photo: str | None = None  # the picture's path on the page's server
@@ -44,7 +44,7 @@ class Bubble:
     body: Markup
     message_ids: Sequence[str | None]
     quote: str | None = None
-    files: list[File] = field(default_factory=list)
+    files: list[ShownFile] = field(default_factory=list)
     buttons: list[str] = field(default_factory=list)
     result: str | None = None  # of an approval or a question
     edited: bool = False
@@ -145,7 +145,7 @@ def _send_bubbles(detail: TurnDetail) -> Iterator[Bubble]:
 def _input_bubble(row: InboxRow) -> Bubble:
     details = row.details
     files = [
-        File(
+        ShownFile(
             attachment["name"],
             attachment.get("transcript") or attachment.get("problem") or "",
             f"inputs/{row.id}/photos/{number}" if is_photo(row, number) else None,
@@ -175,9 +175,9 @@ def _delivery_bubble(row: DeliveryRow, title: str) -> Bubble:
     text, generated = formatting.as_shown(
         row.text, row.parts if row.target.startswith("telegram:") else ()
     )
-    files = [File(item["name"], item["text"], content=item["content"]) for item in generated]
+    files = [ShownFile(item["name"], item["text"], content=item["content"]) for item in generated]
     files += [
-        File(name, photo=f"sends/{row.id}/photos/{number}" if is_photo(row, number) else None)
+        ShownFile(name, photo=f"sends/{row.id}/photos/{number}" if is_photo(row, number) else None)
         for number, name in enumerate(file_names(row))
     ]
     return Bubble(

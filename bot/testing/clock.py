@@ -83,7 +83,7 @@ class SkippingClock(Clock):
         finally:
             self._sleepers.pop(future, None)
 
-    async def poll_interval(self, seconds: float) -> None:
+    async def sleep_between_polls(self, seconds: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._advanced.wait()

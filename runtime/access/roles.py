@@ -235,17 +235,22 @@ class AccessControl:
         ]
 
     def _effective_decision(self, person: str) -> RoleDecision | None:
-        """Return the owner's decision about the person, as far as the settings let it stand."""
+        """Return the owner's decision about the person, unless the settings have overruled it.
+
+        Whichever changed last takes precedence. A decision records what the settings said when it
+        was made, so any difference from that record means that the settings are newer.
+        """
         decision, (channel, user_id) = self._decisions.get(person), self._split(person)
         if not (decision and channel):
             return decision
         listed, configured = bool(channel.role(user_id)), self._configured_role(person)
         if listed != decision.listed:
-            return None
+            return None  # The person has since been added to the allowlist, or taken off it.
         if configured == decision.configured_role or not decision.role:
-            return decision
+            return decision  # `[access]` is unchanged, or cannot help: it never undoes a removal.
         if listed:
-            return None
+            return None  # `[access]` has changed, and the settings admit the person by themselves.
+        # Only the decision admits this person, so it stays, but `[access]` sets the role.
         return replace(decision, role=configured or Role.MEMBER, configured_role=configured)
 
     def _person_at(self, address: Address) -> str | None:

@@ -13,7 +13,7 @@ from ..types.approval import Grant
 from ..utils.secrets import scrub
 from ..utils.text import one_line_error
 from ..workspace.credentials import application_folders
-from ..workspace.isolation.hosts import Host
+from ..workspace.isolation.hosts import Destination
 from ..workspace.isolation.network import is_isolated
 from ..workspace.policy import Policy
 from ..workspace.repositories import Repository, config_values
@@ -102,7 +102,7 @@ def shareable_paths(policy: Policy, paths: Iterable[Path]) -> list[Path]:
     return [] if credentials_warning(policy, real)[1] else real
 
 
-def hosts_needed(command: str, repository: Repository | None, policy: Policy) -> list[Host]:
+def hosts_needed(command: str, repository: Repository | None, policy: Policy) -> list[Destination]:
     """Guess the hosts of a git or gh command, so that one card can cover all that it needs.
 
     A wrong guess does no harm: the card names each host, and any other gets a card of its own.
@@ -115,15 +115,15 @@ def hosts_needed(command: str, repository: Repository | None, policy: Policy) ->
     remotes = config_values(config, "(?:push)?url") if config else []
     hosts = [*_hosts_in(command)] or [*_hosts_in(" ".join(remotes))]
     if uses_gh:
-        hosts.append(Host("api.github.com", 443))
+        hosts.append(Destination("api.github.com", 443))
     return [*{str(host): host for host in hosts}.values()][:_MAX_NAMED]
 
 
-def _hosts_in(text: str) -> Iterator[Host]:
+def _hosts_in(text: str) -> Iterator[Destination]:
     for found in _REMOTE.findall(text):
         try:
             url = urlsplit(found if "://" in found else f"ssh://{found.removesuffix(':')}")
             if url.hostname:
-                yield Host.of(url.hostname, url.port or _DEFAULT_PORTS[url.scheme])
+                yield Destination.of(url.hostname, url.port or _DEFAULT_PORTS[url.scheme])
         except ValueError:
             continue

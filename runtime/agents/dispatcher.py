@@ -1,4 +1,12 @@
-"""Turns an agent's stream of orders into method calls, and their results into reports."""
+"""The base class that reads the engine's messages to an agent, and calls a method for each.
+
+The engine gives the *orders* (types/agent.py), and the agent carries them out. `Start` begins a
+*run*, which is one stretch of the model's work, and `Steer`, `Reply` and `Abort` go to a run in
+progress. Every other order is a *request* with a single answer, such as `ListModels`.
+
+The agent answers with *events*, such as `ToolCall` and `Ended`. A *report* is an event together
+with the id of its order. A run sends its events through a `Line` (run_context.py).
+"""
 
 import asyncio
 import logging
@@ -82,7 +90,7 @@ class Dispatcher(ABC, Generic[RunT]):
     def after_abort(self, run_id: str) -> None:
         """Stop the commands that a run left behind. The run itself may have ended already."""
 
-    # Requests. The order of the same name in `types/agent.py` says what each one does.
+    # Requests. `types/agent.py` documents each one: see `ListModels` for `list_models`, and so on.
 
     async def compact(self, order: agent.Compact, line: Line) -> Ended:
         raise NotImplementedError

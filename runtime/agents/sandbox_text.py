@@ -1,4 +1,4 @@
-"""Words what the built-in agents say about the sandbox, to the model and to the bot's owner."""
+"""Builds the sandbox's paragraphs in an agent's instructions, and its start-up error message."""
 
 from ..prompting.templates import PromptTemplates
 from ..utils import platform

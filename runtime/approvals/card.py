@@ -57,8 +57,8 @@ class Decision:
 
 
 @dataclass(slots=True)
-class Requester:
-    """Describes the turn that asks for an approval or an answer."""
+class RequestingTurn:
+    """The turn that needs an approval or an answer: where it runs, and on whose behalf."""
 
     address: Address
     turn: int
@@ -73,7 +73,7 @@ class Card:
     """One approval request or question that has been put in the outbox."""
 
     token: str  # in the buttons' data. It is random, so no button from before a restart matches
-    requester: Requester
+    requester: RequestingTurn
     is_approval: bool
     question: Question
     entry: OutboxEntry

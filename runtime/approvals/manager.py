@@ -37,7 +37,7 @@ from .card import (
     Decision,
     Details,
     NoAnswer,
-    Requester,
+    RequestingTurn,
     markdown_text,
     plain_text,
 )
@@ -79,7 +79,7 @@ class ApprovalManager:
 
     # Asking
 
-    async def approve(self, requester: Requester, approval: Approval) -> Decision:
+    async def approve(self, requester: RequestingTurn, approval: Approval) -> Decision:
         """Ask for an approval, and offer to remember it unless the turn is a guest's."""
         title, details = approval.title, approval.details
         if requester.guest:
@@ -91,7 +91,7 @@ class ApprovalManager:
         await self._wait(card := self._open(requester, text, question, plain_text(title, details)))
         return card.decision()
 
-    async def confirm(self, requester: Requester, title: str, details: Details) -> Decision:
+    async def confirm(self, requester: RequestingTurn, title: str, details: Details) -> Decision:
         """Ask for an approval that holds only once. From a guest's private chat, ask an owner."""
         address, guest = requester.address, requester.guest
         text, request = markdown_text(title, details), plain_text(title, details)
@@ -105,7 +105,9 @@ class ApprovalManager:
         await self._wait(card := self._open(requester, text, question, request))
         return card.decision()
 
-    async def _ask_owners(self, requester: Requester, question: Question, request: str) -> Decision:
+    async def _ask_owners(
+        self, requester: RequestingTurn, question: Question, request: str
+    ) -> Decision:
         """Send a request to one owner's private chat after another, until it reaches an owner."""
         tried: set[str] = set()
         while owner := next((name for name in self._access.owners() if name not in tried), None):
@@ -121,14 +123,14 @@ class ApprovalManager:
         self._outbox.notify(requester.address, notices.NO_APPROVER)
         return Decision(Verdict.DENIED, no_answer=NoAnswer.UNDELIVERED)
 
-    async def ask(self, requester: Requester, question: Question) -> str | None:
+    async def ask(self, requester: RequestingTurn, question: Question) -> str | None:
         """Ask a question, and return the answer, or None if there is none."""
         has_buttons = self._has_buttons(requester.address, question)
         hint = f"{'Choose one, or reply' if has_buttons else 'Reply'} with your answer."
         text = f"{question.text}\n\n_{hint}_" if question.typed else question.text
         return await self._wait(self._open(requester, text, question))
 
-    def offer(self, requester: Requester, question: Question) -> None:
+    def offer(self, requester: RequestingTurn, question: Question) -> None:
         """Ask a question without waiting. A press of one of its buttons becomes a new message."""
         self._open(replace(requester, waiting=False), question.text, question)
 
@@ -236,7 +238,7 @@ class ApprovalManager:
 
     def _open(
         self,
-        requester: Requester,
+        requester: RequestingTurn,
         text: str,
         question: Question,
         request: str | None = None,

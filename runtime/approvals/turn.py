@@ -28,7 +28,7 @@ from ..utils.tasks import Tasks
 from ..workspace.git import changes_text
 from ..workspace.git.types import GitError
 from ..workspace.router import WorkspaceRouter
-from .card import Decision, Details, NoAnswer, Requester, plain_text
+from .card import Decision, Details, NoAnswer, RequestingTurn, plain_text
 from .manager import ApprovalManager
 
 log = logging.getLogger(__name__)
@@ -42,10 +42,10 @@ class AskingTurn(Protocol):
     @property
     def items(self) -> Sequence[InboxItem]: ...
     @property
-    def answered(self) -> bool: ...
+    def had_last_word(self) -> bool: ...
     @property
     def unattended(self) -> bool: ...
-    def requester(self) -> Requester: ...
+    def requester(self) -> RequestingTurn: ...
 
 
 class TurnApprovals:
@@ -88,7 +88,7 @@ class TurnApprovals:
     async def approve(self, approval: Approval) -> Decision:
         """Decide a request from a grant or by asking, and store any grant that the person gives."""
         requester = self._turn.requester()
-        if self._turn.answered:
+        if self._turn.had_last_word:
             return Decision(Verdict.DENIED)
         if any(grant.key == approval.grant.key for grant in self.grants()):
             return Decision(Verdict.GRANTED)
@@ -139,12 +139,12 @@ class TurnApprovals:
         approval = replace(approval, commits_in=None)
         with suppress(GitError):
             changes = await self._workspaces.git(address, folder).changes(folder)
-            if changes and (summary := changes_text.briefly(changes)):
+            if changes and (summary := changes_text.brief_summary(changes)):
                 return replace(approval, details=(*approval.details, ("Uncommitted", summary)))
         return approval
 
     async def _decide(
-        self, requester: Requester, request: str, ask: Callable[[], Awaitable[Decision]]
+        self, requester: RequestingTurn, request: str, ask: Callable[[], Awaitable[Decision]]
     ) -> Decision:
         """Use the permission that the turn's input carries for this request, or else ask."""
         request = scrub(request)
@@ -160,7 +160,7 @@ class TurnApprovals:
         decision = await self._wait(requester, ask_and_follow_up())
         return decision or Decision(Verdict.DENIED, no_answer=NoAnswer.LEFT_OPEN)
 
-    async def _wait(self, requester: Requester, asking: Coroutine[Any, Any, T]) -> T | None:
+    async def _wait(self, requester: RequestingTurn, asking: Coroutine[Any, Any, T]) -> T | None:
         """Return a card's answer, or None if the card was left open to let a message through."""
         unattended = self._turn.unattended
         self.waiting_for += 1
@@ -172,7 +172,7 @@ class TurnApprovals:
             self.waiting_for -= 1
 
     async def _wait_unless_message(
-        self, requester: Requester, asking: Coroutine[Any, Any, T]
+        self, requester: RequestingTurn, asking: Coroutine[Any, Any, T]
     ) -> T | None:
         async def isolated() -> T | Exception:
             try:
@@ -200,7 +200,7 @@ class TurnApprovals:
         return None
 
     def _submit_again(
-        self, requester: Requester, request: str, decision: Decision, by: Inbound
+        self, requester: RequestingTurn, request: str, decision: Decision, by: Inbound
     ) -> None:
         """Submit the turn's first input again, with the permission that was given too late."""
         remembered = decision.verdict is Verdict.GRANTED and not decision.for_project

@@ -86,8 +86,9 @@ def command(
         description: The command's line in /help and in the channel's menu.
         role: The lowest role that may type the command or press a button that stands for it.
         shared_role: The lowest role in a chat that several people share, if it differs.
-        reserved: Forbids a bot to replace the command with a custom one. A new command must leave
-            this off, because an existing bot may already use the name.
+        reserved: If true, `@bot.command` refuses this name. Otherwise a bot's custom command of
+            the same name replaces this one. Leave it false for a new built-in command, or an
+            upgrade would break every bot that already has a command of that name.
         listed_if: Says whether /help lists the command in this conversation.
         visitors: Offers the command to visitors, and vouches that no answer of its tells them
             about the machine, the agent, the model, the account or other people.
@@ -230,7 +231,7 @@ class CommandContext:
         The result is empty or starts with a space, so it can be appended to an answer.
         """
         text = ""
-        if self.conversation.working:
+        if self.conversation.has_active_turn:
             text = " The work under way will finish first; /stop ends it."
         match self.services.background.of(self.address):
             case [only]:

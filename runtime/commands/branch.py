@@ -112,20 +112,20 @@ async def _enter(ctx: CommandContext, main: Path, name: str, *, fetch: bool = Fa
     if other := _other_user(ctx, _named(await git.worktrees(main), name)):
         return _in_use_notice(name, other)
     taken = [folder for other in _others(ctx) for folder in _folders_in_use(ctx, other)]
-    entered = await git.enter(main, name, taken, fetch=fetch)
-    if isinstance(entered, FetchRequired):
+    prepared = await git.prepare_worktree(main, name, taken, fetch=fetch)
+    if isinstance(prepared, FetchRequired):
         text = (
             f"This is a partial clone, and it lacks files of {shown}. "
-            f"May I fetch them from {escape_markdown(entered.host)}, with this "
+            f"May I fetch them from {escape_markdown(prepared.host)}, with this "
             "machine's git login? Until then, this conversation stays where it is."
         )
         return Menu(scrub(text), [Choice("Fetch", f"branch fetch {scrub(name)}")])
-    ctx.conversation.move(ctx.item, entered.worktree.workspace)
-    text = f"Now on {shown}, in `{entered.worktree.workspace}`."
-    if base := entered.made_from:
+    ctx.conversation.move(ctx.item, prepared.worktree.workspace)
+    text = f"Now on {shown}, in `{prepared.worktree.workspace}`."
+    if base := prepared.made_from:
         text += f" It is a new branch, from the last commit of {escape_markdown(base)}."
     text += ctx.running_work_note()
-    return scrub("\n\n".join([text, *_missing_content_notes(entered.lacking)]))
+    return scrub("\n\n".join([text, *_missing_content_notes(prepared.lacking)]))
 
 
 async def _remove(ctx: CommandContext, main: Path, name: str) -> str:

@@ -14,7 +14,7 @@ def stop(ctx: CommandContext) -> Answer | Awaitable[Answer]:
     if conversation.has_work_to_stop(ctx.item):
         conversation.stop(ctx.item)
         return None
-    if conversation.working or not conversation.may_stop_all(ctx.item):
+    if conversation.has_active_turn or not conversation.may_stop_all(ctx.item):
         return notices.NOT_YOURS
     return _stop_background(ctx)
 

@@ -67,8 +67,8 @@ async def _call(
     name, work = command.name, partial(command.call, context)
     try:
         text = scrub(await run_isolated(f"The command /{name}", work, timeout_s, clock))
-    except IsolatedError as fault:
-        return replace(notices.plain("command_failed", name=name, fault=fault), for_owners=True)
+    except IsolatedError as error:
+        return replace(notices.plain("command_failed", name=name, fault=error), for_owners=True)
     if len(text) > limits.SEND_CHARS:
         return notices.plain("command_answer_too_long", name=name, limit=f"{limits.SEND_CHARS:,}")
     return Notice("command_answer", {"answer": text}) if text.strip() else Notice("command_done")

@@ -35,7 +35,7 @@ async def _show_changes(ctx: CommandContext, git: AnyGit, workspace: Path) -> st
         changes = await git.changes(workspace)
     except GitError as error:
         return escape_markdown(str(error))
-    summary, patch = changes_text.in_full(changes), changes.patch
+    summary, patch = changes_text.full_summary(changes), changes.patch
     if not patch:
         return summary
     if len(patch) <= MAX_INLINE_CHARS:

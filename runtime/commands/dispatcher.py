@@ -94,7 +94,9 @@ class CommandDispatcher:
 
     def _press_stop(self, conversation: Conversation, item: InboxItem) -> None:
         press, turn = item.inbound, conversation.turn
-        if not (turn and conversation.working and press.text == f"{STOP_BUTTON_PREFIX}{turn.id}"):
+        if not (
+            turn and conversation.has_active_turn and press.text == f"{STOP_BUTTON_PREFIX}{turn.id}"
+        ):
             self._approvals.toast(press, "That turn is over.")
             self._store.settle([item])
         elif not conversation.may_stop_turn(item):

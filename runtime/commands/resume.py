@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..agents.supervisor import AgentHandle
 from ..notices import NO_PROJECT, needs_role
-from ..store.archived_threads import ThreadSummary
+from ..store.archived_threads import ArchivedThreadSummary
 from ..store.records import ArchivedThread
 from ..types.agent import AgentError, CliThread, Setup
 from ..types.menu import Choice, Menu
@@ -101,7 +101,7 @@ async def _resume_from_cli(ctx: CommandContext, thread_id: str) -> Answer:
     if not (found := next((thread for thread in listed if thread.id == thread_id), None)):
         return _UNKNOWN
     handle = ctx.agent_handle
-    setup, fingerprint = conversation.setup(ctx.item, afresh=True)
+    setup, fingerprint = conversation.setup(ctx.item, new_thread=True)
     copy = await handle.copy_in(str(ctx.address), setup, thread_id)
     thread = ArchivedThread(None, project, handle.agent.name, copy, fingerprint, note="from_cli")
     conversation.resume_thread(ctx.item, thread)
@@ -115,7 +115,7 @@ async def _cli_threads(ctx: CommandContext) -> tuple[CliThread, ...]:
     return await ctx.agent_handle.list_cli_threads(ctx.workspace)
 
 
-def _choice(ctx: CommandContext, summary: ThreadSummary, prefix: str = "") -> Choice:
+def _choice(ctx: CommandContext, summary: ArchivedThreadSummary, prefix: str = "") -> Choice:
     projects, folder, thread = ctx.services.projects, summary.workspace, summary.thread
     if not folder or projects.is_worktree(folder):
         folder = projects.default
@@ -151,10 +151,12 @@ def handoff(ctx: CommandContext) -> Answer | Awaitable[str]:
         return f"A conversation with {ctx.agent.title} cannot be handed to a CLI."
     if not setup.thread:
         return "There is nothing to hand off yet."
-    return _copy_for_cli(ctx.agent_handle, str(ctx.address), setup, working=conversation.working)
+    return _copy_for_cli(
+        ctx.agent_handle, str(ctx.address), setup, busy=conversation.has_active_turn
+    )
 
 
-async def _copy_for_cli(handle: AgentHandle, address: str, setup: Setup, *, working: bool) -> str:
+async def _copy_for_cli(handle: AgentHandle, address: str, setup: Setup, *, busy: bool) -> str:
     copy = await handle.hand_off(address, setup)
     variables = (f"{name}={shlex.quote(value)}" for name, value in copy.environment)
     folder, machine = setup.workspace, "the bot's machine"
@@ -162,7 +164,7 @@ async def _copy_for_cli(handle: AgentHandle, address: str, setup: Setup, *, work
         folder, machine = ref.path, f"the worker {escape_markdown(ref.worker)}"
     change_folder = shlex.join(["cd", str(folder)])
     shell_line = " ".join([change_folder, "&&", *variables, shlex.join(copy.command)])
-    note = " The work under way goes on here, and the copy lacks its end." if working else ""
+    note = " The work under way goes on here, and the copy lacks its end." if busy else ""
     return (
         f"Run this on {machine}:\n{code_block(scrub(shell_line), 'sh')}\n"
         f"It opens a copy, so this chat's conversation stays as it is.{note}"

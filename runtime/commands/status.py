@@ -112,7 +112,7 @@ def _revoke(ctx: CommandContext, project_folder: str) -> Answer:
 @command("last", "Send the last answer again", role=Role.GUEST, reserved=True, visitors=True)
 async def last(ctx: CommandContext) -> str | Send:
     entry = await ctx.services.store.last_final(ctx.address)
-    if not entry or not isinstance(send := entry.delivery.speech, Send):
+    if not entry or not isinstance(send := entry.delivery.outbound, Send):
         return "There is no answer here yet."
     if not entry.settled:
         return "That is the last answer, just above."  # this reply is queued behind the answer

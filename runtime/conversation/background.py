@@ -117,7 +117,9 @@ class BackgroundTracker:
         )
         self._report(self._running.pop((agent, conversation, step.id)), JobOutcome.FINISHED, text)
 
-    def lost(self, agent: str | None = None, only: tuple[Address, str] | None = None) -> bool:
+    def report_lost(
+        self, agent: str | None = None, only: tuple[Address, str] | None = None
+    ) -> bool:
         """Report commands whose result will never be known, and return whether there were any.
 
         By default that is every command. `agent` and `only` (a conversation and a step) narrow it.

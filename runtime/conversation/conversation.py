@@ -1,8 +1,8 @@
 """One chat or topic: decides when its waiting input opens a turn, or joins the running one.
 
-A conversation has one event queue, which it shares with its turn's runner. Each `@queued` method
-is an event. Events are handled one at a time and to completion, so nothing re-enters a conversation
-while it is changing. Only these events change its turn or its waiting input.
+A conversation shares one `EventQueue` with its turn's runner. Calls of `@queued` methods run one at
+a time and to completion, so nothing re-enters a conversation while it is changing. Only those
+methods change its turn or its waiting input.
 
 The rest of a conversation's work is in its parts: `InputQueue` and `Admission` for waiting input,
 `Threads` and `Workspaces` for where it runs, `Rights` and `UsageMeter` for the people behind it,
@@ -101,7 +101,7 @@ class Conversation:
             services.store,
             can_transcribe=bool(services.attachments.voice),
         )
-        self._loading = False
+        self._restoring = False
 
     # Queries
 
@@ -110,9 +110,9 @@ class Conversation:
         return self.threads.state
 
     @property
-    def working(self) -> bool:
+    def has_active_turn(self) -> bool:
         """Whether a turn is running that has not had its last word."""
-        return self.turn is not None and not self.turn.machine.over
+        return self.turn is not None and not self.turn.machine.had_last_word
 
     @property
     def compacting(self) -> bool:
@@ -141,13 +141,18 @@ class Conversation:
 
     def has_pending_job(self, job: int) -> bool:
         """Return whether that job has fired and is still waiting for its last word."""
-        running = self.turn.inputs.items if self.turn and self.working else ()
+        running = self.turn.inputs.items if self.turn and self.has_active_turn else ()
         return any(item.inbound.job == job for item in (*self._queue, *running))
 
-    def setup(self, command: InboxItem, *, afresh: bool = False) -> tuple[Setup, str]:
-        """Return the setup and fingerprint for a message sent now, in a new thread if `afresh`."""
+    def setup(self, command: InboxItem, *, new_thread: bool = False) -> tuple[Setup, str]:
+        """Return the `Setup` that a message sent now would get, and that setup's fingerprint.
+
+        The fingerprint is a hash of the instructions, tools and workspace. It is stored with a
+        thread, to detect later that they have changed. With `new_thread`, the setup names no
+        thread.
+        """
         chosen = self.state.chosen
-        thread = None if afresh else chosen.thread
+        thread = None if new_thread else chosen.thread
         state = replace(
             self.state, agent=chosen.agent, thread=thread, fingerprint=chosen.fingerprint, grants=()
         )
@@ -168,12 +173,12 @@ class Conversation:
     def has_work_to_stop(self, command: InboxItem) -> bool:
         """Return whether `stop` would end a turn, a compaction or a waiting message."""
         return (
-            (self.working and self.may_stop_turn(command))
+            (self.has_active_turn and self.may_stop_turn(command))
             or (self.compacting and self.may_stop_all(command))
             or any(self._is_stopped_by(command, item) for item in self._queue)
         )
 
-    # Events
+    # Changes of state, which run one at a time
 
     @queued
     def add(self, item: InboxItem) -> None:
@@ -205,11 +210,15 @@ class Conversation:
         self._update_slot()
 
     @contextmanager
-    def loading(self) -> Iterator[None]:
-        """Hold back changes of thread while stored input, which may precede them, is added."""
-        self._loading = True
+    def restoring(self) -> Iterator[None]:
+        """Postpone every /new, /project and /resume while the block restores input after a restart.
+
+        Such a command takes effect only after the input that was sent before it. Until all stored
+        input is back in the queue, it would wrongly seem to have none to wait for.
+        """
+        self._restoring = True
         yield
-        self._loading = False
+        self._restoring = False
         self.dispatch()
 
     @queued
@@ -220,7 +229,7 @@ class Conversation:
         revoked: Sequence[InboxItem],
         restart: events.Restarted,
     ) -> None:
-        """Continue the turn that a restart cut off, or end it if some of its input is `revoked`."""
+        """Resume a turn after a restart, or end it if some of its input is `revoked`."""
         for entry in stored.deliveries:
             if entry.delivery.intent is Intent.NOTICE:
                 self._outbox.drop(entry)  # such as an approval request, which nobody waits for now
@@ -234,7 +243,7 @@ class Conversation:
         try:
             turn = self._turns.reopen(stored, items, origin, self.rights.guest(*items))
         except Exception:  # if the turn stayed open, it would fail in the same way at every start
-            log.exception("A turn could not be taken up.", extra={"conversation": self.address})
+            log.exception("A turn could not be restored.", extra={"conversation": self.address})
             self.threads.end_turn()
             self._outbox.notify(self.address, _bug_notice(items), stored.id)
             self._store.settle(items)
@@ -244,7 +253,7 @@ class Conversation:
         self._slot.acquire()  # The turn goes on even without a slot, and then takes the next one.
         if revoked:
             turn.handle(events.AccessRevoked(tuple(item.id for item in revoked), SENDER_REMOVED))
-        elif not stored.workspace and projects.is_guess(state.project):
+        elif not stored.workspace and projects.is_folder_ambiguous(state.project):
             turn.handle(
                 events.RuntimeFailure(notices.UNKNOWN_FOLDER, "its workspace was not recorded")
             )
@@ -257,7 +266,7 @@ class Conversation:
         """End the work of people who have been removed, and the turn of a member made a guest."""
         for item in self._queue.remove(lambda item: bool(why_not_allowed(item.inbound))):
             self._store.drop([item], why_not_allowed(item.inbound) or SENDER_REMOVED)
-        if (turn := self.turn) and self.working:
+        if (turn := self.turn) and self.has_active_turn:
             items = turn.inputs.items
             if revoked := tuple(item.id for item in items if why_not_allowed(item.inbound)):
                 turn.handle(events.AccessRevoked(revoked, SENDER_REMOVED))
@@ -271,14 +280,14 @@ class Conversation:
         dropped = self._queue.remove(partial(self._is_stopped_by, command))
         if self.may_stop_all(command):
             self._compactor.cancel()
-        if self.turn and self.working and self.may_stop_turn(command):
+        if self.turn and self.has_active_turn and self.may_stop_turn(command):
             self._store.assign_to_turn([command], self.turn.id)  # the turn's notice answers it
             self._store.settle([command])
             self.turn.handle(events.Stop())
             if dropped:
                 self._outbox.reply(dropped, notices.messages_dropped(len(dropped)))
         else:
-            if self.may_stop_all(command) and not self.working:
+            if self.may_stop_all(command) and not self.has_active_turn:
                 self._services.background.stop_all_nowait(self.address)
             self._outbox.reply([*dropped, command], notices.STOPPED)
         self.dispatch()
@@ -322,13 +331,14 @@ class Conversation:
         else:
             self._meter.charge(usage, self._meter.last_payer)
 
-    # The steps of those events
+    # Helpers of the queued methods
 
     def _intercept_message(self, item: InboxItem) -> bool:
         """Take a message as the answer to a question, or refuse it. Return False for neither."""
         inbound, turn, approvals = item.inbound, self.turn, self._services.approvals
         names_folder = inbound.workspace or inbound.origin
-        if not names_folder and self._services.projects.is_guess(self.state.chosen_project):
+        projects = self._services.projects
+        if not names_folder and projects.is_folder_ambiguous(self.state.chosen_project):
             self._outbox.reply([item], notices.UNKNOWN_FOLDER)
             return True
         may_be_answer = not (_needs_new_turn(item) or inbound.origin)
@@ -384,7 +394,7 @@ class Conversation:
                 and self._services.instructions.may_share_turn(candidates[0], item)
             )
 
-        if not (items := self._queue.take(limits.HANDOVER_CHARS, matches_first)):
+        if not (items := self._queue.take(limits.INPUT_BATCH_CHARS, matches_first)):
             return
         origin, guest, _ = keys[0]
         try:
@@ -401,13 +411,17 @@ class Conversation:
     def _apply_thread_changes(self) -> None:
         """Carry out each /new, /project or /resume whose earlier input has all had its turn."""
         while change := self.threads.next_change:
-            if self._loading or self._queue.has_input_before(change.at):
+            if self._restoring or self._queue.has_input_before(change.at):
                 return
-            self._pin_origins(before=change.at)
+            self._keep_held_input_in_thread(before=change.at)
             self.threads.apply_next_change()
 
-    def _pin_origins(self, before: int) -> None:
-        """Keep the events that the rate limit holds past a change of thread in their own thread."""
+    def _keep_held_input_in_thread(self, before: int) -> None:
+        """Tie the waiting input that is older than `before` to the thread that is about to be left.
+
+        A change of thread does not wait for webhooks and other input that the rate limit is
+        holding. Recording its origin makes that input run in the old thread and folder later.
+        """
         held = [item for item in self._queue if item.id < before and not item.inbound.origin]
         if held and self._services.projects.is_gone(self.state.project):  # its folder is unknown
             self._queue.remove(lambda item: item in held)
@@ -424,9 +438,10 @@ class Conversation:
             continuation = self._queue.continuation
             turn.expect_continuation(continuation is not None and self._joins(turn, continuation))
             return
-        # A burst of events waits until the model has seen the last steer, and then goes as one.
+        # Unless a person has just written, new input waits until the model has seen all earlier
+        # input. A burst of webhooks then reaches the model as one batch.
         if turn.machine.takes_input and (not turn.machine.unseen or self._queue.ends_in_a_message):
-            room = min(limits.HANDOVER_CHARS, limits.TURN_CHARS - turn.inputs.chars)
+            room = min(limits.INPUT_BATCH_CHARS, limits.TURN_CHARS - turn.inputs.chars)
             if items := self._queue.take(room, partial(self._joins, turn), turn.inputs.items):
                 turn.add_input(items)
         turn.expect_continuation(False)
@@ -453,7 +468,7 @@ class Conversation:
 
     def _announce_held_jobs(self, turn: TurnRunner) -> None:
         """Quote each due job in the chat while the turn waits for a person, so it is not late."""
-        if not (turn.requests.approvals.waiting_for and self.working):
+        if not (turn.requests.approvals.waiting_for and self.has_active_turn):
             return
         for item in (*turn.inputs.unseen, *self._queue):
             if item.inbound.kind is Kind.JOB and not (item.announced or item.inbound.permission):

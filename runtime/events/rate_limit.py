@@ -38,8 +38,8 @@ class SourceRateLimiter:
             return 0
         now = self._clock.now()
         if times[-1] > now:  # the clock was set back, which must not lengthen the wait
-            shift = times[-1] - now
-            times.extend([when - shift for when in times])
+            set_back_s = times[-1] - now
+            times.extend([when - set_back_s for when in times])
         return max(0, times[0] + HOUR_S - now)
 
     async def wait_for_capacity(self, source: str) -> None:

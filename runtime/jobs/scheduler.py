@@ -84,7 +84,7 @@ class Scheduler:
                     log.exception("Firing the jobs failed. Trying again in %d s.", RETRY_S)
                     await self._clock.wait(RETRY_S)
                 if self._schedules or any(map(self._is_served, self._jobs)):
-                    await self._clock.poll_interval(POLL_S)
+                    await self._clock.sleep_between_polls(POLL_S)
                 else:
                     await self._jobs.wakeup.wait()
 

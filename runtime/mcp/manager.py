@@ -25,7 +25,7 @@ READY_TIMEOUT_S = 8
 
 
 class McpManager:
-    """The bot's MCP sources. It is the engine's `Toolbox`."""
+    """The bot's MCP sources. It is the engine's `McpTools`."""
 
     def __init__(
         self,

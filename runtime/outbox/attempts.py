@@ -31,8 +31,8 @@ async def send(
 
     try:
         return await run_isolated(f"A send to {address}", call, channel.timeout_s, clock)
-    except IsolatedError as fault:
-        return Unknown(f"the channel {fault}")
+    except IsolatedError as error:
+        return Unknown(f"the channel {error}")
 
 
 def record(store: Store, entry: OutboxEntry, result: Result, **attempt: object) -> None:

@@ -83,8 +83,10 @@ class Outbox:
         return len(self._queues.get(target, ()))
 
     def unsent_files(self) -> set[str]:
-        unsent = (entry.delivery.speech for queue in self._queues.values() for entry in queue)
-        return {file for speech in unsent if isinstance(speech, Send) for file in speech.files}
+        unsent = (entry.delivery.outbound for queue in self._queues.values() for entry in queue)
+        return {
+            file for outbound in unsent if isinstance(outbound, Send) for file in outbound.files
+        }
 
     def problem(self) -> str | None:
         """Return a problem for the health check if a send has been failing for too long."""
@@ -104,10 +106,10 @@ class Outbox:
         Pass `restored` if it answers input from a backup. That input may have been answered
         already, so the delivery is marked as a possible repeat.
         """
-        delivery = replace(delivery, speech=parts.without_secrets(delivery.speech))
+        delivery = replace(delivery, outbound=parts.without_secrets(delivery.outbound))
         entry = OutboxEntry(delivery, turn, restored=restored)
         try:
-            entry.parts = parts.split(self._channels[delivery.target], delivery.speech)
+            entry.parts = parts.split(self._channels[delivery.target], delivery.outbound)
         except Unsendable as why:
             entry.state, entry.error, entry.settled = State.FAILED, str(why), True
         self._store.add_delivery(entry)
@@ -192,7 +194,7 @@ class Outbox:
 
     def promote(self, entry: OutboxEntry, final: Delivery) -> None:
         """Turn a progress delivery into the turn's final answer, without sending it again."""
-        entry.delivery = replace(final, speech=entry.delivery.speech)
+        entry.delivery = replace(final, outbound=entry.delivery.outbound)
         self._store.promote_delivery(entry)
 
     def drop(self, entry: OutboxEntry) -> None:

@@ -59,13 +59,13 @@ def may_be_shown(part: Part, earlier: Sequence[OutboxEntry], channel: Channel) -
     `earlier` holds the same turn's deliveries to the same chat, oldest first. A message that has
     since been edited does not count.
     """
-    sent = (entry.delivery.speech for entry in earlier if entry.message_ids)
+    sent = (entry.delivery.outbound for entry in earlier if entry.message_ids)
     edited = {outbound.message_id for outbound in sent if isinstance(outbound, Edit)}
     appearance = _appearance(part, channel)
     return any(
         message_id not in edited and _appearance(shown, channel) == appearance
         for entry in earlier
-        if isinstance(entry.delivery.speech, Send)
+        if isinstance(entry.delivery.outbound, Send)
         for shown, message_id in _possibly_shown_parts(entry)
     )
 

@@ -22,7 +22,7 @@ class TurnActivity(NamedTuple):
     """What a turn is doing now."""
 
     step: str  # Markdown
-    working: bool  # False while the turn waits for a person
+    busy: bool  # False while the turn waits for a person
 
 
 class StatusIndicator:
@@ -78,13 +78,13 @@ class StatusIndicator:
         due = self._status_after_s if self._channels[address].abilities.status else None
         message_id, pause = None, min(QUIET_S, self._status_after_s)
         while not await self._clock.wait(pause, finished):
-            elapsed, (step, working) = self._clock.monotonic() - started, activity()
+            elapsed, (step, busy) = self._clock.monotonic() - started, activity()
             pause = min(1.0, self._status_after_s)
             if self._outbox.waiting(address):
                 continue
-            if due is not None and elapsed >= due and (working or message_id):
+            if due is not None and elapsed >= due and (busy or message_id):
                 due = elapsed + max(min(UPDATE_S, self._status_after_s * 2), min(elapsed / 10, 30))
-                notice = Notice("status_working" if working else "status_waiting", {"step": step})
+                notice = Notice("status_working" if busy else "status_waiting", {"step": step})
                 text = self._outbox.audience.words(address, notice)
                 status = Status(text, _format_elapsed(elapsed), stop, message_id)
                 result = await self._outbox.send_once(address, status)
@@ -95,7 +95,7 @@ class StatusIndicator:
                     pass  # the chat may be reachable again by the next update
                 elif isinstance(result, Refused) or not (message_id or isinstance(result, Retry)):
                     due = None  # give up, since a retry might leave two status messages
-            elif working:
+            elif busy:
                 await self._send_typing(address)
         if message_id:
             await self._remove(address, message_id)

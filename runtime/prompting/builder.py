@@ -11,7 +11,7 @@ from ..config import AgentOptions
 from ..events.event import looks_like
 from ..store.records import ConversationState, InboxItem
 from ..store.tool_calls import CallRecord
-from ..types.agent import Input, Setup, Tool, Toolbox, Toolset
+from ..types.agent import Input, McpTools, Setup, Tool, Toolset
 from ..types.agent_base import Agent
 from ..types.channel import Channel
 from ..types.messages import Attachment, Inbound, Kind, Media
@@ -38,14 +38,14 @@ class PromptBuilder:
         options: AgentOptions,
         templates: PromptTemplates,
         tools: Sequence[Tool],
-        sources: Toolbox | None,
+        mcp_tools: McpTools | None,
         clock: Clock,
     ) -> None:
         self._mode = options.delivery
         self.extra_instructions = options.instructions  # a reload changes it
         self._templates = templates
         self._tools = tools
-        self._sources = sources
+        self._mcp_tools = mcp_tools
         self._zone = options.zone
         self._clock = clock
 
@@ -64,7 +64,7 @@ class PromptBuilder:
         built_in = Toolset(
             message_tool.NAMESPACE, templates("tool.namespace"), (message, *self._tools)
         )
-        toolsets = (built_in, *(self._sources.toolsets() if self._sources else ()))
+        toolsets = (built_in, *(self._mcp_tools.toolsets() if self._mcp_tools else ()))
         fixed = repr((instructions, toolsets, str(workspace)))
         fingerprint = hashlib.sha256(fixed.encode()).hexdigest()[:16]
         thread = state.thread if state.agent == agent.name else None

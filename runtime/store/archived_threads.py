@@ -21,7 +21,7 @@ _PREVIEW_CHARS = 200
 
 
 @dataclass(frozen=True, slots=True)
-class ThreadSummary:
+class ArchivedThreadSummary:
     """An archived thread, with what its turns say about it."""
 
     thread: ArchivedThread
@@ -30,7 +30,9 @@ class ThreadSummary:
     workspace: Path | None  # of its last turn
 
 
-def find(db: Session, address: Address, limit: int, **columns: object) -> list[ThreadSummary]:
+def find(
+    db: Session, address: Address, limit: int, **columns: object
+) -> list[ArchivedThreadSummary]:
     """Return the chat's threads that have these column values, with the last used first.
 
     A thread that has had no turn is left out.
@@ -44,7 +46,9 @@ def find(db: Session, address: Address, limit: int, **columns: object) -> list[T
             workspace = Path(turn.workspace) if turn.workspace else None
             with suppress(ValueError):  # a damaged row must not hide the others
                 used_at = from_timestamp(turn.ended_at or turn.started_at)
-                summaries.append(ThreadSummary(thread, _first_words(db, row), used_at, workspace))
+                summaries.append(
+                    ArchivedThreadSummary(thread, _first_words(db, row), used_at, workspace)
+                )
     return summaries
 
 

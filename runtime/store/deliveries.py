@@ -21,8 +21,8 @@ _ACTIONS: dict[str, TypeAdapter[Any]] = {
 def initial_columns(entry: OutboxEntry) -> dict[str, Any]:
     """Return the columns that describe what is to be sent, and where."""
     delivery = entry.delivery
-    action = type(delivery.speech).__name__.lower()
-    details = _ACTIONS[action].dump_python(delivery.speech, warnings=False)
+    action = type(delivery.outbound).__name__.lower()
+    details = _ACTIONS[action].dump_python(delivery.outbound, warnings=False)
     return {
         "id": delivery.id,
         "turn_id": entry.turn,
@@ -59,14 +59,16 @@ def read(row: DeliveryRow) -> OutboxEntry | None:
     """Return the outbox entry that a row holds, or None if the row is damaged."""
     try:
         text = None if row.action == "edit" and not row.text else row.text
-        speech = _ACTIONS[row.action].validate_python(row.details | {_text_field(row.action): text})
+        outbound = _ACTIONS[row.action].validate_python(
+            row.details | {_text_field(row.action): text}
+        )
         columns = {name: getattr(row, name) for name in DeliveryRow.model_fields}
         target = Address.parse(row.target)
         entry = _ENTRY.validate_python(
             columns
             | {
                 "delivery": _DELIVERY.validate_python(
-                    columns | {"target": target, "speech": speech}
+                    columns | {"target": target, "outbound": outbound}
                 ),
                 "turn": row.turn_id,
                 "doubt_since": from_timestamp(row.doubt_since) if row.doubt_since else None,

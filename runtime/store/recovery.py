@@ -48,7 +48,8 @@ class RecoveredState:
     items: list[InboxItem]
     turns: list[OpenTurn]
     unsent: list[OutboxEntry]
-    handovers: list[tuple[str, float]]  # the source and time of the last hour's events
+    # The source and time of each batch of outside events that reached a turn in the last hour.
+    event_batches: list[tuple[str, float]]
     spent: dict[tuple[str, str], int]  # today's tokens, by day and person
     memos: dict[str, Any]
     access_rows: list[Base]
@@ -67,7 +68,7 @@ def read(db: Session, now: float) -> RecoveredState:
         items=inbox.unsettled(db, 0, to_timestamp(now)),
         turns=list(_open_turns(db, unsent, to_timestamp(now))),
         unsent=list(unsent.values()),
-        handovers=list(_handovers(db, to_timestamp(now - 3600))),
+        event_batches=list(_event_batches(db, to_timestamp(now - 3600))),
         spent={
             (row.day, row.person): row.input_tokens + row.output_tokens
             for row in db.exec(select(SpendingRow).where(SpendingRow.day >= to_timestamp(now)[:10]))
@@ -138,7 +139,7 @@ def _conversations(db: Session) -> Iterator[ConversationState]:
                 )
 
 
-def _handovers(db: Session, since: str) -> Iterator[tuple[str, float]]:
+def _event_batches(db: Session, since: str) -> Iterator[tuple[str, float]]:
     """Yield the source and time of each recent batch of events, for the hourly rate limit."""
     query = select(InboxRow).where(col(InboxRow.handed_at) > since)
     query = query.where(col(InboxRow.kind).in_([Kind.EVENT, Kind.JOB]))

@@ -267,7 +267,7 @@ class Store:
 
     async def find_archived_threads(
         self, address: Address, limit: int, **columns: object
-    ) -> list[archived_threads.ThreadSummary]:
+    ) -> list[archived_threads.ArchivedThreadSummary]:
         """Return the chat's archived threads that have these column values, last used first."""
         return await self.writer.call(
             lambda db: archived_threads.find(db, address, limit, **columns)

@@ -396,7 +396,10 @@ class VisitorRow(Base, table=True):
 
 
 class InvitationRow(Base, table=True):
-    """Internal. An invitation that has not been used. A backup holds none."""
+    """Internal. An invitation from /invite that nobody has redeemed yet.
+
+    Backups leave these rows out, so that a restore cannot make a used code valid again.
+    """
 
     __tablename__ = "invitations"
 

@@ -15,7 +15,7 @@ from ..message_tool import BadCall, DeliveryRules, MessageCall, ParsedCall
 from ..prompting.envelope import escape_envelope
 from ..prompting.templates import PromptTemplates
 from ..store.records import InboxItem, OutboxEntry
-from ..types.agent import Picture, Toolbox, ToolCall, ToolResult
+from ..types.agent import McpTools, Picture, ToolCall, ToolResult
 from ..types.approval import Approval, Grant
 from ..types.extensions import BotTool, Context
 from ..types.messages import Address, Edit, Role, Send
@@ -52,14 +52,14 @@ class ToolDispatcher:
     def __init__(
         self,
         custom_tools: Sequence[BotTool],
-        sources: Toolbox | None,
+        mcp_tools: McpTools | None,
         channels: ChannelManager,
         workspaces: WorkspaceRouter,
         templates: PromptTemplates,
         clock: Clock,
     ) -> None:
         self._custom = {(message_tool.NAMESPACE, tool.tool.name): tool for tool in custom_tools}
-        self._sources = sources
+        self._mcp_tools = mcp_tools
         self._channels = channels
         self._workspaces = workspaces
         self._templates = templates
@@ -92,7 +92,7 @@ class ToolDispatcher:
         except BadCall as bad:
             return bad.invalid(self._templates)
         match request:
-            case MessageCall(speech=Edit(message_id)) if guest and not rules.private:
+            case MessageCall(outbound=Edit(message_id)) if guest and not rules.private:
                 if not any(message_id in entry.message_ids for entry in sent):
                     return BadCall("guest_edit").invalid(self._templates)
         return request
@@ -107,7 +107,7 @@ class ToolDispatcher:
             files = tuple([await stage(name) for name in send.files])
         except BadCall as bad:
             return bad.invalid(self._templates)
-        return replace(call, speech=replace(send, files=files))
+        return replace(call, outbound=replace(send, files=files))
 
     async def stage_picture(self, picture: Picture) -> Send:
         """Save an image that the agent generated, and return a message that sends it."""
@@ -119,7 +119,7 @@ class ToolDispatcher:
 
     async def dispatch(self, call: ToolCall, turn: CallingTurn) -> ToolResult:
         """Check the role, arguments and approval of a custom or MCP tool's call, and run it."""
-        custom, sources = self._custom.get((call.namespace, call.name)), self._sources
+        custom, mcp_tools = self._custom.get((call.namespace, call.name)), self._mcp_tools
         check = partial(self._check_role, turn, custom.role if custom else Role.MEMBER)
         if refusal := check():
             return refusal
@@ -130,8 +130,8 @@ class ToolDispatcher:
                 )
             except ValueError as error:
                 return self.result(False, "tool_arguments", why=error)
-            except IsolatedError as fault:
-                return self.result(False, "tool_fault", fault=fault)
+            except IsolatedError as error:
+                return self.result(False, "tool_fault", fault=error)
             approve = partial(
                 self._get_approval,
                 call,
@@ -142,12 +142,12 @@ class ToolDispatcher:
             prepared = PreparedCall(
                 call, start, approve, check, custom.repeatable, custom.cancellable, custom.timeout_s
             )
-        elif sources and call.namespace != message_tool.NAMESPACE:
-            repeatable = sources.is_repeatable(call)
+        elif mcp_tools and call.namespace != message_tool.NAMESPACE:
+            repeatable = mcp_tools.is_repeatable(call)
             approve = partial(self._get_approval, call, turn, approval=False, repeatable=repeatable)
             # The MCP connection applies its own timeout.
             prepared = PreparedCall(
-                call, lambda key: sources.call(call), approve, check, repeatable
+                call, lambda key: mcp_tools.call(call), approve, check, repeatable
             )
         else:
             return self.result(False, "unknown_tool")

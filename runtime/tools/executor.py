@@ -195,9 +195,9 @@ class ToolExecutor:
         try:
             timeout_s = prepared.timeout_s if prepared.cancellable else None
             result = await run_isolated(what, start, timeout_s, self._clock)
-        except IsolatedError as fault:
-            result = self._template_result(False, "tool_fault", fault=fault)
-            result = replace(result, in_doubt=isinstance(fault, TimedOut))
+        except IsolatedError as error:
+            result = self._template_result(False, "tool_fault", fault=error)
+            result = replace(result, in_doubt=isinstance(error, TimedOut))
         if result.in_doubt:
             self._end_in_doubt(running, result)
             return

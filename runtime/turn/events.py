@@ -99,7 +99,7 @@ class Restarted:
     """The bot has restarted while the turn was open."""
 
     crashed: bool  # an orderly shutdown does not use up a recovery
-    alone: bool = True  # no other turn was open
+    only_turn: bool = True  # no other turn was open, so a crash is likely this one's fault
 
 
 @dataclass(frozen=True, slots=True)

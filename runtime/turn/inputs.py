@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..approvals.card import Requester
+from ..approvals.card import RequestingTurn
 from ..prompting.builder import PromptBuilder
 from ..state.people import Rights
 from ..store.records import InboxItem
@@ -45,9 +45,9 @@ class TurnInputs:
         return [item for item in self.items if not self._machine.has_seen(item.id)]
 
     @property
-    def answered(self) -> bool:
+    def had_last_word(self) -> bool:
         """Whether the input has had its last word."""
-        return self._machine.over
+        return self._machine.had_last_word
 
     @property
     def unattended(self) -> bool:
@@ -76,10 +76,10 @@ class TurnInputs:
         """Return the context that the bot's own tools receive."""
         return self._rights.context(self.items, self._plan.setup.workspace)
 
-    def requester(self) -> Requester:
+    def requester(self) -> RequestingTurn:
         """Describe the turn for a new approval request or question."""
         plan = self._plan
-        return Requester(plan.address, plan.id, plan.origin, plan.guest, self.latest)
+        return RequestingTurn(plan.address, plan.id, plan.origin, plan.guest, self.latest)
 
 
 def is_addressed_message(item: InboxItem) -> bool:

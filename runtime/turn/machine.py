@@ -7,16 +7,25 @@ are, the last effect is one `EndTurn`. docs/reference/delivery.md has the same r
 A turn is always in one of four phases, each with its own data (machine_state.py):
 
     From      Event                                                To
-    --------  ---------------------------------------------------  ---------------------------
-    Waiting   input arrives, or the bot has restarted              Working
+    --------  ---------------------------------------------------  -----------------------------
+    Waiting   input arrives, or the bot has restarted              Running
     Waiting   the pending final is confirmed                       Closed, as answered
-    Working   a final is confirmed, or the model skips             Released
-    Working   the run ends with a final or a continuation pending  Waiting
-    Working   the run ends with no final, or the agent dies        Working, in a further run
-    Working   the same, and closing prose can be the answer        Waiting, with that as final
+    Running   a final is confirmed, or the model skips             Released
+    Running   the run ends with a final or a continuation pending  Waiting
+    Running   the run ends with no final, or the agent dies        Running, in a further run
+    Running   the run ends with no final, but with usable prose    Waiting, with that as the final
     Released  the run ends                                         Closed, as answered or silent
     Waiting   /stop, a failure, or no further run is allowed       Closed, as stopped or failed
-    Working   the same                                             Closed, as stopped or failed
+    Running   /stop, a failure, or no further run is allowed       Closed, as stopped or failed
+
+*Prose* is text that the model wrote outside the `message` tool. `_no_final` says when it is usable.
+Several words describe an ending, and each has one meaning:
+
+    settled        A delivery: the outbox has sent it, or has given up on it.
+    released       A turn: the model is done with it, and only the agent's run has yet to end.
+    closed         A turn: `EndTurn` has been returned, and further events change nothing.
+    had last word  A turn: it is released or closed, so it sends nothing more.
+    answered       The outcome of a turn whose final was confirmed. See `Outcome` for the others.
 
 Four rules shape the code below.
 
@@ -76,8 +85,8 @@ from .machine_state import (
     Phase,
     QueuedCall,
     ReleasedPhase,
+    RunningPhase,
     WaitingPhase,
-    WorkingPhase,
 )
 
 Effects = Iterator[Effect]
@@ -132,14 +141,14 @@ class TurnMachine:
         return isinstance(self._phase, ClosedPhase)
 
     @property
-    def over(self) -> bool:
-        """Whether the turn has had its last word."""
+    def had_last_word(self) -> bool:
+        """Whether the turn is released or closed."""
         return self.released or self.closed
 
     @property
     def takes_input(self) -> bool:
         """Whether more input can join the turn now."""
-        return (isinstance(self._phase, WorkingPhase) and not self._final_pending) or self._paused
+        return (isinstance(self._phase, RunningPhase) and not self._final_pending) or self._paused
 
     @property
     def continuation_pending(self) -> bool:
@@ -155,7 +164,7 @@ class TurnMachine:
 
     def handle(self, event: events.Event) -> list[Effect]:
         """Apply an event, and return the effects to perform."""
-        if isinstance(event, events.MessageCalled) and not isinstance(self._phase, WorkingPhase):
+        if isinstance(event, events.MessageCalled) and not isinstance(self._phase, RunningPhase):
             return [AnswerCall(event.call, False, "after_release")]
         return [] if self.closed else [*self._apply(event), *self._process_calls()]
 
@@ -178,7 +187,7 @@ class TurnMachine:
                 inputs.seen |= inputs.addressed.keys() & ids
             case Said(text, closing=True) if text.strip():
                 self._prose.add(text, inputs)
-            case events.MessageCalled() if isinstance(phase, WorkingPhase):
+            case events.MessageCalled() if isinstance(phase, RunningPhase):
                 phase.calls.append(QueuedCall(event, inputs.seen_ids))
             case events.ImageProduced(send):
                 if self.takes_input and len(self._sent) < limits.SENDS_PER_TURN:
@@ -197,9 +206,9 @@ class TurnMachine:
                     yield self._answer(True, "queued")
             case Ended() | Died() | events.Stalled():
                 yield from self._run_ended(event)
-            case events.Restarted(crashed, alone):
-                yield from self._restarted(crashed, alone)
-            case events.Stop() if not self.over:
+            case events.Restarted(crashed, only_turn):
+                yield from self._restarted(crashed, only_turn)
+            case events.Stop() if not self.had_last_word:
                 yield from self._stop(
                     EndTurn(Outcome.STOPPED, inputs.all_ids, notice=notices.STOPPED)
                 )
@@ -230,12 +239,12 @@ class TurnMachine:
 
     def _process_calls(self) -> Effects:
         """Handle the queued calls in order, until one must wait for a delivery or for input."""
-        if not isinstance(working := self._phase, WorkingPhase):
+        if not isinstance(running := self._phase, RunningPhase):
             return
-        while self._phase is working and working.calls and not working.awaited:
-            if self.continuation_pending and self._is_final(working.calls[0].event.request):
+        while self._phase is running and running.calls and not running.awaited:
+            if self.continuation_pending and self._is_final(running.calls[0].event.request):
                 return
-            called, seen = working.calls.popleft()
+            called, seen = running.calls.popleft()
             yield from self._process_call(called.call, called.request, seen)
 
     def _process_call(self, call: str, request: ParsedCall, seen: InputIds) -> Effects:
@@ -262,12 +271,12 @@ class TurnMachine:
         if len(self._sent) >= limits.SENDS_PER_TURN + (SPARE_FINALS if releases else 0):
             yield AnswerCall(call, False, "too_many_sends")
         elif releases and self._inputs.continuations.difference(seen):
-            # Refuse only once, or a steer that was lost would block the answer for ever.
+            # Refuse only once, or input that never reached the model would block the answer.
             self._inputs.continuations.clear()
             yield AnswerCall(call, False, "half_read")
         else:
             answers = seen if releases else ()
-            yield from self._send(request.target, request.speech, intent, answers, releases, call)
+            yield from self._send(request.target, request.outbound, intent, answers, releases, call)
 
     def _send(
         self,
@@ -282,7 +291,7 @@ class TurnMachine:
         duplicate = self._sent.duplicate_of(target, message)
         delivery_id = duplicate.id if duplicate else next(self._delivery_ids)
         if call:
-            self._working.awaited = AwaitedCall(call, delivery_id)
+            self._running.awaited = AwaitedCall(call, delivery_id)
         if not duplicate:
             if isinstance(message, Send) and intent is Intent.PROGRESS:
                 message = replace(message, silent=True)
@@ -334,13 +343,13 @@ class TurnMachine:
 
     def _answer(self, ok: bool, key: str, **slots: object) -> AnswerCall:
         """Answer the call that waits for a delivery, so that the next call can be handled."""
-        awaited, self._working.awaited = self._working.awaited, None
+        awaited, self._running.awaited = self._running.awaited, None
         assert awaited
         return AnswerCall(awaited.call, ok, key, slots)
 
     def _release(self, ending: EndTurn, answer: AnswerCall) -> Effects:
         """Answer the call that released the turn, and refuse the calls that are queued after it."""
-        later_calls, self._phase = self._working.calls, ReleasedPhase(ending)
+        later_calls, self._phase = self._running.calls, ReleasedPhase(ending)
         yield answer
         for queued in later_calls:
             yield AnswerCall(queued.event.call, False, "after_release")
@@ -361,7 +370,7 @@ class TurnMachine:
             return  # the outbox has the answer, so the model is not needed again
         if isinstance(event, Died):
             self.attempts.count_run()  # the agent may have died while loading this thread
-            yield from self._recover(alone=not isinstance(event, events.DiedAmongOthers))
+            yield from self._recover(only_turn=not isinstance(event, events.DiedAmongOthers))
         elif isinstance(event, events.Stalled):
             yield from self._fail(notices.STALLED, "the agent stalled")
         else:
@@ -394,7 +403,7 @@ class TurnMachine:
         send = Send("\n\n".join(self._prose.pieces))
         return self._send(self._rules.source, send, Intent.FINAL, self._prose.answers, releases)
 
-    def _restarted(self, crashed: bool, alone: bool) -> Effects:
+    def _restarted(self, crashed: bool, only_turn: bool) -> Effects:
         if final := self._sent.final(State.CONFIRMED):
             yield from self._settled(final.id)
         elif not self._final_pending:
@@ -402,21 +411,24 @@ class TurnMachine:
             if self.attempts.restarts > limits.RESTARTS:
                 yield from self._fail(notices.RESTARTED, TOO_MANY_RESTARTS, note_key="restarted")
             elif crashed:
-                yield from self._recover(alone=alone)
+                yield from self._recover(only_turn=only_turn)
             else:
                 self.attempts.tries = 0
                 yield self._start_run(RunReason.RECOVERY)
 
-    def _recover(self, *, alone: bool) -> Effects:
-        """Start another run after a crash, or give up if the turn has had too many."""
-        if self.attempts.may_recover(alone=alone):
+    def _recover(self, *, only_turn: bool) -> Effects:
+        """Start another run after a crash, or give up if the turn has had too many.
+
+        `only_turn` means that no other turn was running, so this one is likely to be the cause.
+        """
+        if self.attempts.may_recover(only_turn=only_turn):
             self.attempts.recoveries += 1
             yield self._start_run(RunReason.RECOVERY)
         else:
             yield from self._fail(notices.CRASHED, TOO_MANY_CRASHES, discard_thread=True)
 
     def _start_run(self, reason: RunReason) -> StartRun:
-        self._phase = WorkingPhase()
+        self._phase = RunningPhase()
         self._inputs.seen = set(self._inputs.addressed)
         self.attempts.run_counted = False
         return StartRun(reason, self._inputs.all_ids)
@@ -456,8 +468,8 @@ class TurnMachine:
     # Queries
 
     @property
-    def _working(self) -> WorkingPhase:
-        assert isinstance(self._phase, WorkingPhase)
+    def _running(self) -> RunningPhase:
+        assert isinstance(self._phase, RunningPhase)
         return self._phase
 
     @property
@@ -474,7 +486,7 @@ class TurnMachine:
         return isinstance(request, MessageCall) and bool(self._rules.classify(request)[1])
 
     def _is_awaited(self, delivery_id: int) -> bool:
-        awaited = self._phase.awaited if isinstance(self._phase, WorkingPhase) else None
+        awaited = self._phase.awaited if isinstance(self._phase, RunningPhase) else None
         return awaited is not None and awaited.delivery == delivery_id
 
 

@@ -34,7 +34,7 @@ class WaitingPhase:
 
 
 @dataclass
-class WorkingPhase:
+class RunningPhase:
     """A run is under way. Its calls of the `message` tool are handled one at a time, in order."""
 
     calls: deque[QueuedCall] = field(default_factory=deque)
@@ -50,12 +50,12 @@ class ReleasedPhase:
 
 @dataclass
 class ClosedPhase:
-    """The turn is over."""
+    """The turn has ended, and ignores further events."""
 
     ending: EndTurn
 
 
-Phase = WaitingPhase | WorkingPhase | ReleasedPhase | ClosedPhase
+Phase = WaitingPhase | RunningPhase | ReleasedPhase | ClosedPhase
 
 
 @dataclass
@@ -94,18 +94,20 @@ class DeliveryLog:
     def duplicate_of(self, target: Address, message: OutboundMessage) -> Delivery | None:
         """Return a confirmed or pending delivery of the same message, unless it was edited."""
         deliveries = self._to(target)
-        edited = {sent.speech.message_id for sent in deliveries if isinstance(sent.speech, Edit)}
+        edited = {
+            sent.outbound.message_id for sent in deliveries if isinstance(sent.outbound, Edit)
+        }
         duplicates = {
             self._state(sent): sent
             for sent in deliveries
-            if _same_content(sent.speech, message) and edited.isdisjoint(self._message_ids(sent))
+            if _same_content(sent.outbound, message) and edited.isdisjoint(self._message_ids(sent))
         }
         return duplicates.get(State.CONFIRMED) or duplicates.get(State.PENDING)
 
     def has_sent_to(self, target: Address) -> bool:
         """Return whether that chat shows, or may come to show, a message from this turn."""
         return any(
-            isinstance(sent.speech, Send)
+            isinstance(sent.outbound, Send)
             and (self._state(sent) is not State.FAILED or self._message_ids(sent))
             for sent in self._to(target)
         )
@@ -166,14 +168,15 @@ class Attempts:
         """Forget the earlier tries, because the current run has finished a step or a send."""
         self.tries = int(self.run_counted)
 
-    def may_recover(self, *, alone: bool) -> bool:
+    def may_recover(self, *, only_turn: bool) -> bool:
         """Return whether the turn gets another run after a crash.
 
-        A crash that the turn itself causes recurs at the same point, so tries without progress
-        have a low limit. The limits are higher if the turn was not `alone`, and may be innocent.
+        A crash that the turn itself causes recurs at the same point, so tries without progress have
+        a low limit. The limits are higher unless it was the `only_turn` running, since another turn
+        may have been the cause.
         """
-        tries = limits.RECOVERIES if alone else limits.RECOVERIES_AMONG_OTHERS
-        total = limits.RECOVERIES_IN_ALL if alone else limits.RECOVERIES_IN_ALL_AMONG_OTHERS
+        tries = limits.RECOVERIES if only_turn else limits.RECOVERIES_AMONG_OTHERS
+        total = limits.RECOVERIES_IN_ALL if only_turn else limits.RECOVERIES_IN_ALL_AMONG_OTHERS
         return self.tries <= tries and self.recoveries < total
 
 

@@ -75,7 +75,7 @@ class TurnRequests:
                 granted = decision.verdict is Verdict.GRANTED
                 run.reply(Reply(run.id, id, decision.allowed, text, granted=granted))
             case QuestionAsked(id, question):
-                answer = None if self._machine.over else await self.approvals.ask(question)
+                answer = None if self._machine.had_last_word else await self.approvals.ask(question)
                 run.reply(Reply(run.id, id, answer is not None, answer or ""))
             case TranscriptWanted(id):
                 turns = await self._services.store.transcript(

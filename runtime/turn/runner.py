@@ -111,7 +111,7 @@ class TurnRunner:
     def charge(self, usage: Usage) -> None:
         """Charge tokens to the turn's person, and end the turn if they are far past their limit."""
         notice = self._scope.meter.charge(usage, self.inputs.latest)
-        if notice and not self.machine.over:
+        if notice and not self.machine.had_last_word:
             self.handle(events.RuntimeFailure(notice, "past twice the daily limit of tokens"))
 
     def moved_to_background(self, step: str) -> None:
@@ -122,13 +122,13 @@ class TurnRunner:
     def activity(self) -> TurnActivity:
         """Return what the turn's status message should show now."""
         if self._services.approvals.waits_for_approver(self.id):
-            return TurnActivity("Waiting for an approval", working=False)
+            return TurnActivity("Waiting for an approval", busy=False)
         if self._services.approvals.is_waiting(self.id):
-            return TurnActivity("Waiting for your answer", working=False)
+            return TurnActivity("Waiting for your answer", busy=False)
         if self._run and self._run.queued:
-            return TurnActivity("Waiting for a worker", working=False)
+            return TurnActivity("Waiting for a worker", busy=False)
         step = self._run.step if self._run else None
-        return TurnActivity(step or "Thinking", working=not self.machine.over)
+        return TurnActivity(step or "Thinking", busy=not self.machine.had_last_word)
 
     def handle(self, event: events.Event) -> None:
         """Pass an event to the machine, and perform the effects that it returns."""
@@ -193,7 +193,7 @@ class TurnRunner:
                 self.handle(events.DiedAmongOthers() if among_others else event)
             case ToolCall() if is_message(event):
                 self._on_message_call(event)
-            case ToolCall(id) if self.machine.over:
+            case ToolCall(id) if self.machine.had_last_word:
                 self.requests.answer_call(run, id, services.tools.result(False, "after_release"))
             case agent.AsyncQuestion(question) if self.machine.takes_input:
                 services.approvals.offer(self.inputs.requester(), question)
@@ -222,11 +222,11 @@ class TurnRunner:
     def _on_message_call(self, call: ToolCall) -> None:
         rules, sent = self.plan.rules, self._entries.values()
         request = self._services.tools.parse_message(call, rules, sent, self.plan.guest)
-        if isinstance(request, MessageCall) and isinstance(request.speech, Send):
+        if isinstance(request, MessageCall) and isinstance(request.outbound, Send):
             if request.final is None and rules.mode is DeliveryMode.MESSAGE_TOOL_ONLY:
                 self._recorder.increment(omitted_finals=1)
-            if request.speech.files:
-                self._handle_later(self._stage_files(call.id, request, request.speech))
+            if request.outbound.files:
+                self._handle_later(self._stage_files(call.id, request, request.outbound))
                 return
         self.handle(events.MessageCalled(call.id, request))
 
@@ -347,9 +347,9 @@ class TurnRunner:
             yield prompts.reminder()
         elif reason is RunReason.RECOVERY:
             texts = [
-                entry.delivery.speech.text
+                entry.delivery.outbound.text
                 for entry in self._entries.values()
-                if entry.state != State.FAILED and isinstance(entry.delivery.speech, Send)
+                if entry.state != State.FAILED and isinstance(entry.delivery.outbound, Send)
             ]
             jobs = self._services.schedule_tool.recovery_note(plan.address, self.id)
             yield prompts.recovery(texts, jobs, self.requests.tools.recover())

@@ -588,8 +588,8 @@ class AgentError(Exception):
     """The agent could not do what was asked. The message is fit for a chat."""
 
 
-class Toolbox(Protocol):
-    """The tools of the MCP sources."""
+class McpTools(Protocol):
+    """The tools of the MCP servers that are configured under `[sources]`."""
 
     def toolsets(self) -> Sequence[Toolset]: ...
 

@@ -98,7 +98,11 @@ class ChannelAbilities:
 
 
 class ChannelAccess(Protocol):
-    """Tells a channel who is allowed, including by `[access]` and by owners' decisions."""
+    """Answers a channel's questions about who may use the bot, and in which chats.
+
+    The answers combine the channel's own allowlist, the `[access]` section of config.toml, and what
+    owners have decided with /invite, /allow and /people. A channel gets this as `host.door`.
+    """
 
     def role(self, person: str) -> Role | None:
         """Return the role of `person`, given as `CHANNEL:ID`, or None if they are not allowed."""

@@ -252,7 +252,7 @@ class Delivery:
 
     id: int
     target: Address
-    speech: OutboundMessage
+    outbound: OutboundMessage
     intent: Intent
     answers: tuple[int, ...] = ()  # for a final, the ids of the input that the model had seen
     releases: ReleasedBy | None = None

@@ -28,8 +28,8 @@ class Clock:
         """Sleep through a back-off or a flood wait, during which nothing else is expected."""
         await asyncio.sleep(seconds)
 
-    async def poll_interval(self, seconds: float) -> None:
-        """Sleep between two checks of the wall-clock time."""
+    async def sleep_between_polls(self, seconds: float) -> None:
+        """Sleep between two checks of the time. Unlike `sleep`, tests do not skip this."""
         await asyncio.sleep(seconds)
 
     def call_later(self, seconds: float, action: Callable[[], object]) -> Timer:

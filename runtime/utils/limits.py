@@ -6,7 +6,7 @@ EVENT_CHARS = 16_000  # the rest is cut, visibly
 BODY_BYTES = 1024 * 1024  # one HTTP request
 # The next three count everything that the model is given: the text, its quote and its envelope.
 MESSAGE_CHARS = 400_000  # a longer message is refused
-HANDOVER_CHARS = 200_000  # given to the agent at once; the rest follows later
+INPUT_BATCH_CHARS = 200_000  # given to the agent at once; the rest follows later
 TURN_CHARS = 500_000  # in one turn, since a recovery gives it all again at once
 
 SENDS_PER_TURN = 60  # a final may still follow

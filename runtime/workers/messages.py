@@ -47,7 +47,7 @@ class Hello:
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """The worker got this ticket from Temporal. The bot answers with its `Start`, or `Refused`."""
+    """The worker got this ticket from Temporal. The bot answers with its `Start`, or `Rejected`."""
 
     ticket: str
 
@@ -112,7 +112,7 @@ class ShutdownAllowed:
 
 
 @dataclass(frozen=True, slots=True)
-class Refused:
+class Rejected:
     """The negative answer to a `Hello`, a `Claim` or a `RunGit`."""
 
     reason: str = ""
@@ -128,7 +128,7 @@ ControlMessage = (
     | RunGit
     | SendFile
     | ShutdownAllowed
-    | Refused
+    | Rejected
 )
 Body = ControlMessage | Order | AgentEvent
 CODEC = Codec(get_args(Body))

@@ -90,8 +90,8 @@ class Attachments:
             )
         except Unfetchable as why:
             return self._problem(attachment, "not_fetched", why)
-        except IsolatedError as fault:
-            return self._problem(attachment, "not_fetched", f"the channel {fault}")
+        except IsolatedError as error:
+            return self._problem(attachment, "not_fetched", f"the channel {error}")
         except OSError as error:
             return self._problem(attachment, "not_fetched", f"saving it failed ({error.strerror})")
         attachment = replace(attachment, path=str(path))

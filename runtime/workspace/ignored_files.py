@@ -17,19 +17,20 @@ from .safe_paths import ATTACHMENTS
 
 log = logging.getLogger(__name__)
 
-MAX_CLOSED = 300  # The cost of a command grows with the square of this.
+MAX_DENIED_PATHS = 300  # A command's start-up time grows with the square of this.
 _GIT_TIMEOUT_S = 15
 _BUILD_PRODUCTS = {"node_modules", ".venv", "venv", "vendor", ".yarn", "__pycache__"}
 _BUILD_PRODUCTS |= {"build", "dist", "target"}
 _CREDENTIAL_IN_CONFIG = re.compile(r"https?://[^/\s]+@|^\s*extraheader\s*=", re.I | re.M)
 
 
-def closed_to_guests(
+def denied_to_guests(
     policy: Policy, workspace: Path, repositories: Iterable[Repository]
 ) -> set[Path]:
-    """Return what a guest must not read: ignored files, attachments, and a config with a token.
+    """Return the paths that a guest's commands must not read.
 
-    Raises `LastwordError` if git cannot say what it ignores.
+    They are the ignored files, the attachments, and any `.git` whose config holds a token. Raises
+    `LastwordError` if git cannot list the ignored files.
     """
     paths = {workspace / ATTACHMENTS[0]}
     for repository in sorted(repositories, key=lambda repository: repository.top):
@@ -41,10 +42,11 @@ def closed_to_guests(
     return _within_limit({path for path in paths if paths.isdisjoint(path.parents)}, workspace)
 
 
-def closed_around_workspace(policy: Policy, repository: Repository) -> set[Path]:
-    """Return the private files of the other projects in a repository that holds the workspace.
+def denied_around_workspace(policy: Policy, repository: Repository) -> set[Path]:
+    """Return the ignored files of a repository that contains the workspace as a subfolder.
 
-    Dependencies and build products stay open, since the workspace's own build may need them.
+    They may be other projects' secrets. Dependencies and build products stay readable, since the
+    workspace's own build may need them.
     """
     paths = {
         path
@@ -56,22 +58,22 @@ def closed_around_workspace(policy: Policy, repository: Repository) -> set[Path]
 
 
 def _within_limit(paths: set[Path], workspace: Path) -> set[Path]:
-    """Close whole folders in place of their ignored files, until the sandbox can list them all."""
+    """Reduce the paths to `MAX_DENIED_PATHS`, by denying whole folders in place of their files."""
     paths = set(paths)
-    while len(paths) > MAX_CLOSED:
+    while len(paths) > MAX_DENIED_PATHS:
         counts = Counter(folder for path in paths for folder in path.parents)
         inside = [
             folder for folder, count in counts.items() if count > 1 and workspace in folder.parents
         ]
         if not inside:
             raise LastwordError(
-                f"git ignores over {MAX_CLOSED} separate paths in this project, which "
-                "is more than the sandbox can close. Remove some, as with `git clean`."
+                f"git ignores over {MAX_DENIED_PATHS} separate paths in this project, "
+                "which is more than the sandbox can close. Remove some, as with `git clean`."
             )
         # The deepest folders go first, since they hide the fewest tracked files.
         deepest = max(len(folder.parts) for folder in inside)
         candidates = [folder for folder in inside if len(folder.parts) == deepest]
-        chosen, excess = set(), len(paths) - MAX_CLOSED
+        chosen, excess = set(), len(paths) - MAX_DENIED_PATHS
         for folder in sorted(candidates, key=lambda folder: (-counts[folder], folder)):
             if excess > 0:
                 chosen.add(folder)

@@ -38,8 +38,12 @@ class Projects:
         """Return whether this names a project that is no longer in the settings."""
         return bool(project) and project not in self.named
 
-    def is_guess(self, project: str | None) -> bool:
-        """Return whether input that names no folder may have been meant for another default."""
+    def is_folder_ambiguous(self, project: str | None) -> bool:
+        """Return whether it is unclear which folder stored input without one was meant for.
+
+        That is so if the chat has no project, and `--workspace` has replaced the configured
+        default.
+        """
         return not (project or self.configured)
 
     def has(self, folder: Path) -> bool:

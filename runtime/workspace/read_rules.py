@@ -26,12 +26,12 @@ class ReadRules:
 
     # For a link to a toolchain or a git setting, its target is listed too.
     readable: tuple[Path, ...]
-    closed: tuple[Path, ...]  # Each lies inside something that is readable.
+    unreadable: tuple[Path, ...]  # Each lies inside something that is readable.
 
     def allows(self, path: Path) -> bool:
         """Return whether commands may read this real path."""
         for folder in (path, *path.parents):
-            if folder in self.closed:
+            if folder in self.unreadable:
                 return False
             if folder in self.readable:
                 return True
@@ -52,32 +52,34 @@ def resolve(
     Raises `LastwordError`.
     """
     named = {workspace, *policy.writable}
-    closed = {*policy.credentials, *policy.members_only}
+    unreadable = {*policy.credentials, *policy.members_only}
     if policy.guest_of is None:
         named.update(policy.shared_folders, granted_paths(grants))
         named.update(filter(credentials.has_no_credentials, policy.package_settings))
         enclosing = policy.enclosing_repository(workspace)
         if enclosing and not _is_within(enclosing.top, named):
             with suppress(LastwordError):  # The rest of the repository then stays closed.
-                private = ignored_files.closed_around_workspace(policy, enclosing)
-                closed.update(path for path in private if not _is_within(path, named))
+                private = ignored_files.denied_around_workspace(policy, enclosing)
+                unreadable.update(path for path in private if not _is_within(path, named))
                 named.add(enclosing.top)
     else:
-        closed |= ignored_files.closed_to_guests(policy, workspace, repositories)
+        unreadable |= ignored_files.denied_to_guests(policy, workspace, repositories)
         attachments = attachments_of(policy.guest_of)
         # The folder must exist before the first attachment, which may come during the turn.
         with suppress(OSError), open_folder(workspace, attachments, create=True):
             named.add(workspace.joinpath(*attachments))
-    named.update(set(_git_folders(policy, workspace, repositories)) - closed)
+    named.update(set(_git_folders(policy, workspace, repositories)) - unreadable)
     # These paths had no links at the start, but a command may since have created a missing one as a
     # link.
     readable = set(filter(is_real, named))
     for path in filter(os.path.exists, (*policy.toolchains, *policy.git_settings)):
-        readable |= {path, real_path(path)} - closed
+        readable |= {path, real_path(path)} - unreadable
     if _is_within(policy.user_home, readable):
-        closed.update(_private_in_home(policy, readable))
-    closed = {path for path in closed - readable if is_real(path) and not policy.hides(path)}
-    return _without_redundant_rules(readable, closed)
+        unreadable.update(_private_in_home(policy, readable))
+    unreadable = {
+        path for path in unreadable - readable if is_real(path) and not policy.hides(path)
+    }
+    return _without_redundant_rules(readable, unreadable)
 
 
 def paths_except(folder: Path, kept: Collection[Path]) -> Iterator[Path]:
@@ -127,14 +129,14 @@ def _is_within(path: Path, folders: set[Path]) -> bool:
     return path in folders or not folders.isdisjoint(path.parents)
 
 
-def _without_redundant_rules(readable: set[Path], closed: set[Path]) -> ReadRules:
+def _without_redundant_rules(readable: set[Path], unreadable: set[Path]) -> ReadRules:
     """Drop each rule that repeats its parent's, because every rule slows every command."""
 
-    def is_open_above(path: Path) -> bool:
-        nearest = (folder for folder in path.parents if folder in readable or folder in closed)
+    def is_readable_above(path: Path) -> bool:
+        nearest = (folder for folder in path.parents if folder in readable or folder in unreadable)
         return next(nearest, None) in readable
 
     return ReadRules(
-        tuple(sorted(path for path in readable if not is_open_above(path))),
-        tuple(sorted(filter(is_open_above, closed))),
+        tuple(sorted(path for path in readable if not is_readable_above(path))),
+        tuple(sorted(filter(is_readable_above, unreadable))),
     )

@@ -9,7 +9,7 @@ from typing import Protocol
 from ..types.agent_base import Agent
 from ..types.messages import Address
 from .git import Git
-from .git.types import Checkout, CheckoutChanges, EnteredWorktree, FetchRequired, Worktree
+from .git.types import Checkout, CheckoutChanges, FetchRequired, PreparedWorktree, Worktree
 from .ref import WorkspaceRef
 from .staging import Staging
 
@@ -22,9 +22,9 @@ class AnyGit(Protocol):
     async def changes(self, workspace: Path) -> CheckoutChanges: ...
     async def change_times(self, workspace: Path) -> list[float]: ...
     async def worktrees(self, workspace: Path) -> list[Worktree]: ...
-    async def enter(
+    async def prepare_worktree(
         self, workspace: Path, branch: str, taken: Collection[Path], *, fetch: bool = False
-    ) -> EnteredWorktree | FetchRequired: ...
+    ) -> PreparedWorktree | FetchRequired: ...
     async def remove(self, workspace: Path, name: str) -> list[str]: ...
 
 

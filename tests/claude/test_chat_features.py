@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from lastword.runtime.agents.claude.pool import IDLE_S
-from lastword.runtime.agents.claude.process import PATIENCE_S
+from lastword.runtime.agents.claude.process import RESPONSE_TIMEOUT_S
 from lastword.runtime.agents.claude.run import RELEASE_S
 from lastword.testing import (
     Gate,
@@ -167,7 +167,7 @@ async def test_stop_ends_a_sub_agent_and_works_on_a_frozen_process(claude, runni
     await gate.reached()
     os.kill(chat._claude.pool.sessions[0].process.pid, signal.SIGSTOP)
     await chat.send("/stop")
-    chat.clock.elapse(PATIENCE_S)
+    chat.clock.elapse(RESPONSE_TIMEOUT_S)
     await chat.send("And again")
     assert chat.texts == ["Stopped.", "Stopped.", "Back."]
 

@@ -72,4 +72,4 @@ async def test_the_limit_on_input_counts_the_envelopes_of_events_too(chat):
     turns = await chat.settle()
     assert {turn.outcome for turn in turns} == {"answered"}
     assert sum(len(turn.inputs) for turn in turns) == 14
-    assert max(len(request.news) for request in chat.model.requests) < 2 * limits.HANDOVER_CHARS
+    assert max(len(request.news) for request in chat.model.requests) < 2 * limits.INPUT_BATCH_CHARS

@@ -115,7 +115,7 @@ async def test_stop_drops_what_is_unsent(chat, each_agent):
 
 async def test_stop_works_while_codex_is_frozen(chat, monkeypatch):
     await chat.start()
-    monkeypatch.setattr("lastword.runtime.agents.codex.server.PATIENCE_S", 1)
+    monkeypatch.setattr("lastword.runtime.agents.codex.server.RESPONSE_TIMEOUT_S", 1)
     os.kill(chat.codex_supervisor.pid, signal.SIGSTOP)
     chat.post("Hello")
     await chat.until(lambda: chat.turns)

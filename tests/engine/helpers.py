@@ -56,7 +56,7 @@ class ScriptedTurn:
         self.say(text, final, to)
         return self.settle(receipt)
 
-    def restart(self, *, crashed=True, alone=True):
+    def restart(self, *, crashed=True, only_turn=True):
         self.turn = TurnMachine.rebuilt(
             self._rules,
             self._ids,
@@ -64,7 +64,7 @@ class ScriptedTurn:
             deliveries=[(effect, self._receipts.get(n)) for n, effect in self._deliveries.items()],
             attempts=Attempts(**self.turn.attempts.stored()),
         )
-        return self(Restarted(crashed, alone))
+        return self(Restarted(crashed, only_turn))
 
     @property
     def goes_on(self):

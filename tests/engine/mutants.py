@@ -41,8 +41,8 @@ def changing_calls(applies, **changes):
 
 
 def with_sound(deliver):
-    speech = replace(deliver.delivery.speech, silent=False)
-    return Deliver(replace(deliver.delivery, speech=speech))
+    outbound = replace(deliver.delivery.outbound, silent=False)
+    return Deliver(replace(deliver.delivery, outbound=outbound))
 
 
 def reporting_success_for(*keys):

@@ -256,7 +256,7 @@ class SimulatedTurn(RuleBasedStateMachine):
                 self.recoveries += crash
                 assert self.reminders <= 1 and self.recoveries <= limits.RECOVERIES_IN_ALL
             case effects.Deliver(new):
-                duplicates = {e.state for e in self.sends if _shows_as(e, new.target, new.speech)}
+                duplicates = {e.state for e in self.sends if _shows_as(e, new.target, new.outbound)}
                 assert not duplicates & {State.PENDING, State.CONFIRMED}
                 assert new.id == len(self.sends)
                 assert (new.intent is Intent.FINAL) == bool(new.releases)
@@ -295,7 +295,7 @@ class SimulatedTurn(RuleBasedStateMachine):
             assert self.rules.mode is DeliveryMode.MESSAGE_TOOL_ONLY
             assert request.final or (request.final is None and not self.rules.strict)
             assert set(send.answers) == saw >= self.rest
-        assert not send.releases or (send.target == HERE and isinstance(send.speech, Send))
+        assert not send.releases or (send.target == HERE and isinstance(send.outbound, Send))
 
     def check_last_word(self, close):
         assert close.input_ids and set(close.input_ids) <= self.given
@@ -312,7 +312,7 @@ class SimulatedTurn(RuleBasedStateMachine):
             assert close.outcome is effects.Outcome.STOPPED or not self.finals(State.PENDING)
         if close.outcome is effects.Outcome.SILENT:
             assert not any(self.unanswered[number] for number in close.input_ids)
-            spoken = (e for e in self.sends if e.target == HERE and isinstance(e.speech, Send))
+            spoken = (e for e in self.sends if e.target == HERE and isinstance(e.outbound, Send))
             assert all(sent.state is State.FAILED for sent in spoken)
 
     @property
@@ -327,9 +327,9 @@ class SimulatedTurn(RuleBasedStateMachine):
         return [number for number, sent in enumerate(self.sends) if not sent.receipt]
 
 
-def _shows_as(send, target, speech):
-    both_sends = isinstance(speech, Send) and isinstance(send.speech, Send)
-    return both_sends and (send.target, send.speech.text) == (target, speech.text)
+def _shows_as(send, target, outbound):
+    both_sends = isinstance(outbound, Send) and isinstance(send.outbound, Send)
+    return both_sends and (send.target, send.outbound.text) == (target, outbound.text)
 
 
 TestAnyOrder = SimulatedTurn.TestCase

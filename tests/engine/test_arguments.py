@@ -30,7 +30,7 @@ def parse(arguments, mode=DeliveryMode.MESSAGE_TOOL_ONLY):
 def test_final_is_kept_apart_from_the_message_and_null_counts_as_omitted(final):
     request = parse({"text": "Hi", "final": final})
     assert request == MessageCall(HERE, Send("Hi"), final)
-    assert not hasattr(request.speech, "final")
+    assert not hasattr(request.outbound, "final")
 
 
 def test_automatic_mode_ignores_final_and_never_names_it():

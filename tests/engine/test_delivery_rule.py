@@ -109,7 +109,7 @@ def test_a_finals_call_gets_no_result_until_the_final_is_confirmed(play):
     turn = play()
     assert [type(effect) for effect in turn.say("Done", True)] == [Deliver]
     assert turn(DeliveryDelayed(0)) == []
-    assert not turn.turn.over and not turn.turn.takes_input
+    assert not turn.turn.had_last_word and not turn.turn.takes_input
     assert turn.settle()[0] == Release(EXPLICIT)
 
 
@@ -132,10 +132,10 @@ def test_a_send_to_another_chat_or_topic_never_releases(play):
 
 def test_react_and_edit_never_release(play):
     turn = play()
-    for speech in (React("5", "👍"), Edit("5", "New")):
+    for outbound in (React("5", "👍"), Edit("5", "New")):
         for final in (True, None):
-            assert [e.delivery.speech for e in turn.call(MessageCall(HERE, speech, final))] == [
-                speech
+            assert [e.delivery.outbound for e in turn.call(MessageCall(HERE, outbound, final))] == [
+                outbound
             ]
             assert replies(turn.settle(Receipt(State.CONFIRMED))) == [(True, "applied")]
     assert turn.goes_on
@@ -295,7 +295,7 @@ MUTANTS = {
     "react and edit": (
         test_react_and_edit_never_release,
         mutants.changing_calls(
-            lambda call: isinstance(call.speech, React | Edit), speech=Send("As a send")
+            lambda call: isinstance(call.outbound, React | Edit), outbound=Send("As a send")
         ),
     ),
     "skip is silent": (

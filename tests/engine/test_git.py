@@ -95,7 +95,7 @@ async def test_no_program_that_a_repository_configures_is_run(bot_git, top, tmp_
 
     assert (await listed(bot_git, top))["a.txt"] == (1, 1)
     assert (await bot_git.checkout(top)).branch == "main" and await bot_git.change_times(top)
-    worktree = (await bot_git.enter(top, "fix", ())).worktree
+    worktree = (await bot_git.prepare_worktree(top, "fix", ())).worktree
     assert (worktree.top / "a.txt").read_text() == "one\ntwo\n"
     assert await listed(bot_git, worktree.top) == {}
     await bot_git.remove(top, "fix")
@@ -209,7 +209,7 @@ async def test_a_subfolder_shows_its_own_changes_and_moves_to_the_same_subfolder
         path.write_text("x\n")
     changes = await bot_git.changes(docs)
     assert ([file.path for file in changes.files], changes.elsewhere) == (["docs/new"], 1)
-    worktree = (await bot_git.enter(docs, "fix", ())).worktree
+    worktree = (await bot_git.prepare_worktree(docs, "fix", ())).worktree
     assert worktree.workspace == worktree.top / "docs" and worktree.workspace.is_dir()
 
 
@@ -222,21 +222,21 @@ async def test_a_missing_repository_or_first_commit_gives_a_clear_error(bot_git,
     assert await listed(bot_git, bare) == {"new": (1, 0, "new")}
     assert (await bot_git.checkout(bare)).branch == "trunk"
     with pytest.raises(GitError, match="no commit yet"):
-        await bot_git.enter(bare, "fix", ())
+        await bot_git.prepare_worktree(bare, "fix", ())
 
 
 async def test_unusual_branch_names_work_and_invalid_ones_are_refused(bot_git, top):
     names = ["feature/a", "feature-a", "исправление", "修正/一", "$(x);'y'", "x" * 200]
     for name in names:
-        folder = (await bot_git.enter(top, name, ())).worktree.top
+        folder = (await bot_git.prepare_worktree(top, name, ())).worktree.top
         assert git(folder, "branch", "--show-current") == f"{name}\n"
         assert not git(folder, "status", "--porcelain") and not folder.is_relative_to(top)
     assert [worktree.name for worktree in await bot_git.worktrees(top)] == sorted(names)
     for name in ("-x", "--force", "../up", "a..b", "HEAD", "@", "@{-1}", "a.lock", "a:b"):
         with pytest.raises(GitError, match="does not take"):
-            await bot_git.enter(top, name, ())
+            await bot_git.prepare_worktree(top, name, ())
     with pytest.raises(GitError, match="'refs/heads/feature/a' exists"):
-        await bot_git.enter(top, "feature", ())
+        await bot_git.prepare_worktree(top, "feature", ())
 
 
 async def test_a_remote_branch_is_tracked_and_one_checked_out_elsewhere_is_refused(
@@ -246,16 +246,16 @@ async def test_a_remote_branch_is_tracked_and_one_checked_out_elsewhere_is_refus
     commit(top, {"b.txt": "b\n"})
     git(top, "switch", "main")
     git(tmp_path, "clone", top, clone := tmp_path / "clone")
-    entered = await bot_git.enter(clone, "theirs", ())
-    assert entered.made_from == "origin/theirs" and (entered.worktree.top / "b.txt").exists()
-    assert git(entered.worktree.top, "rev-parse", "--abbrev-ref", "@{u}") == "origin/theirs\n"
+    prepared = await bot_git.prepare_worktree(clone, "theirs", ())
+    assert prepared.made_from == "origin/theirs" and (prepared.worktree.top / "b.txt").exists()
+    assert git(prepared.worktree.top, "rev-parse", "--abbrev-ref", "@{u}") == "origin/theirs\n"
     await bot_git.remove(clone, "theirs")  # Its commit is pushed.
 
     git(top, "worktree", "add", laptop := tmp_path / "laptop", "theirs")
     for workspace, name, where in ((top, "theirs", laptop), (laptop, "main", top)):
         with pytest.raises(GitError, match=f"checked out in {where},"):
-            await bot_git.enter(workspace, name, ())
-    assert (await bot_git.enter(laptop, "more", ())).made_from == "theirs"
+            await bot_git.prepare_worktree(workspace, name, ())
+    assert (await bot_git.prepare_worktree(laptop, "more", ())).made_from == "theirs"
     assert [worktree.name for worktree in await bot_git.worktrees(top)] == ["more"]
 
 
@@ -274,7 +274,7 @@ async def test_a_remote_branch_is_tracked_and_one_checked_out_elsewhere_is_refus
 )
 async def test_a_worktree_stays_if_something_would_be_lost(bot_git, top, work, why):
     commit(top, {".gitignore": ".env\n"})
-    folder = (await bot_git.enter(top, "fix", ())).worktree.top
+    folder = (await bot_git.prepare_worktree(top, "fix", ())).worktree.top
     subprocess.run(work, shell=True, cwd=folder, check=True, capture_output=True)
     with pytest.raises(GitError, match=why):
         await bot_git.remove(top, "fix")
@@ -282,7 +282,7 @@ async def test_a_worktree_stays_if_something_would_be_lost(bot_git, top, work, w
 
 
 async def test_removing_a_merged_worktree_deletes_its_caches_and_keeps_its_branch(bot_git, top):
-    folder = (await bot_git.enter(top, "fix", ())).worktree.top
+    folder = (await bot_git.prepare_worktree(top, "fix", ())).worktree.top
     commit(folder, {".gitignore": "node_modules\ntarget\n"})
     git(top, "merge", "fix")
     for name in ("node_modules/x", "target/CACHEDIR.TAG"):
@@ -298,5 +298,5 @@ async def test_git_does_not_write_through_a_link(bot_git, top, tmp_path):
     (logs := top / ".git/logs/refs/heads").mkdir(parents=True, exist_ok=True)
     (logs / "fix").symlink_to(profile)
     with pytest.raises(GitError, match="is a link"):
-        await bot_git.enter(top, "fix", ())
+        await bot_git.prepare_worktree(top, "fix", ())
     assert not profile.read_text()

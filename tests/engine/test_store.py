@@ -99,8 +99,8 @@ async def test_a_restart_recovers_everything_that_was_stored(path):
         store.increment(turn, reminders=1)
         store.increment(turn, reminders=1, recoveries=3)
         sends = [
-            OutboxEntry(Delivery(number, ANN, speech, Intent.PROGRESS), turn, [{"a": 1}])
-            for number, speech in enumerate(speeches, 1)
+            OutboxEntry(Delivery(number, ANN, outbound, Intent.PROGRESS), turn, [{"a": 1}])
+            for number, outbound in enumerate(speeches, 1)
         ]
         for send in sends:
             store.add_delivery(send)

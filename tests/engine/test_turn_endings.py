@@ -109,15 +109,15 @@ def sent_progress(turn):
 
 
 @pytest.mark.parametrize("between", [ran_a_command, sent_progress, lambda turn: None])
-@pytest.mark.parametrize(("alone", "limit"), [(True, 8), (False, 20)])
+@pytest.mark.parametrize(("only_turn", "limit"), [(True, 8), (False, 20)])
 def test_crashes_after_progress_or_before_the_run_starts_have_a_higher_limit(
-    play, between, alone, limit
+    play, between, only_turn, limit
 ):
     turn = play()
     for _ in range(limit):
         between(turn)
-        assert turn.restart(alone=alone) == RECOVER
-    assert ending(turn.restart(alone=alone)) == (Outcome.FAILED, (1,), notices.CRASHED)
+        assert turn.restart(only_turn=only_turn) == RECOVER
+    assert ending(turn.restart(only_turn=only_turn)) == (Outcome.FAILED, (1,), notices.CRASHED)
 
 
 def test_an_orderly_stop_uses_up_no_recovery(play):

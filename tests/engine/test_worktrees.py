@@ -41,7 +41,7 @@ def bot_git(tmp_path, clone):
 
 @pytest.fixture
 async def folder(bot_git, top):
-    return (await bot_git.enter(top, "fix", ())).worktree.top
+    return (await bot_git.prepare_worktree(top, "fix", ())).worktree.top
 
 
 def sh(folder, script):
@@ -107,7 +107,7 @@ async def test_the_autostash_of_a_paused_operation_is_not_lost(
     with pytest.raises(GitError, match=f"unfinished {operation}"):
         await bot_git.remove(top, "fix")
 
-    await bot_git.enter(top, "fix", ())
+    await bot_git.prepare_worktree(top, "fix", ())
     sh(folder, abort)
     assert (folder / "a.txt").read_text() == "work\n"
 
@@ -118,7 +118,7 @@ async def test_staged_work_outlives_a_folder_that_was_deleted_by_hand(bot_git, t
     with pytest.raises(GitError, match=r"not committed: a\.txt\. /branch fix brings"):
         await bot_git.remove(top, "fix")
 
-    moved = (await bot_git.enter(top, "fix", [folder])).worktree.top
+    moved = (await bot_git.prepare_worktree(top, "fix", [folder])).worktree.top
 
     assert moved != folder and (moved / "a.txt").read_text() == "work\n"
     assert git(moved, "status", "--porcelain") == "M  a.txt\n"
@@ -188,8 +188,8 @@ async def killed_at(step, work):
 async def test_a_kill_at_any_step_leaves_the_folder_whole_or_absent(bot_git, top):
     whole = files_in(top)
     for step in itertools.count():
-        await killed_at(step, bot_git.enter(top, "fix", ()))
-        folder = (await bot_git.enter(top, "fix", ())).worktree.top
+        await killed_at(step, bot_git.prepare_worktree(top, "fix", ()))
+        folder = (await bot_git.prepare_worktree(top, "fix", ())).worktree.top
         assert files_in(folder) == whole and not git(folder, "status", "--porcelain")
 
         was_killed = await killed_at(step, bot_git.remove(top, "fix"))
@@ -224,14 +224,14 @@ async def test_a_kill_at_any_step_leaves_the_folder_whole_or_absent(bot_git, top
 )
 async def test_a_worktree_is_as_sparse_as_the_main_checkout(bot_git, top, how, expected):
     sh(top, how)
-    folder = (await bot_git.enter(top, "fix", ())).worktree.top
+    folder = (await bot_git.prepare_worktree(top, "fix", ())).worktree.top
     assert files_in(folder) == expected
     assert not git(folder, "status", "--porcelain") and not (await bot_git.changes(folder)).files
 
     git(folder, "read-tree", "-mu", "HEAD")  # The user's git applies the same patterns.
     assert files_in(folder) == expected
     shutil.rmtree(folder)
-    await bot_git.enter(top, "fix", ())
+    await bot_git.prepare_worktree(top, "fix", ())
     assert files_in(folder) == expected
     await bot_git.remove(top, "fix")
 
@@ -256,7 +256,7 @@ async def test_a_partial_clone_fetches_just_what_the_worktree_needs(
         git(clone, "config", key, trap)
     program(clone / ".git/hooks/reference-transaction", str(trap))
 
-    folder = (await bot_git.enter(clone, "theirs", ())).worktree.top
+    folder = (await bot_git.prepare_worktree(clone, "theirs", ())).worktree.top
 
     assert (folder / "a.txt").read_text() == "theirs\n"
     assert files_in(folder) == (["a.txt"] if sparse else files_in(top))
@@ -277,12 +277,12 @@ async def test_a_host_is_reached_only_once_a_person_has_agreed(bot_git, top, clo
     git(clone, "config", "core.sshCommand", "false")
     git(clone, "config", "remote.origin.url", "git@git.example:site.git")
 
-    assert (await bot_git.enter(clone, "has-all-it-needs", ())).made_from == "main"
-    assert await bot_git.enter(clone, "theirs", ()) == FetchRequired("git.example")
+    assert (await bot_git.prepare_worktree(clone, "has-all-it-needs", ())).made_from == "main"
+    assert await bot_git.prepare_worktree(clone, "theirs", ()) == FetchRequired("git.example")
     assert not (tmp_path / "reached").exists() and "theirs" not in git(clone, "branch")
 
-    entered = await bot_git.enter(clone, "theirs", (), fetch=True)
-    assert (entered.worktree.top / "a.txt").read_text() == "theirs\n"
+    prepared = await bot_git.prepare_worktree(clone, "theirs", (), fetch=True)
+    assert (prepared.worktree.top / "a.txt").read_text() == "theirs\n"
 
 
 @pytest.mark.parametrize(
@@ -294,7 +294,7 @@ async def test_a_remote_that_could_run_the_agents_code_is_refused(bot_git, top, 
     repository(clone / "inner")
     git(clone, "config", "remote.origin.url", url)
     with pytest.raises(GitError, match=why):
-        await bot_git.enter(clone, "theirs", (), fetch=True)
+        await bot_git.prepare_worktree(clone, "theirs", (), fetch=True)
     assert await bot_git.worktrees(clone) == []
 
 
@@ -309,10 +309,10 @@ async def test_a_worktree_lacks_submodules_and_lfs_files_until_they_are_fetched(
     attributes = "*.bin filter=lfs -text\na.txt filter=crypt\nweb/* filter=undefined\n"
     commit(top, {".gitattributes": attributes, "model.bin": "weights\n"})
 
-    entered = await bot_git.enter(top, "fix", ())
-    assert entered.lacking == MissingContent(("vendor",), 1, ("crypt",))
+    prepared = await bot_git.prepare_worktree(top, "fix", ())
+    assert prepared.lacking == MissingContent(("vendor",), 1, ("crypt",))
 
-    git(folder := entered.worktree.top, *local, "submodule", "update", "--init", "--recursive")
+    git(folder := prepared.worktree.top, *local, "submodule", "update", "--init", "--recursive")
     git(folder, "lfs", "pull")
     assert (folder / "model.bin").read_text() == "weights\n"
-    assert (await bot_git.enter(top, "fix", ())).lacking == MissingContent()
+    assert (await bot_git.prepare_worktree(top, "fix", ())).lacking == MissingContent()

@@ -43,7 +43,7 @@ class Bench(Clock):
     def now(self):
         return self.time
 
-    async def poll_interval(self, seconds):
+    async def sleep_between_polls(self, seconds):
         await run_ready_tasks()
 
     def start(self):

@@ -20,7 +20,7 @@ from lastword.runtime.workers.messages import (
     CallResult,
     Claim,
     Hello,
-    Refused,
+    Rejected,
     RunGit,
     Welcome,
 )
@@ -100,7 +100,7 @@ async def test_a_worker_can_act_only_on_the_runs_that_it_was_given(bot, machine)
         for event in (call, Ended(), late):
             transport.send(event, run, "codex")
         transport.send(Claim(run))
-        assert (await anext(frames)).body == Refused()
+        assert (await anext(frames)).body == Rejected()
         url = options.endpoint(f"/runs/{run}/file")
         assert (await http.get(url, params={"name": str(bot.home.config)})).status == 404
         assert (await http.put(options.endpoint(f"/files/{run}"), data=b"x")).status == 404
@@ -115,7 +115,7 @@ async def test_a_worker_can_act_only_on_the_runs_that_it_was_given(bot, machine)
             transport.send(
                 CallResult(answers.get(frame.body.method, {"worktree": here})), frame.ref
             )
-            if frame.body.method == "enter":
+            if frame.body.method == "prepare_worktree":
                 break
         await bob.receives(f"in workers:/site@another{bot.workspace}.")
     gate.open()

@@ -73,43 +73,53 @@ class EventParser:
             return await self._parse_reaction(room, event, fetch)
         if event["type"] not in MESSAGES or not content or content.get("msgtype") == "m.notice":
             return None  # not a message (calls are encrypted too), deleted, or from another bot
-        original = event
-        if edited := relation.get("rel_type") == "m.replace":
-            found = await fetch(str(relation.get("event_id")))
-            if not found or found["sender"] != sender:
-                return None
-            original, content = found, _dict_field(content, "m.new_content")
+        if relation.get("rel_type") != "m.replace":
+            return await self._parse_message(room, event, event, fetch, late=late)
+        original = await fetch(str(relation.get("event_id")))
+        if not original or original["sender"] != sender:
+            return None
+        return await self._parse_message(room, event, original, fetch, late=late)
+
+    async def _parse_message(
+        self, room: str, event: Json, original: Json, fetch: _Fetch, *, late: bool
+    ) -> Inbound | None:
+        """Return a message as a command, a numbered choice or text, if it is meant for the bot.
+
+        `original` is the message that `event` edits, or `event` itself if it is not an edit.
+        """
+        edited = _dict_field(event["content"], "m.relates_to").get("rel_type") == "m.replace"
+        content = _dict_field(event["content"], "m.new_content") if edited else event["content"]
         files = () if edited else media.attachments(room, event)
         text = _text(content)
         body, is_mentioned = await self._strip_mention(room, text, content)
-        if command := None if files or edited else self._command(body):
-            command = await self._preprocess_command(room, sender, command)
-        if not (inbound := await self._base_inbound(room, event, original)):
+        is_new_text = not (files or edited)  # only such a message can be a command or a choice
+
+        command = self._command(body) if is_new_text else None
+        if command:
+            command = await self._preprocess_command(room, event["sender"], command)
+        inbound = await self._base_inbound(room, event, original)
+        if not inbound:
             return None
         if command:
             return replace(inbound, kind=Kind.COMMAND, text=command)
         if event["type"] == ENCRYPTED:
             return replace(inbound, text=UNDECRYPTABLE)
+
         target = _reply_target(original)
         replied = await fetch(target) if target else None
-        is_addressed = is_mentioned or bool(replied and replied["sender"] == self._me)
-        if number := None if files or edited else parse_choice_number(body):
+        number = parse_choice_number(body) if is_new_text else None
+        if number:
             question = replied if target or late else await self._open_question(room, event, fetch)
-            if question and (press := await self._parse_choice(room, event, question, number)):
+            press = await self._parse_choice(room, event, question, number) if question else None
+            if press:
                 return press
+
         if edited and self._command(body):
             return None
-        if not (
-            is_addressed
-            or self._rooms.direct_user(room)
-            or await self._in_bot_thread(inbound, fetch)
-        ):
+        if not (is_mentioned or await self._needs_no_mention(room, inbound, replied, fetch)):
             return None
         if replied:
-            quoted = media.attachments(room, replied) if replied["sender"] != self._me else ()
-            quote = _text(replied["content"])
-            meta = {**inbound.meta, "reply_to": replied["event_id"]}
-            inbound = replace(inbound, quote=quote or None, meta=meta, attachments=quoted)
+            inbound = self._with_quote(room, inbound, replied)
         return replace(
             inbound,
             text=body or text,
@@ -119,6 +129,21 @@ class EventParser:
             gather_s=GATHER_S if files else 0,
             meta={**inbound.meta, **({"edited": "true"} if edited else {})},
         )
+
+    async def _needs_no_mention(
+        self, room: str, inbound: Inbound, replied: Json | None, fetch: _Fetch
+    ) -> bool:
+        """Return whether a message replies to the bot, or is in a direct chat or a bot's thread."""
+        if (replied and replied["sender"] == self._me) or self._rooms.direct_user(room):
+            return True
+        return await self._in_bot_thread(inbound, fetch)
+
+    def _with_quote(self, room: str, inbound: Inbound, replied: Json) -> Inbound:
+        """Add the text of the message that is replied to, and its files unless the bot sent it."""
+        files = media.attachments(room, replied) if replied["sender"] != self._me else ()
+        meta = {**inbound.meta, "reply_to": replied["event_id"]}
+        quote = _text(replied["content"])
+        return replace(inbound, quote=quote or None, meta=meta, attachments=files)
 
     async def _base_inbound(self, room: str, event: Json, subject: Json) -> Inbound | None:
         """Return input with the sender and address filled in, or None if the room is not allowed.

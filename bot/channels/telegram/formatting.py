@@ -24,9 +24,9 @@ from ..markdown.spans import Formatted, expand_tabs, is_blank, utf16_length
 
 TOPIC_MARK = "↪ This was meant for a topic that is closed or deleted."
 
-_MARKS = utf16_length(f"\n\n{TOPIC_MARK}\n\n{REPEAT_MARK}")
-TEXT_ROOM = MessageLimit.MAX_TEXT_LENGTH - _MARKS
-CAPTION_ROOM = MessageLimit.CAPTION_LENGTH - _MARKS
+_FOOTERS_LENGTH = utf16_length(f"\n\n{TOPIC_MARK}\n\n{REPEAT_MARK}")
+TEXT_ROOM = MessageLimit.MAX_TEXT_LENGTH - _FOOTERS_LENGTH
+CAPTION_ROOM = MessageLimit.CAPTION_LENGTH - _FOOTERS_LENGTH
 
 LONG_CHARS = 16_000  # longer text is sent as a file
 _MAX_MESSAGES = 12  # so is text whose tables or formatting need more messages than this

@@ -80,7 +80,9 @@ class SeriesGrouper:
             series = _Series()
         if message.edit_date or inbound.kind is Kind.COMMAND:
             return [inbound]
-        if inbound.gather_s:
+        # The parser gives a waiting time only to an album's item or a piece of a split paste.
+        more_may_follow = inbound.gather_s > 0
+        if more_may_follow:
             series.open_until = float("inf") if album else sent_at + _PASTE_S
             self._series[key] = series
             if len(self._series) > _SERIES_KEPT:

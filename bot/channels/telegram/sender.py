@@ -42,14 +42,14 @@ class _Attempt:
     chat: int
     topic: int | None
     reply_to: int | None
-    marks: tuple[str, ...]
+    footers: tuple[str, ...]
     formatted: bool
 
     @property
     def text(self) -> str:
         text = self.part.get("text", "")
         return "\n\n".join(
-            filter(None, (text if self.formatted else self.part.get("plain", text), *self.marks))
+            filter(None, (text if self.formatted else self.part.get("plain", text), *self.footers))
         )
 
     @property
@@ -98,7 +98,7 @@ async def _send_with_fallbacks(
         chat=chats.current_id(address),
         topic=int(address.topic) if address.topic else None,
         reply_to=part.get("reply_to"),
-        marks=(REPEAT_MARK,) if repeat and part["do"] in _NEW_MESSAGE else (),
+        footers=(REPEAT_MARK,) if repeat and part["do"] in _NEW_MESSAGE else (),
         formatted="entities" in part,
     )
     if attempt.do == "typing" and not attempt.topic:
@@ -138,7 +138,9 @@ def _fallback(attempt: _Attempt, error: BadRequest) -> _Attempt | None:
         return None
     if mentions(error, *errors.TOPIC_GONE):
         if attempt.topic and attempt.do in _NEW_MESSAGE:
-            return replace(attempt, topic=None, reply_to=None, marks=(TOPIC_MARK, *attempt.marks))
+            return replace(
+                attempt, topic=None, reply_to=None, footers=(TOPIC_MARK, *attempt.footers)
+            )
         return None
     if attempt.reply_to and mentions(error, *errors.REPLY_GONE):
         return replace(attempt, reply_to=None)

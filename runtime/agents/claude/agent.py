@@ -93,4 +93,4 @@ class Claude(Agent):
             await tasks.failure
         finally:
             await tasks.close()
-            self._environment.tidy()
+            self._environment.clean_up()

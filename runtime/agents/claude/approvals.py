@@ -7,7 +7,7 @@ from pathlib import Path
 from ...types.approval import REMEMBERED, Approval, Grant
 from ...workspace import read_rules
 from ...workspace.effective_policy import EffectivePolicy
-from ...workspace.isolation.hosts import Host
+from ...workspace.isolation.hosts import Destination
 from ...workspace.policy import Policy
 from ...workspace.repositories import Repository
 from .. import cards
@@ -38,21 +38,21 @@ def extra_access(
         for p in paths
         if not any(p.is_relative_to(repository.common_dir) for repository in access.guarded)
     }
-    closed = (path for path in read if not access.reading.allows(path))
+    unreadable = (path for path in read if not access.reading.allows(path))
     grants = tuple(dict.fromkeys(repository.grant for repository in opened))
-    return ExtraAccess(frozenset(paths), frozenset(closed), grants, network)
+    return ExtraAccess(frozenset(paths), frozenset(unreadable), grants, network)
 
 
-def hosts(
+def named_hosts(
     command_line: str, extra: ExtraAccess, policy: Policy, repository: Repository | None
-) -> list[Host]:
+) -> list[Destination]:
     """Return the hosts that the command's card names, and that allowing it opens."""
     if extra.network or _grant_for_any_command(extra, policy):
         return []
     return cards.hosts_needed(command_line, repository, policy)
 
 
-def command(
+def for_command(
     command_line: str,
     reason: str,
     extra: ExtraAccess,
@@ -68,7 +68,7 @@ def command(
             *(grant.label for grant in extra.grants),
             *(cards.describe_access("read", path) for path in sorted(extra.read)),
             *(cards.describe_access("write", path) for path in sorted(extra.paths)),
-            *(host.grant.label for host in hosts(command_line, extra, policy, repository)),
+            *(host.grant.label for host in named_hosts(command_line, extra, policy, repository)),
         ]
     )
     warning = cards.credentials_warning(policy, extra.read | extra.paths)
@@ -87,7 +87,7 @@ def command(
     return replace(approval, commits_in=workspace) if commits else approval
 
 
-def file_read(path: Path, policy: Policy) -> Approval:
+def for_file_read(path: Path, policy: Policy) -> Approval:
     """Return the approval for a file tool's read outside the allow-list."""
     details = [
         ("Access", cards.describe_access("read", path)),
@@ -111,7 +111,7 @@ def _grant_for_any_command(extra: ExtraAccess, policy: Policy) -> Grant | None:
     return read_rules.grant_for(extra.read) if is_shareable else None
 
 
-def file_change(path: Path, change: Json) -> Approval:
+def for_file_change(path: Path, change: Json) -> Approval:
     """Return the approval for a file tool's write outside the sandbox."""
     if "content" in change:
         details = [("Write", f"{path}\n{change['content']}")]

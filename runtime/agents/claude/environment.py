@@ -25,7 +25,17 @@ from . import launch, sandbox
 IGNORE_FILE = "ignore"  # It tells git to ignore the placeholders of the sandbox.
 
 _SOCKET_FOLDER_BYTES = 60  # The sandbox keeps sockets there, whose paths must be short.
-_TRIAL = ("--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "true")
+_TEST_ARGUMENTS = (
+    "--unshare-all",
+    "--ro-bind",
+    "/",
+    "/",
+    "--dev",
+    "/dev",
+    "--proc",
+    "/proc",
+    "true",
+)
 
 
 class ClaudeEnvironment:
@@ -69,7 +79,7 @@ class ClaudeEnvironment:
                 "bubblewrap and socat, as with `sudo apt install bubblewrap socat`. "
                 f"{sandbox_text.OR_TURN_IT_OFF}"
             )
-        failed, cause = await self._run_program("bwrap", *_TRIAL)
+        failed, cause = await self._run_program("bwrap", *_TEST_ARGUMENTS)
         if not failed:
             return None
         return sandbox_text.cannot_start("Claude Code", cause)
@@ -89,7 +99,7 @@ class ClaudeEnvironment:
             file = file if unset else Path(name.strip())
         self._ignored = "" if self.policy.hides(file) else read_text_or_empty(file)
 
-    def networked(self, setup: Setup, approve: Approve) -> AbstractContextManager[None]:
+    def command_network(self, setup: Setup, approve: Approve) -> AbstractContextManager[None]:
         """Give a run's commands their network. Raises `LastwordError`."""
         return self.network.run(self.policy_for(setup), setup, self.bwrap, approve)
 
@@ -102,7 +112,7 @@ class ClaudeEnvironment:
     def bwrap(self) -> str:
         return shutil.which("bwrap", path=self.outside_env["PATH"]) or "bwrap"
 
-    def tidy(self) -> None:
+    def clean_up(self) -> None:
         """Close the network and delete the temporary folders, once every process has ended."""
         self.network.close()
         scripts = launch.preamble_file(self.config, self._scratch).parent

@@ -17,7 +17,7 @@ from ..reporting import AssistantText, Heartbeat
 from ..run_context import Line
 from . import translate
 from .history import ClaudeHistory
-from .process import PATIENCE_S, ClaudeProcess
+from .process import RESPONSE_TIMEOUT_S, ClaudeProcess
 
 RELEASE_S = 5.0  # The response that contains the final may never end.
 TRIES = 3  # The attempts for a prompt that Claude Code merges into a turn of its own.
@@ -124,7 +124,7 @@ class ClaudeRun:
             if process.gone:
                 raise ProcessExited
             if self._interrupted_at:
-                if not await self._wait(self._interrupted_at + PATIENCE_S):
+                if not await self._wait(self._interrupted_at + RESPONSE_TIMEOUT_S):
                     process.kill()
                     await self._wake.wait()
             elif self._released_at:
@@ -144,7 +144,7 @@ class ClaudeRun:
     async def _probe(self, process: ClaudeProcess) -> None:
         """Kill the process if it no longer answers. Silent work alone is not a stall."""
         try:
-            async with self._clock.timeout(PATIENCE_S):
+            async with self._clock.timeout(RESPONSE_TIMEOUT_S):
                 await process.call("mcp_status")
         except TimeoutError:
             process.kill()
@@ -267,9 +267,9 @@ class ClaudeRun:
             case {"subtype": "status", "status": "compacting"} if _COMPACTION not in self._steps:
                 self._steps[_COMPACTION] = WorkStep(frame["uuid"], _COMPACTION, "")
                 tell(self._steps[_COMPACTION])
-            case {"subtype": "status", "compact_result": options} if _COMPACTION in self._steps:
-                tell(replace(self._steps.pop(_COMPACTION), ok=options == "success"))
-                if self.turn is None and options != "success":
+            case {"subtype": "status", "compact_result": result} if _COMPACTION in self._steps:
+                tell(replace(self._steps.pop(_COMPACTION), ok=result == "success"))
+                if self.turn is None and result != "success":
                     why = one_line_error(frame.get("compact_error") or "Claude Code failed.")
                     self._failure = Failure(FailureKind.OTHER, why)
             case {"subtype": "api_retry"}:

@@ -75,13 +75,15 @@ def for_command(
     Raises `LastwordError`.
     """
     opened = {*extra.read, *extra.paths}
-    closed = {path for path in access.reading.closed if opened.isdisjoint((path, *path.parents))}
-    closed = {_without_pattern(path, workspace) for path in closed}
+    unreadable = {
+        path for path in access.reading.unreadable if opened.isdisjoint((path, *path.parents))
+    }
+    unreadable = {_without_pattern(path, workspace) for path in unreadable}
     if _ROOT not in opened:
-        closed.add(_ROOT)
+        unreadable.add(_ROOT)
     readable = {*filter(is_real, access.reading.readable), *opened} - {_ROOT}
     files = {
-        "denyRead": _literal({*closed, *policy.hidden}),
+        "denyRead": _literal({*unreadable, *policy.hidden}),
         "allowRead": start["sandbox"]["filesystem"]["allowRead"] + _literal(readable),
         "allowWrite": _literal({*access.writable, *extra.paths}),
         "denyWrite": _literal(denied(policy, workspace, access) - extra.paths),

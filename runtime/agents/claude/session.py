@@ -136,7 +136,7 @@ class ClaudeSession:
         self.run = run
         self._guard.begin(setup)
         try:
-            with self._environment.networked(setup, run.line.approve):
+            with self._environment.command_network(setup, run.line.approve):
                 yield
         finally:
             self.run, self.used_at = None, self._clock.monotonic()

@@ -142,9 +142,9 @@ class ToolGuard:
             access = await self._access()
             if tool == "Read":
                 if not access.reading.allows(path):
-                    await self._approve(approvals.file_read(path, self._policy), line)
+                    await self._approve(approvals.for_file_read(path, self._policy), line)
             elif not sandbox.may_write(self._workspace, access, path):
-                await self._approve(approvals.file_change(path, tool_input), line)
+                await self._approve(approvals.for_file_change(path, tool_input), line)
             self._watches[id] = await PathWatch.begin(path, self._policy.can_write)
             return tool_input | {"file_path": str(path)}
         return tool_input
@@ -196,10 +196,12 @@ class ToolGuard:
         extra = approvals.extra_access(read, write, network and not policy.network, access, denied)
         if extra != ExtraAccess():
             self._permits[command] = ToolDenied(self._templates("claude.denied"))
-            hosts = approvals.hosts(
+            hosts = approvals.named_hosts(
                 command, extra, policy, access.repository_containing(self._workspace)
             )
-            approval = approvals.command(command, reason, extra, policy, self._workspace, access)
+            approval = approvals.for_command(
+                command, reason, extra, policy, self._workspace, access
+            )
             try:
                 await self._approve(approval, line)
             except ToolDenied as refusal:

@@ -128,8 +128,8 @@ def unreported(result: Json, reported: Sequence[Usage]) -> Usage | None:
     """Return what a turn spent beyond its own requests, on sub-agents and compaction."""
     models = (result.get("model_usage_since_last_result") or {}).values()
 
-    def more(owns_turn: int, *fields: str) -> int:
-        return max(0, int(sum(model[name] for model in models for name in fields)) - owns_turn)
+    def more(counted: int, *fields: str) -> int:
+        return max(0, int(sum(model[name] for model in models for name in fields)) - counted)
 
     inputs = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
     rest = Usage(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...types.approval import REMEMBERED, Approval, Grant
 from ...workspace import read_rules
-from ...workspace.isolation.hosts import Host
+from ...workspace.isolation.hosts import Destination
 from ...workspace.repositories import Repository
 from ...workspace.safe_paths import real_path
 from .. import cards
@@ -26,9 +26,9 @@ def exact_match(title: str, details: cards.Details, scope: object, label: str) -
     return Approval(title, cards.shown_details(details), cards.exact_grant([title, scope], label))
 
 
-def command(request: schema.CommandApprovalParams, params: ThreadParams) -> Approval:
+def for_command(request: schema.CommandApprovalParams, params: ThreadParams) -> Approval:
     """Return the approval for a command, noting the checkout in which it commits, if any."""
-    approval = _command(request, params)
+    approval = _command_card(request, params)
     command_line = _command_line(request)
     if not (commit := cards.GIT_COMMIT.search(command_line)):
         return approval
@@ -40,7 +40,7 @@ def command(request: schema.CommandApprovalParams, params: ThreadParams) -> Appr
     return replace(approval, commits_in=params.workspace if is_workspace else repository.top)
 
 
-def hosts(request: schema.CommandApprovalParams, params: ThreadParams) -> list[Host]:
+def named_hosts(request: schema.CommandApprovalParams, params: ThreadParams) -> list[Destination]:
     """Return the hosts that the command's card names, and that allowing it opens."""
     requested = request.get("additionalPermissions") or {}
     if _is_remembered_widely(requested, params) or _wants_network(requested):
@@ -70,7 +70,7 @@ def _command_line(request: schema.CommandApprovalParams) -> str:
     return translate.command_line(request.get("command") or "")
 
 
-def _command(request: schema.CommandApprovalParams, params: ThreadParams) -> Approval:
+def _command_card(request: schema.CommandApprovalParams, params: ThreadParams) -> Approval:
     """Build a command's card, and choose what "Allow for this conversation" would grant."""
     requested = request.get("additionalPermissions") or {}
     folder = request.get("cwd")
@@ -78,13 +78,13 @@ def _command(request: schema.CommandApprovalParams, params: ThreadParams) -> App
     access = [*_describe_access(requested)]
     if network := request.get("networkApprovalContext"):
         access.append(f"network: {network['host']}")
-    repository = None if network else _only_git(requested, params)
+    repository = None if network else _git_only_repository(requested, params)
     if unbounded_git := bool(not access and _GIT.search(command_line)):
         repository = _repository(command_line, folder, params)
     narrow = repository if access and repository in params.access.guarded else None
     opened = [path for _, path in _paths(requested)] if access else [Path("/")]
     access = [narrow.grant_label] if narrow else access or [cards.ANYWHERE]
-    access += (host.grant.label for host in hosts(request, params))
+    access += (host.grant.label for host in named_hosts(request, params))
     details = [
         ("Command", command_line),
         ("In", None if folder == str(params.workspace) else folder),
@@ -97,7 +97,7 @@ def _command(request: schema.CommandApprovalParams, params: ThreadParams) -> App
     approval = exact_match(cards.RUN_TITLE, details, scope, f"{label} ({', '.join(access)})")
     if approval.grant.key in params.granted:
         return approval
-    if paths := _only_reading(requested, params):
+    if paths := _read_only_paths(requested, params):
         return _with_grant(approval, read_rules.grant_for(paths), cards.ANY_COMMAND)
     if repository and repository.can_be_guarded():
         return _for_git(approval, repository, params, narrow=bool(narrow))
@@ -106,11 +106,11 @@ def _command(request: schema.CommandApprovalParams, params: ThreadParams) -> App
     return approval
 
 
-def permissions(
+def for_permissions(
     requested: schema.PermissionProfile, reason: str | None, params: ThreadParams
 ) -> Approval:
     """Return the approval for the model's request for more access during the whole turn."""
-    repository = _only_git(requested, params)
+    repository = _git_only_repository(requested, params)
     narrow = repository if repository in params.access.guarded else None
     description = narrow.grant_label if narrow else ", ".join(_describe_access(requested))
     opened = (path for _, path in _paths(requested))
@@ -125,7 +125,7 @@ def permissions(
     return approval
 
 
-def file_change(
+def for_file_change(
     request: schema.FileChangeApprovalParams, changes: Sequence[schema.FileUpdateChange]
 ) -> Approval:
     """Return the approval for a patch that writes outside the sandbox."""
@@ -181,10 +181,12 @@ def _repository(command_line: str, folder: str | None, params: ThreadParams) -> 
 
 def _is_remembered_widely(requested: schema.PermissionProfile, params: ThreadParams) -> bool:
     """Return whether the request's grant would cover any command, and so must cover no host."""
-    return bool(_only_git(requested, params) or _only_reading(requested, params))
+    return bool(_git_only_repository(requested, params) or _read_only_paths(requested, params))
 
 
-def _only_git(requested: schema.PermissionProfile, params: ThreadParams) -> Repository | None:
+def _git_only_repository(
+    requested: schema.PermissionProfile, params: ThreadParams
+) -> Repository | None:
     """Return the repository if writing its git directories is all that the request adds."""
     read = (real_path(path) for mode, path in _paths(requested) if mode == "read")
     if _wants_network(requested) or not all(map(params.access.reading.allows, read)):
@@ -194,8 +196,11 @@ def _only_git(requested: schema.PermissionProfile, params: ThreadParams) -> Repo
     )
 
 
-def _only_reading(requested: schema.PermissionProfile, params: ThreadParams) -> list[Path]:
-    """Return the real paths, if the request is only to read them and they hold no credentials."""
+def _read_only_paths(requested: schema.PermissionProfile, params: ThreadParams) -> list[Path]:
+    """Return the paths of a request that asks only to read, or none if it asks for more.
+
+    Paths that hold credentials also give none, because a grant for these covers any command.
+    """
     if _wants_network(requested) or any(mode != "read" for mode, _ in _paths(requested)):
         return []
     return cards.shareable_paths(params.policy, (path for _, path in _paths(requested)))

@@ -60,13 +60,13 @@ async def require_sandbox(server: AppServer, sandbox: CodexSandbox) -> None:
     """Run a trivial command in Codex's sandbox, and raise `LastwordError` if that fails."""
     if sandbox.policy.mode == "off":
         return
-    candidate = {
+    test_command = {
         "command": ["/bin/sh", "-c", ":"],
         "cwd": "/",
         "sandboxPolicy": {"type": "readOnly"},
     }
     try:
-        result = await server.rpc.call(methods.COMMAND_EXEC, candidate)
+        result = await server.rpc.call(methods.COMMAND_EXEC, test_command)
         cause = result["exitCode"] and (result["stderr"] or f"exit code {result['exitCode']}")
     except RpcError as error:
         cause = str(error)

@@ -43,8 +43,8 @@ async def decide(
     params, request = thread.params, replace(request, params=scrub_json(request.params))
     match request:
         case methods.CommandApproval():
-            approval = approvals.command(request.params, params)
-            hosts = approvals.hosts(request.params, params)
+            approval = approvals.for_command(request.params, params)
+            hosts = approvals.named_hosts(request.params, params)
             if allowed := await _allowed(approver, approval, params):
                 params.hosts.allow(hosts)
                 if is_isolated(params.policy) and approvals.reaches_outside(request.params, params):
@@ -53,7 +53,7 @@ async def decide(
         case methods.FileChangeApproval():
             item = active_items.get(request.params["itemId"])
             changes = scrub_json(item["changes"]) if item and item["type"] == "fileChange" else []
-            approval = approvals.file_change(request.params, changes)
+            approval = approvals.for_file_change(request.params, changes)
             allowed = bool(changes) and await _allowed(approver, approval, params)
             return {"decision": _decision(allowed)}
         case methods.PermissionsApproval():
@@ -61,7 +61,7 @@ async def decide(
             requested = cast(
                 schema.PermissionProfile, {key: value for key, value in asked if value}
             )
-            approval = approvals.permissions(requested, request.params.get("reason"), params)
+            approval = approvals.for_permissions(requested, request.params.get("reason"), params)
             return {
                 "permissions": requested if await _allowed(approver, approval, params) else {},
                 "scope": "turn",

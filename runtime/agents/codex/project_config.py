@@ -24,15 +24,15 @@ def _readable_instructions(
     files = [*_instruction_files(config, workspace)]
     for file in files:
         _require_readable(file, sandbox)
-    closed = [file for file in files if not reading.allows(file.resolve())]
-    if not closed:
+    unreadable = [file for file in files if not reading.allows(file.resolve())]
+    if not unreadable:
         return files, {}
-    for link in filter(Path.is_symlink, closed if sandbox.policy.guest_of is None else ()):
+    for link in filter(Path.is_symlink, unreadable if sandbox.policy.guest_of is None else ()):
         raise LastwordError(
             f"{link} leads to {link.resolve()}, which commands may not read. "
             "Remove the link, or add that file to agent.readable."
         )
-    local = [file for file in files if file.parent == workspace and file not in closed]
+    local = [file for file in files if file.parent == workspace and file not in unreadable]
     return local, {"project_root_markers": []}  # With no marker, Codex looks in no folder above.
 
 

@@ -133,7 +133,7 @@ class CodexRun:
             watchdog = self._codex.tasks.spawn(self._watchdog())
             ending: Ended | Died
             try:
-                with self._codex.sandbox.networked(setup, self._line.approve, self._pause):
+                with self._codex.sandbox.command_network(setup, self._line.approve, self._pause):
                     ending = await self._execute(setup, note)
             except (RpcError, LastwordError) as error:
                 ending = Ended(Failure(agent.FailureKind.OTHER, one_line_error(str(error))))
@@ -277,7 +277,7 @@ class CodexRun:
                 raise ProcessExited
             if self._interrupted_at:
                 wait, late = _INTERRUPT_RETRY_S, now - self._interrupted_at
-                if late > servers.PATIENCE_S:
+                if late > servers.RESPONSE_TIMEOUT_S:
                     server.rpc.kill("it did not end a turn")
                 elif late >= _INTERRUPT_RETRY_S:
                     self._interrupt(again=True)

@@ -95,7 +95,7 @@ class CodexSandbox:
             self._hidden = {folder: _inode(folder) for folder in watched if folder.is_dir()}
         return self.env | {"PATH": os.pathsep.join([*git, self.env["PATH"]]), "PWD": "/"}
 
-    def networked(
+    def command_network(
         self, setup: Setup, approve: Approve, pause: Pause
     ) -> AbstractContextManager[None]:
         """Give a run's commands their network. Raises `LastwordError`."""
@@ -149,11 +149,11 @@ class CodexSandbox:
         overrides = self._environment(config, setup)
         if self.policy.mode == "off":
             return access, overrides | {"default_permissions": ":danger-full-access"}
-        readable, closed = _reading_rules(access, workspace)
+        readable, unreadable = _reading_rules(access, workspace)
         # In this form, Codex takes no path for a pattern.
         files: Json = {str(path): {".": "read"} for path in (*self._codex_files(), *readable)}
         files |= {str(path): {".": "write"} for path in access.writable}
-        files |= {str(path): {".": "deny"} for path in closed}
+        files |= {str(path): {".": "deny"} for path in unreadable}
         files |= dict.fromkeys(map(str, self._denied(config, access)), "deny")
         profile = {
             "filesystem": {":minimal": "read", "glob_scan_max_depth": 1, **files},
@@ -231,16 +231,19 @@ class CodexSandbox:
 
 def _reading_rules(access: EffectivePolicy, workspace: Path) -> tuple[set[Path], set[Path]]:
     """Return the paths to open and to deny. Codex cannot open a path inside a denied folder."""
-    readable, closed = {*access.reading.readable, *access.read_only}, {*access.reading.closed}
-    if workspace / ATTACHMENTS[0] in closed and workspace in readable:
+    readable, unreadable = (
+        {*access.reading.readable, *access.read_only},
+        {*access.reading.unreadable},
+    )
+    if workspace / ATTACHMENTS[0] in unreadable and workspace in readable:
         # A guest reads one folder in there, and others may appear during the turn. So the
         # workspace is opened entry by entry. Codex would follow a link among them.
         readable.remove(workspace)
         entries = {entry for entry in workspace.iterdir() if not entry.is_symlink()}
-        readable |= entries - closed
-        closed -= entries
+        readable |= entries - unreadable
+        unreadable -= entries
     kept = {*readable, *access.writable}
-    pieces = {piece for folder in closed for piece in paths_except(folder, kept)}
+    pieces = {piece for folder in unreadable for piece in paths_except(folder, kept)}
     return readable, set(filter(is_real, pieces))
 
 

@@ -18,7 +18,7 @@ from .sandbox import CodexSandbox
 from .schema import Json
 from .thread_params import ThreadParams
 
-PATIENCE_S = 10.0  # The timeout for what a healthy Codex does at once.
+RESPONSE_TIMEOUT_S = 10.0  # The timeout for what a healthy Codex does at once.
 _TURNS_KEPT = 64
 
 
@@ -239,7 +239,7 @@ class AppServer:
     async def probe(self) -> None:
         """Check that Codex still answers. If it does not, it is killed and then replaced."""
         try:
-            await self.rpc.call("thread/loaded/list", {"limit": 1}, PATIENCE_S)
+            await self.rpc.call("thread/loaded/list", {"limit": 1}, RESPONSE_TIMEOUT_S)
         except (ProcessExited, RpcError):
             return
 

@@ -115,7 +115,7 @@ class CodexSupervisor:
     async def reachable(self) -> AppServer:
         """Like `connected`, but raise `AgentError` if Codex is not back within a few seconds."""
         try:
-            async with self.clock.timeout(servers.PATIENCE_S):
+            async with self.clock.timeout(servers.RESPONSE_TIMEOUT_S):
                 return await self.connected()
         except RpcError as error:
             raise AgentError(str(error)) from None

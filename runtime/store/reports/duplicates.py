@@ -15,7 +15,7 @@ from ..timeline import TurnEventKind
 _MAY_HAVE_SHOWN = ("confirmed", "lost", "server_error", "crash")
 
 
-class _Attempt(NamedTuple):
+class _RecordedAttempt(NamedTuple):
     turn: int
     data: dict[str, Any]
     send: int
@@ -36,13 +36,13 @@ def unmarked_repeats(db: Session, sends: ColumnElement[bool]) -> Iterator[tuple[
         .where(json_at(TurnEventRow.data, "$.result").in_(_MAY_HAVE_SHOWN))
         .order_by(col(TurnEventRow.turn_id), col(TurnEventRow.id))
     )
-    attempts = map(_Attempt._make, db.connection().execute(query))
+    attempts = map(_RecordedAttempt._make, db.connection().execute(query))
     for _, of_one_turn in groupby(attempts, key=lambda attempt: attempt.turn):
         yield from dict.fromkeys(_repeats_in_turn(of_one_turn))
 
 
-def _repeats_in_turn(attempts: Iterable[_Attempt]) -> Iterator[tuple[int, str]]:
-    shown: dict[tuple[str, str], list[_Attempt]] = {}  # by target and digest
+def _repeats_in_turn(attempts: Iterable[_RecordedAttempt]) -> Iterator[tuple[int, str]]:
+    shown: dict[tuple[str, str], list[_RecordedAttempt]] = {}  # by target and digest
     edited: set[tuple[str, str | None]] = set()
     for attempt in attempts:
         if attempt.action == "edit":
@@ -65,7 +65,7 @@ def _repeats_in_turn(attempts: Iterable[_Attempt]) -> Iterator[tuple[int, str]]:
         same_content.append(attempt)
 
 
-def _is_duplicate(first: _Attempt, second: _Attempt) -> bool:
+def _is_duplicate(first: _RecordedAttempt, second: _RecordedAttempt) -> bool:
     if first.send == second.send:  # a long text may well hold the same passage twice
         return first.data["part"] == second.data["part"] and not second.data.get("same_key")
     return Intent.NOTICE not in (first.intent, second.intent)

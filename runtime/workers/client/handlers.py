@@ -21,7 +21,7 @@ from ...workspace.git import Git
 from ...workspace.git.types import GitError
 from ...workspace.staging import Staging
 from ..config import WorkerOptions
-from ..messages import BadFile, CallResult, Refused, RunGit, SendFile
+from ..messages import BadFile, CallResult, Rejected, RunGit, SendFile
 from .folders import WorkerFolders
 
 
@@ -40,11 +40,11 @@ class RemoteCallHandler:
         self._git = git
         self._staging = staging
 
-    async def run_git(self, call: RunGit) -> CallResult | Refused:
+    async def run_git(self, call: RunGit) -> CallResult | Rejected:
         try:
             value = await self._call_git(call)
         except (GitError, LastwordError) as error:
-            return Refused(notices.on_worker(str(error), self._options.worker_name))
+            return Rejected(notices.on_worker(str(error), self._options.worker_name))
         return CallResult(to_jsonable_python(value))
 
     async def send_file(self, call: SendFile, id: str) -> CallResult | BadFile:
@@ -117,9 +117,9 @@ class RemoteCallHandler:
                 return [time.time() - mtime for mtime in await git.change_times(folder)]
             case "worktrees":
                 return await git.worktrees(folder)
-            case "enter":
+            case "prepare_worktree":
                 taken = self._folders.local_paths(call.taken or ())
-                return await git.enter(folder, call.name or "", taken, fetch=call.fetch)
+                return await git.prepare_worktree(folder, call.name or "", taken, fetch=call.fetch)
             case "remove":
                 return await git.remove(folder, call.name or "")
         raise GitError(f"Git has no {call.method}.")

@@ -30,7 +30,7 @@ from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
 from ...utils.text import escape_markdown
-from ..messages import AgentInfo, Body, Claim, Frame, Refused, RunGit, SendFile
+from ..messages import AgentInfo, Body, Claim, Frame, Rejected, RunGit, SendFile
 from ..transport import Transport
 from .folders import WorkerFolders
 from .handlers import RemoteCallHandler
@@ -118,7 +118,7 @@ class WorkerSession:
 
     def handle_frame(self, frame: Frame) -> None:
         match order := frame.body:
-            case Refused():
+            case Rejected():
                 self._free_slot(frame.ref, ran=False)
             case RunGit() | SendFile():
                 self._tasks.spawn(self._answer_call(order, frame.ref))

@@ -16,7 +16,7 @@ from ...workspace.git import Git
 from ...workspace.staging import Staging
 from .. import connect, temporal
 from ..config import WorkerOptions
-from ..messages import Draining, Hello, Refused, ShutdownAllowed, Welcome
+from ..messages import Draining, Hello, Rejected, ShutdownAllowed, Welcome
 from ..transport import SILENCE_TIMEOUT_S, Transport
 from . import polling
 from .folders import WorkerFolders
@@ -141,7 +141,7 @@ class Worker:
             projects = {name: str(folder) for name, folder in folders.items()}
             transport.send(Hello(options.worker_name, projects, session.agent_infos, options.runs))
             answer = first.body if (first := await anext(frames, None)) else None
-            if isinstance(answer, Refused):
+            if isinstance(answer, Rejected):
                 raise _NameTaken(answer.reason)
             if not isinstance(answer, Welcome):
                 return False

@@ -19,11 +19,11 @@ from ...types.agent import (
     Start,
     TerminalEvent,
 )
-from ..messages import AgentInfo, BadFile, CallResult, Frame, Hello, Refused, RunGit, SendFile
+from ..messages import AgentInfo, BadFile, CallResult, Frame, Hello, Rejected, RunGit, SendFile
 from ..transport import Transport
 
 Listener = Callable[[AgentEvent], None]
-Answer = CallResult | BadFile | Refused
+Answer = CallResult | BadFile | Rejected
 
 
 class WorkerUnavailable(Exception):

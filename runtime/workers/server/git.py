@@ -11,14 +11,14 @@ from pydantic import TypeAdapter, ValidationError
 from ...workspace.git.types import (
     Checkout,
     CheckoutChanges,
-    EnteredWorktree,
     FetchRequired,
     GitError,
     InterruptedGitError,
+    PreparedWorktree,
     Worktree,
 )
 from ...workspace.ref import WorkspaceRef, qualify_paths
-from ..messages import Refused, RunGit
+from ..messages import Rejected, RunGit
 from .connection import WorkerUnavailable
 from .pool import WorkerPool
 
@@ -51,12 +51,12 @@ class RemoteGit:
     async def worktrees(self, workspace: Path) -> list[Worktree]:
         return await self._run(RunGit("worktrees", workspace), list[Worktree])
 
-    async def enter(
+    async def prepare_worktree(
         self, workspace: Path, branch: str, taken: Collection[Path], *, fetch: bool = False
-    ) -> EnteredWorktree | FetchRequired:
-        call = RunGit("enter", workspace, branch, tuple(taken), fetch)
+    ) -> PreparedWorktree | FetchRequired:
+        call = RunGit("prepare_worktree", workspace, branch, tuple(taken), fetch)
         return await self._run(
-            call, cast(type[EnteredWorktree | FetchRequired], EnteredWorktree | FetchRequired)
+            call, cast(type[PreparedWorktree | FetchRequired], PreparedWorktree | FetchRequired)
         )
 
     async def remove(self, workspace: Path, name: str) -> list[str]:
@@ -66,7 +66,7 @@ class RemoteGit:
         try:
             worker = self._pool.reach(self._conversation, call.workspace)
             answer = await worker.call(call)
-            if isinstance(answer, Refused):
+            if isinstance(answer, Rejected):
                 raise GitError(answer.reason)
             value = TypeAdapter(result_type).validate_python(getattr(answer, "value", None))
         except WorkerUnavailable as error:

@@ -28,7 +28,7 @@ from ..messages import (
     Claim,
     Draining,
     Hello,
-    Refused,
+    Rejected,
     SendFile,
     ShutdownAllowed,
     Welcome,
@@ -153,7 +153,9 @@ class WorkerServer:
             if not (isinstance(hello, Hello) and NAME.fullmatch(hello.name) and hello.agents):
                 return socket
             if not await self._wait_for_name(hello.name):
-                transport.send(Refused(f"Another worker is called {hello.name}. Set workers.name."))
+                transport.send(
+                    Rejected(f"Another worker is called {hello.name}. Set workers.name.")
+                )
                 await anext(frames, None)
                 return socket
             worker = WorkerConnection(hello, transport, self.pool.changed)
@@ -165,7 +167,7 @@ class WorkerServer:
                     match frame.body:
                         case Claim(ticket):
                             if not self.scheduler.claim(ticket, worker):
-                                transport.send(Refused(), ticket)
+                                transport.send(Rejected(), ticket)
                         case Draining() if not worker.draining:
                             self._tasks.spawn(self._drain(worker))
                         case _:

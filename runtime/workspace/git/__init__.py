@@ -17,7 +17,7 @@ from .. import repositories
 from ..policy import Policy
 from . import changes
 from .isolated import IsolatedGit
-from .types import Checkout, CheckoutChanges, EnteredWorktree, FetchRequired, GitError, Worktree
+from .types import Checkout, CheckoutChanges, FetchRequired, GitError, PreparedWorktree, Worktree
 from .worktrees import Worktrees, branch_of
 
 T = TypeVar("T")
@@ -63,18 +63,18 @@ class Git:
 
     async def worktrees(self, workspace: Path) -> list[Worktree]:
         """Return the worktrees that Lastword has made for the workspace's repository."""
-        return await self._with_worktrees(workspace, Worktrees.ours)
+        return await self._with_worktrees(workspace, Worktrees.managed)
 
-    async def enter(
+    async def prepare_worktree(
         self, workspace: Path, branch: str, taken: Collection[Path], *, fetch: bool = False
-    ) -> EnteredWorktree | FetchRequired:
+    ) -> PreparedWorktree | FetchRequired:
         """Return a branch's worktree, creating the branch and the worktree if they are missing.
 
         A new worktree gets a folder that is not in `taken`. `fetch` says that a person has agreed
         to an earlier `FetchRequired`.
         """
-        enter = partial(Worktrees.enter, name=branch, taken=taken, fetch=fetch)
-        return await self._with_worktrees(workspace, enter)
+        prepare = partial(Worktrees.prepare, name=branch, taken=taken, fetch=fetch)
+        return await self._with_worktrees(workspace, prepare)
 
     async def remove(self, workspace: Path, name: str) -> list[str]:
         """Remove a worktree unless work would be lost.

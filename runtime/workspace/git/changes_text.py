@@ -7,7 +7,7 @@ _LISTED, _LISTED_BRIEFLY = 30, 4
 _NAME_CHARS = 80
 
 
-def in_full(changes: CheckoutChanges) -> str:
+def full_summary(changes: CheckoutChanges) -> str:
     """Return a Markdown summary of the changes, with a line for each file."""
     parts = ["Nothing has changed here since the last commit."]
     if changes.files:
@@ -19,7 +19,7 @@ def in_full(changes: CheckoutChanges) -> str:
     return "\n\n".join(parts)
 
 
-def briefly(changes: CheckoutChanges) -> str:
+def brief_summary(changes: CheckoutChanges) -> str:
     """Return a one-line plain summary of the changes, or an empty string if there are none."""
     parts = []
     if changes.files:

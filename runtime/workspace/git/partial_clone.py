@@ -16,7 +16,7 @@ from .isolated import IsolatedGit, is_on
 from .types import FetchRequired, GitError
 
 
-def complete(
+def fetch_missing(
     git: IsolatedGit, policy: Policy, commit: str, *, agreed: bool
 ) -> FetchRequired | None:
     """Fetch the objects that a checkout of this commit needs.

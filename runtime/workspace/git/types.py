@@ -40,8 +40,8 @@ class MissingContent:
 
 
 @dataclass(frozen=True, slots=True)
-class EnteredWorktree:
-    """The result of switching to a branch's worktree."""
+class PreparedWorktree:
+    """The result of `Git.prepare_worktree`: a branch's worktree that is ready to work in."""
 
     worktree: Worktree
     made_from: str | None = None  # The branch's start point, if the branch is new.

@@ -20,7 +20,7 @@ from ..safe_paths import open_folder, safe_name
 from . import partial_clone, unsaved_work
 from .checkout import missing_content, populate
 from .isolated import IsolatedGit, without_files
-from .types import EnteredWorktree, FetchRequired, GitError, Worktree
+from .types import FetchRequired, GitError, PreparedWorktree, Worktree
 
 # The prefixes of temporary folders. No worktree's name starts with a dot.
 _POPULATING, _DISCARDED = ".filling-", ".discarded-"
@@ -51,9 +51,9 @@ class Worktrees:
         digest = hashlib.sha256(os.fsencode(main.common_dir)).hexdigest()[:6]
         self._folder = policy.branches / f"{safe_name(main.common_dir.parent.name)}-{digest}"
 
-    def ours(self) -> list[Worktree]:
+    def managed(self) -> list[Worktree]:
         """Return the worktrees that Lastword made, sorted by name."""
-        self._empty_discarded()
+        self._delete_discarded()
         found = (
             self._describe(checkout)
             for checkout in self._linked_worktrees()
@@ -61,9 +61,9 @@ class Worktrees:
         )
         return sorted(found, key=lambda worktree: worktree.name)
 
-    def enter(
+    def prepare(
         self, name: str, taken: Collection[Path], *, fetch: bool
-    ) -> EnteredWorktree | FetchRequired:
+    ) -> PreparedWorktree | FetchRequired:
         """Return the worktree of a branch, creating the branch and the worktree if necessary.
 
         `taken` lists folders that a new worktree must not get, even though they are missing.
@@ -74,8 +74,8 @@ class Worktrees:
         self._require_no_links()
         if checkout := self._find(name):
             if _is_complete(checkout):
-                return self._finish_entering(checkout, is_new=False)
-            return self._finish_entering(self._create_folder(checkout, name, taken), is_new=True)
+                return self._finish_preparing(checkout, is_new=False)
+            return self._finish_preparing(self._create_folder(checkout, name, taken), is_new=True)
         for other in self._all_checkouts():
             if branch_of(self._git, other) == name:
                 gone = "" if other.top.exists() else " If that is gone, run git worktree prune."
@@ -89,7 +89,7 @@ class Worktrees:
                 "Set XDG_DATA_HOME to a folder outside it, and restart me."
             )
         remote, start = self._start_of(name)
-        if must_fetch := partial_clone.complete(self._git, self._policy, start, agreed=fetch):
+        if must_fetch := partial_clone.fetch_missing(self._git, self._policy, start, agreed=fetch):
             return must_fetch
         for folder in ("logs", "worktrees"):  # Git cannot create these through the shadow's links.
             (self._main.common_dir / folder).mkdir(exist_ok=True)
@@ -98,8 +98,8 @@ class Worktrees:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._git.run("worktree", "add", "--quiet", "--no-checkout", "--", top, name)
         checkout = next(other for other in self._linked_worktrees() if other.top == top)
-        entered = self._finish_entering(self._create_folder(checkout, name, taken), is_new=True)
-        return replace(entered, made_from=made_from)
+        prepared = self._finish_preparing(self._create_folder(checkout, name, taken), is_new=True)
+        return replace(prepared, made_from=made_from)
 
     def remove(self, name: str) -> list[str]:
         """Remove a worktree unless work would be lost. Its branch stays.
@@ -121,7 +121,7 @@ class Worktrees:
         self._discard(checkout.top)
         (checkout.git_dir / "gitdir").unlink()  # From here on, git does not know the worktree.
         shutil.rmtree(checkout.git_dir)
-        self._empty_discarded()
+        self._delete_discarded()
         return kept
 
     # Listing
@@ -228,10 +228,10 @@ class Worktrees:
             scratch.rename(top)
         finally:
             self._discard(scratch)
-            self._empty_discarded()
+            self._delete_discarded()
         return replace(checkout, top=top)
 
-    def _finish_entering(self, checkout: Repository, *, is_new: bool) -> EnteredWorktree:
+    def _finish_preparing(self, checkout: Repository, *, is_new: bool) -> PreparedWorktree:
         """Create the workspace's subfolder, which the branch may lack, and describe the result."""
         _write_git_pointer(checkout.top, checkout.git_dir)
         worktree = self._describe(checkout)
@@ -240,7 +240,7 @@ class Worktrees:
                 pass
         except OSError:
             raise GitError(f"On {worktree.name}, {self._subfolder} is not a folder.") from None
-        return EnteredWorktree(
+        return PreparedWorktree(
             worktree, lacking=missing_content(self._git, checkout, is_new=is_new)
         )
 
@@ -262,8 +262,8 @@ class Worktrees:
         with suppress(FileNotFoundError):
             folder.rename(self._folder / f"{_DISCARDED}{os.urandom(8).hex()}")
 
-    def _empty_discarded(self) -> None:
-        """Delete the discarded folders, including those that an interrupted removal left."""
+    def _delete_discarded(self) -> None:
+        """Delete the folders that `_discard` has renamed, including any left over from a crash."""
         for folder in self._folder.glob(f"{_DISCARDED}*"):
             shutil.rmtree(folder, ignore_errors=True)
 

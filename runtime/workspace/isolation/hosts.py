@@ -17,14 +17,14 @@ Pause = Callable[[], AbstractContextManager[object]]
 
 
 @dataclass(frozen=True, slots=True)
-class Host:
+class Destination:
     """The destination of a command's connection."""
 
     name: str
     port: int
 
     @classmethod
-    def of(cls, name: str, port: int) -> "Host":
+    def of(cls, name: str, port: int) -> "Destination":
         """Return the host with its name normalized, so that every loopback name is `localhost`."""
         name = name.lower().removesuffix(".")
         return cls(THIS_MACHINE if name in ("127.0.0.1", "::1") else name, port)
@@ -85,17 +85,17 @@ class HostAccess:
             for request in run.requests.values():
                 request.cancel()
 
-    def covers(self, host: Host, ticket: str | None = None) -> bool:
+    def covers(self, host: Destination, ticket: str | None = None) -> bool:
         """Return whether commands may reach the host with no further approval."""
         is_allowed = str(host) in self._allowed.get(ticket or self.ticket, ())
         return is_allowed or host.grant.key in self._granted or host.is_listed(self._listed)
 
-    def allow(self, hosts: Iterable[Host], ticket: str | None = None) -> None:
+    def allow(self, hosts: Iterable[Destination], ticket: str | None = None) -> None:
         """Let the commands with this ticket, by default the current run's, reach these hosts."""
         for host in hosts:
             self._allowed.setdefault(ticket or self.ticket, set()).add(str(host))
 
-    async def admits(self, host: Host, ticket: str) -> bool:
+    async def admits(self, host: Destination, ticket: str) -> bool:
         """Return whether a command may connect to the host, asking a person if necessary.
 
         A run asks about each host once. Between runs, nobody is asked.
@@ -119,7 +119,7 @@ class HostAccess:
         if self._run and self._run.requests:
             await asyncio.wait(self._run.requests.values())
 
-    async def _ask(self, run: _Run, host: Host) -> bool:
+    async def _ask(self, run: _Run, host: Destination) -> bool:
         where = "Port of this machine" if host.name == THIS_MACHINE else "Host"
         details = ((where, str(host)), (REMEMBERED, "any command may connect to it"))
         with run.pause():

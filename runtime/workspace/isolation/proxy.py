@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 from ...utils import proxy
 from ...utils.errors import LastwordError
-from .hosts import THIS_MACHINE, Host
+from .hosts import THIS_MACHINE, Destination
 
-Admits = Callable[[Host], Awaitable[bool]]
+Admits = Callable[[Destination], Awaitable[bool]]
 Streams = tuple[StreamReader, StreamWriter]
 
 _CONNECT_TIMEOUT_S = 30
@@ -33,7 +33,7 @@ class _Refusal(Exception):
 async def serve_port(client: Streams, port: int, admits: Admits) -> None:
     """Pass a connection on to a port of this machine."""
     with suppress(_Refusal):
-        await _relay(client, await _connect(Host(THIS_MACHINE, port), "http", admits, {}))
+        await _relay(client, await _connect(Destination(THIS_MACHINE, port), "http", admits, {}))
 
 
 async def serve_request(client: Streams, admits: Admits, env: Mapping[str, str]) -> None:
@@ -54,14 +54,14 @@ async def serve_request(client: Streams, admits: Admits, env: Mapping[str, str])
     await _relay(client, server)
 
 
-def _parse(request_line: bytes, headers: bytes) -> tuple[Host, bytes]:
+def _parse(request_line: bytes, headers: bytes) -> tuple[Destination, bytes]:
     """Return the host, and the request to pass on. There is none to pass on for CONNECT."""
     try:
         method, target, version = request_line.decode("ascii").split(" ")
         url = urlsplit(f"//{target}" if method == "CONNECT" else target)
         if url.scheme not in ("", "http") or not _HOST_NAME.fullmatch(url.hostname or ""):
             raise ValueError
-        host = Host.of(url.hostname or "", url.port or 80)
+        host = Destination.of(url.hostname or "", url.port or 80)
     except ValueError:
         raise _Refusal("400 Bad Request", "this is no request to an HTTP proxy.") from None
     if method == "CONNECT":
@@ -72,7 +72,9 @@ def _parse(request_line: bytes, headers: bytes) -> tuple[Host, bytes]:
     return host, head.encode() + b"Connection: close\r\n" + _HOP_HEADER.sub(b"", headers)
 
 
-async def _connect(host: Host, scheme: str, admits: Admits, env: Mapping[str, str]) -> Streams:
+async def _connect(
+    host: Destination, scheme: str, admits: Admits, env: Mapping[str, str]
+) -> Streams:
     """Connect to a host if it is allowed.
 
     Its name is looked up only after that check, because a DNS lookup can carry data out.
@@ -92,7 +94,7 @@ async def _connect(host: Host, scheme: str, admits: Admits, env: Mapping[str, st
     return await _connect_to_address(host, [str(entry[4][0]) for entry in found], admits)
 
 
-async def _connect_to_address(host: Host, addresses: list[str], admits: Admits) -> Streams:
+async def _connect_to_address(host: Destination, addresses: list[str], admits: Admits) -> Streams:
     """Connect to the first of a host's addresses that answers.
 
     This machine and link-local addresses need an approval of their own, so that an allowed name
@@ -101,9 +103,9 @@ async def _connect_to_address(host: Host, addresses: list[str], admits: Admits) 
     failure: Exception = OSError()
     for address in addresses:
         if _is_this_machine(address):
-            await _require(Host(THIS_MACHINE, host.port), admits)
+            await _require(Destination(THIS_MACHINE, host.port), admits)
         elif ipaddress.ip_address(address).is_link_local:
-            await _require(Host(address, host.port), admits)
+            await _require(Destination(address, host.port), admits)
         try:
             async with asyncio.timeout(_CONNECT_TIMEOUT_S):
                 return await asyncio.open_connection(address, host.port)
@@ -130,12 +132,12 @@ def _is_this_machine(name: str) -> bool:
         return name == THIS_MACHINE
 
 
-async def _require(host: Host, admits: Admits) -> None:
+async def _require(host: Destination, admits: Admits) -> None:
     if not await admits(host):
         raise _Refusal("403 Forbidden", f"nobody has allowed a connection to {host}.")
 
 
-def _unreachable(host: Host, error: Exception) -> _Refusal:
+def _unreachable(host: Destination, error: Exception) -> _Refusal:
     return _Refusal("502 Bad Gateway", f"cannot reach {host}: {str(error) or 'it timed out'}")
 
 

@@ -35,7 +35,7 @@ def main(folder: str, arguments: list[str]) -> None:
     else:
         _adjust_claude(settings["ticket"], options, command)
     # A link in a closed folder has vanished with that folder, so its target takes its place.
-    for link in [link for link in settings["links"] if _is_closed(link, options)]:
+    for link in [link for link in settings["links"] if _is_masked(link, options)]:
         options += ["--ro-bind-try", link, link]
     options += ["--ro-bind", f"{folder}/bin", f"{INSIDE}/bin"]
     if "--unshare-net" in options:
@@ -117,7 +117,7 @@ def _lies_in(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def _is_closed(path: str, options: list[str]) -> bool:
+def _is_masked(path: str, options: list[str]) -> bool:
     """Return whether the last mount that covers this path is an empty tmpfs."""
     covering = [option for option, place in _mounts(options) if _lies_in(path, place)]
     return covering[-1:] == ["--tmpfs"]
