@@ -94,8 +94,8 @@ class InputQueue:
             self._downloads[item.id] = self._tasks.spawn(self._download(item, workspace))
 
     def put_back(self, items: Iterable[InboxItem]) -> None:
-        """Return to the front of the queue the input that a turn did not answer."""
-        self._items[:0] = items
+        """Return the input that a turn did not answer to its place in the order of arrival."""
+        self._items = sorted([*items, *self._items], key=lambda item: item.id)
 
     def take(
         self, max_chars: int, fits: Callable[[InboxItem], bool], joining: Sequence[InboxItem] = ()

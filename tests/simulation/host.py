@@ -16,6 +16,7 @@ from unittest.mock import patch
 
 from lastword import hide_secret
 from lastword.app import App
+from lastword.bootstrap.sandbox import _build_policy
 from lastword.cli import backups
 from lastword.config.settings import parse
 from lastword.runtime.store import schema
@@ -43,6 +44,7 @@ class Template:
 
     def __init__(self, folder):
         self.folder, self.files, self.tools = folder, folder / "template", Tools()
+        self._policies = {}
         for name in ("default", "user", "tmp", *PROJECTS):
             (self.files / name).mkdir(parents=True)
         (home := Home(self.files / "lastword")).create()
@@ -51,6 +53,12 @@ class Template:
         env = {"PATH": os.environ["PATH"]}
         for words in ("init -q -b main --template=", "commit -q --allow-empty -m Begin"):
             subprocess.run([*git, *words.split()], env=env, check=True)
+
+    def build_policy(self, settings, *arguments):
+        """Build the real sandbox policy, but only once for each set of projects."""
+        if (key := tuple(settings.projects)) not in self._policies:
+            self._policies[key] = _build_policy(settings, *arguments)
+        return self._policies[key]
 
     @classmethod
     @contextmanager
@@ -236,6 +244,7 @@ class Host:
             "lastword.decorators.threading": SimpleNamespace(Thread=LockstepThread),
             "lastword.app.build_agents": lambda settings, extensions, *_: extensions.agents,
             "lastword.app.schema": SimpleNamespace(migrate=lambda path: None),
+            "lastword.bootstrap.sandbox._build_policy": self._template.build_policy,
             "lastword.bootstrap.sandbox.Sandbox.warnings": lambda *_: (),
             "lastword.runtime.maintenance.INDEX_EVERY_S": 86_400,
             "lastword.runtime.utils.secrets._known": [*secrets._known],

@@ -118,3 +118,18 @@ async def test_a_reminder_arrives_on_time_while_a_question_is_open(chat, agent):
     await chat.receives("Which one?")
     chat.clock.advance(600)
     await chat.until(lambda: reminders(chat.owner), "the reminder")
+
+
+async def test_a_reminder_that_its_turn_never_read_keeps_its_place(chat):
+    ann, bob = chat.user("Ann", group=True), chat.user("Bob", group=True)
+    for person, prompt, in_s in [(bob, "Early", 600), (ann, "Late", 700)]:
+        chat.model.will(schedule(prompt, in_s=in_s), final("Will do."))
+        await person.send("@lastword_bot Remind me")
+    chat.model.will(gate := Gate(), final("Done."), final("First."), final("Second."))
+    ann.post("@lastword_bot Work")
+    await gate.reached()
+    chat.clock.advance(800)
+    await chat.until(lambda: chat.rows("SELECT 1 FROM inbox WHERE text = 'Late' AND turn_id"))
+    gate.open()
+    turns = await chat.settle()
+    assert [turn.inputs[0].text for turn in turns[-2:]] == ["Early", "Late"]
