@@ -75,7 +75,6 @@ class App:
         clock: Clock | None = None,
         workspace: Path | None = None,
     ) -> None:
-        self._workspace_is_configured = workspace in (None, settings.agent.workspace)
         settings = _with_workspace(workspace, settings)
         self._read = lambda: _with_workspace(workspace, read())
         self.ready = asyncio.Event()
@@ -301,7 +300,6 @@ class App:
             settings.agent.workspace,
             settings.projects,
             self.policy.branches,
-            self._workspace_is_configured,
             on_workers=settings.workers.projects if settings.workers else (),
         )
 

@@ -1,4 +1,4 @@
-"""Move access decisions from memos into tables, and convert what 0.1.0 stored about edits."""
+"""Move access decisions from memos into tables, and convert 0.1.0's edits and folders."""
 
 import json
 import logging
@@ -38,6 +38,25 @@ def upgrade() -> None:
             json_type(details, '$.meta.edited') IS NOT NULL
             AND json_type(details, '$.edited') IS NULL
         END
+    """)
+    _mark_unrecorded_folders()
+
+
+def _mark_unrecorded_folders() -> None:
+    """Keep the unfinished work of 0.1.0's `lastword chat` from running in the wrong folder.
+
+    That command worked in any folder, and did not record which. No bot has a workspace of this
+    name, so the work ends in a notice that quotes it. Work in a named project goes on.
+    """
+    op.execute("""
+        UPDATE turns SET workspace = 'an unrecorded folder'
+        WHERE conversation = 'terminal:local' AND workspace IS NULL AND ended_at IS NULL
+            AND (SELECT project FROM conversations WHERE id = turns.conversation) IS NULL
+    """)
+    op.execute("""
+        UPDATE inbox SET workspace = 'an unrecorded folder'
+        WHERE conversation = 'terminal:local' AND workspace IS NULL AND settled_at IS NULL
+            AND kind = 'message'
     """)
 
 

@@ -253,10 +253,6 @@ class Conversation:
         self._slot.acquire()  # The turn goes on even without a slot, and then takes the next one.
         if revoked:
             turn.handle(events.AccessRevoked(tuple(item.id for item in revoked), SENDER_REMOVED))
-        elif not stored.workspace and projects.is_folder_ambiguous(state.project):
-            turn.handle(
-                events.RuntimeFailure(notices.UNKNOWN_FOLDER, "its workspace was not recorded")
-            )
         else:
             turn.handle(restart)
         self.dispatch()
@@ -336,11 +332,6 @@ class Conversation:
     def _intercept_message(self, item: InboxItem) -> bool:
         """Take a message as the answer to a question, or refuse it. Return False for neither."""
         inbound, turn, approvals = item.inbound, self.turn, self._services.approvals
-        names_folder = inbound.workspace or inbound.origin
-        projects = self._services.projects
-        if not names_folder and projects.is_folder_ambiguous(self.state.chosen_project):
-            self._outbox.reply([item], notices.UNKNOWN_FOLDER)
-            return True
         may_be_answer = not (_needs_new_turn(item) or inbound.origin)
         if may_be_answer and (asking_turn := approvals.take_typed_answer(inbound)):
             if turn and turn.id == asking_turn:

@@ -14,7 +14,6 @@ class Projects:
     default: Path
     named: Mapping[str, Path]
     branches: Path  # The folder that holds the worktrees of /branch.
-    configured: bool = True  # False if the default was chosen only for this run of the bot.
     # Other folders that were validated since the bot started.
     admitted: set[Path] = field(default_factory=set)
     on_workers: Sequence[str] = ()  # The projects that workers serve. They are added to `named`.
@@ -37,14 +36,6 @@ class Projects:
     def is_gone(self, project: str | None) -> bool:
         """Return whether this names a project that is no longer in the settings."""
         return bool(project) and project not in self.named
-
-    def is_folder_ambiguous(self, project: str | None) -> bool:
-        """Return whether it is unclear which folder stored input without one was meant for.
-
-        That is so if the chat has no project, and `--workspace` has replaced the configured
-        default.
-        """
-        return not (project or self.configured)
 
     def has(self, folder: Path) -> bool:
         """Return whether this folder is in a workspace that the sandbox was set up for."""

@@ -1,8 +1,6 @@
 """`lastword chat`."""
 
 import signal
-import sqlite3
-from contextlib import closing
 from subprocess import PIPE
 
 import pytest
@@ -90,31 +88,19 @@ async def test_a_missing_workspace_is_refused(stage):
 
 
 @pytest.mark.parametrize(
-    ("second", "recorded", "configured", "says"),
-    [
-        ("a", True, False, "Deleted."),
-        ("b", True, False, "no longer one of this bot's folders"),
-        ("b", False, False, "its folder was not recorded"),
-        ("b", False, True, "Deleted."),
-    ],
+    ("second", "says"), [("a", "Deleted."), ("b", "no longer one of this bot's folders")]
 )
-async def test_a_turn_that_was_cut_off_stays_in_its_folder(
-    stage, second, recorded, configured, says
-):
+async def test_a_turn_that_was_cut_off_stays_in_its_folder(stage, second, says):
     a, b = stage.folder / "a", stage.folder / "b"
     for folder in (a, b):
         (folder / "build").mkdir(parents=True)
-    stage.configure(agent={"workspace": a if configured else None})
+    stage.configure(agent={"workspace": None})
     stage.model.will(hang(), shell("rmdir build"), final("Deleted."))
     chat = await stage.spawn("chat", stdin=PIPE, cwd=a)
     chat.stdin.write(b"Delete the build folder\n")
     await stage.until(lambda: stage.model.count)
     chat.terminate()
     await chat.wait()
-    if not recorded:  # as release 0.1.0 left it
-        with closing(sqlite3.connect(stage.home.database)) as db, db:
-            db.execute("UPDATE turns SET workspace = NULL")
-            db.execute("UPDATE inbox SET workspace = NULL")
 
     result = await stage.lastword("chat", cwd=stage.folder / second)
     assert says in result.text and result.code == 0

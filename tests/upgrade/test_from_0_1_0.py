@@ -17,7 +17,8 @@ from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.store.reports.history import Filter, History
 from lastword.runtime.store.search import index_batch
 from lastword.runtime.utils.clock import from_timestamp
-from lastword.testing import final, prose, together
+from lastword.testing import final, prose, shell, together
+from tests.cli.helpers import Machine
 from tests.upgrade.helpers import assert_contains, contents, execute, load_dump, memos, rows
 
 RELEASE = Path(__file__).with_name("release-0.1.0")
@@ -110,6 +111,36 @@ async def test_the_old_thread_moves_whole_and_holds_the_open_turns_input_once(ch
     for said in ("What is the number?", "The build failed.", "Do the work", "reached through a"):
         assert request.text.count(said) == 1, said
     assert "/srv/bot" not in request.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("project", [None, "site"])
+@pytest.mark.parametrize("in_a_turn", [True, False])
+async def test_the_terminals_work_goes_on_only_in_a_known_folder(tmp_path, old, project, in_a_turn):
+    """Ann's chat becomes the terminal's, in which 0.1.0 took any --workspace."""
+    execute(
+        old, "UPDATE conversations SET id = 'terminal:local', project = ? WHERE rowid=1", project
+    )
+    execute(old, "UPDATE turns SET conversation = 'terminal:local' WHERE id <= 3")
+    execute(
+        old,
+        "UPDATE inbox SET conversation = 'terminal:local', source = 'terminal',"
+        " details = json_remove(details, '$.meta.sender_id') WHERE id <= 4",
+    )
+    if not in_a_turn:
+        execute(old, "UPDATE inbox SET turn_id = NULL, handed_at = NULL WHERE id = 4")
+        execute(old, "UPDATE turns SET ended_at = started_at, outcome = 'stopped' WHERE id = 3")
+    (site := tmp_path / "site").mkdir()
+    async with Machine(tmp_path) as stage:
+        shutil.copy(old, stage.home.database)
+        stage.configure(projects={"site": site})
+        stage.model.will(shell("touch here"), final("Done."))
+
+        result = await stage.lastword("chat")
+
+    assert result.code == 0
+    assert ("Done." if project else "meant for an unrecorded folder") in result.text
+    assert [*tmp_path.glob("*/here")] == ([site / "here"] if project else [])
 
 
 def test_every_setting_keeps_its_value():
