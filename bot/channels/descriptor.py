@@ -7,10 +7,10 @@ channel's client library only inside its methods.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar
 
 from ..runtime.config import Section
-from ..runtime.types.channel import Channel
+from ..runtime.types.channel import Channel, Part
 from ..runtime.types.messages import Address
 from ..runtime.utils.errors import LastwordError
 from ..runtime.utils.home import Home
@@ -21,6 +21,14 @@ if TYPE_CHECKING:
     from ..runtime.access.roles import AccessControl
 
 Options = TypeVar("Options", bound=Section)
+
+
+class GeneratedFile(NamedTuple):
+    """A file in which a channel sent text that it could not show in a message."""
+
+    name: str
+    caption: str
+    content: str
 
 
 class ChannelDescriptor(ABC, Generic[Options]):
@@ -71,6 +79,13 @@ class ChannelDescriptor(ABC, Generic[Options]):
         """
         chat = Address(self.name, address.chat)
         return address if access.role(str(chat)) or chat in access.groups() else None
+
+    def as_shown(self, text: str, parts: Sequence[Part]) -> tuple[str, Sequence[GeneratedFile]]:
+        """Return the Markdown that the chat showed for a stored send, and the files made from it.
+
+        The inspection page uses this. By default, the chat showed the whole text.
+        """
+        return text, ()
 
     async def diagnose(self, options: Options, diagnosis: "ChannelDiagnosis") -> None:
         """Add the channel's checks to `lastword doctor`, without disturbing a running bot."""

@@ -6,8 +6,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from ..channels.telegram import formatting
 from ..formatting import prose
+from ..registry import channel_descriptors
 from ..runtime.approvals.card import VERDICTS
 from ..runtime.store.reports.history import History, TurnDetail
 from ..runtime.store.reports.unassigned import UnassignedInput
@@ -172,10 +172,9 @@ def _delivery_bubble(row: DeliveryRow, title: str) -> Bubble:
     tone, remark = _DELIVERY_REMARKS.get(row.state, ("plain", ""))
     if remark and row.error:
         remark += f": {row.error}"
-    text, generated = formatting.as_shown(
-        row.text, row.parts if row.target.startswith("telegram:") else ()
-    )
-    files = [ShownFile(item["name"], item["text"], content=item["content"]) for item in generated]
+    channel = channel_descriptors().get(row.target.partition(":")[0])
+    text, generated = channel.as_shown(row.text, row.parts) if channel else (row.text, ())
+    files = [ShownFile(file.name, file.caption, content=file.content) for file in generated]
     files += [
         ShownFile(name, photo=f"sends/{row.id}/photos/{number}" if is_photo(row, number) else None)
         for number, name in enumerate(file_names(row))

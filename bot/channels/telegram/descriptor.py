@@ -1,14 +1,15 @@
 """Tells the application how to configure, build, check and set up the Telegram channel."""
 
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ...runtime.types.channel import Channel
+from ...runtime.types.channel import Channel, Part
 from ...runtime.types.messages import Address
 from ...runtime.utils.errors import LastwordError
 from ...runtime.utils.home import Home
 from ..allowlist import AllowlistChannel
-from ..descriptor import ChannelDescriptor
+from ..descriptor import ChannelDescriptor, GeneratedFile
 from .addresses import ADDRESS_FORM, MOVED_MEMO, NAME, TelegramChats
 from .config import TelegramOptions
 
@@ -55,6 +56,11 @@ class TelegramDescriptor(ChannelDescriptor[TelegramOptions]):
         if (is_allowed := access.chat(target)) is None:
             is_allowed = chats.allows_chat(int(address.chat))
         return target if is_allowed else None
+
+    def as_shown(self, text: str, parts: Sequence[Part]) -> tuple[str, Sequence[GeneratedFile]]:
+        from .formatting import as_shown
+
+        return as_shown(text, parts)
 
     async def diagnose(self, options: TelegramOptions, diagnosis: "ChannelDiagnosis") -> None:
         from .diagnostics import diagnose

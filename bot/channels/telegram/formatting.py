@@ -20,6 +20,7 @@ from ...runtime.types.messages import (
     Typing,
 )
 from ...runtime.utils.secrets import scrub
+from ..descriptor import GeneratedFile
 from ..markdown.spans import Formatted, expand_tabs, is_blank, utf16_length
 
 TOPIC_MARK = "↪ This was meant for a topic that is closed or deleted."
@@ -90,10 +91,11 @@ def split(
             return [{"do": "toast", "press": press_id, "text": scrub(text)[:_TOAST_CHARS]}]
 
 
-def as_shown(source: str, sent: Sequence[Part]) -> tuple[str, list[Part]]:
+def as_shown(source: str, sent: Sequence[Part]) -> tuple[str, list[GeneratedFile]]:
     """Return the Markdown that the chat showed for these parts, and the files generated from it."""
-    generated = [part for part in sent if "content" in part]
-    is_cut = any(part["text"] != _WITH_TABS for part in generated)
+    documents = (part for part in sent if "content" in part)
+    generated = [GeneratedFile(part["name"], part["text"], part["content"]) for part in documents]
+    is_cut = any(file.caption != _WITH_TABS for file in generated)
     return _opening(source) if is_cut else source, generated
 
 
