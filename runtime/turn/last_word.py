@@ -37,7 +37,7 @@ def settle_input(
     return unanswered
 
 
-def refuse_to_repeat(plan: TurnPlan, items: Sequence[InboxItem], services: TurnServices) -> None:
+def refuse_to_repeat(items: Sequence[InboxItem], services: TurnServices) -> None:
     """End the input that shared a turn with a removed person, if that turn has called a tool.
 
     A new turn would not know those calls, and so could make them a second time.

@@ -415,7 +415,7 @@ class TurnRunner:
         )
         if ending.drop_reason and self.unanswered and self.requests.tools.may_have_had_effects:
             unanswered, self.unanswered = self.unanswered, []
-            last_word.refuse_to_repeat(self.plan, unanswered, self._services)
+            last_word.refuse_to_repeat(unanswered, self._services)
         if ending.note_key or ending.discard_thread:
             thread = None if ending.discard_thread else threads.turn_state.thread
             threads.update_turn_state(note=ending.note_key, thread=thread)

@@ -359,7 +359,6 @@ class ThreadSummary(TypedDict):
     name: str | None
     preview: str  # The thread's first message.
     originator: str | None  # The client that opened the thread.
-    parentThreadId: str | None
     modelProvider: str
     cliVersion: str
     updatedAt: int

@@ -33,7 +33,7 @@ def main(folder: str, arguments: list[str]) -> None:
     if "--apply-seccomp-then-exec" in command[:-1]:
         _adjust_codex(folder, settings["ticket"], options, command)
     else:
-        _adjust_claude(settings["ticket"], options, command)
+        _adjust_claude(options, command)
     # A link in a closed folder has vanished with that folder, so its target takes its place.
     for link in [link for link in settings["links"] if _is_masked(link, options)]:
         options += ["--ro-bind-try", link, link]
@@ -72,7 +72,7 @@ def _adjust_codex(folder: str, ticket: str | None, options: list[str], command: 
         options += ["--unsetenv", "CODEX_SANDBOX_NETWORK_DISABLED"]
 
 
-def _adjust_claude(ticket: str | None, options: list[str], command: list[str]) -> None:
+def _adjust_claude(options: list[str], command: list[str]) -> None:
     """Disconnect a command from Claude Code's own proxy, which is set to refuse every host."""
     for at in reversed(range(len(options) - 2)):
         name = options[at + 1].upper()
