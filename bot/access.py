@@ -29,7 +29,7 @@ def default_target(settings: Settings, home: Home) -> Address | None:
 
 
 def allowlist_channels(settings: Settings) -> list[Channel]:
-    """Return a stand-in for each built-in channel that knows only who and what it allows."""
+    """Return a stub for each built-in channel that knows only who and what it allows."""
     return [
         channel_descriptors()[name].allowlist(options)
         for name, options in settings.channel_sections().items()

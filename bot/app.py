@@ -190,7 +190,7 @@ class App:
             done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             await ingress.close()
             self._refuse_input()
-            # A bug gets no orderly shutdown. It must count as a crash, or it could repeat for ever.
+            # A bug gets no orderly shutdown. It must count as a crash, or it could repeat forever.
             if not work.failure.done():
                 await self.engine.drain()
                 await work.close()

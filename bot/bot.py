@@ -66,7 +66,7 @@ class Bot:
         return self._home or Home.from_environment()
 
     def read_settings(self) -> "Settings":
-        """Return the settings given to the constructor, or else read them afresh."""
+        """Return the settings given to the constructor, or else read them from the file."""
         from .config.settings import load
 
         return self.given_settings or load(self.home.config)

@@ -101,8 +101,8 @@ class ChannelManager:
     async def keep_running(self, channel: Channel, *, essential: bool) -> None:
         """Run a channel until cancelled, and restart it whenever it stops.
 
-        If an essential channel raises `LastwordError`, which means that it cannot go on, the error
-        is raised and ends the bot.
+        If an essential channel raises `LastwordError`, which means that it cannot continue, the
+        error is raised and ends the bot.
         """
         await self._opened[channel.name].wait()
         failures = count(1)

@@ -167,7 +167,7 @@ class ConversationRouter:
         try:
             yield
         except Exception:
-            log.exception("Input could not be taken up.", extra={"conversation": address})
+            log.exception("Could not route the input.", extra={"conversation": address})
             if item:
                 self._services.outbox.reply([item], notices.BUG)
 

@@ -50,7 +50,6 @@ def configure_agents(agents: Mapping[str, Agent], settings: Settings) -> None:
 
 
 def agent_context(name: str, settings: Settings, home: Home, sandbox: Sandbox) -> AgentContext:
-    """Return what the descriptor of this built-in agent works with."""
     descriptors = agent_descriptors()
 
     def sections(descriptor: AgentDescriptor) -> dict[str, Any]:

@@ -23,9 +23,8 @@ class Wait:
 def waits_for(detail: TurnDetail) -> Wait:
     """Return what an open turn is waiting for, and how long it has waited."""
     unfinished: dict[tuple[str, object], TurnEventRow] = {}
-    last_request = (
-        0  # Work that began before this event blocks nothing, since the model has moved on.
-    )
+    # Work that began before this event blocks nothing, since the model has moved on.
+    last_request = 0
     what, since = "the agent to start on it", detail.turn.started_at
     for event in detail.events:
         key = event.kind.partition(".")[0], event.data.get("id", event.data.get("call"))

@@ -158,7 +158,6 @@ class Pages:
         )
 
     def _list_url(self, **filters: object) -> str:
-        """Return the URL of the list of turns with these filters."""
         given = {name: value for name, value in filters.items() if value}
         return f"{self._root}?{urlencode(given, errors='replace')}".removesuffix("?")
 

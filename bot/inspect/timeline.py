@@ -108,9 +108,8 @@ class _TimelineBuilder:
         self._request: TimelineEntry | None = None
         self._requests = 0
         self._tries: Counter[tuple[int, int]] = Counter()  # by delivery and part
-        self._approvals: dict[
-            object, TimelineEntry | None
-        ] = {}  # each with the work that waits for it
+        # The work that waits for each open approval, by the approval's id.
+        self._approvals: dict[object, TimelineEntry | None] = {}
         self._not_allowed: dict[str, str] = {}  # by that work's key
 
     def read(self, event: TurnEventRow) -> None:

@@ -32,7 +32,6 @@ class ScriptedThread:
         self._items.append({"role": "user", "content": text})
 
     def add_result(self, call: ToolCall, text: str) -> None:
-        """Append the result of a tool call to the history."""
         self._items.append({"type": "function_call_output", "call_id": call.id, "output": text})
 
     async def respond(self, setup: Setup) -> AsyncIterator[ToolCall | Said | Usage | Failure]:

@@ -189,7 +189,6 @@ class Replay:
             self._interrupt([], "await ann.send('/stop')")
 
     def _inputs_in(self, events: list[TurnEventRow]) -> list[InboxRow]:
-        """Return the inputs that these events added to the turn."""
         rows = []
         for data in (event.data for event in events if event.kind == TurnEventKind.INPUT):
             row = self._inputs.get(data["inbox_id"])

@@ -74,7 +74,7 @@ def _message_call(label: str, arguments: Mapping[str, Any]) -> Step:
 
 
 def progress(text: str, **arguments: Any) -> Step:
-    """Make the model send a progress message (`final=false`), after which the turn goes on."""
+    """Make the model send a progress message (`final=false`), after which the turn continues."""
     return _message_call(
         _label("progress", text, **arguments), {"text": text, "final": False, **arguments}
     )

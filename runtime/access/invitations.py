@@ -59,7 +59,7 @@ class InvitationService:
                 is_invitation = _hash(code) in self._invitations
                 if is_invitation:
                     secrets.hide(code)
-                # A person who is allowed by name already does not use the invitation up.
+                # A person who is allowed by name already does not consume the invitation.
                 if private and (not self.role(person) or self.is_visitor(person)):
                     self._redeem(code, address, person, name)
                 return "start" if is_invitation else command

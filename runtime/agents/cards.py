@@ -94,7 +94,7 @@ def _sockets_at(path: Path) -> list[Path]:
 
 
 def shareable_paths(policy: Policy, paths: Iterable[Path]) -> list[Path]:
-    """Return the real paths if a grant may open them to every later command, or else none.
+    """Return the real paths if a grant may allow them for every later command, or else none.
 
     Access to credentials is remembered only for the very same command.
     """

@@ -42,7 +42,7 @@ class AssistantText:
         self._report(Said(scrub(text), closing))
 
     def more_follows(self) -> None:
-        """Report the unmarked text as commentary, because the model has gone on working."""
+        """Report the unmarked text as commentary, because the model has continued to work."""
         self._flush(self._unmarked, closing=False)
 
     def finish(self, *, is_answer: bool) -> None:

@@ -282,7 +282,7 @@ class AgentHandle:
             self._reject(InvalidEvent(f"{type(event).__name__} came without its order's id"), None)
 
     def _reject(self, error: InvalidEvent, open_order: _OpenOrder | None) -> None:
-        """Fail the run or request that an invalid report belongs to. Other work goes on."""
+        """Fail the run or request that an invalid report belongs to. Other work continues."""
         log.error("The agent %s gave an invalid report: %s.", self.agent.title, error)
         if not open_order:
             return

@@ -65,7 +65,7 @@ class RequestingTurn:
     origin: Origin
     guest: str | None  # the guest who owns the turn, if it is a guest's
     latest: Inbound | None  # the turn's newest input that a person sent
-    waiting: bool = True  # False if the turn goes on without the answer
+    waiting: bool = True  # False if the turn continues without the answer
 
 
 @dataclass
@@ -114,7 +114,6 @@ class Card:
 
 
 def markdown_text(title: str, details: Details) -> str:
-    """Format an approval request for the chat."""
     lines = (_detail(label, escape_invisible(text)) for label, text in details)
     return "\n".join([f"**{escape_markdown(title)}**", *lines])
 

@@ -2,7 +2,7 @@
 
 A request appears in the chat as a card, which is a message with buttons. A turn that no person is
 talking to, such as a job's, must not hold up someone's message while its card is unanswered. So
-when a message arrives, the turn goes on without an answer, and the card stays open. If someone
+when a message arrives, the turn continues without an answer, and the card stays open. If someone
 allows it later, the turn's input is submitted again together with that permission.
 """
 
@@ -179,7 +179,7 @@ class TurnApprovals:
                 return await asking
             except Exception as error:  # if this task raised it, the bot would stop
                 log.exception(
-                    "A request for an answer met a fault.", extra={"turn": requester.turn}
+                    "An approval request or a question failed.", extra={"turn": requester.turn}
                 )
                 return error
 

@@ -41,7 +41,7 @@ class CommandDispatcher:
         self._held: dict[Address, list[InboxItem]] = {}
 
     def holds(self, item: InboxItem) -> bool:
-        """Hold the input if a blocking command is running in its conversation, and say if it was.
+        """Hold the input if a blocking command is running in its conversation. True if held.
 
         A press of an approval or Stop button is never held, because the running turn needs it.
         """

@@ -1,1 +1,1 @@
-"""The inbox, and the conversations that queue input and ask for approvals."""
+"""A conversation admits and queues input, and runs one turn at a time."""

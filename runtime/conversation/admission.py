@@ -35,7 +35,7 @@ class Admission:
         self._refused_jobs: set[int | None] = set()  # one notice covers all firings of a job
 
     def refuse_message(self, item: InboxItem, backlog: int) -> bool:
-        """Refuse a message if too many are waiting or no turn could read it, and then return True.
+        """Refuse a message if too many are waiting or no turn could read it. True if refused.
 
         `backlog` is the number of messages that the model has yet to see.
         """
@@ -55,7 +55,7 @@ class Admission:
         return bool(reason)
 
     def refuse_over_budget(self, item: InboxItem) -> bool:
-        """Refuse input whose sender has used up the day's tokens, and then return True."""
+        """Refuse input whose sender has used up the day's tokens. Return True if refused."""
         inbound = item.inbound
         if not (notice := self._budget.refusal(inbound.person)):
             self._refused_jobs.discard(inbound.job)

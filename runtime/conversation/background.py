@@ -23,7 +23,7 @@ SOURCE = "background"
 
 @dataclass(frozen=True, slots=True)
 class Starter:
-    """Describes the turn that started a background command."""
+    """What a background command remembers of the turn that started it."""
 
     turn: int
     origin: Origin

@@ -202,7 +202,7 @@ class Conversation:
             elif not self._queue.incomplete:
                 self._open_turn()
         except Exception:
-            log.exception("Input could not be handed over.", extra={"conversation": self.address})
+            log.exception("Could not dispatch the input.", extra={"conversation": self.address})
             if stuck := self._queue.remove(lambda item: True):
                 self._outbox.reply(stuck, _bug_notice(stuck))
             if self.turn:
@@ -250,7 +250,7 @@ class Conversation:
             self._store.close_turn(stored.id, Outcome.FAILED, None, "a fault in the bot")
             return
         self.turn = self.latest_turn = turn
-        self._slot.acquire()  # The turn goes on even without a slot, and then takes the next one.
+        self._slot.acquire()  # The turn continues even without a slot, then takes the next one.
         if revoked:
             turn.handle(events.AccessRevoked(tuple(item.id for item in revoked), SENDER_REMOVED))
         else:

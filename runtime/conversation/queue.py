@@ -175,7 +175,9 @@ class InputQueue:
             self._items.remove(item)
             self._visitors.refuse_file(item)
         except Exception:
-            log.exception("Attachments met a fault.", extra={"conversation": self._address})
+            log.exception(
+                "Could not prepare the attachments.", extra={"conversation": self._address}
+            )
             self._items.remove(item)
             self._services.outbox.reply([item], notices.BUG)
         del self._downloads[item.id]

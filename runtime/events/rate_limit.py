@@ -14,7 +14,7 @@ class SourceRateLimiter:
     """A sliding one-hour window for each event source.
 
     Joining a running turn counts like starting one. Otherwise two agents that answer each other
-    could keep a single turn going for ever.
+    could keep a single turn running forever.
     """
 
     def __init__(

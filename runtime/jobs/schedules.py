@@ -64,7 +64,6 @@ class Schedule:
         memos.set(self._memo_key, {"rule": self._rule, "since": since})
 
     def due_event(self) -> Inbound:
-        """Return the event for the current due time."""
         target = self._options.target or self._default_target() or self._initial_target
         return event.scheduled(self.name, target, self._options.prompt, self.due.isoformat())
 

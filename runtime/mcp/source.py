@@ -112,7 +112,7 @@ class McpSource:
             await submit_with_retry(self._accept, batch, self._clock)
         except Exception:
             if len(batch) == 1:
-                log.exception("Source %s: an event could not be taken in.", self.name)
+                log.exception("Source %s: could not accept an event.", self.name)
                 return
             for inbound in batch:  # one by one, so that only the faulty event is lost
                 await self._submit([inbound])

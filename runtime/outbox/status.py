@@ -19,8 +19,6 @@ STOP_BUTTON_PREFIX = "stop:"
 
 
 class TurnActivity(NamedTuple):
-    """What a turn is doing now."""
-
     step: str  # Markdown
     busy: bool  # False while the turn waits for a person
 

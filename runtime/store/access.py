@@ -197,7 +197,6 @@ class ProjectGrants:
 
 
 def read_rows(db: Session) -> list[Base]:
-    """Return the rows of all the access tables."""
     return [row for model in ACCESS_TABLES for row in db.exec(select(model))]
 
 

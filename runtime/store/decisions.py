@@ -38,7 +38,7 @@ class Replaced(Enum):
     """How the database that a restore replaces is related to the backup."""
 
     LATER = auto()  # It belongs to the same bot, and has continued from the backup.
-    UNRELATED = auto()  # It is missing, was started afresh, or is older than the backup.
+    UNRELATED = auto()  # It is missing, was recreated, or is older than the backup.
     UNREADABLE = auto()
 
 

@@ -48,7 +48,7 @@ from .tables import (
 
 log = logging.getLogger(__name__)
 
-KEYS_KEPT_S = 7 * 86_400  # far longer than a channel goes on offering the same input
+KEYS_KEPT_S = 7 * 86_400  # far longer than a channel keeps redelivering the same input
 _BATCH = 200
 _PAUSE_S = 0.02
 
@@ -60,8 +60,6 @@ _NEEDED_AS_REPLY = col(DeliveryRow.id).in_(
 
 @dataclass(slots=True)
 class Pruned:
-    """Counts of what a prune has removed."""
-
     turns: int = 0
     inputs: int = 0
     sends: int = 0

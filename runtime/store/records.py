@@ -28,7 +28,7 @@ class ArchivedThread:
     project: str | None
     agent: str | None = None
     thread: str | None = None
-    fingerprint: str | None = None
+    fingerprint: str | None = None  # a hash of the setup that the thread was given
     note: str | None = None
 
 
@@ -46,7 +46,7 @@ class ConversationState:
 
     address: Address
     thread: str | None = None
-    fingerprint: str | None = None
+    fingerprint: str | None = None  # a hash of the setup that the thread was given
     first_turn: int = 0  # identifies the thread among the chat's archived ones
     project: str | None = None
     model: str | None = None
@@ -75,7 +75,6 @@ class ConversationState:
 
     @property
     def as_archived(self) -> ArchivedThread:
-        """The current thread, in the form in which it is archived."""
         return ArchivedThread(
             self.first_turn, self.project, self.agent, self.thread, self.fingerprint, self.note
         )

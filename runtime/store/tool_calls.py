@@ -54,7 +54,6 @@ class ToolCallStore:
         self._writer.flush_soon()
 
     async def latest(self, key: str) -> CallRecord | None:
-        """Return the most recent call with this idempotency key."""
         found = await self._writer.call(lambda db: read(db, col(ToolCallRow.key) == key))
         return found[-1] if found else None
 

@@ -76,7 +76,7 @@ class Writer:
         return not self._uncommitted
 
     def write(self, statement: UpdateBase, /, **values: Any) -> None:
-        """Queue a write. The values are captured now, so the caller may go on changing them."""
+        """Queue a write. The values are captured now, so the caller may still change them."""
         self._add(prepare(statement, values))
         self._linger = self._linger or self._loop.call_later(LINGER_S, self._submit_batch)
 

@@ -166,7 +166,7 @@ class ToolDispatcher:
     async def _get_approval(
         self, call: ToolCall, turn: CallingTurn, *, approval: bool, repeatable: bool
     ) -> ToolResult | None:
-        """Ask for the approval that the call needs, if any. Return a refusal, or None to go on."""
+        """Ask for any approval that the call needs. Return a refusal, or None to proceed."""
         request = _approval_request(call)
         if not repeatable and any(item.restored for item in turn.items):
             note = notices.words(notices.FROM_A_BACKUP, self._templates)

@@ -37,7 +37,7 @@ class TurnPlan:
     rules: DeliveryRules
     agent: AgentHandle
     setup: Setup
-    fingerprint: str  # of the setup
+    fingerprint: str  # a hash of the setup, to detect that a thread's setup has changed
     origin: Origin
     guest: str | None  # the guest who owns the turn, if it is a guest's
     review: str | None  # as in `Start`

@@ -17,8 +17,6 @@ class RunReason(StrEnum):
 
 
 class Outcome(StrEnum):
-    """How a turn ended."""
-
     ANSWERED = "answered"
     SILENT = "silent"
     STOPPED = "stopped"
@@ -27,8 +25,6 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class StartRun:
-    """Start a run of the agent with this input."""
-
     reason: RunReason
     inputs: tuple[int, ...]
 

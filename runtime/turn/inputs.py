@@ -46,7 +46,6 @@ class TurnInputs:
 
     @property
     def had_last_word(self) -> bool:
-        """Whether the input has had its last word."""
         return self._machine.had_last_word
 
     @property
@@ -83,5 +82,4 @@ class TurnInputs:
 
 
 def is_addressed_message(item: InboxItem) -> bool:
-    """Return whether the input is a message that a person addressed to the bot."""
     return item.inbound.kind is Kind.MESSAGE and item.inbound.addressed

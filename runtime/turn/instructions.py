@@ -42,7 +42,7 @@ class TurnInstructions:
     async def write(self, context: Context) -> str | RuntimeFailure:
         """Return the text of all the functions, or else the event that ends the turn.
 
-        The model must not go on without the text, which may hold what it must not do.
+        The model must not run without the text, which may contain its restrictions.
         """
         paragraphs = []
         for function in self._functions:

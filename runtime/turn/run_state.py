@@ -32,7 +32,6 @@ class RunState:
         return next(reversed(self._steps.values()), None)
 
     def observe(self, event: AgentEvent) -> None:
-        """Update the state from an event that the agent has reported for this run."""
         self._last_activity = self._clock.monotonic()
         self.queued = isinstance(event, agent.Queued)
         match event:

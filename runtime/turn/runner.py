@@ -115,7 +115,7 @@ class TurnRunner:
             self.handle(events.RuntimeFailure(notice, "past twice the daily limit of tokens"))
 
     def moved_to_background(self, step: str) -> None:
-        """Note that the model has gone on without waiting for this step."""
+        """Note that the model has continued without waiting for this step."""
         if self._run:
             self._run.moved_to_background(step)
 
@@ -428,7 +428,7 @@ class TurnRunner:
         try:
             yield
         except Exception as error:
-            log.exception("The turn met a fault.", extra=self._recorder.log_fields)
+            log.exception("The turn hit an unexpected error.", extra=self._recorder.log_fields)
             self._post(events.RuntimeFailure(notices.BUG, _describe(error)))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -442,7 +442,9 @@ class TurnRunner:
 
     def _abandon(self, error: Exception) -> None:
         """End the turn without the machine's rules, which cannot be trusted after this error."""
-        log.error("The turn met a fault.", exc_info=error, extra=self._recorder.log_fields)
+        log.error(
+            "The turn hit an unexpected error.", exc_info=error, extra=self._recorder.log_fields
+        )
         if not self._ended:
             if self._run:
                 self._run.abort()

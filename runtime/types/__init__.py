@@ -1,1 +1,1 @@
-"""The boundaries, and the values that cross them: channels, agents, tools and commands."""
+"""The interfaces of channels, agents, tools and commands, and the values they exchange."""

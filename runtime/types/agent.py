@@ -585,7 +585,7 @@ class Report:
 
 
 class AgentError(Exception):
-    """The agent could not do what was asked. The message is fit for a chat."""
+    """The agent could not do what was asked. The message may be shown in a chat."""
 
 
 class McpTools(Protocol):

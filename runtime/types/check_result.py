@@ -1,4 +1,4 @@
-"""What one of `lastword doctor`'s checks found."""
+"""The result of one check of `lastword doctor`."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,4 +8,4 @@ from typing import Literal
 class Finding:
     check: str
     verdict: Literal["ok", "warn", "fail", "skipped"]
-    text: str  # with the fix, unless all is well
+    text: str  # says how to fix the problem, if there is one

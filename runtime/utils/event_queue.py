@@ -23,7 +23,7 @@ class EventQueue:
         """Call the handler now, or queue it if another event is being handled.
 
         If the handler is called now, its exception reaches the caller. The exception of a queued
-        handler is only logged, because the code that posted it has already gone on.
+        handler is only logged, because the code that posted it has already returned.
         """
         if self._handling:
             self._pending.append(handler)

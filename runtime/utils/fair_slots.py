@@ -13,8 +13,6 @@ from dataclasses import dataclass
 
 @dataclass(eq=False, slots=True)
 class Request:
-    """One request for a slot."""
-
     person: str
     on_granted: Callable[[], object]
     granted: bool = False

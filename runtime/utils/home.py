@@ -105,7 +105,7 @@ class Home:
     def has_bot(self) -> bool:
         """Return whether a bot is running on this home.
 
-        This opens the wakeup pipe, because testing the lock could turn away a bot that is just
+        This opens the wakeup pipe, because testing the lock could lock out a bot that is just
         starting.
         """
         return self.wake_bot(b"")

@@ -50,8 +50,6 @@ def _socks_connector(proxy: Proxy, connections: int) -> aiohttp.TCPConnector:
 
 
 class _ProxyErrorConnector(aiohttp.TCPConnector):
-    """A connector whose errors name the proxy."""
-
     def __init__(self, proxy: Proxy, **options: Any) -> None:
         super().__init__(**options)
         self._via_proxy = proxy

@@ -21,8 +21,6 @@ def request_headers(options: WorkerOptions) -> dict[str, str]:
 
 @dataclass(frozen=True, slots=True)
 class AgentInfo:
-    """The description of one of a worker's agents."""
-
     name: str
     title: str
     abilities: AgentAbilities

@@ -50,7 +50,6 @@ def workspace_of(path: Path) -> Path | None:
 
 
 def has_digest(path: Path) -> bool:
-    """Return whether this attachment's path includes the digest of its content."""
     workspace = workspace_of(path)
     return workspace is not None and len(path.parts) - len(workspace.parts) == _CURRENT_DEPTH
 

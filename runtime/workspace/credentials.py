@@ -1,4 +1,4 @@
-"""Lists the places where users keep credentials, so that the sandbox can close them."""
+"""Lists the places where users keep credentials, so that the sandbox can hide them."""
 
 import os
 import re

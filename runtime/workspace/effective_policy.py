@@ -181,7 +181,7 @@ def _find_repositories(
 def _belongs_to_another_conversation(
     repository: Repository, policy: Policy, workspace: Path
 ) -> bool:
-    """Return whether this is another conversation's worktree, which no grant may open."""
+    """Return whether this is another conversation's worktree, which no grant may cover."""
     top = repository.top
     is_own = workspace.is_relative_to(top) or (
         workspace.is_relative_to(policy.branches) and top.is_relative_to(workspace)

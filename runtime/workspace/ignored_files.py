@@ -78,7 +78,7 @@ def _within_limit(paths: set[Path], workspace: Path) -> set[Path]:
             if excess > 0:
                 chosen.add(folder)
                 excess -= counts[folder] - 1
-        log.warning("%d folders of %s are closed as a whole.", len(chosen), workspace)
+        log.warning("%d folders of %s are denied as a whole.", len(chosen), workspace)
         paths = chosen | {path for path in paths if chosen.isdisjoint(path.parents)}
     return paths
 

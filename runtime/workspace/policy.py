@@ -53,7 +53,7 @@ class Policy:
     variables: dict[str, str]  # Environment variables that every command gets.
     pass_env: tuple[str, ...]  # Variables that commands see even if they hold credentials.
     user_home: Path
-    credentials: tuple[Path, ...]  # These stay closed, even inside a readable folder.
+    credentials: tuple[Path, ...]  # These stay denied, even inside a readable folder.
     readable: tuple[Path, ...]  # `agent.readable`
     hosts: tuple[str, ...]  # `agent.hosts`
     launch: Path  # The folder of the launch scripts and the proxy's socket.
@@ -63,7 +63,7 @@ class Policy:
     package_settings: tuple[Path, ...] = ()  # Each is readable while it holds no login.
     withheld: tuple[str, ...] = ()  # Variables that commands never see.
     guest_of: str | None = None  # The conversation, if this is the policy for a guest's turn.
-    members_only: tuple[Path, ...] = ()  # Closed to guests, even inside the system's folders.
+    members_only: tuple[Path, ...] = ()  # Denied to guests, even inside the system's folders.
 
     @classmethod
     def build(

@@ -58,7 +58,7 @@ def resolve(
         named.update(filter(credentials.has_no_credentials, policy.package_settings))
         enclosing = policy.enclosing_repository(workspace)
         if enclosing and not _is_within(enclosing.top, named):
-            with suppress(LastwordError):  # The rest of the repository then stays closed.
+            with suppress(LastwordError):  # The rest of the repository then stays unreadable.
                 private = ignored_files.denied_around_workspace(policy, enclosing)
                 unreadable.update(path for path in private if not _is_within(path, named))
                 named.add(enclosing.top)
@@ -116,9 +116,8 @@ def _private_in_home(policy: Policy, readable: set[Path]) -> Iterator[Path]:
     """Yield the home's dotfiles, since any program may keep a token in one of them."""
     home = policy.user_home
     if not any(map(home.is_relative_to, policy.shared_folders)):
-        yield from paths_except(
-            home, {*readable, *policy.hidden}
-        )  # The home is inside a system folder, so all of it is closed.
+        # The home is inside a system folder, so all of it must be denied.
+        yield from paths_except(home, {*readable, *policy.hidden})
         return
     kept = {*readable, *policy.hidden, home / ".git", home / ".gitignore"}
     for entry in (*home.glob(".*"), home / "Library"):

@@ -56,7 +56,7 @@ class Staging:
         """Delete old copies, except those that the outbox has yet to send."""
         needed = {Path(file).parent for file in unsent}
         for folder in self._folder.glob("*"):
-            # It was the scratch folder of a copy that has just finished.
+            # A scratch folder vanishes when its copy finishes.
             with suppress(FileNotFoundError):
                 if folder not in needed and folder.stat().st_mtime < time.time() - KEEP_S:
                     shutil.rmtree(folder, ignore_errors=True)

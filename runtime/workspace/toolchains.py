@@ -79,8 +79,8 @@ def system() -> list[Path]:
 class ToolchainFinder:
     """Finds the installed toolchains by following `PATH`.
 
-    `is_safe` says whether a path may be opened. It is false for whatever a command could replace
-    with a link, since the next search would then open the place that the link leads to.
+    `is_safe` says whether a path may be made readable. It is false for whatever a command could
+    replace with a link, since the next search would then expose the place that the link leads to.
     """
 
     def __init__(
@@ -126,7 +126,7 @@ class ToolchainFinder:
                 self._add_target(link)
 
     def _add_target(self, link: Path) -> None:
-        """Open what a link on `PATH` leads to, such as a tool that pipx or uv has installed."""
+        """Allow what a link on `PATH` leads to, such as a tool that pipx or uv has installed."""
         target = Path(os.path.normpath(link.parent / link.readlink()))
         for program in (target, real_path(link)):
             if program.parent.name == "bin":

@@ -55,7 +55,6 @@ def parse(source: str) -> list[Token] | None:
 
 
 def render_inline(tokens: Sequence[Token]) -> Formatted:
-    """Render the inline tokens of one paragraph or table cell."""
     _write_inline(builder := _TextBuilder(), tokens)
     return builder.finish()
 

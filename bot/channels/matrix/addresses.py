@@ -58,7 +58,6 @@ class MatrixRooms:
         return bool(address and self._access.admits(f"{NAME}:{user}", address))
 
     def count_direct(self, user: str) -> int:
-        """Return how many direct chats the bot has with a user."""
         return sum(person == user for person in self._memos.under(_DIRECT_MEMO).values())
 
     def is_visitors_group(self, room: str, state: RoomState) -> bool:

@@ -46,7 +46,6 @@ Backlog = dict[str, list[BacklogEntry]]  # by room
 
 
 def load(memos: Memos, user: str) -> Backlog:
-    """Return the backlog that was stored for the bot's account."""
     stored = memos.get(_key(user)) or {}
     return {room: [BacklogEntry(**entry) for entry in entries] for room, entries in stored.items()}
 

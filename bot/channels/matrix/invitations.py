@@ -86,9 +86,8 @@ class RoomInvitations:
                 await self._answer(room, invited[room])
             except RequestRejected as error:
                 log.warning("Cannot join %s. %s", room, error)
-            except (
-                HomeserverUnreachable
-            ) as error:  # its server may be down, which must not block other rooms
+            except HomeserverUnreachable as error:
+                # The room's server may be down, which must not block other rooms.
                 log.warning("Cannot join %s yet: %s.", room, error.cause)
                 pause_s = backoff(failures + 1, first=0.25, maximum=MAX_PAUSE_S)
                 if isinstance(error, RateLimited):

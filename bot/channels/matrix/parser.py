@@ -199,7 +199,7 @@ class EventParser:
         except Exception as error:  # a malformed event must not cost the message that quotes it
             if isinstance(error, HomeserverUnreachable) and not last_try:
                 raise
-            log.warning("Going on without the event %s in %s. %s", event_id, room, error)
+            log.warning("Continuing without the event %s in %s. %s", event_id, room, error)
             return None
 
     async def _in_bot_thread(self, inbound: Inbound, fetch: _Fetch) -> bool:
@@ -289,7 +289,6 @@ def _dict_field(content: Json, name: str) -> Json:
 
 
 def _mentions(user: str, text: str, content: Json) -> bool:
-    """Return whether the message mentions the user."""
     mentions = content.get("m.mentions")
     listed = mentions.get("user_ids") if isinstance(mentions, dict) else None
     if isinstance(listed, list) and user in listed:

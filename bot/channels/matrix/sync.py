@@ -232,6 +232,6 @@ class Syncer:
                 self._memos.set(key, {"room": room, "event": raw, "at": self._host.clock.now()})
         except HomeserverUnreachable:
             raise
-        except Exception:  # otherwise this one event would block its room for ever
+        except Exception:  # otherwise this one event would block its room forever
             log.exception("The event %s in %s cannot be read.", raw.get("event_id"), room)
         return None

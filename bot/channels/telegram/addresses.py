@@ -82,7 +82,6 @@ class TelegramChats:
         )
 
     def address(self, chat: int, topic: int | None) -> Address:
-        """Return the canonical address of a chat and topic."""
         if chat < 0 and topic == _GENERAL:
             topic = None
         return Address(NAME, str(self._old_ids.get(chat, chat)), str(topic) if topic else None)

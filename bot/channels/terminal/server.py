@@ -75,7 +75,7 @@ class TerminalServer:
         except LastwordError as error:
             connection.send(Bye(str(error)))
         except Exception:
-            log.exception("A chat in a terminal met a fault.")
+            log.exception("A terminal chat failed.")
             connection.send(Bye(notices.words(notices.BUG)))
 
     async def _serve_exclusively(

@@ -141,7 +141,7 @@ class AgentContract:
         gate.open()
         call = await run.next(ToolCall)
         assert run.seen == {1}, "That response was written before the steer."
-        # An agent may take a moment to pass a steer on, so the model goes on until it has.
+        # An agent may take a moment to deliver steered input, so the model continues until it has.
         chat.model.respond = lambda _: progress("Still looking")
         for _ in range(20):
             run.reply(call, "It arrived.")

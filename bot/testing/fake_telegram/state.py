@@ -48,7 +48,6 @@ class Message:
         return is_status(self.keyboard)
 
     def to_json(self, *, nested: bool = False) -> Json:
-        """Return the message as a Bot API `Message` object."""
         body: Json = {
             "message_id": self.id,
             "from": self.sender,
@@ -84,9 +83,8 @@ class Room:
     id: int
     title: str
     messages: dict[int, Message] = field(default_factory=dict, repr=False)  # including deleted ones
-    topics: dict[int, Message] = field(
-        default_factory=dict, repr=False
-    )  # the first message of each
+    # The first message of each topic.
+    topics: dict[int, Message] = field(default_factory=dict, repr=False)
     closed_topics: set[int] = field(default_factory=set)
     forum: bool = False
     forbidden: str | None = None  # why the bot may not write here

@@ -24,7 +24,8 @@ def extra_access(
 ) -> ExtraAccess:
     """Return the access that a request needs beyond what commands already have.
 
-    Claude Code cannot open a part of a read-only folder, so the whole folder is asked for.
+    Claude Code cannot allow writes to a part of a read-only folder, so the whole folder is asked
+    for.
     """
     paths: set[Path] = set()
     for path in write:
@@ -46,7 +47,7 @@ def extra_access(
 def named_hosts(
     command_line: str, extra: ExtraAccess, policy: Policy, repository: Repository | None
 ) -> list[Destination]:
-    """Return the hosts that the command's card names, and that allowing it opens."""
+    """Return the hosts that the command's card names, and that an approval grants."""
     if extra.network or _grant_for_any_command(extra, policy):
         return []
     return cards.hosts_needed(command_line, repository, policy)
@@ -60,7 +61,6 @@ def for_command(
     workspace: Path,
     access: EffectivePolicy,
 ) -> Approval:
-    """Return the approval for running a command with extra access."""
     repository = access.repository_containing(workspace)
     description = ", ".join(
         [

@@ -78,6 +78,5 @@ class ClaudeHistory:
 
 def _fingerprint(item: Input) -> str:
     """Return a hash of an input, since after a restore the same id may mean other input."""
-    return hashlib.sha256(f"{item.id}\n{item.key}\n{item.text_without_note}".encode()).hexdigest()[
-        :16
-    ]
+    identity = f"{item.id}\n{item.key}\n{item.text_without_note}"
+    return hashlib.sha256(identity.encode()).hexdigest()[:16]

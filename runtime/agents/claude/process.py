@@ -12,7 +12,7 @@ from typing import Any, Self
 from ...utils.clock import Clock
 from ..process import Json, JsonProcess, RpcError
 
-RESPONSE_TIMEOUT_S = 10.0  # the timeout for what a healthy Claude Code does at once
+RESPONSE_TIMEOUT_S = 10.0  # for requests that Claude Code normally answers at once
 _EXIT_TIMEOUT_S = 3
 
 # Claude Code would keep working if the bot were killed. So a watcher in its process group reads a

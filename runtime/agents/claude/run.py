@@ -206,7 +206,6 @@ class ClaudeRun:
     # Frames from Claude Code
 
     def on_frame(self, frame: Json) -> None:
-        """Handle one frame of the process's output."""
         if self._ending or not self._process:
             return
         match frame:
@@ -332,7 +331,7 @@ class ClaudeRun:
                 del self._prompts[uuid]
             else:
                 self._history.mark_seen(self._prompts.pop(uuid).inputs)
-        if failure or self.is_over or not self._prompts:  # Otherwise a steer opens the next turn.
+        if failure or self.is_over or not self._prompts:  # Else steered input starts a turn.
             self._end(failure)
 
     def _contended(self) -> None:

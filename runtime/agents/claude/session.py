@@ -193,7 +193,7 @@ class ClaudeSession:
             try:
                 await process.read(self._on_frame)
             except Exception:  # This ends one process, and no other conversation's run.
-                log.exception("What Claude Code said could not be taken.")
+                log.exception("Could not handle a frame from Claude Code.")
             finally:
                 self.closing = True
                 self._guard.finished()

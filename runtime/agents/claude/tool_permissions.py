@@ -102,9 +102,8 @@ class ToolGuard:
         self._templates = templates
         self._grants: tuple[Grant, ...] = ()
         self._last_policy: EffectivePolicy | None = None
-        self._permits: dict[
-            str, ExtraAccess | ToolDenied
-        ] = {}  # The access or the denial that `request_access` gave, by command.
+        # The access or the denial that `request_access` gave, by command.
+        self._permits: dict[str, ExtraAccess | ToolDenied] = {}
         self._watches: dict[str, PathWatch] = {}  # By the id of a file tool's call.
         self._applied: Json | None = None
         # The settings to restore after a command with a wider sandbox.

@@ -41,7 +41,7 @@ def for_command(request: schema.CommandApprovalParams, params: ThreadParams) -> 
 
 
 def named_hosts(request: schema.CommandApprovalParams, params: ThreadParams) -> list[Destination]:
-    """Return the hosts that the command's card names, and that allowing it opens."""
+    """Return the hosts that the command's card names, and that an approval grants."""
     requested = request.get("additionalPermissions") or {}
     if _is_remembered_widely(requested, params) or _wants_network(requested):
         return []

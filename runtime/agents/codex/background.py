@@ -1,7 +1,7 @@
 """Tracks a conversation's background commands, which outlive both their turn and an interrupt.
 
 Codex announces a command that needs an approval before it has a process, and does not announce the
-start of that process. So the process is looked up when the model goes on without the command, or
+start of that process. So the process is looked up when the model continues without the command, or
 when the command must be ended.
 """
 
@@ -30,7 +30,7 @@ class _Command:
     root: str | None  # The top-level turn. It differs from `turn` for a sub-agent.
     process: str | None
     step: WorkStep
-    detached: bool = False  # The model went on without waiting for it.
+    detached: bool = False  # The model continued without waiting for it.
     announced: bool = False  # The engine has been sent `BackgroundStarted`.
     unwanted: bool = False  # It is to be ended as soon as its process is known.
     result: WorkStep | None = None

@@ -50,16 +50,14 @@ class ErrorSource(Enum):
     """The part of a request that an error suggests was at fault."""
 
     UNRELATED = auto()
-    POSSIBLY_CONTENT = (
-        auto()
-    )  # Codex hides the message of a 500, which is how llama.cpp refuses an image.
+    # Codex hides the message of a 500, which is how llama.cpp refuses an image.
+    POSSIBLY_CONTENT = auto()
     SIZE = auto()  # Codex compacts before the next turn, if it has recognized the error.
     CONTENT = auto()
     MEDIA = auto()  # The error mentions images or reasoning.
 
 
 def failure(error: schema.TurnError, *, will_retry: bool = False) -> Failure:
-    """Convert a turn's error into the engine's `Failure`."""
     code, detail = _code_and_message(error)
     kind, notice = _classify(error, code, detail), None
     if UNMERGEABLE in code:  # The relay's message already names the next step.
@@ -79,10 +77,8 @@ def error_source(error: schema.TurnError) -> ErrorSource:
         return ErrorSource.POSSIBLY_CONTENT
     if kind is FailureKind.CONTEXT_FULL:
         return ErrorSource.SIZE
-    unclassified = not isinstance(info, str) or info in (
-        "other",
-        "badRequest",
-    )  # Any other class, such as a block by a content policy, cannot be repaired.
+    # Any other class, such as a block by a content policy, cannot be repaired.
+    unclassified = not isinstance(info, str) or info in ("other", "badRequest")
     cut_short = detail.startswith("Incomplete response")
     if kind is not FailureKind.OTHER or not unclassified or cut_short or UNMERGEABLE in code:
         return ErrorSource.UNRELATED

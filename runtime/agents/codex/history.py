@@ -31,7 +31,6 @@ _THREAD_FILE = re.compile(
 
 
 def is_thread_file(name: str) -> bool:
-    """Return whether a path relative to Codex's home is that of a thread's file."""
     return bool(_THREAD_FILE.fullmatch(name))
 
 

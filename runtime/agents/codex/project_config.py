@@ -19,7 +19,7 @@ def _readable_instructions(
 ) -> tuple[list[Path], Json]:
     """Return the AGENTS.md files that Codex will read, and the config that leaves out the rest.
 
-    Codex reads them through the sandbox, and fails the turn if one is closed.
+    Codex reads them through the sandbox, and fails the turn if one is denied.
     """
     files = [*_instruction_files(config, workspace)]
     for file in files:

@@ -48,7 +48,6 @@ class ReleaseHook:
             self._folder.mkdir()
 
     def overrides(self) -> list[str]:
-        """Return the config overrides that install the hook."""
         command = json.dumps(self._command, ensure_ascii=False)
         hook = f'{{type="command",command={command},timeout={_PAUSE_S}}}'
         return [

@@ -134,7 +134,7 @@ class CodexRpc(JsonProcess):
 
     def _kill_session(self) -> None:
         self._signal_group(signal.SIGKILL)
-        # A sandbox that is cut off as it starts hangs for ever, in a process group of its own.
+        # A sandbox that is cut off as it starts hangs forever, in a process group of its own.
         for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
             with suppress(ProcessLookupError, PermissionError):
                 if os.getsid(pid) == self.pid:

@@ -269,7 +269,7 @@ class CodexRun:
             self._interrupt()
 
     async def _event_loop(self, server: AppServer) -> Ended:
-        """Send steers and interrupts as they fall due, until the turn ends."""
+        """Send steered input and interrupts as they fall due, until the turn ends."""
         while not self._ending:
             self._wake.clear()
             now, wait = self._clock.monotonic(), None
@@ -390,7 +390,8 @@ class CodexRun:
         match message:
             case methods.TokensUsed() if not compacting:
                 if self._released_at:
-                    # The results are in the history. A steer goes in next, and then the hook holds.
+                    # The results are in the history. Steered input goes in next, and then the hook
+                    # holds.
                     self._intact = not self._calls
                     if not (self._unconfirmed and self._server.hook_trust):
                         self._interrupt()

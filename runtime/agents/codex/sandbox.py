@@ -230,14 +230,14 @@ class CodexSandbox:
 
 
 def _reading_rules(access: EffectivePolicy, workspace: Path) -> tuple[set[Path], set[Path]]:
-    """Return the paths to open and to deny. Codex cannot open a path inside a denied folder."""
+    """Return the paths to allow and to deny. Codex cannot allow a path inside a denied folder."""
     readable, unreadable = (
         {*access.reading.readable, *access.read_only},
         {*access.reading.unreadable},
     )
     if workspace / ATTACHMENTS[0] in unreadable and workspace in readable:
         # A guest reads one folder in there, and others may appear during the turn. So the
-        # workspace is opened entry by entry. Codex would follow a link among them.
+        # workspace is allowed entry by entry. Codex would follow a link among them.
         readable.remove(workspace)
         entries = {entry for entry in workspace.iterdir() if not entry.is_symlink()}
         readable |= entries - unreadable

@@ -18,7 +18,7 @@ from .sandbox import CodexSandbox
 from .schema import Json
 from .thread_params import ThreadParams
 
-RESPONSE_TIMEOUT_S = 10.0  # The timeout for what a healthy Codex does at once.
+RESPONSE_TIMEOUT_S = 10.0  # for requests that Codex normally answers at once
 _TURNS_KEPT = 64
 
 

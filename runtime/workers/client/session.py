@@ -46,9 +46,8 @@ class _OpenOrder:
     ticket: str
     remote_path: Path | None  # its workspace, as the bot names it
     preparing: asyncio.Task[None] | None = None  # set until the agent has been given the order
-    lock: asyncio.Lock = field(
-        default_factory=asyncio.Lock
-    )  # keeps steers in order during downloads
+    # Keeps steered input in order while its attachments download.
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     pending_steers: int = 0  # those that the agent has not been given yet
 
     def __post_init__(self) -> None:

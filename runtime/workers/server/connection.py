@@ -27,7 +27,7 @@ Answer = CallResult | BadFile | Rejected
 
 
 class WorkerUnavailable(Exception):
-    """The worker that is needed is not connected. The message is fit for a chat."""
+    """The worker that is needed is not connected. The message may be shown in a chat."""
 
 
 @dataclass

@@ -1,4 +1,7 @@
-"""Offers each run to the right workers through Temporal, until one of them claims it."""
+"""Offers each run to the right workers through Temporal, until one of them claims it.
+
+An offer is identified by a ticket, which is an opaque id. A worker claims the run with it.
+"""
 
 import asyncio
 import logging

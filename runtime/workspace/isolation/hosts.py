@@ -18,8 +18,6 @@ Pause = Callable[[], AbstractContextManager[object]]
 
 @dataclass(frozen=True, slots=True)
 class Destination:
-    """The destination of a command's connection."""
-
     name: str
     port: int
 

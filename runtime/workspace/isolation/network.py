@@ -41,12 +41,10 @@ class CommandNetwork:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def scripts(self, policy: Policy, setup: Setup) -> LaunchScripts:
-        """Return the launch scripts of this setup's conversation and workspace."""
         owner = (self._agent, os.getpid(), setup.conversation, setup.workspace, setup.read_only)
         return LaunchScripts.of(policy.launch, *owner)
 
     def hosts(self, policy: Policy, setup: Setup) -> HostAccess:
-        """Return the host rules of this setup's conversation and workspace."""
         return self._hosts.setdefault(self.scripts(policy, setup), HostAccess(policy.hosts))
 
     @contextmanager

@@ -34,7 +34,7 @@ def main(folder: str, arguments: list[str]) -> None:
         _adjust_codex(folder, settings["ticket"], options, command)
     else:
         _adjust_claude(options, command)
-    # A link in a closed folder has vanished with that folder, so its target takes its place.
+    # A link in a hidden folder has vanished with that folder, so its target takes its place.
     for link in [link for link in settings["links"] if _is_masked(link, options)]:
         options += ["--ro-bind-try", link, link]
     options += ["--ro-bind", f"{folder}/bin", f"{INSIDE}/bin"]
@@ -124,7 +124,7 @@ def _is_masked(path: str, options: list[str]) -> bool:
 
 
 def _empty_folders(options: list[str]) -> list[str]:
-    """Return the tmpfs mounts that hide closed folders, where a write would vanish silently."""
+    """Return the tmpfs mounts that hide denied folders, where a write would vanish silently."""
     places: list[str] = []
     for option, place in _mounts(options):
         if option == "--remount-ro":
