@@ -1,1 +1,1 @@
-"""All that the model is told, as Markdown. Installed as `lastword.prompts`."""
+"""All that the model is told, and the words of the notices. Installed as `lastword.prompts`."""
