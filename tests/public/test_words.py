@@ -22,7 +22,7 @@ UNAVAILABLE = BUILT_IN("visitors.unavailable")
 CODING_COMMANDS = {"project", "branch", "diff", "review", "handoff"}
 VISITOR_COMMANDS = {"start", "help", "new", "stop", "jobs", "last"}
 # Each of these slots holds a visitor's own input, their own limit or the bot's answer to them.
-VISITOR_SLOTS = {"commands", "name", "count", "resets", "task", "answer", "notice"}
+VISITOR_SLOTS = {"commands", "name", "count", "resets", "wait", "size", "task", "answer", "notice"}
 INTERNAL = re.compile(
     r"(?i)\b(agent|model|codex|claude|fake|mock|provider|account|machine|config|workspace|folder"
     r"|project|worker|token|owner|member|guest|log|login|tool|skill|ann)s?\b|/tmp|telegram:"
