@@ -35,6 +35,7 @@ from .runtime.utils.clock import Clock
 from .runtime.utils.errors import LastwordError, Stopped
 from .runtime.utils.home import Home
 from .runtime.utils.tasks import Tasks
+from .runtime.workspace.conversation_files import ConversationFiles
 from .runtime.workspace.git import Git
 from .runtime.workspace.policy import Policy
 from .runtime.workspace.projects import Projects
@@ -75,6 +76,8 @@ class App:
         clock: Clock | None = None,
         workspace: Path | None = None,
     ) -> None:
+        if settings.agent.is_assistant:
+            workspace = home.files
         settings = _with_workspace(workspace, settings)
         self._read = lambda: _with_workspace(workspace, read())
         self.ready = asyncio.Event()
@@ -85,7 +88,9 @@ class App:
         self._channels = ChannelManager([*channels, self.terminal], clock)
         self._extensions = extensions
         self._sandbox = Sandbox(settings, home, env)
-        self._templates = PromptTemplates(settings.agent.prompts)
+        self._templates = PromptTemplates(
+            settings.agent.prompts, assistant=settings.agent.is_assistant
+        )
         self._agents = build_agents(
             settings, extensions, home, self._sandbox, self._templates, clock
         )
@@ -115,11 +120,13 @@ class App:
     def is_asking(self, conversation: Address) -> bool:
         return self.engine.is_asking(conversation)
 
-    def admit(self, folder: Path | None) -> tuple[Path, list[str]]:
+    def admit(self, folder: Path | None) -> tuple[Path | None, list[str]]:
         """Allow the workspace that a terminal asks for, and return it with any warnings.
 
         Raises `LastwordError` if the folder is unusable, or the sandbox cannot guard it.
         """
+        if self._settings.agent.is_assistant:
+            return None, []  # It works in no folder.
         folder, policy = folder or self._projects.default, self._sandbox.policy
         validation.check_workspace(folder, policy.hidden, "give another --workspace")
         if folder in policy.workspaces:
@@ -175,6 +182,7 @@ class App:
             validation.check_workers(self._settings)
             configure_agents(self._agents, self._settings)
             stack.enter_context(self._home.locked())
+            self._home.files.mkdir(exist_ok=True)
             stack.callback(self.policy.remove_temp)
             await asyncio.to_thread(schema.migrate, self._home.database)
             writer = Writer(self._home.database)
@@ -262,7 +270,7 @@ class App:
         await self._serve_http(stack)
         ingress.spawn(self._start_ingress(ingress, sources))
         retention_days = settings.store.retention_days
-        ingress.spawn(prune_loop(self._home, retention_days, router.staging, engine.outbox, clock))
+        ingress.spawn(prune_loop(self._home, retention_days, router, engine.outbox, clock))
         apply_settings = self._prepare_settings(self._settings)
         apply_settings()
 
@@ -300,6 +308,7 @@ class App:
             settings.agent.workspace,
             settings.projects,
             self.policy.branches,
+            only_default=settings.agent.is_assistant,
             on_workers=settings.workers.projects if settings.workers else (),
         )
 
@@ -316,7 +325,8 @@ class App:
             )
             work.spawn(self.worker_server.scheduler.run())
             work.spawn(self.worker_server.prune_attachments_loop())
-        return WorkspaceRouter(Git(policy, home.git, self._env), staging, self.worker_server)
+        git, files = Git(policy, home.git, self._env), ConversationFiles(home.files, staging)
+        return WorkspaceRouter(git, staging, files, self.worker_server)
 
     def _build_sources(self) -> "McpManager | None":
         if not self._settings.sources:

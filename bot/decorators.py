@@ -19,7 +19,14 @@ from pydantic_core import to_json
 
 from .runtime.tools.schema_validation import usable_schema
 from .runtime.types.agent import Tool
-from .runtime.types.extensions import BotCommand, BotInstructions, BotTool, Context
+from .runtime.types.extensions import (
+    BotCommand,
+    BotInstructions,
+    BotTool,
+    Context,
+    File,
+    ToolOutput,
+)
 from .runtime.types.messages import Role
 from .runtime.utils.errors import LastwordError
 
@@ -74,7 +81,7 @@ def as_tool(
             raise ValueError(_describe_errors(error)) from None
         return {name.removeprefix("field_"): value for name, value in checked}
 
-    call = partial(_call, function, context_name)
+    call = partial(_call_tool, function, context_name)
     cancellable = inspect.iscoroutinefunction(function)
     return BotTool(
         tool, check, call, approval, timeout_s, _parse_role(role, what), repeatable, cancellable
@@ -170,14 +177,37 @@ def _describe_errors(error: ValidationError) -> str:
 async def _call(
     function: Function, context_name: str | None, context: Context, arguments: Mapping[str, Any]
 ) -> str:
-    """Call the developer's function, sync or async, and return its result as text or JSON."""
+    """Call one of the developer's functions that is no tool, and return its result as text."""
+    text, files = await _call_tool(function, context_name, context, arguments)
+    if files:
+        raise TypeError("Only a tool can return a File.")
+    return text
+
+
+async def _call_tool(
+    function: Function, context_name: str | None, context: Context, arguments: Mapping[str, Any]
+) -> ToolOutput:
+    """Call the developer's function, sync or async, and return its result as text or JSON.
+
+    In JSON, a `File` is represented by its name.
+    """
     call = partial(function, **arguments, **({context_name: context} if context_name else {}))
     result = call() if inspect.iscoroutinefunction(function) else await _run_in_thread(call)
     if inspect.isawaitable(result):
         result = await result
     if result is None or isinstance(result, str):
-        return result or ""
-    return to_json(result, fallback=str).decode()
+        return ToolOutput(result or "")
+    if isinstance(result, File):
+        return ToolOutput("", [result])
+    files: list[File] = []
+
+    def describe(value: object) -> str:
+        if isinstance(value, File):
+            files.append(value)
+            return value.name
+        return str(value)
+
+    return ToolOutput(to_json(result, fallback=describe).decode(), files)
 
 
 async def _run_in_thread(call: Callable[[], Any]) -> Any:

@@ -9,7 +9,7 @@ from .store.pruning import prune
 from .utils.clock import Clock
 from .utils.errors import LastwordError
 from .utils.home import Home
-from .workspace.staging import Staging
+from .workspace.router import WorkspaceRouter
 
 log = logging.getLogger(__name__)
 
@@ -19,12 +19,17 @@ _PAUSE_S = 0.05  # between two batches, so that the bot's own writes get through
 
 
 async def prune_loop(
-    home: Home, retention_days: float | None, staging: Staging, outbox: Outbox, clock: Clock
+    home: Home,
+    retention_days: float | None,
+    workspaces: WorkspaceRouter,
+    outbox: Outbox,
+    clock: Clock,
 ) -> None:
-    """Every hour, delete old staged files, and turns that are past the retention period."""
+    """Every hour, delete old outgoing files, and turns that are past the retention period."""
     while True:
         try:
-            await asyncio.to_thread(staging.prune, outbox.unsent_files())
+            await asyncio.to_thread(workspaces.staging.prune, outbox.unsent_files())
+            await asyncio.to_thread(workspaces.files.prune)
             if retention_days:
                 await asyncio.to_thread(prune, home, clock.now() - retention_days * 86_400)
         except (LastwordError, OSError) as error:

@@ -47,6 +47,11 @@ def configure_agents(agents: Mapping[str, Agent], settings: Settings) -> None:
         )
     for name, agent in agents.items():
         agent.configure(settings.agents.get(name, {}))
+        if settings.agent.is_assistant and not agent.abilities.assistant:
+            raise LastwordError(
+                f"The agent {name} does not say that it keeps to the assistant profile. If its "
+                "model gets no tools of its own, give it AgentAbilities(assistant=True)."
+            )
 
 
 def agent_context(name: str, settings: Settings, home: Home, sandbox: Sandbox) -> AgentContext:

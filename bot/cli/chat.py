@@ -12,11 +12,14 @@ from ..channels.terminal.client import TerminalClient
 from ..channels.terminal.protocol import Connection, connect
 from ..config.settings import Settings, parse
 from ..registry import CHANNELS
+from ..runtime.utils.errors import LastwordError
 
 
 async def chat(bot: Bot, workspace: str | None) -> None:
     settings = bot.read_settings()
     logs.configure(settings.log, quiet=True)
+    if workspace and settings.agent.is_assistant:
+        raise LastwordError("An assistant works in no folder. Leave out --workspace.")
     folder = _parse_workspace(workspace) if workspace else settings.agent.workspace
     if connected := connect(bot.home.socket):
         await (await _start_client(connected, folder)).talk()

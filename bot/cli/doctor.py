@@ -192,6 +192,8 @@ async def _check_agents(
 
 def _check_workspaces(settings: Settings, sandbox: Sandbox) -> str:
     warnings = validation.check_folders(settings, sandbox)
+    if settings.agent.is_assistant:
+        return "The assistant profile needs none."
     folders = [str(path) for path in sandbox.policy.workspaces if os.path.isdir(path)]  # noqa: PTH112
     for folder in folders:
         if settings.agent.sandbox != "read-only" and not os.access(folder, os.W_OK):

@@ -46,7 +46,8 @@ async def check_model(settings: Settings, home: Home, extensions: Extensions) ->
 
     The trial shares no folder with a running bot, and runs none of the bot's custom tools.
     """
-    clock, templates, options = Clock(), PromptTemplates(settings.agent.prompts), settings.agent
+    clock, options = Clock(), settings.agent
+    templates = PromptTemplates(options.prompts, assistant=options.is_assistant)
     with tempfile.TemporaryDirectory(prefix="lastword-trial-") as name:
         folder = Path(name).resolve()
         (workspace := folder / "workspace").mkdir()

@@ -51,6 +51,10 @@ def init(
     agent: Annotated[
         AgentName | None, typer.Option(help="The default agent. Claude Code needs no login.")
     ] = None,
+    profile: Annotated[
+        Literal["coding", "assistant"] | None,
+        typer.Option(help="An assistant has no shell or files, and needs no workspace."),
+    ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace a config, or remove a webhook, unasked.")
     ] = False,
@@ -70,6 +74,7 @@ def init(
         owner=owner,
         workspace=workspace,
         agent=agent,
+        profile=profile,
         force=force,
         set_up_agent=partial(_set_up_agent, method=login, replace_login=False),
     )

@@ -63,6 +63,13 @@ def require_workers_extra() -> None:
 
 def check_folders(settings: Settings, sandbox: Sandbox) -> list[str]:
     """Check the configured folders, and return warnings for problems that need not stop the bot."""
+    if settings.agent.is_assistant:
+        for name in (name for name in ("workers", "projects") if getattr(settings, name)):
+            raise LastwordError(
+                f"[{name}] gives the agent folders to work in, and the assistant profile works in "
+                f"none. Remove [{name}], or agent.profile."
+            )
+        return []
     hidden = sandbox.policy.hidden
     if not settings.agent.workspace:
         raise LastwordError("No workspace is set. Run `lastword init`, or set agent.workspace.")

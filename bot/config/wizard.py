@@ -43,6 +43,7 @@ class Wizard(Generic[Options]):
     owner: str | None
     workspace: str | None
     agent: str | None
+    profile: str | None
     force: bool
     set_up_agent: Callable[[str], None]  # takes the agent's name
     _is_extending: bool = field(default=False, init=False)
@@ -69,18 +70,24 @@ class Wizard(Generic[Options]):
         with self.home.locked():
             if may_extend and not self.force and (existing := settings.read(config)):
                 self._is_extending = name not in existing
-            if self._is_extending and (self.workspace or self.agent):
+            if self._is_extending and (self.workspace or self.agent or self.profile):
                 raise LastwordError(
                     f"{config} exists, and only gains [{name}]. "
-                    "Leave out --workspace and --agent, or give --force to replace it."
+                    "Leave out --workspace, --agent and --profile, or give --force to replace it."
                 )
             if config.exists() and not (self.force or self._is_extending):
                 confirm(f"{config} exists. Replace it?", instead="Give --force to replace it.")
             yield
 
     def ask_workspace(self) -> None:
-        """Ask where the agent should work, unless a flag or a variable says so."""
+        """Ask where the agent should work, unless the flags or the variables settle that."""
         if self._is_extending:
+            return
+        self._agent_section = {"name": str(self.agent)} if self.agent else {}
+        if (self.profile or self._settings.agent.profile) == "assistant":
+            if self.workspace:
+                raise LastwordError("An assistant works in no folder. Leave out --workspace.")
+            self._agent_section["profile"] = "assistant"
             return
         hidden = Sandbox(self._settings, self.home, os.environ).policy.hidden
         default = str(Path.cwd()) if Path(".git").exists() else ""
@@ -97,7 +104,6 @@ class Wizard(Generic[Options]):
             hint = f" [{default}]" if default else ""
             question = f"Which folder should the agent work in?{hint}"
             folder = ask(question, parse, instead="Give --workspace.")
-        self._agent_section = {"name": str(self.agent)} if self.agent else {}
         self._agent_section["workspace"] = str(folder)
 
     def write_config(

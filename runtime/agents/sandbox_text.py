@@ -7,6 +7,7 @@ from ..workspace.isolation.network import is_isolated
 from ..workspace.policy import Policy
 
 OR_TURN_IT_OFF = 'Or, on a machine that holds nothing else of value, set agent.sandbox = "off".'
+NOT_NEEDED = "The assistant profile runs no commands, so it needs no sandbox."
 
 
 def with_sandbox(instructions: str, policy: Policy, templates: PromptTemplates) -> str:

@@ -19,6 +19,7 @@ from ..utils.clock import Clock
 from ..utils.secrets import scrub
 from ..utils.text import shortened
 from ..utils.times import format_time
+from ..workspace.attachment_files import short_path
 from .envelope import element, escape_envelope, wrap
 from .templates import PromptTemplates
 
@@ -28,6 +29,7 @@ RECOVERY_CALLS = 20  # how many of the latest tool calls a recovery note lists
 FRESH_S = 60  # a message's timestamp this recent also tells the model the time
 TITLE_CHARS = 60
 _NOTE_IDS = 2**40  # the ids of notes start here, above those of the inbox
+_ASSISTANT_MARK = "assistant-"  # begins the fingerprint of a thread of the assistant profile
 
 
 class PromptBuilder:
@@ -42,6 +44,7 @@ class PromptBuilder:
         clock: Clock,
     ) -> None:
         self._mode = options.delivery
+        self._assistant = options.is_assistant
         self.extra_instructions = options.instructions  # a reload changes it
         self._templates = templates
         self._tools = tools
@@ -58,7 +61,9 @@ class PromptBuilder:
         the thread is outdated.
         """
         templates = self._templates
-        paragraphs = (templates("chat", channel=channel.name), agent.prompt, templates(self._mode))
+        paragraphs = [templates("chat", channel=channel.name), agent.prompt]
+        # A small model follows the rule of delivery best if it comes first.
+        paragraphs.insert(0 if self._assistant else len(paragraphs), templates(self._mode))
         instructions = "\n\n".join(filter(None, [*paragraphs, self.extra_instructions]))
         message = message_tool.tool(self._mode, templates, channel.address_form)
         built_in = Toolset(
@@ -67,7 +72,11 @@ class PromptBuilder:
         toolsets = (built_in, *(self._mcp_tools.toolsets() if self._mcp_tools else ()))
         fixed = repr((instructions, toolsets, str(workspace)))
         fingerprint = hashlib.sha256(fixed.encode()).hexdigest()[:16]
-        thread = state.thread if state.agent == agent.name else None
+        if self._assistant:
+            fingerprint = _ASSISTANT_MARK + fingerprint
+        # A thread stays in its profile. A coding thread's history is full of the machine's facts.
+        same_profile = (state.fingerprint or "").startswith(_ASSISTANT_MARK) == self._assistant
+        thread = state.thread if state.agent == agent.name and same_profile else None
         setup = Setup(
             thread,
             workspace,
@@ -78,6 +87,7 @@ class PromptBuilder:
             grants=state.grants,
             outdated=thread is not None and state.fingerprint != fingerprint,
             conversation=str(state.address),
+            assistant=self._assistant,
         )
         return setup, fingerprint
 
@@ -171,10 +181,13 @@ class PromptBuilder:
         return element("lastword", {}, "\n".join(lines))
 
     def _attachment(self, attachment: Attachment) -> str:
-        attributes = {"kind": attachment.media, "name": attachment.name, "path": attachment.path}
+        path = attachment.path
+        if path and self._assistant:
+            path = short_path(Path(path))
+        attributes = {"kind": attachment.media, "name": attachment.name, "path": path}
         if attachment.transcript is not None:
             return element("attachment", attributes, wrap("transcript", {}, attachment.transcript))
-        return wrap("attachment", attributes, attachment.problem or "")
+        return wrap("attachment", attributes, attachment.problem or attachment.text or "")
 
     def transcript(self, messages: Sequence[tuple[str | None, str | None, str]]) -> str:
         """Return as many of the latest messages as fit, to give a new thread its history.

@@ -15,10 +15,12 @@ _FOR_PEOPLE = ("notices", "visitors")  # the files that people read, and not the
 class PromptTemplates:
     """The prompt templates. Call it with a template's name and the values of its `{slots}`.
 
-    `NAME` stands for the whole file NAME.md, and `NAME.key` for its section `## key`.
+    `NAME` stands for the whole file NAME.md, and `NAME.key` for its section `## key`. With
+    `assistant`, the section `## NAME` or `## NAME_key` of assistant.md is used if there is one.
     """
 
-    def __init__(self, overrides: Path | None = None) -> None:
+    def __init__(self, overrides: Path | None = None, *, assistant: bool = False) -> None:
+        self._assistant = assistant
         self._texts: dict[str, str] = {}
         self._overridden: set[str] = set()
         for file in files("lastword.prompts").iterdir():
@@ -28,6 +30,8 @@ class PromptTemplates:
             self._override(overrides)
 
     def __call__(self, name: str, /, **slots: object) -> str:
+        if self._assistant and (variant := f"assistant.{name.replace('.', '_')}") in self._texts:
+            name = variant
         return _SLOT.sub(lambda slot: str(slots.get(slot[1], slot[0])), self._texts[name])
 
     def __contains__(self, name: str) -> bool:

@@ -34,6 +34,8 @@ class Workspaces:
 
     def of(self, item: InboxItem) -> Path:
         """Return the input's workspace: a worktree, or else its project's folder."""
+        if self._projects.only_default:
+            return self._projects.default
         if origin := item.inbound.origin:
             return Path(origin.folder)
         return self._threads.state.folder_for(self.project_folder(item), item.id)
@@ -50,6 +52,9 @@ class Workspaces:
     def origin(self, item: InboxItem) -> Origin:
         """Return the project, folder and thread that a turn for this input would use now."""
         state, origin = self._threads.state, item.inbound.origin
+        if self._projects.only_default:
+            folder, first_turn = str(self._projects.default), (origin or state).first_turn
+            origin = Origin(state.project, folder, folder, first_turn)
         if not origin:
             folders = str(self.project_folder(item)), str(self.of(item))
             return Origin(state.project, *folders, state.first_turn)

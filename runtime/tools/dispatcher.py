@@ -183,9 +183,14 @@ class ToolDispatcher:
     async def _call_custom(
         self, custom: BotTool, arguments: dict[str, object], turn: CallingTurn, key: str
     ) -> ToolResult:
-        text = scrub(await custom.call(replace(turn.context(), idempotency_key=key), arguments))
-        text = self._templates.truncate(text, limits.TOOL_RESULT_CHARS)
-        return ToolResult(True, escape_envelope(text) or self._templates("sources.done"))
+        context = replace(turn.context(), idempotency_key=key)
+        output = await custom.call(context, arguments)
+        lines = [self._templates.truncate(scrub(output.text), limits.TOOL_RESULT_CHARS)]
+        for file in output.files:
+            path = await asyncio.to_thread(self._workspaces.files.add, context.conversation, file)
+            lines.append(self._templates("results.tool_file", path=path))
+        text = escape_envelope("\n".join(filter(None, lines)))
+        return ToolResult(True, text or self._templates("sources.done"))
 
 
 def _approval_request(call: ToolCall) -> Approval:

@@ -337,11 +337,10 @@ class TurnRunner:
     def _notes(self, reason: RunReason) -> Iterator[str]:
         """Yield what the model is told, besides its input, when a run starts."""
         plan, prompts, items = self.plan, self._services.prompts, self.inputs.items
-        if plan.guest:
+        if plan.guest and not plan.setup.assistant:
             yield prompts.note("guest")
-        if self._scope.workspaces.has_left(plan.origin) and any(
-            item.inbound.origin for item in items
-        ):
+        has_origin = any(item.inbound.origin for item in items)
+        if has_origin and self._scope.workspaces.has_left(plan.origin) and not plan.setup.assistant:
             yield prompts.note("job_moved", folder=plan.origin.folder)
         if reason is RunReason.REMINDER:
             yield prompts.reminder()

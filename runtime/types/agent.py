@@ -56,7 +56,7 @@ class Input:
     images: tuple[str, ...] = ()  # paths
     key: str = ""  # tells two inputs apart if a restored backup has reused an id
     skill: str | None = None  # the skill that the person asked for by name
-    files: tuple[str, ...] = ()  # the paths of all attachments, which `text` also names
+    files: tuple[str, ...] = ()  # the paths of all attachments
 
     @property
     def text_without_note(self) -> str:
@@ -81,6 +81,9 @@ class Setup:
     # user's credentials or servers. It cannot reach commands that other runs have left running.
     read_only: bool = False
     conversation: str = ""  # the address. A guest's run reads only this conversation's attachments
+    # Set in the assistant profile. The model gets these instructions and toolsets and nothing else:
+    # no shell, no files, and nothing that tells it about the machine, not even `workspace`.
+    assistant: bool = False
 
 
 # Orders. If an order has an `id`, every report that answers it carries that id.

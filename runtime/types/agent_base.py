@@ -54,6 +54,7 @@ class AgentAbilities:
     cli_threads: bool = False  # `ListCliThreads` and `CopyIn`
     handoff: bool = False  # `HandOff`
     guests: bool = False  # the agent obeys `Setup.read_only`
+    assistant: bool = False  # the agent obeys `Setup.assistant`
 
 
 class Agent(ABC):

@@ -1,9 +1,9 @@
 """Describes the tools, commands and instructions that a bot adds, and the context they receive."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .agent import Tool
 from .messages import Role
@@ -30,13 +30,33 @@ class Context:
     idempotency_key: str = field(default="", compare=False)
 
 
+class File:
+    """A file that a tool returns, alone or inside its result, for the model to send.
+
+    It is no dataclass, because a result's dataclasses are written out as JSON.
+    """
+
+    def __init__(self, name: str, content: bytes | str) -> None:
+        if not (isinstance(name, str) and isinstance(content, bytes | str)):
+            raise TypeError('A File takes a name and its content, as in File("a.csv", b"1,2").')
+        self.name = name
+        self.content = content.encode() if isinstance(content, str) else content
+
+
+class ToolOutput(NamedTuple):
+    """What a custom tool returned: its text for the model, and the files in it."""
+
+    text: str
+    files: Sequence[File] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class BotTool:
     """A function that a bot offers to the model with `@bot.tool`."""
 
     tool: Tool
     check: Callable[[Any], dict[str, Any]]  # validates the model's arguments, or raises ValueError
-    call: Callable[[Context, dict[str, Any]], Awaitable[str]]  # takes the validated arguments
+    call: Callable[[Context, dict[str, Any]], Awaitable[ToolOutput]]  # takes validated arguments
     approval: bool  # whether a person must approve each call
     timeout_s: float
     role: Role  # the lowest role that a turn must have to call it

@@ -90,6 +90,7 @@ class Attachment:
     path: str | None = None
     transcript: str | None = None
     problem: str | None = None
+    text: str | None = None  # a small text file's content, for a model that cannot open files
 
 
 @dataclass(frozen=True, slots=True)

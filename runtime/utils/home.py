@@ -42,6 +42,11 @@ class Home:
         return self.path / "incoming"
 
     @property
+    def files(self) -> Path:
+        """The folder with the files that tools return, and the assistant profile's workspace."""
+        return self.path / "files"
+
+    @property
     def backups(self) -> Path:
         """The folder in which `lastword backup` writes if it is given no path."""
         return self.path / "backups"

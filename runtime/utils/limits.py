@@ -16,6 +16,7 @@ SEND_FILES = 10
 TOOL_RESULT_CHARS = 100_000  # of the bot's own tools; the rest is cut, visibly
 INSTRUCTIONS_CHARS = 16_000  # from one `@bot.instructions` function; more ends the turn
 FILE_BYTES = 50_000_000
+TEXT_FILE_BYTES = 20_000  # of an attachment whose text the assistant profile gives the model
 
 # A turn is recovered this often after a crash. It gets more tries "among others", which means that
 # other turns were running too, and may have been the cause.

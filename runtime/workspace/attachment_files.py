@@ -24,6 +24,11 @@ def path_for(conversation: str, label: str, name: str, source: IO[bytes]) -> Pat
     return Path(*attachments_of(conversation), f"{label}-{_digest(source)}", safe_name(name))
 
 
+def short_path(path: Path) -> str:
+    """Return an attachment's path inside its conversation's folder, which hides the machine's."""
+    return f"{path.parent.name}/{path.name}"
+
+
 def save(workspace: Path, relative: Path, source: IO[bytes]) -> Path:
     """Write an attachment and return its full path.
 

@@ -1,9 +1,11 @@
 """Downloads the files that people attach, saves them in the workspace, and transcribes speech."""
 
 import asyncio
+import codecs
 import io
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -13,6 +15,7 @@ from ..config import VoiceOptions
 from ..prompting.templates import PromptTemplates
 from ..types.channel import Unfetchable
 from ..types.messages import Address, Attachment, Inbound, Media
+from ..utils import limits
 from ..utils.clock import Clock
 from ..utils.fault_isolation import IsolatedError, run_isolated
 from ..utils.secrets import scrub
@@ -95,6 +98,8 @@ class Attachments:
         except OSError as error:
             return self._problem(attachment, "not_fetched", f"saving it failed ({error.strerror})")
         attachment = replace(attachment, path=str(path))
+        if self._policy.assistant and attachment.media not in (Media.VOICE, Media.IMAGE):
+            return await asyncio.to_thread(self._with_text, attachment, path)
         if attachment.media is not Media.VOICE:
             return attachment
         try:
@@ -105,6 +110,13 @@ class Attachments:
         except (NotTranscribed, Unfetchable) as why:
             return self._problem(attachment, "not_transcribed", why)
         return replace(attachment, transcript=scrub(transcript))
+
+    def _with_text(self, attachment: Attachment, path: Path) -> Attachment:
+        """Add a small text file's content, for a model that cannot open files."""
+        if (text := _read_text(path)) is not None:
+            return replace(attachment, text=scrub(text))
+        note = self._templates("notes.not_readable", limit=limits.TEXT_FILE_BYTES // 1000)
+        return replace(attachment, problem=note)
 
     def _save(
         self, workspace: Path, conversation: Address, label: str, name: str, content: bytes | Path
@@ -145,6 +157,16 @@ class Attachments:
 
     def _problem(self, attachment: Attachment, note: str, reason: object) -> Attachment:
         """Log why an attachment could not be used, and return it with that reason for the model."""
-        problem = scrub(self._templates(f"notes.{note}", reason=reason))
-        log.warning("%s", problem)
-        return replace(attachment, problem=problem)
+        log.warning("An attachment was %s: %s", note.replace("_", " "), scrub(str(reason)))
+        return replace(attachment, problem=scrub(self._templates(f"notes.{note}", reason=reason)))
+
+
+def _read_text(path: Path) -> str | None:
+    """Return the content of a small file in UTF-8, or in UTF-16 with its mark, or else None."""
+    with suppress(OSError, UnicodeError):
+        if path.stat().st_size <= limits.TEXT_FILE_BYTES:
+            data = path.read_bytes()
+            is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            if "\0" not in (text := data.decode("utf-16" if is_wide else "utf-8-sig")):
+                return text
+    return None

@@ -64,6 +64,7 @@ class Policy:
     withheld: tuple[str, ...] = ()  # Variables that commands never see.
     guest_of: str | None = None  # The conversation, if this is the policy for a guest's turn.
     members_only: tuple[Path, ...] = ()  # Denied to guests, even inside the system's folders.
+    assistant: bool = False  # The assistant profile, in which no command runs at all.
 
     @classmethod
     def build(
@@ -79,6 +80,8 @@ class Policy:
 
         `hidden` lists the folders in which the agents keep their logins.
         """
+        if options.is_assistant:  # The sandbox's settings must open nothing in this profile.
+            options = AgentOptions(name=options.name, profile=options.profile, sandbox="read-only")
         name = "lastword-" + hashlib.sha256(os.fsencode(home.path)).hexdigest()[:12]
         temp = Path(env.get("TMPDIR") or tempfile.gettempdir()).resolve() / name
         cache = (toolchains.user_cache_folder(env) or temp).resolve() / name
@@ -113,6 +116,7 @@ class Policy:
             hosts=options.hosts,
             launch=launch,
             git_environment={name: env[name] for name in _GIT_VARIABLES if name in env},
+            assistant=options.is_assistant,
         )
         return policy.with_read_only([*policy._dotfiles(user_home), launch])
 

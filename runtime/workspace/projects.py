@@ -16,6 +16,8 @@ class Projects:
     branches: Path  # The folder that holds the worktrees of /branch.
     # Other folders that were validated since the bot started.
     admitted: set[Path] = field(default_factory=set)
+    # All work is in `default`, whichever project or worktree a conversation has stored.
+    only_default: bool = False
     on_workers: Sequence[str] = ()  # The projects that workers serve. They are added to `named`.
 
     def __post_init__(self) -> None:
@@ -35,7 +37,7 @@ class Projects:
 
     def is_gone(self, project: str | None) -> bool:
         """Return whether this names a project that is no longer in the settings."""
-        return bool(project) and project not in self.named
+        return bool(project) and project not in self.named and not self.only_default
 
     def has(self, folder: Path) -> bool:
         """Return whether this folder is in a workspace that the sandbox was set up for."""

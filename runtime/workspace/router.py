@@ -8,6 +8,7 @@ from typing import Protocol
 
 from ..types.agent_base import Agent
 from ..types.messages import Address
+from .conversation_files import ConversationFiles, is_from_a_tool
 from .git import Git
 from .git.types import Checkout, CheckoutChanges, FetchRequired, PreparedWorktree, Worktree
 from .ref import WorkspaceRef
@@ -55,6 +56,7 @@ class WorkspaceRouter:
 
     local_git: Git
     staging: Staging
+    files: ConversationFiles
     workers: Workers | None
 
     def git(self, conversation: Address, workspace: Path) -> AnyGit:
@@ -64,7 +66,9 @@ class WorkspaceRouter:
     async def stage(
         self, conversation: Address, workspace: Path, name: str, limit: int, *, guest: bool
     ) -> str:
-        """Call `Staging.stage` on the machine that has the workspace."""
+        """Copy a file for sending, from the conversation's own files or from the workspace."""
+        if workspace == self.files.folder or is_from_a_tool(name):
+            return await asyncio.to_thread(self.files.stage, str(conversation), name, limit)
         guest_of = str(conversation) if guest else None
         if workers := self._of(workspace):
             return await workers.stage(conversation, workspace, name, limit, guest_of)

@@ -61,8 +61,8 @@ class Staging:
                 if folder not in needed and folder.stat().st_mtime < time.time() - KEEP_S:
                     shutil.rmtree(folder, ignore_errors=True)
 
-    def add_from_worker(self, source: IO[bytes], size: int, name: str) -> Path:
-        """Store a file that a worker uploaded. Raises `BadCall` if it holds a secret."""
+    def add_checked(self, source: IO[bytes], size: int, name: str) -> Path:
+        """Store a file from a worker or a conversation. Raises `BadCall` if it holds a secret."""
         return self._store(source, size, name, check_secrets=True)
 
     def add_bytes(self, content: bytes, name: str) -> Path:

@@ -21,7 +21,24 @@ from lastword.testing import (
     tokens,
 )
 
+with_a_shell = pytest.mark.parametrize("profile", ["coding"], indirect=True)
 
+
+@pytest.fixture(autouse=True, params=["coding", pytest.param("assistant", marks=pytest.mark.slow)])
+def profile(request, chat):
+    """Run each test in both profiles."""
+    chat.configure(agent={"profile": request.param})
+
+
+@pytest.mark.parametrize("profile", ["assistant"], indirect=True)
+async def test_an_assistants_progress_goes_on_and_its_final_releases(chat, each_agent):
+    chat.model.will(progress("Looking"), final("It has shipped."))
+    turn = await chat.send("Where is my order?")
+    assert (chat.texts, turn.released_by) == (["Looking", "It has shipped."], "explicit_final")
+    assert turn.model_requests == chat.model.count == 2
+
+
+@with_a_shell
 async def test_progress_goes_on_and_a_final_releases(chat, each_agent):
     chat.model.will(progress("Looking"), shell("echo hello > made.txt"), final("Clean."))
     turn = await chat.send("Is the repo clean?")
@@ -170,6 +187,7 @@ async def test_progress_that_becomes_the_final_keeps_its_times(chat):
     assert (after.intent, after.confirmed_at) == ("final", before.confirmed_at)
 
 
+@with_a_shell
 async def test_a_slow_command_beside_the_final_does_not_hold_the_turn(chat):
     chat.model.will(together(final("Done."), shell("sleep 60", yield_time_ms=30000)), final("Hi."))
     asked = chat.post("Hello")

@@ -79,9 +79,9 @@ class TerminalChannel(Channel):
         await self._bot.ready.wait()
         hello = session.hello
         workspace, warnings = self._bot.admit(Path(hello.workspace) if hello.workspace else None)
+        place = f"Working in {workspace}. " if workspace else ""
         greeting = (
-            f"Working in {workspace}. /help lists the commands.\n"
-            "Ctrl-C stops the work under way, and Ctrl-D leaves."
+            f"{place}/help lists the commands.\nCtrl-C stops the work under way, and Ctrl-D leaves."
         )
         for text in (*warnings, *[greeting] * hello.interactive):
             await session.show(plain=text)
@@ -105,7 +105,9 @@ class TerminalChannel(Channel):
         asked = [self._latest] if self._latest and self._bot.is_asking(ADDRESS) else []
         return [*(self._choices.messages or asked)]
 
-    async def _accept_line(self, line: str, session: TerminalSession, workspace: Path) -> None:
+    async def _accept_line(
+        self, line: str, session: TerminalSession, workspace: Path | None
+    ) -> None:
         """Pass a typed line to the engine as a button press, a command or a message."""
         if not self.host:
             raise Stopped
@@ -129,7 +131,7 @@ class TerminalChannel(Channel):
             text,
             sender=session.hello.sender,
             person=str(ADDRESS),
-            workspace=str(workspace),
+            workspace=str(workspace) if workspace else None,
             unknown_command=unknown if kind is Kind.MESSAGE else None,
             message_id=message_id,
             addressed=True,

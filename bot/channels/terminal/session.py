@@ -32,7 +32,7 @@ class RunningBot(Protocol):
 
     def is_idle(self, conversation: Address) -> bool: ...
     def is_asking(self, conversation: Address) -> bool: ...
-    def admit(self, folder: Path | None) -> tuple[Path, list[str]]:
+    def admit(self, folder: Path | None) -> tuple[Path | None, list[str]]:
         """Return the workspace for a chat, with any warnings about it. Raises `LastwordError`."""
 
 

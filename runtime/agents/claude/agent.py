@@ -1,6 +1,7 @@
 """The `Agent` implementation that runs Claude Code."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...prompting.templates import PromptTemplates
@@ -10,7 +11,7 @@ from ...types.check_result import Finding
 from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
-from ..sandbox_text import with_sandbox
+from ..sandbox_text import NOT_NEEDED, with_sandbox
 from . import launch
 from .dispatcher import ClaudeDispatcher
 from .environment import ClaudeEnvironment
@@ -28,7 +29,9 @@ class Claude(Agent):
     """`key` is the name of the environment variable that sets its API key or provider, if any."""
 
     name = "claude"
-    abilities = AgentAbilities(steer=True, compact=True, background=True, models=True, guests=True)
+    abilities = AgentAbilities(
+        steer=True, compact=True, background=True, models=True, guests=True, assistant=True
+    )
 
     def __init__(
         self,
@@ -39,6 +42,8 @@ class Claude(Agent):
         stall_timeout_s: float,
     ) -> None:
         self.dispatcher: ClaudeDispatcher | None = None  # once it runs
+        if environment.policy.assistant:
+            self.abilities = replace(self.abilities, background=False)
         self._environment = environment
         self._key = key
         self._templates = templates
@@ -53,6 +58,8 @@ class Claude(Agent):
     @property
     def prompt(self) -> str:  # type: ignore[override]
         # This is built on each access, because a reload may change the templates.
+        if self._environment.policy.assistant:
+            return self._templates("claude.assistant")
         return with_sandbox(
             self._templates("claude.instructions"), self._environment.policy, self._templates
         )
@@ -70,6 +77,8 @@ class Claude(Agent):
             key = Finding("claude", "ok", f"It goes by {self._key}, which was not tried.")
         else:
             key = Finding("claude", "fail", _NO_KEY)
+        if self._environment.policy.assistant:
+            return [key, Finding("claude", "ok", NOT_NEEDED)]
         if self._environment.policy.mode == "off":
             text = "Its sandbox is off, so commands can read the bot's token."
             return [key, Finding("claude", "warn", text)]

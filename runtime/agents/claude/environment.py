@@ -87,11 +87,13 @@ class ClaudeEnvironment:
     async def prepare(self) -> None:
         """Check that Claude Code can run, and create its folders. Raises `LastwordError`."""
         launch.binary()
+        shutil.rmtree(self._scratch, ignore_errors=True)  # A killed bot leaves files there.
+        if self.policy.assistant:
+            return
         if self.policy.mode != "off" and (problem := await self.sandbox_problem()):
             raise LastwordError(problem)
         sandbox.at_start(self.policy, (), ())
         self.policy.prepare()
-        shutil.rmtree(self._scratch, ignore_errors=True)  # A killed bot leaves files there.
         home = Path(self.env.get("HOME") or Path.home())
         file = config_home(home, self.env) / "git" / "ignore"
         with suppress(OSError):
@@ -105,6 +107,8 @@ class ClaudeEnvironment:
 
     def policy_for(self, setup: Setup) -> Policy:
         """Return the policy for a run's workspace, narrowed if the run is a guest's."""
+        if self.policy.assistant:
+            return self.policy
         policy = self.policy.with_workspace(setup.workspace)
         return policy.for_guests(setup.conversation) if setup.read_only else policy
 
@@ -128,6 +132,9 @@ class ClaudeEnvironment:
         policy.prepare()
         self.config.mkdir(mode=0o700, exist_ok=True)
         (scratch := self._scratch / next(self._numbers)).mkdir()
+        if policy.assistant:
+            launch.block_image_copies(scratch)
+            return scratch
         ignored = None if policy.mode == "off" else scratch / IGNORE_FILE
         if ignored:
             ignored.write_bytes(os.fsencode(f"{self._ignored}\n{sandbox.placeholders(workspace)}"))

@@ -35,6 +35,12 @@ _FIXED = {
     "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",
     "MCP_TOOL_TIMEOUT": "2000000000",  # A final waits for as long as the chat is unreachable.
 }
+_FOR_ASSISTANT = {
+    "CLAUDE_CODE_DISABLE_ENVIRONMENT_INFO": "1",  # It names the system, the folder and the model.
+    "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1",  # The machine's managed CLAUDE.md would still load.
+    "CLAUDE_CODE_DISABLE_CURRENT_DATE": "1",  # The input has the time, in the bot's time zone.
+    "ENABLE_TOOL_SEARCH": "false",  # It adds a tool as a placeholder.
+}
 # Claude Code's default of ten retries takes minutes, even for a wrong key.
 _DEFAULTS = {"CLAUDE_CODE_MAX_RETRIES": "4"}
 # Claude Code gets these even if commands must not: its provider's settings, and the user's proxy.
@@ -57,10 +63,17 @@ def binary() -> Path:
     return Path(package.origin).parent / "_bundled" / "claude"
 
 
+def built_in_tools(policy: Policy) -> str:
+    """Return the names of those of Claude Code's own tools that the model gets."""
+    if policy.assistant:
+        return ""
+    return f"{_TOOLS},Agent" if policy.guest_of is None else _TOOLS
+
+
 def command(
-    settings: Json, servers: Iterable[str], model: str, effort: str | None, *, guest: bool
+    settings: Json, tools: str, servers: Iterable[str], model: str, effort: str | None
 ) -> list[str]:
-    """Return the command line for a process with these settings and MCP servers."""
+    """Return the command line for a process with these settings, tools and MCP servers."""
     mcp = {"mcpServers": {name: {"type": "sdk", "name": name} for name in servers}}
     return [
         str(binary()),
@@ -71,7 +84,7 @@ def command(
         "--system-prompt-snapshot=off",  # Otherwise a resumed thread keeps its old instructions.
         "--permission-mode=default",
         "--permission-prompt-tool=stdio",
-        f"--tools={_TOOLS}" if guest else f"--tools={_TOOLS},Agent",
+        f"--tools={tools}",
         f"--mcp-config={json.dumps(mcp)}",
         f"--settings={json.dumps(settings)}",
         f"--model={model}",
@@ -106,7 +119,17 @@ def environment(
         "TMPDIR": scratch,
         "CLAUDE_ENV_FILE": preamble_file(config, scratch),
     }
-    return _DEFAULTS | kept | _FIXED | {name: str(path) for name, path in folders.items()}
+    fixed = _FIXED | (_FOR_ASSISTANT if policy.assistant else {})
+    return _DEFAULTS | kept | fixed | {name: str(path) for name, path in folders.items()}
+
+
+def block_image_copies(scratch: Path) -> None:
+    """Keep a process that runs in `/` from saving images, since it would tell the model where.
+
+    No setting turns that off. So a file takes the place of the folder in which it would save them.
+    """
+    (folder := scratch / f"claude-{os.getuid()}").mkdir(mode=0o700)
+    (folder / "-").touch()
 
 
 def preamble_file(config: Path, scratch: Path) -> Path:

@@ -47,7 +47,7 @@ class ExtraAccess:
 
 def at_start(policy: Policy, withheld: Iterable[str], always_readable: Iterable[Path]) -> Json:
     """Return the settings with which a process starts. Raises `LastwordError`."""
-    if policy.mode == "off":
+    if policy.mode == "off" or policy.assistant:
         return {}
     hidden = _literal(policy.hidden)
     rules = [f"{tool}(/{path}{under})" for path in hidden for tool, under in _FILE_RULES]

@@ -8,7 +8,7 @@ import logging
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...prompting.templates import PromptTemplates
@@ -46,7 +46,6 @@ class ProcessParams:
     toolsets: tuple[Toolset, ...]
     model: str
     effort: str | None
-    guest: bool
     scripts: LaunchScripts
     hosts: HostAccess
 
@@ -55,15 +54,19 @@ class ProcessParams:
         cls, setup: Setup, environment: ClaudeEnvironment, templates: PromptTemplates
     ) -> "ProcessParams":
         policy = environment.policy_for(setup)
-        project_texts = launch.project_instructions(policy, setup.workspace, templates)
+        if policy.assistant:
+            setup = replace(setup, workspace=Path("/"), read_only=False)
+            project_texts, own_toolsets = [], []
+        else:
+            project_texts = launch.project_instructions(policy, setup.workspace, templates)
+            own_toolsets = [tool_permissions.toolset(templates)]
         return cls(
             policy,
             setup.workspace,
             "\n\n".join([setup.instructions, *project_texts]),
-            (*setup.toolsets, tool_permissions.toolset(templates)),
+            (*setup.toolsets, *own_toolsets),
             setup.model or environment.env.get("ANTHROPIC_MODEL") or "default",
             setup.effort,
-            setup.read_only,
             environment.network.scripts(policy, setup),
             environment.network.hosts(policy, setup),
         )
@@ -114,14 +117,13 @@ class ClaudeSession:
         Call this once, before any run. Raises `LastwordError` if the process says why it failed.
         """
         await self._started.wait()
+        # The assistant's instructions replace Claude Code's coding prompt.
+        key = "systemPrompt" if self.params.policy.assistant else "appendSystemPrompt"
         with suppress(ProcessExited):
             if not self.main_task.done():
                 try:
-                    return await self.process.call(
-                        "initialize",
-                        hooks=handlers.HOOKS,
-                        appendSystemPrompt=self.params.instructions,
-                    )
+                    prompt = {key: self.params.instructions}
+                    return await self.process.call("initialize", hooks=handlers.HOOKS, **prompt)
                 except RpcError as error:
                     self._start_error = str(error)
                     self.close()
@@ -177,7 +179,8 @@ class ClaudeSession:
         secret = launch.withheld(params.policy, environment.env) & env.keys()
         settings = sandbox.at_start(params.policy, sorted(secret), [scratch / IGNORE_FILE])
         servers = [toolset.namespace for toolset in params.toolsets]
-        command = launch.command(settings, servers, params.model, params.effort, guest=params.guest)
+        tools = launch.built_in_tools(params.policy)
+        command = launch.command(settings, tools, servers, params.model, params.effort)
         if self._origin:
             command.append(f"--resume={self._origin}")
         if self._origin != thread:

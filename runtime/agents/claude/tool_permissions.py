@@ -124,6 +124,8 @@ class ToolGuard:
 
         Raises `ToolDenied` or `LastwordError`.
         """
+        if self._policy.assistant:  # The model was offered no such tool.
+            raise ToolDenied(self._templates("results.unknown_tool"))
         if tool == "Agent":
             # A worktree of its own would be made outside the sandbox, and the result of a
             # sub-agent that outlived the turn would reach nobody.

@@ -1,12 +1,10 @@
 """Converts between Claude Code's JSON frames and the engine's types."""
 
-import base64
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from ...types.agent import (
     ContextUsed,
@@ -20,13 +18,10 @@ from ...types.agent import (
 )
 from ...utils.secrets import scrub
 from ...utils.text import one_line_error
-from ...workspace.safe_paths import open_without_links
+from ..images import read_image
 from ..process import Json
 from ..reporting import output_tail
 
-_IMAGE_BYTES = 32 << 20
-
-_IMAGES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
 _EXIT = re.compile(r"Exit code (\d+)\n?")
 _KIND_BY_CODE = {
     "authentication_failed": FailureKind.LOGIN,
@@ -53,22 +48,10 @@ def content(notes: Sequence[str], inputs: Sequence[Input]) -> list[Json]:
     blocks: list[Json] = [{"type": "text", "text": note} for note in notes if note]
     for item in inputs:
         blocks.append({"type": "text", "text": item.text})
-        for path in item.images:
-            blocks += _image(Path(path))
+        for image in filter(None, map(read_image, item.images)):  # The text names any other.
+            source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
+            blocks.append({"type": "image", "source": source})
     return blocks
-
-
-def _image(path: Path) -> Iterator[Json]:
-    """Yield an image's block, or nothing if it cannot be read. The text still names the file.
-
-    No link is followed, because a command may have put one there.
-    """
-    with suppress(OSError, ValueError), open_without_links(path) as file:
-        data = file.read(_IMAGE_BYTES)
-        for kind in (kind for start, kind in _IMAGES.items() if data.startswith(start)):
-            encoded = base64.b64encode(data).decode()
-            source = {"type": "base64", "media_type": f"image/{kind}", "data": encoded}
-            yield {"type": "image", "source": source}
 
 
 def tool_result(ok: bool, text: str, images: Sequence[str] = (), *, ends: bool = False) -> Json:

@@ -16,6 +16,10 @@ from .release_hook import ReleaseHook
 from .sandbox import CodexSandbox
 from .supervisor import CodexSupervisor, Reroute
 
+_ASSISTANT_ABILITIES = AgentAbilities(
+    steer=True, compact=True, models=True, limits=True, guests=True, assistant=True
+)
+
 
 class Codex(Agent):
     name = "codex"
@@ -30,6 +34,7 @@ class Codex(Agent):
         cli_threads=True,
         handoff=True,
         guests=True,
+        assistant=True,
     )
 
     def __init__(
@@ -42,6 +47,8 @@ class Codex(Agent):
         stall_timeout_s: float,
     ) -> None:
         self.supervisor: CodexSupervisor | None = None  # while it runs
+        if sandbox.policy.assistant:
+            self.abilities = _ASSISTANT_ABILITIES
         self._relay = relay
         self._sandbox = sandbox
         self._templates = templates
@@ -53,6 +60,8 @@ class Codex(Agent):
     @property
     def prompt(self) -> str:  # type: ignore[override]
         # This is built on each access, because a reload may change the templates.
+        if self._sandbox.policy.assistant:
+            return ""
         return with_sandbox(self._templates("codex"), self._sandbox.policy, self._templates)
 
     async def run(self, orders: AsyncIterator[Order], reports: Reports) -> None:

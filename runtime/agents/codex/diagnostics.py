@@ -58,7 +58,7 @@ def describe_login(account: schema.GetAccountResponse | None) -> str:
 
 async def require_sandbox(server: AppServer, sandbox: CodexSandbox) -> None:
     """Run a trivial command in Codex's sandbox, and raise `LastwordError` if that fails."""
-    if sandbox.policy.mode == "off":
+    if sandbox.policy.mode == "off" or sandbox.policy.assistant:
         return
     test_command = {
         "command": ["/bin/sh", "-c", ":"],
@@ -79,11 +79,11 @@ async def examine(sandbox: CodexSandbox) -> AsyncIterator[Finding]:
     try:
         async with AppServer.start(sandbox) as server:
             findings = [await _login(server, sandbox), await _sandbox(server, sandbox)]
-            findings += _trust(server.config, sandbox)
-            findings += _rules(sandbox)
-            findings += _hooks(
-                await server.rpc.call(methods.HOOKS_LIST, {"cwds": ["/"]}), server.config
-            )
+            if not sandbox.policy.assistant:
+                findings += _trust(server.config, sandbox)
+                findings += _rules(sandbox)
+                hooks = await server.rpc.call(methods.HOOKS_LIST, {"cwds": ["/"]})
+                findings += _hooks(hooks, server.config)
     except LastwordError as error:
         findings = [Finding("codex", "fail", str(error))]
         for name in ("login", "sandbox"):
@@ -100,6 +100,8 @@ async def _login(server: AppServer, sandbox: CodexSandbox) -> Finding:
 
 
 async def _sandbox(server: AppServer, sandbox: CodexSandbox) -> Finding:
+    if sandbox.policy.assistant:
+        return Finding("sandbox", "ok", sandbox_text.NOT_NEEDED)
     if sandbox.policy.mode == "off":
         text = (
             "It is off, so commands can read the bot's token and Codex's login.\n"

@@ -35,10 +35,11 @@ async def decide(
 ) -> Json | None:
     """Ask a person about a request of Codex's, and return the result to send back.
 
-    Return None for a request that Lastword does not know. Codex is never told to remember an
-    approval: Lastword remembers it, so that it survives a restart.
+    Return None for a request that Lastword does not know, and for any request in the assistant
+    profile. Codex is never told to remember an approval: Lastword remembers it, so that it survives
+    a restart.
     """
-    if not (thread := server.threads.get(request.thread)):
+    if not (thread := server.threads.get(request.thread)) or thread.params.policy.assistant:
         return None
     params, request = thread.params, replace(request, params=scrub_json(request.params))
     match request:

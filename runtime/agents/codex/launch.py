@@ -37,6 +37,8 @@ _OVERRIDES = (
 )
 NO_CONNECTORS = ("features.apps=false", "features.plugins=false")
 
+NEUTRAL_FOLDER = "/"  # A thread that opens here loads no project's config.
+
 CLIENT = "lastword"  # Codex stores this name with each thread that the bot opens.
 HELLO: Json = {
     "clientInfo": {"name": CLIENT, "title": "Lastword", "version": "1"},

@@ -8,10 +8,9 @@ from pathlib import Path
 from ...utils.errors import LastwordError
 from ...workspace import repositories
 from ...workspace.read_rules import ReadRules
+from .launch import NEUTRAL_FOLDER
 from .sandbox import CodexSandbox
 from .schema import Json
-
-NEUTRAL_FOLDER = "/"
 
 
 def _readable_instructions(

@@ -17,6 +17,7 @@ from ..process import ProcessExited, RpcError
 from ..reporting import AssistantText, Heartbeat
 from ..run_context import Line, ReplyQueue
 from . import (
+    assistant,
     auth,
     errors,
     handlers,
@@ -255,6 +256,8 @@ class CodexRun:
         }
         message = self._next_message(self._thread.seed, note)
         message["input"] += ({"type": "skill", "name": n, "path": p} for n, p in paths.items())
+        if self._setup.assistant:
+            message |= assistant.NO_ENVIRONMENT
         return methods.TURN_START, {"threadId": self._thread.id} | message | model_options
 
     @property
@@ -329,7 +332,7 @@ class CodexRun:
         self._unconfirmed |= {item.id for item in fresh}
         if held := [item for item in pending if item.id not in self._unconfirmed]:
             self._line.tell(agent.Seen(tuple(item.id for item in held)))
-        return translate.user_message(notes, fresh, held)
+        return translate.user_message(notes, fresh, held, hide_paths=self._setup.assistant)
 
     def _in_history(self, item: Input) -> bool:
         found = self._thread.inputs.get(item.id)

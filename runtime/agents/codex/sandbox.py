@@ -24,7 +24,7 @@ from ...workspace.isolation.scripts import with_shims
 from ...workspace.policy import Policy
 from ...workspace.read_rules import paths_except
 from ...workspace.safe_paths import ATTACHMENTS, is_inside, is_real
-from . import auth, launch
+from . import assistant, auth, launch
 from .config import CodexOptions, configured_home
 from .schema import Json
 
@@ -64,7 +64,7 @@ class CodexSandbox:
 
     def for_setup(self, setup: Setup) -> "CodexSandbox":
         """Return this sandbox, or a narrower one for a guest's turn. Raises `LastwordError`."""
-        if not setup.read_only:
+        if not setup.read_only or setup.assistant:
             return self
         self.policy.prepare()  # The guest's temp folder is inside the shared one.
         limited = copy.copy(self)
@@ -77,7 +77,10 @@ class CodexSandbox:
         """Create what Codex needs on disk, and return its environment. Raises `LastwordError`."""
         if problem := self.moved_folder_problem():
             raise LastwordError(problem)
-        for folder in self.policy.hidden if self.policy.mode != "off" else ():
+        if self.policy.assistant:
+            assistant.refuse_global_instructions(self.codex_home)
+        is_sandboxed = self.policy.mode != "off" and not self.policy.assistant
+        for folder in self.policy.hidden if is_sandboxed else ():
             if re.search(r"[][*?]", str(folder)):  # Codex would take the path for a pattern.
                 raise LastwordError(
                     f"The sandbox cannot hide {folder}, since its path has one of [ ] * ? in it. "

@@ -11,7 +11,7 @@ from ...types.agent import Setup, ToolResult, Usage
 from ...utils.errors import LastwordError
 from ...utils.text import one_line_error
 from ..process import ProcessExited, RpcError
-from . import auth, history, launch, methods, schema, thread_params, translate
+from . import assistant, auth, history, launch, methods, schema, thread_params, translate
 from .release_hook import ReleaseHook
 from .rpc import CodexRpc
 from .sandbox import CodexSandbox
@@ -122,6 +122,8 @@ class AppServer:
         env, more = sandbox.prepare(), hook.overrides() if hook else []
         if not sandbox.options.connectors:
             more += launch.NO_CONNECTORS
+        if sandbox.policy.assistant:
+            more += assistant.PROCESS_OVERRIDES
         try:
             rpc = await CodexRpc.spawn(launch.command(*more), env)
         except OSError as error:
@@ -175,6 +177,10 @@ class AppServer:
         """
         previous = loaded.params if loaded and loaded.params.workspace == setup.workspace else None
         try:
+            if setup.assistant:
+                assistant.refuse_global_instructions(self.codex_home)
+                config = await assistant.thread_config(self.rpc, self.hook_trust)
+                return thread_params.for_assistant(self._sandbox, config, setup)
             return await asyncio.to_thread(
                 thread_params.build, self._sandbox, self.config, setup, previous
             )

@@ -8,7 +8,8 @@ from ...workspace.effective_policy import EffectivePolicy
 from ...workspace.isolation.hosts import HostAccess
 from ...workspace.isolation.scripts import LaunchScripts
 from ...workspace.policy import Policy
-from . import project_config, schema
+from ...workspace.read_rules import ReadRules
+from . import launch, project_config, schema
 from .sandbox import CodexSandbox
 from .schema import Json
 
@@ -40,6 +41,22 @@ class ThreadParams:
         """Return whether the sandbox that Codex reports is no wider than these parameters."""
         roots = {*map(Path, sandbox.get("writableRoots") or ())}
         return sandbox["type"] != "dangerFullAccess" and roots <= {*self.access.writable}
+
+
+def for_assistant(sandbox: CodexSandbox, config: Json, setup: Setup) -> ThreadParams:
+    """Return the parameters of the assistant profile, given the overrides in `config`."""
+    policy, network, folder = sandbox.policy, sandbox.network, launch.NEUTRAL_FOLDER
+    return ThreadParams(
+        workspace=Path(folder),
+        opens_in=folder,
+        config=config,
+        access=EffectivePolicy(ReadRules((), ()), (), (), (), ()),
+        granted=set(),
+        read_only=True,
+        policy=policy,
+        hosts=network.hosts(policy, setup),
+        scripts=network.scripts(policy, setup),
+    )
 
 
 def build(

@@ -16,7 +16,7 @@ from ...types.agent import Setup
 from ...utils.clock import Clock
 from ..process import RpcError
 from ..run_context import Line
-from . import history, methods, tools
+from . import assistant, history, methods, tools
 from .history import CodexHistory
 from .schema import Json
 from .server import AppServer, CodexThread
@@ -135,14 +135,14 @@ class ThreadLoader:
             self.server.rpc.call_nowait("thread/name/set", {"threadId": thread.id, "name": title})
 
     def _open_request(self, setup: Setup, params: ThreadParams, plain: bool) -> Json:
-        config = params.config | {"hooks.state": self.server.hook_trust} | self.server.relay_config
+        config = {"hooks.state": self.server.hook_trust} | params.config | self.server.relay_config
         return {
             "cwd": params.opens_in,
             "developerInstructions": setup.instructions,
             "approvalPolicy": "on-request",
             "approvalsReviewer": "user",
             "config": config | (tools.PLAIN_CONFIG if plain else {}),
-        }
+        } | (assistant.thread_options(setup.instructions) if setup.assistant else {})
 
     async def _enter_workspace(self, thread: CodexThread) -> None:
         if (folder := str(thread.params.workspace)) != thread.params.opens_in:

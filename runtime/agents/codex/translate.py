@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...types.agent import Input, Picture, ToolResult, WorkStep
 from ...utils.secrets import scrub
+from ..images import read_image
 from ..reporting import output_tail
 from . import history, schema
 from .schema import Json
@@ -29,16 +30,22 @@ def tool_result(result: ToolResult) -> Json:
     return {"success": result.ok, "contentItems": content}
 
 
-def user_message(notes: Sequence[str], inputs: Sequence[Input], held: Sequence[Input]) -> Json:
+def user_message(
+    notes: Sequence[str], inputs: Sequence[Input], held: Sequence[Input], *, hide_paths: bool
+) -> Json:
     """Return the parameters of a user message with these notes and inputs.
 
     Its client id also names the inputs already `held` in the history, because a copied history has
-    lost its client ids.
+    lost its client ids. With `hide_paths`, images go as data, since Codex would name their files.
     """
     content: list[Json] = [{"type": "text", "text": note} for note in notes if note]
     for item in inputs:
         content.append({"type": "text", "text": item.text})
-        content += ({"type": "localImage", "path": path} for path in item.images)
+        if hide_paths:
+            images = filter(None, map(read_image, item.images))
+            content += ({"type": "image", "url": image.url} for image in images)
+        else:
+            content += ({"type": "localImage", "path": path} for path in item.images)
     client_id = history.client_id_for([*held, *inputs]) if content else None
     return {"input": content, "clientUserMessageId": client_id}
 

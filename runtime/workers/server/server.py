@@ -133,7 +133,7 @@ class WorkerServer:
                 if not (size := file.tell()):
                     raise WorkerUnavailable("the worker sent nothing")
                 file.seek(0)
-                return str(await asyncio.to_thread(self._staging.add_from_worker, file, size, name))
+                return str(await asyncio.to_thread(self._staging.add_checked, file, size, name))
         except (WorkerUnavailable, OSError) as error:
             reason = getattr(error, "strerror", None) or str(error) or "it took too long"
             raise BadCall("file_unreadable", path=name, reason=reason) from None

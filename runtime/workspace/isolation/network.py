@@ -21,7 +21,7 @@ MAX_CONNECTIONS = 256  # Each takes two file descriptors, and the bot needs some
 
 def is_isolated(policy: Policy) -> bool:
     """Return whether commands start through the wrapper. Only Linux has bwrap."""
-    return sys.platform == "linux" and policy.mode != "off"
+    return sys.platform == "linux" and policy.mode != "off" and not policy.assistant
 
 
 class CommandNetwork:
@@ -45,6 +45,8 @@ class CommandNetwork:
         return LaunchScripts.of(policy.launch, *owner)
 
     def hosts(self, policy: Policy, setup: Setup) -> HostAccess:
+        if policy.assistant:
+            return HostAccess(())  # It is not kept, because no command will ask for a host.
         return self._hosts.setdefault(self.scripts(policy, setup), HostAccess(policy.hosts))
 
     @contextmanager
