@@ -158,7 +158,7 @@ def _prepare(source: Path, new: Home, home: Home, agents: archive.AgentThreads) 
 
 
 def _access_differs(one: Path, other: Path) -> bool:
-    """Return whether two configs are both readable, and differ in their allowlists or roles."""
+    """Return whether two configs are both readable, and differ in whom they allow, and how."""
 
     def access(config: Path) -> dict[tuple[str, str], object]:
         return {
@@ -166,7 +166,8 @@ def _access_differs(one: Path, other: Path) -> bool:
             for name, section in tomllib.loads(config.read_text("utf-8-sig")).items()
             if isinstance(section, dict)
             for key, value in section.items()
-            if key.startswith("allow_") or (name == "access" and key in ("owners", "guests"))
+            if key.startswith("allow_")
+            or (name == "access" and key in ("owners", "guests", "open"))
         }
 
     with suppress(FileNotFoundError, ValueError):

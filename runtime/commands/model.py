@@ -84,13 +84,16 @@ async def usage(ctx: CommandContext) -> str:
     state, sees_everyone = ctx.conversation.state, ctx.role is Role.OWNER
     total = f"This conversation: {state.input_tokens:,} tokens in, {state.output_tokens:,} out."
     limits = [_describe_window(window, services.jobs.zone) for window in windows]
+    spending = await services.store.spending(
+        None if sees_everyone else ctx.person, _PEOPLE_LISTED + 1
+    )
     by_person = [
         _describe_spending(person, spent, services.budget.limit(person))
-        for person, spent in (await services.store.spending()).items()
+        for person, spent in spending.items()
         if sees_everyone or person == ctx.person
     ]
-    if (more := len(by_person) - _PEOPLE_LISTED) > 0:
-        by_person[_PEOPLE_LISTED:] = [f"And {more:,} more people, who used less."]
+    if len(by_person) > _PEOPLE_LISTED:
+        by_person[-1] = "The others have used less. `lastword stats --json` lists everyone."
     return "\n\n".join(["\n".join([total, *limits]), *by_person])
 
 

@@ -363,6 +363,8 @@ class Conversation:
         if not self.turn:
             if self._slot.held or not self._queue:
                 self._slot.release()
+        elif self.turn.machine.waits_only_for_outbox:
+            self._slot.release()
         elif self.turn.requests.approvals.waiting_for:
             self._slot.step_aside()
 

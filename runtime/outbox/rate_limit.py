@@ -18,6 +18,7 @@ from ..utils.tasks import Tasks
 _FLOOD_LENGTH = "flood length:"  # the prefix of the memos that hold each flood wait's length
 _DEFAULT_FLOOD_S = 60
 _RESERVED_SHARE = 0.2  # of each rate, which sends to visitors leave for other people
+_HEAD_START_S = 0.5  # what other people get when a flood wait ends, as it may cover a whole channel
 _FORGET_EVERY_S = 60
 
 
@@ -50,11 +51,11 @@ class SendRateLimiter:
         Sends to visitors take turns, and leave part of each rate unused. So however many of them
         wait, a send to anyone else is behind a few at most.
         """
-        share = _RESERVED_SHARE if to_visitor else 0
-        if to_visitor and (delay := self._delay(address, share=share)) > 0:
+        delay_s = partial(self._visitor_delay if to_visitor else self._delay, address)
+        if to_visitor and (delay := delay_s()) > 0:
             await self._clock.sleep(delay)  # A chat's own wait must not use up a turn.
         async with self._visitor_sends[address.channel] if to_visitor else nullcontext():
-            while (delay := self._delay(address, share=share)) > 0:
+            while (delay := delay_s()) > 0:
                 await self._clock.sleep(delay)
             self._record_call(address)
             yield
@@ -89,6 +90,10 @@ class SendRateLimiter:
         if self._memos.get(FLOODED + key) == until:
             self._memos.set(FLOODED + key, None)
             self._memos.set(_FLOOD_LENGTH + key, None)
+
+    def _visitor_delay(self, address: Address) -> float:
+        head_start_s = _HEAD_START_S if self.flood_remaining_s(address) else 0
+        return self._delay(address, share=_RESERVED_SHARE) + head_start_s
 
     def _delay(self, address: Address, *, spare: int = 0, share: float = 0) -> float:
         """Return the seconds until a call may be made, with that much of each rate unused."""

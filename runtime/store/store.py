@@ -217,8 +217,12 @@ class Store:
     def add_spending(self, day: str, person: str, name: str | None, usage: Usage) -> None:
         self._write(_ADD_SPENDING, day=day, person=person, name=name, **asdict(usage))
 
-    async def spending(self) -> dict[str, people.Spending]:
-        return await self.writer.call(lambda db: people.spending(db, self._clock.now()))
+    async def spending(self, person: str | None, limit: int) -> dict[str, people.Spending]:
+        """Return the spending of that person, or for None of the people who have used most."""
+        now = self._clock.now()
+        return await self.writer.call(
+            lambda db: people.spending(db, now, person=person, limit=limit)
+        )
 
     # The outbox
 

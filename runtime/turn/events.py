@@ -45,6 +45,11 @@ class DeliverySettled:
 
 
 @dataclass(frozen=True, slots=True)
+class FinalOverdue:
+    """The final has waited in the outbox for so long that the agent should not wait with it."""
+
+
+@dataclass(frozen=True, slots=True)
 class DeliveryDelayed:
     """A delivery has not gone out within a few seconds."""
 
@@ -114,6 +119,7 @@ Event = (
     | ImageProduced
     | DeliverySettled
     | DeliveryDelayed
+    | FinalOverdue
     | RunStarted
     | StepFinished
     | Stalled

@@ -151,6 +151,11 @@ class TurnMachine:
         return (isinstance(self._phase, RunningPhase) and not self._final_pending) or self._paused
 
     @property
+    def waits_only_for_outbox(self) -> bool:
+        """Whether the final is on its way, and no run is waiting for it."""
+        return isinstance(self._phase, WaitingPhase) and bool(self._final_pending)
+
+    @property
     def continuation_pending(self) -> bool:
         return self._inputs.continuation_pending
 
@@ -204,6 +209,8 @@ class TurnMachine:
             case events.DeliveryDelayed(delivery):
                 if self._is_awaited(delivery) and not self._final_pending:
                     yield self._answer(True, "queued")
+            case events.FinalOverdue() if isinstance(phase, RunningPhase) and self._final_pending:
+                yield from self._run_ended(events.Stalled())
             case Ended() | Died() | events.Stalled():
                 yield from self._run_ended(event)
             case events.Restarted(crashed, only_turn):

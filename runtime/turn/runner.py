@@ -43,6 +43,7 @@ from .run_state import RunState
 log = logging.getLogger(__name__)
 
 PROGRESS_WAIT_S = 3  # how long the model waits for a progress message to go out
+VISITOR_FINAL_WAIT_S = 30  # how long it waits for a final to a visitor
 
 
 class TurnRunner:
@@ -367,7 +368,14 @@ class TurnRunner:
         if delivery.intent is not Intent.FINAL:
             delayed = partial(self._post, events.DeliveryDelayed(delivery.id))
             timer = self._services.tasks.call_later(PROGRESS_WAIT_S, delayed)
+        elif self._services.outbox.audience.is_visitor(self.plan.address):
+            timer = self._services.tasks.call_later(VISITOR_FINAL_WAIT_S, self._on_final_overdue)
         self._watch(entry, timer)
+
+    def _on_final_overdue(self) -> None:
+        """End the run, so that a chat which cannot be reached holds none of the visitors' slots."""
+        self._post(events.FinalOverdue())
+        self._scope.post_changed()
 
     def _watch(self, entry: OutboxEntry, timer: asyncio.Task[None] | None = None) -> None:
         """Tell the machine when the delivery settles, and cancel the timer then."""

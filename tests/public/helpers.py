@@ -15,6 +15,7 @@ class Desk(TextChannel):
     def __init__(self):
         self.texts = defaultdict(list)
         self.order = []  # the chat of each message that was shown
+        self.results = []  # what the next sends return, in place of being shown
         self.files = {}  # each attachment's content, by its reference
         self.fetching = []
         self.gate = None  # holds every download
@@ -26,6 +27,8 @@ class Desk(TextChannel):
 
     async def show(self, address, message, key):
         self.order.append(address.chat)
+        if self.results:
+            return self.results.pop()
         if address.chat != "boss":
             await self.sends_may_end.wait()
         self.texts[address.chat].append(message.text)

@@ -6,11 +6,12 @@ import re
 import aiohttp
 import pytest
 
-from lastword.channels import Attachment, Kind, Media, Rate
+from lastword.channels import Attachment, Kind, Media, Rate, Retry
 from lastword.inspect.server import serving
 from lastword.runtime.agents.codex import session as codex_session
 from lastword.runtime.conversation.conversation import Conversation
 from lastword.runtime.router import UNLOAD_EVERY_S
+from lastword.runtime.turn.runner import VISITOR_FINAL_WAIT_S
 from lastword.runtime.utils import limits
 from lastword.testing import Gate, final, schedule, tool
 from tests.polling import eventually
@@ -164,6 +165,40 @@ async def test_sends_to_visitors_leave_part_of_a_shared_rate_for_the_owner(chat,
     assert len(desk.order) == 9
     chat.clock.resume()
     await audited(chat)
+
+
+async def test_after_a_flood_wait_of_the_whole_channel_the_owner_goes_first(chat, desk):
+    desk.flood_key = lambda address: "desk"
+    desk.results.append(Retry("too many calls", flood_wait_s=600))
+    await chat.start()
+    chat.clock.pause()
+    await desk.say("zoe", "/new")
+    await chat.until(lambda: chat.rows("select 1 from memos where key like 'flood length:%'"))
+    await desk.crowd(people(20), "new", Kind.COMMAND)
+    await desk.say("boss", "/new")
+    await chat.until(lambda: len(chat.rows("select 1 from deliveries")) == 22)
+    chat.clock.resume()
+    await audited(chat)
+    assert desk.order[1] == "boss"
+
+
+async def test_a_visitor_who_cannot_be_reached_does_not_keep_a_slot(chat, desk):
+    chat.configure(access={"visitor_turns": 1})
+    away = Gate()
+
+    async def until_present(address):
+        if address.chat == "zoe":
+            await away.pass_through()
+
+    desk.until_present = until_present
+    await chat.start()
+    await desk.crowd(["zoe", "yan"])
+    await away.reached()
+    chat.clock.elapse(VISITOR_FINAL_WAIT_S)
+    await chat.until(lambda: desk.texts["yan"])
+    away.open()
+    assert (await audited(chat)).inputs == {"answered": 2}
+    assert desk.texts["zoe"] == ["Yes."] and len(chat.model.requests) == 2
 
 
 async def unload(chat):

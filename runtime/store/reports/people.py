@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlmodel import Session, col, select
+from sqlmodel import Session, col, func, select
 
 from ...utils.clock import to_timestamp
 from ..connection import open_database
@@ -39,16 +39,24 @@ def by_person(database: Path, now: float) -> dict[str, Spending]:
         return spending(db, now)
 
 
-def spending(db: Session, now: float) -> dict[str, Spending]:
-    """Return each person's spending from an open database, with the highest first."""
+def spending(
+    db: Session, now: float, *, person: str | None = None, limit: int | None = None
+) -> dict[str, Spending]:
+    """Return the spending of one person or of all from an open database, with the highest first."""
     today, first = to_timestamp(now)[:10], first_day(now)
-    query = select(SpendingRow).where(col(SpendingRow.day).between(first, today))
+    in_period = col(SpendingRow.day).between(first, today)
+    total = func.sum(SpendingRow.input_tokens + SpendingRow.output_tokens)
+    ranked = select(SpendingRow.person).where(in_period).group_by(SpendingRow.person)
+    if person:
+        ranked = ranked.where(SpendingRow.person == person)
+    ranked = ranked.order_by(total.desc()).limit(limit)
+    query = select(SpendingRow).where(in_period, col(SpendingRow.person).in_(ranked))
     days: dict[str, list[SpendingRow]] = {}
     for row in db.exec(query.order_by(col(SpendingRow.day))):
         days.setdefault(row.person, []).append(row)
     by_id = {
-        person: Spending(rows[-1].name, _sum([row for row in rows if row.day == today]), _sum(rows))
-        for person, rows in days.items()
+        who: Spending(rows[-1].name, _sum([row for row in rows if row.day == today]), _sum(rows))
+        for who, rows in days.items()
     }
     return dict(sorted(by_id.items(), key=lambda item: -item[1].last_30_days.total))
 
