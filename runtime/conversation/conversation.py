@@ -358,7 +358,7 @@ class Conversation:
             self._slot.release()
 
     def _update_slot(self) -> None:
-        """Give up a slot, or a place in the line for one, that no running turn needs."""
+        """Give up a slot, or a place in the queue for one, that no running turn needs."""
         self._slot.count_waiting(self.waiting)
         if not self.turn:
             if self._slot.held or not self._queue:

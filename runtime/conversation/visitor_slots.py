@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from ..access.roles import AccessControl
 from ..types.messages import Address
 from ..utils import limits
-from ..utils.fair_slots import FairSlots, Request
+from ..utils.fair_slots import FairSlots, SlotRequest
 
 
 class VisitorSlots:
@@ -34,8 +34,8 @@ class TurnSlot:
         self._address = address
         self._slots = slots
         self._on_granted = on_granted
-        self._turn: Request | None = None
-        self._approval: Request | None = None
+        self._turn: SlotRequest | None = None
+        self._approval: SlotRequest | None = None
         self._waiting_inputs = 0
 
     @property
@@ -43,7 +43,7 @@ class TurnSlot:
         return bool(self._turn and self._turn.granted)
 
     def acquire(self) -> bool:
-        """Return whether a turn may open now. If not, the conversation has joined the line."""
+        """Return whether a turn may open now. If not, the conversation is queued for a slot."""
         if not (visitor := self._slots.access.visitor_at(self._address)):
             self.release()  # An owner may have admitted the person by name while they waited.
             return True
@@ -63,7 +63,7 @@ class TurnSlot:
             self._release_turn()
 
     def release(self) -> None:
-        """Give up any slot, or the place in the line."""
+        """Give up any slot, or the place in the queue."""
         approval, self._approval = self._approval, None
         if approval:
             self._slots.approvals.release(approval)

@@ -31,7 +31,7 @@ class People(Protocol):
 
 
 class Audience:
-    """Words each notice for its reader, and decides what the owners hear of a visitor's chat."""
+    """Picks a notice's text for its reader, and reports visitors' problems to the owners."""
 
     def __init__(
         self, people: People, templates: PromptTemplates, memos: Memos, clock: Clock

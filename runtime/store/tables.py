@@ -396,10 +396,7 @@ class VisitorRow(Base, table=True):
 
 
 class InvitationRow(Base, table=True):
-    """Internal. An invitation from /invite that nobody has redeemed yet.
-
-    Backups leave these rows out, so that a restore cannot make a used code valid again.
-    """
+    """Internal. An invitation that nobody has redeemed yet. Backups leave these rows out."""
 
     __tablename__ = "invitations"
 

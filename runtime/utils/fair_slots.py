@@ -1,7 +1,7 @@
 """Shares a fixed number of slots among people, so that nobody can crowd the others out.
 
 People are served in order of arrival, and each holds at most one slot. A person with several
-requests goes to the back of the line after each one.
+requests goes to the back of the queue after each one.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 
 @dataclass(eq=False, slots=True)
-class Request:
+class SlotRequest:
     person: str
     on_granted: Callable[[], object]
     granted: bool = False
@@ -23,26 +23,26 @@ class FairSlots:
 
     def __init__(self, capacity: Callable[[], int]) -> None:
         self._capacity = capacity
-        self._holders: dict[str, Request] = {}
-        self._line: OrderedDict[str, list[Request]] = OrderedDict()
+        self._holders: dict[str, SlotRequest] = {}
+        self._queue: OrderedDict[str, list[SlotRequest]] = OrderedDict()
         self._filling = False
 
-    def request(self, person: str, on_granted: Callable[[], object]) -> Request:
+    def request(self, person: str, on_granted: Callable[[], object]) -> SlotRequest:
         """Ask for a slot. `on_granted` is called when it is granted, which may be at once."""
-        request = Request(person, on_granted)
-        self._line.setdefault(person, []).append(request)
+        request = SlotRequest(person, on_granted)
+        self._queue.setdefault(person, []).append(request)
         self._fill()
         return request
 
-    def release(self, request: Request) -> None:
-        """Give up the request's slot, or its place in the line."""
+    def release(self, request: SlotRequest) -> None:
+        """Give up the request's slot, or its place in the queue."""
         if request.granted:
             del self._holders[request.person]
             self._fill()
             return
-        self._line[request.person].remove(request)
-        if not self._line[request.person]:
-            del self._line[request.person]
+        self._queue[request.person].remove(request)
+        if not self._queue[request.person]:
+            del self._queue[request.person]
 
     @asynccontextmanager
     async def hold(self, person: str) -> AsyncIterator[None]:
@@ -66,7 +66,7 @@ class FairSlots:
             self._fill()
 
     def _fill(self) -> None:
-        if self._filling:  # A callback may release its slot, which must not recurse down the line.
+        if self._filling:  # A callback may release its slot, which must not recurse down the queue.
             return
         self._filling = True
         try:
@@ -76,11 +76,11 @@ class FairSlots:
         finally:
             self._filling = False
 
-    def _take_next(self) -> Request | None:
-        person = next((person for person in self._line if person not in self._holders), None)
+    def _take_next(self) -> SlotRequest | None:
+        person = next((person for person in self._queue if person not in self._holders), None)
         if person is None:
             return None
-        request, *later = self._line.pop(person)
+        request, *later = self._queue.pop(person)
         if later:
-            self._line[person] = later
+            self._queue[person] = later
         return request
