@@ -80,6 +80,17 @@ class AccessControl:
         person = self._person_at(address) if self.options.open else None
         return person if self.is_visitor(person) else None
 
+    def may_be_visitors(self, address: Address) -> bool:
+        """Return whether the chat is a visitor's, or is one that any visitor could still claim."""
+        if self.visitor_at(address):
+            return True
+        channel = self._channels.get(address.channel)
+        if not (self.options.open and channel and type(channel).role is Channel.role):
+            return False
+        if not channel.is_private(address) or self._person_at(address):
+            return False
+        return replace(address, topic=None) not in map(self.private_chat, self.people())
+
     def people(self) -> dict[str, Role]:
         """Return the role of everyone who is allowed by name, with the owners first."""
         listed = (

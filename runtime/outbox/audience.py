@@ -26,6 +26,7 @@ class People(Protocol):
     """The part of `AccessControl` that says who reads a chat."""
 
     def visitor_at(self, address: Address) -> str | None: ...
+    def may_be_visitors(self, address: Address) -> bool: ...
     def owners(self) -> list[str]: ...
     def private_chat(self, person: str) -> Address | None: ...
 
@@ -42,7 +43,7 @@ class Audience:
         self._clock = clock
 
     def is_visitor(self, chat: Address) -> bool:
-        return self._people.visitor_at(chat) is not None
+        return self._people.may_be_visitors(chat)
 
     def may_read(self, chat: Address, notice: Notice) -> bool:
         """Return whether the notice has words of its own for this chat."""
@@ -58,8 +59,7 @@ class Audience:
 
     def reports(self, chat: Address, notice: Notice) -> dict[Address, Notice]:
         """Log a cause that is kept from a visitor, and return the reports now due to the owners."""
-        visitor = self._people.visitor_at(chat)
-        if not (visitor and (cause := self._hidden_cause(notice))):
+        if not (self.is_visitor(chat) and (cause := self._hidden_cause(notice))):
             return {}
         log.warning(
             "A visitor was not told: %s", notices.words(cause), extra={"conversation": chat}
@@ -68,10 +68,11 @@ class Audience:
         if last is not None and 0 <= now - last < REPORT_EVERY_S:
             return {}
         self._memos.set(_REPORTED + cause.key, now)
+        visitor = self._people.visitor_at(chat) or str(chat)
         # The report holds no name and none of the visitor's words, as it would outlive /forget.
         report = Notice("visitor_problem", {"visitor": escape_markdown(visitor)}, cause)
-        chats = map(self._people.private_chat, self._people.owners())
-        return dict.fromkeys(filter(None, chats), report)
+        chats = filter(None, map(self._people.private_chat, self._people.owners()))
+        return dict.fromkeys(chats, report)
 
     def _has_visitor_text(self, notice: Notice) -> bool:
         return f"visitors.{notice.key}" in self._templates

@@ -15,6 +15,7 @@ from lastword.runtime.types.agent import FailureKind
 from lastword.runtime.types.messages import Address, Button, Send
 from lastword.runtime.types.notice import Notice
 from lastword.testing import Gate, Stage, final, provider_error, schedule, tool
+from tests.api.helpers import Rooms
 from tests.waiting.helpers import card, findings, later
 
 BUILT_IN = PromptTemplates()
@@ -182,6 +183,20 @@ async def test_the_real_agents_failure_goes_to_the_owner(chat, visitor, error, c
     report = await chat.receives(cause)
     assert shown(visitor) == UNAVAILABLE
     assert visitor.address in report.text and findings(chat) == []
+
+
+async def test_a_chat_of_a_bots_own_channel_is_guarded_before_anyone_has_written(
+    chat, bot, visitor
+):
+    bot.add_channel(rooms := Rooms())
+    chat.model.respond = lambda request: provider_error(500)
+    await chat.start()
+    await bot.notify("The parcel has arrived.", target="rooms:lobby")
+    await chat.receives("rooms:lobby")
+    await chat.settle()
+    await rooms.say("Hello")
+    await chat.settle()
+    assert rooms.lobby == [BUILT_IN("visitors.event_unanswered"), UNAVAILABLE]
 
 
 async def test_the_owners_hear_of_one_cause_once_an_hour(chat, bot, visitor, caplog):
