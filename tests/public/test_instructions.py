@@ -30,7 +30,9 @@ def asked(bot):
 
 
 @pytest.mark.slow
-async def test_new_instructions_keep_the_thread_and_the_earlier_request(chat, each_agent):
+@pytest.mark.parametrize("profile", ["coding", "assistant"])
+async def test_new_instructions_keep_the_thread_and_the_earlier_request(chat, each_agent, profile):
+    chat.configure(agent={"profile": profile})
     chat.use(bot := Bot())
     tiers = iter(["bronze", "silver", "gold"])
     bot.instructions(lambda: f"Their tier is {next(tiers)}.")
