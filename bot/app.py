@@ -246,6 +246,7 @@ class App:
             options=settings.agent,
             events=settings.events,
             voice=settings.voice,
+            home=self._home,
             projects=self._projects,
             templates=self._templates,
             policy=self.policy,
@@ -266,6 +267,7 @@ class App:
         for channel in channels:
             work.spawn(channels.open(channel))
         engine.start(recovered)
+        work.spawn(engine.erasures.run())
         self._built.set()
         await self._serve_http(stack)
         ingress.spawn(self._start_ingress(ingress, sources))
@@ -392,11 +394,16 @@ class App:
                 self._channels.keep_running(channel, essential=self._is_only_channel(channel))
             )
         ingress.spawn(self.engine.scheduler.run())
-        ingress.spawn(watch_wakeup_fifo(self._home, self.accept))
+        ingress.spawn(watch_wakeup_fifo(self._home, self._read_outside_changes))
         ingress.spawn(index_loop(self._home, self._clock))
         if self._essential_agent:
             await self.engine.agents[self._essential_agent].was_ready.wait()
         self.ready.set()
+
+    async def _read_outside_changes(self) -> None:
+        """Take up what `lastword notify` and `lastword forget` have stored."""
+        self.engine.erasures.wake()
+        await self.accept([])
 
     @property
     def _essential_agent(self) -> str | None:

@@ -34,6 +34,14 @@ class ChannelManager:
     def __getitem__(self, address: Address) -> Channel:
         return self._by_name[address.channel]
 
+    def named(self, name: str) -> Channel:
+        """Return the channel of that name. Raises `LastwordError` if it is not served."""
+        if name not in self._by_name:
+            raise LastwordError(
+                f"The channel {name} is not set up here. If it is your own, give --app."
+            )
+        return self._by_name[name]
+
     def serves(self, address: Address) -> bool:
         """Return whether the address's channel is one of this bot's.
 

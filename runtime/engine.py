@@ -20,6 +20,8 @@ from .conversation.background import BackgroundTracker
 from .conversation.conversation import ConversationServices
 from .conversation.visitor_limits import VisitorLimits
 from .conversation.visitor_slots import VisitorSlots
+from .erasure.eraser import Eraser
+from .erasure.service import ErasureService
 from .events.rate_limit import SourceRateLimiter
 from .inbox import Inbox
 from .jobs import schedule_tool
@@ -43,6 +45,7 @@ from .types.agent_base import Agent
 from .types.extensions import BotCommand, BotInstructions, BotTool
 from .types.messages import Address
 from .utils.clock import Clock
+from .utils.home import Home
 from .utils.tasks import Tasks
 from .workspace.attachments import Attachments
 from .workspace.policy import Policy
@@ -60,6 +63,7 @@ class EngineConfig:
     options: AgentOptions
     events: EventOptions
     voice: VoiceOptions | None
+    home: Home
     projects: Projects
     templates: PromptTemplates
     policy: Policy
@@ -160,6 +164,19 @@ class Engine:
             clock=clock,
             tasks=tasks,
         )
+        eraser = Eraser(
+            home=config.home,
+            store=store,
+            channels=channels,
+            access=access,
+            agents={agent.name: agent for agent in config.agents},
+            workers=workspaces.workers,
+            workspaces=config.projects.folders,
+            clock=clock,
+        )
+        self.erasures = ErasureService(
+            recovered.erasures, eraser, channels=channels, outbox=outbox, store=store, clock=clock
+        )
         command_services = CommandServices(
             commands=all_commands(config.commands, assistant=options.is_assistant),
             visitor_commands=visitor_commands(config.commands),
@@ -171,6 +188,7 @@ class Engine:
             background=background,
             budget=budget,
             channels=channels,
+            erasures=self.erasures,
             inbox=inbox,
             invitations=config.invitations,
             jobs=jobs,
@@ -182,6 +200,8 @@ class Engine:
             tasks=tasks,
         )
         self._router = router = ConversationRouter(inbox, self._services, command_services)
+        if workspaces.workers:
+            workspaces.workers.on_connect = self.erasures.wake
         access.on_change = router.recheck_access
         config.invitations.on_join = partial(people.welcome, outbox=outbox)
         self.scheduler = Scheduler(
@@ -206,6 +226,7 @@ class Engine:
         parts = (
             self.inbox,
             self._router,
+            self.erasures,
             self._services.conflicts,
             self.outbox,
             self._store.writer,
@@ -219,7 +240,8 @@ class Engine:
 
     def is_idle(self, address: Address) -> bool:
         """Return whether all of that conversation's input has a last word that has gone out."""
-        return self._router.is_idle(address) and not self.outbox.waiting(address)
+        is_waiting = self.outbox.waiting(address) or self.erasures.is_held(address)
+        return self._router.is_idle(address) and not is_waiting
 
     def is_asking(self, address: Address) -> bool:
         """Return whether that conversation has sent a question, and waits for the answer."""
@@ -238,6 +260,7 @@ class Engine:
             recovered.cut_off_calls, self._services.channels, self._store, self.outbox
         )
         self._router.restore(recovered, crashed=crashed)
+        self.erasures.start()
 
     async def drain(self) -> None:
         """Prepare for an orderly shutdown, so that the next start does not count a crash."""

@@ -40,6 +40,11 @@ NO_APPROVER = Notice("no_approver", for_owners=True)
 ANSWER_FIRST = Notice("answer_first")
 PASSED_ON = Notice("passed_on")
 NO_TEMPORAL = Notice("no_temporal")
+FORGET_CONFIRM = Notice("forget_confirm")
+FORGET_CANCELLED = Notice("forget_cancelled")
+FORGET_ONLY_IN_PRIVATE = Notice("forget_only_in_private")
+FORGOTTEN = Notice("forgotten")
+FORGOTTEN_IN_PART = Notice("forgotten_in_part")
 
 # What an agent's adapter reports when its own code raises.
 UNEXPECTED_FAILURE = Failure(FailureKind.OTHER, "the bot met a fault, and its log has the cause")

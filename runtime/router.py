@@ -9,7 +9,7 @@ state stays in memory, and the next input loads them again.
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from . import notices
@@ -19,7 +19,8 @@ from .conversation.background import Starter
 from .conversation.conversation import SENDER_REMOVED, Conversation, ConversationServices
 from .inbox import Inbox
 from .outbox.outbox import NOT_ALLOWED
-from .store.jobs import Job
+from .store.erasures import FORGOTTEN
+from .store.jobs import Job, JobOutcome
 from .store.records import ConversationState, InboxItem
 from .store.recovery import RecoveredState
 from .turn.events import Restarted
@@ -53,7 +54,10 @@ class ConversationRouter:
         self._background = services.background
         self._channels = services.channels
         self._commands = CommandDispatcher(command_services, services.approvals, self)
+        self._erasures = command_services.erasures
+        self._jobs = command_services.jobs
         inbox.connect(self.route)
+        self._erasures.connect(self)
 
     @property
     def idle(self) -> bool:
@@ -134,6 +138,8 @@ class ConversationRouter:
                     log.warning("Dropped input for %s: %s.", address, reason)
                     self._services.store.drop([item], reason)
                     continue
+                if self._erasures.intercepts(item):
+                    continue
                 self._access.remember_sender(item.inbound)
                 loaded = self.conversations.get(address)
                 if self._services.visitor_limits.refuse(item, loaded.waiting if loaded else 0):
@@ -178,6 +184,8 @@ class ConversationRouter:
         if not (conversation := self.find(Address.parse(event.conversation))):
             return
         address = conversation.address
+        if self._erasures.is_held(address) and not isinstance(event, BackgroundUsage):
+            return
         # An agent may report a command just after the turn that started it has ended.
         turn = conversation.latest_turn
         with self._isolated(address):
@@ -202,6 +210,33 @@ class ConversationRouter:
         """Report as lost the background commands of that agent, or for None of every agent."""
         if self._background.report_lost(agent):
             self._inbox.poll()
+
+    # Erasures
+
+    def clear_chats(self, chats: Collection[str]) -> None:
+        """End all the work in these chats and their topics, with no notice."""
+        for job in self._jobs:
+            if job.conversation.whole_chat in chats:
+                self._jobs.end(job, JobOutcome.CANCELLED)
+        for address in self._addresses_in(chats):
+            with self._isolated(address):
+                self._conversation(address).clear(FORGOTTEN)
+                for command in self._background.of(address):
+                    self._background.revoke(command)
+                self._services.approvals.discard_cards(address)
+                self._services.outbox.drop_all(address)
+
+    def has_work_in(self, chats: Collection[str]) -> bool:
+        """Return whether a turn, a command or an agent is still at work in one of these chats."""
+        with_agents = {name for handle in self._services.agents for name in handle.conversations()}
+        return any(
+            not self.is_idle(address) or str(address) in with_agents
+            for address in self._addresses_in(chats)
+        )
+
+    def _addresses_in(self, chats: Collection[str]) -> list[Address]:
+        known = (*self.conversations, *self._unloaded)
+        return [address for address in known if address.whole_chat in chats]
 
     # Changes of access
 

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 from ..bootstrap.sandbox import Sandbox
 from ..config import settings
 from ..registry import agent_descriptors
-from ..runtime.store import backup
+from ..runtime.store import backup, erasures
 from ..runtime.store.connection import Damaged
 from ..runtime.store.decisions import Replaced
 from ..runtime.utils.errors import LastwordError
@@ -36,6 +36,7 @@ class Restored:
     replaced: Path | None  # the folder that now holds what was there before
     history_since: Replaced  # what the replaced database held from after the backup
     unused_config: Path | None  # the backup's config, if the current one was kept instead
+    forgotten: int  # the erasures from after the backup, which are repeated
 
 
 def default_path(home: Home, *, full: bool) -> Path:
@@ -109,6 +110,7 @@ def restore(source: Path, home: Home, env: Mapping[str, str]) -> Restored:
             new = Home(Path(folder))
             agents = _agent_threads(env)
             history_since = _prepare(source, new, home, agents)
+            forgotten = erasures.carry_over(home.database, new.database, home)
             threads = sum(
                 _copy_missing(new.path / agent, files.folder, files.exists)
                 for agent, files in agents.items()
@@ -121,7 +123,7 @@ def restore(source: Path, home: Home, env: Mapping[str, str]) -> Restored:
             config, replaced = new.config.exists(), _swap_in(new, home)
             if unused and replaced:
                 unused = unused.rename(replaced / unused.name)
-            return Restored(config, threads, keys, replaced, history_since, unused)
+            return Restored(config, threads, keys, replaced, history_since, unused, forgotten)
     except OSError as error:
         raise LastwordError(f"Cannot restore {source}: {_describe_error(error)}.") from None
 

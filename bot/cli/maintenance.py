@@ -1,4 +1,4 @@
-"""The commands `backup`, `restore` and `prune`. Only `restore` needs the bot to be stopped."""
+"""The commands `backup`, `restore`, `prune` and `forget`. Only `restore` needs a stopped bot."""
 
 import os
 import time
@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from .options import UNITS, Database, database_path, parse_time
+from .options import UNITS, AppOption, Database, database_path, load_bot, parse_time
 
 commands = typer.Typer()
 
@@ -78,6 +78,11 @@ def restore(
             "There is no readable record of what was decided after this backup, so someone who was "
             f"removed since may be back: check /people. The backup's {ended} have ended."
         )
+    if restored.forgotten:
+        typer.echo(
+            f"{count(restored.forgotten, 'request')} to forget a person came after this backup. "
+            "Those conversations are deleted again: their files and threads when the bot starts."
+        )
     if restored.unused_config:
         typer.echo(
             "Your config.toml stays, since the backup's has other allowlists or roles. "
@@ -121,3 +126,33 @@ def prune(
     )
     if removed.edited:
         typer.echo(f"Kept {count(removed.edited, 'attachment')} that the agent has edited.")
+
+
+@commands.command()
+def forget(
+    person: Annotated[
+        str, typer.Argument(metavar="PERSON", help="As CHANNEL:ID, such as telegram:123456789.")
+    ],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask for a confirmation.")] = False,
+    app: AppOption = None,
+) -> None:
+    """Delete a person's private conversation, with its files, jobs and threads."""
+    from ..runtime.utils.errors import LastwordError
+    from .forget import forget as erase
+
+    bot = load_bot(app)
+    if not yes:
+        typer.confirm(f"Delete the private conversation of {person} for good?", abort=True)
+    erasure = erase(bot, person)
+    if erasure.remaining:
+        raise LastwordError(
+            f"Not everything is deleted yet. {erasure.problem} "
+            "The bot keeps trying whenever it runs."
+        )
+    if erasure.chats:
+        typer.echo(f"Deleted the private conversation of {person}.")
+    else:
+        typer.echo(f"{person} has no private chat. What they wrote in shared chats stays.")
+    copies = [*bot.home.backups.glob("*"), *bot.home.path.glob("replaced-*")]
+    if copies:
+        typer.echo(f"Backups are not changed. {bot.home.path} has {len(copies)} of them.")

@@ -109,7 +109,7 @@ class AccessControl:
     def name(self, person: str) -> str | None:
         """Return the name under which the person last wrote."""
         contact = self._contacts.get(person)
-        return contact.name if contact else None
+        return (contact.name or None) if contact else None
 
     def private_chat(self, person: str) -> Address | None:
         """Return the chat in which the person can be reached in private, if one is known."""
@@ -132,7 +132,7 @@ class AccessControl:
             return
         known = self._contacts.get(person)
         if self._channels[address.channel].is_private(address):
-            contact = Contact(name, chat := _without_topic(address))
+            contact = Contact(name, chat := address.whole_chat)
             if self.options.open and self._person_at(address) in (None, person):
                 self._claim(chat, person)
         else:
@@ -141,6 +141,11 @@ class AccessControl:
         if contact != known and (self.role(person) is not Role.MEMBER or self._is_named(person)):
             self._contacts[person] = contact
             self._contacts_by_chat[contact.chat] = person
+
+    def forget_name(self, person: str) -> None:
+        """Delete the person's name. Their role, and which chat is theirs, are still needed."""
+        if contact := self._contacts.get(person):
+            self._contacts[person] = replace(contact, name="")
 
     def set_role(self, person: str, role: Role | None, chat: Address | None = None) -> None:
         """Admit the person or change their role. A role of None removes them."""
@@ -152,7 +157,7 @@ class AccessControl:
         self._decisions[person] = RoleDecision(
             role=role,
             decided_at=self._clock.now(),
-            chat=_without_topic(chat) if chat else previous.chat if previous else None,
+            chat=chat.whole_chat if chat else previous.chat if previous else None,
             listed=bool(channel.role(user_id)),
             configured_role=self._configured_role(person),
         )
@@ -188,7 +193,7 @@ class AccessControl:
         if inbound.person:
             return inbound.person if self.role(inbound.person) in (Role.GUEST, None) else None
         chat, last_writer = (
-            _without_topic(inbound.conversation),
+            inbound.conversation.whole_chat,
             self._person_at(inbound.conversation),
         )
         if last_writer and self.role(last_writer) is Role.GUEST:
@@ -202,7 +207,7 @@ class AccessControl:
 
     def chat(self, address: Address) -> bool | None:
         """Return whether owners have allowed the chat, or None if that is up to the settings."""
-        chat = _without_topic(address)
+        chat = address.whole_chat
         if group := self._groups.get(chat):
             return group.allowed
         for person in self._decisions_by_chat.get(chat, ()):
@@ -221,7 +226,7 @@ class AccessControl:
         return {group: title for group, title in titles.items() if self.chat(group) is not False}
 
     def set_group_allowed(self, address: Address, allowed: bool, name: str | None = None) -> None:
-        chat = _without_topic(address)
+        chat = address.whole_chat
         self._groups[chat] = GroupDecision(allowed, self._is_listed_group(chat), name)
         self.on_change()
 
@@ -266,7 +271,7 @@ class AccessControl:
 
     def _person_at(self, address: Address) -> str | None:
         """Return the person whose private chat this is, if that is known."""
-        chat = _without_topic(address)
+        chat = address.whole_chat
         channel, user_id = self._split(chat)
         if channel and str(channel.private_chat(user_id)) == chat and channel.is_private(address):
             return chat  # The chat is named after its person, who need not have written yet.
@@ -296,8 +301,3 @@ class AccessControl:
         """Return the person's channel, if the bot serves it, and their id on that channel."""
         name, _, user_id = person.partition(":")
         return self._channels.get(name), user_id
-
-
-def _without_topic(address: Address) -> str:
-    """Return the address of the whole chat, since a decision covers all of its topics."""
-    return f"{address.channel}:{address.chat}"

@@ -115,6 +115,11 @@ class AgentHandle:
         """Whether the agent has an unfinished run or request."""
         return bool(self._open)
 
+    def conversations(self) -> set[str]:
+        """Return the conversations for which the agent has an unfinished run or request."""
+        orders = (open_order.order for open_order in self._open.values())
+        return {order.conversation for order in orders if hasattr(order, "conversation")}
+
     def begin(self, order: Start | Request, listener: Callable[[AgentEvent], None]) -> None:
         """Send a run or request to the agent, and pass the events that answer it to `listener`.
 

@@ -147,6 +147,13 @@ class ApprovalManager:
         for card in self._awaited_by(turn):
             self._close(card, None, WITHDRAWN)
 
+    def discard_cards(self, conversation: Address) -> None:
+        """Close and forget the cards of a conversation's turns, so that no press can use one."""
+        for card in list(self._cards.values()):
+            if card.requester.address == conversation:
+                self._close(card, None, WITHDRAWN)
+                self._cards.pop(card.token, None)
+
     def recheck_owners(self) -> None:
         """Close each card that was sent to someone who is no longer an owner."""
         for card in list(self._cards.values()):

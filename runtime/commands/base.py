@@ -14,6 +14,7 @@ from ..agents.supervisor import AgentHandle
 from ..channels import ChannelManager
 from ..conversation.background import BackgroundTracker
 from ..conversation.conversation import Conversation
+from ..erasure.service import ErasureService
 from ..inbox import Inbox
 from ..jobs.pending import PendingJobs
 from ..outbox.outbox import Outbox
@@ -126,6 +127,7 @@ class CommandServices:
     background: BackgroundTracker
     budget: TokenBudget
     channels: ChannelManager
+    erasures: ErasureService
     inbox: Inbox
     invitations: InvitationService
     jobs: PendingJobs

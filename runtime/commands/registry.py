@@ -4,7 +4,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from ..types.extensions import BotCommand
-from . import agent, branch, control, diff, help, jobs, model, people, project, resume, status
+from . import (
+    agent,
+    branch,
+    control,
+    diff,
+    forget,
+    help,
+    jobs,
+    model,
+    people,
+    project,
+    resume,
+    status,
+)
 from .base import Command
 from .custom import as_command
 
@@ -26,6 +39,7 @@ BUILT_IN_COMMANDS = (  # in the order of /help and of the channel's menu
     resume.handoff,
     control.compact,
     model.usage,
+    forget.forget,
     people.invite,
     people.people,
     people.allow,

@@ -289,6 +289,20 @@ class Conversation:
         self.dispatch()
 
     @queued
+    def clear(self, reason: str) -> None:
+        """End all work with no notice, and keep nothing of the conversation in memory."""
+        self._compactor.cancel()
+        if (turn := self.turn) and self.has_active_turn:
+            turn.handle(events.AccessRevoked(tuple(item.id for item in turn.inputs.items), reason))
+        self._remove_closed_turn()
+        self._store.drop(self._queue.remove(lambda item: True), reason)
+        self.threads.reset()
+        self.latest_turn = self.turn
+        if payer := self._meter.last_payer:  # They still pay for tokens that are reported late.
+            self._meter.last_payer = replace(payer, sender=None)
+        self._update_slot()
+
+    @queued
     def new_thread(self, command: InboxItem, project: str | None) -> None:
         """Start a new thread in that project, for the input that follows the command."""
         if self.state.moves and project != self.state.chosen_project:

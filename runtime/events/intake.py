@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from itertools import count
 
@@ -32,8 +32,8 @@ async def submit_with_retry(accept: Accept, events: Sequence[Inbound], clock: Cl
             await clock.wait(backoff(failures, first=0.05, maximum=5))
 
 
-async def watch_wakeup_fifo(home: Home, accept: Accept) -> None:
-    """Route the input that another process has stored, each time it writes to the wakeup FIFO."""
+async def watch_wakeup_fifo(home: Home, on_wakeup: Callable[[], Awaitable[None]]) -> None:
+    """Call `on_wakeup` at once, and then each time another process writes to the wakeup FIFO."""
     with suppress(FileExistsError):
         os.mkfifo(home.wakeup_fifo, 0o600)
     # Opened for writing too, so that a read never sees the end of the file.
@@ -47,7 +47,7 @@ async def watch_wakeup_fifo(home: Home, accept: Accept) -> None:
     loop.add_reader(fifo, on_readable)
     try:
         while True:
-            await accept([])
+            await on_wakeup()
             await woken.wait()
             woken.clear()
     finally:

@@ -217,6 +217,12 @@ class Outbox:
             if entry.turn == turn:
                 self.drop(entry)
 
+    def drop_all(self, target: Address) -> None:
+        """Give up what waits for a conversation, except what another one has sent to it."""
+        for entry in reversed([*self._queues.get(target, ())]):
+            if entry.delivery.intent is not Intent.CROSS_CHAT:
+                self.drop(entry)
+
     async def pause(self, timeout_s: float) -> None:
         """Start no further calls, and wait up to `timeout_s` for those under way."""
         self._unpaused.clear()

@@ -45,6 +45,11 @@ class Threads:
             self._store.save_conversation(self._state)
         return changed
 
+    def reset(self) -> None:
+        """Return to the state of a chat that has never been used. The caller deletes the rows."""
+        self._state, self._side_state = ConversationState(self._state.address), None
+        self._archived.clear()
+
     # The agent and the model
 
     @property

@@ -33,6 +33,7 @@ from .query_helpers import (
 from .reports.people import first_day
 from .schema import require_current
 from .tables import (
+    EMPTIED_INPUT,
     PRUNED,
     ApprovalRow,
     ArchivedThreadRow,
@@ -191,10 +192,7 @@ class _Pruner:
             for attachment in details.get("attachments", ()):
                 self._remove_attachment(Path(attachment.get("path") or ""), when)
         # The row stays a while longer, because its key is needed to detect a duplicate.
-        emptied = dict.fromkeys(
-            ("sender", "person", "workspace", "dropped", "turn_id", "reply_id", "job")
-        )
-        blank = update(InboxRow).values(kind=PRUNED, text="", details={}, **emptied)
+        blank = update(InboxRow).values(EMPTIED_INPUT)
         self._pruned.inputs += self._db.exec(blank.where(condition)).rowcount
 
     def _remove_attachment(self, path: Path, saved_by: str) -> None:

@@ -17,7 +17,7 @@ from sqlmodel import Session, col, select, update
 from ..types.approval import Grant
 from ..types.messages import Address, Kind, State
 from ..utils.clock import from_timestamp, to_timestamp
-from . import access, deliveries, inbox, memos, tool_calls
+from . import access, deliveries, erasures, inbox, memos, tool_calls
 from .inbox import UNREADABLE, rate_limit_key
 from .jobs import BackgroundCommand, Job, unended
 from .query_helpers import UNSENT
@@ -59,6 +59,7 @@ class RecoveredState:
     background: list[BackgroundCommand]
     project_grants: list[tuple[str, Grant]]  # each with its project's folder
     cut_off_calls: list[tool_calls.CallRecord]
+    erasures: list[erasures.Erasure]
 
 
 def read(db: Session, now: float) -> RecoveredState:
@@ -80,6 +81,7 @@ def read(db: Session, now: float) -> RecoveredState:
         jobs=list(unended(db, Job, to_timestamp(now))),
         background=list(unended(db, BackgroundCommand, to_timestamp(now))),
         cut_off_calls=tool_calls.read(db, col(ToolCallRow.ended_at).is_(None)),
+        erasures=erasures.unfinished(db),
         project_grants=[
             (row.project_folder, Grant(row.key, row.label, for_project=True))
             for row in db.exec(select(ProjectGrantRow).order_by(ProjectGrantRow.granted_at))

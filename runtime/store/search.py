@@ -6,6 +6,7 @@ index, which finds part of a word in any script. A search reads the entries that
 from the ordinary tables, so it misses nothing.
 """
 
+import json
 from collections.abc import Callable, Iterable
 from functools import reduce
 from pathlib import Path
@@ -109,9 +110,10 @@ def index_batch(database: Path, batch: int = 100) -> bool:
 
 def forget(db: Session, entries: Iterable[int]) -> None:
     """Remove entries from the index. Call it in the transaction that deletes their rows."""
-    entries = list(entries)
-    db.exec(delete(_INDEX).where(_INDEX.c.rowid.in_(entries)))
-    db.exec(delete(SearchQueueRow).where(_QUEUED.in_(entries)))
+    # As one parameter, because SQLite limits their number.
+    listed = select(func.json_each(json.dumps([*entries])).table_valued("value").c.value)
+    db.exec(delete(_INDEX).where(_INDEX.c.rowid.in_(listed)))
+    db.exec(delete(SearchQueueRow).where(_QUEUED.in_(listed)))
 
 
 def purge(db: Session) -> bool:

@@ -12,7 +12,7 @@ from itertools import count
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Insert, Update, bindparam, case, func
+from sqlalchemy import JSON, Insert, Update, bindparam, case, func
 from sqlalchemy.dialects.sqlite import insert
 from sqlmodel import Session, col, select, update
 
@@ -22,6 +22,7 @@ from ..utils.clock import Clock, to_timestamp
 from ..utils.secrets import scrub, scrub_json
 from . import archived_threads, deliveries, inbox, recovery
 from .access import AccessStore, CachedTable, ProjectGrants, VisitorCounts
+from .erasures import Erasure
 from .jobs import JobStore
 from .memos import persistent_memos
 from .prepared import fetch
@@ -33,6 +34,7 @@ from .tables import (
     ArchivedThreadRow,
     ConversationRow,
     DeliveryRow,
+    ErasureRow,
     InboxRow,
     SpendingRow,
     TurnEventRow,
@@ -59,7 +61,13 @@ def _spending_statement() -> Insert:
 # Each statement is compiled once for each set of columns that it is given. `row` is the key of the
 # row to change.
 _ADD_TURN = insert(TurnRow)
-_ADD_EVENT = insert(TurnEventRow)
+# An agent or a tool may report something late, after /forget has deleted the turn.
+_ADD_EVENT = insert(TurnEventRow).from_select(
+    ["turn_id", "at", "kind", "data"],
+    select(TurnRow.id, bindparam("at"), bindparam("kind"), bindparam("data", type_=JSON)).where(
+        TurnRow.id == bindparam("turn_id")
+    ),
+)
 _ADD_DELIVERY = insert(DeliveryRow)
 _ADD_APPROVAL = insert(ApprovalRow)
 _SET_APPROVAL = update(ApprovalRow).where(col(ApprovalRow.token) == bindparam("row"))
@@ -75,6 +83,7 @@ _SET_TURN = update(TurnRow).where(col(TurnRow.id) == bindparam("row"))
 _SET_DELIVERY = update(DeliveryRow).where(col(DeliveryRow.id) == bindparam("row"))
 _PUT_CONVERSATION = upsert(ConversationRow)
 _PUT_ARCHIVED_THREAD = upsert(ArchivedThreadRow)
+_PUT_ERASURE = upsert(ErasureRow)
 _RECENT_TURNS = (
     select(TurnRow.id)
     .where(TurnRow.conversation == bindparam("address"), TurnRow.first_turn == bindparam("first"))
@@ -290,6 +299,10 @@ class Store:
             return _utterances(db, sorted(turn["id"] for turn in recent))
 
         return await self.writer.call(read)
+
+    def save_erasure(self, erasure: Erasure) -> None:
+        self._write(_PUT_ERASURE, **asdict(erasure))
+        self.writer.flush_soon()
 
     def _now(self) -> str:
         return to_timestamp(self._clock.now())

@@ -10,6 +10,10 @@ from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 PRUNED = "pruned"  # the kind of an input that was pruned down to its key
+# The values that leave nothing of an input but its key, its conversation and its times.
+EMPTIED_INPUT: dict[str, Any] = {"kind": PRUNED, "text": "", "details": {}} | dict.fromkeys(
+    ("sender", "person", "workspace", "dropped", "turn_id", "reply_id", "job")
+)
 ABSENT = "absent:"  # the memo prefix for a conversation whose sends wait until someone connects
 FLOODED = "flood:"  # the memo prefix for the time at which a flood wait ends
 # The key prefixes of the input that a job or a background command causes.
@@ -418,6 +422,27 @@ class SpendingRow(Base, table=True):
     input_tokens: int = _count("The input tokens of all requests")
     cached_input_tokens: int = _count("The part of the input tokens read from the cache")
     output_tokens: int = _count("The output tokens of all requests")
+
+
+class ErasureRow(Base, table=True):
+    """A request to forget a person. It is committed first, and kept for a later restore."""
+
+    __tablename__ = "erasures"
+    __table_args__ = (_unfinished_index("erasures", "finished_at"),)
+
+    id: str = _column("Random", primary_key=True)
+    person: str = _column("`CHANNEL:ID`")
+    requested_at: str = _column("When it was asked for")
+    finished_at: str | None = _optional("Null while anything remains to be done")
+    problem: str | None = _optional("Why the last attempt left something")
+    chats: list[str] = _list("Internal. The person's private chats, once they have been found")
+    last_input: int | None = _optional("Internal. Later input that still waits is not deleted")
+    remaining: list[str] = _list("Internal. The places that still hold something")
+    threads: dict[str, list[str]] = _column(
+        "Internal. The known threads of each deleted conversation", sa_type=JSON
+    )
+    files: list[str] = _list("Internal. The files and folders that are yet to be deleted")
+    notify: list[str] = _list("Internal. The conversations that are owed a notice")
 
 
 class MemoRow(Base, table=True):

@@ -65,6 +65,7 @@ class Writer:
         self._soon: asyncio.Handle | None = None
         self._linger: asyncio.Handle | None = None
         self._closed = threading.Event()
+        self._writing = threading.Lock()
         self._db: Session | None = None
         # After a fatal database error, this future fails, and so does every call.
         self.ended: asyncio.Future[None] = self._loop.create_future()
@@ -89,6 +90,19 @@ class Writer:
         self._add(Call(work, future))
         self.flush_soon()
         return future
+
+    async def run_alone(self, work: Callable[[], T]) -> T:
+        """Commit all earlier writes, and then run `work` in a thread while later ones wait.
+
+        This is for work that needs a connection of its own, and holds the database's lock for long.
+        """
+
+        def alone() -> T:
+            with self._writing:
+                return work()
+
+        await self.call(lambda db: None)
+        return await asyncio.to_thread(alone)
 
     def flush_soon(self) -> None:
         """Commit the queued changes at the end of this step of the event loop."""
@@ -161,7 +175,8 @@ class Writer:
         """Commit one batch, retrying for as long as the database is locked, full or unreachable."""
         while changes and not self._closed.is_set():
             try:
-                results = self._try_commit(changes)
+                with self._writing:
+                    results = self._try_commit(changes)
             except _RetryBatch:
                 continue
             except Exception as error:

@@ -83,6 +83,14 @@ class Agent(ABC):
         """Return the agent's findings for `lastword doctor`, which may run while the bot does."""
         return ()
 
+    async def delete_conversations(self, threads: Mapping[str, Sequence[str]]) -> None:  # noqa: B027
+        """Delete all that the agent keeps of these conversations, for /forget.
+
+        `threads` has the address of each, with the ids of the threads that the bot still knows.
+        Some may be another agent's, or gone. This may be called while `run` is not running, and is
+        called again if it raises.
+        """
+
     @abstractmethod
     async def run(self, orders: AsyncIterator[Order], reports: Reports) -> None:
         """Carry out orders until cancelled. Keep reading new orders while runs are in progress.

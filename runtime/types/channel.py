@@ -222,6 +222,12 @@ class Channel(ABC):
         """Return whether the address is a chat with one person, rather than a group."""
         return True
 
+    async def delete_chat(self, chat: str) -> None:  # noqa: B027
+        """Delete what the channel has stored of a private chat's messages, for /forget.
+
+        This may be called on a channel that is attached but not open, and again if it raises.
+        """
+
     # Receiving
 
     async def receive(

@@ -41,6 +41,11 @@ class Address:
         except ValueError:
             raise ValueError(f"{text[:80]!r} is not {form}") from None
 
+    @property
+    def whole_chat(self) -> str:
+        """The address without its topic, as text."""
+        return f"{self.channel}:{self.chat}"
+
     def __str__(self) -> str:
         return f"{self.channel}:{self.chat}" + (f"/{self.topic}" if self.topic else "")
 

@@ -56,6 +56,10 @@ class Home:
         """The folder with a flag file for each turn that must make no further model request."""
         return self.path / "released"
 
+    def threads(self, agent: str) -> Path:
+        """Return the folder in which an agent lists the threads of each conversation."""
+        return self.path / "threads" / agent
+
     @property
     def git(self) -> Path:
         """The folder with scratch space for the git commands that Lastword runs."""

@@ -57,7 +57,7 @@ class Draining:
 
 @dataclass(frozen=True, slots=True)
 class CallResult:
-    """The answer to `RunGit` or `SendFile`."""
+    """The answer to `RunGit`, `SendFile` or `DeleteConversations`."""
 
     value: Any = None
 
@@ -102,6 +102,13 @@ class SendFile:
 
 
 @dataclass(frozen=True, slots=True)
+class DeleteConversations:
+    """The bot asks the worker to delete all that it keeps of these conversations."""
+
+    threads: dict[str, list[str]]  # as for `Agent.delete_conversations`
+
+
+@dataclass(frozen=True, slots=True)
 class ShutdownAllowed:
     """The draining worker has no turns left, and may exit."""
 
@@ -111,11 +118,12 @@ class ShutdownAllowed:
 
 @dataclass(frozen=True, slots=True)
 class Rejected:
-    """The negative answer to a `Hello`, a `Claim` or a `RunGit`."""
+    """The negative answer to a `Hello`, a `Claim` or a `Call`."""
 
     reason: str = ""
 
 
+Call = RunGit | SendFile | DeleteConversations
 ControlMessage = (
     Hello
     | Claim
@@ -125,6 +133,7 @@ ControlMessage = (
     | Welcome
     | RunGit
     | SendFile
+    | DeleteConversations
     | ShutdownAllowed
     | Rejected
 )

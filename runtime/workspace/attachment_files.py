@@ -9,6 +9,7 @@ import hashlib
 import io
 import os
 import shutil
+import stat
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -43,6 +44,21 @@ def save(workspace: Path, relative: Path, source: IO[bytes]) -> Path:
         source.seek(0)
         _write(workspace, relative, source)
     return workspace / relative
+
+
+def folder_of(workspace: Path, conversation: str) -> Path:
+    """Return the folder with all of a conversation's attachments in a workspace."""
+    return workspace.joinpath(*attachments_of(conversation))
+
+
+def remove_folder(folder: Path) -> None:
+    """Delete a folder of `.lastword/attachments`, following no link. Raises `OSError`."""
+    workspace = folder.parents[len(ATTACHMENTS)]
+    with suppress(FileNotFoundError), open_folder(workspace, ATTACHMENTS) as attachments:
+        if stat.S_ISDIR(os.lstat(folder.name, dir_fd=attachments).st_mode):
+            shutil.rmtree(folder.name, dir_fd=attachments)
+        else:
+            os.unlink(folder.name, dir_fd=attachments)
 
 
 def workspace_of(path: Path) -> Path | None:

@@ -35,6 +35,10 @@ class Projects:
         """
         return self.named.get(project or "") or Path(sent_from or self.default)
 
+    def folders(self) -> list[Path]:
+        """Return every workspace that the bot has had since it started, except worktrees."""
+        return [self.default, *self.named.values(), *self.admitted]
+
     def is_gone(self, project: str | None) -> bool:
         """Return whether this names a project that is no longer in the settings."""
         return bool(project) and project not in self.named and not self.only_default

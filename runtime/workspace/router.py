@@ -1,7 +1,7 @@
 """Routes git and file operations to the machine that has the workspace: this one or a worker."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -36,6 +36,7 @@ class Workers(Protocol):
     """
 
     incoming: Path  # The folder in which attachments wait for a worker to download them.
+    on_connect: Callable[[], None]  # This is called whenever a worker has connected.
 
     def agents(self, project: str) -> Sequence[Agent]:
         """Return a project's agents, with the default first. Every call gives the same objects."""
@@ -48,6 +49,12 @@ class Workers(Protocol):
     async def stage(
         self, conversation: Address, workspace: Path, name: str, limit: int, guest_of: str | None
     ) -> str: ...
+
+    def possible_holders(self, chats: Collection[str]) -> set[str]:
+        """Return the workers that are connected, or that have a conversation of these chats."""
+
+    async def delete_conversations(self, worker: str, threads: Mapping[str, Sequence[str]]) -> None:
+        """Have a worker delete these conversations' threads and files. Raises `LastwordError`."""
 
 
 @dataclass(frozen=True)

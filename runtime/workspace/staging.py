@@ -90,6 +90,13 @@ class Staging:
             return fresh.replace(folder / Path(name).name)
 
 
+def remove_copy(path: Path) -> None:
+    """Delete a staged file, and its folder unless that has the same content under another name."""
+    path.unlink(missing_ok=True)
+    with suppress(OSError):
+        path.parent.rmdir()
+
+
 def _may_read(policy: Policy, workspace: Path, path: Path) -> bool:
     """Return whether commands could read this file without an approval, as sending requires."""
     return effective_policy.resolve_policy(

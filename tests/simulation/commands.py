@@ -64,6 +64,7 @@ BUILT_IN = {
     "handoff": Command(OWNER, OWNER, f"^Run this on|nothing to hand off|{_NO_PROJECT}"),
     "compact": Command(GUEST, MEMBER, "[Cc]ompact|at it already|tokens that each person has"),
     "usage": Command(GUEST, GUEST, "^This conversation: "),
+    "forget": Command(GUEST, GUEST, "^This deletes all|deleted nothing|only a private", ("no",)),
     "invite": Command(OWNER, OWNER, "^Whoever opens|^Anyone here could", ("", "guest")),
     "people": Command(
         OWNER,

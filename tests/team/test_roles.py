@@ -18,6 +18,7 @@ COMMANDS = {
     "jobs": ("guest", "guest"),
     "last": ("guest", "guest"),
     "usage": ("guest", "guest"),
+    "forget": ("guest", "guest"),
     "new": ("guest", "member"),
     "resume": ("guest", "member"),
     "model": ("guest", "member"),

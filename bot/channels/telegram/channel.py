@@ -16,6 +16,7 @@ from . import formatting, media, sender
 from .addresses import ADDRESS_FORM, NAME, TelegramChats
 from .client import TelegramClient
 from .config import TelegramOptions
+from .edits import delete_checksums
 from .errors import ResponseLost
 from .polling import UpdateReceiver
 
@@ -40,6 +41,10 @@ class TelegramChannel(Channel):
         super().attach(host)
         self.chats = TelegramChats(self._options, host.memos, host.door)
         self._receiver = UpdateReceiver(self.client, self.chats, self._options, host)
+
+    async def delete_chat(self, chat: str) -> None:
+        assert self.host
+        delete_checksums(self.host.memos, chat)
 
     def update_allowlists(self, options: TelegramOptions) -> None:
         self.chats.update_allowlists(options)

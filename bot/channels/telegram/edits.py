@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ...runtime.utils.memos import Memos
 from .addresses import NAME
 
+_DELETED_MEMO = f"{NAME}:deleted_until:"  # by chat: the id of its last forgotten message
 _MESSAGES_PER_MEMO = 50  # keeps each write small, however long the chat is
 _VISITOR_MESSAGES = 20  # memos stay in memory, so a visitor has only one, with their latest
 
@@ -25,6 +26,8 @@ class EditDeduplicator:
 
         Asking again about the same update gives the same answer, so a batch can be retried.
         """
+        if edit and message_id <= (self._memos.get(f"{_DELETED_MEMO}{chat}") or 0):
+            return False
         checksum = zlib.crc32(content.encode(errors="replace"))
         is_visitor, latest = self._is_visitor(chat), f"{NAME}:seen:{chat}:latest"
         memo = latest if is_visitor else f"{NAME}:seen:{chat}:{message_id // _MESSAGES_PER_MEMO}"
@@ -55,3 +58,16 @@ class EditDeduplicator:
     def predates(self, chat: int, message_id: int) -> bool:
         """Return whether the message is older than the chat's stored checksums."""
         return bool(message_id < (self._memos.get(f"{NAME}:seen_from:{chat}") or 0))
+
+
+def delete_checksums(memos: Memos, chat: str) -> None:
+    """Delete a chat's checksums, and have every later version of those messages ignored.
+
+    Otherwise a reaction to one would count as an edit, and bring its text back.
+    """
+    prefix, key = f"{NAME}:seen:{chat}:", f"{_DELETED_MEMO}{chat}"
+    pages = memos.under(prefix)
+    if ids := [int(entry.partition(":")[0]) for page in pages.values() for entry in page.split()]:
+        memos.set(key, max(memos.get(key) or 0, *ids))
+    for name in pages:
+        memos.set(prefix + name, None)

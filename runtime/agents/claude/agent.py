@@ -1,6 +1,8 @@
 """The `Agent` implementation that runs Claude Code."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +14,11 @@ from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
 from ..sandbox_text import NOT_NEEDED, with_sandbox
+from ..thread_index import ThreadIndex
 from . import launch
 from .dispatcher import ClaudeDispatcher
 from .environment import ClaudeEnvironment
+from .history import delete_thread
 from .pool import SessionPool
 
 WARM = 4  # the default number of idle processes to keep, of about 145 MB each
@@ -37,6 +41,7 @@ class Claude(Agent):
         self,
         environment: ClaudeEnvironment,
         key: str | None,
+        index: ThreadIndex,
         templates: PromptTemplates,
         clock: Clock,
         stall_timeout_s: float,
@@ -46,6 +51,7 @@ class Claude(Agent):
             self.abilities = replace(self.abilities, background=False)
         self._environment = environment
         self._key = key
+        self._index = index
         self._templates = templates
         self._clock = clock
         self._stall_timeout_s = stall_timeout_s
@@ -86,12 +92,23 @@ class Claude(Agent):
             return [key, Finding("claude", "fail", problem)]
         return [key, Finding("claude", "ok", "Its sandbox can start.")]
 
+    async def delete_conversations(self, threads: Mapping[str, Sequence[str]]) -> None:
+        async with AsyncExitStack() as stack:
+            if dispatcher := self.dispatcher:
+                for conversation in threads:
+                    await stack.enter_async_context(dispatcher.pool.closed(conversation))
+            for thread in self._index.complete(threads):
+                await asyncio.to_thread(delete_thread, self._environment.config, thread)
+            self._index.remove(threads)
+
     async def run(self, orders: AsyncIterator[Order], reports: Reports) -> None:
         await self._environment.prepare()
         if not self._key:
             raise LastwordError(_NO_KEY)
         templates, clock, tasks = self._templates, self._clock, Tasks(self._clock)
-        pool = SessionPool(self._environment, self._warm, reports, templates, clock, tasks)
+        pool = SessionPool(
+            self._environment, self._warm, self._index, reports, templates, clock, tasks
+        )
         self.dispatcher = ClaudeDispatcher(
             pool, reports, templates, clock, tasks, self._stall_timeout_s
         )

@@ -25,13 +25,15 @@ class ClaudeDescriptor(AgentDescriptor):
     name = "claude"
 
     def build(self, context: AgentContext, templates: PromptTemplates, clock: Clock) -> Agent:
+        from ..thread_index import ThreadIndex
         from .agent import Claude
         from .environment import ClaudeEnvironment
 
         folder = context.home.path / self.name
         environment = ClaudeEnvironment(context.current_policy, folder, context.env)
         key = _key_variable(context.env)
-        return Claude(environment, key, templates, clock, context.options.stall_timeout_s)
+        index = ThreadIndex(context.home.threads(self.name))
+        return Claude(environment, key, index, templates, clock, context.options.stall_timeout_s)
 
     def is_available(self, env: Mapping[str, str]) -> bool:
         return bool(_key_variable(env) and find_spec("claude_agent_sdk"))

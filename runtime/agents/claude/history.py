@@ -7,6 +7,7 @@ each to a journal, under its id, and counts it as saved only if the thread's fil
 import hashlib
 import json
 import re
+import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from uuid import uuid4
 from ...types.agent import Input
 from .launch import THREADS
 
+_THREAD = re.compile(r"[\da-f-]{36}")
 _ID = re.compile(rb'"(?:source_uuid|uuid|id)":"([^"]+)"')
 
 
@@ -74,6 +76,20 @@ class ClaudeHistory:
         """Record that Claude Code has added these inputs to the thread."""
         self.empty, self.lost = False, []
         self._held.update(map(_fingerprint, inputs))
+
+
+def delete_thread(config: Path, thread: str) -> None:
+    """Delete all the files that Claude Code and the journal keep for a thread. Raises `OSError`.
+
+    Each is named after the thread, or lies in a folder that is, such as those of its sub-agents.
+    """
+    if not _THREAD.fullmatch(thread):  # It is another agent's.
+        return
+    for path in (*config.glob(f"*/{thread}*"), *config.glob(f"projects/*/{thread}*")):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 def _fingerprint(item: Input) -> str:

@@ -14,6 +14,7 @@ from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
 from ..process import ProcessExited
+from ..thread_index import ThreadIndex
 from . import translate
 from .environment import ClaudeEnvironment
 from .history import ClaudeHistory
@@ -36,6 +37,7 @@ class SessionPool:
         self,
         environment: ClaudeEnvironment,
         warm: int,
+        index: ThreadIndex,
         reports: Reports,
         templates: PromptTemplates,
         clock: Clock,
@@ -44,6 +46,7 @@ class SessionPool:
         self.sessions: list[ClaudeSession] = []
         self._environment = environment
         self._warm = warm
+        self._index = index
         self._templates = templates
         self._clock = clock
         self._new_session = partial(
@@ -72,6 +75,15 @@ class SessionPool:
                 yield await self._find_or_start(conversation, setup)
         finally:
             self._close_idle()
+
+    @asynccontextmanager
+    async def closed(self, conversation: str) -> AsyncIterator[None]:
+        """Wait for the conversation's run to end, close its sessions, and let no new run begin."""
+        async with self._locks[conversation]:
+            for session in self.sessions_of(conversation):
+                session.close()
+                await asyncio.wait([session.main_task])  # until it has saved its thread
+            yield
 
     async def models(self) -> tuple[Model, ...]:
         """Return the models that Claude Code lists as it starts. Start it if it never has."""
@@ -115,6 +127,8 @@ class SessionPool:
     async def _start(
         self, conversation: str, params: ProcessParams, history: ClaudeHistory, origin: str | None
     ) -> ClaudeSession:
+        for thread in filter(None, (origin, history.thread)):
+            self._index.add(conversation, thread)
         session = self._new_session(conversation, params, history, origin)
         self.sessions.append(session)
         session.main_task.add_done_callback(lambda _: self.sessions.remove(session))

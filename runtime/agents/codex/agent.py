@@ -1,6 +1,6 @@
 """The `Agent` implementation that runs Codex."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 
@@ -10,10 +10,13 @@ from ...types.agent_base import Agent, AgentAbilities, Reports
 from ...utils.clock import Clock
 from ...utils.tasks import Tasks
 from ..sandbox_text import with_sandbox
+from ..thread_index import ThreadIndex
 from .config import RelayOptions
+from .deletion import delete_threads
 from .dispatcher import CodexDispatcher
 from .release_hook import ReleaseHook
 from .sandbox import CodexSandbox
+from .server import AppServer
 from .supervisor import CodexSupervisor, Reroute
 
 _ASSISTANT_ABILITIES = AgentAbilities(
@@ -42,6 +45,7 @@ class Codex(Agent):
         sandbox: CodexSandbox,
         hook: ReleaseHook,
         relay: RelayOptions,
+        index: ThreadIndex,
         templates: PromptTemplates,
         clock: Clock,
         stall_timeout_s: float,
@@ -49,12 +53,14 @@ class Codex(Agent):
         self.supervisor: CodexSupervisor | None = None  # while it runs
         if sandbox.policy.assistant:
             self.abilities = _ASSISTANT_ABILITIES
+        self._dispatcher: CodexDispatcher | None = None
+        self._index = index
         self._relay = relay
         self._sandbox = sandbox
         self._templates = templates
         self._clock = clock
         self._new_supervisor = partial(
-            CodexSupervisor, sandbox, hook, templates, clock, stall_timeout_s
+            CodexSupervisor, sandbox, hook, index, templates, clock, stall_timeout_s
         )
 
     @property
@@ -72,8 +78,25 @@ class Codex(Agent):
             self.supervisor = self._new_supervisor(tasks, reroute)
             stack.callback(self._sandbox.network.close)
             tasks.spawn(self.supervisor.run(reports))
-            tasks.spawn(CodexDispatcher(self.supervisor, reports).serve(orders))
+            self._dispatcher = CodexDispatcher(self.supervisor, reports)
+            tasks.spawn(self._dispatcher.serve(orders))
             await tasks.failure
+
+    async def delete_conversations(self, threads: Mapping[str, Sequence[str]]) -> None:
+        async with AsyncExitStack() as stack:
+            if dispatcher := self._dispatcher:
+                for conversation in threads:
+                    await stack.enter_async_context(dispatcher.paused(conversation))
+            if not (found := self._index.complete(threads)):
+                return
+            if self.supervisor and self.supervisor.up:
+                server = await self.supervisor.connected()
+            else:  # Deleting needs neither a login nor a sandbox.
+                server = await stack.enter_async_context(AppServer.start(self._sandbox))
+            folders = self._sandbox.database_folders(server.config)
+            databases = (file for folder in folders for file in folder.glob("*.sqlite"))
+            await delete_threads(server, found, databases)
+            self._index.remove(threads)
 
     async def _start_relay(self, stack: AsyncExitStack) -> Reroute | None:
         if (mode := self._relay.late_outputs) == "off":

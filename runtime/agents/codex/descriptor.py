@@ -26,12 +26,14 @@ class CodexDescriptor(AgentDescriptor):
     sections: ClassVar[Mapping[str, type[Section]]] = {"codex": CodexOptions, "relay": RelayOptions}
 
     def build(self, context: AgentContext, templates: PromptTemplates, clock: Clock) -> Agent:
+        from ..thread_index import ThreadIndex
         from .agent import Codex
         from .release_hook import ReleaseHook
 
         hook, relay = ReleaseHook(context.home.released), context.sections["relay"]
         stall_timeout_s = context.options.stall_timeout_s
-        return Codex(_sandbox(context), hook, relay, templates, clock, stall_timeout_s)
+        index = ThreadIndex(context.home.threads(self.name))
+        return Codex(_sandbox(context), hook, relay, index, templates, clock, stall_timeout_s)
 
     def is_available(self, env: Mapping[str, str]) -> bool:
         return True

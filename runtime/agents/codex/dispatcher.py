@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -106,6 +106,14 @@ class CodexDispatcher(Dispatcher[CodexRun]):
     async def hand_off(self, conversation: str, setup: Setup) -> agent.HandedOff:
         threads = self._session(conversation).threads(await self._codex.reachable())
         return await handoff.hand_off(threads, setup)
+
+    @asynccontextmanager
+    async def paused(self, conversation: str) -> AsyncIterator[None]:
+        """Wait for the conversation's run to end, stop its other work, and let no new run begin."""
+        session = self._session(conversation)
+        async with session.lock:
+            session.end_work(None)
+            yield
 
     def _session(self, conversation: str) -> CodexSession:
         if not (session := self._sessions.get(conversation)):

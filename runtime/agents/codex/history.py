@@ -117,6 +117,15 @@ def has_plain_tools(path: Path) -> bool:
     return False
 
 
+def parent_thread(path: Path) -> str | None:
+    """Return the id of the thread that started this one, if it is a sub-agent's."""
+    with suppress(FileNotFoundError):
+        match next(_records(path), None):
+            case {"payload": {"parent_thread_id": str(parent)}}:
+                return parent
+    return None
+
+
 def _records_with_base(path: Path, end: float = inf) -> Iterator[object]:
     """Yield a thread's records, after those of the thread that it was forked from, if any."""
     for record in _records(path, end):

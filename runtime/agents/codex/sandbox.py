@@ -193,13 +193,15 @@ class CodexSandbox:
             values["PATH"] = os.pathsep.join([str(scripts.folder), self.env["PATH"]])
         return overrides
 
+    def database_folders(self, config: Json) -> set[Path]:
+        """Return the folders in which Codex may keep its SQLite databases."""
+        chosen = config.get("sqlite_home") or self.env.get("CODEX_SQLITE_HOME")
+        return {Path(folder).resolve() for folder in (self.codex_home, chosen) if folder}
+
     def _denied(self, config: Json, access: EffectivePolicy) -> Iterator[Path]:
         """Yield the hidden paths, listing the private entries of Codex's home one by one."""
         yield from (path for path in self.policy.hidden if path != self.codex_home)
-        databases = config.get("sqlite_home") or self.env.get("CODEX_SQLITE_HOME")
-        yield from {
-            Path(folder).resolve() / _DATABASES for folder in (self.codex_home, databases) if folder
-        }
+        yield from (folder / _DATABASES for folder in self.database_folders(config))
         names = {entry.name for entry in self.codex_home.iterdir()}
         if not any(map(self.codex_home.is_relative_to, access.writable)):
             names |= _MADE_LATER  # Inside a writable folder, Codex cannot deny a missing path.

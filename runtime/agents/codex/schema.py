@@ -366,6 +366,7 @@ class ThreadSummary(TypedDict):
 
 class ThreadListResponse(TypedDict):
     data: list[ThreadSummary]
+    nextCursor: str | None
 
 
 class ThreadReadResponse(TypedDict):

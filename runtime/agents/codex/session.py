@@ -131,7 +131,8 @@ class CodexSession:
         if server is not self._server:
             self._server = server
             self._background = BackgroundTerminals(self._conversation, self._reports)
-        return ThreadLoader(server, self._on_message, self.codex.templates, self.codex.clock)
+        codex, record = self.codex, partial(self.codex.index.add, self._conversation)
+        return ThreadLoader(server, self._on_message, record, codex.templates, codex.clock)
 
     def busy(self, thread_id: str | None) -> bool:
         """Return whether a thread or one of its sub-agents has work under way."""

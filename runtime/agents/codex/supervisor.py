@@ -14,6 +14,7 @@ from ...utils.clock import Clock, backoff
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
 from ..process import ProcessExited, RpcError
+from ..thread_index import ThreadIndex
 from . import diagnostics, schema
 from . import server as servers
 from .release_hook import ReleaseHook
@@ -35,6 +36,7 @@ class CodexSupervisor:
         self,
         sandbox: CodexSandbox,
         hook: ReleaseHook,
+        index: ThreadIndex,
         templates: PromptTemplates,
         clock: Clock,
         stall_timeout_s: float,
@@ -42,6 +44,7 @@ class CodexSupervisor:
         reroute: Reroute | None = None,
     ) -> None:
         self.hook = hook
+        self.index = index
         self.tasks = tasks
         self.templates = templates
         self.stall_timeout_s = stall_timeout_s

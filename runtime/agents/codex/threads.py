@@ -35,6 +35,7 @@ class ThreadLoader:
         self,
         server: AppServer,
         on_message: Callable[[CodexThread, methods.Message], None],
+        record: Callable[[str], None],
         templates: PromptTemplates,
         clock: Clock,
     ) -> None:
@@ -42,6 +43,7 @@ class ThreadLoader:
         self.templates = templates
         self.found_locked = False  # Another Codex process had the thread that was to be resumed.
         self._on_message = on_message
+        self._record = record  # Adds a thread's id to the conversation's `ThreadIndex`.
         self._clock = clock
 
     async def load(self, setup: Setup, oldest_input: int, line: Line, *, busy: bool) -> CodexThread:
@@ -74,6 +76,7 @@ class ThreadLoader:
                 loaded.params = replace(loaded.params, access=access)
                 return loaded
             await server.rpc.call("thread/unsubscribe", {"threadId": loaded.id})
+        self._record(setup.thread)
         thread = server.threads[setup.thread] = CodexThread(setup.thread, self._on_message, params)
         try:
             await self._resume(thread, setup)
@@ -99,6 +102,7 @@ class ThreadLoader:
         thread = CodexThread(
             opened["thread"]["id"], self._on_message, params, plain=plain, seed=seed
         )
+        self._record(thread.id)
         server.threads[thread.id] = thread
         thread.update_from(opened)
         await self._enter_workspace(thread)

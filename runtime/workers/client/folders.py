@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ...utils.errors import LastwordError
 from ...workspace.ref import WorkspaceRef
+from ...workspace.safe_paths import ATTACHMENTS
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ class WorkerFolders:
         if ref.worker != self.worker or ".." in folder.parts or not allowed:
             raise LastwordError(f"{folder} is not among the folders of the worker {self.worker}.")
         return folder
+
+    def all_workspaces(self) -> list[Path]:
+        """Return the projects' folders, and each folder of a worktree that has had attachments."""
+        found = self.branches.rglob(ATTACHMENTS[0])
+        return [*self.projects.values(), *(path.parent for path in found if path.is_dir())]
 
     def local_paths(self, remote_paths: tuple[Path, ...]) -> list[Path]:
         """Return the local paths of those folders that are on this worker."""

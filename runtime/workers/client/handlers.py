@@ -1,12 +1,13 @@
 """Runs git on a worker for the bot, and transfers files between the two."""
 
 import asyncio
+import logging
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import aiohttp
 from pydantic_core import to_jsonable_python
@@ -14,15 +15,19 @@ from pydantic_core import to_jsonable_python
 from ... import notices
 from ...message_tool import BadCall
 from ...types.agent import Input
+from ...types.agent_base import Agent
 from ...utils.errors import LastwordError
 from ...utils.http_client import cause
+from ...utils.secrets import scrub
 from ...workspace import attachment_files
 from ...workspace.git import Git
 from ...workspace.git.types import GitError
-from ...workspace.staging import Staging
+from ...workspace.staging import Staging, remove_copy
 from ..config import WorkerOptions
-from ..messages import BadFile, CallResult, Rejected, RunGit, SendFile
+from ..messages import BadFile, CallResult, DeleteConversations, Rejected, RunGit, SendFile
 from .folders import WorkerFolders
+
+log = logging.getLogger(__name__)
 
 
 class RemoteCallHandler:
@@ -39,6 +44,7 @@ class RemoteCallHandler:
         self._folders = folders
         self._git = git
         self._staging = staging
+        self._staging_lock = asyncio.Lock()
 
     async def run_git(self, call: RunGit) -> CallResult | Rejected:
         try:
@@ -54,10 +60,7 @@ class RemoteCallHandler:
         """
         try:
             workspace = self._folders.workspace(call.workspace)
-            copy = await asyncio.to_thread(
-                self._staging.stage, workspace, call.name, call.limit, call.guest_of
-            )
-            with Path(copy).open("rb") as file:
+            with await self._open_copy(workspace, call) as file:
                 async with self._http.put(
                     self._options.endpoint(f"/files/{id}"), data=file
                 ) as response:
@@ -69,6 +72,36 @@ class RemoteCallHandler:
             reason = str(error) if isinstance(error, LastwordError) else cause(error)
             return BadFile("file_unreadable", {"path": call.name, "reason": reason})
         return CallResult()
+
+    async def _open_copy(self, workspace: Path, call: SendFile) -> IO[bytes]:
+        """Open a checked copy of the file. It has no name left, so it ends with the upload."""
+        async with self._staging_lock:  # Two copies of one file would have the same path.
+            copy = await asyncio.to_thread(
+                self._staging.stage, workspace, call.name, call.limit, call.guest_of
+            )
+            file = Path(copy).open("rb")  # noqa: SIM115
+            remove_copy(Path(copy))
+            return file
+
+    async def delete_conversations(
+        self, call: DeleteConversations, agents: Sequence[Agent]
+    ) -> CallResult | Rejected:
+        """Delete the conversations' attachments, and what each agent keeps of them."""
+        try:
+            await asyncio.to_thread(self._delete_attachments, call.threads)
+            for agent in agents:
+                await agent.delete_conversations(call.threads)
+        except (LastwordError, OSError) as error:
+            return Rejected(scrub(str(error)))
+        except Exception:
+            log.exception("Deleting a conversation raised.")
+            return Rejected("An agent raised an error. The worker's log has the cause.")
+        return CallResult()
+
+    def _delete_attachments(self, conversations: Iterable[str]) -> None:
+        for workspace in self._folders.all_workspaces():
+            for conversation in conversations:
+                attachment_files.remove_folder(attachment_files.folder_of(workspace, conversation))
 
     async def download_attachments(
         self, run: str, inputs: Sequence[Input], workspace: Path

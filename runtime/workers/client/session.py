@@ -30,7 +30,17 @@ from ...utils.clock import Clock
 from ...utils.errors import LastwordError
 from ...utils.tasks import Tasks
 from ...utils.text import escape_markdown
-from ..messages import AgentInfo, Body, Claim, Frame, Rejected, RunGit, SendFile
+from ..messages import (
+    AgentInfo,
+    Body,
+    Call,
+    Claim,
+    DeleteConversations,
+    Frame,
+    Rejected,
+    RunGit,
+    SendFile,
+)
 from ..transport import Transport
 from .folders import WorkerFolders
 from .handlers import RemoteCallHandler
@@ -119,7 +129,7 @@ class WorkerSession:
         match order := frame.body:
             case Rejected():
                 self._free_slot(frame.ref, ran=False)
-            case RunGit() | SendFile():
+            case RunGit() | SendFile() | DeleteConversations():
                 self._tasks.spawn(self._answer_call(order, frame.ref))
             case Steer(run) if run in self._open_orders:
                 self._open_orders[run].pending_steers += 1
@@ -194,11 +204,14 @@ class WorkerSession:
         open_order.pending_steers -= 1
         open_order.replies.flush()
 
-    async def _answer_call(self, call: RunGit | SendFile, id: str) -> None:
+    async def _answer_call(self, call: Call, id: str) -> None:
         if isinstance(call, RunGit):
             self._send(await self._remote_calls.run_git(call), id)
-        else:
+        elif isinstance(call, SendFile):
             self._send(await self._remote_calls.send_file(call, id), id)
+        else:
+            agents = [handle.agent for handle in self._handles.values()]
+            self._send(await self._remote_calls.delete_conversations(call, agents), id)
 
     def _report(self, id: str, event: AgentEvent) -> None:
         open_order = self._open_orders[id]

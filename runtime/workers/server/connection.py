@@ -19,7 +19,15 @@ from ...types.agent import (
     Start,
     TerminalEvent,
 )
-from ..messages import AgentInfo, BadFile, CallResult, Frame, Hello, Rejected, RunGit, SendFile
+from ..messages import (
+    AgentInfo,
+    BadFile,
+    Call,
+    CallResult,
+    Frame,
+    Hello,
+    Rejected,
+)
 from ..transport import Transport
 
 Listener = Callable[[AgentEvent], None]
@@ -74,7 +82,7 @@ class WorkerConnection:
             self.turns[order.conversation] = order.turn
         self.transport.send(order, ticket, agent)
 
-    async def call(self, request: RunGit | SendFile, id: str | None = None) -> Answer:
+    async def call(self, request: Call, id: str | None = None) -> Answer:
         """Send a request to the worker, and return its answer. Raises `WorkerUnavailable`."""
         pending = self._calls[id := id or new_id()] = asyncio.Future()
         self.transport.send(request, id)

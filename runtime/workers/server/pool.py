@@ -1,6 +1,7 @@
 """Tracks the connected workers, and decides which of them may serve each conversation."""
 
 import asyncio
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from ..messages import CODEC, AgentInfo, Hello
 from ..transport import SILENCE_TIMEOUT_S
 from .connection import WorkerConnection, WorkerUnavailable
 
+_ASSIGNED = "workers:home:"  # the prefix of the memos that name each conversation's worker
 RETURN_S = 7  # after its last sign of life, a worker keeps its conversations for this long
 
 
@@ -90,6 +92,14 @@ class WorkerPool:
         assignment = self._memos.get(_assignment_key(conversation, workspace)) or {}
         return WorkspaceRef.parse(workspace).worker or assignment.get("worker")
 
+    def assigned_workers(self, chats: Collection[str]) -> set[str]:
+        """Return the workers that have a conversation of these chats, in any project."""
+        return {
+            assignment["worker"]
+            for key, assignment in self._memos.under(_ASSIGNED).items()
+            if key.partition(":")[2].partition("/")[0] in chats
+        }
+
     def assign(self, order: Start, worker: str, config_hash: str) -> tuple[str | None, bool]:
         """Record that a conversation now runs on this worker, with this agent configuration.
 
@@ -154,4 +164,4 @@ class WorkerPool:
 
 
 def _assignment_key(conversation: str, workspace: Path) -> str:
-    return f"workers:home:{WorkspaceRef.parse(workspace).project}:{conversation}"
+    return f"{_ASSIGNED}{WorkspaceRef.parse(workspace).project}:{conversation}"

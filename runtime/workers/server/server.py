@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from ...message_tool import BadCall
 from ...types.agent_base import Agent
 from ...types.messages import Address
 from ...utils.clock import Clock
+from ...utils.errors import LastwordError
 from ...utils.memos import Memos
 from ...utils.tasks import Tasks
 from ...workspace.ref import WorkspaceRef
@@ -26,6 +27,7 @@ from ..config import NAME, WorkerOptions
 from ..messages import (
     BadFile,
     Claim,
+    DeleteConversations,
     Draining,
     Hello,
     Rejected,
@@ -71,6 +73,7 @@ class WorkerServer:
         tasks: Tasks,
     ) -> None:
         self.incoming = incoming
+        self.on_connect: Callable[[], None] = lambda: None
         self.pool = WorkerPool(memos, clock)
         self.scheduler = RunScheduler(
             temporal.TemporalConfig(options, env), self.pool, clock, tasks
@@ -140,6 +143,20 @@ class WorkerServer:
         finally:
             self._uploads.pop(id, None)
 
+    def possible_holders(self, chats: Collection[str]) -> set[str]:
+        return {*self.pool.connections, *self.pool.assigned_workers(chats)}
+
+    async def delete_conversations(self, worker: str, threads: Mapping[str, Sequence[str]]) -> None:
+        if not (connection := self.pool.connections.get(worker)):
+            raise LastwordError(f"The worker {worker} is not connected.")
+        request = DeleteConversations({name: [*ids] for name, ids in threads.items()})
+        try:
+            answer = await connection.call(request)
+        except WorkerUnavailable:
+            raise LastwordError(f"The worker {worker} is not connected.") from None
+        if isinstance(answer, Rejected):
+            raise LastwordError(f"On the worker {worker}: {answer.reason}")
+
     # HTTP handlers, which workers call
 
     async def connect(self, request: web.Request) -> web.StreamResponse:
@@ -161,6 +178,7 @@ class WorkerServer:
             worker = WorkerConnection(hello, transport, self.pool.changed)
             transport.send(Welcome(self._projects))
             self.pool.add(worker)
+            self.on_connect()
             log.info("The worker %s is on, for %s.", worker.name, ", ".join(hello.projects))
             try:
                 async for frame in frames:

@@ -1,0 +1,1 @@
+"""Forgets a person: deletes their private conversations from every place that holds them."""

@@ -1,0 +1,104 @@
+"""Forgetting a person on the real agents leaves no byte of the conversation in any home."""
+
+from subprocess import PIPE, STDOUT
+
+import pytest
+
+from lastword.testing import call, final, hang, progress, prose, schedule, shell
+from tests.public.traces import MARKER, OTHERS, assert_forgotten, files_with, forget
+
+pytestmark = pytest.mark.slow
+
+DONE = "I have deleted our conversation. What"
+
+
+async def test_no_byte_is_left_and_others_keep_their_threads(chat, each_agent):
+    bob = chat.user("Bob")
+    chat.model.will(final(f"Noted, {OTHERS}."))
+    await chat.send(f"Remember {OTHERS}")
+    chat.model.will(schedule(f"Say {MARKER}", in_s=9000), shell(f"echo {MARKER}"), final(MARKER))
+    await bob.send(f"Read {MARKER}", file=(f"{MARKER}.txt", MARKER.encode()))
+    await bob.send("/new")
+    chat.model.will(final(f"Again {MARKER}"))
+    await bob.send(f"In a second thread, {MARKER}")
+    assert len(files_with(MARKER, chat.folder)) > 3
+
+    assert (await forget(chat, bob)).startswith(DONE)
+
+    assert_forgotten(chat)
+    chat.model.will(final("Who are you?"), final("Yes."))
+    await bob.send("Hello")
+    assert MARKER not in str(chat.model.last.body)
+    await chat.restart()
+    await chat.send("Do you remember?")
+    assert f"Remember {OTHERS}" in str(chat.model.last.body)
+    assert chat.rows("SELECT count(*) AS n FROM earlier_conversations")[0].n == 0
+
+
+async def test_threads_that_the_database_no_longer_names_are_deleted(claude_installed, chat):
+    chat.use_claude(default=False)
+    chat.model.will(*[final(MARKER)] * 3)
+    await chat.send(f"First {MARKER}")
+    await chat.stop()
+    chat.configure(agent={"instructions": "Be brief."})  # Codex moves to a new thread.
+    await chat.start()
+    await chat.send(f"Second {MARKER}")
+    await chat.send("/agent claude")
+    await chat.send(f"Third {MARKER}")
+    assert len(files_with(MARKER, chat.codex_home / "sessions")) == 2
+
+    await forget(chat, chat.owner)
+
+    assert_forgotten(chat)
+
+
+async def test_a_turn_under_way_is_ended_and_leaves_nothing(chat, each_agent):
+    chat.model.will(progress(f"Looking up {MARKER}"), hang())
+    chat.post(f"Find {MARKER}")
+    await chat.until(lambda: len(chat.model.requests) == 2)
+
+    assert (await forget(chat, chat.owner)).startswith(DONE)
+
+    assert_forgotten(chat)
+    await chat.stop()  # An agent may write more as it exits.
+    assert_forgotten(chat)
+
+
+async def test_a_reviewers_thread_is_deleted_too(chat):
+    chat.model.will(prose(f"No fault in {MARKER}."))
+    await chat.send(f"/review {MARKER}")
+    assert len(files_with(MARKER, chat.codex_home / "sessions")) == 2
+
+    await forget(chat, chat.owner)
+
+    assert_forgotten(chat)
+
+
+async def test_a_sub_agent_at_work_is_ended_and_its_thread_deleted(chat):
+    chat.model.will(hang(), when=lambda request: "Hello" not in request.text)
+    chat.model.will(call("multi_agent_v1", "spawn_agent", {"message": MARKER}), final("Begun."))
+    await chat.send("Hello")
+    await chat.until(lambda: len(files_with(MARKER, chat.codex_home / "sessions")) == 2)
+    await chat.until(lambda: chat.model.count == 3)
+
+    await forget(chat, chat.owner)
+
+    assert_forgotten(chat)
+
+
+@pytest.mark.parametrize("bot_runs", [True, False])
+async def test_the_command_line_does_the_same(chat, each_agent, bot_runs):
+    bob = chat.user("Bob")
+    chat.model.will(final(OTHERS), final(MARKER))
+    await chat.send(OTHERS)
+    await bob.send(MARKER, file=(f"{MARKER}.txt", MARKER.encode()))
+    if not bot_runs:
+        await chat.crash()
+
+    process = await chat.spawn("forget", "telegram:1002", "--yes", stdout=PIPE, stderr=STDOUT)
+    output, _ = await process.communicate()
+
+    assert output.decode() == "Deleted the private conversation of telegram:1002.\n"
+    assert process.returncode == 0
+    assert_forgotten(chat)
+    assert chat.rows("SELECT text FROM inbox WHERE person = 'telegram:1001'")[0].text == OTHERS
