@@ -43,6 +43,13 @@ class SimulatedAgent(SimpleAgent):
             for request in [*self._commands]:
                 self._forget(request)
 
+    async def delete_conversations(self, threads):
+        self.life.require_alive()
+        chats = set(map(chat_of, threads))
+        self.disk.threads = {
+            id: thread for id, thread in self.disk.threads.items() if thread.chat not in chats
+        }
+
     def crash(self):
         """Cut off its runs and background commands. The bot starts it again."""
         self.is_restarting = True

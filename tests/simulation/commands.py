@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tests.simulation.people import GUEST, MEMBER, OWNER, is_private
 
 REFUSAL = "^Only (an owner|a member or an owner) can use"
+FORGOTTEN = r"^I have deleted our conversation\."
 NEW_REQUEST = "{request}"  # an argument that stands for a new request's name
 
 
@@ -64,7 +65,7 @@ BUILT_IN = {
     "handoff": Command(OWNER, OWNER, f"^Run this on|nothing to hand off|{_NO_PROJECT}"),
     "compact": Command(GUEST, MEMBER, "[Cc]ompact|at it already|tokens that each person has"),
     "usage": Command(GUEST, GUEST, "^This conversation: "),
-    "forget": Command(GUEST, GUEST, "^This deletes all|deleted nothing|only a private", ("no",)),
+    "forget": Command(GUEST, GUEST, "^This deletes all|deleted nothing|only a private", ("", "no")),
     "invite": Command(OWNER, OWNER, "^Whoever opens|^Anyone here could", ("", "guest")),
     "people": Command(
         OWNER,

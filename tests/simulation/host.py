@@ -19,7 +19,7 @@ from lastword.app import App
 from lastword.bootstrap.sandbox import _build_policy
 from lastword.cli import backups
 from lastword.config.settings import parse
-from lastword.runtime.store import schema
+from lastword.runtime.store import erasures, schema
 from lastword.runtime.utils import secrets
 from lastword.runtime.utils.fault_isolation import Hang
 from lastword.runtime.utils.home import Home
@@ -197,6 +197,10 @@ class Host:
 
     def restore(self):
         backups.restore(self._backup, self.home, {"CODEX_HOME": str(self.folder / "codex")})
+
+    def request_erasure(self, person):
+        """Record what `lastword forget` does, and leave the rest to the bot."""
+        erasures.add_from_outside(self.home.database, f"{NAME}:{person}", EPOCH + self._loop.time())
 
     def _is_up(self):
         life = self.life

@@ -41,6 +41,7 @@ class Request:
     first_seen: int | None = None  # the moment when the model first did
     opened_turn: bool = False  # it was the first input of that turn
     stopped: bool = False
+    forgotten: int | None = None  # the moment by which its conversation had been deleted
     cancelled: bool = False  # a job, by /jobs
     answers_left: int = 1  # each retry, and each card that is allowed late, adds one
     relayed: bool = False  # a run with a member's rights passed it on to another chat

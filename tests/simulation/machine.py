@@ -132,6 +132,15 @@ class Simulation(RuleBasedStateMachine):
         texts = " ".join(message.text for message in world.chats[owner].messages)
         world.open_invitation(chat, (INVITATION.findall(texts) or ["guessed"])[-1])
 
+    @rule(seat=seats, how=st.sampled_from([*["command"] * 4, "kill", "stop"]))
+    def forget(self, seat, how):
+        person, chat = self._sit(seat)
+        if how == "command":
+            self.world.command(person, chat, "forget yes")
+        else:
+            self.restarted_at = self.steps
+            self.world.forget_from_outside(person, how)
+
     def _cards(self):
         """Return the messages that offer buttons, the newest first."""
         shown = (message for chat in self.world.chats.values() for message in chat.messages)

@@ -41,6 +41,7 @@ class Thread:
     id: str
     chat: str
     done: set[str] = field(default_factory=set)  # the actions whose results its history holds
+    requests: set = field(default_factory=set)
 
 
 class Disk:
@@ -48,6 +49,7 @@ class Disk:
 
     def __init__(self):
         self.threads = {}
+        self._thread_numbers = itertools.count()
         self.deferred = {}  # the request that each deferring action made
         self.asked = {}  # the action behind the latest card that shows each name
         self.late_approvals = set()  # those that each thread has read
@@ -55,7 +57,7 @@ class Disk:
         self.numbers = itertools.count(1)
 
     def new_thread(self, chat):
-        thread = Thread(f"thread {len(self.threads)}", chat)
+        thread = Thread(f"thread {next(self._thread_numbers)}", chat)
         self.threads[thread.id] = thread
         return thread
 
@@ -103,6 +105,8 @@ class ModelRun:
         for request in self._ledger.named_in(text):
             if request.chat != self._run.chat:
                 self._ledger.fault(f"The model in {self._run.chat} was given {request}.")
+            if request.forgotten:
+                self._ledger.fault(f"The model was given {request}, which is forgotten.")
 
     def _read(self, inputs):
         for given in inputs:
@@ -116,6 +120,7 @@ class ModelRun:
 
     def _follow_plan(self, request, given):
         self._take_up(request)
+        self._thread.requests.add(request)
         self._ledger.did(Effect("read", request, self._setup.workspace, GUEST))
         firing = given.key if request.origin is Origin.RULE else ""
         for index, action in enumerate(request.plan):

@@ -11,8 +11,8 @@ from lastword.runtime.store.reports.audit import audit
 from lastword.runtime.types.messages import COMMAND_BUTTON_PREFIX
 from tests.simulation.channel import NAME, Update
 from tests.simulation.chats import Chat
-from tests.simulation.checks import effects, last_words, privacy
-from tests.simulation.commands import COMMANDS, NEW_REQUEST, REFUSAL
+from tests.simulation.checks import effects, forgetting, last_words, privacy
+from tests.simulation.commands import COMMANDS, FORGOTTEN, NEW_REQUEST, REFUSAL
 from tests.simulation.host import EPOCH, Host
 from tests.simulation.ledger import Ledger, Origin
 from tests.simulation.model import HOUR_S
@@ -86,7 +86,8 @@ class World:
 
     def say(self, person, chat, plan):
         with self._step(f"{person} says {plan} in {chat}"):
-            self._send(chat, person, self._request(Origin.MESSAGE, chat, person, plan).name)
+            request = self._request(Origin.MESSAGE, chat, person, plan)
+            self._send(chat, person, f"{request.name} {forgetting.words_of(request)}")
 
     def post_event(self, chat, plan):
         with self._step(f"an event {plan} comes for {chat}"):
@@ -114,6 +115,12 @@ class World:
                 if code not in self.invitations:
                     self.ledger.fault(f"{person} came in by an invitation that was used.")
                 self.people.admit(person, self.invitations.pop(code, MEMBER))
+
+    def forget_from_outside(self, person, how):
+        with self._step(f"after a {how}, `lastword forget` is asked to forget {person}"):
+            self._shut_down(how)
+            self.host.request_erasure(person)
+            self._finish_forgetting(person)
 
     # What happens to the bot
 
@@ -163,6 +170,7 @@ class World:
                     request.earliest_at, request.due_at = then.earliest_at, then.due_at
                 request.opened_turn, request.cancelled = False, bool(then and then.cancelled)
             self.host.run(CLOSE_UP_S)
+            forgetting.check_nothing_is_stored(self)
 
     def configure_role(self, person, role):
         with self._step(f"config.toml makes {person} {role}"):
@@ -189,6 +197,7 @@ class World:
             self.wait(HOUR_S + 60)
         with self._step("the end"):
             last_words.check_nothing_is_left(self)
+            forgetting.check_nothing_is_stored(self)
             for finding in audit(self.host.home.database, EPOCH + self.loop.time()).findings:
                 self.ledger.fault(f"`lastword audit` says: {finding}.")
 
@@ -198,7 +207,7 @@ class World:
     def _step(self, description):
         self.ledger.note(f"STEP: {description}")
         before, starts, began = copy.deepcopy(self.people), self.host.starts, self.loop.time()
-        self.has_moved = False
+        self.has_moved, self.just_forgotten = False, []
         try:
             yield
             self.host.run(max(0, began + STEP_S - self.loop.time()))
@@ -217,9 +226,9 @@ class World:
             self._checked[name] = len(chat.messages)
         self.ever_owners.update(self.people.owners)
         for request in self.ledger.owed():
-            if not self.people.role_in(request.chat, request.person):
-                request.owed_from = None  # whoever is removed gets nothing more
-        for checks in (last_words, effects, privacy):
+            if request.forgotten or not self.people.role_in(request.chat, request.person):
+                request.owed_from = None  # whoever is removed or forgotten gets nothing more
+        for checks in (last_words, effects, privacy, forgetting):
             checks.check(self)
         self.ledger.effects.clear()
         if self.ledger.faults:
@@ -282,6 +291,9 @@ class World:
             request.person = person
 
     def _command(self, person, chat, text, pressed=None):
+        if text == "forget yes" and is_private(chat):
+            self._confirm_forgetting(person, pressed)
+            return
         name, *arguments = text.split()
         command = COMMANDS[name]
         if not self.chats[chat].is_calm and (command.moves or name in ("invite", "agent")):
@@ -306,6 +318,28 @@ class World:
             self.host.run(CLOSE_UP_S)
         if is_allowed and reply and (answer := sent.find_reply(self.chats[chat])):
             self._learn(sent, arguments, answer, retried)
+
+    def _confirm_forgetting(self, person, pressed):
+        if not (self.people.is_open(person) and self.chats[person].is_calm):
+            return
+        sent = SentCommand(person, "/forget yes", FORGOTTEN, self.ledger.moment())
+        text = f"{COMMAND_BUTTON_PREFIX}forget yes" if pressed else sent.text
+        self._send(person, person, text, pressed)
+        self._finish_forgetting(person)
+        self.commands.append(sent)
+
+    def _finish_forgetting(self, chat):
+        """Let the bot finish, even through a kill. The chat is then as it was at the start."""
+        self.host.run(CLOSE_UP_S)
+        moment, requests = self.ledger.moment(), self.ledger.requests.values()
+        self.just_forgotten = [it for it in requests if it.chat == chat and not it.forgotten]
+        for request in self.just_forgotten:
+            request.forgotten = moment
+        self.commands = [sent for sent in self.commands if sent.chat != chat]
+        self.granted = {(where, what) for where, what in self.granted if where != chat}
+        for folders in (self.folders, *([self.backup[1]] if self.backup else [])):
+            folders[chat] = self.host.folder / "default"
+        forgetting.check_nothing_is_stored(self)
 
     def _expect(self, person, chat, name, arguments):
         """Note what a command should do. Return the requests that it may try again."""
